@@ -1,0 +1,39 @@
+# Needs Python 3.11 or later, make and git. `make PYTHON=python3.13 test` picks an interpreter.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
+
+.PHONY: quickstart test check install-torch constraints
+
+quickstart: $(VENV)/.installed  ## Learn, search and rebuild; FOLDER=path learns your own notes
+	@$(BIN)/poimen quickstart $(if $(FOLDER),"$(FOLDER)")
+
+test: $(VENV)/.installed-dev  ## Run the tests
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+check: $(VENV)/.installed-dev  ## Lint, format, types and import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install-torch: $(VENV)/.installed  ## Add the extra `torch`: other models, and --rerank
+	$(BIN)/pip install --quiet -c constraints.txt torch sentence-transformers
+
+constraints: $(BIN)/uv  ## Pin the newest versions that pyproject.toml allows
+	echo torch==2.13.0 | $(BIN)/uv pip compile --quiet pyproject.toml -c - --all-extras --universal \
+		--python-version 3.11 --no-header --no-annotate | grep -vE '^(nvidia-|cuda-|triton)' > constraints.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Poimen needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(INSTALL) --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""Prefect flows, one a file. `prefect.yaml` deploys them."""

@@ -1,0 +1,49 @@
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from prefect import flow
+from pydantic import Field
+
+from memory_pipeline.memory.facade import open_store
+from memory_pipeline.memory.results import Learned
+from memory_pipeline.memory.snapshotting import workspace
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.knowledge import Level
+from memory_pipeline.settings import GLOBAL, MIN_CHUNK_SIZE
+from tasks import ingest as stages
+from tasks import reports, snapshots
+
+
+@flow(name="ingest", flow_run_name="ingest {project}", persist_result=False)
+def ingest(
+    paths: list[str],
+    project: str = GLOBAL,
+    level: Level | None = None,
+    chunk_size: Annotated[int, Field(ge=MIN_CHUNK_SIZE)] | None = None,
+) -> Learned:
+    """Learn files and folders of notes, and take a checked snapshot.
+
+    Args:
+        paths: Files and folders, by their absolute paths.
+        project: The project that learns them.
+        level: The level of their records, in place of the front matter's.
+        chunk_size: The most characters in a chunk.
+    """
+    with closing(open_store(project=project)) as store, workspace(store) as folder:
+        survey = stages.discover(store, folder, paths, level, chunk_size)
+        return learn_survey(store, folder, survey)
+
+
+def learn_survey(store: Store, folder: Path, survey: Path) -> Learned:
+    """The stages after discovery, which `reindex` shares."""
+    readings = stages.chunk(store, survey)
+    learned = stages.append(store, survey, readings)
+    learned = replace(learned, degraded=stages.embed(store))
+    reports.learned(learned)
+    snapshot = snapshots.snapshot(store, folder)
+    snapshots.vectors(store, snapshot)
+    snapshots.expectations(store, snapshot)
+    snapshots.publish(store, snapshot)
+    return learned

@@ -1,0 +1,33 @@
+from contextlib import closing
+
+from prefect import flow
+
+from memory_pipeline.memory.facade import open_store
+from memory_pipeline.memory.rebuild import ParityError, rebuilding
+from memory_pipeline.memory.results import Rebuilt
+from memory_pipeline.settings import GLOBAL
+from tasks import rebuild as stages
+from tasks import reports, snapshots
+
+
+@flow(name="rebuild", flow_run_name="rebuild {project}", persist_result=False)
+def rebuild(project: str = GLOBAL, dry_run: bool = False, verify_parity: bool = False) -> Rebuilt:
+    """Make a project's index anew from its log, and swap it in if it matches.
+
+    Args:
+        project: The project to rebuild.
+        dry_run: Build and check the new index, and keep the live one.
+        verify_parity: In a dry run, fail if the live index differs from the log.
+    """
+    with closing(open_store(project=project)) as store, rebuilding(store) as folder:
+        snapshot = snapshots.snapshot(store, folder)
+        embedded = stages.embed(store, snapshot)
+        snapshots.expectations(store, snapshot)
+        stages.build(store, snapshot)
+        report = stages.parity(store, snapshot, embedded, hold_live=dry_run and verify_parity)
+        if report.parity.ok and not dry_run:
+            report = stages.swap(store, snapshot, report)
+    reports.rebuilt(report)
+    if not report.parity.ok:
+        raise ParityError(report)
+    return report

@@ -1,0 +1,36 @@
+from contextlib import closing
+
+from prefect import flow
+
+from flows.ingest import learn_survey
+from flows.rebuild import rebuild
+from memory_pipeline.errors import CheckFailedError
+from memory_pipeline.memory.facade import open_store
+from memory_pipeline.memory.snapshotting import workspace
+from memory_pipeline.settings import find_home, known_projects
+from tasks import ingest as ingest_stages
+from tasks import rebuild as rebuild_stages
+
+
+@flow(name="reindex", persist_result=False)
+def reindex(project: str | None = None) -> None:
+    """Repair drift, learn the known sources again, and take a checked snapshot.
+
+    Args:
+        project: One project, in place of all of them.
+    """
+    projects = [project] if project else known_projects(find_home())
+    # One project's fault must not cost the others their turn.
+    failed = [name for name in projects if not reindex_one(name, return_state=True).is_completed()]
+    if failed:
+        raise CheckFailedError(f"Could not reindex {', '.join(failed)}. Their runs say why.")
+
+
+@flow(name="reindex-project", flow_run_name="reindex {project}", persist_result=False)
+def reindex_one(project: str) -> None:
+    with closing(open_store(project=project)) as store:
+        if not rebuild_stages.drift(store).ok:
+            rebuild(project)
+        with workspace(store) as folder:
+            learn_survey(store, folder, ingest_stages.rediscover(store, folder))
+        ingest_stages.vault(store)

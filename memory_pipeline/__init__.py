@@ -1,0 +1,54 @@
+"""Poimen's memory: learn notes into an immutable log, and recall them by hybrid search."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from memory_pipeline.embedding import Embedder
+    from memory_pipeline.errors import (
+        CheckFailedError,
+        InputError,
+        ModelUnavailableError,
+        PoimenError,
+        StoreError,
+    )
+    from memory_pipeline.index import Index
+    from memory_pipeline.log import EventLog
+    from memory_pipeline.memory.facade import Memory
+
+__all__ = [
+    "CheckFailedError",
+    "Embedder",
+    "EventLog",
+    "Index",
+    "InputError",
+    "Memory",
+    "ModelUnavailableError",
+    "PoimenError",
+    "StoreError",
+]
+
+_MODULES = {
+    "Embedder": "embedding",
+    "EventLog": "log",
+    "Index": "index",
+    "Memory": "memory.facade",
+} | {name: "errors" for name in __all__ if name.endswith("Error")}
+
+# Several dependencies report usage by default, and read these switches when first imported.
+for _switch, _off in {
+    "DO_NOT_TRACK": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}.items():
+    os.environ.setdefault(_switch, _off)
+
+
+def __getattr__(name: str) -> object:
+    """Import an export on first use, so that a command pays only for what it needs."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

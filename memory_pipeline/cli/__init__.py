@@ -1,0 +1,1 @@
+"""The commands `mem` and `poimen`. They parse, call and print."""

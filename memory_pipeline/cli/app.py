@@ -1,0 +1,136 @@
+"""What every command shares: lazy loading, common options, and how errors end the process."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.errors import InputError, PoimenError, first_line, suggestion
+
+_INTERRUPTED = 128 + signal.SIGINT
+_PIPE_CLOSED = 128 + signal.SIGPIPE
+
+
+class LazyGroup(click.Group):
+    """Imports only the module of the command that is run."""
+
+    def __init__(self, name: str, modules: Mapping[str, str], **options: Any) -> None:
+        settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+        super().__init__(name, context_settings=settings, **options)
+        self._modules = modules
+        click.version_option(package_name="poimen", prog_name=name)(self)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._modules:
+            ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, self._modules)}")
+        found: click.Command = getattr(
+            import_module(f"{__package__}.{self._modules[cmd_name]}"), cmd_name
+        )
+        return found
+
+
+class TextCommand(click.Command):
+    """A command whose text may start with a dash, as in `mem query --legacy-peer-deps`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, list(args))
+        except click.NoSuchOption as error:
+            # The unknown option is the text only if there is no other, so a typo is still refused.
+            text = next((arg for arg in args if arg.startswith(error.option_name)), None)
+            if text is None:
+                raise
+            rest = super().parse_args(ctx, [*(arg for arg in args if arg is not text), "--", text])
+            if len(ctx.params["words"]) > 1:
+                raise
+            return rest
+
+
+def given_text(words: tuple[str, ...]) -> str:
+    """A `TextCommand`'s text: its words, or stdin for `-`."""
+    if words != ("-",):
+        return " ".join(words)
+    from memory_pipeline.records.text import decode
+
+    try:
+        return decode(sys.stdin.buffer.read())
+    except ValueError as error:
+        raise InputError(f"Cannot read stdin: {error}.") from error
+
+
+def command(
+    example: str, *, takes_text: bool = False
+) -> Callable[[Callable[..., object]], click.Command]:
+    """A command with the common options. Its function takes `project`, and returns a status."""
+
+    def decorate(function: Callable[..., object]) -> click.Command:
+        kind = TextCommand if takes_text else click.Command
+        built = click.command(cls=kind, epilog=f"\b\nExample:\n  {example}")(function)
+        built.params += [
+            click.Option(["--project"], metavar="NAME", help="Default: this git repository's."),
+            _mode("json", "Print one JSON object."),
+            _mode("debug", "Show a traceback on an error."),
+        ]
+        return built
+
+    return decorate
+
+
+def run(group: click.Group) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Unwinding on these signals, as on Ctrl-C, stops the servers and clears work in progress.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
+    sys.exit(_status(group))
+
+
+def _status(group: click.Group) -> int:
+    try:
+        with group.make_context(group.name, sys.argv[1:]) as context:
+            status = int(group.invoke(context) or 0)
+        sys.stdout.flush()
+        return status
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        output.mode["json"] = "--json" in sys.argv
+        path = error.ctx.command_path if error.ctx else group.name
+        return output.error(f"{error.format_message()}\nSee `{path} --help`.", error.exit_code)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except Exception as error:
+        if output.mode["debug"]:
+            raise
+        if isinstance(error, PoimenError):
+            return output.error(str(error), error.exit_status)
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        return output.error(f"{cause}.\nRun `mem verify`; --debug shows where it happened.", 3)
+
+
+def _mode(name: str, help: str) -> click.Option:
+    def remember(context: click.Context, option: click.Parameter, value: bool) -> None:
+        output.mode[name] = value
+
+    return click.Option(
+        [f"--{name}"], is_flag=True, expose_value=False, callback=remember, help=help
+    )

@@ -1,0 +1,52 @@
+"""Run `learn` and `rebuild` as flows. They return what the direct calls do."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+import click
+
+from memory_pipeline.launcher.address import running_api
+from memory_pipeline.memory.results import Learned, Rebuilt
+from memory_pipeline.settings import find_home
+
+flow_option = click.option(
+    "--flow/--no-flow",
+    default=None,
+    help="Run as a Prefect flow. Default: while `poimen up` is running.",
+)
+
+
+def is_up() -> bool:
+    return running_api(find_home()) is not None
+
+
+def prefect_server(*, asked: bool = True) -> AbstractContextManager[None]:
+    """Unless a flow was asked for, it goes to `poimen up`, whatever `PREFECT_API_URL` says."""
+    from memory_pipeline.launcher.flows import connected
+
+    return connected(find_home(), prefer_up=not asked)
+
+
+def run_ingest(
+    project: str, paths: Sequence[str], level: str | None = None, chunk_size: int | None = None
+) -> Learned:
+    from memory_pipeline.launcher.flows import run_flow
+    from memory_pipeline.memory.discovery import name_roots
+
+    roots = [root for _, root in name_roots(paths, level, chunk_size)]
+    options = {"project": project, "level": roots[0].level, "chunk_size": chunk_size}
+    learned: Learned = run_flow("ingest", paths=[root.path for root in roots], **options)
+    return learned
+
+
+def run_rebuild(project: str, *, dry_run: bool = False, verify_parity: bool = False) -> Rebuilt:
+    from memory_pipeline.launcher.flows import run_flow
+    from memory_pipeline.memory.rebuild import ParityError
+
+    try:
+        report: Rebuilt = run_flow(
+            "rebuild", project=project, dry_run=dry_run, verify_parity=verify_parity
+        )
+    except ParityError as error:
+        return error.report
+    return report

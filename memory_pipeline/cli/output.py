@@ -1,0 +1,88 @@
+"""Print results for people or as JSON. Everything else goes to stderr."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO, TypeVar
+
+import click
+
+from memory_pipeline import progress
+
+T = TypeVar("T")
+
+mode = {"json": False, "debug": False}
+
+# Stored text must not be able to steer the terminal.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def result(value: T, describe: Callable[[T], Iterable[str]]) -> None:
+    """Print a result: its fields as JSON, or the lines that describe it."""
+    if mode["json"]:
+        import json
+
+        print(json.dumps(value, default=vars), flush=True)
+    else:
+        for line in describe(value):
+            _echo(line, sys.stdout)
+
+
+def say(line: str = "") -> None:
+    """Print a line of commentary, which `--json` moves to stderr."""
+    _echo(line, sys.stderr if mode["json"] else sys.stdout)
+
+
+def note(message: str) -> None:
+    _echo(plain(message), sys.stderr)
+
+
+def warn(messages: Iterable[str], label: str = "Warning") -> None:
+    for message in messages:
+        _echo(f"{styled(f'{label}:', fg='yellow')} {plain(message)}", sys.stderr)
+
+
+def error(message: str, status: int) -> int:
+    _echo(f"{styled('Error:', fg='red')} {plain(message)}", sys.stderr)
+    result({"error": message}, lambda _: ())
+    return status
+
+
+def plain(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text)
+
+
+def styled(text: str, **style: Any) -> str:
+    return click.style(plain(text), **style)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    """Show the stages' progress, if stderr is a terminal."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+    bars = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    stages: dict[str, TaskID] = {}
+
+    def advance(stage: str, done: int, total: int) -> None:
+        if stage not in stages:
+            stages[stage] = bars.add_task(stage)
+        bars.update(stages[stage], completed=done, total=total)
+
+    with bars, progress.listening(advance):
+        yield
+
+
+def _echo(line: str, stream: TextIO) -> None:
+    colour = stream.isatty() and not os.environ.get("NO_COLOR")
+    print(line if colour else click.unstyle(line), file=stream, flush=True)

@@ -1,0 +1,83 @@
+"""`mem query`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.app import command, given_text
+from memory_pipeline.cli.output import count, plain, styled
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.results import Hit
+from memory_pipeline.settings import GLOBAL, find_home, known_projects
+
+
+@command(example='mem query "port already in use" --tag ci --floor 0.6', takes_text=True)
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option("--limit", default=10, show_default=True, help="The most results.")
+@click.option("--floor", type=float, help="The least score, from 0 to 1; 0.6 drops the off-topic.")
+@click.option(
+    "--level", "levels", multiple=True, metavar="LEVEL", help="Any of these. Default: all but L0."
+)
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help="All of these.")
+@click.option(
+    "--mode",
+    type=click.Choice(["hybrid", "semantic", "lexical"]),
+    default="hybrid",
+    help="By meaning, by words, or both.",
+)
+@click.option(
+    "--fusion",
+    type=click.Choice(["score", "rrf"]),
+    default="score",
+    help="How a hybrid search orders.",
+)
+@click.option(
+    "--rerank", is_flag=True, help="Reorder the top 20 with a cross-encoder (extra `torch`)."
+)
+def query(words: tuple[str, ...], project: str | None, **options: Any) -> None:
+    """Search this project and `global`. TEXT `-` is read from stdin."""
+    with Memory(project=project) as memory:
+        hits = memory.query(given_text(words), **options)
+    output.warn(hits.degraded, "Degraded")
+    if not hits:
+        output.note(_nothing_found(memory.project))
+    answer = {"project": memory.project, "results": hits.results, "degraded": hits.degraded}
+    output.result(answer, lambda _: describe(hits, memory.project))
+
+
+def describe(hits: Sequence[Hit], project: str) -> Iterator[str]:
+    for number, hit in enumerate(hits, 1):
+        labels = [f"score {hit.score:.2f}", hit.level, *(f"#{tag}" for tag in hit.tags), hit.id]
+        if hit.project != project:
+            labels.insert(0, f"[{hit.project}]")
+        if number > 1:
+            yield ""
+        title = f"{styled(hit.title, bold=True)}  " if hit.title else ""
+        yield f"{number}. {title}{styled('  '.join(labels), dim=True)}"
+        if hit.source:
+            others = len(hit.sources) - 1
+            more = f" and {count(others, 'other source')}" if others else ""
+            yield f"   {styled(f'{hit.source}:{hit.lines[0]}-{hit.lines[1]}', fg='cyan')}{more}"
+        yield f"   {_highlighted(hit)}"
+
+
+def _highlighted(hit: Hit) -> str:
+    pieces, done = [], 0
+    for start, end in hit.highlights:
+        pieces += [
+            plain(hit.snippet[done:start]),
+            styled(hit.snippet[start:end], fg="yellow", bold=True),
+        ]
+        done = end
+    return "".join([*pieces, plain(hit.snippet[done:])])
+
+
+def _nothing_found(project: str) -> str:
+    others = [name for name in known_projects(find_home()) if name not in (project, GLOBAL)]
+    searched = project if project == GLOBAL else f"{project} or {GLOBAL}"
+    elsewhere = (
+        f"Other projects: {', '.join(others)}." if others else "There are no other projects."
+    )
+    return f"Nothing found in project {searched}. {elsewhere}"

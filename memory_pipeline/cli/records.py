@@ -1,0 +1,83 @@
+"""`mem add`, `mem show` and `mem forget`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.app import command, given_text
+from memory_pipeline.cli.output import count, plain, styled
+from memory_pipeline.errors import InputError
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.results import Added, Forgotten, Shown
+
+
+@command(example='mem add "Port 8080 is taken in CI; use 8081." --tag ci', takes_text=True)
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option("--source", help="Where it came from.")
+@click.option("--title", help="Searched along with the text.")
+@click.option("--level", metavar="LEVEL", help="L0, L1, L2 or R. Default: L1.")
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help="For filtering. Repeatable.")
+@click.option(
+    "--meta", "pairs", multiple=True, metavar="K=V", help="Kept, not searched. Repeatable."
+)
+@click.option("--supersedes", metavar="ID", help="The record that this one replaces.")
+def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **labels: Any) -> None:
+    """Remember a note. TEXT `-` is read from stdin."""
+    if not all(pair.find("=") > 0 for pair in pairs):
+        raise InputError("--meta takes KEY=VALUE, as in --meta ticket=42.")
+    meta = dict(pair.split("=", 1) for pair in pairs)
+    with Memory(project=project) as memory:
+        added = memory.add(given_text(words), meta=meta, **labels)
+    if added.forgotten:
+        output.warn([f"This text was forgotten. `mem forget {added.id} --undo` brings it back."])
+    output.warn(added.degraded, "Degraded")
+    output.result(added, lambda _: [_describe_added(added, memory.project)])
+
+
+@command(example="mem show 3f2a9c")
+@click.argument("id")
+def show(id: str, project: str | None) -> None:
+    """Show a record, where it occurs, and its history. The start of an id is enough."""
+    with Memory(project=project) as memory:
+        output.result(memory.show(id), _describe_record)
+
+
+@command(example="mem forget 3f2a9c")
+@click.argument("id")
+@click.option("--undo", is_flag=True, help="Bring a forgotten or superseded record back.")
+def forget(id: str, undo: bool, project: str | None) -> None:
+    """Keep a record out of search, even if it is learned again. The log keeps its text."""
+    with Memory(project=project) as memory:
+        output.result(memory.forget(id, undo=undo), _describe_forgotten)
+
+
+def _describe_added(added: Added, project: str) -> str:
+    outcome = (
+        f"Added {added.id} to {project}" if added.created else f"{project} has {added.id} already"
+    )
+    return (
+        f"{outcome}, with {count(added.redacted, 'secret')} redacted."
+        if added.redacted
+        else f"{outcome}."
+    )
+
+
+def _describe_forgotten(record: Forgotten) -> Iterator[str]:
+    when = "now" if record.changed else "already"
+    yield f"Record {record.id} of {record.project} is {when} {record.state}."
+
+
+def _describe_record(record: Shown) -> Iterator[str]:
+    yield f"{styled(record.id, bold=True)}  {record.state} in {record.project}"
+    yield f"\n{plain(record.text)}"
+    if record.occurrences:
+        yield styled("\nOccurrences", bold=True)
+    for place in record.occurrences:
+        source = f"{place.source}:{place.lines[0]}-{place.lines[1]}" if place.source else ""
+        labels = [*(f"#{tag}" for tag in place.tags), *(f"{k}={v}" for k, v in place.meta.items())]
+        yield plain("  " + "  ".join(filter(None, [source, place.title, place.level, *labels])))
+    yield styled("\nHistory", bold=True)
+    for change in dict.fromkeys(record.history):
+        yield plain(f"  {change.time}  {change.event}  {change.detail}".rstrip())

@@ -1,0 +1,99 @@
+"""`mem status`, `mem verify`, `mem rebuild` and `mem vault`."""
+
+from collections.abc import Iterator
+
+import click
+
+from memory_pipeline.cli import flows, output
+from memory_pipeline.cli.app import command
+from memory_pipeline.cli.output import count, plain
+from memory_pipeline.errors import CheckFailedError
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.results import Rebuilt, Status, Vault, Verified
+
+
+@command(example="mem status --json")
+def status(project: str | None) -> None:
+    """Show what this project holds, and the state of its index."""
+    with Memory(project=project) as memory:
+        found = memory.status()
+    output.warn(found.degraded, "Degraded")
+    output.result(found, _describe_status)
+
+
+@command(example="mem verify --project shop")
+def verify(project: str | None) -> int:
+    """Check every hash in the logs of this project and `global`, and the indexes against them."""
+    with Memory(project=project) as memory:
+        verified = memory.verify()
+    output.warn(verified.warnings)
+    output.result(verified, _describe_verified)
+    return 0 if verified.ok else CheckFailedError.exit_status
+
+
+@command(example="mem rebuild --dry-run --verify-parity")
+@click.option(
+    "--dry-run", is_flag=True, help="Build and check the new index, and keep the live one."
+)
+@click.option(
+    "--verify-parity", is_flag=True, help="In a dry run, fail if the live index differs too."
+)
+@flows.flow_option
+def rebuild(dry_run: bool, verify_parity: bool, flow: bool | None, project: str | None) -> int:
+    """Make the index anew from the log, and swap it in if it matches.
+
+    Queries and writes go on meanwhile. This is also how a project changes model.
+    """
+    with Memory(project=project) as memory, output.progress_bars():
+        if flows.is_up() if flow is None else flow:
+            with flows.prefect_server(asked=bool(flow)):
+                report = flows.run_rebuild(
+                    memory.project, dry_run=dry_run, verify_parity=verify_parity
+                )
+        else:
+            report = memory.rebuild(dry_run=dry_run, verify_parity=verify_parity)
+    output.warn(report.degraded, "Degraded")
+    output.result(report, describe_rebuilt)
+    return 0 if report.parity.ok else CheckFailedError.exit_status
+
+
+@command(example="mem vault")
+def vault(project: str | None) -> None:
+    """Bring the Markdown view of the live knowledge up to date."""
+    with Memory(project=project) as memory:
+        output.result(memory.vault(), _describe_vault)
+
+
+def describe_rebuilt(report: Rebuilt) -> Iterator[str]:
+    yield (
+        f"Built an index of {count(report.records, 'record')} from {count(report.events, 'event')} "
+        f"of {report.project}, embedding {count(report.embedded, 'passage')} anew."
+    )
+    yield (
+        "Parity holds." if report.parity.ok else plain(f"Parity failed: {report.parity.describe()}")
+    )
+    if not report.drift.ok and report.drift != report.parity:
+        yield plain(f"The live index had drifted: {report.drift.describe()}")
+    yield "The new index is live." if report.swapped else "The live index was left as it is."
+
+
+def _describe_status(found: Status) -> Iterator[str]:
+    rows = {
+        "Project": found.project,
+        "Records": f"{found.records:,} live, from {count(found.events, 'event')}",
+        "Model": found.model + (f", {found.dimension} dimensions" if found.dimension else ""),
+        "Index": f"{found.backend}, {count(found.index_lag, 'event')} behind the log",
+        "Home": found.home,
+        "Projects": ", ".join(found.projects) or "none yet; try `mem learn FOLDER`",
+    }
+    return (f"{name:10}{plain(value)}" for name, value in rows.items())
+
+
+def _describe_verified(verified: Verified) -> Iterator[str]:
+    yield from map(plain, verified.problems)
+    if verified.ok:
+        yield f"Checked {count(verified.events, 'event')}: the log is whole and the index matches."
+
+
+def _describe_vault(found: Vault) -> Iterator[str]:
+    yield f"{count(len(found.files), 'page')} in {plain(found.folder)}"

@@ -1,0 +1,39 @@
+"""The `Embedder` port, and the choice of its adapter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from memory_pipeline.settings import DEFAULT_MODEL, Settings
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class Embedder(Protocol):
+    """Turns texts into vectors. Every method may raise `ModelUnavailableError`."""
+
+    @property
+    def name(self) -> str:
+        """Vectors may be compared only with others of the same name."""
+
+    def window(self) -> int:
+        """How many of a text's tokens the model reads."""
+
+    def count_tokens(self, text: str) -> int: ...
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """One row of length 1 for each text."""
+
+
+def open_embedder(settings: Settings) -> Embedder:
+    """The embedder that the settings name. Nothing is loaded until it is used."""
+    if settings.model in (DEFAULT_MODEL, DEFAULT_MODEL.partition("/")[2]):
+        from memory_pipeline.embedding.onnx import OnnxEmbedder
+
+        return OnnxEmbedder(settings.precision)
+    from memory_pipeline.embedding.torch import TorchEmbedder
+
+    return TorchEmbedder(settings.model)

@@ -1,0 +1,42 @@
+"""Load a model when it is first needed, and cope with its absence."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from memory_pipeline.errors import ModelUnavailableError, PoimenError, first_line
+
+T = TypeVar("T")
+
+RETRY_SECONDS = 60.0
+
+
+class Lazy(Generic[T]):
+    """Loads once. A failure is remembered for a while, so that work offline does not crawl."""
+
+    def __init__(self, name: str, load: Callable[[], T]) -> None:
+        self._name = name
+        self._load = load
+        self._lock = threading.Lock()
+        self._loaded: T | None = None
+        self._failure: tuple[float, Exception] | None = None
+
+    def __call__(self) -> T:
+        with self._lock:
+            if self._loaded is None:
+                self._loaded = self._attempt()
+            return self._loaded
+
+    def _attempt(self) -> T:
+        if self._failure is None or time.monotonic() - self._failure[0] > RETRY_SECONDS:
+            try:
+                return self._load()
+            except PoimenError:
+                raise
+            except Exception as error:  # noqa: BLE001 - the hub and the runtimes share no error type
+                self._failure = (time.monotonic(), error)
+        cause = self._failure[1]
+        raise ModelUnavailableError(
+            f"The model {self._name} cannot be loaded ({first_line(cause)[:200]})."
+        ) from cause

@@ -1,0 +1,101 @@
+"""The default model on ONNX Runtime, which starts in a twentieth of the time that torch takes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memory_pipeline.embedding.loading import Lazy
+from memory_pipeline.settings import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+    from onnxruntime import InferenceSession
+    from tokenizers import Tokenizer
+
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
+WEIGHTS = {"int8": "onnx/model_quantized.onnx", "fp32": "onnx/model.onnx"}
+
+_WINDOW = 256 - 2  # The model's own two markers take the rest.
+_MAX_THREADS = 8
+
+
+class OnnxEmbedder:
+    """Embeds each text alone, on one thread, and several texts at once.
+
+    On a CPU that beats batching, and a text's int8 vector does not depend on its neighbours.
+    """
+
+    def __init__(self, precision: str) -> None:
+        self.name = f"{DEFAULT_MODEL}@{precision}"
+        self._tokenizer = Lazy(DEFAULT_MODEL, _load_tokenizer)
+        self._session = Lazy(DEFAULT_MODEL, lambda: _load_session(WEIGHTS[precision]))
+
+    def window(self) -> int:
+        self._tokenizer()  # A caller that gets the window can count on `count_tokens`.
+        return _WINDOW
+
+    def count_tokens(self, text: str) -> int:
+        return len(self._tokenizer().encode(text, add_special_tokens=False))
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        import numpy as np
+
+        if len(texts) == 1:
+            return self._embed_one(texts[0])[np.newaxis]
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+            return np.stack(list(pool.map(self._embed_one, texts)))
+
+    def _embed_one(self, text: str) -> NDArray[np.float32]:
+        import numpy as np
+
+        *tokens, closing = self._tokenizer().encode(text).ids
+        ids = np.array([[*tokens[: _WINDOW + 1], closing]], dtype=np.int64)
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+        }
+        vector: NDArray[np.float32] = self._session().run(None, inputs)[0][0].mean(axis=0)
+        return vector / np.linalg.norm(vector)
+
+
+def model_file(name: str) -> Path:
+    """A file of the model, downloaded on first use.
+
+    The cache is searched here because the hub's client takes longer to import than a query does.
+    """
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    hub_home = os.environ.get("HF_HOME") or f"{caches}/huggingface"
+    cache = Path(os.environ.get("HF_HUB_CACHE") or f"{hub_home}/hub").expanduser()
+    cached = cache / f"models--{REPOSITORY.replace('/', '--')}" / "snapshots" / REVISION / name
+    if cached.is_file():
+        return cached
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(REPOSITORY, name, revision=REVISION, cache_dir=cache))
+
+
+def _load_tokenizer() -> Tokenizer:
+    from tokenizers import Tokenizer
+
+    tokenizer: Tokenizer = Tokenizer.from_file(str(model_file("tokenizer.json")))
+    tokenizer.no_truncation()  # The file asks to cut and pad at 128 tokens.
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _load_session(weights: str) -> InferenceSession:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(str(model_file(weights)), options, providers=providers)

@@ -1,0 +1,64 @@
+"""Any sentence-transformers model, and the reranker. Both need the extra `torch`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from memory_pipeline.embedding.loading import Lazy
+from memory_pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+_MAX_WINDOW = 512  # Longer chunks blur what they are about, whatever the model could read.
+
+
+class TorchEmbedder:
+    def __init__(self, model: str) -> None:
+        self.name = model
+        self._model = Lazy(model, lambda: _load("SentenceTransformer", model))
+
+    def window(self) -> int:
+        model = self._model()
+        length = min(model.max_seq_length or _MAX_WINDOW, _MAX_WINDOW)
+        return int(length - model.tokenizer.num_special_tokens_to_add())
+
+    def count_tokens(self, text: str) -> int:
+        return len(self._model().tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        vectors: NDArray[np.float32] = self._model().encode(
+            list(texts), batch_size=16, normalize_embeddings=True, show_progress_bar=False
+        )
+        return vectors.astype("float32")
+
+
+class Reranker:
+    """Reads a query together with each passage: slower than comparing vectors, and better."""
+
+    def __init__(self, model: str) -> None:
+        self._model = Lazy(model, lambda: _load("CrossEncoder", model))
+
+    def relevance(self, query: str, passages: Sequence[str]) -> list[float]:
+        pairs = [(query, passage) for passage in passages]
+        return [float(score) for score in self._model().predict(pairs, show_progress_bar=False)]
+
+
+def _load(kind: str, model: str) -> Any:
+    if find_spec("sentence_transformers") is None:
+        raise InputError(
+            f"The model {model} needs Poimen's extra `torch`. "
+            "Install it with: pip install sentence-transformers"
+        )
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    import sentence_transformers
+
+    load = getattr(sentence_transformers, kind)
+    with suppress(OSError, ValueError):  # Asks the hub nothing if the model is in the cache.
+        return load(model, local_files_only=True)
+    return load(model)

@@ -1,0 +1,79 @@
+"""Private folders, durable writes and locks: what Poimen needs from the file system."""
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def make_private(folder: Path) -> Path:
+    """Create a folder and its missing parents, durably and for their owner alone."""
+    if not folder.is_dir():
+        make_private(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        sync(folder.parent)
+    return folder
+
+
+def private_opener(path: str, flags: int) -> int:
+    """An `opener` for `open` that creates files for their owner alone."""
+    return os.open(path, flags, 0o600)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
+    """Replace a file, so that readers see the old content or the new and never a part."""
+    draft = make_private(path.parent) / f".{os.urandom(6).hex()}.tmp"
+    try:
+        with open(draft, "wb", opener=private_opener) as file:
+            file.write(content)
+        if durable:
+            sync(draft)
+        draft.replace(path)
+        if durable:
+            sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
+    """Hold a lock that the kernel releases if its holder dies.
+
+    Without `wait`, raises `BlockingIOError` when someone else has it.
+    """
+    make_private(path.parent)
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    with open(path, "a+b", opener=private_opener) as file:
+        fcntl.flock(file, mode)
+        yield
+
+
+class ReentrantLock:
+    """`locked`, for a lock that the thread which holds it may take again."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = threading.local()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if getattr(self._thread, "holds", False):
+            yield
+            return
+        with locked(self._path):
+            self._thread.holds = True
+            try:
+                yield
+            finally:
+                self._thread.holds = False

@@ -1,0 +1,81 @@
+"""Look-ups by name."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from memory_pipeline.index import Change, Stored
+from memory_pipeline.index.sqlite.database import Database
+from memory_pipeline.records.fold import Record
+from memory_pipeline.records.knowledge import Document, Occurrence, Root, sha256
+
+_LIVE = "FROM texts WHERE hidden IS NULL AND id IN (SELECT record FROM occurrences)"
+
+
+class SqliteCatalog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def record(self, id: str) -> Stored | None:
+        rows = self._database.run("SELECT text, hidden FROM texts WHERE id = ?", id)
+        return Stored(rows[0][0], rows[0][1], self._occurrences(id)) if rows else None
+
+    def live_records(self) -> Iterator[Record]:
+        for id, text in self._database.stream(f"SELECT id, text {_LIVE}"):
+            yield Record(id, text, tuple(self._occurrences(id)))
+
+    def count_live_records(self) -> int:
+        return int(self._database.value("SELECT count(DISTINCT record) FROM passages"))
+
+    def resolve(self, prefix: str) -> dict[str, list[str]]:
+        notes = self._database.run(
+            """SELECT digest, data FROM documents
+            WHERE path IS NULL AND digest >= ?1 AND digest < ?1 || 'g' GROUP BY digest LIMIT 5""",
+            prefix,
+        )
+        records = self._database.run(
+            "SELECT id, text FROM texts WHERE id >= ?1 AND id < ?1 || 'g' LIMIT 5", prefix
+        )
+        found = {digest: _document(data).record_ids() for digest, data in notes}
+        return found | {sha256(text): [id] for id, text in records}
+
+    def history(self, id: str) -> list[Change]:
+        statement = "SELECT seq, time, event, detail FROM history WHERE record = ? ORDER BY rowid"
+        return [Change(*row) for row in self._database.run(statement, id)]
+
+    def document(self, key: str) -> Document | None:
+        data = self._database.value("SELECT data FROM documents WHERE key = ?", key)
+        return _document(data) if data else None
+
+    def documents(self) -> Iterator[Document]:
+        for (data,) in self._database.stream("SELECT data FROM documents ORDER BY key"):
+            yield _document(data)
+
+    def files_within(self, key: str, path: str) -> dict[str, str]:
+        files: dict[str, str] = {}
+        for column, name in (("key", key), ("path", path)):
+            # "0" is the character after "/".
+            files |= self._database.run(
+                f"""SELECT key, path FROM documents WHERE path IS NOT NULL
+                AND {column} >= ?1 AND {column} < ?1 || '0'
+                AND ({column} = ?1 OR {column} >= ?1 || '/')""",
+                name.rstrip("/"),
+            )
+        return files
+
+    def roots(self) -> list[Root]:
+        rows = self._database.run("SELECT data FROM roots ORDER BY key")
+        return [msgspec.json.decode(data, type=Root) for (data,) in rows]
+
+    def _occurrences(self, id: str) -> list[Occurrence]:
+        rows = self._database.run("SELECT * FROM occurrences WHERE record = ?", id)
+        return sorted(
+            Occurrence(
+                id, key, source, title, level, tuple(msgspec.json.decode(tags)), (first, last)
+            )
+            for _, key, source, title, level, tags, first, last in rows
+        )
+
+
+def _document(data: bytes) -> Document:
+    return msgspec.json.decode(data, type=Document)

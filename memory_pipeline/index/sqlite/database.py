@@ -1,0 +1,120 @@
+"""The SQLite connection and its tables."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from memory_pipeline.errors import StoreError
+
+FORMAT = 1
+"""Raise this when the tables or the terms change: an index of another format is made anew."""
+
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE state (seq, chain, model, dimension, passages, terms);
+INSERT INTO state VALUES (0, '', NULL, NULL, 0, 0);
+
+CREATE TABLE texts (id TEXT PRIMARY KEY, hidden TEXT, text TEXT NOT NULL);
+CREATE TABLE history (record TEXT, seq, time, event, detail);
+CREATE INDEX history_by_record ON history (record);
+CREATE TABLE roots (key TEXT PRIMARY KEY, data);
+CREATE TABLE documents (key TEXT PRIMARY KEY, path TEXT, digest TEXT, data);
+CREATE INDEX files_by_path ON documents (path) WHERE path IS NOT NULL;
+CREATE INDEX notes_by_digest ON documents (digest) WHERE path IS NULL;
+CREATE TABLE occurrences (
+    record TEXT, document TEXT, source, title TEXT, level, tags, first_line, last_line
+);
+CREATE INDEX occurrences_by_record ON occurrences (record, title);
+CREATE INDEX occurrences_by_document ON occurrences (document);
+
+CREATE TABLE passages (id INTEGER PRIMARY KEY, record TEXT, title TEXT, key TEXT, length, pending);
+CREATE UNIQUE INDEX passages_by_record ON passages (record, title);
+CREATE INDEX pending_passages ON passages (id) WHERE pending;
+CREATE INDEX pending_keys ON passages (key) WHERE pending;
+CREATE TRIGGER count_in AFTER INSERT ON passages BEGIN
+    UPDATE state SET passages = passages + 1, terms = terms + new.length;
+END;
+CREATE TRIGGER count_out AFTER DELETE ON passages BEGIN
+    UPDATE state SET passages = passages - 1, terms = terms - old.length;
+END;
+
+CREATE VIRTUAL TABLE lexicon USING fts5 (terms, tokenize = "ascii tokenchars '_+#'");
+CREATE VIRTUAL TABLE vocabulary USING fts5vocab (lexicon, row);
+CREATE TABLE vectors (key TEXT PRIMARY KEY, vector BLOB);
+CREATE TABLE blocks (number INTEGER PRIMARY KEY, slots BLOB);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Database:
+    """A connection whose errors say what to do. Without a path, it lives in memory."""
+
+    def __init__(self, path: Path | None, *, create: bool = False) -> None:
+        self.path = path
+        if path and create:
+            path.touch(0o600)
+        address = f"{path.as_uri()}?mode=rw" if path else ":memory:"
+        with self._faults():
+            self._connection = sqlite3.connect(
+                address, uri=True, timeout=60, isolation_level=None, check_same_thread=False
+            )
+            # The log is what is durable: an index that loses its last writes catches up.
+            self._connection.execute("PRAGMA synchronous = NORMAL")
+            if create:
+                self._connection.executescript(_SCHEMA)
+
+    def run(self, statement: str, *values: object) -> list[Any]:
+        try:
+            return self._connection.execute(statement, values).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise self._fault(error) from error
+
+    def value(self, statement: str, *values: object) -> Any:
+        """The first column of the first row, or `None`."""
+        rows = self.run(statement, *values)
+        return rows[0][0] if rows else None
+
+    def stream(self, statement: str, *values: object) -> Iterator[Any]:
+        with self._faults():
+            yield from self._connection.execute(statement, values)
+
+    def patch_block(self, number: int, offset: int, content: bytes) -> None:
+        with self._faults(), self._connection.blobopen("blocks", "slots", number) as blob:
+            blob.seek(offset)
+            blob.write(content)
+
+    @contextmanager
+    def transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
+        self.run(f"BEGIN {mode}")
+        try:
+            yield
+            self.run("COMMIT")
+        finally:
+            self._connection.rollback()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise self._fault(error) from error
+
+    def _fault(self, error: Exception) -> StoreError:
+        name = getattr(error, "sqlite_errorname", "")
+        of_the_disk = any(kind in name for kind in ("FULL", "IOERR", "READONLY", "CANTOPEN"))
+        remedy = "Check its free space and permissions" if of_the_disk else "Run `mem rebuild`"
+        return StoreError(f"Cannot use the index {self.path}: {error}. {remedy}.")
+
+
+def as_json(values: Sequence[object]) -> str:
+    """A list as one parameter, for `json_each`."""
+    return msgspec.json.encode(values).decode()

@@ -1,0 +1,92 @@
+"""A project's index files: the live one, and the one that a rebuild makes beside it.
+
+Renaming a database over one that is open would pair it with the other's write-ahead log. So each
+index has a name of its own, and a swap replaces the small file that names the live one.
+"""
+
+import os
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from memory_pipeline.errors import StoreError
+from memory_pipeline.files import locked, make_private, write_whole
+from memory_pipeline.index.sqlite.database import FORMAT, Database
+from memory_pipeline.index.sqlite.index import SqliteIndex
+
+_DRAFT = "draft.sqlite"
+
+
+class IndexFolder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._pointer = folder / "current"
+
+    def live_path(self) -> Path | None:
+        with suppress(FileNotFoundError):
+            path = self._folder / os.path.basename(
+                self._pointer.read_text("ascii", "ignore").strip()
+            )
+            return path if os.path.isfile(path) else None
+        return None
+
+    def open_live(self) -> SqliteIndex | None:
+        """The live index, unless there is none of this format."""
+        while path := self.live_path():
+            try:
+                database = Database(path)
+                current = database.value("PRAGMA user_version") == FORMAT
+            except StoreError:
+                if path == self.live_path():
+                    raise
+                continue
+            # Old files are deleted only after a swap, so those of a live index were opened whole.
+            still_live = path == self.live_path()
+            if current and still_live:
+                return SqliteIndex(database)
+            database.close()
+            if still_live:
+                break
+        return None
+
+    def create_live(self) -> SqliteIndex:
+        """An empty index in place of the live one. The caller holds the log's lock."""
+        path = self._new_path()
+        index = SqliteIndex(Database(path, create=True))
+        self._make_live(path)
+        return index
+
+    def drafting(self) -> AbstractContextManager[None]:
+        """The right to the draft. A second rebuild waits for the first."""
+        return locked(self._folder / "draft.lock")
+
+    def create_draft(self) -> SqliteIndex:
+        self.discard_draft()
+        return SqliteIndex(Database(make_private(self._folder) / _DRAFT, create=True))
+
+    def open_draft(self) -> SqliteIndex:
+        return SqliteIndex(Database(self._folder / _DRAFT))
+
+    def discard_draft(self) -> None:
+        for file in self._folder.glob(f"{_DRAFT}*"):
+            file.unlink()
+
+    def swap(self) -> None:
+        """Make the draft, which is closed, the live index. The caller holds the log's lock."""
+        if (self._folder / f"{_DRAFT}-wal").exists():
+            raise StoreError(
+                f"Cannot finish the new index in {self._folder}. Check its free space."
+            )
+        self._make_live((self._folder / _DRAFT).rename(self._new_path()))
+
+    def _new_path(self) -> Path:
+        return make_private(self._folder) / f"index-{os.urandom(6).hex()}.sqlite"
+
+    def _make_live(self, path: Path) -> None:
+        write_whole(self._pointer, path.name.encode())
+        for file in self._folder.glob("index-*"):
+            if not file.name.startswith(path.name):
+                file.unlink(missing_ok=True)
+
+
+def index_in_memory() -> SqliteIndex:
+    return SqliteIndex(Database(None, create=True))

@@ -1,0 +1,91 @@
+"""Apply events to the tables: `records.fold`, done incrementally."""
+
+from typing import assert_never
+
+import msgspec
+
+from memory_pipeline.index.sqlite import blocks
+from memory_pipeline.index.sqlite.database import Database, as_json
+from memory_pipeline.index.terms import passage_terms
+from memory_pipeline.log import Entry
+from memory_pipeline.records import events as e
+from memory_pipeline.records.knowledge import Document, Hidden, passage, sha256
+
+
+def apply_entry(database: Database, entry: Entry) -> None:
+    match event := e.decode_event(entry.type, entry.data):
+        case e.TextStored(id, text):
+            database.run("INSERT OR IGNORE INTO texts (id, text) VALUES (?, ?)", id, text)
+        case e.DocumentLearned(document):
+            _replace_document(database, entry, document.key, document)
+        case e.DocumentRemoved(key):
+            _replace_document(database, entry, key, None)
+        case e.RootLearned(root):
+            database.run("REPLACE INTO roots VALUES (?, ?)", root.key, msgspec.json.encode(root))
+        case e.RootRemoved(key):
+            database.run("DELETE FROM roots WHERE key = ?", key)
+        case e.RecordForgotten(id):
+            _hide(database, entry, id, "forgotten")
+        case e.RecordSuperseded(id, by):
+            _hide(database, entry, id, "superseded", by)
+        case e.RecordRestored(id):
+            _hide(database, entry, id, None)
+        case _:
+            assert_never(event)
+
+
+def _replace_document(database: Database, entry: Entry, key: str, new: Document | None) -> None:
+    before = database.run("SELECT record, title, source FROM occurrences WHERE document = ?", key)
+    database.run("DELETE FROM occurrences WHERE document = ?", key)
+    database.run("DELETE FROM documents WHERE key = ?", key)
+    after = []
+    if new:
+        data = msgspec.json.encode(new)
+        database.run("INSERT INTO documents VALUES (?, ?, ?, ?)", key, new.path, new.digest, data)
+        for o in new.occurrences():
+            row = (o.record, key, o.source, o.title, o.level, as_json(o.tags), *o.lines)
+            database.run("INSERT INTO occurrences VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
+            after.append((o.record, o.title, o.source))
+    for record, title, _ in dict.fromkeys([*before, *after]):
+        _refresh_passage(database, record, title)
+    had, has = ({record: source for record, _, source in rows} for rows in (before, after))
+    for record in sorted(has.keys() - had):
+        _note_change(database, entry, record, "learned", has[record])
+    for record in sorted(had.keys() - has):
+        _note_change(database, entry, record, "removed", had[record])
+
+
+def _hide(database: Database, entry: Entry, id: str, why: Hidden | None, by: str = "") -> None:
+    database.run("UPDATE texts SET hidden = ? WHERE id = ?", why, id)
+    _note_change(database, entry, id, why or "restored", by)
+    for (title,) in database.run("SELECT DISTINCT title FROM occurrences WHERE record = ?", id):
+        _refresh_passage(database, id, title)
+
+
+def _refresh_passage(database: Database, record: str, title: str) -> None:
+    """A passage exists exactly while its record is live and occurs under its title."""
+    text = database.value(
+        """SELECT text FROM texts JOIN occurrences ON record = id
+        WHERE id = ? AND title = ? AND hidden IS NULL LIMIT 1""",
+        record,
+        title,
+    )
+    rows = database.run(
+        "SELECT id, pending FROM passages WHERE record = ? AND title = ?", record, title
+    )
+    if text is not None and not rows:
+        terms = passage_terms(title, text)
+        row = (record, title, sha256(passage(title, text)), len(terms))
+        id = database.value("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, 1) RETURNING id", *row)
+        database.run("INSERT INTO lexicon (rowid, terms) VALUES (?, ?)", id, " ".join(terms))
+    elif text is None and rows:
+        [(id, pending)] = rows
+        database.run("DELETE FROM passages WHERE id = ?", id)
+        database.run("DELETE FROM lexicon WHERE rowid = ?", id)
+        if not pending:
+            blocks.clear(database, id)
+
+
+def _note_change(database: Database, entry: Entry, record: str, event: str, detail: str) -> None:
+    row = (record, entry.seq, entry.time, event, detail)
+    database.run("INSERT INTO history VALUES (?, ?, ?, ?, ?)", *row)

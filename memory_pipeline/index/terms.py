@@ -1,0 +1,106 @@
+"""The terms that lexical search matches, for prose and for code.
+
+An identifier gives its parts and its whole: `getUserName` is found by `user`, and by
+`get_user_name`. Scripts that are written without spaces give their characters and their pairs.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+
+import Stemmer
+
+_UNSPACED = "\u0e00-\u0eff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002ffff"
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff])"
+# A backslash may stand before the joint because Markdown escapes punctuation that way.
+_WORD = re.compile(
+    rf"{_LETTER}+(?:\\?[-._'\u2019]_?{_LETTER}+)*(?:\+\+|(?<=\b[CF])#)?|[{_UNSPACED}]+"
+)
+_UNSPACED_RUN = re.compile(rf"[{_UNSPACED}]")
+_CLITIC = re.compile(r"(?i)['\u2019](?:s|re|ve|ll|d|m)\b|['\u2019]|\\")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_PART = re.compile(
+    r"[-._]+|(?<=[a-z\d])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})"
+)
+_VERSION = re.compile(r"v?(\d+(?:[-._]\d+)+)")
+_MAX_TERM = 80
+_SHORT_QUERY = 8
+
+STOP_WORDS = frozenset(
+    """a about above after again against all also am an and any are arent as at be because been
+    before being below between both but by can cannot cant could couldnt did didnt do does doesnt
+    doing dont down during each few for from further had hadnt has hasnt have havent having he her
+    here hers herself him himself his how i if in into is isnt it its itself just me more most my
+    myself no nor not now of off on once only or other our ours ourselves out over own same she
+    should shouldnt so some such than that the their theirs them themselves then there these they
+    this those through to too under until up very was wasnt we were werent what when where which
+    while who whom why will with wont would wouldnt you your yours yourself""".split()  # noqa: SIM905
+)
+
+
+def passage_terms(title: str, text: str) -> list[str]:
+    """A stop word counts only as part of an identifier, as in `try_from`."""
+    return [term for word in _WORD.findall(f"{title}\n{text}") for term in _word_terms(word)]
+
+
+def query_terms(query: str) -> list[str]:
+    """A query's terms, in order. Stop words count only when there is nothing else."""
+    words = _WORD.findall(query)
+    found = [term for word in words for term in _telling_terms(word)]
+    if len(found) > _SHORT_QUERY:
+        # In a question, one character may be a language; in pasted output it is a variable.
+        return [term for term in found if len(term) > 1] or found
+    return found or [_stem(word.lower()) for word in words if word.isalnum()]
+
+
+def matching_spans(text: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]:
+    """Where the wanted terms stand in a text."""
+    for word in _WORD.finditer(text):
+        if not _UNSPACED_RUN.match(word[0]):
+            if not wanted.isdisjoint(_word_terms(word[0])):
+                yield word.span()
+            continue
+        for at in range(word.start(), word.end()):
+            if any(text[max(left, 0) : right] in wanted for left, right in _around(at)):
+                yield at, at + 1
+
+
+def _around(at: int) -> list[tuple[int, int]]:
+    return [(at, at + 1), (at - 1, at + 1), (at, at + 2)]
+
+
+def _telling_terms(word: str) -> list[str]:
+    found = _word_terms(word)
+    if _UNSPACED_RUN.match(word):
+        return [term for term in found if len(term) > 1 or len(word) == 1]
+    return [term for term in found if term not in STOP_WORDS]
+
+
+@lru_cache(maxsize=50_000)
+def _word_terms(word: str) -> tuple[str, ...]:
+    if _UNSPACED_RUN.match(word):
+        return (*word, *map("".join, pairwise(word)))
+    word = _CLITIC.sub("", word)
+    if not word.isascii():
+        word = _ACCENT.sub("", unicodedata.normalize("NFKD", word))
+    if word.lower() in STOP_WORDS:
+        return ()
+    if version := _VERSION.fullmatch(word):
+        numbers = _PART.split(version[1])
+        return (*numbers, "_".join(numbers)[:_MAX_TERM])
+    parts = [part for part in _PART.split(word) if part]
+    found = list(parts)
+    if len(parts) > 1:
+        found.append("".join(parts))
+        # In `client.getUserName`, the name after the dot is an identifier of its own.
+        names = ("".join(_PART.split(name)) for name in word.split("."))
+        found += [name for name in names if name not in found]
+    return tuple(filter(None, (_stem(part.casefold()) for part in found)))
+
+
+def _stem(word: str) -> str:
+    word = re.sub(r"[^\w+#\u0900-\u0dff]", "", word[:_MAX_TERM])
+    # A stemmer must not be shared between threads; one without a cache costs nothing to make.
+    return str(Stemmer.Stemmer("english", 0).stemWord(word))

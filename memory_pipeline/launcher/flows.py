@@ -1,0 +1,68 @@
+"""Run the flows in this process, reporting to a Prefect server."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+
+from memory_pipeline.errors import ServiceError, first_line
+from memory_pipeline.launcher import project_root
+from memory_pipeline.launcher.server import client_environment, some_server
+
+
+def deployments() -> dict[str, dict[str, Any]]:
+    """The deployments of `prefect.yaml`, by name."""
+    declared = yaml.safe_load((project_root() / "prefect.yaml").read_bytes())
+    return {deployment["name"]: deployment for deployment in declared["deployments"]}
+
+
+@contextmanager
+def connected(home: Path, *, prefer_up: bool) -> Iterator[None]:
+    """Find or start a server for `run_flow`. Prefect reads its settings once, so use this once."""
+    with some_server(home, prefer_up=prefer_up) as api_url:
+        os.environ.update(client_environment(home, api_url))
+        # The command reports errors in its own words. The server still gets every line.
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+        sys.path.insert(0, str(project_root()))
+        _require_answer(api_url)
+        try:
+            yield
+        finally:
+            _flush()
+
+
+def run_flow(name: str, **parameters: object) -> Any:
+    """Run a deployment's flow to its end, and return its result."""
+    file, _, function = deployments()[name]["entrypoint"].partition(":")
+    flow = getattr(import_module(file.removesuffix(".py").replace("/", ".")), function)
+    return flow(**parameters)
+
+
+def _require_answer(api_url: str) -> None:
+    from prefect import get_client
+    from prefect.settings import temporary_settings
+
+    with temporary_settings({"client.max_retries": 0}), get_client(sync_client=True) as client:
+        try:
+            client.read_flows(limit=1)
+        except Exception as error:
+            address = urlsplit(api_url).netloc.rpartition("@")[2] or api_url
+            raise ServiceError(
+                f"Cannot use the Prefect server at {address}: {first_line(error)}.\n"
+                "Check PREFECT_API_URL and PREFECT_API_AUTH_STRING, or pass --no-flow."
+            ) from error
+
+
+def _flush() -> None:
+    """Task runs and logs are sent in the background, and must arrive before a server stops."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    EventsWorker.drain_all(timeout=30)
+    APILogWorker.drain_all(timeout=30)

@@ -1,0 +1,36 @@
+"""`poimen up`: a server with its UI, and a runner that serves the deployments."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.launcher.address import announcing
+from memory_pipeline.launcher.server import client_environment, local_server, server_right, service
+
+
+def serve(home: Path, port: int, on_ready: Callable[[str], None]) -> None:
+    """Run until interrupted. With `PREFECT_API_URL`, the deployments go to that server."""
+    with server_right(home) as running, ExitStack() as started:
+        if running:
+            raise InputError(f"`poimen up` is running for this home already, at {running}.")
+        services = []
+        if not (api_url := os.environ.get("PREFECT_API_URL")):
+            api_url, server = started.enter_context(local_server(home, port=port, ui=True))
+            services.append(server)
+        ready = home / "prefect" / "runner.ready"
+        ready.unlink(missing_ok=True)
+        module, env = (
+            ["memory_pipeline.launcher.runner", str(ready)],
+            client_environment(home, api_url),
+        )
+        runner = started.enter_context(service("runner", module, home, env))
+        runner.wait_until(ready.exists)
+        with announcing(home, api_url):
+            on_ready(api_url)
+            while True:
+                time.sleep(0.5)
+                for one in (*services, runner):
+                    one.require_running()

@@ -1,0 +1,99 @@
+"""One line of the log: its bytes, and the hashes that cover them.
+
+    {"v":1,"seq":7,"time":"...","type":"...","left":0,"digest":"...","chain":"...","salt":"...","data":{...}}
+
+`digest` covers the salt and the data. `chain` covers the previous line's chain and everything up
+to and including `digest`, so the data can be erased without breaking the chain.
+"""
+
+import os
+import re
+from hashlib import sha256
+from typing import NamedTuple
+
+VERSION = 1
+
+_VERSION = re.compile(rb'\{\s*"v":\s*(\d+)\s*,')
+_LINE = re.compile(
+    rb'\{"v":1,"seq":([1-9]\d*),"time":"([\dTZ:.-]+)","type":"(\w+)","left":(0|[1-9]\d*),'
+    rb'"digest":"([0-9a-f]{64})","chain":"([0-9a-f]{64})","salt":"([0-9a-f]{32})","data":(.*)\}\n'
+)
+
+
+class Position(NamedTuple):
+    """A point in one particular log: no other history has the same chain."""
+
+    seq: int
+    chain: str
+
+
+START = Position(0, "")
+
+
+class Entry(NamedTuple):
+    seq: int
+    time: str
+    type: str
+    left: int
+    """How many lines of the same batch follow. A batch counts only once its last line is there."""
+    digest: str
+    chain: str
+    salt: str
+    data: bytes
+
+    @property
+    def position(self) -> Position:
+        return Position(self.seq, self.chain)
+
+
+class BadLineError(Exception):
+    """Says what is wrong with a line. The reader adds where the line is."""
+
+
+class NewerFormatError(BadLineError):
+    pass
+
+
+def new_entry(previous: Position, time: str, kind: str, left: int, data: bytes) -> Entry:
+    salt = os.urandom(16).hex()
+    entry = Entry(previous.seq + 1, time, kind, left, digest_of(salt, data), "", salt, data)
+    return entry._replace(chain=chain_of(previous.chain, entry))
+
+
+def encode(entry: Entry) -> bytes:
+    rest = f',"chain":"{entry.chain}","salt":"{entry.salt}","data":'
+    return (_header(entry) + rest).encode() + entry.data + b"}\n"
+
+
+def decode(line: bytes, previous: Position | None = None) -> Entry:
+    """Parse and check a line; with `previous`, also its place in the chain."""
+    fields = _LINE.fullmatch(line)
+    if not fields:
+        version = _VERSION.match(line)
+        if version and int(version[1]) > VERSION:
+            raise NewerFormatError(f"it has format version {int(version[1])}")
+        raise BadLineError("it is not a log line")
+    seq, time, kind, left, digest, chain, salt = (field.decode() for field in fields.groups()[:7])
+    entry = Entry(int(seq), time, kind, int(left), digest, chain, salt, fields[8])
+    if digest_of(salt, entry.data) != digest:
+        raise BadLineError("its data does not match its hash")
+    if previous and entry.seq != previous.seq + 1:
+        raise BadLineError(f"it holds event {entry.seq} where event {previous.seq + 1} belongs")
+    if previous and chain_of(previous.chain, entry) != chain:
+        raise BadLineError("it does not chain to the line before")
+    return entry
+
+
+def digest_of(salt: str, data: bytes) -> str:
+    return sha256(salt.encode() + data).hexdigest()
+
+
+def chain_of(previous_chain: str, entry: Entry) -> str:
+    return sha256((previous_chain + _header(entry)).encode()).hexdigest()
+
+
+def _header(entry: Entry) -> str:
+    return (
+        f'{{"v":{VERSION},"seq":{entry.seq},"time":"{entry.time}","type":"{entry.type}",'
+        f'"left":{entry.left},"digest":"{entry.digest}"'
+    )

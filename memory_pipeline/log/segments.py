@@ -1,0 +1,146 @@
+"""Read the files of a stream: sealed segments, then `latest.jsonl`."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from memory_pipeline.errors import StoreError
+from memory_pipeline.log.line import (
+    START,
+    BadLineError,
+    Entry,
+    NewerFormatError,
+    Position,
+    decode,
+)
+
+LATEST = "latest.jsonl"
+
+_SEALED = re.compile(r"(\d{12})-(\d{12})\.jsonl")
+
+
+class Sealed(NamedTuple):
+    first: int
+    last: int
+    path: Path
+
+
+class ForeignPositionError(StoreError):
+    """A reader's position is not part of this log."""
+
+
+def sealed_name(first: int, last: int) -> str:
+    return f"{first:012d}-{last:012d}.jsonl"
+
+
+def sealed_segments(folder: Path) -> list[Sealed]:
+    names = os.listdir(folder) if folder.is_dir() else []
+    matches = filter(None, map(_SEALED.fullmatch, names))
+    return sorted(Sealed(int(name[1]), int(name[2]), folder / name[0]) for name in matches)
+
+
+def read_stream(folder: Path, after: Position) -> Iterator[Entry]:
+    """The finished batches after a position. Takes no lock."""
+    with ExitStack() as files:
+        # Opened before the listing: if it is sealed in between, it shows up there as well.
+        latest = None
+        with suppress(FileNotFoundError):
+            latest = files.enter_context(open(folder / LATEST, "rb"))
+        sealed = sealed_segments(folder)
+        position = after
+        for segment in sealed:
+            if latest and os.path.samestat(os.fstat(latest.fileno()), segment.path.stat()):
+                latest = None
+            if segment.last >= after.seq:
+                with open(segment.path, "rb") as file:
+                    for entry in read_segment(file, segment.first, position):
+                        position = entry.position
+                        yield entry
+                _require_whole(segment, position)
+        first = sealed[-1].last + 1 if sealed else 1
+        if latest:
+            yield from read_segment(latest, first, position)
+        elif position.seq >= first:
+            raise _foreign(folder, position)
+
+
+def read_segment(file: BinaryIO, first: int, after: Position) -> Iterator[Entry]:
+    """The finished batches of a file whose first line is event `first`."""
+    lines = enumerate(file, 1)
+    if after.seq >= first:
+        number, line = next(islice(lines, after.seq - first, None), (0, b""))
+        if not line.endswith(b"\n") or _decode(file, number, line, None).position != after:
+            raise _foreign(Path(file.name).parent, after)
+    batch: list[Entry] = []
+    for number, line in lines:
+        if not line.endswith(b"\n"):
+            return
+        batch.append(_decode(file, number, line, after))
+        after = batch[-1].position
+        if batch[-1].left == 0:
+            yield from batch
+            batch.clear()
+
+
+def end_of(path: Path) -> Position | None:
+    """Where a file ends, from its last line alone. `None` unless that line finishes a batch."""
+    with suppress(BadLineError):
+        entry = decode(_last_line(path))
+        return entry.position if entry.left == 0 else None
+    return None
+
+
+def sealed_end(folder: Path) -> Position:
+    """The position that `latest.jsonl` goes on from."""
+    sealed = sealed_segments(folder)
+    if not sealed:
+        return START
+    end = end_of(sealed[-1].path) or START
+    _require_whole(sealed[-1], end)
+    return end
+
+
+def _last_line(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        size, span = file.seek(0, os.SEEK_END), 4096
+        while True:
+            file.seek(max(size - span, 0))
+            tail = file.read(min(span, size))
+            start = tail.rfind(b"\n", 0, -1) + 1
+            if start or span >= size:
+                return tail[start:]
+            span *= 8
+
+
+def _decode(file: BinaryIO, number: int, line: bytes, previous: Position | None) -> Entry:
+    try:
+        return decode(line, previous)
+    except NewerFormatError as error:
+        raise StoreError(
+            f"{file.name}, line {number}, was written by a newer Poimen: {error}. Upgrade Poimen."
+        ) from error
+    except BadLineError as error:
+        raise _damaged(file.name, number, str(error)) from error
+
+
+def _require_whole(segment: Sealed, reached: Position) -> None:
+    if reached.seq != segment.last:
+        line = max(reached.seq - segment.first + 2, 1)
+        raise _damaged(str(segment.path), line, f"the file should run to event {segment.last}")
+
+
+def _damaged(path: str, line: int, reason: str) -> StoreError:
+    return StoreError(
+        f"The log is damaged at {path}, line {line}: {reason}. Restore that file from a backup."
+    )
+
+
+def _foreign(folder: Path, position: Position) -> ForeignPositionError:
+    return ForeignPositionError(
+        f"The log in {folder} lacks event {position.seq} as it was once read: "
+        "it is another log, or it has lost events."
+    )

@@ -1,0 +1,108 @@
+"""The log as files in a folder, safe for many processes."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from memory_pipeline.errors import StoreError
+from memory_pipeline.files import ReentrantLock, private_opener, sync, write_whole
+from memory_pipeline.log import segments
+from memory_pipeline.log.line import START, Entry, Position, encode, new_entry
+
+SEGMENT_BYTES = 8 << 20
+
+
+class FileLog:
+    def __init__(self, folder: Path, *, segment_bytes: int = SEGMENT_BYTES) -> None:
+        self.folder = folder
+        self._latest = folder / segments.LATEST
+        self._segment_bytes = segment_bytes
+        self._lock = ReentrantLock(folder / "lock")
+
+    def lock(self) -> AbstractContextManager[None]:
+        return self._lock.held()
+
+    def peek(self) -> Position | None:
+        with suppress(FileNotFoundError):
+            if self._latest.stat().st_size:
+                return segments.end_of(self._latest)
+        return segments.sealed_end(self.folder)
+
+    def head(self) -> Position:
+        with self.lock():
+            head = self.peek() or self._set_torn_end_aside()
+            with suppress(FileNotFoundError):
+                sync(self._latest)  # The last writer may have died between its write and its fsync.
+            return head
+
+    def append(self, events: Sequence[tuple[str, bytes]]) -> list[Entry]:
+        if not events:
+            return []
+        with self.lock():
+            position = self.peek() or self._set_torn_end_aside()
+            self._seal_if_full(position)
+            now, entries = _now(), []
+            for number, (kind, data) in enumerate(events, 1):
+                entries.append(new_entry(position, now, kind, len(events) - number, data))
+                position = entries[-1].position
+            self._write(b"".join(map(encode, entries)))
+            return entries
+
+    def read(self, after: Position = START, until: Position | None = None) -> Iterator[Entry]:
+        if after == until:
+            return
+        for entry in segments.read_stream(self.folder, after):
+            yield entry
+            if entry.position == until:
+                return
+        if until:
+            raise StoreError(f"The log in {self.folder} ends before its event {until.seq}.")
+
+    def torn_writes(self) -> list[Path]:
+        """The unfinished writes that were set aside. None of them was ever acknowledged."""
+        return sorted(self.folder.glob("torn-*"))
+
+    def _write(self, batch: bytes) -> None:
+        with open(self._latest, "ab", buffering=0, opener=private_opener) as file:
+            size = file.tell()
+            try:
+                rest = memoryview(batch)
+                while rest:
+                    rest = rest[file.write(rest) :]
+                os.fsync(file.fileno())
+                if size == 0:
+                    sync(self.folder)
+            except OSError as error:
+                with suppress(OSError):  # If this fails too, the next writer finds a torn end.
+                    file.truncate(size)
+                error.filename = str(self._latest)
+                raise
+
+    def _seal_if_full(self, head: Position) -> None:
+        if self._latest.exists() and self._latest.stat().st_size >= self._segment_bytes:
+            first = segments.sealed_end(self.folder).seq + 1
+            sealed = self._latest.rename(self.folder / segments.sealed_name(first, head.seq))
+            sealed.chmod(0o400)
+            sync(self.folder)
+
+    def _set_torn_end_aside(self) -> Position:
+        import logging
+
+        head, kept = segments.sealed_end(self.folder), 0
+        with open(self._latest, "r+b") as file:
+            for entry in segments.read_segment(file, head.seq + 1, head):
+                head, kept = entry.position, kept + len(encode(entry))
+            file.seek(kept)
+            aside = self.folder / f"torn-after-{head.seq}-{os.urandom(3).hex()}"
+            write_whole(aside, file.read())
+            file.truncate(kept)
+            os.fsync(file.fileno())
+        logging.getLogger("poimen").warning("An unfinished write was set aside in %s.", aside)
+        return head
+
+
+def _now() -> str:
+    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds:03d}Z", time.gmtime(seconds))

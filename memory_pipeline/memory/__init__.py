@@ -1,0 +1,1 @@
+"""The stages of learning, searching and rebuilding, and the `Memory` facade over them."""

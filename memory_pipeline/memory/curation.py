@@ -1,0 +1,90 @@
+"""Show and forget what an id names: one record, or every chunk of a long note."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.index import Catalog, Stored
+from memory_pipeline.memory.results import Forgotten, HistoryEntry, Shown, ShownOccurrence
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records import events as e
+from memory_pipeline.records.knowledge import ID_LENGTH, Occurrence
+
+_ID = re.compile(r"[0-9a-f]{4,64}")
+
+
+class Target(NamedTuple):
+    store: Store
+    id: str
+    records: list[str]
+    digest: str
+
+
+def resolve(stores: Sequence[Store], given: str) -> Target:
+    """What an id, or its first few characters, names in the first store that knows it."""
+    prefix = str(given).strip().lower()
+    if not _ID.fullmatch(prefix):
+        raise InputError(f"{str(given)[:70]!r} is not an id. Give 4 or more of its characters.")
+    for store in stores:
+        with store.reading() as index:
+            found = index.catalog.resolve(prefix[:ID_LENGTH])
+        if len(found) > 1:
+            ids = ", ".join(digest[:ID_LENGTH] for digest in found)
+            raise InputError(f"Several ids start with {prefix}: {ids}. Give more of it.")
+        for digest, records in found.items():
+            return Target(store, digest[:ID_LENGTH], records, digest)
+    projects = " or ".join(store.project for store in stores)
+    raise InputError(f"There is no record {prefix} in project {projects}.")
+
+
+def show(target: Target) -> Shown:
+    with target.store.reading() as index:
+        catalog = index.catalog
+        parts = _parts(target, catalog)
+        places = [_shown(place, catalog) for part in parts for place in part.occurrences]
+        changes = sorted({change for id in target.records for change in catalog.history(id)})
+    first = places[0] if places else None
+    return Shown(
+        id=target.id,
+        sha256=target.digest,
+        project=target.store.project,
+        state=_state(parts),
+        text="\n\n".join(part.text for part in parts),
+        title=first.title if first else "",
+        source=first.source if first else "",
+        sources=list(dict.fromkeys(place.source for place in places if place.source)),
+        level=first.level if first else None,
+        tags=first.tags if first else [],
+        meta=first.meta if first else {},
+        occurrences=places,
+        history=[HistoryEntry(*change) for change in changes],
+    )
+
+
+def forget(target: Target, *, undo: bool) -> Forgotten:
+    store = target.store
+    with store.writing() as index:
+        hidden = dict(zip(target.records, _parts(target, index.catalog), strict=True))
+        events: list[e.Event] = [
+            e.RecordRestored(id) if undo else e.RecordForgotten(id)
+            for id, part in hidden.items()
+            if (part.hidden is not None if undo else part.hidden != "forgotten")
+        ]
+        store.commit(index, events)
+        state = _state(_parts(target, index.catalog))
+    return Forgotten(target.id, store.project, state, changed=bool(events))
+
+
+def _parts(target: Target, catalog: Catalog) -> list[Stored]:
+    return list(filter(None, map(catalog.record, target.records)))
+
+
+def _state(parts: list[Stored]) -> str:
+    return "live" if any(part.state == "live" for part in parts) else parts[0].state
+
+
+def _shown(place: Occurrence, catalog: Catalog) -> ShownOccurrence:
+    document = catalog.document(place.document)
+    meta = document.meta if document else {}
+    return ShownOccurrence(place.source, place.title, place.level, [*place.tags], place.lines, meta)

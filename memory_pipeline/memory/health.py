@@ -1,0 +1,77 @@
+"""`verify` and `status`: is the store sound, and what does it hold?"""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from memory_pipeline.errors import StoreError, disk_faults
+from memory_pipeline.log import START
+from memory_pipeline.memory.parity import check_drift
+from memory_pipeline.memory.results import Status, Verified
+from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.vectors import require_same_model, still_pending
+from memory_pipeline.records.events import decode_event
+from memory_pipeline.settings import known_projects
+
+
+def verify(stores: Sequence[Store]) -> Verified:
+    """Check every line of each log and, where that is sound, the index against it."""
+    events, problems, warnings = 0, [], []
+    for store in stores:
+        try:
+            with disk_faults():
+                if store.is_empty():
+                    continue
+                for entry in store.log.read(until=store.log.head()):
+                    decode_event(entry.type, entry.data)
+                    events += 1
+                drift = check_drift(store)
+        except StoreError as error:
+            problems.append(str(error))
+            continue
+        if not drift.ok:
+            problems.append(
+                f"The index of project {store.project} differs from its log: "
+                f"{drift.describe().rstrip('.')}. `mem rebuild --project {store.project}` makes "
+                "a new index from the log as it is."
+            )
+        warnings += [
+            f"An unfinished write, never acknowledged, was set aside in {path}. It can be deleted."
+            for path in store.log.torn_writes()
+        ]
+    return Verified(not problems, events, problems, warnings)
+
+
+def status(store: Store) -> Status:
+    with disk_faults():
+        lag = _lag(store)
+    with store.reading() as index:
+        model, pending = index.model(), index.size().pending
+        degraded = [still_pending(store, pending)] if pending else []
+        try:
+            require_same_model(store, index)
+        except StoreError as error:
+            degraded.append(str(error).replace("\n", " "))
+        return Status(
+            project=store.project,
+            home=str(store.home),
+            records=index.catalog.count_live_records(),
+            events=index.position().seq,
+            model=model[0] if model else store.embedder.name,
+            dimension=model[1] if model else None,
+            backend="sqlite",
+            index_lag=lag,
+            pending=pending,
+            projects=known_projects(store.home),
+            degraded=degraded,
+        )
+
+
+def _lag(store: Store) -> int:
+    """How many events the index was behind. Asking for the rest of the status catches it up."""
+    if store.is_empty():
+        return 0
+    head, applied = store.log.head(), START
+    if live := store.indexes.open_live():
+        with closing(live):
+            applied = live.position()
+    return max(head.seq - applied.seq, 0)

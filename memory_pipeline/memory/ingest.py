@@ -1,0 +1,158 @@
+"""Learn files: discover > parse > redact > chunk > hash > append > embed > snapshot."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from memory_pipeline import progress
+from memory_pipeline.errors import InputError, ModelUnavailableError
+from memory_pipeline.index import Catalog
+from memory_pipeline.memory.discovery import Survey, discover, name_roots, problem
+from memory_pipeline.memory.results import Learned, PlannedChunk, Preview
+from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.tally import Reading, Tally
+from memory_pipeline.memory.vectors import embed_pending
+from memory_pipeline.records import events as e
+from memory_pipeline.records.knowledge import Root, sha256
+from memory_pipeline.sources.chunks import Limits, estimate_tokens
+from memory_pipeline.sources.documents import Draft, UnreadableError, draft_file
+from memory_pipeline.sources.places import is_within, locate
+
+SNAPSHOT_FROM = 64
+"""A write of this many new records ends with a snapshot, so that its vectors outlive the index."""
+
+_FILES_A_LOOK_UP = 32
+_FILES_A_BATCH = 256
+_CHUNKS_A_BATCH = 2048
+_USUAL_WINDOW = 254
+
+Paths = Sequence[str | os.PathLike[str]]
+
+
+def learn(store: Store, paths: Paths, level: str | None, chunk_size: int | None) -> Learned:
+    survey = discover(store, name_roots(paths, level, chunk_size))
+    learned = append(store, survey, read_files(store, survey))
+    degraded = embed_pending(store)
+    if survey.has_folder or learned.added >= SNAPSHOT_FROM:
+        from memory_pipeline.memory.snapshotting import refresh_snapshot
+
+        refresh_snapshot(store)
+    return replace(learned, degraded=degraded)
+
+
+def preview(store: Store, paths: Paths, level: str | None, chunk_size: int | None) -> Preview:
+    """What `learn` would do. Nothing is written."""
+    survey = discover(store, name_roots(paths, level, chunk_size), touch=False)
+    tally, chunks = Tally(survey), []
+    with store.reading(touch=False) as index:
+        for reading in read_files(store, survey, afresh=True):
+            tally.count(reading, index.catalog)
+            chunks += _planned(reading.draft) if reading.draft else []
+        return Preview(**vars(tally.finish(store.project, index.catalog)), chunks=chunks)
+
+
+def unlearn(store: Store, paths: Paths) -> Learned:
+    """Take the files at these paths out of memory, whether or not they still exist."""
+    places = [locate(path) for path in paths]
+    with store.reading() as index:
+        files = [index.catalog.files_within(place.key, place.shown) for place in places]
+        roots = [
+            root
+            for root in index.catalog.roots()
+            if any(is_within(root.key, p.key) or is_within(root.path, p.shown) for p in places)
+        ]
+    for place, known in zip(places, files, strict=True):
+        if not known and not any(is_within(root.path, place.shown) for root in roots):
+            raise InputError(f"Project {store.project} has learned nothing from {place.shown}.")
+    gone = sorted({key for known in files for key in known})
+    with store.writing() as index:
+        learned = Tally(Survey([], [], gone, [], [], False)).finish(store.project, index.catalog)
+        removals: list[e.Event] = [
+            *map(e.DocumentRemoved, gone),
+            *(e.RootRemoved(root.key) for root in roots),
+        ]
+        store.commit(index, removals)
+    return replace(learned, files=len(gone))
+
+
+def read_files(store: Store, survey: Survey, *, afresh: bool = False) -> Iterator[Reading]:
+    """Parse, redact, chunk and hash. These are one stage, so that no raw text is ever handed on."""
+    limits = partial(chunk_limits, store)
+    for batch in progress.batched(progress.tracked("Reading", survey.files), _FILES_A_LOOK_UP):
+        known = {}
+        if not afresh:
+            with store.reading() as index:
+                known = {file.place.key: index.catalog.document(file.place.key) for file in batch}
+        for file in batch:
+            place = file.place
+            try:
+                draft = draft_file(place, known.get(place.key), file.level, file.chunk_size, limits)
+            except UnreadableError as error:
+                yield Reading(None, [problem(place, str(error))])
+            else:
+                yield Reading(draft, [problem(place, warning) for warning in draft.warnings])
+
+
+def append(store: Store, survey: Survey, readings: Iterable[Reading]) -> Learned:
+    """Log what changed, and index its text. A file is never split between two batches."""
+    tally = Tally(survey)
+    for batch in _batches(readings):
+        with store.writing() as index:
+            for reading in batch:
+                tally.count(reading, index.catalog)
+            drafts = [reading.draft for reading in batch if reading.draft]
+            store.commit(index, new_events(drafts, index.catalog))
+    with store.writing() as index:
+        learned = tally.finish(store.project, index.catalog)
+        gone = [e.DocumentRemoved(key) for key in survey.gone if index.catalog.document(key)]
+        store.commit(index, [*gone, *_root_events(survey.roots, index.catalog.roots())])
+    return learned
+
+
+def new_events(drafts: Iterable[Draft], catalog: Catalog) -> list[e.Event]:
+    """The texts and documents that the log does not hold yet."""
+    texts: dict[str, e.Event] = {}
+    documents: dict[str, e.Event] = {}
+    for draft in drafts:
+        known = catalog.document(draft.document.key)
+        if known is None or known.digest != draft.document.digest:
+            documents[draft.document.key] = e.DocumentLearned(draft.document)
+            unknown = (id for id in draft.texts if catalog.record(id) is None)
+            texts |= {id: e.TextStored(id, draft.texts[id]) for id in unknown}
+    return [*texts.values(), *documents.values()]
+
+
+def chunk_limits(store: Store, characters: int) -> Limits:
+    try:
+        return Limits(characters, store.embedder.window(), store.embedder.count_tokens)
+    except ModelUnavailableError:  # The embed stage reports it.
+        return Limits(characters, _USUAL_WINDOW, estimate_tokens)
+
+
+def _batches(readings: Iterable[Reading]) -> Iterator[list[Reading]]:
+    batch, chunks = [], 0
+    for reading in readings:
+        batch.append(reading)
+        chunks += len(reading.draft.texts) if reading.draft else 0
+        if len(batch) >= _FILES_A_BATCH or chunks >= _CHUNKS_A_BATCH:
+            yield batch
+            batch, chunks = [], 0
+    if batch:
+        yield batch
+
+
+def _root_events(named: list[Root], known: list[Root]) -> list[e.Event]:
+    """A folder gets a new key when it becomes a repository, or its repository gets a remote."""
+    keys, paths = {root.key for root in named}, {root.path for root in named}
+    renamed = [e.RootRemoved(r.key) for r in known if r.path in paths and r.key not in keys]
+    latest = {root.key: root for root in named}.values()
+    return [*renamed, *(e.RootLearned(root) for root in latest if root not in known)]
+
+
+def _planned(draft: Draft) -> list[PlannedChunk]:
+    return [
+        PlannedChunk(o.source, o.title, text, sha256(text), o.lines, o.level, list(o.tags))
+        for o in draft.document.occurrences()
+        for text in [draft.texts[o.record]]
+    ]

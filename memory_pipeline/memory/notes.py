@@ -1,0 +1,81 @@
+"""Add notes that come from a caller rather than from files."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from memory_pipeline import progress
+from memory_pipeline.errors import InputError
+from memory_pipeline.index import Catalog
+from memory_pipeline.memory.curation import resolve
+from memory_pipeline.memory.ingest import SNAPSHOT_FROM, chunk_limits, new_events
+from memory_pipeline.memory.results import Added
+from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending, require_same_model
+from memory_pipeline.records import events as e
+from memory_pipeline.records.knowledge import ID_LENGTH, Document
+from memory_pipeline.sources.documents import draft_note
+from memory_pipeline.sources.notes import Note, parse_note
+
+
+def parse_notes(items: Iterable[Mapping[str, object]]) -> list[Note]:
+    if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
+        raise InputError("Give a list of notes, each a mapping with the key 'text'.")
+    notes = []
+    for number, item in enumerate(items, 1):
+        try:
+            notes.append(parse_note(item))
+        except InputError as error:
+            raise InputError(f"Note {number}: {error} No note was added.") from None
+    return notes
+
+
+def add_notes(store: Store, notes: Sequence[Note], supersedes: str | None = None) -> list[Added]:
+    """Store notes in one batch, all or none."""
+    if not notes:
+        return []
+    with store.reading() as index:
+        require_same_model(store, index)
+        outdated = [] if supersedes is None else resolve([store], supersedes).records
+    limits = chunk_limits(store, store.settings.chunk_size)
+    drafts = [draft_note(note, limits) for note in progress.tracked("Reading", notes)]
+    with store.writing() as index:
+        states = {id: _state(index.catalog, id) for draft in drafts for id in draft.texts}
+        events = new_events(drafts, index.catalog)
+        # To add a superseded text again is to go back to it. A forgotten one needs `--undo`.
+        events += [e.RecordRestored(id) for id, state in states.items() if state == "superseded"]
+        events += _supersessions(outdated, drafts[0].document, index.catalog)
+        store.commit(index, events)
+    passages = sum(len(draft.document.chunks) for draft in drafts)
+    degraded = embed_pending(store, passages + ON_THE_SIDE)
+    new = {id for id, state in states.items() if state not in ("live", "forgotten")}
+    if len(new) >= SNAPSHOT_FROM:
+        from memory_pipeline.memory.snapshotting import refresh_snapshot
+
+        refresh_snapshot(store)
+    results = []
+    for draft in drafts:
+        digest, created = draft.document.digest, not new.isdisjoint(draft.texts)
+        forgotten = all(states[id] == "forgotten" for id in draft.texts)
+        results.append(
+            Added(digest[:ID_LENGTH], digest, created, forgotten, draft.secrets, degraded)
+        )
+        new.difference_update(draft.texts)
+    return results
+
+
+def _state(catalog: Catalog, id: str) -> str | None:
+    stored = catalog.record(id)
+    return stored.state if stored and (stored.hidden or stored.occurrences) else None
+
+
+def _supersessions(outdated: list[str], successor: Document, catalog: Catalog) -> list[e.Event]:
+    kept = successor.record_ids()
+    if outdated == kept:
+        raise InputError("A note cannot supersede itself: its text is the same.")
+    if outdated and all(_state(catalog, id) == "forgotten" for id in kept):
+        id = successor.digest[:ID_LENGTH]
+        raise InputError(f"This text was forgotten. Run `mem forget {id} --undo` first.")
+    return [
+        e.RecordSuperseded(id, successor.digest[:ID_LENGTH])
+        for id in dict.fromkeys(outdated)
+        if id not in kept and _state(catalog, id) not in ("forgotten", "superseded")
+    ]

@@ -1,0 +1,136 @@
+"""Make a new index beside the live one: snapshot > expectations > index > parity > swap."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from memory_pipeline import progress
+from memory_pipeline.errors import (
+    CheckFailedError,
+    InputError,
+    ModelUnavailableError,
+    StoreError,
+    disk_faults,
+)
+from memory_pipeline.index import Index
+from memory_pipeline.memory.parity import check_drift, check_parity
+from memory_pipeline.memory.results import Parity, Rebuilt
+from memory_pipeline.memory.snapshotting import (
+    live_vectors,
+    publish,
+    snapshot_log,
+    snapshot_vectors,
+    workspace,
+)
+from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.vectors import embed_pending, without_model
+from memory_pipeline.settings import known_projects
+from memory_pipeline.snapshots.snapshot import Snapshot
+
+
+class ParityError(CheckFailedError):
+    """Fails a flow's run, and carries the report that `rebuild` would have returned."""
+
+    def __init__(self, report: Rebuilt) -> None:
+        super().__init__(f"Parity failed in project {report.project}: {report.parity.describe()}")
+        self.report = report
+
+
+class Embedded(NamedTuple):
+    """How many vectors had to be computed, and why any could not be."""
+
+    computed: int
+    degraded: list[str]
+
+
+def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
+    from memory_pipeline.snapshots.expectations import check, require_met
+
+    with rebuilding(store) as folder:
+        snapshot = snapshot_log(store, folder)
+        embedded = embed_snapshot(store, snapshot)
+        require_met(check(snapshot))
+        build_index(store, snapshot)
+        report = compare(store, snapshot, embedded, hold_live=dry_run and verify_parity)
+        return swap(store, snapshot, report) if report.parity.ok and not dry_run else report
+
+
+@contextmanager
+def rebuilding(store: Store) -> Iterator[Path]:
+    """The sole right to rebuild a project, and a workspace. An unswapped index is discarded."""
+    with disk_faults():
+        if store.is_empty():
+            others = ", ".join(known_projects(store.home)) or "none"
+            raise InputError(f"Project {store.project} has nothing to rebuild. Projects: {others}.")
+    with workspace(store) as folder, store.indexes.drafting():
+        try:
+            yield folder
+        finally:
+            store.indexes.discard_draft()
+
+
+def embed_snapshot(store: Store, snapshot: Snapshot) -> Embedded:
+    """Complete the snapshot's vectors. A working model is not given up for a missing one."""
+    count, fault = snapshot_vectors(store, snapshot, embed=True)
+    if fault and _live_model(store) not in (None, store.embedder.name):
+        raise ModelUnavailableError(f"{fault} The index was left as it is.") from fault
+    return Embedded(count, [without_model(fault)] if fault else [])
+
+
+def build_index(store: Store, snapshot: Snapshot) -> None:
+    manifest = snapshot.manifest()
+    with closing(store.indexes.create_draft()) as draft:
+        for entries in progress.batched(snapshot.read_events(), 2000):
+            draft.apply(entries)
+            progress.report("Indexing", entries[-1].seq, manifest.position.seq)
+        for vectors in snapshot.read_vectors(manifest.model):
+            draft.add_vectors(manifest.model, vectors)
+
+
+def compare(store: Store, snapshot: Snapshot, embedded: Embedded, *, hold_live: bool) -> Rebuilt:
+    """Check both indexes against the log. With `hold_live`, the live one's drift fails parity."""
+    with closing(store.indexes.open_draft()) as draft:
+        parity = check_parity(store, draft, snapshot)
+        position, pending = draft.position(), draft.size().pending
+    manifest = snapshot.manifest()
+    if parity.ok and (position != manifest.position or (pending and not manifest.pending)):
+        parity = Parity(ok=False, problems=["the new index lacks a part of the snapshot"])
+    drift = check_drift(store, snapshot)
+    return Rebuilt(
+        project=store.project,
+        events=position.seq,
+        records=manifest.records,
+        embedded=embedded.computed,
+        swapped=False,
+        parity=drift if hold_live and parity.ok else parity,
+        drift=drift,
+        degraded=embedded.degraded,
+    )
+
+
+def swap(store: Store, snapshot: Snapshot, report: Rebuilt) -> Rebuilt:
+    """Bring the new index up to date, and make it the live one. Writers wait only at the end."""
+    publish(store, snapshot)
+    with closing(store.indexes.open_draft()) as draft:
+        _catch_up(store, draft)
+    with store.log.lock():
+        with closing(store.indexes.open_draft()) as draft:
+            _catch_up(store, draft)
+        store.indexes.swap()
+    return replace(report, swapped=True, degraded=embed_pending(store))
+
+
+def _catch_up(store: Store, draft: Index) -> None:
+    store.catch_up(draft)
+    for vectors in live_vectors(store, list(draft.pending(draft.size().pending))):
+        draft.add_vectors(store.embedder.name, vectors)
+
+
+def _live_model(store: Store) -> str | None:
+    with suppress(StoreError):
+        if live := store.indexes.open_live():
+            with closing(live):
+                return held[0] if (held := live.model()) else None
+    return None

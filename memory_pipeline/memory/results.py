@@ -1,0 +1,199 @@
+"""What `Memory` returns. A command's `--json` is its result, field for field."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from memory_pipeline.records.knowledge import Level
+
+
+@dataclass(frozen=True)
+class FileProblem:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class PlannedChunk:
+    source: str
+    title: str
+    text: str
+    sha256: str
+    lines: tuple[int, int]
+    level: Level
+    tags: list[str]
+
+
+@dataclass(frozen=True)
+class Learned:
+    """`added`, `unchanged` and `superseded` count records; `redacted` counts secrets."""
+
+    project: str
+    files: int = 0
+    added: int = 0
+    unchanged: int = 0
+    superseded: int = 0
+    redacted: int = 0
+    skipped: list[FileProblem] = field(default_factory=list)
+    warnings: list[FileProblem] = field(default_factory=list)
+    degraded: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Preview(Learned):
+    """What learning would do."""
+
+    chunks: list[PlannedChunk] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Added:
+    id: str
+    sha256: str
+    created: bool
+    forgotten: bool
+    """The text was forgotten earlier, and stays out of search until that is undone."""
+    redacted: int
+    degraded: list[str]
+
+
+@dataclass(frozen=True)
+class Hit:
+    id: str
+    text: str
+    title: str
+    source: str
+    sources: list[str]
+    lines: tuple[int, int]
+    project: str
+    level: Level
+    tags: list[str]
+    score: float
+    """Relevance from 0 to 1, on the same scale for every query. It does not decide the order."""
+    semantic: float | None
+    lexical: float
+    snippet: str
+    highlights: list[tuple[int, int]]
+
+
+class Hits(list[Hit]):
+    """The results of a query, best first, and the ways in which the search fell short."""
+
+    def __init__(self, results: list[Hit], degraded: list[str]) -> None:
+        super().__init__(results)
+        self.degraded = degraded
+
+    @property
+    def results(self) -> list[Hit]:
+        return list(self)
+
+
+@dataclass(frozen=True)
+class ShownOccurrence:
+    source: str
+    title: str
+    level: Level
+    tags: list[str]
+    lines: tuple[int, int]
+    meta: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class HistoryEntry:
+    seq: int
+    time: str
+    event: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A record. The fields that describe an occurrence are those of its first."""
+
+    id: str
+    sha256: str
+    project: str
+    state: str
+    text: str
+    title: str
+    source: str
+    sources: list[str]
+    level: Level | None
+    tags: list[str]
+    meta: dict[str, Any]
+    occurrences: list[ShownOccurrence]
+    history: list[HistoryEntry]
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    id: str
+    project: str
+    state: str
+    changed: bool
+
+
+@dataclass(frozen=True)
+class Parity:
+    """How an index differs from the log: ids of records, or keys of documents."""
+
+    ok: bool = True
+    missing: list[str] = field(default_factory=list)
+    extra: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def describe(self) -> str:
+        lists = {"missing": self.missing, "extra": self.extra, "changed": self.changed}
+        named = [
+            f"{len(ids)} {kind} ({', '.join(ids[:5])}{', ...' if len(ids) > 5 else ''})"
+            for kind, ids in lists.items()
+            if ids
+        ]
+        return "; ".join([*named, *self.problems]) or "matches the log"
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    project: str
+    events: int
+    records: int
+    embedded: int
+    swapped: bool
+    parity: Parity
+    drift: Parity
+    """How the index that was live before the rebuild differed from the log."""
+    degraded: list[str]
+
+
+@dataclass(frozen=True)
+class Verified:
+    ok: bool
+    events: int
+    problems: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Status:
+    project: str
+    home: str
+    records: int
+    events: int
+    model: str
+    dimension: int | None
+    backend: str
+    index_lag: int
+    pending: int
+    projects: list[str]
+    degraded: list[str]
+
+
+@dataclass(frozen=True)
+class VaultFile:
+    path: str
+
+
+@dataclass(frozen=True)
+class Vault:
+    folder: str
+    files: list[VaultFile]

@@ -1,0 +1,231 @@
+"""Hybrid search: gather candidates by meaning and by words, score them alike, and fuse."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+
+from memory_pipeline.errors import InputError, ModelUnavailableError, suggestion
+from memory_pipeline.index import Filter, Index, Passage
+from memory_pipeline.index.terms import query_terms
+from memory_pipeline.memory.ranking import LexicalScorer, Scores, fuse_ranks, fuse_scores
+from memory_pipeline.memory.results import Hit, Hits
+from memory_pipeline.memory.snippets import snippet
+from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.vectors import (
+    ON_THE_SIDE,
+    embed_pending,
+    require_same_model,
+    without_model,
+)
+from memory_pipeline.records.knowledge import parse_level, parse_tags, passage
+from memory_pipeline.records.text import clean
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from memory_pipeline.embedding.torch import Reranker
+
+Mode = Literal["hybrid", "semantic", "lexical"]
+Fusion = Literal["score", "rrf"]
+
+MAX_LIMIT = 10_000
+_CANDIDATES = 100
+_RERANKED = 20
+_RAREST_TERMS = 64
+_QUERY_END = 8000
+"""Of a longer query, such as a pasted log, this many characters from each end are used."""
+
+
+class Query(NamedTuple):
+    text: str
+    limit: int
+    floor: float
+    only: Filter
+    mode: Mode
+    fusion: Fusion
+    rerank: bool
+
+
+class Candidate(NamedTuple):
+    project: str
+    passage: Passage
+    scores: Scores
+
+
+def parse_query(
+    text: str,
+    limit: int,
+    floor: float | None,
+    levels: Sequence[str],
+    tags: Sequence[str],
+    mode: Mode,
+    fusion: Fusion,
+    rerank: bool,
+) -> Query:
+    if not isinstance(text, str) or not text.strip():
+        raise InputError("The query is empty. Give some text to search for.")
+    if not isinstance(limit, int) or not 1 <= limit <= MAX_LIMIT:
+        raise InputError(
+            f"The limit must be a whole number from 1 to {MAX_LIMIT:,}, not {limit!r}."
+        )
+    if floor is not None and not (isinstance(floor, int | float) and 0 <= floor <= 1):
+        raise InputError(f"The floor must be a number from 0 to 1, not {floor!r}.")
+    for name, value, choices in (("mode", mode, Mode), ("fusion", fusion, Fusion)):
+        if value not in get_args(choices):
+            raise InputError(
+                f"Unknown {name} {value!r}. {suggestion(str(value), get_args(choices))}"
+            )
+    if len(text) > 2 * _QUERY_END:
+        text = f"{text[:_QUERY_END]}\n{text[-_QUERY_END:]}"
+    only = Filter(
+        tuple(map(parse_level, _listed(levels))) or ("L1", "L2", "R"), parse_tags(_listed(tags))
+    )
+    return Query(clean(text), limit, floor or 0.0, only, mode, fusion, rerank)
+
+
+def search(stores: Sequence[Store], query: Query) -> Hits:
+    """Search several projects as one corpus. On a tie, the earlier one wins."""
+    vector, degraded = _query_vector(stores, query)
+    terms = query_terms(query.text)
+    with ExitStack() as views:
+        indexes = {store.project: views.enter_context(store.reading()) for store in stores}
+        for store in stores:
+            require_same_model(store, indexes[store.project])
+        candidates = _candidates(indexes, query, terms, vector)
+        ranked = _ranked(candidates, query, has_vector=vector is not None)
+        if query.rerank:
+            ranked = _reranked(ranked, query, stores[0].settings.rerank_model, degraded)
+        return Hits([_hit(best, indexes, query, terms) for best in ranked[: query.limit]], degraded)
+
+
+def _query_vector(
+    stores: Sequence[Store], query: Query
+) -> tuple[NDArray[np.float32] | None, list[str]]:
+    if query.mode == "lexical":
+        return None, []
+    used = []
+    for store in stores:
+        if not store.is_empty():
+            with store.reading() as index:
+                require_same_model(store, index)
+            used.append(store)
+    if not used:
+        return None, []
+    try:
+        vector = used[0].embedder.embed([query.text])[0]
+    except ModelUnavailableError as error:
+        return None, [without_model(error)]
+    return vector, [reason for store in used for reason in embed_pending(store, ON_THE_SIDE)]
+
+
+def _candidates(
+    indexes: Mapping[str, Index], query: Query, terms: list[str], vector: NDArray[np.float32] | None
+) -> list[Candidate]:
+    """Both legs' best passages. Each gets both scores, from the statistics of all the indexes."""
+    frequencies: Counter[str] = Counter()
+    found: dict[tuple[str, str, str], Passage] = {}
+    depth = max(_CANDIDATES, query.limit)
+    for project, index in indexes.items():
+        held = index.finder.frequencies(list(dict.fromkeys(terms)))
+        frequencies.update(held)
+        passages = [] if vector is None else index.finder.nearest(vector, query.only, depth)
+        if query.mode != "semantic" or vector is None or index.size().pending:
+            rarest = sorted(held, key=held.__getitem__)[:_RAREST_TERMS]
+            passages += index.finder.matching(rarest, query.only, depth)
+        found |= {(project, one.record, one.title): one for one in passages}
+    sizes = [index.size() for index in indexes.values()]
+    corpus = sum(size.passages for size in sizes), sum(size.terms for size in sizes)
+    scorer = LexicalScorer(terms, frequencies, *corpus)
+    return [
+        Candidate(project, one, scorer.score(one.terms, _cosine(vector, one.vector)))
+        for (project, _, _), one in found.items()
+    ]
+
+
+def _ranked(candidates: list[Candidate], query: Query, *, has_vector: bool) -> list[Candidate]:
+    """Each record that reaches the floor, once, by its best passage."""
+    scores = [candidate.scores for candidate in candidates]
+    if not has_vector:
+        fused = [score.lexical for score in scores]
+    elif query.mode == "semantic":
+        fused = [s.relevance() / 2 if s.semantic is None else s.semantic for s in scores]
+    else:
+        fused = fuse_ranks(scores) if query.fusion == "rrf" else fuse_scores(scores)
+
+    def order(pair: tuple[float, Candidate]) -> tuple[float, float, str, str]:
+        value, (_, found, score) = pair
+        return -round(value, 9), -score.relevance(), found.record, found.title
+
+    best: dict[str, Candidate] = {}
+    for _, candidate in sorted(zip(fused, candidates, strict=True), key=order):
+        if _rounded(candidate.scores.relevance()) >= query.floor:
+            best.setdefault(candidate.passage.record, candidate)
+    return list(best.values())
+
+
+def _reranked(
+    ranked: list[Candidate], query: Query, model: str, degraded: list[str]
+) -> list[Candidate]:
+    top = ranked[:_RERANKED]
+    passages = [passage(candidate.passage.title, candidate.passage.text) for candidate in top]
+    try:
+        relevance = _reranker(model).relevance(query.text, passages)
+    except ModelUnavailableError as error:
+        degraded.append(f"{error} The results were not reranked.")
+        return ranked
+    order = sorted(range(len(top)), key=lambda number: -relevance[number])
+    return [top[number] for number in order] + ranked[_RERANKED:]
+
+
+def _hit(best: Candidate, indexes: Mapping[str, Index], query: Query, terms: list[str]) -> Hit:
+    """Describe a candidate by the occurrence that matched."""
+    found, scores = best.passage, best.scores
+    stored = {project: index.catalog.record(found.record) for project, index in indexes.items()}
+    places = {project: one.occurrences for project, one in stored.items() if one and not one.hidden}
+    place = next(p for p in places[best.project] if p.title == found.title and query.only.admits(p))
+    sources = [place.source, *(other.source for some in places.values() for other in some)]
+    line, highlights = snippet(found.text, found.title, terms)
+    return Hit(
+        id=found.record,
+        text=found.text,
+        title=found.title,
+        source=place.source,
+        sources=list(filter(None, dict.fromkeys(sources))),
+        lines=place.lines,
+        project=best.project,
+        level=place.level,
+        tags=list(place.tags),
+        score=_rounded(scores.relevance()),
+        semantic=None if scores.semantic is None else _rounded(scores.semantic),
+        lexical=_rounded(scores.lexical),
+        snippet=line,
+        highlights=highlights,
+    )
+
+
+def _cosine(query: NDArray[np.float32] | None, stored: bytes | None) -> float | None:
+    if query is None or stored is None:
+        return None
+    import numpy as np
+
+    return float(np.frombuffer(stored, "<f4") @ query)
+
+
+@cache
+def _reranker(model: str) -> Reranker:
+    from memory_pipeline.embedding.torch import Reranker
+
+    return Reranker(model)
+
+
+def _rounded(score: float) -> float:
+    return round(score, 4)
+
+
+def _listed(names: Sequence[str] | None) -> list[str]:
+    return [clean(str(name)) for name in ([names] if isinstance(names, str) else names or ())]

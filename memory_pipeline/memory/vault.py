@@ -1,0 +1,101 @@
+"""A Markdown view of the live knowledge: one page for each file or note that it came from."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import yaml
+
+from memory_pipeline.errors import disk_faults
+from memory_pipeline.files import locked, write_whole
+from memory_pipeline.index import Catalog
+from memory_pipeline.memory.results import Vault, VaultFile
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.knowledge import TITLE_SEPARATOR, Chunk, Document, sha256
+from memory_pipeline.records.text import clean, stored_path
+from memory_pipeline.sources.places import is_within
+
+_OPENING = "---\ngenerated_by: poimen\n"
+
+
+def write_vault(store: Store) -> Vault:
+    """Write the pages that changed, and remove those whose knowledge is gone."""
+    folder, pages = store.folder("vault"), []
+    with disk_faults():
+        if store.is_empty() and not folder.exists():
+            return Vault(clean(str(folder)), [])
+        with locked(folder / ".lock"), store.reading() as index:
+            for name, text in _pages(index.catalog):
+                pages.append(page := folder / stored_path(name))
+                if not page.is_file() or page.read_bytes() != text.encode():
+                    write_whole(page, text.encode(), durable=False)
+            _remove_others(folder, set(pages))
+    return Vault(clean(str(folder)), [VaultFile(clean(str(page))) for page in sorted(pages)])
+
+
+def _pages(catalog: Catalog) -> Iterator[tuple[str, str]]:
+    roots = sorted((root.path for root in catalog.roots()), key=len)
+    taken: set[str] = set()
+    for document in catalog.documents():
+        stored = {id: catalog.record(id) for id in document.record_ids()}
+        texts = {id: found.text for id, found in stored.items() if found and not found.hidden}
+        if texts:
+            name = _name(document, next(iter(texts.values())), roots)
+            if name.casefold() in taken:
+                name += f"-{sha256(document.key)[:12]}"
+            taken.add(name.casefold())
+            yield f"{name}.md", _page(document, texts)
+
+
+def _name(document: Document, text: str, roots: list[str]) -> str:
+    """A file keeps its place below the folder that was learned. A note is named for its title."""
+    if document.path is None:
+        title = TITLE_SEPARATOR.join(document.chunks[0].headings) or text
+        return f"added/{_safe(' '.join(title.split()[:8]))}-{document.digest[:8]}"
+    source = document.source
+    if source == document.path:
+        root = next((root for root in roots if is_within(source, root)), source)
+        source = source.removeprefix(root.rpartition("/")[0])
+    *folders, file = filter(None, source.split("/"))
+    return "/".join(
+        [*(_safe(name.replace(".md", "_md")) for name in folders), _safe(Path(file).stem)]
+    )
+
+
+def _safe(name: str) -> str:
+    short = re.sub(r"[^\w .,()+-]+", "-", name).encode()[:120].decode(errors="ignore")
+    return short.strip(" .-") or "note"
+
+
+def _page(document: Document, texts: dict[str, str]) -> str:
+    chunks = [chunk for chunk in document.chunks if chunk.id in texts]
+    fields = {"source": document.source, "level": document.level, "tags": [*document.tags]}
+    given = {key: value for key, value in {**fields, "records": [*texts]}.items() if value}
+    pieces = [_OPENING, yaml.safe_dump(given, allow_unicode=True, sort_keys=False), "---"]
+    for previous, chunk in pairwise([Chunk("", (), (-1, -1)), *chunks]):
+        text = texts[chunk.id]
+        # A heading with no text of its own is in no record, so it is written here.
+        for depth, heading in enumerate(chunk.headings, 1):
+            opens_text = depth == len(chunk.headings) and text.lstrip().startswith("#")
+            if chunk.headings[:depth] != previous.headings[:depth] and not opens_text:
+                pieces.append(f"\n\n{'#' * min(depth, 6)} {heading}")
+        # Chunks are spaced as in the source, which mends a paragraph or a fence that was cut.
+        gap = chunk.lines[0] - previous.lines[1] if chunk.headings == previous.headings else 2
+        pieces += ["\n" * min(gap, 2) or " ", text]
+    return "".join(pieces) + "\n"
+
+
+def _remove_others(folder: Path, pages: set[Path]) -> None:
+    """Files that we did not write are left alone."""
+    for path in sorted(folder.rglob("*"), reverse=True):
+        if path.is_dir():
+            with suppress(OSError):
+                path.rmdir()
+        elif path not in pages and path.suffix == ".md" and _is_ours(path):
+            path.unlink()
+
+
+def _is_ours(page: Path) -> bool:
+    return page.read_bytes().startswith(_OPENING.encode())

@@ -1,0 +1,70 @@
+"""The embed stage: give vectors to the passages that wait for one."""
+
+from collections.abc import Mapping
+
+from memory_pipeline import progress
+from memory_pipeline.embedding import Embedder
+from memory_pipeline.errors import ModelUnavailableError, StoreError
+from memory_pipeline.index import Index
+from memory_pipeline.memory.store import Store
+
+ON_THE_SIDE = 32
+"""How many of others' pending passages a query or an `add` embeds: about a second's work."""
+
+BATCH = 128
+
+
+def embed_pending(store: Store, limit: int | None = None) -> list[str]:
+    """Embed the newest pending passages, or all. Returns what is still degraded.
+
+    The model runs outside the lock, and each batch is kept as it is done.
+    """
+    with store.reading() as index:
+        pending = index.size().pending
+    total = pending if limit is None else min(pending, limit)
+    try:
+        for done in range(0, total, BATCH):
+            _embed_batch(store, min(BATCH, total - done))
+            progress.report("Embedding", min(done + BATCH, total), total)
+    except ModelUnavailableError as error:
+        return [without_model(error)]
+    return [still_pending(store, pending - total)] if pending > total else []
+
+
+def compute(embedder: Embedder, passages: Mapping[str, str]) -> dict[str, bytes]:
+    if not passages:
+        return {}
+    rows = embedder.embed(list(passages.values())).astype("<f4")
+    return {key: row.tobytes() for key, row in zip(passages, rows, strict=True)}
+
+
+def require_same_model(store: Store, index: Index) -> None:
+    """Vectors of two models cannot be compared."""
+    held = index.model()
+    if held and held[0] != store.embedder.name:
+        raise StoreError(
+            f"Project {store.project} was indexed with {held[0]}, but the settings name "
+            f"{store.embedder.name}.\nRun `mem rebuild --project {store.project}` to change model."
+        )
+
+
+def without_model(error: ModelUnavailableError) -> str:
+    return f"{error} Search goes by words alone until it can be, and then catches up."
+
+
+def still_pending(store: Store, count: int) -> str:
+    return (
+        f"{count} passages of project {store.project} have no vector yet, and are found by words "
+        "alone. Each query embeds a few; `mem learn` and `mem rebuild` embed them all."
+    )
+
+
+def _embed_batch(store: Store, size: int) -> None:
+    with store.reading() as index:
+        passages = index.pending(size)
+        vectors = index.vectors(list(passages))  # Text that was edited back has its vector.
+    vectors |= compute(
+        store.embedder, {k: text for k, text in passages.items() if k not in vectors}
+    )
+    with store.writing() as index:
+        index.add_vectors(store.embedder.name, vectors)

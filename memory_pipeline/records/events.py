@@ -1,0 +1,68 @@
+"""The events of the `learn` stream. Their type names and fields are a stored format."""
+
+from typing import get_args
+
+import msgspec
+from msgspec import Struct
+
+from memory_pipeline.errors import StoreError
+from memory_pipeline.records.knowledge import Document, Root
+
+
+class TextStored(Struct, frozen=True):
+    id: str
+    text: str
+
+
+class DocumentLearned(Struct, frozen=True):
+    document: Document
+
+
+class DocumentRemoved(Struct, frozen=True):
+    key: str
+
+
+class RootLearned(Struct, frozen=True):
+    root: Root
+
+
+class RootRemoved(Struct, frozen=True):
+    key: str
+
+
+class RecordForgotten(Struct, frozen=True):
+    id: str
+
+
+class RecordSuperseded(Struct, frozen=True):
+    id: str
+    by: str
+
+
+class RecordRestored(Struct, frozen=True):
+    id: str
+
+
+Event = (
+    TextStored
+    | DocumentLearned
+    | DocumentRemoved
+    | RootLearned
+    | RootRemoved
+    | RecordForgotten
+    | RecordSuperseded
+    | RecordRestored
+)
+
+_TYPES: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
+
+
+def encode_event(event: Event) -> tuple[str, bytes]:
+    return type(event).__name__, msgspec.json.encode(event)
+
+
+def decode_event(kind: str, data: bytes) -> Event:
+    if kind not in _TYPES:
+        raise StoreError(f"The log has a {kind} event, written by a newer Poimen. Upgrade Poimen.")
+    event: Event = msgspec.json.decode(data, type=_TYPES[kind])
+    return event

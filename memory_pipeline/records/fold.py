@@ -1,0 +1,62 @@
+"""What the `learn` stream means: the pure fold that every index is held to."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import assert_never
+
+from msgspec import Struct
+
+from memory_pipeline.records import events as e
+from memory_pipeline.records.knowledge import Document, Hidden, Occurrence, Root
+
+
+class Record(Struct, frozen=True):
+    """A live text with all its occurrences, sorted."""
+
+    id: str
+    text: str
+    occurrences: tuple[Occurrence, ...]
+
+
+class Knowledge(Struct):
+    texts: dict[str, str] = {}
+    documents: dict[str, Document] = {}
+    roots: dict[str, Root] = {}
+    hidden: dict[str, Hidden] = {}
+
+    def apply(self, event: e.Event) -> None:
+        match event:
+            case e.TextStored(id, text):
+                self.texts[id] = text
+            case e.DocumentLearned(document):
+                self.documents[document.key] = document
+            case e.DocumentRemoved(key):
+                self.documents.pop(key, None)
+            case e.RootLearned(root):
+                self.roots[root.key] = root
+            case e.RootRemoved(key):
+                self.roots.pop(key, None)
+            case e.RecordForgotten(id):
+                self.hidden[id] = "forgotten"
+            case e.RecordSuperseded(id):
+                self.hidden[id] = "superseded"
+            case e.RecordRestored(id):
+                self.hidden.pop(id, None)
+            case _:
+                assert_never(event)
+
+    def live_records(self) -> dict[str, Record]:
+        """The records that occur in some document, and were not taken out of search."""
+        found: defaultdict[str, list[Occurrence]] = defaultdict(list)
+        for document in self.documents.values():
+            for occurrence in document.occurrences():
+                if occurrence.record not in self.hidden:
+                    found[occurrence.record].append(occurrence)
+        return {id: Record(id, self.texts[id], tuple(sorted(found[id]))) for id in found}
+
+
+def fold(events: Iterable[e.Event]) -> Knowledge:
+    knowledge = Knowledge()
+    for event in events:
+        knowledge.apply(event)
+    return knowledge

@@ -1,0 +1,115 @@
+"""Records and their occurrences.
+
+A record is a text, stored once and named by its hash. A document, which is a file or an added
+note, lists the records that occur in it.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+
+from memory_pipeline.errors import InputError
+
+Level = Literal["L0", "L1", "L2", "R"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+DEFAULT_LEVEL: Level = "L1"
+
+Hidden = Literal["forgotten", "superseded"]
+"""Why a record is out of search although a document still holds it."""
+
+ID_LENGTH = 16
+TITLE_SEPARATOR = " > "
+_MAX_CONTEXT = 200
+
+
+class Chunk(Struct, frozen=True):
+    """The place of a record in a document.
+
+    `headings` starts with the document's title. Lines count from 1 and include both ends.
+    """
+
+    id: str
+    headings: tuple[str, ...]
+    lines: tuple[int, int]
+
+
+class Document(Struct, frozen=True):
+    """One version of a file or a note. A later one with the same `key` replaces it."""
+
+    key: str
+    source: str
+    digest: str
+    level: Level
+    tags: tuple[str, ...]
+    meta: dict[str, Any]
+    chunks: tuple[Chunk, ...]
+    path: str | None = None
+
+    def record_ids(self) -> list[str]:
+        return [chunk.id for chunk in self.chunks]
+
+    def occurrences(self) -> list["Occurrence"]:
+        return [
+            Occurrence(
+                record=chunk.id,
+                document=self.key,
+                source=self.source,
+                title=TITLE_SEPARATOR.join(chunk.headings),
+                level=self.level,
+                tags=self.tags,
+                lines=chunk.lines,
+            )
+            for chunk in self.chunks
+        ]
+
+
+class Occurrence(Struct, frozen=True, order=True):
+    """One appearance of a record. Filters apply to these."""
+
+    record: str
+    document: str
+    source: str
+    title: str
+    level: Level
+    tags: tuple[str, ...]
+    lines: tuple[int, int]
+
+
+class Root(Struct, frozen=True):
+    """A file or folder that was named to `learn`, with the options given for it."""
+
+    key: str
+    path: str
+    level: Level | None = None
+    chunk_size: int | None = None
+
+
+def sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def record_id(text: str) -> str:
+    return sha256(text)[:ID_LENGTH]
+
+
+def passage(title: str, text: str) -> str:
+    """What is embedded for a record: its text, after the part of its title that it lacks."""
+    opening = text.partition("\n")[0]
+    missing = [part for part in title.split(TITLE_SEPARATOR) if part not in opening]
+    context = TITLE_SEPARATOR.join(missing)[:_MAX_CONTEXT]
+    return f"{context}\n{text}" if context else text
+
+
+def parse_level(name: object) -> Level:
+    for level in LEVELS:
+        if level == str(name).strip().upper():
+            return level
+    raise InputError(f"{str(name)[:40]!r} is not a level. Choose from: {', '.join(LEVELS)}.")
+
+
+def parse_tags(tags: Iterable[str]) -> tuple[str, ...]:
+    """Tags in their stored form: lower case, without a leading `#`, each once."""
+    names = (tag.strip().lstrip("#").lower() for tag in tags)
+    return tuple(dict.fromkeys(name for name in names if name))

@@ -1,0 +1,58 @@
+"""Turn bytes and strings from outside into text that every store accepts."""
+
+import codecs
+import os
+import re
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark is a prefix of this one.
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_ESCAPED_BYTES = re.compile("[\udc80-\udcff]+")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
+_SAMPLE = 8192
+
+
+def decode(content: bytes) -> str:
+    """Read UTF-8, UTF-16, UTF-32 or Windows-1252. Raises `ValueError` for binary data."""
+    text = content.decode(_encoding(content), "surrogateescape")
+    sample = text[:_SAMPLE]
+    if len(_CONTROL.findall(sample)) > len(sample) / 100:
+        raise ValueError("binary data, not text")
+    return clean(text.removeprefix("\ufeff"))
+
+
+def clean(text: str) -> str:
+    """Text with Unix line ends, and without the NULs and lone surrogates that databases reject."""
+    if not text.isascii():
+        text = _SURROGATE.sub("\ufffd", _ESCAPED_BYTES.sub(_recover, text))
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+
+
+def stored_path(text: str) -> str:
+    """A path that was stored as text, in the form that this process's locale can open."""
+    return os.fsdecode(text.encode())
+
+
+def _encoding(content: bytes) -> str:
+    for mark, encoding in _BOMS:
+        if content.startswith(mark):
+            return encoding
+    # UTF-16 without a mark shows in the zero halves of its spaces and Latin letters.
+    sample = content[:_SAMPLE]
+    even, odd = sample[0::2].count(0), sample[1::2].count(0)
+    if max(even, odd) > len(sample) / 4 and min(even, odd) < len(sample) / 50:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8"
+
+
+def _recover(escaped: re.Match[str]) -> str:
+    """Python escapes the bytes that it could not decode, as in arguments under `LC_ALL=C`."""
+    content = escaped[0].encode("ascii", "surrogateescape")
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "replace")

@@ -1,0 +1,126 @@
+"""What a snapshot must be like before an index is built from it, in Great Expectations."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import great_expectations as gx
+import great_expectations.expectations as expect
+import polars as pl
+from great_expectations.data_context.types.base import ProgressBarsConfig
+from great_expectations.expectations.expectation import Expectation
+
+from memory_pipeline.errors import CheckFailedError, first_line
+from memory_pipeline.log.line import START, chain_of, digest_of
+from memory_pipeline.records.knowledge import ID_LENGTH, sha256
+from memory_pipeline.snapshots.snapshot import NORM_TOLERANCE, Manifest, Snapshot, read_table
+
+Suite = dict[str, Expectation]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    table: str
+    expectation: str
+    met: bool
+    observed: str
+
+
+def check(snapshot: Snapshot) -> list[Outcome]:
+    manifest = snapshot.manifest()
+    tables: dict[str, Callable[[Snapshot, Manifest], tuple[pl.DataFrame, Suite]]] = {
+        "events": _events,
+        "records": _records,
+        "vectors": _vectors,
+    }
+    outcomes: list[Outcome] = []
+    for table, describe in tables.items():
+        try:
+            frame, suite = describe(snapshot, manifest)
+        except (OSError, ValueError, pl.exceptions.PolarsError) as error:
+            outcomes.append(Outcome(table, "can be read", False, first_line(error)))
+        else:
+            outcomes += _validate(table, frame, suite)
+    return outcomes
+
+
+def require_met(outcomes: list[Outcome]) -> None:
+    if failed := [f"{o.table}: {o.expectation} ({o.observed})" for o in outcomes if not o.met]:
+        raise CheckFailedError(
+            f"The snapshot failed its expectations, and was not used: {'; '.join(failed)}.\n"
+            "The live index is unchanged. Run `mem verify`, then try again."
+        )
+
+
+def _events(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suite]:
+    def rows() -> Iterator[tuple[int, bool, bool]]:
+        previous = START
+        for entry in snapshot.read_events():
+            chained = chain_of(previous.chain, entry) == entry.chain
+            if entry.seq == manifest.position.seq:
+                chained &= entry.position == manifest.position
+            yield entry.seq, digest_of(entry.salt, entry.data) == entry.digest, chained
+            previous = entry.position
+
+    schema = pl.Schema({"seq": pl.Int64, "hashed": pl.Boolean, "chained": pl.Boolean})
+    frame = pl.DataFrame(list(rows()), schema, orient="row").with_row_index("row", offset=1)
+    return frame, {
+        "row count": expect.ExpectTableRowCountToEqual(value=manifest.position.seq),
+        "unbroken sequence": _equal("seq", "row"),
+        "data matches its hash": _always("hashed"),
+        "unbroken chain": _always("chained"),
+    }
+
+
+def _records(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suite]:
+    rows = read_table(snapshot.records, ["id", "sha256", "text"])
+    schema = dict.fromkeys(("id", "sha256", "text_hash"), pl.String)
+    hashed = [(id, stated, sha256(text)) for id, stated, text in rows]
+    frame = pl.DataFrame(hashed, schema, orient="row")
+    return frame.with_columns(hash_start=pl.col("text_hash").str.head(ID_LENGTH)), {
+        "row count": expect.ExpectTableRowCountToEqual(value=manifest.records),
+        "unique ids": expect.ExpectColumnValuesToBeUnique(column="id"),
+        "text matches its hash": _equal("sha256", "text_hash"),
+        "id matches its text": _equal("id", "hash_start"),
+    }
+
+
+def _vectors(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suite]:
+    vector = pl.col("vector")
+    norm = vector.list.eval(pl.element() ** 2).list.sum().sqrt()
+    frame = (
+        pl.scan_parquet(snapshot.vectors(manifest.model), glob=False)
+        # Great Expectations passes over missing values, so these become plainly wrong ones.
+        .select("key", dimension=vector.list.len().fill_null(0), norm=norm.fill_nan(0).fill_null(0))
+        .collect(engine="streaming")
+    )
+    return frame, {
+        "row count": expect.ExpectTableRowCountToEqual(value=manifest.vectors),
+        "unique ids": expect.ExpectColumnValuesToBeUnique(column="key"),
+        "vector dimension": expect.ExpectColumnValuesToBeInSet(
+            column="dimension", value_set=[manifest.dimension]
+        ),
+        "vector norm": expect.ExpectColumnValuesToBeBetween(
+            column="norm", min_value=1 - NORM_TOLERANCE, max_value=1 + NORM_TOLERANCE
+        ),
+    }
+
+
+def _equal(column: str, other: str) -> Expectation:
+    return expect.ExpectColumnPairValuesToBeEqual(column_A=column, column_B=other)
+
+
+def _always(column: str) -> Expectation:
+    return expect.ExpectColumnValuesToBeInSet(column=column, value_set=[True])
+
+
+def _validate(table: str, frame: pl.DataFrame, suite: Suite) -> Iterator[Outcome]:
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    asset = context.data_sources.add_pandas("snapshot").add_dataframe_asset(table)
+    definition = asset.add_batch_definition_whole_dataframe("all")
+    batch = definition.get_batch({"dataframe": frame.to_pandas()})
+    for name, expectation in suite.items():
+        result = batch.validate(expectation)
+        wrong = result.result.get("unexpected_count")
+        observed = f"{len(frame)} rows" if wrong is None else f"{wrong} of {len(frame)} rows fail"
+        yield Outcome(table, name, bool(result.success), observed)

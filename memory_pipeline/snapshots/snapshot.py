@@ -1,0 +1,141 @@
+"""One snapshot: a folder of Parquet tables, and a manifest that says what they should hold."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec import Struct
+
+from memory_pipeline.files import locked, make_private, private_opener, write_whole
+from memory_pipeline.log import Entry, Position
+from memory_pipeline.progress import batched
+from memory_pipeline.records.fold import Record
+from memory_pipeline.records.knowledge import sha256
+
+NORM_TOLERANCE = 1e-3
+
+_ROWS = 2048
+_STRINGS = pa.list_(pa.string())
+_EVENTS = pa.schema(
+    [(name, pa.int64() if name in ("seq", "left") else pa.string()) for name in Entry._fields]
+)
+_RECORDS = pa.schema(
+    dict.fromkeys(("id", "sha256", "text"), pa.string())
+    | dict.fromkeys(("sources", "titles", "levels"), _STRINGS)
+)
+_VECTORS = pa.schema({"key": pa.string(), "vector": pa.list_(pa.float32())})
+
+
+class Manifest(Struct, frozen=True):
+    """What the log and the model say that the tables hold."""
+
+    position: Position
+    records: int
+    model: str = ""
+    dimension: int = 0
+    vectors: int = 0
+    pending: int = 0
+
+
+class Snapshot:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.events = folder / "events.parquet"
+        self.records = folder / "records.parquet"
+        self._manifest = folder / "manifest.json"
+
+    def vectors(self, model: str) -> Path:
+        """Each model has its own table, so that going back to one embeds nothing."""
+        readable = re.sub(r"[^A-Za-z0-9.]+", "-", model.rpartition("/")[2])[:60]
+        return self.folder / f"vectors-{readable}-{sha256(model)[:8]}.parquet"
+
+    def manifest(self) -> Manifest:
+        return msgspec.json.decode(self._manifest.read_bytes(), type=Manifest)
+
+    def holds(self, position: Position, model: str, pending: int) -> bool:
+        """Whether this is a whole snapshot of that moment."""
+        with suppress(OSError, msgspec.DecodeError):
+            held = self.manifest()
+            whole = all(map(Path.exists, (self.events, self.records, self.vectors(model))))
+            return whole and (held.position, held.model, held.pending) == (position, model, pending)
+        return False
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_whole(self._manifest, msgspec.json.encode(manifest), durable=False)
+
+    def write_events(self, entries: Iterable[Entry]) -> None:
+        write_table(self.events, _EVENTS, entries)
+
+    def write_records(self, records: Iterable[Record]) -> None:
+        write_table(self.records, _RECORDS, map(_record_row, records))
+
+    def write_vectors(self, model: str, vectors: Iterable[tuple[str, bytes]]) -> None:
+        rows = ((key, np.frombuffer(vector, "<f4")) for key, vector in vectors)
+        write_table(self.vectors(model), _VECTORS, rows)
+
+    def read_events(self) -> Iterator[Entry]:
+        for *fields, data in read_table(self.events):
+            yield Entry._make([*fields, data.encode()])
+
+    def read_titled_texts(self) -> Iterator[tuple[str, str]]:
+        """Each live record's text, once under each of its titles."""
+        for titles, text in read_table(self.records, ["titles", "text"]):
+            yield from ((title, text) for title in dict.fromkeys(titles))
+
+    def read_vectors(self, model: str) -> Iterator[dict[str, bytes]]:
+        """The sound vectors, in batches. What is missing or damaged can be embedded again."""
+        with suppress(OSError, KeyError, pa.ArrowException):
+            for batch in _batches(self.vectors(model), _VECTORS.names):
+                rows = batch["vector"].to_numpy(zero_copy_only=False)
+                pairs = zip(batch["key"].to_pylist(), rows, strict=True)
+                yield sound({key: np.asarray(row, "<f4").tobytes() for key, row in pairs})
+
+    def move_to(self, other: "Snapshot") -> None:
+        """Replace another snapshot's tables with these, the manifest last."""
+        with locked(make_private(other.folder) / "lock"):
+            other._manifest.unlink(missing_ok=True)
+            for file in [*self.folder.glob("*.parquet"), self._manifest]:
+                file.replace(other.folder / file.name)
+
+
+def sound(vectors: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The vectors of length 1. Any other was damaged after it was made."""
+    return {
+        key: vector
+        for key, vector in vectors.items()
+        if isinstance(vector, bytes)
+        and len(vector) % 4 == 0
+        and abs(np.linalg.norm(np.frombuffer(vector, "<f4")) - 1) < NORM_TOLERANCE
+    }
+
+
+def write_table(path: Path, schema: pa.Schema, rows: Iterable[Sequence[Any]]) -> None:
+    """Write rows as they come, holding few in memory."""
+    with (
+        open(path, "wb", opener=private_opener) as file,
+        pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer,
+    ):
+        for batch in batched(rows, _ROWS):
+            writer.write_batch(pa.record_batch(list(map(list, zip(*batch, strict=True))), schema))
+
+
+def read_table(path: Path, columns: list[str] | None = None) -> Iterator[tuple[Any, ...]]:
+    for batch in _batches(path, columns):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def _batches(path: Path, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+    with open(path, "rb") as file:
+        table = pq.ParquetFile(file, page_checksum_verification=True)
+        yield from table.iter_batches(_ROWS, columns=columns, use_threads=False)
+
+
+def _record_row(record: Record) -> tuple[object, ...]:
+    places = [(place.source, place.title, place.level) for place in record.occurrences]
+    return record.id, sha256(record.text), record.text, *map(list, zip(*places, strict=True))

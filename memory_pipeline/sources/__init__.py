@@ -1,0 +1,1 @@
+"""Find files, read them, and cut them into chunks."""

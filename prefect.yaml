@@ -1,0 +1,24 @@
+# `poimen up` serves these deployments itself. To run them on a work pool instead:
+#   prefect work-pool create poimen --type process
+#   prefect --no-prompt deploy --all
+#   prefect worker start --pool poimen
+name: poimen
+
+deployments:
+  - name: ingest
+    entrypoint: flows/ingest.py:ingest
+    tags: [memory]
+    work_pool: {name: poimen}
+
+  - name: reindex
+    entrypoint: flows/reindex.py:reindex
+    tags: [memory]
+    concurrency_limit: 1
+    schedules:
+      - cron: "0 3 * * *"
+    work_pool: {name: poimen}
+
+  - name: rebuild
+    entrypoint: flows/rebuild.py:rebuild
+    tags: [memory]
+    work_pool: {name: poimen}

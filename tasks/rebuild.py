@@ -1,0 +1,36 @@
+"""The stages of a rebuild that follow its snapshot."""
+
+from pathlib import Path
+
+from memory_pipeline.memory import rebuild
+from memory_pipeline.memory.parity import check_drift
+from memory_pipeline.memory.rebuild import Embedded
+from memory_pipeline.memory.results import Parity, Rebuilt
+from memory_pipeline.memory.store import Store
+from memory_pipeline.snapshots.snapshot import Snapshot
+from tasks.stage import stage
+
+
+@stage
+def embed(store: Store, snapshot: Path) -> Embedded:
+    return rebuild.embed_snapshot(store, Snapshot(snapshot))
+
+
+@stage
+def build(store: Store, snapshot: Path) -> None:
+    rebuild.build_index(store, Snapshot(snapshot))
+
+
+@stage
+def parity(store: Store, snapshot: Path, embedded: Embedded, *, hold_live: bool) -> Rebuilt:
+    return rebuild.compare(store, Snapshot(snapshot), embedded, hold_live=hold_live)
+
+
+@stage
+def swap(store: Store, snapshot: Path, report: Rebuilt) -> Rebuilt:
+    return rebuild.swap(store, Snapshot(snapshot), report)
+
+
+@stage
+def drift(store: Store) -> Parity:
+    return check_drift(store, store.snapshot())

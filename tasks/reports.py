@@ -1,0 +1,47 @@
+"""The artifacts that say what a run did. A key gathers one kind of report for one project."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from prefect.artifacts import create_markdown_artifact, create_table_artifact
+
+from memory_pipeline.memory.results import Learned, Rebuilt
+
+_MOST_ROWS = 500
+
+
+def learned(report: Learned) -> None:
+    counts = ("files", "added", "unchanged", "superseded", "redacted")
+    facts = {name: getattr(report, name) for name in counts} | {"skipped": len(report.skipped)}
+    _summary("ingest", report.project, facts, report.degraded)
+    if problems := [*report.skipped, *report.warnings]:
+        table("file-problems", report.project, problems)
+
+
+def rebuilt(report: Rebuilt) -> None:
+    facts = {name: getattr(report, name) for name in ("events", "records", "embedded", "swapped")}
+    checks = {"parity": report.parity.describe(), "live index before": report.drift.describe()}
+    _summary("rebuild", report.project, facts | checks, report.degraded)
+
+
+def table(kind: str, project: str, rows: Sequence[Any]) -> None:
+    """One row for each dataclass."""
+    create_table_artifact([asdict(row) for row in rows[:_MOST_ROWS]], key=_key(kind, project))
+
+
+def _summary(kind: str, project: str, facts: dict[str, object], degraded: list[str]) -> None:
+    lines = [f"# {kind.capitalize()} of {_text(project)}", "", "| Measure | Value |", "|---|---|"]
+    lines += [f"| {name} | {_text(value)} |" for name, value in facts.items()]
+    lines += [f"\nDegraded: {_text(reason)}" for reason in degraded]
+    create_markdown_artifact("\n".join(lines), key=_key(kind, project))
+
+
+def _key(kind: str, project: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", f"{kind}-{project}".lower())
+
+
+def _text(value: object) -> str:
+    """Names from users stay text in the rendered Markdown."""
+    return re.sub(r"[\\`*_\[\]<>|&!]", r"\\\g<0>", " ".join(str(value).split()))

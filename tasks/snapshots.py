@@ -1,0 +1,34 @@
+"""The stages of taking a snapshot. Each is handed the folder of its Parquet files."""
+
+from pathlib import Path
+
+from memory_pipeline.memory import snapshotting
+from memory_pipeline.memory.store import Store
+from memory_pipeline.snapshots.snapshot import Snapshot
+from tasks import reports
+from tasks.stage import stage
+
+
+@stage
+def snapshot(store: Store, folder: Path) -> Path:
+    return snapshotting.snapshot_log(store, folder).folder
+
+
+@stage
+def vectors(store: Store, snapshot: Path) -> None:
+    snapshotting.snapshot_vectors(store, Snapshot(snapshot), embed=False)
+
+
+@stage
+def expectations(store: Store, snapshot: Path) -> None:
+    # Imported here because it takes seconds, which serving a deployment should not pay.
+    from memory_pipeline.snapshots.expectations import check, require_met
+
+    outcomes = check(Snapshot(snapshot))
+    reports.table("expectations", store.project, outcomes)
+    require_met(outcomes)
+
+
+@stage
+def publish(store: Store, snapshot: Path) -> None:
+    snapshotting.publish(store, Snapshot(snapshot))
