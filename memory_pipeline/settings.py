@@ -44,7 +44,7 @@ def find_home(given: str | os.PathLike[str] | None = None) -> Path:
 def find_project(given: str | None = None) -> str:
     """The project that was named, else the enclosing git repository's, else `global`."""
     name = given if given is not None else os.environ.get("POIMEN_PROJECT") or _repository_name()
-    name = clean(name)
+    name = clean(name.replace("\0", " "))
     if not _PROJECT_NAME.fullmatch(name) or len(name.encode()) > _MAX_PROJECT_BYTES:
         raise InputError(
             f"{name[:200]!r} is not a project name. Use up to {_MAX_PROJECT_BYTES} letters, "

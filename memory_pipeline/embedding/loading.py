@@ -9,7 +9,15 @@ from memory_pipeline.errors import ModelUnavailableError, PoimenError, first_lin
 
 T = TypeVar("T")
 
-RETRY_SECONDS = 60.0
+_HUB_SECONDS = 10.0
+_RETRY_SECONDS = 60.0
+
+
+def require_hub(repository: str, file: str, revision: str | None = None) -> None:
+    """Raise at once if the hub is out of reach. A download would retry for half a minute."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    get_hf_file_metadata(hf_hub_url(repository, file, revision=revision), timeout=_HUB_SECONDS)
 
 
 class Lazy(Generic[T]):
@@ -29,7 +37,7 @@ class Lazy(Generic[T]):
             return self._loaded
 
     def _attempt(self) -> T:
-        if self._failure is None or time.monotonic() - self._failure[0] > RETRY_SECONDS:
+        if self._failure is None or time.monotonic() - self._failure[0] > _RETRY_SECONDS:
             try:
                 return self._load()
             except PoimenError:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from memory_pipeline.embedding.loading import Lazy
+from memory_pipeline.embedding.loading import Lazy, require_hub
 from memory_pipeline.settings import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -79,6 +79,7 @@ def model_file(name: str) -> Path:
         return cached
     from huggingface_hub import hf_hub_download
 
+    require_hub(REPOSITORY, name, REVISION)
     return Path(hf_hub_download(REPOSITORY, name, revision=REVISION, cache_dir=cache))
 
 

@@ -8,13 +8,14 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from memory_pipeline.embedding.loading import Lazy
+from memory_pipeline.embedding.loading import Lazy, require_hub
 from memory_pipeline.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+_DEFAULT_OWNERS = {"SentenceTransformer": "sentence-transformers", "CrossEncoder": "cross-encoder"}
 _MAX_WINDOW = 512  # Longer chunks blur what they are about, whatever the model could read.
 
 
@@ -61,4 +62,6 @@ def _load(kind: str, model: str) -> Any:
     load = getattr(sentence_transformers, kind)
     with suppress(OSError, ValueError):  # Asks the hub nothing if the model is in the cache.
         return load(model, local_files_only=True)
+    if not os.path.exists(model):
+        require_hub(model if "/" in model else f"{_DEFAULT_OWNERS[kind]}/{model}", "config.json")
     return load(model)

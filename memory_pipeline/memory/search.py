@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import cache
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
-from memory_pipeline.errors import InputError, ModelUnavailableError, suggestion
+from memory_pipeline.errors import InputError, ModelUnavailableError, disk_faults, suggestion
 from memory_pipeline.index import Filter, Index, Passage
 from memory_pipeline.index.terms import query_terms
 from memory_pipeline.memory.ranking import LexicalScorer, Scores, fuse_ranks, fuse_scores
@@ -19,6 +19,7 @@ from memory_pipeline.memory.vectors import (
     ON_THE_SIDE,
     embed_pending,
     require_same_model,
+    still_pending,
     without_model,
 )
 from memory_pipeline.records.knowledge import parse_level, parse_tags, passage
@@ -90,12 +91,18 @@ def parse_query(
 
 def search(stores: Sequence[Store], query: Query) -> Hits:
     """Search several projects as one corpus. On a tie, the earlier one wins."""
+    with disk_faults():
+        stores = [store for store in stores if not store.is_empty()]
+    if not stores:
+        return Hits([], [])
     vector, degraded = _query_vector(stores, query)
     terms = query_terms(query.text)
     with ExitStack() as views:
         indexes = {store.project: views.enter_context(store.reading()) for store in stores}
         for store in stores:
             require_same_model(store, indexes[store.project])
+            if pending := indexes[store.project].size().pending:
+                degraded.append(still_pending(store, pending))
         candidates = _candidates(indexes, query, terms, vector)
         ranked = _ranked(candidates, query, has_vector=vector is not None)
         if query.rerank:
@@ -106,21 +113,19 @@ def search(stores: Sequence[Store], query: Query) -> Hits:
 def _query_vector(
     stores: Sequence[Store], query: Query
 ) -> tuple[NDArray[np.float32] | None, list[str]]:
+    """Embed the query and, while the model is at hand, some of what is pending."""
     if query.mode == "lexical":
         return None, []
-    used = []
-    for store in stores:
-        if not store.is_empty():
-            with store.reading() as index:
-                require_same_model(store, index)
-            used.append(store)
-    if not used:
-        return None, []
+    for store in stores:  # Before a model that the index cannot use is downloaded.
+        with store.reading() as index:
+            require_same_model(store, index)
     try:
-        vector = used[0].embedder.embed([query.text])[0]
+        vector = stores[0].embedder.embed([query.text])[0]
     except ModelUnavailableError as error:
         return None, [without_model(error)]
-    return vector, [reason for store in used for reason in embed_pending(store, ON_THE_SIDE)]
+    for store in stores:
+        embed_pending(store, ON_THE_SIDE)
+    return vector, []
 
 
 def _candidates(

@@ -77,8 +77,13 @@ class Store:
 
     def commit(self, index: Index, events: Sequence[Event]) -> None:
         """Within `writing`, make events durable and then searchable."""
-        if events:
-            index.apply(self.log.append([encode_event(event) for event in events]))
+        if not events:
+            return
+        entries = self.log.append([encode_event(event) for event in events])
+        try:
+            index.apply(entries)
+        except StoreError as error:
+            raise StoreError(f"{error}\nThe write is in the log, and is not lost.") from error
 
     def catch_up(self, index: Index) -> None:
         entries = self.log.read(index.position(), self.log.head())

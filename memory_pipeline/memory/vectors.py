@@ -54,8 +54,8 @@ def without_model(error: ModelUnavailableError) -> str:
 
 def still_pending(store: Store, count: int) -> str:
     return (
-        f"{count} passages of project {store.project} have no vector yet, and are found by words "
-        "alone. Each query embeds a few; `mem learn` and `mem rebuild` embed them all."
+        f"Passages of {store.project} that have no vector yet, and are found by words alone: "
+        f"{count:,}. A hybrid query embeds a few; `mem learn` and `mem rebuild` embed them all."
     )
 
 

@@ -34,10 +34,11 @@ class Limits:
     def allow(self, title: str, text: str) -> bool:
         if len(text) > self.characters:
             return False
-        if self.count_tokens(passage(title, text)) <= self.tokens:
+        embedded = passage(title, text)
+        if len(embedded.encode()) < self.tokens or self.count_tokens(embedded) <= self.tokens:
             return True
         # A very long title must not squeeze the text down to nothing.
-        return self.count_tokens(text) <= self.tokens // 4
+        return len(text.encode()) <= self.tokens // 4
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,9 @@ def quantize(vector: bytes) -> bytes:
 
     values = np.frombuffer(vector, "<f4")
     scale = np.abs(values).max() / np.float32(127)
-    return bytes(scale.astype("<f4").tobytes() + np.rint(values / scale).astype("i1").tobytes())
+    with np.errstate(invalid="ignore"):  # A damaged vector is for parity to report.
+        steps = np.rint(values / scale).astype("i1")
+    return bytes(scale.astype("<f4").tobytes() + steps.tobytes())
 
 
 def put(database: Database, passage: int, vector: bytes) -> None:

@@ -1,0 +1,106 @@
+"""Learn a folder with the installed `mem`, query it, and rebuild it, against bare embedding."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import click
+
+from memory_pipeline.embedding.onnx import WEIGHTS, model_file
+
+QUERY_RUNS = 30
+COMPARED_QUERIES = 50
+
+
+class Run(NamedTuple):
+    answer: Any
+    seconds: float
+    megabytes: float
+
+
+def run(command: list[str], stdin: object = None) -> Run:
+    """A fresh process: its JSON output, its time, and its peak memory."""
+    with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile() as printed:
+        json.dump(stdin, given)
+        given.seek(0)
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdin=given, stdout=printed)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if status:
+            raise click.ClickException(f"{command[:2]} failed.")
+        printed.seek(0)
+        unit = 2**20 if sys.platform == "darwin" else 2**10
+        return Run(json.load(printed), seconds, usage.ru_maxrss / unit)
+
+
+def mem(*arguments: str) -> Run:
+    return run([str(Path(sys.executable).with_name("mem")), *arguments, "--json"])
+
+
+def bare(texts: list[str]) -> Run:
+    files = (model_file("tokenizer.json"), model_file(WEIGHTS["int8"]))
+    script = Path(__file__).with_name("bare_embedding.py")
+    return run([sys.executable, str(script), *map(str, files)], texts)
+
+
+def report_learning(notes: str, texts: list[str]) -> None:
+    alone, first, second = bare(texts), mem("learn", notes), mem("learn", notes)
+    print(f"First run: {first.answer}")
+    print(
+        f"Learning: {first.seconds:.1f} s, {first.megabytes:.0f} MB; embedding its {len(texts):,} "
+        f"chunks alone: {alone.seconds:.1f} s; ratio {first.seconds / alone.seconds:.2f}"
+    )
+    print(
+        f"Second run: added {second.answer['added']}, {second.seconds:.1f} s, "
+        f"{second.seconds / first.seconds:.1%} of the first"
+    )
+
+
+def report_query(queries: list[str]) -> None:
+    pairs = [(mem("query", text).seconds, bare([text]).seconds) for text in queries[:QUERY_RUNS]]
+    ours, alone = map(median, zip(*pairs, strict=True))
+    print(f"Fresh query: {ours:.3f} s; bare script: {alone:.3f} s; ratio {ours / alone:.2f}")
+
+
+def report_rebuilds(home: Path, queries: list[str]) -> None:
+    def answers() -> list[object]:
+        return [mem("query", text).answer for text in queries]
+
+    before = answers()
+    others = [path.name for path in home.iterdir() if path.name != "log"]
+    for label, deleted in (("the index", ["index"]), ("all but the log", others)):
+        for name in deleted:
+            shutil.rmtree(home / name)
+        rebuilt = mem("rebuild")
+        same = sum(old == new for old, new in zip(before, answers(), strict=True))
+        print(
+            f"Without {label}: embedded {rebuilt.answer['embedded']:,}, parity "
+            f"{rebuilt.answer['parity']['ok']}, {same} of {len(queries)} answers the same, "
+            f"{rebuilt.seconds:.1f} s, {rebuilt.megabytes:.0f} MB"
+        )
+
+
+@click.command(help=__doc__)
+@click.argument("notes", type=click.Path(exists=True, file_okay=False))
+def main(notes: str) -> None:
+    with tempfile.TemporaryDirectory() as home:
+        os.environ |= {"POIMEN_HOME": home, "POIMEN_PROJECT": "notes"}
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        chunks = mem("learn", notes, "--dry-run").answer["chunks"]
+        titles = list(dict.fromkeys(chunk["title"] for chunk in chunks))
+        queries = titles[:: max(len(titles) // COMPARED_QUERIES, 1)][:COMPARED_QUERIES]
+        report_learning(notes, list(dict.fromkeys(chunk["text"] for chunk in chunks)))
+        report_query(queries)
+        report_rebuilds(Path(home), queries)
+
+
+if __name__ == "__main__":
+    main()

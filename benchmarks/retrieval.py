@@ -1,0 +1,107 @@
+"""nDCG@10 on retrieval sets in the BEIR layout, and what a floor of 0.6 does to them."""
+
+import json
+import math
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import click
+
+from memory_pipeline import Memory
+from memory_pipeline.memory.results import Hit
+
+FLOOR = 0.6
+DOMAINS = {"locomo": "chat", "scifact": "science"}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "rrf": {"fusion": "rrf"},
+    "semantic": {"mode": "semantic"},
+    "lexical": {"mode": "lexical"},
+}
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str
+    """Folders whose names differ only by a number, as LoCoMo's do, are pooled by query."""
+    domain: str
+    memory: Memory
+    queries: list[tuple[str, dict[str, int]]]
+
+
+def load(folder: Path, home: Path) -> Corpus:
+    def lines(name: str) -> list[bytes]:
+        return (folder / name).read_bytes().splitlines()
+
+    memory = Memory(home, folder.name)
+    documents = map(json.loads, lines("corpus.jsonl"))
+    memory.add_many(
+        {"text": one["text"], "title": one["title"], "source": one["_id"]}
+        for one in documents
+        if one["text"].strip()
+    )
+    gains: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for query, document, gain in (line.decode().split("\t") for line in lines("qrels.tsv")[1:]):
+        gains[query][document] = int(gain)
+    queries = [(one["text"], gains[one["_id"]]) for one in map(json.loads, lines("queries.jsonl"))]
+    name = folder.name.rstrip("-0123456789")
+    return Corpus(name, DOMAINS.get(name, "software"), memory, queries)
+
+
+def ndcg(hits: list[Hit], gains: dict[str, int]) -> float:
+    """Documents are ranked by their best chunk."""
+
+    def gain(values: list[int]) -> float:
+        return sum(value / math.log2(rank) for rank, value in enumerate(values[:10], 2))
+
+    documents = dict.fromkeys(source for hit in hits for source in hit.sources)
+    found = [gains.get(document, 0) for document in documents]
+    return gain(found) / gain(sorted(gains.values(), reverse=True))
+
+
+def report_ranking(corpora: list[Corpus]) -> None:
+    for label, options in SETTINGS.items():
+        scores = defaultdict(list)
+        for corpus in corpora:
+            for text, gains in corpus.queries:
+                hits = corpus.memory.query(text, limit=100, **options)
+                scores[corpus.name].append(ndcg(hits, gains))
+        means = {name: mean(values) for name, values in scores.items()}
+        sets = "  ".join(f"{name} {value:.3f}" for name, value in means.items())
+        print(f"nDCG@10 {label:9} mean {mean(means.values()):.3f}  {sets}")
+
+
+def report_floor(corpora: list[Corpus]) -> None:
+    kept, silent = defaultdict(list), defaultdict(list)
+    for corpus in corpora:
+        for text, gains in corpus.queries:
+            [first] = corpus.memory.query(text, limit=1)
+            if any(gains.get(source) for source in first.sources):
+                kept[corpus.name].append(first.score >= FLOOR)
+        for other in corpora:
+            for text, _ in other.queries if other.domain != corpus.domain else ():
+                hits = corpus.memory.query(text, limit=1, floor=FLOOR)
+                silent[f"{other.domain} on {corpus.domain}"].append(not hits)
+    for label, groups in (("Right first answers kept", kept), ("Other domains silenced", silent)):
+        pooled = [value for values in groups.values() for value in values]
+        parts = "  ".join(f"{name} {mean(values):.1%}" for name, values in groups.items())
+        print(f"{label} at {FLOOR}: {mean(pooled):.2%} of {len(pooled):,}  ({parts})")
+
+
+@click.command(help=__doc__)
+@click.argument("sets", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--home", type=Path, help="Keep the memory here, so that a second run is quick.")
+def main(sets: Path, home: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = sorted(path.parent for path in sets.glob("*/corpus.jsonl"))
+        corpora = [load(folder, home or Path(scratch)) for folder in folders]
+        report_ranking(corpora)
+        report_floor(corpora)
+
+
+if __name__ == "__main__":
+    main()

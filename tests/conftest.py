@@ -1,0 +1,75 @@
+import os
+
+import pytest
+
+from memory_pipeline import Memory, ModelUnavailableError
+from memory_pipeline.embedding.onnx import OnnxEmbedder
+from memory_pipeline.memory.facade import open_store
+
+for name in [name for name in os.environ if name.startswith(("POIMEN_", "PREFECT_", "ANTHROPIC_"))]:
+    del os.environ[name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test has a home of its own, and runs outside any repository."""
+    monkeypatch.setenv("POIMEN_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def model():
+    return OnnxEmbedder("int8")
+
+
+class WatchedEmbedder:
+    """The real model, which a test can count the work of, or take away."""
+
+    def __init__(self, model):
+        self.name, self._model = model.name, model
+        self.embedded, self.available = [], True
+
+    def _real(self):
+        if not self.available:
+            raise ModelUnavailableError("The model is out of reach.")
+        return self._model
+
+    def window(self):
+        return self._real().window()
+
+    def count_tokens(self, text):
+        return self._real().count_tokens(text)
+
+    def embed(self, texts):
+        vectors = self._real().embed(texts)
+        self.embedded += texts
+        return vectors
+
+
+@pytest.fixture
+def embedder(model):
+    return WatchedEmbedder(model)
+
+
+@pytest.fixture
+def memory(home, embedder):
+    with Memory(home, "shop", embedder=embedder) as memory:
+        yield memory
+
+
+@pytest.fixture
+def store(home, embedder):
+    """The same project as `memory`, from the inside."""
+    store = open_store(home, "shop", embedder)
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def notes(tmp_path):
+    folder = tmp_path / "notes"
+    folder.mkdir()
+    return folder

@@ -1,0 +1,222 @@
+"""The flows on a real Prefect server, which one `poimen up` provides for all of these tests."""
+
+import base64
+import json
+import os
+import shutil
+import signal
+import socket
+import sqlite3
+import subprocess
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
+
+from memory_pipeline.launcher.address import running_api
+from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, run, write
+
+PASSWORD = "admin:for-tests"
+
+
+@contextmanager
+def poimen_up(home):
+    env = os.environ | {"POIMEN_HOME": str(home), "PREFECT_SERVER_API_AUTH_STRING": PASSWORD}
+    command = [BIN / "poimen", "up", "--port", "0", "--json"]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as process:
+        try:
+            yield SimpleNamespace(
+                process=process, home=home, **json.loads(process.stdout.readline())
+            )
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory):
+    with poimen_up(tmp_path_factory.mktemp("up")) as up:
+        yield up
+
+
+@pytest.fixture
+def home(up, tmp_path, monkeypatch):
+    monkeypatch.setenv("POIMEN_HOME", str(up.home))
+    monkeypatch.setenv("POIMEN_PROJECT", tmp_path.name)
+    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", PASSWORD)
+    monkeypatch.chdir(tmp_path)
+    return up.home
+
+
+def request(url, body=None, password=PASSWORD, **headers):
+    headers |= {"Authorization": f"Basic {base64.b64encode(password.encode()).decode()}"}
+    data = None if body is None else json.dumps(body).encode()
+    return build_opener(ProxyHandler({})).open(
+        Request(url, data, headers | {"Content-Type": "application/json"})
+    )
+
+
+def api(up, path, body=None):
+    with request(f"{up.api}/{path}", body) as response:
+        return json.load(response)
+
+
+def runs_of(up, flow, project=None):
+    name = f"{flow} {project or os.environ['POIMEN_PROJECT']}"
+    return api(
+        up, "flow_runs/filter", {"flow_runs": {"name": {"any_": [name]}}, "sort": "START_TIME_ASC"}
+    )
+
+
+def within(up, kind, flow_run):
+    return api(up, f"{kind}/filter", {"flow_runs": {"id": {"any_": [flow_run["id"]]}}})
+
+
+def finished_stages(up, flow_run):
+    done = [task for task in within(up, "task_runs", flow_run) if task["state_type"] == "COMPLETED"]
+    return [task["name"].rpartition("-")[0] for task in sorted(done, key=lambda t: t["start_time"])]
+
+
+def run_deployment(up, name, **parameters):
+    deployment = api(up, f"deployments/name/{name}/{name}")
+    id = api(up, f"deployments/{deployment['id']}/create_flow_run", {"parameters": parameters})[
+        "id"
+    ]
+    ended = ("COMPLETED", "FAILED", "CRASHED")
+    return eventually(lambda: (s := api(up, f"flow_runs/{id}")["state"])["type"] in ended and s)
+
+
+def tamper(home, script):
+    [index] = home.glob(f"index/{os.environ['POIMEN_PROJECT']}/index-*.sqlite")
+    with closing(sqlite3.connect(index)) as database:
+        database.executescript(script)
+
+
+def is_listening(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", urlsplit(url).port)) == 0
+
+
+def test_up_serves_the_ui_and_the_deployments_with_a_nightly_reindex(up):
+    deployments = {one["name"]: one for one in api(up, "deployments/filter", {})}
+    assert sorted(deployments) == ["ingest", "rebuild", "reindex"]
+    [nightly] = deployments["reindex"]["schedules"]
+    assert (nightly["active"], nightly["schedule"]["cron"]) == (True, "0 3 * * *")
+    assert (
+        deployments["ingest"]["parameter_openapi_schema"]["properties"]["paths"]["type"] == "array"
+    )
+    assert b"<html" in request(up.ui).read()
+    assert "running for this home already" in run("poimen", "up", status=2).stderr
+
+
+def test_the_server_wants_its_password_and_its_own_origin(up):
+    with pytest.raises(HTTPError, match="401"):
+        request(f"{up.api}/flows/filter", {}, password="admin:wrong")
+    for origin, allowed in [(up.ui, up.ui), ("https://example.com", None)]:
+        headers = request(f"{up.api}/health", Origin=origin).headers
+        assert headers["Access-Control-Allow-Origin"] == allowed
+
+
+def test_flows_and_direct_calls_give_the_same_memory(up, notes, tmp_path):
+    def history(*flags, env=None):
+        shutil.copytree(ROOT / "data/knowledge", notes, dirs_exist_ok=True)
+        write(notes, {"secret.md": "export TOKEN=leaked123", "binary.md": bytes(99)})
+        reports = [mem("learn", "notes", "--chunk-size", "300", *flags, env=env)]
+        (write(notes, {"git-reflog.md": "# Git\n\nEdited."}) / "exit-code-137.md").unlink()
+        reports += [
+            mem("learn", "notes", "--level", "l2", *flags, env=env),
+            mem("rebuild", *flags, env=env),
+        ]
+        return reports + [mem("query", text, "--limit", "99", env=env) for text in ("git", "port")]
+
+    def events(home):
+        lines = (home / "log" / tmp_path.name / "learn/latest.jsonl").read_bytes().splitlines()
+        return [(line["type"], line["data"]) for line in map(json.loads, lines)]
+
+    assert history() == history("--no-flow", env={"POIMEN_HOME": str(tmp_path / "direct")})
+    assert events(up.home) == events(tmp_path / "direct")
+    assert not any(b"leaked123" in content for content in every_file(up.home).values())
+
+    [ingest, _], [rebuild] = runs_of(up, "ingest"), runs_of(up, "rebuild")
+    assert ingest["state_type"] == rebuild["state_type"] == "COMPLETED"
+    eventually(lambda: len(finished_stages(up, rebuild)) == 6)
+    assert finished_stages(up, rebuild) == [
+        "snapshot",
+        "embed",
+        "expectations",
+        "build",
+        "parity",
+        "swap",
+    ]
+    assert " ".join(finished_stages(up, ingest)) == (
+        "discover chunk append embed snapshot vectors expectations publish"
+    )
+    artifacts = within(up, "artifacts", ingest)
+    assert {artifact["type"] for artifact in artifacts} == {"progress", "markdown", "table"}
+    assert {artifact["data"] for artifact in artifacts if artifact["type"] == "progress"} == {100}
+
+
+def test_one_file_and_no_flow_and_a_dry_run_skip_the_server(up, notes):
+    write(notes, {"a.md": "One."})
+    for arguments in ([notes / "a.md"], [notes, "--no-flow"], [notes, "--dry-run", "--flow"]):
+        assert mem("learn", *arguments)["files"] == 1
+    assert runs_of(up, "ingest") == []
+
+
+def test_the_flow_flag_uses_the_configured_server(up, notes, tmp_path):
+    env = {"POIMEN_HOME": str(tmp_path / "other"), "PREFECT_HOME": str(tmp_path / "prefect")}
+    env |= {"PREFECT_API_URL": up.api, "PREFECT_API_AUTH_STRING": PASSWORD}
+    assert mem("learn", write(notes, {"a.md": "One."}), "--flow", env=env)["added"] == 1
+    assert len(runs_of(up, "ingest")) == 1
+    env["PREFECT_API_URL"] = f"http://127.0.0.1:{closed_port()}/api"
+    assert (
+        "Cannot use the Prefect server" in mem("learn", notes, "--flow", env=env, status=3)["error"]
+    )
+
+
+def test_failed_parity_fails_the_run_and_still_reports(up):
+    id = mem("add", "One.")["id"]
+    tamper(up.home, "UPDATE texts SET text = 'Other.'")
+    assert mem("rebuild", "--dry-run", "--verify-parity", status=1)["parity"]["changed"] == [id]
+    assert runs_of(up, "rebuild")[0]["state_type"] == "FAILED"
+
+
+def test_an_error_in_a_flow_is_the_same_clear_error(notes):
+    mem("add", "One.")
+    refusal = mem("learn", notes, env={"POIMEN_PRECISION": "fp32"}, status=3)
+    assert "mem rebuild" in refusal["error"]
+
+
+def test_the_reindex_deployment_learns_again_and_repairs_drift(up, notes, tmp_path):
+    project, away = tmp_path.name, write(tmp_path / "away", {"c.md": "Unplugged."})
+    write(notes, {"a.md": "Use 8081.", "b.md": "Deleted soon."})
+    paths = [str(notes), str(away)]
+    assert (
+        run_deployment(up, "ingest", paths=paths, project=project, level="R")["type"] == "COMPLETED"
+    )
+    vault = mem("vault")
+    (write(notes, {"a.md": "Use 9090."}) / "b.md").unlink()
+    shutil.rmtree(away)
+    tamper(up.home, "UPDATE texts SET text = 'Other.'")
+    assert run_deployment(up, "reindex", project=project)["type"] == "COMPLETED"
+    hits = mem("query", "anything", "--level", "R")["results"]
+    assert sorted(hit["text"] for hit in hits) == ["Unplugged.", "Use 9090."]
+    assert mem("verify")["ok"]
+    assert (
+        b"Use 9090."
+        in every_file(up.home / "vault" / project)[up.home / vault["folder"] / "notes/a.md"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [(signal.SIGINT, 0), (signal.SIGKILL, -signal.SIGKILL)]
+)
+def test_the_server_ends_with_up(tmp_path, ending, status):
+    with poimen_up(tmp_path / "own") as own:
+        assert running_api(own.home) == own.api
+        own.process.send_signal(ending)
+        assert own.process.wait() == status
+    eventually(lambda: not is_listening(own.api))
+    assert running_api(own.home) is None

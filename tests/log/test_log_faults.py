@@ -1,0 +1,119 @@
+import errno
+import hashlib
+import json
+import os
+
+import pytest
+
+from memory_pipeline import StoreError
+from memory_pipeline.log.stream import FileLog
+
+EVENT = ("Noted", b'{"text":"port 8081"}')
+
+
+@pytest.fixture
+def log(tmp_path):
+    return FileLog(tmp_path / "log")
+
+
+@pytest.fixture
+def latest(log):
+    return log.folder / "latest.jsonl"
+
+
+def test_a_line_is_as_the_docs_describe(log, latest):
+    log.append([EVENT, EVENT])
+    chain = ""
+    for raw in latest.read_bytes().splitlines():
+        line = json.loads(raw)
+        assert list(line) == ["v", "seq", "time", "type", "left", "digest", "chain", "salt", "data"]
+        assert line["digest"] == hashlib.sha256(line["salt"].encode() + EVENT[1]).hexdigest()
+        chain = hashlib.sha256(chain.encode() + raw[: raw.index(b',"chain"')]).hexdigest()
+        assert line["chain"] == chain
+
+
+def test_a_write_cut_at_any_byte_is_set_aside_whole(log, latest, caplog):
+    kept = log.append([EVENT])
+    acknowledged = latest.read_bytes()
+    log.append([EVENT, EVENT])
+    unfinished = latest.read_bytes()[len(acknowledged) :]
+    for cut in range(1, len(unfinished)):
+        latest.write_bytes(acknowledged + unfinished[:cut])
+        assert list(log.read()) == kept
+        added = log.append([EVENT])
+        assert list(log.read()) == kept + added
+        [aside] = log.torn_writes()
+        assert aside.read_bytes() == unfinished[:cut]
+        assert str(aside) in caplog.messages[-1]
+        aside.unlink()
+
+
+def test_any_changed_byte_is_an_error_that_names_the_file_and_line(log, latest):
+    for _ in range(3):
+        log.append([EVENT])
+    whole = latest.read_bytes()
+    for at in range(len(whole) - 1):
+        latest.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        line = whole.count(b"\n", 0, at) + 1
+        with pytest.raises(StoreError, match=rf"latest.jsonl, line {line}\b"):
+            list(log.read())
+
+
+@pytest.mark.parametrize("order", [[0, 2], [0, 2, 1], [0, 0, 1, 2]])
+def test_a_dropped_moved_or_repeated_line_is_damage(log, latest, order):
+    for _ in range(3):
+        log.append([EVENT])
+    lines = latest.read_bytes().splitlines(keepends=True)
+    latest.write_bytes(b"".join(lines[number] for number in order))
+    with pytest.raises(StoreError, match=r"damaged at .*line 2"):
+        list(log.read())
+
+
+def test_a_damaged_last_line_is_not_taken_for_a_torn_one(log, latest):
+    log.append([EVENT])
+    damaged = latest.read_bytes().replace(b"8081", b"9090")
+    latest.write_bytes(damaged)
+    with pytest.raises(StoreError, match="does not match its hash"):
+        log.append([EVENT])
+    assert latest.read_bytes() == damaged
+
+
+def test_a_newer_format_is_refused_and_left_alone(log, latest):
+    log.append([EVENT])
+    newer = latest.read_bytes() + b'{"v":2,"anything":"else"}\n'
+    latest.write_bytes(newer)
+    for use in (lambda: list(log.read()), lambda: log.append([EVENT])):
+        with pytest.raises(StoreError, match=r"newer Poimen.*version 2"):
+            use()
+    assert latest.read_bytes() == newer
+
+
+@pytest.mark.parametrize("harm", ["delete", "shorten"])
+@pytest.mark.parametrize("number", [0, 1, 2])
+def test_a_sealed_segment_that_is_lost_or_short_is_damage(tmp_path, harm, number):
+    log = FileLog(tmp_path / "log", segment_bytes=500)
+    for _ in range(7):
+        log.append([EVENT])
+    sealed = sorted(log.folder.glob("0*.jsonl"))
+    assert [path.stat().st_mode & 0o777 for path in sealed] == [0o400] * 3
+    first_line = sealed[number].read_bytes().splitlines(keepends=True)[0]
+    sealed[number].unlink()
+    if harm == "shorten":
+        sealed[number].write_bytes(first_line)
+    with pytest.raises(StoreError, match="damaged"):
+        list(log.read())
+
+
+def test_a_write_is_acknowledged_only_after_fsync(log, latest, monkeypatch):
+    kept = log.append([EVENT])
+
+    def fail(descriptor):
+        assert os.fstat(descriptor).st_size > size
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    size = latest.stat().st_size
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "fsync", fail)
+        with pytest.raises(OSError, match="No space"):
+            log.append([EVENT])
+    assert list(log.read()) == kept

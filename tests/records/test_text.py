@@ -1,0 +1,29 @@
+import pytest
+
+from memory_pipeline.records.text import clean, decode
+
+TEXT = "# Café\n\nIt costs 5 € \u2013 “about”.\n"
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_saved_forms_decode_to_the_same_text(encoding, line_end):
+    assert decode(TEXT.replace("\n", line_end).encode(encoding)) == TEXT
+
+
+def test_one_stray_byte_does_not_garble_the_rest_of_a_utf8_file():
+    assert decode("端口 naïve caf".encode() + b"\xe9") == "端口 naïve café"
+
+
+@pytest.mark.parametrize(
+    "content", [bytes(range(256)) * 4, b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", bytes(99)]
+)
+def test_binary_data_is_refused(content):
+    with pytest.raises(ValueError, match="binary"):
+        decode(content)
+
+
+def test_what_databases_reject_is_cleaned():
+    assert clean("a\0b \ud800 caf\udcc3\udca9") == "ab \ufffd café"

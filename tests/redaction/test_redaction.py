@@ -1,0 +1,81 @@
+import pytest
+
+from memory_pipeline.redaction import redact, redact_deeply
+
+# Keys are put together here, so that no scanner takes this file for a leak.
+RANDOM = "q7Zk2Lw9Xv4Rb8Nc3Ty6Hd1Mf5Gs0PjAeUoI"
+JWT = "eyJ" + "hbGciOiJIUzI1NiJ9.eyJ" + "zdWIiOiIxMjM0NTY3ODkwIn0." + RANDOM
+
+SECRETS = [
+    ("export TOKEN={}", "abcdefgh"),
+    ("export GITHUB_TOKEN='{}'", "two words"),
+    ("PASSWORD={} ./migrate", "hunter2"),
+    ("DB_PASS={}", "p@ss,w(rd"),
+    ("password: {}", "swordfish"),
+    ("  api_key: {} # staging", "a1b2.c3d4.e5f6"),
+    ("aws_secret_access_key = {}", RANDOM + "/+ab"),
+    ('{{"clientSecret": "{}"}}', "correct horse"),
+    ('{{\\"password\\": \\"{}\\"}}', "swordfish"),
+    ("**Password:** `{}`", "swordfish"),
+    ("API_KEY={}", "123e4567-e89b-12d3-a456-426614174000"),
+    ("The admin password is {} for now", "Tr0ub4dor&3"),
+    ("postgres://app:{}@db.internal:5432/shop", "s3cr3t"),
+    ("redis://:{}@cache", "p@ss#word"),
+    ("amqp://app:{}@broker/vhost", "ab/cd+ef=="),
+    ("https://{}@git.example.com/shop.git", RANDOM),
+    ("https://example.com/hook?access_token={}", RANDOM),
+    ("curl -H 'Authorization: Bearer {}' x", "opaque.token.value"),
+    ("curl -s -u admin:{} localhost", "swordfish"),
+    ("deploy --api-key {} --now", "k3y-value"),
+    ("mysql -u root -p{} shop", "swordfish"),
+    ("use {} here", JWT),
+    ("use {} here", "ghp" + "_" + RANDOM),
+    ("use {} here", "sk" + "-ant-api03-" + RANDOM),
+    ("use {} here", "AKIA" + "Q7ZK2LW9XV4RB8NC"),
+    ("use {}.", "SG" + "." + RANDOM[:22] + "." + RANDOM),
+]
+
+HARMLESS = [
+    "Fixed in 3f786850e387550fdab836ed7e6dc881de23001b.",
+    "request 123e4567-e89b-12d3-a456-426614174000 failed",
+    "sha256:9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+    "export TOKEN=$(vault read token)",
+    "export TOKEN=$GITHUB_TOKEN",
+    "token: ${{ secrets.GITHUB_TOKEN }}",
+    "API_KEY=<your key>",
+    "token = os.environ['TOKEN']",
+    "Client(api_key=settings.api_key)",
+    "def login(password: str):",
+    "max_tokens=4096",
+    "The token: it expires after an hour.",
+    "http://localhost:8080/users/me@example.com",
+    "git@github.com:acme/shop.git",
+    "postgres://app:${PASSWORD}@db/shop",
+    "pip install sk-learn-and-other-long-names",
+    "if token == other: pass",
+]
+
+
+@pytest.mark.parametrize(("template", "secret"), SECRETS)
+def test_a_secret_is_replaced_and_its_context_kept(template, secret):
+    once = redact(template.format(secret))
+    assert once == (template.format("[REDACTED]"), 1)
+    assert redact(once.text) == (once.text, 0)
+
+
+@pytest.mark.parametrize("text", HARMLESS)
+def test_what_only_looks_like_a_secret_is_kept(text):
+    assert redact_deeply(text) == (text, 0)
+
+
+@pytest.mark.parametrize("closed", [True, False])
+def test_a_private_key_goes_and_the_line_numbers_stay(closed):
+    kind = "RSA PRIVATE" + " KEY-----"
+    key = f"-----BEGIN {kind}\n{RANDOM}\n{RANDOM}\n" + (f"-----END {kind}" if closed else "")
+    assert redact(f"before\n{key}\nafter").text == "before\n[REDACTED]\n\n\n\nafter"
+
+
+def test_the_scanner_finds_keys_that_the_table_does_not_know():
+    text = "端口 é, then dop" + "_v1_" + "9f3a71c05be24d68" * 2 + "0c7d19e5b3a846f2" * 2 + " here"
+    assert redact(text).secrets == 0
+    assert redact_deeply(text) == ("端口 é, then [REDACTED] here", 1)

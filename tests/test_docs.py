@@ -1,0 +1,45 @@
+"""The examples in the README and the docs run."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import memory_pipeline
+from memory_pipeline.settings import Settings
+from tests.support import BIN, ROOT
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
+
+
+@pytest.fixture(autouse=True)
+def starter_notes(notes):
+    shutil.copytree(ROOT / "data/knowledge", notes, dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
+def test_the_mem_commands_run(page):
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    commands = [line for line in lines if line.startswith("mem ")]
+    assert commands
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-ec", "\n".join(commands)], env=env, check=True)
+
+
+def test_the_python_example_runs(capsys):
+    [example] = blocks("docs/python.md", "python")
+    exec(example, {})
+    assert "chat://42 Port 8080" in capsys.readouterr().out
+
+
+def test_every_export_and_setting_is_documented():
+    for name in memory_pipeline.__all__:
+        assert (
+            f"`{getattr(memory_pipeline, name).__name__}" in (ROOT / "docs/python.md").read_text()
+        )
+    for key in Settings.__struct_fields__:
+        assert f"| `{key}` |" in (ROOT / "docs/cli.md").read_text()
