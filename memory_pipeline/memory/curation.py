@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from memory_pipeline.errors import InputError
@@ -9,7 +10,7 @@ from memory_pipeline.index import Catalog, Stored
 from memory_pipeline.memory.results import Forgotten, HistoryEntry, Shown, ShownOccurrence
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import ID_LENGTH, Occurrence
+from memory_pipeline.records.knowledge import ID_LENGTH, Document, Occurrence
 
 _ID = re.compile(r"[0-9a-f]{4,64}")
 
@@ -42,7 +43,9 @@ def show(target: Target) -> Shown:
     with target.store.reading() as index:
         catalog = index.catalog
         parts = _parts(target, catalog)
-        places = [_shown(place, catalog) for part in parts for place in part.occurrences]
+        document = cache(catalog.document)
+        occurrences = [place for part in parts for place in part.occurrences]
+        places = [_shown(place, document(place.document)) for place in occurrences]
         changes = sorted({change for id in target.records for change in catalog.history(id)})
     first = places[0] if places else None
     return Shown(
@@ -84,7 +87,6 @@ def _state(parts: list[Stored]) -> str:
     return "live" if any(part.state == "live" for part in parts) else parts[0].state
 
 
-def _shown(place: Occurrence, catalog: Catalog) -> ShownOccurrence:
-    document = catalog.document(place.document)
+def _shown(place: Occurrence, document: Document | None) -> ShownOccurrence:
     meta = document.meta if document else {}
     return ShownOccurrence(place.source, place.title, place.level, [*place.tags], place.lines, meta)

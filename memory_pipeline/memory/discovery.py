@@ -14,7 +14,7 @@ from memory_pipeline.records.knowledge import Level, Root, parse_level
 from memory_pipeline.records.text import stored_path
 from memory_pipeline.redaction import redact
 from memory_pipeline.settings import MIN_CHUNK_SIZE
-from memory_pipeline.sources.places import Place, is_within, locate
+from memory_pipeline.sources.places import Place, is_within, locate_all
 from memory_pipeline.sources.walk import NOTE_SUFFIXES, Walk, walk
 
 
@@ -42,15 +42,14 @@ def name_roots(
     if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < MIN_CHUNK_SIZE):
         raise InputError(f"The chunk size must be a whole number, at least {MIN_CHUNK_SIZE}.")
     chosen = None if level is None else parse_level(level)
-    roots = []
     for path in paths:
         if not os.path.lexists(os.path.expanduser(path)):
             raise InputError(f"There is no file or folder {os.fspath(path)!r}.")
-        place = locate(path)
-        if redact(place.shown).secrets:
-            raise InputError(f"The path {redact(place.shown).text} has a secret in it. Rename it.")
-        roots.append((place, Root(place.key, place.shown, chosen, chunk_size)))
-    return roots
+    places = locate_all(paths)
+    for shown, secrets in (redact(place.shown) for place in places):
+        if secrets:
+            raise InputError(f"The path {shown} has a secret in it. Rename it.")
+    return [(place, Root(place.key, place.shown, chosen, chunk_size)) for place in places]
 
 
 def discover(store: Store, named: Sequence[tuple[Place, Root]], *, touch: bool = True) -> Survey:
@@ -83,7 +82,7 @@ def discover_known(store: Store) -> Survey:
     with store.reading() as index:
         roots = index.catalog.roots()
     present = [root for root in roots if os.path.exists(stored_path(root.path))]
-    places = [locate(stored_path(root.path)) for root in present]
+    places = locate_all(stored_path(root.path) for root in present)
     named = [
         (place, Root(place.key, place.shown, root.level, root.chunk_size))
         for place, root in zip(places, present, strict=True)
@@ -100,16 +99,15 @@ def problem(place: Place, reason: str) -> FileProblem:
 
 def _unseen(found: Walk, catalog: Catalog, roots: dict[str, Root]) -> set[str]:
     """The known files that a walk covered and did not find."""
-    top = found.scopes[0].shown
-    # What could not be looked at is not gone, nor is a hidden or ignored path that was named.
-    spared = {place.key for place, _ in found.skipped} | {
-        root.key
-        for root in roots.values()
-        if root.path != top and is_within(root.path, top) and os.path.exists(stored_path(root.path))
-        if not any(is_within(file.shown, root.path) for file in found.files)
-    }
     known = {key for scope in found.scopes for key in catalog.files_within(scope.key, scope.shown)}
     unseen = known - {file.key for file in found.files}
+    if not unseen:
+        return unseen
+    # What could not be looked at is not gone, nor is a hidden or ignored path that was named.
+    top, reached = found.scopes[0].shown, found.folders | {file.shown for file in found.files}
+    passed_over = [r for r in roots.values() if is_within(r.path, top) and r.path not in reached]
+    spared = {place.key for place, _ in found.skipped}
+    spared |= {root.key for root in passed_over if os.path.exists(stored_path(root.path))}
     return {key for key in unseen if spared.isdisjoint(_upwards(key))}
 
 

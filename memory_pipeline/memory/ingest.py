@@ -17,7 +17,7 @@ from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import Root, sha256
 from memory_pipeline.sources.chunks import Limits, estimate_tokens
 from memory_pipeline.sources.documents import Draft, UnreadableError, draft_file
-from memory_pipeline.sources.places import is_within, locate
+from memory_pipeline.sources.places import is_within, locate_all
 
 SNAPSHOT_FROM = 64
 """A write of this many new records ends with a snapshot, so that its vectors outlive the index."""
@@ -54,7 +54,7 @@ def preview(store: Store, paths: Paths, level: str | None, chunk_size: int | Non
 
 def unlearn(store: Store, paths: Paths) -> Learned:
     """Take the files at these paths out of memory, whether or not they still exist."""
-    places = [locate(path) for path in paths]
+    places = locate_all(paths)
     with store.reading() as index:
         files = [index.catalog.files_within(place.key, place.shown) for place in places]
         roots = [
@@ -118,7 +118,7 @@ def new_events(drafts: Iterable[Draft], catalog: Catalog) -> list[e.Event]:
         known = catalog.document(draft.document.key)
         if known is None or known.digest != draft.document.digest:
             documents[draft.document.key] = e.DocumentLearned(draft.document)
-            unknown = (id for id in draft.texts if catalog.record(id) is None)
+            unknown = (id for id in draft.texts if not catalog.has_text(id))
             texts |= {id: e.TextStored(id, draft.texts[id]) for id in unknown}
     return [*texts.values(), *documents.values()]
 

@@ -38,7 +38,8 @@ def add_notes(store: Store, notes: Sequence[Note], supersedes: str | None = None
     limits = chunk_limits(store, store.settings.chunk_size)
     drafts = [draft_note(note, limits) for note in progress.tracked("Reading", notes)]
     with store.writing() as index:
-        states = {id: _state(index.catalog, id) for draft in drafts for id in draft.texts}
+        ids = dict.fromkeys(id for draft in drafts for id in draft.texts)
+        states = {id: _state(index.catalog, id) for id in ids}
         events = new_events(drafts, index.catalog)
         # To add a superseded text again is to go back to it. A forgotten one needs `--undo`.
         events += [e.RecordRestored(id) for id, state in states.items() if state == "superseded"]

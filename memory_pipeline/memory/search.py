@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
+from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from memory_pipeline.errors import InputError, ModelUnavailableError, disk_faults, suggestion
@@ -107,7 +108,8 @@ def search(stores: Sequence[Store], query: Query) -> Hits:
         ranked = _ranked(candidates, query, has_vector=vector is not None)
         if query.rerank:
             ranked = _reranked(ranked, query, stores[0].settings.rerank_model, degraded)
-        return Hits([_hit(best, indexes, query, terms) for best in ranked[: query.limit]], degraded)
+        hits = filter(None, (_hit(best, indexes, query, terms) for best in ranked))
+        return Hits(list(islice(hits, query.limit)), degraded)
 
 
 def _query_vector(
@@ -187,10 +189,14 @@ def _reranked(
     return [top[number] for number in order] + ranked[_RERANKED:]
 
 
-def _hit(best: Candidate, indexes: Mapping[str, Index], query: Query, terms: list[str]) -> Hit:
-    """Describe a candidate by the occurrence that matched."""
+def _hit(
+    best: Candidate, indexes: Mapping[str, Index], query: Query, terms: list[str]
+) -> Hit | None:
+    """Describe a candidate by the occurrence that matched, unless the first project hides it."""
     found, scores = best.passage, best.scores
     stored = {project: index.catalog.record(found.record) for project, index in indexes.items()}
+    if (own := next(iter(stored.values()))) and own.hidden:
+        return None
     places = {project: one.occurrences for project, one in stored.items() if one and not one.hidden}
     place = next(p for p in places[best.project] if p.title == found.title and query.only.admits(p))
     sources = [place.source, *(other.source for some in places.values() for other in some)]

@@ -21,7 +21,7 @@ _KEY_KINDS = "api|access|secret|private|signing|encryption|account|license|maste
 _NAME_WORDS = ("pass", "pwd", "secret", "token", "key", "credential")
 _NAME = (
     r"(?i:pass(?:word|wd|phrase)|[_.-](?:pass|pwd)|secret|token|credentials?"
-    rf"|(?:{_KEY_KINDS})[_ -]?key(?:_base)?)(?:_?\d{{1,2}}|_(?i:prod|dev|staging|test|live))?"
+    rf"|(?:{_KEY_KINDS})\\?[_ -]?key(?:_base)?)(?:_?\d{{1,2}}|_(?i:prod|dev|staging|test|live))?"
 )
 _ASSIGN = r"""(?:\\?["']|[`*]{1,2})?\]?[ \t]{0,40}(?::=|=>|[=:](?![=:]))(?:\*\*)?[ \t]{0,40}"""
 _QUOTED = r"""\\?(?P<quote>["'`])(?P<secret>(?:\\(?!["']\s*[,}]).|[^\\\n]){1,4000}?)\\?(?P=quote)"""
@@ -64,6 +64,11 @@ RULES = (
     Rule(_NAME_WORDS, rf"{_NAME}{_ASSIGN}(?:{_ODD_WORD})"),
     Rule(_NAME_WORDS, rf"{_NAME}{_ASSIGN}{_LONG_WORD}"),
     Rule(_NAME_WORDS, rf"{_NAME}=(?![\w.]{{1,200}}[(\[,)]|=){_BARE}"),
+    Rule(_NAME_WORDS, rf"{_NAME}(?<=[A-Z])=(?![\w.]{{1,200}}[(\[]|=){_BARE}"),
+    Rule(_NAME_WORDS, rf"""(?m){_NAME}: +(?P<secret>[A-Za-z_.-]{{7,200}}[A-Za-z])(?=["']| *$)"""),
+    Rule(_NAME_WORDS, rf"{_NAME}>(?P<secret>[^<\s]{{1,4000}})</"),
+    Rule(("login",), rf"\blogin +\S{{1,200}}\s{{1,40}}password +{_ODD_WORD}"),
+    Rule(("cookie:",), r"(?i:cookie): +[\w.-]{1,100}=(?P<secret>[\w%+/=.:-]{16,})"),
     Rule(("passw",), rf"(?m)(?i:passw(?:or)?d){_ASSIGN}(?P<secret>[A-Za-z-]{{4,200}})[ \t]*$"),
     Rule(("_key=",), rf"[A-Z]_KEY=[\"']?(?=[\w.+/=-]{{16}})(?=[^\s\d]{{0,200}}\d){_BARE}"),
     Rule(_NAME_WORDS, rf"""--[\w-]{{0,30}}{_NAME} +["']?(?!-){_ODD_WORD}"""),

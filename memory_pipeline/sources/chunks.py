@@ -19,6 +19,8 @@ _SENTENCES = re.compile(r"[.!?][\"')\]]?\s+|[\u3002\uff01\uff1f]")
 _LINES = re.compile(r"\n")
 _WORDS = re.compile(r"\s+")
 _TOKEN_GUESS = re.compile(r"[a-z]{1,3}|[0-9]{1,2}|\S")
+_SMALLEST_PART = 10
+"""A run without spaces is cut in steps of this many characters, which fit any chunk."""
 
 Fits = Callable[[int, int], bool]
 
@@ -95,7 +97,7 @@ def _spans(text: str, section: Section, title: str, limits: Limits) -> Iterator[
 
     def fits(start: int, end: int) -> bool:
         start, end = _trim(text, start, end)
-        return end - start <= 1 or limits.allow(title, _excerpt(text, section, start, end))
+        return end <= start or limits.allow(title, _excerpt(text, section, start, end))
 
     start = section.start
     ends = list(_block_ends(text, Block(start, children=section.blocks), start, section.end, fits))
@@ -127,7 +129,7 @@ def _seam_ends(
     text: str, seams: Sequence[re.Pattern[str]], start: int, end: int, fits: Fits
 ) -> Iterator[int]:
     if not seams:
-        yield from range(start + 1, end + 1)
+        yield from (*range(start + _SMALLEST_PART, end, _SMALLEST_PART), end)
         return
     edges = [start, *(seam.end() for seam in seams[0].finditer(text, start, end)), end]
     for left, right in pairwise(edges):

@@ -1,11 +1,13 @@
 """How files are named, so that every way of reaching a file gives the same name."""
 
 import os
+from collections.abc import Iterable
+from functools import cache, reduce
 from pathlib import Path
 
 from msgspec import Struct
 
-from memory_pipeline.git import enclosing_repository
+from memory_pipeline.git import Repository, enclosing_repository
 from memory_pipeline.records.text import clean
 
 
@@ -33,16 +35,24 @@ class Place(Struct, frozen=True):
 
 
 def locate(given: str | os.PathLike[str]) -> Place:
-    path = Path(os.path.realpath(os.path.expanduser(given)))
-    repository = enclosing_repository(path)
-    if repository is None:
-        return Place(bytes(path), clean(str(path)), clean(str(path)))
-    place = Place(bytes(repository.top), clean(repository.identity()), clean(repository.name))
-    for name in path.relative_to(repository.top).parts:
-        place = place.child(name)
-    return place
+    return locate_all([given])[0]
+
+
+def locate_all(paths: Iterable[str | os.PathLike[str]]) -> list[Place]:
+    top_of = cache(_top)  # Asking git for a repository's identity takes a process.
+    places = []
+    for given in paths:
+        path = Path(os.path.realpath(os.path.expanduser(given)))
+        repository = enclosing_repository(path)
+        top = top_of(repository) if repository else Place(b"/", "/", "/")
+        places.append(reduce(Place.child, path.relative_to(top.path).parts, top))
+    return places
 
 
 def is_within(name: str, folder: str) -> bool:
     """Whether a key or a path is the given one, or lies below it."""
     return name == folder or name.startswith(folder.rstrip("/") + "/")
+
+
+def _top(repository: Repository) -> Place:
+    return Place(bytes(repository.top), clean(repository.identity()), clean(repository.name))

@@ -21,6 +21,7 @@ class Walk:
     """What a search of one file or folder found."""
 
     files: list[Place] = field(default_factory=list)
+    folders: set[str] = field(default_factory=set)
     scopes: list[Place] = field(default_factory=list)
     """The root and the repositories below it. A note once known in these and not found is gone."""
     skipped: list[tuple[Place, str]] = field(default_factory=list)
@@ -40,6 +41,7 @@ def walk(root: Place, *, home: Path) -> Walk:
         except OSError as error:
             found.skipped.append((folder, f"cannot be read: {error.strerror}"))
             continue
+        found.folders.add(folder.shown)
         if ".git" in names and folder is not root:
             folder, ignores = locate(folder.path), _inherited_ignores(folder.path)
             found.scopes.append(folder)

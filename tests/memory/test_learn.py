@@ -200,6 +200,12 @@ def test_a_newly_ignored_file_goes_but_one_that_was_named_stays(memory, notes):
     assert sorted(texts(memory.query("anything"))) == ["Second.", "Third."]
 
 
+def test_the_last_file_of_an_inner_root_is_superseded_from_the_outer_one(memory, notes):
+    memory.learn(write(notes, {"inner/a.md": PORTS}) / "inner")
+    (notes / "inner/a.md").unlink()
+    assert memory.learn(notes).superseded == 1
+
+
 def test_front_matter_gives_title_tags_and_level_and_the_flag_outranks_it(memory, notes):
     memory.learn(
         write(notes, {"a.md": "---\ntitle: Deploy\ntags: [ci]\nlevel: L2\n---\nUse 8081."})

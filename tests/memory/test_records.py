@@ -100,3 +100,10 @@ def test_a_global_record_is_reached_from_a_project(memory, embedder):
         id = everywhere.add("Use 8081.").id
     assert memory.show(id).project == memory.forget(id).project == "global"
     assert memory.query("8081") == []
+
+
+def test_a_record_forgotten_in_a_project_does_not_come_back_from_global(memory, embedder):
+    with Memory(project="global", embedder=embedder) as everywhere:
+        everywhere.add("Use 8081.")
+        assert memory.forget(memory.add("Use 8081.").id).project == "shop"
+        assert (len(memory.query("8081")), len(everywhere.query("8081"))) == (0, 1)

@@ -20,6 +20,9 @@ class SqliteCatalog:
         rows = self._database.run("SELECT text, hidden FROM texts WHERE id = ?", id)
         return Stored(rows[0][0], rows[0][1], self._occurrences(id)) if rows else None
 
+    def has_text(self, id: str) -> bool:
+        return bool(self._database.run("SELECT 1 FROM texts WHERE id = ?", id))
+
     def live_records(self) -> Iterator[Record]:
         for id, text in self._database.stream(f"SELECT id, text {_LIVE}"):
             yield Record(id, text, tuple(self._occurrences(id)))
