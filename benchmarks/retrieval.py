@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from memory_pipeline import Memory
-from memory_pipeline.memory.results import Hit
+from memory_pipeline.memory.hits import Hit
 
 FLOOR = 0.6
 DOMAINS = {"locomo": "chat", "scifact": "science"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import signal
@@ -95,7 +96,9 @@ def run(group: click.Group) -> NoReturn:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)
-    sys.exit(_status(group))
+    status = _status(group)
+    gc.freeze()  # Spares the interpreter a last collection over every module that was loaded.
+    sys.exit(status)
 
 
 def _status(group: click.Group) -> int:

@@ -9,7 +9,7 @@ from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command, given_text
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.results import Hit
+from memory_pipeline.memory.hits import Hit
 from memory_pipeline.settings import GLOBAL, find_home, known_projects
 
 

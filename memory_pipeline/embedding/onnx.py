@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,13 +35,17 @@ class OnnxEmbedder:
         self.name = f"{DEFAULT_MODEL}@{precision}"
         self._tokenizer = Lazy(DEFAULT_MODEL, _load_tokenizer)
         self._session = Lazy(DEFAULT_MODEL, lambda: _load_session(WEIGHTS[precision]))
+        self._count_in_word = lru_cache(100_000)(
+            lambda word: len(self._tokenizer().encode(word, add_special_tokens=False))
+        )
 
     def window(self) -> int:
         self._tokenizer()  # A caller that gets the window can count on `count_tokens`.
         return _WINDOW
 
     def count_tokens(self, text: str) -> int:
-        return len(self._tokenizer().encode(text, add_special_tokens=False))
+        # No token of this model spans white space, and the chunker asks about each word often.
+        return sum(map(self._count_in_word, text.split()))
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         import numpy as np

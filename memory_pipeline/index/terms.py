@@ -12,13 +12,11 @@ from itertools import pairwise
 
 import Stemmer
 
-_UNSPACED = "\u0e00-\u0eff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002ffff"
-_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0970-\u0dff])"
+# Not compiled until some text needs it: its ranges are wide, and compiling them is slow.
+_UNSPACED = "([\u0e00-\u0eff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002ffff]+)"
+_LETTERS = r"(?:[^\W_]+|[\u0300-\u036f\u0900-\u0963\u0970-\u0eff]+)++"
 # A backslash may stand before the joint because Markdown escapes punctuation that way.
-_WORD = re.compile(
-    rf"{_LETTER}+(?:\\?[-._'\u2019]_?{_LETTER}+)*(?:\+\+|(?<=\b[CF])#)?|[{_UNSPACED}]+"
-)
-_UNSPACED_RUN = re.compile(rf"[{_UNSPACED}]")
+_WORD = re.compile(rf"{_LETTERS}(?:\\?[-._'\u2019]_?{_LETTERS})*(?:\+\+|(?<=\b[CF])#)?")
 _CLITIC = re.compile(r"(?i)['\u2019](?:s|re|ve|ll|d|m)\b|['\u2019]|\\")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _PART = re.compile(
@@ -42,12 +40,12 @@ STOP_WORDS = frozenset(
 
 def passage_terms(title: str, text: str) -> list[str]:
     """A stop word counts only as part of an identifier, as in `try_from`."""
-    return [term for word in _WORD.findall(f"{title}\n{text}") for term in _word_terms(word)]
+    return [term for _, word in _words(f"{title}\n{text}") for term in _word_terms(word)]
 
 
 def query_terms(query: str) -> list[str]:
     """A query's terms, in order. Stop words count only when there is nothing else."""
-    words = _WORD.findall(query)
+    words = [word for _, word in _words(query)]
     found = [term for word in words for term in _telling_terms(word)]
     if len(found) > _SHORT_QUERY:
         # In a question, one character may be a language; in pasted output it is a variable.
@@ -57,30 +55,40 @@ def query_terms(query: str) -> list[str]:
 
 def matching_spans(text: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]:
     """Where the wanted terms stand in a text."""
-    for word in _WORD.finditer(text):
-        if not _UNSPACED_RUN.match(word[0]):
-            if not wanted.isdisjoint(_word_terms(word[0])):
-                yield word.span()
+    for start, word in _words(text):
+        if wanted.isdisjoint(_word_terms(word)):
             continue
-        for at in range(word.start(), word.end()):
-            if any(text[max(left, 0) : right] in wanted for left, right in _around(at)):
-                yield at, at + 1
+        if not _is_unspaced(word):
+            yield start, start + len(word)
+            continue
+        for at in range(len(word)):
+            if not wanted.isdisjoint((word[at], word[max(at - 1, 0) : at + 1], word[at : at + 2])):
+                yield start + at, start + at + 1
 
 
-def _around(at: int) -> list[tuple[int, int]]:
-    return [(at, at + 1), (at - 1, at + 1), (at, at + 2)]
+def _words(text: str) -> Iterator[tuple[int, str]]:
+    """Each word, identifier or run of an unspaced script, with its offset."""
+    for match in _WORD.finditer(text):
+        start, word = match.start(), match[0]
+        for piece in (word,) if word.isascii() else filter(None, re.split(_UNSPACED, word)):
+            yield start, piece
+            start += len(piece)
+
+
+def _is_unspaced(word: str) -> bool:
+    return not word.isascii() and re.match(_UNSPACED, word) is not None
 
 
 def _telling_terms(word: str) -> list[str]:
     found = _word_terms(word)
-    if _UNSPACED_RUN.match(word):
+    if _is_unspaced(word):
         return [term for term in found if len(term) > 1 or len(word) == 1]
     return [term for term in found if term not in STOP_WORDS]
 
 
 @lru_cache(maxsize=50_000)
 def _word_terms(word: str) -> tuple[str, ...]:
-    if _UNSPACED_RUN.match(word):
+    if _is_unspaced(word):
         return (*word, *map("".join, pairwise(word)))
     word = _CLITIC.sub("", word)
     if not word.isascii():

@@ -12,6 +12,7 @@ from memory_pipeline.settings import GLOBAL, find_home, find_project, load_setti
 
 if TYPE_CHECKING:
     from memory_pipeline.memory import results
+    from memory_pipeline.memory.hits import Hits
     from memory_pipeline.memory.search import Fusion, Mode
 
 PathLike = str | os.PathLike[str]
@@ -103,7 +104,7 @@ class Memory:
         mode: Mode = "hybrid",
         fusion: Fusion = "score",
         rerank: bool = False,
-    ) -> results.Hits:
+    ) -> Hits:
         """Search by meaning and by words. A hit has any of the levels and all of the tags."""
         from memory_pipeline.memory.search import parse_query, search
 

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 from memory_pipeline.errors import InputError, ModelUnavailableError, disk_faults, suggestion
 from memory_pipeline.index import Filter, Index, Passage
 from memory_pipeline.index.terms import query_terms
+from memory_pipeline.memory.hits import Hit, Hits, snippet
 from memory_pipeline.memory.ranking import LexicalScorer, Scores, fuse_ranks, fuse_scores
-from memory_pipeline.memory.results import Hit, Hits
-from memory_pipeline.memory.snippets import snippet
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import (
     ON_THE_SIDE,

@@ -12,6 +12,7 @@ _BOMS = (
 )
 _ESCAPED_BYTES = re.compile("[\udc80-\udcff]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _SAMPLE = 8192
 
@@ -26,10 +27,10 @@ def decode(content: bytes) -> str:
 
 
 def clean(text: str) -> str:
-    """Text with Unix line ends, and without the NULs and lone surrogates that databases reject."""
+    """Text with Unix line ends, and without colour codes or what databases reject."""
     if not text.isascii():
         text = _SURROGATE.sub("\ufffd", _ESCAPED_BYTES.sub(_recover, text))
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    return _COLOUR.sub("", text.replace("\0", "")).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def stored_path(text: str) -> str:

@@ -18,10 +18,10 @@ class Rule(NamedTuple):
 
 
 _KEY_KINDS = "api|access|secret|private|signing|encryption|account|license|master|auth"
-_NAME_WORDS = ("pass", "pwd", "secret", "token", "key", "credential")
 _NAME = (
-    r"(?i:pass(?:word|wd|phrase)|[_.-](?:pass|pwd)|secret|token|credentials?"
-    rf"|(?:{_KEY_KINDS})\\?[_ -]?key(?:_base)?)(?:_?\d{{1,2}}|_(?i:prod|dev|staging|test|live))?"
+    rf"(?i:(?=[acelmpst_.-])(?:(?:{_KEY_KINDS})\\?[_ -]?key(?:_base)?"
+    r"|pass(?:word|wd|phrase)|[_.-](?:pass|pwd)|secret|token|credentials?)"
+    r"(?:_?\d{1,2}|_(?:prod|dev|staging|test|live))?)(?![A-Za-z])"
 )
 _ASSIGN = r"""(?:\\?["']|[`*]{1,2})?\]?[ \t]{0,40}(?::=|=>|[=:](?![=:]))(?:\*\*)?[ \t]{0,40}"""
 _QUOTED = r"""\\?(?P<quote>["'`])(?P<secret>(?:\\(?!["']\s*[,}]).|[^\\\n]){1,4000}?)\\?(?P=quote)"""
@@ -60,21 +60,25 @@ RULES = (
     Rule(("akia", "asia", "aiza"), r"\b(?P<secret>A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35})"),
     Rule(("sg.", "ya29.", "hvs."), r"\b(?P<secret>(?:SG\.[\w-]{16,99}|ya29|hvs)\.[\w.-]{16,}\w)"),
     Rule(("hooks.slack.com",), r"hooks\.slack\.com/services/(?P<secret>[\w/]{20,})"),
-    Rule(_NAME_WORDS, rf"{_NAME}{_ASSIGN}{_QUOTED}"),
-    Rule(_NAME_WORDS, rf"{_NAME}{_ASSIGN}(?:{_ODD_WORD})"),
-    Rule(_NAME_WORDS, rf"{_NAME}{_ASSIGN}{_LONG_WORD}"),
-    Rule(_NAME_WORDS, rf"{_NAME}=(?![\w.]{{1,200}}[(\[,)]|=){_BARE}"),
-    Rule(_NAME_WORDS, rf"{_NAME}(?<=[A-Z])=(?![\w.]{{1,200}}[(\[]|=){_BARE}"),
-    Rule(_NAME_WORDS, rf"""(?m){_NAME}: +(?P<secret>[A-Za-z_.-]{{7,200}}[A-Za-z])(?=["']| *$)"""),
-    Rule(_NAME_WORDS, rf"{_NAME}>(?P<secret>[^<\s]{{1,4000}})</"),
     Rule(("login",), rf"\blogin +\S{{1,200}}\s{{1,40}}password +{_ODD_WORD}"),
     Rule(("cookie:",), r"(?i:cookie): +[\w.-]{1,100}=(?P<secret>[\w%+/=.:-]{16,})"),
-    Rule(("passw",), rf"(?m)(?i:passw(?:or)?d){_ASSIGN}(?P<secret>[A-Za-z-]{{4,200}})[ \t]*$"),
     Rule(("_key=",), rf"[A-Z]_KEY=[\"']?(?=[\w.+/=-]{{16}})(?=[^\s\d]{{0,200}}\d){_BARE}"),
-    Rule(_NAME_WORDS, rf"""--[\w-]{{0,30}}{_NAME} +["']?(?!-){_ODD_WORD}"""),
+    Rule(("--",), rf"""--[\w-]{{0,30}}{_NAME} +["']?(?!-){_ODD_WORD}"""),
     Rule(("password is", "password was"), rf"""(?i:password (?:is|was)) +["'`]?{_ODD_WORD}"""),
     Rule(("curl",), rf"""curl\b[^\n]{{0,300}}? (?:-u|--user) +["']?[^\s:]{{1,200}}:{_BARE}"""),
     Rule(("mysql",), rf"""mysql\w{{0,5}} [^\n]{{0,200}}?(?<= )-p["']?{_BARE}"""),
+)
+
+# What may follow a name such as `password` or `API_KEY`.
+NAMED_VALUES = (
+    rf"{_ASSIGN}{_QUOTED}",
+    rf"{_ASSIGN}{_ODD_WORD}",
+    rf"{_ASSIGN}{_LONG_WORD}",
+    rf"=(?![\w.]{{1,200}}[(\[,)]|=){_BARE}",
+    rf"(?<=[A-Z])=(?![\w.]{{1,200}}[(\[]|=){_BARE}",
+    r"""(?m): +(?P<secret>[A-Za-z_.-]{7,200}[A-Za-z])(?=["']| *$)""",
+    rf"(?m)(?i:(?<=password)|(?<=passwd)){_ASSIGN}(?P<secret>[A-Za-z-]{{4,200}})[ \t]*$",
+    r">(?P<secret>[^<\s]{1,4000})</",
 )
 
 # Where a secret would stand, these say where to get it, or what kind of thing it is.
@@ -89,13 +93,19 @@ _PLACEHOLDER = re.compile(
 
 
 def secret_spans(text: str) -> Iterator[tuple[int, int]]:
-    lowered = text.lower()
-    for rule in RULES:
-        if any(keyword in lowered for keyword in rule.keywords):
-            for match in re.finditer(rule.pattern, text):
-                if not is_placeholder(match["secret"]):
-                    yield match.span("secret")
+    for match in _matches(text):
+        if match and not is_placeholder(match["secret"]):
+            yield match.span("secret")
 
 
 def is_placeholder(value: str) -> bool:
     return _PLACEHOLDER.match(value) is not None
+
+
+def _matches(text: str) -> Iterator[re.Match[str] | None]:
+    lowered = text.lower()
+    for rule in RULES:
+        if any(keyword in lowered for keyword in rule.keywords):
+            yield from re.finditer(rule.pattern, text)
+    for name in re.finditer(_NAME, text):
+        yield from (re.compile(value).match(text, name.end()) for value in NAMED_VALUES)

@@ -27,3 +27,7 @@ def test_binary_data_is_refused(content):
 
 def test_what_databases_reject_is_cleaned():
     assert clean("a\0b \ud800 caf\udcc3\udca9") == "ab \ufffd café"
+
+
+def test_colour_codes_are_dropped():
+    assert clean("\x1b[1;31merror\x1b[0m: TOKEN=\x1b[32mabc\x1b[K") == "error: TOKEN=abc"

@@ -1,14 +1,47 @@
-"""The part of a result that shows why it matched."""
+"""What a query returns, and the snippet that shows why each result matched."""
 
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from memory_pipeline.index.terms import matching_spans
+from memory_pipeline.records.knowledge import Level
 
 LENGTH = 240
 _LEAD = 40
 _HEADING = re.compile(r"\A {0,3}#{1,6} .*\n(?=\s*\S)")
+
+
+@dataclass(frozen=True)
+class Hit:
+    id: str
+    text: str
+    title: str
+    source: str
+    sources: list[str]
+    lines: tuple[int, int]
+    project: str
+    level: Level
+    tags: list[str]
+    score: float
+    """Relevance from 0 to 1, on the same scale for every query. It does not decide the order."""
+    semantic: float | None
+    lexical: float
+    snippet: str
+    highlights: list[tuple[int, int]]
+
+
+class Hits(list[Hit]):
+    """The results of a query, best first, and the ways in which the search fell short."""
+
+    def __init__(self, results: list[Hit], degraded: list[str]) -> None:
+        super().__init__(results)
+        self.degraded = degraded
+
+    @property
+    def results(self) -> list[Hit]:
+        return list(self)
 
 
 def snippet(text: str, title: str, terms: Iterable[str]) -> tuple[str, list[tuple[int, int]]]:
