@@ -29,7 +29,7 @@ def reindex(project: str | None = None) -> None:
 @flow(name="reindex-project", flow_run_name="reindex {project}", persist_result=False)
 def reindex_one(project: str) -> None:
     with closing(open_store(project=project)) as store:
-        if not rebuild_stages.drift(store).ok:
+        if rebuild_stages.has_drifted(store):
             rebuild(project)
         with workspace(store) as folder:
             learn_survey(store, folder, ingest_stages.rediscover(store, folder))

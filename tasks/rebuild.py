@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from memory_pipeline.memory import rebuild
-from memory_pipeline.memory.parity import check_drift
+from memory_pipeline.memory.parity import needs_repair
 from memory_pipeline.memory.rebuild import Embedded
-from memory_pipeline.memory.results import Parity, Rebuilt
+from memory_pipeline.memory.results import Rebuilt
 from memory_pipeline.memory.store import Store
 from memory_pipeline.snapshots.snapshot import Snapshot
 from tasks.stage import stage
@@ -32,5 +32,5 @@ def swap(store: Store, snapshot: Path, report: Rebuilt) -> Rebuilt:
 
 
 @stage
-def drift(store: Store) -> Parity:
-    return check_drift(store, store.snapshot())
+def has_drifted(store: Store) -> bool:
+    return needs_repair(store)

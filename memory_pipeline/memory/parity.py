@@ -12,6 +12,7 @@ import msgspec
 from memory_pipeline.errors import StoreError
 from memory_pipeline.index import Index
 from memory_pipeline.index.terms import passage_terms
+from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.memory.results import Parity
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.events import decode_event
@@ -56,6 +57,18 @@ def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
             return check_parity(store, live, snapshot)
     except (StoreError, msgspec.DecodeError, TypeError, ValueError) as error:
         return Parity(ok=False, problems=[str(error).splitlines()[0]])
+
+
+def needs_repair(store: Store) -> bool:
+    """Whether to rebuild unasked. To accept a log that has lost events is for a person."""
+    try:
+        with store.reading():
+            pass
+    except ForeignPositionError:
+        raise
+    except StoreError:
+        return True
+    return not check_drift(store, store.snapshot()).ok
 
 
 def _contents(knowledge: Knowledge, records: dict[str, Record]) -> dict[str, object]:

@@ -91,7 +91,7 @@ class Store:
             for batch in batched(entries, _EVENTS_A_TRANSACTION):
                 index.apply(batch)
         except ForeignPositionError as error:
-            raise StoreError(
+            raise ForeignPositionError(
                 f"The index does not belong to the log. {error}\nRestore the log, or accept it "
                 f"as it is with `mem rebuild --project {self.project}`."
             ) from error

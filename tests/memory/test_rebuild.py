@@ -8,6 +8,7 @@ import pytest
 
 from memory_pipeline import CheckFailedError, InputError, Memory, StoreError
 from memory_pipeline.memory import rebuild as stages
+from memory_pipeline.memory.parity import needs_repair
 from tests.support import ROOT, texts, write
 
 QUERIES = ["port in use", "git reset", "why was my container killed?"]
@@ -184,7 +185,7 @@ def test_an_index_that_is_behind_catches_up_before_it_answers(memory, home, tmp_
 
 
 @pytest.mark.parametrize("harm", ["replaced", "shortened"])
-def test_an_index_refuses_a_log_that_it_was_not_built_from(memory, home, embedder, harm):
+def test_an_index_refuses_a_log_that_it_was_not_built_from(memory, store, home, embedder, harm):
     memory.add("First.")
     latest = home / "log/shop/learn/latest.jsonl"
     replacement = latest.read_bytes()
@@ -197,6 +198,8 @@ def test_an_index_refuses_a_log_that_it_was_not_built_from(memory, home, embedde
     for use in (memory.query, memory.add):
         with pytest.raises(StoreError, match="does not belong to the log"):
             use("second")
+    with pytest.raises(StoreError, match="does not belong to the log"):
+        needs_repair(store)
     assert "lost events" in memory.verify().problems[0]
     assert memory.rebuild().swapped
     assert memory.verify().ok
