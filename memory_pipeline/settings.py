@@ -32,6 +32,8 @@ class Settings(msgspec.Struct, frozen=True):
 
 def find_home(given: str | os.PathLike[str] | None = None) -> Path:
     if chosen := given or os.environ.get("POIMEN_HOME"):
+        if not isinstance(chosen, str | os.PathLike):
+            raise InputError(f"Poimen's home is a path, not {type(chosen).__name__}.")
         home = Path(os.path.realpath(os.path.expanduser(chosen)))
         if os.path.isfile(home):
             raise InputError(f"Poimen's home must be a folder, but {home} is a file.")
@@ -44,6 +46,8 @@ def find_home(given: str | os.PathLike[str] | None = None) -> Path:
 def find_project(given: str | None = None) -> str:
     """The project that was named, else the enclosing git repository's, else `global`."""
     name = given if given is not None else os.environ.get("POIMEN_PROJECT") or _repository_name()
+    if not isinstance(name, str):
+        raise InputError(f"A project's name is a string, not {type(name).__name__}.")
     name = clean(name.replace("\0", " "))
     if not _PROJECT_NAME.fullmatch(name) or len(name.encode()) > _MAX_PROJECT_BYTES:
         raise InputError(

@@ -5,6 +5,7 @@ from pathlib import Path
 from memory_pipeline.memory import discovery, ingest
 from memory_pipeline.memory.discovery import Survey
 from memory_pipeline.memory.results import Learned
+from memory_pipeline.memory.roots import name_roots
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.tally import Reading
 from memory_pipeline.memory.vault import write_vault
@@ -18,7 +19,7 @@ from tasks.stage import stage
 def discover(
     store: Store, folder: Path, paths: list[str], level: str | None, chunk_size: int | None
 ) -> Path:
-    roots = discovery.name_roots([stored_path(path) for path in paths], level, chunk_size)
+    roots = name_roots([stored_path(path) for path in paths], level, chunk_size)
     return hand_off(folder / "survey.parquet", [discovery.discover(store, roots)])
 
 

@@ -16,7 +16,6 @@ import click
 from memory_pipeline.cli import output
 from memory_pipeline.errors import InputError, PoimenError, first_line, suggestion
 
-_INTERRUPTED = 128 + signal.SIGINT
 _PIPE_CLOSED = 128 + signal.SIGPIPE
 
 
@@ -41,21 +40,42 @@ class LazyGroup(click.Group):
         return found
 
 
-class TextCommand(click.Command):
-    """A command whose text may start with a dash, as in `mem query --legacy-peer-deps`."""
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            error.ctx = ctx  # So that the error points to this command's help.
+            raise
+
+
+class TextCommand(Command):
+    """A command whose text may start with a dash, as in `mem add "--force loses commits"`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, list(args))
         except click.NoSuchOption as error:
+            hint = "Put `--` before a text that starts with a dash."
+            refusal = click.UsageError(f"{error.format_message()} {hint}", ctx)
+            text = next((arg for arg in args if arg.startswith(error.option_name)), "")
+            if not self.is_text(text):
+                raise refusal from error
             # The unknown option is the text only if there is no other, so a typo is still refused.
-            text = next((arg for arg in args if arg.startswith(error.option_name)), None)
-            if text is None:
-                raise
             rest = super().parse_args(ctx, [*(arg for arg in args if arg is not text), "--", text])
             if len(ctx.params["words"]) > 1:
-                raise
+                raise refusal from error
             return rest
+
+    def is_text(self, argument: str) -> bool:
+        return " " in argument
+
+
+class SearchCommand(TextCommand):
+    """One may search for a flag, as in `mem query --legacy-peer-deps`."""
+
+    def is_text(self, argument: str) -> bool:
+        return bool(argument)
 
 
 def given_text(words: tuple[str, ...]) -> str:
@@ -71,12 +91,11 @@ def given_text(words: tuple[str, ...]) -> str:
 
 
 def command(
-    example: str, *, takes_text: bool = False
+    example: str, kind: type[Command] = Command
 ) -> Callable[[Callable[..., object]], click.Command]:
     """A command with the common options. Its function takes `project`, and returns a status."""
 
     def decorate(function: Callable[..., object]) -> click.Command:
-        kind = TextCommand if takes_text else click.Command
         built = click.command(cls=kind, epilog=f"\b\nExample:\n  {example}")(function)
         built.params += [
             click.Option(["--project"], metavar="NAME", help="Default: this git repository's."),
@@ -95,10 +114,14 @@ def run(group: click.Group) -> NoReturn:
     # Unwinding on these signals, as on Ctrl-C, stops the servers and clears work in progress.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) == signal.SIG_DFL:
-            signal.signal(ending, signal.default_int_handler)
+            signal.signal(ending, _interrupt)
     status = _status(group)
     gc.freeze()  # Spares the interpreter a last collection over every module that was loaded.
     sys.exit(status)
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    raise KeyboardInterrupt(number)
 
 
 def _status(group: click.Group) -> int:
@@ -116,8 +139,8 @@ def _status(group: click.Group) -> int:
         output.mode["json"] = "--json" in sys.argv
         path = error.ctx.command_path if error.ctx else group.name
         return output.error(f"{error.format_message()}\nSee `{path} --help`.", error.exit_code)
-    except KeyboardInterrupt:
-        return _INTERRUPTED
+    except KeyboardInterrupt as interrupt:
+        return 128 + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED

@@ -1,10 +1,14 @@
 """Run `learn` and `rebuild` as flows. They return what the direct calls do."""
 
+import os
+import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 import click
 
+from memory_pipeline.cli import output
+from memory_pipeline.errors import ServiceError
 from memory_pipeline.launcher.address import running_api
 from memory_pipeline.memory.results import Learned, Rebuilt
 from memory_pipeline.settings import find_home
@@ -24,14 +28,16 @@ def prefect_server(*, asked: bool = True) -> AbstractContextManager[None]:
     """Unless a flow was asked for, it goes to `poimen up`, whatever `PREFECT_API_URL` says."""
     from memory_pipeline.launcher.flows import connected
 
-    return connected(find_home(), prefer_up=not asked)
+    if not asked:
+        output.note("Running as a flow on `poimen up`; --no-flow skips that.")
+    return connected(find_home(), prefer_up=not asked, on_lost=_abandon)
 
 
 def run_ingest(
     project: str, paths: Sequence[str], level: str | None = None, chunk_size: int | None = None
 ) -> Learned:
     from memory_pipeline.launcher.flows import run_flow
-    from memory_pipeline.memory.discovery import name_roots
+    from memory_pipeline.memory.roots import name_roots
 
     roots = [root for _, root in name_roots(paths, level, chunk_size)]
     options = {"project": project, "level": roots[0].level, "chunk_size": chunk_size}
@@ -50,3 +56,10 @@ def run_rebuild(project: str, *, dry_run: bool = False, verify_parity: bool = Fa
     except ParityError as error:
         return error.report
     return report
+
+
+def _abandon(error: ServiceError) -> None:
+    """End at once, as a kill would: the store is built for that."""
+    if sys.stderr.isatty():
+        print("\x1b[?25h", file=sys.stderr)  # The progress bars hid the cursor.
+    os._exit(output.error(str(error), error.exit_status))

@@ -31,7 +31,7 @@ def learn(
 
     Learning again adds only what changed, and supersedes what was edited or deleted.
     """
-    from memory_pipeline.memory.discovery import name_roots
+    from memory_pipeline.memory.roots import name_roots
 
     name_roots(paths, level, chunk_size)  # Bad input should not wait for a server.
     as_flow = any(map(os.path.isdir, paths)) and flows.is_up() if flow is None else flow
@@ -52,6 +52,7 @@ def unlearn(paths: tuple[str, ...], project: str | None) -> None:
     """Take files or folders out of memory, until they are learned again."""
     with Memory(project=project) as memory:
         removed = memory.unlearn(paths)
+    warn_of(removed)
     files, records = count(removed.files, "file"), count(removed.superseded, "record")
     output.result(removed, lambda _: [f"Took {files} and {records} out of {removed.project}."])
 

@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.app import command, given_text
+from memory_pipeline.cli.app import SearchCommand, command, given_text
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.hits import Hit
 from memory_pipeline.settings import GLOBAL, find_home, known_projects
 
 
-@command(example='mem query "port already in use" --tag ci --floor 0.6', takes_text=True)
+@command(example='mem query "port already in use" --tag ci --floor 0.6', kind=SearchCommand)
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
 @click.option("--limit", default=10, show_default=True, help="The most results.")
 @click.option("--floor", type=float, help="The least score, from 0 to 1; 0.6 drops the off-topic.")

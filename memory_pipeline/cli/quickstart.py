@@ -51,8 +51,9 @@ def quickstart(folder: str | None, project: str | None) -> int:
 
 def _question_about(folder: str, project: str) -> str:
     """Something that the user's own notes can answer: the first title in them."""
-    from memory_pipeline.memory.discovery import discover, name_roots
+    from memory_pipeline.memory.discovery import discover
     from memory_pipeline.memory.ingest import read_files
+    from memory_pipeline.memory.roots import name_roots
 
     with closing(open_store(project=project)) as store:
         survey = discover(store, name_roots([folder], None, None), touch=False)

@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.app import command, given_text
+from memory_pipeline.cli.app import TextCommand, command, given_text
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.errors import InputError
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.results import Added, Forgotten, Shown
 
 
-@command(example='mem add "Port 8080 is taken in CI; use 8081." --tag ci', takes_text=True)
+@command(example='mem add "Port 8080 is taken in CI; use 8081." --tag ci', kind=TextCommand)
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
 @click.option("--source", help="Where it came from.")
 @click.option("--title", help="Searched along with the text.")
@@ -33,7 +33,8 @@ def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **l
     if added.forgotten:
         output.warn([f"This text was forgotten. `mem forget {added.id} --undo` brings it back."])
     output.warn(added.degraded, "Degraded")
-    output.result(added, lambda _: [_describe_added(added, memory.project)])
+    is_labelled = bool(meta) or any(labels[name] for name in ("source", "title", "level", "tags"))
+    output.result(added, lambda _: [_describe_added(added, memory.project, is_labelled)])
 
 
 @command(example="mem show 3f2a9c")
@@ -53,15 +54,12 @@ def forget(id: str, undo: bool, project: str | None) -> None:
         output.result(memory.forget(id, undo=undo), _describe_forgotten)
 
 
-def _describe_added(added: Added, project: str) -> str:
-    outcome = (
-        f"Added {added.id} to {project}" if added.created else f"{project} has {added.id} already"
-    )
-    return (
-        f"{outcome}, with {count(added.redacted, 'secret')} redacted."
-        if added.redacted
-        else f"{outcome}."
-    )
+def _describe_added(added: Added, project: str, is_labelled: bool) -> str:
+    outcome = f"Added {added.id} to {project}"
+    if not added.created:
+        outcome = f"{project} has {added.id} already" + "; it has these labels too" * is_labelled
+    secrets = f", with {count(added.redacted, 'secret')} redacted" if added.redacted else ""
+    return f"{outcome}{secrets}."
 
 
 def _describe_forgotten(record: Forgotten) -> Iterator[str]:

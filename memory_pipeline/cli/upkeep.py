@@ -17,6 +17,7 @@ def status(project: str | None) -> None:
     """Show what this project holds, and the state of its index."""
     with Memory(project=project) as memory:
         found = memory.status()
+    output.warn(f"{root.path}: {root.reason}." for root in found.warnings)
     output.warn(found.degraded, "Degraded")
     output.result(found, _describe_status)
 

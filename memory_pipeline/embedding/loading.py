@@ -44,7 +44,9 @@ class Lazy(Generic[T]):
                 raise
             except Exception as error:  # noqa: BLE001 - the hub and the runtimes share no error type
                 self._failure = (time.monotonic(), error)
+        from textwrap import shorten
+
         cause = self._failure[1]
         raise ModelUnavailableError(
-            f"The model {self._name} cannot be loaded ({first_line(cause)[:200]})."
+            f"The model {self._name} cannot be loaded ({shorten(first_line(cause), 200)})."
         ) from cause

@@ -71,6 +71,9 @@ class Catalog(Protocol):
 
     def record(self, id: str) -> Stored | None: ...
 
+    def hidden(self, id: str) -> Hidden | None:
+        """Why a record or a long note is out of search, if it is."""
+
     def has_text(self, id: str) -> bool: ...
 
     def live_records(self) -> Iterator[Record]: ...
@@ -86,8 +89,8 @@ class Catalog(Protocol):
 
     def documents(self) -> Iterator[Document]: ...
 
-    def files_within(self, key: str, path: str) -> dict[str, str]:
-        """The paths, by key, of the files at or below either this key or this path."""
+    def files_within(self, key: str, path: str) -> set[str]:
+        """The keys of the files at or below either this key or this path."""
 
     def roots(self) -> list[Root]: ...
 

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,9 @@ from memory_pipeline.errors import ServiceError, first_line
 from memory_pipeline.launcher import project_root
 from memory_pipeline.launcher.server import client_environment, some_server
 
+_SECONDS_BETWEEN_CHECKS = 2
+_MISSES = 3
+
 
 def deployments() -> dict[str, dict[str, Any]]:
     """The deployments of `prefect.yaml`, by name."""
@@ -23,18 +27,28 @@ def deployments() -> dict[str, dict[str, Any]]:
 
 
 @contextmanager
-def connected(home: Path, *, prefer_up: bool) -> Iterator[None]:
-    """Find or start a server for `run_flow`. Prefect reads its settings once, so use this once."""
+def connected(
+    home: Path, *, prefer_up: bool, on_lost: Callable[[ServiceError], None]
+) -> Iterator[None]:
+    """Find or start a server for `run_flow`. Prefect reads its settings once, so use this once.
+
+    If the server goes away, Prefect retries for minutes, and again at exit. So `on_lost` is then
+    called from another thread, and should end the process.
+    """
     with some_server(home, prefer_up=prefer_up) as api_url:
         os.environ.update(client_environment(home, api_url))
         # The command reports errors in its own words. The server still gets every line.
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+        os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
         sys.path.insert(0, str(project_root()))
         _require_answer(api_url)
+        finished = threading.Event()
+        threading.Thread(target=_watch, args=(api_url, finished, on_lost), daemon=True).start()
         try:
             yield
         finally:
             _flush()
+            finished.set()
 
 
 def run_flow(name: str, **parameters: object) -> Any:
@@ -57,6 +71,21 @@ def _require_answer(api_url: str) -> None:
                 f"Cannot use the Prefect server at {address}: {first_line(error)}.\n"
                 "Check PREFECT_API_URL and PREFECT_API_AUTH_STRING, or pass --no-flow."
             ) from error
+
+
+def _watch(
+    api_url: str, finished: threading.Event, on_lost: Callable[[ServiceError], None]
+) -> None:
+    misses = 0
+    while not finished.wait(_SECONDS_BETWEEN_CHECKS):
+        try:
+            _require_answer(api_url)
+            misses = 0
+        except ServiceError:
+            misses += 1
+        if misses == _MISSES and not finished.is_set():
+            message = "The Prefect server stopped. Nothing is lost: run the command again."
+            on_lost(ServiceError(message))
 
 
 def _flush() -> None:

@@ -135,7 +135,7 @@ def _require_whole(segment: Sealed, reached: Position) -> None:
 
 def _damaged(path: str, line: int, reason: str) -> StoreError:
     return StoreError(
-        f"The log is damaged at {path}, line {line}: {reason}. Restore that file from a backup."
+        f"The log is damaged at {path}, line {line}: {reason}. Restore that line from a backup."
     )
 
 

@@ -1,4 +1,4 @@
-"""Show and forget what an id names: one record, or every chunk of a long note."""
+"""Show and forget what an id names: one record, or a long note."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,10 @@ from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import ID_LENGTH, Document, Occurrence
 
 _ID = re.compile(r"[0-9a-f]{4,64}")
+
+
+class UnknownIdError(InputError):
+    pass
 
 
 class Target(NamedTuple):
@@ -36,7 +40,7 @@ def resolve(stores: Sequence[Store], given: str) -> Target:
         for digest, records in found.items():
             return Target(store, digest[:ID_LENGTH], records, digest)
     projects = " or ".join(store.project for store in stores)
-    raise InputError(f"There is no record {prefix} in project {projects}.")
+    raise UnknownIdError(f"There is no record {prefix} in project {projects}.")
 
 
 def show(target: Target) -> Shown:
@@ -46,13 +50,14 @@ def show(target: Target) -> Shown:
         document = cache(catalog.document)
         occurrences = [place for part in parts for place in part.occurrences]
         places = [_shown(place, document(place.document)) for place in occurrences]
-        changes = sorted({change for id in target.records for change in catalog.history(id)})
+        changes = {change for id in (target.id, *target.records) for change in catalog.history(id)}
+        state = _state(target, catalog)
     first = places[0] if places else None
     return Shown(
         id=target.id,
         sha256=target.digest,
         project=target.store.project,
-        state=_state(parts),
+        state=state,
         text="\n\n".join(part.text for part in parts),
         title=first.title if first else "",
         source=first.source if first else "",
@@ -61,21 +66,22 @@ def show(target: Target) -> Shown:
         tags=first.tags if first else [],
         meta=first.meta if first else {},
         occurrences=places,
-        history=[HistoryEntry(*change) for change in changes],
+        history=[HistoryEntry(*change) for change in sorted(changes)],
     )
 
 
 def forget(target: Target, *, undo: bool) -> Forgotten:
     store = target.store
     with store.writing() as index:
-        hidden = dict(zip(target.records, _parts(target, index.catalog), strict=True))
-        events: list[e.Event] = [
-            e.RecordRestored(id) if undo else e.RecordForgotten(id)
-            for id, part in hidden.items()
-            if (part.hidden is not None if undo else part.hidden != "forgotten")
-        ]
+        hidden = index.catalog.hidden
+        events: list[e.Event] = []
+        if undo:
+            ids = dict.fromkeys([target.id, *target.records])
+            events += [e.RecordRestored(id) for id in ids if hidden(id)]
+        elif hidden(target.id) != "forgotten":
+            events.append(e.RecordForgotten(target.id))
         store.commit(index, events)
-        state = _state(_parts(target, index.catalog))
+        state = _state(target, index.catalog)
     return Forgotten(target.id, store.project, state, changed=bool(events))
 
 
@@ -83,8 +89,9 @@ def _parts(target: Target, catalog: Catalog) -> list[Stored]:
     return list(filter(None, map(catalog.record, target.records)))
 
 
-def _state(parts: list[Stored]) -> str:
-    return "live" if any(part.state == "live" for part in parts) else parts[0].state
+def _state(target: Target, catalog: Catalog) -> str:
+    states = [part.state for part in _parts(target, catalog)]
+    return catalog.hidden(target.id) or ("live" if "live" in states else states[0])
 
 
 def _shown(place: Occurrence, document: Document | None) -> ShownOccurrence:

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from memory_pipeline.errors import InputError
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.results import FileProblem
+from memory_pipeline.memory.roots import present_roots
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import require_same_model
-from memory_pipeline.records.knowledge import Level, Root, parse_level
+from memory_pipeline.records.knowledge import Level, Root
 from memory_pipeline.records.text import stored_path
 from memory_pipeline.redaction import redact
-from memory_pipeline.settings import MIN_CHUNK_SIZE
-from memory_pipeline.sources.places import Place, is_within, locate_all
+from memory_pipeline.sources.places import Place, is_within
 from memory_pipeline.sources.walk import NOTE_SUFFIXES, Walk, walk
 
 
@@ -31,25 +30,6 @@ class Survey(Struct, frozen=True):
     skipped: list[FileProblem]
     warnings: list[FileProblem]
     has_folder: bool
-
-
-def name_roots(
-    paths: Sequence[str | os.PathLike[str]], level: str | None, chunk_size: int | None
-) -> list[tuple[Place, Root]]:
-    """Check what the user named, before anything is read or written."""
-    if not paths:
-        raise InputError("Name a file or a folder to learn.")
-    if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < MIN_CHUNK_SIZE):
-        raise InputError(f"The chunk size must be a whole number, at least {MIN_CHUNK_SIZE}.")
-    chosen = None if level is None else parse_level(level)
-    for path in paths:
-        if not os.path.lexists(os.path.expanduser(path)):
-            raise InputError(f"There is no file or folder {os.fspath(path)!r}.")
-    places = locate_all(paths)
-    for shown, secrets in (redact(place.shown) for place in places):
-        if secrets:
-            raise InputError(f"The path {shown} has a secret in it. Rename it.")
-    return [(place, Root(place.key, place.shown, chosen, chunk_size)) for place in places]
 
 
 def discover(store: Store, named: Sequence[tuple[Place, Root]], *, touch: bool = True) -> Survey:
@@ -81,16 +61,7 @@ def discover_known(store: Store) -> Survey:
     """Survey every root that was ever learned. One that is missing supersedes nothing."""
     with store.reading() as index:
         roots = index.catalog.roots()
-    present = [root for root in roots if os.path.exists(stored_path(root.path))]
-    places = locate_all(stored_path(root.path) for root in present)
-    named = [
-        (place, Root(place.key, place.shown, root.level, root.chunk_size))
-        for place, root in zip(places, present, strict=True)
-    ]
-    survey = discover(store, named)
-    reason = "is missing; its notes stay until `mem unlearn` removes them"
-    survey.skipped.extend(FileProblem(root.path, reason) for root in roots if root not in present)
-    return survey
+    return discover(store, present_roots(roots))
 
 
 def problem(place: Place, reason: str) -> FileProblem:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from memory_pipeline.embedding import Embedder, open_embedder
+from memory_pipeline.errors import InputError
 from memory_pipeline.memory.store import Store
 from memory_pipeline.settings import GLOBAL, find_home, find_project, load_settings
 
@@ -158,4 +159,9 @@ class Memory:
 
 
 def _listed(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    is_many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
+    listed: list[Any] = list(paths) if is_many else [paths]  # type: ignore[arg-type]
+    for path in listed:
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+            raise InputError(f"{path!r} is not a path.")
+    return listed

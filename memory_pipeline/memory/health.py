@@ -7,6 +7,7 @@ from memory_pipeline.errors import StoreError, disk_faults
 from memory_pipeline.log import START
 from memory_pipeline.memory.parity import check_drift
 from memory_pipeline.memory.results import Status, Verified
+from memory_pipeline.memory.roots import missing_roots
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import require_same_model, still_pending
 from memory_pipeline.records.events import decode_event
@@ -62,6 +63,7 @@ def status(store: Store) -> Status:
             index_lag=lag,
             pending=pending,
             projects=known_projects(store.home),
+            warnings=missing_roots(index.catalog),
             degraded=degraded,
         )
 

@@ -1,15 +1,16 @@
 """Learn files: discover > parse > redact > chunk > hash > append > embed > snapshot."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from memory_pipeline import progress
 from memory_pipeline.errors import InputError, ModelUnavailableError
 from memory_pipeline.index import Catalog
-from memory_pipeline.memory.discovery import Survey, discover, name_roots, problem
+from memory_pipeline.memory.discovery import Survey, discover, problem
 from memory_pipeline.memory.results import Learned, PlannedChunk, Preview
+from memory_pipeline.memory.roots import Paths, missing_roots, name_roots, root_events
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.tally import Reading, Tally
 from memory_pipeline.memory.vectors import embed_pending
@@ -17,7 +18,7 @@ from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import Root, sha256
 from memory_pipeline.sources.chunks import Limits, estimate_tokens
 from memory_pipeline.sources.documents import Draft, UnreadableError, draft_file
-from memory_pipeline.sources.places import is_within, locate_all
+from memory_pipeline.sources.places import Place, is_within, locate_all
 
 SNAPSHOT_FROM = 64
 """A write of this many new records ends with a snapshot, so that its vectors outlive the index."""
@@ -26,8 +27,6 @@ _FILES_A_LOOK_UP = 32
 _FILES_A_BATCH = 256
 _CHUNKS_A_BATCH = 2048
 _USUAL_WINDOW = 254
-
-Paths = Sequence[str | os.PathLike[str]]
 
 
 def learn(store: Store, paths: Paths, level: str | None, chunk_size: int | None) -> Learned:
@@ -54,25 +53,27 @@ def preview(store: Store, paths: Paths, level: str | None, chunk_size: int | Non
 
 def unlearn(store: Store, paths: Paths) -> Learned:
     """Take the files at these paths out of memory, whether or not they still exist."""
-    places = locate_all(paths)
+    places, warnings = locate_all(paths), []
+    gone: set[str] = set()
+    roots: dict[str, Root] = {}
     with store.reading() as index:
-        files = [index.catalog.files_within(place.key, place.shown) for place in places]
-        roots = [
-            root
-            for root in index.catalog.roots()
-            if any(is_within(root.key, p.key) or is_within(root.path, p.shown) for p in places)
-        ]
-    for place, known in zip(places, files, strict=True):
-        if not known and not any(is_within(root.path, place.shown) for root in roots):
-            raise InputError(f"Project {store.project} has learned nothing from {place.shown}.")
-    gone = sorted({key for known in files for key in known})
+        known = index.catalog.roots()
+        for place in places:
+            below = {root.key: root for root in known if _lies_in(root, place)}
+            files = index.catalog.files_within(place.key, place.shown)
+            files = files.union(*(index.catalog.files_within(key, place.shown) for key in below))
+            if not files and not below:
+                raise InputError(f"Project {store.project} has learned nothing from {place.shown}.")
+            gone |= files
+            roots |= below
+    for place, above in product(places, known):
+        if above.key not in roots and is_within(place.key, above.key) and place.path.exists():
+            reason = f"it comes back when {above.path} is learned again, unless .gitignore lists it"
+            warnings.append(problem(place, reason))
     with store.writing() as index:
-        learned = Tally(Survey([], [], gone, [], [], False)).finish(store.project, index.catalog)
-        removals: list[e.Event] = [
-            *map(e.DocumentRemoved, gone),
-            *(e.RootRemoved(root.key) for root in roots),
-        ]
-        store.commit(index, removals)
+        survey = Survey([], [], sorted(gone), [], warnings, has_folder=False)
+        learned = Tally(survey).finish(store.project, index.catalog)
+        store.commit(index, [*map(e.DocumentRemoved, survey.gone), *map(e.RootRemoved, roots)])
     return replace(learned, files=len(gone))
 
 
@@ -106,8 +107,8 @@ def append(store: Store, survey: Survey, readings: Iterable[Reading]) -> Learned
     with store.writing() as index:
         learned = tally.finish(store.project, index.catalog)
         gone = [e.DocumentRemoved(key) for key in survey.gone if index.catalog.document(key)]
-        store.commit(index, [*gone, *_root_events(survey.roots, index.catalog.roots())])
-    return learned
+        store.commit(index, [*gone, *root_events(survey.roots, index.catalog.roots())])
+        return replace(learned, warnings=[*learned.warnings, *missing_roots(index.catalog)])
 
 
 def new_events(drafts: Iterable[Draft], catalog: Catalog) -> list[e.Event]:
@@ -142,12 +143,8 @@ def _batches(readings: Iterable[Reading]) -> Iterator[list[Reading]]:
         yield batch
 
 
-def _root_events(named: list[Root], known: list[Root]) -> list[e.Event]:
-    """A folder gets a new key when it becomes a repository, or its repository gets a remote."""
-    keys, paths = {root.key for root in named}, {root.path for root in named}
-    renamed = [e.RootRemoved(r.key) for r in known if r.path in paths and r.key not in keys]
-    latest = {root.key: root for root in named}.values()
-    return [*renamed, *(e.RootLearned(root) for root in latest if root not in known)]
+def _lies_in(root: Root, place: Place) -> bool:
+    return is_within(root.key, place.key) or any(is_within(p, place.shown) for p in root.paths())
 
 
 def _planned(draft: Draft) -> list[PlannedChunk]:

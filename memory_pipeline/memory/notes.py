@@ -5,14 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from memory_pipeline import progress
 from memory_pipeline.errors import InputError
 from memory_pipeline.index import Catalog
-from memory_pipeline.memory.curation import resolve
+from memory_pipeline.memory.curation import UnknownIdError, resolve
 from memory_pipeline.memory.ingest import SNAPSHOT_FROM, chunk_limits, new_events
 from memory_pipeline.memory.results import Added
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending, require_same_model
 from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import ID_LENGTH, Document
-from memory_pipeline.sources.documents import draft_note
+from memory_pipeline.records.knowledge import ID_LENGTH
+from memory_pipeline.settings import GLOBAL
+from memory_pipeline.sources.documents import Draft, draft_note
 from memory_pipeline.sources.notes import Note, parse_note
 
 
@@ -34,16 +35,17 @@ def add_notes(store: Store, notes: Sequence[Note], supersedes: str | None = None
         return []
     with store.reading() as index:
         require_same_model(store, index)
-        outdated = [] if supersedes is None else resolve([store], supersedes).records
+        outdated = None if supersedes is None else _resolve_here(store, supersedes)
     limits = chunk_limits(store, store.settings.chunk_size)
     drafts = [draft_note(note, limits) for note in progress.tracked("Reading", notes)]
     with store.writing() as index:
-        ids = dict.fromkeys(id for draft in drafts for id in draft.texts)
+        ids = dict.fromkeys(id for draft in drafts for id in (_id(draft), *draft.texts))
         states = {id: _state(index.catalog, id) for id in ids}
         events = new_events(drafts, index.catalog)
         # To add a superseded text again is to go back to it. A forgotten one needs `--undo`.
         events += [e.RecordRestored(id) for id, state in states.items() if state == "superseded"]
-        events += _supersessions(outdated, drafts[0].document, index.catalog)
+        if outdated:
+            events += _supersession(outdated, drafts[0], index.catalog)
         store.commit(index, events)
     passages = sum(len(draft.document.chunks) for draft in drafts)
     degraded = embed_pending(store, passages + ON_THE_SIDE)
@@ -54,29 +56,36 @@ def add_notes(store: Store, notes: Sequence[Note], supersedes: str | None = None
         refresh_snapshot(store)
     results = []
     for draft in drafts:
-        digest, created = draft.document.digest, not new.isdisjoint(draft.texts)
-        forgotten = all(states[id] == "forgotten" for id in draft.texts)
-        results.append(
-            Added(digest[:ID_LENGTH], digest, created, forgotten, draft.secrets, degraded)
-        )
+        forgotten = states[_id(draft)] == "forgotten"
+        created = not (forgotten or new.isdisjoint(draft.texts))
+        digest = draft.document.digest
+        results.append(Added(_id(draft), digest, created, forgotten, draft.secrets, degraded))
         new.difference_update(draft.texts)
     return results
 
 
+def _id(note: Draft) -> str:
+    return note.document.digest[:ID_LENGTH]
+
+
 def _state(catalog: Catalog, id: str) -> str | None:
     stored = catalog.record(id)
-    return stored.state if stored and (stored.hidden or stored.occurrences) else None
+    return catalog.hidden(id) or ("live" if stored and stored.occurrences else None)
 
 
-def _supersessions(outdated: list[str], successor: Document, catalog: Catalog) -> list[e.Event]:
-    kept = successor.record_ids()
-    if outdated == kept:
+def _resolve_here(store: Store, id: str) -> str:
+    try:
+        return resolve([store], id).id
+    except UnknownIdError as error:
+        hint = f" If it is one of {GLOBAL}'s, pass `--project {GLOBAL}`."
+        raise UnknownIdError(f"{error}{hint * (store.project != GLOBAL)}") from None
+
+
+def _supersession(outdated: str, successor: Draft, catalog: Catalog) -> list[e.Event]:
+    id = _id(successor)
+    if outdated == id:
         raise InputError("A note cannot supersede itself: its text is the same.")
-    if outdated and all(_state(catalog, id) == "forgotten" for id in kept):
-        id = successor.digest[:ID_LENGTH]
+    if catalog.hidden(id) == "forgotten":
         raise InputError(f"This text was forgotten. Run `mem forget {id} --undo` first.")
-    return [
-        e.RecordSuperseded(id, successor.digest[:ID_LENGTH])
-        for id in dict.fromkeys(outdated)
-        if id not in kept and _state(catalog, id) not in ("forgotten", "superseded")
-    ]
+    stays = outdated in successor.texts or catalog.hidden(outdated)
+    return [] if stays else [e.RecordSuperseded(outdated, id)]

@@ -157,6 +157,7 @@ class Status:
     index_lag: int
     pending: int
     projects: list[str]
+    warnings: list[FileProblem]
     degraded: list[str]
 
 

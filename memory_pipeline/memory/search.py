@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from itertools import islice
@@ -96,12 +96,13 @@ def search(stores: Sequence[Store], query: Query) -> Hits:
     if not stores:
         return Hits([], [])
     vector, degraded = _query_vector(stores, query)
-    terms = query_terms(query.text)
+    terms, lacks_model = query_terms(query.text), bool(degraded)
     with ExitStack() as views:
         indexes = {store.project: views.enter_context(store.reading()) for store in stores}
         for store in stores:
             require_same_model(store, indexes[store.project])
-            if pending := indexes[store.project].size().pending:
+            pending = indexes[store.project].size().pending
+            if pending and not lacks_model:
                 degraded.append(still_pending(store, pending))
         candidates = _candidates(indexes, query, terms, vector)
         ranked = _ranked(candidates, query, has_vector=vector is not None)
@@ -238,4 +239,6 @@ def _rounded(score: float) -> float:
 
 
 def _listed(names: Sequence[str] | None) -> list[str]:
+    if names is not None and not isinstance(names, Iterable):
+        raise InputError(f"Levels and tags are lists of strings, not {type(names).__name__}.")
     return [clean(str(name)) for name in ([names] if isinstance(names, str) else names or ())]

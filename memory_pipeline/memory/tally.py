@@ -1,5 +1,7 @@
 """Count what learning changes, from the catalog as it stands before each write."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 from memory_pipeline.index import Catalog
@@ -31,6 +33,7 @@ class Tally:
         document = reading.draft.document
         self._warnings += reading.problems
         self._secrets += reading.draft.secrets
+        self._warnings += _hidden_texts(reading.draft, catalog)
         self._note_replaced(document.key, catalog)
         for id in set(document.record_ids()) - self._now - self._before:
             stored = catalog.record(id)
@@ -62,3 +65,13 @@ class Tally:
         self._read.add(key)
         if known := catalog.document(key):
             self._before.update(known.record_ids())
+
+
+def _hidden_texts(draft: Draft, catalog: Catalog) -> Iterator[FileProblem]:
+    """The parts of a new or changed file that search will not find."""
+    path = draft.document.path or draft.document.source
+    lines = {chunk.id: chunk.lines[0] for chunk in draft.document.chunks}
+    for id in draft.texts:
+        if why := catalog.hidden(id):
+            remedy = f"`mem forget {id} --undo` brings it back"
+            yield FileProblem(path, f"the text at line {lines[id]} was {why}; {remedy}")

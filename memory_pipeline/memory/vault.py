@@ -41,7 +41,7 @@ def _pages(catalog: Catalog) -> Iterator[tuple[str, str]]:
     for document in catalog.documents():
         stored = {id: catalog.record(id) for id in document.record_ids()}
         texts = {id: found.text for id, found in stored.items() if found and not found.hidden}
-        if texts:
+        if texts and not catalog.hidden(document.own_id() or ""):
             name = _name(document, next(iter(texts.values())), roots)
             if name.casefold() in taken:
                 name += f"-{sha256(document.key)[:12]}"

@@ -49,6 +49,8 @@ class Knowledge(Struct):
         """The records that occur in some document, and were not taken out of search."""
         found: defaultdict[str, list[Occurrence]] = defaultdict(list)
         for document in self.documents.values():
+            if document.own_id() in self.hidden:
+                continue
             for occurrence in document.occurrences():
                 if occurrence.record not in self.hidden:
                     found[occurrence.record].append(occurrence)

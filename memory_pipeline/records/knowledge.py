@@ -17,7 +17,7 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 DEFAULT_LEVEL: Level = "L1"
 
 Hidden = Literal["forgotten", "superseded"]
-"""Why a record is out of search although a document still holds it."""
+"""Why a record or a long note is out of search although the log still holds it."""
 
 ID_LENGTH = 16
 TITLE_SEPARATOR = " > "
@@ -46,6 +46,11 @@ class Document(Struct, frozen=True):
     meta: dict[str, Any]
     chunks: tuple[Chunk, ...]
     path: str | None = None
+
+    def own_id(self) -> str | None:
+        """The id of a note that was cut into chunks. Hiding it leaves them in other documents."""
+        id = self.digest[:ID_LENGTH]
+        return id if self.path is None and id not in self.record_ids() else None
 
     def record_ids(self) -> list[str]:
         return [chunk.id for chunk in self.chunks]
@@ -84,6 +89,11 @@ class Root(Struct, frozen=True):
     path: str
     level: Level | None = None
     chunk_size: int | None = None
+    checkouts: tuple[str, ...] = ()
+    """Where else it was learned, latest first. They stand in when `path` is gone."""
+
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, *self.checkouts)
 
 
 def sha256(text: str) -> str:

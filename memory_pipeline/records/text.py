@@ -26,6 +26,13 @@ def decode(content: bytes) -> str:
     return clean(text.removeprefix("\ufeff"))
 
 
+def has_unknown_encoding(content: bytes) -> bool:
+    """Whether more is not UTF-8 than the accents of a Western text would explain."""
+    sample = content[:_SAMPLE].decode("utf-8", "surrogateescape")
+    foreign = sum(map(len, _ESCAPED_BYTES.findall(sample)))
+    return _encoding(content) == "utf-8" and foreign > max(len(sample) / 5, 8)
+
+
 def clean(text: str) -> str:
     """Text with Unix line ends, and without colour codes or what databases reject."""
     if not text.isascii():

@@ -1,8 +1,10 @@
 """Turn a file or a note into a document: parse, redact, chunk, hash."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -17,7 +19,7 @@ from memory_pipeline.records.knowledge import (
     record_id,
     sha256,
 )
-from memory_pipeline.records.text import clean, decode
+from memory_pipeline.records.text import clean, decode, has_unknown_encoding
 from memory_pipeline.redaction import MARK, redact, redact_deeply
 from memory_pipeline.sources.chunks import Limits, Piece, chunk, heading_path
 from memory_pipeline.sources.front_matter import FrontMatter, read_front_matter
@@ -26,6 +28,8 @@ from memory_pipeline.sources.places import Place
 from memory_pipeline.sources.walk import MARKDOWN_SUFFIXES
 
 MAX_FILE_BYTES = 16 << 20
+
+_INLINE_DATA = re.compile(r"(data:[\w.+/-]{1,80};base64,)[\w+/=]{200,}")
 
 
 class UnreadableError(Exception):
@@ -49,7 +53,7 @@ def draft_file(
     limits: Callable[[int], Limits],
 ) -> Draft:
     """Read a file, or raise `UnreadableError`. An unchanged one loads no model."""
-    text = _read(place)
+    text, warnings = _read(place)
     # Hashed after redaction: a hash of the raw file would let a short password be guessed.
     digest = sha256(f"{level} {chunk_size}\n{redact(text).text}")
     if known and known.digest == digest:
@@ -58,7 +62,7 @@ def draft_file(
     matter = read_front_matter(text) if markdown else FrontMatter(text)
     scrub = _Scrubber()
     title, name = scrub.text(matter.title)[:MAX_LABEL], clean(place.path.stem)
-    body = scrub.text(matter.body)
+    body = scrub.text(_INLINE_DATA.sub(r"\1...", matter.body))
     pieces = chunk(body, limits(chunk_size), title=title, name=name, markdown=markdown)
     document = Document(
         key=place.key,
@@ -70,7 +74,8 @@ def draft_file(
         chunks=_chunks(pieces),
         path=place.shown,
     )
-    return Draft(document, _texts(pieces), scrub.secrets, [*map(_without_secrets, matter.warnings)])
+    warnings += map(_without_secrets, matter.warnings)
+    return Draft(document, _texts(pieces), scrub.secrets, warnings)
 
 
 def draft_note(note: Note, limits: Limits) -> Draft:
@@ -102,20 +107,26 @@ class _Scrubber:
     def value(self, value: Any, name: str = "") -> Any:
         """Metadata. A value under a name such as `password` is a secret, whatever it looks like."""
         if isinstance(value, dict):
-            return {self.text(key): self.value(item, key) for key, item in value.items()}
+            holder = name if _names_a_secret(name, "swordfish") else ""
+            return {self.text(key): self.value(item, holder or key) for key, item in value.items()}
         if isinstance(value, list):
             return [self.value(item, name) for item in value]
-        if redact(f'{name}: "{value}"').secrets > redact(f"{name} {value}").secrets:
+        if _names_a_secret(name, value):
             self.secrets += 1
             return MARK
         return self.text(value) if isinstance(value, str) else value
+
+
+def _names_a_secret(name: str, value: object) -> bool:
+    return redact(f'{name}: "{value}"').secrets > redact(f"{name}. {value}").secrets
 
 
 def _without_secrets(text: str) -> str:
     return redact_deeply(text).text
 
 
-def _read(place: Place) -> str:
+def _read(place: Place) -> tuple[str, list[str]]:
+    """A file's text, and any doubt about it."""
     if redact(place.shown).secrets:
         raise UnreadableError("has a secret in its path")
     try:
@@ -128,7 +139,8 @@ def _read(place: Place) -> str:
     except OSError as error:
         raise UnreadableError(f"cannot be read: {error.strerror}") from error
     try:
-        return decode(content)
+        doubt = "it is not UTF-8, and may be garbled: it was read as Windows-1252"
+        return decode(content), [doubt] if has_unknown_encoding(content) else []
     except UnicodeDecodeError as error:
         raise UnreadableError(f"is not valid {error.encoding}: {error.reason}") from error
     except ValueError as error:
@@ -136,7 +148,12 @@ def _read(place: Place) -> str:
 
 
 def _chunks(pieces: Sequence[Piece]) -> tuple[Chunk, ...]:
-    return tuple(Chunk(record_id(piece.text), piece.headings, piece.lines) for piece in pieces)
+    # A heading loses its Markdown escapes on the way into a title, which may uncover a secret.
+    title = cache(lambda heading: redact(heading).text)
+    return tuple(
+        Chunk(record_id(piece.text), tuple(map(title, piece.headings)), piece.lines)
+        for piece in pieces
+    )
 
 
 def _texts(pieces: Sequence[Piece]) -> dict[str, str]:

@@ -172,3 +172,10 @@ def test_a_query_pays_only_for_what_it_uses(memory, arguments, also_absent):
     ]
     assert "sqlite3" in loaded
     assert loaded.isdisjoint([*heavy, *also_absent])
+
+
+def test_a_stray_flag_is_not_stored_as_a_note():
+    assert "Put `--` before" in run("mem", "add", "--dry-run", status=2).stderr
+    assert "mem add --help" in run("mem", "add", "One.", "--tag", status=2).stderr
+    assert mem("add", "--force loses commits")["created"]
+    assert mem("status")["records"] == 1

@@ -220,3 +220,18 @@ def test_the_server_ends_with_up(tmp_path, ending, status):
         assert own.process.wait() == status
     eventually(lambda: not is_listening(own.api))
     assert running_api(own.home) is None
+
+
+def test_a_flow_ends_with_a_clear_error_when_its_server_stops(tmp_path, notes):
+    write(notes, {f"{n}.md": f"Note {n} tells of a topic. " * 40 for n in range(600)})
+    env = {"POIMEN_HOME": str(tmp_path / "own")}
+    with poimen_up(tmp_path / "own") as own:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        learning = subprocess.Popen([BIN / "mem", "learn", notes], env=os.environ | env, **pipes)
+        eventually(lambda: list(own.home.glob("log/*/learn/latest.jsonl")))
+        own.process.kill()
+    *_, errors = learning.communicate()
+    assert (learning.returncode, len(errors.splitlines())) == (3, 2), errors
+    assert "server stopped" in errors
+    assert mem("learn", notes, env=env)["files"] == 600
+    assert mem("verify", env=env)["ok"]

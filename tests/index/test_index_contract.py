@@ -143,5 +143,5 @@ def test_a_view_does_not_move_while_another_connection_writes(index, connect, lo
 def test_files_within_a_folder_are_not_those_of_a_similar_name(index, logged):
     keys = ["docs/a", "docs/b/c", "docs-old/a", "docs0", "doc"]
     index.apply(logged([event for key in keys for event in learned(key, "x")]))
-    assert list(index.catalog.files_within("docs", "/none")) == keys[:2]
-    assert list(index.catalog.files_within("none", "/docs/a")) == keys[:1]
+    assert sorted(index.catalog.files_within("docs", "/none")) == keys[:2]
+    assert sorted(index.catalog.files_within("none", "/docs/a")) == keys[:1]

@@ -246,3 +246,22 @@ def test_the_home_is_private(memory, notes, home):
     memory.learn(write(notes, {"a.md": PORTS}))
     memory.vault()
     assert {path.stat().st_mode & 0o077 for path in [home, *home.rglob("*")]} == {0}
+
+
+def test_an_inline_image_is_not_learned(memory, notes):
+    memory.learn(write(notes, {"a.md": f"A chart: ![c](data:image/png;base64,{'iVBOR' * 999})"}))
+    assert texts(memory.query("chart")) == ["A chart: ![c](data:image/png;base64,...)"]
+
+
+def test_a_file_in_an_unknown_encoding_gets_a_warning(memory, notes):
+    files = {
+        "jp.md": "ポートは使用中です。".encode("shift_jis"),
+        "fr.md": "Déjà été".encode("cp1252"),
+    }
+    [warning] = memory.learn(write(notes, files)).warnings
+    assert (warning.path, "garbled" in warning.reason) == (str(notes / "jp.md"), True)
+
+
+def test_a_secret_behind_markdown_escapes_stays_out_of_titles(memory, notes):
+    memory.learn(write(notes, {"a.md": "# Use **TOKEN**&#61;hunter22\n\n## Below\n\nText."}))
+    assert [hit.title for hit in memory.query("text")] == ["Use TOKEN=[REDACTED] > Below"]

@@ -59,7 +59,7 @@ def test_a_query_brings_the_index_back_without_a_rebuild(filled, home, store, em
     ("script", "kind"),
     [
         ("DELETE FROM occurrences WHERE record = '{id}'", "missing"),
-        ("UPDATE texts SET hidden = NULL", "extra"),
+        ("DELETE FROM hidden", "extra"),
         ("UPDATE texts SET text = 'Other.' WHERE id = '{id}'", "changed"),
         ("UPDATE occurrences SET level = 'R' WHERE record = '{id}'", "changed"),
         (

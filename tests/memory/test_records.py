@@ -107,3 +107,47 @@ def test_a_record_forgotten_in_a_project_does_not_come_back_from_global(memory, 
         everywhere.add("Use 8081.")
         assert memory.forget(memory.add("Use 8081.").id).project == "shop"
         assert (len(memory.query("8081")), len(everywhere.query("8081"))) == (0, 1)
+
+
+@pytest.mark.parametrize("why", ["forgotten", "superseded"])
+def test_hiding_a_long_note_leaves_what_other_notes_share_with_it(memory, why):
+    old, other = (memory.add(LONG + end, source=end).id for end in (" Old.", " Other."))
+    memory.forget(old) if why == "forgotten" else memory.add("New.", supersedes=old)
+    chunks = sorted(memory.query("paragraph", mode="lexical"), key=lambda hit: hit.lines)
+    assert "\n\n".join(texts(chunks)) == LONG + " Other."
+    assert {source for hit in chunks for source in hit.sources} == {" Other."}
+    assert (memory.show(old).state, len(memory.vault().files)) == (why, 1 + (why != "forgotten"))
+    assert memory.add(LONG + " Old.", source="again").forgotten == (why == "forgotten")
+    memory.forget(other)
+    assert memory.verify().ok
+    assert memory.forget(old, undo=True).state == "live"
+    assert len(memory.query("paragraph", mode="lexical")) == len(chunks)
+    assert memory.verify().ok
+
+
+def test_learning_says_that_a_text_stays_hidden(memory, notes):
+    id = memory.add("Use 8081.").id
+    memory.add("Use 9090.", supersedes=id)
+    [warning] = memory.learn(write(notes, {"a.md": "Use 8081."})).warnings
+    assert f"superseded; `mem forget {id} --undo`" in warning.reason
+
+
+def test_metadata_nested_under_a_secret_name_is_redacted(memory):
+    id = memory.add("One.", meta={"passwords": 2, "password": {"prod": "swordfish"}}).id
+    assert memory.show(id).meta == {"passwords": 2, "password": {"prod": "[REDACTED]"}}
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda memory: memory.learn(None),
+        lambda memory: memory.learn(b"notes"),
+        lambda memory: memory.unlearn(["a\0"]),
+        lambda memory: memory.query("port", tags=5),
+        lambda _: Memory(project=5),
+        lambda _: Memory(home=5),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_an_input_error(memory, misuse):
+    with pytest.raises(InputError):
+        misuse(memory)

@@ -30,3 +30,20 @@ def test_broken_front_matter_stays_as_text_with_a_warning(block, warning):
 def test_an_odd_field_is_ignored_and_the_rest_is_used():
     matter = read_front_matter("---\ntitle: {a: b}\nlevel: advanced\ntags: ci\n---\nBody")
     assert (matter.title, matter.level, matter.tags, len(matter.warnings)) == ("", None, ("ci",), 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "---\n\n# Ports\n\nCI: 8081\n\n---\nBody",
+        "---\n# Ports\n---\nBody",
+        "---\nport: 8081\n---\n",
+    ],
+)
+def test_what_is_the_note_itself_is_not_lost_as_front_matter(text):
+    assert read_front_matter(text).body == text
+
+
+def test_a_description_is_searched_and_lists_are_kept():
+    matter = read_front_matter("---\ndescription: Why CI\n  fails\naliases: [a, b]\n---\nBody")
+    assert (matter.body, matter.meta["aliases"]) == ("\nWhy CI fails\n\n\n\nBody", ["a", "b"])

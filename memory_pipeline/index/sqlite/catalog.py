@@ -7,9 +7,11 @@ import msgspec
 from memory_pipeline.index import Change, Stored
 from memory_pipeline.index.sqlite.database import Database
 from memory_pipeline.records.fold import Record
-from memory_pipeline.records.knowledge import Document, Occurrence, Root, sha256
+from memory_pipeline.records.knowledge import Document, Hidden, Occurrence, Root, sha256
 
-_LIVE = "FROM texts WHERE hidden IS NULL AND id IN (SELECT record FROM occurrences)"
+_LIVE = (
+    "FROM texts WHERE id NOT IN (SELECT id FROM hidden) AND id IN (SELECT record FROM occurrences)"
+)
 
 
 class SqliteCatalog:
@@ -17,8 +19,12 @@ class SqliteCatalog:
         self._database = database
 
     def record(self, id: str) -> Stored | None:
-        rows = self._database.run("SELECT text, hidden FROM texts WHERE id = ?", id)
-        return Stored(rows[0][0], rows[0][1], self._occurrences(id)) if rows else None
+        rows = self._database.run("SELECT text FROM texts WHERE id = ?", id)
+        return Stored(rows[0][0], self.hidden(id), self._occurrences(id)) if rows else None
+
+    def hidden(self, id: str) -> Hidden | None:
+        why: Hidden | None = self._database.value("SELECT why FROM hidden WHERE id = ?", id)
+        return why
 
     def has_text(self, id: str) -> bool:
         return bool(self._database.run("SELECT 1 FROM texts WHERE id = ?", id))
@@ -54,17 +60,15 @@ class SqliteCatalog:
         for (data,) in self._database.stream("SELECT data FROM documents ORDER BY key"):
             yield _document(data)
 
-    def files_within(self, key: str, path: str) -> dict[str, str]:
-        files: dict[str, str] = {}
-        for column, name in (("key", key), ("path", path)):
-            # "0" is the character after "/".
-            files |= self._database.run(
-                f"""SELECT key, path FROM documents WHERE path IS NOT NULL
-                AND {column} >= ?1 AND {column} < ?1 || '0'
-                AND ({column} = ?1 OR {column} >= ?1 || '/')""",
-                name.rstrip("/"),
-            )
-        return files
+    def files_within(self, key: str, path: str) -> set[str]:
+        # "0" is the character after "/".
+        statement = """SELECT key FROM documents WHERE path IS NOT NULL
+            AND {0} >= ?1 AND {0} < ?1 || '0' AND ({0} = ?1 OR {0} >= ?1 || '/')"""
+        return {
+            found
+            for column, name in (("key", key), ("path", path))
+            for (found,) in self._database.run(statement.format(column), name.rstrip("/"))
+        }
 
     def roots(self) -> list[Root]:
         rows = self._database.run("SELECT data FROM roots ORDER BY key")

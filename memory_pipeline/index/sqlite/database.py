@@ -19,7 +19,8 @@ BEGIN;
 CREATE TABLE state (seq, chain, model, dimension, passages, terms);
 INSERT INTO state VALUES (0, '', NULL, NULL, 0, 0);
 
-CREATE TABLE texts (id TEXT PRIMARY KEY, hidden TEXT, text TEXT NOT NULL);
+CREATE TABLE texts (id TEXT PRIMARY KEY, text TEXT NOT NULL);
+CREATE TABLE hidden (id TEXT PRIMARY KEY, why TEXT);
 CREATE TABLE history (record TEXT, seq, time, event, detail);
 CREATE INDEX history_by_record ON history (record);
 CREATE TABLE roots (key TEXT PRIMARY KEY, data);

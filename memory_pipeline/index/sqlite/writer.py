@@ -15,7 +15,7 @@ from memory_pipeline.records.knowledge import Document, Hidden, passage, sha256
 def apply_entry(database: Database, entry: Entry) -> None:
     match event := e.decode_event(entry.type, entry.data):
         case e.TextStored(id, text):
-            database.run("INSERT OR IGNORE INTO texts (id, text) VALUES (?, ?)", id, text)
+            database.run("INSERT OR IGNORE INTO texts VALUES (?, ?)", id, text)
         case e.DocumentLearned(document):
             _replace_document(database, entry, document.key, document)
         case e.DocumentRemoved(key):
@@ -42,7 +42,8 @@ def _replace_document(database: Database, entry: Entry, key: str, new: Document 
     if new:
         data = msgspec.json.encode(new)
         database.run("INSERT INTO documents VALUES (?, ?, ?, ?)", key, new.path, new.digest, data)
-        for o in new.occurrences():
+        is_hidden = database.run("SELECT 1 FROM hidden WHERE id = ?", new.own_id())
+        for o in [] if is_hidden else new.occurrences():
             row = (o.record, key, o.source, o.title, o.level, as_json(o.tags), *o.lines)
             database.run("INSERT INTO occurrences VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
             after.append((o.record, o.title, o.source))
@@ -56,7 +57,13 @@ def _replace_document(database: Database, entry: Entry, key: str, new: Document 
 
 
 def _hide(database: Database, entry: Entry, id: str, why: Hidden | None, by: str = "") -> None:
-    database.run("UPDATE texts SET hidden = ? WHERE id = ?", why, id)
+    database.run("DELETE FROM hidden WHERE id = ?", id)
+    if why:
+        database.run("INSERT INTO hidden VALUES (?, ?)", id, why)
+    notes = "SELECT data FROM documents WHERE path IS NULL AND digest BETWEEN ?1 AND ?1 || 'g'"
+    for note in (msgspec.json.decode(data, type=Document) for (data,) in database.run(notes, id)):
+        if note.own_id():
+            _replace_document(database, entry, note.key, note)
     _note_change(database, entry, id, why or "restored", by)
     for (title,) in database.run("SELECT DISTINCT title FROM occurrences WHERE record = ?", id):
         _refresh_passage(database, id, title)
@@ -66,7 +73,7 @@ def _refresh_passage(database: Database, record: str, title: str) -> None:
     """A passage exists exactly while its record is live and occurs under its title."""
     text = database.value(
         """SELECT text FROM texts JOIN occurrences ON record = id
-        WHERE id = ? AND title = ? AND hidden IS NULL LIMIT 1""",
+        WHERE id = ? AND title = ? AND id NOT IN (SELECT id FROM hidden) LIMIT 1""",
         record,
         title,
     )

@@ -1,0 +1,72 @@
+"""The files and folders that were named to `learn`, which the reindex flow learns again."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.index import Catalog
+from memory_pipeline.memory.results import FileProblem
+from memory_pipeline.records import events as e
+from memory_pipeline.records.knowledge import Root, parse_level
+from memory_pipeline.records.text import stored_path
+from memory_pipeline.redaction import redact
+from memory_pipeline.settings import MIN_CHUNK_SIZE
+from memory_pipeline.sources.places import Place, locate_all
+
+Paths = Sequence[str | os.PathLike[str]]
+
+
+def name_roots(paths: Paths, level: str | None, chunk_size: int | None) -> list[tuple[Place, Root]]:
+    """Check what the user named, before anything is read or written."""
+    if not paths:
+        raise InputError("Name a file or a folder to learn.")
+    if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < MIN_CHUNK_SIZE):
+        raise InputError(f"The chunk size must be a whole number, at least {MIN_CHUNK_SIZE}.")
+    chosen = None if level is None else parse_level(level)
+    for path in paths:
+        if not os.path.exists(os.path.expanduser(path)):
+            raise InputError(
+                f"There is no file or folder {os.fspath(path)!r}.\n"
+                "Check the path. If it is gone for good, `mem unlearn` takes its notes out."
+            )
+    places = locate_all(paths)
+    for shown, secrets in (redact(place.shown) for place in places):
+        if secrets:
+            raise InputError(f"The path {shown} has a secret in it. Rename it.")
+    return [(place, Root(place.key, place.shown, chosen, chunk_size)) for place in places]
+
+
+def present_roots(roots: Iterable[Root]) -> list[tuple[Place, Root]]:
+    """The roots that can be learned again, each in the latest of its checkouts that is there."""
+    present = [(paths[0], root) for root in roots if (paths := _existing(root.paths()))]
+    places = locate_all(stored_path(path) for path, _ in present)
+    return [
+        (place, Root(place.key, place.shown, root.level, root.chunk_size))
+        for place, (_, root) in zip(places, present, strict=True)
+    ]
+
+
+def missing_roots(catalog: Catalog) -> list[FileProblem]:
+    """The roots that are gone, and whose notes are still found."""
+    return [
+        FileProblem(root.path, "it is missing; its notes stay until `mem unlearn` removes them")
+        for root in catalog.roots()
+        if not _existing(root.paths()) and catalog.files_within(root.key, root.path)
+    ]
+
+
+def root_events(named: list[Root], known: list[Root]) -> list[e.Event]:
+    """A folder gets a new key when it becomes a repository, or its repository gets a remote."""
+    latest, paths = {root.key: root for root in named}, {root.path for root in named}
+    renamed = [e.RootRemoved(r.key) for r in known if r.path in paths and r.key not in latest]
+    for earlier in known:
+        if root := latest.get(earlier.key):
+            others = _existing(path for path in earlier.paths() if path != root.path)
+            latest[root.key] = replace(root, checkouts=others)
+    return [*renamed, *(e.RootLearned(root) for root in latest.values() if root not in known)]
+
+
+def _existing(paths: Iterable[str]) -> tuple[str, ...]:
+    return tuple(path for path in paths if os.path.exists(stored_path(path)))
