@@ -9,12 +9,13 @@ from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.snapshotting import workspace
 from memory_pipeline.settings import find_home, known_projects
 from tasks import ingest as ingest_stages
+from tasks import lessons as lesson_stages
 from tasks import rebuild as rebuild_stages
 
 
 @flow(name="reindex", persist_result=False)
 def reindex(project: str | None = None) -> None:
-    """Repair drift, learn the known sources again, and take a checked snapshot.
+    """Repair drift, sum up the lessons, learn the known sources again, and take a checked snapshot.
 
     Args:
         project: One project, in place of all of them.
@@ -31,6 +32,8 @@ def reindex_one(project: str) -> None:
     with closing(open_store(project=project)) as store:
         if rebuild_stages.has_drifted(store):
             rebuild(project)
+        lesson_stages.resolve(store)
+        lesson_stages.synthesize(store)
         with workspace(store) as folder:
             learn_survey(store, folder, ingest_stages.rediscover(store, folder))
         ingest_stages.vault(store)

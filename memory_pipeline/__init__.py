@@ -1,4 +1,4 @@
-"""Poimen's memory: learn notes into an immutable log, and recall them by hybrid search."""
+"""Poimen's memory: fixes and notes in an immutable log, recalled by signature and by search."""
 
 import os
 from importlib import import_module
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from memory_pipeline.index import Index
     from memory_pipeline.log import EventLog
     from memory_pipeline.memory.facade import Memory
+    from memory_pipeline.signatures import signature
 
 __all__ = [
     "CheckFailedError",
@@ -27,6 +28,7 @@ __all__ = [
     "ModelUnavailableError",
     "PoimenError",
     "StoreError",
+    "signature",
 ]
 
 _MODULES = {
@@ -34,6 +36,7 @@ _MODULES = {
     "EventLog": "log",
     "Index": "index",
     "Memory": "memory.facade",
+    "signature": "signatures",
 } | {name: "errors" for name in __all__ if name.endswith("Error")}
 
 # Several dependencies report usage by default, and read these switches when first imported.

@@ -28,6 +28,9 @@ class Settings(msgspec.Struct, frozen=True):
     rerank_model: _Name = "cross-encoder/ms-marco-MiniLM-L6-v2"
     chunk_size: Annotated[int, msgspec.Meta(ge=MIN_CHUNK_SIZE)] = 2000
     prefect_port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 4200
+    capture: bool = True
+    capture_ignore: tuple[str, ...] = ()
+    capture_megabytes: Annotated[int, msgspec.Meta(ge=1)] = 64
 
 
 def find_home(given: str | os.PathLike[str] | None = None) -> Path:
@@ -99,14 +102,23 @@ def _checked(key: str, value: object, origin: str) -> object:
     if key not in Settings.__struct_fields__:
         hint = suggestion(key, Settings.__struct_fields__)
         raise InputError(f"Unknown setting {key!r} in {origin}. {hint}")
-    value = value.strip() if isinstance(value, str) else value
+    value = _from_text(key, value.strip()) if isinstance(value, str) else value
     try:
         msgspec.convert({key: value}, Settings, strict=False)
     except msgspec.ValidationError as error:
         reason = str(error).partition(" - at ")[0]
-        hint = " Choose int8 or fp32." if key == "precision" else ""
+        hint = {"precision": " Choose int8 or fp32.", "capture": " Choose on or off."}.get(key, "")
         raise InputError(f"Bad value for {key} in {origin}: {reason}.{hint}") from error
     return value
+
+
+def _from_text(key: str, text: str) -> object:
+    """A variable can hold only text, so a switch and a list each have a spelling."""
+    if key == "capture":
+        return {"on": True, "yes": True, "off": False, "no": False}.get(text.lower(), text)
+    if key == "capture_ignore":
+        return [pattern.strip() for pattern in text.split(",") if pattern.strip()]
+    return text
 
 
 def _refuse_misspelling(variable: str, key: str) -> None:

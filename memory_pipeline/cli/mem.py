@@ -5,6 +5,15 @@ from memory_pipeline.cli.app import LazyGroup, run
 group = LazyGroup(
     "mem",
     {
+        "run": "watching",
+        "lookup": "failures",
+        "teach": "failures",
+        "sig": "failures",
+        "rules": "failures",
+        "capture": "watching",
+        "resolve": "watching",
+        "context": "context",
+        "materialize": "context",
         "learn": "learn",
         "unlearn": "learn",
         "add": "records",
@@ -16,8 +25,8 @@ group = LazyGroup(
         "verify": "upkeep",
         "rebuild": "upkeep",
     },
-    help="Poimen's memory: learn notes, and find them again.",
-    epilog='\b\nExample:\n  mem learn notes/\n  mem query "why is port 8080 taken in CI?"',
+    help="Poimen's memory: learn fixes and notes, and find them again.",
+    epilog='\b\nExample:\n  mem run -- pytest\n  mem learn notes/\n  mem query "port in use"',
 )
 
 

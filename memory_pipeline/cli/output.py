@@ -24,7 +24,7 @@ def result(value: T, describe: Callable[[T], Iterable[str]]) -> None:
     if mode["json"]:
         import json
 
-        print(json.dumps(value, default=vars), flush=True)
+        print(json.dumps(value, default=_fields), flush=True)
     else:
         for line in describe(value):
             _echo(line, sys.stdout)
@@ -62,6 +62,17 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def nothing_found(project: str, verdict: str = "Nothing found") -> str:
+    from memory_pipeline.settings import GLOBAL, find_home, known_projects
+
+    others = [name for name in known_projects(find_home()) if name not in (project, GLOBAL)]
+    searched = project if project == GLOBAL else f"{project} or {GLOBAL}"
+    elsewhere = (
+        f"Other projects: {', '.join(others)}." if others else "There are no other projects."
+    )
+    return f"{verdict} in project {searched}. {elsewhere}"
+
+
 @contextmanager
 def progress_bars() -> Iterator[None]:
     """Show the stages' progress, if stderr is a terminal."""
@@ -81,6 +92,11 @@ def progress_bars() -> Iterator[None]:
 
     with bars, progress.listening(advance):
         yield
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    names = getattr(value, "__struct_fields__", None)
+    return {name: getattr(value, name) for name in names} if names else vars(value)
 
 
 def _echo(line: str, stream: TextIO) -> None:

@@ -10,7 +10,6 @@ from memory_pipeline.cli.app import SearchCommand, command, given_text
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.hits import Hit
-from memory_pipeline.settings import GLOBAL, find_home, known_projects
 
 
 @command(example='mem query "port already in use" --tag ci --floor 0.6', kind=SearchCommand)
@@ -42,7 +41,7 @@ def query(words: tuple[str, ...], project: str | None, **options: Any) -> None:
         hits = memory.query(given_text(words), **options)
     output.warn(hits.degraded, "Degraded")
     if not hits:
-        output.note(_nothing_found(memory.project))
+        output.note(output.nothing_found(memory.project))
     answer = {"project": memory.project, "results": hits.results, "degraded": hits.degraded}
     output.result(answer, lambda _: describe(hits, memory.project))
 
@@ -72,12 +71,3 @@ def _highlighted(hit: Hit) -> str:
         ]
         done = end
     return "".join([*pieces, plain(hit.snippet[done:])])
-
-
-def _nothing_found(project: str) -> str:
-    others = [name for name in known_projects(find_home()) if name not in (project, GLOBAL)]
-    searched = project if project == GLOBAL else f"{project} or {GLOBAL}"
-    elsewhere = (
-        f"Other projects: {', '.join(others)}." if others else "There are no other projects."
-    )
-    return f"Nothing found in project {searched}. {elsewhere}"

@@ -10,7 +10,7 @@ from memory_pipeline.cli.app import TextCommand, command, given_text
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.errors import InputError
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.results import Added, Forgotten, Shown
+from memory_pipeline.memory.results import Added, Forgotten, Shown, ShownLesson
 
 
 @command(example='mem add "Port 8080 is taken in CI; use 8081." --tag ci', kind=TextCommand)
@@ -40,14 +40,14 @@ def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **l
 @command(example="mem show 3f2a9c")
 @click.argument("id")
 def show(id: str, project: str | None) -> None:
-    """Show a record, where it occurs, and its history. The start of an id is enough."""
+    """Show a record or a lesson, its evidence and its history. The start of an id is enough."""
     with Memory(project=project) as memory:
         output.result(memory.show(id), _describe_record)
 
 
 @command(example="mem forget 3f2a9c")
 @click.argument("id")
-@click.option("--undo", is_flag=True, help="Bring a forgotten or superseded record back.")
+@click.option("--undo", is_flag=True, help="Bring a forgotten, superseded or retired record back.")
 def forget(id: str, undo: bool, project: str | None) -> None:
     """Keep a record out of search, even if it is learned again. The log keeps its text."""
     with Memory(project=project) as memory:
@@ -70,12 +70,27 @@ def _describe_forgotten(record: Forgotten) -> Iterator[str]:
 def _describe_record(record: Shown) -> Iterator[str]:
     yield f"{styled(record.id, bold=True)}  {record.state} in {record.project}"
     yield f"\n{plain(record.text)}"
-    if record.occurrences:
+    if record.lesson:
+        yield from _describe_lesson(record.lesson)
+    elif record.occurrences:
         yield styled("\nOccurrences", bold=True)
-    for place in record.occurrences:
+    for place in () if record.lesson else record.occurrences:
         source = f"{place.source}:{place.lines[0]}-{place.lines[1]}" if place.source else ""
         labels = [*(f"#{tag}" for tag in place.tags), *(f"{k}={v}" for k, v in place.meta.items())]
         yield plain("  " + "  ".join(filter(None, [source, place.title, place.level, *labels])))
     yield styled("\nHistory", bold=True)
     for change in dict.fromkeys(record.history):
         yield plain(f"  {change.time}  {change.event}  {change.detail}".rstrip())
+
+
+def _describe_lesson(lesson: ShownLesson) -> Iterator[str]:
+    yield f"Confidence {lesson.confidence:.2f}, signature {lesson.signature}"
+    sections = {
+        "Diff": lesson.diff,
+        "Did not help": "\n".join(lesson.dead_ends),
+        "Evidence": lesson.evidence,
+    }
+    for title, text in sections.items():
+        if text:
+            yield styled(f"\n{title}", bold=True)
+            yield from (plain(f"  {line}") for line in text.splitlines())

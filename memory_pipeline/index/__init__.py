@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 from memory_pipeline.log import Entry, Position
 from memory_pipeline.records.fold import Record
 from memory_pipeline.records.knowledge import Document, Hidden, Level, Occurrence, Root
+from memory_pipeline.records.lessons import Cause, Signed, Standing
+from memory_pipeline.records.rules import Rule
 
 if TYPE_CHECKING:
     import numpy as np
@@ -108,6 +110,33 @@ class Finder(Protocol):
     def passages(self) -> Iterator[Passage]: ...
 
 
+class Lessons(Protocol):
+    """Lessons by their causes. An index is told the causes, and which version found them."""
+
+    def rules(self) -> tuple[Rule, ...]:
+        """The project's own. A change to them makes every lesson unsigned."""
+
+    def unsigned(self, version: int, limit: int) -> list[Standing]: ...
+
+    def sign(self, version: int, causes: Mapping[str, Sequence[Cause]]) -> None:
+        """Set the causes of lessons, by their ids."""
+
+    def get(self, id: str) -> Signed | None:
+        """A lesson, also if it is retired or forgotten."""
+
+    def all(self) -> Iterator[Signed]:
+        """Every lesson, also those that are retired or forgotten, oldest first."""
+
+    def live(self, tool: str | None = None) -> list[Signed]:
+        """The lessons in use, or those of one tool, newest first."""
+
+    def within(self, keys: Sequence[str]) -> list[Signed]:
+        """The live lessons whose causes all have one of these keys, newest first."""
+
+    def akin(self, families: Sequence[str], limit: int) -> list[Signed]:
+        """The newest live lessons with a cause of one of these families."""
+
+
 class Index(Protocol):
     """Writers hold the log's lock. Readers need none."""
 
@@ -116,6 +145,9 @@ class Index(Protocol):
 
     @property
     def finder(self) -> Finder: ...
+
+    @property
+    def lessons(self) -> Lessons: ...
 
     def view(self) -> AbstractContextManager[None]:
         """Within this, reads see one moment, whatever is written meanwhile."""

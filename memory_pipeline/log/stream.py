@@ -12,6 +12,7 @@ from memory_pipeline.log import segments
 from memory_pipeline.log.line import START, Entry, Position, encode, new_entry
 
 SEGMENT_BYTES = 8 << 20
+_START = "start"
 
 
 class FileLog:
@@ -43,7 +44,7 @@ class FileLog:
         with self.lock():
             position = self.peek() or self._set_torn_end_aside()
             self._seal_if_full(position)
-            now, entries = _now(), []
+            now, entries = timestamp(time.time()), []
             for number, (kind, data) in enumerate(events, 1):
                 entries.append(new_entry(position, now, kind, len(events) - number, data))
                 position = entries[-1].position
@@ -59,6 +60,30 @@ class FileLog:
                 return
         if until:
             raise StoreError(f"The log in {self.folder} ends before its event {until.seq}.")
+
+    def start(self) -> Position:
+        """Where reading can begin: after the last event that was dropped."""
+        try:
+            seq, chain = (self.folder / _START).read_text("ascii").split()
+            return Position(int(seq), chain)
+        except FileNotFoundError:
+            return START
+        except ValueError as error:
+            raise StoreError(
+                f"{self.folder / _START} is damaged. Restore it from a backup."
+            ) from error
+
+    def shrink_to(self, size: int) -> None:
+        """Drop the oldest sealed segments. The last one stays, since the next goes on from it."""
+        with self.lock():
+            for segment in segments.sealed_segments(self.folder)[:-1]:
+                if self.size() <= size or not (end := segments.end_of(segment.path)):
+                    return
+                write_whole(self.folder / _START, f"{end.seq} {end.chain}\n".encode())
+                segment.path.unlink()
+
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self.folder.glob("*.jsonl"))
 
     def torn_writes(self) -> list[Path]:
         """The unfinished writes that were set aside. None of them was ever acknowledged."""
@@ -103,6 +128,7 @@ class FileLog:
         return head
 
 
-def _now() -> str:
-    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+def timestamp(moment: float) -> str:
+    """A time as the log writes it. Such times sort as text."""
+    seconds, milliseconds = divmod(int(moment * 1000), 1000)
     return time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds:03d}Z", time.gmtime(seconds))

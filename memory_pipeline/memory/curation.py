@@ -1,16 +1,26 @@
-"""Show and forget what an id names: one record, or a long note."""
+"""Show and forget what an id names: one record, a long note, a lesson or a captured run."""
 
 import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.errors import InputError, disk_faults
 from memory_pipeline.index import Catalog, Stored
-from memory_pipeline.memory.results import Forgotten, HistoryEntry, Shown, ShownOccurrence
+from memory_pipeline.log.stream import timestamp
+from memory_pipeline.memory.lessons.signing import reading_lessons
+from memory_pipeline.memory.lessons.synthesis import refresh_summaries
+from memory_pipeline.memory.results import (
+    Forgotten,
+    HistoryEntry,
+    Shown,
+    ShownLesson,
+    ShownOccurrence,
+)
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import ID_LENGTH, Document, Occurrence
+from memory_pipeline.records.knowledge import ID_LENGTH, Document, Occurrence, sha256
+from memory_pipeline.signatures import signature_of
 
 _ID = re.compile(r"[0-9a-f]{4,64}")
 
@@ -43,7 +53,32 @@ def resolve(stores: Sequence[Store], given: str) -> Target:
     raise UnknownIdError(f"There is no record {prefix} in project {projects}.")
 
 
-def show(target: Target) -> Shown:
+def show(stores: Sequence[Store], id: str) -> Shown:
+    try:
+        return _show(resolve(stores, id))
+    except UnknownIdError:
+        if shown := _show_run(stores[0], id.strip().lower()):
+            return shown
+        raise
+
+
+def _show_run(store: Store, prefix: str) -> Shown | None:
+    from memory_pipeline.memory.capture.journal import Journal
+
+    with disk_faults():
+        run = Journal(store).run(prefix)
+    if run is None:
+        return None
+    text = f"$ {run.command}\n{run.evidence}".rstrip()
+    history = [HistoryEntry(0, timestamp(run.time), run.verdict, f"exit status {run.exit}")]
+    place = (run.summary, run.checkout, [run.checkout])
+    return Shown(
+        run.id, sha256(text), store.project, "captured", text, *place, "L0", [], {}, [], history
+    )
+
+
+def _show(target: Target) -> Shown:
+    lesson = _evidence(target)
     with target.store.reading() as index:
         catalog = index.catalog
         parts = _parts(target, catalog)
@@ -67,6 +102,29 @@ def show(target: Target) -> Shown:
         meta=first.meta if first else {},
         occurrences=places,
         history=[HistoryEntry(*change) for change in sorted(changes)],
+        lesson=lesson,
+    )
+
+
+def _evidence(target: Target) -> ShownLesson | None:
+    with reading_lessons(target.store) as index:
+        found = index.lessons.get(target.id)
+    if found is None:
+        return None
+    lesson, standing = found.lesson, found.standing
+    return ShownLesson(
+        signature=signature_of(found.causes),
+        tool=lesson.tool,
+        fix=lesson.fix,
+        confidence=standing.confidence,
+        command=lesson.command,
+        commands=list(lesson.commands),
+        files=list(lesson.files),
+        diff=lesson.diff,
+        dead_ends=list(lesson.dead_ends),
+        evidence=lesson.evidence,
+        runs=list(lesson.runs),
+        outcomes=list(standing.outcomes),
     )
 
 
@@ -81,6 +139,8 @@ def forget(target: Target, *, undo: bool) -> Forgotten:
         elif hidden(target.id) != "forgotten":
             events.append(e.RecordForgotten(target.id))
         store.commit(index, events)
+        if events and (found := index.lessons.get(target.id)):
+            refresh_summaries(store, index, found.lesson.tool)
         state = _state(target, index.catalog)
     return Forgotten(target.id, store.project, state, changed=bool(events))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from memory_pipeline.embedding import Embedder, open_embedder
@@ -14,9 +15,14 @@ from memory_pipeline.settings import GLOBAL, find_home, find_project, load_setti
 if TYPE_CHECKING:
     from memory_pipeline.memory import results
     from memory_pipeline.memory.hits import Hits
+    from memory_pipeline.memory.lessons import results as lessons
+    from memory_pipeline.memory.lessons.lookup import Found
     from memory_pipeline.memory.search import Fusion, Mode
+    from memory_pipeline.records.rules import Rule
+    from memory_pipeline.signatures import Output, Signature
 
 PathLike = str | os.PathLike[str]
+DEFAULT_BUDGET = 4096
 
 
 def open_store(
@@ -25,6 +31,18 @@ def open_store(
     folder = find_home(home)
     settings = load_settings(folder)
     return Store(folder, find_project(project), settings, embedder or open_embedder(settings))
+
+
+def open_stores(
+    home: PathLike | None = None, project: str | None = None, embedder: Embedder | None = None
+) -> list[Store]:
+    """What a project reads: its own store, and then that of `global`."""
+    own = open_store(home, project, embedder)
+    return (
+        [own]
+        if own.project == GLOBAL
+        else [own, Store(own.home, GLOBAL, own.settings, own.embedder)]
+    )
 
 
 class Memory:
@@ -42,10 +60,8 @@ class Memory:
         *,
         embedder: Embedder | None = None,
     ) -> None:
-        self._store = store = open_store(home, project, embedder)
-        self._readable = [store]
-        if store.project != GLOBAL:
-            self._readable.append(Store(store.home, GLOBAL, store.settings, store.embedder))
+        self._readable = open_stores(home, project, embedder)
+        self._store = self._readable[0]
 
     @property
     def project(self) -> str:
@@ -112,11 +128,87 @@ class Memory:
         query = parse_query(text, limit, floor, levels, tags, mode, fusion, rerank)
         return search(self._readable, query)
 
-    def show(self, id: str) -> results.Shown:
-        """A record with its occurrences and history, also if it is no longer live."""
-        from memory_pipeline.memory.curation import resolve, show
+    def signature(self, output: Output, *, tool: str | None = None) -> Signature | None:
+        """Sign an output, by this project's rules too. `None` if there is nothing to sign."""
+        from memory_pipeline.memory.lessons.signing import project_rules
+        from memory_pipeline.signatures import Failure, read_output
 
-        return show(resolve(self._readable, id))
+        failure = Failure(read_output(output), project_rules(self._store))
+        return failure.signed(tool) if failure.causes else None
+
+    def teach(self, output: Output, fix: str, *, tool: str | None = None) -> lessons.Taught:
+        """Store the fix for a failure."""
+        from memory_pipeline.memory.lessons.teaching import teach
+        from memory_pipeline.signatures import read_output
+
+        return teach(self._store, read_output(output), fix, tool)
+
+    def lookup(
+        self,
+        output: Output | None = None,
+        *,
+        tool: str | None = None,
+        floor: float | None = None,
+        similar: bool = False,
+    ) -> lessons.Matches:
+        """The lessons for a failure, best first. Without an output, a tool's proven lessons."""
+        from memory_pipeline.memory.lessons.lookup import lookup, proven_lessons
+        from memory_pipeline.signatures import read_output
+
+        if output is None:
+            return proven_lessons(self._readable, tool, floor)
+        matches, exact = lookup(self._readable, read_output(output), floor=floor, similar=similar)
+        self._note_shown(exact)
+        return matches
+
+    def capture(
+        self, cmd: str, *, exit: int, output: Output | None = None, cwd: PathLike | None = None
+    ) -> lessons.Captured:
+        """Record a command that has run."""
+        from memory_pipeline.memory.capture.recording import capture
+
+        return capture(self._readable, cmd, exit, output, cwd)
+
+    def resolve(self, *, fix: str | None = None) -> lessons.Resolved:
+        """Learn from the captured failures that were fixed. `fix` words the latest one's lesson."""
+        from memory_pipeline.memory.capture.settling import resolve
+
+        return resolve(self._readable, fix)
+
+    def context(
+        self,
+        *,
+        tool: str | None = None,
+        task: str | None = None,
+        output: Output | None = None,
+        budget: int = DEFAULT_BUDGET,
+    ) -> lessons.Context:
+        """Lessons, then notes, then reference, in at most `budget` tokens."""
+        from memory_pipeline.memory.lessons.context import build_context
+        from memory_pipeline.signatures import read_output
+
+        text = None if output is None else read_output(output)
+        context, exact = build_context(self._readable, tool, task, text, budget)
+        self._note_shown(exact)
+        return context
+
+    def materialize(self, out: PathLike | None = None) -> lessons.Materialized:
+        """Write proven lessons and L2 knowledge as SKILL.md folders."""
+        from memory_pipeline.memory.lessons.materializing import materialize
+
+        return materialize(self._readable, None if out is None else Path(_listed([out])[0]))
+
+    def rules(self, file: PathLike | None = None) -> list[Rule]:
+        """This project's own signature rules, after those of a TOML file have replaced them."""
+        from memory_pipeline.memory.lessons.own_rules import own_rules
+
+        return own_rules(self._store, None if file is None else _listed([file])[0])
+
+    def show(self, id: str) -> results.Shown:
+        """A record, a lesson or a captured run with its history, also if it is no longer live."""
+        from memory_pipeline.memory.curation import show
+
+        return show(self._readable, id)
 
     def forget(self, id: str, *, undo: bool = False) -> results.Forgotten:
         """Keep a record out of search, even if it is learned again, until this is undone."""
@@ -156,6 +248,16 @@ class Memory:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _note_shown(self, fixes: Sequence[Found]) -> None:
+        if (
+            fixes
+            and self._store.settings.capture
+            and (self._store.folder("log") / "capture").exists()
+        ):
+            from memory_pipeline.memory.capture.offers import note_shown
+
+            note_shown(self._store, fixes)
 
 
 def _listed(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:

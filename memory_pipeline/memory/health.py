@@ -5,6 +5,7 @@ from contextlib import closing
 
 from memory_pipeline.errors import StoreError, disk_faults
 from memory_pipeline.log import START
+from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.parity import check_drift
 from memory_pipeline.memory.results import Status, Verified
 from memory_pipeline.memory.roots import missing_roots
@@ -20,6 +21,7 @@ def verify(stores: Sequence[Store]) -> Verified:
     for store in stores:
         try:
             with disk_faults():
+                events += sum(1 for _ in Journal(store).events())
                 if store.is_empty():
                     continue
                 for entry in store.log.read(until=store.log.head()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
@@ -13,11 +14,13 @@ from memory_pipeline.errors import StoreError
 from memory_pipeline.index import Index
 from memory_pipeline.index.terms import passage_terms
 from memory_pipeline.log.segments import ForeignPositionError
+from memory_pipeline.memory.lessons.signing import causes_of, rules_of
 from memory_pipeline.memory.results import Parity
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.events import decode_event
 from memory_pipeline.records.fold import Knowledge, Record, fold
 from memory_pipeline.records.knowledge import passage, sha256
+from memory_pipeline.signatures import VERSION
 
 if TYPE_CHECKING:
     from memory_pipeline.snapshots.snapshot import Snapshot
@@ -36,6 +39,7 @@ def check_parity(store: Store, index: Index, snapshot: Snapshot | None = None) -
         expected = _contents(knowledge, records)
         missing, extra, changed = _differences(expected, _held(index))
         changed |= _wrong_passages(records, index)
+        changed |= _wrong_causes(index)
         if snapshot:
             changed |= _wrong_vectors(records, index, snapshot)
         problems = index.problems()
@@ -73,13 +77,19 @@ def needs_repair(store: Store) -> bool:
 
 def _contents(knowledge: Knowledge, records: dict[str, Record]) -> dict[str, object]:
     roots = {f"root:{key}": root for key, root in knowledge.roots.items()}
-    return {**records, **knowledge.documents, **roots}
+    lessons = {
+        f"standing:{id}": (one, knowledge.hidden.get(id)) for id, one in knowledge.lessons.items()
+    }
+    return {**records, **knowledge.documents, **roots, **lessons, "rules": knowledge.rules}
 
 
 def _held(index: Index) -> Iterator[tuple[str, object]]:
     yield from ((record.id, record) for record in index.catalog.live_records())
     yield from ((document.key, document) for document in index.catalog.documents())
     yield from ((f"root:{root.key}", root) for root in index.catalog.roots())
+    for one in index.lessons.all():
+        yield f"standing:{one.lesson.id}", (one.standing, index.catalog.hidden(one.lesson.id))
+    yield "rules", index.lessons.rules()
 
 
 def _differences(
@@ -105,6 +115,16 @@ def _wrong_passages(records: dict[str, Record], index: Index) -> set[str]:
         if not expected or found.terms != passage_terms(found.title, records[found.record].text):
             wrong.add(found.record)
     return wrong | {id for id, _ in unseen}
+
+
+def _wrong_causes(index: Index) -> set[str]:
+    """The lessons that are signed, but not as their evidence is."""
+    rules = rules_of(index)
+    waiting = {one.lesson.id for one in index.lessons.unsigned(VERSION, sys.maxsize)}
+    signed = (one for one in index.lessons.all() if one.lesson.id not in waiting)
+    return {
+        f"standing:{one.lesson.id}" for one in signed if one.causes != causes_of(one.lesson, rules)
+    }
 
 
 def _wrong_vectors(records: dict[str, Record], index: Index, snapshot: Snapshot) -> set[str]:

@@ -15,6 +15,7 @@ from memory_pipeline.errors import (
     disk_faults,
 )
 from memory_pipeline.index import Index
+from memory_pipeline.memory.lessons.signing import sign_lessons
 from memory_pipeline.memory.parity import check_drift, check_parity
 from memory_pipeline.memory.results import Parity, Rebuilt
 from memory_pipeline.memory.snapshotting import (
@@ -87,6 +88,7 @@ def build_index(store: Store, snapshot: Snapshot) -> None:
             progress.report("Indexing", entries[-1].seq, manifest.position.seq)
         for vectors in snapshot.read_vectors(manifest.model):
             draft.add_vectors(manifest.model, vectors)
+        sign_lessons(draft)
 
 
 def compare(store: Store, snapshot: Snapshot, embedded: Embedded, *, hold_live: bool) -> Rebuilt:

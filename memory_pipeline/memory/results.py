@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memory_pipeline.records.knowledge import Level
+from memory_pipeline.records.lessons import Outcome
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,22 @@ class HistoryEntry:
 
 
 @dataclass(frozen=True)
+class ShownLesson:
+    signature: str
+    tool: str | None
+    fix: str
+    confidence: float
+    command: str
+    commands: list[str]
+    files: list[str]
+    diff: str
+    dead_ends: list[str]
+    evidence: str
+    runs: list[str]
+    outcomes: list[Outcome]
+
+
+@dataclass(frozen=True)
 class Shown:
     """A record. The fields that describe an occurrence are those of its first."""
 
@@ -94,6 +111,7 @@ class Shown:
     meta: dict[str, Any]
     occurrences: list[ShownOccurrence]
     history: list[HistoryEntry]
+    lesson: ShownLesson | None = None
 
 
 @dataclass(frozen=True)

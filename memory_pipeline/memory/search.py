@@ -22,7 +22,8 @@ from memory_pipeline.memory.vectors import (
     still_pending,
     without_model,
 )
-from memory_pipeline.records.knowledge import parse_level, parse_tags, passage
+from memory_pipeline.records.knowledge import parse_floor, parse_level, parse_tags, passage
+from memory_pipeline.records.lessons import LESSON
 from memory_pipeline.records.text import clean
 
 if TYPE_CHECKING:
@@ -74,8 +75,6 @@ def parse_query(
         raise InputError(
             f"The limit must be a whole number from 1 to {MAX_LIMIT:,}, not {limit!r}."
         )
-    if floor is not None and not (isinstance(floor, int | float) and 0 <= floor <= 1):
-        raise InputError(f"The floor must be a number from 0 to 1, not {floor!r}.")
     for name, value, choices in (("mode", mode, Mode), ("fusion", fusion, Fusion)):
         if value not in get_args(choices):
             raise InputError(
@@ -86,7 +85,7 @@ def parse_query(
     only = Filter(
         tuple(map(parse_level, _listed(levels))) or ("L1", "L2", "R"), parse_tags(_listed(tags))
     )
-    return Query(clean(text), limit, floor or 0.0, only, mode, fusion, rerank)
+    return Query(clean(text), limit, parse_floor(floor), only, mode, fusion, rerank)
 
 
 def search(stores: Sequence[Store], query: Query) -> Hits:
@@ -202,7 +201,9 @@ def _hit(
     sources = [place.source, *(other.source for some in places.values() for other in some)]
     line, highlights = snippet(found.text, found.title, terms)
     return Hit(
-        id=found.record,
+        id=place.document.removeprefix(LESSON)
+        if place.document.startswith(LESSON)
+        else found.record,
         text=found.text,
         title=found.title,
         source=place.source,

@@ -14,6 +14,7 @@ from memory_pipeline.index import Catalog
 from memory_pipeline.memory.results import Vault, VaultFile
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.knowledge import TITLE_SEPARATOR, Chunk, Document, sha256
+from memory_pipeline.records.lessons import LESSON, SUMMARY
 from memory_pipeline.records.text import clean, stored_path
 from memory_pipeline.sources.places import is_within
 
@@ -51,6 +52,8 @@ def _pages(catalog: Catalog) -> Iterator[tuple[str, str]]:
 
 def _name(document: Document, text: str, roots: list[str]) -> str:
     """A file keeps its place below the folder that was learned. A note is named for its title."""
+    if document.key.startswith((LESSON, SUMMARY)):
+        return f"lessons/{_safe(document.tags[-1])}/{document.own_id() or 'summary'}"
     if document.path is None:
         title = TITLE_SEPARATOR.join(document.chunks[0].headings) or text
         return f"added/{_safe(' '.join(title.split()[:8]))}-{document.digest[:8]}"

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from memory_pipeline.errors import StoreError
 from memory_pipeline.records.knowledge import Document, Root
+from memory_pipeline.records.lessons import Lesson, Outcome
+from memory_pipeline.records.rules import Rule
 
 
 class TextStored(Struct, frozen=True):
@@ -43,6 +45,24 @@ class RecordRestored(Struct, frozen=True):
     id: str
 
 
+class LessonLearned(Struct, frozen=True):
+    lesson: Lesson
+
+
+class OutcomeRecorded(Struct, frozen=True):
+    outcome: Outcome
+
+
+class LessonRetired(Struct, frozen=True):
+    id: str
+
+
+class RulesSet(Struct, frozen=True):
+    """All of the project's own rules, in place of those before."""
+
+    rules: tuple[Rule, ...]
+
+
 Event = (
     TextStored
     | DocumentLearned
@@ -52,6 +72,10 @@ Event = (
     | RecordForgotten
     | RecordSuperseded
     | RecordRestored
+    | LessonLearned
+    | OutcomeRecorded
+    | LessonRetired
+    | RulesSet
 )
 
 _TYPES: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import Document, Hidden, Occurrence, Root
+from memory_pipeline.records.lessons import Standing
+from memory_pipeline.records.rules import Rule
 
 
 class Record(Struct, frozen=True):
@@ -23,6 +25,8 @@ class Knowledge(Struct):
     documents: dict[str, Document] = {}
     roots: dict[str, Root] = {}
     hidden: dict[str, Hidden] = {}
+    lessons: dict[str, Standing] = {}
+    rules: tuple[Rule, ...] = ()
 
     def apply(self, event: e.Event) -> None:
         match event:
@@ -42,6 +46,14 @@ class Knowledge(Struct):
                 self.hidden[id] = "superseded"
             case e.RecordRestored(id):
                 self.hidden.pop(id, None)
+            case e.LessonLearned(lesson):
+                self.lessons[lesson.id] = Standing(lesson)
+            case e.OutcomeRecorded(outcome):
+                self.lessons[outcome.lesson] = self.lessons[outcome.lesson].after(outcome)
+            case e.LessonRetired(id):
+                self.hidden[id] = "retired"
+            case e.RulesSet(rules):
+                self.rules = rules
             case _:
                 assert_never(event)
 

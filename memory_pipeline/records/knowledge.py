@@ -16,8 +16,8 @@ Level = Literal["L0", "L1", "L2", "R"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 DEFAULT_LEVEL: Level = "L1"
 
-Hidden = Literal["forgotten", "superseded"]
-"""Why a record or a long note is out of search although the log still holds it."""
+Hidden = Literal["forgotten", "superseded", "retired"]
+"""Why a record, a long note or a lesson is out of search although the log still holds it."""
 
 ID_LENGTH = 16
 TITLE_SEPARATOR = " > "
@@ -117,6 +117,14 @@ def parse_level(name: object) -> Level:
         if level == str(name).strip().upper():
             return level
     raise InputError(f"{str(name)[:40]!r} is not a level. Choose from: {', '.join(LEVELS)}.")
+
+
+def parse_floor(floor: object) -> float:
+    if floor is None:
+        return 0.0
+    if not (isinstance(floor, int | float) and 0 <= floor <= 1):
+        raise InputError(f"The floor must be a number from 0 to 1, not {floor!r}.")
+    return floor
 
 
 def parse_tags(tags: Iterable[str]) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ _SAMPLE = 8192
 
 def decode(content: bytes) -> str:
     """Read UTF-8, UTF-16, UTF-32 or Windows-1252. Raises `ValueError` for binary data."""
-    text = content.decode(_encoding(content), "surrogateescape")
+    text = content.decode(encoding_of(content), "surrogateescape")
     sample = text[:_SAMPLE]
     if len(_CONTROL.findall(sample)) > len(sample) / 100:
         raise ValueError("binary data, not text")
@@ -30,7 +30,7 @@ def has_unknown_encoding(content: bytes) -> bool:
     """Whether more is not UTF-8 than the accents of a Western text would explain."""
     sample = content[:_SAMPLE].decode("utf-8", "surrogateescape")
     foreign = sum(map(len, _ESCAPED_BYTES.findall(sample)))
-    return _encoding(content) == "utf-8" and foreign > max(len(sample) / 5, 8)
+    return encoding_of(content) == "utf-8" and foreign > max(len(sample) / 5, 8)
 
 
 def clean(text: str) -> str:
@@ -40,12 +40,16 @@ def clean(text: str) -> str:
     return _COLOUR.sub("", text.replace("\0", "")).replace("\r\n", "\n").replace("\r", "\n")
 
 
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 def stored_path(text: str) -> str:
     """A path that was stored as text, in the form that this process's locale can open."""
     return os.fsdecode(text.encode())
 
 
-def _encoding(content: bytes) -> str:
+def encoding_of(content: bytes) -> str:
     for mark, encoding in _BOMS:
         if content.startswith(mark):
             return encoding

@@ -10,7 +10,7 @@ import msgspec
 
 from memory_pipeline.errors import StoreError
 
-FORMAT = 1
+FORMAT = 2
 """Raise this when the tables or the terms change: an index of another format is made anew."""
 
 _SCHEMA = f"""
@@ -48,6 +48,15 @@ CREATE VIRTUAL TABLE lexicon USING fts5 (terms, tokenize = "ascii tokenchars '_+
 CREATE VIRTUAL TABLE vocabulary USING fts5vocab (lexicon, row);
 CREATE TABLE vectors (key TEXT PRIMARY KEY, vector BLOB);
 CREATE TABLE blocks (number INTEGER PRIMARY KEY, slots BLOB);
+
+CREATE TABLE rules (data);
+CREATE TABLE lessons (id TEXT PRIMARY KEY, tool TEXT, standing, signed INTEGER, causes, size);
+CREATE INDEX lessons_by_tool ON lessons (tool);
+CREATE INDEX lessons_by_version ON lessons (signed);
+CREATE TABLE causes (lesson INTEGER, key TEXT, family TEXT);
+CREATE INDEX causes_by_lesson ON causes (lesson);
+CREATE INDEX causes_by_key ON causes (key);
+CREATE INDEX causes_by_family ON causes (family, lesson);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """

@@ -10,6 +10,7 @@ from memory_pipeline.index.sqlite import blocks
 from memory_pipeline.index.sqlite.catalog import SqliteCatalog
 from memory_pipeline.index.sqlite.database import Database, as_json
 from memory_pipeline.index.sqlite.finder import SqliteFinder
+from memory_pipeline.index.sqlite.lessons import SqliteLessons
 from memory_pipeline.index.sqlite.writer import apply_entry
 from memory_pipeline.log import Entry, Position
 from memory_pipeline.records.knowledge import passage
@@ -21,6 +22,7 @@ class SqliteIndex:
         self.path = database.path
         self.catalog = SqliteCatalog(database)
         self.finder = SqliteFinder(database)
+        self.lessons = SqliteLessons(database)
 
     def view(self) -> AbstractContextManager[None]:
         return self._database.transaction("DEFERRED")
@@ -77,6 +79,8 @@ class SqliteIndex:
         found = [line for (line,) in self._database.run("PRAGMA quick_check(5)") if line != "ok"]
         if (self._database.value("SELECT sum(cnt) FROM vocabulary") or 0) != self.size().terms:
             found.append("the table of terms does not match the passages")
+        if wrong := self.lessons.count_misfiled():
+            found.append(f"{wrong} lessons are not filed under their causes")
         if wrong := blocks.count_wrong_slots(self._database):
             found.append(f"{wrong} vectors are not as they were stored")
         return found

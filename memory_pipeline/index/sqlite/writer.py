@@ -6,6 +6,7 @@ import msgspec
 
 from memory_pipeline.index.sqlite import blocks
 from memory_pipeline.index.sqlite.database import Database, as_json
+from memory_pipeline.index.sqlite.lessons import SqliteLessons
 from memory_pipeline.index.terms import passage_terms
 from memory_pipeline.log import Entry
 from memory_pipeline.records import events as e
@@ -30,6 +31,19 @@ def apply_entry(database: Database, entry: Entry) -> None:
             _hide(database, entry, id, "superseded", by)
         case e.RecordRestored(id):
             _hide(database, entry, id, None)
+        case e.LessonLearned(lesson):
+            SqliteLessons(database).add(lesson)
+            _note_change(
+                database, entry, lesson.id, "observed" if lesson.runs else "taught", lesson.command
+            )
+        case e.OutcomeRecorded(outcome):
+            SqliteLessons(database).record(outcome)
+            verdict = "worked" if outcome.worked else "failed"
+            _note_change(database, entry, outcome.lesson, verdict, outcome.command)
+        case e.LessonRetired(id):
+            _hide(database, entry, id, "retired")
+        case e.RulesSet(rules):
+            SqliteLessons(database).set_rules(rules)
         case _:
             assert_never(event)
 

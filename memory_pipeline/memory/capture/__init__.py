@@ -1,0 +1,1 @@
+"""Learn from watching: capture commands, pair each failure with its pass, and draw the lesson."""

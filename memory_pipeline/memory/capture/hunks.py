@@ -1,0 +1,177 @@
+"""Edits as hunks: make them, take earlier tries out of them, and put them into words."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from memory_pipeline.records.captures import Hunk
+
+_LINES_A_HUNK = 30
+_HUNKS_A_FILE = 12
+_LINE_LENGTH = 200
+_DIFF_LENGTH = 2400
+_COMPARED_LINES = 2000
+_PROSE = re.compile(
+    r"(?i)\.(?:md|rst|adoc)$|(?:^|/)(?:readme|changelog|changes|license|notes|todo|authors)(?:\.txt)?$"
+)
+_DATA = re.compile(r"\.(?:txt|xml|csv|tsv|html|json|jsonl|dat|map)$")
+_READ_UNNAMED = re.compile(
+    r"requirements|constraints|CMakeLists|package\.json|config|settings|pom\.xml"
+)
+
+
+def hunks_between(path: str, old: str | None, new: str | None) -> list[Hunk]:
+    """The changes from one text to another. `None` is a file that does not exist."""
+    from difflib import SequenceMatcher
+
+    before, after = (old or "").splitlines(), (new or "").splitlines()
+    if old is None or new is None:
+        return [
+            Hunk(path, "create" if old is None else "delete", _kept(before), _kept(after), line=1)
+        ]
+    # Matching is quadratic at worst, so it is spared the common ends, and a long rest.
+    start = _common(before, after)
+    end = _common(before[start:][::-1], after[start:][::-1])
+    a, b = before[start : len(before) - end], after[start : len(after) - end]
+    matcher = SequenceMatcher(None, a[:_COMPARED_LINES], b[:_COMPARED_LINES])
+    return [
+        Hunk(
+            path,
+            "edit",
+            removed=_kept(a[i:j]),
+            added=_kept(b[k:m]),
+            before=_kept(after[max(start + k - 1, 0) : start + k]),
+            after=_kept(after[start + m : start + m + 1]),
+            line=start + k + 1,
+        )
+        for tag, i, j, k, m in matcher.get_opcodes()
+        if tag != "equal"
+    ][:_HUNKS_A_FILE]
+
+
+def without_tries(hunks: Iterable[Hunk], tries: Sequence[Hunk]) -> list[Hunk]:
+    """Edits as they would have been had the earlier tries never been made."""
+    kept = []
+    for hunk in hunks:
+        rest: Hunk | None = hunk
+        for tried in reversed(tries):
+            if rest and rest.path == tried.path:
+                rest = _rebased(rest, tried)
+        kept += [rest] if rest else []
+    return kept
+
+
+def undoes(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
+    """Whether every one of the earlier edits was taken back."""
+
+    def reverses(hunk: Hunk, tried: Hunk) -> bool:
+        has_lines = bool(tried.added or tried.removed)
+        is_reversed = set(tried.added) <= set(hunk.removed) and set(tried.removed) <= set(
+            hunk.added
+        )
+        # A line that was added and then reworded was corrected, not taken back.
+        is_reworded = not tried.removed and bool(hunk.added)
+        return hunk.path == tried.path and has_lines and is_reversed and not is_reworded
+
+    return bool(earlier) and all(any(reverses(hunk, tried) for hunk in later) for tried in earlier)
+
+
+def relevant(hunks: Sequence[Hunk], output: str, *, is_alone: bool) -> list[Hunk]:
+    """Edits that may bear on a failure, those of the files that it names first.
+
+    New data files are taken for a run's results. Prose counts only if nothing else changed.
+    """
+    named = [hunk for hunk in hunks if hunk.path.rpartition("/")[2] in output]
+    others = [
+        hunk
+        for hunk in hunks
+        if hunk not in named
+        and not (
+            hunk.action == "create"
+            and _DATA.search(hunk.path)
+            and not _READ_UNNAMED.search(hunk.path)
+        )
+    ]
+    code = [hunk for hunk in others if not _PROSE.search(hunk.path)]
+    return [*named, *code] or (others if is_alone else [])
+
+
+def as_diff(hunks: Sequence[Hunk]) -> str:
+    lines: list[str] = []
+    for path, own in groupby((hunk for hunk in hunks if hunk.line), key=lambda hunk: hunk.path):
+        lines += [f"--- {path}", f"+++ {path}"]
+        for hunk in own:
+            lines.append(f"@@ line {hunk.line} @@")
+            for sign, texts in zip(
+                " -+ ", (hunk.before, hunk.removed, hunk.added, hunk.after), strict=True
+            ):
+                lines += [sign + text for text in texts if sign != " " or text.strip()]
+    diff = "\n".join(lines)
+    return (
+        diff if len(diff) <= _DIFF_LENGTH else diff[: diff.rfind("\n", 0, _DIFF_LENGTH)] + "\n..."
+    )
+
+
+def in_words(hunks: Sequence[Hunk]) -> list[str]:
+    """A phrase for each file, which quotes the change if it is a small one."""
+    phrases = []
+    for path in dict.fromkeys(hunk.path for hunk in hunks):
+        own = [hunk for hunk in hunks if hunk.path == path]
+        removed = [text.strip() for hunk in own for text in hunk.removed if text.strip()]
+        added = [text.strip() for hunk in own for text in hunk.added if text.strip()]
+        action = own[0].action
+        if action == "chmod":
+            phrases.append(f"chmod {added[0]} {path}")
+        elif action == "delete" or not 0 < len(removed) + len(added) <= 4:
+            phrases.append(f"{action} {path}")
+        else:
+            old, new = (", ".join(f"`{text}`" for text in texts) for texts in (removed, added))
+            change = (
+                f"replace {old} with {new}"
+                if old and new
+                else f"add {new}"
+                if new
+                else f"remove {old}"
+            )
+            phrases.append(
+                f"create {path} with {new}" if action == "create" else f"in {path}, {change}"
+            )
+    return phrases
+
+
+def _rebased(hunk: Hunk, tried: Hunk) -> Hunk | None:
+    if {hunk.action, tried.action} == {"create", "delete"} and hunk.action == "delete":
+        return None
+    is_touched = (
+        set(tried.added) <= set(hunk.removed)
+        if tried.added
+        else set(tried.removed) <= set(hunk.added)
+    )
+    if not (is_touched and (tried.added or tried.removed)):
+        return hunk
+    removed, added = list(hunk.removed), list(hunk.added)
+    for text in tried.added:
+        if text in removed:
+            removed.remove(text)
+    for text in tried.removed:
+        if text in added:
+            added.remove(text)
+        else:
+            removed.append(text)
+    action = "create" if tried.action == "create" else hunk.action
+    return (
+        replace(hunk, action=action, removed=tuple(removed), added=tuple(added))
+        if removed or added
+        else None
+    )
+
+
+def _common(left: Sequence[str], right: Sequence[str]) -> int:
+    pairs = enumerate(zip(left, right, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(left), len(right)))
+
+
+def _kept(lines: Sequence[str]) -> tuple[str, ...]:
+    return tuple(line[:_LINE_LENGTH] for line in lines[:_LINES_A_HUNK])

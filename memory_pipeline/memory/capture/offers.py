@@ -1,0 +1,33 @@
+"""Note that a fix was shown for an open failure, so that the next run can judge it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from memory_pipeline.memory.capture.episodes import Watch
+from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.lessons.lookup import Found
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.captures import FixShown, Offer
+
+
+def note_shown(store: Store, shown: Sequence[Found]) -> None:
+    rivals = defaultdict(list)
+    for one in shown:
+        rivals[tuple(sorted(one.signed.keys()))].append((one.match.project, one.match.id))
+    offers = [Offer(keys, tuple(lessons)) for keys, lessons in rivals.items()]
+    journal = Journal(store)
+    if _news(journal.read(), offers):
+        with journal.writing() as watch:
+            journal.commit(watch, *_news(watch, offers))
+
+
+def _news(watch: Watch, offers: Sequence[Offer]) -> list[FixShown]:
+    """Each offer is for the latest open failure with its causes, so that it is judged once."""
+    news = []
+    for offer in offers:
+        fitting = (
+            one for one in reversed(watch.open.values()) if set(offer.keys) <= set(one.last.keys)
+        )
+        if (episode := next(fitting, None)) and offer not in episode.offers:
+            news.append(FixShown(episode.last.pairing, offer))
+    return news

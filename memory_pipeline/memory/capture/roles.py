@@ -1,0 +1,100 @@
+"""What a command may do to the outcome of another."""
+
+import re
+from itertools import pairwise
+
+from memory_pipeline.records.captures import Role
+from memory_pipeline.records.text import word_set
+from memory_pipeline.signatures.commands import Simple, unwrapped
+
+_LOOKS = word_set(
+    """: [ [[ } ack ag awk basename bat cat cd clear cmp column comm command cut date df diff dig
+    dirname done du echo egrep env exit fd fgrep fi file find free grep head hexdump history
+    hostname id jq ldd less locate ls lsof man md5sum mem more netstat nl nm nproc objdump od pgrep
+    poimen popd printenv printf ps pushd pwd readelf readlink realpath rg sed set sha1sum sha256sum
+    sleep sort ss stat strings tail tee test top tr tree true type uname uniq wait wc whereis which
+    whoami xxd yq zcat"""
+)
+_CHECKS = word_set(
+    """ctest curl eslint flake8 golangci-lint http jest json.tool mocha mypy nox phpunit ping
+    py.test py_compile pylint pyright pytest rspec rubocop shellcheck tox unittest vitest"""
+)
+_BUILDS = word_set("c++ cc clang clang++ g++ gcc javac make ninja rustc tsc")
+_WITH_SUBCOMMANDS = word_set(
+    """apt brew bun cargo conda docker dotnet gem gh git go gradle gradlew helm just kubectl make
+    mvn mvnw npm pip pip3 pnpm poetry ruff rustup systemctl terraform uv yarn"""
+)
+_SUBCOMMANDS: dict[Role, frozenset[str]] = {
+    "look": word_set(
+        """blame cat-file describe diff explain freeze get grep help history images info inspect
+        list log logs ls ls-files ls-remote metadata outdated ps reflog rev-list rev-parse search
+        shortlog show status top tree version view why"""
+    ),
+    "check": word_set("audit check clippy lint plan test tests typecheck validate verify vet"),
+    "build": word_set("all build compile package"),
+}
+# Looked for in this order, at the start of a command, before its program is looked up.
+_FORMS: dict[Role, str] = {
+    "change": r"""(?x)
+        (?:sed|perl|yq)\ (?:.*\ )?(?:-\w*i\b|--in-?place)
+      | find\ .*\ -(?:delete|exec\ (?:rm|chmod|mv|sed\ -i))
+      | curl\ .*(?:-\w*[oO]\b|-X\ ?(?:POST|PUT|DELETE))
+      | tee\ (?!.*(?:\.log$|/tmp/)) | go\ get
+      | .*\ (?:--fix|--write|--update-?[sS]napshot)\b""",
+    "look": r"""(?x)
+        git\ (?:branch|remote|tag)(?:\ -[avrl]+|\ --show-current|\ --list)*$
+      | (?:git|npm|pip3?)\ config\ (?:--global\ |--local\ )?(?:-l|--list|--get|[\w.-]+$)
+      | \S+\ (?:config|pkg|cache|stash|compose)\ (?:get|list|ls|show|ps|logs|config)\b
+      | go\ env(?!\ -w) | (?:node|npm|yarn|ruby|perl|php|gcc|cc|docker)\ -v$
+      | .*\ (?:--version|-version|-V|--help|-h$|--dry-run|--collect-only)(?:\ |$)""",
+    # What these do to files shows in the diff.
+    "ledger": r"git (?:add|commit|push|tag|restore|checkout (?:\S+ )?(?:--|\.$))",
+    "check": r"""(?x)
+        (?:(?:python[\d.]*|node|ruby|perl|bash|sh)\ )?(?:\S*[/_.-])?tests?[._-]
+      | (?:perl|ruby)\ -c | (?:bash|sh)\ -n | php\ -l | .*\ (?:--noEmit|--check)\b""",
+}
+_ONE_LINER = re.compile(
+    r"(?:python[\d.]*|node|ruby|perl|php) (?:-\w+ )*-[cepr] |(?:sqlite3|psql|mysql) "
+)
+_ONE_LINER_WRITES = re.compile(
+    r"(?i)write|mkdir|makedirs|remove|unlink|rename|chmod|dump\(|\.sql"
+    r"|\b(?:create|insert|alter|update|drop|delete|grant)\b"
+)
+
+
+def role_of(simple: Simple) -> Role:
+    """A program that is not known is taken to change something."""
+    words = unwrapped(simple.words)
+    if not words:
+        return "change" if simple.variables else "look"
+    line, name, subcommand = " ".join(words), words[0], subcommand_of(words)
+    if name in _LOOKS:
+        is_log = all(re.search(r"\.(?:log|out)$|^/tmp/", file) for file in simple.writes)
+        is_plain = name not in ("sed", "yq", "find", "tee") or not re.match(_FORMS["change"], line)
+        return "look" if is_log and is_plain else "change"
+    for role, form in _FORMS.items():
+        if re.match(form, line):
+            return role
+    if _ONE_LINER.match(line):
+        return "change" if _ONE_LINER_WRITES.search(line) else "check"
+    if name in _CHECKS:
+        return "check"
+    for role, names in _SUBCOMMANDS.items():
+        if subcommand.partition(":")[0] in names:
+            return role
+    return "build" if (name in _BUILDS and not subcommand) or "--build" in words else "change"
+
+
+def subcommand_of(words: tuple[str, ...]) -> str:
+    """`test` of `cargo test`, and also of `npm run test`."""
+    if words[0] not in _WITH_SUBCOMMANDS:
+        return ""
+    rest = (
+        word
+        for before, word in pairwise(words)
+        if before not in ("-C", "-c", "-f", "-n", "-j", "--prefix")
+        and not (word.startswith("-") or "=" in word)
+    )
+    first = next(rest, "")
+    leads_on = first in ("run", "pip") and words[0] not in ("cargo", "go", "docker")
+    return next(rest, first) if leads_on else first

@@ -1,0 +1,233 @@
+"""The files of a checkout at one moment, and what was edited between two moments.
+
+Git is only asked questions: its index, its stash and its objects are never written.
+"""
+
+import os
+import re
+import stat
+import subprocess
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from memory_pipeline.memory.capture.hunks import hunks_between
+from memory_pipeline.records.captures import Hunk
+from memory_pipeline.records.text import clean, decode, stored_path
+from memory_pipeline.redaction import redact
+
+_MOST_FILES = 2000
+_MOST_EDITED = 40
+_LARGEST_FILE = 256_000
+_GIT_SECONDS = 10
+_MADE_FOLDERS = re.compile(
+    r"(?:^|/)(?:\.git|\.hg|__pycache__|\.\w+_cache|\.cache|\.tox|\.nox|\.?venv|\.gradle|\.next|\.idea|\.hypothesis"
+    r"|node_modules|site-packages|CMakeFiles|htmlcov|coverage|[^/]*\.egg-info)/"
+)
+_BUILD_FOLDERS = re.compile(r"(?:^|/)(?:build|_build|dist|target|out|obj)/")
+_MADE_FILES = re.compile(
+    r"(?:\.(?:py[co]|[oad]|so|class|log|out|tmp|swp|bak|orig|pid|tsbuildinfo|gc[dn][ao])|~|\.coverage|\.DS_Store|CMakeCache\.txt)$"
+)
+_NAME_ONLY = re.compile(
+    r"(?:^|/)(?:\.env[\w.]*|\.netrc|\.npmrc|\.pypirc|id_\w+|credentials[\w.]*|go\.sum)$|\.(?:pem|key|p12|lock)$|-lock\.\w+$"
+)
+
+
+class File(Struct, frozen=True, array_like=True):
+    stamp: tuple[int, int]
+    """Size and time of change, by which an unchanged file need not be read again."""
+    digest: str
+    is_executable: bool
+    text: str | None
+
+
+class Tree(Struct, frozen=True):
+    """The files that differ from the commit `head`: all, outside git. A deleted one is `None`."""
+
+    head: str
+    files: dict[str, File | None]
+
+
+class Checkout(NamedTuple):
+    top: Path
+    is_git: bool
+    home: Path
+    """Poimen's own, which is left out if it lies inside."""
+    ignore: Sequence[str]
+    text_budget: int
+
+    def read(self, earlier: Tree | None = None) -> Tree | None:
+        """The files now, or `None` if there are too many or git does not answer."""
+        listing = self._status() if self.is_git else self._walk()
+        if listing is None:
+            return None
+        head, paths = listing
+        files: dict[str, File | None] = {}
+        room = self.text_budget
+        for path, is_ignored in paths.items():
+            known = earlier.files.get(path) if earlier else None
+            file = files[path] = self._file(path, known, keep_text=room > 0 and not is_ignored)
+            room -= len(file.text or "") if file else 0
+        return Tree(head, files)
+
+    def edits(self, old: Tree, new: Tree) -> list[Hunk]:
+        paths = {*old.files, *new.files}
+        if old.head and new.head and old.head != new.head:
+            moved = self._git("diff-tree", "-r", "--name-only", "-z", old.head, new.head)
+            paths.update(filter(self._is_watched, _names(moved)))
+        changed = sorted(
+            path for path in paths if old.files.get(path, old.head) != new.files.get(path, new.head)
+        )
+        hunks: list[Hunk] = []
+        for path in changed[: 5 * _MOST_EDITED]:
+            hunks += _changes(path, self._version(old, path), self._version(new, path))
+            if len({hunk.path for hunk in hunks}) == _MOST_EDITED:
+                break
+        return hunks
+
+    def _status(self) -> tuple[str, dict[str, bool]] | None:
+        options = (
+            "--porcelain=v2",
+            "--branch",
+            "-z",
+            "--untracked-files=all",
+            "--ignored=matching",
+        )
+        printed = self._git("status", *options, "--no-renames", "--ignore-submodules=all")
+        if printed is None:
+            return None
+        head, paths = "", {}
+        for entry in _names(printed):
+            if entry.startswith("# branch.oid ") and "(" not in entry:
+                head = entry.split()[-1]
+            elif entry[0] in "1u?!":
+                path = entry.split(" ", {"1": 8, "u": 10}.get(entry[0], 1))[-1]
+                is_made = entry[0] in "?!" and _BUILD_FOLDERS.search(path)
+                if self._is_watched(path) and not is_made and not path.endswith("/"):
+                    paths[path] = entry[0] == "!"
+        return (head, paths) if len(paths) <= _MOST_FILES else None
+
+    def _walk(self) -> tuple[str, dict[str, bool]] | None:
+        # A folder that is not a project's may hold anything, and is none of our business.
+        if self.top == Path.home() or len(self.top.parts) < 3:
+            return None
+        paths: dict[str, bool] = {}
+        for seen, (folder, subfolders, names) in enumerate(os.walk(self.top)):
+            prefix = clean(f"{os.path.relpath(folder, self.top)}/".removeprefix("./"))
+            subfolders[:] = sorted(
+                name
+                for name in subfolders
+                if self._is_watched(f"{prefix}{name}/") and not _BUILD_FOLDERS.search(f"{name}/")
+            )
+            paths |= dict.fromkeys(
+                filter(self._is_watched, (prefix + clean(name) for name in sorted(names))), False
+            )
+            if max(seen, len(paths)) > _MOST_FILES:
+                return None
+        return "", paths
+
+    def _is_watched(self, path: str) -> bool:
+        if _MADE_FOLDERS.search(path) or _MADE_FILES.search(path):
+            return False
+        names = (path, path.rpartition("/")[2])
+        is_ignored = any(fnmatchcase(name, pattern) for pattern in self.ignore for name in names)
+        return not is_ignored and not f"{self.top}/{path}".startswith(f"{self.home}/")
+
+    def _file(self, path: str, known: File | None, *, keep_text: bool) -> File | None:
+        place = self.top / stored_path(path)
+        try:
+            status = place.lstat()
+            stamp = status.st_size, status.st_ctime_ns
+            if known and known.stamp == stamp:
+                return known
+            is_executable = bool(status.st_mode & stat.S_IXUSR)
+            if stat.S_ISLNK(status.st_mode):
+                return _file_of(path, os.fsencode(os.readlink(place)), stamp, False, keep_text)
+            if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_FILE:
+                return File(stamp, f"{status.st_size}:{status.st_mtime_ns}", is_executable, None)
+            return _file_of(path, place.read_bytes(), stamp, is_executable, keep_text)
+        except OSError:
+            return None
+
+    def _version(self, tree: Tree, path: str) -> File | None:
+        if path in tree.files or not tree.head:
+            return tree.files.get(path)
+        entry = (self._git("ls-tree", "-l", tree.head, "--", stored_path(path)) or b"").split(
+            None, 4
+        )
+        if len(entry) < 5 or entry[1] != b"blob":
+            return None
+        is_executable, name = entry[0] == b"100755", entry[2].decode()
+        content = self._git("cat-file", "blob", name) if int(entry[3]) <= _LARGEST_FILE else None
+        if content is None:
+            return File((0, 0), name, is_executable, None)
+        return _file_of(path, content, (0, 0), is_executable, True)
+
+    def _git(self, *arguments: str) -> bytes | None:
+        # A hook's variables would point git at another index.
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if name not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+        }
+        command = [
+            "git",
+            "--no-optional-locks",
+            "--literal-pathspecs",
+            "-c",
+            "core.fsmonitor=false",
+            *arguments,
+        ]
+        try:
+            done = subprocess.run(
+                command,
+                cwd=self.top,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_GIT_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        return None if done.returncode else done.stdout
+
+
+def _names(printed: bytes | None) -> list[str]:
+    return [clean(os.fsdecode(name)) for name in (printed or b"").split(b"\0") if name]
+
+
+def _file_of(
+    path: str, content: bytes, stamp: tuple[int, int], is_executable: bool, keep_text: bool
+) -> File:
+    text = None
+    digest = sha256(content).hexdigest()[:16]
+    try:
+        decoded = decode(content)
+    except ValueError:
+        return File(stamp, f"binary:{digest}", is_executable, None)
+    if keep_text and not _NAME_ONLY.search(path):
+        text = redact(decoded).text
+    return File(stamp, digest, is_executable, text)
+
+
+def _changes(path: str, old: File | None, new: File | None) -> Iterator[Hunk]:
+    if new and new.digest.startswith("binary:") and (new.is_executable or not old):
+        return  # Built, not edited.
+    if old and new:
+        if old.digest != new.digest:
+            has_texts = old.text is not None and new.text is not None
+            yield from (has_texts and hunks_between(path, old.text or "", new.text or "")) or [
+                Hunk(path, "edit")
+            ]
+        if old.is_executable != new.is_executable:
+            yield Hunk(
+                path, "chmod", *((("-x",), ("+x",)) if new.is_executable else (("+x",), ("-x",)))
+            )
+    elif new:
+        yield from hunks_between(path, None, new.text or "")
+    elif old:
+        yield from hunks_between(path, old.text or "", None)

@@ -1,0 +1,42 @@
+"""Watch one run from start to end: record it, learn from it, and recall a fix for it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memory_pipeline.memory.capture.offers import note_shown
+from memory_pipeline.memory.capture.recording import Recording
+from memory_pipeline.memory.capture.settling import resolve
+from memory_pipeline.memory.lessons.lookup import Found, lookup
+from memory_pipeline.memory.lessons.results import Match
+from memory_pipeline.memory.store import Store
+from memory_pipeline.signatures.cleaning import readable
+
+_SHOWN = 3
+
+
+class Seen(NamedTuple):
+    id: str | None
+    signature: str | None
+    matches: list[Match]
+    lessons: list[Match]
+
+
+class Watcher:
+    def __init__(self, stores: Sequence[Store], command: str) -> None:
+        self._stores = stores
+        self._recording = Recording(stores, command, None)
+        self._recording.begin()
+
+    def finish(self, exit: int, output: str) -> Seen:
+        text = readable(output) if self._recording.needs_output(exit) else ""
+        captured = self._recording.finish(exit, text)
+        lessons = resolve(self._stores).lessons if captured.id else []
+        # With capture off nothing is written, but what is known is still of use.
+        has_failed = captured.signature or (exit and not captured.id)
+        best: dict[frozenset[str], Found] = {}
+        for one in lookup(self._stores, text)[1] if has_failed else ():
+            best.setdefault(one.signed.keys(), one)
+        shown = list(best.values())[:_SHOWN]
+        if shown and captured.id:
+            note_shown(self._stores[0], shown)
+        return Seen(captured.id, captured.signature, [one.match for one in shown], lessons)

@@ -1,0 +1,120 @@
+"""Three tiers of context within a budget: lessons, then notes and summaries, then reference."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.memory.hits import Hit
+from memory_pipeline.memory.lessons.lookup import RELEVANT, Found, lookup, proven_lessons, searched
+from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
+from memory_pipeline.memory.lessons.signing import project_rules
+from memory_pipeline.memory.lessons.wording import advice
+from memory_pipeline.memory.search import parse_query, search
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.lessons import LESSON, SUMMARY
+from memory_pipeline.settings import GLOBAL
+from memory_pipeline.signatures import Failure, summary_of
+
+_HEADINGS = ("Lessons from earlier failures", "Notes", "Reference")
+_HITS = 30
+_PIECE = re.compile(r"[A-Za-z]{1,5}|\d\d?|\n|[^ \t]")
+
+
+def count_tokens(text: str) -> int:
+    """A generous estimate that needs no tokenizer, since the reader's is not known."""
+    return max(len(_PIECE.findall(text)), -(-len(text.encode()) // 3))
+
+
+class _Page:
+    """The text so far, which never exceeds its budget."""
+
+    def __init__(self, budget: int) -> None:
+        self.tiers: tuple[list[ContextItem], ...] = ([], [], [])
+        self.text, self._room = "", budget
+
+    def add(self, tier: int, item: ContextItem) -> bool:
+        words = " ".join(item.text.split())
+        if any(words in " ".join(other.text.split()) for items in self.tiers for other in items):
+            return False
+        heading = "" if self.tiers[tier] else f"## {_HEADINGS[tier]}\n\n"
+        origin = f"{item.source}, {GLOBAL}" if item.project == GLOBAL else item.source
+        block = f"{heading}[{origin}]\n{item.text}\n\n"
+        if (cost := count_tokens(block)) > self._room:
+            return False
+        self.tiers[tier].append(item)
+        self.text, self._room = self.text + block, self._room - cost
+        return True
+
+
+def build_context(
+    stores: Sequence[Store], tool: str | None, task: str | None, text: str | None, budget: int
+) -> tuple[Context, list[Found]]:
+    """The context, and the lessons in it that are given as the fix for `text`."""
+    _check(tool, task, text, budget)
+    page, task = _Page(budget), (task or "").strip()
+    degraded: list[str] = []
+    error = summary_of(Failure(text, project_rules(stores[0])).causes) if text else ""
+    exact = lookup(stores, text)[1] if text else []
+    lessons = [one.match for one in exact] if error else _lessons_for(stores, tool, task, degraded)
+    for match in lessons:
+        _ = page.add(0, _lesson(match, brief=False)) or page.add(0, _lesson(match, brief=True))
+    queries = [
+        *filter(
+            None, [error, task, f"{tool} {task}".strip() if tool and (task or not error) else ""]
+        )
+    ]
+    for tier, levels in ((1, ["L1", "L2"]), (2, ["R"])):
+        for hit in _relevant(stores, queries, levels, degraded):
+            # Another error's fix could be taken for this one's, and a summary repeats tier 1.
+            is_lesson = hit.source.startswith(LESSON)
+            if not (is_lesson or (hit.source.startswith(SUMMARY) and (error or lessons))):
+                page.add(tier, _record(hit))
+    given = {item.id for item in page.tiers[0]}
+    whole = page.text.rstrip()
+    first, second, third = page.tiers
+    context = Context(
+        first, second, third, count_tokens(whole), whole, list(dict.fromkeys(degraded))
+    )
+    return context, [one for one in exact if one.match.id in given]
+
+
+def _check(tool: object, task: object, text: str | None, budget: object) -> None:
+    if not isinstance(budget, int) or budget < 0:
+        raise InputError(f"The budget is a whole number of tokens, 0 or more, not {budget!r}.")
+    if not all(isinstance(value, str | None) for value in (tool, task)):
+        raise InputError("The tool and the task are strings.")
+    if tool is None and task is None and text is None:
+        raise InputError("Give a tool, a task, or the output of a failure.")
+
+
+def _lessons_for(
+    stores: Sequence[Store], tool: str | None, task: str, degraded: list[str]
+) -> list[Match]:
+    """A tool's proven lessons, those that bear on the task first. With no tool, only those."""
+    related = list(searched(stores, task, degraded)) if task else []
+    if not tool:
+        return [one.match for one in related if one.signed.standing.is_proven]
+    places = {one.match.id: place for place, one in enumerate(related)}
+    return sorted(proven_lessons(stores, tool), key=lambda match: places.get(match.id, len(places)))
+
+
+def _relevant(
+    stores: Sequence[Store], queries: Sequence[str], levels: Sequence[str], degraded: list[str]
+) -> Iterator[Hit]:
+    for words in queries:
+        hits = search(
+            stores, parse_query(words, _HITS, RELEVANT, levels, (), "hybrid", "score", False)
+        )
+        degraded += hits.degraded
+        yield from hits
+
+
+def _lesson(match: Match, *, brief: bool) -> ContextItem:
+    text = "\n".join(advice(match, brief=brief))
+    return ContextItem(match.id, text, LESSON + match.id, match.project, "L1", match.confidence)
+
+
+def _record(hit: Hit) -> ContextItem:
+    return ContextItem(
+        hit.id, hit.text, hit.source or f"note:{hit.id}", hit.project, hit.level, hit.score
+    )

@@ -1,0 +1,151 @@
+"""Graded look-up: an exact match, else the same family, else similar words if asked."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.memory.lessons.results import Grade, Match, Matches
+from memory_pipeline.memory.lessons.signing import reading_lessons, rules_of
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.knowledge import parse_floor
+from memory_pipeline.records.lessons import LESSON, Cause, Signed
+from memory_pipeline.records.rules import Rule
+from memory_pipeline.signatures import Failure, signature_of, summary_of, tool_of
+
+# A hint must not be mistaken for a fix, so neither grade can reach the 0.7 of a proven lesson.
+_WEIGHTS: dict[Grade, float] = {"exact": 1.0, "family": 0.6, "similar": 0.5}
+_HINTS = 3
+_KIN = 50
+RELEVANT = 0.6
+
+
+class Found(NamedTuple):
+    match: Match
+    signed: Signed
+
+
+def lookup(
+    stores: Sequence[Store], text: str, *, floor: float | None = None, similar: bool = False
+) -> tuple[Matches, list[Found]]:
+    """The matches for an output, and the lessons behind the exact ones."""
+    floor = parse_floor(floor)
+    failures: dict[tuple[Rule, ...], Failure] = {}
+    exact, family = [], []
+    for store in stores:
+        with reading_lessons(store) as index:
+            rules = rules_of(index)
+            if rules not in failures:
+                failures[rules] = Failure(text, rules)
+            causes = failures[rules].causes
+            keys = [cause.key for cause in causes if not cause.vague]
+            exact += [_found(store, one, "exact") for one in index.lessons.within(keys)]
+            kin = [] if exact else index.lessons.akin([cause.family for cause in causes], _KIN)
+            family += [_found(store, one, "family", causes) for one in kin]
+    causes = next(iter(failures.values())).causes
+    degraded: list[str] = []
+    found = _ranked(exact) or _nearest(family, causes)
+    if causes and similar and not found:
+        found = list(searched(stores, summary_of(causes), degraded, causes))[:_HINTS]
+    found = [one for one in found if one.match.confidence >= floor]
+    matches = Matches(
+        [one.match for one in found], signature_of(causes) if causes else None, degraded
+    )
+    return matches, found if exact else []
+
+
+def proven_lessons(
+    stores: Sequence[Store], tool: str | None, floor: float | None = None
+) -> Matches:
+    """A tool's proven lessons, each an exact match for its own error."""
+    if tool is None:
+        raise InputError("Give the output of a failure, or a tool whose lessons to list.")
+    floor = parse_floor(floor)
+    found = []
+    for store in stores:
+        with reading_lessons(store) as index:
+            lessons = index.lessons.live(tool_of(tool, rules_of(index)) or "")
+        found += [as_match(store, one) for one in lessons if one.standing.is_proven]
+    found.sort(key=lambda one: -one.confidence)
+    return Matches([one for one in found if one.confidence >= floor], None, [])
+
+
+def searched(
+    stores: Sequence[Store], words: str, degraded: list[str], causes: Sequence[Cause] = ()
+) -> Iterator[Found]:
+    """The lessons that a hybrid search finds relevant. With `causes`, they are graded as hints."""
+    from memory_pipeline.memory.search import parse_query, search
+
+    hits = search(
+        stores, parse_query(words, 50, RELEVANT, ["L1"], ["lesson"], "hybrid", "score", False)
+    )
+    degraded += hits.degraded
+    for hit in hits:
+        store = next(store for store in stores if store.project == hit.project)
+        with reading_lessons(store) as index:
+            one = index.lessons.get(hit.source.removeprefix(LESSON))
+        if one:
+            yield _found(store, one, "similar" if causes else "exact", causes)
+
+
+def as_match(
+    store: Store, one: Signed, grade: Grade = "exact", seen: Sequence[Cause] = ()
+) -> Match:
+    lesson, standing = one.lesson, one.standing
+    return Match(
+        id=lesson.id,
+        match=grade,
+        fix=lesson.fix,
+        confidence=round(standing.confidence * _WEIGHTS[grade], 4),
+        summary=summary_of(one.causes),
+        difference="" if grade == "exact" else _difference(one, seen),
+        dead_ends=list(lesson.dead_ends),
+        commands=list(lesson.commands),
+        files=list(lesson.files),
+        diff=lesson.diff,
+        signature=signature_of(one.causes),
+        tool=lesson.tool,
+        project=store.project,
+        worked=standing.worked,
+        failed=standing.failed,
+    )
+
+
+def _found(store: Store, one: Signed, grade: Grade, seen: Sequence[Cause] = ()) -> Found:
+    return Found(as_match(store, one, grade, seen), one)
+
+
+def _ranked(exact: list[Found]) -> list[Found]:
+    """Proven fixes first; among those, the one that covers most, then the most trusted."""
+
+    def merit(one: Found) -> tuple[bool, int, float, int]:
+        standing = one.signed.standing
+        return (
+            standing.is_proven,
+            len(one.signed.causes),
+            standing.confidence,
+            len(standing.outcomes),
+        )
+
+    return sorted(exact, key=merit, reverse=True)
+
+
+def _nearest(family: list[Found], causes: Sequence[Cause]) -> list[Found]:
+    words = set(summary_of(causes).split())
+
+    def nearness(one: Found) -> tuple[float, float]:
+        theirs = set(one.match.summary.split())
+        return len(words & theirs) / max(len(words | theirs), 1), one.match.confidence
+
+    return sorted(family, key=nearness, reverse=True)[:_HINTS]
+
+
+def _difference(known: Signed, seen: Sequence[Cause]) -> str:
+    """The words in which a lesson's error and this one differ."""
+    theirs, ours = summary_of(known.causes).split(), summary_of(seen).split()
+    then = " ".join(word for word in theirs if word not in ours)
+    now = " ".join(word for word in ours if word not in theirs)
+    if then and now:
+        return f"that had {then} where this has {now}"
+    if then or now:
+        return f"that also had {then}" if then else f"this also has {now}"
+    return "the output says too little to tell whether the cause is the same"

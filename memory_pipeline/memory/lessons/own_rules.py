@@ -1,0 +1,66 @@
+"""A project's own signature rules. They are kept in its log, so that every client signs alike."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+
+import msgspec
+
+from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.memory.lessons.signing import writing_lessons
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records import events as e
+from memory_pipeline.records.rules import Rule
+from memory_pipeline.records.text import decode
+from memory_pipeline.redaction import redact
+
+_KEYS = Rule.__struct_fields__[1:]
+
+
+def own_rules(store: Store, file: str | os.PathLike[str] | None) -> list[Rule]:
+    """The project's rules, after those of a file have replaced them."""
+    if file is None:
+        with store.reading() as index:
+            return list(index.lessons.rules())
+    rules = _read(Path(file))
+    with writing_lessons(store) as index:
+        if rules != index.lessons.rules():
+            store.commit(index, [e.RulesSet(rules)])
+    return list(rules)
+
+
+def _read(path: Path) -> tuple[Rule, ...]:
+    try:
+        tables = tomllib.loads(decode(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot read the rules in {path}: {getattr(error, 'strerror', error)}."
+        ) from error
+    return tuple(_rule(tool, table, f"[{tool}] of {path}") for tool, table in tables.items())
+
+
+def _rule(tool: str, table: object, place: str) -> Rule:
+    if not isinstance(table, dict):
+        raise InputError(
+            f"{place} is not a table. Start each tool's rules with a line `[its-name]`."
+        )
+    if unknown := next((key for key in table if key not in _KEYS), None):
+        raise InputError(f"Unknown key {unknown!r} in {place}. {suggestion(unknown, _KEYS)}")
+    lists = {key: [value] if isinstance(value, str) else value for key, value in table.items()}
+    try:
+        rule = msgspec.convert({"tool": tool.lower(), **lists}, Rule)
+    except msgspec.ValidationError as error:
+        raise InputError(f"Bad value in {place}: {error}.") from error
+    for pattern in (*rule.noise, *rule.cause, *rule.volatile):
+        try:
+            matches_anything = re.search(pattern, "") and pattern not in rule.volatile
+        except re.error as error:
+            raise InputError(
+                f"{pattern!r} in {place} is not a regular expression: {error}."
+            ) from error
+        if matches_anything:
+            raise InputError(f"{pattern!r} in {place} matches an empty line. Make it narrower.")
+    if any(redact(mark).secrets for mark in rule.marks):
+        raise InputError(f"A mark in {place} looks like a secret, and would never be seen.")
+    return rule

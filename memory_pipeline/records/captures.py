@@ -1,0 +1,96 @@
+"""The events of the `capture` stream. Their type names and fields are a stored format."""
+
+from typing import Literal, get_args
+
+import msgspec
+from msgspec import Struct
+
+from memory_pipeline.errors import StoreError
+
+Verdict = Literal["failed", "passed", "repeated", "unclear"]
+"""Where a pipe hid a run's status, it is `repeated` if it shows an open failure again. It is
+`unclear` if its output looks bad in another way, or if it was interrupted."""
+
+Role = Literal["look", "check", "ledger", "build", "change"]
+"""What a command may do to the outcome of another: `ledger` is git's own bookkeeping."""
+
+
+class Hunk(Struct, frozen=True, omit_defaults=True):
+    """One redacted change to a file. It has no lines if they are not text, or not to be kept."""
+
+    path: str
+    action: Literal["edit", "create", "delete", "chmod"]
+    removed: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    line: int = 0
+
+
+class Step(Struct, frozen=True):
+    """One program of a command line."""
+
+    text: str
+    role: Role
+
+
+class Run(Struct, frozen=True, omit_defaults=True):
+    id: str
+    time: float
+    command: str
+    exit: int
+    verdict: Verdict
+    checkout: str
+    pairing: str
+    """Equal for the runs of one normalised command in one part of a checkout."""
+    program: str
+    """The main program, with its subcommand if it has one."""
+    steps: tuple[Step, ...] = ()
+    """The line's other programs, then its main one."""
+    options: tuple[str, ...] = ()
+    """Variables and flags that may cure a failure without making it another command."""
+    launcher: str = ""
+    tool: str | None = None
+    evidence: str = ""
+    keys: tuple[str, ...] = ()
+    """The keys of its causes, when it was captured. They pair runs within a day, and no more."""
+    summary: str = ""
+    tree: str = ""
+    """The blob that holds the checkout's files after the run."""
+    edits: tuple[Hunk, ...] = ()
+    """What was edited since the last run with this `pairing`."""
+    output_file: str = ""
+
+
+class Offer(Struct, frozen=True):
+    """Rival fixes for the same causes, best first, each as its project and its id."""
+
+    keys: tuple[str, ...]
+    lessons: tuple[tuple[str, str], ...]
+
+
+class CommandRan(Struct, frozen=True):
+    run: Run
+
+
+class FixShown(Struct, frozen=True):
+    pairing: str
+    offer: Offer
+
+
+class Settled(Struct, frozen=True):
+    """These lessons, outcomes or failures have been dealt with in the `learn` stream."""
+
+    ids: tuple[str, ...]
+
+
+CaptureEvent = CommandRan | FixShown | Settled
+
+_TYPES: dict[str, type[CaptureEvent]] = {kind.__name__: kind for kind in get_args(CaptureEvent)}
+
+
+def decode_capture(kind: str, data: bytes) -> CaptureEvent:
+    if kind not in _TYPES:
+        raise StoreError(f"The log has a {kind} event, written by a newer Poimen. Upgrade Poimen.")
+    event: CaptureEvent = msgspec.json.decode(data, type=_TYPES[kind])
+    return event

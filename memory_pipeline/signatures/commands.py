@@ -1,0 +1,150 @@
+"""Read a shell command line: which programs it runs, and which of them is the point of it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+_TOKEN = re.compile(
+    r"""\s*?(?:(?P<comment>(?<!\S)\#[^\n]*)|(?P<operator>&&|\|\||\|&?|[;\n()]|&(?!>))
+    |(?P<redirect>(?:\d|&)?(?:>>?|<<?-?<?)(?:&[\d-])?)
+    |(?P<word>(?:\$\((?:[^()]|\([^()]*\))*\)|'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|()<>])+))""",
+    re.X | re.S,
+)
+_HERE_DOCUMENT = re.compile(r"(<<-? *['\"]?(\w+)['\"]?[^\n]*)\n.*?\n\s*\2(?=\n|$)", re.S)
+_QUOTING = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)""", re.S)
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_SHELLS = ("sh", "bash", "zsh", "dash")
+# These run the rest of the line, and change nothing about it.
+_PREFIXES = (
+    "time",
+    "timeout",
+    "env",
+    "nice",
+    "nohup",
+    "command",
+    "exec",
+    "stdbuf",
+    "!",
+    "{",
+    "then",
+    "do",
+)
+# These run a program in an environment of their own.
+_RUNNERS = (
+    *(
+        ("uv", "run"),
+        ("poetry", "run"),
+        ("pipenv", "run"),
+        ("pdm", "run"),
+        ("hatch", "run"),
+        ("pipx", "run"),
+    ),
+    *(
+        ("bundle", "exec"),
+        ("pnpm", "exec"),
+        ("pnpm", "dlx"),
+        ("npm", "exec"),
+        ("npx",),
+        ("uvx",),
+        ("sudo",),
+    ),
+)
+_RUNNER_OPTIONS = (
+    "--with",
+    "--python",
+    "--extra",
+    "--group",
+    "--package",
+    "--project",
+    "--from",
+    "-p",
+    "-u",
+)
+
+
+class Simple(NamedTuple):
+    """One program with its arguments."""
+
+    words: tuple[str, ...]
+    variables: tuple[str, ...] = ()
+    """The assignments in front of it."""
+    writes: tuple[str, ...] = ()
+    """The files that its output is sent to."""
+    after: str = ""
+    """The operator between it and the one before."""
+
+    @property
+    def program(self) -> str:
+        return self.words[0].rpartition("/")[2] if self.words else ""
+
+
+def parse(command: str) -> list[Simple]:
+    """The simple commands of a line, also from inside `bash -c`. Nothing is expanded or run."""
+    parsed: list[Simple] = []
+    for simple in _split(_HERE_DOCUMENT.sub(r"\1", command).replace("\\\n", " ")):
+        words = simple.words
+        if simple.program in _SHELLS and len(words) > 2 and re.fullmatch(r"-\w*c", words[-2]):
+            for number, inner in enumerate(parse(words[-1])):
+                variables = (*simple.variables, *inner.variables)
+                parsed.append(
+                    inner._replace(
+                        variables=variables, after=inner.after if number else simple.after
+                    )
+                )
+        else:
+            parsed.append(simple)
+    return parsed
+
+
+def unwrapped(words: Sequence[str]) -> tuple[str, ...]:
+    """A command without what only launches it: `uv run python -m pytest -q` is `pytest -q`."""
+    rest = (words[0].rpartition("/")[2], *words[1:]) if words else ()
+    for runner in _RUNNERS:
+        if rest[: len(runner)] == runner:
+            rest = rest[len(runner) :]
+            while rest and rest[0].startswith("-"):
+                rest = rest[2 if rest[0] in _RUNNER_OPTIONS else 1 :]
+            return unwrapped(rest) or runner
+    if len(rest) > 2 and re.fullmatch(r"(?:python|pypy)[\d.]*", rest[0]) and rest[1] == "-m":
+        return rest[2:]
+    return rest
+
+
+def _split(command: str) -> Iterator[Simple]:
+    words: list[str] = []
+    writes: list[str] = []
+    after = redirect = ""
+    for token in _TOKEN.finditer(f"{command}\n"):
+        if token["operator"]:
+            if words:
+                yield _simple(words, writes, after)
+            if words or token["operator"] not in "()\n":
+                after = token["operator"]
+            words, writes, redirect = [], [], ""
+        elif token["redirect"]:
+            redirect = "" if "&" in token["redirect"][1:] else token["redirect"]
+        elif token["word"]:
+            word = _QUOTING.sub(_unquoted, token["word"])
+            if not redirect:
+                words.append(word)
+            elif ">" in redirect and not word.startswith("/dev/"):
+                writes.append(word)
+            redirect = ""
+
+
+def _unquoted(quoted: re.Match[str]) -> str:
+    return quoted[1] or re.sub(r'\\(["\\$`])', r"\1", quoted[2] or "") or quoted[3] or ""
+
+
+def _simple(words: list[str], writes: list[str], after: str) -> Simple:
+    variables, at, in_prefix = [], 0, False
+    while at < len(words):
+        word = words[at]
+        if _ASSIGNMENT.match(word):
+            variables.append(word)
+        elif word in _PREFIXES and words[at + 1 : at + 2] not in ([], ["-v"], ["-u"]):
+            in_prefix = True
+        elif not (in_prefix and re.fullmatch(r"-.*|[\d.]+[smh]?", word)):
+            break
+        at += 1
+    return Simple(tuple(words[at:]), tuple(variables), tuple(writes), after)

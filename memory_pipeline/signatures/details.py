@@ -1,0 +1,144 @@
+"""What the lines around an error add to it, where its own words are not enough."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from memory_pipeline.signatures.lines import Line, Rank
+from memory_pipeline.signatures.masks import masked, names_something
+
+_REACH = 24
+_PIECES = 4
+_LABELLED = re.compile(
+    r"(?i)[-+ ]*(?:symbol|left|right|expected|actual|received|found|required|got|want|but was"
+    r"|reason|cause)(?: \w+)? ?: +\S"
+)
+_CARET = re.compile(
+    r"[\s|│╵·]*[~-]*\s*(?:\^[~^-]*|~{2,})(?:\s+(?:[~-]+\s*)*(?P<label>[A-Za-z`'\"].*))?[\s~^-]*$"
+)
+_GUTTER = re.compile(r"\s*[>❯]? *\d+(?: *[|│]|: | {2,})\s*")
+_FRAME = re.compile(r"\s*File \"(?P<file>[^\"]+)\", line \d+")
+_CALL = re.compile(
+    r"(?:\s+at )?(?!java\.|jdk\.|sun\.|System\.|runtime\.|testing\.)"
+    r"[\w./$]+\.(?:\(\*?\w+\)\.)?(?P<name>[\w$]+)\("
+)
+_LIBRARY = re.compile(r"site-packages|dist-packages|/lib/python\d|node_modules|^<|^node:")
+_ABOUT_NOTHING = re.compile(
+    r"NoneType|of (?:undefined|null)|\bnil\b|on null|NullPointer|null pointer|`None`"
+)
+
+
+def details(lines: Sequence[Line], at: int, message: str) -> list[str]:
+    """The rest of the message at a line, its labelled values, and the code that it is about."""
+    line, below = lines[at], list(_below(lines, at))
+    found = list(_continuation(line, message, below))
+    labelled = [
+        one.message for one in below if _LABELLED.match(one.message) and one.message not in found
+    ]
+    found += labelled[:_PIECES]
+    whole = masked(" ".join([message, *found]))
+    if names_something(whole) and not _ABOUT_NOTHING.search(whole):
+        return found
+    # Linters and test runners quote the code only in some of their formats.
+    may_lack_code = re.match(r"[A-Z]+\d{3}|(?:AssertionError: )?assert |.* \[[a-z-]+\]$", message)
+    code = "" if may_lack_code else re.sub(r"\b\d{3,}\b", "N", _statement(lines, at, below))
+    is_bare = line.rank == Rank.EXCEPTION and " " not in message
+    extra = (
+        _caret_label(below)
+        or code
+        or (_function(below) if is_bare or _ABOUT_NOTHING.search(whole) else "")
+    )
+    return [*found, *filter(None, [extra, _explanation(line, below)])]
+
+
+def _below(lines: Sequence[Line], at: int) -> Iterator[Line]:
+    """The lines after an error, up to the next one or a warning."""
+    margin = lines[at].margin
+    for line in lines[at + 1 : at + _REACH]:
+        is_same = margin and line.margin == margin
+        is_value = line.indent and _LABELLED.match(line.message)
+        is_remark = line.rank == Rank.NOISE and not line.indent and line.message != line.text
+        if not (is_same or is_value) and (
+            line.rank >= Rank.ERROR or line.rank == Rank.WARNING or is_remark
+        ):
+            return
+        yield line
+
+
+def _continuation(line: Line, message: str, below: Sequence[Line]) -> Iterator[str]:
+    """The lines that finish a message which ends in a colon, or which runs down a margin."""
+    said, taken = message, 0
+    for after in below:
+        is_open = said.endswith(":") or not said
+        if not after.message.strip("|- ") and not taken and is_open:
+            continue
+        in_margin = bool(line.margin) and after.margin == line.margin
+        is_inside = in_margin or (after.indent > line.indent and after.rank >= Rank.PLAIN)
+        if not (is_open or (is_inside and not names_something(masked(said)))):
+            return
+        if after.rank > Rank.CLOSING and after.message and not _LABELLED.match(after.message):
+            yield after.message
+            said, taken = f"{said} {after.message}", taken + 1
+        elif not in_margin:
+            return
+        if taken == _PIECES:
+            return
+
+
+def _caret_label(below: Sequence[Line]) -> str:
+    carets = (_CARET.match(line.text) for line in below)
+    return next((caret["label"] or "" for caret in carets if caret), "")
+
+
+def _statement(lines: Sequence[Line], at: int, below: Sequence[Line]) -> str:
+    """The line of the user's own code that an error points to."""
+    above = [line.text for line in lines[max(at - 200, 0) : at]]
+    if statement := _statement_above(above, is_exception=lines[at].rank == Rank.EXCEPTION):
+        return statement
+    texts = [line.text for line in below]
+    for text, after in zip(texts, [*texts[1:], ""], strict=False):
+        if _CARET.match(after) and text.strip():
+            return _GUTTER.sub("", text, 1) if _GUTTER.match(text) else text.strip()
+    numbered = [text[gutter.end() :] for text in texts if (gutter := _GUTTER.match(text))]
+    return numbered[0] if len(numbered) == 1 else ""
+
+
+def _statement_above(above: list[str], *, is_exception: bool) -> str:
+    for distance, number in enumerate(reversed(range(len(above)))):
+        text = above[number]
+        if is_exception and text.startswith(">   "):
+            return text[1:].strip()
+        if frame := _FRAME.match(text):
+            code = above[number + 1] if number + 1 < len(above) else ""
+            if not _LIBRARY.search(frame["file"]) and not _FRAME.match(code):
+                return code.strip()
+        elif distance < 3 and number > 1 and _CARET.match(text):
+            place = next((one for one in above[number - 2 :: -1][:2] if one), "")
+            if re.fullmatch(r"\S+:\d+(?::\d+:)?", place) and not _LIBRARY.search(place):
+                return _GUTTER.sub("", above[number - 1], 1).strip()
+        elif is_exception and re.match(r"\S+:\d+: in \w", text) and not _LIBRARY.search(text):
+            return above[number + 1].strip() if number + 1 < len(above) else ""
+        elif text.startswith(("Traceback", "___")) or (
+            distance > 2 and text[:1].strip() and not is_exception
+        ):
+            break
+    return ""
+
+
+def _function(below: Sequence[Line]) -> str:
+    """The innermost function of a stack trace that is not the runtime's."""
+    calls = (_CALL.match(line.text) for line in below)
+    return next((f"in {call['name']}" for call in calls if call), "")
+
+
+def _explanation(line: Line, below: Sequence[Line]) -> str:
+    """A sentence that is set apart below a quoted piece of a file, and names something."""
+    has_quoted = False
+    for before, after in pairwise(below):
+        has_quoted = has_quoted or bool(_GUTTER.match(before.text))
+        is_sentence = (
+            after.message[:1].isupper() and after.rank >= Rank.PLAIN and '"' in after.message
+        )
+        if has_quoted and not before.text and is_sentence and after.indent == line.indent:
+            return after.message.partition(". ")[0]
+    return ""

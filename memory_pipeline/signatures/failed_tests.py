@@ -1,0 +1,66 @@
+"""Find the part of a test runner's output that belongs to each failed test."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_HEADING = re.compile(
+    r"\s*(?:_{2,} (?:ERROR (?:at \w+ of |collecting \S+))?(?P<ruled>.*?) _{2,}$"
+    r"|-{4} (?P<captured>\S+) std(?:out|err) -{4}$"
+    r"|(?:FAIL|ERROR): (?P<labelled>\w+) \([\w.]+\)"
+    r"|(?:--- FAIL:|=== (?:RUN|NAME|CONT)|\[ RUN +\]) +(?P<started>\S+)"
+    r"|(?:\[ERROR\] +)?(?P<timed>[\w.$]+)(?:\(\S*\))? +(?:-- )?Time elapsed.*<<<"
+    r"|(?:●|FAIL .*? >|not ok \d+(?: -)?|✖(?! \d| failing| \[)|\d+\)(?= [A-Za-z]| *$))"
+    r" *(?P<titled>.*?)(?: \([\d.]+ ?m?s\))?$"
+    r"|\S.* > (?P<suffixed>.+) FAILED$"
+    r"|thread '(?!main')(?P<thread>[\w:]+)'.* panicked)"
+)
+_RECAP = re.compile(r"(?:FAILED|ERROR) \S+?(?:::(?P<name>.+?)|\.py)(?: - (?P<message>.*))?$")
+_PASSED = re.compile(r"\s*(?:--- (?:PASS|SKIP)|\[ +OK \])")
+_END = re.compile(
+    r"={3,} .* ={3,}$|-{3,} Captured |failures:$|(?:\[\w+\] )?Results:|Tests?(?: Suites)?: "
+)
+
+
+class Test(NamedTuple):
+    name: str
+    start: int
+    end: int
+
+
+def failed_tests(lines: Sequence[str]) -> list[Test]:
+    tests: list[Test] = []
+    for number, line in enumerate(lines):
+        heading = _HEADING.match(line)
+        is_open = bool(tests) and tests[-1].end == len(lines)
+        if is_open and _PASSED.match(line):
+            tests.pop()
+        elif is_open and (heading or _END.match(line)):
+            tests[-1] = tests[-1]._replace(end=number)
+        if heading and heading.lastgroup:
+            title = _title(heading[heading.lastgroup], lines[number + 1 : number + 5])
+            start = number + (heading.lastgroup != "thread")
+            tests.append(Test(short_name(title), start, len(lines)))
+    return tests
+
+
+def recap(line: str) -> tuple[str, str] | None:
+    """The test and the message of a line that sums a failure up, often cut short."""
+    found = _RECAP.match(line)
+    return (short_name(found["name"] or ""), found["message"] or "") if found else None
+
+
+def short_name(title: str) -> str:
+    """A test's own name, without its file, class or suite, which change when it moves."""
+    name = re.split(" [>›] ", title)[-1].strip(" :")
+    return name if " " in name else re.sub(r"^[\w./$]*(?:::|[.#])(?=\w{4})|\(\)$", "", name)
+
+
+def _title(first: str, following: Sequence[str]) -> str:
+    """Some runners put each suite on a line of its own, and the test last, with a colon."""
+    for line in following:
+        if not re.fullmatch(r" {6,}\w[^:]*:?|\w+#\w+.*:", line):
+            break
+        if line.endswith(":"):
+            return line.partition(" [")[0]
+    return first

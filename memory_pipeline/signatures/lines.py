@@ -1,0 +1,237 @@
+"""Read one line of output: how sure a sign of a failure's cause is it, and what does it say?
+
+Nothing here knows a particular tool. The patterns describe habits that many tools share.
+"""
+
+import re
+from enum import IntEnum
+from typing import NamedTuple
+
+from memory_pipeline.records.text import word_set
+from memory_pipeline.signatures.failed_tests import recap
+from memory_pipeline.signatures.masks import is_bland
+
+
+class Rank(IntEnum):
+    NOISE = 0
+    """Blank, source code, a stack frame, a note, or good news."""
+    CLOSING = 1
+    """Says only that something failed."""
+    PLAIN = 2
+    DOUBT = 3
+    """Has a negative word."""
+    WARNING = 4
+    """A warning about a place in a file, which fails a linter."""
+    COMPLAINT = 5
+    """Has a phrase of failure."""
+    ERROR = 6
+    EXCEPTION = 7
+
+
+class Line(NamedTuple):
+    text: str
+    rank: Rank
+    message: str = ""
+    """The text after its program, place and level."""
+    margin: str = ""
+    """A level that a tool repeats down the lines of one message, such as `npm error`."""
+    located: bool = False
+
+    @property
+    def indent(self) -> int:
+        return len(self.text) - len(self.text.lstrip())
+
+
+_PLACE = re.compile(
+    r"""(?x)
+    (?: (?:[A-Za-z]+:(?://)?)? [^\s:'"(]*[./\\][^\s:'"(]*[A-Za-z][\w+]*     # A file,
+      | [/~][^:'"(]*\.\w+ | [A-Z]\w+file | <[^<> ]+> | stdin | -e | \(\w+\) )
+    (?: :\d+(?:[:.-]\d+){0,3} (?::in\ [`'][^']*')?                          # and a line in it.
+            (?: : | \ -(?=\ ) | (?=\ +(?i:error|warn|[A-Z]+\d)) )
+      | \(\d+(?:[,:]\d+){0,3}\)\ ?: | :\[\d+,\d+\]:? ) \s*
+  | (?:[^\s:]+:\ )? (?:cmd\.\ )? line:?\ ?\d+:\ + | [^\s:]+:\ \d+:\ +       # Shells
+  | \S*\(\.\w+[^\s)]*\):\ + | \S+:function\ \S+:\ +                         # Linkers
+  | \d+:\d+:?\ +(?=[A-Za-z])                                                # Below a file's name
+    """
+)
+_LEVEL = re.compile(
+    r"""(?x)
+    (?:[=✘✖×⚠▲❌]\ +|PHP\ |p?npm\ )? \[?\ ?
+    (?i: (?P<error>(?:fatal\ |uncaught\ )?error|err!?|fatal|panic|crit(?:ical)?|emerg|severe|abort)
+       | (?P<other>warn(?:ing)?|info|debug|trace|note|notice|hint|help|tip|remark|deprecat\w+) )
+    (?P<end> \ ?\]:? | :(?:[\w.]+:(?=\S))? | (?=\[\w+\]:) | (?=\ |$) ) \s*
+  | (?P<sign> E:?\ + | E$ | \*\*\*?\ + | [×✘✖❌!]\ + ) | W:\ +
+    """
+)
+_PROGRAM = re.compile(r"(?:[\w./+@-]+(?:\[\d+\])?|[\w-]+ [\w-]+): +")
+_SHELL = re.compile(r"-?(?:\S*/)?(?:ba|z|da|k)?sh:(?:\d+:)? +|g?make(?:\[\d+\])?: +")
+_EXCEPTION = re.compile(
+    r"""(?x)
+    (?: (?:Exception\ in\ thread\ "[^"]*"|Uncaught|Unhandled\ exception\.?|Caused\ by|\[cause\])
+        :?\ + )?
+    (?P<message>
+        \(? (?:[\w$]+(?:\.|::|\\))*
+        (?: [A-Z]\w*(?:Error|Exception|Failure|Fault) | Exception | (?<=\.)\w*[eE]rror )
+        (?:\)|\ \[\w+\])? (?: :\ .* | :?$ | (?<=\))\ .* )
+      | .*\ \((?:\w+::)*(?:\w+Error|(?<=::)[A-Z]\w+)\)$                     # The class comes last.
+    )
+    """
+)
+_ANNOUNCES = re.compile(
+    r"""(?x)
+    (?:[\w.'-]+\ ){0,3} (?i:error|exception|failure)\b [^:]{0,80} : | [\w.-]+:\ .*\berror:\s
+  | (?:\^[-^~]*\ )? [A-Z]{1,4}\d{3,5}\b[: ](?!\d\d:) | [A-Z]{5,}\ \(\w+\):  # An error's code
+  | thread\ .*\ panicked\ at | Caused\ by: | .*\blevel\W{1,3}(?:error|fatal)\b
+    """
+)
+_PLACE_AT_END = re.compile(r" (?:at|in) \S+ (?:on )?line \d+[.,]?(?: |$)")
+_NOISE = re.compile(
+    r"""(?x)
+    \s+ (?: at\  | from\ \S+:\d | \d+:\ +(?:0x|\w+::|<) | \.\.\.\ \d+\ more | File\ " )  # Frames
+  | Traceback\ \( | \#\d+\  | In\ file\ included | The\ above\ exception | During\ handling
+  | \s* (?: [>❯]?\ *\d*\ *[|│] | \d+:\ \  | -->\  | [\W_]*$ )               # Quoted code
+  | \s* (?: [✓✔√]\  | ok\  | PASS | \[\ +OK ) | .*\bPASSED\b                # Good news
+  | [$>]\  | \++\  | \#\#\[ | \[signal\s                                    # Echoed commands
+    """
+)
+_CONTEXT = re.compile(
+    r"[Ii]n |required (?:from|by)|At top level|\w+(?:Error|Exception|Exit)$|Failed$|$"
+)
+
+# The patterns below are for a message in lower case.
+_SYSTEM_ERRORS = (
+    *("no such ", "permission denied", "not permitted", "command not found", "connection refused"),
+    *("connection reset", "connection timed", "already in use", "no space left", "file exists"),
+    *("is a directory", "not a directory", "read-only file", "too many open", "out of memory"),
+    *("undefined reference", "undefined symbol", "multiple definition", "not resolve host"),
+)
+_COMPLAINTS = word_set(
+    """bad can't cannot conflict conflicts corrupt corrupted couldn't denied didn't doesn't don't
+    expected fail failed fails failure forbidden illegal invalid malformed mismatch missing must
+    refused refusing rejected unable unauthorized unbound undeclared undefined unexpected unknown
+    unmatched unrecognised unrecognized unresolved unsupported unterminated"""
+)
+_COMPLAINT = re.compile(
+    r"\b(?:(?:can|could|do|does|did) not|not (?:found|exist|allowed|defined|supported|match|valid)"
+    r"|no (?:rule|match|module)|timed out|syntax error|already exists)"
+)
+_DOUBTS = word_set(
+    """aren't differ differs error errors exceed exceeded exceeds expired hasn't isn't need needs
+    never no not nothing only require required requires too wasn't won't would wrong"""
+)
+_CLOSING = re.compile(
+    r"""(?x)
+    exit(?:ed|ing)?\ ?(?:with\ )?(?:\w+\ )?(?:status|code|value) | non-zero | exited\ with
+  | \]\ error\ \d+ | not\ remade | waiting\ for\ unfinished | lifecycle | script\ returned
+  | (?:previous|above|earlier)\ (?:\w+\ )?error | errors?\ (?:above|generated) | did\ not\ complete
+  | (?:compilation|build|configuration)\ (?:aborted|stopped|failed|terminated)
+  | could\ not\ compile | compilation\ error | ^fail\s+\S+(?:\s+[\d.]+s|\ \[.*\])?$
+    # Counts
+  | (?:^|[ (=])\d+\ (?:\w+\ )?(?:errors?|problems?|failures?|fail(?:ed|ing)|issues?|warnings?)
+        (?: $ | [,.;:)] | \ (?:in|found|and|during|\(|\|) )
+  | (?:failures|errors|failed)[:=]\ ?\d | \btests?\ (?:suites?\ )?failed
+  | ^test\ (?:result|files) | ^tests?:?\ +\d
+    # Advice
+  | for\ more\ (?:info|detail|help) | (?:complete|full)\ (?:log|stack) | please\ (?:refer|see)
+  | ^(?:see|try|run|re-run|usage:)\  | --help\b | ^(?:->\ )?\[help\ \d\]
+    """
+)
+_HARMLESS = re.compile(
+    r"retrying|will retry|continuing|\bignor(?:ed|ing)|skipp(?:ed|ing)|falling back|non-?fatal"
+    r"|\(optional\)|\b(?:0|no|zero|without) (?:error|fail)|(?:\.\.\.|[:-]) (?:ok|passed|yes|done)$"
+)
+_VERDICT = (
+    r"[1-9]\d* (?:fail|error|problem)|(?i:fail(?:ed|ures)?[:= ]+[1-9])|\bFAIL|\] Error \d"
+    r"|could not compile|^(?i:[a-z ]*(?<!no )(?<!not )(?:failed|aborted|terminated)\W*$)"
+)
+
+
+def read_line(text: str) -> Line:
+    if _NOISE.match(text) or recap(text):
+        return Line(text, Rank.NOISE, text.strip())
+    message, level, margin, located = _split(text.strip())
+    return Line(text, _rank(text, message, level, located), message, margin, located)
+
+
+def _split(text: str) -> tuple[str, str, str, bool]:
+    """The message, and what came before it: a level, a margin, and whether there was a place."""
+    start, level, margin, located = 0, "", "", False
+    for _ in range(8):
+        at = start
+        for _ in range(3):  # Programs are passed over only on the way to a place or a level.
+            place, found = _PLACE.match(text, at), _level(text, at, located)
+            if place or found or not (program := _PROGRAM.match(text, at)):
+                break
+            at = program.end()
+        if found and not (level and at > start and found["end"] == ""):
+            if not level and at == 0 and not found[0].rstrip().endswith(":"):
+                margin = found[0].rstrip()
+            is_error = bool(found["error"] or found["sign"])
+            # A note may quote another program's error; a warning stays a warning.
+            if not level or (level == "note" and is_error and found["end"] == ":"):
+                level = "error" if is_error else "warning" if "w" in found[0].lower() else "note"
+            start = found.end()
+        elif place:
+            start, located = place.end(), True
+        else:
+            break
+    if code := re.match(r"\[([A-Z]+\d+)\]:", text[start:]):
+        return f"{code[1]}:{text[start + code.end() :]}", level, "", located
+    if shell := _SHELL.match(text, start):
+        return text[shell.end() :], level or "shell", margin, located
+    return text[start:], level, margin * (not located), located
+
+
+def _level(text: str, at: int, located: bool) -> re.Match[str] | None:
+    """A level, unless it is only the first word of a sentence."""
+    found = _LEVEL.match(text, at)
+    if found and found["end"] == "" and not located:
+        word = found["error"] or found["other"]
+        if word.istitle() and not text.startswith("[", found.end()):
+            return None
+    return found
+
+
+def _rank(text: str, message: str, level: str, located: bool) -> Rank:
+    if level == "warning" or (located and message.partition(":")[0].endswith("Warning")):
+        return Rank.WARNING if located else Rank.NOISE
+    if level == "note" or (located and level != "error" and _CONTEXT.match(message)):
+        return Rank.NOISE
+    lowered = message.lower()
+    of_the_system = any(phrase in lowered for phrase in _SYSTEM_ERRORS)
+    is_closing = _CLOSING.search(lowered) or message.startswith("FAILED: ")
+    if is_closing and not (of_the_system or (located and "] Error" not in message)):
+        return Rank.CLOSING
+    if _EXCEPTION.match(message) or (level == "error" and text.startswith("E  ")):
+        return Rank.EXCEPTION
+    if not located and _HARMLESS.search(lowered):
+        return Rank.NOISE
+    if level == "error" or located or _ANNOUNCES.match(message):
+        introduces = message.endswith(":") or located or not message
+        return Rank.CLOSING if is_bland(message) and not introduces else Rank.ERROR
+    if is_bland(message):
+        return Rank.CLOSING
+    rank = Rank.COMPLAINT if of_the_system else _rank_by_words(lowered)
+    if _PLACE_AT_END.search(message):
+        return Rank.ERROR if rank > Rank.PLAIN else Rank.WARNING
+    # A complaint is an error if a program puts its name to it, unless it is part of a trace.
+    is_signed = of_the_system or level == "shell" or re.match(r"[a-z]\S*: ", message)
+    return Rank.ERROR if rank == Rank.COMPLAINT and is_signed and text[0] not in " \t*<-" else rank
+
+
+def _rank_by_words(lowered: str) -> Rank:
+    words = set(re.findall(r"\w+(?:'t)?", lowered))
+    if words & _COMPLAINTS or _COMPLAINT.search(lowered):
+        return Rank.COMPLAINT
+    return Rank.DOUBT if words & _DOUBTS else Rank.PLAIN
+
+
+def exception_message(line: Line) -> str:
+    """An exception's class and text, without the words that introduce it."""
+    found = _EXCEPTION.match(line.message)
+    return found["message"] if found else line.message
+
+
+def reports_failure(line: Line) -> bool:
+    """Whether a line that names no cause still says that the run failed."""
+    return bool(re.search(_VERDICT, line.text))

@@ -1,0 +1,141 @@
+"""What is volatile in a message, and what decides its fix."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memory_pipeline.records.text import word_set
+from memory_pipeline.signatures.paths import mask_paths
+
+
+class Mask(NamedTuple):
+    keywords: tuple[str, ...]
+    """The pattern is compiled and run only if the message has one of these, in any case."""
+    pattern: str
+    replacement: str = ""
+
+
+_DIGITS = tuple("0123456789")
+_EPHEMERAL_PORT = r"(?!50051|5432\d|61616)(?:3[2-9]|[45]\d|6[0-5])\d{3}\b"
+_PRIVATE_NETWORK = r"(?:10\.\d+|172\.(?:1[6-9]|2\d|3[01])|192\.168)"
+_UNIT = "(?:[nuµm]?s|secs?|seconds?|milliseconds?|mins?|minutes?|[kKMGT]i?B|bytes)"
+_PLACE = "(?:lines?|col(?:umn)?|pos(?:ition)?|offset|char(?:acter)?|byte|row)"
+_COUNTED = "(pid|process|thread|goroutine|job|run|build|worker|attempt|try|seed|session)"
+_TRACED = "(?:request|trace|correlation|transaction|session|job|run|build)"
+
+# Advice and context, which vary with the version and the project; then times and addresses.
+_BEFORE_PATHS = (
+    Mask(("you mean",), r"(?i)[.;,]? *\(?(?:did|do|maybe|perhaps) you mean.*"),
+    Mask(("(@inc", "(include_path", "(tried"), r"\((?:@INC|include_path|tried).*"),
+    Mask(("(from ",), r"\(from (?:[^()]|\([^()]*\))*\)"),
+    Mask(("]",), r"(?: \[(?:-W[\w=+,-]+|/\S+proj)|  \[[a-z-]+)\]$|\[\*\] "),
+    Mask(("stop.",), r" +Stop\.$"),
+    Mask((" project ",), r"\b(?:on|for|in|of) project \S+"),
+    Mask(("needed by", "required by"), r",? (?:needed|required) by ['`‘\"]\S+"),
+    Mask(("command not found",), r"command not found: (\S+)$", r"\1: not found"),
+    Mask(("command not found",), r": command not found", ": not found"),
+    Mask(("20",), r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? \w+ +\w+ .{0,14}20\d\d"),
+    Mask(("20",), r"\b20\d\d[-/]\d\d[-/]\d\d(?:T[\d_:.+-]+Z?)?"),
+    Mask(
+        ("0:", "1:", "2:", "3:", "4:", "5:", "6:", "7:", "8:", "9:"), r"\b\d\d:\d\d:\d\d[\d.,]*Z?"
+    ),
+    Mask((".0.0.", "::1"), r"127\.0\.0\.1|0\.0\.0\.0|\[::1\]|(?<![\w:])::1\b", "localhost"),
+    Mask(("10.", "172.", "192.168."), rf"(?<![\w.]){_PRIVATE_NETWORK}\.\d+\.\d+\b", "host"),
+    Mask(_DIGITS, rf"(:|\b[Pp]ort\W{{1,3}}|localhost\W{{1,4}}){_EPHEMERAL_PORT}", r"\1"),
+)
+_AFTER_PATHS = (
+    Mask(_DIGITS, rf"(?i)(?:\b(?:at|on|near|in) )?\b{_PLACE}[:=]? ?\d+(?:[-:.]\d+)*"),
+    Mask(("out of range", "bounds"), r"(?i)(index|len|length|size|range)(?: is)?\W+\d+\]?", r"\1"),
+    # Addresses, but not Windows' error codes.
+    Mask(("0x",), r"\b0x(?![8Cc][0-9A-Fa-f]{7}\b)[0-9A-Fa-f]{5,}\b|\+0x[0-9a-f]+"),
+    # UUIDs, the names of Kubernetes' pods, temporary files, hashes and random names.
+    Mask(_DIGITS, r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"),
+    Mask(_DIGITS, r"-[b-z2-9]{8,10}(?<!\D{8})-[b-z2-9]{5}\b"),
+    Mask(("tmp", "temp"), r"\b(te?mp)[._-]?(?=[a-z_]*[A-Z\d])\w{6,}|\b(tmp)[a-z_]{8}\b", r"\1\2"),
+    Mask(_DIGITS, r"(?<![^\W_])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,}(?![^\W_])"),
+    Mask(_DIGITS, r"\b(?:\d{9}|[\dA-F]{12})[\dA-F]*\b|\b(?=(?:[A-Za-z]+\d+){4})[A-Za-z\d]{12,}\b"),
+    Mask(_DIGITS, r"(?<=[A-Za-z][-_#@])\d{5,}\b(?!\.\d)"),
+    # Durations and sizes, unless they are quoted as input.
+    Mask(_DIGITS, rf"(?<![\w'\"`.])(?:\d+[hm])*\d+(?:\.\d+)? ?{_UNIT}\b(?!['\"`])"),
+    # Ids and counters.
+    Mask(_DIGITS, rf"(?i)\b{_COUNTED}[ :=#(-]{{1,2}}\d+(?:(?:/| of )\d+)?", r"\1"),
+    Mask(("id",), r"(?i)(?<![a-z])(id)\W{1,4}\d+\b", r"\1"),
+    Mask(("id",), rf"(?i)\b({_TRACED}[ _-]?id)\W{{1,4}}(?=[a-z-]*\d)[\w-]+", r"\1"),
+    Mask(_DIGITS, r"\b\d+ (?:attempts?|tries|retries)\b|==\d+==|\b\d+#\d+:|(?<=\w)\[\d{3,}\](?=:)"),
+)
+
+_TOKEN = re.compile(r"\w+(?:\.\w+)*|[-+*/<>=!&|%;{}\[\]~^]")
+_SPECIFIC = re.compile(
+    r"""(?x)
+    (?P<kind>
+        ^(?:[\w$]+(?:\.|::))*\w*(?:Error|Exception)\b
+      | \b[A-Z]{1,4}\d{3,5}\b | \bE[A-Z]{4,}\b | \[Errno\ -?\d+\] | \(os\ error\ \d+\)
+    )
+  | (?<!\w) (?: '[^']+' | "[^"]+" | `[^`']+[`'] | ‘[^’]+’ | “[^”]+” )
+  | (?<!\S) (?: \S*(?:[\d_/]|\w[.=@]\w|::|[a-z][A-Z]|[A-Z]{3})\S* | --?\w\S* )
+    """
+)
+# A plain word that the phrase around it shows to be a name.
+_SUBJECT = re.compile(
+    r"""(?x)
+    (?:^|(?<=:\ )) (?![A-Z]\w*(?:Error|Exception)) [\w.+-]+
+        (?=:\ (?i:not\ |no\ such|unbound|permission|is\ a\ ))
+  | \b\w+ (?=\ is\ not\ (?:defined|a\ function))
+  | (?: (?<=undefined:\ ) | (?<=found\ for\ ) | (?<=requirement\ ) | (?<=named\ )
+      | (?<=package\ ) | (?<=table:\ ) | (?<=column:\ ) ) \S+
+    """
+)
+# Words that say that something went wrong, and nothing about what.
+_BLAND = word_set(
+    """a abort aborted aborting above again an and are assert assertion assertionerror at bad be
+    been build bus check checks code command compilation compile complete completed connection core
+    could denied detected did done due dumped during emitted encountered ended err errno error
+    errors exception execution exit exited exiting fail failed failing failure failures false fatal
+    fault file finished following for found from generated has have in incomplete internal is job
+    killed main no non none not now null occurred of on one ok oops operation or out panic
+    permission please problem problems process program recoverable refused result returned run
+    runtime runtimeerror script see segmentation signal sigabrt sigkill sigsegv some something
+    status step stop stopped subcommand success successful successfully suite suites task terminated
+    test tests the there time timed timeout to true try unexpected unhandled unknown was went were
+    what with wrong zero"""
+)
+
+
+def masked(message: str, volatile: Sequence[str] = ()) -> str:
+    """A message without what changes from run to run. `volatile` has a tool's own patterns."""
+    for pattern in volatile:
+        message = re.sub(pattern, "", message)
+    return _apply(_AFTER_PATHS, mask_paths(_apply(_BEFORE_PATHS, message)))
+
+
+def key(message: str) -> str:
+    """A masked message without its quoting, punctuation and spacing, which tools vary."""
+    return "".join(_TOKEN.findall(message))
+
+
+def family(message: str) -> str:
+    """A masked message without its names and values either."""
+    return key(_SPECIFIC.sub(lambda found: found["kind"] or "", _SUBJECT.sub("", message)))
+
+
+def names_something(message: str) -> bool:
+    """Whether a masked message has a name or a value in it, apart from the kind of its error."""
+    return bool(_SUBJECT.search(message)) or any(
+        not found["kind"] and not is_bland(found[0]) for found in _SPECIFIC.finditer(message)
+    )
+
+
+def is_bland(message: str) -> bool:
+    """Whether a message could be said of any failure. Numbers below 256 may be exit statuses."""
+    words = re.findall(r"[^\W_]+", message.lower())
+    return not re.search(r"""['"`‘]\w""", message) and all(
+        word in _BLAND or (len(word) < 4 and word.isdecimal() and int(word) < 256) for word in words
+    )
+
+
+def _apply(masks: Sequence[Mask], message: str) -> str:
+    lowered = message.lower()
+    for mask in masks:
+        if any(keyword in lowered for keyword in mask.keywords):
+            message = re.sub(mask.pattern, mask.replacement, message)
+    return message

@@ -1,0 +1,140 @@
+"""One entry a tool. Where an output has the marks of several, the earlier entry names it."""
+
+from collections.abc import Sequence
+
+from memory_pipeline.records.rules import Rule
+
+RULES = (
+    # Test runners and package managers come before the languages whose errors they pass on.
+    Rule("pytest", ("py.test",), ("test session starts", "short test summary", "\nE   ")),
+    Rule("jest", marks=("Test Suites:", "  ● "), noise=(r"^\s*(?:FAIL|✕) ",)),
+    Rule("vitest", marks=("Test Files ", "⎯⎯ Failed"), noise=(r"^\s*[×→❯] ",)),
+    Rule("mocha", marks=(" failing\n",)),
+    Rule("rspec", marks=("Failed examples:",), noise=(r"^rspec \S+:\d+",)),
+    Rule("phpunit", marks=("PHPUnit ",)),
+    Rule(
+        "pip",
+        marks=("No matching distribution", "ResolutionImpossible", "not a problem with pip"),
+        noise=(
+            r"No matching distribution|ResolutionImpossible|Ignored the following",
+            r"^\s*(?:×|╰─>|error: subprocess-|error: metadata-gen)",
+        ),
+        cause=(r"^    \S+ \S+ depends on ",),
+    ),
+    Rule("uv", ("uvx",), ("No solution found when",), volatile=(r"(?:your )?\S+ depends on",)),
+    Rule("poetry", marks=("version solving failed", "poetry.lock")),
+    Rule(
+        "cargo",
+        ("rustc", "cargo-clippy"),
+        ("error[E", "could not compile `", "panicked at", "Cargo.toml", "RUST_BACKTRACE"),
+        noise=(r"^error: failed to run custom build|^\s+= note: +(?:LC_ALL|\"cc\")",),
+        volatile=(r"required by package .*", r"(?<=`): (?:use of|not found|no external) .*"),
+    ),
+    Rule(
+        "go",
+        marks=(".go:", "go.mod", "goroutine ", "--- FAIL:"),
+        noise=(r"too many errors$",),
+    ),
+    Rule(
+        "mvn",
+        ("mvnw", "maven"),
+        ("[INFO] BUILD FAILURE", "Failed to execute goal", "[Help 1]"),
+        noise=(r"Failed to execute goal .*(?:Compilation failure|on project \S+:$)",),
+        volatile=(r"Failed to execute goal \S+ \(\S+\)", r"-> \[Help \d\]"),
+    ),
+    Rule(
+        "gradle",
+        ("gradlew",),
+        ("* What went wrong:",),
+        noise=(r"^Execution failed for task|^\* ",),
+        cause=(r"^ *> (?!Task|Configure|Run|Get|Compilation f|There were)[A-Z]",),
+    ),
+    Rule("dotnet", ("msbuild",), (": error CS", ": error NU", ": error MSB")),
+    Rule("tsc", marks=("error TS",)),
+    Rule("eslint", marks=(" problem (", " problems (", "ESLint"), volatile=(r"\s\s+[\w@/-]+$",)),
+    Rule("mypy", marks=(" source file", "  [import-"), volatile=(r" +\[[a-z-]+\]$",)),
+    Rule("ruff", marks=("F821 Undefined", "F401 [*]", "fixable with", "Would reformat")),
+    Rule("pylint", marks=("************* Module",), noise=(r"^\*+ Module|has been rated",)),
+    Rule("shellcheck", marks=("shellcheck.net", "^-- SC"), noise=(r"shellcheck\.net",)),
+    Rule("javac", marks=("cannot find symbol", "error: incompatible types", "error: package ")),
+    Rule("java", marks=("Exception in thread", "\tat java.", "java.lang.")),
+    Rule("python", ("pypy",), ("Traceback (most recent", '  File "', "ModuleNotFoundError")),
+    Rule(
+        "node",
+        ("nodejs",),
+        ("node:internal", "\nNode.js v"),
+        noise=(r"^Require stack:|^\s+(?:code|errno|syscall): ",),
+    ),
+    Rule("ruby", ("rake", "bundle"), (".rb:",)),
+    Rule(
+        "perl",
+        marks=(".pl line ", ".pm line ", " in @INC"),
+        noise=(r"^Use of uninitialized|^Name \S+ used only once",),
+    ),
+    Rule("php", marks=("PHP Fatal", "PHP Parse", ".php on line")),
+    Rule("cmake", marks=("CMake Error",), volatile=(r"CMake Error (?:at|in) \S+",)),
+    Rule("g++", ("c++", "clang++"), (".cpp:", ".cc:", "/c++/")),
+    Rule("gcc", ("cc", "clang", "ld"), (".c:", "collect2:", "undefined reference")),
+    Rule(
+        "terraform",
+        ("tofu",),
+        (".tf line ", "terraform init", "tofu init"),
+        noise=(r"^\s+on \S+ line \d+",),
+    ),
+    Rule("helm", marks=("INSTALLATION FAILED", "UPGRADE FAILED", "Chart.yaml")),
+    Rule(
+        "kubectl",
+        ("oc",),
+        ("Error from server", "memcache.go", "The connection to the server", "no matches for kind"),
+        noise=(r"^[EWI]\d{4} [\d:.]+ +\d+ \S+\]",),
+        volatile=(r'for name: "[^"]*" namespace: "[^"]*"',),
+    ),
+    Rule("ansible", ("ansible-playbook",), ("PLAY RECAP",), noise=(r"^PLAY RECAP| : ok=\d",)),
+    Rule("aws", marks=("An error occurred (",), cause=(r"^An error occurred \(",)),
+    Rule("psql", marks=("psql:", "\nLINE 1: ")),
+    Rule("curl", marks=("curl: (",), noise=(r"^[*<>{}] ",), cause=(r"^curl: \(",)),
+    Rule("apt", ("apt-get",), ("E: Unable to", "E: Could not", "E: Package", "dpkg: error")),
+    Rule(
+        "git",
+        marks=("\nfatal: ", "CONFLICT (", "failed to push", "be overwritten", "error: pathspec"),
+        noise=(r"^Automatic merge failed|^Please (?:commit|move|make sure)|failed to push some",),
+        volatile=(r"(?<=rejected\]) +\S+ -> \S+|(?<=current branch) \S+",),
+    ),
+    # These run other tools, so they name an output only if nothing else does.
+    Rule(
+        "npm",
+        ("npx",),
+        ("npm error", "npm ERR!"),
+        noise=(
+            r"^npm \S+ (?:path|workspace|location|command|errno|syscall|engine) ",
+            r"^npm \S+ (?:While resolving:|notsup Not|notsup Actual)",
+        ),
+        cause=(r"^npm (?:error|ERR!) (?:peer .* from |notsup Required)",),
+        volatile=(r"(?<=platform for )\S+", r"(?<= from )\S+@[\d.]+$"),
+    ),
+    Rule("pnpm", marks=("ERR_PNPM_",), cause=(r"ERR_PNPM_(?!RECURSIVE)",)),
+    Rule("yarn", marks=("yarnpkg.com", "YN0001")),
+    Rule(
+        "docker",
+        ("podman", "docker-compose"),
+        ("docker: ", "from daemon", "Docker daemon", "failed to solve"),
+    ),
+    Rule("make", ("gmake",), ("make: ", "make[1]: ")),
+    Rule("bash", ("sh", "zsh"), ("bash: ", ".sh: line ", "command not found")),
+)
+WRAPPERS = ("bash", "docker", "make", "npm", "pnpm", "poetry", "uv", "yarn")
+
+
+def rules_for(text: str, rules: Sequence[Rule]) -> list[Rule]:
+    """The rules whose marks an output has. The caller's word for the tool plays no part in this."""
+    return [rule for rule in rules if not rule.marks or any(mark in text for mark in rule.marks)]
+
+
+def tool_named(name: str, rules: Sequence[Rule]) -> str:
+    """The usual name of a program: `python3.12` is `python`."""
+    name = name.rpartition("/")[2].lower().removesuffix(".exe")
+    for candidate in (name, name.rstrip("0123456789.-")):
+        for rule in rules:
+            if candidate == rule.tool or candidate in rule.commands:
+                return rule.tool
+    return name
