@@ -38,7 +38,7 @@ def run(command: list[str], stdin: object = None) -> Run:
             raise click.ClickException(f"{command[:2]} failed.")
         printed.seek(0)
         unit = 2**20 if sys.platform == "darwin" else 2**10
-        return Run(json.load(printed), seconds, usage.ru_maxrss / unit)
+        return Run(json.loads(printed.read() or "null"), seconds, usage.ru_maxrss / unit)
 
 
 def mem(*arguments: str) -> Run:
