@@ -1,22 +1,16 @@
-"""What every command shares: lazy loading, common options, and how errors end the process."""
+"""What every command shares: lazy loading, common options, and errors of usage."""
 
 from __future__ import annotations
 
-import gc
-import io
-import os
-import signal
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.errors import InputError, PoimenError, first_line, suggestion
-
-_PIPE_CLOSED = 128 + signal.SIGPIPE
+from memory_pipeline.errors import InputError, suggestion
 
 
 class LazyGroup(click.Group):
@@ -38,6 +32,21 @@ class LazyGroup(click.Group):
             import_module(f"{__package__}.{self._modules[cmd_name]}"), cmd_name
         )
         return found
+
+    def status(self) -> int:
+        """Run the command that the process was started with."""
+        try:
+            with self.make_context(self.name, sys.argv[1:]) as context:
+                return int(self.invoke(context) or 0)
+        except click.exceptions.Exit as done:
+            return done.exit_code
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            return error.exit_code
+        except click.UsageError as error:
+            output.mode["json"] = "--json" in sys.argv
+            path = error.ctx.command_path if error.ctx else self.name
+            return output.error(f"{error.format_message()}\nSee `{path} --help`.", error.exit_code)
 
 
 class Command(click.Command):
@@ -105,52 +114,6 @@ def command(
         return built
 
     return decorate
-
-
-def run(group: click.Group) -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    # Unwinding on these signals, as on Ctrl-C, stops the servers and clears work in progress.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) == signal.SIG_DFL:
-            signal.signal(ending, _interrupt)
-    status = _status(group)
-    gc.freeze()  # Spares the interpreter a last collection over every module that was loaded.
-    sys.exit(status)
-
-
-def _interrupt(number: int, frame: object) -> NoReturn:
-    raise KeyboardInterrupt(number)
-
-
-def _status(group: click.Group) -> int:
-    try:
-        with group.make_context(group.name, sys.argv[1:]) as context:
-            status = int(group.invoke(context) or 0)
-        sys.stdout.flush()
-        return status
-    except click.exceptions.Exit as done:
-        return done.exit_code
-    except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-        return error.exit_code
-    except click.UsageError as error:
-        output.mode["json"] = "--json" in sys.argv
-        path = error.ctx.command_path if error.ctx else group.name
-        return output.error(f"{error.format_message()}\nSee `{path} --help`.", error.exit_code)
-    except KeyboardInterrupt as interrupt:
-        return 128 + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
-    except Exception as error:
-        if output.mode["debug"]:
-            raise
-        if isinstance(error, PoimenError):
-            return output.error(str(error), error.exit_status)
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        return output.error(f"{cause}.\nRun `mem verify`; --debug shows where it happened.", 3)
 
 
 def _mode(name: str, help: str) -> click.Option:

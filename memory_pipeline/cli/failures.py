@@ -1,21 +1,15 @@
 """`mem sig`, `mem teach`, `mem lookup` and `mem rules`."""
 
-import os
-import stat
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import IO
+from typing import Any
 
 import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import plain, styled
-from memory_pipeline.errors import CheckFailedError, InputError
+from memory_pipeline.cli.recall import given_output, recall
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.lessons.results import Match
-from memory_pipeline.memory.lessons.wording import advice, marked
 from memory_pipeline.records.rules import Rule
 from memory_pipeline.signatures import Signature, nothing_to_sign
 
@@ -23,27 +17,6 @@ tool_option = click.option("--tool", help="What printed it. Default: told from t
 file_option = click.option(
     "--file", metavar="PATH", help="The failed command's output. Default: stdin."
 )
-
-
-@contextmanager
-def given_output(file: str | None, *, patient: bool = True) -> Iterator[IO[bytes] | None]:
-    """A file, or else stdin unless that is a terminal or empty.
-
-    Agents leave stdin open as a silent socket. Unless `patient`, that is no input.
-    """
-    if file not in (None, "-"):
-        try:
-            with open(str(file), "rb") as opened:
-                yield opened
-        except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-            if error.filename != file:
-                raise
-            raise InputError(f"Cannot read {file}: {error.strerror}.") from error
-    elif file is None and (sys.stdin is None or sys.stdin.isatty() or (not patient and _is_idle())):
-        yield None
-    else:
-        stream = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
-        yield stream if stream.peek(1) or file else None
 
 
 @command(example="cargo build 2>&1 | mem sig")
@@ -77,33 +50,12 @@ def teach(fix: str, tool: str | None, file: str | None, project: str | None) -> 
 @file_option
 @click.option("--floor", type=float, help="The least confidence. Only an exact match can pass 0.7.")
 @click.option("--similar", is_flag=True, help="Failing all else, search the lessons by meaning.")
-def lookup(
-    tool: str | None, file: str | None, floor: float | None, similar: bool, project: str | None
-) -> int:
+def lookup(**options: Any) -> int:
     """Find the fix for a failure. With --tool and no output, list that tool's proven lessons.
 
     Exits 1 if there is none.
     """
-    with Memory(project=project) as memory, given_output(file, patient=not tool) as given:
-        is_listing = given is None and tool
-        matches = memory.lookup(
-            None if is_listing else given or "", tool=tool, floor=floor, similar=similar
-        )
-    output.warn(matches.degraded, "Degraded")
-    if not matches:
-        signable = matches.signature or is_listing
-        output.note(
-            output.nothing_found(memory.project, "No known fix")
-            if signable
-            else str(nothing_to_sign())
-        )
-    answer = {
-        "signature": matches.signature,
-        "matches": matches.matches,
-        "degraded": matches.degraded,
-    }
-    output.result(answer, lambda _: describe(matches))
-    return 0 if matches else CheckFailedError.exit_status
+    return recall(**options)
 
 
 @command(example="mem rules poimen-rules.toml")
@@ -115,12 +67,6 @@ def rules(file: str | None, project: str | None) -> None:
     if not own:
         output.note(f"Project {memory.project} has no rules of its own.")
     output.result({"rules": own}, lambda _: _describe_rules(own))
-
-
-def describe(matches: Iterable[Match]) -> Iterator[str]:
-    for match in matches:
-        lines = [*advice(match), f"Evidence: mem show {match.id}  ({match.project})"]
-        yield from map(plain, marked(lines))
 
 
 def _describe_signature(signed: Signature) -> Iterator[str]:
@@ -137,10 +83,3 @@ def _describe_rules(own: Iterable[Rule]) -> Iterator[str]:
         for key in rule.__struct_fields__[1:]:
             if values := getattr(rule, key):
                 yield plain(f"{key} = {json.dumps(values, ensure_ascii=False)}")
-
-
-def _is_idle() -> bool:
-    import select
-
-    is_socket = stat.S_ISSOCK(os.fstat(sys.stdin.fileno()).st_mode)
-    return is_socket and not select.select([sys.stdin], [], [], 0.5)[0]

@@ -1,34 +1,21 @@
 """`mem`."""
 
-from memory_pipeline.cli.app import LazyGroup, run
+import sys
 
-group = LazyGroup(
-    "mem",
-    {
-        "run": "watching",
-        "lookup": "failures",
-        "teach": "failures",
-        "sig": "failures",
-        "rules": "failures",
-        "capture": "watching",
-        "resolve": "watching",
-        "context": "context",
-        "materialize": "context",
-        "learn": "learn",
-        "unlearn": "learn",
-        "add": "records",
-        "query": "query",
-        "show": "records",
-        "forget": "records",
-        "vault": "upkeep",
-        "status": "upkeep",
-        "verify": "upkeep",
-        "rebuild": "upkeep",
-    },
-    help="Poimen's memory: learn fixes and notes, and find them again.",
-    epilog='\b\nExample:\n  mem run -- pytest\n  mem learn notes/\n  mem query "port in use"',
-)
+from memory_pipeline.cli import ending, output
 
 
 def main() -> None:
-    run(group)
+    ending.run(_dispatch)
+
+
+def _dispatch() -> int:
+    if sys.argv[1:2] == ["lookup"]:
+        from memory_pipeline.cli.recall import plain_options, recall
+
+        if (options := plain_options(sys.argv[2:])) is not None:
+            output.mode["json"] = options.pop("json", False)
+            return recall(**options)
+    from memory_pipeline.cli.mem_commands import group
+
+    return group.status()

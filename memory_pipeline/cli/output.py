@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO, TypeVar
 
-import click
-
 from memory_pipeline import progress
 
 T = TypeVar("T")
@@ -17,6 +15,7 @@ mode = {"json": False, "debug": False}
 
 # Stored text must not be able to steer the terminal.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_STYLE = r"\x1b\[[\d;]*m"
 
 
 def result(value: T, describe: Callable[[T], Iterable[str]]) -> None:
@@ -55,6 +54,8 @@ def plain(text: str) -> str:
 
 
 def styled(text: str, **style: Any) -> str:
+    import click
+
     return click.style(plain(text), **style)
 
 
@@ -101,4 +102,4 @@ def _fields(value: Any) -> dict[str, Any]:
 
 def _echo(line: str, stream: TextIO) -> None:
     colour = stream.isatty() and not os.environ.get("NO_COLOR")
-    print(line if colour else click.unstyle(line), file=stream, flush=True)
+    print(line if colour else re.sub(_STYLE, "", line), file=stream, flush=True)

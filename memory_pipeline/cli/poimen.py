@@ -1,6 +1,7 @@
 """`poimen`."""
 
-from memory_pipeline.cli.app import LazyGroup, run
+from memory_pipeline.cli import ending
+from memory_pipeline.cli.app import LazyGroup
 
 group = LazyGroup(
     "poimen",
@@ -11,4 +12,4 @@ group = LazyGroup(
 
 
 def main() -> None:
-    run(group)
+    ending.run(group.status)

@@ -9,8 +9,8 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
-from memory_pipeline.cli.failures import describe, given_output
 from memory_pipeline.cli.output import count, plain
+from memory_pipeline.cli.recall import describe, given_output
 from memory_pipeline.errors import PoimenError, first_line
 from memory_pipeline.memory.facade import Memory, open_stores
 from memory_pipeline.memory.lessons.results import Captured, Match, Resolved

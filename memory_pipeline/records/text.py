@@ -11,7 +11,7 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _ESCAPED_BYTES = re.compile("[\udc80-\udcff]+")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE = "[\ud800-\udfff]"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _SAMPLE = 8192
@@ -36,7 +36,7 @@ def has_unknown_encoding(content: bytes) -> bool:
 def clean(text: str) -> str:
     """Text with Unix line ends, and without colour codes or what databases reject."""
     if not text.isascii():
-        text = _SURROGATE.sub("\ufffd", _ESCAPED_BYTES.sub(_recover, text))
+        text = re.sub(_SURROGATE, "\ufffd", _ESCAPED_BYTES.sub(_recover, text))
     return _COLOUR.sub("", text.replace("\0", "")).replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -23,6 +23,7 @@ _NAME = (
     r"|pass(?:word|wd|phrase)|[_.-]pass|(?<![a-z])pwd|(?-i:\bPASS(?==))|secret|token|credentials?)"
     r"(?:_?v?\d{1,2}|_(?:prod|dev|staging|test|live))?)(?![A-Za-z])"
 )
+_NAME_WORDS = ("key", "pass", "pwd", "secret", "token", "credential")
 _ASSIGN = r"""(?:\\?["']|[`*]{1,2})?\]?[ \t]{0,40}(?::=|=>|[=:](?![=:]))(?:\*\*)?[ \t]{0,40}"""
 _QUOTED = r"""\\?(?P<quote>["'`])(?P<secret>(?:\\(?!["']\s*[,}]).|[^\\\n]){1,4000}?)\\?(?P=quote)"""
 _BARE = r"""(?P<secret>[^\s"'`]{1,4000})"""
@@ -111,13 +112,10 @@ NAMED_VALUES = (
 )
 
 # A name that follows one of these is of something else: a parser's token, or a reference.
-_OTHER_SENSE = re.compile(
-    r"(?i)(?:\b(?:pad|[be]os|unk|sep|cls|mask)_|(?:unexpected|unrecognized) |existing)\Z"
-)
+_OTHER_SENSE = r"(?i)(?:\b(?:pad|[be]os|unk|sep|cls|mask)_|(?:unexpected|unrecognized) |existing)\Z"
 
 # Where a secret would stand, these say where to get it, or what kind of thing it is.
-_PLACEHOLDER = re.compile(
-    r"""(?ix)
+_PLACEHOLDER = r"""(?ix)
     \$[({] | \$(?-i:[A-Z_][A-Z_\d]*|[a-z_]+\d?|[a-z]+(?:[A-Z][a-z]+)+)\b(?![!@#%^&+])
     | (?:\{[{\w.]|<|%[(s]|\#\{|\[redacted|\.\.\.|\u2026|\\$)
     | (?:\*+|x+|-+|\W{1,3})$ | (?:your|my)[_-][a-z_-]+$ | (?:process\.env|os\.environ|secrets\.)\b
@@ -127,7 +125,6 @@ _PLACEHOLDER = re.compile(
     | (?-i:(?:~|\.{1,2}|/[a-z]{1,12}|/Users)(?:/[A-Za-z_.-]{1,40}\d{0,5})+(?:\.\w{1,5})?/?)$
     | https?://[\w.:-]+(?:/[a-z_.-]{0,40}\d{0,4})*$
     """
-)
 
 
 def secret_spans(text: str) -> Iterator[tuple[int, int]]:
@@ -137,7 +134,7 @@ def secret_spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def is_placeholder(value: str) -> bool:
-    return _PLACEHOLDER.match(value) is not None
+    return re.match(_PLACEHOLDER, value) is not None
 
 
 def _matches(text: str) -> Iterator[re.Match[str] | None]:
@@ -145,6 +142,6 @@ def _matches(text: str) -> Iterator[re.Match[str] | None]:
     for rule in RULES:
         if any(keyword in lowered for keyword in rule.keywords):
             yield from re.finditer(rule.pattern, text)
-    for name in re.finditer(_NAME, text):
-        if not _OTHER_SENSE.search(text, max(name.start() - 16, 0), name.start()):
+    for name in re.finditer(_NAME, text) if any(word in lowered for word in _NAME_WORDS) else ():
+        if not re.compile(_OTHER_SENSE).search(text, max(name.start() - 16, 0), name.start()):
             yield from (re.compile(value).match(text, name.end()) for value in NAMED_VALUES)

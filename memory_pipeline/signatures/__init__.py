@@ -11,12 +11,12 @@ from msgspec import Struct
 from memory_pipeline.errors import InputError
 from memory_pipeline.records.lessons import Cause
 from memory_pipeline.records.rules import Rule
-from memory_pipeline.signatures.causes import read_lines, root_causes
+from memory_pipeline.signatures.causes import root_causes
 from memory_pipeline.signatures.cleaning import plain_lines, readable
 from memory_pipeline.signatures.commands import parse, unwrapped
 from memory_pipeline.signatures.condensing import condense
 from memory_pipeline.signatures.excerpts import excerpt
-from memory_pipeline.signatures.lines import Rank, reports_failure
+from memory_pipeline.signatures.lines import Rank, read_lines, reports_failure
 from memory_pipeline.signatures.tools import RULES, WRAPPERS, rules_for, tool_named
 
 VERSION = 1

@@ -13,15 +13,13 @@ OWN_MARK = "[mem]"
 
 LONGEST_LINE = 1200
 
-_ESCAPE = re.compile(
-    r"""(?x)
+_ESCAPE = r"""(?x)
     \x1b (?: \[[0-?]{0,40}[ -/]?[@-~] | \][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\) | [()]\w | [=>78M] )
     # Logs often lose the escape character, or spell it out.
   | (?:\^\[|\\x1b|\\u001b|\\033|\u241b|\ufffd)? \[ (?:\d\d?(?:;\d{1,3}){0,9}m(?!s?\])|[012]K(?!\]))
     """
-)
-_BACK_TO_MARGIN = re.compile(r"\x1b\[[01]?G")
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
+_BACK_TO_MARGIN = r"\x1b\[[01]?G"
+_CONTROL = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160), 0xFEFF])
 _LEVEL = "(?i:err|fatal|warn|info|debug|trace|not[ei]|crit|emerg|alert|fail|severe|[ ]*ok|pass)"
 _PREFIX = re.compile(
     r"""(?x)
@@ -38,21 +36,23 @@ _PREFIX = re.compile(
   | \[ (?!LEVEL|Errno|REDACTED|[a-z]+-[a-z-]+\]$) [^\[\]]{1,60} \] (?:[WEi ]?:\t*\ ?|\ |$|(?=\[))
     """.replace("LEVEL", _LEVEL)
 )
-_ANNOTATION = re.compile(r"^(?:##\[(error|warning)\]|::(error|warning)(?: [^:]*)?::)")
-_BOX = re.compile(r"^( *)[│╷╵┃]")
+_ANNOTATION = r"^(?:##\[(error|warning)\]|::(error|warning)(?: [^:]*)?::)"
+_BOX = r"^( *)[│╷╵┃]"
 _LABEL = re.compile(r"(?![\w./+-]+: )[^\s|>].{1,60}?[|>\]:»](?: |$)")
 
 
 def readable(output: str) -> str:
     """What a terminal would show, without secrets and without Poimen's own lines."""
+    if "[" in output or "\x1b" in output:
+        output = re.sub(_ESCAPE, "", re.sub(_BACK_TO_MARGIN, "\r", output))
     shown = []
-    for line in _ESCAPE.sub("", _BACK_TO_MARGIN.sub("\r", output)).split("\n"):
+    for line in output.split("\n"):
         # The last redraw is what stays on the screen.
         line = next((part for part in reversed(line.split("\r")) if part.strip()), "")
         if OWN_MARK not in line:
             shown.append(line)
     text = clean("\n".join(shown))
-    return redact(_CONTROL.sub("", text)).text.strip("\n")
+    return redact(text.translate(_CONTROL)).text.strip("\n")
 
 
 def plain_lines(text: str) -> list[str]:
@@ -77,8 +77,9 @@ def _without_prefixes(line: str) -> str:
         if not (prefix := _PREFIX.match(line)):
             break
         line = line[prefix.end() :]
-    line = _ANNOTATION.sub(lambda level: f"{level[1] or level[2]}: ", line)
-    return _BOX.sub(r"\1 ", line).rstrip()
+    if line.startswith(("##", "::")):
+        line = re.sub(_ANNOTATION, lambda level: f"{level[1] or level[2]}: ", line)
+    return (line if line.isascii() else re.sub(_BOX, r"\1 ", line)).rstrip()
 
 
 def _without_shared_label(lines: list[str]) -> list[str]:

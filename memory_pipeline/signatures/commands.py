@@ -4,16 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-_TOKEN = re.compile(
-    r"""\s*?(?:(?P<comment>(?<!\S)\#[^\n]*)|(?P<operator>&&|\|\||\|&?|[;\n()]|&(?!>))
+_TOKEN = r"""(?xs)\s*?(?:(?P<comment>(?<!\S)\#[^\n]*)|(?P<operator>&&|\|\||\|&?|[;\n()]|&(?!>))
     |(?P<redirect>(?:\d|&)?(?:>>?|<<?-?<?)(?:&[\d-])?)
-    |(?P<word>(?:\$\((?:[^()]|\([^()]*\))*\)|'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|()<>])+))""",
-    re.X | re.S,
-)
-_HERE_DOCUMENT = re.compile(r"(<<-? *['\"]?(\w+)['\"]?[^\n]*)\n.*?\n\s*\2(?=\n|$)", re.S)
-_QUOTING = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)""", re.S)
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_SHELLS = ("sh", "bash", "zsh", "dash")
+    |(?P<word>(?:\$\((?:[^()]|\([^()]*\))*\)|'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|()<>])+))"""
+_HERE_DOCUMENT = r"(?s)(<<-? *['\"]?(\w+)['\"]?[^\n]*)\n.*?\n\s*\2(?=\n|$)"
+_QUOTING = r"""(?s)'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)"""
+_ASSIGNMENT = r"[A-Za-z_]\w*="
+_SHELLS = "sh", "bash", "zsh", "dash"
 # These run the rest of the line, and change nothing about it.
 _PREFIXES = (
     "time",
@@ -81,7 +78,7 @@ class Simple(NamedTuple):
 def parse(command: str) -> list[Simple]:
     """The simple commands of a line, also from inside `bash -c`. Nothing is expanded or run."""
     parsed: list[Simple] = []
-    for simple in _split(_HERE_DOCUMENT.sub(r"\1", command).replace("\\\n", " ")):
+    for simple in _split(re.sub(_HERE_DOCUMENT, r"\1", command).replace("\\\n", " ")):
         words = simple.words
         if simple.program in _SHELLS and len(words) > 2 and re.fullmatch(r"-\w*c", words[-2]):
             for number, inner in enumerate(parse(words[-1])):
@@ -114,7 +111,7 @@ def _split(command: str) -> Iterator[Simple]:
     words: list[str] = []
     writes: list[str] = []
     after = redirect = ""
-    for token in _TOKEN.finditer(f"{command}\n"):
+    for token in re.finditer(_TOKEN, f"{command}\n"):
         if token["operator"]:
             if words:
                 yield _simple(words, writes, after)
@@ -124,7 +121,7 @@ def _split(command: str) -> Iterator[Simple]:
         elif token["redirect"]:
             redirect = "" if "&" in token["redirect"][1:] else token["redirect"]
         elif token["word"]:
-            word = _QUOTING.sub(_unquoted, token["word"])
+            word = re.sub(_QUOTING, _unquoted, token["word"])
             if not redirect:
                 words.append(word)
             elif ">" in redirect and not word.startswith("/dev/"):
@@ -140,7 +137,7 @@ def _simple(words: list[str], writes: list[str], after: str) -> Simple:
     variables, at, in_prefix = [], 0, False
     while at < len(words):
         word = words[at]
-        if _ASSIGNMENT.match(word):
+        if re.match(_ASSIGNMENT, word):
             variables.append(word)
         elif word in _PREFIXES and words[at + 1 : at + 2] not in ([], ["-v"], ["-u"]):
             in_prefix = True

@@ -9,7 +9,7 @@ BLOCK = 1 << 20
 _HEAD, _TAIL = 32_000, 160_000
 _BEFORE, _AFTER = 1000, 1500
 _WINDOWS_A_MARKER = 12
-_SHAPES_A_MARKER = 20_000
+_LOOKS_A_BLOCK = 1500
 # The surer markers have quotas of their own, which a flood of the vaguer ones cannot use up.
 _MARKERS = (
     *("error:", "error[", "error]", "exception:", "traceback (", "panic", "fatal", "--- fail"),
@@ -63,7 +63,7 @@ class Condenser:
         lowered = text.encode("ascii", "replace").lower().decode()
         windows = []
         for marker, shapes in self._shapes.items():
-            at, looks = 0, _SHAPES_A_MARKER
+            at, looks = 0, _LOOKS_A_BLOCK
             while looks and len(shapes) < _WINDOWS_A_MARKER:
                 at = lowered.find(marker, at, end + len(marker))
                 if at < 0:

@@ -13,16 +13,16 @@ _LABELLED = re.compile(
     r"(?i)[-+ ]*(?:symbol|left|right|expected|actual|received|found|required|got|want|but was"
     r"|reason|cause)(?: \w+)? ?: +\S"
 )
-_CARET = re.compile(
+_CARET = (
     r"[\s|│╵·]*[~-]*\s*(?:\^[~^-]*|~{2,})(?:\s+(?:[~-]+\s*)*(?P<label>[A-Za-z`'\"].*))?[\s~^-]*$"
 )
-_GUTTER = re.compile(r"\s*[>❯]? *\d+(?: *[|│]|: | {2,})\s*")
-_FRAME = re.compile(r"\s*File \"(?P<file>[^\"]+)\", line \d+")
-_CALL = re.compile(
+_GUTTER = r"\s*[>❯]? *\d+(?: *[|│]|: | {2,})\s*"
+_FRAME = r"\s*File \"(?P<file>[^\"]+)\", line \d+"
+_CALL = (
     r"(?:\s+at )?(?!java\.|jdk\.|sun\.|System\.|runtime\.|testing\.)"
     r"[\w./$]+\.(?:\(\*?\w+\)\.)?(?P<name>[\w$]+)\("
 )
-_LIBRARY = re.compile(r"site-packages|dist-packages|/lib/python\d|node_modules|^<|^node:")
+_LIBRARY = r"site-packages|dist-packages|/lib/python\d|node_modules|^<|^node:"
 _ABOUT_NOTHING = re.compile(
     r"NoneType|of (?:undefined|null)|\bnil\b|on null|NullPointer|null pointer|`None`"
 )
@@ -48,7 +48,8 @@ def details(lines: Sequence[Line], at: int, message: str) -> list[str]:
         or code
         or (_function(below) if is_bare or _ABOUT_NOTHING.search(whole) else "")
     )
-    return [*found, *filter(None, [extra, _explanation(line, below)])]
+    name = _explanation(line, below)
+    return [*found, *filter(None, [extra, name * (name.strip('"') not in extra)])]
 
 
 def _below(lines: Sequence[Line], at: int) -> Iterator[Line]:
@@ -86,7 +87,7 @@ def _continuation(line: Line, message: str, below: Sequence[Line]) -> Iterator[s
 
 
 def _caret_label(below: Sequence[Line]) -> str:
-    carets = (_CARET.match(line.text) for line in below)
+    carets = (re.match(_CARET, line.text) for line in below)
     return next((caret["label"] or "" for caret in carets if caret), "")
 
 
@@ -97,9 +98,9 @@ def _statement(lines: Sequence[Line], at: int, below: Sequence[Line]) -> str:
         return statement
     texts = [line.text for line in below]
     for text, after in zip(texts, [*texts[1:], ""], strict=False):
-        if _CARET.match(after) and text.strip():
-            return _GUTTER.sub("", text, 1) if _GUTTER.match(text) else text.strip()
-    numbered = [text[gutter.end() :] for text in texts if (gutter := _GUTTER.match(text))]
+        if re.match(_CARET, after) and text.strip():
+            return re.sub(_GUTTER, "", text, count=1) if re.match(_GUTTER, text) else text.strip()
+    numbered = [text[gutter.end() :] for text in texts if (gutter := re.match(_GUTTER, text))]
     return numbered[0] if len(numbered) == 1 else ""
 
 
@@ -108,15 +109,15 @@ def _statement_above(above: list[str], *, is_exception: bool) -> str:
         text = above[number]
         if is_exception and text.startswith(">   "):
             return text[1:].strip()
-        if frame := _FRAME.match(text):
+        if frame := re.match(_FRAME, text):
             code = above[number + 1] if number + 1 < len(above) else ""
-            if not _LIBRARY.search(frame["file"]) and not _FRAME.match(code):
+            if not re.search(_LIBRARY, frame["file"]) and not re.match(_FRAME, code):
                 return code.strip()
-        elif distance < 3 and number > 1 and _CARET.match(text):
+        elif distance < 3 and number > 1 and re.match(_CARET, text):
             place = next((one for one in above[number - 2 :: -1][:2] if one), "")
-            if re.fullmatch(r"\S+:\d+(?::\d+:)?", place) and not _LIBRARY.search(place):
-                return _GUTTER.sub("", above[number - 1], 1).strip()
-        elif is_exception and re.match(r"\S+:\d+: in \w", text) and not _LIBRARY.search(text):
+            if re.fullmatch(r"\S+:\d+(?::\d+:)?", place) and not re.search(_LIBRARY, place):
+                return re.sub(_GUTTER, "", above[number - 1], count=1).strip()
+        elif is_exception and re.match(r"\S+:\d+: in \w", text) and not re.search(_LIBRARY, text):
             return above[number + 1].strip() if number + 1 < len(above) else ""
         elif text.startswith(("Traceback", "___")) or (
             distance > 2 and text[:1].strip() and not is_exception
@@ -127,18 +128,16 @@ def _statement_above(above: list[str], *, is_exception: bool) -> str:
 
 def _function(below: Sequence[Line]) -> str:
     """The innermost function of a stack trace that is not the runtime's."""
-    calls = (_CALL.match(line.text) for line in below)
+    calls = (re.match(_CALL, line.text) for line in below)
     return next((f"in {call['name']}" for call in calls if call), "")
 
 
 def _explanation(line: Line, below: Sequence[Line]) -> str:
-    """A sentence that is set apart below a quoted piece of a file, and names something."""
+    """The first name in a sentence that is set apart below a quoted piece of a file."""
     has_quoted = False
     for before, after in pairwise(below):
-        has_quoted = has_quoted or bool(_GUTTER.match(before.text))
-        is_sentence = (
-            after.message[:1].isupper() and after.rank >= Rank.PLAIN and '"' in after.message
-        )
-        if has_quoted and not before.text and is_sentence and after.indent == line.indent:
-            return after.message.partition(". ")[0]
+        has_quoted = has_quoted or bool(re.match(_GUTTER, before.text))
+        is_sentence = after.message[:1].isupper() and after.rank >= Rank.PLAIN
+        if has_quoted and not before.text and is_sentence and after.indent <= line.indent:
+            return "".join(re.findall(r'"[^" ]+"', after.message)[:1])
     return ""

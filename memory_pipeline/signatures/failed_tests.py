@@ -4,7 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_HEADING = re.compile(
+ASSERTION = r"(?i)assert|expect|\bgot\b|\bwant|should|^Failed:|mismatch"
+
+_SIGNS = "__ ", "---", "FAIL", "ERROR", "RUN", "●", "✖", "not ok", "1)", "panicked"
+"""An output without any of these has no heading, and is spared the pattern."""
+_HEADING = (
     r"\s*(?:_{2,} (?:ERROR (?:at \w+ of |collecting \S+))?(?P<ruled>.*?) _{2,}$"
     r"|-{4} (?P<captured>\S+) std(?:out|err) -{4}$"
     r"|(?:FAIL|ERROR): (?P<labelled>\w+) \([\w.]+\)"
@@ -15,11 +19,9 @@ _HEADING = re.compile(
     r"|\S.* > (?P<suffixed>.+) FAILED$"
     r"|thread '(?!main')(?P<thread>[\w:]+)'.* panicked)"
 )
-_RECAP = re.compile(r"(?:FAILED|ERROR) \S+?(?:::(?P<name>.+?)|\.py)(?: - (?P<message>.*))?$")
-_PASSED = re.compile(r"\s*(?:--- (?:PASS|SKIP)|\[ +OK \])")
-_END = re.compile(
-    r"={3,} .* ={3,}$|-{3,} Captured |failures:$|(?:\[\w+\] )?Results:|Tests?(?: Suites)?: "
-)
+_RECAP = r"(?:FAILED|ERROR) \S+?(?:::(?P<name>.+?)|\.py)(?: - (?P<message>.*))?$"
+_PASSED = r"\s*(?:--- (?:PASS|SKIP)|\[ +OK \])"
+_END = r"={3,} .* ={3,}$|-{3,} Captured |failures:$|(?:\[\w+\] )?Results:|Tests?(?: Suites)?: "
 
 
 class Test(NamedTuple):
@@ -30,12 +32,13 @@ class Test(NamedTuple):
 
 def failed_tests(lines: Sequence[str]) -> list[Test]:
     tests: list[Test] = []
-    for number, line in enumerate(lines):
-        heading = _HEADING.match(line)
+    text = "\n".join(lines)
+    for number, line in enumerate(lines if any(sign in text for sign in _SIGNS) else ()):
+        heading = re.match(_HEADING, line)
         is_open = bool(tests) and tests[-1].end == len(lines)
-        if is_open and _PASSED.match(line):
+        if is_open and re.match(_PASSED, line):
             tests.pop()
-        elif is_open and (heading or _END.match(line)):
+        elif is_open and (heading or re.match(_END, line)):
             tests[-1] = tests[-1]._replace(end=number)
         if heading and heading.lastgroup:
             title = _title(heading[heading.lastgroup], lines[number + 1 : number + 5])
@@ -46,7 +49,7 @@ def failed_tests(lines: Sequence[str]) -> list[Test]:
 
 def recap(line: str) -> tuple[str, str] | None:
     """The test and the message of a line that sums a failure up, often cut short."""
-    found = _RECAP.match(line)
+    found = line.startswith(("FAILED ", "ERROR ")) and re.match(_RECAP, line)
     return (short_name(found["name"] or ""), found["message"] or "") if found else None
 
 

@@ -1,12 +1,14 @@
 """Read one line of output: how sure a sign of a failure's cause is it, and what does it say?
 
-Nothing here knows a particular tool. The patterns describe habits that many tools share.
+The patterns here describe habits that many tools share. What only one tool does is in `tools`.
 """
 
 import re
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from memory_pipeline.records.rules import Rule
 from memory_pipeline.records.text import word_set
 from memory_pipeline.signatures.failed_tests import recap
 from memory_pipeline.signatures.masks import is_bland
@@ -46,8 +48,8 @@ _PLACE = re.compile(
     r"""(?x)
     (?: (?:[A-Za-z]+:(?://)?)? [^\s:'"(]*[./\\][^\s:'"(]*[A-Za-z][\w+]*     # A file,
       | [/~][^:'"(]*\.\w+ | [A-Z]\w+file | <[^<> ]+> | stdin | -e | \(\w+\) )
-    (?: :\d+(?:[:.-]\d+){0,3} (?::in\ [`'][^']*')?                          # and a line in it.
-            (?: : | \ -(?=\ ) | (?=\ +(?i:error|warn|[A-Z]+\d)) )
+    (?: :\d+(?:[:.-]\d+){0,3}+ (?::in\ [`'][^']*')?                         # and a line in it.
+            (?: : | (?<=\d)$ | \ -(?=\ ) | (?=\ +(?i:error|warn|[A-Z]+\d)) )
       | \(\d+(?:[,:]\d+){0,3}\)\ ?: | :\[\d+,\d+\]:? ) \s*
   | (?:[^\s:]+:\ )? (?:cmd\.\ )? line:?\ ?\d+:\ + | [^\s:]+:\ \d+:\ +       # Shells
   | \S*\(\.\w+[^\s)]*\):\ + | \S+:function\ \S+:\ +                         # Linkers
@@ -57,7 +59,7 @@ _PLACE = re.compile(
 _LEVEL = re.compile(
     r"""(?x)
     (?:[=✘✖×⚠▲❌]\ +|PHP\ |p?npm\ )? \[?\ ?
-    (?i: (?P<error>(?:fatal\ |uncaught\ )?error|err!?|fatal|panic|crit(?:ical)?|emerg|severe|abort)
+    (?ai: (?P<error>(?:fatal\ |uncaught\ )?error|err!?|fatal|panic|crit(?:ical)?|emerg|severe|abort)
        | (?P<other>warn(?:ing)?|info|debug|trace|note|notice|hint|help|tip|remark|deprecat\w+) )
     (?P<end> \ ?\]:? | :(?:[\w.]+:(?=\S))? | (?=\[\w+\]:) | (?=\ |$) ) \s*
   | (?P<sign> E:?\ + | E$ | \*\*\*?\ + | [×✘✖❌!]\ + ) | W:\ +
@@ -71,20 +73,20 @@ _EXCEPTION = re.compile(
         :?\ + )?
     (?P<message>
         \(? (?:[\w$]+(?:\.|::|\\))*
-        (?: [A-Z]\w*(?:Error|Exception|Failure|Fault) | Exception | (?<=\.)\w*[eE]rror )
+        (?: [A-Z]\w*(?:Error|Exception|Failure|Fault) | Exception | (?<=\.)\w*[eE]rror
+          | (?<=:\ )Error )
         (?:\)|\ \[\w+\])? (?: :\ .* | :?$ | (?<=\))\ .* )
       | .*\ \((?:\w+::)*(?:\w+Error|(?<=::)[A-Z]\w+)\)$                     # The class comes last.
     )
     """
 )
-_ANNOUNCES = re.compile(
-    r"""(?x)
+_ANNOUNCES = r"""(?x)
     (?:[\w.'-]+\ ){0,3} (?i:error|exception|failure)\b [^:]{0,80} : | [\w.-]+:\ .*\berror:\s
   | (?:\^[-^~]*\ )? [A-Z]{1,4}\d{3,5}\b[: ](?!\d\d:) | [A-Z]{5,}\ \(\w+\):  # An error's code
   | thread\ .*\ panicked\ at | Caused\ by: | .*\blevel\W{1,3}(?:error|fatal)\b
+  | (?:\S+\ ){0,2} \S*\b(?:ERROR|FATAL|[Ff]atal|Error)[:\]]\s                # After an odd head
     """
-)
-_PLACE_AT_END = re.compile(r" (?:at|in) \S+ (?:on )?line \d+[.,]?(?: |$)")
+_PLACE_AT_END = r" (?:at|in) \S+ (?:on )?line \d+[.,]?(?: |$)"
 _NOISE = re.compile(
     r"""(?x)
     \s+ (?: at\  | from\ \S+:\d | \d+:\ +(?:0x|\w+::|<) | \.\.\.\ \d+\ more | File\ " )  # Frames
@@ -94,9 +96,7 @@ _NOISE = re.compile(
   | [$>]\  | \++\  | \#\#\[ | \[signal\s                                    # Echoed commands
     """
 )
-_CONTEXT = re.compile(
-    r"[Ii]n |required (?:from|by)|At top level|\w+(?:Error|Exception|Exit)$|Failed$|$"
-)
+_CONTEXT = r"[Ii]n |required (?:from|by)|At top level|\w+(?:Error|Exception|Exit)$|Failed$|$"
 
 # The patterns below are for a message in lower case.
 _SYSTEM_ERRORS = (
@@ -111,13 +111,15 @@ _COMPLAINTS = word_set(
     refused refusing rejected unable unauthorized unbound undeclared undefined unexpected unknown
     unmatched unrecognised unrecognized unresolved unsupported unterminated"""
 )
-_COMPLAINT = re.compile(
+_COMPLAINT = (
     r"\b(?:(?:can|could|do|does|did) not|not (?:found|exist|allowed|defined|supported|match|valid)"
     r"|no (?:rule|match|module)|timed out|syntax error|already exists)"
 )
 _DOUBTS = word_set(
-    """aren't differ differs error errors exceed exceeded exceeds expired hasn't isn't need needs
-    never no not nothing only require required requires too wasn't won't would wrong"""
+    """absent already aren't broken busy circular cycle deadlock detected differ differs duplicate
+    empty error exceed exceeded exceeds exhausted expired hasn't incompatible incorrect insufficient
+    isn't lacks locked need needs never no not nothing only outdated overflow require required
+    requires stale too unavailable unreachable violates violation wasn't won't would wrong"""
 )
 _CLOSING = re.compile(
     r"""(?x)
@@ -129,21 +131,44 @@ _CLOSING = re.compile(
     # Counts
   | (?:^|[ (=])\d+\ (?:\w+\ )?(?:errors?|problems?|failures?|fail(?:ed|ing)|issues?|warnings?)
         (?: $ | [,.;:)] | \ (?:in|found|and|during|\(|\|) )
+  | ^\d+\ (?:out\ )?of\ \d+\ \w+\ failed
   | (?:failures|errors|failed)[:=]\ ?\d | \btests?\ (?:suites?\ )?failed
   | ^test\ (?:result|files) | ^tests?:?\ +\d
     # Advice
   | for\ more\ (?:info|detail|help) | (?:complete|full)\ (?:log|stack) | please\ (?:refer|see)
-  | ^(?:see|try|run|re-run|usage:)\  | --help\b | ^(?:->\ )?\[help\ \d\]
+  | ^(?:see|try|run|re-run|usage:)\  | --help\b | ^use\ --\w+\ | ^(?:->\ )?\[help\ \d\]
     """
 )
-_HARMLESS = re.compile(
-    r"retrying|will retry|continuing|\bignor(?:ed|ing)|skipp(?:ed|ing)|falling back|non-?fatal"
-    r"|\(optional\)|\b(?:0|no|zero|without) (?:error|fail)|(?:\.\.\.|[:-]) (?:ok|passed|yes|done)$"
+_HARMLESS = (
+    r"retrying|will retry|continuing|\bignoring|[(,;] ?(?:ignored|skipp)|^skipp|falling back"
+    r"|non-?fatal|\(optional\)|\b(?:0|no|zero|without) (?:error|fail)|deprecat\w*warning"
+    r"|(?:\.\.\.|[:-]) (?:ok|passed|yes|done|skipped|ignored)$"
+    r"|\b(?:level|severity)\W{1,3}(?:info|debug|trace|warn)"
+)
+# Progress is told by what is being done, or by a measurement.
+_PROGRESS = (
+    r"(?:\S+: )?(?!missing|nothing|something|string|warning)[a-z]{2,}ing |.*\d ?(?:m?s|[kmg]i?b)\b"
 )
 _VERDICT = (
     r"[1-9]\d* (?:fail|error|problem)|(?i:fail(?:ed|ures)?[:= ]+[1-9])|\bFAIL|\] Error \d"
     r"|could not compile|^(?i:[a-z ]*(?<!no )(?<!not )(?:failed|aborted|terminated)\W*$)"
 )
+
+
+def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[Line]:
+    """Rank each line by the habits of all tools, and then by the rules of those at hand."""
+    lines = [read_line(text) for text in texts]
+    for at, text in enumerate(texts[1:]):
+        if is_caret(text) and lines[at].rank < Rank.ERROR:  # What a caret points at is code.
+            lines[at] = lines[at]._replace(rank=Rank.NOISE)
+    for rule in rules:
+        for patterns, rank in ((rule.noise, Rank.NOISE), (rule.cause, Rank.ERROR)):
+            for search in (re.compile(pattern).search for pattern in patterns):
+                for at in (at for at, text in enumerate(texts) if search(text)):
+                    # A cause stands alone, also in the margin of a longer message.
+                    margin = lines[at].margin if rank == Rank.NOISE else ""
+                    lines[at] = lines[at]._replace(rank=rank, margin=margin)
+    return lines
 
 
 def read_line(text: str) -> Line:
@@ -195,7 +220,7 @@ def _level(text: str, at: int, located: bool) -> re.Match[str] | None:
 def _rank(text: str, message: str, level: str, located: bool) -> Rank:
     if level == "warning" or (located and message.partition(":")[0].endswith("Warning")):
         return Rank.WARNING if located else Rank.NOISE
-    if level == "note" or (located and level != "error" and _CONTEXT.match(message)):
+    if level == "note" or (located and level != "error" and re.match(_CONTEXT, message)):
         return Rank.NOISE
     lowered = message.lower()
     of_the_system = any(phrase in lowered for phrase in _SYSTEM_ERRORS)
@@ -204,16 +229,18 @@ def _rank(text: str, message: str, level: str, located: bool) -> Rank:
         return Rank.CLOSING
     if _EXCEPTION.match(message) or (level == "error" and text.startswith("E  ")):
         return Rank.EXCEPTION
-    if not located and _HARMLESS.search(lowered):
+    if not located and re.search(_HARMLESS, lowered):
         return Rank.NOISE
-    if level == "error" or located or _ANNOUNCES.match(message):
+    if level == "error" or located or re.match(_ANNOUNCES, message):
         introduces = message.endswith(":") or located or not message
         return Rank.CLOSING if is_bland(message) and not introduces else Rank.ERROR
     if is_bland(message):
         return Rank.CLOSING
     rank = Rank.COMPLAINT if of_the_system else _rank_by_words(lowered)
-    if _PLACE_AT_END.search(message):
+    if " line " in message and re.search(_PLACE_AT_END, message):
         return Rank.ERROR if rank > Rank.PLAIN else Rank.WARNING
+    if rank < Rank.COMPLAINT and text[0] not in " \t" and re.match(_PROGRESS, lowered):
+        return Rank.NOISE if rank == Rank.PLAIN else Rank.PLAIN
     # A complaint is an error if a program puts its name to it, unless it is part of a trace.
     is_signed = of_the_system or level == "shell" or re.match(r"[a-z]\S*: ", message)
     return Rank.ERROR if rank == Rank.COMPLAINT and is_signed and text[0] not in " \t*<-" else rank
@@ -221,9 +248,13 @@ def _rank(text: str, message: str, level: str, located: bool) -> Rank:
 
 def _rank_by_words(lowered: str) -> Rank:
     words = set(re.findall(r"\w+(?:'t)?", lowered))
-    if words & _COMPLAINTS or _COMPLAINT.search(lowered):
+    if words & _COMPLAINTS or re.search(_COMPLAINT, lowered):
         return Rank.COMPLAINT
     return Rank.DOUBT if words & _DOUBTS else Rank.PLAIN
+
+
+def is_caret(text: str) -> bool:
+    return "^" in text and not text.strip(" \t~^")
 
 
 def exception_message(line: Line) -> str:

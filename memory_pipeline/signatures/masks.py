@@ -20,7 +20,18 @@ _EPHEMERAL_PORT = r"(?!50051|5432\d|61616)(?:3[2-9]|[45]\d|6[0-5])\d{3}\b"
 _PRIVATE_NETWORK = r"(?:10\.\d+|172\.(?:1[6-9]|2\d|3[01])|192\.168)"
 _UNIT = "(?:[nuµm]?s|secs?|seconds?|milliseconds?|mins?|minutes?|[kKMGT]i?B|bytes)"
 _PLACE = "(?:lines?|col(?:umn)?|pos(?:ition)?|offset|char(?:acter)?|byte|row)"
-_COUNTED = "(pid|process|thread|goroutine|job|run|build|worker|attempt|try|seed|session)"
+_COUNTED = (
+    "pid",
+    "process",
+    "thread",
+    "goroutine",
+    "job",
+    "run",
+    "build",
+    "worker",
+    "attempt",
+    "seed",
+)
 _TRACED = "(?:request|trace|correlation|transaction|session|job|run|build)"
 
 # Advice and context, which vary with the version and the project; then times and addresses.
@@ -44,13 +55,17 @@ _BEFORE_PATHS = (
     Mask(_DIGITS, rf"(:|\b[Pp]ort\W{{1,3}}|localhost\W{{1,4}}){_EPHEMERAL_PORT}", r"\1"),
 )
 _AFTER_PATHS = (
-    Mask(_DIGITS, rf"(?i)(?:\b(?:at|on|near|in) )?\b{_PLACE}[:=]? ?\d+(?:[-:.]\d+)*"),
+    Mask(
+        ("line", "col", "pos", "offset", "char", "byte", "row"),
+        rf"(?i)(?:\b(?:at|on|near|in) )?\b{_PLACE}[:=]? ?\d+(?:[-:.]\d+)*",
+    ),
     Mask(("out of range", "bounds"), r"(?i)(index|len|length|size|range)(?: is)?\W+\d+\]?", r"\1"),
+    Mask(("too long", "too large", "too many", "too big"), r"\(\d+ ?[>/] ?(\d+)", r"(\1"),
     # Addresses, but not Windows' error codes.
     Mask(("0x",), r"\b0x(?![8Cc][0-9A-Fa-f]{7}\b)[0-9A-Fa-f]{5,}\b|\+0x[0-9a-f]+"),
     # UUIDs, the names of Kubernetes' pods, temporary files, hashes and random names.
-    Mask(_DIGITS, r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"),
-    Mask(_DIGITS, r"-[b-z2-9]{8,10}(?<!\D{8})-[b-z2-9]{5}\b"),
+    Mask(("-",), r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"),
+    Mask(("-",), r"-[b-z2-9]{8,10}(?<!\D{8})-[b-z2-9]{5}\b"),
     Mask(("tmp", "temp"), r"\b(te?mp)[._-]?(?=[a-z_]*[A-Z\d])\w{6,}|\b(tmp)[a-z_]{8}\b", r"\1\2"),
     Mask(_DIGITS, r"(?<![^\W_])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,}(?![^\W_])"),
     Mask(_DIGITS, r"\b(?:\d{9}|[\dA-F]{12})[\dA-F]*\b|\b(?=(?:[A-Za-z]+\d+){4})[A-Za-z\d]{12,}\b"),
@@ -58,7 +73,7 @@ _AFTER_PATHS = (
     # Durations and sizes, unless they are quoted as input.
     Mask(_DIGITS, rf"(?<![\w'\"`.])(?:\d+[hm])*\d+(?:\.\d+)? ?{_UNIT}\b(?!['\"`])"),
     # Ids and counters.
-    Mask(_DIGITS, rf"(?i)\b{_COUNTED}[ :=#(-]{{1,2}}\d+(?:(?:/| of )\d+)?", r"\1"),
+    Mask(_COUNTED, rf"(?i)\b({'|'.join(_COUNTED)})[ :=#(-]{{1,2}}\d+(?:(?:/| of )\d+)?", r"\1"),
     Mask(("id",), r"(?i)(?<![a-z])(id)\W{1,4}\d+\b", r"\1"),
     Mask(("id",), rf"(?i)\b({_TRACED}[ _-]?id)\W{{1,4}}(?=[a-z-]*\d)[\w-]+", r"\1"),
     Mask(_DIGITS, r"\b\d+ (?:attempts?|tries|retries)\b|==\d+==|\b\d+#\d+:|(?<=\w)\[\d{3,}\](?=:)"),
@@ -128,7 +143,7 @@ def names_something(message: str) -> bool:
 def is_bland(message: str) -> bool:
     """Whether a message could be said of any failure. Numbers below 256 may be exit statuses."""
     words = re.findall(r"[^\W_]+", message.lower())
-    return not re.search(r"""['"`‘]\w""", message) and all(
+    return not re.search(r"""['"`]\w""", message.replace("‘", "'")) and all(
         word in _BLAND or (len(word) < 4 and word.isdecimal() and int(word) < 256) for word in words
     )
 

@@ -6,7 +6,7 @@ from memory_pipeline.records.text import word_set
 
 _URL = r"""\b(?!file:)[a-z][a-z+]{1,9}://(?:[^\s/@]*@)?([^\s/'"`)]*)([^\s?#'"`)]*)[^\s'"`)]*"""
 _PATH = r"""(?x)
-    (?P<before> \b(?:in|from|at|on|of|by|under|parsing|decode|processing|compiling)
+    (?P<before> \b(?:in|from|at|on|of|by|under|parsing|decode|processing|compiling|executing)
         (?:\ (?:the\ )?(?:file|directory|folder))? :?\ + )?
     (?<![\w.@/\\~+-]) (?P<quote>['"`‘]?) (?:file://)?
     (?P<path> (?:[A-Z]:(?=[\\/]))?
@@ -25,7 +25,7 @@ _FILE_ENDINGS = word_set(
     pl proto py rb rs scala scss sh sql sqlite swift tar tcl tf tgz toml ts tsx txt vue war whl xml
     y yaml yml zip"""
 )
-_IMPORTED_ENDINGS = ("h", "hh", "hpp", "pm", "proto")
+_IMPORTED_ENDINGS = "h", "hh", "hpp", "pm", "proto"
 _SYSTEM_ROOTS = word_set("bin dev etc lib lib64 proc run sbin sys usr")
 _WORK_ROOTS = word_set(
     """__w app build builds code data github home mnt opt private project repo root src srv tmp
@@ -59,4 +59,5 @@ def _masked(found: re.Match[str], about_a_file: bool) -> str:
     is_folder = not (ending or about_a_file or (is_absolute and rest[0] in _SYSTEM_ROOTS))
     if found["line"] or found["before"] or is_label or is_folder:
         return ""
+    name = re.sub(r"[-_]\d{4,}(?=\.[a-z])", "", name)  # A build's number, or a date.
     return found["quote"] + (path if ending in _IMPORTED_ENDINGS and not is_absolute else name)

@@ -28,7 +28,11 @@ RULES = (
         ("rustc", "cargo-clippy"),
         ("error[E", "could not compile `", "panicked at", "Cargo.toml", "RUST_BACKTRACE"),
         noise=(r"^error: failed to run custom build|^\s+= note: +(?:LC_ALL|\"cc\")",),
-        volatile=(r"required by package .*", r"(?<=`): (?:use of|not found|no external) .*"),
+        volatile=(
+            r"required by package .*",
+            r"(?<=`): (?:use of|not found|no external) .*",
+            r" of package `.*|\S+@\S+(?= requires rustc)",
+        ),
     ),
     Rule(
         "go",
@@ -39,7 +43,10 @@ RULES = (
         "mvn",
         ("mvnw", "maven"),
         ("[INFO] BUILD FAILURE", "Failed to execute goal", "[Help 1]"),
-        noise=(r"Failed to execute goal .*(?:Compilation failure|on project \S+:$)",),
+        noise=(
+            r"Failed to execute goal .*(?:Compilation failure|on project \S+:$)",
+            r"The build could not read|Some problems were encountered|^org\.apache\.maven\.",
+        ),
         volatile=(r"Failed to execute goal \S+ \(\S+\)", r"-> \[Help \d\]"),
     ),
     Rule(

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from memory_pipeline.records.text import word_set
+from memory_pipeline.signatures.lines import is_caret
 from memory_pipeline.signatures.masks import is_bland
 
 _NARROWEST, _WIDEST = 40, 200
 _USUAL_WIDTHS = (40, 60, 72, 80, 100, 120, 132, 160, 200)
-_RULERS = ("==", "__", "--")
+_RULERS = "==", "__", "--"
 _JOINING_WORDS = word_set(
     """a an and are as at be because been but by cannot could does for from has have in into is its
     must named no not of on or such than that the to was were when which with"""
@@ -70,7 +71,7 @@ def _joined(lines: list[str], breaks: set[int], space: str) -> list[str]:
 
 
 def _may_go_on(lines: list[str], at: int, starts_anew: StartsAnew) -> bool:
-    is_quoted_code = any(re.fullmatch(r"[ ~]*\^[ ~^]*", below) for below in lines[at + 2 : at + 3])
+    is_quoted_code = any(map(is_caret, lines[at + 2 : at + 3]))
     return not (is_quoted_code or starts_anew(lines[at + 1]))
 
 
@@ -97,6 +98,7 @@ def _looks_cut(line: str, after: str) -> bool:
 def _dangles(line: str, after: str) -> bool:
     """Whether a line ends in a word that cannot end a sentence, or before an error's code."""
     ends_midway = line.rsplit(None, 1)[-1] in _JOINING_WORDS or line.endswith('",')
+    ends_midway = ends_midway or (line.count("(") > line.count(")") and _closes(line, after))
     return (ends_midway and (after[0] != " " or line[0] == " ")) or after[0] + after[-1] == "[]"
 
 

@@ -7,7 +7,6 @@ import msgspec
 from memory_pipeline.index.sqlite import blocks
 from memory_pipeline.index.sqlite.database import Database, as_json
 from memory_pipeline.index.sqlite.lessons import SqliteLessons
-from memory_pipeline.index.terms import passage_terms
 from memory_pipeline.log import Entry
 from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import Document, Hidden, passage, sha256
@@ -95,6 +94,8 @@ def _refresh_passage(database: Database, record: str, title: str) -> None:
         "SELECT id, pending FROM passages WHERE record = ? AND title = ?", record, title
     )
     if text is not None and not rows:
+        from memory_pipeline.index.terms import passage_terms  # A look-up needs no stemmer.
+
         terms = passage_terms(title, text)
         row = (record, title, sha256(passage(title, text)), len(terms))
         id = database.value("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, 1) RETURNING id", *row)

@@ -31,7 +31,7 @@ def lookup(
     floor = parse_floor(floor)
     failures: dict[tuple[Rule, ...], Failure] = {}
     exact, family = [], []
-    for store in stores:
+    for store in [stores[0], *(store for store in stores[1:] if not store.is_empty())]:
         with reading_lessons(store) as index:
             rules = rules_of(index)
             if rules not in failures:

@@ -1,0 +1,154 @@
+"""Find the errors in an output's lines: those of failed tests, else plain ones, else a guess."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from memory_pipeline.records.text import word_set
+from memory_pipeline.signatures import masks
+from memory_pipeline.signatures.details import details
+from memory_pipeline.signatures.failed_tests import ASSERTION, Test, failed_tests, recap
+from memory_pipeline.signatures.lines import Line, Rank, exception_message
+
+_MOST = 400
+_WRAPPERS_KEPT = 3
+_LINKS = "The above exception was the direct cause", "During handling of the above exception"
+_INNER = "Caused by", "[cause]", "├─▶", "╰─▶"
+# Scripts run on when these fail, so their errors count only where nothing worse follows.
+_UTILITIES = word_set(
+    "cat chmod chown cp du find grep kill ln ls mkdir mv pkill rm rmdir stty tput"
+)
+
+
+class Finding(NamedTuple):
+    """One error, in the words of the output."""
+
+    line: int
+    message: str
+    details: tuple[str, ...] = ()
+    test: str = ""
+    is_certain: bool = True
+
+
+def find(lines: Sequence[Line]) -> list[Finding]:
+    return _in_tests(lines) or _unsurvived(_errors(lines, 0, len(lines))) or _best_guess(lines)
+
+
+def _in_tests(lines: Sequence[Line]) -> list[Finding]:
+    """The first error of each failed test. What else a test run prints is beside the point."""
+    findings: list[Finding] = []
+    for test in failed_tests([line.text for line in lines])[:_MOST]:
+        # A runner may name a test again in its summary, above lines that are not about it.
+        is_again = any(found.test == test.name for found in findings)
+        found = _in_test(lines, test)
+        if found and (not is_again or lines[found.line].rank >= Rank.ERROR):
+            findings.append(found)
+    if findings or any(line.rank == Rank.EXCEPTION for line in lines):
+        return findings
+    recaps = ((number, recap(line.text)) for number, line in enumerate(lines))
+    return [Finding(number, found[1], test=found[0]) for number, found in recaps if found]
+
+
+def _in_test(lines: Sequence[Line], test: Test) -> Finding | None:
+    def is_telling(at: int) -> bool:
+        return lines[at].rank > Rank.PLAIN or bool(re.search(ASSERTION, lines[at].message))
+
+    def sureness(error: Finding) -> tuple[bool, Rank]:
+        return lines[error.line].text.startswith("E  "), lines[error.line].rank
+
+    opening = [at for at in range(test.start, test.end) if lines[at].rank >= Rank.PLAIN][:3]
+    errors = _errors(lines, test.start, test.end)
+    errors = errors or [_finding(lines, at) for at in opening if is_telling(at)]
+    return max(errors, key=sureness)._replace(test=test.name) if errors else None
+
+
+def _errors(lines: Sequence[Line], start: int, end: int) -> list[Finding]:
+    """The errors in a range of lines. A chain of exceptions is one, named for its root."""
+    chains: list[list[Finding]] = []
+    handled: set[int] = set()
+    link = ""
+    for at in _error_lines(lines, start, end):
+        if lines[at].rank < Rank.ERROR:
+            link = lines[at].text
+            continue
+        found = _finding(lines, at)
+        if chains and link:
+            chains[-1].append(found)
+            handled |= {at} if _LINKS[1] in link else set()
+        elif chains and _is_inner(lines[at]):
+            chains[-1].insert(0, found)
+        elif len(chains) < _MOST:
+            chains.append([found])
+        link = ""
+    return [_root(chain, handled) for chain in chains]
+
+
+def _error_lines(lines: Sequence[Line], start: int, end: int) -> Iterator[int]:
+    """The first line of each error, and the lines that link exceptions."""
+    margin = ""
+    for at in range(start, min(end, len(lines))):
+        line = lines[at]
+        margin = margin if line.margin == margin else ""
+        if line.text.lstrip("E ").startswith(_LINKS):
+            yield at
+        elif line.rank >= Rank.ERROR and (line.message or not line.margin):
+            if not margin or _is_inner(line):
+                yield at
+            margin = line.margin
+
+
+def _is_inner(line: Line) -> bool:
+    return line.text.lstrip("E \t").startswith(_INNER)
+
+
+def _finding(lines: Sequence[Line], at: int) -> Finding:
+    message = exception_message(lines[at]).removeprefix("Caused by:").strip()
+    if " panicked at " in message:  # Its thread and its place say nothing.
+        message = re.sub(r"^thread .* panicked at (?:\S+:$)?", "", message)
+    more = details(lines, at, message)
+    return (
+        Finding(at, message, tuple(more))
+        if message or not more
+        else Finding(at, more[0], tuple(more[1:]))
+    )
+
+
+def _root(chain: Sequence[Finding], handled: set[int]) -> Finding:
+    """The root of a chain, with the wrappers that say what it does not.
+
+    An exception that was raised while another was handled may be a fault of its own, so it counts.
+    """
+    root, *outers = chain
+    kept: list[str] = []
+    for outer in outers:
+        said = masks.masked(" ".join([root.message, *kept]))
+        if not masks.names_something(re.sub(r"\S+\.(?:toml|json|xml)\b", "", said)):
+            kept.append(outer.message)
+    kept = kept[-_WRAPPERS_KEPT:]
+    if outers and outers[-1].line in handled:
+        kept.append(outers[-1].message)
+    return root._replace(details=tuple(dict.fromkeys([*root.details, *kept])))
+
+
+def _unsurvived(errors: list[Finding]) -> list[Finding]:
+    def is_minor(error: Finding) -> bool:
+        return error.message.partition(": ")[0] in _UTILITIES
+
+    grave = [error for error in errors if not is_minor(error) and not masks.is_bland(error.message)]
+    return [one for one in errors if not (grave and is_minor(one) and one.line < grave[-1].line)]
+
+
+def _best_guess(lines: Sequence[Line]) -> list[Finding]:
+    """Without a plain error: the most alarming lines, or else all that the output says."""
+    rank = max(line.rank for line in lines)
+    best = [at for at, line in enumerate(lines) if line.rank == rank and line.message][-_MOST:]
+    if rank == Rank.DOUBT:
+        # Of several faint signs, those that a program puts its name to.
+        best = [at for at in best if re.match(r"[a-z]\S*: ", lines[at].text)] or best
+    if rank > Rank.PLAIN:
+        return [_finding(lines, at) for at in best]
+    if rank == Rank.PLAIN and best:
+        *others, last = best
+        return [Finding(last, lines[last].message, tuple(lines[at].message for at in others))]
+    best = best or [at for at, line in enumerate(lines) if line.text][::-1] or [0]
+    return [Finding(best[0], lines[best[0]].message, is_certain=False)]
