@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -41,9 +42,10 @@ def find_home(given: str | os.PathLike[str] | None = None) -> Path:
         if os.path.isfile(home):
             raise InputError(f"Poimen's home must be a folder, but {home} is a file.")
         return home
-    import platformdirs
-
-    return platformdirs.user_data_path("poimen").resolve()
+    # Importing platformdirs for this would add an eighth to the time of a look-up.
+    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
+    data = os.environ.get("XDG_DATA_HOME", "").strip()
+    return Path(data if os.path.isabs(data) else usual, "poimen").expanduser().resolve()
 
 
 def find_project(given: str | None = None) -> str:

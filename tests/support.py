@@ -50,7 +50,8 @@ def run(program, *arguments, status=0, env=None, **options):
     )
     done.stdout, done.stderr = (out.decode(errors="replace") for out in (done.stdout, done.stderr))
     assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr or "--debug" in arguments, done.stderr
+    is_expected = "--debug" in arguments or arguments[:1] == ("run",)
+    assert "Traceback" not in done.stderr or is_expected, done.stderr
     return done
 
 

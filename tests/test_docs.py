@@ -21,13 +21,15 @@ def starter_notes(notes):
     shutil.copytree(ROOT / "data/knowledge", notes, dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/cli.md", "docs/failures.md"])
 def test_the_mem_commands_run(page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
-    commands = [line for line in lines if line.startswith("mem ")]
+    commands = [line for line in lines if line.startswith(("mem ", "echo "))]
     assert commands
     env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
-    subprocess.run(["sh", "-ec", "\n".join(commands)], env=env, check=True)
+    subprocess.run(
+        ["sh", "-ec", "\n".join(commands)], env=env, stdin=subprocess.DEVNULL, check=True
+    )
 
 
 def test_the_python_example_runs(capsys):

@@ -19,3 +19,7 @@ def _dispatch() -> int:
     from memory_pipeline.cli.mem_commands import group
 
     return group.status()
+
+
+if __name__ == "__main__":
+    main()

@@ -11,6 +11,7 @@ import click
 
 from memory_pipeline.cli import flows, learn, output, query, upkeep
 from memory_pipeline.cli.app import command
+from memory_pipeline.cli.first_lesson import first_lesson
 from memory_pipeline.cli.output import styled
 from memory_pipeline.errors import CheckFailedError, InputError
 from memory_pipeline.launcher import project_root
@@ -22,30 +23,33 @@ _STARTER_QUESTION = "my server says the address is already in use after a restar
 @command(example="poimen quickstart ~/notes")
 @click.argument("folder", required=False)
 def quickstart(folder: str | None, project: str | None) -> int:
-    """Learn FOLDER, or a dozen starter notes; search them; rebuild the index; and exit."""
+    """Learn a fix and recall it; learn FOLDER or the starter notes, search, rebuild, and exit."""
     notes = folder or str(project_root() / "data" / "knowledge")
     with Memory(project=project) as memory:
         question = _question_about(notes, memory.project) if folder else _STARTER_QUESTION
-        _step("1. Starting a Prefect server")
+        _step("1. Learning a fix by watching, in a scratch folder")
+        recalled = first_lesson(_show)
+
+        _step("2. Starting a Prefect server")
         with flows.prefect_server():
-            _step(f"2. Learning {notes} with the ingest flow")
+            _step(f"3. Learning {notes} with the ingest flow")
             with output.progress_bars():
                 learned = flows.run_ingest(memory.project, [notes])
             learn.warn_of(learned)
             _show(learn.describe(learned))
 
-            _step(f"3. Searching for {question!r}")
+            _step(f"4. Searching for {question!r}")
             hits = memory.query(question, limit=3)
             _show(query.describe(hits, memory.project))
 
-            _step("4. Rebuilding the index from the log with the rebuild flow")
+            _step("5. Rebuilding the index from the log with the rebuild flow")
             with output.progress_bars():
                 rebuilt = flows.run_rebuild(memory.project)
             _show(upkeep.describe_rebuilt(rebuilt))
     _step("Try next")
     _show(_next_steps(question, project, starter_notes=None if folder else notes))
     done = {"learn": learned, "query": question, "results": hits.results, "rebuild": rebuilt}
-    output.result(done, lambda _: ())
+    output.result({"recalled": recalled, **done}, lambda _: ())
     return 0 if rebuilt.parity.ok else CheckFailedError.exit_status
 
 
@@ -66,6 +70,7 @@ def _question_about(folder: str, project: str) -> str:
 def _next_steps(question: str, project: str | None, starter_notes: str | None) -> list[str]:
     option = f" --project {project}" if project else ""
     steps = {
+        f"{_program('mem')} run{option} -- make test": "Let it watch your own commands:",
         f"{_program('mem')} query {shlex.quote(question)}{option}": "Search:",
         f"{_program('mem')} learn path/to/your/notes{option}": "Learn more notes:",
         f"{_program('mem')} add 'Port 8080 is taken in CI; use 8081.'{option}": "Remember a fact:",

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from memory_pipeline.cli import mem as mem_cli
+from memory_pipeline.cli import mem_commands as mem_cli
 from memory_pipeline.cli import poimen as poimen_cli
 from tests.support import BIN, mem, run, write
 

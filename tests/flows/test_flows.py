@@ -189,7 +189,7 @@ def test_an_error_in_a_flow_is_the_same_clear_error(notes):
     assert "mem rebuild" in refusal["error"]
 
 
-def test_the_reindex_deployment_learns_again_and_repairs_drift(up, notes, tmp_path):
+def test_the_reindex_deployment_learns_again_sums_up_lessons_and_repairs_drift(up, notes, tmp_path):
     project, away = tmp_path.name, write(tmp_path / "away", {"c.md": "Unplugged."})
     write(notes, {"a.md": "Use 8081.", "b.md": "Deleted soon."})
     paths = [str(notes), str(away)]
@@ -199,8 +199,11 @@ def test_the_reindex_deployment_learns_again_and_repairs_drift(up, notes, tmp_pa
     vault = mem("vault")
     (write(notes, {"a.md": "Use 9090."}) / "b.md").unlink()
     shutil.rmtree(away)
+    mem("teach", "--fix", "cargo add rand", input=b"error[E0432]: unresolved import `rand`")
     tamper(up.home, "UPDATE texts SET text = 'Other.'")
     assert run_deployment(up, "reindex", project=project)["type"] == "COMPLETED"
+    [summary] = mem("query", "rand", "--level", "L2")["results"]
+    assert (summary["source"], "cargo add rand" in summary["text"]) == ("lessons:cargo", True)
     hits = mem("query", "anything", "--level", "R")["results"]
     assert sorted(hit["text"] for hit in hits) == ["Unplugged.", "Use 9090."]
     assert mem("verify")["ok"]
