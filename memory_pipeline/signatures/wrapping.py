@@ -34,8 +34,10 @@ def uncut(lines: list[str], starts_anew: StartsAnew) -> list[str]:
         if len(line) == width and _may_be_cut(line, after) and _may_go_on(lines, at, starts_anew)
     }
     is_usual = width in _USUAL_WIDTHS
+    # After a whole word that leads on, the break may as well be a program's.
+    telling = {at for at in cut if lines[at].rpartition(" ")[2] not in _JOINING_WORDS}
     is_shown = len({re.sub(r"\d", "", lines[at]) for at in cut}) >= (2 if is_usual else 4)
-    if not (is_shown or (is_usual and any(_looks_cut(lines[at], lines[at + 1]) for at in cut))):
+    if not (is_shown or (is_usual and any(_looks_cut(lines[at], lines[at + 1]) for at in telling))):
         return lines
     return _joined(lines, cut, "")
 

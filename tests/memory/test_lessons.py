@@ -146,7 +146,7 @@ def test_a_new_algorithm_signs_old_lessons_again_and_keeps_their_ids(memory, mon
     with monkeypatch.context() as older:
         older.setattr(signing, "VERSION", signing.VERSION + 1)
         older.setattr(signing, "RULES", ())
-        output = "curl: (22) error: 403\n* error: noise of the verbose mode\n< x\nerror: No matching distribution"
+        output = "ERROR: Could not find a version of x-y\nERROR: No matching distribution for x-y"
         id = memory.teach(output, fix="Log in.").id
         before = memory.show(id).lesson.signature
     [match] = memory.lookup(output)
