@@ -16,4 +16,4 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     cause: tuple[str, ...] = ()
     """Lines that are a cause, whatever they look like."""
     volatile: tuple[str, ...] = ()
-    """Parts of a message that do not decide its fix."""
+    """Parts of a message that do not decide its fix: the first group, or else the match."""

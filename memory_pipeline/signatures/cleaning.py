@@ -58,6 +58,8 @@ def readable(output: str) -> str:
 def plain_lines(text: str) -> list[str]:
     """The lines as the program wrote them."""
     lines = uncut(text.split("\n"), _starts_anew)
+    if "Exception Group Traceback" in text:
+        lines = [re.sub(r"^(.*?) {2,}[|+] ", r"\1 ", line).removeprefix(" ") for line in lines]
     lines = _without_shared_label([_without_prefixes(_shortened(line)) for line in lines])
     return [line[:LONGEST_LINE] for line in unwrapped(lines, _starts_anew)]
 

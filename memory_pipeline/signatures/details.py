@@ -71,11 +71,15 @@ def _continuation(line: Line, message: str, below: Sequence[Line]) -> Iterator[s
     said, taken = message, 0
     for after in below:
         is_open = said.endswith(":") or not said
-        if not after.message.strip("|- ") and not taken and is_open:
+        is_filler = not after.message.strip("|- ") or (
+            not after.message and after.text.endswith(":")
+        )
+        if is_filler and not taken and is_open:
             continue
         in_margin = bool(line.margin) and after.margin == line.margin
         is_inside = in_margin or (after.indent > line.indent and after.rank >= Rank.PLAIN)
-        if not (is_open or (is_inside and not names_something(masked(said)))):
+        elaborates = line.located and not taken and after.indent and after.rank == Rank.COMPLAINT
+        if not (is_open or (is_inside and (elaborates or not names_something(masked(said))))):
             return
         if after.rank > Rank.CLOSING and after.message and not _LABELLED.match(after.message):
             yield after.message

@@ -31,7 +31,27 @@ class Finding(NamedTuple):
 
 
 def find(lines: Sequence[Line]) -> list[Finding]:
-    return _in_tests(lines) or _unsurvived(_errors(lines, 0, len(lines))) or _best_guess(lines)
+    return _in_tests(lines) or _outside_tests(lines) or _best_guess(lines)
+
+
+def _outside_tests(lines: Sequence[Line]) -> list[Finding]:
+    # A line that ends in a colon and was not continued is the heading of other errors.
+    errors = [
+        one for one in _errors(lines, 0, len(lines)) if one.details or one.message[-1:] != ":"
+    ]
+    errors = _unsurvived(errors)
+    is_raised = any(lines[error.line].rank == Rank.EXCEPTION for error in errors)
+    if not errors or is_raised or any(map(_names_something, errors)):
+        return errors
+    # Errors that name nothing may only be the verdict on a complaint just above them.
+    above = errors[0].line - 1
+    is_complaint = above >= 0 and lines[above].rank == Rank.COMPLAINT and not lines[above].indent
+    complaint = Finding(above, lines[above].message)
+    return [complaint, *errors] if is_complaint and _names_something(complaint) else errors
+
+
+def _names_something(error: Finding) -> bool:
+    return bool(error.details) or masks.names_something(masks.masked(error.message))
 
 
 def _in_tests(lines: Sequence[Line]) -> list[Finding]:
@@ -76,7 +96,7 @@ def _errors(lines: Sequence[Line], start: int, end: int) -> list[Finding]:
             chains[-1].append(found)
             handled |= {at} if _LINKS[1] in link else set()
         elif chains and _is_inner(lines[at]):
-            chains[-1].insert(0, found)
+            chains[-1][:0] = [found] if found.message else []
         elif len(chains) < _MOST:
             chains.append([found])
         link = ""

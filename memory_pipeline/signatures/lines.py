@@ -4,8 +4,9 @@ The patterns here describe habits that many tools share. What only one tool does
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 from memory_pipeline.records.rules import Rule
@@ -74,7 +75,7 @@ _EXCEPTION = re.compile(
     (?P<message>
         \(? (?:[\w$]+(?:\.|::|\\))*
         (?: [A-Z]\w*(?:Error|Exception|Failure|Fault) | Exception | (?<=\.)\w*[eE]rror
-          | (?<=:\ )Error )
+          | (?<=:\ )Error | (?<=[a-z]\.)[A-Z][a-z]+(?:[A-Z][a-z]+)+(?=:\ [A-Z]) )
         (?:\)|\ \[\w+\])? (?: :\ .* | :?$ | (?<=\))\ .* )
       | .*\ \((?:\w+::)*(?:\w+Error|(?<=::)[A-Z]\w+)\)$                     # The class comes last.
     )
@@ -83,6 +84,7 @@ _EXCEPTION = re.compile(
 _ANNOUNCES = r"""(?x)
     (?:[\w.'-]+\ ){0,3} (?i:error|exception|failure)\b [^:]{0,80} : | [\w.-]+:\ .*\berror:\s
   | (?:\^[-^~]*\ )? [A-Z]{1,4}\d{3,5}\b[: ](?!\d\d:) | [A-Z]{5,}\ \(\w+\):  # An error's code
+  | (?:[A-Z][a-z]+)+(?:Mismatch|Denied|Found|Exist|Exceeded):\s | \S+:\ \(\w+\.E\d+\)
   | thread\ .*\ panicked\ at | Caused\ by: | .*\blevel\W{1,3}(?:error|fatal)\b
   | (?:\S+\ ){0,2} \S*\b(?:ERROR|FATAL|[Ff]atal|Error)[:\]]\s                # After an odd head
     """
@@ -90,7 +92,8 @@ _PLACE_AT_END = r" (?:at|in) \S+ (?:on )?line \d+[.,]?(?: |$)"
 _NOISE = re.compile(
     r"""(?x)
     \s+ (?: at\  | from\ \S+:\d | \d+:\ +(?:0x|\w+::|<) | \.\.\.\ \d+\ more | File\ " )  # Frames
-  | Traceback\ \( | \#\d+\  | In\ file\ included | The\ above\ exception | During\ handling
+  | (?:Exception\ Group\ )?Traceback\ \( | \#\d+\  | In\ file\ included
+  | The\ above\ exception | During\ handling
   | \s* (?: [>❯]?\ *\d*\ *[|│] | \d+:\ \  | -->\  | [\W_]*$ )               # Quoted code
   | \s* (?: [✓✔√]\  | ok\  | PASS | \[\ +OK ) | .*\bPASSED\b                # Good news
   | [$>]\  | \++\  | \#\#\[ | \[signal\s                                    # Echoed commands
@@ -127,11 +130,12 @@ _CLOSING = re.compile(
   | \]\ error\ \d+ | not\ remade | waiting\ for\ unfinished | lifecycle | script\ returned
   | (?:previous|above|earlier)\ (?:\w+\ )?error | errors?\ (?:above|generated) | did\ not\ complete
   | (?:compilation|build|configuration)\ (?:aborted|stopped|failed|terminated)
+  | didn't\ exit\ successfully
   | could\ not\ compile | compilation\ error | ^fail\s+\S+(?:\s+[\d.]+s|\ \[.*\])?$
     # Counts
   | (?:^|[ (=])\d+\ (?:\w+\ )?(?:errors?|problems?|failures?|fail(?:ed|ing)|issues?|warnings?)
         (?: $ | [,.;:)] | \ (?:in|found|and|during|\(|\|) )
-  | ^\d+\ (?:out\ )?of\ \d+\ \w+\ failed
+  | \d\ sub-exception | ^\d+\ (?:out\ )?of\ \d+\ \w+\ failed
   | (?:failures|errors|failed)[:=]\ ?\d | \btests?\ (?:suites?\ )?failed
   | ^test\ (?:result|files) | ^tests?:?\ +\d
     # Advice
@@ -158,9 +162,8 @@ _VERDICT = (
 def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[Line]:
     """Rank each line by the habits of all tools, and then by the rules of those at hand."""
     lines = [read_line(text) for text in texts]
-    for at, text in enumerate(texts[1:]):
-        if is_caret(text) and lines[at].rank < Rank.ERROR:  # What a caret points at is code.
-            lines[at] = lines[at]._replace(rank=Rank.NOISE)
+    for at, rank in _ranks_by_neighbours(texts):
+        lines[at] = lines[at]._replace(rank=rank) if lines[at].rank < Rank.ERROR else lines[at]
     for rule in rules:
         for patterns, rank in ((rule.noise, Rank.NOISE), (rule.cause, Rank.ERROR)):
             for search in (re.compile(pattern).search for pattern in patterns):
@@ -169,6 +172,19 @@ def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[Line]:
                     margin = lines[at].margin if rank == Rank.NOISE else ""
                     lines[at] = lines[at]._replace(rank=rank, margin=margin)
     return lines
+
+
+def _ranks_by_neighbours(texts: Sequence[str]) -> Iterator[tuple[int, Rank]]:
+    """What a caret or a Python frame points at is code, and what ends a traceback is raised."""
+    in_traceback = False
+    for at, (text, after) in enumerate(pairwise(texts)):
+        if is_caret(after):
+            yield at, Rank.NOISE
+        in_traceback = text.startswith('  File "') or (in_traceback and text.startswith(" "))
+        if in_traceback and after.startswith("    "):
+            yield at + 1, Rank.NOISE
+        elif in_traceback and re.match(r"(?!\w*(?:Warning|Group):)[A-Za-z_][\w.]*(?:: |$)", after):
+            yield at + 1, Rank.EXCEPTION
 
 
 def read_line(text: str) -> Line:
@@ -224,7 +240,7 @@ def _rank(text: str, message: str, level: str, located: bool) -> Rank:
         return Rank.NOISE
     lowered = message.lower()
     of_the_system = any(phrase in lowered for phrase in _SYSTEM_ERRORS)
-    is_closing = _CLOSING.search(lowered) or message.startswith("FAILED: ")
+    is_closing = _is_closing(lowered) or message.startswith("FAILED: ")
     if is_closing and not (of_the_system or (located and "] Error" not in message)):
         return Rank.CLOSING
     if _EXCEPTION.match(message) or (level == "error" and text.startswith("E  ")):
@@ -244,6 +260,14 @@ def _rank(text: str, message: str, level: str, located: bool) -> Rank:
     # A complaint is an error if a program puts its name to it, unless it is part of a trace.
     is_signed = of_the_system or level == "shell" or re.match(r"[a-z]\S*: ", message)
     return Rank.ERROR if rank == Rank.COMPLAINT and is_signed and text[0] not in " \t*<-" else rank
+
+
+def _is_closing(lowered: str) -> bool:
+    """A closing phrase does not count where it only follows a complaint or a whole sentence."""
+    closing = _CLOSING.search(lowered)
+    before = lowered[: closing.start()] if closing else ""
+    complaints = set(re.findall(r"[\w']+", before)) & _COMPLAINTS - {"fail", "failed", "failure"}
+    return bool(closing) and not complaints and is_bland(before.rpartition(". ")[0])
 
 
 def _rank_by_words(lowered: str) -> Rank:

@@ -39,7 +39,7 @@ _BEFORE_PATHS = (
     Mask(("you mean",), r"(?i)[.;,]? *\(?(?:did|do|maybe|perhaps) you mean.*"),
     Mask(("(@inc", "(include_path", "(tried"), r"\((?:@INC|include_path|tried).*"),
     Mask(("(from ",), r"\(from (?:[^()]|\([^()]*\))*\)"),
-    Mask(("]",), r"(?: \[(?:-W[\w=+,-]+|/\S+proj)|  \[[a-z-]+)\]$|\[\*\] "),
+    Mask(("]",), r"(?: \[(?:-W[\w=+,-]+|/\S+proj|[a-z]+-[a-z-]+)|  \[[a-z-]+)\]$|\[\*\] "),
     Mask(("stop.",), r" +Stop\.$"),
     Mask((" project ",), r"\b(?:on|for|in|of) project \S+"),
     Mask(("needed by", "required by"), r",? (?:needed|required) by ['`‘\"]\S+"),
@@ -69,7 +69,7 @@ _AFTER_PATHS = (
     Mask(("tmp", "temp"), r"\b(te?mp)[._-]?(?=[a-z_]*[A-Z\d])\w{6,}|\b(tmp)[a-z_]{8}\b", r"\1\2"),
     Mask(_DIGITS, r"(?<![^\W_])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,}(?![^\W_])"),
     Mask(_DIGITS, r"\b(?:\d{9}|[\dA-F]{12})[\dA-F]*\b|\b(?=(?:[A-Za-z]+\d+){4})[A-Za-z\d]{12,}\b"),
-    Mask(_DIGITS, r"(?<=[A-Za-z][-_#@])\d{5,}\b(?!\.\d)"),
+    Mask(_DIGITS, r"(?<=[a-z][-_#@])(?<!iso-)(?<!dows-)\d{4,}\b(?!\.\d)|\(\d+:\d+\)"),
     # Durations and sizes, unless they are quoted as input.
     Mask(_DIGITS, rf"(?<![\w'\"`.])(?:\d+[hm])*\d+(?:\.\d+)? ?{_UNIT}\b(?!['\"`])"),
     # Ids and counters.
@@ -119,7 +119,7 @@ _BLAND = word_set(
 def masked(message: str, volatile: Sequence[str] = ()) -> str:
     """A message without what changes from run to run. `volatile` has a tool's own patterns."""
     for pattern in volatile:
-        message = re.sub(pattern, "", message)
+        message = re.sub(pattern, _without_first_group, message)
     return _apply(_AFTER_PATHS, mask_paths(_apply(_BEFORE_PATHS, message)))
 
 
@@ -146,6 +146,12 @@ def is_bland(message: str) -> bool:
     return not re.search(r"""['"`]\w""", message.replace("‘", "'")) and all(
         word in _BLAND or (len(word) < 4 and word.isdecimal() and int(word) < 256) for word in words
     )
+
+
+def _without_first_group(found: re.Match[str]) -> str:
+    """Of a pattern with no group, the whole match goes."""
+    start, end = found.span(1) if found.lastindex and found[1] is not None else found.span()
+    return found.string[found.start() : start] + found.string[end : found.end()]
 
 
 def _apply(masks: Sequence[Mask], message: str) -> str:

@@ -6,7 +6,7 @@ from memory_pipeline.records.text import word_set
 
 _URL = r"""\b(?!file:)[a-z][a-z+]{1,9}://(?:[^\s/@]*@)?([^\s/'"`)]*)([^\s?#'"`)]*)[^\s'"`)]*"""
 _PATH = r"""(?x)
-    (?P<before> \b(?:in|from|at|on|of|by|under|parsing|decode|processing|compiling|executing)
+    (?P<before> \b(?:[Ii]n|from|at|on|of|by|under|parsing|decode|processing|compiling|executing)
         (?:\ (?:the\ )?(?:file|directory|folder))? :?\ + )?
     (?<![\w.@/\\~+-]) (?P<quote>['"`‘]?) (?:file://)?
     (?P<path> (?:[A-Z]:(?=[\\/]))?
@@ -52,10 +52,15 @@ def _masked(found: re.Match[str], about_a_file: bool) -> str:
     ending = name.rpartition(".")[2] if "." in name else ""
     is_absolute = bool(rest) and (root in ("", "~") or root.endswith(":"))
     is_on_disk = is_absolute and (root or ending or len(rest) > 3 or rest[0] in _WORK_ROOTS)
-    if not (is_on_disk or ending in _FILE_ENDINGS or "line" in (found["line"] or "")):
+    is_label = found.string.startswith(": ", found.end()) and not about_a_file
+    if not (
+        is_on_disk
+        or (is_label and rest and ending)
+        or ending in _FILE_ENDINGS
+        or "line" in (found["line"] or "")
+    ):
         # A dotted name, a host, a route, or what was imported.
         return found[0].replace(found["path"], name) if rest and ending else found[0]
-    is_label = found.string.startswith(": ", found.end()) and not about_a_file
     is_folder = not (ending or about_a_file or (is_absolute and rest[0] in _SYSTEM_ROOTS))
     if found["line"] or found["before"] or is_label or is_folder:
         return ""

@@ -30,7 +30,7 @@ RULES = (
         noise=(r"^error: failed to run custom build|^\s+= note: +(?:LC_ALL|\"cc\")",),
         volatile=(
             r"required by package .*",
-            r"(?<=`): (?:use of|not found|no external) .*",
+            r"^E\d+: [^`:]*`[^`]*`(?:[^`:]|`[^`]*`)*(: .*)",  # The short format adds a label.
             r" of package `.*|\S+@\S+(?= requires rustc)",
         ),
     ),
@@ -38,6 +38,7 @@ RULES = (
         "go",
         marks=(".go:", "go.mod", "goroutine ", "--- FAIL:"),
         noise=(r"too many errors$",),
+        volatile=(r"^imports .*(?=import cycle)",),
     ),
     Rule(
         "mvn",
@@ -59,6 +60,9 @@ RULES = (
     Rule("dotnet", ("msbuild",), (": error CS", ": error NU", ": error MSB")),
     Rule("tsc", marks=("error TS",)),
     Rule("eslint", marks=(" problem (", " problems (", "ESLint"), volatile=(r"\s\s+[\w@/-]+$",)),
+    Rule(
+        "prettier", marks=("Code style issues",), cause=("Code style issues",), volatile=(" in .*",)
+    ),
     Rule("mypy", marks=(" source file", "  [import-"), volatile=(r" +\[[a-z-]+\]$",)),
     Rule("ruff", marks=("F821 Undefined", "F401 [*]", "fixable with", "Would reformat")),
     Rule("pylint", marks=("************* Module",), noise=(r"^\*+ Module|has been rated",)),
@@ -103,9 +107,20 @@ RULES = (
     Rule("apt", ("apt-get",), ("E: Unable to", "E: Could not", "E: Package", "dpkg: error")),
     Rule(
         "git",
-        marks=("\nfatal: ", "CONFLICT (", "failed to push", "be overwritten", "error: pathspec"),
+        marks=(
+            "\nfatal: ",
+            "CONFLICT (",
+            "failed to push",
+            "be overwritten",
+            "git branch -",
+            "error: pathspec",
+        ),
         noise=(r"^Automatic merge failed|^Please (?:commit|move|make sure)|failed to push some",),
-        volatile=(r"(?<=rejected\]) +\S+ -> \S+|(?<=current branch) \S+",),
+        volatile=(
+            r"rejected\]( +\S+ -> \S+)",
+            r"(?:current branch|[Tt]he branch|branch named) (\S+)",
+            r"^'\S+'(?= is already (?:checked out|used))",
+        ),
     ),
     # These run other tools, so they name an output only if nothing else does.
     Rule(
