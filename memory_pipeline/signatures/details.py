@@ -16,7 +16,7 @@ _LABELLED = re.compile(
 _CARET = (
     r"[\s|│╵·]*[~-]*\s*(?:\^[~^-]*|~{2,})(?:\s+(?:[~-]+\s*)*(?P<label>[A-Za-z`'\"].*))?[\s~^-]*$"
 )
-_GUTTER = r"\s*[>❯]? *\d+(?: *[|│]|: | {2,})\s*"
+_GUTTER = r"\s*[>❯]? *\d+(?: *[|│]|: | {2,})\s*|l\.\d+ "
 _FRAME = r"\s*File \"(?P<file>[^\"]+)\", line \d+"
 _CALL = (
     r"(?:\s+at )?(?!java\.|jdk\.|sun\.|System\.|runtime\.|testing\.)"
@@ -70,7 +70,7 @@ def _continuation(line: Line, message: str, below: Sequence[Line]) -> Iterator[s
     """The lines that finish a message which ends in a colon, or which runs down a margin."""
     said, taken = message, 0
     for after in below:
-        is_open = said.endswith(":") or not said
+        is_open = said.endswith(":") or said in ("", "Failure", "|-")
         is_filler = not after.message.strip("|- ") or (
             not after.message and after.text.endswith(":")
         )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from memory_pipeline.records.text import word_set
@@ -43,6 +44,9 @@ def _outside_tests(lines: Sequence[Line]) -> list[Finding]:
     is_raised = any(lines[error.line].rank == Rank.EXCEPTION for error in errors)
     if not errors or is_raised or any(map(_names_something, errors)):
         return errors
+    if all(masks.is_bland(masks.masked(error.message)) for error in errors):
+        complaints = (at for at, line in enumerate(lines) if line.rank == Rank.COMPLAINT)
+        return [*(_finding(lines, at) for at in islice(complaints, _MOST)), *errors]
     # Errors that name nothing may only be the verdict on a complaint just above them.
     above = errors[0].line - 1
     is_complaint = above >= 0 and lines[above].rank == Rank.COMPLAINT and not lines[above].indent

@@ -50,7 +50,8 @@ _PLACE = re.compile(
     (?: (?:[A-Za-z]+:(?://)?)? [^\s:'"(]*[./\\][^\s:'"(]*[A-Za-z][\w+]*     # A file,
       | [/~][^:'"(]*\.\w+ | [A-Z]\w+file | <[^<> ]+> | stdin | -e | \(\w+\) )
     (?: :\d+(?:[:.-]\d+){0,3}+ (?::in\ [`'][^']*')?                         # and a line in it.
-            (?: : | (?<=\d)$ | \ -(?=\ ) | (?=\ +(?i:error|warn|[A-Z]+\d)) )
+            (?: : | (?<=\d)$ | \ -(?=\ ) | (?=\ +(?i:error|warn|[A-Z]+\d))
+              | (?<=\d)(?=\ [A-Z][a-z]) )
       | \(\d+(?:[,:]\d+){0,3}\)\ ?: | :\[\d+,\d+\]:? ) \s*
   | (?:[^\s:]+:\ )? (?:cmd\.\ )? line:?\ ?\d+:\ + | [^\s:]+:\ \d+:\ +       # Shells
   | \S*\(\.\w+[^\s)]*\):\ + | \S+:function\ \S+:\ +                         # Linkers
@@ -63,7 +64,7 @@ _LEVEL = re.compile(
     (?ai: (?P<error>(?:fatal\ |uncaught\ )?error|err!?|fatal|panic|crit(?:ical)?|emerg|severe|abort)
        | (?P<other>warn(?:ing)?|info|debug|trace|note|notice|hint|help|tip|remark|deprecat\w+) )
     (?P<end> \ ?\]:? | :(?:[\w.]+:(?=\S))? | (?=\[\w+\]:) | (?=\ |$) ) \s*
-  | (?P<sign> E:?\ + | E$ | \*\*\*?\ + | [×✘✖❌!]\ + ) | W:\ +
+  | (?P<sign> E:?\ + | e:\ + | E$ | \*\*\*?\ + | [×✘✖❌!]\ + ) | [Ww]:\ +
     """
 )
 _PROGRAM = re.compile(r"(?:[\w./+@-]+(?:\[\d+\])?|[\w-]+ [\w-]+): +")
@@ -86,7 +87,7 @@ _ANNOUNCES = r"""(?x)
   | (?:\^[-^~]*\ )? [A-Z]{1,4}\d{3,5}\b[: ](?!\d\d:) | [A-Z]{5,}\ \(\w+\):  # An error's code
   | (?:[A-Z][a-z]+)+(?:Mismatch|Denied|Found|Exist|Exceeded):\s | \S+:\ \(\w+\.E\d+\)
   | thread\ .*\ panicked\ at | Caused\ by: | .*\blevel\W{1,3}(?:error|fatal)\b
-  | (?:\S+\ ){0,2} \S*\b(?:ERROR|FATAL|[Ff]atal|Error)[:\]]\s                # After an odd head
+  | (?:\S+\ ){0,3} \S*\b(?:ERROR|FATAL|[Ff]atal|Error)[:\]]\s                # After an odd head
     """
 _PLACE_AT_END = r" (?:at|in) \S+ (?:on )?line \d+[.,]?(?: |$)"
 _NOISE = re.compile(
@@ -248,9 +249,9 @@ def _rank(text: str, message: str, level: str, located: bool) -> Rank:
     if not located and re.search(_HARMLESS, lowered):
         return Rank.NOISE
     if level == "error" or located or re.match(_ANNOUNCES, message):
-        introduces = message.endswith(":") or located or not message
+        introduces = message.endswith((":", "|-")) or located or not message
         return Rank.CLOSING if is_bland(message) and not introduces else Rank.ERROR
-    if is_bland(message):
+    if is_bland(message) and lowered != message.upper():
         return Rank.CLOSING
     rank = Rank.COMPLAINT if of_the_system else _rank_by_words(lowered)
     if " line " in message and re.search(_PLACE_AT_END, message):

@@ -58,6 +58,7 @@ RULES = (
         cause=(r"^ *> (?!Task|Configure|Run|Get|Compilation f|There were)[A-Z]",),
     ),
     Rule("dotnet", ("msbuild",), (": error CS", ": error NU", ": error MSB")),
+    Rule("webpack", marks=("\nwebpack 5", "\nERROR in ./"), noise=(r"^ERROR in \S+",)),
     Rule("tsc", marks=("error TS",)),
     Rule("eslint", marks=(" problem (", " problems (", "ESLint"), volatile=(r"\s\s+[\w@/-]+$",)),
     Rule(
@@ -129,7 +130,7 @@ RULES = (
         ("npm error", "npm ERR!"),
         noise=(
             r"^npm \S+ (?:path|workspace|location|command|errno|syscall|engine) ",
-            r"^npm \S+ (?:While resolving:|notsup Not|notsup Actual)",
+            r"^npm \S+ (?:While resolving:|Fix the upstream|notsup Not|notsup Actual)",
         ),
         cause=(r"^npm (?:error|ERR!) (?:peer .* from |notsup Required)",),
         volatile=(r"(?<=platform for )\S+", r"(?<= from )\S+@[\d.]+$"),
