@@ -88,6 +88,8 @@ def loopback(status: int) -> Iterator[dict[str, str]]:
 def families(batch: Path) -> Iterator[tuple[str, str, Recipe]]:
     for tool, table in tomllib.loads(batch.read_text()).items():
         shared = {key: table.pop(key) for key in Recipe.__struct_fields__ if key in table}
+        if any(isinstance(value, dict) and "faults" in value for value in shared.values()):
+            raise click.ClickException(f"A family of {tool} is named like a setting. Rename it.")
         for name, own in table.items():
             files = shared.get("files", {}) | own.get("files", {})
             yield tool, f"{tool}/{name}", msgspec.convert(shared | own | {"files": files}, Recipe)

@@ -33,7 +33,8 @@ _PREFIX = re.compile(
   | (?![A-Z]+:|error:) [@\w/.-]+ (?::[a-z][\w-]*){1,2} : (?:\ |$)           # Task runners
   | (?:travis_\w+|section_(?:start|end)):\S*
     # Anything in brackets, but for a level or an error's code.
-  | \[ (?!LEVEL|\ RUN|Errno|REDACTED|[a-z]+-[a-z-]+\]$) [^\[\]]{1,60} \] (?:[WEi ]?:\t*\ ?|\ |$|(?=\[))
+  | \[ (?!LEVEL|\ RUN|Errno|REDACTED|[a-z]+-[a-z-]+\]$) [^\[\]]{1,60} \]
+        (?:[WEi ]?:\t*\ ?|\ |$|(?=\[))
     """.replace("LEVEL", _LEVEL)
 )
 _ANNOTATION = r"^(?:##\[(error|warning)\]|::(error|warning)(?: [^:]*)?::)"

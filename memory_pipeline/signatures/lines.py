@@ -95,7 +95,7 @@ _NOISE = re.compile(
     \s+ (?: at\  | from\ \S+:\d | \d+:\ +(?:0x|\w+::|<) | \.\.\.\ \d+\ more | File\ " )  # Frames
   | (?:Exception\ Group\ )?Traceback\ \( | \#\d+\  | In\ file\ included
   | The\ above\ exception | During\ handling
-  | \s* (?: [>❯]?\ *\d*\ *[|│] | \d+:\ \  | -->\  | [\W_]*$ )               # Quoted code
+  | \s* (?: [>❯]?\ *\d*\ *[|│] | \d+:\ \  | -->\  | [\W_]*$ | \+-[-+ \d]*$ )  # Quoted code
   | \s* (?: [✓✔√]\  | ok\  | PASS | \[\ +OK ) | .*\bPASSED\b                # Good news
   | [$>]\  | \++\  | \#\#\[ | \[signal\s                                    # Echoed commands
     """
