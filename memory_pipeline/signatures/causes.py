@@ -45,12 +45,13 @@ def root_causes(lines: Sequence[Line], rules: Sequence[Rule]) -> list[Found]:
 def _cause(finding: Finding, volatile: Sequence[str]) -> Found:
     parts = [masks.masked(part, volatile) for part in (finding.message, *finding.details)]
     said = " ".join(parts).removeprefix("AssertionError: ")
+    is_assertion = re.search(ASSERTION, " ".join(parts))
     is_bare_assertion = parts[0].rstrip(":").endswith(("AssertionError", "AssertionFailedError"))
     is_bare = is_bare_assertion or bool(re.search(_ANYWHERE, said)) or masks.is_bland(said)
     # Two tests may fail one comparison for different reasons. Other errors speak for themselves.
-    needs_test = finding.test and (
-        is_bare or re.search(ASSERTION, " ".join(parts)) or not masks.names_something(said)
-    )
+    needs_test = finding.test and (is_bare or is_assertion or not masks.names_something(said))
+    is_about_values = needs_test or "assert" in parts[0].lower()
+    said = said if is_about_values else masks.without_data(said)
     kind = next((part for part in parts if part and not part.endswith(":")), parts[0])
     return Found(
         key=masks.key(f"{masks.masked(finding.test)} {said}" if needs_test else said),

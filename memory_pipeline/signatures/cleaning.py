@@ -31,7 +31,7 @@ _PREFIX = re.compile(
   | \#\d+\ (?:\d+\.\d+(?:\ |$)|(?=ERROR))                                   # BuildKit
   | [A-Za-z][\w.-]*\ +\|(?:\ |$)                                            # Compose
   | (?![A-Z]+:|error:) [@\w/.-]+ (?::[a-z][\w-]*){1,2} : (?:\ |$)           # Task runners
-  | (?:travis_\w+|section_(?:start|end)):\S*
+  | (?:travis_\w+|section_(?:start|end)):\S* | ==\d+==\ ?
     # Anything in brackets, but for a level or an error's code.
   | \[ (?!LEVEL|\ RUN|Errno|REDACTED|[a-z]+-[a-z-]+\]$) [^\[\]]{1,60} \]
         (?:[WEi ]?:\t*\ ?|\ |$|(?=\[))

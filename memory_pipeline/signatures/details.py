@@ -11,7 +11,7 @@ _REACH = 24
 _PIECES = 4
 _LABELLED = re.compile(
     r"(?i)[-+ ]*(?:symbol|left|right|expected|actual|received|found|required|got|want|but was"
-    r"|reason|cause)(?: \w+)? ?: +\S"
+    r"|reason|cause|what\(\))(?: \w+)? ?: +\S"
 )
 _CARET = (
     r"[\s|│╵·]*[~-]*\s*(?:\^[~^-]*|~{2,})(?:\s+(?:[~-]+\s*)*(?P<label>[A-Za-z`'\"].*))?[\s~^-]*$"
@@ -31,7 +31,8 @@ _ABOUT_NOTHING = re.compile(
 def details(lines: Sequence[Line], at: int, message: str) -> list[str]:
     """The rest of the message at a line, its labelled values, and the code that it is about."""
     line, below = lines[at], list(_below(lines, at))
-    found = list(_continuation(line, message, below))
+    is_count = line.rank == Rank.EXCEPTION and re.search(r": \d+ (?:\w+ )?errors? ", message)
+    found = list(_items(below) if is_count else _continuation(line, message, below))
     labelled = [
         one.message for one in below if _LABELLED.match(one.message) and one.message not in found
     ]
@@ -59,6 +60,8 @@ def _below(lines: Sequence[Line], at: int) -> Iterator[Line]:
         is_same = margin and line.margin == margin
         is_value = line.indent and _LABELLED.match(line.message)
         is_remark = line.rank == Rank.NOISE and not line.indent and line.message != line.text
+        if line.text.startswith("Traceback"):
+            return
         if not (is_same or is_value) and (
             line.rank >= Rank.ERROR or line.rank == Rank.WARNING or is_remark
         ):
@@ -81,12 +84,22 @@ def _continuation(line: Line, message: str, below: Sequence[Line]) -> Iterator[s
         elaborates = line.located and not taken and after.indent and after.rank == Rank.COMPLAINT
         if not (is_open or (is_inside and (elaborates or not names_something(masked(said))))):
             return
-        if after.rank > Rank.CLOSING and after.message and not _LABELLED.match(after.message):
+        is_prose = after.message and not re.match(_GUTTER, after.message.lstrip("> "))
+        if after.rank > Rank.CLOSING and is_prose and not _LABELLED.match(after.message):
             yield after.message
             said, taken = f"{said} {after.message}", taken + 1
         elif not in_margin:
             return
         if taken == _PIECES:
+            return
+
+
+def _items(below: Sequence[Line]) -> Iterator[str]:
+    """The list below a count of errors: a name, and its complaint indented under it."""
+    for name, complaint in pairwise(below):
+        if name.text and not name.indent and complaint.indent:
+            yield f"{name.message}: {re.sub(r', input_value=.*', ']', complaint.message)}"
+        elif not name.indent:
             return
 
 

@@ -14,6 +14,8 @@ from memory_pipeline.signatures.lines import Line, Rank, exception_message
 _MOST = 400
 _WRAPPERS_KEPT = 3
 _LINKS = "The above exception was the direct cause", "During handling of the above exception"
+_POINTED = r"""^(?!cd )\S(?:.*[^\w=:])?['"`‘]\S|^['"`‘]|^[A-Z].*[a-z][.:!]$"""
+"""A line that quotes something, or is a whole sentence."""
 _INNER = "Caused by", "[cause]", "├─▶", "╰─▶"
 # Scripts run on when these fail, so their errors count only where nothing worse follows.
 _UTILITIES = word_set(
@@ -162,17 +164,25 @@ def _unsurvived(errors: list[Finding]) -> list[Finding]:
     return [one for one in errors if not (grave and is_minor(one) and one.line < grave[-1].line)]
 
 
+def _is_signed(line: Line) -> bool:
+    return bool(re.match(r"[a-z]\S*: ", line.text))
+
+
 def _best_guess(lines: Sequence[Line]) -> list[Finding]:
     """Without a plain error: the most alarming lines, or else all that the output says."""
     rank = max(line.rank for line in lines)
     best = [at for at, line in enumerate(lines) if line.rank == rank and line.message][-_MOST:]
-    if rank == Rank.DOUBT:
-        # Of several faint signs, those that a program puts its name to.
-        best = [at for at in best if re.match(r"[a-z]\S*: ", lines[at].text)] or best
-    if rank > Rank.PLAIN:
+    if rank > Rank.DOUBT:
         return [_finding(lines, at) for at in best]
-    if rank == Rank.PLAIN and best:
-        *others, last = best
-        return [Finding(last, lines[last].message, tuple(lines[at].message for at in others))]
+    said = [at for at, line in enumerate(lines) if line.rank >= Rank.PLAIN and line.message]
+    # Faint signs prove little one by one, so all that sounds like a message makes one cause.
+    signed = [at for at in said if lines[at].rank == Rank.DOUBT and _is_signed(lines[at])]
+    pointed = [
+        at for at in said if lines[at].rank == Rank.DOUBT or re.search(_POINTED, lines[at].text)
+    ]
+    if chosen := (signed or pointed or said)[-_MOST:]:
+        found = [_finding(lines, at) for at in sorted(chosen, key=lambda at: -lines[at].rank)]
+        first, *rest = dict.fromkeys(part for one in found for part in (one.message, *one.details))
+        return [Finding(found[0].line, first, tuple(rest))]
     best = best or [at for at, line in enumerate(lines) if line.text][::-1] or [0]
     return [Finding(best[0], lines[best[0]].message, is_certain=False)]

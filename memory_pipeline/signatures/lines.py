@@ -84,7 +84,8 @@ _EXCEPTION = re.compile(
 )
 _ANNOUNCES = r"""(?x)
     (?:[\w.'-]+\ ){0,3} (?i:error|exception|failure)\b [^:]{0,80} : | [\w.-]+:\ .*\berror:\s
-  | (?:\^[-^~]*\ )? [A-Z]{1,4}\d{3,5}\b[: ](?!\d\d:) | [A-Z]{5,}\ \(\w+\):  # An error's code
+  | (?:\^[-^~]*\ |[\w.-]+:\ )? [A-Z]{1,4}\d{3,6}\b[: ](?!\d\d:)              # An error's code
+  | [A-Z]{5,}\ \(\w+\): | FAILED:\s | terminate\ called
   | (?:[A-Z][a-z]+)+(?:Mismatch|Denied|Found|Exist|Exceeded):\s | \S+:\ \(\w+\.E\d+\)
   | thread\ .*\ panicked\ at | Caused\ by: | .*\blevel\W{1,3}(?:error|fatal)\b
   | (?:\S+\ ){0,3} \S*\b(?:ERROR|FATAL|[Ff]atal|Error)[:\]]\s                # After an odd head
@@ -97,7 +98,7 @@ _NOISE = re.compile(
   | The\ above\ exception | During\ handling
   | \s* (?: [>❯]?\ *\d*\ *[|│] | \d+:\ \  | -->\  | [\W_]*$ | \+-[-+ \d]*$ )  # Quoted code
   | \s* (?: [✓✔√]\  | ok\  | PASS | \[\ +OK ) | .*\bPASSED\b                # Good news
-  | [$>]\  | \++\  | \#\#\[ | \[signal\s                                    # Echoed commands
+  | [$>]\  | \++\  | \#\#\[ | :: | \[signal\s                                 # Echoed commands
     """
 )
 _CONTEXT = r"[Ii]n |required (?:from|by)|At top level|\w+(?:Error|Exception|Exit)$|Failed$|$"
@@ -135,7 +136,7 @@ _CLOSING = re.compile(
   | could\ not\ compile | compilation\ error | ^fail\s+\S+(?:\s+[\d.]+s|\ \[.*\])?$
     # Counts
   | (?:^|[ (=])\d+\ (?:\w+\ )?(?:errors?|problems?|failures?|fail(?:ed|ing)|issues?|warnings?)
-        (?: $ | [,.;:)] | \ (?:in|found|and|during|\(|\|) )
+        (?: $ | [,.;:)] | \ (?:in|from|found|and|during|\(|\|) )
   | \d\ sub-exception | ^\d+\ (?:out\ )?of\ \d+\ \w+\ failed
   | (?:failures|errors|failed)[:=]\ ?\d | \btests?\ (?:suites?\ )?failed
   | ^test\ (?:result|files) | ^tests?:?\ +\d
@@ -144,6 +145,7 @@ _CLOSING = re.compile(
   | ^(?:see|try|run|re-run|usage:)\  | --help\b | ^use\ --\w+\ | ^(?:->\ )?\[help\ \d\]
     """
 )
+_FAILED_TARGET = r"FAILED: (?:\[\S+\] )?\S+(?: \S*[./]\S+)* ?"
 _HARMLESS = (
     r"retrying|will retry|continuing|\bignoring|[(,;] ?(?:ignored|skipp)|^skipp|falling back"
     r"|non-?fatal|\(optional\)|\b(?:0|no|zero|without) (?:error|fail)|deprecat\w*warning"
@@ -241,7 +243,7 @@ def _rank(text: str, message: str, level: str, located: bool) -> Rank:
         return Rank.NOISE
     lowered = message.lower()
     of_the_system = any(phrase in lowered for phrase in _SYSTEM_ERRORS)
-    is_closing = _is_closing(lowered) or message.startswith("FAILED: ")
+    is_closing = _is_closing(lowered) or re.fullmatch(_FAILED_TARGET, message)
     if is_closing and not (of_the_system or (located and "] Error" not in message)):
         return Rank.CLOSING
     if _EXCEPTION.match(message) or (level == "error" and text.startswith("E  ")):
@@ -257,7 +259,7 @@ def _rank(text: str, message: str, level: str, located: bool) -> Rank:
     if " line " in message and re.search(_PLACE_AT_END, message):
         return Rank.ERROR if rank > Rank.PLAIN else Rank.WARNING
     if rank < Rank.COMPLAINT and text[0] not in " \t" and re.match(_PROGRESS, lowered):
-        return Rank.NOISE if rank == Rank.PLAIN else Rank.PLAIN
+        return Rank.NOISE
     # A complaint is an error if a program puts its name to it, unless it is part of a trace.
     is_signed = of_the_system or level == "shell" or re.match(r"[a-z]\S*: ", message)
     return Rank.ERROR if rank == Rank.COMPLAINT and is_signed and text[0] not in " \t*<-" else rank
@@ -283,7 +285,14 @@ def is_caret(text: str) -> bool:
 
 
 def exception_message(line: Line) -> str:
-    """An exception's class and text, without the words that introduce it."""
+    """An exception's class and text, without the words, or the other exceptions, before it."""
+    if "Exception: " in line.message or "Error: " in line.message:
+        inner = re.match(
+            r"[^'\"`]*: ((?:\w+\.)*\w+(?:Error|Exception): .*|(?:\w+\.)+Exception: .*)",
+            line.message,
+        )
+        if inner and not line.message.startswith(("Assertion", "assert")):
+            return inner[1]
     found = _EXCEPTION.match(line.message)
     return found["message"] if found else line.message
 

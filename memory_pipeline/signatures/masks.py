@@ -79,12 +79,20 @@ _AFTER_PATHS = (
     Mask(_DIGITS, r"\b\d+ (?:attempts?|tries|retries)\b|==\d+==|\b\d+#\d+:|(?<=\w)\[\d{3,}\](?=:)"),
 )
 
+_NUMBER = r"""(?xi)
+    (?P<kept>
+        (?<!\w)(?:'[^']*'|"[^"]*"|`[^`']*[`']) | ^\W*\d+ | \b(?:20[0-6]|30[1-8]|4[0-2]\d|431|451|5[0-2]\d)\b(?!\.\d)
+      | (?:err\w*|code|status|port|version|signal|state|http\S*|host|[=<>~^]=?)\W{0,3}\d[\w.]*
+      | [\w*:-]:\d+ | [a-z_][\w.-]*\d[\w.]* | \d+\.\d+\.[\w.]+
+    )
+  | \d+\.\d{3,} | \d{3,}(?:\.\d+)?
+"""
 _TOKEN = re.compile(r"\w+(?:\.\w+)*|[-+*/<>=!&|%;{}\[\]~^]")
 _SPECIFIC = re.compile(
     r"""(?x)
     (?P<kind>
         ^(?:[\w$]+(?:\.|::))*\w*(?:Error|Exception)\b
-      | \b[A-Z]{1,4}\d{3,5}\b | \bE[A-Z]{4,}\b | \[Errno\ -?\d+\] | \(os\ error\ \d+\)
+      | \b[A-Z]{1,4}\d{3,6}\b | \bE[A-Z]{4,}\b | \[Errno\ -?\d+\] | \(os\ error\ \d+\)
     )
   | (?<!\w) (?: '[^']+' | "[^"]+" | `[^`']+[`'] | ‘[^’]+’ | “[^”]+” )
   | (?<!\S) (?: \S*(?:[\d_/]|\w[.=@]\w|::|[a-z][A-Z]|[A-Z]{3})\S* | --?\w\S* )
@@ -121,6 +129,15 @@ def masked(message: str, volatile: Sequence[str] = ()) -> str:
     for pattern in volatile:
         message = re.sub(pattern, _without_first_group, message)
     return _apply(_AFTER_PATHS, mask_paths(_apply(_BEFORE_PATHS, message)))
+
+
+def without_data(message: str) -> str:
+    """A masked message without its large numbers, but for statuses, ports, codes and versions."""
+    return (
+        re.sub(_NUMBER, lambda found: found["kept"] or "", message)
+        if re.search(r"\d{3}", message)
+        else message
+    )
 
 
 def key(message: str) -> str:

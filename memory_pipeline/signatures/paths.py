@@ -12,7 +12,7 @@ _PATH = r"""(?x)
     (?P<path> (?:[A-Z]:(?=[\\/]))?
         (?: [\w.@~+-]*+ (?:[/\\]++[\w.@~+%-]++)++ [/\\]?
           | [\w+-]++(?:\.[\w-]+)*\.[A-Za-z]\w{0,9}\b ) )
-    (?P<line> ['"`’]? (?::\d+|\(\d+[,:)]|:\[\d+,|,?\ (?:on\ |at\ )?line\ \d+) [\d:,.\])-]* )?
+    (?P<line> ['"`’]? (?::\d+|\ \d+:\d+|\(\d+[,:)]|:\[\d+,|,?\ (?:on\ |at\ )?line\ \d+) [\d:,.\])-]* )?
 """
 _ABOUT_A_FILE = (
     r"no such|not? (?:be )?found|exist|denied|(?:a|empty) directory|missing|no rule|enoent|eacces"
@@ -62,7 +62,9 @@ def _masked(found: re.Match[str], about_a_file: bool) -> str:
         # A dotted name, a host, a route, or what was imported.
         return found[0].replace(found["path"], name) if rest and ending else found[0]
     is_folder = not (ending or about_a_file or (is_absolute and rest[0] in _SYSTEM_ROOTS))
-    if found["line"] or found["before"] or is_label or is_folder:
+    # The same complaint about another file has the same fix, unless the file is what is lacking.
+    is_any_file = ending in _FILE_ENDINGS and not about_a_file and (rest or not found["quote"])
+    if found["line"] or found["before"] or is_label or is_folder or is_any_file:
         return ""
     name = re.sub(r"[-_]\d{4,}(?=\.[a-z])", "", name)  # A build's number, or a date.
     return found["quote"] + (path if ending in _IMPORTED_ENDINGS and not is_absolute else name)

@@ -58,7 +58,26 @@ RULES = (
         cause=(r"^ *> (?!Task|Configure|Run|Get|Compilation f|There were)[A-Z]",),
     ),
     Rule("dotnet", ("msbuild",), (": error CS", ": error NU", ": error MSB")),
-    Rule("webpack", marks=("\nwebpack 5", "\nERROR in ./"), noise=(r"^ERROR in \S+",)),
+    Rule(
+        "webpack",
+        marks=("\nwebpack 5", "\nERROR in ./", "ERR_WEBPACK"),
+        noise=(r"^ERROR\S* in \S+",),
+    ),
+    Rule(
+        "valgrind",
+        marks=(
+            "Memcheck, a memory",
+            "definitely lost",
+            "uninitialised value",
+            "\nInvalid read of",
+            "\nInvalid write of",
+        ),
+        cause=(
+            r"^(?:Invalid (?:read|write|free)|Conditional jump|Use of uninit)|are definitely lost",
+            r"^ +at 0x\w+: \w",
+        ),
+        volatile=(r"^[\d,]+ .*blocks| in loss record.*| \(\S+(?: \S+)?\)$",),
+    ),
     Rule("tsc", marks=("error TS",)),
     Rule("eslint", marks=(" problem (", " problems (", "ESLint"), volatile=(r"\s\s+[\w@/-]+$",)),
     Rule(
