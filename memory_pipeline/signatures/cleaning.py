@@ -71,7 +71,9 @@ def _starts_anew(text: str) -> bool:
     has_head = (
         line.located or (line.margin and not line.margin.islower()) or line.margin[:3] == "npm"
     )
-    is_frame = re.match(r"\s\s+at |\t|(?i:error|warning|fatal|note|hint): ", text)
+    is_frame = re.match(
+        r"\s\s+at |\t| *\d+ \| |(?:[a-z]{2,9}|Error|ERROR): (?:[a-z]+ [a-z]|-|[A-Z])", text
+    )
     return bool(has_head or is_frame or line.rank == Rank.EXCEPTION or _PREFIX.match(text))
 
 

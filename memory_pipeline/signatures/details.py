@@ -77,7 +77,7 @@ def _continuation(line: Line, message: str, below: Sequence[Line]) -> Iterator[s
         is_filler = not after.message.strip("|- ") or (
             not after.message and after.text.endswith(":")
         )
-        if is_filler and not taken and is_open:
+        if is_filler and is_open:
             continue
         in_margin = bool(line.margin) and after.margin == line.margin
         is_inside = in_margin or (after.indent > line.indent and after.rank >= Rank.PLAIN)

@@ -157,11 +157,15 @@ def _root(chain: Sequence[Finding], handled: set[int]) -> Finding:
 
 
 def _unsurvived(errors: list[Finding]) -> list[Finding]:
-    def is_minor(error: Finding) -> bool:
-        return error.message.partition(": ")[0] in _UTILITIES
+    def program(error: Finding) -> str:
+        return error.message.partition(": ")[0]
 
-    grave = [error for error in errors if not is_minor(error) and not masks.is_bland(error.message)]
-    return [one for one in errors if not (grave and is_minor(one) and one.line < grave[-1].line)]
+    last = next((error for error in reversed(errors) if not masks.is_bland(error.message)), None)
+    return [
+        error
+        for error in errors
+        if not last or program(error) not in _UTILITIES or program(error) == program(last)
+    ]
 
 
 def _is_signed(line: Line) -> bool:

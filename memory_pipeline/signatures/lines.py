@@ -55,7 +55,7 @@ _PLACE = re.compile(
       | \(\d+(?:[,:]\d+){0,3}\)\ ?: | :\[\d+,\d+\]:? ) \s*
   | (?:[^\s:]+:\ )? (?:cmd\.\ )? line:?\ ?\d+:\ + | [^\s:]+:\ \d+:\ +       # Shells
   | \S*\(\.\w+[^\s)]*\):\ + | \S+:function\ \S+:\ +                         # Linkers
-  | \d+:\d+:?\ +(?=[A-Za-z])                                                # Below a file's name
+  | \d+:\d+:?\ +(?=[A-Za-z✖⚠])                                             # Below a file's name
     """
 )
 _LEVEL = re.compile(
@@ -137,7 +137,7 @@ _CLOSING = re.compile(
     # Counts
   | (?:^|[ (=])\d+\ (?:\w+\ )?(?:errors?|problems?|failures?|fail(?:ed|ing)|issues?|warnings?)
         (?: $ | [,.;:)] | \ (?:in|from|found|and|during|\(|\|) )
-  | \d\ sub-exception | ^\d+\ (?:out\ )?of\ \d+\ \w+\ failed
+  | \d\ sub-exception | ^[a-z]+(?:-[a-z]+)+:\ \d+$ | ^\d+\ (?:out\ )?of\ \d+\ \w+\ failed
   | (?:failures|errors|failed)[:=]\ ?\d | \btests?\ (?:suites?\ )?failed
   | ^test\ (?:result|files) | ^tests?:?\ +\d
     # Advice
@@ -237,7 +237,8 @@ def _level(text: str, at: int, located: bool) -> re.Match[str] | None:
 
 
 def _rank(text: str, message: str, level: str, located: bool) -> Rank:
-    if level == "warning" or (located and message.partition(":")[0].endswith("Warning")):
+    is_warning = message.partition(":")[0].endswith("Warning") or message.endswith("[warning]")
+    if level == "warning" or (located and is_warning):
         return Rank.WARNING if located else Rank.NOISE
     if level == "note" or (located and level != "error" and re.match(_CONTEXT, message)):
         return Rank.NOISE
@@ -262,6 +263,7 @@ def _rank(text: str, message: str, level: str, located: bool) -> Rank:
         return Rank.NOISE
     # A complaint is an error if a program puts its name to it, unless it is part of a trace.
     is_signed = of_the_system or level == "shell" or re.match(r"[a-z]\S*: ", message)
+    rank = Rank.COMPLAINT if is_signed and " not " in lowered else rank
     return Rank.ERROR if rank == Rank.COMPLAINT and is_signed and text[0] not in " \t*<-" else rank
 
 

@@ -46,7 +46,7 @@ _BEFORE_PATHS = (
     Mask(("command not found",), r"command not found: (\S+)$", r"\1: not found"),
     Mask(("command not found",), r": command not found", ": not found"),
     Mask(("20",), r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? \w+ +\w+ .{0,14}20\d\d"),
-    Mask(("20",), r"\b20\d\d[-/]\d\d[-/]\d\d(?:T[\d_:.+-]+Z?)?"),
+    Mask(("20",), r"\b20\d\d[-/]\d\d[-/]\d\d(?:T[\d_:.+-]+Z?)?|\b\d\d/\d\d/20\d\d"),
     Mask(
         ("0:", "1:", "2:", "3:", "4:", "5:", "6:", "7:", "8:", "9:"), r"\b\d\d:\d\d:\d\d[\d.,]*Z?"
     ),
@@ -59,7 +59,7 @@ _AFTER_PATHS = (
         ("line", "col", "pos", "offset", "char", "byte", "row"),
         rf"(?i)(?:\b(?:at|on|near|in) )?\b{_PLACE}[:=]? ?\d+(?:[-:.]\d+)*",
     ),
-    Mask(("out of range", "bounds"), r"(?i)(index|len|length|size|range)(?: is)?\W+\d+\]?", r"\1"),
+    Mask(("out of range", "out of bounds", "out-of-bounds"), r"(?<![\w$])-?\d+\b"),
     Mask(("too long", "too large", "too many", "too big"), r"\(\d+ ?[>/] ?(\d+)", r"(\1"),
     # Addresses, but not Windows' error codes.
     Mask(("0x",), r"\b0x(?![8Cc][0-9A-Fa-f]{7}\b)[0-9A-Fa-f]{5,}\b|\+0x[0-9a-f]+"),
@@ -81,7 +81,8 @@ _AFTER_PATHS = (
 
 _NUMBER = r"""(?xi)
     (?P<kept>
-        (?<!\w)(?:'[^']*'|"[^"]*"|`[^`']*[`']) | ^\W*\d+ | \b(?:20[0-6]|30[1-8]|4[0-2]\d|431|451|5[0-2]\d)\b(?!\.\d)
+        (?<!\w)(?:'[^']*'|"[^"]*"|`[^`']*[`']) | ^\W*\d+
+      | \b(?:20[0-6]|30[1-8]|4[0-2]\d|431|451|5[0-2]\d)\b(?!\.\d)
       | (?:err\w*|code|status|port|version|signal|state|http\S*|host|[=<>~^]=?)\W{0,3}\d[\w.]*
       | [\w*:-]:\d+ | [a-z_][\w.-]*\d[\w.]* | \d+\.\d+\.[\w.]+
     )

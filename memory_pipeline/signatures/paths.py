@@ -12,7 +12,8 @@ _PATH = r"""(?x)
     (?P<path> (?:[A-Z]:(?=[\\/]))?
         (?: [\w.@~+-]*+ (?:[/\\]++[\w.@~+%-]++)++ [/\\]?
           | [\w+-]++(?:\.[\w-]+)*\.[A-Za-z]\w{0,9}\b ) )
-    (?P<line> ['"`’]? (?::\d+|\ \d+:\d+|\(\d+[,:)]|:\[\d+,|,?\ (?:on\ |at\ )?line\ \d+) [\d:,.\])-]* )?
+    (?P<line> ['"`’]? (?::\d+|\ \d+:\d+|\(\d+[,:)]|:\[\d+,|,?\ (?:on\ |at\ )?line\ \d+)
+        [\d:,.\])-]* )?
 """
 _ABOUT_A_FILE = (
     r"no such|not? (?:be )?found|exist|denied|(?:a|empty) directory|missing|no rule|enoent|eacces"
