@@ -40,14 +40,16 @@ _MODULES = {
 } | {name: "errors" for name in __all__ if name.endswith("Error")}
 
 # Several dependencies report usage by default, and read these switches when first imported.
-for _switch, _off in {
+_SWITCHES = {
     "DO_NOT_TRACK": "1",
     "GX_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-}.items():
-    os.environ.setdefault(_switch, _off)
+}
+SWITCHED = {name: off for name, off in _SWITCHES.items() if name not in os.environ}
+"""Those that the user had not set, and that the user's own commands do not get."""
+os.environ.update(SWITCHED)
 
 
 def __getattr__(name: str) -> object:

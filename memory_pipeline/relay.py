@@ -1,11 +1,12 @@
 """Run a command as if we were not there, while listening to what it prints."""
 
+import errno
 import os
 import select
 import signal
 import subprocess
 import termios
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 _CHUNK = 1 << 16
@@ -49,21 +50,29 @@ class _Channel:
             return False
         return bool(chunk)
 
+    def hand_off(self) -> None:
+        """A process that the command left behind would die of writing to a pipe with no reader."""
+        quiet = subprocess.DEVNULL
+        with suppress(OSError):
+            subprocess.Popen(
+                ["cat"], stdin=self.ours, stdout=quiet, stderr=quiet, start_new_session=True
+            )
+
     def close(self) -> None:
         os.close(self.ours)
         if self._partial:
             self._listen(self._partial + b"\n")
 
 
-def relay(command: Sequence[str], listen: Callable[[bytes], None], *, stdout: int = 1) -> int:
+def relay(
+    command: Sequence[str], listen: Callable[[bytes], None], *, env: Mapping[str, str], stdout: int
+) -> int:
     """The command's exit status, as a shell gives it. Raises `OSError` if it cannot start."""
     is_one = os.path.sameopenfile(stdout, 2)
     channels = [_Channel(target, listen) for target in ([2] if is_one else [stdout, 2])]
     try:
         try:
-            process = subprocess.Popen(
-                command, stdout=channels[0].theirs, stderr=channels[-1].theirs
-            )
+            process = _started(command, env, channels[0].theirs, channels[-1].theirs)
         finally:
             for channel in channels:
                 os.close(channel.theirs)
@@ -75,12 +84,27 @@ def relay(command: Sequence[str], listen: Callable[[bytes], None], *, stdout: in
                 for channel in (channel for channel in ready if not channel.pump()):
                     channels.remove(channel)
                     channel.close()
-                last_chunks = (last_chunks - 1) * bool(ready) if has_ended else last_chunks
+                if has_ended:
+                    last_chunks = last_chunks - 1 if ready else 0
             status = process.wait()
+        for channel in channels:
+            channel.hand_off()
     finally:
         for channel in channels:
             channel.close()
     return 128 - status if status < 0 else status
+
+
+def _started(
+    command: Sequence[str], env: Mapping[str, str], stdout: int, stderr: int
+) -> subprocess.Popen[bytes]:
+    """With our other descriptors, as a shell would start it."""
+    try:
+        return subprocess.Popen(command, stdout=stdout, stderr=stderr, env=env, close_fds=False)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    return _started(["sh", "-c", '"$@"', "sh", *command], env, stdout, stderr)  # It has no `#!`.
 
 
 @contextmanager

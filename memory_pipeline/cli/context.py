@@ -30,7 +30,7 @@ def context(
     if not found.text:
         output.note(
             output.nothing_found(
-                memory.project, f"Nothing relevant within {count(budget, 'token')}"
+                memory.project, f"Nothing relevant that fits {count(budget, 'token')}"
             )
         )
     output.result(found, lambda _: plain(found.text).splitlines())

@@ -1,12 +1,14 @@
 """`mem run`, `mem capture` and `mem resolve`."""
 
 import errno
+import os
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 
 import click
 
+from memory_pipeline import SWITCHED
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain
@@ -81,11 +83,15 @@ def _relayed(words: tuple[str, ...]) -> tuple[int, str]:
     from memory_pipeline.signatures.condensing import Condenser
 
     heard = Condenser()
+    env = {name: value for name, value in os.environ.items() if name not in SWITCHED}
     try:
-        status = relay(words, heard.feed_bytes, stdout=2 if output.mode["json"] else 1)
+        status = relay(words, heard.feed_bytes, env=env, stdout=2 if output.mode["json"] else 1)
     except OSError as error:
         is_missing = error.errno == errno.ENOENT
-        complaint = f"{words[0]}: {'command not found' if is_missing else error.strerror}"
+        reason = "command not found" if is_missing else error.strerror
+        if is_missing and "/" in words[0]:
+            reason = "bad interpreter" if os.path.exists(words[0]) else error.strerror
+        complaint = f"{words[0]}: {reason}"
         output.note(complaint)
         if is_missing and " " in words[0]:
             _tell(marked(["For a line of shell, use `mem run -- sh -c '...'`."]))

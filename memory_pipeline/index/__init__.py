@@ -130,8 +130,8 @@ class Lessons(Protocol):
     def live(self, tool: str | None = None) -> list[Signed]:
         """The lessons in use, or those of one tool, newest first."""
 
-    def within(self, keys: Sequence[str]) -> list[Signed]:
-        """The live lessons whose causes all have one of these keys, newest first."""
+    def within(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
+        """The live lessons, or all, whose causes each have one of these keys, newest first."""
 
     def akin(self, families: Sequence[str], limit: int) -> list[Signed]:
         """The newest live lessons with a cause of one of these families."""

@@ -196,6 +196,8 @@ class Memory:
         """Write proven lessons and L2 knowledge as SKILL.md folders."""
         from memory_pipeline.memory.lessons.materializing import materialize
 
+        if out == "":
+            raise InputError("The folder for the skills has an empty name.")
         return materialize(self._readable, None if out is None else Path(_listed([out])[0]))
 
     def rules(self, file: PathLike | None = None) -> list[Rule]:

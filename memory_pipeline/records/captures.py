@@ -1,5 +1,6 @@
 """The events of the `capture` stream. Their type names and fields are a stored format."""
 
+from collections.abc import Iterable
 from typing import Literal, get_args
 
 import msgspec
@@ -59,7 +60,12 @@ class Run(Struct, frozen=True, omit_defaults=True):
     """The blob that holds the checkout's files after the run."""
     edits: tuple[Hunk, ...] = ()
     """What was edited since the last run with this `pairing`."""
+    is_elsewhere: bool = False
+    """The checkout is on another line of history than at that run."""
     output_file: str = ""
+
+    def shows(self, keys: Iterable[str]) -> bool:
+        return set(keys) <= set(self.keys)
 
 
 class Offer(Struct, frozen=True):
@@ -79,12 +85,18 @@ class FixShown(Struct, frozen=True):
 
 
 class Settled(Struct, frozen=True):
-    """These lessons, outcomes or failures have been dealt with in the `learn` stream."""
+    """These lessons and outcomes have been written to the `learn` stream."""
 
     ids: tuple[str, ...]
 
 
-CaptureEvent = CommandRan | FixShown | Settled
+class Explained(Struct, frozen=True):
+    """The user has said what this failure needed."""
+
+    id: str
+
+
+CaptureEvent = CommandRan | FixShown | Settled | Explained
 
 _TYPES: dict[str, type[CaptureEvent]] = {kind.__name__: kind for kind in get_args(CaptureEvent)}
 

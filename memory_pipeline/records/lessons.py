@@ -87,5 +87,10 @@ class Signed(Struct, frozen=True):
     def lesson(self) -> Lesson:
         return self.standing.lesson
 
+    @property
+    def is_advisable(self) -> bool:
+        """Whether it may be given as a fix with no output at hand."""
+        return self.standing.is_proven and not all(cause.vague for cause in self.causes)
+
     def keys(self) -> frozenset[str]:
         return frozenset(cause.key for cause in self.causes)

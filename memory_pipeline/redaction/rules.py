@@ -41,6 +41,8 @@ _MIXED = (
 )
 _ABOUT_A_SECRET = "FILE|PATH|DIR|UR[LI]|END|NAME|ID|ARN|TYPE|HEADER|TTL|EXP|TIME|LIFE|LEN|ALG|VERS"
 _ARGUMENT = rf"""["']?(?!-){_BARE}"""
+_ECHO = r"""\b(?:echo|printf) (?:-n )?["']?"""
+_READS_A_PASSWORD = r"(?:sudo -S|--password-stdin|passwd\b)"
 
 RULES = (
     Rule(
@@ -86,6 +88,14 @@ RULES = (
     Rule(("curl",), rf"""curl\b[^\n]{{0,300}}? (?:-u|--user) +["']?[^\s:]{{1,200}}:{_BARE}"""),
     Rule(("mysql",), rf"""mysql\w{{0,5}} [^\n]{{0,200}}?(?<= )-p["']?{_BARE}"""),
     Rule(("login", "sshpass"), rf"(?:\w login|sshpass)\b[^\n|;&]{{0,200}}? -p +{_ARGUMENT}"),
+    Rule((" set ",), rf"config set [^\s=]{{0,200}}?{_NAME} +{_MIXED}"),
+    Rule(
+        ("sudo", "stdin", "passwd"),
+        rf"{_ECHO}{_BARE}[^\n|]{{0,9}}\|[^\n|;&]{{0,200}}{_READS_A_PASSWORD}",
+    ),
+    Rule(
+        (".env",), rf"{_ECHO}(?:export )?\w{{1,80}}=[\"']?{_BARE}[\"' ]{{1,4}}>>? ?\S{{0,200}}\.env"
+    ),
     Rule(("redis-cli",), rf"redis-cli\b[^\n|;&]{{0,200}}? -a +{_ARGUMENT}"),
     Rule(("identified",), rf"(?i:identified (?:with \w{{1,40}} )?by) +{_QUOTED}"),
     Rule(("password '",), rf"(?:PASSWORD|(?i:(?:with|encrypted|login) password)) (?='){_QUOTED}"),

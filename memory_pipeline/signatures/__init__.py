@@ -90,7 +90,7 @@ class Failure:
 
     def is_alarming(self) -> bool:
         """Whether the output shows a failure, for when the exit status cannot be trusted."""
-        return any(line.rank >= Rank.ERROR or reports_failure(line) for line in self._lines)
+        return any(line.rank >= Rank.COMPLAINT or reports_failure(line) for line in self._lines)
 
 
 def signature(output: str | bytes, tool: str | None = None) -> Signature | None:
@@ -125,7 +125,7 @@ def summary_of(causes: Sequence[Cause]) -> str:
         longest = shown.index(max(shown, key=len))
         shown[longest] = f"{shown[longest][:-13]}..."
     more = len(causes) - len(shown)
-    return "; ".join(shown) + f" (and {more} more)" * bool(more)
+    return "; ".join(shown) + (f" (and {more} more)" if more else "")
 
 
 def digest(parts: Iterable[str]) -> str:

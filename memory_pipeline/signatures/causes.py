@@ -11,6 +11,7 @@ from memory_pipeline.signatures.findings import Finding, find
 from memory_pipeline.signatures.lines import Line
 
 _TELLING_LENGTH = 25
+_BARE_ASSERTION = r"[\w.]*Assertion(?:Failed)?Error:?|assert (?:False|0)"
 # With no code to go by, these could have come from any line of any program.
 _ANYWHERE = (
     r"(?:^[\w.$]*(?:Error|Exception):?|'NoneType' object is not \w+"
@@ -46,10 +47,13 @@ def _cause(finding: Finding, volatile: Sequence[str]) -> Found:
     parts = [masks.masked(part, volatile) for part in (finding.message, *finding.details)]
     said = " ".join(parts).removeprefix("AssertionError: ")
     is_assertion = re.search(ASSERTION, " ".join(parts))
-    is_bare_assertion = parts[0].rstrip(":").endswith(("AssertionError", "AssertionFailedError"))
-    is_bare = is_bare_assertion or bool(re.search(_ANYWHERE, said)) or masks.is_bland(said)
+    is_bare = bool(re.search(_ANYWHERE, said)) or masks.is_bland(said)
     # Two tests may fail one comparison for different reasons. Other errors speak for themselves.
     needs_test = finding.test and (is_bare or is_assertion or not masks.names_something(said))
+    is_vague = is_bare and not needs_test
+    if re.fullmatch(_BARE_ASSERTION, parts[0]):
+        # A test's name is not enough, and nor is a line of code; the two together are.
+        is_vague = not finding.test or masks.is_bland(" ".join(parts[1:]).replace("raise", ""))
     is_about_values = needs_test or "assert" in parts[0].lower()
     said = said if is_about_values else masks.without_data(said)
     kind = next((part for part in parts if part and not part.endswith(":")), parts[0])
@@ -58,7 +62,7 @@ def _cause(finding: Finding, volatile: Sequence[str]) -> Found:
         family=masks.family(kind),
         summary=_summary(finding),
         line=finding.line,
-        vague=not finding.is_certain or (is_bare and not needs_test),
+        vague=not finding.is_certain or is_vague,
     )
 
 

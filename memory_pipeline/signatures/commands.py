@@ -69,6 +69,11 @@ class Simple(NamedTuple):
     """The files that its output is sent to."""
     after: str = ""
     """The operator between it and the one before."""
+    appends: bool = False
+    has_document: bool = False
+    is_in_background: bool = False
+    subshells: tuple[int, ...] = ()
+    """Where each of the brackets around it opens."""
 
     @property
     def program(self) -> str:
@@ -110,16 +115,27 @@ def unwrapped(words: Sequence[str]) -> tuple[str, ...]:
 def _split(command: str) -> Iterator[Simple]:
     words: list[str] = []
     writes: list[str] = []
-    after = redirect = ""
+    after = redirect = redirects = ""
+    subshells: tuple[int, ...] = ()
     for token in re.finditer(_TOKEN, f"{command}\n"):
         if token["operator"]:
             if words:
-                yield _simple(words, writes, after)
+                yield _simple(words, writes, after)._replace(
+                    appends=">>" in redirects,
+                    has_document="<<" in redirects,
+                    is_in_background=token["operator"] == "&",
+                    subshells=subshells,
+                )
+            if token["operator"] in ("(", ")"):
+                subshells = (
+                    (*subshells, token.end()) if token["operator"] == "(" else subshells[:-1]
+                )
             if words or token["operator"] not in "()\n":
                 after = token["operator"]
-            words, writes, redirect = [], [], ""
+            words, writes, redirect, redirects = [], [], "", ""
         elif token["redirect"]:
             redirect = "" if "&" in token["redirect"][1:] else token["redirect"]
+            redirects += f" {redirect}"
         elif token["word"]:
             word = re.sub(_QUOTING, _unquoted, token["word"])
             if not redirect:

@@ -69,10 +69,22 @@ def _in_tests(lines: Sequence[Line]) -> list[Finding]:
         found = _in_test(lines, test)
         if found and (not is_again or lines[found.line].rank >= Rank.ERROR):
             findings.append(found)
-    if findings or any(line.rank == Rank.EXCEPTION for line in lines):
-        return findings
-    recaps = ((number, recap(line.text)) for number, line in enumerate(lines))
-    return [Finding(number, found[1], test=found[0]) for number, found in recaps if found]
+    return findings or _by_recaps(lines)
+
+
+def _by_recaps(lines: Sequence[Line]) -> list[Finding]:
+    """A terse run has no headings, and names its failed tests only in a summary."""
+    recaps = [(at, found) for at, line in enumerate(lines) if (found := recap(line.text))][:_MOST]
+    raised = (
+        [one for one in _errors(lines, 0, len(lines)) if lines[one.line].rank == Rank.EXCEPTION]
+        if recaps
+        else []
+    )
+    if not raised:
+        return [Finding(at, message, test=test) for at, (test, message) in recaps]
+    if len(raised) != len(recaps):
+        return []
+    return [one._replace(test=test) for one, (_, (test, _)) in zip(raised, recaps, strict=True)]
 
 
 def _in_test(lines: Sequence[Line], test: Test) -> Finding | None:

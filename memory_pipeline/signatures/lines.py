@@ -132,7 +132,7 @@ _CLOSING = re.compile(
   | \]\ error\ \d+ | not\ remade | waiting\ for\ unfinished | lifecycle | script\ returned
   | (?:previous|above|earlier)\ (?:\w+\ )?error | errors?\ (?:above|generated) | did\ not\ complete
   | (?:compilation|build|configuration)\ (?:aborted|stopped|failed|terminated)
-  | didn't\ exit\ successfully
+  | didn't\ exit\ successfully | ^command\ failed
   | could\ not\ compile | compilation\ error | ^fail\s+\S+(?:\s+[\d.]+s|\ \[.*\])?$
     # Counts
   | (?:^|[ (=])\d+\ (?:\w+\ )?(?:errors?|problems?|failures?|fail(?:ed|ing)|issues?|warnings?)
@@ -166,7 +166,8 @@ def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[Line]:
     """Rank each line by the habits of all tools, and then by the rules of those at hand."""
     lines = [read_line(text) for text in texts]
     for at, rank in _ranks_by_neighbours(texts):
-        lines[at] = lines[at]._replace(rank=rank) if lines[at].rank < Rank.ERROR else lines[at]
+        if lines[at].rank < Rank.ERROR and (lines[at].rank, rank) != (Rank.CLOSING, Rank.EXCEPTION):
+            lines[at] = lines[at]._replace(rank=rank)
     for rule in rules:
         for patterns, rank in ((rule.noise, Rank.NOISE), (rule.cause, Rank.ERROR)):
             for search in (re.compile(pattern).search for pattern in patterns):

@@ -16,7 +16,7 @@ class Mask(NamedTuple):
 
 
 _DIGITS = tuple("0123456789")
-_EPHEMERAL_PORT = r"(?!50051|5432\d|61616)(?:3[2-9]|[45]\d|6[0-5])\d{3}\b"
+_EPHEMERAL_PORT = r"(?!33060|5005[01]|5432\d|61616)(?:3[2-9]|[45]\d|6[0-5])\d{3}\b"
 _PRIVATE_NETWORK = r"(?:10\.\d+|172\.(?:1[6-9]|2\d|3[01])|192\.168)"
 _UNIT = "(?:[nuµm]?s|secs?|seconds?|milliseconds?|mins?|minutes?|[kKMGT]i?B|bytes)"
 _PLACE = "(?:lines?|col(?:umn)?|pos(?:ition)?|offset|char(?:acter)?|byte|row)"
@@ -43,6 +43,7 @@ _BEFORE_PATHS = (
     Mask(("stop.",), r" +Stop\.$"),
     Mask((" project ",), r"\b(?:on|for|in|of) project \S+"),
     Mask(("needed by", "required by"), r",? (?:needed|required) by ['`‘\"]\S+"),
+    Mask(("/",), r"""(?<=['"‘])(?:file://)?/[^'"’]* [^'"’]*(?=/[^/'"’ ]*['"’])""", "/home/folder"),
     Mask(("command not found",), r"command not found: (\S+)$", r"\1: not found"),
     Mask(("command not found",), r": command not found", ": not found"),
     Mask(("20",), r"\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? \w+ +\w+ .{0,14}20\d\d"),
@@ -73,7 +74,11 @@ _AFTER_PATHS = (
     # Durations and sizes, unless they are quoted as input.
     Mask(_DIGITS, rf"(?<![\w'\"`.])(?:\d+[hm])*\d+(?:\.\d+)? ?{_UNIT}\b(?!['\"`])"),
     # Ids and counters.
-    Mask(_COUNTED, rf"(?i)\b({'|'.join(_COUNTED)})[ :=#(-]{{1,2}}\d+(?:(?:/| of )\d+)?", r"\1"),
+    Mask(
+        _COUNTED,
+        rf"(?i)\b({'|'.join(_COUNTED)})[ :=#(-]{{1,2}}(?:\d+(?:/| of )\d+|\d\d+|(?<=attempt )\d)",
+        r"\1",
+    ),
     Mask(("id",), r"(?i)(?<![a-z])(id)\W{1,4}\d+\b", r"\1"),
     Mask(("id",), rf"(?i)\b({_TRACED}[ _-]?id)\W{{1,4}}(?=[a-z-]*\d)[\w-]+", r"\1"),
     Mask(_DIGITS, r"\b\d+ (?:attempts?|tries|retries)\b|==\d+==|\b\d+#\d+:|(?<=\w)\[\d{3,}\](?=:)"),
@@ -88,7 +93,7 @@ _NUMBER = r"""(?xi)
     )
   | \d+\.\d{3,} | \d{3,}(?:\.\d+)?
 """
-_TOKEN = re.compile(r"\w+(?:\.\w+)*|[-+*/<>=!&|%;{}\[\]~^]")
+_TOKEN = re.compile(r"\w+(?:\.\w+)*|(?<=\d),|[-+*/<>=!&|%;{}\[\]~^]")
 _SPECIFIC = re.compile(
     r"""(?x)
     (?P<kind>
@@ -115,13 +120,13 @@ _BLAND = word_set(
     been build bus check checks code command compilation compile complete completed connection core
     could denied detected did done due dumped during emitted encountered ended err errno error
     errors exception execution exit exited exiting fail failed failing failure failures false fatal
-    fault file finished following for found from generated has have in incomplete internal is job
-    killed main no non none not now null occurred of on one ok oops operation or out panic
+    fault fetch file finished following for found from generated has have in incomplete internal is
+    job killed main no non none not now null occurred of ok on one oops operation or out panic
     permission please problem problems process program recoverable refused result returned run
-    runtime runtimeerror script see segmentation signal sigabrt sigkill sigsegv some something
-    status step stop stopped subcommand success successful successfully suite suites task terminated
-    test tests the there time timed timeout to true try unexpected unhandled unknown was went were
-    what with wrong zero"""
+    runtime runtimeerror script see segmentation sigabrt sigkill signal sigsegv some something
+    status step stop stopped subcommand subprocess success successful successfully suite suites task
+    terminated test tests the there time timed timeout to true try unexpected unhandled unknown was
+    went were what with wrong zero"""
 )
 
 

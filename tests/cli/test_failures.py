@@ -10,7 +10,7 @@ import pytest
 from memory_pipeline.cli.failures import lookup
 from memory_pipeline.cli.recall import plain_options
 from tests.failures import missing
-from tests.support import BIN, every_file, mem, repository, run, write
+from tests.support import BIN, eventually, every_file, mem, repository, run, write
 
 YAML = missing("yaml").encode()
 APP = "import os\nprint('starting')\nopen('made.py', 'w').write(str(os.getpid()))\nprint(totl)\n"
@@ -188,3 +188,17 @@ def test_the_fast_commands_load_nothing_heavy(arguments):
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "sqlite3" in loaded
     assert not loaded & {"numpy", "pydantic", "polars", "prefect", "onnxruntime", "tokenizers"}
+
+
+def test_run_starts_its_command_as_a_shell_would(tmp_path):
+    script = write(tmp_path, {"plain": 'cat "$1"; echo "${DO_NOT_TRACK-unset}"'}) / "plain"
+    script.chmod(0o755)
+    line = f"env -u DO_NOT_TRACK {BIN}/mem run -- {script} <(echo in)"
+    assert subprocess.check_output(["bash", "-c", line]) == b"in\nunset\n"
+
+
+def test_a_process_that_is_left_behind_lives_on(tmp_path):
+    os.mkfifo(tmp_path / "go")
+    mem_run("sh", "-c", "(cat go; echo alive; touch done) &")
+    (tmp_path / "go").write_text("now")
+    eventually((tmp_path / "done").exists)

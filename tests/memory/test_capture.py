@@ -89,7 +89,12 @@ def test_looking_around_an_interrupt_and_exit_0_are_no_failure(shell, memory, ho
         ("make 2>&1 | head -2", "cc -c a.c\ncc -c b.c\n"),
         ("make | tail -1", "make: *** [Makefile:2: all] Error 1"),
         ("make || true", B),
-        ("make > log; echo done", B),
+        ("make > log; echo done", "done"),
+        ("make > log 2>&1; echo exit $?", "exit 2"),
+        ("make 2>&1 | grep File", '  File "a.py", line 1'),
+        ("make 2>&1 | tail -1", "      |   ^"),
+        ("make || true", "config value port missing"),
+        ("make &", ""),
     ],
 )
 def test_a_failed_build_with_its_status_hidden_is_not_a_fix(shell, memory, cmd, output):
@@ -122,8 +127,18 @@ def test_a_pass_with_nothing_changed_is_flaky(anywhere, memory):
     assert (resolved.lessons, resolved.open) == ([], [])
 
 
-@pytest.mark.parametrize("narrower", ["pytest tests/test_a.py", "pytest -k total", "pytest --lf"])
+@pytest.mark.parametrize(
+    "narrower",
+    [
+        "pytest tests/test_a.py",
+        "pytest -k total",
+        "pytest --lf",
+        "cd tests/b && pytest",
+        "PYTEST_ADDOPTS='-k b' pytest",
+    ],
+)
 def test_a_narrower_run_proves_nothing(shell, memory, narrower):
+    write(shell.folder, {"tests/b/test_b.py": ""})
     shell.fails()
     shell.edit("rate = 1", "rate = 2")
     shell.passes(narrower)
@@ -202,12 +217,15 @@ def test_tries_are_dead_ends_and_leave_no_trace_in_the_diff(anywhere, memory):
     [
         ("pytest", "PYTHONPATH=src pytest", "PYTHONPATH=src pytest"),
         ("pytest", "pip install pyyaml && pytest -q", "pip install pyyaml"),
+        ("pytest", "A='b c' pytest", "A='b c' pytest"),
+        ("pytest", "(cd web && npm i) && pytest", "cd web && npm i"),
         ("pytest", "uv run pytest", "uv run pytest"),
         ("gcc a.c", "gcc a.c -lm", "gcc a.c -lm"),
         ("npm ci", "bash -c 'npm ci --legacy-peer-deps'", "npm ci --legacy-peer-deps"),
     ],
 )
 def test_the_fix_may_be_in_the_command_line(shell, before, after, command):
+    write(shell.folder, {"web/package.json": "{}"})
     shell.fails(cmd=before)
     shell.passes(after)
     assert shell.fixes() == [f"Run `{command}`"]
@@ -352,7 +370,7 @@ def test_capture_can_be_switched_off_or_told_what_to_ignore(shell, home, monkeyp
     assert Memory().capture("pytest", exit=1, output=A).id is None
     monkeypatch.setenv("POIMEN_CAPTURE", "on")
     monkeypatch.setenv("POIMEN_CAPTURE_IGNORE", "vault, ssh *, util.*")
-    for command in ("vault read x", "cd a && ssh prod deploy"):
+    for command in ("vault read x", "sudo /usr/bin/vault read x", "cd a && ssh prod deploy"):
         assert Memory().capture(command, exit=1, output=A).id is None
     assert not home.exists()
     picky = Shell(Memory(), shell.folder)
@@ -384,3 +402,123 @@ def test_verify_reads_the_capture_stream(shell, memory, home):
     log = home / "log/shop/capture/latest.jsonl"
     log.write_bytes(log.read_bytes().replace(b"yaml", b"toml"))
     assert "capture/latest.jsonl, line 1" in memory.verify().problems[0]
+
+
+def test_a_bad_edit_that_hid_an_error_is_no_part_of_its_fix(shell, memory):
+    shell.fails(A)
+    shell.edit("size = 2", "size = 2\ndef f(:\n    pass")
+    shell.fails("app.py:6: SyntaxError: invalid syntax near 'f(:'")
+    shell.edit("def f(:", "def f():")
+    shell.edit("rate = 1", "rate = 2")
+    shell.passes()
+    [lesson] = memory.resolve().lessons
+    assert ("yaml" in lesson.summary, "+rate = 2" in lesson.diff) == (True, True)
+    assert "f(:" not in lesson.fix + lesson.diff
+
+
+def test_a_wrong_value_in_the_same_test_is_a_dead_end(shell, memory):
+    failing = "____ test_rate ____\nE   assert {} == 3\n"
+    shell.fails(failing.format(1))
+    shell.edit("rate = 1", "rate = 2")
+    shell.fails(failing.format(2))
+    shell.edit("rate = 2", "rate = 3")
+    shell.passes()
+    assert shell.fixes() == ["In app.py, replace `rate = 1` with `rate = 3`"]
+
+
+def test_a_try_that_stays_in_place_is_said_to(shell, memory):
+    shell.fails()
+    write(shell.folder, {"x.cfg": ""})
+    shell.fails()
+    write(shell.folder, {"y.cfg": ""})
+    shell.passes()
+    assert "left in place" in memory.resolve().lessons[0].dead_ends[0]
+
+
+@pytest.mark.parametrize(
+    "line", ["gcc a.c && ./a", "cmake .. && make", "set -o pipefail; make | head"]
+)
+def test_a_line_of_several_commands_is_paired_whichever_of_them_failed(shell, line):
+    shell.fails("CMake Error at a.c:1 (x): no 'x'\na.c:1:1: error: 'x' undeclared", line)
+    shell.edit("rate = 1", "rate = 2")
+    shell.passes(line, "many\n" * 10)
+    assert len(shell.fixes()) == 1
+
+
+def test_a_try_that_fails_in_front_of_the_command_is_no_news_of_it(shell):
+    shell.fails()
+    shell.fails("ERROR: No matching distribution found for yaml", "pip install yaml && pytest")
+    shell.passes("pip install pyyaml && pytest")
+    assert shell.fixes() == ["Run `pip install pyyaml`"]
+
+
+@pytest.mark.parametrize("how", ["checkout", "stash"])
+def test_a_pass_of_other_code_is_no_fix(shell, how):
+    git(shell.folder, "checkout", "--quiet", "-b", "feature")
+    shell.edit("rate = 1", "import yaml")
+    if how == "checkout":
+        git(shell.folder, "commit", "--quiet", "--all", "--message", "Work")
+    shell.fails()
+    git(shell.folder, *(["checkout", "-"] if how == "checkout" else ["stash"]))
+    shell.passes("git stash" if how == "stash" else "ls")
+    shell.passes()
+    assert shell.fixes() == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("a:\n    echo\n", "a:\n\techo\n", "white space, as in '\\techo'"),
+        ("a\r\n", "a\n", "`CRLF` with `LF`"),
+    ],
+)
+def test_an_invisible_fix_is_put_into_words(shell, before, after, words):
+    write(shell.folder, {"Makefile": before})
+    shell.fails()
+    write(shell.folder, {"Makefile": after})
+    shell.passes()
+    assert words in shell.fixes()[0]
+
+
+def test_files_and_commands_that_hold_secrets_are_only_named(anywhere, home):
+    write(anywhere.folder, {".pgpass": "db:5432:*:ada:Passw0rd9"})
+    anywhere.fails()
+    write(anywhere.folder, {"prod.env": "DB=Passw0rd9", ".env.prod-eu": "DB=Passw0rd9"})
+    anywhere.passes("npm config set //r/:_authToken Passw0rd9abcdef")
+    anywhere.passes("echo Passw0rd9 | sudo -S true")
+    anywhere.passes('echo "STRIPE=Passw0rd9" >> .env')
+    anywhere.fails(B)
+    assert b"Passw0rd9" not in b"".join(every_file(home).values())
+
+
+def test_the_user_s_words_go_to_whichever_came_last(shell, memory):
+    shell.fails(B, "mypy")
+    shell.fails(A)
+    shell.passes("pip install pyyaml")
+    shell.passes()
+    memory.resolve()
+    memory.resolve(fix="It is called pyyaml.")
+    assert [one.fix for one in memory.lookup(A)] == ["It is called pyyaml."]
+    shell.fails(B, "mypy")
+    assert memory.resolve(fix="Define it.").open == []
+    assert [one.fix for one in memory.lookup(B)] == ["Define it."]
+
+
+def test_neither_prose_nor_a_new_error_is_an_outcome(shell, memory):
+    id = memory.teach(A, fix="pip install pyyaml").id
+    shell.fails()
+    memory.lookup(A)
+    shell.edit("Shop", "The shop", "README.md")
+    shell.fails()
+    shell.passes("pip install pyyaml")
+    shell.fails(B)
+    assert memory.show(id).lesson.outcomes == []
+    shell.passes()
+    assert [one.worked for one in memory.show(id).lesson.outcomes] == [True]
+
+
+def test_a_forgotten_lesson_is_not_learned_again(shell, memory):
+    try_the_fix(shell, "pip install pyyaml", works=True)
+    memory.forget(memory.lookup(A)[0].id)
+    try_the_fix(shell, "pip install pyyaml", works=True)
+    assert memory.lookup(A) == []

@@ -43,8 +43,9 @@ def test_search_is_the_last_resort_and_only_when_asked_for(memory):
 
 @pytest.mark.parametrize("output", ["AssertionError", "exit status 1"])
 def test_a_bare_error_is_never_an_exact_match(memory, output):
-    assert "family at best" in memory.teach(output, fix="Pray.").warnings[0]
+    assert "family at best" in memory.teach(output, fix="Pray.", tool="go").warnings[0]
     assert grades(memory.lookup(output)) == [("family", "Pray.")]
+    assert memory.lookup(tool="go") == []
 
 
 def test_each_of_several_errors_finds_its_fix_but_a_part_of_a_lesson_does_not(memory):

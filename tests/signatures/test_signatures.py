@@ -104,6 +104,11 @@ def test_ids_durations_and_ephemeral_ports_are_masked(form):
         "make: *** [Makefile:4: all] Error 1",
         "Segmentation fault (core dumped)",
         "Build failed.",
+        "____ test_main ____\n>       raise AssertionError\nE       AssertionError",
+        "____ test_main ____\nE       assert False",
+        "Error: Command failed: npm run build",
+        'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    run(cmd)\n'
+        "subprocess.CalledProcessError: Command 'make' returned non-zero exit status 2.",
         "thread 'main' panicked at src/main.rs:2:5:\ncalled `Option::unwrap()` on a `None` value",
     ],
 )
@@ -157,3 +162,26 @@ def test_an_error_in_the_middle_of_a_huge_log_is_found_in_bounded_memory(filler)
 @pytest.mark.parametrize("filler", ["x", "a/", "'", " ", "[", "a.b:", "\x1b[", "0", "error "])
 def test_one_huge_line_is_signed(filler):
     assert len(signature(f"{filler * 2_000_000} KeyError: 'x'").excerpt) <= 2000
+
+
+@pytest.mark.parametrize(
+    ("form", "one", "other"),
+    [
+        ("Error: Cannot find module '{}/package.json'", "@babel/core", "vuex"),
+        ("ValueError: cannot reshape into ({})", "1,23", "12,3"),
+        ("error: cannot connect to db:{}", "33060", "5432"),
+        ("ORA-{}: statement refused", "00942", "01017"),
+    ],
+)
+def test_details_that_look_volatile_are_kept(form, one, other):
+    assert signature(form.format(one)).signature != signature(form.format(other)).signature
+
+
+def test_a_folder_may_have_a_space_and_a_test_run_may_be_terse():
+    form = "FileNotFoundError: [Errno 2] No such file or directory: '{}/x.cfg'"
+    assert (
+        signature(form.format("/home/a/my proj")).signature
+        == signature(form.format("/b")).signature
+    )
+    terse = "E   assert 2 == 3\nFAILED tests/test_cart.py::test_counts_gifts - assert 2 == 3"
+    assert signature(terse).signature == signature(SAMPLES["pytest"].text()).signature

@@ -50,12 +50,12 @@ class SqliteLessons:
             self._select(f"(?1 IS NULL OR tool = ?1) AND {_LIVE} ORDER BY rowid DESC", tool)
         )
 
-    def within(self, keys: Sequence[str]) -> list[Signed]:
+    def within(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
         condition = f"""(rowid, size) IN (
             SELECT lesson, count(*) FROM causes
             WHERE key IN (SELECT value FROM json_each(?)) GROUP BY lesson
-        ) AND {_LIVE} ORDER BY rowid DESC"""
-        return list(self._select(condition, as_json(keys)))
+        ) AND (? OR {_LIVE}) ORDER BY rowid DESC"""
+        return list(self._select(condition, as_json(keys), hidden))
 
     def akin(self, families: Sequence[str], limit: int) -> list[Signed]:
         condition = f"""rowid IN (

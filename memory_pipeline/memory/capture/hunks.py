@@ -78,6 +78,30 @@ def undoes(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
     return bool(earlier) and all(any(reverses(hunk, tried) for hunk in later) for tried in earlier)
 
 
+def touches(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
+    """Whether later edits changed anything that the earlier ones wrote."""
+    return any(_overlaps(hunk, tried) for hunk in later for tried in earlier)
+
+
+def combined(earlier: Sequence[Hunk], later: Sequence[Hunk]) -> list[Hunk]:
+    """Two rounds of edits as one."""
+    kept, rest = [], list(later)
+    for tried in earlier:
+        mending = next((hunk for hunk in rest if _overlaps(hunk, tried)), None)
+        if mending is None:
+            kept.append(tried)
+        elif set(mending.removed) < set(tried.added):
+            rest.remove(mending)
+            at = tried.added.index(mending.removed[0]) if mending.removed else 0
+            added = (*tried.added[:at], *mending.added, *tried.added[at + len(mending.removed) :])
+            kept.append(replace(tried, added=added))
+    return [*kept, *without_tries(rest, earlier)]
+
+
+def is_prose(hunk: Hunk) -> bool:
+    return bool(_PROSE.search(hunk.path))
+
+
 def relevant(hunks: Sequence[Hunk], output: str, *, is_alone: bool) -> list[Hunk]:
     """Edits that may bear on a failure, those of the files that it names first.
 
@@ -94,7 +118,7 @@ def relevant(hunks: Sequence[Hunk], output: str, *, is_alone: bool) -> list[Hunk
             and not _READ_UNNAMED.search(hunk.path)
         )
     ]
-    code = [hunk for hunk in others if not _PROSE.search(hunk.path)]
+    code = [hunk for hunk in others if not is_prose(hunk)]
     return [*named, *code] or (others if is_alone else [])
 
 
@@ -124,6 +148,11 @@ def in_words(hunks: Sequence[Hunk]) -> list[str]:
         action = own[0].action
         if action == "chmod":
             phrases.append(f"chmod {added[0]} {path}")
+        elif removed and removed == added:
+            lines = [text for hunk in own for text in hunk.added if text.strip()]
+            is_cut = len(lines[0]) == _LINE_LENGTH
+            change = f"change the white space, as in {lines[0]!r}"
+            phrases.append(f"edit {path}" if is_cut else f"in {path}, {change}")
         elif action == "delete" or not 0 < len(removed) + len(added) <= 4:
             phrases.append(f"{action} {path}")
         else:
@@ -139,6 +168,12 @@ def in_words(hunks: Sequence[Hunk]) -> list[str]:
                 f"create {path} with {new}" if action == "create" else f"in {path}, {change}"
             )
     return phrases
+
+
+def _overlaps(hunk: Hunk, tried: Hunk) -> bool:
+    written = {text for text in tried.added if text.strip()}
+    is_put_back = not tried.added and bool(set(tried.removed) & set(hunk.added))
+    return hunk.path == tried.path and (is_put_back or not written.isdisjoint(hunk.removed))
 
 
 def _rebased(hunk: Hunk, tried: Hunk) -> Hunk | None:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,11 +10,13 @@ from memory_pipeline.memory.capture.roles import role_of, subcommand_of
 from memory_pipeline.records.captures import Role, Step
 from memory_pipeline.signatures.commands import Simple, parse, unwrapped
 
-_VERBOSITY = re.compile(
-    r"-(?:v+|q+|[vqsx]{2,4})|--(?:verbose|quiet|silent|debug|stacktrace|info|nocapture|no-header|no-progress|pretty|batch-mode)(?:=.*)?"
-    r"|--(?:no-)?colou?rs?(?:=.*)?|--(?:tb|log-?level|durations|reporter|message-format|output-format|progress)=.*"
-    r"|-f(?:no-)?diagnostics-\S+|V(?:ERBOSE)?=\d|-j\d+|--"
-)
+_LONGEST, _MOST = 1000, 20
+_VERBOSITY = r"""(?x)
+    -(?:v+|q+|[vqsx]{2,4}|j\d+|-) | -f(?:no-)?diagnostics-\S+ | V(?:ERBOSE)?=\d
+  | --(?:verbose|quiet|silent|debug|stacktrace|info|nocapture|pretty|batch-mode|colou?rs?)(?:=.*)?
+  | --no-(?:colou?rs?|header|progress)
+  | --(?:tb|log-?level|durations|reporter|message-format|output-format|progress)=.*
+"""
 _VERBOSITY_WITH_VALUE = ("--color", "--tb", "--loglevel", "--log-level", "--reporter")
 _OWN_VERBOSITY = {
     "pytest": r"-[sxl]|-r\w+|--maxfail=\d+|--disable-warnings",
@@ -23,17 +25,15 @@ _OWN_VERBOSITY = {
     "npm": "-s",
     "curl": "-[sS]+",
 }
-_CURES = re.compile(r"-[lLID]\S+|-std=\S+|-pthread|-fPIC")
-_CURES_ANYWHERE = (
-    "--legacy-peer-deps",
-    "--break-system-packages",
-    "--no-build-isolation",
-    "--allow-unrelated-histories",
-)
+# Flags that make the same work succeed, where others make it other work. To add one is a fix.
+_CURES = "--(?:legacy-peer-deps|break-system-packages|no-build-isolation|allow-unrelated-histories)"
+_COMPILER_CURES = r"-[lLID]\S+|-std=\S+|-pthread|-fPIC"
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "cmake")
-_IDLE_VARIABLES = re.compile(
-    r"(?:\w*(?:COLORS?|DEBUG|VERBOSE|BACKTRACE|UNBUFFERED|_LOG|LOG_?LEVEL)|TERM|COLUMNS|PAGER)="
+# A variable is a possible fix, unless it only changes what is printed or selects other work.
+_IDLE_VARIABLE = (
+    r"(?:\w*(?:COLORS?|DEBUG|VERBOSE|BACKTRACE|UNBUFFERED|_LOG|LOG_?LEVEL)|TERM|PAGER)="
 )
+_SELECTING_VARIABLE = r"(?:\w*(?:ADDOPTS|FILTER|GREP|TESTS?|SPEC)|SKIP\w*)="
 
 
 class Invocation(NamedTuple):
@@ -44,95 +44,111 @@ class Invocation(NamedTuple):
     steps: tuple[Step, ...]
     options: tuple[str, ...]
     launcher: str
-    folders: tuple[str, ...]
+    moves: tuple[str, ...]
     """Where `cd` went before the main command."""
     followers: tuple[Simple, ...]
     """The commands after it, if the exit status is theirs."""
     is_redirected: bool
+    is_in_background: bool
 
 
-def invocation(command: str, is_to_blame: Callable[[str], bool] | None = None) -> Invocation:
-    """The main command is a line's last that does real work, unless an earlier one is to blame."""
+def invocation(command: str, step: int = -1) -> Invocation:
+    """The main command is the last of a line's steps, which are its commands that do real work."""
     simples = parse(command) or [Simple(())]
     roles = [role_of(simple) for simple in simples]
     working = [
         at for at, role in enumerate(roles) if role != "look" and not _is_filter(simples, roles, at)
     ]
-    blamed = [
-        at
-        for at in working
-        if is_to_blame and is_to_blame(" ".join(unwrapped(simples[at].words)[:1]))
-    ]
-    at = (blamed or working or [0])[-1]
+    at = working[step] if working else 0
     main, rest = simples[at], simples[at + 1 :]
     whole = unwrapped(main.words) or ("",)
+    launcher = main.words[: len(main.words) - len(whole) + 1]
     words, cures = _normalised(whole)
-    if re.match(r"\.{0,2}/?(?!.*bin/)\S*/", main.words[0] if main.words else "") and len(
-        whole
-    ) == len(main.words):
-        words = (main.words[0].removeprefix("./"), *words[1:])
-    variables = [one for one in main.variables if not _IDLE_VARIABLES.match(one)]
+    if len(launcher) == 1 and "bin/" not in launcher[0] and "/" in launcher[0]:
+        words[0] = launcher[0].removeprefix("./")  # Scripts of one name may differ by their folder.
+    selecting = [one for one in main.variables if re.match(_SELECTING_VARIABLE, one)]
+    curing = [
+        one for one in main.variables if one not in selecting and not re.match(_IDLE_VARIABLE, one)
+    ]
+    steps = [Step(_text(simples, one)[:_LONGEST], roles[one]) for one in working if one <= at]
     return Invocation(
-        words=words,
-        program=f"{whole[0]} {subcommand_of(whole)}".strip(),
+        words=(*words, *selecting),
+        program=f"{whole[0]} {subcommand_of(whole)}".strip()[:_LONGEST],
         role=roles[at],
-        steps=tuple(
-            Step(_text(simples[number]), roles[number]) for number in working if number <= at
-        ),
-        options=(*variables, *cures),
-        launcher=" ".join(main.words[: len(main.words) - len(whole) + 1]),
-        folders=tuple(
-            one.words[-1]
-            for one in simples[:at]
-            if one.program in ("cd", "pushd") and one.words[1:]
-        ),
-        followers=tuple(rest) if any(one.after != "&&" for one in rest) else (),
+        steps=tuple(steps[-_MOST:]),
+        options=tuple(option[:_LONGEST] for option in [*curing, *cures][:_MOST]),
+        launcher=" ".join(launcher)[:_LONGEST],
+        moves=_moves(simples, at),
+        followers=tuple(rest) if _hide_status(simples[:at], rest) else (),
         is_redirected=bool(main.writes),
+        is_in_background=main.is_in_background,
     )
-
-
-def hides_output(run: Invocation, output: str) -> bool:
-    """Whether what follows the main command may have cut an error out of its output."""
-    for follower in run.followers:
-        if follower.program == "head":
-            count = re.search(r"\d+", " ".join(follower.words))
-            seen = len(output) if "-c" in " ".join(follower.words) else len(output.splitlines())
-            if seen >= int(count[0] if count else 10):
-                return True
-        elif follower.after.startswith("|") and follower.program == "wc":
-            return True
-    return run.is_redirected and not output.strip()
 
 
 def _is_filter(simples: Sequence[Simple], roles: Sequence[Role], at: int) -> bool:
     """Whether a command only takes in the output of one that does the work."""
-    if not at or simples[at].after not in ("|", "|&"):
-        return False
-    return roles[at - 1] != "look" or _is_filter(simples, roles, at - 1)
+    while at and simples[at].after in ("|", "|&"):
+        at -= 1
+        if roles[at] != "look":
+            return True
+    return False
 
 
-def _normalised(words: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+def _hide_status(before: Sequence[Simple], after: Sequence[Simple]) -> bool:
+    has_pipefail = any(one.program == "set" and "pipefail" in one.words for one in before)
+    honest = ("&&", "|", "|&") if has_pipefail else ("&&",)
+    return any(one.after not in honest for one in after)
+
+
+def _moves(simples: Sequence[Simple], at: int) -> tuple[str, ...]:
+    """Where `cd` has gone before a command, other than in subshells that have ended."""
+    around = simples[at].subshells
+    return tuple(
+        one.words[-1]
+        for one in simples[:at]
+        if one.program in ("cd", "pushd")
+        and one.words[1:]
+        and one.subshells == around[: len(one.subshells)]
+    )
+
+
+def _normalised(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words that make a command what it is, and its flags that may be a cure."""
     name = re.sub(r"^(python|pip)[\d.]+$", r"\1", words[0])
     kept, cures = [name], []
     for before, word in pairwise(words):
-        is_value = before in _VERBOSITY_WITH_VALUE and re.fullmatch("[a-z]+", word)
-        if word in _CURES_ANYWHERE or (name in _COMPILERS and _CURES.fullmatch(word)):
-            cures.append(word)
-        elif not (
-            is_value
-            or word in _VERBOSITY_WITH_VALUE
-            or _VERBOSITY.fullmatch(word)
-            or re.fullmatch(_OWN_VERBOSITY.get(name, ""), word)
+        if re.fullmatch(_CURES, word) or (
+            name in _COMPILERS and re.fullmatch(_COMPILER_CURES, word)
         ):
+            cures.append(word)
+        elif not _is_verbosity(name, before, word):
             kept.append(word.removeprefix("./").rstrip("/") or word)
     if kept[:3] == [name, "run", "test"] and name in ("npm", "pnpm", "yarn"):
         del kept[1]
-    return tuple(kept), cures
+    return kept, cures
 
 
-def _text(simple: Simple) -> str:
+def _is_verbosity(name: str, before: str, word: str) -> bool:
+    if word in _VERBOSITY_WITH_VALUE or (before in _VERBOSITY_WITH_VALUE and word.isalpha()):
+        return True
+    return any(re.fullmatch(flags, word) for flags in (_VERBOSITY, _OWN_VERBOSITY.get(name, "")))
+
+
+def _text(simples: Sequence[Simple], at: int) -> str:
+    """One command of a line, so that it could be run on its own."""
+    simple = simples[at]
+    variables = (one.partition("=") for one in simple.variables)
     words = [
-        word if re.fullmatch(r"[^\s'\"<>|&;()]+", word) else shlex.quote(word)
-        for word in (*simple.variables, *simple.words)
+        *(f"{name}={_quoted(value)}" for name, _, value in variables),
+        *map(_quoted, simple.words),
     ]
-    return " ".join([*words, *(f"> {file}" for file in simple.writes)])
+    words += [f"{'>>' if simple.appends else '>'} {_quoted(file)}" for file in simple.writes]
+    if simple.has_document:
+        words.append("<< ...")
+    moves = [f"cd {_quoted(move)}" for move in _moves(simples, at) if move[:1] not in "/~."]
+    return " && ".join([*moves, " ".join(words)])
+
+
+def _quoted(word: str) -> str:
+    """Variables and wildcards stay as they were typed."""
+    return word if re.fullmatch(r"[^\s'\"<>|&;()]+", word) else shlex.quote(word)

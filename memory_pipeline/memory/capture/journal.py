@@ -13,7 +13,7 @@ from memory_pipeline.errors import StoreError, disk_faults
 from memory_pipeline.files import write_whole
 from memory_pipeline.log import START, Position
 from memory_pipeline.log.stream import FileLog
-from memory_pipeline.memory.capture.episodes import Watch
+from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.captures import CaptureEvent, CommandRan, Run, decode_capture
 

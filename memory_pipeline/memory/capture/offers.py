@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from memory_pipeline.memory.capture.episodes import Watch
 from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.lookup import Found
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.captures import FixShown, Offer
@@ -25,9 +25,7 @@ def _news(watch: Watch, offers: Sequence[Offer]) -> list[FixShown]:
     """Each offer is for the latest open failure with its causes, so that it is judged once."""
     news = []
     for offer in offers:
-        fitting = (
-            one for one in reversed(watch.open.values()) if set(offer.keys) <= set(one.last.keys)
-        )
+        fitting = (one for one in reversed(watch.open.values()) if one.last.shows(offer.keys))
         if (episode := next(fitting, None)) and offer not in episode.offers:
             news.append(FixShown(episode.last.pairing, offer))
     return news

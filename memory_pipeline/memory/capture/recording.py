@@ -6,46 +6,38 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from memory_pipeline import signatures
 from memory_pipeline.errors import InputError
-from memory_pipeline.git import enclosing_repository
-from memory_pipeline.memory.capture.episodes import Watch
-from memory_pipeline.memory.capture.invocations import Invocation, hides_output, invocation
+from memory_pipeline.memory.capture.invocations import Invocation, invocation
 from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.capture.places import place_of, working_folder
 from memory_pipeline.memory.capture.settling import settle_lessons, settle_trials
 from memory_pipeline.memory.capture.trees import Checkout, Tree
+from memory_pipeline.memory.capture.verdicts import verdict_on
+from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.results import Captured
 from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CommandRan, Hunk, Run, Step, Verdict
+from memory_pipeline.records.captures import CommandRan, Run
 from memory_pipeline.records.knowledge import ID_LENGTH
-from memory_pipeline.records.text import clean, stored_path
+from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import redact
-from memory_pipeline.signatures import (
-    Failure,
-    Output,
-    digest,
-    read_output,
-    signature_of,
-    summary_of,
-    tool_of,
-)
-from memory_pipeline.signatures.commands import parse
+from memory_pipeline.signatures import Failure, Output
+from memory_pipeline.signatures.commands import parse, unwrapped
 
 _LONGEST_COMMAND, _KEPT_COMMAND = 100_000, 1000
-# Ended by a hang-up, Ctrl-C, a closed pipe or a request to stop, as a shell or Python reports it.
-_INTERRUPTED = (129, 130, 141, 143, -1, -2, -13, -15)
-_PROJECT_FILES = ("package.json", "pyproject.toml", "Cargo.toml", "go.mod", "pom.xml", "Gemfile")
+
+Folder = str | os.PathLike[str] | None
 
 
 def capture(
-    stores: Sequence[Store],
-    command: str,
-    exit: int,
-    output: Output | None,
-    cwd: str | os.PathLike[str] | None,
+    stores: Sequence[Store], command: str, exit: int, output: Output | None, cwd: Folder
 ) -> Captured:
     recording = Recording(stores, command, cwd)
-    text = read_output(output) if output is not None and recording.needs_output(exit) else None
+    is_read = recording.needs_output(exit)
+    text = signatures.read_output(output) if output is not None and is_read else None
     name = getattr(output, "name", None)
     return recording.finish(exit, text, Path(name) if isinstance(name, str) else None)
 
@@ -53,33 +45,32 @@ def capture(
 class Recording:
     """One run of a command. Begun before the run, it can tell the user's edits from the run's."""
 
-    def __init__(
-        self, stores: Sequence[Store], command: str, cwd: str | os.PathLike[str] | None
-    ) -> None:
+    def __init__(self, stores: Sequence[Store], command: str, cwd: Folder) -> None:
         if not isinstance(command, str) or not command.strip():
             raise InputError("The command is empty. Give the command line that was run.")
         self._stores, self._store = stores, stores[0]
         self._journal = Journal(self._store)
         self._command = redact(clean(command[:_LONGEST_COMMAND]).strip()).text
-        self._cwd = _folder(cwd)
+        self._line = invocation(self._command)
+        self._cwd = working_folder(cwd)
         self._before: Tree | None = None
 
     def is_wanted(self) -> bool:
         settings = self._store.settings
-        lines = [self._command, *(" ".join(simple.words) for simple in parse(self._command))]
-        names = [name for line in lines for name in (line, line.partition(" ")[0])]
+        parts = [simple.words for simple in parse(self._command) if simple.words]
+        forms = [form for words in parts for form in (words, unwrapped(words))]
+        names = [self._command, *(name for form in forms for name in (" ".join(form), form[0]))]
         return settings.capture and not any(
             fnmatchcase(name, pattern) for pattern in settings.capture_ignore for name in names
         )
 
     def needs_output(self, exit: int) -> bool:
-        line = invocation(self._command)
-        return line.role != "look" and (exit != 0 or bool(line.followers))
+        return self._line.role != "look" and (exit != 0 or bool(self._line.followers))
 
     def begin(self) -> None:
         if self.is_wanted():
             watch = self._journal.read()
-            checkout, pairing = self._place(invocation(self._command), watch)
+            checkout, pairing = self._place(self._line, watch)
             if episode := watch.open.get(pairing):
                 self._before = checkout.read(self._journal.load_tree(episode.last.tree))
 
@@ -88,121 +79,76 @@ class Recording:
             raise InputError(f"An exit status is a whole number, not {exit!r}.")
         if not self.is_wanted():
             return Captured(None, None)
-        line = invocation(self._command)
         failure = Failure(text, project_rules(self._store)) if text else Failure("")
-        if exit and (tool := failure.tool()):
-            line = invocation(self._command, lambda program: tool_of(program) == tool)
-        verdict = _verdict(line, exit, failure, text)
-        keys = tuple(cause.key for cause in failure.causes)
-        if verdict != "failed":
-            failure = Failure("")
         with self._journal.writing() as watch:
+            line = self._to_blame(failure, watch) if exit else self._line
             checkout, pairing = self._place(line, watch)
-            if verdict == "unclear" and exit == 0 and _shows_again(watch, pairing, keys):
-                verdict = "repeated"
-            tree, edits = self._look_at_files(checkout, watch, pairing, verdict)
             run = Run(
                 id=os.urandom(ID_LENGTH // 2).hex(),
                 time=round(time.time(), 3),
                 command=self._command[:_KEPT_COMMAND],
                 exit=exit,
-                verdict=verdict,
+                verdict=verdict_on(line, exit, failure, text),
                 checkout=clean(str(checkout.top)),
                 pairing=pairing,
-                program=line.program[:_KEPT_COMMAND],
-                steps=tuple(
-                    Step(step.text[:_KEPT_COMMAND], step.role) for step in line.steps[-20:]
-                ),
-                options=tuple(option[:_KEPT_COMMAND] for option in line.options[:20]),
-                launcher=line.launcher[:_KEPT_COMMAND],
-                tool=failure.tool_behind(line.program.partition(" ")[0])
-                if failure.causes
-                else None,
-                evidence=failure.evidence(),
-                keys=keys if verdict in ("failed", "repeated") else (),
-                summary=summary_of(failure.causes),
-                tree=tree,
-                edits=tuple(edits),
-                output_file=clean(os.path.relpath(output_file.resolve(), checkout.top))
-                if output_file
-                else "",
+                program=line.program,
+                steps=line.steps,
+                options=line.options,
+                launcher=line.launcher,
+                output_file=checkout.name_of(output_file) if output_file else "",
             )
+            run = self._with_files(_with_failure(run, failure, watch), checkout, watch)
             self._journal.commit(watch, CommandRan(run))
             settle_trials(self._stores, self._journal, watch)
             if self._journal.is_full():
                 settle_lessons(self._stores, self._journal, watch)
                 self._journal.shrink()
-        return Captured(run.id, signature_of(failure.causes) if failure.causes else None)
+        return Captured(run.id, signatures.digest(run.keys) if run.verdict == "failed" else None)
+
+    def _to_blame(self, failure: Failure, watch: Watch) -> Invocation:
+        """In `pip install x && pytest`, pip's error is a failed try, and no news of pytest."""
+        episode = watch.open.get(self._place(self._line, watch)[1])
+        tool, steps = failure.tool(), self._line.steps
+        for number, step in enumerate(steps[:-1]):
+            is_new = episode and step not in episode.last.steps
+            if is_new and tool and tool == signatures.tool_of(step.text.rpartition("&& ")[2]):
+                return invocation(self._command, number - len(steps))
+        return self._line
 
     def _place(self, line: Invocation, watch: Watch) -> tuple[Checkout, str]:
         """The checkout that a command ran in, and the name under which its runs are paired."""
-        folder = self._cwd
-        for step in line.folders:
-            target = folder / os.path.expanduser(stored_path(step))
-            folder = target.resolve() if os.path.isdir(target) else folder
-        repository = enclosing_repository(folder)
-        top = repository.top if repository else _loose_top(folder, self._cwd, watch)
-        # Two packages of one repository have different tests, though both say `npm test`.
-        inner = (one for one in (folder, *folder.parents) if one != top and one.is_relative_to(top))
-        package = next((one for one in inner if _is_project(one)), top)
-        store = self._store
-        checkout = Checkout(
-            top,
-            bool(repository),
-            store.home,
-            store.settings.capture_ignore,
-            self._journal.cap // 16,
-        )
-        return checkout, digest([clean("\n".join([str(package), *line.words]))])
+        watched = {episode.last.checkout for episode in watch.open.values() if episode.last.tree}
+        top, is_git, part = place_of(self._cwd, line.moves, watched)
+        ignore, budget = self._store.settings.capture_ignore, self._journal.cap // 16
+        pairing = signatures.digest([clean("\n".join([str(part), *line.words]))])
+        return Checkout(top, is_git, self._store.home, ignore, budget), pairing
 
-    def _look_at_files(
-        self, checkout: Checkout, watch: Watch, pairing: str, verdict: Verdict
-    ) -> tuple[str, list[Hunk]]:
-        """The tree to compare the next run with, and the edits since the last one."""
-        episode = watch.open.get(pairing)
-        if verdict == "unclear" or not (episode or verdict == "failed"):
-            return "", []
+    def _with_files(self, run: Run, checkout: Checkout, watch: Watch) -> Run:
+        """Add the edits since the command's last run, and the tree to compare the next with."""
+        episode = watch.open.get(run.pairing)
+        if run.verdict == "unclear" or not (episode or run.verdict == "failed"):
+            return run
         earlier = self._journal.load_tree(episode.last.tree) if episode else None
-        now = self._before if self._before and verdict == "passed" else checkout.read(earlier)
-        edited = self._before or now
-        edits = checkout.edits(earlier, edited) if earlier and edited else []
-        return self._journal.save_tree(now) if verdict != "passed" else "", edits
+        if run.verdict == "passed":
+            edited = self._before or checkout.read(earlier)
+        else:
+            now = checkout.read(earlier)
+            run, edited = replace(run, tree=self._journal.save_tree(now)), self._before or now
+        if not (earlier and edited):
+            return run
+        if checkout.has_left(earlier, edited):
+            return replace(run, is_elsewhere=True)
+        return replace(run, edits=tuple(checkout.edits(earlier, edited)))
 
 
-def _verdict(line: Invocation, exit: int, failure: Failure, text: str | None) -> Verdict:
-    if line.role == "look" or exit in _INTERRUPTED:
-        return "unclear"
-    if not line.followers:
-        return "passed" if exit == 0 else "failed" if failure.causes else "unclear"
-    # The status is that of a pipe's last command, so only the output can tell.
-    if failure.is_alarming():
-        return "failed" if exit else "unclear"
-    return "unclear" if exit or (text is not None and hides_output(line, text)) else "passed"
-
-
-def _shows_again(watch: Watch, pairing: str, keys: Sequence[str]) -> bool:
-    episode = watch.open.get(pairing)
-    return episode is not None and set(episode.failure.keys) <= set(keys)
-
-
-def _folder(cwd: str | os.PathLike[str] | None) -> Path:
-    try:
-        folder = Path(cwd or ".").expanduser().resolve()
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(f"Cannot tell where the command ran: {error}.") from error
-    if not folder.is_dir():
-        raise InputError(f"The command cannot have run in {folder}: there is no such folder.")
-    return folder
-
-
-def _loose_top(folder: Path, cwd: Path, watch: Watch) -> Path:
-    """Outside git: the folder of an open failure, else the nearest project, else where we stand."""
-    watched = {episode.last.checkout for episode in watch.open.values() if episode.last.tree}
-    around = [one for one in (folder, *folder.parents) if one != Path.home()]
-    start = cwd if folder.is_relative_to(cwd) and cwd in around and len(cwd.parts) > 2 else folder
-    known = (one for one in around if clean(str(one)) in watched or _is_project(one))
-    return next(known, start)
-
-
-def _is_project(folder: Path) -> bool:
-    return any(os.path.exists(folder / name) for name in _PROJECT_FILES)
+def _with_failure(run: Run, failure: Failure, watch: Watch) -> Run:
+    """Add what is kept of the output: nothing, unless the run failed."""
+    signed = replace(run, keys=tuple(cause.key for cause in failure.causes))
+    if run.verdict == "failed":
+        tool = failure.tool_behind(run.program.partition(" ")[0])
+        summary = signatures.summary_of(failure.causes)
+        return replace(signed, tool=tool, evidence=failure.evidence(), summary=summary)
+    episode = watch.open.get(run.pairing)
+    if run.exit == 0 and episode and signed.shows(episode.failure.keys):
+        return replace(signed, verdict="repeated")
+    return run

@@ -8,12 +8,12 @@ from memory_pipeline.records.text import word_set
 from memory_pipeline.signatures.commands import Simple, unwrapped
 
 _LOOKS = word_set(
-    """: [ [[ } ack ag awk basename bat cat cd clear cmp column comm command cut date df diff dig
-    dirname done du echo egrep env exit fd fgrep fi file find free grep head hexdump history
-    hostname id jq ldd less locate ls lsof man md5sum mem more netstat nl nm nproc objdump od pgrep
-    poimen popd printenv printf ps pushd pwd readelf readlink realpath rg sed set sha1sum sha256sum
-    sleep sort ss stat strings tail tee test top tr tree true type uname uniq wait wc whereis which
-    whoami xxd yq zcat"""
+    """: [ [[ ack ag awk basename bat cat cd cksum clear cmp column comm command cut date df diff
+    dig dirname dmesg done du echo egrep env exit fd fgrep fi file find free getent grep groups head
+    hexdump history hostname id journalctl jq ldd less locale locate ls lsblk lscpu lsof man md5sum
+    mem more netstat nl nm nproc objdump od pgrep poimen popd printenv printf ps pushd pwd readelf
+    readlink realpath rg sed set sha1sum sha256sum sleep sort ss stat strings tail tee test top tr
+    tree true type uname uniq uptime wait wc whereis which whoami xxd yq zcat }"""
 )
 _CHECKS = word_set(
     """ctest curl eslint flake8 golangci-lint http jest json.tool mocha mypy nox phpunit ping
@@ -48,11 +48,17 @@ _FORMS: dict[Role, str] = {
       | go\ env(?!\ -w) | (?:node|npm|yarn|ruby|perl|php|gcc|cc|docker)\ -v$
       | .*\ (?:--version|-version|-V|--help|-h$|--dry-run|--collect-only)(?:\ |$)""",
     # What these do to files shows in the diff.
-    "ledger": r"git (?:add|commit|push|tag|restore|checkout (?:\S+ )?(?:--|\.$))",
+    "ledger": r"git (?:add|commit|fetch|push|tag|restore|checkout (?:\S+ )?(?:--|\.$))",
     "check": r"""(?x)
         (?:(?:python[\d.]*|node|ruby|perl|bash|sh)\ )?(?:\S*[/_.-])?tests?[._-]
       | (?:perl|ruby)\ -c | (?:bash|sh)\ -n | php\ -l | .*\ (?:--noEmit|--check)\b""",
 }
+# A script that is run in passing is most often a trial of the code, unless it says otherwise.
+_SCRIPT = r"(?:python[\d.]*|node|ruby|perl|php) [\w./-]+\.\w+|a\.out|(?:cargo|go) run"
+_PREPARES = (
+    r"(?i)migrat|gen|setup|install|init|seed|build|start|serve|create|bootstrap|sync|update|upgrade"
+    r"|fix|download|fetch|prepare|config|load|make|reset"
+)
 _ONE_LINER = re.compile(
     r"(?:python[\d.]*|node|ruby|perl|php) (?:-\w+ )*-[cepr] |(?:sqlite3|psql|mysql) "
 )
@@ -82,7 +88,9 @@ def role_of(simple: Simple) -> Role:
     for role, names in _SUBCOMMANDS.items():
         if subcommand.partition(":")[0] in names:
             return role
-    return "build" if (name in _BUILDS and not subcommand) or "--build" in words else "change"
+    is_built = (name in _BUILDS and not subcommand) or "--build" in words
+    is_only_run = re.match(_SCRIPT, line) and not re.search(_PREPARES, line)
+    return "build" if is_built or is_only_run else "change"
 
 
 def subcommand_of(words: tuple[str, ...]) -> str:

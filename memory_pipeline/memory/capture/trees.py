@@ -24,6 +24,8 @@ _MOST_FILES = 2000
 _MOST_EDITED = 40
 _LARGEST_FILE = 256_000
 _GIT_SECONDS = 10
+_BINARY, _CRLF = "binary:", "crlf:"
+"""These start the digest of such a file."""
 _MADE_FOLDERS = re.compile(
     r"(?:^|/)(?:\.git|\.hg|__pycache__|\.\w+_cache|\.cache|\.tox|\.nox|\.?venv|\.gradle|\.next|\.idea|\.hypothesis"
     r"|node_modules|site-packages|CMakeFiles|htmlcov|coverage|[^/]*\.egg-info)/"
@@ -33,7 +35,11 @@ _MADE_FILES = re.compile(
     r"(?:\.(?:py[co]|[oad]|so|class|log|out|tmp|swp|bak|orig|pid|tsbuildinfo|gc[dn][ao])|~|\.coverage|\.DS_Store|CMakeCache\.txt)$"
 )
 _NAME_ONLY = re.compile(
-    r"(?:^|/)(?:\.env[\w.]*|\.netrc|\.npmrc|\.pypirc|id_\w+|credentials[\w.]*|go\.sum)$|\.(?:pem|key|p12|lock)$|-lock\.\w+$"
+    r"""(?xi)
+    (?:^|/) (?: \.env[^/]* | \.(?:netrc|npmrc|pypirc|pgpass|htpasswd|my\.cnf) | id_\w+ | go\.sum
+              | (?:\.git-)?credentials[^/]* | secrets?\.(?:ya?ml|json|toml|txt|ini) ) $
+  | \.(?:env|pem|key|p12|tfvars|lock)$ | -lock\.\w+$
+    """
 )
 
 
@@ -49,7 +55,12 @@ class Tree(Struct, frozen=True):
     """The files that differ from the commit `head`: all, outside git. A deleted one is `None`."""
 
     head: str
+    branch: str
     files: dict[str, File | None]
+
+
+_Listing = tuple[str, str, dict[str, bool]]
+"""The commit, the branch, and whether git ignores each file that differs from the commit."""
 
 
 class Checkout(NamedTuple):
@@ -65,14 +76,24 @@ class Checkout(NamedTuple):
         listing = self._status() if self.is_git else self._walk()
         if listing is None:
             return None
-        head, paths = listing
+        head, branch, paths = listing
         files: dict[str, File | None] = {}
         room = self.text_budget
         for path, is_ignored in paths.items():
             known = earlier.files.get(path) if earlier else None
             file = files[path] = self._file(path, known, keep_text=room > 0 and not is_ignored)
             room -= len(file.text or "") if file else 0
-        return Tree(head, files)
+        return Tree(head, branch, files)
+
+    def has_left(self, old: Tree, new: Tree) -> bool:
+        """Whether another branch was checked out, which does not go on from the old one."""
+        is_moved = old.head and new.head != old.head and new.branch != old.branch
+        return (
+            bool(is_moved) and self._git("merge-base", "--is-ancestor", old.head, new.head) is None
+        )
+
+    def name_of(self, file: Path) -> str:
+        return clean(os.path.relpath(file.resolve(), self.top))
 
     def edits(self, old: Tree, new: Tree) -> list[Hunk]:
         paths = {*old.files, *new.files}
@@ -89,7 +110,7 @@ class Checkout(NamedTuple):
                 break
         return hunks
 
-    def _status(self) -> tuple[str, dict[str, bool]] | None:
+    def _status(self) -> _Listing | None:
         options = (
             "--porcelain=v2",
             "--branch",
@@ -100,18 +121,20 @@ class Checkout(NamedTuple):
         printed = self._git("status", *options, "--no-renames", "--ignore-submodules=all")
         if printed is None:
             return None
-        head, paths = "", {}
+        head, branch, paths = "", "", {}
         for entry in _names(printed):
             if entry.startswith("# branch.oid ") and "(" not in entry:
                 head = entry.split()[-1]
+            elif entry.startswith("# branch.head "):
+                branch = entry.split()[-1]
             elif entry[0] in "1u?!":
                 path = entry.split(" ", {"1": 8, "u": 10}.get(entry[0], 1))[-1]
                 is_made = entry[0] in "?!" and _BUILD_FOLDERS.search(path)
                 if self._is_watched(path) and not is_made and not path.endswith("/"):
                     paths[path] = entry[0] == "!"
-        return (head, paths) if len(paths) <= _MOST_FILES else None
+        return (head, branch, paths) if len(paths) <= _MOST_FILES else None
 
-    def _walk(self) -> tuple[str, dict[str, bool]] | None:
+    def _walk(self) -> _Listing | None:
         # A folder that is not a project's may hold anything, and is none of our business.
         if self.top == Path.home() or len(self.top.parts) < 3:
             return None
@@ -128,7 +151,7 @@ class Checkout(NamedTuple):
             )
             if max(seen, len(paths)) > _MOST_FILES:
                 return None
-        return "", paths
+        return "", "", paths
 
     def _is_watched(self, path: str) -> bool:
         if _MADE_FOLDERS.search(path) or _MADE_FILES.search(path):
@@ -208,21 +231,18 @@ def _file_of(
     try:
         decoded = decode(content)
     except ValueError:
-        return File(stamp, f"binary:{digest}", is_executable, None)
+        return File(stamp, _BINARY + digest, is_executable, None)
     if keep_text and not _NAME_ONLY.search(path):
         text = redact(decoded).text
-    return File(stamp, digest, is_executable, text)
+    return File(stamp, f"{_CRLF}{digest}" if b"\r\n" in content else digest, is_executable, text)
 
 
 def _changes(path: str, old: File | None, new: File | None) -> Iterator[Hunk]:
-    if new and new.digest.startswith("binary:") and (new.is_executable or not old):
+    if new and new.digest.startswith(_BINARY) and (new.is_executable or not old):
         return  # Built, not edited.
     if old and new:
         if old.digest != new.digest:
-            has_texts = old.text is not None and new.text is not None
-            yield from (has_texts and hunks_between(path, old.text or "", new.text or "")) or [
-                Hunk(path, "edit")
-            ]
+            yield from _edits(path, old, new)
         if old.is_executable != new.is_executable:
             yield Hunk(
                 path, "chmod", *((("-x",), ("+x",)) if new.is_executable else (("+x",), ("-x",)))
@@ -231,3 +251,11 @@ def _changes(path: str, old: File | None, new: File | None) -> Iterator[Hunk]:
         yield from hunks_between(path, None, new.text or "")
     elif old:
         yield from hunks_between(path, old.text or "", None)
+
+
+def _edits(path: str, old: File, new: File) -> list[Hunk]:
+    has_texts = old.text is not None and new.text is not None
+    if has_texts and (hunks := hunks_between(path, old.text, new.text)):
+        return hunks
+    before, after = ("CRLF" if file.digest.startswith(_CRLF) else "LF" for file in (old, new))
+    return [Hunk(path, "edit") if before == after else Hunk(path, "edit", (before,), (after,))]

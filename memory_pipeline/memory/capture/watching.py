@@ -33,10 +33,13 @@ class Watcher:
         lessons = resolve(self._stores).lessons if captured.id else []
         # With capture off nothing is written, but what is known is still of use.
         has_failed = captured.signature or (exit and not captured.id)
+        exact = lookup(self._stores, text).exact if has_failed else []
         best: dict[frozenset[str], Found] = {}
-        for one in lookup(self._stores, text)[1] if has_failed else ():
+        for one in exact:
             best.setdefault(one.signed.keys(), one)
         shown = list(best.values())[:_SHOWN]
         if shown and captured.id:
-            note_shown(self._stores[0], shown)
+            # The user may apply a rival that was not shown, and then the outcome is the rival's.
+            causes = [one.signed.keys() for one in shown]
+            note_shown(self._stores[0], [one for one in exact if one.signed.keys() in causes])
         return Seen(captured.id, captured.signature, [one.match for one in shown], lessons)

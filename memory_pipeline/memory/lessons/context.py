@@ -54,15 +54,13 @@ def build_context(
     page, task = _Page(budget), (task or "").strip()
     degraded: list[str] = []
     error = summary_of(Failure(text, project_rules(stores[0])).causes) if text else ""
-    exact = lookup(stores, text)[1] if text else []
+    exact = lookup(stores, text).exact if text else []
     lessons = [one.match for one in exact] if error else _lessons_for(stores, tool, task, degraded)
     for match in lessons:
-        _ = page.add(0, _lesson(match, brief=False)) or page.add(0, _lesson(match, brief=True))
-    queries = [
-        *filter(
-            None, [error, task, f"{tool} {task}".strip() if tool and (task or not error) else ""]
-        )
-    ]
+        if not page.add(0, _lesson(match, brief=False)):
+            page.add(0, _lesson(match, brief=True))
+    about_the_tool = f"{tool} {task}".strip() if tool and (task or not error) else ""
+    queries = list(filter(None, [error, task, about_the_tool]))
     for tier, levels in ((1, ["L1", "L2"]), (2, ["R"])):
         for hit in _relevant(stores, queries, levels, degraded):
             # Another error's fix could be taken for this one's, and a summary repeats tier 1.
@@ -93,7 +91,7 @@ def _lessons_for(
     """A tool's proven lessons, those that bear on the task first. With no tool, only those."""
     related = list(searched(stores, task, degraded)) if task else []
     if not tool:
-        return [one.match for one in related if one.signed.standing.is_proven]
+        return [one.match for one in related if one.signed.is_advisable]
     places = {one.match.id: place for place, one in enumerate(related)}
     return sorted(proven_lessons(stores, tool), key=lambda match: places.get(match.id, len(places)))
 

@@ -24,10 +24,15 @@ class Found(NamedTuple):
     signed: Signed
 
 
+class Recalled(NamedTuple):
+    matches: Matches
+    exact: list[Found]
+    """The lessons behind the matches, if those are exact."""
+
+
 def lookup(
     stores: Sequence[Store], text: str, *, floor: float | None = None, similar: bool = False
-) -> tuple[Matches, list[Found]]:
-    """The matches for an output, and the lessons behind the exact ones."""
+) -> Recalled:
     floor = parse_floor(floor)
     failures: dict[tuple[Rule, ...], Failure] = {}
     exact, family = [], []
@@ -50,7 +55,7 @@ def lookup(
     matches = Matches(
         [one.match for one in found], signature_of(causes) if causes else None, degraded
     )
-    return matches, found if exact else []
+    return Recalled(matches, found if exact else [])
 
 
 def proven_lessons(
@@ -64,7 +69,7 @@ def proven_lessons(
     for store in stores:
         with reading_lessons(store) as index:
             lessons = index.lessons.live(tool_of(tool, rules_of(index)) or "")
-        found += [as_match(store, one) for one in lessons if one.standing.is_proven]
+        found += [as_match(store, one) for one in lessons if one.is_advisable]
     found.sort(key=lambda one: -one.confidence)
     return Matches([one for one in found if one.confidence >= floor], None, [])
 
@@ -141,6 +146,10 @@ def _nearest(family: list[Found], causes: Sequence[Cause]) -> list[Found]:
 
 def _difference(known: Signed, seen: Sequence[Cause]) -> str:
     """The words in which a lesson's error and this one differ."""
+    keys = {cause.key for cause in seen}
+    others = [cause for cause in known.causes if cause.key not in keys]
+    if others and len(others) < len(known.causes):
+        return f"that fixed more at once: {summary_of(others)}"
     theirs, ours = summary_of(known.causes).split(), summary_of(seen).split()
     then = " ".join(word for word in theirs if word not in ours)
     now = " ".join(word for word in ours if word not in theirs)

@@ -39,12 +39,12 @@ def materialize(stores: Sequence[Store], out: Path | None) -> Materialized:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the skills.")
     wanted = {folder / name / _FILE: text for name, text in _skills(stores, project)}
-    done = Materialized(clean(str(folder)), [], [], [], [])
+    paths: defaultdict[str | None, list[str]] = defaultdict(list)
     with disk_faults():
         for path in sorted({*wanted, *folder.glob(f"*/{_FILE}")}):
-            if (outcome := _update(path, wanted.get(path), project)) is not None:
-                getattr(done, outcome).append(clean(str(path)))
-    return done
+            paths[_update(path, wanted.get(path), project)].append(clean(str(path)))
+    outcomes = ("written", "unchanged", "removed", "skipped")
+    return Materialized(clean(str(folder)), *(paths[outcome] for outcome in outcomes))
 
 
 def _update(path: Path, text: str | None, project: str) -> str | None:
@@ -60,7 +60,9 @@ def _update(path: Path, text: str | None, project: str) -> str | None:
         return "removed"
     if is_taken and path.read_bytes() == text.encode():
         return "unchanged"
+    path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, text.encode(), durable=False)
+    path.chmod(path.parent.stat().st_mode & 0o666)
     return "written"
 
 
@@ -79,8 +81,8 @@ def _skills(stores: Sequence[Store], project: str) -> Iterator[tuple[str, str]]:
     taken: set[str] = set()
     for topic in _topics(stores):
         for number, body in enumerate(_parts(topic.sections), 1):
-            name = _slug(f"{_slug(project)[:24]}-{topic.name}")[:52].rstrip("-") + f"-{number}" * (
-                number > 1
+            name = f"{_slug(project, 24)}-{_slug(topic.name, 26)}" + (
+                f"-{number}" if number > 1 else ""
             )
             if name in taken:
                 name += f"-{sha256(topic.title)[:6]}"
@@ -103,7 +105,7 @@ def _topics(stores: Sequence[Store]) -> Iterator[Topic]:
                     stored = filter(None, map(index.catalog.record, document.record_ids()))
                     texts = [one.text for one in stored if one.state == "live"]
                     if texts and not index.catalog.hidden(document.own_id() or ""):
-                        source = [f"Source: {document.source}"] * bool(document.source)
+                        source = [f"Source: {document.source}"] if document.source else []
                         notes[_topic(document)] += ["\n\n".join([*texts[:1], *source]), *texts[1:]]
     for tool, proven in sorted(proven_by_tool(lessons).items()):
         examples = "; ".join(summary_of(one.causes)[:100] for one in proven[:5])
@@ -155,11 +157,11 @@ def _fenced(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def _slug(text: str) -> str:
+def _slug(text: str, length: int) -> str:
     letters = unicodedata.normalize("NFKD", text.lower().replace("+", "p")).encode(
         "ascii", "ignore"
     )
-    return "-".join(re.findall("[a-z0-9]+", letters.decode())) or "notes"
+    return "-".join(re.findall("[a-z0-9]+", letters.decode()))[:length].rstrip("-") or "notes"
 
 
 def _quoted(text: str) -> str:

@@ -45,7 +45,7 @@ def proven_by_tool(lessons: Iterable[Signed]) -> dict[str, list[Signed]]:
     """The best fix for each error that can be told from others, most trusted first."""
     best: dict[frozenset[str], Signed] = {}
     for one in sorted(lessons, key=lambda one: (-one.standing.confidence, one.lesson.id)):
-        if one.standing.is_proven and not all(cause.vague for cause in one.causes):
+        if one.is_advisable:
             best.setdefault(one.keys(), one)
     groups = defaultdict(list)
     for one in best.values():
@@ -72,5 +72,5 @@ def _changes(index: Index, tool: str, lessons: Sequence[Signed]) -> list[e.Event
 
 def _line(one: Signed) -> str:
     fix = " ".join(one.lesson.fix.split())
-    cut = "..." * (len(fix) > _FIX_LENGTH)
+    cut = "..." if len(fix) > _FIX_LENGTH else ""
     return f"- {summary_of(one.causes)} -> {fix[:_FIX_LENGTH]}{cut} ({one.lesson.id})"

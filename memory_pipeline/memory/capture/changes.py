@@ -1,0 +1,81 @@
+"""What was done between two runs of a command, and what came of it."""
+
+from msgspec import Struct
+
+from memory_pipeline.memory.capture.hunks import as_diff, in_words, is_prose
+from memory_pipeline.records.captures import Hunk, Offer, Run
+from memory_pipeline.records.lessons import Lesson
+
+_PHRASES = 8
+
+
+class Changes(Struct, frozen=True):
+    commands: tuple[str, ...] = ()
+    edits: tuple[Hunk, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.commands or self.edits)
+
+    def is_an_attempt(self) -> bool:
+        """Whether these could be someone's try at a fix, as an edit to a README is not."""
+        return bool(self.commands) or not all(map(is_prose, self.edits))
+
+    def in_words(self) -> str:
+        phrases = [*(f"run `{command}`" for command in self.commands), *in_words(self.edits)]
+        if len(phrases) > _PHRASES:
+            phrases[_PHRASES:] = [f"and {len(phrases) - _PHRASES} more"]
+        sentence = "; ".join(phrases)
+        return sentence[:1].upper() + sentence[1:]
+
+    def are(self, lesson: Lesson) -> bool:
+        """Whether these are a lesson's fix, in whichever file."""
+        if not lesson.runs:
+            return bool(self.commands) and all(command in lesson.fix for command in self.commands)
+        if lesson.commands:
+            return set(lesson.commands) <= set(self.commands)
+        if lesson.diff:
+            return _changed_lines(lesson.diff) <= _changed_lines(as_diff(self.edits))
+        return set(lesson.files) <= {hunk.path for hunk in self.edits}
+
+
+class Try(Struct, frozen=True):
+    """Changes after which the same failure came back."""
+
+    changes: Changes
+    is_in_place: bool = True
+
+    def in_words(self) -> str:
+        stays = self.is_in_place and self.changes.edits and self.changes.is_an_attempt()
+        remark = " (left in place, so it may be needed as well)" if stays else ""
+        return self.changes.in_words() + remark
+
+
+class Fixed(Struct, frozen=True):
+    """Causes that went away after some changes. It is a lesson once the command has passed."""
+
+    failure: Run
+    after: Run
+    changes: Changes
+    tries: tuple[Try, ...]
+
+    def gone(self) -> set[str]:
+        return set(self.failure.keys) - set(self.after.keys)
+
+
+class Trial(Struct, frozen=True):
+    """The outcome of a fix that was shown."""
+
+    offer: Offer
+    run: str
+    command: str
+    worked: bool
+    changes: Changes
+
+    @property
+    def id(self) -> str:
+        return f"{self.run}/outcomes"
+
+
+def _changed_lines(diff: str) -> set[str]:
+    lines = (line for line in diff.splitlines() if not line.startswith(("--- ", "+++ ")))
+    return {line[0] + line[1:].strip() for line in lines if line.startswith(("+", "-"))}

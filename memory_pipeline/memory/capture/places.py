@@ -1,0 +1,54 @@
+"""Where a command ran: its checkout, and the part of it that the command is about."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.git import enclosing_repository
+from memory_pipeline.records.text import clean, stored_path
+
+_PROJECT_FILES = ("package.json", "pyproject.toml", "Cargo.toml", "go.mod", "pom.xml", "Gemfile")
+
+
+class Place(NamedTuple):
+    top: Path
+    is_git: bool
+    part: Path
+
+
+def working_folder(cwd: str | os.PathLike[str] | None) -> Path:
+    try:
+        folder = Path(cwd or ".").expanduser().resolve()
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot tell where the command ran: {error}.") from error
+    if not folder.is_dir():
+        raise InputError(f"The command cannot have run in {folder}: there is no such folder.")
+    return folder
+
+
+def place_of(cwd: Path, moves: Sequence[str], watched: Collection[str]) -> Place:
+    """`moves` are the arguments of the line's `cd`s, and `watched` the checkouts with failures."""
+    folder = cwd
+    for move in moves:
+        target = folder / os.path.expanduser(stored_path(move))
+        folder = target.resolve() if os.path.isdir(target) else folder
+    repository = enclosing_repository(folder)
+    top = repository.top if repository else _loose_top(folder, cwd, watched)
+    inner = [one for one in (folder, *folder.parents) if one != top and one.is_relative_to(top)]
+    # `npm test` in another package, or `pytest` in a folder of some tests, runs other tests.
+    is_among_tests = any(one.name in ("test", "tests", "spec") for one in inner[1:])
+    part = folder if is_among_tests else next(filter(_is_project, inner), top)
+    return Place(top, bool(repository), part)
+
+
+def _loose_top(folder: Path, cwd: Path, watched: Collection[str]) -> Path:
+    """Outside git: the folder of an open failure, else the nearest project, else where we stand."""
+    around = [one for one in (folder, *folder.parents) if one != Path.home()]
+    start = cwd if cwd in around and len(cwd.parts) > 2 else folder
+    return next((one for one in around if clean(str(one)) in watched or _is_project(one)), start)
+
+
+def _is_project(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in _PROJECT_FILES)
