@@ -12,6 +12,8 @@ from memory_pipeline.log.stream import FileLog
 from memory_pipeline.records import events as e
 from memory_pipeline.records.fold import fold
 from memory_pipeline.records.knowledge import LEVELS, Chunk, Document, record_id, sha256
+from memory_pipeline.records.lessons import Cause, Lesson, Outcome
+from memory_pipeline.records.rules import Rule
 
 ANY = Filter(LEVELS)
 
@@ -145,3 +147,26 @@ def test_files_within_a_folder_are_not_those_of_a_similar_name(index, logged):
     index.apply(logged([event for key in keys for event in learned(key, "x")]))
     assert sorted(index.catalog.files_within("docs", "/none")) == keys[:2]
     assert sorted(index.catalog.files_within("none", "/docs/a")) == keys[:1]
+
+
+def test_lessons_are_found_by_their_causes_once_they_are_signed(index, logged):
+    def ids(found):
+        return [one.lesson.id for one in found]
+
+    a, b = Cause("a", "letters", "A", False), Cause("b", "letters", "B", False)
+    events = [e.LessonLearned(Lesson(id, "evidence", "fix", "go")) for id in ("a", "ab", "old")]
+    outcome = Outcome("a", True, "run", "go test")
+    index.apply(logged([*events, e.OutcomeRecorded(outcome), e.LessonRetired("old")]))
+    lessons = index.lessons
+    assert (ids(lessons.unsigned(1, 9)), lessons.within(["a"])) == (["a", "ab", "old"], [])
+    lessons.sign(1, {"a": [a], "ab": [a, b], "old": [a]})
+    assert (lessons.unsigned(1, 9), len(lessons.unsigned(2, 9))) == ([], 3)
+    assert (ids(lessons.within(["a", "c"])), ids(lessons.within(["a", "b"]))) == (
+        ["a"],
+        ["ab", "a"],
+    )
+    assert ids(lessons.within(["a"], hidden=True)) == ["old", "a"]
+    assert (ids(lessons.akin(["letters"], 1)), ids(lessons.live("go"))) == (["ab"], ["ab", "a"])
+    assert lessons.get("a").standing.outcomes == (outcome,)
+    index.apply(logged([e.RulesSet((Rule("frob"),))]))
+    assert (lessons.rules(), len(lessons.unsigned(1, 9))) == ((Rule("frob"),), 3)
