@@ -129,7 +129,7 @@ def _statement_above(above: list[str], *, is_exception: bool) -> str:
         if frame := re.match(_FRAME, text):
             code = above[number + 1] if number + 1 < len(above) else ""
             if not re.search(_LIBRARY, frame["file"]) and not re.match(_FRAME, code):
-                return code.strip()
+                return re.sub(rf"^(?:{_GUTTER})", "", code).strip()
         elif distance < 3 and number > 1 and re.match(_CARET, text):
             place = next((one for one in above[number - 2 :: -1][:2] if one), "")
             if re.fullmatch(r"\S+:\d+(?::\d+:)?", place) and not re.search(_LIBRARY, place):

@@ -14,7 +14,7 @@ from memory_pipeline.signatures.lines import Line, Rank, exception_message
 _MOST = 400
 _WRAPPERS_KEPT = 3
 _LINKS = "The above exception was the direct cause", "During handling of the above exception"
-_POINTED = r"""^(?!cd )\S(?:.*[^\w=:])?['"`‘]\S|^['"`‘]|^[A-Z].*[a-z][.:!]$"""
+_POINTED = r"""^\S(?:.*[^\w=:])?['"`‘]\S|^['"`‘]|^[A-Z].*[a-z][.:!]$"""
 """A line that quotes something, or is a whole sentence."""
 _INNER = "Caused by", "[cause]", "├─▶", "╰─▶"
 # Scripts run on when these fail, so their errors count only where nothing worse follows.
@@ -81,15 +81,22 @@ def _by_recaps(lines: Sequence[Line]) -> list[Finding]:
         else []
     )
     if not raised:
-        return [Finding(at, message, test=test) for at, (test, message) in recaps]
+        return [Finding(at, _uncut(message), test=test) for at, (test, message) in recaps]
     if len(raised) != len(recaps):
         return []
     return [one._replace(test=test) for one, (_, (test, _)) in zip(raised, recaps, strict=True)]
 
 
+def _uncut(message: str) -> str:
+    """A summary cuts its message to the screen, so only the first word is sure to be there."""
+    return message.partition(" ")[0] if message.endswith("...") else message
+
+
 def _in_test(lines: Sequence[Line], test: Test) -> Finding | None:
     def is_telling(at: int) -> bool:
-        return lines[at].rank > Rank.PLAIN or bool(re.search(ASSERTION, lines[at].message))
+        return lines[at].rank > Rank.PLAIN or any(
+            re.search(sign, lines[at].message) for sign in (ASSERTION, _POINTED)
+        )
 
     def sureness(error: Finding) -> tuple[bool, Rank]:
         return lines[error.line].text.startswith("E  "), lines[error.line].rank

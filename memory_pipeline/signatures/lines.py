@@ -47,12 +47,12 @@ class Line(NamedTuple):
 
 _PLACE = re.compile(
     r"""(?x)
-    (?: (?:[A-Za-z]+:(?://)?)? [^\s:'"(]*[./\\][^\s:'"(]*[A-Za-z][\w+]*     # A file,
+    (?: (?:[\w/]+:(?://)?)?    [^\s:'"(]*[./\\][^\s:'"(]*[A-Za-z][\w+]*     # A file,
       | [/~][^:'"(]*\.\w+ | [A-Z]\w+file | <[^<> ]+> | stdin | -e | \(\w+\) )
     (?: :\d+(?:[:.-]\d+){0,3}+ (?::in\ [`'][^']*')?                         # and a line in it.
             (?: : | (?<=\d)$ | \ -(?=\ ) | (?=\ +(?i:error|warn|[A-Z]+\d))
               | (?<=\d)(?=\ [A-Z][a-z]) )
-      | \(\d+(?:[,:]\d+){0,3}\)\ ?: | :\[\d+,\d+\]:? ) \s*
+      | \(\d+(?:[,:]\d+){0,3}\)\ ?: | :\[\d+,\d+\]:? | \ \(line\ \d+\): ) \s*
   | (?:[^\s:]+:\ )? (?:cmd\.\ )? line:?\ ?\d+:\ + | [^\s:]+:\ \d+:\ +       # Shells
   | \S*\(\.\w+[^\s)]*\):\ + | \S+:function\ \S+:\ +                         # Linkers
   | \d+:\d+:?\ +(?=[A-Za-z✖⚠])                                             # Below a file's name
@@ -94,7 +94,7 @@ _PLACE_AT_END = r" (?:at|in) \S+ (?:on )?line \d+[.,]?(?: |$)"
 _NOISE = re.compile(
     r"""(?x)
     \s+ (?: at\  | from\ \S+:\d | \d+:\ +(?:0x|\w+::|<) | \.\.\.\ \d+\ more | File\ " )  # Frames
-  | (?:Exception\ Group\ )?Traceback\ \( | \#\d+\  | In\ file\ included
+  | cd\ \S+\ && | (?:Exception\ Group\ )?Traceback\ \( | \#\d+\  | In\ file\ included
   | The\ above\ exception | During\ handling
   | \s* (?: [>❯]?\ *\d*\ *[|│] | \d+:\ \  | -->\  | [\W_]*$ | \+-[-+ \d]*$ )  # Quoted code
   | \s* (?: [✓✔√]\  | ok\  | PASS | \[\ +OK ) | .*\bPASSED\b                # Good news

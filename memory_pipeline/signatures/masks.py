@@ -38,11 +38,12 @@ _TRACED = "(?:request|trace|correlation|transaction|session|job|run|build)"
 _BEFORE_PATHS = (
     Mask(("you mean",), r"(?i)[.;,]? *\(?(?:did|do|maybe|perhaps) you mean.*"),
     Mask(("(@inc", "(include_path", "(tried"), r"\((?:@INC|include_path|tried).*"),
+    Mask((" setup command",), r"^in \S+ setup command"),
     Mask(("(from ",), r"\(from (?:[^()]|\([^()]*\))*\)"),
     Mask(("]",), r"(?: \[(?:-W[\w=+,-]+|/\S+proj|[a-z]+-[a-z-]+)|  \[[a-z-]+)\]$|\[\*\] "),
     Mask(("stop.",), r" +Stop\.$"),
     Mask((" project ",), r"\b(?:on|for|in|of) project \S+"),
-    Mask(("needed by", "required by"), r",? (?:needed|required) by ['`‘\"]\S+"),
+    Mask(("needed by", "required by"), r",? (?:needed|required) by (?:['`‘\"]|\S+@)\S+"),
     Mask(("/",), r"""(?<=['"‘])(?:file://)?/[^'"’]* [^'"’]*(?=/[^/'"’ ]*['"’])""", "/home/folder"),
     Mask(("command not found",), r"command not found: (\S+)$", r"\1: not found"),
     Mask(("command not found",), r": command not found", ": not found"),
@@ -86,7 +87,7 @@ _AFTER_PATHS = (
 
 _NUMBER = r"""(?xi)
     (?P<kept>
-        (?<!\w)(?:'[^']*'|"[^"]*"|`[^`']*[`']) | ^\W*\d+
+        (?<!\w)(?:'[^' ]*'|"[^" ]*"|`[^`' ]*[`']) | ^\(?\d+\b(?!\.)
       | \b(?:20[0-6]|30[1-8]|4[0-2]\d|431|451|5[0-2]\d)\b(?!\.\d)
       | (?:err\w*|code|status|port|version|signal|state|http\S*|host|[=<>~^]=?)\W{0,3}\d[\w.]*
       | [\w*:-]:\d+ | [a-z_][\w.-]*\d[\w.]* | \d+\.\d+\.[\w.]+
