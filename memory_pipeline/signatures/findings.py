@@ -81,7 +81,11 @@ def _by_recaps(lines: Sequence[Line]) -> list[Finding]:
         else []
     )
     if not raised:
-        return [Finding(at, _uncut(message), test=test) for at, (test, message) in recaps]
+        return [
+            Finding(at, _uncut(message), test=test)
+            for at, (test, message) in recaps
+            if test or message
+        ]
     if len(raised) != len(recaps):
         return []
     return [one._replace(test=test) for one, (_, (test, _)) in zip(raised, recaps, strict=True)]

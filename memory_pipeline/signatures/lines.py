@@ -156,6 +156,7 @@ _HARMLESS = (
 _PROGRESS = (
     r"(?:\S+: )?(?!missing|nothing|something|string|warning)[a-z]{2,}ing |.*\d ?(?:m?s|[kmg]i?b)\b"
 )
+_WORDS_OF_PROGRESS = 14
 _VERDICT = (
     r"[1-9]\d* (?:fail|error|problem)|(?i:fail(?:ed|ures)?[:= ]+[1-9])|\bFAIL|\] Error \d"
     r"|could not compile|^(?i:[a-z ]*(?<!no )(?<!not )(?:failed|aborted|terminated)\W*$)"
@@ -260,12 +261,16 @@ def _rank(text: str, message: str, level: str, located: bool) -> Rank:
     rank = Rank.COMPLAINT if of_the_system else _rank_by_words(lowered)
     if " line " in message and re.search(_PLACE_AT_END, message):
         return Rank.ERROR if rank > Rank.PLAIN else Rank.WARNING
-    if rank < Rank.COMPLAINT and text[0] not in " \t" and re.match(_PROGRESS, lowered):
+    if rank < Rank.COMPLAINT and text[0] not in " \t" and _is_progress(lowered):
         return Rank.NOISE
     # A complaint is an error if a program puts its name to it, unless it is part of a trace.
     is_signed = of_the_system or level == "shell" or re.match(r"[a-z]\S*: ", message)
     rank = Rank.COMPLAINT if is_signed and " not " in lowered else rank
     return Rank.ERROR if rank == Rank.COMPLAINT and is_signed and text[0] not in " \t*<-" else rank
+
+
+def _is_progress(lowered: str) -> bool:
+    return lowered.count(" ") < _WORDS_OF_PROGRESS and bool(re.match(_PROGRESS, lowered))
 
 
 def _is_closing(lowered: str) -> bool:
