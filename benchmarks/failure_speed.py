@@ -35,9 +35,9 @@ def report_lookup(folder: Path) -> None:
             for _ in range(RUNS)
         ]
         ours, bare = (median(one.seconds for one in runs) for runs in zip(*pairs, strict=True))
-        grade = pairs[0][0].answer["matches"][0]["match"]
+        grades = [match["match"] for match in pairs[0][0].answer["matches"]]
         print(
-            f"Look-up, {label} (got {grade}), among {LESSONS:,} lessons: {ours * 1000:.0f} ms; "
+            f"Look-up, {label} (got {grades}), among {LESSONS:,} lessons: {ours * 1000:.0f} ms; "
             f"python -c pass: {bare * 1000:.0f} ms; ratio {ours / bare:.1f}"
         )
 

@@ -71,13 +71,13 @@ _AFTER_PATHS = (
     Mask(("tmp", "temp"), r"\b(te?mp)[._-]?(?=[a-z_]*[A-Z\d])\w{6,}|\b(tmp)[a-z_]{8}\b", r"\1\2"),
     Mask(_DIGITS, r"(?<![^\W_])(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,}(?![^\W_])"),
     Mask(_DIGITS, r"\b(?:\d{9}|[\dA-F]{12})[\dA-F]*\b|\b(?=(?:[A-Za-z]+\d+){4})[A-Za-z\d]{12,}\b"),
-    Mask(_DIGITS, r"(?<=[a-z][-_#@])(?<!iso-)(?<!dows-)\d{4,}\b(?!\.\d)|\(\d+:\d+\)"),
+    Mask(_DIGITS, r"(?<=[a-z][-#@])\d{5,}\b(?![.]\d|['\"`’])|\(\d+:\d+\)"),
     # Durations and sizes, unless they are quoted as input.
     Mask(_DIGITS, rf"(?<![\w'\"`.])(?:\d+[hm])*\d+(?:\.\d+)? ?{_UNIT}\b(?!['\"`])"),
     # Ids and counters.
     Mask(
         _COUNTED,
-        rf"(?i)\b({'|'.join(_COUNTED)})[ :=#(-]{{1,2}}(?:\d+(?:/| of )\d+|\d\d+|(?<=attempt )\d)",
+        rf"(?i)\b({'|'.join(_COUNTED)})[ :=#(]{{1,2}}(?:\d+(?:/| of )\d+|\d\d+|(?<=attempt )\d)",
         r"\1",
     ),
     Mask(("id",), r"(?i)(?<![a-z])(id)\W{1,4}\d+\b", r"\1"),

@@ -69,5 +69,5 @@ def _masked(found: re.Match[str], about_a_file: bool) -> str:
         return ""
     if not is_absolute and re.search(r"(?i)module|import|require|resolve", found.string):
         return found["quote"] + path.lstrip("./")  # A module is named by its whole path.
-    name = re.sub(r"[-_]\d{4,}(?=\.[a-z])", "", name)  # A build's number, or a date.
+    name = re.sub(r"[-_]\d{6,}(?=\.[a-z])", "", name)  # A build's number, or a date.
     return found["quote"] + (path if ending in _IMPORTED_ENDINGS and not is_absolute else name)

@@ -170,6 +170,9 @@ def test_one_huge_line_is_signed(filler):
         ("Error: Cannot find module '{}/package.json'", "@babel/core", "vuex"),
         ("ValueError: cannot reshape into ({})", "1,23", "12,3"),
         ("error: cannot connect to db:{}", "33060", "5432"),
+        ("ModuleNotFoundError: No module named 'part_{}'", "10001", "10002"),
+        ('npm error Missing script: "build-{}"', "20231", "20241"),
+        ("cat: shard-{}.csv: No such file or directory", "1001", "1002"),
         ("ORA-{}: statement refused", "00942", "01017"),
     ],
 )
