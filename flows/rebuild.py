@@ -2,10 +2,10 @@ from contextlib import closing
 
 from prefect import flow
 
+from memory_pipeline.locations import GLOBAL
 from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.rebuild import ParityError, rebuilding
 from memory_pipeline.memory.results import Rebuilt
-from memory_pipeline.settings import GLOBAL
 from tasks import rebuild as stages
 from tasks import reports, snapshots
 

@@ -10,8 +10,8 @@ import click
 from memory_pipeline.cli import output
 from memory_pipeline.errors import ServiceError
 from memory_pipeline.launcher.address import running_api
+from memory_pipeline.locations import find_home
 from memory_pipeline.memory.results import Learned, Rebuilt
-from memory_pipeline.settings import find_home
 
 flow_option = click.option(
     "--flow/--no-flow",

@@ -64,7 +64,7 @@ def count(number: int, noun: str) -> str:
 
 
 def nothing_found(project: str, verdict: str = "Nothing found") -> str:
-    from memory_pipeline.settings import GLOBAL, find_home, known_projects
+    from memory_pipeline.locations import GLOBAL, find_home, known_projects
 
     others = [name for name in known_projects(find_home()) if name not in (project, GLOBAL)]
     searched = project if project == GLOBAL else f"{project} or {GLOBAL}"

@@ -6,7 +6,8 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
-from memory_pipeline.settings import find_home, load_settings
+from memory_pipeline.locations import find_home
+from memory_pipeline.settings import load_settings
 
 
 @command(example="poimen up --port 4200")

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from memory_pipeline.embedding import Embedder, open_embedder
 from memory_pipeline.errors import InputError
+from memory_pipeline.locations import GLOBAL, find_home, find_project
 from memory_pipeline.memory.store import Store
-from memory_pipeline.settings import GLOBAL, find_home, find_project, load_settings
+from memory_pipeline.settings import load_settings
 
 if TYPE_CHECKING:
     from memory_pipeline.memory import results

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from memory_pipeline.errors import StoreError, disk_faults
+from memory_pipeline.locations import hook_log, known_projects
 from memory_pipeline.log import START
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.parity import check_drift
@@ -12,7 +13,6 @@ from memory_pipeline.memory.roots import missing_roots
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import require_same_model, still_pending
 from memory_pipeline.records.events import decode_event
-from memory_pipeline.settings import known_projects
 
 
 def verify(stores: Sequence[Store]) -> Verified:
@@ -65,6 +65,7 @@ def status(store: Store) -> Status:
             index_lag=lag,
             pending=pending,
             projects=known_projects(store.home),
+            hook_log=str(log) if (log := hook_log(store.home)).exists() else None,
             warnings=missing_roots(index.catalog),
             degraded=degraded,
         )

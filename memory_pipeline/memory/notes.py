@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from memory_pipeline import progress
 from memory_pipeline.errors import InputError
 from memory_pipeline.index import Catalog
+from memory_pipeline.locations import GLOBAL
 from memory_pipeline.memory.curation import UnknownIdError, resolve
 from memory_pipeline.memory.ingest import SNAPSHOT_FROM, chunk_limits, new_events
 from memory_pipeline.memory.results import Added
@@ -12,7 +13,6 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending, require_same_model
 from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import ID_LENGTH
-from memory_pipeline.settings import GLOBAL
 from memory_pipeline.sources.documents import Draft, draft_note
 from memory_pipeline.sources.notes import Note, parse_note
 

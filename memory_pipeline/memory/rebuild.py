@@ -15,6 +15,7 @@ from memory_pipeline.errors import (
     disk_faults,
 )
 from memory_pipeline.index import Index
+from memory_pipeline.locations import known_projects
 from memory_pipeline.memory.lessons.signing import sign_lessons
 from memory_pipeline.memory.parity import check_drift, check_parity
 from memory_pipeline.memory.results import Parity, Rebuilt
@@ -27,7 +28,6 @@ from memory_pipeline.memory.snapshotting import (
 )
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import embed_pending, without_model
-from memory_pipeline.settings import known_projects
 from memory_pipeline.snapshots.snapshot import Snapshot
 
 

@@ -175,6 +175,8 @@ class Status:
     index_lag: int
     pending: int
     projects: list[str]
+    hook_log: str | None
+    """Where hooks have written their faults, if they have had any."""
     warnings: list[FileProblem]
     degraded: list[str]
 

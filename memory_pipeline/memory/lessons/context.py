@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from memory_pipeline.errors import InputError
+from memory_pipeline.locations import GLOBAL
 from memory_pipeline.memory.hits import Hit
 from memory_pipeline.memory.lessons.lookup import RELEVANT, Found, lookup, proven_lessons, searched
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
@@ -12,7 +13,6 @@ from memory_pipeline.memory.lessons.wording import advice
 from memory_pipeline.memory.search import parse_query, search
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.lessons import LESSON, SUMMARY
-from memory_pipeline.settings import GLOBAL
 from memory_pipeline.signatures import Failure, summary_of
 
 _HEADINGS = ("Lessons from earlier failures", "Notes", "Reference")

@@ -1,0 +1,1 @@
+"""Ways in for the agents that people already use: hooks, MCP and transcripts."""
