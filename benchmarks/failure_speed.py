@@ -24,10 +24,14 @@ SHAPES: dict[str, Callable[[Random], str]] = {
 }
 
 
-def report_lookup(folder: Path) -> None:
+def teach_many() -> None:
     with Memory() as memory:
         for number in range(LESSONS):
             memory.teach(TRACEBACK + ERROR.format(number), fix=f"pip install package-{number}")
+
+
+def report_lookup(folder: Path) -> None:
+    teach_many()
     for label, number in (("exact", LESSONS // 2), ("family", LESSONS)):
         (file := folder / "failure.log").write_text(TRACEBACK + ERROR.format(number))
         pairs = [

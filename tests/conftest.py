@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -72,4 +73,16 @@ def store(home, embedder):
 def notes(tmp_path):
     folder = tmp_path / "notes"
     folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def user_home(tmp_path, monkeypatch):
+    """A home in place of the real one, with its agents' settings. Only the caches are shared."""
+    caches = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", caches)
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    (folder := tmp_path / "user").mkdir()
+    monkeypatch.setenv("HOME", str(folder))
     return folder

@@ -19,7 +19,7 @@ file_option = click.option(
 )
 
 
-@command(example="cargo build 2>&1 | mem sig")
+@command(example="mem sig --file build.log")
 @tool_option
 @file_option
 def sig(tool: str | None, file: str | None, project: str | None) -> None:
@@ -28,10 +28,10 @@ def sig(tool: str | None, file: str | None, project: str | None) -> None:
         signed = memory.signature(given, tool=tool) if given else None
     if signed is None:
         raise nothing_to_sign()
-    output.result(signed, _describe_signature)
+    output.result(signed._asdict(), lambda _: _describe_signature(signed))
 
 
-@command(example='python app.py 2>&1 | mem teach --fix "pip install pyyaml"')
+@command(example='mem teach --fix "pip install pyyaml" --file failure.log')
 @click.option("--fix", required=True, metavar="TEXT", help="What makes the error go away.")
 @tool_option
 @file_option
@@ -45,7 +45,7 @@ def teach(fix: str, tool: str | None, file: str | None, project: str | None) -> 
     )
 
 
-@command(example="python app.py 2>&1 | mem lookup --floor 0.7")
+@command(example="mem lookup --floor 0.7 < failure.log")
 @tool_option
 @file_option
 @click.option("--floor", type=float, help="The least confidence. Only an exact match can pass 0.7.")
@@ -66,7 +66,7 @@ def rules(file: str | None, project: str | None) -> None:
         own = memory.rules(file)
     if not own:
         output.note(f"Project {memory.project} has no rules of its own.")
-    output.result({"rules": own}, lambda _: _describe_rules(own))
+    output.result({"rules": [rule._asdict() for rule in own]}, lambda _: _describe_rules(own))
 
 
 def _describe_signature(signed: Signature) -> Iterator[str]:
@@ -80,6 +80,6 @@ def _describe_rules(own: Iterable[Rule]) -> Iterator[str]:
 
     for rule in own:
         yield plain(f"[{json.dumps(rule.tool, ensure_ascii=False)}]")
-        for key in rule.__struct_fields__[1:]:
+        for key in rule._fields[1:]:
             if values := getattr(rule, key):
                 yield plain(f"{key} = {json.dumps(values, ensure_ascii=False)}")

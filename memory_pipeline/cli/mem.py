@@ -1,16 +1,22 @@
 """`mem`."""
 
+import os
 import sys
-
-from memory_pipeline.cli import ending, output
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["hook"] and not {"-h", "--help"} & set(sys.argv):
+        from memory_pipeline.integrations.hook import hook
+
+        os._exit(hook(sys.argv[2:]))  # It has written all that it will, and has nothing to close.
+    from memory_pipeline.cli import ending
+
     ending.run(_dispatch)
 
 
 def _dispatch() -> int:
     if sys.argv[1:2] == ["lookup"]:
+        from memory_pipeline.cli import output
         from memory_pipeline.cli.recall import plain_options, recall
 
         if (options := plain_options(sys.argv[2:])) is not None:

@@ -14,6 +14,8 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.cli.recall import describe, given_output
 from memory_pipeline.errors import PoimenError, first_line
+from memory_pipeline.locations import find_home
+from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.facade import Memory, open_stores
 from memory_pipeline.memory.lessons.results import Captured, Match, Resolved
 from memory_pipeline.memory.lessons.wording import marked
@@ -74,6 +76,10 @@ def capture(
 @click.option("--fix", metavar="TEXT", help="Say in your own words what the latest failure needed.")
 def resolve(fix: str | None, project: str | None) -> None:
     """Learn a lesson from each captured failure that has been fixed, and list those still open."""
+    if Spool(home := find_home()).waiting():
+        from memory_pipeline.memory.capture.draining import drain
+
+        drain(home)
     with Memory(project=project) as memory:
         output.result(memory.resolve(fix=fix), _describe_resolved)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import chain
 
 from memory_pipeline.errors import StoreError, disk_faults
 from memory_pipeline.locations import hook_log, known_projects
@@ -21,12 +22,9 @@ def verify(stores: Sequence[Store]) -> Verified:
     for store in stores:
         try:
             with disk_faults():
-                events += sum(1 for _ in Journal(store).events())
+                events += check_log(store)
                 if store.is_empty():
                     continue
-                for entry in store.log.read(until=store.log.head()):
-                    decode_event(entry.type, entry.data)
-                    events += 1
                 drift = check_drift(store)
         except StoreError as error:
             problems.append(str(error))
@@ -42,6 +40,13 @@ def verify(stores: Sequence[Store]) -> Verified:
             for path in store.log.torn_writes()
         ]
     return Verified(not problems, events, problems, warnings)
+
+
+def check_log(store: Store) -> int:
+    """How many events a project's streams have. Raises `StoreError` at any damage."""
+    learned = () if store.is_empty() else store.log.read(until=store.log.head())
+    events = chain(Journal(store).events(), (decode_event(one.type, one.data) for one in learned))
+    return sum(1 for _ in events)
 
 
 def status(store: Store) -> Status:

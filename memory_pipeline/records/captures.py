@@ -7,13 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from memory_pipeline.errors import StoreError
+from memory_pipeline.records.steps import Step
 
 Verdict = Literal["failed", "passed", "repeated", "unclear"]
 """Where a pipe hid a run's status, it is `repeated` if it shows an open failure again. It is
 `unclear` if its output looks bad in another way, or if it was interrupted."""
-
-Role = Literal["look", "check", "ledger", "build", "change"]
-"""What a command may do to the outcome of another: `ledger` is git's own bookkeeping."""
 
 
 class Hunk(Struct, frozen=True, omit_defaults=True):
@@ -26,13 +24,7 @@ class Hunk(Struct, frozen=True, omit_defaults=True):
     before: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
     line: int = 0
-
-
-class Step(Struct, frozen=True):
-    """One program of a command line."""
-
-    text: str
-    role: Role
+    """Where it starts: 0 if it is not shown in a diff, and -1 if that is not known."""
 
 
 class Run(Struct, frozen=True, omit_defaults=True):
@@ -63,6 +55,8 @@ class Run(Struct, frozen=True, omit_defaults=True):
     is_elsewhere: bool = False
     """The checkout is on another line of history than at that run."""
     output_file: str = ""
+    actor: str = ""
+    """The agent that ran it, if it was reported by one."""
 
     def shows(self, keys: Iterable[str]) -> bool:
         return set(keys) <= set(self.keys)
@@ -77,6 +71,13 @@ class Offer(Struct, frozen=True):
 
 class CommandRan(Struct, frozen=True):
     run: Run
+
+
+class FilesEdited(Struct, frozen=True):
+    """An agent's own report. The paths are absolute."""
+
+    actor: str
+    edits: tuple[Hunk, ...]
 
 
 class FixShown(Struct, frozen=True):
@@ -96,7 +97,7 @@ class Explained(Struct, frozen=True):
     id: str
 
 
-CaptureEvent = CommandRan | FixShown | Settled | Explained
+CaptureEvent = CommandRan | FilesEdited | FixShown | Settled | Explained
 
 _TYPES: dict[str, type[CaptureEvent]] = {kind.__name__: kind for kind in get_args(CaptureEvent)}
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from memory_pipeline.errors import StoreError
 from memory_pipeline.records.knowledge import Document, Root
 from memory_pipeline.records.lessons import Lesson, Outcome
-from memory_pipeline.records.rules import Rule
+from memory_pipeline.records.rules import Tables
 
 
 class TextStored(Struct, frozen=True):
@@ -60,7 +60,7 @@ class LessonRetired(Struct, frozen=True):
 class RulesSet(Struct, frozen=True):
     """All of the project's own rules, in place of those before."""
 
-    rules: tuple[Rule, ...]
+    rules: Tables
 
 
 Event = (

@@ -9,7 +9,7 @@ from msgspec import Struct
 from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import Document, Hidden, Occurrence, Root
 from memory_pipeline.records.lessons import Standing
-from memory_pipeline.records.rules import Rule
+from memory_pipeline.records.rules import Rule, rules_in
 
 
 class Record(Struct, frozen=True):
@@ -53,7 +53,7 @@ class Knowledge(Struct):
             case e.LessonRetired(id):
                 self.hidden[id] = "retired"
             case e.RulesSet(rules):
-                self.rules = rules
+                self.rules = rules_in(rules)
             case _:
                 assert_never(event)
 

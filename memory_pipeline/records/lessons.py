@@ -5,6 +5,8 @@ A lesson stores the output that it was learned from, never its signature: that i
 
 from msgspec import Struct
 
+from memory_pipeline.records.rules import Cause
+
 PROVEN = 0.7
 """A lesson is proven while its confidence is above this."""
 
@@ -68,15 +70,6 @@ class Standing(Struct, frozen=True):
     def keeps_failing(self) -> bool:
         latest = self.outcomes[-FAILURES_TO_RETIRE:]
         return len(latest) == FAILURES_TO_RETIRE and not any(one.worked for one in latest)
-
-
-class Cause(Struct, frozen=True, array_like=True):
-    """One root error of an output. A vague one says too little for an exact match."""
-
-    key: str
-    family: str
-    summary: str
-    vague: bool
 
 
 class Signed(Struct, frozen=True):

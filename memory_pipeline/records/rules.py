@@ -1,9 +1,16 @@
-"""What is known about one tool's output. A project's own rules are stored in this form."""
+"""What is known about one tool's output, and what signing finds in an output.
 
-from msgspec import Struct
+These are tuples and not structs, because a hook has no time to load msgspec.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+Tables = dict[str, dict[str, tuple[str, ...]]]
+"""A project's own rules as they are written and stored: by tool, the other fields of a rule."""
 
 
-class Rule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Rule(NamedTuple):
     """`noise`, `cause` and `volatile` are regular expressions, searched for in each line."""
 
     tool: str
@@ -17,3 +24,19 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Lines that are a cause, whatever they look like."""
     volatile: tuple[str, ...] = ()
     """Parts of a message that do not decide its fix: the first group, or else the match."""
+
+
+class Cause(NamedTuple):
+    """One root error of an output. A vague one says too little for an exact match."""
+
+    key: str
+    family: str
+    summary: str
+    vague: bool
+
+
+def rules_in(tables: Mapping[str, Mapping[str, Sequence[str]]]) -> tuple[Rule, ...]:
+    return tuple(
+        Rule(tool, **{key: tuple(values) for key, values in table.items()})
+        for tool, table in tables.items()
+    )

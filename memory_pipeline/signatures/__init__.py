@@ -1,16 +1,11 @@
 """Recognise a failure: condense > clean > rank lines > find the root causes > mask > hash."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from typing import IO
-
-from msgspec import Struct
+from typing import IO, NamedTuple
 
 from memory_pipeline.errors import InputError
-from memory_pipeline.records.lessons import Cause
-from memory_pipeline.records.rules import Rule
+from memory_pipeline.records.rules import Cause, Rule
 from memory_pipeline.signatures.causes import root_causes
 from memory_pipeline.signatures.cleaning import plain_lines, readable
 from memory_pipeline.signatures.commands import parse, unwrapped
@@ -29,7 +24,7 @@ _EVIDENCE = (8000, 64_000)
 Output = str | bytes | IO[bytes]
 
 
-class Signature(Struct, frozen=True):
+class Signature(NamedTuple):
     signature: str
     family: str
     tool: str | None
@@ -87,6 +82,11 @@ class Failure:
             ):
                 break
         return part
+
+    def shows_an_error(self) -> bool:
+        """Whether a line is plainly an error, and names something."""
+        causes = zip(self.causes, self._places, strict=True)
+        return any(not cause.vague and self._lines[at].rank >= Rank.ERROR for cause, at in causes)
 
     def is_alarming(self) -> bool:
         """Whether the output shows a failure, for when the exit status cannot be trusted."""

@@ -12,8 +12,8 @@ from memory_pipeline.log.stream import FileLog
 from memory_pipeline.records import events as e
 from memory_pipeline.records.fold import fold
 from memory_pipeline.records.knowledge import LEVELS, Chunk, Document, record_id, sha256
-from memory_pipeline.records.lessons import Cause, Lesson, Outcome
-from memory_pipeline.records.rules import Rule
+from memory_pipeline.records.lessons import Lesson, Outcome
+from memory_pipeline.records.rules import Cause, Rule
 
 ANY = Filter(LEVELS)
 
@@ -168,5 +168,5 @@ def test_lessons_are_found_by_their_causes_once_they_are_signed(index, logged):
     assert ids(lessons.within(["a"], hidden=True)) == ["old", "a"]
     assert (ids(lessons.akin(["letters"], 1)), ids(lessons.live("go"))) == (["ab"], ["ab", "a"])
     assert lessons.get("a").standing.outcomes == (outcome,)
-    index.apply(logged([e.RulesSet((Rule("frob"),))]))
+    index.apply(logged([e.RulesSet({"frob": {}})]))
     assert (lessons.rules(), len(lessons.unsigned(1, 9))) == ((Rule("frob"),), 3)

@@ -1,17 +1,20 @@
 """The SQLite connection and its tables."""
 
+import json
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from memory_pipeline.errors import StoreError
 
-FORMAT = 2
+FORMAT = 3
 """Raise this when the tables or the terms change: an index of another format is made anew."""
+
+POINTER = "current"
+"""The file that names a folder's live index."""
 
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
@@ -50,7 +53,9 @@ CREATE TABLE vectors (key TEXT PRIMARY KEY, vector BLOB);
 CREATE TABLE blocks (number INTEGER PRIMARY KEY, slots BLOB);
 
 CREATE TABLE rules (data);
-CREATE TABLE lessons (id TEXT PRIMARY KEY, tool TEXT, standing, signed INTEGER, causes, size);
+CREATE TABLE lessons (
+    id TEXT PRIMARY KEY, tool TEXT, standing, signed INTEGER, causes, size, confidence
+);
 CREATE INDEX lessons_by_tool ON lessons (tool);
 CREATE INDEX lessons_by_version ON lessons (signed);
 CREATE TABLE causes (lesson INTEGER, key TEXT, family TEXT);
@@ -65,14 +70,14 @@ COMMIT;
 class Database:
     """A connection whose errors say what to do. Without a path, it lives in memory."""
 
-    def __init__(self, path: Path | None, *, create: bool = False) -> None:
+    def __init__(self, path: Path | None, *, create: bool = False, wait: float = 60) -> None:
         self.path = path
         if path and create:
             path.touch(0o600)
         address = f"{path.as_uri()}?mode=rw" if path else ":memory:"
         with self._faults():
             self._connection = sqlite3.connect(
-                address, uri=True, timeout=60, isolation_level=None, check_same_thread=False
+                address, uri=True, timeout=wait, isolation_level=None, check_same_thread=False
             )
             # The log is what is durable: an index that loses its last writes catches up.
             self._connection.execute("PRAGMA synchronous = NORMAL")
@@ -127,4 +132,11 @@ class Database:
 
 def as_json(values: Sequence[object]) -> str:
     """A list as one parameter, for `json_each`."""
-    return msgspec.json.encode(values).decode()
+    return json.dumps(values, ensure_ascii=False, separators=(",", ":"))
+
+
+def live_path(folder: Path) -> Path | None:
+    with suppress(FileNotFoundError):
+        path = folder / os.path.basename((folder / POINTER).read_text("ascii", "ignore").strip())
+        return path if os.path.isfile(path) else None
+    return None

@@ -5,12 +5,12 @@ index has a name of its own, and a swap replaces the small file that names the l
 """
 
 import os
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from memory_pipeline.errors import StoreError
 from memory_pipeline.files import locked, make_private, write_whole
-from memory_pipeline.index.sqlite.database import FORMAT, Database
+from memory_pipeline.index.sqlite.database import FORMAT, POINTER, Database, live_path
 from memory_pipeline.index.sqlite.index import SqliteIndex
 
 _DRAFT = "draft.sqlite"
@@ -19,15 +19,10 @@ _DRAFT = "draft.sqlite"
 class IndexFolder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._pointer = folder / "current"
+        self._pointer = folder / POINTER
 
     def live_path(self) -> Path | None:
-        with suppress(FileNotFoundError):
-            path = self._folder / os.path.basename(
-                self._pointer.read_text("ascii", "ignore").strip()
-            )
-            return path if os.path.isfile(path) else None
-        return None
+        return live_path(self._folder)
 
     def open_live(self) -> SqliteIndex | None:
         """The live index, unless there is none of this format."""

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.json import decode, encode
 
 from memory_pipeline.index.sqlite.database import Database, as_json
-from memory_pipeline.records.lessons import Cause, Lesson, Outcome, Signed, Standing
-from memory_pipeline.records.rules import Rule
+from memory_pipeline.index.sqlite.glance import LIVE, WITHIN, Glance
+from memory_pipeline.records.lessons import Lesson, Outcome, Signed, Standing
+from memory_pipeline.records.rules import Cause, Rule, Tables
 
 _UNSIGNED = 0
-_LIVE = "id NOT IN (SELECT id FROM hidden)"
 
 
 class SqliteLessons:
@@ -17,8 +17,7 @@ class SqliteLessons:
         self._database = database
 
     def rules(self) -> tuple[Rule, ...]:
-        data = self._database.value("SELECT data FROM rules")
-        return decode(data, type=tuple[Rule, ...]) if data else ()
+        return Glance(self._database).rules()
 
     def unsigned(self, version: int, limit: int) -> list[Standing]:
         rows = self._database.run(
@@ -46,35 +45,32 @@ class SqliteLessons:
         return self._select("true ORDER BY rowid")
 
     def live(self, tool: str | None = None) -> list[Signed]:
-        return list(
-            self._select(f"(?1 IS NULL OR tool = ?1) AND {_LIVE} ORDER BY rowid DESC", tool)
-        )
+        return list(self._select(f"(?1 IS NULL OR tool = ?1) AND {LIVE} ORDER BY rowid DESC", tool))
 
     def within(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
-        condition = f"""(rowid, size) IN (
-            SELECT lesson, count(*) FROM causes
-            WHERE key IN (SELECT value FROM json_each(?)) GROUP BY lesson
-        ) AND (? OR {_LIVE}) ORDER BY rowid DESC"""
+        condition = f"{WITHIN} AND (? OR {LIVE}) ORDER BY rowid DESC"
         return list(self._select(condition, as_json(keys), hidden))
 
     def akin(self, families: Sequence[str], limit: int) -> list[Signed]:
         condition = f"""rowid IN (
             SELECT lesson FROM causes WHERE family IN (SELECT value FROM json_each(?))
-        ) AND {_LIVE} ORDER BY rowid DESC LIMIT ?"""
+        ) AND {LIVE} ORDER BY rowid DESC LIMIT ?"""
         return list(self._select(condition, as_json(families), limit))
 
     def add(self, lesson: Lesson) -> None:
-        row = (lesson.id, lesson.tool, encode(Standing(lesson)), _UNSIGNED)
-        self._database.run("INSERT INTO lessons VALUES (?, ?, ?, ?, '[]', 0)", *row)
+        standing = Standing(lesson)
+        row = (lesson.id, lesson.tool, encode(standing), _UNSIGNED, standing.confidence)
+        self._database.run("INSERT INTO lessons VALUES (?, ?, ?, ?, '[]', 0, ?)", *row)
 
     def record(self, outcome: Outcome) -> None:
         if known := self.get(outcome.lesson):
-            standing = encode(known.standing.after(outcome))
+            standing = known.standing.after(outcome)
             self._database.run(
-                "UPDATE lessons SET standing = ? WHERE id = ?", standing, outcome.lesson
+                "UPDATE lessons SET standing = ?, confidence = ? WHERE id = ?",
+                *(encode(standing), standing.confidence, outcome.lesson),
             )
 
-    def set_rules(self, rules: Sequence[Rule]) -> None:
+    def set_rules(self, rules: Tables) -> None:
         self._database.run("DELETE FROM rules")
         self._database.run("INSERT INTO rules VALUES (?)", encode(rules))
         self._database.run("UPDATE lessons SET signed = ?", _UNSIGNED)

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from memory_pipeline.memory.capture import hunks
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Trial, Try
-from memory_pipeline.records.captures import Offer, Run, Step
+from memory_pipeline.records.captures import Hunk, Offer, Run
+from memory_pipeline.records.steps import Step
 
 _LONGEST = 20
 """How many commands, tries and errors an episode remembers, of each."""
@@ -21,6 +23,8 @@ class Episode(Struct):
     last: Run
     steps: list[Step] = []
     """What else was run since `last`."""
+    edits: list[Hunk] = []
+    """What its agent has reported editing since `last`."""
     tries: list[Try] = []
     fixed: list[Fixed] = []
     offers: list[Offer] = []
@@ -35,6 +39,15 @@ class Episode(Struct):
         self.output_files += [output_file] if output_file else []
         del self.steps[:-_LONGEST], self.output_files[:-_LONGEST]
 
+    def note_edits(self, edits: Iterable[Hunk]) -> None:
+        top = f"{self.last.checkout.rstrip('/')}/"
+        own = [
+            replace(one, path=one.path.removeprefix(top))
+            for one in edits
+            if one.path.startswith(top)
+        ]
+        self.edits = hunks.combined(self.edits, own)[-3 * _LONGEST :]
+
     def is_left_behind(self, run: Run) -> bool:
         """Whether a run is of other code: another branch, or without the work that was stashed."""
         stashes = [step.text for step in self.steps if step.text.startswith("git stash")]
@@ -46,7 +59,7 @@ class Episode(Struct):
         commands = [step.text for step in self.steps if step.role in roles]
         if set(run.options) - set(self.last.options):
             commands.append(run.steps[-1].text)
-        edits = [hunk for hunk in run.edits if hunk.path not in self.output_files]
+        edits = [hunk for hunk in (*self.edits, *run.edits) if hunk.path not in self.output_files]
         named = f"{self.failure.evidence} {run.command}"
         edits = hunks.relevant(edits, named, is_alone=not commands)
         if not commands and not edits:
@@ -76,7 +89,7 @@ class Episode(Struct):
         for one in [one for one in self.fixed if one.gone() & set(run.keys)]:
             self.fixed.remove(one)
             self.tries[:0] = [*one.tries, Try(one.changes, is_in_place=False)]
-        self.last, self.steps = run, []
+        self.last, self.steps, self.edits = run, [], []
         del self.tries[:-_LONGEST], self.fixed[:-_LONGEST]
 
     def _without_tries(self, changes: Changes) -> Changes:

@@ -127,7 +127,7 @@ def as_diff(hunks: Sequence[Hunk]) -> str:
     for path, own in groupby((hunk for hunk in hunks if hunk.line), key=lambda hunk: hunk.path):
         lines += [f"--- {path}", f"+++ {path}"]
         for hunk in own:
-            lines.append(f"@@ line {hunk.line} @@")
+            lines.append(f"@@ line {hunk.line} @@" if hunk.line > 0 else "@@")
             for sign, texts in zip(
                 " -+ ", (hunk.before, hunk.removed, hunk.added, hunk.after), strict=True
             ):

@@ -3,11 +3,12 @@
 import re
 import shlex
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import NamedTuple
 
 from memory_pipeline.memory.capture.roles import role_of, subcommand_of
-from memory_pipeline.records.captures import Role, Step
+from memory_pipeline.records.steps import Role, Step
 from memory_pipeline.signatures.commands import Simple, parse, unwrapped
 
 _LONGEST, _MOST = 1000, 20
@@ -50,6 +51,17 @@ class Invocation(NamedTuple):
     """The commands after it, if the exit status is theirs."""
     is_redirected: bool
     is_in_background: bool
+
+    def needs_output(self, exit: int) -> bool:
+        return self.role != "look" and (exit != 0 or bool(self.followers))
+
+
+def is_ignored(command: str, patterns: Sequence[str]) -> bool:
+    """A pattern may match the line, any command in it, or any program."""
+    parts = [simple.words for simple in parse(command) if simple.words] if patterns else []
+    forms = [form for words in parts for form in (words, unwrapped(words))]
+    names = [command, *(name for form in forms for name in (" ".join(form), form[0]))]
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
 def invocation(command: str, step: int = -1) -> Invocation:

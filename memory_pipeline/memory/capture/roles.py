@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from memory_pipeline.records.captures import Role
+from memory_pipeline.records.steps import Role
 from memory_pipeline.records.text import word_set
 from memory_pipeline.signatures.commands import Simple, unwrapped
 

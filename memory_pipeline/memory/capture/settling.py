@@ -43,6 +43,14 @@ def resolve(stores: Sequence[Store], fix: str | None = None) -> Resolved:
     return Resolved(lessons, [_open(episode.failure) for episode in watch.open.values()])
 
 
+def keep_up(stores: Sequence[Store], journal: Journal, watch: Watch) -> None:
+    """After each capture: count its outcomes, and hold the stream to its cap."""
+    settle_trials(stores, journal, watch)
+    if journal.is_full():
+        settle_lessons(stores, journal, watch)
+        journal.shrink()
+
+
 def settle_trials(stores: Sequence[Store], journal: Journal, watch: Watch) -> None:
     for trial in watch.trials:
         if chosen := _tried(stores, trial):
@@ -55,7 +63,7 @@ def settle_trials(stores: Sequence[Store], journal: Journal, watch: Watch) -> No
 
 
 def settle_lessons(stores: Sequence[Store], journal: Journal, watch: Watch) -> list[Match]:
-    learned = {match.id: match for fixed in watch.ripe for match in _learn(stores, fixed)}
+    learned = {match.id: match for fixed in watch.ripe for match in learn_fix(stores, fixed)}
     if watch.ripe:
         journal.commit(watch, Settled(tuple(fixed.failure.id for fixed in watch.ripe)))
     return list(learned.values())
@@ -103,7 +111,7 @@ def _observed(fixed: Fixed) -> Lesson:
     )
 
 
-def _learn(stores: Sequence[Store], fixed: Fixed) -> list[Match]:
+def learn_fix(stores: Sequence[Store], fixed: Fixed) -> list[Match]:
     """Store a lesson. One that is known already is confirmed; one that was withdrawn stays so."""
     lesson = _observed(fixed)
     for store in stores:

@@ -8,7 +8,6 @@ import re
 import stat
 import subprocess
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from memory_pipeline.memory.capture.hunks import hunks_between
+from memory_pipeline.memory.capture.private_files import is_ignored_file, is_only_named
 from memory_pipeline.records.captures import Hunk
 from memory_pipeline.records.text import clean, decode, stored_path
 from memory_pipeline.redaction import redact
@@ -33,13 +33,6 @@ _MADE_FOLDERS = re.compile(
 _BUILD_FOLDERS = re.compile(r"(?:^|/)(?:build|_build|dist|target|out|obj)/")
 _MADE_FILES = re.compile(
     r"(?:\.(?:py[co]|[oad]|so|class|log|out|tmp|swp|bak|orig|pid|tsbuildinfo|gc[dn][ao])|~|\.coverage|\.DS_Store|CMakeCache\.txt)$"
-)
-_NAME_ONLY = re.compile(
-    r"""(?xi)
-    (?:^|/) (?: \.env[^/]* | \.(?:netrc|npmrc|pypirc|pgpass|htpasswd|my\.cnf) | id_\w+ | go\.sum
-              | (?:\.git-)?credentials[^/]* | secrets?\.(?:ya?ml|json|toml|txt|ini) ) $
-  | \.(?:env|pem|key|p12|tfvars|lock)$ | -lock\.\w+$
-    """
 )
 
 
@@ -156,9 +149,8 @@ class Checkout(NamedTuple):
     def _is_watched(self, path: str) -> bool:
         if _MADE_FOLDERS.search(path) or _MADE_FILES.search(path):
             return False
-        names = (path, path.rpartition("/")[2])
-        is_ignored = any(fnmatchcase(name, pattern) for pattern in self.ignore for name in names)
-        return not is_ignored and not f"{self.top}/{path}".startswith(f"{self.home}/")
+        is_in_home = f"{self.top}/{path}".startswith(f"{self.home}/")
+        return not is_in_home and not is_ignored_file(path, self.ignore)
 
     def _file(self, path: str, known: File | None, *, keep_text: bool) -> File | None:
         place = self.top / stored_path(path)
@@ -232,7 +224,7 @@ def _file_of(
         decoded = decode(content)
     except ValueError:
         return File(stamp, _BINARY + digest, is_executable, None)
-    if keep_text and not _NAME_ONLY.search(path):
+    if keep_text and not is_only_named(path):
         text = redact(decoded).text
     return File(stamp, f"{_CRLF}{digest}" if b"\r\n" in content else digest, is_executable, text)
 

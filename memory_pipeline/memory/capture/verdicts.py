@@ -1,11 +1,16 @@
 """Did a run fail or pass? Behind a pipe or `|| true`, only its output can tell."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from memory_pipeline.memory.capture.invocations import Invocation
-from memory_pipeline.records.captures import Verdict
 from memory_pipeline.signatures import Failure
 from memory_pipeline.signatures.commands import Simple
+
+if TYPE_CHECKING:
+    from memory_pipeline.records.captures import Verdict
 
 # Ended by a hang-up, Ctrl-C, a closed pipe or a request to stop, as a shell or Python reports it.
 _INTERRUPTED = (129, 130, 141, 143, -1, -2, -13, -15)
@@ -23,6 +28,11 @@ def verdict_on(line: Invocation, exit: int, failure: Failure, text: str | None) 
     if exit:
         return "unclear"
     return "passed" if text is None or _shows_a_pass(line, text) else "unclear"
+
+
+def may_have_failed(line: Invocation, exit: int, failure: Failure) -> bool:
+    """Whether a run whose status was hidden has a plain error in its output."""
+    return exit == 0 and bool(line.followers) and line.role != "look" and failure.shows_an_error()
 
 
 def _shows_a_pass(line: Invocation, text: str) -> bool:

@@ -35,6 +35,10 @@ class Watch(Struct):
                 self._tell_others(run)
                 if run.verdict != "unclear" and run.steps:
                     self._pair(run)
+            case c.FilesEdited(actor, edits):
+                for one in self.open.values():
+                    if one.last.actor == actor:
+                        one.note_edits(edits)
             case c.FixShown(pairing, offer):
                 if episode := self.open.get(pairing):
                     others = [one for one in episode.offers if one.keys != offer.keys]
@@ -56,9 +60,9 @@ class Watch(Struct):
             self.latest = None
 
     def _tell_others(self, run: Run) -> None:
-        """A command that worked may be the fix for those that fail in its checkout."""
+        """A command that worked may be the fix for those that fail its actor in its checkout."""
         for pairing, episode in self.open.items():
-            if episode.last.checkout == run.checkout:
+            if (episode.last.checkout, episode.last.actor) == (run.checkout, run.actor):
                 # What came before a line's main command ran, whatever became of that.
                 is_whole = run.verdict == "passed" and pairing != run.pairing
                 episode.note(run.steps if is_whole else run.steps[:-1], run.output_file)

@@ -11,11 +11,11 @@ from memory_pipeline.errors import InputError, suggestion
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
-from memory_pipeline.records.rules import Rule
+from memory_pipeline.records.rules import Rule, Tables, rules_in
 from memory_pipeline.records.text import decode
 from memory_pipeline.redaction import redact
 
-_KEYS = Rule.__struct_fields__[1:]
+_KEYS = Rule._fields[1:]
 
 
 def own_rules(store: Store, file: str | os.PathLike[str] | None) -> list[Rule]:
@@ -23,24 +23,25 @@ def own_rules(store: Store, file: str | os.PathLike[str] | None) -> list[Rule]:
     if file is None:
         with store.reading() as index:
             return list(index.lessons.rules())
-    rules = _read(Path(file))
+    tables = _read(Path(file))
+    rules = rules_in(tables)
     with writing_lessons(store) as index:
         if rules != index.lessons.rules():
-            store.commit(index, [e.RulesSet(rules)])
+            store.commit(index, [e.RulesSet(tables)])
     return list(rules)
 
 
-def _read(path: Path) -> tuple[Rule, ...]:
+def _read(path: Path) -> Tables:
     try:
         tables = tomllib.loads(decode(path.read_bytes()))
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot read the rules in {path}: {getattr(error, 'strerror', error)}."
         ) from error
-    return tuple(_rule(tool, table, f"[{tool}] of {path}") for tool, table in tables.items())
+    return {tool.lower(): _checked(table, f"[{tool}] of {path}") for tool, table in tables.items()}
 
 
-def _rule(tool: str, table: object, place: str) -> Rule:
+def _checked(table: object, place: str) -> dict[str, tuple[str, ...]]:
     if not isinstance(table, dict):
         raise InputError(
             f"{place} is not a table. Start each tool's rules with a line `[its-name]`."
@@ -49,9 +50,10 @@ def _rule(tool: str, table: object, place: str) -> Rule:
         raise InputError(f"Unknown key {unknown!r} in {place}. {suggestion(unknown, _KEYS)}")
     lists = {key: [value] if isinstance(value, str) else value for key, value in table.items()}
     try:
-        rule = msgspec.convert({"tool": tool.lower(), **lists}, Rule)
+        fields = msgspec.convert(lists, dict[str, tuple[str, ...]])
     except msgspec.ValidationError as error:
         raise InputError(f"Bad value in {place}: {error}.") from error
+    rule = Rule("", **fields)
     for pattern in (*rule.noise, *rule.cause, *rule.volatile):
         try:
             matches_anything = re.search(pattern, "") and pattern not in rule.volatile
@@ -63,4 +65,4 @@ def _rule(tool: str, table: object, place: str) -> Rule:
             raise InputError(f"{pattern!r} in {place} matches an empty line. Make it narrower.")
     if any(redact(mark).secrets for mark in rule.marks):
         raise InputError(f"A mark in {place} looks like a secret, and would never be seen.")
-    return rule
+    return fields

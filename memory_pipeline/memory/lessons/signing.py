@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from memory_pipeline.index import Index
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.lessons import Cause, Lesson
-from memory_pipeline.records.rules import Rule
+from memory_pipeline.records.lessons import Lesson
+from memory_pipeline.records.rules import Cause, Rule
 from memory_pipeline.signatures import VERSION, Failure
 from memory_pipeline.signatures.tools import RULES
 

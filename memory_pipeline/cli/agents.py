@@ -1,0 +1,109 @@
+"""`mem install`, `mem uninstall`, `mem hook`, `mem mcp` and `mem mine`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.app import command
+from memory_pipeline.cli.output import count, plain
+from memory_pipeline.errors import InputError
+from memory_pipeline.integrations.agents import AGENTS
+
+if TYPE_CHECKING:
+    from memory_pipeline.integrations.installing import Installed
+    from memory_pipeline.integrations.mining import Mined
+
+_agent = click.argument("agent", type=click.Choice(list(AGENTS), case_sensitive=False))
+_user = click.option("--user", is_flag=True, help="For all your projects, rather than this one.")
+_dry_run = click.option("--dry-run", is_flag=True, help="Say what would change, and write nothing.")
+
+
+@command(example="mem install claude --user")
+@_agent
+@_user
+@_dry_run
+def install(agent: str, user: bool, dry_run: bool, project: str | None) -> None:
+    """Add the hook and the MCP server to an agent's settings. All else in them is kept."""
+    from memory_pipeline.integrations import installing
+
+    done = installing.install(agent, user=user, dry_run=dry_run, project=project)
+    output.result(done, _describe_installed)
+
+
+@command(example="mem uninstall claude --user")
+@_agent
+@_user
+@_dry_run
+def uninstall(agent: str, user: bool, dry_run: bool, project: str | None) -> None:
+    """Take the hook and the MCP server out of an agent's settings. Memory is kept."""
+    from memory_pipeline.integrations import installing
+
+    output.result(installing.uninstall(agent, user=user, dry_run=dry_run), _describe_installed)
+
+
+@command(example="mem hook --agent cursor < payload.json")
+@click.option("--agent", type=click.Choice(list(AGENTS)), help="Default: told from the payload.")
+def hook(agent: str | None, project: str | None) -> int:
+    """Take an agent's report of one use of a tool from stdin, and answer with a known fix.
+
+    Agents call this, once `mem install` has told them to. It always exits 0.
+    """
+    from memory_pipeline.integrations import hook
+
+    given = {"--agent": agent, "--project": project}
+    return hook.hook([f"{name}={value}" for name, value in given.items() if value])
+
+
+@command(example="mem mcp --project shop")
+def mcp(project: str | None) -> None:
+    """Serve memory to an agent over MCP, on stdin and stdout, until the agent goes away."""
+    from memory_pipeline.integrations.mcp_server import server_for
+    from memory_pipeline.memory.facade import Memory
+
+    with Memory(project=project) as memory:
+        server_for(memory).run()
+
+
+@command(example="mem mine ~/.claude/projects")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+def mine(paths: tuple[str, ...], project: str | None) -> int:
+    """Learn lessons from Claude Code's transcripts, and keep them as evidence (L0).
+
+    Mining again adds only what is new.
+    """
+    from memory_pipeline.integrations import mining
+
+    with output.progress_bars():
+        mined = mining.mine(paths, project)
+    output.warn((f"{file.path} {file.reason}." for file in mined.skipped), "Skipped")
+    output.warn(f"{file.path}: {file.reason}." for file in mined.warnings)
+    output.warn(mined.degraded, "Degraded")
+    if not mined.transcripts:
+        raise InputError(f"There is no transcript of Claude Code in {', '.join(paths)}.")
+    output.result(mined, _describe_mined)
+    return 0
+
+
+def _describe_installed(done: Installed) -> Iterator[str]:
+    for file in done.files:
+        verb = ("Would edit" if done.dry_run else "Edited") if file.changed else "No change to"
+        yield plain(f"{verb} {file.path}")
+    if done.hook and any(file.changed for file in done.files):
+        yield plain(f"The hook is: {done.hook}")
+        if not done.dry_run:
+            yield AGENTS[done.agent].afterwards
+
+
+def _describe_mined(mined: Mined) -> Iterator[str]:
+    yield (
+        f"Read {count(mined.transcripts, 'transcript')} into {', '.join(mined.projects)}: "
+        f"{count(mined.lessons, 'new lesson')}, {count(mined.evidence, 'new record')} of evidence."
+    )
+    yield (
+        f"Of {count(mined.failures, 'failure')}, an earlier lesson would have answered "
+        f"{mined.repeats:,}."
+    )

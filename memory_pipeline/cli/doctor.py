@@ -1,0 +1,153 @@
+"""`mem doctor`: check each part, and say how to mend it."""
+
+import os
+import shlex
+import shutil
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.app import command
+from memory_pipeline.cli.output import count, plain, styled
+from memory_pipeline.errors import CheckFailedError, PoimenError, disk_faults, first_line
+from memory_pipeline.integrations import installing
+from memory_pipeline.integrations.agents import AGENTS, settings_files
+from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.launcher.address import running_api
+from memory_pipeline.locations import find_home, hook_log
+from memory_pipeline.memory.capture.spool import Spool
+from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.memory.health import check_log
+from memory_pipeline.memory.parity import check_drift
+from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.vectors import require_same_model
+
+_RECENT_SECONDS, _STUCK_SECONDS = 24 * 60 * 60, 120
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+    remedy: str = ""
+
+
+@command(example="mem doctor")
+def doctor(project: str | None) -> int:
+    """Check the model, the logs, the indexes, the services and the hooks. Exits 1 at a fault."""
+    home = find_home()
+    try:
+        stores = open_stores(project=project)
+    except PoimenError as error:
+        checks = [Check("settings", False, str(error), "Correct that, and run `mem doctor` again.")]
+    else:
+        checks = [
+            _checked(
+                "model", "Check the network or HF_HOME, and the `model` setting.", _model, stores[0]
+            )
+        ]
+        for store in stores:
+            rebuild = f"Run `mem rebuild --project {store.project}`."
+            checks.append(_checked("log", "Restore the damaged line from a backup.", _log, store))
+            checks += [_checked("index", rebuild, _index, store)] if checks[-1].ok else []
+    checks += [_services(home), *_hooks(), *_learning(home)]
+    report = {"ok": all(check.ok for check in checks), "checks": checks}
+    output.result(report, lambda _: _describe(checks))
+    return 0 if report["ok"] else CheckFailedError.exit_status
+
+
+def _checked(name: str, remedy: str, probe: Callable[[Store], str], store: Store) -> Check:
+    try:
+        with disk_faults():
+            return Check(name, True, probe(store))
+    except PoimenError as error:
+        return Check(name, False, " ".join(str(error).split()), remedy)
+
+
+def _model(store: Store) -> str:
+    return f"{store.embedder.name}, {store.embedder.embed(['doctor']).shape[1]} dimensions"
+
+
+def _log(store: Store) -> str:
+    return f"{store.project}: {count(check_log(store), 'event')}"
+
+
+def _index(store: Store) -> str:
+    drift = check_drift(store)
+    if not drift.ok:
+        raise CheckFailedError(f"{store.project}: {drift.describe()}")
+    with store.reading() as index:
+        require_same_model(store, index)
+    return f"{store.project}: {drift.describe()}"
+
+
+def _services(home: Path) -> Check:
+    chosen = os.environ.get("PREFECT_API_URL")
+    api = chosen or running_api(home)
+    if not api:
+        return Check("services", True, "none is needed, and `poimen up` is not running")
+    try:
+        urllib.request.urlopen(f"{api.rstrip('/')}/health", timeout=5).close()
+    except (OSError, ValueError) as error:
+        remedy = (
+            "Start that server, or unset PREFECT_API_URL." if chosen else "Restart `poimen up`."
+        )
+        return Check("services", False, f"Prefect does not answer: {first_line(error)}", remedy)
+    return Check("services", True, "Prefect answers")
+
+
+def _hooks() -> list[Check]:
+    scopes = {"": installing.project_folder(), " --user": None}
+    checks = {
+        settings_files(name, folder): check
+        for name in AGENTS
+        for flag, folder in scopes.items()
+        for check in _hook(name, folder, f"Run `mem install {name}{flag}`.")
+    }
+    hint = "none is installed here; `mem install AGENT` adds one"
+    return list(checks.values()) or [Check("hooks", True, hint)]
+
+
+def _hook(name: str, folder: Path | None, remedy: str) -> Iterator[Check]:
+    agent, paths = AGENTS[name], settings_files(name, folder)
+    try:
+        hooks, servers = map(SettingsFile, paths)
+    except PoimenError as error:
+        yield Check("hooks", False, str(error).splitlines()[0], f"Mend that file. {remedy}")
+        return
+    commands, known = installing.hook_commands(hooks), servers.data.get(agent.servers_key)
+    has_server = isinstance(known, dict) and installing.SERVER in known
+    programs = [
+        next(word for word in shlex.split(one) if word != "env" and "=" not in word)
+        for one in commands
+    ]
+    if lost := next((program for program in programs if not shutil.which(program)), None):
+        yield Check("hooks", False, f"{paths[0]} runs {lost}, which is not there", remedy)
+    elif len(commands) >= len(agent.events) and has_server:
+        yield Check("hooks", True, f"{agent.title}, in {paths[0]}")
+    elif commands or has_server:
+        yield Check("hooks", False, f"{agent.title} has only a part of the set-up", remedy)
+
+
+def _learning(home: Path) -> Iterator[Check]:
+    log, waiting = hook_log(home), Spool(home).waiting()
+    if log.exists() and time.time() - log.stat().st_mtime < _RECENT_SECONDS:
+        latest = log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+        yield Check("hooks", False, f"had a fault: {latest}", f"Mend its cause, then delete {log}.")
+    if waiting and time.time() - int(waiting[0].name.partition("-")[0]) / 1e9 > _STUCK_SECONDS:
+        detail = f"{count(len(waiting), 'action')} in the spool, not learned from"
+        yield Check(
+            "hooks", False, detail, "Run `mem resolve`, which learns from them or says why not."
+        )
+
+
+def _describe(checks: list[Check]) -> Iterator[str]:
+    for check in checks:
+        mark = styled("ok   ", fg="green") if check.ok else styled("FAULT", fg="red")
+        yield f"{mark} {check.name:9}{plain(check.detail)}"
+        if check.remedy:
+            yield f"{'':15}{plain(check.remedy)}"

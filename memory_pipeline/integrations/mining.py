@@ -1,0 +1,143 @@
+"""`mem mine`: replay transcripts in order, as if the hook had been there all along."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from memory_pipeline import progress
+from memory_pipeline.errors import InputError
+from memory_pipeline.integrations.transcripts import Said, Transcript, read_transcript
+from memory_pipeline.locations import find_project
+from memory_pipeline.memory.capture.actions import event_of
+from memory_pipeline.memory.capture.screening import screened
+from memory_pipeline.memory.capture.settling import learn_fix
+from memory_pipeline.memory.capture.spool import Action
+from memory_pipeline.memory.capture.watch import Watch
+from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.memory.lessons.signing import project_rules
+from memory_pipeline.memory.notes import add_notes
+from memory_pipeline.memory.results import FileProblem
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.captures import CommandRan, Run
+from memory_pipeline.records.text import clean
+from memory_pipeline.signatures import Failure
+from memory_pipeline.signatures.cleaning import OWN_MARK
+from memory_pipeline.sources.notes import Note
+
+_LONGEST_MESSAGE = 20_000
+
+
+@dataclass
+class Mined:
+    """`failures` and `repeats` count all that was read; `lessons` and `evidence` what is new."""
+
+    transcripts: int = 0
+    failures: int = 0
+    repeats: int = 0
+    lessons: int = 0
+    evidence: int = 0
+    projects: list[str] = field(default_factory=list)
+    skipped: list[FileProblem] = field(default_factory=list)
+    warnings: list[FileProblem] = field(default_factory=list)
+    degraded: list[str] = field(default_factory=list)
+
+
+def mine(paths: Iterable[str], project: str | None) -> Mined:
+    """Each step goes to the project that was named, or else to that of the folder where it ran."""
+
+    @cache
+    def project_of(cwd: str) -> str:
+        return find_project(project, Path(os.path.realpath(cwd)) if os.path.isdir(cwd) else None)
+
+    mined = Mined()
+    actions: defaultdict[str, list[tuple[str, Action]]] = defaultdict(list)
+    notes: defaultdict[str, list[Note]] = defaultdict(list)
+    for transcript in _read(paths, mined):
+        for action in transcript.actions:
+            actions[project_of(action.cwd)].append((transcript.name, action))
+        for said in transcript.said:
+            notes[project_of(said.cwd)] += _message(transcript.name, said)
+    mined.projects = sorted({*actions, *notes})
+    for name in mined.projects:
+        stores = open_stores(project=name)
+        try:
+            in_order = sorted(actions[name], key=lambda one: one[1].time)
+            added = add_notes(stores[0], [*notes[name], *_replay(stores, in_order, mined)])
+        finally:
+            for store in stores:
+                store.close()
+        mined.evidence += sum(one.created for one in added)
+        mined.degraded = added[0].degraded if added else mined.degraded
+    return mined
+
+
+def _read(paths: Iterable[str], mined: Mined) -> Iterator[Transcript]:
+    files: list[Path] = []
+    for path in (Path(given).expanduser() for given in paths):
+        if not path.exists():
+            raise InputError(f"There is no file or folder {str(path)!r}.")
+        files += sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]
+    for file in progress.tracked("Reading", list(dict.fromkeys(map(Path.resolve, files)))):
+        shown = clean(str(file))
+        try:
+            transcript = read_transcript(file) if file.is_file() else None
+        except OSError as error:
+            mined.skipped.append(FileProblem(shown, f"cannot be read: {error.strerror}"))
+            continue
+        if not (transcript and (transcript.said or transcript.actions)):
+            mined.skipped.append(FileProblem(shown, "has no conversation of Claude Code in it"))
+            continue
+        if transcript.torn:
+            mined.warnings.append(FileProblem(shown, f"lines that are not JSON: {transcript.torn}"))
+        mined.transcripts += 1
+        yield transcript
+
+
+def _replay(
+    stores: Sequence[Store], actions: Sequence[tuple[str, Action]], mined: Mined
+) -> Iterator[Note]:
+    """Learn the lessons, count the repeats, and give a note of each failure."""
+    rules, ignore = project_rules(stores[0]), stores[0].settings.capture_ignore
+    watch, seen, before = Watch(), set(), _count_lessons(stores[0])
+    answerable: set[frozenset[str]] = set()
+    for transcript, action in progress.tracked("Replaying", actions):
+        kept = None if action.id in seen else screened(action, ignore)
+        seen.add(action.id)  # A resumed conversation starts with a copy of the one before.
+        if not (event := kept and event_of(kept, rules, watch)):
+            continue
+        if isinstance(event, CommandRan) and event.run.verdict == "failed":
+            keys = {
+                cause.key for cause in Failure(event.run.evidence, rules).causes if not cause.vague
+            }
+            mined.failures += 1
+            mined.repeats += any(known <= keys for known in answerable)
+            yield _failure(transcript, event.run)
+        watch.apply(event)
+        while watch.ripe:
+            fixed = watch.ripe.pop(0)
+            learn_fix(stores, fixed)
+            answerable.add(frozenset(fixed.gone()))
+    mined.lessons += _count_lessons(stores[0]) - before
+
+
+def _count_lessons(store: Store) -> int:
+    with store.reading() as index:
+        return sum(1 for _ in index.lessons.all())
+
+
+def _message(transcript: str, said: Said) -> list[Note]:
+    lines = clean(said.text[:_LONGEST_MESSAGE]).splitlines()
+    text = "\n".join(line for line in lines if OWN_MARK not in line).strip()
+    return (
+        [Note(text, "", f"transcript:{transcript}", "L0", ["transcript", said.speaker], {})]
+        if text
+        else []
+    )
+
+
+def _failure(transcript: str, run: Run) -> Note:
+    text = f"$ {run.command}\n{Failure(run.evidence).signed().excerpt}"
+    return Note(text, "", f"transcript:{transcript}", "L0", ["transcript", "failure"], {})

@@ -1,0 +1,95 @@
+"""Describe one run of a command, in the light of the failures that are open."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from memory_pipeline import signatures
+from memory_pipeline.errors import InputError
+from memory_pipeline.memory.capture.invocations import Invocation, invocation
+from memory_pipeline.memory.capture.places import Place, place_of
+from memory_pipeline.memory.capture.verdicts import may_have_failed, verdict_on
+from memory_pipeline.memory.capture.watch import Watch
+from memory_pipeline.records.captures import Run
+from memory_pipeline.records.knowledge import ID_LENGTH
+from memory_pipeline.records.rules import Rule
+from memory_pipeline.records.text import clean
+from memory_pipeline.redaction import redact
+from memory_pipeline.signatures import Failure
+
+_LONGEST, _KEPT = 100_000, 1000
+
+
+class Command:
+    """A command line, and where and by which agent it is run."""
+
+    def __init__(self, line: str, cwd: Path, actor: str = "") -> None:
+        if not isinstance(line, str) or not line.strip():
+            raise InputError("The command is empty. Give the command line that was run.")
+        self.text = redact(clean(line[:_LONGEST]).strip()).text
+        self.line = invocation(self.text)
+        self._cwd, self._actor = cwd, actor
+
+    def place(self, watch: Watch, line: Invocation | None = None) -> tuple[Place, str]:
+        """Where it runs, and the name under which its runs are paired."""
+        line = line or self.line
+        own = (one.last for one in watch.open.values() if one.last.actor == self._actor)
+        place = place_of(
+            self._cwd, line.moves, {run.checkout for run in own if run.tree or run.actor}
+        )
+        name = "\n".join([self._actor, str(place.part), *line.words])
+        return place, signatures.digest([clean(name)])
+
+    def ran(
+        self, exit: int, text: str | None, rules: Sequence[Rule], watch: Watch
+    ) -> tuple[Run, Place]:
+        failure = Failure(text or "", rules)
+        line = self._to_blame(failure, watch) if exit else self.line
+        place, pairing = self.place(watch, line)
+        run = Run(
+            id=os.urandom(ID_LENGTH // 2).hex(),
+            time=round(time.time(), 3),
+            command=self.text[:_KEPT],
+            exit=exit,
+            verdict=verdict_on(line, exit, failure, text),
+            checkout=clean(str(place.top)),
+            pairing=pairing,
+            program=line.program,
+            steps=line.steps,
+            options=line.options,
+            launcher=line.launcher,
+            actor=self._actor,
+        )
+        episode = watch.open.get(pairing)
+        # Agents pipe most of what they run, and say nothing of the status behind the pipe. Output
+        # that is cut in another way than last time would pass for another error.
+        is_comparable = not episode or episode.failure.command == run.command
+        if self._actor and is_comparable and may_have_failed(line, exit, failure):
+            run = replace(run, verdict="failed")
+        return _with_failure(run, failure, watch), place
+
+    def _to_blame(self, failure: Failure, watch: Watch) -> Invocation:
+        """In `pip install x && pytest`, pip's error is a failed try, and no news of pytest."""
+        episode = watch.open.get(self.place(watch)[1])
+        tool, steps = failure.tool(), self.line.steps
+        for number, step in enumerate(steps[:-1]):
+            is_new = episode and step not in episode.last.steps
+            if is_new and tool and tool == signatures.tool_of(step.text.rpartition("&& ")[2]):
+                return invocation(self.text, number - len(steps))
+        return self.line
+
+
+def _with_failure(run: Run, failure: Failure, watch: Watch) -> Run:
+    """Add what is kept of the output: nothing, unless the run failed."""
+    signed = replace(run, keys=tuple(cause.key for cause in failure.causes))
+    if run.verdict == "failed":
+        tool = failure.tool_behind(run.program.partition(" ")[0])
+        summary = signatures.summary_of(failure.causes)
+        return replace(signed, tool=tool, evidence=failure.evidence(), summary=summary)
+    episode = watch.open.get(run.pairing)
+    if run.exit == 0 and episode and signed.shows(episode.failure.keys):
+        return replace(signed, verdict="repeated")
+    return run

@@ -1,0 +1,43 @@
+"""Take out of an agent's action all that must not be kept, before it is written anywhere."""
+
+from collections.abc import Sequence
+
+from memory_pipeline.memory.capture.spool import Action, Edit
+from memory_pipeline.records.text import clean
+from memory_pipeline.redaction import redact
+
+_LONGEST = 100_000
+
+
+def screened(action: Action, ignore: Sequence[str]) -> Action | None:
+    """`None` if nothing is left. Output stays only where it may show a failure."""
+    action = action._replace(actor=clean(action.actor), cwd=clean(action.cwd))
+    if action.edits:
+        edits = tuple(filter(None, (_screened_edit(edit, ignore) for edit in action.edits)))
+        return action._replace(edits=edits) if edits else None
+    from memory_pipeline.memory.capture.invocations import invocation, is_ignored
+
+    command = _redacted(action.command[:_LONGEST])
+    line = invocation(command)
+    if line.role == "look" or is_ignored(command, ignore):
+        return None
+    if not line.needs_output(action.exit):
+        return action._replace(command=command, output="")
+    from memory_pipeline.signatures import read_output
+
+    return action._replace(command=command, output=read_output(action.output))
+
+
+def _screened_edit(edit: Edit, ignore: Sequence[str]) -> Edit | None:
+    from memory_pipeline.memory.capture.private_files import is_ignored_file, is_only_named
+
+    path = clean(edit.path)
+    if is_ignored_file(path, ignore):
+        return None
+    is_withheld = is_only_named(path) or len(edit.old or "") + len(edit.new or "") > _LONGEST
+    old, new = (text and ("" if is_withheld else _redacted(text)) for text in (edit.old, edit.new))
+    return Edit(path, old, new)
+
+
+def _redacted(text: str) -> str:
+    return redact(clean(text)).text

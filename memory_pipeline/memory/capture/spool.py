@@ -1,0 +1,87 @@
+"""What agents have done, queued by hooks for a process that has the time to learn from it."""
+
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from memory_pipeline.files import make_private, private_opener, write_whole
+
+ATTENTION_SECONDS = 24 * 60 * 60
+_MOST_WAITING = 1000
+
+
+class Edit(NamedTuple):
+    """A part of a file, or all of it, before and after. `None` is a file that is not there."""
+
+    path: str
+    old: str | None
+    new: str | None
+
+
+class Action(NamedTuple):
+    """A command that an agent ran, or else edits that it made."""
+
+    actor: str
+    """The conversation and the sub-agent. One actor's actions never count for another."""
+    cwd: str
+    time: float
+    id: str = ""
+    command: str = ""
+    exit: int = 0
+    output: str = ""
+    edits: tuple[Edit, ...] = ()
+
+
+class Item(NamedTuple):
+    project: str
+    action: Action
+    offers: tuple[tuple[tuple[str, ...], tuple[tuple[str, str], ...]], ...] = ()
+    """The fixes that were shown: the keys of causes, and their lessons by project and id."""
+
+
+class Spool:
+    """One file an item, named by its time. None is kept longer than it takes to learn from it."""
+
+    def __init__(self, home: Path) -> None:
+        self._folder = home / "spool"
+        self.lock = self._folder / "lock"
+
+    def add(self, item: Item) -> None:
+        if len(self.waiting()) >= _MOST_WAITING:
+            raise OSError(f"{self._folder} is full: nothing is learning from it")
+        name = f"{time.time_ns():020d}-{os.getpid()}.json"
+        write_whole(self._folder / name, json.dumps(item).encode(), durable=False)
+
+    def waiting(self) -> list[Path]:
+        names = os.listdir(self._folder) if self._folder.is_dir() else []
+        return [self._folder / name for name in sorted(names) if name.endswith(".json")]
+
+    def claim(self) -> int | None:
+        """A descriptor that holds the lock, unless a process that drains the spool has it."""
+        descriptor = private_opener(str(self.lock), os.O_WRONLY | os.O_CREAT)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return None
+        return descriptor
+
+    def attend_to(self, actor: str) -> None:
+        """Until an actor has had a failure, nothing that it does can be a fix."""
+        make_private(self._mark(actor).parent)
+        self._mark(actor).touch(0o600)
+
+    def attends_to(self, actor: str) -> bool:
+        return self._mark(actor).exists()
+
+    def lapsed(self) -> Iterator[Path]:
+        marks = (self._folder / "actors").glob("*")
+        return (mark for mark in marks if time.time() - mark.stat().st_mtime > ATTENTION_SECONDS)
+
+    def _mark(self, actor: str) -> Path:
+        return self._folder / "actors" / sha256(actor.encode()).hexdigest()[:16]
