@@ -1,5 +1,7 @@
 """`mem add`, `mem show` and `mem forget`."""
 
+import shlex
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +13,8 @@ from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.errors import InputError
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.results import Added, Forgotten, Shown, ShownLesson
+
+_GIST = 160
 
 
 @command(example='mem add "Port 8080 is taken in CI; use 8081." --tag ci', kind=TextCommand)
@@ -35,6 +39,11 @@ def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **l
     output.warn(added.degraded, "Degraded")
     is_labelled = bool(meta) or any(labels[name] for name in ("source", "title", "level", "tags"))
     output.result(added, lambda _: [_describe_added(added, memory.project, is_labelled)])
+    for similar in added.similar:
+        gist = textwrap.shorten(similar.text, _GIST, placeholder="...")
+        again = _command_line(words, pairs, project, labels | {"supersedes": similar.id})
+        stdin = ", with the same text on stdin" if words == ("-",) else ""
+        output.note(f"Similar to {similar.id}: {gist}\nTo supersede it{stdin}:\n  {again}")
 
 
 @command(example="mem show 3f2a9c")
@@ -52,6 +61,20 @@ def forget(id: str, undo: bool, project: str | None) -> None:
     """Keep a record out of search, even if it is learned again. The log keeps its text."""
     with Memory(project=project) as memory:
         output.result(memory.forget(id, undo=undo), _describe_forgotten)
+
+
+def _command_line(
+    words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, labels: dict[str, Any]
+) -> str:
+    """An `add` as the shell takes it. Its secrets are redacted, as they are in the record."""
+    from memory_pipeline.redaction import redact_deeply
+
+    options = [("project", project), *(("meta", pair) for pair in pairs)]
+    options += [("tag", tag) for tag in labels["tags"]]
+    options += [(name, labels[name]) for name in ("source", "title", "level", "supersedes")]
+    given = [word for name, value in options if value for word in (f"--{name}", value)]
+    arguments = [redact_deeply(word).text for word in (*given, "--", " ".join(words))]
+    return shlex.join(["mem", "add", *arguments])
 
 
 def _describe_added(added: Added, project: str, is_labelled: bool) -> str:

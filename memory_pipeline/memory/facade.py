@@ -99,11 +99,11 @@ class Memory:
         supersedes: str | None = None,
     ) -> results.Added:
         """Remember one note. A long one is chunked, and its id stands for all its chunks."""
-        from memory_pipeline.memory.notes import add_notes
+        from memory_pipeline.memory.notes import add_note
         from memory_pipeline.sources.notes import parse_note
 
         labels = {"source": source, "title": title, "level": level, "tags": tags, "meta": meta}
-        return add_notes(self._store, [parse_note({"text": text, **labels})], supersedes)[0]
+        return add_note(self._store, parse_note({"text": text, **labels}), supersedes)
 
     def add_many(self, notes: Iterable[Mapping[str, object]]) -> list[results.Added]:
         """Remember several notes, all or none. Each has `add`'s arguments, but for `supersedes`."""

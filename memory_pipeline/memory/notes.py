@@ -1,6 +1,7 @@
 """Add notes that come from a caller rather than from files."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from memory_pipeline import progress
 from memory_pipeline.errors import InputError
@@ -9,6 +10,7 @@ from memory_pipeline.locations import GLOBAL
 from memory_pipeline.memory.curation import UnknownIdError, resolve
 from memory_pipeline.memory.ingest import SNAPSHOT_FROM, chunk_limits, new_events
 from memory_pipeline.memory.results import Added
+from memory_pipeline.memory.similar import near_duplicates
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending, require_same_model
 from memory_pipeline.records import events as e
@@ -29,15 +31,30 @@ def parse_notes(items: Iterable[Mapping[str, object]]) -> list[Note]:
     return notes
 
 
-def add_notes(store: Store, notes: Sequence[Note], supersedes: str | None = None) -> list[Added]:
+def add_note(store: Store, note: Note, supersedes: str | None) -> Added:
+    """Store one note, and point out its near-duplicates."""
+    outdated = None if supersedes is None else _resolve_here(store, supersedes)
+    [draft] = _drafts(store, [note])
+    [added] = _store(store, [draft], outdated)
+    if added.forgotten or note.level == "L0":
+        return added
+    with store.reading() as index:
+        return replace(added, similar=near_duplicates(draft, index))
+
+
+def add_notes(store: Store, notes: Sequence[Note]) -> list[Added]:
     """Store notes in one batch, all or none."""
-    if not notes:
-        return []
+    return _store(store, _drafts(store, notes), None) if notes else []
+
+
+def _drafts(store: Store, notes: Sequence[Note]) -> list[Draft]:
     with store.reading() as index:
         require_same_model(store, index)
-        outdated = None if supersedes is None else _resolve_here(store, supersedes)
     limits = chunk_limits(store, store.settings.chunk_size)
-    drafts = [draft_note(note, limits) for note in progress.tracked("Reading", notes)]
+    return [draft_note(note, limits) for note in progress.tracked("Reading", notes)]
+
+
+def _store(store: Store, drafts: Sequence[Draft], outdated: str | None) -> list[Added]:
     with store.writing() as index:
         ids = dict.fromkeys(id for draft in drafts for id in (_id(draft), *draft.texts))
         states = {id: _state(index.catalog, id) for id in ids}

@@ -50,6 +50,14 @@ class Preview(Learned):
 
 
 @dataclass(frozen=True)
+class Similar:
+    id: str
+    text: str
+    score: float
+    """The cosine between it and the note that was added."""
+
+
+@dataclass(frozen=True)
 class Added:
     id: str
     sha256: str
@@ -58,6 +66,8 @@ class Added:
     """The text was forgotten earlier, and stays out of search until that is undone."""
     redacted: int
     degraded: list[str]
+    similar: list[Similar] = field(default_factory=list)
+    """Near-duplicates in the same project, which the note could supersede. The nearest is first."""
 
 
 @dataclass(frozen=True)
