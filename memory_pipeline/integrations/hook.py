@@ -12,9 +12,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from memory_pipeline.files import make_private, private_opener
+from memory_pipeline.integrations.pattern_cache import cached_patterns
 from memory_pipeline.integrations.payloads import action_in
 from memory_pipeline.locations import find_home, find_project, hook_log
-from memory_pipeline.memory.capture.screening import screened
 from memory_pipeline.memory.capture.spool import Item, Spool
 
 DEADLINE_SECONDS = 3
@@ -35,7 +35,9 @@ def hook(arguments: Sequence[str]) -> int:
     signal.signal(signal.SIGALRM, overdue)
     signal.alarm(DEADLINE_SECONDS)
     try:
-        _handle(_options(arguments), sys.stdin.buffer.read())
+        home = find_home()
+        with cached_patterns(home / "index" / ".patterns"):
+            _handle(home, _options(arguments), sys.stdin.buffer.read())
     except BaseException as fault:  # noqa: BLE001
         signal.alarm(0)
         note_fault(fault)
@@ -65,18 +67,19 @@ def _options(arguments: Sequence[str]) -> dict[str, str]:
     return {name: value for name, value in pairwise(words) if name in _OPTIONS}
 
 
-def _handle(options: dict[str, str], given: bytes) -> None:
+def _handle(home: Path, options: dict[str, str], given: bytes) -> None:
     payload = json.loads(given.decode("utf-8-sig", "replace").strip() or "{}")
     action = action_in(payload) if isinstance(payload, dict) else None
     if action is None:
         return
-    home = find_home()
     spool = Spool(home)
     is_attended = spool.attends_to(action.actor)
     if not (
         is_attended or action.exit or (action.output and any(c in action.command for c in "|;\n"))
     ):
         return
+    from memory_pipeline.memory.capture.screening import screened
+
     is_capturing, ignore = _capture_settings(home)
     kept = screened(action._replace(cwd=os.path.abspath(action.cwd)), ignore)
     if kept is None:

@@ -218,12 +218,12 @@ def test_secrets_and_ignored_commands_never_reach_the_spool(claude, home):
     write(home, {"poimen.toml": "capture_ignore = ['vault']"})
     with locked(home / "spool/lock"):
         claude.fails("TOKEN=hunter22 pytest", f"password: hunter22\n{YAML}")
-        claude.fails("vault read private")
+        claude.fails("vault read classified")
         claude.edits("app.py", "", "api_key = 'hunter22'")
-        claude.used("Write", {"file_path": ".env", "content": "PLAIN=private"})
-        claude.passes("pip install pyyaml", "private")
+        claude.used("Write", {"file_path": ".env", "content": "PLAIN=classified"})
+        claude.passes("pip install pyyaml", "classified")
         stored = b"".join(every_file(home).values())
-    assert (b"pyyaml" in stored, b"hunter22" in stored, b"private" in stored) == (
+    assert (b"pyyaml" in stored, b"hunter22" in stored, b"classified" in stored) == (
         True,
         False,
         False,
@@ -308,3 +308,12 @@ def test_the_hook_imports_little(claude, event):
     assert added - sys.stdlib_module_names == {"memory_pipeline"}
     assert not loaded & {"dataclasses", "inspect", "logging", "subprocess"}
     assert ("sqlite3" in loaded, "pyyaml" in done.stdout) == (event != "PostToolUse",) * 2
+
+
+def test_cached_patterns_give_the_same_answer_and_damaged_ones_are_made_anew(claude, home):
+    mem("teach", "--fix", "pip install pyyaml", input=YAML.encode())
+    first, cache = claude.fails(), home / "index/.patterns"
+    whole = cache.read_bytes()
+    assert ("pyyaml" in first, claude.fails(), cache.read_bytes()) == (True, first, whole)
+    cache.write_bytes(damaged := whole[:-99] + bytes(99))
+    assert (claude.fails(), cache.read_bytes() == damaged) == (first, False)
