@@ -23,17 +23,19 @@ def ingest(
     project: str = GLOBAL,
     level: Level | None = None,
     chunk_size: Annotated[int, Field(ge=MIN_CHUNK_SIZE)] | None = None,
+    code: bool = False,
 ) -> Learned:
     """Learn files and folders of notes, and take a checked snapshot.
 
     Args:
-        paths: Files and folders, by their absolute paths.
+        paths: Files and folders, by their absolute paths, or the URL of Obsidian's API.
         project: The project that learns them.
         level: The level of their records, in place of the front matter's.
         chunk_size: The most characters in a chunk.
+        code: Whether folders give the doc comments of their source files too.
     """
     with closing(open_store(project=project)) as store, workspace(store) as folder:
-        survey = stages.discover(store, folder, paths, level, chunk_size)
+        survey = stages.discover(store, folder, paths, level, chunk_size, code)
         return learn_survey(store, folder, survey)
 
 

@@ -17,9 +17,14 @@ from tasks.stage import stage
 
 @stage
 def discover(
-    store: Store, folder: Path, paths: list[str], level: str | None, chunk_size: int | None
+    store: Store,
+    folder: Path,
+    paths: list[str],
+    level: str | None,
+    chunk_size: int | None,
+    code: bool,
 ) -> Path:
-    roots = name_roots([stored_path(path) for path in paths], level, chunk_size)
+    roots = name_roots([stored_path(path) for path in paths], level, chunk_size, code)
     return hand_off(folder / "survey.parquet", [discovery.discover(store, roots)])
 
 

@@ -34,14 +34,21 @@ def prefect_server(*, asked: bool = True) -> AbstractContextManager[None]:
 
 
 def run_ingest(
-    project: str, paths: Sequence[str], level: str | None = None, chunk_size: int | None = None
+    project: str,
+    paths: Sequence[str],
+    level: str | None = None,
+    chunk_size: int | None = None,
+    code: bool = False,
 ) -> Learned:
     from memory_pipeline.launcher.flows import run_flow
     from memory_pipeline.memory.roots import name_roots
+    from memory_pipeline.sources.places import is_url
 
     roots = [root for _, root in name_roots(paths, level, chunk_size)]
-    options = {"project": project, "level": roots[0].level, "chunk_size": chunk_size}
-    learned: Learned = run_flow("ingest", paths=[root.path for root in roots], **options)
+    # A URL is stored decoded, and must not be decoded twice.
+    given = [path if is_url(path) else root.path for path, root in zip(paths, roots, strict=True)]
+    options = {"project": project, "level": roots[0].level, "chunk_size": chunk_size, "code": code}
+    learned: Learned = run_flow("ingest", paths=given, **options)
     return learned
 
 

@@ -1,7 +1,10 @@
 """`mem learn` and `mem unlearn`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,6 +12,7 @@ from memory_pipeline.cli import flows, output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.errors import InputError
+from memory_pipeline.locations import find_home
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.results import Learned, Preview
 
@@ -18,31 +22,48 @@ from memory_pipeline.memory.results import Learned, Preview
 @click.option("--dry-run", is_flag=True, help="Show the chunks, and write nothing.")
 @click.option("--chunk-size", type=int, metavar="CHARS", help="The most characters in a chunk.")
 @click.option("--level", metavar="LEVEL", help="L0, L1, L2 or R, in place of the front matter's.")
+@click.option("--code", is_flag=True, help="Take a folder's Rust, Python and Go doc comments too.")
+@click.option("--name", help="For `-`: a later text of this name supersedes this one.")
+@click.option("--watch", is_flag=True, help="Learn again after each change, until Ctrl-C.")
 @flows.flow_option
 def learn(
     paths: tuple[str, ...],
     dry_run: bool,
-    chunk_size: int | None,
-    level: str | None,
+    name: str | None,
+    watch: bool,
     flow: bool | None,
     project: str | None,
+    **options: Any,
 ) -> int:
-    """Learn Markdown and text files, or folders of them.
+    """Learn notes, skills registries, doc comments, JSON Lines records or an Obsidian vault.
 
-    Learning again adds only what changed, and supersedes what was edited or deleted.
+    A PATH is a file, a folder, the URL of Obsidian's Local REST API, or `-` for stdin. Learning
+    again adds only what changed, and supersedes what was edited or deleted.
     """
     from memory_pipeline.memory.roots import name_roots
+    from memory_pipeline.sources.places import STDIN
 
-    name_roots(paths, level, chunk_size)  # Bad input should not wait for a server.
-    as_flow = any(map(os.path.isdir, paths)) and flows.is_up() if flow is None else flow
-    with Memory(project=project) as memory, output.progress_bars():
-        if as_flow and not dry_run:
-            with flows.prefect_server(asked=bool(flow)):
-                learned = flows.run_ingest(memory.project, paths, level, chunk_size)
-        else:
-            learned = memory.learn(paths, dry_run=dry_run, chunk_size=chunk_size, level=level)
-    warn_of(learned)
-    output.result(learned, describe)
+    if name is not None and "-" not in paths:
+        raise InputError("--name is for text on stdin, as in `mem learn - --name notes.md`.")
+    given = [STDIN + (name or "") if path == "-" else path for path in paths]
+    places = [place for place, _ in name_roots(given, **options)]  # Before a server is started.
+    if watch and (dry_run or not all(place.is_on_disk for place in places)):
+        raise InputError("--watch is for files and folders: not for stdin, a URL or a dry run.")
+    has_folder = any(place.is_remote or os.path.isdir(place.location) for place in places)
+    as_flow = not dry_run and (has_folder and not watch and flows.is_up() if flow is None else flow)
+    server = flows.prefect_server(asked=bool(flow)) if as_flow else nullcontext()
+    with Memory(project=project) as memory, server:
+
+        def learn_once(paths: Sequence[str]) -> Learned:
+            with output.progress_bars():
+                if as_flow:
+                    return flows.run_ingest(memory.project, paths, **options)
+                return memory.learn(paths, dry_run=dry_run, **options)
+
+        if watch:
+            _keep_learning([place.path for place in places], learn_once, code=options["code"])
+        learned = learn_once(given)
+    _report(learned)
     return InputError.exit_status if learned.skipped and not learned.files else 0
 
 
@@ -55,6 +76,35 @@ def unlearn(paths: tuple[str, ...], project: str | None) -> None:
     warn_of(removed)
     files, records = count(removed.files, "file"), count(removed.superseded, "record")
     output.result(removed, lambda _: [f"Took {files} and {records} out of {removed.project}."])
+
+
+def _keep_learning(
+    roots: list[Path], learn_once: Callable[[Sequence[str]], Learned], *, code: bool
+) -> None:
+    """Until a signal ends the process. A round that has no news says nothing."""
+    from memory_pipeline.sources.watching import changes
+
+    said: object = None
+    with closing(changes(roots, home=find_home().resolve(), code=code)) as rounds:
+        for _ in rounds:
+            # If all are gone, learning them is refused in words that say so.
+            present = [root for root in roots if os.path.exists(root)] or roots
+            try:
+                learned = learn_once([*map(str, present)])
+            except InputError as error:
+                output.warn([str(error)])
+                continue
+            problems = (learned.skipped, learned.warnings, learned.degraded)
+            if learned.added or learned.superseded or problems != said:
+                _report(learned)
+            if said is None:
+                output.note("Watching for changes. Ctrl-C ends it.")
+            said = problems
+
+
+def _report(learned: Learned) -> None:
+    warn_of(learned)
+    output.result(learned, describe)
 
 
 def warn_of(learned: Learned) -> None:
@@ -76,7 +126,7 @@ def describe(learned: Learned) -> Iterator[str]:
         f", {count(number, noun)} {done}"
         for number, noun, done in (
             (learned.redacted, "secret", "redacted"),
-            (len(learned.skipped), "path", "skipped"),
+            (len(learned.skipped), "item", "skipped"),
         )
         if number
     ]

@@ -75,11 +75,14 @@ class Memory:
         dry_run: bool = False,
         chunk_size: int | None = None,
         level: str | None = None,
+        code: bool = False,
     ) -> results.Learned:
         """Learn files and folders. What was edited or deleted since the last time is superseded."""
         from memory_pipeline.memory.ingest import learn, preview
+        from memory_pipeline.memory.roots import name_roots
 
-        return (preview if dry_run else learn)(self._store, _listed(paths), level, chunk_size)
+        roots = name_roots(_listed(paths), level, chunk_size, code)
+        return (preview if dry_run else learn)(self._store, roots)
 
     def unlearn(self, paths: PathLike | Iterable[PathLike]) -> results.Learned:
         """Take files and folders out of memory, until they are learned again."""

@@ -1,6 +1,6 @@
 """Learn files: discover > parse > redact > chunk > hash > append > embed > snapshot."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -10,27 +10,29 @@ from memory_pipeline.errors import InputError, ModelUnavailableError
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.discovery import Survey, discover, problem
 from memory_pipeline.memory.results import Learned, PlannedChunk, Preview
-from memory_pipeline.memory.roots import Paths, missing_roots, name_roots, root_events
+from memory_pipeline.memory.roots import Paths, missing_roots, root_events
 from memory_pipeline.memory.store import Store
-from memory_pipeline.memory.tally import Reading, Tally
+from memory_pipeline.memory.tally import End, Reading, Tally
 from memory_pipeline.memory.vectors import embed_pending
 from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import Root, sha256
+from memory_pipeline.records.knowledge import ENTRY, Document, Root, file_key, sha256
 from memory_pipeline.sources.chunks import Limits, estimate_tokens
-from memory_pipeline.sources.documents import Draft, UnreadableError, draft_file
+from memory_pipeline.sources.documents import Draft, File, draft_file
 from memory_pipeline.sources.places import Place, is_within, locate_all
+from memory_pipeline.sources.readers import Flaw, UnreadableError
 
 SNAPSHOT_FROM = 64
 """A write of this many new records ends with a snapshot, so that its vectors outlive the index."""
 
 _FILES_A_LOOK_UP = 32
-_FILES_A_BATCH = 256
+_READINGS_A_BATCH = 512
 _CHUNKS_A_BATCH = 2048
 _USUAL_WINDOW = 254
+_MOST_FLAWS = 100
 
 
-def learn(store: Store, paths: Paths, level: str | None, chunk_size: int | None) -> Learned:
-    survey = discover(store, name_roots(paths, level, chunk_size))
+def learn(store: Store, roots: Sequence[tuple[Place, Root]]) -> Learned:
+    survey = discover(store, roots)
     learned = append(store, survey, read_files(store, survey))
     degraded = embed_pending(store)
     if survey.has_folder or learned.added >= SNAPSHOT_FROM:
@@ -40,9 +42,9 @@ def learn(store: Store, paths: Paths, level: str | None, chunk_size: int | None)
     return replace(learned, degraded=degraded)
 
 
-def preview(store: Store, paths: Paths, level: str | None, chunk_size: int | None) -> Preview:
+def preview(store: Store, roots: Sequence[tuple[Place, Root]]) -> Preview:
     """What `learn` would do. Nothing is written."""
-    survey = discover(store, name_roots(paths, level, chunk_size), touch=False)
+    survey = discover(store, roots, touch=False)
     tally, chunks = Tally(survey), []
     with store.reading(touch=False) as index:
         for reading in read_files(store, survey, afresh=True):
@@ -74,29 +76,22 @@ def unlearn(store: Store, paths: Paths) -> Learned:
         survey = Survey([], [], sorted(gone), [], warnings, has_folder=False)
         learned = Tally(survey).finish(store.project, index.catalog)
         store.commit(index, [*map(e.DocumentRemoved, survey.gone), *map(e.RootRemoved, roots)])
-    return replace(learned, files=len(gone))
+    return replace(learned, files=len({*map(file_key, gone)}))
 
 
 def read_files(store: Store, survey: Survey, *, afresh: bool = False) -> Iterator[Reading]:
     """Parse, redact, chunk and hash. These are one stage, so that no raw text is ever handed on."""
-    limits = partial(chunk_limits, store)
     for batch in progress.batched(progress.tracked("Reading", survey.files), _FILES_A_LOOK_UP):
-        known = {}
-        if not afresh:
-            with store.reading() as index:
-                known = {file.place.key: index.catalog.document(file.place.key) for file in batch}
+        known = {} if afresh else _known_documents(store, batch)
         for file in batch:
-            place = file.place
             try:
-                draft = draft_file(place, known.get(place.key), file.level, file.chunk_size, limits)
+                yield from _read_file(store, file, known)
             except UnreadableError as error:
-                yield Reading(None, [problem(place, str(error))])
-            else:
-                yield Reading(draft, [problem(place, warning) for warning in draft.warnings])
+                yield Reading(None, [problem(file.place, str(error))])
 
 
 def append(store: Store, survey: Survey, readings: Iterable[Reading]) -> Learned:
-    """Log what changed, and index its text. A file is never split between two batches."""
+    """Log what changed, and index its text. A document is never split between two batches."""
     tally = Tally(survey)
     for batch in _batches(readings):
         with store.writing() as index:
@@ -106,7 +101,7 @@ def append(store: Store, survey: Survey, readings: Iterable[Reading]) -> Learned
             store.commit(index, new_events(drafts, index.catalog))
     with store.writing() as index:
         learned = tally.finish(store.project, index.catalog)
-        gone = [e.DocumentRemoved(key) for key in survey.gone if index.catalog.document(key)]
+        gone = [e.DocumentRemoved(key) for key in tally.gone if index.catalog.document(key)]
         store.commit(index, [*gone, *root_events(survey.roots, index.catalog.roots())])
         return replace(learned, warnings=[*learned.warnings, *missing_roots(index.catalog)])
 
@@ -131,12 +126,33 @@ def chunk_limits(store: Store, characters: int) -> Limits:
         return Limits(characters, _USUAL_WINDOW, estimate_tokens)
 
 
+def _known_documents(store: Store, files: Iterable[File]) -> dict[str, Document]:
+    keys = [file.place.key for file in files]
+    with store.reading() as index:
+        within = index.catalog.files_within
+        keys += [entry for key in keys for entry in within(key + ENTRY, key + ENTRY)]
+        return {known.key: known for known in map(index.catalog.document, keys) if known}
+
+
+def _read_file(store: Store, file: File, known: Mapping[str, Document]) -> Iterator[Reading]:
+    place, flaws, has_text = file.place, [], False
+    for found in draft_file(file, known.get, partial(chunk_limits, store)):
+        if isinstance(found, Flaw):
+            flaws.append(f"at line {found.line}: {found.reason.rstrip('.')}")
+        else:
+            has_text = has_text or bool(found.document.chunks)
+            yield Reading(found, [problem(place, warning) for warning in found.warnings])
+    if len(flaws) > _MOST_FLAWS:
+        flaws[_MOST_FLAWS:] = [f"at {len(flaws) - _MOST_FLAWS:,} more lines"]
+    yield Reading(None, [problem(place, flaw) for flaw in flaws], End(place, not flaws, has_text))
+
+
 def _batches(readings: Iterable[Reading]) -> Iterator[list[Reading]]:
     batch, chunks = [], 0
     for reading in readings:
         batch.append(reading)
         chunks += len(reading.draft.texts) if reading.draft else 0
-        if len(batch) >= _FILES_A_BATCH or chunks >= _CHUNKS_A_BATCH:
+        if len(batch) >= _READINGS_A_BATCH or chunks >= _CHUNKS_A_BATCH:
             yield batch
             batch, chunks = [], 0
     if batch:

@@ -13,37 +13,42 @@ from memory_pipeline.records.knowledge import Root, parse_level
 from memory_pipeline.records.text import stored_path
 from memory_pipeline.redaction import redact
 from memory_pipeline.settings import MIN_CHUNK_SIZE
-from memory_pipeline.sources.places import Place, locate_all
+from memory_pipeline.sources.places import Place, is_url, locate_all, named
 
 Paths = Sequence[str | os.PathLike[str]]
 
 
-def name_roots(paths: Paths, level: str | None, chunk_size: int | None) -> list[tuple[Place, Root]]:
+def name_roots(
+    paths: Paths, level: str | None, chunk_size: int | None, code: bool = False
+) -> list[tuple[Place, Root]]:
     """Check what the user named, before anything is read or written."""
     if not paths:
         raise InputError("Name a file or a folder to learn.")
     if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < MIN_CHUNK_SIZE):
         raise InputError(f"The chunk size must be a whole number, at least {MIN_CHUNK_SIZE}.")
     chosen = None if level is None else parse_level(level)
-    for path in paths:
-        if not os.path.exists(os.path.expanduser(path)):
+    places = locate_all(paths)
+    if sum(place.is_stdin for place in places) > 1:
+        raise InputError("Stdin can be read only once. Give one `-`.")
+    for path, place in zip(paths, places, strict=True):
+        if place.is_on_disk and not os.path.exists(os.path.expanduser(path)):
             raise InputError(
                 f"There is no file or folder {os.fspath(path)!r}.\n"
                 "Check the path. If it is gone for good, `mem unlearn` takes its notes out."
             )
-    places = locate_all(paths)
     for shown, secrets in (redact(place.shown) for place in places):
         if secrets:
             raise InputError(f"The path {shown} has a secret in it. Rename it.")
-    return [(place, Root(place.key, place.shown, chosen, chunk_size)) for place in places]
+    return [(p, Root(p.key, p.shown, chosen, chunk_size, code=bool(code))) for p in places]
 
 
 def present_roots(roots: Iterable[Root]) -> list[tuple[Place, Root]]:
     """The roots that can be learned again, each in the latest of its checkouts that is there."""
     present = [(paths[0], root) for root in roots if (paths := _existing(root.paths()))]
-    places = locate_all(stored_path(path) for path, _ in present)
+    on_disk = iter(locate_all(stored_path(path) for path, _ in present if not is_url(path)))
+    places = [named(path) if is_url(path) else next(on_disk) for path, _ in present]
     return [
-        (place, Root(place.key, place.shown, root.level, root.chunk_size))
+        (place, Root(place.key, place.shown, root.level, root.chunk_size, code=root.code))
         for place, (_, root) in zip(places, present, strict=True)
     ]
 
@@ -57,9 +62,9 @@ def missing_roots(catalog: Catalog) -> list[FileProblem]:
     ]
 
 
-def root_events(named: list[Root], known: list[Root]) -> list[e.Event]:
+def root_events(given: list[Root], known: list[Root]) -> list[e.Event]:
     """A folder gets a new key when it becomes a repository, or its repository gets a remote."""
-    latest, paths = {root.key: root for root in named}, {root.path for root in named}
+    latest, paths = {root.key: root for root in given}, {root.path for root in given}
     renamed = [e.RootRemoved(r.key) for r in known if r.path in paths and r.key not in latest]
     for earlier in known:
         if root := latest.get(earlier.key):
@@ -69,4 +74,4 @@ def root_events(named: list[Root], known: list[Root]) -> list[e.Event]:
 
 
 def _existing(paths: Iterable[str]) -> tuple[str, ...]:
-    return tuple(path for path in paths if os.path.exists(stored_path(path)))
+    return tuple(path for path in paths if is_url(path) or os.path.exists(stored_path(path)))

@@ -5,32 +5,50 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from memory_pipeline.index import Catalog
-from memory_pipeline.memory.discovery import Survey
+from memory_pipeline.memory.discovery import Survey, problem
 from memory_pipeline.memory.results import FileProblem, Learned
+from memory_pipeline.records.knowledge import ENTRY, file_key
 from memory_pipeline.sources.documents import Draft
+from memory_pipeline.sources.places import Place
+
+
+class End(Struct, frozen=True):
+    """A file was read to its end."""
+
+    place: Place
+    is_sound: bool
+    """Whether every entry could be read. If not, a missing one may be among those that failed."""
+    has_text: bool
 
 
 class Reading(Struct, frozen=True):
-    """What came of reading one file. Without a draft, the problem is why it was skipped."""
+    """One document of a file, or its end. Without a draft, the problems are what was skipped."""
 
     draft: Draft | None
     problems: list[FileProblem]
+    end: End | None = None
 
 
 class Tally:
     def __init__(self, survey: Survey) -> None:
-        self._gone = survey.gone
+        self.gone = list(survey.gone)
+        """The keys of the documents to remove."""
         self._skipped, self._warnings = list(survey.skipped), list(survey.warnings)
+        self._named = {root.key for root in survey.roots}
+        self._files: set[str] = set()
         self._read: set[str] = set()
         self._before: set[str] = set()
         self._now: set[str] = set()
         self._added = self._secrets = 0
 
     def count(self, reading: Reading, catalog: Catalog) -> None:
+        if reading.end:
+            self._note_missing(reading.end, catalog)
         if reading.draft is None:
             self._skipped += reading.problems
             return
         document = reading.draft.document
+        self._files.add(file_key(document.key))
         self._warnings += reading.problems
         self._secrets += reading.draft.secrets
         self._warnings += _hidden_texts(reading.draft, catalog)
@@ -42,8 +60,7 @@ class Tally:
 
     def finish(self, project: str, catalog: Catalog) -> Learned:
         """Call this before the files that are gone are removed."""
-        files = len(self._read)
-        for key in self._gone:
+        for key in self.gone:
             self._note_replaced(key, catalog)
         dropped = filter(None, map(catalog.record, self._before - self._now))
         superseded = sum(
@@ -52,7 +69,7 @@ class Tally:
         )
         return Learned(
             project=project,
-            files=files,
+            files=len(self._files),
             added=self._added,
             unchanged=len(self._now) - self._added,
             superseded=superseded,
@@ -60,6 +77,21 @@ class Tally:
             skipped=self._skipped,
             warnings=self._warnings,
         )
+
+    def _note_missing(self, end: End, catalog: Catalog) -> None:
+        """Note what a file held before, and holds no more."""
+        key = end.place.key
+        held = catalog.files_within(key + ENTRY, key + ENTRY)
+        if key not in self._read and catalog.document(key):
+            held.add(key)
+        if key in self._named and end.is_sound and not end.has_text:
+            self._warnings.append(problem(end.place, "it has no text, records or doc comments"))
+        missing = held - self._read
+        if end.is_sound:
+            self.gone += sorted(missing)
+        elif missing:
+            reason = f"its earlier entries stay until its bad ones are mended: {len(missing):,}"
+            self._warnings.append(problem(end.place, reason))
 
     def _note_replaced(self, key: str, catalog: Catalog) -> None:
         self._read.add(key)

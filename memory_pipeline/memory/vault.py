@@ -13,7 +13,14 @@ from memory_pipeline.files import locked, write_whole
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.results import Vault, VaultFile
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.knowledge import TITLE_SEPARATOR, Chunk, Document, sha256
+from memory_pipeline.records.knowledge import (
+    ENTRY,
+    SKILLS,
+    TITLE_SEPARATOR,
+    Chunk,
+    Document,
+    sha256,
+)
 from memory_pipeline.records.lessons import LESSON, SUMMARY
 from memory_pipeline.records.text import clean, stored_path
 from memory_pipeline.sources.places import is_within
@@ -57,6 +64,9 @@ def _name(document: Document, text: str, roots: list[str]) -> str:
     if document.path is None:
         title = TITLE_SEPARATOR.join(document.chunks[0].headings) or text
         return f"added/{_safe(' '.join(title.split()[:8]))}-{document.digest[:8]}"
+    if ENTRY in document.key:
+        file = Path(document.path).stem
+        return f"entries/{_safe(file)}/{_safe(document.source.removeprefix(SKILLS))}"
     source = document.source
     if source == document.path:
         root = next((root for root in roots if is_within(source, root)), source)

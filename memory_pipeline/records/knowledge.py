@@ -21,6 +21,10 @@ Hidden = Literal["forgotten", "superseded", "retired"]
 
 ID_LENGTH = 16
 TITLE_SEPARATOR = " > "
+SKILLS = "skills:///"
+"""How the source of a registry's entry starts."""
+ENTRY = "/./"
+"""In the key of one entry of a file, what follows the file's key. No path has it."""
 _MAX_CONTEXT = 200
 
 
@@ -36,7 +40,7 @@ class Chunk(Struct, frozen=True):
 
 
 class Document(Struct, frozen=True):
-    """One version of a file or a note. A later one with the same `key` replaces it."""
+    """One version of a file, an entry of one, or a note. The next with its `key` replaces it."""
 
     key: str
     source: str
@@ -91,9 +95,16 @@ class Root(Struct, frozen=True):
     chunk_size: int | None = None
     checkouts: tuple[str, ...] = ()
     """Where else it was learned, latest first. They stand in when `path` is gone."""
+    code: bool = False
+    """Whether the folder gives the doc comments of its source files too."""
 
     def paths(self) -> tuple[str, ...]:
         return (self.path, *self.checkouts)
+
+
+def file_key(key: str) -> str:
+    """The key of the file that a document is, or is an entry of."""
+    return key.partition(ENTRY)[0]
 
 
 def sha256(text: str) -> str:

@@ -1,17 +1,16 @@
 """Turn a file or a note into a document: parse, redact, chunk, hash."""
 
-import os
-import re
-import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
+from pathlib import PurePosixPath
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from memory_pipeline.records.knowledge import (
-    DEFAULT_LEVEL,
+    ENTRY,
     Chunk,
     Document,
     Level,
@@ -19,21 +18,23 @@ from memory_pipeline.records.knowledge import (
     record_id,
     sha256,
 )
-from memory_pipeline.records.text import clean, decode, has_unknown_encoding
+from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import MARK, redact, redact_deeply
 from memory_pipeline.sources.chunks import Limits, Piece, chunk, heading_path
-from memory_pipeline.sources.front_matter import FrontMatter, read_front_matter
+from memory_pipeline.sources.content import MAX_FILE_BYTES, MAX_RECORDS_BYTES, read_text
+from memory_pipeline.sources.kinds import READERS, Kind
 from memory_pipeline.sources.notes import MAX_LABEL, Note
-from memory_pipeline.sources.places import Place
-from memory_pipeline.sources.walk import MARKDOWN_SUFFIXES
-
-MAX_FILE_BYTES = 16 << 20
-
-_INLINE_DATA = re.compile(r"(data:[\w.+/-]{1,80};base64,)[\w+/=]{200,}")
+from memory_pipeline.sources.places import STDIN, Place, named
+from memory_pipeline.sources.readers import Entry, Flaw, Part
 
 
-class UnreadableError(Exception):
-    """Says why a file cannot be learned, in words that follow its path."""
+class File(Struct, frozen=True):
+    """A place to read, and how."""
+
+    place: Place
+    kind: Kind
+    level: Level | None
+    chunk_size: int
 
 
 class Draft(Struct, frozen=True):
@@ -46,47 +47,43 @@ class Draft(Struct, frozen=True):
 
 
 def draft_file(
-    place: Place,
-    known: Document | None,
-    level: Level | None,
-    chunk_size: int,
-    limits: Callable[[int], Limits],
-) -> Draft:
-    """Read a file, or raise `UnreadableError`. An unchanged one loads no model."""
-    text, warnings = _read(place)
+    file: File, known: Callable[[str], Document | None], limits: Callable[[int], Limits]
+) -> Iterator[Draft | Flaw]:
+    """A file's documents, or `UnreadableError`. Those that are `known` already load no model."""
+    place = file.place
+    text, doubts = read_text(place, MAX_RECORDS_BYTES if file.kind == "records" else MAX_FILE_BYTES)
+    name = "" if place.key == STDIN else place.source.rpartition("/")[2]
+    kind = "" if file.kind in ("markdown", "plain") else f" {file.kind}"
+    options = f"{file.level} {file.chunk_size}{kind}\n"
     # Hashed after redaction: a hash of the raw file would let a short password be guessed.
-    digest = sha256(f"{level} {chunk_size}\n{redact(text).text}")
-    if known and known.digest == digest:
-        return Draft(known)
-    markdown = place.source.lower().endswith(MARKDOWN_SUFFIXES)
-    matter = read_front_matter(text) if markdown else FrontMatter(text)
-    scrub = _Scrubber()
-    title, name = scrub.text(matter.title)[:MAX_LABEL], clean(place.path.stem)
-    body = scrub.text(_INLINE_DATA.sub(r"\1...", matter.body))
-    pieces = chunk(body, limits(chunk_size), title=title, name=name, markdown=markdown)
-    document = Document(
-        key=place.key,
-        source=place.source,
-        digest=digest,
-        level=level or matter.level or DEFAULT_LEVEL,
-        tags=parse_tags(map(scrub.text, matter.tags)),
-        meta=scrub.value(matter.meta),
-        chunks=_chunks(pieces),
-        path=place.shown,
-    )
-    warnings += map(_without_secrets, matter.warnings)
-    return Draft(document, _texts(pieces), scrub.secrets, warnings)
+    whole = cache(lambda: sha256(options + redact(text).text))
+    if place.key == STDIN:
+        place = named(STDIN + record_id(redact(text).text))
+    if (earlier := known(place.key)) and earlier.digest == whole():
+        yield Draft(earlier)
+        return
+    for found in READERS[file.kind](text, name):
+        if isinstance(found, Flaw):
+            yield Flaw(found.line, _without_secrets(found.reason))
+            continue
+        entry, secrets = _scrubbed(found)
+        key, digest = (place.key, whole()) if entry.id is None else _identity(entry, place, options)
+        if (earlier := known(key)) and earlier.digest == digest:
+            yield Draft(earlier)
+            continue
+        pieces = _pieces(entry, PurePosixPath(name).stem, limits(file.chunk_size))
+        labels = (file.level or entry.level, parse_tags(entry.tags), dict(entry.meta))
+        source = entry.source or place.source
+        document = Document(key, source, digest, *labels, _chunks(pieces), place.shown)
+        yield Draft(document, _texts(pieces), secrets, [*doubts, *entry.warnings])
+        doubts = []
 
 
 def draft_note(note: Note, limits: Limits) -> Draft:
-    """A note that fits is one record, as given. A longer one is cut like a Markdown file."""
     scrub = _Scrubber()
     text, title, source = map(scrub.text, (note.text, note.title, note.source))
     tags, meta = parse_tags(map(scrub.text, note.tags)), scrub.value(note.meta)
-    if limits.allow(title, text):
-        pieces = [Piece(text, heading_path(title, ()), (1, text.count("\n") + 1))]
-    else:
-        pieces = chunk(text, limits, title=title)
+    pieces = _note_pieces(text, title, limits)
     identity = msgspec.json.encode([text, title, source, note.level, tags, meta], order="sorted")
     key = f"note:{sha256(identity.decode())[:32]}"
     document = Document(key, source, sha256(text), note.level, tags, meta, _chunks(pieces))
@@ -125,26 +122,47 @@ def _without_secrets(text: str) -> str:
     return redact_deeply(text).text
 
 
-def _read(place: Place) -> tuple[str, list[str]]:
-    """A file's text, and any doubt about it."""
-    if redact(place.shown).secrets:
-        raise UnreadableError("has a secret in its path")
-    try:
-        status = os.stat(place.location)
-        if not stat.S_ISREG(status.st_mode):
-            raise UnreadableError("is not a regular file")
-        if status.st_size > MAX_FILE_BYTES:
-            raise UnreadableError(f"is over the limit of {MAX_FILE_BYTES >> 20} MiB for a file")
-        content = place.path.read_bytes()
-    except OSError as error:
-        raise UnreadableError(f"cannot be read: {error.strerror}") from error
-    try:
-        doubt = "it is not UTF-8, and may be garbled: it was read as Windows-1252"
-        return decode(content), [doubt] if has_unknown_encoding(content) else []
-    except UnicodeDecodeError as error:
-        raise UnreadableError(f"is not valid {error.encoding}: {error.reason}") from error
-    except ValueError as error:
-        raise UnreadableError(f"is {error}") from error
+def _scrubbed(entry: Entry) -> tuple[Entry, int]:
+    scrub = _Scrubber()
+    parts = [
+        Part(scrub.text(text), scrub.text(title)[:MAX_LABEL], markdown, lines)
+        for text, title, markdown, lines in entry.parts
+    ]
+    scrubbed = replace(
+        entry,
+        parts=parts,
+        tags=[*map(scrub.text, entry.tags)],
+        meta=scrub.value(entry.meta),
+        source=scrub.text(entry.source),
+        warnings=[*map(_without_secrets, entry.warnings)],
+    )
+    return scrubbed, scrub.secrets
+
+
+def _identity(entry: Entry, place: Place, options: str) -> tuple[str, str]:
+    """The key and the digest of one entry of a file. Neither changes when it moves in the file."""
+    fields = [entry.parts, entry.source, entry.level, entry.tags, entry.meta]
+    content = msgspec.json.encode(fields, order="sorted").decode()
+    kind, _, id = (entry.id or f"text:{content}").partition(":")
+    return f"{place.key}{ENTRY}{kind}:{record_id(clean(id))}", sha256(options + content)
+
+
+def _pieces(entry: Entry, name: str, limits: Limits) -> list[Piece]:
+    if entry.id is not None:
+        [part] = entry.parts
+        return _note_pieces(part.text, part.title, limits)
+    return [
+        replace(piece, lines=part.lines or piece.lines)
+        for part in entry.parts
+        for piece in chunk(part.text, limits, title=part.title, name=name, markdown=part.markdown)
+    ]
+
+
+def _note_pieces(text: str, title: str, limits: Limits) -> list[Piece]:
+    """A text that fits is one record, as given. A longer one is cut like a Markdown file."""
+    if limits.allow(title, text):
+        return [Piece(text, heading_path(title, ()), (1, text.count("\n") + 1))]
+    return chunk(text, limits, title=title)
 
 
 def _chunks(pieces: Sequence[Piece]) -> tuple[Chunk, ...]:

@@ -74,6 +74,12 @@ def markdown_sections(text: str) -> list[Section]:
     return sections
 
 
+def code_lines(text: str) -> set[int]:
+    """The lines of a Markdown text's code blocks, counted from 0."""
+    blocks = (t.map for t in _block_parser().parse(text) if t.type in ("fence", "code_block"))
+    return {line for lines in blocks if lines for line in range(*lines)}
+
+
 @cache
 def _block_parser() -> MarkdownIt:
     return MarkdownIt("commonmark").enable("table").disable("inline")

@@ -2,16 +2,18 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from memory_pipeline.git import enclosing_repository
+from memory_pipeline.sources.content import read_text
+from memory_pipeline.sources.kinds import CODE_SUFFIXES, NOTE_SUFFIXES, YAML_SUFFIXES
 from memory_pipeline.sources.places import Place, locate
-
-MARKDOWN_SUFFIXES = (".md", ".markdown", ".mdown", ".mkd", ".mdx")
-NOTE_SUFFIXES = (*MARKDOWN_SUFFIXES, ".txt", ".text")
+from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.sources.readers.skills import is_registry
 
 _Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
 
@@ -27,10 +29,13 @@ class Walk:
     skipped: list[tuple[Place, str]] = field(default_factory=list)
 
 
-def walk(root: Place, *, home: Path) -> Walk:
-    """A file that is named is taken, whatever its name. A folder gives its notes, sorted."""
+def walk(root: Place, *, home: Path, takes_code: Callable[[Place], bool] = lambda _: False) -> Walk:
+    """A file that is named is taken, whatever its name.
+
+    A folder gives its notes and registries, sorted, and source files where `takes_code` says so.
+    """
     found = Walk(scopes=[root])
-    if not os.path.isdir(root.path):
+    if root.is_stdin or not os.path.isdir(root.path):
         found.files.append(root)
         return found
     folders = [(root, _inherited_ignores(root.path))]
@@ -47,6 +52,7 @@ def walk(root: Place, *, home: Path) -> Walk:
             found.scopes.append(folder)
         ignores = _with_file(ignores, folder.path, folder.path / ".gitignore")
         subfolders = []
+        suffixes = (*NOTE_SUFFIXES, *(CODE_SUFFIXES if takes_code(folder) else ()))
         for place in map(folder.child, names):
             path = place.path
             is_folder = os.path.isdir(path)
@@ -56,11 +62,11 @@ def walk(root: Place, *, home: Path) -> Walk:
                 or _is_ignored(path, is_folder, ignores)
             ):
                 continue
-            if problem := _link_problem(path, root.path):
+            if problem := _link_problem(path, root.path, suffixes):
                 found.skipped.append((place, problem))
             elif is_folder:
                 subfolders.append((place, ignores))
-            elif path.name.lower().endswith(NOTE_SUFFIXES):
+            elif path.name.lower().endswith(suffixes) or _is_registry(place, root.path):
                 found.files.append(place)
         folders += reversed(subfolders)
     return found
@@ -73,7 +79,17 @@ def _is_clutter(path: Path, is_folder: bool) -> bool:
     return is_folder and (path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg"))
 
 
-def _link_problem(path: Path, root: Path) -> str | None:
+def _is_registry(place: Place, root: Path) -> bool:
+    name = place.path.name.lower()
+    if not name.endswith(YAML_SUFFIXES) or not place.path.resolve().is_relative_to(root):
+        return False
+    try:
+        return is_registry(read_text(place)[0])
+    except UnreadableError as error:
+        return isinstance(error.__cause__, OSError)  # What could not be looked at is not gone.
+
+
+def _link_problem(path: Path, root: Path, suffixes: tuple[str, ...]) -> str | None:
     """Links stay inside the folder, or a cloned repository could have any file learned."""
     if not os.path.islink(path):
         return None
@@ -84,7 +100,7 @@ def _link_problem(path: Path, root: Path) -> str | None:
         return "is a symbolic link that loops"
     if target.is_dir():
         return "is a symbolic link to a folder; name it to learn it"
-    if not target.is_relative_to(root) and path.name.lower().endswith(NOTE_SUFFIXES):
+    if not target.is_relative_to(root) and path.name.lower().endswith(suffixes):
         return "is a symbolic link that leaves the folder; name it to learn it"
     return None
 

@@ -17,6 +17,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 
 from memory_pipeline.launcher.address import running_api
+from tests.obsidian import KEY, serving
 from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, run, write
 
 PASSWORD = "admin:for-tests"
@@ -238,3 +239,16 @@ def test_a_flow_ends_with_a_clear_error_when_its_server_stops(tmp_path, notes):
     assert "server stopped" in errors
     assert mem("learn", notes, env=env)["files"] == 600
     assert mem("verify", env=env)["ok"]
+
+
+def test_every_source_is_learned_as_a_flow_and_prefect_sees_no_text_or_key(up, notes, monkeypatch):
+    monkeypatch.setenv("OBSIDIAN_API_KEY", KEY)
+    files = {"s.yaml": "skills: [{id: a, content: Skill.}]", "a.py": '"""Docstring."""'}
+    write(notes, files | {"r.jsonl": '{"text": "Record."}\nbad'})
+    with serving({"100%25/a.md": "Vault."}) as server:
+        paths = [notes, notes / "r.jsonl", f"{server.url}/vault/100%2525", "-"]
+        learned = mem("learn", *paths, "--code", "--flow", input=b"Piped words.")
+    assert (learned["files"], learned["added"], len(learned["skipped"])) == (5, 5, 1)
+    [flow_run] = runs_of(up, "ingest")
+    assert "Piped" not in str(flow_run)
+    assert KEY not in str(flow_run)

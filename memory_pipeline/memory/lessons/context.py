@@ -10,6 +10,7 @@ from memory_pipeline.memory.lessons.lookup import RELEVANT, Found, lookup, prove
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
 from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.lessons.wording import advice
+from memory_pipeline.memory.registry import skills_for
 from memory_pipeline.memory.search import parse_query, search
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.lessons import LESSON, SUMMARY
@@ -61,8 +62,14 @@ def build_context(
             page.add(0, _lesson(match, brief=True))
     about_the_tool = f"{tool} {task}".strip() if tool and (task or not error) else ""
     queries = list(filter(None, [error, task, about_the_tool]))
+    skills = list(skills_for(stores, tool)) if tool else []
     for tier, levels in ((1, ["L1", "L2"]), (2, ["R"])):
-        for hit in _relevant(stores, queries, levels, degraded):
+        hits = list(_relevant(stores, queries, levels, degraded))
+        places = {id: place for place, id in enumerate(dict.fromkeys(hit.id for hit in hits))}
+        for item in sorted(skills, key=lambda item: places.get(item.id, len(places))):
+            if item.level in levels:
+                page.add(tier, item)
+        for hit in hits:
             # Another error's fix could be taken for this one's, and a summary repeats tier 1.
             is_lesson = hit.source.startswith(LESSON)
             if not (is_lesson or (hit.source.startswith(SUMMARY) and (error or lessons))):

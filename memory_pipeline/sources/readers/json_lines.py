@@ -1,0 +1,63 @@
+"""JSON Lines: one record a line, with the fields of an added note."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.sources.notes import Note, parse_note
+from memory_pipeline.sources.readers import Entry, Flaw, Part, UnreadableError
+
+_IDS = ("_id", "id")
+
+
+def read_json_lines(text: str, name: str) -> Iterator[Entry | Flaw]:
+    if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
+        raise UnreadableError("is a JSON array, not one object a line; `jq -c '.[]'` converts it")
+    lines: dict[str | None, int] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            entry = _entry(_object(line))
+            if entry.id and entry.id in lines:
+                raise InputError(f"Line {lines[entry.id]} has the same id.")
+        except InputError as error:
+            yield Flaw(number, str(error))
+        else:
+            lines[entry.id] = number
+            yield entry
+
+
+def _object(line: str) -> dict[str, Any]:
+    try:
+        # Files that were joined have a byte order mark at the start of each.
+        fields = json.loads(line.lstrip("\ufeff"), strict=False, parse_constant=lambda _: None)
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at")
+        raise InputError(f"It is not valid JSON: {cause} at column {error.colno}.") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError("It is nested too deep, or has a number that is too long.") from error
+    if not isinstance(fields, dict):
+        raise InputError("It is not a JSON object.")
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    if "text" not in fields:
+        raise InputError("It has no field 'text'.")
+    id = next((fields[name] for name in _IDS if name in fields), "")
+    if not isinstance(id, str | int):
+        raise InputError("Its id must be a string or a whole number.")
+    own = {name: fields.pop(name) for name in Note._fields if fields.get(name, "") != ""}
+    own.setdefault("text", own.get("title", ""))  # Some of BEIR's documents are a title alone.
+    own.setdefault("source", str(id))
+    if isinstance(fields.get("metadata"), dict):
+        fields |= fields.pop("metadata")
+    others = {name: value for name, value in fields.items() if name not in Note._fields}
+    if isinstance(meta := own.get("meta", {}), dict):
+        own["meta"] = others | meta
+    note = parse_note(own)
+    identity = "" if id == "" else f"record:{id}"
+    part = Part(note.text, note.title)
+    return Entry([part], note.level, note.tags, note.meta, source=note.source, id=identity)

@@ -1,0 +1,87 @@
+"""A note of an Obsidian vault, as its reading view shows it. Code stays as it is."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+from pathlib import PurePosixPath
+
+from memory_pipeline.sources.front_matter import FrontMatter, read_front_matter
+from memory_pipeline.sources.notes import MAX_TAGS
+from memory_pipeline.sources.outline import code_lines
+from memory_pipeline.sources.readers import Entry, Part
+from memory_pipeline.sources.readers.prose import without_inline_data
+
+_CODE_SPAN = re.compile(r"(?<![`\\])(`+)(?!`)(?:[^\n]|\n(?![ \t]*\n)){1,2000}?(?<!`)\1(?!`)")
+_COMMENT = re.compile(r"%%.*?%%|^[ \t]*%%.*", re.S | re.M)
+_LINK = re.compile(r"(?<!\\)!?\[\[(?![\s:])([^\[\]\n]{1,500})\]\](?!\()")
+_TAG = re.compile(r"(?<!\S)#(?![\d/-]+(?![\w/-]))([\w/-]{1,200})")
+_CALLOUT = re.compile(r"(?<=>)[ \t]?\[![\w-]+\][+-]?")
+_BLOCK_ID = re.compile(r"(?<!\S)\^[A-Za-z0-9][A-Za-z0-9-]{3,}$", re.M)
+_IMAGE_SIZE = re.compile(r"\d+(x\d+)?")
+
+
+def read_obsidian(text: str, name: str) -> Iterator[Entry]:
+    matter = read_front_matter(_outside_code(_COMMENT, _blank, text))
+    prose = _masked(matter.body)
+    links = [_target(matter.body[slice(*link.span(1))]) for link in _LINK.finditer(prose)]
+    tags = _with_parents([*matter.tags, *_TAG.findall(_LINK.sub("link", prose))])
+    body = matter.body
+    for pattern, render in ((_LINK, _label), (_CALLOUT, _callout), (_BLOCK_ID, _blank)):
+        body = _outside_code(pattern, render, body)
+    notes = list(dict.fromkeys(filter(None, (link.partition("#")[0] for link in links))))
+    meta = matter.meta | ({"links": notes} if notes else {})
+    part = Part(without_inline_data(body), _title(matter, name))
+    yield Entry([part], matter.level or "R", tags[:MAX_TAGS], meta, matter.warnings)
+
+
+def _title(matter: FrontMatter, name: str) -> str:
+    """A note is known by its file's name and its aliases, so each of its chunks is too."""
+    aliases = matter.meta.get("aliases") or matter.meta.get("alias") or []
+    listed = aliases if isinstance(aliases, str) else ", ".join(filter(None, aliases))
+    title = matter.title or PurePosixPath(name).stem
+    return f"{title} ({listed})" if listed else title
+
+
+def _with_parents(tags: Iterable[str]) -> list[str]:
+    """As in Obsidian's search, `project` covers `project/shop`."""
+    paths = (accumulate(tag.strip("/").split("/"), "{}/{}".format) for tag in tags)
+    return list(dict.fromkeys(tag for path in paths for tag in path))
+
+
+def _target(link: str) -> str:
+    return link.partition("|")[0].rstrip("\\ ")  # In a table, the bar is escaped.
+
+
+def _label(link: str) -> str:
+    inner = link.removeprefix("!")[2:-2]
+    label = inner.partition("|")[2].strip()
+    if label and not (link.startswith("!") and _IMAGE_SIZE.fullmatch(label)):
+        return label
+    return " > ".join(part for part in _target(inner).split("#") if part and part[0] != "^")
+
+
+def _callout(mark: str) -> str:
+    kind = mark.strip(" \t[!]+-")
+    return f" {kind.capitalize()}:"
+
+
+def _blank(text: str) -> str:
+    """Line ends stay, so that line numbers hold."""
+    return "\n" * text.count("\n")
+
+
+def _outside_code(pattern: re.Pattern[str], render: Callable[[str], str], text: str) -> str:
+    if not pattern.search(text):
+        return text
+    pieces, done = [], 0
+    for found in pattern.finditer(_masked(text)):
+        pieces += [text[done : found.start()], render(text[found.start() : found.end()])]
+        done = found.end()
+    return "".join([*pieces, text[done:]])
+
+
+def _masked(text: str) -> str:
+    """The text with each character of its code replaced by one that no pattern takes."""
+    code = code_lines(text)
+    lines = ("\0" * len(line) if n in code else line for n, line in enumerate(text.split("\n")))
+    return _CODE_SPAN.sub(lambda span: "\0" * len(span[0]), "\n".join(lines))

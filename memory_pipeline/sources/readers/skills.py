@@ -1,0 +1,124 @@
+"""A skills registry: YAML with a list of entries under the key `skills`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import yaml
+
+from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.records.knowledge import SKILLS
+from memory_pipeline.sources.notes import parse_note
+from memory_pipeline.sources.readers import Entry, Flaw, Part, UnreadableError
+from memory_pipeline.sources.readers.prose import read_plain
+
+_FIELDS = ("id", "category", "level", "title", "content", "tools")
+_KEY = re.compile(r"""^\{?[ \t]*["']?skills["']?[ \t]*:""", re.M)
+_OUTER_KEY = re.compile(r"""^["']?skills["']?[ \t]*:""", re.M)
+_NULL = "tag:yaml.org,2002:null"
+
+_Fields = dict[str, yaml.Node]
+
+
+def read_yaml(text: str, name: str) -> Iterator[Entry | Flaw]:
+    """A registry's entries. Any other YAML is plain text."""
+    items = _items(text)
+    if items is None:
+        yield from read_plain(text, name)
+        return
+    lines: dict[str | None, int] = {}
+    for item in items:
+        line = item.start_mark.line + 1
+        try:
+            entry = _entry(item, line)
+            if entry.id in lines:
+                raise InputError(f"Line {lines[entry.id]} has the same id.")
+        except InputError as error:
+            yield Flaw(line, str(error))
+        else:
+            lines[entry.id] = line
+            yield entry
+
+
+def is_registry(text: str) -> bool:
+    """One that does not parse counts, so that it is reported and keeps its records."""
+    try:
+        return bool(_items(text))
+    except UnreadableError:
+        return True
+
+
+def _items(text: str) -> list[yaml.Node] | None:
+    """Nodes know their lines, and keep an id such as `1.10` or `no` as it was written."""
+    if not _KEY.search(text):
+        return None
+    try:
+        documents = list(yaml.compose_all(text, yaml.SafeLoader))
+    except (yaml.YAMLError, RecursionError) as error:
+        if not _OUTER_KEY.search(text):
+            return None
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        where = f" at line {mark.line + 1}: {problem}" if mark else ""
+        raise UnreadableError(f"is not valid YAML{where}") from error
+    lists = [
+        value
+        for document in documents
+        if isinstance(document, yaml.MappingNode)
+        for key, value in document.value
+        if key.value == "skills" and isinstance(value, yaml.SequenceNode)
+    ]
+    items = [item for listed in lists for item in listed.value]
+    return items if lists and (not items or any(map(_is_entry, items))) else None
+
+
+def _is_entry(item: yaml.Node) -> bool:
+    """A résumé or a game has `skills` too."""
+    with suppress(InputError):
+        names = _fields(item).keys()
+        return "content" in names or {"id", "title", "category"} <= names
+    return False
+
+
+def _entry(item: yaml.Node, line: int) -> Entry:
+    fields = _fields(item)
+    id, category, level, title, content = (_text(fields, name) for name in _FIELDS[:5])
+    for name, value in (("id", id), ("content", content)):
+        if not value:
+            raise InputError(f"The entry has no {name}.")
+    meta = {"type": "skill", "skill_id": id, "category": category, "tools": _tools(fields)}
+    labels = {"title": title or id, "source": SKILLS + id, "level": level or "L2"}
+    note = parse_note({"text": content, "tags": category, "meta": meta, **labels})
+    warnings = [
+        f"the entry at line {line} has a field {name!r}, which was ignored. "
+        + suggestion(name, _FIELDS)
+        for name in fields
+        if name not in _FIELDS
+    ]
+    part = Part(note.text, note.title)
+    return Entry([part], note.level, note.tags, note.meta, warnings, note.source, f"skill:{id}")
+
+
+def _fields(item: yaml.Node) -> _Fields:
+    if not isinstance(item, yaml.MappingNode):
+        raise InputError("An entry is a set of `key: value` lines.")
+    try:
+        yaml.constructor.SafeConstructor().flatten_mapping(item)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError("Its `<<` does not name a set of `key: value` lines.") from error
+    named = ((key, value) for key, value in item.value if isinstance(key, yaml.ScalarNode))
+    return {key.value.strip().lower(): value for key, value in named if value.tag != _NULL}
+
+
+def _text(fields: _Fields, name: str) -> str:
+    node = fields.get(name)
+    if node is not None and not isinstance(node, yaml.ScalarNode):
+        raise InputError(f"The {name} must be text, not a list or a mapping.")
+    return str(node.value).strip() if node else ""
+
+
+def _tools(fields: _Fields) -> list[str]:
+    node = fields.get("tools")
+    listed = node.value if isinstance(node, yaml.SequenceNode) else [node] if node else []
+    if not all(isinstance(tool, yaml.ScalarNode) for tool in listed):
+        raise InputError("The tools must be a list of names.")
+    return [name.strip() for tool in listed for name in tool.value.split(",") if name.strip()]
