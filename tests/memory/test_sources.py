@@ -62,6 +62,7 @@ def test_other_yaml_is_passed_over_in_a_folder_and_is_text_when_named(memory, no
     ("broken", "reason"),
     [
         ("  - {id: [", "not valid YAML at line"),
+        ('  - {id: a, content: "C:\\U99999999"}', "not valid YAML"),
         ("  - {id: a, title: b}", "line 7: The entry has no content"),
         ("  - {id: a, content: [b]}", "line 7: The content must be text"),
         ("  - {id: a, content: b, level: L9}", "line 7: 'L9' is not a level"),

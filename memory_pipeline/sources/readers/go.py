@@ -16,7 +16,8 @@ _TOKEN = re.compile(
 _LINE = re.compile(r"^[ \t]*//(?!line |export |extern |[a-z0-9]+:[a-z0-9])(.*)", re.M)
 _NEXT_LINE = re.compile(r"[ \t]*\n((?:\((?:[^()]|\([^()]*\))*+\)|[^\n]){1,400})")
 _DECLARED = re.compile(
-    r"(?:package|type|var|const|func(?: \((?:\w+ )?\*?(?P<receiver>\w+)[^)]*\))?)(?!\w) ?(?P<name>\w*)"
+    r"(?:package|type|var|const|func(?: \((?:\w+ )?\*?(?P<receiver>\w+)[^)]*\))?)"
+    r"(?!\w) ?(?P<name>\w*)"
 )
 _MEMBER = re.compile(r"(?:\t| {2,4})\*?(?P<name>\w+)")
 _BODY = re.compile(r"\s(?:\{|=|//|\(\n).*", re.S)

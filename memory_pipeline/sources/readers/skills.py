@@ -54,7 +54,7 @@ def _items(text: str) -> list[yaml.Node] | None:
         return None
     try:
         documents = list(yaml.compose_all(text, yaml.SafeLoader))
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         if not _OUTER_KEY.search(text):
             return None
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
