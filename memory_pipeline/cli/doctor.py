@@ -1,6 +1,7 @@
 """`mem doctor`: check each part, and say how to mend it."""
 
 import os
+import re
 import shlex
 import shutil
 import time
@@ -117,16 +118,22 @@ def _hook(name: str, folder: Path | None, remedy: str) -> Iterator[Check]:
     try:
         hooks, servers = map(SettingsFile, paths)
     except PoimenError as error:
-        yield Check("hooks", False, str(error).splitlines()[0], f"Mend that file. {remedy}")
+        texts = (path.read_bytes() for path in paths if path.is_file() and os.access(path, os.R_OK))
+        if any(re.search(rb"poimen|mem'? hook", text) for text in texts):
+            yield Check("hooks", False, str(error).splitlines()[0], f"Mend that file. {remedy}")
         return
     commands, known = installing.hook_commands(hooks), servers.data.get(agent.servers_key)
-    has_server = isinstance(known, dict) and installing.SERVER in known
+    server = known.get(installing.SERVER) if isinstance(known, dict) else None
+    has_server = isinstance(server, dict)
     programs = [
         next(word for word in shlex.split(one) if word != "env" and "=" not in word)
         for one in commands
     ]
-    if lost := next((program for program in programs if not shutil.which(program)), None):
-        yield Check("hooks", False, f"{paths[0]} runs {lost}, which is not there", remedy)
+    programs += [str(server.get("command"))] if isinstance(server, dict) else []
+    if commands and hooks.data.get("disableAllHooks"):
+        yield Check("hooks", False, f"{paths[0]} switches hooks off", "Remove `disableAllHooks`.")
+    elif lost := next((program for program in programs if not shutil.which(program)), None):
+        yield Check("hooks", False, f"{agent.title} runs {lost}, which is not there", remedy)
     elif len(commands) >= len(agent.events) and has_server:
         yield Check("hooks", True, f"{agent.title}, in {paths[0]}")
     elif commands or has_server:

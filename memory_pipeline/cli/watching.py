@@ -79,7 +79,7 @@ def resolve(fix: str | None, project: str | None) -> None:
     if Spool(home := find_home()).waiting():
         from memory_pipeline.memory.capture.draining import drain
 
-        drain(home)
+        output.warn(map(str, drain(home).faults.values()))
     with Memory(project=project) as memory:
         output.result(memory.resolve(fix=fix), _describe_resolved)
 

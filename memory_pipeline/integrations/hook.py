@@ -78,20 +78,22 @@ def _handle(home: Path, options: dict[str, str], given: bytes) -> None:
         is_attended or action.exit or (action.output and any(c in action.command for c in "|;\n"))
     ):
         return
-    from memory_pipeline.memory.capture.screening import screened
+    from memory_pipeline.memory.capture.screening import folder_of, screened
 
     is_capturing, ignore = _capture_settings(home)
     kept = screened(action._replace(cwd=os.path.abspath(action.cwd)), ignore)
     if kept is None:
         return
-    item = Item(find_project(options.get("--project"), Path(os.path.realpath(action.cwd))), kept)
+    item = Item(find_project(options.get("--project"), folder_of(kept)), kept)
     has_failed = bool(kept.exit)
     if kept.output:
         from memory_pipeline.integrations.reminders import remind
 
-        has_failed, item, reminder = remind(home, item, note_fault)
-        if reminder:
-            _reply(reminder, options.get("--agent"), payload.get("hook_event_name"))
+        reminder = remind(home, item, note_fault)
+        has_failed = reminder is not None
+        if reminder and reminder.text:
+            item = item._replace(shown=reminder.shown)
+            _reply(reminder.text, options.get("--agent"), payload.get("hook_event_name"))
     if is_capturing and (has_failed or is_attended):
         if has_failed:
             spool.attend_to(action.actor)

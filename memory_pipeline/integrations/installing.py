@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import MutableMapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from memory_pipeline.integrations.settings_files import SettingsFile
 from memory_pipeline.locations import find_home, find_project
 
 SERVER = "poimen"
-_OUR_HOOK = re.compile(r"(?:^|[/ ])(?:mem|memory_pipeline\.cli\.mem)['\"]? hook(?: |$)")
+_OUR_HOOK = re.compile(r"\bmem'? hook --agent (?:claude|cursor|codex)(?: --project \S+)?$")
 
 
 @dataclass(frozen=True)
@@ -50,14 +49,11 @@ def install(name: str, *, user: bool, dry_run: bool, project: str | None) -> Ins
     command = shlex.join([*setting, program, *first, "hook", "--agent", name, *chosen])
     _set_hooks(hooks, agent, command)
     server = {"command": program, "args": [*first, "mcp", *chosen]}
-    known = servers.section(servers.data, agent.servers_key, {})
-    entry = servers.section(known, SERVER, {}) if SERVER in known else None
-    if entry is None:
-        known[SERVER] = server | ({"env": env} if env else {})
-    else:
-        entry.update({key: value for key, value in server.items() if entry.get(key) != value})
-        if env:
-            servers.section(entry, "env", {}).update(env)
+    entry = servers.section(servers.section(servers.data, agent.servers_key, {}), SERVER, {})
+    variables = servers.section(entry, "env", {})
+    variables.pop("POIMEN_HOME", None)
+    del entry["env"]
+    entry |= server | ({"env": variables | env} if variables or env else {})
     return _saved(name, [hooks, servers], dry_run, command)
 
 
@@ -68,7 +64,7 @@ def uninstall(name: str, *, user: bool, dry_run: bool) -> Installed:
         if dict(hooks.data) == {"version": 1}:
             hooks.data.clear()
     known = servers.data.get(agent.servers_key)
-    if isinstance(known, MutableMapping) and known.pop(SERVER, None) is not None and not known:
+    if isinstance(known, dict) and known.pop(SERVER, None) is not None and not known:
         del servers.data[agent.servers_key]
     return _saved(name, [hooks, servers], dry_run, None)
 
@@ -90,7 +86,11 @@ def hook_commands(file: SettingsFile) -> list[str]:
 
 
 def _open(name: str, user: bool) -> list[SettingsFile]:
-    return [SettingsFile(path) for path in settings_files(name, None if user else project_folder())]
+    table = (AGENTS[name].servers_key, SERVER)
+    return [
+        SettingsFile(path, table)
+        for path in settings_files(name, None if user else project_folder())
+    ]
 
 
 def _mem() -> list[str]:
@@ -151,9 +151,9 @@ def _is_ours(hook: Any) -> bool:
 
 
 def _saved(name: str, files: list[SettingsFile], dry_run: bool, command: str | None) -> Installed:
-    for file in files:
-        if file.is_changed() and not dry_run:
-            file.save()
+    texts = [(file, file.text()) for file in files if file.is_changed()]
+    for file, text in () if dry_run else texts:
+        file.save(text)
     return Installed(
         name, dry_run, [EditedFile(str(file.path), file.is_changed()) for file in files], command
     )

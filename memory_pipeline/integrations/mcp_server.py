@@ -11,9 +11,9 @@ from mcp.types import ToolAnnotations
 
 from memory_pipeline.errors import InputError, PoimenError
 from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.lessons.context import count_tokens
 from memory_pipeline.memory.lessons.lookup import RELEVANT
-from memory_pipeline.memory.lessons.wording import advice, marked
-from memory_pipeline.signatures.cleaning import OWN_MARK
+from memory_pipeline.memory.lessons.wording import advice, marked, unmarked
 
 P = ParamSpec("P")
 
@@ -63,7 +63,10 @@ def server_for(memory: Memory) -> MCPServer:
         """Before a task: the lessons and notes that bear on it and on the command-line tool that
         it uses, within a budget of tokens."""
         found = memory.context(tool=tool or None, task=task, budget=budget)
-        return [found.text or f"Nothing relevant in project {memory.project}."]
+        lines = list(marked(filter(None, found.text.splitlines())))
+        while count_tokens("\n".join(lines)) > budget:  # The marks take room too.
+            lines.pop()
+        return lines or [f"Nothing relevant in project {memory.project}."]
 
     @tool()
     def lookup_error(output: str) -> Iterable[str]:
@@ -83,6 +86,8 @@ def server_for(memory: Memory) -> MCPServer:
             yield "Not stored: this text was forgotten on purpose."
             return
         yield f"Stored as {added.id}." if added.created else f"Known already, as {added.id}."
+        if supersedes:
+            yield f"It has replaced {supersedes}."
         for near in added.similar:
             yield from marked([f"It is close to {near.id}: {' '.join(near.text.split())[:300]}"])
             yield f"If it replaces that, call again with supersedes={near.id!r}."
@@ -103,7 +108,7 @@ def server_for(memory: Memory) -> MCPServer:
 
 
 def _own_words(text: str) -> str:
-    kept = "\n".join(line for line in text.splitlines() if OWN_MARK not in line)
+    kept = unmarked(text)
     if text.strip() and not kept.strip():
         raise InputError("This text came from memory, so there is nothing new to store.")
     return kept

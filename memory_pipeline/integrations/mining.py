@@ -13,18 +13,18 @@ from memory_pipeline.integrations.transcripts import Said, Transcript, read_tran
 from memory_pipeline.locations import find_project
 from memory_pipeline.memory.capture.actions import event_of
 from memory_pipeline.memory.capture.screening import screened
-from memory_pipeline.memory.capture.settling import learn_fix
+from memory_pipeline.memory.capture.settling import confirm, learn_fix
 from memory_pipeline.memory.capture.spool import Action
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.lessons.signing import project_rules
+from memory_pipeline.memory.lessons.wording import unmarked
 from memory_pipeline.memory.notes import add_notes
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.captures import CommandRan, Run
 from memory_pipeline.records.text import clean
 from memory_pipeline.signatures import Failure
-from memory_pipeline.signatures.cleaning import OWN_MARK
 from memory_pipeline.sources.notes import Note
 
 _LONGEST_MESSAGE = 20_000
@@ -102,6 +102,7 @@ def _replay(
     """Learn the lessons, count the repeats, and give a note of each failure."""
     rules, ignore = project_rules(stores[0]), stores[0].settings.capture_ignore
     watch, seen, before = Watch(), set(), _count_lessons(stores[0])
+    learned: dict[str, float] = {}
     answerable: set[frozenset[str]] = set()
     for transcript, action in progress.tracked("Replaying", actions):
         kept = None if action.id in seen else screened(action, ignore)
@@ -118,7 +119,10 @@ def _replay(
         watch.apply(event)
         while watch.ripe:
             fixed = watch.ripe.pop(0)
-            learn_fix(stores, fixed)
+            for lesson in learn_fix(stores, fixed):
+                # The log has the time of mining, so only the replay knows which came first.
+                if learned.setdefault(lesson.id, fixed.after.time) < fixed.failure.time:
+                    confirm(stores, lesson, fixed)
             answerable.add(frozenset(fixed.gone()))
     mined.lessons += _count_lessons(stores[0]) - before
 
@@ -129,8 +133,7 @@ def _count_lessons(store: Store) -> int:
 
 
 def _message(transcript: str, said: Said) -> list[Note]:
-    lines = clean(said.text[:_LONGEST_MESSAGE]).splitlines()
-    text = "\n".join(line for line in lines if OWN_MARK not in line).strip()
+    text = unmarked(clean(said.text[:_LONGEST_MESSAGE])).strip()
     return (
         [Note(text, "", f"transcript:{transcript}", "L0", ["transcript", said.speaker], {})]
         if text

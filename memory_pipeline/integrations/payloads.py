@@ -15,10 +15,8 @@ from memory_pipeline.memory.capture.spool import Action, Edit
 
 _SHELLS = ("Bash", "Shell", "shell", "shell_command", "exec_command", "local_shell")
 _AFTER_A_TOOL = ("posttooluse", "posttoolusefailure", "afterfileedit")
-_STATUS = r"(?im)^(?:error: )?(?:(?:process|command) \w+ with )?(?:exit )?code:? (-?\d+)\b"
-_NEVER_RAN = (
-    r"(?i)timed out|interrupted|want to proceed|been denied|by (?:the )?user|tool_use_error"
-)
+_STATUS = r"(?im)^(?:error: )?(?:exit code|(?:process|command) \w+ with (?:exit )?code):? (-?\d+)$"
+_NEVER_RAN = r"<tool_use_error>|Command timed out|The user |\[Request interrupted|Permission to use"
 _PATCH_FILE = r"(?m)^\*\*\* (Add|Update|Delete) File: (.+)$"
 
 Fields = Mapping[str, Any]
@@ -72,15 +70,18 @@ def _result(reply: object, has_failed: bool) -> tuple[int, str] | None:
         parts = (_text(fields, name) for name in ("output", "stdout", "stderr"))
         return status, "\n".join(filter(None, parts))
     text = reply if isinstance(reply, str) else ""
-    # The status is told in a header, and a line of the output itself must not be taken for it.
-    header, divider, body = text.partition("\nOutput:\n")
-    if not divider or not re.match(r"Exit code:|Chunk ID|Wall time|Process ", header):
-        header, _, body = text.partition("\n")
-    if told := re.search(_STATUS, header):
-        return int(told[1]), body
-    if "Process running" in header or (has_failed and re.search(_NEVER_RAN, text[:200])):
+    # The first line that tells a status is the agent's; a later one may be the command's own.
+    if told := re.search(_STATUS, text):
+        before, divider, after = text.partition("\nOutput:\n")
+        is_header = divider and told.end() <= len(before)
+        return int(told[1]), after if is_header else text[: told.start()] + text[told.end() + 1 :]
+    if "\nProcess running" in text[:300] or re.match(_NEVER_RAN, text):
         return None
-    return int(has_failed), text
+    if has_failed or not text:
+        return int(has_failed), text
+    from memory_pipeline.signatures import Failure, read_output
+
+    return int(Failure(read_output(text)).shows_an_error()), text
 
 
 def _edits(tool: str, given: Fields, reply: Fields) -> Iterator[Edit]:

@@ -8,7 +8,7 @@ from memory_pipeline.errors import StoreError
 from memory_pipeline.index.sqlite.glance import Glance
 from memory_pipeline.locations import GLOBAL
 from memory_pipeline.memory.capture.invocations import invocation
-from memory_pipeline.memory.capture.spool import Item
+from memory_pipeline.memory.capture.spool import Item, Shown
 from memory_pipeline.memory.capture.verdicts import may_have_failed, verdict_on
 from memory_pipeline.records.text import stored_path
 from memory_pipeline.signatures import Failure
@@ -26,26 +26,32 @@ class Known(NamedTuple):
     project: str
 
 
-def remind(home: Path, item: Item, on_fault: Callable[[Exception], None]) -> tuple[bool, Item, str]:
-    """Whether a command failed, its item with the fixes that are shown, and the text to show."""
+class Reminder(NamedTuple):
+    text: str
+    shown: tuple[Shown, ...]
+
+
+def remind(home: Path, item: Item, on_fault: Callable[[Exception], None]) -> Reminder | None:
+    """`None` if the command did not fail. If no fix is known, the text is empty."""
     action, line = item.action, invocation(item.action.command)
     failure = Failure(action.output)
     verdict = verdict_on(line, action.exit, failure, action.output)
     if verdict != "failed" and not may_have_failed(line, action.exit, failure):
-        return False, item, ""
+        return None
     rivals: dict[tuple[str, ...], list[Known]] = {}
     known = _known(home, item.project, failure, on_fault)
     for one in sorted(known, key=lambda one: (-len(one.keys), -one.confidence)):
         rivals.setdefault(one.keys, []).append(one)
     shown = list(rivals.values())[:_ERRORS]
     offers = tuple(
-        (some[0].keys, tuple((one.project, one.lesson["id"]) for one in some)) for some in shown
+        Shown(some[0].keys, tuple((one.project, one.lesson["id"]) for one in some))
+        for some in shown
     )
     lines = [
         line for some in shown for line in _advice(some[0], failure if len(shown) > 1 else None)
     ]
     text = "\n".join(f"{OWN_MARK} {line[:_LINE_LENGTH]}" for line in [_OPENING, *lines])
-    return True, item._replace(offers=offers), text if shown else ""
+    return Reminder(text if shown else "", offers)
 
 
 def _known(

@@ -27,7 +27,10 @@ def main() -> None:
         from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending
 
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # `drain` takes the lock for itself.
-        for project in drain(find_home()):
+        drained = drain(find_home())
+        for held_up in drained.faults.values():
+            note_fault(held_up)
+        for project in drained.gained:
             with closing(open_store(project=project)) as store:
                 embed_pending(store, ON_THE_SIDE)
     except Exception as fault:  # noqa: BLE001

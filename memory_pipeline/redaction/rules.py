@@ -96,6 +96,11 @@ RULES = (
     Rule(
         (".env",), rf"{_ECHO}(?:export )?\w{{1,80}}=[\"']?{_BARE}[\"' ]{{1,4}}>>? ?\S{{0,200}}\.env"
     ),
+    Rule(
+        (".env",),
+        r"(?s)(?:\.env[\w.-]{0,30} *<<|<<(?=[^\n]{0,200}\.env))-? *['\"]?(\w{1,30})[^\n]{0,200}\n"
+        r"(?P<secret>.{1,4000}?)\n\1",
+    ),
     Rule(("redis-cli",), rf"redis-cli\b[^\n|;&]{{0,200}}? -a +{_ARGUMENT}"),
     Rule(("identified",), rf"(?i:identified (?:with \w{{1,40}} )?by) +{_QUOTED}"),
     Rule(("password '",), rf"(?:PASSWORD|(?i:(?:with|encrypted|login) password)) (?='){_QUOTED}"),

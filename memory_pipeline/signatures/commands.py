@@ -4,59 +4,26 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from memory_pipeline.records.text import word_set
+
 _TOKEN = r"""(?xs)\s*?(?:(?P<comment>(?<!\S)\#[^\n]*)|(?P<operator>&&|\|\||\|&?|[;\n()]|&(?!>))
     |(?P<redirect>(?:\d|&)?(?:>>?|<<?-?<?)(?:&[\d-])?)
     |(?P<word>(?:\$\((?:[^()]|\([^()]*\))*\)|'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|()<>])+))"""
-_HERE_DOCUMENT = r"(?s)(<<-? *['\"]?(\w+)['\"]?[^\n]*)\n.*?\n\s*\2(?=\n|$)"
+_HERE_DOCUMENT = r"(?s)(<<-? *['\"]?(\w+)['\"]?[^\n]*)\n(.*?)\n\s*\2(?=\n|$)"
 _QUOTING = r"""(?s)'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)"""
 _ASSIGNMENT = r"[A-Za-z_]\w*="
 _SHELLS = "sh", "bash", "zsh", "dash"
 # These run the rest of the line, and change nothing about it.
-_PREFIXES = (
-    "time",
-    "timeout",
-    "env",
-    "nice",
-    "nohup",
-    "command",
-    "exec",
-    "stdbuf",
-    "!",
-    "{",
-    "then",
-    "do",
+_PREFIXES = word_set(
+    "! { command do elif else env exec if nice nohup stdbuf then time timeout until while xargs"
 )
 # These run a program in an environment of their own.
 _RUNNERS = (
-    *(
-        ("uv", "run"),
-        ("poetry", "run"),
-        ("pipenv", "run"),
-        ("pdm", "run"),
-        ("hatch", "run"),
-        ("pipx", "run"),
-    ),
-    *(
-        ("bundle", "exec"),
-        ("pnpm", "exec"),
-        ("pnpm", "dlx"),
-        ("npm", "exec"),
-        ("npx",),
-        ("uvx",),
-        ("sudo",),
-    ),
+    *((manager, "run") for manager in ("uv", "poetry", "pipenv", "pdm", "hatch", "pipx")),
+    *((manager, "exec") for manager in ("bundle", "pnpm", "npm")),
+    *(("pnpm", "dlx"), ("npx",), ("uvx",), ("sudo",)),
 )
-_RUNNER_OPTIONS = (
-    "--with",
-    "--python",
-    "--extra",
-    "--group",
-    "--package",
-    "--project",
-    "--from",
-    "-p",
-    "-u",
-)
+_RUNNER_OPTIONS = word_set("--with --python --extra --group --package --project --from -p -u")
 
 
 class Simple(NamedTuple):
@@ -70,7 +37,8 @@ class Simple(NamedTuple):
     after: str = ""
     """The operator between it and the one before."""
     appends: bool = False
-    has_document: bool = False
+    document: str | None = None
+    """The text of its here-document."""
     is_in_background: bool = False
     subshells: tuple[int, ...] = ()
     """Where each of the brackets around it opens."""
@@ -83,7 +51,11 @@ class Simple(NamedTuple):
 def parse(command: str) -> list[Simple]:
     """The simple commands of a line, also from inside `bash -c`. Nothing is expanded or run."""
     parsed: list[Simple] = []
-    for simple in _split(re.sub(_HERE_DOCUMENT, r"\1", command).replace("\\\n", " ")):
+    documents: list[str] = []
+    if "<<" in command:
+        documents = [found[3] for found in re.finditer(_HERE_DOCUMENT, command)]
+        command = re.sub(_HERE_DOCUMENT, r"\1", command)
+    for simple in _split(command.replace("\\\n", " "), iter(documents)):
         words = simple.words
         if simple.program in _SHELLS and len(words) > 2 and re.fullmatch(r"-\w*c", words[-2]):
             for number, inner in enumerate(parse(words[-1])):
@@ -112,7 +84,7 @@ def unwrapped(words: Sequence[str]) -> tuple[str, ...]:
     return rest
 
 
-def _split(command: str) -> Iterator[Simple]:
+def _split(command: str, documents: Iterator[str]) -> Iterator[Simple]:
     words: list[str] = []
     writes: list[str] = []
     after = redirect = redirects = ""
@@ -122,7 +94,7 @@ def _split(command: str) -> Iterator[Simple]:
             if words:
                 yield _simple(words, writes, after)._replace(
                     appends=">>" in redirects,
-                    has_document="<<" in redirects,
+                    document=next(documents, "") if "<<" in redirects.split() else None,
                     is_in_background=token["operator"] == "&",
                     subshells=subshells,
                 )
@@ -135,7 +107,7 @@ def _split(command: str) -> Iterator[Simple]:
             words, writes, redirect, redirects = [], [], "", ""
         elif token["redirect"]:
             redirect = "" if "&" in token["redirect"][1:] else token["redirect"]
-            redirects += f" {redirect}"
+            redirects += f" {redirect.rstrip('-')}"
         elif token["word"]:
             word = re.sub(_QUOTING, _unquoted, token["word"])
             if not redirect:
@@ -157,7 +129,7 @@ def _simple(words: list[str], writes: list[str], after: str) -> Simple:
             variables.append(word)
         elif word in _PREFIXES and words[at + 1 : at + 2] not in ([], ["-v"], ["-u"]):
             in_prefix = True
-        elif not (in_prefix and re.fullmatch(r"-.*|[\d.]+[smh]?", word)):
+        elif not (in_prefix and re.fullmatch(r"-.*|[\d.]+[smh]?|\{\}", word)):
             break
         at += 1
     return Simple(tuple(words[at:]), tuple(variables), tuple(writes), after)

@@ -317,3 +317,56 @@ def test_cached_patterns_give_the_same_answer_and_damaged_ones_are_made_anew(cla
     assert ("pyyaml" in first, claude.fails(), cache.read_bytes()) == (True, first, whole)
     cache.write_bytes(damaged := whole[:-99] + bytes(99))
     assert (claude.fails(), cache.read_bytes() == damaged) == (first, False)
+
+
+def test_shell_that_only_looks_around_is_no_part_of_a_fix(claude, home):
+    claude.fails()
+    claude.passes("find . -name '*.py' | xargs grep -n yaml")
+    claude.passes("for f in *.py; do cat $f; done; if [ -f a ]; then echo yes; fi")
+    claude.passes("python3 - <<'EOF'\nimport sys; print(sys.path)\nEOF")
+    claude.passes("cat > a.cfg <<'EOF'\nport = 1\nEOF")
+    claude.passes("cat > .env <<EOF\nPLAIN=classified\nEOF")
+    claude.passes()
+    [fix] = fixes(home)
+    assert fix.startswith("Run `cat > a.cfg <<'EOF'\nport = 1\nEOF`; run `cat > .env")
+    assert "classified" not in fix
+
+
+def test_an_edit_of_a_few_words_mends_the_try_before_it_and_counts_once(claude, home):
+    claude.fails()
+    claude.edits("m.c", "", "#include <stdlib.h>")
+    claude.fails()
+    claude.edits("m.c", "stdlib", "stdio")
+    for _ in range(2):
+        claude.edits("n.c", "colour", "color")
+    claude.passes()
+    assert fixes(home) == [
+        "In m.c, add `#include <stdio.h>`; in n.c, replace `colour` with `color`"
+    ]
+
+
+@pytest.mark.parametrize(
+    "response", [YAML, f"{YAML}Exit code: 1", f"Took 1 s\nExit code: 1\n{YAML}"]
+)
+def test_a_failure_is_known_wherever_its_status_is_told_if_at_all(claude, response):
+    mem("teach", "--fix", "pip install pyyaml", input=YAML.encode())
+    assert "pyyaml" in Codex(claude.folder).used(
+        "Bash", {"command": "pytest"}, tool_response=response
+    )
+
+
+def test_a_command_s_own_timeout_is_a_failure(claude):
+    error = 'psql: error: connection to server at "db" failed: Connection timed out'
+    mem("teach", "--fix", "Start the tunnel.", input=error.encode())
+    assert "tunnel" in Cursor(claude.folder).fails("psql -f a.sql", error)
+
+
+def test_a_lesson_goes_to_the_project_that_cd_leads_to_past_a_damaged_one(claude, home, tmp_path):
+    blog = repository(tmp_path / "blog", {"app.py": ""})
+    write(home, {"log/broken/learn/latest.jsonl": "rubbish\n" * 2})
+    Claude(repository(tmp_path / "broken", {"a": ""}), "two").fails()
+    claude.fails(f"cd {blog} && pytest")
+    claude.used("Edit", {"file_path": f"{blog}/app.py", "old_string": "a", "new_string": "b"})
+    claude.passes(f"cd {blog} && pytest")
+    eventually(lambda: Memory(home, "blog").lookup(YAML))
+    eventually(lambda: len(list(home.glob("spool/*.json"))) == 1)

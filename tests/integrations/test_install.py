@@ -17,10 +17,11 @@ FILES = {
 }
 THEIRS = {
     ".claude/settings.json": '{\n\t"model": "é",\n\t"hooks": {\n\t\t"PostToolUse": [\n\t\t\t{\n'
-    '\t\t\t\t"hooks": [\n\t\t\t\t\t{\n\t\t\t\t\t\t"command": "lint"\n\t\t\t\t\t}\n\t\t\t\t]\n'
+    '\t\t\t\t"hooks": [\n\t\t\t\t\t{\n'
+    '\t\t\t\t\t\t"command": "/opt/mem hook lint"\n\t\t\t\t\t}\n\t\t\t\t]\n'
     "\t\t\t}\n\t\t]\n\t}\n}\n",
     ".mcp.json": '\ufeff{\r\n  "mcpServers": {\r\n    "db": {}\r\n  }\r\n}\r\n',
-    ".codex/config.toml": '# Mine\nmodel = "x"  # too\n\n[mcp_servers.db]\ncommand = "db"\n',
+    ".codex/config.toml": '# Mine\nmcp_servers.db.command = "db"\nmodel = "x"  # too\n',
 }
 
 
@@ -82,7 +83,9 @@ def test_all_else_in_the_settings_is_kept(shop, agent, tmp_path):
     assert (link.is_symlink(), link.stat().st_mode & 0o777) == (True, 0o640)
     assert all(word in link.read_text() for word in ("poimen", "db"))
     mem("install", agent, "--project", "other")
-    assert (shop / FILES[agent][0]).read_text().count(" hook ") == (2 if agent == "claude" else 1)
+    assert (shop / FILES[agent][0]).read_text().count(" hook --agent") == (
+        2 if agent == "claude" else 1
+    )
     mem("uninstall", agent)
     assert every_file(shop) == before
 
@@ -95,6 +98,7 @@ def test_all_else_in_the_settings_is_kept(shop, agent, tmp_path):
         ("claude", ".claude/settings.json", '{"hooks": {"PostToolUse": 3}}'),
         ("cursor", ".cursor/mcp.json", '{"mcpServers": []}'),
         ("codex", ".codex/config.toml", "[a"),
+        ("codex", ".codex/config.toml", "mcp_servers = { db = {} }"),
         ("codex", ".codex/config.toml", b"\xff\xfe"),
     ],
 )
@@ -148,3 +152,14 @@ def test_doctor_finds_each_fault_and_its_remedy_mends_it(shop, home):
     log.write_bytes(log.read_bytes().replace(b"A note", b"A lie!"))
     run("mem", "hook", input=b"{")
     assert [check["name"] for check in faults()] == ["log", "hooks"]
+
+
+def test_installing_again_moves_the_hook_and_the_server_alike(shop, monkeypatch):
+    mem("install", "codex")
+    config = shop / FILES["codex"][1]
+    config.write_text(f"{config.read_text()}\n# Keep.\n[profile]\na = 1\n")
+    monkeypatch.delenv("POIMEN_HOME")
+    mem("install", "codex")
+    assert "POIMEN_HOME" not in config.read_text() + hook_of(shop, "codex")
+    mem("uninstall", "codex")
+    assert config.read_text() == "# Keep.\n[profile]\na = 1\n"

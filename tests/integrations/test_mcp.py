@@ -60,7 +60,8 @@ def test_every_tool_works_on_both_revisions(mode, revision):
         found = await call("search", query="which port to use in CI")
         assert ("9090" in found, "8081" in found) == (True, False)
         assert "Nothing relevant" in await call("search", query="sourdough bread")
-        assert "came from memory" in await call("remember", text=found, fails=True)
+        for given in (found, await call("context", task="which port to use in CI")):
+            assert "came from memory" in await call("remember", text=given, fails=True)
 
         lesson = id_in(await call("teach_fix", output=missing("yaml"), fix="pip install pyyaml"))
         assert "pip install pyyaml" in await call("lookup_error", output=missing("yaml", "/b"))

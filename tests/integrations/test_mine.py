@@ -99,3 +99,9 @@ def test_a_transcript_goes_to_the_project_where_it_took_place(tmp_path):
     write(tmp_path, {"a.jsonl": transcript(1, *FIXED, cwd=str(blog))})
     assert mem("mine", "a.jsonl")["projects"] == ["blog"]
     assert mem("mine", "a.jsonl", "--project", "named")["projects"] == ["named"]
+
+
+def test_a_fix_that_worked_in_two_transcripts_has_worked_twice_however_often_it_is_mined(tmp_path):
+    write(tmp_path / "logs", {f"{day}.jsonl": transcript(day, *FIXED) for day in (1, 2)})
+    assert (counts("logs")[:3], counts("logs")[:3]) == ([4, 2, 1], [4, 2, 0])
+    assert [one["worked"] for one in mem("lookup", input=YAML.encode())["matches"]] == [2]

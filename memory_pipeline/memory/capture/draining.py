@@ -1,13 +1,14 @@
 """The slow part of a hook: learn from what is in the spool."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
-from memory_pipeline.errors import StoreError
+from memory_pipeline.errors import PoimenError
 from memory_pipeline.files import locked
 from memory_pipeline.memory.capture.actions import event_of
 from memory_pipeline.memory.capture.journal import Journal
@@ -19,45 +20,43 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.records.captures import CommandRan, FixShown, Offer
 
 
-def drain(home: Path) -> set[str]:
-    """Take the items in order, until none is left. Returns the projects that gained lessons.
+class Drained(NamedTuple):
+    gained: set[str]
+    """The projects that have new lessons."""
+    faults: dict[str, Exception]
+    """By project, the fault of the store for which its items still wait."""
 
-    At a fault of the store the rest stay, for the next call. An item that is at fault is dropped.
-    """
-    spool, gained = Spool(home), set()
-    while spool.waiting():  # A hook that saw the lock held counts on this last look.
+
+def drain(home: Path) -> Drained:
+    """Take the items in order. One that cannot be learned from is dropped, with a warning."""
+    spool, drained = Spool(home), Drained(set(), {})
+    held: set[Path] = set()
+    # The last look is outside the lock, for a hook that saw it held and so started no process.
+    while files := [file for file in spool.waiting() if file not in held]:
         with locked(spool.lock):
-            while files := spool.waiting():
-                for file in files:
-                    gained |= _take(home, file)
-                    file.unlink()
+            held.update(file for file in files if file.exists() and not _take(home, file, drained))
             for mark in spool.lapsed():
                 mark.unlink()
-    return gained
+    return drained
 
 
-def _take(home: Path, file: Path) -> set[str]:
+def _take(home: Path, file: Path, drained: Drained) -> bool:
+    project = ""
     try:
         item = msgspec.json.decode(file.read_bytes(), type=Item)
-    except msgspec.DecodeError as error:
-        logging.getLogger("poimen").warning("Dropped %s: %s", file, error)
-        return set()
-    with _opened(home, item.project) as stores:
-        return {item.project} if _learn(stores, item) else set()
-
-
-@contextmanager
-def _opened(home: Path, project: str) -> Iterator[list[Store]]:
-    stores = open_stores(home, project)
-    try:
-        yield stores
-    except (StoreError, OSError):
-        raise
+        if (project := item.project) in drained.faults:
+            return False
+        with ExitStack() as opened:
+            stores = [opened.enter_context(closing(one)) for one in open_stores(home, project)]
+            if _learn(stores, item):
+                drained.gained.add(project)
+    except (PoimenError, OSError) as fault:
+        drained.faults[project] = fault
+        return False
     except Exception:
-        logging.getLogger("poimen").exception("Dropped an action in project %s.", project)
-    finally:
-        for store in stores:
-            store.close()
+        logging.getLogger("poimen").exception("Dropped an action from the spool.")
+    file.unlink(missing_ok=True)
+    return True
 
 
 def _learn(stores: Sequence[Store], item: Item) -> bool:
@@ -71,7 +70,7 @@ def _learn(stores: Sequence[Store], item: Item) -> bool:
             return False
         journal.commit(watch, event)
         if isinstance(event, CommandRan):
-            offers = (Offer(keys, lessons) for keys, lessons in item.offers)
+            offers = (Offer(keys, lessons) for keys, lessons in item.shown)
             journal.commit(watch, *(FixShown(event.run.pairing, offer) for offer in offers))
         keep_up(stores, journal, watch)
         return bool(settle_lessons(stores, journal, watch))

@@ -41,12 +41,12 @@ class Episode(Struct):
 
     def note_edits(self, edits: Iterable[Hunk]) -> None:
         top = f"{self.last.checkout.rstrip('/')}/"
-        own = [
-            replace(one, path=one.path.removeprefix(top))
-            for one in edits
-            if one.path.startswith(top)
-        ]
-        self.edits = hunks.combined(self.edits, own)[-3 * _LONGEST :]
+        tried = [hunk for one in self.tries for hunk in one.changes.edits]
+        for edit in (edit for edit in edits if edit.path.startswith(top)):
+            own = replace(edit, path=edit.path.removeprefix(top))
+            if own not in self.edits:  # Two installations of the hook report everything twice.
+                self.edits = hunks.combined(self.edits, [hunks.widened(own, [*tried, *self.edits])])
+        del self.edits[: -3 * _LONGEST]
 
     def is_left_behind(self, run: Run) -> bool:
         """Whether a run is of other code: another branch, or without the work that was stashed."""

@@ -98,6 +98,16 @@ def combined(earlier: Sequence[Hunk], later: Sequence[Hunk]) -> list[Hunk]:
     return [*kept, *without_tries(rest, earlier)]
 
 
+def widened(hunk: Hunk, earlier: Sequence[Hunk]) -> Hunk:
+    """An agent may report only the words that it replaced. An earlier edit may have their line."""
+    if len(hunk.removed) == len(hunk.added) == 1 and hunk.removed[0].strip():
+        [old], [new] = hunk.removed, hunk.added
+        written = (text for one in reversed(earlier) if one.path == hunk.path for text in one.added)
+        if line := next((text for text in written if old in text), None):
+            return replace(hunk, removed=(line,), added=(line.replace(old, new, 1),))
+    return hunk
+
+
 def is_prose(hunk: Hunk) -> bool:
     return bool(_PROSE.search(hunk.path))
 

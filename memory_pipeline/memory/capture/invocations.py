@@ -155,8 +155,8 @@ def _text(simples: Sequence[Simple], at: int) -> str:
         *map(_quoted, simple.words),
     ]
     words += [f"{'>>' if simple.appends else '>'} {_quoted(file)}" for file in simple.writes]
-    if simple.has_document:
-        words.append("<< ...")
+    if simple.document is not None:
+        words.append(f"<<'EOF'\n{simple.document[: _LONGEST // 2]}\nEOF")
     moves = [f"cd {_quoted(move)}" for move in _moves(simples, at) if move[:1] not in "/~."]
     return " && ".join([*moves, " ".join(words)])
 

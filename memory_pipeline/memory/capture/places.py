@@ -28,12 +28,16 @@ def working_folder(cwd: str | os.PathLike[str] | None) -> Path:
     return folder
 
 
-def place_of(cwd: Path, moves: Sequence[str], watched: Collection[str]) -> Place:
-    """`moves` are the arguments of the line's `cd`s, and `watched` the checkouts with failures."""
-    folder = cwd
+def after_moves(folder: Path, moves: Sequence[str]) -> Path:
     for move in moves:
         target = folder / os.path.expanduser(stored_path(move))
         folder = target.resolve() if os.path.isdir(target) else folder
+    return folder
+
+
+def place_of(cwd: Path, moves: Sequence[str], watched: Collection[str]) -> Place:
+    """`moves` are the arguments of the line's `cd`s, and `watched` the checkouts with failures."""
+    folder = after_moves(cwd, moves)
     repository = enclosing_repository(folder)
     top = repository.top if repository else _loose_top(folder, cwd, watched)
     inner = [one for one in (folder, *folder.parents) if one != top and one.is_relative_to(top)]

@@ -13,7 +13,8 @@ _LOOKS = word_set(
     hexdump history hostname id journalctl jq ldd less locale locate ls lsblk lscpu lsof man md5sum
     mem more netstat nl nm nproc objdump od pgrep poimen popd printenv printf ps pushd pwd readelf
     readlink realpath rg sed set sha1sum sha256sum sleep sort ss stat strings tail tee test top tr
-    tree true type uname uniq uptime wait wc whereis which whoami xxd yq zcat }"""
+    tree true type uname uniq uptime wait wc whereis which whoami xxd yq zcat }
+    case esac for read"""
 )
 _CHECKS = word_set(
     """ctest curl eslint flake8 golangci-lint http jest json.tool mocha mypy nox phpunit ping
@@ -59,12 +60,10 @@ _PREPARES = (
     r"(?i)migrat|gen|setup|install|init|seed|build|start|serve|create|bootstrap|sync|update|upgrade"
     r"|fix|download|fetch|prepare|config|load|make|reset"
 )
-_ONE_LINER = re.compile(
-    r"(?:python[\d.]*|node|ruby|perl|php) (?:-\w+ )*-[cepr] |(?:sqlite3|psql|mysql) "
-)
-_ONE_LINER_WRITES = re.compile(
+_ONE_LINER = r"(?:python[\d.]*|node|ruby|perl|php) (?:-\w+ )*-[cepr] |(?:sqlite3|psql|mysql) "
+_ONE_LINER_WRITES = (
     r"(?i)write|mkdir|makedirs|remove|unlink|rename|chmod|dump\(|\.sql"
-    r"|\b(?:create|insert|alter|update|drop|delete|grant)\b"
+    r"|\b(?:create|install|apiVersion|insert|alter|update|drop|delete|grant)\b"
 )
 
 
@@ -81,8 +80,8 @@ def role_of(simple: Simple) -> Role:
     for role, form in _FORMS.items():
         if re.match(form, line):
             return role
-    if _ONE_LINER.match(line):
-        return "change" if _ONE_LINER_WRITES.search(line) else "check"
+    if simple.document is not None or re.match(_ONE_LINER, line):
+        return "change" if re.search(_ONE_LINER_WRITES, f"{line} {simple.document}") else "check"
     if name in _CHECKS:
         return "check"
     for role, names in _SUBCOMMANDS.items():

@@ -1,7 +1,10 @@
 """Take out of an agent's action all that must not be kept, before it is written anywhere."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
+from memory_pipeline.memory.capture.places import after_moves
 from memory_pipeline.memory.capture.spool import Action, Edit
 from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import redact
@@ -41,3 +44,12 @@ def _screened_edit(edit: Edit, ignore: Sequence[str]) -> Edit | None:
 
 def _redacted(text: str) -> str:
     return redact(clean(text)).text
+
+
+def folder_of(action: Action) -> Path:
+    """Where an action takes effect, which decides its project."""
+    if action.edits:
+        return Path(os.path.realpath(os.path.join(action.cwd, action.edits[0].path))).parent
+    from memory_pipeline.memory.capture.invocations import invocation
+
+    return after_moves(Path(os.path.realpath(action.cwd)), invocation(action.command).moves)

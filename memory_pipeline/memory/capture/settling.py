@@ -118,18 +118,24 @@ def learn_fix(stores: Sequence[Store], fixed: Fixed) -> list[Match]:
         with reading_lessons(store) as index:
             rivals = teaching.rivals(index, lesson)
         if known := next((one.lesson for one in rivals if fixed.changes.are(one.lesson)), None):
-            _confirm(store, known.id, fixed)
+            # One edit that mends two commands proves itself once, so only a later failure counts.
+            with store.reading() as index:
+                is_later = index.catalog.history(known.id)[-1].time <= timestamp(fixed.failure.time)
+            for match in _if_live(store, known.id) if is_later else ():
+                confirm(stores, match, fixed)
             return _if_live(store, known.id)
     with writing_lessons(stores[0]) as index:
         teaching.add_lesson(stores[0], index, lesson)
     return _if_live(stores[0], lesson.id)
 
 
-def _confirm(store: Store, id: str, fixed: Fixed) -> None:
-    """One edit that mends two commands proves itself once, so only a later failure counts."""
+def confirm(stores: Sequence[Store], lesson: Match, fixed: Fixed) -> None:
+    """Count a fix that was seen to work again, once."""
+    [store] = (store for store in stores if store.project == lesson.project)
     with writing_lessons(store) as index:
-        if index.catalog.history(id)[-1].time <= timestamp(fixed.failure.time):
-            outcome = Outcome(id, True, fixed.after.id, fixed.after.command)
+        known = index.lessons.get(lesson.id)
+        if known and fixed.after.id not in known.lesson.runs:
+            outcome = Outcome(lesson.id, True, fixed.after.id, fixed.after.command)
             teaching.record_outcome(store, index, outcome)
 
 

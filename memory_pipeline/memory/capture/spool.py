@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from hashlib import sha256
@@ -37,11 +38,17 @@ class Action(NamedTuple):
     edits: tuple[Edit, ...] = ()
 
 
+class Shown(NamedTuple):
+    """Rival fixes for the same causes, best first, each as its project and its id."""
+
+    keys: tuple[str, ...]
+    lessons: tuple[tuple[str, str], ...]
+
+
 class Item(NamedTuple):
     project: str
     action: Action
-    offers: tuple[tuple[tuple[str, ...], tuple[tuple[str, str], ...]], ...] = ()
-    """The fixes that were shown: the keys of causes, and their lessons by project and id."""
+    shown: tuple[Shown, ...] = ()
 
 
 class Spool:
@@ -52,14 +59,16 @@ class Spool:
         self.lock = self._folder / "lock"
 
     def add(self, item: Item) -> None:
-        if len(self.waiting()) >= _MOST_WAITING:
-            raise OSError(f"{self._folder} is full: nothing is learning from it")
+        for oldest in self.waiting()[:-_MOST_WAITING]:  # Their project's store is at fault.
+            oldest.unlink(missing_ok=True)
         name = f"{time.time_ns():020d}-{os.getpid()}.json"
         write_whole(self._folder / name, json.dumps(item).encode(), durable=False)
 
     def waiting(self) -> list[Path]:
         names = os.listdir(self._folder) if self._folder.is_dir() else []
-        return [self._folder / name for name in sorted(names) if name.endswith(".json")]
+        return [
+            self._folder / name for name in sorted(names) if re.fullmatch(r"\d+-\d+\.json", name)
+        ]
 
     def claim(self) -> int | None:
         """A descriptor that holds the lock, unless a process that drains the spool has it."""

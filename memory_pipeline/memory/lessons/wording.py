@@ -26,6 +26,11 @@ def marked(lines: Iterable[str]) -> Iterator[str]:
     return (f"{OWN_MARK} {line}".rstrip() for line in lines)
 
 
+def unmarked(text: str) -> str:
+    """A text without the lines that came from memory."""
+    return "\n".join(line for line in text.splitlines() if not line.lstrip().startswith(OWN_MARK))
+
+
 def _record(match: Match) -> str:
     counts = [
         f"{name} {count}x"
