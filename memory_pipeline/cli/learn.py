@@ -13,7 +13,7 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.errors import InputError
 from memory_pipeline.locations import find_home
-from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.facade import Memory, open_store
 from memory_pipeline.memory.results import Learned, Preview
 
 
@@ -61,7 +61,8 @@ def learn(
                 return memory.learn(paths, dry_run=dry_run, **options)
 
         if watch:
-            _keep_learning([place.path for place in places], learn_once, code=options["code"])
+            code = options["code"] or _learns_code(memory.project)
+            _keep_learning([place.path for place in places], learn_once, code=code)
         learned = learn_once(given)
     _report(learned)
     return InputError.exit_status if learned.skipped and not learned.files else 0
@@ -105,6 +106,12 @@ def _keep_learning(
 def _report(learned: Learned) -> None:
     warn_of(learned)
     output.result(learned, describe)
+
+
+def _learns_code(project: str) -> bool:
+    """`--code` stays with a folder, so one below the watched ones may have it."""
+    with closing(open_store(project=project)) as store, store.reading() as index:
+        return any(root.code for root in index.catalog.roots())
 
 
 def warn_of(learned: Learned) -> None:

@@ -39,8 +39,15 @@ def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **l
     output.warn(added.degraded, "Degraded")
     is_labelled = bool(meta) or any(labels[name] for name in ("source", "title", "level", "tags"))
     output.result(added, lambda _: [_describe_added(added, memory.project, is_labelled)])
+    if labels["supersedes"]:
+        output.note(f"It supersedes {labels['supersedes']}.")
     for similar in added.similar:
         gist = textwrap.shorten(similar.text, _GIST, placeholder="...")
+        if similar.file:
+            output.note(
+                f"Similar to {similar.id}: {gist}\nIf that is outdated, edit {similar.file}."
+            )
+            continue
         again = _command_line(words, pairs, project, labels | {"supersedes": similar.id})
         stdin = ", with the same text on stdin" if words == ("-",) else ""
         output.note(f"Similar to {similar.id}: {gist}\nTo supersede it{stdin}:\n  {again}")

@@ -90,7 +90,8 @@ def server_for(memory: Memory) -> MCPServer:
             yield f"It has replaced {supersedes}."
         for near in added.similar:
             yield from marked([f"It is close to {near.id}: {' '.join(near.text.split())[:300]}"])
-            yield f"If it replaces that, call again with supersedes={near.id!r}."
+            remedy = f"edit {near.file}" if near.file else f"call again with supersedes={near.id!r}"
+            yield f"If that is outdated, {remedy}."
 
     @tool(writes=True)
     def teach_fix(output: str, fix: str) -> Iterable[str]:

@@ -1,6 +1,7 @@
 """The discover stage: which files to read, with which options, and which known ones are gone."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -47,13 +48,15 @@ def discover(
     roots |= {root.key: root for _, root in named}
     above = partial(_roots_above, roots, {root.path: root for root in roots.values()})
     walks = [_walk(place, store, above, strict) for place, _ in named]
+    with store.reading(touch=touch) as index:
+        for found in walks:
+            found.skipped += _damaged_registries(found, index.catalog)
+        gone = {key for found in walks for key in _unseen(found, index.catalog, roots)}
     skipped = [problem(place, reason) for found in walks for place, reason in found.skipped]
     places: dict[str, Place] = {}
     for place in (place for found in walks for place in found.files):
         if places.setdefault(place.key, place) != place:
             skipped.append(problem(place, f"is a second checkout of {places[place.key].shown}"))
-    with store.reading(touch=touch) as index:
-        gone = {key for found in walks for key in _unseen(found, index.catalog, roots)}
     kinds = zip(places.values(), kinds_of([*places.values()]), strict=True)
     return Survey(
         roots=[root for place, root in named if not place.is_stdin],
@@ -87,6 +90,15 @@ def _walk(root: Place, store: Store, above: Callable[[Place], list[Root]], stric
         if strict:
             raise
         return Walk(scopes=[root], skipped=[(root, unreachable(error))])
+
+
+def _damaged_registries(found: Walk, catalog: Catalog) -> list[tuple[Place, str]]:
+    """A known registry that no longer reads as one, though it still has its key, is not gone."""
+    known = (one for one in found.other_yaml if catalog.files_within(one.key, one.shown))
+    reason = "was a skills registry, and cannot be read as one; its entries stay"
+    return [
+        (one, reason) for one in known if re.search(rb"(?m)^skills:\s*\n", one.path.read_bytes())
+    ]
 
 
 def _unseen(found: Walk, catalog: Catalog, roots: dict[str, Root]) -> set[str]:

@@ -55,6 +55,8 @@ class Similar:
     text: str
     score: float
     """The cosine between it and the note that was added."""
+    file: str | None
+    """The file that it was learned from. Edit that: superseding would hide the rest of it too."""
 
 
 @dataclass(frozen=True)

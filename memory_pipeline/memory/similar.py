@@ -39,7 +39,7 @@ def near_duplicates(note: Draft, index: Index) -> list[Similar]:
         scores |= {id: scores.get(id, 0) + share for id, share in best.items()}
     scores.pop(note.document.digest[:ID_LENGTH], None)
     return [
-        Similar(id, _text(records[id], index.catalog), round(score, 4))
+        Similar(id, _text(records[id], index.catalog), round(score, 4), _file(id, index.catalog))
         for id, score in sorted(scores.items(), key=lambda pair: -pair[1])[:_MOST]
         if score >= _NEAR
     ]
@@ -59,3 +59,11 @@ def _wholes(record: str, catalog: Catalog) -> Iterator[tuple[str, list[str]]]:
 
 def _text(records: list[str], catalog: Catalog) -> str:
     return "\n\n".join(stored.text for stored in map(catalog.record, records) if stored)
+
+
+def _file(id: str, catalog: Catalog) -> str | None:
+    stored = catalog.record(id)
+    documents = (
+        catalog.document(place.document) for place in (stored.occurrences if stored else ())
+    )
+    return next((document.path for document in documents if document and document.path), None)

@@ -27,6 +27,7 @@ class Walk:
     scopes: list[Place] = field(default_factory=list)
     """The root and the repositories below it. A note once known in these and not found is gone."""
     skipped: list[tuple[Place, str]] = field(default_factory=list)
+    other_yaml: list[Place] = field(default_factory=list)
 
 
 def walk(root: Place, *, home: Path, takes_code: Callable[[Place], bool] = lambda _: False) -> Walk:
@@ -68,6 +69,8 @@ def walk(root: Place, *, home: Path, takes_code: Callable[[Place], bool] = lambd
                 subfolders.append((place, ignores))
             elif path.name.lower().endswith(suffixes) or _is_registry(place, root.path):
                 found.files.append(place)
+            elif path.name.lower().endswith(YAML_SUFFIXES):
+                found.other_yaml.append(place)
         folders += reversed(subfolders)
     return found
 

@@ -162,3 +162,34 @@ def test_stdin_is_known_by_its_text_or_by_the_name_that_it_is_given():
     status = mem("status")
     assert (status["records"], status["warnings"]) == (2, [])
     assert mem("unlearn", "stdin:///ports")["superseded"] == 1
+
+
+@pytest.mark.parametrize(
+    "damage", [b"skills:\n- id: a\n  contnet: Use 8081.\n", b"skills:\n" + bytes(99)]
+)
+def test_a_registry_that_is_damaged_in_a_folder_keeps_its_entries(memory, notes, damage):
+    memory.learn(write(notes, {"s.yaml": "skills:\n- id: a\n  content: Use 8081.\n"}))
+    learned = memory.learn(write(notes, {"s.yaml": damage}))
+    assert (learned.superseded, len(learned.skipped), len(memory.query("8081"))) == (0, 1, 1)
+
+
+def test_secrets_in_defaults_and_links_reach_no_file(memory, notes, home):
+    code = 'def connect(password: str | None = "CorrectH0rse9"):\n    """Open it."""\n'
+    write(
+        notes, {"a.py": code, "v/.obsidian/app.json": "{}", "v/m.md": "password: [[CorrectH0rse9]]"}
+    )
+    assert memory.learn([notes / "a.py", notes / "v"]).files == 2
+    assert b"CorrectH0rse9" not in b"".join(every_file(home).values())
+
+
+def test_a_record_s_metadata_may_have_the_names_of_its_fields(memory, notes):
+    memory.learn(
+        write(notes, {"a.jsonl": '{"text": "Wombat.", "metadata": {"source": "wiki"}}'}) / "a.jsonl"
+    )
+    assert memory.show(memory.query("wombat")[0].id).meta == {"source": "wiki"}
+
+
+def test_a_near_duplicate_from_a_file_names_the_file(memory, notes):
+    memory.learn(write(notes, {"o.md": "The staging database listens on port 5432."}))
+    [similar] = memory.add("The staging database listens on port 5433.").similar
+    assert similar.file == str(notes / "o.md")

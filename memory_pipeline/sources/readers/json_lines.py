@@ -52,9 +52,8 @@ def _entry(fields: dict[str, Any]) -> Entry:
     own = {name: fields.pop(name) for name in Note._fields if fields.get(name, "") != ""}
     own.setdefault("text", own.get("title", ""))  # Some of BEIR's documents are a title alone.
     own.setdefault("source", str(id))
-    if isinstance(fields.get("metadata"), dict):
-        fields |= fields.pop("metadata")
-    others = {name: value for name, value in fields.items() if name not in Note._fields}
+    inner = fields.pop("metadata") if isinstance(fields.get("metadata"), dict) else {}
+    others = {name: value for name, value in fields.items() if name not in Note._fields} | inner
     if isinstance(meta := own.get("meta", {}), dict):
         own["meta"] = others | meta
     note = parse_note(own)

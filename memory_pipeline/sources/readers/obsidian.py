@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from pathlib import PurePosixPath
 
+from memory_pipeline.redaction import redact
 from memory_pipeline.sources.front_matter import FrontMatter, read_front_matter
 from memory_pipeline.sources.notes import MAX_TAGS
 from memory_pipeline.sources.outline import code_lines
@@ -29,6 +30,8 @@ def read_obsidian(text: str, name: str) -> Iterator[Entry]:
     for pattern, render in ((_LINK, _label), (_CALLOUT, _callout), (_BLOCK_ID, _blank)):
         body = _outside_code(pattern, render, body)
     notes = list(dict.fromkeys(filter(None, (link.partition("#")[0] for link in links))))
+    if (shown := redact(body)).secrets:  # Out of its sentence, a secret would not be known as one.
+        notes = [note for note in notes if note in shown.text or note not in body]
     meta = matter.meta | ({"links": notes} if notes else {})
     part = Part(without_inline_data(body), _title(matter, name))
     yield Entry([part], matter.level or "R", tags[:MAX_TAGS], meta, matter.warnings)

@@ -55,7 +55,20 @@ def _declaration(node: ast.stmt, symbol: str) -> str:
         case ast.FunctionDef() | ast.AsyncFunctionDef():
             keyword = "def" if isinstance(node, ast.FunctionDef) else "async def"
             returns = f" -> {ast.unparse(node.returns)}" if node.returns else ""
-            return f"{keyword} {symbol}({ast.unparse(node.args)}){returns}"
+            return f"{keyword} {symbol}({_parameters(node.args)}){returns}"
         case ast.AnnAssign(annotation=annotation):
             return f"{symbol}: {ast.unparse(annotation)}"
     return symbol
+
+
+def _parameters(arguments: ast.arguments) -> str:
+    """Without the texts in their defaults, which may be passwords."""
+    for default in filter(None, [*arguments.defaults, *arguments.kw_defaults]):
+        for node in ast.walk(default):
+            if (
+                isinstance(node, ast.Constant)
+                and isinstance(node.value, str | bytes)
+                and node.value
+            ):
+                node.value = ...
+    return ast.unparse(arguments)
