@@ -22,6 +22,16 @@ class InputError(PoimenError, ValueError):
     exit_status = 2
 
 
+class AccessError(PoimenError):
+    """The caller's token does not allow this."""
+
+    exit_status = 2
+
+
+class AuthenticationError(AccessError):
+    """The caller's token is missing, expired, revoked or not genuine."""
+
+
 class StoreError(PoimenError):
     """The home, a log or an index cannot be read or written."""
 
@@ -32,6 +42,18 @@ class ModelUnavailableError(PoimenError):
 
 class ServiceError(PoimenError):
     """A server that Poimen starts or calls does not answer."""
+
+
+class RateLimitError(ServiceError):
+    """The caller has used up an hour's requests of one kind."""
+
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class ConflictError(InputError):
+    """A request with the same idempotency key was made before."""
 
 
 @contextmanager

@@ -13,6 +13,8 @@ DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MIN_CHUNK_SIZE = 20
 
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
+_Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]
+_Count = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -22,10 +24,34 @@ class Settings(msgspec.Struct, frozen=True):
     precision: Literal["int8", "fp32"] = "int8"
     rerank_model: _Name = "cross-encoder/ms-marco-MiniLM-L6-v2"
     chunk_size: Annotated[int, msgspec.Meta(ge=MIN_CHUNK_SIZE)] = 2000
-    prefect_port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 4200
+    prefect_port: _Port = 4200
     capture: bool = True
     capture_ignore: tuple[str, ...] = ()
-    capture_megabytes: Annotated[int, msgspec.Meta(ge=1)] = 64
+    capture_megabytes: _Count = 64
+
+    postgres_url: str = ""
+    opensearch_url: str = ""
+    dask_address: str = ""
+
+    serve_port: _Port = 8080
+    request_megabytes: _Count = 64
+    limit_ingest: _Count = 100
+    limit_query: _Count = 1000
+    limit_context: _Count = 100
+    limit_lookup: _Count = 100_000
+    limit_lessons: _Count = 10_000
+    limit_upkeep: _Count = 100
+    oidc_issuer: str = ""
+    oidc_audience: str = ""
+    oidc_algorithms: tuple[str, ...] = ("RS256", "ES256")
+    oidc_claim: _Name = "poimen"
+
+    url: str = ""
+    token: str = ""
+    token_url: str = ""
+    client_id: str = ""
+    client_secret: str = ""
+    client_scope: str = "openid profile poimen"
 
 
 def load_settings(home: Path) -> Settings:
@@ -71,8 +97,8 @@ def _from_text(key: str, text: str) -> object:
     """A variable can hold only text, so a switch and a list each have a spelling."""
     if key == "capture":
         return {"on": True, "yes": True, "off": False, "no": False}.get(text.lower(), text)
-    if key == "capture_ignore":
-        return [pattern.strip() for pattern in text.split(",") if pattern.strip()]
+    if key in ("capture_ignore", "oidc_algorithms"):
+        return [item.strip() for item in text.split(",") if item.strip()]
     return text
 
 

@@ -66,6 +66,7 @@ class Change(NamedTuple):
     time: str
     event: str
     detail: str
+    author: str
 
 
 class Catalog(Protocol):

@@ -5,7 +5,7 @@ from contextlib import closing
 from itertools import chain
 
 from memory_pipeline.errors import StoreError, disk_faults
-from memory_pipeline.locations import hook_log, known_projects
+from memory_pipeline.locations import hook_log
 from memory_pipeline.log import START
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.parity import check_drift
@@ -69,7 +69,7 @@ def status(store: Store) -> Status:
             backend="sqlite",
             index_lag=lag,
             pending=pending,
-            projects=known_projects(store.home),
+            projects=store.projects(),
             hook_log=str(log) if (log := hook_log(store.home)).exists() else None,
             warnings=missing_roots(index.catalog),
             degraded=degraded,

@@ -15,7 +15,6 @@ from memory_pipeline.errors import (
     disk_faults,
 )
 from memory_pipeline.index import Index
-from memory_pipeline.locations import known_projects
 from memory_pipeline.memory.lessons.signing import sign_lessons
 from memory_pipeline.memory.parity import check_drift, check_parity
 from memory_pipeline.memory.results import Parity, Rebuilt
@@ -63,7 +62,7 @@ def rebuilding(store: Store) -> Iterator[Path]:
     """The sole right to rebuild a project, and a workspace. An unswapped index is discarded."""
     with disk_faults():
         if store.is_empty():
-            others = ", ".join(known_projects(store.home)) or "none"
+            others = ", ".join(store.projects()) or "none"
             raise InputError(f"Project {store.project} has nothing to rebuild. Projects: {others}.")
     with workspace(store) as folder, store.indexes.drafting():
         try:

@@ -88,6 +88,7 @@ class HistoryEntry:
     time: str
     event: str
     detail: str
+    author: str = ""
 
 
 @dataclass(frozen=True)

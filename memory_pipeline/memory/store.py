@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from memory_pipeline.access import Caller, owner
 from memory_pipeline.embedding import Embedder
 from memory_pipeline.errors import StoreError, disk_faults
 from memory_pipeline.index import Index
 from memory_pipeline.index.sqlite.folder import IndexFolder, index_in_memory
 from memory_pipeline.index.sqlite.index import SqliteIndex
+from memory_pipeline.locations import known_projects
 from memory_pipeline.log import START
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.log.stream import FileLog
@@ -33,7 +36,18 @@ class Store:
         self.home, self.project, self.settings, self.embedder = home, project, settings, embedder
         self.log = FileLog(self.folder("log") / "learn")
         self.indexes = IndexFolder(self.folder("index"))
+        self.caller = owner()
         self._idle: list[SqliteIndex] = []
+
+    def used_by(self, caller: Caller) -> Store:
+        """The same log and connections, with another author and that author's rights."""
+        view = copy(self)
+        view.caller = caller
+        return view
+
+    def projects(self) -> list[str]:
+        """Those of the home that the caller may know of."""
+        return [name for name in known_projects(self.home) if self.caller.may("read", name)]
 
     def folder(self, kind: str) -> Path:
         return self.home / kind / stored_path(self.project)
@@ -79,7 +93,8 @@ class Store:
         """Within `writing`, make events durable and then searchable."""
         if not events:
             return
-        entries = self.log.append([encode_event(event) for event in events])
+        self.caller.require("write", self.project)
+        entries = self.log.append([encode_event(event, self.caller.name) for event in events])
         try:
             index.apply(entries)
         except StoreError as error:

@@ -81,8 +81,18 @@ Event = (
 _TYPES: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
 
 
-def encode_event(event: Event) -> tuple[str, bytes]:
-    return type(event).__name__, msgspec.json.encode(event)
+class _Authored(Struct):
+    author: str = ""
+
+
+def encode_event(event: Event, author: str = "") -> tuple[str, bytes]:
+    """The data is the event's fields, and then `author`."""
+    fields = msgspec.structs.asdict(event) | ({"author": author} if author else {})
+    return type(event).__name__, msgspec.json.encode(fields)
+
+
+def author_of(data: bytes) -> str:
+    return msgspec.json.decode(data, type=_Authored).author
 
 
 def decode_event(kind: str, data: bytes) -> Event:

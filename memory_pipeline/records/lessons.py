@@ -32,6 +32,7 @@ class Lesson(Struct, frozen=True, omit_defaults=True):
     """What failed, and passed in the end. A lesson that was taught has none."""
     runs: tuple[str, ...] = ()
     """The ids of the captured runs before and after the fix."""
+    author: str = ""
 
 
 class Outcome(Struct, frozen=True):

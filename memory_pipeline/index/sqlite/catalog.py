@@ -49,7 +49,8 @@ class SqliteCatalog:
         return found | {sha256(text): [id] for id, text in records}
 
     def history(self, id: str) -> list[Change]:
-        statement = "SELECT seq, time, event, detail FROM history WHERE record = ? ORDER BY rowid"
+        statement = """SELECT seq, time, event, detail, author FROM history
+            WHERE record = ? ORDER BY rowid"""
         return [Change(*row) for row in self._database.run(statement, id)]
 
     def document(self, key: str) -> Document | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from memory_pipeline.errors import StoreError
 
-FORMAT = 3
+FORMAT = 4
 """Raise this when the tables or the terms change: an index of another format is made anew."""
 
 POINTER = "current"
@@ -24,7 +24,7 @@ INSERT INTO state VALUES (0, '', NULL, NULL, 0, 0);
 
 CREATE TABLE texts (id TEXT PRIMARY KEY, text TEXT NOT NULL);
 CREATE TABLE hidden (id TEXT PRIMARY KEY, why TEXT);
-CREATE TABLE history (record TEXT, seq, time, event, detail);
+CREATE TABLE history (record TEXT, seq, time, event, detail, author);
 CREATE INDEX history_by_record ON history (record);
 CREATE TABLE roots (key TEXT PRIMARY KEY, data);
 CREATE TABLE documents (key TEXT PRIMARY KEY, path TEXT, digest TEXT, data);

@@ -109,5 +109,5 @@ def _refresh_passage(database: Database, record: str, title: str) -> None:
 
 
 def _note_change(database: Database, entry: Entry, record: str, event: str, detail: str) -> None:
-    row = (record, entry.seq, entry.time, event, detail)
-    database.run("INSERT INTO history VALUES (?, ?, ?, ?, ?)", *row)
+    row = (record, entry.seq, entry.time, event, detail, e.author_of(entry.data))
+    database.run("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?)", *row)
