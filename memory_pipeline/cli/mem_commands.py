@@ -30,6 +30,7 @@ group = LazyGroup(
         "status": "upkeep",
         "verify": "upkeep",
         "rebuild": "upkeep",
+        "token": "tokens",
     },
     help="Poimen's memory: learn fixes and notes, and find them again.",
     epilog='\b\nExample:\n  mem run -- pytest\n  mem learn notes/\n  mem query "port in use"',

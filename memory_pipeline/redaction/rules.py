@@ -74,6 +74,7 @@ RULES = (
     Rule(("akia", "asia", "aiza"), r"\b(?P<secret>A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35})"),
     Rule(("sg.", "ya29.", "hvs."), r"\b(?P<secret>(?:SG\.[\w-]{16,99}|ya29|hvs)\.[\w.-]{16,}\w)"),
     Rule(("fm2_",), r"\b(?P<secret>fm2_[\w+/=,-]{16,})"),
+    Rule(("pmn_", "pmn\\_"), r"(?P<secret>pmn\\?_[0-9a-f]{16,})"),
     Rule(("hooks.slack.com",), r"hooks\.slack\.com/services/(?P<secret>[\w/]{20,})"),
     Rule(("login",), rf"\blogin +\S{{1,200}}\s{{1,40}}password +{_ODD_WORD}"),
     Rule(("cookie:",), r"(?i:cookie): +[\w.-]{1,100}=(?P<secret>[\w%+/=.:-]{16,})"),

@@ -1,0 +1,129 @@
+"""`mem token`."""
+
+import re
+from collections.abc import Iterator
+
+import click
+import msgspec
+from click.core import ParameterSource
+
+from memory_pipeline.access import SCOPES, Scope, owner
+from memory_pipeline.cli import output
+from memory_pipeline.cli.app import command
+from memory_pipeline.errors import InputError
+from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.records.text import clean
+from memory_pipeline.server.identity import author_name, parse_grant, widest
+from memory_pipeline.server.tokens import Pass, Tokens
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class _Shown(msgspec.Struct):
+    id: str
+    name: str
+    grants: dict[str, Scope]
+    issued: str
+    expires: str | None
+    expired: bool
+
+
+@command(example="mem token --project shop --name ci --grant global:read --ttl 90d")
+@click.option(
+    "--scope",
+    type=click.Choice(SCOPES, case_sensitive=False),
+    default="write",
+    help="What it may do in the project. Default: write.",
+)
+@click.option(
+    "--ttl",
+    default="30d",
+    metavar="TIME",
+    help="Seconds, or such as 90s, 30m, 12h, 30d, or never. Default: 30d.",
+)
+@click.option("--name", metavar="NAME", help="The author of what it writes. Default: your login.")
+@click.option(
+    "--grant",
+    "grants",
+    multiple=True,
+    metavar="PROJECT:SCOPE",
+    help="A further grant, such as global:read or '*:admin'. Repeatable.",
+)
+@click.option("--list", "listing", is_flag=True, help="List the tokens of every project.")
+@click.option("--revoke", metavar="ID", help="End a token, given by its id or itself.")
+def token(
+    scope: Scope,
+    ttl: str,
+    name: str | None,
+    grants: tuple[str, ...],
+    listing: bool,
+    revoke: str | None,
+    project: str | None,
+) -> None:
+    """Issue, list or revoke the tokens that `mem serve` accepts on this home.
+
+    A new token is printed once, and only its hash is kept. POIMEN_URL plays no part.
+    """
+    _refuse_a_mix()
+    tokens = Tokens(find_home())
+    if listing:
+        listed = [_shown(kept) for kept in tokens.listed()]
+        output.result({"tokens": listed}, lambda _: _table(listed))
+    elif revoke is not None:
+        id = tokens.revoke(revoke)
+        output.result({"revoked": id}, lambda _: [f"Revoked token {id}."])
+    else:
+        granted = widest([(find_project(project), scope), *map(parse_grant, grants)])
+        author = author_name(owner().name) if name is None else clean(name).strip()
+        issued = tokens.issue(author, granted, _seconds(ttl))
+        shown = _shown(issued.kept)
+        fields = {"token": issued.token, **msgspec.structs.asdict(shown)}
+        output.result(fields, lambda _: [issued.token])
+        output.note(
+            f"Issued token {shown.id} to {shown.name} for {_grants(shown)}, "
+            f"until {shown.expires or 'it is revoked'}."
+        )
+
+
+def _refuse_a_mix() -> None:
+    context = click.get_current_context()
+    given = [
+        option.opts[0]
+        for option in context.command.params
+        if option.name in context.params.keys() - {"project"}
+        and context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+    ]
+    if len(given) > 1 and {"--list", "--revoke"} & set(given):
+        context.fail(f"{' and '.join(given)} do not go together.")
+
+
+def _seconds(ttl: str) -> float | None:
+    text = ttl.strip().lower()
+    if text == "never":
+        return None
+    if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd]?)", text):
+        return float(match[1]) * _UNITS[match[2]]
+    raise InputError("--ttl takes seconds, a time such as 90s, 30m, 12h or 30d, or never.")
+
+
+def _shown(kept: Pass) -> _Shown:
+    issued = kept.issued.isoformat(timespec="seconds")
+    expires = kept.expires.isoformat(timespec="seconds") if kept.expires else None
+    return _Shown(kept.id, kept.name, kept.grants, issued, expires, kept.expired)
+
+
+def _grants(shown: _Shown) -> str:
+    return ", ".join(f"{project}:{scope}" for project, scope in shown.grants.items())
+
+
+def _table(listed: list[_Shown]) -> Iterator[str]:
+    if not listed:
+        yield "This home has no tokens. `mem token` issues one."
+        return
+    rows = [("ID", "NAME", "EXPIRES", "GRANTS")] + [
+        (one.id, one.name, "expired" if one.expired else one.expires or "never", _grants(one))
+        for one in listed
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield output.plain("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,1 @@
+"""Be a client of a running server."""

@@ -1,0 +1,32 @@
+"""Tell who a bearer token stands for."""
+
+from pathlib import Path
+
+from memory_pipeline.access import Caller
+from memory_pipeline.errors import AuthenticationError
+from memory_pipeline.server.oidc import OidcTokens
+from memory_pipeline.server.tokens import PREFIX, Tokens
+from memory_pipeline.settings import Settings
+
+_MAX_LENGTH = 1 << 16
+
+
+class Authenticator:
+    """Accepts the tokens of `mem token`, and those of the issuer if there is one."""
+
+    def __init__(self, home: Path, settings: Settings) -> None:
+        self._own = Tokens(home)
+        has_issuer = settings.oidc_issuer or settings.oidc_audience
+        self._oidc = OidcTokens(settings) if has_issuer else None
+
+    def caller(self, token: str) -> Caller:
+        """Raises `AuthenticationError`, or `ServiceError` if the issuer's keys cannot be had."""
+        if not token:
+            raise AuthenticationError("A token is needed. Send `Authorization: Bearer TOKEN`.")
+        if len(token) > _MAX_LENGTH or not token.isascii():
+            raise AuthenticationError("This token is malformed. Check that it was copied whole.")
+        if token.startswith(PREFIX):
+            return self._own.caller(token)
+        if self._oidc:
+            return self._oidc.caller(token)
+        raise AuthenticationError("This server accepts only tokens from `mem token`. Ask for one.")

@@ -1,0 +1,38 @@
+"""The folder `server/` of the home: what a server keeps besides the log."""
+
+from pathlib import Path
+
+from memory_pipeline.errors import StoreError, disk_faults
+from memory_pipeline.files import make_private, write_whole
+
+VERSION = 1
+
+
+class StateFolder:
+    """One folder below `server/`. Nothing is created until something is stored."""
+
+    def __init__(self, home: Path, name: str) -> None:
+        self.path = home / "server" / name
+        self._marker = home / "server" / "version"
+        self._check_version()
+
+    def prepared(self) -> Path:
+        """The folder, ready to be written to."""
+        if not self._check_version():
+            write_whole(self._marker, b"%d\n" % VERSION)
+        return make_private(self.path)
+
+    def _check_version(self) -> bool:
+        """Whether there is one yet."""
+        with disk_faults():
+            if not self._marker.exists():
+                return False
+            found = self._marker.read_bytes().strip()[:9]
+        if not found.isdigit():
+            raise StoreError(f"{self._marker} is damaged. Restore it from a backup, or delete it.")
+        if int(found) > VERSION:
+            raise StoreError(
+                f"{self._marker.parent} has format {int(found)}, and this Poimen reads up to "
+                f"{VERSION}. Upgrade Poimen."
+            )
+        return True

@@ -1,0 +1,167 @@
+"""A stand-in for an Authentik provider, on loopback.
+
+with issuing() as issuer:
+    settings = issuer.server_settings()        # or issuer.client_settings()
+    token = issuer.mint("builder", poimen=["shop:write"])
+"""
+
+import hashlib
+import json
+import secrets
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+CLIENT_ID = "poimen-client-id"
+CLIENT_SECRET = "stand-in+secret/of=the&client"
+
+APPLICATION = "/application/o/poimen/"
+DISCOVERY = f"{APPLICATION}.well-known/openid-configuration"
+JWKS = f"{APPLICATION}jwks/"
+TOKEN = "/application/o/token/"
+
+
+class Key:
+    def __init__(self, algorithm="RS256"):
+        self.id, self.algorithm = secrets.token_hex(16), algorithm
+        if algorithm == "ES256":
+            self.private = ec.generate_private_key(ec.SECP256R1())
+        else:
+            self.private = rsa.generate_private_key(65537, 2048)
+
+    def public(self):
+        numbers = jwt.get_algorithm_by_name(self.algorithm).to_jwk(self.private.public_key(), True)
+        return numbers | {"kid": self.id, "alg": self.algorithm, "use": "sig"}
+
+
+class Issuer:
+    def __init__(self):
+        self.keys = [Key()]
+        """Those that are published. The last one signs."""
+        self.asked = []
+        """The path of every request."""
+        self.answers = {}
+        """By path, a status and a body to give in place of the real ones."""
+        self.accounts = {CLIENT_SECRET: ("ak-poimen-client_credentials", ["shop:write"])}
+        """By client secret, a service account's name and grants."""
+        self.lifetime = 300
+        self.awake = threading.Event()
+        """While this is cleared, requests hang."""
+        self.port, self._server = 0, None
+        self.start()
+        self.origin = f"http://127.0.0.1:{self.port}"
+        self.url, self.token_url = self.origin + APPLICATION, self.origin + TOKEN
+
+    def start(self):
+        """After `stop`, this comes back on the same port."""
+        self.awake.set()
+        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        self._server.issuer, self.port = self, self._server.server_port
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def stop(self):
+        self.awake.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def server_settings(self):
+        return {"oidc_issuer": self.url, "oidc_audience": CLIENT_ID}
+
+    def client_settings(self):
+        return {"token_url": self.token_url, "client_id": CLIENT_ID, "client_secret": CLIENT_SECRET}
+
+    def rotate(self, algorithm="RS256", *, keep_old=False):
+        self.keys = [*(self.keys if keep_old else []), Key(algorithm)]
+
+    def mint(self, user="developer", *, key=None, headers=None, **claims):
+        """An access token with these claims besides the usual ones. `None` leaves a claim out."""
+        key, now = key or self.keys[-1], int(time.time())
+        usual = {
+            "iss": self.url,
+            "sub": hashlib.sha256(user.encode()).hexdigest(),
+            "aud": CLIENT_ID,
+            "exp": now + self.lifetime,
+            "iat": now,
+            "auth_time": now,
+            "acr": "goauthentik.io/providers/oauth2/default",
+            "preferred_username": user,
+            "groups": [],
+            "azp": CLIENT_ID,
+            "uid": secrets.token_hex(20),
+        }
+        payload = json.dumps(_present(usual | claims)).encode()
+        header = _present({"kid": key.id} | (headers or {}))
+        return jwt.api_jws.encode(payload, key.private, key.algorithm, header)
+
+    def get(self, path):
+        if path == DISCOVERY:
+            addresses = {"jwks_uri": self.origin + JWKS, "token_endpoint": self.token_url}
+            return 200, {"issuer": self.url, **addresses}
+        if path == JWKS:
+            return 200, {"keys": [key.public() for key in self.keys]} if self.keys else {}
+        return 404, {}
+
+    def post(self, path, form):
+        if path != TOKEN:
+            return 301 if f"{path}/" == TOKEN else 404, {}
+        if form.get("grant_type") != "client_credentials":
+            return 400, {"error": "unsupported_grant_type"}
+        if form.get("client_id") != CLIENT_ID:
+            return 400, {"error": "invalid_client"}
+        if form.get("client_secret") not in self.accounts:
+            return 400, {"error": "invalid_grant"}
+        (user, grants), scopes = self.accounts[form["client_secret"]], form.get("scope", "").split()
+        token = self.mint(
+            user,
+            preferred_username=user if "profile" in scopes else None,
+            poimen=grants if "poimen" in scopes else None,
+        )
+        return 200, {"access_token": token, "token_type": "Bearer", "expires_in": self.lifetime}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer(lambda: self.server.issuer.get(self.path))
+
+    def do_POST(self):
+        form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        self.answer(lambda: self.server.issuer.post(self.path, form))
+
+    def answer(self, real):
+        issuer = self.server.issuer
+        issuer.asked.append(self.path)
+        issuer.awake.wait()
+        status, body = issuer.answers.get(self.path) or real()
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Location", f"{self.path}/")
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def issuing():
+    issuer = Issuer()
+    try:
+        yield issuer
+    finally:
+        issuer.stop()
+
+
+def variables(settings):
+    """Settings as the environment of a process."""
+    return {f"POIMEN_{key.upper()}": str(value) for key, value in settings.items()}
+
+
+def _present(fields):
+    return {name: value for name, value in fields.items() if value is not None}
