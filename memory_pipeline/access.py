@@ -1,6 +1,7 @@
 """Who is acting, and what they may do in each project."""
 
 import os
+import pwd
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, get_args
 
@@ -35,5 +36,8 @@ class Caller(NamedTuple):
 
 def owner() -> Caller:
     """Whoever can open the home's files."""
-    login = os.environ.get("LOGNAME") or os.environ.get("USER") or f"uid-{os.getuid()}"
-    return Caller("owner", clean(login), {EVERY_PROJECT: "admin"})
+    try:
+        login = clean(pwd.getpwuid(os.getuid()).pw_name)
+    except KeyError:  # As in a container that was given a bare number.
+        login = f"uid-{os.getuid()}"
+    return Caller("owner", login, {EVERY_PROJECT: "admin"})

@@ -12,7 +12,7 @@ from memory_pipeline.cli.app import TextCommand, command, given_text
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.errors import InputError
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.results import Added, Forgotten, Shown, ShownLesson
+from memory_pipeline.memory.results import Added, AuthorForgotten, Forgotten, Shown, ShownLesson
 
 _GIST = 160
 
@@ -62,12 +62,18 @@ def show(id: str, project: str | None) -> None:
 
 
 @command(example="mem forget 3f2a9c")
-@click.argument("id")
+@click.argument("id", required=False)
+@click.option("--author", metavar="NAME", help="In place of ID: all that this author wrote.")
 @click.option("--undo", is_flag=True, help="Bring a forgotten, superseded or retired record back.")
-def forget(id: str, undo: bool, project: str | None) -> None:
+def forget(id: str | None, author: str | None, undo: bool, project: str | None) -> None:
     """Keep a record out of search, even if it is learned again. The log keeps its text."""
     with Memory(project=project) as memory:
-        output.result(memory.forget(id, undo=undo), _describe_forgotten)
+        if id is not None and author is None:
+            output.result(memory.forget(id, undo=undo), _describe_forgotten)
+        elif author is not None and id is None:
+            output.result(memory.forget_author(author, undo=undo), _describe_author)
+        else:
+            raise InputError("Give a record's id, or else --author NAME.")
 
 
 def _command_line(
@@ -97,6 +103,11 @@ def _describe_forgotten(record: Forgotten) -> Iterator[str]:
     yield f"Record {record.id} of {record.project} is {when} {record.state}."
 
 
+def _describe_author(done: AuthorForgotten) -> Iterator[str]:
+    records = count(len(done.changed), "record")
+    yield plain(f"{done.state.capitalize()} in {done.project}: {records} by {done.author}.")
+
+
 def _describe_record(record: Shown) -> Iterator[str]:
     yield f"{styled(record.id, bold=True)}  {record.state} in {record.project}"
     yield f"\n{plain(record.text)}"
@@ -110,7 +121,8 @@ def _describe_record(record: Shown) -> Iterator[str]:
         yield plain("  " + "  ".join(filter(None, [source, place.title, place.level, *labels])))
     yield styled("\nHistory", bold=True)
     for change in dict.fromkeys(record.history):
-        yield plain(f"  {change.time}  {change.event}  {change.detail}".rstrip())
+        what = f"{change.event} by {change.author}" if change.author else change.event
+        yield plain(f"  {change.time}  {what}  {change.detail}".rstrip())
 
 
 def _describe_lesson(lesson: ShownLesson) -> Iterator[str]:

@@ -74,7 +74,8 @@ def _advice(known: Known, among: Failure | None) -> Iterator[str]:
         summaries = (cause.summary for cause in among.causes if cause.key in known.keys)
         yield f"Error: {'; '.join(summaries)}"
     first, *rest = lesson["fix"].splitlines()
-    yield f"Fix (lesson {lesson['id']}, confidence {known.confidence:.2f}): {first}"
+    origin = f"lesson {lesson['id']} by {lesson.get('author', 'unknown')}"
+    yield f"Fix ({origin}, confidence {known.confidence:.2f}): {first}"
     yield from _indented([*rest, *_unquoted_changes(lesson)])
     for dead_end in lesson.get("dead_ends", [])[-_DEAD_ENDS:]:
         yield f"Did not help: {' '.join(dead_end.split())}"

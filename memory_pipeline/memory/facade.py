@@ -78,17 +78,20 @@ class Memory:
         code: bool = False,
     ) -> results.Learned:
         """Learn files and folders. What was edited or deleted since the last time is superseded."""
+        from memory_pipeline.memory.discovery import discover
         from memory_pipeline.memory.ingest import learn, preview
         from memory_pipeline.memory.roots import name_roots
 
         roots = name_roots(_listed(paths), level, chunk_size, code)
-        return (preview if dry_run else learn)(self._store, roots)
+        survey = discover(self._store, roots, touch=not dry_run)
+        return (preview if dry_run else learn)(self._store, survey)
 
     def unlearn(self, paths: PathLike | Iterable[PathLike]) -> results.Learned:
         """Take files and folders out of memory, until they are learned again."""
         from memory_pipeline.memory.ingest import unlearn
+        from memory_pipeline.memory.roots import name_places
 
-        return unlearn(self._store, _listed(paths))
+        return unlearn(self._store, name_places(_listed(paths)))
 
     def add(
         self,
@@ -221,6 +224,12 @@ class Memory:
         from memory_pipeline.memory.curation import forget, resolve
 
         return forget(resolve(self._readable, id), undo=undo)
+
+    def forget_author(self, author: str, *, undo: bool = False) -> results.AuthorForgotten:
+        """Forget every record and lesson that one author brought into this project."""
+        from memory_pipeline.memory.authors import forget_author
+
+        return forget_author(self._store, author, undo=undo)
 
     def rebuild(self, *, dry_run: bool = False, verify_parity: bool = False) -> results.Rebuilt:
         """Make the index anew from the log, and swap it in if it matches."""

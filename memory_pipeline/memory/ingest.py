@@ -1,6 +1,6 @@
 """Learn files: discover > parse > redact > chunk > hash > append > embed > snapshot."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -8,17 +8,19 @@ from itertools import product
 from memory_pipeline import progress
 from memory_pipeline.errors import InputError, ModelUnavailableError
 from memory_pipeline.index import Catalog
-from memory_pipeline.memory.discovery import Survey, discover, problem
+from memory_pipeline.memory.discovery import Survey, problem
 from memory_pipeline.memory.results import Learned, PlannedChunk, Preview
-from memory_pipeline.memory.roots import Paths, missing_roots, root_events
+from memory_pipeline.memory.roots import missing_roots, root_events
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.tally import End, Reading, Tally
 from memory_pipeline.memory.vectors import embed_pending
 from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import ENTRY, Document, Root, file_key, sha256
 from memory_pipeline.sources.chunks import Limits, estimate_tokens
-from memory_pipeline.sources.documents import Draft, File, draft_file
-from memory_pipeline.sources.places import Place, is_within, locate_all
+from memory_pipeline.sources.content import Content
+from memory_pipeline.sources.documents import Draft, File, content_of, draft_file
+from memory_pipeline.sources.kinds import Kind
+from memory_pipeline.sources.places import Place, is_within
 from memory_pipeline.sources.readers import Flaw, UnreadableError
 
 SNAPSHOT_FROM = 64
@@ -30,10 +32,11 @@ _CHUNKS_A_BATCH = 2048
 _USUAL_WINDOW = 254
 _MOST_FLAWS = 100
 
+Read = Callable[[Place, Kind], Content]
 
-def learn(store: Store, roots: Sequence[tuple[Place, Root]]) -> Learned:
-    survey = discover(store, roots)
-    learned = append(store, survey, read_files(store, survey))
+
+def learn(store: Store, survey: Survey, read: Read = content_of) -> Learned:
+    learned = append(store, survey, read_files(store, survey, read))
     degraded = embed_pending(store)
     if survey.has_folder or learned.added >= SNAPSHOT_FROM:
         from memory_pipeline.memory.snapshotting import refresh_snapshot
@@ -42,20 +45,19 @@ def learn(store: Store, roots: Sequence[tuple[Place, Root]]) -> Learned:
     return replace(learned, degraded=degraded)
 
 
-def preview(store: Store, roots: Sequence[tuple[Place, Root]]) -> Preview:
+def preview(store: Store, survey: Survey, read: Read = content_of) -> Preview:
     """What `learn` would do. Nothing is written."""
-    survey = discover(store, roots, touch=False)
     tally, chunks = Tally(survey), []
     with store.reading(touch=False) as index:
-        for reading in read_files(store, survey, afresh=True):
+        for reading in read_files(store, survey, read, afresh=True):
             tally.count(reading, index.catalog)
             chunks += _planned(reading.draft) if reading.draft else []
         return Preview(**vars(tally.finish(store.project, index.catalog)), chunks=chunks)
 
 
-def unlearn(store: Store, paths: Paths) -> Learned:
-    """Take the files at these paths out of memory, whether or not they still exist."""
-    places, warnings = locate_all(paths), []
+def unlearn(store: Store, places: Mapping[Place, bool]) -> Learned:
+    """Take files and folders out of memory. Each place comes with whether it still exists."""
+    warnings = []
     gone: set[str] = set()
     roots: dict[str, Root] = {}
     with store.reading() as index:
@@ -69,7 +71,7 @@ def unlearn(store: Store, paths: Paths) -> Learned:
             gone |= files
             roots |= below
     for place, above in product(places, known):
-        if above.key not in roots and is_within(place.key, above.key) and place.path.exists():
+        if above.key not in roots and is_within(place.key, above.key) and places[place]:
             reason = f"it comes back when {above.path} is learned again, unless .gitignore lists it"
             warnings.append(problem(place, reason))
     with store.writing() as index:
@@ -79,13 +81,15 @@ def unlearn(store: Store, paths: Paths) -> Learned:
     return replace(learned, files=len({*map(file_key, gone)}))
 
 
-def read_files(store: Store, survey: Survey, *, afresh: bool = False) -> Iterator[Reading]:
+def read_files(
+    store: Store, survey: Survey, read: Read = content_of, *, afresh: bool = False
+) -> Iterator[Reading]:
     """Parse, redact, chunk and hash. These are one stage, so that no raw text is ever handed on."""
     for batch in progress.batched(progress.tracked("Reading", survey.files), _FILES_A_LOOK_UP):
         known = {} if afresh else _known_documents(store, batch)
         for file in batch:
             try:
-                yield from _read_file(store, file, known)
+                yield from _read_file(store, file, read(file.place, file.kind), known)
             except UnreadableError as error:
                 yield Reading(None, [problem(file.place, str(error))])
 
@@ -134,9 +138,11 @@ def _known_documents(store: Store, files: Iterable[File]) -> dict[str, Document]
         return {known.key: known for known in map(index.catalog.document, keys) if known}
 
 
-def _read_file(store: Store, file: File, known: Mapping[str, Document]) -> Iterator[Reading]:
+def _read_file(
+    store: Store, file: File, content: Content, known: Mapping[str, Document]
+) -> Iterator[Reading]:
     place, flaws, has_text = file.place, [], False
-    for found in draft_file(file, known.get, partial(chunk_limits, store)):
+    for found in draft_file(file, content, known.get, partial(chunk_limits, store)):
         if isinstance(found, Flaw):
             flaws.append(f"at line {found.line}: {found.reason.rstrip('.')}")
         else:
@@ -160,7 +166,8 @@ def _batches(readings: Iterable[Reading]) -> Iterator[list[Reading]]:
 
 
 def _lies_in(root: Root, place: Place) -> bool:
-    return is_within(root.key, place.key) or any(is_within(p, place.shown) for p in root.paths())
+    paths = (root.path, *root.checkouts)
+    return is_within(root.key, place.key) or any(is_within(path, place.shown) for path in paths)
 
 
 def _planned(draft: Draft) -> list[PlannedChunk]:

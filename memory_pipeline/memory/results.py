@@ -136,6 +136,15 @@ class Forgotten:
 
 
 @dataclass(frozen=True)
+class AuthorForgotten:
+    author: str
+    project: str
+    state: str
+    changed: list[str]
+    """The ids of the records and lessons that are in that state now, and were not before."""
+
+
+@dataclass(frozen=True)
 class Parity:
     """How an index differs from the log: ids of records, or keys of documents."""
 

@@ -42,6 +42,11 @@ def name_roots(
     return [(p, Root(p.key, p.shown, chosen, chunk_size, code=bool(code))) for p in places]
 
 
+def name_places(paths: Paths) -> dict[Place, bool]:
+    """The places to unlearn, each with whether it still exists."""
+    return {place: os.path.exists(place.location) for place in locate_all(paths)}
+
+
 def present_roots(roots: Iterable[Root]) -> list[tuple[Place, Root]]:
     """The roots that can be learned again, each in the latest of its checkouts that is there."""
     present = [(paths[0], root) for root in roots if (paths := _existing(root.paths()))]
@@ -58,7 +63,8 @@ def missing_roots(catalog: Catalog) -> list[FileProblem]:
     return [
         FileProblem(root.path, "it is missing; its notes stay until `mem unlearn` removes them")
         for root in catalog.roots()
-        if not _existing(root.paths()) and catalog.files_within(root.key, root.path)
+        if not (root.uploaded or _existing(root.paths()))
+        and catalog.files_within(root.key, root.path)
     ]
 
 
@@ -67,7 +73,7 @@ def root_events(given: list[Root], known: list[Root]) -> list[e.Event]:
     latest, paths = {root.key: root for root in given}, {root.path for root in given}
     renamed = [e.RootRemoved(r.key) for r in known if r.path in paths and r.key not in latest]
     for earlier in known:
-        if root := latest.get(earlier.key):
+        if (root := latest.get(earlier.key)) and not root.uploaded:
             others = _existing(path for path in earlier.paths() if path != root.path)
             latest[root.key] = replace(root, checkouts=others)
     return [*renamed, *(e.RootLearned(root) for root in latest.values() if root not in known)]

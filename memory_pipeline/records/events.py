@@ -34,6 +34,8 @@ class RootRemoved(Struct, frozen=True):
 
 class RecordForgotten(Struct, frozen=True):
     id: str
+    all_of: str | None = None
+    """The author, if this is one of all their records."""
 
 
 class RecordSuperseded(Struct, frozen=True):

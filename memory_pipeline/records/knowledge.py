@@ -97,9 +97,12 @@ class Root(Struct, frozen=True):
     """Where else it was learned, latest first. They stand in when `path` is gone."""
     code: bool = False
     """Whether the folder gives the doc comments of its source files too."""
+    uploaded: bool = False
+    """Whether a client sent it. Its path is then that machine's, and is never opened here."""
 
     def paths(self) -> tuple[str, ...]:
-        return (self.path, *self.checkouts)
+        """Where to look for it on this machine."""
+        return () if self.uploaded else (self.path, *self.checkouts)
 
 
 def file_key(key: str) -> str:

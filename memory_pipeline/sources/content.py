@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+from typing import NamedTuple
 
 from memory_pipeline.errors import PoimenError
 from memory_pipeline.records.text import decode, has_unknown_encoding
@@ -14,8 +15,13 @@ MAX_FILE_BYTES = 16 << 20
 MAX_RECORDS_BYTES = 256 << 20
 
 
-def read_text(place: Place, limit: int = MAX_FILE_BYTES) -> tuple[str, list[str]]:
-    """The text, and any doubt about it. Raises `UnreadableError`."""
+class Content(NamedTuple):
+    text: str
+    doubts: list[str]
+
+
+def read_text(place: Place, limit: int = MAX_FILE_BYTES) -> Content:
+    """Raises `UnreadableError`."""
     if redact(place.shown).secrets:
         raise UnreadableError("has a secret in its path")
     try:
@@ -27,7 +33,7 @@ def read_text(place: Place, limit: int = MAX_FILE_BYTES) -> tuple[str, list[str]
     _require_within(len(content), limit)
     try:
         doubt = "it is not UTF-8, and may be garbled: it was read as Windows-1252"
-        return decode(content), [doubt] if has_unknown_encoding(content) else []
+        return Content(decode(content), [doubt] if has_unknown_encoding(content) else [])
     except UnicodeDecodeError as error:
         raise UnreadableError(f"is not valid {error.encoding}: {error.reason}") from error
     except ValueError as error:

@@ -21,7 +21,7 @@ from memory_pipeline.records.knowledge import (
 from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import MARK, redact, redact_deeply
 from memory_pipeline.sources.chunks import Limits, Piece, chunk, heading_path
-from memory_pipeline.sources.content import MAX_FILE_BYTES, MAX_RECORDS_BYTES, read_text
+from memory_pipeline.sources.content import MAX_FILE_BYTES, MAX_RECORDS_BYTES, Content, read_text
 from memory_pipeline.sources.kinds import READERS, Kind
 from memory_pipeline.sources.notes import MAX_LABEL, Note
 from memory_pipeline.sources.places import STDIN, Place, named
@@ -46,12 +46,18 @@ class Draft(Struct, frozen=True):
     warnings: list[str] = []
 
 
+def content_of(place: Place, kind: Kind) -> Content:
+    return read_text(place, MAX_RECORDS_BYTES if kind == "records" else MAX_FILE_BYTES)
+
+
 def draft_file(
-    file: File, known: Callable[[str], Document | None], limits: Callable[[int], Limits]
+    file: File,
+    content: Content,
+    known: Callable[[str], Document | None],
+    limits: Callable[[int], Limits],
 ) -> Iterator[Draft | Flaw]:
     """A file's documents, or `UnreadableError`. Those that are `known` already load no model."""
-    place = file.place
-    text, doubts = read_text(place, MAX_RECORDS_BYTES if file.kind == "records" else MAX_FILE_BYTES)
+    place, (text, doubts) = file.place, content
     name = "" if place.key == STDIN else place.source.rpartition("/")[2]
     kind = "" if file.kind in ("markdown", "plain") else f" {file.kind}"
     options = f"{file.level} {file.chunk_size}{kind}\n"

@@ -61,16 +61,16 @@ def _tags(value: object) -> list[str]:
 
 def _meta(value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
-        raise InputError(f"The meta must be a mapping, not {type(value).__name__}.")
+        raise InputError(f"The metadata must be a mapping, not {type(value).__name__}.")
     meta: dict[str, Any] = _json(value, MAX_META_DEPTH)
     if len(str(meta)) > MAX_META:
-        raise InputError(f"The meta is over the limit of {MAX_META:,} characters.")
+        raise InputError(f"The metadata is over the limit of {MAX_META:,} characters.")
     return meta
 
 
 def _json(value: object, depth: int) -> Any:
     if depth < 0:
-        raise InputError(f"The meta is nested more than {MAX_META_DEPTH} deep.")
+        raise InputError(f"The metadata is nested more than {MAX_META_DEPTH} deep.")
     match value:
         case str():
             return clean(value)
@@ -83,5 +83,5 @@ def _json(value: object, depth: int) -> Any:
         case float() if isfinite(value):
             return float(value)
     raise InputError(
-        f"The meta must be JSON data, which a {type(value).__name__} like this is not."
+        f"The metadata must be JSON data, which a {type(value).__name__} like this is not."
     )

@@ -86,6 +86,12 @@ def is_within(name: str, folder: str) -> bool:
     return name == folder or name.startswith(folder.rstrip("/") + "/")
 
 
+def upwards(name: str) -> list[str]:
+    """A key or a path, and each folder above it."""
+    parts = name.split("/")
+    return ["/".join(parts[:count]) for count in range(len(parts), 0, -1)]
+
+
 def _off_disk(given: str | os.PathLike[str]) -> str | None:
     if not isinstance(given, str):
         return None

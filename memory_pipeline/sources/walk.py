@@ -87,7 +87,7 @@ def _is_registry(place: Place, root: Path) -> bool:
     if not name.endswith(YAML_SUFFIXES) or not place.path.resolve().is_relative_to(root):
         return False
     try:
-        return is_registry(read_text(place)[0])
+        return is_registry(read_text(place).text)
     except UnreadableError as error:
         return isinstance(error.__cause__, OSError)  # What could not be looked at is not gone.
 

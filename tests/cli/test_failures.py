@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from memory_pipeline.access import owner
 from memory_pipeline.cli.failures import lookup
 from memory_pipeline.cli.recall import plain_options
 from tests.failures import missing
@@ -125,7 +126,10 @@ def test_capture_and_resolve_leave_the_output_files_out(tmp_path):
 def test_only_an_exact_match_is_worded_as_the_fix():
     assert mem("lookup", input=YAML, status=1)["matches"] == []
     mem("teach", "--fix", "pip install pyyaml", input=YAML)
-    assert "Fix (confidence 0.75): pip install pyyaml" in run("mem", "lookup", input=YAML).stdout
+    assert (
+        f"Fix (confidence 0.75, by {owner().name}): pip install pyyaml"
+        in run("mem", "lookup", input=YAML).stdout
+    )
     hint = run("mem", "lookup", input=missing("toml").encode()).stdout
     assert ("fix" in hint.lower(), "'yaml' where this has 'toml'" in hint) == (False, True)
     assert "pyyaml" in mem("context", "--budget", "99", input=YAML)["text"]

@@ -112,6 +112,7 @@ def as_match(
         project=store.project,
         worked=standing.worked,
         failed=standing.failed,
+        author=lesson.author,
     )
 
 

@@ -126,7 +126,7 @@ def _topic(document: Document) -> str:
 def _section(one: Signed) -> str:
     lesson = one.lesson
     parts = [
-        f"## Lesson {lesson.id}",
+        f"## Lesson {lesson.id}, by {lesson.author}",
         "Applies only to this error:",
         _fenced(summary_of(one.causes)),
     ]

@@ -35,6 +35,7 @@ class Match(Struct, frozen=True):
     project: str
     worked: int
     failed: int
+    author: str
 
 
 class Matches(list[Match]):

@@ -73,4 +73,5 @@ def _changes(index: Index, tool: str, lessons: Sequence[Signed]) -> list[e.Event
 def _line(one: Signed) -> str:
     fix = " ".join(one.lesson.fix.split())
     cut = "..." if len(fix) > _FIX_LENGTH else ""
-    return f"- {summary_of(one.causes)} -> {fix[:_FIX_LENGTH]}{cut} ({one.lesson.id})"
+    origin = f"{one.lesson.id}, by {one.lesson.author}"
+    return f"- {summary_of(one.causes)} -> {fix[:_FIX_LENGTH]}{cut} ({origin})"

@@ -1,5 +1,7 @@
 """Write lessons and their outcomes to the log."""
 
+from msgspec.structs import replace
+
 from memory_pipeline.errors import InputError
 from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.results import Taught
@@ -68,7 +70,7 @@ def add_lesson(store: Store, index: Index, lesson: Lesson, supersedes: str | Non
     tags = ("lesson", *filter(None, [lesson.tool]))
     document = Document(name, name, digest, "L1", tags, {}, (chunk,))
     events: list[e.Event] = [e.TextStored(chunk.id, text), e.DocumentLearned(document)]
-    events.append(e.LessonLearned(lesson))
+    events.append(e.LessonLearned(replace(lesson, author=store.caller.name)))
     if supersedes and index.lessons.get(supersedes):
         events.append(e.RecordSuperseded(supersedes, lesson.id))
     store.commit(index, events)

@@ -14,7 +14,7 @@ def advice(match: Match, *, brief: bool = False) -> Iterator[str]:
         kind = "An error of the same kind" if match.match == "family" else "A similar error"
         yield f"{kind}, which may have another cause: {match.summary}"
         yield f"Difference: {match.difference}"
-        yield from _labelled("What helped there:", match.fix)
+        yield from _labelled(f"What helped there (by {match.author}):", match.fix)
     if not brief:
         yield from (f"  {line}" for line in match.diff.splitlines())
         for dead_end in match.dead_ends:
@@ -37,7 +37,7 @@ def _record(match: Match) -> str:
         for name, count in (("worked", match.worked), ("failed", match.failed))
         if count
     ]
-    return ", ".join([f"confidence {match.confidence:.2f}", *counts])
+    return ", ".join([f"confidence {match.confidence:.2f}", *counts, f"by {match.author}"])
 
 
 def _labelled(label: str, text: str) -> Iterator[str]:
