@@ -1,4 +1,3 @@
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +6,6 @@ from prefect import flow
 from pydantic import Field
 
 from memory_pipeline.locations import GLOBAL
-from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.results import Learned
 from memory_pipeline.memory.snapshotting import workspace
 from memory_pipeline.memory.store import Store
@@ -15,6 +13,7 @@ from memory_pipeline.records.knowledge import Level
 from memory_pipeline.settings import MIN_CHUNK_SIZE
 from tasks import ingest as stages
 from tasks import reports, snapshots
+from tasks.store import flow_store
 
 
 @flow(name="ingest", flow_run_name="ingest {project}", persist_result=False)
@@ -34,7 +33,7 @@ def ingest(
         chunk_size: The most characters in a chunk.
         code: Whether folders give the doc comments of their source files too.
     """
-    with closing(open_store(project=project)) as store, workspace(store) as folder:
+    with flow_store(project) as store, workspace(store) as folder:
         survey = stages.discover(store, folder, paths, level, chunk_size, code)
         return learn_survey(store, folder, survey)
 

@@ -1,13 +1,11 @@
-from contextlib import closing
-
 from prefect import flow
 
 from memory_pipeline.locations import GLOBAL
-from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.rebuild import ParityError, rebuilding
 from memory_pipeline.memory.results import Rebuilt
 from tasks import rebuild as stages
 from tasks import reports, snapshots
+from tasks.store import flow_store
 
 
 @flow(name="rebuild", flow_run_name="rebuild {project}", persist_result=False)
@@ -19,7 +17,7 @@ def rebuild(project: str = GLOBAL, dry_run: bool = False, verify_parity: bool = 
         dry_run: Build and check the new index, and keep the live one.
         verify_parity: In a dry run, fail if the live index differs from the log.
     """
-    with closing(open_store(project=project)) as store, rebuilding(store) as folder:
+    with flow_store(project) as store, rebuilding(store) as folder:
         snapshot = snapshots.snapshot(store, folder)
         embedded = stages.embed(store, snapshot)
         snapshots.expectations(store, snapshot)

@@ -1,16 +1,14 @@
-from contextlib import closing
-
 from prefect import flow
 
 from flows.ingest import learn_survey
 from flows.rebuild import rebuild
 from memory_pipeline.errors import CheckFailedError
 from memory_pipeline.locations import find_home, known_projects
-from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.snapshotting import workspace
 from tasks import ingest as ingest_stages
 from tasks import lessons as lesson_stages
 from tasks import rebuild as rebuild_stages
+from tasks.store import flow_store
 
 
 @flow(name="reindex", persist_result=False)
@@ -29,7 +27,7 @@ def reindex(project: str | None = None) -> None:
 
 @flow(name="reindex-project", flow_run_name="reindex {project}", persist_result=False)
 def reindex_one(project: str) -> None:
-    with closing(open_store(project=project)) as store:
+    with flow_store(project) as store:
         if rebuild_stages.has_drifted(store):
             rebuild(project)
         lesson_stages.resolve(store)

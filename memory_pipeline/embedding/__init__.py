@@ -28,12 +28,15 @@ class Embedder(Protocol):
         """One row of length 1 for each text."""
 
 
-def open_embedder(settings: Settings) -> Embedder:
-    """The embedder that the settings name. Nothing is loaded until it is used."""
+def open_embedder(settings: Settings, *, threads: int | None = None) -> Embedder:
+    """The embedder that the settings name. Nothing is loaded until it is used.
+
+    `threads` is how many texts the default model embeds at once: by default, one for each core.
+    """
     if settings.model in (DEFAULT_MODEL, DEFAULT_MODEL.partition("/")[2]):
         from memory_pipeline.embedding.onnx import OnnxEmbedder
 
-        return OnnxEmbedder(settings.precision)
+        return OnnxEmbedder(settings.precision, threads)
     from memory_pipeline.embedding.torch import TorchEmbedder
 
     return TorchEmbedder(settings.model)

@@ -31,8 +31,9 @@ class OnnxEmbedder:
     On a CPU that beats batching, and a text's int8 vector does not depend on its neighbours.
     """
 
-    def __init__(self, precision: str) -> None:
+    def __init__(self, precision: str, threads: int | None = None) -> None:
         self.name = f"{DEFAULT_MODEL}@{precision}"
+        self._threads = threads or min(os.cpu_count() or 1, _MAX_THREADS)
         self._tokenizer = Lazy(DEFAULT_MODEL, _load_tokenizer)
         self._session = Lazy(DEFAULT_MODEL, lambda: _load_session(WEIGHTS[precision]))
         self._count_in_word = lru_cache(100_000)(
@@ -54,7 +55,7 @@ class OnnxEmbedder:
             return self._embed_one(texts[0])[np.newaxis]
         from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        with ThreadPoolExecutor(self._threads) as pool:
             return np.stack(list(pool.map(self._embed_one, texts)))
 
     def _embed_one(self, text: str) -> NDArray[np.float32]:

@@ -13,7 +13,7 @@ from memory_pipeline.errors import ModelUnavailableError, StoreError, disk_fault
 from memory_pipeline.files import locked, make_private
 from memory_pipeline.log import Entry
 from memory_pipeline.memory.store import Store
-from memory_pipeline.memory.vectors import BATCH, compute
+from memory_pipeline.memory.vectors import batch_size, compute
 from memory_pipeline.records.events import decode_event
 from memory_pipeline.records.fold import Knowledge
 from memory_pipeline.records.knowledge import passage, sha256
@@ -76,9 +76,9 @@ def snapshot_vectors(
         nonlocal computed, fault
         yield from store.snapshot().read_vectors(model)
         yield from live_vectors(store, list(missing))
-        total = len(missing)
+        total, size = len(missing), batch_size(store.embedder)
         try:
-            for keys in progress.batched(list(missing) if embed else [], BATCH):
+            for keys in progress.batched(list(missing) if embed else [], size):
                 yield compute(store.embedder, {key: missing[key] for key in keys})
                 computed += len(keys)
                 progress.report("Embedding", computed, total)

@@ -22,13 +22,19 @@ def embed_pending(store: Store, limit: int | None = None) -> list[str]:
     with store.reading() as index:
         pending = index.size().pending
     total = pending if limit is None else min(pending, limit)
+    size = batch_size(store.embedder)
     try:
-        for done in range(0, total, BATCH):
-            _embed_batch(store, min(BATCH, total - done))
-            progress.report("Embedding", min(done + BATCH, total), total)
+        for done in range(0, total, size):
+            _embed_batch(store, min(size, total - done))
+            progress.report("Embedding", min(done + size, total), total)
     except ModelUnavailableError as error:
         return [without_model(error)]
     return [still_pending(store, pending - total)] if pending > total else []
+
+
+def batch_size(embedder: Embedder) -> int:
+    """How many texts to embed at once. A cluster asks for more than one machine does."""
+    return getattr(embedder, "batch_size", BATCH)
 
 
 def compute(embedder: Embedder, passages: Mapping[str, str]) -> dict[str, bytes]:
@@ -66,5 +72,6 @@ def _embed_batch(store: Store, size: int) -> None:
     vectors |= compute(
         store.embedder, {k: text for k, text in passages.items() if k not in vectors}
     )
-    with store.writing() as index:
-        index.add_vectors(store.embedder.name, vectors)
+    for rows in progress.batched(vectors.items(), BATCH):  # Other writers wait for only so many.
+        with store.writing() as index:
+            index.add_vectors(store.embedder.name, dict(rows))

@@ -1,0 +1,149 @@
+"""Embed on a Dask cluster. Needs the extra `dask`, here and on the workers."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memory_pipeline.embedding import Embedder, open_embedder
+from memory_pipeline.errors import InputError, PoimenError, ServiceError, first_line
+from memory_pipeline.progress import batched
+from memory_pipeline.settings import Settings
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_TEXTS_A_TASK = 16
+_SECONDS_BETWEEN_CHECKS = 1.0
+_SCHEDULER_SECONDS = 10.0
+_WORKERLESS_SECONDS = 30.0
+_TASK_SECONDS = 600.0  # Outlasts a model's download, and Dask's own wait for a silent worker.
+
+_worker_embedders: dict[tuple[str, str], Embedder] = {}
+
+
+class DaskEmbedder:
+    """Sends texts to the workers, and counts tokens here. Connects when it first has work.
+
+    A fault of the cluster is a `ServiceError`, since going on here would hide it.
+    """
+
+    batch_size = 2048
+    """How many texts a caller should hand over at once, to keep many workers busy."""
+
+    def __init__(self, settings: Settings) -> None:
+        if find_spec("distributed") is None:
+            raise InputError(
+                "The setting dask_address needs Poimen's extra `dask`. "
+                "Install it with: pip install distributed"
+            )
+        self._settings = settings
+        self._local = open_embedder(settings)
+        self._client: Client | None = None
+        self.name = self._local.name
+
+    def window(self) -> int:
+        return self._local.window()
+
+    def count_tokens(self, text: str) -> int:
+        return self._local.count_tokens(text)
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        with self._explaining_faults():
+            client = self._client = self._client or _connect(self._settings.dask_address)
+            tasks = [self._submit(client, part) for part in batched(texts, _TEXTS_A_TASK)]
+            return np.concatenate([_result(client, task) for task in tasks])
+
+    def close(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            with suppress(OSError):  # A scheduler that is gone need not be told.
+                client.close(timeout=_SCHEDULER_SECONDS)
+
+    def _submit(self, client: Client, texts: list[str]) -> Future[Any]:
+        from toolz import pipe
+
+        settings = self._settings
+        call = methodcaller(
+            embed_on_worker.__name__, version("poimen"), settings.model, settings.precision, texts
+        )
+        # The task imports this module as it runs. Were the function pickled, the scheduler would
+        # need Poimen too, and a worker without it would fail outside any task.
+        return client.submit(pipe, __name__, import_module, call, key=f"embed-{uuid4().hex}")
+
+    @contextmanager
+    def _explaining_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.close()
+            raise ServiceError(
+                f"Cannot embed on the Dask cluster at {self._settings.dask_address}: "
+                f"{_cause(error)}.\n"
+                "Nothing is lost. Mend the cluster or unset dask_address, and run this again."
+            ) from error
+
+
+def embed_on_worker(
+    poimen: str, model: str, precision: Any, texts: list[str]
+) -> NDArray[np.float32]:
+    """A worker's task. The caller names the model, so the worker's settings and home go unread."""
+    if (own := version("poimen")) != poimen:
+        raise InputError(f"It has Poimen {own}, and this is {poimen}.")
+    # Dask runs a task on each core. Opening loads nothing, so the first embedder loads for all.
+    opened = open_embedder(Settings(model=model, precision=precision), threads=1)
+    return _worker_embedders.setdefault((model, precision), opened).embed(texts)
+
+
+def _connect(address: str) -> Client:
+    from distributed import Client
+
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # We report its faults.
+    return Client(address, timeout=_SCHEDULER_SECONDS, set_as_default=False, name="poimen")
+
+
+def _result(client: Client, task: Future[Any]) -> Any:
+    """Dask gives a dead worker's tasks to another, but would wait for that other for ever."""
+    started = staffed = time.monotonic()
+    while not task.done():
+        with suppress(TimeoutError):
+            task.exception(timeout=_SECONDS_BETWEEN_CHECKS)  # Waits, and fetches nothing.
+            break
+        if client.sync(client.scheduler.ncores, callback_timeout=_SCHEDULER_SECONDS):
+            staffed = time.monotonic()
+        if time.monotonic() - staffed > _WORKERLESS_SECONDS:
+            raise ServiceError(f"it has had no workers for {_WORKERLESS_SECONDS:.0f} seconds")
+        if time.monotonic() - started > _TASK_SECONDS:
+            raise ServiceError(f"a task has not finished in {_TASK_SECONDS:.0f} seconds")
+    return task.result(timeout=_TASK_SECONDS)
+
+
+def _cause(error: Exception) -> str:
+    from concurrent.futures import CancelledError
+
+    from distributed import KilledWorker
+
+    match error:
+        case ServiceError():
+            return str(error)
+        case PoimenError():
+            return f"a worker cannot do the work. {first_line(error)}"
+        case ImportError():
+            return f"a worker lacks Poimen or a part of it ({first_line(error)})"
+        case KilledWorker():
+            return "its workers keep dying, perhaps for want of memory"
+        case OSError() | CancelledError():
+            return "its scheduler does not answer"
+        case _:
+            return first_line(error)
