@@ -4,6 +4,9 @@
 #   prefect worker start --pool poimen
 name: poimen
 
+pull:
+  - memory_pipeline.launcher.pull.installed_project: {}
+
 deployments:
   - name: ingest
     entrypoint: flows/ingest.py:ingest

@@ -1,6 +1,5 @@
 """The flows on a real Prefect server, which one `poimen up` provides for all of these tests."""
 
-import base64
 import json
 import os
 import shutil
@@ -12,15 +11,15 @@ from contextlib import closing, contextmanager
 from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
-from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
+from memory_pipeline.embedding.onnx import model_file
 from memory_pipeline.launcher.address import running_api
+from tests.dask_cluster import dask_cluster, needs_dask
 from tests.obsidian import KEY, serving
+from tests.prefect_api import PASSWORD, api, request, run_deployment, within
 from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, run, write
-
-PASSWORD = "admin:for-tests"
 
 
 @contextmanager
@@ -51,19 +50,6 @@ def home(up, tmp_path, monkeypatch):
     return up.home
 
 
-def request(url, body=None, password=PASSWORD, **headers):
-    headers |= {"Authorization": f"Basic {base64.b64encode(password.encode()).decode()}"}
-    data = None if body is None else json.dumps(body).encode()
-    return build_opener(ProxyHandler({})).open(
-        Request(url, data, headers | {"Content-Type": "application/json"})
-    )
-
-
-def api(up, path, body=None):
-    with request(f"{up.api}/{path}", body) as response:
-        return json.load(response)
-
-
 def runs_of(up, flow, project=None):
     name = f"{flow} {project or os.environ['POIMEN_PROJECT']}"
     return api(
@@ -71,22 +57,9 @@ def runs_of(up, flow, project=None):
     )
 
 
-def within(up, kind, flow_run):
-    return api(up, f"{kind}/filter", {"flow_runs": {"id": {"any_": [flow_run["id"]]}}})
-
-
 def finished_stages(up, flow_run):
     done = [task for task in within(up, "task_runs", flow_run) if task["state_type"] == "COMPLETED"]
     return [task["name"].rpartition("-")[0] for task in sorted(done, key=lambda t: t["start_time"])]
-
-
-def run_deployment(up, name, **parameters):
-    deployment = api(up, f"deployments/name/{name}/{name}")
-    id = api(up, f"deployments/{deployment['id']}/create_flow_run", {"parameters": parameters})[
-        "id"
-    ]
-    ended = ("COMPLETED", "FAILED", "CRASHED")
-    return eventually(lambda: (s := api(up, f"flow_runs/{id}")["state"])["type"] in ended and s)
 
 
 def tamper(home, script):
@@ -252,3 +225,41 @@ def test_every_source_is_learned_as_a_flow_and_prefect_sees_no_text_or_key(up, n
     [flow_run] = runs_of(up, "ingest")
     assert "Piped" not in str(flow_run)
     assert KEY not in str(flow_run)
+
+
+@needs_dask
+def test_with_a_dask_address_the_workers_embed_for_the_flows(up, notes, tmp_path):
+    shutil.copytree(ROOT / "data/knowledge", notes, dirs_exist_ok=True)
+    # The flows get the tokenizer and no weights, so they cannot make a vector themselves.
+    tokenizer = model_file("tokenizer.json")
+    in_cache = tokenizer.relative_to(tokenizer.parents[3])
+    cache = write(tmp_path / "cache", {in_cache: tokenizer.read_bytes()})
+    with dask_cluster(tmp_path / "cluster") as cluster:
+        [worker] = cluster.add_workers(HF_HUB_CACHE=str(cache), HF_HUB_OFFLINE="1")
+        env = {"POIMEN_DASK_ADDRESS": cluster.address}
+        env |= {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}
+        refusal = run("mem", "learn", notes, env=env, status=3).stderr
+        assert f"Dask cluster at {cluster.address}: a worker" in refusal
+        assert mem("query", "reflog", "--mode", "lexical")["results"]
+
+        worker.kill()
+        eventually(lambda: not cluster.client.nthreads())
+        cluster.add_workers(2)
+        learned = mem("learn", notes, env=env)
+        assert (learned["added"], learned["degraded"]) == (0, [])
+        direct = {"POIMEN_HOME": str(tmp_path / "direct")}
+        mem("learn", notes, env=direct)
+        question = ("query", "the port is taken", "--mode", "semantic", "--limit", "99")
+        assert mem(*question) == mem(*question, env=direct)
+
+        done, fp32 = sum(cluster.tasks_done()), {"POIMEN_PRECISION": "fp32"}
+        rebuilt = mem("rebuild", env=env | fp32)
+        assert (rebuilt["swapped"], rebuilt["degraded"]) == (True, [])
+        assert rebuilt["embedded"] == mem("rebuild", env=direct | fp32)["embedded"] > 0
+        assert sum(cluster.tasks_done()) > done
+        assert mem(*question, env=fp32) == mem(*question, env=direct | fp32)
+
+
+def test_without_a_flow_the_dask_address_is_not_used(notes):
+    env = {"POIMEN_DASK_ADDRESS": f"tcp://127.0.0.1:{closed_port()}"}
+    assert mem("learn", write(notes, {"a.md": "One."}), "--no-flow", env=env)["degraded"] == []
