@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 
-.PHONY: quickstart test check install-torch constraints
+.PHONY: quickstart test check services services-stop install-torch constraints
 
 quickstart: $(VENV)/.installed  ## Learn, search and rebuild; FOLDER=path learns your own notes
 	@$(BIN)/poimen quickstart $(if $(FOLDER),"$(FOLDER)")
@@ -17,6 +17,12 @@ check: $(VENV)/.installed-dev  ## Lint, format, types and import rules
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+services:  ## Start PostgreSQL and OpenSearch on loopback, or use the URLs in the environment
+	@$(PYTHON) scripts/services.py start
+
+services-stop:  ## Stop them; their data stays
+	@$(PYTHON) scripts/services.py stop
 
 install-torch: $(VENV)/.installed  ## Add the extra `torch`: other models, and --rerank
 	$(BIN)/pip install --quiet -c constraints.txt torch sentence-transformers

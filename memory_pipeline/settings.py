@@ -53,6 +53,15 @@ class Settings(msgspec.Struct, frozen=True):
     client_secret: str = ""
     client_scope: str = "openid profile poimen"
 
+    def uses_servers(self) -> bool:
+        """Whether PostgreSQL and OpenSearch hold the indexes. Half a choice is an oversight."""
+        if bool(self.postgres_url) != bool(self.opensearch_url):
+            raise InputError(
+                "The server index needs both POIMEN_POSTGRES_URL and POIMEN_OPENSEARCH_URL (or "
+                "`postgres_url` and `opensearch_url`). Set both, or neither."
+            )
+        return bool(self.postgres_url)
+
 
 def load_settings(home: Path) -> Settings:
     path = home / "poimen.toml"

@@ -6,6 +6,7 @@ import pytest
 from memory_pipeline import Memory, ModelUnavailableError
 from memory_pipeline.embedding.onnx import OnnxEmbedder
 from memory_pipeline.memory.facade import open_store
+from tests.servers import do_without, isolated, running
 
 for name in [name for name in os.environ if name.startswith(("POIMEN_", "PREFECT_", "ANTHROPIC_"))]:
     del os.environ[name]
@@ -19,6 +20,15 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("POIMEN_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     return tmp_path / "home"
+
+
+@pytest.fixture
+def servers(monkeypatch):
+    """Points the test's home at PostgreSQL and OpenSearch. Ask for it before `memory`."""
+    if not running():
+        do_without("needs PostgreSQL and OpenSearch: make services")
+    with isolated(running(), monkeypatch) as urls:
+        yield urls
 
 
 @pytest.fixture(scope="session")

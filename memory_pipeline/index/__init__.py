@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
+from memory_pipeline.errors import ServiceError
+
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
 
 Vectors = Mapping[str, bytes]
 """Little-endian float32 vectors, by the SHA-256 of the passage that was embedded."""
+
+
+class NoWordSearchError(ServiceError):
+    """The server that matches terms is away. The rest of the index still answers."""
 
 
 class Filter(NamedTuple):

@@ -1,10 +1,10 @@
 """`verify` and `status`: is the store sound, and what does it hold?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from itertools import chain
 
-from memory_pipeline.errors import StoreError, disk_faults
+from memory_pipeline.errors import PoimenError, StoreError, disk_faults
 from memory_pipeline.locations import hook_log
 from memory_pipeline.log import START
 from memory_pipeline.memory.capture.journal import Journal
@@ -14,6 +14,7 @@ from memory_pipeline.memory.roots import missing_roots
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import require_same_model, still_pending
 from memory_pipeline.records.events import decode_event
+from memory_pipeline.settings import Settings
 
 
 def verify(stores: Sequence[Store]) -> Verified:
@@ -74,6 +75,30 @@ def status(store: Store) -> Status:
             warnings=missing_roots(index.catalog),
             degraded=degraded,
         )
+
+
+def probe_services(settings: Settings) -> dict[str, str | None]:
+    """Each server's fault, or `None` if it is well. Takes two seconds at most."""
+    if not settings.uses_servers():
+        return {}
+    from concurrent.futures import ThreadPoolExecutor
+
+    from memory_pipeline.index.servers.connecting import servers_of
+
+    probes = {
+        "postgres": lambda: servers_of(settings).postgres.probe(),
+        "opensearch": lambda: servers_of(settings).opensearch.probe(),
+    }
+    with ThreadPoolExecutor(len(probes)) as threads:
+        return dict(zip(probes, threads.map(_fault_of, probes.values()), strict=True))
+
+
+def _fault_of(probe: Callable[[], None]) -> str | None:
+    try:
+        probe()
+    except PoimenError as error:
+        return str(error)
+    return None
 
 
 def _lag(store: Store) -> int:
