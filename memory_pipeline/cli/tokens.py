@@ -65,7 +65,8 @@ def token(
     A new token is printed once, and only its hash is kept. POIMEN_URL plays no part.
     """
     _refuse_a_mix()
-    tokens = Tokens(find_home())
+    home = find_home()
+    tokens = Tokens(home)
     if listing:
         listed = [_shown(kept) for kept in tokens.listed()]
         output.result({"tokens": listed}, lambda _: _table(listed))
@@ -81,7 +82,7 @@ def token(
         output.result(fields, lambda _: [issued.token])
         output.note(
             f"Issued token {shown.id} to {shown.name} for {_grants(shown)}, "
-            f"until {shown.expires or 'it is revoked'}."
+            f"until {shown.expires or 'it is revoked'}.\nThe server of {home} accepts it."
         )
 
 

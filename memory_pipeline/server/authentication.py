@@ -16,8 +16,7 @@ class Authenticator:
 
     def __init__(self, home: Path, settings: Settings) -> None:
         self._own = Tokens(home)
-        has_issuer = settings.oidc_issuer or settings.oidc_audience
-        self._oidc = OidcTokens(settings) if has_issuer else None
+        self._oidc = OidcTokens(settings) if settings.oidc_issuer else None
 
     def caller(self, token: str) -> Caller:
         """Raises `AuthenticationError`, or `ServiceError` if the issuer's keys cannot be had."""

@@ -57,17 +57,17 @@ class IssuerKeys:
         is_at_hand = wanted in known.keys and age < USABLE
         if is_at_hand and age < FRESH:
             return known
-        self._refresh(patience=GRACE if is_at_hand or self._fault else 2 * TIMEOUT)
+        self._refresh(known, patience=GRACE if is_at_hand or self._fault else 2 * TIMEOUT)
         if monotonic() - self._published.fetched >= USABLE:
             cause = self._fault or "The identity provider is slow to answer."
             raise ServiceError(f"Tokens cannot be checked just now. {cause}")
         return self._published
 
-    def _refresh(self, patience: float) -> None:
+    def _refresh(self, known: Published, patience: float) -> None:
         """Callers share one fetch, and their patience runs from its start."""
         with self._lock:
             now = monotonic()
-            if not self._fetch.is_alive() and now >= self._next_turn:
+            if not self._fetch.is_alive() and self._published is known and now >= self._next_turn:
                 self._next_turn = max(self._next_turn, now - (BURST - 1) * PAUSE) + PAUSE
                 self._fetch = threading.Thread(target=self._update, name="jwks", daemon=True)
                 self._fetch.start()

@@ -41,7 +41,9 @@ class Limits:
             limiter = self._limiter((caller.id, project, kind), limit.amount)
             if limiter.hit(limit):
                 return
-            wait = max(math.ceil(limiter.get_window_stats(limit).reset_time - time.time()), 1)
+            reset, remaining = limiter.get_window_stats(limit)
+        # A place may have come free between the two questions.
+        wait = 1 if remaining else max(math.ceil(reset - time.time()), 1)
         raise RateLimitError(
             f"The {kind} limit of {limit.amount:,} an hour is used up for project {project}. "
             f"Try again in {wait:,} s, or raise limit_{kind} on the server.",

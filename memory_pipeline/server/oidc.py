@@ -88,8 +88,6 @@ def _grants(claims: dict[str, Any], claim: str) -> Iterator[Grant]:
 
 
 def _check(settings: Settings) -> None:
-    if not settings.oidc_issuer:
-        raise InputError("oidc_audience needs oidc_issuer: the URL of the identity provider.")
     if not is_safe(settings.oidc_issuer) or {"?", "#"} & set(settings.oidc_issuer):
         raise InputError(f"oidc_issuer must be {SAFE_URL}, with no query.")
     if "/.well-known/" in settings.oidc_issuer:
