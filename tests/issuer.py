@@ -40,7 +40,7 @@ class Key:
 
 
 class Issuer:
-    def __init__(self):
+    def __init__(self, tls=None):
         self.keys = [Key()]
         """Those that are published. The last one signs."""
         self.asked = []
@@ -52,15 +52,17 @@ class Issuer:
         self.lifetime = 300
         self.awake = threading.Event()
         """While this is cleared, requests hang."""
-        self.port, self._server = 0, None
+        self.port, self._server, self._tls = 0, None, tls
         self.start()
-        self.origin = f"http://127.0.0.1:{self.port}"
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.url, self.token_url = self.origin + APPLICATION, self.origin + TOKEN
 
     def start(self):
         """After `stop`, this comes back on the same port."""
         self.awake.set()
         self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        if self._tls:
+            self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
         self._server.issuer, self.port = self, self._server.server_port
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -150,8 +152,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def issuing():
-    issuer = Issuer()
+def issuing(tls=None):
+    issuer = Issuer(tls)
     try:
         yield issuer
     finally:

@@ -41,6 +41,7 @@ SECRETS = [
     ("PASSWORD_ADMIN={}", "hunter22"),
     ("SECRET_KEY_V2={}", "swordfish"),
     ("PASS={}", "swordfish"),
+    ("mem token --revoke {}", "pmn_" + "9f86d081884c" * 4),
     ("Server=db;Uid=app;Pwd={}", "swordfish;"),
     ("pwd: {}", "hunter2"),
     ("SESSION_KEY = '{}'", "9f86d081884c7d659a2f"),
