@@ -21,7 +21,9 @@ def starter_notes(notes):
     shutil.copytree(ROOT / "data/knowledge", notes, dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md", "docs/failures.md", "docs/agents.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/cli.md", "docs/failures.md", "docs/agents.md", "docs/access.md"]
+)
 def test_the_mem_commands_run(page, user_home):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
     commands = [line for line in lines if line.startswith(("mem ", "echo "))]
