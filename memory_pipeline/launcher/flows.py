@@ -23,7 +23,7 @@ _MISSES = 3
 def deployments() -> dict[str, dict[str, Any]]:
     """The deployments of `prefect.yaml`, by name."""
     declared = yaml.safe_load((project_root() / "prefect.yaml").read_bytes())
-    return {deployment["name"]: deployment for deployment in declared["deployments"]}
+    return {one["name"]: {"pull": declared["pull"], **one} for one in declared["deployments"]}
 
 
 @contextmanager

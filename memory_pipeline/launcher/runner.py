@@ -3,7 +3,11 @@
 import asyncio
 import sys
 from pathlib import Path
+from typing import cast
+from uuid import UUID
 
+from prefect import get_client
+from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.schedules import Cron
@@ -14,7 +18,7 @@ from memory_pipeline.launcher.flows import deployments
 def main(ready: Path) -> None:
     runner = Runner(name="poimen", query_seconds=2, limit=4)
     for declared in deployments().values():
-        runner.add_deployment(
+        id = runner.add_deployment(
             RunnerDeployment.from_entrypoint(
                 declared["entrypoint"],
                 name=declared["name"],
@@ -23,6 +27,9 @@ def main(ready: Path) -> None:
                 schedules=[Cron(schedule["cron"]) for schedule in declared.get("schedules", [])],
             )
         )
+        # With no pull step, each run would begin by copying the whole checkout.
+        with get_client(sync_client=True) as client:
+            client.update_deployment(cast(UUID, id), DeploymentUpdate(pull_steps=declared["pull"]))
     ready.touch()
     asyncio.run(runner.start())
 

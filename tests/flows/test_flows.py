@@ -181,6 +181,8 @@ def test_the_reindex_deployment_learns_again_sums_up_lessons_and_repairs_drift(u
     hits = mem("query", "anything", "--level", "R")["results"]
     assert sorted(hit["text"] for hit in hits) == ["Unplugged.", "Use 9090."]
     assert mem("verify")["ok"]
+    said = (up.home / "prefect/runner.log").read_text()
+    assert ("installed_project" in said, "Downloading flow code" in said) == (True, False)
     assert (
         b"Use 9090."
         in every_file(up.home / "vault" / project)[up.home / vault["folder"] / "notes/a.md"]
