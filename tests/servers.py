@@ -2,13 +2,14 @@
 
 import os
 import shlex
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import pytest
 
+from memory_pipeline.settings import Settings
 from scripts.services import URLS, VARIABLES
 
 
@@ -67,3 +68,16 @@ def isolated(shared, monkeypatch):
         for index in own.word_indexes():
             own.client().indices.delete(index=index)
         shared.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def replica_of(indexes, urls, folder):
+    """The servers' copy of an embedded index that belongs to no home."""
+    from memory_pipeline.index.servers.connecting import servers_of
+    from memory_pipeline.index.servers.replica import Original, Replica
+
+    servers = servers_of(Settings(postgres_url=urls.postgres, opensearch_url=urls.opensearch))
+
+    def opened():
+        return closing(indexes.open_live())
+
+    return Replica(servers, Original("shop", folder, opened, opened, lambda project: "origin"))

@@ -21,12 +21,13 @@ from memory_pipeline.launcher.address import running_api
 from memory_pipeline.locations import find_home, hook_log
 from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.facade import open_stores
-from memory_pipeline.memory.health import check_log
+from memory_pipeline.memory.health import check_log, probe_services
 from memory_pipeline.memory.parity import check_drift
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import require_same_model
 
 _RECENT_SECONDS, _STUCK_SECONDS = 24 * 60 * 60, 120
+_SERVERS = {"postgres": "PostgreSQL", "opensearch": "OpenSearch"}
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,13 @@ def doctor(project: str | None) -> int:
                 "model", "Check the network or HF_HOME, and the `model` setting.", _model, stores[0]
             )
         ]
+        servers = list(_servers(stores[0]))
+        checks += servers
         for store in stores:
             rebuild = f"Run `mem rebuild --project {store.project}`."
+            indexed = store if all(check.ok for check in servers) else store.embedded()
             checks.append(_checked("log", "Restore the damaged line from a backup.", _log, store))
-            checks += [_checked("index", rebuild, _index, store)] if checks[-1].ok else []
+            checks += [_checked("index", rebuild, _index, indexed)] if checks[-1].ok else []
     checks += [_services(home), *_hooks(), *_learning(home)]
     report = {"ok": all(check.ok for check in checks), "checks": checks}
     output.result(report, lambda _: _describe(checks))
@@ -86,11 +90,24 @@ def _index(store: Store) -> str:
     return f"{store.project}: {drift.describe()}"
 
 
+def _servers(store: Store) -> Iterator[Check]:
+    faults = probe_services(store.settings)
+    for name, fault in faults.items():
+        remedy = "Writes reach the log meanwhile, and the server catches up." if fault else ""
+        yield Check("services", not fault, fault or f"{_SERVERS[name]} answers", remedy)
+    if faults and not faults["postgres"]:
+        try:
+            store.require_own_servers()
+        except PoimenError as error:
+            cause, _, remedy = str(error).partition(". ")
+            yield Check("services", False, cause, remedy)
+
+
 def _services(home: Path) -> Check:
     chosen = os.environ.get("PREFECT_API_URL")
     api = chosen or running_api(home)
     if not api:
-        return Check("services", True, "none is needed, and `poimen up` is not running")
+        return Check("services", True, "Prefect is not needed, and `poimen up` is not running")
     try:
         urllib.request.urlopen(f"{api.rstrip('/')}/health", timeout=5).close()
     except (OSError, ValueError) as error:

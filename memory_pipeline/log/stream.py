@@ -9,7 +9,7 @@ from pathlib import Path
 from memory_pipeline.errors import StoreError
 from memory_pipeline.files import ReentrantLock, private_opener, sync, write_whole
 from memory_pipeline.log import segments
-from memory_pipeline.log.line import START, Entry, Position, encode, new_entry
+from memory_pipeline.log.line import START, BadLineError, Entry, Position, decode, encode, new_entry
 
 SEGMENT_BYTES = 8 << 20
 _START = "start"
@@ -60,6 +60,13 @@ class FileLog:
                 return
         if until:
             raise StoreError(f"The log in {self.folder} ends before its event {until.seq}.")
+
+    def origin(self) -> str:
+        """The chain of the first line, which names a log for life. Empty if there is none."""
+        for path in (*(one.path for one in segments.sealed_segments(self.folder)), self._latest):
+            with suppress(FileNotFoundError, BadLineError), open(path, "rb") as file:
+                return decode(file.readline()).chain
+        return ""
 
     def start(self) -> Position:
         """Where reading can begin: after the last event that was dropped."""

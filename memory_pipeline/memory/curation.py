@@ -8,7 +8,7 @@ from typing import NamedTuple
 from memory_pipeline.errors import InputError, disk_faults
 from memory_pipeline.index import Catalog, Stored
 from memory_pipeline.log.stream import timestamp
-from memory_pipeline.memory.lessons.signing import reading_lessons
+from memory_pipeline.memory.lessons.signing import answering_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
 from memory_pipeline.memory.results import (
     Forgotten,
@@ -79,7 +79,7 @@ def _show_run(store: Store, prefix: str) -> Shown | None:
 
 def _show(target: Target) -> Shown:
     lesson = _evidence(target)
-    with target.store.reading() as index:
+    with target.store.answering() as index:
         catalog = index.catalog
         parts = _parts(target, catalog)
         document = cache(catalog.document)
@@ -107,7 +107,7 @@ def _show(target: Target) -> Shown:
 
 
 def _evidence(target: Target) -> ShownLesson | None:
-    with reading_lessons(target.store) as index:
+    with answering_lessons(target.store) as index:
         found = index.lessons.get(target.id)
     if found is None:
         return None

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from itertools import chain
 
-from memory_pipeline.errors import PoimenError, StoreError, disk_faults
+from memory_pipeline.errors import PoimenError, ServiceError, StoreError, disk_faults
+from memory_pipeline.index import Filter, NoWordSearchError
 from memory_pipeline.locations import hook_log
 from memory_pipeline.log import START
 from memory_pipeline.memory.capture.journal import Journal
@@ -14,6 +15,7 @@ from memory_pipeline.memory.roots import missing_roots
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import require_same_model, still_pending
 from memory_pipeline.records.events import decode_event
+from memory_pipeline.records.knowledge import LEVELS
 from memory_pipeline.settings import Settings
 
 
@@ -24,11 +26,12 @@ def verify(stores: Sequence[Store]) -> Verified:
         try:
             with disk_faults():
                 events += check_log(store)
+                store.require_own_servers()
                 if store.is_empty():
                     continue
                 drift = check_drift(store)
-        except StoreError as error:
-            problems.append(str(error))
+        except (StoreError, ServiceError) as error:
+            problems += [] if str(error) in problems else [str(error)]
             continue
         if not drift.ok:
             problems.append(
@@ -53,13 +56,17 @@ def check_log(store: Store) -> int:
 def status(store: Store) -> Status:
     with disk_faults():
         lag = _lag(store)
-    with store.reading() as index:
+    with store.answering() as index:
         model, pending = index.model(), index.size().pending
         degraded = [still_pending(store, pending)] if pending else []
         try:
             require_same_model(store, index)
         except StoreError as error:
             degraded.append(str(error).replace("\n", " "))
+        try:
+            index.finder.matching([], Filter(LEVELS), 1)
+        except NoWordSearchError as error:
+            degraded.append(str(error))
         return Status(
             project=store.project,
             home=str(store.home),
@@ -67,7 +74,7 @@ def status(store: Store) -> Status:
             events=index.position().seq,
             model=model[0] if model else store.embedder.name,
             dimension=model[1] if model else None,
-            backend="sqlite",
+            backend="postgres+opensearch" if store.settings.uses_servers() else "sqlite",
             index_lag=lag,
             pending=pending,
             projects=store.projects(),
@@ -106,7 +113,9 @@ def _lag(store: Store) -> int:
     if store.is_empty():
         return 0
     head, applied = store.log.head(), START
-    if live := store.indexes.open_live():
+    if replica := store.replica():
+        applied = replica.position() or START
+    elif live := store.indexes.open_live():
         with closing(live):
             applied = live.position()
     return max(head.seq - applied.seq, 0)

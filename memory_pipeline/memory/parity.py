@@ -50,15 +50,22 @@ def check_parity(store: Store, index: Index, snapshot: Snapshot | None = None) -
 
 
 def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
-    """The live index's parity. One that cannot be read, or is of another log, has none."""
+    """The live index's parity. One that cannot be read, or is of another log, has none.
+
+    The servers' copy is checked once the embedded index, which it is made from, has passed.
+    """
     try:
-        live = store.indexes.open_live()
-        if live is None:
-            return Parity()
-        with closing(live):
-            with store.log.lock():
-                store.catch_up(live)
-            return check_parity(store, live, snapshot)
+        drift = Parity()
+        if live := store.indexes.open_live():
+            with closing(live):
+                with store.log.lock():
+                    store.catch_up(live)
+                drift = check_parity(store, live, snapshot)
+        if drift.ok and (replica := store.replica()) and replica.exists():
+            from memory_pipeline.index.servers.index import ServerIndex
+
+            return check_parity(store, ServerIndex(replica), snapshot)
+        return drift
     except (StoreError, msgspec.DecodeError, TypeError, ValueError) as error:
         return Parity(ok=False, problems=[str(error).splitlines()[0]])
 
@@ -66,7 +73,7 @@ def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
 def needs_repair(store: Store) -> bool:
     """Whether to rebuild unasked. To accept a log that has lost events is for a person."""
     try:
-        with store.reading():
+        with store.answering():
             pass
     except ForeignPositionError:
         raise

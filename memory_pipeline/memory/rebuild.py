@@ -1,7 +1,7 @@
 """Make a new index beside the live one: snapshot > expectations > index > parity > swap."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from memory_pipeline.errors import (
     CheckFailedError,
     InputError,
     ModelUnavailableError,
+    ServiceError,
     StoreError,
     disk_faults,
 )
@@ -60,8 +61,11 @@ def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
 @contextmanager
 def rebuilding(store: Store) -> Iterator[Path]:
     """The sole right to rebuild a project, and a workspace. An unswapped index is discarded."""
+    live, draft = store.replica(), store.replica(draft=True)
     with disk_faults():
-        if store.is_empty():
+        if live:
+            live.require_same_home()
+        if store.is_empty() and not (live and live.exists()):
             others = ", ".join(store.projects()) or "none"
             raise InputError(f"Project {store.project} has nothing to rebuild. Projects: {others}.")
     with workspace(store) as folder, store.indexes.drafting():
@@ -69,6 +73,9 @@ def rebuilding(store: Store) -> Iterator[Path]:
             yield folder
         finally:
             store.indexes.discard_draft()
+            if draft:
+                with suppress(ServiceError):  # The next rebuild clears it away.
+                    draft.discard()
 
 
 def embed_snapshot(store: Store, snapshot: Snapshot) -> Embedded:
@@ -88,11 +95,14 @@ def build_index(store: Store, snapshot: Snapshot) -> None:
         for vectors in snapshot.read_vectors(manifest.model):
             draft.add_vectors(manifest.model, vectors)
         sign_lessons(draft)
+    if replica := store.replica(draft=True):
+        replica.discard()
+        replica.update()
 
 
 def compare(store: Store, snapshot: Snapshot, embedded: Embedded, *, hold_live: bool) -> Rebuilt:
     """Check both indexes against the log. With `hold_live`, the live one's drift fails parity."""
-    with closing(store.indexes.open_draft()) as draft:
+    with _draft(store) as draft:
         parity = check_parity(store, draft, snapshot)
         position, pending = draft.position(), draft.size().pending
     manifest = snapshot.manifest()
@@ -114,13 +124,23 @@ def compare(store: Store, snapshot: Snapshot, embedded: Embedded, *, hold_live: 
 def swap(store: Store, snapshot: Snapshot, report: Rebuilt) -> Rebuilt:
     """Bring the new index up to date, and make it the live one. Writers wait only at the end."""
     publish(store, snapshot)
-    with closing(store.indexes.open_draft()) as draft:
+    with _draft(store) as draft:
         _catch_up(store, draft)
-    with store.log.lock():
+    live, new = store.replica(), store.replica(draft=True)
+    with live.replaced_by(new) if live and new else nullcontext(), store.log.lock():
         with closing(store.indexes.open_draft()) as draft:
             _catch_up(store, draft)
         store.indexes.swap()
     return replace(report, swapped=True, degraded=embed_pending(store))
+
+
+def _draft(store: Store) -> AbstractContextManager[Index]:
+    """The new index as it will answer: from the servers, if the settings name any."""
+    if replica := store.replica(draft=True):
+        from memory_pipeline.index.servers.index import ServerIndex
+
+        return closing(ServerIndex(replica))
+    return closing(store.indexes.open_draft())
 
 
 def _catch_up(store: Store, draft: Index) -> None:

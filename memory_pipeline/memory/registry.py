@@ -13,7 +13,7 @@ def skills_for(stores: Sequence[Store], tool: str) -> Iterator[ContextItem]:
     """Found by name and not by search, so that none is missed, with or without a model."""
     name = _folded(clean(tool))
     for store in stores:
-        with stores[0].reading() as own, store.reading() as index:
+        with stores[0].answering() as own, store.answering() as index:
             items = [
                 ContextItem(id, stored.text, skill.source, store.project, skill.level, 1.0)
                 for skill in _skills(index.catalog)

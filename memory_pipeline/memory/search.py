@@ -10,7 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from memory_pipeline.errors import InputError, ModelUnavailableError, disk_faults, suggestion
-from memory_pipeline.index import Filter, Index, Passage
+from memory_pipeline.index import Filter, Index, NoWordSearchError, Passage
 from memory_pipeline.index.terms import query_terms
 from memory_pipeline.memory.hits import Hit, Hits, snippet
 from memory_pipeline.memory.ranking import LexicalScorer, Scores, fuse_ranks, fuse_scores
@@ -91,19 +91,30 @@ def parse_query(
 def search(stores: Sequence[Store], query: Query) -> Hits:
     """Search several projects as one corpus. On a tie, the earlier one wins."""
     with disk_faults():
-        stores = [store for store in stores if not store.is_empty()]
-    if not stores:
-        return Hits([], [])
+        filled = [store for store in stores if not store.is_empty()]
+        if not filled:
+            stores[0].require_own_servers()
+            return Hits([], [])
+    try:
+        return _search(filled, query)
+    except NoWordSearchError as error:
+        mode = "hybrid" if query.mode == "lexical" else query.mode
+        hits = _search(filled, query._replace(mode=mode), by_words=False)
+        hits.degraded.append(f"{error} Search goes by meaning alone until it is back.")
+        return hits
+
+
+def _search(stores: Sequence[Store], query: Query, *, by_words: bool = True) -> Hits:
     vector, degraded = _query_vector(stores, query)
     terms, lacks_model = query_terms(query.text), bool(degraded)
     with ExitStack() as views:
-        indexes = {store.project: views.enter_context(store.reading()) for store in stores}
+        indexes = {store.project: views.enter_context(store.answering()) for store in stores}
         for store in stores:
             require_same_model(store, indexes[store.project])
             pending = indexes[store.project].size().pending
             if pending and not lacks_model:
                 degraded.append(still_pending(store, pending))
-        candidates = _candidates(indexes, query, terms, vector)
+        candidates = _candidates(indexes, query, terms, vector, by_words=by_words)
         ranked = _ranked(candidates, query, has_vector=vector is not None)
         if query.rerank:
             ranked = _reranked(ranked, query, stores[0].settings.rerank_model, degraded)
@@ -117,20 +128,27 @@ def _query_vector(
     """Embed the query and, while the model is at hand, some of what is pending."""
     if query.mode == "lexical":
         return None, []
+    waiting = []
     for store in stores:  # Before a model that the index cannot use is downloaded.
         with store.reading() as index:
             require_same_model(store, index)
+            waiting += [store] if index.size().pending else []
     try:
         vector = stores[0].embedder.embed([query.text])[0]
     except ModelUnavailableError as error:
         return None, [without_model(error)]
-    for store in stores:
+    for store in waiting:
         embed_pending(store, ON_THE_SIDE)
     return vector, []
 
 
 def _candidates(
-    indexes: Mapping[str, Index], query: Query, terms: list[str], vector: NDArray[np.float32] | None
+    indexes: Mapping[str, Index],
+    query: Query,
+    terms: list[str],
+    vector: NDArray[np.float32] | None,
+    *,
+    by_words: bool,
 ) -> list[Candidate]:
     """Both legs' best passages. Each gets both scores, from the statistics of all the indexes."""
     frequencies: Counter[str] = Counter()
@@ -140,7 +158,7 @@ def _candidates(
         held = index.finder.frequencies(list(dict.fromkeys(terms)))
         frequencies.update(held)
         passages = [] if vector is None else index.finder.nearest(vector, query.only, depth)
-        if query.mode != "semantic" or vector is None or index.size().pending:
+        if by_words and (query.mode != "semantic" or vector is None or index.size().pending):
             rarest = sorted(held, key=held.__getitem__)[:_RAREST_TERMS]
             passages += index.finder.matching(rarest, query.only, depth)
         found |= {(project, one.record, one.title): one for one in passages}

@@ -76,6 +76,7 @@ def snapshot_vectors(
         nonlocal computed, fault
         yield from store.snapshot().read_vectors(model)
         yield from live_vectors(store, list(missing))
+        yield from _served_vectors(store, list(missing))
         total, size = len(missing), batch_size(store.embedder)
         try:
             for keys in progress.batched(list(missing) if embed else [], size):
@@ -111,3 +112,9 @@ def live_vectors(store: Store, keys: list[str]) -> Iterator[dict[str, bytes]]:
                     for batch in progress.batched(keys, 1024):
                         vectors = sound(live.vectors(batch))
                         yield {key: v for key, v in vectors.items() if len(v) == 4 * held[1]}
+
+
+def _served_vectors(store: Store, keys: list[str]) -> Iterator[dict[str, bytes]]:
+    if replica := store.replica():
+        for batch in progress.batched(keys, 1024):
+            yield sound(replica.vectors(store.embedder.name, batch))

@@ -8,9 +8,11 @@ from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from memory_pipeline.access import Caller, owner
 from memory_pipeline.embedding import Embedder
-from memory_pipeline.errors import StoreError, disk_faults
+from memory_pipeline.errors import ServiceError, StoreError, disk_faults
 from memory_pipeline.index import Index
 from memory_pipeline.index.sqlite.folder import IndexFolder, index_in_memory
 from memory_pipeline.index.sqlite.index import SqliteIndex
@@ -24,17 +26,23 @@ from memory_pipeline.records.text import stored_path
 from memory_pipeline.settings import Settings
 
 if TYPE_CHECKING:
+    from memory_pipeline.index.servers.replica import Replica
     from memory_pipeline.snapshots.snapshot import Snapshot
 
 _EVENTS_A_TRANSACTION = 5000
 
 
 class Store:
-    """May be shared between threads. Nothing is created on disk until something is written."""
+    """May be shared between threads. Nothing is created on disk until something is written.
+
+    There is always an embedded index, which writers decide by and hooks read. If the settings name
+    servers, those hold a copy of it, and answer the questions.
+    """
 
     def __init__(self, home: Path, project: str, settings: Settings, embedder: Embedder) -> None:
         self.home, self.project, self.settings, self.embedder = home, project, settings, embedder
-        self.log = FileLog(self.folder("log") / "learn")
+        settings.uses_servers()  # Half a choice is refused before anything is done.
+        self.log = _learn_log(home, project)
         self.indexes = IndexFolder(self.folder("index"))
         self.caller = owner()
         self._idle: list[SqliteIndex] = []
@@ -44,6 +52,29 @@ class Store:
         view = copy(self)
         view.caller = caller
         return view
+
+    def embedded(self) -> Store:
+        """The same store, leaving the servers alone. They catch up when they are next used."""
+        view = copy(self)
+        view.settings = replace(self.settings, postgres_url="", opensearch_url="")
+        return view
+
+    def replica(self, *, draft: bool = False) -> Replica | None:
+        """The servers' copy of the live index or of the draft, if the settings name servers."""
+        if not self.settings.uses_servers():
+            return None
+        from memory_pipeline.index.servers.connecting import servers_of
+        from memory_pipeline.index.servers.replica import Original, Replica
+
+        local, opened = self.embedded(), lambda: closing(self.indexes.open_draft())
+        original = Original(
+            self.project,
+            self.folder("index"),
+            reading=opened if draft else local.reading,
+            writing=opened if draft else local.writing,
+            origin_of=lambda project: _learn_log(self.home, project).origin(),
+        )
+        return Replica(servers_of(self.settings), original, "draft" if draft else "live")
 
     def projects(self) -> list[str]:
         """Those of the home that the caller may know of."""
@@ -62,8 +93,22 @@ class Store:
         return self.log.peek() == START and self.indexes.live_path() is None
 
     @contextmanager
-    def reading(self, *, touch: bool = True) -> Iterator[Index]:
-        """The index at one moment, with every write that was acknowledged before the call.
+    def answering(self) -> Iterator[Index]:
+        """`reading`, for a question: from the servers, if the settings name any."""
+        with disk_faults():
+            if (replica := self.replica()) and not self.is_empty():
+                from memory_pipeline.index.servers.index import ServerIndex
+
+                with (served := ServerIndex(replica)).view():
+                    yield served
+                return
+            self.require_own_servers()
+        with self.reading() as index:
+            yield index
+
+    @contextmanager
+    def reading(self, *, touch: bool = True) -> Iterator[SqliteIndex]:
+        """The embedded index at one moment, with every write that was acknowledged before.
 
         Without `touch`, an index that is behind is left so, and the log is folded in memory.
         """
@@ -84,10 +129,31 @@ class Store:
                     yield index
 
     @contextmanager
-    def writing(self) -> Iterator[Index]:
+    def writing(self) -> Iterator[SqliteIndex]:
         """The index at the end of the log, where it stays: other writers wait."""
-        with disk_faults(), self.log.lock(), self._lent(self._caught_up()) as index:
-            yield index
+        with disk_faults():
+            if replica := self.replica():
+                with suppress(ServiceError):
+                    replica.require_same_log()
+            with self.log.lock(), self._lent(self._caught_up()) as index:
+                yield index
+        self.share()
+
+    def share(self) -> list[str]:
+        """Bring the servers up to date. A fault of theirs fails no write, and is returned."""
+        try:
+            with disk_faults():
+                if (replica := self.replica()) and self.log.peek() != START:
+                    replica.update()
+        except (ServiceError, StoreError) as error:
+            return [" ".join(f"{error} The log has every write, and nothing is lost.".split())]
+        return []
+
+    def require_own_servers(self) -> None:
+        """Refuse the servers of another home, as far as they can be asked."""
+        if replica := self.replica():
+            with suppress(ServiceError):
+                replica.require_same_home()
 
     def commit(self, index: Index, events: Sequence[Event]) -> None:
         """Within `writing`, make events durable and then searchable."""
@@ -153,3 +219,7 @@ class Store:
             yield index
         finally:
             self._idle.append(index)
+
+
+def _learn_log(home: Path, project: str) -> FileLog:
+    return FileLog(home / "log" / stored_path(project) / "learn")

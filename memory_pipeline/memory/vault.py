@@ -34,7 +34,7 @@ def write_vault(store: Store) -> Vault:
     with disk_faults():
         if store.is_empty() and not folder.exists():
             return Vault(clean(str(folder)), [])
-        with locked(folder / ".lock"), store.reading() as index:
+        with locked(folder / ".lock"), store.answering() as index:
             for name, text in _pages(index.catalog):
                 pages.append(page := folder / stored_path(name))
                 if not page.is_file() or page.read_bytes() != text.encode():

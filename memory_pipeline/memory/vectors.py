@@ -17,7 +17,8 @@ BATCH = 128
 def embed_pending(store: Store, limit: int | None = None) -> list[str]:
     """Embed the newest pending passages, or all. Returns what is still degraded.
 
-    The model runs outside the lock, and each batch is kept as it is done.
+    The model runs outside the lock, and each batch is kept as it is done. The servers get all
+    the vectors at the end, so that many can be loaded in bulk.
     """
     with store.reading() as index:
         pending = index.size().pending
@@ -28,8 +29,9 @@ def embed_pending(store: Store, limit: int | None = None) -> list[str]:
             _embed_batch(store, min(size, total - done))
             progress.report("Embedding", min(done + size, total), total)
     except ModelUnavailableError as error:
-        return [without_model(error)]
-    return [still_pending(store, pending - total)] if pending > total else []
+        return [without_model(error), *store.share()]
+    left = [still_pending(store, pending - total)] if pending > total else []
+    return [*left, *store.share()]
 
 
 def batch_size(embedder: Embedder) -> int:
@@ -69,9 +71,11 @@ def _embed_batch(store: Store, size: int) -> None:
     with store.reading() as index:
         passages = index.pending(size)
         vectors = index.vectors(list(passages))  # Text that was edited back has its vector.
+    if replica := store.replica():
+        vectors |= replica.vectors(store.embedder.name, list(passages))
     vectors |= compute(
         store.embedder, {k: text for k, text in passages.items() if k not in vectors}
     )
     for rows in progress.batched(vectors.items(), BATCH):  # Other writers wait for only so many.
-        with store.writing() as index:
+        with store.embedded().writing() as index:
             index.add_vectors(store.embedder.name, dict(rows))

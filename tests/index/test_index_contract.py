@@ -7,6 +7,7 @@ import pytest
 
 from memory_pipeline import StoreError
 from memory_pipeline.index import Filter
+from memory_pipeline.index.servers.index import ServerIndex
 from memory_pipeline.index.sqlite.folder import IndexFolder
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.records import events as e
@@ -14,16 +15,21 @@ from memory_pipeline.records.fold import fold
 from memory_pipeline.records.knowledge import LEVELS, Chunk, Document, record_id, sha256
 from memory_pipeline.records.lessons import Lesson, Outcome
 from memory_pipeline.records.rules import Cause, Rule
+from tests.servers import replica_of
 
 ANY = Filter(LEVELS)
 
 
-@pytest.fixture
-def connect(tmp_path):
+@pytest.fixture(params=["embedded", "servers"])
+def connect(request, tmp_path):
     """Opens one more connection to the index under test."""
     folder = IndexFolder(tmp_path / "index")
     opened = [folder.create_live()]
-    yield lambda: opened.append(folder.open_live()) or opened[-1]
+    if request.param == "servers":
+        replica = replica_of(folder, request.getfixturevalue("servers"), tmp_path)
+        yield lambda: ServerIndex(replica)
+    else:
+        yield lambda: opened.append(folder.open_live()) or opened[-1]
     for index in opened:
         index.close()
 

@@ -171,7 +171,7 @@ def test_lessons_come_back_from_the_log_alone(memory, home):
 def test_parity_covers_lessons(memory, store, damage):
     memory.teach(missing("yaml"), fix="pip install pyyaml")
     with store.writing() as index:
-        index._database.run(damage)
+        index.database.run(damage)
     assert not memory.verify().ok
     assert not memory.rebuild().drift.ok
     assert memory.lookup(missing("yaml"))[0].match == "exact"

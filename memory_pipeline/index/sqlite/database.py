@@ -3,14 +3,14 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from memory_pipeline.errors import StoreError
 
-FORMAT = 4
+FORMAT = 5
 """Raise this when the tables or the terms change: an index of another format is made anew."""
 
 POINTER = "current"
@@ -62,6 +62,10 @@ CREATE TABLE causes (lesson INTEGER, key TEXT, family TEXT);
 CREATE INDEX causes_by_lesson ON causes (lesson);
 CREATE INDEX causes_by_key ON causes (key);
 CREATE INDEX causes_by_family ON causes (family, lesson);
+
+CREATE TABLE chains (seq INTEGER PRIMARY KEY, chain TEXT);
+CREATE TABLE changes (kind TEXT, name TEXT, seq INTEGER, PRIMARY KEY (kind, name)) WITHOUT ROWID;
+CREATE INDEX changes_by_seq ON changes (seq);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -130,8 +134,8 @@ class Database:
         return StoreError(f"Cannot use the index {self.path}: {error}. {remedy}.")
 
 
-def as_json(values: Sequence[object]) -> str:
-    """A list as one parameter, for `json_each`."""
+def as_json(values: Collection[object]) -> str:
+    """A list or a dict as one parameter, for `json_each`."""
     return json.dumps(values, ensure_ascii=False, separators=(",", ":"))
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from memory_pipeline.errors import StoreError
 from memory_pipeline.index import Size, Vectors
+from memory_pipeline.index.sql.catalog import SqlCatalog
 from memory_pipeline.index.sqlite import blocks
-from memory_pipeline.index.sqlite.catalog import SqliteCatalog
+from memory_pipeline.index.sqlite.changes import Changes
 from memory_pipeline.index.sqlite.database import Database, as_json
 from memory_pipeline.index.sqlite.finder import SqliteFinder
 from memory_pipeline.index.sqlite.lessons import SqliteLessons
@@ -18,29 +19,36 @@ from memory_pipeline.records.knowledge import passage
 
 class SqliteIndex:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self.database = database
         self.path = database.path
-        self.catalog = SqliteCatalog(database)
+        self.catalog = SqlCatalog(database)
+        self.changes = Changes(database)
         self.finder = SqliteFinder(database)
         self.lessons = SqliteLessons(database)
 
     def view(self) -> AbstractContextManager[None]:
-        return self._database.transaction("DEFERRED")
+        return self.database.transaction("DEFERRED")
 
     def position(self) -> Position:
         return Position(*self._state("seq, chain"))
 
     def apply(self, entries: Iterable[Entry]) -> None:
-        with self._database.transaction():
+        with self.database.transaction():
             position = self.position()
             for entry in entries:
                 if entry.seq != position.seq + 1:
                     raise StoreError(
                         f"The index is at event {position.seq}, not before {entry.seq}."
                     )
-                apply_entry(self._database, entry)
+                apply_entry(self.database, entry)
+                self.changes.note_applied(entry)
                 position = entry.position
-            self._database.run("UPDATE state SET seq = ?, chain = ?", *position)
+            self.database.run("UPDATE state SET seq = ?, chain = ?", *position)
+
+    def stamp(self) -> str:
+        """Differs after any write, also after those that are no event: vectors and signatures."""
+        signed = self.database.run("SELECT signed, count(*) FROM lessons GROUP BY signed")
+        return as_json([self.position(), self.size().pending, self.model(), signed])
 
     def size(self) -> Size:
         return Size(*self._state("passages, terms, (SELECT count(*) FROM passages WHERE pending)"))
@@ -50,46 +58,48 @@ class SqliteIndex:
         return (name, dimension) if name else None
 
     def pending(self, limit: int) -> dict[str, str]:
-        rows = self._database.run(
+        rows = self.database.run(
             """SELECT key, title, text FROM passages JOIN texts ON texts.id = record
             WHERE pending ORDER BY passages.id DESC LIMIT ?""",
             limit,
         )
         return {key: passage(title, text) for key, title, text in rows}
 
+    def pending_keys(self) -> set[str]:
+        return {key for (key,) in self.database.run("SELECT key FROM passages WHERE pending")}
+
     def vectors(self, keys: Sequence[str]) -> dict[str, bytes]:
         statement = "SELECT key, vector FROM vectors WHERE key IN (SELECT value FROM json_each(?))"
-        return dict(self._database.run(statement, as_json(keys)))
+        return dict(self.database.run(statement, as_json(keys)))
 
     def add_vectors(self, model: str, vectors: Vectors) -> None:
-        with self._database.transaction():
+        with self.database.transaction():
             for dimension in {len(vector) // 4 for vector in vectors.values()}:
                 self._adopt(model, dimension)
             for key, vector in vectors.items():
-                self._database.run("INSERT OR IGNORE INTO vectors VALUES (?, ?)", key, vector)
-                for id, kept in self._database.run(
+                self.database.run("INSERT OR IGNORE INTO vectors VALUES (?, ?)", key, vector)
+                for id, kept in self.database.run(
                     """SELECT id, vector FROM passages JOIN vectors USING (key)
                     WHERE key = ? AND pending""",
                     key,
                 ):
-                    blocks.put(self._database, id, kept)
-                    self._database.run("UPDATE passages SET pending = 0 WHERE id = ?", id)
+                    blocks.put(self.database, id, kept)
+                    self.database.run("UPDATE passages SET pending = 0 WHERE id = ?", id)
 
     def problems(self) -> list[str]:
-        found = [line for (line,) in self._database.run("PRAGMA quick_check(5)") if line != "ok"]
-        if (self._database.value("SELECT sum(cnt) FROM vocabulary") or 0) != self.size().terms:
+        found = [line for (line,) in self.database.run("PRAGMA quick_check(5)") if line != "ok"]
+        if (self.database.value("SELECT sum(cnt) FROM vocabulary") or 0) != self.size().terms:
             found.append("the table of terms does not match the passages")
-        if wrong := self.lessons.count_misfiled():
-            found.append(f"{wrong} lessons are not filed under their causes")
-        if wrong := blocks.count_wrong_slots(self._database):
+        found += self.lessons.problems()
+        if wrong := blocks.count_wrong_slots(self.database):
             found.append(f"{wrong} vectors are not as they were stored")
         return found
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
     def _state(self, columns: str) -> Any:
-        rows = self._database.run(f"SELECT {columns} FROM state")
+        rows = self.database.run(f"SELECT {columns} FROM state")
         if not rows:
             raise StoreError(f"The index {self.path} has lost its position. Run `mem rebuild`.")
         return rows[0]
@@ -97,7 +107,7 @@ class SqliteIndex:
     def _adopt(self, model: str, dimension: int) -> None:
         held = self.model()
         if held is None:
-            self._database.run("UPDATE state SET model = ?, dimension = ?", model, dimension)
+            self.database.run("UPDATE state SET model = ?, dimension = ?", model, dimension)
         elif held != (model, dimension):
             raise StoreError(
                 f"The index holds vectors of {held[0]} ({held[1]} dimensions), and cannot take "

@@ -5,6 +5,7 @@ from typing import assert_never
 import msgspec
 
 from memory_pipeline.index.sqlite import blocks
+from memory_pipeline.index.sqlite.changes import Changes, passage_id
 from memory_pipeline.index.sqlite.database import Database, as_json
 from memory_pipeline.index.sqlite.lessons import SqliteLessons
 from memory_pipeline.log import Entry
@@ -13,17 +14,21 @@ from memory_pipeline.records.knowledge import Document, Hidden, passage, sha256
 
 
 def apply_entry(database: Database, entry: Entry) -> None:
+    changes = Changes(database)
     match event := e.decode_event(entry.type, entry.data):
         case e.TextStored(id, text):
             database.run("INSERT OR IGNORE INTO texts VALUES (?, ?)", id, text)
+            changes.note(entry, "id", id)
         case e.DocumentLearned(document):
             _replace_document(database, entry, document.key, document)
         case e.DocumentRemoved(key):
             _replace_document(database, entry, key, None)
         case e.RootLearned(root):
             database.run("REPLACE INTO roots VALUES (?, ?)", root.key, msgspec.json.encode(root))
+            changes.note(entry, "root", root.key)
         case e.RootRemoved(key):
             database.run("DELETE FROM roots WHERE key = ?", key)
+            changes.note(entry, "root", key)
         case e.RecordForgotten(id):
             _hide(database, entry, id, "forgotten")
         case e.RecordSuperseded(id, by):
@@ -43,6 +48,7 @@ def apply_entry(database: Database, entry: Entry) -> None:
             _hide(database, entry, id, "retired")
         case e.RulesSet(rules):
             SqliteLessons(database).set_rules(rules)
+            changes.note(entry, "rules")
         case _:
             assert_never(event)
 
@@ -51,6 +57,7 @@ def _replace_document(database: Database, entry: Entry, key: str, new: Document 
     before = database.run("SELECT record, title, source FROM occurrences WHERE document = ?", key)
     database.run("DELETE FROM occurrences WHERE document = ?", key)
     database.run("DELETE FROM documents WHERE key = ?", key)
+    Changes(database).note(entry, "document", key)
     after = []
     if new:
         data = msgspec.json.encode(new)
@@ -61,7 +68,8 @@ def _replace_document(database: Database, entry: Entry, key: str, new: Document 
             database.run("INSERT INTO occurrences VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
             after.append((o.record, o.title, o.source))
     for record, title, _ in dict.fromkeys([*before, *after]):
-        _refresh_passage(database, record, title)
+        Changes(database).note(entry, "id", record)
+        _refresh_passage(database, entry, record, title)
     had, has = ({record: source for record, _, source in rows} for rows in (before, after))
     for record in sorted(has.keys() - had):
         _note_change(database, entry, record, "learned", has[record])
@@ -79,11 +87,12 @@ def _hide(database: Database, entry: Entry, id: str, why: Hidden | None, by: str
             _replace_document(database, entry, note.key, note)
     _note_change(database, entry, id, why or "restored", by)
     for (title,) in database.run("SELECT DISTINCT title FROM occurrences WHERE record = ?", id):
-        _refresh_passage(database, id, title)
+        _refresh_passage(database, entry, id, title)
 
 
-def _refresh_passage(database: Database, record: str, title: str) -> None:
+def _refresh_passage(database: Database, entry: Entry, record: str, title: str) -> None:
     """A passage exists exactly while its record is live and occurs under its title."""
+    Changes(database).note(entry, "passage", passage_id(record, title))
     text = database.value(
         """SELECT text FROM texts JOIN occurrences ON record = id
         WHERE id = ? AND title = ? AND id NOT IN (SELECT id FROM hidden) LIMIT 1""",
@@ -111,3 +120,4 @@ def _refresh_passage(database: Database, record: str, title: str) -> None:
 def _note_change(database: Database, entry: Entry, record: str, event: str, detail: str) -> None:
     row = (record, entry.seq, entry.time, event, detail, e.author_of(entry.data))
     database.run("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?)", *row)
+    Changes(database).note(entry, "id", record)

@@ -33,7 +33,8 @@ class Watcher:
         lessons = resolve(self._stores).lessons if captured.id else []
         # With capture off nothing is written, but what is known is still of use.
         has_failed = captured.signature or (exit and not captured.id)
-        exact = lookup(self._stores, text).exact if has_failed else []
+        local = [store.embedded() for store in self._stores]  # As a hook, it waits for no server.
+        exact = lookup(local, text).exact if has_failed else []
         best: dict[frozenset[str], Found] = {}
         for one in exact:
             best.setdefault(one.signed.keys(), one)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from memory_pipeline.errors import InputError
 from memory_pipeline.memory.lessons.results import Grade, Match, Matches
-from memory_pipeline.memory.lessons.signing import reading_lessons, rules_of
+from memory_pipeline.memory.lessons.signing import answering_lessons, rules_of
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.knowledge import parse_floor
 from memory_pipeline.records.lessons import LESSON, Signed
@@ -37,7 +37,7 @@ def lookup(
     failures: dict[tuple[Rule, ...], Failure] = {}
     exact, family = [], []
     for store in [stores[0], *(store for store in stores[1:] if not store.is_empty())]:
-        with reading_lessons(store) as index:
+        with answering_lessons(store) as index:
             rules = rules_of(index)
             if rules not in failures:
                 failures[rules] = Failure(text, rules)
@@ -67,7 +67,7 @@ def proven_lessons(
     floor = parse_floor(floor)
     found = []
     for store in stores:
-        with reading_lessons(store) as index:
+        with answering_lessons(store) as index:
             lessons = index.lessons.live(tool_of(tool, rules_of(index)) or "")
         found += [as_match(store, one) for one in lessons if one.is_advisable]
     found.sort(key=lambda one: -one.confidence)
@@ -86,7 +86,7 @@ def searched(
     degraded += hits.degraded
     for hit in hits:
         store = next(store for store in stores if store.project == hit.project)
-        with reading_lessons(store) as index:
+        with answering_lessons(store) as index:
             one = index.lessons.get(hit.source.removeprefix(LESSON))
         if one:
             yield _found(store, one, "similar" if causes else "exact", causes)

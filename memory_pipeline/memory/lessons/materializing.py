@@ -12,7 +12,7 @@ from typing import NamedTuple
 from memory_pipeline.errors import InputError, disk_faults
 from memory_pipeline.files import write_whole
 from memory_pipeline.memory.lessons.results import Materialized
-from memory_pipeline.memory.lessons.signing import reading_lessons
+from memory_pipeline.memory.lessons.signing import answering_lessons
 from memory_pipeline.memory.lessons.synthesis import proven_by_tool
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.knowledge import Document, sha256
@@ -98,7 +98,7 @@ def _topics(stores: Sequence[Store]) -> Iterator[Topic]:
     lessons: list[Signed] = []
     notes: defaultdict[str, list[str]] = defaultdict(list)
     for store in stores:
-        with reading_lessons(store) as index:
+        with answering_lessons(store) as index:
             lessons += index.lessons.live()
             for document in index.catalog.documents():
                 if document.level == "L2" and not document.key.startswith(SUMMARY):

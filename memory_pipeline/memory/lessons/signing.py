@@ -1,7 +1,7 @@
 """Keep the index's causes in step with the algorithm and with the project's rules."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from memory_pipeline.index import Index
 from memory_pipeline.memory.store import Store
@@ -38,15 +38,20 @@ def sign_lessons(index: Index) -> None:
 
 
 @contextmanager
-def reading_lessons(store: Store) -> Iterator[Index]:
-    """`Store.reading`, with every lesson signed."""
+def answering_lessons(store: Store) -> Iterator[Index]:
+    """`Store.answering`, with every lesson signed."""
     while True:
-        with store.reading() as index:
+        with store.answering() as index:
             if not index.lessons.unsigned(VERSION, 1):
                 yield index
                 return
         with store.writing() as index:
             sign_lessons(index)
+
+
+def reading_lessons(store: Store) -> AbstractContextManager[Index]:
+    """`Store.reading`, with every lesson signed."""
+    return answering_lessons(store.embedded())
 
 
 @contextmanager

@@ -1,26 +1,29 @@
 """Look-ups by name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
 
 import msgspec
 
 from memory_pipeline.index import Change, Stored
-from memory_pipeline.index.sqlite.database import Database
+from memory_pipeline.index.sql import Sql
 from memory_pipeline.records.fold import Record
 from memory_pipeline.records.knowledge import Document, Hidden, Occurrence, Root, sha256
 
-_LIVE = (
-    "FROM texts WHERE id NOT IN (SELECT id FROM hidden) AND id IN (SELECT record FROM occurrences)"
-)
+_OCCURRENCE = "record, document, source, title, level, tags, first_line, last_line"
 
 
-class SqliteCatalog:
-    def __init__(self, database: Database) -> None:
+class SqlCatalog:
+    def __init__(self, database: Sql) -> None:
         self._database = database
 
     def record(self, id: str) -> Stored | None:
-        rows = self._database.run("SELECT text FROM texts WHERE id = ?", id)
-        return Stored(rows[0][0], self.hidden(id), self._occurrences(id)) if rows else None
+        statement = "SELECT text, why FROM texts LEFT JOIN hidden USING (id) WHERE id = ?"
+        for text, why in self._database.run(statement, id):
+            rows = self._database.run(f"SELECT {_OCCURRENCE} FROM occurrences WHERE record = ?", id)
+            return Stored(text, why, _occurrences(rows))
+        return None
 
     def hidden(self, id: str) -> Hidden | None:
         why: Hidden | None = self._database.value("SELECT why FROM hidden WHERE id = ?", id)
@@ -30,20 +33,27 @@ class SqliteCatalog:
         return bool(self._database.run("SELECT 1 FROM texts WHERE id = ?", id))
 
     def live_records(self) -> Iterator[Record]:
-        for id, text in self._database.stream(f"SELECT id, text {_LIVE}"):
-            yield Record(id, text, tuple(self._occurrences(id)))
+        rows = self._database.stream(
+            f"""SELECT id, text, {_OCCURRENCE} FROM texts JOIN occurrences ON record = id
+            WHERE id NOT IN (SELECT id FROM hidden) ORDER BY id"""
+        )
+        for (id, text), places in groupby(rows, lambda row: row[:2]):
+            yield Record(id, text, tuple(_occurrences(place[2:] for place in places)))
 
     def count_live_records(self) -> int:
         return int(self._database.value("SELECT count(DISTINCT record) FROM passages"))
 
     def resolve(self, prefix: str) -> dict[str, list[str]]:
         notes = self._database.run(
-            """SELECT digest, data FROM documents
-            WHERE path IS NULL AND digest >= ?1 AND digest < ?1 || 'g' GROUP BY digest LIMIT 5""",
+            """SELECT digest, data FROM documents WHERE key IN (
+                SELECT min(key) FROM documents WHERE path IS NULL
+                AND digest >= ?1 AND digest < ?1 || 'g' GROUP BY digest ORDER BY digest LIMIT 5
+            ) ORDER BY digest""",
             prefix,
         )
         records = self._database.run(
-            "SELECT id, text FROM texts WHERE id >= ?1 AND id < ?1 || 'g' LIMIT 5", prefix
+            "SELECT id, text FROM texts WHERE id >= ?1 AND id < ?1 || 'g' ORDER BY id LIMIT 5",
+            prefix,
         )
         found = {digest: _document(data).record_ids() for digest, data in notes}
         return found | {sha256(text): [id] for id, text in records}
@@ -75,14 +85,12 @@ class SqliteCatalog:
         rows = self._database.run("SELECT data FROM roots ORDER BY key")
         return [msgspec.json.decode(data, type=Root) for (data,) in rows]
 
-    def _occurrences(self, id: str) -> list[Occurrence]:
-        rows = self._database.run("SELECT * FROM occurrences WHERE record = ?", id)
-        return sorted(
-            Occurrence(
-                id, key, source, title, level, tuple(msgspec.json.decode(tags)), (first, last)
-            )
-            for _, key, source, title, level, tags, first, last in rows
-        )
+
+def _occurrences(rows: Iterable[Any]) -> list[Occurrence]:
+    return sorted(
+        Occurrence(id, key, source, title, level, tuple(msgspec.json.decode(tags)), (first, last))
+        for id, key, source, title, level, tags, first, last in rows
+    )
 
 
 def _document(data: bytes) -> Document:

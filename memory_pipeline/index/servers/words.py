@@ -1,0 +1,164 @@
+"""One project's terms in OpenSearch: an index behind an alias, and the position it has reached."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from opensearchpy import NotFoundError, helpers
+
+from memory_pipeline.index import Filter, NoWordSearchError
+from memory_pipeline.index.servers.opensearch import GREETING_SECONDS, OpenSearch
+from memory_pipeline.index.servers.registry import Role
+from memory_pipeline.index.sqlite.changes import PassageRow
+from memory_pipeline.index.sqlite.database import FORMAT
+from memory_pipeline.index.sqlite.index import SqliteIndex
+from memory_pipeline.log import Position
+from memory_pipeline.records.knowledge import sha256
+
+_STATE = "state"
+_SEARCH_SECONDS = 5
+_MOST_CLAUSES = 400
+"""Of terms, and of tags: a query may have 1,024 in all. PostgreSQL applies the whole filter."""
+
+_INDEX = {
+    "settings": {
+        "number_of_shards": 1,
+        "auto_expand_replicas": "0-1",
+        "refresh_interval": -1,
+        "max_result_window": 1_000_000,
+        "mapping.nested_objects.limit": 1_000_000,
+        # `index.terms` has split identifiers and stemmed, as it does for queries and for scores.
+        "analysis": {"analyzer": {"code": {"tokenizer": "whitespace"}}},
+    },
+    "mappings": {
+        "dynamic": False,
+        "properties": {
+            "terms": {"type": "text", "analyzer": "code", "index_options": "freqs"},
+            "labels": {
+                "type": "nested",
+                "properties": {"level": {"type": "keyword"}, "tags": {"type": "keyword"}},
+            },
+        },
+    },
+}
+
+
+def document(terms: str, labels: list[dict[str, Any]]) -> dict[str, Any]:
+    hashed = [{"level": one["level"], "tags": [*map(_token, one["tags"])]} for one in labels]
+    return {"terms": terms, "labels": hashed}
+
+
+class Words:
+    def __init__(self, opensearch: OpenSearch, installation: str, project: str, role: Role) -> None:
+        self._opensearch = opensearch
+        self._alias = f"poimen-{installation}-{_token(project)}-{role}"
+
+    def position(self) -> Position | None:
+        """How far searches reach, unless there is no index of this format."""
+        with self._opensearch.calling() as client, suppress(NotFoundError):
+            state = client.get(
+                index=self._alias, id=_STATE, realtime=False, request_timeout=GREETING_SECONDS
+            )["_source"]
+            return Position(*state["position"]) if state.get("format") == FORMAT else None
+        return None
+
+    def load(self, local: SqliteIndex) -> None:
+        """Fill a new index, and move the alias to it."""
+        name = f"{self._alias}-{os.urandom(4).hex()}"
+        with self._opensearch.calling() as client:
+            for left_over, held in client.indices.get_alias(index=f"{self._alias}-*").items():
+                if not held["aliases"]:
+                    client.indices.delete(index=left_over)
+            client.indices.create(index=name, body=_INDEX)
+        self._write(name, map(_stored, local.changes.passages()), local.position())
+        self._point_to(name)
+
+    def update(self, held: Position, local: SqliteIndex) -> None:
+        ids = local.changes.since(held, "passage")
+        actions = {id: {"_op_type": "delete", "_id": id} for id in ids}
+        actions |= {row.id: _stored(row) for row in local.changes.passages(ids)}
+        self._write(self._alias, actions.values(), local.position())
+
+    def take_over(self, draft: "Words") -> None:
+        for name in draft._indexes():
+            self._point_to(name, {"remove": {"index": name, "alias": draft._alias}})
+
+    def discard(self) -> None:
+        for name in self._indexes():
+            with self._opensearch.calling() as client:
+                client.indices.delete(index=name)
+
+    def matching(self, terms: Sequence[str], only: Filter, count: int) -> list[str]:
+        """The ids of the best passages by BM25."""
+        tags = ({"term": {"labels.tags": _token(tag)}} for tag in only.tags[:_MOST_CLAUSES])
+        label = {"bool": {"filter": [{"terms": {"labels.level": only.levels}}, *tags]}}
+        query = {
+            "should": [{"term": {"terms": term}} for term in terms[:_MOST_CLAUSES]],
+            "minimum_should_match": 1,
+            "filter": {"nested": {"path": "labels", "query": label}},
+        }
+        body = {
+            "query": {"bool": query},
+            "size": count,
+            "_source": False,
+            "track_total_hits": False,
+        }
+        try:
+            return self._search(body)
+        except NoWordSearchError:  # A swap deletes the index under the searches that are in it.
+            return self._search(body)
+
+    def documents(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        with self._opensearch.calling() as client:
+            for hit in helpers.scan(client, index=self._alias, size=5000):
+                if hit["_id"] != _STATE:
+                    yield hit["_id"], hit["_source"]
+
+    def _search(self, body: dict[str, Any]) -> list[str]:
+        with self._opensearch.calling() as client:
+            found = client.search(
+                index=self._alias,
+                body=body,
+                allow_partial_search_results=False,
+                filter_path="hits.hits._id",
+                request_timeout=_SEARCH_SECONDS,
+            )
+        return [hit["_id"] for hit in found.get("hits", {}).get("hits", ())]
+
+    def _write(self, index: str, actions: Iterable[dict[str, Any]], reached: Position) -> None:
+        """The position goes last, with the refresh, so it vouches for all that came before."""
+        # A request that timed out may still arrive after a later one, which it must not undo.
+        version = {"version": reached.seq, "version_type": "external_gte"}
+        target: dict[str, Any] = {"index": index, "require_alias": index == self._alias}
+        state = {"position": reached, "format": FORMAT}
+        with self._opensearch.calling() as client:
+            versioned = (action | version for action in actions)
+            for is_done, result in helpers.streaming_bulk(
+                client, versioned, 2000, 5 << 20, raise_on_error=False, max_retries=3, **target
+            ):
+                [item] = result.values()
+                if not is_done and item.get("result") != "not_found":
+                    reason = item.get("error", {}).get("type")
+                    raise NoWordSearchError(f"Cannot write to OpenSearch: {reason}.")
+            client.index(id=_STATE, body=state, refresh=True, **target, **version)
+
+    def _point_to(self, name: str, *also: dict[str, Any]) -> None:
+        old = ({"remove_index": {"index": index}} for index in self._indexes())
+        actions = [*old, {"add": {"index": name, "alias": self._alias}}, *also]
+        with self._opensearch.calling() as client:
+            client.indices.update_aliases(body={"actions": actions})
+
+    def _indexes(self) -> list[str]:
+        with self._opensearch.calling() as client, suppress(NotFoundError):
+            return list(client.indices.get_alias(name=self._alias, request_timeout=_SEARCH_SECONDS))
+        return []
+
+
+def _stored(row: PassageRow) -> dict[str, Any]:
+    return {"_id": row.id, "_source": document(row.terms, row.labels)}
+
+
+def _token(name: str) -> str:
+    """Stands for a name that may be too long, or have characters that OpenSearch refuses."""
+    return sha256(name)[:20]
