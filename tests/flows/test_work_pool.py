@@ -1,0 +1,113 @@
+"""The deployments on a work pool, from an installed wheel, as in the Docker image."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+from types import SimpleNamespace
+
+import pytest
+
+from memory_pipeline.launcher.server import client_environment, local_server
+from memory_pipeline.processes import tethered
+from tests.prefect_api import PASSWORD, api, final_state, within
+from tests.support import BIN, ROOT, closed_port, eventually, mem, write
+
+DATABASE_PASSWORD = "only-for-the-database"
+
+
+def install_wheel(venv):
+    """Returns the wheel's Prefect project. The dependencies are borrowed from this environment."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    [packages] = venv.glob("lib/*/site-packages")
+    write(packages, {"borrowed.pth": sysconfig.get_path("purelib")})
+    options = ["--no-deps", "--no-build-isolation", "--no-cache", "--python", venv / "bin/python"]
+    subprocess.run([BIN / "uv", "pip", "install", "--quiet", *options, ROOT], check=True)
+    return packages / "memory_pipeline/_project"
+
+
+@pytest.fixture(scope="module")
+def pool(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pool")
+    project, program = install_wheel(folder / "venv"), [folder / "venv/bin/python", "-m", "prefect"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PREFECT_SERVER_API_AUTH_STRING", PASSWORD)
+        patch.setenv("PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS", "2")
+        patch.setenv("PREFECT_WORKER_QUERY_SECONDS", "1")
+        with local_server(folder / "server", port=0, ui=False) as (api_url, _):
+            env = os.environ | client_environment(folder / "home", api_url)
+            env["PGPASSWORD"] = DATABASE_PASSWORD
+            nowhere = f"127.0.0.1:{closed_port()}"
+            servers = {
+                "POIMEN_POSTGRES_URL": f"postgresql://poimen:{DATABASE_PASSWORD}@{nowhere}/poimen",
+                "POIMEN_OPENSEARCH_URL": f"http://poimen:{DATABASE_PASSWORD}@{nowhere}",
+            }
+
+            def prefect(*arguments):
+                command = [*program, "--no-prompt", *arguments]
+                subprocess.run(command, env=env | servers, cwd=project, check=True)
+
+            def worker(**more):
+                command = [*program, "worker", "start", "--pool=poimen", "--limit=1"]
+                return tethered(command, env=env | more, cwd=folder, output=None)
+
+            prefect("work-pool", "create", "poimen", "--type", "process")
+            prefect("deploy", "--all")
+            yield SimpleNamespace(
+                api=api_url,
+                folder=folder,
+                project=project,
+                prefect=prefect,
+                worker=worker,
+                servers=servers,
+            )
+
+
+@pytest.fixture
+def home(pool, tmp_path, monkeypatch):
+    monkeypatch.setenv("POIMEN_HOME", str(pool.folder / "home"))
+    monkeypatch.chdir(tmp_path)
+    return pool.folder / "home"
+
+
+def runs_of(pool, deployment):
+    return api(pool, "flow_runs/filter", {"deployments": {"name": {"any_": [deployment]}}})
+
+
+def test_the_deployments_are_on_the_pool_and_name_no_folder_of_this_machine(pool):
+    deployments = {one["name"]: one for one in api(pool, "deployments/filter", {})}
+    assert sorted(deployments) == ["ingest", "rebuild", "reindex"]
+    assert {one["work_pool_name"] for one in deployments.values()} == {"poimen"}
+    [nightly] = deployments["reindex"]["schedules"]
+    assert (nightly["active"], nightly["schedule"]["cron"]) == (True, "0 3 * * *")
+    assert str(pool.folder) not in json.dumps(deployments)
+
+
+def test_a_worker_takes_a_run_with_parameters_and_then_a_scheduled_one(pool, notes):
+    def known():
+        hits = mem("query", "port", "--project", "shop", "--level", "R")["results"]
+        return [hit["text"] for hit in hits]
+
+    def fired():
+        runs = [run for run in runs_of(pool, "reindex") if run["state_type"] != "SCHEDULED"]
+        return min(runs, key=lambda run: run["expected_start_time"], default=None)
+
+    write(notes, {"a.md": "Use 8081."})
+    with pool.worker():
+        parameters = json.dumps({"paths": [str(notes)], "project": "shop", "level": "R"})
+        pool.prefect("deployment", "run", "ingest/ingest", "--params", parameters)
+        [ingest] = runs_of(pool, "ingest")
+        assert final_state(pool, ingest)["type"] == "COMPLETED"
+        assert known() == ["Use 8081."]
+        messages = [log["message"] for log in within(pool, "logs", ingest)]
+        assert any("installed_project" in message for message in messages)
+        assert not any("Downloading flow code" in message for message in messages)
+
+        write(notes, {"a.md": "Use 9090."})
+        pool.prefect("deployment", "schedule", "create", "reindex/reindex", "--interval", "5")
+        scheduled = eventually(fired)
+        pool.prefect("deployment", "schedule", "clear", "reindex/reindex", "--accept-yes")
+        assert scheduled["auto_scheduled"]
+        assert final_state(pool, scheduled)["type"] == "COMPLETED"
+    assert known() == ["Use 9090."]
