@@ -1,0 +1,88 @@
+#!/usr/bin/env python3
+"""Write a tar archive of a home, without its derived parts, to stdout. Poimen may be running.
+
+In the image it is `poimen-backup`. It needs only Python, so any copy of this file will do.
+"""
+
+import fcntl
+import io
+import os
+import sys
+import tarfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+File = tuple[Path, bytes]
+
+
+def kept_files(home: Path) -> Iterator[File]:
+    """The log comes after `server/`, so that no idempotency key stands for a write it lacks."""
+    yield from files_under(home / "poimen.toml")
+    yield from files_under(home / "server")
+    for project in folders_in(home / "log"):
+        for stream in folders_in(project):
+            yield from stream_files(stream)
+    yield from files_under(home / "blobs")
+
+
+def folders_in(folder: Path) -> list[Path]:
+    """A glob would pass over a folder that may not be read, and leave the backup short."""
+    return sorted(path for path in folder.iterdir() if path.is_dir())
+
+
+def files_under(path: Path) -> Iterator[File]:
+    with suppress(FileNotFoundError):
+        if path.is_dir():
+            for child in sorted(path.iterdir()):
+                yield from files_under(child)
+        else:
+            yield path, path.read_bytes()
+
+
+def stream_files(stream: Path) -> Iterator[File]:
+    """A stream at one moment. Without the lock, a segment that is sealed meanwhile is missed.
+
+    Writers wait only while what may change is read. Sealed segments of `learn` never do.
+    """
+    with open(os.open(stream / "lock", os.O_RDONLY | os.O_CREAT, 0o600)) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        sealed = sorted(stream.glob("*-*.jsonl")) if stream.name == "learn" else []
+        changing = [(path, path.read_bytes()) for path in {*stream.iterdir()} - {*sealed}]
+    for path in sealed:
+        yield path, path.read_bytes()
+    yield from changing
+
+
+def write_archive(home: Path) -> None:
+    folders = {Path()}
+    with tarfile.open(fileobj=sys.stdout.buffer, mode="w|gz") as archive:
+        for path, content in kept_files(home):
+            name = path.relative_to(home)
+            for folder in sorted({*name.parents} - folders):
+                archive.addfile(member(folder, tarfile.DIRTYPE, 0o700))
+                folders.add(folder)
+            archive.addfile(member(name, tarfile.REGTYPE, 0o600, len(content)), io.BytesIO(content))
+
+
+def member(name: Path, kind: bytes, mode: int, size: int = 0) -> tarfile.TarInfo:
+    info = tarfile.TarInfo(str(name))
+    info.type, info.mode, info.size, info.mtime = kind, mode, size, int(time.time())
+    return info
+
+
+def main() -> str | None:
+    """Returns what went wrong."""
+    if len(sys.argv) > 1 or sys.stdout.isatty() or not os.environ.get("POIMEN_HOME"):
+        return "Usage: POIMEN_HOME=FOLDER poimen-backup > backup.tar.gz"
+    home = Path(os.environ["POIMEN_HOME"]).expanduser()
+    try:
+        write_archive(home)
+    except OSError as error:
+        return f"The backup failed: {error}. Discard its output."
+    return None
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+"""The backup and the restore of docs/operations.md."""
+
+import io
+import subprocess
+import tarfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from memory_pipeline.log.stream import FileLog
+from tests.support import ROOT, eventually, mem, run, write
+
+BACKUP = ROOT / "deploy/backup.py"
+
+
+def back_up():
+    return subprocess.run([BACKUP], check=True, stdout=subprocess.PIPE).stdout
+
+
+def restore(archive, home):
+    home.mkdir()
+    subprocess.run(["tar", "-xzf", "-", "-C", home], input=archive, check=True)
+    return home
+
+
+def test_a_restored_home_gives_the_same_answers_and_keeps_its_tokens(home, tmp_path):
+    write(home, {"poimen.toml": "chunk_size = 500"})
+    mem("learn", ROOT / "data/knowledge")
+    mem("teach", "--fix", "cargo add rand", input=b"error[E0432]: unresolved import `rand`")
+    mem("token", "--scope", "write")
+    archive = back_up()
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        assert {name.split("/")[0] for name in tar.getnames()} == {"log", "server", "poimen.toml"}
+        assert not any(member.mode & 0o077 for member in tar)
+
+    env = {"POIMEN_HOME": str(restore(archive, tmp_path / "restored"))}
+    assert mem("rebuild", env=env)["parity"]["ok"]
+    assert mem("verify", env=env)["ok"]
+    for question in (["query", "the port is taken"], ["lookup", "--tool", "cargo"]):
+        assert mem(*question, env=env, input=b"") == mem(*question, input=b"")
+    [token] = home.glob("server/tokens/*")
+    assert (tmp_path / "restored" / token.relative_to(home)).read_bytes() == token.read_bytes()
+
+
+def test_a_backup_during_writes_holds_all_that_was_acknowledged_before_it(home, tmp_path):
+    # Segments this small are sealed all the time, which is what breaks a plain copy.
+    log = FileLog(home / "log/shop/learn", segment_bytes=1)
+    acknowledged, stop = [], threading.Event()
+
+    def keep_writing():
+        while not stop.wait(0.005):
+            acknowledged.extend(log.append([("Noted", b"{}")] * 3))
+
+    with ThreadPoolExecutor() as background:
+        writing = background.submit(keep_writing)
+        try:
+            eventually(lambda: acknowledged)
+            backups = [(len(acknowledged), back_up()) for _ in range(8)]
+        finally:
+            stop.set()
+    writing.result()
+    assert len(acknowledged) > backups[0][0]
+    for number, (least, archive) in enumerate(backups):
+        entries = list(FileLog(restore(archive, tmp_path / str(number)) / "log/shop/learn").read())
+        assert len(entries) >= least
+        assert entries == acknowledged[: len(entries)]
+
+
+def test_a_home_with_no_log_is_no_backup():
+    assert "The backup failed" in run("python", BACKUP, status=1).stderr
+    assert "Usage" in run("python", BACKUP, env={"POIMEN_HOME": ""}, status=1).stderr
