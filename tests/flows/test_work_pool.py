@@ -11,8 +11,8 @@ import pytest
 
 from memory_pipeline.launcher.server import client_environment, local_server
 from memory_pipeline.processes import tethered
-from tests.prefect_api import PASSWORD, api, final_state, within
-from tests.support import BIN, ROOT, closed_port, eventually, mem, write
+from tests.prefect_api import PASSWORD, api, final_state, start_run, within
+from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, write
 
 DATABASE_PASSWORD = "only-for-the-database"
 
@@ -111,3 +111,16 @@ def test_a_worker_takes_a_run_with_parameters_and_then_a_scheduled_one(pool, not
         assert scheduled["auto_scheduled"]
         assert final_state(pool, scheduled)["type"] == "COMPLETED"
     assert known() == ["Use 9090."]
+
+
+def test_a_database_password_reaches_nothing_that_prefect_keeps(pool):
+    mem("add", "One.", "--project", "team")
+    with pool.worker(**pool.servers):
+        flow_run = start_run(pool, "rebuild", project="team")
+        state = final_state(pool, flow_run)
+    assert (state["type"], "PostgreSQL" in state["message"]) == ("FAILED", True)
+    eventually(lambda: "Traceback" in json.dumps(within(pool, "logs", flow_run)))
+    # The database holds every parameter, log, state, event, artifact and deployment.
+    kept = every_file(pool.folder / "server") | every_file(pool.folder / "home")
+    assert any(b"Traceback" in content for path, content in kept.items() if ".db" in path.name)
+    assert [path for path, content in kept.items() if DATABASE_PASSWORD.encode() in content] == []
