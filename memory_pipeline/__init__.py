@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from memory_pipeline.embedding import Embedder
     from memory_pipeline.errors import (
+        AccessError,
         CheckFailedError,
         InputError,
         ModelUnavailableError,
         PoimenError,
+        ServiceError,
         StoreError,
     )
     from memory_pipeline.index import Index
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from memory_pipeline.signatures import signature
 
 __all__ = [
+    "AccessError",
     "CheckFailedError",
     "Embedder",
     "EventLog",
@@ -27,6 +30,7 @@ __all__ = [
     "Memory",
     "ModelUnavailableError",
     "PoimenError",
+    "ServiceError",
     "StoreError",
     "signature",
 ]

@@ -22,6 +22,14 @@ class InputError(PoimenError, ValueError):
     exit_status = 2
 
 
+class UnknownIdError(InputError):
+    """No record has the id."""
+
+
+class TooLargeError(InputError):
+    """A request is larger than the server takes."""
+
+
 class AccessError(PoimenError):
     """The caller's token does not allow this."""
 

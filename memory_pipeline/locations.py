@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 from memory_pipeline.errors import InputError
@@ -13,6 +14,8 @@ GLOBAL = "global"
 
 _PROJECT_NAME = re.compile(r"\w[\w.-]*")
 _MAX_PROJECT_BYTES = 120
+_PLAIN_URL = rb"""(?m)^url *= *["']([\w:/.~%-]+)["']"""
+_LONG_STRING = rb"\"{3}|'{3}"
 
 
 def find_home(given: str | os.PathLike[str] | None = None) -> Path:
@@ -51,6 +54,33 @@ def known_projects(home: Path) -> list[str]:
 
 def hook_log(home: Path) -> Path:
     return home / "hook.log"
+
+
+def server_url(home: Path) -> str:
+    """The setting `url`, without the cost of loading them all."""
+    if url := os.environ.get("POIMEN_URL"):
+        return url.strip()
+    try:
+        content = (home / "poimen.toml").read_bytes()
+    except OSError:
+        return ""
+    if not re.search(rb"\burl\b", content.replace(b"\0", b"")):
+        return ""
+    if (plain := re.search(_PLAIN_URL, content)) and not re.search(_LONG_STRING, content):
+        return plain[1].decode()
+    from memory_pipeline.settings import load_settings
+
+    return load_settings(home).url
+
+
+def cache_folder(home: Path, url: str) -> Path:
+    """What a client keeps for one server. Apart, so that nothing is ever sent to another."""
+    return home / "team" / sha256(url.rstrip("/").encode(errors="replace")).hexdigest()[:12]
+
+
+def hook_folder(home: Path) -> Path:
+    """Where the spool and the hooks' indexes are: in the home, or in a client's cache."""
+    return cache_folder(home, url) if (url := server_url(home)) else home
 
 
 def _repository_name(folder: Path | None) -> str:

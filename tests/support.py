@@ -49,7 +49,7 @@ def run(program, *arguments, status=0, env=None, **options):
         [BIN / program, *arguments], capture_output=True, env=os.environ | (env or {}), **options
     )
     done.stdout, done.stderr = (out.decode(errors="replace") for out in (done.stdout, done.stderr))
-    assert done.returncode == status, done.stderr
+    assert done.returncode == status, done.stderr or done.stdout
     is_expected = "--debug" in arguments or arguments[:1] == ("run",)
     assert "Traceback" not in done.stderr or is_expected, done.stderr
     return done

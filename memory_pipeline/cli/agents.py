@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.errors import InputError
 from memory_pipeline.integrations.agents import AGENTS
+from memory_pipeline.locations import find_home, server_url
 
 if TYPE_CHECKING:
     from memory_pipeline.integrations.installing import Installed
@@ -31,6 +33,7 @@ def install(agent: str, user: bool, dry_run: bool, project: str | None) -> None:
     from memory_pipeline.integrations import installing
 
     done = installing.install(agent, user=user, dry_run=dry_run, project=project)
+    output.warn(_as_a_client(project, dry_run))
     output.result(done, _describe_installed)
 
 
@@ -65,7 +68,7 @@ def mcp(project: str | None) -> None:
     from memory_pipeline.memory.facade import Memory
 
     with Memory(project=project) as memory:
-        server_for(memory).run()
+        server_for(lambda use: memory).run()
 
 
 @command(example="mem mine ~/.claude/projects")
@@ -86,6 +89,20 @@ def mine(paths: tuple[str, ...], project: str | None) -> int:
         raise InputError(f"There is no transcript of Claude Code in {', '.join(paths)}.")
     output.result(mined, _describe_mined)
     return 0
+
+
+def _as_a_client(project: str | None, dry_run: bool) -> Iterator[str]:
+    """Fill the cache, so that the very first hook knows the team's lessons."""
+    home = find_home()
+    if os.environ.get("POIMEN_URL"):
+        yield (
+            "An agent that is not started from this shell will lack POIMEN_URL and the token. "
+            f"Put them in {home / 'poimen.toml'}."
+        )
+    if server_url(home) and not dry_run:
+        from memory_pipeline.memory.facade import open_stores, share
+
+        yield from share(open_stores(home, project))
 
 
 def _describe_installed(done: Installed) -> Iterator[str]:

@@ -9,8 +9,8 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.failures import file_option
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.cli.recall import given_output
-from memory_pipeline.memory.facade import DEFAULT_BUDGET, Memory
-from memory_pipeline.memory.lessons.results import Materialized
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.lessons.results import DEFAULT_BUDGET, Materialized
 
 
 @command(example='mem context --tool cargo --task "fix the release build" --budget 2000')
@@ -30,7 +30,9 @@ def context(
     if not found.text:
         output.note(
             output.nothing_found(
-                memory.project, f"Nothing relevant that fits {count(budget, 'token')}"
+                memory.project,
+                memory.projects(),
+                f"Nothing relevant that fits {count(budget, 'token')}",
             )
         )
     output.result(found, lambda _: plain(found.text).splitlines())

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.errors import ServiceError
+from memory_pipeline.errors import InputError, ServiceError
 from memory_pipeline.launcher.address import running_api
-from memory_pipeline.locations import find_home
+from memory_pipeline.locations import find_home, server_url
 from memory_pipeline.memory.results import Learned, Rebuilt
 
 flow_option = click.option(
@@ -21,13 +21,16 @@ flow_option = click.option(
 
 
 def is_up() -> bool:
-    return running_api(find_home()) is not None
+    """A client's work is the server's, whatever runs on this machine."""
+    return not server_url(home := find_home()) and running_api(home) is not None
 
 
 def prefect_server(*, asked: bool = True) -> AbstractContextManager[None]:
     """Unless a flow was asked for, it goes to `poimen up`, whatever `PREFECT_API_URL` says."""
     from memory_pipeline.launcher.flows import connected
 
+    if server_url(find_home()):
+        raise InputError("A flow works on this machine's home, not on a server. Unset POIMEN_URL.")
     if not asked:
         output.note("Running as a flow on `poimen up`; --no-flow skips that.")
     return connected(find_home(), prefer_up=not asked, on_lost=_abandon)

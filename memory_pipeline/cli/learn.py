@@ -11,9 +11,9 @@ import click
 from memory_pipeline.cli import flows, output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain, styled
-from memory_pipeline.errors import InputError
+from memory_pipeline.errors import InputError, ServiceError
 from memory_pipeline.locations import find_home
-from memory_pipeline.memory.facade import Memory, open_store
+from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.results import Learned, Preview
 
 
@@ -61,7 +61,8 @@ def learn(
                 return memory.learn(paths, dry_run=dry_run, **options)
 
         if watch:
-            code = options["code"] or _learns_code(memory.project)
+            # `--code` stays with a folder, so one below the watched ones may have it.
+            code = options["code"] or any(root.code for root in memory._roots())
             _keep_learning([place.path for place in places], learn_once, code=code)
         learned = learn_once(given)
     _report(learned)
@@ -92,7 +93,7 @@ def _keep_learning(
             present = [root for root in roots if os.path.exists(root)] or roots
             try:
                 learned = learn_once([*map(str, present)])
-            except InputError as error:
+            except (InputError, ServiceError) as error:
                 output.warn([str(error)])
                 continue
             problems = (learned.skipped, learned.warnings, learned.degraded)
@@ -106,12 +107,6 @@ def _keep_learning(
 def _report(learned: Learned) -> None:
     warn_of(learned)
     output.result(learned, describe)
-
-
-def _learns_code(project: str) -> bool:
-    """`--code` stays with a folder, so one below the watched ones may have it."""
-    with closing(open_store(project=project)) as store, store.reading() as index:
-        return any(root.code for root in index.catalog.roots())
 
 
 def warn_of(learned: Learned) -> None:

@@ -30,6 +30,7 @@ group = LazyGroup(
         "status": "upkeep",
         "verify": "upkeep",
         "rebuild": "upkeep",
+        "serve": "serve",
         "token": "tokens",
     },
     help="Poimen's memory: learn fixes and notes, and find them again.",

@@ -63,10 +63,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def nothing_found(project: str, verdict: str = "Nothing found") -> str:
-    from memory_pipeline.locations import GLOBAL, find_home, known_projects
+def nothing_found(project: str, known: Iterable[str], verdict: str = "Nothing found") -> str:
+    from memory_pipeline.locations import GLOBAL
 
-    others = [name for name in known_projects(find_home()) if name not in (project, GLOBAL)]
+    others = [name for name in known if name not in (project, GLOBAL)]
     searched = project if project == GLOBAL else f"{project} or {GLOBAL}"
     elsewhere = (
         f"Other projects: {', '.join(others)}." if others else "There are no other projects."

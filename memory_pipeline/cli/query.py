@@ -39,9 +39,9 @@ def query(words: tuple[str, ...], project: str | None, **options: Any) -> None:
     """Search this project and `global`. TEXT `-` is read from stdin."""
     with Memory(project=project) as memory:
         hits = memory.query(given_text(words), **options)
-    output.warn(hits.degraded, "Degraded")
-    if not hits:
-        output.note(output.nothing_found(memory.project))
+        output.warn(hits.degraded, "Degraded")
+        if not hits:
+            output.note(output.nothing_found(memory.project, memory.projects()))
     answer = {"project": memory.project, "results": hits.results, "degraded": hits.degraded}
     output.result(answer, lambda _: describe(hits, memory.project))
 

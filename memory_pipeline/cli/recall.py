@@ -50,7 +50,9 @@ def recall(
     if not (matches.signature or is_listing):
         output.note(str(nothing_to_sign()))
     elif not matches:
-        output.note(*marked([output.nothing_found(memory.project, "No known fix")]))
+        output.note(
+            *marked([output.nothing_found(memory.project, memory.projects(), "No known fix")])
+        )
     answer = {name: getattr(matches, name) for name in ("signature", "matches", "degraded")}
     output.result(answer, lambda _: describe(matches))
     return 0 if matches else CheckFailedError.exit_status

@@ -87,6 +87,8 @@ def _describe_status(found: Status) -> Iterator[str]:
         "Home": found.home,
         "Projects": ", ".join(found.projects) or "none yet; try `mem learn FOLDER`",
     }
+    if found.server:
+        rows["Server"] = found.server
     if found.hook_log:
         rows["Hooks"] = f"have had faults; see {found.hook_log}"
     return (f"{name:10}{plain(value)}" for name, value in rows.items())

@@ -14,7 +14,7 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.cli.recall import describe, given_output
 from memory_pipeline.errors import PoimenError, first_line
-from memory_pipeline.locations import find_home
+from memory_pipeline.locations import find_home, hook_folder
 from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.facade import Memory, open_stores
 from memory_pipeline.memory.lessons.results import Captured, Match, Resolved
@@ -42,11 +42,13 @@ def run(words: tuple[str, ...], project: str | None) -> int:
         "signature": None,
         "matches": [],
         "lessons": [],
+        "degraded": [],
     }
     with _never_fatal():
         if watcher:
             seen = watcher.finish(status, text)
             _tell([*describe(seen.matches), *marked(map(_learned, seen.lessons))])
+            _tell(marked(seen.degraded))
             report |= seen._asdict()
     output.result(report, lambda _: ())
     return status
@@ -76,12 +78,14 @@ def capture(
 @click.option("--fix", metavar="TEXT", help="Say in your own words what the latest failure needed.")
 def resolve(fix: str | None, project: str | None) -> None:
     """Learn a lesson from each captured failure that has been fixed, and list those still open."""
-    if Spool(home := find_home()).waiting():
+    if Spool(hook_folder(home := find_home())).waiting():
         from memory_pipeline.memory.capture.draining import drain
 
         output.warn(map(str, drain(home).faults.values()))
     with Memory(project=project) as memory:
-        output.result(memory.resolve(fix=fix), _describe_resolved)
+        resolved = memory.resolve(fix=fix)
+    output.warn(resolved.degraded, "Degraded")
+    output.result(resolved, _describe_resolved)
 
 
 def _relayed(words: tuple[str, ...]) -> tuple[int, str]:

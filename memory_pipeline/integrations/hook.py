@@ -14,8 +14,9 @@ from pathlib import Path
 from memory_pipeline.files import make_private, private_opener
 from memory_pipeline.integrations.pattern_cache import cached_patterns
 from memory_pipeline.integrations.payloads import action_in
-from memory_pipeline.locations import find_home, find_project, hook_log
+from memory_pipeline.locations import find_home, find_project, hook_folder, hook_log
 from memory_pipeline.memory.capture.spool import Item, Spool
+from memory_pipeline.records.text import stored_path
 
 DEADLINE_SECONDS = 3
 _LOG_BYTES = 256_000
@@ -72,7 +73,12 @@ def _handle(home: Path, options: dict[str, str], given: bytes) -> None:
     action = action_in(payload) if isinstance(payload, dict) else None
     if action is None:
         return
-    spool = Spool(home)
+    folder = hook_folder(home)
+    spool = Spool(folder)
+    if folder != home:
+        project = find_project(options.get("--project"), Path(os.path.realpath(action.cwd)))
+        if spool.is_due(project):
+            _start_worker(home, project, None)
     is_attended = spool.attends_to(action.actor)
     if not (
         is_attended or action.exit or (action.output and any(c in action.command for c in "|;\n"))
@@ -89,7 +95,7 @@ def _handle(home: Path, options: dict[str, str], given: bytes) -> None:
     if kept.output:
         from memory_pipeline.integrations.reminders import remind
 
-        reminder = remind(home, item, note_fault)
+        reminder = remind(folder, item, note_fault)
         has_failed = reminder is not None
         if reminder and reminder.text:
             item = item._replace(shown=reminder.shown)
@@ -122,12 +128,15 @@ def _capture_settings(home: Path) -> tuple[bool, Sequence[str]]:
 
 def _hand_over(home: Path, spool: Spool, item: Item) -> None:
     spool.add(item)
-    if (claim := spool.claim()) is None:
-        return
-    # The lock is the worker's stdin, so that no second one starts while it loads.
-    quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
-    streams = [(os.POSIX_SPAWN_DUP2, claim, 0), *quiet]
-    worker = [sys.executable, "-P", "-m", f"{__package__}.worker"]
+    if (claim := spool.claim()) is not None:
+        _start_worker(home, item.project, claim)
+        os.close(claim)
+
+
+def _start_worker(home: Path, project: str, claim: int | None) -> None:
+    """The spool's lock is the worker's stdin, so that no second one starts while it loads."""
+    quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1, 2)]
+    streams = [*quiet, *([] if claim is None else [(os.POSIX_SPAWN_DUP2, claim, 0)])]
+    worker = [sys.executable, "-P", "-m", f"{__package__}.worker", stored_path(project)]
     env = os.environ | {"POIMEN_HOME": str(home)}
     os.posix_spawn(sys.executable, worker, env, file_actions=streams, setsid=True)
-    os.close(claim)

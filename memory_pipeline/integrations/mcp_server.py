@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import wraps
 from importlib.metadata import version
-from typing import ParamSpec
+from typing import Literal, ParamSpec
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -16,6 +16,7 @@ from memory_pipeline.memory.lessons.lookup import RELEVANT
 from memory_pipeline.memory.lessons.wording import advice, marked, unmarked
 
 P = ParamSpec("P")
+Use = Literal["query", "context", "lookup", "ingest", "lessons"]
 
 _INSTRUCTIONS = (
     "Poimen remembers this project's notes and its failures with their fixes. Look an error up "
@@ -23,7 +24,8 @@ _INSTRUCTIONS = (
 )
 
 
-def server_for(memory: Memory) -> MCPServer:
+def server_for(memory_for: Callable[[Use], Memory]) -> MCPServer:
+    """Each call asks for the memory anew, since over HTTP it depends on who is calling."""
     server = MCPServer(
         "poimen", instructions=_INSTRUCTIONS, version=version("poimen"), log_level="WARNING"
     )
@@ -46,6 +48,7 @@ def server_for(memory: Memory) -> MCPServer:
     @tool()
     def search(query: str, limit: int = 5) -> Iterable[str]:
         """Search notes and lessons by meaning and by words. Gives nothing if none is relevant."""
+        memory = memory_for("query")
         hits = memory.query(query, limit=limit, floor=RELEVANT)
         for hit in hits:
             yield from marked(
@@ -62,6 +65,7 @@ def server_for(memory: Memory) -> MCPServer:
     def context(task: str, tool: str = "", budget: int = 2000) -> Iterable[str]:
         """Before a task: the lessons and notes that bear on it and on the command-line tool that
         it uses, within a budget of tokens."""
+        memory = memory_for("context")
         found = memory.context(tool=tool or None, task=task, budget=budget)
         lines = list(marked(filter(None, found.text.splitlines())))
         while count_tokens("\n".join(lines)) > budget:  # The marks take room too.
@@ -72,15 +76,16 @@ def server_for(memory: Memory) -> MCPServer:
     def lookup_error(output: str) -> Iterable[str]:
         """Give a failed command's whole output. Returns the fix that worked for this error before,
         and what did not help."""
-        matches = memory.lookup(output)
+        matches = memory_for("lookup").lookup(output)
         lines = [line for match in matches for line in [*advice(match), f"Lesson {match.id}"]]
-        return marked(lines or ["No known fix."])
+        return marked([*(lines or ["No known fix."]), *matches.degraded])
 
     @tool(writes=True)
     def remember(text: str, supersedes: str = "") -> Iterable[str]:
         """Store one lasting fact that the code does not show: a decision and its reason, a
         convention, a trap. Not secrets, guesses, progress, or what memory told you. `supersedes`
         is the id of a note that this replaces."""
+        memory = memory_for("ingest")
         added = memory.add(_own_words(text), source="mcp", supersedes=supersedes or None)
         if added.forgotten:
             yield "Not stored: this text was forgotten on purpose."
@@ -97,13 +102,13 @@ def server_for(memory: Memory) -> MCPServer:
     def teach_fix(output: str, fix: str) -> Iterable[str]:
         """After you have seen a fix work: store it for the failure's output. Say what to do, so
         that it works next time. Not for typos or flaky runs."""
-        taught = memory.teach(output, fix=_own_words(fix))
+        taught = memory_for("lessons").teach(output, fix=_own_words(fix))
         return [f"Stored as lesson {taught.id}.", *taught.warnings]
 
     @tool(writes=True)
     def forget(id: str) -> Iterable[str]:
         """Withdraw a note or a lesson that is wrong or out of date."""
-        return [f"{memory.forget(id).id} is forgotten."]
+        return [f"{memory_for('lessons').forget(id).id} is forgotten."]
 
     return server
 

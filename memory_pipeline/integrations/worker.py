@@ -3,10 +3,14 @@
 import logging
 import os
 import signal
+import sys
+from collections.abc import Iterable
 from contextlib import closing
 
+from memory_pipeline.errors import AccessError, AuthenticationError
 from memory_pipeline.integrations.hook import note_fault
-from memory_pipeline.locations import find_home
+from memory_pipeline.locations import find_home, server_url
+from memory_pipeline.records.text import clean
 
 _LIFETIME_SECONDS = 600
 
@@ -23,18 +27,41 @@ def main() -> None:
     logging.getLogger("poimen").addHandler(_ToHookLog())
     try:
         from memory_pipeline.memory.capture.draining import drain
-        from memory_pipeline.memory.facade import open_store
-        from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending
 
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # `drain` takes the lock for itself.
-        drained = drain(find_home())
+        home = find_home()
+        drained = drain(home)
         for held_up in drained.faults.values():
             note_fault(held_up)
-        for project in drained.gained:
-            with closing(open_store(project=project)) as store:
-                embed_pending(store, ON_THE_SIDE)
+        if server_url(home):
+            _exchange({*map(clean, sys.argv[1:]), *drained.gained})
+        else:
+            _embed(drained.gained)
     except Exception as fault:  # noqa: BLE001
         note_fault(fault)
+
+
+def _embed(projects: Iterable[str]) -> None:
+    from memory_pipeline.memory.facade import open_store
+    from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending
+
+    for project in projects:
+        with closing(open_store(project=project)) as store:
+            embed_pending(store, ON_THE_SIDE)
+
+
+def _exchange(projects: Iterable[str]) -> None:
+    """To be offline is no fault, nor is to work in a project that the team does not share."""
+    from memory_pipeline.memory.client.remote import RemoteMemory
+
+    for project in projects:
+        with RemoteMemory(project=project) as memory:
+            try:
+                memory.exchange()
+            except AuthenticationError:
+                raise
+            except AccessError:
+                continue
 
 
 if __name__ == "__main__":

@@ -11,8 +11,13 @@ from memory_pipeline.launcher.address import announcing
 from memory_pipeline.launcher.server import client_environment, local_server, server_right, service
 
 
-def serve(home: Path, port: int, on_ready: Callable[[str], None]) -> None:
-    """Run until interrupted. With `PREFECT_API_URL`, the deployments go to that server."""
+def serve(
+    home: Path, port: int, on_ready: Callable[[str], None], check: Callable[[], None]
+) -> None:
+    """Run until interrupted, or until `check` raises.
+
+    With `PREFECT_API_URL`, the deployments go to that server.
+    """
     with server_right(home) as running, ExitStack() as started:
         if running:
             raise InputError(f"`poimen up` is running for this home already, at {running}.")
@@ -32,5 +37,6 @@ def serve(home: Path, port: int, on_ready: Callable[[str], None]) -> None:
             on_ready(api_url)
             while True:
                 time.sleep(0.5)
+                check()
                 for one in (*services, runner):
                     one.require_running()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from memory_pipeline.errors import InputError, disk_faults
+from memory_pipeline.errors import InputError, UnknownIdError, disk_faults
 from memory_pipeline.index import Catalog, Stored
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.lessons.signing import answering_lessons
@@ -23,10 +23,6 @@ from memory_pipeline.records.knowledge import ID_LENGTH, Document, Occurrence, s
 from memory_pipeline.signatures import signature_of
 
 _ID = re.compile(r"[0-9a-f]{4,64}")
-
-
-class UnknownIdError(InputError):
-    pass
 
 
 class Target(NamedTuple):

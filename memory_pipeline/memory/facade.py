@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from memory_pipeline.embedding import Embedder, open_embedder
 from memory_pipeline.errors import InputError
-from memory_pipeline.locations import GLOBAL, find_home, find_project
+from memory_pipeline.locations import GLOBAL, find_home, find_project, server_url
+from memory_pipeline.memory.lessons.results import DEFAULT_BUDGET
 from memory_pipeline.memory.store import Store
 from memory_pipeline.settings import load_settings
 
@@ -18,17 +19,19 @@ if TYPE_CHECKING:
     from memory_pipeline.memory.hits import Hits
     from memory_pipeline.memory.lessons import results as lessons
     from memory_pipeline.memory.lessons.lookup import Found
-    from memory_pipeline.memory.search import Fusion, Mode
+    from memory_pipeline.memory.search import Fusion, Mode, Query
+    from memory_pipeline.records.knowledge import Root
     from memory_pipeline.records.rules import Rule
     from memory_pipeline.signatures import Output, Signature
+    from memory_pipeline.sources.notes import Note
 
 PathLike = str | os.PathLike[str]
-DEFAULT_BUDGET = 4096
 
 
 def open_store(
     home: PathLike | None = None, project: str | None = None, embedder: Embedder | None = None
 ) -> Store:
+    """A store of the home itself, whatever server the settings name."""
     folder = find_home(home)
     settings = load_settings(folder)
     return Store(folder, find_project(project), settings, embedder or open_embedder(settings))
@@ -37,22 +40,46 @@ def open_store(
 def open_stores(
     home: PathLike | None = None, project: str | None = None, embedder: Embedder | None = None
 ) -> list[Store]:
-    """What a project reads: its own store, and then that of `global`."""
-    own = open_store(home, project, embedder)
-    return (
-        [own]
-        if own.project == GLOBAL
-        else [own, Store(own.home, GLOBAL, own.settings, own.embedder)]
-    )
+    """What a project reads: its own store, and then that of `global`. A client's are caches."""
+    folder = find_home(home)
+    settings = load_settings(folder)
+    names = dict.fromkeys([find_project(project), GLOBAL])
+    if settings.url:
+        from memory_pipeline.memory.client.cache import Cache
+
+        return [Cache(folder, name, settings) for name in names]
+    embedder = embedder or open_embedder(settings)
+    return [Store(folder, name, settings, embedder) for name in names]
+
+
+def memory_over(stores: Sequence[Store]) -> Memory:
+    """A `Memory` on stores that are open already."""
+    memory = object.__new__(_remote() if stores[0].settings.url else Memory)
+    memory._attach(stores)
+    return memory
+
+
+def share(stores: Sequence[Store], *, only_news: bool = False) -> list[str]:
+    """As a client, exchange lessons with the server, or do so only if some wait to be sent.
+
+    Returns why that could not be done.
+    """
+    return memory_over(stores)._share(only_news=only_news)
 
 
 class Memory:
     """One project's memory. Reads cover the project `global` as well.
 
-    Many threads and processes may use one home at once.
+    Many threads and processes may use one home at once. If the settings name a server, this is
+    a client of it.
     """
 
     # Each method imports its own stages, so that a query does not wait for a Markdown parser.
+
+    def __new__(cls, home: PathLike | None = None, *_: object, **__: object) -> Self:
+        if cls is Memory and server_url(find_home(home)):
+            return cast(Self, object.__new__(_remote()))
+        return object.__new__(cls)
 
     def __init__(
         self,
@@ -61,12 +88,18 @@ class Memory:
         *,
         embedder: Embedder | None = None,
     ) -> None:
-        self._readable = open_stores(home, project, embedder)
-        self._store = self._readable[0]
+        stores = open_stores(home, project, embedder)
+        if stores[0].settings.url and not isinstance(self, _remote()):
+            raise InputError("A subclass of Memory cannot be a client. Unset POIMEN_URL.")
+        self._attach(stores)
 
     @property
     def project(self) -> str:
         return self._store.project
+
+    def projects(self) -> list[str]:
+        """The projects that hold something, and that may be read."""
+        return self._store.projects()
 
     def learn(
         self,
@@ -82,7 +115,7 @@ class Memory:
         from memory_pipeline.memory.ingest import learn, preview
         from memory_pipeline.memory.roots import name_roots
 
-        roots = name_roots(_listed(paths), level, chunk_size, code)
+        roots = name_roots(listed_paths(paths), level, chunk_size, code)
         survey = discover(self._store, roots, touch=not dry_run)
         return (preview if dry_run else learn)(self._store, survey)
 
@@ -91,7 +124,7 @@ class Memory:
         from memory_pipeline.memory.ingest import unlearn
         from memory_pipeline.memory.roots import name_places
 
-        return unlearn(self._store, name_places(_listed(paths)))
+        return unlearn(self._store, name_places(listed_paths(paths)))
 
     def add(
         self,
@@ -105,17 +138,16 @@ class Memory:
         supersedes: str | None = None,
     ) -> results.Added:
         """Remember one note. A long one is chunked, and its id stands for all its chunks."""
-        from memory_pipeline.memory.notes import add_note
         from memory_pipeline.sources.notes import parse_note
 
         labels = {"source": source, "title": title, "level": level, "tags": tags, "meta": meta}
-        return add_note(self._store, parse_note({"text": text, **labels}), supersedes)
+        return self._add(parse_note({"text": text, **labels}), supersedes)
 
     def add_many(self, notes: Iterable[Mapping[str, object]]) -> list[results.Added]:
         """Remember several notes, all or none. Each has `add`'s arguments, but for `supersedes`."""
-        from memory_pipeline.memory.notes import add_notes, parse_notes
+        from memory_pipeline.memory.notes import parse_notes
 
-        return add_notes(self._store, parse_notes(notes))
+        return self._add_all(parse_notes(notes))
 
     def query(
         self,
@@ -130,10 +162,9 @@ class Memory:
         rerank: bool = False,
     ) -> Hits:
         """Search by meaning and by words. A hit has any of the levels and all of the tags."""
-        from memory_pipeline.memory.search import parse_query, search
+        from memory_pipeline.memory.search import parse_query
 
-        query = parse_query(text, limit, floor, levels, tags, mode, fusion, rerank)
-        return search(self._readable, query)
+        return self._search(parse_query(text, limit, floor, levels, tags, mode, fusion, rerank))
 
     def signature(self, output: Output, *, tool: str | None = None) -> Signature | None:
         """Sign an output, by this project's rules too. `None` if there is nothing to sign."""
@@ -205,13 +236,16 @@ class Memory:
 
         if out == "":
             raise InputError("The folder for the skills has an empty name.")
-        return materialize(self._readable, None if out is None else Path(_listed([out])[0]))
+        folder = self._store.folder("materialized") if out is None else Path(listed_paths([out])[0])
+        return materialize(self._skills(), folder, self.project)
 
     def rules(self, file: PathLike | None = None) -> list[Rule]:
         """This project's own signature rules, after those of a TOML file have replaced them."""
-        from memory_pipeline.memory.lessons.own_rules import own_rules
+        from memory_pipeline.memory.lessons.own_rules import own_rules, read_rules, set_rules
 
-        return own_rules(self._store, None if file is None else _listed([file])[0])
+        if file is not None:
+            set_rules(self._store, read_rules(listed_paths([file])[0]))
+        return own_rules(self._store)
 
     def show(self, id: str) -> results.Shown:
         """A record, a lesson or a captured run with its history, also if it is no longer live."""
@@ -264,6 +298,36 @@ class Memory:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _attach(self, stores: Sequence[Store]) -> None:
+        self._readable, self._store = stores, stores[0]
+
+    def _roots(self) -> list[Root]:
+        with self._store.reading() as index:
+            return index.catalog.roots()
+
+    def _add(self, note: Note, supersedes: str | None) -> results.Added:
+        from memory_pipeline.memory.notes import add_note
+
+        return add_note(self._store, note, supersedes)
+
+    def _add_all(self, notes: Sequence[Note]) -> list[results.Added]:
+        from memory_pipeline.memory.notes import add_notes
+
+        return add_notes(self._store, notes)
+
+    def _search(self, query: Query) -> Hits:
+        from memory_pipeline.memory.search import search
+
+        return search(self._readable, query)
+
+    def _skills(self) -> Mapping[str, str]:
+        from memory_pipeline.memory.lessons.materializing import compile_skills
+
+        return compile_skills(self._readable)
+
+    def _share(self, *, only_news: bool = False) -> list[str]:
+        return []
+
     def _note_shown(self, fixes: Sequence[Found]) -> None:
         if (
             fixes
@@ -275,7 +339,13 @@ class Memory:
             note_shown(self._store, fixes)
 
 
-def _listed(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
+def _remote() -> type[Memory]:
+    from memory_pipeline.memory.client.remote import RemoteMemory
+
+    return RemoteMemory
+
+
+def listed_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
     is_many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
     listed: list[Any] = list(paths) if is_many else [paths]  # type: ignore[arg-type]
     for path in listed:

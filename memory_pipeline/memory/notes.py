@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from memory_pipeline import progress
-from memory_pipeline.errors import InputError
+from memory_pipeline.errors import InputError, UnknownIdError
 from memory_pipeline.index import Catalog
 from memory_pipeline.locations import GLOBAL
-from memory_pipeline.memory.curation import UnknownIdError, resolve
+from memory_pipeline.memory.curation import resolve
 from memory_pipeline.memory.ingest import SNAPSHOT_FROM, chunk_limits, new_events
 from memory_pipeline.memory.results import Added
 from memory_pipeline.memory.similar import near_duplicates

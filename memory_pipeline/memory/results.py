@@ -201,6 +201,8 @@ class Status:
     """Where hooks have written their faults, if they have had any."""
     warnings: list[FileProblem]
     degraded: list[str]
+    server: str | None = None
+    """For a client, whose status this is."""
 
 
 @dataclass(frozen=True)

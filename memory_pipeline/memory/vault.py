@@ -1,9 +1,9 @@
 """A Markdown view of the live knowledge: one page for each file or note that it came from."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import yaml
@@ -29,18 +29,28 @@ _OPENING = "---\ngenerated_by: poimen\n"
 
 
 def write_vault(store: Store) -> Vault:
+    return write_pages(store.folder("vault"), vault_pages(store))
+
+
+def vault_pages(store: Store) -> Iterator[tuple[str, str]]:
+    """Each page's path within the vault, and its text."""
+    with store.answering() as index:
+        yield from _pages(index.catalog)
+
+
+def write_pages(folder: Path, pages: Iterable[tuple[str, str]]) -> Vault:
     """Write the pages that changed, and remove those whose knowledge is gone."""
-    folder, pages = store.folder("vault"), []
+    written, rest = [], iter(pages)
     with disk_faults():
-        if store.is_empty() and not folder.exists():
-            return Vault(clean(str(folder)), [])
-        with locked(folder / ".lock"), store.answering() as index:
-            for name, text in _pages(index.catalog):
-                pages.append(page := folder / stored_path(name))
-                if not page.is_file() or page.read_bytes() != text.encode():
-                    write_whole(page, text.encode(), durable=False)
-            _remove_others(folder, set(pages))
-    return Vault(clean(str(folder)), [VaultFile(clean(str(page))) for page in sorted(pages)])
+        first = [] if folder.exists() else list(islice(rest, 1))
+        if first or folder.exists():
+            with locked(folder / ".lock"):
+                for name, text in chain(first, rest):
+                    written.append(page := folder / stored_path(name))
+                    if not page.is_file() or page.read_bytes() != text.encode():
+                        write_whole(page, text.encode(), durable=False)
+                _remove_others(folder, set(written))
+    return Vault(clean(str(folder)), [VaultFile(clean(str(page))) for page in sorted(written)])
 
 
 def _pages(catalog: Catalog) -> Iterator[tuple[str, str]]:

@@ -21,6 +21,8 @@ Hidden = Literal["forgotten", "superseded", "retired"]
 
 ID_LENGTH = 16
 TITLE_SEPARATOR = " > "
+NOTE = "note:"
+"""How the key of a note that was added starts."""
 SKILLS = "skills:///"
 """How the source of a registry's entry starts."""
 ENTRY = "/./"

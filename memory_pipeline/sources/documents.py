@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from memory_pipeline.records.knowledge import (
     ENTRY,
+    NOTE,
     Chunk,
     Document,
     Level,
@@ -91,7 +92,7 @@ def draft_note(note: Note, limits: Limits) -> Draft:
     tags, meta = parse_tags(map(scrub.text, note.tags)), scrub.value(note.meta)
     pieces = _note_pieces(text, title, limits)
     identity = msgspec.json.encode([text, title, source, note.level, tags, meta], order="sorted")
-    key = f"note:{sha256(identity.decode())[:32]}"
+    key = f"{NOTE}{sha256(identity.decode())[:32]}"
     document = Document(key, source, sha256(text), note.level, tags, meta, _chunks(pieces))
     return Draft(document, _texts(pieces), scrub.secrets)
 

@@ -25,6 +25,7 @@ from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, r
 @contextmanager
 def poimen_up(home):
     env = os.environ | {"POIMEN_HOME": str(home), "PREFECT_SERVER_API_AUTH_STRING": PASSWORD}
+    env["POIMEN_SERVE_PORT"] = "0"
     command = [BIN / "poimen", "up", "--port", "0", "--json"]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as process:
         try:
@@ -83,6 +84,14 @@ def test_up_serves_the_ui_and_the_deployments_with_a_nightly_reindex(up):
     )
     assert b"<html" in request(up.ui).read()
     assert "running for this home already" in run("poimen", "up", status=2).stderr
+
+
+def test_up_serves_memory_too(up):
+    mem("add", "Port 8080 is taken.")
+    client = {"POIMEN_URL": up.memory, "POIMEN_TOKEN": mem("token")["token"]}
+    assert mem("status", env=client)["server"] == up.memory
+    assert mem("query", "port", env=client) == mem("query", "port")
+    eventually(lambda: '"route": "/memory/query"' in (up.home / "serve.log").read_text())
 
 
 def test_the_server_wants_its_password_and_its_own_origin(up):

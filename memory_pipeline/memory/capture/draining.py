@@ -10,6 +10,7 @@ import msgspec
 
 from memory_pipeline.errors import PoimenError
 from memory_pipeline.files import locked
+from memory_pipeline.locations import hook_folder
 from memory_pipeline.memory.capture.actions import event_of
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.settling import keep_up, settle_lessons
@@ -29,7 +30,7 @@ class Drained(NamedTuple):
 
 def drain(home: Path) -> Drained:
     """Take the items in order. One that cannot be learned from is dropped, with a warning."""
-    spool, drained = Spool(home), Drained(set(), {})
+    spool, drained = Spool(hook_folder(home)), Drained(set(), {})
     held: set[Path] = set()
     # The last look is outside the lock, for a hook that saw it held and so started no process.
     while files := [file for file in spool.waiting() if file not in held]:

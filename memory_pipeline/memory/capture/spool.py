@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memory_pipeline.files import make_private, private_opener, write_whole
+from memory_pipeline.records.text import stored_path
 
 ATTENTION_SECONDS = 24 * 60 * 60
+EXCHANGE_SECONDS = 60
 _MOST_WAITING = 1000
 
 
@@ -91,6 +93,15 @@ class Spool:
     def lapsed(self) -> Iterator[Path]:
         marks = (self._folder / "actors").glob("*")
         return (mark for mark in marks if time.time() - mark.stat().st_mtime > ATTENTION_SECONDS)
+
+    def is_due(self, project: str) -> bool:
+        """Whether a client should exchange a project's lessons. A yes holds off the next."""
+        mark = self._folder / "exchanged" / stored_path(project)
+        if mark.exists() and 0 <= time.time() - mark.stat().st_mtime < EXCHANGE_SECONDS:
+            return False
+        make_private(mark.parent)
+        mark.touch(0o600)
+        return True
 
     def _mark(self, actor: str) -> Path:
         return self._folder / "actors" / sha256(actor.encode()).hexdigest()[:16]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from memory_pipeline.memory.capture.offers import note_shown
 from memory_pipeline.memory.capture.recording import Recording
 from memory_pipeline.memory.capture.settling import resolve
+from memory_pipeline.memory.facade import share
 from memory_pipeline.memory.lessons.lookup import Found, lookup
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.store import Store
@@ -19,6 +20,7 @@ class Seen(NamedTuple):
     signature: str | None
     matches: list[Match]
     lessons: list[Match]
+    degraded: list[str]
 
 
 class Watcher:
@@ -33,7 +35,8 @@ class Watcher:
         lessons = resolve(self._stores).lessons if captured.id else []
         # With capture off nothing is written, but what is known is still of use.
         has_failed = captured.signature or (exit and not captured.id)
-        local = [store.embedded() for store in self._stores]  # As a hook, it waits for no server.
+        degraded = share(self._stores, only_news=not has_failed)
+        local = [store.embedded() for store in self._stores]  # As a hook, it needs no database.
         exact = lookup(local, text).exact if has_failed else []
         best: dict[frozenset[str], Found] = {}
         for one in exact:
@@ -43,4 +46,6 @@ class Watcher:
             # The user may apply a rival that was not shown, and then the outcome is the rival's.
             causes = [one.signed.keys() for one in shown]
             note_shown(self._stores[0], [one for one in exact if one.signed.keys() in causes])
-        return Seen(captured.id, captured.signature, [one.match for one in shown], lessons)
+        return Seen(
+            captured.id, captured.signature, [one.match for one in shown], lessons, degraded
+        )

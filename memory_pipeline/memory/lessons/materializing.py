@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -33,12 +33,16 @@ class Topic(NamedTuple):
     sections: list[str]
 
 
-def materialize(stores: Sequence[Store], out: Path | None) -> Materialized:
-    project = stores[0].project
-    folder = (out or stores[0].folder("materialized")).expanduser().absolute()
+def compile_skills(stores: Sequence[Store]) -> dict[str, str]:
+    """The text of each skill, by the name of its folder."""
+    return dict(_skills(stores, stores[0].project))
+
+
+def materialize(skills: Mapping[str, str], out: Path, project: str) -> Materialized:
+    folder = out.expanduser().absolute()
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the skills.")
-    wanted = {folder / name / _FILE: text for name, text in _skills(stores, project)}
+    wanted = {folder / name / _FILE: text for name, text in skills.items()}
     paths: defaultdict[str | None, list[str]] = defaultdict(list)
     with disk_faults():
         for path in sorted({*wanted, *folder.glob(f"*/{_FILE}")}):

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -18,27 +19,38 @@ from memory_pipeline.redaction import redact
 _KEYS = Rule._fields[1:]
 
 
-def own_rules(store: Store, file: str | os.PathLike[str] | None) -> list[Rule]:
-    """The project's rules, after those of a file have replaced them."""
-    if file is None:
-        with store.reading() as index:
-            return list(index.lessons.rules())
-    tables = _read(Path(file))
-    rules = rules_in(tables)
+def own_rules(store: Store) -> list[Rule]:
+    with store.reading() as index:
+        return list(index.lessons.rules())
+
+
+def set_rules(store: Store, tables: Tables) -> None:
     with writing_lessons(store) as index:
-        if rules != index.lessons.rules():
+        if rules_in(tables) != index.lessons.rules():
             store.commit(index, [e.RulesSet(tables)])
-    return list(rules)
 
 
-def _read(path: Path) -> Tables:
+def read_rules(file: str | os.PathLike[str]) -> Tables:
+    path = Path(file)
     try:
         tables = tomllib.loads(decode(path.read_bytes()))
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot read the rules in {path}: {getattr(error, 'strerror', error)}."
         ) from error
-    return {tool.lower(): _checked(table, f"[{tool}] of {path}") for tool, table in tables.items()}
+    return parse_rules(tables, str(path))
+
+
+def parse_rules(tables: Mapping[str, object], origin: str) -> Tables:
+    return {
+        tool.lower(): _checked(table, f"[{tool}] of {origin}") for tool, table in tables.items()
+    }
+
+
+def as_tables(rules: Iterable[Rule]) -> Tables:
+    return {
+        one.tool: {key: getattr(one, key) for key in _KEYS if getattr(one, key)} for one in rules
+    }
 
 
 def _checked(table: object, place: str) -> dict[str, tuple[str, ...]]:
@@ -46,7 +58,7 @@ def _checked(table: object, place: str) -> dict[str, tuple[str, ...]]:
         raise InputError(
             f"{place} is not a table. Start each tool's rules with a line `[its-name]`."
         )
-    if unknown := next((key for key in table if key not in _KEYS), None):
+    for unknown in table.keys() - _KEYS:
         raise InputError(f"Unknown key {unknown!r} in {place}. {suggestion(unknown, _KEYS)}")
     lists = {key: [value] if isinstance(value, str) else value for key, value in table.items()}
     try:
@@ -57,7 +69,7 @@ def _checked(table: object, place: str) -> dict[str, tuple[str, ...]]:
     for pattern in (*rule.noise, *rule.cause, *rule.volatile):
         try:
             matches_anything = re.search(pattern, "") and pattern not in rule.volatile
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise InputError(
                 f"{pattern!r} in {place} is not a regular expression: {error}."
             ) from error

@@ -8,6 +8,8 @@ from memory_pipeline.records.knowledge import Level
 
 Grade = Literal["exact", "family", "similar"]
 
+DEFAULT_BUDGET = 4096
+
 
 class Taught(Struct, frozen=True):
     id: str
@@ -68,6 +70,7 @@ class OpenFailure(Struct, frozen=True):
 class Resolved(Struct, frozen=True):
     lessons: list[Match]
     open: list[OpenFailure]
+    degraded: list[str] = []
 
 
 class ContextItem(Struct, frozen=True):

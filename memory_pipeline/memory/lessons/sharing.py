@@ -1,0 +1,108 @@
+"""A server's side of the exchange of lessons: take in a client's, and tell what has changed."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from memory_pipeline.errors import InputError, disk_faults
+from memory_pipeline.log import START, Position
+from memory_pipeline.log.segments import ForeignPositionError
+from memory_pipeline.memory.lessons import teaching
+from memory_pipeline.memory.lessons.signing import writing_lessons
+from memory_pipeline.memory.protocol.lessons import Changed, Feed, Share, Shared
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records import events as e
+from memory_pipeline.records.knowledge import ID_LENGTH
+from memory_pipeline.records.lessons import Lesson, Outcome
+from memory_pipeline.records.text import clean
+from memory_pipeline.redaction import redact
+from memory_pipeline.signatures import nothing_to_sign, read_output
+
+_PAGE = 500
+_ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
+_LONGEST_TOOL = 60
+
+
+def receive(store: Store, sent: Share) -> Shared:
+    """All is checked before any is written. The caller is the author, whatever a lesson says."""
+    lessons = [(_vetted(one.lesson), one.supersedes) for one in sent.lessons]
+    outcomes = [
+        Outcome(one.lesson, one.worked, *_safe([one.run, one.command])) for one in sent.outcomes
+    ]
+    with writing_lessons(store) as index:
+        before = store.log.head()
+        for lesson, supersedes in lessons:
+            teaching.add_lesson(store, index, lesson, supersedes)
+        for outcome in outcomes:
+            teaching.record_outcome(store, index, outcome)
+        return Shared(store.log.head().seq - before.seq)
+
+
+def feed(store: Store, after: Position) -> Feed:
+    try:
+        with disk_faults():
+            return _feed(store, after)
+    except ForeignPositionError:
+        if after == START:
+            raise
+        return replace(feed(store, START), afresh=True)
+
+
+def _feed(store: Store, after: Position) -> Feed:
+    if store.log.peek() == after:
+        return Feed(after)
+    if store.is_empty():
+        return Feed(afresh=True)
+    touched: dict[str, None] = {}
+    rules, cursor, head = None, after, store.log.head()
+    for entry in store.log.read(after, head):
+        match e.decode_event(entry.type, entry.data):
+            case (
+                e.LessonLearned(Lesson(id))
+                | e.OutcomeRecorded(Outcome(id))
+                | e.LessonRetired(id)
+                | e.RecordForgotten(id)
+                | e.RecordSuperseded(id)
+                | e.RecordRestored(id)
+            ):
+                touched[id] = None
+            case e.RulesSet(tables):
+                rules = tables
+        cursor = entry.position
+        if len(touched) == _PAGE:
+            break
+    return Feed(cursor, _present_state(store, touched), rules, more=cursor != head)
+
+
+def _present_state(store: Store, ids: Iterable[str]) -> list[Changed]:
+    with store.reading() as index:
+        lessons = filter(None, map(index.lessons.get, ids))
+        return [Changed(one.standing, index.catalog.hidden(one.lesson.id)) for one in lessons]
+
+
+def _vetted(lesson: Lesson) -> Lesson:
+    """A client has cleaned and redacted its lessons, but anything may call the route."""
+    if not _ID.fullmatch(lesson.id):
+        raise InputError(f"A lesson's id is {ID_LENGTH} hexadecimal digits.")
+    evidence, remaining = read_output(lesson.evidence), read_output(lesson.remaining)
+    if not any(map(str.isalnum, evidence)):
+        raise nothing_to_sign()
+    tool, diff, command = _safe([lesson.tool or "", lesson.diff, lesson.command])
+    return Lesson(
+        id=lesson.id,
+        evidence=evidence,
+        fix=teaching.parse_fix(lesson.fix),
+        tool=" ".join(tool.split())[:_LONGEST_TOOL] or None,
+        remaining=remaining,
+        commands=_safe(lesson.commands),
+        files=_safe(lesson.files),
+        diff=diff,
+        dead_ends=_safe(lesson.dead_ends),
+        command=command,
+        runs=_safe(lesson.runs),
+    )
+
+
+def _safe(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(redact(clean(text)).text for text in texts)

@@ -1,0 +1,114 @@
+"""Requests about notes, search and upkeep."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from memory_pipeline.memory.hits import Hit
+from memory_pipeline.memory.protocol import Request, Strict
+from memory_pipeline.memory.results import Added
+from memory_pipeline.memory.search import Fusion, Mode
+from memory_pipeline.records.knowledge import Level
+
+
+class SentNote(Strict, frozen=True):
+    text: str
+    source: str | None = None
+    title: str | None = None
+    kind: Level | None = None
+    tags: list[str] | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class Ingest(Request, frozen=True):
+    route = "/memory/ingest"
+
+    text: str
+    source: str | None = None
+    title: str | None = None
+    kind: Level | None = None
+    tags: list[str] | None = None
+    metadata: dict[str, Any] | None = None
+    supersedes: str | None = None
+
+
+class IngestBatch(Request, frozen=True):
+    route = "/memory/ingest/batch"
+
+    notes: list[SentNote]
+
+
+class BatchAdded(Struct, frozen=True):
+    results: list[Added]
+
+
+class Query(Request, frozen=True):
+    route = "/memory/query"
+
+    query: str
+    limit: int = 10
+    floor: float | None = None
+    levels: tuple[Level, ...] = ()
+    tags: tuple[str, ...] = ()
+    mode: Mode = "hybrid"
+    fusion: Fusion = "score"
+    rerank: bool = False
+
+
+class Answered(Struct, frozen=True):
+    project: str
+    results: list[Hit]
+    degraded: list[str]
+
+
+class Show(Request, frozen=True):
+    method, route = "GET", "/memory/show"
+
+    id: str
+
+
+class Forget(Request, frozen=True):
+    route = "/memory/forget"
+
+    id: str
+    undo: bool = False
+
+
+class ForgetAuthor(Request, frozen=True):
+    route = "/memory/forget/author"
+
+    author: str
+    undo: bool = False
+
+
+class Rebuild(Request, frozen=True):
+    route = "/memory/rebuild"
+
+    dry_run: bool = False
+    verify_parity: bool = False
+
+
+class Verify(Request, frozen=True):
+    route = "/memory/verify"
+
+
+class GetStatus(Request, frozen=True):
+    method, route = "GET", "/memory/status"
+
+
+class GetVault(Request, frozen=True):
+    method, route = "GET", "/memory/vault"
+
+
+class GetVaultPages(Request, frozen=True):
+    method, route = "GET", "/memory/vault/pages"
+
+
+class Materialize(Request, frozen=True):
+    method, route = "GET", "/memory/materialize"
+
+
+class Pages(Struct, frozen=True):
+    """Texts for the caller to write, by their names."""
+
+    pages: dict[str, str]

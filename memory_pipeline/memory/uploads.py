@@ -1,0 +1,66 @@
+"""Learn the files that a client has sent. Nothing here may open a path."""
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.memory import ingest
+from memory_pipeline.memory.discovery import survey_of
+from memory_pipeline.memory.protocol.files import Learn, Name, SentRoot, Unlearn
+from memory_pipeline.memory.results import Learned
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.knowledge import ENTRY, NOTE, Root
+from memory_pipeline.records.lessons import LESSON, SUMMARY
+from memory_pipeline.records.text import clean
+from memory_pipeline.redaction import redact
+from memory_pipeline.sources.content import Content
+from memory_pipeline.sources.kinds import Kind
+from memory_pipeline.sources.places import Place
+from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.sources.sighting import Sighting
+
+
+def learn(store: Store, request: Learn) -> Learned:
+    sightings = [_sighting(sent, request) for sent in request.roots]
+    files = {_place(file.name): file for sent in request.roots for file in sent.files}
+
+    def read(place: Place, kind: Kind) -> Content:
+        file = files[place]
+        if _has_secret(file.name):
+            raise UnreadableError("has a secret in its path")
+        if file.unreadable is not None:
+            raise UnreadableError(file.unreadable)
+        return Content(clean(file.text), file.doubts)
+
+    survey = survey_of(store, sightings, touch=not request.dry_run)
+    return (ingest.preview if request.dry_run else ingest.learn)(store, survey, read)
+
+
+def unlearn(store: Store, request: Unlearn) -> Learned:
+    return ingest.unlearn(store, {_place(one.name): one.exists for one in request.places})
+
+
+def _sighting(sent: SentRoot, request: Learn) -> Sighting:
+    top = _place(sent.name)
+    if _has_secret(sent.name):
+        raise InputError(f"The path {redact(top.shown).text} has a secret in it. Rename it.")
+    for name in (file.name for file in sent.files):
+        if name.key.startswith((NOTE, LESSON, SUMMARY)) or ENTRY in name.key:
+            raise InputError(f"A file cannot have the key {name.key[:80]!r}.")
+        if not name.source.strip("/"):
+            raise InputError("A file's source must end in its name.")
+    options = (request.level, request.chunk_size)
+    return Sighting(
+        root=Root(top.key, top.shown, *options, code=request.code, uploaded=True),
+        scopes=[top, *map(_place, sent.repositories)],
+        files=[(_place(file.name), file.kind) for file in sent.files],
+        is_folder=sent.is_folder,
+        skipped=[(_place(one.name), one.reason) for one in sent.skipped],
+        broken_registries=list(map(_place, sent.broken_registries)),
+        passed_over=sent.passed_over,
+    )
+
+
+def _place(name: Name) -> Place:
+    return Place(name.path.encode(), name.key, name.source)
+
+
+def _has_secret(name: Name) -> bool:
+    return any(redact(text).secrets for text in {name.path, name.key, name.source})

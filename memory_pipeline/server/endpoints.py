@@ -1,0 +1,63 @@
+"""What every memory route does around its own work: authenticate > read > admit > answer."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from memory_pipeline.access import Caller, Scope
+from memory_pipeline.memory.protocol import Request
+from memory_pipeline.server import bodies
+from memory_pipeline.server.host import Host, Visit
+from memory_pipeline.server.limits import Kind
+
+
+class Route(NamedTuple):
+    work: Callable[[Visit, Any], object]
+    request: type[Request]
+    answer: object
+    """The type of what `work` returns."""
+    scope: Scope
+    limit: Kind
+    is_bulk: bool
+    creates: bool
+    """Whether the answer's `created` decides between 201 and 200."""
+
+
+async def authenticate(host: Host, http: HttpRequest) -> Caller:
+    scheme, _, token = http.headers.get("Authorization", "").partition(" ")
+    given = token.strip() if scheme.lower() == "bearer" else ""
+    caller = await run_in_threadpool(host.authenticator.caller, given)
+    http.state.caller = caller.name
+    return caller
+
+
+def endpoint(host: Host, route: Route) -> Callable[[HttpRequest], Awaitable[Response]]:
+    most = host.settings.request_megabytes << 20 if route.is_bulk else bodies.USUAL_BYTES
+
+    async def handle(http: HttpRequest) -> Response:
+        caller = await authenticate(host, http)  # A stranger's body is never read.
+        body = await bodies.read_body(http, most) if route.request.method == "POST" else None
+        return await run_in_threadpool(_answer, host, route, caller, http, body)
+
+    return handle
+
+
+def _answer(
+    host: Host, route: Route, caller: Caller, http: HttpRequest, body: bytes | None
+) -> Response:
+    if body is None:
+        request = bodies.from_query(http.query_params, route.request)
+    else:
+        request = bodies.from_body(body, route.request)
+    visit = host.admit(caller, request.project, route.scope, route.limit)
+    http.state.project = project = visit.store.project
+    key = None if route.scope == "read" else http.headers.get("Idempotency-Key")
+    with nullcontext() if key is None else host.keys.once(caller, project, key):
+        answer: Any = route.work(visit, request)
+    status = 201 if route.creates and answer.created else 200
+    return Response(msgspec.json.encode(answer), status, media_type="application/json")

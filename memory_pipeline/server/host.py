@@ -1,0 +1,83 @@
+"""What lives as long as the server: the open stores, the warm model, and the checks on callers."""
+
+import logging
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memory_pipeline.access import Caller, Scope
+from memory_pipeline.embedding import open_embedder
+from memory_pipeline.errors import ModelUnavailableError, disk_faults
+from memory_pipeline.locations import GLOBAL, find_project
+from memory_pipeline.memory.facade import Memory, memory_over
+from memory_pipeline.memory.store import Store
+from memory_pipeline.redaction import redact_deeply
+from memory_pipeline.server.authentication import Authenticator
+from memory_pipeline.server.idempotency import IdempotencyKeys
+from memory_pipeline.server.limits import Kind, Limits
+from memory_pipeline.settings import Settings
+
+
+class Visit(NamedTuple):
+    """One caller's view of one project: its store, and that of `global` if they may read it."""
+
+    stores: list[Store]
+
+    @property
+    def store(self) -> Store:
+        return self.stores[0]
+
+    @property
+    def memory(self) -> Memory:
+        return memory_over(self.stores)
+
+
+class Host:
+    def __init__(self, home: Path, settings: Settings) -> None:
+        self.home = home
+        # A server is nobody's client, and its callers' look-ups are not this machine's runs.
+        self.settings = replace(settings, url="", capture=False)
+        self.authenticator = Authenticator(home, settings)
+        self.keys = IdempotencyKeys(home)
+        self.is_warm = threading.Event()
+        self._limits = Limits(settings)
+        self._embedder = open_embedder(settings)
+        self._stores: dict[str, Store] = {}
+
+    def admit(self, caller: Caller, project: str, scope: Scope, limit: Kind) -> Visit:
+        """The only way to a store."""
+        project = find_project(project)
+        caller.require(scope, project)
+        self._limits.count(caller, project, limit)
+        readable = (name for name in dict.fromkeys([project, GLOBAL]) if caller.may("read", name))
+        return Visit([self._store(name).used_by(caller) for name in readable])
+
+    def warm_up(self) -> None:
+        try:
+            redact_deeply("warm")
+            if fault := self.model_fault():
+                logging.getLogger("poimen").warning(fault)
+        finally:
+            self.is_warm.set()
+
+    def model_fault(self) -> str | None:
+        try:
+            self._embedder.count_tokens("warm")
+            self._embedder.embed(["warm"])
+        except ModelUnavailableError as error:
+            return str(error)
+        return None
+
+    def close(self) -> None:
+        for store in self._stores.values():
+            store.close()
+
+    def _store(self, project: str) -> Store:
+        """Only a project that exists is kept open: a caller can make up any number of names."""
+        if store := self._stores.get(project):
+            return store
+        store = Store(self.home, project, self.settings, self._embedder)
+        with disk_faults():
+            return store if store.is_empty() else self._stores.setdefault(project, store)

@@ -1,0 +1,39 @@
+"""Every error, as an RFC 9457 problem document."""
+
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from memory_pipeline.errors import AuthenticationError, RateLimitError
+from memory_pipeline.memory.protocol import PROBLEM, PROBLEMS, Problem
+
+MEDIA_TYPE = "application/problem+json"
+
+
+async def answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        detail = f"{error.detail}. /openapi.json lists the routes."
+        return _problem("about:blank", error.status_code, detail, error.headers)
+    for name, (kind, status) in PROBLEMS.items():
+        if isinstance(error, kind):
+            if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                logging.getLogger("poimen").error(str(error))
+            return _problem(PROBLEM + name, status, str(error), _headers(error))
+    logging.getLogger("poimen").error("A request failed.", exc_info=error)
+    return _problem("about:blank", 500, "The server failed. Its log says why.", None)
+
+
+def _headers(error: Exception) -> dict[str, str]:
+    if isinstance(error, RateLimitError):
+        return {"Retry-After": str(error.retry_after)}
+    return {"WWW-Authenticate": "Bearer"} if isinstance(error, AuthenticationError) else {}
+
+
+def _problem(kind: str, status: int, detail: str, headers: Mapping[str, str] | None) -> Response:
+    problem = Problem(kind, HTTPStatus(status).phrase, status, detail)
+    return Response(msgspec.json.encode(problem), status, headers, MEDIA_TYPE)

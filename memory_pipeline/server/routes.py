@@ -1,0 +1,199 @@
+"""The routes under /memory/. A function's types and docstring are its entry in OpenAPI."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, get_type_hints
+
+from memory_pipeline.access import Scope
+from memory_pipeline.log import START, Position
+from memory_pipeline.memory import results, uploads
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.lessons import own_rules, sharing
+from memory_pipeline.memory.lessons.materializing import compile_skills
+from memory_pipeline.memory.lessons.results import Context, Taught
+from memory_pipeline.memory.protocol import files, lessons, records
+from memory_pipeline.memory.vault import vault_pages
+from memory_pipeline.server.chores import apart
+from memory_pipeline.server.endpoints import Route
+from memory_pipeline.server.host import Visit
+from memory_pipeline.server.limits import Kind
+from memory_pipeline.signatures import nothing_to_sign
+
+ROUTES: list[Route] = []
+
+
+def route(
+    scope: Scope, limit: Kind, *, is_bulk: bool = False, creates: bool = False
+) -> Callable[[Callable[[Visit, Any], object]], None]:
+    def register(work: Callable[[Visit, Any], object]) -> None:
+        types = get_type_hints(work)
+        ROUTES.append(Route(work, types["body"], types["return"], scope, limit, is_bulk, creates))
+
+    return register
+
+
+@route("write", "ingest", creates=True)
+def ingest(visit: Visit, body: records.Ingest) -> results.Added:
+    """Remember one note, as `mem add`. 201 if its text is new, else 200."""
+    return visit.memory.add(**_note(body), supersedes=body.supersedes)
+
+
+@route("write", "ingest", is_bulk=True)
+def ingest_batch(visit: Visit, body: records.IngestBatch) -> records.BatchAdded:
+    """Remember several notes, all or none."""
+    return records.BatchAdded(visit.memory.add_many(map(_note, body.notes)))
+
+
+@route("write", "ingest", is_bulk=True)
+def learn(visit: Visit, body: files.Learn) -> results.Learned:
+    """Learn the files in the body, as `mem learn`. A dry run adds `chunks`."""
+    return uploads.learn(visit.store, body)
+
+
+@route("write", "ingest")
+def unlearn(visit: Visit, body: files.Unlearn) -> results.Learned:
+    """Take files and folders out of memory, as `mem unlearn`."""
+    return uploads.unlearn(visit.store, body)
+
+
+@route("read", "lookup")
+def roots(visit: Visit, body: files.GetRoots) -> files.KnownRoots:
+    """The files and folders that were learned, with their options."""
+    with visit.store.reading() as index:
+        return files.KnownRoots(index.catalog.roots())
+
+
+@route("read", "query")
+def query(visit: Visit, body: records.Query) -> records.Answered:
+    """Search by meaning and by words, as `mem query`."""
+    hits = visit.memory.query(
+        body.query,
+        limit=body.limit,
+        floor=body.floor,
+        levels=body.levels,
+        tags=body.tags,
+        mode=body.mode,
+        fusion=body.fusion,
+        rerank=body.rerank,
+    )
+    return records.Answered(body.project, hits.results, hits.degraded)
+
+
+@route("read", "context")
+def context(visit: Visit, body: lessons.GetContext) -> Context:
+    """Lessons, then notes, then reference, within a budget, as `mem context`."""
+    memory = visit.memory
+    return memory.context(tool=body.tool, task=body.task, output=body.output, budget=body.budget)
+
+
+@route("read", "lookup")
+def show(visit: Visit, body: records.Show) -> results.Shown:
+    """A record or a lesson with its history, as `mem show`."""
+    return visit.memory.show(body.id)
+
+
+@route("write", "lessons")
+def forget(visit: Visit, body: records.Forget) -> results.Forgotten:
+    """Keep a record out of search, as `mem forget`. One of `global` needs write scope there."""
+    return visit.memory.forget(body.id, undo=body.undo)
+
+
+@route("admin", "upkeep")
+def forget_author(visit: Visit, body: records.ForgetAuthor) -> results.AuthorForgotten:
+    """Forget all of one author's records and lessons, as `mem forget --author`."""
+    return visit.memory.forget_author(body.author, undo=body.undo)
+
+
+@route("read", "lookup")
+def sig(visit: Visit, body: lessons.Sig) -> lessons.Signed:
+    """The signature of a failure, as `mem sig`."""
+    if signed := visit.memory.signature(body.output, tool=body.tool):
+        return lessons.Signed(*signed)
+    raise nothing_to_sign()
+
+
+@route("write", "lessons")
+def teach(visit: Visit, body: lessons.Teach) -> Taught:
+    """Store the fix for a failure, as `mem teach`."""
+    return visit.memory.teach(body.output, body.fix, tool=body.tool)
+
+
+@route("read", "lookup")
+def lookup(visit: Visit, body: lessons.Lookup) -> lessons.LookedUp:
+    """The lessons for a failure, or a tool's proven ones, as `mem lookup`."""
+    found = visit.memory.lookup(body.output, tool=body.tool, floor=body.floor, similar=body.similar)
+    return lessons.LookedUp(found.signature, found.matches, found.degraded)
+
+
+@route("write", "lessons")
+def share_lessons(visit: Visit, body: lessons.Share) -> lessons.Shared:
+    """Store the lessons and outcomes that a client has observed."""
+    return sharing.receive(visit.store, body)
+
+
+@route("read", "lookup")
+def lesson_changes(visit: Visit, body: lessons.GetChanges) -> lessons.Changes:
+    """The lessons that have changed since each project's cursor, for a client's cache."""
+    feeds = {
+        store.project: sharing.feed(store, Position(*body.after.get(store.project, START)))
+        for store in visit.stores
+    }
+    return lessons.Changes(feeds, visit.store.caller.name, visit.store.projects())
+
+
+@route("read", "lookup")
+def rules(visit: Visit, body: lessons.GetRules) -> lessons.Rules:
+    """The project's own signature rules, as `mem rules`."""
+    return lessons.Rules(own_rules.as_tables(own_rules.own_rules(visit.store)))
+
+
+@route("admin", "upkeep")
+def set_rules(visit: Visit, body: lessons.SetRules) -> lessons.Rules:
+    """Replace the project's signature rules, which every client then runs."""
+    tables = own_rules.parse_rules(body.rules, "`rules`")
+    own_rules.set_rules(visit.store, tables)
+    return lessons.Rules(tables)
+
+
+@route("read", "query")
+def materialize(visit: Visit, body: records.Materialize) -> records.Pages:
+    """The SKILL.md texts that `mem materialize` writes, by the names of their folders."""
+    return records.Pages(compile_skills(visit.stores))
+
+
+@route("read", "query")
+def vault(visit: Visit, body: records.GetVault) -> results.Vault:
+    """Bring the server's Markdown view up to date, as `mem vault`."""
+    return visit.memory.vault()
+
+
+@route("read", "query")
+def pages_of_vault(visit: Visit, body: records.GetVaultPages) -> records.Pages:
+    """The texts of the Markdown view, by their paths within it."""
+    return records.Pages(dict(vault_pages(visit.store)))
+
+
+@route("read", "lookup")
+def status(visit: Visit, body: records.GetStatus) -> results.Status:
+    """What the project holds, as `mem status`."""
+    return replace(visit.memory.status(), hook_log=None)
+
+
+@route("read", "upkeep")
+def verify(visit: Visit, body: records.Verify) -> results.Verified:
+    """Check the logs, and the indexes against them, as `mem verify`."""
+    return apart(visit, Memory.verify)
+
+
+@route("admin", "upkeep")
+def rebuild(visit: Visit, body: records.Rebuild) -> results.Rebuilt:
+    """Make the index anew from the log, as `mem rebuild`. Queries and writes go on meanwhile."""
+    return apart(
+        visit, partial(Memory.rebuild, dry_run=body.dry_run, verify_parity=body.verify_parity)
+    )
+
+
+def _note(sent: records.Ingest | records.SentNote) -> dict[str, Any]:
+    labels = {"source": sent.source, "title": sent.title, "level": sent.kind, "tags": sent.tags}
+    return {"text": sent.text, "meta": sent.metadata, **labels}

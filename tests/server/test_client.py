@@ -1,0 +1,196 @@
+"""`mem` and `Memory` as clients of a real server."""
+
+import re
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+
+from memory_pipeline import AccessError, InputError, Memory, ServiceError
+from memory_pipeline.access import owner
+from tests.failures import missing
+from tests.integrations.test_mine import bash, transcript
+from tests.issuer import TOKEN, issuing, variables
+from tests.support import ROOT, closed_port, every_file, mem, repository, run, texts, write
+from tests.team import new_project, serving
+
+YAML = missing("yaml")
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    with issuing() as issuer:
+        yield issuer
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, issuer):
+    settings = variables(issuer.server_settings() | {"request_megabytes": 1})
+    with serving(tmp_path_factory.mktemp("client"), **settings) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def project(server, monkeypatch):
+    name = new_project()
+    monkeypatch.setenv("POIMEN_PROJECT", name)
+    monkeypatch.setenv("POIMEN_URL", server.url)
+    monkeypatch.setenv("POIMEN_TOKEN", server.token({name: "admin"}, owner().name))
+    return name
+
+
+def test_a_client_gets_the_results_of_a_local_memory(home, notes, tmp_path, monkeypatch):
+    def story():
+        shutil.rmtree(notes)
+        shutil.copytree(ROOT / "data/knowledge", notes)
+        shutil.copy(ROOT / "data/skills.yaml", notes)
+        write(notes, {"key.md": "export TOKEN=leaked123", "binary.md": bytes(99)})
+        write(notes, {"é.txt": "Café".encode("utf-16"), ".hidden/a.md": "Hidden, but named."})
+        write(notes, {"app.py": '"""Starts the shop."""'})
+        rules = write(tmp_path, {"rules.toml": '[shop]\nmarks = "shop:"\nnoise = "^warming"'})
+        with Memory() as memory:
+            yield memory.learn(notes, dry_run=True, chunk_size=300)
+            yield memory.learn([notes, notes / ".hidden"], code=True)
+            (write(notes, {"git-reflog.md": "# Git\n\nEdited."}) / "exit-code-137.md").unlink()
+            write(notes, {"skills.yaml": "skills:\n  - id: [broken\n"})
+            yield memory.learn(notes, level="l2")
+            yield memory.unlearn(notes / "key.md")
+            yield (old := memory.add("Use port 8081 in CI.", tags="ci", meta={"n": [1]}))
+            yield memory.add("Use port 9090 in CI.", title="Ports", supersedes=old.id[:6])
+            yield memory.add_many(
+                [{"text": "One \udc80\0.", "level": "r"}, {"text": "Two. " * 900}]
+            )
+            yield memory.forget(old.id, undo=True)
+            for options in ({}, {"mode": "lexical"}, {"levels": ["l1"], "tags": ["CI"]}):
+                hits = memory.query("port in use", limit=30, **options)
+                yield hits, hits.degraded
+            yield memory.rules(rules / "rules.toml"), memory.rules()
+            yield memory.signature("shop: no such till 'east'\nwarming up")
+            yield (taught := memory.teach(YAML.encode(), fix="pip install pyyaml", tool="python3"))
+            for output in (YAML, missing("toml"), "cannot import the yaml module", None):
+                found = memory.lookup(output, tool="python", similar=True)
+                yield found, found.signature, found.degraded
+            yield memory.context(tool="python", task="port in use", output=YAML, budget=600)
+            yield memory.show(taught.id).lesson, memory.show(old.id).occurrences
+            shutil.rmtree(tmp_path / "skills", ignore_errors=True)
+            yield memory.materialize(tmp_path / "skills"), every_file(tmp_path / "skills")
+            folder = (vault := memory.vault()).folder
+            yield {f.path.removeprefix(folder): Path(f.path).read_text() for f in vault.files}
+            yield memory.rebuild(dry_run=True), memory.verify(), memory.status().records
+            yield memory.forget(taught.id), memory.lookup(YAML)
+
+    remote = list(story())
+    assert not (home / "log").exists()
+    monkeypatch.delenv("POIMEN_URL")
+    for theirs, ours in zip(remote, story(), strict=True):
+        assert theirs == ours
+
+
+def test_the_commands_load_no_model_and_a_folder_is_one_upload(server, project, notes):
+    write(notes, {f"{number}.md": f"# Port {number}\n\nIt is taken." for number in range(40)})
+    commands = [
+        ["learn", "notes"],
+        ["add", "Use tabs."],
+        ["query", "port"],
+        ["context", "--task", "port"],
+        ["teach", "--fix", "pip install pyyaml"],
+        ["lookup", "--similar"],
+        ["status"],
+    ]
+    for command in commands:
+        done = run("mem", *command, input=YAML.encode(), env={"PYTHONPROFILEIMPORTTIME": "1"})
+        loaded = set(re.findall(r"\| +(\w+)$", done.stderr, re.M))
+        assert "msgspec" in loaded
+        assert not loaded & {"numpy", "onnxruntime", "tokenizers", "pydantic", "fastapi"}
+    routes = [line["route"] for line in server.lines() if line.get("project") == project]
+    assert routes.count("/memory/learn") == 1
+    assert mem("learn", "-", "--name", "piped.md", input=b"From a pipe.")["added"] == 1
+
+
+def test_two_clones_learn_the_same_files(tmp_path):
+    files, origin = {"a.md": "Alpha.", "b.md": "Beta."}, "https://example.com/acme/shop"
+    first, second = (repository(tmp_path / name, files, origin) for name in ("one", "two"))
+    assert Memory(tmp_path / "home-1").learn(first).added == 2
+    (second / "b.md").unlink()
+    learned = Memory(tmp_path / "home-2").learn(second)
+    assert (learned.added, learned.unchanged, learned.superseded) == (0, 1, 1)
+
+
+def test_an_empty_answer_names_only_the_projects_that_the_token_may_read(server, project):
+    seen, unseen = new_project(), new_project()
+    for name in (seen, unseen):
+        server.caller(name).post("ingest", 201, text="A note.")
+    token = {"POIMEN_TOKEN": server.token({project: "read", seen: "read"})}
+    assert f"Other projects: {seen}." in run("mem", "query", "anything", env=token).stderr
+
+
+def test_refusals_and_bad_settings_say_what_to_do(server, project, notes):
+    reader = {"POIMEN_TOKEN": server.token({project: "read"})}
+    write(notes, {"big.md": "word " * 300_000})
+    cases = [
+        (["add", "A note."], reader, 2, "write scope"),
+        (["teach", "--fix", "Wait."], reader, 2, "write scope"),
+        (["lookup", "--project", "another"], {}, 2, "read scope"),
+        (["lookup"], {"POIMEN_TOKEN": "hunter2"}, 2, "token"),
+        (["query", "a"], {"POIMEN_TOKEN": ""}, 2, "POIMEN_TOKEN"),
+        (["query", "a"], {"POIMEN_URL": f"127.0.0.1:{server.port}"}, 2, "https://host:port"),
+        (["query", "a"], {"POIMEN_URL": server.url.replace("//", "//a:hunter2@")}, 2, "password"),
+        (["query", "a"], {"POIMEN_URL": f"http://127.0.0.1:{closed_port()}"}, 3, "not answer"),
+        (["learn", "notes"], {}, 2, "limit of 1 MiB"),
+        (["learn", "notes", "--flow"], {}, 2, "POIMEN_URL"),
+        (["show", "abcdef"], {}, 2, "no record"),
+    ]
+    for command, env, status, words in cases:
+        error = run("mem", *command, env=env, status=status, input=YAML.encode()).stderr
+        assert words in error
+        assert "hunter2" not in error
+    assert not Memory().lookup(YAML)
+
+
+def test_a_client_gets_a_token_by_its_credentials_and_renews_it(issuer, project, monkeypatch):
+    monkeypatch.delenv("POIMEN_TOKEN")
+    [secret] = issuer.accounts
+    issuer.accounts[secret] = ("builder", [f"{project}:write"])
+    for name, value in variables(issuer.client_settings()).items():
+        monkeypatch.setenv(name, value)
+    mem("teach", "--fix", "pip install pyyaml", input=YAML.encode())
+    assert mem("lookup", input=YAML.encode())["matches"][0]["author"] == "builder"
+    assert issuer.asked.count(TOKEN) == 1
+    with pytest.raises(AccessError):
+        Memory().rebuild()
+
+
+def test_mining_sends_its_lessons_and_its_evidence(tmp_path):
+    steps = [bash("pytest", YAML), bash("pip install pyyaml"), bash("pytest")]
+    write(tmp_path, {"old.jsonl": transcript(1, *steps)})
+    assert mem("mine", "old.jsonl")["lessons"] == 1
+    teammate = Memory(tmp_path / "teammate")
+    assert [match.fix for match in teammate.lookup(YAML)] == ["Run `pip install pyyaml`"]
+    assert "$ pytest" in texts(teammate.query("yaml", levels=["L0"]))[0]
+    assert mem("mine", "old.jsonl", env={"POIMEN_HOME": str(tmp_path / "third")})["lessons"] == 0
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [(b"<html>Sign in</html>", "not as a Poimen server"), (b'{"pages": {"../x": "a"}}', "outside")],
+)
+def test_what_is_not_a_sound_server_is_not_believed(answer, words, monkeypatch, tmp_path):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(answer)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as other:
+        threading.Thread(target=other.handle_request).start()
+        monkeypatch.setenv("POIMEN_URL", f"http://127.0.0.1:{other.server_port}")
+        with pytest.raises(ServiceError, match=words):
+            Memory().materialize(tmp_path / "skills")
+    assert not (tmp_path / "x").exists()
+
+
+def test_a_subclass_does_not_silently_write_to_the_cache():
+    with pytest.raises(InputError, match="subclass"):
+        type("Mine", (Memory,), {})()
