@@ -14,6 +14,9 @@ from msgspec.structs import replace
 
 from benchmarks.failure_speed import ERROR, LESSONS, RUNS, TRACEBACK, teach_many
 from benchmarks.learning import run
+from benchmarks.serving import MEM, join, serving
+from memory_pipeline import Memory
+from memory_pipeline.locations import find_home, hook_folder
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.runs import Command
 from memory_pipeline.memory.capture.spool import Spool
@@ -21,7 +24,6 @@ from memory_pipeline.memory.facade import open_store
 from memory_pipeline.records.captures import CommandRan
 
 CAPTURES = 100_000
-MEM = str(Path(sys.executable).with_name("mem"))
 PAYLOADS: dict[str, dict[str, object]] = {
     "success, with no failure before it": {"session_id": "calm", "tool_response": {"stdout": "ok"}},
     "failure with a known fix": {"error": f"Exit code 1\n{TRACEBACK}{ERROR.format(LESSONS // 2)}"},
@@ -39,7 +41,7 @@ def capture_many(folder: Path) -> None:
 
 def report_hook(folder: Path) -> None:
     """Each run waits until the last one's detached process has ended its work."""
-    spool = Spool(folder / "home")
+    spool = Spool(hook_folder(find_home()))
     for label, fields in PAYLOADS.items():
         event = "PostToolUseFailure" if "error" in fields else "PostToolUse"
         payload = {"session_id": "busy", "cwd": str(folder), "hook_event_name": event, **fields}
@@ -49,6 +51,7 @@ def report_hook(folder: Path) -> None:
             pairs.append((run([sys.executable, "-c", "pass"]), run([MEM, "hook"], payload)))
             while spool.waiting():
                 time.sleep(0.3)
+            time.sleep(0.3)  # A client's process goes on to exchange lessons.
         bare, ours = (median(one.seconds for one in runs) for runs in zip(*pairs, strict=True))
         print(
             f"Hook on a {label} ({'answered' if pairs[-1][1].answer else 'silent'}): "
@@ -76,6 +79,12 @@ def main() -> None:
         print(f"MCP: the tools are listed after {median(seconds):.1f} s, in {sizes[0]:,} bytes")
         print(f"Among {LESSONS:,} lessons and {CAPTURES:,} captures:")
         report_hook(Path(folder))
+        with serving(Path(folder, "home")) as served:
+            os.environ["POIMEN_HOME"] = str(join(served, Path(folder, "client")))
+            started = time.perf_counter()
+            Memory().status()
+            print(f"As a client, whose cache filled in {time.perf_counter() - started:.0f} s:")
+            report_hook(Path(folder))
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ import subprocess
 import pytest
 
 import memory_pipeline
+from memory_pipeline.server.routes import ROUTES
 from memory_pipeline.settings import Settings
-from tests.support import BIN, ROOT
+from tests.support import BIN, ROOT, closed_port
 
 
 def blocks(page, language):
@@ -47,3 +48,24 @@ def test_every_export_and_setting_is_documented():
         )
     for key in Settings.__struct_fields__:
         assert f"| `{key}` |" in (ROOT / "docs/cli.md").read_text()
+
+
+def test_the_http_example_runs(tmp_path):
+    [example], port = blocks("docs/api.md", "sh"), str(closed_port())
+    script = f"trap 'kill $!; wait' EXIT\n{example.replace(':8080', f':{port}')}"
+    env = {
+        "PATH": f"{BIN}:{os.environ['PATH']}",
+        "POIMEN_SERVE_PORT": port,
+        "no_proxy": "127.0.0.1",
+    }
+    done = subprocess.run(
+        ["sh", "-ec", script], env=os.environ | env, capture_output=True, timeout=120
+    )
+    assert b'"source":"chat://42"' in done.stdout, done.stderr
+
+
+def test_every_route_is_documented_with_its_scope_and_limit():
+    page = (ROOT / "docs/api.md").read_text()
+    rows = re.findall(r"^\| `(\w+) (/memory/\S+)` \|.*\| (\w+) \| (\w+) \|$", page, re.M)
+    routes = [(one.request.method, one.request.route, one.scope, one.limit) for one in ROUTES]
+    assert sorted(rows) == sorted(routes)

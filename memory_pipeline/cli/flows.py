@@ -25,12 +25,16 @@ def is_up() -> bool:
     return not server_url(home := find_home()) and running_api(home) is not None
 
 
+def require_own_home() -> None:
+    if server_url(find_home()):
+        raise InputError("A flow works on this machine's home, not on a server. Unset POIMEN_URL.")
+
+
 def prefect_server(*, asked: bool = True) -> AbstractContextManager[None]:
     """Unless a flow was asked for, it goes to `poimen up`, whatever `PREFECT_API_URL` says."""
     from memory_pipeline.launcher.flows import connected
 
-    if server_url(find_home()):
-        raise InputError("A flow works on this machine's home, not on a server. Unset POIMEN_URL.")
+    require_own_home()
     if not asked:
         output.note("Running as a flow on `poimen up`; --no-flow skips that.")
     return connected(find_home(), prefer_up=not asked, on_lost=_abandon)

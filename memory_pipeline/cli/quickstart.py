@@ -24,6 +24,7 @@ _STARTER_QUESTION = "my server says the address is already in use after a restar
 @click.argument("folder", required=False)
 def quickstart(folder: str | None, project: str | None) -> int:
     """Learn a fix and recall it; learn FOLDER or the starter notes, search, rebuild, and exit."""
+    flows.require_own_home()
     notes = folder or str(project_root() / "data" / "knowledge")
     with Memory(project=project) as memory:
         question = _question_about(notes, memory.project) if folder else _STARTER_QUESTION

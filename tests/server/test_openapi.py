@@ -31,5 +31,5 @@ def test_generated_requests_get_no_5xx_and_the_answers_that_are_described(tmp_pa
         token = f"Authorization: {admin.http.headers['Authorization']}"
         command = ["run", "openapi.json", "--url", server.url, "--header", token, *options]
         run("schemathesis", *command, env={"no_proxy": "127.0.0.1"})
-        assert sum(line.get("status") == 200 for line in server.lines()) > 100
+        assert len({line["route"] for line in server.lines() if line.get("status") == 200}) > 12
         assert admin.post("verify")["ok"]

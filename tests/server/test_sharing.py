@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -141,20 +142,20 @@ def test_what_is_forgotten_or_no_longer_granted_leaves_the_cache(server, project
 
 def test_a_readers_lessons_wait_for_a_token_that_may_write(server, project, join, tmp_path):
     join("reader", "read")
-    check = ["sh", "-c", "test -e ready || { echo \"KeyError: 'till'\" >&2; exit 1; }"]
-    folder = repository(tmp_path / "work", {"app.py": ""})
+    check = [sys.executable, "-B", "app.py"]
+    folder = repository(tmp_path / "work", {"app.py": "{}['till']"})
     run("mem", "run", "--", *check, status=1, cwd=folder)
-    (folder / "ready").write_text("yes")
+    write(folder, {"app.py": "{}.get('till')"})
     assert mem("run", "--", *check, cwd=folder)["lessons"]
     assert "write scope" in mem("status")["degraded"][0]
     assert server.caller(project).get("status")["records"] == 0
     join("reader", "write")
-    assert (mem("status")["records"], mem("resolve", "--fix", "Make `ready`.")["degraded"]) == (
+    assert (mem("status")["records"], mem("resolve", "--fix", "Use `get`.")["degraded"]) == (
         1,
         [],
     )
-    matches = server.caller(project).post("lookup", output="KeyError: 'till'")["matches"]
-    assert [match["fix"] for match in matches] == ["Make `ready`."]
+    matches = server.caller(project).post("lookup", tool="python")["matches"]
+    assert [match["fix"] for match in matches] == ["Use `get`."]
 
 
 def test_a_cache_follows_a_server_that_was_restored_from_a_backup(server, project, join, tmp_path):

@@ -1,0 +1,46 @@
+"""A real `mem serve` for the benchmarks, with its limits raised."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from memory_pipeline.server.limits import Kind
+from memory_pipeline.server.tokens import Tokens
+
+MEM = str(Path(sys.executable).with_name("mem"))
+
+
+class Served(NamedTuple):
+    process: subprocess.Popen[bytes]
+    url: str
+    token: str
+    log: Path
+
+
+@contextmanager
+def serving(home: Path, port: int = 0) -> Iterator[Served]:
+    token = Tokens(home).issue("benchmark", {"*": "admin"}, None).token
+    limits = {f"POIMEN_LIMIT_{kind.upper()}": str(10**9) for kind in get_args(Kind)}
+    env = os.environ | limits | {"POIMEN_HOME": str(home)}
+    command = [MEM, "serve", "--port", str(port), "--json"]
+    with (
+        open(log := home / "benchmark.log", "ab") as errors,
+        subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=errors) as process,
+    ):
+        try:
+            assert process.stdout
+            yield Served(process, json.loads(process.stdout.readline())["url"], token, log)
+        finally:
+            process.terminate()
+
+
+def join(served: Served, home: Path) -> Path:
+    """Make a home a client of the server."""
+    home.mkdir(exist_ok=True)
+    (home / "poimen.toml").write_text(f'url = "{served.url}"\ntoken = "{served.token}"\n')
+    return home
