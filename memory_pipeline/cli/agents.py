@@ -100,9 +100,9 @@ def _as_a_client(project: str | None, dry_run: bool) -> Iterator[str]:
             f"Put them in {home / 'poimen.toml'}."
         )
     if server_url(home) and not dry_run:
-        from memory_pipeline.memory.facade import open_stores, share
+        from memory_pipeline.memory.facade import exchange_lessons, open_stores
 
-        yield from share(open_stores(home, project))
+        yield from exchange_lessons(open_stores(home, project))
 
 
 def _describe_installed(done: Installed) -> Iterator[str]:

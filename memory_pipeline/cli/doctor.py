@@ -7,20 +7,27 @@ import shutil
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain, styled
-from memory_pipeline.errors import CheckFailedError, PoimenError, disk_faults, first_line
+from memory_pipeline.errors import (
+    CheckFailedError,
+    InputError,
+    PoimenError,
+    disk_faults,
+    first_line,
+)
 from memory_pipeline.integrations import installing
 from memory_pipeline.integrations.agents import AGENTS, settings_files
 from memory_pipeline.integrations.settings_files import SettingsFile
 from memory_pipeline.launcher.address import running_api
-from memory_pipeline.locations import find_home, hook_log
+from memory_pipeline.locations import find_home, hook_folder, hook_log
 from memory_pipeline.memory.capture.spool import Spool
-from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.memory.facade import memory_over, open_stores
 from memory_pipeline.memory.health import check_log, probe_services
 from memory_pipeline.memory.parity import check_drift
 from memory_pipeline.memory.store import Store
@@ -47,22 +54,45 @@ def doctor(project: str | None) -> int:
     except PoimenError as error:
         checks = [Check("settings", False, str(error), "Correct that, and run `mem doctor` again.")]
     else:
-        checks = [
-            _checked(
-                "model", "Check the network or HF_HOME, and the `model` setting.", _model, stores[0]
-            )
-        ]
-        servers = list(_servers(stores[0]))
-        checks += servers
-        for store in stores:
-            rebuild = f"Run `mem rebuild --project {store.project}`."
-            indexed = store if all(check.ok for check in servers) else store.embedded()
-            checks.append(_checked("log", "Restore the damaged line from a backup.", _log, store))
-            checks += [_checked("index", rebuild, _index, indexed)] if checks[-1].ok else []
+        checks = _team(stores) if stores[0].settings.url else _own(stores)
     checks += [_services(home), *_hooks(), *_learning(home)]
     report = {"ok": all(check.ok for check in checks), "checks": checks}
     output.result(report, lambda _: _describe(checks))
     return 0 if report["ok"] else CheckFailedError.exit_status
+
+
+def _own(stores: list[Store]) -> list[Check]:
+    remedy = "Check the network or HF_HOME, and the `model` setting."
+    servers = list(_servers(stores[0]))
+    checks = [_checked("model", remedy, _model, stores[0]), *servers]
+    for store in stores:
+        rebuild = f"Run `mem rebuild --project {store.project}`."
+        indexed = store if all(check.ok for check in servers) else store.embedded()
+        checks.append(_checked("log", "Restore the damaged line from a backup.", _log, store))
+        checks += [_checked("index", rebuild, _index, indexed)] if checks[-1].ok else []
+    return checks
+
+
+def _team(caches: list[Store]) -> list[Check]:
+    """A client has no model, and the log is the server's."""
+
+    def server(cache: Store) -> str:
+        status = memory_over(caches).status()
+        if status.degraded:
+            raise CheckFailedError(" ".join(status.degraded))
+        return f"{status.server} has {count(status.records, 'record')} of {status.project}"
+
+    def cached(cache: Store) -> str:
+        check_log(cache)
+        with cache.reading() as index:
+            return f"{cache.project}: {count(len(index.lessons.live()), 'lesson')}"
+
+    folder = hook_folder(caches[0].home)
+    remedy = f"Delete {folder}. What has not been sent from there is lost."
+    return [
+        _checked("server", "Hooks go on from the cache meanwhile.", server, caches[0]),
+        *(_checked("cache", remedy, cached, cache) for cache in caches),
+    ]
 
 
 def _checked(name: str, remedy: str, probe: Callable[[Store], str], store: Store) -> Check:
@@ -158,7 +188,9 @@ def _hook(name: str, folder: Path | None, remedy: str) -> Iterator[Check]:
 
 
 def _learning(home: Path) -> Iterator[Check]:
-    log, waiting = hook_log(home), Spool(home).waiting()
+    log, waiting = hook_log(home), []
+    with suppress(InputError):  # Bad settings have a check of their own.
+        waiting = Spool(hook_folder(home)).waiting()
     if log.exists() and time.time() - log.stat().st_mtime < _RECENT_SECONDS:
         latest = log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
         yield Check("hooks", False, f"had a fault: {latest}", f"Mend its cause, then delete {log}.")

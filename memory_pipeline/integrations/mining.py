@@ -16,7 +16,7 @@ from memory_pipeline.memory.capture.screening import screened
 from memory_pipeline.memory.capture.settling import confirm, learn_fix
 from memory_pipeline.memory.capture.spool import Action
 from memory_pipeline.memory.capture.watch import Watch
-from memory_pipeline.memory.facade import memory_over, open_stores, share
+from memory_pipeline.memory.facade import exchange_lessons, memory_over, open_stores
 from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.lessons.wording import unmarked
 from memory_pipeline.memory.results import FileProblem
@@ -64,10 +64,10 @@ def mine(paths: Iterable[str], project: str | None) -> Mined:
         stores = open_stores(project=name)
         try:
             in_order = sorted(actions[name], key=lambda one: one[1].time)
-            share(stores)
+            exchange_lessons(stores)
             evidence = [*notes[name], *_replay(stores, in_order, mined)]
             added = memory_over(stores).add_many(note._asdict() for note in evidence)
-            share(stores, only_news=True)
+            exchange_lessons(stores, only_news=True)
         finally:
             for store in stores:
                 store.close()

@@ -59,12 +59,12 @@ def memory_over(stores: Sequence[Store]) -> Memory:
     return memory
 
 
-def share(stores: Sequence[Store], *, only_news: bool = False) -> list[str]:
+def exchange_lessons(stores: Sequence[Store], *, only_news: bool = False) -> list[str]:
     """As a client, exchange lessons with the server, or do so only if some wait to be sent.
 
     Returns why that could not be done.
     """
-    return memory_over(stores)._share(only_news=only_news)
+    return memory_over(stores)._try_exchange(only_news=only_news)
 
 
 class Memory:
@@ -325,7 +325,7 @@ class Memory:
 
         return compile_skills(self._readable)
 
-    def _share(self, *, only_news: bool = False) -> list[str]:
+    def _try_exchange(self, *, only_news: bool = False) -> list[str]:
         return []
 
     def _note_shown(self, fixes: Sequence[Found]) -> None:

@@ -42,7 +42,7 @@ class Store:
     def __init__(self, home: Path, project: str, settings: Settings, embedder: Embedder) -> None:
         self.home, self.project, self.settings, self.embedder = home, project, settings, embedder
         settings.uses_servers()  # Half a choice is refused before anything is done.
-        self.log = _learn_log(home, project)
+        self.log = FileLog(self.folder("log") / "learn")
         self.indexes = IndexFolder(self.folder("index"))
         self.caller = owner()
         self._idle: list[SqliteIndex] = []

@@ -194,3 +194,19 @@ def test_what_is_not_a_sound_server_is_not_believed(answer, words, monkeypatch, 
 def test_a_subclass_does_not_silently_write_to_the_cache():
     with pytest.raises(InputError, match="subclass"):
         type("Mine", (Memory,), {})()
+
+
+def test_doctor_checks_the_server_and_the_cache_in_place_of_the_model(user_home):
+    checks = mem("doctor")["checks"]
+    assert [check["name"] for check in checks[:3]] == ["server", "cache", "cache"]
+    [fault] = (
+        c for c in mem("doctor", status=1, env={"POIMEN_TOKEN": "x"})["checks"] if not c["ok"]
+    )
+    assert (fault["name"], "token" in fault["detail"]) == ("server", True)
+
+
+def test_install_fills_the_cache_and_writes_no_token(server, project, user_home, tmp_path, home):
+    server.caller(project).post("teach", output=YAML, fix="pip install pyyaml")
+    assert "poimen.toml" in run("mem", "install", "claude").stderr
+    assert b"pip install pyyaml" in b"".join(every_file(home / "team").values())
+    assert not any(b"pmn_" in data for data in every_file(tmp_path).values())

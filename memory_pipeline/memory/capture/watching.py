@@ -6,7 +6,7 @@ from typing import NamedTuple
 from memory_pipeline.memory.capture.offers import note_shown
 from memory_pipeline.memory.capture.recording import Recording
 from memory_pipeline.memory.capture.settling import resolve
-from memory_pipeline.memory.facade import share
+from memory_pipeline.memory.facade import exchange_lessons
 from memory_pipeline.memory.lessons.lookup import Found, lookup
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.store import Store
@@ -35,7 +35,7 @@ class Watcher:
         lessons = resolve(self._stores).lessons if captured.id else []
         # With capture off nothing is written, but what is known is still of use.
         has_failed = captured.signature or (exit and not captured.id)
-        degraded = share(self._stores, only_news=not has_failed)
+        degraded = exchange_lessons(self._stores, only_news=not has_failed)
         local = [store.embedded() for store in self._stores]  # As a hook, it needs no database.
         exact = lookup(local, text).exact if has_failed else []
         best: dict[frozenset[str], Found] = {}

@@ -41,7 +41,7 @@ class RemoteMemory(Memory):
 
     def projects(self) -> list[str]:
         if not self._has_exchanged:
-            self._share()
+            self._try_exchange()
         return super().projects()
 
     def learn(
@@ -75,7 +75,7 @@ class RemoteMemory(Memory):
         return self._server.call(Unlearn(self.project, unwanted), Learned, wait=LONG)
 
     def signature(self, output: Output, *, tool: str | None = None) -> Signature | None:
-        self._share()
+        self._try_exchange()
         return super().signature(output, tool=tool)
 
     def teach(self, output: Output, fix: str, *, tool: str | None = None) -> lessons.Taught:
@@ -89,7 +89,7 @@ class RemoteMemory(Memory):
             taught = super().teach(request.output, fix, tool=tool)
             later = f"{error} The lesson is in use here, and is sent later."
             return msgspec.structs.replace(taught, warnings=[*taught.warnings, later])
-        self._share()
+        self._try_exchange()
         return taught
 
     def lookup(
@@ -115,13 +115,17 @@ class RemoteMemory(Memory):
         self, cmd: str, *, exit: int, output: Output | None = None, cwd: PathLike | None = None
     ) -> lessons.Captured:
         captured = super().capture(cmd, exit=exit, output=output, cwd=cwd)
-        self._share(only_news=True)
+        self._try_exchange(only_news=True)
         return captured
 
     def resolve(self, *, fix: str | None = None) -> lessons.Resolved:
-        away = self._share()  # A fix that the team knows is then confirmed, and not learned anew.
+        away = (
+            self._try_exchange()
+        )  # A fix that the team knows is then confirmed, and not learned anew.
         resolved = super().resolve(fix=fix)
-        return msgspec.structs.replace(resolved, degraded=away or self._share(only_news=True))
+        return msgspec.structs.replace(
+            resolved, degraded=away or self._try_exchange(only_news=True)
+        )
 
     def context(
         self,
@@ -135,7 +139,7 @@ class RemoteMemory(Memory):
         from memory_pipeline.signatures import read_output
 
         text = None if output is None else read_output(output)
-        self._share(only_news=text is None)
+        self._try_exchange(only_news=text is None)
         request = p.GetContext(self.project, tool, task, budget, text)
         context = self._server.call(request, lessons.Context)
         if text and (given := {item.id for item in context.tier_1}):
@@ -150,7 +154,7 @@ class RemoteMemory(Memory):
             return list(rules_in(self._server.call(p.GetRules(self.project), p.Rules).rules))
         tables = read_rules(listed_paths([file])[0])
         self._server.call(p.SetRules(self.project, tables), p.Rules, wait=LONG)
-        self._share()
+        self._try_exchange()
         return list(rules_in(tables))
 
     def show(self, id: str) -> results.Shown:
@@ -168,9 +172,9 @@ class RemoteMemory(Memory):
         from memory_pipeline.memory.protocol.records import Forget
         from memory_pipeline.memory.results import Forgotten
 
-        self._share(only_news=True)
+        self._try_exchange(only_news=True)
         forgotten = self._server.call(Forget(self.project, str(id), bool(undo)), Forgotten)
-        self._share()
+        self._try_exchange()
         return forgotten
 
     def forget_author(self, author: str, *, undo: bool = False) -> results.AuthorForgotten:
@@ -179,7 +183,7 @@ class RemoteMemory(Memory):
 
         request = ForgetAuthor(self.project, author, bool(undo))
         forgotten = self._server.call(request, AuthorForgotten, wait=LONG)
-        self._share()
+        self._try_exchange()
         return forgotten
 
     def rebuild(self, *, dry_run: bool = False, verify_parity: bool = False) -> results.Rebuilt:
@@ -208,7 +212,7 @@ class RemoteMemory(Memory):
         from memory_pipeline.memory.protocol.records import GetStatus
         from memory_pipeline.memory.results import Status
 
-        self._share()
+        self._try_exchange()
         status = self._server.call(GetStatus(self.project), Status)
         unsent = [
             f"Lessons and outcomes that wait here for a token with write scope for "
@@ -232,7 +236,7 @@ class RemoteMemory(Memory):
         request = Ingest(self.project, *_fields(note), supersedes)
         added = self._server.call(request, Added, wait=LONG)
         if supersedes:  # It may have been a lesson.
-            self._share()
+            self._try_exchange()
         return added
 
     def _add_all(self, notes: Sequence[Note]) -> list[results.Added]:
@@ -265,7 +269,7 @@ class RemoteMemory(Memory):
             return [f"{error} {_CACHED}"]
         return []
 
-    def _share(self, *, only_news: bool = False) -> list[str]:
+    def _try_exchange(self, *, only_news: bool = False) -> list[str]:
         try:
             return [] if only_news and not any(map(queued, self._caches)) else self.exchange()
         except PoimenError as error:
