@@ -123,3 +123,15 @@ skills:
       loopback. While it runs, learning a folder and rebuilding are flows, and a nightly reindex
       learns every known path again. `mem learn docs/ --flow` forces a flow. If one is cut off,
       run the command again: the log says what is done already.
+
+  - id: team
+    category: upkeep
+    level: L2
+    title: Share one memory with a team
+    tools: [mem serve, mem token]
+    content: |
+      Run `mem serve` on one machine, and give each person and each CI job a token of their own
+      with `mem token --name NAME`, since the name is the author of what they write. Add
+      `--grant global:read` for the shared toolchain fixes. Put `url` and `token` in each member's
+      poimen.toml, where their agent's hooks find them. Never commit a token. If one author's
+      records cannot be trusted, revoke the token and run `mem forget --author NAME`.

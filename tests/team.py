@@ -36,7 +36,7 @@ class Server:
         with self.process.stdout as out:
             self.url = json.loads(out.readline())["url"]
         self.port = int(self.url.rpartition(":")[2])
-        eventually(lambda: self.http().get("/ready").status_code == 200)
+        eventually(lambda: "still loading" not in self.http().get("/ready").text)
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)

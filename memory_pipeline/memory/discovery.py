@@ -36,7 +36,8 @@ def discover(
     store: Store, named: Sequence[tuple[Place, Root]], *, touch: bool = True, strict: bool = True
 ) -> Survey:
     with store.reading(touch=touch) as index:
-        known = index.catalog.roots()
+        # What a client says of its own paths must not steer a walk of this machine's.
+        known = [root for root in index.catalog.roots() if not root.uploaded]
     return survey_of(store, sight(named, known, store.home, strict=strict), touch=touch)
 
 

@@ -19,6 +19,7 @@ USUAL_BYTES = 8 << 20
 _DEEPEST = 32
 _TOKEN = re.compile(rb'"((?:[^"\\]++|\\.)*+)"?(\s*:)?|[\[\]{}]', re.S)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_UNSTORABLE_ESCAPE = re.compile(rb"\\u(?:0000|[dD][89a-fA-F])")
 _MOST_TOKENS = 200_000
 
 
@@ -39,9 +40,11 @@ async def read_body(http: HttpRequest, limit: int) -> bytes:
 
 def from_body(body: bytes, kind: type[R]) -> R:
     try:
-        fields = _storable(json.loads(body), _DEEPEST)
+        fields = json.loads(body.decode("utf-8-sig"))
+        if _UNSTORABLE_ESCAPE.search(body):
+            fields = _storable(fields)
     except RecursionError:
-        raise InputError(f"The body is nested more than {_DEEPEST} deep{_within(body)}.") from None
+        raise InputError(f"The body is nested too deeply{_within(body)}.") from None
     except json.JSONDecodeError as error:
         place = _within(error.doc[: error.pos].encode(errors="replace"))
         raise InputError(f"The body is not JSON{place}: {error}.") from None
@@ -51,7 +54,7 @@ def from_body(body: bytes, kind: type[R]) -> R:
 
 
 def from_query(parameters: Mapping[str, str], kind: type[R]) -> R:
-    return _converted(_storable(dict(parameters), _DEEPEST), kind)
+    return _converted(_storable(dict(parameters)), kind)
 
 
 def _converted(fields: object, kind: type[R]) -> R:
@@ -68,14 +71,12 @@ def _converted(fields: object, kind: type[R]) -> R:
         raise InputError(f"Bad request: {place[:200]}.{hint}") from None
 
 
-def _storable(value: object, depth: int) -> object:
+def _storable(value: object) -> object:
     """JSON can spell NUL and halves of characters, which no database takes."""
-    if depth < 0:
-        raise RecursionError
     if isinstance(value, dict):
-        return {_storable(key, 0): _storable(item, depth - 1) for key, item in value.items()}
+        return {_storable(key): _storable(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_storable(item, depth - 1) for item in value]
+        return [_storable(item) for item in value]
     if isinstance(value, str):
         return _UNSTORABLE.sub(lambda found: "" if found[0] == "\0" else "\ufffd", value)
     return value

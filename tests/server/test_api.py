@@ -7,6 +7,7 @@ from datetime import datetime
 
 import pytest
 
+from memory_pipeline import Memory
 from memory_pipeline.memory.discovery import discover_known
 from memory_pipeline.memory.facade import open_store
 from memory_pipeline.server.routes import ROUTES
@@ -237,7 +238,12 @@ def test_a_repeated_idempotency_key_is_refused(server, dev):
         ("ingest", '{"project": "P", "text": "%s"}' % ("a" * 1_000_001), 422, "text"),
         ("ingest", '{"project": "P", "text": "%s"}' % ("a" * (9 << 20)), 413, "`text`"),
         ("ingest/batch", '{"notes": [{"text": "%s"}]}' % ("a" * (10 << 20)), 413, "`notes`"),
-        ("ingest", '{"metadata": ' + '{"a":' * 40 + "1" + "}" * 41, 422, "`metadata`"),
+        (
+            "ingest",
+            '{"metadata": ' + '{"a":' * 40 + "1" + "}" * 40 + ', "project": "P", "text": "a"}',
+            422,
+            "metadata is nested",
+        ),
         ("ingest", '{"metadata": %s, "text": "a"}' % ("[" * 100_000), 422, "`metadata`"),
         ("ingest", "[]", 422, "object"),
         ("ingest", "", 422, "not JSON"),
@@ -284,6 +290,16 @@ def test_a_path_that_a_caller_names_is_never_opened(server, dev, notes):
     assert dev.get("status")["warnings"] == []
     nightly = discover_known(open_store(server.home, dev.project))
     assert (nightly.files, nightly.gone) == ([], [])
+
+
+def test_a_caller_cannot_widen_what_the_server_learns_from_its_own_disk(server, dev, notes):
+    write(notes, {"a.md": NOTE, "src/app.py": '"""Private code."""'})
+    with Memory(server.home, dev.project) as own:
+        own.learn(notes)
+    name = dict.fromkeys(["path", "key", "source"], str(notes / "src"))
+    dev.post("learn", roots=[{"name": name, "is_folder": True, "files": []}], code=True)
+    nightly = discover_known(open_store(server.home, dev.project))
+    assert [file.place.path.name for file in nightly.files] == ["a.md"]
 
 
 def test_a_file_cannot_take_the_place_of_a_lesson(dev):

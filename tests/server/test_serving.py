@@ -12,7 +12,8 @@ import pytest
 
 from memory_pipeline import Memory
 from memory_pipeline.files import locked
-from tests.support import eventually, run
+from scripts.services import VARIABLES
+from tests.support import closed_port, eventually, run
 from tests.team import NO_LIMITS, checked, serving
 
 
@@ -90,3 +91,33 @@ def test_a_port_that_is_taken_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
         assert f"port {port}" in run("mem", "serve", "--port", port, status=2).stderr
+
+
+def test_the_api_runs_on_postgresql_and_opensearch_and_says_which_is_away(servers, tmp_path):
+    urls = dict(zip(VARIABLES, servers, strict=True))
+    postgres, opensearch = VARIABLES
+    nowhere = f"//poimen:hunter2@127.0.0.1:{closed_port()}"
+    with serving(tmp_path, **urls) as server:
+        admin = server.caller("shop", "admin")
+        admin.post("ingest", 201, text="Port 8080 is taken.")
+        assert admin.post("rebuild")["parity"]["ok"]
+        assert admin.post("query", query="port")["degraded"] == []
+        assert "postgres" in admin.get("status")["backend"].lower()
+
+        with server.away():
+            server.env[opensearch] = f"http:{nowhere}"
+        assert checked(admin.http.get("/ready"), 200)["degraded"] == ["opensearch"]
+        answer = admin.post("query", query="port")
+        assert (len(answer["results"]), "OpenSearch" in answer["degraded"][0]) == (1, True)
+
+        with server.away():
+            server.env |= urls | {postgres: f"postgresql:{nowhere}/poimen"}
+        checked(admin.http.get("/ready"), 503)
+        added = admin.post("ingest", 201, text="Port 9090 is free.")
+        refusal = admin.post("query", 503, query="port")
+        assert "PostgreSQL" in refusal["detail"]
+        assert "hunter2" not in f"{answer}{added}{refusal}{server.log.read_text()}"
+
+        with server.away():
+            server.env |= urls
+        assert len(admin.texts("port")) == 2
