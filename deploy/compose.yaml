@@ -58,6 +58,7 @@ services:
 
   postgres:
     image: pgvector/pgvector:pg18-trixie
+    command: [postgres, -c, maintenance_work_mem=512MB]
     restart: unless-stopped
     environment:
       POSTGRES_USER: poimen
