@@ -1,0 +1,105 @@
+"""What `deploy/` says of Poimen is true of it."""
+
+import json
+import re
+import shlex
+import tomllib
+
+import pytest
+import yaml
+
+from memory_pipeline.settings import Settings
+from tests.dask_cluster import needs_dask
+from tests.support import ROOT, run
+
+DEPLOY = ROOT / "deploy"
+DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
+SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+OBJECTS = [
+    one
+    for file in DEPLOY.glob("kubernetes/*/*.yaml")
+    for one in yaml.safe_load_all(file.read_text())
+]
+PODS = {
+    one["metadata"]["name"]: one["spec"]["template"]
+    for one in OBJECTS
+    if one["kind"] in ("Deployment", "StatefulSet")
+}
+CONTAINERS = [container for pod in PODS.values() for container in pod["spec"]["containers"]]
+SCRIPTS = dict(re.findall(r"install -m 755 (\S+) \S+/bin/(\S+)", DOCKERFILE))
+
+
+def commands():
+    ours = [one for one in (*CONTAINERS, *SERVICES.values()) if one["image"] == "poimen"]
+    found = [one["command"] for one in ours if "command" in one]
+    found.append(json.loads(re.search(r"^CMD (.*)", DOCKERFILE, re.M)[1]))
+    found.append(shlex.split(re.search(r"exec (.*)", (DEPLOY / "worker.sh").read_text())[1]))
+    return [
+        pytest.param(one, id=" ".join(one), marks=[needs_dask] if one[0] == "dask" else [])
+        for one in sorted(set(map(tuple, found)))
+        if one[0] not in SCRIPTS.values()
+    ]
+
+
+def test_every_variable_is_a_setting():
+    files = [path for path in DEPLOY.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    text = "\n".join(path.read_text() for path in [*files, ROOT / "docs/operations.md"])
+    uncommented = re.sub(r"^\s*#.*", "", text, flags=re.M)
+    named = {key.lower() for key in re.findall(r"\bPOIMEN_(\w+)", uncommented)}
+    assert {"home", "postgres_url"} <= named <= {"home", "project", *Settings.__struct_fields__}
+
+
+@pytest.mark.parametrize("command", commands())
+def test_every_command_exists_with_its_options(command):
+    words = [word for word in command[:3] if word.isalpha()]
+    usage = run(*words, "--help", env={"COLUMNS": "200"}).stdout
+    assert " ".join(words) in usage
+    for option in (word.partition("=")[0] for word in command if word.startswith("--")):
+        assert option in usage
+
+
+def test_the_build_context_has_all_that_the_image_needs():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
+    needed = {*wheel["packages"], *wheel["force-include"], *SCRIPTS, project["project"]["readme"]}
+    allowed = set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))
+    assert allowed == needed | {"pyproject.toml", "constraints.txt"}
+    assert all((ROOT / name).exists() for name in allowed)
+
+
+def test_secrets_are_given_by_reference_only():
+    secret = re.compile("PASSWORD|AUTH_STRING|TOKEN|SECRET")
+    assert "Secret" not in {one["kind"] for one in OBJECTS}
+    variables = [one for container in CONTAINERS for one in container.get("env", [])]
+    assert {*(key for one in variables if secret.search(one["name"]) for key in one)} == {
+        "name",
+        "valueFrom",
+    }
+    for service in SERVICES.values():
+        for name, value in service["environment"].items():
+            assert not secret.search(name) or re.fullmatch(r"\$\{\w+:\?.*\}", value)
+    for file in DEPLOY.rglob("*.yaml"):
+        assert not re.search(r"://[^/\s]*:[^/\s]*@", file.read_text())
+
+
+def test_one_pod_holds_the_log_for_the_server_and_the_worker():
+    [poimen] = [
+        one["spec"]
+        for one in OBJECTS
+        if one["kind"] == "Deployment" and one["metadata"]["name"] == "poimen"
+    ]
+    assert (poimen["replicas"], poimen["strategy"]) == (1, {"type": "Recreate"})
+    pod, home = poimen["template"]["spec"], re.search(r"POIMEN_HOME=(\S+)", DOCKERFILE)[1]
+    assert pod["enableServiceLinks"] is False
+    for container in pod["containers"]:
+        [mount] = [one for one in container["volumeMounts"] if one["name"] == "home"]
+        assert home.startswith(mount["mountPath"] + "/")
+
+
+def test_every_service_leads_to_a_port_of_one_kind_of_pod():
+    for service in (one["spec"] for one in OBJECTS if one["kind"] == "Service"):
+        selector = service["selector"].items()
+        [pod] = [one for one in PODS.values() if selector <= one["metadata"]["labels"].items()]
+        ports = {port["name"] for one in pod["spec"]["containers"] for port in one.get("ports", [])}
+        assert {port["targetPort"] for port in service["ports"]} <= ports
+        assert "type" not in service
