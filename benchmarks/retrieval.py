@@ -4,15 +4,17 @@ import json
 import math
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 import click
 
+from benchmarks.back_ends import on_servers, servers, use_embedded
 from memory_pipeline import Memory
 from memory_pipeline.memory.hits import Hit
+from scripts.scratch import Urls
 
 FLOOR = 0.6
 DOMAINS = {"locomo": "chat", "scifact": "science"}
@@ -63,16 +65,28 @@ def ndcg(hits: list[Hit], gains: dict[str, int]) -> float:
     return gain(found) / gain(sorted(gains.values(), reverse=True))
 
 
-def report_ranking(corpora: list[Corpus]) -> None:
-    for label, options in SETTINGS.items():
-        scores = defaultdict(list)
-        for corpus in corpora:
-            for text, gains in corpus.queries:
-                hits = corpus.memory.query(text, limit=100, **options)
-                scores[corpus.name].append(ndcg(hits, gains))
-        means = {name: mean(values) for name, values in scores.items()}
-        sets = "  ".join(f"{name} {value:.3f}" for name, value in means.items())
-        print(f"nDCG@10 {label:9} mean {mean(means.values()):.3f}  {sets}")
+def report_ranking(corpora: list[Corpus], label: str, options: dict[str, Any]) -> float:
+    scores = defaultdict(list)
+    for corpus in corpora:
+        for text, gains in corpus.queries:
+            hits = corpus.memory.query(text, limit=100, **options)
+            if hits.degraded:
+                raise click.ClickException(hits.degraded[0])
+            scores[corpus.name].append(ndcg(hits, gains))
+    means = {name: mean(values) for name, values in scores.items()}
+    sets = "  ".join(f"{name} {value:.3f}" for name, value in means.items())
+    print(f"nDCG@10 {label:9} mean {mean(means.values()):.3f}  {sets}")
+    return mean(means.values())
+
+
+def compare_back_ends(corpora: list[Corpus], home: Path, shared: Urls) -> None:
+    embedded = report_ranking(corpora, "embedded", {})
+    with on_servers(shared):
+        moved = [replace(one, memory=Memory(home, one.memory.project)) for one in corpora]
+        reports = [one.memory.rebuild() for one in moved]
+        swapped, anew = sum(one.swapped for one in reports), sum(one.embedded for one in reports)
+        print(f"Moved {swapped} of {len(reports)} projects to the servers, embedding {anew} anew")
+        print(f"Servers less embedded: {report_ranking(moved, 'servers', {}) - embedded:+.4f}")
 
 
 def report_floor(corpora: list[Corpus]) -> None:
@@ -95,12 +109,20 @@ def report_floor(corpora: list[Corpus]) -> None:
 @click.command(help=__doc__)
 @click.argument("sets", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--home", type=Path, help="Keep the memory here, so that a second run is quick.")
-def main(sets: Path, home: Path | None) -> None:
+@click.option("--servers", "compare", is_flag=True, help="Compare the two back ends instead.")
+def main(sets: Path, home: Path | None, compare: bool) -> None:
+    shared = servers() if compare else None
+    use_embedded()
     with tempfile.TemporaryDirectory() as scratch:
+        home = home or Path(scratch)
         folders = sorted(path.parent for path in sets.glob("*/corpus.jsonl"))
-        corpora = [load(folder, home or Path(scratch)) for folder in folders]
-        report_ranking(corpora)
-        report_floor(corpora)
+        corpora = [load(folder, home) for folder in folders]
+        if shared:
+            compare_back_ends(corpora, home, shared)
+        else:
+            for label, options in SETTINGS.items():
+                report_ranking(corpora, label, options)
+            report_floor(corpora)
 
 
 if __name__ == "__main__":

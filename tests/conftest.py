@@ -6,7 +6,8 @@ import pytest
 from memory_pipeline import Memory, ModelUnavailableError
 from memory_pipeline.embedding.onnx import OnnxEmbedder
 from memory_pipeline.memory.facade import open_store
-from tests.servers import do_without, isolated, running
+from scripts.scratch import running
+from tests.servers import do_without, isolated
 
 for name in [name for name in os.environ if name.startswith(("POIMEN_", "PREFECT_", "ANTHROPIC_"))]:
     del os.environ[name]
@@ -22,12 +23,15 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture(scope="session")
+def shared_servers():
+    return running() or do_without("needs PostgreSQL and OpenSearch: make services")
+
+
 @pytest.fixture
-def servers(monkeypatch):
+def servers(shared_servers, monkeypatch):
     """Points the test's home at PostgreSQL and OpenSearch. Ask for it before `memory`."""
-    if not running():
-        do_without("needs PostgreSQL and OpenSearch: make services")
-    with isolated(running(), monkeypatch) as urls:
+    with isolated(shared_servers, monkeypatch) as urls:
         yield urls
 
 

@@ -63,10 +63,10 @@ class FileLog:
 
     def origin(self) -> str:
         """The chain of the first line, which names a log for life. Empty if there is none."""
-        for path in (*(one.path for one in segments.sealed_segments(self.folder)), self._latest):
-            with suppress(FileNotFoundError, BadLineError), open(path, "rb") as file:
-                return decode(file.readline()).chain
-        return ""
+        # Read before the listing: if it is sealed in between, it shows up there.
+        latest = _first_chain(self._latest)
+        sealed = segments.sealed_segments(self.folder)
+        return _first_chain(sealed[0].path) if sealed else latest
 
     def start(self) -> Position:
         """Where reading can begin: after the last event that was dropped."""
@@ -133,6 +133,12 @@ class FileLog:
             os.fsync(file.fileno())
         logging.getLogger("poimen").warning("An unfinished write was set aside in %s.", aside)
         return head
+
+
+def _first_chain(path: Path) -> str:
+    with suppress(FileNotFoundError, BadLineError), open(path, "rb") as file:
+        return decode(file.readline()).chain
+    return ""
 
 
 def timestamp(moment: float) -> str:

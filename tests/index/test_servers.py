@@ -4,13 +4,17 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from memory_pipeline import InputError, Memory, PoimenError, StoreError
+from memory_pipeline.index import Filter
 from memory_pipeline.index.servers import registry
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.health import probe_services
 from memory_pipeline.memory.parity import needs_repair
+from memory_pipeline.records import events as e
+from memory_pipeline.records.knowledge import Chunk, Document, record_id, sha256
 from memory_pipeline.settings import Settings, load_settings
 from scripts.services import VARIABLES
 from tests.support import ROOT, closed_port, every_file, mem, run, texts, write
@@ -337,3 +341,20 @@ def test_a_bad_url_is_named_without_its_password(home, embedder, monkeypatch, ca
     faults = probe_services(load_settings(home))
     assert all(faults.values())
     assert "hunter2" not in f"{raised.value} {raised.value.__cause__} {faults} {caplog.text}"
+
+
+@pytest.mark.parametrize(("dimension", "count"), [(16, 6000), (3072, 20), (4096, 20)])
+def test_vectors_of_any_dimension_are_found(servers, store, dimension, count):
+    notes = [f"note {n}" for n in range(count)]
+    vectors = np.random.default_rng(0).normal(size=(count, dimension))
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype("<f4")
+    chunks = tuple(Chunk(record_id(note), (), (1, 1)) for note in notes)
+    learned = e.DocumentLearned(Document("a", "a", "digest", "L1", (), {}, chunks, "/a"))
+    with store.writing() as index:
+        store.commit(index, [*(e.TextStored(record_id(note), note) for note in notes), learned])
+    with store.writing() as index:
+        index.add_vectors("model", dict(zip(map(sha256, notes), map(bytes, vectors), strict=True)))
+    with store.answering() as index:
+        found = index.finder.nearest(vectors[0], Filter(("L1",)), 10)
+        assert texts(found) == [notes[n] for n in np.argsort(-vectors @ vectors[0])[:10]]
+        assert (found[0].vector, index.problems()) == (vectors[0].tobytes(), [])

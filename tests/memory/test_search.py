@@ -17,12 +17,22 @@ IDENTIFIERS = {
 }
 
 
+@pytest.fixture(params=["embedded", "servers"])
+def back_end(request):
+    if request.param == "servers":
+        request.getfixturevalue("servers")
+
+
+on_both_back_ends = pytest.mark.usefixtures("back_end")
+
+
 @pytest.fixture
 def starter(memory):
     memory.learn(ROOT / "data/knowledge")
     return memory
 
 
+@on_both_back_ends
 def test_identifiers_are_found_whole_and_by_their_parts(memory):
     memory.add_many([{"text": text} for text in IDENTIFIERS])
     for text, queries in IDENTIFIERS.items():
@@ -33,11 +43,13 @@ def test_identifiers_are_found_whole_and_by_their_parts(memory):
 @pytest.mark.parametrize(
     ("query", "parts"), [("2026.4.10", "2026.10.4"), ("getUserName", "Get the name of a user.")]
 )
+@on_both_back_ends
 def test_the_whole_outranks_its_parts(memory, query, parts):
     memory.add_many([{"text": parts}, {"text": f"We settled on {query} last week."}])
     assert query in memory.query(query, mode="lexical")[0].text
 
 
+@on_both_back_ends
 def test_no_query_is_a_syntax_error(starter):
     log = "".join(f"{n} WARN worker-{n} step_{n} took long\n" for n in range(5000)) + "OOMKilled"
     queries = [
@@ -61,6 +73,7 @@ def test_no_query_is_a_syntax_error(starter):
     assert any("OOMKilled" in hit.text for hit in starter.query(log, mode="lexical"))
 
 
+@on_both_back_ends
 def test_an_error_code_at_the_end_of_a_long_note_is_found(starter, notes):
     story = "We looked through the build and found nothing of note. " * 55
     starter.learn(write(notes, {"a.md": f"# Build\n\n{story}It was E0502."}))
@@ -70,6 +83,7 @@ def test_an_error_code_at_the_end_of_a_long_note_is_found(starter, notes):
         assert [hit.snippet[start:end] for start, end in hit.highlights] == [code]
 
 
+@on_both_back_ends
 def test_a_filter_applies_before_the_top_k(home, model):
     class Crowded:
         """Real vectors, but the crowd shares one, so that the test need not embed 5,000 texts."""
@@ -129,6 +143,7 @@ def test_rrf_weighs_ranks_and_score_fusion_weighs_margins():
     assert (np.argmax(fuse_ranks(close)), np.argmax(fuse_scores(close))) == (0, 1)
 
 
+@on_both_back_ends
 def test_reads_cover_the_project_and_global_and_no_other(starter, embedder):
     for project in ("global", "other"):
         with Memory(project=project, embedder=embedder) as memory:

@@ -55,10 +55,12 @@ def nearest(session: Session, vector: NDArray[np.float32], only: Filter, count: 
     values = (labels_of(only), Vector(vector).to_text(), count)
     is_indexed = len(vector) <= MOST_INDEXED_DIMENSIONS and count <= _MOST_BREADTH
     if is_indexed and _admits_many(session, only):
+        # Under a filter the index yields its rows out of order, so more are taken and sorted.
+        breadth = min(max(4 * count, _LEAST_BREADTH), _MOST_BREADTH)
         session.script(
             f"""SET LOCAL hnsw.iterative_scan = relaxed_order;
             SET LOCAL hnsw.scan_mem_multiplier = 8;
-            SET LOCAL hnsw.ef_search = {min(max(2 * count, _LEAST_BREADTH), _MOST_BREADTH)}"""
+            SET LOCAL hnsw.ef_search = {breadth}"""
         )
         half = f"halfvec({len(vector)})"
         # OFFSET keeps the filter a test on each row, so that the planner must walk the index.
@@ -66,7 +68,7 @@ def nearest(session: Session, vector: NDArray[np.float32], only: Filter, count: 
             f"""SELECT id FROM (
                 SELECT key, embedding <#> ?2::text::vector AS distance FROM vectors AS v
                 WHERE EXISTS (SELECT FROM passages WHERE key = v.key AND {ADMITTED} OFFSET 0)
-                ORDER BY embedding::{half} <#> ?2::text::{half} LIMIT ?3
+                ORDER BY embedding::{half} <#> ?2::text::{half} LIMIT {breadth}
             ) AS near JOIN passages USING (key) WHERE {ADMITTED} ORDER BY distance, id LIMIT ?3""",
             *values,
         )

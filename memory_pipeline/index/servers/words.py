@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
-from opensearchpy import NotFoundError, helpers
+from opensearchpy import helpers
 
 from memory_pipeline.index import Filter, NoWordSearchError
 from memory_pipeline.index.servers.opensearch import GREETING_SECONDS, OpenSearch
@@ -17,6 +16,7 @@ from memory_pipeline.log import Position
 from memory_pipeline.records.knowledge import sha256
 
 _STATE = "state"
+_LOOK_UP: dict[str, Any] = {"request_timeout": GREETING_SECONDS, "ignore": 404}
 _SEARCH_SECONDS = 5
 _MOST_CLAUSES = 400
 """Of terms, and of tags: a query may have 1,024 in all. PostgreSQL applies the whole filter."""
@@ -56,12 +56,10 @@ class Words:
 
     def position(self) -> Position | None:
         """How far searches reach, unless there is no index of this format."""
-        with self._opensearch.calling() as client, suppress(NotFoundError):
-            state = client.get(
-                index=self._alias, id=_STATE, realtime=False, request_timeout=GREETING_SECONDS
-            )["_source"]
-            return Position(*state["position"]) if state.get("format") == FORMAT else None
-        return None
+        with self._opensearch.calling() as client:
+            found = client.get(index=self._alias, id=_STATE, realtime=False, **_LOOK_UP)
+        state = found.get("_source", {})
+        return Position(*state["position"]) if state.get("format") == FORMAT else None
 
     def load(self, local: SqliteIndex) -> None:
         """Fill a new index, and move the alias to it."""
@@ -150,9 +148,9 @@ class Words:
             client.indices.update_aliases(body={"actions": actions})
 
     def _indexes(self) -> list[str]:
-        with self._opensearch.calling() as client, suppress(NotFoundError):
-            return list(client.indices.get_alias(name=self._alias, request_timeout=_SEARCH_SECONDS))
-        return []
+        with self._opensearch.calling() as client:
+            found = client.indices.get_alias(name=self._alias, ignore=404)
+        return [] if "error" in found else list(found)
 
 
 def _stored(row: PassageRow) -> dict[str, Any]:

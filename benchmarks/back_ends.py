@@ -1,0 +1,32 @@
+"""Open one home on either back end, whatever the environment names."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from scripts.scratch import Urls, running, scratch
+from scripts.services import VARIABLES
+
+
+def use_embedded() -> None:
+    for variable in VARIABLES:
+        os.environ.pop(variable, None)
+
+
+def servers() -> Urls:
+    if urls := running():
+        return urls
+    raise click.ClickException("This needs PostgreSQL and OpenSearch. Run `make services`.")
+
+
+@contextmanager
+def on_servers(shared: Urls) -> Iterator[None]:
+    """What is opened within this uses a scratch database."""
+    with scratch(shared) as urls:
+        os.environ.update(urls.variables())
+        try:
+            yield
+        finally:
+            use_embedded()
