@@ -117,3 +117,12 @@ def test_a_write_is_acknowledged_only_after_fsync(log, latest, monkeypatch):
         with pytest.raises(OSError, match="No space"):
             log.append([EVENT])
     assert list(log.read()) == kept
+
+
+def test_the_origin_is_the_first_event_also_once_that_is_sealed(tmp_path):
+    log = FileLog(tmp_path / "log", segment_bytes=1)
+    assert log.origin() == ""
+    [first] = log.append([EVENT])
+    for _ in range(3):
+        assert log.origin() == first.chain
+        log.append([EVENT])
