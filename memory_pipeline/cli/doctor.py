@@ -78,9 +78,8 @@ def _team(caches: list[Store]) -> list[Check]:
 
     def server(cache: Store) -> str:
         status = memory_over(caches).status()
-        if status.degraded:
-            raise CheckFailedError(" ".join(status.degraded))
-        return f"{status.server} has {count(status.records, 'record')} of {status.project}"
+        held = f"{status.server} has {count(status.records, 'record')} of {status.project}."
+        return " ".join([held, *status.degraded])
 
     def cached(cache: Store) -> str:
         check_log(cache)

@@ -105,7 +105,8 @@ def _describe_forgotten(record: Forgotten) -> Iterator[str]:
 
 def _describe_author(done: AuthorForgotten) -> Iterator[str]:
     records = count(len(done.changed), "record")
-    yield plain(f"{done.state.capitalize()} in {done.project}: {records} by {done.author}.")
+    labels = f", and their labels in {count(done.relabelled, 'document')}" * bool(done.relabelled)
+    yield plain(f"{done.state.capitalize()} in {done.project}: {records} by {done.author}{labels}.")
 
 
 def _describe_record(record: Shown) -> Iterator[str]:

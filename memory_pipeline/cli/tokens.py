@@ -32,7 +32,6 @@ class _Shown(msgspec.Struct):
 @click.option(
     "--scope",
     type=click.Choice(SCOPES, case_sensitive=False),
-    default="write",
     help="What it may do in the project. Default: write.",
 )
 @click.option(
@@ -47,12 +46,12 @@ class _Shown(msgspec.Struct):
     "grants",
     multiple=True,
     metavar="PROJECT:SCOPE",
-    help="A further grant, such as global:read or '*:admin'. Repeatable.",
+    help="Such as global:read or '*:admin'. Repeatable. Alone, these are all its grants.",
 )
 @click.option("--list", "listing", is_flag=True, help="List the tokens of every project.")
 @click.option("--revoke", metavar="ID", help="End a token, given by its id or itself.")
 def token(
-    scope: Scope,
+    scope: Scope | None,
     ttl: str,
     name: str | None,
     grants: tuple[str, ...],
@@ -74,7 +73,9 @@ def token(
         id = tokens.revoke(revoke)
         output.result({"revoked": id}, lambda _: [f"Revoked token {id}."])
     else:
-        granted = widest([(find_project(project), scope), *map(parse_grant, grants)])
+        has_first = project is not None or scope or not grants
+        first = [(find_project(project), scope or "write")] if has_first else []
+        granted = widest([*first, *map(parse_grant, grants)])
         author = author_name(owner().name) if name is None else clean(name).strip()
         issued = tokens.issue(author, granted, _seconds(ttl))
         shown = _shown(issued.kept)

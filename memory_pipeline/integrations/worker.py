@@ -57,7 +57,7 @@ def _exchange(projects: Iterable[str]) -> None:
     for project in projects:
         with RemoteMemory(project=project) as memory:
             try:
-                memory.exchange()
+                memory.exchange(patient=True)
             except AuthenticationError:
                 raise
             except AccessError:

@@ -1,64 +1,97 @@
 """Forget all that one author brought into a project."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.index import Catalog
 from memory_pipeline.log import Entry
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
 from memory_pipeline.memory.results import AuthorForgotten
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
+from memory_pipeline.records.knowledge import Document
 from memory_pipeline.records.lessons import LESSON, SUMMARY
 
 
-class Authorship(NamedTuple):
-    first: dict[str, str]
-    """By id, who wrote it first. To learn a file after an edit claims only what is new in it."""
-    swept: dict[str, str | None]
-    """By id, the author with all of whose records it was last forgotten."""
+class Authorship:
+    """Who wrote what, from the log. What forgetting an author has changed is nobody's writing."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.first: dict[str, str] = {}
+        """By id, who wrote it first. To learn a file after an edit claims only what is new."""
+        self.swept: dict[str, str | None] = {}
+        """By id, the author with all of whose records it was last forgotten."""
+        self.versions: defaultdict[str, list[tuple[str, Document | None]]] = defaultdict(list)
+        for entry in entries:
+            self._apply(e.decode_event(entry.type, entry.data), e.author_of(entry.data))
+
+    def authors(self) -> set[str]:
+        versions = (one for some in self.versions.values() for one in some)
+        return {*self.first.values(), *(author for author, document in versions if document)}
+
+    def borrowings(self, author: str) -> Iterator[tuple[Document, Document | None]]:
+        """The author's labels on others' texts: each such document, and what was there before."""
+        for versions in self.versions.values():
+            latest_author, latest = versions[-1]
+            texts = latest.record_ids() if latest and latest_author == author else []
+            if latest and any(self.first[id] != author for id in texts):
+                others = (document for name, document in reversed(versions) if name != author)
+                yield latest, next(others, None)
+
+    def _apply(self, event: e.Event, author: str) -> None:
+        match event:
+            case e.DocumentLearned(document, None) if not document.key.startswith(
+                (LESSON, SUMMARY)
+            ):
+                self.versions[document.key].append((author, document))
+                for id in document.record_ids():
+                    self.first.setdefault(id, author)
+            case e.DocumentRemoved(key, None):
+                self.versions[key].append((author, None))
+            case e.LessonLearned(lesson):
+                self.first.setdefault(lesson.id, author)
+            case e.RecordForgotten(id, all_of):
+                self.swept[id] = all_of
 
 
 def forget_author(store: Store, author: str, *, undo: bool) -> AuthorForgotten:
     """An undo brings back only what this took, and not what was forgotten on its own."""
     if store.is_empty():
-        raise _unknown(store, author, ())
+        raise _unknown(store, author, set())
     with store.writing() as index:
-        first, swept = _authorship(store.log.read())
-        theirs = [id for id, name in first.items() if name == author]
-        if not theirs:
-            raise _unknown(store, author, first.values())
-        hidden = index.catalog.hidden
+        written, hidden = Authorship(store.log.read()), index.catalog.hidden
+        if author not in (authors := written.authors()):
+            raise _unknown(store, author, authors)
+        ids = [id for id, name in written.first.items() if name == author]
+        events: list[e.Event]
         if undo:
-            ids = [id for id in theirs if hidden(id) == "forgotten" and swept[id] == author]
-            store.commit(index, [e.RecordRestored(id) for id in ids])
+            ids = [id for id in ids if hidden(id) == "forgotten" and written.swept[id] == author]
+            events = [e.RecordRestored(id) for id in ids]
         else:
-            ids = [id for id in theirs if not hidden(id)]
-            store.commit(index, [e.RecordForgotten(id, author) for id in ids])
+            ids = [id for id in ids if not hidden(id)]
+            events = [e.RecordForgotten(id, author) for id in ids]
+        relabelled = list(_relabelling(written, author, index.catalog, undo=undo))
+        store.commit(index, [*events, *relabelled])
         for tool in {one.lesson.tool for one in map(index.lessons.get, ids) if one}:
             refresh_summaries(store, index, tool)
-    return AuthorForgotten(author, store.project, "restored" if undo else "forgotten", ids)
+    state = "restored" if undo else "forgotten"
+    return AuthorForgotten(author, store.project, state, ids, len(relabelled))
 
 
-def _authorship(entries: Iterable[Entry]) -> Authorship:
-    found = Authorship({}, {})
-    for entry in entries:
-        ids = []
-        match e.decode_event(entry.type, entry.data):
-            case e.DocumentLearned(document) if not document.key.startswith((LESSON, SUMMARY)):
-                ids = document.record_ids()
-            case e.LessonLearned(lesson):
-                ids = [lesson.id]
-            case e.RecordForgotten(id, all_of):
-                found.swept[id] = all_of
-        author = e.author_of(entry.data) if ids else ""
-        for id in ids:
-            found.first.setdefault(id, author)
-    return found
+def _relabelling(
+    written: Authorship, author: str, catalog: Catalog, *, undo: bool
+) -> Iterator[e.Event]:
+    for theirs, before in written.borrowings(author):
+        wanted = theirs if undo else before
+        if catalog.document(theirs.key) != wanted:
+            yield (
+                e.DocumentLearned(wanted, author)
+                if wanted
+                else e.DocumentRemoved(theirs.key, author)
+            )
 
 
-def _unknown(store: Store, author: str, known: Iterable[str]) -> InputError:
-    hint = suggestion(str(author), names) if (names := set(known)) else ""
-    return InputError(
-        f"Project {store.project} has nothing by the author {author!r}. {hint}".strip()
-    )
+def _unknown(store: Store, author: str, known: set[str]) -> InputError:
+    hint = f" {suggestion(str(author), known)}" if known else ""
+    return InputError(f"Project {store.project} has no records or lessons by {author!r}.{hint}")

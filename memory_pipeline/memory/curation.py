@@ -51,7 +51,7 @@ def resolve(stores: Sequence[Store], given: str) -> Target:
 
 def show(stores: Sequence[Store], id: str) -> Shown:
     try:
-        return _show(resolve(stores, id))
+        return show_record(resolve(stores, id))
     except UnknownIdError:
         if shown := _show_run(stores[0], id.strip().lower()):
             return shown
@@ -73,7 +73,7 @@ def _show_run(store: Store, prefix: str) -> Shown | None:
     )
 
 
-def _show(target: Target) -> Shown:
+def show_record(target: Target) -> Shown:
     lesson = _evidence(target)
     with target.store.answering() as index:
         catalog = index.catalog

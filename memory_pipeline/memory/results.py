@@ -142,6 +142,8 @@ class AuthorForgotten:
     state: str
     changed: list[str]
     """The ids of the records and lessons that are in that state now, and were not before."""
+    relabelled: int
+    """How many files and notes, in which they labelled others' texts, were put back or again."""
 
 
 @dataclass(frozen=True)

@@ -69,11 +69,16 @@ def missing_roots(catalog: Catalog) -> list[FileProblem]:
 
 
 def root_events(given: list[Root], known: list[Root]) -> list[e.Event]:
-    """A folder gets a new key when it becomes a repository, or its repository gets a remote."""
+    """A folder gets a new key when it becomes a repository, or its repository gets a remote.
+
+    A client's root does not replace one of this machine, which would then not be learned again.
+    """
+    own = {name for root in known if not root.uploaded for name in (root.key, root.path)}
+    given = [root for root in given if not root.uploaded or own.isdisjoint((root.key, root.path))]
     latest, paths = {root.key: root for root in given}, {root.path for root in given}
     renamed = [e.RootRemoved(r.key) for r in known if r.path in paths and r.key not in latest]
     for earlier in known:
-        if (root := latest.get(earlier.key)) and not root.uploaded:
+        if root := latest.get(earlier.key):
             others = _existing(path for path in earlier.paths() if path != root.path)
             latest[root.key] = replace(root, checkouts=others)
     return [*renamed, *(e.RootLearned(root) for root in latest.values() if root not in known)]

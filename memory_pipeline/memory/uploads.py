@@ -44,8 +44,6 @@ def _sighting(sent: SentRoot, request: Learn) -> Sighting:
     for name in (file.name for file in sent.files):
         if name.key.startswith((NOTE, LESSON, SUMMARY)) or ENTRY in name.key:
             raise InputError(f"A file cannot have the key {name.key[:80]!r}.")
-        if not name.source.strip("/"):
-            raise InputError("A file's source must end in its name.")
     options = (request.level, request.chunk_size)
     return Sighting(
         root=Root(top.key, top.shown, *options, code=request.code, uploaded=True),

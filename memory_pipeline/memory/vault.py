@@ -26,6 +26,7 @@ from memory_pipeline.records.text import clean, stored_path
 from memory_pipeline.sources.places import is_within
 
 _OPENING = "---\ngenerated_by: poimen\n"
+_LONGEST_PATH = 600
 
 
 def write_vault(store: Store) -> Vault:
@@ -81,10 +82,11 @@ def _name(document: Document, text: str, roots: list[str]) -> str:
     if source == document.path:
         root = next((root for root in roots if is_within(source, root)), source)
         source = source.removeprefix(root.rpartition("/")[0])
-    *folders, file = filter(None, source.split("/"))
-    return "/".join(
-        [*(_safe(name.replace(".md", "_md")) for name in folders), _safe(Path(file).stem)]
-    )
+    *folders, file = [name for name in source.split("/") if name] or [""]
+    names = [*(_safe(name.replace(".md", "_md")) for name in folders), _safe(Path(file).stem)]
+    while len("/".join(names).encode()) > _LONGEST_PATH:
+        del names[0]
+    return "/".join(names)
 
 
 def _safe(name: str) -> str:

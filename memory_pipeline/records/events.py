@@ -18,10 +18,12 @@ class TextStored(Struct, frozen=True):
 
 class DocumentLearned(Struct, frozen=True):
     document: Document
+    all_of: str | None = None
 
 
 class DocumentRemoved(Struct, frozen=True):
     key: str
+    all_of: str | None = None
 
 
 class RootLearned(Struct, frozen=True):
@@ -35,7 +37,7 @@ class RootRemoved(Struct, frozen=True):
 class RecordForgotten(Struct, frozen=True):
     id: str
     all_of: str | None = None
-    """The author, if this is one of all their records."""
+    """Here and on a document's events: the author, if all that they wrote is being forgotten."""
 
 
 class RecordSuperseded(Struct, frozen=True):
@@ -88,9 +90,10 @@ class _Authored(Struct):
 
 
 def encode_event(event: Event, author: str = "") -> tuple[str, bytes]:
-    """The data is the event's fields, and then `author`."""
-    fields = msgspec.structs.asdict(event) | ({"author": author} if author else {})
-    return type(event).__name__, msgspec.json.encode(fields)
+    """The data is the event's fields, and then `author`. What is not given is left out."""
+    fields = msgspec.structs.asdict(event) | {"author": author or None}
+    given = {name: value for name, value in fields.items() if value is not None}
+    return type(event).__name__, msgspec.json.encode(given)
 
 
 def author_of(data: bytes) -> str:

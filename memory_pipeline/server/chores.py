@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from memory_pipeline.access import Caller
 from memory_pipeline.embedding import open_embedder
-from memory_pipeline.errors import PoimenError, ServiceError
+from memory_pipeline.errors import PoimenError, RateLimitError, ServiceError
 from memory_pipeline.memory.facade import Memory, memory_over
 from memory_pipeline.memory.store import Store
 from memory_pipeline.server.host import Visit
@@ -19,7 +19,8 @@ from memory_pipeline.settings import Settings
 
 T = TypeVar("T")
 
-_AT_ONCE = threading.Semaphore(2)
+_RUNNING, _ADMITTED = threading.Semaphore(2), threading.Semaphore(8)
+"""One that waits for its turn holds a thread that other requests need."""
 
 
 class _Order(NamedTuple):
@@ -30,17 +31,27 @@ class _Order(NamedTuple):
 
 
 def apart(visit: Visit, chore: Callable[[Memory], T]) -> T:
+    if not _ADMITTED.acquire(blocking=False):
+        raise RateLimitError("Too many rebuilds and checks are waiting. Try again in 30 s.", 30)
+    try:
+        with _RUNNING:
+            return _in_a_process(visit, chore)
+    finally:
+        _ADMITTED.release()
+
+
+def _in_a_process(visit: Visit, chore: Callable[[Memory], T]) -> T:
     store, spawning = visit.store, multiprocessing.get_context("spawn")
     order = _Order(store.home, [one.project for one in visit.stores], store.settings, store.caller)
     ours, theirs = spawning.Pipe()
     process = spawning.Process(target=_work, args=(order, chore, theirs), daemon=True)
-    with _AT_ONCE, ours:
+    with ours:
         with theirs:
             process.start()
         try:
             outcome: T | PoimenError = ours.recv()
         except EOFError:
-            raise ServiceError("The work was cut short, and changed nothing. Try again.") from None
+            raise ServiceError("The work was cut short, and lost nothing. Try again.") from None
         finally:
             process.join()
     if isinstance(outcome, PoimenError):

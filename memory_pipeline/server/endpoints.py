@@ -56,7 +56,8 @@ def _answer(
         request = bodies.from_body(body, route.request)
     visit = host.admit(caller, request.project, route.scope, route.limit)
     http.state.project = project = visit.store.project
-    key = None if route.scope == "read" else http.headers.get("Idempotency-Key")
+    writes = route.scope != "read" and not getattr(request, "dry_run", False)
+    key = http.headers.get("Idempotency-Key") if writes else None
     with nullcontext() if key is None else host.keys.once(caller, project, key):
         answer: Any = route.work(visit, request)
     status = 201 if route.creates and answer.created else 200

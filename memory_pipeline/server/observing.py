@@ -91,5 +91,6 @@ class Observed:
         if route not in _PROBES or status != 200:
             method = scope["method"] if scope["method"] in _METHODS else "other"
             fields = {"method": method, "route": route, "status": status}
-            fields |= {"ms": round(seconds * 1000, 1), **scope.get("state", {})}
+            who = {name: redact(value).text for name, value in scope.get("state", {}).items()}
+            fields |= {"ms": round(seconds * 1000, 1), **who}
             logging.getLogger("poimen").info("request", extra={"fields": fields})

@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from memory_pipeline.errors import AuthenticationError, RateLimitError
 from memory_pipeline.memory.protocol import PROBLEM, PROBLEMS, Problem
+from memory_pipeline.redaction import redact
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -21,7 +22,7 @@ async def answer_error(request: Request, error: Exception) -> Response:
         return _problem("about:blank", error.status_code, detail, error.headers)
     for name, (kind, status) in PROBLEMS.items():
         if isinstance(error, kind):
-            if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            if status >= HTTPStatus.INTERNAL_SERVER_ERROR and request.scope["path"] != "/ready":
                 logging.getLogger("poimen").error(str(error))
             return _problem(PROBLEM + name, status, str(error), _headers(error))
     logging.getLogger("poimen").error("A request failed.", exc_info=error)
@@ -35,5 +36,5 @@ def _headers(error: Exception) -> dict[str, str]:
 
 
 def _problem(kind: str, status: int, detail: str, headers: Mapping[str, str] | None) -> Response:
-    problem = Problem(kind, HTTPStatus(status).phrase, status, detail)
+    problem = Problem(kind, HTTPStatus(status).phrase, status, redact(detail).text)
     return Response(msgspec.json.encode(problem), status, headers, MEDIA_TYPE)

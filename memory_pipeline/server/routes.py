@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 
 from memory_pipeline.access import Scope
 from memory_pipeline.log import START, Position
-from memory_pipeline.memory import results, uploads
+from memory_pipeline.memory import curation, results, uploads
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons import own_rules, sharing
 from memory_pipeline.memory.lessons.materializing import compile_skills
@@ -89,8 +89,8 @@ def context(visit: Visit, body: lessons.GetContext) -> Context:
 
 @route("read", "lookup")
 def show(visit: Visit, body: records.Show) -> results.Shown:
-    """A record or a lesson with its history, as `mem show`."""
-    return visit.memory.show(body.id)
+    """A record or a lesson with its history, as `mem show`. Never a captured run."""
+    return curation.show_record(curation.resolve(visit.stores, body.id))
 
 
 @route("write", "lessons")

@@ -31,6 +31,10 @@ def test_stdout_is_a_token_to_write_to_this_project_alone(tmp_path, check):
     assert "pmn_" not in done.stderr
 
 
+def test_grants_alone_add_no_other():
+    assert mem("token", "--grant", "shop:read")["grants"] == {"shop": "read"}
+
+
 def test_a_token_takes_a_name_and_further_grants(check):
     grants = ["--grant", "global:read", "--grant", "*:read", "--grant", "shop:read"]
     shown = mem("token", "--project", "shop", "--scope", "admin", "--name", "CI bot", *grants)

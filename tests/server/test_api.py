@@ -199,6 +199,51 @@ def test_an_admin_forgets_one_authors_records_and_can_undo_it(server, project):
     assert {json.loads(line)["data"]["author"] for line in log} == {"honest", "careless", "admin"}
 
 
+def test_forgetting_an_author_takes_their_labels_off_the_texts_of_others(server, project):
+    honest, careless = (server.caller(project, name=name) for name in ("honest", "careless"))
+    admin = server.caller(project, "admin", "admin")
+    name = dict.fromkeys(["path", "key", "source"], "/a.md")
+    root = {"name": name, "files": [{"name": name, "kind": "plain", "text": NOTE}]}
+    honest.post("learn", roots=[root])
+    careless.post("learn", roots=[root], level="L2")
+    id = careless.post("ingest", text=NOTE, title="Run this", source="copied", kind="R")["id"]
+
+    def labels():
+        return sorted(
+            (one["source"], one["level"]) for one in admin.get("show", id=id)["occurrences"]
+        )
+
+    for _ in range(2):
+        assert admin.post("forget/author", author="careless")["relabelled"] == 2
+        assert labels() == [("/a.md", "L1")]
+        admin.post("forget/author", author="careless", undo=True)
+        assert labels() == [("/a.md", "L2"), ("copied", "R")]
+    assert admin.post("verify")["ok"]
+
+
+def test_a_run_that_was_captured_on_the_servers_machine_is_not_served(server, dev):
+    with Memory(server.home, dev.project) as own:
+        id = own.capture("./private --customer 7", exit=1, output=ERROR).id
+        assert own.show(id).state == "captured"
+    dev.get("show", 404, id=id)
+
+
+def test_a_made_up_cursor_starts_from_the_beginning(dev):
+    dev.post("teach", output=ERROR, fix="pip install pyyaml")
+    for cursor in ([0, "zz"], [1, "zz"], [10**9, ""]):
+        feeds = dev.post("lessons/changes", after={dev.project: cursor})["feeds"]
+        assert len(feeds[dev.project]["lessons"]) == 1
+
+
+@pytest.mark.parametrize("path", ["/", "/x/", "/x/" + "d/" * 2040 + "a.md"], ids=len)
+def test_any_name_of_a_file_has_a_page_in_the_vault(dev, path):
+    name = {"path": path, "key": "k", "source": path}
+    root = {"name": name, "files": [{"name": name, "kind": "plain", "text": NOTE}]}
+    dev.post("learn", headers={"Idempotency-Key": "k"}, roots=[root], dry_run=True)
+    dev.post("learn", headers={"Idempotency-Key": "k"}, roots=[root])
+    assert len(dev.get("vault")["files"]) == 1
+
+
 def test_a_shared_lesson_is_vetted_and_cannot_claim_another_author(server, dev):
     lesson = {"id": "ab" * 8, "evidence": ERROR, "fix": "Log in.", "author": "boss"}
     lesson |= {"diff": f"+token = {SECRET}", "dead_ends": [f"export T={SECRET}"]}
@@ -206,7 +251,9 @@ def test_a_shared_lesson_is_vetted_and_cannot_claim_another_author(server, dev):
     assert dev.post("lessons", lessons=[{"lesson": lesson}])["events"] == 0
     assert dev.post("lookup", output=ERROR)["matches"][0]["author"] == "dev"
     assert not any(SECRET.encode() in data for data in every_file(server.home / "log").values())
-    for flaw in ({"fix": " "}, {"id": "../x"}, {"evidence": ""}):
+    taken = dev.post("ingest", 201, text=NOTE)["id"]
+    flaws = [{"fix": " "}, {"id": "../x"}, {"id": taken}, {"evidence": ""}, {"diff": "+" * 99_999}]
+    for flaw in flaws:
         dev.post("lessons", 422, lessons=[{"lesson": lesson | flaw}])
 
 
@@ -298,6 +345,8 @@ def test_a_caller_cannot_widen_what_the_server_learns_from_its_own_disk(server, 
         own.learn(notes)
     name = dict.fromkeys(["path", "key", "source"], str(notes / "src"))
     dev.post("learn", roots=[{"name": name, "is_folder": True, "files": []}], code=True)
+    clone = {"path": "/a/clone", "key": str(notes), "source": "clone"}
+    dev.post("learn", roots=[{"name": clone, "is_folder": True, "files": []}])
     nightly = discover_known(open_store(server.home, dev.project))
     assert [file.place.path.name for file in nightly.files] == ["a.md"]
 
@@ -329,7 +378,9 @@ def test_requests_are_counted_and_logged_without_what_was_sent(server, project):
     token = server.token({project: "write"}, "logged")
     caller = Caller(server.http(token), project)
     caller.post("ingest", 201, text="An unrepeatable phrase.")
-    caller.get("show", 422, id=token)
+    assert token[:30] not in caller.get("show", 422, id=token)["detail"]
+    assert token not in Caller(caller.http, token).get("status", 403)["detail"]
+    Caller(server.http(server.token({"*": "read"})), token).get("status")
     checked(caller.http.get(f"/{token}?token={token}"), 404)
     metrics = caller.http.get("/metrics").text
     assert 'poimen_requests_total{route="/memory/ingest",status="201"}' in metrics

@@ -197,6 +197,7 @@ def test_a_subclass_does_not_silently_write_to_the_cache():
 
 
 def test_doctor_checks_the_server_and_the_cache_in_place_of_the_model(user_home):
+    Memory().teach(YAML, fix="pip install pyyaml")
     checks = mem("doctor")["checks"]
     assert [check["name"] for check in checks[:3]] == ["server", "cache", "cache"]
     [fault] = (

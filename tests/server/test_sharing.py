@@ -10,6 +10,10 @@ from memory_pipeline import Memory
 from memory_pipeline.integrations.reminders import remind
 from memory_pipeline.locations import find_project, hook_folder, server_url
 from memory_pipeline.memory.capture.spool import Action, Item
+from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.memory.lessons.signing import writing_lessons
+from memory_pipeline.memory.lessons.teaching import add_lesson
+from memory_pipeline.records.lessons import Lesson
 from memory_pipeline.settings import load_settings
 from tests.failures import missing
 from tests.integrations.test_hook import Claude
@@ -117,7 +121,8 @@ def test_a_hook_does_not_wait_for_a_server_that_hangs(server, project, join, age
     server.process.send_signal(signal.SIGSTOP)
     try:
         assert "pip install pyyaml" in agent.fails()
-        assert Memory().lookup(YAML).degraded
+        assert "does not answer" in Memory().lookup(YAML).degraded[0]
+        assert "a moment ago" in Memory().lookup(YAML).degraded[0]
     finally:
         server.process.send_signal(signal.SIGCONT)
 
@@ -156,6 +161,18 @@ def test_a_readers_lessons_wait_for_a_token_that_may_write(server, project, join
     )
     matches = server.caller(project).post("lookup", tool="python")["matches"]
     assert [match["fix"] for match in matches] == ["Use `get`."]
+
+
+def test_a_lesson_that_the_server_refuses_is_counted_and_holds_up_no_other(server, project, join):
+    join("member")
+    [cache, _] = open_stores()
+    with writing_lessons(cache) as index:
+        add_lesson(cache, index, Lesson("0" * 16, TOML, "Edit it.", diff="+" * 99_999))
+        add_lesson(cache, index, Lesson("1" * 16, YAML, "pip install pyyaml"))
+    for _ in range(2):
+        assert Memory().status().degraded[-1].endswith("refuses them: 1.")
+    assert server.caller(project).post("lookup", output=YAML, floor=0.7)["matches"]
+    assert Memory().lookup(TOML, floor=0.7)
 
 
 def test_a_cache_follows_a_server_that_was_restored_from_a_backup(server, project, join, tmp_path):

@@ -17,7 +17,7 @@ from memory_pipeline.index import Index
 from memory_pipeline.locations import cache_folder
 from memory_pipeline.log import START, Entry, Position
 from memory_pipeline.memory.lessons.signing import writing_lessons
-from memory_pipeline.memory.protocol.lessons import Changed, Feed
+from memory_pipeline.memory.protocol.lessons import Changed, Feed, SentLesson
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import Hidden
@@ -39,6 +39,10 @@ class Progress(Struct, frozen=True):
     """In the cache's log."""
     received: Position = START
     """In the server's log."""
+    refused: tuple[SentLesson, ...] = ()
+    """From before `sent`. They are offered again, since the server may change its mind."""
+    stalled: float = 0
+    """When the server last took long to fail."""
     author: str = ""
     projects: tuple[str, ...] = ()
 
@@ -98,6 +102,7 @@ class Cache(Store):
         """Of every lesson but those that wait to be sent. The feed restores what still holds."""
         unsent = (e.decode_event(one.type, one.data) for one in self.unsent()[0])
         waiting = {event.lesson.id for event in unsent if isinstance(event, e.LessonLearned)}
+        waiting |= {one.lesson.id for one in self.progress().refused}
         ids = (one.lesson.id for one in index.lessons.live())
         return (e.RecordForgotten(id) for id in ids if id not in waiting)
 

@@ -1,9 +1,9 @@
 """Keep a client's caches and the server in step: send lessons and outcomes, then receive."""
 
-import logging
+import time
 from collections.abc import Sequence
 
-from memory_pipeline.errors import AccessError, AuthenticationError, InputError
+from memory_pipeline.errors import AccessError, AuthenticationError, InputError, ServiceError
 from memory_pipeline.log import START, Entry
 from memory_pipeline.memory.client.cache import Cache
 from memory_pipeline.memory.client.connection import BRIEF, Server
@@ -16,23 +16,28 @@ News = p.SentLesson | Outcome
 
 _BATCH = 20
 """Few enough that the server answers briefly."""
+_LONG_SECONDS, _LEFT_ALONE_SECONDS = 2, 20
 
 
-def exchange(caches: Sequence[Cache], server: Server) -> None:
-    """What a token may not write stays queued, for a token that may."""
-    for cache in caches:
-        try:
+def exchange(caches: Sequence[Cache], server: Server, *, patient: bool) -> None:
+    """Unless `patient`, a server that has just kept us waiting is left alone for a while."""
+    own, started = caches[0], time.time()
+    if not patient and 0 <= started - own.progress().stalled < _LEFT_ALONE_SECONDS:
+        raise ServiceError(f"The server {server.url} did not answer a moment ago.")
+    try:
+        for cache in caches:
             _send(cache, server)
-        except AuthenticationError:
-            raise
-        except AccessError:
-            continue
-    while _receive(caches, server):
-        pass
+        while _receive(caches, server):
+            pass
+    except ServiceError:
+        if time.time() - started > _LONG_SECONDS:
+            own.note(stalled=time.time())
+        raise
+    own.note(stalled=0)
 
 
 def queued(cache: Cache) -> list[News]:
-    return _news(cache.unsent()[0])
+    return [*cache.progress().refused, *_news(cache.unsent()[0])]
 
 
 def _news(entries: Sequence[Entry]) -> list[News]:
@@ -49,24 +54,31 @@ def _news(entries: Sequence[Entry]) -> list[News]:
 
 
 def _send(cache: Cache, server: Server) -> None:
+    """Lessons wait for a token that may write. Outcomes alone are not worth that."""
     entries, head = cache.unsent()
-    for batch in batched(_news(entries), _BATCH):
-        _share(cache.project, batch, server)
-    cache.note(sent=head)
+    news, refused = [*cache.progress().refused, *_news(entries)], []
+    try:
+        for batch in batched(news, _BATCH):
+            refused += _share(cache.project, batch, server)
+    except AuthenticationError:
+        raise
+    except AccessError:
+        if any(isinstance(one, p.SentLesson) for one in news):
+            return
+    cache.note(sent=head, refused=tuple(refused))
 
 
-def _share(project: str, news: Sequence[News], server: Server) -> None:
-    """One that the server can never accept is kept here, and must not hold up the others."""
+def _share(project: str, news: Sequence[News], server: Server) -> list[p.SentLesson]:
+    """Returns the lessons that the server does not accept, which must not hold up the others."""
     lessons = [one for one in news if isinstance(one, p.SentLesson)]
     outcomes = [one for one in news if isinstance(one, Outcome)]
     try:
         server.call(p.Share(project, lessons, outcomes), p.Shared, wait=BRIEF)
-    except InputError as error:
+    except InputError:
         if len(news) == 1:
-            logging.getLogger("poimen").warning("A lesson stays on this machine. %s", error)
-            return
-        for one in news:
-            _share(project, [one], server)
+            return lessons
+        return [lesson for one in news for lesson in _share(project, [one], server)]
+    return []
 
 
 def _receive(caches: Sequence[Cache], server: Server) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
-from memory_pipeline.errors import InputError, PoimenError, ServiceError, UnknownIdError
+from memory_pipeline.errors import InputError, PoimenError, ServiceError, StoreError, UnknownIdError
 from memory_pipeline.locations import hook_log
 from memory_pipeline.memory.client.cache import Cache
 from memory_pipeline.memory.client.connection import BRIEF, LONG, Server
@@ -85,11 +85,11 @@ class RemoteMemory(Memory):
         request = p.Teach(self.project, read_output(output), parse_fix(fix), tool)
         try:
             taught = self._server.call(request, lessons.Taught, wait=BRIEF)
-        except ServiceError as error:
+        except (ServiceError, StoreError) as error:
             taught = super().teach(request.output, fix, tool=tool)
             later = f"{error} The lesson is in use here, and is sent later."
             return msgspec.structs.replace(taught, warnings=[*taught.warnings, later])
-        self._try_exchange()
+        self._try_exchange(patient=True)
         return taught
 
     def lookup(
@@ -154,7 +154,7 @@ class RemoteMemory(Memory):
             return list(rules_in(self._server.call(p.GetRules(self.project), p.Rules).rules))
         tables = read_rules(listed_paths([file])[0])
         self._server.call(p.SetRules(self.project, tables), p.Rules, wait=LONG)
-        self._try_exchange()
+        self._try_exchange(patient=True)
         return list(rules_in(tables))
 
     def show(self, id: str) -> results.Shown:
@@ -174,7 +174,7 @@ class RemoteMemory(Memory):
 
         self._try_exchange(only_news=True)
         forgotten = self._server.call(Forget(self.project, str(id), bool(undo)), Forgotten)
-        self._try_exchange()
+        self._try_exchange(patient=True)
         return forgotten
 
     def forget_author(self, author: str, *, undo: bool = False) -> results.AuthorForgotten:
@@ -183,7 +183,7 @@ class RemoteMemory(Memory):
 
         request = ForgetAuthor(self.project, author, bool(undo))
         forgotten = self._server.call(request, AuthorForgotten, wait=LONG)
-        self._try_exchange()
+        self._try_exchange(patient=True)
         return forgotten
 
     def rebuild(self, *, dry_run: bool = False, verify_parity: bool = False) -> results.Rebuilt:
@@ -212,11 +212,11 @@ class RemoteMemory(Memory):
         from memory_pipeline.memory.protocol.records import GetStatus
         from memory_pipeline.memory.results import Status
 
-        self._try_exchange()
+        self._try_exchange(patient=True)
         status = self._server.call(GetStatus(self.project), Status)
         unsent = [
-            f"Lessons and outcomes that wait here for a token with write scope for "
-            f"{cache.project}: {len(news):,}."
+            f"Lessons and outcomes of {cache.project} that wait here, because the token lacks the "
+            f"write scope or the server refuses them: {len(news):,}."
             for cache in self._caches
             if (news := queued(cache))
         ]
@@ -236,7 +236,7 @@ class RemoteMemory(Memory):
         request = Ingest(self.project, *_fields(note), supersedes)
         added = self._server.call(request, Added, wait=LONG)
         if supersedes:  # It may have been a lesson.
-            self._try_exchange()
+            self._try_exchange(patient=True)
         return added
 
     def _add_all(self, notes: Sequence[Note]) -> list[results.Added]:
@@ -260,18 +260,22 @@ class RemoteMemory(Memory):
 
         return _inside(self._server.call(Materialize(self.project), Pages).pages)
 
-    def exchange(self) -> list[str]:
+    def exchange(self, *, patient: bool = False) -> list[str]:
         """Returns why the caches may be out of date. A token that is refused is an error."""
         self._has_exchanged = True
         try:
-            exchange(self._caches, self._server)
-        except ServiceError as error:
+            exchange(self._caches, self._server, patient=patient)
+        except (ServiceError, StoreError) as error:
             return [f"{error} {_CACHED}"]
         return []
 
-    def _try_exchange(self, *, only_news: bool = False) -> list[str]:
+    def _try_exchange(self, *, only_news: bool = False, patient: bool = False) -> list[str]:
         try:
-            return [] if only_news and not any(map(queued, self._caches)) else self.exchange()
+            return (
+                []
+                if only_news and not any(map(queued, self._caches))
+                else self.exchange(patient=patient)
+            )
         except PoimenError as error:
             return [f"{error} {_CACHED}"]
 

@@ -9,12 +9,14 @@ from pathlib import Path
 import msgspec
 
 from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.memory.lessons.backtracking import first_runaway
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
 from memory_pipeline.records.rules import Rule, Tables, rules_in
 from memory_pipeline.records.text import decode
 from memory_pipeline.redaction import redact
+from memory_pipeline.signatures.cleaning import LONGEST_LINE
 
 _KEYS = Rule._fields[1:]
 
@@ -42,15 +44,24 @@ def read_rules(file: str | os.PathLike[str]) -> Tables:
 
 
 def parse_rules(tables: Mapping[str, object], origin: str) -> Tables:
-    return {
-        tool.lower(): _checked(table, f"[{tool}] of {origin}") for tool, table in tables.items()
-    }
+    checked = {tool.lower(): _checked(one, f"[{tool}] of {origin}") for tool, one in tables.items()}
+    patterns = [one for rule in rules_in(checked) for one in _patterns(rule)]
+    if runaway := first_runaway(patterns, LONGEST_LINE):
+        raise InputError(
+            f"{runaway!r} in {origin} can take too long on a line that almost matches. "
+            "Avoid a repetition within a repetition, or beside one that takes the same characters."
+        )
+    return checked
 
 
 def as_tables(rules: Iterable[Rule]) -> Tables:
     return {
         one.tool: {key: getattr(one, key) for key in _KEYS if getattr(one, key)} for one in rules
     }
+
+
+def _patterns(rule: Rule) -> tuple[str, ...]:
+    return (*rule.noise, *rule.cause, *rule.volatile)
 
 
 def _checked(table: object, place: str) -> dict[str, tuple[str, ...]]:
@@ -66,7 +77,7 @@ def _checked(table: object, place: str) -> dict[str, tuple[str, ...]]:
     except msgspec.ValidationError as error:
         raise InputError(f"Bad value in {place}: {error}.") from error
     rule = Rule("", **fields)
-    for pattern in (*rule.noise, *rule.cause, *rule.volatile):
+    for pattern in _patterns(rule):
         try:
             matches_anything = re.search(pattern, "") and pattern not in rule.volatile
         except (re.error, OverflowError, RecursionError) as error:

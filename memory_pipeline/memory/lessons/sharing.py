@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+import msgspec
 from msgspec.structs import replace
 
 from memory_pipeline.errors import InputError, disk_faults
@@ -21,16 +22,21 @@ from memory_pipeline.signatures import nothing_to_sign, read_output
 
 _PAGE = 500
 _ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
-_LONGEST_TOOL = 60
+_LONGEST_TOOL, _LONGEST_COMMAND = 60, 8000
+_LONGEST = {
+    **dict.fromkeys(["evidence", "remaining"], 400_000),
+    **dict.fromkeys(["diff", "command", "commands", "files", "dead_ends", "runs"], 50_000),
+}
 
 
 def receive(store: Store, sent: Share) -> Shared:
     """All is checked before any is written. The caller is the author, whatever a lesson says."""
     lessons = [(_vetted(one.lesson), one.supersedes) for one in sent.lessons]
-    outcomes = [
-        Outcome(one.lesson, one.worked, *_safe([one.run, one.command])) for one in sent.outcomes
-    ]
+    outcomes = list(map(_vetted_outcome, sent.outcomes))
     with writing_lessons(store) as index:
+        for lesson, _ in lessons:
+            if index.catalog.resolve(lesson.id) and not index.lessons.get(lesson.id):
+                raise InputError(f"The lesson's id {lesson.id} is that of a record.")
         before = store.log.head()
         for lesson, supersedes in lessons:
             teaching.add_lesson(store, index, lesson, supersedes)
@@ -42,9 +48,9 @@ def receive(store: Store, sent: Share) -> Shared:
 def feed(store: Store, after: Position) -> Feed:
     try:
         with disk_faults():
-            return _feed(store, after)
+            return _feed(store, after if after.seq else START)
     except ForeignPositionError:
-        if after == START:
+        if not after.seq:
             raise
         return replace(feed(store, START), afresh=True)
 
@@ -85,6 +91,9 @@ def _vetted(lesson: Lesson) -> Lesson:
     """A client has cleaned and redacted its lessons, but anything may call the route."""
     if not _ID.fullmatch(lesson.id):
         raise InputError(f"A lesson's id is {ID_LENGTH} hexadecimal digits.")
+    for name, longest in _LONGEST.items():
+        if len(msgspec.json.encode(getattr(lesson, name))) > longest:
+            raise InputError(f"A lesson's `{name}` may have {longest:,} bytes.")
     evidence, remaining = read_output(lesson.evidence), read_output(lesson.remaining)
     if not any(map(str.isalnum, evidence)):
         raise nothing_to_sign()
@@ -102,6 +111,11 @@ def _vetted(lesson: Lesson) -> Lesson:
         command=command,
         runs=_safe(lesson.runs),
     )
+
+
+def _vetted_outcome(outcome: Outcome) -> Outcome:
+    run, command = (text[:_LONGEST_COMMAND] for text in _safe([outcome.run, outcome.command]))
+    return Outcome(outcome.lesson[:ID_LENGTH], outcome.worked, run, command)
 
 
 def _safe(texts: Iterable[str]) -> tuple[str, ...]:
