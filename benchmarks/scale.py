@@ -149,7 +149,7 @@ def measure(home: Path, corpus: Corpus) -> dict[str, float]:
 
 @click.command(help=__doc__)
 @click.option("--records", default=100_000, type=click.IntRange(1000), show_default=True)
-@click.option("--queries", default=300, type=click.IntRange(1), show_default=True)
+@click.option("--queries", default=200, type=click.IntRange(1), show_default=True)
 def main(records: int, queries: int) -> None:
     shared, corpus = servers(), Corpus(records, queries)
     use_embedded()
