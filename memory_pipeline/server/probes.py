@@ -37,7 +37,12 @@ def probes(host: Host, metrics: Metrics) -> APIRouter:
             raise ServiceError("PostgreSQL does not answer. Writes reach the log; reads fail.")
         return JSONResponse({"status": "degraded" if away else "ok", "degraded": away})
 
-    @router.get("/metrics", response_class=PlainTextResponse, openapi_extra=BEARER)
+    @router.get(
+        "/metrics",
+        response_class=PlainTextResponse,
+        responses={401: {"description": "The token is missing or not valid."}},
+        openapi_extra=BEARER,
+    )
     async def prometheus(http: Request) -> Any:
         """Prometheus metrics, for any valid token."""
         await authenticate(host, http)
