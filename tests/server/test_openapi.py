@@ -27,7 +27,13 @@ def test_generated_requests_get_no_5xx_and_the_answers_that_are_described(tmp_pa
         (tmp_path / "openapi.json").write_text(json.dumps(schema))
         # These two take only switches, and start a process each time.
         slow = ["--exclude-path-regex", "rebuild|verify"]
-        options = ["--phases=coverage,fuzzing", "--max-examples=15", "--seed=1", f"--checks={CHECKS}", *slow]
+        options = [
+            "--phases=coverage,fuzzing",
+            "--max-examples=15",
+            "--seed=1",
+            f"--checks={CHECKS}",
+            *slow,
+        ]
         token = f"Authorization: {admin.http.headers['Authorization']}"
         command = ["run", "openapi.json", "--url", server.url, "--header", token, *options]
         run("schemathesis", *command, env={"no_proxy": "127.0.0.1"})
