@@ -85,7 +85,7 @@ def status(store: Store) -> Status:
 
 
 def probe_services(settings: Settings) -> dict[str, str | None]:
-    """Each server's fault, or `None` if it is well. Takes two seconds at most."""
+    """Each server's fault, or `None` if it is well. Waits two seconds for an answer."""
     if not settings.uses_servers():
         return {}
     from concurrent.futures import ThreadPoolExecutor

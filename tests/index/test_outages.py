@@ -6,12 +6,14 @@ import shutil
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 import pytest
 from opensearchpy import Urllib3HttpConnection
 
+from memory_pipeline import Memory
 from memory_pipeline.errors import ServiceError
 from memory_pipeline.index.servers.session import Connection
 from memory_pipeline.memory.health import probe_services
@@ -20,6 +22,7 @@ from scripts.scratch import Urls
 from scripts.services import INSTALLED, Services
 from tests.servers import do_without, isolated
 from tests.support import eventually, mem, run, texts, write
+from tests.team import serving
 
 NO_YAML = "ModuleNotFoundError: No module named 'yaml'"
 
@@ -78,6 +81,24 @@ def hanging(server):
         send(signal.SIGCONT)
 
 
+@contextmanager
+def blocked(servers, block="read_only_allow_delete"):
+    """By default, as OpenSearch leaves its indexes on a full disk."""
+
+    def put(value):
+        body = {f"index.blocks.{block}": value}
+        servers.client().indices.put_settings(index="poimen-*", body=body)
+
+    # OpenSearch lifts that block by itself when it finds the disk roomy.
+    watch = "cluster.routing.allocation.disk.threshold_enabled"
+    servers.client().cluster.put_settings(body={"transient": {watch: False}})
+    put(True)
+    try:
+        yield
+    finally:
+        put(None)
+
+
 def write_in_every_way(memory, notes):
     """Returns what `add` and `learn` said was degraded."""
     added = memory.add("Port 8080 is taken.")
@@ -121,6 +142,47 @@ def test_without_opensearch_search_goes_by_meaning(memory, services, notes, home
         faults = probe_services(load_settings(home))
         assert [name for name, fault in faults.items() if fault] == ["opensearch"]
     assert_caught_up(memory)
+
+
+@pytest.mark.parametrize("block", ["read_only_allow_delete", "write"])
+def test_only_the_first_write_is_sent_to_an_opensearch_that_refuses_them(
+    memory, servers, notes, home, monkeypatch, block
+):
+    sent, real = [], Urllib3HttpConnection.perform_request
+
+    def watched(connection, method, url, *arguments, **options):
+        sent.append(url.rpartition("/")[2])
+        return real(connection, method, url, *arguments, **options)
+
+    monkeypatch.setattr(Urllib3HttpConnection, "perform_request", watched)
+    with blocked(servers, block):
+        assert "refuses" in probe_services(load_settings(home))["opensearch"]
+        assert memory.query("petrol").degraded == []
+        assert ["refuses" in one for one in write_in_every_way(memory, notes)] == [True, True]
+        with ThreadPoolExecutor(8) as crowd:
+            for hits in crowd.map(memory.query, ["which port is for metrics?"] * 8):
+                assert hits[0].text == "Port 9090 is for metrics."
+                assert "refuses" in hits.degraded[0]
+        assert sent.count("_bulk") == 1
+    assert_caught_up(memory)
+
+
+def test_a_refusal_for_one_project_holds_up_no_other(memory, servers, embedder):
+    with blocked(servers), Memory(project="other", embedder=embedder) as other:
+        assert memory.add("Refused.").degraded
+        assert other.add("Taken.").degraded == []
+
+
+def test_the_server_is_degraded_for_as_long_as_writes_are_refused(servers, tmp_path):
+    with serving(tmp_path, **servers.variables()) as server:
+        shop = server.caller("shop")
+        shop.post("ingest", 201, text="Port 8080 is taken.")
+        with blocked(servers):
+            assert shop.post("ingest", 201, text="Port 8081 is free.")["degraded"]
+            eventually(lambda: shop.http.get("/ready").json()["degraded"] == ["opensearch"])
+        eventually(lambda: shop.http.get("/ready").json()["status"] == "ok")
+        answer = shop.post("query", query="port", mode="lexical")
+        assert (len(answer["results"]), answer["degraded"]) == (2, [])
 
 
 @pytest.mark.parametrize("outage", [stopped, hanging])

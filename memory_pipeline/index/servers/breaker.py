@@ -1,4 +1,4 @@
-"""Pay for a hanging server's timeout once, and not on every request."""
+"""Pay for a server's timeout or refusal once, and not on every request."""
 
 import threading
 import time
@@ -10,10 +10,10 @@ _PAUSE_SECONDS = 0.5
 
 
 class Breaker:
-    """Once tripped, it fails requests at once, until a thread has seen the server stop hanging."""
+    """Once tripped, it fails requests at once, until a thread has seen the fault end."""
 
-    def __init__(self, hangs: Callable[[], bool]) -> None:
-        self._hangs = hangs
+    def __init__(self, lasts: Callable[[], bool]) -> None:
+        self._lasts = lasts
         self._watching = threading.Lock()
         self._fault: ServiceError | None = None
 
@@ -28,7 +28,7 @@ class Breaker:
 
     def _watch(self) -> None:
         try:
-            while self._hangs():
+            while self._lasts():
                 time.sleep(_PAUSE_SECONDS)
         finally:
             self._fault = None

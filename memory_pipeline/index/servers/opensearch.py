@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from urllib.parse import urlsplit
 
 import opensearchpy
@@ -14,6 +15,7 @@ from memory_pipeline.index.servers.breaker import Breaker
 GREETING_SECONDS = 2
 _PATIENCE_SECONDS = 30
 _POOL_SIZE = 40
+_WRITE_BLOCKS = "index.blocks.write,index.blocks.read_only*"
 
 
 class OpenSearch:
@@ -27,6 +29,7 @@ class OpenSearch:
             [url], timeout=_PATIENCE_SECONDS, max_retries=1, pool_maxsize=_POOL_SIZE
         )
         self._breaker = Breaker(self._hangs)
+        self._refusals: dict[str, Breaker] = {}
 
     @contextmanager
     def calling(self) -> Iterator[opensearchpy.OpenSearch]:
@@ -39,12 +42,46 @@ class OpenSearch:
                 self._breaker.trip(_fault(error))
             raise _fault(error) from None
 
+    @contextmanager
+    def writing(self, alias: str, index: str) -> Iterator[opensearchpy.OpenSearch]:
+        """`calling`. After a refusal, the alias is not writable until the index takes a write."""
+        with self.calling() as client:
+            try:
+                yield client
+            except exceptions.TransportError as error:
+                if _is_refusal(error):
+                    self._refusals[alias] = Breaker(partial(self._refuses, index))
+                    self._refusals[alias].trip(_fault(error))
+                raise
+
+    def require_writable(self, alias: str) -> None:
+        if refusal := self._refusals.get(alias):
+            refusal.require_closed()
+
     def probe(self) -> None:
-        """Raises `ServiceError` unless the cluster answers promptly."""
+        """Raises `ServiceError` unless the cluster answers promptly, and takes writes."""
         try:
             self._client.info(request_timeout=GREETING_SECONDS)
+            blocks = self._client.indices.get_settings(
+                index="poimen-*",
+                name=_WRITE_BLOCKS,
+                flat_settings=True,
+                request_timeout=GREETING_SECONDS,
+            )
+            if any("true" in index["settings"].values() for index in blocks.values()):
+                raise exceptions.TransportError(403, "cluster_block_exception", None)
         except exceptions.OpenSearchException as error:
             raise _fault(error) from None
+        for alias in list(self._refusals):
+            self.require_writable(alias)
+
+    def _refuses(self, index: str) -> bool:
+        """To delete what is not there is a write that changes nothing."""
+        try:
+            self._client.delete(index=index, id="nothing", request_timeout=GREETING_SECONDS)
+        except exceptions.OpenSearchException as error:
+            return _is_refusal(error)
+        return False
 
     def _hangs(self) -> bool:
         try:
@@ -70,6 +107,12 @@ def _is_timeout(error: Exception) -> bool:
     )
 
 
+def _is_refusal(error: Exception) -> bool:
+    return isinstance(error, exceptions.TransportError) and (
+        error.status_code == 429 or error.error == "cluster_block_exception"
+    )
+
+
 def _fault(error: Exception) -> NoWordSearchError:
     if _is_timeout(error):
         cause = "it does not answer"
@@ -79,6 +122,8 @@ def _fault(error: Exception) -> NoWordSearchError:
         cause = "the connection failed"
     elif isinstance(error, exceptions.AuthenticationException):
         cause = "it does not accept the user and password"
+    elif _is_refusal(error):
+        cause = f"it refuses work ({error.args[1]!s:.80}), as on a full disk or under overload"
     elif isinstance(error, exceptions.TransportError):
         cause = f"it answers {' '.join(str(error).split())[:240]}"
     else:

@@ -161,8 +161,10 @@ class Replica:
         return installation
 
     def _update_words(self, words: Words) -> None:
+        words.require_writable()
         try:
             with self._turn("opensearch", _SHORT_WAIT), self.original.reading() as local:
+                words.require_writable()  # Whoever had the turn before may have been refused.
                 reached = words.position()
                 if not (reached and local.changes.has_passed(reached)):
                     words.load(local)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from opensearchpy import helpers
+from opensearchpy import TransportError, helpers
 
 from memory_pipeline.index import Filter, NoWordSearchError
 from memory_pipeline.index.servers.opensearch import GREETING_SECONDS, OpenSearch
@@ -53,6 +53,11 @@ class Words:
     def __init__(self, opensearch: OpenSearch, installation: str, project: str, role: Role) -> None:
         self._opensearch = opensearch
         self._alias = f"poimen-{installation}-{_token(project)}-{role}"
+        # Requests wait for the live index, so only a draft may sit out a 429.
+        self._retries = 3 if role == "draft" else 0
+
+    def require_writable(self) -> None:
+        self._opensearch.require_writable(self._alias)
 
     def position(self) -> Position | None:
         """How far searches reach, unless there is no index of this format."""
@@ -130,15 +135,20 @@ class Words:
         version = {"version": reached.seq, "version_type": "external_gte"}
         target: dict[str, Any] = {"index": index, "require_alias": index == self._alias}
         state = {"position": reached, "format": FORMAT}
-        with self._opensearch.calling() as client:
+        with self._opensearch.writing(self._alias, index) as client:
             versioned = (action | version for action in actions)
             for is_done, result in helpers.streaming_bulk(
-                client, versioned, 2000, 5 << 20, raise_on_error=False, max_retries=3, **target
+                client,
+                versioned,
+                2000,
+                5 << 20,
+                raise_on_error=False,
+                max_retries=self._retries,
+                **target,
             ):
                 [item] = result.values()
                 if not is_done and item.get("result") != "not_found":
-                    reason = item.get("error", {}).get("type")
-                    raise NoWordSearchError(f"Cannot write to OpenSearch: {reason}.")
+                    raise TransportError(item["status"], item.get("error", {}).get("type"), None)
             client.index(id=_STATE, body=state, refresh=True, **target, **version)
 
     def _point_to(self, name: str, *also: dict[str, Any]) -> None:
