@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -235,6 +235,15 @@ def test_only_the_first_request_waits_for_a_hanging_server(
         waits = callers.count(threading.current_thread())
         use()
         assert (waits, callers.count(threading.current_thread())) == (1, 1)
+
+
+@pytest.mark.parametrize("outage", [nullcontext, hanging])
+def test_the_server_exits_without_a_warning(servers, services, tmp_path, outage):
+    with serving(tmp_path, **servers.variables()) as server:
+        server.caller("shop").post("ingest", 201, text="Port 8080 is taken.")
+        with outage(services.postgres):
+            assert server.stop() == 0
+        assert "couldn't stop" not in server.log.read_text()
 
 
 def test_a_hook_gives_a_known_fix_while_both_servers_hang(memory, services, tmp_path):

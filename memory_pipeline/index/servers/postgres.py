@@ -27,6 +27,8 @@ _POOL_SIZE = 8
 _GREETING_SECONDS = 2
 _CONNECT_SECONDS = 3
 _QUEUE_SECONDS = 120
+_CLOSE_SECONDS = 1
+"""A pool warns of threads that outlast this. Only one that is connecting to a silent server can."""
 _WRITERS = -1
 
 # Its warnings repeat our errors, and would reach stderr in a program that has set up no logging.
@@ -143,7 +145,7 @@ class Postgres:
         with self._lock:
             if self._pools.get(lane) is pool:
                 del self._pools[lane]
-        pool.close(timeout=0)
+        pool.close(_CLOSE_SECONDS)
 
     def _require_reachable(self) -> None:
         """A pool connects in the background, so it says neither that it cannot, nor why."""
