@@ -2,7 +2,10 @@
 
 import shutil
 import threading
+from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -329,6 +332,8 @@ def test_one_server_without_the_other_is_refused(monkeypatch, variable):
         ("me:hunter2@127.0.0.1:{port}", "http://127.0.0.1:{port}"),
         ("postgresql://127.0.0.1:{port}/db", "http://me:hunter2/x@127.0.0.1:{port}"),
         ("postgresql://127.0.0.1:{port}/db", "me:hunter2@127.0.0.1:{port}"),
+        ("postgresql://127.0.0.1:{port}/db", "http://me:hunter2@127.0.0.1:{port}/€ x"),
+        ("postgresql://127.0.0.1:{port}/db", "http://me:hunter2@[127.0.0.1:{port}"),
     ],
 )
 def test_a_bad_url_is_named_without_its_password(home, embedder, monkeypatch, caplog, urls):
@@ -341,6 +346,66 @@ def test_a_bad_url_is_named_without_its_password(home, embedder, monkeypatch, ca
     faults = probe_services(load_settings(home))
     assert all(faults.values())
     assert "hunter2" not in f"{raised.value} {raised.value.__cause__} {faults} {caplog.text}"
+
+
+@contextmanager
+def another_service(kind, body):
+    """Answers 200 to everything. Yields its address, and the headers that it was sent."""
+    heard = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(self.headers)
+            self.send_response(200)
+            self.send_header("Content-Type", kind)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}", heard
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("login", "sent"),
+    [("admin", "admin:"), (":key", ":key"), ("u:a%E2%82%AC%3A", "u:a€:"), ("ü:€", "ü:€")],
+)
+def test_any_user_and_password_reach_opensearch(servers, embedder, monkeypatch, login, sent):
+    monkeypatch.setenv(VARIABLES[1], servers.opensearch.replace("//", f"//{login}@"))
+    with Memory(embedder=embedder) as memory:
+        assert memory.add("Port.").degraded == []
+    with another_service("text/plain", b"") as (address, heard):
+        probe_services(
+            Settings(postgres_url=servers.postgres, opensearch_url=f"http://{login}@{address}")
+        )
+    assert b64decode(heard[0]["Authorization"].removeprefix("Basic ")).decode() == sent
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("text/html", b"<p>Hello</p>"),
+        ("text/plain", b"Hello"),
+        ("text/plain", b"error"),
+        *(("application/json", body) for body in (b"", b"[]", b"7", b"{}", b'{"error": 1}')),
+    ],
+)
+def test_another_service_in_the_place_of_opensearch_only_degrades(
+    servers, home, embedder, monkeypatch, kind, body
+):
+    with another_service(kind, body) as (address, _):
+        monkeypatch.setenv(VARIABLES[1], f"http://{address}")
+        with Memory(embedder=embedder) as memory:
+            added, hits = memory.add("Port 8080 is taken."), memory.query("port")
+            assert texts(hits) == ["Port 8080 is taken."]
+            for result in (added, hits, memory.status()):
+                assert "`opensearch_url`" in result.degraded[0]
+            with pytest.raises(PoimenError, match="`opensearch_url`"):
+                memory.rebuild()
+        assert probe_services(load_settings(home))["opensearch"]
 
 
 @pytest.mark.parametrize(("dimension", "count"), [(16, 6000), (3072, 20), (4096, 20)])

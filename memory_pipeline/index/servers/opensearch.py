@@ -1,12 +1,14 @@
 """A process's connections to one OpenSearch cluster."""
 
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from urllib.parse import urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import opensearchpy
 from opensearchpy import exceptions
+from opensearchpy.helpers import ScanError
 
 from memory_pipeline.errors import InputError
 from memory_pipeline.index import NoWordSearchError
@@ -16,18 +18,19 @@ GREETING_SECONDS = 2
 _PATIENCE_SECONDS = 30
 _POOL_SIZE = 40
 _WRITE_BLOCKS = "index.blocks.write,index.blocks.read_only*"
+_FAULTS = (exceptions.OpenSearchException, AttributeError, LookupError, TypeError)
+"""The last three come of reading an answer of another shape, here or in the client."""
 
 
 class OpenSearch:
     def __init__(self, url: str) -> None:
-        if not _is_address(url):
+        try:
+            self._client = _client(url)
+        except ValueError:
             raise InputError(
                 "`opensearch_url` is not a URL such as https://user:password@host:9200. "
                 "Percent-encode any punctuation in the password."
-            )
-        self._client = opensearchpy.OpenSearch(
-            [url], timeout=_PATIENCE_SECONDS, max_retries=1, pool_maxsize=_POOL_SIZE
-        )
+            ) from None
         self._breaker = Breaker(self._hangs)
         self._refusals: dict[str, Breaker] = {}
 
@@ -37,7 +40,7 @@ class OpenSearch:
         self._breaker.require_closed()
         try:
             yield self._client
-        except exceptions.OpenSearchException as error:
+        except _FAULTS as error:
             if _is_timeout(error):
                 self._breaker.trip(_fault(error))
             raise _fault(error) from None
@@ -61,7 +64,8 @@ class OpenSearch:
     def probe(self) -> None:
         """Raises `ServiceError` unless the cluster answers promptly, and takes writes."""
         try:
-            self._client.info(request_timeout=GREETING_SECONDS)
+            if "number" not in self._client.info(request_timeout=GREETING_SECONDS)["version"]:
+                raise LookupError
             blocks = self._client.indices.get_settings(
                 index="poimen-*",
                 name=_WRITE_BLOCKS,
@@ -70,7 +74,7 @@ class OpenSearch:
             )
             if any("true" in index["settings"].values() for index in blocks.values()):
                 raise exceptions.TransportError(403, "cluster_block_exception", None)
-        except exceptions.OpenSearchException as error:
+        except _FAULTS as error:
             raise _fault(error) from None
         for alias in list(self._refusals):
             self.require_writable(alias)
@@ -79,26 +83,35 @@ class OpenSearch:
         """To delete what is not there is a write that changes nothing."""
         try:
             self._client.delete(index=index, id="nothing", request_timeout=GREETING_SECONDS)
-        except exceptions.OpenSearchException as error:
+        except _FAULTS as error:
             return _is_refusal(error)
         return False
 
     def _hangs(self) -> bool:
         try:
             self._client.info(request_timeout=GREETING_SECONDS)
-        except exceptions.OpenSearchException as error:
+        except _FAULTS as error:
             return _is_timeout(error)
         return False
 
 
-def _is_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        # An "@" after the host means that the password held a "/", and was taken for a path.
-        is_whole = "@" not in parts.path + parts.query + parts.fragment and parts.port != 0
-    except ValueError:
-        return False
-    return is_whole and parts.scheme in ("http", "https") and bool(parts.hostname)
+def _client(url: str) -> opensearchpy.OpenSearch:
+    """Raises `ValueError` for what is no address."""
+    parts = urlsplit(url)
+    # An "@" after the host means that the password held a "/", and was taken for a path.
+    is_whole = "@" not in parts.path + parts.query + parts.fragment and parts.port != 0
+    if not (is_whole and parts.scheme in ("http", "https") and parts.hostname):
+        raise ValueError
+    # The client's own way needs a password, and takes only Latin-1. OpenSearch reads UTF-8.
+    login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+    headers = {"authorization": f"Basic {b64encode(login).decode()}"}
+    return opensearchpy.OpenSearch(
+        [parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()],
+        headers=headers if parts.username or parts.password else None,
+        timeout=_PATIENCE_SECONDS,
+        max_retries=1,
+        pool_maxsize=_POOL_SIZE,
+    )
 
 
 def _is_timeout(error: Exception) -> bool:
@@ -126,8 +139,10 @@ def _fault(error: Exception) -> NoWordSearchError:
         cause = f"it refuses work ({error.args[1]!s:.80}), as on a full disk or under overload"
     elif isinstance(error, exceptions.TransportError):
         cause = f"it answers {' '.join(str(error).split())[:240]}"
-    else:
+    elif isinstance(error, ScanError):
         cause = "it did not carry out a request"
+    else:
+        cause = "its answer is not that of an OpenSearch"
     return NoWordSearchError(
         f"Cannot use OpenSearch: {cause}. Check the server and `opensearch_url`."
     )

@@ -63,8 +63,8 @@ class Words:
         """How far searches reach, unless there is no index of this format."""
         with self._opensearch.calling() as client:
             found = client.get(index=self._alias, id=_STATE, realtime=False, **_LOOK_UP)
-        state = found.get("_source", {})
-        return Position(*state["position"]) if state.get("format") == FORMAT else None
+            state = found["_source"] if "error" not in found and found["found"] else {}
+            return Position(*state["position"]) if state.get("format") == FORMAT else None
 
     def load(self, local: SqliteIndex) -> None:
         """Fill a new index, and move the alias to it."""
@@ -127,7 +127,7 @@ class Words:
                 filter_path="hits.hits._id",
                 request_timeout=_SEARCH_SECONDS,
             )
-        return [hit["_id"] for hit in found.get("hits", {}).get("hits", ())]
+            return [hit["_id"] for hit in found.get("hits", {}).get("hits", ())]
 
     def _write(self, index: str, actions: Iterable[dict[str, Any]], reached: Position) -> None:
         """The position goes last, with the refresh, so it vouches for all that came before."""
@@ -160,7 +160,7 @@ class Words:
     def _indexes(self) -> list[str]:
         with self._opensearch.calling() as client:
             found = client.indices.get_alias(name=self._alias, ignore=404)
-        return [] if "error" in found else list(found)
+            return [] if "error" in found else list(found)
 
 
 def _stored(row: PassageRow) -> dict[str, Any]:
