@@ -1,7 +1,7 @@
 """`verify` and `status`: is the store sound, and what does it hold?"""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain
 
 from memory_pipeline.errors import PoimenError, ServiceError, StoreError, disk_faults
@@ -27,8 +27,6 @@ def verify(stores: Sequence[Store]) -> Verified:
             with disk_faults():
                 events += check_log(store)
                 store.require_own_servers()
-                if store.is_empty():
-                    continue
                 drift = check_drift(store)
         except (StoreError, ServiceError) as error:
             problems += [] if str(error) in problems else [str(error)]
@@ -77,7 +75,7 @@ def status(store: Store) -> Status:
             backend="postgres+opensearch" if store.settings.uses_servers() else "sqlite",
             index_lag=lag,
             pending=pending,
-            projects=store.projects(),
+            projects=sorted({*store.projects(), *_served_projects(store)}),
             hook_log=str(log) if (log := hook_log(store.home)).exists() else None,
             warnings=missing_roots(index.catalog),
             degraded=degraded,
@@ -106,6 +104,14 @@ def _fault_of(probe: Callable[[], None]) -> str | None:
     except PoimenError as error:
         return str(error)
     return None
+
+
+def _served_projects(store: Store) -> list[str]:
+    """After a restore, the servers may hold projects that the home has no log of."""
+    with suppress(ServiceError):
+        if replica := store.replica():
+            return [name for name in replica.projects() if store.caller.may("read", name)]
+    return []
 
 
 def _lag(store: Store) -> int:

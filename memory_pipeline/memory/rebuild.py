@@ -65,7 +65,8 @@ def rebuilding(store: Store) -> Iterator[Path]:
     with disk_faults():
         if live:
             live.require_same_home()
-        if store.is_empty() and not (live and live.exists()):
+        is_known = store.folder("log").exists() or not store.is_empty()
+        if not (is_known or (live and live.exists())):
             others = ", ".join(store.projects()) or "none"
             raise InputError(f"Project {store.project} has nothing to rebuild. Projects: {others}.")
     with workspace(store) as folder, store.indexes.drafting():

@@ -1,13 +1,19 @@
 """The backup and the restore of docs/operations.md."""
 
 import io
+import os
+import re
+import shutil
 import subprocess
 import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from memory_pipeline import Memory
 from memory_pipeline.log.stream import FileLog
-from tests.support import ROOT, eventually, mem, run, write
+from tests.support import BIN, ROOT, eventually, mem, run, write
 
 BACKUP = ROOT / "deploy/backup.py"
 
@@ -39,6 +45,42 @@ def test_a_restored_home_gives_the_same_answers_and_keeps_its_tokens(home, tmp_p
         assert mem(*question, env=env, input=b"") == mem(*question, input=b"")
     [token] = home.glob("server/tokens/*")
     assert (tmp_path / "restored" / token.relative_to(home)).read_bytes() == token.read_bytes()
+
+
+@pytest.mark.parametrize("has_servers", [False, True])
+def test_the_restore_script_leaves_every_project_usable(request, home, embedder, has_servers):
+    def add(project, text):
+        with Memory(project=project, embedder=embedder) as memory:
+            assert memory.add(text).degraded == []
+            return memory.status().records
+
+    if has_servers:
+        request.getfixturevalue("servers")
+    add("app", "Kept.")
+    run("mem", "run", "--project", "captured", "--", "sh", "-c", "echo error: no; false", status=1)
+    assert [stream.name for stream in (home / "log/captured").iterdir()] == ["capture"]
+    archive = back_up()
+    for project in ("app", "late", "global"):
+        add(project, "Lost.")
+    shutil.rmtree(home)
+    if has_servers:
+        restore(archive, home)
+        assert (
+            "mem rebuild --project late"
+            in mem("verify", "--project", "late", status=1)["problems"][0]
+        )
+        shutil.rmtree(home)
+
+    page = (ROOT / "docs/operations.md").read_text()
+    script = re.search(r"## Restore.*?```sh\n(.*?)```", page, re.S)[1]
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-c", script], input=archive, env=env, check=True)
+    assert [add(project, "New.") for project in ("app", "captured", "late", "global")] == [
+        2,
+        1,
+        1,
+        1,
+    ]
 
 
 def test_a_backup_during_writes_holds_all_that_was_acknowledged_before_it(home, tmp_path):

@@ -21,6 +21,7 @@ from memory_pipeline.records.knowledge import Chunk, Document, record_id, sha256
 from memory_pipeline.settings import Settings, load_settings
 from scripts.services import VARIABLES
 from tests.support import ROOT, closed_port, every_file, mem, run, texts, write
+from tests.team import serving
 
 QUERIES = ["port in use", "git reset", "why was my container killed?"]
 NO_YAML = "ModuleNotFoundError: No module named 'yaml'"
@@ -217,6 +218,16 @@ def test_a_project_that_the_backup_lacks_can_start_again(memory, home, embedder)
     assert memory.rebuild().swapped
     memory.add("New.")
     assert sorted(texts(memory.query("lost"))) == ["Kept.", "New."]
+
+
+def test_status_names_only_those_projects_of_the_servers_that_the_caller_may_read(
+    servers, tmp_path
+):
+    with serving(tmp_path, **servers.variables()) as server:
+        shop, other = server.caller("shop"), server.caller("other")
+        for caller in (shop, other):
+            caller.post("ingest", 201, text="Port 8080 is taken.")
+        assert shop.get("status")["projects"] == ["shop"]
 
 
 def test_an_administrator_can_hand_the_servers_to_another_home(memory, servers, tmp_path, embedder):

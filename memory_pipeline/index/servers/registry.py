@@ -85,10 +85,15 @@ def new_schema(session: Session) -> str:
     return schema
 
 
+def origins(session: Session) -> list[tuple[str, str]]:
+    """The projects that have events here, each with the first of them."""
+    statement = "SELECT project, origin FROM poimen.indexes WHERE role IS NOT NULL AND origin <> ''"
+    return session.run(statement) if schema_version(session) else []
+
+
 def require_same_home(session: Session, origin_of: Callable[[str], str]) -> None:
     """A home is known by its logs' first events, which a backup or a move keeps."""
-    statement = "SELECT project, origin FROM poimen.indexes WHERE role IS NOT NULL AND origin <> ''"
-    held = session.run(statement) if schema_version(session) else []
+    held = origins(session)
     if held and not any(origin_of(project) == origin for project, origin in held):
         raise ForeignPositionError(
             "These servers index the logs of another home. To share its memory, set POIMEN_URL "

@@ -89,6 +89,11 @@ class Replica:
         with self._postgres.reading() as session:
             return self._open(session) is not None
 
+    def projects(self) -> list[str]:
+        """All of which the servers hold events."""
+        with self._postgres.reading() as session:
+            return [project for project, _ in registry.origins(session)]
+
     def position(self) -> Position | None:
         """How far both servers have come, as they stand. OpenSearch counts only if it answers."""
         with self._postgres.reading() as session:
