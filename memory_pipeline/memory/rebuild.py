@@ -65,6 +65,7 @@ def rebuilding(store: Store) -> Iterator[Path]:
     with disk_faults():
         if live:
             live.require_same_home()
+            live.require_opensearch()
         is_known = store.folder("log").exists() or not store.is_empty()
         if not (is_known or (live and live.exists())):
             others = ", ".join(store.projects()) or "none"

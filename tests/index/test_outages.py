@@ -144,6 +144,13 @@ def test_without_opensearch_search_goes_by_meaning(memory, services, notes, home
     assert_caught_up(memory)
 
 
+@pytest.mark.parametrize("outage", [stopped, hanging])
+def test_a_rebuild_without_opensearch_fails_before_it_begins(memory, services, home, outage):
+    with outage(services.opensearch), pytest.raises(ServiceError, match="Cannot use OpenSearch"):
+        memory.rebuild()
+    assert not (home / "snapshots").exists()
+
+
 @pytest.mark.parametrize("block", ["read_only_allow_delete", "write"])
 def test_only_the_first_write_is_sent_to_an_opensearch_that_refuses_them(
     memory, servers, notes, home, monkeypatch, block

@@ -61,6 +61,10 @@ class OpenSearch:
         if refusal := self._refusals.get(alias):
             refusal.require_closed()
 
+    def require_answering(self) -> None:
+        with self.calling() as client:
+            client.info(request_timeout=GREETING_SECONDS)
+
     def probe(self) -> None:
         """Raises `ServiceError` unless the cluster answers promptly, and takes writes."""
         try:

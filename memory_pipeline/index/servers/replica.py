@@ -111,6 +111,9 @@ class Replica:
                 return vectors.fetch(session, keys)
         return {}
 
+    def require_opensearch(self) -> None:
+        self._opensearch.require_answering()
+
     def require_same_home(self) -> None:
         with self._postgres.reading() as session:
             registry.require_same_home(session, self.original.origin_of)

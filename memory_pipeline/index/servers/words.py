@@ -159,7 +159,7 @@ class Words:
 
     def _indexes(self) -> list[str]:
         with self._opensearch.calling() as client:
-            found = client.indices.get_alias(name=self._alias, ignore=404)
+            found = client.indices.get_alias(name=self._alias, **_LOOK_UP)
             return [] if "error" in found else list(found)
 
 
