@@ -152,6 +152,25 @@ def test_drift_in_either_server_is_named_and_repaired(filled, servers, store, ha
     assert answers(filled) == before
 
 
+def test_only_its_alias_says_what_an_index_is_for(memory, servers):
+    memory.add("Port 8080 is taken.")
+    memory.rebuild()
+    [name] = servers.word_indexes()
+    [alias] = servers.client().indices.get_alias(index=name)[name]["aliases"]
+    assert ("draft" in name, alias.endswith("-live")) == (False, True)
+
+
+@pytest.mark.parametrize("role", ["live", "draft"])
+def test_the_index_of_a_load_that_was_cut_off_is_deleted(memory, servers, role):
+    memory.add("Port 8080 is taken.")
+    [name], indices = servers.word_indexes(), servers.client().indices
+    stem = name.rpartition("-")[0]
+    indices.delete_alias(index=name, name=f"{stem}-live")
+    indices.put_alias(index=name, name=f"{stem}-{role}-loading")
+    memory.rebuild()
+    assert [left == name for left in servers.word_indexes()] == [False]
+
+
 def test_a_dry_run_leaves_the_servers_as_they_were(filled, servers):
     before = schemas(servers), servers.word_indexes()
     assert filled.rebuild(dry_run=True, verify_parity=True).parity.ok

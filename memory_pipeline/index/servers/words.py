@@ -52,7 +52,10 @@ def document(terms: str, labels: list[dict[str, Any]]) -> dict[str, Any]:
 class Words:
     def __init__(self, opensearch: OpenSearch, installation: str, project: str, role: Role) -> None:
         self._opensearch = opensearch
-        self._alias = f"poimen-{installation}-{_token(project)}-{role}"
+        # An index outlives its role, so only its alias says what it is for.
+        self._stem = f"poimen-{installation}-{_token(project)}"
+        self._alias = f"{self._stem}-{role}"
+        self._loading = f"{self._alias}-loading"
         # Requests wait for the live index, so only a draft may sit out a 429.
         self._retries = 3 if role == "draft" else 0
 
@@ -68,14 +71,12 @@ class Words:
 
     def load(self, local: SqliteIndex) -> None:
         """Fill a new index, and move the alias to it."""
-        name = f"{self._alias}-{os.urandom(4).hex()}"
+        name = f"{self._stem}-{os.urandom(4).hex()}"
+        self._delete(self._indexes(self._loading))
         with self._opensearch.calling() as client:
-            for left_over, held in client.indices.get_alias(index=f"{self._alias}-*").items():
-                if not held["aliases"]:
-                    client.indices.delete(index=left_over)
-            client.indices.create(index=name, body=_INDEX)
-        self._write(name, map(_stored, local.changes.passages()), local.position())
-        self._point_to(name)
+            client.indices.create(index=name, body=_INDEX | {"aliases": {self._loading: {}}})
+        self._write(self._loading, map(_stored, local.changes.passages()), local.position())
+        self._take(name, self._loading)
 
     def update(self, held: Position, local: SqliteIndex) -> None:
         ids = local.changes.since(held, "passage")
@@ -84,13 +85,11 @@ class Words:
         self._write(self._alias, actions.values(), local.position())
 
     def take_over(self, draft: "Words") -> None:
-        for name in draft._indexes():
-            self._point_to(name, {"remove": {"index": name, "alias": draft._alias}})
+        for name in self._indexes(draft._alias):
+            self._take(name, draft._alias)
 
     def discard(self) -> None:
-        for name in self._indexes():
-            with self._opensearch.calling() as client:
-                client.indices.delete(index=name)
+        self._delete([*self._indexes(self._alias), *self._indexes(self._loading)])
 
     def matching(self, terms: Sequence[str], only: Filter, count: int) -> list[str]:
         """The ids of the best passages by BM25."""
@@ -129,13 +128,13 @@ class Words:
             )
             return [hit["_id"] for hit in found.get("hits", {}).get("hits", ())]
 
-    def _write(self, index: str, actions: Iterable[dict[str, Any]], reached: Position) -> None:
+    def _write(self, alias: str, actions: Iterable[dict[str, Any]], reached: Position) -> None:
         """The position goes last, with the refresh, so it vouches for all that came before."""
         # A request that timed out may still arrive after a later one, which it must not undo.
         version = {"version": reached.seq, "version_type": "external_gte"}
-        target: dict[str, Any] = {"index": index, "require_alias": index == self._alias}
+        target: dict[str, Any] = {"index": alias, "require_alias": True}
         state = {"position": reached, "format": FORMAT}
-        with self._opensearch.writing(self._alias, index) as client:
+        with self._opensearch.writing(self._alias, alias) as client:
             versioned = (action | version for action in actions)
             for is_done, result in helpers.streaming_bulk(
                 client,
@@ -151,15 +150,23 @@ class Words:
                     raise TransportError(item["status"], item.get("error", {}).get("type"), None)
             client.index(id=_STATE, body=state, refresh=True, **target, **version)
 
-    def _point_to(self, name: str, *also: dict[str, Any]) -> None:
-        old = ({"remove_index": {"index": index}} for index in self._indexes())
-        actions = [*old, {"add": {"index": name, "alias": self._alias}}, *also]
+    def _take(self, name: str, former_alias: str) -> None:
+        actions = [
+            *({"remove_index": {"index": index}} for index in self._indexes(self._alias)),
+            {"add": {"index": name, "alias": self._alias}},
+            {"remove": {"index": name, "alias": former_alias}},
+        ]
         with self._opensearch.calling() as client:
             client.indices.update_aliases(body={"actions": actions})
 
-    def _indexes(self) -> list[str]:
+    def _delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with self._opensearch.calling() as client:
+                client.indices.delete(index=name, ignore_unavailable=True)
+
+    def _indexes(self, alias: str) -> list[str]:
         with self._opensearch.calling() as client:
-            found = client.indices.get_alias(name=self._alias, **_LOOK_UP)
+            found = client.indices.get_alias(name=alias, **_LOOK_UP)
             return [] if "error" in found else list(found)
 
 
