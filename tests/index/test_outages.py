@@ -151,6 +151,18 @@ def test_a_rebuild_without_opensearch_fails_before_it_begins(memory, services, h
     assert not (home / "snapshots").exists()
 
 
+def test_a_takeover_while_opensearch_is_away_clears_it_later(
+    memory, services, servers, tmp_path, embedder
+):
+    [old] = servers.word_indexes()
+    servers.sql("UPDATE poimen.indexes SET role = NULL")
+    with Memory(tmp_path / "second", "other", embedder=embedder) as second:
+        with hanging(services.opensearch):
+            assert second.add("Second home.").degraded
+        eventually(lambda: not second.query("home").degraded)
+    assert old not in servers.word_indexes()
+
+
 @pytest.mark.parametrize("block", ["read_only_allow_delete", "write"])
 def test_only_the_first_write_is_sent_to_an_opensearch_that_refuses_them(
     memory, servers, notes, home, monkeypatch, block

@@ -251,11 +251,16 @@ def test_status_names_only_those_projects_of_the_servers_that_the_caller_may_rea
 
 def test_an_administrator_can_hand_the_servers_to_another_home(memory, servers, tmp_path, embedder):
     memory.add("First home.")
+    with Memory(project="other", embedder=embedder) as other:
+        other.add("First home.")
+    old = servers.word_indexes()
+    assert len(old) == 2
     servers.sql("UPDATE poimen.indexes SET role = NULL")
     with Memory(tmp_path / "second", "shop", embedder=embedder) as second:
         second.add("Second home.")
         assert texts(second.query("home")) == ["Second home."]
     assert len(schemas(servers)) == 1
+    assert [name in old for name in servers.word_indexes()] == [False]
 
 
 def test_migrations_run_in_order_and_a_newer_schema_is_refused(memory, servers, monkeypatch):

@@ -115,6 +115,12 @@ def register(
     )
 
 
+def hold_roles(session: Session) -> list[tuple[str, Role]]:
+    """Each project's roles. None is added or swapped until the transaction ends."""
+    session.run(_LOCK)
+    return session.run("SELECT project, role FROM poimen.indexes WHERE role IS NOT NULL")
+
+
 def retire(session: Session, project: str, role: Role) -> None:
     statement = "UPDATE poimen.indexes SET role = NULL WHERE project = ? AND role = ?"
     session.run(statement, project, role)

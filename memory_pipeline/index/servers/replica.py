@@ -175,11 +175,18 @@ class Replica:
                 words.require_writable()  # Whoever had the turn before may have been refused.
                 reached = words.position()
                 if not (reached and local.changes.has_passed(reached)):
+                    self._sweep_words(words)
                     words.load(local)
                 elif reached != local.position():
                     words.update(reached, local)
         except BusyError:
             raise NoWordSearchError("OpenSearch is catching up with the log.") from None
+
+    def _sweep_words(self, words: Words) -> None:
+        """Delete what a former home has left. Before a load, so that a failure is tried again."""
+        with self._postgres.writing() as session:
+            strays = words.strays(registry.hold_roles(session))
+        words.delete(strays)
 
     def _open(self, session: Session) -> Tables | None:
         with suppress(MissingTableError):  # A swap has dropped them this very moment.

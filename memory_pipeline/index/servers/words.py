@@ -53,7 +53,8 @@ class Words:
     def __init__(self, opensearch: OpenSearch, installation: str, project: str, role: Role) -> None:
         self._opensearch = opensearch
         # An index outlives its role, so only its alias says what it is for.
-        self._stem = f"poimen-{installation}-{_token(project)}"
+        self._prefix = f"poimen-{installation}-"
+        self._stem = self._prefix + _token(project)
         self._alias = f"{self._stem}-{role}"
         self._loading = f"{self._alias}-loading"
         # Requests wait for the live index, so only a draft may sit out a 429.
@@ -72,7 +73,7 @@ class Words:
     def load(self, local: SqliteIndex) -> None:
         """Fill a new index, and move the alias to it."""
         name = f"{self._stem}-{os.urandom(4).hex()}"
-        self._delete(self._indexes(self._loading))
+        self.delete(self._indexes(self._loading))
         with self._opensearch.calling() as client:
             client.indices.create(index=name, body=_INDEX | {"aliases": {self._loading: {}}})
         self._write(self._loading, map(_stored, local.changes.passages()), local.position())
@@ -89,7 +90,25 @@ class Words:
             self._take(name, draft._alias)
 
     def discard(self) -> None:
-        self._delete([*self._indexes(self._alias), *self._indexes(self._loading)])
+        self.delete([*self._indexes(self._alias), *self._indexes(self._loading)])
+
+    def strays(self, registered: Iterable[tuple[str, Role]]) -> list[str]:
+        """The installation's indexes that serve none of these projects and roles."""
+        kept = tuple(f"{self._prefix}{_token(project)}-{role}" for project, role in registered)
+        with self._opensearch.calling() as client:
+            found = client.indices.get_alias(
+                index=f"{self._prefix}*", request_timeout=GREETING_SECONDS
+            )
+            return [
+                name
+                for name, held in found.items()
+                if not any(alias.startswith(kept) for alias in held["aliases"])
+            ]
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with self._opensearch.calling() as client:
+                client.indices.delete(index=name, ignore_unavailable=True)
 
     def matching(self, terms: Sequence[str], only: Filter, count: int) -> list[str]:
         """The ids of the best passages by BM25."""
@@ -158,11 +177,6 @@ class Words:
         ]
         with self._opensearch.calling() as client:
             client.indices.update_aliases(body={"actions": actions})
-
-    def _delete(self, names: Iterable[str]) -> None:
-        for name in names:
-            with self._opensearch.calling() as client:
-                client.indices.delete(index=name, ignore_unavailable=True)
 
     def _indexes(self, alias: str) -> list[str]:
         with self._opensearch.calling() as client:
