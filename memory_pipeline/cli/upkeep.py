@@ -83,7 +83,7 @@ def _describe_status(found: Status) -> Iterator[str]:
         "Project": found.project,
         "Records": f"{found.records:,} live, from {count(found.events, 'event')}",
         "Model": found.model + (f", {found.dimension} dimensions" if found.dimension else ""),
-        "Index": f"{found.backend}, {count(found.index_lag, 'event')} behind the log",
+        "Index": f"{found.backend}, {_describe_lag(found)}",
         "Home": found.home,
         "Projects": ", ".join(found.projects) or "none yet; try `mem learn FOLDER`",
     }
@@ -92,6 +92,13 @@ def _describe_status(found: Status) -> Iterator[str]:
     if found.hook_log:
         rows["Hooks"] = f"have had faults; see {found.hook_log}"
     return (f"{name:10}{plain(value)}" for name, value in rows.items())
+
+
+def _describe_lag(found: Status) -> str:
+    lag = f"{count(found.index_lag, 'event')} behind the log"
+    if not any(fault.startswith("Cannot use OpenSearch") for fault in found.degraded):
+        return lag
+    return f"at least {lag}" if found.index_lag else "not known how far behind the log"
 
 
 def _describe_verified(verified: Verified) -> Iterator[str]:

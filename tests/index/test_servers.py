@@ -351,6 +351,14 @@ def test_status_and_doctor_name_the_servers(servers, home, user_home):
     assert not any(servers.postgres.encode() in content for content in every_file(home).values())
 
 
+def test_status_claims_no_lag_that_it_cannot_know(servers, monkeypatch):
+    mem("add", "Port 8080 is taken.")
+    assert "0 events behind" in run("mem", "status").stdout
+    monkeypatch.setenv(VARIABLES[1], f"http://127.0.0.1:{closed_port()}")
+    assert "not known how far behind" in run("mem", "status").stdout
+    assert mem("status")["index_lag"] == 0
+
+
 @pytest.mark.parametrize("variable", VARIABLES)
 def test_one_server_without_the_other_is_refused(monkeypatch, variable):
     monkeypatch.setenv(variable, "http://127.0.0.1")
