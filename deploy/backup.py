@@ -21,7 +21,9 @@ def kept_files(home: Path) -> Iterator[File]:
     """The log comes after `server/`, so that no idempotency key stands for a write it lacks."""
     yield from files_under(home / "poimen.toml")
     yield from files_under(home / "server")
-    for project in folders_in(home / "log"):
+    log = home / "log"
+    # A link to a volume that is gone is a fault, and not a home that has yet to be written to.
+    for project in folders_in(log) if log in home.iterdir() else []:
         for stream in folders_in(project):
             yield from stream_files(stream)
     yield from files_under(home / "blobs")
@@ -77,6 +79,8 @@ def main() -> str | None:
     if len(sys.argv) > 1 or sys.stdout.isatty() or not os.environ.get("POIMEN_HOME"):
         return "Usage: POIMEN_HOME=FOLDER poimen-backup > backup.tar.gz"
     home = Path(os.environ["POIMEN_HOME"]).expanduser()
+    if not os.path.isdir(home):
+        return f"The backup failed: there is no home at {home}. Check POIMEN_HOME."
     try:
         write_archive(home)
     except OSError as error:

@@ -107,6 +107,19 @@ def test_a_backup_during_writes_holds_all_that_was_acknowledged_before_it(home, 
         assert entries == acknowledged[: len(entries)]
 
 
-def test_a_home_with_no_log_is_no_backup():
+def test_a_home_with_no_log_yet_is_backed_up(home, tmp_path):
+    home.mkdir()
+    assert list(restore(back_up(), tmp_path / "empty").iterdir()) == []
+    mem("token", "--scope", "write")
+    assert list(restore(back_up(), tmp_path / "restored").glob("server/tokens/*"))
+
+
+def test_a_log_that_is_out_of_reach_is_no_backup(home, tmp_path):
+    home.mkdir()
+    (home / "log").symlink_to(tmp_path / "unmounted")
     assert "The backup failed" in run("python", BACKUP, status=1).stderr
+
+
+def test_a_missing_home_is_no_backup():
+    assert "there is no home" in run("python", BACKUP, status=1).stderr
     assert "Usage" in run("python", BACKUP, env={"POIMEN_HOME": ""}, status=1).stderr
