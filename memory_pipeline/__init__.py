@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from memory_pipeline.agents.providers import ModelProvider
     from memory_pipeline.embedding import Embedder
     from memory_pipeline.errors import (
         AccessError,
@@ -16,30 +17,37 @@ if TYPE_CHECKING:
         StoreError,
     )
     from memory_pipeline.index import Index
-    from memory_pipeline.log import EventLog
+    from memory_pipeline.log import BlobStore, EventLog
     from memory_pipeline.memory.facade import Memory
+    from memory_pipeline.prompts.builder import Prompt
     from memory_pipeline.signatures import signature
 
 __all__ = [
     "AccessError",
+    "BlobStore",
     "CheckFailedError",
     "Embedder",
     "EventLog",
     "Index",
     "InputError",
     "Memory",
+    "ModelProvider",
     "ModelUnavailableError",
     "PoimenError",
+    "Prompt",
     "ServiceError",
     "StoreError",
     "signature",
 ]
 
 _MODULES = {
+    "BlobStore": "log",
     "Embedder": "embedding",
     "EventLog": "log",
     "Index": "index",
     "Memory": "memory.facade",
+    "ModelProvider": "agents.providers",
+    "Prompt": "prompts.builder",
     "signature": "signatures",
 } | {name: "errors" for name in __all__ if name.endswith("Error")}
 

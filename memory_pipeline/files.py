@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 
 def make_private(folder: Path) -> Path:
@@ -32,11 +33,17 @@ def sync(path: Path) -> None:
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """Replace a file, so that readers see the old content or the new and never a part."""
     draft = make_private(path.parent) / f".{os.urandom(6).hex()}.tmp"
     try:
         with open(draft, "wb", opener=private_opener) as file:
-            file.write(content)
+            yield file
         if durable:
             sync(draft)
         draft.replace(path)

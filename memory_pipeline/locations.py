@@ -48,6 +48,12 @@ def find_project(given: str | None = None, folder: Path | None = None) -> str:
     return name
 
 
+def project_root() -> Path:
+    """The folder of `prefect.yaml`: package data in a wheel, and otherwise the checkout."""
+    package = Path(__file__).resolve().parent
+    return package / "_project" if (package / "_project").is_dir() else package.parent
+
+
 def known_projects(home: Path) -> list[str]:
     return sorted({clean(file.parent.parent.name) for file in home.glob("log/*/*/*.jsonl")})
 

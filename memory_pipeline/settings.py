@@ -15,6 +15,12 @@ MIN_CHUNK_SIZE = 20
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 _Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]
 _Count = Annotated[int, msgspec.Meta(ge=1)]
+_CHOICES = {
+    "precision": "int8 or fp32",
+    "capture": "on or off",
+    "sandbox": "auto, required or off",
+    "sandbox_network": "on or off",
+}
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -28,6 +34,11 @@ class Settings(msgspec.Struct, frozen=True):
     capture: bool = True
     capture_ignore: tuple[str, ...] = ()
     capture_megabytes: _Count = 64
+
+    prompts: str = ""
+    sandbox: Literal["auto", "required", "off"] = "auto"
+    sandbox_network: bool = False
+    sandbox_caches: tuple[str, ...] = ()
 
     postgres_url: str = ""
     opensearch_url: str = ""
@@ -97,16 +108,17 @@ def _checked(key: str, value: object, origin: str) -> object:
         msgspec.convert({key: value}, Settings, strict=False)
     except msgspec.ValidationError as error:
         reason = str(error).partition(" - at ")[0]
-        hint = {"precision": " Choose int8 or fp32.", "capture": " Choose on or off."}.get(key, "")
+        hint = f" Choose {_CHOICES[key]}." if key in _CHOICES else ""
         raise InputError(f"Bad value for {key} in {origin}: {reason}.{hint}") from error
     return value
 
 
 def _from_text(key: str, text: str) -> object:
     """A variable can hold only text, so a switch and a list each have a spelling."""
-    if key == "capture":
+    default = getattr(Settings(), key)
+    if isinstance(default, bool):
         return {"on": True, "yes": True, "off": False, "no": False}.get(text.lower(), text)
-    if key in ("capture_ignore", "oidc_algorithms"):
+    if isinstance(default, tuple):
         return [item.strip() for item in text.split(",") if item.strip()]
     return text
 

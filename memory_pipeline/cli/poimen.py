@@ -5,7 +5,7 @@ from memory_pipeline.cli.app import LazyGroup
 
 group = LazyGroup(
     "poimen",
-    {"quickstart": "quickstart", "up": "up"},
+    {"quickstart": "quickstart", "up": "up", "prompt": "prompt"},
     help="Run Poimen's pipelines on Prefect.",
     epilog="\b\nExample:\n  poimen quickstart",
 )

@@ -14,7 +14,7 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.first_lesson import first_lesson
 from memory_pipeline.cli.output import styled
 from memory_pipeline.errors import CheckFailedError, InputError
-from memory_pipeline.launcher import project_root
+from memory_pipeline.locations import project_root
 from memory_pipeline.memory.facade import Memory, open_store
 
 _STARTER_QUESTION = "my server says the address is already in use after a restart"

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from memory_pipeline.errors import ServiceError, first_line
-from memory_pipeline.launcher import project_root
+from memory_pipeline.locations import project_root
 from memory_pipeline.launcher.server import client_environment, some_server
 
 _SECONDS_BETWEEN_CHECKS = 2

@@ -1,6 +1,6 @@
 """The pull step of `prefect.yaml`."""
 
-from memory_pipeline.launcher import project_root
+from memory_pipeline.locations import project_root
 
 
 def installed_project() -> dict[str, str]:

@@ -1,12 +1,12 @@
-"""The `EventLog` port: an append-only stream of events, each chained to the one before."""
+"""Two ports: `EventLog`, a chained stream of events, and `BlobStore`, for what they point to."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import IO, Protocol
 
 from memory_pipeline.log.line import START, Entry, Position
 
-__all__ = ["START", "Entry", "EventLog", "Position"]
+__all__ = ["START", "BlobStore", "Entry", "EventLog", "Position"]
 
 
 class EventLog(Protocol):
@@ -24,3 +24,14 @@ class EventLog(Protocol):
 
     def read(self, after: Position = START, until: Position | None = None) -> Iterator[Entry]:
         """The entries of finished batches, checked. Raises `StoreError` at any damage."""
+
+
+class BlobStore(Protocol):
+    def put(self, name: str, content: bytes | IO[bytes]) -> str:
+        """Store content durably, and never over other content. Returns a reference to it.
+
+        The name is a relative path that says what the content is, and the reference starts with it.
+        """
+
+    def open(self, reference: str) -> AbstractContextManager[IO[bytes]]:
+        """Read the exact content. Raises `StoreError` if it is missing or damaged."""

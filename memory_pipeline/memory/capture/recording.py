@@ -38,10 +38,10 @@ def capture(
 class Recording:
     """One run of a command. Begun before the run, it can tell the user's edits from the run's."""
 
-    def __init__(self, stores: Sequence[Store], command: str, cwd: Folder) -> None:
+    def __init__(self, stores: Sequence[Store], command: str, cwd: Folder, actor: str = "") -> None:
         self._stores, self._store = stores, stores[0]
         self._journal = Journal(self._store)
-        self._command = Command(command, working_folder(cwd))
+        self._command = Command(command, working_folder(cwd), actor)
         settings = self._store.settings
         self._is_wanted = settings.capture and not is_ignored(
             self._command.text, settings.capture_ignore

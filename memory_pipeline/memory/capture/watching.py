@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memory_pipeline.memory.capture.offers import note_shown
-from memory_pipeline.memory.capture.recording import Recording
+from memory_pipeline.memory.capture.recording import Folder, Recording
 from memory_pipeline.memory.capture.settling import resolve
 from memory_pipeline.memory.facade import exchange_lessons
 from memory_pipeline.memory.lessons.lookup import Found, lookup
@@ -24,9 +24,11 @@ class Seen(NamedTuple):
 
 
 class Watcher:
-    def __init__(self, stores: Sequence[Store], command: str) -> None:
+    def __init__(
+        self, stores: Sequence[Store], command: str, cwd: Folder = None, actor: str = ""
+    ) -> None:
         self._stores = stores
-        self._recording = Recording(stores, command, None)
+        self._recording = Recording(stores, command, cwd, actor)
         self._recording.begin()
 
     def finish(self, exit: int, output: str) -> Seen:

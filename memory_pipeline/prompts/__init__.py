@@ -1,0 +1,1 @@
+"""Turn POML documents and their variables into requests for a model."""

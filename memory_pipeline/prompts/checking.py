@@ -1,0 +1,48 @@
+"""Check every role's prompt, before a model is paid to find the mistake."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.prompts.lint import Lint
+from memory_pipeline.prompts.registry import RAW, ROLES, Registry
+from memory_pipeline.prompts.request import Request
+
+Inspector = Callable[[Request], Iterable[str]]
+
+
+def check(registry: Registry, inspect: Inspector) -> list[str]:
+    """The problems, each with its file. `inspect` finds more in what a document renders as."""
+    documents = [(f"{role}.poml", registry.context(role, registry.samples(role))) for role in ROLES]
+    documents.append((RAW, documents[-1][1] | {"raw": "text"}))
+    lints = [Lint(name, registry.files, scope) for name, scope in documents]
+    problems = [problem for lint in lints for problem in lint.problems]
+    with ThreadPoolExecutor(4) as threads:
+        for found in threads.map(lambda role: list(_rendered(registry, role, inspect)), ROLES):
+            problems += found
+    problems += _unused(registry, {name for lint in lints for name in lint.read})
+    return list(dict.fromkeys(problems))
+
+
+def _rendered(registry: Registry, role: str, inspect: Inspector) -> Iterator[str]:
+    """With the samples, and then with all that may be absent left out, for an agent command."""
+    samples, origin = registry.samples(role), registry.files[f"{role}.poml"].origin
+    try:
+        yield from (f"{origin}: {problem}" for problem in inspect(registry.render(role, samples)))
+        if registry.overrides:
+            registry.render(role, samples | registry.variables(role) | {"own_tools": True})
+    except InputError as error:
+        yield str(error)
+
+
+def _unused(registry: Registry, read: set[str]) -> Iterator[str]:
+    """A misnamed override would otherwise be passed over."""
+    wanted = read | {"samples.json", *(f"instructions/{role}.md" for role in ROLES)}
+    sources = "\n".join(registry.files[name].text for name in read)
+    if re.search(r"""src=["'][^"']*\{\{""", sources):  # Which files are read cannot be told.
+        return
+    for name, file in registry.overrides.items():
+        is_prompt = name.lower().endswith(".poml") or name.startswith("instructions/")
+        if is_prompt and name not in wanted:
+            yield f"{file.origin}: No role uses this file. {suggestion(name, wanted)}"

@@ -1,0 +1,151 @@
+"""Each role's prompt: the packaged document, the operator's, or a raw override."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.locations import project_root
+from memory_pipeline.prompts.renderer import Source, render
+from memory_pipeline.prompts.request import Request
+from memory_pipeline.prompts.shield import valid
+from memory_pipeline.records.text import decode
+from memory_pipeline.settings import Settings
+
+ROLES = {
+    "planner": "Chooses which ready steps of a board to start",
+    "plan": "Studies a step, and plans it for the implementer",
+    "implementer": "Makes the change",
+    "quality": "Tries the change, as a tester would",
+    "judge": "Passes or fails the change, from its diff and test logs",
+    "stage": "Follows a Skill in any other stage",
+    "custom": "Follows a Skill that is run on request",
+}
+RAW = "raw.poml"
+
+_STAGES = {"implement": "implementer", "governance": "judge"}
+_SAMPLES = "samples.json"
+_TEXT = (".poml", ".json", ".md", ".txt")
+_MOST_FILES = 1000
+_KINDS = {str: "text", bool: "true or false", int: "a number", list: "a list", dict: "an object"}
+
+
+def role_named(name: str) -> str:
+    """A role, by its own name or by that of its stage."""
+    if (role := _STAGES.get(name, name)) not in ROLES:
+        raise InputError(f"There is no role {name!r}. {suggestion(name, ROLES)}")
+    return role
+
+
+def open_registry(home: Path, settings: Settings) -> "Registry":
+    folder = home / os.path.expanduser(settings.prompts or "prompts")
+    if settings.prompts and not folder.is_dir():
+        raise InputError(f"The setting `prompts` names {folder}, which is not a folder.")
+    return Registry(folder)
+
+
+class Registry:
+    """The packaged files with the operator's laid over them, as they were when it was made."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
+        self._packaged = dict(_files(project_root() / "poml"))
+        self.overrides = dict(_files(folder)) if folder and folder.is_dir() else {}
+        self.files = self._packaged | self.overrides
+
+    def variables(self, role: str) -> dict[str, Any]:
+        """What a role is always given, each empty but for its default instructions."""
+        samples = _samples(self._packaged[_SAMPLES], role)
+        default = self.files.get(f"instructions/{role}.md")
+        instructions = default.text.strip() if default else ""
+        blanks = {name: type(sample)() for name, sample in samples.items()}
+        return blanks | {"instructions": instructions}
+
+    def samples(self, role: str) -> dict[str, Any]:
+        samples = self.variables(role)
+        for files in (self._packaged, self.overrides):
+            samples |= _samples(files[_SAMPLES], role) if _SAMPLES in files else {}
+        return samples
+
+    def context(self, role: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """All that a document sees."""
+        blanks = self.variables(role)
+        for name, value in variables.items():
+            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in ("role", "fence"):
+                raise InputError(f"{name!r} cannot be the name of a variable.")
+            if name in blanks and type(value) is not (kind := type(blanks[name])):
+                raise InputError(f"The variable {name!r} must be {_KINDS[kind]}.")
+        values = blanks | dict(variables)
+        ticks = "`" * max(map(len, ["``", *re.findall("`+", json.dumps(values))])) + "`"
+        return values | {"role": role, "fence": {"open": f"{ticks}\n", "close": f"\n{ticks}"}}
+
+    def render(
+        self, role: str, variables: Mapping[str, Any], *, system: str = "", raw: Source | None = None
+    ) -> Request:
+        """`system` goes before the system prompt. `raw` takes the place of the messages."""
+        role = role_named(role)
+        context = self.context(role, variables)
+        request = render(f"{role}.poml", self.files, context)
+        if raw:
+            from memory_pipeline.prompts.raw import render_raw
+
+            wrapped = render(RAW, self.files, context | {"raw": render_raw(raw, context)})
+            request = replace(request, messages=wrapped.messages)
+        speakers = [message["role"] for message in request.messages]
+        if speakers[:1] + speakers[-1:] != ["user", "user"]:
+            origin = self.files[RAW if raw else f"{role}.poml"].origin
+            raise InputError(f"{origin}: The messages must start and end with a <human-msg>.")
+        prefixed = [valid(system).strip(), request.system]
+        return replace(request, system="\n\n".join(filter(None, prefixed)))
+
+
+def read_source(path: Path, *, is_text: bool = True) -> Source:
+    """A user's file, in UTF-8 whatever its editor wrote."""
+    try:
+        content = path.read_bytes()
+        return Source(str(path), decode(content).encode() if is_text else content)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"Cannot read {path}: {error}.") from error
+
+
+def json_object(file: Source) -> dict[str, Any]:
+    def refuse(constant: str) -> None:
+        raise ValueError(f"it has {constant}")
+
+    try:
+        value = json.loads(file.text, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file.origin} is not JSON: {error}.") from error
+    if not isinstance(value, dict):
+        raise InputError(f"{file.origin} must hold a JSON object.")
+    return value
+
+
+def _samples(file: Source, role: str) -> dict[str, Any]:
+    """A section's key lists the roles that it is for."""
+    samples: dict[str, Any] = {}
+    for roles, section in json_object(file).items():
+        names = list(ROLES) if roles == "all" else roles.split()
+        if not isinstance(section, dict) or not set(names) <= ROLES.keys():
+            raise InputError(f'{file.origin}: {roles!r} must be "all" or roles, and hold an object.')
+        samples |= section if role in names else {}
+    return samples
+
+
+def _files(folder: Path) -> Iterator[tuple[str, Source]]:
+    count = 0
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if (count := count + len(names) + len(folders)) > _MOST_FILES:
+            raise InputError(f"{folder} has over {_MOST_FILES} files. Keep only prompts in it.")
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            is_text = path.suffix.lower() in _TEXT
+            if is_text or path.is_file():
+                yield path.relative_to(folder).as_posix(), read_source(path, is_text=is_text)

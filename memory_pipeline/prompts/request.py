@@ -1,0 +1,194 @@
+"""A request in the shape of Anthropic's Messages API, and how POML's output maps to it."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import Any, Literal, TypedDict
+
+from msgspec import Struct
+
+from memory_pipeline.errors import InputError
+
+Block = dict[str, Any]
+"""One piece of a message, as the API has it. What a model sends must go back unchanged."""
+
+TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
+ERROR = "Error:"
+"""How the response of a tool that failed starts."""
+
+
+class Message(TypedDict):
+    role: Literal["user", "assistant"]
+    content: list[Block]
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+
+
+class Request(Struct, frozen=True, omit_defaults=True):
+    system: str
+    messages: list[Message]
+    tools: list[Tool]
+    max_tokens: int | None = None
+    output_config: dict[str, Any] | None = None
+
+
+def text_block(text: str) -> Block:
+    return {"type": "text", "text": text}
+
+
+def result_block(id: str, text: str, *, is_error: bool) -> Block:
+    block = {"type": "tool_result", "tool_use_id": id, "content": text}
+    return (block | {"is_error": True}) if is_error else block
+
+
+def merged(messages: Iterable[Message]) -> list[Message]:
+    """The same conversation with turns that alternate, none of them empty."""
+    turns: list[Message] = []
+    for message in messages:
+        if turns and turns[-1]["role"] == message["role"]:
+            turns[-1]["content"].extend(message["content"])
+        elif message["content"]:
+            turns.append({"role": message["role"], "content": list(message["content"])})
+    return turns
+
+
+def from_poml(rendered: Mapping[str, Any]) -> Request:
+    """Raises `InputError` for what the API would refuse."""
+    system: list[str] = []
+    spoken: list[Message] = []
+    for message in rendered["messages"]:
+        blocks = list(_blocks(message["content"]))
+        if message["speaker"] != "system":
+            role: Any = "assistant" if message["speaker"] == "ai" else "user"
+            spoken.append({"role": role, "content": blocks})
+        elif all(block["type"] == "text" for block in blocks):
+            system += [block["text"] for block in blocks]
+        else:
+            raise InputError("A system message can hold only text.")
+    messages = merged(spoken)
+    _check_pairs(messages)
+    schema = rendered.get("schema")
+    return Request(
+        "\n\n".join(system),
+        messages,
+        _tools(rendered.get("tools") or []),
+        _max_tokens(rendered.get("runtime") or {}),
+        {"format": {"type": "json_schema", "schema": schema}} if schema else None,
+    )
+
+
+def as_text(request: Request) -> str:
+    """The request as one text, for a person or for a program that takes a single prompt."""
+    is_dialogue = len(request.messages) > 1
+    pieces = [request.system]
+    for message in request.messages:
+        pieces.append(f"[{message['role']}]" if is_dialogue else "")
+        pieces += map(_spelled, message["content"])
+    return "\n\n".join(filter(None, pieces)) + "\n"
+
+
+def _spelled(block: Block) -> str:
+    match block["type"]:
+        case "text":
+            return str(block["text"])
+        case "tool_use":
+            return f"{block['name']}({json.dumps(block['input'], ensure_ascii=False)})"
+        case "tool_result":
+            return str(block["content"])
+    return f"({block['type']})"
+
+
+def _blocks(content: str | list[Any]) -> Iterator[Block]:
+    for part in [content] if isinstance(content, str) else content:
+        match part:
+            case str():
+                yield from [text_block(part)] if part.strip() else []
+            case {"type": "application/vnd.poml.toolrequest"}:
+                call = {"id": part.get("id"), "name": part.get("name")}
+                yield {"type": "tool_use", **call, "input": part.get("content") or {}}
+            case {"type": "application/vnd.poml.toolresponse", "content": str(text)}:
+                yield result_block(part.get("id"), text, is_error=text.startswith(ERROR))
+            case {"type": str(kind), "base64": data} if kind.startswith("image/"):
+                source = {"type": "base64", "media_type": kind, "data": data}
+                yield {"type": "image", "source": source}
+            case _:
+                raise InputError(f"A request cannot carry this {part.get('type')} part.")
+
+
+def _check_pairs(messages: list[Message]) -> None:
+    def ids(message: Message, kind: str, field: str) -> list[str]:
+        return [block[field] for block in message["content"] if block["type"] == kind]
+
+    seen: set[str] = set()
+    nothing: Message = {"role": "user", "content": []}
+    for asking, answering in pairwise([nothing, *messages, nothing]):
+        asked, answered = ids(asking, "tool_use", "id"), ids(answering, "tool_result", "tool_use_id")
+        for id in asked:
+            if id in seen or not isinstance(id, str) or not TOOL_NAME.fullmatch(id):
+                raise InputError(f"Each tool request needs an id of its own, and {id!r} is not.")
+            if answered.count(id) != 1:
+                raise InputError(f"The tool request {id!r} needs one response, right after it.")
+            seen.add(id)
+        if orphans := [id for id in answered if id not in asked]:
+            raise InputError(f"The tool response {orphans[0]!r} has no request right before it.")
+        if any(block["type"] != "tool_result" for block in answering["content"][: len(asked)]):
+            raise InputError(f"Text stands between the tool request {asked[0]!r} and its response.")
+
+
+def _tools(definitions: list[Mapping[str, Any]]) -> list[Tool]:
+    tools: dict[str, Tool] = {}
+    for one in definitions:
+        name, schema = one["name"], one.get("parameters")
+        if name in tools or not TOOL_NAME.fullmatch(name):
+            raise InputError(f"Each tool needs a plain name of its own, and {name!r} is not.")
+        tools[name] = Tool(name, one.get("description") or "", checked_schema(name, schema))
+    return list(tools.values())
+
+
+def checked_schema(tool: str, schema: object) -> dict[str, Any]:
+    from jsonschema import Draft202012Validator, SchemaError
+
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        raise InputError(f'The tool {tool!r} needs a JSON Schema with "type": "object".')
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise InputError(f"The schema of {tool!r} is not valid: {error.message}.") from error
+    return schema
+
+
+def argument_fault(tool: Tool, arguments: object) -> str | None:
+    """How the arguments break the tool's schema, if they do."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    # With a registry of its own, a validator fetches nothing that a schema refers to.
+    validator = Draft202012Validator(tool.input_schema, registry=Registry())
+    try:
+        error = best_match(validator.iter_errors(arguments))  # type: ignore[arg-type]
+    except Unresolvable as missing:
+        return f"the schema refers to {missing.ref}, which it does not hold"
+    if not error:
+        return None
+    place = ".".join(map(str, error.absolute_path))
+    said = error.message if len(error.message) < 300 else f"...{error.message[-200:]}"
+    return f"{place}: {said}" if place else said
+
+
+def _max_tokens(runtime: Mapping[str, Any]) -> int | None:
+    if others := sorted(runtime.keys() - {"maxTokens"}):
+        raise InputError(
+            f"<runtime> can set only max-tokens, not {others[0]}. The model is chosen outside "
+            "the prompt."
+        )
+    limit = runtime.get("maxTokens")
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise InputError(f"max-tokens is a whole number above 0, not {limit!r}.")
+    return limit

@@ -1,0 +1,86 @@
+"""The events of one agent's work. Their type names and fields are a stored format.
+
+`agent` names the agent within its stream, and `call` counts its calls from 0.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Outcome = Literal["success", "failure", "error"]
+Fault = Literal["unreadable", "budget", "context", "stuck", "refusal", "rejected", "provider"]
+
+
+class Dispatch(Struct, frozen=True):
+    id: str
+    timeout_override_ms: Annotated[int, Meta(ge=1)] | None = None
+
+
+class Decision(Struct, frozen=True, omit_defaults=True):
+    """What an agent reported. With a `fault`, it reported nothing, and the summary says why."""
+
+    outcome: Outcome
+    summary: str = ""
+    tasks: tuple[Dispatch, ...] | None = None
+    fault: Fault | None = None
+    receipt: str = ""
+    """The blob of the last reply."""
+
+
+class AgentStarted(Struct, frozen=True):
+    agent: str
+    role: str
+    model: str
+    prompt: str
+    is_sandboxed: bool
+
+
+class CallIntended(Struct, frozen=True):
+    agent: str
+    call: int
+    tool: str | None
+    """`None` for a call to the model."""
+    tokens: int = 0
+    """What is set aside for it, and counts as spent until it ends."""
+
+
+class Usage(Struct, frozen=True):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    cache_read_input_tokens: int = 0
+
+    def total(self) -> int:
+        """A token read from the cache counts as a tenth of one, as it does on the bill."""
+        new = self.input_tokens + self.output_tokens + self.cache_creation_input_tokens
+        return new + self.cache_read_input_tokens // 10
+
+
+class CallAnswered(Struct, frozen=True, omit_defaults=True):
+    agent: str
+    call: int
+    receipt: str
+    seconds: float
+    tokens: int = 0
+    usage: Usage | None = None
+    lessons: tuple[str, ...] = ()
+    """The known fixes that a command's result carried."""
+
+
+class CallFailed(Struct, frozen=True):
+    agent: str
+    call: int
+    fault: Fault
+    reason: str
+    is_transient: bool
+    retry_after: float | None
+    seconds: float
+    tokens: int
+
+
+class AgentEnded(Struct, frozen=True):
+    agent: str
+    decision: Decision
+
+
+CallEvent = AgentStarted | CallIntended | CallAnswered | CallFailed | AgentEnded
