@@ -68,7 +68,9 @@ def render(role: str, given: str | None, system: str, raw: str | None, project: 
         if name not in samples and not any(name in text for text in texts)
     )
     tools = ", ".join(tool.name for tool in request.tools)
-    output.result(msgspec.to_builtins(request), lambda _: [plain(as_text(request)), f"Tools: {tools}"])
+    output.result(
+        msgspec.to_builtins(request), lambda _: [plain(as_text(request)), f"Tools: {tools}"]
+    )
 
 
 @command(example="poimen prompt check")
@@ -79,7 +81,9 @@ def check(project: str | None) -> int:
 
     problems = checking.check(_registry(), mismatches)
     verdict = f"{count(len(ROLES), 'prompt')}, {count(len(problems), 'problem')}."
-    output.result({"ok": not problems, "problems": problems}, lambda _: [*map(plain, problems), verdict])
+    output.result(
+        {"ok": not problems, "problems": problems}, lambda _: [*map(plain, problems), verdict]
+    )
     return 1 if problems else 0
 
 

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import yaml
 
 from memory_pipeline.errors import ServiceError, first_line
-from memory_pipeline.locations import project_root
 from memory_pipeline.launcher.server import client_environment, some_server
+from memory_pipeline.locations import project_root
 
 _SECONDS_BETWEEN_CHECKS = 2
 _MISSES = 3

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from memory_pipeline.errors import ServiceError, disk_faults
 from memory_pipeline.files import locked, make_private, private_opener
-from memory_pipeline.locations import project_root
 from memory_pipeline.launcher.address import running_api
+from memory_pipeline.locations import project_root
 from memory_pipeline.processes import tethered
 
 HOST = "127.0.0.1"

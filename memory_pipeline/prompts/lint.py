@@ -3,7 +3,7 @@
 import inspect
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from html.parser import HTMLParser
 from typing import Any, NamedTuple
@@ -15,13 +15,13 @@ from memory_pipeline.prompts.renderer import Source
 
 # A tag is known by its letters alone. These have the attributes of a method of `poml.Prompt`.
 _ALIASES = {
-    **{"doc": "document", "examples": "exampleset", "qa": "question", "cp": "captionedparagraph"},
-    **{"input": "exampleinput", "output": "exampleoutput", "msgcontent": "messagecontent"},
-    **{"systemmsg": "systemmessage", "humanmsg": "humanmessage", "aimsg": "aimessage"},
-    **{"poml": "text", "div": "text", "p": "paragraph", "span": "inline", "br": "newline"},
-    **{"h": "header", "section": "subcontent", "b": "bold", "i": "italic", "u": "underline"},
-    **{"s": "strikethrough", "strike": "strikethrough", "item": "listitem", "img": "image"},
-    **{"obj": "object", "dataobj": "object"},
+    "doc": "document", "examples": "exampleset", "qa": "question", "cp": "captionedparagraph",
+    "input": "exampleinput", "output": "exampleoutput", "msgcontent": "messagecontent",
+    "systemmsg": "systemmessage", "humanmsg": "humanmessage", "aimsg": "aimessage",
+    "poml": "text", "div": "text", "p": "paragraph", "span": "inline", "br": "newline",
+    "h": "header", "section": "subcontent", "b": "bold", "i": "italic", "u": "underline",
+    "s": "strikethrough", "strike": "strikethrough", "item": "listitem", "img": "image",
+    "obj": "object", "dataobj": "object",
 }
 _TOOL = ("tooldefinition", "tooldef", "tool")
 _TOP_ONLY = (*_TOOL, "outputschema", "runtime", "stylesheet")
@@ -96,7 +96,10 @@ class Lint(HTMLParser):
 
     def _expressions(self, text: str) -> None:
         for found in _EXPRESSION.finditer(text):
-            self._expression(found[1], self.getpos()[0] + text.count("\n", 0, found.start()))
+            line = self.getpos()[0] + text.count("\n", 0, found.start())
+            if "\n" in found[1].strip():
+                self._report("POML leaves an expression of several lines as text.", line)
+            self._expression(found[1], line)
 
     def _expression(self, expression: str, line: int | None = None) -> Any:
         for fault in faults_of(expression, self._seen()):
@@ -108,7 +111,9 @@ class Lint(HTMLParser):
         for part in (part.strip(" !()") for part in re.split(r"&&|\|\|", expression)):
             value = [] if part == "[]" else value_of(part, self._seen())
             if isinstance(value, list | dict):
-                size = f"{part}.length" if isinstance(value, list) else f"Object.keys({part}).length"
+                size = (
+                    f"{part}.length" if isinstance(value, list) else f"Object.keys({part}).length"
+                )
                 self._report(f"{part} counts as true even when it is empty. Write {size}.")
 
     def _loop(self, text: str) -> dict[str, Any]:
@@ -160,7 +165,9 @@ class Lint(HTMLParser):
             self._report(f"POML drops {found[0]}. Write {remedy}", line)
 
     def _report(self, problem: str, line: int | None = None) -> None:
-        self.problems.append(f"{self._files[self._name].origin}:{line or self.getpos()[0]}: {problem}")
+        self.problems.append(
+            f"{self._files[self._name].origin}:{line or self.getpos()[0]}: {problem}"
+        )
 
 
 def _letters(name: str) -> str:
@@ -175,11 +182,11 @@ def _bare(value: str) -> str:
 @cache
 def _attributes(kind: str) -> frozenset[str]:
     """Empty for a tag that takes any, or that POML will itself refuse."""
-    import poml
+    from poml.prompt import Prompt
 
     if kind in _SPECIAL:
         return frozenset({"for", "if", *_SPECIAL[kind]})
-    methods = {_letters(name): one for name, one in inspect.getmembers(poml.Prompt)}
+    methods = {_letters(name): one for name, one in inspect.getmembers(Prompt)}
     if not (own := methods.get(_ALIASES.get(kind, kind))) or kind in _TOP_ONLY:
         return frozenset()
     bases = [methods["text"], methods["paragraph"]]

@@ -85,7 +85,12 @@ class Registry:
         return values | {"role": role, "fence": {"open": f"{ticks}\n", "close": f"\n{ticks}"}}
 
     def render(
-        self, role: str, variables: Mapping[str, Any], *, system: str = "", raw: Source | None = None
+        self,
+        role: str,
+        variables: Mapping[str, Any],
+        *,
+        system: str = "",
+        raw: Source | None = None,
     ) -> Request:
         """`system` goes before the system prompt. `raw` takes the place of the messages."""
         role = role_named(role)
@@ -134,7 +139,9 @@ def _samples(file: Source, role: str) -> dict[str, Any]:
     for roles, section in json_object(file).items():
         names = list(ROLES) if roles == "all" else roles.split()
         if not isinstance(section, dict) or not set(names) <= ROLES.keys():
-            raise InputError(f'{file.origin}: {roles!r} must be "all" or roles, and hold an object.')
+            raise InputError(
+                f'{file.origin}: {roles!r} must be "all" or roles, and hold an object.'
+            )
         samples |= section if role in names else {}
     return samples
 

@@ -35,7 +35,7 @@ class Source(NamedTuple):
 
 def render(name: str, files: Mapping[str, Source], variables: Mapping[str, Any]) -> Request:
     """Render the document `name` among `files`, which are named by their relative paths."""
-    import poml
+    from poml.cli import run
 
     shield = Shield(dict(variables), [file.text for file in files.values()])
     with tempfile.TemporaryDirectory(prefix="poimen-prompt-") as scratch:
@@ -48,7 +48,7 @@ def render(name: str, files: Mapping[str, Source], variables: Mapping[str, Any])
         env = {"PATH": os.environ.get("PATH", os.defpath)}
         arguments = ["--file", str(folder / name), "--context-file", str(context)]
         try:
-            done = poml.run(
+            done = run(
                 *arguments, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=_SECONDS
             )
         except subprocess.TimeoutExpired as error:

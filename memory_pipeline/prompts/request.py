@@ -127,7 +127,10 @@ def _check_pairs(messages: list[Message]) -> None:
     seen: set[str] = set()
     nothing: Message = {"role": "user", "content": []}
     for asking, answering in pairwise([nothing, *messages, nothing]):
-        asked, answered = ids(asking, "tool_use", "id"), ids(answering, "tool_result", "tool_use_id")
+        asked, answered = (
+            ids(asking, "tool_use", "id"),
+            ids(answering, "tool_result", "tool_use_id"),
+        )
         for id in asked:
             if id in seen or not isinstance(id, str) or not TOOL_NAME.fullmatch(id):
                 raise InputError(f"Each tool request needs an id of its own, and {id!r} is not.")
@@ -172,7 +175,7 @@ def argument_fault(tool: Tool, arguments: object) -> str | None:
     # With a registry of its own, a validator fetches nothing that a schema refers to.
     validator = Draft202012Validator(tool.input_schema, registry=Registry())
     try:
-        error = best_match(validator.iter_errors(arguments))  # type: ignore[arg-type]
+        error = best_match(validator.iter_errors(arguments))
     except Unresolvable as missing:
         return f"the schema refers to {missing.ref}, which it does not hold"
     if not error:

@@ -1,0 +1,60 @@
+"""Tokens and time, as a fold of the calls that spent them, so that a restart forgives nothing."""
+
+import math
+import threading
+
+from memory_pipeline.commands import Deadline
+from memory_pipeline.records.calls import CallAnswered, CallFailed, CallIntended, Fault
+
+_SHORTEST_REPLY = 2048
+
+
+class AgentError(Exception):
+    """The agent cannot go on, and will report no decision."""
+
+    def __init__(self, fault: Fault, reason: str) -> None:
+        super().__init__(reason)
+        self.fault = fault
+
+
+class Budget:
+    """Agents may share one. `stop` ends their work from outside."""
+
+    def __init__(
+        self, tokens: float = math.inf, seconds: float = 86_400, stop: threading.Event | None = None
+    ) -> None:
+        self.tokens, self.seconds, self.stop = tokens, seconds, stop or threading.Event()
+        self.spent_tokens, self.spent_seconds = 0, 0.0
+        self.lock = threading.RLock()
+        """Held from the sight of what is left until the intent that claims it is applied."""
+        self._reserved: dict[tuple[str, int], int] = {}
+
+    def apply(self, event: object) -> None:
+        with self.lock:
+            match event:
+                case CallIntended():
+                    self._reserved[event.agent, event.call] = event.tokens
+                    self.spent_tokens += event.tokens
+                case CallAnswered() | CallFailed():
+                    reserved = self._reserved.pop((event.agent, event.call), 0)
+                    self.spent_tokens += event.tokens - reserved
+                    self.spent_seconds += event.seconds
+
+    def deadline(self) -> Deadline:
+        """All the time that is left."""
+        deadline = Deadline(self.seconds - self.spent_seconds, self.stop)
+        deadline.raise_if_stopped()
+        if not deadline.left():
+            raise AgentError("budget", f"The budget of {self.seconds / 60:g} minutes is spent.")
+        return deadline
+
+    def longest_reply(self, prompt_tokens: int, wanted: int) -> int:
+        """How long a reply can be paid for, after its prompt."""
+        left = self.tokens - self.spent_tokens
+        if left - prompt_tokens < min(wanted, _SHORTEST_REPLY):
+            raise AgentError(
+                "budget",
+                f"The budget of {self.tokens:,.0f} tokens has {max(left, 0):,.0f} left, and the "
+                f"next call may need {prompt_tokens + min(wanted, _SHORTEST_REPLY):,}.",
+            )
+        return int(min(wanted, left - prompt_tokens))

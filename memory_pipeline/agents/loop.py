@@ -1,0 +1,145 @@
+"""The agent loop: ask the model, run the tools that it asks for, until it reports a decision."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from memory_pipeline.agents import decisions
+from memory_pipeline.agents.budget import AgentError
+from memory_pipeline.agents.calling import Caller
+from memory_pipeline.agents.conversation import Conversation
+from memory_pipeline.agents.replies import Reply, ToolUse, read_reply
+from memory_pipeline.agents.tools import Result, Toolbox
+from memory_pipeline.agents.tools.definitions import REPORT
+from memory_pipeline.agents.transcript import Transcript
+from memory_pipeline.prompts.request import Block, Request, result_block, text_block
+from memory_pipeline.records.calls import CallAnswered, CallIntended, Decision
+
+Heartbeat = Callable[[str], object]
+"""Is told the name of each tool that has been run."""
+
+_PATIENCE = 4
+_UNFINISHED = {
+    "max_tokens": "Your reply was cut off at the limit of tokens, so no tool was run. "
+    "Do the work in smaller pieces.",
+    "schema_enforcement_failed": "Your reply did not fit its schema, so no tool was run.",
+}
+_INTERRUPTED = (
+    "The command was interrupted before it ended. Its changes to the worktree may have been "
+    "undone, but not what it did elsewhere. Check before you run it again."
+)
+
+
+class Loop:
+    def __init__(
+        self,
+        prompt: Request,
+        caller: Caller,
+        toolbox: Toolbox,
+        transcript: Transcript,
+        heartbeat: Heartbeat,
+        *,
+        is_planner: bool,
+    ) -> None:
+        self._conversation, self._caller, self._toolbox = Conversation(prompt), caller, toolbox
+        self._transcript, self._heartbeat, self._is_planner = transcript, heartbeat, is_planner
+        self._rut = _Rut()
+
+    def run(self) -> Decision:
+        decision = None
+        try:
+            while not decision:
+                decision = self._act_on(read_reply(self._caller.ask(self._conversation)))
+        except AgentError as error:
+            decision = Decision("error", str(error), fault=error.fault)
+        return self._transcript.end(replace(decision, receipt=self._caller.receipt))
+
+    def _act_on(self, reply: Reply) -> Decision | None:
+        match reply.stop_reason:
+            case "end_turn" | "stop_sequence" | "tool_use" if not reply.uses:
+                return decisions.from_text(reply, is_planner=self._is_planner)
+            case "end_turn" | "stop_sequence" | "tool_use":
+                if all(use.name == REPORT for use in reply.uses):
+                    return self._reported(reply.uses)
+                self._conversation.add(reply.content, [self._use(use) for use in reply.uses])
+            case "max_tokens" | "schema_enforcement_failed":
+                self._rut.failed(reply.stop_reason, f"A reply ended in {reply.stop_reason}")
+                self._decline(reply, _UNFINISHED[reply.stop_reason])
+            case "pause_turn" if reply.uses:
+                self._decline(reply, "Your turn was paused, so no tool was run. Go on.")
+            case "pause_turn":
+                self._conversation.add(reply.content, [])
+            case "model_context_window_exceeded":
+                self._conversation.make_room("The model's context window is full.")
+            case "refusal":
+                raise AgentError("refusal", f"The model refused. {reply.text[:300]}".strip())
+            case "exited":
+                return decisions.from_command(reply, is_planner=self._is_planner)
+            case "timed_out":
+                raise AgentError("budget", "Time ran out, and the agent's command was ended.")
+            case unknown:
+                raise AgentError(
+                    "unreadable", f"The reply has an unknown stop reason, {unknown!r}."
+                )
+        return None
+
+    def _reported(self, reports: list[ToolUse]) -> Decision:
+        if len(reports) > 1:
+            raise AgentError("unreadable", "The agent reported several decisions at once.")
+        return decisions.from_report(reports[0].input, is_planner=self._is_planner)
+
+    def _decline(self, reply: Reply, reason: str) -> None:
+        """Half a tool call is not sent back: the model could take it for a whole one."""
+        said = [block for block in reply.content if block.get("type") == "text"]
+        self._conversation.add(said, [text_block(reason)])
+
+    def _use(self, use: ToolUse) -> Block:
+        match self._transcript.advance():
+            case CallAnswered(receipt=receipt):
+                result = msgspec.convert(self._transcript.load(receipt), Result)
+            case CallIntended(tool="run_command"):
+                result = self._kept(Result.error(_INTERRUPTED), 0)
+            case _:
+                result = self._run(use)
+        call = json.dumps([use.name, use.input], sort_keys=True)
+        if result.is_error:
+            self._rut.failed(call, f"The same call of {use.name} failed")
+        else:
+            self._rut.succeeded(call)
+        return result_block(use.id, result.text, is_error=result.is_error)
+
+    def _run(self, use: ToolUse) -> Result:
+        deadline = self._transcript.budget.deadline()
+        self._transcript.intend(use.name)
+        offered = self._conversation.prompt.tools
+        result = self._kept(self._toolbox.run(use, offered, deadline), deadline.elapsed())
+        self._heartbeat(use.name)
+        return result
+
+    def _kept(self, result: Result, seconds: float) -> Result:
+        transcript = self._transcript
+        receipt = transcript.keep("result", msgspec.json.encode(result))
+        place = transcript.agent, transcript.call
+        transcript.record(CallAnswered(*place, receipt, seconds, lessons=result.lessons))
+        return result
+
+
+class _Rut:
+    """Stops an agent whose call keeps failing while nothing new succeeds."""
+
+    def __init__(self) -> None:
+        self._failures: Counter[str] = Counter()
+        self._successes: set[str] = set()
+
+    def succeeded(self, call: str) -> None:
+        if call not in self._successes:
+            self._successes.add(call)
+            self._failures.clear()
+
+    def failed(self, call: str, description: str) -> None:
+        self._failures[call] += 1
+        if self._failures[call] >= _PATIENCE:
+            raise AgentError("stuck", f"{description} {_PATIENCE} times, with nothing new between.")

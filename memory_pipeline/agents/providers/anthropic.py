@@ -1,0 +1,127 @@
+"""The Messages API, through Anthropic's SDK."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import time
+from concurrent.futures import wait
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any
+
+from memory_pipeline.agents.providers import Call, CallError, Receipt
+from memory_pipeline.agents.providers.models import LEAST_THINKING, AnthropicModel
+from memory_pipeline.errors import InputError, first_line
+
+if TYPE_CHECKING:
+    from anthropic import APIStatusError
+
+_KEY = "ANTHROPIC_API_KEY"
+_TOO_LONG = re.compile(r"too long|exceed\w*\b.{0,30}\bcontext|context (window|length|limit)", re.I)
+_PASSING = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
+
+
+class AnthropicProvider:
+    def __init__(self, model: AnthropicModel) -> None:
+        self.name, self.max_tokens, self._model = model.model, model.max_tokens, model
+        key = os.environ.get(_KEY, "").strip()
+        if not (key or model.base_url):
+            raise InputError(f"{_KEY} is not set. Set it, or choose another provider.")
+        if not re.fullmatch(r"[!-~]*", key):
+            raise InputError(f"{_KEY} has a character that no key has. Copy it again.")
+        # Given no key, the SDK would search the disk for credentials.
+        self._key = key or "no-key"
+
+    def complete(self, call: Call) -> Receipt:
+        from anyio.from_thread import start_blocking_portal
+
+        # Only a task can be cancelled while it waits on a socket, and that ends the billing.
+        with start_blocking_portal() as portal:
+            streaming = portal.start_task_soon(self._translated, self._body(call.request))
+            try:
+                while not wait([streaming], timeout=0.05).done:
+                    call.deadline.raise_if_stopped()
+                    if call.deadline.has_passed():
+                        raise CallError("budget", "Time ran out during a reply.", is_billed=True)
+                return dict(streaming.result())
+            finally:
+                streaming.cancel()
+
+    def _body(self, request: dict[str, Any]) -> dict[str, Any]:
+        body = {name: value for name, value in request.items() if value}
+        body |= {"model": self._model.model, "cache_control": {"type": "ephemeral"}}
+        if effort := self._model.effort:
+            body["output_config"] = {**body.get("output_config", {}), "effort": effort}
+        match self._model.thinking:
+            case str(mode):
+                body["thinking"] = {"type": mode}
+            case int(tokens):  # The end of a budget may allow a shorter reply than was set.
+                fitting = tokens if tokens < body["max_tokens"] else LEAST_THINKING
+                body["thinking"] = {"type": "enabled", "budget_tokens": fitting}
+        return body
+
+    async def _translated(self, body: dict[str, Any]) -> Receipt:
+        import anthropic
+        import httpx2
+
+        try:
+            return await self._stream(body)
+        except anthropic.APIStatusError as error:
+            raise self._refused(error) from error
+        except (anthropic.APITimeoutError, httpx2.TimeoutException) as error:
+            silence = f"The API said nothing for {self._model.stall_seconds:g} s."
+            raise CallError("provider", silence, is_transient=True, is_billed=True) from error
+        except (anthropic.APIConnectionError, httpx2.TransportError) as error:
+            cause = error.__cause__ if isinstance(error, anthropic.APIError) else error
+            reason = f"The connection to the API failed: {first_line(cause or error)}."
+            is_billed = not isinstance(cause, httpx2.ConnectError)
+            raise CallError("provider", reason, is_transient=True, is_billed=is_billed) from error
+        except httpx2.InvalidURL as error:
+            raise CallError("rejected", f"The API's address is wrong: {error}.") from error
+        except Exception as error:  # The SDK takes a stream's form on trust.
+            reason = f"The API's reply is incomplete or malformed: {first_line(error)}."
+            raise CallError("provider", reason, is_transient=True, is_billed=True) from error
+
+    async def _stream(self, body: dict[str, Any]) -> Receipt:
+        from anthropic import AsyncAnthropic
+
+        client = AsyncAnthropic(
+            api_key=self._key,
+            base_url=self._model.base_url,
+            timeout=self._model.stall_seconds,
+            max_retries=0,  # The loop retries, so that each try is logged and budgeted.
+            open_telemetry=False,
+        )
+        async with client, client.messages.stream(**body) as stream:
+            message = await stream.get_final_message()
+        if message.stop_reason is None:
+            raise EOFError("it was cut off")
+        return message.to_dict(mode="json", warnings=False)
+
+    def _refused(self, error: APIStatusError) -> CallError:
+        """An error in mid-stream has the status 200, and is told by its type."""
+        status, body = error.status_code, error.body
+        detail = body.get("error") if isinstance(body, dict) else None
+        detail = detail if isinstance(detail, dict) else {"message": error.message}
+        said = " ".join(str(detail.get("message")).replace(self._key, "[key]").split())
+        reason = f"The API answered {detail.get('type', 'an error') if status == 200 else status}"
+        reason += f": {said[:300].rstrip('.')}."
+        if status == 413 or (status in (200, 400) and _TOO_LONG.search(said)):
+            return CallError("context", reason)
+        if status == 200 and detail.get("type") in _PASSING:
+            return CallError("provider", reason, is_transient=True, is_billed=True)
+        if status in (408, 409, 429) or status >= 500:
+            delay = _seconds(error.response.headers.get("retry-after", ""))
+            return CallError("provider", reason, is_transient=True, retry_after=delay)
+        return CallError("rejected", f"{reason} Check {_KEY}." if status in (401, 403) else reason)
+
+
+def _seconds(retry_after: str) -> float | None:
+    """The header holds a delay or a date."""
+    with suppress(ValueError):
+        return seconds if 0 <= (seconds := float(retry_after)) < math.inf else None
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
+    return None

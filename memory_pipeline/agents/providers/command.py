@@ -1,0 +1,66 @@
+"""An agent's own command line, with the user's environment, login and network."""
+
+import os
+import shutil
+from collections.abc import Sequence
+
+import msgspec
+
+from memory_pipeline import SWITCHED
+from memory_pipeline.agents.providers import Call, CallError, Receipt
+from memory_pipeline.commands import run_until
+from memory_pipeline.errors import InputError
+from memory_pipeline.prompts.request import Request, as_text, text_block
+
+_KEPT = 1 << 20
+
+
+class CommandProvider:
+    max_tokens = 0
+
+    def __init__(self, argv: Sequence[str]) -> None:
+        self.name, self._argv = os.path.basename(argv[0]), argv
+        is_in_worktree = os.sep in argv[0] and not os.path.isabs(argv[0])
+        if not (is_in_worktree or shutil.which(argv[0])):
+            raise InputError(f"There is no program {argv[0]!r} to run. Install it, or mend `argv`.")
+
+    def complete(self, call: Call) -> Receipt:
+        own = {name: value for name, value in os.environ.items() if name not in SWITCHED}
+        place = {"ROLE": call.role, "STEP": call.step, "ATTEMPT": str(call.attempt)}
+        env = own | {f"POIMEN_{name}": value for name, value in place.items()}
+        stdout, stderr = _Tail(), _Tail()
+        try:
+            status = run_until(
+                call.deadline,
+                self._argv,
+                cwd=call.worktree,
+                env=env | {"PWD": str(call.worktree)},
+                stdin=as_text(msgspec.convert(call.request, Request)).encode(),
+                stdout=stdout.write,
+                stderr=stderr.write,
+            )
+        except OSError as error:
+            raise CallError("rejected", f"Cannot run {self._argv[0]}: {error.strerror}.") from error
+        return {
+            "content": [text_block(stdout.text())],
+            "stop_reason": "exited" if status is not None else "timed_out",
+            "exit": status,
+            "stderr": stderr.text(),
+        }
+
+
+class _Tail:
+    """The end of a stream, which is where the decision is."""
+
+    def __init__(self) -> None:
+        self._kept, self._cut = bytearray(), 0
+
+    def write(self, block: bytes) -> None:
+        self._kept += block
+        excess = max(len(self._kept) - _KEPT, 0)
+        del self._kept[:excess]
+        self._cut += excess
+
+    def text(self) -> str:
+        notice = f"[The first {self._cut:,} bytes were not kept.]\n" if self._cut else ""
+        return notice + self._kept.decode(errors="replace")

@@ -1,0 +1,61 @@
+"""Memory as agents use it. Whatever goes wrong in it is reported, and never stops their work."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from memory_pipeline.errors import PoimenError, first_line
+from memory_pipeline.memory.capture.watching import Watcher
+from memory_pipeline.memory.facade import memory_over
+from memory_pipeline.memory.lessons.results import Context, Match
+from memory_pipeline.memory.store import Store
+
+NOTHING = Context([], [], [], 0, "", [])
+
+
+class Recall:
+    """With no stores, it remembers nothing."""
+
+    def __init__(
+        self, stores: Sequence[Store] = (), report: Callable[[str], object] = lambda _: None
+    ) -> None:
+        self.stores, self._report = stores, report
+
+    def watch(self, command: str, folder: Path) -> Callable[[int, str], list[Match]]:
+        """Call before a command runs. What it returns takes the outcome, and gives known fixes."""
+        watcher = None
+        with self.softly():
+            watcher = Watcher(self.stores, command, folder, "poimen") if self.stores else None
+
+        def finish(status: int, output: str) -> list[Match]:
+            with self.softly():
+                if watcher:
+                    seen = watcher.finish(status, output)
+                    self._degraded(seen.degraded)
+                    return seen.matches
+            return []
+
+        return finish
+
+    def context(self, task: str, budget: int, output: str | None = None) -> Context | None:
+        """`None` if memory cannot answer."""
+        with self.softly():
+            if not self.stores:
+                return NOTHING
+            context = memory_over(self.stores).context(task=task, output=output, budget=budget)
+            self._degraded(context.degraded)
+            return context
+        return None
+
+    @contextmanager
+    def softly(self) -> Iterator[None]:
+        try:
+            yield
+        except PoimenError as error:
+            self._report(str(error))
+        except Exception as error:  # noqa: BLE001
+            self._report(f"{type(error).__name__}: {first_line(error)}.")
+
+    def _degraded(self, reasons: Sequence[str]) -> None:
+        for reason in reasons:
+            self._report(reason)

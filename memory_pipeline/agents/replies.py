@@ -1,0 +1,67 @@
+"""Read a receipt: what the model said, which tools it asks for, and why it stopped."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from memory_pipeline.agents.budget import AgentError
+from memory_pipeline.prompts.request import Block
+from memory_pipeline.records.calls import Usage
+
+
+class ToolUse(Struct, frozen=True):
+    id: str
+    name: str
+    input: Any = None
+
+
+class Reply(NamedTuple):
+    content: list[Block]
+    """What may be sent back, unchanged."""
+    uses: list[ToolUse]
+    text: str
+    stop_reason: str
+    exit: int | None
+    stderr: str
+
+
+class _Receipt(Struct):
+    content: list[Block]
+    stop_reason: str
+    exit: int | None = None
+    stderr: str = ""
+
+
+def read_reply(receipt: object) -> Reply:
+    try:
+        raw = msgspec.convert(receipt, _Receipt)
+        uses = [
+            msgspec.convert(one, ToolUse) for one in raw.content if one.get("type") == "tool_use"
+        ]
+        texts = [one.get("text") for one in raw.content if one.get("type") == "text"]
+        text = "".join(msgspec.convert(texts, list[str]))
+    except msgspec.ValidationError as error:
+        raise AgentError("unreadable", f"The reply is not a message: {error}.") from error
+    content = [block for block in raw.content if _can_go_back(block)]
+    return Reply(content, uses, text, raw.stop_reason, raw.exit, raw.stderr)
+
+
+def usage_of(receipt: object) -> Usage | None:
+    """The tokens of a call, if the provider counted them. No receipt makes this fail."""
+    counts = receipt.get("usage") if isinstance(receipt, dict) else None
+    given = (
+        [counts.get(name) for name in Usage.__struct_fields__] if isinstance(counts, dict) else []
+    )
+    usage = Usage(*(count if type(count) is int and 0 < count < 2**40 else 0 for count in given))
+    return usage if usage.total() else None
+
+
+def _can_go_back(block: Block) -> bool:
+    """The API refuses empty text, and thinking that was cut off before its signature."""
+    match block.get("type"):
+        case "text":
+            return bool(block["text"].strip())
+        case "thinking":
+            return bool(block.get("signature"))
+    return True

@@ -1,0 +1,87 @@
+"""Run a command in a worktree: confined, with a deadline, and watched by memory."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from memory_pipeline.agents.recall import Recall
+from memory_pipeline.agents.sandbox import Sandbox, scrubbed
+from memory_pipeline.commands import Deadline, run_until
+from memory_pipeline.errors import disk_faults
+from memory_pipeline.memory.lessons.results import Match
+from memory_pipeline.memory.lessons.wording import advice, marked
+from memory_pipeline.signatures.condensing import Condenser
+
+Keep = Callable[[str, IO[bytes]], str]
+"""Stores a blob of some kind, and gives its reference."""
+
+POINTER = "output://"
+SHOWN = 30_000
+_HEAD, _MOST = 10_000, 256 << 20
+_KILLED = 137
+
+
+class Ran(NamedTuple):
+    status: int | None
+    """`None` if the deadline came first."""
+    shown: str
+    """The output, or its head and tail with a pointer to the whole."""
+    condensed: str
+    """As much of it as could explain a failure."""
+    fixes: list[Match]
+
+    def describe(self, seconds: float) -> str:
+        ending = f"Exit status {self.status}."
+        if self.status is None:
+            ending = f"The command was ended after {seconds:.0f} s, with all that it had started."
+        fixes = marked(line for match in self.fixes for line in advice(match))
+        return "\n".join(filter(None, [ending, self.shown.removesuffix("\n"), *fixes]))
+
+
+class Shell(NamedTuple):
+    worktree: Path
+    sandbox: Sandbox
+    recall: Recall
+    env: Sequence[str] = ()
+    """The names of more variables to pass on."""
+
+    def run(self, command: str, deadline: Deadline, keep: Keep) -> Ran:
+        finish = self.recall.watch(command, self.worktree)
+        ran = self.start([shutil.which("bash") or "sh", "-c", command], deadline, keep)
+        fixes = finish(_KILLED if ran.status is None else ran.status, ran.condensed)
+        return ran._replace(fixes=fixes)
+
+    def start(self, argv: Sequence[str], deadline: Deadline, keep: Keep) -> Ran:
+        """Run a program that memory need not know of."""
+        with disk_faults(), tempfile.SpooledTemporaryFile(1 << 20) as spool:
+            output = _Output(spool)
+            confined, env = self.sandbox.confine(argv, self.worktree), scrubbed(self.env)
+            status = run_until(deadline, confined, cwd=self.worktree, env=env, stdout=output.write)
+            return Ran(status, output.shown(keep), output.condenser.text(), [])
+
+
+class _Output:
+    """Output of any size, in bounded memory and disk."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
+        self.condenser = Condenser()
+        self._spool, self._size, self._tail = spool, 0, b""
+
+    def write(self, block: bytes) -> None:
+        self.condenser.feed_bytes(block)
+        self._spool.write(block[: max(_MOST - self._size, 0)])
+        self._size += len(block)
+        self._tail = (self._tail + block)[-SHOWN:]
+
+    def shown(self, keep: Keep) -> str:
+        if self._size <= SHOWN:
+            return self._tail.decode(errors="replace")
+        self._spool.seek(0)
+        head, tail = self._spool.read(_HEAD), self._tail[_HEAD:]
+        self._spool.seek(0)
+        kept = "The whole is" if self._size <= _MOST else f"The first {_MOST >> 20} MB are"
+        pointer = f"{kept} in {POINTER}{keep('output', self._spool)}"
+        gap = f"\n[{self._size - SHOWN:,} bytes are left out here. {pointer} ]\n"
+        return head.decode(errors="replace") + gap + tail.decode(errors="replace")

@@ -1,0 +1,108 @@
+"""Read, write and edit the files of a worktree, and no others."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+from memory_pipeline.agents.shell import SHOWN
+from memory_pipeline.errors import InputError
+
+_LONGEST_LINE = 4000
+_LARGEST_EDIT = 16 << 20
+
+
+def inside(worktree: Path, path: str) -> Path:
+    """Where a path leads, once every link in it is followed."""
+    if "\0" in path:
+        raise InputError("A path cannot hold a NUL.")
+    top = worktree.resolve()
+    real = Path(os.path.realpath(top / path))
+    # A loop of links stops the resolving, and what follows it may be a link still.
+    if not real.is_relative_to(top) or real != Path(os.path.realpath(real)):
+        raise InputError(f"{path} leads outside the worktree.")
+    if ".git" in (part.lower() for part in real.relative_to(top).parts):
+        raise InputError(f"{path} is git's own. Leave it to git.")
+    return real
+
+
+def read(worktree: Path, path: str, start: int, count: int) -> str:
+    with _explained(path):
+        if (real := inside(worktree, path)).is_dir():
+            names = (one.name + "/" * one.is_dir() for one in real.iterdir() if one.name != ".git")
+            return numbered(BytesIO(os.fsencode("\n".join(sorted(names)))), start, count)
+        with open(_regular(real, path), "rb") as file:
+            if b"\0" in file.peek(8000)[:8000]:
+                raise InputError(f"{path} is not text.")
+            return numbered(file, start, count)
+
+
+def write(worktree: Path, path: str, content: str) -> str:
+    with _explained(path):
+        real = _regular(inside(worktree, path), path)
+        real.parent.mkdir(parents=True, exist_ok=True)
+        real.write_bytes(content.encode())
+    return f"Wrote {path}."
+
+
+def edit(worktree: Path, path: str, old: str, new: str, *, everywhere: bool) -> str:
+    """Works on bytes, so that the rest of a file keeps its encoding and its line ends."""
+    with _explained(path):
+        real = _regular(inside(worktree, path), path)
+        if real.stat().st_size > _LARGEST_EDIT:
+            raise InputError(f"{path} is over {_LARGEST_EDIT >> 20} MB. Change it with a command.")
+        content, before, after = real.read_bytes(), old.encode(), new.encode()
+        is_crlf = content.count(b"\r\n") == content.count(b"\n") > 0
+        if is_crlf or before not in content:
+            before, after = (re.sub(rb"\r?\n", b"\r\n", text) for text in (before, after))
+        places = [found.start() for found in re.finditer(b"(?=%b)" % re.escape(before), content)]
+        if not places:
+            raise InputError(f"The old text is not in {path}. Read the file, and quote it exactly.")
+        if len(places) > 1 and not everywhere:
+            lines = ", ".join(str(content.count(b"\n", 0, place) + 1) for place in places[:10])
+            raise InputError(
+                f"The old text occurs {len(places)} times in {path}, at lines {lines}. "
+                "Give more of the text around it."
+            )
+        real.write_bytes(content.replace(before, after))
+    return f"Edited {path}."
+
+
+def numbered(file: IO[bytes], start: int, count: int) -> str:
+    shown: list[str] = []
+    room = SHOWN
+    for number, line in islice(enumerate(_lines(file), 1), min(start, 2**62) - 1, None):
+        if len(shown) == count or room < len(line):
+            return "\n".join([*shown, f"[There is more, from line {number}.]"])
+        shown.append(f"{number}\t{line}")
+        room -= len(shown[-1]) + 1
+    return "\n".join(shown) or ("It is empty." if start == 1 else f"It ends before line {start}.")
+
+
+def _lines(file: IO[bytes]) -> Iterator[str]:
+    while line := file.readline(_LONGEST_LINE):
+        rest, cut = line, 0
+        while rest and not rest.endswith(b"\n"):
+            rest = file.readline(1 << 20)
+            cut += len(rest.rstrip(b"\r\n"))
+        text = line.decode(errors="replace").removesuffix("\n").removesuffix("\r")
+        yield f"{text}[{cut:,} more bytes]" if cut else text
+
+
+def _regular(real: Path, path: str) -> Path:
+    """Opening a pipe would wait for ever."""
+    if real.exists() and not real.is_file():
+        raise InputError(f"{path} is not a regular file.")
+    return real
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot use {path:.200}: {error.strerror}.") from error
