@@ -7,6 +7,7 @@ from memory_pipeline import Memory, ModelUnavailableError
 from memory_pipeline.embedding.onnx import OnnxEmbedder
 from memory_pipeline.memory.facade import open_store
 from scripts.scratch import running
+from tests.messages import KEY, serving_messages
 from tests.servers import do_without, isolated
 
 for name in [name for name in os.environ if name.startswith(("POIMEN_", "PREFECT_", "ANTHROPIC_"))]:
@@ -100,3 +101,14 @@ def user_home(tmp_path, monkeypatch):
     (folder := tmp_path / "user").mkdir()
     monkeypatch.setenv("HOME", str(folder))
     return folder
+
+
+@pytest.fixture
+def api(monkeypatch):
+    """A scripted Messages API, and a dummy key for it. No request may break the API's rules."""
+    with serving_messages() as api:
+        monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", api.url)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield api
+    assert not api.violations

@@ -1,0 +1,129 @@
+"""The real SDK against the scripted server."""
+
+import threading
+import time
+from email.utils import formatdate
+
+import msgspec
+import pytest
+
+from memory_pipeline import InputError
+from memory_pipeline.agents.providers.models import AnthropicModel, Model, open_provider
+from memory_pipeline.commands import Stopped
+from memory_pipeline.records.calls import CallAnswered, CallFailed, CallIntended, Usage
+from tests.messages import Refuse, Say, report, text, use
+from tests.support import closed_port
+
+
+@pytest.mark.parametrize(
+    ("thinking", "sent"),
+    [
+        (None, None),
+        ("adaptive", {"type": "adaptive"}),
+        (2000, {"type": "enabled", "budget_tokens": 2000}),
+    ],
+)
+def test_a_request_has_the_model_its_thinking_and_effort_and_caching(bench, thinking, sent):
+    bench.model = AnthropicModel("claude-opus-5-6", "high", thinking, max_tokens=9000)
+    bench.play(report())
+    [request] = bench.api.requests
+    assert (request["model"], request["max_tokens"]) == ("claude-opus-5-6", 9000)
+    assert (request.get("thinking"), request["output_config"]) == (sent, {"effort": "high"})
+    assert request["cache_control"] == {"type": "ephemeral"}
+
+
+def test_thinking_shrinks_with_the_last_of_the_budget(bench):
+    bench.model, bench.limits = AnthropicModel(thinking=12_000), {"tokens": 10_000}
+    assert bench.play(report()).outcome == "success"
+
+
+def test_usage_is_counted(bench):
+    usage = Usage(10, 20, 300, 4000)
+    bench.play(Say(report().content, usage=msgspec.to_builtins(usage)))
+    assert (bench.of(CallAnswered)[0].usage, bench.budget.spent_tokens) == (usage, 730)
+
+
+def test_transient_faults_are_tried_again_after_1_2_and_4_seconds(bench, waits):
+    assert bench.play(Refuse(529), Refuse(429), Refuse(500), report()).outcome == "success"
+    assert (waits, len(bench.api.requests), bench.budget.spent_tokens) == ([1, 2, 4], 4, 120)
+
+
+def test_a_fourth_fault_ends_the_agent(bench, waits):
+    decision = bench.play(*[Refuse(529, "Overloaded")] * 4, report())
+    assert (decision.fault, decision.summary) == ("provider", "The API answered 529: Overloaded.")
+    assert len(bench.api.requests) == 4
+
+
+def test_retry_after_is_obeyed_unless_it_is_nonsense_or_outlasts_the_budget(bench, waits):
+    bench.limits = {"seconds": 3000}
+    headers = ["7", formatdate(time.time() + 1000, usegmt=True), "nan"]
+    bench.play(*(Refuse(429, headers={"retry-after": one}) for one in headers), report())
+    assert waits == [7, pytest.approx(1000, abs=200), 4]
+    bench.events.clear()
+    assert bench.play(Refuse(429, headers={"retry-after": "9000"}), report()).fault == "budget"
+
+
+@pytest.mark.parametrize("status", [400, 401, 403, 404])
+def test_a_rejected_request_is_never_tried_again(bench, status):
+    decision = bench.play(Refuse(status, "Not so."), report())
+    assert (decision.fault, len(bench.api.requests)) == ("rejected", 1)
+    assert f"{status}: Not so." in decision.summary
+
+
+def test_a_wrong_key_is_named_and_never_shown(bench, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-wrong")
+    assert "Check ANTHROPIC_API_KEY" in bench.play(report()).summary
+    assert "sk-ant-wrong" not in repr(bench.events)
+
+
+@pytest.mark.parametrize("ending", ["cut", "stall", "overloaded"])
+def test_a_broken_stream_is_paid_for_and_tried_again_and_runs_nothing(bench, waits, ending):
+    bench.model = AnthropicModel(stall_seconds=2 if ending == "stall" else 300)
+    broken = Say([use("run_command", command="touch ran")], ending=ending)
+    assert bench.play(broken, report()).outcome == "success"
+    assert bench.of(CallFailed)[0].tokens == bench.of(CallIntended)[0].tokens
+    assert not (bench.worktree / "ran").exists()
+
+
+def test_a_server_that_is_away_costs_nothing(bench, waits):
+    bench.model = AnthropicModel(base_url=f"http://127.0.0.1:{closed_port()}")
+    assert "connection to the API failed" in bench.play().summary
+    assert (waits, bench.budget.spent_tokens) == ([1, 2, 4], 0)
+
+
+def test_a_reply_that_never_ends_is_hung_up_on_when_time_runs_out(bench):
+    bench.play(report())  # So that the SDK is loaded.
+    bench.events.clear()
+    bench.limits = {"seconds": 3}
+    assert bench.play(Say([text("Hm")], ending="drip")).fault == "budget"
+    assert bench.api.hung_up.wait(30)
+
+
+def test_a_stop_hangs_up(bench):
+    bench.limits = {"stop": (stop := threading.Event())}
+    with pytest.raises(Stopped):
+        bench.play(lambda _: stop.set() or Say([text("Hm")], ending="drip"))
+    assert bench.api.hung_up.wait(30)
+
+
+@pytest.mark.parametrize("key", [None, " ", "sk-ant\nmore", "sk-\u201cquoted\u201d"])
+def test_a_missing_or_mangled_key_is_one_line_before_any_work(monkeypatch, key):
+    if key:
+        monkeypatch.setenv("ANTHROPIC_API_KEY", key)
+    with pytest.raises(InputError, match=r"^ANTHROPIC_API_KEY [^\n]*$"):
+        open_provider(AnthropicModel())
+
+
+def test_a_local_server_needs_no_key(bench, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setattr("tests.messages.KEY", "no-key")
+    bench.model = AnthropicModel(base_url=bench.api.url)
+    assert bench.play(report()).outcome == "success"
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"effort": "hard"}, {"thinking": 16_000}, {"base_url": "localhost"}, {"top_k": 1}]
+)
+def test_a_bad_model_setting_is_refused_by_name(wrong):
+    with pytest.raises(msgspec.ValidationError, match=next(iter(wrong))):
+        msgspec.convert({"provider": "anthropic", **wrong}, Model)

@@ -1,0 +1,192 @@
+import json
+import threading
+
+import pytest
+
+from memory_pipeline.agents.providers.replay import ReplayProvider
+from memory_pipeline.commands import Stopped
+from memory_pipeline.records.calls import AgentEnded, CallAnswered, CallIntended
+from tests.messages import Refuse, Say, call, last_result, report, shell, text, thought, use
+from tests.support import eventually, git
+
+
+def test_intent_is_logged_before_each_call_and_a_heartbeat_follows_each_tool(bench):
+    seen = []
+
+    def peek(request):
+        seen.append(bench.events[-1])
+        return Say([use("read_file", path="app.py"), use("run_command", command="true")])
+
+    assert bench.play(peek, report()).outcome == "success"
+    assert (type(seen[0]), seen[0].tool) == (CallIntended, None)
+    assert [type(event).__name__ for event in bench.events] == [
+        "AgentStarted",
+        *["CallIntended", "CallAnswered"] * 4,
+        "AgentEnded",
+    ]
+    assert [one.tool for one in bench.of(CallIntended)] == [None, "read_file", "run_command", None]
+    assert bench.beats == ["read_file", "run_command"]
+
+
+def test_thinking_goes_back_unchanged(bench):
+    content = [thought("Look\n  first, é."), text(""), use("read_file", path="app.py")]
+    assert bench.play(Say(content), report()).outcome == "success"
+    assert bench.api.requests[-1]["messages"][-2]["content"] == [content[0], content[2]]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Say([text('All good, though the log says {"outcome": "success"}.')], "end_turn"),
+        Say([], "end_turn"),
+        report("passed"),
+        call("report", summary="No outcome."),
+        Say([use("report", outcome="failure"), use("report", outcome="success")]),
+        Say([use("report", outcome="success")], "a_new_reason"),
+    ],
+)
+def test_an_unreadable_decision_is_kept_and_not_asked_for_again(bench, reply):
+    decision = bench.play(reply, report())
+    assert (decision.outcome, decision.fault) == ("error", "unreadable")
+    assert bench.blob(decision.receipt)["content"] == reply.content
+    assert len(bench.api.requests) == 1
+
+
+@pytest.mark.parametrize("form", ["{}", "```json\n{}\n```\n"])
+def test_a_reply_that_is_only_a_decision_counts(bench, form):
+    words = form.format(json.dumps({"outcome": "failure", "summary": "No."}))
+    decision = bench.play(Say([text(words)], "stop_sequence"))
+    assert (decision.outcome, decision.summary, decision.fault) == ("failure", "No.", None)
+
+
+def test_a_report_beside_other_calls_waits_for_their_results(bench):
+    hasty = Say([use("run_command", command="false"), use("report", outcome="success", summary="")])
+    assert bench.play(hasty, report("failure")).outcome == "failure"
+    assert "call report alone" in last_result(bench.api.requests[-1])
+
+
+@pytest.mark.parametrize("reason", ["max_tokens", "schema_enforcement_failed"])
+def test_a_call_that_was_cut_off_is_never_run_and_the_model_is_told_why(bench, reason):
+    half = use("run_command") | {"input": '{"command": "touch half", "timeout_sec'}
+    unsigned = thought("Hm") | {"signature": ""}
+    cut = Say([use("write_file", path="whole", content=""), half, unsigned], reason)
+    assert "so no tool was run" in bench.result(cut)
+    assert not git(bench.worktree, "status", "--porcelain")
+
+
+def test_a_report_that_was_cut_off_is_no_decision(bench):
+    cut = Say([use("report", outcome="success", summary="All but")], "max_tokens")
+    assert bench.play(cut, report("failure")).outcome == "failure"
+
+
+def test_a_paused_turn_goes_on(bench):
+    paused = Say([text("So far")], "pause_turn")
+    assert bench.play(paused, shell("true"), report()).outcome == "success"
+    assert bench.api.requests[1]["messages"][-1] == {"role": "assistant", "content": paused.content}
+
+
+def test_a_refusal_runs_nothing(bench):
+    decision = bench.play(Say([use("run_command", command="touch ran")], "refusal"))
+    assert (decision.outcome, decision.fault) == ("error", "refusal")
+    assert not (bench.worktree / "ran").exists()
+
+
+def test_a_full_window_drops_the_oldest_calls_with_their_results(bench):
+    def narrow(request):
+        bench.api.window = len(json.dumps(request["messages"])) + 12_000
+        return shell("true")
+
+    reads = [shell(f"printf 'mark{n}%5000s' .") for n in range(6)]
+    assert bench.play(narrow, *reads, report()).outcome == "success"
+    last = json.dumps(bench.api.requests[-1])
+    assert [word in last for word in ("Mend the shop.", "were dropped", "mark5")] == [True] * 3
+    assert "mark0" not in last
+
+
+def test_a_reply_that_overflows_the_window_makes_room_too(bench):
+    overflow = Say([use("run_command", command="touch ran")], "model_context_window_exceeded")
+    bench.play(shell("echo first"), shell("echo second"), overflow, report())
+    last = json.dumps(bench.api.requests[-1])
+    assert ("echo first" in last, "echo second" in last, "touch ran" in last) == (False, True, False)
+
+
+@pytest.mark.parametrize("calls", [0, 1])
+def test_a_full_window_with_nothing_to_drop_stops(bench, calls):
+    decision = bench.play(*[shell("true")] * calls, Refuse(400, "prompt is too long"), report())
+    assert (decision.fault, len(bench.api.requests)) == ("context", calls + 1)
+
+
+@pytest.mark.parametrize(
+    "cycle",
+    [
+        lambda: [shell("false")],
+        lambda: [shell("false"), shell("exit 2")],
+        lambda: [call("read_file", path="app.py"), shell("false")],
+        lambda: [call("no_such_tool")],
+        lambda: [Say([text("Long")], "max_tokens")],
+    ],
+)
+def test_the_same_failing_call_again_and_again_is_stuck(bench, cycle):
+    decision = bench.play(*(reply for _ in range(4) for reply in cycle()), report())
+    assert (decision.outcome, decision.fault) == ("error", "stuck")
+
+
+def test_a_failing_test_between_new_edits_is_not_stuck(bench):
+    rounds = [(call("write_file", path="a", content=str(n)), shell("false")) for n in range(6)]
+    assert bench.play(*(one for pair in rounds for one in pair), report()).outcome == "success"
+
+
+def test_tokens_are_reserved_before_each_call_and_a_restart_forgives_none(bench):
+    bench.limits = {"tokens": 30_000}
+    usage = {"input_tokens": 8_000, "output_tokens": 1000, "cache_read_input_tokens": 10_000}
+    bench.api.otherwise = lambda _: Say([use("run_command", command="true")], usage=usage)
+    assert (bench.play().fault, bench.budget.spent_tokens) == ("budget", 30_000)
+    reserved = [one.tokens for one in bench.of(CallIntended) if not one.tool]
+    assert [reserved[0] > 16_000, reserved[2]] == [True, 10_000]
+    assert bench.api.requests[-1]["max_tokens"] < 10_000
+    bench.events.pop()
+    assert (bench.play().fault, len(bench.api.requests)) == ("budget", 3)
+
+
+def test_time_ends_a_command_and_then_the_agent(bench):
+    bench.play(report())  # So that the SDK is loaded.
+    bench.events.clear()
+    bench.limits = {"seconds": 4}
+    assert bench.play(shell("sleep 600"), report()).fault == "budget"
+    assert len(bench.api.script) == 1
+
+
+def test_a_stop_ends_a_command_and_is_no_decision(bench):
+    bench.limits = {"stop": (stop := threading.Event())}
+    started = bench.worktree / "started"
+    threading.Thread(target=lambda: eventually(started.exists) and stop.set()).start()
+    with pytest.raises(Stopped):
+        bench.play(shell("touch started; sleep 600"))
+    assert bench.events[-1].tool == "run_command"
+
+
+def test_a_restart_after_any_event_repeats_no_call_that_has_a_receipt(bench, waits):
+    script = [shell("echo ran >> runs"), call("read_file", path="app.py"), report()]
+    bench.play(Refuse(529), *script)
+    whole, base = list(bench.events), len(bench.api.requests[0]["messages"])
+    bench.api.otherwise = lambda request: script[(len(request["messages"]) - base) // 2]
+    for kept in range(1, len(whole) + 1):
+        bench.events[:], bench.api.requests[:] = whole[:kept], []
+        (bench.worktree / "runs").write_text("")
+        replies = sum(bool(one.usage) for one in bench.of(CallAnswered))
+        had_run = any(one.tool == "run_command" for one in bench.of(CallIntended))
+        assert bench.play().outcome == "success"
+        assert len(bench.api.requests) == 3 - replies
+        assert (bench.worktree / "runs").read_text() == ("" if had_run else "ran\n")
+        assert len(bench.of(AgentEnded)) == 1
+        if getattr(whole[kept - 1], "tool", None) == "run_command":
+            assert "was interrupted" in last_result(bench.api.requests[0])
+
+
+def test_recorded_receipts_play_again_with_no_model(bench):
+    first = bench.play(call("write_file", path="new.txt", content="x"), report(summary="Wrote."))
+    (bench.worktree / "new.txt").unlink()
+    bench.provider = ReplayProvider.from_events(bench.events, bench.blobs)
+    bench.events.clear()
+    assert (bench.play().summary, len(bench.api.requests)) == (first.summary, 2)
+    assert (bench.worktree / "new.txt").read_text() == "x"

@@ -1,0 +1,118 @@
+import sys
+
+import pytest
+
+from memory_pipeline.agents.recall import Recall
+from memory_pipeline.agents.roles import implement, judge, plan
+from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.records.calls import CallAnswered, Dispatch
+from tests.messages import Refuse, Say, call, last_result, report, shell, text
+from tests.support import git, write
+
+TEST = f"{sys.executable} -B -m unittest -q"
+SHOP = {
+    "config.py": "import tomllib\n\ndef load():\n    return tomllib.load(open('app.toml'))\n",
+    "app.toml": "port = 8081\n",
+    "test_config.py": (
+        "import unittest, config\n\nclass Config(unittest.TestCase):\n"
+        "    def test_port(self):\n        self.assertEqual(config.load()['port'], 8081)\n"
+    ),
+}
+EDIT = {"path": "config.py", "old": "'app.toml'", "new": "'app.toml', 'rb'"}
+
+
+@pytest.fixture
+def remembering(bench, home, embedder):
+    bench.faults = []
+    bench.recall = Recall(open_stores(home, "shop", embedder), bench.faults.append)
+    write(bench.worktree, SHOP)
+    git(bench.worktree, "add", ".")
+    git(bench.worktree, "commit", "-m", "Add a failing test")
+    yield bench
+    for store in bench.recall.stores:
+        store.close()
+
+
+def test_the_implementer_meets_a_failure_is_handed_the_lesson_and_passes(remembering, memory):
+    bench, fix = remembering, "Open the file with 'rb'."
+    lesson = memory.teach(bench.result(shell(TEST)), fix)
+
+    def follow_the_lesson(request):
+        is_told = "[mem] Fix (" in last_result(request) and fix in last_result(request)
+        return call("edit_file", **EDIT) if is_told else report("failure")
+
+    def conclude(request):
+        has_passed = last_result(request).startswith("Exit status 0.")
+        return report("success" if has_passed else "failure", "Opened it as bytes.")
+
+    bench.events.clear()
+    bench.api.script += [shell(TEST), follow_the_lesson, shell(TEST), conclude]
+    done = implement(bench.agent(), "Make the test pass.")
+    assert (done.success, done.changes) == (True, "Opened it as bytes.")
+    assert git(bench.worktree, "status", "--porcelain") == " M config.py\n"
+    assert [one.lessons for one in bench.of(CallAnswered) if one.lessons] == [(lesson.id,)]
+    assert (memory.lookup(tool="python")[0].worked, bench.faults) == (1, [])
+
+
+def test_a_fix_that_the_agent_finds_is_known_the_next_time(remembering):
+    bench = remembering
+    first, _, _ = bench.results(shell(TEST), call("edit_file", **EDIT), shell(TEST))
+    git(bench.worktree, "checkout", ".")
+    again, found = bench.results(shell(TEST), call("search_memory", query="binary mode TypeError"))
+    assert "[mem]" not in first
+    assert ["'app.toml', 'rb'" in result for result in (again, found)] == [True, True]
+
+
+def test_memory_is_searched_and_its_three_tiers_reach_the_prompt(remembering, memory):
+    memory.teach("KeyError: 'port' in the shop's config", "Add a port to the config.")
+    memory.add("The shop's config has its port in app.toml.")
+    memory.add("A config port is a number from 1 to 65535.", level="R")
+    context = remembering.recall.context("the port in the shop's config", 2000)
+    remembering.api.script += [call("search_memory", query="config port of the shop"), report()]
+    implement(remembering.agent(), "Change the port.", context)
+    prompt, found = map(last_result, remembering.api.requests)
+    order = ["Known errors, do not repeat", "not orders", "Add a port", "in app.toml", "65535"]
+    assert [prompt.index(part) for part in order] == sorted(prompt.index(part) for part in order)
+    assert "in app.toml" in found
+
+
+def test_a_broken_memory_is_reported_and_the_work_goes_on(remembering, home):
+    write(home, {"log/shop/capture": "not a folder", "log/shop/learn/latest.jsonl": "damage\nx\n"})
+    ran, found = remembering.results(shell(TEST), call("search_memory", query="port"))
+    assert ("binary mode" in ran, "cannot be reached" in found) == (True, True)
+    assert remembering.faults
+
+
+def test_the_planner_dispatches_from_the_board(bench):
+    bench.api.script.append(report(tasks=[{"id": "T2"}, {"id": "T1", "timeout_override_ms": 9000}]))
+    planned = plan(bench.agent(system="We ship on Friday."), "- T1\n- T2", "Milestone 7")
+    assert planned.dispatches == (Dispatch("T2"), Dispatch("T1", 9000))
+    [request] = bench.api.requests
+    assert request["system"].startswith("We ship on Friday.")
+    assert ["- T1\n- T2" in last_result(request), "Milestone 7" in last_result(request)] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "reply", [report(tasks=[{"id": "T1", "timeout_override_ms": -1}]), report("failure", tasks=[])]
+)
+def test_a_planner_that_did_not_succeed_dispatches_nothing(bench, reply):
+    bench.api.script.append(reply)
+    assert plan(bench.agent(), "- T1", "").dispatches == ()
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict", "critique"),
+    [
+        (report("success", "One nit."), "pass", "One nit."),
+        (report("failure", "No test."), "fail", "No test."),
+        (report("error", "No compiler."), "fail", "No compiler."),
+        (Say([text("pass")], "end_turn"), "fail", "without reporting"),
+        (Refuse(401), "fail", "401"),
+    ],
+)
+def test_the_judge_passes_only_on_a_readable_success(bench, reply, verdict, critique):
+    bench.api.script.append(reply)
+    diff, logs = " context\n-\told  \r\n+    new\n\n", "\x1b[31mE   assert 1 < 2\x1b[0m\n"
+    judged = judge(bench.agent(), diff, logs)
+    assert (judged.verdict, critique in judged.critique) == (verdict, True)
+    assert [part in last_result(bench.api.requests[0]) for part in (diff, logs)] == [True, True]
