@@ -73,7 +73,7 @@ class Api:
     def answer(self, request, key):
         self.requests.append(request)
         if key != KEY:
-            return Refuse(401, f"invalid x-api-key {key}")
+            return Refuse(401, f"invalid key {key}")
         if violation := next(self._violations(request), None):
             self.violations.append(violation)
             return Refuse(400, violation)
@@ -159,7 +159,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         api = self.server.api
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        reply = api.answer(request, self.headers["x-api-key"])
+        reply = api.answer(request, self.headers["Authorization"].removeprefix("Bearer "))
         if isinstance(reply, Refuse):
             self._start(reply.status, "application/json", reply.headers)
             error = {"type": ERRORS.get(reply.status, "overloaded_error"), "message": reply.message}

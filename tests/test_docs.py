@@ -10,7 +10,7 @@ import pytest
 import memory_pipeline
 from memory_pipeline.server.routes import ROUTES
 from memory_pipeline.settings import Settings
-from tests.support import BIN, ROOT, closed_port
+from tests.support import BIN, ROOT, closed_port, run, write
 
 
 def blocks(page, language):
@@ -39,6 +39,18 @@ def test_the_python_example_runs(capsys):
     [example] = blocks("docs/python.md", "python")
     exec(example, {})
     assert "chat://42 Port 8080" in capsys.readouterr().out
+
+
+def test_the_prompt_examples_run(home, tmp_path, capsys):
+    page = "docs/prompts.md"
+    [document], [raw], [builder] = (blocks(page, one) for one in ("xml", "jinja", "python"))
+    write(tmp_path, {home / "prompts/judge.poml": document, "raw.j2": raw})
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    said = subprocess.check_output(["sh", "-ec", "".join(blocks(page, "sh"))], env=env, text=True)
+    assert "a payment system" in said
+    assert "change to T0.2" in run("poimen", "prompt", "render", "judge", "--raw", "raw.j2").stdout
+    exec(builder, {})
+    assert "<tool-request" in capsys.readouterr().out
 
 
 def test_every_export_and_setting_is_documented():

@@ -53,4 +53,6 @@ def test_the_quickstart_runs_from_an_installed_copy(tmp_path, how):
     assert '"rb"' in report["recalled"]["fix"]
     assert "Try next" in done.stderr
     assert expected in run(venv / "bin/mem", "query", report["query"]).stdout
-    assert json.loads(run(venv / "bin/poimen", "prompt", "render", "judge", "--json").stdout)["tools"]
+    assert json.loads(run(venv / "bin/poimen", "prompt", "render", "judge", "--json").stdout)[
+        "tools"
+    ]

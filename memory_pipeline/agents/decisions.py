@@ -72,6 +72,8 @@ def _last_object(text: str) -> Any:
         try:
             last, end = json.JSONDecoder().raw_decode(text, opening.start())
             position = end
+        except json.JSONDecodeError as error:  # What is nested in a broken object is passed over.
+            position = max(error.pos, opening.start() + 1)
         except (ValueError, RecursionError):
             position = opening.start() + 1
     if _ATTEMPTED.search(text, end):  # An earlier object must not stand in for a broken one.

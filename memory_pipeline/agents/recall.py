@@ -38,11 +38,17 @@ class Recall:
         return finish
 
     def context(self, task: str, budget: int, output: str | None = None) -> Context | None:
-        """`None` if memory cannot answer."""
+        """The fixes for an output, or if there are none, those that bear on the task.
+
+        `None` if memory cannot answer.
+        """
         with self.softly():
             if not self.stores:
                 return NOTHING
-            context = memory_over(self.stores).context(task=task, output=output, budget=budget)
+            memory = memory_over(self.stores)
+            context = memory.context(task=task, output=output, budget=budget)
+            if output and not context.tier_1:
+                context = memory.context(task=task, budget=budget)
             self._degraded(context.degraded)
             return context
         return None

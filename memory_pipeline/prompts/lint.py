@@ -15,13 +15,32 @@ from memory_pipeline.prompts.renderer import Source
 
 # A tag is known by its letters alone. These have the attributes of a method of `poml.Prompt`.
 _ALIASES = {
-    "doc": "document", "examples": "exampleset", "qa": "question", "cp": "captionedparagraph",
-    "input": "exampleinput", "output": "exampleoutput", "msgcontent": "messagecontent",
-    "systemmsg": "systemmessage", "humanmsg": "humanmessage", "aimsg": "aimessage",
-    "poml": "text", "div": "text", "p": "paragraph", "span": "inline", "br": "newline",
-    "h": "header", "section": "subcontent", "b": "bold", "i": "italic", "u": "underline",
-    "s": "strikethrough", "strike": "strikethrough", "item": "listitem", "img": "image",
-    "obj": "object", "dataobj": "object",
+    "doc": "document",
+    "examples": "exampleset",
+    "qa": "question",
+    "cp": "captionedparagraph",
+    "input": "exampleinput",
+    "output": "exampleoutput",
+    "msgcontent": "messagecontent",
+    "systemmsg": "systemmessage",
+    "humanmsg": "humanmessage",
+    "aimsg": "aimessage",
+    "poml": "text",
+    "div": "text",
+    "p": "paragraph",
+    "span": "inline",
+    "br": "newline",
+    "h": "header",
+    "section": "subcontent",
+    "b": "bold",
+    "i": "italic",
+    "u": "underline",
+    "s": "strikethrough",
+    "strike": "strikethrough",
+    "item": "listitem",
+    "img": "image",
+    "obj": "object",
+    "dataobj": "object",
 }
 _TOOL = ("tooldefinition", "tooldef", "tool")
 _TOP_ONLY = (*_TOOL, "outputschema", "runtime", "stylesheet")
@@ -189,7 +208,7 @@ def _attributes(kind: str) -> frozenset[str]:
     methods = {_letters(name): one for name, one in inspect.getmembers(Prompt)}
     if not (own := methods.get(_ALIASES.get(kind, kind))) or kind in _TOP_ONLY:
         return frozenset()
-    bases = [methods["text"], methods["paragraph"]]
+    bases = [methods["inline"], methods["paragraph"]]
     if "caption" in inspect.signature(own).parameters:
         bases.append(methods["captionedparagraph"])
     names = {name for one in (own, *bases) for name in inspect.signature(one).parameters}

@@ -107,7 +107,11 @@ def test_a_reply_that_overflows_the_window_makes_room_too(bench):
     overflow = Say([use("run_command", command="touch ran")], "model_context_window_exceeded")
     bench.play(shell("echo first"), shell("echo second"), overflow, report())
     last = json.dumps(bench.api.requests[-1])
-    assert ("echo first" in last, "echo second" in last, "touch ran" in last) == (False, True, False)
+    assert ("echo first" in last, "echo second" in last, "touch ran" in last) == (
+        False,
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize("calls", [0, 1])

@@ -1,3 +1,4 @@
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,12 +12,16 @@ from memory_pipeline.agents.sandbox import Sandbox
 from memory_pipeline.settings import Settings
 from tests.agents.bench import is_alive
 from tests.messages import call, shell
+from tests.servers import do_without
 from tests.support import eventually, git, write
 
 
 @pytest.fixture
 def confined(bench, home):
     """Turns the sandbox on. Some containers forbid the namespaces that it needs."""
+
+    if not shutil.which("bwrap"):
+        do_without("needs bubblewrap")
 
     def confine(**settings):
         bench.sandbox = Sandbox(home, Settings(**settings))
@@ -39,7 +44,9 @@ def elsewhere(monkeypatch, user_home):
 def test_only_the_worktree_and_declared_caches_can_be_written(confined, elsewhere, tmp_path):
     bench = confined(sandbox_caches=("~/store",))
     places = ["made", "~/store/made", "~/made", "~/.cache/made", "../made", ".git/hooks/made"]
-    result = bench.result(shell(f"mount -o remount,rw /; touch {' '.join(places)}; cat ~/.cache/old"))
+    result = bench.result(
+        shell(f"mount -o remount,rw /; touch {' '.join(places)}; cat ~/.cache/old")
+    )
     assert ("Read-only file system" in result, result[-3:]) == (True, "old")
     made = {*tmp_path.rglob("made"), *elsewhere.rglob("made")}
     assert made == {bench.worktree / "made", elsewhere / "store/made"}

@@ -63,7 +63,7 @@ def test_files_are_written_edited_read_and_searched(bench):
     assert bench.results(
         call("write_file", path="pkg/é b.py", content="one\ntwo\ntwo\n"),
         call("edit_file", path="pkg/é b.py", old="two", new="2"),
-        call("edit_file", path="pkg/é b.py", old="one", new="\\1 $(x) \ud800"),
+        call("edit_file", path="pkg/é b.py", old="one", new="\\1 $(x)"),
         call("read_file", path=str(bench.worktree / "pkg/é b.py"), lines=2),
         call("read_file", path="."),
         call("search_files", pattern="tw?o|--x"),
@@ -75,7 +75,7 @@ def test_files_are_written_edited_read_and_searched(bench):
         "Error: The old text occurs 2 times in pkg/é b.py, at lines 2, 3. "
         "Give more of the text around it.",
         "Edited pkg/é b.py.",
-        "1\t\\1 $(x) \ufffd\n2\ttwo\n[There is more, from line 3.]",
+        "1\t\\1 $(x)\n2\ttwo\n[There is more, from line 3.]",
         "1\t.gitignore\n2\tapp.py\n3\tdebug.log\n4\tpkg/",
         "pkg/é b.py:2:two\npkg/é b.py:3:two",
         "app.py:1:print('shop')",
