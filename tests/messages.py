@@ -15,7 +15,7 @@ _ids = count()
 
 @dataclass
 class Say:
-    """A reply. `ending` is "whole", or else "cut", "stall", "drip" or "overloaded" in mid-stream."""
+    """A reply. Its `ending` is "whole", "cut", "stall", "drip" or "overloaded"."""
 
     content: list
     stop_reason: str = "tool_use"
