@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from memory_pipeline.memory.facade import Memory
     from memory_pipeline.prompts.builder import Prompt
     from memory_pipeline.signatures import signature
+    from memory_pipeline.workflow.facade import Workflow
+    from memory_pipeline.workflow.ports import Judge, Verifier
 
 __all__ = [
     "AccessError",
@@ -30,6 +32,7 @@ __all__ = [
     "EventLog",
     "Index",
     "InputError",
+    "Judge",
     "Memory",
     "ModelProvider",
     "ModelUnavailableError",
@@ -37,6 +40,8 @@ __all__ = [
     "Prompt",
     "ServiceError",
     "StoreError",
+    "Verifier",
+    "Workflow",
     "signature",
 ]
 
@@ -45,9 +50,12 @@ _MODULES = {
     "Embedder": "embedding",
     "EventLog": "log",
     "Index": "index",
+    "Judge": "workflow.ports",
     "Memory": "memory.facade",
     "ModelProvider": "agents.providers",
     "Prompt": "prompts.builder",
+    "Verifier": "workflow.ports",
+    "Workflow": "workflow.facade",
     "signature": "signatures",
 } | {name: "errors" for name in __all__ if name.endswith("Error")}
 

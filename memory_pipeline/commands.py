@@ -14,6 +14,9 @@ from typing import IO
 
 Sink = Callable[[bytes], object]
 
+MARK = "POIMEN_WORKTREE"
+"""The variable by which a process that was started for a worktree can be found again."""
+
 _GLANCE, _GRACE, _LAST_WORDS = 0.05, 2.0, 0.5
 # Its input closes when we die, however we die.
 _TETHER = 'read group && { read never; kill -s KILL -- "-$group"; }'
@@ -95,6 +98,22 @@ def run_until(
     if status is None:
         deadline.raise_if_stopped()
     return 128 - status if status and status < 0 else status
+
+
+def end_orphans(folder: Path) -> None:
+    """End what was started for the worktrees in a folder, even if it has left its group."""
+    import psutil
+
+    ours = {os.getpid(), *(one.pid for one in psutil.Process().parents())}
+    orphans = [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get(MARK, "").startswith(f"{folder}/")
+        and process.pid not in ours
+    ]
+    for process in orphans:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def _follow(

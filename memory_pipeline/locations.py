@@ -58,6 +58,11 @@ def known_projects(home: Path) -> list[str]:
     return sorted({clean(file.parent.parent.name) for file in home.glob("log/*/*/*.jsonl")})
 
 
+def all_projects(home: Path) -> list[str]:
+    """With those that have had runs, and have nothing in memory."""
+    return sorted(clean(folder.name) for folder in home.glob("log/*") if folder.is_dir())
+
+
 def hook_log(home: Path) -> Path:
     return home / "hook.log"
 

@@ -35,6 +35,7 @@ class Settings(msgspec.Struct, frozen=True):
     capture_ignore: tuple[str, ...] = ()
     capture_megabytes: _Count = 64
 
+    node: str = ""
     prompts: str = ""
     sandbox: Literal["auto", "required", "off"] = "auto"
     sandbox_network: bool = False
@@ -63,6 +64,9 @@ class Settings(msgspec.Struct, frozen=True):
     client_id: str = ""
     client_secret: str = ""
     client_scope: str = "openid profile poimen"
+
+    def node_name(self) -> str:
+        return self.node or os.uname().nodename
 
     def uses_servers(self) -> bool:
         """Whether PostgreSQL and OpenSearch hold the indexes. Half a choice is an oversight."""

@@ -11,6 +11,7 @@ from memory_pipeline.memory.lessons.results import Context, Match
 from memory_pipeline.memory.store import Store
 
 NOTHING = Context([], [], [], 0, "", [])
+_MOST_FIXES = 5
 
 
 class Recall:
@@ -52,6 +53,15 @@ class Recall:
             self._degraded(context.degraded)
             return context
         return None
+
+    def fixes(self, output: str, *, or_hints: bool = False) -> list[Match]:
+        """The known fixes for an output. Where there are none, perhaps those of similar errors."""
+        with self.softly():
+            if self.stores and output.strip():
+                matches = memory_over(self.stores).lookup(output, similar=or_hints)
+                self._degraded(matches.degraded)
+                return [one for one in matches if or_hints or one.match == "exact"][:_MOST_FIXES]
+        return []
 
     @contextmanager
     def softly(self) -> Iterator[None]:

@@ -82,8 +82,10 @@ class Judgement(NamedTuple):
     decision: Decision
 
 
-def plan(agent: Agent, board: str, milestone: str, memory: Context = NOTHING) -> Plan:
-    decision = agent.run("planner", memory, board=board, milestone=milestone)
+def plan(
+    agent: Agent, board: str, milestone: str, memory: Context = NOTHING, feedback: str = ""
+) -> Plan:
+    decision = agent.run("planner", memory, board=board, milestone=milestone, feedback=feedback)
     return Plan(decision.tasks if decision.outcome == "success" else (), decision)
 
 

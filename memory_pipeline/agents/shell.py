@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 
 from memory_pipeline.agents.recall import Recall
 from memory_pipeline.agents.sandbox import Sandbox, scrubbed
-from memory_pipeline.commands import Deadline, run_until
+from memory_pipeline.commands import MARK, Deadline, run_until
 from memory_pipeline.errors import disk_faults
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.wording import advice, marked
@@ -32,12 +32,15 @@ class Ran(NamedTuple):
     """As much of it as could explain a failure."""
     fixes: list[Match]
 
-    def describe(self, seconds: float) -> str:
-        ending = f"Exit status {self.status}."
+    def ending(self, seconds: float) -> str:
         if self.status is None:
-            ending = f"The command was ended after {seconds:.0f} s, with all that it had started."
+            return f"The command was ended after {seconds:.0f} s, with all that it had started."
+        return f"Exit status {self.status}."
+
+    def describe(self, seconds: float) -> str:
         fixes = marked(line for match in self.fixes for line in advice(match))
-        return "\n".join(filter(None, [ending, self.shown.removesuffix("\n"), *fixes]))
+        parts = [self.ending(seconds), self.shown.removesuffix("\n"), *fixes]
+        return "\n".join(filter(None, parts))
 
 
 class Shell(NamedTuple):
@@ -49,7 +52,7 @@ class Shell(NamedTuple):
 
     def run(self, command: str, deadline: Deadline, keep: Keep) -> Ran:
         finish = self.recall.watch(command, self.worktree)
-        ran = self.start([shutil.which("bash") or "sh", "-c", command], deadline, keep)
+        ran = self.start(shell_argv(command), deadline, keep)
         fixes = finish(_KILLED if ran.status is None else ran.status, ran.condensed)
         return ran._replace(fixes=fixes)
 
@@ -57,9 +60,14 @@ class Shell(NamedTuple):
         """Run a program that memory need not know of."""
         with disk_faults(), tempfile.SpooledTemporaryFile(1 << 20) as spool:
             output = _Output(spool)
-            confined, env = self.sandbox.confine(argv, self.worktree), scrubbed(self.env)
+            confined = self.sandbox.confine(argv, self.worktree)
+            env = scrubbed(self.env) | {MARK: str(self.worktree)}
             status = run_until(deadline, confined, cwd=self.worktree, env=env, stdout=output.write)
             return Ran(status, output.shown(keep), output.condenser.text(), [])
+
+
+def shell_argv(command: str) -> list[str]:
+    return [shutil.which("bash") or "sh", "-c", "--", command]
 
 
 class _Output:

@@ -8,7 +8,7 @@ import msgspec
 
 from memory_pipeline import SWITCHED
 from memory_pipeline.agents.providers import Call, CallError, Receipt
-from memory_pipeline.commands import run_until
+from memory_pipeline.commands import MARK, run_until
 from memory_pipeline.errors import InputError
 from memory_pipeline.prompts.request import Request, as_text, text_block
 
@@ -34,7 +34,7 @@ class CommandProvider:
                 call.deadline,
                 self._argv,
                 cwd=call.worktree,
-                env=env | {"PWD": str(call.worktree)},
+                env=env | dict.fromkeys(["PWD", MARK], str(call.worktree)),
                 stdin=as_text(msgspec.convert(call.request, Request)).encode(),
                 stdout=stdout.write,
                 stderr=stderr.write,

@@ -150,6 +150,7 @@ class Checkout(NamedTuple):
         if _MADE_FOLDERS.search(path) or _MADE_FILES.search(path):
             return False
         is_in_home = f"{self.top}/{path}".startswith(f"{self.home}/")
+        is_in_home = is_in_home and self.home.is_relative_to(self.top)  # Not a run's worktree.
         return not is_in_home and not is_ignored_file(path, self.ignore)
 
     def _file(self, path: str, known: File | None, *, keep_text: bool) -> File | None:

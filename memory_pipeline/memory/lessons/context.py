@@ -58,8 +58,8 @@ def build_context(
     exact = lookup(stores, text).exact if text else []
     lessons = [one.match for one in exact] if error else _lessons_for(stores, tool, task, degraded)
     for match in lessons:
-        if not page.add(0, _lesson(match, brief=False)):
-            page.add(0, _lesson(match, brief=True))
+        if not page.add(0, lesson_item(match, brief=False)):
+            page.add(0, lesson_item(match, brief=True))
     about_the_tool = f"{tool} {task}".strip() if tool and (task or not error) else ""
     queries = list(filter(None, [error, task, about_the_tool]))
     skills = list(skills_for(stores, tool)) if tool else []
@@ -114,7 +114,7 @@ def _relevant(
         yield from hits
 
 
-def _lesson(match: Match, *, brief: bool) -> ContextItem:
+def lesson_item(match: Match, *, brief: bool) -> ContextItem:
     text = "\n".join(advice(match, brief=brief))
     return ContextItem(match.id, text, LESSON + match.id, match.project, "L1", match.confidence)
 

@@ -1,0 +1,67 @@
+"""Learn from a command that failed on some commits, and passed on a later one."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memory_pipeline.memory.capture import hunks
+from memory_pipeline.memory.capture.changes import Changes, Fixed, Try
+from memory_pipeline.memory.capture.runs import Command
+from memory_pipeline.memory.capture.settling import learn_fix
+from memory_pipeline.memory.capture.trees import Checkout, Tree
+from memory_pipeline.memory.capture.watch import Watch
+from memory_pipeline.memory.lessons.results import Match
+from memory_pipeline.memory.lessons.signing import project_rules
+from memory_pipeline.memory.lessons.teaching import lesson_id
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.captures import Run
+from memory_pipeline.signatures.cleaning import readable
+
+
+class Failed(NamedTuple):
+    commit: str
+    exit: int
+    output: str
+
+
+def learn_commits(
+    stores: Sequence[Store],
+    repository: Path,
+    command: str,
+    failures: Sequence[Failed],
+    passed: str,
+    since: float,
+) -> Iterator[Match]:
+    """One lesson for each error, whose fix is all that changed after its first sight.
+
+    A lesson that was learned or confirmed after the time `since` is not confirmed again.
+    """
+    store = stores[0]
+    checkout = Checkout(repository, True, store.home, store.settings.capture_ignore, 0)
+
+    def run_on(commit: str, exit: int, output: str) -> Run:
+        run, _ = Command(command, repository).ran(exit, output, project_rules(store), Watch())
+        return replace(run, id=run_id(commit, command), time=since)
+
+    def changes(run: Run, old: str, new: str) -> Changes:
+        edits = checkout.edits(Tree(old, "", {}), Tree(new, "", {}))
+        return Changes((), tuple(hunks.relevant(edits, run.evidence, is_alone=True)))
+
+    sightings: dict[tuple[str, ...], list[tuple[str, Run]]] = {}
+    for commit, exit, output in failures:
+        if (run := run_on(commit, exit, readable(output))).verdict == "failed":
+            sightings.setdefault(run.keys, []).append((commit, run))
+    for (first, run), *later in sightings.values():
+        tries = (Try(changes(run, first, commit), is_in_place=False) for commit, _ in later)
+        if fix := changes(run, first, passed):
+            after = run_on(passed, 0, "")
+            yield from learn_fix(
+                stores, Fixed(run, after, fix, tuple(t for t in tries if t.changes))
+            )
+
+
+def run_id(commit: str, command: str) -> str:
+    """The same for the same evidence, so that it counts once."""
+    return lesson_id(commit, command)

@@ -1,0 +1,27 @@
+"""Events as the log holds them: the name of a struct, and its fields as JSON."""
+
+from typing import Any, Generic, TypeVar, get_args
+
+import msgspec
+
+from memory_pipeline.errors import StoreError
+from memory_pipeline.log import Entry
+
+E = TypeVar("E")
+
+
+class Codec(Generic[E]):
+    def __init__(self, union: Any) -> None:
+        self._types = {kind.__name__: kind for kind in get_args(union)}
+
+    def encode(self, event: E) -> tuple[str, bytes]:
+        return type(event).__name__, msgspec.json.encode(event)
+
+    def decode(self, entry: Entry) -> E:
+        try:
+            event: E = msgspec.json.decode(entry.data, type=self._types[entry.type])
+        except (KeyError, msgspec.ValidationError) as error:
+            raise StoreError(
+                f"The log has a {entry.type} event, written by a newer Poimen. Upgrade Poimen."
+            ) from error
+        return event

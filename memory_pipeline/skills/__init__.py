@@ -1,0 +1,1 @@
+"""Skills: plain-text instructions, each bound to one trigger."""

@@ -1,0 +1,74 @@
+"""Fix what one occurrence of a trigger requires, so that no later edit can change it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+
+import msgspec
+from msgspec import Struct
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.skills.parameters import resolve
+from memory_pipeline.skills.record import PROJECT, Mode, Skill, Value
+from memory_pipeline.skills.stages import role_at
+
+_NEEDS_AN_AGENT = ("plan.enter", "implement.enter")
+
+
+class Pinned(Struct, frozen=True):
+    id: str
+    name: str
+    mode: Mode
+    instructions: str
+    parameters: dict[str, Value]
+
+    def as_text(self) -> str:
+        """For a context Skill, which has no prompt of its own for its parameters."""
+        values = (
+            f"{name}: {json.dumps(one, ensure_ascii=False)}"
+            for name, one in self.parameters.items()
+        )
+        return "\n".join([self.instructions, *values])
+
+
+class Requirement(Struct, frozen=True):
+    """It has no revision, nor anything of other triggers, so unrelated edits leave its hash."""
+
+    trigger: str
+    contract: str
+    skills: tuple[Pinned, ...]
+
+    def hash(self) -> str:
+        return sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
+
+    def of_mode(self, mode: Mode) -> list[Pinned]:
+        return [skill for skill in self.skills if skill.mode == mode]
+
+
+def effective(skills: Iterable[Skill], node: str) -> list[Skill]:
+    """Those that apply on a node, in order. A disabled override switches its original off."""
+    here = [skill for skill in skills if skill.scope in (PROJECT, node)]
+    replaced = {skill.overrides for skill in here}
+    applying = (skill for skill in here if skill.enabled and skill.id not in replaced)
+    return sorted(applying, key=lambda skill: (skill.order, skill.id))
+
+
+def pin(
+    skills: Iterable[Skill],
+    trigger: str,
+    facts: Mapping[str, Value],
+    explicit: Mapping[str, Value] | None = None,
+) -> Requirement:
+    pinned, problems = [], []
+    for skill in (skill for skill in skills if skill.trigger == trigger):
+        try:
+            values = resolve(skill, facts, explicit or {})
+            pinned.append(Pinned(skill.id, skill.name, skill.mode, skill.instructions, values))
+        except InputError as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError(" ".join(problems))
+    requirement = Requirement(trigger, role_at(trigger), tuple(pinned))
+    if trigger in _NEEDS_AN_AGENT and not requirement.of_mode("blocking"):
+        raise InputError(f"{trigger} needs an enabled, blocking Skill, and has none.")
+    return requirement

@@ -1,0 +1,1 @@
+"""Take a plan to reviewed commits, through a log from which any run can go on."""

@@ -1,0 +1,120 @@
+"""Act on a run from outside: pause it, cancel it, or accept its work."""
+
+from contextlib import suppress
+from functools import partial
+
+from memory_pipeline.commands import Deadline, Stopped
+from memory_pipeline.errors import CheckFailedError, InputError
+from memory_pipeline.workflow import events as e
+from memory_pipeline.workflow import gates
+from memory_pipeline.workflow.conducting import BASE
+from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.repository import GitError
+from memory_pipeline.workflow.runs import Run
+from memory_pipeline.workflow.verifying import Examination, SetupError, set_up
+
+_OWNER_SECONDS = 60
+
+
+def pause(run: Run, reason: str = "Paused on request.") -> None:
+    """Its owner lets the calls that are under way end, and begins nothing more."""
+    with run.writing():
+        if run.state.status == "running":
+            run.record(e.RunPaused(reason))
+        elif run.state.status != "paused":
+            raise InputError(f"The run {run.name} has ended, as {run.state.status}.")
+
+
+def mark_cancelled(run: Run, reason: str) -> None:
+    with run.writing():
+        if run.state.status == "done":
+            raise InputError(f"The run {run.name} has been accepted, and cannot be cancelled.")
+        if run.state.status != "cancelled":
+            run.record(e.RunCancelled(reason))
+
+
+def cancel(run: Run) -> None:
+    """Its owner ends all work at once. A worktree that holds some work is kept."""
+    mark_cancelled(run, "Cancelled on request.")
+    # If the repository is gone, or the owner hangs, the run is cancelled all the same.
+    with suppress(InputError), run.owned(_OWNER_SECONDS), (engine := Engine(run)).working():
+        for step in run.state.at("cancelled"):
+            gates.around_attempts(engine, step, "cancelled.enter")
+            if step.attempts:
+                engine.checkouts.retire(step.step.id, step.attempt.started.base)
+
+
+def accept(run: Run) -> None:
+    """Bring the steps that are in review into the branch that the user has checked out."""
+    with run.owned():
+        if run.state.status == "done":
+            return
+        if not (steps := run.state.at("review")):
+            raise InputError(f"No step of the run {run.name} is in review.")
+        with suppress(Stopped), (engine := Engine(run)).working():
+            engine.checkouts.move_branch()
+            for step, side in ((step, side) for step in steps for side in ("enter", "exit")):
+                if reason := gates.around_attempts(engine, step, f"review.{side}", again=True):
+                    raise CheckFailedError(f"{step.step.id} is not accepted. {reason}")
+            commit = _joined(engine)
+            with run.writing():  # So that no cancellation comes between the two.
+                if engine.is_halted():
+                    raise Stopped
+                _advance(engine, commit)
+                run.record(e.RunAccepted(commit))
+            for step in steps:
+                gates.around_attempts(engine, step, "done.enter")
+
+
+def _joined(engine: Engine) -> str:
+    """If the user's branch has moved, its merge with the run's is verified first."""
+    git, state, branch = engine.git, engine.state, engine.run.branch
+    if not git.is_ancestor(state.started.base, ours := git.head()):
+        raise InputError(
+            f"The checked-out branch lacks the commit that the run began on, {state.started.base:.12}. "
+            f"Switch to a branch that has it, or merge {branch} yourself."
+        )
+    merged = git.merge(ours, state.head, f"Merge branch '{branch}'\n")
+    if not merged.commit:
+        paths = ", ".join(merged.conflicts[:10])
+        raise CheckFailedError(
+            f"{branch} conflicts with your branch in {paths}. Merge it yourself."
+        )
+    if merged.commit not in (ours, state.head):
+        _verify(engine, ours, merged.commit)
+    return merged.commit
+
+
+def _verify(engine: Engine, base: str, commit: str) -> None:
+    state = engine.state
+    every = (
+        *state.definition.verify,
+        *(check for one in state.at("review") for check in one.step.verify),
+    )
+    if not (commands := list({check.run: check for check in every if check.run}.values())):
+        return
+    if any(getattr(event, "is_sandboxed", False) for event in state.calls_of(state.agents)):
+        engine.use_sandbox()
+    try:
+        worktree = engine.checkouts.prepare(
+            engine.checkouts.at(BASE, commit), commit, partial(set_up, engine)
+        )
+        results = Examination(engine, worktree, BASE, base, commit, Deadline(float("inf"))).run(
+            commands
+        )
+    except SetupError as error:
+        raise CheckFailedError(str(error)) from error
+    finally:
+        engine.checkouts.discard(BASE)
+    if failed := next((one for one in results if not one.passed), None):
+        raise CheckFailedError(
+            f"Your branch has moved, and merged with the run's it fails `{failed.name}`. "
+            f"Nothing was changed. Merge {engine.run.branch} yourself."
+        )
+
+
+def _advance(engine: Engine, commit: str) -> None:
+    try:
+        engine.git.advance(commit)
+    except GitError as error:
+        raise CheckFailedError(f"Your checkout is as it was, since {error}") from error

@@ -1,0 +1,180 @@
+"""What the owner of a run works with. This is where its ports are wired."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from memory_pipeline.agents.budget import Budget
+from memory_pipeline.agents.providers import ModelProvider
+from memory_pipeline.agents.providers.models import Model, open_provider
+from memory_pipeline.agents.recall import Recall
+from memory_pipeline.agents.roles import Agent
+from memory_pipeline.agents.sandbox import Sandbox
+from memory_pipeline.agents.shell import Shell
+from memory_pipeline.agents.transcript import Transcript
+from memory_pipeline.commands import Stopped
+from memory_pipeline.errors import InputError
+from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.prompts.registry import open_registry
+from memory_pipeline.prompts.renderer import Source
+from memory_pipeline.records import calls
+from memory_pipeline.settings import load_settings
+from memory_pipeline.skills.library import Library
+from memory_pipeline.skills.pinning import effective
+from memory_pipeline.skills.record import Skill
+from memory_pipeline.workflow import events as e
+from memory_pipeline.workflow.checkouts import Checkouts
+from memory_pipeline.workflow.definition import Prompts
+from memory_pipeline.workflow.ports import Ports
+from memory_pipeline.workflow.runs import Run
+from memory_pipeline.workflow.state import RunState
+from memory_pipeline.workflow.worktrees import Worktree
+
+_WRITING = ("run_command", "write_file", "edit_file")
+_RECEIPTS = (calls.CallAnswered, calls.CallFailed, e.Checkpointed)
+_BEGINNINGS = (
+    calls.AgentStarted,
+    calls.CallIntended,
+    e.StepDispatched,
+    e.AttemptStarted,
+    e.RunEnded,
+)
+_MOST_DEGRADED = 20
+
+
+class Engine:
+    def __init__(self, run: Run, ports: Ports | None = None) -> None:
+        self.run, self.ports = run, ports or Ports()
+        self.settings = load_settings(run.home)
+        self.prompts = open_registry(run.home, self.settings)
+        self.library = Library(run.home, run.project, self.prompts)
+        self.checkouts = Checkouts(run)
+        self.git = self.checkouts.git
+        self.recall, self.sandbox = Recall(), Sandbox()
+        self.stop, self.merging = threading.Event(), threading.Lock()
+        self._providers: dict[Model, ModelProvider] = {}
+        self._halts = run.state.halts
+        self._background: dict[str, Future[Any]] = {}
+        self._pool = ThreadPoolExecutor(run.state.parallel, "background")
+
+    @property
+    def state(self) -> RunState:
+        return self.run.state
+
+    def skills(self) -> list[Skill]:
+        return effective(self.library.skills().values(), self.settings.node_name())
+
+    def provider(self, stage: str) -> ModelProvider:
+        own, models = self.ports.providers, self.state.definition.models
+        if given := own.get(stage) or (stage not in models and own.get("default")):
+            return given
+        if (model := self.state.definition.model_of(stage)) not in self._providers:
+            try:
+                self._providers[model] = open_provider(model)
+            except InputError as error:
+                raise InputError(f"The model of the {stage} agent: {error}") from error
+        return self._providers[model]
+
+    def require_models(self, stages: list[str]) -> None:
+        """Refuse now what would fail later. Only Poimen's own loop has a use for the sandbox."""
+        providers = [self.provider(stage) for stage in stages]
+        if any(one.max_tokens for one in providers):
+            self.use_sandbox()
+
+    def use_sandbox(self) -> None:
+        if not (self.sandbox.is_on or self.sandbox.warning):
+            self.sandbox = Sandbox(self.run.home, self.settings)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Within the block memory is open, and a cancellation by another process stops all work."""
+        self._halts, finished = self.state.halts, threading.Event()
+        threading.Thread(target=self._watch, args=[finished], daemon=True).start()
+        try:
+            self.checkouts.take_over()
+            with Recall(report=self._degraded).softly():
+                if self.state.started.memory:
+                    self.recall = Recall(
+                        open_stores(self.run.home, self.run.project), self._degraded
+                    )
+            yield
+            self.await_background()
+        except BaseException as error:
+            if not isinstance(error, Stopped):
+                self.stop.set()
+            raise
+        finally:
+            self._pool.shutdown(cancel_futures=True)
+            finished.set()
+            for store in self.recall.stores:
+                store.close()
+
+    def is_halted(self) -> bool:
+        return self.stop.is_set() or self.state.halts > self._halts
+
+    def record(self, *events: e.Event) -> None:
+        """After a pause nothing new begins, and after a cancellation nothing counts.
+
+        A receipt is always kept, since it has been paid for.
+        """
+        with self.run.writing():
+            if self.is_halted() and not all(isinstance(event, _RECEIPTS) for event in events):
+                is_pause = self.state.status == "paused" and not self.stop.is_set()
+                if not is_pause or any(isinstance(event, _BEGINNINGS) for event in events):
+                    raise Stopped
+            self.run.record(*events)
+
+    def shell(self, worktree: Worktree) -> Shell:
+        return Shell(worktree.path, self.sandbox, self.recall, self.state.definition.env)
+
+    def agent(
+        self, name: str, stage: str, role: str, worktree: Worktree, budget: Budget, **place: Any
+    ) -> Agent:
+        """With `saves`, the worktree is checkpointed together with each call that changes it."""
+        provider, saves = self.provider(stage), place.pop("saves", True)
+        may_have_written = False
+
+        def record(event: calls.CallEvent) -> None:
+            nonlocal may_have_written
+            is_due = isinstance(event, calls.AgentEnded) or may_have_written
+            is_intent = isinstance(event, calls.CallIntended)
+            saved = self.checkouts.checkpoint(worktree.path.name) if saves and is_due else []
+            self.record(*saved, event)
+            may_have_written = is_intent and (
+                not provider.max_tokens or getattr(event, "tool", None) in _WRITING
+            )
+
+        past = self.state.calls_of([name])
+        prompts = self.state.definition.prompts or Prompts()
+        raw = prompts.raw.get(role)
+        return Agent(
+            provider,
+            self.prompts,
+            self.shell(worktree),
+            Transcript(name, record, self.run.blobs, budget, past),
+            variables=prompts.variables,
+            system=prompts.system,
+            raw=Source(f"prompts.raw.{role}", raw.encode()) if raw else None,
+            heartbeat=lambda _: self.run.refresh(),
+            **place,
+        )
+
+    def in_background(self, name: str, work: Callable[[], object]) -> None:
+        if name not in self._background:
+            self._background[name] = self._pool.submit(work)
+
+    def await_background(self) -> None:
+        for future in list(self._background.values()):
+            future.result()
+
+    def _degraded(self, reason: str) -> None:
+        with self.run.writing():
+            if reason not in self.state.degraded and len(self.state.degraded) < _MOST_DEGRADED:
+                self.run.record(e.MemoryDegraded(reason))
+
+    def _watch(self, finished: threading.Event) -> None:
+        while not finished.wait(0.2):
+            if self.run.refresh().state.status == "cancelled" and self.is_halted():
+                self.stop.set()

@@ -1,0 +1,190 @@
+"""`Workflow`: define and run workflows from Python, with no Prefect."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from memory_pipeline.agents.providers import ModelProvider
+from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.workflow.conducting import Order, conduct, resuming, starting
+from memory_pipeline.workflow.definition import Definition
+from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.ports import Judge, Ports, Verifier
+from memory_pipeline.workflow.reading import VERSION, canonical, read_definition, stage_named
+from memory_pipeline.workflow.runs import find_run
+from memory_pipeline.workflow.status import RunStatus, status_of
+from memory_pipeline.yaml_files import from_python
+
+PathLike = str | os.PathLike[str]
+Check = str | Mapping[str, Any]
+"""A command line, or the keys of a verifier in a workflow's file."""
+
+
+class Workflow:
+    """Made by `load` or by `builder`."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        return cls(read_definition(Path(path)))
+
+    @staticmethod
+    def builder() -> "Builder":
+        return Builder()
+
+    @property
+    def hash(self) -> str:
+        """The same for the same workflow, however it was written."""
+        return self._definition.hash()
+
+    def dump(self) -> str:
+        """The canonical form, as YAML."""
+        return yaml.safe_dump(self._definition.written(), sort_keys=False, allow_unicode=True)
+
+    def run(
+        self,
+        repo: PathLike | None = None,
+        *,
+        home: PathLike | None = None,
+        project: str | None = None,
+        phase: str | None = None,
+        parallel: int = 1,
+        memory: bool = True,
+        providers: Mapping[str, ModelProvider] | None = None,
+        verifiers: Sequence[Verifier] = (),
+        judge: Judge | None = None,
+    ) -> RunStatus:
+        folder = None if repo is None else os.fspath(repo)
+        order = Order(self._definition, folder, phase=phase, parallel=parallel, memory=bool(memory))
+        with starting(
+            find_home(home), project, order, _ports(providers, verifiers, judge)
+        ) as engine:
+            return _conducted(engine)
+
+    @staticmethod
+    def resume(
+        run: str,
+        *,
+        retry: bool = False,
+        home: PathLike | None = None,
+        providers: Mapping[str, ModelProvider] | None = None,
+        verifiers: Sequence[Verifier] = (),
+        judge: Judge | None = None,
+    ) -> RunStatus:
+        found = find_run(find_home(home), find_project(), run)
+        with resuming(found, retry=retry, ports=_ports(providers, verifiers, judge)) as engine:
+            return _conducted(engine)
+
+
+def _conducted(engine: Engine) -> RunStatus:
+    if engine.sandbox.warning:
+        logging.getLogger("poimen").warning(engine.sandbox.warning)
+    conduct(engine)
+    return status_of(engine.run, is_ours=True)
+
+
+def _ports(
+    providers: Mapping[str, ModelProvider] | None,
+    verifiers: Sequence[Verifier],
+    judge: Judge | None,
+) -> Ports:
+    return Ports(
+        {stage_named(role): one for role, one in (providers or {}).items()}, tuple(verifiers), judge
+    )
+
+
+class Builder:
+    """Each method sets the key of its name in a workflow's file. `build` checks the whole."""
+
+    def __init__(self) -> None:
+        self._data: dict[str, Any] = {"version": VERSION, "phases": []}
+        self._transitions: list[tuple[str, str]] = []
+
+    def name(self, name: str) -> Self:
+        return self._set(name=name)
+
+    def model(self, role: str, **keys: object) -> Self:
+        return self._set(models={**self._data.get("models", {}), role: keys})
+
+    def prompts(self, **keys: object) -> Self:
+        return self._set(prompts=keys)
+
+    def budget(self, **keys: float) -> Self:
+        return self._set(budget=keys)
+
+    def planner(self, planner: bool = True) -> Self:
+        return self._set(planner=planner)
+
+    def copy(self, *paths: PathLike) -> Self:
+        return self._add("copy", paths)
+
+    def env(self, *names: str) -> Self:
+        return self._add("env", names)
+
+    def setup(self, *commands: Check) -> Self:
+        return self._add("setup", _checks(commands))
+
+    def verify(self, *checks: Check) -> Self:
+        return self._add("verify", _checks(checks))
+
+    def phase(self, id: str) -> Self:
+        """Begin a phase, to which the following steps belong."""
+        return self._add("phases", [{"id": id, "steps": []}])
+
+    def step(
+        self,
+        id: str,
+        goal: str,
+        *,
+        after: str | Sequence[str] = (),
+        budget: Mapping[str, float] | None = None,
+        verify: Check | Sequence[Check] = (),
+    ) -> Self:
+        if not self._data["phases"]:
+            self.phase("main")
+        step = {"id": id, "goal": goal, "after": _listed(after), "budget": budget or {}}
+        self._data["phases"][-1]["steps"].append(step | {"verify": _checks(_listed(verify))})
+        return self
+
+    def transition_to(self, id: str) -> Self:
+        """Have the step `id`, which may be added later, come after the last one added."""
+        if not (steps := _steps(self._data)):
+            raise InputError("A transition leads from a step, and there is none yet.")
+        self._transitions.append((steps[-1]["id"], id))
+        return self
+
+    def build(self) -> Workflow:
+        document = from_python("The workflow", self._data)
+        steps = {str(step["id"]): step for step in _steps(document.data)}
+        for earlier, later in self._transitions:
+            if later not in steps:
+                problem = f"{earlier} leads to {later!r}, which is no step."
+                raise InputError(f"{problem} {suggestion(str(later), steps)}")
+            steps[later]["after"].append(earlier)
+        return Workflow(canonical(document, Path.cwd()))
+
+    def _set(self, **keys: object) -> Self:
+        self._data |= keys
+        return self
+
+    def _add(self, key: str, items: Sequence[object]) -> Self:
+        return self._set(**{key: [*self._data.get(key, ()), *items]})
+
+
+def _steps(data: dict[str, Any]) -> list[dict[str, Any]]:
+    return [step for phase in data["phases"] for step in phase["steps"]]
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple | set) else [given]
+
+
+def _checks(checks: Sequence[Check]) -> list[Any]:
+    return [{"run": check} if isinstance(check, str) else check for check in checks]

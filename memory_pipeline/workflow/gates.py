@@ -1,0 +1,182 @@
+"""Fire a trigger: pin its Skills, run them, and record the gate's result apart from theirs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from memory_pipeline.agents.budget import Budget
+from memory_pipeline.agents.recall import NOTHING
+from memory_pipeline.errors import InputError
+from memory_pipeline.memory.lessons.results import Context
+from memory_pipeline.records.calls import AgentEnded, Decision
+from memory_pipeline.skills.pinning import Pinned, pin
+from memory_pipeline.skills.record import Value
+from memory_pipeline.skills.stages import ATTEMPT, stage_of
+from memory_pipeline.workflow import briefing
+from memory_pipeline.workflow.budgets import budget_for, step_budget
+from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.events import Gate, GateClosed, SkillsPinned
+from memory_pipeline.workflow.repository import GitError
+from memory_pipeline.workflow.state import Occurrence, StepState
+from memory_pipeline.workflow.verifying import SetupError, set_up
+from memory_pipeline.workflow.worktrees import Worktree
+
+_ALWAYS_RECORDED = [f"{stage}.enter" for stage in ATTEMPT]
+
+
+def in_attempt(engine: Engine, step: StepState, trigger: str) -> Gate:
+    """Its blocking Skills work in the step's worktree, and on the step's budget."""
+    attempt, worktree = step.attempt, engine.checkouts[step.step.id]
+    again = f"-{len(attempt.candidates)}" if len(attempt.candidates) > 1 else ""
+    commit = attempt.candidate or attempt.started.base
+    if not (
+        occurrence := _pinned(engine, step, f"{attempt.name}/{trigger}{again}", trigger, commit)
+    ):
+        return "passed"
+
+    def work(skill: Pinned) -> Decision:
+        budget, memory = (
+            step_budget(engine.state, step, engine.stop),
+            briefing.memory_of(engine, attempt),
+        )
+        variables = briefing.variables(engine, step)
+        return _run(engine, occurrence, skill, worktree, budget, memory, variables)
+
+    def is_superseded() -> bool:
+        files = engine.state.worktrees[step.step.id].tree
+        return bool(attempt.candidates) and files != attempt.candidates[-1].tree
+
+    return _close(engine, occurrence, work, is_superseded)
+
+
+def around_attempts(engine: Engine, step: StepState, trigger: str, *, again: bool = False) -> str:
+    """Why the gate holds the step, if it does. With `again`, one that has held it is tried anew."""
+    number, occurrences = 1 + step.reopened, engine.state.occurrences
+    while again and (old := occurrences.get(_name(step, trigger, number))) and old.result == "held":
+        number += 1
+    is_past = stage_of(trigger) not in ("backlog", "todo")
+    commit = (is_past and step.attempts and step.attempt.candidate) or engine.state.head
+    try:
+        occurrence = _pinned(engine, step, _name(step, trigger, number), trigger, commit)
+    except InputError as error:
+        return str(error)
+    if (
+        not occurrence
+        or _close(engine, occurrence, partial(_run_apart, engine, occurrence)) == "passed"
+    ):
+        return ""
+    skills = occurrence.pinned.requirement.of_mode("blocking")
+    decisions = ((one, engine.state.decision_of(occurrence.agent(one))) for one in skills)
+    skill, decision = next((one, own) for one, own in decisions if own and own.outcome != "success")
+    return f"The {skill.id} agent holds it at {trigger}: {decision.summary}".rstrip(": ")
+
+
+def start_background(engine: Engine, occurrence: Occurrence) -> None:
+    for skill in occurrence.pinned.requirement.of_mode("background"):
+        if not engine.state.decision_of(name := occurrence.agent(skill)):
+            engine.in_background(name, partial(_run_apart, engine, occurrence, skill))
+
+
+def facts_of(engine: Engine, step: StepState, trigger: str, commit: str) -> dict[str, Value]:
+    """What a parameter's `source` may name."""
+    return {
+        "event.trigger": trigger,
+        "event.attempt": len(step.attempts),
+        "event.commit": commit,
+        "goal.id": step.step.id,
+        "goal.text": step.step.goal,
+        "system.run": engine.run.name,
+        "system.project": engine.run.project,
+        "system.node": engine.settings.node_name(),
+    }
+
+
+def _name(step: StepState, trigger: str, number: int) -> str:
+    return f"{step.step.id}/{trigger}" + (f"-{number}" if number > 1 else "")
+
+
+def _pinned(
+    engine: Engine, step: StepState, name: str, trigger: str, commit: str
+) -> Occurrence | None:
+    if name not in engine.state.occurrences:
+        requirement = pin(engine.skills(), trigger, facts_of(engine, step, trigger, commit))
+        if trigger not in _ALWAYS_RECORDED and all(
+            one.mode == "context" for one in requirement.skills
+        ):
+            return None
+        engine.record(SkillsPinned(step.step.id, name, commit, requirement, requirement.hash()))
+    start_background(engine, occurrence := engine.state.occurrences[name])
+    return occurrence
+
+
+def _close(
+    engine: Engine,
+    occurrence: Occurrence,
+    work: Callable[[Pinned], Decision],
+    is_superseded: Callable[[], bool] = lambda: False,
+) -> Gate:
+    if occurrence.result:
+        return occurrence.result
+    result: Gate = "passed"
+    skills, checked_by = occurrence.pinned.requirement.of_mode("blocking"), []
+    for skill, following in zip(skills, [*skills[1:], None], strict=False):
+        checked_by.append(skill.id)
+        decision = engine.state.decision_of(occurrence.agent(skill)) or work(skill)
+        if decision.outcome != "success":
+            result = "held"
+        elif is_superseded() and not (
+            following and occurrence.agent(following) in engine.state.agents
+        ):
+            result = "superseded"
+        if result != "passed":
+            break
+    pinned = occurrence.pinned
+    engine.record(GateClosed(pinned.step, pinned.occurrence, result, tuple(checked_by)))
+    return result
+
+
+def _run_apart(engine: Engine, occurrence: Occurrence, skill: Pinned) -> Decision:
+    """With a budget and a checkout of its own, whose contents can never become the candidate."""
+    pinned, name = occurrence.pinned, occurrence.agent(skill)
+    step, place = engine.state.steps[pinned.step], name.replace("/", "+")
+    limits = step.step.budget.over(engine.state.definition.budget)
+    variables: dict[str, Any] = {"goal": step.step.goal}
+    try:
+        engine.require_models([stage_of(pinned.requirement.trigger)])
+        if place not in engine.state.worktrees:
+            engine.record(engine.checkouts.at(place, pinned.commit))
+        saved = engine.state.worktrees[place]
+        worktree = engine.checkouts.prepare(saved, pinned.commit, partial(set_up, engine))
+        variables |= briefing.change_in(engine, step, pinned.commit)
+        budget = budget_for(limits, engine.state, [name], engine.stop)
+        decision = _run(engine, occurrence, skill, worktree, budget, NOTHING, variables)
+    except (InputError, GitError, SetupError) as error:
+        engine.record(AgentEnded(name, decision := Decision("error", str(error), fault="rejected")))
+    engine.checkouts.retire(place, pinned.commit)
+    return decision
+
+
+def _run(
+    engine: Engine,
+    occurrence: Occurrence,
+    skill: Pinned,
+    worktree: Worktree,
+    budget: Budget,
+    memory: Context,
+    variables: dict[str, Any],
+) -> Decision:
+    requirement, name = occurrence.pinned.requirement, occurrence.agent(skill)
+    stage, number = stage_of(requirement.trigger), name.split("/")[1]
+    place = {"step": occurrence.pinned.step, "attempt": int(number) if number.isdigit() else 0}
+    agent = engine.agent(name, stage, requirement.contract, worktree, budget, **place)
+    guidance = [{"name": one.name, "text": one.as_text()} for one in requirement.of_mode("context")]
+    return agent.run(
+        requirement.contract,
+        memory,
+        stage=stage,
+        trigger=requirement.trigger,
+        instructions=skill.instructions,
+        parameters=skill.parameters,
+        guidance=guidance,
+        **variables,
+    )

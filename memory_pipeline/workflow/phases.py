@@ -1,0 +1,157 @@
+"""Run a phase: admit the steps that are ready, dispatch them, and take each to its end."""
+
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from contextvars import copy_context
+
+from msgspec.structs import replace
+
+from memory_pipeline.commands import Stopped
+from memory_pipeline.skills.stages import ATTEMPT
+from memory_pipeline.workflow import gates
+from memory_pipeline.workflow.attempt import run_attempt, start_attempt
+from memory_pipeline.workflow.budgets import DEFAULTS
+from memory_pipeline.workflow.definition import Phase
+from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.events import RunPaused, StepDispatched, StepMoved
+from memory_pipeline.workflow.history import suggested
+from memory_pipeline.workflow.learning import learn_from
+from memory_pipeline.workflow.planning import consult
+from memory_pipeline.workflow.state import StepState
+
+StepRunner = Callable[[Engine, str], object]
+
+
+class PlanningError(Exception):
+    """The planner failed, and nothing else is under way."""
+
+
+def run_step(engine: Engine, id: str) -> None:
+    """Take a dispatched step to review or to failure, unless the run is halted first."""
+    step = engine.state.steps[id]
+    with suppress(Stopped):
+        if step.stage == "todo" and _passes(engine, step, "todo.exit"):
+            start_attempt(engine, step)
+        while is_under_way(step):
+            if not step.attempt.judged:
+                run_attempt(engine, step)
+            elif not step.attempt.learned:
+                _settle(engine, step)
+            else:
+                start_attempt(engine, step)
+
+
+def is_under_way(step: StepState) -> bool:
+    if step.stage == "todo":
+        return step.budget is not None
+    has_verdict = step.stage in ("review", "failed") and len(step.attempts) > step.forgiven
+    return step.stage in ATTEMPT or (has_verdict and not step.attempt.learned)
+
+
+def has_work(engine: Engine, phase: Phase) -> bool:
+    steps = (engine.state.steps[step.id] for step in phase.steps)
+    return any(
+        is_under_way(one) or (one.stage in ("backlog", "todo") and engine.state.is_ready(one))
+        for one in steps
+    )
+
+
+def run_phase(engine: Engine, phase: Phase, runner: StepRunner = run_step) -> None:
+    with suppress(Stopped), ThreadPoolExecutor(engine.state.parallel, "step") as pool:
+        try:
+            _Scheduler(
+                engine, phase, lambda id: pool.submit(copy_context().run, runner, engine, id)
+            ).run()
+        except (Stopped, PlanningError):
+            raise
+        except BaseException:
+            engine.stop.set()  # Leaving the pool waits for the steps.
+            raise
+
+
+class _Scheduler:
+    def __init__(
+        self, engine: Engine, phase: Phase, submit: Callable[[str], Future[object]]
+    ) -> None:
+        self._engine, self._state, self._phase, self._submit = engine, engine.state, phase, submit
+        self._steps = {step.id: engine.state.steps[step.id] for step in phase.steps}
+        self._running: dict[Future[object], str] = {}
+        self._admitted = {id for id, step in self._steps.items() if step.budget}
+        self._from_history = suggested(engine.run).over(DEFAULTS)
+
+    def run(self) -> None:
+        while True:
+            if not self._engine.is_halted():
+                self._admit()
+                self._fill()
+            if not self._running:
+                return
+            for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+                del self._running[future]
+                future.result()
+
+    def _admit(self) -> None:
+        for step in self._steps.values():
+            is_due = step.stage == "backlog" and self._state.is_ready(step)
+            if is_due and _passes(self._engine, step, "backlog.exit"):
+                self._engine.record(StepMoved(step.step.id, "todo"))
+            if step.stage == "todo" and step.step.id not in self._admitted:
+                self._admitted.add(step.step.id)
+                _passes(self._engine, step, "todo.enter")
+
+    def _fill(self) -> None:
+        for id, step in self._steps.items():
+            if self._has_room() and is_under_way(step) and id not in self._running.values():
+                self._running[self._submit(id)] = id
+        ready = [id for id, step in self._steps.items() if step.stage == "todo" and not step.budget]
+        for id in self._chosen(ready) if ready and self._has_room() else ():
+            if self._has_room():
+                self._dispatch(id)
+                self._running[self._submit(id)] = id
+
+    def _chosen(self, ready: list[str]) -> list[str]:
+        """The planner is asked when there is news for it, or when nothing else would happen."""
+        state, engine = self._state, self._engine
+        if not (state.definition.planner or state.started.board):
+            return ready
+        is_news = not state.plans or bool(set(ready) - set(state.plans[-1].offered))
+        if state.chosen.keys().isdisjoint(ready) and (is_news or not self._running):
+            plan = consult(engine, self._phase.id, ready, state.definition.budget)
+            if not (plan.tasks or self._running):
+                if problem := plan.problem():
+                    raise PlanningError(problem)
+                engine.record(
+                    RunPaused(f"The planner chose nothing. {plan.decision.summary}".strip())
+                )
+        return [id for id in state.chosen if id in ready]
+
+    def _dispatch(self, id: str) -> None:
+        own = self._steps[id].step.budget.over(self._state.definition.budget)
+        if (chosen := self._state.chosen.get(id)) and chosen.timeout_override_ms:
+            own = replace(own, minutes=min(chosen.timeout_override_ms, 24 * 3_600_000) / 60_000)
+        self._engine.record(StepDispatched(id, own.over(self._from_history)))
+
+    def _has_room(self) -> bool:
+        return len(self._running) < self._state.parallel
+
+
+def admit_to_backlog(engine: Engine) -> None:
+    for step in engine.state.at("backlog"):
+        _passes(engine, step, "backlog.enter")
+
+
+def _passes(engine: Engine, step: StepState, trigger: str) -> bool:
+    """A gate before the first attempt has no attempt to revise, so it fails the step."""
+    if reason := gates.around_attempts(engine, step, trigger):
+        engine.record(StepMoved(step.step.id, "failed", reason))
+        gates.around_attempts(engine, step, "failed.enter")
+    return not reason
+
+
+def _settle(engine: Engine, step: StepState) -> None:
+    if step.stage == "review":
+        engine.checkouts.retire(step.step.id, str(step.attempt.candidate))
+    if step.stage in ("review", "failed"):
+        gates.around_attempts(engine, step, f"{step.stage}.enter")
+    learn_from(engine, step)

@@ -1,0 +1,184 @@
+"""A run in the home: its stream, its blobs, and the lock of its one owner."""
+
+import os
+import re
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from memory_pipeline.errors import InputError, StoreError, disk_faults
+from memory_pipeline.files import locked, sync
+from memory_pipeline.locations import all_projects
+from memory_pipeline.log import START, Entry
+from memory_pipeline.log.blobs import FileBlobs
+from memory_pipeline.log.segments import LATEST
+from memory_pipeline.log.stream import FileLog
+from memory_pipeline.records.codec import Codec
+from memory_pipeline.records.text import stored_path
+from memory_pipeline.workflow.events import Event, RunRewound
+from memory_pipeline.workflow.state import RunState, fold
+
+CODEC: Codec[Event] = Codec(Event)
+RUNS, PLANS = "runs", "plans"
+
+_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+
+
+class Run:
+    """May be shared between threads. Other processes may append to its log, to pause or cancel."""
+
+    state: RunState
+
+    def __init__(self, home: Path, project: str, name: str, kind: str = RUNS) -> None:
+        self.home, self.project, self.name, self.kind = home, project, name, kind
+        self.branch = f"poimen/{name}"
+        self.log = FileLog(self.folder("log"))
+        self.blobs = RunBlobs(self.folder("blobs"))
+        self.listeners: list[Callable[[Event], object]] = []
+        self.position = START
+        self._lock, self._is_broken = threading.RLock(), False
+
+    @classmethod
+    def new(cls, home: Path, project: str, kind: str = RUNS) -> "Run":
+        """It is stored with its first event. Names sort by time, to the millisecond."""
+        now = time.time()
+        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+        return cls(
+            home, project, f"{stamp}-{int(now % 1 * 4096):03x}{os.urandom(2).hex()[:3]}", kind
+        )
+
+    def folder(self, area: str) -> Path:
+        return self.home / area / stored_path(self.project) / self.kind / self.name
+
+    def events(self) -> list[Event]:
+        with disk_faults():
+            return [CODEC.decode(entry) for entry in self.log.read()]
+
+    def refresh(self) -> "Run":
+        with self._lock, disk_faults():
+            if self.log.peek() != self.position and (entries := list(self.log.read(self.position))):
+                self._fold([CODEC.decode(entry) for entry in entries])
+                self.position = entries[-1].position
+        return self
+
+    @contextmanager
+    def reading(self) -> Iterator[RunState]:
+        """The state, which no other thread changes within the block."""
+        with self._lock:
+            yield self.state
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Within the block the state is the latest, and only `record` changes it."""
+        with self._lock, disk_faults(), self.log.lock():
+            self.refresh()
+            yield
+
+    def record(self, *events: Event) -> None:
+        """All or nothing. The fold sees them first, so that what it would refuse is not stored."""
+        with self.writing():
+            if self._is_broken:
+                raise StoreError(f"An earlier write to the log of {self.name} failed.")
+            self._is_broken = True
+            encoded = [CODEC.encode(event) for event in events]
+            self._fold(events)
+            self.position = self.log.append(encoded)[-1].position
+            self._is_broken = False
+        for listener in self.listeners:
+            for event in events:
+                listener(event)
+
+    def inherit(self, entries: Sequence[Entry], *events: Event) -> None:
+        """Begin with copies of another run's events, under the same numbers and in their batches."""
+        with disk_faults():
+            draft = FileLog(self.log.folder / "draft", segment_bytes=sys.maxsize)
+            batch = []
+            for entry in entries:
+                batch.append((entry.type, entry.data))
+                if not entry.left:
+                    draft.append(batch)
+                    batch = []
+            draft.append([CODEC.encode(event) for event in events])
+            (draft.folder / LATEST).rename(self.log.folder / LATEST)
+            sync(self.log.folder)
+            shutil.rmtree(draft.folder)
+        self.refresh()
+
+    @contextmanager
+    def owned(self, patience: float = 1) -> Iterator[None]:
+        """Some patience is needed, since to ask who owns a run takes the lock for a moment."""
+        with ExitStack() as stack:
+            end = time.monotonic() + patience
+            while not self._take(stack, shared=False):
+                if time.monotonic() > end:
+                    raise InputError(f"The run {self.name} is being run by another process.")
+                time.sleep(0.05)
+            self.refresh()
+            yield
+
+    def is_owned(self) -> bool:
+        with ExitStack() as stack:
+            return not self._take(stack, shared=True)
+
+    def _take(self, stack: ExitStack, *, shared: bool) -> bool:
+        with disk_faults(), suppress(BlockingIOError):
+            stack.enter_context(locked(self.log.folder / "owner", wait=False, shared=shared))
+            return True
+        return False
+
+    def _fold(self, events: Sequence[Event]) -> None:
+        if self.position == START or any(isinstance(event, RunRewound) for event in events):
+            before = self.log.read(START, self.position)
+            self.state = fold([*map(CODEC.decode, before), *events])
+        else:
+            for event in events:
+                self.state.apply(event)
+
+
+class RunBlobs:
+    """A run writes in its own folder, and a fork reads in its parent's too."""
+
+    def __init__(self, folder: Path) -> None:
+        self._run, self._all = folder.name, FileBlobs(folder.parent)
+
+    def put(self, name: str, content: bytes | IO[bytes]) -> str:
+        return self._all.put(f"{self._run}/{name}", content)
+
+    def open(self, reference: str) -> AbstractContextManager[IO[bytes]]:
+        return self._all.open(reference)
+
+    def text(self, reference: str) -> str:
+        with self.open(reference) as file:
+            return file.read().decode(errors="replace")
+
+
+def all_runs(home: Path, project: str, kind: str = RUNS) -> list[Run]:
+    """Newest first, and not yet read. One that was killed before its first event is none."""
+    folder = home / "log" / stored_path(project) / kind
+    with disk_faults():
+        names = filter(_NAME.fullmatch, os.listdir(folder) if folder.is_dir() else [])
+        runs = [Run(home, project, name, kind) for name in sorted(names, reverse=True)]
+        return [run for run in runs if run.log.peek() != START and _has_begun(run)]
+
+
+def find_run(home: Path, project: str, name: str, kind: str = RUNS) -> Run:
+    """By its name or its branch, in this project or else in any. The end of a name will do."""
+    wanted = name.removeprefix("poimen/")
+    for one in (project, *all_projects(home)):
+        folder = home / "log" / stored_path(one) / kind
+        names = filter(_NAME.fullmatch, os.listdir(folder) if folder.is_dir() else [])
+        fitting = [each for each in names if len(wanted) >= 4 and each.endswith(wanted)]
+        if len(fitting) > 1:
+            raise InputError(f"Several runs end in {name!r}. Give more of the name.")
+        if fitting and (run := Run(home, one, fitting[0], kind).refresh()).position != START:
+            return run
+    raise InputError(f"There is no run {name!r:.80}. `poimen runs` lists them.")
+
+
+def _has_begun(run: Run) -> bool:
+    return bool(run.log.peek() or next(run.log.read(), None))

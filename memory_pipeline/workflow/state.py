@@ -1,0 +1,229 @@
+"""What a run's events mean: a pure fold, which moves each step only as the stage table allows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, assert_never
+
+from memory_pipeline.errors import StoreError
+from memory_pipeline.records import calls
+from memory_pipeline.records.calls import CallEvent, Decision, Dispatch
+from memory_pipeline.skills.pinning import Pinned
+from memory_pipeline.skills.stages import ATTEMPT, MOVES, Stage, stage_of
+from memory_pipeline.workflow import events as e
+from memory_pipeline.workflow.definition import Limits, Step
+
+Status = Literal["running", "paused", "review", "failed", "cancelled", "done"]
+
+
+@dataclass
+class AgentState:
+    events: list[CallEvent] = field(default_factory=list)
+    decision: Decision | None = None
+
+
+@dataclass
+class Occurrence:
+    """One firing of a trigger."""
+
+    pinned: e.SkillsPinned
+    result: e.Gate | None = None
+
+    def agent(self, skill: Pinned) -> str:
+        return f"{self.pinned.occurrence}/{skill.id}"
+
+
+@dataclass
+class Attempt:
+    started: e.AttemptStarted
+    brief: e.AttemptBriefed | None = None
+    occurrences: list[Occurrence] = field(default_factory=list)
+    candidates: list[e.CandidateCommitted] = field(default_factory=list)
+    verified: e.Verified | None = None
+    """Of the latest candidate, as are `cleared` and `merge`."""
+    cleared: set[str] = field(default_factory=set)
+    merge: e.Verified | e.MergeConflicted | None = None
+    fault: e.AttemptFaulted | None = None
+    judged: e.AttemptJudged | None = None
+    learned: e.AttemptLearned | None = None
+    agents: list[str] = field(default_factory=list)
+    """Those that the step's budget pays for."""
+    verifying_seconds: float = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.started.step}/{self.started.attempt}"
+
+    @property
+    def candidate(self) -> str | None:
+        return self.candidates[-1].commit if self.candidates else None
+
+
+@dataclass
+class StepState:
+    step: Step
+    stage: Stage = "backlog"
+    reason: str = ""
+    budget: Limits | None = None
+    """Set once it is dispatched."""
+    attempts: list[Attempt] = field(default_factory=list)
+    reopened: int = 0
+    forgiven: int = 0
+    """How many attempts came before it was last reopened, with a new budget."""
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+    def move(self, stage: Stage, reason: str = "") -> None:
+        if stage not in MOVES[self.stage]:
+            raise StoreError(f"The step {self.step.id} cannot go from {self.stage} to {stage}.")
+        self.stage, self.reason = stage, reason
+        if stage == "backlog":
+            self.budget, self.reopened, self.forgiven = None, self.reopened + 1, len(self.attempts)
+
+
+class RunState:
+    def __init__(self, started: e.RunStarted) -> None:
+        self.started, self.definition = started, started.definition
+        self.status: Status = "running"
+        self.reason, self.head, self.parallel = "", started.base, started.parallel
+        self.halts = 0
+        """How often it was paused or cancelled, by which its owner notices."""
+        self.steps = {step.id: StepState(step) for step in self.definition.steps()}
+        self.base: e.BaseChecked | None = None
+        self.plans: list[e.Planned] = []
+        self.chosen: dict[str, Dispatch] = {}
+        self.worktrees: dict[str, e.Checkpointed] = {}
+        self.occurrences: dict[str, Occurrence] = {}
+        self.agents: dict[str, AgentState] = {}
+        self.inherited: set[str] = set()
+        """The attempts that ended in the run that this one was forked from."""
+        self.degraded: list[str] = []
+        self._background: set[str] = set()
+
+    def apply(self, event: e.Event) -> None:
+        match event:
+            case e.RunStarted() | e.RunRewound():
+                raise StoreError(f"A run has a {type(event).__name__} event out of place.")
+            case e.RunForked():
+                attempts = (one for step in self.steps.values() for one in step.attempts)
+                self.inherited = {one.name for one in attempts if one.judged}
+            case e.RunResumed(parallel):
+                self.status, self.reason, self.parallel = "running", "", parallel
+            case e.RunPaused(reason):
+                self.status, self.reason, self.halts = "paused", reason, self.halts + 1
+            case e.RunCancelled(reason):
+                self.status, self.reason, self.halts = "cancelled", reason, self.halts + 1
+                for step in (one for one in self.steps.values() if MOVES[one.stage]):
+                    step.move("cancelled")
+            case e.RunEnded(status, reason):
+                self.status, self.reason = status, reason
+            case e.RunAccepted():
+                for step in self.at("review"):
+                    step.move("done")
+                self.status = "done" if len(self.at("done")) == len(self.steps) else self.status
+            case e.MemoryDegraded(reason):
+                self.degraded.append(reason)
+            case e.BaseChecked():
+                self.base = event
+            case e.Planned():
+                self.plans.append(event)
+                self.chosen |= {one.id: one for one in event.dispatches}
+            case e.Checkpointed(worktree):
+                self.worktrees[worktree] = event
+            case _ if isinstance(event, CallEvent):
+                self._apply_to_agent(event)
+            case _:
+                self._apply_to_step(self.steps[event.step], event)
+
+    def at(self, *stages: Stage) -> list[StepState]:
+        return [step for step in self.steps.values() if step.stage in stages]
+
+    def is_ready(self, step: StepState) -> bool:
+        return all(self.steps[id].stage in ("review", "done") for id in step.step.after)
+
+    def decision_of(self, agent: str) -> Decision | None:
+        return self.agents[agent].decision if agent in self.agents else None
+
+    def calls_of(self, agents: Iterable[str]) -> list[CallEvent]:
+        return [one for name in agents if name in self.agents for one in self.agents[name].events]
+
+    def _apply_to_agent(self, event: CallEvent) -> None:
+        agent = self.agents.setdefault(event.agent, AgentState())
+        agent.events.append(event)
+        if isinstance(event, calls.AgentEnded):
+            agent.decision = event.decision
+        elif isinstance(event, calls.AgentStarted) and event.agent not in self._background:
+            step = self.steps.get(event.agent.partition("/")[0])
+            if step and step.attempts and event.agent.startswith(f"{step.attempt.name}/"):
+                step.attempt.agents.append(event.agent)
+
+    def _apply_to_step(self, step: StepState, event: e.StepEvent) -> None:
+        match event:
+            case e.StepMoved():
+                step.move(event.stage, event.reason)
+            case e.StepDispatched():
+                step.budget = event.budget
+                self.chosen.pop(event.step, None)
+            case e.SkillsPinned():
+                occurrence = self.occurrences[event.occurrence] = Occurrence(event)
+                self._background.update(
+                    map(occurrence.agent, event.requirement.of_mode("background"))
+                )
+                if stage_of(event.requirement.trigger) in ATTEMPT:
+                    step.attempt.occurrences.append(occurrence)
+            case e.GateClosed():
+                occurrence = self.occurrences[event.occurrence]
+                occurrence.result = event.result
+                if event.result == "passed" and step.stage in ATTEMPT:
+                    step.attempt.cleared.add(occurrence.pinned.requirement.trigger)
+            case e.AttemptStarted():
+                step.move("plan")
+                step.attempts.append(Attempt(event))
+            case e.AttemptBriefed():
+                step.attempt.brief = event
+            case e.CandidateCommitted():
+                step.move("quality")
+                step.attempt.candidates.append(event)
+                step.attempt.verified, step.attempt.cleared = None, set()
+            case e.Verified():
+                step.attempt.verifying_seconds += event.seconds
+                if event.onto:
+                    step.attempt.merge = event
+                else:
+                    step.attempt.verified = event
+            case e.MergeConflicted():
+                step.attempt.merge = event
+            case e.AttemptFaulted():
+                step.attempt.fault = event
+            case e.AttemptJudged():
+                step.attempt.judged, step.reason = event, event.reason
+                if event.verdict in ("approve", "reject"):
+                    step.move("review" if event.verdict == "approve" else "failed", event.reason)
+                self.head = event.head or self.head
+            case e.AttemptLearned():
+                step.attempt.learned = event
+            case _:
+                assert_never(event)
+
+
+def standing(events: list[e.Event]) -> list[e.Event]:
+    """The events that count: a rewind passes over all that came after its mark."""
+    kept, seq = [], len(events)
+    while seq:
+        if isinstance(event := events[seq - 1], e.RunRewound):
+            seq = min(event.to, seq - 1)
+        else:
+            kept.append(event)
+            seq -= 1
+    return kept[::-1]
+
+
+def fold(events: list[e.Event]) -> RunState:
+    started, *rest = standing(events)
+    if not isinstance(started, e.RunStarted):
+        raise StoreError("A run's log must begin with RunStarted.")
+    state = RunState(started)
+    for event in rest:
+        state.apply(event)
+    return state
