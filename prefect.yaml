@@ -25,3 +25,16 @@ deployments:
     entrypoint: flows/rebuild.py:rebuild
     tags: [memory]
     work_pool: {name: poimen}
+
+  - name: workflow
+    entrypoint: flows/workflow.py:workflow
+    tags: [workflow]
+    work_pool: {name: poimen}
+
+  - name: retention
+    entrypoint: flows/retention.py:retention
+    tags: [workflow]
+    concurrency_limit: 1
+    schedules:
+      - cron: "0 4 * * *"
+    work_pool: {name: poimen}

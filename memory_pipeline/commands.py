@@ -12,6 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+import psutil
+
 Sink = Callable[[bytes], object]
 
 MARK = "POIMEN_WORKTREE"
@@ -62,7 +64,7 @@ def run_until(
 ) -> int | None:
     """The exit status as a shell gives it, or `None` if the deadline came first.
 
-    The command has no terminal, and its process group ends with it. Without `stderr`, both streams
+    The command has no terminal, and its session ends with it. Without `stderr`, both streams
     go to `stdout`.
     """
     with ExitStack() as stack:
@@ -102,8 +104,6 @@ def run_until(
 
 def end_orphans(folder: Path) -> None:
     """End what was started for the worktrees in a folder, even if it has left its group."""
-    import psutil
-
     ours = {os.getpid(), *(one.pid for one in psutil.Process().parents())}
     orphans = [
         process
@@ -141,8 +141,13 @@ def _pump(pipes: dict[IO[bytes], Sink]) -> None:
 
 
 def _signal(process: subprocess.Popen[bytes], number: int) -> None:
+    """To its whole session, since `timeout` and shells start process groups of their own."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, number)
+    for pid in psutil.pids():
+        with suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) == process.pid != os.getpgid(pid):
+                os.kill(pid, number)
 
 
 @contextmanager

@@ -20,8 +20,13 @@ Place = tuple[str | int, ...]
 _Schema = dict[str, Any]
 _MOST_BYTES, _MOST_VALUES = 4 << 20, 200_000
 _KINDS = {
-    "str": "text", "int": "a whole number", "float": "a number", "bool": "true or false",
-    "array": "a list", "object": "a set of `key: value` lines", "null": "nothing",
+    "str": "text",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a set of `key: value` lines",
+    "null": "nothing",
 }
 
 

@@ -1,13 +1,14 @@
 """The artifacts that say what a run did. A key gathers one kind of report for one project."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
 from memory_pipeline.memory.results import Learned, Rebuilt
+from memory_pipeline.workflow.status import RunStatus
 
 _MOST_ROWS = 500
 
@@ -24,6 +25,29 @@ def rebuilt(report: Rebuilt) -> None:
     facts = {name: getattr(report, name) for name in ("events", "records", "embedded", "swapped")}
     checks = {"parity": report.parity.describe(), "live index before": report.drift.describe()}
     _summary("rebuild", report.project, facts | checks, report.degraded)
+
+
+def archived(project: str, blobs: int, captures: int) -> None:
+    _summary(
+        "retention", project, {"blobs archived": blobs, "captured events archived": captures}, []
+    )
+
+
+def run(status: RunStatus, phase: str = "", steps: Collection[str] = ()) -> None:
+    """Of a whole run, or of one phase. Reasons stay in the log, since they may quote anything."""
+    title = (
+        f"Phase {_text(phase)} of {status.run}" if phase else f"Run {status.run}: {status.status}"
+    )
+    lines = [f"# {title}", "", f"Branch `{status.branch}`", ""]
+    lines += ["| Step | Stage | Attempts | Tokens | Commit |", "|---|---|---|---|---|"]
+    lines += [
+        f"| {_text(one.id)} | {one.stage} | {one.attempts} | {one.tokens:,} | {one.commit or '':.12} |"
+        for one in status.steps
+        if one.id in steps or not phase
+    ]
+    create_markdown_artifact(
+        "\n".join(lines), key=_key("phase" if phase else "run", status.project)
+    )
 
 
 def table(kind: str, project: str, rows: Sequence[Any]) -> None:

@@ -96,6 +96,9 @@ class Api:
         if messages[0]["role"] != "user":
             yield "the first message must be the user's"
         ids = [one["id"] for each in messages for one in _of_type(each["content"], "tool_use")]
+        uses = (one for each in messages for one in _of_type(each["content"], "tool_use"))
+        if not all(isinstance(one["input"], dict) for one in uses):
+            yield "tool_use.input must be an object"
         if len(set(ids)) < len(ids):
             yield "tool_use ids must be unique"
         nothing = {"content": []}

@@ -1,10 +1,10 @@
-"""Tokens and time, as a fold of the calls that spent them, so that a restart forgives nothing."""
+"""Tokens and time, as a fold of the calls that spent them, so that they outlast a restart."""
 
 import math
 import threading
 
 from memory_pipeline.commands import Deadline
-from memory_pipeline.records.calls import CallAnswered, CallFailed, CallIntended, Fault
+from memory_pipeline.records.calls import CallAnswered, CallFailed, CallIntended, CallStopped, Fault
 
 _SHORTEST_REPLY = 2048
 
@@ -18,27 +18,25 @@ class AgentError(Exception):
 
 
 class Budget:
-    """Agents may share one. `stop` ends their work from outside."""
+    """For one agent at a time. `stop` ends its work from outside."""
 
     def __init__(
         self, tokens: float = math.inf, seconds: float = 86_400, stop: threading.Event | None = None
     ) -> None:
         self.tokens, self.seconds, self.stop = tokens, seconds, stop or threading.Event()
         self.spent_tokens, self.spent_seconds = 0, 0.0
-        self.lock = threading.RLock()
-        """Held from the sight of what is left until the intent that claims it is applied."""
         self._reserved: dict[tuple[str, int], int] = {}
 
     def apply(self, event: object) -> None:
-        with self.lock:
-            match event:
-                case CallIntended():
-                    self._reserved[event.agent, event.call] = event.tokens
-                    self.spent_tokens += event.tokens
-                case CallAnswered() | CallFailed():
-                    reserved = self._reserved.pop((event.agent, event.call), 0)
-                    self.spent_tokens += event.tokens - reserved
-                    self.spent_seconds += event.seconds
+        match event:
+            case CallIntended():
+                self._reserved[event.agent, event.call] = event.tokens
+                self.spent_tokens += event.tokens
+            case CallAnswered() | CallFailed():
+                self.spent_tokens += event.tokens - self._reserved.pop((event.agent, event.call), 0)
+                self.spent_seconds += event.seconds
+            case CallStopped():
+                self.spent_seconds += event.seconds
 
     def deadline(self) -> Deadline:
         """All the time that is left."""

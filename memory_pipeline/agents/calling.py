@@ -45,18 +45,17 @@ class Caller:
         deadline = budget.deadline()
         _wait(delay, deadline)
         request, reserved = conversation.request(), 0
-        with budget.lock:
-            if wanted := self._provider.max_tokens:
-                prompt = estimate_tokens(request)
-                wanted = conversation.prompt.max_tokens or wanted
-                request["max_tokens"] = budget.longest_reply(prompt, wanted)
-                reserved = prompt + request["max_tokens"]
-            transcript.intend(None, reserved)
+        if wanted := self._provider.max_tokens:
+            prompt, wanted = estimate_tokens(request), conversation.prompt.max_tokens or wanted
+            request["max_tokens"] = budget.longest_reply(prompt, wanted)
+            reserved = prompt + request["max_tokens"]
+        transcript.intend(None, reserved)
         call = self._make_call(request=request, turn=conversation.turns, deadline=deadline)
         place = transcript.agent, transcript.call
         event: CallAnswered | CallFailed
         try:
-            receipt = dict(self._provider.complete(call))
+            with transcript.timing(deadline):
+                receipt = dict(self._provider.complete(call))
         except PoimenError as raised:
             error = _as_call_error(raised)
             event = CallFailed(

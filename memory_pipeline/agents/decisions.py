@@ -13,7 +13,7 @@ from memory_pipeline.prompts.shield import valid
 from memory_pipeline.records.calls import Decision, Dispatch, Outcome
 
 _OPENING = re.compile(r"""\{\s*["'}]""")
-_ATTEMPTED = re.compile(r"""\{[^{}]{0,200}?\boutcome\b""")
+_ATTEMPTED = re.compile(r"""(?:["']outcome["']|\{\s*outcome)\s*:""")
 _FENCED = re.compile(r"```\w*\n(.*)```", re.S)
 
 
@@ -67,16 +67,18 @@ def from_command(reply: Reply, *, is_planner: bool) -> Decision:
 
 
 def _last_object(text: str) -> Any:
-    last, end, position = None, 0, 0
+    """Neither an earlier object nor one that is quoted may stand in for a broken decision."""
+    last, start, end, position, is_broken = None, 0, 0, 0, False
     while opening := _OPENING.search(text, position):
         try:
-            last, end = json.JSONDecoder().raw_decode(text, opening.start())
-            position = end
-        except json.JSONDecodeError as error:  # What is nested in a broken object is passed over.
-            position = max(error.pos, opening.start() + 1)
-        except (ValueError, RecursionError):
-            position = opening.start() + 1
-    if _ATTEMPTED.search(text, end):  # An earlier object must not stand in for a broken one.
+            last, position = json.JSONDecoder().raw_decode(text, opening.start())
+        except (ValueError, RecursionError) as error:
+            position = max(getattr(error, "pos", 0), opening.start() + 1)
+        else:
+            is_broken = is_broken or bool(_ATTEMPTED.search(text, end, opening.start()))
+            start, end = opening.start(), position
+    around = text[text.rfind("\n", 0, start) + 1 : start] + text[end:].strip().strip("`")
+    if _ATTEMPTED.search(text, end) or (is_broken and around.strip()):
         raise AgentError("unreadable", "The agent's last decision is not valid JSON.")
     if last is None:
         raise AgentError("unreadable", "The agent printed no JSON object.")

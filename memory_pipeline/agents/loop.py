@@ -71,6 +71,7 @@ class Loop:
             case "pause_turn" if reply.uses:
                 self._decline(reply, "Your turn was paused, so no tool was run. Go on.")
             case "pause_turn":
+                self._rut.failed(json.dumps(reply.content), "The turn was paused at the same point")
                 self._conversation.add(reply.content, [])
             case "model_context_window_exceeded":
                 self._conversation.make_room("The model's context window is full.")
@@ -115,7 +116,9 @@ class Loop:
         deadline = self._transcript.budget.deadline()
         self._transcript.intend(use.name)
         offered = self._conversation.prompt.tools
-        result = self._kept(self._toolbox.run(use, offered, deadline), deadline.elapsed())
+        with self._transcript.timing(deadline):
+            result = self._toolbox.run(use, offered, deadline)
+        self._kept(result, deadline.elapsed())
         self._heartbeat(use.name)
         return result
 

@@ -43,7 +43,7 @@ def read_reply(receipt: object) -> Reply:
         text = "".join(msgspec.convert(texts, list[str]))
     except msgspec.ValidationError as error:
         raise AgentError("unreadable", f"The reply is not a message: {error}.") from error
-    content = [block for block in raw.content if _can_go_back(block)]
+    content = [_sendable(block) for block in raw.content if _can_go_back(block)]
     return Reply(content, uses, text, raw.stop_reason, raw.exit, raw.stderr)
 
 
@@ -55,6 +55,12 @@ def usage_of(receipt: object) -> Usage | None:
     )
     usage = Usage(*(count if type(count) is int and 0 < count < 2**40 else 0 for count in given))
     return usage if usage.total() else None
+
+
+def _sendable(block: Block) -> Block:
+    """The API takes back no call whose arguments are not an object."""
+    is_broken = block.get("type") == "tool_use" and not isinstance(block.get("input"), dict)
+    return block | {"input": {}} if is_broken else block
 
 
 def _can_go_back(block: Block) -> bool:

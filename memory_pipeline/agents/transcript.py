@@ -5,12 +5,14 @@ each call that it made before.
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 import msgspec
 
 from memory_pipeline.agents.budget import Budget
+from memory_pipeline.commands import Deadline, Stopped
 from memory_pipeline.log import BlobStore
 from memory_pipeline.prompts.request import Request
 from memory_pipeline.prompts.shield import valid
@@ -21,6 +23,7 @@ from memory_pipeline.records.calls import (
     CallEvent,
     CallFailed,
     CallIntended,
+    CallStopped,
     Decision,
 )
 
@@ -49,7 +52,7 @@ class Transcript:
                     self._prompt = event.prompt
                 case AgentEnded():
                     self.decision = event.decision
-                case _:
+                case CallIntended() | CallAnswered() | CallFailed():
                     self._calls[event.call] = event
 
     def begin(
@@ -68,6 +71,15 @@ class Transcript:
 
     def intend(self, tool: str | None, tokens: int = 0) -> None:
         self.record(CallIntended(self.agent, self.call, tool, tokens))
+
+    @contextmanager
+    def timing(self, deadline: Deadline) -> Iterator[None]:
+        """For the call in the block, so that a stop does not forgive the time that it took."""
+        try:
+            yield
+        except (Stopped, KeyboardInterrupt):
+            self.record(CallStopped(self.agent, self.call, deadline.elapsed()))
+            raise
 
     def end(self, decision: Decision) -> Decision:
         self.record(AgentEnded(self.agent, decision))

@@ -30,14 +30,14 @@ def require_own_home() -> None:
         raise InputError("A flow works on this machine's home, not on a server. Unset POIMEN_URL.")
 
 
-def prefect_server(*, asked: bool = True) -> AbstractContextManager[None]:
+def prefect_server(*, asked: bool = True) -> AbstractContextManager[str]:
     """Unless a flow was asked for, it goes to `poimen up`, whatever `PREFECT_API_URL` says."""
     from memory_pipeline.launcher.flows import connected
 
     require_own_home()
     if not asked:
         output.note("Running as a flow on `poimen up`; --no-flow skips that.")
-    return connected(find_home(), prefer_up=not asked, on_lost=_abandon)
+    return connected(find_home(), prefer_up=not asked, on_lost=abandon)
 
 
 def run_ingest(
@@ -72,7 +72,7 @@ def run_rebuild(project: str, *, dry_run: bool = False, verify_parity: bool = Fa
     return report
 
 
-def _abandon(error: ServiceError) -> None:
+def abandon(error: ServiceError) -> None:
     """End at once, as a kill would: the store is built for that."""
     if sys.stderr.isatty():
         print("\x1b[?25h", file=sys.stderr)  # The progress bars hid the cursor.

@@ -5,9 +5,15 @@ from memory_pipeline.cli.app import LazyGroup
 
 group = LazyGroup(
     "poimen",
-    {"quickstart": "quickstart", "up": "up", "prompt": "prompt"},
-    help="Run Poimen's pipelines on Prefect.",
-    epilog="\b\nExample:\n  poimen quickstart",
+    {
+        "quickstart": "quickstart", "up": "up",
+        **dict.fromkeys(["demo", "init", "plan", "run", "resume"], "running"),
+        **dict.fromkeys(["runs", "status", "log", "stats", "replay"], "runs"),
+        **dict.fromkeys(["pause", "cancel", "accept", "fork", "rewind"], "steering"),
+        "prompt": "prompt",
+    },
+    help="Take a plan to reviewed commits, and run Poimen's pipelines on Prefect.",
+    epilog="\b\nExample:\n  poimen demo",
 )
 
 

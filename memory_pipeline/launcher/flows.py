@@ -28,14 +28,18 @@ def deployments() -> dict[str, dict[str, Any]]:
 
 @contextmanager
 def connected(
-    home: Path, *, prefer_up: bool, on_lost: Callable[[ServiceError], None]
-) -> Iterator[None]:
+    home: Path,
+    *,
+    prefer_up: bool,
+    on_lost: Callable[[ServiceError], None],
+    ui_port: int | None = None,
+) -> Iterator[str]:
     """Find or start a server for `run_flow`. Prefect reads its settings once, so use this once.
 
     If the server goes away, Prefect retries for minutes, and again at exit. So `on_lost` is then
     called from another thread, and should end the process.
     """
-    with some_server(home, prefer_up=prefer_up) as api_url:
+    with some_server(home, prefer_up=prefer_up, ui_port=ui_port) as api_url:
         os.environ.update(client_environment(home, api_url))
         # The command reports errors in its own words. The server still gets every line.
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -45,7 +49,7 @@ def connected(
         finished = threading.Event()
         threading.Thread(target=_watch, args=(api_url, finished, on_lost), daemon=True).start()
         try:
-            yield
+            yield api_url
         finally:
             _flush()
             finished.set()

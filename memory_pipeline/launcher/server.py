@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from memory_pipeline.errors import ServiceError, disk_faults
 from memory_pipeline.files import locked, make_private, private_opener
@@ -17,34 +18,46 @@ from memory_pipeline.locations import project_root
 from memory_pipeline.processes import tethered
 
 HOST = "127.0.0.1"
+PATIENCE = 90
 _START_SECONDS = 180
 
 
 @contextmanager
-def some_server(home: Path, *, prefer_up: bool) -> Iterator[str]:
-    """The API for a flow: `PREFECT_API_URL`, this home's `poimen up`, or one for the block."""
+def some_server(home: Path, *, prefer_up: bool, ui_port: int | None = None) -> Iterator[str]:
+    """The API for a flow: `PREFECT_API_URL`, this home's `poimen up`, or one for the block.
+
+    A workflow may keep the home's server for hours. A second flow then gets a scratch one.
+    """
     if chosen := (prefer_up and running_api(home)) or os.environ.get("PREFECT_API_URL"):
         yield chosen
         return
-    with server_right(home) as running:
-        if running:
-            yield running
-        else:
-            with local_server(home, port=0, ui=False) as (api_url, _):
-                yield api_url
+    with ExitStack() as held:
+        try:
+            patience = PATIENCE if ui_port is None else 0
+            running, folder = held.enter_context(server_right(home, patience)), home
+        except TimeoutError:
+            running, folder = None, Path(held.enter_context(TemporaryDirectory(prefix="poimen-")))
+        if not running:
+            server = local_server(folder, port=ui_port or 0, ui=ui_port is not None)
+            running, _ = held.enter_context(server)
+        yield running
 
 
 @contextmanager
-def server_right(home: Path) -> Iterator[str | None]:
+def server_right(home: Path, patience: float) -> Iterator[str | None]:
     """The right to start this home's one server, or else the API of the `poimen up` that has it.
 
-    A server that was started for a single flow is waited for, since it may end at any time.
+    A server that was started for a single flow is not shared, since it may end at any time. Raises
+    `TimeoutError` if it outlasts the patience.
     """
     with ExitStack() as right:
+        end = time.monotonic() + patience
         while not (running := running_api(home)):
             with disk_faults(), suppress(BlockingIOError):
                 right.enter_context(locked(home / "prefect" / "server.lock", wait=False))
                 break
+            if time.monotonic() > end:
+                raise TimeoutError
             time.sleep(0.2)
         yield running
 

@@ -8,7 +8,13 @@ from pathlib import Path
 
 from memory_pipeline.errors import InputError
 from memory_pipeline.launcher.address import announcing
-from memory_pipeline.launcher.server import client_environment, local_server, server_right, service
+from memory_pipeline.launcher.server import (
+    PATIENCE,
+    client_environment,
+    local_server,
+    server_right,
+    service,
+)
 
 
 def serve(
@@ -18,7 +24,13 @@ def serve(
 
     With `PREFECT_API_URL`, the deployments go to that server.
     """
-    with server_right(home) as running, ExitStack() as started:
+    with ExitStack() as started:
+        try:
+            running = started.enter_context(server_right(home, PATIENCE))
+        except TimeoutError as error:
+            raise InputError(
+                "A run is using this home's Prefect server. Wait for it, or pause it."
+            ) from error
         if running:
             raise InputError(f"`poimen up` is running for this home already, at {running}.")
         services = []

@@ -1,4 +1,4 @@
-"""Blobs as gzip files in a folder."""
+"""Blobs as gzip files in a folder. Old ones are gathered into zip files, one folder down."""
 
 import gzip
 import os
@@ -6,13 +6,14 @@ import re
 import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from typing import IO, cast
+from zipfile import BadZipFile, ZipFile
 
 from memory_pipeline.errors import InputError, StoreError, disk_faults
-from memory_pipeline.files import replacing
+from memory_pipeline.files import locked, replacing
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
@@ -36,14 +37,47 @@ class FileBlobs:
     def open(self, reference: str) -> Iterator[IO[bytes]]:
         path = self._path(reference)
         try:
-            if not path.stat().st_size:  # To gzip, an empty file is valid.
-                raise EOFError
-            with gzip.open(path) as file:
-                yield cast(IO[bytes], file)
+            with self._stored(path) as packed:
+                if not packed.read(1):  # To gzip, an empty file is valid.
+                    raise EOFError
+                packed.seek(0)
+                with gzip.open(packed) as file:
+                    yield cast(IO[bytes], file)
         except FileNotFoundError as error:
             raise StoreError(f"{path} is missing. Restore it from a backup.") from error
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        except (gzip.BadGzipFile, BadZipFile, EOFError, zlib.error) as error:
             raise StoreError(f"{path} is damaged. Restore it from a backup.") from error
+
+    def archive(self, before: float) -> int:
+        """Gather the blobs that were written before a time. Returns how many there were."""
+        count = 0
+        with disk_faults():
+            for group in filter(Path.is_dir, self.folder.glob("*")):
+                with locked(group / ".lock"):
+                    count += self._archive(group, before)
+        return count
+
+    def _archive(self, group: Path, before: float) -> int:
+        if old := [path for path in sorted(group.rglob("*.gz")) if path.stat().st_mtime < before]:
+            name = group / f"archive-{os.urandom(4).hex()}.zip"
+            with replacing(name) as file, ZipFile(file, "w", strict_timestamps=False) as archive:
+                for path in old:
+                    archive.write(path, path.relative_to(self.folder))
+        for path in old:
+            path.unlink()
+            with suppress(OSError):  # It stops at the first folder that holds something.
+                os.removedirs(path.parent)
+        return len(old)
+
+    def _stored(self, path: Path) -> IO[bytes]:
+        """An archive is whole before its blobs are deleted, so one of the two is always there."""
+        with suppress(FileNotFoundError):
+            return open(path, "rb")
+        name = path.relative_to(self.folder)
+        for file in (self.folder / name.parts[0]).glob("archive-*.zip"):
+            with ZipFile(file) as archive, suppress(KeyError):
+                return archive.open(name.as_posix())
+        raise FileNotFoundError(path)
 
     def _path(self, reference: str) -> Path:
         if not _NAME.fullmatch(reference):

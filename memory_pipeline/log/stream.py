@@ -80,11 +80,16 @@ class FileLog:
                 f"{self.folder / _START} is damaged. Restore it from a backup."
             ) from error
 
-    def shrink_to(self, size: int) -> None:
-        """Drop the oldest sealed segments. The last one stays, since the next goes on from it."""
+    def shrink_to(self, size: int, last: float = float("inf")) -> None:
+        """Drop the oldest sealed segments, up to the event `last`.
+
+        The newest one stays, since the next goes on from it.
+        """
         with self.lock():
             for segment in segments.sealed_segments(self.folder)[:-1]:
-                if self.size() <= size or not (end := segments.end_of(segment.path)):
+                if self.size() <= size or segment.last > last:
+                    return
+                if not (end := segments.end_of(segment.path)):
                     return
                 write_whole(self.folder / _START, f"{end.seq} {end.chain}\n".encode())
                 segment.path.unlink()

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from difflib import get_close_matches
 
 from memory_pipeline.errors import InputError, suggestion
 from memory_pipeline.prompts.lint import Lint
 from memory_pipeline.prompts.registry import RAW, ROLES, Registry
-from memory_pipeline.prompts.request import Request
+from memory_pipeline.prompts.request import Request, as_text
 
 Inspector = Callable[[Request], Iterable[str]]
+
+_SUBJECTS = {"planner": "board", "plan": "goal", "implementer": "goal", "judge": "diff"}
 
 
 def check(registry: Registry, inspect: Inspector) -> list[str]:
@@ -29,7 +32,10 @@ def _rendered(registry: Registry, role: str, inspect: Inspector) -> Iterator[str
     """With the samples, and then with all that may be absent left out, for an agent command."""
     samples, origin = registry.samples(role), registry.files[f"{role}.poml"].origin
     try:
-        yield from (f"{origin}: {problem}" for problem in inspect(registry.render(role, samples)))
+        request = registry.render(role, samples)
+        yield from (f"{origin}: {problem}" for problem in inspect(request))
+        if (name := _SUBJECTS.get(role)) and samples[name].strip() not in as_text(request):
+            yield f"{origin}: The agent is never shown its `{name}`."
         if registry.overrides:
             registry.render(role, samples | registry.variables(role) | {"own_tools": True})
     except InputError as error:
@@ -44,5 +50,5 @@ def _unused(registry: Registry, read: set[str]) -> Iterator[str]:
         return
     for name, file in registry.overrides.items():
         is_prompt = name.lower().endswith(".poml") or name.startswith("instructions/")
-        if is_prompt and name not in wanted:
+        if name not in wanted and (is_prompt or get_close_matches(name, wanted, cutoff=0.55)):
             yield f"{file.origin}: No role uses this file. {suggestion(name, wanted)}"

@@ -14,37 +14,55 @@ UNKNOWN = object()
 
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`""")
 _CHAIN = re.compile(r"(?<![\w$.])([A-Za-z_$][\w$]*(?:\.[A-Za-z_$][\w$]*)*)(\s*\()?")
-_BUILT_IN = re.compile(r"true|false|null|undefined|[A-Z].*")
+_BUILT_IN = re.compile(r"true|false|null|undefined|new|in|instanceof|process|[A-Z].*")
+_ON_BLANKS = re.compile(r"\.(?:trim\w*\(|(?:split|includes|replace\w*|match)\([^)]*\\[nrts])")
+_ITEM = "$item"
 
 
 def value_of(expression: str, scope: Scope) -> Any:
     """The value of a plain chain of names, such as `item.text`. Of anything else, `UNKNOWN`."""
     value: Any = scope
-    for name in expression.strip().split("."):
-        value = value.get(name, UNKNOWN) if isinstance(value, Mapping) else UNKNOWN
+    for name in _as_chains(expression).strip().split("."):
+        value = _members(value).get(name, UNKNOWN)
     return value
 
 
 def faults_of(expression: str, scope: Scope) -> Iterator[str]:
-    code = _STRING.sub("''", expression)
+    if _ON_BLANKS.search(expression):
+        yield "An expression cannot see the line breaks and tabs in a value. Insert it as it is."
+    code = _as_chains(_STRING.sub("''", expression))
     if "=>" in code or "function" in code:  # Its parameters may hide any variable.
         return
+    is_open = "*" in scope or "typeof" in code or "/" in code
     for chain in _CHAIN.finditer(code):
         first, *rest = chain[1].split(".")
-        if first in scope:
+        is_key = code[: chain.start()].rstrip()[-1:] in ("{", ",") and code[
+            chain.end() :
+        ].startswith(":")
+        if first in scope and not is_key:
             yield from _missing(first, scope[first], rest[:-1] if chain[2] else rest)
-        elif chain[1] == code.strip(" \n!") and not _BUILT_IN.fullmatch(first) and "*" not in scope:
+        elif not (is_open or is_key or chain[2] or _BUILT_IN.fullmatch(first)):
             yield no_such_variable(first, scope)
+
+
+def _as_chains(code: str) -> str:
+    """A list's items are all like its first, and so is a part of it."""
+    return re.sub(r"(?<=[\w$])\[\d+\]", f".{_ITEM}", re.sub(r"\.slice\([-\d, ]*\)", "", code))
+
+
+def _members(value: Any) -> Mapping[str, Any]:
+    if isinstance(value, str | list):
+        return {"length": 0, _ITEM: value[0] if value else UNKNOWN}
+    return value if isinstance(value, Mapping) else {}
 
 
 def _missing(path: str, value: Any, names: list[str]) -> Iterator[str]:
     for name in names:
         if value is UNKNOWN or value is None or value == {}:
             return
-        known = value if isinstance(value, dict) else {}
-        known = {"length": 0} if isinstance(value, str | list) else known
+        known = _members(value)
         if name not in known:
-            hint = suggestion(name, known) if known else ""
+            hint = suggestion(name, known.keys() - {_ITEM}) if known else ""
             yield f"{path} has no {name!r}, which would render as nothing. {hint}".rstrip()
             return
-        path, value = f"{path}.{name}", known[name]
+        path, value = f"{path}.{name}".replace(f".{_ITEM}", "[0]"), known[name]

@@ -74,12 +74,14 @@ class Registry:
 
     def context(self, role: str, variables: Mapping[str, Any]) -> dict[str, Any]:
         """All that a document sees."""
-        blanks = self.variables(role)
+        blanks, samples = self.variables(role), _samples(self._packaged[_SAMPLES], role)
         for name, value in variables.items():
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in ("role", "fence"):
                 raise InputError(f"{name!r} cannot be the name of a variable.")
             if name in blanks and type(value) is not (kind := type(blanks[name])):
                 raise InputError(f"The variable {name!r} must be {_KINDS[kind]}.")
+            if name in blanks and (shape := _misshapen(value, samples.get(name))):
+                raise InputError(f"Each item of the variable {name!r} must be {shape}.")
         values = blanks | dict(variables)
         ticks = "`" * max(map(len, ["``", *re.findall("`+", json.dumps(values))])) + "`"
         return values | {"role": role, "fence": {"open": f"{ticks}\n", "close": f"\n{ticks}"}}
@@ -131,6 +133,15 @@ def json_object(file: Source) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{file.origin} must hold a JSON object.")
     return value
+
+
+def _misshapen(value: Any, sample: Any) -> str:
+    """What the items of a list or an object should be, if they would not render."""
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if isinstance(sample, list) and isinstance(sample[0], dict):
+        fits = all(isinstance(one, dict) and one.keys() >= sample[0].keys() for one in items)
+        return "" if fits else f"an object with {' and '.join(sample[0])}"
+    return "text or a number" if any(isinstance(one, dict | list) for one in items) else ""
 
 
 def _samples(file: Source, role: str) -> dict[str, Any]:

@@ -78,9 +78,17 @@ class CallFailed(Struct, frozen=True):
     tokens: int
 
 
+class CallStopped(Struct, frozen=True):
+    """It was ended from outside. Its time is spent, and so are the tokens that were set aside."""
+
+    agent: str
+    call: int
+    seconds: float
+
+
 class AgentEnded(Struct, frozen=True):
     agent: str
     decision: Decision
 
 
-CallEvent = AgentStarted | CallIntended | CallAnswered | CallFailed | AgentEnded
+CallEvent = AgentStarted | CallIntended | CallAnswered | CallFailed | CallStopped | AgentEnded

@@ -117,7 +117,7 @@ def _feedback(engine: Engine, step: StepState) -> Iterator[str]:
         yield "The worktree still holds that attempt's work. Go on from it."
     elif last.candidate and (diff := engine.git.diff(last.started.base, last.candidate)):
         more = "\n[The rest is left out.]" if len(diff) > _OLD_DIFF else ""
-        yield f"The worktree was started afresh. That attempt had done this:\n{diff[:_OLD_DIFF]}{more}"
+        yield f"The worktree was started afresh. That attempt did:\n{diff[:_OLD_DIFF]}{more}"
 
 
 def _plans(state: RunState, attempt: Attempt) -> Iterator[str]:

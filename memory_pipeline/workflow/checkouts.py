@@ -47,7 +47,7 @@ class Checkouts:
     def prepare(
         self, saved: Checkpointed, base: str, set_up: Callable[[Worktree], None]
     ) -> Worktree:
-        """`restore`, after the setup has run on `base`. What that did to tracked files is undone."""
+        """`restore`, after the setup has run on `base`. What it did to tracked files is undone."""
         worktree = self.restore(saved)
         if (earlier := worktree.set_up_for()) != base:
             worktree.check_out(base)

@@ -92,7 +92,7 @@ def resuming(
 
 def conduct(engine: Engine, run_phase: Callable[[Phase], object] | None = None) -> None:
     """Run until every step has ended or the run is halted. Ctrl-C pauses it."""
-    run_phase = run_phase or partial(conduct_phase, engine)
+    run_phase = run_phase or partial(_conduct_phase, engine)
     if engine.state.status != "running":
         return
     try:
@@ -108,7 +108,7 @@ def conduct(engine: Engine, run_phase: Callable[[Phase], object] | None = None) 
             engine.checkouts.folder.rmdir()
 
 
-def conduct_phase(engine: Engine, phase: Phase) -> None:
+def _conduct_phase(engine: Engine, phase: Phase) -> None:
     phases.run_phase(engine, phase)
     history.take_snapshot(engine.run)
 

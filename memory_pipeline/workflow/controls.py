@@ -71,7 +71,7 @@ def _joined(engine: Engine) -> str:
     git, state, branch = engine.git, engine.state, engine.run.branch
     if not git.is_ancestor(state.started.base, ours := git.head()):
         raise InputError(
-            f"The checked-out branch lacks the commit that the run began on, {state.started.base:.12}. "
+            f"Your branch lacks the commit that the run began on, {state.started.base:.12}. "
             f"Switch to a branch that has it, or merge {branch} yourself."
         )
     merged = git.merge(ours, state.head, f"Merge branch '{branch}'\n")

@@ -33,7 +33,7 @@ from memory_pipeline.workflow.state import RunState
 from memory_pipeline.workflow.worktrees import Worktree
 
 _WRITING = ("run_command", "write_file", "edit_file")
-_RECEIPTS = (calls.CallAnswered, calls.CallFailed, e.Checkpointed)
+_RECEIPTS = (calls.CallAnswered, calls.CallFailed, calls.CallStopped, e.Checkpointed)
 _BEGINNINGS = (
     calls.AgentStarted,
     calls.CallIntended,

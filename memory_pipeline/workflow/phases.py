@@ -8,6 +8,7 @@ from contextvars import copy_context
 from msgspec.structs import replace
 
 from memory_pipeline.commands import Stopped
+from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import ATTEMPT
 from memory_pipeline.workflow import gates
 from memory_pipeline.workflow.attempt import run_attempt, start_attempt
@@ -120,7 +121,7 @@ class _Scheduler:
             plan = consult(engine, self._phase.id, ready, state.definition.budget)
             if not (plan.tasks or self._running):
                 if problem := plan.problem():
-                    raise PlanningError(problem)
+                    raise PlanningError(redact(problem).text)
                 engine.record(
                     RunPaused(f"The planner chose nothing. {plan.decision.summary}".strip())
                 )

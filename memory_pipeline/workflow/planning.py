@@ -67,7 +67,7 @@ def plan_only(engine: Engine, *, retry: bool) -> Plan:
         plan = consult(engine, phase.id, ready, limits, plan.problem())
     with engine.recall.softly():
         if first.problem() and not plan.problem() and engine.recall.stores:
-            fix = f"The next plan dispatched {[one.id for one in plan.tasks]}. {plan.decision.summary}"
+            fix = f"Then it dispatched {[one.id for one in plan.tasks]}. {plan.decision.summary}"
             memory_over(engine.recall.stores).teach(first.problem(), fix[:2000])
     return plan
 

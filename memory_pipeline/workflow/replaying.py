@@ -78,7 +78,7 @@ def _judge_again(events: list[e.Event]) -> Iterator[str]:
             verdict, _ = policy.decide(state, state.steps[event.step])
             is_overruled = "judge" in state.started.ports and event.verdict != "approve"
             if verdict != event.verdict and not is_overruled:
-                yield f"{event.step}/{event.attempt}: the evidence gives {verdict}, not {event.verdict}."
+                yield f"{event.step}/{event.attempt}: its evidence gives {verdict}."
         state.apply(event)
 
 

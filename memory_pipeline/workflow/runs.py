@@ -94,7 +94,7 @@ class Run:
                 listener(event)
 
     def inherit(self, entries: Sequence[Entry], *events: Event) -> None:
-        """Begin with copies of another run's events, under the same numbers and in their batches."""
+        """Begin with copies of another run's events, with the same numbers and batches."""
         with disk_faults():
             draft = FileLog(self.log.folder / "draft", segment_bytes=sys.maxsize)
             batch = []

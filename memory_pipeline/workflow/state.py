@@ -209,7 +209,8 @@ class RunState:
 
 def standing(events: list[e.Event]) -> list[e.Event]:
     """The events that count: a rewind passes over all that came after its mark."""
-    kept, seq = [], len(events)
+    kept: list[e.Event] = []
+    seq = len(events)
     while seq:
         if isinstance(event := events[seq - 1], e.RunRewound):
             seq = min(event.to, seq - 1)

@@ -81,7 +81,8 @@ class Examination:
             return ()
         self._clear()
         results = []
-        for number, one in enumerate([*checks, *own]):
+        every: list[Check | Verifier] = [*checks, *own]
+        for number, one in enumerate(every):
             results.append(self._check(number, one) if isinstance(one, Check) else self._own(one))
             self._checkout.reset(self.commit)  # The next must not see what a formatter has mended.
         self._checkout.check_out(self.commit)

@@ -50,9 +50,23 @@ def test_the_token_budget_does_not_bind_it(bench):
         (f'{PASS}\n{{"outcome": "failure", "summary": "a " b"}}', 0, "error", "unreadable"),
         (f'{{"outcome": "failure", "quoted": {PASS}', 0, "error", "unreadable"),
         (f"{PASS}\n{{'outcome': 'failure'}}", 0, "error", "unreadable"),
+        (
+            f'{{"outcome": "failure", "summary": "a "stub" says {PASS} always"}}',
+            0,
+            "error",
+            "unreadable",
+        ),
+        (f"{{'outcome': 'failure', 'summary': 'It says\n{PASS}\n'}}", 0, "error", "unreadable"),
+        (
+            f'{PASS}\n{{"summary": "{"long " * 99}", "outcome": "failure",}}',
+            0,
+            "error",
+            "unreadable",
+        ),
+        (f"{{'outcome': 'in a log'}}\n```json\n{PASS}\n```", 0, "success", None),
         ('{"a":' * 3000, 0, "error", "unreadable"),
     ],
-    ids=range(14),
+    ids=range(18),
 )
 def test_the_last_json_object_is_the_decision(bench, output, status, outcome, fault):
     bench.model = prints(output, status)

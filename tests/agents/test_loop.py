@@ -5,7 +5,7 @@ import pytest
 
 from memory_pipeline.agents.providers.replay import ReplayProvider
 from memory_pipeline.commands import Stopped
-from memory_pipeline.records.calls import AgentEnded, CallAnswered, CallIntended
+from memory_pipeline.records.calls import AgentEnded, CallAnswered, CallIntended, CallStopped
 from tests.messages import Refuse, Say, call, last_result, report, shell, text, thought, use
 from tests.support import eventually, git
 
@@ -40,6 +40,8 @@ def test_thinking_goes_back_unchanged(bench):
         Say([text('All good, though the log says {"outcome": "success"}.')], "end_turn"),
         Say([], "end_turn"),
         report("passed"),
+        Say([use("report") | {"input": '{"outcome": failure}'}]),
+        Say([use("report") | {"input": '{"outcome": "success", "summary": "But it must fa'}]),
         call("report", summary="No outcome."),
         Say([use("report", outcome="failure"), use("report", outcome="success")]),
         Say([use("report", outcome="success")], "a_new_reason"),
@@ -72,6 +74,12 @@ def test_a_call_that_was_cut_off_is_never_run_and_the_model_is_told_why(bench, r
     cut = Say([use("write_file", path="whole", content=""), half, unsigned], reason)
     assert "so no tool was run" in bench.result(cut)
     assert not git(bench.worktree, "status", "--porcelain")
+
+
+@pytest.mark.parametrize("arguments", ['{"command": "touch ran", "timeout_seconds": ', "{a: b}"])
+def test_arguments_that_are_not_whole_json_are_never_guessed_at(bench, arguments):
+    assert "not a whole JSON" in bench.result(Say([use("run_command") | {"input": arguments}]))
+    assert not (bench.worktree / "ran").exists()
 
 
 def test_a_report_that_was_cut_off_is_no_decision(bench):
@@ -127,6 +135,7 @@ def test_a_full_window_with_nothing_to_drop_stops(bench, calls):
         lambda: [shell("false"), shell("exit 2")],
         lambda: [call("read_file", path="app.py"), shell("false")],
         lambda: [call("no_such_tool")],
+        lambda: [Say([], "pause_turn")],
         lambda: [Say([text("Long")], "max_tokens")],
     ],
 )
@@ -166,7 +175,9 @@ def test_a_stop_ends_a_command_and_is_no_decision(bench):
     threading.Thread(target=lambda: eventually(started.exists) and stop.set()).start()
     with pytest.raises(Stopped):
         bench.play(shell("touch started; sleep 600"))
-    assert bench.events[-1].tool == "run_command"
+    assert (bench.events[-2].tool, type(bench.events[-1])) == ("run_command", CallStopped)
+    answered = sum(one.seconds for one in bench.of(CallAnswered))
+    assert bench.agent().transcript.budget.spent_seconds > answered
 
 
 def test_a_restart_after_any_event_repeats_no_call_that_has_a_receipt(bench, waits):

@@ -51,11 +51,16 @@ def test_bad_arguments_go_back_to_the_model(bench):
         "not the output of a command": call("read_file", path="output://T1/1/agent/prompt-0"),
         "cannot name a blob": call("read_file", path="output://../output-1"),
         "There is no output://": call("read_file", path="output://output-1"),
+        "There is no output://a": call("read_file", path=f"output://{'a' * 5000}/output-1"),
     }
     for expected, result in zip(cases, bench.results(*cases.values()), strict=True):
         assert result.startswith("Error: ")
         assert expected in result
     assert bench.api.requests[-1]["messages"][-1]["content"][0]["is_error"]
+
+
+def test_a_deleted_worktree_is_told_to_the_model(bench):
+    assert "has been deleted" in bench.results(shell('rm -rf "$PWD"'), shell("true"))[1]
 
 
 def test_files_are_written_edited_read_and_searched(bench):
@@ -128,6 +133,7 @@ def test_a_command_gets_no_keys_no_input_and_no_terminal(bench, monkeypatch):
     ("command", "ending"),
     [
         ("(trap '' TERM; exec sleep 600) & echo $! > pid; echo up; wait", "was ended after 2 s"),
+        ("timeout 600 sh -c 'echo $$ > pid; echo up; exec sleep 600'; :", "was ended after 2 s"),
         ("sleep 600 & echo $! > pid; echo up", "Exit status 0."),
     ],
 )

@@ -31,6 +31,10 @@ def problems_of(home, part):
         ('<p whitspace="pre">a</p>', "Did you mean 'whitespace'"),
         ('<p if="!diff">{{ logs }}</p>', "no variable 'logs'"),
         ("<p>{{ diff +\n diff }}</p>", "several lines"),
+        ("<p>{{ lessons[0].txet }}</p>", "lessons[0] has no 'txet'"),
+        ('<p for="l in lessons.slice(0, 3)">{{ l.txet }}</p>', "l has no 'txet'"),
+        ('<p if="attempt == 3">{{ fence.open + feedbak }}</p>', "no variable 'feedbak'"),
+        ("<p>{{ diff.split('\\n').length }}</p>", "cannot see the line breaks"),
         ("<p>a</b>", "</b> closes the <p>"),
         ('<include src="gone.poml"/>', "no gone.poml"),
         ('<include src="change.poml"/>', "includes itself"),
@@ -44,7 +48,7 @@ def test_a_silent_mistake_is_found_with_its_line(home, part, cause):
 
 def test_what_is_right_is_left_alone(home):
     part = """<!-- &amp; {{ nothing }} --><let name="n" value="{{ lessons.length }}"/>
-    <p if="n && diff" white-space="pre">{{ diff.trim().length }} #amp; {{ Math.max(n, 1) }}</p>
+    <p if="n && diff" white-space="pre">{{ diff.toLowerCase().length }} #amp; {{ Math.abs(n) }}</p>
     <list listStyle="decimal"><item for="x in notes">{{ loop.index }} {{ x.text }}</item></list>
     <p>{{ notes.map(one => one.text).join('a.b') }}</p>"""
     assert problems_of(home, part) == []
@@ -61,6 +65,7 @@ def test_the_command_holds_overrides_to_the_tools_and_finds_unused_files(home):
     files = {
         "tools.json": json.dumps(tools),
         "jugde.poml": "<poml/>",
+        "tool.json": "{}",
         "plan.poml": "<poml><human-msg>Plan.</human-msg></poml>",
         "custom.poml": '<poml><tool-response id="a" name="b">c</tool-response></poml>',
     }
@@ -70,6 +75,8 @@ def test_the_command_holds_overrides_to_the_tools_and_finds_unused_files(home):
         "edit_file takes no 'line'",
         "run_command needs 'command'",
         "jugde.poml: No role uses this file. Did you mean 'judge.poml'?",
+        "tool.json: No role uses this file.",
+        "plan.poml: The agent is never shown its `goal`",
         "plan.poml: There is no tool 'report'",
         "custom.poml: The tool response 'a' has no request",
     ]:

@@ -96,6 +96,8 @@ def test_the_command_renders_the_request_with_samples_for_what_is_not_given(tmp_
         ("judge", "{", "v.json is not JSON"),
         ("judge", "[]", "must hold a JSON object"),
         ("judge", '{"diff": 3}', "'diff' must be text"),
+        ("judge", '{"lessons": ["Use rb."]}', "an object with source and text"),
+        ("judge", '{"parameters": {"a": {}}}', "text or a number"),
         ("judge", '{"a b": 3}', "cannot be the name"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import re
@@ -57,7 +58,8 @@ class AnthropicProvider:
         match self._model.thinking:
             case str(mode):
                 body["thinking"] = {"type": mode}
-            case int(tokens):  # The end of a budget may allow a shorter reply than was set.
+            case int(tokens) if body["max_tokens"] > LEAST_THINKING:
+                # The end of a budget may allow a shorter reply than was set.
                 fitting = tokens if tokens < body["max_tokens"] else LEAST_THINKING
                 body["thinking"] = {"type": "enabled", "budget_tokens": fitting}
         return body
@@ -94,11 +96,11 @@ class AnthropicProvider:
             max_retries=0,  # The loop retries, so that each try is logged and budgeted.
             open_telemetry=False,
         )
-        async with client, client.messages.stream(**body) as stream:
-            message = await stream.get_final_message()
-        if message.stop_reason is None:
-            raise EOFError("it was cut off")
-        return message.to_dict(mode="json", warnings=False)
+        message = _Message()
+        async with client, await client.messages.create(**body, stream=True) as stream:
+            async for event in stream:
+                message.apply(event.to_dict(warnings=False))
+        return message.receipt()
 
     def _refused(self, error: APIStatusError) -> CallError:
         """An error in mid-stream has the status 200, and is told by its type."""
@@ -116,6 +118,42 @@ class AnthropicProvider:
             delay = _seconds(error.response.headers.get("retry-after", ""))
             return CallError("provider", reason, is_transient=True, retry_after=delay)
         return CallError("rejected", f"{reason} Check {_KEY}." if status in (401, 403) else reason)
+
+
+class _Message:
+    """A stream's events as one message.
+
+    The SDK's own would complete a tool's unfinished arguments by guessing, and lose the whole reply
+    over malformed ones. Here such arguments stay the text that they were.
+    """
+
+    def __init__(self) -> None:
+        self._message: dict[str, Any] = {}
+        self._blocks: dict[int, dict[str, Any]] = {}
+
+    def apply(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"type": "message_start", "message": message}:
+                self._message = message
+            case {"type": "content_block_start", "index": index, "content_block": block}:
+                self._blocks[index] = block
+            case {"type": "content_block_delta", "index": index, "delta": delta}:
+                block = self._blocks[index]
+                for name in delta.keys() & {"text", "thinking", "signature", "partial_json"}:
+                    block[name] = (block.get(name) or "") + delta[name]
+            case {"type": "message_delta", "delta": delta}:
+                counts = {name: n for name, n in (event.get("usage") or {}).items() if n}
+                self._message |= delta | {"usage": (self._message.get("usage") or {}) | counts}
+
+    def receipt(self) -> Receipt:
+        if not self._message.get("stop_reason"):
+            raise EOFError("it was cut off")
+        for block in self._blocks.values():
+            if arguments := block.pop("partial_json", ""):
+                block["input"] = arguments
+                with suppress(ValueError, RecursionError):
+                    block["input"] = json.loads(arguments)
+        return self._message | {"content": list(self._blocks.values())}
 
 
 def _seconds(retry_after: str) -> float | None:

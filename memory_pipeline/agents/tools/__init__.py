@@ -43,7 +43,8 @@ class Toolbox:
         return Result(valid(done)) if isinstance(done, str) else done
 
     def _carry_out(self, arguments: tool.Arguments, deadline: Deadline) -> Result | str:
-        top = self._shell.worktree
+        if not (top := self._shell.worktree).is_dir():
+            raise InputError("The worktree has been deleted. Report an error.")
         match arguments:
             case tool.RunCommand(command, seconds):
                 return self._command(command, deadline.within(seconds))
@@ -73,8 +74,8 @@ class Toolbox:
         try:
             with self._transcript.blobs.open(reference) as file:
                 return files.numbered(file, start, count)
-        except StoreError as error:
-            raise InputError(f"There is no {POINTER}{reference}.") from error
+        except (StoreError, OSError) as error:
+            raise InputError(f"There is no {POINTER}{reference:.200}.") from error
 
     def _search(self, pattern: str, path: str, deadline: Deadline) -> str:
         place = files.inside(self._shell.worktree, path or ".")
@@ -100,6 +101,8 @@ def _arguments(use: ToolUse, offered: Sequence[Tool]) -> tool.Arguments:
     known = {one.name: one for one in offered if one.name in tool.TOOLS}
     if use.name not in known:
         raise InputError(f"You have no tool {use.name!r:.80}. {suggestion(use.name, known)}")
+    if not isinstance(use.input, dict):
+        raise InputError(f"The arguments are not a whole JSON object: {use.input!s:.200}")
     try:
         if not (fault := argument_fault(known[use.name], use.input)):
             return msgspec.convert(use.input, tool.TOOLS[use.name], strict=False)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -70,7 +71,16 @@ class Journal:
         self.log.shrink_to(self.cap * 3 // 8)
 
     def events(self) -> Iterator[CaptureEvent]:
-        return (decode_capture(entry.type, entry.data) for entry in self.log.read(self.log.start()))
+        from memory_pipeline.log.archive import archived
+
+        entries = chain(archived(self.log), self.log.read(self.log.start()))
+        return (decode_capture(entry.type, entry.data) for entry in entries)
+
+    def archive(self, before: float) -> int:
+        from memory_pipeline.log.archive import archive
+
+        with self.writing():
+            return archive(self.log, before)
 
     def run(self, prefix: str) -> Run | None:
         runs = (event.run for event in self.events() if isinstance(event, CommandRan))

@@ -1,0 +1,23 @@
+from functools import partial
+
+from prefect import flow
+from prefect.client.schemas.objects import State
+
+from memory_pipeline.launcher.handover import HELD
+from memory_pipeline.workflow.phases import run_phase
+from memory_pipeline.workflow.status import status_of
+from tasks import reports
+from tasks import workflow as stages
+
+
+@flow(name="phase", flow_run_name="phase {id}", persist_result=False)
+def phase(run: str, id: str) -> State[None]:
+    """One phase of a run, with a task for each step. It is only ever a subflow of `workflow`."""
+    engine = HELD.get()
+    [own] = (one for one in engine.state.definition.phases if one.id == id)
+    with stages.cancellable(engine):
+        run_phase(engine, own, partial(stages.quietly, stages.step))
+    stages.snapshot(engine)
+    steps = [step.id for step in own.steps]
+    reports.run(status_of(engine.run, is_ours=True), id, steps)
+    return stages.final_state(stages.outcome(engine, steps), run)

@@ -1,0 +1,23 @@
+from typing import Annotated
+
+from prefect import flow
+from pydantic import Field
+
+from memory_pipeline.locations import all_projects, find_home, find_project
+from memory_pipeline.workflow.retention import DAYS
+from tasks import reports
+from tasks import retention as stages
+from tasks.store import flow_store
+
+
+@flow(name="retention", persist_result=False)
+def retention(project: str | None = None, days: Annotated[float, Field(ge=0)] = DAYS) -> None:
+    """Archive the runs' blobs and the captured commands that are old. They stay readable.
+
+    Args:
+        project: One project, in place of all of them.
+        days: How old they must be.
+    """
+    for name in [find_project(project)] if project else all_projects(find_home()):
+        with flow_store(name) as store:
+            reports.archived(name, stages.blobs(store, days), stages.captures(store, days))

@@ -1,0 +1,62 @@
+import os
+from contextlib import AbstractContextManager, nullcontext
+from typing import Annotated
+
+from prefect import flow
+from prefect.client.schemas.objects import State
+from pydantic import Field
+
+from flows.phase import phase as run_phase
+from memory_pipeline.errors import InputError
+from memory_pipeline.launcher.handover import HELD, holding
+from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.workflow.conducting import MOST_PARALLEL, Order, conduct, resuming, starting
+from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.runs import find_run
+from memory_pipeline.workflow.status import status_of
+from tasks import reports
+from tasks.workflow import cancellable, final_state, following, quietly
+
+
+@flow(name="workflow", persist_result=False)
+def workflow(
+    repo: str | None = None,
+    file: str | None = None,
+    goal: str | None = None,
+    board: bool = False,
+    phase: str | None = None,
+    parallel: Annotated[int, Field(ge=1, le=MOST_PARALLEL)] = 1,
+    memory: bool = True,
+    project: str | None = None,
+    run: str | None = None,
+) -> State[None]:
+    """Take a workflow's steps to reviewed commits on a branch of their own.
+
+    Args:
+        repo: The repository, by its absolute path.
+        file: The workflow, relative to the repository. Default: its workflow.yaml.
+        goal: One goal in place of the workflow's steps. Prefect stores it in clear.
+        board: Take the steps from tasks/INDEX.md.
+        phase: Run this phase alone.
+        parallel: How many steps may run at once.
+        memory: Whether to ask memory, and to teach it.
+        project: Default: the repository's.
+        run: Resume this run, in place of starting one.
+    """
+    path = os.path.join(repo or "", file) if file else None
+    order = Order(path, repo, goal, board, phase, parallel, memory)
+    with _owning(order, project, run) as engine, holding(engine):
+        with following(engine), cancellable(engine):
+            conduct(engine, lambda one: quietly(run_phase, engine.run.name, one.id))
+        reports.run(status := status_of(engine.run, is_ours=True))
+    return final_state(status.status, status.run)
+
+
+def _owning(order: Order, project: str | None, run: str | None) -> AbstractContextManager[Engine]:
+    if held := HELD.get(None):
+        return nullcontext(held)
+    if run:
+        return resuming(find_run(find_home(), find_project(project), run))
+    if not (order.repository and os.path.isabs(order.repository)):
+        raise InputError("Give `repo` as an absolute path, or `run` to resume one.")
+    return starting(find_home(), project, order)

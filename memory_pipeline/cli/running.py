@@ -1,0 +1,166 @@
+"""`poimen init`, `demo`, `plan`, `run` and `resume`."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.app import command
+from memory_pipeline.cli.flows import abandon
+from memory_pipeline.cli.run_table import describe, following
+from memory_pipeline.errors import ServiceError
+from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.redaction import redact
+from memory_pipeline.workflow import starter
+from memory_pipeline.workflow.conducting import MOST_PARALLEL, Order, conduct, resuming, starting
+from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.runs import PLANS, find_run
+from memory_pipeline.workflow.status import status_of
+
+_PARALLEL = click.IntRange(1, MOST_PARALLEL)
+_repo = click.option("--repo", metavar="DIR", help="Default: the repository around here.")
+_phase = click.option("--phase", metavar="ID", help="Only this phase.")
+_board = click.option("--board", is_flag=True, help="Take the steps from tasks/INDEX.md.")
+_flow = click.option("--flow/--no-flow", default=True, help="Run on Prefect, as by default.")
+
+
+@command(example="poimen init")
+@_repo
+def init(repo: str | None, project: str | None) -> None:
+    """Write a commented workflow.yaml for this repository."""
+    path = starter.write_workflow(Path(repo) if repo else Path.cwd())
+    lines = [output.plain(f"Wrote {path}. Put your goals in it, then `poimen run`.")]
+    output.result({"file": str(path)}, lambda _: lines)
+
+
+@command(example="poimen demo")
+@click.argument("folder", required=False)
+@_flow
+def demo(folder: str | None, flow: bool, project: str | None) -> int:
+    """Watch a run on a sample repository, with scripted replies in place of a model.
+
+    The repository is made in FOLDER, or in a temporary one. It needs no key.
+    """
+    top = starter.copy_sample(Path(folder or tempfile.mkdtemp(prefix="poimen-demo-")))
+    output.note(f"The sample repository is {top}.")
+    output.note("SCRIPTED: no model is called. The replies are written out in its replies.json.")
+    with starting(find_home(), project or "poimen-demo", Order(repository=str(top))) as engine:
+        return _conducted(engine, flow)
+
+
+@command(example="poimen plan workflow.yaml --phase T1")
+@click.argument("file", required=False)
+@_phase
+@_board
+@_repo
+@click.option("--retry-with-memory", "retry", is_flag=True, help="Try a failed plan again.")
+def plan(
+    file: str | None,
+    phase: str | None,
+    board: bool,
+    repo: str | None,
+    retry: bool,
+    project: str | None,
+) -> int:
+    """Run only the planner, and print what it would start."""
+    from memory_pipeline.workflow.history import take_snapshot
+    from memory_pipeline.workflow.planning import plan_only
+
+    order = Order(file, repo, board=board, phase=phase)
+    with starting(find_home(), project, order, kind=PLANS) as engine, engine.working():
+        found = plan_only(engine, retry=retry)
+        take_snapshot(engine.run)
+    report = {
+        "tasks": found.tasks,
+        "refused": found.refused,
+        "outcome": found.decision.outcome,
+        "summary": redact(found.decision.summary).text,
+        "attempts": len(engine.state.plans),
+        "degraded": engine.state.degraded,
+    }
+    output.warn(engine.state.degraded, "Degraded")
+    output.result(report, _describe_plan)
+    return 1 if found.problem() else 0
+
+
+@command(example='poimen run --goal "Accept an empty price."')
+@click.argument("file", required=False)
+@click.option("--goal", metavar="TEXT", help="One step with this goal, in place of the file's.")
+@_board
+@_repo
+@_phase
+@click.option(
+    "--parallel", type=_PARALLEL, default=1, metavar="N", help="Steps at once. Default: 1."
+)
+@click.option("--no-memory", is_flag=True, help="Neither ask memory nor teach it.")
+@_flow
+def run(
+    file: str | None,
+    repo: str | None,
+    no_memory: bool,
+    flow: bool,
+    project: str | None,
+    **rest: Any,
+) -> int:
+    """Take a workflow's steps to reviewed commits, on a branch of their own.
+
+    FILE is the repository's workflow.yaml by default. Ctrl-C pauses the run.
+    """
+    with starting(find_home(), project, Order(file, repo, memory=not no_memory, **rest)) as engine:
+        if engine.git.has_edits():
+            output.warn(["Your uncommitted edits are not part of the run, which starts from HEAD."])
+        return _conducted(engine, flow)
+
+
+@command(example="poimen resume 20261225-101500-3f9c2a --retry")
+@click.argument("name", metavar="RUN")
+@click.option("--retry", is_flag=True, help="Try the failed steps again, each with a new budget.")
+@click.option("--parallel", type=_PARALLEL, metavar="N", help="Steps at once. Default: as before.")
+@_flow
+def resume(name: str, retry: bool, parallel: int | None, flow: bool, project: str | None) -> int:
+    """Go on with a run that was paused or killed. No call that has a receipt is made again."""
+    found = find_run(find_home(), find_project(project), name)
+    with resuming(found, retry=retry, parallel=parallel) as engine:
+        return _conducted(engine, flow)
+
+
+def _conducted(engine: Engine, as_flow: bool) -> int:
+    output.warn(filter(None, [engine.sandbox.warning]))
+    try:
+        if engine.state.status == "running":
+            output.note(f"Run {engine.run.name}")
+            _conduct(engine, as_flow)
+    except BaseException:
+        output.note(f"Nothing is lost. Go on with `poimen resume {engine.run.name}`.")
+        raise
+    output.result(status := status_of(engine.run, is_ours=True), describe)
+    return 0 if status.has_succeeded() else 1
+
+
+def _conduct(engine: Engine, as_flow: bool) -> None:
+    def lost(_: ServiceError) -> None:
+        abandon(ServiceError(f"The Prefect server stopped. Run `poimen resume {engine.run.name}`."))
+
+    if not as_flow:
+        with following(engine.run):
+            return conduct(engine)
+    from memory_pipeline.launcher.flows import connected
+    from memory_pipeline.launcher.handover import run_as_flow
+
+    output.note("Starting Prefect; --no-flow does without it.")
+    port = engine.settings.prefect_port
+    with connected(engine.run.home, prefer_up=False, on_lost=lost, ui_port=port) as api_url:
+        output.note(f"Prefect's UI is at {redact(api_url).text.rstrip('/').removesuffix('/api')}")
+        with following(engine.run):
+            return run_as_flow(engine)
+
+
+def _describe_plan(report: dict[str, Any]) -> Iterator[str]:
+    for task in report["tasks"]:
+        limit = f" ({task.timeout_override_ms / 60_000:g} min)" if task.timeout_override_ms else ""
+        yield f"Start {task.id}{limit}"
+    yield from (output.plain(f"Refused {id}: unknown or not ready") for id in report["refused"])
+    yield output.plain(f"{report['outcome'].capitalize()}. {report['summary']}".strip())

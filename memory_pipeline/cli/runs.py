@@ -1,0 +1,161 @@
+"""`poimen runs`, `status`, `log`, `stats` and `replay`: they change nothing."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import msgspec
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.app import command
+from memory_pipeline.cli.output import count, plain
+from memory_pipeline.cli.run_table import columns, describe
+from memory_pipeline.errors import StoreError
+from memory_pipeline.locations import all_projects, find_home, find_project
+from memory_pipeline.redaction import redact
+from memory_pipeline.workflow import history, narration
+from memory_pipeline.workflow.runs import CODEC, Run, all_runs, find_run
+from memory_pipeline.workflow.status import status_of
+
+EXAMPLE = "20261225-101500-3f9c2a"
+run_argument = click.argument("name", metavar="RUN")
+
+
+def named(name: str, project: str | None) -> Run:
+    return find_run(find_home(), find_project(project), name)
+
+
+@command(example="poimen runs")
+def runs(project: str | None) -> None:
+    """List this project's runs, newest first."""
+    home, project = find_home(), find_project(project)
+    listed = [_summary(run) for run in all_runs(home, project)]
+    others = [one for one in all_projects(home) if one != project and all_runs(home, one)]
+    elsewhere = f" Other projects with runs: {', '.join(others)}." if others else ""
+    rows = [("Run", "Status", "Steps", "Workflow")]
+    rows += [
+        (one["run"], one["status"], f"{one['reviewed']}/{one['steps']}", one["name"])
+        for one in listed
+    ]
+    lines = columns(rows) if listed else [plain(f"No runs in project {project}.{elsewhere}")]
+    output.result({"runs": listed, "project": project}, lambda _: lines)
+
+
+@command(example=f"poimen status {EXAMPLE}")
+@run_argument
+def status(name: str, project: str | None) -> None:
+    """Show where a run's steps are."""
+    output.result(status_of(named(name, project)), describe)
+
+
+@command(example=f"poimen log {EXAMPLE}")
+@run_argument
+@click.option("--blob", metavar="REFERENCE", help="Show a prompt, a reply or an output instead.")
+def log(name: str, blob: str | None, project: str | None) -> None:
+    """Show a run's events, redacted. Their numbers are those of `fork` and `rewind`."""
+    run = named(name, project)
+    if blob:
+        text = _shown(run.blobs.text(blob))
+        output.result({"run": run.name, "blob": blob, "text": text}, lambda _: [plain(text)])
+        return
+    entries = list(run.log.read())
+    events = [
+        {
+            "seq": one.seq,
+            "time": one.time,
+            "type": one.type,
+            "data": _redacted(msgspec.json.decode(one.data)),
+        }
+        for one in entries
+    ]
+    lines = (
+        plain(
+            f"{one.seq:>4}  {one.time[11:19]}  {one.type:<18}  {_line(narration.sentence(CODEC.decode(one)))}"
+        )
+        for one in entries
+    )
+    output.result({"run": run.name, "events": events}, lambda _: lines)
+
+
+@command(example="poimen stats")
+def stats(project: str | None) -> None:
+    """Show attempts, tokens and success by step and by model, and what memory has saved."""
+    output.result(history.statistics(find_home(), find_project(project)), _describe_stats)
+
+
+@command(example=f"poimen replay {EXAMPLE}")
+@run_argument
+def replay(name: str, project: str | None) -> int:
+    """Derive a run again from its receipts, with no model call, and compare it with its log."""
+    from memory_pipeline.workflow import replaying
+
+    found = replaying.replay(run := named(name, project))
+    standing = status_of(run)
+    report = msgspec.structs.asdict(standing) | {"ok": not found.problems, **found._asdict()}
+    checked = f"{count(found.decisions, 'decision')} and {count(found.verdicts, 'verdict')}"
+    verdict = f"Derived {checked} again, with {count(len(found.problems), 'difference')}."
+    output.result(report, lambda _: [*describe(standing), *map(plain, found.problems), verdict])
+    return 1 if found.problems else 0
+
+
+def _summary(run: Run) -> dict[str, Any]:
+    """One damaged run must not hide the others."""
+    try:
+        found = status_of(run)
+    except StoreError as error:
+        output.warn([str(error)])
+        return {"run": run.name, "status": "damaged", "name": "", "steps": 0, "reviewed": 0}
+    reviewed = sum(step.stage in ("review", "done") for step in found.steps)
+    return {
+        "run": run.name,
+        "status": found.status,
+        "name": found.name,
+        "steps": len(found.steps),
+        "reviewed": reviewed,
+    }
+
+
+def _redacted(value: Any) -> Any:
+    match value:
+        case str():
+            return redact(value).text
+        case dict():
+            return {key: _redacted(one) for key, one in value.items()}
+        case list():
+            return [_redacted(one) for one in value]
+    return value
+
+
+def _shown(blob: str) -> str:
+    """In JSON, a secret's quotes and line breaks are escaped, so it is redacted once decoded."""
+    try:
+        return json.dumps(_redacted(json.loads(blob)), indent=2, ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return redact(blob).text
+
+
+def _line(text: str) -> str:
+    return " ".join(redact(text).text.split())[:300]
+
+
+def _describe_stats(report: dict[str, Any]) -> Iterator[str]:
+    yield plain(
+        f"{report['project']}: {count(report['runs'], 'run')}, {count(report['attempts'], 'attempt')}, "
+        f"{count(report['tokens'], 'token')}. Memory cut {count(report['cut_short'], 'failure')} short."
+    )
+    for key in ("step", "model") if report["runs"] else ():
+        rows = [
+            (
+                one[key],
+                one["attempts"],
+                "" if one["success"] is None else f"{one['success']:.0%}",
+                f"{one['tokens']:,}",
+                f"{one['seconds']:,.0f}",
+            )
+            for one in report[f"{key}s"]
+        ]
+        yield from [
+            "",
+            *columns([(key.capitalize(), "Attempts", "Approved", "Tokens", "Seconds"), *rows]),
+        ]

@@ -1,0 +1,51 @@
+"""`poimen pause`, `cancel`, `accept`, `fork` and `rewind`. Each answers as `status` does."""
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.app import command
+from memory_pipeline.cli.run_table import describe
+from memory_pipeline.cli.runs import EXAMPLE, named, run_argument
+from memory_pipeline.workflow import branching, controls
+from memory_pipeline.workflow.status import status_of
+
+
+@command(example=f"poimen pause {EXAMPLE}")
+@run_argument
+def pause(name: str, project: str | None) -> None:
+    """Let the calls that are under way end, and begin nothing more."""
+    controls.pause(run := named(name, project))
+    output.result(status_of(run), describe)
+
+
+@command(example=f"poimen cancel {EXAMPLE}")
+@run_argument
+def cancel(name: str, project: str | None) -> None:
+    """End a run at once, and for good. Its branch and its unfinished work are kept."""
+    controls.cancel(run := named(name, project))
+    output.result(status_of(run), describe)
+
+
+@command(example=f"poimen accept {EXAMPLE}")
+@run_argument
+def accept(name: str, project: str | None) -> None:
+    """Bring a run's reviewed steps into your branch. Your uncommitted edits are not touched."""
+    controls.accept(run := named(name, project))
+    output.result(status_of(run), describe)
+
+
+@command(example=f"poimen fork {EXAMPLE} --at 42")
+@run_argument
+@click.option("--at", required=True, type=int, metavar="SEQ", help="An event of `poimen log`.")
+def fork(name: str, at: int, project: str | None) -> None:
+    """Make a new run that is as this one was after an event, with its files."""
+    output.result(status_of(branching.fork(named(name, project), at)), describe)
+
+
+@command(example=f"poimen rewind {EXAMPLE} --to 42")
+@run_argument
+@click.option("--to", required=True, type=int, metavar="SEQ", help="An event of `poimen log`.")
+def rewind(name: str, to: int, project: str | None) -> None:
+    """Put a run and its files back as they were after an event. No history is erased."""
+    branching.rewind(run := named(name, project), to)
+    output.result(status_of(run), describe)

@@ -1,0 +1,74 @@
+"""Each event of a run in a line. `headline` has only ids and words of ours, and no user's text."""
+
+from memory_pipeline.records import calls
+from memory_pipeline.workflow import events as e
+
+
+def headline(event: e.Event) -> str:
+    """For the events that mark progress, and empty for the rest."""
+    match event:
+        case e.BaseChecked(results):
+            failing = sum(not one.passed for one in results)
+            return f"base: {failing} of {len(results)} verifiers fail already" if results else ""
+        case e.Planned(_, _, dispatches, refused):
+            chosen = ", ".join(one.id for one in dispatches) or "nothing"
+            return f"planner: {chosen}" + (f" ({len(refused)} refused)" if refused else "")
+        case e.AttemptStarted(step, attempt):
+            return f"{step}: plan, attempt {attempt}"
+        case e.AttemptBriefed(step, _, _, lessons) if lessons:
+            return f"{step}: lessons in the prompt: {', '.join(one.id for one in lessons)}"
+        case e.StepMoved(step, stage):
+            return f"{step}: {stage}"
+        case e.CandidateCommitted(step, commit):
+            return f"{step}: quality, on {commit:.12}"
+        case e.Verified(step, _, results, _, onto) if results:
+            passed = f"{sum(one.passed for one in results)} of {len(results)} verifiers pass"
+            return f"{step}: {passed}{' once merged' if onto else ''}"
+        case e.MergeConflicted(step):
+            return f"{step}: conflict"
+        case e.AttemptJudged(step, _, _, verdict):
+            return f"{step}: {verdict}"
+        case e.AttemptLearned(step, learned) if learned:
+            return f"{step}: lessons learned: {', '.join(learned)}"
+    return ""
+
+
+def activity(event: e.Event) -> str:
+    """The heartbeat of an agent."""
+    match event:
+        case calls.CallIntended(agent, _, tool):
+            return f"{agent}: {'asks the model' if tool is None else f'calls {tool!a:.30}'}"
+        case calls.AgentEnded(agent, decision):
+            return f"{agent}: {decision.outcome}"
+    return ""
+
+
+def sentence(event: e.Event) -> str:
+    """For any event. It is not yet redacted."""
+    match event:
+        case e.RunStarted():
+            return f"{event.definition.name} on {event.base:.12}"
+        case e.RunForked(parent, at):
+            return f"from {parent} at event {at}"
+        case e.RunRewound(to):
+            return f"to event {to}"
+        case e.RunAccepted(commit):
+            return f"as {commit:.12}"
+        case e.Checkpointed(worktree, _, tree):
+            return f"{worktree}: files {tree:.12}"
+        case e.StepDispatched(step, budget):
+            return f"{step}: {budget.attempts} attempts, {budget.tokens:,} tokens, {budget.minutes:g} min"
+        case e.SkillsPinned(_, occurrence, _, requirement):
+            return f"{occurrence}: {', '.join(one.id for one in requirement.skills) or 'no Skill'}"
+        case e.GateClosed(_, occurrence, result, checked_by):
+            return f"{occurrence}: {result}{'' if checked_by else '; no agent checked'}"
+        case calls.AgentStarted(agent, _, model):
+            return f"{agent}: {model}"
+        case calls.CallAnswered():
+            return f"{event.agent}: {event.seconds:.1f} s, {event.tokens:,} tokens"
+        case calls.AgentEnded():
+            return f"{activity(event)}. {event.decision.summary}"
+    subject = (
+        headline(event) or activity(event) or getattr(event, "step", getattr(event, "agent", ""))
+    )
+    return ". ".join(filter(None, [subject, getattr(event, "reason", "")]))

@@ -1,0 +1,59 @@
+"""A first workflow: for the user's repository, or with the sample one."""
+
+import json
+import shutil
+from pathlib import Path
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.locations import project_root
+from memory_pipeline.workflow.conducting import FILE
+from memory_pipeline.workflow.repository import Git, git
+
+# The first file that a repository has says how it is set up and tested.
+_TOOLCHAINS = (
+    ("uv.lock", "uv sync", "uv run --no-sync pytest -q"),
+    ("poetry.lock", "poetry install", "poetry run pytest -q"),
+    ("pnpm-lock.yaml", "pnpm install --frozen-lockfile", "pnpm test"),
+    ("yarn.lock", "yarn install", "yarn test"),
+    ("package-lock.json", "npm ci", "npm test"),
+    ("package.json", "npm install", "npm test"),
+    ("Cargo.toml", "cargo fetch", "cargo test"),
+    ("go.mod", "go mod download", "go test ./..."),
+    ("pyproject.toml", "", "python3 -m pytest -q"),
+    ("setup.py", "", "python3 -m pytest -q"),
+    ("pytest.ini", "", "python3 -m pytest -q"),
+    ("Makefile", "", "make test"),
+)
+
+
+def write_workflow(folder: Path) -> Path:
+    top = Git(folder).top
+    _, setup, verify = next((one for one in _TOOLCHAINS if (top / one[0]).exists()), ("", "", ""))
+    text = (project_root() / "data/workflow.template.yaml").read_text("utf-8")
+    for key, command, example in (("setup", setup, "npm ci"), ("verify", verify, "make test")):
+        lines = f"{key}:\n  - run: {command}" if command else f"# {key}:\n#   - run: {example}"
+        text = text.replace(f"@{key}@", lines)
+    try:
+        with open(top / FILE, "x", encoding="utf-8") as file:
+            file.write(text.replace("@name@", json.dumps(top.name)))
+    except FileExistsError as error:
+        raise InputError(f"{top / FILE} exists already, and was left as it is.") from error
+    except OSError as error:
+        raise InputError(f"Cannot write {top / FILE}: {error.strerror}.") from error
+    return top / FILE
+
+
+def copy_sample(folder: Path) -> Path:
+    """Make a repository of the sample, in a folder that is new or empty."""
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty. Name a new folder.")
+        litter = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(project_root() / "data/sample", folder, ignore=litter, dirs_exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    repository = Git(folder)
+    repository.ask("add", "--all", "--force")
+    repository.point("HEAD", repository.commit(repository.ask("write-tree"), "Add the shop\n"))
+    return repository.top

@@ -1,0 +1,15 @@
+"""The stages of archiving."""
+
+from memory_pipeline.memory.store import Store
+from memory_pipeline.workflow import retention
+from tasks.stage import stage
+
+
+@stage
+def blobs(store: Store, days: float) -> int:
+    return retention.archive_blobs(store.home, store.project, days)
+
+
+@stage
+def captures(store: Store, days: float) -> int:
+    return retention.archive_captures(store, days)

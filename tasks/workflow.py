@@ -1,0 +1,104 @@
+"""The tasks of a run, and what keeps it and Prefect in step."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import UUID
+
+from prefect import get_client, get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State, StateType
+from prefect.exceptions import CancelledRun, MissingContextError
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Completed
+
+from memory_pipeline.launcher.handover import UnfinishedError
+from memory_pipeline.workflow import history, narration
+from memory_pipeline.workflow.controls import mark_cancelled
+from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.events import Event
+from memory_pipeline.workflow.phases import run_step
+from tasks.stage import stage
+
+_SECONDS_BETWEEN_CHECKS = 1
+
+
+# Never retried by Prefect: another try is an attempt, which the run logs and pays for.
+@task(task_run_name="step {id}", cache_policy=NO_CACHE, persist_result=False)
+def step(engine: Engine, id: str) -> State[None]:
+    run_step(engine, id)
+    return final_state(outcome(engine, [id]), engine.run.name)
+
+
+@stage
+def snapshot(engine: Engine) -> Path:
+    return history.take_snapshot(engine.run)
+
+
+def outcome(engine: Engine, steps: Sequence[str]) -> str:
+    if all(engine.state.steps[id].stage in ("review", "done") for id in steps):
+        return "review"
+    if engine.is_halted():
+        return "cancelled" if engine.state.status == "cancelled" else "paused"
+    return "failed"
+
+
+def final_state(status: str, run: str) -> State[None]:
+    if status == "failed":
+        raise UnfinishedError(f"Not every step reached review. See `poimen status {run}`.")
+    if status == "paused":  # Prefect's own Paused would wait for Prefect to resume it.
+        return Cancelled(name="Halted", message=f"Go on with `poimen resume {run}`.")
+    return Cancelled() if status == "cancelled" else Completed()
+
+
+def quietly(call: Callable[..., object], *arguments: object) -> None:
+    """A step or a phase that has failed stops no other."""
+    with suppress(UnfinishedError, CancelledRun):
+        call(*arguments)
+
+
+@contextmanager
+def following(engine: Engine) -> Iterator[None]:
+    """Name the flow for its run, and show each event in the log of the task that it is of."""
+
+    def show(event: Event) -> None:
+        if line := narration.headline(event) or narration.activity(event):
+            with suppress(MissingContextError):
+                get_run_logger().info("%s", line)
+
+    with get_client(sync_client=True) as client:
+        client.update_flow_run(UUID(flow_run.id), name=f"{engine.run.project} {engine.run.name}")
+    if engine.sandbox.warning:
+        get_run_logger().warning(engine.sandbox.warning)
+    engine.run.listeners.append(show)
+    try:
+        yield
+    finally:
+        engine.run.listeners.remove(show)
+
+
+@contextmanager
+def cancellable(engine: Engine) -> Iterator[None]:
+    """Cancel the run when this flow is cancelled in Prefect, which only sets its state."""
+    id, finished = UUID(flow_run.id), threading.Event()
+
+    def check() -> None:
+        with suppress(Exception), get_client(sync_client=True) as client:
+            if client.read_flow_run(id).state_type in (StateType.CANCELLING, StateType.CANCELLED):
+                mark_cancelled(engine.run, "Cancelled in Prefect.")
+
+    def watch() -> None:
+        while not finished.wait(_SECONDS_BETWEEN_CHECKS):
+            check()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise
+    except BaseException:
+        check()  # A runner also ends the process, perhaps before the next look.
+        raise
+    finally:
+        finished.set()
