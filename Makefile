@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 
-.PHONY: quickstart test check services services-stop install-torch constraints
+.PHONY: quickstart test check services services-stop install-torch schema constraints
 
 quickstart: $(VENV)/.installed  ## Learn, search and rebuild; FOLDER=path learns your own notes
 	@$(BIN)/poimen quickstart $(if $(FOLDER),"$(FOLDER)")
@@ -26,6 +26,10 @@ services-stop:  ## Stop them; their data stays
 
 install-torch: $(VENV)/.installed  ## Add the extra `torch`: other models, and --rerank
 	$(BIN)/pip install --quiet -c constraints.txt torch sentence-transformers
+
+schema: $(VENV)/.installed  ## Write the JSON Schema of workflow.yaml anew
+	$(BIN)/python -c 'import json, msgspec, memory_pipeline.workflow.definition as d; \
+		print(json.dumps(msgspec.json.schema(d.Definition), indent=2))' > data/workflow.schema.json
 
 constraints: $(BIN)/uv  ## Pin the newest versions that pyproject.toml allows
 	echo torch==2.13.0 | $(BIN)/uv pip compile --quiet pyproject.toml -c - --all-extras --universal \

@@ -25,7 +25,8 @@ def kept_files(home: Path) -> Iterator[File]:
     # A link to a volume that is gone is a fault, and not a home that has yet to be written to.
     for project in folders_in(log) if log in home.iterdir() else []:
         for stream in folders_in(project):
-            yield from stream_files(stream)
+            for one in folders_in(stream) if stream.name in ("runs", "plans") else [stream]:
+                yield from stream_files(one)
     yield from files_under(home / "blobs")
 
 
@@ -51,7 +52,11 @@ def stream_files(stream: Path) -> Iterator[File]:
     with open(os.open(stream / "lock", os.O_RDONLY | os.O_CREAT, 0o600)) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         sealed = sorted(stream.glob("*-*.jsonl")) if stream.name == "learn" else []
-        changing = [(path, path.read_bytes()) for path in {*stream.iterdir()} - {*sealed}]
+        changing = [
+            (path, path.read_bytes())
+            for path in {*stream.iterdir()} - {*sealed}
+            if not path.is_dir()
+        ]
     for path in sealed:
         yield path, path.read_bytes()
     yield from changing

@@ -40,11 +40,9 @@ def run(status: RunStatus, phase: str = "", steps: Collection[str] = ()) -> None
     )
     lines = [f"# {title}", "", f"Branch `{status.branch}`", ""]
     lines += ["| Step | Stage | Attempts | Tokens | Commit |", "|---|---|---|---|---|"]
-    lines += [
-        f"| {_text(one.id)} | {one.stage} | {one.attempts} | {one.tokens:,} | {one.commit or '':.12} |"
-        for one in status.steps
-        if one.id in steps or not phase
-    ]
+    for one in (one for one in status.steps if one.id in steps or not phase):
+        cells = (one.id, one.stage, one.attempts, f"{one.tokens:,}", (one.commit or "")[:12])
+        lines.append(f"| {' | '.join(map(_text, cells))} |")
     create_markdown_artifact(
         "\n".join(lines), key=_key("phase" if phase else "run", status.project)
     )

@@ -48,13 +48,13 @@ def read_reply(receipt: object) -> Reply:
 
 
 def usage_of(receipt: object) -> Usage | None:
-    """The tokens of a call, if the provider counted them. No receipt makes this fail."""
+    """The tokens of a call, if they were counted. An empty `usage` says that it was free."""
     counts = receipt.get("usage") if isinstance(receipt, dict) else None
     given = (
         [counts.get(name) for name in Usage.__struct_fields__] if isinstance(counts, dict) else []
     )
     usage = Usage(*(count if type(count) is int and 0 < count < 2**40 else 0 for count in given))
-    return usage if usage.total() else None
+    return usage if usage.total() or counts == {} else None
 
 
 def _sendable(block: Block) -> Block:

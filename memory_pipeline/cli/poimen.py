@@ -6,7 +6,8 @@ from memory_pipeline.cli.app import LazyGroup
 group = LazyGroup(
     "poimen",
     {
-        "quickstart": "quickstart", "up": "up",
+        "quickstart": "quickstart",
+        "up": "up",
         **dict.fromkeys(["demo", "init", "plan", "run", "resume"], "running"),
         **dict.fromkeys(["runs", "status", "log", "stats", "replay"], "runs"),
         **dict.fromkeys(["pause", "cancel", "accept", "fork", "rewind"], "steering"),

@@ -13,6 +13,7 @@ from memory_pipeline.cli.output import count, plain
 from memory_pipeline.cli.run_table import columns, describe
 from memory_pipeline.errors import StoreError
 from memory_pipeline.locations import all_projects, find_home, find_project
+from memory_pipeline.log import Entry
 from memory_pipeline.redaction import redact
 from memory_pipeline.workflow import history, narration
 from memory_pipeline.workflow.runs import CODEC, Run, all_runs, find_run
@@ -69,12 +70,7 @@ def log(name: str, blob: str | None, project: str | None) -> None:
         }
         for one in entries
     ]
-    lines = (
-        plain(
-            f"{one.seq:>4}  {one.time[11:19]}  {one.type:<18}  {_line(narration.sentence(CODEC.decode(one)))}"
-        )
-        for one in entries
-    )
+    lines = (plain(_line(entry)) for entry in entries)
     output.result({"run": run.name, "events": events}, lambda _: lines)
 
 
@@ -135,15 +131,15 @@ def _shown(blob: str) -> str:
         return redact(blob).text
 
 
-def _line(text: str) -> str:
-    return " ".join(redact(text).text.split())[:300]
+def _line(entry: Entry) -> str:
+    said = " ".join(redact(narration.sentence(CODEC.decode(entry))).text.split())
+    return f"{entry.seq:>4}  {entry.time[11:19]}  {entry.type:<18}  {said:.300}"
 
 
 def _describe_stats(report: dict[str, Any]) -> Iterator[str]:
-    yield plain(
-        f"{report['project']}: {count(report['runs'], 'run')}, {count(report['attempts'], 'attempt')}, "
-        f"{count(report['tokens'], 'token')}. Memory cut {count(report['cut_short'], 'failure')} short."
-    )
+    totals = ", ".join(count(report[f"{noun}s"], noun) for noun in ("run", "attempt", "token"))
+    saved = f"Memory cut {count(report['cut_short'], 'failure')} short."
+    yield plain(f"{report['project']}: {totals}. {saved}")
     for key in ("step", "model") if report["runs"] else ():
         rows = [
             (

@@ -45,7 +45,7 @@ def render(name: str, files: Mapping[str, Source], variables: Mapping[str, Any])
             (folder / path).write_bytes(file.content)
         context.write_text(json.dumps(shield.cover(dict(variables))))
         # A document is a program. It has no need of the keys, nor of the user's options for Node.
-        env = {"PATH": os.environ.get("PATH", os.defpath)}
+        env = {"PATH": os.environ.get("PATH", os.defpath), "NODE_COMPILE_CACHE": _compile_cache()}
         arguments = ["--file", str(folder / name), "--context-file", str(context)]
         try:
             done = run(
@@ -63,6 +63,11 @@ def render(name: str, files: Mapping[str, Source], variables: Mapping[str, Any])
         raise InputError(f"{files[name].origin}: {error}") from error
     except ValueError as error:
         raise InputError(f"{files[name].origin}: An expression printed something.") from error
+
+
+def _compile_cache() -> str:
+    """POML is 40 MB of JavaScript. Not compiling it each time saves a third of a render."""
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "poimen/node")
 
 
 def _explained(

@@ -44,16 +44,16 @@ def learn_from(engine: Engine, step: StepState) -> None:
 
 
 def _feed_back(engine: Engine, attempt: Attempt) -> Iterator[tuple[str, bool]]:
-    """A lesson has failed if its error is still there, and has worked if that was and is gone.
+    """A lesson whose error was there has failed if it still is, and has worked on an approval.
 
-    Otherwise the attempt says nothing about it.
+    Of any other lesson, the attempt says nothing.
     """
     if not (attempt.brief and attempt.verified and attempt.judged):
         return
     blobs, commit = engine.run.blobs, attempt.verified.commit
     failures = [one for one in attempt.verified.results if not one.passed]
     remaining = {
-        fix.id: one.name
+        fix.id
         for one in failures
         for fix in engine.recall.fixes(blobs.text(one.evidence or one.log))
     }
@@ -62,15 +62,14 @@ def _feed_back(engine: Engine, attempt: Attempt) -> Iterator[tuple[str, bool]]:
     counted = {id for one in calls if isinstance(one, CallAnswered) for id in one.lessons}
     for lesson in attempt.brief.lessons:
         has_failed = lesson.id in remaining and commit != attempt.started.base
-        if has_failed or (lesson.command and attempt.judged.verdict == "approve"):
+        if lesson.command and (has_failed or attempt.judged.verdict == "approve"):
             if lesson.id not in counted:
-                _count(
-                    engine, lesson, remaining.get(lesson.id, lesson.command), commit, not has_failed
-                )
+                _count(engine, lesson, commit, worked=not has_failed)
             yield lesson.id, not has_failed
 
 
-def _count(engine: Engine, lesson: Carried, command: str, commit: str, worked: bool) -> None:
+def _count(engine: Engine, lesson: Carried, commit: str, *, worked: bool) -> None:
+    command = lesson.command
     for store in (store for store in engine.recall.stores if store.project == lesson.project):
         with writing_lessons(store) as index:
             outcome = Outcome(lesson.id, worked, run_id(commit, command), redact(command).text)

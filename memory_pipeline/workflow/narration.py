@@ -1,5 +1,6 @@
 """Each event of a run in a line. `headline` has only ids and words of ours, and no user's text."""
 
+from memory_pipeline.agents.tools.definitions import TOOLS
 from memory_pipeline.records import calls
 from memory_pipeline.workflow import events as e
 
@@ -37,10 +38,14 @@ def activity(event: e.Event) -> str:
     """The heartbeat of an agent."""
     match event:
         case calls.CallIntended(agent, _, tool):
-            return f"{agent}: {'asks the model' if tool is None else f'calls {tool!a:.30}'}"
+            return f"{agent}: {'asks the model' if tool is None else f'calls {_plain(tool)}'}"
         case calls.AgentEnded(agent, decision):
             return f"{agent}: {decision.outcome}"
     return ""
+
+
+def _plain(tool: str) -> str:
+    return tool if tool in TOOLS else "an unknown tool"
 
 
 def sentence(event: e.Event) -> str:
@@ -56,8 +61,8 @@ def sentence(event: e.Event) -> str:
             return f"as {commit:.12}"
         case e.Checkpointed(worktree, _, tree):
             return f"{worktree}: files {tree:.12}"
-        case e.StepDispatched(step, budget):
-            return f"{step}: {budget.attempts} attempts, {budget.tokens:,} tokens, {budget.minutes:g} min"
+        case e.StepDispatched(step, own):
+            return f"{step}: {own.attempts} attempts, {own.tokens:,} tokens, {own.minutes:g} min"
         case e.SkillsPinned(_, occurrence, _, requirement):
             return f"{occurrence}: {', '.join(one.id for one in requirement.skills) or 'no Skill'}"
         case e.GateClosed(_, occurrence, result, checked_by):

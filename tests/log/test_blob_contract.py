@@ -52,3 +52,11 @@ def test_a_missing_or_damaged_blob_is_an_error_that_names_it(blobs, kept):
     path.unlink() if kept is None else path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(StoreError, match=reference):
         content_of(blobs, reference)
+
+
+def test_old_blobs_are_archived_and_stay_readable(blobs):
+    old, new = (blobs.put(f"run/{name}/reply", name.encode() * 9999) for name in ("old", "new"))
+    os.utime(blobs.folder / f"{old}.gz", (1, 1))
+    assert (blobs.archive(1000), blobs.archive(1000)) == (1, 0)
+    assert not (blobs.folder / "run/old").exists()
+    assert (content_of(blobs, old), content_of(blobs, new)) == (b"old" * 9999, b"new" * 9999)

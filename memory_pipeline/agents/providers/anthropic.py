@@ -143,7 +143,8 @@ class _Message:
                     block[name] = (block.get(name) or "") + delta[name]
             case {"type": "message_delta", "delta": delta}:
                 counts = {name: n for name, n in (event.get("usage") or {}).items() if n}
-                self._message |= delta | {"usage": (self._message.get("usage") or {}) | counts}
+                usage = (self._message.get("usage") or {}) | counts
+                self._message |= delta | {"usage": usage or None}
 
     def receipt(self) -> Receipt:
         if not self._message.get("stop_reason"):

@@ -51,4 +51,4 @@ class ReplayProvider:
             raise CallError(
                 "rejected", f"The script has no reply {call.turn + 1} for {call.agent}."
             )
-        return replies[call.turn]
+        return {**replies[call.turn], "usage": {}}

@@ -1,0 +1,25 @@
+"""Run a workflow in a process that is killed right after one of its events."""
+
+import os
+import signal
+
+import anthropic  # noqa: F401  Loaded once, by the server that these processes are forked from.
+
+from memory_pipeline.prompts import registry
+from memory_pipeline.workflow import attempt
+from memory_pipeline.workflow.runs import Run
+from tests.workflow.shop import rendering_once
+
+
+def run_until_killed(shop, seq, env, renders):
+    os.environ.clear()
+    os.environ.update(env)
+    registry.render, attempt.BACKOFF, record = rendering_once(renders), (0,), Run.record
+
+    def record_and_die(run, *events):
+        record(run, *events)
+        if run.position.seq >= seq:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Run.record = record_and_die
+    shop.run()

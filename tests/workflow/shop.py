@@ -1,0 +1,109 @@
+"""A real repository with a workflow, whose agents are one shell script."""
+
+import json
+import pickle
+from hashlib import sha256
+
+import yaml
+
+from memory_pipeline import Workflow
+from memory_pipeline.files import write_whole
+from memory_pipeline.prompts import renderer
+from memory_pipeline.prompts.registry import Registry
+from memory_pipeline.skills.library import CODEC, Library
+from memory_pipeline.skills.record import Skill, SkillSaved
+from memory_pipeline.workflow.runs import all_runs
+from tests.support import git, repository, run, write
+
+AGENT = """
+prompt=$(cat; echo .)
+printf %s "$prompt" > "$1/$POIMEN_STEP.$POIMEN_ATTEMPT.$POIMEN_ROLE"
+echo "$POIMEN_STEP.$POIMEN_ATTEMPT.$POIMEN_ROLE" >> "$1/calls"
+out=$1
+say() {{ echo "{{\\"outcome\\": \\"$1\\", \\"summary\\": \\"$2\\"}}"; exit; }}
+told() {{ case $prompt in *"$1"*) true;; *) false;; esac; }}
+await() {{ until [ -e "$out/$1" ]; do sleep 0.05; done; }}
+case $POIMEN_STEP.$POIMEN_ATTEMPT.$POIMEN_ROLE in
+{cases}
+  *.implement) echo "$POIMEN_STEP" > "$POIMEN_STEP.txt";;
+esac
+say success "Said by $POIMEN_ROLE."
+"""
+
+
+class Shop:
+    def __init__(self, folder, home, files=None):
+        self.home, self.project = home, "shop"
+        self.top = repository(folder / "shop", files or {"app.txt": "one\n"})
+        self.out = write(folder / "out", {"calls": ""})
+        self.script, self.file = folder / "agent.sh", folder / "workflow.yaml"
+        self.define()
+
+    def define(self, cases=None, steps=("A",), **keys):
+        """`cases` maps patterns of `step.attempt.role` to what the agent does there."""
+        lines = "\n".join(f"  {pattern}) {act};;" for pattern, act in (cases or {}).items())
+        self.script.write_text(AGENT.format(cases=lines))
+        model = {"provider": "command", "argv": ["sh", str(self.script), str(self.out)]}
+        own = [{"goal": "Do it."} | ({"id": one} if isinstance(one, str) else one) for one in steps]
+        for key in {"setup", "verify"} & keys.keys():
+            keys[key] = [{"run": one} if isinstance(one, str) else one for one in keys[key]]
+        data = {"version": 1, "models": {"default": model}, "phases": [{"id": "P", "steps": own}]}
+        self.file.write_text(yaml.safe_dump(data | keys))
+        return self
+
+    def run(self, **options):
+        options = {"home": self.home, "project": self.project, "memory": False} | options
+        return Workflow.load(self.file).run(self.top, **options)
+
+    def poimen(self, command, *arguments, **options):
+        more = ["--no-flow"] if command in ("run", "resume") else []
+        done = run("poimen", command, *arguments, *more, "--json", cwd=self.top, **options)
+        return json.loads(done.stdout)
+
+    def skill(self, id, trigger, instructions="Check it.", **fields):
+        skill = Skill(id, id, trigger, instructions, **fields)
+        Library(self.home, self.project, Registry()).log.append([CODEC.encode(SkillSaved(skill))])
+        return self
+
+    def without_reviewers(self):
+        for stage in ("quality", "governance"):
+            self.skill(stage, f"{stage}.enter", enabled=False)
+        return self
+
+    def latest(self):
+        return all_runs(self.home, self.project)[0].refresh()
+
+    def events(self, kind):
+        return [event for event in self.latest().events() if type(event).__name__ == kind]
+
+    def verdicts(self, step="A"):
+        return [event.verdict for event in self.events("AttemptJudged") if event.step == step]
+
+    def calls(self):
+        return (self.out / "calls").read_text().split()
+
+    def prompt(self, call):
+        return (self.out / call).read_text()
+
+    def git(self, *arguments):
+        return git(self.top, *arguments).strip()
+
+    def files(self, commit):
+        names = self.git("ls-tree", "-r", "--name-only", commit).splitlines()
+        return {name: git(self.top, "show", f"{commit}:{name}") for name in names}
+
+
+def rendering_once(folder):
+    """The real renderer takes a second, and many tests need the same prompts."""
+
+    def render(*arguments):
+        file = folder / sha256(repr(arguments).encode()).hexdigest()
+        if not file.exists():
+            write_whole(file, pickle.dumps(renderer.render(*arguments)), durable=False)
+        return pickle.loads(file.read_bytes())
+
+    return render
+
+
+def stages(status):
+    return {step.id: (step.stage, step.attempts) for step in status.steps}

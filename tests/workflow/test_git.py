@@ -1,0 +1,147 @@
+"""Worktrees, merging, and the user's own checkout."""
+
+import pytest
+
+from tests.support import git, run, write
+from tests.workflow.shop import stages
+
+TOGETHER = "touch $out/$POIMEN_STEP.up; await A.up; await B.up"
+
+
+def first_to_merge(shop):
+    return shop.events("AttemptJudged")[0].step
+
+
+def test_steps_run_side_by_side_and_each_head_of_the_branch_was_verified(shop):
+    wait = "; ".join(["touch $out/$POIMEN_STEP.up", *(f"await {id}.up" for id in "ABCDEF")])
+    shop.define({"*.plan": wait}, "ABCDEF", verify=[f"git rev-parse HEAD >> {shop.out}/verified"])
+    status = shop.without_reviewers().run(parallel=6)
+    assert stages(status) == dict.fromkeys("ABCDEF", ("review", 1))
+    assert len(shop.files(status.branch)) == 7
+    heads = shop.git("rev-list", "--first-parent", status.branch).split()
+    assert (len(heads), set(heads) <= set(shop.prompt("verified").split())) == (7, True)
+
+
+def test_no_more_steps_run_at_once_than_parallel_allows(shop):
+    shop.define(steps="ABC").without_reviewers().run(parallel=2)
+    kinds = [type(event).__name__ for event in shop.latest().events()]
+    assert kinds[: kinds.index("AttemptLearned")].count("StepDispatched") == 2
+
+
+def test_a_conflict_is_logged_and_tried_again_on_the_new_base(shop):
+    cases = {"*.1.plan": TOGETHER, "*.implement": "echo $POIMEN_STEP >> app.txt"}
+    status = shop.define(cases, "AB").without_reviewers().run(parallel=2)
+    [conflict] = shop.events("MergeConflicted")
+    assert (conflict.paths, shop.verdicts(conflict.step)) == (("app.txt",), ["retry", "approve"])
+    assert shop.files(status.branch) == {
+        "app.txt": f"one\n{first_to_merge(shop)}\n{conflict.step}\n"
+    }
+    assert f"+{conflict.step}\n" in shop.prompt(f"{conflict.step}.2.implement")
+
+
+def test_changes_that_pass_alone_and_fail_together_do_not_both_merge(shop):
+    shop.define({"*.1.plan": TOGETHER}, "AB", verify=["! ls A.txt B.txt"], budget={"attempts": 1})
+    status = shop.without_reviewers().run(parallel=2)
+    assert shop.files(status.branch).keys() == {"app.txt", f"{first_to_merge(shop)}.txt"}
+    [failed] = (step for step in status.steps if step.stage == "failed")
+    assert "once it was merged" in failed.reason
+
+
+def test_an_agent_that_commits_and_switches_branches_moves_none_of_the_users(shop):
+    shop.git("branch", "other")
+    commit = (
+        "git switch -qc mine; touch a; git add a; git -c user.name=A -c user.email=a commit -qm a"
+    )
+    status = shop.define({"*.implement": f"{commit}; git switch -q other; touch b"}).run()
+    assert shop.git("rev-parse", "other") == shop.git("rev-parse", "HEAD")
+    assert shop.files(status.branch).keys() == {"app.txt", "b"}
+
+
+def test_a_step_that_changes_nothing_adds_no_commit(shop):
+    status = shop.define({"*.implement": ":"}).run()
+    assert (status.status, shop.git("rev-list", "--count", status.branch)) == ("review", "1")
+
+
+def test_a_failed_steps_worktree_is_never_deleted(shop):
+    status = shop.define(
+        {"*.governance": "touch notes; say failure No."}, budget={"attempts": 1}
+    ).run()
+    [step] = shop.poimen("cancel", status.run)["steps"]
+    assert (step["stage"], git(step["worktree"], "status", "--short")) == (
+        "cancelled",
+        "?? notes\n",
+    )
+
+
+def test_uncommitted_edits_are_untouched_by_a_run_and_by_accept(shop):
+    write(shop.top, {"app.txt": "staged\n"})
+    shop.git("add", ".")
+    write(shop.top, {"app.txt": "edited\n", "draft": "mine\n"})
+    before, head = shop.git("status", "--short"), shop.git("rev-parse", "HEAD")
+    status = shop.run()
+    assert (shop.git("rev-parse", "HEAD"), shop.files(status.branch)["app.txt"]) == (head, "one\n")
+    for _ in range(2):
+        accepted = shop.poimen("accept", status.run)
+        assert (accepted["status"], accepted["steps"][0]["stage"]) == ("done", "done")
+    assert shop.git("rev-parse", "HEAD") == status.steps[0].commit
+    assert (shop.git("status", "--short"), shop.git("show", ":app.txt")) == (before, "staged")
+    assert (shop.top / "app.txt").read_text() == "edited\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "is_committed", "cause"),
+    [
+        ({"A.txt": "mine"}, False, "Your checkout is as it was"),
+        ({"A.txt": "mine", ".git/info/exclude": "A.txt"}, False, "Your checkout is as it was"),
+        ({"A.txt": "mine"}, True, "conflicts with your branch in A.txt"),
+        ({"poison": "mine"}, True, "it fails `! ls poison`"),
+    ],
+)
+def test_accept_changes_nothing_where_it_would_do_harm(shop, files, is_committed, cause):
+    status = shop.define(verify=["! ls poison"]).run()
+    shop.git("config", "merge.autoStash", "true")
+    write(shop.top, files)
+    if is_committed:
+        shop.git("add", ".")
+        shop.git("commit", "-m", "Mine")
+    before = shop.git("rev-parse", "HEAD"), shop.git("status", "--short")
+    assert cause in shop.poimen("accept", status.run, status=1)["error"]
+    assert (shop.git("rev-parse", "HEAD"), shop.git("status", "--short")) == before
+    assert ((shop.top / next(iter(files))).read_text(), shop.latest().state.status) == (
+        "mine",
+        "review",
+    )
+
+
+def test_accept_merges_into_a_branch_that_has_moved(shop):
+    status = shop.run()
+    write(shop.top, {"app.txt": "two\n"})
+    shop.git("commit", "-am", "Mine")
+    shop.poimen("accept", status.run)
+    assert (shop.files("HEAD"), shop.git("status", "--short")) == (
+        {"A.txt": "A\n", "app.txt": "two\n"},
+        "",
+    )
+
+
+def test_commits_that_somebody_added_to_the_runs_branch_are_never_lost_or_accepted(shop):
+    status = shop.run()
+    theirs = shop.git("commit-tree", "HEAD^{tree}", "-p", status.branch, "-m", "Not judged")
+    shop.git("branch", "--force", status.branch, theirs)
+    assert "did not make" in shop.poimen("accept", status.run, status=2)["error"]
+    assert shop.git("rev-parse", status.branch) == theirs
+
+
+def test_a_missing_identity_works_and_the_users_is_used(shop):
+    assert shop.git("log", "-1", "--format=%an", shop.run().branch) == "Poimen"
+    shop.git("config", "user.name", "Dev")
+    shop.git("config", "user.email", "dev@example.com")
+    assert shop.git("log", "-1", "--format=%an %cn", shop.run().branch) == "Dev Dev"
+
+
+def test_no_repository_and_no_commit_are_one_line_each(tmp_path):
+    [line] = run("poimen", "run", "--goal", "Do it.", status=2).stderr.splitlines()
+    assert "not in a git repository" in line
+    git(tmp_path, "init")
+    [line] = run("poimen", "run", "--goal", "Do it.", status=2).stderr.splitlines()
+    assert "no commit yet" in line
