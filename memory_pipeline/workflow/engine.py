@@ -134,17 +134,15 @@ class Engine:
     ) -> Agent:
         """With `saves`, the worktree is checkpointed together with each call that changes it."""
         provider, saves = self.provider(stage), place.pop("saves", True)
-        may_have_written = False
+        is_writing = False
 
         def record(event: calls.CallEvent) -> None:
-            nonlocal may_have_written
-            is_due = isinstance(event, calls.AgentEnded) or may_have_written
-            is_intent = isinstance(event, calls.CallIntended)
-            saved = self.checkouts.checkpoint(worktree.path.name) if saves and is_due else []
-            self.record(*saved, event)
-            may_have_written = is_intent and (
-                not provider.max_tokens or getattr(event, "tool", None) in _WRITING
-            )
+            nonlocal is_writing
+            if isinstance(event, calls.CallIntended):
+                is_writing = event.tool in _WRITING or not provider.max_tokens
+            has_written = is_writing and isinstance(event, calls.CallAnswered)
+            is_due = saves and (has_written or isinstance(event, calls.AgentEnded))
+            self.record(*(self.checkouts.checkpoint(worktree.path.name) if is_due else ()), event)
 
         past = self.state.calls_of([name])
         prompts = self.state.definition.prompts or Prompts()

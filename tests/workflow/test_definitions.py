@@ -118,7 +118,7 @@ def test_the_builder_checks_as_a_file_is_checked():
 
 def test_the_published_schema_is_the_definitions_and_takes_the_sample():
     schema = json.loads((ROOT / "data/workflow.schema.json").read_text())
-    assert schema == msgspec.json.schema(Definition), "make schema"
+    assert schema == json.loads(json.dumps(msgspec.json.schema(Definition))), "make schema"
     sample = yaml.safe_load((ROOT / "data/sample/workflow.yaml").read_text())
     jsonschema.validate(sample, schema)
     assert not jsonschema.Draft202012Validator(schema).is_valid(sample | {"verfy": []})
@@ -134,11 +134,24 @@ def test_init_writes_a_workflow_for_the_repository_and_overwrites_none(tmp_path,
 
 
 BOARDS = {
-    "list": "# Tasks\n- A remark\n- [x] T0.1 Parse\n- [ ] **T0.2**: Sum (after T0.1)\n"
-    "- [ ] [T1.1](sub/report.md) Report, depends on: T0.2\n- T1.2 Mail (blocked)\n- T1.3 after T1.2",
-    "table": "| # | ID | Title | Status | Depends on |\n|--|--|--|--|--|\n| 1 | T0.1 | Parse | \u2705 | |\n"
-    "| 2 | T0.2 | Sum | not done | T0.1 |\n| 3 | [T1.1](sub/report.md) | Report | todo | T0.1, T0.2 |\n",
-    "files": "```\n- T9.9 An example\n```\n1. T0.1\n2. [T0.2](T0.2-sum.md) Sum\n3. [T1.1](sub/report.md)",
+    "list": """# Tasks
+- A remark
+- [x] T0.1 Parse
+- [ ] **T0.2**: Sum (after T0.1)
+- [ ] [T1.1](sub/report.md) Report, depends on: T0.2
+- T1.2 Mail (blocked)
+- T1.3 after T1.2""",
+    "table": """| # | ID | Title | Status | Depends on |
+|--|--|--|--|--|
+| 1 | T0.1 | Parse | \u2705 | |
+| 2 | T0.2 | Sum | not done | T0.1 |
+| 3 | [T1.1](sub/report.md) | Report | todo | T0.1, T0.2 |""",
+    "files": """```
+- T9.9 An example
+```
+1. T0.1
+2. [T0.2](T0.2-sum.md) Sum
+3. [T1.1](sub/report.md)""",
 }
 
 

@@ -1,4 +1,4 @@
-"""Each run makes the next better. The agents are scripts, so this tests a mechanism, not a model."""
+"""Each run makes the next better. The agents are scripts: this tests a mechanism, not a model."""
 
 import shutil
 import sys
@@ -100,7 +100,7 @@ def test_memory_being_down_degrades_a_run_and_never_stops_it(tmp_path, home, mon
 
 
 def test_later_phases_take_unset_budgets_from_the_snapshots_of_earlier_ones(shop, api):
-    usage = {"input_tokens": 50_000, "output_tokens": 0}
+    usage = {"input_tokens": 49_000, "output_tokens": 1000}
     api.otherwise = lambda _: Say(report().content, usage=usage)
     steps = [{"id": id, "goal": "Do it."} for id in "ABCDEFG"]
     steps[-1]["budget"] = {"tokens": 123_456}

@@ -1,0 +1,133 @@
+"""Runs on a real Prefect server."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from memory_pipeline.workflow.runs import all_runs
+from tests.agents.bench import is_alive
+from tests.flows.test_flows import home, poimen_up, up  # noqa: F401
+from tests.prefect_api import api, run_deployment, start_run, within
+from tests.support import BIN, eventually, run, write
+from tests.workflow.shop import Shop
+
+WAITING = {"*.implement": "echo $$ > $out/pid; touch $out/up; await go; touch done"}
+
+
+@pytest.fixture
+def shop(tmp_path, home):  # noqa: F811
+    shop = Shop(tmp_path, home)
+    shop.project = os.environ["POIMEN_PROJECT"]
+    return shop.without_reviewers()
+
+
+@pytest.fixture
+def server(up):  # noqa: F811
+    return up
+
+
+def flow_of(server, shop):
+    name = f"{shop.project} {shop.latest().name}"
+    runs = api(server, "flow_runs/filter", {"flow_runs": {"name": {"any_": [name]}}})
+    return max(runs, key=lambda one: one["created"])
+
+
+def states(runs):
+    return {one["name"]: one["state_name"] for one in runs}
+
+
+def cancel(server, flow):
+    api(server, f"flow_runs/{flow['id']}/set_state", {"state": {"type": "CANCELLING"}})
+
+
+@contextmanager
+def waiting(shop):
+    command = [BIN / "poimen", "run", shop.define(WAITING).file, "--no-memory", "--json"]
+    with subprocess.Popen(command, cwd=shop.top, stdout=subprocess.PIPE) as process:
+        try:
+            eventually((shop.out / "up").exists)
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_run_is_a_flow_with_a_subflow_a_phase_and_a_task_a_step(server, shop):
+    first = [{"id": "A", "goal": "A private goal."}, {"id": "B", "goal": "Do it."}]
+    phases = [{"id": "P", "steps": first}, {"id": "Q", "steps": [{"id": "C", "goal": "Do it."}]}]
+    shop.define({"B.*": "say failure 'A private reason.'"}, phases=phases, budget={"attempts": 1})
+    done = run("poimen", "run", shop.file, "--parallel", "2", "--json", cwd=shop.top, status=1)
+    assert [one["stage"] for one in json.loads(done.stdout)["steps"]] == [
+        "review",
+        "failed",
+        "review",
+    ]
+    flow = flow_of(server, shop)
+    query = {"flow_runs": {"parent_flow_run_id": {"any_": [flow["id"]]}}, "sort": "START_TIME_ASC"}
+    subflows = api(server, "flow_runs/filter", query)
+    assert (flow["state_name"], states(subflows)) == (
+        "Failed",
+        {"phase P": "Failed", "phase Q": "Completed"},
+    )
+    wanted = {"step A": "Completed", "step B": "Failed"}
+    eventually(lambda: wanted.items() < states(within(server, "task_runs", subflows[0])).items())
+    [summary], [_] = (within(server, "artifacts", one) for one in (flow, subflows[0]))
+    assert "| B | failed | 1 |" in summary["data"]
+    logs = api(server, "logs/filter", {"logs": {"flow_run_id": {"any_": [subflows[0]["id"]]}}})
+    assert "A: approve" in [one["message"] for one in logs]
+    assert "private" not in json.dumps([flow, subflows, summary, logs])
+    assert (shop.latest().folder("snapshots") / "events.parquet").exists()
+
+
+def test_cancelling_in_prefect_cancels_the_run(server, shop):
+    with waiting(shop) as process:
+        cancel(server, flow_of(server, shop))
+        assert (process.wait(60), json.load(process.stdout)["status"]) == (1, "cancelled")
+    assert (is_alive(shop.out / "pid"), flow_of(server, shop)["state_type"]) == (False, "CANCELLED")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_flow_pauses_its_run_and_a_deployment_resumes_it(server, shop, ending):
+    with waiting(shop) as process:
+        process.send_signal(ending)
+        assert process.wait(60) == 128 + ending
+    assert (shop.latest().state.status, is_alive(shop.out / "pid")) == ("paused", False)
+    write(shop.out, {"go": ""})
+    assert run_deployment(server, "workflow", run=shop.latest().name)["type"] == "COMPLETED"
+    assert shop.calls().count("A.1.plan") == 1
+
+
+def test_the_deployment_starts_a_run_and_is_cancelled_with_it(server, shop):
+    parameters = {"repo": str(shop.top), "file": str(shop.define(WAITING).file), "memory": False}
+    flow = start_run(server, "workflow", project=shop.project, **parameters)
+    eventually((shop.out / "up").exists)
+    cancel(server, flow)
+    eventually(lambda: shop.latest().state.status == "cancelled")
+    eventually(lambda: api(server, f"flow_runs/{flow['id']}")["state_type"] == "CANCELLED")
+    eventually(lambda: not is_alive(shop.out / "pid"))
+
+
+def test_retention_is_scheduled_and_what_it_archives_stays_readable(server, shop):
+    [nightly] = api(server, "deployments/name/retention/retention")["schedules"]
+    name = shop.run().run
+    blobs = sorted(shop.latest().folder("blobs").rglob("*.gz"))
+    for blob in blobs[1:]:
+        os.utime(blob, (1, 1))
+    assert run_deployment(server, "retention", project=shop.project)["type"] == "COMPLETED"
+    assert (nightly["active"], [blob for blob in blobs if blob.exists()]) == (True, blobs[:1])
+    assert shop.poimen("replay", name)["ok"]
+
+
+def test_two_runs_at_once_need_no_server_of_the_users(tmp_path, monkeypatch):
+    monkeypatch.setenv("POIMEN_HOME", str(tmp_path / "own"))
+    monkeypatch.setenv("POIMEN_PREFECT_PORT", "0")
+    monkeypatch.delenv("POIMEN_PROJECT")
+    first, second = (Shop(tmp_path / name, tmp_path / "own") for name in "ab")
+    with waiting(first.without_reviewers()) as process:
+        run("poimen", "run", second.file, "--no-memory", cwd=second.top)
+        write(first.out, {"go": ""})
+        assert process.wait(120) == 0
+    assert [one.refresh().state.status for one in all_runs(first.home, "shop")] == ["review"] * 2
