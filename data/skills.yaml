@@ -135,3 +135,24 @@ skills:
       `--grant global:read` for the shared toolchain fixes. Put `url` and `token` in each member's
       poimen.toml, where their agent's hooks find them. Never commit a token. If one author's
       records cannot be trusted, revoke the token and run `mem forget --author NAME`.
+
+  - id: workflow
+    category: workflow
+    level: L2
+    title: Write a workflow that can be verified
+    tools: [poimen, poimen run, poimen init]
+    content: |
+      Start from `poimen init`. Give each step one goal that a reviewer could check, and a `verify`
+      command that fails before the step and passes after it. The workflow's own verifiers must
+      pass after every step, so put a test that needs several steps on the last of them. Install
+      dependencies under `setup`: an agent's commands may have no network.
+
+  - id: resume
+    category: workflow
+    level: L2
+    title: Go on with a run that stopped
+    tools: [poimen, poimen resume, poimen fork]
+    content: |
+      `poimen status RUN` says why it stopped, and `poimen log RUN` has each event. Resume a killed
+      run and do not start it anew: no recorded call is paid for twice. `poimen resume RUN --retry`
+      gives failed steps a new budget, and `poimen fork RUN --at SEQ` tries again from an event.

@@ -20,6 +20,7 @@ File = tuple[Path, bytes]
 def kept_files(home: Path) -> Iterator[File]:
     """The log comes after `server/`, so that no idempotency key stands for a write it lacks."""
     yield from files_under(home / "poimen.toml")
+    yield from files_under(home / "prompts")
     yield from files_under(home / "server")
     log = home / "log"
     # A link to a volume that is gone is a fault, and not a home that has yet to be written to.

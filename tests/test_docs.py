@@ -10,6 +10,8 @@ import pytest
 import memory_pipeline
 from memory_pipeline.server.routes import ROUTES
 from memory_pipeline.settings import Settings
+from memory_pipeline.workflow.board import read_board
+from memory_pipeline.workflow.starter import copy_sample
 from tests.support import BIN, ROOT, closed_port, run, write
 
 
@@ -51,6 +53,18 @@ def test_the_prompt_examples_run(home, tmp_path, capsys):
     assert "change to T0.2" in run("poimen", "prompt", "render", "judge", "--raw", "raw.j2").stdout
     exec(builder, {})
     assert "<tool-request" in capsys.readouterr().out
+
+
+def test_the_workflow_examples_run(tmp_path, user_home, capsys):
+    page = "docs/workflows.md"
+    [workflow, rubric], [board], [program] = (blocks(page, one) for one in ("yaml", "markdown", "python"))
+    files = {"w.yaml": workflow.replace("verify:\n", "verify:\n  - rubric: r.yaml\n"), "r.yaml": rubric}
+    write(tmp_path, files | {"tasks/INDEX.md": board})
+    assert "no-debugger" in memory_pipeline.Workflow.load("w.yaml").dump()
+    assert [phase.id for phase in read_board(tmp_path).phases] == ["T0", "T1"]
+    copy_sample(tmp_path / "sample")
+    exec(program, {})
+    assert capsys.readouterr().out.startswith("review [")
 
 
 def test_every_export_and_setting_is_documented():

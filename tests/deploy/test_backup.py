@@ -14,6 +14,7 @@ import pytest
 from memory_pipeline import Memory
 from memory_pipeline.log.stream import FileLog
 from tests.support import BIN, ROOT, eventually, mem, run, write
+from tests.workflow.shop import Shop
 
 BACKUP = ROOT / "deploy/backup.py"
 
@@ -123,3 +124,9 @@ def test_a_log_that_is_out_of_reach_is_no_backup(home, tmp_path):
 def test_a_missing_home_is_no_backup():
     assert "there is no home" in run("python", BACKUP, status=1).stderr
     assert "Usage" in run("python", BACKUP, env={"POIMEN_HOME": ""}, status=1).stderr
+
+
+def test_a_restored_home_has_its_runs(home, tmp_path):
+    name = Shop(tmp_path, home).without_reviewers().run().run
+    env = {"POIMEN_HOME": str(restore(back_up(), tmp_path / "restored"))}
+    assert "0 differences" in run("poimen", "replay", name, env=env).stdout
