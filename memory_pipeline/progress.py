@@ -40,3 +40,22 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
+
+
+@contextmanager
+def repeating(look: Callable[[], object], seconds: float) -> Iterator[None]:
+    """Call a function now and then from another thread, while the block runs."""
+    import threading
+
+    finished = threading.Event()
+
+    def watch() -> None:
+        while not finished.wait(seconds):
+            look()
+
+    (thread := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join(5)  # One that is in native code when Python exits aborts the process.

@@ -1,6 +1,5 @@
 """The tasks of a run, and what keeps it and Prefect in step."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed
 
 from memory_pipeline.launcher.handover import UnfinishedError
+from memory_pipeline.progress import repeating
 from memory_pipeline.workflow import history, narration
 from memory_pipeline.workflow.controls import mark_cancelled
 from memory_pipeline.workflow.engine import Engine
@@ -81,24 +81,15 @@ def following(engine: Engine) -> Iterator[None]:
 @contextmanager
 def cancellable(engine: Engine) -> Iterator[None]:
     """Cancel the run when this flow is cancelled in Prefect, which only sets its state."""
-    id, finished = UUID(flow_run.id), threading.Event()
+    id, client = UUID(flow_run.id), get_client(sync_client=True)
 
     def check() -> None:
-        with suppress(Exception), get_client(sync_client=True) as client:
+        with suppress(Exception):  # A server that is away has cancelled nothing.
             if client.read_flow_run(id).state_type in (StateType.CANCELLING, StateType.CANCELLED):
                 mark_cancelled(engine.run, "Cancelled in Prefect.")
 
-    def watch() -> None:
-        while not finished.wait(_SECONDS_BETWEEN_CHECKS):
-            check()
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise
-    except BaseException:
-        check()  # A runner also ends the process, perhaps before the next look.
-        raise
-    finally:
-        finished.set()
+    with client, repeating(check, _SECONDS_BETWEEN_CHECKS):
+        try:
+            yield
+        finally:
+            check()  # A runner also ends the process, perhaps before the next look.

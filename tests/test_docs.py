@@ -57,8 +57,13 @@ def test_the_prompt_examples_run(home, tmp_path, capsys):
 
 def test_the_workflow_examples_run(tmp_path, user_home, capsys):
     page = "docs/workflows.md"
-    [workflow, rubric], [board], [program] = (blocks(page, one) for one in ("yaml", "markdown", "python"))
-    files = {"w.yaml": workflow.replace("verify:\n", "verify:\n  - rubric: r.yaml\n"), "r.yaml": rubric}
+    [workflow, rubric], [board], [program] = (
+        blocks(page, one) for one in ("yaml", "markdown", "python")
+    )
+    files = {
+        "w.yaml": workflow.replace("verify:\n", "verify:\n  - rubric: r.yaml\n"),
+        "r.yaml": rubric,
+    }
     write(tmp_path, files | {"tasks/INDEX.md": board})
     assert "no-debugger" in memory_pipeline.Workflow.load("w.yaml").dump()
     assert [phase.id for phase in read_board(tmp_path).phases] == ["T0", "T1"]

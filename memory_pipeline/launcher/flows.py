@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -15,6 +14,7 @@ import yaml
 from memory_pipeline.errors import ServiceError, first_line
 from memory_pipeline.launcher.server import client_environment, some_server
 from memory_pipeline.locations import project_root
+from memory_pipeline.progress import repeating
 
 _SECONDS_BETWEEN_CHECKS = 2
 _MISSES = 3
@@ -46,13 +46,11 @@ def connected(
         os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
         sys.path.insert(0, str(project_root()))
         _require_answer(api_url)
-        finished = threading.Event()
-        threading.Thread(target=_watch, args=(api_url, finished, on_lost), daemon=True).start()
-        try:
-            yield api_url
-        finally:
-            _flush()
-            finished.set()
+        with repeating(_lookout(api_url, on_lost), _SECONDS_BETWEEN_CHECKS):
+            try:
+                yield api_url
+            finally:
+                _flush()
 
 
 def run_flow(name: str, **parameters: object) -> Any:
@@ -77,19 +75,21 @@ def _require_answer(api_url: str) -> None:
             ) from error
 
 
-def _watch(
-    api_url: str, finished: threading.Event, on_lost: Callable[[ServiceError], None]
-) -> None:
+def _lookout(api_url: str, on_lost: Callable[[ServiceError], None]) -> Callable[[], None]:
     misses = 0
-    while not finished.wait(_SECONDS_BETWEEN_CHECKS):
+
+    def look() -> None:
+        nonlocal misses
         try:
             _require_answer(api_url)
             misses = 0
         except ServiceError:
             misses += 1
-        if misses == _MISSES and not finished.is_set():
+        if misses == _MISSES:
             message = "The Prefect server stopped. Nothing is lost: run the command again."
             on_lost(ServiceError(message))
+
+    return look
 
 
 def _flush() -> None:

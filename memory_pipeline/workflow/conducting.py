@@ -98,10 +98,11 @@ def conduct(engine: Engine, run_phase: Callable[[Phase], object] | None = None) 
     try:
         with suppress(Stopped), engine.working():
             engine.record(_conclusion(engine, _work(engine, run_phase)))
-    except KeyboardInterrupt:
-        with engine.run.writing():
-            if engine.state.status == "running":
-                engine.run.record(e.RunPaused("Interrupted."))
+    except BaseException as error:
+        if not isinstance(error, Exception):  # Ctrl-C, or a signal as Prefect raises it.
+            with engine.run.writing():
+                if engine.state.status == "running":
+                    engine.run.record(e.RunPaused("Interrupted."))
         raise
     finally:
         with suppress(OSError):

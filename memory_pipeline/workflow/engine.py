@@ -17,6 +17,7 @@ from memory_pipeline.agents.transcript import Transcript
 from memory_pipeline.commands import Stopped
 from memory_pipeline.errors import InputError
 from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.progress import repeating
 from memory_pipeline.prompts.registry import open_registry
 from memory_pipeline.prompts.renderer import Source
 from memory_pipeline.records import calls
@@ -90,26 +91,23 @@ class Engine:
     @contextmanager
     def working(self) -> Iterator[None]:
         """Within the block memory is open, and a cancellation by another process stops all work."""
-        self._halts, finished = self.state.halts, threading.Event()
-        threading.Thread(target=self._watch, args=[finished], daemon=True).start()
-        try:
-            self.checkouts.take_over()
-            with Recall(report=self._degraded).softly():
-                if self.state.started.memory:
-                    self.recall = Recall(
-                        open_stores(self.run.home, self.run.project), self._degraded
-                    )
-            yield
-            self.await_background()
-        except BaseException as error:
-            if not isinstance(error, Stopped):
-                self.stop.set()
-            raise
-        finally:
-            self._pool.shutdown(cancel_futures=True)
-            finished.set()
-            for store in self.recall.stores:
-                store.close()
+        self._halts = self.state.halts
+        self.checkouts.take_over()
+        with Recall(report=self._degraded).softly():
+            if self.state.started.memory:
+                self.recall = Recall(open_stores(self.run.home, self.run.project), self._degraded)
+        with repeating(self._look_for_a_cancellation, 0.2):
+            try:
+                yield
+                self.await_background()
+            except BaseException as error:
+                if not isinstance(error, Stopped):
+                    self.stop.set()
+                raise
+            finally:
+                self._pool.shutdown(cancel_futures=True)
+                for store in self.recall.stores:
+                    store.close()
 
     def is_halted(self) -> bool:
         return self.stop.is_set() or self.state.halts > self._halts
@@ -172,7 +170,6 @@ class Engine:
             if reason not in self.state.degraded and len(self.state.degraded) < _MOST_DEGRADED:
                 self.run.record(e.MemoryDegraded(reason))
 
-    def _watch(self, finished: threading.Event) -> None:
-        while not finished.wait(0.2):
-            if self.run.refresh().state.status == "cancelled" and self.is_halted():
-                self.stop.set()
+    def _look_for_a_cancellation(self) -> None:
+        if self.run.refresh().state.status == "cancelled" and self.is_halted():
+            self.stop.set()

@@ -74,7 +74,10 @@ def test_a_run_is_a_flow_with_a_subflow_a_phase_and_a_task_a_step(server, shop):
     )
     wanted = {"step A": "Completed", "step B": "Failed"}
     eventually(lambda: wanted.items() < states(within(server, "task_runs", subflows[0])).items())
-    [summary], [_] = (within(server, "artifacts", one) for one in (flow, subflows[0]))
+    [summary], [_] = (
+        [one for one in within(server, "artifacts", own) if one["type"] == "markdown"]
+        for own in (flow, subflows[0])
+    )
     assert "| B | failed | 1 |" in summary["data"]
     logs = api(server, "logs/filter", {"logs": {"flow_run_id": {"any_": [subflows[0]["id"]]}}})
     assert "A: approve" in [one["message"] for one in logs]

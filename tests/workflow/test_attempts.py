@@ -233,7 +233,8 @@ RUBRIC = [
 def test_a_rubric_is_weighed_and_fails_closed(shop, threshold, required, answer, passed, score):
     criteria = [*RUBRIC[:2], RUBRIC[2] | {"required": required}]
     rubric = {"rubric": {"threshold": threshold, "criteria": criteria}}
-    cases = {"*.quality": f"told 'Answer this' && told 'Is it {{{{ clear }}}}?' && touch stray && say {answer}"}
+    is_asked = "told 'Answer this' && told 'Is it {{ clear }}?'"
+    cases = {"*.quality": f"{is_asked} && touch stray && say {answer}"}
     status = shop.define(cases, verify=[rubric], budget={"attempts": 1}).run()
     [[result]] = (event.results for event in shop.events("Verified"))
     assert (result.passed, result.score, status.status == "review") == (passed, score, passed)
