@@ -10,7 +10,7 @@ from tasks import reports
 from tasks import workflow as stages
 
 
-@flow(name="phase", flow_run_name="phase {id}", persist_result=False)
+@flow(name="phase", flow_run_name="{id}", persist_result=False)
 def phase(run: str, id: str) -> State[None]:
     """One phase of a run, with a task for each step. It is only ever a subflow of `workflow`."""
     engine = HELD.get()

@@ -12,7 +12,7 @@ from prefect.exceptions import CancelledRun, MissingContextError
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed
 
-from memory_pipeline.launcher.handover import UnfinishedError
+from memory_pipeline.launcher.handover import UnfinishedError, title_of
 from memory_pipeline.progress import repeating
 from memory_pipeline.workflow import history, narration
 from memory_pipeline.workflow.controls import mark_cancelled
@@ -68,7 +68,7 @@ def following(engine: Engine) -> Iterator[None]:
                 get_run_logger().info("%s", line)
 
     with get_client(sync_client=True) as client:
-        client.update_flow_run(UUID(flow_run.id), name=f"{engine.run.project} {engine.run.name}")
+        client.update_flow_run(UUID(flow_run.id), name=title_of(engine))
     if engine.sandbox.warning:
         get_run_logger().warning(engine.sandbox.warning)
     engine.run.listeners.append(show)

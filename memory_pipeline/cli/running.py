@@ -150,7 +150,7 @@ def _conduct(engine: Engine, as_flow: bool) -> None:
     from memory_pipeline.launcher.flows import connected
     from memory_pipeline.launcher.handover import run_as_flow
 
-    output.note("Starting Prefect; --no-flow does without it.")
+    output.note("Waiting for Prefect; --no-flow does without it.")
     port = engine.settings.prefect_port
     with connected(engine.run.home, prefer_up=False, on_lost=lost, ui_port=port) as api_url:
         output.note(f"Prefect's UI is at {redact(api_url).text.rstrip('/').removesuffix('/api')}")

@@ -18,6 +18,7 @@ from memory_pipeline.progress import repeating
 
 _SECONDS_BETWEEN_CHECKS = 2
 _MISSES = 3
+_UNSERVED = "Holds the runs that were started from a terminal. `poimen up` serves it."
 
 
 def deployments() -> dict[str, dict[str, Any]]:
@@ -55,9 +56,31 @@ def connected(
 
 def run_flow(name: str, **parameters: object) -> Any:
     """Run a deployment's flow to its end, and return its result."""
+    return _flow(name)(**parameters)
+
+
+def run_as_deployed(name: str, title: str, **parameters: object) -> None:
+    """`run_flow`, as a run of its deployment: Prefect's UI has no Cancel button for any other."""
+    from prefect import flow_engine, get_client
+    from prefect.exceptions import ObjectNotFound
+    from prefect.states import Pending
+
+    flow = _flow(name)
+    with get_client(sync_client=True) as client:
+        try:
+            id = client.read_deployment_by_name(f"{flow.name}/{name}").id
+        except ObjectNotFound:
+            id = client.create_deployment(client.create_flow(flow), name, description=_UNSERVED)
+        # No runner picks up a run that is pending already.
+        run = client.create_flow_run_from_deployment(
+            id, parameters=parameters, name=title, state=Pending()
+        )
+    flow_engine.run_flow(flow, flow_run=run, parameters=parameters)
+
+
+def _flow(name: str) -> Any:
     file, _, function = deployments()[name]["entrypoint"].partition(":")
-    flow = getattr(import_module(file.removesuffix(".py").replace("/", ".")), function)
-    return flow(**parameters)
+    return getattr(import_module(file.removesuffix(".py").replace("/", ".")), function)
 
 
 def _require_answer(api_url: str) -> None:

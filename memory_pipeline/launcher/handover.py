@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from memory_pipeline.errors import CheckFailedError
-from memory_pipeline.launcher.flows import run_flow
+from memory_pipeline.launcher.flows import run_as_deployed
 from memory_pipeline.workflow.engine import Engine
 
 HELD: ContextVar[Engine] = ContextVar("engine")
@@ -24,8 +24,14 @@ def holding(engine: Engine) -> Iterator[Engine]:
         HELD.reset(token)
 
 
+def title_of(engine: Engine) -> str:
+    return f"{engine.run.project} {engine.run.name}"
+
+
 def run_as_flow(engine: Engine) -> None:
     from prefect.exceptions import CancelledRun
 
     with holding(engine), suppress(UnfinishedError, CancelledRun):
-        run_flow("workflow", run=engine.run.name, project=engine.run.project)
+        run_as_deployed(
+            "workflow", title_of(engine), run=engine.run.name, project=engine.run.project
+        )

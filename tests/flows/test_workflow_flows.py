@@ -70,7 +70,7 @@ def test_a_run_is_a_flow_with_a_subflow_a_phase_and_a_task_a_step(server, shop):
     subflows = api(server, "flow_runs/filter", query)
     assert (flow["state_name"], states(subflows)) == (
         "Failed",
-        {"phase P": "Failed", "phase Q": "Completed"},
+        {"P": "Failed", "Q": "Completed"},
     )
     wanted = {"step A": "Completed", "step B": "Failed"}
     eventually(lambda: wanted.items() < states(within(server, "task_runs", subflows[0])).items())
@@ -87,6 +87,7 @@ def test_a_run_is_a_flow_with_a_subflow_a_phase_and_a_task_a_step(server, shop):
 
 def test_cancelling_in_prefect_cancels_the_run(server, shop):
     with waiting(shop) as process:
+        assert flow_of(server, shop)["deployment_id"], "or the UI's button is disabled"
         cancel(server, flow_of(server, shop))
         assert (process.wait(60), json.load(process.stdout)["status"]) == (1, "cancelled")
     assert (is_alive(shop.out / "pid"), flow_of(server, shop)["state_type"]) == (False, "CANCELLED")
