@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 File = tuple[Path, bytes]
+RUN_FOLDERS = ("runs", "plans", "skill-runs")
 
 
 def kept_files(home: Path) -> Iterator[File]:
@@ -26,7 +27,7 @@ def kept_files(home: Path) -> Iterator[File]:
     # A link to a volume that is gone is a fault, and not a home that has yet to be written to.
     for project in folders_in(log) if log in home.iterdir() else []:
         for stream in folders_in(project):
-            for one in folders_in(stream) if stream.name in ("runs", "plans") else [stream]:
+            for one in folders_in(stream) if stream.name in RUN_FOLDERS else [stream]:
                 yield from stream_files(one)
     yield from files_under(home / "blobs")
 

@@ -36,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True):
     capture_megabytes: _Count = 64
 
     node: str = ""
+    skill_slots: _Count = 2
     prompts: str = ""
     sandbox: Literal["auto", "required", "off"] = "auto"
     sandbox_network: bool = False

@@ -140,8 +140,8 @@ class Document:
         for key, _ in node.value:
             self._lines[*place, str(key.value)] = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode) or key.value in own:
-                problem = "is given twice" if isinstance(key, yaml.ScalarNode) else "must be quoted"
-                raise self.error((*place, str(key.value)), f"The key on this line {problem}.")
+                twice = isinstance(key, yaml.ScalarNode) and f"`{key.value:.80}` is given twice."
+                raise self.error((*place, str(key.value)), twice or "Put this value in quotes.")
             own.add(key.value)
         merged = yaml.MappingNode(node.tag, list(node.value))
         loader.flatten_mapping(merged)

@@ -10,7 +10,7 @@ from memory_pipeline.agents.loop import Heartbeat, Loop
 from memory_pipeline.agents.providers import Call, ModelProvider
 from memory_pipeline.agents.recall import NOTHING
 from memory_pipeline.agents.shell import Shell
-from memory_pipeline.agents.tools import Toolbox
+from memory_pipeline.agents.tools import Queue, Toolbox
 from memory_pipeline.agents.transcript import Transcript
 from memory_pipeline.memory.lessons.results import Context
 from memory_pipeline.prompts.registry import Registry, role_named
@@ -34,6 +34,7 @@ class Agent:
     system: str = ""
     raw: Source | None = None
     heartbeat: Heartbeat = lambda _: None
+    queue: Queue | None = None
 
     def run(self, role: str, memory: Context = NOTHING, *, stage: str = "", **own: Any) -> Decision:
         """Work until a decision, or go on from where the transcript ends."""
@@ -57,7 +58,7 @@ class Agent:
             worktree=self.shell.worktree,
         )
         caller = Caller(self.provider, self.transcript, call)
-        toolbox = Toolbox(self.shell, self.transcript)
+        toolbox = Toolbox(self.shell, self.transcript, self.queue)
         is_planner = role == "planner"
         return Loop(
             prompt, caller, toolbox, self.transcript, self.heartbeat, is_planner=is_planner

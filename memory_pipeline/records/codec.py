@@ -14,8 +14,9 @@ class Codec(Generic[E]):
     def __init__(self, union: Any) -> None:
         self._types = {kind.__name__: kind for kind in get_args(union)}
 
-    def encode(self, event: E) -> tuple[str, bytes]:
-        return type(event).__name__, msgspec.json.encode(event)
+    def encode(self, event: E, author: str = "") -> tuple[str, bytes]:
+        fields = {**msgspec.to_builtins(event), "author": author} if author else event
+        return type(event).__name__, msgspec.json.encode(fields)
 
     def decode(self, entry: Entry) -> E:
         try:

@@ -1,36 +1,185 @@
 """A project's Skills: the four defaults, and then the `skills` stream."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple, assert_never
 
-from memory_pipeline.errors import disk_faults
+from msgspec.structs import replace
+
+from memory_pipeline.errors import (
+    ConflictError,
+    InputError,
+    UnknownIdError,
+    disk_faults,
+    suggestion,
+)
 from memory_pipeline.log.stream import FileLog
-from memory_pipeline.prompts.registry import Registry
+from memory_pipeline.prompts.registry import Registry, open_registry
 from memory_pipeline.records.codec import Codec
+from memory_pipeline.records.events import author_of
 from memory_pipeline.records.text import stored_path
-from memory_pipeline.skills.record import Skill, SkillRemoved, SkillSaved
+from memory_pipeline.settings import load_settings
+from memory_pipeline.skills import record as e
+from memory_pipeline.skills.files import require_id
+from memory_pipeline.skills.record import PROJECT, Skill
 from memory_pipeline.skills.stages import ATTEMPT, role_at
 
-CODEC: Codec[SkillSaved | SkillRemoved] = Codec(SkillSaved | SkillRemoved)
+CODEC: Codec[e.Event] = Codec(e.Event)
+
+
+class Change(NamedTuple):
+    revision: int
+    time: str
+    author: str
+    skill: Skill | None
+    """`None` for a removal."""
+
+
+@dataclass
+class Shelf:
+    """The fold of the stream."""
+
+    skills: dict[str, Skill]
+    history: dict[str, list[Change]] = field(default_factory=dict)
+    imports: dict[str, e.SkillsImported] = field(default_factory=dict)
+    requests: dict[tuple[str, str], e.RunRequested] = field(default_factory=dict)
+    repository: str = ""
+    is_paused: bool = False
+
+    def apply(self, event: e.Event, time: str = "", author: str = "") -> None:
+        match event:
+            case e.SkillSaved(skill):
+                self.skills[skill.id] = skill
+                self.history.setdefault(skill.id, []).append(
+                    Change(skill.revision, time, author, skill)
+                )
+            case e.SkillRemoved(id, revision):
+                self.skills.pop(id, None)
+                self.history.setdefault(id, []).append(Change(revision, time, author, None))
+            case e.SkillsImported(source):
+                self.imports[source] = event
+            case e.RepositoryNoted(path):
+                self.repository = path
+            case e.RunRequested(skill, request_id):
+                self.requests[skill, request_id] = event
+            case e.LaunchesPaused(paused):
+                self.is_paused = paused
+            case _:
+                assert_never(event)
+
+    def get(self, id: str, revision: int | None = None) -> Skill:
+        """With a revision, only if that is still the latest."""
+        if not (skill := self.skills.get(id)):
+            if id in self.history:
+                raise UnknownIdError(f"The Skill {id!r} was removed.")
+            raise UnknownIdError(
+                f"There is no Skill {id!r:.80}. {suggestion(id[:80], self.skills)}"
+            )
+        if revision is not None and revision != skill.revision:
+            raise ConflictError(
+                f"The Skill {id!r} is at revision {skill.revision}, not {revision}, so nothing was "
+                f"changed. See what is new with `poimen skills show {id}`."
+            )
+        return skill
+
+    def saved(self, skill: Skill) -> e.SkillSaved:
+        """Revisions go on after a removal, so that none is ever seen twice."""
+        latest = self.skills.get(skill.id) or self.history.get(skill.id, [None])[-1]
+        return e.SkillSaved(replace(skill, revision=latest.revision + 1 if latest else 1))
 
 
 class Library:
-    def __init__(self, home: Path, project: str, prompts: Registry) -> None:
-        self.log = FileLog(home / "log" / stored_path(project) / "skills")
-        self._prompts = prompts
+    """Each change is decided and appended under the log's lock."""
 
-    def skills(self) -> dict[str, Skill]:
-        """As they are now, by id. A default that was never saved follows its prompt's file."""
-        skills: dict[str, Skill] = {stage: self._default(stage) for stage in ATTEMPT}
+    def __init__(
+        self, home: Path, project: str, prompts: Registry | None = None, author: str = ""
+    ) -> None:
+        self.home, self.project, self._author = home, project, author
+        self.log = FileLog(home / "log" / stored_path(project) / "skills")
+        self._prompts = prompts or open_registry(home, load_settings(home))
+
+    def read(self) -> Shelf:
+        """A default that was never saved follows its prompt's file."""
+        shelf = Shelf({stage: self._default(stage) for stage in ATTEMPT})
         with disk_faults():
             for entry in self.log.read():
-                match CODEC.decode(entry):
-                    case SkillSaved(skill):
-                        skills[skill.id] = skill
-                    case SkillRemoved(id):
-                        skills.pop(id, None)
-        return skills
+                shelf.apply(CODEC.decode(entry), entry.time, author_of(entry.data))
+        return shelf
+
+    @contextmanager
+    def writing(self) -> Iterator[Shelf]:
+        with disk_faults(), self.log.lock():
+            yield self.read()
+
+    def commit(self, *events: e.Event) -> None:
+        """Within `writing`."""
+        self.log.append([CODEC.encode(event, self._author) for event in events])
+
+    def save(self, skill: Skill, revision: int | None = None) -> Skill:
+        """To replace a Skill, give the revision that was last seen, here or in the Skill."""
+        seen = skill.revision if revision is None else revision
+        with self.writing() as shelf:
+            if old := shelf.skills.get(skill.id):
+                if not seen and revision is None:
+                    if replace(skill, revision=old.revision) == old:
+                        return old
+                    raise ConflictError(
+                        f"The Skill {skill.id!r} exists. To replace it, give the revision that you "
+                        f"last saw: it is at {old.revision}."
+                    )
+                shelf.get(skill.id, seen)
+            elif seen and (revision is not None or skill.id in shelf.history):
+                raise ConflictError(
+                    f"The Skill {skill.id!r} is not there at revision {seen}. Save it with none."
+                )
+            _require_original(shelf, skill)
+            return self._store(shelf, skill)
+
+    def clone(self, id: str, new: str) -> Skill:
+        with self.writing() as shelf:
+            if require_id(new) in shelf.skills:
+                raise ConflictError(f"There is a Skill {new!r} already.")
+            return self._store(shelf, replace(shelf.get(id), id=new))
+
+    def switch(self, id: str, *, enabled: bool, revision: int | None = None) -> Skill:
+        with self.writing() as shelf:
+            skill = shelf.get(id, revision)
+            return (
+                skill
+                if skill.enabled == enabled
+                else self._store(shelf, replace(skill, enabled=enabled))
+            )
+
+    def remove(self, id: str, revision: int | None = None) -> Skill:
+        with self.writing() as shelf:
+            skill = shelf.get(id, revision)
+            self.commit(e.SkillRemoved(id, skill.revision + 1))
+            return skill
+
+    def pause(self, *, paused: bool) -> None:
+        with self.writing() as shelf:
+            self.commit(*([] if shelf.is_paused == paused else [e.LaunchesPaused(paused)]))
+
+    def note_repository(self, path: Path) -> None:
+        with self.writing() as shelf:
+            self.commit(*([] if shelf.repository == str(path) else [e.RepositoryNoted(str(path))]))
+
+    def _store(self, shelf: Shelf, skill: Skill) -> Skill:
+        self.commit(saved := shelf.saved(skill))
+        return saved.skill
 
     def _default(self, stage: str) -> Skill:
         trigger = f"{stage}.enter"
         instructions = self._prompts.variables(role_at(trigger))["instructions"]
         return Skill(stage, stage.capitalize(), trigger, instructions, revision=1)
+
+
+def _require_original(shelf: Shelf, skill: Skill) -> None:
+    originals = [one.id for one in shelf.skills.values() if one.scope == PROJECT]
+    if skill.overrides and skill.overrides not in originals:
+        hint = suggestion(skill.overrides, originals)
+        raise InputError(
+            f"`overrides` names {skill.overrides!r}, which is no Skill of the project. {hint}"
+        )

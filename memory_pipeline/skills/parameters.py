@@ -7,6 +7,12 @@ from contextlib import suppress
 from memory_pipeline.errors import InputError, suggestion
 from memory_pipeline.skills.record import Parameter, Skill, Value
 
+SOURCES = (
+    *("event.trigger", "event.attempt", "event.commit", "goal.id", "goal.text"),
+    *("system.run", "system.project", "system.node"),
+)
+MOST_TEXT = 20_000
+
 _SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(
     ("false", "no", "off"), False
 )
@@ -24,7 +30,8 @@ def resolve(
     ]
     values, missing = {}, []
     for one in skill.parameters:
-        value = explicit.get(one.name, facts.get(one.source, one.default))
+        mapped = facts.get(one.source, one.default)
+        value = explicit.get(one.name, mapped[:MOST_TEXT] if isinstance(mapped, str) else mapped)
         try:
             if value is None:
                 missing.append(one.name)
@@ -42,6 +49,8 @@ def typed(parameter: Parameter, value: Value) -> Value:
     """A value, or its spelling, as the parameter's type. Raises `ValueError` if it is not one."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
     match parameter.type:
+        case "text" if len(text) > MOST_TEXT:
+            raise ValueError(f"may have {MOST_TEXT:,} characters at most")
         case "text":
             return text
         case "choice" if text in parameter.choices:

@@ -12,7 +12,7 @@ from memory_pipeline.skills.parameters import resolve
 from memory_pipeline.skills.record import PROJECT, Mode, Skill, Value
 from memory_pipeline.skills.stages import role_at
 
-_NEEDS_AN_AGENT = ("plan.enter", "implement.enter")
+NEEDS_AN_AGENT = ("plan.enter", "implement.enter")
 
 
 class Pinned(Struct, frozen=True):
@@ -69,6 +69,6 @@ def pin(
     if problems:
         raise InputError(" ".join(problems))
     requirement = Requirement(trigger, role_at(trigger), tuple(pinned))
-    if trigger in _NEEDS_AN_AGENT and not requirement.of_mode("blocking"):
+    if trigger in NEEDS_AN_AGENT and not requirement.of_mode("blocking"):
         raise InputError(f"{trigger} needs an enabled, blocking Skill, and has none.")
     return requirement

@@ -43,3 +43,31 @@ class SkillSaved(Struct, frozen=True):
 class SkillRemoved(Struct, frozen=True):
     id: str
     revision: int
+
+
+class SkillsImported(Struct, frozen=True):
+    """What a file gave, as revisions by id. Its exact bytes are archived under `sha256`."""
+
+    source: str
+    sha256: str
+    skills: dict[str, int]
+
+
+class RepositoryNoted(Struct, frozen=True):
+    """Where the project's Skills run, when nobody names a repository."""
+
+    path: str
+
+
+class RunRequested(Struct, frozen=True):
+    skill: str
+    request_id: str
+    run: str
+    parameters: dict[str, Value]
+
+
+class LaunchesPaused(Struct, frozen=True):
+    paused: bool
+
+
+Event = SkillSaved | SkillRemoved | SkillsImported | RepositoryNoted | RunRequested | LaunchesPaused

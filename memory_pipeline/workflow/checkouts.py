@@ -15,8 +15,8 @@ from memory_pipeline.workflow.worktrees import Worktree
 class Checkouts:
     """For the run's owner. Whatever is overwritten is first saved under `refs/poimen/<run>/`."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self.folder = run, run.folder("worktrees")
+    def __init__(self, run: Run, folder: Path | None = None) -> None:
+        self._run, self.folder = run, folder or run.folder("worktrees")
         self.git = Git(Path(run.state.started.repository))
 
     def __getitem__(self, name: str) -> Worktree:

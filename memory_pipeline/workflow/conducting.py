@@ -53,7 +53,7 @@ def starting(
     """Own a new run. Nothing is stored unless it can begin."""
     git, ports = _repository(order), ports or Ports()
     definition, board = _definition(order, git)
-    _require_copies(definition, git)
+    require_copies(definition, git)
     parallel, top = _parallel(order.parallel), str(git.top)
     started = e.RunStarted(
         definition, definition.hash(), top, git.head(), parallel, order.memory, board, ports.names()
@@ -85,8 +85,7 @@ def resuming(
                 raise InputError(f"Resume this run from Python, with its {', '.join(missing)}.")
             engine.require_models(_stages(engine))
             engine.checkouts.move_branch()
-            reopened = [e.StepMoved(one.step.id, "backlog") for one in state.at("failed") if retry]
-            run.record(e.RunResumed(_parallel(parallel or state.parallel)), *reopened)
+            run.record(e.RunResumed(_parallel(parallel or state.parallel), retry))
         yield engine
 
 
@@ -104,9 +103,21 @@ def conduct(engine: Engine, run_phase: Callable[[Phase], object] | None = None) 
                 if engine.state.status == "running":
                     engine.run.record(e.RunPaused("Interrupted."))
         raise
+    else:
+        if engine.run.refresh().state.status == "cancelled":
+            wind_up(Engine(engine.run, engine.ports))
     finally:
         with suppress(OSError):
             engine.checkouts.folder.rmdir()
+
+
+def wind_up(engine: Engine) -> None:
+    """After a cancellation, in an engine that has not been stopped."""
+    with suppress(Stopped), engine.working():
+        for step in engine.state.at("cancelled"):
+            gates.around_attempts(engine, step, "cancelled.enter")
+            if step.attempts:
+                engine.checkouts.retire(step.step.id, step.attempt.started.base)
 
 
 def _conduct_phase(engine: Engine, phase: Phase) -> None:
@@ -215,7 +226,7 @@ def _definition(order: Order, git: Git) -> tuple[Definition, str]:
     return definition if order.phase is None else definition.narrowed(order.phase), board
 
 
-def _require_copies(definition: Definition, git: Git) -> None:
+def require_copies(definition: Definition, git: Git) -> None:
     for path in definition.copy:
         if not os.path.exists(git.top / path):
             raise InputError(f"`copy` names {path}, which is not in {git.top}.")

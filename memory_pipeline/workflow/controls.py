@@ -7,7 +7,7 @@ from memory_pipeline.commands import Deadline, Stopped
 from memory_pipeline.errors import CheckFailedError, InputError
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow import gates
-from memory_pipeline.workflow.conducting import BASE
+from memory_pipeline.workflow.conducting import BASE, wind_up
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.repository import GitError
 from memory_pipeline.workflow.runs import Run
@@ -28,7 +28,7 @@ def pause(run: Run, reason: str = "Paused on request.") -> None:
 def mark_cancelled(run: Run, reason: str) -> None:
     with run.writing():
         if run.state.status == "done":
-            raise InputError(f"The run {run.name} has been accepted, and cannot be cancelled.")
+            raise InputError(f"The run {run.name} is done, and cannot be cancelled.")
         if run.state.status != "cancelled":
             run.record(e.RunCancelled(reason))
 
@@ -37,11 +37,8 @@ def cancel(run: Run) -> None:
     """Its owner ends all work at once. A worktree that holds some work is kept."""
     mark_cancelled(run, "Cancelled on request.")
     # If the repository is gone, or the owner hangs, the run is cancelled all the same.
-    with suppress(InputError), run.owned(_OWNER_SECONDS), (engine := Engine(run)).working():
-        for step in run.state.at("cancelled"):
-            gates.around_attempts(engine, step, "cancelled.enter")
-            if step.attempts:
-                engine.checkouts.retire(step.step.id, step.attempt.started.base)
+    with suppress(InputError), run.owned(_OWNER_SECONDS):
+        wind_up(Engine(run))
 
 
 def accept(run: Run) -> None:

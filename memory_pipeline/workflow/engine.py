@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from memory_pipeline.agents.budget import Budget
@@ -25,6 +26,7 @@ from memory_pipeline.settings import load_settings
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.pinning import effective
 from memory_pipeline.skills.record import Skill
+from memory_pipeline.skills.stages import ATTEMPT
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow.checkouts import Checkouts
 from memory_pipeline.workflow.definition import Prompts
@@ -46,12 +48,12 @@ _MOST_DEGRADED = 20
 
 
 class Engine:
-    def __init__(self, run: Run, ports: Ports | None = None) -> None:
+    def __init__(self, run: Run, ports: Ports | None = None, worktrees: Path | None = None) -> None:
         self.run, self.ports = run, ports or Ports()
         self.settings = load_settings(run.home)
         self.prompts = open_registry(run.home, self.settings)
         self.library = Library(run.home, run.project, self.prompts)
-        self.checkouts = Checkouts(run)
+        self.checkouts = Checkouts(run, worktrees)
         self.git = self.checkouts.git
         self.recall, self.sandbox = Recall(), Sandbox()
         self.stop, self.merging = threading.Event(), threading.Lock()
@@ -65,7 +67,7 @@ class Engine:
         return self.run.state
 
     def skills(self) -> list[Skill]:
-        return effective(self.library.skills().values(), self.settings.node_name())
+        return effective(self.library.read().skills.values(), self.settings.node_name())
 
     def provider(self, stage: str) -> ModelProvider:
         own, models = self.ports.providers, self.state.definition.models
@@ -124,6 +126,16 @@ class Engine:
                     raise Stopped
             self.run.record(*events)
 
+    def require_admitted(self, name: str, worktree: Worktree) -> None:
+        """Check that work under a name is still wanted, and that its checkout is still the run's."""
+        id, _, rest = name.partition("/")
+        number, step = rest.partition("/")[0], self.run.refresh().state.steps.get(id)
+        if step and number.isdigit() and worktree.path.name == id:
+            is_latest = int(number) == len(step.attempts) and not step.attempt.judged
+            if step.stage not in ATTEMPT or not is_latest:
+                raise Stopped
+        worktree.require_intact()
+
     def shell(self, worktree: Worktree) -> Shell:
         return Shell(worktree.path, self.sandbox, self.recall, self.state.definition.env)
 
@@ -137,6 +149,7 @@ class Engine:
         def record(event: calls.CallEvent) -> None:
             nonlocal is_writing
             if isinstance(event, calls.CallIntended):
+                self.require_admitted(name, worktree)
                 is_writing = event.tool in _WRITING or not provider.max_tokens
             has_written = is_writing and isinstance(event, calls.CallAnswered)
             is_due = saves and (has_written or isinstance(event, calls.AgentEnded))

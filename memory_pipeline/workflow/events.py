@@ -13,6 +13,7 @@ from memory_pipeline.skills.stages import Stage
 from memory_pipeline.workflow.definition import Definition, Limits
 
 Verdict = Literal["approve", "revise", "retry", "reject"]
+Wait = Literal["capacity", "checkout", "paused"]
 Gate = Literal["passed", "held", "superseded"]
 """A gate is superseded when one of its Skills edits the candidate."""
 
@@ -74,6 +75,7 @@ class RunRewound(_Event, frozen=True):
 
 class RunResumed(_Event, frozen=True):
     parallel: int
+    retry: bool = False
 
 
 class RunPaused(_Event, frozen=True):
@@ -91,6 +93,27 @@ class RunEnded(_Event, frozen=True):
 
 class RunAccepted(_Event, frozen=True):
     commit: str
+
+
+class SkillQueued(_Event, frozen=True):
+    """The run is of this one Skill, and has no steps. `depth` counts the Skills that led to it."""
+
+    skill: str
+    requirement: Requirement
+    request_id: str = ""
+    depth: int = 0
+
+
+class SkillWaited(_Event, frozen=True):
+    """With no reason, it waits no more."""
+
+    reason: Wait | None = None
+
+
+class SkillFinished(_Event, frozen=True):
+    """If it changed files, they are `commit`, on the run's branch."""
+
+    commit: str | None = None
 
 
 class MemoryDegraded(_Event, frozen=True):
@@ -228,6 +251,9 @@ Event = (
     | RunCancelled
     | RunEnded
     | RunAccepted
+    | SkillQueued
+    | SkillWaited
+    | SkillFinished
     | MemoryDegraded
     | BaseChecked
     | Planned

@@ -9,7 +9,7 @@ from memory_pipeline.agents.recall import NOTHING
 from memory_pipeline.errors import InputError
 from memory_pipeline.memory.lessons.results import Context
 from memory_pipeline.records.calls import AgentEnded, Decision
-from memory_pipeline.skills.pinning import Pinned, pin
+from memory_pipeline.skills.pinning import Pinned, Requirement, pin
 from memory_pipeline.skills.record import Value
 from memory_pipeline.skills.stages import ATTEMPT, stage_of
 from memory_pipeline.workflow import briefing
@@ -46,12 +46,13 @@ def in_attempt(engine: Engine, step: StepState, trigger: str) -> Gate:
         files = engine.state.worktrees[step.step.id].tree
         return bool(attempt.candidates) and files != attempt.candidates[-1].tree
 
-    return _close(engine, occurrence, work, is_superseded)
+    admitted = partial(engine.require_admitted, attempt.name, worktree)
+    return _close(engine, occurrence, work, is_superseded, admitted)
 
 
 def around_attempts(engine: Engine, step: StepState, trigger: str, *, again: bool = False) -> str:
     """Why the gate holds the step, if it does. With `again`, one that has held it is tried anew."""
-    number, occurrences = 1 + step.reopened, engine.state.occurrences
+    number, occurrences = 1, engine.state.occurrences
     while again and (old := occurrences.get(_name(step, trigger, number))) and old.result == "held":
         number += 1
     is_past = stage_of(trigger) not in ("backlog", "todo")
@@ -92,7 +93,9 @@ def facts_of(engine: Engine, step: StepState, trigger: str, commit: str) -> dict
 
 
 def _name(step: StepState, trigger: str, number: int) -> str:
-    return f"{step.step.id}/{trigger}" + (f"-{number}" if number > 1 else "")
+    """By how often the step was reopened, and how often this gate was tried since."""
+    again = f"-{step.reopened + 1}.{number}" if step.reopened or number > 1 else ""
+    return f"{step.step.id}/{trigger}{again}"
 
 
 def _pinned(
@@ -114,7 +117,9 @@ def _close(
     occurrence: Occurrence,
     work: Callable[[Pinned], Decision],
     is_superseded: Callable[[], bool] = lambda: False,
+    require_admitted: Callable[[], None] = lambda: None,
 ) -> Gate:
+    require_admitted()  # A result that is on record is reused only for the work that it was of.
     if occurrence.result:
         return occurrence.result
     result: Gate = "passed"
@@ -122,6 +127,7 @@ def _close(
     for skill, following in zip(skills, [*skills[1:], None], strict=False):
         checked_by.append(skill.id)
         decision = engine.state.decision_of(occurrence.agent(skill)) or work(skill)
+        require_admitted()
         if decision.outcome != "success":
             result = "held"
         elif is_superseded() and not (
@@ -169,14 +175,15 @@ def _run(
     stage, number = stage_of(requirement.trigger), name.split("/")[1]
     place = {"step": occurrence.pinned.step, "attempt": int(number) if number.isdigit() else 0}
     agent = engine.agent(name, stage, requirement.contract, worktree, budget, **place)
-    guidance = [{"name": one.name, "text": one.as_text()} for one in requirement.of_mode("context")]
-    return agent.run(
-        requirement.contract,
-        memory,
-        stage=stage,
-        trigger=requirement.trigger,
-        instructions=skill.instructions,
-        parameters=skill.parameters,
-        guidance=guidance,
-        **variables,
-    )
+    own = skill_variables(requirement, skill) | variables
+    return agent.run(requirement.contract, memory, stage=stage, **own)
+
+
+def skill_variables(requirement: Requirement, skill: Pinned) -> dict[str, Any]:
+    attached = requirement.of_mode("context")
+    return {
+        "trigger": requirement.trigger,
+        "instructions": skill.instructions,
+        "parameters": skill.parameters,
+        "guidance": [{"name": one.name, "text": one.as_text()} for one in attached],
+    }

@@ -138,6 +138,10 @@ class _Scheduler:
 
 
 def admit_to_backlog(engine: Engine) -> None:
+    for step in engine.state.at("failed"):
+        is_due = step.step.id in engine.state.retrying
+        if is_due and not gates.around_attempts(engine, step, "failed.exit", again=True):
+            engine.record(StepMoved(step.step.id, "backlog"))
     for step in engine.state.at("backlog"):
         _passes(engine, step, "backlog.enter")
 

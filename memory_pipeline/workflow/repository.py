@@ -72,6 +72,15 @@ class Git:
             )
         self.top, self._git_dir = found.top, found.git_dir
 
+    @classmethod
+    def create(cls, folder: Path, message: str) -> "Git":
+        """A new repository, whose one commit has the folder's files."""
+        git(folder, "init", "--quiet", "--initial-branch=main")
+        made = cls(folder)
+        made.ask("add", "--all", "--force")
+        made.point("HEAD", made.commit(made.ask("write-tree"), message))
+        return made
+
     def ask(self, *arguments: str, allowed: tuple[int, ...] = (0,)) -> str:
         return git(self.top, *arguments, allowed=allowed)[1].decode(errors="replace").strip()
 

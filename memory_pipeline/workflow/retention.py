@@ -9,13 +9,13 @@ from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.settling import resolve
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.text import stored_path
-from memory_pipeline.workflow.runs import PLANS, RUNS
+from memory_pipeline.workflow.runs import KINDS
 
 DAYS = 30
 
 
 def archive_blobs(home: Path, project: str, days: float = DAYS) -> int:
-    folders = (home / "blobs" / stored_path(project) / kind for kind in (RUNS, PLANS))
+    folders = (home / "blobs" / stored_path(project) / kind for kind in KINDS)
     return sum(FileBlobs(folder).archive(_cutoff(days)) for folder in folders)
 
 

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import IO
 
-from memory_pipeline.errors import InputError, StoreError, disk_faults
+from memory_pipeline.errors import InputError, StoreError, UnknownIdError, disk_faults
 from memory_pipeline.files import locked, sync
 from memory_pipeline.locations import all_projects
 from memory_pipeline.log import START, Entry
@@ -24,7 +24,7 @@ from memory_pipeline.workflow.events import Event, RunRewound
 from memory_pipeline.workflow.state import RunState, fold
 
 CODEC: Codec[Event] = Codec(Event)
-RUNS, PLANS = "runs", "plans"
+RUNS, PLANS, SKILL_RUNS = KINDS = "runs", "plans", "skill-runs"
 
 _NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
@@ -166,10 +166,12 @@ def all_runs(home: Path, project: str, kind: str = RUNS) -> list[Run]:
         return [run for run in runs if run.log.peek() != START and _has_begun(run)]
 
 
-def find_run(home: Path, project: str, name: str, kind: str = RUNS) -> Run:
+def find_run(
+    home: Path, project: str, name: str, kind: str = RUNS, *, anywhere: bool = True
+) -> Run:
     """By its name or its branch, in this project or else in any. The end of a name will do."""
     wanted = name.removeprefix("poimen/")
-    for one in (project, *all_projects(home)):
+    for one in (project, *(all_projects(home) if anywhere else ())):
         folder = home / "log" / stored_path(one) / kind
         names = filter(_NAME.fullmatch, os.listdir(folder) if folder.is_dir() else [])
         fitting = [each for each in names if len(wanted) >= 4 and each.endswith(wanted)]
@@ -177,7 +179,8 @@ def find_run(home: Path, project: str, name: str, kind: str = RUNS) -> Run:
             raise InputError(f"Several runs end in {name!r}. Give more of the name.")
         if fitting and (run := Run(home, one, fitting[0], kind).refresh()).position != START:
             return run
-    raise InputError(f"There is no run {name!r:.80}. `poimen runs` lists them.")
+    listing = "poimen skills runs" if kind == SKILL_RUNS else "poimen runs"
+    raise UnknownIdError(f"There is no run {name!r:.80}. `{listing}` lists them.")
 
 
 def _has_begun(run: Run) -> bool:

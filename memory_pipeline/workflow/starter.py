@@ -7,7 +7,7 @@ from pathlib import Path
 from memory_pipeline.errors import InputError
 from memory_pipeline.locations import project_root
 from memory_pipeline.workflow.conducting import FILE
-from memory_pipeline.workflow.repository import Git, git
+from memory_pipeline.workflow.repository import Git
 
 # The first file that a repository has says how it is set up and tested.
 _TOOLCHAINS = (
@@ -52,8 +52,4 @@ def copy_sample(folder: Path) -> Path:
         shutil.copytree(project_root() / "data/sample", folder, ignore=litter, dirs_exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
-    git(folder, "init", "--quiet", "--initial-branch=main")
-    repository = Git(folder)
-    repository.ask("add", "--all", "--force")
-    repository.point("HEAD", repository.commit(repository.ask("write-tree"), "Add the shop\n"))
-    return repository.top
+    return Git.create(folder, "Add the shop\n").top

@@ -99,6 +99,9 @@ class RunState:
         self.inherited: set[str] = set()
         """The attempts that ended in the run that this one was forked from."""
         self.degraded: list[str] = []
+        self.retrying: set[str] = set()
+        self.queued: e.SkillQueued | None = None
+        self.waits_for: e.Wait | None = None
         self._background: set[str] = set()
 
     def apply(self, event: e.Event) -> None:
@@ -108,7 +111,8 @@ class RunState:
             case e.RunForked():
                 attempts = (one for step in self.steps.values() for one in step.attempts)
                 self.inherited = {one.name for one in attempts if one.judged}
-            case e.RunResumed(parallel):
+            case e.RunResumed(parallel, retry):
+                self.retrying |= {step.step.id for step in self.at("failed") if retry}
                 self.status, self.reason, self.parallel = "running", "", parallel
             case e.RunPaused(reason):
                 self.status, self.reason, self.halts = "paused", reason, self.halts + 1
@@ -117,7 +121,13 @@ class RunState:
                 for step in (one for one in self.steps.values() if MOVES[one.stage]):
                     step.move("cancelled")
             case e.RunEnded(status, reason):
-                self.status, self.reason = status, reason
+                self.status, self.reason, self.retrying = status, reason, set()
+            case e.SkillQueued():
+                self.queued = event
+            case e.SkillWaited(wait):
+                self.waits_for = wait
+            case e.SkillFinished(commit):
+                self.status, self.head = "done", commit or self.head
             case e.RunAccepted():
                 for step in self.at("review"):
                     step.move("done")
@@ -162,6 +172,7 @@ class RunState:
         match event:
             case e.StepMoved():
                 step.move(event.stage, event.reason)
+                self.retrying.discard(event.step)
             case e.StepDispatched():
                 step.budget = event.budget
                 self.chosen.pop(event.step, None)

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from memory_pipeline.errors import disk_faults
 from memory_pipeline.files import make_private, write_whole
-from memory_pipeline.workflow.repository import Git, git, names_in
+from memory_pipeline.workflow.repository import Git, GitError, git, names_in
 
 # Tools leave these behind, and a repository does not always ignore them.
 _LITTER = b"__pycache__/\n*.py[co]\n.*_cache/\n.coverage\nnode_modules/\n.DS_Store\n"
@@ -25,9 +25,17 @@ class Worktree:
         self._own = path.with_name(f".{path.name}")
 
     def exists(self) -> bool:
-        with suppress(FileNotFoundError):
-            return self.path.is_dir() and (self._git_dir() / "HEAD").exists()
+        """As the worktree that Poimen made, which git still knows."""
+        with suppress(OSError):
+            link = os.fsdecode((self.path / ".git").read_bytes()).removeprefix("gitdir:").strip()
+            return (self.path / link).samefile(self._git_dir()) and (
+                self._git_dir() / "HEAD"
+            ).exists()
         return False
+
+    def require_intact(self) -> None:
+        if not self.exists():
+            raise GitError(f"The worktree {self.path} was removed, or replaced by another.")
 
     def set_up_for(self) -> str | None:
         """The commit on which its setup last succeeded."""
@@ -35,6 +43,7 @@ class Worktree:
 
     def save(self, commit: str) -> str:
         """The tree of its files: those of `commit` as they are now, and new ones not ignored."""
+        self.require_intact()
         self._git("read-tree", "--reset", commit)
         self._git("add", "--all")
         return self._git("write-tree").decode().strip()

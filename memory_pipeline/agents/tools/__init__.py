@@ -1,6 +1,6 @@
 """Carry out a model's tool calls. What is wrong with one goes back to the model as its result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 import msgspec
@@ -15,6 +15,9 @@ from memory_pipeline.commands import Deadline
 from memory_pipeline.errors import InputError, StoreError, suggestion
 from memory_pipeline.prompts.request import ERROR, Tool, argument_fault
 from memory_pipeline.prompts.shield import valid
+
+Queue = Callable[[str, Mapping[str, str | float | bool], int], str]
+"""Queues a Skill with its parameters, once for each number of a call, and names the run."""
 
 _LONGEST_COMMAND = 100_000  # Linux takes no longer argument than 128 KB.
 _SEARCH_SECONDS = 60
@@ -32,8 +35,8 @@ class Result(Struct, frozen=True, omit_defaults=True):
 
 
 class Toolbox:
-    def __init__(self, shell: Shell, transcript: Transcript) -> None:
-        self._shell, self._transcript = shell, transcript
+    def __init__(self, shell: Shell, transcript: Transcript, queue: Queue | None) -> None:
+        self._shell, self._transcript, self._queue = shell, transcript, queue
 
     def run(self, use: ToolUse, offered: Sequence[Tool], deadline: Deadline) -> Result:
         try:
@@ -60,6 +63,10 @@ class Toolbox:
                 return self._search(pattern, path, deadline.within(_SEARCH_SECONDS))
             case tool.SearchMemory(query):
                 return self._remember(query)
+            case tool.QueueSkill(id, parameters):
+                if not self._queue:
+                    raise InputError("Only a Skill that runs on its own can queue another.")
+                return f"Queued as the run {self._queue(id, parameters, self._transcript.call)}."
         raise InputError("Nothing was reported. Read the other results, then call report alone.")
 
     def _command(self, command: str, deadline: Deadline) -> Result:

@@ -52,6 +52,11 @@ class SearchMemory(Arguments, frozen=True):
     query: _Text
 
 
+class QueueSkill(Arguments, frozen=True):
+    id: _Text
+    parameters: dict[str, str | float | bool] = {}
+
+
 class Report(Arguments, frozen=True):
     outcome: Outcome
     summary: str = ""
@@ -65,6 +70,7 @@ TOOLS: dict[str, type[Arguments]] = {
     "edit_file": EditFile,
     "search_files": SearchFiles,
     "search_memory": SearchMemory,
+    "queue_skill": QueueSkill,
     REPORT: Report,
 }
 

@@ -1,0 +1,50 @@
+from contextlib import AbstractContextManager, nullcontext
+
+from prefect import flow
+from prefect.client.schemas.objects import State
+from prefect.runtime import flow_run
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.launcher.handover import HELD_SKILL
+from memory_pipeline.locations import GLOBAL, find_home, find_project
+from memory_pipeline.skills.library import Library
+from memory_pipeline.workflow.requests import Request, admit
+from memory_pipeline.workflow.runs import SKILL_RUNS, Run, find_run
+from tasks import workflow as stages
+
+
+@flow(name="skill", persist_result=False)
+def skill(
+    id: str | None = None,
+    project: str = GLOBAL,
+    parameters: dict[str, str | float | bool] | None = None,
+    repo: str | None = None,
+    request_id: str | None = None,
+    run: str | None = None,
+) -> State[None]:
+    """Run a Custom Skill. Add a schedule to this deployment, with these parameters, to repeat it.
+
+    Args:
+        id: The Skill.
+        project: The project that has it.
+        parameters: Values for its parameters. Prefect stores them in clear.
+        repo: Default: the repository in which the project's Skills were last saved.
+        request_id: The same one launches once only. Default: this flow run's id.
+        run: Go on with this run, in place of starting one.
+    """
+    if held := HELD_SKILL.get(None):
+        own = held
+    elif run:
+        own = find_run(find_home(), find_project(project), run, SKILL_RUNS)
+    elif id:
+        request = Request(id, parameters or {}, request_id or flow_run.id, repo or "")
+        own = admit(Library(find_home(), find_project(project)), request).run
+    else:
+        raise InputError("Give the `id` of a Custom Skill.")
+    with _owning(own, is_held=bool(held)), stages.following(own), stages.cancellable(own):
+        stages.quietly(stages.skill, own, own.state.definition.name)
+    return stages.skill_state(own)
+
+
+def _owning(run: Run, *, is_held: bool) -> AbstractContextManager[None]:
+    return nullcontext() if is_held else run.owned(float("inf"))

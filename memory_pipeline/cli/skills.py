@@ -1,0 +1,174 @@
+"""`poimen skills`: write Skills, and see them."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from memory_pipeline.access import owner
+from memory_pipeline.cli import output, skill_runs
+from memory_pipeline.cli.app import command
+from memory_pipeline.cli.output import count, plain
+from memory_pipeline.cli.run_table import columns
+from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.git import enclosing_repository
+from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.settings import load_settings
+from memory_pipeline.skills import importing, listing
+from memory_pipeline.skills.files import as_file, parse_skill
+from memory_pipeline.skills.library import Library
+from memory_pipeline.skills.record import Skill
+from memory_pipeline.skills.stages import TRIGGERS
+from memory_pipeline.yaml_files import read_text
+
+skills = click.Group(
+    "skills",
+    help="Write the agents' instructions, and run them.",
+    epilog="\b\nExample:\n  poimen skills save no-new-dependencies.md",
+)
+_revision = click.option(
+    "--revision", type=click.IntRange(0), metavar="N", help="Only if it is still at this revision."
+)
+
+
+@command(example="poimen skills list")
+def list_skills(project: str | None) -> None:
+    """List the project's Skills, by trigger."""
+    library = _library(project)
+    found = listing.listed(library.read(), library.project, _node())
+    rows = [("Id", "Trigger", "Mode", "Scope", "State", "Revision", "Name")]
+    rows += [
+        (
+            one.id,
+            one.trigger,
+            one.mode,
+            one.scope,
+            "on" if one.enabled else "off",
+            str(one.revision),
+            one.name,
+        )
+        for one in found.skills
+    ]
+    output.result(found, lambda _: [*columns(rows), *["Launches are paused."] * found.paused])
+
+
+@command(example="poimen skills show governance > governance.md")
+@click.argument("id")
+def show(id: str, project: str | None) -> None:
+    """Print a Skill as its file, which can be edited and saved. --json adds its history."""
+    shown = listing.show(_library(project).read(), id, _node())
+    output.warn([*shown.warnings, *["This Skill was removed."] * shown.removed])
+    output.result(
+        shown, lambda _: [plain(as_file(shown)) if sys.stdout.isatty() else as_file(shown)]
+    )
+
+
+@command(example="poimen skills save no-new-dependencies.md")
+@click.argument("file")
+@click.option("--revision", type=click.IntRange(0), metavar="N", help="The one that you last saw.")
+def save(file: str, revision: int | None, project: str | None) -> None:
+    """Save a Skill from a Markdown file. To replace one, give its revision, here or in the file."""
+    skill, library = parse_skill(file, read_text(Path(file))), _library(project)
+    saved = library.save(skill, revision)
+    _note_repository(library)
+    _answer("Saved", library, saved)
+
+
+@command(example="poimen skills clone governance security")
+@click.argument("id")
+@click.argument("new")
+def clone(id: str, new: str, project: str | None) -> None:
+    """Copy a Skill under a new id. The two are independent."""
+    _answer("Saved", library := _library(project), library.clone(id, new))
+
+
+@command(example="poimen skills enable quality")
+@click.argument("id")
+@_revision
+def enable(id: str, revision: int | None, project: str | None) -> None:
+    """Switch a Skill on."""
+    _answer(
+        "Enabled", library := _library(project), library.switch(id, enabled=True, revision=revision)
+    )
+
+
+@command(example="poimen skills disable quality")
+@click.argument("id")
+@_revision
+def disable(id: str, revision: int | None, project: str | None) -> None:
+    """Switch a Skill off. What has pinned it already is not affected."""
+    _answer(
+        "Disabled",
+        library := _library(project),
+        library.switch(id, enabled=False, revision=revision),
+    )
+
+
+@command(example="poimen skills remove security")
+@click.argument("id")
+@_revision
+def remove(id: str, revision: int | None, project: str | None) -> None:
+    """Remove a Skill from its trigger. Its history is kept."""
+    _answer("Removed", library := _library(project), library.remove(id, revision))
+
+
+@command(example="poimen skills triggers")
+def triggers(project: str | None) -> None:
+    """List the triggers, each with the Skills that apply on this node."""
+    found = listing.triggers(_library(project).read(), _node())
+    rows = [(one.trigger, one.contract, ", ".join(one.skills)) for one in found.triggers]
+    output.result(found, lambda _: columns([("Trigger", "Contract", "Skills"), *rows]))
+
+
+@command(example="poimen skills import AGENTS.md .cursor/rules")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--trigger", "at", multiple=True, metavar="TRIGGER", help="Default: implement.enter.")
+def import_skills(paths: tuple[str, ...], at: tuple[str, ...], project: str | None) -> int:
+    """Turn AGENTS.md, CLAUDE.md, Cursor rules and SKILL.md folders into context Skills.
+
+    The files are left as they are, and importing them again stores only what has changed.
+    """
+    for wrong in set(at) - set(TRIGGERS):
+        raise InputError(f"`trigger` cannot be {wrong!r}. {suggestion(wrong, TRIGGERS)}")
+    report = importing.import_paths(library := _library(project), paths, at)
+    _note_repository(library)
+    output.warn((f"{one.path}: {one.reason}" for one in report.skipped), "Skipped")
+    output.result(report, _describe_import)
+    return 0 if report.skills or report.unchanged else 2
+
+
+skills.add_command(list_skills, "list")
+for one in (show, save, clone, enable, disable, remove, triggers, *skill_runs.COMMANDS):
+    skills.add_command(one)
+skills.add_command(import_skills, "import")
+
+
+def _library(project: str | None) -> Library:
+    return Library(find_home(), find_project(project), author=owner().name)
+
+
+def _node() -> str:
+    return load_settings(find_home()).node_name()
+
+
+def _note_repository(library: Library) -> None:
+    """Its main folder, since a worktree may be gone by the time that a Skill runs."""
+    if found := enclosing_repository(Path.cwd()):
+        library.note_repository(found.git_dir.parent if found.git_dir.name == ".git" else found.top)
+
+
+def _answer(verb: str, library: Library, skill: Skill) -> None:
+    shown = listing.described(library.read(), skill, _node())
+    output.warn(shown.warnings)
+    line = f"{verb} {skill.id}, revision {skill.revision}: {skill.mode} at {skill.trigger}."
+    output.result(shown, lambda _: [line])
+
+
+def _describe_import(report: importing.Imported) -> Iterator[str]:
+    yield from (
+        f"{one.id}: {one.mode} at {one.trigger}{'' if one.enabled else ', off'}"
+        for one in report.skills
+    )
+    yield from (f"{id}: removed" for id in report.removed)
+    yield f"Imported {count(len(report.skills), 'Skill')}; {len(report.unchanged)} unchanged."

@@ -1,0 +1,154 @@
+"""Turn files into Skills. Each is archived, and then stored in one batch, so a rerun is safe."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from memory_pipeline.errors import InputError, disk_faults
+from memory_pipeline.files import write_whole
+from memory_pipeline.git import enclosing_repository
+from memory_pipeline.records.text import clean, decode, stored_path
+from memory_pipeline.skills.foreign import is_definition, skills_in, suffix_for
+from memory_pipeline.skills.library import Library, Shelf
+from memory_pipeline.skills.record import Event, Skill, SkillRemoved, SkillsImported
+
+_MOST_BYTES = 4 << 20
+_NOT_ENTERED = (".git", "node_modules", ".venv", "venv", "__pycache__", "target")
+
+
+class Original(NamedTuple):
+    source: str
+    """The same for each clone of a repository."""
+    path: PurePosixPath
+    content: bytes
+
+
+class NotImported(Struct, frozen=True):
+    path: str
+    reason: str
+
+
+class Imported(Struct, frozen=True):
+    skills: list[Skill]
+    """Those that are new or changed."""
+    unchanged: list[str]
+    removed: list[str]
+    skipped: list[NotImported]
+    archived: list[str]
+
+
+def import_paths(
+    library: Library, paths: Sequence[str], triggers: tuple[str, ...] = ()
+) -> Imported:
+    files = {Path(os.path.realpath(file)) for path in paths for file in _files(Path(path))}
+    if not files:
+        raise InputError(
+            f"There is no AGENTS.md, CLAUDE.md, Cursor rule or SKILL.md in {paths[0]}."
+        )
+    originals, skipped = [], []
+    for file in sorted(files, key=lambda one: (len(one.parts), one)):
+        try:
+            originals.append(_read(file))
+        except (OSError, ValueError) as error:
+            skipped.append(NotImported(clean(str(file)), f"{getattr(error, 'strerror', error)}."))
+    return import_originals(library, originals, triggers, skipped)
+
+
+def import_originals(
+    library: Library,
+    originals: Iterable[Original],
+    triggers: tuple[str, ...] = (),
+    skipped: Iterable[NotImported] = (),
+) -> Imported:
+    report = Imported([], [], [], list(skipped), [])
+    # One that overrides another comes after it.
+    for original in sorted(originals, key=lambda one: b"\noverrides:" in one.content):
+        _import(library, original, triggers, report)
+    return report
+
+
+def _import(
+    library: Library, original: Original, triggers: tuple[str, ...], report: Imported
+) -> None:
+    digest = sha256(original.content).hexdigest()
+    archive = library.home / "blobs" / stored_path(library.project) / "imported" / digest
+    with disk_faults():
+        if not archive.exists():
+            write_whole(archive, original.content)
+    report.archived.append(str(archive))
+    try:
+        skills = skills_in(original.path, decode(original.content), triggers)
+    except ValueError as error:
+        report.skipped.append(NotImported(original.source, f"{str(error).rstrip('.')}."))
+        return
+    with library.writing() as shelf:
+        library.commit(*_changes(shelf, original.source, digest, skills, report))
+
+
+def _changes(
+    shelf: Shelf, source: str, digest: str, skills: list[Skill], report: Imported
+) -> Iterator[Event]:
+    """A Skill that the user has edited or removed since its import stays as they left it."""
+    last = shelf.imports.get(source) or SkillsImported(source, "", {})
+    revisions = {}
+    for skill in (_placed(shelf, one, last) for one in skills):
+        old, imported = shelf.skills.get(skill.id), last.skills.get(skill.id)
+        is_edited = imported is not None and (not old or old.revision != imported)
+        revisions[skill.id] = imported or 0
+        if (is_edited and last.sha256 == digest) or (
+            old and replace(skill, revision=old.revision) == old
+        ):
+            report.unchanged.append(skill.id)
+        elif is_edited:
+            report.skipped.append(
+                NotImported(source, f"{skill.id} was edited or removed here since its import.")
+            )
+        else:
+            yield (saved := shelf.saved(skill))
+            revisions[skill.id] = saved.skill.revision
+            report.skills.append(saved.skill)
+    for id, revision in last.skills.items():
+        if id not in revisions and id in shelf.skills and shelf.skills[id].revision == revision:
+            yield SkillRemoved(id, revision + 1)
+            report.removed.append(id)
+    if (now := SkillsImported(source, digest, revisions)) != last:
+        yield now
+
+
+def _placed(shelf: Shelf, skill: Skill, last: SkillsImported) -> Skill:
+    """Its id is never another's, and it overrides the part of a split Skill for its own trigger."""
+    other = f"{skill.id}-{sha256(last.source.encode()).hexdigest()[:6]}"
+    is_taken = skill.id in (*shelf.skills, *shelf.history) and skill.id not in last.skills
+    part = skill.overrides + suffix_for(skill.trigger)
+    return replace(
+        skill,
+        id=other if is_taken or other in last.skills else skill.id,
+        overrides=part if skill.overrides and part in shelf.skills else skill.overrides,
+    )
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if not path.exists():
+        raise InputError(f"There is no {path}.")
+    if not path.is_dir():
+        yield path
+    for folder, inner, names in os.walk(path.absolute()):
+        inner[:] = sorted(name for name in inner if name not in _NOT_ENTERED)
+        paths = (Path(folder, name) for name in sorted(names))
+        yield from (one for one in paths if is_definition(PurePosixPath(one)))
+
+
+def _read(real: Path) -> Original:
+    if not real.is_file() or real.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"It is not a file of up to {_MOST_BYTES >> 20} MB")
+    content = real.read_bytes()
+    if repository := enclosing_repository(real.parent):
+        path = PurePosixPath(clean(real.relative_to(repository.top).as_posix()))
+        return Original(f"{repository.name}/{path}", path, content)
+    path = PurePosixPath(clean(str(real) if real.name.lower() == "skill.md" else real.name))
+    return Original(clean(str(real)), path, content)

@@ -1,0 +1,91 @@
+"""What the commands and the routes say of Skills and triggers."""
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from memory_pipeline.skills.library import Shelf
+from memory_pipeline.skills.pinning import NEEDS_AN_AGENT, effective
+from memory_pipeline.skills.record import Skill
+from memory_pipeline.skills.stages import CUSTOM, MOVES, STAGES, TRIGGERS, role_at
+
+
+class Revision(Struct, frozen=True):
+    revision: int
+    time: str
+    author: str
+    skill: Skill | None
+
+
+class ShownSkill(Skill, frozen=True):
+    removed: bool = False
+    history: tuple[Revision, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Listed(Struct, frozen=True):
+    project: str
+    node: str
+    paused: bool
+    skills: list[Skill]
+
+
+class Trigger(Struct, frozen=True):
+    trigger: str
+    contract: str
+    """The role whose prompt says what success and failure mean there."""
+    skills: list[str]
+    """Those that apply on this node, in order."""
+
+
+class Triggers(Struct, frozen=True):
+    triggers: list[Trigger]
+
+
+def show(shelf: Shelf, id: str, node: str) -> ShownSkill:
+    """A Skill that was removed is shown as it last was."""
+    history = tuple(Revision(*change) for change in shelf.history.get(id, ()))
+    earlier = [one.skill for one in history if one.skill]
+    skill = earlier[-1] if earlier and id not in shelf.skills else shelf.get(id)
+    return described(shelf, skill, node)
+
+
+def described(shelf: Shelf, skill: Skill, node: str) -> ShownSkill:
+    history = tuple(Revision(*change) for change in shelf.history.get(skill.id, ()))
+    warnings = _warnings(shelf, skill, node)
+    return ShownSkill(
+        **asdict(skill), removed=skill.id not in shelf.skills, history=history, warnings=warnings
+    )
+
+
+def listed(shelf: Shelf, project: str, node: str) -> Listed:
+    skills = sorted(
+        shelf.skills.values(), key=lambda one: (TRIGGERS.index(one.trigger), one.order, one.id)
+    )
+    return Listed(project, node, shelf.is_paused, skills)
+
+
+def triggers(shelf: Shelf, node: str) -> Triggers:
+    here = effective(shelf.skills.values(), node)
+    return Triggers(
+        [Trigger(one, role_at(one), [s.id for s in here if s.trigger == one]) for one in TRIGGERS]
+    )
+
+
+def _warnings(shelf: Shelf, skill: Skill, node: str) -> tuple[str, ...]:
+    here = effective(shelf.skills.values(), node)
+    blocking = {one.trigger for one in here if one.mode == "blocking"}
+    found = [
+        f"No run can start until {one} has an enabled, blocking Skill."
+        for one in NEEDS_AN_AGENT
+        if one not in blocking
+    ]
+    if skill.trigger in (f"{stage}.exit" for stage in STAGES if not MOVES[stage]):
+        found.append(f"No step leaves that stage, so {skill.trigger} never fires.")
+    if (skill.trigger, skill.mode) == (CUSTOM, "context"):
+        found.append("A Custom Skill runs alone, so this context reaches no agent.")
+    unset = [one.name for one in skill.parameters if one.default is None and not one.source]
+    if unset and skill.trigger != CUSTOM:
+        found.append(
+            f"Nothing gives these a value, so give a `default` or a `source`: {', '.join(unset)}."
+        )
+    return tuple(found)

@@ -1,0 +1,124 @@
+"""Run one Skill on its own: wait for its turn, let its agent work, and keep what it changed."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+
+from memory_pipeline.commands import Stopped
+from memory_pipeline.errors import InputError, disk_faults
+from memory_pipeline.files import locked
+from memory_pipeline.records.calls import AgentEnded, Decision
+from memory_pipeline.skills.pinning import Pinned
+from memory_pipeline.skills.record import Value
+from memory_pipeline.skills.stages import CUSTOM
+from memory_pipeline.workflow.budgets import budget_for
+from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.events import SkillFinished, SkillQueued, SkillWaited, Wait
+from memory_pipeline.workflow.gates import skill_variables
+from memory_pipeline.workflow.repository import GitError
+from memory_pipeline.workflow.requests import Request, queue_from
+from memory_pipeline.workflow.runs import Run
+from memory_pipeline.workflow.verifying import SetupError, set_up
+
+CHECKOUT = "checkout"
+_GLANCE = 0.25
+
+
+def queued(run: Run) -> tuple[SkillQueued, Pinned]:
+    assert run.state.queued
+    return run.state.queued, run.state.queued.requirement.skills[0]
+
+
+def run_alone(run: Run) -> None:
+    """For the run's owner. It goes on from the last receipt, as a step does."""
+    if run.state.status != "running":
+        return
+    try:
+        engine = Engine(run, worktrees=_folder(run))
+    except InputError as error:  # Its repository is gone.
+        run.record(*_given_up(run, error), SkillFinished())
+        return
+    with suppress(Stopped), _turn(engine), engine.working():
+        try:
+            _work(engine)
+        except (InputError, GitError, SetupError) as error:
+            engine.record(*_given_up(run, error))
+        engine.record(SkillFinished(_commit(engine)))
+
+
+def _work(engine: Engine) -> None:
+    """It is given its instructions and its parameters, and no goal, board or recalled memory."""
+
+    def queue(id: str, parameters: Mapping[str, Value], call: int) -> str:
+        return queue_from(run, Request(id, parameters, f"{run.name} {call}")).run.name
+
+    run, state = engine.run, engine.state
+    (request, skill), base = queued(run), state.started.base
+    engine.require_models([CUSTOM])
+    if CHECKOUT not in state.worktrees:
+        engine.record(engine.checkouts.at(CHECKOUT, base))
+    worktree = engine.checkouts.prepare(state.worktrees[CHECKOUT], base, partial(set_up, engine))
+    budget = budget_for(state.definition.budget, state, [skill.id], engine.stop)
+    agent = engine.agent(skill.id, CUSTOM, CUSTOM, worktree, budget, step=run.name, queue=queue)
+    agent.run(CUSTOM, **skill_variables(request.requirement, skill))
+
+
+def _commit(engine: Engine) -> str | None:
+    base, saved = engine.state.started.base, engine.state.worktrees.get(CHECKOUT)
+    if not saved or saved.tree == engine.git.tree_of(base):
+        return None
+    message = f"{queued(engine.run)[1].name}\n\nPoimen-Run: {engine.run.name}\n"
+    engine.git.point(
+        f"refs/heads/{engine.run.branch}", commit := engine.git.commit(saved.tree, message, base)
+    )
+    return commit
+
+
+def _given_up(run: Run, error: Exception) -> list[AgentEnded]:
+    agent = queued(run)[1].id
+    return (
+        []
+        if run.state.decision_of(agent)
+        else [AgentEnded(agent, Decision("error", str(error), fault="rejected"))]
+    )
+
+
+def _folder(run: Run) -> Path:
+    """A Skill keeps one checkout of a repository, so that its setup is not run each time."""
+    repository = sha256(run.state.started.repository.encode()).hexdigest()[:8]
+    return run.folder("worktrees").with_name(f"{queued(run)[1].id}-{repository}")
+
+
+@contextmanager
+def _turn(engine: Engine) -> Iterator[None]:
+    """Holds the Skill's checkout and one of the node's slots. The kernel frees both if we die."""
+    while True:
+        with ExitStack() as held:
+            reason = _obstacle(engine, held)
+            if engine.run.refresh().state.status == "cancelled":
+                raise Stopped
+            if reason != engine.state.waits_for:
+                engine.record(SkillWaited(reason))
+            if not reason:
+                yield
+                return
+        time.sleep(_GLANCE)
+
+
+def _obstacle(engine: Engine, held: ExitStack) -> Wait | None:
+    def takes(lock: Path) -> bool:
+        with disk_faults(), suppress(BlockingIOError):
+            held.enter_context(locked(lock, wait=False))
+            return True
+        return False
+
+    if engine.library.read().is_paused:
+        return "paused"
+    folder = engine.checkouts.folder
+    if not takes(folder.with_name(f".{folder.name}.lock")):
+        return "checkout"
+    slots = (engine.run.home / "slots" / str(n) for n in range(engine.settings.skill_slots))
+    return None if any(map(takes, slots)) else "capacity"

@@ -1,0 +1,168 @@
+"""The history of Skills: every one that ran, what came of it, and its transcript."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from memory_pipeline.agents.budget import AgentError
+from memory_pipeline.agents.replies import read_reply
+from memory_pipeline.errors import InputError, UnknownIdError
+from memory_pipeline.prompts.shield import valid
+from memory_pipeline.records import calls
+from memory_pipeline.redaction import redact
+from memory_pipeline.skills.pinning import Pinned
+from memory_pipeline.skills.record import Mode, Value
+from memory_pipeline.workflow.events import Gate, Wait
+from memory_pipeline.workflow.runs import SKILL_RUNS, Run, all_runs, find_run
+from memory_pipeline.workflow.state import RunState
+
+Status = Literal["queued", "waiting", "running", "interrupted", "done", "failed", "cancelled"]
+
+
+class Invocation(Struct, frozen=True, kw_only=True):
+    run: str
+    skill: str
+    trigger: str
+    mode: Mode
+    parameters: dict[str, Value]
+    status: Status
+    outcome: calls.Outcome | None
+    summary: str
+    agent: str
+    requirement: str
+    """The hash of all that was pinned with it."""
+    step: str | None = None
+    gate: Gate | None = None
+    """The result of its trigger as a whole, on which a background Skill has no say."""
+    waiting: Wait | None = None
+    commit: str | None = None
+    branch: str | None = None
+
+
+class Line(Struct, frozen=True):
+    agent: str
+    kind: Literal["said", "called", "result", "fault"]
+    text: str
+
+
+class Report(Invocation, frozen=True, kw_only=True):
+    transcript: list[Line]
+    created: bool = False
+
+
+class History(Struct, frozen=True):
+    runs: list[Invocation]
+
+
+def history(home: Path, project: str, skill: str = "", limit: int = 200) -> History:
+    """Newest first, of Skills that ran on their own and of those in workflows."""
+    runs = sorted(
+        [*all_runs(home, project), *all_runs(home, project, SKILL_RUNS)], key=lambda run: run.name
+    )
+    found = (one for run in reversed(runs) for one in reversed(invocations(run)))
+    return History(list(islice((one for one in found if skill in ("", one.skill)), limit)))
+
+
+def find_skill_run(home: Path, project: str, name: str, *, anywhere: bool = True) -> Run:
+    try:
+        return find_run(home, project, name, SKILL_RUNS, anywhere=anywhere)
+    except UnknownIdError as error:
+        with suppress(UnknownIdError):
+            find_run(home, project, name, anywhere=anywhere)
+            raise InputError(f"{name} is a workflow's run. See `poimen status {name}`.") from error
+        raise
+
+
+def invocations(run: Run) -> list[Invocation]:
+    is_owned = run.is_owned()
+    with run.refresh().reading() as state:
+        if queued := state.queued:
+            skill, has_changed = queued.requirement.skills[0], state.head != state.started.base
+            own = _common(run, state, skill, skill.id, is_owned)
+            return [
+                Invocation(
+                    **own,
+                    trigger=queued.requirement.trigger,
+                    requirement=queued.requirement.hash(),
+                    waiting=state.waits_for if own["status"] == "waiting" else None,
+                    commit=state.head if has_changed else None,
+                    branch=run.branch if has_changed else None,
+                )
+            ]
+        return [
+            Invocation(
+                **_common(run, state, skill, one.agent(skill), is_owned),
+                trigger=one.pinned.requirement.trigger,
+                requirement=one.pinned.hash,
+                step=one.pinned.step,
+                gate=one.result,
+                commit=one.pinned.commit,
+            )
+            for one in state.occurrences.values()
+            for skill in one.pinned.requirement.skills
+            if one.agent(skill) in state.agents
+        ]
+
+
+def report(run: Run, *, created: bool = False) -> Report:
+    [own] = invocations(run)
+    return Report(**asdict(own), transcript=list(transcript(run, own.agent)), created=created)
+
+
+def transcript(run: Run, agent: str) -> Iterator[Line]:
+    """Redacted."""
+    is_tool = False
+    for event in run.state.calls_of([agent]):
+        match event:
+            case calls.CallIntended(tool=tool):
+                is_tool = tool is not None
+            case calls.CallFailed(reason=reason):
+                yield Line(agent, "fault", redact(reason).text)
+            case calls.CallAnswered(receipt=receipt) if is_tool:
+                yield Line(agent, "result", _shown(json.loads(run.blobs.text(receipt))["text"]))
+            case calls.CallAnswered(receipt=receipt):
+                with suppress(AgentError):
+                    reply = read_reply(json.loads(run.blobs.text(receipt)))
+                    yield from (
+                        Line(agent, "said", _shown(one))
+                        for one in (reply.stderr, reply.text)
+                        if one.strip()
+                    )
+                    for use in reply.uses:
+                        given = use.input if isinstance(use.input, dict) else {"input": use.input}
+                        arguments = (f"{name}: {value}" for name, value in given.items())
+                        yield Line(agent, "called", _shown("\n".join([use.name, *arguments])))
+
+
+def _common(run: Run, state: RunState, skill: Pinned, agent: str, is_owned: bool) -> dict[str, Any]:
+    decision = state.decision_of(agent)
+    status: Status = "running" if is_owned else "interrupted" if agent in state.agents else "queued"
+    if decision and (state.status != "running" or not state.queued):
+        status = "done" if decision.outcome == "success" else "failed"
+    elif state.waits_for and is_owned:
+        status = "waiting"
+    if state.status == "cancelled" and (state.queued or not decision):
+        status = "cancelled"
+    return {
+        "run": run.name,
+        "skill": skill.id,
+        "mode": skill.mode,
+        "parameters": {
+            name: _shown(one) if isinstance(one, str) else one
+            for name, one in skill.parameters.items()
+        },
+        "status": status,
+        "outcome": decision.outcome if decision else None,
+        "summary": _shown(decision.summary) if decision else "",
+        "agent": agent,
+    }
+
+
+def _shown(text: str) -> str:
+    return redact(valid(text)).text

@@ -1,0 +1,191 @@
+"""Admit a run of one Skill: on request, or when a node starts. Nothing is launched here."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memory_pipeline import SWITCHED
+from memory_pipeline.commands import MARK
+from memory_pipeline.errors import ConflictError, InputError, PoimenError, disk_faults
+from memory_pipeline.files import locked, make_private, private_opener
+from memory_pipeline.locations import all_projects
+from memory_pipeline.log import START
+from memory_pipeline.prompts.shield import valid
+from memory_pipeline.settings import load_settings
+from memory_pipeline.skills.library import Library, Shelf
+from memory_pipeline.skills.pinning import effective, pin
+from memory_pipeline.skills.record import RunRequested, Skill, Value
+from memory_pipeline.skills.stages import CUSTOM, NODE_START
+from memory_pipeline.workflow.conducting import FILE, require_copies
+from memory_pipeline.workflow.definition import Definition
+from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.events import RunStarted, SkillQueued
+from memory_pipeline.workflow.reading import read_definition
+from memory_pipeline.workflow.repository import Git
+from memory_pipeline.workflow.runs import SKILL_RUNS, Run, all_runs
+from memory_pipeline.workflow.state import RunState
+
+_DEEPEST, _LONGEST_ID = 5, 200
+
+
+class Request(NamedTuple):
+    skill: str
+    parameters: Mapping[str, Value] = {}
+    request_id: str = ""
+    repository: str = ""
+    """Default: the one in which the project's Skills were last saved."""
+    trigger: str = CUSTOM
+    depth: int = 0
+
+
+class Admitted(NamedTuple):
+    run: Run
+    is_new: bool
+
+
+def admit(library: Library, request: Request) -> Admitted:
+    """Pin the Skill and its parameters in a new run. A request id that is known gives its run."""
+    if len(request.request_id) > _LONGEST_ID or request.request_id != valid(request.request_id):
+        raise InputError(f"`request_id` must be text of up to {_LONGEST_ID} characters.")
+    given = {
+        valid(name): valid(one) if isinstance(one, str) else one
+        for name, one in request.parameters.items()
+    }
+    with library.writing() as shelf:
+        run = Run.new(library.home, library.project, SKILL_RUNS)
+        if known := shelf.requests.get((request.skill, request.request_id)):
+            if _spelled(known.parameters) != _spelled(given):
+                raise ConflictError(
+                    f"The request {request.request_id!r} was made with other parameters."
+                )
+            run = Run(run.home, run.project, known.run, SKILL_RUNS).refresh()
+            if run.position != START:  # Otherwise a crash came between the two appends below.
+                return Admitted(run, is_new=False)
+        events = _beginning(run, shelf, request._replace(parameters=given))
+        if request.request_id and not known:
+            library.commit(RunRequested(request.skill, request.request_id, run.name, given))
+        run.record(*events)
+    return Admitted(run, is_new=True)
+
+
+def queue(library: Library, request: Request) -> Admitted:
+    """Admit a run, and leave it to a process of its own."""
+    admitted = admit(library, request)
+    launch_apart(admitted.run)
+    return admitted
+
+
+def queue_from(parent: Run, request: Request) -> Admitted:
+    """What a Skill queues runs in its project and its repository."""
+    depth = parent.state.queued.depth + 1 if parent.state.queued else 0
+    if depth > _DEEPEST:
+        raise InputError(f"Skills may queue each other {_DEEPEST} deep at most.")
+    request = request._replace(repository=parent.state.started.repository, depth=depth)
+    return queue(Library(parent.home, parent.project), request)
+
+
+def start_node(home: Path, start: str) -> Iterator[str]:
+    """Launch what waited for this node, and each start Skill, once for each `start`.
+
+    Yields why any could not be launched.
+    """
+    node = load_settings(home).node_name()
+    for project in all_projects(home):
+        try:
+            skills = effective((library := Library(home, project)).read().skills.values(), node)
+            for run in all_runs(home, project, SKILL_RUNS):
+                launch_apart(run.refresh())
+        except PoimenError as error:
+            yield f"The Skills of {project} cannot be read: {error}"
+            continue
+        for skill in (one for one in skills if one.trigger == NODE_START and one.mode != "context"):
+            try:
+                queue(
+                    library,
+                    Request(skill.id, {}, f"{node} {start}"[-_LONGEST_ID:], trigger=NODE_START),
+                )
+            except PoimenError as error:
+                yield f"The start Skill {skill.id} of {project} was not launched: {error}"
+
+
+def launch_apart(run: Run) -> None:
+    """In a process that outlives ours and any agent's. A second would find the run owned."""
+    if run.state.status != "running" or run.is_owned():
+        return
+    own = (MARK, "POIMEN_ROLE", "POIMEN_STEP", "POIMEN_ATTEMPT", *SWITCHED)
+    env = {name: value for name, value in os.environ.items() if name not in own}
+    worker = [
+        sys.executable,
+        "-P",
+        "-m",
+        "memory_pipeline.launcher.skill_worker",
+        run.project,
+        run.name,
+    ]
+    with disk_faults(), open(run.home / "skills.log", "ab", opener=private_opener) as log:
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *worker],
+            env=env | {"POIMEN_HOME": str(run.home)},
+            cwd=run.home,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def _beginning(run: Run, shelf: Shelf, request: Request) -> tuple[RunStarted, SkillQueued]:
+    """Raises for all that would keep it from launching, such as missing parameters or a key."""
+    node = load_settings(run.home).node_name()
+    skills = _runnable(shelf, request, node)
+    git = _repository(run, request.repository or shelf.repository)
+    base = git.head()
+    facts = {"event.trigger": request.trigger, "event.commit": base, "system.run": run.name}
+    facts |= {"system.project": run.project, "system.node": node}
+    requirement = pin(skills, request.trigger, facts, request.parameters)
+    definition = read_definition(git.top / FILE) if (git.top / FILE).exists() else Definition(1)
+    definition = replace(definition, name=request.skill, phases=(), verify=(), planner=False)
+    require_copies(definition, git)
+    started = RunStarted(definition, definition.hash(), str(git.top), base, 1, memory=True)
+    run.state = RunState(started)
+    Engine(run).require_models([CUSTOM])
+    return started, SkillQueued(request.skill, requirement, request.request_id, request.depth)
+
+
+def _runnable(shelf: Shelf, request: Request, node: str) -> list[Skill]:
+    """The Skill, or this node's override of it. Only a node's start has context Skills attached."""
+    named, here = shelf.get(request.skill), effective(shelf.skills.values(), node)
+    skill = next((one for one in here if named.id in (one.id, one.overrides)), None)
+    if not skill:
+        why = "is disabled" if not named.enabled else f"does not apply on the node {node}"
+        raise InputError(f"The Skill {named.id!r} {why}.")
+    if skill.trigger != request.trigger:
+        raise InputError(
+            f"The Skill {skill.id!r} runs at {skill.trigger}. Only a custom one can be triggered."
+        )
+    if skill.mode == "context":
+        raise InputError(f"The Skill {skill.id!r} is context, and starts no agent.")
+    return [skill, *(one for one in here if (one.trigger, one.mode) == (NODE_START, "context"))]
+
+
+def _repository(run: Run, path: str) -> Git:
+    """A project with no repository has an empty one."""
+    if path:
+        return Git(Path(path))
+    folder = run.folder("worktrees").parent.with_name("no-repository")
+    with disk_faults(), locked(make_private(folder).with_suffix(".lock")):
+        if (folder / ".git").exists() and Git(folder).resolve("HEAD"):
+            return Git(folder)
+        return Git.create(folder, "Begin\n")
+
+
+def _spelled(parameters: Mapping[str, Value]) -> dict[str, str]:
+    return {
+        name: str(one).lower() if isinstance(one, bool) else str(one)
+        for name, one in parameters.items()
+    }
