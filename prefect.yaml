@@ -31,6 +31,11 @@ deployments:
     tags: [workflow]
     work_pool: {name: poimen}
 
+  - name: skill
+    entrypoint: flows/skill.py:skill
+    tags: [workflow]
+    work_pool: {name: poimen}
+
   - name: retention
     entrypoint: flows/retention.py:retention
     tags: [workflow]

@@ -15,7 +15,7 @@ def phase(run: str, id: str) -> State[None]:
     """One phase of a run, with a task for each step. It is only ever a subflow of `workflow`."""
     engine = HELD.get()
     [own] = (one for one in engine.state.definition.phases if one.id == id)
-    with stages.cancellable(engine):
+    with stages.cancellable(engine.run):
         run_phase(engine, own, partial(stages.quietly, stages.step))
     stages.snapshot(engine)
     steps = [step.id for step in own.steps]

@@ -8,6 +8,7 @@ from memory_pipeline.errors import InputError
 from memory_pipeline.launcher.handover import HELD_SKILL
 from memory_pipeline.locations import GLOBAL, find_home, find_project
 from memory_pipeline.skills.library import Library
+from memory_pipeline.workflow.alone import sandbox_warning
 from memory_pipeline.workflow.requests import Request, admit
 from memory_pipeline.workflow.runs import SKILL_RUNS, Run, find_run
 from tasks import workflow as stages
@@ -41,7 +42,11 @@ def skill(
         own = admit(Library(find_home(), find_project(project)), request).run
     else:
         raise InputError("Give the `id` of a Custom Skill.")
-    with _owning(own, is_held=bool(held)), stages.following(own), stages.cancellable(own):
+    with (
+        _owning(own, is_held=bool(held)),
+        stages.following(own, sandbox_warning(own)),
+        stages.cancellable(own),
+    ):
         stages.quietly(stages.skill, own, own.state.definition.name)
     return stages.skill_state(own)
 

@@ -45,8 +45,8 @@ def workflow(
     """
     path = os.path.join(repo or "", file) if file else None
     order = Order(path, repo, goal, board, phase, parallel, memory)
-    with _owning(order, project, run) as engine, holding(engine):
-        with following(engine), cancellable(engine):
+    with _owning(order, project, run) as engine, holding(HELD, engine):
+        with following(engine.run, engine.sandbox.warning), cancellable(engine.run):
             conduct(engine, lambda one: quietly(run_phase, engine.run.name, one.id))
         reports.run(status := status_of(engine.run, is_ours=True))
     return final_state(status.status, status.run)

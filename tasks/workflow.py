@@ -15,10 +15,13 @@ from prefect.states import Cancelled, Completed
 from memory_pipeline.launcher.handover import UnfinishedError, title_of
 from memory_pipeline.progress import repeating
 from memory_pipeline.workflow import history, narration
+from memory_pipeline.workflow.alone import run_alone
 from memory_pipeline.workflow.controls import mark_cancelled
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.events import Event
+from memory_pipeline.workflow.invocations import invocations
 from memory_pipeline.workflow.phases import run_step
+from memory_pipeline.workflow.runs import Run
 from tasks.stage import stage
 
 _SECONDS_BETWEEN_CHECKS = 1
@@ -29,6 +32,19 @@ _SECONDS_BETWEEN_CHECKS = 1
 def step(engine: Engine, id: str) -> State[None]:
     run_step(engine, id)
     return final_state(outcome(engine, [id]), engine.run.name)
+
+
+@task(task_run_name="skill {id}", cache_policy=NO_CACHE, persist_result=False)
+def skill(run: Run, id: str) -> State[None]:
+    run_alone(run)
+    return skill_state(run)
+
+
+def skill_state(run: Run) -> State[None]:
+    [own] = invocations(run)
+    if own.status == "failed":
+        raise UnfinishedError(f"Outcome: {own.outcome}. See `poimen skills status {run.name}`.")
+    return Completed() if own.status == "done" else Cancelled()
 
 
 @stage
@@ -59,7 +75,7 @@ def quietly(call: Callable[..., object], *arguments: object) -> None:
 
 
 @contextmanager
-def following(engine: Engine) -> Iterator[None]:
+def following(run: Run, warning: str) -> Iterator[None]:
     """Name the flow for its run, and show each event in the log of the task that it is of."""
 
     def show(event: Event) -> None:
@@ -68,25 +84,25 @@ def following(engine: Engine) -> Iterator[None]:
                 get_run_logger().info("%s", line)
 
     with get_client(sync_client=True) as client:
-        client.update_flow_run(UUID(flow_run.id), name=title_of(engine))
-    if engine.sandbox.warning:
-        get_run_logger().warning(engine.sandbox.warning)
-    engine.run.listeners.append(show)
+        client.update_flow_run(UUID(flow_run.id), name=title_of(run))
+    if warning:
+        get_run_logger().warning(warning)
+    run.listeners.append(show)
     try:
         yield
     finally:
-        engine.run.listeners.remove(show)
+        run.listeners.remove(show)
 
 
 @contextmanager
-def cancellable(engine: Engine) -> Iterator[None]:
+def cancellable(run: Run) -> Iterator[None]:
     """Cancel the run when this flow is cancelled in Prefect, which only sets its state."""
     id, client = UUID(flow_run.id), get_client(sync_client=True)
 
     def check() -> None:
         with suppress(Exception):  # A server that is away has cancelled nothing.
             if client.read_flow_run(id).state_type in (StateType.CANCELLING, StateType.CANCELLED):
-                mark_cancelled(engine.run, "Cancelled in Prefect.")
+                mark_cancelled(run, "Cancelled in Prefect.")
 
     with client, repeating(check, _SECONDS_BETWEEN_CHECKS):
         try:

@@ -11,6 +11,7 @@ group = LazyGroup(
         **dict.fromkeys(["demo", "init", "plan", "run", "resume"], "running"),
         **dict.fromkeys(["runs", "status", "log", "stats", "replay"], "runs"),
         **dict.fromkeys(["pause", "cancel", "accept", "fork", "rewind"], "steering"),
+        "skills": "skills",
         "prompt": "prompt",
     },
     help="Take a plan to reviewed commits, and run Poimen's pipelines on Prefect.",

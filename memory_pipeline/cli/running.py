@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,18 @@ from memory_pipeline.cli.run_table import describe, following
 from memory_pipeline.errors import ServiceError
 from memory_pipeline.locations import find_home, find_project
 from memory_pipeline.redaction import redact
+from memory_pipeline.settings import load_settings
 from memory_pipeline.workflow import starter
 from memory_pipeline.workflow.conducting import MOST_PARALLEL, Order, conduct, resuming, starting
 from memory_pipeline.workflow.engine import Engine
-from memory_pipeline.workflow.runs import PLANS, find_run
+from memory_pipeline.workflow.runs import PLANS, Run, find_run
 from memory_pipeline.workflow.status import status_of
 
 _PARALLEL = click.IntRange(1, MOST_PARALLEL)
 _repo = click.option("--repo", metavar="DIR", help="Default: the repository around here.")
 _phase = click.option("--phase", metavar="ID", help="Only this phase.")
 _board = click.option("--board", is_flag=True, help="Take the steps from tasks/INDEX.md.")
-_flow = click.option("--flow/--no-flow", default=True, help="Run on Prefect, as by default.")
+flow_option = click.option("--flow/--no-flow", default=True, help="Run on Prefect, as by default.")
 
 
 @command(example="poimen init")
@@ -38,7 +40,7 @@ def init(repo: str | None, project: str | None) -> None:
 
 @command(example="poimen demo")
 @click.argument("folder", required=False)
-@_flow
+@flow_option
 def demo(folder: str | None, flow: bool, project: str | None) -> int:
     """Watch a run on a sample repository, with scripted replies in place of a model.
 
@@ -96,7 +98,7 @@ def plan(
     "--parallel", type=_PARALLEL, default=1, metavar="N", help="Steps at once. Default: 1."
 )
 @click.option("--no-memory", is_flag=True, help="Neither ask memory nor teach it.")
-@_flow
+@flow_option
 def run(
     file: str | None,
     repo: str | None,
@@ -119,7 +121,7 @@ def run(
 @click.argument("name", metavar="RUN")
 @click.option("--retry", is_flag=True, help="Try the failed steps again, each with a new budget.")
 @click.option("--parallel", type=_PARALLEL, metavar="N", help="Steps at once. Default: as before.")
-@_flow
+@flow_option
 def resume(name: str, retry: bool, parallel: int | None, flow: bool, project: str | None) -> int:
     """Go on with a run that was paused or killed. No call that has a receipt is made again."""
     found = find_run(find_home(), find_project(project), name)
@@ -141,21 +143,27 @@ def _conducted(engine: Engine, as_flow: bool) -> int:
 
 
 def _conduct(engine: Engine, as_flow: bool) -> None:
-    def lost(_: ServiceError) -> None:
-        abandon(ServiceError(f"The Prefect server stopped. Run `poimen resume {engine.run.name}`."))
-
     if not as_flow:
         with following(engine.run):
             return conduct(engine)
-    from memory_pipeline.launcher.flows import connected
     from memory_pipeline.launcher.handover import run_as_flow
 
+    with prefect_for(engine.run, f"poimen resume {engine.run.name}"), following(engine.run):
+        return run_as_flow(engine)
+
+
+@contextmanager
+def prefect_for(run: Run, remedy: str) -> Iterator[None]:
+    from memory_pipeline.launcher.flows import connected
+
+    def lost(_: ServiceError) -> None:
+        abandon(ServiceError(f"The Prefect server stopped. Nothing is lost: run `{remedy}`."))
+
     output.note("Waiting for Prefect; --no-flow does without it.")
-    port = engine.settings.prefect_port
-    with connected(engine.run.home, prefer_up=False, on_lost=lost, ui_port=port) as api_url:
+    port = load_settings(run.home).prefect_port
+    with connected(run.home, prefer_up=False, on_lost=lost, ui_port=port) as api_url:
         output.note(f"Prefect's UI is at {redact(api_url).text.rstrip('/').removesuffix('/api')}")
-        with following(engine.run):
-            return run_as_flow(engine)
+        yield
 
 
 def _describe_plan(report: dict[str, Any]) -> Iterator[str]:

@@ -167,7 +167,8 @@ def _run_here(run: Run, as_flow: bool) -> None:
 
 
 def _describe(report: invocations.Report) -> Iterator[str]:
-    yield f"Run {report.run} of {report.skill}: {report.status}. {_WAITS.get(report.waiting or '', '')}".strip()
+    yield f"Run {report.run} of {report.skill}: {report.status}."
+    yield from [_WAITS[report.waiting]] if report.waiting else []
     yield from map(plain, filter(None, [report.summary]))
     if report.branch:
         yield f"Its changes are on the branch {report.branch}."

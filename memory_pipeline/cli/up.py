@@ -3,6 +3,7 @@
 from contextlib import suppress
 from logging import Handler
 from pathlib import Path
+from uuid import uuid4
 
 import click
 
@@ -24,11 +25,12 @@ def up(port: int | None, project: str | None) -> None:
     """Serve Prefect's UI, the deployments and the memory API on loopback, until Ctrl-C.
 
     Meanwhile `mem learn FOLDER` and `mem rebuild` run as flows, and every project is reindexed
-    nightly.
+    nightly. This is the start of a node, so its `node.start` Skills are launched.
     """
     from memory_pipeline.launcher.flows import deployments
     from memory_pipeline.launcher.up import serve
     from memory_pipeline.server.running import listen, serving
+    from memory_pipeline.workflow.requests import start_node
 
     def announce(api_url: str) -> None:
         ui_url, names = api_url.rstrip("/").removesuffix("/api"), list(deployments())
@@ -38,6 +40,7 @@ def up(port: int | None, project: str | None) -> None:
             f"Serving {', '.join(names)}. Ctrl-C stops.",
         ]
         urls = {"ui": ui_url, "api": api_url, "memory": memory.url}
+        output.warn(start_node(home, uuid4().hex))
         output.result({**urls, "deployments": names}, lambda _: lines)
 
     home = find_home()

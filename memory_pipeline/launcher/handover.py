@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from typing import TypeVar
 
 from memory_pipeline.errors import CheckFailedError
 from memory_pipeline.launcher.flows import run_as_deployed
 from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.runs import Run
+
+T = TypeVar("T")
 
 HELD: ContextVar[Engine] = ContextVar("engine")
+HELD_SKILL: ContextVar[Run] = ContextVar("run")
 
 
 class UnfinishedError(CheckFailedError):
@@ -16,22 +21,30 @@ class UnfinishedError(CheckFailedError):
 
 
 @contextmanager
-def holding(engine: Engine) -> Iterator[Engine]:
-    token = HELD.set(engine)
+def holding(place: ContextVar[T], value: T) -> Iterator[None]:
+    token = place.set(value)
     try:
-        yield engine
+        yield
     finally:
-        HELD.reset(token)
+        place.reset(token)
 
 
-def title_of(engine: Engine) -> str:
-    return f"{engine.run.project} {engine.run.name}"
+def title_of(run: Run) -> str:
+    return f"{run.project} {run.name}"
 
 
 def run_as_flow(engine: Engine) -> None:
+    with holding(HELD, engine):
+        _run("workflow", engine.run)
+
+
+def run_skill_as_flow(run: Run) -> None:
+    with holding(HELD_SKILL, run):
+        _run("skill", run)
+
+
+def _run(deployment: str, run: Run) -> None:
     from prefect.exceptions import CancelledRun
 
-    with holding(engine), suppress(UnfinishedError, CancelledRun):
-        run_as_deployed(
-            "workflow", title_of(engine), run=engine.run.name, project=engine.run.project
-        )
+    with suppress(UnfinishedError, CancelledRun):
+        run_as_deployed(deployment, title_of(run), run=run.name, project=run.project)

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from memory_pipeline.errors import PoimenError
+from memory_pipeline.server import routes, skill_routes
 from memory_pipeline.server.endpoints import endpoint
 from memory_pipeline.server.host import Host
 from memory_pipeline.server.mcp import McpEndpoint
@@ -17,7 +18,8 @@ from memory_pipeline.server.observing import Metrics, Observed
 from memory_pipeline.server.openapi import Description
 from memory_pipeline.server.probes import probes
 from memory_pipeline.server.problems import answer_error
-from memory_pipeline.server.routes import ROUTES
+
+ROUTES = [*routes.ROUTES, *skill_routes.ROUTES]
 
 
 def create_app(host: Host) -> FastAPI:

@@ -1,8 +1,8 @@
-"""What every memory route does around its own work: authenticate > read > admit > answer."""
+"""What every route does around its own work: authenticate > read > admit > answer."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
@@ -26,6 +26,17 @@ class Route(NamedTuple):
     is_bulk: bool
     creates: bool
     """Whether the answer's `created` decides between 201 and 200."""
+
+
+class Routes(list[Route]):
+    def add(
+        self, scope: Scope, limit: Kind, *, is_bulk: bool = False, creates: bool = False
+    ) -> Callable[[Callable[[Visit, Any], object]], None]:
+        def register(work: Callable[[Visit, Any], object]) -> None:
+            types = get_type_hints(work)
+            self.append(Route(work, types["body"], types["return"], scope, limit, is_bulk, creates))
+
+        return register
 
 
 async def authenticate(host: Host, http: HttpRequest) -> Caller:

@@ -1,11 +1,9 @@
 """The routes under /memory/. A function's types and docstring are its entry in OpenAPI."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, get_type_hints
+from typing import Any
 
-from memory_pipeline.access import Scope
 from memory_pipeline.log import START, Position
 from memory_pipeline.memory import curation, results, uploads
 from memory_pipeline.memory.facade import Memory
@@ -15,22 +13,12 @@ from memory_pipeline.memory.lessons.results import Context, Taught
 from memory_pipeline.memory.protocol import files, lessons, records
 from memory_pipeline.memory.vault import vault_pages
 from memory_pipeline.server.chores import apart
-from memory_pipeline.server.endpoints import Route
+from memory_pipeline.server.endpoints import Routes
 from memory_pipeline.server.host import Visit
-from memory_pipeline.server.limits import Kind
 from memory_pipeline.signatures import nothing_to_sign
 
-ROUTES: list[Route] = []
-
-
-def route(
-    scope: Scope, limit: Kind, *, is_bulk: bool = False, creates: bool = False
-) -> Callable[[Callable[[Visit, Any], object]], None]:
-    def register(work: Callable[[Visit, Any], object]) -> None:
-        types = get_type_hints(work)
-        ROUTES.append(Route(work, types["body"], types["return"], scope, limit, is_bulk, creates))
-
-    return register
+ROUTES = Routes()
+route = ROUTES.add
 
 
 @route("write", "ingest", creates=True)

@@ -8,6 +8,7 @@ from msgspec import Meta
 from memory_pipeline.errors import InputError
 from memory_pipeline.memory.protocol import Request, Strict
 from memory_pipeline.records.text import clean
+from memory_pipeline.server.endpoints import Routes
 from memory_pipeline.server.host import Visit
 from memory_pipeline.skills import importing, listing
 from memory_pipeline.skills.files import parse_skill, skill_of
@@ -17,19 +18,25 @@ from memory_pipeline.workflow import alone, invocations, requests
 from memory_pipeline.workflow.runs import Run
 from memory_pipeline.yaml_files import Document
 
+ROUTES = Routes()
+route = ROUTES.add
+
 _Revision = Annotated[int, Meta(ge=0, le=10**9)] | None
 
 
 class ListSkills(Request, frozen=True):
-    method, route = "GET", "/skills"
+    method = "GET"
+    route = "/skills"
 
 
 class ListTriggers(Request, frozen=True):
-    method, route = "GET", "/skills/triggers"
+    method = "GET"
+    route = "/skills/triggers"
 
 
 class ShowSkill(Request, frozen=True):
-    method, route = "GET", "/skills/show"
+    method = "GET"
+    route = "/skills/show"
     id: str
 
 
@@ -78,11 +85,13 @@ class TriggerSkill(Request, frozen=True):
 
 
 class ListSkillRuns(Request, frozen=True):
-    method, route = "GET", "/skills/runs"
+    method = "GET"
+    route = "/skills/runs"
 
 
 class ShowSkillRun(Request, frozen=True):
-    method, route = "GET", "/skills/status"
+    method = "GET"
+    route = "/skills/status"
     run: str
 
 
@@ -153,7 +162,7 @@ def remove_skill(visit: Visit, body: RemoveSkill) -> listing.ShownSkill:
 
 @route("admin", "upkeep", is_bulk=True)
 def import_skills(visit: Visit, body: ImportSkills) -> importing.Imported:
-    """Turn the files in the body into context Skills. A path is only a name, and is never opened."""
+    """Turn the files in the body into context Skills. A path is only a name, never opened."""
     sent = (
         importing.Original(one.path, PurePosixPath(one.path), one.text.encode())
         for one in body.files
@@ -192,7 +201,10 @@ def cancel_skill_run(visit: Visit, body: CancelSkillRun) -> invocations.Report:
 def pause_skills(visit: Visit, body: PauseSkills) -> listing.Listed:
     """Have Custom and start Skills wait, or go on."""
     library = _library(visit)
-    library.pause(paused=True) if body.paused else requests.resume(library)
+    if body.paused:
+        library.pause(paused=True)
+    else:
+        requests.resume(library)
     return listing.listed(library.read(), library.project, _node(visit))
 
 

@@ -15,6 +15,7 @@ from memory_pipeline.skills.pinning import Pinned
 from memory_pipeline.skills.record import Value
 from memory_pipeline.skills.stages import CUSTOM
 from memory_pipeline.workflow.budgets import budget_for
+from memory_pipeline.workflow.controls import mark_cancelled
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.events import SkillFinished, SkillQueued, SkillWaited, Wait
 from memory_pipeline.workflow.gates import skill_variables
@@ -24,7 +25,7 @@ from memory_pipeline.workflow.runs import Run
 from memory_pipeline.workflow.verifying import SetupError, set_up
 
 CHECKOUT = "checkout"
-_GLANCE = 0.25
+_GLANCE, _OWNER_SECONDS = 0.25, 10
 
 
 def queued(run: Run) -> tuple[SkillQueued, Pinned]:
@@ -47,6 +48,19 @@ def run_alone(run: Run) -> None:
         except (InputError, GitError, SetupError) as error:
             engine.record(*_given_up(run, error))
         engine.record(SkillFinished(_commit(engine)))
+
+
+def cancel(run: Run) -> None:
+    mark_cancelled(run, "Cancelled on request.")
+    with suppress(InputError), run.owned(_OWNER_SECONDS):
+        pass  # Its owner has ended its commands by the time that it lets go.
+
+
+def sandbox_warning(run: Run) -> str:
+    with suppress(InputError):  # Which the run will meet too, and record.
+        (engine := Engine(run)).require_models([CUSTOM])
+        return engine.sandbox.warning
+    return ""
 
 
 def _work(engine: Engine) -> None:

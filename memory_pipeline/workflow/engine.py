@@ -127,7 +127,7 @@ class Engine:
             self.run.record(*events)
 
     def require_admitted(self, name: str, worktree: Worktree) -> None:
-        """Check that work under a name is still wanted, and that its checkout is still the run's."""
+        """Check that work under a name is still wanted, and its checkout still the run's."""
         id, _, rest = name.partition("/")
         number, step = rest.partition("/")[0], self.run.refresh().state.steps.get(id)
         if step and number.isdigit() and worktree.path.name == id:

@@ -98,8 +98,7 @@ def start_node(home: Path, start: str) -> Iterator[str]:
     for project in all_projects(home):
         try:
             skills = effective((library := Library(home, project)).read().skills.values(), node)
-            for run in all_runs(home, project, SKILL_RUNS):
-                launch_apart(run.refresh())
+            _launch_unfinished(library)
         except PoimenError as error:
             yield f"The Skills of {project} cannot be read: {error}"
             continue
@@ -111,6 +110,16 @@ def start_node(home: Path, start: str) -> Iterator[str]:
                 )
             except PoimenError as error:
                 yield f"The start Skill {skill.id} of {project} was not launched: {error}"
+
+
+def resume(library: Library) -> None:
+    library.pause(paused=False)
+    _launch_unfinished(library)
+
+
+def _launch_unfinished(library: Library) -> None:
+    for run in all_runs(library.home, library.project, SKILL_RUNS):
+        launch_apart(run.refresh())
 
 
 def launch_apart(run: Run) -> None:

@@ -9,9 +9,8 @@ import yaml
 from memory_pipeline import Workflow
 from memory_pipeline.files import write_whole
 from memory_pipeline.prompts import renderer
-from memory_pipeline.prompts.registry import Registry
-from memory_pipeline.skills.library import CODEC, Library
-from memory_pipeline.skills.record import Skill, SkillSaved
+from memory_pipeline.skills.library import Library
+from memory_pipeline.skills.record import Skill
 from memory_pipeline.workflow.runs import all_runs
 from tests.support import git, repository, run, write
 
@@ -62,7 +61,9 @@ class Shop:
 
     def skill(self, id, trigger, instructions="Check it.", **fields):
         skill = Skill(id, id, trigger, instructions, **fields)
-        Library(self.home, self.project, Registry()).log.append([CODEC.encode(SkillSaved(skill))])
+        library = Library(self.home, self.project)
+        known = library.read().skills.get(id)
+        library.save(skill, known.revision if known else None)
         return self
 
     def without_reviewers(self):
