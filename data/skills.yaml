@@ -156,3 +156,13 @@ skills:
       `poimen status RUN` says why it stopped, and `poimen log RUN` has each event. Resume a killed
       run and do not start it anew: no recorded call is paid for twice. `poimen resume RUN --retry`
       gives failed steps a new budget, and `poimen fork RUN --at SEQ` tries again from an event.
+
+  - id: skills
+    category: workflow
+    level: L2
+    title: Put a rule where it will act
+    tools: [poimen, poimen skills]
+    content: |
+      A convention that the implementer should follow is a context Skill at `implement.enter`, and
+      costs no call. A rule that must hold is a blocking Skill at `governance.enter`, and costs one
+      agent for each candidate. What a command can check belongs under `verify`, and in no Skill.

@@ -8,11 +8,12 @@ import subprocess
 import pytest
 
 import memory_pipeline
-from memory_pipeline.server.routes import ROUTES
+from memory_pipeline.server.app import ROUTES
 from memory_pipeline.settings import Settings
 from memory_pipeline.workflow.board import read_board
 from memory_pipeline.workflow.starter import copy_sample
 from tests.support import BIN, ROOT, closed_port, run, write
+from tests.workflow.shop import Shop
 
 
 def blocks(page, language):
@@ -72,6 +73,17 @@ def test_the_workflow_examples_run(tmp_path, user_home, capsys):
     assert capsys.readouterr().out.startswith("review [")
 
 
+def test_the_five_minute_rule_gates_a_run(tmp_path, home, user_home):
+    shop = Shop(tmp_path, home)
+    script = blocks("docs/skills.md", "sh")[0]
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-ec", script], env=env, cwd=shop.top, check=True)
+    shop.define(
+        {"*.governance": "told 'adds a dependency' && say failure No."}, budget={"attempts": 1}
+    )
+    assert "no-new-dependencies agent found: No." in shop.run().steps[0].reason
+
+
 def test_every_export_and_setting_is_documented():
     for name in memory_pipeline.__all__:
         assert (
@@ -97,6 +109,6 @@ def test_the_http_example_runs(tmp_path):
 
 def test_every_route_is_documented_with_its_scope_and_limit():
     page = (ROOT / "docs/api.md").read_text()
-    rows = re.findall(r"^\| `(\w+) (/memory/\S+)` \|.*\| (\w+) \| (\w+) \|$", page, re.M)
+    rows = re.findall(r"^\| `(\w+) (/(?:memory|skills)\S*)` \|.*\| (\w+) \| (\w+) \|$", page, re.M)
     routes = [(one.request.method, one.request.route, one.scope, one.limit) for one in ROUTES]
     assert sorted(rows) == sorted(routes)

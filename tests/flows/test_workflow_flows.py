@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from memory_pipeline.skills.library import Library
+from memory_pipeline.workflow.invocations import history
 from memory_pipeline.workflow.runs import all_runs
 from tests.agents.bench import is_alive
 from tests.flows.test_flows import home, poimen_up, up  # noqa: F401
@@ -135,3 +137,33 @@ def test_two_runs_at_once_need_no_server_of_the_users(tmp_path, monkeypatch):
         write(first.out, {"go": ""})
         assert process.wait(120) == 0
     assert [one.refresh().state.status for one in all_runs(first.home, "shop")] == ["review"] * 2
+
+
+def test_a_custom_skill_is_a_flow_that_can_be_cancelled(server, shop):
+    shop.file = shop.top / "workflow.yaml"
+    shop.define({"*.custom": "touch $out/up; await go"}).skill("slow", "custom")
+    done = run("poimen", "skills", "trigger", "slow", "--no-wait", "--json", cwd=shop.top)
+    name = f"{shop.project} {json.loads(done.stdout)['run']}"
+    eventually((shop.out / "up").exists)
+    cancel(server, api(server, "flow_runs/filter", {"flow_runs": {"name": {"any_": [name]}}})[0])
+    eventually(lambda: history(shop.home, shop.project).runs[0].status == "cancelled")
+
+
+def test_up_starts_its_node_once_and_a_schedule_fires_after_a_restart(tmp_path, monkeypatch):
+    monkeypatch.delenv("POIMEN_PROJECT")
+    shop = Shop(tmp_path, tmp_path / "own")
+    shop.file = shop.top / "workflow.yaml"
+    shop.define().skill("begin", "node.start").skill("timed", "custom")
+    Library(shop.home, "shop").note_repository(shop.top)
+
+    def done(skill):
+        return [one for one in history(shop.home, "shop", skill).runs if one.status == "done"]
+
+    with poimen_up(shop.home) as first:
+        eventually(lambda: done("begin"))
+        id = api(first, "deployments/name/skill/skill")["id"]
+        schedule = {"schedule": {"interval": 10}, "parameters": {"id": "timed", "project": "shop"}}
+        api(first, f"deployments/{id}/schedules", [schedule])
+    before = len(done("timed"))
+    with poimen_up(shop.home):
+        eventually(lambda: len(done("timed")) > before and len(done("begin")) == 2, 240)

@@ -10,7 +10,7 @@ import pytest
 from memory_pipeline import Memory
 from memory_pipeline.memory.discovery import discover_known
 from memory_pipeline.memory.facade import open_store
-from memory_pipeline.server.routes import ROUTES
+from memory_pipeline.server.app import ROUTES
 from tests.issuer import Key, issuing, variables
 from tests.support import every_file, run, write
 from tests.team import Caller, checked, new_project, serving
@@ -46,8 +46,8 @@ def dev(server, project):
 def ask(http, route, project, **fields):
     """A well-formed request to any route."""
     samples = {
-        **dict.fromkeys(["text", "query", "output", "fix", "author"], "some words"),
-        **{name: [] for name in ("notes", "roots", "places")},
+        **dict.fromkeys(["text", "query", "output", "fix", "author", "new", "run"], "some words"),
+        **{name: [] for name in ("notes", "roots", "places", "files")},
         "id": "abcdef12",
         "rules": {},
         "project": project,
@@ -131,7 +131,11 @@ def test_the_issuers_token_grants_and_names_an_author(server, issuer, project):
 def test_each_scope_opens_its_routes_and_no_more(server, project, scope, refused):
     http = server.http(server.token({project: scope}))
     found = {one.work.__name__ for one in ROUTES if ask(http, one, project).status_code == 403}
-    assert found == {*refused.split(), "rebuild", "set_rules", "forget_author"}
+    skills = {
+        f"{verb}_skill" for verb in ("save", "clone", "enable", "disable", "remove", "trigger")
+    }
+    skills |= {"import_skills", "pause_skills", "cancel_skill_run"}
+    assert found == {*refused.split(), *skills, "rebuild", "set_rules", "forget_author"}
 
 
 def test_a_token_cannot_read_or_detect_another_project(server, project):

@@ -1,0 +1,136 @@
+import json
+from hashlib import sha256
+from pathlib import Path
+
+import pytest
+
+from memory_pipeline.skills.importing import import_paths
+from memory_pipeline.skills.library import Library
+from tests.support import every_file, run, write
+
+FILES = {
+    "AGENTS.md": "\ufeff# Rules\r\n\r\nUse tabs {{ always }}.\r\n".encode(),
+    "web/CLAUDE.md": "Use npm.".encode("utf-16"),
+    ".cursorrules": "Be brief.",
+    ".cursor/rules/types.mdc": "---\ndescription:\nglobs: *.{ts,tsx},src/**\nalwaysApply: false\n---\nNo any.",
+    ".cursor/rules/all.mdc": "---\nglobs: '*.py'\nalwaysApply: true\n---\nTest it.",
+    ".cursor/rules/asked.mdc": "---\nalwaysApply: false\n---\nOn request.",
+    ".claude/skills/ship/SKILL.md": "---\nname: ship\ndescription: For releases.\ndisable-model-invocation: true\n---\nTag it.",
+    ".claude/skills/plan/SKILL.md": "---\nname: plan\ndescription: Mine.\n---\nThink.",
+    "empty/AGENTS.md": "\n",
+    "binary/AGENTS.md": bytes(range(32)) * 9,
+    "node_modules/x/AGENTS.md": "Not ours.",
+    "README.md": "Not a rule.",
+}
+SEVERAL = """---
+id: care
+triggers: [plan.enter, governance.exit]
+order: 3
+enabled: false
+parameters: [{name: depth, type: number, default: 2}]
+---
+Take care."""
+
+
+@pytest.fixture
+def library(home):
+    return Library(home, "shop")
+
+
+def imported(library):
+    return {id: one for id, one in library.read().skills.items() if one.mode == "context"}
+
+
+def test_what_people_have_becomes_context_with_its_applicability_and_state(shop, library):
+    write(shop.top, FILES)
+    (shop.top / "CLAUDE.md").symlink_to("AGENTS.md")
+    before = every_file(shop.top)
+    report = json.loads(run("poimen", "skills", "import", ".", "--json", cwd=shop.top).stdout)
+    found = imported(library)
+    [renamed] = (id for id in found if id.startswith("plan-"))
+    assert {id: one.instructions for id, one in found.items() if id != renamed} == {
+        "agents": "# Rules\n\nUse tabs {{ always }}.",
+        "web-claude": "This applies only to the files under web/.\n\nUse npm.",
+        "cursorrules": "Be brief.",
+        "types": "This applies only to files that match: *.{ts,tsx}, src/**\n\nNo any.",
+        "all": "Test it.",
+        "asked": "This applies only if the goal asks for @asked.\n\nOn request.",
+        "ship": "When this applies: For releases.\n\nThe files that it names are in .claude/skills/ship/.\n\nTag it.",
+    }
+    assert [id for id, one in found.items() if not one.enabled] == ["ship"]
+    assert [one["path"] for one in report["skipped"]] == [
+        "shop/binary/AGENTS.md",
+        "shop/empty/AGENTS.md",
+    ]
+    assert (every_file(shop.top), library.read().skills["plan"].mode) == (before, "blocking")
+    archived = {Path(one).name: Path(one).read_bytes() for one in report["archived"]}
+    assert archived[sha256(FILES["AGENTS.md"]).hexdigest()] == FILES["AGENTS.md"]
+    shop.run()
+    assert [
+        text in shop.prompt("A.1.implement") for text in ("Use tabs {{ always }}.", "Tag it.")
+    ] == [True, False]
+
+
+def test_our_own_materialized_skills_are_imported(memory, library, tmp_path):
+    memory.teach("ModuleNotFoundError: No module named 'yaml'", "pip install pyyaml", tool="python")
+    memory.materialize(tmp_path / "out")
+    [skill] = import_paths(library, ["out"]).skills
+    assert (skill.mode, "pip install pyyaml" in skill.instructions) == ("context", True)
+
+
+def test_several_triggers_become_one_skill_each_and_overrides_follow(library, tmp_path):
+    override = SEVERAL.replace("id: care", "id: ci\noverrides: care\nscope: ci")
+    write(tmp_path, {"z.md": SEVERAL, "a.md": override})
+    import_paths(library, ["a.md", "z.md"])
+    assert {id: (one.trigger, one.overrides) for id, one in imported(library).items()} == {
+        "care-plan-enter": ("plan.enter", ""),
+        "care-governance-exit": ("governance.exit", ""),
+        "ci-plan-enter": ("plan.enter", "care-plan-enter"),
+        "ci-governance-exit": ("governance.exit", "care-governance-exit"),
+    }
+    kept = {
+        (one.order, one.enabled, one.parameters[0].default, one.instructions)
+        for one in imported(library).values()
+    }
+    assert kept == {(3, False, 2, "Take care.")}
+
+
+def test_importing_again_stores_what_changed_and_keeps_what_the_user_did(library, tmp_path):
+    write(tmp_path / "in", {f"{name}.mdc": name for name in "abc"})
+    import_paths(library, ["in"])
+    library.switch("a", enabled=False)
+    library.remove("b")
+    head = library.log.head()
+    assert (import_paths(library, ["in"]).unchanged, library.log.head()) == (["a", "b", "c"], head)
+    write(tmp_path / "in", {f"{name}.mdc": "New." for name in "abc"})
+    report = import_paths(library, ["in"])
+    assert ([one.id for one in report.skills], len(report.skipped)) == (["c"], 2)
+    assert {id: one.instructions for id, one in imported(library).items()} == {
+        "a": "a",
+        "c": "New.",
+    }
+
+
+@pytest.mark.parametrize("done", range(3))
+def test_an_interrupted_import_has_archived_first_and_is_finished_by_the_next(
+    library, tmp_path, monkeypatch, done
+):
+    write(tmp_path / "in", {"a.mdc": "A.", "b.mdc": SEVERAL, "c.mdc": "C."})
+    commits = iter([library.commit] * done)
+    with monkeypatch.context() as patched:
+        patched.setattr(library, "commit", lambda *events: next(commits, interrupt)(*events))
+        with pytest.raises(KeyboardInterrupt):
+            import_paths(library, ["in"])
+    assert len(list(library.home.glob("blobs/shop/imported/*"))) == done + 1
+    import_paths(library, ["in"])
+    assert [one.revision for one in imported(library).values()] == [1] * 4
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+def test_nothing_is_imported_if_the_original_cannot_be_archived(library, tmp_path, home):
+    write(tmp_path, {"AGENTS.md": "Rules.", home / "blobs": "In the way."})
+    run("poimen", "skills", "import", "AGENTS.md", "--project", "shop", status=3)
+    assert imported(library) == {}

@@ -1,0 +1,193 @@
+"""Writing, saving and pinning Skills."""
+
+import json
+import subprocess
+
+import pytest
+
+from memory_pipeline import InputError
+from memory_pipeline.skills.files import as_file, parse_skill
+from memory_pipeline.skills.library import Library
+from memory_pipeline.skills.pinning import effective, pin
+from memory_pipeline.skills.stages import TRIGGERS
+from tests.support import BIN, ROOT, run, write
+
+
+def text(body="Check it.", **fields):
+    fields = {"id": "rule", "trigger": "governance.enter"} | fields
+    lines = [f"{name}: {value}" for name, value in fields.items() if value is not None]
+    return "\n".join(["---", *lines, "---", body])
+
+
+def skill(body="Check it.", **fields):
+    return parse_skill("rule.md", text(body, **fields))
+
+
+def skills(*arguments, **options):
+    return json.loads(run("poimen", "skills", *arguments, "--json", **options).stdout)
+
+
+@pytest.fixture
+def library(home):
+    return Library(home, "global")
+
+
+def test_four_editable_defaults_block_at_the_entry_of_their_stages(tmp_path):
+    listed = [(one["id"], one["trigger"], one["mode"]) for one in skills("list")["skills"]]
+    stages = ("plan", "implement", "quality", "governance")
+    assert listed == [(stage, f"{stage}.enter", "blocking") for stage in stages]
+    write(tmp_path, {"g.md": run("poimen", "skills", "show", "governance").stdout + "\nBe brief."})
+    assert skills("save", "g.md")["revision"] == 2
+    assert skills("show", "governance")["instructions"].endswith("Be brief.")
+
+
+def test_the_triggers_are_both_sides_of_ten_stages_a_start_and_custom():
+    listed = [one["trigger"] for one in skills("triggers")["triggers"]]
+    assert (len(listed), listed[-2:]) == (22, ["node.start", "custom"])
+    assert [skill(trigger=one).trigger for one in TRIGGERS] == listed
+
+
+@pytest.mark.parametrize(
+    ("fields", "field"),
+    [
+        ({"trigger": None}, "trigger"),
+        ({"trigger": "[plan.enter, plan.exit]"}, "trigger"),
+        ({"trigger": "plan.enter, plan.exit"}, "trigger"),
+        ({"trigger": "plan.enter\ntrigger: plan.exit"}, "trigger"),
+        ({"trigger": "plan.start"}, "trigger"),
+        ({"id": None}, "id"),
+        *(({"id": id}, "id") for id in ("../up", "Has Space", "a.lock", "a" * 65)),
+        ({"name": "n" * 201}, "name"),
+        ({"mode": "advisory"}, "mode"),
+        ({"enabled": "maybe"}, "enabled"),
+        ({"order": "first"}, "order"),
+        ({"scope": "a/b"}, "scope"),
+        ({"overrides": "plan"}, "overrides"),
+        ({"body": ""}, "instructions"),
+        ({"body": "x" * 100_001}, "instructions"),
+        ({"parameters": "[{name: n, type: number, default: many}]"}, "default"),
+        ({"parameters": "[{name: n, type: number, default: .inf}]"}, "default"),
+        ({"parameters": "{n: {type: boolean, default: 2}}"}, "default"),
+        ({"parameters": "[{name: n, type: choice, choices: [a], default: b}]"}, "default"),
+        ({"parameters": "[{name: n, default: [a]}]"}, "default"),
+        ({"parameters": f"[{{name: n, default: {'x' * 20_001}}}]"}, "default"),
+        ({"parameters": "[{name: n, type: choice}]"}, "choices"),
+        ({"parameters": "[{name: n, type: date}]"}, "type"),
+        ({"parameters": "[{name: n, source: goal.ID}]"}, "source"),
+        ({"parameters": "[{name: n}, {name: n}]"}, "parameters"),
+    ],
+    ids=lambda value: str(value)[:50],
+)
+def test_bad_input_is_refused_with_the_field_named(fields, field):
+    with pytest.raises(InputError, match=rf"^rule\.md:\d+: [^\n]*`{field}`"):
+        skill(**fields)
+
+
+def test_a_skill_comes_back_from_its_file_as_it_was():
+    body = "    indented\n---\n{{ 6*7 }} <b>&amp;</b> $(x)  \n\n# \u2603"
+    parameters = "{a: text, b: {type: number, default: 1.5}, c: {default: 'no'}, d: {type: boolean, default: no}}"
+    own = skill(
+        body, name="'a: #b'", enabled="off", order=-2, scope="node:ci", parameters=parameters
+    )
+    assert (own.instructions, own.name, own.enabled, own.scope) == (body, "a: #b", False, "ci")
+    assert [one.default for one in own.parameters] == [None, 1.5, "no", False]
+    assert parse_skill("again.md", as_file(own)) == own
+
+
+def test_the_examples_are_valid():
+    examples = [
+        parse_skill(one.name, one.read_text()) for one in ROOT.glob("data/example-skills/*")
+    ]
+    assert {one.trigger for one in examples} == {"governance.enter", "implement.enter", "custom"}
+
+
+@pytest.mark.parametrize("seen", [None, 0, 1, 3])
+def test_a_stale_save_fails_and_changes_nothing(library, seen):
+    library.save(skill("One."))
+    library.save(skill("Two."), 1)
+    before = library.log.head()
+    with pytest.raises(InputError, match="revision"):
+        library.save(skill("Three.", trigger="custom"), seen)
+    assert (library.log.head(), library.save(skill("Two.")).revision) == (before, 2)
+
+
+def test_of_processes_that_race_to_save_one_wins(library, tmp_path):
+    library.save(skill())
+    write(tmp_path, {f"{n}.md": text(f"From {n}.") for n in range(4)})
+    with library.log.lock():  # So that they are all under way before any can save.
+        command = [BIN / "poimen", "skills", "save", "--revision", "1"]
+        racers = [subprocess.Popen([*command, f"{n}.md"]) for n in range(4)]
+        with pytest.raises(subprocess.TimeoutExpired):
+            racers[0].wait(4)
+    statuses = [one.wait() for one in racers]
+    assert sorted(statuses) == [0, 2, 2, 2]
+    saved = skills("show", "rule")
+    assert (saved["revision"], saved["instructions"]) == (2, f"From {statuses.index(0)}.")
+
+
+def test_a_clone_is_independent(library):
+    library.save(skill("One."))
+    assert skills("clone", "rule", "copy")["revision"] == 1
+    library.save(skill("Two."), 1)
+    skills("disable", "copy")
+    found = library.read().skills
+    assert [(found[id].instructions, found[id].enabled) for id in ("rule", "copy")] == [
+        ("Two.", True),
+        ("One.", False),
+    ]
+    assert "already" in skills("clone", "rule", "copy", status=2)["error"]
+    assert skills("enable", "copy")["enabled"]
+
+
+def test_removing_takes_a_skill_off_its_trigger_and_keeps_its_history(library):
+    library.save(skill("One."))
+    skills("remove", "rule", "--revision", "7", status=2)
+    skills("remove", "rule")
+    assert "rule" not in json.dumps(skills("triggers"))
+    shown = skills("show", "rule")
+    assert (shown["removed"], [bool(one["skill"]) for one in shown["history"]]) == (
+        True,
+        [True, False],
+    )
+    with pytest.raises(InputError, match="not there at revision 1"):
+        library.save(skill("Stale."), 1)
+    assert library.save(skill("Anew.")).revision == 3
+
+
+def test_a_nodes_skill_applies_only_there_and_may_override_the_projects():
+    own = [
+        skill(id="b"),
+        skill(id="a", order=1),
+        skill(id="c", scope="ci", overrides="b", order=2),
+        skill(id="d", scope="laptop", overrides="a", enabled="false"),
+    ]
+    applying = [[one.id for one in effective(own, node)] for node in ("other", "ci", "laptop")]
+    assert applying == [["b", "a"], ["a", "c"], ["b"]]
+
+
+def test_a_parameter_is_explicit_else_mapped_else_its_default():
+    own = skill(parameters="[{name: n, type: number, source: event.attempt, default: 1}]")
+    given = [({"event.attempt": 2}, {"n": "3"}), ({"event.attempt": 2}, {}), ({}, {})]
+    assert [pin([own], own.trigger, *one).skills[0].parameters["n"] for one in given] == [3, 2, 1]
+
+
+def test_all_that_is_missing_or_wrong_is_reported_together():
+    own = skill(parameters="{a: text, b: boolean, c: number}")
+    with pytest.raises(
+        InputError, match=r"no parameter 'x'.*'c' must be a number.*a value: a, b\."
+    ):
+        pin([own], own.trigger, {}, {"c": "nan", "x": "1"})
+
+
+def test_only_what_a_requirement_holds_changes_its_hash(library):
+    def hashed():
+        return pin(effective(library.read().skills.values(), "here"), "quality.enter", {}).hash()
+
+    before = hashed()
+    library.save(skill(trigger="plan.enter"))
+    library.save(skill(id="far", trigger="quality.enter", scope="elsewhere"))
+    library.switch("quality", enabled=False)
+    library.switch("quality", enabled=True)
+    assert hashed() == before
+    library.save(skill(id="attached", trigger="quality.enter", mode="context"))
+    assert hashed() != before
