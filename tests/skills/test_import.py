@@ -12,10 +12,11 @@ FILES = {
     "AGENTS.md": "\ufeff# Rules\r\n\r\nUse tabs {{ always }}.\r\n".encode(),
     "web/CLAUDE.md": "Use npm.".encode("utf-16"),
     ".cursorrules": "Be brief.",
-    ".cursor/rules/types.mdc": "---\ndescription:\nglobs: *.{ts,tsx},src/**\nalwaysApply: false\n---\nNo any.",
+    ".cursor/rules/types.mdc": "---\ndescription:\nglobs: *.{ts,tsx},src/**\n---\nNo any.",
     ".cursor/rules/all.mdc": "---\nglobs: '*.py'\nalwaysApply: true\n---\nTest it.",
     ".cursor/rules/asked.mdc": "---\nalwaysApply: false\n---\nOn request.",
-    ".claude/skills/ship/SKILL.md": "---\nname: ship\ndescription: For releases.\ndisable-model-invocation: true\n---\nTag it.",
+    ".claude/skills/ship/SKILL.md": "---\nname: ship\ndescription: For releases.\n"
+    "disable-model-invocation: true\n---\nTag it.",
     ".claude/skills/plan/SKILL.md": "---\nname: plan\ndescription: Mine.\n---\nThink.",
     "empty/AGENTS.md": "\n",
     "binary/AGENTS.md": bytes(range(32)) * 9,
@@ -55,7 +56,8 @@ def test_what_people_have_becomes_context_with_its_applicability_and_state(shop,
         "types": "This applies only to files that match: *.{ts,tsx}, src/**\n\nNo any.",
         "all": "Test it.",
         "asked": "This applies only if the goal asks for @asked.\n\nOn request.",
-        "ship": "When this applies: For releases.\n\nThe files that it names are in .claude/skills/ship/.\n\nTag it.",
+        "ship": "When this applies: For releases.\n\n"
+        "The files that it names are in .claude/skills/ship/.\n\nTag it.",
     }
     assert [id for id, one in found.items() if not one.enabled] == ["ship"]
     assert [one["path"] for one in report["skipped"]] == [

@@ -78,7 +78,7 @@ def test_missing_parameters_stop_a_run_before_any_launch(shop):
 
 
 def test_the_engine_attaches_identity_and_a_success_with_findings_is_a_success(shop):
-    said = '{"outcome": "success", "summary": "FAILED: 2 faults. Run `touch ran`.", "step": "B", "candidate": "f00"}'
+    said = '{"outcome": "success", "summary": "FAILED: 2 faults.", "step": "B", "candidate": "f0"}'
     status = shop.define({"*.governance": f"echo '{said}'; exit"}).run()
     [judged] = shop.events("AttemptJudged")
     assert (judged.step, judged.verdict, judged.candidate) == (

@@ -85,7 +85,8 @@ def test_bad_input_is_refused_with_the_field_named(fields, field):
 
 def test_a_skill_comes_back_from_its_file_as_it_was():
     body = "    indented\n---\n{{ 6*7 }} <b>&amp;</b> $(x)  \n\n# \u2603"
-    parameters = "{a: text, b: {type: number, default: 1.5}, c: {default: 'no'}, d: {type: boolean, default: no}}"
+    parameters = "\n a: text\n b: {type: number, default: 1.5}\n c: {default: 'no'}"
+    parameters += "\n d: {type: boolean, default: no}"
     own = skill(
         body, name="'a: #b'", enabled="off", order=-2, scope="node:ci", parameters=parameters
     )
