@@ -155,8 +155,17 @@ class Working:
         engine, attempt = self._engine, self._attempt
         name = f"{attempt.name}/rubric-{len(attempt.candidates)}/{question}"
         budget = step_budget(engine.state, self._step, engine.stop)
-        place = {"step": self._id, "attempt": attempt.started.attempt, "saves": False}
-        agent = engine.agent(name, "quality", "judge", self._worktree, budget, **place)
+        number = attempt.started.attempt
+        agent = engine.agent(
+            name,
+            "quality",
+            "judge",
+            self._worktree,
+            budget,
+            step=self._id,
+            attempt=number,
+            saves=False,
+        )
         variables = briefing.variables(engine, self._step)
         return agent.run("judge", stage="quality", instructions=_QUESTION + text, **variables)
 

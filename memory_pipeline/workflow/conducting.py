@@ -92,7 +92,7 @@ def resuming(
 def conduct(engine: Engine, run_phase: Callable[[Phase], object] | None = None) -> None:
     """Run until every step has ended or the run is halted. Ctrl-C pauses it."""
     run_phase = run_phase or partial(_conduct_phase, engine)
-    if engine.state.status != "running":
+    if engine.run.refresh().state.status != "running":
         return
     try:
         with suppress(Stopped), engine.working():

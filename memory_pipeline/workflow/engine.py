@@ -14,6 +14,7 @@ from memory_pipeline.agents.recall import Recall
 from memory_pipeline.agents.roles import Agent
 from memory_pipeline.agents.sandbox import Sandbox
 from memory_pipeline.agents.shell import Shell
+from memory_pipeline.agents.tools import Queue
 from memory_pipeline.agents.transcript import Transcript
 from memory_pipeline.commands import Stopped
 from memory_pipeline.errors import InputError
@@ -93,7 +94,6 @@ class Engine:
     @contextmanager
     def working(self) -> Iterator[None]:
         """Within the block memory is open, and a cancellation by another process stops all work."""
-        self._halts = self.state.halts
         self.checkouts.take_over()
         with Recall(report=self._degraded).softly():
             if self.state.started.memory:
@@ -140,10 +140,20 @@ class Engine:
         return Shell(worktree.path, self.sandbox, self.recall, self.state.definition.env)
 
     def agent(
-        self, name: str, stage: str, role: str, worktree: Worktree, budget: Budget, **place: Any
+        self,
+        name: str,
+        stage: str,
+        role: str,
+        worktree: Worktree,
+        budget: Budget,
+        *,
+        step: str = "",
+        attempt: int = 1,
+        saves: bool = True,
+        queue: Queue | None = None,
     ) -> Agent:
         """With `saves`, the worktree is checkpointed together with each call that changes it."""
-        provider, saves = self.provider(stage), place.pop("saves", True)
+        provider = self.provider(stage)
         is_writing = False
 
         def record(event: calls.CallEvent) -> None:
@@ -167,7 +177,9 @@ class Engine:
             system=prompts.system,
             raw=Source(f"prompts.raw.{role}", raw.encode()) if raw else None,
             heartbeat=lambda _: self.run.refresh(),
-            **place,
+            step=step,
+            attempt=attempt,
+            queue=queue,
         )
 
     def in_background(self, name: str, work: Callable[[], object]) -> None:

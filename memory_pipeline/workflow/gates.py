@@ -173,8 +173,10 @@ def _run(
 ) -> Decision:
     requirement, name = occurrence.pinned.requirement, occurrence.agent(skill)
     stage, number = stage_of(requirement.trigger), name.split("/")[1]
-    place = {"step": occurrence.pinned.step, "attempt": int(number) if number.isdigit() else 0}
-    agent = engine.agent(name, stage, requirement.contract, worktree, budget, **place)
+    step, attempt = occurrence.pinned.step, int(number) if number.isdigit() else 0
+    agent = engine.agent(
+        name, stage, requirement.contract, worktree, budget, step=step, attempt=attempt
+    )
     own = skill_variables(requirement, skill) | variables
     return agent.run(requirement.contract, memory, stage=stage, **own)
 

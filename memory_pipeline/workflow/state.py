@@ -111,6 +111,8 @@ class RunState:
             case e.RunForked():
                 attempts = (one for step in self.steps.values() for one in step.attempts)
                 self.inherited = {one.name for one in attempts if one.judged}
+            case e.RunResumed() if self.status == "cancelled":
+                pass  # The cancellation came first, by a moment.
             case e.RunResumed(parallel, retry):
                 self.retrying |= {step.step.id for step in self.at("failed") if retry}
                 self.status, self.reason, self.parallel = "running", "", parallel
