@@ -50,6 +50,7 @@ class Document:
         self.origin, self.data = origin, data
         self._lines: dict[Place, int] = {}
         self._typed: dict[Place, object] = {}
+        self._text = ""
 
     @classmethod
     def parse(cls, origin: str, text: str) -> "Document":
@@ -58,7 +59,7 @@ class Document:
         if text.lstrip().startswith("{"):  # JSON may be indented with tabs, which YAML may not.
             text = re.sub(r"(?m)^\s+", lambda found: found[0].replace("\t", " "), text)
         try:
-            loader = yaml.SafeLoader(text)
+            document._text, loader = text, yaml.SafeLoader(text)
             node = loader.get_single_node()
             document.data = document._value(loader, node, ()) if node else {}
         except yaml.MarkedYAMLError as error:
@@ -117,6 +118,12 @@ class Document:
             return self.error(place, f"{problem.rstrip('.')}.")
         worded = re.sub(r"`([\w |]+)`", _in_words, problem.removeprefix("Expected "))
         worded = worded.replace("text of length >= 1", "some text").replace(", got", ", not")
+        if place and isinstance(place[-1], int):
+            keys = next((one["properties"] for one in schemas if "properties" in one), ())
+            name, worded = (
+                f"Each item of {name}",
+                worded + "".join(f". Start it with `{key}:`" for key in list(keys)[:1]),
+            )
         return self.error(place, f"{name} must be {worded}.")
 
     def _value(self, loader: yaml.SafeLoader, node: yaml.Node, place: Place) -> Any:
@@ -127,6 +134,8 @@ class Document:
             return [self._value(loader, one, (*place, n)) for n, one in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return dict(self._entries(loader, node, place))
+        if self._text.startswith("!", node.start_mark.index):  # YAML would drop it, as a tag.
+            raise self.error(place, "Put a value that starts with ! in quotes.")
         if node.tag.endswith((":int", ":float", ":bool")):
             with suppress(ValueError, KeyError):
                 self._typed[place] = loader.construct_object(node)
@@ -146,6 +155,9 @@ class Document:
         merged = yaml.MappingNode(node.tag, list(node.value))
         loader.flatten_mapping(merged)
         for key, value in merged.value:
+            if node.flow_style and key.end_mark.index == value.start_mark.index:
+                problem = f"{key.value!r:.80} has no value. Put a text that has a comma in quotes."
+                raise self.error((*place, key.value), problem)
             if not value.tag.endswith(":null"):  # A key with no value is as good as left out.
                 yield key.value, self._value(loader, value, (*place, key.value))
 

@@ -1,5 +1,7 @@
 """`poimen pause`, `cancel`, `accept`, `fork` and `rewind`. Each answers as `status` does."""
 
+from pathlib import Path
+
 import click
 
 from memory_pipeline.cli import output
@@ -30,7 +32,8 @@ def cancel(name: str, project: str | None) -> None:
 @run_argument
 def accept(name: str, project: str | None) -> None:
     """Bring a run's reviewed steps into your branch. Your uncommitted edits are not touched."""
-    controls.accept(run := named(name, project))
+    branch = controls.accept(run := named(name, project), Path.cwd())
+    output.note(f"The work is on {branch}.")
     output.result(status_of(run), describe)
 
 

@@ -141,6 +141,8 @@ class Working:
         engine, clock = self._engine, Deadline(0)
         before = step_budget(engine.state, self._step).spent_seconds
         checks = briefing.checks_of(engine.state, self._step)
+        for other in engine.state.merged_since(self._base) if onto else ():
+            checks += [one for one in other.step.verify if one.run and one not in checks]
         results = self._examine(onto or self._base, commit).run(checks, engine.ports.verifiers)
         by_agents = step_budget(engine.state, self._step).spent_seconds - before
         return e.Verified(self._id, commit, results, max(clock.elapsed() - by_agents, 0), onto)

@@ -1,5 +1,6 @@
 """A run's worktrees, kept as its log says that they are."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,16 +12,20 @@ from memory_pipeline.workflow.repository import Git, GitError
 from memory_pipeline.workflow.runs import Run
 from memory_pipeline.workflow.worktrees import Worktree
 
+_WARN = logging.getLogger("poimen").warning
+
 
 class Checkouts:
     """For the run's owner. Whatever is overwritten is first saved under `refs/poimen/<run>/`."""
 
     def __init__(self, run: Run, folder: Path | None = None) -> None:
         self._run, self.folder = run, folder or run.folder("worktrees")
-        self.git = Git(Path(run.state.started.repository))
+        if not (top := Path(run.state.started.repository, ".git")).exists():
+            raise InputError(f"The run's repository is no longer at {top.parent}. Put it back.")
+        self.git = Git(top.parent)
 
     def __getitem__(self, name: str) -> Worktree:
-        return Worktree(self.git, self.folder / name)
+        return Worktree(self.git, self.folder / name, self._run.state.definition.copy)
 
     def take_over(self) -> None:
         """Clear up after an owner that was killed."""
@@ -39,8 +44,7 @@ class Checkouts:
     def restore(self, saved: Checkpointed) -> Worktree:
         worktree = self[saved.worktree]
         if worktree.exists():
-            with suppress(GitError):  # Files that git cannot add must not block the way back.
-                self._keep_if_changed(saved)
+            self._rescue(saved)
         worktree.check_out(saved.commit, saved.tree)
         return worktree
 
@@ -53,7 +57,7 @@ class Checkouts:
             worktree.check_out(base)
             if earlier:
                 worktree.scrub()
-            worktree.copy_in(self._run.state.definition.copy)
+            worktree.copy_in()
             set_up(worktree)
             worktree.mark_set_up(base)
             worktree.check_out(saved.commit, saved.tree)
@@ -62,16 +66,20 @@ class Checkouts:
     def checkpoint(self, name: str) -> list[Checkpointed]:
         """The event to record if the files have changed."""
         last = self._run.state.worktrees[name]
-        tree = self._keep_if_changed(last)
-        return [] if tree == last.tree else [Checkpointed(name, last.commit, tree)]
+        if (tree := self[name].save(last.commit)) == last.tree:
+            return []
+        self.git.keep(self._ref(name), tree, last.commit)
+        return [Checkpointed(name, last.commit, tree)]
 
     def keep(self, name: str, commit: str) -> None:
         self.git.keep(self._ref(name), self.git.tree_of(commit), commit)
 
     def retire(self, name: str, commit: str) -> None:
         """Remove a worktree, unless its files differ from a commit's."""
+        worktree = self[name]
         with suppress(GitError):
-            if self[name].exists() and self[name].save(commit) == self.git.tree_of(commit):
+            is_same = worktree.exists() and worktree.save(commit) == self.git.tree_of(commit)
+            if is_same and not worktree.unsaved_submodules(commit):
                 self.discard(name)
 
     def discard(self, name: str) -> None:
@@ -88,18 +96,35 @@ class Checkouts:
                 f"The branch {run.branch} has commits that the run did not make. Rename it with "
                 "`git branch -m`, and try again."
             )
-        self.git.point(ref, run.state.head)
+        if now and self.git.is_checked_out(run.branch):
+            _WARN("%s is checked out, so it is not moved. `accept` has all the work.", run.branch)
+        elif not now and self.git.resolve("refs/heads/poimen"):
+            raise InputError("Runs are on branches under poimen/. Rename your branch `poimen`.")
+        else:
+            self.git.point(ref, run.state.head)
+
+    def _rescue(self, saved: Checkpointed) -> None:
+        """Save what is about to be overwritten. If the log has never seen it, say where it is."""
+        worktree, ref = self[saved.worktree], self._ref(saved.worktree)
+        try:
+            tree = worktree.save(saved.commit)
+        except GitError as error:
+            _WARN("%s The files of %s are now in %s.", error, saved.worktree, worktree.set_aside())
+            return
+        known = (saved.tree, self.git.tree_of(worktree.set_up_for() or saved.commit))
+        if tree not in known and not self.git.has_kept(ref, tree):
+            self.git.keep(ref, tree, saved.commit)
+            _WARN(
+                "%s had files newer than its checkpoint. `git show -m %s` has them.",
+                saved.worktree,
+                ref,
+            )
 
     def _was_head(self, commit: str) -> bool:
         """Before a rewind."""
         return any(
             isinstance(one, AttemptJudged) and one.head == commit for one in self._run.events()
         )
-
-    def _keep_if_changed(self, last: Checkpointed) -> str:
-        if (tree := self[last.worktree].save(last.commit)) != last.tree:
-            self.git.keep(self._ref(last.worktree), tree, last.commit)
-        return tree
 
     def _ref(self, name: str) -> str:
         return f"refs/poimen/{self._run.name}/{name}"

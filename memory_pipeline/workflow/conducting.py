@@ -1,5 +1,6 @@
 """Start or resume a run, and conduct it: check the base, run each phase, and conclude."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,13 +19,13 @@ from memory_pipeline.skills.stages import CUSTOM, NODE_START, TRIGGERS, stage_of
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow import gates, history, phases
 from memory_pipeline.workflow.board import read_board
-from memory_pipeline.workflow.definition import Check, Definition, Phase, Rubric, Step
+from memory_pipeline.workflow.definition import Check, Criterion, Definition, Phase, Rubric, Step
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.learning import learn_the_registry
 from memory_pipeline.workflow.ports import Ports
 from memory_pipeline.workflow.reading import read_definition
 from memory_pipeline.workflow.repository import Git, GitError
-from memory_pipeline.workflow.rubrics import has_questions
+from memory_pipeline.workflow.rubrics import leaves
 from memory_pipeline.workflow.runs import PLANS, RUNS, Run
 from memory_pipeline.workflow.state import RunState
 from memory_pipeline.workflow.verifying import Examination, SetupError, last_words, set_up
@@ -76,7 +77,7 @@ def resuming(
     with run.owned():
         state, ports = run.state, ports or Ports()
         if state.status == "cancelled":
-            raise InputError(f"The run {run.name} was cancelled. `poimen fork` can go on from it.")
+            raise InputError(f"The run {run.name} was cancelled. Fork it at an earlier event.")
         engine = Engine(run, ports)
         if state.status in ("running", "paused") or (
             state.status == "failed" and _can_go_on(state, retry)
@@ -146,7 +147,8 @@ def _work(engine: Engine, run_phase: Callable[[Phase], object]) -> str:
 def _check_base(engine: Engine) -> None:
     """Before any model is paid: does the setup work, and can the verifiers run?"""
     definition, base = engine.state.definition, engine.state.started.base
-    every = (*definition.verify, *(check for step in definition.steps() for check in step.verify))
+    in_rubrics = (replace(check, run=one.run, rubric=None) for check, one in _criteria(definition))
+    every = (*in_rubrics, *definition.checks())
     commands = list({check.run: check for check in every if check.run}.values())
     results: tuple[e.Checked, ...] = ()
     if commands or definition.setup:
@@ -187,11 +189,15 @@ def _stages(engine: Engine) -> list[str]:
     for trigger in (one for one in TRIGGERS if one not in (NODE_START, CUSTOM)):
         pinned = pin(skills, trigger, gates.facts_of(engine, step, trigger, state.head)).skills
         stages += [stage_of(trigger) for skill in pinned if skill.mode != "context"]
-    checks: list[Check] = [*state.definition.verify]
-    checks += (check for step in state.definition.steps() for check in step.verify)
-    if any(isinstance(one.rubric, Rubric) and has_questions(one.rubric.criteria) for one in checks):
+    if any(one.question for _, one in _criteria(state.definition)):
         stages.append("quality")
     return stages + ["planner"] * bool(state.definition.planner or state.started.board)
+
+
+def _criteria(definition: Definition) -> Iterator[tuple[Check, Criterion]]:
+    for check in definition.checks():
+        if isinstance(check.rubric, Rubric):
+            yield from ((check, one) for one in leaves(check.rubric.criteria))
 
 
 def _repository(order: Order) -> Git:
@@ -214,7 +220,9 @@ def _definition(order: Order, git: Git) -> tuple[Definition, str]:
         given = str(git.top / FILE)
     definition = read_definition(Path(given)) if isinstance(given, str) else given or Definition(1)
     if order.board:
-        board, own = read_board(git.top)
+        board, own, left_out = read_board(git.top)
+        if left_out:
+            logging.getLogger("poimen").warning("Left out of the board: %s.", ", ".join(left_out))
         definition = replace(definition, phases=own)
     elif order.goal is not None:
         if not (goal := clean(order.goal).strip()) or len(goal) > 200_000:

@@ -2,14 +2,16 @@
 
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from memory_pipeline.commands import Deadline, Stopped
 from memory_pipeline.errors import CheckFailedError, InputError
+from memory_pipeline.git import enclosing_repository
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow import gates
 from memory_pipeline.workflow.conducting import BASE, wind_up
 from memory_pipeline.workflow.engine import Engine
-from memory_pipeline.workflow.repository import GitError
+from memory_pipeline.workflow.repository import Git, GitError
 from memory_pipeline.workflow.runs import Run
 from memory_pipeline.workflow.verifying import Examination, SetupError, set_up
 
@@ -41,32 +43,47 @@ def cancel(run: Run) -> None:
         wind_up(Engine(run))
 
 
-def accept(run: Run) -> None:
-    """Bring the steps that are in review into the branch that the user has checked out."""
+def accept(run: Run, folder: Path) -> str:
+    """Bring the steps that are in review into the branch that is checked out, and name that.
+
+    `folder` chooses among the repository's checkouts. Outside them, it is the run's own.
+    """
     with run.owned():
-        if run.state.status == "done":
-            return
-        if not (steps := run.state.at("review")):
+        engine, steps = Engine(run), run.state.at("review")
+        if not (steps or run.state.at("done")):
             raise InputError(f"No step of the run {run.name} is in review.")
-        with suppress(Stopped), (engine := Engine(run)).working():
-            engine.checkouts.move_branch()
+        target = _target(engine, folder)
+        with suppress(Stopped), engine.working():
+            if steps:
+                engine.checkouts.move_branch()
             for step, side in ((step, side) for step in steps for side in ("enter", "exit")):
                 if reason := gates.around_attempts(engine, step, f"review.{side}", again=True):
                     raise CheckFailedError(f"{step.step.id} is not accepted. {reason}")
-            commit = _joined(engine)
+            commit = _joined(engine, target.head())
             with run.writing():  # So that no cancellation comes between the two.
                 if engine.is_halted():
                     raise Stopped
-                _advance(engine, commit)
-                run.record(e.RunAccepted(commit))
+                if steps or commit != target.head():
+                    _advance(target, commit)
+                    run.record(e.RunAccepted(commit))
             for step in steps:
                 gates.around_attempts(engine, step, "done.enter")
+    return target.branch() or "HEAD"
 
 
-def _joined(engine: Engine) -> str:
+def _target(engine: Engine, folder: Path) -> Git:
+    here, target = enclosing_repository(folder), engine.git
+    if here and here.git_dir == target.git_dir and not here.top.is_relative_to(engine.run.home):
+        target = Git(here.top)
+    if target.branch().startswith("poimen/"):
+        raise InputError(f"{target.branch()} is a run's own branch. Switch to yours first.")
+    return target
+
+
+def _joined(engine: Engine, ours: str) -> str:
     """If the user's branch has moved, its merge with the run's is verified first."""
     git, state, branch = engine.git, engine.state, engine.run.branch
-    if not git.is_ancestor(state.started.base, ours := git.head()):
+    if not git.is_ancestor(state.started.base, ours):
         raise InputError(
             f"Your branch lacks the commit that the run began on, {state.started.base:.12}. "
             f"Switch to a branch that has it, or merge {branch} yourself."
@@ -86,7 +103,7 @@ def _verify(engine: Engine, base: str, commit: str) -> None:
     state = engine.state
     every = (
         *state.definition.verify,
-        *(check for one in state.at("review") for check in one.step.verify),
+        *(check for one in state.at("review", "done") for check in one.step.verify),
     )
     if not (commands := list({check.run: check for check in every if check.run}.values())):
         return
@@ -110,8 +127,8 @@ def _verify(engine: Engine, base: str, commit: str) -> None:
         )
 
 
-def _advance(engine: Engine, commit: str) -> None:
+def _advance(target: Git, commit: str) -> None:
     try:
-        engine.git.advance(commit)
+        target.advance(commit)
     except GitError as error:
         raise CheckFailedError(f"Your checkout is as it was, since {error}") from error

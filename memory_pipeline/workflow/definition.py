@@ -114,6 +114,9 @@ class Definition(_Part, frozen=True):
     def steps(self) -> Iterator[Step]:
         return (step for phase in self.phases for step in phase.steps)
 
+    def checks(self) -> list[Check]:
+        return [*self.verify, *(check for step in self.steps() for check in step.verify)]
+
     def model_of(self, stage: str) -> Model:
         return self.models.get(stage) or self.models.get("default") or AnthropicModel()
 

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -34,7 +34,7 @@ def git(
     folder: Path,
     *arguments: str,
     env: Mapping[str, str] | None = None,
-    stdin: str = "",
+    stdin: bytes = b"",
     allowed: tuple[int, ...] = (0,),
 ) -> tuple[int, bytes]:
     own = {
@@ -48,7 +48,7 @@ def git(
             ["git", *settings, *arguments],
             cwd=folder,
             env=own | {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
-            input=stdin.encode(),
+            input=stdin,
             capture_output=True,
             start_new_session=True,  # Ctrl-C must not end it halfway, and pass for a fault.
         )
@@ -70,7 +70,7 @@ class Git:
             raise InputError(
                 f"{folder} is not in a git repository. Run `git init`, or pass --repo."
             )
-        self.top, self._git_dir = found.top, found.git_dir
+        self.top, self.git_dir = found.top, found.git_dir
 
     @classmethod
     def create(cls, folder: Path, message: str) -> "Git":
@@ -101,6 +101,27 @@ class Git:
     def holds(self, id: str) -> bool:
         return not git(self.top, "cat-file", "-e", id, allowed=(0, 1, 128))[0]
 
+    def branch(self) -> str:
+        """The one that is checked out, if any."""
+        return self.ask("branch", "--show-current")
+
+    def is_checked_out(self, branch: str) -> bool:
+        with self.listing_worktrees():
+            return bool(
+                self.ask("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
+            )
+
+    def exclusions(self) -> bytes:
+        """What the user has git ignore everywhere."""
+        named = self.ask("config", "--path", "core.excludesFile", allowed=(0, 1))
+        usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+        with suppress(OSError):
+            return (self.top / (named or usual)).read_bytes()
+        return b""
+
+    def has_kept(self, ref: str, tree: str) -> bool:
+        return bool(self.resolve(ref)) and tree in self.ask("log", "--format=%T", "-200", ref, "--")
+
     def has_edits(self) -> bool:
         return bool(self.ask("status", "--porcelain", "--untracked-files=no"))
 
@@ -109,7 +130,7 @@ class Git:
 
     def commit(self, tree: str, message: str, *parents: str) -> str:
         options = (word for parent in parents for word in ("-p", parent))
-        text = message.replace("\0", "")
+        text = message.replace("\0", "").encode()
         return (
             git(self.top, "commit-tree", tree, *options, env=self._identity, stdin=text)[1]
             .decode()
@@ -149,7 +170,7 @@ class Git:
     @contextmanager
     def listing_worktrees(self) -> Iterator[None]:
         """Git has no lock of its own on the list of worktrees, and trips over one half made."""
-        descriptor = os.open(self._git_dir, os.O_RDONLY)
+        descriptor = os.open(self.git_dir, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield

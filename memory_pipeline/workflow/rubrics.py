@@ -91,5 +91,6 @@ def _examined(criterion: Criterion, name: str, examiner: Examiner) -> tuple[bool
     )
 
 
-def has_questions(criteria: Sequence[Criterion]) -> bool:
-    return any(one.question or has_questions(one.criteria) for one in criteria)
+def leaves(criteria: Sequence[Criterion]) -> Iterator[Criterion]:
+    for one in criteria:
+        yield from leaves(one.criteria) if one.criteria else [one]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal, assert_never
 
 from memory_pipeline.errors import StoreError
@@ -91,6 +92,7 @@ class RunState:
         """How often it was paused or cancelled, by which its owner notices."""
         self.steps = {step.id: StepState(step) for step in self.definition.steps()}
         self.base: e.BaseChecked | None = None
+        self.merges: list[e.AttemptJudged] = []
         self.plans: list[e.Planned] = []
         self.chosen: dict[str, Dispatch] = {}
         self.worktrees: dict[str, e.Checkpointed] = {}
@@ -154,6 +156,10 @@ class RunState:
     def is_ready(self, step: StepState) -> bool:
         return all(self.steps[id].stage in ("review", "done") for id in step.step.after)
 
+    def merged_since(self, base: str) -> list[StepState]:
+        later = takewhile(lambda one: one.head != base, reversed(self.merges))
+        return [self.steps[one.step] for one in later]
+
     def decision_of(self, agent: str) -> Decision | None:
         return self.agents[agent].decision if agent in self.agents else None
 
@@ -213,7 +219,9 @@ class RunState:
                 step.attempt.judged, step.reason = event, event.reason
                 if event.verdict in ("approve", "reject"):
                     step.move("review" if event.verdict == "approve" else "failed", event.reason)
-                self.head = event.head or self.head
+                if event.head:
+                    self.head = event.head
+                    self.merges.append(event)
             case e.AttemptLearned():
                 step.attempt.learned = event
             case _:

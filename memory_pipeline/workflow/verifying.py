@@ -77,6 +77,9 @@ class Examination:
         self._engine, self._checkout, self._deadline, self._ask = engine, worktree, deadline, ask
 
     def run(self, checks: Sequence[Check], own: Sequence[Verifier] = ()) -> tuple[Checked, ...]:
+        if paths := ", ".join(self._checkout.unsaved_submodules(self.base)):
+            summary = f"Work inside a submodule cannot be merged. Undo it in {paths}."
+            return (self._result("submodules", False, summary, ""),)
         if not (checks or own):
             return ()
         self._clear()
@@ -84,14 +87,14 @@ class Examination:
         every: list[Check | Verifier] = [*checks, *own]
         for number, one in enumerate(every):
             results.append(self._check(number, one) if isinstance(one, Check) else self._own(one))
-            self._checkout.reset(self.commit)  # The next must not see what a formatter has mended.
+            self._checkout.reset(self.commit)
         self._checkout.check_out(self.commit)
         return tuple(results)
 
     def _clear(self) -> None:
         self._checkout.check_out(self.commit)
         self._checkout.scrub()
-        self._checkout.copy_in(self._engine.state.definition.copy)
+        self._checkout.copy_in()
 
     def _check(self, number: int, check: Check) -> Checked:
         if isinstance(check.rubric, Rubric):
@@ -123,7 +126,9 @@ class Examination:
 
     def command(self, line: str, seconds: float) -> tuple[Ran, float]:
         deadline, shell = self._deadline.within(seconds), self._engine.shell(self._checkout)
-        return _run(self._engine, shell, line, deadline, f"{self._name}/verify"), deadline.seconds
+        ran = _run(self._engine, shell, line, deadline, f"{self._name}/verify")
+        self._checkout.reset(self.commit)  # The next must not see what a formatter has mended.
+        return ran, deadline.seconds
 
     def question(self, name: str, text: str) -> Decision:
         assert self._ask

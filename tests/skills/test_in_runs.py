@@ -191,7 +191,7 @@ def test_skills_fire_when_a_step_fails_is_reopened_is_accepted_or_is_cancelled(s
     Workflow.resume(status.run, retry=True)
     assert "Not on Friday." in shop.poimen("accept", status.run, status=1)["error"]
     shop.define()
-    controls.accept(shop.latest())
+    controls.accept(shop.latest(), shop.top)
     assert [call.rpartition(".")[2] for call in shop.calls()] == [
         *("todo", "failed", "failed", "todo", "plan", "implement"),
         *("review", "review", "review", "done"),

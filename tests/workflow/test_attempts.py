@@ -124,6 +124,7 @@ def test_time_binds_agents_and_verifiers(shop, where):
     ("keys", "cause"),
     [
         ({"setup": ["echo No network; exit 7"]}, "The setup `echo No network; exit 7` failed"),
+        ({"verify": [{"rubric": {"criteria": [{"id": "a", "run": "no-lint"}]}}]}, "not found"),
         ({"verify": ["no-such-tool -q"]}, "no-such-tool: command not found"),
     ],
 )
@@ -240,6 +241,15 @@ def test_a_rubric_is_weighed_and_fails_closed(shop, threshold, required, answer,
     assert (result.passed, result.score, status.status == "review") == (passed, score, passed)
     assert result.categories == (("style",) if score else ())
     assert "stray" not in shop.files(status.steps[0].commit)
+
+
+def test_each_of_a_rubrics_criteria_sees_the_commit_itself(shop):
+    criteria = [
+        {"id": "format", "run": "echo neat > app.txt"},
+        {"id": "neat", "run": "grep neat app.txt"},
+    ]
+    shop.define(verify=[{"rubric": {"criteria": criteria}}], budget={"attempts": 1}).run()
+    assert shop.events("Verified")[0].results[0].score == 0.5
 
 
 class Own:

@@ -77,11 +77,13 @@ def test_the_hash_ignores_how_a_workflow_was_written(tmp_path):
         ("env: [B, A]", "env: [A=1]", 7, "names of variables"),
         ("env: [B, A]", "copy: [../secret]", 7, "inside the repository"),
         ("env: [B, A]", "name: twice", 7, "given twice"),
-        ("- run: pytest -q", "- pytest -q", 9, "`verify` must be a set of `key: value` lines"),
+        ("- run: pytest -q", "- pytest -q", 9, "Start it with `run:`"),
         ("- run: pytest -q", "- {}", 9, "either `run` or `rubric`"),
         ("rubric.json", "gone.json", 10, "gone.json: No such file"),
         ("rubric.json", "{criteria: [{id: a, pattern: (}]}", 10, "pattern is wrong"),
         ("rubric.json", "{criteria: [{id: a}]}", 10, "must have one of"),
+        ("- run: pytest -q", "- run: ! grep TODO a", 9, "starts with ! in quotes"),
+        ("goal: no", "goal: Fix a, b and c", 14, "has a comma in quotes"),
         (", goal: no", "", 14, "`goal` is missing"),
         ("id: T0.2", "id: 1.10", 15, "Duplicate step id '1.10'"),
         ("id: T0.2", "id: ../up", 15, "cannot be an id"),
@@ -183,3 +185,34 @@ def test_a_board_gives_its_open_tasks_with_their_files_and_dependencies(tmp_path
 def test_a_board_that_cannot_be_run_says_why(tmp_path, index, cause):
     with pytest.raises(InputError, match=cause):
         read_board(write(tmp_path, {"tasks/INDEX.md": index}))
+
+
+@pytest.mark.parametrize(
+    ("index", "steps"),
+    [
+        (
+            "- [ ] A1 List (completed ones first)\n- [ ] A2 Mark \u2705 - closed",
+            {"A1": "", "A2": ""},
+        ),
+        ("| Task | Done when |\n|-|-|\n| A1 List | Completed ones show |", {"A1": ""}),
+        ("| # | Title |\n|-|-|\n| A1 | 404 page |", {"A1": ""}),
+        ("| Title | Task ID | Done |\n|-|-|-|\n| 404 page | a1 | |\n| B | a2 | yes |", {"a1": ""}),
+        ("- A1\n- A2\n- A3\n- A4 after A1-A3", {"A1": "", "A2": "", "A3": "", "A4": "A1 A2 A3"}),
+        (
+            "- A1\n- A2 Sum\n  - depends on a1\n- A3 Print after\n  A2",
+            {"A1": "", "A2": "A1", "A3": "A2"},
+        ),
+        ("- A1\n- ~~A2~~\n<!--\n- A3\n-->\n- A4 (done)\n## Done\n- A5", {"A1": ""}),
+        ("- A1\n- 2 reviewers are needed\n- v2 is out of scope", {"A1": ""}),
+    ],
+    ids=range(8),
+)
+def test_a_boards_prose_is_not_taken_for_its_marks(tmp_path, index, steps):
+    [phase] = read_board(write(tmp_path, {"tasks/INDEX.md": index})).phases
+    assert {step.id: " ".join(step.after) for step in phase.steps} == steps
+
+
+def test_a_board_says_what_it_leaves_out(tmp_path):
+    index = "- [x] A1\n- [ ] Tidy up\n- [ ] A2 (blocked: legal)\n- [ ] A3"
+    left_out = read_board(write(tmp_path, {"tasks/INDEX.md": index})).left_out
+    assert left_out == ["line 2 (no id)", "A1 (done)", "A2 (held)"]

@@ -1,9 +1,12 @@
 """Worktrees, merging, and the user's own checkout."""
 
+from pathlib import Path
+
 import pytest
 
-from tests.support import git, run, write
-from tests.workflow.shop import stages
+from memory_pipeline import InputError, Workflow
+from tests.support import git, repository, run, write
+from tests.workflow.shop import Shop, stages
 
 TOGETHER = "touch $out/$POIMEN_STEP.up; await A.up; await B.up"
 
@@ -145,3 +148,112 @@ def test_no_repository_and_no_commit_are_one_line_each(tmp_path):
     git(tmp_path, "init")
     [line] = run("poimen", "run", "--goal", "Do it.", status=2).stderr.splitlines()
     assert "no commit yet" in line
+
+
+@pytest.mark.parametrize("ignored", ["", ".env\n", "*\n!*/\n!*.txt\n!.env\n"])
+def test_an_agents_files_beside_a_copy_or_the_setups_are_committed(shop, ignored):
+    write(shop.top, {".gitignore": ignored})
+    shop.git("add", "--force", ".")
+    shop.git("commit", "-m", "Ignore")
+    write(shop.top, {"config/.env": "secret", "tools/real": ""})
+    (shop.top / "tools/link").symlink_to("real")
+    status = (
+        shop.define(
+            {"*.implement": "touch config/new.txt docs/new.txt"},
+            copy=["config/.env", "tools"],
+            setup=["mkdir docs; touch docs/made.txt"],
+            verify=["cat config/.env docs/made.txt && [ -L tools/link ]"],
+        )
+        .without_reviewers()
+        .run()
+    )
+    assert shop.files(status.branch).keys() == {
+        ".gitignore",
+        "app.txt",
+        "config/new.txt",
+        "docs/new.txt",
+    }
+
+
+def test_a_copy_is_not_saved_when_the_setup_fails(shop):
+    write(shop.top, {".env": "hunter2"})
+    flaky = f"echo >> {shop.out}/n; [ $(wc -l < {shop.out}/n) != 2 ]"
+    shop.define(copy=[".env"], setup=[flaky]).without_reviewers().run()
+    assert (shop.verdicts(), "hunter2" in shop.git("log", "--all", "-p", "-m")) == (
+        ["retry", "approve"],
+        False,
+    )
+
+
+def test_the_files_of_a_nested_repository_are_committed_as_files(shop):
+    cases = {"*.implement": "git init -q lib; git init -q lib/in; touch lib/a lib/in/b lib/c.pyc"}
+    status = (
+        shop.define(cases, verify=["[ ! -d lib ] || cat lib/a lib/in/b"]).without_reviewers().run()
+    )
+    assert shop.files(status.branch).keys() == {"app.txt", "lib/a", "lib/in/b"}
+
+
+@pytest.mark.parametrize("commit", [":", "git -c user.name=A -c user.email=a commit -qam a"])
+def test_work_inside_a_submodule_is_a_finding_and_is_not_deleted(shop, tmp_path, commit):
+    allow = "protocol.file.allow=always"
+    shop.git("-c", allow, "submodule", "add", repository(tmp_path / "vendor", {"a": "old"}))
+    shop.git("commit", "-m", "Vendor")
+    cases = {"B.*.implement": f"(cd vendor; echo new > a; {commit})"}
+    setup = [f"git -c {allow} submodule update --init"]
+    first, second = (
+        shop.define(cases, "AB", setup=setup, budget={"attempts": 1})
+        .without_reviewers()
+        .run()
+        .steps
+    )
+    assert (first.stage, second.stage, "inside a submodule" in second.reason) == (
+        "review",
+        "failed",
+        True,
+    )
+    assert (shop.latest().folder("worktrees") / "B/vendor/a").read_text() == "new\n"
+
+
+def test_a_file_that_git_would_renormalise_is_no_part_of_the_change(tmp_path, home):
+    shop = Shop(tmp_path, home, {"old.txt": "a\r\n"})
+    write(shop.top, {".gitattributes": "*.txt text eol=lf\n"})
+    shop.git("add", ".gitattributes")
+    shop.git("commit", "-m", "Line ends")
+    branch = shop.without_reviewers().run().branch
+    assert shop.git("diff", "--name-only", "HEAD", branch) == "A.txt"
+
+
+def test_a_merge_passes_the_verifiers_of_the_steps_that_it_joins(shop):
+    steps = [{"id": "A", "verify": [{"run": "! ls B.txt"}]}, "B"]
+    has_merged = "git cat-file -e $(git branch --list 'poimen/*'):A.txt 2> /dev/null"
+    cases = {
+        "A.*.plan": "await B.up",
+        "B.*.plan": f"touch $out/B.up; until {has_merged}; do sleep 0.1; done",
+    }
+    status = shop.define(cases, steps, budget={"attempts": 1}).without_reviewers().run(parallel=2)
+    assert stages(status) == {"A": ("review", 1), "B": ("failed", 1)}
+
+
+def test_edits_in_a_failed_steps_worktree_are_saved_and_said_to_be(shop, caplog):
+    status = shop.define({"A.1.plan": "say failure No."}, budget={"attempts": 1}).run()
+    write(Path(status.steps[0].worktree), {"notes": "Mine."})
+    Workflow.resume(status.run, retry=True)
+    assert (ref := f"refs/poimen/{status.run}/A") in caplog.text
+    assert "+Mine." in shop.git("log", "-p", "--first-parent", ref)
+
+
+def test_accept_moves_the_branch_where_the_user_stands_and_never_the_runs_own(shop, tmp_path):
+    status, head = shop.without_reviewers().run(), shop.git("rev-parse", "HEAD")
+    shop.git("worktree", "add", tmp_path / "other", status.branch)
+    assert "Switch to yours" in run("poimen", "accept", status.run, cwd="other", status=2).stderr
+    git(tmp_path / "other", "switch", "-c", "feature", head)
+    assert "on feature" in run("poimen", "accept", status.run, cwd="other").stderr
+    assert shop.git("rev-parse", "HEAD", "feature").split() == [head, status.steps[0].commit]
+    shop.poimen("accept", status.run)
+    assert shop.git("rev-parse", "HEAD") == status.steps[0].commit
+
+
+def test_a_branch_named_poimen_is_one_clear_line(shop):
+    shop.git("branch", "poimen")
+    with pytest.raises(InputError, match="Rename your branch"):
+        shop.run()
