@@ -21,6 +21,10 @@ class Repository(NamedTuple):
     name: str
     has_remote: bool
 
+    def main_folder(self) -> Path:
+        """The checkout that its worktrees come from, and that outlasts them."""
+        return self.git_dir.parent if self.git_dir.name == ".git" else self.top
+
     def identity(self) -> str:
         """The name, made unique: two repositories without a remote may share a folder name."""
         if self.has_remote:

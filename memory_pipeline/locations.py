@@ -35,7 +35,7 @@ def find_home(given: str | os.PathLike[str] | None = None) -> Path:
 def find_project(given: str | None = None, folder: Path | None = None) -> str:
     """The project that was named, else the enclosing git repository's, else `global`."""
     name = (
-        given if given is not None else os.environ.get("POIMEN_PROJECT") or _repository_name(folder)
+        given if given is not None else os.environ.get("POIMEN_PROJECT") or repository_name(folder)
     )
     if not isinstance(name, str):
         raise InputError(f"A project's name is a string, not {type(name).__name__}.")
@@ -94,7 +94,7 @@ def hook_folder(home: Path) -> Path:
     return cache_folder(home, url) if (url := server_url(home)) else home
 
 
-def _repository_name(folder: Path | None) -> str:
+def repository_name(folder: Path | None) -> str:
     try:
         repository = enclosing_repository(folder or Path.cwd())
     except FileNotFoundError:  # The working directory was deleted.

@@ -64,7 +64,9 @@ class Document:
             document.data = document._value(loader, node, ()) if node else {}
         except yaml.MarkedYAMLError as error:
             line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-            raise InputError(f"{origin}{line}: This is not valid YAML: {error.problem}.") from error
+            hint = " Put text with `:`, `?` or brackets in quotes." * ("expected" in str(error))
+            problem = f"This is not valid YAML: {error.problem}.{hint}"
+            raise InputError(f"{origin}{line}: {problem}") from error
         except yaml.YAMLError as error:
             raise InputError(f"{origin}: It has a character that YAML does not allow.") from error
         except RecursionError as error:

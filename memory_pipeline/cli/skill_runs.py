@@ -51,8 +51,7 @@ def trigger(
     """
     if wrong := [one for one in given if "=" not in one]:
         raise InputError(f"--param takes NAME=VALUE, not {wrong[0]!r:.80}.")
-    here = enclosing_repository(Path.cwd())
-    folder = os.path.abspath(repo) if repo else str(here.top) if here else ""
+    folder = os.path.abspath(repo) if repo else _repository_here()
     request = requests.Request(id, dict(one.split("=", 1) for one in given), request_id, folder)
     library = Library(find_home(), find_project(project, Path(folder) if folder else None))
     if parent := _calling_run():
@@ -82,10 +81,11 @@ def runs(skill: str, limit: int, project: str | None) -> None:
             one.step or "",
             (one.waiting and f"waiting: {one.waiting}") or one.status,
             one.gate or "",
+            " ".join(one.summary.split())[:100],
         )
         for one in found.runs
     ]
-    heads = ("Run", "Skill", "Trigger", "Step", "Status", "Gate")
+    heads = ("Run", "Skill", "Trigger", "Step", "Status", "Gate", "Summary")
     output.result(
         found,
         lambda _: columns([heads, *rows]) if rows else [f"No Skill has run in project {project}."],
@@ -94,9 +94,10 @@ def runs(skill: str, limit: int, project: str | None) -> None:
 
 @command(example=f"poimen skills status {EXAMPLE}")
 @run_argument
-def status(name: str, project: str | None) -> None:
-    """Show a Skill's run, with its transcript."""
-    report = invocations.report(_named(name, project))
+@click.option("--skill", default="", metavar="ID", help="Or an `agent` of `runs --json`.")
+def status(name: str, skill: str, project: str | None) -> None:
+    """Show a Skill's run, with its transcript. Of a workflow's run, the last Skill that ran."""
+    report = invocations.report(_named(name, project), skill)
     lines = (plain(f"[{line.kind}] {line.text.rstrip()}") for line in report.transcript)
     output.result(report, lambda _: [*lines, *_describe(report)])
 
@@ -128,6 +129,13 @@ COMMANDS = (trigger, runs, status, cancel, pause, resume)
 
 def _named(name: str, project: str | None) -> Run:
     return invocations.find_skill_run(find_home(), find_project(project), name)
+
+
+def _repository_here() -> str:
+    """A run's worktree may be gone by the time that the Skill starts."""
+    if not (here := enclosing_repository(Path.cwd())):
+        return ""
+    return str(here.main_folder() if here.top.is_relative_to(find_home()) else here.top)
 
 
 def _calling_run() -> Run | None:

@@ -1,5 +1,6 @@
 """`poimen skills`: write Skills, and see them."""
 
+import io
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,11 +14,12 @@ from memory_pipeline.cli.output import count, plain
 from memory_pipeline.cli.run_table import columns
 from memory_pipeline.errors import InputError, suggestion
 from memory_pipeline.git import enclosing_repository
-from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.locations import find_home, find_project, repository_name
 from memory_pipeline.settings import load_settings
 from memory_pipeline.skills import importing, listing
 from memory_pipeline.skills.files import as_file, parse_skill
 from memory_pipeline.skills.library import Library
+from memory_pipeline.skills.pinning import effective
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.skills.stages import TRIGGERS
 from memory_pipeline.yaml_files import read_text
@@ -37,26 +39,26 @@ def list_skills(project: str | None) -> None:
     """List the project's Skills, by trigger."""
     library = _library(project)
     found = listing.listed(library.read(), library.project, _node())
-    rows = [("Id", "Trigger", "Mode", "Scope", "State", "Revision", "Name")]
-    rows += [
-        (
-            one.id,
-            one.trigger,
-            one.mode,
-            one.scope,
-            "on" if one.enabled else "off",
-            str(one.revision),
-            one.name,
-        )
-        for one in found.skills
-    ]
-    output.result(found, lambda _: [*columns(rows), *["Launches are paused."] * found.paused])
+    applying = effective(found.skills, found.node)
+
+    def row(one: Skill) -> tuple[object, ...]:
+        state = "on" if one in applying else "not here" if one.enabled else "off"
+        return one.id, one.trigger, one.mode, one.scope, state, one.revision, one.name
+
+    heads = ("Id", "Trigger", "Mode", "Scope", "State", "Revision", "Name")
+    notes = [plain(f"Skills with no repository at hand run in {found.repository}.")] * bool(
+        found.repository
+    )
+    notes += ["Launches are paused."] * found.paused
+    output.result(found, lambda _: [*columns([heads, *map(row, found.skills)]), *notes])
 
 
 @command(example="poimen skills show governance > governance.md")
 @click.argument("id")
 def show(id: str, project: str | None) -> None:
     """Print a Skill as its file, which can be edited and saved. --json adds its history."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # It is a file, whatever the locale.
     shown = listing.show(_library(project).read(), id, _node())
     output.warn([*shown.warnings, *["This Skill was removed."] * shown.removed])
     output.result(
@@ -153,9 +155,9 @@ def _node() -> str:
 
 
 def _note_repository(library: Library) -> None:
-    """Its main folder, since a worktree may be gone by the time that a Skill runs."""
     if found := enclosing_repository(Path.cwd()):
-        library.note_repository(found.git_dir.parent if found.git_dir.name == ".git" else found.top)
+        is_own = repository_name(found.top) == library.project
+        library.note_repository(found.main_folder(), is_own=is_own)
 
 
 def _answer(verb: str, library: Library, skill: Skill) -> None:

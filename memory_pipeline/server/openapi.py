@@ -5,6 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 import msgspec
+from msgspec.structs import fields
 
 from memory_pipeline.memory.protocol import PROBLEMS, Problem
 from memory_pipeline.server.endpoints import Route
@@ -46,8 +47,9 @@ class Description:
 
     def _input(self, route: Route) -> Json:
         if route.request.method == "GET":
-            shape = {"in": "query", "required": True, "schema": {"type": "string"}}
-            return {"parameters": [{"name": n, **shape} for n in route.request.__struct_fields__]}
+            shape = {"in": "query", "schema": {"type": "string"}}
+            own = ({"name": one.name, "required": one.required} for one in fields(route.request))
+            return {"parameters": [one | shape for one in own]}
         return {
             "parameters": [] if route.scope == "read" else [_KEY],
             "requestBody": {"required": True, **self._content("application/json", route.request)},

@@ -87,12 +87,14 @@ class TriggerSkill(Request, frozen=True):
 class ListSkillRuns(Request, frozen=True):
     method = "GET"
     route = "/skills/runs"
+    skill: str = ""
 
 
 class ShowSkillRun(Request, frozen=True):
     method = "GET"
     route = "/skills/status"
     run: str
+    skill: str = ""
 
 
 class CancelSkillRun(Request, frozen=True):
@@ -181,13 +183,13 @@ def trigger_skill(visit: Visit, body: TriggerSkill) -> invocations.Report:
 @route("read", "query")
 def list_skill_runs(visit: Visit, body: ListSkillRuns) -> invocations.History:
     """The last 200 Skills that ran, newest first."""
-    return invocations.history(visit.store.home, visit.store.project)
+    return invocations.history(visit.store.home, visit.store.project, body.skill)
 
 
 @route("read", "lookup")
 def show_skill_run(visit: Visit, body: ShowSkillRun) -> invocations.Report:
     """A Skill's run, with its transcript."""
-    return invocations.report(_run(visit, body.run))
+    return invocations.report(_run(visit, body.run), body.skill)
 
 
 @route("admin", "upkeep")

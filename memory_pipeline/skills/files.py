@@ -42,6 +42,8 @@ def skill_of(document: Document) -> Skill:
     if not isinstance(data := document.data or {}, dict):
         raise document.error((), "A Skill's fields are `key: value` lines.")
     document.data = data
+    for shown in ("removed", "history", "warnings"):  # So that what was shown can be saved.
+        data.pop(shown, None)
     _one_trigger(document)
     if isinstance(given := data.get("parameters"), dict):  # By name, as well as in a list.
         data["parameters"] = [

@@ -36,11 +36,10 @@ def skills_in(path: PurePosixPath, text: str, triggers: tuple[str, ...] = ()) ->
         raise InputError("It has no instructions.")
     named = [word for key in ("trigger", "triggers") for word in _items(fields.get(key))]
     ours = [word for word in named if word in TRIGGERS]
-    if wrong := [
-        word for word in named if word not in ours and re.fullmatch(r"\w+\.(enter|exit)", word)
-    ]:
+    others = [word for word in named if word not in ours]
+    if wrong := [word for word in others if ours or re.fullmatch(r"\w+\.(enter|exit)", word)]:
         raise InputError(f"`trigger` cannot be {wrong[0]!r}.")
-    conditions = _applicability(path, fields, [word for word in named if word not in ours])
+    conditions = _applicability(path, fields, others)
     title = _text(fields.get("name")) or _title(path)
     data = {
         "name": title[:MOST_LINE],
@@ -71,11 +70,18 @@ def _split(origin: str, text: str) -> tuple[dict[str, Any], str]:
     try:
         fields = Document.parse(origin, parts[1]).data
     except InputError:  # Cursor writes `globs: *.ts`, which is not YAML.
-        entries = re.findall(r"(?m)^([\w-]+):(.*(?:\n[ \t]*- .*)*)", parts[1])
-        fields = {key: re.sub(r"\n\s*- ", ",", value).strip(" ,") for key, value in entries}
+        entries = re.findall(r"(?m)^([\w-]+):(.*(?:\n(?:[ \t]|- ).*)*)", parts[1])
+        fields = {key: _leniently(origin, value) for key, value in entries}
     if fields and isinstance(fields, dict):
         return fields, parts[2]
     return {}, text if parts[1].strip("- \n") else parts[2]  # Two rules, with text between them.
+
+
+def _leniently(origin: str, value: str) -> object:
+    try:
+        return Document.parse(origin, f"key:{value}").data.get("key")
+    except InputError:
+        return re.sub(r"\n\s*- ", ",", value).strip(" ,")
 
 
 def _applicability(
@@ -125,7 +131,6 @@ def _text(value: object) -> str:
 
 def _items(value: object) -> list[str]:
     """A list, or text with commas that are not inside a pattern's braces."""
-    items = (
-        value if isinstance(value, list) else re.split(r",(?![^{]*\})", _text(value).strip("[]"))
-    )
+    text = re.sub(r"^\[(.*)\]$", r"\1", _text(value))
+    items = value if isinstance(value, list) else re.split(r",(?![^{]*\})", text)
     return [word for item in items if (word := _text(item).strip("'\""))]

@@ -14,7 +14,7 @@ from memory_pipeline.files import write_whole
 from memory_pipeline.git import enclosing_repository
 from memory_pipeline.records.text import clean, decode, stored_path
 from memory_pipeline.skills.foreign import is_definition, skills_in, suffix_for
-from memory_pipeline.skills.library import Library, Shelf
+from memory_pipeline.skills.library import Library, Shelf, require_original
 from memory_pipeline.skills.record import Event, Skill, SkillRemoved, SkillsImported
 
 _MOST_BYTES = 4 << 20
@@ -81,42 +81,45 @@ def _import(
         if not archive.exists():
             write_whole(archive, original.content)
     report.archived.append(str(archive))
-    try:
-        skills = skills_in(original.path, decode(original.content), triggers)
-    except ValueError as error:
-        report.skipped.append(NotImported(original.source, f"{str(error).rstrip('.')}."))
-        return
     with library.writing() as shelf:
-        library.commit(*_changes(shelf, original.source, digest, skills, report))
+        last = shelf.imports.get(original.source) or SkillsImported(original.source, "", {})
+        now = SkillsImported(original.source, digest, {}, triggers or last.triggers)
+        try:
+            skills = skills_in(original.path, decode(original.content), now.triggers)
+            skills = [require_original(shelf, _placed(shelf, one, last)) for one in skills]
+        except ValueError as error:
+            report.skipped.append(NotImported(original.source, f"{str(error).rstrip('.')}."))
+        else:
+            library.commit(*_changes(shelf, last, now, skills, report))
 
 
 def _changes(
-    shelf: Shelf, source: str, digest: str, skills: list[Skill], report: Imported
+    shelf: Shelf, last: SkillsImported, now: SkillsImported, skills: list[Skill], report: Imported
 ) -> Iterator[Event]:
     """A Skill that the user has edited or removed since its import stays as they left it."""
-    last = shelf.imports.get(source) or SkillsImported(source, "", {})
-    revisions = {}
-    for skill in (_placed(shelf, one, last) for one in skills):
-        old, imported = shelf.skills.get(skill.id), last.skills.get(skill.id)
-        is_edited = imported is not None and (not old or old.revision != imported)
-        revisions[skill.id] = imported or 0
-        if (is_edited and last.sha256 == digest) or (
-            old and replace(skill, revision=old.revision) == old
-        ):
+    revisions = dict(last.skills)
+    edited = {
+        id for id, revision in revisions.items() if shelf.history[id][-1].revision != revision
+    }
+    for skill in skills:
+        old = shelf.skills.get(skill.id)
+        is_same = old and replace(skill, revision=old.revision) == old
+        if is_same or (skill.id in edited and last.sha256 == now.sha256):
             report.unchanged.append(skill.id)
-        elif is_edited:
-            report.skipped.append(
-                NotImported(source, f"{skill.id} was edited or removed here since its import.")
-            )
+        elif skill.id in edited:
+            reason = f"{skill.id} was edited or removed here since its import."
+            report.skipped.append(NotImported(now.source, reason))
         else:
             yield (saved := shelf.saved(skill))
             revisions[skill.id] = saved.skill.revision
             report.skills.append(saved.skill)
-    for id, revision in last.skills.items():
-        if id not in revisions and id in shelf.skills and shelf.skills[id].revision == revision:
-            yield SkillRemoved(id, revision + 1)
-            report.removed.append(id)
-    if (now := SkillsImported(source, digest, revisions)) != last:
+    for id in sorted(
+        last.skills.keys() & shelf.skills.keys() - edited - {one.id for one in skills}
+    ):
+        revisions[id] += 1
+        yield SkillRemoved(id, revisions[id])
+        report.removed.append(id)
+    if (now := replace(now, skills=revisions)) != last:
         yield now
 
 
@@ -138,7 +141,9 @@ def _files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     for folder, inner, names in os.walk(path.absolute()):
-        inner[:] = sorted(name for name in inner if name not in _NOT_ENTERED)
+        # Another checkout in here has its own rules, or an older copy of these.
+        own = (name for name in inner if not Path(folder, name, ".git").exists())
+        inner[:] = sorted(name for name in own if name not in _NOT_ENTERED)
         paths = (Path(folder, name) for name in sorted(names))
         yield from (one for one in paths if is_definition(PurePosixPath(one)))
 

@@ -134,14 +134,13 @@ class Library:
                 raise ConflictError(
                     f"The Skill {skill.id!r} is not there at revision {seen}. Save it with none."
                 )
-            _require_original(shelf, skill)
-            return self._store(shelf, skill)
+            return self._store(shelf, require_original(shelf, skill))
 
     def clone(self, id: str, new: str) -> Skill:
         with self.writing() as shelf:
             if require_id(new) in shelf.skills:
                 raise ConflictError(f"There is a Skill {new!r} already.")
-            return self._store(shelf, replace(shelf.get(id), id=new))
+            return self._store(shelf, replace(shelf.get(id), id=new, overrides=""))
 
     def switch(self, id: str, *, enabled: bool, revision: int | None = None) -> Skill:
         with self.writing() as shelf:
@@ -162,9 +161,12 @@ class Library:
         with self.writing() as shelf:
             self.commit(*([] if shelf.is_paused == paused else [e.LaunchesPaused(paused)]))
 
-    def note_repository(self, path: Path) -> None:
+    def note_repository(self, path: Path, *, is_own: bool = True) -> None:
+        """One that the project is not named after counts only for want of another."""
         with self.writing() as shelf:
-            self.commit(*([] if shelf.repository == str(path) else [e.RepositoryNoted(str(path))]))
+            is_wanted = is_own or not (shelf.repository and Path(shelf.repository).is_dir())
+            if is_wanted and shelf.repository != str(path):
+                self.commit(e.RepositoryNoted(str(path)))
 
     def _store(self, shelf: Shelf, skill: Skill) -> Skill:
         self.commit(saved := shelf.saved(skill))
@@ -176,10 +178,12 @@ class Library:
         return Skill(stage, stage.capitalize(), trigger, instructions, revision=1)
 
 
-def _require_original(shelf: Shelf, skill: Skill) -> None:
-    originals = [one.id for one in shelf.skills.values() if one.scope == PROJECT]
-    if skill.overrides and skill.overrides not in originals:
-        hint = suggestion(skill.overrides, originals)
+def require_original(shelf: Shelf, skill: Skill) -> Skill:
+    original = shelf.skills.get(skill.overrides)
+    if skill.overrides and (
+        not original or (original.scope, original.trigger) != (PROJECT, skill.trigger)
+    ):
         raise InputError(
-            f"`overrides` names {skill.overrides!r}, which is no Skill of the project. {hint}"
+            f"`overrides` names {skill.overrides!r}: no Skill of the project at {skill.trigger}."
         )
+    return skill

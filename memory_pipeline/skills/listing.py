@@ -5,8 +5,8 @@ from msgspec.structs import asdict
 
 from memory_pipeline.skills.library import Shelf
 from memory_pipeline.skills.pinning import NEEDS_AN_AGENT, effective
-from memory_pipeline.skills.record import Skill
-from memory_pipeline.skills.stages import CUSTOM, MOVES, STAGES, TRIGGERS, role_at
+from memory_pipeline.skills.record import PROJECT, Skill
+from memory_pipeline.skills.stages import CUSTOM, MOVES, NODE_START, STAGES, TRIGGERS, role_at
 
 
 class Revision(Struct, frozen=True):
@@ -25,6 +25,7 @@ class ShownSkill(Skill, frozen=True):
 class Listed(Struct, frozen=True):
     project: str
     node: str
+    repository: str
     paused: bool
     skills: list[Skill]
 
@@ -61,7 +62,7 @@ def listed(shelf: Shelf, project: str, node: str) -> Listed:
     skills = sorted(
         shelf.skills.values(), key=lambda one: (TRIGGERS.index(one.trigger), one.order, one.id)
     )
-    return Listed(project, node, shelf.is_paused, skills)
+    return Listed(project, node, shelf.repository, shelf.is_paused, skills)
 
 
 def triggers(shelf: Shelf, node: str) -> Triggers:
@@ -83,7 +84,12 @@ def _warnings(shelf: Shelf, skill: Skill, node: str) -> tuple[str, ...]:
         found.append(f"No step leaves that stage, so {skill.trigger} never fires.")
     if (skill.trigger, skill.mode) == (CUSTOM, "context"):
         found.append("A Custom Skill runs alone, so this context reaches no agent.")
-    unset = [one.name for one in skill.parameters if one.default is None and not one.source]
+    if skill.scope not in (PROJECT, node):
+        found.append(f"It applies only on the node {skill.scope!r}, and this one is {node!r}.")
+    lacking = (
+        ("", "goal.id", "goal.text", "event.attempt") if skill.trigger == NODE_START else ("",)
+    )
+    unset = [one.name for one in skill.parameters if one.default is None and one.source in lacking]
     if unset and skill.trigger != CUSTOM:
         found.append(
             f"Nothing gives these a value, so give a `default` or a `source`: {', '.join(unset)}."

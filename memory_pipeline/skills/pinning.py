@@ -10,17 +10,19 @@ from msgspec import Struct
 from memory_pipeline.errors import InputError
 from memory_pipeline.skills.parameters import resolve
 from memory_pipeline.skills.record import PROJECT, Mode, Skill, Value
-from memory_pipeline.skills.stages import role_at
+from memory_pipeline.skills.stages import CUSTOM, role_at, stage_of
 
 NEEDS_AN_AGENT = ("plan.enter", "implement.enter")
 
 
-class Pinned(Struct, frozen=True):
+class Pinned(Struct, frozen=True, omit_defaults=True):
     id: str
     name: str
     mode: Mode
     instructions: str
     parameters: dict[str, Value]
+    problem: str = ""
+    """Why a background Skill cannot start, which must not hold up the others."""
 
     def as_text(self) -> str:
         """For a context Skill, which has no prompt of its own for its parameters."""
@@ -48,8 +50,10 @@ class Requirement(Struct, frozen=True):
 def effective(skills: Iterable[Skill], node: str) -> list[Skill]:
     """Those that apply on a node, in order. A disabled override switches its original off."""
     here = [skill for skill in skills if skill.scope in (PROJECT, node)]
-    replaced = {skill.overrides for skill in here}
-    applying = (skill for skill in here if skill.enabled and skill.id not in replaced)
+    replaced = {(skill.overrides, skill.trigger) for skill in here}
+    applying = (
+        skill for skill in here if skill.enabled and (skill.id, skill.trigger) not in replaced
+    )
     return sorted(applying, key=lambda skill: (skill.order, skill.id))
 
 
@@ -65,7 +69,10 @@ def pin(
             values = resolve(skill, facts, explicit or {})
             pinned.append(Pinned(skill.id, skill.name, skill.mode, skill.instructions, values))
         except InputError as error:
-            problems.append(str(error))
+            if skill.mode == "background" and stage_of(trigger) != CUSTOM:
+                pinned.append(Pinned(skill.id, skill.name, skill.mode, "", {}, str(error)))
+            else:
+                problems.append(str(error))
     if problems:
         raise InputError(" ".join(problems))
     requirement = Requirement(trigger, role_at(trigger), tuple(pinned))

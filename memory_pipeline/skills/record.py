@@ -51,6 +51,8 @@ class SkillsImported(Struct, frozen=True):
     source: str
     sha256: str
     skills: dict[str, int]
+    triggers: tuple[str, ...] = ()
+    """Those that the user chose, which hold for later imports too."""
 
 
 class RepositoryNoted(Struct, frozen=True):

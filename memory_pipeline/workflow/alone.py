@@ -51,6 +51,8 @@ def run_alone(run: Run) -> None:
 
 
 def cancel(run: Run) -> None:
+    if not run.state.queued:
+        raise InputError(f"{run.name} is a workflow's run. `poimen cancel` ends all of it.")
     mark_cancelled(run, "Cancelled on request.")
     with suppress(InputError), run.owned(_OWNER_SECONDS):
         pass  # Its owner has ended its commands by the time that it lets go.
@@ -75,6 +77,9 @@ def _work(engine: Engine) -> None:
     if CHECKOUT not in state.worktrees:
         engine.record(engine.checkouts.at(CHECKOUT, base))
     worktree = engine.checkouts.prepare(state.worktrees[CHECKOUT], base, partial(set_up, engine))
+    if skill.id not in state.agents:
+        worktree.scrub()  # Its last run may have left files that git ignores.
+        worktree.copy_in()
     budget = budget_for(state.definition.budget, state, [skill.id], engine.stop)
     agent = engine.agent(skill.id, CUSTOM, CUSTOM, worktree, budget, step=run.name, queue=queue)
     agent.run(CUSTOM, **skill_variables(request.requirement, skill))

@@ -1,4 +1,4 @@
-"""Find what may be tasks in a board's Markdown: the items of its lists and the rows of its tables."""
+"""Find what may be tasks in a board's Markdown: its lists' items and its tables' rows."""
 
 import re
 from collections.abc import Iterator

@@ -82,9 +82,10 @@ def variables(engine: Engine, step: StepState) -> dict[str, Any]:
 
 
 def change_in(engine: Engine, step: StepState, commit: str) -> dict[str, str]:
-    """The diff of a commit, if that is one of the step's candidates."""
+    """The diff of a commit, if it holds the work of one of the step's attempts."""
     for attempt in step.attempts:
-        if commit in (one.commit for one in attempt.candidates):
+        pinned = (one.pinned.commit for one in attempt.occurrences)
+        if commit in {*pinned, *(one.commit for one in attempt.candidates)}:
             return {"diff": diffs.cut(engine.git.diff(attempt.started.base, commit))[0]}
     return {}
 

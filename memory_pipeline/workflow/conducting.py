@@ -173,7 +173,12 @@ def _check_base(engine: Engine) -> None:
 def _conclusion(engine: Engine, reason: str) -> e.RunEnded:
     failed = [step.step.id for step in engine.state.at("failed")]
     if not reason and len(engine.state.at("review", "done")) == len(engine.state.steps):
-        return e.RunEnded("review")
+        fired = (one for one in engine.state.occurrences.values() if one.result == "held")
+        held = [
+            one.pinned.step for one in fired if one.pinned.requirement.trigger == "review.enter"
+        ]
+        notice = f"A Skill at review.enter holds {', '.join(held)}. See `poimen skills runs`."
+        return e.RunEnded("review", notice if held else "")
     return e.RunEnded("failed", reason or f"Failed: {', '.join(failed)}.")
 
 

@@ -30,7 +30,7 @@ def pause(run: Run, reason: str = "Paused on request.") -> None:
 def mark_cancelled(run: Run, reason: str) -> None:
     with run.writing():
         if run.state.status == "done":
-            raise InputError(f"The run {run.name} is done, and cannot be cancelled.")
+            raise InputError(f"The run {run.name} has ended, and cannot be cancelled.")
         if run.state.status != "cancelled":
             run.record(e.RunCancelled(reason))
 
@@ -66,8 +66,9 @@ def accept(run: Run, folder: Path) -> str:
                 if steps or commit != target.head():
                     _advance(target, commit)
                     run.record(e.RunAccepted(commit))
-            for step in steps:
-                gates.around_attempts(engine, step, "done.enter")
+            for step in run.state.at("done"):
+                if step in steps or gates.has_fired(engine, step, "done.enter"):
+                    gates.around_attempts(engine, step, "done.enter")
     return target.branch() or "HEAD"
 
 

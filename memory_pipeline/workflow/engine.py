@@ -45,7 +45,7 @@ _BEGINNINGS = (
     e.AttemptStarted,
     e.RunEnded,
 )
-_MOST_DEGRADED = 20
+_MOST_DEGRADED, _BACKGROUND_A_STEP = 20, 4
 
 
 class Engine:
@@ -61,7 +61,7 @@ class Engine:
         self._providers: dict[Model, ModelProvider] = {}
         self._halts = run.state.halts
         self._background: dict[str, Future[Any]] = {}
-        self._pool = ThreadPoolExecutor(run.state.parallel, "background")
+        self._pool = ThreadPoolExecutor(_BACKGROUND_A_STEP * run.state.parallel, "background")
 
     @property
     def state(self) -> RunState:

@@ -28,10 +28,10 @@ def in_attempt(engine: Engine, step: StepState, trigger: str) -> Gate:
     """Its blocking Skills work in the step's worktree, and on the step's budget."""
     attempt, worktree = step.attempt, engine.checkouts[step.step.id]
     again = f"-{len(attempt.candidates)}" if len(attempt.candidates) > 1 else ""
-    commit = attempt.candidate or attempt.started.base
-    if not (
-        occurrence := _pinned(engine, step, f"{attempt.name}/{trigger}{again}", trigger, commit)
-    ):
+    name, commit = f"{attempt.name}/{trigger}{again}", attempt.candidate
+    if not commit and name not in engine.state.occurrences:
+        commit = _files_so_far(engine, step, trigger)
+    if not (occurrence := _pinned(engine, step, name, trigger, commit or "")):
         return "passed"
 
     def work(skill: Pinned) -> Decision:
@@ -40,6 +40,8 @@ def in_attempt(engine: Engine, step: StepState, trigger: str) -> Gate:
             briefing.memory_of(engine, attempt),
         )
         variables = briefing.variables(engine, step)
+        if trigger == "implement.exit":
+            variables |= briefing.change_in(engine, step, occurrence.pinned.commit)
         return _run(engine, occurrence, skill, worktree, budget, memory, variables)
 
     def is_superseded() -> bool:
@@ -90,6 +92,22 @@ def facts_of(engine: Engine, step: StepState, trigger: str, commit: str) -> dict
         "system.project": engine.run.project,
         "system.node": engine.settings.node_name(),
     }
+
+
+def has_fired(engine: Engine, step: StepState, trigger: str) -> bool:
+    return _name(step, trigger, 1) in engine.state.occurrences
+
+
+def _files_so_far(engine: Engine, step: StepState, trigger: str) -> str:
+    """Before there is a candidate: a commit of the step's files, if a Skill will need one."""
+    saved, git = engine.state.worktrees[step.step.id], engine.git
+    modes = {skill.mode for skill in engine.skills() if skill.trigger == trigger}
+    is_needed = "background" in modes or (modes and trigger == "implement.exit")
+    if not is_needed or saved.tree == git.tree_of(saved.commit):
+        return saved.commit
+    commit = git.commit(saved.tree, f"{step.step.id} at {trigger}\n", step.attempt.started.base)
+    engine.checkouts.keep(step.step.id, commit)
+    return commit
 
 
 def _name(step: StepState, trigger: str, number: int) -> str:
@@ -148,6 +166,8 @@ def _run_apart(engine: Engine, occurrence: Occurrence, skill: Pinned) -> Decisio
     limits = step.step.budget.over(engine.state.definition.budget)
     variables: dict[str, Any] = {"goal": step.step.goal}
     try:
+        if skill.problem:
+            raise InputError(skill.problem)
         engine.require_models([stage_of(pinned.requirement.trigger)])
         if place not in engine.state.worktrees:
             engine.record(engine.checkouts.at(place, pinned.commit))

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 
 from memory_pipeline.agents.budget import AgentError
 from memory_pipeline.agents.replies import read_reply
-from memory_pipeline.errors import InputError, UnknownIdError
+from memory_pipeline.errors import UnknownIdError
 from memory_pipeline.prompts.shield import valid
 from memory_pipeline.records import calls
 from memory_pipeline.redaction import redact
@@ -70,13 +70,10 @@ def history(home: Path, project: str, skill: str = "", limit: int = 200) -> Hist
 
 
 def find_skill_run(home: Path, project: str, name: str, *, anywhere: bool = True) -> Run:
-    try:
-        return find_run(home, project, name, SKILL_RUNS, anywhere=anywhere)
-    except UnknownIdError as error:
-        with suppress(UnknownIdError):
-            find_run(home, project, name, anywhere=anywhere)
-            raise InputError(f"{name} is a workflow's run. See `poimen status {name}`.") from error
-        raise
+    """A Skill's own run, or else a workflow's."""
+    with suppress(UnknownIdError):
+        return find_run(home, project, name, anywhere=anywhere)
+    return find_run(home, project, name, SKILL_RUNS, anywhere=anywhere)
 
 
 def invocations(run: Run) -> list[Invocation]:
@@ -106,12 +103,17 @@ def invocations(run: Run) -> list[Invocation]:
             )
             for one in state.occurrences.values()
             for skill in one.pinned.requirement.skills
-            if one.agent(skill) in state.agents
+            if one.agent(skill) in state.agents or skill.mode == "background"
         ]
 
 
-def report(run: Run, *, created: bool = False) -> Report:
-    [own] = invocations(run)
+def report(run: Run, skill: str = "", *, created: bool = False) -> Report:
+    """Of the last that ran, by its id or its agent's name."""
+    if not (fitting := [one for one in invocations(run) if skill in ("", one.skill, one.agent)]):
+        raise UnknownIdError(
+            f"No such Skill has run in {run.name}. `poimen skills runs` lists them."
+        )
+    own = fitting[-1]
     return Report(**asdict(own), transcript=list(transcript(run, own.agent)), created=created)
 
 
@@ -142,7 +144,8 @@ def transcript(run: Run, agent: str) -> Iterator[Line]:
 
 def _common(run: Run, state: RunState, skill: Pinned, agent: str, is_owned: bool) -> dict[str, Any]:
     decision = state.decision_of(agent)
-    status: Status = "running" if is_owned else "interrupted" if agent in state.agents else "queued"
+    has_begun = agent in state.agents or (is_owned and state.queued)
+    status: Status = ("running" if is_owned else "interrupted") if has_begun else "queued"
     if decision and (state.status != "running" or not state.queued):
         status = "done" if decision.outcome == "success" else "failed"
     elif state.waits_for and is_owned:

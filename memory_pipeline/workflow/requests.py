@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,7 +86,13 @@ def queue_from(parent: Run, request: Request) -> Admitted:
     depth = parent.state.queued.depth + 1 if parent.state.queued else 0
     if depth > _DEEPEST:
         raise InputError(f"Skills may queue each other {_DEEPEST} deep at most.")
-    request = request._replace(repository=parent.state.started.repository, depth=depth)
+    # A parent that is resumed asks again, and must not launch a second.
+    asked = sha256(repr(sorted(_spelled(request.parameters).items())).encode()).hexdigest()[:16]
+    request = request._replace(
+        request_id=request.request_id or f"{parent.name} {asked}",
+        repository=parent.state.started.repository,
+        depth=depth,
+    )
     return queue(Library(parent.home, parent.project), request)
 
 

@@ -133,6 +133,7 @@ class RunState:
             case e.SkillFinished(commit):
                 self.status, self.head = "done", commit or self.head
             case e.RunAccepted():
+                self.reason = "" if self.status == "review" else self.reason
                 for step in self.at("review"):
                     step.move("done")
                 self.status = "done" if len(self.at("done")) == len(self.steps) else self.status

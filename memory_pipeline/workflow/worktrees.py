@@ -192,9 +192,8 @@ class Worktree:
         """Without the copies and the setup's files."""
         made = (one for one in self._setup()[1:] if not one.startswith(_IGNORED))
         ours = set(map(PurePosixPath, [*self._copies, *made]))
-        return [
-            one for one in paths if ours.isdisjoint([(path := PurePosixPath(one)), *path.parents])
-        ]
+        lineages = ((one, PurePosixPath(one, "_").parents) for one in paths)
+        return [one for one, lineage in lineages if ours.isdisjoint(lineage)]
 
     def _setup(self) -> list[str]:
         with suppress(FileNotFoundError):

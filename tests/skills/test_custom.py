@@ -13,7 +13,7 @@ from memory_pipeline.workflow import requests
 from memory_pipeline.workflow.invocations import history
 from tests.agents.bench import is_alive
 from tests.messages import call, report, shell
-from tests.support import BIN, ROOT, eventually, run, write
+from tests.support import BIN, ROOT, eventually, repository, run, write
 
 WAITING = {"*.custom": "told Wait. && { echo $$ > $out/pid; touch $out/up; await go; }"}
 
@@ -211,3 +211,30 @@ def test_a_project_with_no_repository_can_run_one(api, tmp_path):
     write(tmp_path, {"a.md": "---\nid: a\ntrigger: custom\n---\nGo."})
     run("poimen", "skills", "save", "a.md")
     assert "done" in run("poimen", "skills", "trigger", "a", "--no-flow").stdout
+
+
+def test_a_run_sees_no_ignored_file_of_the_last(shop):
+    shop.define({"*.custom": "[ -e left.pyc ] && say failure Seen.; touch left.pyc"})
+    assert [trigger(shop, "quick")["status"] for _ in range(2)] == ["done", "done"]
+
+
+def test_a_skill_that_a_workflow_queues_outlives_the_callers_worktree(shop):
+    skills(shop, "pause")
+    shop.define(
+        {"*.implement": f"{BIN}/poimen skills trigger quick --no-wait >&2"}
+    ).without_reviewers().run()
+    skills(shop, "resume")
+    eventually(lambda: runs(shop)[0].status == "done" and runs(shop)[0].skill == "quick")
+
+
+def test_a_parent_that_asks_twice_launches_once(shop):
+    ask = f"{BIN}/poimen skills trigger quick >&2"
+    trigger(shop.define({"*.custom": f"told Wait. && {ask} && {ask}"}), "slow")
+    eventually(lambda: [one.status for one in runs(shop)] == ["done", "done"])
+
+
+def test_saving_from_another_repository_does_not_move_a_projects_skills(shop, tmp_path):
+    blog = repository(tmp_path / "blog", {"a.md": "---\nid: a\ntrigger: custom\n---\nGo."})
+    for folder in (blog, shop.top, blog):
+        run("poimen", "skills", "save", blog / "a.md", "--project", "shop", cwd=folder)
+    assert skills(shop, "list")["repository"] == str(shop.top)

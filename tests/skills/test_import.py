@@ -136,3 +136,37 @@ def test_nothing_is_imported_if_the_original_cannot_be_archived(library, tmp_pat
     write(tmp_path, {"AGENTS.md": "Rules.", home / "blobs": "In the way."})
     run("poimen", "skills", "import", "AGENTS.md", "--project", "shop", status=3)
     assert imported(library) == {}
+
+
+def test_an_older_copy_in_a_nested_worktree_is_passed_over(shop, library):
+    shop.git("worktree", "add", ".claude/worktrees/x")
+    write(shop.top, {"AGENTS.md": "New.", ".claude/worktrees/x/AGENTS.md": "Old."})
+    assert [one.instructions for one in import_paths(library, [str(shop.top)]).skills] == ["New."]
+
+
+def test_chosen_triggers_are_kept_and_an_id_comes_back(library, tmp_path):
+    write(tmp_path, {"AGENTS.md": "Rules."})
+    both = ["agents-plan-enter", "agents-quality-enter"]
+    chosen = [(), ("plan.enter", "quality.enter"), (), ("implement.enter",)]
+    for triggers, ids in zip(chosen, [["agents"], both, both, ["agents"]], strict=True):
+        import_paths(library, ["AGENTS.md"], triggers)
+        assert sorted(imported(library)) == ids
+
+
+@pytest.mark.parametrize(
+    ("matter", "expected"),
+    [
+        ("description: >\n  For\n  PDFs.", "When this applies: For PDFs."),
+        ("description: Use when: PDFs\n  are read.", "Use when: PDFs are read."),
+        ("paths:\n  - *.c\n  - [abc]*.h\napplyTo: [abc]*.py", "*.go, *.c, [abc]*.h, [abc]*.py"),
+        ('alwaysApply: "true"\nenabled: false # for now', None),
+    ],
+)
+def test_front_matter_that_is_not_quite_yaml_keeps_its_meaning(library, tmp_path, matter, expected):
+    write(tmp_path, {"a.mdc": f"---\nglobs: *.go\n{matter}\n---\nRule."})
+    [skill] = import_paths(library, ["a.mdc"]).skills
+    assert (
+        expected in skill.instructions
+        if expected
+        else (skill.instructions, skill.enabled) == ("Rule.", False)
+    )

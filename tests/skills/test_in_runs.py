@@ -1,5 +1,6 @@
 """Skills at the triggers of a workflow."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +10,7 @@ from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Parameter
 from memory_pipeline.workflow import controls
 from memory_pipeline.workflow.invocations import history
-from tests.support import eventually, write
+from tests.support import eventually, run, write
 from tests.workflow.shop import stages
 
 
@@ -208,3 +209,22 @@ def test_a_nodes_override_runs_in_place_of_the_projects_skill(shop, monkeypatch)
     assert ("on-ci" in ran(shop), "plan" in ran(shop)) == (True, False)
     Library(shop.home, shop.project).remove("on-ci")
     assert "on-ci" in ran(shop)
+
+
+@pytest.mark.parametrize("mode", ["blocking", "background"])
+def test_a_skill_at_implements_exit_sees_the_implementers_work(shop, mode):
+    cases = {"*.implement": "told Look. && told +A && say success $(cat A.txt); echo A > A.txt"}
+    name = shop.define(cases).skill("look", "implement.exit", "Look.", mode=mode).run().run
+    shown = json.loads(run("poimen", "skills", "status", name, "--skill", "look", "--json").stdout)
+    assert (shown["summary"], "A.txt" in shop.files(shown["commit"])) == ("A", True)
+    assert '"summary": "A"' in shown["transcript"][0]["text"]
+
+
+def test_a_background_skill_that_cannot_start_holds_nothing_up(shop):
+    shop.skill("odd", "quality.enter", mode="background", parameters=(Parameter("a"),))
+    assert (shop.run().status, ran(shop)["odd"]) == ("review", ("error", "passed"))
+
+
+def test_a_run_says_that_a_skill_holds_it_in_review(shop):
+    shop.define({"*.review": "say failure No."}).skill("last", "review.enter")
+    assert "holds A" in shop.without_reviewers().run().reason

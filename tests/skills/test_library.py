@@ -192,3 +192,11 @@ def test_only_what_a_requirement_holds_changes_its_hash(library):
     assert hashed() == before
     library.save(skill(id="attached", trigger="quality.enter", mode="context"))
     assert hashed() != before
+
+
+def test_an_override_is_of_its_own_trigger_and_a_clone_overrides_nothing(library):
+    with pytest.raises(InputError, match="no Skill of the project at custom"):
+        library.save(skill(trigger="custom", scope="ci", overrides="governance"))
+    library.save(skill(scope="ci", overrides="governance"))
+    assert library.clone("rule", "copy").overrides == ""
+    assert "only on the node 'ci'" in skills("show", "rule")["warnings"][0]
