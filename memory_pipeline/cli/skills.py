@@ -70,7 +70,7 @@ def show(id: str, project: str | None) -> None:
 @click.argument("file")
 @click.option("--revision", type=click.IntRange(0), metavar="N", help="The one that you last saw.")
 def save(file: str, revision: int | None, project: str | None) -> None:
-    """Save a Skill from a Markdown file. To replace one, give its revision, here or in the file."""
+    """Save a Skill from a Markdown file. To replace another's, give its revision too."""
     skill, library = parse_skill(file, read_text(Path(file))), _library(project)
     saved = library.save(skill, revision)
     _note_repository(library)

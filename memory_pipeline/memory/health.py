@@ -1,5 +1,6 @@
 """`verify` and `status`: is the store sound, and what does it hold?"""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from itertools import chain
@@ -8,6 +9,7 @@ from memory_pipeline.errors import PoimenError, ServiceError, StoreError, disk_f
 from memory_pipeline.index import Filter, NoWordSearchError
 from memory_pipeline.locations import hook_log
 from memory_pipeline.log import START
+from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.parity import check_drift
 from memory_pipeline.memory.results import Status, Verified
@@ -26,6 +28,7 @@ def verify(stores: Sequence[Store]) -> Verified:
         try:
             with disk_faults():
                 events += check_log(store)
+                _check_other_streams(store)
                 store.require_own_servers()
                 drift = check_drift(store)
         except (StoreError, ServiceError) as error:
@@ -49,6 +52,16 @@ def check_log(store: Store) -> int:
     learned = () if store.is_empty() else store.log.read(until=store.log.head())
     events = chain(Journal(store).events(), (decode_event(one.type, one.data) for one in learned))
     return sum(1 for _ in events)
+
+
+def _check_other_streams(store: Store) -> None:
+    """Those of Skills and of runs. Their hashes can be checked without knowing their events."""
+    folder = store.folder("log")
+    for stream in (
+        folder / "skills",
+        *sorted({file.parent for file in folder.glob("*/*/*.jsonl")}),
+    ):
+        deque(FileLog(stream).read(), maxlen=0)
 
 
 def status(store: Store) -> Status:

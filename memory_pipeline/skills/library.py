@@ -118,19 +118,23 @@ class Library:
         self.log.append([CODEC.encode(event, self._author) for event in events])
 
     def save(self, skill: Skill, revision: int | None = None) -> Skill:
-        """To replace a Skill, give the revision that was last seen, here or in the Skill."""
-        seen = skill.revision if revision is None else revision
+        """Under the revision that was last seen: the one given, else the Skill's own.
+
+        With neither, it may replace only what the same author saved, or a default.
+        """
+        seen = (skill.revision or None) if revision is None else revision
         with self.writing() as shelf:
-            if old := shelf.skills.get(skill.id):
-                if not seen and revision is None:
-                    if replace(skill, revision=old.revision) == old:
-                        return old
-                    raise ConflictError(
-                        f"The Skill {skill.id!r} exists. To replace it, give the revision that you "
-                        f"last saw: it is at {old.revision}."
-                    )
+            old, changes = shelf.skills.get(skill.id), shelf.history.get(skill.id)
+            if old and seen is not None:
                 shelf.get(skill.id, seen)
-            elif seen and (revision is not None or skill.id in shelf.history):
+            elif old and replace(skill, revision=old.revision) == old:
+                return old
+            elif old and changes and not (self._author and changes[-1].author == self._author):
+                raise ConflictError(
+                    f"Somebody else has saved the Skill {skill.id!r}. To replace it, look at it, "
+                    f"and give its revision, {old.revision}."
+                )
+            elif not old and seen and (revision or changes):
                 raise ConflictError(
                     f"The Skill {skill.id!r} is not there at revision {seen}. Save it with none."
                 )

@@ -200,3 +200,11 @@ def test_an_override_is_of_its_own_trigger_and_a_clone_overrides_nothing(library
     library.save(skill(scope="ci", overrides="governance"))
     assert library.clone("rule", "copy").overrides == ""
     assert "only on the node 'ci'" in skills("show", "rule")["warnings"][0]
+
+
+def test_with_no_revision_one_replaces_only_ones_own_save(home):
+    ours, theirs = (Library(home, "global", author=name) for name in ("dev", "lead"))
+    assert [ours.save(skill(body, id="governance")).revision for body in ("A.", "B.")] == [2, 3]
+    theirs.save(skill("C.", id="governance"), 3)
+    with pytest.raises(InputError, match="Somebody else"):
+        ours.save(skill("D.", id="governance"))

@@ -15,7 +15,7 @@ from memory_pipeline.workflow import branching, replaying
 from memory_pipeline.workflow.retention import archive_blobs
 from tests.agents.bench import is_alive
 from tests.messages import call, last_result, report, shell
-from tests.support import BIN, eventually, every_file, write
+from tests.support import BIN, eventually, every_file, mem, write
 from tests.workflow.killing import run_until_killed
 from tests.workflow.shop import stages
 
@@ -216,6 +216,7 @@ def test_a_damaged_run_is_an_error_that_hides_no_other(shop):
     shop.run()
     assert "latest.jsonl, line 3" in shop.poimen("resume", damaged.run, status=3)["error"]
     assert [one["status"] for one in shop.poimen("runs")["runs"]] == ["review", "damaged"]
+    assert damaged.run in mem("verify", "--project", "shop", status=1)["problems"][0]
 
 
 def test_what_is_shown_is_redacted(shop):
