@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 
+import click
 import pytest
 
 from memory_pipeline.cli import mem_commands as mem_cli
@@ -42,11 +43,19 @@ def test_every_command_answers_with_its_promised_fields(notes):
     ("program", "group"), [("mem", mem_cli.group), ("poimen", poimen_cli.group)]
 )
 def test_every_command_has_an_example_and_the_common_options(program, group):
-    for name in group.list_commands(None):
-        help = run(program, name, "--help").stdout
+    for words in command_lines(group, [program]):
+        help = run(*words, "--help").stdout
         assert all(
-            part in help for part in (f"Example:\n    {program} {name}", "--json", "--project")
+            part in help for part in (f"Example:\n    {' '.join(words)}", "--json", "--project")
         )
+
+
+def command_lines(command, words):
+    if not isinstance(command, click.Group):
+        yield words
+        return
+    for name in command.list_commands(None):
+        yield from command_lines(command.get_command(None, name), [*words, name])
 
 
 def test_results_show_source_heading_and_a_highlighted_snippet(memory, notes):
