@@ -26,8 +26,11 @@ def serve(host: str, port: int | None, project: str | None) -> None:
         listen(host, settings.serve_port if port is None else port) as listener,
         serving(home, settings, listener, logging.StreamHandler()) as server,
     ):
-        line = f"Serving {home} at {server.url}. Ctrl-C stops."
-        output.result({"url": server.url}, lambda _: [output.plain(line)])
+        lines = [
+            output.plain(f"Serving {home} at {server.url}. Ctrl-C stops."),
+            f"The console is at {server.console()}; sign in with a token.",
+        ]
+        output.result({"url": server.url, "console": server.console()}, lambda _: lines)
         while True:
             time.sleep(0.5)
             server.require_running()

@@ -22,12 +22,6 @@ from memory_pipeline.workflow.controls import mark_cancelled
 from memory_pipeline.workflow.events import Event
 from memory_pipeline.workflow.runs import SKILL_RUNS, Run, find_run
 
-_WAITS = {
-    "capacity": "Waiting for capacity: all of `skill_slots` are taken.",
-    "checkout": "Waiting for its checkout, which another run of this Skill is using.",
-    "paused": "Waiting, since launches are paused. `poimen skills resume` ends that.",
-}
-
 
 @command(example="poimen skills trigger release-notes --param since=v1.4.0")
 @click.argument("id")
@@ -151,7 +145,7 @@ def _run_here(run: Run, as_flow: bool) -> None:
     """Or wait for the process that has it. Ctrl-C cancels it, so that it does not come back."""
 
     def listen(event: Event) -> None:
-        if line := _WAITS.get(getattr(event, "reason", "")) or narration.activity(event):
+        if line := narration.WAITS.get(getattr(event, "reason", "")) or narration.activity(event):
             output.note(line)
 
     output.note(f"Run {run.name}")
@@ -176,7 +170,7 @@ def _run_here(run: Run, as_flow: bool) -> None:
 
 def _describe(report: invocations.Report) -> Iterator[str]:
     yield f"Run {report.run} of {report.skill}: {report.status}."
-    yield from [_WAITS[report.waiting]] if report.waiting else []
+    yield from [narration.WAITS[report.waiting]] if report.waiting else []
     yield from map(plain, filter(None, [report.summary]))
     if report.branch:
         yield f"Its changes are on the branch {report.branch}."

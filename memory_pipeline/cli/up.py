@@ -11,7 +11,7 @@ from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.errors import disk_faults
 from memory_pipeline.files import make_private
-from memory_pipeline.locations import find_home
+from memory_pipeline.locations import GLOBAL, find_home, find_project
 from memory_pipeline.settings import load_settings
 
 _LOG_BYTES = 10 << 20
@@ -22,7 +22,7 @@ _LOG_BYTES = 10 << 20
     "--port", type=click.IntRange(0, 65535), help="Prefect's port. Default: 4200, or a free one."
 )
 def up(port: int | None, project: str | None) -> None:
-    """Serve Prefect's UI, the deployments and the memory API on loopback, until Ctrl-C.
+    """Serve the console, the memory API, and Prefect with its deployments, until Ctrl-C.
 
     Meanwhile `mem learn FOLDER` and `mem rebuild` run as flows, and every project is reindexed
     nightly. This is the start of a node, so its `node.start` Skills are launched.
@@ -34,16 +34,18 @@ def up(port: int | None, project: str | None) -> None:
 
     def announce(api_url: str) -> None:
         ui_url, names = api_url.rstrip("/").removesuffix("/api"), list(deployments())
+        link = memory.link("" if here == GLOBAL else here)
         lines = [
+            f"The console is at {link}",
             f"Prefect's UI is at {ui_url}",
             f"Memory is at {memory.url}; `mem token` makes a token for it.",
             f"Serving {', '.join(names)}. Ctrl-C stops.",
         ]
-        urls = {"ui": ui_url, "api": api_url, "memory": memory.url}
+        urls = {"console": link, "ui": ui_url, "api": api_url, "memory": memory.url}
         output.warn(start_node(home, uuid4().hex))
         output.result({**urls, "deployments": names}, lambda _: lines)
 
-    home = find_home()
+    home, here = find_home(), find_project(project)
     settings = load_settings(home)
     output.note("Starting Prefect...")
     with (

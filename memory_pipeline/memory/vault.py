@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
-from memory_pipeline.errors import disk_faults
+from memory_pipeline.errors import UnknownIdError, disk_faults
 from memory_pipeline.files import locked, write_whole
 from memory_pipeline.index import Catalog
+from memory_pipeline.index.sqlite.browsing import Browser, Cursor, Listing
 from memory_pipeline.memory.results import Vault, VaultFile
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.knowledge import (
@@ -27,6 +29,33 @@ from memory_pipeline.sources.places import is_within
 
 _OPENING = "---\ngenerated_by: poimen\n"
 _LONGEST_PATH = 600
+
+
+class Page(NamedTuple):
+    name: str
+    document: Document
+    texts: dict[str, str]
+    """Of its live records, by id."""
+
+    def title(self) -> str:
+        return next(iter(self.document.chunks[0].headings), self.name.rpartition("/")[2])
+
+    def chunks(self) -> list[Chunk]:
+        return [chunk for chunk in self.document.chunks if chunk.id in self.texts]
+
+    def markdown(self, part: slice = slice(None)) -> str:
+        pieces = []
+        for previous, chunk in pairwise([Chunk("", (), (-1, -1)), *self.chunks()[part]]):
+            text = self.texts[chunk.id]
+            # A heading with no text of its own is in no record, so it is written here.
+            for depth, heading in enumerate(chunk.headings, 1):
+                opens_text = depth == len(chunk.headings) and text.lstrip().startswith("#")
+                if chunk.headings[:depth] != previous.headings[:depth] and not opens_text:
+                    pieces.append(f"\n\n{'#' * min(depth, 6)} {heading}")
+            # Chunks are spaced as in the source, which mends a paragraph or a fence that was cut.
+            gap = chunk.lines[0] - previous.lines[1] if chunk.headings == previous.headings else 2
+            pieces += ["\n" * min(gap, 2) or " ", text]
+        return "".join(pieces)
 
 
 def write_vault(store: Store) -> Vault:
@@ -54,18 +83,46 @@ def write_pages(folder: Path, pages: Iterable[tuple[str, str]]) -> Vault:
     return Vault(clean(str(folder)), [VaultFile(clean(str(page))) for page in sorted(written)])
 
 
+def listed_pages(store: Store, words: str, cursor: Cursor) -> Listing[Page]:
+    """Those with the words in their source or their headings."""
+    with store.reading() as index:
+        keys, roots = Browser(index.database).documents(words, cursor), _roots(index.catalog)
+        return keys.map(lambda key: _live_page(index.catalog, key, roots))
+
+
+def one_page(store: Store, key: str) -> Page:
+    with store.reading() as index:
+        return _live_page(index.catalog, key, _roots(index.catalog))
+
+
+def _live_page(catalog: Catalog, key: str, roots: list[str]) -> Page:
+    document = catalog.document(key)
+    if not (document and (page := _page_of(document, catalog, roots))):
+        raise UnknownIdError("The vault has no such page. Its text may have been forgotten.")
+    return page
+
+
 def _pages(catalog: Catalog) -> Iterator[tuple[str, str]]:
-    roots = sorted((root.path for root in catalog.roots()), key=len)
+    roots = _roots(catalog)
     taken: set[str] = set()
-    for document in catalog.documents():
-        stored = {id: catalog.record(id) for id in document.record_ids()}
-        texts = {id: found.text for id, found in stored.items() if found and not found.hidden}
-        if texts and not catalog.hidden(document.own_id() or ""):
-            name = _name(document, next(iter(texts.values())), roots)
-            if name.casefold() in taken:
-                name += f"-{sha256(document.key)[:12]}"
-            taken.add(name.casefold())
-            yield f"{name}.md", _page(document, texts)
+    for page in filter(None, (_page_of(one, catalog, roots) for one in catalog.documents())):
+        name = page.name
+        if name.casefold() in taken:
+            name += f"-{sha256(page.document.key)[:12]}"
+        taken.add(name.casefold())
+        yield f"{name}.md", f"{_front_matter(page)}{page.markdown()}\n"
+
+
+def _roots(catalog: Catalog) -> list[str]:
+    return sorted((root.path for root in catalog.roots()), key=len)
+
+
+def _page_of(document: Document, catalog: Catalog, roots: list[str]) -> Page | None:
+    stored = {id: catalog.record(id) for id in document.record_ids()}
+    texts = {id: found.text for id, found in stored.items() if found and not found.hidden}
+    if not texts or catalog.hidden(document.own_id() or ""):
+        return None
+    return Page(_name(document, next(iter(texts.values())), roots), document, texts)
 
 
 def _name(document: Document, text: str, roots: list[str]) -> str:
@@ -94,22 +151,11 @@ def _safe(name: str) -> str:
     return short.strip(" .-") or "note"
 
 
-def _page(document: Document, texts: dict[str, str]) -> str:
-    chunks = [chunk for chunk in document.chunks if chunk.id in texts]
+def _front_matter(page: Page) -> str:
+    document = page.document
     fields = {"source": document.source, "level": document.level, "tags": [*document.tags]}
-    given = {key: value for key, value in {**fields, "records": [*texts]}.items() if value}
-    pieces = [_OPENING, yaml.safe_dump(given, allow_unicode=True, sort_keys=False), "---"]
-    for previous, chunk in pairwise([Chunk("", (), (-1, -1)), *chunks]):
-        text = texts[chunk.id]
-        # A heading with no text of its own is in no record, so it is written here.
-        for depth, heading in enumerate(chunk.headings, 1):
-            opens_text = depth == len(chunk.headings) and text.lstrip().startswith("#")
-            if chunk.headings[:depth] != previous.headings[:depth] and not opens_text:
-                pieces.append(f"\n\n{'#' * min(depth, 6)} {heading}")
-        # Chunks are spaced as in the source, which mends a paragraph or a fence that was cut.
-        gap = chunk.lines[0] - previous.lines[1] if chunk.headings == previous.headings else 2
-        pieces += ["\n" * min(gap, 2) or " ", text]
-    return "".join(pieces) + "\n"
+    given = {key: value for key, value in {**fields, "records": [*page.texts]}.items() if value}
+    return f"{_OPENING}{yaml.safe_dump(given, allow_unicode=True, sort_keys=False)}---"
 
 
 def _remove_others(folder: Path, pages: set[Path]) -> None:

@@ -7,10 +7,13 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
-from starlette.routing import Route
+from starlette.responses import RedirectResponse
+from starlette.routing import Mount, Route
 
 from memory_pipeline.errors import PoimenError
 from memory_pipeline.server import routes, skill_routes
+from memory_pipeline.server.console.app import console
+from memory_pipeline.server.console.rendering import ROOT, url
 from memory_pipeline.server.endpoints import endpoint
 from memory_pipeline.server.host import Host
 from memory_pipeline.server.mcp import McpEndpoint
@@ -50,6 +53,8 @@ def create_app(host: Host) -> FastAPI:
             openapi_extra=description.operation(route),
         )
     app.routes.append(Route("/mcp", mcp, methods=["POST"]))
+    app.routes.extend(Route(path, RedirectResponse(url())) for path in ("/", ROOT))
+    app.routes.append(Mount(ROOT, console(host)))
     app.openapi()["components"] = description.components()
     paths = frozenset([*app.openapi()["paths"], "/mcp", "/openapi.json"])
     app.add_middleware(Observed, metrics=metrics, routes=paths)

@@ -17,6 +17,7 @@ from memory_pipeline.redaction import redact_deeply
 from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.idempotency import IdempotencyKeys
 from memory_pipeline.server.limits import Kind, Limits
+from memory_pipeline.server.sessions import Sessions
 from memory_pipeline.settings import Settings
 
 
@@ -40,6 +41,7 @@ class Host:
         # A server is nobody's client, and its callers' look-ups are not this machine's runs.
         self.settings = replace(settings, url="", capture=False)
         self.authenticator = Authenticator(home, settings)
+        self.sessions = Sessions(home, self.authenticator)
         self.keys = IdempotencyKeys(home)
         self.is_warm = threading.Event()
         self._limits = Limits(settings)

@@ -14,7 +14,7 @@ from memory_pipeline.access import Caller
 from memory_pipeline.errors import RateLimitError
 from memory_pipeline.settings import Settings
 
-Kind = Literal["ingest", "query", "context", "lookup", "lessons", "upkeep"]
+Kind = Literal["ingest", "query", "context", "lookup", "lessons", "upkeep", "console"]
 
 HOUR = 3600
 MOST_REMEMBERED = 100_000

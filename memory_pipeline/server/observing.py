@@ -10,10 +10,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.redaction import redact
+from memory_pipeline.server.console.rendering import ROOT
 from memory_pipeline.server.problems import answer_error
 
 _METHODS = ("GET", "POST")
-_PROBES = ("/health", "/ready")
+_UNEVENTFUL = (("/health", 200), ("/ready", 200), (ROOT, 204), (ROOT, 304))
+"""Probes that pass, and a page that asks for news and gets none."""
 
 
 class JsonLines(logging.Formatter):
@@ -85,10 +87,11 @@ class Observed:
             self._note(scope, status, time.perf_counter() - start)
 
     def _note(self, scope: Scope, status: int, seconds: float) -> None:
-        route = scope["path"] if scope["path"] in self._routes else "other"
+        path = ROOT if scope["path"].startswith(f"{ROOT}/") else scope["path"]
+        route = path if path in (*self._routes, ROOT) else "other"
         self._metrics.requests.labels(route, status).inc()
         self._metrics.seconds.labels(route).observe(seconds)
-        if route not in _PROBES or status != 200:
+        if (route, status) not in _UNEVENTFUL:
             method = scope["method"] if scope["method"] in _METHODS else "other"
             fields = {"method": method, "route": route, "status": status}
             who = {name: redact(value).text for name, value in scope.get("state", {}).items()}

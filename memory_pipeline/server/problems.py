@@ -17,24 +17,31 @@ MEDIA_TYPE = "application/problem+json"
 
 
 async def answer_error(request: Request, error: Exception) -> Response:
+    problem = problem_of(request, error)
+    return Response(msgspec.json.encode(problem), problem.status, headers_for(error), MEDIA_TYPE)
+
+
+def problem_of(request: Request, error: Exception) -> Problem:
+    """A fault of the server's own is logged too."""
     if isinstance(error, HTTPException):
         detail = f"{error.detail}. /openapi.json lists the routes."
-        return _problem("about:blank", error.status_code, detail, error.headers)
+        return _problem("about:blank", error.status_code, detail)
     for name, (kind, status) in PROBLEMS.items():
         if isinstance(error, kind):
             if status >= HTTPStatus.INTERNAL_SERVER_ERROR and request.scope["path"] != "/ready":
                 logging.getLogger("poimen").error(str(error))
-            return _problem(PROBLEM + name, status, str(error), _headers(error))
+            return _problem(PROBLEM + name, status, str(error))
     logging.getLogger("poimen").error("A request failed.", exc_info=error)
-    return _problem("about:blank", 500, "The server failed. Its log says why.", None)
+    return _problem("about:blank", 500, "The server failed. Its log says why.")
 
 
-def _headers(error: Exception) -> dict[str, str]:
+def headers_for(error: Exception) -> Mapping[str, str]:
+    if isinstance(error, HTTPException):
+        return error.headers or {}
     if isinstance(error, RateLimitError):
         return {"Retry-After": str(error.retry_after)}
     return {"WWW-Authenticate": "Bearer"} if isinstance(error, AuthenticationError) else {}
 
 
-def _problem(kind: str, status: int, detail: str, headers: Mapping[str, str] | None) -> Response:
-    problem = Problem(kind, HTTPStatus(status).phrase, status, redact(detail).text)
-    return Response(msgspec.json.encode(problem), status, headers, MEDIA_TYPE)
+def _problem(kind: str, status: int, detail: str) -> Problem:
+    return Problem(kind, HTTPStatus(status).phrase, status, redact(detail).text)

@@ -13,6 +13,7 @@ import uvicorn
 
 from memory_pipeline.errors import InputError, ServiceError
 from memory_pipeline.server.app import create_app
+from memory_pipeline.server.console.rendering import url
 from memory_pipeline.server.host import Host
 from memory_pipeline.server.observing import log_to
 from memory_pipeline.settings import Settings
@@ -23,6 +24,14 @@ GRACE_SECONDS = 30
 class Running(NamedTuple):
     url: str
     thread: threading.Thread
+    link_key: str
+
+    def console(self) -> str:
+        return self.url + url()
+
+    def link(self, project: str) -> str:
+        """Whoever opens this is signed in to the console as the home's owner."""
+        return self.url + url("enter", key=self.link_key, project=project)
 
     def require_running(self) -> None:
         if not self.thread.is_alive():
@@ -34,7 +43,7 @@ def serving(
     home: Path, settings: Settings, listener: socket.socket, log: logging.Handler
 ) -> Iterator[Running]:
     """When the block ends, no more requests are taken, and those under way may finish."""
-    app = create_app(Host(home, settings))
+    app = create_app(host := Host(home, settings))
     log_to(log)
     config = uvicorn.Config(
         app,
@@ -53,7 +62,8 @@ def serving(
         finally:
             stopped.set()
 
-    running = Running(_url(listener), threading.Thread(target=run, daemon=True))
+    thread = threading.Thread(target=run, daemon=True)
+    running = Running(_url(listener), thread, host.sessions.link_key)
     running.thread.start()
     try:
         while not server.started:

@@ -106,7 +106,8 @@ def _problems(skill: Skill) -> Iterator[tuple[Place, str]]:
     if not 0 < len(skill.name) <= MOST_LINE or len(skill.name.splitlines()) > 1:
         yield ("name",), f"`name` must be one line, of up to {MOST_LINE} characters."
     if not 0 < (size := len(skill.instructions)) <= MOST_INSTRUCTIONS:
-        yield (), f"`instructions` must have 1 to {MOST_INSTRUCTIONS:,} characters, not {size:,}."
+        wanted = f"1 to {MOST_INSTRUCTIONS:,} characters"
+        yield ("instructions",), f"`instructions` must have {wanted}, not {size:,}."
     if not re.fullmatch(r"[\w.-]{1,255}", skill.scope):
         yield ("scope",), f"`scope` must be {PROJECT!r} or the name of a node."
     if skill.overrides and (skill.scope == PROJECT or skill.overrides == skill.id):

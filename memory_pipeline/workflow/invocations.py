@@ -127,19 +127,19 @@ def transcript(run: Run, agent: str) -> Iterator[Line]:
             case calls.CallFailed(reason=reason):
                 yield Line(agent, "fault", redact(reason).text)
             case calls.CallAnswered(receipt=receipt) if is_tool:
-                yield Line(agent, "result", _shown(json.loads(run.blobs.text(receipt))["text"]))
+                yield Line(agent, "result", shown(json.loads(run.blobs.text(receipt))["text"]))
             case calls.CallAnswered(receipt=receipt):
                 with suppress(AgentError):
                     reply = read_reply(json.loads(run.blobs.text(receipt)))
                     yield from (
-                        Line(agent, "said", _shown(one))
+                        Line(agent, "said", shown(one))
                         for one in (reply.stderr, reply.text)
                         if one.strip()
                     )
                     for use in reply.uses:
                         given = use.input if isinstance(use.input, dict) else {"input": use.input}
                         arguments = (f"{name}: {value}" for name, value in given.items())
-                        yield Line(agent, "called", _shown("\n".join([use.name, *arguments])))
+                        yield Line(agent, "called", shown("\n".join([use.name, *arguments])))
 
 
 def _common(run: Run, state: RunState, skill: Pinned, agent: str, is_owned: bool) -> dict[str, Any]:
@@ -157,15 +157,16 @@ def _common(run: Run, state: RunState, skill: Pinned, agent: str, is_owned: bool
         "skill": skill.id,
         "mode": skill.mode,
         "parameters": {
-            name: _shown(one) if isinstance(one, str) else one
+            name: shown(one) if isinstance(one, str) else one
             for name, one in skill.parameters.items()
         },
         "status": status,
         "outcome": decision.outcome if decision else None,
-        "summary": _shown(decision.summary) if decision else "",
+        "summary": shown(decision.summary) if decision else "",
         "agent": agent,
     }
 
 
-def _shown(text: str) -> str:
+def shown(text: str) -> str:
+    """What was stored exact, as it may be shown."""
     return redact(valid(text)).text

@@ -4,6 +4,12 @@ from memory_pipeline.agents.tools.definitions import TOOLS
 from memory_pipeline.records import calls
 from memory_pipeline.workflow import events as e
 
+WAITS = {
+    "capacity": "Waiting for capacity: all of `skill_slots` are taken.",
+    "checkout": "Waiting for its checkout, which another run of this Skill is using.",
+    "paused": "Waiting, since launches are paused. `poimen skills resume` ends that.",
+}
+
 
 def headline(event: e.Event) -> str:
     """For the events that mark progress, and empty for the rest."""

@@ -31,6 +31,9 @@ from memory_pipeline.workflow.repository import Git
 from memory_pipeline.workflow.runs import SKILL_RUNS, Run, all_runs
 from memory_pipeline.workflow.state import RunState
 
+FACTS = ("event.trigger", "event.commit", "system.run", "system.project", "system.node")
+"""The sources that a parameter can be taken from, when its Skill runs alone."""
+
 _DEEPEST, _LONGEST_ID = 5, 200
 
 
@@ -161,8 +164,7 @@ def _beginning(run: Run, shelf: Shelf, request: Request) -> tuple[RunStarted, Sk
     skills = _runnable(shelf, request, node)
     git = _repository(run, request.repository or shelf.repository)
     base = git.head()
-    facts = {"event.trigger": request.trigger, "event.commit": base, "system.run": run.name}
-    facts |= {"system.project": run.project, "system.node": node}
+    facts = dict(zip(FACTS, (request.trigger, base, run.name, run.project, node), strict=True))
     requirement = pin(skills, request.trigger, facts, request.parameters)
     definition = read_definition(git.top / FILE) if (git.top / FILE).exists() else Definition(1)
     definition = replace(definition, name=request.skill, phases=(), verify=(), planner=False)

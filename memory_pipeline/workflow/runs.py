@@ -1,5 +1,6 @@
 """A run in the home: its stream, its blobs, and the lock of its one owner."""
 
+import calendar
 import os
 import re
 import shutil
@@ -26,6 +27,7 @@ from memory_pipeline.workflow.state import RunState, fold
 CODEC: Codec[Event] = Codec(Event)
 RUNS, PLANS, SKILL_RUNS = KINDS = "runs", "plans", "skill-runs"
 
+_STAMP = "%Y%m%d-%H%M%S"
 _NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
 
@@ -47,7 +49,7 @@ class Run:
     def new(cls, home: Path, project: str, kind: str = RUNS) -> "Run":
         """It is stored with its first event. Names sort by time, to the millisecond."""
         now = time.time()
-        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+        stamp = time.strftime(_STAMP, time.gmtime(now))
         return cls(
             home, project, f"{stamp}-{int(now % 1 * 4096):03x}{os.urandom(2).hex()[:3]}", kind
         )
@@ -181,6 +183,18 @@ def find_run(
             return run
     listing = "poimen skills runs" if kind == SKILL_RUNS else "poimen runs"
     raise UnknownIdError(f"There is no run {name!r:.80}. `{listing}` lists them.")
+
+
+def start_of(name: str) -> float:
+    return calendar.timegm(time.strptime(name.rpartition("-")[0], _STAMP))
+
+
+def stamp_of(home: Path, project: str, name: str) -> str:
+    """Differs whenever a run's state may, and is had without reading its log."""
+    runs = (Run(home, project, name, kind) for kind in KINDS if _NAME.fullmatch(name))
+    with disk_faults():
+        stored = (run for run in runs if run.log.folder.is_dir())
+        return "".join(f"{(run.log.peek() or START).chain:.16}{run.is_owned():d}" for run in stored)
 
 
 def _has_begun(run: Run) -> bool:

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 
 from memory_pipeline.embedding.onnx import model_file
@@ -49,6 +50,14 @@ def home(up, tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", PASSWORD)
     monkeypatch.chdir(tmp_path)
     return up.home
+
+
+def test_the_printed_link_signs_in_to_a_console_that_links_to_prefect(up):
+    with httpx.Client(follow_redirects=True, trust_env=False) as http:
+        assert http.get(up.console.replace("key=", "key=x")).status_code == 401
+        page = http.get(up.console)
+    assert (page.status_code, page.url.query) == (200, b"")
+    assert f'href="{up.ui}"' in page.text
 
 
 def runs_of(up, flow, project=None):

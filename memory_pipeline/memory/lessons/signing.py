@@ -1,9 +1,10 @@
 """Keep the index's causes in step with the algorithm and with the project's rules."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from memory_pipeline.index import Index
+from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.lessons import Lesson
 from memory_pipeline.records.rules import Cause, Rule
@@ -49,9 +50,12 @@ def answering_lessons(store: Store) -> Iterator[Index]:
             sign_lessons(index)
 
 
-def reading_lessons(store: Store) -> AbstractContextManager[Index]:
+@contextmanager
+def reading_lessons(store: Store) -> Iterator[SqliteIndex]:
     """`Store.reading`, with every lesson signed."""
-    return answering_lessons(store.embedded())
+    with answering_lessons(store.embedded()) as index:
+        assert isinstance(index, SqliteIndex)
+        yield index
 
 
 @contextmanager

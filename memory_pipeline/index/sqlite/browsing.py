@@ -1,0 +1,91 @@
+"""Lists for people, a page at a time. A page starts from a key, so the last costs as the first."""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from memory_pipeline.index import Filter
+from memory_pipeline.index.sqlite.database import Database, as_json
+from memory_pipeline.index.sqlite.glance import LIVE
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+PAGE = 25
+
+_IS_LIVE = "record NOT IN (SELECT id FROM hidden)"
+
+
+class Cursor(NamedTuple):
+    """Where a page starts, or where it ends. With neither, it is the first."""
+
+    after: str = ""
+    before: str = ""
+
+
+class Listing(NamedTuple, Generic[T]):
+    items: list[T]
+    previous: Cursor | None = None
+    next: Cursor | None = None
+
+    def map(self, change: Callable[[T], U]) -> "Listing[U]":
+        return Listing([change(item) for item in self.items], self.previous, self.next)
+
+
+class Browser:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def occurrences(self, only: Filter, cursor: Cursor) -> Listing[tuple[str, str, int]]:
+        """Live ones, newest first: each as its record, its document and its first line."""
+        rows = f"""record, document, first_line FROM occurrences
+            WHERE level IN (SELECT value FROM json_each(?))
+            {"AND instr(tags, ?) " * len(only.tags)} AND {_IS_LIVE}"""
+        tags = (as_json([tag])[1:-1] for tag in only.tags)
+        return self._page(rows, "rowid", cursor, as_json(only.levels), *tags)
+
+    def hidden_records(self, cursor: Cursor) -> Listing[str]:
+        """The ids of what was forgotten or superseded, but for lessons. The latest is first."""
+        rows = "id FROM hidden WHERE id NOT IN (SELECT id FROM lessons)"
+        return self._page(rows, "rowid", cursor).map(_first)
+
+    def documents(self, words: str, cursor: Cursor) -> Listing[str]:
+        """The keys of those with a live record, that has the words in its source or title."""
+        rows = f"""key FROM documents WHERE EXISTS (
+            SELECT 1 FROM occurrences WHERE document = key AND {_IS_LIVE}
+            AND instr(lower(source || ' ' || title), lower(?))
+        )"""
+        return self._page(rows, "key", cursor, words, descending=False).map(_first)
+
+    def lessons(self, tool: str, cursor: Cursor, *, live: bool) -> Listing[str]:
+        """The ids of those in use, or of the others, newest first."""
+        rows = f"id FROM lessons WHERE ? IN ('', tool) AND ({LIVE}) = ?"
+        return self._page(rows, "rowid", cursor, tool, live).map(_first)
+
+    def tools(self) -> list[str]:
+        rows = self._database.run("SELECT DISTINCT tool FROM lessons WHERE tool > '' ORDER BY 1")
+        return list(map(_first, rows))
+
+    def _page(
+        self, rows: str, key: str, cursor: Cursor, *values: object, descending: bool = True
+    ) -> Listing[Any]:
+        edge, backwards = cursor.before or cursor.after, bool(cursor.before)
+        beyond, order = ("<", "DESC") if descending != backwards else (">", "ASC")
+        found = self._database.run(
+            f"""SELECT {key}, {rows} {f"AND {key} {beyond} ?" if edge else ""}
+            ORDER BY {key} {order} LIMIT {PAGE + 1}""",
+            *values,
+            *filter(None, [edge]),
+        )
+        if not found:  # What lay beyond the edge may have gone since.
+            return Listing([], Cursor() if edge else None)
+        has_more, found = len(found) > PAGE, found[:PAGE][:: -1 if backwards else 1]
+        has_previous, has_next = (has_more, True) if backwards else (bool(edge), has_more)
+        return Listing(
+            [row[1:] for row in found],
+            Cursor(before=str(found[0][0])) if has_previous else None,
+            Cursor(after=str(found[-1][0])) if has_next else None,
+        )
+
+
+def _first(row: tuple[str]) -> str:
+    return row[0]

@@ -1,0 +1,74 @@
+"""One project's records and lessons, a page at a time, with no question asked."""
+
+from typing import NamedTuple
+
+from memory_pipeline.index import Filter
+from memory_pipeline.index.sqlite.browsing import Browser, Cursor, Listing
+from memory_pipeline.memory.curation import resolve, show_record
+from memory_pipeline.memory.hits import snippet
+from memory_pipeline.memory.lessons.lookup import as_match
+from memory_pipeline.memory.lessons.results import Match
+from memory_pipeline.memory.lessons.signing import reading_lessons
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.knowledge import Level
+from memory_pipeline.records.lessons import LESSON
+
+
+class ListedRecord(NamedTuple):
+    id: str
+    title: str
+    source: str
+    level: Level | None
+    tags: list[str]
+    snippet: str
+    state: str
+
+
+class ListedLesson(NamedTuple):
+    lesson: Match
+    state: str
+
+
+def live_records(store: Store, only: Filter, cursor: Cursor) -> Listing[ListedRecord]:
+    """Newest first. A text that occurs in several places is listed for each."""
+
+    def listed(row: tuple[str, str, int]) -> ListedRecord:
+        id, key, line = row
+        stored = index.catalog.record(id)
+        assert stored
+        place = next(
+            one for one in stored.occurrences if (one.document, one.lines[0]) == (key, line)
+        )
+        name = key.removeprefix(LESSON) if key.startswith(LESSON) else id
+        opening = snippet(stored.text, place.title, ())[0]
+        labels = (place.title, place.source, place.level, [*place.tags])
+        return ListedRecord(name, *labels, opening, "live")
+
+    with store.reading() as index:
+        return Browser(index.database).occurrences(only, cursor).map(listed)
+
+
+def hidden_records(store: Store, cursor: Cursor) -> Listing[ListedRecord]:
+    def listed(id: str) -> ListedRecord:
+        one = show_record(resolve([store.embedded()], id))
+        opening = snippet(one.text, one.title, ())[0]
+        return ListedRecord(id, one.title, one.source, one.level, one.tags, opening, one.state)
+
+    with store.reading() as index:
+        ids = Browser(index.database).hidden_records(cursor)
+    return ids.map(listed)
+
+
+def lessons(store: Store, tool: str, cursor: Cursor, *, live: bool) -> Listing[ListedLesson]:
+    def listed(id: str) -> ListedLesson:
+        found = index.lessons.get(id)
+        assert found
+        return ListedLesson(as_match(store, found), index.catalog.hidden(id) or "live")
+
+    with reading_lessons(store) as index:
+        return Browser(index.database).lessons(tool, cursor, live=live).map(listed)
+
+
+def tools(store: Store) -> list[str]:
+    with store.reading() as index:
+        return Browser(index.database).tools()

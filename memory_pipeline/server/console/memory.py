@@ -1,0 +1,101 @@
+"""The pages of records and of the vault."""
+
+from typing import cast
+
+from starlette.responses import RedirectResponse, Response
+
+from memory_pipeline.errors import ConflictError
+from memory_pipeline.index import Filter
+from memory_pipeline.index.sqlite.browsing import PAGE
+from memory_pipeline.memory import browsing, curation, vault
+from memory_pipeline.memory.results import Shown
+from memory_pipeline.memory.search import Mode
+from memory_pipeline.records.knowledge import parse_level, parse_tags
+from memory_pipeline.server.console.pages import Page, Pages
+from memory_pipeline.server.console.rendering import url
+
+PAGES = Pages()
+
+_MOST_HITS = 100
+_CHUNKS_A_PAGE = 200
+
+
+@PAGES.get("/memory")
+def search(page: Page) -> Response:
+    levels = [parse_level(page["level"])] if page["level"] else []
+    tags, store = parse_tags(page["tags"].split(",")), page.store
+    if page["q"].strip():
+        mode = cast(Mode, page["mode"] or "hybrid")
+        limit = min(page.number("after") + PAGE + 1, _MOST_HITS)
+        hits = page.visit.memory.query(page["q"], limit=limit, levels=levels, tags=tags, mode=mode)
+        return page.show("memory", found=page.paged(hits), is_search=True, degraded=hits.degraded)
+    found = browsing.live_records(
+        store, Filter((*levels,) or ("L1", "L2", "R"), tags), page.cursor()
+    )
+    return page.show("memory", found=found, is_search=False, degraded=[])
+
+
+@PAGES.get("/forgotten")
+def forgotten(page: Page) -> Response:
+    return page.show("forgotten", found=browsing.hidden_records(page.store, page.cursor()))
+
+
+@PAGES.get("/records/{id}")
+def record(page: Page, id: str) -> Response:
+    shown = curation.show_record(curation.resolve(page.visit.stores, id))
+    if shown.lesson or shown.project != page.project:
+        kind = "lessons" if shown.lesson else "records"
+        return RedirectResponse(url("p", shown.project, kind, shown.id))
+    return page.show("record", record=shown)
+
+
+@PAGES.post("/records/{id}/supersede", "write")
+def supersede(page: Page, id: str) -> Response:
+    old = own_record(page, id)
+    if old.state != "live":
+        raise ConflictError(f"This record has been {old.state} meanwhile, so nothing was changed.")
+    added = page.visit.memory.add(
+        page["text"],
+        source=old.source,
+        title=old.title,
+        level=old.level,
+        tags=old.tags,
+        meta=old.meta,
+        supersedes=old.id,
+    )
+    secrets = f" Secrets taken out: {added.redacted}." if added.redacted else ""
+    return page.done(page.url("records", added.id), f"Saved in place of the old text.{secrets}")
+
+
+@PAGES.post("/records/{id}/forget", "write")
+def forget(page: Page, id: str) -> Response:
+    curation.forget(curation.resolve([page.store], id), undo=False)
+    return page.done(page.url("records", id), "Forgotten. Search no longer finds it.")
+
+
+@PAGES.post("/records/{id}/restore", "write")
+def restore(page: Page, id: str) -> Response:
+    state = curation.forget(curation.resolve([page.store], id), undo=True).state
+    notice = "Restored." if state == "live" else "Its source no longer has this text."
+    return page.done(page.url("records", id), notice)
+
+
+@PAGES.get("/vault")
+def vault_pages(page: Page) -> Response:
+    return page.show(
+        "vault", found=vault.listed_pages(page.store, page["q"].strip(), page.cursor())
+    )
+
+
+@PAGES.get("/vault/page")
+def vault_page(page: Page) -> Response:
+    note = vault.one_page(page.store, page["key"])
+    part = page.paged(range(len(note.chunks())), _CHUNKS_A_PAGE)
+    shown = slice(part.items[0], part.items[-1] + 1)
+    return page.show(
+        "vault_page", note=note, part=part, text=note.markdown(shown), chunks=note.chunks()[shown]
+    )
+
+
+def own_record(page: Page, id: str) -> Shown:
+    return curation.show_record(curation.resolve([page.store], id))

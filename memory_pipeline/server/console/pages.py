@@ -1,0 +1,177 @@
+"""What every page of a project does around its own work: sign-in > read > admit > answer."""
+
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from memory_pipeline.access import EVERY_PROJECT, Caller, Scope
+from memory_pipeline.errors import InputError
+from memory_pipeline.index.sqlite.browsing import PAGE, Cursor, Listing
+from memory_pipeline.launcher.address import running_api
+from memory_pipeline.locations import GLOBAL, all_projects
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.text import clean
+from memory_pipeline.server import bodies
+from memory_pipeline.server.console.rendering import html, url
+from memory_pipeline.server.host import Host, Visit
+
+T = TypeVar("T")
+Work = Callable[..., Response]
+
+_MOST_FIELDS = 2000
+
+
+@dataclass(frozen=True)
+class Page:
+    """One request to one project."""
+
+    http: Request
+    host: Host
+    visit: Visit
+    fields: QueryParams
+    """Of the form that was sent, or else of the address."""
+
+    @property
+    def store(self) -> Store:
+        return self.visit.store
+
+    @property
+    def project(self) -> str:
+        return self.store.project
+
+    def __getitem__(self, field: str) -> str:
+        return self.fields.get(field, "")
+
+    def may(self, scope: Scope) -> bool:
+        return self.store.caller.may(scope, self.project)
+
+    def url(self, *path: object, **query: object) -> str:
+        return url("p", self.project, *path, **query)
+
+    def turned(self, cursor: Cursor) -> str:
+        """This page's address, at another place in its list."""
+        path = self.http.scope["path"].removeprefix(url()).split("/")
+        return url(*path, **dict(self.fields) | cursor._asdict())
+
+    def cursor(self) -> Cursor:
+        return Cursor(self["after"], self["before"])
+
+    def number(self, field: str, default: int = 0) -> int:
+        if not (given := self[field]):
+            return default
+        if not (given.isascii() and given.isdigit() and len(given) < 11):
+            raise InputError(f"`{field}` must be a whole number, not {given!r:.40}.")
+        return int(given)
+
+    def paged(self, items: Sequence[T], size: int = PAGE, *, last: bool = False) -> Listing[T]:
+        """A page of a list that is at hand. With `last`, the list opens at its end."""
+        end = max(len(items) - size, 0)
+        start = min(self.number("after", end if last else 0), max(len(items) - 1, 0))
+        return Listing(
+            list(items[start : start + size]),
+            Cursor(str(max(start - size, 0))) if start else None,
+            Cursor("" if last and start + size >= end else str(start + size))
+            if start < end
+            else None,
+        )
+
+    def projects(self) -> list[str]:
+        return sorted({*projects_of(self.host, self.store.caller), self.project})
+
+    def prefect_url(self) -> str:
+        named = os.environ.get("PREFECT_UI_URL") or running_api(self.host.home)
+        parts = urlsplit(named or os.environ.get("PREFECT_API_URL", ""))
+        address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        return address.rstrip("/").removesuffix("/api") if parts.scheme.startswith("http") else ""
+
+    def show(self, template: str, status: int = 200, /, **values: object) -> Response:
+        return html(template, status, page=self, **values)
+
+    def done(self, location: str, notice: str = "") -> Response:
+        return go_to(self.http, location, notice)
+
+    def has_seen(self, stamp: str) -> bool:
+        """Whether a page that follows a run has this state of it already."""
+        return bool(stamp) and self.http.headers.get("Poimen-Seen") == stamp
+
+
+class _Entry(NamedTuple):
+    method: str
+    path: str
+    scope: Scope
+    work: Work
+
+
+class Pages(list[_Entry]):
+    """A function is given the `Page`, and then the parameters of its path."""
+
+    def get(self, path: str, scope: Scope = "read") -> Callable[[Work], None]:
+        return lambda work: self.append(_Entry("GET", path, scope, work))
+
+    def post(self, path: str, scope: Scope) -> Callable[[Work], None]:
+        return lambda work: self.append(_Entry("POST", path, scope, work))
+
+    def routes(self, host: Host) -> list[Route]:
+        return [
+            Route(f"/p/{{project}}{one.path}", _endpoint(host, one), methods=[one.method])
+            for one in self
+        ]
+
+
+def cookie_name(http: Request) -> str:
+    """With the port, so that two servers on one machine do not sign each other's users out."""
+    port = http.headers["Host"].rpartition(":")[2]
+    return f"poimen-{port}" if port.isascii() and port.isdigit() else "poimen"
+
+
+async def signed_in(host: Host, http: Request) -> Caller:
+    caller = await run_in_threadpool(host.sessions.caller, http.cookies.get(cookie_name(http), ""))
+    http.state.caller = caller.name
+    return caller
+
+
+async def fields_of(http: Request, most: int = bodies.USUAL_BYTES) -> QueryParams:
+    sent = await bodies.read_body(http, most) if http.method == "POST" else http.url.query.encode()
+    if sent.count(b"&") > _MOST_FIELDS:
+        raise InputError(f"A form may have {_MOST_FIELDS:,} fields at most.")
+    pairs = QueryParams(sent.decode(errors="replace")).multi_items()
+    return QueryParams([(name, clean(value)) for name, value in pairs])
+
+
+def is_from_script(http: Request) -> bool:
+    return "Poimen-Script" in http.headers
+
+
+def go_to(http: Request, location: str, notice: str = "") -> Response:
+    if is_from_script(http):
+        return JSONResponse({"location": location, "notice": notice})
+    return RedirectResponse(location, 303)
+
+
+def projects_of(host: Host, caller: Caller) -> list[str]:
+    """Those that the caller may read, with `global` last."""
+    names = {*all_projects(host.home), *caller.grants, GLOBAL} - {EVERY_PROJECT}
+    readable = (name for name in names if caller.may("read", name))
+    return sorted(readable, key=lambda name: (name == GLOBAL, name))
+
+
+def _endpoint(host: Host, entry: _Entry) -> Callable[[Request], Awaitable[Response]]:
+    def answer(http: Request, caller: Caller, fields: QueryParams) -> Response:
+        path = dict(http.path_params)
+        visit = host.admit(caller, path.pop("project"), entry.scope, "console")
+        http.state.project = visit.store.project
+        return entry.work(Page(http, host, visit, fields), **path)
+
+    async def handle(http: Request) -> Response:
+        caller = await signed_in(host, http)  # A stranger's body is never read.
+        return await run_in_threadpool(answer, http, caller, await fields_of(http))
+
+    return handle

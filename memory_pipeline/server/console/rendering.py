@@ -1,0 +1,110 @@
+"""The templates, and the filters that they use. Every value is escaped."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.responses import HTMLResponse
+
+from memory_pipeline.server.console.markdown import rendered
+from memory_pipeline.workflow.invocations import shown
+from memory_pipeline.workflow.runs import start_of
+
+ROOT = "/console"
+
+
+class _Place(NamedTuple):
+    part: str
+    path: str
+    label: str
+
+
+_PLACES = (
+    _Place("memory", "memory", "Search"),
+    _Place("memory", "vault", "Vault"),
+    _Place("memory", "forgotten", "Forgotten"),
+    _Place("lessons", "lessons", "Lessons"),
+    _Place("lessons", "look-up", "Look up an error"),
+    _Place("lessons", "failures", "Failures"),
+    _Place("runs", "runs", "Runs"),
+    _Place("skills", "skills", "Skills"),
+    _Place("skills", "skill-runs", "History"),
+)
+_DIFF_LINES = (
+    ("file", ("diff ", "+++ ", "--- ")),
+    ("place", ("@@",)),
+    ("added", ("+",)),
+    ("removed", ("-",)),
+)
+
+
+def url(*path: object, **query: object) -> str:
+    """An address within the console. What is empty is left out of its query."""
+    given = urlencode({name: value for name, value in query.items() if value})
+    steps = "/".join(quote(str(step), safe="") for step in path)
+    return f"{ROOT}/{steps}{'?' * bool(given)}{given}"
+
+
+def html(template: str, status: int = 200, /, **values: object) -> HTMLResponse:
+    text = _TEMPLATES.get_template(f"{template}.html").render(values)
+    return HTMLResponse(text.encode(errors="replace"), status)
+
+
+def _marked(text: str, spans: Sequence[tuple[int, int]]) -> Markup:
+    pieces, done = [], 0
+    for start, end in spans:
+        if start >= done:
+            pieces += [text[done:start], Markup("<mark>{}</mark>").format(text[start:end])]
+            done = end
+    return Markup().join([*pieces, text[done:]])
+
+
+def _with_code(message: str) -> Markup:
+    """Messages quote commands in backticks, and are not Markdown otherwise."""
+    parts = re.split(r"`([^`\n]+)`", message)
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(part) if n % 2 else part for n, part in enumerate(parts))
+
+
+def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
+    for line in diff.rstrip("\n").split("\n"):
+        yield next((kind for kind, marks in _DIFF_LINES if line.startswith(marks)), ""), line
+
+
+def _when(moment: str | float) -> Markup:
+    """In UTC, which the page's script turns into the reader's own time."""
+    time = (
+        datetime.fromisoformat(moment)
+        if isinstance(moment, str)
+        else datetime.fromtimestamp(moment, UTC)
+    )
+    return Markup('<time datetime="{}">{:%Y-%m-%d %H:%M} UTC</time>').format(time.isoformat(), time)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals |= {"url": url, "places": _PLACES, "zip": zip}
+_TEMPLATES.filters |= {
+    "markdown": rendered,
+    "marked": _marked,
+    "with_code": _with_code,
+    "diff_lines": _diff_lines,
+    "when": _when,
+    "began": lambda run: _when(start_of(run)),
+    "counted": _counted,
+    "redacted": shown,
+}

@@ -1,0 +1,68 @@
+"""Start a Custom Skill, follow any Skill's transcript, and see what has run."""
+
+from uuid import uuid4
+
+from starlette.responses import Response
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.index.sqlite.browsing import PAGE
+from memory_pipeline.server.console.pages import Page, Pages
+from memory_pipeline.server.console.runs import UNCHANGED, stamp_for
+from memory_pipeline.server.console.skills import library, over_the_list, startable
+from memory_pipeline.workflow import alone, inspection, invocations, narration, requests
+from memory_pipeline.workflow.runs import Run
+
+PAGES = Pages()
+
+_VALUE = "value."
+_LINES_A_PAGE = 100
+
+
+@PAGES.get("/skills/{id}/start", "admin")
+def form(page: Page, id: str) -> Response:
+    shelf = library(page).read()
+    if (skill := shelf.get(id)) not in startable(page, shelf):
+        raise InputError(f"{skill.name} is not an enabled Custom Skill of this node.")
+    values = {"skill": skill, "known": requests.FACTS, "request_id": uuid4().hex}
+    return over_the_list(page, "start", shelf, **values)
+
+
+@PAGES.post("/skills/{id}/start", "admin")
+def start(page: Page, id: str) -> Response:
+    """The form's request id makes a second click, or a retry, launch nothing more."""
+    given = {name[len(_VALUE) :]: page[name] for name in page.fields if name.startswith(_VALUE)}
+    filled = {name: value for name, value in given.items() if value}
+    run, _ = requests.queue(library(page), requests.Request(id, filled, page["request_id"]))
+    return page.done(page.url("skill-runs", run.name))
+
+
+@PAGES.get("/skill-runs")
+def history(page: Page) -> Response:
+    wanted = page.number("after") + PAGE + 1
+    found = invocations.history(page.store.home, page.project, limit=wanted).runs
+    return page.show("skill_runs", found=page.paged(found))
+
+
+@PAGES.get("/skill-runs/{name}")
+def follow(page: Page, name: str) -> Response:
+    if page.has_seen(stamp := stamp_for(page, name)):
+        return Response(status_code=UNCHANGED)
+    report = invocations.report(run := _named(page, name), page["agent"])
+    return page.show(
+        "skill_run",
+        report=report,
+        lines=page.paged(report.transcript, _LINES_A_PAGE, last=True),
+        prompt=inspection.prompt_of(run, report.agent),
+        waits=narration.WAITS,
+        stamp=stamp,
+    )
+
+
+@PAGES.post("/skill-runs/{name}/stop", "admin")
+def stop(page: Page, name: str) -> Response:
+    alone.cancel(_named(page, name))
+    return page.done(page.url("skill-runs", name), "Stopped.")
+
+
+def _named(page: Page, name: str) -> Run:
+    return invocations.find_skill_run(page.store.home, page.project, name, anywhere=False)

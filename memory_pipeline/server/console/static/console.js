@@ -1,0 +1,43 @@
+// Give the server's pages their behaviour. Their markup says which they want.
+
+import * as drafts from "./drafts.js";
+import { send, updateAsTyped } from "./forms.js";
+import { follow } from "./live.js";
+import { localTimes, toast } from "./page.js";
+import "./palette.js";
+
+const each = (selector, action) => document.querySelectorAll(selector).forEach(action);
+const updates = new Map();
+
+localTimes(document);
+toast(sessionStorage.getItem("notice") ?? "", 8);
+sessionStorage.removeItem("notice");
+
+each("form[data-updates]", (form) => updates.set(form, updateAsTyped(form)));
+each("form[data-draft]:not(#skill)", (form) => drafts.restore(form) && updates.get(form)?.());
+each("#live", follow);
+
+document.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (event.target.getAttribute("method") === "post") send(event.target);
+  else updates.get(event.target)();
+});
+
+document.addEventListener("click", ({ target }) => {
+  each(".menu[open]", (menu) => (menu.open = menu.contains(target)));
+  if (target.matches("[data-closes]")) target.closest("dialog").close();
+  if (target.matches("[data-opens]")) {
+    const form = document.getElementById(target.dataset.opens);
+    form.hidden = false;
+    form.querySelector("textarea").focus();
+  }
+});
+
+if (document.getElementById("editor")) await import("./editor.js");
+
+// A dialog with an address of its own lies over the page that it leads back to.
+each("dialog[data-back]", (dialog) => {
+  dialog.showModal();
+  dialog.addEventListener("close", () => location.assign(dialog.dataset.back));
+  addEventListener("pageshow", () => dialog.open || dialog.showModal());
+});

@@ -1,0 +1,73 @@
+// Ask the server. A sign-in that has ended is renewed on the spot, so the page is never left.
+
+import { say } from "./page.js";
+
+export class Refusal extends Error {
+  constructor({ detail, field, html }, status) {
+    super(detail);
+    Object.assign(this, { field, html, status });
+  }
+}
+
+/** Gives the answer's text, or throws a `Refusal`. Its status is 0 if nothing answered. */
+export async function ask(address, options = {}) {
+  try {
+    return await askOnce(address, options);
+  } catch (error) {
+    if (error.status !== 401 || !(await signIn())) throw error;
+    return ask(address, options);
+  }
+}
+
+export async function askOnce(address, { headers, ...options } = {}) {
+  let answer, text;
+  try {
+    answer = await fetch(address, { ...options, headers: { ...headers, "Poimen-Script": "1" } });
+    text = await answer.text();
+  } catch (error) {
+    if (options.signal?.aborted) throw error;
+    throw new Refusal({ detail: "The server does not answer. What you typed is kept." }, 0);
+  }
+  if (answer.ok) return text;
+  const kind = answer.headers.get("Content-Type") ?? "";
+  if (kind.includes("json")) throw new Refusal(JSON.parse(text), answer.status);
+  const detail = kind.includes("plain") ? text : `The server answered ${answer.status}.`;
+  throw new Refusal({ detail, html: text }, answer.status);
+}
+
+export const posting = (form) => ({ method: "POST", body: new URLSearchParams(new FormData(form)) });
+
+const dialog = document.getElementById("sign-in");
+
+/** Resolves to whether the reader has signed in. */
+export function signIn() {
+  if (!dialog.open) {
+    dialog.returnValue = "";
+    dialog.showModal();
+  }
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(Boolean(dialog.returnValue)), { once: true });
+  });
+}
+
+dialog.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  event.stopPropagation();
+  const [form, problem] = [event.target, dialog.querySelector(".problem")];
+  try {
+    await askOnce(form.action, posting(form));
+    form.reset();
+    problem.hidden = true;
+    dialog.close("signed in");
+  } catch (error) {
+    say(problem, error.message);
+    problem.hidden = false;
+  }
+});
+
+// The link may have been opened in another tab.
+addEventListener("focus", async () => {
+  if (!dialog.open) return;
+  const probe = document.getElementById("palette").dataset.source;
+  await askOnce(probe).then(() => dialog.close("signed in"), () => {});
+});

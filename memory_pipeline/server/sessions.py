@@ -1,0 +1,81 @@
+"""Sign-ins to the console. The cookie is a key, and the home holds the token that it unlocks.
+
+A browser sends a cookie to every port of its host, so the token itself must not be one. The token
+is checked again on each request, so its expiry and its revocation end the sign-in too.
+"""
+
+import hmac
+import secrets
+import time
+from hashlib import sha256
+from pathlib import Path
+
+from cryptography.fernet import Fernet, InvalidToken
+
+from memory_pipeline.access import Caller, owner
+from memory_pipeline.errors import AuthenticationError, disk_faults
+from memory_pipeline.files import locked, write_whole
+from memory_pipeline.server.authentication import Authenticator
+from memory_pipeline.server.state import StateFolder
+
+LIFETIME = 7 * 24 * 60 * 60
+_MOST_A_CALLER = 20
+_OWNER = ""
+"""In place of a token, for whoever was given the link."""
+
+
+class SignedOutError(AuthenticationError):
+    """There is no sign-in, or it has run its time."""
+
+
+class Sessions:
+    def __init__(self, home: Path, authenticator: Authenticator) -> None:
+        self._folder, self._authenticator = StateFolder(home, "sessions"), authenticator
+        self.link_key = secrets.token_urlsafe(24)
+        """Signs the home's owner in, for as long as this process lives. It is stored nowhere."""
+
+    def open_by_link(self, key: str) -> str:
+        if not hmac.compare_digest(key.encode(), self.link_key.encode()):
+            raise AuthenticationError(
+                "This link is out of date. Use the one that was last printed."
+            )
+        return self._open(owner(), _OWNER)
+
+    def open_by_token(self, token: str) -> str:
+        if not token:
+            raise AuthenticationError("Paste a token. `mem token` makes one.")
+        return self._open(self._authenticator.caller(token), token)
+
+    def caller(self, cookie: str) -> Caller:
+        with disk_faults():
+            try:
+                key = Fernet(cookie.partition(".")[2] + "=")
+                token = key.decrypt(self._path(cookie).read_bytes(), LIFETIME).decode()
+            except (FileNotFoundError, InvalidToken, ValueError):
+                raise SignedOutError("You are signed out.") from None
+        return owner() if token == _OWNER else self._authenticator.caller(token)
+
+    def close(self, cookie: str) -> None:
+        with disk_faults():
+            self._path(cookie).unlink(missing_ok=True)
+
+    def _open(self, caller: Caller, token: str) -> str:
+        key, holder = Fernet.generate_key(), _hash(caller.id)
+        cookie = f"{holder}.{key.decode().rstrip('=')}"
+        with disk_faults(), locked(self._folder.prepared() / "lock"):
+            self._drop_old(_hash(holder))
+            write_whole(self._path(cookie), Fernet(key).encrypt(token.encode()))
+        return cookie
+
+    def _drop_old(self, prefix: str) -> None:
+        ages = {file: time.time() - file.stat().st_mtime for file in self._folder.path.glob("*-*")}
+        own = sorted((file for file in ages if file.name.startswith(prefix)), key=ages.__getitem__)
+        for file in {*own[_MOST_A_CALLER - 1 :], *(file for file in ages if ages[file] > LIFETIME)}:
+            file.unlink(missing_ok=True)
+
+    def _path(self, cookie: str) -> Path:
+        return self._folder.path / f"{_hash(cookie.partition('.')[0])}-{_hash(cookie)}"
+
+
+def _hash(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()[:32]

@@ -1,0 +1,118 @@
+"""All that is known of one attempt, for a person to read. Every text is redacted."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.memory.lessons.results import Context, ContextItem
+from memory_pipeline.prompts.request import Request
+from memory_pipeline.records import calls
+from memory_pipeline.workflow import diffs
+from memory_pipeline.workflow import events as e
+from memory_pipeline.workflow.budgets import DEFAULTS, spent_by, step_budget
+from memory_pipeline.workflow.invocations import Invocation, invocations, shown
+from memory_pipeline.workflow.repository import Git, GitError
+from memory_pipeline.workflow.runs import Run
+from memory_pipeline.workflow.state import Attempt, RunState, StepState
+
+
+class Share(NamedTuple):
+    used: float
+    allowed: float
+
+
+class Spending(NamedTuple):
+    attempts: Share
+    tokens: Share
+    minutes: Share
+
+
+class Check(NamedTuple):
+    name: str
+    passed: bool
+    summary: str
+    output: str
+    is_of_merge: bool
+
+
+class Inspected(NamedTuple):
+    number: int
+    verdict: e.Verdict | None
+    reason: str
+    tokens: int
+    seconds: float
+    lessons: list[ContextItem]
+    """Those in its agents' prompts."""
+    notes: list[ContextItem]
+    agents: list[Invocation]
+    candidate: str | None
+    diff: str | None
+    """`None` if the repository no longer has the candidate."""
+    checks: list[Check]
+
+
+def spending(state: RunState, step: StepState) -> Spending:
+    budget, limits = step_budget(state, step), (step.budget or DEFAULTS).over(DEFAULTS)
+    return Spending(
+        Share(len(step.attempts) - step.forgiven, limits.attempts or 0),
+        Share(budget.spent_tokens, budget.tokens),
+        Share(budget.spent_seconds / 60, budget.seconds / 60),
+    )
+
+
+def inspect(run: Run, attempt: Attempt) -> Inspected:
+    spent, memory = spent_by([attempt], run.state), _memory(run, attempt)
+    ended = attempt.judged or attempt.fault
+    return Inspected(
+        number=attempt.started.attempt,
+        verdict=attempt.judged.verdict if attempt.judged else None,
+        reason=shown(ended.reason) if ended else "",
+        tokens=spent.spent_tokens,
+        seconds=spent.spent_seconds,
+        lessons=memory.tier_1 if memory else [],
+        notes=[*memory.tier_2, *memory.tier_3] if memory else [],
+        agents=[one for one in invocations(run) if one.agent.startswith(f"{attempt.name}/")],
+        candidate=attempt.candidate,
+        diff=_diff(run, attempt),
+        checks=list(_checks(run, attempt)),
+    )
+
+
+def prompt_of(run: Run, agent: str) -> str:
+    """The text that an agent was started with. It is empty if the agent has not begun."""
+    for event in run.state.calls_of([agent]):
+        if isinstance(event, calls.AgentStarted):
+            request = msgspec.json.decode(run.blobs.text(event.prompt), type=Request)
+            blocks = (block for message in request.messages for block in message["content"])
+            texts = (block["text"] for block in blocks if block["type"] == "text")
+            return shown("\n\n".join([request.system, *texts]).strip())
+    return ""
+
+
+def _memory(run: Run, attempt: Attempt) -> Context | None:
+    brief = attempt.brief
+    return msgspec.json.decode(run.blobs.text(brief.context), type=Context) if brief else None
+
+
+def _diff(run: Run, attempt: Attempt) -> str | None:
+    if not attempt.candidate:
+        return ""
+    try:
+        whole = Git(Path(run.state.started.repository)).diff(
+            attempt.started.base, attempt.candidate
+        )
+    except (InputError, GitError):
+        return None
+    return shown(diffs.cut(whole)[0])
+
+
+def _checks(run: Run, attempt: Attempt) -> Iterator[Check]:
+    for verified in (
+        one for one in (attempt.verified, attempt.merge) if isinstance(one, e.Verified)
+    ):
+        for one in verified.results:
+            texts = shown(one.summary), shown(run.blobs.text(one.log))
+            yield Check(shown(one.name), one.passed, *texts, is_of_merge=bool(verified.onto))
