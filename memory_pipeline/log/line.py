@@ -3,7 +3,8 @@
     {"v":1,"seq":7,"time":"...","type":"...","left":0,"digest":"...","chain":"...","salt":"...","data":{...}}
 
 `digest` covers the salt and the data. `chain` covers the previous line's chain and everything up
-to and including `digest`, so the data can be erased without breaking the chain.
+to and including `digest`, so the data can be replaced without breaking the chain. A line whose data
+was replaced has `amended` after `chain`: the digest of its new salt and data.
 """
 
 import os
@@ -16,7 +17,8 @@ VERSION = 1
 _VERSION = re.compile(rb'\{\s*"v":\s*(\d+)\s*,')
 _LINE = re.compile(
     rb'\{"v":1,"seq":([1-9]\d*),"time":"([\dTZ:.-]+)","type":"(\w+)","left":(0|[1-9]\d*),'
-    rb'"digest":"([0-9a-f]{64})","chain":"([0-9a-f]{64})","salt":"([0-9a-f]{32})","data":(.*)\}\n'
+    rb'"digest":"([0-9a-f]{64})","chain":"([0-9a-f]{64})",(?:"amended":"([0-9a-f]{64})",)?'
+    rb'"salt":"([0-9a-f]{32})","data":(.*)\}\n'
 )
 
 
@@ -40,6 +42,7 @@ class Entry(NamedTuple):
     chain: str
     salt: str
     data: bytes
+    amended: str = ""
 
     @property
     def position(self) -> Position:
@@ -54,14 +57,31 @@ class NewerFormatError(BadLineError):
     pass
 
 
-def new_entry(previous: Position, time: str, kind: str, left: int, data: bytes) -> Entry:
-    salt = os.urandom(16).hex()
-    entry = Entry(previous.seq + 1, time, kind, left, digest_of(salt, data), "", salt, data)
+def new_entry(time: str, kind: str, data: bytes) -> Entry:
+    """An event that has no place in a log yet."""
+    salt = new_salt()
+    return Entry(0, time, kind, 0, digest_of(salt, data), "", salt, data)
+
+
+def placed(entry: Entry, previous: Position, left: int) -> Entry:
+    """The same event at another place. Its digest stays, and tells it from all others."""
+    entry = entry._replace(seq=previous.seq + 1, left=left)
     return entry._replace(chain=chain_of(previous.chain, entry))
 
 
+def amended(entry: Entry, data: bytes) -> Entry:
+    """The same link of the chain, with other data. Without its salt, the old hash tells nothing."""
+    salt = new_salt()
+    return entry._replace(salt=salt, data=data, amended=digest_of(salt, data))
+
+
+def new_salt() -> str:
+    return os.urandom(16).hex()
+
+
 def encode(entry: Entry) -> bytes:
-    rest = f',"chain":"{entry.chain}","salt":"{entry.salt}","data":'
+    mark = f'"amended":"{entry.amended}",' if entry.amended else ""
+    rest = f',"chain":"{entry.chain}",{mark}"salt":"{entry.salt}","data":'
     return (_header(entry) + rest).encode() + entry.data + b"}\n"
 
 
@@ -73,9 +93,9 @@ def decode(line: bytes, previous: Position | None = None) -> Entry:
         if version and int(version[1]) > VERSION:
             raise NewerFormatError(f"it has format version {int(version[1])}")
         raise BadLineError("it is not a log line")
-    seq, time, kind, left, digest, chain, salt = (field.decode() for field in fields.groups()[:7])
-    entry = Entry(int(seq), time, kind, int(left), digest, chain, salt, fields[8])
-    if digest_of(salt, entry.data) != digest:
+    seq, time, kind, left, digest, chain, mark, salt = map(bytes.decode, fields.groups(b"")[:8])
+    entry = Entry(int(seq), time, kind, int(left), digest, chain, salt, fields[9], mark)
+    if digest_of(salt, entry.data) != (mark or digest):
         raise BadLineError("its data does not match its hash")
     if previous and entry.seq != previous.seq + 1:
         raise BadLineError(f"it holds event {entry.seq} where event {previous.seq + 1} belongs")

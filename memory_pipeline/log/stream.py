@@ -9,7 +9,16 @@ from pathlib import Path
 from memory_pipeline.errors import StoreError
 from memory_pipeline.files import ReentrantLock, private_opener, sync, write_whole
 from memory_pipeline.log import segments
-from memory_pipeline.log.line import START, BadLineError, Entry, Position, decode, encode, new_entry
+from memory_pipeline.log.line import (
+    START,
+    BadLineError,
+    Entry,
+    Position,
+    decode,
+    encode,
+    new_entry,
+    placed,
+)
 
 SEGMENT_BYTES = 8 << 20
 _START = "start"
@@ -42,11 +51,19 @@ class FileLog:
         if not events:
             return []
         with self.lock():
+            now = timestamp(time.time())
+            return self.adopt([new_entry(now, kind, data) for kind, data in events])
+
+    def adopt(self, events: Sequence[Entry]) -> list[Entry]:
+        """`append`, for events that have their times and digests already."""
+        if not events:
+            return []
+        with self.lock():
             position = self.peek() or self._set_torn_end_aside()
             self._seal_if_full(position)
-            now, entries = timestamp(time.time()), []
-            for number, (kind, data) in enumerate(events, 1):
-                entries.append(new_entry(position, now, kind, len(events) - number, data))
+            entries = []
+            for number, event in enumerate(events, 1):
+                entries.append(placed(event, position, len(events) - number))
                 position = entries[-1].position
             self._write(b"".join(map(encode, entries)))
             return entries

@@ -58,7 +58,8 @@ def _events(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suite
             chained = chain_of(previous.chain, entry) == entry.chain
             if entry.seq == manifest.position.seq:
                 chained &= entry.position == manifest.position
-            yield entry.seq, digest_of(entry.salt, entry.data) == entry.digest, chained
+            hashed = digest_of(entry.salt, entry.data) == (entry.amended or entry.digest)
+            yield entry.seq, hashed, chained
             previous = entry.position
 
     schema = pl.Schema({"seq": pl.Int64, "hashed": pl.Boolean, "chained": pl.Boolean})

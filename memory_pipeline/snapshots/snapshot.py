@@ -80,8 +80,8 @@ class Snapshot:
         write_table(self.vectors(model), _VECTORS, rows)
 
     def read_events(self) -> Iterator[Entry]:
-        for *fields, data in read_table(self.events):
-            yield Entry._make([*fields, data.encode()])
+        for *fields, data, amended in read_table(self.events):
+            yield Entry._make([*fields, data.encode(), amended])
 
     def read_titled_texts(self) -> Iterator[tuple[str, str]]:
         """Each live record's text, once under each of its titles."""
