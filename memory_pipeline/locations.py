@@ -89,6 +89,15 @@ def cache_folder(home: Path, url: str) -> Path:
     return home / "team" / sha256(url.rstrip("/").encode(errors="replace")).hexdigest()[:12]
 
 
+def cache_folders(home: Path) -> list[Path]:
+    """Each is laid out as a home."""
+    return sorted(home.glob(f"team/{'[0-9a-f]' * 12}"))
+
+
+def is_cache(folder: Path) -> bool:
+    return folder in cache_folders(folder.parent.parent)
+
+
 def hook_folder(home: Path) -> Path:
     """Where the spool and the hooks' indexes are: in the home, or in a client's cache."""
     return cache_folder(home, url) if (url := server_url(home)) else home

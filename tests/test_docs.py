@@ -26,7 +26,11 @@ def starter_notes(notes):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/cli.md", "docs/failures.md", "docs/agents.md", "docs/access.md"]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{one}.md" for one in ("cli", "failures", "agents", "access", "custody")),
+    ],
 )
 def test_the_mem_commands_run(page, user_home):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
+from keyword import iskeyword
 from typing import Any
 
 import click
@@ -28,9 +29,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._modules:
             ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, self._modules)}")
-        found: click.Command = getattr(
-            import_module(f"{__package__}.{self._modules[cmd_name]}"), cmd_name
-        )
+        module = import_module(f"{__package__}.{self._modules[cmd_name]}")
+        found: click.Command = getattr(module, cmd_name + "_" * iskeyword(cmd_name))
         return found
 
     def status(self) -> int:
@@ -105,7 +105,8 @@ def command(
     """A command with the common options. Its function takes `project`, and returns a status."""
 
     def decorate(function: Callable[..., object]) -> click.Command:
-        built = click.command(cls=kind, epilog=f"\b\nExample:\n  {example}")(function)
+        name = function.__name__.strip("_").replace("_", "-")
+        built = click.command(name, cls=kind, epilog=f"\b\nExample:\n  {example}")(function)
         built.params += [
             click.Option(["--project"], metavar="NAME", help="Default: this git repository's."),
             _mode("json", "Print one JSON object."),

@@ -35,7 +35,9 @@ def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **l
     with Memory(project=project) as memory:
         added = memory.add(given_text(words), meta=meta, **labels)
     if added.forgotten:
-        output.warn([f"This text was forgotten. `mem forget {added.id} --undo` brings it back."])
+        output.warn(
+            [f"This text was forgotten or purged. `mem forget {added.id} --undo` brings it back."]
+        )
     output.warn(added.degraded, "Degraded")
     is_labelled = bool(meta) or any(labels[name] for name in ("source", "title", "level", "tags"))
     output.result(added, lambda _: [_describe_added(added, memory.project, is_labelled)])

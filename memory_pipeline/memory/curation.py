@@ -10,6 +10,7 @@ from memory_pipeline.index import Catalog, Stored
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.lessons.signing import answering_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
+from memory_pipeline.memory.purging.tombstones import purged_parts
 from memory_pipeline.memory.results import (
     Forgotten,
     HistoryEntry,
@@ -19,7 +20,7 @@ from memory_pipeline.memory.results import (
 )
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import ID_LENGTH, Document, Occurrence, sha256
+from memory_pipeline.records.knowledge import ID_LENGTH, KEPT_OUT, Document, Occurrence, sha256
 from memory_pipeline.signatures import signature_of
 
 _ID = re.compile(r"[0-9a-f]{4,64}")
@@ -130,9 +131,10 @@ def forget(target: Target, *, undo: bool) -> Forgotten:
         hidden = index.catalog.hidden
         events: list[e.Event] = []
         if undo:
-            ids = dict.fromkeys([target.id, *target.records])
+            parts = purged_parts(store.log, target.id) if hidden(target.id) == "purged" else []
+            ids = dict.fromkeys([target.id, *target.records, *parts])
             events += [e.RecordRestored(id) for id in ids if hidden(id)]
-        elif hidden(target.id) != "forgotten":
+        elif hidden(target.id) not in KEPT_OUT:
             events.append(e.RecordForgotten(target.id))
         store.commit(index, events)
         if events and (found := index.lessons.get(target.id)):
@@ -147,7 +149,7 @@ def _parts(target: Target, catalog: Catalog) -> list[Stored]:
 
 def _state(target: Target, catalog: Catalog) -> str:
     states = [part.state for part in _parts(target, catalog)]
-    return catalog.hidden(target.id) or ("live" if "live" in states else states[0])
+    return catalog.hidden(target.id) or ("live" if "live" in states else [*states, "restored"][0])
 
 
 def _shown(place: Occurrence, document: Document | None) -> ShownOccurrence:

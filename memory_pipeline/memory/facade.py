@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
 from memory_pipeline.embedding import Embedder, open_embedder
 from memory_pipeline.errors import InputError
@@ -265,6 +265,26 @@ class Memory:
 
         return forget_author(self._store, author, undo=undo)
 
+    def purge(
+        self, ids: str | Iterable[str] = (), *, matching: str | None = None, dry_run: bool = False
+    ) -> results.Purged:
+        """Erase records by their ids, or all that holds a text, from every file of the home."""
+        return self._purge(_listed_ids(ids), matching, bool(dry_run))
+
+    def export(self, file: PathLike) -> results.Exported:
+        """Write the whole project to one archive."""
+        from memory_pipeline.memory.moving.files import new_archive
+
+        with new_archive(listed_paths([file])[0]) as (path, opened):
+            return self._export(opened, str(path))
+
+    def import_(self, file: PathLike) -> results.Imported:
+        """Merge an archive into this project. To do so again adds nothing."""
+        from memory_pipeline.memory.moving.files import given_archive
+
+        with given_archive(listed_paths([file])[0]) as opened:
+            return self._import(opened)
+
     def rebuild(self, *, dry_run: bool = False, verify_parity: bool = False) -> results.Rebuilt:
         """Make the index anew from the log, and swap it in if it matches."""
         from memory_pipeline.memory.rebuild import rebuild
@@ -320,6 +340,21 @@ class Memory:
 
         return search(self._readable, query)
 
+    def _purge(self, ids: list[str], matching: str | None, dry_run: bool) -> results.Purged:
+        from memory_pipeline.memory.purging.purge import purge
+
+        return purge(self._readable, ids, matching, dry_run=dry_run)
+
+    def _export(self, file: BinaryIO, name: str) -> results.Exported:
+        from memory_pipeline.memory.moving.exporting import export
+
+        return export(self._store, file, name)
+
+    def _import(self, file: BinaryIO) -> results.Imported:
+        from memory_pipeline.memory.moving.importing import import_archive
+
+        return import_archive(self._store, file)
+
     def _skills(self) -> Mapping[str, str]:
         from memory_pipeline.memory.lessons.materializing import compile_skills
 
@@ -352,3 +387,8 @@ def listed_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise InputError(f"{path!r} is not a path.")
     return listed
+
+
+def _listed_ids(ids: object) -> list[str]:
+    is_many = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
+    return [str(id) for id in ids] if is_many else [str(ids)]  # type: ignore[attr-defined]

@@ -3,20 +3,20 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from itertools import chain
 
 from memory_pipeline.errors import PoimenError, ServiceError, StoreError, disk_faults
 from memory_pipeline.index import Filter, NoWordSearchError
 from memory_pipeline.locations import hook_log
 from memory_pipeline.log import START
-from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.parity import check_drift
+from memory_pipeline.memory.purging.purge import finish_purges
 from memory_pipeline.memory.results import Status, Verified
 from memory_pipeline.memory.roots import missing_roots
 from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.streams import LEARN, SKILLS, run_names, stream
 from memory_pipeline.memory.vectors import require_same_model, still_pending
-from memory_pipeline.records.events import decode_event
+from memory_pipeline.records.events import Purged, decode_event
 from memory_pipeline.records.knowledge import LEVELS
 from memory_pipeline.settings import Settings
 
@@ -27,6 +27,7 @@ def verify(stores: Sequence[Store]) -> Verified:
     for store in stores:
         try:
             with disk_faults():
+                warnings += finish_purges(store)
                 events += check_log(store)
                 _check_other_streams(store)
                 store.require_own_servers()
@@ -49,19 +50,26 @@ def verify(stores: Sequence[Store]) -> Verified:
 
 def check_log(store: Store) -> int:
     """How many events a project's streams have. Raises `StoreError` at any damage."""
-    learned = () if store.is_empty() else store.log.read(until=store.log.head())
-    events = chain(Journal(store).events(), (decode_event(one.type, one.data) for one in learned))
-    return sum(1 for _ in events)
+    count, unaudited = sum(1 for _ in Journal(store).events()), {}
+    for entry in () if store.is_empty() else store.log.read(until=store.log.head()):
+        count += 1
+        if entry.amended:
+            unaudited[entry.amended] = entry.seq
+        if isinstance(event := decode_event(entry.type, entry.data), Purged):
+            for digest in event.lines.get(LEARN, ()):
+                unaudited.pop(digest, None)
+    for seq in unaudited.values():
+        raise StoreError(
+            f"Event {seq} in {store.log.folder} was amended, and by no purge. "
+            "Restore that line from a backup."
+        )
+    return count
 
 
 def _check_other_streams(store: Store) -> None:
     """Those of Skills and of runs. Their hashes can be checked without knowing their events."""
-    folder = store.folder("log")
-    for stream in (
-        folder / "skills",
-        *sorted({file.parent for file in folder.glob("*/*/*.jsonl")}),
-    ):
-        deque(FileLog(stream).read(), maxlen=0)
+    for name in (SKILLS, *run_names(store)):
+        deque(stream(store, name).read(), maxlen=0)
 
 
 def status(store: Store) -> Status:

@@ -9,6 +9,7 @@ from memory_pipeline import progress
 from memory_pipeline.errors import InputError, ModelUnavailableError
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.discovery import Survey, problem
+from memory_pipeline.memory.purging.tombstones import less_purged
 from memory_pipeline.memory.results import Learned, PlannedChunk, Preview
 from memory_pipeline.memory.roots import missing_roots, root_events
 from memory_pipeline.memory.store import Store
@@ -116,10 +117,12 @@ def new_events(drafts: Iterable[Draft], catalog: Catalog) -> list[e.Event]:
     documents: dict[str, e.Event] = {}
     for draft in drafts:
         known = catalog.document(draft.document.key)
-        if known is None or known.digest != draft.document.digest:
-            documents[draft.document.key] = e.DocumentLearned(draft.document)
-            unknown = (id for id in draft.texts if not catalog.has_text(id))
-            texts |= {id: e.TextStored(id, draft.texts[id]) for id in unknown}
+        if known and known.digest == draft.document.digest:
+            continue
+        if document := less_purged(draft.document, catalog):
+            documents[document.key] = e.DocumentLearned(document)
+            unknown = (id for id in document.record_ids() if not catalog.has_text(id))
+            texts |= {id: e.TextStored(id, draft.texts[id]) for id in unknown if id in draft.texts}
     return [*texts.values(), *documents.values()]
 
 

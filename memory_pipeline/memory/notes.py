@@ -14,7 +14,7 @@ from memory_pipeline.memory.similar import near_duplicates
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending, require_same_model
 from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import ID_LENGTH
+from memory_pipeline.records.knowledge import ID_LENGTH, KEPT_OUT
 from memory_pipeline.sources.documents import Draft, draft_note
 from memory_pipeline.sources.notes import Note, parse_note
 
@@ -66,14 +66,14 @@ def _store(store: Store, drafts: Sequence[Draft], outdated: str | None) -> list[
         store.commit(index, events)
     passages = sum(len(draft.document.chunks) for draft in drafts)
     degraded = embed_pending(store, passages + ON_THE_SIDE)
-    new = {id for id, state in states.items() if state not in ("live", "forgotten")}
+    new = {id for id, state in states.items() if state not in ("live", *KEPT_OUT)}
     if len(new) >= SNAPSHOT_FROM:
         from memory_pipeline.memory.snapshotting import refresh_snapshot
 
         refresh_snapshot(store)
     results = []
     for draft in drafts:
-        forgotten = states[_id(draft)] == "forgotten"
+        forgotten = states[_id(draft)] in KEPT_OUT
         created = not (forgotten or new.isdisjoint(draft.texts))
         digest = draft.document.digest
         results.append(Added(_id(draft), digest, created, forgotten, draft.secrets, degraded))
@@ -102,7 +102,7 @@ def _supersession(outdated: str, successor: Draft, catalog: Catalog) -> list[e.E
     id = _id(successor)
     if outdated == id:
         raise InputError("A note cannot supersede itself: its text is the same.")
-    if catalog.hidden(id) == "forgotten":
-        raise InputError(f"This text was forgotten. Run `mem forget {id} --undo` first.")
+    if (why := catalog.hidden(id)) in KEPT_OUT:
+        raise InputError(f"This text was {why}. Run `mem forget {id} --undo` first.")
     stays = outdated in successor.texts or catalog.hidden(outdated)
     return [] if stays else [e.RecordSuperseded(outdated, id)]

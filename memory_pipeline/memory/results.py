@@ -65,7 +65,7 @@ class Added:
     sha256: str
     created: bool
     forgotten: bool
-    """The text was forgotten earlier, and stays out of search until that is undone."""
+    """The text was forgotten or purged earlier, and stays out of search until that is undone."""
     redacted: int
     degraded: list[str]
     similar: list[Similar] = field(default_factory=list)
@@ -144,6 +144,47 @@ class AuthorForgotten:
     """The ids of the records and lessons that are in that state now, and were not before."""
     relabelled: int
     """How many files and notes, in which they labelled others' texts, were put back or again."""
+
+
+@dataclass
+class Purged:
+    dry_run: bool = False
+    projects: list[str] = field(default_factory=list)
+    records: list[str] = field(default_factory=list)
+    """The ids of the records and lessons that are erased."""
+    events: int = 0
+    blobs: int = 0
+    runs: list[str] = field(default_factory=list)
+    """They can no longer be resumed, replayed, forked or rewound."""
+    unreachable: list[FileProblem] = field(default_factory=list)
+
+    def add(self, other: "Purged") -> None:
+        for name in ("projects", "records", "runs", "unreachable"):
+            setattr(self, name, list(dict.fromkeys([*getattr(self, name), *getattr(other, name)])))
+        self.events += other.events
+        self.blobs += other.blobs
+
+
+@dataclass(frozen=True)
+class Exported:
+    project: str
+    file: str
+    events: int
+    runs: int
+    redacted: int
+    """How many events and blobs of runs had a secret."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    project: str
+    events: int
+    """How many were new."""
+    records: int
+    """How many more are live than before."""
+    runs: int
+    warnings: list[str]
+    degraded: list[str]
 
 
 @dataclass(frozen=True)

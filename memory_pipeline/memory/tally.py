@@ -55,7 +55,7 @@ class Tally:
         self._note_replaced(document.key, catalog)
         for id in set(document.record_ids()) - self._now - self._before:
             stored = catalog.record(id)
-            self._added += not (stored and (stored.occurrences or stored.hidden))
+            self._added += not ((stored and stored.occurrences) or catalog.hidden(id))
         self._now.update(document.record_ids())
 
     def finish(self, project: str, catalog: Catalog) -> Learned:
@@ -105,5 +105,6 @@ def _hidden_texts(draft: Draft, catalog: Catalog) -> Iterator[FileProblem]:
     lines = {chunk.id: chunk.lines[0] for chunk in draft.document.chunks}
     for id in draft.texts:
         if why := catalog.hidden(id):
-            remedy = f"`mem forget {id} --undo` brings it back"
+            undo = f"`mem forget {id} --undo` brings it back"
+            remedy = "take it out of the file too" if why == "purged" else undo
             yield FileProblem(path, f"the text at line {lines[id]} was {why}; {remedy}")

@@ -67,6 +67,23 @@ class RulesSet(Struct, frozen=True):
     rules: Tables
 
 
+class Purged(Struct, frozen=True):
+    """The audit of a purge. Its records and lessons stay out until they are restored."""
+
+    ids: list[str]
+    parts: dict[str, list[str]] = {}
+    """By a lesson's or a long note's id, its records, which are restored with it."""
+    lines: dict[str, list[str]] = {}
+    """By stream, the new digests of the lines that were amended."""
+    blobs: list[str] = []
+
+
+class Erased(Struct, frozen=True):
+    """What an event of any type is read as, once a purge has taken all its data."""
+
+
+ERASED = b"{}"
+
 Event = (
     TextStored
     | DocumentLearned
@@ -80,6 +97,8 @@ Event = (
     | OutcomeRecorded
     | LessonRetired
     | RulesSet
+    | Purged
+    | Erased
 )
 
 _TYPES: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
@@ -103,5 +122,5 @@ def author_of(data: bytes) -> str:
 def decode_event(kind: str, data: bytes) -> Event:
     if kind not in _TYPES:
         raise StoreError(f"The log has a {kind} event, written by a newer Poimen. Upgrade Poimen.")
-    event: Event = msgspec.json.decode(data, type=_TYPES[kind])
+    event: Event = Erased() if data == ERASED else msgspec.json.decode(data, type=_TYPES[kind])
     return event

@@ -49,11 +49,16 @@ class Knowledge(Struct):
             case e.LessonLearned(lesson):
                 self.lessons[lesson.id] = Standing(lesson)
             case e.OutcomeRecorded(outcome):
-                self.lessons[outcome.lesson] = self.lessons[outcome.lesson].after(outcome)
+                if known := self.lessons.get(outcome.lesson):
+                    self.lessons[outcome.lesson] = known.after(outcome)
             case e.LessonRetired(id):
                 self.hidden[id] = "retired"
             case e.RulesSet(rules):
                 self.rules = rules_in(rules)
+            case e.Purged(ids):
+                self.hidden.update(dict.fromkeys(ids, "purged"))
+            case e.Erased():
+                pass
             case _:
                 assert_never(event)
 

@@ -5,10 +5,11 @@ note, lists the records that occur in it.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from memory_pipeline.errors import InputError
 
@@ -16,8 +17,10 @@ Level = Literal["L0", "L1", "L2", "R"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 DEFAULT_LEVEL: Level = "L1"
 
-Hidden = Literal["forgotten", "superseded", "retired"]
-"""Why a record, a long note or a lesson is out of search although the log still holds it."""
+Hidden = Literal["forgotten", "superseded", "retired", "purged"]
+"""Why a record, a long note or a lesson is out of search. Of a purged one, only the id is left."""
+KEPT_OUT: tuple[Hidden, ...] = ("forgotten", "purged")
+"""These stay out when they are learned again."""
 
 ID_LENGTH = 16
 TITLE_SEPARATOR = " > "
@@ -60,6 +63,9 @@ class Document(Struct, frozen=True):
 
     def record_ids(self) -> list[str]:
         return [chunk.id for chunk in self.chunks]
+
+    def without(self, ids: Container[str]) -> "Document":
+        return replace(self, chunks=tuple(chunk for chunk in self.chunks if chunk.id not in ids))
 
     def occurrences(self) -> list["Occurrence"]:
         return [

@@ -32,7 +32,7 @@ class _Order(NamedTuple):
 
 def apart(visit: Visit, chore: Callable[[Memory], T]) -> T:
     if not _ADMITTED.acquire(blocking=False):
-        raise RateLimitError("Too many rebuilds and checks are waiting. Try again in 30 s.", 30)
+        raise RateLimitError("Too many long tasks are waiting. Try again in 30 s.", 30)
     try:
         with _RUNNING:
             return _in_a_process(visit, chore)

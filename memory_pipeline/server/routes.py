@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from io import BytesIO
 from typing import Any
 
 from memory_pipeline.log import START, Position
@@ -180,6 +181,29 @@ def rebuild(visit: Visit, body: records.Rebuild) -> results.Rebuilt:
     return apart(
         visit, partial(Memory.rebuild, dry_run=body.dry_run, verify_parity=body.verify_parity)
     )
+
+
+@route("admin", "upkeep")
+def purge(visit: Visit, body: records.Purge) -> results.Purged:
+    """Erase records, or a text from every project that the caller administers, as `mem purge`."""
+    chore = partial(Memory.purge, ids=body.ids, matching=body.matching, dry_run=body.dry_run)
+    return apart(visit, chore)
+
+
+@route("admin", "upkeep")
+def export_project(visit: Visit, body: records.Export) -> records.Packed:
+    """The whole project, as `mem export`. The archive is in base64."""
+    return apart(visit, _packed)
+
+
+@route("admin", "upkeep", is_bulk=True)
+def import_project(visit: Visit, body: records.Import) -> results.Imported:
+    """Merge an archive, given in base64, into the project, as `mem import`."""
+    return apart(visit, partial(Memory._import, file=BytesIO(body.archive)))
+
+
+def _packed(memory: Memory) -> records.Packed:
+    return records.Packed(memory._export(archive := BytesIO(), ""), archive.getvalue())
 
 
 def _note(sent: records.Ingest | records.SentNote) -> dict[str, Any]:

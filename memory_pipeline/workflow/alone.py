@@ -38,8 +38,9 @@ def run_alone(run: Run) -> None:
     if run.state.status != "running":
         return
     try:
+        run.require_exact()
         engine = Engine(run, worktrees=_folder(run))
-    except InputError as error:  # Its repository is gone.
+    except InputError as error:  # Or its repository is gone.
         run.record(*_given_up(run, error), SkillFinished())
         return
     with suppress(Stopped), _turn(engine), engine.working():

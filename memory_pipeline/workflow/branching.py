@@ -39,6 +39,7 @@ def _paused(state: RunState, reason: str) -> list[e.Event]:
 
 def _end_of_batch(run: Run, seq: int) -> int:
     """Events that were written together, such as a call and its checkpoint, stay together."""
+    run.require_exact()
     entries = list(run.log.read())
     if not 1 <= seq <= len(entries):
         raise InputError(f"The run {run.name} has the events 1 to {len(entries)}, not {seq}.")

@@ -75,6 +75,7 @@ def resuming(
     run: Run, *, retry: bool = False, parallel: int | None = None, ports: Ports | None = None
 ) -> Iterator[Engine]:
     with run.owned():
+        run.require_exact()
         state, ports = run.state, ports or Ports()
         if state.status == "cancelled":
             raise InputError(f"The run {run.name} was cancelled. Fork it at an earlier event.")

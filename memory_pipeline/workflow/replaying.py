@@ -35,6 +35,7 @@ class _NoReceiptError(Exception):
 
 
 def replay(run: Run) -> Replayed:
+    run.require_exact()
     events, prompts = standing(run.events()), Registry()
     ended = {
         name: agent

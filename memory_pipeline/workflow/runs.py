@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -19,13 +20,14 @@ from memory_pipeline.log import START, Entry
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.segments import LATEST
 from memory_pipeline.log.stream import FileLog
+from memory_pipeline.memory.streams import RUN_KINDS
 from memory_pipeline.records.codec import Codec
 from memory_pipeline.records.text import stored_path
 from memory_pipeline.workflow.events import Event, RunRewound
 from memory_pipeline.workflow.state import RunState, fold
 
 CODEC: Codec[Event] = Codec(Event)
-RUNS, PLANS, SKILL_RUNS = KINDS = "runs", "plans", "skill-runs"
+RUNS, PLANS, SKILL_RUNS = KINDS = RUN_KINDS
 
 _STAMP = "%Y%m%d-%H%M%S"
 _NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
@@ -122,6 +124,18 @@ class Run:
                 time.sleep(0.05)
             self.refresh()
             yield
+
+    def is_exact(self) -> bool:
+        """A purge or an export says otherwise by amending the first line."""
+        with disk_faults():
+            return not any(entry.amended for entry in islice(self.log.read(), 1))
+
+    def require_exact(self) -> None:
+        if not self.is_exact():
+            raise InputError(
+                f"The run {self.name} was purged or imported, so its record is no longer exact. "
+                "It can be read, accepted and cancelled. To go on, start a new run."
+            )
 
     def is_owned(self) -> bool:
         with ExitStack() as stack:

@@ -56,7 +56,12 @@ class SqlCatalog:
             prefix,
         )
         found = {digest: _document(data).record_ids() for digest, data in notes}
-        return found | {sha256(text): [id] for id, text in records}
+        found |= {sha256(text): [id] for id, text in records}
+        purged = self._database.run(
+            "SELECT id FROM hidden WHERE why = 'purged' AND id >= ?1 AND id < ?1 || 'g' LIMIT 5",
+            prefix,
+        )
+        return found or {id: [] for (id,) in purged}
 
     def history(self, id: str) -> list[Change]:
         statement = """SELECT seq, time, event, detail, author FROM history

@@ -49,6 +49,11 @@ def apply_entry(database: Database, entry: Entry) -> None:
         case e.RulesSet(rules):
             SqliteLessons(database).set_rules(rules)
             changes.note(entry, "rules")
+        case e.Purged(ids):
+            for id in ids:
+                _hide(database, entry, id, "purged")
+        case e.Erased():
+            pass
         case _:
             assert_never(event)
 

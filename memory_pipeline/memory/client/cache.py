@@ -29,6 +29,7 @@ _HIDING: dict[Hidden | None, Callable[[str], e.Event]] = {
     "forgotten": e.RecordForgotten,
     "superseded": lambda id: e.RecordSuperseded(id, ""),
     "retired": e.LessonRetired,
+    "purged": e.RecordForgotten,
 }
 
 
@@ -86,7 +87,7 @@ class Cache(Store):
             return [one for one in self.log.read(sent, head) if e.author_of(one.data)], head
 
     def receive(self, feed: Feed) -> None:
-        if not (feed.lessons or feed.afresh or feed.rules is not None):
+        if not (feed.lessons or feed.purged or feed.afresh or feed.rules is not None):
             self.note(received=feed.cursor)
             return
         nameless = self.used_by(self.caller._replace(name=""))
@@ -94,8 +95,11 @@ class Cache(Store):
             if feed.afresh:
                 nameless.commit(index, [e.RulesSet({}), *self._withdrawals(index)])
             events: list[e.Event] = [] if feed.rules is None else [e.RulesSet(feed.rules)]
-            events += (event for one in feed.lessons for event in _updates(index, one))
+            events += (e.RecordForgotten(id) for id in feed.purged if _is_live(index, id))
             nameless.commit(index, events)
+            nameless.commit(
+                index, [event for one in feed.lessons for event in _updates(index, one)]
+            )
             self.note(received=feed.cursor)
 
     def _withdrawals(self, index: Index) -> Iterator[e.Event]:
@@ -111,9 +115,15 @@ class Cache(Store):
         self.caller = self.caller._replace(name=progress.author or self.caller.name)
 
 
+def _is_live(index: Index, id: str) -> bool:
+    return bool(index.lessons.get(id)) and not index.catalog.hidden(id)
+
+
 def _updates(index: Index, theirs: Changed) -> Iterator[e.Event]:
     """What makes the cached lesson like the server's."""
     lesson, outcomes = theirs.standing.lesson, theirs.standing.outcomes
+    if index.catalog.hidden(lesson.id) == "purged":
+        return
     ours = index.lessons.get(lesson.id)
     if ours is None:
         yield e.LessonLearned(lesson)

@@ -61,6 +61,7 @@ def _feed(store: Store, after: Position) -> Feed:
     if store.is_empty():
         return Feed(afresh=True)
     touched: dict[str, None] = {}
+    purged: list[str] = []
     rules, cursor, head = None, after, store.log.head()
     for entry in store.log.read(after, head):
         match e.decode_event(entry.type, entry.data):
@@ -73,12 +74,14 @@ def _feed(store: Store, after: Position) -> Feed:
                 | e.RecordRestored(id)
             ):
                 touched[id] = None
+            case e.Purged(ids):
+                purged += ids
             case e.RulesSet(tables):
                 rules = tables
         cursor = entry.position
         if len(touched) == _PAGE:
             break
-    return Feed(cursor, _present_state(store, touched), rules, more=cursor != head)
+    return Feed(cursor, _present_state(store, touched), rules, cursor != head, purged=purged)
 
 
 def _present_state(store: Store, ids: Iterable[str]) -> list[Changed]:

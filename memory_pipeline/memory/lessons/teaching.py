@@ -7,6 +7,7 @@ from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.results import Taught
 from memory_pipeline.memory.lessons.signing import causes_of, rules_of, writing_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
+from memory_pipeline.memory.purging.tombstones import less_purged
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import ID_LENGTH, Chunk, Document, record_id, sha256
@@ -34,7 +35,7 @@ def teach(store: Store, text: str, fix: str, tool: str | None) -> Taught:
         known = next((one.lesson for one in rivals(index, lesson) if one.lesson.fix == fix), lesson)
         add_lesson(store, index, known)
         id = known.id
-        state = index.catalog.hidden(id)
+        state = index.catalog.hidden(id) if index.lessons.get(id) else "purged"
     warnings = [_VAGUE] if all(cause.vague for cause in causes) else []
     if state:
         warnings.append(f"This lesson was {state}. `mem forget {id} --undo` brings it back.")
@@ -69,6 +70,8 @@ def add_lesson(store: Store, index: Index, lesson: Lesson, supersedes: str | Non
     name, digest = LESSON + lesson.id, lesson.id + sha256(text)[ID_LENGTH:]
     tags = ("lesson", *filter(None, [lesson.tool]))
     document = Document(name, name, digest, "L1", tags, {}, (chunk,))
+    if not less_purged(document, index.catalog):
+        return
     events: list[e.Event] = [e.TextStored(chunk.id, text), e.DocumentLearned(document)]
     events.append(e.LessonLearned(replace(lesson, author=store.caller.name)))
     if supersedes and index.lessons.get(supersedes):
@@ -79,7 +82,9 @@ def add_lesson(store: Store, index: Index, lesson: Lesson, supersedes: str | Non
 def record_outcome(store: Store, index: Index, outcome: Outcome) -> None:
     """Count an outcome once, and retire a fix that keeps failing."""
     known = index.lessons.get(outcome.lesson)
-    if not known or any(one.run == outcome.run for one in known.standing.outcomes):
+    if not known or index.catalog.hidden(outcome.lesson) == "purged":
+        return
+    if any(one.run == outcome.run for one in known.standing.outcomes):
         return
     events: list[e.Event] = [e.OutcomeRecorded(outcome)]
     if known.standing.after(outcome).keeps_failing and not index.catalog.hidden(outcome.lesson):

@@ -116,6 +116,7 @@ class Feed(Struct, frozen=True):
     more: bool = False
     afresh: bool = False
     """Whether the caller's cursor was not of this log, so that all it has cached is void."""
+    purged: list[str] = []
 
 
 class Changes(Struct, frozen=True):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from memory_pipeline.memory.hits import Hit
 from memory_pipeline.memory.protocol import Request, Strict
-from memory_pipeline.memory.results import Added
+from memory_pipeline.memory.results import Added, Exported
 from memory_pipeline.memory.search import Fusion, Mode
 from memory_pipeline.records.knowledge import Level
 
@@ -79,6 +79,29 @@ class ForgetAuthor(Request, frozen=True):
 
     author: str
     undo: bool = False
+
+
+class Purge(Request, frozen=True):
+    route = "/memory/purge"
+
+    ids: list[str] = []
+    matching: str | None = None
+    dry_run: bool = False
+
+
+class Export(Request, frozen=True):
+    method, route = "GET", "/memory/export"
+
+
+class Packed(Struct, frozen=True):
+    report: Exported
+    archive: bytes
+
+
+class Import(Request, frozen=True):
+    route = "/memory/import"
+
+    archive: bytes
 
 
 class Rebuild(Request, frozen=True):

@@ -1,0 +1,1 @@
+"""Move a project between homes, as one archive of its streams."""

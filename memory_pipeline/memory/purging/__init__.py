@@ -1,0 +1,1 @@
+"""Erase a leaked secret: plan > stage > audit > amend > rebuild > search every byte."""

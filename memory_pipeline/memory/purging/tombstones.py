@@ -1,0 +1,26 @@
+"""Keep what was purged from being stored again."""
+
+from collections.abc import Iterator
+
+from memory_pipeline.index import Catalog
+from memory_pipeline.log import EventLog
+from memory_pipeline.records.events import Purged, decode_event
+from memory_pipeline.records.knowledge import Document
+
+
+def less_purged(document: Document, catalog: Catalog) -> Document | None:
+    """What may be stored of a document. A note that nothing is left of is none."""
+    ids = [*document.record_ids(), *filter(None, [document.own_id()])]
+    if not (purged := {id for id in ids if catalog.hidden(id) == "purged"}):
+        return document
+    rest = document.without(purged)
+    return rest if document.path or (rest.chunks and document.own_id() not in purged) else None
+
+
+def audits(log: EventLog) -> Iterator[Purged]:
+    events = (decode_event(entry.type, entry.data) for entry in log.read(until=log.head()))
+    return (event for event in events if isinstance(event, Purged))
+
+
+def purged_parts(log: EventLog, id: str) -> list[str]:
+    return [part for audit in audits(log) for part in audit.parts.get(id, ())]

@@ -1,0 +1,28 @@
+"""All the streams of a project, also those whose events only a higher floor can read."""
+
+from pathlib import Path
+
+from memory_pipeline.log.stream import FileLog
+from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.store import Store
+
+LEARN, CAPTURE, SKILLS = "learn", "capture", "skills"
+RUN_KINDS = "runs", "plans", "skill-runs"
+
+
+def stream(store: Store, name: str) -> FileLog:
+    """By its path below the project's log. A run's is `<kind>/<run>`."""
+    if name in (LEARN, CAPTURE):
+        return store.log if name == LEARN else Journal(store).log
+    return FileLog(store.folder("log") / name)
+
+
+def run_names(store: Store) -> list[str]:
+    folder = store.folder("log")
+    files = (file for kind in RUN_KINDS for file in folder.glob(f"{kind}/*/*.jsonl"))
+    return sorted({file.parent.relative_to(folder).as_posix() for file in files})
+
+
+def blob_folders(store: Store) -> dict[str, Path]:
+    """By the kind of run whose blobs they hold."""
+    return {kind: store.folder("blobs") / kind for kind in RUN_KINDS}

@@ -1,0 +1,307 @@
+import json
+import os
+import shutil
+import time
+
+import pytest
+
+from memory_pipeline import InputError, Memory, ServiceError
+from memory_pipeline.errors import ConflictError
+from memory_pipeline.log.amending import amend
+from memory_pipeline.log.blobs import FileBlobs
+from memory_pipeline.log.line import amended
+from memory_pipeline.log.stream import FileLog
+from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.lessons.synthesis import synthesize
+from memory_pipeline.memory.purging import erasing
+from memory_pipeline.memory.purging.secret import Secret
+from memory_pipeline.records.knowledge import sha256
+from tests.custody.searching import holding
+from tests.failures import missing
+from tests.support import every_file, mem, run, texts, write
+
+SECRET = "zq7wombatxylo9phone"
+"""No rule of redaction knows it."""
+LEAK = f"The staging door opens with {SECRET} on Mondays."
+SAFE = "Port 8080 is taken in CI; use 8081."
+
+
+def assert_sound(memory):
+    verified = memory.verify()
+    assert verified.ok, verified.problems
+
+
+def test_a_text_is_in_no_byte_of_the_home_afterwards(memory, store, home, notes, shop, embedder):
+    write(notes, {"ops.md": f"# Door {SECRET}\n\n{LEAK}\n\n## Ports\n\n{SAFE}\n"})
+    memory.learn(notes)
+    write(notes, {"ops.md": f"# Door {SECRET}\n\n{LEAK} Or Fridays.\n\n## Ports\n\n{SAFE}\n"})
+    memory.learn(notes)
+    memory.add("Labelled.", source=f"https://x.test/?k={SECRET}", tags=[SECRET], meta={SECRET: 1})
+    memory.add(f"Always use {SECRET.upper()}.", level="L2")
+    memory.teach(missing("yaml"), f"login {SECRET}", tool="python")
+    kept = memory.teach(missing("toml"), "pip install toml", tool="python")
+    synthesize(store)
+    memory.capture(f"deploy {SECRET}", exit=1, output=f"error: {SECRET} refused", cwd=notes)
+    Journal(store).archive(time.time() + 1)
+    memory.capture("deploy", exit=1, output=f"error: {SECRET} refused again", cwd=notes)
+    with Memory(home, "other", embedder=embedder) as other:
+        other.add(LEAK)
+    write(shop.top, {"AGENTS.md": f"Log in with {SECRET}."})
+    shop.poimen("skills", "import", "AGENTS.md", "--project", "shop")
+    shop.without_reviewers().define({"*.plan": f"say success {SECRET}"}).run()
+    FileBlobs(home / "blobs/shop/runs").archive(time.time() + 1)
+    shop.run()
+    shop.poimen("stats", "--project", "shop")
+    memory.vault(), memory.materialize(), memory.rebuild()
+    write(home, {"hook.log": f"bad {SECRET}\n", "log/shop/learn/torn-after-1-a": LEAK})
+    areas = {"log", "blobs", "index", "snapshots", "vault", "materialized", "hook.log"}
+    assert areas <= {path.split("/")[0] for path in holding(home, SECRET)}
+    embedder.embedded.clear()
+
+    report = memory.purge(matching=SECRET)
+
+    assert holding(home, SECRET) == holding(home, sha256(LEAK)) == []
+    assert (report.projects, len(report.runs)) == (["other", "shop"], 2)
+    assert str(notes / "ops.md") in [one.path for one in report.unreachable]
+    assert_sound(memory)
+    assert SAFE in memory.query("port in CI")[0].text
+    assert memory.query("labelled")[0].source == "https://x.test/?k=[PURGED]"
+    assert [one.id for one in memory.lookup(tool="python")] == [kept.id]
+    assert len(embedder.embedded) < 8
+    assert [one["status"] for one in shop.poimen("runs")["runs"]] == ["review"] * 2
+    assert "[PURGED]" in json.dumps(shop.poimen("log", report.runs[0]))
+
+
+def test_an_id_takes_its_text_its_hash_and_its_labels(memory, home, notes):
+    leak = memory.add(LEAK, title="quokka", source="chat://numbat")
+    memory.add(SAFE)
+    memory.capture("cat note", exit=1, output=f"error: {LEAK}", cwd=notes)
+
+    assert memory.purge(leak.id[:6]).records == [leak.id]
+
+    for text in (SECRET, leak.sha256, "quokka", "numbat"):
+        assert holding(home, text) == []
+    assert texts(memory.query("staging door")) == [SAFE]
+    shown = memory.show(leak.id)
+    assert (shown.state, shown.text, shown.history[-1].event) == ("purged", "", "purged")
+    assert shown.history[-1].author
+    assert_sound(memory)
+
+
+def test_what_was_purged_stays_out_until_it_is_restored(memory, home, notes):
+    write(notes, {"a.md": f"# A\n\n{LEAK}\n\n# B\n\n{SAFE}\n"})
+    memory.learn(notes)
+    note, lesson = memory.add(f"{LEAK}!"), memory.teach(missing("yaml"), f"login {SECRET}")
+    memory.purge(matching=SECRET)
+
+    assert memory.learn(notes).added == 0
+    write(notes, {"a.md": f"# A\n\n{LEAK}\n\n# B\n\nEdited.\n"})
+    learned = memory.learn(notes)
+    assert learned.added == 1
+    assert "was purged" in learned.warnings[0].reason
+    assert memory.forget(note.id).state == "purged"
+    assert memory.add(f"{LEAK}!").forgotten
+    assert memory.teach(missing("yaml"), f"login {SECRET}").state == "purged"
+    assert holding(home, SECRET) == []
+
+    memory.forget(note.id, undo=True), memory.forget(lesson.id, undo=True)
+    assert memory.add(f"{LEAK}!").created
+    assert memory.teach(missing("yaml"), f"login {SECRET}").state == "live"
+    assert len(memory.query(SECRET, mode="lexical")) == 2
+    assert_sound(memory)
+
+
+def test_a_lesson_takes_its_outcomes_its_summary_and_its_commands(memory, store, home, notes):
+    memory.capture("python app.py", exit=1, output=missing(SECRET), cwd=notes)
+    memory.capture(f"pip install {SECRET}", exit=0, cwd=notes)
+    memory.capture("python app.py", exit=0, cwd=notes)
+    [lesson] = memory.resolve().lessons
+    synthesize(store)
+
+    memory.purge(lesson.id)
+
+    assert holding(home, SECRET) == []
+    assert not memory.lookup(missing(SECRET))
+    assert not memory.resolve().lessons
+    assert_sound(memory)
+
+
+def test_a_captured_command_is_purged_by_its_id(memory, home, notes):
+    captured = memory.capture(f"deploy {SECRET}", exit=1, output=f"error: {SECRET}", cwd=notes)
+    assert memory.purge(captured.id).events == 1
+    assert holding(home, SECRET) == []
+    assert_sound(memory)
+
+
+def test_a_secret_that_chunking_has_cut_goes_with_all_its_parts(memory, home):
+    phrase = " ".join(f"w{number}ord" for number in range(300))
+    memory.add(f"{SAFE}\n\n{'Filler words. ' * 80}\n\n{phrase}")
+    assert len(memory.purge(matching=phrase).records) > 1
+    assert holding(home, "w0ord") == holding(home, "w299ord") == []
+    assert SAFE in memory.query("port in CI")[0].text
+    assert_sound(memory)
+
+
+@pytest.mark.parametrize("secret", ['pa"ss\\wörd 1', "line one\nline two", "Пароль-секрет"])
+def test_every_spelling_is_masked_and_json_stays_json(secret):
+    for spelled in (secret, secret.upper(), json.dumps(secret), json.dumps(json.dumps(secret))):
+        for only_ascii in (False, True):
+            stored = json.dumps([f"<{spelled}>"], ensure_ascii=only_ascii).encode()
+            [left] = json.loads(Secret.parse(secret).masked(stored))
+            assert left.replace("\\", "").replace('"', "") == "<[PURGED]>"
+
+
+def test_a_start_that_a_summary_has_cut_off_is_masked():
+    assert Secret([SECRET]).masked(f"bad {SECRET[:15]}...".encode()) == b"bad [PURGED]..."
+
+
+def test_a_run_that_held_it_cannot_go_on_but_can_be_accepted(memory, shop):
+    shop.without_reviewers().define({"*.plan": f"echo {SECRET}"})
+    name = shop.run().run
+    untouched = shop.define().run().run
+    with shop.latest().owned():
+        assert memory.purge(matching=SECRET).runs == [name]
+    for command in (["resume"], ["replay"], ["fork", "--at", "3"], ["rewind", "--to", "3"]):
+        assert "no longer exact" in shop.poimen(*command, name, status=2)["error"]
+    shop.poimen("replay", untouched)
+    shop.poimen("accept", name)
+    assert "A.txt" in shop.files("HEAD")
+
+
+def test_refusals_change_nothing(memory, shop, home):
+    memory.add(f"{LEAK} governance")
+    shop.define({"*.plan": f"echo {SECRET}"}).run()
+    before = every_file(home / "log")
+    with shop.latest().owned(), pytest.raises(ConflictError, match="Pause or cancel"):
+        memory.purge(matching=SECRET)
+    for given, cause in [
+        ({"matching": "governance"}, "needs to read it"),
+        ({"matching": " abc\n"}, "fewer than 6"),
+        ({"matching": "purged"}, "leaves behind"),
+        ({"matching": b"bytes!!"}, "is a string"),
+        ({"ids": ["ffffff"], "matching": SECRET}, "no record"),
+        ({}, "Give the id"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            memory.purge(**given)
+    assert memory.purge(matching=SECRET, dry_run=True).records
+    assert {path: one for path, one in every_file(home / "log").items() if one} == {
+        path: one for path, one in before.items() if one
+    }
+
+
+def test_copies_that_are_not_ours_to_change_are_listed(memory, home):
+    memory.add(LEAK), memory.vault()
+    write(home, {"vault/shop/mine.md": LEAK, "prompts/judge.poml": LEAK.encode("utf-16")})
+    listed = {one.path for one in memory.purge(matching=SECRET).unreachable}
+    assert listed == {str(home / name) for name in holding(home, SECRET)}
+    assert len(listed) == 2
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_kill_before_any_change_of_a_file_leaves_all_or_nothing(
+    memory, home, notes, embedder, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("memory_pipeline.snapshots.expectations.check", lambda _: [])
+    memory._store.log._segment_bytes = 1
+    leak = memory.add(LEAK)
+    memory.add(LEAK, title="Again"), memory.add(SAFE), memory.vault()
+    memory.capture("cat note", exit=1, output=f"error: {LEAK}", cwd=notes)
+    blobs = FileBlobs(home / "blobs/shop/runs")
+    reference = blobs.put("20260101-000000-aaaaaa/prompt", LEAK.encode())
+    memory.close()
+    outcomes = []
+    for step in range(1000):
+        shutil.copytree(home, copy := tmp_path / f"copy-{step}")
+        if not (child := os.fork()):
+            die_at(step)
+            with Memory(copy, "shop", embedder=embedder) as dying:
+                dying.purge(leak.id)
+            os._exit(0)
+        if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) == 0:
+            break
+        assert status == 9
+        with Memory(copy, "shop", embedder=embedder) as survivor:
+            assert_sound(survivor)
+            outcomes.append(state := survivor.show(leak.id).state)
+            assert state == "live" or holding(copy, SECRET) == [], step
+            assert SAFE in texts(survivor.query("port", mode="lexical"))
+            with FileBlobs(copy / "blobs/shop/runs").open(reference) as blob:
+                assert blob.read() == (LEAK.encode() if state == "live" else b"[PURGED]")
+    assert outcomes == sorted(outcomes)
+    assert set(outcomes) == {"live", "purged"}
+
+
+def die_at(step):
+    """In a child: end at once before that renaming of a file or removal of a folder."""
+    left = [step]
+
+    def counting(real):
+        def call(*arguments, **options):
+            left[0] -= 1
+            return os._exit(9) if left[0] < 0 else real(*arguments, **options)
+
+        return call
+
+    for name in ("replace", "rename", "rmdir"):
+        setattr(os, name, counting(getattr(os, name)))
+
+
+def test_an_amendment_that_no_purge_made_is_damage(memory, home):
+    memory.add(SAFE)
+    log = FileLog(home / "log/shop/learn")
+    first = next(log.read())
+    amend(log, [amended(first, first.data.replace(b"8081", b"6666"))])
+    assert "amended, and by no purge" in memory.verify().problems[0]
+
+
+def dump_of(servers):
+    tables = "SELECT schemaname, tablename FROM pg_tables WHERE schemaname LIKE 'poimen%'"
+    rows = [servers.sql(f"SELECT t::text FROM {one[0]}.{one[1]} t") for one in servers.sql(tables)]
+    client = servers.client()
+    client.indices.refresh()
+    return repr([rows, *(client.search(index=name) for name in servers.word_indexes())])
+
+
+def test_the_servers_hold_it_no_more(servers, memory, home):
+    memory.add(LEAK), memory.add(SAFE)
+    assert SECRET in dump_of(servers)
+    memory.purge(matching=SECRET)
+    assert SECRET not in (dump := dump_of(servers))
+    assert "8081" in dump
+    assert_sound(memory)
+
+
+def test_a_purge_waits_for_servers_that_are_away(servers, memory, home, monkeypatch):
+    memory.add(LEAK), memory.add(SAFE)
+    real = erasing.rebuild_index
+
+    def away(store):
+        if store.settings.uses_servers():
+            raise ServiceError("Cannot reach PostgreSQL.")
+        real(store)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(erasing, "rebuild_index", away)
+        assert "mem verify" in memory.purge(matching=SECRET).unreachable[0].reason
+    assert holding(home, SECRET) == []
+    assert texts(memory.query("door")) == [SAFE]
+    assert_sound(memory)
+    assert SECRET not in dump_of(servers)
+
+
+def test_the_command_asks_first_and_reads_any_file(memory, home, tmp_path):
+    memory.add(LEAK), memory.add("Another: hunter2hunter")
+    write(tmp_path, {"leak.txt": f"{SECRET} \r\nhunter2hunter\r\n".encode("utf-16")})
+    arguments = ["purge", "--matching", "leak.txt"]
+    refused = run("mem", *arguments, status=2, input=b"")
+    assert "Would erase 2 records" in refused.stderr
+    assert "--yes" in refused.stderr
+    assert holding(home, SECRET)
+    done = mem(*arguments, "--yes")
+    assert len(done["records"]) == 2
+    assert SECRET not in json.dumps(done)
+    assert holding(home, SECRET) == holding(home, "hunter2") == []
