@@ -158,12 +158,6 @@ class Purged:
     """They can no longer be resumed, replayed, forked or rewound."""
     unreachable: list[FileProblem] = field(default_factory=list)
 
-    def add(self, other: "Purged") -> None:
-        for name in ("projects", "records", "runs", "unreachable"):
-            setattr(self, name, list(dict.fromkeys([*getattr(self, name), *getattr(other, name)])))
-        self.events += other.events
-        self.blobs += other.blobs
-
 
 @dataclass(frozen=True)
 class Exported:

@@ -8,7 +8,7 @@ from memory_pipeline.errors import AccessError
 from memory_pipeline.memory.client.connection import LONG, Server
 from memory_pipeline.memory.facade import Memory, open_store
 from memory_pipeline.memory.protocol.records import Purge
-from memory_pipeline.memory.purging.purge import parse_request, purge_home
+from memory_pipeline.memory.purging.purge import add_up, parse_request, purge_home
 from memory_pipeline.memory.purging.secret import Secret
 from memory_pipeline.memory.results import Purged
 
@@ -24,11 +24,11 @@ def purge_both(
     if served or matching is not None:
         try:
             request = Purge(memory.project, served, matching, dry_run)
-            report.add(server.call(request, Purged, wait=LONG))
+            add_up(report, server.call(request, Purged, wait=LONG))
         except AccessError as error:
             hint = "To purge this machine alone, run it with POIMEN_URL unset."
             raise type(error)(f"{error}\n{hint}") from error
     quoted = Secret(one.text for one in shown)
     with closing(open_store(memory._store.home, memory.project)) as own:
-        report.add(purge_home(own, named, secret, quoted, dry_run=dry_run))
+        add_up(report, purge_home(own, named, secret, quoted, dry_run=dry_run))
     return report

@@ -83,11 +83,6 @@ def _committed(store: Store) -> _Staged | None:
         return None
     staged = msgspec.json.decode(file.read_bytes(), type=_Staged)
     return staged if staged.audit in audits(store.log) else None
-    return (
-        staged
-        if any(e.decode_event(one.type, one.data) == staged.audit for one in audits)
-        else None
-    )
 
 
 def _replace_blobs(store: Store, names: list[str]) -> None:

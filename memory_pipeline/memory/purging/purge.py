@@ -51,11 +51,18 @@ def purge_home(
         for number, store in enumerate(chosen):
             plan = plans[number] if dry_run else _carry_out(store, requests[number], report)
             if plan.lines or plan.blobs:
-                report.add(_report(store, plan))
+                add_up(report, _report(store, plan))
             secret |= plan.secret
         if not dry_run:
             _search_every_byte(own, chosen, secret, report)
     return report
+
+
+def add_up(report: Purged, more: Purged) -> None:
+    for name in ("projects", "records", "runs", "unreachable"):
+        setattr(report, name, list(dict.fromkeys([*getattr(report, name), *getattr(more, name)])))
+    report.events += more.events
+    report.blobs += more.blobs
 
 
 def finish_purges(store: Store) -> list[str]:

@@ -1,0 +1,77 @@
+"""What each release has stored opens whole."""
+
+import json
+import shutil
+import tarfile
+from importlib import import_module
+
+import pytest
+from click.testing import CliRunner
+
+from memory_pipeline.cli import output
+from memory_pipeline.server.tokens import Tokens
+from memory_pipeline.workflow.runs import all_runs
+from tests.compatibility.release import RELEASES
+from tests.failures import missing
+
+DERIVED = {"signature", "confidence", "worktree"}
+"""A later version may work these out otherwise."""
+
+
+def test_there_is_a_release():
+    assert list(RELEASES.glob("*.tar.gz"))
+
+
+@pytest.fixture(params=sorted(RELEASES.glob("*.tar.gz")), ids=lambda path: path.name)
+def facts(request, tmp_path, monkeypatch):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path)
+    monkeypatch.setenv("POIMEN_PROJECT", "shop")
+    monkeypatch.setattr(output, "mode", dict(output.mode))
+    return json.loads((tmp_path / "facts.json").read_text())
+
+
+@pytest.mark.parametrize("how", ["as it is", "from the log alone", "imported"])
+def test_it_gives_the_answers_that_it_gave(facts, how, home, memory):
+    ignored = DERIVED
+    if how == "from the log alone":
+        for derived in ("index", "snapshots", "vault"):
+            shutil.rmtree(home / derived)
+    elif how == "imported":
+        shutil.rmtree(home)
+        memory.import_("shop.zip")
+        ignored = DERIVED | {"seq"}
+    for words, then in facts["answers"]:
+        if not (how == "imported" and then.get("state") == "purged"):  # Its history stays behind.
+            assert like(then, answer_to(*words), ignored) == like(then, then, ignored), words
+    assert memory.status().records == facts["records"]
+    assert "8081" in memory.query("which port to use", tags=["ci"])[0].text
+    assert memory.lookup(missing("yaml"))[0].worked == 2
+    assert memory.add("Once leaked.").forgotten
+    assert memory.add("Written by a later version.").created
+    assert memory.verify().problems == []
+    for run in all_runs(home, "shop"):
+        receipts = [one.receipt for one in run.events() if hasattr(one, "receipt")]
+        assert receipts
+        assert all("outcome" in run.blobs.text(one) for one in receipts)
+
+
+def test_its_tokens_let_in_and_it_can_be_rebuilt(facts, home, memory):
+    assert Tokens(home).caller(facts["token"]).name == "ada"
+    assert memory.rebuild().parity.ok
+
+
+def answer_to(program, *arguments):
+    module = {"mem": "mem_commands", "poimen": "poimen"}[program]
+    group = import_module(f"memory_pipeline.cli.{module}").group
+    done = CliRunner().invoke(group, [*arguments, "--json"], catch_exceptions=False)
+    return json.loads(done.stdout)
+
+
+def like(then, now, ignored):
+    """Without the fields that were added since."""
+    if isinstance(then, dict):
+        return {key: like(then[key], now[key], ignored) for key in then.keys() - ignored}
+    if isinstance(then, list):
+        return [like(*pair, ignored) for pair in zip(then, now, strict=True)]
+    return now
