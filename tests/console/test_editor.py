@@ -154,6 +154,16 @@ def test_a_stale_save_keeps_the_draft_and_shows_the_conflict(editor, library):
     assert saved(editor, library) == replace(RULE, instructions="Mine.", revision=3)
 
 
+def test_going_back_to_the_editor_does_not_overwrite_a_later_save(editor, library):
+    type_instructions(editor, "Mine.")
+    editor.press("Save")
+    library.save(replace(saved(editor, library), instructions="Theirs."))
+    editor.page.go_back(wait_until="networkidle")
+    editor.sees("Theirs.", "#preview")
+    editor.press("Save")
+    assert saved(editor, library).instructions == "Theirs."
+
+
 def test_a_draft_can_give_way_to_the_other_version(editor, library):
     type_instructions(editor, "Mine.")
     library.save(replace(RULE, instructions="Theirs."), 1)
