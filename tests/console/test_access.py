@@ -85,7 +85,7 @@ def test_every_page_holds_to_its_project_and_its_scope(server, project):
             assert status < 500, request
             assert (status == 403) == (SCOPES.index(scope) < SCOPES.index(page.scope)), request
     posts = {page.path: page.scope for page in PAGES if page.method == "POST"}
-    assert {path for path in posts if posts[path] == "read"} == {"/look-up", "/preview"}
+    assert {path for path in posts if posts[path] == "read"} == {"/look-up"}
     assert all(posts[path] == "admin" for path in posts if re.match("/skill|/runs", path))
     assert project not in outsider.get("/console/", follow_redirects=True).text
     assert holders["admin"].get("/memory/status", params={"project": project}).status_code == 401

@@ -8,6 +8,8 @@ from markupsafe import Markup
 
 _FOLLOWED = ("http://", "https://", "mailto:")
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+# A link's definition would be unseen, though agents read it, and each use would repeat it whole.
+_PARSER.disable("reference")
 
 
 def rendered(text: str, title: str = "") -> Markup:

@@ -63,7 +63,7 @@ def remove(page: Page, id: str) -> Response:
     return page.done(page.url("skills"), f"Removed {removed.name}.")
 
 
-@PAGES.post("/preview", "read")
+@PAGES.post("/preview", "admin")
 def preview(page: Page) -> Response:
     return page.show("preview", instructions=page["instructions"])
 
