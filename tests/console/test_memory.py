@@ -91,6 +91,21 @@ def test_a_record_is_forgotten_and_restored(console, memory):
     assert texts(memory.query("port")) == ["Use port 8081."]
 
 
+def test_a_long_note_is_restored_but_not_what_its_file_has_dropped(console, memory, notes):
+    id = memory.add("\n\n".join(f"Part {n}. {'Use port 8081. ' * 40}" for n in range(6))).id
+    memory.forget(id)
+    console.open("forgotten")
+    console.follow("Part 0")
+    console.press("Restore")
+    console.sees("live", ".heading")
+    memory.learn(write(notes, {"a.md": "Zebras."}))
+    dropped = memory.query("zebras")[0].id
+    memory.learn(write(notes, {"a.md": "Horses."}))
+    console.open(f"records/{dropped}")
+    console.sees("No source has this text")
+    expect(console.button("Restore")).to_have_count(0)
+
+
 def test_superseding_what_another_has_superseded_keeps_the_draft(console, memory):
     id = memory.add("Use port 8081.").id
     console.open(f"records/{id}")

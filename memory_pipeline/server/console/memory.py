@@ -1,6 +1,6 @@
 """The pages of records and of the vault."""
 
-from typing import cast
+from typing import cast, get_args
 
 from starlette.responses import RedirectResponse, Response
 
@@ -10,7 +10,7 @@ from memory_pipeline.index.sqlite.browsing import PAGE
 from memory_pipeline.memory import browsing, curation, vault
 from memory_pipeline.memory.results import Shown
 from memory_pipeline.memory.search import Mode
-from memory_pipeline.records.knowledge import parse_level, parse_tags
+from memory_pipeline.records.knowledge import Hidden, parse_level, parse_tags
 from memory_pipeline.server.console.pages import Page, Pages
 from memory_pipeline.server.console.rendering import url
 
@@ -46,7 +46,9 @@ def record(page: Page, id: str) -> Response:
     if shown.lesson or shown.project != page.project:
         kind = "lessons" if shown.lesson else "records"
         return RedirectResponse(url("p", shown.project, kind, shown.id))
-    return page.show("record", record=shown)
+    # A record is also superseded when its source drops it, and that cannot be undone from here.
+    acts = [one.event for one in shown.history if one.event in (*get_args(Hidden), "restored")]
+    return page.show("record", record=shown, can_be_restored=acts[-1:] not in ([], ["restored"]))
 
 
 @PAGES.post("/records/{id}/supersede", "write")
