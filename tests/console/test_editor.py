@@ -236,6 +236,8 @@ def test_a_writer_may_look_but_not_edit(visitor, server, library):
     writer = visitor(server).sign_in("write")
     writer.open("skills/rule")
     writer.sees("needs the admin scope")
+    writer.page.get_by_text("Exact text").click()
+    writer.sees("Be **kind**.", "#editor .exact")
     tab(writer, "Settings").click()
     expect(writer.field("Trigger")).to_be_disabled()
     expect(writer.button("Save")).to_have_count(0)

@@ -119,6 +119,20 @@ def test_superseding_what_another_has_superseded_keeps_the_draft(console, memory
     assert texts(memory.query("port")) == ["Use port 2."]
 
 
+def test_a_log_is_shown_as_it_is_and_markdown_has_its_exact_text(console, memory, notes):
+    log = 'Traceback:\n  File "app/__init__.py"\n# C:\\_x'
+    memory.learn(write(notes, {"build.txt": log}))
+    for id in (memory.query("traceback")[0].id, memory.add(f"{log}\nAgain.", level="L0").id):
+        console.open(f"records/{id}")
+        assert log in console.page.locator("article").inner_text()
+    console.open("vault?q=build")
+    console.follow("build")
+    expect(console.page.locator("article pre")).to_have_text(log)
+    console.open(f"records/{memory.add('See [the runbook](../ops/run.md).').id}")
+    console.page.get_by_text("Exact text").click()
+    console.sees("../ops/run.md")
+
+
 def test_the_vault_is_filtered_and_rendered(console, memory, notes):
     memory.learn(write(notes, {"deploy.md": DEPLOY, "other.md": "# Other\n\nNothing."}))
     console.open("vault")

@@ -10,6 +10,12 @@ _FOLLOWED = ("http://", "https://", "mailto:")
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 # A link's definition would be unseen, though agents read it, and each use would repeat it whole.
 _PARSER.disable("reference")
+_PLAIN_SUFFIXES = (".txt", ".text", ".log", ".out")
+
+
+def is_plain(source: str, level: str | None) -> bool:
+    """Whether a text is evidence or a plain file, whose lines and marks Markdown would alter."""
+    return level == "L0" or source.lower().endswith(_PLAIN_SUFFIXES)
 
 
 def rendered(text: str, title: str = "") -> Markup:

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from memory_pipeline.server.console.markdown import rendered
+from memory_pipeline.server.console.markdown import is_plain, rendered
 from memory_pipeline.workflow.invocations import shown
 from memory_pipeline.workflow.runs import start_of
 
@@ -97,7 +97,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"url": url, "places": _PLACES, "zip": zip}
+_TEMPLATES.globals |= {"url": url, "places": _PLACES, "zip": zip, "is_plain": is_plain}
 _TEMPLATES.filters |= {
     "markdown": rendered,
     "marked": _marked,
