@@ -191,6 +191,19 @@ def test_an_expired_sign_in_loses_no_draft(editor, library, server, project):
     assert saved(editor, library).instructions == "An hour's work."
 
 
+def test_a_new_sign_in_can_be_put_off_and_a_weak_one_replaced(editor, library, server, project):
+    type_instructions(editor, "An hour's work.")
+    Tokens(server.home).revoke(editor.token)
+    editor.press("Save")
+    editor.press("Not now")
+    editor.sees("revoked", "#editor .problem")
+    editor.press("Save")
+    editor.enter(server.token({project: "read"}))
+    editor.sees("admin", "#sign-in .problem")
+    editor.enter(server.token({project: "admin"}))
+    assert saved(editor, library).instructions == "An hour's work."
+
+
 def test_a_draft_outlasts_a_reload_through_the_sign_in_page(editor, library, server, project):
     type_instructions(editor, "An hour's work.")
     tab(editor, "Settings").click()

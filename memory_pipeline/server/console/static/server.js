@@ -11,11 +11,15 @@ export class Refusal extends Error {
 
 /** Gives the answer's text, or throws a `Refusal`. Its status is 0 if nothing answered. */
 export async function ask(address, options = {}) {
-  try {
-    return await askOnce(address, options);
-  } catch (error) {
-    if (error.status !== 401 || !(await signIn())) throw error;
-    return ask(address, options);
+  for (let isRenewed = false; ; isRenewed = true) {
+    try {
+      return await askOnce(address, options);
+    } catch (error) {
+      // The new token may lack a grant. To sign out for another would drop the drafts.
+      const fallsShort = isRenewed && error.status === 403;
+      if (error.status !== 401 && !fallsShort) throw error;
+      if (!(await signIn(fallsShort ? error.message : ""))) throw error;
+    }
   }
 }
 
@@ -38,10 +42,17 @@ export async function askOnce(address, { headers, ...options } = {}) {
 export const posting = (form) => ({ method: "POST", body: new URLSearchParams(new FormData(form)) });
 
 const dialog = document.getElementById("sign-in");
+const problem = dialog.querySelector(".problem");
+
+function explain(message) {
+  say(problem, message);
+  problem.hidden = !message;
+}
 
 /** Resolves to whether the reader has signed in. */
-export function signIn() {
+export function signIn(why = "") {
   if (!dialog.open) {
+    explain(why);
     dialog.returnValue = "";
     dialog.showModal();
   }
@@ -53,15 +64,13 @@ export function signIn() {
 dialog.addEventListener("submit", async (event) => {
   event.preventDefault();
   event.stopPropagation();
-  const [form, problem] = [event.target, dialog.querySelector(".problem")];
+  const form = event.target;
   try {
     await askOnce(form.action, posting(form));
     form.reset();
-    problem.hidden = true;
     dialog.close("signed in");
   } catch (error) {
-    say(problem, error.message);
-    problem.hidden = false;
+    explain(error.message);
   }
 });
 
