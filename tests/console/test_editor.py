@@ -154,6 +154,15 @@ def test_a_stale_save_keeps_the_draft_and_shows_the_conflict(editor, library):
     assert saved(editor, library) == replace(RULE, instructions="Mine.", revision=3)
 
 
+def test_a_line_that_looks_like_a_files_name_is_marked_as_changed(editor, library):
+    type_instructions(editor, "One.\nTwo.\n++ mine")
+    library.save(replace(RULE, instructions="-- theirs\nOne.\nTwo."), 1)
+    editor.press("Save")
+    expect(editor.page.locator(".diff .removed")).to_have_text("--- theirs")
+    expect(editor.page.locator(".diff .added")).to_have_text("+++ mine")
+    expect(editor.page.locator(".diff .file")).to_have_text(["--- saved", "+++ your draft"])
+
+
 def test_going_back_to_the_editor_does_not_overwrite_a_later_save(editor, library):
     type_instructions(editor, "Mine.")
     editor.press("Save")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -35,7 +36,7 @@ _PLACES = (
     _Place("skills", "skill-runs", "History"),
 )
 _DIFF_LINES = (
-    ("file", ("diff ", "+++ ", "--- ")),
+    ("file", ("diff ",)),
     ("place", ("@@",)),
     ("added", ("+",)),
     ("removed", ("-",)),
@@ -71,8 +72,13 @@ def _with_code(message: str) -> Markup:
 
 
 def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    for line in diff.rstrip("\n").split("\n"):
-        yield next((kind for kind, marks in _DIFF_LINES if line.startswith(marks)), ""), line
+    """A removed `-- comment` begins as a file's name does, but the names come as a pair."""
+    lines = diff.rstrip("\n").split("\n")
+    pairs = enumerate(pairwise(line[:4] for line in lines))
+    names = {at for first, pair in pairs if pair == ("--- ", "+++ ") for at in (first, first + 1)}
+    for at, line in enumerate(lines):
+        kinds = (kind for kind, marks in _DIFF_LINES if line.startswith(marks))
+        yield "file" if at in names else next(kinds, ""), line
 
 
 def _when(moment: str | float) -> Markup:
