@@ -145,6 +145,14 @@ def test_the_vault_is_filtered_and_rendered(console, memory, notes):
     console.sees("History")
 
 
+def test_the_vaults_filter_ignores_case_in_any_script(console, memory):
+    for title in ("Änderungen [Größe]", "Привет"):
+        memory.add(f"On {title}.", title=title)
+    for words, count in {"änderungen [größe]": 1, "ПРИВЕТ": 1, "ä*": 0, "ä" * 7000: 0}.items():
+        assert console.open(f"vault?q={words}").status == 200
+        expect(console.rows()).to_have_count(count)
+
+
 def test_lists_are_paged_both_ways_and_leave_nothing_out(console, memory):
     memory.add_many({"text": f"Note {n}.", "title": f"T{n:02}", "tags": ["n"]} for n in range(60))
     for path in ("memory?tags=n", "memory?q=note", "vault"):

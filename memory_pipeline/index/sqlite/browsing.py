@@ -12,6 +12,7 @@ U = TypeVar("U")
 
 PAGE = 25
 
+_LONGEST_PATTERN = 1000
 _IS_LIVE = "record NOT IN (SELECT id FROM hidden)"
 
 
@@ -50,11 +51,16 @@ class Browser:
 
     def documents(self, words: str, cursor: Cursor) -> Listing[str]:
         """The keys of those with a live record, that has the words in its source or title."""
+        # SQLite's `lower` knows only ASCII. A pattern knows every letter, and is slower.
+        test, wanted = (
+            ("instr(lower(source || ' ' || title), lower(?))", words)
+            if words.isascii()
+            else ("source || ' ' || title GLOB ?", _in_any_case(words))
+        )
         rows = f"""key FROM documents WHERE EXISTS (
-            SELECT 1 FROM occurrences WHERE document = key AND {_IS_LIVE}
-            AND instr(lower(source || ' ' || title), lower(?))
+            SELECT 1 FROM occurrences WHERE document = key AND {_IS_LIVE} AND {test}
         )"""
-        return self._page(rows, "key", cursor, words, descending=False).map(_first)
+        return self._page(rows, "key", cursor, wanted, descending=False).map(_first)
 
     def lessons(self, tool: str, cursor: Cursor, *, live: bool) -> Listing[str]:
         """The ids of those in use, or of the others, newest first."""
@@ -85,6 +91,16 @@ class Browser:
             Cursor(before=str(found[0][0])) if has_previous else None,
             Cursor(after=str(found[-1][0])) if has_next else None,
         )
+
+
+def _in_any_case(words: str) -> str:
+    """A GLOB pattern for a text that has the words."""
+
+    def either(letter: str) -> str:
+        cases = {one for one in (letter, letter.lower(), letter.upper()) if len(one) == 1}
+        return f"[{''.join(cases)}]" if len(cases) > 1 or letter in "*?[" else letter
+
+    return f"*{''.join(map(either, words[:_LONGEST_PATTERN]))}*"
 
 
 def _first(row: tuple[str]) -> str:
