@@ -63,6 +63,7 @@ def test_a_lesson_is_corrected_retired_and_restored(console, memory, tmp_path):
     console.open(f"lessons/{observed(memory, tmp_path).id}")
     correct("Use json.", keep=True)
     assert advice() == [("Use json.", True)]
+    console.sees(re.compile(r"Worked\s+1 time"), "aside")
     correct("Install pyyaml.")
     assert advice() == [("Install pyyaml.", False)]
     console.press("Retire")
