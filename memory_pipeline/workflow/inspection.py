@@ -106,7 +106,7 @@ def _diff(run: Run, attempt: Attempt) -> str | None:
         )
     except (InputError, GitError):
         return None
-    return shown(diffs.cut(whole)[0])
+    return diffs.cut(shown(whole))[0]  # In this order, since half a key is not known for one.
 
 
 def _checks(run: Run, attempt: Attempt) -> Iterator[Check]:

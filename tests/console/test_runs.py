@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
+from memory_pipeline.workflow.inspection import inspect
 from tests.console.browser import HOSTILE
 from tests.failures import missing
 from tests.support import eventually, write
@@ -95,3 +96,10 @@ def test_a_step_shows_each_attempt_whole_as_text_and_redacted(console, shop, mem
     shutil.rmtree(shop.top)
     console.open(f"runs/{name}/step?id=A")
     console.sees("The repository is gone", "#diff")
+
+
+def test_a_key_across_the_cut_of_a_diff_is_redacted(shop, monkeypatch):
+    shop.without_reviewers().define({"*.implement": f"echo {SECRET} > key.txt"}).run()
+    monkeypatch.setattr("memory_pipeline.workflow.diffs.cut", lambda diff: (diff[:-30], False))
+    run = shop.latest()
+    assert "ghp_" not in inspect(run, run.state.steps["A"].attempt).diff
