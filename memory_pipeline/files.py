@@ -32,6 +32,18 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def sync_name(path: Path) -> None:
+    """Wait until a file can be found after a power cut: its name, and those of the folders above.
+
+    A folder that exists may not be on the disk yet, if whoever made it died before syncing it.
+    """
+    sync(folder := path.parent)
+    for parent in folder.parents:
+        if folder.stat().st_mode & 0o077 or not os.access(parent, os.R_OK | os.W_OK):
+            return  # `make_private` did not make it.
+        sync(folder := parent)
+
+
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
     with replacing(path, durable=durable) as file:
         file.write(content)
@@ -48,7 +60,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
             sync(draft)
         draft.replace(path)
         if durable:
-            sync(path.parent)
+            sync_name(path)
     finally:
         draft.unlink(missing_ok=True)
 
