@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from memory_pipeline.errors import StoreError
+from memory_pipeline.log.acknowledged import ACKNOWLEDGED, last_acknowledged
 from memory_pipeline.log.line import (
     START,
     BadLineError,
@@ -21,6 +22,7 @@ from memory_pipeline.log.line import (
 LATEST = "latest.jsonl"
 
 _SEALED = re.compile(r"(\d{12})-(\d{12})\.jsonl")
+_ENDS_A_BATCH = b',"left":0,"digest":'
 
 
 class Sealed(NamedTuple):
@@ -31,6 +33,10 @@ class Sealed(NamedTuple):
 
 class ForeignPositionError(StoreError):
     """A reader's position is not part of this log."""
+
+
+class LostEventsError(ForeignPositionError):
+    """The log ends before an event that was acknowledged."""
 
 
 def sealed_name(first: int, last: int) -> str:
@@ -45,6 +51,7 @@ def sealed_segments(folder: Path) -> list[Sealed]:
 
 def read_stream(folder: Path, after: Position) -> Iterator[Entry]:
     """The finished batches after a position. Takes no lock."""
+    acknowledged = last_acknowledged(folder)  # Before the events, which writers may add to.
     with ExitStack() as files:
         # Opened before the listing: if it is sealed in between, it shows up there as well.
         latest = None
@@ -57,19 +64,27 @@ def read_stream(folder: Path, after: Position) -> Iterator[Entry]:
                 latest = None
             if segment.last >= after.seq:
                 with open(segment.path, "rb") as file:
-                    for entry in read_segment(file, segment.first, position):
+                    for entry in read_segment(file, segment.first, position, segment.last):
                         position = entry.position
                         yield entry
                 _require_whole(segment, position)
         first = sealed[-1].last + 1 if sealed else 1
         if latest:
-            yield from read_segment(latest, first, position)
+            for entry in read_segment(latest, first, position, acknowledged):
+                position = entry.position
+                yield entry
         elif position.seq >= first:
             raise _foreign(folder, position)
+        require_acknowledged(folder, position, acknowledged)
 
 
-def read_segment(file: BinaryIO, first: int, after: Position) -> Iterator[Entry]:
-    """The finished batches of a file whose first line is event `first`."""
+def read_segment(
+    file: BinaryIO, first: int, after: Position, acknowledged: int = 0
+) -> Iterator[Entry]:
+    """The finished batches of a file whose first line is event `first`.
+
+    What follows the event `acknowledged` may be a write that was never finished.
+    """
     lines = enumerate(file, 1)
     if after.seq >= first:
         number, line = next(islice(lines, after.seq - first, None), (0, b""))
@@ -77,13 +92,28 @@ def read_segment(file: BinaryIO, first: int, after: Position) -> Iterator[Entry]
             raise _foreign(Path(file.name).parent, after)
     batch: list[Entry] = []
     for number, line in lines:
+        may_be_torn = after.seq >= acknowledged
+        if may_be_torn and b"\0" in line and _is_one_batch([line, *file]):
+            return  # A power cut can leave zeros for any part of a write.
         if not line.endswith(b"\n"):
+            if _is_whole(line[:-1]) or (_is_whole(line) and not may_be_torn):
+                raise _damaged(file.name, number, "it lacks its line end")
             return
         batch.append(_decode(file, number, line, after))
         after = batch[-1].position
         if batch[-1].left == 0:
             yield from batch
             batch.clear()
+
+
+def require_acknowledged(folder: Path, end: Position, acknowledged: int) -> None:
+    if end.seq < acknowledged:
+        line = end.seq - sealed_end(folder).seq + 1
+        raise LostEventsError(
+            f"The log has lost events at {folder / LATEST}, line {line}: it ends after event "
+            f"{end.seq}, and {acknowledged} were acknowledged.\nRestore it from a backup, or "
+            f"accept the loss by deleting {folder / ACKNOWLEDGED}."
+        )
 
 
 def end_of(path: Path) -> Position | None:
@@ -114,6 +144,17 @@ def _last_line(path: Path) -> bytes:
             if start or span >= size:
                 return tail[start:]
             span *= 8
+
+
+def _is_one_batch(lines: list[bytes]) -> bool:
+    return not any(_ENDS_A_BATCH in line for line in lines[:-1])
+
+
+def _is_whole(text: bytes) -> bool:
+    """Whether a line end is all that a line lacks."""
+    with suppress(BadLineError):
+        return bool(decode(text + b"\n"))
+    return False
 
 
 def _decode(file: BinaryIO, number: int, line: bytes, previous: Position | None) -> Entry:

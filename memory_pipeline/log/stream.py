@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from memory_pipeline.errors import StoreError
-from memory_pipeline.files import ReentrantLock, private_opener, sync, write_whole
+from memory_pipeline.files import ReentrantLock, private_opener, sync, sync_name, write_whole
 from memory_pipeline.log import segments
+from memory_pipeline.log.acknowledged import ACKNOWLEDGED, last_acknowledged, note_acknowledged
 from memory_pipeline.log.line import (
     START,
     BadLineError,
@@ -35,17 +36,24 @@ class FileLog:
         return self._lock.held()
 
     def peek(self) -> Position | None:
-        with suppress(FileNotFoundError):
-            if self._latest.stat().st_size:
-                return segments.end_of(self._latest)
-        return segments.sealed_end(self.folder)
+        acknowledged, end = last_acknowledged(self.folder), self._end()
+        return end if end and end.seq >= acknowledged else None
 
     def head(self) -> Position:
         with self.lock():
-            head = self.peek() or self._set_torn_end_aside()
-            with suppress(FileNotFoundError):
-                sync(self._latest)  # The last writer may have died between its write and its fsync.
-            return head
+            acknowledged, end = last_acknowledged(self.folder), self._end()
+            return end if end and end.seq == acknowledged else self._recover(acknowledged)
+
+    def accept_loss(self) -> None:
+        """Go on from what is left of a log that has lost its end. Other damage is still refused."""
+        with self.lock():
+            try:
+                self.head()
+            except segments.LostEventsError:
+                lost = last_acknowledged(self.folder)
+                (self.folder / ACKNOWLEDGED).unlink()
+                first = self.head().seq + 1
+                _warn(f"The log in {self.folder} goes on without its events {first} to {lost}.")
 
     def append(self, events: Sequence[tuple[str, bytes]]) -> list[Entry]:
         if not events:
@@ -59,19 +67,20 @@ class FileLog:
         if not events:
             return []
         with self.lock():
-            position = self.peek() or self._set_torn_end_aside()
+            position = self.head()
             self._seal_if_full(position)
             entries = []
             for number, event in enumerate(events, 1):
                 entries.append(placed(event, position, len(events) - number))
                 position = entries[-1].position
             self._write(b"".join(map(encode, entries)))
+            note_acknowledged(self.folder, position.seq)
             return entries
 
     def read(self, after: Position = START, until: Position | None = None) -> Iterator[Entry]:
         if after == until:
             return
-        for entry in segments.read_stream(self.folder, after):
+        for entry in self._read_on(after):
             yield entry
             if entry.position == until:
                 return
@@ -118,7 +127,25 @@ class FileLog:
         """The unfinished writes that were set aside. None of them was ever acknowledged."""
         return sorted(self.folder.glob("torn-*"))
 
+    def _end(self) -> Position | None:
+        """By the last line alone."""
+        with suppress(FileNotFoundError):
+            if self._latest.stat().st_size:
+                return segments.end_of(self._latest)
+        return segments.sealed_end(self.folder)
+
+    def _read_on(self, after: Position) -> Iterator[Entry]:
+        """A writer may replace a torn end while it is read. Real damage is there both times."""
+        try:
+            for entry in segments.read_stream(self.folder, after):
+                after = entry.position
+                yield entry
+        except StoreError:
+            yield from segments.read_stream(self.folder, after)
+
     def _write(self, batch: bytes) -> None:
+        if not self._latest.exists():
+            sync(self.folder)  # The name is not used again until its last file is safely sealed.
         with open(self._latest, "ab", buffering=0, opener=private_opener) as file:
             size = file.tell()
             try:
@@ -127,7 +154,7 @@ class FileLog:
                     rest = rest[file.write(rest) :]
                 os.fsync(file.fileno())
                 if size == 0:
-                    sync(self.folder)
+                    sync_name(self._latest)
             except OSError as error:
                 with suppress(OSError):  # If this fails too, the next writer finds a torn end.
                     file.truncate(size)
@@ -139,22 +166,35 @@ class FileLog:
             first = segments.sealed_end(self.folder).seq + 1
             sealed = self._latest.rename(self.folder / segments.sealed_name(first, head.seq))
             sealed.chmod(0o400)
-            sync(self.folder)
 
-    def _set_torn_end_aside(self) -> Position:
-        import logging
-
+    def _recover(self, acknowledged: int) -> Position:
+        """After a writer that did not finish: keep its batch if that is whole, and sync it."""
         head, kept = segments.sealed_end(self.folder), 0
-        with open(self._latest, "r+b") as file:
-            for entry in segments.read_segment(file, head.seq + 1, head):
+        with suppress(FileNotFoundError), open(self._latest, "rb") as file:
+            for entry in segments.read_segment(file, head.seq + 1, head, acknowledged):
                 head, kept = entry.position, kept + len(encode(entry))
-            file.seek(kept)
-            aside = self.folder / f"torn-after-{head.seq}-{os.urandom(3).hex()}"
-            write_whole(aside, file.read())
-            file.truncate(kept)
-            os.fsync(file.fileno())
-        logging.getLogger("poimen").warning("An unfinished write was set aside in %s.", aside)
+        segments.require_acknowledged(self.folder, head, acknowledged)
+        if self._latest.exists():
+            self._set_aside(head, kept)
+            sync(self._latest)
+        sync_name(self._latest)
+        note_acknowledged(self.folder, head.seq)
         return head
+
+    def _set_aside(self, head: Position, kept: int) -> None:
+        with open(self._latest, "r+b") as file:
+            file.seek(kept)
+            if torn := file.read():
+                aside = self.folder / f"torn-after-{head.seq}-{os.urandom(3).hex()}"
+                write_whole(aside, torn)
+                file.truncate(kept)
+                _warn(f"An unfinished write was set aside in {aside}.")
+
+
+def _warn(message: str) -> None:
+    import logging
+
+    logging.getLogger("poimen").warning(message)
 
 
 def _first_chain(path: Path) -> str:

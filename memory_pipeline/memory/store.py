@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from memory_pipeline.access import Caller, owner
 from memory_pipeline.embedding import Embedder
-from memory_pipeline.errors import ServiceError, StoreError, disk_faults
+from memory_pipeline.errors import ServiceError, StoreError, disk_faults, first_line
 from memory_pipeline.index import Index
 from memory_pipeline.index.sqlite.folder import IndexFolder, index_in_memory
 from memory_pipeline.index.sqlite.index import SqliteIndex
@@ -167,14 +167,14 @@ class Store:
             raise StoreError(f"{error}\nThe write is in the log, and is not lost.") from error
 
     def catch_up(self, index: Index) -> None:
-        entries = self.log.read(index.position(), self.log.head())
         try:
+            entries = self.log.read(index.position(), self.log.head())
             for batch in batched(entries, _EVENTS_A_TRANSACTION):
                 index.apply(batch)
         except ForeignPositionError as error:
             raise ForeignPositionError(
-                f"The index does not belong to the log. {error}\nRestore the log, or accept it "
-                f"as it is with `mem rebuild --project {self.project}`."
+                f"The index does not belong to the log. {first_line(error)}.\nRestore the log, or "
+                f"accept it as it is with `mem rebuild --project {self.project}`."
             ) from error
 
     def close(self) -> None:
