@@ -17,7 +17,7 @@ def rebuild(project: str = GLOBAL, dry_run: bool = False, verify_parity: bool = 
         dry_run: Build and check the new index, and keep the live one.
         verify_parity: In a dry run, fail if the live index differs from the log.
     """
-    with flow_store(project) as store, rebuilding(store) as folder:
+    with flow_store(project) as store, rebuilding(store, accept_loss=not dry_run) as folder:
         snapshot = snapshots.snapshot(store, folder)
         embedded = stages.embed(store, snapshot)
         snapshots.expectations(store, snapshot)

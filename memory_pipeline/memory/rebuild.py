@@ -49,7 +49,7 @@ class Embedded(NamedTuple):
 def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
     from memory_pipeline.snapshots.expectations import check, require_met
 
-    with rebuilding(store) as folder:
+    with rebuilding(store, accept_loss=not dry_run) as folder:
         snapshot = snapshot_log(store, folder)
         embedded = embed_snapshot(store, snapshot)
         require_met(check(snapshot))
@@ -59,8 +59,11 @@ def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
 
 
 @contextmanager
-def rebuilding(store: Store) -> Iterator[Path]:
-    """The sole right to rebuild a project, and a workspace. An unswapped index is discarded."""
+def rebuilding(store: Store, *, accept_loss: bool = False) -> Iterator[Path]:
+    """The sole right to rebuild a project, and a workspace. An unswapped index is discarded.
+
+    With `accept_loss`, a log that has lost its end is taken as it is.
+    """
     live, draft = store.replica(), store.replica(draft=True)
     with disk_faults():
         if live:
@@ -70,6 +73,8 @@ def rebuilding(store: Store) -> Iterator[Path]:
         if not (is_known or (live and live.exists())):
             others = ", ".join(store.projects()) or "none"
             raise InputError(f"Project {store.project} has nothing to rebuild. Projects: {others}.")
+        if accept_loss:
+            store.log.accept_loss()
     with workspace(store) as folder, store.indexes.drafting():
         try:
             yield folder

@@ -212,4 +212,7 @@ def stamp_of(home: Path, project: str, name: str) -> str:
 
 
 def _has_begun(run: Run) -> bool:
-    return bool(run.log.peek() or next(run.log.read(), None))
+    try:
+        return bool(run.log.peek() or next(run.log.read(), None))
+    except StoreError:  # It is listed as damaged, and hides no other.
+        return True
