@@ -1,7 +1,7 @@
-"""How far a stream was acknowledged. By this, a log that was cut is told from a write that was.
+"""How far a stream was acknowledged: what tells a log that lost its end from an unfinished write.
 
-The number is written after the events are on the disk, and is not synced itself. So it may be too
-low or missing after a power cut, and is never too high.
+The position is written after the events are on the disk, and is not synced itself. So it may be
+behind or missing after a power cut, and is never ahead.
 """
 
 import os
@@ -11,30 +11,34 @@ from contextlib import suppress
 from pathlib import Path
 
 from memory_pipeline.files import private_opener
+from memory_pipeline.log.line import START, Position
 
 ACKNOWLEDGED = "acknowledged"
 
+_NOTE = re.compile(rb"(\d{12}) ([0-9a-f]{64}) ")
 
-def last_acknowledged(folder: Path) -> int:
-    """An event that the stream must have. 0 if none is known."""
+
+def last_acknowledged(folder: Path) -> Position:
+    """A position that the stream must reach."""
     with suppress(FileNotFoundError):
         content = (folder / ACKNOWLEDGED).read_bytes()
-        if (digits := re.match(rb"\d{12}", content)) and content == _encode(int(digits[0])):
-            return int(digits[0])
-    return 0
+        if fields := _NOTE.match(content):
+            position = Position(int(fields[1]), fields[2].decode())
+            return position if content == _encode(position) else START
+    return START
 
 
-def note_acknowledged(folder: Path, seq: int) -> None:
+def note_acknowledged(folder: Path, position: Position) -> None:
     """The events are safe already, so a fault here must not fail their write."""
     with suppress(OSError):
         descriptor = private_opener(str(folder / ACKNOWLEDGED), os.O_WRONLY | os.O_CREAT)
         try:
-            os.ftruncate(descriptor, os.pwrite(descriptor, _encode(seq), 0))
+            os.ftruncate(descriptor, os.pwrite(descriptor, _encode(position), 0))
         finally:
             os.close(descriptor)
 
 
-def _encode(seq: int) -> bytes:
+def _encode(position: Position) -> bytes:
     """With a checksum, because readers take no lock and the file is written in place."""
-    digits = b"%012d" % seq
-    return b"%s %08x\n" % (digits, crc32(digits))
+    fields = f"{position.seq:012d} {position.chain}".encode()
+    return b"%s %08x\n" % (fields, crc32(fields))

@@ -51,7 +51,7 @@ def sealed_segments(folder: Path) -> list[Sealed]:
 
 def read_stream(folder: Path, after: Position) -> Iterator[Entry]:
     """The finished batches after a position. Takes no lock."""
-    acknowledged = last_acknowledged(folder)  # Before the events, which writers may add to.
+    acknowledged = last_acknowledged(folder).seq  # Before the events, which writers may add to.
     with ExitStack() as files:
         # Opened before the listing: if it is sealed in between, it shows up there as well.
         latest = None

@@ -37,12 +37,12 @@ class FileLog:
 
     def peek(self) -> Position | None:
         acknowledged, end = last_acknowledged(self.folder), self._end()
-        return end if end and end.seq >= acknowledged else None
+        return end if end and end.seq >= acknowledged.seq else None
 
     def head(self) -> Position:
         with self.lock():
-            acknowledged, end = last_acknowledged(self.folder), self._end()
-            return end if end and end.seq == acknowledged else self._recover(acknowledged)
+            acknowledged = last_acknowledged(self.folder)
+            return acknowledged if self._end() == acknowledged else self._recover(acknowledged.seq)
 
     def accept_loss(self) -> None:
         """Go on from what is left of a log that has lost its end. Other damage is still refused."""
@@ -50,10 +50,10 @@ class FileLog:
             try:
                 self.head()
             except segments.LostEventsError:
-                lost = last_acknowledged(self.folder)
+                last = last_acknowledged(self.folder).seq
                 (self.folder / ACKNOWLEDGED).unlink()
                 first = self.head().seq + 1
-                _warn(f"The log in {self.folder} goes on without its events {first} to {lost}.")
+                _warn(f"The log in {self.folder} goes on without its events {first} to {last}.")
 
     def append(self, events: Sequence[tuple[str, bytes]]) -> list[Entry]:
         if not events:
@@ -74,7 +74,7 @@ class FileLog:
                 entries.append(placed(event, position, len(events) - number))
                 position = entries[-1].position
             self._write(b"".join(map(encode, entries)))
-            note_acknowledged(self.folder, position.seq)
+            note_acknowledged(self.folder, position)
             return entries
 
     def read(self, after: Position = START, until: Position | None = None) -> Iterator[Entry]:
@@ -178,7 +178,7 @@ class FileLog:
             self._set_aside(head, kept)
             sync(self._latest)
         sync_name(self._latest)
-        note_acknowledged(self.folder, head.seq)
+        note_acknowledged(self.folder, head)
         return head
 
     def _set_aside(self, head: Position, kept: int) -> None:
