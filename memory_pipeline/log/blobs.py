@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from typing import IO, cast
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
 from memory_pipeline.errors import InputError, StoreError, disk_faults
 from memory_pipeline.files import locked, replacing
@@ -46,7 +46,7 @@ class FileBlobs:
         except FileNotFoundError as error:
             raise StoreError(f"{path} is missing. Restore it from a backup.") from error
         except (gzip.BadGzipFile, BadZipFile, EOFError, zlib.error) as error:
-            raise StoreError(f"{path} is damaged. Restore it from a backup.") from error
+            raise _damaged(path) from error
 
     def archive(self, before: float) -> int:
         """Gather the blobs that were written before a time. Returns how many there were."""
@@ -73,13 +73,28 @@ class FileBlobs:
         """An archive is whole before its blobs are deleted, so one of the two is always there."""
         with suppress(FileNotFoundError):
             return open(path, "rb")
-        name = path.relative_to(self.folder)
+        name, damaged = path.relative_to(self.folder), None
         for file in (self.folder / name.parts[0]).glob("archive-*.zip"):
-            with ZipFile(file) as archive, suppress(KeyError):
-                return archive.open(name.as_posix())
-        raise FileNotFoundError(path)
+            try:
+                with suppress(KeyError):
+                    return _member(file, name.as_posix())
+            except (BadZipFile, RuntimeError, ValueError):
+                damaged = file  # Another archive may be the one that has it.
+        raise _damaged(damaged) if damaged else FileNotFoundError(path)
 
     def _path(self, reference: str) -> Path:
         if not _NAME.fullmatch(reference):
             raise InputError(f"{reference!r} cannot name a blob.")
         return self.folder / f"{reference}.gz"
+
+
+def _member(file: Path, name: str) -> IO[bytes]:
+    with ZipFile(file) as archive:
+        member = archive.getinfo(name)
+        if member.compress_type != ZIP_STORED or member.header_offset < 0:
+            raise BadZipFile
+        return archive.open(member)
+
+
+def _damaged(path: Path) -> StoreError:
+    return StoreError(f"{path} is damaged. Restore it from a backup.")
