@@ -7,6 +7,7 @@ its own. Names that were not synced may be kept in any order, but a rename is ke
 import os
 import random
 import shutil
+from bisect import bisect_left
 from stat import S_ISDIR
 
 
@@ -32,7 +33,9 @@ def _holed(old, new):
 
 def _change(old, new):
     """Where two versions start to differ, and the middle of what follows."""
-    start = len(old) if new.startswith(old) else len(os.path.commonprefix([old, new]))
+    start = bisect_left(
+        range(min(len(old), len(new))), True, key=lambda n: old[: n + 1] != new[: n + 1]
+    )
     return start, (start + len(new)) // 2
 
 

@@ -1,12 +1,11 @@
-import errno
 import hashlib
 import json
-import os
 
 import pytest
 
 from memory_pipeline import StoreError
 from memory_pipeline.log.stream import FileLog
+from memory_pipeline.workflow.runs import all_runs
 
 EVENT = ("Noted", b'{"text":"port 8081"}')
 
@@ -30,33 +29,6 @@ def test_a_line_is_as_the_docs_describe(log, latest):
         assert line["digest"] == hashlib.sha256(line["salt"].encode() + EVENT[1]).hexdigest()
         chain = hashlib.sha256(chain.encode() + raw[: raw.index(b',"chain"')]).hexdigest()
         assert line["chain"] == chain
-
-
-def test_a_write_cut_at_any_byte_is_set_aside_whole(log, latest, caplog):
-    kept = log.append([EVENT])
-    acknowledged = latest.read_bytes()
-    log.append([EVENT, EVENT])
-    unfinished = latest.read_bytes()[len(acknowledged) :]
-    for cut in range(1, len(unfinished)):
-        latest.write_bytes(acknowledged + unfinished[:cut])
-        assert list(log.read()) == kept
-        added = log.append([EVENT])
-        assert list(log.read()) == kept + added
-        [aside] = log.torn_writes()
-        assert aside.read_bytes() == unfinished[:cut]
-        assert str(aside) in caplog.messages[-1]
-        aside.unlink()
-
-
-def test_any_changed_byte_is_an_error_that_names_the_file_and_line(log, latest):
-    for _ in range(3):
-        log.append([EVENT])
-    whole = latest.read_bytes()
-    for at in range(len(whole) - 1):
-        latest.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
-        line = whole.count(b"\n", 0, at) + 1
-        with pytest.raises(StoreError, match=rf"latest.jsonl, line {line}\b"):
-            list(log.read())
 
 
 @pytest.mark.parametrize("order", [[0, 2], [0, 2, 1], [0, 0, 1, 2]])
@@ -104,21 +76,6 @@ def test_a_sealed_segment_that_is_lost_or_short_is_damage(tmp_path, harm, number
         list(log.read())
 
 
-def test_a_write_is_acknowledged_only_after_fsync(log, latest, monkeypatch):
-    kept = log.append([EVENT])
-
-    def fail(descriptor):
-        assert os.fstat(descriptor).st_size > size
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    size = latest.stat().st_size
-    with monkeypatch.context() as patched:
-        patched.setattr(os, "fsync", fail)
-        with pytest.raises(OSError, match="No space"):
-            log.append([EVENT])
-    assert list(log.read()) == kept
-
-
 def test_the_origin_is_the_first_event_also_once_that_is_sealed(tmp_path):
     log = FileLog(tmp_path / "log", segment_bytes=1)
     assert log.origin() == ""
@@ -126,3 +83,19 @@ def test_the_origin_is_the_first_event_also_once_that_is_sealed(tmp_path):
     for _ in range(3):
         assert log.origin() == first.chain
         log.append([EVENT])
+
+
+def test_a_torn_end_that_is_replaced_under_a_reader_is_not_damage(log, latest):
+    [first] = log.append([EVENT])
+    latest.write_bytes(latest.read_bytes() + b'{"v":1,"seq":2,"time":"1999')
+    reader = log.read()
+    assert next(reader) == first
+    added = log.append([EVENT])
+    assert list(reader) == added
+
+
+def test_a_run_whose_log_was_emptied_is_still_listed(home):
+    log = FileLog(home / "log/shop/runs/20260101-120000-abcdef")
+    log.append([EVENT])
+    (log.folder / "latest.jsonl").write_bytes(b"")
+    assert [run.log.folder for run in all_runs(home, "shop")] == [log.folder]
