@@ -4,7 +4,7 @@ import fcntl
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,6 +42,13 @@ def sync_name(path: Path) -> None:
         if folder.stat().st_mode & 0o077 or not os.access(parent, os.R_OK | os.W_OK):
             return  # `make_private` did not make it.
         sync(folder := parent)
+
+
+def sync_folders(top: Path) -> None:
+    """Wait until no file that was deleted or replaced in a tree can come back after a power cut."""
+    for folder, _, _ in os.walk(top):
+        with suppress(FileNotFoundError):
+            sync(Path(folder))
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from memory_pipeline.errors import CheckFailedError, ServiceError, disk_faults
-from memory_pipeline.files import locked, make_private, sync, write_whole
+from memory_pipeline.files import locked, make_private, sync, sync_folders, write_whole
 from memory_pipeline.log import Entry
 from memory_pipeline.log.amending import amend
 from memory_pipeline.log.blob_files import packed, read_blobs
@@ -22,6 +22,9 @@ from memory_pipeline.memory.purging.views import drop_caches, rebuild_index, ref
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.streams import LEARN, stream
 from memory_pipeline.records import events as e
+
+AREAS = "log", "blobs", "index", "snapshots", "vault", "materialized"
+"""The folders in which a purge changes a project's files."""
 
 _STAGED = "staged.json"
 
@@ -73,6 +76,8 @@ def finish(store: Store) -> list[str]:
                     refresh_pages(store.embedded())
                     return [str(error)]
                 refresh_pages(store)
+            for area in AREAS:
+                sync_folders(store.folder(area))
         (_stage(store) / _STAGED).unlink(missing_ok=True)
         shutil.rmtree(_stage(store))
     return []

@@ -17,7 +17,7 @@ from memory_pipeline.memory.results import FileProblem, Purged
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.text import clean
 
-_AREAS = "log", "blobs", "index", "snapshots", "vault", "materialized", "worktrees"
+_AREAS = *erasing.AREAS, "worktrees"
 _NOTHING = Secret([])
 
 
