@@ -9,7 +9,7 @@ from memory_pipeline import Memory
 from memory_pipeline.log.archive import archive, archived
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.stream import FileLog
-from tests.support import write
+from tests.support import every_file, write
 
 ERROR = "ModuleNotFoundError: No module named 'yaml'"
 
@@ -19,6 +19,9 @@ class Operation:
 
     partial = ()
     """What may be seen if it was never acknowledged, besides the states before and after."""
+
+    stride = 1
+    """Of a slow operation, the sample has only every so many steps."""
 
     def __init__(self, top):
         self.top = top
@@ -110,9 +113,9 @@ class FirstAdd(Operation):
 
     def state(self):
         with self.memory() as memory:
-            hits = memory.query("port", mode="lexical")
             verified = memory.verify()
             assert verified.ok, verified.problems
+            hits = memory.query("port", mode="lexical")
             return sorted(hit.text for hit in hits), self.more(memory)
 
     def more(self, memory):
@@ -169,6 +172,30 @@ class Rebuild(Add):
         assert memory.rebuild().swapped
 
 
+class Purge(Add):
+    stride = 10
+
+    def use(self, memory):
+        memory.purge(matching="old port was 80")
+
+    def more(self, memory):
+        """Whether any file still holds the text."""
+        return any(b"was 80" in content for content in every_file(self.top).values())
+
+
+class Import(Add):
+    stride = 4
+
+    def prepare(self):
+        super().prepare()
+        with Memory(self.top.parent / "other", "shop", embedder=HashEmbedder()) as other:
+            other.add("The port is 8081.")
+            other.export(self.top.parent / "shop.zip")
+
+    def use(self, memory):
+        memory.import_(self.top.parent / "shop.zip")
+
+
 OF_THE_LOG = (FirstAppend, Append, Seal, AppendAfterTornWrite, ArchiveSegments)
 OF_BLOBS = (PutBlob, ArchiveBlobs)
-OF_MEMORY = (FirstAdd, Add, Forget, Teach, Learn, Capture, Rebuild)
+OF_MEMORY = (FirstAdd, Add, Forget, Teach, Learn, Capture, Rebuild, Purge, Import)

@@ -1,6 +1,6 @@
 """Each step of each operation fails in turn, and the power is cut before each.
 
-`EXHAUSTIVE=1` takes minutes, and leaves out nothing that is said here to be left out.
+Of the operations of `Memory`, only a sample is tried. `EXHAUSTIVE=1` tries all, and takes minutes.
 """
 
 import os
@@ -39,19 +39,23 @@ class Trial:
         self.possible = [before, *operation.partial, self.after]
 
     def steps(self):
-        """Of the pages that SQLite writes to one file in a row, all but one are left out."""
+        """Of the pages that SQLite writes to one file in a row, the sample has the middle one."""
+        if not self.is_sampled:
+            return self._steps
+        sample = []
         for (kind, _), row in groupby(self._steps, lambda step: step[1:]):
             steps = list(row)
-            yield from [steps[len(steps) // 2]] if self.is_sampled and "sql" in kind else steps
+            sample += [steps[len(steps) // 2]] if kind == "sqlite write" else steps
+        return sample[:: -self.operation.stride]
 
     def faults(self):
-        """A step of `Memory` meets one fault, and the other two are left out."""
+        """A step of the sample meets one fault of the three."""
         if self.is_sampled:
             return list(zip(self.steps(), cycle(FAULTS)))
         return list(product(self.steps(), FAULTS))
 
     def gist(self, image):
-        """An image that differs from another only in scratch files is left out."""
+        """Of the images that differ only in scratch files, the sample has one."""
         return tuple(f for f in image.items() if not (self.is_sampled and SCRATCH.search(f[0])))
 
 
