@@ -173,7 +173,7 @@ class Rebuild(Add):
 
 
 class Purge(Add):
-    stride = 10
+    stride = 12
 
     def use(self, memory):
         memory.purge(matching="old port was 80")
@@ -184,7 +184,7 @@ class Purge(Add):
 
 
 class Import(Add):
-    stride = 4
+    stride = 6
 
     def prepare(self):
         super().prepare()

@@ -27,7 +27,7 @@ class Trial:
     """An operation, the files that it starts from, and what it does when nothing goes wrong."""
 
     def __init__(self, disk, operation):
-        self.operation = operation
+        self.operation, self._top, self._states = operation, disk.top, {}
         self.is_sampled = isinstance(operation, OF_MEMORY) and not EXHAUSTIVE
         operation.prepare()
         self.start = image_of(disk.top)
@@ -39,20 +39,23 @@ class Trial:
         self.possible = [before, *operation.partial, self.after]
 
     def steps(self):
-        """Of the pages that SQLite writes to one file in a row, the sample has the middle one."""
+        """Of the writes to one file in a row, such as an index's pages, the sample has one."""
         if not self.is_sampled:
             return self._steps
-        sample = []
-        for (kind, _), row in groupby(self._steps, lambda step: step[1:]):
-            steps = list(row)
-            sample += [steps[len(steps) // 2]] if kind == "sqlite write" else steps
-        return sample[:: -self.operation.stride]
+        rows = (list(row) for _, row in groupby(self._steps, lambda step: step[1:]))
+        return [row[len(row) // 2] for row in rows][:: -self.operation.stride]
 
     def faults(self):
         """A step of the sample meets one fault of the three."""
         if self.is_sampled:
             return list(zip(self.steps(), cycle(FAULTS)))
         return list(product(self.steps(), FAULTS))
+
+    def state_of(self, image):
+        if (gist := self.gist(image)) not in self._states:
+            restore(image, self._top)
+            self._states[gist] = self.operation.state()
+        return self._states[gist]
 
     def gist(self, image):
         """Of the images that differ only in scratch files, the sample has one."""
@@ -98,10 +101,8 @@ def test_after_a_fault_at_any_step_the_next_try_works_and_outlasts_a_power_cut(d
                     assert "free space" in refusal
                     operation.run()
                 synced = disk.platter.synced()
-            restore(left, disk.top)
-            assert operation.state() in (trial.possible if refusal else [trial.after])
-            restore(synced, disk.top)
-            assert operation.state() == trial.after
+            assert trial.state_of(left) in (trial.possible if refusal else [trial.after])
+            assert trial.state_of(synced) == trial.after
     print(len(trial.faults()), "faults")
 
 

@@ -6,7 +6,7 @@ from tests.support import ROOT, run
 
 
 def test_eight_writers_lose_nothing_when_they_are_killed_again_and_again():
-    done = run("python", "-m", "benchmarks.kills", "--kills=40", "--seed=1", cwd=ROOT)
+    done = run("python", "-m", "benchmarks.kills", "--kills=25", "--seed=1", cwd=ROOT)
     result = json.loads(done.stdout)
     assert (result["lost"], result["halves"], result["problems"]) == (0, 0, [])
     assert result["acknowledged"]

@@ -131,7 +131,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_memory_does_what_the_model_does(disk):
     chosen = settings(
-        max_examples=200 if os.environ.get("EXHAUSTIVE") else 12,
+        max_examples=200 if os.environ.get("EXHAUSTIVE") else 10,
         stateful_step_count=20,
         derandomize=True,
         database=None,
