@@ -82,12 +82,12 @@ def invocation(command: str, step: int = -1) -> Invocation:
     curing = [
         one for one in main.variables if one not in selecting and not re.match(_IDLE_VARIABLE, one)
     ]
-    steps = [Step(_text(simples, one)[:_LONGEST], roles[one]) for one in working if one <= at]
+    steps = [one for one in working if one <= at][-_MOST:]
     return Invocation(
         words=(*words, *selecting),
         program=f"{whole[0]} {subcommand_of(whole)}".strip()[:_LONGEST],
         role=roles[at],
-        steps=tuple(steps[-_MOST:]),
+        steps=tuple(Step(_text(simples, one)[:_LONGEST], roles[one]) for one in steps),
         options=tuple(option[:_LONGEST] for option in [*curing, *cures][:_MOST]),
         launcher=" ".join(launcher)[:_LONGEST],
         moves=_moves(simples, at),
