@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from memory_pipeline.records.text import clean
+from memory_pipeline.records.text import clean, trimmed
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures.lines import Rank, read_line
 from memory_pipeline.signatures.wrapping import uncut, unwrapped
@@ -38,12 +38,15 @@ _PREFIX = re.compile(
     """.replace("LEVEL", _LEVEL)
 )
 _ANNOTATION = r"^(?:##\[(error|warning)\]|::(error|warning)(?: [^:]*)?::)"
+_GROUP_MARGIN = r"(?<! ) {2,}+[|+] "
 _BOX = r"^( *)[│╷╵┃]"
 _LABEL = re.compile(r"(?![\w./+-]+: )[^\s|>].{1,60}?[|>\]:»](?: |$)")
 
 
 def readable(output: str) -> str:
     """What a terminal would show, without secrets and without Poimen's own lines."""
+    if output.endswith("\r") and "\n" not in output:  # These are line ends, and not redraws.
+        output = output.replace("\r", "\n")
     if "[" in output or "\x1b" in output:
         output = re.sub(_ESCAPE, "", re.sub(_BACK_TO_MARGIN, "\r", output))
     shown = []
@@ -58,11 +61,17 @@ def readable(output: str) -> str:
 
 def plain_lines(text: str) -> list[str]:
     """The lines as the program wrote them."""
-    lines = uncut(text.split("\n"), _starts_anew)
+    lines = uncut(_unpadded(text).split("\n"), _starts_anew)
     if "Exception Group Traceback" in text:
-        lines = [re.sub(r"^(.*?) {2,}[|+] ", r"\1 ", line).removeprefix(" ") for line in lines]
+        lines = [re.sub(_GROUP_MARGIN, " ", line, count=1).removeprefix(" ") for line in lines]
     lines = _without_shared_label([_without_prefixes(_shortened(line)) for line in lines])
     return [line[:LONGEST_LINE] for line in unwrapped(lines, _starts_anew)]
+
+
+def _unpadded(text: str) -> str:
+    """Text that is copied from a console is padded to its width, and would look cut there."""
+    ends = [line[-1] in " \t" for line in text.split("\n") if line]
+    return trimmed(text) if sum(ends) > len(ends) * 2 / 3 else text
 
 
 def _starts_anew(text: str) -> bool:

@@ -42,6 +42,8 @@ class Condenser:
             self._sift()
 
     def text(self) -> str:
+        if self._decoder:  # It holds back a last byte that could have begun a character.
+            self._rest += self._decoder.decode(b"", final=True)
         if len(self._rest) > self._owed + _TAIL:
             self._sift()
         return "".join([*self._kept, self._rest])

@@ -172,8 +172,7 @@ def _root(chain: Sequence[Finding], handled: set[int]) -> Finding:
     for outer in outers:
         said = masks.masked(" ".join([root.message, *kept]))
         if not masks.names_something(re.sub(r"\S+\.(?:toml|json|xml)\b", "", said)):
-            kept.append(outer.message)
-    kept = kept[-_WRAPPERS_KEPT:]
+            kept = [*kept, outer.message][-_WRAPPERS_KEPT:]
     if outers and outers[-1].line in handled:
         kept.append(outers[-1].message)
     return root._replace(details=tuple(dict.fromkeys([*root.details, *kept])))
