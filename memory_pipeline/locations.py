@@ -9,13 +9,14 @@ from pathlib import Path
 from memory_pipeline.errors import InputError
 from memory_pipeline.git import enclosing_repository
 from memory_pipeline.records.text import clean
+from memory_pipeline.user_files import read_text
 
 GLOBAL = "global"
 
 _PROJECT_NAME = re.compile(r"\w[\w.-]*")
 _MAX_PROJECT_BYTES = 120
-_PLAIN_URL = rb"""(?m)^url *= *["']([\w:/.~%-]+)["']"""
-_LONG_STRING = rb"\"{3}|'{3}"
+_PLAIN_URL = r"""(?m)^url *= *["']([\w:/.~%-]+)["']"""
+_LONG_STRING = r"\"{3}|'{3}"
 
 
 def find_home(given: str | os.PathLike[str] | None = None) -> Path:
@@ -67,18 +68,21 @@ def hook_log(home: Path) -> Path:
     return home / "hook.log"
 
 
+def settings_text(home: Path) -> str:
+    """For a glance at whether the settings are worth loading."""
+    path = home / "poimen.toml"
+    return read_text(path) if os.path.exists(path) else ""
+
+
 def server_url(home: Path) -> str:
     """The setting `url`, without the cost of loading them all."""
     if url := os.environ.get("POIMEN_URL"):
         return url.strip()
-    try:
-        content = (home / "poimen.toml").read_bytes()
-    except OSError:
+    text = settings_text(home)
+    if not re.search(r"\burl\b", text.lower()):
         return ""
-    if not re.search(rb"\burl\b", content.replace(b"\0", b"")):
-        return ""
-    if (plain := re.search(_PLAIN_URL, content)) and not re.search(_LONG_STRING, content):
-        return plain[1].decode()
+    if (plain := re.search(_PLAIN_URL, text)) and not re.search(_LONG_STRING, text):
+        return plain[1]
     from memory_pipeline.settings import load_settings
 
     return load_settings(home).url

@@ -2,12 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.records.text import decode
+from memory_pipeline.user_files import folded, read_toml
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MIN_CHUNK_SIZE = 20
@@ -83,7 +83,11 @@ class Settings(msgspec.Struct, frozen=True):
 
 def load_settings(home: Path) -> Settings:
     path = home / "poimen.toml"
-    values = {key: _checked(key, value, str(path)) for key, value in _read_toml(path).items()}
+    values = {}
+    for key, value in read_toml(path).items() if os.path.exists(path) else ():
+        if folded(key) in values:
+            raise InputError(f"The setting {key!r} is given twice in {path}.")
+        values[folded(key)] = _checked(folded(key), value, str(path))
     for variable, value in os.environ.items():
         key = variable.removeprefix("POIMEN_").lower()
         if not variable.startswith("POIMEN_") or not value or key in ("home", "project"):
@@ -93,17 +97,6 @@ def load_settings(home: Path) -> Settings:
         else:
             _refuse_misspelling(variable, key)
     return msgspec.convert(values, Settings, strict=False)
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    if not os.path.exists(path):
-        return {}
-    import tomllib
-
-    try:
-        return tomllib.loads(decode(path.read_bytes()))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read the settings in {path}: {error}.") from error
 
 
 def _checked(key: str, value: object, origin: str) -> object:
@@ -127,7 +120,7 @@ def _from_text(key: str, text: str) -> object:
         return {"on": True, "yes": True, "off": False, "no": False}.get(text.lower(), text)
     if isinstance(default, tuple):
         return [item.strip() for item in text.split(",") if item.strip()]
-    return text
+    return text.lower() if key in _CHOICES else text
 
 
 def _refuse_misspelling(variable: str, key: str) -> None:

@@ -22,7 +22,7 @@ from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.pinning import effective
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.skills.stages import TRIGGERS
-from memory_pipeline.yaml_files import read_text
+from memory_pipeline.user_files import read_text
 
 skills = click.Group(
     "skills",

@@ -14,7 +14,7 @@ from pathlib import Path
 from memory_pipeline.files import make_private, private_opener
 from memory_pipeline.integrations.pattern_cache import cached_patterns
 from memory_pipeline.integrations.payloads import action_in
-from memory_pipeline.locations import find_home, find_project, hook_folder, hook_log
+from memory_pipeline.locations import find_home, find_project, hook_folder, hook_log, settings_text
 from memory_pipeline.memory.capture.spool import Item, Spool
 from memory_pipeline.records.text import stored_path
 
@@ -116,9 +116,8 @@ def _reply(text: str, agent: str | None, event: object) -> None:
 
 def _capture_settings(home: Path) -> tuple[bool, Sequence[str]]:
     """The settings take as long to load as all the rest, so only if they may say something."""
-    file = home / "poimen.toml"
     is_set = any(name.startswith("POIMEN_CAPTURE") for name in os.environ)
-    if not is_set and not (file.exists() and b"capture" in file.read_bytes().replace(b"\0", b"")):
+    if not is_set and "capture" not in settings_text(home).lower():
         return True, ()
     from memory_pipeline.settings import load_settings
 

@@ -15,7 +15,10 @@ from memory_pipeline.memory.capture.spool import Action, Edit
 
 _SHELLS = ("Bash", "Shell", "shell", "shell_command", "exec_command", "local_shell")
 _AFTER_A_TOOL = ("posttooluse", "posttoolusefailure", "afterfileedit")
-_STATUS = r"(?im)^(?:error: )?(?:exit code|(?:process|command) \w+ with (?:exit )?code):? (-?\d+)$"
+_STATUS = (
+    r"(?im)^(?:error: )?(?:exit code|(?:process|command) \w+ with (?:exit )?code):? "
+    r"(-?\d{1,10})\r?$"
+)
 _NEVER_RAN = r"<tool_use_error>|Command timed out|The user |\[Request interrupted|Permission to use"
 _PATCH_FILE = r"(?m)^\*\*\* (Add|Update|Delete) File: (.+)$"
 
@@ -130,7 +133,7 @@ def _fields(value: object) -> Fields:
     if isinstance(value, str) and value.startswith("{"):
         try:
             value = json.loads(value)
-        except ValueError:
+        except (ValueError, RecursionError):
             return {}
     return value if isinstance(value, dict) else {}
 

@@ -23,7 +23,9 @@ class SettingsFile:
         try:
             self._text = path.read_bytes().decode() if path.exists() else ""
             self.data, self._original = self._parsed(), self._parsed()
-        except (OSError, ValueError) as error:
+        except UnicodeDecodeError as error:
+            raise self.refusal("it is not saved as UTF-8") from error
+        except (OSError, ValueError, RecursionError) as error:
             raise self.refusal(str(getattr(error, "strerror", None) or error)) from error
         if not isinstance(self.data, MutableMapping):
             raise self.refusal("it is not an object")

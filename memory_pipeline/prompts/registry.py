@@ -14,8 +14,8 @@ from memory_pipeline.locations import project_root
 from memory_pipeline.prompts.renderer import Source, render
 from memory_pipeline.prompts.request import Request
 from memory_pipeline.prompts.shield import valid
-from memory_pipeline.records.text import decode
 from memory_pipeline.settings import Settings
+from memory_pipeline.user_files import read_text
 
 ROLES = {
     "planner": "Chooses which ready steps of a board to start",
@@ -55,7 +55,10 @@ class Registry:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder
         self._packaged = dict(_files(project_root() / "poml"))
-        self.overrides = dict(_files(folder)) if folder and folder.is_dir() else {}
+        self.overrides = {
+            name.lower() if name.lower() in self._packaged else name: file
+            for name, file in (_files(folder) if folder and folder.is_dir() else ())
+        }
         self.files = self._packaged | self.overrides
 
     def variables(self, role: str) -> dict[str, Any]:
@@ -112,14 +115,11 @@ class Registry:
 
 
 def read_source(path: Path, *, is_text: bool = True) -> Source:
-    """A user's file, in UTF-8 whatever its editor wrote."""
+    """A user's file. A text is in UTF-8, whatever its editor wrote."""
     try:
-        content = path.read_bytes()
-        return Source(str(path), decode(content).encode() if is_text else content)
+        return Source(str(path), read_text(path).encode() if is_text else path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except ValueError as error:
-        raise InputError(f"Cannot read {path}: {error}.") from error
 
 
 def json_object(file: Source) -> dict[str, Any]:

@@ -40,6 +40,11 @@ def clean(text: str) -> str:
     return _COLOUR.sub("", text.replace("\0", "")).replace("\r\n", "\n").replace("\r", "\n")
 
 
+def trimmed(text: str) -> str:
+    """Without the spaces and tabs at the ends of its lines, which editors add and drop unasked."""
+    return "\n".join([line.rstrip(" \t") for line in text.split("\n")])
+
+
 def word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 

@@ -12,6 +12,7 @@ from memory_pipeline.errors import InputError, suggestion
 from memory_pipeline.skills.parameters import SOURCES, typed
 from memory_pipeline.skills.record import PROJECT, Parameter, Skill
 from memory_pipeline.skills.stages import TRIGGERS
+from memory_pipeline.user_files import folded
 from memory_pipeline.yaml_files import Document, Place
 
 MOST_INSTRUCTIONS, MOST_LINE, MOST_PARAMETERS = 100_000, 200, 50
@@ -31,7 +32,7 @@ def parse_skill(origin: str, text: str) -> Skill:
         )
     document = Document.parse(origin, parts[1])
     if isinstance(document.data, dict):
-        if "instructions" in document.data:
+        if "instructions" in map(folded, document.data):
             raise document.error(("instructions",), "The `instructions` go below the front matter.")
         document.data["instructions"] = parts[2]
     return skill_of(document)
@@ -44,18 +45,22 @@ def skill_of(document: Document) -> Skill:
     document.data = data
     for shown in ("removed", "history", "warnings"):  # So that what was shown can be saved.
         data.pop(shown, None)
+    for key, given in data.items():
+        if folded(key) == "parameters" and isinstance(given, dict):  # By name, not in a list.
+            data[key] = [
+                {"name": name} | (one if isinstance(one, dict) else {"type": one})
+                for name, one in given.items()
+            ]
+    document.respell(Skill)
     _one_trigger(document)
-    if isinstance(given := data.get("parameters"), dict):  # By name, as well as in a list.
-        data["parameters"] = [
-            {"name": name} | (one if isinstance(one, dict) else {"type": one})
-            for name, one in given.items()
-        ]
-    data.setdefault("name", data.get("id", ""))
+    document.data.setdefault("name", document.data.get("id", ""))
     skill = document.convert(Skill)
+    node = skill.scope.removeprefix("node:").strip()
     skill = replace(
         skill,
         name=skill.name.strip(),
-        scope=skill.scope.removeprefix("node:").strip(),
+        trigger=folded(skill.trigger),
+        scope=PROJECT if folded(skill.scope) == PROJECT else node,
         instructions=re.sub(r"\A\s*\n", "", skill.instructions).rstrip(),
     )
     for place, problem in _problems(skill):
@@ -93,7 +98,7 @@ def _one_trigger(document: Document) -> None:
         or len(re.split(r"[,\s]+", given.strip())) > 1
     ):
         raise document.error((key,), "`trigger` must be exactly one. Clone the Skill for another.")
-    if given not in TRIGGERS:
+    if folded(given) not in TRIGGERS:
         raise document.error(
             (key,), f"`trigger` cannot be {given!r:.80}. {suggestion(given[:80], TRIGGERS)}"
         )

@@ -9,6 +9,7 @@ from memory_pipeline.errors import InputError
 from memory_pipeline.skills.files import FRONT_MATTER, MOST_LINE, skill_of
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.skills.stages import TRIGGERS
+from memory_pipeline.user_files import folded
 from memory_pipeline.yaml_files import Document
 
 DEFAULT_TRIGGER = "implement.enter"
@@ -35,9 +36,9 @@ def skills_in(path: PurePosixPath, text: str, triggers: tuple[str, ...] = ()) ->
     if not body.strip():
         raise InputError("It has no instructions.")
     named = [word for key in ("trigger", "triggers") for word in _items(fields.get(key))]
-    ours = [word for word in named if word in TRIGGERS]
-    others = [word for word in named if word not in ours]
-    if wrong := [word for word in others if ours or re.fullmatch(r"\w+\.(enter|exit)", word)]:
+    ours = [folded(word) for word in named if folded(word) in TRIGGERS]
+    others = [word for word in named if folded(word) not in TRIGGERS]
+    if wrong := [word for word in others if ours or re.fullmatch(r"(?i)\w+\.(enter|exit)", word)]:
         raise InputError(f"`trigger` cannot be {wrong[0]!r}.")
     conditions = _applicability(path, fields, others)
     title = _text(fields.get("name")) or _title(path)
@@ -73,7 +74,7 @@ def _split(origin: str, text: str) -> tuple[dict[str, Any], str]:
         entries = re.findall(r"(?m)^([\w-]+):(.*(?:\n(?:[ \t]|- ).*)*)", parts[1])
         fields = {key: _leniently(origin, value) for key, value in entries}
     if fields and isinstance(fields, dict):
-        return fields, parts[2]
+        return {folded(key): value for key, value in fields.items()}, parts[2]
     return {}, text if parts[1].strip("- \n") else parts[2]  # Two rules, with text between them.
 
 
@@ -81,7 +82,7 @@ def _leniently(origin: str, value: str) -> object:
     try:
         return Document.parse(origin, f"key:{value}").data.get("key")
     except InputError:
-        return re.sub(r"\n\s*- ", ",", value).strip(" ,")
+        return re.sub(r"\n[ \t]*- ", ",", value).strip(" ,")
 
 
 def _applicability(
@@ -92,9 +93,9 @@ def _applicability(
     is_skill = path.name.lower() == "skill.md"
     if folder not in ("", ".") and is_definition(path) and not is_skill:
         yield f"This applies only to the files under {folder}/."
-    if _text(fields.get("alwaysApply")).lower() in _YES:
+    if _text(fields.get("alwaysapply")).lower() in _YES:
         return
-    globs = [glob for key in ("globs", "paths", "applyTo") for glob in _items(fields.get(key))]
+    globs = [glob for key in ("globs", "paths", "applyto") for glob in _items(fields.get(key))]
     if globs:
         yield f"This applies only to files that match: {', '.join(globs)}"
     if keywords:
@@ -132,5 +133,5 @@ def _text(value: object) -> str:
 def _items(value: object) -> list[str]:
     """A list, or text with commas that are not inside a pattern's braces."""
     text = re.sub(r"^\[(.*)\]$", r"\1", _text(value))
-    items = value if isinstance(value, list) else re.split(r",(?![^{]*\})", text)
+    items = value if isinstance(value, list) else re.findall(r"(?:\{[^{}]*\}|[^,])+", text)
     return [word for item in items if (word := _text(item).strip("'\""))]

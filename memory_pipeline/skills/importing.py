@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from memory_pipeline.errors import InputError, disk_faults
 from memory_pipeline.files import write_whole
 from memory_pipeline.git import enclosing_repository
-from memory_pipeline.records.text import clean, decode, stored_path
+from memory_pipeline.records.text import clean, decode, stored_path, trimmed
 from memory_pipeline.skills.foreign import is_definition, skills_in, suffix_for
 from memory_pipeline.skills.library import Library, Shelf, require_original
 from memory_pipeline.skills.record import Event, Skill, SkillRemoved, SkillsImported
+from memory_pipeline.user_files import MOST_BYTES
 
-_MOST_BYTES = 4 << 20
 _NOT_ENTERED = (".git", "node_modules", ".venv", "venv", "__pycache__", "target")
 
 
@@ -66,10 +66,17 @@ def import_originals(
     skipped: Iterable[NotImported] = (),
 ) -> Imported:
     report = Imported([], [], [], list(skipped), [])
-    # One that overrides another comes after it.
-    for original in sorted(originals, key=lambda one: b"\noverrides:" in one.content):
+    for original in sorted(originals, key=_overrides_another):
         _import(library, original, triggers, report)
     return report
+
+
+def _overrides_another(original: Original) -> bool:
+    """Then it must come after that one."""
+    try:
+        return "\noverrides:" in decode(original.content).lower()
+    except ValueError:
+        return False
 
 
 def _import(
@@ -85,7 +92,7 @@ def _import(
         last = shelf.imports.get(original.source) or SkillsImported(original.source, "", {})
         now = SkillsImported(original.source, digest, {}, triggers or last.triggers)
         try:
-            skills = skills_in(original.path, decode(original.content), now.triggers)
+            skills = skills_in(original.path, trimmed(decode(original.content)), now.triggers)
             skills = [require_original(shelf, _placed(shelf, one, last)) for one in skills]
         except ValueError as error:
             report.skipped.append(NotImported(original.source, f"{str(error).rstrip('.')}."))
@@ -149,8 +156,8 @@ def _files(path: Path) -> Iterator[Path]:
 
 
 def _read(real: Path) -> Original:
-    if not real.is_file() or real.stat().st_size > _MOST_BYTES:
-        raise ValueError(f"It is not a file of up to {_MOST_BYTES >> 20} MB")
+    if not real.is_file() or real.stat().st_size > MOST_BYTES:
+        raise ValueError(f"It is not a file of up to {MOST_BYTES >> 20} MB")
     content = real.read_bytes()
     if repository := enclosing_repository(real.parent):
         path = PurePosixPath(clean(real.relative_to(repository.top).as_posix()))

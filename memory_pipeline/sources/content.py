@@ -6,7 +6,7 @@ import sys
 from typing import NamedTuple
 
 from memory_pipeline.errors import PoimenError
-from memory_pipeline.records.text import decode, has_unknown_encoding
+from memory_pipeline.records.text import decode, has_unknown_encoding, trimmed
 from memory_pipeline.redaction import redact
 from memory_pipeline.sources.places import Place
 from memory_pipeline.sources.readers import UnreadableError
@@ -33,7 +33,7 @@ def read_text(place: Place, limit: int = MAX_FILE_BYTES) -> Content:
     _require_within(len(content), limit)
     try:
         doubt = "it is not UTF-8, and may be garbled: it was read as Windows-1252"
-        return Content(decode(content), [doubt] if has_unknown_encoding(content) else [])
+        return Content(trimmed(decode(content)), [doubt] if has_unknown_encoding(content) else [])
     except UnicodeDecodeError as error:
         raise UnreadableError(f"is not valid {error.encoding}: {error.reason}") from error
     except ValueError as error:

@@ -28,6 +28,9 @@ from memory_pipeline.sources.notes import MAX_LABEL, Note
 from memory_pipeline.sources.places import STDIN, Place, named
 from memory_pipeline.sources.readers import Entry, Flaw, Part
 
+_TELLING_END = 200
+"""Redaction looks no further back into a name than this."""
+
 
 class File(Struct, frozen=True):
     """A place to read, and how."""
@@ -122,6 +125,7 @@ class _Scrubber:
 
 
 def _names_a_secret(name: str, value: object) -> bool:
+    name = name[-_TELLING_END:]
     return redact(f'{name}: "{value}"').secrets > redact(f"{name}. {value}").secrets
 
 

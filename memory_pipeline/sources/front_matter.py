@@ -8,6 +8,8 @@ import yaml
 from memory_pipeline.errors import InputError
 from memory_pipeline.records.knowledge import Level, parse_level, parse_tags
 from memory_pipeline.records.text import clean
+from memory_pipeline.user_files import folded
+from memory_pipeline.yaml_nodes import YamlError, compose_one, scalar
 
 MAX_CHARACTERS = 20_000
 MAX_ITEM = 2000
@@ -40,19 +42,18 @@ def read_front_matter(text: str) -> FrontMatter:
     if len(block["yaml"]) > MAX_CHARACTERS:
         return _as_text(text, f"it is over {MAX_CHARACTERS:,} characters")
     try:
-        # Every value stays a string, so that the tag `no` and the title `1.10` survive.
-        fields = yaml.load(block["yaml"], yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f" at line {text.count(chr(10), 0, block.start(1)) + mark.line + 1}" if mark else ""
-        return _as_text(text, f"it is not valid YAML{line}")
-    if fields is None and block["yaml"].strip():  # To YAML, headings are comments.
+        node = compose_one(block["yaml"])
+    except YamlError as error:
+        line = text.count("\n", 0, block.start("yaml")) + error.line
+        return _as_text(text, f"it is not valid YAML at line {line}: {error.problem.rstrip('.')}")
+    if node is None and block["yaml"].strip():  # To YAML, headings are comments.
         return FrontMatter(text)
-    if not isinstance(fields or {}, dict):
+    if node and not isinstance(node, yaml.MappingNode):
         return _as_text(text, "it is not a set of `key: value` lines")
     matter = FrontMatter(text)
-    for key, value in (fields or {}).items():
-        _take(matter, clean(key).strip().lower(), value)
+    for key, value in node.value if node else ():
+        if isinstance(key, yaml.ScalarNode):
+            _take(matter, folded(clean(scalar(key))), _texts(value))
     # In a file that holds nothing else, the block is the note.
     if (rest := text[block.end() :]).strip() or not matter.meta:
         description = matter.meta.get("description") or matter.meta.get("summary")
@@ -61,16 +62,23 @@ def read_front_matter(text: str) -> FrontMatter:
     return matter
 
 
-def _take(matter: FrontMatter, key: str, value: object) -> None:
+def _texts(node: yaml.Node) -> str | list[str] | None:
+    """Every value stays a string, so that the tag `no` and the title `1.10` survive."""
+    if isinstance(node, yaml.ScalarNode):
+        return clean(scalar(node))
+    is_flat = all(isinstance(item, yaml.ScalarNode) for item in node.value)
+    is_list = isinstance(node, yaml.SequenceNode)
+    return [clean(scalar(item)) for item in node.value] if is_list and is_flat else None
+
+
+def _take(matter: FrontMatter, key: str, value: str | list[str] | None) -> None:
     match key, value:
         case "title", str(title):
-            matter.title = " ".join(clean(title).split())
+            matter.title = " ".join(title.split())
         case "tags" | "tag", str(tags):
-            matter.tags = parse_tags(
-                re.split(r"[,;]" if re.search("[,;]", tags) else " ", clean(tags))
-            )
-        case "tags" | "tag", list(tags) if all(isinstance(tag, str) for tag in tags):
-            matter.tags = parse_tags(map(clean, tags))
+            matter.tags = parse_tags(re.split(r"[,;]" if re.search("[,;]", tags) else r"\s", tags))
+        case "tags" | "tag", list(tags):
+            matter.tags = parse_tags(tags)
         case "level", str(level):
             try:
                 matter.level = parse_level(level) if level else None
@@ -79,9 +87,9 @@ def _take(matter: FrontMatter, key: str, value: object) -> None:
         case "title" | "tags" | "tag" | "level", _:
             matter.warnings.append(f"`{key}` in its front matter is not text, and was ignored")
         case _, str(text):
-            matter.meta[key] = clean(text)
-        case _, list(items) if all(isinstance(item, str) for item in items):
-            matter.meta[key] = [clean(item[:MAX_ITEM]) for item in items]
+            matter.meta[key] = text
+        case _, list(items):
+            matter.meta[key] = [item[:MAX_ITEM] for item in items]
 
 
 def _as_text(text: str, reason: str) -> FrontMatter:

@@ -7,18 +7,20 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 from memory_pipeline.errors import InputError
+from memory_pipeline.user_files import read_text
 from memory_pipeline.workflow.board_rows import WAITS, Row, rows_of
+from memory_pipeline.workflow.board_waits import WORD, awaited, with_followers
 from memory_pipeline.workflow.definition import Phase
 from memory_pipeline.workflow.reading import VERSION, canonical
-from memory_pipeline.yaml_files import Document, read_text
+from memory_pipeline.yaml_files import Document
 
 INDEX = "tasks/INDEX.md"
 
 _SURE_ID = re.compile(r"[A-Z]{1,10}-?\d+(?:\.\d+)*[a-z]?|\d+(?:\.\d+)+")
-_WORD = re.compile(r"\w+(?:[.-]\w+)*", re.ASCII)
-_LINK = re.compile(r"\[([^\]]*)\]\(([^)#\s]*)[^)]*\)")
-_FIELD = re.compile(rf"^[\s*_#-]*{WAITS}[*_]*(?::|$)(.*(?:\s*\n[ \t]*[-*] .*)*)", re.I | re.M)
-_STATUS = re.compile(r"^[\s*_-]*status[*_]*:\W*(on hold|\w+)", re.I | re.M)
+_MOST_TEXT = 20_000_000
+_LINK = re.compile(r"\[([^\[\]]*+)\]\(([^)#\s]{0,500}+)[^)]{0,2000}+\)")
+_FIELD = re.compile(rf"^[ \t*_#-]*+{WAITS}[*_]*(?::|$)(.*(?:\n\s*+[-*] .*)*)", re.I | re.M)
+_STATUS = re.compile(r"^[ \t*_-]*+status[*_]*:\W*(on hold|\w+)", re.I | re.M)
 _DONE = re.compile(r"\W*(?:[\u2705\u2713\u2714]|done|completed?|finished|merged|closed)\W*", re.I)
 _HELD = re.compile(r"\W*(?:blocked|on hold|cancell?ed|skipped|dropped)\W*", re.I)
 
@@ -36,26 +38,36 @@ class _Task(NamedTuple):
     waits: str
 
 
+class _Files:
+    """The Markdown files of a board, whatever the case of their names."""
+
+    def __init__(self, top: Path) -> None:
+        self.top, self._folder = top, (top / INDEX).parent
+        paths = sorted(self._folder.rglob("*.[mM][dD]"))
+        self._by_path = {str(path).lower(): path for path in reversed(paths)}
+        self.index = self._by_path.pop(str(top / INDEX).lower(), top / INDEX)
+        self._by_id: dict[str, Path] = {}
+        for path in sorted(paths, key=lambda one: len(one.stem)):
+            for end in re.finditer(r"[-_ ](?=\D)|$", path.stem) if path != self.index else ():
+                self._by_id.setdefault(path.stem[: end.start()].lower(), path)
+
+    def of(self, id: str, line: str) -> Path | None:
+        """The file that is named for a task, or else the first one that its line links to."""
+        link = _LINK.search(line)
+        linked = str(self._folder / unquote(link[2])).lower() if link else ""
+        return self._by_id.get(id.lower()) or self._by_path.get(linked)
+
+
 def read_board(top: Path) -> Board:
     """The tasks that are open. One that is held is left out, with those that wait for it."""
-    index = top / INDEX
-    text, tasks, left_out = read_text(index), dict[str, _Task](), []
-    files = sorted(path for path in index.parent.rglob("*.md") if path != index)
-    for row in rows_of(text):
-        id = next(iter(_WORD.findall(_LINK.sub(r"\1", row.text))), "")
-        file = _file_of(id, row.text, index.parent, files) if id else None
-        is_numbered = row.is_declared and any(map(str.isdigit, id))
-        if _SURE_ID.fullmatch(id) or is_numbered or (file and file.stem == id):
-            if id in tasks:
-                raise InputError(f"{index}:{row.line}: Duplicate task id {id!r}.")
-            tasks[id] = _task(row, file, top)
-        elif row.box == "[ ]":
-            left_out.append(f"line {row.line} (no id)")
-    after = {id: _awaited(id, tasks, index) for id in tasks}
-    held = {id for id, task in tasks.items() if task.state == "held"}
+    files = _Files(top)
+    index = files.index
+    text = read_text(index)
+    tasks, left_out = _tasks(text, files)
     open_ = {id for id, task in tasks.items() if task.state == "open"}
-    while more := {id for id in open_ if held & after[id]}:
-        held, open_ = held | more, open_ - more
+    after = awaited({id: task.waits for id, task in tasks.items()}, open_, str(index))
+    held = with_followers({id for id, task in tasks.items() if task.state == "held"}, after)
+    open_ -= held
     if not open_:
         state = "no task that is open" if tasks else "no list or table of tasks with ids like T0.1"
         raise InputError(f"{index} has {state}.")
@@ -69,13 +81,27 @@ def read_board(top: Path) -> Board:
     return Board(text, canonical(document, top).phases, left_out)
 
 
-def _file_of(id: str, line: str, folder: Path, files: list[Path]) -> Path | None:
-    """The file that is named for a task, or else the first one that its line links to."""
-    named = (file for file in files if re.fullmatch(rf"{re.escape(id)}([-_ ]\D.*)?", file.stem))
-    linked = (folder / unquote(target) for _, target in _LINK.findall(line)[:1])
-    return min(named, key=lambda one: len(one.stem), default=None) or next(
-        (file for file in linked if file in files), None
-    )
+def _tasks(text: str, files: _Files) -> tuple[dict[str, _Task], list[str]]:
+    """The tasks by id, and the open items that have no id."""
+    tasks, nameless, size = dict[str, _Task](), [], 0
+    for row in rows_of(text):
+        id = next(iter(WORD.findall(_LINK.sub(r"\1", row.text))), "")
+        file = files.of(id, row.text) if id else None
+        is_numbered = row.is_declared and any(map(str.isdigit, id))
+        if _SURE_ID.fullmatch(id) or is_numbered or (file and _is_named(file, id)):
+            if id in tasks:
+                raise InputError(f"{files.index}:{row.line}: Duplicate task id {id!r}.")
+            tasks[id] = _task(row, file, files.top)
+            if (size := size + len(tasks[id].goal)) > _MOST_TEXT:
+                raise InputError(f"The tasks of {files.index} have over {_MOST_TEXT:,} characters.")
+        elif row.box == "[ ]":
+            nameless.append(f"line {row.line} (no id)")
+    return tasks, nameless
+
+
+def _is_named(file: Path, id: str) -> bool:
+    """`- Readme first` is prose, and not the task of README.md."""
+    return file.stem == id or (file.stem.lower() == id.lower() and any(map(str.isdigit, id)))
 
 
 def _task(row: Row, file: Path | None, top: Path) -> _Task:
@@ -89,26 +115,8 @@ def _task(row: Row, file: Path | None, top: Path) -> _Task:
     return _Task(
         _LINK.sub(r"\1", row.text) + f"\n\n{text}",
         "done" if is_done else "held" if is_held else "open",
-        " ".join([row.waits, *_FIELD.findall(text)]),
+        _LINK.sub(r"\1", " ".join([row.waits, *_FIELD.findall(text)])),
     )
-
-
-def _awaited(id: str, tasks: dict[str, _Task], index: Path) -> set[str]:
-    """Prose may follow a word like "after", so only what looks like one of the ids must be one."""
-    order, waits = [known.lower() for known in tasks], _LINK.sub(r"\1", tasks[id].waits).lower()
-    one = f"({'|'.join(map(re.escape, sorted(order, key=len, reverse=True)))})"
-    span = rf"(?<![\w.]){one}\s*(?:[-\u2013\u2014]|\.\.|to|through)\s*{one}(?!\w|\.\d)"
-
-    def spelled(found: re.Match[str]) -> str:
-        first, last = sorted(map(order.index, found.groups()))
-        return " ".join(order[first : last + 1])
-
-    words = set(_WORD.findall(re.sub(span, spelled, waits)))
-    shapes = {re.sub(r"\d+", "0", known) for known in order if not known[0].isdigit()}
-    for word in sorted(words - set(order)):
-        if re.sub(r"\d+", "0", word) in shapes and tasks[id].state == "open":
-            raise InputError(f"{index}: {id} waits for {word.upper()}, which is not on the board.")
-    return {known for known in tasks if known.lower() in words} - {id}
 
 
 def _phases(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 
 WAITS = r"(?:depends[ _-]on|depends|dependencies|deps|after|blocked[ _-]by|requires)"
 
-_ITEM = re.compile(r"(\s*)(?:[-*+]|\d+[.)])\s+(\[.\](?=\s))?\s*(.*)")
+_LONGEST_MARK, _MOST_COLUMNS = 200, 100
+_ITEM = re.compile(r"(\s{0,40}+)(?:[-*+]|\d+[.)])\s+(\[.\](?=\s))?\s*(.*)")
 _HEADING = re.compile(r" {0,3}#+\s+(.*)")
-_HIDDEN = re.compile(r"<!--.*?-->|^[ \t]*(```|~~~).*?^[ \t]*\1", re.S | re.M)
+_HIDDEN = re.compile(r"<!--(?:(?!<!--).)*?-->|^[ \t]*(```|~~~).*?^[ \t]*\1", re.S | re.M)
 _CLAUSE = re.compile(rf"\b{WAITS}\b[*_]*:?(.*)", re.I)
-_ASIDE = re.compile(r"[(\[]([\w ]+)(?::[^)\]]*)?[)\]]|\s[-\u2013\u2014]\s([\w ]+)\W*$")
+_ASIDE = re.compile(
+    r"[(\[]([\w ]{1,40}+)(?::[^)\]]{0,500}+)?[)\]]|\s[-\u2013\u2014]\s([\w ]{1,40}+)\W{0,40}+$"
+)
 _TICKS = re.compile("[\u2705\u2713\u2714]")
 
 
@@ -31,17 +34,18 @@ def rows_of(text: str) -> Iterator[Row]:
     lines = _HIDDEN.sub(lambda found: "\n" * found[0].count("\n"), text).split("\n")
     section, heads = "", list[str]()
     for number, line in enumerate(lines, 1):
-        section = found[1] if (found := _HEADING.fullmatch(line)) else section
+        section = found[1][:_LONGEST_MARK] if (found := _HEADING.fullmatch(line)) else section
         row = None
         if not line.lstrip().startswith("|"):
             heads = []
             row = _item(number, lines) if _ITEM.fullmatch(line) else None
         elif not heads:
-            heads = [head.strip("*_` ").lower() for head in _cells(line)]
+            heads = [head.strip("*_` ").lower()[:_LONGEST_MARK] for head in _cells(line)]
         else:
             row = _table_row(number, dict(zip(heads, _cells(line), strict=False)))
         if row:
             row.marks += [re.sub(r"\(\d+\)", "", section), *["done"] * row.text.startswith("~~")]
+            row.marks = [mark[:_LONGEST_MARK] for mark in row.marks]
             yield row
 
 
@@ -51,7 +55,7 @@ def _item(number: int, lines: list[str]) -> Row:
     assert first
     text, box = first[3], first[2] or ""
     marks = [aside or tail for aside, tail in _ASIDE.findall(text)] + _TICKS.findall(text)
-    for line in lines[number:]:
+    for line in (lines[at] for at in range(number, len(lines))):
         inner = _ITEM.fullmatch(line)
         is_deeper = len(line) - len(line.lstrip()) > len(first[1])
         if not (line.strip() and is_deeper) or (inner and re.match(r"\W*[A-Z]+-?\d", inner[3])):
@@ -79,7 +83,5 @@ def _table_row(number: int, cells: dict[str, str]) -> Row:
 
 
 def _cells(line: str) -> list[str]:
-    return [
-        cell.strip()
-        for cell in re.split(r"(?<!\\)\|", line.strip().removeprefix("|").removesuffix("|"))
-    ]
+    cells = re.split(r"(?<!\\)\|", line.strip().removeprefix("|").removesuffix("|"))
+    return [cell.strip() for cell in cells[:_MOST_COLUMNS]]

@@ -13,6 +13,7 @@ from memory_pipeline.agents.providers.models import Model, ReplayModel
 from memory_pipeline.errors import InputError, suggestion
 from memory_pipeline.prompts.registry import role_named
 from memory_pipeline.skills.stages import CUSTOM, STAGES
+from memory_pipeline.user_files import read_text
 from memory_pipeline.workflow.definition import (
     Check,
     Criterion,
@@ -22,7 +23,7 @@ from memory_pipeline.workflow.definition import (
     Rubric,
     Step,
 )
-from memory_pipeline.yaml_files import Document, Place, read_text
+from memory_pipeline.yaml_files import Document, Place
 
 VERSION = 1
 
@@ -38,6 +39,7 @@ def read_definition(path: Path) -> Definition:
 
 def canonical(document: Document, folder: Path) -> Definition:
     """`folder` is where the files that it names are."""
+    document.respell(Definition)
     _check_version(document)
     models = dict(_models(document, folder))
     document.data["models"] = {}
@@ -61,7 +63,7 @@ def canonical(document: Document, folder: Path) -> Definition:
 def stage_named(role: str) -> str:
     """The key of `models` for a role, which is known by its stage too."""
     if role not in _ROLES:
-        raise InputError(f"There is no role {role!r}. {suggestion(str(role), _ROLES)}")
+        raise InputError(f"There is no role {role!r:.80}. {suggestion(str(role), _ROLES)}")
     return _ALIASES.get(role, role)
 
 
@@ -182,6 +184,7 @@ def _checks(
                 own = Document.parse(str(path := folder / str(check.rubric)), read_text(path))
             except InputError as error:
                 raise document.error((*here, "rubric"), str(error)) from error
+            own.respell(Rubric)
             _check_criteria(own, (rubric := own.convert(Rubric)).criteria, ())
             yield replace(check, rubric=rubric)
 
@@ -189,6 +192,7 @@ def _checks(
 def _check_criteria(document: Document, criteria: Sequence[Criterion], place: Place) -> None:
     if not any(one.weight for one in criteria):
         raise document.error((*place, "criteria"), "One of the criteria must have a weight.")
+    seen: set[str] = set()
     for number, one in enumerate(criteria):
         here = (*place, "criteria", number)
         if sum(map(bool, (one.run, one.pattern, one.question, one.criteria))) != 1:
@@ -198,11 +202,12 @@ def _check_criteria(document: Document, criteria: Sequence[Criterion], place: Pl
             raise document.error(here, "`files` and `absent` go with `pattern`.")
         if one.threshold is not None and not one.criteria:
             raise document.error(here, "`threshold` goes with `criteria`.")
-        if one.id in (other.id for other in criteria[:number]):
+        if one.id in seen:
             raise document.error(here, f"Duplicate criterion id {one.id!r}.")
+        seen.add(one.id)
         try:
             re.compile(one.pattern or "")
-        except (re.error, OverflowError) as error:
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise document.error((*here, "pattern"), f"The pattern is wrong: {error}.") from error
         if one.run:
             _command(document, here, one.run)

@@ -2,9 +2,7 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 import msgspec
 
@@ -14,9 +12,9 @@ from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
 from memory_pipeline.records.rules import Rule, Tables, rules_in
-from memory_pipeline.records.text import decode
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures.cleaning import LONGEST_LINE
+from memory_pipeline.user_files import folded, read_toml
 
 _KEYS = Rule._fields[1:]
 
@@ -33,18 +31,11 @@ def set_rules(store: Store, tables: Tables) -> None:
 
 
 def read_rules(file: str | os.PathLike[str]) -> Tables:
-    path = Path(file)
-    try:
-        tables = tomllib.loads(decode(path.read_bytes()))
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot read the rules in {path}: {getattr(error, 'strerror', error)}."
-        ) from error
-    return parse_rules(tables, str(path))
+    return parse_rules(read_toml(file), str(file))
 
 
 def parse_rules(tables: Mapping[str, object], origin: str) -> Tables:
-    checked = {tool.lower(): _checked(one, f"[{tool}] of {origin}") for tool, one in tables.items()}
+    checked = {folded(tool): _checked(one, f"[{tool}] of {origin}") for tool, one in tables.items()}
     patterns = [one for rule in rules_in(checked) for one in _patterns(rule)]
     if runaway := first_runaway(patterns, LONGEST_LINE):
         raise InputError(
@@ -80,7 +71,7 @@ def _checked(table: object, place: str) -> dict[str, tuple[str, ...]]:
     for pattern in _patterns(rule):
         try:
             matches_anything = re.search(pattern, "") and pattern not in rule.volatile
-        except (re.error, OverflowError, RecursionError) as error:
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise InputError(
                 f"{pattern!r} in {place} is not a regular expression: {error}."
             ) from error

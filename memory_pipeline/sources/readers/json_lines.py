@@ -7,8 +7,10 @@ from typing import Any
 from memory_pipeline.errors import InputError
 from memory_pipeline.sources.notes import Note, parse_note
 from memory_pipeline.sources.readers import Entry, Flaw, Part, UnreadableError
+from memory_pipeline.user_files import folded
 
 _IDS = ("_id", "id")
+_OURS = frozenset([*_IDS, *Note._fields, "metadata"])
 
 
 def read_json_lines(text: str, name: str) -> Iterator[Entry | Flaw]:
@@ -40,7 +42,12 @@ def _object(line: str) -> dict[str, Any]:
         raise InputError("It is nested too deep, or has a number that is too long.") from error
     if not isinstance(fields, dict):
         raise InputError("It is not a JSON object.")
-    return {key: value for key, value in fields.items() if value is not None}
+    lacking = _OURS - fields.keys()
+    return {
+        folded(key) if folded(key) in lacking else key: value
+        for key, value in fields.items()
+        if value is not None
+    }
 
 
 def _entry(fields: dict[str, Any]) -> Entry:

@@ -9,6 +9,7 @@ from memory_pipeline.sources.readers import Entry, UnreadableError
 from memory_pipeline.sources.readers.doc_comments import DocComment, documented
 
 _Definition = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+_LONGEST_SYMBOL = 300
 
 
 def read_python(text: str, name: str) -> Iterator[Entry]:
@@ -19,13 +20,15 @@ def read_python(text: str, name: str) -> Iterator[Entry]:
         raise UnreadableError(f"is not valid Python at line {error.lineno}: {error.msg}") from error
     except (RecursionError, MemoryError) as error:
         raise UnreadableError("is nested too deep for Python's parser") from error
+    except ValueError as error:
+        raise UnreadableError("has a number that is too long") from error
     yield documented(sorted(comments, key=lambda comment: comment.lines), name, "python")
 
 
 def _within(node: ast.AST, scope: str) -> Iterator[DocComment]:
     """A function's body is passed over: what it defines cannot be used from outside."""
     if isinstance(node, _Definition):
-        scope = f"{scope}.{node.name}".lstrip(".")
+        scope = f"{scope}.{node.name}".lstrip(".")[-_LONGEST_SYMBOL:]
         yield from _docstring(node.body[0], node, scope)
         if not isinstance(node, ast.ClassDef):
             return

@@ -11,10 +11,12 @@ from memory_pipeline.records.knowledge import SKILLS
 from memory_pipeline.sources.notes import parse_note
 from memory_pipeline.sources.readers import Entry, Flaw, Part, UnreadableError
 from memory_pipeline.sources.readers.prose import read_plain
+from memory_pipeline.user_files import folded
+from memory_pipeline.yaml_nodes import YamlError, compose, entries, scalar
 
 _FIELDS = ("id", "category", "level", "title", "content", "tools")
-_KEY = re.compile(r"""^\{?[ \t]*["']?skills["']?[ \t]*:""", re.M)
-_OUTER_KEY = re.compile(r"""^["']?skills["']?[ \t]*:""", re.M)
+_KEY = re.compile(r"""^\{?[ \t]*["']?skills["']?[ \t]*:""", re.M | re.I)
+_OUTER_KEY = re.compile(r"""^["']?skills["']?[ \t]*:""", re.M | re.I)
 _NULL = "tag:yaml.org,2002:null"
 
 _Fields = dict[str, yaml.Node]
@@ -53,19 +55,19 @@ def _items(text: str) -> list[yaml.Node] | None:
     if not _KEY.search(text):
         return None
     try:
-        documents = list(yaml.compose_all(text, yaml.SafeLoader))
-    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
+        documents = compose(text)
+    except YamlError as error:
         if not _OUTER_KEY.search(text):
             return None
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-        where = f" at line {mark.line + 1}: {problem}" if mark else ""
-        raise UnreadableError(f"is not valid YAML{where}") from error
+        problem = error.problem.rstrip(".")
+        raise UnreadableError(f"is not valid YAML at line {error.line}: {problem}") from error
     lists = [
         value
         for document in documents
         if isinstance(document, yaml.MappingNode)
         for key, value in document.value
-        if key.value == "skills" and isinstance(value, yaml.SequenceNode)
+        if isinstance(key, yaml.ScalarNode) and folded(key.value) == "skills"
+        if isinstance(value, yaml.SequenceNode)
     ]
     items = [item for listed in lists for item in listed.value]
     return items if lists and (not items or any(map(_is_entry, items))) else None
@@ -102,18 +104,16 @@ def _fields(item: yaml.Node) -> _Fields:
     if not isinstance(item, yaml.MappingNode):
         raise InputError("An entry is a set of `key: value` lines.")
     try:
-        yaml.constructor.SafeConstructor().flatten_mapping(item)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError("Its `<<` does not name a set of `key: value` lines.") from error
-    named = ((key, value) for key, value in item.value if isinstance(key, yaml.ScalarNode))
-    return {key.value.strip().lower(): value for key, value in named if value.tag != _NULL}
+        return {folded(scalar(key)): value for key, value in entries(item) if value.tag != _NULL}
+    except YamlError as error:
+        raise InputError(f"Its {error}") from error
 
 
 def _text(fields: _Fields, name: str) -> str:
     node = fields.get(name)
     if node is not None and not isinstance(node, yaml.ScalarNode):
         raise InputError(f"The {name} must be text, not a list or a mapping.")
-    return str(node.value).strip() if node else ""
+    return scalar(node).strip() if node else ""
 
 
 def _tools(fields: _Fields) -> list[str]:
@@ -121,4 +121,4 @@ def _tools(fields: _Fields) -> list[str]:
     listed = node.value if isinstance(node, yaml.SequenceNode) else [node] if node else []
     if not all(isinstance(tool, yaml.ScalarNode) for tool in listed):
         raise InputError("The tools must be a list of names.")
-    return [name.strip() for tool in listed for name in tool.value.split(",") if name.strip()]
+    return [name.strip() for tool in listed for name in scalar(tool).split(",") if name.strip()]
