@@ -14,9 +14,9 @@ _LABELLED = re.compile(
     r"|reason|cause|what\(\))(?: \w+)? ?: +\S"
 )
 _CARET = (
-    r"[\s|│╵·]*[~-]*\s*(?:\^[~^-]*|~{2,})(?:\s+(?:[~-]+\s*)*(?P<label>[A-Za-z`'\"].*))?[\s~^-]*$"
+    r"[\s|│╵·]*+[~-]*\s*+(?:\^[~^-]*+|~{2,}+)(?:\s[\s~-]*+(?P<label>[A-Za-z`'\"].*))?[\s~^-]*+$"
 )
-_GUTTER = r"\s*[>❯]? *\d+(?: *[|│]|: | {2,})\s*|l\.\d+ "
+_GUTTER = r"\s*+[>❯]? *+\d++(?: *[|│]|: | {2,})\s*|l\.\d+ "
 _FRAME = r"\s*File \"(?P<file>[^\"]+)\", line \d+"
 _CALL = (
     r"(?:\s+at )?(?!java\.|jdk\.|sun\.|System\.|runtime\.|testing\.)"

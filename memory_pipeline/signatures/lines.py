@@ -47,7 +47,8 @@ class Line(NamedTuple):
 
 _PLACE = re.compile(
     r"""(?x)
-    (?: (?:[\w/]+:(?://)?)?    [^\s:'"(]*[./\\][^\s:'"(]*[A-Za-z][\w+]*     # A file,
+    (?: (?:[\w/]+:(?://)?)? (?=[^\s:'"(]*?[./\\])
+        [^\s:'"(]* [A-Za-z] (?:[^\WA-Za-z]|\+)*+                            # A file,
       | [/~][^:'"(]*\.\w+ | [A-Z]\w+file | <[^<> ]+> | stdin | -e | \(\w+\) )
     (?: :\d+(?:[:.-]\d+){0,3}+ (?::in\ [`'][^']*')?                         # and a line in it.
             (?: : | (?<=\d)$ | \ -(?=\ ) | (?=\ +(?i:error|warn|[A-Z]+\d))
@@ -96,7 +97,7 @@ _NOISE = re.compile(
     \s+ (?: at\  | from\ \S+:\d | \d+:\ +(?:0x|\w+::|<) | \.\.\.\ \d+\ more | File\ " )  # Frames
   | cd\ \S+\ && | (?:Exception\ Group\ )?Traceback\ \( | \#\d+\  | In\ file\ included
   | The\ above\ exception | During\ handling
-  | \s* (?: [>❯]?\ *\d*\ *[|│] | \d+:\ \  | -->\  | [\W_]*$ | \+-[-+ \d]*$ )  # Quoted code
+  | \s*+ (?: [>❯]?\ *+\d*+\ *[|│] | \d+:\ \  | -->\  | [\W_]*$ | \+-[-+ \d]*$ )  # Quoted code
   | \s* (?: [✓✔√]\  | ok\  | PASS | \[\ +OK ) | .*\bPASSED\b                # Good news
   | [$>]\  | \++\  | \#\#\[ | :: | \[signal\s                                 # Echoed commands
     """

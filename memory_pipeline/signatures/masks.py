@@ -36,7 +36,7 @@ _TRACED = "(?:request|trace|correlation|transaction|session|job|run|build)"
 
 # Advice and context, which vary with the version and the project; then times and addresses.
 _BEFORE_PATHS = (
-    Mask(("you mean",), r"(?i)[.;,]? *\(?(?:did|do|maybe|perhaps) you mean.*"),
+    Mask(("you mean",), r"(?i)[.;,]? {0,9}\(?(?:did|do|maybe|perhaps) you mean.*"),
     Mask(("(@inc", "(include_path", "(tried"), r"\((?:@INC|include_path|tried).*"),
     Mask((" setup command",), r"^in \S+ setup command"),
     Mask(("(from ",), r"\(from (?:[^()]|\([^()]*\))*\)"),
@@ -89,7 +89,7 @@ _NUMBER = r"""(?xi)
     (?P<kept>
         (?<!\w)(?:'[^' ]*'|"[^" ]*"|`[^`' ]*[`']) | ^\(?\d+\b(?!\.)
       | \b(?:20[0-6]|30[1-8]|4[0-2]\d|431|451|5[0-2]\d)\b(?!\.\d)
-      | (?:err\w*|code|status|port|version|signal|state|http\S*|host|[=<>~^]=?)\W{0,3}\d[\w.]*
+      | (?:err\w*|code|status|port|version|signal|state|http\S{0,200}|host|[=<>~^]=?)\W{0,3}\d[\w.]*
       | [\w*:-]:\d+ | [a-z_][\w.-]*\d[\w.]* | \d+\.\d+\.[\w.]+
     )
   | \d+\.\d{3,} | \d{3,}(?:\.\d+)?

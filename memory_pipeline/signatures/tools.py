@@ -31,7 +31,7 @@ RULES = (
         volatile=(
             r"required by package .*",
             r"^E\d+: [^`:]*`[^`]*`(?:[^`:]|`[^`]*`)*(: .*)",  # The short format adds a label.
-            r" of package `.*|\S+@\S+(?= requires rustc)",
+            r" of package `.*|(?<!\S)[^\s@]++@\S++(?= requires rustc)",
         ),
     ),
     Rule(
@@ -79,7 +79,11 @@ RULES = (
         volatile=(r"^[\d,]+ .*blocks| in loss record.*| \(\S+(?: \S+)?\)$",),
     ),
     Rule("tsc", marks=("error TS",)),
-    Rule("eslint", marks=(" problem (", " problems (", "ESLint"), volatile=(r"\s\s+[\w@/-]+$",)),
+    Rule(
+        "eslint",
+        marks=(" problem (", " problems (", "ESLint"),
+        volatile=(r"(?<!\s)\s\s++[\w@/-]++$",),
+    ),
     Rule(
         "prettier", marks=("Code style issues",), cause=("Code style issues",), volatile=(" in .*",)
     ),

@@ -3,15 +3,17 @@
 import re
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock, blockquote
 from markdown_it.token import Token
 
 MAX_HEADING = 500
 """How many characters of a heading go into heading paths."""
 
+_MOST_LAZY_LINES = 8
 _VERBATIM = {"fence", "code_block", "table_open"}
 _PARAGRAPH = re.compile(r"(?:^.*\S.*\n?)+", re.M)
 
@@ -82,7 +84,24 @@ def code_lines(text: str) -> set[int]:
 
 @cache
 def _block_parser() -> MarkdownIt:
-    return MarkdownIt("commonmark").enable("table").disable("inline")
+    parser = MarkdownIt("commonmark").enable("table").disable("inline")
+    parser.block.ruler.at(
+        "blockquote", _quote, {"alt": ["paragraph", "reference", "blockquote", "list"]}
+    )
+    return parser
+
+
+def _quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Unchecked, the parser looks ahead from each quote past any number of lines without a `>`."""
+    is_quote = blockquote(state, start, end, True)
+    if silent or not is_quote:
+        return is_quote
+    lazy = (
+        line
+        for line in range(start, end)
+        if not state.src.startswith(">", state.bMarks[line] + state.tShift[line])
+    )
+    return blockquote(state, start, next(islice(lazy, _MOST_LAZY_LINES, None), end), False)
 
 
 @cache

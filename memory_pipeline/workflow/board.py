@@ -108,7 +108,7 @@ def _task(row: Row, file: Path | None, top: Path) -> _Task:
     """An empty checkbox outranks any word that says done."""
     if file and not file.resolve().is_relative_to(top.resolve()):
         raise InputError(f"{file} leads outside the repository.")
-    text = read_text(file) if file else ""
+    text = read_text(file).lstrip("\n") if file else ""
     marks = [*row.marks, *_STATUS.findall(text)[:1]]
     is_done = row.box.lower() == "[x]" or (row.box != "[ ]" and any(map(_DONE.fullmatch, marks)))
     is_held = row.box in ("[-]", "[~]") or any(map(_HELD.fullmatch, marks))
