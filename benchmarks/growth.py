@@ -1,0 +1,183 @@
+"""How each parser's CPU time grows when a hostile input gets eight times as long.
+
+A ratio of 8 is linear, and 64 is quadratic. The shapes are in `growth.toml`.
+"""
+
+import re
+import signal
+import tempfile
+import time
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path, PurePosixPath
+from random import Random
+from typing import NamedTuple
+
+import click
+from msgspec import Struct, convert
+
+from memory_pipeline.errors import InputError
+from memory_pipeline.integrations.payloads import action_in
+from memory_pipeline.memory.capture.invocations import invocation
+from memory_pipeline.redaction import redact
+from memory_pipeline.signatures import signature
+from memory_pipeline.skills.files import parse_skill
+from memory_pipeline.skills.foreign import skills_in
+from memory_pipeline.sources.chunks import Limits, estimate_tokens
+from memory_pipeline.sources.content import Content
+from memory_pipeline.sources.documents import File, draft_file
+from memory_pipeline.sources.kinds import READERS, Kind
+from memory_pipeline.sources.places import STDIN, named
+from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.workflow.board import INDEX, read_board
+from memory_pipeline.workflow.reading import canonical
+from memory_pipeline.yaml_files import Document
+
+FACTOR = 8
+TOO_STEEP = 16
+PATIENCE_SECONDS = 5
+NOISE_SECONDS = 0.002
+"""A shorter time counts as this long, so that no ratio is one of two tiny numbers."""
+REFUSALS = (InputError, UnreadableError)
+
+Parser = Callable[[str], object]
+
+
+class Family(Struct):
+    """The inputs of one parser."""
+
+    frames: list[str]
+    words: list[str]
+    shapes: list[str]
+    longest_line: int = 0
+    """If the parser cuts its lines, growth up to this length is measured too."""
+
+    def listed(self) -> Iterator[str]:
+        yield from self.shapes
+        yield from (frame.replace("…", f"«{word}»") for frame in self.frames for word in self.words)
+
+    def at_random(self, rng: Random) -> str:
+        lead, run, middle, other, tail = (
+            "".join(rng.choices(self.words, k=rng.randint(least, 3))) for least in (0, 1, 0, 1, 0)
+        )
+        second = f"{middle}«{other}»" * rng.randint(0, 1)
+        return rng.choice(self.frames).replace("…", f"{lead}«{run}»{second}{tail}")
+
+
+class Growth(NamedTuple):
+    ratio: float
+    seconds: float
+    shape: str
+    size: int
+
+
+def learn(kind: Kind, text: str) -> object:
+    """Read, redact and chunk."""
+    file = File(named(f"{STDIN}note"), kind, None, 2000)
+    limits = partial(Limits, tokens=254, count_tokens=estimate_tokens)
+    return list(draft_file(file, Content(text, []), lambda _: None, limits))
+
+
+def board(text: str) -> object:
+    """What follows a form feed is the file of the task T1."""
+    with tempfile.TemporaryDirectory() as top:
+        (index := Path(top, INDEX)).parent.mkdir()
+        for path, part in zip((index, index.with_name("T1.md")), text.split("\f"), strict=False):
+            path.write_text(part, "utf-8")
+        return read_board(Path(top))
+
+
+def hook_payload(text: str) -> object:
+    """As a command's output, as a patch, and as a tool's input in a string of JSON."""
+    shell = {"tool_name": "Bash", "tool_input": {"command": "make"}, "tool_response": text}
+    patch = {"tool_name": "apply_patch", "tool_input": {"command": f"*** Begin Patch\n{text}"}}
+    return [action_in(one) for one in (shell, patch, {"tool_name": "Edit", "tool_input": text})]
+
+
+PARSERS: dict[str, Parser] = {
+    **{kind: partial(learn, kind) for kind in READERS},
+    "redaction": redact,
+    "signature": signature,
+    "command": invocation,
+    "payload": hook_payload,
+    "workflow": lambda text: canonical(Document.parse("workflow.yaml", text), Path("/nowhere")),
+    "board": board,
+    "skill": partial(parse_skill, "skill.md"),
+    "import": partial(skills_in, PurePosixPath("rule.mdc")),
+}
+FAMILIES = convert(
+    tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")), dict[str, Family]
+)
+
+
+def grown(shape: str, size: int) -> str:
+    """A text of about `size` characters. All its runs have the same number of repetitions."""
+    times = size // sum(len(unit) + 3 * unit.count("§") for unit in re.findall("«([^»]*)»", shape))
+
+    def run(unit: re.Match[str]) -> str:
+        return "".join(
+            unit[1].replace("§+", f"{n + 1:04}").replace("§", f"{n:04}") for n in range(times)
+        )
+
+    return re.sub("«([^»]*)»", run, shape)
+
+
+def seconds(parser: Parser, text: str) -> float:
+    start = time.process_time()
+    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE_SECONDS)
+    try:
+        with suppress(TimeoutError, *REFUSALS):
+            parser(text)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    return time.process_time() - start
+
+
+def growth(parser: Parser, shape: str, size: int) -> Growth:
+    """A ratio that looks steep is measured up to five times, and the least times count."""
+    texts = grown(shape, size), grown(shape, size * FACTOR)
+    small = large = float("inf")
+    for _ in range(5):
+        small, large = min(small, seconds(parser, texts[0])), min(large, seconds(parser, texts[1]))
+        ratio = large / max(small, NOISE_SECONDS)
+        if large >= PATIENCE_SECONDS:
+            return Growth(float("inf"), large, shape, size)
+        if not FACTOR * 1.25 < ratio < FACTOR * 4:
+            break
+    return Growth(ratio, large, shape, size)
+
+
+def _give_up(number: int, frame: object) -> None:
+    raise TimeoutError
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(PARSERS)))
+@click.option("--size", default=2400, show_default=True, help="The shorter input's characters.")
+@click.option("--random", "tries", default=0, help="Try so many random shapes, not the listed.")
+@click.option("--seed", default=0)
+def main(names: tuple[str, ...], size: int, tries: int, seed: int) -> None:
+    signal.signal(signal.SIGVTALRM, _give_up)
+    rng, is_steep = Random(seed), False
+    print(f"From {size:,} to {size * FACTOR:,} characters:")
+    for name in names or PARSERS:
+        family, parser = FAMILIES[name], PARSERS[name]
+        shapes = [family.at_random(rng) for _ in range(tries)] or list(family.listed())
+        sizes = {size, family.longest_line // FACTOR or size}
+        seconds(parser, grown(shapes[0], size))  # What loads on first use would hide growth.
+        found = [growth(parser, shape, one) for one in sizes for shape in shapes]
+        print(
+            f"{name}: {len(shapes)} shapes, steepest ratio {max(found).ratio:.1f}, "
+            f"slowest {max(one.seconds for one in found) * 1000:.0f} ms",
+            flush=True,
+        )
+        for one in (one for one in found if one.ratio > TOO_STEEP):
+            is_steep = True
+            print(f"  {one.ratio:.0f} times from {one.size}, {one.seconds:.2f} s: {one.shape!r}")
+    raise SystemExit(is_steep)
+
+
+if __name__ == "__main__":
+    main()
