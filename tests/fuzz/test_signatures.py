@@ -2,13 +2,14 @@
 
 import textwrap
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.growth import FAMILIES
 from memory_pipeline import signature
 from tests.failures import SAMPLES
+from tests.fuzz.drawing import damaged, seeded, texts_for
 
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 samples = st.sampled_from(list(SAMPLES.values()))
 names = st.from_regex(r"[a-z][a-z0-9_-]{0,11}", fullmatch=True)
 folders = st.builds(
@@ -91,12 +92,16 @@ def test_wrapping_between_words(width):
 
 
 @seeded
+@given(samples, st.integers(0, 200), st.sampled_from([" ", "\t"]))
+def test_lines_that_a_console_has_padded(sample, width, blank):
+    same(sample, "\n".join(f"{line}{blank}".ljust(width) for line in sample.text().splitlines()))
+
+
+@seeded
 @given(
-    st.text()
-    | st.binary()
-    | st.lists(
-        st.sampled_from([*LONG.split(" "), "\n", "\n  ", "E  ", "^", ":", "● ", "Caused by:"])
-    ).map(" ".join)
+    st.binary()
+    | texts_for("signature")
+    | samples.flatmap(lambda sample: damaged(sample.text(), FAMILIES["signature"].words))
 )
 def test_anything_gets_a_signature_or_none(output):
     signed = signature(output)

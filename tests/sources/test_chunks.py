@@ -1,6 +1,4 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from memory_pipeline.records.knowledge import passage
 from memory_pipeline.sources.chunks import Limits, chunk, estimate_tokens
@@ -79,33 +77,3 @@ def test_chunks_fit_the_window_with_their_title(model, unit):
     pieces = chunk(f"# A rather long title of a note\n\n{unit * 400}", limits)
     counts = [model.count_tokens(passage(" > ".join(c.headings), c.text)) for c in pieces]
     assert model.window() * 0.8 < max(counts) <= model.window()
-
-
-FRAGMENTS = [
-    "word",
-    "Two words. ",
-    " ",
-    "\n",
-    "\n\n",
-    "```",
-    "- ",
-    "> ",
-    "    ",
-    "| a |",
-    "端",
-    "x" * 70,
-    "\t",
-    "[a]: b",
-]
-
-
-@settings(max_examples=300, deadline=None, derandomize=True)
-@given(st.lists(st.sampled_from(FRAGMENTS), max_size=60).map("".join), st.integers(20, 120))
-def test_no_text_is_lost_and_no_chunk_is_too_long(text, size):
-    text = text.replace("- \n", "- x\n").removesuffix("- ")
-    pieces, lines = cut(text, size), text.split("\n")
-    if not any(piece.headings for piece in pieces):
-        assert "".join("".join(c.text for c in pieces).split()) == "".join(text.split())
-    for piece in pieces:
-        assert 0 < len(piece.text) <= size
-        assert piece.headings or piece.text in "\n".join(lines[piece.lines[0] - 1 : piece.lines[1]])
