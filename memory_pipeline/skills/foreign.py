@@ -80,7 +80,7 @@ def _split(origin: str, text: str) -> tuple[dict[str, Any], str]:
 
 def _leniently(origin: str, value: str) -> object:
     try:
-        return Document.parse(origin, f"key:{value}").data.get("key")
+        return Document.parse(origin, f"key: {value}").data.get("key")
     except InputError:
         return re.sub(r"\n[ \t]*- ", ",", value).strip(" ,")
 

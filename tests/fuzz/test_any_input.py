@@ -22,6 +22,7 @@ def test_no_text_crashes_a_parser(parser, data):
     ("parser", "shape"),
     [
         ("command", "«sudo »make"),
+        ("import", "---\nglobs: *.ts\nname:«a»\n---\nb"),
         ("payload", "Exit code «1»"),
         ("payload", '{"a":«[»'),
         ("signature", "error: a\n^ " + "-" * 100 + "!«\n»"),
