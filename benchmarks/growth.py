@@ -125,21 +125,22 @@ def grown(shape: str, size: int) -> str:
 
 
 def seconds(parser: Parser, text: str) -> float:
-    start = time.process_time()
+    """By the thread's clock: while a timer is set, that of the process moves only in ticks."""
+    start = time.thread_time()
     signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE_SECONDS)
     try:
         with suppress(TimeoutError, *REFUSALS):
             parser(text)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    return time.process_time() - start
+    return time.thread_time() - start
 
 
 def growth(parser: Parser, shape: str, size: int) -> Growth:
-    """A ratio that looks steep is measured up to five times, and the least times count."""
+    """A ratio that looks steep is measured up to three times, and the least times count."""
     texts = grown(shape, size), grown(shape, size * FACTOR)
     small = large = float("inf")
-    for _ in range(5):
+    for _ in range(3):
         small, large = min(small, seconds(parser, texts[0])), min(large, seconds(parser, texts[1]))
         ratio = large / max(small, NOISE_SECONDS)
         if large >= PATIENCE_SECONDS:
