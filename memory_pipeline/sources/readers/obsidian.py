@@ -12,6 +12,7 @@ from memory_pipeline.sources.outline import code_lines
 from memory_pipeline.sources.readers import Entry, Part
 from memory_pipeline.sources.readers.prose import without_inline_data
 
+_MOST_LINKS = 1000
 _CODE_SPAN = re.compile(r"(?<![`\\])(`+)(?!`)(?:[^\n]|\n(?![ \t]*\n)){1,2000}?(?<!`)\1(?!`)")
 _COMMENT = re.compile(r"%%.*?%%|^[ \t]*%%.*", re.S | re.M)
 _LINK = re.compile(r"(?<!\\)!?\[\[(?![\s:])([^\[\]\n]{1,500})\]\](?!\()")
@@ -30,6 +31,7 @@ def read_obsidian(text: str, name: str) -> Iterator[Entry]:
     for pattern, render in ((_LINK, _label), (_CALLOUT, _callout), (_BLOCK_ID, _blank)):
         body = _outside_code(pattern, render, body)
     notes = list(dict.fromkeys(filter(None, (link.partition("#")[0] for link in links))))
+    del notes[_MOST_LINKS:]
     if (shown := redact(body)).secrets:  # Out of its sentence, a secret would not be known as one.
         notes = [note for note in notes if note in shown.text or note not in body]
     meta = matter.meta | ({"links": notes} if notes else {})
