@@ -19,12 +19,6 @@ class Shape:
         self.is_open = not any(self._options)
         """The type says nothing about this place."""
 
-    @staticmethod
-    @cache
-    def of(kind: type) -> "Shape":
-        whole = msgspec.json.schema(kind)
-        return Shape([whole], whole.get("$defs", {}))
-
     def inside(self, step: str | int) -> "Shape":
         """That of a field, or else of any item."""
         key = str(step) if step in self.keys else None
@@ -46,3 +40,9 @@ class Shape:
         if "$ref" in schema:
             schema = self._definitions[schema["$ref"].rpartition("/")[2]]
         return [one for each in schema.get("anyOf", ()) for one in self._choices(each)] or [schema]
+
+
+@cache
+def shape_of(kind: Any) -> Shape:
+    whole = msgspec.json.schema(kind)
+    return Shape([whole], whole.get("$defs", {}))

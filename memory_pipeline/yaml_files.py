@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import yaml
 
 from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.shapes import Shape
+from memory_pipeline.shapes import Shape, shape_of
 from memory_pipeline.user_files import folded
 from memory_pipeline.yaml_nodes import YamlError, compose_one, entries, scalar
 
@@ -62,7 +62,7 @@ class Document:
 
     def respell(self, kind: type) -> None:
         """Spell the keys, the keywords, the switches and the numbers as a type has them."""
-        self.data = self._respelled(self.data, Shape.of(kind), ())
+        self.data = self._respelled(self.data, shape_of(kind), ())
 
     def convert(self, kind: type[T], place: Place = ()) -> T:
         """After `respell`."""
@@ -72,7 +72,7 @@ class Document:
             problem, _, path = str(error).partition(" - at `$")
             steps = re.findall(r"\.(\w+)|\[(\d+)\]", path)
             inner = tuple(name or int(position) for name, position in steps)
-            shape = reduce(Shape.inside, inner, Shape.of(kind))
+            shape = reduce(Shape.inside, inner, shape_of(cast(type, kind)))
             raise self._explained((*place, *inner), problem, shape) from error
 
     def at(self, place: Place) -> Any:

@@ -105,7 +105,7 @@ class _Loader(yaml.SafeLoader):
             self.forward()
             super().scan_to_next_token()
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         node = super().compose_node(parent, index)
         assert node
         if node.end_mark is None:
