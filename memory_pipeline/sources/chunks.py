@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from memory_pipeline.records.knowledge import TITLE_SEPARATOR, passage
@@ -84,6 +85,7 @@ def heading_path(title: str, headings: Sequence[str]) -> tuple[str, ...]:
     return (title, *path)
 
 
+@lru_cache(maxsize=4)  # A note's title comes again for each section.
 def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text.lower()))
 
