@@ -127,7 +127,7 @@ def test_a_project_s_rules_sign_its_old_lessons_again(memory, home, tmp_path):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("[frob", "Cannot read the rules"),
+        ("[frob", "Cannot read .*toml"),
         ("noise = ['x']", "is not a table"),
         ("[frob]\nnoize = ['x']", "Did you mean 'noise'"),
         ("[frob]\nnoise = ['(']", "not a regular expression"),
