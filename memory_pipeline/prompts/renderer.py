@@ -1,9 +1,7 @@
-"""Render a document with the `poml` package, which starts Node each time."""
+"""Render a document with the `poml` package, and say in one line what is wrong with it."""
 
 import json
-import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any, NamedTuple
 
 from memory_pipeline.errors import InputError, suggestion
 from memory_pipeline.prompts.request import Request, from_poml
+from memory_pipeline.prompts.resident import RESIDENT
 from memory_pipeline.prompts.shield import Shield
 
 _SECONDS = 120
@@ -35,8 +34,6 @@ class Source(NamedTuple):
 
 def render(name: str, files: Mapping[str, Source], variables: Mapping[str, Any]) -> Request:
     """Render the document `name` among `files`, which are named by their relative paths."""
-    from poml.cli import run
-
     shield = Shield(dict(variables), [file.text for file in files.values()])
     with tempfile.TemporaryDirectory(prefix="poimen-prompt-") as scratch:
         folder, context = Path(scratch).resolve() / "files", Path(scratch, "variables.json")
@@ -44,17 +41,11 @@ def render(name: str, files: Mapping[str, Source], variables: Mapping[str, Any])
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(file.content)
         context.write_text(json.dumps(shield.cover(dict(variables))))
-        # A document is a program. It has no need of the keys, nor of the user's options for Node.
-        env = {"PATH": os.environ.get("PATH", os.defpath), "NODE_COMPILE_CACHE": _compile_cache()}
-        arguments = ["--file", str(folder / name), "--context-file", str(context)]
         try:
-            done = run(
-                *arguments, stdin=subprocess.DEVNULL, capture_output=True, env=env, timeout=_SECONDS
-            )
-        except subprocess.TimeoutExpired as error:
+            done = RESIDENT.render(folder / name, context, _SECONDS)
+        except TimeoutError as error:
             raise InputError(f"{files[name].origin} took over {_SECONDS} s to render.") from error
-    assert isinstance(done.stderr, bytes)
-    if done.returncode:
+    if not done.ok:
         said = shield.uncover(done.stderr.decode(errors="replace")).replace(f"{folder}/", "")
         raise InputError(_explained(said, name, files, variables))
     try:
@@ -63,11 +54,6 @@ def render(name: str, files: Mapping[str, Source], variables: Mapping[str, Any])
         raise InputError(f"{files[name].origin}: {error}") from error
     except ValueError as error:
         raise InputError(f"{files[name].origin}: An expression printed something.") from error
-
-
-def _compile_cache() -> str:
-    """POML is 40 MB of JavaScript. Not compiling it each time saves a third of a render."""
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "poimen/node")
 
 
 def _explained(

@@ -1,26 +1,9 @@
-import functools
-
 import pytest
 
 from memory_pipeline.agents import calling
 from memory_pipeline.prompts.registry import Registry
 from tests.agents.bench import Bench
 from tests.support import repository
-
-
-class RenderedOnce(Registry):
-    """The real renderer takes a second, and many tests need the same prompt."""
-
-    def render(self, role, variables, **options):
-        key = repr((role, variables, options))
-        if key not in _rendered():
-            _rendered()[key] = super().render(role, variables, **options)
-        return _rendered()[key]
-
-
-@functools.cache
-def _rendered():
-    return {}
 
 
 @pytest.fixture
@@ -30,7 +13,7 @@ def worktree(tmp_path):
 
 @pytest.fixture
 def bench(worktree, home, api, user_home):
-    return Bench(worktree, home, api, RenderedOnce())
+    return Bench(worktree, home, api, Registry())
 
 
 @pytest.fixture

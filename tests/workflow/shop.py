@@ -95,7 +95,7 @@ class Shop:
 
 
 def rendering_once(folder):
-    """The real renderer takes a second, and many tests need the same prompts."""
+    """Many tests need the same prompts, and a new process would start Node for its first."""
 
     def render(*arguments):
         file = folder / sha256(repr(arguments).encode()).hexdigest()
