@@ -26,6 +26,11 @@ def pair(tmp_path_factory):
         yield cluster
 
 
+@pytest.fixture(scope="module")
+def local_vectors(model):
+    return model.embed(TEXTS).tobytes()
+
+
 @pytest.fixture
 def cluster(tmp_path):
     """One of the test's own, with no workers yet."""
@@ -53,12 +58,12 @@ def refusal(address):
     return cause
 
 
-def test_workers_embed_side_by_side_and_give_the_local_vectors(pair, model):
+def test_workers_embed_side_by_side_and_give_the_local_vectors(pair, local_vectors):
     from distributed import get_task_stream
 
     with get_task_stream(pair.client) as stream:
         vectors = embed(pair.address)
-    assert vectors.tobytes() == model.embed(TEXTS).tobytes()
+    assert vectors.tobytes() == local_vectors
     spans = [(task["worker"], task["startstops"][-1]) for task in stream.data]
     assert any(
         worker != other and one["start"] < two["start"] < one["stop"]
@@ -86,7 +91,7 @@ def test_a_worker_loads_the_model_once(cluster):
     assert list(cluster.client.run(lambda dask_worker: len(dask_worker.loads)).values()) == [1]
 
 
-def test_another_worker_takes_over_from_one_that_dies(cluster, model):
+def test_another_worker_takes_over_from_one_that_dies(cluster, local_vectors):
     [first] = cluster.add_workers()
     with ThreadPoolExecutor() as background:
         embedding = background.submit(embed, cluster.address, TEXTS * 2)
@@ -95,7 +100,7 @@ def test_another_worker_takes_over_from_one_that_dies(cluster, model):
         eventually(lambda: not cluster.client.nthreads())
         assert not embedding.done()
         cluster.add_workers()
-    assert embedding.result().tobytes() == model.embed(TEXTS).tobytes() * 2
+    assert embedding.result().tobytes() == local_vectors * 2
 
 
 def test_a_worker_that_cannot_do_the_work_says_why(cluster, tmp_path):

@@ -3,12 +3,13 @@
 import os
 import signal
 
-import anthropic  # noqa: F401  Loaded once, by the server that these processes are forked from.
-
 from memory_pipeline.prompts import registry
 from memory_pipeline.workflow import attempt
 from memory_pipeline.workflow.runs import Run
 from tests.workflow.shop import rendering_once
+
+# Loaded once, by the server that these processes are forked from.
+PRELOADED = [__name__, "anthropic.resources", "anyio._backends._asyncio", "httpcore2", "jsonschema"]
 
 
 def run_until_killed(shop, seq, env, renders):

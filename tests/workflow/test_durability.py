@@ -16,7 +16,7 @@ from memory_pipeline.workflow.retention import archive_blobs
 from tests.agents.bench import is_alive
 from tests.messages import call, last_result, report, shell
 from tests.support import BIN, eventually, every_file, mem, write
-from tests.workflow.killing import run_until_killed
+from tests.workflow.killing import PRELOADED, run_until_killed
 from tests.workflow.shop import stages
 
 
@@ -31,8 +31,11 @@ def model(request):
 
 
 def test_a_run_that_is_killed_after_any_event_ends_the_same_and_repeats_no_call(
-    shop, api, renders, monkeypatch
+    shop, api, renders, tmp_path, monkeypatch
 ):
+    # The API is plain HTTP. Reading the system's certificates for each call is a quarter of a run.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     monkeypatch.setenv("POIMEN_SANDBOX", "off")
     api.otherwise = model
     shop.define(models={}, setup=["touch tool"], verify=["cat tool && grep two app.txt"])
@@ -43,7 +46,7 @@ def test_a_run_that_is_killed_after_any_event_ends_the_same_and_repeats_no_call(
     )
     calls, entries = len(api.requests), list(shop.latest().log.read())
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload([run_until_killed.__module__])
+    processes.set_forkserver_preload(PRELOADED)
     for entry in (entry for entry in entries if not entry.left):
         api.requests.clear()
         process = processes.Process(
