@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
 
 from memory_pipeline.errors import InputError, suggestion
@@ -21,9 +20,7 @@ def check(registry: Registry, inspect: Inspector) -> list[str]:
     documents.append((RAW, documents[-1][1] | {"raw": "text"}))
     lints = [Lint(name, registry.files, scope) for name, scope in documents]
     problems = [problem for lint in lints for problem in lint.problems]
-    with ThreadPoolExecutor(4) as threads:
-        for found in threads.map(lambda role: list(_rendered(registry, role, inspect)), ROLES):
-            problems += found
+    problems += (problem for role in ROLES for problem in _rendered(registry, role, inspect))
     problems += _unused(registry, {name for lint in lints for name in lint.read})
     return list(dict.fromkeys(problems))
 
