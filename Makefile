@@ -3,14 +3,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
+# Left to itself, xdist starts last the files with the fewest tests, and those take longest.
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: quickstart test check services services-stop install-torch schema constraints
+.PHONY: quickstart test test-slow test-all check services services-stop install-torch schema constraints
 
 quickstart: $(VENV)/.installed  ## Learn, search and rebuild; FOLDER=path learns your own notes
 	@$(BIN)/poimen quickstart $(if $(FOLDER),"$(FOLDER)")
 
-test: $(VENV)/.installed-dev  ## Run the tests
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+test: $(VENV)/.installed-dev  ## Run the tests, but for the few that are marked slow
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.installed-dev  ## Run those few
+	$(PYTEST) -m slow
+
+test-all: $(VENV)/.installed-dev  ## Run every test
+	$(PYTEST)
 
 check: $(VENV)/.installed-dev  ## Lint, format, types and import rules
 	$(BIN)/ruff check .

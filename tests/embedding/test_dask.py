@@ -14,7 +14,7 @@ from memory_pipeline.settings import Settings
 from tests.dask_cluster import dask_cluster, needs_dask
 from tests.support import closed_port, eventually, write
 
-pytestmark = needs_dask
+pytestmark = [needs_dask, pytest.mark.slow]
 
 TEXTS = [f"Note {n} tells of port {8000 + n}. " * 6 for n in range(320)]
 

@@ -22,6 +22,8 @@ from tests.obsidian import KEY, serving
 from tests.prefect_api import PASSWORD, api, request, run_deployment, within
 from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, run, write
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def poimen_up(home):

@@ -14,6 +14,8 @@ from memory_pipeline.processes import tethered
 from tests.prefect_api import PASSWORD, api, final_state, start_run, within
 from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, write
 
+pytestmark = pytest.mark.slow
+
 DATABASE_PASSWORD = "only-for-the-database"
 
 

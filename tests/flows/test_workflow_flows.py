@@ -17,6 +17,8 @@ from tests.prefect_api import api, run_deployment, start_run, within
 from tests.support import BIN, eventually, run, write
 from tests.workflow.shop import Shop
 
+pytestmark = pytest.mark.slow
+
 WAITING = {"*.implement": "echo $$ > $out/pid; touch $out/up; await go; touch done"}
 
 

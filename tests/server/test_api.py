@@ -362,6 +362,7 @@ def test_a_file_cannot_take_the_place_of_a_lesson(dev):
     assert "key" in dev.post("learn", 422, roots=[root])["detail"]
 
 
+@pytest.mark.slow
 def test_queries_and_writes_go_on_during_a_rebuild(server, project):
     admin = server.caller(project, "admin")
     admin.post("ingest", 201, text=NOTE)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support import run
 from tests.team import serving
 
@@ -11,6 +13,7 @@ CHECKS = (
 )
 
 
+@pytest.mark.slow
 def test_generated_requests_get_no_5xx_and_the_answers_that_are_described(tmp_path):
     with serving(tmp_path) as server:
         admin = server.caller("shop", "admin")

@@ -30,6 +30,7 @@ def model(request):
     return shell("echo first >> app.txt")
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_after_any_event_ends_the_same_and_repeats_no_call(
     shop, api, renders, tmp_path, monkeypatch
 ):
