@@ -16,6 +16,13 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
 
 
+def pytest_collection_modifyitems(items):
+    """Chromium makes every test that uses it slow."""
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test has a home of its own, and runs outside any repository."""
