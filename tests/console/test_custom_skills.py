@@ -28,6 +28,7 @@ def with_agent(shop, cases=None):
 def test_the_palette_starts_a_skill_from_a_typed_form(console, shop):
     with_agent(shop).skill("notes", "custom", parameters=PARAMETERS)
     shop.skill("notes-off", "custom", enabled=False)
+    console.open("memory")
     page = console.page
     page.keyboard.press("Control+k")
     page.keyboard.type("run notes")
