@@ -14,7 +14,6 @@ from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.lessons.synthesis import synthesize
 from memory_pipeline.memory.purging import erasing
-from memory_pipeline.memory.purging.secret import Secret
 from memory_pipeline.records.knowledge import sha256
 from tests.custody.searching import holding
 from tests.failures import missing
@@ -142,17 +141,10 @@ def test_a_secret_that_chunking_has_cut_goes_with_all_its_parts(memory, home):
     assert_sound(memory)
 
 
-@pytest.mark.parametrize("secret", ['pa"ss\\wörd 1', "line one\nline two", "Пароль-секрет"])
-def test_every_spelling_is_masked_and_json_stays_json(secret):
-    for spelled in (secret, secret.upper(), json.dumps(secret), json.dumps(json.dumps(secret))):
-        for only_ascii in (False, True):
-            stored = json.dumps([f"<{spelled}>"], ensure_ascii=only_ascii).encode()
-            [left] = json.loads(Secret.parse(secret).masked(stored))
-            assert left.replace("\\", "").replace('"', "") == "<[PURGED]>"
-
-
-def test_a_start_that_a_summary_has_cut_off_is_masked():
-    assert Secret([SECRET]).masked(f"bad {SECRET[:15]}...".encode()) == b"bad [PURGED]..."
+def test_a_phrase_that_an_editor_has_wrapped_is_found(memory, home):
+    memory.add("The phrase is correct horse\nbattery staple, they say.")
+    memory.purge(matching="correct horse battery staple")
+    assert holding(home, "battery") == []
 
 
 def test_a_run_that_held_it_cannot_go_on_but_can_be_accepted(memory, shop):

@@ -62,7 +62,7 @@ def make_plan(store: Store, request: Request) -> Plan:
     secret = request.matching | request.quoted | Secret(history.words_of(named))
 
     blobs = list(_blobs_holding(store, secret))
-    references = Secret(reference for _, _, reference in blobs)
+    references = [msgspec.json.encode(reference) for _, _, reference in blobs]
     lines = {
         LEARN: _amended(store.log.read(), request.matching, partial(without, ids)),
         CAPTURE: _amended(every_entry(stream(store, CAPTURE)), secret, partial(_blank, captured)),
@@ -101,11 +101,11 @@ def _amended(
     return changed
 
 
-def _amended_run(store: Store, name: str, secret: Secret, blobs: Secret) -> list[Entry]:
+def _amended_run(store: Store, name: str, secret: Secret, blobs: list[bytes]) -> list[Entry]:
     """A run that is no longer exact has its first line amended, whatever that holds."""
     entries = list((log := stream(store, name)).read())
     changed = _amended(entries, secret)
-    if not changed and not any(blobs.is_in(entry.data) for entry in entries):
+    if not changed and not any(blob in entry.data for entry in entries for blob in blobs):
         return []
     with suppress(BlockingIOError), locked(log.folder / "owner", wait=False, shared=True):
         is_marked = changed and changed[0].seq == 1

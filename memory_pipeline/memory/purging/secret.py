@@ -1,33 +1,20 @@
-"""The texts to erase, in every spelling that storage gives them."""
+"""The texts to erase."""
 
-import json
-import re
-from collections.abc import Iterable, Iterator
-from urllib.parse import quote
+from collections.abc import Callable, Iterable, Iterator
 
 from memory_pipeline.errors import InputError
+from memory_pipeline.memory.purging.spelling import Content, Span, Spelling
 from memory_pipeline.records.text import clean
 
 MARK = "[PURGED]"
 SHORTEST = 6
 
-_ESCAPINGS = 3
-"""A tool's JSON, within a reply, within an event."""
-_TELLING = 12
-"""So much of a text's start gives it away, where a summary has cut off the rest."""
-
 
 class Secret:
-    """Letter case does not count, since tags and file names lose it."""
-
     def __init__(self, texts: Iterable[str]) -> None:
-        self.texts = {text for text in map(str.strip, texts) if len(text) >= SHORTEST}
-        spellings = {one.lower() for text in self.texts for one in _spellings(text)}
-        starts = {text[:_TELLING].encode().lower() for text in self.texts if _is_token(text)}
-        self._clues = spellings | starts
-        whole = map(re.escape, sorted(spellings, key=len, reverse=True))
-        cut = (re.escape(start) + rb"[!#-\[\]-~]*?(?=\.\.\.)" for start in starts)
-        self._pattern = re.compile(b"|".join([*whole, *cut]) or b"(?!)", re.IGNORECASE)
+        spellings = {text: Spelling(text) for text in map(str.strip, texts)}
+        self._spellings = {text: one for text, one in spellings.items() if len(one) >= SHORTEST}
+        self.texts = {*self._spellings}
 
     @classmethod
     def parse(cls, given: object) -> "Secret":
@@ -39,7 +26,7 @@ class Secret:
             raise InputError(
                 f"The text to purge has fewer than {SHORTEST} characters, and would match too much."
             )
-        if any(one.lower() in MARK.lower() for one in secret.texts):
+        if secret.is_in(MARK.encode()):
             raise InputError(f"{MARK} is what a purge leaves behind. Give the secret itself.")
         return secret
 
@@ -47,42 +34,37 @@ class Secret:
         return Secret(self.texts | other.texts)
 
     def is_in(self, content: bytes) -> bool:
-        lowered = content.lower()
-        return any(clue in lowered for clue in self._clues) and bool(self._pattern.search(content))
+        return any(self._spans(content))
 
-    def masked(self, content: bytes) -> bytes:
-        return self._pattern.sub(MARK.encode(), content) if self.is_in(content) else content
+    def masked(self, content: bytes, mark: Callable[[bytes], str] = lambda _: MARK) -> bytes:
+        """Finds that overlap get one mark, which may depend on what it replaces."""
+        spans: list[Span] = []
+        for start, end in sorted(self._spans(content)):
+            if spans and start < spans[-1][1]:
+                spans[-1] = spans[-1][0], max(end, spans[-1][1])
+            else:
+                spans.append((start, end))
+        pieces, done = [], 0
+        for start, end in spans:
+            pieces += [content[done:start], mark(content[start:end]).encode()]
+            done = end
+        return b"".join([*pieces, content[done:]])
 
     def starred(self, content: bytes) -> bytes:
         """Masked, and no longer or shorter than before."""
-        return self._pattern.sub(lambda found: b"*" * len(found[0]), content)
+        return self.masked(content, lambda found: "*" * len(found))
 
     def spread_over(self, pieces: list[str]) -> Iterator[int]:
-        """Which of a text's pieces have a part of it. A cut between them may have taken a space."""
-        squeezed = [_squeezed(piece) for piece in pieces]
-        whole = "".join(squeezed)
-        for text in map(_squeezed, self.texts):
-            for found in re.finditer(re.escape(text), whole) if text in whole else ():
-                end = 0
-                for number, piece in enumerate(squeezed):
-                    start, end = end, end + len(piece)
-                    if start < found.end() and found.start() < end:
-                        yield number
+        """Which of a text's pieces have a part of it. A cut between them counts as a wrap."""
+        encoded = [piece.encode() for piece in pieces]
+        for first, last in self._spans(b"\n".join(encoded)):
+            start = 0
+            for number, piece in enumerate(encoded):
+                if start < last and first < start + len(piece):
+                    yield number
+                start += len(piece) + 1
 
-
-def _spellings(text: str) -> set[bytes]:
-    forms = {text, text.lower(), text.upper(), text.replace("\n", "\r\n")}
-    for _ in range(_ESCAPINGS):
-        forms |= {
-            json.dumps(one, ensure_ascii=only)[1:-1] for one in forms for only in (False, True)
-        }
-    forms |= {quote(text, safe=""), quote(text)}
-    return {*map(str.encode, forms), text.encode("utf-16-le"), text.encode("utf-16-be")}
-
-
-def _is_token(text: str) -> bool:
-    return len(text) > _TELLING and text.isascii() and len(text.split()) == 1
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.lower().split())
+    def _spans(self, content: bytes) -> Iterator[Span]:
+        if self._spellings:
+            prepared = Content.of(content)
+            yield from (span for one in self._spellings.values() for span in one.spans(prepared))
