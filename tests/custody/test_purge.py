@@ -147,6 +147,16 @@ def test_a_phrase_that_an_editor_has_wrapped_is_found(memory, home):
     assert holding(home, "battery") == []
 
 
+def test_a_pattern_that_has_it_is_dropped_and_signatures_stay_as_they_were(memory, home, notes):
+    write(notes, {"rules.toml": f'[python]\nnoise = ["^{SECRET}", "{SECRET}", "^tick"]'})
+    memory.rules(notes / "rules.toml")
+    memory.teach(missing("toml"), "pip install toml", tool="python")
+    memory.purge(matching=SECRET)
+    assert [rule.noise for rule in memory.rules()] == [("^tick",)]
+    assert "No module named" in memory.lookup(missing("toml"), tool="python")[0].summary
+    assert holding(home, SECRET) == []
+
+
 def test_a_run_that_held_it_cannot_go_on_but_can_be_accepted(memory, shop):
     shop.without_reviewers().define({"*.plan": f"echo {SECRET}"})
     name = shop.run().run

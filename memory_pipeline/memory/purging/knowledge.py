@@ -78,8 +78,8 @@ class History:
         }
 
 
-def without(ids: Collection[str], entry: Entry) -> bytes:
-    """An event's data, less these records and lessons."""
+def without(ids: Collection[str], secret: Secret, entry: Entry) -> bytes:
+    """An event's data, less these records and lessons, and the patterns that have the secret."""
     match event := e.decode_event(entry.type, entry.data):
         case e.TextStored(id) | e.LessonLearned(Lesson(id)) if id in ids:
             return e.ERASED
@@ -89,7 +89,20 @@ def without(ids: Collection[str], entry: Entry) -> bytes:
             return e.ERASED
         case e.DocumentLearned(document) if (rest := document.without(ids)) != document:
             return e.encode_event(replace(event, document=rest), e.author_of(entry.data))[1]
+        case e.RulesSet(rules) if secret.is_in(entry.data):
+            tables = {tool: _without_patterns(table, secret) for tool, table in rules.items()}
+            return e.encode_event(e.RulesSet(tables), e.author_of(entry.data))[1]
     return entry.data
+
+
+def _without_patterns(
+    table: dict[str, tuple[str, ...]], secret: Secret
+) -> dict[str, tuple[str, ...]]:
+    """As a regular expression, the mark would match any of its letters."""
+    return table | {
+        field: tuple(one for one in table[field] if not secret.is_in(one.encode()))
+        for field in table.keys() & {"noise", "cause", "volatile"}
+    }
 
 
 def _id(note: Document) -> str:

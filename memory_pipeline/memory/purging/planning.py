@@ -64,7 +64,9 @@ def make_plan(store: Store, request: Request) -> Plan:
     blobs = list(_blobs_holding(store, secret))
     references = [msgspec.json.encode(reference) for _, _, reference in blobs]
     lines = {
-        LEARN: _amended(store.log.read(), request.matching, partial(without, ids)),
+        LEARN: _amended(
+            store.log.read(), request.matching, partial(without, ids, request.matching)
+        ),
         CAPTURE: _amended(every_entry(stream(store, CAPTURE)), secret, partial(_blank, captured)),
         SKILLS: _amended(stream(store, SKILLS).read(), secret),
         **{name: _amended_run(store, name, secret, references) for name in run_names(store)},
