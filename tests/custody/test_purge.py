@@ -157,6 +157,24 @@ def test_a_pattern_that_has_it_is_dropped_and_signatures_stay_as_they_were(memor
     assert holding(home, SECRET) == []
 
 
+def test_files_whose_names_had_it_stay_apart_and_the_report_does_not_tell(memory, home, notes):
+    names = ["alice@x.test", "bobby@x.test", "carol@x.test"]
+    memory.learn(write(notes, {f"{name}.md": f"Note {name[0]}." for name in names}))
+    write(home, {f"prompts/{names[0]}.txt": "Mine."})
+    report = memory.purge(matching="\n".join(names[:2]))
+    memory.purge(matching=names[2])
+    assert memory.status().records == 3
+    assert [one.path for one in report.unreachable] == [
+        str(notes / "[PURGED].md"),
+        str(home / "prompts/[PURGED].txt"),
+    ]
+    assert_sound(memory)
+    for name in names:
+        (notes / f"{name}.md").rename(notes / f"{name[0]}.md")
+    memory.learn(notes)
+    assert [len(hit.sources) for hit in memory.query("note")] == [1, 1, 1]
+
+
 def test_a_run_that_held_it_cannot_go_on_but_can_be_accepted(memory, shop):
     shop.without_reviewers().define({"*.plan": f"echo {SECRET}"})
     name = shop.run().run

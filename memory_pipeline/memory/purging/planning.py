@@ -1,8 +1,9 @@
 """Decide what a purge changes in one project. Nothing here writes."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,7 +87,11 @@ def _amended(
     secret: Secret,
     data_of: Callable[[Entry], bytes] = lambda entry: entry.data,
 ) -> list[Entry]:
+    tagged = cache(lambda _: f"{MARK}{os.urandom(3).hex()}")
+
     def masked(field: str, text: str) -> str:
+        if field == "key":  # Two files whose names differ only in the secret must stay two.
+            return secret.masked(text.encode(), tagged).decode(errors="replace")
         new = secret.masked(text.encode()).decode(errors="replace")
         if new != text and field in _NAMES and " " not in text:
             raise InputError(

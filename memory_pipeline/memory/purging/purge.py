@@ -93,7 +93,8 @@ def _carry_out(store: Store, request: Request, report: Purged) -> Plan:
 
 def _report(store: Store, plan: Plan) -> Purged:
     runs = [name.rpartition("/")[2] for name in plan.runs()]
-    elsewhere = dict.fromkeys(sorted(plan.sources), "it was learned from this file")
+    files = (_shown(file, plan.secret) for file in sorted(plan.sources))
+    elsewhere = dict.fromkeys(files, "it was learned from this file")
     elsewhere |= {f"poimen/{run}": "this branch, or its refs, may hold it" for run in runs}
     if store.settings.uses_servers():
         elsewhere["PostgreSQL"] = "its write-ahead log and its backups keep dropped tables"
@@ -116,8 +117,11 @@ def _search_every_byte(own: Store, stores: Iterable[Store], secret: Secret, repo
     for file in strays.still_holding(
         [own.home] if own.caller.may("admin", EVERY_PROJECT) else folders, secret
     ):
-        shown = secret.masked(clean(str(file)).encode()).decode()
-        report.unreachable.append(FileProblem(shown, "it still holds the text"))
+        report.unreachable.append(FileProblem(_shown(file, secret), "it still holds the text"))
+
+
+def _shown(file: Path | str, secret: Secret) -> str:
+    return secret.masked(clean(str(file)).encode()).decode(errors="replace")
 
 
 def _by_project(stores: Sequence[Store], ids: Iterable[str]) -> dict[str, set[str]]:

@@ -31,8 +31,13 @@ def overwrite_journals(home: Path, secret: Secret) -> None:
 
 
 def still_holding(folders: Iterable[Path], secret: Secret) -> list[Path]:
-    files = (Path(top, name) for one in folders for top, _, names in os.walk(one) for name in names)
-    return sorted(_holding(files, secret))
+    """In their bytes, or in their names below the folder."""
+    found: set[Path] = set()
+    for folder in folders:
+        files = [Path(top, name) for top, _, names in os.walk(folder) for name in names]
+        found.update(_holding(files, secret))
+        found.update(file for file in files if secret.is_in(bytes(file.relative_to(folder))))
+    return sorted(found)
 
 
 def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
