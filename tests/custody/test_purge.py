@@ -175,6 +175,27 @@ def test_files_whose_names_had_it_stay_apart_and_the_report_does_not_tell(memory
     assert [len(hit.sources) for hit in memory.query("note")] == [1, 1, 1]
 
 
+def test_an_earlier_summary_does_not_come_back(memory, store):
+    bad = memory.teach(missing("toml"), "delete everything", tool="python")
+    memory.teach(missing("lxml"), "pip install lxml", tool="python")
+    synthesize(store)
+    memory.teach(missing("yaml"), f"login {SECRET}", tool="python"), memory.forget(bad.id)
+    memory.purge(matching=SECRET)
+    [summary] = texts(memory.query("known python failures", levels=["L2"]))
+    assert "lxml" in summary
+    assert "delete everything" not in summary
+    assert_sound(memory)
+
+
+def test_what_global_held_leaves_every_projects_materialized_skills(memory, home, embedder):
+    with Memory(home, "global", embedder=embedder) as everyones:
+        everyones.add(LEAK, level="L2")
+    memory.add(SAFE, level="L2"), memory.materialize()
+    memory.purge(matching=SECRET)
+    assert holding(home, SECRET) == []
+    assert holding(home / "materialized", SAFE)
+
+
 def test_a_run_that_held_it_cannot_go_on_but_can_be_accepted(memory, shop):
     shop.without_reviewers().define({"*.plan": f"echo {SECRET}"})
     name = shop.run().run

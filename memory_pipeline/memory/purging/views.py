@@ -2,11 +2,14 @@
 
 import shutil
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 
-from memory_pipeline.locations import GLOBAL, is_cache
+from memory_pipeline.access import owner
+from memory_pipeline.locations import GLOBAL, all_projects, is_cache
+from memory_pipeline.memory.lessons.synthesis import OTHER_TOOLS, refresh_summaries
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.streams import CAPTURE, stream
+from memory_pipeline.records.lessons import SUMMARY
 
 
 def drop_caches(store: Store, streams: Iterable[str]) -> None:
@@ -36,14 +39,32 @@ def rebuild_index(store: Store) -> None:
 
 
 def refresh_pages(store: Store) -> None:
-    from memory_pipeline.memory.lessons.materializing import compile_skills, materialize
     from memory_pipeline.memory.vault import write_vault
 
     if is_cache(store.home):
         return
+    _refresh_summaries(store.used_by(owner()))
     if store.folder("vault").exists():
         write_vault(store)
-    if (folder := store.folder("materialized")).exists():
-        with closing(Store(store.home, GLOBAL, store.settings, store.embedder)) as everyones:
-            readable = [store] if store.project == GLOBAL else [store, everyones]
-            materialize(compile_skills(readable), folder, store.project)
+    for project in {store.project, *(all_projects(store.home) if store.project == GLOBAL else ())}:
+        _materialize(store, project)
+
+
+def _refresh_summaries(store: Store) -> None:
+    """Where the latest one was erased, an earlier one stands, with advice that was withdrawn."""
+    with store.writing() as index:
+        keys = [one.key for one in index.catalog.documents() if one.key.startswith(SUMMARY)]
+        for tool in (key.removeprefix(SUMMARY) for key in keys):
+            refresh_summaries(store, index, None if tool == OTHER_TOOLS else tool)
+
+
+def _materialize(store: Store, project: str) -> None:
+    from memory_pipeline.memory.lessons.materializing import compile_skills, materialize
+
+    with ExitStack() as opened:
+        readable = [
+            opened.enter_context(closing(Store(store.home, name, store.settings, store.embedder)))
+            for name in dict.fromkeys([project, GLOBAL])
+        ]
+        if (folder := readable[0].folder("materialized")).exists():
+            materialize(compile_skills(readable), folder, project)
