@@ -23,12 +23,23 @@ from memory_pipeline.snapshots.snapshot import Manifest, Snapshot, sound
 @contextmanager
 def workspace(store: Store) -> Iterator[Path]:
     """A folder for work in progress. Those of runs that were killed are cleared away."""
-    work, lock = store.folder("snapshots") / "work", store.folder("snapshots") / "work.lock"
+    work, lock = _work(store)
     with disk_faults():
-        with suppress(BlockingIOError), locked(lock, wait=False):
-            shutil.rmtree(work, ignore_errors=True)
+        with suppress(BlockingIOError):
+            clear_workspaces(store, wait=False)
         with locked(lock, shared=True), tempfile.TemporaryDirectory(dir=make_private(work)) as own:
             yield Path(own)
+
+
+def clear_workspaces(store: Store, *, wait: bool) -> None:
+    """Once none is in use."""
+    work, lock = _work(store)
+    with locked(lock, wait=wait):
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def _work(store: Store) -> tuple[Path, Path]:
+    return store.folder("snapshots") / "work", store.folder("snapshots") / "work.lock"
 
 
 def refresh_snapshot(store: Store) -> None:
