@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -14,10 +15,11 @@ from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.lessons.synthesis import synthesize
 from memory_pipeline.memory.purging import erasing
+from memory_pipeline.memory.snapshotting import publish, snapshot_log, snapshot_vectors, workspace
 from memory_pipeline.records.knowledge import sha256
 from tests.custody.searching import holding
 from tests.failures import missing
-from tests.support import every_file, mem, run, texts, write
+from tests.support import eventually, every_file, mem, run, texts, write
 
 SECRET = "zq7wombatxylo9phone"
 """No rule of redaction knows it."""
@@ -239,8 +241,17 @@ def test_copies_that_are_not_ours_to_change_are_listed(memory, home):
     assert len(listed) == 2
 
 
-class Killed(BaseException):
-    pass
+def test_a_snapshot_that_was_under_way_does_not_bring_it_back(memory, store, home):
+    memory.add(LEAK), memory.add(SAFE)
+    with ThreadPoolExecutor() as threads:
+        with workspace(store) as folder:
+            snapshot_vectors(store, old := snapshot_log(store, folder), embed=False)
+            purge = threads.submit(memory.purge, matching=SECRET)
+            eventually(lambda: any(entry.amended for entry in store.log.read()))
+            wait([purge], timeout=2)
+            publish(store, old)
+        purge.result()
+    assert holding(home, SECRET) == []
 
 
 def test_a_kill_before_any_change_of_a_file_leaves_all_or_nothing(
@@ -251,6 +262,7 @@ def test_a_kill_before_any_change_of_a_file_leaves_all_or_nothing(
     leak = memory.add(LEAK)
     memory.add(LEAK, title="Again"), memory.add(SAFE), memory.vault()
     memory.capture("cat note", exit=1, output=f"error: {LEAK}", cwd=notes)
+    write(home, {"hook.log": LEAK})
     blobs = FileBlobs(home / "blobs/shop/runs")
     reference = blobs.put("20260101-000000-aaaaaa/prompt", LEAK.encode())
     memory.close()

@@ -80,10 +80,12 @@ def _carry_out(store: Store, request: Request, report: Purged) -> Plan:
         with store.log.lock():
             store.log.head()
             plan = make_plan(store, request)
+            # First, since after a kill nobody knows the text any more.
             strays.delete_copies(store, plan.secret)
             if plan.lines or plan.blobs:
                 if waiting:
                     raise InputError(f"An earlier purge must finish first. {waiting[0]}")
+                strays.overwrite_journals(store.home, plan.secret)
                 erasing.commit(store, plan)
         for reason in waiting or erasing.finish(store):
             advice = f"{reason} `mem verify --project {store.project}` then finishes the purge"

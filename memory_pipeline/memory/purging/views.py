@@ -30,7 +30,9 @@ def rebuild_index(store: Store) -> None:
             store.indexes.create_live().close()
         return
     from memory_pipeline.memory.rebuild import ParityError, rebuild
+    from memory_pipeline.memory.snapshotting import clear_workspaces
 
+    clear_workspaces(store, wait=True)  # A snapshot that is under way may be of the old lines.
     if not (report := rebuild(store, dry_run=False, verify_parity=False)).swapped:
         raise ParityError(report)
     snapshot = store.snapshot()
