@@ -127,6 +127,13 @@ def test_a_lesson_takes_its_outcomes_its_summary_and_its_commands(memory, store,
     assert_sound(memory)
 
 
+def test_a_fix_of_plain_words_is_not_masked_wherever_they_occur(memory, notes):
+    lesson = memory.teach(missing("yaml"), "restart")
+    other = memory.capture("systemctl restart nginx", exit=1, output="error: no", cwd=notes)
+    assert memory.purge(lesson.id).unreachable == []
+    assert "systemctl restart" in memory.show(other.id).text
+
+
 def test_a_captured_command_is_purged_by_its_id(memory, home, notes):
     captured = memory.capture(f"deploy {SECRET}", exit=1, output=f"error: {SECRET}", cwd=notes)
     assert memory.purge(captured.id).events == 1

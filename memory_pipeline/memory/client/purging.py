@@ -9,7 +9,7 @@ from memory_pipeline.memory.client.connection import LONG, Server
 from memory_pipeline.memory.facade import Memory, open_store
 from memory_pipeline.memory.protocol.records import Purge
 from memory_pipeline.memory.purging.purge import add_up, parse_request, purge_home
-from memory_pipeline.memory.purging.secret import Secret
+from memory_pipeline.memory.purging.secret import Secret, telling
 from memory_pipeline.memory.results import Purged
 
 
@@ -28,7 +28,7 @@ def purge_both(
         except AccessError as error:
             hint = "To purge this machine alone, run it with POIMEN_URL unset."
             raise type(error)(f"{error}\n{hint}") from error
-    quoted = Secret(one.text for one in shown)
+    quoted = Secret(telling(one.text for one in shown))
     with closing(open_store(memory._store.home, memory.project)) as own:
         add_up(report, purge_home(own, named, secret, quoted, dry_run=dry_run))
     return report

@@ -16,7 +16,7 @@ from memory_pipeline.log.amending import every_entry
 from memory_pipeline.log.blob_files import blob_files, read_blobs
 from memory_pipeline.log.line import amended
 from memory_pipeline.memory.purging.knowledge import History, without
-from memory_pipeline.memory.purging.secret import MARK, Secret
+from memory_pipeline.memory.purging.secret import MARK, Secret, telling
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.streams import CAPTURE, LEARN, SKILLS, blob_folders, run_names, stream
 from memory_pipeline.records.captures import CommandRan, Run, decode_capture
@@ -59,8 +59,9 @@ def make_plan(store: Store, request: Request) -> Plan:
     named = history.with_dependants(request.ids)
     ids = history.with_dependants(named | history.holding(request.matching))
     lessons = [history.lessons[id] for id in named & history.lessons.keys()]
-    captured = {*request.ids, *(name for one in lessons for name in (*one.runs, *one.commands))}
-    secret = request.matching | request.quoted | Secret(history.words_of(named))
+    captured = {*request.ids, *(run for one in lessons for run in one.runs)}
+    captured.update(telling(command for one in lessons for command in one.commands))
+    secret = request.matching | request.quoted | Secret(telling(history.words_of(named)))
 
     blobs = list(_blobs_holding(store, secret))
     references = [msgspec.json.encode(reference) for _, _, reference in blobs]

@@ -1,5 +1,6 @@
 """The texts to erase."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from memory_pipeline.errors import InputError
@@ -8,6 +9,13 @@ from memory_pipeline.records.text import clean
 
 MARK = "[PURGED]"
 SHORTEST = 6
+
+_PLAIN_WORDS = re.compile(r"[a-zA-Z][a-z .-]{,31}")
+
+
+def telling(texts: Iterable[str]) -> list[str]:
+    """Those that are surely quotes where they occur again, unlike `restart` or `npm install`."""
+    return [text for text in texts if not _PLAIN_WORDS.fullmatch(text)]
 
 
 class Secret:
