@@ -140,6 +140,17 @@ def test_an_import_brings_back_nothing_that_was_purged(memory, there, move, note
         assert third.add("Again zq7wombat.").forgotten
 
 
+def test_a_record_that_was_purged_and_restored_is_not_cited_without_its_text(
+    memory, there, move, notes
+):
+    memory.learn(write(notes, {"a.md": "# A\n\nKey zq7wombat.\n\n# B\n\nFine."}))
+    move(memory, there)
+    there.forget(*there.purge(matching="zq7wombat").records, undo=True)
+    memory.learn(write(notes, {"a.md": "# A\n\nKey zq7wombat.\n\n# B\n\nFiner."}))
+    move(memory, there)
+    assert texts(there.query("fine")) == ["# B\n\nFiner."]
+
+
 def test_another_machines_folders_are_never_read(memory, there, move, notes):
     memory.learn(write(notes, {"a.md": "Alpha."}))
     move(memory, there)

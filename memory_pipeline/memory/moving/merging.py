@@ -75,7 +75,9 @@ class Merge:
                 is_new = not (id in ours.texts or id in ours.lessons or id in self._purged)
                 return event if is_new else None
             case e.DocumentLearned(document):
-                rest = document.without(self._purged)
+                rest = document.without(
+                    {id for id in document.record_ids() if id not in ours.texts}
+                )
                 is_gone = document.path is None and document.digest[:ID_LENGTH] in self._purged
                 is_gone |= document.path is None and not rest.chunks
                 is_same = ours.documents.get(document.key) == rest
