@@ -151,6 +151,26 @@ def test_a_record_that_was_purged_and_restored_is_not_cited_without_its_text(
     assert texts(there.query("fine")) == ["# B\n\nFiner."]
 
 
+def test_importing_again_brings_back_no_label_and_no_file_of_a_skill(memory, there, move, shop):
+    there.add("Both have it.", title="zq7wombat"), later()
+    memory.add("Both have it.", title="zq7wombat")
+    write(shop.top, {"AGENTS.md": "Log in with zq7wombat."})
+    shop.poimen("skills", "import", "AGENTS.md", "--project", "shop")
+    move(memory, there)
+    assert holding(there._store.folder("blobs"), "zq7wombat")
+    there.purge(matching="zq7wombat")
+    assert move(memory, there).events == 0
+    assert holding(there._store.home, "zq7wombat") == []
+
+
+def test_an_import_hides_no_long_note_that_the_other_side_has_purged(memory, there, move):
+    long = "\n\n".join(f"Step {number}. " + "Wait. " * 120 for number in range(2))
+    id = there.add(long).id
+    memory.purge(memory.add(long).id)
+    assert id in move(memory, there).warnings[0]
+    assert there.show(id).state == "live"
+
+
 def test_another_machines_folders_are_never_read(memory, there, move, notes):
     memory.learn(write(notes, {"a.md": "Alpha."}))
     move(memory, there)

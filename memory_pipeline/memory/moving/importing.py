@@ -108,9 +108,6 @@ def _merge_skills(store: Store, archive: Archive, warnings: list[str]) -> int:
     theirs = [one for one in archive.entries(SKILLS) if one.type not in _OF_ONE_MACHINE]
     if not theirs:
         return 0
-    for name in archive.manifest.files:
-        if name.startswith("imported/") and not (path := store.folder("blobs") / name).exists():
-            write_whole(path, archive.open(name).read())
     with (log := stream(store, SKILLS)).lock():
         ours = list(log.read())
         known, shared = digests_of(ours), digests_of(theirs)
@@ -120,7 +117,15 @@ def _merge_skills(store: Store, archive: Archive, warnings: list[str]) -> int:
             f"The project has its own edits to the Skill {id}, and keeps them."
             for id in sorted(filter(None, edited & {*map(_skill_of, new)}))
         ]
+        _copy_originals(store, archive, new)
         return _adopt(log, (one for one in new if _skill_of(one) not in edited))
+
+
+def _copy_originals(store: Store, archive: Archive, new: Iterable[Entry]) -> None:
+    """Only for new events: a purge may have deleted the files of the others."""
+    events = (msgspec.json.decode(one.data) for one in new if one.type == "SkillsImported")
+    for name in {f"imported/{one.get('sha256')}" for one in events} & {*archive.manifest.files}:
+        write_whole(store.folder("blobs") / name, archive.open(name).read())
 
 
 def _merge_run(store: Store, archive: Archive, name: str) -> int:

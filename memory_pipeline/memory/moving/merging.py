@@ -50,7 +50,9 @@ class Merge:
             if subject := _subject(event):
                 self._changed[subject] = max(entry.time, self._changed.get(subject, ""))
         self._purged, their_purged = _purged(self.ours), _purged(theirs)
-        self.unpurged = sorted(their_purged & {*self.ours.texts, *self.ours.lessons})
+        notes = (document.own_id() for document in self.ours.documents.values())
+        held = {*self.ours.texts, *self.ours.lessons, *filter(None, notes)}
+        self.unpurged = sorted(their_purged & held)
         """What the archive's project has purged and ours holds. An import erases nothing."""
         self._tombstones = their_purged.difference(self.unpurged, self._purged)
 
@@ -80,7 +82,8 @@ class Merge:
                 )
                 is_gone = document.path is None and document.digest[:ID_LENGTH] in self._purged
                 is_gone |= document.path is None and not rest.chunks
-                is_same = ours.documents.get(document.key) == rest
+                held = ours.documents.get(document.key)
+                is_same = held and held.digest == document.digest  # A purge leaves it as it was.
                 return None if is_gone or is_same else replace(event, document=rest)
             case e.RootLearned(Root(key)) | e.RootRemoved(key) if self._is_own_root(key):
                 return None
