@@ -205,6 +205,14 @@ def test_what_global_held_leaves_every_projects_materialized_skills(memory, home
     assert holding(home / "materialized", SAFE)
 
 
+def test_a_short_code_is_not_found_within_a_hash(memory):
+    code = memory.add(SAFE).id[3:9]
+    leak = memory.add(f"The door's code{code} works.")
+    report = memory.purge(matching=code)
+    assert (report.records, report.unreachable) == ([leak.id], [])
+    assert_sound(memory)
+
+
 def test_a_run_that_held_it_cannot_go_on_but_can_be_accepted(memory, shop):
     shop.without_reviewers().define({"*.plan": f"echo {SECRET}"})
     name = shop.run().run

@@ -24,6 +24,7 @@ _COLOUR = rb"(?:\x1b|\\{1,16}+u001b)\[[0-9;]*+[mk]"
 _BLANK = rb"(?:[\s\0]|\xc2\xa0|(?:\\\0?|%5c){1,16}+[rnt]|%20|%0[9ad]|" + _COLOUR + b")"
 _WRAP = rb"[ \t]*+(?:[\r\n]|\\{1,16}+[rn])" + _BLANK + b"*+"
 _BETWEEN = rb"(?>\0|" + _COLOUR + b"|" + _WRAP + b"){0,8}?"
+_HASH = re.compile(rb"[0-9a-f]{16}")
 _FILLER = re.compile(rb"\\[rnt]|\x1b\[[0-9;]*[mk]|\\u001b\[[0-9;]*[mk]")
 
 
@@ -57,7 +58,8 @@ class Spelling:
 
     def spans(self, content: Content) -> Iterator[Span]:
         if all(word in content.squeezed or word in content.lowered for word in self._words):
-            yield from (found.span() for found in self._pattern.finditer(content.lowered))
+            finds = self._pattern.finditer(content.lowered)
+            yield from (found.span() for found in finds if not _is_chance(found))
         if self._is_token:
             yield from self._cut_short(content.lowered)
 
@@ -76,6 +78,12 @@ class Spelling:
             kept = self._plain[: sum(takewhile(bool, agreeing))].rstrip(b".")
             if lowered.startswith(b"...", start + len(kept)) and kept[-1:].isalnum():
                 yield start, start + len(kept)
+
+
+def _is_chance(found: re.Match[bytes]) -> bool:
+    """Among a home's many hashes, one is likely to have any six digits."""
+    start, end = found.span()
+    return end - start < 8 and bool(_HASH.search(found.string, max(end - 16, 0), start + 16))
 
 
 def _forms(unit: re.Match[str]) -> bytes:
