@@ -256,6 +256,12 @@ def test_an_export_replaces_no_other_file_and_an_import_takes_no_other(memory, t
     assert not list(tmp_path.glob(".*.tmp"))
 
 
+def test_a_pipe_is_refused_as_a_pipe(memory):
+    with pytest.raises(InputError, match="stdout"):
+        memory.export("-")
+    assert "from a pipe" in run("mem", "import", "/dev/stdin", status=2, input=b"PK").stderr
+
+
 def test_outside_a_repository_the_archive_names_the_project(memory, tmp_path):
     memory.add("One.")
     assert "2 events" in run("mem", "export", "shop.zip", "--project", "shop").stdout

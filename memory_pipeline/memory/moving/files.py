@@ -15,6 +15,8 @@ def new_archive(name: str | os.PathLike[str]) -> Iterator[tuple[Path, BinaryIO]]
     """It appears whole or not at all, and takes the place of no file but an earlier archive."""
     from memory_pipeline.memory.moving.archive import is_archive
 
+    if os.fspath(name) == "-":
+        raise InputError("An archive cannot go to stdout. Name a file.")
     path = Path(os.path.realpath(os.path.expanduser(name)))
     with disk_faults():
         if path.is_dir() or not path.parent.is_dir():
@@ -32,4 +34,6 @@ def given_archive(name: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file = opened.enter_context(open(os.path.expanduser(name), "rb"))
         except OSError as error:
             raise InputError(f"Cannot read {os.fspath(name)}: {error.strerror}.") from error
+        if not file.seekable():
+            raise InputError("An archive cannot be read from a pipe. Save it, and name the file.")
         yield file
