@@ -3,18 +3,11 @@
 import math
 import threading
 
+from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.commands import Deadline
-from memory_pipeline.records.calls import CallAnswered, CallFailed, CallIntended, CallStopped, Fault
+from memory_pipeline.records.calls import CallAnswered, CallFailed, CallIntended, CallStopped
 
 _SHORTEST_REPLY = 2048
-
-
-class AgentError(Exception):
-    """The agent cannot go on, and will report no decision."""
-
-    def __init__(self, fault: Fault, reason: str) -> None:
-        super().__init__(reason)
-        self.fault = fault
 
 
 class Budget:

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Callable
 
-from memory_pipeline.agents.budget import AgentError
 from memory_pipeline.agents.conversation import Conversation, estimate_tokens
+from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.agents.providers import Call, CallError, ModelProvider
 from memory_pipeline.agents.replies import usage_of
 from memory_pipeline.agents.transcript import Transcript

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from memory_pipeline.agents.budget import AgentError
+from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.prompts.request import Block, Message, Request, merged, text_block
 
 _DROPPED = (

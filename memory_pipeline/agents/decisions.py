@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.agents.budget import AgentError
+from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.agents.replies import Reply
 from memory_pipeline.prompts.shield import valid
 from memory_pipeline.records.calls import Decision, Dispatch, Outcome

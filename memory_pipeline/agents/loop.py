@@ -8,9 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from memory_pipeline.agents import decisions
-from memory_pipeline.agents.budget import AgentError
 from memory_pipeline.agents.calling import Caller
 from memory_pipeline.agents.conversation import Conversation
+from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.agents.replies import Reply, ToolUse, read_reply
 from memory_pipeline.agents.tools import Result, Toolbox
 from memory_pipeline.agents.tools.definitions import REPORT

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.agents.budget import AgentError
+from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.prompts.request import Block
 from memory_pipeline.records.calls import Usage
 

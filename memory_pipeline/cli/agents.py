@@ -73,7 +73,7 @@ def mcp(project: str | None) -> None:
 
 @command(example="mem mine ~/.claude/projects")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-def mine(paths: tuple[str, ...], project: str | None) -> int:
+def mine(paths: tuple[str, ...], project: str | None) -> None:
     """Learn lessons from Claude Code's transcripts, and keep them as evidence (L0).
 
     Mining again adds only what is new.
@@ -88,7 +88,6 @@ def mine(paths: tuple[str, ...], project: str | None) -> int:
     if not mined.transcripts:
         raise InputError(f"There is no transcript of Claude Code in {', '.join(paths)}.")
     output.result(mined, _describe_mined)
-    return 0
 
 
 def _as_a_client(project: str | None, dry_run: bool) -> Iterator[str]:

@@ -6,7 +6,7 @@ Each part first asks the state what is done already, so an attempt goes on from 
 import time
 from functools import partial
 
-from memory_pipeline.agents.budget import AgentError
+from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.commands import Deadline
 from memory_pipeline.errors import InputError
 from memory_pipeline.prompts.shield import valid

@@ -18,11 +18,11 @@ from memory_pipeline.workflow.verifying import Examination, SetupError, set_up
 _OWNER_SECONDS = 60
 
 
-def pause(run: Run, reason: str = "Paused on request.") -> None:
+def pause(run: Run) -> None:
     """Its owner lets the calls that are under way end, and begins nothing more."""
     with run.writing():
         if run.state.status == "running":
-            run.record(e.RunPaused(reason))
+            run.record(e.RunPaused("Paused on request."))
         elif run.state.status != "paused":
             raise InputError(f"The run {run.name} has ended, as {run.state.status}.")
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from memory_pipeline.agents.budget import AgentError
+from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.agents.replies import read_reply
 from memory_pipeline.errors import UnknownIdError
 from memory_pipeline.prompts.shield import valid

@@ -3,7 +3,6 @@ import threading
 
 import pytest
 
-from memory_pipeline.agents.providers.replay import ReplayProvider
 from memory_pipeline.commands import Stopped
 from memory_pipeline.records.calls import AgentEnded, CallAnswered, CallIntended, CallStopped
 from tests.messages import Refuse, Say, call, last_result, report, shell, text, thought, use
@@ -196,12 +195,3 @@ def test_a_restart_after_any_event_repeats_no_call_that_has_a_receipt(bench, wai
         assert len(bench.of(AgentEnded)) == 1
         if getattr(whole[kept - 1], "tool", None) == "run_command":
             assert "was interrupted" in last_result(bench.api.requests[0])
-
-
-def test_recorded_receipts_play_again_with_no_model(bench):
-    first = bench.play(call("write_file", path="new.txt", content="x"), report(summary="Wrote."))
-    (bench.worktree / "new.txt").unlink()
-    bench.provider = ReplayProvider.from_events(bench.events, bench.blobs)
-    bench.events.clear()
-    assert (bench.play().summary, len(bench.api.requests)) == (first.summary, 2)
-    assert (bench.worktree / "new.txt").read_text() == "x"

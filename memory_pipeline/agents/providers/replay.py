@@ -1,7 +1,6 @@
-"""Replies that were recorded, or written out, in place of a model."""
+"""Replies from a script, in place of a model."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
@@ -10,9 +9,7 @@ import msgspec
 
 from memory_pipeline.agents.providers import Call, CallError, Receipt
 from memory_pipeline.errors import InputError
-from memory_pipeline.log import BlobStore
 from memory_pipeline.prompts.registry import json_object, read_source
-from memory_pipeline.records.calls import CallAnswered, CallIntended
 
 
 class ReplayProvider:
@@ -30,19 +27,6 @@ class ReplayProvider:
             return cls(msgspec.convert(given, dict[str, list[dict[str, Any]]]))
         except msgspec.ValidationError as error:
             raise InputError(f"{path} must give each agent a list of replies: {error}.") from error
-
-    @classmethod
-    def from_events(cls, events: Iterable[object], blobs: BlobStore) -> Self:
-        receipts: dict[str, list[Receipt]] = {}
-        to_the_model = set()
-        for event in events:
-            match event:
-                case CallIntended(agent, call, None):
-                    to_the_model.add((agent, call))
-                case CallAnswered(agent, call, receipt) if (agent, call) in to_the_model:
-                    with blobs.open(receipt) as file:
-                        receipts.setdefault(agent, []).append(json.load(file))
-        return cls(receipts)
 
     def complete(self, call: Call) -> Receipt:
         fitting = (own for key, own in self._receipts.items() if fnmatchcase(call.agent, key))

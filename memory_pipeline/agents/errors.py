@@ -1,0 +1,11 @@
+"""How an agent ends when it has no decision to give."""
+
+from memory_pipeline.records.calls import Fault
+
+
+class AgentError(Exception):
+    """The agent cannot go on, and will report no decision."""
+
+    def __init__(self, fault: Fault, reason: str) -> None:
+        super().__init__(reason)
+        self.fault = fault
