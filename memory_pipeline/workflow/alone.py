@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -19,10 +18,10 @@ from memory_pipeline.workflow.controls import mark_cancelled
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.events import SkillFinished, SkillQueued, SkillWaited, Wait
 from memory_pipeline.workflow.gates import skill_variables
+from memory_pipeline.workflow.preparing import SetupError, prepare
 from memory_pipeline.workflow.repository import GitError
 from memory_pipeline.workflow.requests import Request, queue_from
 from memory_pipeline.workflow.runs import Run
-from memory_pipeline.workflow.verifying import SetupError, set_up
 
 CHECKOUT = "checkout"
 _GLANCE, _OWNER_SECONDS = 0.25, 10
@@ -77,7 +76,7 @@ def _work(engine: Engine) -> None:
     engine.require_models([CUSTOM])
     if CHECKOUT not in state.worktrees:
         engine.record(engine.checkouts.at(CHECKOUT, base))
-    worktree = engine.checkouts.prepare(state.worktrees[CHECKOUT], base, partial(set_up, engine))
+    worktree = prepare(engine, state.worktrees[CHECKOUT], base)
     if skill.id not in state.agents:
         worktree.scrub()  # Its last run may have left files that git ignores.
         worktree.copy_in()

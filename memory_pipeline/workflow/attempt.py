@@ -4,7 +4,6 @@ Each part first asks the state what is done already, so an attempt goes on from 
 """
 
 import time
-from functools import partial
 
 from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.commands import Deadline
@@ -17,9 +16,10 @@ from memory_pipeline.workflow import briefing, gates, policy
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow.budgets import step_budget
 from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.preparing import SetupError, prepare
 from memory_pipeline.workflow.repository import GitError
 from memory_pipeline.workflow.state import StepState
-from memory_pipeline.workflow.verifying import Examination, SetupError, set_up
+from memory_pipeline.workflow.verifying import Examination
 
 BACKOFF = (1.0, 2.0, 4.0)
 _MOST_CANDIDATES = 3
@@ -55,7 +55,7 @@ class Working:
     def to_verdict(self) -> None:
         try:
             if not self._attempt.fault:
-                self._prepare()
+                prepare(self._engine, self._engine.state.worktrees[self._id], self._base)
                 self._recall()
                 while self._pass_stage():
                     pass
@@ -69,10 +69,6 @@ class Working:
             self._engine.record(e.AttemptFaulted(self._id, valid(str(error)), can_heal))
             ruling = self._decide()
         self._judge(ruling)
-
-    def _prepare(self) -> None:
-        saved = self._engine.state.worktrees[self._id]
-        self._engine.checkouts.prepare(saved, self._base, partial(set_up, self._engine))
 
     def _recall(self) -> None:
         if not self._attempt.brief:

@@ -1,6 +1,7 @@
 """Start or resume a run, and conduct it: check the base, run each phase, and conclude."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -23,14 +24,15 @@ from memory_pipeline.workflow.definition import Check, Criterion, Definition, Ph
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.learning import learn_the_registry
 from memory_pipeline.workflow.ports import Ports
+from memory_pipeline.workflow.preparing import SetupError, last_words
 from memory_pipeline.workflow.reading import read_definition
 from memory_pipeline.workflow.repository import Git, GitError
 from memory_pipeline.workflow.rubrics import leaves
 from memory_pipeline.workflow.runs import PLANS, RUNS, Run
 from memory_pipeline.workflow.state import RunState
-from memory_pipeline.workflow.verifying import Examination, SetupError, last_words, set_up
+from memory_pipeline.workflow.verifying import distinct_commands, verify_apart
 
-FILE, BASE = "workflow.yaml", "_base"
+FILE = "workflow.yaml"
 MOST_PARALLEL = 64
 _CANNOT_RUN = (126, 127)
 
@@ -149,19 +151,13 @@ def _check_base(engine: Engine) -> None:
     """Before any model is paid: does the setup work, and can the verifiers run?"""
     definition, base = engine.state.definition, engine.state.started.base
     in_rubrics = (replace(check, run=one.run, rubric=None) for check, one in _criteria(definition))
-    every = (*in_rubrics, *definition.checks())
-    commands = list({check.run: check for check in every if check.run}.values())
+    commands = distinct_commands([*in_rubrics, *definition.checks()])
     results: tuple[e.Checked, ...] = ()
     if commands or definition.setup:
         try:
-            saved = engine.checkouts.at(BASE, base)
-            worktree = engine.checkouts.prepare(saved, base, partial(set_up, engine))
-            deadline = Deadline(float("inf"), engine.stop)
-            results = Examination(engine, worktree, BASE, base, base, deadline).run(commands)
+            results = verify_apart(engine, commands, base, base, Deadline(math.inf, engine.stop))
         except GitError as error:
             raise SetupError(str(error)) from error
-        finally:
-            engine.checkouts.discard(BASE)
     for one in (one for one in results if one.status in _CANNOT_RUN):
         output = engine.run.blobs.text(one.evidence)
         # A step's own verifier may be a script that the step is to write.

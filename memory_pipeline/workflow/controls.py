@@ -1,19 +1,21 @@
 """Act on a run from outside: pause it, cancel it, or accept its work."""
 
+import math
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from memory_pipeline.commands import Deadline, Stopped
 from memory_pipeline.errors import CheckFailedError, InputError
 from memory_pipeline.git import enclosing_repository
+from memory_pipeline.records.calls import AgentStarted
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow import gates
-from memory_pipeline.workflow.conducting import BASE, wind_up
+from memory_pipeline.workflow.conducting import wind_up
 from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.preparing import SetupError
 from memory_pipeline.workflow.repository import Git, GitError
 from memory_pipeline.workflow.runs import Run
-from memory_pipeline.workflow.verifying import Examination, SetupError, set_up
+from memory_pipeline.workflow.verifying import distinct_commands, verify_apart
 
 _OWNER_SECONDS = 60
 
@@ -102,25 +104,16 @@ def _joined(engine: Engine, ours: str) -> str:
 
 def _verify(engine: Engine, base: str, commit: str) -> None:
     state = engine.state
-    every = (
-        *state.definition.verify,
-        *(check for one in state.at("review", "done") for check in one.step.verify),
-    )
-    if not (commands := list({check.run: check for check in every if check.run}.values())):
+    of_steps = (check for one in state.at("review", "done") for check in one.step.verify)
+    if not (commands := distinct_commands([*state.definition.verify, *of_steps])):
         return
-    if any(getattr(event, "is_sandboxed", False) for event in state.calls_of(state.agents)):
+    calls = state.calls_of(state.agents)
+    if any(isinstance(event, AgentStarted) and event.is_sandboxed for event in calls):
         engine.use_sandbox()
     try:
-        worktree = engine.checkouts.prepare(
-            engine.checkouts.at(BASE, commit), commit, partial(set_up, engine)
-        )
-        results = Examination(engine, worktree, BASE, base, commit, Deadline(float("inf"))).run(
-            commands
-        )
+        results = verify_apart(engine, commands, base, commit, Deadline(math.inf))
     except SetupError as error:
         raise CheckFailedError(str(error)) from error
-    finally:
-        engine.checkouts.discard(BASE)
     if failed := next((one for one in results if not one.passed), None):
         raise CheckFailedError(
             f"Your branch has moved, and merged with the run's it fails `{failed.name}`. "

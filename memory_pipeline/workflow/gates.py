@@ -16,9 +16,9 @@ from memory_pipeline.workflow import briefing
 from memory_pipeline.workflow.budgets import budget_for, step_budget
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.events import Gate, GateClosed, SkillsPinned
+from memory_pipeline.workflow.preparing import SetupError, prepare
 from memory_pipeline.workflow.repository import GitError
 from memory_pipeline.workflow.state import Occurrence, StepState
-from memory_pipeline.workflow.verifying import SetupError, set_up
 from memory_pipeline.workflow.worktrees import Worktree
 
 _ALWAYS_RECORDED = [f"{stage}.enter" for stage in ATTEMPT]
@@ -171,8 +171,7 @@ def _run_apart(engine: Engine, occurrence: Occurrence, skill: Pinned) -> Decisio
         engine.require_models([stage_of(pinned.requirement.trigger)])
         if place not in engine.state.worktrees:
             engine.record(engine.checkouts.at(place, pinned.commit))
-        saved = engine.state.worktrees[place]
-        worktree = engine.checkouts.prepare(saved, pinned.commit, partial(set_up, engine))
+        worktree = prepare(engine, engine.state.worktrees[place], pinned.commit)
         variables |= briefing.change_in(engine, step, pinned.commit)
         budget = budget_for(limits, engine.state, [name], engine.stop)
         decision = _run(engine, occurrence, skill, worktree, budget, NOTHING, variables)

@@ -1,18 +1,15 @@
-"""Run the setup and the verifiers in a worktree."""
+"""Run the verifiers on a commit."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import sha256
-from typing import IO
 
 from msgspec.structs import replace
 from pathspec import GitIgnoreSpec
 
-from memory_pipeline.agents.sandbox import Sandbox
-from memory_pipeline.agents.shell import Ran, Shell, shell_argv
+from memory_pipeline.agents.shell import Ran
 from memory_pipeline.commands import Deadline
-from memory_pipeline.errors import PoimenError, first_line
-from memory_pipeline.memory.lessons.wording import advice
+from memory_pipeline.errors import first_line
 from memory_pipeline.prompts.shield import valid
 from memory_pipeline.records.calls import Decision
 from memory_pipeline.workflow import rubrics
@@ -22,14 +19,14 @@ from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.events import Checked
 from memory_pipeline.workflow.policy import CANNOT_HEAL
 from memory_pipeline.workflow.ports import Verifier
+from memory_pipeline.workflow.preparing import prepare, run_unwatched
 from memory_pipeline.workflow.worktrees import Worktree
 
 Ask = Callable[[str, str], Decision]
 """Puts a question to an agent, under a name that is the same whenever it is asked again."""
 
-
-class SetupError(PoimenError):
-    """A worktree could not be prepared."""
+_APART = "_base"
+"""The worktree in which a commit of no step is verified."""
 
 
 class _UnansweredError(Exception):
@@ -37,25 +34,19 @@ class _UnansweredError(Exception):
         self.decision = decision
 
 
-def set_up(engine: Engine, worktree: Worktree) -> None:
-    """The setup is the workflow's own, and needs the network, so it is not sandboxed."""
-    shell = engine.shell(worktree)._replace(sandbox=Sandbox())
-    for one in engine.state.definition.setup:
-        deadline = Deadline(one.timeout_seconds, engine.stop)
-        ran = _run(
-            engine, shell, one.run, deadline, f"{worktree.path.name}/setup".replace("+", "/")
-        )
-        if ran.status != 0:
-            ending = ran.ending(deadline.seconds)
-            raise SetupError(
-                f"The setup `{one.run}` failed. {ending} {last_words(engine, ran.condensed)}"
-            )
+def distinct_commands(checks: Iterable[Check]) -> list[Check]:
+    return list({check.run: check for check in checks if check.run}.values())
 
 
-def last_words(engine: Engine, output: str) -> str:
-    """The end of an output, and its known fix, for a message."""
-    fixes = (line for one in engine.recall.fixes(output)[:1] for line in advice(one, brief=True))
-    return valid("\n".join([*output.strip()[-600:].splitlines()[-5:], *fixes]))
+def verify_apart(
+    engine: Engine, commands: Sequence[Check], base: str, commit: str, deadline: Deadline
+) -> tuple[Checked, ...]:
+    """Set up and verify a commit that is no step's candidate, in a worktree that is then gone."""
+    try:
+        worktree = prepare(engine, engine.checkouts.at(_APART, commit), commit)
+        return Examination(engine, worktree, _APART, base, commit, deadline).run(commands)
+    finally:
+        engine.checkouts.discard(_APART)
 
 
 class Examination:
@@ -126,7 +117,7 @@ class Examination:
 
     def command(self, line: str, seconds: float) -> tuple[Ran, float]:
         deadline, shell = self._deadline.within(seconds), self._engine.shell(self._checkout)
-        ran = _run(self._engine, shell, line, deadline, f"{self._name}/verify")
+        ran = run_unwatched(self._engine, shell, line, deadline, f"{self._name}/verify")
         self._checkout.reset(self.commit)  # The next must not see what a formatter has mended.
         return ran, deadline.seconds
 
@@ -169,12 +160,3 @@ class _Examiner:
         if (decision := self._examination.question(unique, text)).outcome == "error":
             raise _UnansweredError(decision)
         return decision.outcome == "success", decision.summary
-
-
-def _run(engine: Engine, shell: Shell, line: str, deadline: Deadline, folder: str) -> Ran:
-    """Memory does not watch these: it learns from a candidate only once that is approved."""
-
-    def keep(kind: str, content: IO[bytes]) -> str:
-        return engine.run.blobs.put(f"{folder}/{kind}", content)
-
-    return shell.start(shell_argv(line), deadline, keep)
