@@ -10,8 +10,9 @@ from flows.phase import phase as run_phase
 from memory_pipeline.errors import InputError
 from memory_pipeline.launcher.handover import HELD, holding
 from memory_pipeline.locations import find_home, find_project
-from memory_pipeline.workflow.conducting import MOST_PARALLEL, Order, conduct, resuming, starting
+from memory_pipeline.workflow.conducting import conduct
 from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.owning import MOST_PARALLEL, Order, resuming, starting
 from memory_pipeline.workflow.runs import find_run
 from memory_pipeline.workflow.status import status_of
 from tasks import reports

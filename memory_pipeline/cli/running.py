@@ -17,8 +17,9 @@ from memory_pipeline.locations import find_home, find_project
 from memory_pipeline.redaction import redact
 from memory_pipeline.settings import load_settings
 from memory_pipeline.workflow import starter
-from memory_pipeline.workflow.conducting import MOST_PARALLEL, Order, conduct, resuming, starting
+from memory_pipeline.workflow.conducting import conduct
 from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.owning import MOST_PARALLEL, Order, resuming, starting
 from memory_pipeline.workflow.runs import PLANS, Run, find_run
 from memory_pipeline.workflow.status import status_of
 

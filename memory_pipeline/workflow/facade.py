@@ -11,9 +11,10 @@ import yaml
 from memory_pipeline.agents.providers import ModelProvider
 from memory_pipeline.errors import InputError, suggestion
 from memory_pipeline.locations import find_home, find_project
-from memory_pipeline.workflow.conducting import Order, conduct, resuming, starting
+from memory_pipeline.workflow.conducting import conduct
 from memory_pipeline.workflow.definition import Definition
 from memory_pipeline.workflow.engine import Engine
+from memory_pipeline.workflow.owning import Order, resuming, starting
 from memory_pipeline.workflow.ports import Judge, Ports, Verifier
 from memory_pipeline.workflow.reading import VERSION, canonical, read_definition, stage_named
 from memory_pipeline.workflow.runs import find_run

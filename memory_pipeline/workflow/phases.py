@@ -114,7 +114,7 @@ class _Scheduler:
     def _chosen(self, ready: list[str]) -> list[str]:
         """The planner is asked when there is news for it, or when nothing else would happen."""
         state, engine = self._state, self._engine
-        if not (state.definition.planner or state.started.board):
+        if not state.has_planner():
             return ready
         is_news = not state.plans or bool(set(ready) - set(state.plans[-1].offered))
         if state.chosen.keys().isdisjoint(ready) and (is_news or not self._running):

@@ -22,10 +22,10 @@ from memory_pipeline.skills.library import Library, Shelf
 from memory_pipeline.skills.pinning import effective, pin
 from memory_pipeline.skills.record import RunRequested, Skill, Value
 from memory_pipeline.skills.stages import CUSTOM, NODE_START
-from memory_pipeline.workflow.conducting import FILE, require_copies
 from memory_pipeline.workflow.definition import Definition
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.events import RunStarted, SkillQueued
+from memory_pipeline.workflow.owning import FILE, require_copies
 from memory_pipeline.workflow.reading import read_definition
 from memory_pipeline.workflow.repository import Git
 from memory_pipeline.workflow.runs import SKILL_RUNS, Run, all_runs

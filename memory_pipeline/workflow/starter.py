@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memory_pipeline.errors import InputError
 from memory_pipeline.locations import project_root
-from memory_pipeline.workflow.conducting import FILE
+from memory_pipeline.workflow.owning import FILE
 from memory_pipeline.workflow.repository import Git
 
 # The first file that a repository has says how it is set up and tested.

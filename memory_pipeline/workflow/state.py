@@ -157,6 +157,9 @@ class RunState:
     def is_ready(self, step: StepState) -> bool:
         return all(self.steps[id].stage in ("review", "done") for id in step.step.after)
 
+    def has_planner(self) -> bool:
+        return bool(self.definition.planner or self.started.board)
+
     def merged_since(self, base: str) -> list[StepState]:
         later = takewhile(lambda one: one.head != base, reversed(self.merges))
         return [self.steps[one.step] for one in later]

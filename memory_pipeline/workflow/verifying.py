@@ -13,7 +13,7 @@ from memory_pipeline.errors import first_line
 from memory_pipeline.prompts.shield import valid
 from memory_pipeline.records.calls import Decision
 from memory_pipeline.workflow import rubrics
-from memory_pipeline.workflow.definition import Check, Rubric
+from memory_pipeline.workflow.definition import Check, Criterion, Definition, Rubric
 from memory_pipeline.workflow.diffs import added_lines
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.events import Checked
@@ -36,6 +36,13 @@ class _UnansweredError(Exception):
 
 def distinct_commands(checks: Iterable[Check]) -> list[Check]:
     return list({check.run: check for check in checks if check.run}.values())
+
+
+def criteria_of(definition: Definition) -> Iterator[tuple[Check, Criterion]]:
+    """Every criterion of the workflow's rubrics, with its verifier."""
+    for check in definition.checks():
+        if isinstance(check.rubric, Rubric):
+            yield from ((check, one) for one in rubrics.leaves(check.rubric.criteria))
 
 
 def verify_apart(
