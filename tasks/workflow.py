@@ -14,6 +14,7 @@ from prefect.states import Cancelled, Completed
 
 from memory_pipeline.launcher.handover import UnfinishedError, title_of
 from memory_pipeline.progress import repeating
+from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.workflow import history, narration
 from memory_pipeline.workflow.alone import run_alone
 from memory_pipeline.workflow.controls import mark_cancelled
@@ -53,7 +54,7 @@ def snapshot(engine: Engine) -> Path:
 
 
 def outcome(engine: Engine, steps: Sequence[str]) -> str:
-    if all(engine.state.steps[id].stage in ("review", "done") for id in steps):
+    if all(engine.state.steps[id].stage in APPROVED for id in steps):
         return "review"
     if engine.is_halted():
         return "cancelled" if engine.state.status == "cancelled" else "paused"

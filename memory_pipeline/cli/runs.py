@@ -15,6 +15,7 @@ from memory_pipeline.errors import StoreError
 from memory_pipeline.locations import all_projects, find_home, find_project
 from memory_pipeline.log import Entry
 from memory_pipeline.redaction import redact
+from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.workflow import history, narration
 from memory_pipeline.workflow.runs import CODEC, Run, all_runs, find_run
 from memory_pipeline.workflow.status import status_of
@@ -102,7 +103,7 @@ def _summary(run: Run) -> dict[str, Any]:
     except StoreError as error:
         output.warn([str(error)])
         return {"run": run.name, "status": "damaged", "name": "", "steps": 0, "reviewed": 0}
-    reviewed = sum(step.stage in ("review", "done") for step in found.steps)
+    reviewed = sum(step.stage in APPROVED for step in found.steps)
     return {
         "run": run.name,
         "status": found.status,

@@ -44,8 +44,7 @@ class Triggers(Struct, frozen=True):
 
 def show(shelf: Shelf, id: str, node: str) -> ShownSkill:
     """A Skill that was removed is shown as it last was."""
-    history = tuple(Revision(*change) for change in shelf.history.get(id, ()))
-    earlier = [one.skill for one in history if one.skill]
+    earlier = [change.skill for change in shelf.history.get(id, ()) if change.skill]
     skill = earlier[-1] if earlier and id not in shelf.skills else shelf.get(id)
     return described(shelf, skill, node)
 

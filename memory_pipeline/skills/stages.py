@@ -16,6 +16,7 @@ Stage = Literal[
 ]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 ATTEMPT: tuple[Stage, ...] = ("plan", "implement", "quality", "governance")
+APPROVED: tuple[Stage, ...] = ("review", "done")
 
 MOVES: dict[Stage, tuple[Stage, ...]] = {
     "backlog": ("todo", "failed", "cancelled"),

@@ -7,8 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from memory_pipeline.commands import Stopped
-from memory_pipeline.errors import InputError, disk_faults
-from memory_pipeline.files import locked
+from memory_pipeline.errors import InputError
 from memory_pipeline.records.calls import AgentEnded, Decision
 from memory_pipeline.skills.pinning import Pinned
 from memory_pipeline.skills.record import Value
@@ -21,7 +20,7 @@ from memory_pipeline.workflow.gates import skill_variables
 from memory_pipeline.workflow.preparing import SetupError, prepare
 from memory_pipeline.workflow.repository import GitError
 from memory_pipeline.workflow.requests import Request, queue_from
-from memory_pipeline.workflow.runs import Run
+from memory_pipeline.workflow.runs import Run, try_lock
 
 CHECKOUT = "checkout"
 _GLANCE, _OWNER_SECONDS = 0.25, 10
@@ -128,16 +127,11 @@ def _turn(engine: Engine) -> Iterator[None]:
 
 
 def _obstacle(engine: Engine, held: ExitStack) -> Wait | None:
-    def takes(lock: Path) -> bool:
-        with disk_faults(), suppress(BlockingIOError):
-            held.enter_context(locked(lock, wait=False))
-            return True
-        return False
 
     if engine.library.read().is_paused:
         return "paused"
     folder = engine.checkouts.folder
-    if not takes(folder.with_name(f".{folder.name}.lock")):
+    if not try_lock(held, folder.with_name(f".{folder.name}.lock")):
         return "checkout"
     slots = (engine.run.home / "slots" / str(n) for n in range(engine.settings.skill_slots))
-    return None if any(map(takes, slots)) else "capacity"
+    return None if any(try_lock(held, slot) for slot in slots) else "capacity"

@@ -121,10 +121,9 @@ class Working:
 
     def _message(self) -> str:
         subject = self._step.step.goal.partition("\n")[0]
-        decisions = policy.evidence_of(self._engine.state, self._step).decisions
-        said = [one.summary for name, one in decisions.items() if "/implement.enter/" in name]
-        is_long = len(subject) > 72
-        paragraphs = [f"{subject[:69]}..." if is_long else subject, subject * is_long, *said]
+        opening = [f"{subject[:69]}...", subject] if len(subject) > 72 else [subject]
+        evidence = policy.evidence_of(self._engine.state, self._step)
+        paragraphs = [*opening, *policy.implementers_summaries(evidence)]
         trailers = f"Poimen-Run: {self._engine.run.name}\nPoimen-Step: {self._id}\n"
         return redact("\n\n".join(filter(None, paragraphs))).text.strip() + f"\n\n{trailers}"
 

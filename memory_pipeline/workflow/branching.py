@@ -1,6 +1,7 @@
 """Go back to a point in a run's log, with its files: in a new run, or in the run itself."""
 
 from memory_pipeline.errors import InputError
+from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow.checkouts import Checkouts
 from memory_pipeline.workflow.runs import Run
@@ -57,7 +58,7 @@ def _move_files(run: Run) -> None:
     checkouts, state = Checkouts(run), run.state
     checkouts.take_over()
     checkouts.move_branch()
-    ended = {step.step.id for step in state.at("review", "done")}
+    ended = {step.step.id for step in state.at(*APPROVED)}
     wanted = {
         id: one for id, one in state.worktrees.items() if id in state.steps and id not in ended
     }

@@ -13,7 +13,7 @@ from memory_pipeline.signatures import tool_of
 from memory_pipeline.workflow import diffs
 from memory_pipeline.workflow.definition import Check
 from memory_pipeline.workflow.engine import Engine
-from memory_pipeline.workflow.events import AttemptBriefed, Carried, Checked, Verified
+from memory_pipeline.workflow.events import AttemptBriefed, Carried, Checked
 from memory_pipeline.workflow.state import Attempt, RunState, StepState
 
 CONTEXT_TOKENS = 3000
@@ -110,10 +110,7 @@ def _feedback(engine: Engine, step: StepState) -> Iterator[str]:
     if len(step.attempts) < 2 or not (judged := (last := step.attempts[-2]).judged):
         return
     yield judged.reason
-    verified = last.merge if isinstance(last.merge, Verified) else last.verified
-    yield from (
-        _log(engine, one) for one in (verified.results if verified else ()) if not one.passed
-    )
+    yield from (_log(engine, one) for one in last.last_checks if not one.passed)
     if step.attempt.started.keeps_files:
         yield "The worktree still holds that attempt's work. Go on from it."
     elif last.candidate and (diff := engine.git.diff(last.started.base, last.candidate)):
@@ -131,7 +128,8 @@ def _plans(state: RunState, attempt: Attempt) -> Iterator[str]:
 
 
 def _log(engine: Engine, result: Checked) -> str:
-    return f"$ {result.name}\n{engine.run.blobs.text(result.log).rstrip(chr(10))}\n{result.summary}"
+    printed = engine.run.blobs.text(result.log).rstrip("\n")
+    return f"$ {result.name}\n{printed}\n{result.summary}"
 
 
 def _rubric_text(check: Check) -> str:

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from memory_pipeline.commands import Deadline, Stopped
+from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow import gates, history, phases
 from memory_pipeline.workflow.definition import Phase
@@ -98,7 +99,7 @@ def _check_base(engine: Engine) -> None:
 
 def _conclusion(engine: Engine, reason: str) -> e.RunEnded:
     failed = [step.step.id for step in engine.state.at("failed")]
-    if not reason and len(engine.state.at("review", "done")) == len(engine.state.steps):
+    if not reason and len(engine.state.at(*APPROVED)) == len(engine.state.steps):
         fired = (one for one in engine.state.occurrences.values() if one.result == "held")
         held = [
             one.pinned.step for one in fired if one.pinned.requirement.trigger == "review.enter"

@@ -8,6 +8,7 @@ from memory_pipeline.commands import Deadline, Stopped
 from memory_pipeline.errors import CheckFailedError, InputError
 from memory_pipeline.git import enclosing_repository
 from memory_pipeline.records.calls import AgentStarted
+from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow import gates
 from memory_pipeline.workflow.conducting import wind_up
@@ -104,7 +105,7 @@ def _joined(engine: Engine, ours: str) -> str:
 
 def _verify(engine: Engine, base: str, commit: str) -> None:
     state = engine.state
-    of_steps = (check for one in state.at("review", "done") for check in one.step.verify)
+    of_steps = (check for one in state.at(*APPROVED) for check in one.step.verify)
     if not (commands := distinct_commands([*state.definition.verify, *of_steps])):
         return
     calls = state.calls_of(state.agents)

@@ -37,9 +37,8 @@ def learn_from(engine: Engine, step: StepState) -> None:
             exchange_lessons(engine.recall.stores, only_news=True)
         with engine.recall.softly():
             _write_note(engine, step)
-    worked, failed = (
-        tuple(id for id, own in outcomes.items() if own is way) for way in (True, False)
-    )
+    worked = tuple(id for id, has_worked in outcomes.items() if has_worked)
+    failed = tuple(id for id, has_worked in outcomes.items() if not has_worked)
     engine.record(AttemptLearned(step.step.id, tuple(learned), worked, failed))
 
 
@@ -94,15 +93,10 @@ def _write_note(engine: Engine, step: StepState) -> None:
     attempt, goal = step.attempt, step.step.goal[:_NOTE]
     evidence = policy.evidence_of(engine.state, step)
     if step.stage == "review":
-        said = (
-            one.summary for name, one in evidence.decisions.items() if "/implement.enter/" in name
-        )
-        files = engine.git.diff(attempt.started.base, str(attempt.candidate), "--name-only").split(
-            "\n"
-        )
-        body = (
-            f"What worked: {' '.join(said)[:_NOTE]}\nFiles: {', '.join(filter(None, files[:20]))}"
-        )
+        said = " ".join(policy.implementers_summaries(evidence))
+        changed = engine.git.diff(attempt.started.base, str(attempt.candidate), "--name-only")
+        files = ", ".join(filter(None, changed.split("\n")[:20]))
+        body = f"What worked: {said[:_NOTE]}\nFiles: {files}"
     elif step.stage == "failed" and evidence.verdict == "revise":
         body = f"It failed after {len(step.attempts)} attempts. {evidence.reason[:_NOTE]}"
     else:

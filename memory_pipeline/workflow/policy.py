@@ -5,7 +5,7 @@ from typing import get_args
 from memory_pipeline.errors import first_line
 from memory_pipeline.records.calls import Decision
 from memory_pipeline.workflow.budgets import attempts_left, step_budget
-from memory_pipeline.workflow.events import Checked, MergeConflicted, Verdict, Verified
+from memory_pipeline.workflow.events import MergeConflicted, Verdict
 from memory_pipeline.workflow.ports import Evidence, Judge
 from memory_pipeline.workflow.state import Attempt, RunState, StepState
 
@@ -31,22 +31,22 @@ def evidence_of(state: RunState, step: StepState) -> Evidence:
         for skill in occurrence.pinned.requirement.of_mode("blocking")
     )
     decisions = {name: one for name in agents if (one := state.decision_of(name))}
-    last = attempt.merge if isinstance(attempt.merge, Verified) else attempt.verified
-    checks = last.results if last else ()
     return Evidence(
         step.step.id,
         attempt.started.attempt,
         attempts_left(step),
         attempt.candidate,
-        checks,
+        attempt.last_checks,
         decisions,
-        *_ruling(attempt, checks, decisions),
+        *_ruling(attempt, decisions),
     )
 
 
-def _ruling(
-    attempt: Attempt, checks: tuple[Checked, ...], decisions: dict[str, Decision]
-) -> Ruling:
+def implementers_summaries(evidence: Evidence) -> list[str]:
+    return [one.summary for name, one in evidence.decisions.items() if "/implement.enter/" in name]
+
+
+def _ruling(attempt: Attempt, decisions: dict[str, Decision]) -> Ruling:
     if attempt.fault:
         return "retry" if attempt.fault.can_heal else "reject", attempt.fault.reason
     for name, decision in decisions.items():
@@ -55,7 +55,7 @@ def _ruling(
     if isinstance(attempt.merge, MergeConflicted):
         paths = ", ".join(attempt.merge.paths[:20])
         return "retry", f"The change conflicts with one that was merged before it, in {paths}."
-    if failed := [check for check in checks if not check.passed]:
+    if failed := [check for check in attempt.last_checks if not check.passed]:
         found = " ".join(f"`{check.name}`: {check.summary}" for check in failed)
         faults = {check.fault for check in failed}
         if faults != {None}:

@@ -42,6 +42,7 @@ class Run:
         self.home, self.project, self.name, self.kind = home, project, name, kind
         self.branch = f"poimen/{name}"
         self.log = FileLog(self.folder("log"))
+        self._owner_lock = self.log.folder / "owner"
         self.blobs = RunBlobs(self.folder("blobs"))
         self.listeners: list[Callable[[Event], object]] = []
         self.position = START
@@ -118,7 +119,7 @@ class Run:
         """Some patience is needed, since to ask who owns a run takes the lock for a moment."""
         with ExitStack() as stack:
             end = time.monotonic() + patience
-            while not self._take(stack, shared=False):
+            while not try_lock(stack, self._owner_lock):
                 if time.monotonic() > end:
                     raise InputError(f"The run {self.name} is being run by another process.")
                 time.sleep(0.05)
@@ -139,13 +140,7 @@ class Run:
 
     def is_owned(self) -> bool:
         with ExitStack() as stack:
-            return not self._take(stack, shared=True)
-
-    def _take(self, stack: ExitStack, *, shared: bool) -> bool:
-        with disk_faults(), suppress(BlockingIOError):
-            stack.enter_context(locked(self.log.folder / "owner", wait=False, shared=shared))
-            return True
-        return False
+            return not try_lock(stack, self._owner_lock, shared=True)
 
     def _fold(self, events: Sequence[Event]) -> None:
         if self.position == START or any(isinstance(event, RunRewound) for event in events):
@@ -175,10 +170,8 @@ class RunBlobs:
 
 def all_runs(home: Path, project: str, kind: str = RUNS) -> list[Run]:
     """Newest first, and not yet read. One that was killed before its first event is none."""
-    folder = home / "log" / stored_path(project) / kind
+    runs = [Run(home, project, name, kind) for name in _names(home, project, kind)]
     with disk_faults():
-        names = filter(_NAME.fullmatch, os.listdir(folder) if folder.is_dir() else [])
-        runs = [Run(home, project, name, kind) for name in sorted(names, reverse=True)]
         return [run for run in runs if run.log.peek() != START and _has_begun(run)]
 
 
@@ -188,8 +181,7 @@ def find_run(
     """By its name or its branch, in this project or else in any. The end of a name will do."""
     wanted = name.removeprefix("poimen/")
     for one in (project, *(all_projects(home) if anywhere else ())):
-        folder = home / "log" / stored_path(one) / kind
-        names = filter(_NAME.fullmatch, os.listdir(folder) if folder.is_dir() else [])
+        names = _names(home, one, kind)
         fitting = [each for each in names if len(wanted) >= 4 and each.endswith(wanted)]
         if len(fitting) > 1:
             raise InputError(f"Several runs end in {name!r}. Give more of the name.")
@@ -209,6 +201,22 @@ def stamp_of(home: Path, project: str, name: str) -> str:
     with disk_faults():
         stored = (run for run in runs if run.log.folder.is_dir())
         return "".join(f"{(run.log.peek() or START).chain:.16}{run.is_owned():d}" for run in stored)
+
+
+def try_lock(held: ExitStack, lock: Path, *, shared: bool = False) -> bool:
+    """Take a lock until `held` is closed, unless somebody else has it."""
+    with disk_faults(), suppress(BlockingIOError):
+        held.enter_context(locked(lock, wait=False, shared=shared))
+        return True
+    return False
+
+
+def _names(home: Path, project: str, kind: str) -> list[str]:
+    """Newest first."""
+    folder = home / "log" / stored_path(project) / kind
+    with disk_faults():
+        names = os.listdir(folder) if folder.is_dir() else []
+    return sorted(filter(_NAME.fullmatch, names), reverse=True)
 
 
 def _has_begun(run: Run) -> bool:

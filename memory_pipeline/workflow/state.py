@@ -9,7 +9,7 @@ from memory_pipeline.errors import StoreError
 from memory_pipeline.records import calls
 from memory_pipeline.records.calls import CallEvent, Decision, Dispatch
 from memory_pipeline.skills.pinning import Pinned
-from memory_pipeline.skills.stages import ATTEMPT, MOVES, Stage, stage_of
+from memory_pipeline.skills.stages import APPROVED, ATTEMPT, MOVES, Stage, stage_of
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow.definition import Limits, Step
 
@@ -57,6 +57,12 @@ class Attempt:
     @property
     def candidate(self) -> str | None:
         return self.candidates[-1].commit if self.candidates else None
+
+    @property
+    def last_checks(self) -> tuple[e.Checked, ...]:
+        """What the verifiers found on the candidate's merge, or else on the candidate."""
+        last = self.merge if isinstance(self.merge, e.Verified) else self.verified
+        return last.results if last else ()
 
 
 @dataclass
@@ -155,7 +161,7 @@ class RunState:
         return [step for step in self.steps.values() if step.stage in stages]
 
     def is_ready(self, step: StepState) -> bool:
-        return all(self.steps[id].stage in ("review", "done") for id in step.step.after)
+        return all(self.steps[id].stage in APPROVED for id in step.step.after)
 
     def has_planner(self) -> bool:
         return bool(self.definition.planner or self.started.board)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from memory_pipeline.redaction import redact
-from memory_pipeline.skills.stages import Stage
+from memory_pipeline.skills.stages import APPROVED, Stage
 from memory_pipeline.workflow.budgets import spent_by
 from memory_pipeline.workflow.runs import Run
 from memory_pipeline.workflow.state import RunState, StepState
@@ -31,7 +31,7 @@ class RunStatus(Struct, frozen=True):
     degraded: list[str]
 
     def has_succeeded(self) -> bool:
-        return all(step.stage in ("review", "done") for step in self.steps)
+        return all(step.stage in APPROVED for step in self.steps)
 
 
 def status_of(run: Run, *, is_ours: bool = False) -> RunStatus:
