@@ -31,7 +31,7 @@ T = TypeVar("T")
 KeyName = tuple[str | None, str]
 """A key's id and algorithm, as a token's header gives them."""
 
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("poimen")
 
 
 class Published(NamedTuple):
