@@ -7,11 +7,12 @@ In the image it is `poimen-backup`. It needs only Python, so any copy of this fi
 import fcntl
 import io
 import os
+import resource
 import sys
 import tarfile
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 File = tuple[Path, bytes]
@@ -49,18 +50,18 @@ def files_under(path: Path) -> Iterator[File]:
 def stream_files(stream: Path) -> Iterator[File]:
     """A stream at one moment. Without the lock, a segment that is sealed meanwhile is missed.
 
-    Writers wait only while what may change is read. Sealed segments of `learn` never do.
+    Writers wait only while what may change is read. A sealed segment of `learn` is at most
+    replaced, by a purge, so it is enough to have opened it.
     """
-    with open(os.open(stream / "lock", os.O_RDONLY | os.O_CREAT, 0o600)) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        sealed = sorted(stream.glob("*-*.jsonl")) if stream.name == "learn" else []
-        changing = [
-            (path, path.read_bytes())
-            for path in {*stream.iterdir()} - {*sealed}
-            if not path.is_dir()
-        ]
-    for path in sealed:
-        yield path, path.read_bytes()
+    with ExitStack() as opened:
+        with open(os.open(stream / "lock", os.O_RDONLY | os.O_CREAT, 0o600)) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            paths = sorted(stream.glob("*-*.jsonl")) if stream.name == "learn" else []
+            sealed = {path: opened.enter_context(path.open("rb")) for path in paths}
+            others = (path for path in stream.iterdir() if path not in sealed)
+            changing = [(path, path.read_bytes()) for path in others if not path.is_dir()]
+        for path, file in sealed.items():
+            yield path, file.read()
     yield from changing
 
 
@@ -88,6 +89,9 @@ def main() -> str | None:
     home = Path(os.environ["POIMEN_HOME"]).expanduser()
     if not os.path.isdir(home):
         return f"The backup failed: there is no home at {home}. Check POIMEN_HOME."
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # Each sealed segment of a stream is held open.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     try:
         write_archive(home)
     except OSError as error:
