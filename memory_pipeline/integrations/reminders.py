@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from memory_pipeline.errors import StoreError
 from memory_pipeline.index.sqlite.glance import Glance
 from memory_pipeline.locations import GLOBAL
+from memory_pipeline.memory.capture.diffs import changed_lines
 from memory_pipeline.memory.capture.invocations import invocation
 from memory_pipeline.memory.capture.spool import Item, Shown
 from memory_pipeline.memory.capture.verdicts import may_have_failed, verdict_on
@@ -83,8 +84,7 @@ def _advice(known: Known, among: Failure | None) -> Iterator[str]:
 
 def _unquoted_changes(lesson: dict[str, Any]) -> list[str]:
     """The changed lines of a diff, unless the fix has said them all."""
-    lines = lesson.get("diff", "").splitlines()
-    changed = [line for line in lines if line[:1] in "+-" and line[:4] not in ("--- ", "+++ ")]
+    changed = changed_lines(lesson.get("diff", ""))
     return [] if all(line[1:].strip() in lesson["fix"] for line in changed) else changed
 
 

@@ -1,12 +1,15 @@
 """What was done between two runs of a command, and what came of it."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
-from memory_pipeline.memory.capture.hunks import as_diff, in_words, is_prose
+from memory_pipeline.memory.capture.diffs import as_diff, changed_lines
+from memory_pipeline.memory.capture.hunks import LINE_LENGTH, is_prose
 from memory_pipeline.records.captures import Hunk, Offer, Run
 from memory_pipeline.records.lessons import Lesson
 
-_PHRASES = 8
+_PHRASES, _QUOTED_LINES = 8, 4
 
 
 class Changes(Struct, frozen=True):
@@ -21,7 +24,9 @@ class Changes(Struct, frozen=True):
         return bool(self.commands) or not all(map(is_prose, self.edits))
 
     def in_words(self) -> str:
-        phrases = [*(f"run `{command}`" for command in self.commands), *in_words(self.edits)]
+        phrases = [f"run `{command}`" for command in self.commands]
+        for path in dict.fromkeys(hunk.path for hunk in self.edits):
+            phrases.append(_phrase(path, [hunk for hunk in self.edits if hunk.path == path]))
         if len(phrases) > _PHRASES:
             phrases[_PHRASES:] = [f"and {len(phrases) - _PHRASES} more"]
         sentence = "; ".join(phrases)
@@ -34,7 +39,7 @@ class Changes(Struct, frozen=True):
         if lesson.commands:
             return set(lesson.commands) <= set(self.commands)
         if lesson.diff:
-            return _changed_lines(lesson.diff) <= _changed_lines(as_diff(self.edits))
+            return _unindented(lesson.diff) <= _unindented(as_diff(self.edits))
         return set(lesson.files) <= {hunk.path for hunk in self.edits}
 
 
@@ -76,6 +81,27 @@ class Trial(Struct, frozen=True):
         return f"{self.run}/outcomes"
 
 
-def _changed_lines(diff: str) -> set[str]:
-    lines = (line for line in diff.splitlines() if not line.startswith(("--- ", "+++ ")))
-    return {line[0] + line[1:].strip() for line in lines if line.startswith(("+", "-"))}
+def _unindented(diff: str) -> set[str]:
+    return {line[0] + line[1:].strip() for line in changed_lines(diff)}
+
+
+def _phrase(path: str, hunks: Sequence[Hunk]) -> str:
+    """What was done to one file. A small change is quoted."""
+    removed = [text.strip() for hunk in hunks for text in hunk.removed if text.strip()]
+    added = [text.strip() for hunk in hunks for text in hunk.added if text.strip()]
+    action = hunks[0].action
+    if action == "chmod":
+        return f"chmod {added[0]} {path}"
+    if removed and removed == added:
+        first = next(text for hunk in hunks for text in hunk.added if text.strip())
+        if len(first) == LINE_LENGTH:  # The change may be in what was cut off.
+            return f"edit {path}"
+        return f"in {path}, change the white space, as in {first!r}"
+    if action == "delete" or not 0 < len(removed) + len(added) <= _QUOTED_LINES:
+        return f"{action} {path}"
+    old, new = (", ".join(f"`{text}`" for text in texts) for texts in (removed, added))
+    if action == "create":
+        return f"create {path} with {new}"
+    if old and new:
+        return f"in {path}, replace {old} with {new}"
+    return f"in {path}, add {new}" if new else f"in {path}, remove {old}"

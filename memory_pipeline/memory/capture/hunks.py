@@ -1,8 +1,7 @@
-"""Edits as hunks: make them, take earlier tries out of them, and put them into words."""
+"""Edits as hunks: make them, take earlier tries out of them, and pick those that matter."""
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -10,8 +9,7 @@ from memory_pipeline.records.captures import Hunk
 
 _LINES_A_HUNK = 30
 _HUNKS_A_FILE = 12
-_LINE_LENGTH = 200
-_DIFF_LENGTH = 2400
+LINE_LENGTH = 200
 _COMPARED_LINES = 2000
 _PROSE = re.compile(
     r"(?i)\.(?:md|rst|adoc)$|(?:^|/)(?:readme|changelog|changes|license|notes|todo|authors)(?:\.txt)?$"
@@ -132,54 +130,6 @@ def relevant(hunks: Sequence[Hunk], output: str, *, is_alone: bool) -> list[Hunk
     return [*named, *code] or (others if is_alone else [])
 
 
-def as_diff(hunks: Sequence[Hunk]) -> str:
-    lines: list[str] = []
-    for path, own in groupby((hunk for hunk in hunks if hunk.line), key=lambda hunk: hunk.path):
-        lines += [f"--- {path}", f"+++ {path}"]
-        for hunk in own:
-            lines.append(f"@@ line {hunk.line} @@" if hunk.line > 0 else "@@")
-            for sign, texts in zip(
-                " -+ ", (hunk.before, hunk.removed, hunk.added, hunk.after), strict=True
-            ):
-                lines += [sign + text for text in texts if sign != " " or text.strip()]
-    diff = "\n".join(lines)
-    return (
-        diff if len(diff) <= _DIFF_LENGTH else diff[: diff.rfind("\n", 0, _DIFF_LENGTH)] + "\n..."
-    )
-
-
-def in_words(hunks: Sequence[Hunk]) -> list[str]:
-    """A phrase for each file, which quotes the change if it is a small one."""
-    phrases = []
-    for path in dict.fromkeys(hunk.path for hunk in hunks):
-        own = [hunk for hunk in hunks if hunk.path == path]
-        removed = [text.strip() for hunk in own for text in hunk.removed if text.strip()]
-        added = [text.strip() for hunk in own for text in hunk.added if text.strip()]
-        action = own[0].action
-        if action == "chmod":
-            phrases.append(f"chmod {added[0]} {path}")
-        elif removed and removed == added:
-            lines = [text for hunk in own for text in hunk.added if text.strip()]
-            is_cut = len(lines[0]) == _LINE_LENGTH
-            change = f"change the white space, as in {lines[0]!r}"
-            phrases.append(f"edit {path}" if is_cut else f"in {path}, {change}")
-        elif action == "delete" or not 0 < len(removed) + len(added) <= 4:
-            phrases.append(f"{action} {path}")
-        else:
-            old, new = (", ".join(f"`{text}`" for text in texts) for texts in (removed, added))
-            change = (
-                f"replace {old} with {new}"
-                if old and new
-                else f"add {new}"
-                if new
-                else f"remove {old}"
-            )
-            phrases.append(
-                f"create {path} with {new}" if action == "create" else f"in {path}, {change}"
-            )
-    return phrases
-
-
 def _overlaps(hunk: Hunk, tried: Hunk) -> bool:
     written = {text for text in tried.added if text.strip()}
     is_put_back = not tried.added and bool(set(tried.removed) & set(hunk.added))
@@ -219,4 +169,4 @@ def _common(left: Sequence[str], right: Sequence[str]) -> int:
 
 
 def _kept(lines: Sequence[str]) -> tuple[str, ...]:
-    return tuple(line[:_LINE_LENGTH] for line in lines[:_LINES_A_HUNK])
+    return tuple(line[:LINE_LENGTH] for line in lines[:_LINES_A_HUNK])

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from memory_pipeline.errors import InputError
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.capture.changes import Fixed, Trial, Try
-from memory_pipeline.memory.capture.hunks import as_diff
+from memory_pipeline.memory.capture.diffs import as_diff
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons import teaching
