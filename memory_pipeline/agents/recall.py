@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from memory_pipeline.errors import PoimenError, first_line
-from memory_pipeline.memory.capture.watching import Watcher
+from memory_pipeline.memory.capture.watcher import Watcher
 from memory_pipeline.memory.facade import memory_over
 from memory_pipeline.memory.lessons.results import Context, Match
 from memory_pipeline.memory.store import Store

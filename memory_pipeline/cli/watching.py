@@ -30,7 +30,7 @@ def run(words: tuple[str, ...], project: str | None) -> int:
 
     Exits as the command did, whatever becomes of the memory.
     """
-    from memory_pipeline.memory.capture.watching import Watcher
+    from memory_pipeline.memory.capture.watcher import Watcher
 
     watcher = None
     with _never_fatal():

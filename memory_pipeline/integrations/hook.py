@@ -75,14 +75,13 @@ def _handle(home: Path, options: dict[str, str], given: bytes) -> None:
         return
     folder = hook_folder(home)
     spool = Spool(folder)
-    if folder != home:
+    if folder != home:  # This is a client, and the folder is its cache.
         project = find_project(options.get("--project"), Path(os.path.realpath(action.cwd)))
         if spool.is_due(project):
             _start_worker(home, project, None)
     is_attended = spool.attends_to(action.actor)
-    if not (
-        is_attended or action.exit or (action.output and any(c in action.command for c in "|;\n"))
-    ):
+    may_hide_a_failure = action.output and any(c in action.command for c in "|;\n")
+    if not (is_attended or action.exit or may_hide_a_failure):
         return
     from memory_pipeline.memory.capture.screening import folder_of, screened
 

@@ -70,19 +70,10 @@ def uninstall(name: str, *, user: bool, dry_run: bool) -> Installed:
 
 
 def hook_commands(file: SettingsFile) -> list[str]:
-    events = file.data.get("hooks")
-    lists = (
-        [one for one in events.values() if isinstance(one, list)]
-        if isinstance(events, dict)
-        else []
-    )
-    return [
-        hook["command"]
-        for entries in lists
-        for entry in entries
-        for hook in _hooks(entry)
-        if _is_ours(hook)
-    ]
+    if not isinstance(events := file.data.get("hooks"), dict):
+        return []
+    entries = (entry for one in events.values() if isinstance(one, list) for entry in one)
+    return [hook["command"] for entry in entries for hook in _hooks(entry) if _is_ours(hook)]
 
 
 def _open(name: str, user: bool) -> list[SettingsFile]:
@@ -125,11 +116,9 @@ def _remove_hooks(file: SettingsFile, keep: str | None) -> None:
 
     events = file.section(file.data, "hooks", {})
     for event, entries in list(events.items()):
-        touched = (
-            [entry for entry in entries if any(map(goes, _hooks(entry)))]
-            if isinstance(entries, list)
-            else []
-        )
+        if not isinstance(entries, list):
+            continue
+        touched = [entry for entry in entries if any(map(goes, _hooks(entry)))]
         for entry in touched:
             if others := [hook for hook in _hooks(entry) if not goes(hook)]:
                 entry["hooks"] = others

@@ -41,9 +41,9 @@ class Authorship:
 
     def _apply(self, event: e.Event, author: str) -> None:
         match event:
-            case e.DocumentLearned(document, None) if not document.key.startswith(
-                (LESSON, SUMMARY)
-            ):
+            case e.DocumentLearned(document) if document.key.startswith((LESSON, SUMMARY)):
+                pass  # A lesson is claimed by its own event, and a summary is nobody's.
+            case e.DocumentLearned(document, None):
                 self.versions[document.key].append((author, document))
                 for id in document.record_ids():
                     self.first.setdefault(id, author)

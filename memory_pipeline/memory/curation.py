@@ -148,8 +148,12 @@ def _parts(target: Target, catalog: Catalog) -> list[Stored]:
 
 
 def _state(target: Target, catalog: Catalog) -> str:
+    if hidden := catalog.hidden(target.id):
+        return hidden
     states = [part.state for part in _parts(target, catalog)]
-    return catalog.hidden(target.id) or ("live" if "live" in states else [*states, "restored"][0])
+    if not states:  # Its text was purged, and may be learned again.
+        return "restored"
+    return "live" if "live" in states else states[0]
 
 
 def _shown(place: Occurrence, document: Document | None) -> ShownOccurrence:

@@ -364,14 +364,11 @@ class Memory:
         return []
 
     def _note_shown(self, fixes: Sequence[Found]) -> None:
-        if (
-            fixes
-            and self._store.settings.capture
-            and (self._store.folder("log") / "capture").exists()
-        ):
+        store = self._store
+        if fixes and store.settings.capture and (store.folder("log") / "capture").exists():
             from memory_pipeline.memory.capture.offers import note_shown
 
-            note_shown(self._store, fixes)
+            note_shown(store, fixes)
 
 
 def _remote() -> type[Memory]:

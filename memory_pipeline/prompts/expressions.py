@@ -36,9 +36,8 @@ def faults_of(expression: str, scope: Scope) -> Iterator[str]:
     is_open = "*" in scope or "typeof" in code or "/" in code
     for chain in _CHAIN.finditer(code):
         first, *rest = chain[1].split(".")
-        is_key = code[: chain.start()].rstrip()[-1:] in ("{", ",") and code[
-            chain.end() :
-        ].startswith(":")
+        before, after = code[: chain.start()].rstrip(), code[chain.end() :]
+        is_key = before.endswith(("{", ",")) and after.startswith(":")
         if first in scope and not is_key:
             yield from _missing(first, scope[first], rest[:-1] if chain[2] else rest)
         elif not (is_open or is_key or chain[2] or _BUILT_IN.fullmatch(first)):

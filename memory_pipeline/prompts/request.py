@@ -127,10 +127,8 @@ def _check_pairs(messages: list[Message]) -> None:
     seen: set[str] = set()
     nothing: Message = {"role": "user", "content": []}
     for asking, answering in pairwise([nothing, *messages, nothing]):
-        asked, answered = (
-            ids(asking, "tool_use", "id"),
-            ids(answering, "tool_result", "tool_use_id"),
-        )
+        asked = ids(asking, "tool_use", "id")
+        answered = ids(answering, "tool_result", "tool_use_id")
         for id in asked:
             if id in seen or not isinstance(id, str) or not TOOL_NAME.fullmatch(id):
                 raise InputError(f"Each tool request needs an id of its own, and {id!r} is not.")

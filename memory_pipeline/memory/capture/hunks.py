@@ -66,9 +66,7 @@ def undoes(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
 
     def reverses(hunk: Hunk, tried: Hunk) -> bool:
         has_lines = bool(tried.added or tried.removed)
-        is_reversed = set(tried.added) <= set(hunk.removed) and set(tried.removed) <= set(
-            hunk.added
-        )
+        is_reversed = _takes_out(hunk, tried) and _puts_back(hunk, tried)
         # A line that was added and then reworded was corrected, not taken back.
         is_reworded = not tried.removed and bool(hunk.added)
         return hunk.path == tried.path and has_lines and is_reversed and not is_reworded
@@ -116,16 +114,7 @@ def relevant(hunks: Sequence[Hunk], output: str, *, is_alone: bool) -> list[Hunk
     New data files are taken for a run's results. Prose counts only if nothing else changed.
     """
     named = [hunk for hunk in hunks if hunk.path.rpartition("/")[2] in output]
-    others = [
-        hunk
-        for hunk in hunks
-        if hunk not in named
-        and not (
-            hunk.action == "create"
-            and _DATA.search(hunk.path)
-            and not _READ_UNNAMED.search(hunk.path)
-        )
-    ]
+    others = [hunk for hunk in hunks if hunk not in named and not _is_new_data(hunk)]
     code = [hunk for hunk in others if not is_prose(hunk)]
     return [*named, *code] or (others if is_alone else [])
 
@@ -136,14 +125,23 @@ def _overlaps(hunk: Hunk, tried: Hunk) -> bool:
     return hunk.path == tried.path and (is_put_back or not written.isdisjoint(hunk.removed))
 
 
+def _takes_out(hunk: Hunk, tried: Hunk) -> bool:
+    return set(tried.added) <= set(hunk.removed)
+
+
+def _puts_back(hunk: Hunk, tried: Hunk) -> bool:
+    return set(tried.removed) <= set(hunk.added)
+
+
+def _is_new_data(hunk: Hunk) -> bool:
+    is_data = bool(_DATA.search(hunk.path)) and not _READ_UNNAMED.search(hunk.path)
+    return is_data and hunk.action == "create"
+
+
 def _rebased(hunk: Hunk, tried: Hunk) -> Hunk | None:
-    if {hunk.action, tried.action} == {"create", "delete"} and hunk.action == "delete":
+    if tried.action == "create" and hunk.action == "delete":
         return None
-    is_touched = (
-        set(tried.added) <= set(hunk.removed)
-        if tried.added
-        else set(tried.removed) <= set(hunk.added)
-    )
+    is_touched = _takes_out(hunk, tried) if tried.added else _puts_back(hunk, tried)
     if not (is_touched and (tried.added or tried.removed)):
         return hunk
     removed, added = list(hunk.removed), list(hunk.added)
@@ -155,12 +153,10 @@ def _rebased(hunk: Hunk, tried: Hunk) -> Hunk | None:
             added.remove(text)
         else:
             removed.append(text)
+    if not (removed or added):
+        return None
     action = "create" if tried.action == "create" else hunk.action
-    return (
-        replace(hunk, action=action, removed=tuple(removed), added=tuple(added))
-        if removed or added
-        else None
-    )
+    return replace(hunk, action=action, removed=tuple(removed), added=tuple(added))
 
 
 def _common(left: Sequence[str], right: Sequence[str]) -> int:

@@ -172,9 +172,8 @@ class Checkout(NamedTuple):
     def _version(self, tree: Tree, path: str) -> File | None:
         if path in tree.files or not tree.head:
             return tree.files.get(path)
-        entry = (self._git("ls-tree", "-l", tree.head, "--", stored_path(path)) or b"").split(
-            None, 4
-        )
+        listed = self._git("ls-tree", "-l", tree.head, "--", stored_path(path)) or b""
+        entry = listed.split(maxsplit=4)  # Mode, type, object, size and path.
         if len(entry) < 5 or entry[1] != b"blob":
             return None
         is_executable, name = entry[0] == b"100755", entry[2].decode()
@@ -237,9 +236,8 @@ def _changes(path: str, old: File | None, new: File | None) -> Iterator[Hunk]:
         if old.digest != new.digest:
             yield from _edits(path, old, new)
         if old.is_executable != new.is_executable:
-            yield Hunk(
-                path, "chmod", *((("-x",), ("+x",)) if new.is_executable else (("+x",), ("-x",)))
-            )
+            was, now = ("-x", "+x") if new.is_executable else ("+x", "-x")
+            yield Hunk(path, "chmod", (was,), (now,))
     elif new:
         yield from hunks_between(path, None, new.text or "")
     elif old:

@@ -119,9 +119,8 @@ class RemoteMemory(Memory):
         return captured
 
     def resolve(self, *, fix: str | None = None) -> lessons.Resolved:
-        away = (
-            self._try_exchange()
-        )  # A fix that the team knows is then confirmed, and not learned anew.
+        # First, so that a fix that the team knows is confirmed, and not learned anew.
+        away = self._try_exchange()
         resolved = super().resolve(fix=fix)
         return msgspec.structs.replace(
             resolved, degraded=away or self._try_exchange(only_news=True)
@@ -295,11 +294,9 @@ class RemoteMemory(Memory):
 
     def _try_exchange(self, *, only_news: bool = False, patient: bool = False) -> list[str]:
         try:
-            return (
-                []
-                if only_news and not any(map(queued, self._caches))
-                else self.exchange(patient=patient)
-            )
+            if only_news and not any(map(queued, self._caches)):
+                return []
+            return self.exchange(patient=patient)
         except PoimenError as error:
             return [f"{error} {_CACHED}"]
 

@@ -1,5 +1,6 @@
 """Three tiers of context within a budget: lessons, then notes and summaries, then reference."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
@@ -23,7 +24,7 @@ _PIECE = re.compile(r"[A-Za-z]{1,5}|\d\d?|\n|[^ \t]")
 
 def count_tokens(text: str) -> int:
     """A generous estimate that needs no tokenizer, since the reader's is not known."""
-    return max(len(_PIECE.findall(text)), -(-len(text.encode()) // 3))
+    return max(len(_PIECE.findall(text)), math.ceil(len(text.encode()) / 3))
 
 
 class _Page:

@@ -85,9 +85,9 @@ def _skills(stores: Sequence[Store], project: str) -> Iterator[tuple[str, str]]:
     taken: set[str] = set()
     for topic in _topics(stores):
         for number, body in enumerate(_parts(topic.sections), 1):
-            name = f"{_slug(project, 24)}-{_slug(topic.name, 26)}" + (
-                f"-{number}" if number > 1 else ""
-            )
+            name = f"{_slug(project, 24)}-{_slug(topic.name, 26)}"
+            if number > 1:
+                name += f"-{number}"
             if name in taken:
                 name += f"-{sha256(topic.title)[:6]}"
             taken.add(name)
@@ -162,10 +162,9 @@ def _fenced(text: str, language: str = "text") -> str:
 
 
 def _slug(text: str, length: int) -> str:
-    letters = unicodedata.normalize("NFKD", text.lower().replace("+", "p")).encode(
-        "ascii", "ignore"
-    )
-    return "-".join(re.findall("[a-z0-9]+", letters.decode()))[:length].rstrip("-") or "notes"
+    decomposed = unicodedata.normalize("NFKD", text.lower().replace("+", "p"))
+    letters = decomposed.encode("ascii", "ignore").decode()
+    return "-".join(re.findall("[a-z0-9]+", letters))[:length].rstrip("-") or "notes"
 
 
 def _quoted(text: str) -> str:

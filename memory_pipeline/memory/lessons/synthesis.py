@@ -63,9 +63,8 @@ def _changes(index: Index, tool: str, lessons: Sequence[Signed]) -> list[e.Event
     if len(lessons) > _LESSONS:
         lines.append(f"`mem lookup --tool {tool}` lists all {len(lessons)}.")
     text = "\n".join(lines)
-    if (known and known.digest == sha256(text)) or index.catalog.hidden(
-        record_id(text)
-    ) == "purged":
+    is_up_to_date = known and known.digest == sha256(text)
+    if is_up_to_date or index.catalog.hidden(record_id(text)) == "purged":
         return []
     chunk = Chunk(record_id(text), (title,), (1, len(lines)))
     document = Document(key, key, sha256(text), "L2", ("lessons", tool), {}, (chunk,))
