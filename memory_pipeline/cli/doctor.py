@@ -55,7 +55,7 @@ def doctor(project: str | None) -> int:
         checks = [Check("settings", False, str(error), "Correct that, and run `mem doctor` again.")]
     else:
         checks = _team(stores) if stores[0].settings.url else _own(stores)
-    checks += [_services(home), *_hooks(), *_learning(home)]
+    checks += [_prefect(home), *_hooks(), *_hook_faults(home)]
     report = {"ok": all(check.ok for check in checks), "checks": checks}
     output.result(report, lambda _: _describe(checks))
     return 0 if report["ok"] else CheckFailedError.exit_status
@@ -132,7 +132,7 @@ def _servers(store: Store) -> Iterator[Check]:
             yield Check("services", False, cause, remedy)
 
 
-def _services(home: Path) -> Check:
+def _prefect(home: Path) -> Check:
     chosen = os.environ.get("PREFECT_API_URL")
     api = chosen or running_api(home)
     if not api:
@@ -186,7 +186,7 @@ def _hook(name: str, folder: Path | None, remedy: str) -> Iterator[Check]:
         yield Check("hooks", False, f"{agent.title} has only a part of the set-up", remedy)
 
 
-def _learning(home: Path) -> Iterator[Check]:
+def _hook_faults(home: Path) -> Iterator[Check]:
     log, waiting = hook_log(home), []
     with suppress(InputError):  # Bad settings have a check of their own.
         waiting = Spool(hook_folder(home)).waiting()

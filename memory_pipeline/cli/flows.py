@@ -20,9 +20,15 @@ flow_option = click.option(
 )
 
 
-def is_up() -> bool:
-    """A client's work is the server's, whatever runs on this machine."""
-    return not server_url(home := find_home()) and running_api(home) is not None
+def is_wanted(choice: bool | None, *, by_default: bool = True) -> bool:
+    """`--flow` or `--no-flow` decides, or else whether `poimen up` is running.
+
+    A client's work is the server's, whatever runs on this machine.
+    """
+    if choice is not None:
+        return choice
+    home = find_home()
+    return by_default and not server_url(home) and running_api(home) is not None
 
 
 def require_own_home() -> None:

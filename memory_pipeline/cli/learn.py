@@ -50,7 +50,7 @@ def learn(
     if watch and (dry_run or not all(place.is_on_disk for place in places)):
         raise InputError("--watch is for files and folders: not for stdin, a URL or a dry run.")
     has_folder = any(place.is_remote or os.path.isdir(place.location) for place in places)
-    as_flow = not dry_run and (has_folder and not watch and flows.is_up() if flow is None else flow)
+    as_flow = not dry_run and flows.is_wanted(flow, by_default=has_folder and not watch)
     server = flows.prefect_server(asked=bool(flow)) if as_flow else nullcontext()
     with Memory(project=project) as memory, server:
 

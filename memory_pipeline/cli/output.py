@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO, TypeVar
 
@@ -61,6 +61,15 @@ def styled(text: str, **style: Any) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    """A table whose first row is its head."""
+    cells = [[plain(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        line = "  ".join(map(str.ljust, row, widths)).rstrip()
+        yield line if number else styled(line, bold=True)
 
 
 def nothing_found(project: str, known: Iterable[str], verdict: str = "Nothing found") -> str:

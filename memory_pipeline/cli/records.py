@@ -95,7 +95,8 @@ def _command_line(
 def _describe_added(added: Added, project: str, is_labelled: bool) -> str:
     outcome = f"Added {added.id} to {project}"
     if not added.created:
-        outcome = f"{project} has {added.id} already" + "; it has these labels too" * is_labelled
+        labels = "; it has these labels too" if is_labelled else ""
+        outcome = f"{project} has {added.id} already{labels}"
     secrets = f", with {count(added.redacted, 'secret')} redacted" if added.redacted else ""
     return f"{outcome}{secrets}."
 
@@ -107,7 +108,9 @@ def _describe_forgotten(record: Forgotten) -> Iterator[str]:
 
 def _describe_author(done: AuthorForgotten) -> Iterator[str]:
     records = count(len(done.changed), "record")
-    labels = f", and their labels in {count(done.relabelled, 'document')}" * bool(done.relabelled)
+    labels = (
+        f", and their labels in {count(done.relabelled, 'document')}" if done.relabelled else ""
+    )
     yield plain(f"{done.state.capitalize()} in {done.project}: {records} by {done.author}{labels}.")
 
 

@@ -1,11 +1,11 @@
 """Show a run's steps: once, or live while it runs."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.output import plain
+from memory_pipeline.cli.output import columns, plain
 from memory_pipeline.skills.stages import ATTEMPT
 from memory_pipeline.workflow import narration
 from memory_pipeline.workflow.events import Event
@@ -19,15 +19,6 @@ _NEXT = {
     "paused": "`poimen resume {run}` goes on.",
     "interrupted": "`poimen resume {run}` goes on.",
 }
-
-
-def columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    """A table whose first row is its head."""
-    cells = [[plain(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for number, row in enumerate(cells):
-        line = "  ".join(map(str.ljust, row, widths)).rstrip()
-        yield line if number else output.styled(line, bold=True)
 
 
 def describe(status: RunStatus) -> Iterator[str]:

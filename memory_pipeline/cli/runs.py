@@ -9,8 +9,8 @@ import msgspec
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
-from memory_pipeline.cli.output import count, plain
-from memory_pipeline.cli.run_table import columns, describe
+from memory_pipeline.cli.output import columns, count, plain
+from memory_pipeline.cli.run_table import describe
 from memory_pipeline.errors import StoreError
 from memory_pipeline.locations import all_projects, find_home, find_project
 from memory_pipeline.log import Entry

@@ -9,8 +9,7 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
-from memory_pipeline.cli.output import plain
-from memory_pipeline.cli.run_table import columns
+from memory_pipeline.cli.output import columns, plain
 from memory_pipeline.cli.running import flow_option, prefect_for
 from memory_pipeline.cli.runs import EXAMPLE, run_argument
 from memory_pipeline.errors import InputError, UnknownIdError

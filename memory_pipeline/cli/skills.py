@@ -10,8 +10,7 @@ import click
 from memory_pipeline.access import owner
 from memory_pipeline.cli import output, skill_runs
 from memory_pipeline.cli.app import command
-from memory_pipeline.cli.output import count, plain
-from memory_pipeline.cli.run_table import columns
+from memory_pipeline.cli.output import columns, count, plain
 from memory_pipeline.errors import InputError, suggestion
 from memory_pipeline.git import enclosing_repository
 from memory_pipeline.locations import find_home, find_project, repository_name
@@ -46,11 +45,12 @@ def list_skills(project: str | None) -> None:
         return one.id, one.trigger, one.mode, one.scope, state, one.revision, one.name
 
     heads = ("Id", "Trigger", "Mode", "Scope", "State", "Revision", "Name")
-    notes = [plain(f"Skills with no repository at hand run in {found.repository}.")] * bool(
-        found.repository
-    )
-    notes += ["Launches are paused."] * found.paused
-    output.result(found, lambda _: [*columns([heads, *map(row, found.skills)]), *notes])
+    lines = list(columns([heads, *map(row, found.skills)]))
+    if found.repository:
+        lines.append(plain(f"Skills with no repository at hand run in {found.repository}."))
+    if found.paused:
+        lines.append("Launches are paused.")
+    output.result(found, lambda _: lines)
 
 
 @command(example="poimen skills show governance > governance.md")
@@ -60,7 +60,9 @@ def show(id: str, project: str | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # It is a file, whatever the locale.
     shown = listing.show(_library(project).read(), id, _node())
-    output.warn([*shown.warnings, *["This Skill was removed."] * shown.removed])
+    output.warn(shown.warnings)
+    if shown.removed:
+        output.warn(["This Skill was removed."])
     output.result(
         shown, lambda _: [plain(as_file(shown)) if sys.stdout.isatty() else as_file(shown)]
     )
@@ -82,7 +84,8 @@ def save(file: str, revision: int | None, project: str | None) -> None:
 @click.argument("new")
 def clone(id: str, new: str, project: str | None) -> None:
     """Copy a Skill under a new id. The two are independent."""
-    _answer("Saved", library := _library(project), library.clone(id, new))
+    library = _library(project)
+    _answer("Saved", library, library.clone(id, new))
 
 
 @command(example="poimen skills enable quality")
@@ -90,9 +93,8 @@ def clone(id: str, new: str, project: str | None) -> None:
 @_revision
 def enable(id: str, revision: int | None, project: str | None) -> None:
     """Switch a Skill on."""
-    _answer(
-        "Enabled", library := _library(project), library.switch(id, enabled=True, revision=revision)
-    )
+    library = _library(project)
+    _answer("Enabled", library, library.switch(id, enabled=True, revision=revision))
 
 
 @command(example="poimen skills disable quality")
@@ -100,11 +102,8 @@ def enable(id: str, revision: int | None, project: str | None) -> None:
 @_revision
 def disable(id: str, revision: int | None, project: str | None) -> None:
     """Switch a Skill off. What has pinned it already is not affected."""
-    _answer(
-        "Disabled",
-        library := _library(project),
-        library.switch(id, enabled=False, revision=revision),
-    )
+    library = _library(project)
+    _answer("Disabled", library, library.switch(id, enabled=False, revision=revision))
 
 
 @command(example="poimen skills remove security")
@@ -112,7 +111,8 @@ def disable(id: str, revision: int | None, project: str | None) -> None:
 @_revision
 def remove(id: str, revision: int | None, project: str | None) -> None:
     """Remove a Skill from its trigger. Its history is kept."""
-    _answer("Removed", library := _library(project), library.remove(id, revision))
+    library = _library(project)
+    _answer("Removed", library, library.remove(id, revision))
 
 
 @command(example="poimen skills triggers")

@@ -14,7 +14,7 @@ from memory_pipeline.errors import InputError
 from memory_pipeline.locations import find_home, find_project
 from memory_pipeline.records.text import clean
 from memory_pipeline.server.identity import author_name, parse_grant, widest
-from memory_pipeline.server.tokens import Pass, Tokens
+from memory_pipeline.server.tokens import StoredToken, Tokens
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -108,7 +108,7 @@ def _seconds(ttl: str) -> float | None:
     raise InputError("--ttl takes seconds, a time such as 90s, 30m, 12h or 30d, or never.")
 
 
-def _shown(kept: Pass) -> _Shown:
+def _shown(kept: StoredToken) -> _Shown:
     issued = kept.issued.isoformat(timespec="seconds")
     expires = kept.expires.isoformat(timespec="seconds") if kept.expires else None
     return _Shown(kept.id, kept.name, kept.grants, issued, expires, kept.expired)
@@ -126,6 +126,4 @@ def _table(listed: list[_Shown]) -> Iterator[str]:
         (one.id, one.name, "expired" if one.expired else one.expires or "never", _grants(one))
         for one in listed
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield output.plain("  ".join(map(str.ljust, row, widths)).rstrip())
+    yield from output.columns(rows)

@@ -46,7 +46,7 @@ def rebuild(dry_run: bool, verify_parity: bool, flow: bool | None, project: str 
     Queries and writes go on meanwhile. This is also how a project changes model.
     """
     with Memory(project=project) as memory, output.progress_bars():
-        if flows.is_up() if flow is None else flow:
+        if flows.is_wanted(flow):
             with flows.prefect_server(asked=bool(flow)):
                 report = flows.run_rebuild(
                     memory.project, dry_run=dry_run, verify_parity=verify_parity

@@ -30,7 +30,7 @@ _LONGEST = timedelta(days=36500)
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
-class Pass(msgspec.Struct, frozen=True):
+class StoredToken(msgspec.Struct, frozen=True):
     """What is kept of a token."""
 
     sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
@@ -51,7 +51,7 @@ class Pass(msgspec.Struct, frozen=True):
 @dataclass(frozen=True)
 class Issued:
     token: str = field(repr=False)
-    kept: Pass
+    kept: StoredToken
 
     @property
     def id(self) -> str:
@@ -71,7 +71,7 @@ class Tokens:
         checked = dict(parse_grant(f"{project}:{scope}") for project, scope in grants.items())
         token, now = PREFIX + secrets.token_hex(24), datetime.now(UTC)
         expires = None if ttl is None else now + timedelta(seconds=ttl)
-        kept = Pass(_hash(token), name, checked, now, expires)
+        kept = StoredToken(_hash(token), name, checked, now, expires)
         with disk_faults():
             write_whole(self._folder.prepared() / f"{kept.id}.json", msgspec.json.encode(kept))
         return Issued(token, kept)
@@ -85,7 +85,7 @@ class Tokens:
             raise AuthenticationError("This token has expired. Ask for a new one.")
         return Caller(f"token:{kept.id}", kept.name, kept.grants)
 
-    def listed(self) -> list[Pass]:
+    def listed(self) -> list[StoredToken]:
         """All that were not revoked, oldest first."""
         with disk_faults():
             ids = [path.stem for path in self._folder.path.glob("?" * _ID_DIGITS + ".json")]
@@ -102,10 +102,10 @@ class Tokens:
             sync(self._folder.path)
         return id
 
-    def _read(self, id: str) -> Pass | None:
+    def _read(self, id: str) -> StoredToken | None:
         with disk_faults():
             try:
-                return msgspec.json.decode(self._path(id).read_bytes(), type=Pass)
+                return msgspec.json.decode(self._path(id).read_bytes(), type=StoredToken)
             except FileNotFoundError:
                 return None
             except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -149,11 +149,9 @@ class Library:
     def switch(self, id: str, *, enabled: bool, revision: int | None = None) -> Skill:
         with self.writing() as shelf:
             skill = shelf.get(id, revision)
-            return (
-                skill
-                if skill.enabled == enabled
-                else self._store(shelf, replace(skill, enabled=enabled))
-            )
+            if skill.enabled == enabled:
+                return skill
+            return self._store(shelf, replace(skill, enabled=enabled))
 
     def remove(self, id: str, revision: int | None = None) -> Skill:
         with self.writing() as shelf:
@@ -163,7 +161,8 @@ class Library:
 
     def pause(self, *, paused: bool) -> None:
         with self.writing() as shelf:
-            self.commit(*([] if shelf.is_paused == paused else [e.LaunchesPaused(paused)]))
+            if shelf.is_paused != paused:
+                self.commit(e.LaunchesPaused(paused))
 
     def note_repository(self, path: Path, *, is_own: bool = True) -> None:
         """One that the project is not named after counts only for want of another."""

@@ -85,9 +85,9 @@ def _warnings(shelf: Shelf, skill: Skill, node: str) -> tuple[str, ...]:
         found.append("A Custom Skill runs alone, so this context reaches no agent.")
     if skill.scope not in (PROJECT, node):
         found.append(f"It applies only on the node {skill.scope!r}, and this one is {node!r}.")
-    lacking = (
-        ("", "goal.id", "goal.text", "event.attempt") if skill.trigger == NODE_START else ("",)
-    )
+    lacking = [""]  # No source, or one that its trigger does not have.
+    if skill.trigger == NODE_START:
+        lacking += ["goal.id", "goal.text", "event.attempt"]
     unset = [one.name for one in skill.parameters if one.default is None and one.source in lacking]
     if unset and skill.trigger != CUSTOM:
         found.append(
