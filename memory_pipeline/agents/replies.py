@@ -1,5 +1,6 @@
 """Read a receipt: what the model said, which tools it asks for, and why it stopped."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -47,14 +48,13 @@ def read_reply(receipt: object) -> Reply:
     return Reply(content, uses, text, raw.stop_reason, raw.exit, raw.stderr)
 
 
-def usage_of(receipt: object) -> Usage | None:
+def usage_of(receipt: Mapping[str, Any]) -> Usage | None:
     """The tokens of a call, if they were counted. An empty `usage` says that it was free."""
-    counts = receipt.get("usage") if isinstance(receipt, dict) else None
-    given = (
-        [counts.get(name) for name in Usage.__struct_fields__] if isinstance(counts, dict) else []
-    )
+    if not isinstance(counts := receipt.get("usage"), dict):
+        return None
+    given = map(counts.get, Usage.__struct_fields__)
     usage = Usage(*(count if type(count) is int and 0 < count < 2**40 else 0 for count in given))
-    return usage if usage.total() or counts == {} else None
+    return usage if usage.total() or not counts else None
 
 
 def _sendable(block: Block) -> Block:

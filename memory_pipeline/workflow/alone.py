@@ -89,19 +89,16 @@ def _commit(engine: Engine) -> str | None:
     if not saved or saved.tree == engine.git.tree_of(base):
         return None
     message = f"{queued(engine.run)[1].name}\n\nPoimen-Run: {engine.run.name}\n"
-    engine.git.point(
-        f"refs/heads/{engine.run.branch}", commit := engine.git.commit(saved.tree, message, base)
-    )
+    commit = engine.git.commit(saved.tree, message, base)
+    engine.git.point(f"refs/heads/{engine.run.branch}", commit)
     return commit
 
 
 def _given_up(run: Run, error: Exception) -> list[AgentEnded]:
     agent = queued(run)[1].id
-    return (
-        []
-        if run.state.decision_of(agent)
-        else [AgentEnded(agent, Decision("error", str(error), fault="rejected"))]
-    )
+    if run.state.decision_of(agent):
+        return []
+    return [AgentEnded(agent, Decision("error", str(error), fault="rejected"))]
 
 
 def _folder(run: Run) -> Path:

@@ -44,10 +44,10 @@ def start_attempt(engine: Engine, step: StepState) -> None:
 
 def run_attempt(engine: Engine, step: StepState) -> None:
     """Take the step's latest attempt to a recorded verdict."""
-    Working(engine, step).to_verdict()
+    _Attempting(engine, step).to_verdict()
 
 
-class Working:
+class _Attempting:
     def __init__(self, engine: Engine, step: StepState) -> None:
         self._engine, self._step, self._id, self._attempt = engine, step, step.step.id, step.attempt
         self._base, self._worktree = step.attempt.started.base, engine.checkouts[step.step.id]
@@ -75,8 +75,9 @@ class Working:
             self._engine.record(briefing.brief(self._engine, self._step, self._failures_so_far()))
 
     def _failures_so_far(self) -> list[e.Checked]:
-        state, last = self._engine.state, self._step.attempts[-2:][0]
+        state = self._engine.state
         if self._attempt.started.keeps_files:
+            last = self._step.attempts[-2]
             results = [
                 *(last.brief.failures if last.brief else ()),
                 *(last.verified.results if last.verified else ()),
@@ -102,12 +103,17 @@ class Working:
                 case "held":
                     return False
                 case "superseded":
-                    return len(self._attempt.candidates) < _MOST_CANDIDATES and self._commit()
-        if stage in _NEXT:
+                    if len(self._attempt.candidates) >= _MOST_CANDIDATES:
+                        return False
+                    self._commit()
+                    return True
+        if stage == "implement":
+            self._commit()
+        elif stage in _NEXT:
             self._engine.record(e.StepMoved(self._id, _NEXT[stage]))
-        return self._commit() if stage == "implement" else stage != "governance"
+        return stage != "governance"
 
-    def _commit(self) -> bool:
+    def _commit(self) -> None:
         """The files as they were last saved become the candidate: one commit on the base."""
         engine, commit = self._engine, self._base
         if (tree := engine.state.worktrees[self._id].tree) != engine.git.tree_of(self._base):
@@ -117,7 +123,6 @@ class Working:
             e.CandidateCommitted(self._id, commit, tree), e.Checkpointed(self._id, commit, tree)
         )
         self._worktree.check_out(commit)
-        return True
 
     def _message(self) -> str:
         subject = self._step.step.goal.partition("\n")[0]
@@ -173,8 +178,8 @@ class Working:
             onto, known = engine.state.head, self._attempt.merge
             if isinstance(known, e.Verified) and known.onto == onto:
                 head = known.commit
-            elif not (head := self._try_merge(onto, candidate)) or head != candidate:
-                ruling = self._decide()
+            elif (head := self._try_merge(onto, candidate)) != candidate:
+                ruling = self._decide()  # A conflict, or the merge's verifiers, are new evidence.
             self._judge(ruling, head if ruling[0] == "approve" else "")
             engine.checkouts.move_branch()
 

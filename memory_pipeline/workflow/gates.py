@@ -35,10 +35,8 @@ def in_attempt(engine: Engine, step: StepState, trigger: str) -> Gate:
         return "passed"
 
     def work(skill: Pinned) -> Decision:
-        budget, memory = (
-            step_budget(engine.state, step, engine.stop),
-            briefing.memory_of(engine, attempt),
-        )
+        budget = step_budget(engine.state, step, engine.stop)
+        memory = briefing.memory_of(engine, attempt)
         variables = briefing.variables(engine, step)
         if trigger == "implement.exit":
             variables |= briefing.change_in(engine, step, occurrence.pinned.commit)
@@ -63,10 +61,9 @@ def around_attempts(engine: Engine, step: StepState, trigger: str, *, again: boo
         occurrence = _pinned(engine, step, _name(step, trigger, number), trigger, commit)
     except InputError as error:
         return str(error)
-    if (
-        not occurrence
-        or _close(engine, occurrence, partial(_run_apart, engine, occurrence)) == "passed"
-    ):
+    if not occurrence:
+        return ""
+    if _close(engine, occurrence, partial(_run_apart, engine, occurrence)) == "passed":
         return ""
     skills = occurrence.pinned.requirement.of_mode("blocking")
     decisions = ((one, engine.state.decision_of(occurrence.agent(one))) for one in skills)
@@ -121,9 +118,8 @@ def _pinned(
 ) -> Occurrence | None:
     if name not in engine.state.occurrences:
         requirement = pin(engine.skills(), trigger, facts_of(engine, step, trigger, commit))
-        if trigger not in _ALWAYS_RECORDED and all(
-            one.mode == "context" for one in requirement.skills
-        ):
+        has_agents = any(one.mode != "context" for one in requirement.skills)
+        if not has_agents and trigger not in _ALWAYS_RECORDED:
             return None
         engine.record(SkillsPinned(step.step.id, name, commit, requirement, requirement.hash()))
     start_background(engine, occurrence := engine.state.occurrences[name])
@@ -148,11 +144,11 @@ def _close(
         require_admitted()
         if decision.outcome != "success":
             result = "held"
-        elif is_superseded() and not (
-            following and occurrence.agent(following) in engine.state.agents
-        ):
+            break
+        # On a resume, the edits may be those of the next Skill, which has begun already.
+        has_next_begun = following and occurrence.agent(following) in engine.state.agents
+        if is_superseded() and not has_next_begun:
             result = "superseded"
-        if result != "passed":
             break
     pinned = occurrence.pinned
     engine.record(GateClosed(pinned.step, pinned.occurrence, result, tuple(checked_by)))
@@ -176,7 +172,8 @@ def _run_apart(engine: Engine, occurrence: Occurrence, skill: Pinned) -> Decisio
         budget = budget_for(limits, engine.state, [name], engine.stop)
         decision = _run(engine, occurrence, skill, worktree, budget, NOTHING, variables)
     except (InputError, GitError, SetupError) as error:
-        engine.record(AgentEnded(name, decision := Decision("error", str(error), fault="rejected")))
+        decision = Decision("error", str(error), fault="rejected")
+        engine.record(AgentEnded(name, decision))
     engine.checkouts.retire(place, pinned.commit)
     return decision
 

@@ -113,16 +113,13 @@ def statistics(home: Path, project: str) -> dict[str, Any]:
     success = (pl.col("approved") / pl.col("attempts")).fill_nan(None).round(3)
     cut_short = {"cut_short": pl.sum("cut_short")}
     steps = attempts.group_by("step").agg(**measures, **cut_short, runs=pl.n_unique("run"))
+    models = agents.group_by("model").agg(**measures)
     return {
         "project": project,
         "runs": len(runs),
         **attempts.select(**measures, **cut_short).with_columns(success=success).row(0, named=True),
         "steps": steps.with_columns(success=success).sort("step").to_dicts(),
-        "models": agents.group_by("model")
-        .agg(**measures)
-        .with_columns(success=success)
-        .sort("model")
-        .to_dicts(),
+        "models": models.with_columns(success=success).sort("model").to_dicts(),
     }
 
 
@@ -177,16 +174,13 @@ def _agent_rows(run: str, state: RunState) -> Iterator[_AgentRow]:
     attempts = {name: one for one in _own_attempts(state) for name in one.agents}
     for name, agent in state.agents.items():
         step, second, *_ = name.split("/")
-        if (
-            isinstance(first := agent.events[0], AgentStarted)
-            and f"{step}/{second}" not in state.inherited
-        ):
-            judged = attempts[name].judged if name in attempts else None
-            spent, number = (
-                budget_for(DEFAULTS, state, [name]),
-                int(second) if second.isdigit() else 0,
-            )
-            verdict = judged.verdict if judged else ""
-            yield _AgentRow(
-                run, step, number, verdict, first.model, spent.spent_tokens, spent.spent_seconds
-            )
+        started = agent.events[0]
+        if not isinstance(started, AgentStarted) or f"{step}/{second}" in state.inherited:
+            continue
+        number = int(second) if second.isdigit() else 0
+        judged = attempts[name].judged if name in attempts else None
+        verdict = judged.verdict if judged else ""
+        spent = budget_for(DEFAULTS, state, [name])
+        yield _AgentRow(
+            run, step, number, verdict, started.model, spent.spent_tokens, spent.spent_seconds
+        )

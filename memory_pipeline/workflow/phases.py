@@ -60,10 +60,12 @@ def has_work(engine: Engine, phase: Phase) -> bool:
 
 def run_phase(engine: Engine, phase: Phase, runner: StepRunner = run_step) -> None:
     with suppress(Stopped), ThreadPoolExecutor(engine.state.parallel, "step") as pool:
+
+        def submit(id: str) -> Future[object]:
+            return pool.submit(copy_context().run, runner, engine, id)
+
         try:
-            _Scheduler(
-                engine, phase, lambda id: pool.submit(copy_context().run, runner, engine, id)
-            ).run()
+            _Scheduler(engine, phase, submit).run()
         except (Stopped, PlanningError):
             raise
         except BaseException:

@@ -20,7 +20,9 @@ from memory_pipeline.workflow.state import RunState
 _GOAL = 400
 
 
-class Plan(NamedTuple):
+class Choice(NamedTuple):
+    """The planner's dispatches, sorted into those that are ready and those that are not."""
+
     tasks: tuple[Dispatch, ...]
     refused: tuple[str, ...]
     decision: Decision
@@ -38,7 +40,7 @@ class Plan(NamedTuple):
 
 def consult(
     engine: Engine, phase: str, ready: Sequence[str], limits: Limits, problem: str = ""
-) -> Plan:
+) -> Choice:
     """`problem` is what was wrong with the last plan, on which memory is then asked too."""
     state, name = engine.state, f"{PLANNER}/{len(engine.state.plans) + 1}"
     worktree = engine.checkouts.restore(engine.checkouts.at(PLANNER, state.head))
@@ -51,10 +53,10 @@ def consult(
     refused = tuple(id[:100] for id in wanted if id not in ready)
     engine.record(Planned(name, tuple(ready), tasks, refused))
     engine.checkouts.discard(PLANNER)
-    return Plan(tasks, refused, decision)
+    return Choice(tasks, refused, decision)
 
 
-def plan_only(engine: Engine, *, retry: bool) -> Plan:
+def plan_only(engine: Engine, *, retry: bool) -> Choice:
     """Plan the first phase. With `retry`, try again on memory's diagnosis, and learn from that."""
     state, phase = engine.state, engine.state.definition.phases[0]
     ready = [step.id for step in phase.steps if state.is_ready(state.steps[step.id])]

@@ -61,9 +61,8 @@ def _decide_again(run: Run, name: str, agent: AgentState, prompts: Registry) -> 
     shell = Shell(run.folder("worktrees"), Sandbox(), Recall())
     role = next(event.role for event in past if isinstance(event, AgentStarted))
     try:
-        if (
-            decision := Agent(ReplayProvider({}), prompts, shell, transcript).run(role)
-        ) != agent.decision:
+        decision = Agent(ReplayProvider({}), prompts, shell, transcript).run(role)
+        if decision != agent.decision:
             yield f"{name}: its receipts give {decision.outcome}, and not the decision in the log."
     except _NoReceiptError:
         if agent.decision and agent.decision.fault not in ("budget", "rejected"):

@@ -12,13 +12,15 @@ from typing import NamedTuple
 
 from memory_pipeline.errors import InputError, PoimenError
 from memory_pipeline.git import enclosing_repository
+from memory_pipeline.records.text import word_set
 
 _OLDEST = (2, 38)  # For `merge-tree --write-tree`.
 _SETTINGS = (
     *("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.quotePath=false"),
     *("core.fsync=loose-object,reference", "gc.auto=0", "maintenance.auto=false"),
 )
-_STEERING = ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "PREFIX", "NAMESPACE")
+# Set in a git hook, these would point git at another repository or index.
+_STEERING = word_set("GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_PREFIX GIT_NAMESPACE")
 
 
 class GitError(PoimenError):
@@ -37,11 +39,7 @@ def git(
     stdin: bytes = b"",
     allowed: tuple[int, ...] = (0,),
 ) -> tuple[int, bytes]:
-    own = {
-        name: one
-        for name, one in os.environ.items()
-        if name[4:] not in _STEERING or name[:4] != "GIT_"
-    }
+    own = {name: one for name, one in os.environ.items() if name not in _STEERING}
     settings = (word for setting in _SETTINGS for word in ("-c", setting))
     try:
         done = subprocess.run(
@@ -131,11 +129,8 @@ class Git:
     def commit(self, tree: str, message: str, *parents: str) -> str:
         options = (word for parent in parents for word in ("-p", parent))
         text = message.replace("\0", "").encode()
-        return (
-            git(self.top, "commit-tree", tree, *options, env=self._identity, stdin=text)[1]
-            .decode()
-            .strip()
-        )
+        _, printed = git(self.top, "commit-tree", tree, *options, env=self._identity, stdin=text)
+        return printed.decode().strip()
 
     def point(self, ref: str, commit: str) -> None:
         git(self.top, "update-ref", ref, commit, env=self._identity)
@@ -153,9 +148,9 @@ class Git:
         options = ("--write-tree", "--name-only", "--no-messages", "-z")
         status, printed = git(self.top, "merge-tree", *options, onto, commit, allowed=(0, 1))
         tree, *paths = printed.decode(errors="replace").rstrip("\0").split("\0")
-        return (
-            Merge(None, tuple(paths)) if status else Merge(self.commit(tree, message, onto, commit))
-        )
+        if status:
+            return Merge(None, tuple(paths))
+        return Merge(self.commit(tree, message, onto, commit))
 
     def diff(self, old: str, new: str, *options: str) -> str:
         plain = ("-r", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames")

@@ -38,10 +38,14 @@ def status_of(run: Run, *, is_ours: bool = False) -> RunStatus:
     """A run that says "running" and has no owner was interrupted."""
     is_owned = not is_ours and run.is_owned()
     with run.refresh().reading() as state:
-        words = {("running", False): "interrupted", ("paused", True): "pausing"}
+        status: str = state.status
+        if status == "running" and not (is_ours or is_owned):
+            status = "interrupted"
+        elif status == "paused" and is_owned:
+            status = "pausing"
         return RunStatus(
             run.name,
-            state.status if is_ours else words.get((state.status, is_owned), state.status),
+            status,
             run.branch,
             [_step(run, state, step) for step in state.steps.values()],
             state.definition.name,
