@@ -1,4 +1,5 @@
-from contextlib import AbstractContextManager, nullcontext
+import math
+from contextlib import nullcontext
 
 from prefect import flow
 from prefect.client.schemas.objects import State
@@ -10,7 +11,7 @@ from memory_pipeline.locations import GLOBAL, find_home, find_project
 from memory_pipeline.skills.library import Library
 from memory_pipeline.workflow.alone import sandbox_warning
 from memory_pipeline.workflow.requests import Request, admit
-from memory_pipeline.workflow.runs import SKILL_RUNS, Run, find_run
+from memory_pipeline.workflow.runs import SKILL_RUNS, find_run
 from tasks import workflow as stages
 
 
@@ -43,13 +44,9 @@ def skill(
     else:
         raise InputError("Give the `id` of a Custom Skill.")
     with (
-        _owning(own, is_held=bool(held)),
+        nullcontext() if held else own.owned(math.inf),
         stages.following(own, sandbox_warning(own)),
         stages.cancellable(own),
     ):
         stages.quietly(stages.skill, own, own.state.definition.name)
     return stages.skill_state(own)
-
-
-def _owning(run: Run, *, is_held: bool) -> AbstractContextManager[None]:
-    return nullcontext() if is_held else run.owned(float("inf"))

@@ -49,7 +49,8 @@ def workflow(
     with _owning(order, project, run) as engine, holding(HELD, engine):
         with following(engine.run, engine.sandbox.warning), cancellable(engine.run):
             conduct(engine, lambda one: quietly(run_phase, engine.run.name, one.id))
-        reports.run(status := status_of(engine.run, is_ours=True))
+        status = status_of(engine.run, is_ours=True)
+        reports.run(status)
     return final_state(status.status, status.run)
 
 

@@ -45,8 +45,9 @@ class Caller:
         deadline = budget.deadline()
         _wait(delay, deadline)
         request, reserved = conversation.request(), 0
-        if wanted := self._provider.max_tokens:
-            prompt, wanted = estimate_tokens(request), conversation.prompt.max_tokens or wanted
+        if self._provider.max_tokens:
+            prompt = estimate_tokens(request)
+            wanted = conversation.prompt.max_tokens or self._provider.max_tokens
             request["max_tokens"] = budget.longest_reply(prompt, wanted)
             reserved = prompt + request["max_tokens"]
         transcript.intend(None, reserved)

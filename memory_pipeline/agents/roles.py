@@ -60,9 +60,8 @@ class Agent:
         caller = Caller(self.provider, self.transcript, call)
         toolbox = Toolbox(self.shell, self.transcript, self.queue)
         is_planner = role == "planner"
-        return Loop(
-            prompt, caller, toolbox, self.transcript, self.heartbeat, is_planner=is_planner
-        ).run()
+        loop = Loop(prompt, caller, toolbox, self.transcript, self.heartbeat, is_planner=is_planner)
+        return loop.run()
 
 
 class Plan(NamedTuple):

@@ -77,7 +77,9 @@ class OidcTokens:
 def _grants(claims: dict[str, Any], claim: str) -> Iterator[Grant]:
     """Entries that are not grants are passed over, for other applications may share the claim."""
     value = claims.get(claim)
-    entries = value.split() if isinstance(value, str) else value if isinstance(value, list) else []
+    entries = value.split() if isinstance(value, str) else value
+    if not isinstance(entries, list):
+        return
     # A group such as `grafana:admin` was named for something else, so there the prefix is needed.
     needed = GROUP_PREFIX if claim == "groups" else ""
     for entry in entries:

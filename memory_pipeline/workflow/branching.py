@@ -27,7 +27,8 @@ def rewind(run: Run, to: int) -> None:
     with run.owned():
         if run.state.at("done"):
             raise InputError(f"The run {run.name} has been accepted. Fork it instead.")
-        state = fold(run.events()[: (to := _end_of_batch(run, to))])
+        to = _end_of_batch(run, to)
+        state = fold(run.events()[:to])
         _require_files(run, state)
         Checkouts(run).move_branch()
         run.record(e.RunRewound(to), *_paused(state, f"Rewound to event {to}."))

@@ -62,7 +62,7 @@ class Toolbox:
             case tool.SearchFiles(pattern, path):
                 return self._search(pattern, path, deadline.within(_SEARCH_SECONDS))
             case tool.SearchMemory(query):
-                return self._remember(query)
+                return self._search_memory(query)
             case tool.QueueSkill(id, parameters):
                 if not self._queue:
                     raise InputError("Only a Skill that runs on its own can queue another.")
@@ -94,7 +94,7 @@ class Toolbox:
             raise InputError(f"The search failed: {ran.shown.strip() or 'it took too long.'}")
         return ran.shown.rstrip("\n") or "No line matches."
 
-    def _remember(self, query: str) -> Result:
+    def _search_memory(self, query: str) -> Result:
         context = self._shell.recall.context(query, _MEMORY_TOKENS, output=query)
         if context is None:
             return Result.error("Memory cannot be reached. Go on without it.")

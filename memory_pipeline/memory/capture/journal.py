@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
-from itertools import chain
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -71,10 +70,9 @@ class Journal:
         self.log.shrink_to(self.cap * 3 // 8)
 
     def events(self) -> Iterator[CaptureEvent]:
-        from memory_pipeline.log.archive import archived
+        from memory_pipeline.log.amending import every_entry
 
-        entries = chain(archived(self.log), self.log.read(self.log.start()))
-        return (decode_capture(entry.type, entry.data) for entry in entries)
+        return (decode_capture(entry.type, entry.data) for entry in every_entry(self.log))
 
     def archive(self, before: float) -> int:
         from memory_pipeline.log.archive import archive
