@@ -15,7 +15,6 @@ from memory_pipeline.agents.budget import Budget
 from memory_pipeline.commands import Deadline, Stopped
 from memory_pipeline.log import BlobStore
 from memory_pipeline.prompts.request import Request
-from memory_pipeline.prompts.shield import valid
 from memory_pipeline.records.calls import (
     AgentEnded,
     AgentStarted,
@@ -26,6 +25,7 @@ from memory_pipeline.records.calls import (
     CallStopped,
     Decision,
 )
+from memory_pipeline.records.text import valid
 
 Recorded = CallIntended | CallAnswered | CallFailed
 """The last word on a call. An intent alone means that the call was interrupted."""

@@ -23,7 +23,7 @@ def read_blobs(file: Path, folder: Path) -> dict[str, bytes]:
             with ZipFile(file) as archive:
                 packed = {name: archive.read(name) for name in archive.namelist()}
         return {name.removesuffix(".gz"): gzip.decompress(one) for name, one in packed.items()}
-    except (gzip.BadGzipFile, BadZipFile, EOFError, zlib.error) as error:
+    except (gzip.BadGzipFile, BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
         raise StoreError(f"{file} is damaged. Restore it from a backup, or delete it.") from error
 
 

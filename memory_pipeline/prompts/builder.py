@@ -14,7 +14,7 @@ from memory_pipeline.prompts.request import (
     argument_fault,
     checked_schema,
 )
-from memory_pipeline.prompts.shield import valid
+from memory_pipeline.records.text import valid
 
 _WORD = r"""[^\s<>&{}#"\\\x00-\x1f\x7f-\x9f\ufeff]+"""
 _PLAIN = re.compile(rf"{_WORD}( {_WORD})*")

@@ -13,7 +13,7 @@ from memory_pipeline.errors import InputError, suggestion
 from memory_pipeline.locations import project_root
 from memory_pipeline.prompts.renderer import Source, render
 from memory_pipeline.prompts.request import Request
-from memory_pipeline.prompts.shield import valid
+from memory_pipeline.records.text import valid
 from memory_pipeline.settings import Settings
 from memory_pipeline.user_files import read_text
 

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any
 
 from memory_pipeline.errors import InputError
+from memory_pipeline.records.text import valid
 
 _BLANKS = [
     *range(0x20),
@@ -19,7 +20,6 @@ _BLANKS = [
     *(0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000, 0xFEFF),
 ]
 _LOOSE_SPACE = re.compile(r"(?<![^ ]) | (?![^ ])")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Shield:
@@ -45,11 +45,6 @@ class Shield:
     def _cover(self, text: str) -> str:
         """A single space between words is safe, and is left for expressions to compare."""
         return _LOOSE_SPACE.sub(self._space, valid(text).translate(self._forth))
-
-
-def valid(text: str) -> str:
-    """Text that JSON can carry: a byte that was not UTF-8 becomes U+FFFD."""
-    return _SURROGATE.sub("\ufffd", text)
 
 
 def _mapped(value: Any, change: Callable[[str], Any]) -> Any:

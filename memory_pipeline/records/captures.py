@@ -1,12 +1,11 @@
 """The events of the `capture` stream. Their type names and fields are a stored format."""
 
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
-from memory_pipeline.errors import StoreError
+from memory_pipeline.records.codec import Codec
 from memory_pipeline.records.steps import Step
 
 Verdict = Literal["failed", "passed", "repeated", "unclear"]
@@ -99,11 +98,4 @@ class Explained(Struct, frozen=True):
 
 CaptureEvent = CommandRan | FilesEdited | FixShown | Settled | Explained
 
-_TYPES: dict[str, type[CaptureEvent]] = {kind.__name__: kind for kind in get_args(CaptureEvent)}
-
-
-def decode_capture(kind: str, data: bytes) -> CaptureEvent:
-    if kind not in _TYPES:
-        raise StoreError(f"The log has a {kind} event, written by a newer Poimen. Upgrade Poimen.")
-    event: CaptureEvent = msgspec.json.decode(data, type=_TYPES[kind])
-    return event
+decode_capture = Codec[CaptureEvent](CaptureEvent).parse

@@ -19,10 +19,13 @@ class Codec(Generic[E]):
         return type(event).__name__, msgspec.json.encode(fields)
 
     def decode(self, entry: Entry) -> E:
+        return self.parse(entry.type, entry.data)
+
+    def parse(self, kind: str, data: bytes) -> E:
         try:
-            event: E = msgspec.json.decode(entry.data, type=self._types[entry.type])
+            event: E = msgspec.json.decode(data, type=self._types[kind])
         except (KeyError, msgspec.ValidationError) as error:
             raise StoreError(
-                f"The log has a {entry.type} event, written by a newer Poimen. Upgrade Poimen."
+                f"The log has a {kind} event, written by a newer Poimen. Upgrade Poimen."
             ) from error
         return event

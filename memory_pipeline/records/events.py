@@ -1,11 +1,9 @@
 """The events of the `learn` stream. Their type names and fields are a stored format."""
 
-from typing import get_args
-
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.errors import StoreError
+from memory_pipeline.records.codec import Codec
 from memory_pipeline.records.knowledge import Document, Root
 from memory_pipeline.records.lessons import Lesson, Outcome
 from memory_pipeline.records.rules import Tables
@@ -101,7 +99,7 @@ Event = (
     | Erased
 )
 
-_TYPES: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
+_CODEC: Codec[Event] = Codec(Event)
 
 
 class _Authored(Struct):
@@ -120,7 +118,4 @@ def author_of(data: bytes) -> str:
 
 
 def decode_event(kind: str, data: bytes) -> Event:
-    if kind not in _TYPES:
-        raise StoreError(f"The log has a {kind} event, written by a newer Poimen. Upgrade Poimen.")
-    event: Event = Erased() if data == ERASED else msgspec.json.decode(data, type=_TYPES[kind])
-    return event
+    return Erased() if data == ERASED else _CODEC.parse(kind, data)

@@ -36,13 +36,18 @@ def has_unknown_encoding(content: bytes) -> bool:
 def clean(text: str) -> str:
     """Text with Unix line ends, and without colour codes or what databases reject."""
     if not text.isascii():
-        text = re.sub(_SURROGATE, "\ufffd", _ESCAPED_BYTES.sub(_recover, text))
+        text = valid(_ESCAPED_BYTES.sub(_recover, text))
     return _COLOUR.sub("", text.replace("\0", "")).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def trimmed(text: str) -> str:
     """Without the spaces and tabs at the ends of its lines, which editors add and drop unasked."""
     return "\n".join([line.rstrip(" \t") for line in text.split("\n")])
+
+
+def valid(text: str) -> str:
+    """Text that JSON can carry: a byte that was not UTF-8 becomes U+FFFD."""
+    return re.sub(_SURROGATE, "\ufffd", text)
 
 
 def word_set(words: str) -> frozenset[str]:

@@ -8,8 +8,8 @@ import time
 from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.commands import Deadline
 from memory_pipeline.errors import InputError
-from memory_pipeline.prompts.shield import valid
 from memory_pipeline.records.calls import Decision
+from memory_pipeline.records.text import valid
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import Stage
 from memory_pipeline.workflow import briefing, gates, policy

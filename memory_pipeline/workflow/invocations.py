@@ -13,8 +13,8 @@ from msgspec.structs import asdict
 from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.agents.replies import read_reply
 from memory_pipeline.errors import UnknownIdError
-from memory_pipeline.prompts.shield import valid
 from memory_pipeline.records import calls
+from memory_pipeline.records.text import valid
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.pinning import Pinned
 from memory_pipeline.skills.record import Mode, Value

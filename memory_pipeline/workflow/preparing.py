@@ -8,7 +8,7 @@ from memory_pipeline.agents.shell import Ran, Shell, shell_argv
 from memory_pipeline.commands import Deadline
 from memory_pipeline.errors import PoimenError
 from memory_pipeline.memory.lessons.wording import advice
-from memory_pipeline.prompts.shield import valid
+from memory_pipeline.records.text import valid
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.events import Checkpointed
 from memory_pipeline.workflow.worktrees import Worktree

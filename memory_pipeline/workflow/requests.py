@@ -16,7 +16,7 @@ from memory_pipeline.errors import ConflictError, InputError, PoimenError, disk_
 from memory_pipeline.files import locked, make_private, private_opener
 from memory_pipeline.locations import all_projects
 from memory_pipeline.log import START
-from memory_pipeline.prompts.shield import valid
+from memory_pipeline.records.text import valid
 from memory_pipeline.settings import load_settings
 from memory_pipeline.skills.library import Library, Shelf
 from memory_pipeline.skills.pinning import effective, pin

@@ -10,8 +10,8 @@ from pathspec import GitIgnoreSpec
 from memory_pipeline.agents.shell import Ran
 from memory_pipeline.commands import Deadline
 from memory_pipeline.errors import first_line
-from memory_pipeline.prompts.shield import valid
 from memory_pipeline.records.calls import Decision
+from memory_pipeline.records.text import valid
 from memory_pipeline.workflow import rubrics
 from memory_pipeline.workflow.definition import Check, Criterion, Definition, Rubric
 from memory_pipeline.workflow.diffs import added_lines

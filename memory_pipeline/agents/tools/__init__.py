@@ -14,7 +14,7 @@ from memory_pipeline.agents.transcript import Transcript
 from memory_pipeline.commands import Deadline
 from memory_pipeline.errors import InputError, StoreError, suggestion
 from memory_pipeline.prompts.request import ERROR, Tool, argument_fault
-from memory_pipeline.prompts.shield import valid
+from memory_pipeline.records.text import valid
 
 Queue = Callable[[str, Mapping[str, str | float | bool], int], str]
 """Queues a Skill with its parameters, once for each number of a call, and names the run."""
