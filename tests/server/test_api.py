@@ -50,6 +50,7 @@ def ask(http, route, project, **fields):
         **{name: [] for name in ("notes", "roots", "places", "files")},
         "id": "abcdef12",
         "rules": {},
+        "archive": "UEs=",
         "project": project,
     }
     names = route.request.__struct_fields__
@@ -135,7 +136,8 @@ def test_each_scope_opens_its_routes_and_no_more(server, project, scope, refused
         f"{verb}_skill" for verb in ("save", "clone", "enable", "disable", "remove", "trigger")
     }
     skills |= {"import_skills", "pause_skills", "cancel_skill_run"}
-    assert found == {*refused.split(), *skills, "rebuild", "set_rules", "forget_author"}
+    upkeep = {"rebuild", "set_rules", "forget_author", "purge", "export_project", "import_project"}
+    assert found == {*refused.split(), *skills, *upkeep}
 
 
 def test_a_token_cannot_read_or_detect_another_project(server, project):
