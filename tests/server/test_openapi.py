@@ -28,7 +28,7 @@ def test_generated_requests_get_no_5xx_and_the_answers_that_are_described(tmp_pa
             for parameter in operation.get("parameters", ()):
                 parameter["schema"] |= {"enum": ["shop"]} if parameter["name"] == "project" else {}
         (tmp_path / "openapi.json").write_text(json.dumps(schema))
-        # These two take only switches, and start a process each time.
+        # These start a process each time.
         slow = ["--exclude-path-regex", "rebuild|verify|purge|memory/(ex|im)port"]
         options = [
             "--phases=coverage,fuzzing",
