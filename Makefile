@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 # Left to itself, xdist starts last the files with the fewest tests, and those take longest.
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: quickstart test test-slow test-all check services services-stop install-torch schema constraints
+.PHONY: quickstart test test-slow test-all check benchmark services services-stop install-torch schema constraints
 
 quickstart: $(VENV)/.installed  ## Learn, search and rebuild; FOLDER=path learns your own notes
 	@$(BIN)/poimen quickstart $(if $(FOLDER),"$(FOLDER)")
@@ -25,6 +25,11 @@ check: $(VENV)/.installed-dev  ## Lint, format, types and import rules
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.installed  ## Beside the peers, on DATA=folder; ONLY="warm ingest" picks measures
+	$(if $(DATA),,$(error Name the folder of the data: make benchmark DATA=folder))
+	$(if $(filter rerank,$(or $(ONLY),rerank)),$(MAKE) install-torch)
+	$(BIN)/python -m benchmarks.peers "$(DATA)" $(addprefix --only ,$(ONLY))
 
 services:  ## Start PostgreSQL and OpenSearch on loopback, or use the URLs in the environment
 	@$(PYTHON) scripts/services.py start

@@ -1,7 +1,5 @@
 """nDCG@10 on retrieval sets in the BEIR layout, and what a floor of 0.6 does to them."""
 
-import json
-import math
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -12,8 +10,8 @@ from typing import Any
 import click
 
 from benchmarks.back_ends import on_servers, servers, use_embedded
+from benchmarks.sets import Question, RetrievalSet, read_sets
 from memory_pipeline import Memory
-from memory_pipeline.memory.hits import Hit
 from scripts.scratch import Urls
 
 FLOOR = 0.6
@@ -29,50 +27,24 @@ SETTINGS: dict[str, dict[str, Any]] = {
 @dataclass(frozen=True)
 class Corpus:
     name: str
-    """Folders whose names differ only by a number, as LoCoMo's do, are pooled by query."""
     domain: str
     memory: Memory
-    queries: list[tuple[str, dict[str, int]]]
+    queries: list[Question]
 
 
-def load(folder: Path, home: Path) -> Corpus:
-    def lines(name: str) -> list[bytes]:
-        return (folder / name).read_bytes().splitlines()
-
-    memory = Memory(home, folder.name)
-    documents = map(json.loads, lines("corpus.jsonl"))
-    memory.add_many(
-        {"text": one["text"], "title": one["title"], "source": one["_id"]}
-        for one in documents
-        if one["text"].strip()
-    )
-    gains: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for query, document, gain in (line.decode().split("\t") for line in lines("qrels.tsv")[1:]):
-        gains[query][document] = int(gain)
-    queries = [(one["text"], gains[one["_id"]]) for one in map(json.loads, lines("queries.jsonl"))]
-    name = folder.name.rstrip("-0123456789")
-    return Corpus(name, DOMAINS.get(name, "software"), memory, queries)
-
-
-def ndcg(hits: list[Hit], gains: dict[str, int]) -> float:
-    """Documents are ranked by their best chunk."""
-
-    def gain(values: list[int]) -> float:
-        return sum(value / math.log2(rank) for rank, value in enumerate(values[:10], 2))
-
-    documents = dict.fromkeys(source for hit in hits for source in hit.sources)
-    found = [gains.get(document, 0) for document in documents]
-    return gain(found) / gain(sorted(gains.values(), reverse=True))
+def load(data: RetrievalSet, home: Path) -> Corpus:
+    data.add_to(memory := Memory(home, data.folder))
+    return Corpus(data.name, DOMAINS.get(data.name, "software"), memory, data.questions)
 
 
 def report_ranking(corpora: list[Corpus], label: str, options: dict[str, Any]) -> float:
     scores = defaultdict(list)
     for corpus in corpora:
-        for text, gains in corpus.queries:
-            hits = corpus.memory.query(text, limit=100, **options)
+        for question in corpus.queries:
+            hits = corpus.memory.query(question.text, limit=100, **options)
             if hits.degraded:
                 raise click.ClickException(hits.degraded[0])
-            scores[corpus.name].append(ndcg(hits, gains))
+            scores[corpus.name].append(question.ndcg(one for hit in hits for one in hit.sources))
     means = {name: mean(values) for name, values in scores.items()}
     sets = "  ".join(f"{name} {value:.3f}" for name, value in means.items())
     print(f"nDCG@10 {label:9} mean {mean(means.values()):.3f}  {sets}")
@@ -115,8 +87,7 @@ def main(sets: Path, home: Path | None, compare: bool) -> None:
     use_embedded()
     with tempfile.TemporaryDirectory() as scratch:
         home = home or Path(scratch)
-        folders = sorted(path.parent for path in sets.glob("*/corpus.jsonl"))
-        corpora = [load(folder, home) for folder in folders]
+        corpora = [load(data, home) for data in read_sets(sets)]
         if shared:
             compare_back_ends(corpora, home, shared)
         else:

@@ -1,0 +1,44 @@
+"""What every measure is given, and what it gives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from benchmarks.peers.systems import POIMEN, System, peer, poimen
+from benchmarks.peers.vectors import KeptEmbedder
+from benchmarks.sets import RetrievalSet, read_sets
+
+
+class Figure(NamedTuple):
+    name: str
+    unit: str
+    values: dict[str, float]
+    """By system, or by the number of records."""
+
+
+@dataclass
+class Bench:
+    data: Path
+    work: Path
+    """Kept between runs."""
+    scratch: Path
+    share: float
+    """Of the usual numbers of records and runs."""
+
+    @cached_property
+    def sets(self) -> list[RetrievalSet]:
+        if sets := read_sets(self.data / "retrieval"):
+            return sets
+        raise click.ClickException(f"{self.data / 'retrieval'} has no sets in the BEIR layout.")
+
+    def systems(self, *names: str) -> list[System]:
+        return [poimen(self.scratch) if one == POIMEN else peer(one, self.work) for one in names]
+
+    def embedder(self, precision: str) -> KeptEmbedder:
+        return KeptEmbedder(precision, self.work)
+
+    def scaled(self, count: int) -> int:
+        return max(round(count * self.share), 2)

@@ -1,0 +1,111 @@
+"""Poimen's time and memory as one project grows tenfold.
+
+The records and their vectors are those of `benchmarks.scale`, which are synthetic. Each operation
+runs in a process of its own, and `query` and `add` run the real model.
+"""
+
+import resource
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+
+from benchmarks.failure_speed import ERROR, TRACEBACK
+from benchmarks.peers.bench import Bench, Figure
+from benchmarks.scale import PROJECT, Corpus, seconds
+from memory_pipeline import Memory
+from memory_pipeline.memory.facade import open_store
+from memory_pipeline.memory.vectors import embed_pending
+from memory_pipeline.progress import batched
+from memory_pipeline.records.knowledge import sha256
+
+SIZES = (10_000, 100_000)
+RECORDS_A_LESSON = 100
+CALLS = 100
+
+Operation = Callable[[Path, list[str]], float]
+
+
+def growth(bench: Bench) -> Iterator[Figure]:
+    sizes, calls = [bench.scaled(size) for size in SIZES], bench.scaled(CALLS)
+    corpus, home = Corpus(sizes[-1] + len(sizes) * calls, calls), bench.scratch / "growth"
+    unstored = batched(corpus.texts[sizes[-1] :], calls)
+    times: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    peaks: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for start, size, notes in zip([0, *sizes], sizes, unstored, strict=False):
+        _grow(home, corpus, range(start, size))
+        failures = [_failure(n * size // calls // RECORDS_A_LESSON) for n in range(calls)]
+        operations: dict[str, tuple[Operation, list[str]]] = {
+            "Query": (_query, list(corpus.queries)),
+            "Add": (_add, notes),
+            "Look-up": (_lookup, failures),
+            "Snapshot": (_snapshot, []),
+            "Rebuild": (_rebuild, []),
+        }
+        for name, (operation, texts) in operations.items():
+            # A child of this process would start with this one's peak of memory as its own.
+            with ProcessPoolExecutor(1, get_context("forkserver")) as process:
+                taken, peak = process.submit(_measured, operation, home, texts).result()
+            times[name][f"{size:,}"], peaks[name][f"{size:,}"] = 1000 * taken, peak
+    for name in times:
+        yield Figure(f"{name}, time", "ms", times[name])
+        yield Figure(f"{name}, peak memory", "MB", peaks[name])
+
+
+def _grow(home: Path, corpus: Corpus, rows: range) -> None:
+    with closing(open_store(home, PROJECT)) as store, Memory(home, PROJECT) as memory:
+        for batch in batched(rows, 2000):
+            with store.writing() as index:
+                store.commit(index, [event for row in batch for event in corpus.events(row)])
+                vectors = {sha256(corpus.texts[n]): corpus.vectors[n].tobytes() for n in batch}
+                index.add_vectors(store.embedder.name, vectors)
+        for row in rows[::RECORDS_A_LESSON]:
+            memory.teach(_failure(row // RECORDS_A_LESSON), f"pip install package-{row}")
+        embed_pending(store)
+
+
+def _failure(number: int) -> str:
+    return TRACEBACK + ERROR.format(number)
+
+
+def _measured(operation: Operation, home: Path, texts: list[str]) -> tuple[float, float]:
+    """Seconds, and the process's peak of memory in megabytes."""
+    taken, unit = operation(home, texts), 2**20 if sys.platform == "darwin" else 2**10
+    return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+
+
+def _query(home: Path, texts: list[str]) -> float:
+    with Memory(home, PROJECT) as memory:
+        return median(seconds(memory.query, text) for text in texts)
+
+
+def _add(home: Path, texts: list[str]) -> float:
+    with Memory(home, PROJECT) as memory:
+        return median(seconds(memory.add, text) for text in texts)
+
+
+def _lookup(home: Path, texts: list[str]) -> float:
+    with Memory(home, PROJECT) as memory:
+        return median(seconds(memory.lookup, text) for text in texts)
+
+
+def _snapshot(home: Path, _: list[str]) -> float:
+    from memory_pipeline.memory.snapshotting import refresh_snapshot
+
+    with closing(open_store(home, PROJECT)) as store:
+        shutil.rmtree(store.folder("snapshots"), ignore_errors=True)
+        return seconds(refresh_snapshot, store)
+
+
+def _rebuild(home: Path, _: list[str]) -> float:
+    def rebuild() -> None:
+        report = memory.rebuild()
+        assert report.swapped, report.parity.describe()
+
+    with Memory(home, PROJECT) as memory:
+        return seconds(rebuild)

@@ -1,0 +1,130 @@
+"""Search and ingest, timed. The systems take turns, so that a slow minute falls on all of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from random import Random
+from statistics import median, quantiles
+from typing import TypeVar
+
+from benchmarks.peers.bench import Bench, Figure
+from benchmarks.peers.drivers import Notes
+from benchmarks.peers.drivers.poimen import PROJECT
+from benchmarks.peers.systems import CHROMA, MEM0, POIMEN, System
+from benchmarks.serving import serving
+from memory_pipeline.embedding import Embedder
+from memory_pipeline.settings import Settings
+
+T = TypeVar("T")
+
+SEARCHERS = (POIMEN, MEM0, CHROMA)
+CLIENT = f"{POIMEN} as a client"
+FEW, MANY, INGESTED = 300, 10_000, 500
+FRESH_RUNS, WARM_QUERIES, WARM_UP, ROUNDS = 15, 120, 5, 3
+LIMIT = 10
+
+
+def fresh(bench: Bench) -> Iterator[Figure]:
+    """From the start of a process to its end. A peer runs its driver, and Poimen its command."""
+    own, *peers = bench.systems(*SEARCHERS)
+    stores = _filled(bench, FEW)
+    queries = _queries(bench, bench.scaled(FRESH_RUNS) + 1)
+
+    def mem(turn: int, **variables: str) -> float:
+        command = ["query", "--json", "--project", PROJECT, "--", queries[turn]]
+        return own.run("mem", *command, **variables).seconds
+
+    def script(system: System, turn: int) -> float:
+        store = stores[system.name]
+        return system.drive(store, "search", queries=[queries[turn]], limit=LIMIT).seconds
+
+    with serving(stores[POIMEN]) as server:
+        client = {"POIMEN_URL": server.url, "POIMEN_TOKEN": server.token}
+        ways = {
+            POIMEN: partial(mem, POIMEN_HOME=str(stores[POIMEN])),
+            CLIENT: partial(mem, POIMEN_HOME=str(bench.scratch / "client"), **client),
+            **{system.name: partial(script, system) for system in peers},
+        }
+        times = in_turns(ways, len(queries))
+    medians = {name: 1000 * median(seconds[1:]) for name, seconds in times.items()}
+    yield Figure("Search from a fresh process", "ms", medians)
+
+
+def warm(bench: Bench) -> Iterator[Figure]:
+    """In a process that has searched before. No process is asked the same query twice."""
+    queries = _queries(bench, WARM_UP + bench.scaled(WARM_QUERIES))
+
+    def search(system: System, store: Path, turn: int) -> list[float]:
+        asked = queries[:WARM_UP] + queries[WARM_UP + turn :: ROUNDS]
+        answers = system.drive(store, "search", queries=asked, limit=LIMIT).answer
+        return [1000 * seconds for _, seconds in answers[WARM_UP:]]
+
+    for count in (FEW, bench.scaled(MANY)):
+        stores = _filled(bench, count)
+        ways = {x.name: partial(search, x, stores[x.name]) for x in bench.systems(*SEARCHERS)}
+        times = {
+            system: [one for turn in turns for one in turn]
+            for system, turns in in_turns(ways, ROUNDS).items()
+        }
+        name = f"Warm search, {count:,} records"
+        yield Figure(name, "ms", {system: median(some) for system, some in times.items()})
+        slow = {system: quantiles(some, n=10)[-1] for system, some in times.items()}
+        yield Figure(f"{name}, p90", "ms", slow)
+
+
+def ingest(bench: Bench) -> Iterator[Figure]:
+    """One batch into a new store. Each system runs its own model."""
+    count = bench.scaled(INGESTED)
+    first, *rest = _cut(_documents(bench, count + 1), bench).items()
+
+    def rate(system: System, turn: int) -> float:
+        store = bench.scratch / f"ingest-{system.name}-{turn}"
+        seconds: float = system.drive(store, "ingest", first=dict([first]), notes=dict(rest)).answer
+        return count / seconds
+
+    rates = in_turns({one.name: partial(rate, one) for one in bench.systems(*SEARCHERS)}, ROUNDS)
+    yield Figure("Ingest", "records/s", {system: median(some) for system, some in rates.items()})
+
+
+def in_turns(ways: Mapping[str, Callable[[int], T]], turns: int) -> dict[str, list[T]]:
+    results = defaultdict(list)
+    for turn in range(turns):
+        for name, way in ways.items():
+            results[name].append(way(turn))
+    return results
+
+
+def _filled(bench: Bench, count: int) -> dict[str, Path]:
+    """A document's vector serves for its beginning, since the model reads no further."""
+    documents = _documents(bench, count)
+    notes, vectors = _cut(documents, bench), bench.embedder("fp32").embed(list(documents.values()))
+    return {system.name: system.filled(notes, vectors) for system in bench.systems(*SEARCHERS)}
+
+
+def _documents(bench: Bench, count: int) -> Notes:
+    texts = dict.fromkeys(one.whole() for data in bench.sets for one in data.documents)
+    return {f"note-{n}": text for n, text in enumerate(Random(0).sample(list(texts), count))}
+
+
+def _cut(documents: Notes, bench: Bench) -> Notes:
+    embedder = bench.embedder("fp32")
+    return {source: _beginning(text, embedder) for source, text in documents.items()}
+
+
+def _beginning(text: str, embedder: Embedder) -> str:
+    """As many words as fit the model's window, so that every system makes one record of them."""
+    words = text[: Settings().chunk_size].split()
+    tokens = accumulate(map(embedder.count_tokens, words))
+    window = embedder.window()
+    return " ".join(word for word, total in zip(words, tokens, strict=True) if total <= window)
+
+
+def _queries(bench: Bench, count: int) -> list[str]:
+    """As many from each set: short questions, and pasted errors and bug reports."""
+    random, pools = Random(0), defaultdict(list)
+    for data in bench.sets:
+        pools[data.name] += [question.text for question in data.questions]
+    shuffled = [random.sample(pool, len(pool)) for pool in pools.values()]
+    return [text for row in zip(*shuffled, strict=False) for text in row][:count]

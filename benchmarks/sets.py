@@ -1,0 +1,67 @@
+"""Retrieval sets in the BEIR layout, and the measure of a ranking."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from memory_pipeline import Memory
+
+
+class Document(NamedTuple):
+    source: str
+    title: str
+    text: str
+
+    def whole(self) -> str:
+        """For a system that has no field for a title."""
+        return f"{self.title}\n{self.text}".strip()
+
+
+class Question(NamedTuple):
+    text: str
+    gains: dict[str, int]
+
+    def ndcg(self, sources: Iterable[str]) -> float:
+        """nDCG@10. A document that is named again, for another chunk, keeps its first place."""
+        found = [self.gains.get(source, 0) for source in dict.fromkeys(sources)]
+        return _gain(found) / _gain(sorted(self.gains.values(), reverse=True))
+
+
+class RetrievalSet(NamedTuple):
+    folder: str
+    documents: list[Document]
+    questions: list[Question]
+
+    @property
+    def name(self) -> str:
+        """Folders whose names differ only by a number, as LoCoMo's do, are pooled by query."""
+        return self.folder.rstrip("-0123456789")
+
+    def add_to(self, memory: Memory) -> None:
+        memory.add_many(one._asdict() for one in self.documents)
+
+
+def read_sets(folder: Path) -> list[RetrievalSet]:
+    return [_read_set(file.parent) for file in sorted(folder.glob("*/corpus.jsonl"))]
+
+
+def _read_set(folder: Path) -> RetrievalSet:
+    def lines(name: str) -> list[bytes]:
+        return (folder / name).read_bytes().splitlines()
+
+    gains: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for query, document, gain in (line.decode().split("\t") for line in lines("qrels.tsv")[1:]):
+        gains[query][document] = int(gain)
+    corpus, queries = (map(json.loads, lines(f"{name}.jsonl")) for name in ("corpus", "queries"))
+    return RetrievalSet(
+        folder.name,
+        [Document(one["_id"], one["title"], one["text"]) for one in corpus if one["text"].strip()],
+        [Question(one["text"], gains[one["_id"]]) for one in queries],
+    )
+
+
+def _gain(values: list[int]) -> float:
+    return sum(value / math.log2(rank) for rank, value in enumerate(values[:10], 2))
