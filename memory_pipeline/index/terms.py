@@ -5,10 +5,11 @@ An identifier gives its parts and its whole: `getUserName` is found by `user`, a
 """
 
 import re
+import threading
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import Stemmer
 
@@ -23,7 +24,10 @@ _PART = re.compile(
     r"[-._]+|(?<=[a-z\d])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})"
 )
 _VERSION = re.compile(r"v?(\d+(?:[-._]\d+)+)")
+_STRAY = re.compile(r"[^\w+#\u0900-\u0dff]")
 _MAX_TERM = 80
+_PLAIN = re.compile(rf"""[("`*]*([A-Za-z][a-z]{{0,{_MAX_TERM - 1}}})[)"`*.,:;?!]*""")
+"""An ordinary word in its punctuation, which has no parts to look for."""
 _SHORT_QUERY = 8
 
 STOP_WORDS = frozenset(
@@ -38,9 +42,19 @@ STOP_WORDS = frozenset(
 )
 
 
+class _Stemmers(threading.local):
+    """A stemmer must not be shared between threads."""
+
+    def __init__(self) -> None:
+        self.english = Stemmer.Stemmer("english", 0)
+
+
+_stemmers = _Stemmers()
+
+
 def passage_terms(title: str, text: str) -> list[str]:
     """A stop word counts only as part of an identifier, as in `try_from`."""
-    return [term for _, word in _words(f"{title}\n{text}") for term in _word_terms(word)]
+    return list(chain.from_iterable(map(_run_terms, f"{title}\n{text}".split())))
 
 
 def query_terms(query: str) -> list[str]:
@@ -55,7 +69,28 @@ def query_terms(query: str) -> list[str]:
 
 def matching_spans(text: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]:
     """Where the wanted terms stand in a text."""
-    for start, word in _words(text):
+    start = 0
+    for run in [run for run in text.split() if not wanted.isdisjoint(_run_terms(run))]:
+        start = _find_run(text, run, start)
+        for left, right in _spans_in_run(run, wanted):
+            yield start + left, start + right
+        start += len(run)
+
+
+def _find_run(text: str, run: str, start: int) -> int:
+    """Where it next stands between spaces, and not as a part of a longer one."""
+    while True:
+        start = text.index(run, start)
+        if text[max(start - 1, 0) : start + len(run) + 1].strip() == run:
+            return start
+        start += len(run)
+
+
+def _spans_in_run(run: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]:
+    if plain := _PLAIN.fullmatch(run):
+        yield plain.span(1)
+        return
+    for start, word in _words(run):
         if wanted.isdisjoint(_word_terms(word)):
             continue
         if not _is_unspaced(word):
@@ -86,6 +121,15 @@ def _telling_terms(word: str) -> list[str]:
     return [term for term in found if term not in STOP_WORDS]
 
 
+@lru_cache(maxsize=100_000)
+def _run_terms(run: str) -> tuple[str, ...]:
+    """The terms of what stands between two spaces. No word spans one, and most runs recur."""
+    if plain := _PLAIN.fullmatch(run):
+        word = plain[1].lower()
+        return () if word in STOP_WORDS else (_stemmers.english.stemWord(word),)
+    return tuple(term for _, word in _words(run) for term in _word_terms(word))
+
+
 @lru_cache(maxsize=50_000)
 def _word_terms(word: str) -> tuple[str, ...]:
     if _is_unspaced(word):
@@ -109,6 +153,4 @@ def _word_terms(word: str) -> tuple[str, ...]:
 
 
 def _stem(word: str) -> str:
-    word = re.sub(r"[^\w+#\u0900-\u0dff]", "", word[:_MAX_TERM])
-    # A stemmer must not be shared between threads; one without a cache costs nothing to make.
-    return str(Stemmer.Stemmer("english", 0).stemWord(word))
+    return str(_stemmers.english.stemWord(_STRAY.sub("", word[:_MAX_TERM])))

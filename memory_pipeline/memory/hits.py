@@ -49,21 +49,27 @@ def snippet(text: str, title: str, terms: Iterable[str]) -> tuple[str, list[tupl
     heading = _HEADING.match(text)
     if heading and heading[0].strip(" #\n") in title:
         text = text[heading.end() :]
-    text, wanted = " ".join(text.split()), frozenset(terms)
-    start = _best_start(text, list(matching_spans(text, wanted)))
+    text = " ".join(text.split())
+    spans = list(matching_spans(text, frozenset(terms)))
+    start = _best_start(text, spans)
     end = start + LENGTH
     if end < len(text):
         end = max(text.rfind(" ", start, end + 1), end - _LEAD)
-    line = f"{'...' if start else ''}{text[start:end]}{'...' if end < len(text) else ''}"
-    return line, list(matching_spans(line, wanted))
+    before, after = "..." if start else "", "..." if end < len(text) else ""
+    shift = len(before) - start
+    shown = [
+        (max(a, start) + shift, min(b, end) + shift) for a, b in spans if a < end and b > start
+    ]
+    return f"{before}{text[start:end]}{after}", shown
 
 
 def _best_start(text: str, spans: list[tuple[int, int]]) -> int:
     ends = [end for _, end in spans]
+    words = [text[start:end].lower() for start, end in spans]
 
     def variety(first: int) -> int:
         last = bisect_right(ends, spans[first][0] + LENGTH - 2 * _LEAD)
-        return len({text[start:end].lower() for start, end in spans[first:last]})
+        return len(set(words[first:last]))
 
     if not spans or len(text) <= LENGTH:
         return 0

@@ -47,22 +47,27 @@ class LexicalScorer:
             term: math.log((total + 1) / (frequencies.get(term, 0) + 0.5)) for term in terms
         }
         self._whole_rarity = sum(self._rarity.values()) or 1.0
-        self._repeats = {term: min(count, 2) for term, count in Counter(terms).items()}
+        self._weights = {
+            term: self._rarity[term] * min(repeats, 2) * (_SATURATION + 1)
+            for term, repeats in Counter(terms).items()
+        }
         self._pairs = {pair: min(map(self._rarity.__getitem__, pair)) for pair in pairwise(terms)}
         self._mean_length = max(length, 1) / max(passages, 1)
 
-    def score(self, terms: Sequence[str], semantic: float | None) -> Scores:
-        found = Counter(filter(self._rarity.__contains__, terms))
+    def score(self, terms: Sequence[str]) -> tuple[float, float]:
+        """A passage's `lexical` and `coverage`."""
+        rarity, counts = self._rarity, dict[str, int]()
+        for term in filter(rarity.__contains__, terms):
+            counts[term] = counts.get(term, 0) + 1
         length = 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(terms) / self._mean_length
-        lexical = sum(
-            self._rarity[term] * self._repeats[term] * count / (count + _SATURATION * length)
-            for term, count in found.items()
-        ) * (_SATURATION + 1)
-        if len(found) > 1:
-            pairs = dict.fromkeys(filter(self._pairs.__contains__, pairwise(terms)))
-            lexical += _PHRASE_WEIGHT * sum(self._pairs[pair] for pair in pairs)
-        coverage = sum(self._rarity[term] for term in found) / self._whole_rarity
-        return Scores(semantic, lexical, coverage)
+        lexical = covered = 0.0
+        for term, count in counts.items():
+            lexical += self._weights[term] * count / (count + _SATURATION * length)
+            covered += rarity[term]
+        if len(counts) > 1:
+            pairs = self._pairs.keys() & pairwise(terms)
+            lexical += _PHRASE_WEIGHT * math.fsum(map(self._pairs.__getitem__, pairs))
+        return lexical, covered / self._whole_rarity
 
 
 def fuse_scores(scores: Sequence[Scores]) -> list[float]:
@@ -84,10 +89,8 @@ def _z_scores(values: Sequence[float | None], least_spread: float) -> list[float
     """A value that is unknown counts as average."""
     known = [value for value in values if value is not None] or [0.0]
     mean = math.fsum(known) / len(known)
-    spread = math.sqrt(math.fsum((value - mean) ** 2 for value in known) / len(known))
-    return [
-        0.0 if value is None else (value - mean) / max(spread, least_spread) for value in values
-    ]
+    spread = max(math.dist(known, [mean] * len(known)) / math.sqrt(len(known)), least_spread)
+    return [0.0 if value is None else (value - mean) / spread for value in values]
 
 
 def _reciprocal_ranks(values: Sequence[float | None]) -> list[float]:

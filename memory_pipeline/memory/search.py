@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
-from itertools import islice
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from memory_pipeline.errors import InputError, ModelUnavailableError, disk_faults, suggestion
-from memory_pipeline.index import Filter, Index, NoWordSearchError, Passage
+from memory_pipeline.index import Filter, Index, NoWordSearchError
 from memory_pipeline.index.terms import query_terms
+from memory_pipeline.memory.candidates import Candidate, Candidates
 from memory_pipeline.memory.hits import Hit, Hits, snippet
-from memory_pipeline.memory.ranking import LexicalScorer, Scores, fuse_ranks, fuse_scores
-from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.ranking import fuse_ranks, fuse_scores
+from memory_pipeline.memory.threads import alongside
 from memory_pipeline.memory.vectors import (
     ON_THE_SIDE,
     embed_pending,
@@ -31,14 +31,13 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from memory_pipeline.embedding.torch import Reranker
+    from memory_pipeline.memory.store import Store
 
 Mode = Literal["hybrid", "semantic", "lexical"]
 Fusion = Literal["score", "rrf"]
 
 MAX_LIMIT = 10_000
-_CANDIDATES = 100
 _RERANKED = 20
-_RAREST_TERMS = 64
 _QUERY_END = 8000
 """Of a longer query, such as a pasted log, this many characters from each end are used."""
 
@@ -51,12 +50,6 @@ class Query(NamedTuple):
     mode: Mode
     fusion: Fusion
     rerank: bool
-
-
-class Candidate(NamedTuple):
-    project: str
-    passage: Passage
-    scores: Scores
 
 
 def parse_query(
@@ -105,73 +98,57 @@ def search(stores: Sequence[Store], query: Query) -> Hits:
 
 
 def _search(stores: Sequence[Store], query: Query, *, by_words: bool = True) -> Hits:
-    vector, degraded = _query_vector(stores, query)
-    terms, lacks_model = query_terms(query.text), bool(degraded)
+    if query.mode != "lexical":
+        _embed_some_pending(stores)
+    terms = query_terms(query.text)
     with ExitStack() as views:
         indexes = {store.project: views.enter_context(store.answering()) for store in stores}
         for store in stores:
             require_same_model(store, indexes[store.project])
-            pending = indexes[store.project].size().pending
-            if pending and not lacks_model:
-                degraded.append(still_pending(store, pending))
-        candidates = _candidates(indexes, query, terms, vector, by_words=by_words)
-        ranked = _ranked(candidates, query, has_vector=vector is not None)
+        pending = {name: count for name, x in indexes.items() if (count := x.size().pending)}
+
+        def match(projects: Iterable[str]) -> Candidates:
+            candidates = Candidates(indexes, terms, query.only, query.limit)
+            candidates.add_matching(projects if by_words else ())
+            return candidates
+
+        # The model lets go of the interpreter as it runs, so the words are matched meanwhile.
+        with alongside(lambda: match(pending if query.mode == "semantic" else indexes)) as matched:
+            vector, degraded = _query_vector(stores[0], query)
+        candidates = match(indexes) if degraded and query.mode == "semantic" else matched()
+        if vector is not None:
+            candidates.add_nearest(vector)
+        degraded = degraded or [
+            still_pending(store, pending[store.project])
+            for store in stores
+            if store.project in pending
+        ]
+        ranked = _ranked(candidates.scored(vector), query, has_vector=vector is not None)
         if query.rerank:
-            ranked = _reranked(ranked, query, stores[0].settings.rerank_model, degraded)
+            ranked = _reranked(list(ranked), query, stores[0].settings.rerank_model, degraded)
         hits = filter(None, (_hit(best, indexes, query, terms) for best in ranked))
         return Hits(list(islice(hits, query.limit)), degraded)
 
 
-def _query_vector(
-    stores: Sequence[Store], query: Query
-) -> tuple[NDArray[np.float32] | None, list[str]]:
-    """Embed the query and, while the model is at hand, some of what is pending."""
-    if query.mode == "lexical":
-        return None, []
+def _embed_some_pending(stores: Sequence[Store]) -> None:
     waiting = []
-    for store in stores:  # Before a model that the index cannot use is downloaded.
+    for store in stores:  # Before a model that an index cannot use is downloaded.
         with store.reading() as index:
             require_same_model(store, index)
             waiting += [store] if index.size().pending else []
-    try:
-        vector = stores[0].embedder.embed([query.text])[0]
-    except ModelUnavailableError as error:
-        return None, [without_model(error)]
     for store in waiting:
         embed_pending(store, ON_THE_SIDE)
-    return vector, []
 
 
-def _candidates(
-    indexes: Mapping[str, Index],
-    query: Query,
-    terms: list[str],
-    vector: NDArray[np.float32] | None,
-    *,
-    by_words: bool,
-) -> list[Candidate]:
-    """Both legs' best passages. Each gets both scores, from the statistics of all the indexes."""
-    frequencies: Counter[str] = Counter()
-    found: dict[tuple[str, str, str], Passage] = {}
-    depth = max(_CANDIDATES, query.limit)
-    for project, index in indexes.items():
-        held = index.finder.frequencies(list(dict.fromkeys(terms)))
-        frequencies.update(held)
-        passages = [] if vector is None else index.finder.nearest(vector, query.only, depth)
-        if by_words and (query.mode != "semantic" or vector is None or index.size().pending):
-            rarest = sorted(held, key=held.__getitem__)[:_RAREST_TERMS]
-            passages += index.finder.matching(rarest, query.only, depth)
-        found |= {(project, one.record, one.title): one for one in passages}
-    sizes = [index.size() for index in indexes.values()]
-    corpus = sum(size.passages for size in sizes), sum(size.terms for size in sizes)
-    scorer = LexicalScorer(terms, frequencies, *corpus)
-    return [
-        Candidate(project, one, scorer.score(one.terms, _cosine(vector, one.vector)))
-        for (project, _, _), one in found.items()
-    ]
+def _query_vector(store: Store, query: Query) -> tuple[NDArray[np.float32] | None, list[str]]:
+    """The query's vector, or why there is none."""
+    try:
+        return None if query.mode == "lexical" else store.embedder.embed([query.text])[0], []
+    except ModelUnavailableError as error:
+        return None, [without_model(error)]
 
 
-def _ranked(candidates: list[Candidate], query: Query, *, has_vector: bool) -> list[Candidate]:
+def _ranked(candidates: list[Candidate], query: Query, *, has_vector: bool) -> Iterable[Candidate]:
     """Each record that reaches the floor, once, by its best passage."""
     scores = [candidate.scores for candidate in candidates]
     if not has_vector:
@@ -180,16 +157,22 @@ def _ranked(candidates: list[Candidate], query: Query, *, has_vector: bool) -> l
         fused = [s.relevance() / 2 if s.semantic is None else s.semantic for s in scores]
     else:
         fused = fuse_ranks(scores) if query.fusion == "rrf" else fuse_scores(scores)
+    seen = set()
+    for candidate in _best_first(candidates, fused):
+        record = candidate.passage.record
+        if record not in seen and _rounded(candidate.scores.relevance()) >= query.floor:
+            seen.add(record)
+            yield candidate
 
-    def order(pair: tuple[float, Candidate]) -> tuple[float, float, str, str]:
-        value, (_, found, score) = pair
-        return -round(value, 9), -score.relevance(), found.record, found.title
 
-    best: dict[str, Candidate] = {}
-    for _, candidate in sorted(zip(fused, candidates, strict=True), key=order):
-        if _rounded(candidate.scores.relevance()) >= query.floor:
-            best.setdefault(candidate.passage.record, candidate)
-    return list(best.values())
+def _best_first(candidates: list[Candidate], fused: list[float]) -> Iterator[Candidate]:
+    """Ties are broken by what does not depend on the index, and only as far as anyone reads."""
+    order = sorted(range(len(fused)), key=fused.__getitem__, reverse=True)
+    for _, tied in groupby(order, lambda number: round(fused[number], 9)):
+        yield from sorted(
+            (candidates[number] for number in sorted(tied)),
+            key=lambda one: (-one.scores.relevance(), one.passage.record, one.passage.title),
+        )
 
 
 def _reranked(
@@ -236,14 +219,6 @@ def _hit(
         snippet=line,
         highlights=highlights,
     )
-
-
-def _cosine(query: NDArray[np.float32] | None, stored: bytes | None) -> float | None:
-    if query is None or stored is None:
-        return None
-    import numpy as np
-
-    return float(np.frombuffer(stored, "<f4") @ query)
 
 
 @cache

@@ -1,12 +1,17 @@
 """The embed stage: give vectors to the passages that wait for one."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from memory_pipeline import progress
 from memory_pipeline.embedding import Embedder
 from memory_pipeline.errors import ModelUnavailableError, StoreError
 from memory_pipeline.index import Index
-from memory_pipeline.memory.store import Store
+
+if TYPE_CHECKING:
+    from memory_pipeline.memory.store import Store
 
 ON_THE_SIDE = 32
 """How many of others' pending passages a query or an `add` embeds: about a second's work."""

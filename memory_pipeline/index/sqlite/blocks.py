@@ -6,6 +6,7 @@ A scale of zero marks an empty slot.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from memory_pipeline.index.sqlite.database import Database
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 SLOTS = 256
+_FIRST_SORTED = 400
 
 
 def quantize(vector: bytes) -> bytes:
@@ -41,18 +43,34 @@ def clear(database: Database, passage: int) -> None:
     database.patch_block(number, place * size, bytes(size))
 
 
-def ranking(database: Database, query: NDArray[np.float32]) -> NDArray[np.int64]:
+def ranking(database: Database, query: NDArray[np.float32]) -> Iterator[int]:
     """Every passage that has a vector, nearest to the query first."""
     import numpy as np
 
     layout = np.dtype([("scale", "<f4"), ("values", "i1", len(query))])
-    passages, scores = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
+    values = np.empty((SLOTS, len(query)), np.float32)
+    numbers, scales, products = [], [], []
     for number, block in database.stream("SELECT number, slots FROM blocks"):
         slots = np.frombuffer(block, layout)
-        used = np.flatnonzero(slots["scale"])
-        passages.append(used + number * SLOTS)
-        scores.append(((slots["values"].astype(np.float32) @ query) * slots["scale"])[used])
-    return np.concatenate(passages)[np.argsort(-np.concatenate(scores), kind="stable")]
+        values[:] = slots["values"]
+        numbers.append(number)
+        scales.append(slots["scale"].copy())
+        products.append(np.vecdot(values, query))  # For `@`, BLAS would wake its threads.
+    if not numbers:
+        return iter(())
+    passages = np.add.outer(np.array(numbers) * SLOTS, np.arange(SLOTS))
+    used = np.array(scales) != 0
+    return _best_first(passages[used], np.multiply(products, scales)[used])
+
+
+def _best_first(passages: NDArray[np.int64], scores: NDArray[np.float32]) -> Iterator[int]:
+    """Few searches go far down a ranking, so the most of it is sorted only if one does."""
+    import numpy as np
+
+    first = min(_FIRST_SORTED, len(scores))
+    is_near = scores >= (np.partition(scores, -first)[-first] if first else 0)
+    for part in (is_near, ~is_near):
+        yield from passages[part][np.argsort(-scores[part], kind="stable")].tolist()
 
 
 def count_wrong_slots(database: Database) -> int:

@@ -16,6 +16,9 @@ FORMAT = 5
 POINTER = "current"
 """The file that names a folder's live index."""
 
+_CACHE_KILOBYTES = 32_000
+"""The most that a connection holds of the file: all that search reads of some 20,000 records."""
+
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
@@ -85,6 +88,7 @@ class Database:
             )
             # The log is what is durable: an index that loses its last writes catches up.
             self._connection.execute("PRAGMA synchronous = NORMAL")
+            self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")
             if create:
                 self._connection.executescript(_SCHEMA)
 
@@ -102,6 +106,10 @@ class Database:
     def stream(self, statement: str, *values: object) -> Iterator[Any]:
         with self._faults():
             yield from self._connection.execute(statement, values)
+
+    def version(self) -> tuple[int, int]:
+        """Differs after any write, by another connection or by this one."""
+        return self.value("PRAGMA data_version"), self._connection.total_changes
 
     def patch_block(self, number: int, offset: int, content: bytes) -> None:
         with self._faults(), self._connection.blobopen("blocks", "slots", number) as blob:

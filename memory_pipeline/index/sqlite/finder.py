@@ -15,30 +15,34 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _PASSAGES = """
-SELECT p.record, p.title, texts.text, lexicon.terms, vectors.vector FROM {source}
+SELECT p.id, p.record, p.title, texts.text, lexicon.terms, vectors.vector FROM {source}
 LEFT JOIN texts ON texts.id = p.record
 LEFT JOIN lexicon ON lexicon.rowid = p.id
 LEFT JOIN vectors ON vectors.key = p.key AND NOT p.pending
+WHERE {condition}
 """
 _LISTED = "json_each(?1) AS listed CROSS JOIN passages AS p ON p.id = listed.value"
-_ADMITTED = f"""
-SELECT p.id, p.record FROM {_LISTED} WHERE EXISTS (
+_ADMITTED = """EXISTS (
     SELECT 1 FROM occurrences AS o
     WHERE o.record = p.record AND o.title = p.title
     AND o.level IN (SELECT value FROM json_each(?2))
     AND NOT EXISTS (
         SELECT 1 FROM json_each(?3) WHERE value NOT IN (SELECT value FROM json_each(o.tags))
     )
-) ORDER BY listed.key
-"""
+)"""
+_MOST_KEPT = 2048
 
 
 class SqliteFinder:
+    """Keeps the passages that it has read lately, until the index is next written."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._kept: dict[int, Passage] = {}
+        self._kept_for: object = None
 
     def nearest(self, vector: NDArray[np.float32], only: Filter, limit: int) -> list[Passage]:
-        return self._best(map(int, blocks.ranking(self._database, vector)), only, limit)
+        return self._best(blocks.ranking(self._database, vector), only, limit)
 
     def matching(self, terms: Sequence[str], only: Filter, limit: int) -> list[Passage]:
         if not terms:
@@ -52,23 +56,33 @@ class SqliteFinder:
         return dict(self._database.run(statement, as_json(terms)))
 
     def passages(self) -> Iterator[Passage]:
-        return self._read("passages AS p")
+        return (passage for _, passage in self._read("passages AS p", "true"))
 
     def _best(self, ranking: Iterable[int], only: Filter, limit: int) -> list[Passage]:
         """Go down a whole ranking until enough records pass, so that no filter can starve it."""
-        chosen: list[int] = []
+        self._renew(only)
+        chosen: list[Passage] = []
         records: set[str] = set()
         for batch in batched(ranking, limit):
-            admitted = self._database.run(_ADMITTED, *map(as_json, (batch, only.levels, only.tags)))
-            for id, record in admitted:
-                if len(records) < limit:
-                    chosen.append(id)
-                    records.add(record)
-            if len(records) == limit:
-                break
-        return list(self._read(_LISTED, as_json(chosen)))
+            for passage in self._admitted(batch, only):
+                chosen.append(passage)
+                records.add(passage.record)
+                if len(records) == limit:
+                    return chosen
+        return chosen
 
-    def _read(self, source: str, *values: object) -> Iterator[Passage]:
-        rows = self._database.stream(_PASSAGES.format(source=source), *values)
-        for record, title, text, terms, vector in rows:
-            yield Passage(record, title, text or "", (terms or "").split(), vector)
+    def _renew(self, only: Filter) -> None:
+        now = (self._database.version(), only)
+        if now != self._kept_for or len(self._kept) > _MOST_KEPT:
+            self._kept, self._kept_for = {}, now
+
+    def _admitted(self, ids: list[int], only: Filter) -> list[Passage]:
+        kept = self._kept
+        if new := [id for id in ids if id not in kept]:
+            kept.update(self._read(_LISTED, _ADMITTED, *map(as_json, (new, *only))))
+        return [kept[id] for id in ids if id in kept]
+
+    def _read(self, source: str, condition: str, *values: str) -> Iterator[tuple[int, Passage]]:
+        rows = self._database.stream(_PASSAGES.format(source=source, condition=condition), *values)
+        for id, record, title, text, terms, vector in rows:
+            yield id, Passage(record, title, text or "", (terms or "").split(), vector)
