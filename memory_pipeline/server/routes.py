@@ -11,7 +11,7 @@ from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons import own_rules, sharing
 from memory_pipeline.memory.lessons.materializing import compile_skills
 from memory_pipeline.memory.lessons.results import Context, Taught
-from memory_pipeline.memory.protocol import files, lessons, records
+from memory_pipeline.memory.protocol import files, lessons, queries, records
 from memory_pipeline.memory.vault import vault_pages
 from memory_pipeline.server.chores import apart
 from memory_pipeline.server.endpoints import Routes
@@ -54,7 +54,7 @@ def roots(visit: Visit, body: files.GetRoots) -> files.KnownRoots:
 
 
 @route("read", "query")
-def query(visit: Visit, body: records.Query) -> records.Answered:
+def query(visit: Visit, body: queries.Query) -> queries.Answered:
     """Search by meaning and by words, as `mem query`."""
     hits = visit.memory.query(
         body.query,
@@ -66,7 +66,7 @@ def query(visit: Visit, body: records.Query) -> records.Answered:
         fusion=body.fusion,
         rerank=body.rerank,
     )
-    return records.Answered(body.project, hits.results, hits.degraded)
+    return queries.Answered(body.project, hits.results, hits.degraded)
 
 
 @route("read", "context")

@@ -1,13 +1,11 @@
-"""Requests about notes, search and upkeep."""
+"""Requests about notes and upkeep."""
 
 from typing import Any
 
 from msgspec import Struct
 
-from memory_pipeline.memory.hits import Hit
 from memory_pipeline.memory.protocol import Request, Strict
 from memory_pipeline.memory.results import Added, Exported
-from memory_pipeline.memory.search import Fusion, Mode
 from memory_pipeline.records.knowledge import Level
 
 
@@ -40,25 +38,6 @@ class IngestBatch(Request, frozen=True):
 
 class BatchAdded(Struct, frozen=True):
     results: list[Added]
-
-
-class Query(Request, frozen=True):
-    route = "/memory/query"
-
-    query: str
-    limit: int = 10
-    floor: float | None = None
-    levels: tuple[Level, ...] = ()
-    tags: tuple[str, ...] = ()
-    mode: Mode = "hybrid"
-    fusion: Fusion = "score"
-    rerank: bool = False
-
-
-class Answered(Struct, frozen=True):
-    project: str
-    results: list[Hit]
-    degraded: list[str]
 
 
 class Show(Request, frozen=True):
