@@ -1,5 +1,6 @@
 """`mem`."""
 
+import gc
 import os
 import sys
 
@@ -22,6 +23,8 @@ def _dispatch() -> int:
         if (options := plain_options(sys.argv[2:])) is not None:
             output.mode["json"] = options.pop("json", False)
             return recall(**options)
+    if sys.argv[1:2] == ["query"]:
+        gc.disable()  # It is mostly imports, in which the collector finds nothing, and soon ends.
     from memory_pipeline.cli.mem_commands import group
 
     return group.status()

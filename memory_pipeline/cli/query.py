@@ -1,15 +1,18 @@
 """`mem query`."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import SearchCommand, command, given_text
 from memory_pipeline.cli.output import count, plain, styled
-from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.hits import Hit
+from memory_pipeline.locations import find_home, find_project, server_url
+from memory_pipeline.memory.hits import Hit, Hits
+
+if TYPE_CHECKING:
+    from memory_pipeline.memory.facade import Memory
 
 
 @command(example='mem query "port already in use" --tag ci --floor 0.6', kind=SearchCommand)
@@ -37,13 +40,37 @@ from memory_pipeline.memory.hits import Hit
 )
 def query(words: tuple[str, ...], project: str | None, **options: Any) -> None:
     """Search this project and `global`. TEXT `-` is read from stdin."""
-    with Memory(project=project) as memory:
-        hits = memory.query(given_text(words), **options)
-        output.warn(hits.degraded, "Degraded")
-        if not hits:
-            output.note(output.nothing_found(memory.project, memory.projects()))
-    answer = {"project": memory.project, "results": hits.results, "degraded": hits.degraded}
-    output.result(answer, lambda _: describe(hits, memory.project))
+    project = find_project(project)
+    search = _search_on_server if server_url(find_home()) else _search_here
+    hits = search(project, given_text(words), options)
+    output.warn(hits.degraded, "Degraded")
+    if not hits:
+        with _memory(project) as memory:
+            output.note(output.nothing_found(project, memory.projects()))
+    answer = {"project": project, "results": hits.results, "degraded": hits.degraded}
+    output.result(answer, lambda _: describe(hits, project))
+
+
+def _search_here(project: str, text: str, options: dict[str, Any]) -> Hits:
+    with _memory(project) as memory:
+        return memory.query(text, **options)
+
+
+def _search_on_server(project: str, text: str, options: dict[str, Any]) -> Hits:
+    """`Memory` would do the same, but to import it and its caches takes longer than the search."""
+    from memory_pipeline.memory.client.connection import Server
+    from memory_pipeline.memory.client.searching import search_on
+    from memory_pipeline.memory.search import parse_query
+    from memory_pipeline.settings import load_settings
+
+    home = find_home()
+    return search_on(Server(home, load_settings(home)), project, parse_query(text, **options))
+
+
+def _memory(project: str) -> "Memory":
+    from memory_pipeline.memory.facade import Memory
+
+    return Memory(project=project)
 
 
 def describe(hits: Sequence[Hit], project: str) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -13,7 +15,7 @@ from memory_pipeline.access import owner
 from tests.failures import missing
 from tests.integrations.test_mine import bash, transcript
 from tests.issuer import TOKEN, issuing, variables
-from tests.support import ROOT, closed_port, every_file, mem, repository, run, texts, write
+from tests.support import BIN, ROOT, closed_port, every_file, mem, repository, run, texts, write
 from tests.team import new_project, serving
 
 YAML = missing("yaml")
@@ -39,6 +41,15 @@ def project(server, monkeypatch):
     monkeypatch.setenv("POIMEN_URL", server.url)
     monkeypatch.setenv("POIMEN_TOKEN", server.token({name: "admin"}, owner().name))
     return name
+
+
+def test_a_query_as_a_client_loads_no_store():
+    Memory().add("Use port 8081.")
+    command = [sys.executable, "-X", "importtime", BIN / "mem", "query", "port"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "Use port 8081." in done.stdout
+    assert loaded.isdisjoint(["sqlite3", "numpy", "memory_pipeline.signatures"])
 
 
 def test_a_client_gets_the_results_of_a_local_memory(home, notes, tmp_path, monkeypatch):
