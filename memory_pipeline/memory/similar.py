@@ -1,10 +1,13 @@
 """Find what a new note may be another wording, or a later version, of."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
-from memory_pipeline.index import Catalog, Filter, Index
+from memory_pipeline.index import Catalog, Filter, Index, Passage
+from memory_pipeline.index.terms import passage_terms
 from memory_pipeline.memory.results import Similar
 from memory_pipeline.records.knowledge import ID_LENGTH, passage, sha256
 from memory_pipeline.records.lessons import LESSON, SUMMARY
@@ -18,19 +21,24 @@ _CANDIDATES = 12
 _MOST_CHUNKS = 32
 _REPLACEABLE = Filter(("L1", "L2"))
 
+MOST_SCANNED = 20_000
+"""Among more passages, a scan of all vectors would make an `add` slower as the project grows."""
+_MOST_MATCHED = 2000
+
 
 def near_duplicates(note: Draft, index: Index) -> list[Similar]:
     """The nearest first. The note's stored vectors are used, so without them there are none."""
     places = note.document.occurrences()
     if len(places) > _MOST_CHUNKS:
         return []
-    keys = [sha256(passage(place.title, note.texts[place.record])) for place in places]
+    passages = (passage(place.title, note.texts[place.record]) for place in places)
+    texts = {sha256(text): text for text in passages}
     scores: dict[str, float] = {}
     records: dict[str, list[str]] = {}
-    for stored in index.vectors(keys).values():
+    for key, stored in index.vectors(list(texts)).items():
         vector = np.frombuffer(stored, "<f4")
         best: dict[str, float] = {}
-        for found in index.finder.nearest(vector, _REPLACEABLE, _CANDIDATES):
+        for found in _neighbours(texts[key], vector, index):
             cosine = float(np.frombuffer(found.vector, "<f4") @ vector) if found.vector else 0
             for id, parts in _wholes(found.record, index.catalog):
                 records[id] = parts
@@ -43,6 +51,16 @@ def near_duplicates(note: Draft, index: Index) -> list[Similar]:
         for id, score in sorted(scores.items(), key=lambda pair: -pair[1])[:_MOST]
         if score >= _NEAR
     ]
+
+
+def _neighbours(text: str, vector: NDArray[np.float32], index: Index) -> list[Passage]:
+    """The nearest passages or, in a large project, those that share the text's rarest terms."""
+    if index.size().passages <= MOST_SCANNED:
+        return index.finder.nearest(vector, _REPLACEABLE, _CANDIDATES)
+    held = index.finder.frequencies(list(dict.fromkeys(passage_terms("", text))))
+    shared = sorted((term for term in held if held[term] > 1), key=held.__getitem__)
+    affordable = sum(total <= _MOST_MATCHED for total in accumulate(map(held.__getitem__, shared)))
+    return index.finder.matching(shared[: max(affordable, 1)], _REPLACEABLE, _CANDIDATES)
 
 
 def _wholes(record: str, catalog: Catalog) -> Iterator[tuple[str, list[str]]]:

@@ -1,6 +1,9 @@
 import os
 import subprocess
 
+import pytest
+
+from memory_pipeline.index.sqlite import blocks
 from tests.support import BIN, mem, run, texts
 
 OLD, NEW = "Port 8080 is taken in CI; use 8081.", "Port 8080 is taken in CI; use 9090."
@@ -14,6 +17,15 @@ def test_a_later_version_of_a_note_points_to_the_earlier_and_can_supersede_it(me
     assert 0.8 <= similar.score < 1
     assert memory.add(NEW, supersedes=similar.id).similar == []
     assert texts(memory.query("port 8080", floor=0.6)) == [NEW]
+
+
+def test_a_large_project_offers_a_later_version_without_a_scan_of_its_vectors(memory, monkeypatch):
+    monkeypatch.setattr("memory_pipeline.memory.similar.MOST_SCANNED", 1)
+    old = memory.add(OLD)
+    monkeypatch.setattr(blocks, "ranking", lambda *_: pytest.fail("The vectors were scanned."))
+    assert memory.add("The CI cache is cleared on Sundays.").similar == []
+    assert memory.add("Zebras graze.").similar == []
+    assert [one.id for one in memory.add(NEW).similar] == [old.id]
 
 
 def test_reference_lessons_and_forgotten_notes_are_not_offered(memory):
