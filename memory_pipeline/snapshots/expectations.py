@@ -36,7 +36,7 @@ def check(snapshot: Snapshot) -> list[Outcome]:
     for table, describe in tables.items():
         try:
             frame, suite = describe(snapshot, manifest)
-        except (OSError, ValueError, pl.exceptions.PolarsError) as error:
+        except (OSError, KeyError, ValueError, pl.exceptions.PolarsError) as error:
             outcomes.append(Outcome(table, "can be read", False, first_line(error)))
         else:
             outcomes += _validate(table, frame, suite)
@@ -86,15 +86,10 @@ def _records(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suit
 
 
 def _vectors(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suite]:
-    vector = pl.col("vector")
-    norm = vector.list.eval(pl.element() ** 2).list.sum().sqrt()
-    frame = (
-        pl.scan_parquet(snapshot.vectors(manifest.model), glob=False)
-        # Great Expectations passes over missing values, so these become plainly wrong ones.
-        .select("key", dimension=vector.list.len().fill_null(0), norm=norm.fill_nan(0).fill_null(0))
-        .collect(engine="streaming")
-    )
-    return frame, {
+    schema = pl.Schema({"key": pl.String, "dimension": pl.Int64, "norm": pl.Float64})
+    frame = pl.DataFrame(list(snapshot.measure_vectors(manifest.model)), schema, orient="row")
+    # Great Expectations passes over missing values, so these become plainly wrong ones.
+    return frame.fill_nan(0), {
         "row count": expect.ExpectTableRowCountToEqual(value=manifest.vectors),
         "unique ids": expect.ExpectColumnValuesToBeUnique(column="key"),
         "vector dimension": expect.ExpectColumnValuesToBeInSet(

@@ -96,6 +96,13 @@ class Snapshot:
                 pairs = zip(batch["key"].to_pylist(), rows, strict=True)
                 yield sound({key: np.asarray(row, "<f4").tobytes() for key, row in pairs})
 
+    def measure_vectors(self, model: str) -> Iterator[tuple[str, int, float]]:
+        """Each vector's key, dimension and norm, however damaged it is."""
+        for batch in _batches(self.vectors(model), _VECTORS.names):
+            rows = batch["vector"].to_numpy(zero_copy_only=False)
+            for key, row in zip(batch["key"].to_pylist(), rows, strict=True):
+                yield (key, 0, 0.0) if row is None else (key, len(row), float(np.linalg.norm(row)))
+
     def move_to(self, other: "Snapshot") -> None:
         """Replace another snapshot's tables with these, the manifest last."""
         with locked(make_private(other.folder) / "lock"):
@@ -132,7 +139,7 @@ def read_table(path: Path, columns: list[str] | None = None) -> Iterator[tuple[A
 
 def _batches(path: Path, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
     with open(path, "rb") as file:
-        table = pq.ParquetFile(file, page_checksum_verification=True)
+        table = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
         yield from table.iter_batches(_ROWS, columns=columns, use_threads=False)
 
 

@@ -40,6 +40,7 @@ def test_a_sound_snapshot_meets_every_expectation(snapshot):
         (lambda frame: frame.head(0), "vectors: row count"),
         (lambda frame: frame[[0, 0, 1]], "vectors: unique ids"),
         (changed(vector=pl.lit([1.0, 0.0])), "vectors: vector dimension"),
+        (changed(vector=pl.lit(None, pl.List(pl.Float32))), "vectors: vector dimension"),
         (changed(vector=pl.col("vector") * 2), "vectors: vector norm"),
         (changed(vector=pl.col("vector") * float("nan")), "vectors: vector norm"),
     ],
