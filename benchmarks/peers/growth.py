@@ -1,7 +1,8 @@
 """Poimen's time and memory as one project grows tenfold.
 
 The records and their vectors are those of `benchmarks.scale`, which are synthetic. Each operation
-runs in a process of its own, and `query` and `add` run the real model.
+runs in a process of its own, and `query` and `add` run the real model. Those and
+`lookup` are medians of many calls; a snapshot and a rebuild are done once, with their imports.
 """
 
 import resource
@@ -95,11 +96,14 @@ def _lookup(home: Path, texts: list[str]) -> float:
 
 
 def _snapshot(home: Path, _: list[str]) -> float:
-    from memory_pipeline.memory.snapshotting import refresh_snapshot
+    def snapshot() -> None:
+        from memory_pipeline.memory.snapshotting import refresh_snapshot
+
+        refresh_snapshot(store)
 
     with closing(open_store(home, PROJECT)) as store:
         shutil.rmtree(store.folder("snapshots"), ignore_errors=True)
-        return seconds(refresh_snapshot, store)
+        return seconds(snapshot)
 
 
 def _rebuild(home: Path, _: list[str]) -> float:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from memory_pipeline import InputError, Memory
+from memory_pipeline.memory.hits import snippet
 from memory_pipeline.memory.ranking import Scores, fuse_ranks, fuse_scores
 from tests.support import ROOT, texts, write
 
@@ -169,3 +170,27 @@ def test_reads_cover_the_project_and_global_and_no_other(starter, embedder):
 def test_a_bad_option_is_named(memory, options):
     with pytest.raises(InputError, match=r"empty|limit|floor|mode|level"):
         memory.query(**{"text": "port"} | options)
+
+
+def test_a_search_sees_each_write_since_the_last_one(memory, home, model):
+    def found(**options):
+        return [(hit.text, hit.tags) for hit in memory.query("port", **options)]
+
+    first = memory.add("Use port 8081.")
+    assert found() == [("Use port 8081.", [])]
+    assert found(tags=["ci"]) == []
+    assert found() == [("Use port 8081.", [])]
+    with Memory(home, memory.project, embedder=model) as other:
+        other.forget(first.id)
+        second = other.add("Use port 9090.", tags=["ci"])  # It takes the first one's row.
+    assert found() == [("Use port 9090.", ["ci"])]
+    memory.forget(second.id)
+    memory.add("Use port 7070.")
+    assert found() == [("Use port 7070.", [])]
+
+
+@pytest.mark.parametrize("lead", ["", "Nothing to see here. " * 30])
+def test_highlights_mark_whole_words_wherever_the_snippet_starts(lead):
+    text = f"{lead}Support a (port), export Ports and getPort. {lead}"
+    line, highlights = snippet(text, "", ["port"])
+    assert [line[start:end] for start, end in highlights] == ["port", "Ports", "getPort"]
