@@ -32,7 +32,7 @@ def fresh(bench: Bench) -> Iterator[Figure]:
     stores = _filled(bench, FEW)
     queries = _queries(bench, bench.scaled(FRESH_RUNS) + 1)
 
-    def mem(turn: int, **variables: str) -> float:
+    def mem(variables: dict[str, str], turn: int) -> float:
         command = ["query", "--json", "--project", PROJECT, "--", queries[turn]]
         return own.run("mem", *command, **variables).seconds
 
@@ -43,8 +43,8 @@ def fresh(bench: Bench) -> Iterator[Figure]:
     with serving(stores[POIMEN]) as server:
         client = {"POIMEN_URL": server.url, "POIMEN_TOKEN": server.token}
         ways = {
-            POIMEN: partial(mem, POIMEN_HOME=str(stores[POIMEN])),
-            CLIENT: partial(mem, POIMEN_HOME=str(bench.scratch / "client"), **client),
+            POIMEN: partial(mem, {"POIMEN_HOME": str(stores[POIMEN])}),
+            CLIENT: partial(mem, {"POIMEN_HOME": str(bench.scratch / "client"), **client}),
             **{system.name: partial(script, system) for system in peers},
         }
         times = in_turns(ways, len(queries))
@@ -123,7 +123,7 @@ def _beginning(text: str, embedder: Embedder) -> str:
 
 def _queries(bench: Bench, count: int) -> list[str]:
     """As many from each set: short questions, and pasted errors and bug reports."""
-    random, pools = Random(0), defaultdict(list)
+    random, pools = Random(0), defaultdict[str, list[str]](list)
     for data in bench.sets:
         pools[data.name] += [question.text for question in data.questions]
     shuffled = [random.sample(pool, len(pool)) for pool in pools.values()]
