@@ -60,7 +60,7 @@ def _search_on_server(project: str, text: str, options: dict[str, Any]) -> Hits:
     """`Memory` would do the same, but to import it and its caches takes longer than the search."""
     from memory_pipeline.memory.client.connection import Server
     from memory_pipeline.memory.client.searching import search_on
-    from memory_pipeline.memory.search import parse_query
+    from memory_pipeline.memory.queries import parse_query
     from memory_pipeline.settings import load_settings
 
     home = find_home()

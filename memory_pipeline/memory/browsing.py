@@ -5,10 +5,10 @@ from typing import NamedTuple
 from memory_pipeline.index import Filter
 from memory_pipeline.index.sqlite.browsing import Browser, Cursor, Listing
 from memory_pipeline.memory.curation import resolve, show_record
-from memory_pipeline.memory.hits import snippet
 from memory_pipeline.memory.lessons.lookup import as_match
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.signing import reading_lessons
+from memory_pipeline.memory.snippets import snippet
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.knowledge import Level
 from memory_pipeline.records.lessons import LESSON

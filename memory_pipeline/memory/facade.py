@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from memory_pipeline.memory.hits import Hits
     from memory_pipeline.memory.lessons import results as lessons
     from memory_pipeline.memory.lessons.lookup import Found
-    from memory_pipeline.memory.search import Fusion, Mode, Query
+    from memory_pipeline.memory.queries import Fusion, Mode, Query
     from memory_pipeline.records.knowledge import Root
     from memory_pipeline.records.rules import Rule
     from memory_pipeline.signatures import Output, Signature
@@ -162,7 +162,7 @@ class Memory:
         rerank: bool = False,
     ) -> Hits:
         """Search by meaning and by words. A hit has any of the levels and all of the tags."""
-        from memory_pipeline.memory.search import parse_query
+        from memory_pipeline.memory.queries import parse_query
 
         return self._search(parse_query(text, limit, floor, levels, tags, mode, fusion, rerank))
 

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING
 
-from memory_pipeline.errors import InputError, ModelUnavailableError, disk_faults, suggestion
-from memory_pipeline.index import Filter, Index, NoWordSearchError
+from memory_pipeline.errors import ModelUnavailableError, disk_faults
+from memory_pipeline.index import Index, NoWordSearchError
 from memory_pipeline.index.terms import query_terms
 from memory_pipeline.memory.candidates import Candidate, Candidates
-from memory_pipeline.memory.hits import Hit, Hits, snippet
+from memory_pipeline.memory.hits import Hit, Hits
+from memory_pipeline.memory.queries import Query
 from memory_pipeline.memory.ranking import fuse_ranks, fuse_scores
+from memory_pipeline.memory.snippets import snippet
 from memory_pipeline.memory.threads import alongside
 from memory_pipeline.memory.vectors import (
     ON_THE_SIDE,
@@ -22,9 +24,8 @@ from memory_pipeline.memory.vectors import (
     still_pending,
     without_model,
 )
-from memory_pipeline.records.knowledge import parse_floor, parse_level, parse_tags, passage
+from memory_pipeline.records.knowledge import passage
 from memory_pipeline.records.lessons import LESSON
-from memory_pipeline.records.text import clean
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,52 +34,7 @@ if TYPE_CHECKING:
     from memory_pipeline.embedding.torch import Reranker
     from memory_pipeline.memory.store import Store
 
-Mode = Literal["hybrid", "semantic", "lexical"]
-Fusion = Literal["score", "rrf"]
-
-MAX_LIMIT = 10_000
 _RERANKED = 20
-_QUERY_END = 8000
-"""Of a longer query, such as a pasted log, this many characters from each end are used."""
-
-
-class Query(NamedTuple):
-    text: str
-    limit: int
-    floor: float
-    only: Filter
-    mode: Mode
-    fusion: Fusion
-    rerank: bool
-
-
-def parse_query(
-    text: str,
-    limit: int,
-    floor: float | None,
-    levels: Sequence[str],
-    tags: Sequence[str],
-    mode: Mode,
-    fusion: Fusion,
-    rerank: bool,
-) -> Query:
-    if not isinstance(text, str) or not text.strip():
-        raise InputError("The query is empty. Give some text to search for.")
-    if not isinstance(limit, int) or not 1 <= limit <= MAX_LIMIT:
-        raise InputError(
-            f"The limit must be a whole number from 1 to {MAX_LIMIT:,}, not {limit!r}."
-        )
-    for name, value, choices in (("mode", mode, Mode), ("fusion", fusion, Fusion)):
-        if value not in get_args(choices):
-            raise InputError(
-                f"Unknown {name} {value!r}. {suggestion(str(value), get_args(choices))}"
-            )
-    if len(text) > 2 * _QUERY_END:
-        text = f"{text[:_QUERY_END]}\n{text[-_QUERY_END:]}"
-    only = Filter(
-        tuple(map(parse_level, _listed(levels))) or ("L1", "L2", "R"), parse_tags(_listed(tags))
-    )
-    return Query(clean(text), limit, parse_floor(floor), only, mode, fusion, rerank)
 
 
 def search(stores: Sequence[Store], query: Query) -> Hits:
@@ -230,9 +186,3 @@ def _reranker(model: str) -> Reranker:
 
 def _rounded(score: float) -> float:
     return round(score, 4)
-
-
-def _listed(names: Sequence[str] | None) -> list[str]:
-    if names is not None and not isinstance(names, Iterable):
-        raise InputError(f"Levels and tags are lists of strings, not {type(names).__name__}.")
-    return [clean(str(name)) for name in ([names] if isinstance(names, str) else names or ())]

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from memory_pipeline import InputError, Memory
-from memory_pipeline.memory.hits import snippet
 from memory_pipeline.memory.ranking import Scores, fuse_ranks, fuse_scores
+from memory_pipeline.memory.snippets import snippet
 from tests.support import ROOT, texts, write
 
 IDENTIFIERS = {

@@ -21,7 +21,7 @@ from memory_pipeline.records.rules import Rule, rules_in
 if TYPE_CHECKING:
     from memory_pipeline.memory import results
     from memory_pipeline.memory.hits import Hits
-    from memory_pipeline.memory.search import Query
+    from memory_pipeline.memory.queries import Query
     from memory_pipeline.memory.store import Store
     from memory_pipeline.records.knowledge import Level, Root
     from memory_pipeline.signatures import Output, Signature

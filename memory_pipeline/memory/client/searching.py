@@ -3,7 +3,7 @@
 from memory_pipeline.memory.client.connection import Server
 from memory_pipeline.memory.hits import Hits
 from memory_pipeline.memory.protocol import queries
-from memory_pipeline.memory.search import Query
+from memory_pipeline.memory.queries import Query
 
 
 def search_on(server: Server, project: str, query: Query) -> Hits:

@@ -11,8 +11,9 @@ from memory_pipeline.memory.lessons.lookup import RELEVANT, Found, lookup, prove
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
 from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.lessons.wording import advice
+from memory_pipeline.memory.queries import parse_query
 from memory_pipeline.memory.registry import skills_for
-from memory_pipeline.memory.search import parse_query, search
+from memory_pipeline.memory.search import search
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.lessons import LESSON, SUMMARY
 from memory_pipeline.signatures import Failure, summary_of

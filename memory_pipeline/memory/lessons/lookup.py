@@ -78,7 +78,8 @@ def searched(
     stores: Sequence[Store], words: str, degraded: list[str], causes: Sequence[Cause] = ()
 ) -> Iterator[Found]:
     """The lessons that a hybrid search finds relevant. With `causes`, they are graded as hints."""
-    from memory_pipeline.memory.search import parse_query, search
+    from memory_pipeline.memory.queries import parse_query
+    from memory_pipeline.memory.search import search
 
     hits = search(
         stores, parse_query(words, 50, RELEVANT, ["L1"], ["lesson"], "hybrid", "score", False)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from memory_pipeline.memory.hits import Hit
 from memory_pipeline.memory.protocol import Request
-from memory_pipeline.memory.search import Fusion, Mode
+from memory_pipeline.memory.queries import Fusion, Mode
 from memory_pipeline.records.knowledge import Level
 
 

@@ -8,8 +8,8 @@ from memory_pipeline.errors import ConflictError
 from memory_pipeline.index import Filter
 from memory_pipeline.index.sqlite.browsing import PAGE
 from memory_pipeline.memory import browsing, curation, vault
+from memory_pipeline.memory.queries import Mode
 from memory_pipeline.memory.results import Shown
-from memory_pipeline.memory.search import Mode
 from memory_pipeline.records.knowledge import Hidden, parse_level, parse_tags
 from memory_pipeline.server.console.pages import Page, Pages
 from memory_pipeline.server.console.rendering import url
