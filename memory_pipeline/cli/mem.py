@@ -25,6 +25,13 @@ def _dispatch() -> int:
             return recall(**options)
     if sys.argv[1:2] == ["query"]:
         gc.disable()  # It is mostly imports, in which the collector finds nothing, and soon ends.
+        from memory_pipeline.cli import output
+        from memory_pipeline.cli.finding import find, plain_query
+
+        if (options := plain_query(sys.argv[2:])) is not None:
+            output.mode["json"] = options.pop("json", False)
+            find(**options)
+            return 0
     from memory_pipeline.cli.mem_commands import group
 
     return group.status()

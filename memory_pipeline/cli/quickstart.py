@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from memory_pipeline.cli import flows, learn, output, query, upkeep
+from memory_pipeline.cli import finding, flows, learn, output, upkeep
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.first_lesson import first_lesson
 from memory_pipeline.cli.output import styled
@@ -41,7 +41,7 @@ def quickstart(folder: str | None, project: str | None) -> int:
 
             _step(f"4. Searching for {question!r}")
             hits = memory.query(question, limit=3)
-            _show(query.describe(hits, memory.project))
+            _show(finding.describe(hits, memory.project))
 
             _step("5. Rebuilding the index from the log with the rebuild flow")
             with output.progress_bars():

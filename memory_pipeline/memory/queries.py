@@ -28,13 +28,13 @@ class Query(NamedTuple):
 
 def parse_query(
     text: str,
-    limit: int,
-    floor: float | None,
-    levels: Sequence[str],
-    tags: Sequence[str],
-    mode: Mode,
-    fusion: Fusion,
-    rerank: bool,
+    limit: int = 10,
+    floor: float | None = None,
+    levels: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    mode: Mode = "hybrid",
+    fusion: Fusion = "score",
+    rerank: bool = False,
 ) -> Query:
     if not isinstance(text, str) or not text.strip():
         raise InputError("The query is empty. Give some text to search for.")

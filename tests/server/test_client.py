@@ -45,11 +45,11 @@ def project(server, monkeypatch):
 
 def test_a_query_as_a_client_loads_no_store():
     Memory().add("Use port 8081.")
-    command = [sys.executable, "-X", "importtime", BIN / "mem", "query", "port"]
+    command = [sys.executable, "-X", "importtime", BIN / "mem", "query", "port", "--json"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "Use port 8081." in done.stdout
-    assert loaded.isdisjoint(["sqlite3", "numpy", "memory_pipeline.signatures"])
+    assert loaded.isdisjoint(["click", "sqlite3", "Stemmer", "memory_pipeline.signatures"])
 
 
 def test_a_client_gets_the_results_of_a_local_memory(home, notes, tmp_path, monkeypatch):
