@@ -9,7 +9,7 @@ import threading
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 
 import Stemmer
 
@@ -25,6 +25,7 @@ _PART = re.compile(
 )
 _VERSION = re.compile(r"v?(\d+(?:[-._]\d+)+)")
 _STRAY = re.compile(r"[^\w+#\u0900-\u0dff]")
+_JOINTS = b"-._'\\"
 _MAX_TERM = 80
 _PLAIN = re.compile(rf"""[("`*]*([A-Za-z][a-z]{{0,{_MAX_TERM - 1}}})[)"`*.,:;?!]*""")
 """An ordinary word in its punctuation, which has no parts to look for."""
@@ -67,23 +68,26 @@ def query_terms(query: str) -> list[str]:
     return found or [_stem(word.lower()) for word in words if word.isalnum()]
 
 
-def matching_spans(text: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]:
-    """Where the wanted terms stand in a text."""
-    start = 0
-    for run in [run for run in text.split() if not wanted.isdisjoint(_run_terms(run))]:
-        start = _find_run(text, run, start)
-        for left, right in _spans_in_run(run, wanted):
-            yield start + left, start + right
-        start += len(run)
+def matching_spans(line: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]:
+    """Where the wanted terms stand in a line whose only white space is spaces."""
+    runs = line.split(" ")
+    lengths = [0, *accumulate(map(len, runs))]
+    foreign = () if line.isascii() else [n for n, run in enumerate(runs) if not run.isascii()]
+    for number in sorted({*_runs_that_spell(line, wanted), *foreign}):
+        if not wanted.isdisjoint(_run_terms(runs[number])):
+            start = lengths[number] + number
+            for left, right in _spans_in_run(runs[number], wanted):
+                yield start + left, start + right
 
 
-def _find_run(text: str, run: str, start: int) -> int:
-    """Where it next stands between spaces, and not as a part of a longer one."""
-    while True:
-        start = text.index(run, start)
-        if text[max(start - 1, 0) : start + len(run) + 1].strip() == run:
-            return start
-        start += len(run)
+def _runs_that_spell(line: str, terms: frozenset[str]) -> Iterator[int]:
+    """The numbers of the runs that hold the start of a term. Only those are worth stemming."""
+    letters = line.encode(errors="replace").lower().translate(None, _JOINTS)
+    for term in terms:
+        # A stem is a word's own start, but for these last letters: `dying` gives `die`.
+        opening = (term.rstrip("eily") or term[0]).encode().translate(None, _JOINTS)
+        pieces = letters.split(opening)[:-1] if opening else []
+        yield from accumulate(piece.count(b" ") for piece in pieces)
 
 
 def _spans_in_run(run: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]:
