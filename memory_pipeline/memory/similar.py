@@ -23,7 +23,7 @@ _REPLACEABLE = Filter(("L1", "L2"))
 
 MOST_SCANNED = 20_000
 """Among more passages, a scan of all vectors would make an `add` slower as the project grows."""
-_MOST_MATCHED = 2000
+_MOST_MATCHED = 500
 
 
 def near_duplicates(note: Draft, index: Index) -> list[Similar]:
