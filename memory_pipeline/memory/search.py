@@ -154,6 +154,8 @@ def _hit(
     if (own := next(iter(stored.values()))) and own.hidden:
         return None
     places = {project: one.occurrences for project, one in stored.items() if one and not one.hidden}
+    if best.project not in places:  # Servers that were away during a purge still match it.
+        return None
     place = next(p for p in places[best.project] if p.title == found.title and query.only.admits(p))
     sources = [place.source, *(other.source for some in places.values() for other in some)]
     line, highlights = snippet(found.text, found.title, terms)

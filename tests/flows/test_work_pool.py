@@ -120,8 +120,9 @@ def test_a_database_password_reaches_nothing_that_prefect_keeps(pool):
     with pool.worker(**pool.servers):
         flow_run = start_run(pool, "rebuild", project="team")
         state = final_state(pool, flow_run)
+        # The log is sent after the state, and by a process that ends with the worker.
+        eventually(lambda: "Traceback" in json.dumps(within(pool, "logs", flow_run)))
     assert (state["type"], "PostgreSQL" in state["message"]) == ("FAILED", True)
-    eventually(lambda: "Traceback" in json.dumps(within(pool, "logs", flow_run)))
     # The database holds every parameter, log, state, event, artifact and deployment.
     kept = every_file(pool.folder / "server") | every_file(pool.folder / "home")
     assert any(b"Traceback" in content for path, content in kept.items() if ".db" in path.name)

@@ -241,7 +241,7 @@ def test_only_the_first_request_waits_for_a_hanging_server(
     callers, real = [], getattr(client, call)
 
     def watched(*arguments, **options):
-        callers.append(threading.current_thread())
+        callers.append(threading.current_thread().daemon)  # Only a probe's thread is one.
         return real(*arguments, **options)
 
     def use():
@@ -251,9 +251,9 @@ def test_only_the_first_request_waits_for_a_hanging_server(
     with hanging(getattr(services, name)), monkeypatch.context() as patch:
         patch.setattr(client, call, watched)
         use()
-        waits = callers.count(threading.current_thread())
+        waits = callers.count(False)
         use()
-        assert (waits, callers.count(threading.current_thread())) == (1, 1)
+        assert (waits, callers.count(False)) == (1, 1)
 
 
 @pytest.mark.parametrize("outage", [nullcontext, hanging])

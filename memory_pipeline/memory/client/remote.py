@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import msgspec
 
@@ -248,6 +248,30 @@ class RemoteMemory(Memory):
         from memory_pipeline.memory.client.searching import search_on
 
         return search_on(self._server, self.project, query)
+
+    def _purge(self, ids: list[str], matching: str | None, dry_run: bool) -> results.Purged:
+        from memory_pipeline.memory.client.purging import purge_both
+
+        self._try_exchange(patient=True)
+        return purge_both(self, self._server, ids, matching, dry_run=dry_run)
+
+    def _export(self, file: BinaryIO, name: str) -> results.Exported:
+        from dataclasses import replace
+
+        from memory_pipeline.memory.protocol.records import Export, Packed
+
+        self._try_exchange(only_news=True)
+        packed = self._server.call(Export(self.project), Packed, wait=LONG)
+        file.write(packed.archive)
+        return replace(packed.report, file=name)
+
+    def _import(self, file: BinaryIO) -> results.Imported:
+        from memory_pipeline.memory.protocol.records import Import
+        from memory_pipeline.memory.results import Imported
+
+        imported = self._server.call(Import(self.project, file.read()), Imported, wait=LONG)
+        self._try_exchange(patient=True)
+        return imported
 
     def _skills(self) -> Mapping[str, str]:
         from memory_pipeline.memory.protocol.records import Materialize, Pages
