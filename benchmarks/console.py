@@ -24,7 +24,7 @@ from memory_pipeline.memory.lessons.signing import sign_lessons
 from memory_pipeline.memory.store import Store
 from memory_pipeline.progress import batched
 from memory_pipeline.records import events as e
-from memory_pipeline.records.captures import CommandRan, Run
+from memory_pipeline.records.captures import CommandRan, CommandRun
 from memory_pipeline.records.lessons import Lesson
 
 REPEATS = 9
@@ -40,7 +40,7 @@ def fill(store: Store, corpus: Corpus) -> None:
         ]
         store.log.append([e.encode_event(event) for event in events])
         failed = (
-            Run(
+            CommandRun(
                 f"{row:x}", now - row * 20, "make", 1, "failed", "/", "", "", keys=(f"{row // 10}",)
             )
             for row in rows

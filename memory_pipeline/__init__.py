@@ -67,9 +67,14 @@ _SWITCHES = {
     "ORT_DISABLE_TELEMETRY": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
 }
-SWITCHED = {name: off for name, off in _SWITCHES.items() if name not in os.environ}
-"""Those that the user had not set, and that the user's own commands do not get."""
-os.environ.update(SWITCHED)
+_SWITCHED = {name: off for name, off in _SWITCHES.items() if name not in os.environ}
+os.environ.update(_SWITCHED)
+
+
+def users_environment(*without: str) -> dict[str, str]:
+    """For the user's own commands, which get no switch that the user did not set."""
+    left_out = {*_SWITCHED, *without}
+    return {name: value for name, value in os.environ.items() if name not in left_out}
 
 
 def __getattr__(name: str) -> object:

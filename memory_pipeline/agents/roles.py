@@ -13,11 +13,9 @@ from memory_pipeline.agents.shell import Shell
 from memory_pipeline.agents.tools import Queue, Toolbox
 from memory_pipeline.agents.transcript import Transcript
 from memory_pipeline.memory.lessons.results import Context
-from memory_pipeline.prompts.registry import Registry, role_named
+from memory_pipeline.prompts.registry import STAGE_OF, Registry, role_named
 from memory_pipeline.prompts.renderer import Source
 from memory_pipeline.records.calls import Decision, Dispatch
-
-_STAGES = {"implementer": "implement", "judge": "governance"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Agent:
         call = partial(
             Call,
             agent=self.transcript.agent,
-            role=stage or _STAGES.get(role, role),
+            role=stage or STAGE_OF.get(role, role),
             step=self.step,
             attempt=self.attempt,
             worktree=self.shell.worktree,

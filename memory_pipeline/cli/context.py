@@ -7,8 +7,8 @@ import click
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.failures import file_option
+from memory_pipeline.cli.given import given_output
 from memory_pipeline.cli.output import count, plain
-from memory_pipeline.cli.recall import given_output
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import DEFAULT_BUDGET, Materialized
 

@@ -7,8 +7,9 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
+from memory_pipeline.cli.given import given_output
 from memory_pipeline.cli.output import plain, styled
-from memory_pipeline.cli.recall import given_output, recall
+from memory_pipeline.cli.recall import recall
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.records.rules import Rule
 from memory_pipeline.signatures import Signature, nothing_to_sign

@@ -76,7 +76,7 @@ def render(role: str, given: str | None, system: str, raw: str | None, project: 
 @command(example="poimen prompt check")
 def check(project: str | None) -> int:
     """Render every role, and look for the mistakes that POML does not report."""
-    from memory_pipeline.agents.tools.definitions import mismatches
+    from memory_pipeline.agents.tools.checking import mismatches
     from memory_pipeline.prompts import checking
 
     problems = checking.check(_registry(), mismatches)

@@ -1,20 +1,15 @@
 """What `mem lookup` does. Agents call it after every failure, so it can start without click."""
 
-import os
-import stat
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import IO, Any
+from typing import Any
 
 from memory_pipeline.cli import output
-from memory_pipeline.errors import CheckFailedError, InputError
+from memory_pipeline.cli.given import given_output
+from memory_pipeline.errors import CheckFailedError
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.wording import advice, marked
 from memory_pipeline.signatures import nothing_to_sign
-
-_PATIENCE_SECONDS = 0.5
 
 
 def plain_options(arguments: Sequence[str]) -> dict[str, Any] | None:
@@ -62,28 +57,3 @@ def describe(matches: Iterable[Match]) -> Iterator[str]:
     for match in matches:
         lines = [*advice(match), f"Evidence: mem show {match.id} --project {match.project}"]
         yield from map(output.plain, marked(lines))
-
-
-@contextmanager
-def given_output(file: str | None, *, patient: bool = True) -> Iterator[IO[bytes] | None]:
-    """A file, or else stdin unless that is a terminal or empty.
-
-    Agents leave stdin open as a silent socket. Unless `patient`, that is no input.
-    """
-    if file is None and (sys.stdin is None or sys.stdin.isatty() or (not patient and _is_idle())):
-        yield None
-        return
-    is_stdin = file in (None, "-")
-    try:
-        stream = open(sys.stdin.fileno() if is_stdin else str(file), "rb", closefd=not is_stdin)  # noqa: SIM115
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from error
-    with stream:
-        yield stream if file or stream.peek(1) else None
-
-
-def _is_idle() -> bool:
-    import select
-
-    is_socket = stat.S_ISSOCK(os.fstat(sys.stdin.fileno()).st_mode)
-    return is_socket and not select.select([sys.stdin], [], [], _PATIENCE_SECONDS)[0]

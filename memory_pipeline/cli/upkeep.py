@@ -96,7 +96,7 @@ def _describe_status(found: Status) -> Iterator[str]:
 
 def _describe_lag(found: Status) -> str:
     lag = f"{count(found.index_lag, 'event')} behind the log"
-    if not any(fault.startswith("Cannot use OpenSearch") for fault in found.degraded):
+    if found.is_lag_known:
         return lag
     return f"at least {lag}" if found.index_lag else "not known how far behind the log"
 

@@ -8,11 +8,12 @@ from contextlib import contextmanager, nullcontext
 
 import click
 
-from memory_pipeline import SWITCHED
+from memory_pipeline import users_environment
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
+from memory_pipeline.cli.given import given_output
 from memory_pipeline.cli.output import count, plain
-from memory_pipeline.cli.recall import describe, given_output
+from memory_pipeline.cli.recall import describe
 from memory_pipeline.errors import PoimenError, first_line
 from memory_pipeline.locations import find_home, hook_folder
 from memory_pipeline.memory.capture.spool import Spool
@@ -93,7 +94,7 @@ def _relayed(words: tuple[str, ...]) -> tuple[int, str]:
     from memory_pipeline.signatures.condensing import Condenser
 
     heard = Condenser()
-    env = {name: value for name, value in os.environ.items() if name not in SWITCHED}
+    env = users_environment()
     try:
         status = relay(words, heard.feed_bytes, env=env, stdout=2 if output.mode["json"] else 1)
     except OSError as error:

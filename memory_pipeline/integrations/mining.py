@@ -21,7 +21,7 @@ from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.lessons.wording import unmarked
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CommandRan, Run
+from memory_pipeline.records.captures import CommandRan, CommandRun
 from memory_pipeline.records.text import clean
 from memory_pipeline.signatures import Failure
 from memory_pipeline.sources.notes import Note
@@ -143,6 +143,6 @@ def _message(transcript: str, said: Said) -> list[Note]:
     )
 
 
-def _failure(transcript: str, run: Run) -> Note:
+def _failure(transcript: str, run: CommandRun) -> Note:
     text = f"$ {run.command}\n{Failure(run.evidence).signed().excerpt}"
     return Note(text, "", f"transcript:{transcript}", "L0", ["transcript", "failure"], {})

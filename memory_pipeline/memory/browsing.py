@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from memory_pipeline.index import Filter
-from memory_pipeline.index.sqlite.browsing import Browser, Cursor, Listing
+from memory_pipeline.index.paging import Cursor, Listing
+from memory_pipeline.index.sqlite.browsing import Browser
 from memory_pipeline.memory.curation import resolve, show_record
 from memory_pipeline.memory.lessons.lookup import as_match
 from memory_pipeline.memory.lessons.results import Match

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from memory_pipeline.errors import PoimenError, ServiceError, StoreError, disk_faults
-from memory_pipeline.index import Filter, NoWordSearchError
+from memory_pipeline.index import Filter, Index, NoWordSearchError
 from memory_pipeline.locations import hook_log
 from memory_pipeline.log import START
 from memory_pipeline.memory.capture.journal import Journal
@@ -82,10 +82,7 @@ def status(store: Store) -> Status:
             require_same_model(store, index)
         except StoreError as error:
             degraded.append(str(error).replace("\n", " "))
-        try:
-            index.finder.matching([], Filter(LEVELS), 1)
-        except NoWordSearchError as error:
-            degraded.append(str(error))
+        no_words = _word_search_fault(index)
         return Status(
             project=store.project,
             home=str(store.home),
@@ -99,8 +96,17 @@ def status(store: Store) -> Status:
             projects=sorted({*store.projects(), *_served_projects(store)}),
             hook_log=str(log) if (log := hook_log(store.home)).exists() else None,
             warnings=missing_roots(index.catalog),
-            degraded=degraded,
+            degraded=[*degraded, no_words] if no_words else degraded,
+            is_lag_known=not no_words,
         )
+
+
+def _word_search_fault(index: Index) -> str | None:
+    try:
+        index.finder.matching([], Filter(LEVELS), 1)
+    except NoWordSearchError as error:
+        return str(error)
+    return None
 
 
 def probe_services(settings: Settings) -> dict[str, str | None]:

@@ -240,6 +240,8 @@ class Status:
     degraded: list[str]
     server: str | None = None
     """For a client, whose status this is."""
+    is_lag_known: bool = True
+    """While OpenSearch is away, it may be further behind than `index_lag` says."""
 
 
 @dataclass(frozen=True)

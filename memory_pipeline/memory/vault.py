@@ -12,12 +12,13 @@ import yaml
 from memory_pipeline.errors import UnknownIdError, disk_faults
 from memory_pipeline.files import locked, write_whole
 from memory_pipeline.index import Catalog
-from memory_pipeline.index.sqlite.browsing import Browser, Cursor, Listing
+from memory_pipeline.index.paging import Cursor, Listing
+from memory_pipeline.index.sqlite.browsing import Browser
 from memory_pipeline.memory.results import Vault, VaultFile
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.knowledge import (
     ENTRY,
-    SKILLS,
+    REGISTRY_SCHEME,
     TITLE_SEPARATOR,
     Chunk,
     Document,
@@ -134,7 +135,7 @@ def _name(document: Document, text: str, roots: list[str]) -> str:
         return f"added/{_safe(' '.join(title.split()[:8]))}-{document.digest[:8]}"
     if ENTRY in document.key:
         file = Path(document.path).stem
-        return f"entries/{_safe(file)}/{_safe(document.source.removeprefix(SKILLS))}"
+        return f"entries/{_safe(file)}/{_safe(document.source.removeprefix(REGISTRY_SCHEME))}"
     source = document.source
     if source == document.path:
         root = next((root for root in roots if is_within(source, root)), source)

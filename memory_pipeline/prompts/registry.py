@@ -26,9 +26,11 @@ ROLES = {
     "stage": "Follows a Skill in any other stage",
     "custom": "Follows a Skill that is run on request",
 }
+STAGE_OF = {"implementer": "implement", "judge": "governance"}
+"""The roles that are not named as their stage is."""
 RAW = "raw.poml"
 
-_STAGES = {"implement": "implementer", "governance": "judge"}
+_ROLE_OF = {stage: role for role, stage in STAGE_OF.items()}
 _SAMPLES = "samples.json"
 _TEXT = (".poml", ".json", ".md", ".txt")
 _MOST_FILES = 1000
@@ -37,7 +39,7 @@ _KINDS = {str: "text", bool: "true or false", int: "a number", list: "a list", d
 
 def role_named(name: str) -> str:
     """A role, by its own name or by that of its stage."""
-    if (role := _STAGES.get(name, name)) not in ROLES:
+    if (role := _ROLE_OF.get(name, name)) not in ROLES:
         raise InputError(f"There is no role {name!r}. {suggestion(name, ROLES)}")
     return role
 

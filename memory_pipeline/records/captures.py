@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from memory_pipeline.records.codec import Codec
-from memory_pipeline.records.steps import Step
+from memory_pipeline.records.steps import CommandStep
 
 Verdict = Literal["failed", "passed", "repeated", "unclear"]
 """Where a pipe hid a run's status, it is `repeated` if it shows an open failure again. It is
@@ -26,7 +26,7 @@ class Hunk(Struct, frozen=True, omit_defaults=True):
     """Where it starts: 0 if it is not shown in a diff, and -1 if that is not known."""
 
 
-class Run(Struct, frozen=True, omit_defaults=True):
+class CommandRun(Struct, frozen=True, omit_defaults=True):
     id: str
     time: float
     command: str
@@ -37,7 +37,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     """Equal for the runs of one normalised command in one part of a checkout."""
     program: str
     """The main program, with its subcommand if it has one."""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[CommandStep, ...] = ()
     """The line's other programs, then its main one."""
     options: tuple[str, ...] = ()
     """Variables and flags that may cure a failure without making it another command."""
@@ -69,7 +69,7 @@ class Offer(Struct, frozen=True):
 
 
 class CommandRan(Struct, frozen=True):
-    run: Run
+    run: CommandRun
 
 
 class FilesEdited(Struct, frozen=True):

@@ -26,7 +26,7 @@ ID_LENGTH = 16
 TITLE_SEPARATOR = " > "
 NOTE = "note:"
 """How the key of a note that was added starts."""
-SKILLS = "skills:///"
+REGISTRY_SCHEME = "skills:///"
 """How the source of a registry's entry starts."""
 ENTRY = "/./"
 """In the key of one entry of a file, what follows the file's key. No path has it."""

@@ -6,7 +6,7 @@ Role = Literal["look", "check", "ledger", "build", "change"]
 """What a command may do to the outcome of another: `ledger` is git's own bookkeeping."""
 
 
-class Step(NamedTuple):
+class CommandStep(NamedTuple):
     """One program of a command line."""
 
     text: str

@@ -12,8 +12,8 @@ from memory_pipeline.sources.readers.json_lines import read_json_lines
 from memory_pipeline.sources.readers.obsidian import read_obsidian
 from memory_pipeline.sources.readers.prose import read_markdown, read_plain
 from memory_pipeline.sources.readers.python import read_python
+from memory_pipeline.sources.readers.registries import read_yaml
 from memory_pipeline.sources.readers.rust import read_rust
-from memory_pipeline.sources.readers.skills import read_yaml
 
 Kind = Literal["markdown", "plain", "obsidian", "yaml", "records", "python", "rust", "go"]
 

@@ -13,7 +13,7 @@ from memory_pipeline.sources.content import read_text
 from memory_pipeline.sources.kinds import CODE_SUFFIXES, NOTE_SUFFIXES, YAML_SUFFIXES
 from memory_pipeline.sources.places import Place, locate
 from memory_pipeline.sources.readers import UnreadableError
-from memory_pipeline.sources.readers.skills import is_registry
+from memory_pipeline.sources.readers.registries import is_registry
 
 _Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
 

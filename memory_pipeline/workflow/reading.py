@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from memory_pipeline.agents.providers.models import Model, ReplayModel
 from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.prompts.registry import role_named
+from memory_pipeline.prompts.registry import STAGE_OF, role_named
 from memory_pipeline.skills.stages import CUSTOM, STAGES
 from memory_pipeline.user_files import read_text
 from memory_pipeline.workflow.definition import (
@@ -29,8 +29,7 @@ VERSION = 1
 
 # An id names a folder and a git ref.
 _ID = re.compile(r"(?!.*(\.\.|\.$|\.lock$))[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
-_ALIASES = {"implementer": "implement", "judge": "governance"}
-_ROLES = ("default", "planner", CUSTOM, *STAGES, *_ALIASES)
+_ROLES = ("default", "planner", CUSTOM, *STAGES, *STAGE_OF)
 
 
 def read_definition(path: Path) -> Definition:
@@ -64,7 +63,7 @@ def stage_named(role: str) -> str:
     """The key of `models` for a role, which is known by its stage too."""
     if role not in _ROLES:
         raise InputError(f"There is no role {role!r:.80}. {suggestion(str(role), _ROLES)}")
-    return _ALIASES.get(role, role)
+    return STAGE_OF.get(role, role)
 
 
 def _check_version(document: Document) -> None:
@@ -86,8 +85,8 @@ def _models(document: Document, folder: Path) -> Iterator[tuple[str, Model]]:
             stage = stage_named(role)
         except InputError as error:
             raise document.error(place, str(error)) from error
-        if _ALIASES.get(role) in given:
-            raise document.error(place, f"{role!r} and {_ALIASES[role]!r} are the same role.")
+        if STAGE_OF.get(role) in given:
+            raise document.error(place, f"{role!r} and {STAGE_OF[role]!r} are the same role.")
         model: Model = document.convert(Model, place)  # type: ignore[arg-type]
         if isinstance(model, ReplayModel):
             model = ReplayModel(os.path.normpath(folder / model.receipts))

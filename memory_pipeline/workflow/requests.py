@@ -1,6 +1,5 @@
 """Admit a run of one Skill: on request, or when a node starts. Nothing is launched here."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memory_pipeline import SWITCHED
+from memory_pipeline import users_environment
 from memory_pipeline.commands import MARK
 from memory_pipeline.errors import ConflictError, InputError, PoimenError, disk_faults
 from memory_pipeline.files import locked, make_private, private_opener
@@ -136,8 +135,7 @@ def launch_apart(run: Run) -> None:
     """In a process that outlives ours and any agent's. A second would find the run owned."""
     if run.state.status != "running" or run.is_owned():
         return
-    own = (MARK, "POIMEN_ROLE", "POIMEN_STEP", "POIMEN_ATTEMPT", *SWITCHED)
-    env = {name: value for name, value in os.environ.items() if name not in own}
+    env = users_environment(MARK, "POIMEN_ROLE", "POIMEN_STEP", "POIMEN_ATTEMPT")
     worker = [
         sys.executable,
         "-P",

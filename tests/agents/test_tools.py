@@ -5,7 +5,8 @@ import pytest
 from msgspec import structs
 
 from memory_pipeline.agents.roles import judge
-from memory_pipeline.agents.tools.definitions import TOOLS, implemented_schema, mismatches
+from memory_pipeline.agents.tools.checking import implemented_schema, mismatches
+from memory_pipeline.agents.tools.definitions import TOOLS
 from memory_pipeline.prompts.registry import ROLES, Registry
 from tests.agents.bench import is_alive
 from tests.messages import call, last_result, report, shell

@@ -356,7 +356,7 @@ def test_status_claims_no_lag_that_it_cannot_know(servers, monkeypatch):
     assert "0 events behind" in run("mem", "status").stdout
     monkeypatch.setenv(VARIABLES[1], f"http://127.0.0.1:{closed_port()}")
     assert "not known how far behind" in run("mem", "status").stdout
-    assert mem("status")["index_lag"] == 0
+    assert mem("status").items() >= {"index_lag": 0, "is_lag_known": False}.items()
 
 
 @pytest.mark.parametrize("variable", VARIABLES)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from memory_pipeline import SWITCHED
+from memory_pipeline import users_environment
 from memory_pipeline.agents.providers import Call, CallError, Receipt
 from memory_pipeline.commands import MARK, run_until
 from memory_pipeline.errors import InputError
@@ -25,9 +25,8 @@ class CommandProvider:
             raise InputError(f"There is no program {argv[0]!r} to run. Install it, or mend `argv`.")
 
     def complete(self, call: Call) -> Receipt:
-        own = {name: value for name, value in os.environ.items() if name not in SWITCHED}
         place = {"ROLE": call.role, "STEP": call.step, "ATTEMPT": str(call.attempt)}
-        env = own | {f"POIMEN_{name}": value for name, value in place.items()}
+        env = users_environment() | {f"POIMEN_{name}": value for name, value in place.items()}
         stdout, stderr = _Tail(), _Tail()
         try:
             status = run_until(

@@ -1,35 +1,14 @@
-"""Lists for people, a page at a time. A page starts from a key, so the last costs as the first."""
+"""Lists for people, a page at a time."""
 
-from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any
 
 from memory_pipeline.index import Filter
+from memory_pipeline.index.paging import PAGE, Cursor, Listing
 from memory_pipeline.index.sqlite.database import Database, as_json
 from memory_pipeline.index.sqlite.glance import LIVE
 
-T = TypeVar("T")
-U = TypeVar("U")
-
-PAGE = 25
-
 _LONGEST_PATTERN = 1000
 _IS_LIVE = "record NOT IN (SELECT id FROM hidden)"
-
-
-class Cursor(NamedTuple):
-    """Where a page starts, or where it ends. With neither, it is the first."""
-
-    after: str = ""
-    before: str = ""
-
-
-class Listing(NamedTuple, Generic[T]):
-    items: list[T]
-    previous: Cursor | None = None
-    next: Cursor | None = None
-
-    def map(self, change: Callable[[T], U]) -> "Listing[U]":
-        return Listing([change(item) for item in self.items], self.previous, self.next)
 
 
 class Browser:

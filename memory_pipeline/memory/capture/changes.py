@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from memory_pipeline.memory.capture.diffs import as_diff, changed_lines
 from memory_pipeline.memory.capture.hunks import LINE_LENGTH, is_prose
-from memory_pipeline.records.captures import Hunk, Offer, Run
+from memory_pipeline.records.captures import CommandRun, Hunk, Offer
 from memory_pipeline.records.lessons import Lesson
 
 _PHRASES, _QUOTED_LINES = 8, 4
@@ -58,8 +58,8 @@ class Try(Struct, frozen=True):
 class Fixed(Struct, frozen=True):
     """Causes that went away after some changes. It is a lesson once the command has passed."""
 
-    failure: Run
-    after: Run
+    failure: CommandRun
+    after: CommandRun
     changes: Changes
     tries: tuple[Try, ...]
 

@@ -16,7 +16,7 @@ from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.lessons.teaching import lesson_id
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import Run
+from memory_pipeline.records.captures import CommandRun
 from memory_pipeline.signatures.cleaning import readable
 
 
@@ -41,15 +41,15 @@ def learn_commits(
     store = stores[0]
     checkout = Checkout(repository, True, store.home, store.settings.capture_ignore, 0)
 
-    def run_on(commit: str, exit: int, output: str) -> Run:
+    def run_on(commit: str, exit: int, output: str) -> CommandRun:
         run, _ = Command(command, repository).ran(exit, output, project_rules(store), Watch())
         return replace(run, id=run_id(commit, command), time=since)
 
-    def changes(run: Run, old: str, new: str) -> Changes:
+    def changes(run: CommandRun, old: str, new: str) -> Changes:
         edits = checkout.edits(Tree(old, "", {}), Tree(new, "", {}))
         return Changes((), tuple(hunks.relevant(edits, run.evidence, is_alone=True)))
 
-    sightings: dict[tuple[str, ...], list[tuple[str, Run]]] = {}
+    sightings: dict[tuple[str, ...], list[tuple[str, CommandRun]]] = {}
     for commit, exit, output in failures:
         if (run := run_on(commit, exit, readable(output))).verdict == "failed":
             sightings.setdefault(run.keys, []).append((commit, run))

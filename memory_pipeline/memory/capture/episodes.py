@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from memory_pipeline.memory.capture import hunks
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Trial, Try
-from memory_pipeline.records.captures import Hunk, Offer, Run
-from memory_pipeline.records.steps import Step
+from memory_pipeline.records.captures import CommandRun, Hunk, Offer
+from memory_pipeline.records.steps import CommandStep
 
 _LONGEST = 20
 """How many commands, tries and errors an episode remembers, of each."""
@@ -18,10 +18,10 @@ _STASH = r"git stash(?! pop| apply| drop| list)"
 
 
 class Episode(Struct):
-    failure: Run
+    failure: CommandRun
     """The first run that showed the present errors."""
-    last: Run
-    steps: list[Step] = []
+    last: CommandRun
+    steps: list[CommandStep] = []
     """What else was run since `last`."""
     edits: list[Hunk] = []
     """What its agent has reported editing since `last`."""
@@ -33,7 +33,7 @@ class Episode(Struct):
     """Fixes after which their error gave way to another, which may only hide it."""
     output_files: list[str] = []
 
-    def note(self, steps: Iterable[Step], output_file: str) -> None:
+    def note(self, steps: Iterable[CommandStep], output_file: str) -> None:
         own = {step.text for step in self.last.steps}
         self.steps += [step for step in steps if step.text not in own]
         self.output_files += [output_file] if output_file else []
@@ -48,13 +48,13 @@ class Episode(Struct):
                 self.edits = hunks.combined(self.edits, [hunks.widened(own, [*tried, *self.edits])])
         del self.edits[: -3 * _LONGEST]
 
-    def is_left_behind(self, run: Run) -> bool:
+    def is_left_behind(self, run: CommandRun) -> bool:
         """Whether a run is of other code: another branch, or without the work that was stashed."""
         stashes = [step.text for step in self.steps if step.text.startswith("git stash")]
         is_stashed = bool(stashes and re.match(_STASH, stashes[-1]))
         return (run.is_elsewhere or is_stashed) and not run.program.startswith("git")
 
-    def changes_before(self, run: Run) -> Changes:
+    def changes_before(self, run: CommandRun) -> Changes:
         roles = ("change", "ledger") if run.program.startswith("git") else ("change",)
         commands = [step.text for step in self.steps if step.role in roles]
         if set(run.options) - set(self.last.options):
@@ -68,7 +68,7 @@ class Episode(Struct):
             commands += [run.steps[-1].text] if run.launcher != self.last.launcher else []
         return Changes(tuple(dict.fromkeys(commands)), tuple(edits))
 
-    def judge(self, run: Run, changes: Changes) -> list[Trial]:
+    def judge(self, run: CommandRun, changes: Changes) -> list[Trial]:
         """The outcomes that a run decides: success on a pass, failure if an error is back."""
         has_passed = run.verdict == "passed"
         if changes.is_an_attempt() or (changes and has_passed):
@@ -79,7 +79,7 @@ class Episode(Struct):
         self.hopes = [hope for hope in self.hopes if hope not in decided]
         return [Trial(offer, run.id, run.command, has_passed, tried) for offer, tried in decided]
 
-    def advance(self, run: Run, changes: Changes) -> None:
+    def advance(self, run: CommandRun, changes: Changes) -> None:
         """Take in the next run of the command."""
         own = self._without_tries(changes)
         if run.shows(self.failure.keys):
@@ -102,7 +102,7 @@ class Episode(Struct):
         ]
         return Changes(changes.commands, tuple(hunks.without_tries(changes.edits, tried)))
 
-    def _close_stage(self, run: Run, changes: Changes) -> None:
+    def _close_stage(self, run: CommandRun, changes: Changes) -> None:
         if self.fixed and self._was_a_detour(self.fixed[-1], changes):
             earlier = self.fixed.pop()
             commands = (*earlier.changes.commands, *changes.commands)

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from memory_pipeline.memory.capture.roles import role_of, subcommand_of
-from memory_pipeline.records.steps import Role, Step
+from memory_pipeline.records.steps import CommandStep, Role
 from memory_pipeline.signatures.commands import Simple, parse, unwrapped
 
 _LONGEST, _MOST = 1000, 20
@@ -42,7 +42,7 @@ class Invocation(NamedTuple):
     """The main command, without what does not change its meaning."""
     program: str
     role: Role
-    steps: tuple[Step, ...]
+    steps: tuple[CommandStep, ...]
     options: tuple[str, ...]
     launcher: str
     moves: tuple[str, ...]
@@ -87,7 +87,7 @@ def invocation(command: str, step: int = -1) -> Invocation:
         words=(*words, *selecting),
         program=f"{whole[0]} {subcommand_of(whole)}".strip()[:_LONGEST],
         role=roles[at],
-        steps=tuple(Step(_text(simples, one)[:_LONGEST], roles[one]) for one in steps),
+        steps=tuple(CommandStep(_text(simples, one)[:_LONGEST], roles[one]) for one in steps),
         options=tuple(option[:_LONGEST] for option in [*curing, *cures][:_MOST]),
         launcher=" ".join(launcher)[:_LONGEST],
         moves=_moves(simples, at),

@@ -15,7 +15,7 @@ from memory_pipeline.log import START, Position
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CaptureEvent, CommandRan, Run, decode_capture
+from memory_pipeline.records.captures import CaptureEvent, CommandRan, CommandRun, decode_capture
 
 if TYPE_CHECKING:
     from memory_pipeline.memory.capture.trees import Tree
@@ -80,7 +80,7 @@ class Journal:
         with self.writing():
             return archive(self.log, before)
 
-    def run(self, prefix: str) -> Run | None:
+    def run(self, prefix: str) -> CommandRun | None:
         runs = (event.run for event in self.events() if isinstance(event, CommandRan))
         return next((run for run in runs if run.id.startswith(prefix)), None)
 

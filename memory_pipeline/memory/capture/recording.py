@@ -18,7 +18,7 @@ from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.results import Captured
 from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CommandRan, Run
+from memory_pipeline.records.captures import CommandRan, CommandRun
 from memory_pipeline.signatures import Output
 from memory_pipeline.signatures.tools import RULES
 
@@ -78,7 +78,7 @@ class Recording:
         ignore, budget = self._store.settings.capture_ignore, self._journal.cap // 16
         return Checkout(place.top, place.is_git, self._store.home, ignore, budget)
 
-    def _with_files(self, run: Run, checkout: Checkout, watch: Watch) -> Run:
+    def _with_files(self, run: CommandRun, checkout: Checkout, watch: Watch) -> CommandRun:
         """Add the edits since the command's last run, and the tree to compare the next with."""
         episode = watch.open.get(run.pairing)
         if run.verdict == "unclear" or not (episode or run.verdict == "failed"):

@@ -13,7 +13,7 @@ from memory_pipeline.memory.capture.invocations import Invocation, invocation
 from memory_pipeline.memory.capture.places import Place, place_of
 from memory_pipeline.memory.capture.verdicts import may_have_failed, verdict_on
 from memory_pipeline.memory.capture.watch import Watch
-from memory_pipeline.records.captures import Run
+from memory_pipeline.records.captures import CommandRun
 from memory_pipeline.records.knowledge import ID_LENGTH
 from memory_pipeline.records.rules import Rule
 from memory_pipeline.records.text import clean
@@ -45,11 +45,11 @@ class Command:
 
     def ran(
         self, exit: int, text: str | None, rules: Sequence[Rule], watch: Watch
-    ) -> tuple[Run, Place]:
+    ) -> tuple[CommandRun, Place]:
         failure = Failure(text or "", rules)
         line = self._to_blame(failure, watch) if exit else self.line
         place, pairing = self.place(watch, line)
-        run = Run(
+        run = CommandRun(
             id=os.urandom(ID_LENGTH // 2).hex(),
             time=round(time.time(), 3),
             command=self.text[:_KEPT],
@@ -82,7 +82,7 @@ class Command:
         return self.line
 
 
-def _with_failure(run: Run, failure: Failure, watch: Watch) -> Run:
+def _with_failure(run: CommandRun, failure: Failure, watch: Watch) -> CommandRun:
     """Add what is kept of the output: nothing, unless the run failed."""
     signed = replace(run, keys=tuple(cause.key for cause in failure.causes))
     if run.verdict == "failed":

@@ -19,7 +19,7 @@ from memory_pipeline.memory.lessons.lookup import as_match
 from memory_pipeline.memory.lessons.results import Match, OpenFailure, Resolved
 from memory_pipeline.memory.lessons.signing import reading_lessons, writing_lessons
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import Explained, Run, Settled
+from memory_pipeline.records.captures import CommandRun, Explained, Settled
 from memory_pipeline.records.lessons import Lesson, Outcome, Signed
 from memory_pipeline.signatures import digest
 
@@ -88,7 +88,7 @@ def _explain(store: Store, journal: Journal, watch: Watch, fix: str) -> list[Mat
     return _if_live(store, lesson.id)
 
 
-def _taught(run: Run, fix: str, tries: Iterable[Try]) -> Lesson:
+def _taught(run: CommandRun, fix: str, tries: Iterable[Try]) -> Lesson:
     id, dead_ends = teaching.lesson_id(run.evidence, fix), tuple(one.in_words() for one in tries)
     return Lesson(id, run.evidence, fix, run.tool, dead_ends=dead_ends)
 
@@ -158,5 +158,5 @@ def _tried(stores: Sequence[Store], trial: Trial) -> tuple[Store, Signed] | None
     return next(applied, rivals[0] if rivals else None)
 
 
-def _open(run: Run) -> OpenFailure:
+def _open(run: CommandRun) -> OpenFailure:
     return OpenFailure(run.id, digest(run.keys), run.summary, run.command, run.checkout)

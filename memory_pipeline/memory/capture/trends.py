@@ -61,7 +61,7 @@ class Trends(Struct):
                 latest.kind, latest.offered = "answered", [*latest.offered, offer.keys]
                 self._count(latest, 1)
 
-    def _failed(self, run: c.Run) -> None:
+    def _failed(self, run: c.CommandRun) -> None:
         seen = self.signatures.get(signature := digest(run.keys))
         count = seen.count + 1 if seen else 1
         self.signatures[signature] = Recurring(

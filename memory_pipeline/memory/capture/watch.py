@@ -7,7 +7,7 @@ from msgspec import Struct
 from memory_pipeline.memory.capture.changes import Fixed, Trial
 from memory_pipeline.memory.capture.episodes import Episode
 from memory_pipeline.records import captures as c
-from memory_pipeline.records.captures import Run
+from memory_pipeline.records.captures import CommandRun
 
 EXPIRY = 24 * 60 * 60
 _MOST_OPEN = 40
@@ -17,7 +17,7 @@ class Ending(Struct, frozen=True):
     """How the latest failure ended. It has no `fixed` if it went away with no change in sight."""
 
     time: float
-    failure: Run
+    failure: CommandRun
     fixed: Fixed | None
 
 
@@ -59,7 +59,7 @@ class Watch(Struct):
         if self.latest and now - self.latest.time > EXPIRY:
             self.latest = None
 
-    def _tell_others(self, run: Run) -> None:
+    def _tell_others(self, run: CommandRun) -> None:
         """A command that worked may be the fix for those that fail its actor in its checkout."""
         for pairing, episode in self.open.items():
             if (episode.last.checkout, episode.last.actor) == (run.checkout, run.actor):
@@ -67,7 +67,7 @@ class Watch(Struct):
                 is_whole = run.verdict == "passed" and pairing != run.pairing
                 episode.note(run.steps if is_whole else run.steps[:-1], run.output_file)
 
-    def _pair(self, run: Run) -> None:
+    def _pair(self, run: CommandRun) -> None:
         episode = self.open.pop(run.pairing, None)
         if episode is None or episode.is_left_behind(run):
             if run.verdict == "failed":

@@ -19,7 +19,7 @@ from memory_pipeline.memory.purging.knowledge import History, without
 from memory_pipeline.memory.purging.secret import MARK, Secret, telling
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.streams import CAPTURE, LEARN, SKILLS, blob_folders, run_names, stream
-from memory_pipeline.records.captures import CommandRan, Run, decode_capture
+from memory_pipeline.records.captures import CommandRan, CommandRun, decode_capture
 from memory_pipeline.records.rewriting import rewritten
 from memory_pipeline.records.text import word_set
 
@@ -135,6 +135,8 @@ def _blank(named: set[str], entry: Entry) -> bytes:
     """Of a captured command that is named by its id or its text, only that it ran is kept."""
     match decode_capture(entry.type, entry.data):
         case CommandRan(run) if named & {run.id, run.command}:
-            bare = Run(run.id, run.time, MARK, run.exit, "unclear", run.checkout, run.id, MARK)
+            bare = CommandRun(
+                run.id, run.time, MARK, run.exit, "unclear", run.checkout, run.id, MARK
+            )
             return msgspec.json.encode(CommandRan(bare))
     return entry.data

@@ -6,7 +6,7 @@ from starlette.responses import RedirectResponse, Response
 
 from memory_pipeline.errors import ConflictError
 from memory_pipeline.index import Filter
-from memory_pipeline.index.sqlite.browsing import PAGE
+from memory_pipeline.index.paging import PAGE
 from memory_pipeline.memory import browsing, curation, vault
 from memory_pipeline.memory.queries import Mode
 from memory_pipeline.memory.results import Shown

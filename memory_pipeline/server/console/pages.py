@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from memory_pipeline.access import EVERY_PROJECT, Caller, Scope
 from memory_pipeline.errors import InputError
-from memory_pipeline.index.sqlite.browsing import PAGE, Cursor, Listing
+from memory_pipeline.index.paging import PAGE, Cursor, Listing
 from memory_pipeline.launcher.address import running_api
 from memory_pipeline.locations import GLOBAL, all_projects
 from memory_pipeline.memory.store import Store

@@ -5,7 +5,7 @@ from uuid import uuid4
 from starlette.responses import Response
 
 from memory_pipeline.errors import InputError
-from memory_pipeline.index.sqlite.browsing import PAGE
+from memory_pipeline.index.paging import PAGE
 from memory_pipeline.server.console.pages import Page, Pages
 from memory_pipeline.server.console.runs import UNCHANGED, stamp_for
 from memory_pipeline.server.console.skills import library, over_the_list, startable

@@ -7,7 +7,7 @@ from contextlib import suppress
 import yaml
 
 from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.records.knowledge import SKILLS
+from memory_pipeline.records.knowledge import REGISTRY_SCHEME
 from memory_pipeline.sources.notes import parse_note
 from memory_pipeline.sources.readers import Entry, Flaw, Part, UnreadableError
 from memory_pipeline.sources.readers.prose import read_plain
@@ -88,7 +88,7 @@ def _entry(item: yaml.Node, line: int) -> Entry:
         if not value:
             raise InputError(f"The entry has no {name}.")
     meta = {"type": "skill", "skill_id": id, "category": category, "tools": _tools(fields)}
-    labels = {"title": title or id, "source": SKILLS + id, "level": level or "L2"}
+    labels = {"title": title or id, "source": REGISTRY_SCHEME + id, "level": level or "L2"}
     note = parse_note({"text": content, "tags": category, "meta": meta, **labels})
     warnings = [
         f"the entry at line {line} has a field {name!r}, which was ignored. "
