@@ -111,8 +111,8 @@ class Finder(Protocol):
 
     def matching(self, terms: Sequence[str], only: Filter, limit: int) -> list[Passage]: ...
 
-    def frequencies(self, terms: Sequence[str]) -> dict[str, int]:
-        """In how many passages each term occurs. Terms that occur in none are left out."""
+    def frequencies(self, terms: Sequence[str], most: int | None = None) -> dict[str, int]:
+        """In how many passages each term occurs. Those in none, or in over `most`, are left out."""
 
     def passages(self) -> Iterator[Passage]: ...
 

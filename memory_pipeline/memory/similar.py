@@ -57,10 +57,11 @@ def _neighbours(text: str, vector: NDArray[np.float32], index: Index) -> list[Pa
     """The nearest passages or, in a large project, those that share the text's rarest terms."""
     if index.size().passages <= MOST_SCANNED:
         return index.finder.nearest(vector, _REPLACEABLE, _CANDIDATES)
-    held = index.finder.frequencies(list(dict.fromkeys(passage_terms("", text))))
+    terms = list(dict.fromkeys(passage_terms("", text)))
+    held = index.finder.frequencies(terms, most=_MOST_MATCHED)
     shared = sorted((term for term in held if held[term] > 1), key=held.__getitem__)
     affordable = sum(total <= _MOST_MATCHED for total in accumulate(map(held.__getitem__, shared)))
-    return index.finder.matching(shared[: max(affordable, 1)], _REPLACEABLE, _CANDIDATES)
+    return index.finder.matching(shared[:affordable], _REPLACEABLE, _CANDIDATES)
 
 
 def _wholes(record: str, catalog: Catalog) -> Iterator[tuple[str, list[str]]]:

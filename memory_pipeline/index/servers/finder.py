@@ -39,12 +39,13 @@ class ServerFinder:
             best = _best(partial(words.matching, terms, only), limit) if terms else []
             return _read(held.session, best, only)
 
-    def frequencies(self, terms: Sequence[str]) -> dict[str, int]:
+    def frequencies(self, terms: Sequence[str], most: int | None = None) -> dict[str, int]:
         """From PostgreSQL, so that scores and floors mean the same while OpenSearch is away."""
         statement = "SELECT term, passages FROM vocabulary WHERE term = ANY(?) AND passages > 0"
         with self._tables() as held:
             found = dict(held.session.run(statement, list(terms)))
-        return {term: found[term] for term in terms if term in found}
+        counts = {term: found[term] for term in terms if term in found}
+        return {term: count for term, count in counts.items() if most is None or count <= most}
 
     def passages(self) -> Iterator[Passage]:
         with self._tables() as held:

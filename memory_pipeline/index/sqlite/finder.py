@@ -47,13 +47,18 @@ class SqliteFinder:
     def matching(self, terms: Sequence[str], only: Filter, limit: int) -> list[Passage]:
         if not terms:
             return []
-        any_term = " OR ".join('"' + term.replace('"', '""') + '"' for term in terms)
+        any_term = " OR ".join(map(_quoted, terms))
         statement = "SELECT rowid FROM lexicon WHERE lexicon MATCH ? ORDER BY bm25(lexicon), rowid"
         return self._best((id for (id,) in self._database.stream(statement, any_term)), only, limit)
 
-    def frequencies(self, terms: Sequence[str]) -> dict[str, int]:
-        statement = "SELECT term, doc FROM json_each(?) CROSS JOIN vocabulary ON term = value"
-        return dict(self._database.run(statement, as_json(terms)))
+    def frequencies(self, terms: Sequence[str], most: int | None = None) -> dict[str, int]:
+        if most is None:
+            statement = "SELECT term, doc FROM json_each(?) CROSS JOIN vocabulary ON term = value"
+            return dict(self._database.run(statement, as_json(terms)))
+        # The vocabulary counts by walking all of a term's passages. This walk stops early.
+        statement = "SELECT count(*) FROM (SELECT 1 FROM lexicon WHERE lexicon MATCH ? LIMIT ?)"
+        counts = {term: self._database.value(statement, _quoted(term), most + 1) for term in terms}
+        return {term: count for term, count in counts.items() if 0 < count <= most}
 
     def passages(self) -> Iterator[Passage]:
         return (passage for _, passage in self._read("passages AS p", "true"))
@@ -86,3 +91,7 @@ class SqliteFinder:
         rows = self._database.stream(_PASSAGES.format(source=source, condition=condition), *values)
         for id, record, title, text, terms, vector in rows:
             yield id, Passage(record, title, text or "", (terms or "").split(), vector)
+
+
+def _quoted(term: str) -> str:
+    return '"' + term.replace('"', '""') + '"'
