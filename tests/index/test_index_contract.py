@@ -178,7 +178,7 @@ def test_lessons_are_found_by_their_causes_once_they_are_signed(index, logged):
     assert (lessons.rules(), len(lessons.unsigned(1, 9))) == ((Rule("frob"),), 3)
 
 
-def test_terms_in_more_than_so_many_passages_can_be_left_out(index):
+def test_terms_in_more_than_so_many_passages_can_be_left_out(index, logged):
     index.apply(logged(learned("a", "red apple c++", "red pear", "red pear jam")))
     terms = ["red", "pear", "c++", "plum"]
     assert index.finder.frequencies(terms) == {"red": 3, "pear": 2, "c++": 1}
