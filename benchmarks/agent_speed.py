@@ -13,8 +13,8 @@ from mcp import Client, StdioServerParameters
 from msgspec.structs import replace
 
 from benchmarks.failure_speed import ERROR, LESSONS, RUNS, TRACEBACK, teach_many
-from benchmarks.learning import run
-from benchmarks.serving import MEM, join, serving
+from benchmarks.programs import MEM, run
+from benchmarks.serving import join, serving
 from memory_pipeline import Memory
 from memory_pipeline.locations import find_home, hook_folder
 from memory_pipeline.memory.capture.journal import Journal

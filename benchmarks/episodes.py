@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import tomllib
 from collections.abc import Iterable
@@ -13,8 +12,8 @@ from typing import Any, NamedTuple
 import click
 from msgspec import Struct, convert
 
-BIN = Path(sys.executable).parent
-MEM = str(BIN / "mem")
+from benchmarks.programs import BIN, MEM
+
 COMMIT = "git init -q -b main && git add -A && git commit -q -m Start"
 BY_PRODUCTS = ("__pycache__", ".pytest_cache", "CMakeFiles")
 # The tools stay offline, and ignore the settings of whoever runs the benchmark.

@@ -10,7 +10,7 @@ from statistics import median
 
 import click
 
-from benchmarks.learning import mem, run
+from benchmarks.programs import mem, run
 from memory_pipeline import Memory
 
 LESSONS = 10_000

@@ -9,18 +9,16 @@ import select
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from hashlib import shake_128
 from itertools import count
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import click
-import numpy as np
-from numpy.typing import NDArray
 
+from benchmarks.hash_embedder import HashEmbedder
 from memory_pipeline import Memory
 from memory_pipeline.errors import UnknownIdError
 from memory_pipeline.log.segments import sealed_segments
@@ -29,22 +27,6 @@ from memory_pipeline.memory.facade import memory_over, open_store
 from memory_pipeline.records.knowledge import record_id
 
 WRITERS = 8
-
-
-class HashEmbedder:
-    """Vectors that mean nothing and cost nothing."""
-
-    name = "hash"
-
-    def window(self) -> int:
-        return 254
-
-    def count_tokens(self, text: str) -> int:
-        return len(text.split())
-
-    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        rows = np.array([list(shake_128(text.encode()).digest(8)) for text in texts]) - 127.5
-        return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True), np.float32)
 
 
 @dataclass(frozen=True)

@@ -1,48 +1,17 @@
-"""Learn a folder with the installed `mem`, query it, and rebuild it, against bare embedding."""
+"""Learn a folder with the installed `mem`, against bare embedding, and rebuild it."""
 
-import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from statistics import median
-from typing import Any, NamedTuple
 
 import click
 
+from benchmarks.programs import Run, mem, run
 from memory_pipeline.embedding.onnx import WEIGHTS, model_file
 
-QUERY_RUNS = 30
 COMPARED_QUERIES = 50
-
-
-class Run(NamedTuple):
-    answer: Any
-    seconds: float
-    megabytes: float
-
-
-def run(command: list[str], stdin: object = None) -> Run:
-    """A fresh process: its JSON output, its time, and its peak memory."""
-    with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile() as printed:
-        json.dump(stdin, given)
-        given.seek(0)
-        started = time.perf_counter()
-        process = subprocess.Popen(command, stdin=given, stdout=printed)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        if status:
-            raise click.ClickException(f"{command[:2]} failed.")
-        printed.seek(0)
-        unit = 2**20 if sys.platform == "darwin" else 2**10
-        return Run(json.loads(printed.read() or "null"), seconds, usage.ru_maxrss / unit)
-
-
-def mem(*arguments: str) -> Run:
-    return run([str(Path(sys.executable).with_name("mem")), *arguments, "--json"])
 
 
 def bare(texts: list[str]) -> Run:
@@ -62,12 +31,6 @@ def report_learning(notes: str, texts: list[str]) -> None:
         f"Second run: added {second.answer['added']}, {second.seconds:.1f} s, "
         f"{second.seconds / first.seconds:.1%} of the first"
     )
-
-
-def report_query(queries: list[str]) -> None:
-    pairs = [(mem("query", text).seconds, bare([text]).seconds) for text in queries[:QUERY_RUNS]]
-    ours, alone = map(median, zip(*pairs, strict=True))
-    print(f"Fresh query: {ours:.3f} s; bare script: {alone:.3f} s; ratio {ours / alone:.2f}")
 
 
 def report_rebuilds(home: Path, queries: list[str]) -> None:
@@ -98,7 +61,6 @@ def main(notes: str) -> None:
         titles = list(dict.fromkeys(chunk["title"] for chunk in chunks))
         queries = titles[:: max(len(titles) // COMPARED_QUERIES, 1)][:COMPARED_QUERIES]
         report_learning(notes, list(dict.fromkeys(chunk["text"] for chunk in chunks)))
-        report_query(queries)
         report_rebuilds(Path(home), queries)
 
 

@@ -13,25 +13,43 @@ from memory_pipeline import Memory
 from memory_pipeline.memory.lessons import signing
 from memory_pipeline.signatures.tools import RULES
 
+Failed = dict[str, Any]
 
-def score(failures: list[dict[str, Any]], show_misses: bool) -> str:
+
+def read_failures(file: Path) -> list[Failed]:
+    return [one for one in map(json.loads, file.read_bytes().splitlines()) if one["exit"]]
+
+
+def taught_and_asked(failures: list[Failed]) -> tuple[list[Failed], list[Failed]]:
+    return [one for one in failures if one["stored"]], [one for one in failures if one["run"] != 1]
+
+
+def recall_and_wrong(asked: list[Failed], answers: list[str | None]) -> tuple[float, float]:
+    """Of the look-ups that have a right answer, and of all."""
+    pairs = [(answer, one["expect"]) for answer, one in zip(answers, asked, strict=True)]
+    recall = mean(answer == right for answer, right in pairs if right)
+    return recall, mean(answer not in (None, right) for answer, right in pairs)
+
+
+def score(failures: list[Failed], show_misses: bool) -> str:
     """An answer is the first exact match. Each fix is taught as the name of its fault."""
-    right, wrong, named = [], [], []
+    (taught, asked), answers = taught_and_asked(failures), []
     with tempfile.TemporaryDirectory() as home, Memory(home, "benchmark") as memory:
-        for one in failures:
-            if one["stored"]:
-                memory.teach(one["output"], fix=one["fault"], tool=one["tool"])
-            signed = memory.signature(one["output"], tool=one["tool"])
-            named.append(signed is not None and str(one["cause"]) in signed.summary)
-        for one in (one for one in failures if one["run"] != 1):
+        for one in taught:
+            memory.teach(one["output"], fix=one["fault"], tool=one["tool"])
+        for one in asked:
             matches = memory.lookup(one["output"], tool=one["tool"])
-            answer = next((match.fix for match in matches if match.match == "exact"), None)
-            right += [answer == one["expect"]] if one["expect"] else []
-            wrong.append(answer not in (None, one["expect"]))
-            if show_misses and answer != one["expect"]:
-                print(f"  {one['id']}: expected {one['expect']}, got {answer}")
+            answers.append(next((match.fix for match in matches if match.match == "exact"), None))
+            if show_misses and answers[-1] != one["expect"]:
+                print(f"  {one['id']}: expected {one['expect']}, got {answers[-1]}")
+        named = [
+            bool(signed and str(one["cause"]) in signed.summary)
+            for one in failures
+            for signed in [memory.signature(one["output"], tool=one["tool"])]
+        ]
+    recall, wrong = recall_and_wrong(asked, answers)
     return (
-        f"recall {mean(right):.1%} of {len(right)}, wrong fix {mean(wrong):.1%} of {len(wrong)}, "
+        f"recall {recall:.1%} and wrong fix {wrong:.1%} in {len(asked)} look-ups, "
         f"cause in {mean(named):.1%} of {len(named)} summaries"
     )
 
@@ -41,7 +59,7 @@ def score(failures: list[dict[str, Any]], show_misses: bool) -> str:
 @click.option("--misses", is_flag=True, help="Name each look-up that was missed or wrong.")
 def main(files: tuple[Path, ...], misses: bool) -> None:
     for file in files:
-        failures = [one for one in map(json.loads, file.read_bytes().splitlines()) if one["exit"]]
+        failures = read_failures(file)
         for label, rules in (("with", RULES), ("without", ())):
             with patch.object(signing, "RULES", rules):
                 print(f"{file.name}, {label} the tools' rules: {score(failures, misses)}")

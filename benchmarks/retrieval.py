@@ -38,13 +38,9 @@ def load(data: RetrievalSet, home: Path) -> Corpus:
 
 
 def report_ranking(corpora: list[Corpus], label: str, options: dict[str, Any]) -> float:
-    scores = defaultdict(list)
+    scores = defaultdict[str, list[float]](list)
     for corpus in corpora:
-        for question in corpus.queries:
-            hits = corpus.memory.query(question.text, limit=100, **options)
-            if hits.degraded:
-                raise click.ClickException(hits.degraded[0])
-            scores[corpus.name].append(question.ndcg(one for hit in hits for one in hit.sources))
+        scores[corpus.name] += [one.ndcg_in(corpus.memory, **options) for one in corpus.queries]
     means = {name: mean(values) for name, values in scores.items()}
     sets = "  ".join(f"{name} {value:.3f}" for name, value in means.items())
     print(f"nDCG@10 {label:9} mean {mean(means.values()):.3f}  {sets}")

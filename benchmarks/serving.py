@@ -3,16 +3,14 @@
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, get_args
 
+from benchmarks.programs import MEM
 from memory_pipeline.server.limits import Kind
 from memory_pipeline.server.tokens import Tokens
-
-MEM = str(Path(sys.executable).with_name("mem"))
 
 
 class Served(NamedTuple):

@@ -5,9 +5,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import click
 
 from memory_pipeline import Memory
+
+DEPTH = 100
+"""Poimen needs more than ten chunks for ten documents, and both peers rank better when deeper."""
 
 
 class Document(NamedTuple):
@@ -28,6 +33,12 @@ class Question(NamedTuple):
         """nDCG@10. A document that is named again, for another chunk, keeps its first place."""
         found = [self.gains.get(source, 0) for source in dict.fromkeys(sources)]
         return _gain(found) / _gain(sorted(self.gains.values(), reverse=True))
+
+    def ndcg_in(self, memory: Memory, **options: Any) -> float:
+        hits = memory.query(self.text, limit=DEPTH, **options)
+        if hits.degraded:
+            raise click.ClickException(hits.degraded[0])
+        return self.ndcg(source for hit in hits for source in hit.sources)
 
 
 class RetrievalSet(NamedTuple):

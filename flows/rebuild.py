@@ -1,7 +1,7 @@
 from prefect import flow
 
 from memory_pipeline.locations import GLOBAL
-from memory_pipeline.memory.rebuild import ParityError, rebuilding
+from memory_pipeline.memory.rebuild import ParityError, rebuilding, with_loss
 from memory_pipeline.memory.results import Rebuilt
 from tasks import rebuild as stages
 from tasks import reports, snapshots
@@ -17,7 +17,8 @@ def rebuild(project: str = GLOBAL, dry_run: bool = False, verify_parity: bool = 
         dry_run: Build and check the new index, and keep the live one.
         verify_parity: In a dry run, fail if the live index differs from the log.
     """
-    with flow_store(project) as store, rebuilding(store, accept_loss=not dry_run) as folder:
+    with flow_store(project) as store, rebuilding(store) as folder:
+        loss = None if dry_run else store.log.accept_loss()
         snapshot = snapshots.snapshot(store, folder)
         embedded = stages.embed(store, snapshot)
         snapshots.expectations(store, snapshot)
@@ -25,6 +26,7 @@ def rebuild(project: str = GLOBAL, dry_run: bool = False, verify_parity: bool = 
         report = stages.parity(store, snapshot, embedded, hold_live=dry_run and verify_parity)
         if report.parity.ok and not dry_run:
             report = stages.swap(store, snapshot, report)
+    report = with_loss(report, loss)
     reports.rebuilt(report)
     if not report.parity.ok:
         raise ParityError(report)

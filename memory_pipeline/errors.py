@@ -77,6 +77,10 @@ def disk_faults() -> Iterator[None]:
         ) from error
 
 
+def several_ids(prefix: str, ids: Iterable[str]) -> InputError:
+    return InputError(f"Several ids start with {prefix}: {', '.join(ids)}. Give more of it.")
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a wrong word, or else all of them."""
     from difflib import get_close_matches

@@ -56,7 +56,13 @@ def project_root() -> Path:
 
 
 def known_projects(home: Path) -> list[str]:
-    return sorted({clean(file.parent.parent.name) for file in home.glob("log/*/*/*.jsonl")})
+    return sorted({clean(folder.parent.name) for folder in stream_folders(home, "log/*/*")})
+
+
+def stream_folders(top: Path, pattern: str) -> set[Path]:
+    """One whose events are all gone still counts, so that its loss is reported."""
+    files = (top.glob(f"{pattern}/{name}") for name in ("*.jsonl", "acknowledged"))
+    return {file.parent for some in files for file in some}
 
 
 def all_projects(home: Path) -> list[str]:

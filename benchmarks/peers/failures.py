@@ -1,21 +1,19 @@
 """Recognising a failure that recurs, as `benchmarks.recurrences` scores it, and how soon."""
 
-import json
 from collections.abc import Iterator
-from statistics import mean, median
+from statistics import median
 
 from benchmarks.peers.bench import Bench, Figure
 from benchmarks.peers.drivers.poimen import PROJECT
 from benchmarks.peers.speed import in_turns
 from benchmarks.peers.systems import FIXCACHE, POIMEN
+from benchmarks.recurrences import read_failures, recall_and_wrong, taught_and_asked
 
 LOOKUPS = 40
 
 
 def failures(bench: Bench) -> Iterator[Figure]:
-    lines = (bench.data / "failures" / "recurrences.jsonl").read_bytes().splitlines()
-    runs = [one for one in map(json.loads, lines) if one["exit"]]
-    taught, later = [one for one in runs if one["stored"]], [one for one in runs if one["run"] != 1]
+    taught, later = taught_and_asked(read_failures(bench.data / "failures" / "recurrences.jsonl"))
     own, peer = bench.systems(POIMEN, FIXCACHE)
     folder = bench.scratch / "failures"
 
@@ -27,9 +25,9 @@ def failures(bench: Bench) -> Iterator[Figure]:
             lessons=[(one["output"], one["tool"], one["fault"]) for one in taught],
             failures=[(one["output"], one["tool"]) for one in later],
         ).answer
-        pairs = [(answer, one["expect"]) for answer, one in zip(answers, later, strict=True)]
-        recall[system.name] = 100 * mean(answer == right for answer, right in pairs if right)
-        wrong[system.name] = 100 * mean(answer not in (None, right) for answer, right in pairs)
+        recall[system.name], wrong[system.name] = (
+            100 * share for share in recall_and_wrong(later, answers)
+        )
     yield Figure("Recurring failures recognised", "%", recall)
     yield Figure("Wrong fixes", "%", wrong)
 

@@ -1,4 +1,4 @@
-"""Poimen's time and memory as one project grows tenfold.
+"""Poimen's time and memory as one project grows.
 
 The records and their vectors are those of `benchmarks.scale`, which are synthetic. Each operation
 runs in a process of its own, and `query` and `add` run the real model. Those and
@@ -15,6 +15,7 @@ from contextlib import closing
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
+from typing import TypeVar
 
 from benchmarks.failure_speed import ERROR, TRACEBACK
 from benchmarks.peers.bench import Bench, Figure
@@ -25,10 +26,12 @@ from memory_pipeline.memory.vectors import embed_pending
 from memory_pipeline.progress import batched
 from memory_pipeline.records.knowledge import sha256
 
-SIZES = (10_000, 100_000)
+SIZES = (100, 10_000, 25_000, 100_000)
+"""The first shows what any size costs, such as imports. From the third, `add` scans no vectors."""
 RECORDS_A_LESSON = 100
 CALLS = 100
 
+T = TypeVar("T")
 Operation = Callable[[Path, list[str]], float]
 
 
@@ -65,7 +68,7 @@ def _grow(home: Path, corpus: Corpus, rows: range) -> None:
                 store.commit(index, [event for row in batch for event in corpus.events(row)])
                 vectors = {sha256(corpus.texts[n]): corpus.vectors[n].tobytes() for n in batch}
                 index.add_vectors(store.embedder.name, vectors)
-        for row in rows[::RECORDS_A_LESSON]:
+        for row in (row for row in rows if row % RECORDS_A_LESSON == 0):
             memory.teach(_failure(row // RECORDS_A_LESSON), f"pip install package-{row}")
         embed_pending(store)
 
@@ -82,17 +85,24 @@ def _measured(operation: Operation, home: Path, texts: list[str]) -> tuple[float
 
 def _query(home: Path, texts: list[str]) -> float:
     with Memory(home, PROJECT) as memory:
-        return median(seconds(memory.query, text) for text in texts)
+        return _median(memory.query, texts, lambda hits: bool(hits) and not hits.degraded)
 
 
 def _add(home: Path, texts: list[str]) -> float:
     with Memory(home, PROJECT) as memory:
-        return median(seconds(memory.add, text) for text in texts)
+        return _median(memory.add, texts, lambda added: added.created and not added.degraded)
 
 
 def _lookup(home: Path, texts: list[str]) -> float:
     with Memory(home, PROJECT) as memory:
-        return median(seconds(memory.lookup, text) for text in texts)
+        return _median(memory.lookup, texts, lambda matches: matches[0].match == "exact")
+
+
+def _median(call: Callable[[str], T], texts: list[str], is_sound: Callable[[T], bool]) -> float:
+    def checked(text: str) -> None:
+        assert is_sound(answer := call(text)), answer
+
+    return median(seconds(checked, text) for text in texts)
 
 
 def _snapshot(home: Path, _: list[str]) -> float:

@@ -4,16 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import mean
 
-import click
-
 from benchmarks.peers.bench import Bench, Figure
 from benchmarks.peers.systems import CHROMA, MEM0, POIMEN, System
-from benchmarks.sets import RetrievalSet
+from benchmarks.sets import DEPTH, RetrievalSet
 from memory_pipeline import Memory
 from memory_pipeline.settings import Settings
-
-DEPTH = 100
-"""Poimen needs more than ten chunks for ten documents, and both peers rank better when deeper."""
 
 RERANKED_SET = "locomo"
 
@@ -43,11 +38,7 @@ def _own_scores(bench: Bench, data: RetrievalSet, *, rerank: bool) -> Iterator[f
     embedder = bench.embedder(Settings().precision)
     with Memory(bench.scratch / "quality", data.folder, embedder=embedder) as memory:
         data.add_to(memory)
-        for question in data.questions:
-            hits = memory.query(question.text, limit=DEPTH, rerank=rerank)
-            if hits.degraded:
-                raise click.ClickException(hits.degraded[0])
-            yield question.ndcg(source for hit in hits for source in hit.sources)
+        yield from (one.ndcg_in(memory, rerank=rerank) for one in data.questions)
 
 
 def _peer_scores(bench: Bench, data: RetrievalSet, system: System) -> Iterator[float]:

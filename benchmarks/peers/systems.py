@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from benchmarks.peers.drivers import Notes
 from benchmarks.peers.model_files import PLACERS
+from memory_pipeline.embedding.onnx import REVISION
 from memory_pipeline.records.knowledge import sha256
 
 POIMEN, MEM0, CHROMA, FIXCACHE = "Poimen", "mem0", "Chroma", "fixcache"
@@ -63,8 +64,9 @@ class System:
         return self.run("python", *driver, stdin=json.dumps(arguments))
 
     def filled(self, notes: Notes, vectors: NDArray[np.float32]) -> Path:
-        """A store that holds these notes. It is filled only once."""
-        store = self.stores / sha256(json.dumps(notes))[:12]
+        """A store that holds these notes. It is filled only once by the same driver and model."""
+        driver = Path(__file__).with_name("drivers") / f"{self.name.lower()}.py"
+        store = self.stores / sha256(json.dumps([notes, driver.read_text(), REVISION]))[:12]
         if not (done := store.with_suffix(".filled")).exists():
             shutil.rmtree(store, ignore_errors=True)
             with tempfile.NamedTemporaryFile(suffix=".npy") as file:

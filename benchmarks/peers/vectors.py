@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from memory_pipeline.embedding.onnx import OnnxEmbedder
+from memory_pipeline.embedding.onnx import REVISION, OnnxEmbedder
 from memory_pipeline.progress import batched
 from memory_pipeline.records.knowledge import sha256
 
@@ -18,7 +18,7 @@ class KeptEmbedder(OnnxEmbedder):
 
     def __init__(self, precision: str, folder: Path) -> None:
         super().__init__(precision)
-        self._file = folder / f"vectors-{precision}.sqlite"
+        self._file = folder / f"vectors-{REVISION[:8]}-{precision}.sqlite"
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         with closing(sqlite3.connect(self._file, timeout=60)) as kept:

@@ -1,19 +1,12 @@
 """Put amended lines in the place of the originals, in every file of a stream."""
 
 import gzip
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from io import BytesIO
-from itertools import chain
 
 from memory_pipeline.files import write_whole
-from memory_pipeline.log.archive import archived
 from memory_pipeline.log.line import Entry, decode, encode
 from memory_pipeline.log.stream import FileLog
-
-
-def every_entry(log: FileLog) -> Iterator[Entry]:
-    """With those that are only in its archive by now."""
-    return chain(archived(log), log.read(log.start()))
 
 
 def amend(log: FileLog, entries: Iterable[Entry]) -> None:

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 
 from memory_pipeline.errors import StoreError
@@ -15,6 +15,11 @@ from memory_pipeline.log.line import BadLineError, Entry, decode, encode
 from memory_pipeline.log.stream import FileLog, timestamp
 
 _PATTERN = "*-*.jsonl.gz"
+
+
+def every_entry(log: FileLog) -> Iterator[Entry]:
+    """With those that are only in its archive by now."""
+    return chain(archived(log), log.read(log.start()))
 
 
 def archive(log: FileLog, before: float) -> int:

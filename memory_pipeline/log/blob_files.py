@@ -22,6 +22,8 @@ def read_blobs(file: Path, folder: Path) -> dict[str, bytes]:
         else:
             with ZipFile(file) as archive:
                 packed = {name: archive.read(name) for name in archive.namelist()}
+        if not (packed and all(packed.values())):  # To gzip and zip, nothing at all is valid.
+            raise EOFError
         return {name.removesuffix(".gz"): gzip.decompress(one) for name, one in packed.items()}
     except (gzip.BadGzipFile, BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
         raise StoreError(f"{file} is damaged. Restore it from a backup, or delete it.") from error

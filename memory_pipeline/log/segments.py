@@ -93,7 +93,7 @@ def read_segment(
     batch: list[Entry] = []
     for number, line in lines:
         may_be_torn = after.seq >= acknowledged
-        if may_be_torn and b"\0" in line and _is_one_batch([line, *file]):
+        if may_be_torn and b"\0" in line and _is_one_batch(batch, [line, *file]):
             return  # A power cut can leave zeros for any part of a write.
         if not line.endswith(b"\n"):
             if _is_whole(line[:-1]) or (_is_whole(line) and not may_be_torn):
@@ -146,8 +146,13 @@ def _last_line(path: Path) -> bytes:
             span *= 8
 
 
-def _is_one_batch(lines: list[bytes]) -> bool:
-    return not any(_ENDS_A_BATCH in line for line in lines[:-1])
+def _is_one_batch(begun: list[Entry], lines: list[bytes]) -> bool:
+    """No line but the last may end a batch, and all that can be read must agree on its end."""
+    ends = {entry.seq + entry.left for entry in begun}
+    for line in lines:
+        with suppress(BadLineError):
+            ends.add((entry := decode(line)).seq + entry.left)
+    return len(ends) <= 1 and not any(_ENDS_A_BATCH in line for line in lines[:-1])
 
 
 def _is_whole(text: bytes) -> bool:

@@ -44,8 +44,11 @@ class FileLog:
             acknowledged = last_acknowledged(self.folder)
             return acknowledged if self._end() == acknowledged else self._recover(acknowledged.seq)
 
-    def accept_loss(self) -> None:
-        """Go on from what is left of a log that has lost its end. Other damage is still refused."""
+    def accept_loss(self) -> str | None:
+        """Go on from what is left of a log that has lost its end, and say what is gone.
+
+        Other damage is still refused.
+        """
         with self.lock():
             try:
                 self.head()
@@ -53,7 +56,10 @@ class FileLog:
                 last = last_acknowledged(self.folder).seq
                 (self.folder / ACKNOWLEDGED).unlink()
                 first = self.head().seq + 1
-                _warn(f"The log in {self.folder} goes on without its events {first} to {last}.")
+                loss = f"The log in {self.folder} goes on without its events {first} to {last}."
+                _warn(loss)  # Now, since the caller may fail before it can tell.
+                return loss
+            return None
 
     def append(self, events: Sequence[tuple[str, bytes]]) -> list[Entry]:
         if not events:
@@ -90,9 +96,9 @@ class FileLog:
     def origin(self) -> str:
         """The chain of the first line, which names a log for life. Empty if there is none."""
         # Read before the listing: if it is sealed in between, it shows up there.
-        latest = _first_chain(self._latest)
+        latest = _first(self._latest)
         sealed = segments.sealed_segments(self.folder)
-        return _first_chain(sealed[0].path) if sealed else latest
+        return (_first(sealed[0].path) if sealed else latest).chain
 
     def start(self) -> Position:
         """Where reading can begin: after the last event that was dropped."""
@@ -124,7 +130,7 @@ class FileLog:
         return sum(file.stat().st_size for file in self.folder.glob("*.jsonl"))
 
     def torn_writes(self) -> list[Path]:
-        """The unfinished writes that were set aside. None of them was ever acknowledged."""
+        """The unfinished writes that were set aside."""
         return sorted(self.folder.glob("torn-*"))
 
     def _end(self) -> Position | None:
@@ -163,7 +169,8 @@ class FileLog:
 
     def _seal_if_full(self, head: Position) -> None:
         if self._latest.exists() and self._latest.stat().st_size >= self._segment_bytes:
-            first = segments.sealed_end(self.folder).seq + 1
+            # By its own first line, so that its name is right even while a segment is missing.
+            first = _first(self._latest).seq or segments.sealed_end(self.folder).seq + 1
             sealed = self._latest.rename(self.folder / segments.sealed_name(first, head.seq))
             sealed.chmod(0o400)
 
@@ -197,10 +204,11 @@ def _warn(message: str) -> None:
     logging.getLogger("poimen").warning(message)
 
 
-def _first_chain(path: Path) -> str:
+def _first(path: Path) -> Position:
+    """Of a file's first line. It has no number and no chain if that cannot be read."""
     with suppress(FileNotFoundError, BadLineError), open(path, "rb") as file:
-        return decode(file.readline()).chain
-    return ""
+        return decode(file.readline()).position
+    return Position(0, "")
 
 
 def timestamp(moment: float) -> str:

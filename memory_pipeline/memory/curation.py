@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from memory_pipeline.errors import InputError, UnknownIdError, disk_faults
+from memory_pipeline.errors import InputError, UnknownIdError, disk_faults, several_ids
 from memory_pipeline.index import Catalog, Stored
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.lessons.signing import answering_lessons
@@ -42,8 +42,7 @@ def resolve(stores: Sequence[Store], given: str) -> Target:
         with store.reading() as index:
             found = index.catalog.resolve(prefix[:ID_LENGTH])
         if len(found) > 1:
-            ids = ", ".join(digest[:ID_LENGTH] for digest in found)
-            raise InputError(f"Several ids start with {prefix}: {ids}. Give more of it.")
+            raise several_ids(prefix, (digest[:ID_LENGTH] for digest in found))
         for digest, records in found.items():
             return Target(store, digest[:ID_LENGTH], records, digest)
     projects = " or ".join(store.project for store in stores)
@@ -122,6 +121,8 @@ def _evidence(target: Target) -> ShownLesson | None:
         evidence=lesson.evidence,
         runs=list(lesson.runs),
         outcomes=list(standing.outcomes),
+        worked=standing.worked,
+        failed=standing.failed,
     )
 
 

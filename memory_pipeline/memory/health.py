@@ -3,18 +3,20 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from hashlib import sha256
 
 from memory_pipeline.errors import PoimenError, ServiceError, StoreError, disk_faults
 from memory_pipeline.index import Filter, Index, NoWordSearchError
 from memory_pipeline.locations import hook_log
 from memory_pipeline.log import START
+from memory_pipeline.log.blob_files import blob_files, read_blobs
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.parity import check_drift
 from memory_pipeline.memory.purging.purge import finish_purges
 from memory_pipeline.memory.results import Status, Verified
 from memory_pipeline.memory.roots import missing_roots
 from memory_pipeline.memory.store import Store
-from memory_pipeline.memory.streams import LEARN, SKILLS, run_names, stream
+from memory_pipeline.memory.streams import LEARN, SKILLS, blob_folders, run_names, stream
 from memory_pipeline.memory.vectors import require_same_model, still_pending
 from memory_pipeline.records.events import Purged, decode_event
 from memory_pipeline.records.knowledge import LEVELS
@@ -30,6 +32,7 @@ def verify(stores: Sequence[Store]) -> Verified:
                 warnings += finish_purges(store)
                 events += check_log(store)
                 _check_other_streams(store)
+                _check_blobs(store)
                 store.require_own_servers()
                 drift = check_drift(store)
         except (StoreError, ServiceError) as error:
@@ -42,7 +45,7 @@ def verify(stores: Sequence[Store]) -> Verified:
                 "a new index from the log as it is."
             )
         warnings += [
-            f"An unfinished write, never acknowledged, was set aside in {path}. It can be deleted."
+            f"An unfinished write was set aside in {path}. Delete it if you miss nothing."
             for path in store.log.torn_writes()
         ]
     return Verified(not problems, events, problems, warnings)
@@ -70,6 +73,16 @@ def _check_other_streams(store: Store) -> None:
     """Those of Skills and of runs. Their hashes can be checked without knowing their events."""
     for name in (SKILLS, *run_names(store)):
         deque(stream(store, name).read(), maxlen=0)
+
+
+def _check_blobs(store: Store) -> None:
+    for folder in blob_folders(store).values():
+        for file in blob_files(folder):
+            with suppress(FileNotFoundError):  # It has just been archived.
+                read_blobs(file, folder)
+    for original in store.folder("blobs").glob("imported/[0-9a-f]*"):
+        if sha256(original.read_bytes()).hexdigest() != original.name:
+            raise StoreError(f"{original} is damaged. Restore it from a backup, or delete it.")
 
 
 def status(store: Store) -> Status:

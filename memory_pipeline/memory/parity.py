@@ -72,6 +72,7 @@ def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
 
 def needs_repair(store: Store) -> bool:
     """Whether to rebuild unasked. To accept a log that has lost events is for a person."""
+    store.log.head()  # An index that cannot be opened would hide the loss.
     try:
         with store.answering():
             pass

@@ -49,21 +49,21 @@ class Embedded(NamedTuple):
 def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
     from memory_pipeline.snapshots.expectations import check, require_met
 
-    with rebuilding(store, accept_loss=not dry_run) as folder:
+    with rebuilding(store) as folder:
+        loss = None if dry_run else store.log.accept_loss()
         snapshot = snapshot_log(store, folder)
         embedded = embed_snapshot(store, snapshot)
         require_met(check(snapshot))
         build_index(store, snapshot)
         report = compare(store, snapshot, embedded, hold_live=dry_run and verify_parity)
-        return swap(store, snapshot, report) if report.parity.ok and not dry_run else report
+        if report.parity.ok and not dry_run:
+            report = swap(store, snapshot, report)
+        return with_loss(report, loss)
 
 
 @contextmanager
-def rebuilding(store: Store, *, accept_loss: bool = False) -> Iterator[Path]:
-    """The sole right to rebuild a project, and a workspace. An unswapped index is discarded.
-
-    With `accept_loss`, a log that has lost its end is taken as it is.
-    """
+def rebuilding(store: Store) -> Iterator[Path]:
+    """The sole right to rebuild a project, and a workspace. An unswapped index is discarded."""
     live, draft = store.replica(), store.replica(draft=True)
     with disk_faults():
         if live:
@@ -73,8 +73,6 @@ def rebuilding(store: Store, *, accept_loss: bool = False) -> Iterator[Path]:
         if not (is_known or (live and live.exists())):
             others = ", ".join(store.projects()) or "none"
             raise InputError(f"Project {store.project} has nothing to rebuild. Projects: {others}.")
-        if accept_loss:
-            store.log.accept_loss()
     with workspace(store) as folder, store.indexes.drafting():
         try:
             yield folder
@@ -139,6 +137,10 @@ def swap(store: Store, snapshot: Snapshot, report: Rebuilt) -> Rebuilt:
             _catch_up(store, draft)
         store.indexes.swap()
     return replace(report, swapped=True, degraded=embed_pending(store))
+
+
+def with_loss(report: Rebuilt, loss: str | None) -> Rebuilt:
+    return replace(report, degraded=[loss, *report.degraded]) if loss else report
 
 
 def _draft(store: Store) -> AbstractContextManager[Index]:

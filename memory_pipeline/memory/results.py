@@ -105,6 +105,8 @@ class ShownLesson:
     evidence: str
     runs: list[str]
     outcomes: list[Outcome]
+    worked: int
+    failed: int
 
 
 @dataclass(frozen=True)

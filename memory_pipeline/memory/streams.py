@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from memory_pipeline.locations import stream_folders
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.store import Store
@@ -19,8 +20,8 @@ def stream(store: Store, name: str) -> FileLog:
 
 def run_names(store: Store) -> list[str]:
     folder = store.folder("log")
-    files = (file for kind in RUN_KINDS for file in folder.glob(f"{kind}/*/*.jsonl"))
-    return sorted({file.parent.relative_to(folder).as_posix() for file in files})
+    runs = (run for kind in RUN_KINDS for run in stream_folders(folder, f"{kind}/*"))
+    return sorted(run.relative_to(folder).as_posix() for run in runs)
 
 
 def blob_folders(store: Store) -> dict[str, Path]:

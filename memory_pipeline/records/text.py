@@ -26,6 +26,11 @@ def decode(content: bytes) -> str:
     return clean(text.removeprefix("\ufeff"))
 
 
+def decode_any(content: bytes) -> str:
+    """What text there is, even in a binary or torn file."""
+    return clean(content.decode(encoding_of(content), "replace").removeprefix("\ufeff"))
+
+
 def has_unknown_encoding(content: bytes) -> bool:
     """Whether more is not UTF-8 than the accents of a Western text would explain."""
     sample = content[:_SAMPLE].decode("utf-8", "surrogateescape")

@@ -8,7 +8,7 @@ from memory_pipeline.errors import InputError
 from memory_pipeline.records.rules import Cause, Rule
 from memory_pipeline.signatures.causes import root_causes
 from memory_pipeline.signatures.cleaning import plain_lines, readable
-from memory_pipeline.signatures.commands import parse, unwrapped
+from memory_pipeline.signatures.commands import parse, without_launcher
 from memory_pipeline.signatures.condensing import condense
 from memory_pipeline.signatures.excerpts import excerpt
 from memory_pipeline.signatures.lines import Rank, read_lines, reports_failure
@@ -110,7 +110,7 @@ def tool_of(given: str, rules: Sequence[Rule] = RULES) -> str | None:
     """The usual name of a tool, also from a command: `python3 -m pytest` is `pytest`."""
     if not isinstance(given, str):
         raise InputError(f"A tool's name is a string, not {type(given).__name__}.")
-    programs = (unwrapped(simple.words) for simple in parse(readable(given[:1000])))
+    programs = (without_launcher(simple.words) for simple in parse(readable(given[:1000])))
     return next((tool_named(words[0], rules)[:60] for words in programs if words), None) or None
 
 

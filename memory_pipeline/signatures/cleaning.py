@@ -6,7 +6,7 @@ from collections import Counter
 from memory_pipeline.records.text import clean, trimmed
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures.lines import Rank, read_line
-from memory_pipeline.signatures.wrapping import uncut, unwrapped
+from memory_pipeline.signatures.wrapping import rejoined, uncut
 
 OWN_MARK = "[mem]"
 """Starts each line that Poimen prints into a command's output. Such lines are never signed."""
@@ -65,7 +65,7 @@ def plain_lines(text: str) -> list[str]:
     if "Exception Group Traceback" in text:
         lines = [re.sub(_GROUP_MARGIN, " ", line, count=1).removeprefix(" ") for line in lines]
     lines = _without_shared_label([_without_prefixes(_shortened(line)) for line in lines])
-    return [line[:LONGEST_LINE] for line in unwrapped(lines, _starts_anew)]
+    return [line[:LONGEST_LINE] for line in rejoined(lines, _starts_anew)]
 
 
 def _unpadded(text: str) -> str:

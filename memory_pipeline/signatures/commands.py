@@ -70,7 +70,7 @@ def parse(command: str) -> list[Simple]:
     return parsed
 
 
-def unwrapped(words: Sequence[str]) -> tuple[str, ...]:
+def without_launcher(words: Sequence[str]) -> tuple[str, ...]:
     """A command without what only launches it: `uv run python -m pytest -q` is `pytest -q`."""
     at, last = 0, tuple[str, ...]()
     while runner := _runner_at(words, at):

@@ -9,7 +9,7 @@ from memory_pipeline.records.text import word_set
 from memory_pipeline.signatures import masks
 from memory_pipeline.signatures.details import details
 from memory_pipeline.signatures.failed_tests import ASSERTION, Test, failed_tests, recap
-from memory_pipeline.signatures.lines import Line, Rank, exception_message
+from memory_pipeline.signatures.lines import Line, Rank, exception_message, names_its_program
 
 _MOST = 400
 _WRAPPERS_KEPT = 3
@@ -190,10 +190,6 @@ def _unsurvived(errors: list[Finding]) -> list[Finding]:
     ]
 
 
-def _is_signed(line: Line) -> bool:
-    return bool(re.match(r"[a-z]\S*: ", line.text))
-
-
 def _best_guess(lines: Sequence[Line]) -> list[Finding]:
     """Without a plain error: the most alarming lines, or else all that the output says."""
     rank = max(line.rank for line in lines)
@@ -202,11 +198,13 @@ def _best_guess(lines: Sequence[Line]) -> list[Finding]:
         return [_finding(lines, at) for at in best]
     said = [at for at, line in enumerate(lines) if line.rank >= Rank.PLAIN and line.message]
     # Faint signs prove little one by one, so all that sounds like a message makes one cause.
-    signed = [at for at in said if lines[at].rank == Rank.DOUBT and _is_signed(lines[at])]
+    authored = [
+        at for at in said if lines[at].rank == Rank.DOUBT and names_its_program(lines[at].text)
+    ]
     pointed = [
         at for at in said if lines[at].rank == Rank.DOUBT or re.search(_POINTED, lines[at].text)
     ]
-    if chosen := (signed or pointed or said)[-_MOST:]:
+    if chosen := (authored or pointed or said)[-_MOST:]:
         found = [_finding(lines, at) for at in sorted(chosen, key=lambda at: -lines[at].rank)]
         first, *rest = dict.fromkeys(part for one in found for part in (one.message, *one.details))
         return [Finding(found[0].line, first, tuple(rest))]

@@ -265,9 +265,9 @@ def _rank(text: str, message: str, level: str, located: bool) -> Rank:
     if rank < Rank.COMPLAINT and text[0] not in " \t" and _is_progress(lowered):
         return Rank.NOISE
     # A complaint is an error if a program puts its name to it, unless it is part of a trace.
-    is_signed = of_the_system or level == "shell" or re.match(r"[a-z]\S*: ", message)
-    rank = Rank.COMPLAINT if is_signed and " not " in lowered else rank
-    return Rank.ERROR if rank == Rank.COMPLAINT and is_signed and text[0] not in " \t*<-" else rank
+    has_author = of_the_system or level == "shell" or names_its_program(message)
+    rank = Rank.COMPLAINT if has_author and " not " in lowered else rank
+    return Rank.ERROR if rank == Rank.COMPLAINT and has_author and text[0] not in " \t*<-" else rank
 
 
 def _is_progress(lowered: str) -> bool:
@@ -304,6 +304,11 @@ def exception_message(line: Line) -> str:
             return inner[1]
     found = _EXCEPTION.match(line.message)
     return found["message"] if found else line.message
+
+
+def names_its_program(message: str) -> bool:
+    """As in `cp: cannot stat`."""
+    return bool(re.match(r"[a-z]\S*: ", message))
 
 
 def reports_failure(line: Line) -> bool:

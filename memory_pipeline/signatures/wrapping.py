@@ -42,7 +42,7 @@ def uncut(lines: list[str], starts_anew: StartsAnew) -> list[str]:
     return _joined(lines, cut, "")
 
 
-def unwrapped(lines: list[str], starts_anew: StartsAnew) -> list[str]:
+def rejoined(lines: list[str], starts_anew: StartsAnew) -> list[str]:
     """Undo a program's wrapping, which breaks between words."""
     longest = max(map(len, lines))
     width = next((usual for usual in _USUAL_WIDTHS if usual >= longest), _WIDEST * 100)

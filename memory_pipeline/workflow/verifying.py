@@ -11,7 +11,7 @@ from memory_pipeline.agents.shell import Ran
 from memory_pipeline.commands import Deadline
 from memory_pipeline.errors import first_line
 from memory_pipeline.records.calls import Decision
-from memory_pipeline.records.text import valid
+from memory_pipeline.records.text import decode_any, valid
 from memory_pipeline.workflow import rubrics
 from memory_pipeline.workflow.definition import Check, Criterion, Definition, Rubric
 from memory_pipeline.workflow.diffs import added_lines
@@ -142,7 +142,7 @@ class Examination:
         paths = git.ask("ls-tree", "-r", "-z", "--name-only", self.commit).split("\0")
         for path in GitIgnoreSpec.from_lines([files]).match_files(filter(None, paths)):
             if (file := self.worktree / path).is_file() and not file.is_symlink():
-                yield path, file.read_text("utf-8", "replace")
+                yield path, decode_any(file.read_bytes())
 
     def _result(self, name: str, passed: bool, summary: str, log: str) -> Checked:
         kept = self._keep("log", valid(log).encode())

@@ -55,6 +55,12 @@ def test_a_sign_in_leads_back_to_the_page_and_never_off_the_site(visitor, server
         assert answer.headers["Location"] == "/console/"
 
 
+def test_a_projects_bare_address_leads_to_its_memory(server, project):
+    holder = signed_in(server, {"another": "read", project: "read"})
+    for bare in (f"/console/p/{project}", f"/console/p/{project}/"):
+        assert holder.get(bare).headers["Location"] == f"/console/p/{project}/memory"
+
+
 def test_a_sign_in_ends_with_its_token_or_its_week(home, monkeypatch):
     kept = sessions.Sessions(home, Authenticator(home, Settings()))
     token = Tokens(home).issue("dev", {"shop": "read"}, None).token

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
+from msgspec.structs import replace
 
 from memory_pipeline import InputError, Memory, ServiceError
 from memory_pipeline.errors import ConflictError
@@ -16,6 +17,7 @@ from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.lessons.synthesis import synthesize
 from memory_pipeline.memory.purging import erasing
 from memory_pipeline.memory.snapshotting import publish, snapshot_log, snapshot_vectors, workspace
+from memory_pipeline.records.captures import CommandRan
 from memory_pipeline.records.knowledge import sha256
 from tests.custody.searching import holding
 from tests.failures import missing
@@ -139,6 +141,16 @@ def test_a_captured_command_is_purged_by_its_id(memory, home, notes):
     assert memory.purge(captured.id).events == 1
     assert holding(home, SECRET) == []
     assert_sound(memory)
+
+
+def test_the_start_of_two_commands_ids_purges_neither(memory, store, notes):
+    first = Journal(store).run(memory.capture("make", exit=1, output="error: one", cwd=notes).id)
+    twin = replace(first, id=first.id[:8] + "0" * 8)
+    with (journal := Journal(store)).writing() as watch:
+        journal.commit(watch, CommandRan(twin))
+    with pytest.raises(InputError, match=f"Several ids .* {first.id}, {twin.id}"):
+        memory.purge(first.id[:8])
+    assert memory.show(first.id).text.startswith("$ make")
 
 
 def test_a_secret_that_chunking_has_cut_goes_with_all_its_parts(memory, home):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.kills import HashEmbedder
+from benchmarks.hash_embedder import HashEmbedder
 from memory_pipeline.log import stream
 from tests.faults.disk import Disk
 

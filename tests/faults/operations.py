@@ -4,7 +4,7 @@ import gzip
 import json
 import time
 
-from benchmarks.kills import HashEmbedder
+from benchmarks.hash_embedder import HashEmbedder
 from memory_pipeline import Memory
 from memory_pipeline.log.archive import archive, archived
 from memory_pipeline.log.blobs import FileBlobs

@@ -11,6 +11,8 @@ from memory_pipeline.log.archive import archive, archived
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.line import amended, decode, encode
 from memory_pipeline.log.stream import FileLog
+from memory_pipeline.records.knowledge import sha256
+from tests.support import write
 
 EVENT = ("Noted", b'{"port":8081}')
 SEALED, LATEST = "000000000004-000000000006.jsonl", "latest.jsonl"
@@ -93,11 +95,29 @@ def test_a_changed_byte_is_damage_even_if_nothing_says_what_was_acknowledged(log
             log.head()
 
 
-def test_zeros_before_the_last_batch_are_never_taken_for_a_power_cut(log):
+def test_zeros_in_the_data_of_an_earlier_batch_are_not_taken_for_a_power_cut(log):
     (log.folder / "acknowledged").unlink()
     put(path := log.folder / LATEST, path.read_bytes().replace(b"8081", bytes(4), 1))
     with pytest.raises(StoreError, match=f"{LATEST}, line 1"):
         log.head()
+
+
+def test_zeros_over_the_end_of_a_batch_do_not_join_it_to_the_next(disk):
+    log = FileLog(disk.top)
+    log.append([EVENT] * 2), log.append([EVENT])
+    (log.folder / "acknowledged").unlink()
+    put(path := log.folder / LATEST, path.read_bytes().replace(b'"left":0', bytes(8), 1))
+    with pytest.raises(StoreError, match=f"{LATEST}, line 2"):
+        log.head()
+
+
+def test_a_segment_that_is_sealed_while_another_is_missing_fits_its_return(disk):
+    log = FileLog(disk.top, segment_bytes=1)
+    entries = [*log.append([EVENT]), *log.append([EVENT]), *log.append([EVENT])]
+    away = (missing := log.folder / "000000000002-000000000002.jsonl").rename(disk.top / "away")
+    entries += log.append([EVENT])
+    away.rename(missing)
+    assert list(log.read()) == entries
 
 
 @each_harm
@@ -155,6 +175,28 @@ def test_damage_to_a_blob_is_an_error(disk, is_archived, harm):
     blobs.archive(time.time() + 60 if is_archived else 0)
     [path] = disk.top.glob("run/[!.]*")
     require_same_or_refused(path, harm, read)
+
+
+@pytest.mark.parametrize("is_archived", [False, True])
+@pytest.mark.parametrize("harm", [lambda _: b"", lambda whole: whole.replace(b"\x1f\x8b", b"??")])
+def test_verify_reads_every_blob(memory, store, is_archived, harm):
+    memory.add("A note.")
+    blobs = FileBlobs(store.folder("blobs") / "runs")
+    blobs.put("run/reply", b"The port is 8081.")
+    blobs.archive(time.time() + 60 if is_archived else 0)
+    assert memory.verify().ok
+    [path] = blobs.folder.glob("run/[!.]*")
+    path.write_bytes(harm(path.read_bytes()))
+    [problem] = memory.verify().problems
+    assert problem.startswith(f"{path} is damaged")
+
+
+def test_verify_holds_the_original_of_a_skill_to_its_hash(memory, store):
+    memory.add("A note.")
+    original = write(store.folder("blobs") / "imported", {sha256("Be tidy."): "Be tidy."})
+    assert memory.verify().ok
+    write(original, {sha256("Be tidy."): "Be tiny."})
+    assert f"{sha256('Be tidy.')} is damaged" in memory.verify().problems[0]
 
 
 def test_a_damaged_archive_hides_no_blob_of_another(disk):

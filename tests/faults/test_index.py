@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from memory_pipeline import StoreError
+from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.parity import needs_repair
 from tests.faults.disk import dies
 from tests.faults.operations import ERROR, Rebuild
@@ -81,9 +82,30 @@ def test_a_log_that_lost_its_end_is_refused_with_no_index_to_tell(
     ):
         with pytest.raises(StoreError, match="lost events"):
             use()
-    assert memory.rebuild().records == bool(kept)
-    assert f"without its events {3 if kept else 1} to 4" in caplog.text
+    rebuilt = memory.rebuild()
+    assert rebuilt.records == bool(kept)
+    assert f"without its events {3 if kept else 1} to 4" in rebuilt.degraded[0]
+    assert rebuilt.degraded[0] in caplog.text
     assert memory.verify().ok
+
+
+def test_a_damaged_index_does_not_make_the_nightly_repair_accept_a_loss(memory, store, home):
+    memory.add("Acknowledged.")
+    memory.close()
+    for file in (*home.rglob("*.sqlite"), home / "log/shop/learn/latest.jsonl"):
+        file.write_bytes(b"garbage " * 99 if file.suffix == ".sqlite" else b"")
+    with pytest.raises(StoreError, match="lost events"):
+        needs_repair(store)
+
+
+@pytest.mark.parametrize("name", ["learn", "skills", "runs/first"])
+def test_a_stream_whose_only_file_is_gone_is_still_known_and_reported(memory, home, name):
+    memory.add("Acknowledged.")
+    if name != "learn":
+        FileLog(home / "log/shop" / name).append([("Noted", b"{}")])
+    (home / "log/shop" / name / "latest.jsonl").unlink()
+    assert memory.projects() == ["shop"]
+    assert f"lost events at {home}/log/shop/{name}/" in memory.verify().problems[0]
 
 
 @pytest.mark.parametrize("end", [b"", b"\x0b", b"\0"])

@@ -10,3 +10,4 @@ def test_eight_writers_lose_nothing_when_they_are_killed_again_and_again():
     result = json.loads(done.stdout)
     assert (result["lost"], result["halves"], result["problems"]) == (0, 0, [])
     assert result["acknowledged"]
+    assert result["torn"] + result["unacknowledged"], "No kill landed in a write."

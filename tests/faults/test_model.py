@@ -16,7 +16,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from benchmarks.kills import HashEmbedder
+from benchmarks.hash_embedder import HashEmbedder
 from memory_pipeline import Memory
 from tests.faults.platter import restore
 

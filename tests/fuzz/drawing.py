@@ -5,7 +5,7 @@ import os
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from benchmarks.growth import FAMILIES
+from benchmarks.parsers import FAMILIES
 from memory_pipeline.records.text import clean
 
 seeded = settings(

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.growth import PARSERS, REFUSALS, grown
+from benchmarks.parsers import PARSERS, REFUSALS, grown
 from tests.fuzz.drawing import seeded, texts_for
 
 

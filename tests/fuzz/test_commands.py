@@ -6,7 +6,7 @@ import shlex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.growth import FAMILIES
+from benchmarks.parsers import FAMILIES
 from memory_pipeline.integrations.payloads import action_in
 from memory_pipeline.integrations.transcripts import read_transcript
 from memory_pipeline.memory.capture.screening import screened

@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.growth import FAMILIES, board
+from benchmarks.parsers import FAMILIES, board
 from memory_pipeline import InputError
 from memory_pipeline.skills.files import as_file, parse_skill
 from memory_pipeline.skills.foreign import skills_in
@@ -71,6 +71,14 @@ def read(text):
     return canonical(Document.parse("w.yaml", text), Path("/nowhere"))
 
 
+def test_what_the_others_spoil_is_sound_to_begin_with():
+    skill = f"---\n{MATTER}\n---\nBe tidy."
+    assert [step.id for step in read(WORKFLOW).phases[0].steps] == ["T0.1", "T0.2"]
+    assert parse_skill("tidy.md", skill).parameters
+    assert skills_in(PurePosixPath("AGENTS.md"), skill)
+    assert sum(len(phase.steps) for phase in board(BOARD).phases) == 3
+
+
 @seeded
 @given(spoiled(WORKFLOW))
 def test_a_workflow_that_is_accepted_reads_back_from_its_canonical_form(text):
@@ -92,7 +100,7 @@ def test_a_skill_that_is_accepted_reads_back_from_its_file(text):
 @seeded
 @given(skill_files, st.sampled_from(["AGENTS.md", "a/SKILL.md", ".cursor/rules/a.mdc"]))
 def test_an_import_keeps_the_instructions(text, path):
-    with or_refused(""):
+    with or_refused(PurePosixPath(path).name):
         skills = skills_in(PurePosixPath(path), text)
         assert skills
         assert all(skill.instructions.endswith("Be tidy.") for skill in skills)

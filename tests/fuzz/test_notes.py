@@ -7,7 +7,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.growth import FAMILIES
+from benchmarks.parsers import FAMILIES
 from memory_pipeline.records.text import decode
 from memory_pipeline.redaction import MARK, redact
 from memory_pipeline.sources.chunks import Limits, chunk, estimate_tokens

@@ -5,7 +5,7 @@ import textwrap
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.growth import FAMILIES
+from benchmarks.parsers import FAMILIES
 from memory_pipeline import signature
 from tests.failures import SAMPLES
 from tests.fuzz.drawing import damaged, seeded, texts_for

@@ -252,6 +252,15 @@ def test_each_of_a_rubrics_criteria_sees_the_commit_itself(shop):
     assert shop.events("Verified")[0].results[0].score == 0.5
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_rubrics_pattern_is_found_in_a_file_from_windows(shop, tmp_path, encoding):
+    (saved := tmp_path / "saved").write_bytes("Copyright us\r\n".encode(encoding))
+    criteria = [{"id": "licence", "pattern": "^Copyright us$", "files": "NOTICE"}]
+    cases = {"*.implement": f"cp {saved} NOTICE"}
+    shop.define(cases, verify=[{"rubric": {"criteria": criteria}}], budget={"attempts": 1}).run()
+    assert shop.events("Verified")[0].results[0].score == 1
+
+
 class Own:
     name = "mine"
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from memory_pipeline.memory.capture.roles import role_of, subcommand_of
 from memory_pipeline.records.steps import CommandStep, Role
-from memory_pipeline.signatures.commands import Simple, parse, unwrapped
+from memory_pipeline.signatures.commands import Simple, parse, without_launcher
 
 _LONGEST, _MOST = 1000, 20
 _VERBOSITY = r"""(?x)
@@ -59,7 +59,7 @@ class Invocation(NamedTuple):
 def is_ignored(command: str, patterns: Sequence[str]) -> bool:
     """A pattern may match the line, any command in it, or any program."""
     parts = [simple.words for simple in parse(command) if simple.words] if patterns else []
-    forms = [form for words in parts for form in (words, unwrapped(words))]
+    forms = [form for words in parts for form in (words, without_launcher(words))]
     names = [command, *(name for form in forms for name in (" ".join(form), form[0]))]
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
@@ -73,7 +73,7 @@ def invocation(command: str, step: int = -1) -> Invocation:
     ]
     at = working[step] if working else 0
     main, rest = simples[at], simples[at + 1 :]
-    whole = unwrapped(main.words) or ("",)
+    whole = without_launcher(main.words) or ("",)
     launcher = main.words[: len(main.words) - len(whole) + 1]
     words, cures = _normalised(whole)
     if len(launcher) == 1 and "bin/" not in launcher[0] and "/" in launcher[0]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.errors import StoreError, disk_faults
+from memory_pipeline.errors import StoreError, disk_faults, several_ids
 from memory_pipeline.files import write_whole
 from memory_pipeline.log import START, Position
 from memory_pipeline.log.stream import FileLog
@@ -70,7 +70,7 @@ class Journal:
         self.log.shrink_to(self.cap * 3 // 8)
 
     def events(self) -> Iterator[CaptureEvent]:
-        from memory_pipeline.log.amending import every_entry
+        from memory_pipeline.log.archive import every_entry
 
         return (decode_capture(entry.type, entry.data) for entry in every_entry(self.log))
 
@@ -82,7 +82,10 @@ class Journal:
 
     def run(self, prefix: str) -> CommandRun | None:
         runs = (event.run for event in self.events() if isinstance(event, CommandRan))
-        return next((run for run in runs if run.id.startswith(prefix)), None)
+        found = {run.id: run for run in runs if run.id.startswith(prefix)}
+        if len(found) > 1:
+            raise several_ids(prefix, found)
+        return next(iter(found.values()), None)
 
     def save_tree(self, tree: "Tree | None") -> str:
         if tree is None:

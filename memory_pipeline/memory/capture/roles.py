@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from memory_pipeline.records.steps import Role
 from memory_pipeline.records.text import word_set
-from memory_pipeline.signatures.commands import Simple, unwrapped
+from memory_pipeline.signatures.commands import Simple, without_launcher
 
 _LOOKS = word_set(
     """: [ [[ ack ag awk basename bat cat cd cksum clear cmp column comm command cut date df diff
@@ -69,7 +69,7 @@ _ONE_LINER_WRITES = (
 
 def role_of(simple: Simple) -> Role:
     """A program that is not known is taken to change something."""
-    words = unwrapped(simple.words)
+    words = without_launcher(simple.words)
     if not words:
         return "change" if simple.variables else "look"
     line, name, subcommand = " ".join(words), words[0], subcommand_of(words)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import Literal
 
 import msgspec
@@ -11,7 +11,7 @@ from msgspec import Struct
 from memory_pipeline.errors import StoreError, disk_faults
 from memory_pipeline.files import write_whole
 from memory_pipeline.log import START, Entry, Position
-from memory_pipeline.log.archive import archived
+from memory_pipeline.log.archive import every_entry
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.lessons.signing import reading_lessons
 from memory_pipeline.memory.store import Store
@@ -96,7 +96,7 @@ def trends(store: Store) -> Trends:
         with suppress(FileNotFoundError, msgspec.DecodeError, StoreError):
             known = msgspec.json.decode(cache.read_bytes(), type=Trends)
             return caught_up(known, log.read(known.position))
-        return caught_up(Trends(), chain(archived(log), log.read(log.start())))
+        return caught_up(Trends(), every_entry(log))
 
 
 def without_a_fix(stores: Sequence[Store], folded: Trends, limit: int) -> list[Recurring]:

@@ -9,7 +9,7 @@ import msgspec
 
 from memory_pipeline.errors import InputError, disk_faults
 from memory_pipeline.log import Entry, Position
-from memory_pipeline.log.amending import every_entry
+from memory_pipeline.log.archive import every_entry
 from memory_pipeline.log.blob_files import blob_files, read_blobs
 from memory_pipeline.log.line import amended, encode
 from memory_pipeline.memory.moving.archive import FORMAT, MANIFEST, VECTORS, Manifest

@@ -10,7 +10,7 @@ import msgspec
 from memory_pipeline.errors import InputError, StoreError, disk_faults, first_line
 from memory_pipeline.files import replacing, write_whole
 from memory_pipeline.log import Entry
-from memory_pipeline.log.amending import every_entry
+from memory_pipeline.log.archive import every_entry
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.lessons import own_rules
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries

@@ -12,7 +12,7 @@ import msgspec
 from memory_pipeline.errors import ConflictError, InputError
 from memory_pipeline.files import locked
 from memory_pipeline.log import Entry
-from memory_pipeline.log.amending import every_entry
+from memory_pipeline.log.archive import every_entry
 from memory_pipeline.log.blob_files import blob_files, read_blobs
 from memory_pipeline.log.line import amended
 from memory_pipeline.memory.purging.knowledge import History, without

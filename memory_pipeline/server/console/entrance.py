@@ -25,6 +25,9 @@ def routes(host: Host) -> list[Route]:
         wanted = http.query_params.get("project")
         return RedirectResponse(url("p", wanted if wanted in projects else projects[0], "memory"))
 
+    async def project(http: Request) -> Response:
+        return RedirectResponse(url("p", http.path_params["project"], "memory"))
+
     async def by_link(http: Request) -> Response:
         fields = await pages.fields_of(http)
         cookie = await run_in_threadpool(host.sessions.open_by_link, fields.get("key", ""))
@@ -50,6 +53,8 @@ def routes(host: Host) -> list[Route]:
 
     return [
         Route("/", front),
+        Route("/p/{project}", project),
+        Route("/p/{project}/", project),
         Route("/enter", by_link),
         Route("/sign-in", form),
         Route("/sign-in", by_token, methods=["POST"]),

@@ -1,6 +1,6 @@
 """How each parser's CPU time grows when a hostile input gets eight times as long.
 
-A ratio of 8 is linear, and 64 is quadratic. The shapes are in `growth.toml`.
+A ratio of 8 is linear, and 64 is quadratic. The shapes are in `parsers.toml`.
 """
 
 import re
@@ -93,7 +93,8 @@ def hook_payload(text: str) -> object:
     """As a command's output, as a patch, and as a tool's input in a string of JSON."""
     shell = {"tool_name": "Bash", "tool_input": {"command": "make"}, "tool_response": text}
     patch = {"tool_name": "apply_patch", "tool_input": {"command": f"*** Begin Patch\n{text}"}}
-    return [action_in(one) for one in (shell, patch, {"tool_name": "Edit", "tool_input": text})]
+    edit = {"tool_name": "Edit", "tool_input": text}
+    return list(filter(None, map(action_in, (shell, patch, edit))))
 
 
 PARSERS: dict[str, Parser] = {
@@ -137,7 +138,10 @@ def seconds(parser: Parser, text: str) -> float:
 
 
 def growth(parser: Parser, shape: str, size: int) -> Growth:
-    """A ratio that looks steep is measured up to three times, and the least times count."""
+    """A ratio that looks steep is measured up to three times, and the least times count.
+
+    One that is steep only between times too short to trust is measured on longer inputs.
+    """
     texts = grown(shape, size), grown(shape, size * FACTOR)
     small = large = float("inf")
     for _ in range(3):
@@ -147,6 +151,8 @@ def growth(parser: Parser, shape: str, size: int) -> Growth:
             return Growth(float("inf"), large, shape, size)
         if not FACTOR * 1.25 < ratio < FACTOR * 4:
             break
+    if small < NOISE_SECONDS < large and large / small > TOO_STEEP:
+        return growth(parser, shape, size * 2)
     return Growth(ratio, large, shape, size)
 
 
