@@ -11,10 +11,10 @@ PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 quickstart: $(VENV)/.installed  ## Learn, search and rebuild; FOLDER=path learns your own notes
 	@$(BIN)/poimen quickstart $(if $(FOLDER),"$(FOLDER)")
 
-test: $(VENV)/.installed-dev  ## Run the tests, but for the few that are marked slow
+test: $(VENV)/.installed-dev  ## Run the tests, but for those that are marked slow
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/.installed-dev  ## Run those few
+test-slow: $(VENV)/.installed-dev  ## Run those
 	$(PYTEST) -m slow
 
 test-all: $(VENV)/.installed-dev  ## Run every test

@@ -94,7 +94,7 @@ def hook_payload(text: str) -> object:
     shell = {"tool_name": "Bash", "tool_input": {"command": "make"}, "tool_response": text}
     patch = {"tool_name": "apply_patch", "tool_input": {"command": f"*** Begin Patch\n{text}"}}
     edit = {"tool_name": "Edit", "tool_input": text}
-    return list(filter(None, map(action_in, (shell, patch, edit))))
+    return [action for one in (shell, patch, edit) if (action := action_in(one))]
 
 
 PARSERS: dict[str, Parser] = {

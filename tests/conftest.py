@@ -9,6 +9,7 @@ from memory_pipeline.memory.facade import open_store
 from scripts.scratch import running
 from tests.messages import KEY, serving_messages
 from tests.servers import do_without, isolated
+from tests.support import needs_torch
 
 for name in [name for name in os.environ if name.startswith(("POIMEN_", "PREFECT_", "ANTHROPIC_"))]:
     del os.environ[name]
@@ -17,10 +18,17 @@ os.environ |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
 
 
 def pytest_collection_modifyitems(items):
-    """Chromium makes every test that uses it slow."""
+    """Chromium, the servers and torch make every test that uses them slow."""
     for item in items:
-        if "browser" in item.fixturenames:
+        uses = {*item.fixturenames, *_chosen(item)}
+        if uses & {"browser", "shared_servers", "servers"} or needs_torch.mark in item.own_markers:
             item.add_marker(pytest.mark.slow)
+
+
+def _chosen(item):
+    """The parameters of a test. A contract suite names its back end in one."""
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return (value for value in values if isinstance(value, str))
 
 
 @pytest.fixture(autouse=True)

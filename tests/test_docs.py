@@ -25,6 +25,7 @@ def starter_notes(notes):
     shutil.copytree(ROOT / "data/knowledge", notes, dirs_exist_ok=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [
@@ -50,6 +51,7 @@ def test_the_python_example_runs(capsys):
     assert "chat://42 Port 8080" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_prompt_examples_run(home, tmp_path, capsys):
     page = "docs/prompts.md"
     [document], [raw], [builder] = (blocks(page, one) for one in ("xml", "jinja", "python"))
@@ -62,6 +64,7 @@ def test_the_prompt_examples_run(home, tmp_path, capsys):
     assert "<tool-request" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_workflow_examples_run(tmp_path, user_home, capsys):
     page = "docs/workflows.md"
     [workflow, rubric], [board], [program] = (
@@ -99,6 +102,7 @@ def test_every_export_and_setting_is_documented():
         assert f"| `{key}` |" in (ROOT / "docs/cli.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_http_example_runs(tmp_path):
     [example], port = blocks("docs/api.md", "sh"), str(closed_port())
     script = f"trap 'kill $!; wait' EXIT\n{example.replace(':8080', f':{port}')}"

@@ -15,7 +15,8 @@ def call(*command):
     subprocess.run(command, check=True, capture_output=True)
 
 
-@pytest.mark.parametrize("how", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["wheel", "git"])
 def test_the_quickstart_runs_from_an_installed_copy(tmp_path, how):
     source, venv = tmp_path / "source", tmp_path / "venv"
     for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():

@@ -6,6 +6,7 @@ import sys
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from memory_pipeline.cli import mem_commands as mem_cli
 from memory_pipeline.cli import poimen as poimen_cli
@@ -46,7 +47,7 @@ def test_every_command_answers_with_its_promised_fields(notes):
 )
 def test_every_command_has_an_example_and_the_common_options(program, group):
     for words in command_lines(group, [program]):
-        help = run(*words, "--help").stdout
+        help = CliRunner().invoke(group, [*words[1:], "--help"], prog_name=program).stdout
         assert all(
             part in help for part in (f"Example:\n    {' '.join(words)}", "--json", "--project")
         )
@@ -133,6 +134,7 @@ def test_damage_fails_verify_with_1_and_other_commands_with_3(home):
     assert "Traceback" in run("mem", "status", "--debug", status=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env",
     [

@@ -25,6 +25,7 @@ def known():
     return {hit["text"] for hit in mem("query", "port", "--mode", "lexical")["results"]}
 
 
+@pytest.mark.slow
 def test_a_watch_follows_edits_replacements_and_deletions_until_ctrl_c(notes, tmp_path):
     write(tmp_path, {"notes/a.md": "Port 1.", "notes/b.md": "Port 2.", "alone.md": "Port 3."})
     with watching(notes, "alone.md") as process:

@@ -281,6 +281,7 @@ def test_a_snapshot_that_was_under_way_does_not_bring_it_back(memory, store, hom
     assert holding(home, SECRET) == []
 
 
+@pytest.mark.slow
 def test_a_kill_before_any_change_of_a_file_leaves_all_or_nothing(
     memory, home, notes, embedder, monkeypatch, tmp_path
 ):
@@ -373,6 +374,7 @@ def test_a_purge_waits_for_servers_that_are_away(servers, memory, home, monkeypa
     assert SECRET not in dump_of(servers)
 
 
+@pytest.mark.slow
 def test_the_command_asks_first_and_reads_any_file(memory, home, tmp_path):
     memory.add(LEAK), memory.add("Another: hunter2hunter")
     write(tmp_path, {"leak.txt": f"{SECRET} \r\nhunter2hunter\r\n".encode("utf-16")})

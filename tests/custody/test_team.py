@@ -31,6 +31,7 @@ def client(server, tmp_path):
         memory.close()
 
 
+@pytest.mark.slow
 def test_a_laptops_project_merges_into_the_teams_and_comes_back(memory, client):
     memory.add("From the laptop."), memory.teach(missing("yaml"), "pip install pyyaml")
     memory.export("shop.zip")
@@ -47,6 +48,7 @@ def test_a_laptops_project_merges_into_the_teams_and_comes_back(memory, client):
     assert texts(memory.query("team"))[0] == "From the team."
 
 
+@pytest.mark.slow
 def test_a_purge_reaches_the_server_and_the_callers_cache(server, client, tmp_path, notes):
     admin, writer = client("admin", "admin"), client("writer", "write")
     stranger = server.caller(new_project())

@@ -29,6 +29,7 @@ def restore(archive, home):
     return home
 
 
+@pytest.mark.slow
 def test_a_restored_home_gives_the_same_answers_and_keeps_its_tokens(home, tmp_path):
     write(home, {"poimen.toml": "chunk_size = 500"})
     mem("learn", ROOT / "data/knowledge")
@@ -48,6 +49,7 @@ def test_a_restored_home_gives_the_same_answers_and_keeps_its_tokens(home, tmp_p
     assert (tmp_path / "restored" / token.relative_to(home)).read_bytes() == token.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_servers", [False, True])
 def test_the_restore_script_leaves_every_project_usable(request, home, embedder, has_servers):
     def add(project, text):

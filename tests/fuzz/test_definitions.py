@@ -76,7 +76,7 @@ def test_what_the_others_spoil_is_sound_to_begin_with():
     assert [step.id for step in read(WORKFLOW).phases[0].steps] == ["T0.1", "T0.2"]
     assert parse_skill("tidy.md", skill).parameters
     assert skills_in(PurePosixPath("AGENTS.md"), skill)
-    assert sum(len(phase.steps) for phase in board(BOARD).phases) == 3
+    assert [step.id for phase in board(BOARD).phases for step in phase.steps] == ["T0.2", "T1"]
 
 
 @seeded

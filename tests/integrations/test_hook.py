@@ -109,6 +109,7 @@ def claude(tmp_path):
     return Claude(write(tmp_path / "shop", {"app.py": ""}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", [Claude, Cursor, Codex])
 def test_a_fix_is_learned_from_payloads_alone_and_given_in_a_new_conversation(
     agent, home, tmp_path
@@ -141,6 +142,7 @@ def test_a_fix_is_learned_from_payloads_alone_and_given_in_a_new_conversation(
     assert [match.worked for match in Memory(home, "acme-shop").lookup(YAML)] == [2]
 
 
+@pytest.mark.slow
 def test_parallel_agents_do_not_mix(claude, home):
     helper, other = Claude(claude.folder, agent_id="sub"), Claude(claude.folder, "two")
     for agent in (claude, helper, other):

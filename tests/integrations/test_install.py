@@ -124,6 +124,7 @@ def faults(**options):
     return [check for check in mem("doctor", status=1, **options)["checks"] if not check["ok"]]
 
 
+@pytest.mark.slow
 def test_doctor_finds_each_fault_and_its_remedy_mends_it(shop, home):
     mem("add", "A note.")
     mem("install", "claude")

@@ -45,6 +45,7 @@ def id_in(text):
     return re.search("[0-9a-f]{16}", text)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "revision"), [("legacy", "2025-11-25"), ("auto", "2026-07-28")])
 def test_every_tool_works_on_both_revisions(mode, revision):
     async def conversation(client, call):

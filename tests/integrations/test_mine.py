@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.failures import missing
 from tests.support import every_file, mem, repository, run, write
 
@@ -59,6 +61,7 @@ def counts(*paths):
     return [mined[name] for name in ("failures", "repeats", "lessons", "evidence")]
 
 
+@pytest.mark.slow
 def test_transcripts_are_replayed_in_order_and_only_what_is_new_is_added(tmp_path, home):
     repeat = bash("python app.py", missing("yaml", "/b"))
     files = {

@@ -381,6 +381,7 @@ def test_capture_can_be_switched_off_or_told_what_to_ignore(shell, home, monkeyp
     assert picky.memory.resolve().lessons[0].files == ["app.py"]
 
 
+@pytest.mark.slow
 def test_the_size_cap_holds_and_costs_no_lesson(tmp_path, home, monkeypatch):
     monkeypatch.setenv("POIMEN_CAPTURE_MEGABYTES", "1")
     shell = Shell(Memory(), write(tmp_path / "shop", FILES))

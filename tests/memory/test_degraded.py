@@ -5,6 +5,7 @@ from memory_pipeline.memory.vectors import ON_THE_SIDE
 from tests.support import closed_port, mem, texts, write
 
 
+@pytest.mark.slow
 def test_without_the_hub_learning_and_search_go_on_and_then_catch_up(notes, tmp_path):
     offline = {
         "HF_HUB_CACHE": str(tmp_path / "empty"),

@@ -147,6 +147,7 @@ def test_a_changed_model_is_refused_until_a_rebuild(filled, model, monkeypatch):
     assert filled.rebuild().embedded == 0
 
 
+@pytest.mark.slow
 def test_readers_and_writers_go_on_through_swaps(filled, model):
     done = threading.Event()
 

@@ -84,6 +84,7 @@ def test_an_error_code_at_the_end_of_a_long_note_is_found(starter, notes):
         assert [hit.snippet[start:end] for start, end in hit.highlights] == [code]
 
 
+@pytest.mark.slow
 @on_both_back_ends
 def test_a_filter_applies_before_the_top_k(home, model):
     class Crowded:

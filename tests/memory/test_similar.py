@@ -49,6 +49,7 @@ def test_without_a_model_a_note_is_added_with_no_offer(memory, embedder):
     assert (added.created, added.similar) == (True, [])
 
 
+@pytest.mark.slow
 def test_the_printed_command_supersedes_and_shows_no_secret():
     text = "--force on main loses the team's commits; use {}. password=hunter2hunter2"
     old = mem("add", "--project", "shop", text.format("a lease"))

@@ -153,6 +153,7 @@ def test_no_reader_lets_a_secret_reach_the_disk(memory, notes, home, name, conte
     assert not any(b"hunter2" in stored for stored in every_file(home).values())
 
 
+@pytest.mark.slow
 def test_stdin_is_known_by_its_text_or_by_the_name_that_it_is_given():
     assert mem("learn", "-", "--dry-run", input=b"# Tea\n\nAt four.")["chunks"][0]["title"] == "Tea"
     assert [mem("learn", "-", input=b"At four.")["added"] for _ in range(2)] == [1, 0]

@@ -52,6 +52,7 @@ def test_a_query_as_a_client_loads_no_store():
     assert loaded.isdisjoint(["click", "sqlite3", "Stemmer", "memory_pipeline.signatures"])
 
 
+@pytest.mark.slow
 def test_a_client_gets_the_results_of_a_local_memory(home, notes, tmp_path, monkeypatch):
     def story():
         shutil.rmtree(notes)

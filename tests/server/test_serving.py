@@ -23,6 +23,7 @@ def server(tmp_path):
         yield server
 
 
+@pytest.mark.slow
 def test_the_default_limits_hold_for_each_caller_and_project(tmp_path):
     with serving(tmp_path, **dict.fromkeys(NO_LIMITS, "")) as server:
         dev = server.caller("shop", blog="write")
@@ -38,6 +39,7 @@ def test_the_default_limits_hold_for_each_caller_and_project(tmp_path):
         server.caller("shop", name="other").post("ingest", 201, text="One more.")
 
 
+@pytest.mark.slow
 def test_a_kill_loses_no_acknowledged_write_and_no_idempotency_key(server):
     dev, acknowledged, numbers = server.caller("shop"), [], count()
     dev.post("ingest", 201, {"Idempotency-Key": "first"}, text="The first note.")

@@ -64,6 +64,7 @@ def cached(home, output=YAML):
     return remind(hook_folder(home), item, pytest.fail).text
 
 
+@pytest.mark.slow
 def test_what_one_agent_learns_is_told_to_anothers_with_its_author(server, project, join, agent):
     first = join("first")
     agent.fails()
@@ -86,6 +87,7 @@ def test_what_one_agent_learns_is_told_to_anothers_with_its_author(server, proje
     assert not [*first.glob("hook.log"), *second.glob("hook.log")]
 
 
+@pytest.mark.slow
 def test_offline_a_hook_answers_from_the_cache_and_its_lessons_wait(server, project, join, agent):
     team = server.caller(project)
     team.post("teach", output=YAML, fix="pip install pyyaml")
@@ -114,6 +116,7 @@ def test_offline_a_hook_answers_from_the_cache_and_its_lessons_wait(server, proj
     assert not (home / "hook.log").exists()
 
 
+@pytest.mark.slow
 def test_a_hook_does_not_wait_for_a_server_that_hangs(server, project, join, agent):
     server.caller(project).post("teach", output=YAML, fix="pip install pyyaml")
     join("patient")
@@ -175,6 +178,7 @@ def test_a_lesson_that_the_server_refuses_is_counted_and_holds_up_no_other(serve
     assert Memory().lookup(TOML, floor=0.7)
 
 
+@pytest.mark.slow
 def test_a_cache_follows_a_server_that_was_restored_from_a_backup(server, project, join, tmp_path):
     join("member")
     Memory().teach(YAML, fix="pip install pyyaml")

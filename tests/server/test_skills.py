@@ -1,5 +1,7 @@
 """Skills over HTTP. `test_api.py` covers each route's scope."""
 
+import pytest
+
 from memory_pipeline.skills.library import Library
 from tests.support import eventually
 from tests.team import serving
@@ -8,6 +10,7 @@ from tests.workflow.shop import Shop
 FILE = "---\nid: notes\ntrigger: custom\nparameters: {n: number}\n---\n<script>Draft.</script>"
 
 
+@pytest.mark.slow
 def test_a_skill_is_saved_edited_triggered_and_followed(tmp_path, user_home):
     with serving(tmp_path) as server:
         shop = Shop(tmp_path, server.home)

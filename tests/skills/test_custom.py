@@ -69,6 +69,7 @@ def test_it_runs_alone_with_only_its_explicit_context_and_its_values_stay_text(s
     ]
 
 
+@pytest.mark.slow
 def test_its_changes_go_to_a_branch_and_the_next_run_starts_clean(shop):
     shop.define(
         {"*.custom": "echo more >> app.txt; say failure Half."},
@@ -100,6 +101,7 @@ def test_what_cannot_run_is_refused_before_any_launch(shop, arguments, cause):
     assert (runs(shop), (shop.home / "worktrees").exists()) == ([], False)
 
 
+@pytest.mark.slow
 def test_a_request_id_launches_once_only(shop):
     with ThreadPoolExecutor() as pool:
         answers = list(pool.map(lambda _: trigger(shop, "quick", "--request-id", "r1"), range(3)))
@@ -111,6 +113,7 @@ def test_a_request_id_launches_once_only(shop):
     assert trigger(shop, "quick", "--request-id", "r2")["created"]
 
 
+@pytest.mark.slow
 def test_a_waiting_run_says_why_and_has_no_checkout(shop, monkeypatch):
     monkeypatch.setenv("POIMEN_SKILL_SLOTS", "1")
     trigger(shop, "slow", "--no-wait")
@@ -140,6 +143,7 @@ def test_a_cancel_ends_its_agent(shop):
     )
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_and_a_kill_is_resumed(shop):
     for ending, status in ((signal.SIGINT, "cancelled"), (signal.SIGKILL, "interrupted")):
         with subprocess.Popen(
@@ -155,6 +159,7 @@ def test_ctrl_c_cancels_and_a_kill_is_resumed(shop):
     assert runs(shop)[1].status == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_nodes_start_launches_once_and_a_start_skill_queues_another_and_exits(shop, monkeypatch):
     monkeypatch.setenv("POIMEN_SKILL_SLOTS", "1")
     shop.define({"*.custom": f"told Begin. && {BIN}/poimen skills trigger quick >&2"})
@@ -173,6 +178,7 @@ def test_a_nodes_start_launches_once_and_a_start_skill_queues_another_and_exits(
     assert len(shop.calls()) == 2
 
 
+@pytest.mark.slow
 def test_a_model_queues_by_a_tool_and_its_transcript_is_shown_redacted(shop, api):
     secret = "echo TOKEN=ghp_abcdefghij0123456789abcdefghij012345"
 
@@ -199,6 +205,7 @@ def test_a_model_queues_by_a_tool_and_its_transcript_is_shown_redacted(shop, api
     eventually(lambda: [one.status for one in runs(shop)] == ["done", "done"])
 
 
+@pytest.mark.slow
 def test_skills_cannot_queue_each_other_for_ever(shop):
     shop.define({"*.custom": f"{BIN}/poimen skills trigger quick >&2 || say failure Deep."})
     trigger(shop, "quick")
@@ -206,6 +213,7 @@ def test_skills_cannot_queue_each_other_for_ever(shop):
     assert len(runs(shop)) == 6
 
 
+@pytest.mark.slow
 def test_a_project_with_no_repository_can_run_one(api, tmp_path):
     api.script.append(report())
     write(tmp_path, {"a.md": "---\nid: a\ntrigger: custom\n---\nGo."})
@@ -213,11 +221,13 @@ def test_a_project_with_no_repository_can_run_one(api, tmp_path):
     assert "done" in run("poimen", "skills", "trigger", "a", "--no-flow").stdout
 
 
+@pytest.mark.slow
 def test_a_run_sees_no_ignored_file_of_the_last(shop):
     shop.define({"*.custom": "[ -e left.pyc ] && say failure Seen.; touch left.pyc"})
     assert [trigger(shop, "quick")["status"] for _ in range(2)] == ["done", "done"]
 
 
+@pytest.mark.slow
 def test_a_skill_that_a_workflow_queues_outlives_the_callers_worktree(shop):
     skills(shop, "pause")
     shop.define(
@@ -227,6 +237,7 @@ def test_a_skill_that_a_workflow_queues_outlives_the_callers_worktree(shop):
     eventually(lambda: runs(shop)[0].status == "done" and runs(shop)[0].skill == "quick")
 
 
+@pytest.mark.slow
 def test_a_parent_that_asks_twice_launches_once(shop):
     ask = f"{BIN}/poimen skills trigger quick >&2"
     trigger(shop.define({"*.custom": f"told Wait. && {ask} && {ask}"}), "slow")

@@ -174,6 +174,7 @@ def test_disabled_queued_and_context_skills_create_no_checkout(shop):
     assert {one.worktree for one in shop.events("Checkpointed")} == {"A+todo.exit+waits"}
 
 
+@pytest.mark.slow
 def test_skills_fire_when_a_step_fails_is_reopened_is_accepted_or_is_cancelled(shop):
     for trigger in (
         "todo.enter",

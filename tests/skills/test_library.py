@@ -112,6 +112,7 @@ def test_a_stale_save_fails_and_changes_nothing(library, seen):
     assert (library.log.head(), library.save(skill("Two.")).revision) == (before, 2)
 
 
+@pytest.mark.slow
 def test_of_processes_that_race_to_save_one_wins(library, tmp_path):
     library.save(skill())
     write(tmp_path, {f"{n}.md": text(f"From {n}.") for n in range(4)})

@@ -110,6 +110,7 @@ def running(shop, *options):
                 os.kill(int(shop.prompt("daemon")), signal.SIGKILL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "exit", "status"),
     [
@@ -134,6 +135,7 @@ def test_resume_ends_orphans_and_restores_the_files(shop, ending, exit, status):
     assert "half" in shop.git("log", "--format=", "--name-only", f"refs/poimen/{name}/A")
 
 
+@pytest.mark.slow
 def test_a_pause_lets_the_call_end_and_begins_no_other(shop):
     with running(shop) as (process, name):
         assert shop.poimen("pause", name)["status"] == "pausing"
@@ -144,6 +146,7 @@ def test_a_pause_lets_the_call_end_and_begins_no_other(shop):
     assert len(shop.calls()) == 4
 
 
+@pytest.mark.slow
 def test_a_cancel_ends_all_work_for_good(shop):
     with running(shop) as (process, name):
         cancelled = shop.poimen("cancel", name)

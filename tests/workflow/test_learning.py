@@ -29,6 +29,7 @@ def faulty(folder, home, name):
     return shop.define(AGENT, steps, verify=[f"{sys.executable} {name}.py"]).without_reviewers()
 
 
+@pytest.mark.slow
 def test_a_second_run_on_another_repository_is_given_the_fix_and_needs_fewer_attempts(
     tmp_path, home
 ):

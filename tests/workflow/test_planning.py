@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from memory_pipeline import Workflow
 from tests.messages import report
 from tests.support import run, write
@@ -36,6 +38,7 @@ def test_one_phase_can_be_run_alone(shop):
     assert stages(shop.without_reviewers().run(phase="Q")) == {"B": ("review", 1)}
 
 
+@pytest.mark.slow
 def test_the_planner_dispatches_from_the_board_and_what_is_not_ready_is_refused(shop):
     board = {"INDEX.md": "- [x] T0.1\n- T0.2 Sum\n- T0.3 after T0.2\n", "T0.2.md": "Add them up."}
     write(shop.top / "tasks", board)
@@ -75,6 +78,7 @@ def test_plan_runs_only_the_planner(shop):
     assert shop.git("for-each-ref", "--format=%(refname)").count("\n") == 0
 
 
+@pytest.mark.slow
 def test_a_failed_plan_is_tried_again_with_memorys_diagnosis(shop, memory):
     memory.teach("The planner failed: KeyError: 'milestone_id'", "Start with A.")
     lost = """say failure "KeyError: 'milestone_id'" """
@@ -84,6 +88,7 @@ def test_a_failed_plan_is_tried_again_with_memorys_diagnosis(shop, memory):
     assert (plan["attempts"], plan["tasks"][0]["id"]) == (2, "A")
 
 
+@pytest.mark.slow
 def test_the_demo_runs_without_a_key_and_says_that_it_is_scripted(tmp_path):
     done = run("poimen", "demo", "sample", "--no-flow", "--json")
     status = json.loads(done.stdout)
