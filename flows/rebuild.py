@@ -1,7 +1,7 @@
 from prefect import flow
 
 from memory_pipeline.locations import GLOBAL
-from memory_pipeline.memory.rebuild import ParityError, rebuilding, with_loss
+from memory_pipeline.memory.rebuild import ParityError, accept_loss, rebuilding, with_loss
 from memory_pipeline.memory.results import Rebuilt
 from tasks import rebuild as stages
 from tasks import reports, snapshots
@@ -18,7 +18,7 @@ def rebuild(project: str = GLOBAL, dry_run: bool = False, verify_parity: bool = 
         verify_parity: In a dry run, fail if the live index differs from the log.
     """
     with flow_store(project) as store, rebuilding(store) as folder:
-        loss = None if dry_run else store.log.accept_loss()
+        loss = None if dry_run else accept_loss(store)
         snapshot = snapshots.snapshot(store, folder)
         embedded = stages.embed(store, snapshot)
         snapshots.expectations(store, snapshot)

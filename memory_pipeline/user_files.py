@@ -14,6 +14,7 @@ _SLIPS = (
     ("[\u00a0\u202f]", "Replace the no-break space with a plain one."),
     ("^```", "Take out the Markdown fence."),
     ("[:=] *[\u201c\u2018]", "Replace the curly quotes with straight ones."),
+    (r'= *"[A-Za-z]:\\[^\\]', "Put a path with backslashes in single quotes."),
     (r"= *(?:True|False|TRUE|FALSE)\b", "Write true and false in small letters."),
 )
 

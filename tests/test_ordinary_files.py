@@ -230,6 +230,11 @@ def test_whatever_the_case_of_its_name(read, kind):
     assert read(kind, plain(kind.text), name) == kind.right
 
 
+@pytest.mark.parametrize("above", [" ", "\t", "\n  "])
+def test_a_skill_may_start_with_stray_spaces(read, above):
+    assert read(KINDS["skill"], above + plain(KINDS["skill"].text)) == KINDS["skill"].right
+
+
 @pytest.mark.parametrize(
     ("kind", "right", "wrong", "message"),
     [
@@ -244,6 +249,7 @@ def test_whatever_the_case_of_its_name(read, kind):
         ("settings", '"fp32"', "\u201cfp32\u201d", "line 2.*curly quotes"),
         ("settings", "node =", "node\u00a0=", "line 1.*no-break space"),
         ("settings", "node", 'URL = "a"\nnode', "'url' is given twice"),
+        ("settings", '"fp32"', '"C:\\Users\\me"', "line 2.*backslashes in single quotes"),
         ("rules", "marks", "Marks", "Did you mean 'marks'"),
     ],
 )

@@ -107,7 +107,7 @@ def _model(store: Store) -> str:
 
 
 def _log(store: Store) -> str:
-    return f"{store.project}: {count(check_log(store), 'event')}"
+    return f"{store.project}: {count(check_log(store), 'event')}; `mem verify` also reads the runs"
 
 
 def _index(store: Store) -> str:

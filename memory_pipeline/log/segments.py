@@ -109,10 +109,13 @@ def read_segment(
 def require_acknowledged(folder: Path, end: Position, acknowledged: int) -> None:
     if end.seq < acknowledged:
         line = end.seq - sealed_end(folder).seq + 1
+        remedy = f"delete {folder / ACKNOWLEDGED}"
+        if folder.name == "learn":  # Its index has to let go of the events too.
+            remedy = f"run `mem rebuild --project {folder.parent.name}`"
         raise LostEventsError(
             f"The log has lost events at {folder / LATEST}, line {line}: it ends after event "
-            f"{end.seq}, and {acknowledged} were acknowledged.\nRestore it from a backup, or "
-            f"accept the loss by deleting {folder / ACKNOWLEDGED}."
+            f"{end.seq}, and {acknowledged} were acknowledged.\nRestore it from a backup. "
+            f"To accept the loss, keep a copy of the home and {remedy}."
         )
 
 

@@ -1,8 +1,8 @@
 """`verify` and `status`: is the store sound, and what does it hold?"""
 
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
 
 from memory_pipeline.errors import PoimenError, ServiceError, StoreError, disk_faults
@@ -13,60 +13,66 @@ from memory_pipeline.log.blob_files import blob_files, read_blobs
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.parity import check_drift
 from memory_pipeline.memory.purging.purge import finish_purges
+from memory_pipeline.memory.purging.tombstones import unaudited
 from memory_pipeline.memory.results import Status, Verified
 from memory_pipeline.memory.roots import missing_roots
 from memory_pipeline.memory.store import Store
-from memory_pipeline.memory.streams import LEARN, SKILLS, blob_folders, run_names, stream
+from memory_pipeline.memory.streams import SKILLS, blob_folders, run_names, stream
 from memory_pipeline.memory.vectors import require_same_model, still_pending
-from memory_pipeline.records.events import Purged, decode_event
 from memory_pipeline.records.knowledge import LEVELS
 from memory_pipeline.settings import Settings
 
 
 def verify(stores: Sequence[Store]) -> Verified:
-    """Check every line of each log and, where that is sound, the index against it."""
-    events, problems, warnings = 0, [], []
+    """Check every line of each log and every blob and, where the log is sound, the index."""
+    events, problems, warnings = 0, list[str](), []
     for store in stores:
-        try:
-            with disk_faults():
-                warnings += finish_purges(store)
-                events += check_log(store)
-                _check_other_streams(store)
-                _check_blobs(store)
-                store.require_own_servers()
-                drift = check_drift(store)
-        except (StoreError, ServiceError) as error:
-            problems += [] if str(error) in problems else [str(error)]
-            continue
-        if not drift.ok:
-            problems.append(
-                f"The index of project {store.project} differs from its log: "
-                f"{drift.describe().rstrip('.')}. `mem rebuild --project {store.project}` makes "
-                "a new index from the log as it is."
-            )
-        warnings += [
-            f"An unfinished write was set aside in {path}. Delete it if you miss nothing."
-            for path in store.log.torn_writes()
-        ]
+        with _noting(problems):
+            warnings += finish_purges(store)
+            events += check_log(store)
+            _check_index(store)
+            warnings += [
+                f"An unfinished write was set aside in {path}. Delete it if you miss nothing."
+                for path in store.log.torn_writes()
+            ]
+        with _noting(problems):
+            _check_other_streams(store)
+        with _noting(problems):
+            _check_blobs(store)
     return Verified(not problems, events, problems, warnings)
 
 
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    """So that one fault does not hide the next."""
+    try:
+        with disk_faults():
+            yield
+    except (StoreError, ServiceError) as error:
+        problems += [] if str(error) in problems else [str(error)]
+
+
 def check_log(store: Store) -> int:
-    """How many events a project's streams have. Raises `StoreError` at any damage."""
-    count, unaudited = sum(1 for _ in Journal(store).events()), {}
-    for entry in () if store.is_empty() else store.log.read(until=store.log.head()):
-        count += 1
-        if entry.amended:
-            unaudited[entry.amended] = entry.seq
-        if isinstance(event := decode_event(entry.type, entry.data), Purged):
-            for digest in event.lines.get(LEARN, ()):
-                unaudited.pop(digest, None)
-    for seq in unaudited.values():
+    """How many events a project's memory has. Raises `StoreError` at any damage."""
+    captured = sum(1 for _ in Journal(store).events())
+    if store.is_empty():
+        return captured
+    for seq in unaudited(store.log).values():
         raise StoreError(
-            f"Event {seq} in {store.log.folder} was amended, and by no purge. "
-            "Restore that line from a backup."
+            f"Event {seq} in {store.log.folder} was amended, and by no purge. Restore the log "
+            "from a backup, and purge again what was purged since."
         )
-    return count
+    return captured + store.log.head().seq
+
+
+def _check_index(store: Store) -> None:
+    store.require_own_servers()
+    if not (drift := check_drift(store)).ok:
+        raise StoreError(
+            f"The index of project {store.project} differs from its log: "
+            f"{drift.describe().rstrip('.')}. `mem rebuild --project {store.project}` makes "
+            "a new index from the log as it is."
+        )
 
 
 def _check_other_streams(store: Store) -> None:

@@ -18,6 +18,7 @@ from memory_pipeline.errors import (
 from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.signing import sign_lessons
 from memory_pipeline.memory.parity import check_drift, check_parity
+from memory_pipeline.memory.purging.tombstones import unaudited
 from memory_pipeline.memory.results import Parity, Rebuilt
 from memory_pipeline.memory.snapshotting import (
     live_vectors,
@@ -27,7 +28,9 @@ from memory_pipeline.memory.snapshotting import (
     workspace,
 )
 from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.streams import LEARN
 from memory_pipeline.memory.vectors import embed_pending, without_model
+from memory_pipeline.records.events import Purged, encode_event
 from memory_pipeline.snapshots.snapshot import Snapshot
 
 
@@ -50,7 +53,7 @@ def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
     from memory_pipeline.snapshots.expectations import check, require_met
 
     with rebuilding(store) as folder:
-        loss = None if dry_run else store.log.accept_loss()
+        loss = None if dry_run else accept_loss(store)
         snapshot = snapshot_log(store, folder)
         embedded = embed_snapshot(store, snapshot)
         require_met(check(snapshot))
@@ -81,6 +84,15 @@ def rebuilding(store: Store) -> Iterator[Path]:
             if draft:
                 with suppress(ServiceError):  # The next rebuild clears it away.
                     draft.discard()
+
+
+def accept_loss(store: Store) -> str | None:
+    """Take a log that has lost its end as it is. A purge's audit that went too is written anew."""
+    with store.log.lock():
+        if (loss := store.log.accept_loss()) and (lines := unaudited(store.log)):
+            audit = Purged([], lines={LEARN: list(lines)})
+            store.log.append([encode_event(audit, store.caller.name)])
+    return loss
 
 
 def embed_snapshot(store: Store, snapshot: Snapshot) -> Embedded:

@@ -173,8 +173,9 @@ class Store:
                 index.apply(batch)
         except ForeignPositionError as error:
             raise ForeignPositionError(
-                f"The index does not belong to the log. {first_line(error)}.\nRestore the log, or "
-                f"accept it as it is with `mem rebuild --project {self.project}`."
+                f"The index does not belong to the log. {first_line(error)}.\nRestore the log. To "
+                "accept it as it is, keep a copy of the home and run "
+                f"`mem rebuild --project {self.project}`."
             ) from error
 
     def close(self) -> None:

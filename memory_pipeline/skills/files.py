@@ -30,7 +30,8 @@ def parse_skill(origin: str, text: str) -> Skill:
         raise InputError(
             f"{origin}:1: A Skill starts with its `id` and `trigger` between --- lines."
         )
-    document = Document.parse(origin, parts[1])
+    above, dashes, fields = parts[1].partition("---")  # To YAML, indented dashes are text.
+    document = Document.parse(origin, "\n" * above.count("\n") + dashes + fields)
     if isinstance(document.data, dict):
         if "instructions" in map(folded, document.data):
             raise document.error(("instructions",), "The `instructions` go below the front matter.")

@@ -5,10 +5,12 @@ from zipfile import ZipFile
 import pytest
 
 from memory_pipeline import InputError, Memory
+from memory_pipeline.index.sqlite.glance import Glance
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.moving import importing
 from memory_pipeline.records import events as e
+from memory_pipeline.signatures import Failure
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Skill
 from tests.custody.searching import holding
@@ -268,3 +270,11 @@ def test_outside_a_repository_the_archive_names_the_project(memory, tmp_path):
     env = {"POIMEN_HOME": str(tmp_path / "there")}
     assert mem("import", "shop.zip", env=env)["project"] == "shop"
     assert mem("import", "shop.zip", "--project", "other", env=env)["records"] == 1
+
+
+def test_a_hook_knows_an_imported_lesson_at_once(memory, there, move, tmp_path):
+    memory.teach(missing("yaml"), "pip install pyyaml")
+    move(memory, there)
+    keys = [cause.key for cause in Failure(missing("yaml")).causes]
+    [(_, _, lesson)] = Glance.at(tmp_path / "there/index/shop").exact(keys)
+    assert lesson["fix"] == "pip install pyyaml"

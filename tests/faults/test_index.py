@@ -1,5 +1,6 @@
 """The index is derived: no fault of it loses a write, and it covers for none of the log's."""
 
+import re
 import resource
 import shutil
 from contextlib import contextmanager, suppress
@@ -73,7 +74,7 @@ def test_a_log_that_lost_its_end_is_refused_with_no_index_to_tell(
     shutil.rmtree(home / "index")
     latest = home / "log/shop/learn/latest.jsonl"
     latest.unlink() if kept is None else latest.write_bytes(latest.read_bytes()[:kept])
-    assert "lost events" in memory.verify().problems[0]
+    assert re.search("lost events.*\n.*mem rebuild --project shop", memory.verify().problems[0])
     for use in (
         lambda: memory.query("first"),
         lambda: memory.add("Third."),
@@ -87,6 +88,25 @@ def test_a_log_that_lost_its_end_is_refused_with_no_index_to_tell(
     assert f"without its events {3 if kept else 1} to 4" in rebuilt.degraded[0]
     assert rebuilt.degraded[0] in caplog.text
     assert memory.verify().ok
+
+
+def test_a_log_that_lost_the_audit_of_a_purge_is_sound_once_that_is_accepted(memory, home):
+    memory.add("The word is zq7wombat9phone."), memory.add("Kept.")
+    memory.purge(matching="zq7wombat9phone")
+    latest = home / "log/shop/learn/latest.jsonl"
+    latest.write_bytes(latest.read_bytes()[:-40])
+    assert memory.rebuild().degraded
+    assert (memory.verify().problems, texts(memory.query("word"))) == ([], ["Kept."])
+
+
+def test_damage_to_one_stream_does_not_hide_anothers(memory, home):
+    memory.add("Acknowledged.")
+    FileLog(home / "log/shop/skills").append([("Noted", b"{}")])
+    for latest in home.glob("log/shop/*/latest.jsonl"):
+        latest.write_bytes(b"")
+    learn, skills = memory.verify().problems
+    assert "shop/learn/latest.jsonl" in learn
+    assert f"delete {home}/log/shop/skills/acknowledged" in skills
 
 
 def test_a_damaged_index_does_not_make_the_nightly_repair_accept_a_loss(memory, store, home):

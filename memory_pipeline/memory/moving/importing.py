@@ -13,6 +13,7 @@ from memory_pipeline.log import Entry
 from memory_pipeline.log.archive import every_entry
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.lessons import own_rules
+from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
 from memory_pipeline.memory.moving.archive import VECTORS, Archive
 from memory_pipeline.memory.moving.merging import Merge, digests_of, fold_checked
@@ -65,7 +66,7 @@ def _checked(archive: Archive) -> Knowledge:
 def _merge_knowledge(store: Store, archive: Archive, theirs: Knowledge, warnings: list[str]) -> int:
     if LEARN not in archive.manifest.streams:
         return 0
-    with store.writing() as index:
+    with writing_lessons(store) as index:  # A hook finds only those that are signed.
         merge = Merge(store.log.read(), theirs)
         count = _adopt(store.log, merge.news(archive.entries(LEARN)))
         store.catch_up(index)

@@ -24,3 +24,15 @@ def audits(log: EventLog) -> Iterator[Purged]:
 
 def purged_parts(log: EventLog, id: str) -> list[str]:
     return [part for audit in audits(log) for part in audit.parts.get(id, ())]
+
+
+def unaudited(log: EventLog) -> dict[str, int]:
+    """The lines of a `learn` stream that no purge says it amended: their numbers, by digest."""
+    lines = {}
+    for entry in log.read(until=log.head()):
+        if entry.amended:
+            lines[entry.amended] = entry.seq
+        if isinstance(event := decode_event(entry.type, entry.data), Purged):
+            for digest in event.lines.get("learn", ()):
+                lines.pop(digest, None)
+    return lines
