@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 # Left to itself, xdist starts last the files with the fewest tests, and those take longest.
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: quickstart test test-slow test-all check benchmark services services-stop install-torch schema constraints
+.PHONY: quickstart test test-slow test-all fuzz check benchmark services services-stop install-torch schema constraints
 
 quickstart: $(VENV)/.installed  ## Learn, search and rebuild; FOLDER=path learns your own notes
 	@$(BIN)/poimen quickstart $(if $(FOLDER),"$(FOLDER)")
@@ -19,6 +19,10 @@ test-slow: $(VENV)/.installed-dev  ## Run those
 
 test-all: $(VENV)/.installed-dev  ## Run every test
 	$(PYTEST)
+
+fuzz: $(VENV)/.installed-dev  ## Give the parsers more inputs, and see that their time is linear
+	FUZZ_EXAMPLES=500 $(BIN)/pytest tests/fuzz
+	$(BIN)/python -m benchmarks.parsers
 
 check: $(VENV)/.installed-dev  ## Lint, format, types and import rules
 	$(BIN)/ruff check .

@@ -54,7 +54,8 @@ _PLACE = re.compile(
             (?: : | (?<=\d)$ | \ -(?=\ ) | (?=\ +(?i:error|warn|[A-Z]+\d))
               | (?<=\d)(?=\ [A-Z][a-z]) )
       | \(\d+(?:[,:]\d+){0,3}\)\ ?: | :\[\d+,\d+\]:? | \ \(line\ \d+\): ) \s*
-  | (?:[^\s:]+:\ )? (?:cmd\.\ )? line:?\ ?\d+:\ + | [^\s:]+:\ \d+:\ +       # Shells
+  | (?:[A-Za-z]:(?=[/\\]))?                                                 # A drive,
+    (?: (?:[^\s:]+:\ )? (?:cmd\.\ )? line:?\ ?\d+:\ + | [^\s:]+:\ \d+:\ + ) # and shells.
   | \S*\(\.\w+[^\s)]*\):\ + | \S+:function\ \S+:\ +                         # Linkers
   | \d+:\d+:?\ +(?=[A-Za-z✖⚠])                                             # Below a file's name
     """

@@ -106,3 +106,8 @@ def test_lines_that_a_console_has_padded(sample, width, blank):
 def test_anything_gets_a_signature_or_none(output):
     signed = signature(output)
     assert signed is None or (len(signed.signature) == 16 and len(signed.excerpt) <= 2000)
+
+
+def test_a_script_on_a_windows_drive():
+    said = "rm: cannot remove 'old': No such file\n{}/deploy.sh: line 3: jq: command not found\n"
+    assert signature(said.format("C:/work")).signature == signature(said.format("/srv")).signature
