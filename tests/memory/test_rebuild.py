@@ -199,7 +199,8 @@ def test_an_index_refuses_a_log_that_it_was_not_built_from(memory, store, home, 
     for use in (memory.query, memory.add):
         with pytest.raises(StoreError, match="does not belong to the log"):
             use("second")
-    with pytest.raises(StoreError, match="does not belong to the log"):
+    cause = {"replaced": "does not belong to the log", "shortened": "has lost events"}[harm]
+    with pytest.raises(StoreError, match=cause):
         needs_repair(store)
     assert "lost events" in memory.verify().problems[0]
     assert memory.rebuild().swapped
