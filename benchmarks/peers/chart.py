@@ -13,8 +13,8 @@ PANELS = {
     "Warm search, 300 records": "lower",
     "Warm search, 10,000 records": "lower",
     "nDCG@10, mean": "higher",
-    "Recurring failures recognised": "higher",
-    "Wrong fixes": "lower",
+    "Failures recognised, development set": "higher",
+    "Wrong fixes, development set": "lower",
     "Look-up from a fresh process": "lower",
 }
 """The figures that are drawn, two to a row, and which way is better."""

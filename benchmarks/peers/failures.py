@@ -28,8 +28,8 @@ def failures(bench: Bench) -> Iterator[Figure]:
         recall[system.name], wrong[system.name] = (
             100 * share for share in recall_and_wrong(later, answers)
         )
-    yield Figure("Recurring failures recognised", "%", recall)
-    yield Figure("Wrong fixes", "%", wrong)
+    yield Figure("Failures recognised, development set", "%", recall)
+    yield Figure("Wrong fixes, development set", "%", wrong)
 
     def mem(turn: int) -> float:
         command = ["lookup", "--json", "--project", PROJECT]

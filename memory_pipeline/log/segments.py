@@ -114,7 +114,8 @@ def require_acknowledged(folder: Path, end: Position, acknowledged: int) -> None
             remedy = f"run `mem rebuild --project {folder.parent.name}`"
         raise LostEventsError(
             f"The log has lost events at {folder / LATEST}, line {line}: it ends after event "
-            f"{end.seq}, and {acknowledged} were acknowledged.\nRestore it from a backup. "
+            f"{end.seq}, and {acknowledged} were acknowledged.\nRestore it from a backup, and "
+            "repeat any purge made since. "
             f"To accept the loss, keep a copy of the home and {remedy}."
         )
 
@@ -183,9 +184,10 @@ def _require_whole(segment: Sealed, reached: Position) -> None:
 
 
 def _damaged(path: str, line: int, reason: str) -> StoreError:
-    return StoreError(
-        f"The log is damaged at {path}, line {line}: {reason}. Restore that line from a backup."
-    )
+    advice = "Restore that line from a backup, and repeat any purge made since."
+    if Path(path).name == LATEST:
+        advice += " With no backup, copy the home, delete the lines from there on, and verify."
+    return StoreError(f"The log is damaged at {path}, line {line}: {reason}.\n{advice}")
 
 
 def _foreign(folder: Path, position: Position) -> ForeignPositionError:

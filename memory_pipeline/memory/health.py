@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from hashlib import sha256
 
 from memory_pipeline.errors import PoimenError, ServiceError, StoreError, disk_faults
 from memory_pipeline.index import Filter, Index, NoWordSearchError
@@ -13,11 +12,11 @@ from memory_pipeline.log.blob_files import blob_files, read_blobs
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.parity import check_drift
 from memory_pipeline.memory.purging.purge import finish_purges
-from memory_pipeline.memory.purging.tombstones import unaudited
+from memory_pipeline.memory.purging.tombstones import unaudited, unerased
 from memory_pipeline.memory.results import Status, Verified
 from memory_pipeline.memory.roots import missing_roots
 from memory_pipeline.memory.store import Store
-from memory_pipeline.memory.streams import SKILLS, blob_folders, run_names, stream
+from memory_pipeline.memory.streams import SKILLS, blob_folders, imported_files, run_names, stream
 from memory_pipeline.memory.vectors import require_same_model, still_pending
 from memory_pipeline.records.knowledge import LEVELS
 from memory_pipeline.settings import Settings
@@ -62,6 +61,11 @@ def check_log(store: Store) -> int:
             f"Event {seq} in {store.log.folder} was amended, and by no purge. Restore the log "
             "from a backup, and purge again what was purged since."
         )
+    if ids := unerased(store.log):
+        raise StoreError(
+            f"The log in {store.log.folder} holds text that was purged, as after a restore. "
+            f"Repeat that purge, or run `mem purge {' '.join(ids)} --project {store.project}`."
+        )
     return captured + store.log.head().seq
 
 
@@ -86,9 +90,7 @@ def _check_blobs(store: Store) -> None:
         for file in blob_files(folder):
             with suppress(FileNotFoundError):  # It has just been archived.
                 read_blobs(file, folder)
-    for original in store.folder("blobs").glob("imported/[0-9a-f]*"):
-        if sha256(original.read_bytes()).hexdigest() != original.name:
-            raise StoreError(f"{original} is damaged. Restore it from a backup, or delete it.")
+    deque(imported_files(store), maxlen=0)
 
 
 def status(store: Store) -> Status:

@@ -1,7 +1,10 @@
 """All the streams of a project, also those whose events only a higher floor can read."""
 
+from collections.abc import Iterator
+from hashlib import sha256
 from pathlib import Path
 
+from memory_pipeline.errors import StoreError
 from memory_pipeline.locations import stream_folders
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.journal import Journal
@@ -27,3 +30,11 @@ def run_names(store: Store) -> list[str]:
 def blob_folders(store: Store) -> dict[str, Path]:
     """By the kind of run whose blobs they hold."""
     return {kind: store.folder("blobs") / kind for kind in RUN_KINDS}
+
+
+def imported_files(store: Store) -> Iterator[tuple[str, bytes]]:
+    """Those that Skills were imported from, each with the hash that it is named by."""
+    for file in store.folder("blobs").glob("imported/[0-9a-f]*"):
+        if sha256(content := file.read_bytes()).hexdigest() != file.name:
+            raise StoreError(f"{file} is damaged. Restore it from a backup, or delete it.")
+        yield file.name, content

@@ -15,11 +15,13 @@ _SURROGATE = "[\ud800-\udfff]"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _SAMPLE = 8192
+_NARROW = re.compile(rb"[ -~]{8}")
+_WIDE = re.compile(rb"(?:[\t\n\r -~]\0){4}")
 
 
 def decode(content: bytes) -> str:
     """Read UTF-8, UTF-16, UTF-32 or Windows-1252. Raises `ValueError` for binary data."""
-    text = content.decode(encoding_of(content), "surrogateescape")
+    text = _decoded(content, "surrogateescape")
     sample = text[:_SAMPLE]
     if len(_CONTROL.findall(sample)) > len(sample) / 100:
         raise ValueError("binary data, not text")
@@ -28,7 +30,7 @@ def decode(content: bytes) -> str:
 
 def decode_any(content: bytes) -> str:
     """What text there is, even in a binary or torn file."""
-    return clean(content.decode(encoding_of(content), "replace").removeprefix("\ufeff"))
+    return clean(_decoded(content, "replace").removeprefix("\ufeff"))
 
 
 def has_unknown_encoding(content: bytes) -> bool:
@@ -71,9 +73,37 @@ def encoding_of(content: bytes) -> str:
     # UTF-16 without a mark shows in the zero halves of its spaces and Latin letters.
     sample = content[:_SAMPLE]
     even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > len(sample) / 4 and min(even, odd) < len(sample) / 50:
+    is_wide = max(even, odd) > len(sample) / 4 and min(even, odd) < len(sample) / 50
+    if is_wide and not _narrow_start(sample):
         return "utf-16-be" if even > odd else "utf-16-le"
     return "utf-8"
+
+
+def _decoded(content: bytes, errors: str) -> str:
+    """PowerShell's `>>` appends UTF-16 to any file, and other programs append UTF-8 to its own."""
+    if b"\0" in content and _WIDE.search(content) and not content.startswith(codecs.BOM_UTF16_BE):
+        start, end = _narrow_start(content), _narrow_end(content)
+        wide = content[start:end]
+        if len(wide) < len(content) and len(wide) % 2 == 0 and wide.endswith(b"\n\0"):
+            middle = wide.decode("utf-16-le", "replace").removeprefix("\ufeff")
+            head, tail = (part.decode("utf-8", errors) for part in (content[:start], content[end:]))
+            return head + middle + tail
+    return content.decode(encoding_of(content), errors)
+
+
+def _narrow_start(content: bytes) -> int:
+    """How many bytes before the first UTF-16 character are text of one byte a letter."""
+    head = content.partition(b"\0")[0][:-1]
+    if content.startswith(codecs.BOM_UTF16_LE) or not _NARROW.search(head):
+        return 0
+    line = head.rfind(b"\n") + 1
+    return len(head) if re.fullmatch(rb"[\t -~]*", head[line:]) else line
+
+
+def _narrow_end(content: bytes) -> int:
+    """Where such lines begin after the last one."""
+    tail = content.rpartition(b"\0")[2]
+    return len(content) - (len(tail) if tail.endswith(b"\n") and _NARROW.search(tail) else 0)
 
 
 def _recover(escaped: re.Match[str]) -> str:

@@ -4,7 +4,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from memory_pipeline import InputError, Memory
+from memory_pipeline import InputError, Memory, StoreError
 from memory_pipeline.index.sqlite.glance import Glance
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.stream import FileLog
@@ -233,6 +233,19 @@ def test_a_bad_archive_is_refused_before_anything_is_written(memory, there, chan
     with pytest.raises(InputError, match=cause):
         there.import_("shop.zip")
     assert there.status().events == 0
+
+
+def test_a_damaged_file_of_a_skill_neither_leaves_nor_arrives(memory, there, shop, home):
+    write(shop.top, {"AGENTS.md": "Use npm."})
+    shop.poimen("skills", "import", "AGENTS.md", "--project", "shop")
+    (original,) = home.glob("blobs/shop/imported/*")
+    memory.export("shop.zip")
+    repacked("shop.zip", edit(f"imported/{original.name}", lambda content: content + b"x"))
+    with pytest.raises(InputError, match="does not match its hash"):
+        there.import_("shop.zip")
+    original.write_text("Use yarn.")
+    with pytest.raises(StoreError, match="is damaged"):
+        memory.export("again.zip")
 
 
 def test_an_event_that_would_block_every_rebuild_is_refused(memory, there, store, monkeypatch):

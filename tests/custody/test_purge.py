@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 from msgspec.structs import replace
 
-from memory_pipeline import InputError, Memory, ServiceError
+from memory_pipeline import InputError, Memory, ServiceError, StoreError
 from memory_pipeline.errors import ConflictError
 from memory_pipeline.log.amending import amend
 from memory_pipeline.log.blobs import FileBlobs
@@ -266,6 +266,45 @@ def test_copies_that_are_not_ours_to_change_are_listed(memory, home):
     listed = {one.path for one in memory.purge(matching=SECRET).unreachable}
     assert listed == {str(home / name) for name in holding(home, SECRET)}
     assert len(listed) == 2
+
+
+def test_another_projects_compressed_copies_are_listed(memory, home, embedder, notes):
+    with Memory(home, "other", embedder=embedder) as other:
+        other.add_many([{"text": f"The staging door opens at {n}."} for n in range(9)])
+        other.add(LEAK), other.capture("deploy", exit=1, output=f"error: {LEAK}", cwd=notes)
+        Journal(other._store).archive(time.time() + 1)
+        other.rebuild()
+    write(home, {"torn.gz": b"\x1f\x8b\x08", "torn.parquet": b"PAR1"})
+    listed = {one.path for one in memory.purge([memory.add(LEAK).id]).unreachable}
+    (home / "torn.gz").unlink(), (home / "torn.parquet").unlink()
+    assert {".gz", ".parquet"} <= {os.path.splitext(path)[1] for path in listed}
+    assert listed >= {str(home / name) for name in holding(home, LEAK)}
+
+
+def test_a_purged_line_that_came_back_from_a_backup_is_reported(memory, home):
+    id = memory.add(LEAK).id
+    backup = (latest := home / "log/shop/learn/latest.jsonl").read_bytes().splitlines(True)
+    memory.purge(matching=SECRET)
+    latest.write_bytes(b"".join([backup[0], *latest.read_bytes().splitlines(True)[1:]]))
+    assert f"`mem purge {id} --project shop`" in memory.verify().problems[0]
+    memory.purge([id])
+    assert holding(home, SECRET) == []
+    assert_sound(memory)
+
+
+def test_damage_stops_a_purge_and_says_how_to_go_on_without_a_backup(memory, home, embedder):
+    with Memory(home, "other", embedder=embedder) as other:
+        other.add(LEAK)
+    memory.add(LEAK), memory.add(SAFE), memory.add("Later.")
+    latest = home / "log/shop/learn/latest.jsonl"
+    latest.write_bytes(latest.read_bytes().replace(b"8081", b"6666"))
+    with pytest.raises(StoreError, match=r"(?s)Nothing was purged.*line 3.*delete the lines"):
+        memory.purge(matching=SECRET)
+    latest.write_bytes(b"".join(latest.read_bytes().splitlines(True)[:2]))
+    assert "mem rebuild" in memory.verify().problems[0]
+    memory.rebuild()
+    assert memory.purge(matching=SECRET).projects == ["other", "shop"]
+    assert holding(home, SECRET) == []
 
 
 def test_a_snapshot_that_was_under_way_does_not_bring_it_back(memory, store, home):

@@ -31,3 +31,32 @@ def test_what_databases_reject_is_cleaned():
 
 def test_colour_codes_are_dropped():
     assert clean("\x1b[1;31merror\x1b[0m: TOKEN=\x1b[32mabc\x1b[K") == "error: TOKEN=abc"
+
+
+@pytest.mark.parametrize(
+    "encodings",
+    [
+        ("utf-8", "utf-16-le"),
+        ("utf-8-sig", "utf-16"),
+        ("cp1252", "utf-16-le"),
+        ("utf-16", "utf-8"),
+        ("utf-8", "utf-16-le", "utf-8"),
+    ],
+)
+@pytest.mark.parametrize("times", [(1, 1, 1), (400, 1, 1), (1, 400, 1)])
+def test_a_file_that_was_continued_in_another_encoding_is_read_whole(encodings, times):
+    parts = [TEXT * count for count, _ in zip(times, encodings, strict=False)]
+    saved = map(str.encode, (part.replace("\n", "\r\n") for part in parts), encodings)
+    assert decode(b"".join(saved)) == "".join(parts)
+
+
+@pytest.mark.parametrize(("first", "more"), [("port = 8080", "\n"), ("The port\n", "Порт ")])
+def test_the_seam_is_found_without_a_line_end_and_before_any_script(first, more):
+    more += "is taken\n"
+    assert decode(first.encode() + more.encode("utf-16-le")) == first + more
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+def test_chinese_whose_bytes_look_like_ascii_is_not_taken_for_a_mix(encoding):
+    text = "Read this line first.\n乡乢乣乤上 then this one\n乡乢乣乤上"
+    assert decode(text.encode(encoding)) == text

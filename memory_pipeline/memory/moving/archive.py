@@ -11,6 +11,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 from typing import IO
 from zipfile import BadZipFile, ZipFile
@@ -66,6 +67,9 @@ class Archive:
                 raise BadZipFile(f"{damaged} does not match its checksum")
             for name in files:
                 self._zip.getinfo(name)
+                digest = name.removeprefix("imported/")
+                if digest != name and sha256(self._zip.read(name)).hexdigest() != digest:
+                    raise BadZipFile(f"{name} does not match its hash")
             for name, end in streams.items():
                 last = None
                 for last in self.entries(name):

@@ -17,7 +17,15 @@ from memory_pipeline.memory.purging.purge import finish_purges
 from memory_pipeline.memory.results import Exported
 from memory_pipeline.memory.snapshotting import refresh_snapshot
 from memory_pipeline.memory.store import Store
-from memory_pipeline.memory.streams import CAPTURE, LEARN, SKILLS, blob_folders, run_names, stream
+from memory_pipeline.memory.streams import (
+    CAPTURE,
+    LEARN,
+    SKILLS,
+    blob_folders,
+    imported_files,
+    run_names,
+    stream,
+)
 from memory_pipeline.records.rewriting import rewritten
 from memory_pipeline.redaction import redact
 
@@ -38,8 +46,8 @@ def export(store: Store, file: BinaryIO, name: str) -> Exported:
             for blobs in (read_blobs(one, folder) for one in blob_files(folder)):
                 for reference, content in blobs.items():
                     writer.add_file(f"blobs/{kind}/{reference}", writer.redacted(content))
-        for original in store.folder("blobs").glob("imported/[0-9a-f]*"):
-            writer.add_file(f"imported/{original.name}", original.read_bytes())
+        for digest, content in imported_files(store):
+            writer.add_file(f"imported/{digest}", content)
         if LEARN in writer.streams:
             refresh_snapshot(store)
             archive.write(store.snapshot().vectors(store.embedder.name), VECTORS)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from memory_pipeline.access import EVERY_PROJECT
-from memory_pipeline.errors import InputError, UnknownIdError, disk_faults
+from memory_pipeline.errors import InputError, StoreError, UnknownIdError, disk_faults
 from memory_pipeline.locations import all_projects, cache_folders
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.curation import resolve
@@ -47,7 +47,7 @@ def purge_home(
         chosen = [one for one in every if matching.texts or one.project in named]
         requests = [Request(named.get(one.project, ()), matching, quoted) for one in chosen]
         # What would be refused in one project is refused before another is changed.
-        plans = list(map(make_plan, chosen, requests)) if dry_run or len(chosen) > 1 else []
+        plans = _plans(chosen, requests) if dry_run or len(chosen) > 1 else []
         for number, store in enumerate(chosen):
             plan = plans[number] if dry_run else _carry_out(store, requests[number], report)
             if plan.lines or plan.blobs:
@@ -72,6 +72,13 @@ def finish_purges(store: Store) -> list[str]:
     with disk_faults(), erasing.purging(store):
         waiting = erasing.finish(store)
     return waiting or [f"A purge of {store.project} had been cut short, and is now settled."]
+
+
+def _plans(stores: Iterable[Store], requests: Iterable[Request]) -> list[Plan]:
+    try:
+        return list(map(make_plan, stores, requests))
+    except StoreError as error:
+        raise StoreError(f"Nothing was purged, in any project. {error}") from error
 
 
 def _carry_out(store: Store, request: Request, report: Purged) -> Plan:

@@ -1,8 +1,11 @@
 """The copies that are in no stream, blob or index: clear those that are ours, and list the rest."""
 
+import gzip
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import BufferedIOBase
 from pathlib import Path
 
 from memory_pipeline.memory.purging.secret import Secret
@@ -12,6 +15,7 @@ _COPIES = {"blobs": ["trees/*", "imported/*", "**/.*.tmp"], "log": ["**/torn-*",
 _DERIVED = {"index": ["*.json", ".*.tmp"], "vault": ["**/.*.tmp"]}
 _JOURNALS = "*.log", "*.log.*", "prefect/*.log", "spool/*.json", "spool/.*.tmp"
 _BLOCK, _OVERLAP = 16 << 20, 1 << 20
+_ROWS = 2000
 
 
 def delete_copies(store: Store, secret: Secret) -> None:
@@ -47,12 +51,32 @@ def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
 def _holding(files: Iterable[Path], secret: Secret) -> Iterator[Path]:
     for path in files if secret.texts else ():
         with suppress(FileNotFoundError):
-            if path.is_file() and any(map(secret.is_in, _blocks(path))):
+            if path.is_file() and any(map(secret.is_in, _contents(path))):
                 yield path
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
+def _contents(path: Path) -> Iterator[bytes]:
+    """A file's bytes and, as far as it can be unpacked, what is compressed in them."""
     with open(path, "rb") as file:
-        block = b""
-        while more := file.read(_BLOCK):
-            yield (block := block[-_OVERLAP:] + more)
+        yield from _blocks(file)
+    if path.suffix == ".gz":
+        with suppress(gzip.BadGzipFile, EOFError, zlib.error), gzip.open(path) as packed:
+            yield from _blocks(packed)
+    elif path.suffix == ".parquet":
+        yield from _columns(path)
+
+
+def _blocks(file: BufferedIOBase) -> Iterator[bytes]:
+    block = b""
+    while more := file.read(_BLOCK):
+        yield (block := block[-_OVERLAP:] + more)
+
+
+def _columns(path: Path) -> Iterator[bytes]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with suppress(pa.ArrowException, OSError), pq.ParquetFile(path) as table:
+        for batch in table.iter_batches(_ROWS):
+            buffers = (buffer for column in batch.columns for buffer in column.buffers())
+            yield from (buffer.to_pybytes() for buffer in buffers if buffer)

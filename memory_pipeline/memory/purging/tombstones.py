@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from memory_pipeline.index import Catalog
 from memory_pipeline.log import EventLog
-from memory_pipeline.records.events import Purged, decode_event
+from memory_pipeline.records.events import LessonLearned, Purged, TextStored, decode_event
 from memory_pipeline.records.knowledge import Document
+from memory_pipeline.records.lessons import Lesson
 
 
 def less_purged(document: Document, catalog: Catalog) -> Document | None:
@@ -36,3 +37,15 @@ def unaudited(log: EventLog) -> dict[str, int]:
             for digest in event.lines.get("learn", ()):
                 lines.pop(digest, None)
     return lines
+
+
+def unerased(log: EventLog) -> list[str]:
+    """The ids whose text stands before their purge, as when a line came back from a backup."""
+    stored, back = set[str](), set[str]()
+    for entry in log.read(until=log.head()):
+        match decode_event(entry.type, entry.data):
+            case TextStored(id) | LessonLearned(Lesson(id)):
+                stored.add(id)
+            case Purged(ids):
+                back |= stored.intersection(ids)
+    return sorted(back)
