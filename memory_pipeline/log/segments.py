@@ -115,8 +115,8 @@ def require_acknowledged(folder: Path, end: Position, acknowledged: int) -> None
         raise LostEventsError(
             f"The log has lost events at {folder / LATEST}, line {line}: it ends after event "
             f"{end.seq}, and {acknowledged} were acknowledged.\nRestore it from a backup, and "
-            "repeat any purge made since. "
-            f"To accept the loss, keep a copy of the home and {remedy}."
+            "repeat any purge made since. To accept the loss, keep a copy of the home and "
+            f"{remedy}."
         )
 
 

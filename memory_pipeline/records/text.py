@@ -15,8 +15,9 @@ _SURROGATE = "[\ud800-\udfff]"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _CONTROL = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _SAMPLE = 8192
-_NARROW = re.compile(rb"[ -~]{8}")
-_WIDE = re.compile(rb"(?:[\t\n\r -~]\0){4}")
+# Compiled only when a file has a zero byte. In UTF-16, CR LF CR is two letters of Malayalam.
+_NARROW = rb"[ -~]{8}|\r\n(?!\r)"
+_WIDE = rb"(?:[\t\n\r -~]\0){4}"
 
 
 def decode(content: bytes) -> str:
@@ -81,7 +82,8 @@ def encoding_of(content: bytes) -> str:
 
 def _decoded(content: bytes, errors: str) -> str:
     """PowerShell's `>>` appends UTF-16 to any file, and other programs append UTF-8 to its own."""
-    if b"\0" in content and _WIDE.search(content) and not content.startswith(codecs.BOM_UTF16_BE):
+    has_wide = b"\0" in content and re.search(_WIDE, content)
+    if has_wide and not content.startswith(codecs.BOM_UTF16_BE):
         start, end = _narrow_start(content), _narrow_end(content)
         wide = content[start:end]
         if len(wide) < len(content) and len(wide) % 2 == 0 and wide.endswith(b"\n\0"):
@@ -94,7 +96,7 @@ def _decoded(content: bytes, errors: str) -> str:
 def _narrow_start(content: bytes) -> int:
     """How many bytes before the first UTF-16 character are text of one byte a letter."""
     head = content.partition(b"\0")[0][:-1]
-    if content.startswith(codecs.BOM_UTF16_LE) or not _NARROW.search(head):
+    if content.startswith(codecs.BOM_UTF16_LE) or not re.search(_NARROW, head):
         return 0
     line = head.rfind(b"\n") + 1
     return len(head) if re.fullmatch(rb"[\t -~]*", head[line:]) else line
@@ -103,7 +105,7 @@ def _narrow_start(content: bytes) -> int:
 def _narrow_end(content: bytes) -> int:
     """Where such lines begin after the last one."""
     tail = content.rpartition(b"\0")[2]
-    return len(content) - (len(tail) if tail.endswith(b"\n") and _NARROW.search(tail) else 0)
+    return len(content) - (len(tail) if tail.endswith(b"\n") and re.search(_NARROW, tail) else 0)
 
 
 def _recover(escaped: re.Match[str]) -> str:

@@ -56,6 +56,18 @@ def test_the_seam_is_found_without_a_line_end_and_before_any_script(first, more)
     assert decode(first.encode() + more.encode("utf-16-le")) == first + more
 
 
+@pytest.mark.parametrize("narrow", ["# Ports\r\n", "端口被占用\r\n"])
+def test_a_short_or_foreign_part_is_known_by_its_line_end(narrow):
+    wide = "Use 8081 in CI instead.\r\n"
+    assert decode(narrow.encode() + wide.encode("utf-16-le")) == clean(narrow + wide)
+    assert decode(wide.encode("utf-16") + narrow.encode()) == clean(wide + narrow)
+
+
+def test_malayalam_whose_bytes_look_like_a_line_end_is_not_taken_for_a_mix():
+    text = "\u0d15\u0d0a is followed by a line that is mostly in Latin letters.\n"
+    assert decode(text.encode("utf-16-le")) == text
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
 def test_chinese_whose_bytes_look_like_ascii_is_not_taken_for_a_mix(encoding):
     text = "Read this line first.\n乡乢乣乤上 then this one\n乡乢乣乤上"
