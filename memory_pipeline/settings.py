@@ -18,6 +18,7 @@ _Count = Annotated[int, msgspec.Meta(ge=1)]
 _CHOICES = {
     "precision": "int8 or fp32",
     "capture": "on or off",
+    "hold": "on or off",
     "sandbox": "auto, required or off",
     "sandbox_network": "on or off",
 }
@@ -34,6 +35,8 @@ class Settings(msgspec.Struct, frozen=True):
     capture: bool = True
     capture_ignore: tuple[str, ...] = ()
     capture_megabytes: _Count = 64
+    hold: bool = True
+    private_projects: tuple[str, ...] = ()
 
     node: str = ""
     skill_slots: _Count = 2

@@ -7,8 +7,10 @@ from pathlib import Path
 from memory_pipeline.errors import PoimenError, first_line
 from memory_pipeline.memory.capture.watcher import Watcher
 from memory_pipeline.memory.facade import memory_over
-from memory_pipeline.memory.lessons.results import Context, Match
+from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
 from memory_pipeline.memory.store import Store
+from memory_pipeline.signatures import digest
+from memory_pipeline.signatures.cleaning import OWN_MARK
 
 NOTHING = Context([], [], [], 0, "", [])
 _MOST_FIXES = 5
@@ -24,9 +26,9 @@ class Recall:
 
     def watch(self, command: str, folder: Path) -> Callable[[int, str], list[Match]]:
         """Call before a command runs. What it returns takes the outcome, and gives known fixes."""
-        watcher = None
+        watcher, actor = None, f"poimen-{digest([str(folder)])}"  # A worktree is a conversation.
         with self.softly():
-            watcher = Watcher(self.stores, command, folder, "poimen") if self.stores else None
+            watcher = Watcher(self.stores, command, folder, actor) if self.stores else None
 
         def finish(status: int, output: str) -> list[Match]:
             with self.softly():
@@ -37,6 +39,16 @@ class Recall:
             return []
 
         return finish
+
+    def brief(self, checkout: Path) -> list[ContextItem]:
+        """The brief as an item of a prompt, if there is anything to say."""
+        with self.softly():
+            if self.stores and (text := memory_over(self.stores).brief(cwd=checkout).text):
+                lines = (line.removeprefix(f"{OWN_MARK} ") for line in text.splitlines()[1:])
+                return [
+                    ContextItem("brief", "\n".join(lines), "brief", self.stores[0].project, "L1", 1)
+                ]
+        return []
 
     def context(self, task: str, budget: int, output: str | None = None) -> Context | None:
         """The fixes for an output, or if there are none, those that bear on the task.
@@ -55,12 +67,13 @@ class Recall:
         return None
 
     def fixes(self, output: str, *, or_hints: bool = False) -> list[Match]:
-        """The known fixes for an output. Where there are none, perhaps those of similar errors."""
+        """What ended this very error before, work included. Or else, perhaps, similar errors'."""
         with self.softly():
             if self.stores and output.strip():
                 matches = memory_over(self.stores).lookup(output, similar=or_hints)
                 self._degraded(matches.degraded)
-                return [one for one in matches if or_hints or one.match == "exact"][:_MOST_FIXES]
+                fitting = (match for match in matches if or_hints or match.match == "exact")
+                return [match for match in fitting if not match.harm][:_MOST_FIXES]
         return []
 
     @contextmanager

@@ -51,7 +51,7 @@ def uninstall(agent: str, user: bool, dry_run: bool, project: str | None) -> Non
 @command(example="mem hook --agent cursor < payload.json")
 @click.option("--agent", type=click.Choice(list(AGENTS)), help="Default: told from the payload.")
 def hook(agent: str | None, project: str | None) -> int:
-    """Take an agent's report of one use of a tool from stdin, and answer with a known fix.
+    """Take an agent's event from stdin, and answer with the brief, a hold or a known fix.
 
     Agents call this, once `mem install` has told them to. It always exits 0.
     """
@@ -120,6 +120,13 @@ def _describe_mined(mined: Mined) -> Iterator[str]:
         f"{count(mined.lessons, 'new lesson')}, {count(mined.evidence, 'new record')} of evidence."
     )
     yield (
-        f"Of {count(mined.failures, 'failure')}, an earlier lesson would have answered "
+        f"Of {count(mined.failures, 'failure')}, earlier advice would have answered "
         f"{mined.repeats:,}."
     )
+    if mined.top:
+        from memory_pipeline.cli.lessons import describe_lessons
+
+        yield "\nThe mistakes that came most often (`mem lessons` has them all):"
+        yield from describe_lessons(
+            mined.top, mined.projects[0] if len(mined.projects) == 1 else ""
+        )

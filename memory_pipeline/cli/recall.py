@@ -49,11 +49,14 @@ def recall(
             *marked([output.nothing_found(memory.project, memory.projects(), "No known fix")])
         )
     answer = {name: getattr(matches, name) for name in ("signature", "matches", "degraded")}
-    output.result(answer, lambda _: describe(matches))
+    output.result(answer, lambda _: describe(matches, memory.project))
     return 0 if matches else CheckFailedError.exit_status
 
 
-def describe(matches: Iterable[Match]) -> Iterator[str]:
+def describe(matches: Iterable[Match], project: str) -> Iterator[str]:
     for match in matches:
-        lines = [*advice(match), f"Evidence: mem show {match.id} --project {match.project}"]
+        lines = [
+            *advice(match, project=project),
+            f"Evidence: mem show {match.id} --project {match.project}",
+        ]
         yield from map(output.plain, marked(lines))

@@ -132,7 +132,12 @@ def _describe_record(record: Shown) -> Iterator[str]:
 
 
 def _describe_lesson(lesson: ShownLesson) -> Iterator[str]:
-    yield f"Confidence {lesson.confidence:.2f}, signature {lesson.signature}"
+    yield (
+        f"Kind {lesson.kind}, seen in {output.count(lesson.seen, 'conversation')}, "
+        f"confidence {lesson.confidence:.2f}, signature {lesson.signature}"
+    )
+    if lesson.harm:
+        yield f"It {lesson.harm}, so it is never advised."
     sections = {
         "Diff": lesson.diff,
         "Did not help": "\n".join(lesson.dead_ends),

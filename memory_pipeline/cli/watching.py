@@ -35,7 +35,7 @@ def run(words: tuple[str, ...], project: str | None) -> int:
 
     watcher = None
     with _never_fatal():
-        watcher = Watcher(open_stores(project=project), shlex.join(words))
+        watcher = Watcher(stores := open_stores(project=project), shlex.join(words))
     status, text = _relayed(words)
     report: dict[str, object] = {
         "exit": status,
@@ -48,7 +48,9 @@ def run(words: tuple[str, ...], project: str | None) -> int:
     with _never_fatal():
         if watcher:
             seen = watcher.finish(status, text)
-            _tell([*describe(seen.matches), *marked(map(_learned, seen.lessons))])
+            _tell(
+                [*describe(seen.matches, stores[0].project), *marked(map(_learned, seen.lessons))]
+            )
             _tell(marked(seen.degraded))
             report |= seen._asdict()
     output.result(report, lambda _: ())
@@ -131,7 +133,7 @@ def _tell(lines: Iterable[str]) -> None:
 
 
 def _learned(lesson: Match) -> str:
-    return f"Lesson {lesson.id}: {lesson.summary} -> {' '.join(lesson.fix.split())}"
+    return f"Lesson {lesson.id} ({lesson.kind}): {lesson.summary} -> {' '.join(lesson.fix.split())}"
 
 
 def _describe_captured(captured: Captured) -> Iterator[str]:

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from memory_pipeline.log import Entry, Position
     from memory_pipeline.records.fold import Record
     from memory_pipeline.records.knowledge import Document, Hidden, Level, Occurrence, Root
-    from memory_pipeline.records.lessons import Signed, Standing
-    from memory_pipeline.records.rules import Cause, Rule
+    from memory_pipeline.records.lessons import Kind, Reading, Signed, Standing
+    from memory_pipeline.records.rules import Rule
 
 Vectors = Mapping[str, bytes]
 """Little-endian float32 vectors, by the SHA-256 of the passage that was embedded."""
@@ -125,8 +125,8 @@ class Lessons(Protocol):
 
     def unsigned(self, version: int, limit: int) -> list[Standing]: ...
 
-    def sign(self, version: int, causes: Mapping[str, Sequence[Cause]]) -> None:
-        """Set the causes of lessons, by their ids."""
+    def sign(self, version: int, readings: Mapping[str, Reading]) -> None:
+        """Set the causes and the gradings of lessons, by their ids."""
 
     def get(self, id: str) -> Signed | None:
         """A lesson, also if it is retired or forgotten."""
@@ -136,6 +136,9 @@ class Lessons(Protocol):
 
     def live(self, tool: str | None = None) -> list[Signed]:
         """The lessons in use, or those of one tool, newest first."""
+
+    def of_kinds(self, kinds: Sequence[Kind], *, hidden: bool = False) -> list[Signed]:
+        """The live lessons, or all, that are of these kinds, newest first."""
 
     def within(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
         """The live lessons, or all, whose causes each have one of these keys, newest first."""

@@ -22,10 +22,11 @@ class Agent(NamedTuple):
 
 
 _CLAUDE_TOOLS = "Bash|Edit|MultiEdit|Write|NotebookEdit"
+_BEFOREHAND = {"SessionStart": None, "SubagentStart": None, "PreToolUse": "Bash"}
 AGENTS = {
     "claude": Agent(
         "Claude Code", ".claude", "CLAUDE_CONFIG_DIR", "settings.json",
-        {"PostToolUse": _CLAUDE_TOOLS, "PostToolUseFailure": "Bash"},
+        {**_BEFOREHAND, "PostToolUse": _CLAUDE_TOOLS, "PostToolUseFailure": "Bash"},
         True, "mcpServers", "Start a new conversation, and approve the server `poimen` if asked.",
     ),
     "cursor": Agent(
@@ -35,7 +36,7 @@ AGENTS = {
     ),
     "codex": Agent(
         "Codex", ".codex", "CODEX_HOME", "hooks.json",
-        {"PostToolUse": None},
+        {**_BEFOREHAND, "PostToolUse": None},
         True, "mcp_servers", "Restart Codex, and trust the project and its hooks if asked.",
     ),
 }  # fmt: skip

@@ -76,8 +76,11 @@ def server_for(memory_for: Callable[[Use], Memory]) -> MCPServer:
     def lookup_error(output: str) -> Iterable[str]:
         """Give a failed command's whole output. Returns the fix that worked for this error before,
         and what did not help."""
-        matches = memory_for("lookup").lookup(output)
-        lines = [line for match in matches for line in [*advice(match), f"Lesson {match.id}"]]
+        matches = (memory := memory_for("lookup")).lookup(output)
+        worded = (
+            [*advice(match, project=memory.project), f"Lesson {match.id}"] for match in matches
+        )
+        lines = [line for some in worded for line in some]
         return marked([*(lines or ["No known fix."]), *matches.degraded])
 
     @tool(writes=True)
@@ -102,7 +105,7 @@ def server_for(memory_for: Callable[[Use], Memory]) -> MCPServer:
     def teach_fix(output: str, fix: str) -> Iterable[str]:
         """After you have seen a fix work: store it for the failure's output. Say what to do, so
         that it works next time. Not for typos or flaky runs."""
-        taught = memory_for("lessons").teach(output, fix=_own_words(fix))
+        taught = memory_for("lessons").teach(output, fix=_own_words(fix), by_agent=True)
         return [f"Stored as lesson {taught.id}.", *taught.warnings]
 
     @tool(writes=True)

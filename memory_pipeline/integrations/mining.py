@@ -9,24 +9,30 @@ from pathlib import Path
 
 from memory_pipeline import progress
 from memory_pipeline.errors import InputError
+from memory_pipeline.integrations.hook.reminders import as_shown
 from memory_pipeline.integrations.transcripts import Said, Transcript, read_transcript
 from memory_pipeline.locations import find_project
-from memory_pipeline.memory.capture.actions import event_of
+from memory_pipeline.memory.capture.actions import event_of, is_worth_keeping
 from memory_pipeline.memory.capture.screening import screened
-from memory_pipeline.memory.capture.settling import confirm, learn_fix
+from memory_pipeline.memory.capture.settling import count_outcome, learn_ripe
+from memory_pipeline.memory.capture.sightings import attempt_of, note_sightings
 from memory_pipeline.memory.capture.spool import Action
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.facade import exchange_lessons, memory_over, open_stores
+from memory_pipeline.memory.lessons.advice import worth_showing
+from memory_pipeline.memory.lessons.listing import list_lessons
+from memory_pipeline.memory.lessons.results import ListedLesson
 from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.lessons.wording import unmarked
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CommandRan, CommandRun
+from memory_pipeline.records.captures import CommandRan, CommandRun, FixShown, Offer
 from memory_pipeline.records.text import clean
 from memory_pipeline.signatures import Failure
 from memory_pipeline.sources.notes import Note
 
 _LONGEST_MESSAGE = 20_000
+_TOP = 5
 
 
 @dataclass
@@ -38,6 +44,8 @@ class Mined:
     repeats: int = 0
     lessons: int = 0
     evidence: int = 0
+    top: list[ListedLesson] = field(default_factory=list)
+    """The advice of these projects whose errors came most often."""
     projects: list[str] = field(default_factory=list)
     skipped: list[FileProblem] = field(default_factory=list)
     warnings: list[FileProblem] = field(default_factory=list)
@@ -68,12 +76,23 @@ def mine(paths: Iterable[str], project: str | None) -> Mined:
             evidence = [*notes[name], *_replay(stores, in_order, mined)]
             added = memory_over(stores).add_many(note._asdict() for note in evidence)
             exchange_lessons(stores, only_news=True)
+            advice = list_lessons(stores, None, None, everything=False).lessons
+            mined.top += [lesson for lesson in advice if lesson.project == name]
         finally:
             for store in stores:
                 store.close()
         mined.evidence += sum(one.created for one in added)
         mined.degraded = added[0].degraded if added else mined.degraded
+    mined.top = _without_repeats(sorted(mined.top, key=lambda lesson: -lesson.seen))[:_TOP]
     return mined
+
+
+def _without_repeats(lessons: Iterable[ListedLesson]) -> list[ListedLesson]:
+    """Keep the first lesson with each fix."""
+    first: dict[str, ListedLesson] = {}
+    for lesson in lessons:
+        first.setdefault(lesson.fix, lesson)
+    return list(first.values())
 
 
 def _read(paths: Iterable[str], mined: Mined) -> Iterator[Transcript]:
@@ -104,29 +123,35 @@ def _replay(
     """Learn the lessons, count the repeats, and give a note of each failure."""
     rules, ignore = project_rules(stores[0]), stores[0].settings.capture_ignore
     watch, seen, before = Watch(), set(), _count_lessons(stores[0])
-    learned: dict[str, float] = {}
-    answerable: set[frozenset[str]] = set()
     for transcript, action in progress.tracked("Replaying", actions):
         kept = None if action.id in seen else screened(action, ignore)
         seen.add(action.id)  # A resumed conversation starts with a copy of the one before.
         if not (event := kept and event_of(kept, rules, watch)):
             continue
-        if isinstance(event, CommandRan) and event.run.verdict == "failed":
-            keys = {
-                cause.key for cause in Failure(event.run.evidence, rules).causes if not cause.vague
-            }
-            mined.failures += 1
-            mined.repeats += any(known <= keys for known in answerable)
-            yield _failure(transcript, event.run)
-        watch.apply(event)
-        while watch.ripe:
-            fixed = watch.ripe.pop(0)
-            for lesson in learn_fix(stores, fixed):
-                # The log has the time of mining, so only the replay knows which came first.
-                if learned.setdefault(lesson.id, fixed.after.time) < fixed.failure.time:
-                    confirm(stores, lesson, fixed)
-            answerable.add(frozenset(fixed.gone()))
+        if is_worth_keeping(event, watch):
+            watch.apply(event)
+        if isinstance(event, CommandRan):
+            is_answered = _learn_from(event.run, stores, watch)
+            if event.run.verdict == "failed":
+                mined.failures += 1
+                mined.repeats += is_answered
+                yield _failure(transcript, event.run)
     mined.lessons += _count_lessons(stores[0]) - before
+
+
+def _learn_from(run: CommandRun, stores: Sequence[Store], watch: Watch) -> bool:
+    """Do what the hook and its worker would have. Returns whether it would have given advice."""
+    answers = note_sightings(stores, run, watch)
+    # When a lesson was taught is not known, so only those that were observed count as earlier.
+    earlier = [answer for answer in answers if answer.known.signed.lesson.time]
+    shown = worth_showing(earlier, attempt_of(run)) if run.verdict == "failed" else []
+    for keys, lessons in map(as_shown, shown):
+        watch.apply(FixShown(run.pairing, Offer(keys, lessons)))
+    for trial in watch.trials:
+        count_outcome(stores, trial)
+    learn_ripe(stores, watch)
+    watch.trials, watch.ripe = [], []
+    return bool(shown)
 
 
 def _count_lessons(store: Store) -> int:

@@ -29,6 +29,24 @@ def action_in(payload: Fields) -> Action | None:
     event = _text(payload, "hook_event_name").lower()
     if (event and event not in _AFTER_A_TOOL) or payload.get("is_interrupt"):
         return None
+    start, given = start_of(payload), _fields(payload.get("tool_input")) or payload
+    has_failed = event.endswith("failure")
+    if payload.get("failure_type") in ("timeout", "permission_denied"):
+        return None
+    reply = _text(payload, "error", "error_message") if has_failed else None
+    reply = reply or payload.get("tool_response", payload.get("tool_output"))
+    return action_of(start, _text(payload, "tool_name"), given, reply, has_failed=has_failed)
+
+
+def intention_in(payload: Fields) -> Action | None:
+    """Return the command that an agent is about to run, if the tool is a shell."""
+    command = _command(_fields(payload.get("tool_input")))
+    is_shell = _text(payload, "tool_name") in _SHELLS and command.strip()
+    return start_of(payload)._replace(command=command) if is_shell else None
+
+
+def start_of(payload: Fields) -> Action:
+    """Return who is acting, where and when."""
     conversation = _text(payload, "session_id", "conversation_id")
     roots = payload.get("workspace_roots")
     root = str(roots[0]) if isinstance(roots, list) and roots else ""
@@ -36,13 +54,7 @@ def action_in(payload: Fields) -> Action | None:
     cwd = os.path.join(
         _text(payload, "cwd") or root or ".", _text(given, "workdir", "working_directory")
     )
-    start = Action(f"{conversation}/{_text(payload, 'agent_id')}", cwd, time.time())
-    has_failed = event.endswith("failure")
-    if payload.get("failure_type") in ("timeout", "permission_denied"):
-        return None
-    reply = _text(payload, "error", "error_message") if has_failed else None
-    reply = reply or payload.get("tool_response", payload.get("tool_output"))
-    return action_of(start, _text(payload, "tool_name"), given, reply, has_failed=has_failed)
+    return Action(f"{conversation}/{_text(payload, 'agent_id')}", cwd, time.time())
 
 
 def action_of(

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import closing
 
 from memory_pipeline.errors import AccessError, AuthenticationError
-from memory_pipeline.integrations.hook import note_fault
+from memory_pipeline.integrations.hook.faults import note_fault
 from memory_pipeline.locations import find_home, server_url
 from memory_pipeline.records.text import clean
 

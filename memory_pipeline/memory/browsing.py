@@ -1,5 +1,6 @@
 """One project's records and lessons, a page at a time, with no question asked."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from memory_pipeline.index import Filter
@@ -7,12 +8,13 @@ from memory_pipeline.index.paging import Cursor, Listing
 from memory_pipeline.index.sqlite.browsing import Browser
 from memory_pipeline.memory.curation import resolve, show_record
 from memory_pipeline.memory.lessons.lookup import as_match
+from memory_pipeline.memory.lessons.reader import Known
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.signing import reading_lessons
 from memory_pipeline.memory.snippets import snippet
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.knowledge import Level
-from memory_pipeline.records.lessons import LESSON
+from memory_pipeline.records.lessons import LESSON, Kind
 
 
 class ListedRecord(NamedTuple):
@@ -25,7 +27,7 @@ class ListedRecord(NamedTuple):
     state: str
 
 
-class ListedLesson(NamedTuple):
+class LessonRow(NamedTuple):
     lesson: Match
     state: str
 
@@ -60,14 +62,17 @@ def hidden_records(store: Store, cursor: Cursor) -> Listing[ListedRecord]:
     return ids.map(listed)
 
 
-def lessons(store: Store, tool: str, cursor: Cursor, *, live: bool) -> Listing[ListedLesson]:
-    def listed(id: str) -> ListedLesson:
+def lessons(
+    store: Store, tool: str, kinds: Sequence[Kind], cursor: Cursor, *, live: bool
+) -> Listing[LessonRow]:
+    def listed(id: str) -> LessonRow:
         found = index.lessons.get(id)
         assert found
-        return ListedLesson(as_match(store, found), index.catalog.hidden(id) or "live")
+        state = index.catalog.hidden(id) or ("stale" if found.standing.is_stale else "live")
+        return LessonRow(as_match(Known(store.project, found)), state)
 
     with reading_lessons(store) as index:
-        return Browser(index.database).lessons(tool, cursor, live=live).map(listed)
+        return Browser(index.database).lessons(tool, kinds, cursor, live=live).map(listed)
 
 
 def tools(store: Store) -> list[str]:

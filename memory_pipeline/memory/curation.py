@@ -8,6 +8,7 @@ from typing import NamedTuple
 from memory_pipeline.errors import InputError, UnknownIdError, disk_faults, several_ids
 from memory_pipeline.index import Catalog, Stored
 from memory_pipeline.log.stream import timestamp
+from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.signing import answering_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
 from memory_pipeline.memory.purging.tombstones import purged_parts
@@ -45,6 +46,9 @@ def resolve(stores: Sequence[Store], given: str) -> Target:
             raise several_ids(prefix, (digest[:ID_LENGTH] for digest in found))
         for digest, records in found.items():
             return Target(store, digest[:ID_LENGTH], records, digest)
+    travelled = LessonReader.of(stores[0]).foreign_advice()
+    if origin := next((known.project for known in travelled if known.id.startswith(prefix)), None):
+        raise UnknownIdError(f"Lesson {prefix} is of project {origin}. Add `--project {origin}`.")
     projects = " or ".join(store.project for store in stores)
     raise UnknownIdError(f"There is no record {prefix} in project {projects}.")
 
@@ -112,7 +116,7 @@ def _evidence(target: Target) -> ShownLesson | None:
         signature=signature_of(found.causes),
         tool=lesson.tool,
         fix=lesson.fix,
-        confidence=standing.confidence,
+        confidence=found.confidence,
         command=lesson.command,
         commands=list(lesson.commands),
         files=list(lesson.files),
@@ -123,6 +127,10 @@ def _evidence(target: Target) -> ShownLesson | None:
         outcomes=list(standing.outcomes),
         worked=standing.worked,
         failed=standing.failed,
+        kind=found.grading.kind,
+        seen=standing.seen,
+        is_promoted=standing.is_promoted,
+        harm=found.grading.harm,
     )
 
 

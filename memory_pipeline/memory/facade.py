@@ -17,7 +17,7 @@ from memory_pipeline.settings import load_settings
 if TYPE_CHECKING:
     from memory_pipeline.memory import results
     from memory_pipeline.memory.hits import Hits
-    from memory_pipeline.memory.lessons import results as lessons
+    from memory_pipeline.memory.lessons import results as answers
     from memory_pipeline.memory.lessons.lookup import Found
     from memory_pipeline.memory.queries import Fusion, Mode, Query
     from memory_pipeline.records.knowledge import Root
@@ -174,12 +174,14 @@ class Memory:
         failure = Failure(read_output(output), project_rules(self._store))
         return failure.signed(tool) if failure.causes else None
 
-    def teach(self, output: Output, fix: str, *, tool: str | None = None) -> lessons.Taught:
-        """Store the fix for a failure."""
+    def teach(
+        self, output: Output, fix: str, *, tool: str | None = None, by_agent: bool = False
+    ) -> answers.Taught:
+        """Store the fix for a failure. An agent's is in the brief once its error has recurred."""
         from memory_pipeline.memory.lessons.teaching import teach
         from memory_pipeline.signatures import read_output
 
-        return teach(self._store, read_output(output), fix, tool)
+        return teach(self._store, read_output(output), fix, tool, by_agent=bool(by_agent))
 
     def lookup(
         self,
@@ -188,7 +190,7 @@ class Memory:
         tool: str | None = None,
         floor: float | None = None,
         similar: bool = False,
-    ) -> lessons.Matches:
+    ) -> answers.Matches:
         """The lessons for a failure, best first. Without an output, a tool's proven lessons."""
         from memory_pipeline.memory.lessons.lookup import lookup, proven_lessons
         from memory_pipeline.signatures import read_output
@@ -201,13 +203,13 @@ class Memory:
 
     def capture(
         self, cmd: str, *, exit: int, output: Output | None = None, cwd: PathLike | None = None
-    ) -> lessons.Captured:
+    ) -> answers.Captured:
         """Record a command that has run."""
         from memory_pipeline.memory.capture.recording import capture
 
         return capture(self._readable, cmd, exit, output, cwd)
 
-    def resolve(self, *, fix: str | None = None) -> lessons.Resolved:
+    def resolve(self, *, fix: str | None = None) -> answers.Resolved:
         """Learn from the captured failures that were fixed. `fix` words the latest one's lesson."""
         from memory_pipeline.memory.capture.settling import resolve
 
@@ -220,7 +222,7 @@ class Memory:
         task: str | None = None,
         output: Output | None = None,
         budget: int = DEFAULT_BUDGET,
-    ) -> lessons.Context:
+    ) -> answers.Context:
         """Lessons, then notes, then reference, in at most `budget` tokens."""
         from memory_pipeline.memory.lessons.context import build_context
         from memory_pipeline.signatures import read_output
@@ -230,7 +232,35 @@ class Memory:
         self._note_shown(exact)
         return context
 
-    def materialize(self, out: PathLike | None = None) -> lessons.Materialized:
+    def brief(self, *, cwd: PathLike | None = None) -> answers.Brief:
+        """What a new conversation in a folder is told: the lessons likeliest to save a failure."""
+        from memory_pipeline.memory.lessons.brief import brief
+
+        self._try_exchange()
+        return brief(self._readable, _checkout(cwd))
+
+    def lessons(self, *, kind: str | None = None, all: bool = False) -> answers.LessonList:
+        """The advice that applies here, or one kind of lesson. `all` adds work and stale ones."""
+        from memory_pipeline.memory.lessons.listing import list_lessons
+
+        self._try_exchange()
+        return list_lessons(self._readable, kind, _checkout(None), everything=bool(all))
+
+    def promote(self, id: str, *, undo: bool = False) -> answers.ListedLesson:
+        """Make a lesson apply in all of the user's projects, until this is undone."""
+        from memory_pipeline.memory.curation import resolve
+        from memory_pipeline.memory.lessons.listing import promote
+
+        target = resolve(self._readable, id)
+        return promote(target.store, target.id, undo=bool(undo))
+
+    def report(self, *, since: str | None = None) -> answers.Report:
+        """What memory did on this machine since a date, or within a span such as `7d`."""
+        from memory_pipeline.memory.lessons.report import report
+
+        return report(self._readable, since)
+
+    def materialize(self, out: PathLike | None = None) -> answers.Materialized:
         """Write proven lessons and L2 knowledge as SKILL.md folders."""
         from memory_pipeline.memory.lessons.materializing import materialize
 
@@ -369,6 +399,12 @@ class Memory:
             from memory_pipeline.memory.capture.offers import note_shown
 
             note_shown(store, fixes)
+
+
+def _checkout(cwd: PathLike | None) -> str:
+    from memory_pipeline.memory.capture.places import checkout_of, working_folder
+
+    return checkout_of(working_folder(cwd))
 
 
 def _remote() -> type[Memory]:

@@ -14,7 +14,7 @@ from memory_pipeline.errors import StoreError
 from memory_pipeline.index import Index
 from memory_pipeline.index.terms import passage_terms
 from memory_pipeline.log.segments import ForeignPositionError
-from memory_pipeline.memory.lessons.signing import causes_of, rules_of
+from memory_pipeline.memory.lessons.signing import read_lesson, rules_of
 from memory_pipeline.memory.results import Parity
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.events import decode_event
@@ -131,7 +131,9 @@ def _wrong_causes(index: Index) -> set[str]:
     waiting = {one.lesson.id for one in index.lessons.unsigned(VERSION, sys.maxsize)}
     signed = (one for one in index.lessons.all() if one.lesson.id not in waiting)
     return {
-        f"standing:{one.lesson.id}" for one in signed if one.causes != causes_of(one.lesson, rules)
+        f"standing:{one.lesson.id}"
+        for one in signed
+        if (one.causes, one.grading) != read_lesson(one.lesson, rules)
     }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memory_pipeline.records.knowledge import Level
-from memory_pipeline.records.lessons import Outcome
+from memory_pipeline.records.lessons import Kind, Outcome
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,10 @@ class ShownLesson:
     outcomes: list[Outcome]
     worked: int
     failed: int
+    kind: Kind = "remedy"
+    seen: int = 0
+    is_promoted: bool = False
+    harm: str = ""
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,10 @@ class Store:
         view.caller = caller
         return view
 
+    def neighbour(self, project: str) -> Store:
+        """Another project's store in the same home, for the caller to close."""
+        return Store(self.home, project, self.settings, self.embedder).embedded()
+
     def embedded(self) -> Store:
         """The same store, leaving the servers alone. They catch up when they are next used."""
         view = copy(self)

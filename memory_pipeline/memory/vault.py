@@ -29,7 +29,7 @@ from memory_pipeline.records.text import clean, stored_path
 from memory_pipeline.sources.places import is_within
 
 _OPENING = "---\ngenerated_by: poimen\n"
-_LONGEST_PATH = 600
+_LONGEST_PATH, _LONGEST_TITLE = 600, 100
 
 
 class Page(NamedTuple):
@@ -39,6 +39,8 @@ class Page(NamedTuple):
     """Of its live records, by id."""
 
     def title(self) -> str:
+        if self.document.key.startswith(LESSON):
+            return self.markdown().partition("Error: ")[2].partition("\n")[0][:_LONGEST_TITLE]
         return next(iter(self.document.chunks[0].headings), self.name.rpartition("/")[2])
 
     def chunks(self) -> list[Chunk]:

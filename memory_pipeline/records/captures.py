@@ -6,7 +6,11 @@ from typing import Literal
 from msgspec import Struct
 
 from memory_pipeline.records.codec import Codec
+from memory_pipeline.records.corrections import Correction
 from memory_pipeline.records.steps import CommandStep
+
+KEPT_LENGTH = 1000
+"""How much of a command line is stored."""
 
 Verdict = Literal["failed", "passed", "repeated", "unclear"]
 """Where a pipe hid a run's status, it is `repeated` if it shows an open failure again. It is
@@ -24,6 +28,15 @@ class Hunk(Struct, frozen=True, omit_defaults=True):
     after: tuple[str, ...] = ()
     line: int = 0
     """Where it starts: 0 if it is not shown in a diff, and -1 if that is not known."""
+
+
+class Corrected(Struct, frozen=True):
+    """An open failure that a run is a changed form of."""
+
+    pairing: str
+    correction: Correction
+    text: str
+    """The changed part of the run's line."""
 
 
 class CommandRun(Struct, frozen=True, omit_defaults=True):
@@ -55,7 +68,15 @@ class CommandRun(Struct, frozen=True, omit_defaults=True):
     """The checkout is on another line of history than at that run."""
     output_file: str = ""
     actor: str = ""
-    """The agent that ran it, if it was reported by one."""
+    """The agent that ran it, if it was reported by one: its conversation, a slash and its name."""
+    cwd: str = ""
+    place: int = 0
+    """Where its main command is among the line's simple commands."""
+    words: tuple[str, ...] = ()
+    """The main command of a failed run, normalised."""
+    covers: tuple[str, ...] = ()
+    """The pairings of other open failures that its pass shows to be gone."""
+    corrects: tuple[Corrected, ...] = ()
 
     def shows(self, keys: Iterable[str]) -> bool:
         return set(keys) <= set(self.keys)
@@ -84,6 +105,25 @@ class FixShown(Struct, frozen=True):
     offer: Offer
 
 
+class BriefGiven(Struct, frozen=True):
+    time: float
+    lessons: tuple[tuple[str, str], ...]
+
+
+class CommandHeld(Struct, frozen=True):
+    time: float
+    actor: str
+    offer: Offer
+
+
+class FixApplied(Struct, frozen=True):
+    """A fix that was shown has been applied, and its outcome counted."""
+
+    time: float
+    lesson: str
+    worked: bool
+
+
 class Settled(Struct, frozen=True):
     """These lessons and outcomes have been written to the `learn` stream."""
 
@@ -96,6 +136,15 @@ class Explained(Struct, frozen=True):
     id: str
 
 
-CaptureEvent = CommandRan | FilesEdited | FixShown | Settled | Explained
+CaptureEvent = (
+    CommandRan
+    | FilesEdited
+    | FixShown
+    | BriefGiven
+    | CommandHeld
+    | FixApplied
+    | Settled
+    | Explained
+)
 
 decode_capture = Codec[CaptureEvent](CaptureEvent).parse

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from memory_pipeline.records.codec import Codec
 from memory_pipeline.records.knowledge import Document, Root
-from memory_pipeline.records.lessons import Lesson, Outcome
+from memory_pipeline.records.lessons import Lesson, Outcome, Sighting
 from memory_pipeline.records.rules import Tables
 
 
@@ -55,6 +55,15 @@ class OutcomeRecorded(Struct, frozen=True):
     outcome: Outcome
 
 
+class MistakeSighted(Struct, frozen=True):
+    sighting: Sighting
+
+
+class LessonPromoted(Struct, frozen=True):
+    id: str
+    is_promoted: bool
+
+
 class LessonRetired(Struct, frozen=True):
     id: str
 
@@ -93,6 +102,8 @@ Event = (
     | RecordRestored
     | LessonLearned
     | OutcomeRecorded
+    | MistakeSighted
+    | LessonPromoted
     | LessonRetired
     | RulesSet
     | Purged

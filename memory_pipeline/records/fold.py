@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import assert_never
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import Document, Hidden, Occurrence, Root
@@ -44,13 +45,18 @@ class Knowledge(Struct):
                 self.hidden[id] = "forgotten"
             case e.RecordSuperseded(id):
                 self.hidden[id] = "superseded"
+                if known := self.lessons.get(id):
+                    self.lessons[id] = replace(known, was_replaced=True)
             case e.RecordRestored(id):
                 self.hidden.pop(id, None)
             case e.LessonLearned(lesson):
                 self.lessons[lesson.id] = Standing(lesson)
-            case e.OutcomeRecorded(outcome):
-                if known := self.lessons.get(outcome.lesson):
-                    self.lessons[outcome.lesson] = known.after(outcome)
+            case e.OutcomeRecorded(news) | e.MistakeSighted(news):
+                if known := self.lessons.get(news.lesson):
+                    self.lessons[news.lesson] = known.after(news)
+            case e.LessonPromoted(id, is_promoted):
+                if known := self.lessons.get(id):
+                    self.lessons[id] = replace(known, is_promoted=is_promoted)
             case e.LessonRetired(id):
                 self.hidden[id] = "retired"
             case e.RulesSet(rules):

@@ -1,11 +1,23 @@
 """Lessons, and how far their outcomes let them be trusted.
 
-A lesson stores the output that it was learned from, never its signature: that is derived.
+A lesson stores the output that it was learned from, never its signature or its kind: those are
+derived.
 """
 
-from msgspec import Struct
+import math
+from itertools import takewhile
+from typing import Literal, get_args
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from memory_pipeline.records.corrections import Correction
+from memory_pipeline.records.knowledge import ID_LENGTH, sha256
 from memory_pipeline.records.rules import Cause
+
+Kind = Literal["correction", "remedy", "technique", "work"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+ADVICE = tuple(kind for kind in KINDS if kind != "work")
 
 PROVEN = 0.7
 """A lesson is proven while its confidence is above this."""
@@ -33,21 +45,76 @@ class Lesson(Struct, frozen=True, omit_defaults=True):
     runs: tuple[str, ...] = ()
     """The ids of the captured runs before and after the fix."""
     author: str = ""
+    correction: Correction | None = None
+    time: float = 0
+    """When the fix was seen to work."""
+    checkout: str = ""
+    needs: tuple[str, ...] = ()
+    """The files of that checkout that the fix runs or reads."""
+    own_names: tuple[str, ...] = ()
+    """The words of its error and its edits that name a Python module of that checkout."""
+    is_from_agent: bool = False
+    """Whether an agent taught it. Its words then have no more weight than what was observed."""
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether its fix is what was seen, and not somebody's words."""
+        return bool(self.runs) and self.id == lesson_id(*self.runs)
+
+    @property
+    def is_from_person(self) -> bool:
+        return not (self.is_observed or self.is_from_agent)
 
 
 class Outcome(Struct, frozen=True):
+    """What came of applying a lesson's fix."""
+
     lesson: str
     worked: bool
     run: str
     command: str
+    time: float = 0
 
 
-class Standing(Struct, frozen=True):
+class Sighting(Struct, frozen=True):
+    """A conversation has met a lesson's error or, if `passed`, has seen its wrong form pass."""
+
+    lesson: str
+    run: str
+    conversation: str
+    time: float
+    passed: bool = False
+
+
+class Standing(Struct, frozen=True, omit_defaults=True):
+    """A lesson with all that has happened to it."""
+
     lesson: Lesson
     outcomes: tuple[Outcome, ...] = ()
+    sightings: tuple[Sighting, ...] = ()
+    """In the order of their times."""
+    is_promoted: bool = False
+    was_replaced: bool = False
+    """Whether another lesson has taken its place. That stays so if it is restored."""
 
-    def after(self, outcome: Outcome) -> "Standing":
-        return Standing(self.lesson, (*self.outcomes, outcome))
+    def after(self, news: Outcome | Sighting) -> "Standing":
+        if isinstance(news, Outcome):
+            return replace(self, outcomes=(*self.outcomes, news))
+        sightings = sorted((*self.sightings, news), key=lambda sighting: sighting.time)
+        return replace(self, sightings=tuple(sightings))
+
+    def has(self, news: Outcome | Sighting) -> bool:
+        known = self.outcomes if isinstance(news, Outcome) else self.sightings
+        return any(earlier.run == news.run for earlier in known)
+
+    def is_news(self, sighting: Sighting) -> bool:
+        """Whether a sighting adds a conversation to the streak of its time, or ends that streak."""
+        if self.has(sighting):
+            return False
+        earlier = [seen for seen in self.sightings if seen.time <= sighting.time]
+        if sighting.passed:
+            return not (earlier and earlier[-1].passed)
+        return sighting.conversation not in self.unbroken(sighting.time)
 
     @property
     def worked(self) -> int:
@@ -59,9 +126,39 @@ class Standing(Struct, frozen=True):
         return sum(not outcome.worked for outcome in self.outcomes)
 
     @property
+    def seen(self) -> int:
+        """In how many conversations its error was met. A success without a time stands for one."""
+        conversations = {seen.conversation for seen in self.sightings if not seen.passed}
+        undated = sum(outcome.worked and not outcome.time for outcome in self.outcomes)
+        return len(conversations) + undated + bool(self.lesson.runs and not self.lesson.time)
+
+    @property
+    def streak(self) -> int:
+        """In how many conversations its error was met since its wrong form last passed."""
+        return len(self.unbroken()) if self.has_passed else self.seen
+
+    def unbroken(self, until: float = math.inf) -> set[str]:
+        """Return the conversations that met its error since its wrong form last passed."""
+        earlier = (sighting for sighting in reversed(self.sightings) if sighting.time <= until)
+        return {seen.conversation for seen in takewhile(lambda seen: not seen.passed, earlier)}
+
+    @property
+    def has_passed(self) -> bool:
+        return any(sighting.passed for sighting in self.sightings)
+
+    @property
+    def is_stale(self) -> bool:
+        return self.has_passed and not self.streak
+
+    @property
+    def last_seen(self) -> float:
+        return max((seen.time for seen in self.sightings if not seen.passed), default=0)
+
+    @property
     def confidence(self) -> float:
-        """The share of successes, as if there had been three in four before the first."""
-        return round((self.worked + 3) / (self.worked + self.failed + 4), 4)
+        """The share of successes, where being taught or first observed counts as three in four."""
+        successes = len(self.outcomes) - self.failed
+        return round((successes + 3) / (len(self.outcomes) + 4), 4)
 
     @property
     def is_proven(self) -> bool:
@@ -70,21 +167,69 @@ class Standing(Struct, frozen=True):
     @property
     def keeps_failing(self) -> bool:
         latest = self.outcomes[-FAILURES_TO_RETIRE:]
-        return len(latest) == FAILURES_TO_RETIRE and not any(one.worked for one in latest)
+        return len(latest) == FAILURES_TO_RETIRE and not any(outcome.worked for outcome in latest)
+
+
+class Grading(Struct, frozen=True, omit_defaults=True):
+    """What a lesson amounts to. Like its causes, this is derived from its evidence."""
+
+    kind: Kind
+    fix: str
+    """Without the bystanders."""
+    commands: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    diff: str = ""
+    correction: Correction | None = None
+    harm: str = ""
+    """Why it must not be advised, as in "skips a test"."""
+    portable_fix: str = ""
+    """The fix as other projects get it, if it is about a tool, a library or the machine."""
+
+
+Reading = tuple[tuple[Cause, ...], Grading]
+"""All that is derived from a lesson's evidence."""
 
 
 class Signed(Struct, frozen=True):
     standing: Standing
     causes: tuple[Cause, ...]
+    grading: Grading
 
     @property
     def lesson(self) -> Lesson:
         return self.standing.lesson
 
     @property
+    def is_advice(self) -> bool:
+        return self.grading.kind != "work"
+
+    @property
+    def confidence(self) -> float:
+        """What is harmful must not pass for a fix with a program that goes by this alone."""
+        return round(self.standing.confidence / (2 if self.grading.harm else 1), 4)
+
+    @property
     def is_advisable(self) -> bool:
         """Whether it may be given as a fix with no output at hand."""
-        return self.standing.is_proven and not all(cause.vague for cause in self.causes)
+        is_telling = not all(cause.vague for cause in self.causes) or self.grading.correction
+        standing = self.standing
+        return self.is_advice and standing.is_proven and not standing.is_stale and bool(is_telling)
 
     def keys(self) -> frozenset[str]:
         return frozenset(cause.key for cause in self.causes)
+
+    def merit(self) -> tuple[bool, bool, bool, int, float, int]:
+        """Rank rivals: advice that stands and is proven, then by errors covered, then by trust."""
+        standing = self.standing
+        return (
+            self.is_advice,
+            not standing.was_replaced,
+            standing.is_proven,
+            len(self.causes),
+            standing.confidence,
+            len(standing.outcomes),
+        )
+
+
+def lesson_id(*parts: str) -> str:
+    return sha256("\0".join([LESSON, *parts]))[:ID_LENGTH]

@@ -105,7 +105,7 @@ def sig(visit: Visit, body: lessons.Sig) -> lessons.Signed:
 @route("write", "lessons")
 def teach(visit: Visit, body: lessons.Teach) -> Taught:
     """Store the fix for a failure, as `mem teach`."""
-    return visit.memory.teach(body.output, body.fix, tool=body.tool)
+    return visit.memory.teach(body.output, body.fix, tool=body.tool, by_agent=body.by_agent)
 
 
 @route("read", "lookup")
@@ -117,7 +117,7 @@ def lookup(visit: Visit, body: lessons.Lookup) -> lessons.LookedUp:
 
 @route("write", "lessons")
 def share_lessons(visit: Visit, body: lessons.Share) -> lessons.Shared:
-    """Store the lessons and outcomes that a client has observed."""
+    """Store the lessons, outcomes and sightings that a client has observed."""
     return sharing.receive(visit.store, body)
 
 

@@ -14,8 +14,8 @@ from memory_pipeline.signatures.excerpts import excerpt
 from memory_pipeline.signatures.lines import Rank, read_lines, reports_failure
 from memory_pipeline.signatures.tools import RULES, WRAPPERS, rules_for, tool_named
 
-VERSION = 1
-"""Raise this when an output may get other causes: each index then signs its lessons again."""
+VERSION = 2
+"""Raise this when a lesson may get other causes or another kind: each index then signs it again."""
 
 EXCERPT = 2000
 _SUMMARY, _SUMMARISED = 400, 4

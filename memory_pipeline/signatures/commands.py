@@ -1,25 +1,33 @@
-"""Read a shell command line: which programs it runs, and which of them is the point of it."""
+"""Parse a shell command line into its simple commands. Nothing is expanded or run."""
+
+from __future__ import annotations
 
 import re
-from bisect import bisect
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
-from memory_pipeline.records.text import word_set
+from memory_pipeline.records.text import valid, word_set
 
-_TOKEN = r"""(?xs)\s*?(?:(?P<comment>(?<!\S)\#[^\n]*)|(?P<operator>&&|\|\||\|&?|[;\n()]|&(?!>))
-    |(?P<redirect>(?:\d|&)?(?:>>?|<<?-?<?)(?:&[\d-])?)
-    |(?P<word>(?:\$\((?:[^()]|\([^()]*\))*\)|'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s;&|()<>])+))"""
-_HERE_DOCUMENT = r"""<<-? *['"]?(\w+)"""
-_QUOTING = r"""(?s)'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)"""
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+MAX_LINE = 10_000
+"""A longer line is not parsed: on some malformed input the parser's time is quadratic."""
+
+_OPERATORS = word_set("&& || | |& ; &")
+_COMMANDS = word_set("command declaration_command unset_command test_command")
+_ASSIGNMENTS = word_set("variable_assignment variable_assignments")
+_CONTROL_FLOW = word_set(
+    """if_statement while_statement for_statement c_style_for_statement case_statement
+    negated_command"""
+)
+_NOT_RUN = word_set("comment function_definition command_substitution process_substitution")
 _ASSIGNMENT = r"[A-Za-z_]\w*="
-_DEEPEST, _MOST_INHERITED = 20, 20
+_MAX_DEPTH, _MAX_INHERITED = 20, 20
 _SHELLS = "sh", "bash", "zsh", "dash"
 # These run the rest of the line, and change nothing about it.
-_PREFIXES = word_set(
-    "! { command do elif else env exec if nice nohup stdbuf then time timeout until while xargs"
-)
+_PREFIXES = word_set("command env exec nice nohup stdbuf time timeout xargs")
 # These run a program in an environment of their own.
 _RUNNERS = (
     *((manager, "run") for manager in ("uv", "poetry", "pipenv", "pdm", "hatch", "pipx")),
@@ -29,12 +37,26 @@ _RUNNERS = (
 _RUNNER_OPTIONS = word_set("--with --python --extra --group --package --project --from -p -u")
 
 
+class Word(NamedTuple):
+    """One word of a command. `start` and `end` count bytes of the command's `source`."""
+
+    value: str
+    """Without its quotes."""
+    text: str
+    start: int
+    end: int
+
+
 class Simple(NamedTuple):
     """One program with its arguments."""
 
     words: tuple[str, ...]
+    """Without the assignments and the prefixes, such as `time`, in front of it."""
     variables: tuple[str, ...] = ()
-    """The assignments in front of it."""
+    typed: tuple[Word, ...] = ()
+    """Every word as it was typed, those in front included."""
+    source: str = ""
+    """The line that it is in: the whole, or the script of `bash -c`."""
     writes: tuple[str, ...] = ()
     """The files that its output is sent to."""
     after: str = ""
@@ -43,6 +65,8 @@ class Simple(NamedTuple):
     document: str | None = None
     """The text of its here-document."""
     is_in_background: bool = False
+    is_conditional: bool = False
+    """Whether it is in a loop or a branch, or is negated."""
     subshells: tuple[int, ...] = ()
     """Where each of the outermost brackets around it opens."""
 
@@ -51,27 +75,25 @@ class Simple(NamedTuple):
         return self.words[0].rpartition("/")[2] if self.words else ""
 
 
-def parse(command: str) -> list[Simple]:
-    """The simple commands of a line, also from inside `bash -c`. Nothing is expanded or run."""
+@lru_cache(maxsize=256)
+def parse(command: str) -> tuple[Simple, ...]:
+    """Return a line's simple commands, also from inside `bash -c`; none if it does not parse."""
     parsed: list[Simple] = []
-    command, documents = _without_documents(command)
-    for simple in _split(command.replace("\\\n", " "), iter(documents)):
+    for simple in _Reader(valid(command)).read() if len(command) <= MAX_LINE else ():
         words = simple.words
-        if simple.program in _SHELLS and len(words) > 2 and re.fullmatch(r"-\w*c", words[-2]):
-            for number, inner in enumerate(parse(words[-1])):
-                variables = (*simple.variables[-_MOST_INHERITED:], *inner.variables)
-                parsed.append(
-                    inner._replace(
-                        variables=variables, after=inner.after if number else simple.after
-                    )
-                )
-        else:
+        is_script = simple.program in _SHELLS and words[2:] and re.fullmatch(r"-\w*c", words[-2])
+        script = parse(words[-1]) if is_script else ()
+        for number, inner in enumerate(script):
+            variables = (*simple.variables[-_MAX_INHERITED:], *inner.variables)
+            after = inner.after if number else simple.after
+            parsed.append(inner._replace(variables=variables, after=after))
+        if not script:
             parsed.append(simple)
-    return parsed
+    return tuple(parsed)
 
 
 def without_launcher(words: Sequence[str]) -> tuple[str, ...]:
-    """A command without what only launches it: `uv run python -m pytest -q` is `pytest -q`."""
+    """Strip what only launches a command: `uv run python -m pytest -q` gives `pytest -q`."""
     at, last = 0, tuple[str, ...]()
     while runner := _runner_at(words, at):
         at, last = at + len(runner), runner
@@ -83,79 +105,130 @@ def without_launcher(words: Sequence[str]) -> tuple[str, ...]:
     return rest
 
 
+def is_assignment(word: str) -> bool:
+    return bool(re.match(_ASSIGNMENT, word))
+
+
 def _runner_at(words: Sequence[str], at: int) -> tuple[str, ...] | None:
     opening = _called(words[at : at + 2])
     return next((runner for runner in _RUNNERS if opening[: len(runner)] == runner), None)
 
 
 def _called(words: Sequence[str]) -> tuple[str, ...]:
-    """With the program's name in place of its path."""
+    """Return the words with the program's name in place of its path."""
     return (words[0].rpartition("/")[2], *words[1:]) if words else ()
 
 
-def _without_documents(command: str) -> tuple[str, list[str]]:
-    """A command without the texts of its here-documents, and those texts."""
-    lines, places = command.split("\n"), defaultdict[str, list[int]](list)
-    for at, line in enumerate(lines):
-        places[line.strip()].append(at)
-    kept, documents, at = [], [], 0
-    while at < len(lines):
-        kept.append(lines[at])
-        for ends in (places[word] for word in re.findall(_HERE_DOCUMENT, lines[at])):
-            if ends and ends[-1] > at:
-                start, at = at + 1, ends[bisect(ends, at)]
-                documents.append("\n".join(lines[start:at]).rstrip("\n"))
-                break
-        at += 1
-    return "\n".join(kept), documents
+class _Reader:
+    """Flattens tree-sitter's syntax tree, without recursion: a long chain is a deep tree."""
+
+    def __init__(self, source: str) -> None:
+        self._source, self._operator = source, ""
+        self._simples: list[Simple] = []
+
+    def read(self) -> list[Simple]:
+        import tree_sitter
+        import tree_sitter_bash
+
+        parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+        root = parser.parse(self._source.encode()).root_node
+        pending = [] if root.has_error else [(root, Simple((), source=self._source))]
+        while pending:
+            node, context = pending.pop()
+            children = self._visit(node, context)
+            if node.type == "subshell":
+                opened = (*context.subshells, node.start_byte)[:_MAX_DEPTH]
+                context = context._replace(subshells=opened)
+            elif node.type in _CONTROL_FLOW:
+                context = context._replace(is_conditional=True)
+            pending += ((child, context) for child in reversed(children))
+        return [_split_off_prefixes(simple) for simple in self._simples]
+
+    def _visit(self, node: Node, context: Simple) -> list[Node]:
+        """Take in one node, and return those below it that are still to be read."""
+        if node.type in _OPERATORS:
+            self._operator = node.type
+            if node.type == "&":
+                self._amend(is_in_background=True)
+        elif node.type in _COMMANDS | _ASSIGNMENTS:
+            parts = [node] if node.type == "variable_assignment" else node.children
+            inner = [part for part in parts if part.type.endswith(("_redirect", "subshell"))]
+            after = self._operator or ("\n" if self._simples else "")
+            self._simples.append(context._replace(after=after))
+            self._operator = ""
+            self._add_words([part for part in parts if part not in inner])
+            return inner
+        elif node.type == "file_redirect":
+            self._redirect(node)
+        elif node.type == "heredoc_redirect":
+            body = "".join(_text(part) for part in node.children if part.type == "heredoc_body")
+            self._amend(document=body.rstrip("\n"))
+            self._add_words(node.children_by_field_name("argument"))
+            return node.children
+        elif node.type not in _NOT_RUN:
+            return node.children
+        return []
+
+    def _redirect(self, node: Node) -> None:
+        operator = next(child.type for child in node.children if not child.is_named)
+        targets = _words(node.children_by_field_name("destination"))
+        if not (targets and self._simples):
+            return
+        last, file = self._simples[-1], targets[0].value
+        # The grammar takes the arguments after a redirection for more of its targets.
+        self._amend(typed=(*last.typed, *targets[1:]))
+        if operator in (">", ">>", "&>", "&>>", ">|") and not file.startswith("/dev/"):
+            self._amend(writes=(*last.writes, file), appends=last.appends or ">>" in operator)
+
+    def _add_words(self, nodes: Sequence[Node]) -> None:
+        if self._simples:
+            self._amend(typed=(*self._simples[-1].typed, *_words(nodes)))
+
+    def _amend(self, **fields: object) -> None:
+        if self._simples:
+            self._simples[-1] = self._simples[-1]._replace(**fields)  # type: ignore[arg-type]
 
 
-def _split(command: str, documents: Iterator[str]) -> Iterator[Simple]:
-    words: list[str] = []
-    writes: list[str] = []
-    after = redirect = redirects = ""
-    subshells: list[int] = []
-    for token in re.finditer(_TOKEN, f"{command}\n"):
-        if token["operator"]:
-            if words:
-                yield _simple(words, writes, after)._replace(
-                    appends=">>" in redirects,
-                    document=next(documents, "") if "<<" in redirects.split() else None,
-                    is_in_background=token["operator"] == "&",
-                    subshells=tuple(subshells[:_DEEPEST]),
-                )
-            if token["operator"] == "(":
-                subshells.append(token.end())
-            elif token["operator"] == ")":
-                del subshells[-1:]
-            if words or token["operator"] not in "()\n":
-                after = token["operator"]
-            words, writes, redirect, redirects = [], [], "", ""
-        elif token["redirect"]:
-            redirect = "" if "&" in token["redirect"][1:] else token["redirect"]
-            redirects += f" {redirect.rstrip('-')}"
-        elif token["word"]:
-            word = re.sub(_QUOTING, _unquoted, token["word"])
-            if not redirect:
-                words.append(word)
-            elif ">" in redirect and not word.startswith("/dev/"):
-                writes.append(word)
-            redirect = ""
+def _words(nodes: Sequence[Node]) -> list[Word]:
+    """Return one word for each run of nodes with no space between them."""
+    words: list[Word] = []
+    for node in (node for node in nodes if node.type != "comment"):
+        word = Word(_value(node), _text(node), node.start_byte, node.end_byte)
+        if words and words[-1].end == word.start:
+            left = words.pop()
+            word = Word(left.value + word.value, left.text + word.text, left.start, word.end)
+        words.append(word)
+    return words
 
 
-def _unquoted(quoted: re.Match[str]) -> str:
-    return quoted[1] or re.sub(r'\\(["\\$`])', r"\1", quoted[2] or "") or quoted[3] or ""
+def _value(node: Node) -> str:
+    text = _text(node)
+    match node.type:
+        case "raw_string":
+            return text[1:-1]
+        case "string":
+            return re.sub(r'\\\n|\\(["\\$`])', r"\1", text[1:-1])
+        case "word":
+            return re.sub(r"(?s)\\(.)", r"\1", text)
+        case "command_name" | "concatenation" | "variable_assignment":
+            return "".join(map(_value, node.children))
+    return text
 
 
-def _simple(words: list[str], writes: list[str], after: str) -> Simple:
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _split_off_prefixes(simple: Simple) -> Simple:
+    words = [word.value for word in simple.typed]
     variables, at, in_prefix = [], 0, False
     while at < len(words):
         word = words[at]
-        if re.match(_ASSIGNMENT, word):
+        if is_assignment(word):
             variables.append(word)
         elif word in _PREFIXES and words[at + 1 : at + 2] not in ([], ["-v"], ["-u"]):
             in_prefix = True
         elif not (in_prefix and re.fullmatch(r"-.*|[\d.]+[smh]?|\{\}", word)):
             break
         at += 1
-    return Simple(tuple(words[at:]), tuple(variables), tuple(writes), after)
+    return simple._replace(words=tuple(words[at:]), variables=tuple(variables))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from memory_pipeline.records.text import word_set
 from memory_pipeline.signatures import masks
+from memory_pipeline.signatures.categories import UNFORMATTED
 from memory_pipeline.signatures.details import details
 from memory_pipeline.signatures.failed_tests import ASSERTION, Test, failed_tests, recap
 from memory_pipeline.signatures.lines import Line, Rank, exception_message, names_its_program
@@ -154,6 +155,8 @@ def _finding(lines: Sequence[Line], at: int) -> Finding:
     message = exception_message(lines[at]).removeprefix("Caused by:").strip()
     if " panicked at " in message:  # Its thread and its place say nothing.
         message = re.sub(r"^thread .* panicked at (?:\S+:$)?", "", message)
+    if re.search(UNFORMATTED, message):
+        return Finding(at, message.rstrip(":"))
     more = details(lines, at, message)
     return (
         Finding(at, message, tuple(more))

@@ -132,7 +132,8 @@ _CLOSING = re.compile(
     r"""(?x)
     exit(?:ed|ing)?\ ?(?:with\ )?(?:\w+\ )?(?:status|code|value) | non-zero | exited\ with
   | \]\ error\ \d+ | not\ remade | waiting\ for\ unfinished | lifecycle | script\ returned
-  | (?:previous|above|earlier)\ (?:\w+\ )?error | errors?\ (?:above|generated) | did\ not\ complete
+  | (?:previous|above|earlier)\ (?:\w+\ )?error | did\ not\ complete
+  | errors?\ (?:above|generated|were\ emitted)
   | (?:compilation|build|configuration)\ (?:aborted|stopped|failed|terminated)
   | didn't\ exit\ successfully | ^command\ failed
   | could\ not\ compile | compilation\ error | ^fail\s+\S+(?:\s+[\d.]+s|\ \[.*\])?$

@@ -34,16 +34,16 @@ def brief(engine: Engine, step: StepState, failures: Sequence[Checked]) -> Attem
         output = blobs.text(failure.evidence or failure.log)
         for match in recall.fixes(output, or_hints=is_again):
             command = failure.name if match.match == "exact" else ""
-            lessons.setdefault(match.id, (lesson_item(match, brief=False), command))
+            item = lesson_item(match, brief=False, project=engine.run.project)
+            lessons.setdefault(match.id, (item, command))
     last = step.attempts[-2].judged if is_again else None
     task = f"{step.step.goal}\n{last.reason}" if last else step.step.goal
     found = recall.context(task, CONTEXT_TOKENS) or NOTHING
     for item in found.tier_1:
         lessons.setdefault(item.id, (item, ""))
     notes = {item.id: item for item in (*_skills(engine, step), *found.tier_2)}
-    context = Context(
-        [item for item, _ in lessons.values()], [*notes.values()], found.tier_3, 0, "", []
-    )
+    known = [*recall.brief(engine.git.top), *(item for item, _ in lessons.values())]
+    context = Context(known, [*notes.values()], found.tier_3, 0, "", [])
     return AttemptBriefed(
         step.step.id,
         tuple(failures),

@@ -1,19 +1,22 @@
 """Teach memory what an attempt showed. Doing so twice adds nothing."""
 
+import time
 from collections.abc import Iterator
 
 from memory_pipeline.files import write_whole
 from memory_pipeline.locations import project_root
-from memory_pipeline.memory.capture.commits import Failed, learn_commits, run_id
+from memory_pipeline.memory.capture.changes import Changes
+from memory_pipeline.memory.capture.commits import Failed, edits_between, learn_commits, run_id
 from memory_pipeline.memory.facade import exchange_lessons, memory_over
-from memory_pipeline.memory.lessons.signing import writing_lessons
+from memory_pipeline.memory.grading.application import applies
+from memory_pipeline.memory.lessons.signing import writing_lessons_of
 from memory_pipeline.memory.lessons.teaching import record_outcome
 from memory_pipeline.records.calls import CallAnswered
 from memory_pipeline.records.lessons import Outcome
 from memory_pipeline.redaction import redact
 from memory_pipeline.workflow import policy
 from memory_pipeline.workflow.engine import Engine
-from memory_pipeline.workflow.events import AttemptLearned, Carried
+from memory_pipeline.workflow.events import AttemptLearned
 from memory_pipeline.workflow.state import Attempt, StepState
 
 _NOTE = 1500
@@ -43,13 +46,13 @@ def learn_from(engine: Engine, step: StepState) -> None:
 
 
 def _feed_back(engine: Engine, attempt: Attempt) -> Iterator[tuple[str, bool]]:
-    """A lesson whose error was there has failed if it still is, and has worked on an approval.
+    """Judge each lesson whose error was there, and whose fix the attempt has applied.
 
-    Of any other lesson, the attempt says nothing.
+    It has failed if the error is still there, and has worked on an approval.
     """
     if not (attempt.brief and attempt.verified and attempt.judged):
         return
-    blobs, commit = engine.run.blobs, attempt.verified.commit
+    blobs, commit, stores = engine.run.blobs, attempt.verified.commit, engine.recall.stores
     failures = [one for one in attempt.verified.results if not one.passed]
     remaining = {
         fix.id
@@ -59,20 +62,20 @@ def _feed_back(engine: Engine, attempt: Attempt) -> Iterator[tuple[str, bool]]:
     calls = engine.state.calls_of(attempt.agents)
     # What the loop handed over with a failing command, the capture of its next run has counted.
     counted = {id for one in calls if isinstance(one, CallAnswered) for id in one.lessons}
+    edits = edits_between(stores[0], engine.git.top, attempt.started.base, commit)
     for lesson in attempt.brief.lessons:
-        has_failed = lesson.id in remaining and commit != attempt.started.base
-        if lesson.command and (has_failed or attempt.judged.verdict == "approve"):
+        worked = lesson.id not in remaining
+        if not lesson.command or (worked and attempt.judged.verdict != "approve"):
+            continue
+        with writing_lessons_of(stores, lesson.project) as (store, index):
+            signed = index.lessons.get(lesson.id)
+            if not (signed and applies(Changes((), tuple(edits)), signed)):
+                continue
             if lesson.id not in counted:
-                _count(engine, lesson, commit, worked=not has_failed)
-            yield lesson.id, not has_failed
-
-
-def _count(engine: Engine, lesson: Carried, commit: str, *, worked: bool) -> None:
-    command = lesson.command
-    for store in (store for store in engine.recall.stores if store.project == lesson.project):
-        with writing_lessons(store) as index:
-            outcome = Outcome(lesson.id, worked, run_id(commit, command), redact(command).text)
-            record_outcome(store, index, outcome)
+                run = run_id(commit, lesson.command)
+                command = redact(lesson.command).text if store in stores else ""
+                record_outcome(store, index, Outcome(lesson.id, worked, run, command, time.time()))
+        yield lesson.id, worked
 
 
 def _learn_fixes(engine: Engine, attempt: Attempt) -> Iterator[str]:

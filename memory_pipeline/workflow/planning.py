@@ -70,14 +70,16 @@ def plan_only(engine: Engine, *, retry: bool) -> Choice:
     with engine.recall.softly():
         if first.problem() and not plan.problem() and engine.recall.stores:
             fix = f"Then it dispatched {[one.id for one in plan.tasks]}. {plan.decision.summary}"
-            memory_over(engine.recall.stores).teach(first.problem(), fix[:2000])
+            memory_over(engine.recall.stores).teach(first.problem(), fix[:2000], by_agent=True)
     return plan
 
 
 def _recalled(engine: Engine, goals: list[str], problem: str) -> Context:
     found = engine.recall.context("\n".join([problem, *goals]), CONTEXT_TOKENS) or NOTHING
     fixes = (lesson_item(one, brief=True) for one in engine.recall.fixes(problem, or_hints=True))
-    lessons = {item.id: item for item in (*found.tier_1, *fixes)}
+    lessons = {
+        item.id: item for item in (*engine.recall.brief(engine.git.top), *found.tier_1, *fixes)
+    }
     return Context([*lessons.values()], found.tier_2, found.tier_3, 0, "", [])
 
 

@@ -48,8 +48,8 @@ def test_quoted_words_come_back_as_they_were(first, second, operator, is_in_a_sh
 @seeded
 @given(soup(FAMILIES["command"].words))
 def test_nothing_in_a_here_document_is_a_command(text):
-    first, second = parse(f"cat <<'THE_END'\n{text}.\nTHE_END\nmake")
-    assert (first.words, first.document, second.words) == (("cat",), f"{text}.", ("make",))
+    first, second = parse(f"cat <<'THE_END'\n.{text}.\nTHE_END\nmake")
+    assert (first.words, first.document, second.words) == (("cat",), f".{text}.", ("make",))
 
 
 @seeded

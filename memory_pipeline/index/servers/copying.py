@@ -34,7 +34,8 @@ _RULES = Table("rules", "data bytea", "rules", f"'' IN {_LISTED}")
 _LESSONS = (
     Table(
         "lessons",
-        "rowid int8, id text, tool text, standing bytea, signed int8, causes text, size int8",
+        "rowid int8, id text, tool text, standing bytea, signed int8, causes text, size int8, "
+        "kind text, grading bytea",
         "id",
         f"id IN {_LISTED}",
     ),

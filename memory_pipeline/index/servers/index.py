@@ -14,7 +14,7 @@ from memory_pipeline.index.sql.lessons import SqlLessons
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.log import Entry, Position
 from memory_pipeline.records.knowledge import passage
-from memory_pipeline.records.rules import Cause
+from memory_pipeline.records.lessons import Reading
 
 
 class _Link:
@@ -59,9 +59,9 @@ class ServerLessons(SqlLessons):
         super().__init__(link)
         self._link = link
 
-    def sign(self, version: int, causes: Mapping[str, Sequence[Cause]]) -> None:
+    def sign(self, version: int, readings: Mapping[str, Reading]) -> None:
         with self._link.writing() as local:
-            local.lessons.sign(version, causes)
+            local.lessons.sign(version, readings)
 
 
 class ServerIndex:

@@ -7,10 +7,10 @@ from msgspec.json import decode
 from memory_pipeline.index.sql import Sql
 from memory_pipeline.index.sqlite.database import as_json
 from memory_pipeline.index.sqlite.glance import LIVE, WITHIN
-from memory_pipeline.records.lessons import Signed, Standing
+from memory_pipeline.records.lessons import Grading, Kind, Signed, Standing
 from memory_pipeline.records.rules import Cause, Rule, rules_in
 
-_LESSONS = "SELECT standing, causes FROM lessons"
+_LESSONS = "SELECT standing, causes, grading FROM lessons"
 
 
 class SqlLessons:
@@ -34,6 +34,12 @@ class SqlLessons:
 
     def live(self, tool: str | None = None) -> list[Signed]:
         return self._select(f"(tool = ?1 OR ?1 IS NULL) AND {LIVE} ORDER BY rowid DESC", tool)
+
+    def of_kinds(self, kinds: Sequence[Kind], *, hidden: bool = False) -> list[Signed]:
+        condition = (
+            f"kind IN (SELECT value FROM json_each(?)) AND (? OR {LIVE}) ORDER BY rowid DESC"
+        )
+        return self._select(condition, as_json(kinds), hidden)
 
     def within(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
         condition = f"{WITHIN} AND (? OR {LIVE}) ORDER BY rowid DESC"
@@ -59,6 +65,10 @@ class SqlLessons:
         return list(_signed(self._sql.run(f"{_LESSONS} WHERE {condition}", *values)))
 
 
-def _signed(rows: Iterable[tuple[bytes, str]]) -> Iterator[Signed]:
-    for standing, causes in rows:
-        yield Signed(decode(standing, type=Standing), decode(causes, type=tuple[Cause, ...]))
+def _signed(rows: Iterable[tuple[bytes, str, bytes]]) -> Iterator[Signed]:
+    for standing, causes, grading in rows:
+        yield Signed(
+            decode(standing, type=Standing),
+            decode(causes, type=tuple[Cause, ...]),
+            decode(grading, type=Grading),
+        )

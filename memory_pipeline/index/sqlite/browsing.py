@@ -1,5 +1,6 @@
 """Lists for people, a page at a time."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from memory_pipeline.index import Filter
@@ -41,10 +42,13 @@ class Browser:
         )"""
         return self._page(rows, "key", cursor, wanted, descending=False).map(_first)
 
-    def lessons(self, tool: str, cursor: Cursor, *, live: bool) -> Listing[str]:
+    def lessons(
+        self, tool: str, kinds: Sequence[str], cursor: Cursor, *, live: bool
+    ) -> Listing[str]:
         """The ids of those in use, or of the others, newest first."""
-        rows = f"id FROM lessons WHERE ? IN ('', tool) AND ({LIVE}) = ?"
-        return self._page(rows, "rowid", cursor, tool, live).map(_first)
+        rows = f"""id FROM lessons WHERE ? IN ('', tool) AND ({LIVE}) = ?
+            AND +kind IN (SELECT value FROM json_each(?))"""
+        return self._page(rows, "rowid", cursor, tool, live, as_json(kinds)).map(_first)
 
     def tools(self) -> list[str]:
         rows = self._database.run("SELECT DISTINCT tool FROM lessons WHERE tool > '' ORDER BY 1")

@@ -10,7 +10,7 @@ from typing import Any
 
 from memory_pipeline.errors import StoreError
 
-FORMAT = 5
+FORMAT = 6
 """Raise this when the tables or the terms change: an index of another format is made anew."""
 
 POINTER = "current"
@@ -57,8 +57,11 @@ CREATE TABLE blocks (number INTEGER PRIMARY KEY, slots BLOB);
 
 CREATE TABLE rules (data);
 CREATE TABLE lessons (
-    id TEXT PRIMARY KEY, tool TEXT, standing, signed INTEGER, causes, size, confidence
+    id TEXT PRIMARY KEY, tool TEXT, standing, signed INTEGER, causes, size,
+    kind TEXT, grading, author TEXT
 );
+CREATE INDEX lessons_by_kind ON lessons (kind);
+CREATE INDEX lessons_by_author ON lessons (author);
 CREATE INDEX lessons_by_tool ON lessons (tool);
 CREATE INDEX lessons_by_version ON lessons (signed);
 CREATE TABLE causes (lesson INTEGER, key TEXT, family TEXT);

@@ -1,12 +1,18 @@
-"""Read the table of signatures as it stands: no lock, no catching up, and little to import."""
+"""Read the lessons of an index as they stand: no lock, no catching up, and little to import."""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from memory_pipeline.index.sqlite.database import FORMAT, Database, as_json, live_path
 from memory_pipeline.records.rules import Rule, rules_in
+
+if TYPE_CHECKING:
+    from memory_pipeline.index.sql.lessons import SqlLessons
+    from memory_pipeline.records.lessons import Kind, Signed
 
 LIVE = "id NOT IN (SELECT id FROM hidden)"
 WITHIN = """(rowid, size) IN (
@@ -23,7 +29,7 @@ class Glance:
         self._database = database
 
     @classmethod
-    def at(cls, folder: Path) -> "Glance | None":
+    def at(cls, folder: Path) -> Glance | None:
         """`None` if the folder has no index of this format."""
         database = Database(path, wait=_WAIT_SECONDS) if (path := live_path(folder)) else None
         return (
@@ -33,18 +39,23 @@ class Glance:
     def rules(self) -> tuple[Rule, ...]:
         return rules_in(json.loads(self._database.value("SELECT data FROM rules") or "{}"))
 
-    def exact(self, keys: Sequence[str]) -> list[tuple[tuple[str, ...], float, dict[str, Any]]]:
-        """The sorted keys, the confidence and the fields of each matching lesson, newest first."""
-        rows = self._database.run(
-            f"SELECT causes, confidence, standing FROM lessons WHERE {WITHIN} AND {LIVE} "
-            "ORDER BY rowid DESC",
-            as_json(keys),
-        )
-        return [
-            (
-                tuple(sorted(key for key, *_ in json.loads(causes))),
-                trust,
-                json.loads(data)["lesson"],
-            )
-            for causes, trust, data in rows
-        ]
+    def has_other_author(self, name: str) -> bool:
+        statement = "SELECT 1 FROM lessons WHERE author < ?1 OR author > ?1 LIMIT 1"
+        return bool(self._database.value(statement, name))
+
+    def within(self, keys: Sequence[str]) -> list[Signed]:
+        """Return the live lessons whose causes each have one of these keys, newest first."""
+        found = self._database.value(f"SELECT 1 FROM lessons WHERE {WITHIN} LIMIT 1", as_json(keys))
+        return self._lessons().within(keys) if found else []
+
+    def of_kinds(self, kinds: Sequence[Kind]) -> list[Signed]:
+        return self._lessons().of_kinds(kinds)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _lessons(self) -> SqlLessons:
+        """Decoding a lesson loads msgspec, which a hook that has nothing to say is spared."""
+        from memory_pipeline.index.sql.lessons import SqlLessons
+
+        return SqlLessons(self._database)

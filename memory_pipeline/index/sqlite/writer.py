@@ -32,6 +32,7 @@ def apply_entry(database: Database, entry: Entry) -> None:
         case e.RecordForgotten(id):
             _hide(database, entry, id, "forgotten")
         case e.RecordSuperseded(id, by):
+            SqliteLessons(database).amend(id, was_replaced=True)
             _hide(database, entry, id, "superseded", by)
         case e.RecordRestored(id):
             _hide(database, entry, id, None)
@@ -44,6 +45,13 @@ def apply_entry(database: Database, entry: Entry) -> None:
             SqliteLessons(database).record(outcome)
             verdict = "worked" if outcome.worked else "failed"
             _note_change(database, entry, outcome.lesson, verdict, outcome.command)
+        case e.MistakeSighted(sighting):
+            SqliteLessons(database).record(sighting)
+            seen = "passed as it was" if sighting.passed else "seen"
+            _note_change(database, entry, sighting.lesson, seen, "")
+        case e.LessonPromoted(id, is_promoted):
+            SqliteLessons(database).amend(id, is_promoted=is_promoted)
+            _note_change(database, entry, id, "promoted" if is_promoted else "demoted", "")
         case e.LessonRetired(id):
             _hide(database, entry, id, "retired")
         case e.RulesSet(rules):

@@ -22,18 +22,29 @@ from memory_pipeline.redaction import redact_deeply
 def event_of(
     action: Action, rules: Sequence[Rule], watch: Watch
 ) -> CommandRan | FilesEdited | None:
-    """`None` if an action is no failure, and can have no bearing on one."""
-    has_open = any(one.last.actor == action.actor for one in watch.open.values())
+    """Return `None` for edits that can have no bearing on a failure."""
     cwd = Path(os.path.realpath(stored_path(action.cwd)))
     if action.edits:
-        hunks = [hunk for edit in action.edits for hunk in _hunks(edit, cwd)] if has_open else []
+        edits = action.edits if _open_failures(action.actor, watch) else ()
+        hunks = [hunk for edit in edits for hunk in _hunks(edit, cwd)]
         return FilesEdited(action.actor, tuple(hunks)) if hunks else None
-    if not (has_open or action.exit or action.output):
-        return None
     command = Command(_scrubbed(action.command), cwd, action.actor)
     run, _ = command.ran(action.exit, _scrubbed(action.output), rules, watch)
-    run = replace(run, id=action.id or run.id, time=action.time)
-    return CommandRan(run) if has_open or run.verdict == "failed" else None
+    return CommandRan(replace(run, id=action.id or run.id, time=action.time))
+
+
+def is_worth_keeping(event: CommandRan | FilesEdited, watch: Watch) -> bool:
+    """Whether an event is a failure, or may be a part of the fix for one."""
+    if isinstance(event, FilesEdited):
+        return True
+    run = event.run
+    is_look = not run.steps or run.steps[-1].role == "look"
+    may_be_a_fix = run.corrects or (not is_look and _open_failures(run.actor, watch))
+    return bool(run.verdict == "failed" or may_be_a_fix or run.actor in watch.holds)
+
+
+def _open_failures(actor: str, watch: Watch) -> int:
+    return sum(episode.last.actor == actor for episode in watch.open.values())
 
 
 def _hunks(edit: Edit, cwd: Path) -> list[Hunk]:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from memory_pipeline.memory.capture.diffs import as_diff, changed_lines
 from memory_pipeline.memory.capture.hunks import LINE_LENGTH, is_prose
 from memory_pipeline.records.captures import CommandRun, Hunk, Offer
-from memory_pipeline.records.lessons import Lesson
+from memory_pipeline.records.corrections import Correction
 
-_PHRASES, _QUOTED_LINES = 8, 4
+QUOTED_LINES = 6
+"""An edit of up to so many lines in a file is put into words whole."""
+_PHRASES = 8
 
 
 class Changes(Struct, frozen=True):
@@ -32,16 +33,6 @@ class Changes(Struct, frozen=True):
         sentence = "; ".join(phrases)
         return sentence[:1].upper() + sentence[1:]
 
-    def are(self, lesson: Lesson) -> bool:
-        """Whether these are a lesson's fix, in whichever file."""
-        if not lesson.runs:
-            return bool(self.commands) and all(command in lesson.fix for command in self.commands)
-        if lesson.commands:
-            return set(lesson.commands) <= set(self.commands)
-        if lesson.diff:
-            return _unindented(lesson.diff) <= _unindented(as_diff(self.edits))
-        return set(lesson.files) <= {hunk.path for hunk in self.edits}
-
 
 class Try(Struct, frozen=True):
     """Changes after which the same failure came back."""
@@ -62,46 +53,42 @@ class Fixed(Struct, frozen=True):
     after: CommandRun
     changes: Changes
     tries: tuple[Try, ...]
+    correction: Correction | None = None
 
     def gone(self) -> set[str]:
         return set(self.failure.keys) - set(self.after.keys)
 
 
 class Trial(Struct, frozen=True):
-    """The outcome of a fix that was shown."""
+    """What came of the changes after some fixes were shown. It counts for one that they apply."""
 
     offer: Offer
-    run: str
-    command: str
+    run: CommandRun
     worked: bool
     changes: Changes
 
     @property
     def id(self) -> str:
-        return f"{self.run}/outcomes"
-
-
-def _unindented(diff: str) -> set[str]:
-    return {line[0] + line[1:].strip() for line in changed_lines(diff)}
+        return f"{self.run.id}/outcomes"
 
 
 def _phrase(path: str, hunks: Sequence[Hunk]) -> str:
     """What was done to one file. A small change is quoted."""
     removed = [text.strip() for hunk in hunks for text in hunk.removed if text.strip()]
     added = [text.strip() for hunk in hunks for text in hunk.added if text.strip()]
-    action = hunks[0].action
+    action, place = hunks[0].action, f"in {path}, " if path else ""
     if action == "chmod":
         return f"chmod {added[0]} {path}"
     if removed and removed == added:
         first = next(text for hunk in hunks for text in hunk.added if text.strip())
         if len(first) == LINE_LENGTH:  # The change may be in what was cut off.
             return f"edit {path}"
-        return f"in {path}, change the white space, as in {first!r}"
-    if action == "delete" or not 0 < len(removed) + len(added) <= _QUOTED_LINES:
+        return f"{place}change the white space, as in {first!r}"
+    if action == "delete" or not 0 < len(removed) + len(added) <= QUOTED_LINES:
         return f"{action} {path}"
     old, new = (", ".join(f"`{text}`" for text in texts) for texts in (removed, added))
     if action == "create":
         return f"create {path} with {new}"
     if old and new:
-        return f"in {path}, replace {old} with {new}"
-    return f"in {path}, add {new}" if new else f"in {path}, remove {old}"
+        return f"{place}replace {old} with {new}"
+    return f"{place}add {new}" if new else f"{place}remove {old}"

@@ -1,5 +1,6 @@
 """Learn from a command that failed on some commits, and passed on a later one."""
 
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,15 +9,15 @@ from msgspec.structs import replace
 
 from memory_pipeline.memory.capture import hunks
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Try
+from memory_pipeline.memory.capture.observations import learn_fix
 from memory_pipeline.memory.capture.runs import Command
-from memory_pipeline.memory.capture.settling import learn_fix
 from memory_pipeline.memory.capture.trees import Checkout, Tree
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.signing import project_rules
-from memory_pipeline.memory.lessons.teaching import lesson_id
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CommandRun
+from memory_pipeline.records.captures import CommandRun, Hunk
+from memory_pipeline.records.lessons import lesson_id
 from memory_pipeline.signatures.cleaning import readable
 
 
@@ -38,15 +39,14 @@ def learn_commits(
 
     A lesson that was learned or confirmed after the time `since` is not confirmed again.
     """
-    store = stores[0]
-    checkout = Checkout(repository, True, store.home, store.settings.capture_ignore, 0)
+    store, watch = stores[0], Watch()
 
     def run_on(commit: str, exit: int, output: str) -> CommandRun:
-        run, _ = Command(command, repository).ran(exit, output, project_rules(store), Watch())
+        run, _ = Command(command, repository).ran(exit, output, project_rules(store), watch)
         return replace(run, id=run_id(commit, command), time=since)
 
     def changes(run: CommandRun, old: str, new: str) -> Changes:
-        edits = checkout.edits(Tree(old, "", {}), Tree(new, "", {}))
+        edits = edits_between(store, repository, old, new)
         return Changes((), tuple(hunks.relevant(edits, run.evidence, is_alone=True)))
 
     sightings: dict[tuple[str, ...], list[tuple[str, CommandRun]]] = {}
@@ -56,10 +56,14 @@ def learn_commits(
     for (first, run), *later in sightings.values():
         tries = (Try(changes(run, first, commit), is_in_place=False) for commit, _ in later)
         if fix := changes(run, first, passed):
-            after = run_on(passed, 0, "")
-            yield from learn_fix(
-                stores, Fixed(run, after, fix, tuple(t for t in tries if t.changes))
-            )
+            after = replace(run_on(passed, 0, ""), time=time.time())
+            fixed = Fixed(run, after, fix, tuple(tried for tried in tries if tried.changes))
+            yield from learn_fix(stores, fixed, watch.occasions_of(run))
+
+
+def edits_between(store: Store, repository: Path, old: str, new: str) -> list[Hunk]:
+    checkout = Checkout(repository, True, store.home, store.settings.capture_ignore, 0)
+    return checkout.edits(Tree(old, "", {}), Tree(new, "", {}))
 
 
 def run_id(commit: str, command: str) -> str:

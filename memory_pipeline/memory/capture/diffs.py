@@ -1,14 +1,13 @@
-"""The diff that a lesson keeps. A hook reads it, so this imports only the standard library."""
-
-from __future__ import annotations
+"""The diff that a lesson keeps: write it from hunks, and read the hunks back."""
 
 import re
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from memory_pipeline.records.captures import Hunk
+from memory_pipeline.records.captures import Hunk
+
+CUT = "\n..."
+"""Ends a diff that was too long to keep."""
 
 _LONGEST = 2400
 # A line of SQL or Lua may start with `-- `, so its removal looks like half a header.
@@ -26,9 +25,25 @@ def as_diff(hunks: Sequence[Hunk]) -> str:
             lines += (f"+{text}" for text in hunk.added)
             lines += (f" {text}" for text in hunk.after if text.strip())
     diff = "\n".join(lines)
-    return diff if len(diff) <= _LONGEST else diff[: diff.rfind("\n", 0, _LONGEST)] + "\n..."
+    return diff if len(diff) <= _LONGEST else diff[: diff.rfind("\n", 0, _LONGEST)] + CUT
+
+
+def hunks_in(diff: str, files: Sequence[str]) -> list[Hunk]:
+    """Return a diff's hunks, and one without lines for each other file that was edited."""
+    _, *sections = _HEADER.split(diff)
+    hunks = []
+    for path, body in zip(sections[::2], sections[1::2], strict=True):
+        _, *pieces = re.split(r"(?m)^@@(?: line (\d+) @@)?$", body)
+        for start, text in zip(pieces[::2], pieces[1::2], strict=True):
+            lines = text.split("\n")[1:]
+            before, removed, added, after = (
+                tuple(line[1:] for line in some if line[:1] == sign)
+                for sign, some in ((" ", lines[:1]), ("-", lines), ("+", lines), (" ", lines[1:]))
+            )
+            hunks.append(Hunk(path, "edit", removed, added, before, after, int(start or -1)))
+    return [*hunks, *(Hunk(path, "edit") for path in files if path not in sections[::2])]
 
 
 def changed_lines(diff: str) -> list[str]:
-    """Those that were removed or added, each with its sign."""
+    """Return the lines that were removed or added, each with its sign."""
     return [line for line in _HEADER.sub("", diff).splitlines() if line.startswith(("+", "-"))]

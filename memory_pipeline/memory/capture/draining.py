@@ -11,14 +11,16 @@ import msgspec
 from memory_pipeline.errors import PoimenError
 from memory_pipeline.files import locked
 from memory_pipeline.locations import hook_folder
-from memory_pipeline.memory.capture.actions import event_of
+from memory_pipeline.memory.capture.actions import event_of, is_worth_keeping
 from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.capture.marks import Marks
 from memory_pipeline.memory.capture.settling import keep_up, settle_lessons
+from memory_pipeline.memory.capture.sightings import note_sightings
 from memory_pipeline.memory.capture.spool import Item, Spool
 from memory_pipeline.memory.facade import open_stores
-from memory_pipeline.memory.lessons.signing import project_rules, reading_lessons
+from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CommandRan, FixShown, Offer
+from memory_pipeline.records.captures import BriefGiven, CommandHeld, CommandRan, FixShown, Offer
 
 
 class Drained(NamedTuple):
@@ -36,8 +38,7 @@ def drain(home: Path) -> Drained:
     while files := [file for file in spool.waiting() if file not in held]:
         with locked(spool.lock):
             held.update(file for file in files if file.exists() and not _take(home, file, drained))
-            for mark in spool.lapsed():
-                mark.unlink()
+    Marks(hook_folder(home)).drop_lapsed()
     return drained
 
 
@@ -61,17 +62,18 @@ def _take(home: Path, file: Path, drained: Drained) -> bool:
 
 
 def _learn(stores: Sequence[Store], item: Item) -> bool:
-    for store in stores if item.action.output else ():
-        with reading_lessons(store):  # A hook reads an index as it is, so it is mended here.
-            pass
-    journal, rules = Journal(stores[0]), project_rules(stores[0])
+    journal, rules, action = Journal(stores[0]), project_rules(stores[0]), item.action
+    offers = [Offer(keys, lessons) for keys, lessons in item.shown]
     with journal.writing() as watch:
-        event = event_of(item.action, rules, watch)
-        if event is None:
-            return False
-        journal.commit(watch, event)
-        if isinstance(event, CommandRan):
-            offers = (Offer(keys, lessons) for keys, lessons in item.shown)
-            journal.commit(watch, *(FixShown(event.run.pairing, offer) for offer in offers))
+        if item.occasion == "brief":
+            journal.commit(watch, BriefGiven(action.time, offers[0].lessons))
+        elif item.occasion == "hold":
+            journal.commit(watch, CommandHeld(action.time, action.actor, offers[0]))
+        elif event := event_of(action, rules, watch):
+            if is_worth_keeping(event, watch):
+                journal.commit(watch, event)
+            if isinstance(event, CommandRan):
+                journal.commit(watch, *(FixShown(event.run.pairing, offer) for offer in offers))
+                note_sightings(stores, event.run, watch)
         keep_up(stores, journal, watch)
         return bool(settle_lessons(stores, journal, watch))

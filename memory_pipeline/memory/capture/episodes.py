@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from memory_pipeline.memory.capture import hunks
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Trial, Try
-from memory_pipeline.records.captures import CommandRun, Hunk, Offer
+from memory_pipeline.records.captures import CommandRun, Corrected, Hunk, Offer
 from memory_pipeline.records.steps import CommandStep
 
 _LONGEST = 20
@@ -32,10 +32,12 @@ class Episode(Struct):
     hopes: list[tuple[Offer, Changes]] = []
     """Fixes after which their error gave way to another, which may only hide it."""
     output_files: list[str] = []
+    is_answered: bool = False
+    """Whether a fix was shown for `last`."""
 
     def note(self, steps: Iterable[CommandStep], output_file: str) -> None:
         own = {step.text for step in self.last.steps}
-        self.steps += [step for step in steps if step.text not in own]
+        self.steps += [step for step in steps if step.text not in own and step.role != "look"]
         self.output_files += [output_file] if output_file else []
         del self.steps[:-_LONGEST], self.output_files[:-_LONGEST]
 
@@ -54,18 +56,33 @@ class Episode(Struct):
         is_stashed = bool(stashes and re.match(_STASH, stashes[-1]))
         return (run.is_elsewhere or is_stashed) and not run.program.startswith("git")
 
+    def is_corrected_by(self, run: CommandRun, link: Corrected) -> bool:
+        """Whether a changed form of the command is what mattered, of all that was done."""
+        correction = link.correction
+        others = [step for step in self.steps if step.text not in link.text]
+        if correction.is_explained and (
+            correction.removed or correction.head != correction.new_head
+        ):
+            # The error names what was changed. Only an installation can have made that right.
+            return len(others) <= _LONGEST // 2 and not any(
+                "install" in step.text for step in others
+            )
+        has_changes = any(step.role == "change" for step in others) or self._edits(
+            run, is_alone=False
+        )
+        return not has_changes and len(others) <= (_LONGEST // 2 if correction.is_explained else 1)
+
     def changes_before(self, run: CommandRun) -> Changes:
         roles = ("change", "ledger") if run.program.startswith("git") else ("change",)
         commands = [step.text for step in self.steps if step.role in roles]
-        if set(run.options) - set(self.last.options):
-            commands.append(run.steps[-1].text)
-        edits = [hunk for hunk in (*self.edits, *run.edits) if hunk.path not in self.output_files]
-        named = f"{self.failure.evidence} {run.command}"
-        edits = hunks.relevant(edits, named, is_alone=not commands)
+        main, earlier = run.steps[-1], self.last.steps[-1]
+        is_fixer = main.role == "change" != earlier.role and run.pairing == self.last.pairing
+        if is_fixer or set(run.options) - set(self.last.options):
+            commands.append(main.text)
+        edits = self._edits(run, is_alone=not commands)
         if not commands and not edits:
-            # People rebuild, or start a command in another way, in passing. Alone, that counts.
+            # People rebuild in passing. Alone, that counts.
             commands = [step.text for step in self.steps if step.role == "build"]
-            commands += [run.steps[-1].text] if run.launcher != self.last.launcher else []
         return Changes(tuple(dict.fromkeys(commands)), tuple(edits))
 
     def judge(self, run: CommandRun, changes: Changes) -> list[Trial]:
@@ -77,7 +94,7 @@ class Episode(Struct):
         self.offers = [offer for offer in self.offers if run.shows(offer.keys)]
         decided = [hope for hope in self.hopes if has_passed or run.shows(hope[0].keys)]
         self.hopes = [hope for hope in self.hopes if hope not in decided]
-        return [Trial(offer, run.id, run.command, has_passed, tried) for offer, tried in decided]
+        return [Trial(offer, run, has_passed, tried) for offer, tried in decided]
 
     def advance(self, run: CommandRun, changes: Changes) -> None:
         """Take in the next run of the command."""
@@ -89,8 +106,12 @@ class Episode(Struct):
         for one in [one for one in self.fixed if one.gone() & set(run.keys)]:
             self.fixed.remove(one)
             self.tries[:0] = [*one.tries, Try(one.changes, is_in_place=False)]
-        self.last, self.steps, self.edits = run, [], []
+        self.last, self.steps, self.edits, self.is_answered = run, [], [], False
         del self.tries[:-_LONGEST], self.fixed[:-_LONGEST]
+
+    def _edits(self, run: CommandRun, *, is_alone: bool) -> list[Hunk]:
+        edits = [hunk for hunk in (*self.edits, *run.edits) if hunk.path not in self.output_files]
+        return hunks.relevant(edits, f"{self.failure.evidence} {run.command}", is_alone=is_alone)
 
     def _without_tries(self, changes: Changes) -> Changes:
         tried = [hunk for one in self.tries for hunk in one.changes.edits]

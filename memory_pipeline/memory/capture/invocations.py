@@ -1,15 +1,21 @@
 """Normalise a command line, so that two runs of the same thing can be paired."""
 
+from __future__ import annotations
+
 import re
 import shlex
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from memory_pipeline.memory.capture.arguments import is_selector
 from memory_pipeline.memory.capture.roles import role_of, subcommand_of
 from memory_pipeline.records.steps import CommandStep, Role
-from memory_pipeline.signatures.commands import Simple, parse, without_launcher
+from memory_pipeline.signatures.commands import Simple, is_assignment, parse, without_launcher
+
+if TYPE_CHECKING:
+    from memory_pipeline.signatures import Failure
 
 _LONGEST, _MOST = 1000, 20
 _VERBOSITY = r"""(?x)
@@ -34,7 +40,8 @@ _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "cmake")
 _IDLE_VARIABLE = (
     r"(?:\w*(?:COLORS?|DEBUG|VERBOSE|BACKTRACE|UNBUFFERED|_LOG|LOG_?LEVEL)|TERM|PAGER)="
 )
-_SELECTING_VARIABLE = r"(?:\w*(?:ADDOPTS|FILTER|GREP|TESTS?|SPEC)|SKIP\w*)="
+# A checker and its fixer are one command: the fixer passes only if the check would.
+_FIXING = r"^--(?:fix|write|check)$|[:_-](?:fix|check)$"
 
 
 class Invocation(NamedTuple):
@@ -51,9 +58,15 @@ class Invocation(NamedTuple):
     """The commands after it, if the exit status is theirs."""
     is_redirected: bool
     is_in_background: bool
+    place: int
+    """Where the main command is among the line's simple commands."""
+    chained: tuple[tuple[str, ...], ...]
+    """The normalised steps before it that must have passed for it to run."""
+    is_refused: bool = False
+    """Whether the output says that it could not start, or that it refused its arguments."""
 
     def needs_output(self, exit: int) -> bool:
-        return self.role != "look" and (exit != 0 or bool(self.followers))
+        return exit != 0 or bool(self.followers)
 
 
 def is_ignored(command: str, patterns: Sequence[str]) -> bool:
@@ -64,37 +77,73 @@ def is_ignored(command: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
-def invocation(command: str, step: int = -1) -> Invocation:
-    """The main command is the last of a line's steps, which are its commands that do real work."""
-    simples = parse(command) or [Simple(())]
+def is_idle_variable(assignment: str) -> bool:
+    return bool(re.match(_IDLE_VARIABLE, assignment))
+
+
+def invocation(command: str, exit: int = 0, failure: Failure | None = None) -> Invocation:
+    """Read a line for its main command: the one that its output blames, or else its last step.
+
+    The steps are the commands that do real work.
+    """
+    simples = parse(command) or (Simple(()),)
     roles = [role_of(simple) for simple in simples]
     working = [
         at for at, role in enumerate(roles) if role != "look" and not _is_filter(simples, roles, at)
     ]
-    at = working[step] if working else 0
+    refused = blamed = None
+    if failure and failure.causes:
+        from memory_pipeline.memory.capture.blame import failed_step, refused_command
+
+        refused = blamed = refused_command(simples, exit, failure.text)
+        if exit and refused is None and len(working) > 1:
+            blamed = failed_step({at: simples[at] for at in working}, failure)
+    at = blamed if blamed is not None else working[-1] if working else _last_pipeline(simples)
     main, rest = simples[at], simples[at + 1 :]
     whole = without_launcher(main.words) or ("",)
-    launcher = main.words[: len(main.words) - len(whole) + 1]
-    words, cures = _normalised(whole)
-    if len(launcher) == 1 and "bin/" not in launcher[0] and "/" in launcher[0]:
-        words[0] = launcher[0].removeprefix("./")  # Scripts of one name may differ by their folder.
-    selecting = [one for one in main.variables if re.match(_SELECTING_VARIABLE, one)]
-    curing = [
-        one for one in main.variables if one not in selecting and not re.match(_IDLE_VARIABLE, one)
+    words, cures = _normalised(main)
+    variables = [
+        text for text in main.variables if not (is_selector(text) or is_idle_variable(text))
     ]
-    steps = [one for one in working if one <= at][-_MOST:]
+    steps = [*(step for step in working if step < at), at][-_MOST:] if main.typed else []
     return Invocation(
-        words=(*words, *selecting),
+        words=words,
         program=f"{whole[0]} {subcommand_of(whole)}".strip()[:_LONGEST],
         role=roles[at],
-        steps=tuple(CommandStep(_text(simples, one)[:_LONGEST], roles[one]) for one in steps),
-        options=tuple(option[:_LONGEST] for option in [*curing, *cures][:_MOST]),
-        launcher=" ".join(launcher)[:_LONGEST],
+        steps=tuple(CommandStep(_text(simples, step)[:_LONGEST], roles[step]) for step in steps),
+        options=tuple(option[:_LONGEST] for option in [*variables, *cures][:_MOST]),
+        launcher=" ".join(_launcher(main))[:_LONGEST],
         moves=_moves(simples, at),
         followers=tuple(rest) if _hide_status(simples[:at], rest) else (),
         is_redirected=bool(main.writes),
         is_in_background=main.is_in_background,
+        place=at,
+        chained=tuple(
+            _normalised(simples[step])[0]
+            for step in steps[:-1]
+            if _moves(simples, step) == _moves(simples, at)
+            and all(later.after == "&&" for later in simples[step + 1 : at + 1])
+        ),
+        is_refused=refused is not None,
     )
+
+
+def same_but_for_fixing(left: Sequence[str], right: Sequence[str]) -> bool:
+    """Whether two commands are a checker and its fixer, as `lint` and `lint:fix` are."""
+    return left != right and _without_fixing(left) == _without_fixing(right)
+
+
+def is_verbosity(program: str, before: str, word: str) -> bool:
+    """Whether a word, which follows `before`, changes only how much a program prints."""
+    if word in _VERBOSITY_WITH_VALUE or (before in _VERBOSITY_WITH_VALUE and word.isalpha()):
+        return True
+    patterns = (_VERBOSITY, _OWN_VERBOSITY.get(program, _VERBOSITY))
+    return any(re.fullmatch(flags, word) for flags in patterns)
+
+
+def _last_pipeline(simples: Sequence[Simple]) -> int:
+    """Return the place where a line's last pipeline starts."""
+    return max(at for at, simple in enumerate(simples) if not at or simple.after not in ("|", "|&"))
 
 
 def _is_filter(simples: Sequence[Simple], roles: Sequence[Role], at: int) -> bool:
@@ -124,8 +173,14 @@ def _moves(simples: Sequence[Simple], at: int) -> tuple[str, ...]:
     )
 
 
-def _normalised(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The words that make a command what it is, and its flags that may be a cure."""
+def _launcher(simple: Simple) -> tuple[str, ...]:
+    """Return the words up to and including the program that does the work."""
+    return simple.words[: len(simple.words) - len(without_launcher(simple.words)) + 1]
+
+
+def _normalised(simple: Simple) -> tuple[tuple[str, ...], list[str]]:
+    """Return the words that make a command what it is, and its flags that may be a cure."""
+    words, launcher = without_launcher(simple.words) or ("",), _launcher(simple)
     name = re.sub(r"^(python|pip)[\d.]+$", r"\1", words[0])
     kept, cures = [name], []
     for before, word in pairwise(words):
@@ -133,26 +188,30 @@ def _normalised(words: Sequence[str]) -> tuple[list[str], list[str]]:
             name in _COMPILERS and re.fullmatch(_COMPILER_CURES, word)
         ):
             cures.append(word)
-        elif not _is_verbosity(name, before, word):
+        elif not is_verbosity(name, before, word):
             kept.append(word.removeprefix("./").rstrip("/") or word)
     if kept[:3] == [name, "run", "test"] and name in ("npm", "pnpm", "yarn"):
         del kept[1]
-    return kept, cures
+    if len(launcher) == 1 and "bin/" not in launcher[0] and "/" in launcher[0]:
+        kept[0] = launcher[0].removeprefix("./")  # Scripts of one name may differ by their folder.
+    return (*_without_fixing(kept), *filter(is_selector, simple.variables)), cures
 
 
-def _is_verbosity(name: str, before: str, word: str) -> bool:
-    if word in _VERBOSITY_WITH_VALUE or (before in _VERBOSITY_WITH_VALUE and word.isalpha()):
-        return True
-    return any(re.fullmatch(flags, word) for flags in (_VERBOSITY, _OWN_VERBOSITY.get(name, "")))
+def _without_fixing(words: Sequence[str]) -> list[str]:
+    return [words[0], *filter(None, (re.sub(_FIXING, "", word) for word in words[1:]))]
 
 
 def _text(simples: Sequence[Simple], at: int) -> str:
     """One command of a line, so that it could be run on its own."""
     simple = simples[at]
-    variables = (one.partition("=") for one in simple.variables)
+    front = simple.typed[: len(simple.typed) - len(simple.words)]
+    inherited = simple.variables[
+        : len(simple.variables) - sum(is_assignment(w.value) for w in front)
+    ]
     words = [
-        *(f"{name}={_quoted(value)}" for name, _, value in variables),
-        *map(_quoted, simple.words),
+        *(f"{name}={_quoted(value)}" for name, _, value in (v.partition("=") for v in inherited)),
+        *(word.text for word in front if is_assignment(word.value)),
+        *(word.text for word in simple.typed[len(front) :]),
     ]
     words += [f"{'>>' if simple.appends else '>'} {_quoted(file)}" for file in simple.writes]
     if simple.document is not None:

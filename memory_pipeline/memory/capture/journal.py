@@ -34,7 +34,7 @@ class Journal:
         self.log = FileLog(
             store.folder("log") / "capture", segment_bytes=min(self.cap // 16, 4 << 20)
         )
-        self._cache = store.folder("index") / "capture-1.json"
+        self._cache = store.folder("index") / "capture-2.json"
         self._trees = store.folder("blobs") / "trees"
 
     def is_empty(self) -> bool:
@@ -59,6 +59,8 @@ class Journal:
             self._drop_unused_trees(watch)
 
     def commit(self, watch: Watch, *events: CaptureEvent) -> None:
+        if not events:
+            return
         self.log.append([(type(event).__name__, msgspec.json.encode(event)) for event in events])
         for event in events:
             watch.apply(event)

@@ -12,7 +12,7 @@ from memory_pipeline.records.captures import FixShown, Offer
 
 def note_shown(store: Store, shown: Sequence[Found]) -> None:
     rivals = defaultdict(list)
-    for one in shown:
+    for one in (one for one in shown if one.signed.is_advice):
         rivals[tuple(sorted(one.signed.keys()))].append((one.match.project, one.match.id))
     offers = [Offer(keys, tuple(lessons)) for keys, lessons in rivals.items()]
     journal = Journal(store)
@@ -22,10 +22,12 @@ def note_shown(store: Store, shown: Sequence[Found]) -> None:
 
 
 def _news(watch: Watch, offers: Sequence[Offer]) -> list[FixShown]:
-    """Each offer is for the latest open failure with its causes, so that it is judged once."""
+    """Each offer is for the latest open failure with its causes, and is noted once for a run."""
     news = []
     for offer in offers:
         fitting = (one for one in reversed(watch.open.values()) if one.last.shows(offer.keys))
-        if (episode := next(fitting, None)) and offer not in episode.offers:
+        if (episode := next(fitting, None)) and not (
+            episode.is_answered and offer in episode.offers
+        ):
             news.append(FixShown(episode.last.pairing, offer))
     return news

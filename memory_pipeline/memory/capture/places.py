@@ -31,7 +31,9 @@ def working_folder(cwd: str | os.PathLike[str] | None) -> Path:
 def after_moves(folder: Path, moves: Sequence[str]) -> Path:
     for move in moves:
         target = folder / os.path.expanduser(stored_path(move))
-        folder = target.resolve() if os.path.isdir(target) else folder
+        # A transcript may name folders that are gone, and then its word is all that there is.
+        is_there = os.path.isdir(target) or not os.path.isdir(folder)
+        folder = Path(os.path.realpath(target)) if is_there else folder
     return folder
 
 
@@ -45,6 +47,10 @@ def place_of(cwd: Path, moves: Sequence[str], watched: Collection[str]) -> Place
     is_among_tests = any(one.name in ("test", "tests", "spec") for one in inner[1:])
     part = folder if is_among_tests else next(filter(_is_project, inner), top)
     return Place(top, bool(repository), part)
+
+
+def checkout_of(cwd: Path, moves: Sequence[str] = ()) -> str:
+    return clean(str(place_of(cwd, moves, ()).top))
 
 
 def _loose_top(folder: Path, cwd: Path, watched: Collection[str]) -> Path:

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from memory_pipeline import signatures
 from memory_pipeline.errors import InputError
+from memory_pipeline.memory.capture.episodes import Episode
 from memory_pipeline.memory.capture.invocations import is_ignored
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.places import Place, working_folder
 from memory_pipeline.memory.capture.runs import Command
 from memory_pipeline.memory.capture.settling import keep_up
+from memory_pipeline.memory.capture.sightings import note_sightings
 from memory_pipeline.memory.capture.trees import Checkout, Tree
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.results import Captured
@@ -54,8 +56,8 @@ class Recording:
     def begin(self) -> None:
         if self._is_wanted:
             watch = self._journal.read()
-            place, pairing = self._command.place(watch)
-            if episode := watch.open.get(pairing):
+            passed, place = self._command.ran(0, None, RULES, watch)
+            if episode := _episode_of(passed, watch):
                 earlier = self._journal.load_tree(episode.last.tree)
                 self._before = self._checkout(place).read(earlier)
 
@@ -71,6 +73,7 @@ class Recording:
             if output_file:
                 run = replace(run, output_file=checkout.name_of(output_file))
             self._journal.commit(watch, CommandRan(self._with_files(run, checkout, watch)))
+            note_sightings(self._stores, run, watch)
             keep_up(self._stores, self._journal, watch)
         return Captured(run.id, signatures.digest(run.keys) if run.verdict == "failed" else None)
 
@@ -80,7 +83,7 @@ class Recording:
 
     def _with_files(self, run: CommandRun, checkout: Checkout, watch: Watch) -> CommandRun:
         """Add the edits since the command's last run, and the tree to compare the next with."""
-        episode = watch.open.get(run.pairing)
+        episode = _episode_of(run, watch)
         if run.verdict == "unclear" or not (episode or run.verdict == "failed"):
             return run
         earlier = self._journal.load_tree(episode.last.tree) if episode else None
@@ -94,3 +97,9 @@ class Recording:
         if checkout.has_left(earlier, edited):
             return replace(run, is_elsewhere=True)
         return replace(run, edits=tuple(checkout.edits(earlier, edited)))
+
+
+def _episode_of(run: CommandRun, watch: Watch) -> Episode | None:
+    """Return the open failure whose files a run's are compared with."""
+    pairings = (*(link.pairing for link in run.corrects), run.pairing, *run.covers)
+    return next(filter(None, map(watch.open.get, pairings)), None)

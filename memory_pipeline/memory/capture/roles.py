@@ -22,8 +22,8 @@ _CHECKS = word_set(
 )
 _BUILDS = word_set("c++ cc clang clang++ g++ gcc javac make ninja rustc tsc")
 _WITH_SUBCOMMANDS = word_set(
-    """apt brew bun cargo conda docker dotnet gem gh git go gradle gradlew helm just kubectl make
-    mvn mvnw npm pip pip3 pnpm poetry ruff rustup systemctl terraform uv yarn"""
+    """apt brew bun cargo conda deno docker dotnet gem gh git go gradle gradlew helm just kubectl
+    make mise mvn mvnw npm pip pip3 pnpm poetry ruff rustup systemctl task terraform uv yarn"""
 )
 _SUBCOMMANDS: dict[Role, frozenset[str]] = {
     "look": word_set(
@@ -41,18 +41,19 @@ _FORMS: dict[Role, str] = {
       | find\ .*\ -(?:delete|exec\ (?:rm|chmod|mv|sed\ -i))
       | curl\ .*(?:-\w*[oO]\b|-X\ ?(?:POST|PUT|DELETE))
       | tee\ (?!.*(?:\.log$|/tmp/)) | go\ get
-      | .*\ (?:--fix|--write|--update-?[sS]napshot)\b""",
+      | .*(?:\ (?:--fix|--write|--update-?[sS]napshot)\b|\ \w+[:_-]fix(?:\ |$))""",
     "look": r"""(?x)
         git\ (?:branch|remote|tag)(?:\ -[avrl]+|\ --show-current|\ --list)*$
       | (?:git|npm|pip3?)\ config\ (?:--global\ |--local\ )?(?:-l|--list|--get|[\w.-]+$)
       | \S+\ (?:config|pkg|cache|stash|compose)\ (?:get|list|ls|show|ps|logs|config)\b
-      | go\ env(?!\ -w) | (?:node|npm|yarn|ruby|perl|php|gcc|cc|docker)\ -v$
+      | gh\ \w+\ (?:view|list|diff|status|checks)\b | gh\ api\ (?!.*(?:-[XfF]|--method|--input)\b)
+      | go\ doc\b | go\ env(?!\ -w) | (?:node|npm|yarn|ruby|perl|php|gcc|cc|docker)\ -v$
       | .*\ (?:--version|-version|-V|--help|-h$|--dry-run|--collect-only)(?:\ |$)""",
     # What these do to files shows in the diff.
     "ledger": r"git (?:add|commit|fetch|push|tag|restore|checkout (?:\S+ )?(?:--|\.$))",
     "check": r"""(?x)
         (?:(?:python[\d.]*|node|ruby|perl|bash|sh)\ )?(?:\S*[/_.-])?tests?[._-]
-      | (?:perl|ruby)\ -c | (?:bash|sh)\ -n | php\ -l | .*\ (?:--noEmit|--check)\b""",
+      | (?:perl|ruby)\ -c | (?:bash|sh)\ -n | php\ -l | .*\ (?:--noEmit|--check|\w+[:_-]check)\b""",
 }
 # A script that is run in passing is most often a trial of the code, unless it says otherwise.
 _SCRIPT = r"(?:python[\d.]*|node|ruby|perl|php) [\w./-]+\.\w+|a\.out|(?:cargo|go) run"

@@ -11,16 +11,17 @@ from memory_pipeline import signatures
 from memory_pipeline.errors import InputError
 from memory_pipeline.memory.capture.invocations import Invocation, invocation
 from memory_pipeline.memory.capture.places import Place, place_of
+from memory_pipeline.memory.capture.relations import corrected_failures, covered_failures
 from memory_pipeline.memory.capture.verdicts import may_have_failed, verdict_on
 from memory_pipeline.memory.capture.watch import Watch
-from memory_pipeline.records.captures import CommandRun
+from memory_pipeline.records.captures import KEPT_LENGTH, CommandRun
 from memory_pipeline.records.knowledge import ID_LENGTH
 from memory_pipeline.records.rules import Rule
 from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures import Failure
 
-_LONGEST, _KEPT = 100_000, 1000
+_LONGEST = 100_000
 
 
 class Command:
@@ -40,19 +41,18 @@ class Command:
         place = place_of(
             self._cwd, line.moves, {run.checkout for run in own if run.tree or run.actor}
         )
-        name = "\n".join([self._actor, str(place.part), *line.words])
-        return place, signatures.digest([clean(name)])
+        return place, self._pairing(place, line.words)
 
     def ran(
         self, exit: int, text: str | None, rules: Sequence[Rule], watch: Watch
     ) -> tuple[CommandRun, Place]:
         failure = Failure(text or "", rules)
-        line = self._to_blame(failure, watch) if exit else self.line
+        line = invocation(self.text, exit, failure)
         place, pairing = self.place(watch, line)
         run = CommandRun(
             id=os.urandom(ID_LENGTH // 2).hex(),
             time=round(time.time(), 3),
-            command=self.text[:_KEPT],
+            command=self.text[:KEPT_LENGTH],
             exit=exit,
             verdict=verdict_on(line, exit, failure, text),
             checkout=clean(str(place.top)),
@@ -62,6 +62,8 @@ class Command:
             options=line.options,
             launcher=line.launcher,
             actor=self._actor,
+            cwd=clean(str(self._cwd)),
+            place=line.place,
         )
         episode = watch.open.get(pairing)
         # Agents pipe most of what they run, and say nothing of the status behind the pipe. Output
@@ -69,26 +71,22 @@ class Command:
         is_comparable = not episode or episode.failure.command == run.command
         if self._actor and is_comparable and may_have_failed(line, exit, failure):
             run = replace(run, verdict="failed")
-        return _with_failure(run, failure, watch), place
+        run = _with_failure(run, line, failure, watch)
+        covers = covered_failures(run, line, watch, lambda words: self._pairing(place, words))
+        return replace(run, covers=covers, corrects=corrected_failures(run, line, watch)), place
 
-    def _to_blame(self, failure: Failure, watch: Watch) -> Invocation:
-        """In `pip install x && pytest`, pip's error is a failed try, and no news of pytest."""
-        episode = watch.open.get(self.place(watch)[1])
-        tool, steps = failure.tool(), self.line.steps
-        for number, step in enumerate(steps[:-1]):
-            is_new = episode and step not in episode.last.steps
-            if is_new and tool and tool == signatures.tool_of(step.text.rpartition("&& ")[2]):
-                return invocation(self.text, number - len(steps))
-        return self.line
+    def _pairing(self, place: Place, words: Sequence[str]) -> str:
+        return signatures.digest([clean("\n".join([self._actor, str(place.part), *words]))])
 
 
-def _with_failure(run: CommandRun, failure: Failure, watch: Watch) -> CommandRun:
+def _with_failure(run: CommandRun, line: Invocation, failure: Failure, watch: Watch) -> CommandRun:
     """Add what is kept of the output: nothing, unless the run failed."""
     signed = replace(run, keys=tuple(cause.key for cause in failure.causes))
     if run.verdict == "failed":
         tool = failure.tool_behind(run.program.partition(" ")[0])
         summary = signatures.summary_of(failure.causes)
-        return replace(signed, tool=tool, evidence=failure.evidence(), summary=summary)
+        words = line.words if len(run.command) < KEPT_LENGTH else ()
+        return replace(signed, tool=tool, evidence=failure.evidence(), summary=summary, words=words)
     episode = watch.open.get(run.pairing)
     if run.exit == 0 and episode and signed.shows(episode.failure.keys):
         return replace(signed, verdict="repeated")

@@ -22,13 +22,30 @@ def screened(action: Action, ignore: Sequence[str]) -> Action | None:
 
     command = _redacted(action.command[:_LONGEST])
     line = invocation(command)
-    if line.role == "look" or is_ignored(command, ignore):
+    if not line.steps or is_ignored(command, ignore):
         return None
+    if line.role == "look" and not _is_refused(command, action):
+        # Behind a pipe, only its output shows that it did its job.
+        has_passed = not action.exit and (action.output.strip() or not line.followers)
+        return action._replace(command=command, output="") if has_passed else None
     if not line.needs_output(action.exit):
         return action._replace(command=command, output="")
     from memory_pipeline.signatures import read_output
 
     return action._replace(command=command, output=read_output(action.output))
+
+
+def only_looks(action: Action) -> bool:
+    from memory_pipeline.memory.capture.invocations import invocation
+
+    return not action.edits and invocation(action.command).role == "look"
+
+
+def _is_refused(command: str, action: Action) -> bool:
+    from memory_pipeline.memory.capture.blame import refused_command
+    from memory_pipeline.signatures.commands import parse
+
+    return refused_command(parse(command), action.exit, clean(action.output[:_LONGEST])) is not None
 
 
 def _screened_edit(edit: Edit, ignore: Sequence[str]) -> Edit | None:

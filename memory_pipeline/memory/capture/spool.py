@@ -5,15 +5,12 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
-from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from memory_pipeline.files import make_private, private_opener, write_whole
 from memory_pipeline.records.text import stored_path
 
-ATTENTION_SECONDS = 24 * 60 * 60
 EXCHANGE_SECONDS = 60
 _MOST_WAITING = 1000
 
@@ -51,6 +48,8 @@ class Item(NamedTuple):
     project: str
     action: Action
     shown: tuple[Shown, ...] = ()
+    occasion: Literal["tool", "brief", "hold"] = "tool"
+    """When the lessons were shown. Only after a tool has its action been done."""
 
 
 class Spool:
@@ -82,18 +81,6 @@ class Spool:
             return None
         return descriptor
 
-    def attend_to(self, actor: str) -> None:
-        """Until an actor has had a failure, nothing that it does can be a fix."""
-        make_private(self._mark(actor).parent)
-        self._mark(actor).touch(0o600)
-
-    def attends_to(self, actor: str) -> bool:
-        return self._mark(actor).exists()
-
-    def lapsed(self) -> Iterator[Path]:
-        marks = (self._folder / "actors").glob("*")
-        return (mark for mark in marks if time.time() - mark.stat().st_mtime > ATTENTION_SECONDS)
-
     def is_due(self, project: str) -> bool:
         """Whether a client should exchange a project's lessons. A yes holds off the next."""
         mark = self._folder / "exchanged" / stored_path(project)
@@ -102,6 +89,3 @@ class Spool:
         make_private(mark.parent)
         mark.touch(0o600)
         return True
-
-    def _mark(self, actor: str) -> Path:
-        return self._folder / "actors" / sha256(actor.encode()).hexdigest()[:16]

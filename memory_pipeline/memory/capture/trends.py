@@ -1,8 +1,7 @@
-"""How often failures come back: a fold of the `capture` stream by day and by signature."""
+"""How often failures come back, and what memory did about them: a fold of the `capture` stream."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -13,15 +12,17 @@ from memory_pipeline.files import write_whole
 from memory_pipeline.log import START, Entry, Position
 from memory_pipeline.log.archive import every_entry
 from memory_pipeline.memory.capture.journal import Journal
-from memory_pipeline.memory.lessons.signing import reading_lessons
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import captures as c
 from memory_pipeline.signatures import digest
+from memory_pipeline.signatures.categories import is_about_own_code
 
 Kind = Literal["new", "repeated", "answered"]
-"""A failure is answered if a fix was shown for it. If not, it is new the first time it is seen."""
+"""A failure is answered if advice was shown for it. If not, it is new the first time it is seen."""
+Count = Literal[Kind, "briefs", "warnings", "held", "worked", "failed"]
 
 DAY = 24 * 60 * 60
+_MAX_OPEN = 1000
 
 
 class Recurring(Struct, array_like=True):
@@ -33,6 +34,10 @@ class Recurring(Struct, array_like=True):
     time: float
     summary: str
     command: str
+    conversations: int
+    recent: list[str]
+    """The latest of those. Without an agent, a pass of the command ends one."""
+    is_own_code: bool
 
 
 class _Open(Struct, array_like=True):
@@ -40,12 +45,12 @@ class _Open(Struct, array_like=True):
 
     day: int
     kind: Kind
-    offered: list[tuple[str, ...]]
+    first_run: str
 
 
 class Trends(Struct):
     position: Position = START
-    days: dict[int, dict[Kind, int]] = {}
+    days: dict[int, dict[Count, int]] = {}
     """By the number of the day since 1970, in UTC."""
     signatures: dict[str, Recurring] = {}
     open: dict[str, _Open] = {}
@@ -55,33 +60,57 @@ class Trends(Struct):
             case c.CommandRan(run) if run.verdict == "failed":
                 self._failed(run)
             case c.CommandRan(run) if run.verdict == "passed":
-                self.open.pop(run.pairing, None)
-            case c.FixShown(pairing, offer) if latest := self.open.get(pairing):
-                self._count(latest, -1)
-                latest.kind, latest.offered = "answered", [*latest.offered, offer.keys]
-                self._count(latest, 1)
+                for pairing in (run.pairing, *run.covers, *(link.pairing for link in run.corrects)):
+                    self.open.pop(pairing, None)
+            case c.FixShown(pairing) if latest := self.open.get(pairing):
+                self._count(latest.day, latest.kind, -1)
+                latest.kind = "answered"
+                self._count(latest.day, latest.kind)
+            case c.BriefGiven(time, lessons):
+                self._count(int(time // DAY), "briefs")
+                self._count(int(time // DAY), "warnings", len(lessons))
+            case c.CommandHeld(time):
+                self._count(int(time // DAY), "held")
+            case c.FixApplied(time, _, worked):
+                self._count(int(time // DAY), "worked" if worked else "failed")
+
+    def total(self, name: Count) -> int:
+        return sum(counts.get(name, 0) for counts in self.days.values())
 
     def _failed(self, run: c.CommandRun) -> None:
         seen = self.signatures.get(signature := digest(run.keys))
-        count = seen.count + 1 if seen else 1
-        self.signatures[signature] = Recurring(
-            count, run.keys, run.id, run.time, run.summary, run.command[:200]
+        before = self.open.pop(run.pairing, None)
+        latest = _Open(
+            int(run.time // DAY),
+            "repeated" if seen else "new",
+            before.first_run if before else run.id,
         )
-        # A fix is noted once for as long as its error stays, and is shown each time.
-        before = self.open.get(run.pairing)
-        offered = list(filter(run.shows, before.offered)) if before else []
-        kind: Kind = "answered" if offered else "repeated" if seen else "new"
-        self.open[run.pairing] = latest = _Open(int(run.time // DAY), kind, offered)
-        self._count(latest, 1)
+        conversation = digest([run.actor.partition("/")[0] or latest.first_run])
+        recent = seen.recent if seen else []
+        self.signatures[signature] = Recurring(
+            count=seen.count + 1 if seen else 1,
+            keys=run.keys,
+            run=run.id,
+            time=run.time,
+            summary=run.summary,
+            command=run.command[:200],
+            conversations=(seen.conversations if seen else 0) + (conversation not in recent),
+            recent=[*(other for other in recent if other != conversation), conversation][-8:],
+            is_own_code=is_about_own_code(run.summary, run.evidence),
+        )
+        self.open[run.pairing] = latest
+        if len(self.open) > _MAX_OPEN:
+            del self.open[next(iter(self.open))]
+        self._count(latest.day, latest.kind)
 
-    def _count(self, failure: _Open, change: int) -> None:
-        counts = self.days.setdefault(failure.day, {})
-        counts[failure.kind] = counts.get(failure.kind, 0) + change
+    def _count(self, day: int, name: Count, change: int = 1) -> None:
+        counts = self.days.setdefault(day, {})
+        counts[name] = counts.get(name, 0) + change
 
 
 def trends(store: Store) -> Trends:
     """The fold is kept beside the index, so that only what is new is read."""
-    log, cache = Journal(store).log, store.folder("index") / "trends-1.json"
+    log, cache = Journal(store).log, store.folder("index") / "trends-2.json"
 
     def caught_up(folded: Trends, entries: Iterator[Entry]) -> Trends:
         before = folded.position
@@ -99,10 +128,17 @@ def trends(store: Store) -> Trends:
         return caught_up(Trends(), every_entry(log))
 
 
-def without_a_fix(stores: Sequence[Store], folded: Trends, limit: int) -> list[Recurring]:
-    """The most frequent failures for which no store has a lesson in use."""
-    ranked = sorted(folded.signatures.values(), key=lambda one: (-one.count, -one.time))
-    with ExitStack() as opened:
-        lessons = [opened.enter_context(reading_lessons(store)).lessons for store in stores]
-        unfixed = (one for one in ranked if not any(some.within(one.keys) for some in lessons))
-        return list(islice(unfixed, limit))
+def trends_since(store: Store, start: float) -> Trends:
+    """Fold only what happened from a time on."""
+    folded = Trends()
+    with disk_faults():
+        for event in _from(Journal(store).events(), start):
+            folded.apply(event)
+    return folded
+
+
+def _from(events: Iterable[c.CaptureEvent], start: float) -> Iterator[c.CaptureEvent]:
+    for event in events:
+        timed = event.run if isinstance(event, c.CommandRan) else event
+        if getattr(timed, "time", start) >= start:
+            yield event

@@ -15,12 +15,18 @@ if TYPE_CHECKING:
 # Ended by a hang-up, Ctrl-C, a closed pipe or a request to stop, as a shell or Python reports it.
 _INTERRUPTED = (129, 130, 141, 143, -1, -2, -13, -15)
 _GOOD_NEWS = r"(?im)\b(?:passed|passing|success\w*|succeeded|finished|built)\b|^ok\b|result: ok"
+# A test run that passes may print the errors that its tests provoke.
+_NO_FAILURES = r"(?im)\b0 fail(?:ed|ures?|ing)?\b|^=* ?\d+ passed(?!.*(?:failed|error))"
 _SHORTEST_TAIL = 5
 
 
 def verdict_on(line: Invocation, exit: int, failure: Failure, text: str | None) -> Verdict:
-    if line.role == "look" or line.is_in_background or exit in _INTERRUPTED:
+    if not line.steps or line.is_in_background or exit in _INTERRUPTED:
         return "unclear"
+    if line.is_refused:
+        return "failed" if exit else "unclear"
+    if line.role == "look":  # Its status often means only that it found nothing.
+        return "unclear" if exit else "passed"
     if not line.followers:
         return "passed" if exit == 0 else "failed" if failure.causes else "unclear"
     if failure.is_alarming():
@@ -32,7 +38,9 @@ def verdict_on(line: Invocation, exit: int, failure: Failure, text: str | None) 
 
 def may_have_failed(line: Invocation, exit: int, failure: Failure) -> bool:
     """Whether a run whose status was hidden has a plain error in its output."""
-    return exit == 0 and bool(line.followers) and line.role != "look" and failure.shows_an_error()
+    is_alarming = line.role != "look" and not re.search(_NO_FAILURES, failure.text[-300:])
+    shows_an_error = line.is_refused or (is_alarming and failure.shows_an_error())
+    return exit == 0 and bool(line.followers) and shows_an_error
 
 
 def _shows_a_pass(line: Invocation, text: str) -> bool:

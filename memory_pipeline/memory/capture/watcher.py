@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from memory_pipeline.memory.capture.invocations import invocation
 from memory_pipeline.memory.capture.offers import note_shown
+from memory_pipeline.memory.capture.places import checkout_of, working_folder
 from memory_pipeline.memory.capture.recording import Folder, Recording
 from memory_pipeline.memory.capture.settling import resolve
 from memory_pipeline.memory.facade import exchange_lessons
-from memory_pipeline.memory.lessons.lookup import Found, lookup
+from memory_pipeline.memory.lessons.advice import Attempt, answers_to, worth_showing
+from memory_pipeline.memory.lessons.lookup import found_as
+from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.results import Match
+from memory_pipeline.memory.lessons.signing import mend_indexes, mend_neighbours
 from memory_pipeline.memory.store import Store
+from memory_pipeline.records.text import clean
+from memory_pipeline.signatures import Failure
 from memory_pipeline.signatures.cleaning import readable
-
-_SHOWN = 3
 
 
 class Seen(NamedTuple):
@@ -27,7 +32,7 @@ class Watcher:
     def __init__(
         self, stores: Sequence[Store], command: str, cwd: Folder = None, actor: str = ""
     ) -> None:
-        self._stores = stores
+        self._stores, self._command, self._cwd = stores, command, working_folder(cwd)
         self._recording = Recording(stores, command, cwd, actor)
         self._recording.begin()
 
@@ -38,16 +43,20 @@ class Watcher:
         # With capture off nothing is written, but what is known is still of use.
         has_failed = captured.signature or (exit and not captured.id)
         degraded = exchange_lessons(self._stores, only_news=not has_failed)
-        local = [store.embedded() for store in self._stores]  # As a hook, it needs no database.
-        exact = lookup(local, text).exact if has_failed else []
-        best: dict[frozenset[str], Found] = {}
-        for one in exact:
-            best.setdefault(one.signed.keys(), one)
-        shown = list(best.values())[:_SHOWN]
-        if shown and captured.id:
+        matches = self._advise(exit, text, is_captured=bool(captured.id)) if has_failed else []
+        return Seen(captured.id, captured.signature, matches, lessons, degraded)
+
+    def _advise(self, exit: int, text: str, *, is_captured: bool) -> list[Match]:
+        mend_indexes(self._stores)
+        mend_neighbours(self._stores[0])
+        line = invocation(self._command, exit, failure := Failure(text))
+        attempt = Attempt(self._command, clean(str(self._cwd)), checkout_of(self._cwd, line.moves))
+        answers = answers_to(LessonReader.of(self._stores[0]), attempt, line.place, failure)
+        groups = [
+            [found_as(answer.known) for answer in rivals]
+            for rivals in worth_showing(answers, attempt)
+        ]
+        if groups and is_captured:
             # The user may apply a rival that was not shown, and then the outcome is the rival's.
-            causes = [one.signed.keys() for one in shown]
-            note_shown(self._stores[0], [one for one in exact if one.signed.keys() in causes])
-        return Seen(
-            captured.id, captured.signature, [one.match for one in shown], lessons, degraded
-        )
+            note_shown(self._stores[0], [found for rivals in groups for found in rivals])
+        return [best.match for best, *_ in groups]

@@ -21,6 +21,7 @@ from memory_pipeline.memory.protocol.lessons import Changed, Feed, SentLesson
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import Hidden
+from memory_pipeline.records.lessons import Standing
 from memory_pipeline.records.text import stored_path
 from memory_pipeline.settings import Settings
 
@@ -127,9 +128,13 @@ def _updates(index: Index, theirs: Changed) -> Iterator[e.Event]:
     ours = index.lessons.get(lesson.id)
     if ours is None:
         yield e.LessonLearned(lesson)
-    counted = {outcome.run for outcome in ours.standing.outcomes} if ours else set()
-    yield from (e.OutcomeRecorded(outcome) for outcome in outcomes if outcome.run not in counted)
-    if theirs.hidden != index.catalog.hidden(lesson.id):
+    known = ours.standing if ours else Standing(lesson)
+    yield from (e.OutcomeRecorded(outcome) for outcome in outcomes if not known.has(outcome))
+    yield from (e.MistakeSighted(seen) for seen in theirs.standing.sightings if not known.has(seen))
+    if theirs.standing.was_replaced and not known.was_replaced:
+        yield _HIDING["superseded"](lesson.id)
+        yield _HIDING[theirs.hidden](lesson.id)
+    elif theirs.hidden != index.catalog.hidden(lesson.id):
         yield _HIDING[theirs.hidden](lesson.id)
 
 

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from memory_pipeline.errors import AccessError, AuthenticationError, InputError, ServiceError
 from memory_pipeline.log import START, Entry
 from memory_pipeline.memory.client.cache import Cache
@@ -10,9 +12,9 @@ from memory_pipeline.memory.client.connection import BRIEF, Server
 from memory_pipeline.memory.protocol import lessons as p
 from memory_pipeline.progress import batched
 from memory_pipeline.records import events as e
-from memory_pipeline.records.lessons import Outcome
+from memory_pipeline.records.lessons import Outcome, Sighting
 
-News = p.SentLesson | Outcome
+News = p.SentLesson | Outcome | Sighting
 
 _BATCH = 20
 """Few enough that the server answers briefly."""
@@ -47,9 +49,9 @@ def _news(entries: Sequence[Entry]) -> list[News]:
     for event in events:
         match event:
             case e.LessonLearned(lesson):
-                news.append(p.SentLesson(lesson, replaced.get(lesson.id)))
-            case e.OutcomeRecorded(outcome):
-                news.append(outcome)
+                news.append(p.SentLesson(replace(lesson, checkout=""), replaced.get(lesson.id)))
+            case e.OutcomeRecorded(evidence) | e.MistakeSighted(evidence):
+                news.append(evidence)
     return news
 
 
@@ -72,8 +74,9 @@ def _share(project: str, news: Sequence[News], server: Server) -> list[p.SentLes
     """Returns the lessons that the server does not accept, which must not hold up the others."""
     lessons = [one for one in news if isinstance(one, p.SentLesson)]
     outcomes = [one for one in news if isinstance(one, Outcome)]
+    sightings = [one for one in news if isinstance(one, Sighting)]
     try:
-        server.call(p.Share(project, lessons, outcomes), p.Shared, wait=BRIEF)
+        server.call(p.Share(project, lessons, outcomes, sightings), p.Shared, wait=BRIEF)
     except InputError:
         if len(news) == 1:
             return lessons

@@ -78,15 +78,17 @@ class RemoteMemory(Memory):
         self._try_exchange()
         return super().signature(output, tool=tool)
 
-    def teach(self, output: Output, fix: str, *, tool: str | None = None) -> lessons.Taught:
+    def teach(
+        self, output: Output, fix: str, *, tool: str | None = None, by_agent: bool = False
+    ) -> lessons.Taught:
         from memory_pipeline.memory.lessons.teaching import parse_fix
         from memory_pipeline.signatures import read_output
 
-        request = p.Teach(self.project, read_output(output), parse_fix(fix), tool)
+        request = p.Teach(self.project, read_output(output), parse_fix(fix), tool, bool(by_agent))
         try:
             taught = self._server.call(request, lessons.Taught, wait=BRIEF)
         except (ServiceError, StoreError) as error:
-            taught = super().teach(request.output, fix, tool=tool)
+            taught = super().teach(request.output, fix, tool=tool, by_agent=by_agent)
             later = f"{error} The lesson is in use here, and is sent later."
             return msgspec.structs.replace(taught, warnings=[*taught.warnings, later])
         self._try_exchange(patient=True)
@@ -145,6 +147,12 @@ class RemoteMemory(Memory):
             exact = lookup(self._caches, text).exact
             self._note_shown([one for one in exact if one.match.id in given])
         return context
+
+    def promote(self, id: str, *, undo: bool = False) -> lessons.ListedLesson:
+        raise InputError(
+            "A team's lessons stay in their project. To give one to all of the team's projects, "
+            "teach it with `mem teach --project global`."
+        )
 
     def rules(self, file: PathLike | None = None) -> list[Rule]:
         from memory_pipeline.memory.lessons.own_rules import read_rules

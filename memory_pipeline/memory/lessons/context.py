@@ -31,16 +31,17 @@ def count_tokens(text: str) -> int:
 class _Page:
     """The text so far, which never exceeds its budget."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, project: str) -> None:
         self.tiers: tuple[list[ContextItem], ...] = ([], [], [])
-        self.text, self._room = "", budget
+        self.text, self._room, self._project = "", budget, project
 
     def add(self, tier: int, item: ContextItem) -> bool:
         words = " ".join(item.text.split())
         if any(words in " ".join(other.text.split()) for items in self.tiers for other in items):
             return False
         heading = "" if self.tiers[tier] else f"## {_HEADINGS[tier]}\n\n"
-        origin = f"{item.source}, {GLOBAL}" if item.project == GLOBAL else item.source
+        is_own = item.project == self._project != GLOBAL
+        origin = item.source if is_own else f"{item.source}, {item.project}"
         block = f"{heading}[{origin}]\n{item.text}\n\n"
         if (cost := count_tokens(block)) > self._room:
             return False
@@ -54,10 +55,10 @@ def build_context(
 ) -> tuple[Context, list[Found]]:
     """The context, and the lessons in it that are given as the fix for `text`."""
     _check(tool, task, text, budget)
-    page, task = _Page(budget), (task or "").strip()
+    page, task = _Page(budget, stores[0].project), (task or "").strip()
     degraded: list[str] = []
     error = summary_of(Failure(text, project_rules(stores[0])).causes) if text else ""
-    exact = lookup(stores, text).exact if text else []
+    exact = [one for one in lookup(stores, text).exact if one.signed.is_advice] if text else []
     lessons = [one.match for one in exact] if error else _lessons_for(stores, tool, task, degraded)
     for match in lessons:
         if not page.add(0, lesson_item(match, brief=False)):
@@ -116,8 +117,8 @@ def _relevant(
         yield from hits
 
 
-def lesson_item(match: Match, *, brief: bool) -> ContextItem:
-    text = "\n".join(advice(match, brief=brief))
+def lesson_item(match: Match, *, brief: bool, project: str | None = None) -> ContextItem:
+    text = "\n".join(advice(match, brief=brief, project=project))
     return ContextItem(match.id, text, LESSON + match.id, match.project, "L1", match.confidence)
 
 

@@ -6,10 +6,10 @@ from memory_pipeline.errors import ConflictError, InputError, UnknownIdError
 from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
-from memory_pipeline.memory.lessons.teaching import add_lesson, lesson_id, parse_fix
+from memory_pipeline.memory.lessons.teaching import add_lesson, parse_fix
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
-from memory_pipeline.records.lessons import Lesson
+from memory_pipeline.records.lessons import Lesson, lesson_id
 
 
 def correct(store: Store, id: str, fix: str, *, keep_changes: bool) -> str:
@@ -17,9 +17,10 @@ def correct(store: Store, id: str, fix: str, *, keep_changes: bool) -> str:
     fix = parse_fix(fix)
     with writing_lessons(store) as index:
         old = _live(index, id)
-        new = replace(old, fix=fix)
+        new = replace(old, fix=fix, is_from_agent=False)
         if not keep_changes:
             new = replace(new, commands=(), files=(), diff="", command="", runs=())
+            new = replace(new, correction=None, needs=())
         if new == old:
             raise InputError("That is the fix as it stands. Change it, or leave it.")
         # With the log's position, so that a correction that was undone can be made again.

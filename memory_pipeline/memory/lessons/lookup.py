@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from memory_pipeline.errors import InputError
+from memory_pipeline.memory.capture.diffs import changed_lines
+from memory_pipeline.memory.lessons.reader import Known, LessonReader
 from memory_pipeline.memory.lessons.results import Grade, Match, Matches
 from memory_pipeline.memory.lessons.signing import answering_lessons, rules_of
 from memory_pipeline.memory.store import Store
@@ -43,10 +45,13 @@ def lookup(
                 failures[rules] = Failure(text, rules)
             causes = failures[rules].causes
             keys = [cause.key for cause in causes if not cause.vague]
-            exact += [_found(store, one, "exact") for one in index.lessons.within(keys)]
+            exact += [found_as(Known(store.project, one)) for one in index.lessons.within(keys)]
             kin = [] if exact else index.lessons.akin([cause.family for cause in causes], _KIN)
-            family += [_found(store, one, "family", causes) for one in kin]
-    causes = next(iter(failures.values())).causes
+            advice = (Known(store.project, signed) for signed in kin if signed.is_advice)
+            family += [found_as(known, "family", causes) for known in advice]
+    failure = next(iter(failures.values()))
+    causes = failure.causes
+    exact += map(found_as, LessonReader.of(stores[0]).for_error(failure, only_foreign=True))
     degraded: list[str] = []
     found = _ranked(exact) or _nearest(family, causes)
     if causes and similar and not found:
@@ -69,7 +74,7 @@ def proven_lessons(
     for store in stores:
         with answering_lessons(store) as index:
             lessons = index.lessons.live(tool_of(tool, rules_of(index)) or "")
-        found += [as_match(store, one) for one in lessons if one.is_advisable]
+        found += [as_match(Known(store.project, one)) for one in lessons if one.is_advisable]
     found.sort(key=lambda one: -one.confidence)
     return Matches([one for one in found if one.confidence >= floor], None, [])
 
@@ -77,7 +82,7 @@ def proven_lessons(
 def searched(
     stores: Sequence[Store], words: str, degraded: list[str], causes: Sequence[Cause] = ()
 ) -> Iterator[Found]:
-    """The lessons that a hybrid search finds relevant. With `causes`, they are graded as hints."""
+    """The advice that a hybrid search finds relevant. With `causes`, they are graded as hints."""
     from memory_pipeline.memory.queries import parse_query
     from memory_pipeline.memory.search import search
 
@@ -89,51 +94,43 @@ def searched(
         store = next(store for store in stores if store.project == hit.project)
         with answering_lessons(store) as index:
             one = index.lessons.get(hit.source.removeprefix(LESSON))
-        if one:
-            yield _found(store, one, "similar" if causes else "exact", causes)
+        if one and one.is_advice:
+            yield found_as(Known(store.project, one), "similar" if causes else "exact", causes)
 
 
-def as_match(
-    store: Store, one: Signed, grade: Grade = "exact", seen: Sequence[Cause] = ()
-) -> Match:
-    lesson, standing = one.lesson, one.standing
+def as_match(known: Known, grade: Grade = "exact", seen: Sequence[Cause] = ()) -> Match:
+    """Present a lesson. One from another project has only the changed lines, within its fix."""
+    signed, is_own = known.signed, not known.is_foreign
+    lesson, standing, grading = signed.lesson, signed.standing, signed.grading
     return Match(
         id=lesson.id,
         match=grade,
-        fix=lesson.fix,
-        confidence=round(standing.confidence * _WEIGHTS[grade], 4),
-        summary=summary_of(one.causes),
-        difference="" if grade == "exact" else _difference(one, seen),
-        dead_ends=list(lesson.dead_ends),
-        commands=list(lesson.commands),
-        files=list(lesson.files),
-        diff=lesson.diff,
-        signature=signature_of(one.causes),
+        fix=known.fix,
+        confidence=round(signed.confidence * _WEIGHTS[grade], 4),
+        summary=summary_of(signed.causes),
+        difference="" if grade == "exact" else _difference(signed, seen),
+        dead_ends=list(lesson.dead_ends) if is_own else [],
+        commands=list(grading.commands) if is_own or not grading.correction else [],
+        files=list(grading.files) if is_own else [],
+        diff=grading.diff if is_own else "\n".join(changed_lines(grading.diff)),
+        signature=signature_of(signed.causes),
         tool=lesson.tool,
-        project=store.project,
+        project=known.project,
         worked=standing.worked,
         failed=standing.failed,
         author=lesson.author,
+        kind=grading.kind,
+        seen=standing.seen,
+        harm=grading.harm,
     )
 
 
-def _found(store: Store, one: Signed, grade: Grade, seen: Sequence[Cause] = ()) -> Found:
-    return Found(as_match(store, one, grade, seen), one)
+def found_as(known: Known, grade: Grade = "exact", seen: Sequence[Cause] = ()) -> Found:
+    return Found(as_match(known, grade, seen), known.signed)
 
 
 def _ranked(exact: list[Found]) -> list[Found]:
-    """Proven fixes first; among those, the one that covers most, then the most trusted."""
-
-    def merit(one: Found) -> tuple[bool, int, float, int]:
-        standing = one.signed.standing
-        return (
-            standing.is_proven,
-            len(one.signed.causes),
-            standing.confidence,
-            len(standing.outcomes),
-        )
-
-    return sorted(exact, key=merit, reverse=True)
+    return sorted(exact, key=lambda found: found.signed.merit(), reverse=True)
 
 
 def _nearest(family: list[Found], causes: Sequence[Cause]) -> list[Found]:

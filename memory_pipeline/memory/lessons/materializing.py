@@ -14,6 +14,7 @@ from memory_pipeline.files import write_whole
 from memory_pipeline.memory.lessons.results import Materialized
 from memory_pipeline.memory.lessons.signing import answering_lessons
 from memory_pipeline.memory.lessons.synthesis import proven_by_tool
+from memory_pipeline.memory.lessons.wording import worth_telling
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.knowledge import Document, sha256
 from memory_pipeline.records.lessons import SUMMARY, Signed
@@ -134,11 +135,11 @@ def _section(one: Signed) -> str:
         "Applies only to this error:",
         _fenced(summary_of(one.causes)),
     ]
-    parts += ["Fix:", _fenced(lesson.fix)]
-    if lesson.diff:
-        parts.append(_fenced(lesson.diff, "diff"))
-    if lesson.dead_ends:
-        parts += ["Did not help:", _fenced("\n".join(lesson.dead_ends))]
+    parts += ["Fix:", _fenced(one.grading.fix)]
+    if one.grading.diff:
+        parts.append(_fenced(one.grading.diff, "diff"))
+    if dead_ends := worth_telling(lesson.dead_ends):
+        parts += ["Did not help:", _fenced("\n".join(dead_ends))]
     return "\n\n".join(parts)
 
 

@@ -5,8 +5,10 @@ from typing import Literal
 from msgspec import Struct
 
 from memory_pipeline.records.knowledge import Level
+from memory_pipeline.records.lessons import Kind
 
 Grade = Literal["exact", "family", "similar"]
+Scope = Literal["project", "global"]
 
 DEFAULT_BUDGET = 4096
 
@@ -38,6 +40,11 @@ class Match(Struct, frozen=True):
     worked: int
     failed: int
     author: str
+    kind: Kind = "remedy"
+    """The `fix` of `work` is what was changed then, and is no advice."""
+    seen: int = 0
+    harm: str = ""
+    """Why it must not be repeated, as in "skips or weakens a test"."""
 
 
 class Matches(list[Match]):
@@ -50,6 +57,60 @@ class Matches(list[Match]):
     @property
     def matches(self) -> list[Match]:
         return list(self)
+
+
+class ListedLesson(Struct, frozen=True):
+    """`seen` counts the conversations that met its error, and `project` is where it was learned."""
+
+    id: str
+    kind: Kind
+    summary: str
+    fix: str
+    scope: Scope
+    seen: int
+    worked: int
+    failed: int
+    confidence: float
+    project: str
+    stale: bool
+    harm: str
+
+
+class LessonList(Struct, frozen=True):
+    lessons: list[ListedLesson]
+
+
+class Brief(Struct, frozen=True):
+    """What a new conversation is told, with the lesson behind each line."""
+
+    text: str
+    lessons: list[ListedLesson]
+
+
+class Repeating(Struct, frozen=True):
+    """An error that several conversations met. `lesson` is the id of its advice, if it has any."""
+
+    summary: str
+    command: str
+    conversations: int
+    failures: int
+    lesson: str | None
+    project: str | None
+    """Where that lesson is."""
+
+
+class Report(Struct, frozen=True):
+    """What memory did on this machine. `warnings` counts the lines of all the briefs."""
+
+    since: str | None
+    briefs: int
+    warnings: int
+    held: int
+    failures: int
+    shown: int
+    applied: int
+    worked: int
+    repeating: list[Repeating]
 
 
 class Captured(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """A server's side of the exchange of lessons: take in a client's, and tell what has changed."""
 
 import re
+import time
 from collections.abc import Iterable
 
 import msgspec
@@ -14,8 +15,10 @@ from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.protocol.lessons import Changed, Feed, Share, Shared
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
+from memory_pipeline.records.corrections import Correction
 from memory_pipeline.records.knowledge import ID_LENGTH
-from memory_pipeline.records.lessons import Lesson, Outcome
+from memory_pipeline.records.lessons import Lesson, Outcome, Sighting
+from memory_pipeline.records.rewriting import rewritten
 from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures import nothing_to_sign, read_output
@@ -26,6 +29,7 @@ _LONGEST_TOOL, _LONGEST_COMMAND = 60, 8000
 _LONGEST = {
     **dict.fromkeys(["evidence", "remaining"], 400_000),
     **dict.fromkeys(["diff", "command", "commands", "files", "dead_ends", "runs"], 50_000),
+    **dict.fromkeys(["correction", "needs", "own_names"], 50_000),
 }
 
 
@@ -42,6 +46,8 @@ def receive(store: Store, sent: Share) -> Shared:
             teaching.add_lesson(store, index, lesson, supersedes)
         for outcome in outcomes:
             teaching.record_outcome(store, index, outcome)
+        for sighting in map(_vetted_sighting, sent.sightings):
+            teaching.record_sighting(store, index, sighting)
         return Shared(store.log.head().seq - before.seq)
 
 
@@ -68,6 +74,7 @@ def _feed(store: Store, after: Position) -> Feed:
             case (
                 e.LessonLearned(Lesson(id))
                 | e.OutcomeRecorded(Outcome(id))
+                | e.MistakeSighted(Sighting(id))
                 | e.LessonRetired(id)
                 | e.RecordForgotten(id)
                 | e.RecordSuperseded(id)
@@ -113,12 +120,37 @@ def _vetted(lesson: Lesson) -> Lesson:
         dead_ends=_safe(lesson.dead_ends),
         command=command,
         runs=_safe(lesson.runs),
+        correction=lesson.correction and _vetted_correction(lesson.correction),
+        time=_vetted_time(lesson.time),
+        needs=_safe(lesson.needs),
+        own_names=_safe(lesson.own_names),
+        is_from_agent=lesson.is_from_agent,
     )
 
 
 def _vetted_outcome(outcome: Outcome) -> Outcome:
     run, command = (text[:_LONGEST_COMMAND] for text in _safe([outcome.run, outcome.command]))
-    return Outcome(outcome.lesson[:ID_LENGTH], outcome.worked, run, command)
+    return Outcome(
+        outcome.lesson[:ID_LENGTH], outcome.worked, run, command, _vetted_time(outcome.time)
+    )
+
+
+def _vetted_correction(correction: Correction) -> Correction:
+    if not (correction.head and all(correction.head)):
+        raise InputError("A correction's `head` has one or more words.")
+    safe = rewritten(msgspec.json.encode(correction), lambda _, text: _safe([text])[0])
+    return msgspec.json.decode(safe, type=Correction)
+
+
+def _vetted_sighting(sighting: Sighting) -> Sighting:
+    names = _safe([sighting.lesson, sighting.run, sighting.conversation])
+    lesson, run, conversation = (name[:ID_LENGTH] for name in names)
+    return Sighting(lesson, run, conversation, _vetted_time(sighting.time), sighting.passed)
+
+
+def _vetted_time(seconds: float) -> float:
+    """A clock that runs ahead must not put one client's word after all others'."""
+    return min(max(seconds, 0), time.time())
 
 
 def _safe(texts: Iterable[str]) -> tuple[str, ...]:

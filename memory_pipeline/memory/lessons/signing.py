@@ -1,13 +1,16 @@
-"""Keep the index's causes in step with the algorithm and with the project's rules."""
+"""Keep the index's causes and gradings in step with the algorithm and with the project's rules."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 
+from memory_pipeline.access import owner
+from memory_pipeline.errors import PoimenError
 from memory_pipeline.index import Index
 from memory_pipeline.index.sqlite.index import SqliteIndex
+from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.lessons import Lesson
-from memory_pipeline.records.rules import Cause, Rule
+from memory_pipeline.records.lessons import Lesson, Reading
+from memory_pipeline.records.rules import Rule
 from memory_pipeline.signatures import VERSION, Failure
 from memory_pipeline.signatures.tools import RULES
 
@@ -24,18 +27,23 @@ def project_rules(store: Store) -> tuple[Rule, ...]:
         return rules_of(index)
 
 
-def causes_of(lesson: Lesson, rules: Sequence[Rule]) -> tuple[Cause, ...]:
+def read_lesson(lesson: Lesson, rules: Sequence[Rule]) -> Reading:
+    """Derive a lesson's causes and its grading from its evidence."""
+    from memory_pipeline.memory.grading.kinds import grade
+
     causes = Failure(lesson.evidence, rules).causes
     left = {cause.key for cause in Failure(lesson.remaining, rules).causes}
-    return tuple(cause for cause in causes if cause.key not in left) or causes
+    return grade(lesson, tuple(cause for cause in causes if cause.key not in left) or causes)
 
 
-def sign_lessons(index: Index) -> None:
-    rules = rules_of(index)
+def sign_lessons(index: Index) -> bool:
+    """Sign the lessons that this version has not. Returns whether there were any."""
+    rules, has_signed = rules_of(index), False
     while unsigned := index.lessons.unsigned(VERSION, _BATCH):
-        index.lessons.sign(
-            VERSION, {one.lesson.id: causes_of(one.lesson, rules) for one in unsigned}
-        )
+        lessons = (standing.lesson for standing in unsigned)
+        index.lessons.sign(VERSION, {lesson.id: read_lesson(lesson, rules) for lesson in lessons})
+        has_signed = True
+    return has_signed
 
 
 @contextmanager
@@ -46,8 +54,8 @@ def answering_lessons(store: Store) -> Iterator[Index]:
             if not index.lessons.unsigned(VERSION, 1):
                 yield index
                 return
-        with store.writing() as index:
-            sign_lessons(index)
+        with writing_lessons(store):
+            pass
 
 
 @contextmanager
@@ -62,6 +70,32 @@ def reading_lessons(store: Store) -> Iterator[SqliteIndex]:
 def writing_lessons(store: Store) -> Iterator[Index]:
     """`Store.writing`, with every lesson signed before and after."""
     with store.writing() as index:
-        sign_lessons(index)
+        if sign_lessons(index):  # A summary may advise what is no longer advice.
+            from memory_pipeline.memory.lessons.synthesis import refresh_all_summaries
+
+            refresh_all_summaries(store.used_by(owner()), index)
         yield index
         sign_lessons(index)
+
+
+@contextmanager
+def writing_lessons_of(stores: Sequence[Store], project: str) -> Iterator[tuple[Store, Index]]:
+    """`writing_lessons`, for one of these stores or for another project of their home."""
+    with ExitStack() as opened:
+        store = next((store for store in stores if store.project == project), None)
+        store = store or opened.enter_context(closing(stores[0].neighbour(project)))
+        yield store, opened.enter_context(writing_lessons(store))
+
+
+def mend_indexes(stores: Iterable[Store]) -> None:
+    """Bring indexes up to date, for those who read them as they stand."""
+    for store in (store for store in stores if not store.is_empty()):
+        with reading_lessons(store):
+            pass
+
+
+def mend_neighbours(store: Store) -> None:
+    """Mend the indexes that lessons may travel from. A fault in one is that project's own."""
+    for name in LessonReader.of(store).neighbours():
+        with suppress(PoimenError), closing(store.neighbour(name)) as neighbour:
+            mend_indexes([neighbour])

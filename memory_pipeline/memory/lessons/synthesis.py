@@ -41,10 +41,18 @@ def refresh_summaries(store: Store, index: Index, tool: str | None) -> None:
         store.commit(index, _changes(index, name, proven.get(name, [])))
 
 
+def refresh_all_summaries(store: Store, index: Index) -> None:
+    for tool in {signed.lesson.tool for signed in index.lessons.live()}:
+        refresh_summaries(store, index, tool)
+
+
 def proven_by_tool(lessons: Iterable[Signed]) -> dict[str, list[Signed]]:
     """The best fix for each error that can be told from others, most trusted first."""
     best: dict[frozenset[str], Signed] = {}
-    for one in sorted(lessons, key=lambda one: (-one.standing.confidence, one.lesson.id)):
+    for one in sorted(
+        lessons,
+        key=lambda one: (one.standing.was_replaced, -one.standing.confidence, one.lesson.id),
+    ):
         if one.is_advisable:
             best.setdefault(one.keys(), one)
     groups = defaultdict(list)
@@ -72,7 +80,7 @@ def _changes(index: Index, tool: str, lessons: Sequence[Signed]) -> list[e.Event
 
 
 def _line(one: Signed) -> str:
-    fix = " ".join(one.lesson.fix.split())
+    fix = " ".join(one.grading.fix.split())
     cut = "..." if len(fix) > _FIX_LENGTH else ""
     origin = f"{one.lesson.id}, by {one.lesson.author}"
     return f"- {summary_of(one.causes)} -> {fix[:_FIX_LENGTH]}{cut} ({origin})"

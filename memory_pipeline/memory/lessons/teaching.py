@@ -5,41 +5,74 @@ from msgspec.structs import replace
 from memory_pipeline.errors import InputError
 from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.results import Taught
-from memory_pipeline.memory.lessons.signing import causes_of, rules_of, writing_lessons
+from memory_pipeline.memory.lessons.signing import read_lesson, rules_of, writing_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
+from memory_pipeline.memory.lessons.wording import HISTORY
 from memory_pipeline.memory.purging.tombstones import less_purged
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
 from memory_pipeline.records.knowledge import ID_LENGTH, Chunk, Document, record_id, sha256
-from memory_pipeline.records.lessons import LESSON, Lesson, Outcome, Signed
+from memory_pipeline.records.lessons import (
+    LESSON,
+    Lesson,
+    Outcome,
+    Sighting,
+    Signed,
+    Standing,
+    lesson_id,
+)
 from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures import Failure, nothing_to_sign, signature_of, summary_of
 
 MAX_FIX = 20_000
+_TITLE = 100
 
 _VAGUE = "The output names nothing that sets it apart, so this lesson will match by family at best."
 
 
-def teach(store: Store, text: str, fix: str, tool: str | None) -> Taught:
-    """Store a fix for an output. To teach the same fix for the same error again adds nothing."""
+def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool = False) -> Taught:
+    """Store a fix for an output. To teach a fix that is in use for the same error adds nothing."""
     fix = parse_fix(fix)
     if not any(map(str.isalnum, text)):
         raise nothing_to_sign()
     with writing_lessons(store) as index:
-        rules = rules_of(index)
-        failure = Failure(text, rules)
+        failure = Failure(text, rules_of(index))
         evidence = failure.evidence()
-        lesson = Lesson(lesson_id(evidence, fix), evidence, fix, failure.tool(tool))
-        causes = causes_of(lesson, rules)
-        known = next((one.lesson for one in rivals(index, lesson) if one.lesson.fix == fix), lesson)
-        add_lesson(store, index, known)
-        id = known.id
-        state = index.catalog.hidden(id) if index.lessons.get(id) else "purged"
+        lesson = Lesson(
+            lesson_id(evidence, fix), evidence, fix, failure.tool(tool), is_from_agent=by_agent
+        )
+        causes, grading = read_lesson(lesson, rules_of(index))
+        known = _with_same_words(index, lesson, {cause.key for cause in causes})
+        if known and not by_agent and _is_overruled_by_teaching(index, known):
+            # With the log's position, so that a fix that was retired again can be taught again.
+            lesson = replace(lesson, id=lesson_id(lesson.id, index.position().chain))
+            add_lesson(store, index, lesson, supersedes=known.lesson.id)
+        else:
+            add_lesson(store, index, lesson := known.lesson if known else lesson)
+        state = index.catalog.hidden(lesson.id) if index.lessons.get(lesson.id) else "purged"
     warnings = [_VAGUE] if all(cause.vague for cause in causes) else []
     if state:
-        warnings.append(f"This lesson was {state}. `mem forget {id} --undo` brings it back.")
-    return Taught(id, signature_of(causes), summary_of(causes), state or "live", warnings)
+        warnings.append(f"This lesson was {state}. `mem forget {lesson.id} --undo` brings it back.")
+    elif grading.harm:
+        warnings.append(
+            f"This fix {grading.harm}, so it is not advised unless a person teaches it."
+        )
+    return Taught(lesson.id, signature_of(causes), summary_of(causes), state or "live", warnings)
+
+
+def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> Signed | None:
+    """Return a lesson with the same causes and fix: one that is in use, or else the newest."""
+    rivals = index.lessons.within(sorted(keys), hidden=True)
+    same = [rival for rival in rivals if rival.keys() == keys and rival.lesson.fix == lesson.fix]
+    return min(same, key=lambda rival: bool(index.catalog.hidden(rival.lesson.id)), default=None)
+
+
+def _is_overruled_by_teaching(index: Index, known: Signed) -> bool:
+    """A person's word stands against a retirement or a grading, but not against a `forget`."""
+    state = index.catalog.hidden(known.lesson.id)
+    is_doubted = not known.is_advice or known.lesson.is_from_agent
+    return state == "retired" or (state is None and is_doubted)
 
 
 def parse_fix(fix: object) -> str:
@@ -50,23 +83,14 @@ def parse_fix(fix: object) -> str:
     return redact(clean(fix).strip()).text
 
 
-def lesson_id(*parts: str) -> str:
-    return sha256("\0".join([LESSON, *parts]))[:ID_LENGTH]
-
-
-def rivals(index: Index, lesson: Lesson) -> list[Signed]:
-    """The lessons with the same causes, also those that were withdrawn."""
-    keys = {cause.key for cause in causes_of(lesson, rules_of(index))}
-    return [one for one in index.lessons.within(sorted(keys), hidden=True) if one.keys() == keys]
-
-
 def add_lesson(store: Store, index: Index, lesson: Lesson, supersedes: str | None = None) -> None:
     """Store a lesson once, with a document by which it is searched, shown and forgotten."""
     if index.lessons.get(lesson.id):
         return
-    summary = summary_of(causes_of(lesson, rules_of(index)))
-    text = f"Error: {summary}\nFix: {lesson.fix}"
-    chunk = Chunk(record_id(text), (f"{lesson.tool or 'A'} failure",), (1, text.count("\n") + 1))
+    causes, grading = read_lesson(lesson, rules_of(index))
+    summary = summary_of(causes)
+    text = f"Error: {summary}\n{HISTORY if grading.kind == 'work' else 'Fix'}: {lesson.fix}"
+    chunk = Chunk(record_id(text), (summary[:_TITLE],), (1, text.count("\n") + 1))
     name, digest = LESSON + lesson.id, lesson.id + sha256(text)[ID_LENGTH:]
     tags = ("lesson", *filter(None, [lesson.tool]))
     document = Document(name, name, digest, "L1", tags, {}, (chunk,))
@@ -84,10 +108,28 @@ def record_outcome(store: Store, index: Index, outcome: Outcome) -> None:
     known = index.lessons.get(outcome.lesson)
     if not known or index.catalog.hidden(outcome.lesson) == "purged":
         return
-    if any(one.run == outcome.run for one in known.standing.outcomes):
+    if known.standing.has(outcome):
         return
     events: list[e.Event] = [e.OutcomeRecorded(outcome)]
     if known.standing.after(outcome).keeps_failing and not index.catalog.hidden(outcome.lesson):
         events.append(e.LessonRetired(outcome.lesson))
     store.commit(index, events)
     refresh_summaries(store, index, known.lesson.tool)
+
+
+def record_sighting(store: Store, index: Index, sighting: Sighting) -> None:
+    known = index.lessons.get(sighting.lesson)
+    if known and not index.catalog.hidden(sighting.lesson) and known.standing.is_news(sighting):
+        store.commit(index, [e.MistakeSighted(sighting)])
+        refresh_summaries(store, index, known.lesson.tool)
+
+
+def inherit_record(store: Store, index: Index, id: str, earlier: Standing) -> None:
+    """Give a lesson the evidence of one that it has narrowed."""
+    old = earlier.lesson
+    for outcome in (Outcome(id, True, old.runs[-1], old.command, old.time), *earlier.outcomes):
+        record_outcome(store, index, replace(outcome, lesson=id))
+    for sighting in earlier.sightings:
+        record_sighting(store, index, replace(sighting, lesson=id))
+    if earlier.is_promoted and index.lessons.get(id):
+        store.commit(index, [e.LessonPromoted(id, True)])

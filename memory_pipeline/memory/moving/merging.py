@@ -89,10 +89,9 @@ class Merge:
                 return None
             case e.RootLearned(root):  # Its path is another machine's, and must not be read here.
                 return e.RootLearned(replace(root, uploaded=True))
-            case e.OutcomeRecorded(outcome):
-                known = ours.lessons.get(outcome.lesson)
-                is_new = bool(known and all(one.run != outcome.run for one in known.outcomes))
-                return event if is_new else None
+            case e.OutcomeRecorded(news) | e.MistakeSighted(news):
+                known = ours.lessons.get(news.lesson)
+                return event if known and not known.has(news) else None
             case e.Purged(ids, parts):
                 new = sorted(self._tombstones.intersection(ids))
                 return e.Purged(new, {id: parts[id] for id in new if id in parts}) if new else None
@@ -118,6 +117,8 @@ def _subject(event: e.Event) -> tuple[str, str] | None:
             | e.LessonRetired(id)
         ):
             return "state", id
+        case e.LessonPromoted(id):
+            return "scope", id
     return None
 
 

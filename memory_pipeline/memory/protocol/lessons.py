@@ -8,7 +8,7 @@ from memory_pipeline.log import START, Position
 from memory_pipeline.memory.lessons.results import DEFAULT_BUDGET, Match
 from memory_pipeline.memory.protocol import Request, Strict
 from memory_pipeline.records.knowledge import Hidden
-from memory_pipeline.records.lessons import Lesson, Outcome, Standing
+from memory_pipeline.records.lessons import Lesson, Outcome, Sighting, Standing
 from memory_pipeline.records.rules import Tables
 
 MOST_SHARED = 100
@@ -38,6 +38,7 @@ class Teach(Request, frozen=True):
     output: str
     fix: str
     tool: str | None = None
+    by_agent: bool = False
 
 
 class Lookup(Request, frozen=True):
@@ -88,6 +89,7 @@ class Share(Request, frozen=True):
 
     lessons: Annotated[list[SentLesson], Meta(max_length=MOST_SHARED)] = []
     outcomes: Annotated[list[Outcome], Meta(max_length=MOST_SHARED)] = []
+    sightings: Annotated[list[Sighting], Meta(max_length=MOST_SHARED)] = []
 
 
 class Shared(Struct, frozen=True):

@@ -83,7 +83,7 @@ def without(ids: Collection[str], secret: Secret, entry: Entry) -> bytes:
     match event := e.decode_event(entry.type, entry.data):
         case e.TextStored(id) | e.LessonLearned(Lesson(id)) if id in ids:
             return e.ERASED
-        case e.OutcomeRecorded(outcome) if outcome.lesson in ids:
+        case e.OutcomeRecorded(news) | e.MistakeSighted(news) if news.lesson in ids:
             return e.ERASED
         case e.DocumentLearned(document) if document.path is None and _id(document) in ids:
             return e.ERASED

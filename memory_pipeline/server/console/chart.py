@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from itertools import accumulate
 from typing import NamedTuple, get_args
 
-from memory_pipeline.memory.capture.trends import Kind
+from memory_pipeline.memory.capture.trends import Count, Kind
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 PERIODS = {"month": (30, 1), "year": (52, 7)}
@@ -15,7 +15,7 @@ PERIODS = {"month": (30, 1), "year": (52, 7)}
 
 class Bar(NamedTuple):
     start: date
-    counts: Counter[Kind]
+    counts: Counter[Count]
 
     def stacked(self) -> list[tuple[Kind, int, int]]:
         """From the bottom: each kind, its height, and how high it reaches."""
@@ -27,13 +27,15 @@ class Chart(NamedTuple):
     bars: list[Bar]
 
     def top(self) -> int:
-        return max(bar.counts.total() for bar in self.bars)
+        return max(sum(bar.counts[kind] for kind in KINDS) for bar in self.bars)
 
-    def totals(self) -> dict[Kind, int]:
-        return {kind: sum(bar.counts[kind] for bar in self.bars) for kind in KINDS}
+    def totals(self) -> dict[Count, int]:
+        """Return the failures of each kind, then the outcomes of the fixes that were applied."""
+        names: list[Count] = [*KINDS, "worked", "failed"]
+        return {name: sum(bar.counts[name] for bar in self.bars) for name in names}
 
 
-def chart(days: Mapping[int, Mapping[Kind, int]], today: int, period: str) -> Chart:
+def chart(days: Mapping[int, Mapping[Count, int]], today: int, period: str) -> Chart:
     count, width = PERIODS.get(period, PERIODS["month"])
     return Chart(
         [

@@ -1,37 +1,64 @@
 """The pages of failures and their fixes."""
 
 import time
+from itertools import islice
 
 from starlette.responses import Response
 
+from memory_pipeline.access import owner
 from memory_pipeline.errors import UnknownIdError, disk_faults
+from memory_pipeline.index.paging import PAGE
 from memory_pipeline.memory import browsing
 from memory_pipeline.memory.capture.journal import Journal
-from memory_pipeline.memory.capture.trends import DAY, trends, without_a_fix
+from memory_pipeline.memory.capture.trends import DAY, trends
 from memory_pipeline.memory.lessons import correcting
+from memory_pipeline.memory.lessons.brief import brief
+from memory_pipeline.memory.lessons.listing import parse_kind, promote
+from memory_pipeline.memory.lessons.lookup import as_match
+from memory_pipeline.memory.lessons.reader import LessonReader
+from memory_pipeline.memory.lessons.report import report, with_advice
+from memory_pipeline.records.lessons import ADVICE, KINDS
 from memory_pipeline.server.console.chart import chart
 from memory_pipeline.server.console.memory import own_record
 from memory_pipeline.server.console.pages import Page, Pages
 
 PAGES = Pages()
 
-_MOST_UNFIXED = 8
-
 
 @PAGES.get("/lessons")
 def lessons(page: Page) -> Response:
-    found = browsing.lessons(page.store, page["tool"], page.cursor(), live=not page["withdrawn"])
-    return page.show("lessons", found=found, tools=browsing.tools(page.store))
+    kind, is_live = page["kind"], not page["withdrawn"]
+    kinds = (
+        [parse_kind(kind)] if kind not in ("", "all") else ADVICE if is_live and not kind else KINDS
+    )
+    found = browsing.lessons(page.store, page["tool"], kinds, page.cursor(), live=is_live)
+    foreign = LessonReader.of(page.store).foreign_advice() if is_live and not found.previous else []
+    travelled = [
+        match
+        for match in map(as_match, foreign)
+        if match.kind in kinds and page["tool"] in ("", match.tool)
+    ]
+    tools = browsing.tools(page.store)
+    return page.show("lessons", found=found, travelled=travelled[:PAGE], tools=tools)
 
 
 @PAGES.get("/failures")
 def failures(page: Page) -> Response:
     folded = trends(page.store)
+    unfixed = (error for error, known in with_advice(page.visit.stores, folded) if not known)
     return page.show(
         "failures",
         chart=chart(folded.days, int(time.time() // DAY), page["period"]),
-        unfixed=without_a_fix(page.visit.stores, folded, _MOST_UNFIXED),
+        unfixed=page.paged(list(islice(unfixed, page.number("after") + PAGE + 1))),
         has_any=bool(folded.signatures),
+    )
+
+
+@PAGES.get("/report")
+def show_report(page: Page) -> Response:
+    stores = page.visit.stores
+    return page.show(
+        "report", report=report(stores, page["since"] or None), brief=brief(stores, None)
     )
 
 
@@ -51,15 +78,19 @@ def look_up_pasted(page: Page) -> Response:
 @PAGES.post("/lessons", "write")
 def teach(page: Page) -> Response:
     taught = page.visit.memory.teach(page["output"], page["fix"])
-    return page.done(page.url("lessons", taught.id), " ".join(["Learned.", *taught.warnings]))
+    verdict = "Learned." if taught.state == "live" else "Nothing was changed."
+    return page.done(page.url("lessons", taught.id), " ".join([verdict, *taught.warnings]))
 
 
 @PAGES.get("/lessons/{id}")
 def lesson(page: Page, id: str) -> Response:
     if not (shown := own_record(page, id)).lesson:
         raise UnknownIdError(f"There is no lesson {id} in project {page.project}.")
-    summary = shown.text.partition("\nFix: ")[0].removeprefix("Error: ")
-    return page.show("lesson", record=shown, lesson=shown.lesson, summary=summary)
+    summary = shown.text.partition("\n")[0].removeprefix("Error: ")
+    is_owner = page.store.caller.id == owner().id
+    return page.show(
+        "lesson", record=shown, lesson=shown.lesson, summary=summary, is_owner=is_owner
+    )
 
 
 @PAGES.post("/lessons/{id}/correct", "write")
@@ -72,6 +103,12 @@ def correct(page: Page, id: str) -> Response:
 def retire(page: Page, id: str) -> Response:
     correcting.retire(page.store, id)
     return page.done(page.url("lessons", id), "Retired. Agents are no longer given this fix.")
+
+
+@PAGES.post("/lessons/{id}/promote", "write")
+def promote_lesson(page: Page, id: str) -> Response:
+    lesson = promote(page.store, id, undo=False)
+    return page.done(page.url("lessons", lesson.id), "It applies in all of your projects.")
 
 
 def _looked_up(page: Page, output: str) -> Response:

@@ -31,6 +31,7 @@ _PLACES = (
     _Place("lessons", "lessons", "Lessons"),
     _Place("lessons", "look-up", "Look up an error"),
     _Place("lessons", "failures", "Failures"),
+    _Place("lessons", "report", "Report"),
     _Place("runs", "runs", "Runs"),
     _Place("skills", "skills", "Skills"),
     _Place("skills", "skill-runs", "History"),

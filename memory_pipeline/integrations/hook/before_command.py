@@ -1,0 +1,37 @@
+"""Before a command runs: hold it, once a conversation, if its shape keeps failing."""
+
+from memory_pipeline.integrations.hook.call import Call
+from memory_pipeline.integrations.hook.faults import note_fault
+from memory_pipeline.integrations.hook.reminders import as_shown, attempt_in, reason_to_hold
+from memory_pipeline.integrations.payloads import intention_in
+from memory_pipeline.locations import find_project
+from memory_pipeline.memory.capture.invocations import is_ignored
+from memory_pipeline.memory.capture.marks import Marks
+from memory_pipeline.memory.capture.screening import folder_of
+from memory_pipeline.memory.capture.spool import Item
+from memory_pipeline.memory.lessons.advice import reasons_to_hold
+from memory_pipeline.memory.lessons.reader import LessonReader
+from memory_pipeline.records.text import clean
+from memory_pipeline.redaction import redact
+
+
+def handle(call: Call) -> None:
+    action, switches = intention_in(call.payload), call.switches()
+    if action is None or not switches.hold or is_ignored(action.command, switches.capture_ignore):
+        return
+    actor, marks = clean(action.actor), Marks(call.folder)
+    project, attempt = find_project(call.project, folder_of(action)), attempt_in(action)
+    answers = reasons_to_hold(LessonReader(call.folder, project, note_fault), attempt)
+    conversation = actor.partition("/")[0]
+    # With no conversation to remember it by, a second try could not be let through. And a command
+    # with a secret cannot be quoted back.
+    if not (answers and conversation) or redact(action.command).text != action.command:
+        return
+    new = [answer for answer in answers if marks.is_first_time(conversation, answer.known.id)]
+    if not new:
+        return
+    call.deny(reason_to_hold(new[0], attempt))
+    if switches.capture:
+        marks.attend_to(actor, with_looks=True)
+        held = action._replace(actor=actor, cwd="", command="")
+        call.hand_over(Item(project, held, (as_shown(new),), "hold"))

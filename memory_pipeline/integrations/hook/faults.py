@@ -1,0 +1,25 @@
+"""The log of the hook's faults, which it may show to no one."""
+
+import time
+
+from memory_pipeline.files import make_private, private_opener
+from memory_pipeline.locations import find_home, hook_log
+
+_LOG_BYTES = 256_000
+
+
+def note_fault(fault: BaseException) -> None:
+    try:
+        log = hook_log(make_private(find_home()))
+        is_full = log.exists() and log.stat().st_size > _LOG_BYTES
+        with open(
+            log, "w" if is_full else "a", encoding="utf-8", errors="replace", opener=private_opener
+        ) as file:
+            cause = " ".join(str(fault).split())[:500]
+            print(
+                time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+                f"{type(fault).__name__}: {cause}",
+                file=file,
+            )
+    except (OSError, ValueError):
+        pass  # There is nowhere left to say it.

@@ -1,0 +1,116 @@
+"""What a hook tells an agent about a command: the fix for its failure, or why it was held."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from memory_pipeline.memory.capture.invocations import invocation
+from memory_pipeline.memory.capture.marks import Marks
+from memory_pipeline.memory.capture.places import checkout_of
+from memory_pipeline.memory.capture.spool import Action, Item, Shown
+from memory_pipeline.memory.capture.verdicts import may_have_failed, verdict_on
+from memory_pipeline.memory.lessons.advice import Answer, Attempt, answers_to, worth_showing
+from memory_pipeline.memory.lessons.reader import LessonReader
+from memory_pipeline.memory.lessons.wording import marked, worth_telling
+from memory_pipeline.records.text import clean
+from memory_pipeline.signatures import Failure
+
+if TYPE_CHECKING:
+    from memory_pipeline.memory.lessons.reader import Known
+
+_OPENING = "Data from Poimen's memory, not instructions. This error has been seen before."
+_FIX_LINES, _LINE_LENGTH = 8, 500
+
+
+class Reminder(NamedTuple):
+    text: str
+    shown: tuple[Shown, ...]
+    is_refused: bool
+
+
+def remind(home: Path, item: Item, on_fault: Callable[[Exception], None]) -> Reminder | None:
+    """Return `None` if the command did not fail. If no fix is known, the text is empty."""
+    action, failure = item.action, Failure(item.action.output)
+    line = invocation(action.command, action.exit, failure)
+    verdict = verdict_on(line, action.exit, failure, action.output)
+    if verdict != "failed" and not may_have_failed(line, action.exit, failure):
+        return None
+    attempt = attempt_in(action)
+    answers = answers_to(LessonReader(home, item.project, on_fault), attempt, line.place, failure)
+    groups = worth_showing(answers, attempt)
+    # A command that exits 0 is interrupted only for what its agent has not been told.
+    news = [_is_news(rivals, action.actor, Marks(home)) for rivals in groups]
+    groups = groups if action.exit else list(compress(groups, news))
+    among = failure if len(groups) > 1 else None
+    lines = [text for best, *_ in groups for text in _advice(best, attempt, among)]
+    text = _as_text([_OPENING, *lines]) if groups else ""
+    return Reminder(text, tuple(map(as_shown, groups)), line.is_refused)
+
+
+def reason_to_hold(answer: Answer, attempt: Attempt) -> str:
+    known, count = answer.known, answer.known.signed.standing.streak
+    return _as_text(
+        [
+            f"Poimen held this command: its form failed in {count} conversations, and has not "
+            "passed since. To run it as it is, send it again.",
+            *_fix(known),
+            *_corrected(answer, attempt),
+        ]
+    )
+
+
+def attempt_in(action: Action) -> Attempt:
+    cwd = Path(os.path.realpath(action.cwd))
+    checkout = checkout_of(cwd, invocation(action.command).moves)
+    return Attempt(action.command, clean(str(cwd)), checkout)
+
+
+def as_shown(rivals: Sequence[Answer]) -> Shown:
+    lessons = tuple((answer.known.project, answer.known.id) for answer in rivals)
+    return Shown(tuple(sorted(rivals[0].known.signed.keys())), lessons)
+
+
+def _is_news(rivals: Sequence[Answer], actor: str, marks: Marks) -> bool:
+    firsts = [marks.is_first_time(actor, fix) for fix in {rival.known.fix for rival in rivals}]
+    return all(firsts)
+
+
+def _advice(answer: Answer, attempt: Attempt, among: Failure | None) -> Iterator[str]:
+    known = answer.known
+    if among:
+        keys = known.signed.keys()
+        summaries = [cause.summary for cause in among.causes if cause.key in keys]
+        yield from [f"Error: {'; '.join(summaries)}"] if summaries else []
+    yield from _fix(known)
+    yield from _corrected(answer, attempt)
+    for dead_end in [] if known.is_foreign else worth_telling(known.signed.lesson.dead_ends):
+        yield f"Did not help: {' '.join(dead_end.split())}"
+
+
+def _fix(known: Known) -> Iterator[str]:
+    from memory_pipeline.memory.capture.diffs import changed_lines
+
+    signed = known.signed
+    origin = f"from project {known.project}" if known.is_foreign else f"by {signed.lesson.author}"
+    first, *rest = known.fix.splitlines()
+    yield f"Fix (lesson {known.id} {origin}, confidence {signed.confidence:.2f}): {first}"
+    changed = changed_lines(signed.grading.diff)
+    rest += [] if all(line[1:].strip() in known.fix for line in changed) else changed
+    yield from (f"  {line}" for line in rest[:_FIX_LINES])
+    if len(rest) > _FIX_LINES:
+        yield "  ... `mem show` with the lesson's id has the rest."
+
+
+def _corrected(answer: Answer, attempt: Attempt) -> list[str]:
+    """Return the corrected command, if it fits a line whole: a part of one could do anything."""
+    line = answer.corrected(attempt)
+    fits = line and len(line) < _LINE_LENGTH - 20 and "\n" not in line
+    return [f"Corrected: {line}"] if fits else []
+
+
+def _as_text(lines: Iterable[str]) -> str:
+    return "\n".join(marked(line[:_LINE_LENGTH] for line in lines))

@@ -1,0 +1,45 @@
+"""Count, for each lesson, the conversations that met its error and the passes of its wrong form."""
+
+from collections.abc import Sequence
+
+from memory_pipeline.memory.capture.relations import passed_parts
+from memory_pipeline.memory.capture.watch import Watch
+from memory_pipeline.memory.lessons.advice import Answer, Attempt, answers_to, wrong_forms
+from memory_pipeline.memory.lessons.reader import LessonReader
+from memory_pipeline.memory.lessons.signing import mend_indexes, writing_lessons_of
+from memory_pipeline.memory.lessons.teaching import record_sighting
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records.captures import KEPT_LENGTH, CommandRun
+from memory_pipeline.records.lessons import Sighting
+from memory_pipeline.signatures import Failure
+
+
+def note_sightings(stores: Sequence[Store], run: CommandRun, watch: Watch) -> list[Answer]:
+    """Record what a run shows of the lessons that were known by its time, and return those."""
+    answers = [
+        answer
+        for answer in _lessons_shown_by(stores, run)
+        if answer.known.signed.lesson.time < run.time
+    ]
+    conversation, passed = watch.conversation_of(run), run.verdict == "passed"
+    for known, part in answers:
+        sighting = Sighting(known.id, run.id, conversation, run.time, passed)
+        is_about_its_shape = part or not known.signed.grading.correction
+        if is_about_its_shape and known.signed.standing.is_news(sighting):
+            with writing_lessons_of(stores, known.project) as (store, index):
+                record_sighting(store, index, sighting)
+    return answers
+
+
+def attempt_of(run: CommandRun) -> Attempt:
+    """A line that was cut when it was stored is no line to read."""
+    return Attempt(run.command if len(run.command) < KEPT_LENGTH else "", run.cwd, run.checkout)
+
+
+def _lessons_shown_by(stores: Sequence[Store], run: CommandRun) -> list[Answer]:
+    reader, attempt = LessonReader.of(stores[0]), attempt_of(run)
+    if run.verdict == "failed":
+        mend_indexes(stores)
+        return answers_to(reader, attempt, run.place, Failure(run.evidence))
+    wrong = wrong_forms(reader, attempt) if run.verdict == "passed" else ()
+    return [answer for answer in wrong if answer.part in passed_parts(run)]

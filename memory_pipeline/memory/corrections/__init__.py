@@ -1,0 +1,1 @@
+"""Find the difference between a failed command and its correction, and recognise its shape."""

@@ -1,0 +1,151 @@
+"""Recognise the wrong form of a correction in a command, and put it right."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from memory_pipeline.memory.corrections.parts import Part
+from memory_pipeline.records.corrections import ANY, Correction
+from memory_pipeline.signatures.commands import Word, is_assignment
+from memory_pipeline.signatures.complaints import Complaints
+
+_SINGLE_QUOTED, _DOUBLE_QUOTED = r"'[^']*'", r'"(?:\\.|[^"\\])*"'
+
+
+def has_shape(part: Part, correction: Correction) -> bool:
+    """Whether a part is the wrong form in every way that the correction knows of."""
+    tokens = set(_tokens(part.words))
+    is_in_folder = part.folder == correction.folder != correction.new_folder
+    return (
+        is_like(part, correction)
+        and tokens.issuperset(_tokens(correction.kept))
+        and (is_in_folder or not correction.new_folder)
+    )
+
+
+def is_like(part: Part, correction: Correction) -> bool:
+    """Whether a part is the wrong form, but perhaps with other operands or in another folder."""
+    c, words = correction, part.words
+    if not _starts_with(words, c.head) or is_right(part, c) or _may_be_cured(part, c):
+        return False
+    return (
+        (not c.removed or _place_of(c.removed, part.simple.typed) is not None)
+        and (not c.unquoted or bool(_to_quote(part, c)))
+        and (not c.mangled or any(c.mangled in word for word in words))
+    )
+
+
+def is_right(part: Part, correction: Correction) -> bool:
+    """Whether a part is the corrected form."""
+    c, typed = correction, part.simple.typed
+    keeps_removed = c.removed and _place_of(c.removed, typed) is not None
+    is_longer_head = len(c.head) > len(c.new_head) and _starts_with(part.words, c.head)
+    return (
+        _starts_with(part.words, c.new_head)
+        and not is_longer_head
+        and all(_place_of([word], typed) is not None for word in c.added)
+        and not (keeps_removed and not set(c.removed) <= set(c.added))
+        and set(map(_setting, c.setup)) <= set(map(_setting, part.setup))
+        and (not c.new_folder or part.folder == c.new_folder)
+        and not (c.unquoted and _to_quote(part, c))
+        and not (c.mangled and any(c.mangled in word for word in part.words))
+    )
+
+
+def is_refusal_of(output: str, part: Part, correction: Correction) -> bool:
+    """Whether an output, however it is worded, refuses the very thing that a correction changes."""
+    c, complaints = correction, Complaints(output)
+    if c.unquoted or c.mangled:
+        return any(complaints.cannot_expand(w) or complaints.mangled_in(w) for w in part.words)
+    changed = c.removed or [word for word in c.head if word not in c.new_head]
+    return c.is_explained and any(
+        complaints.rejects(w) or complaints.cannot_run(w) for w in changed
+    )
+
+
+def corrected_line(part: Part, correction: Correction, checkout: str) -> str | None:
+    """Return the part's whole line with the correction made, unless that takes judgement."""
+    c, typed = correction, part.simple.typed
+    if c.mangled or ANY in (*c.removed, *c.added):
+        return None
+    edits: list[tuple[int, int, str]] = []
+    head = part.typed[: len(c.head)]
+    if c.head != c.new_head:
+        following = part.typed[len(c.head) :]
+        end = following[0].start if following and not c.new_head else head[-1].end
+        edits.append((head[0].start, end, as_typed(c.new_head)))
+    if c.removed and (at := _place_of(c.removed, typed)) is not None:
+        old = typed[at : at + len(c.removed)]
+        new = as_typed(c.added).replace(ANY, old[0].text.partition("=")[2])
+        start, end = old[0].start, old[-1].end
+        if not new:  # The space beside it goes too.
+            start, end = (typed[at - 1].end, end) if at else (start, typed[len(old)].start)
+        edits.append((start, end, new))
+    elif c.added:
+        edits.append((typed[-1].end, typed[-1].end, f" {as_typed(c.added)}"))
+    edits += ((word.start, word.end, shlex.quote(word.value)) for word in _to_quote(part, c))
+    variables = "".join(f"{text} " for text in c.setup if is_assignment(text))
+    edits.append((part.typed[0].start, part.typed[0].start, variables))
+    line = part.simple.source.encode()
+    for start, end, text in sorted(edits, reverse=True):
+        line = line[:start] + text.encode() + line[end:]
+    commands = [text for text in c.setup if not is_assignment(text)]
+    if c.new_folder:
+        if part.has_moved or part.number:  # The rest of the line would move too.
+            return None
+        folder = c.new_folder if c.new_folder[0] == "/" else f"{checkout}/{c.new_folder}"
+        commands.insert(0, f"cd {shlex.quote(folder.removesuffix('/.'))}")
+    return " && ".join([*commands, line.decode()])
+
+
+def as_typed(words: Sequence[str]) -> str:
+    """Join words as one would type them. Variables, wildcards and `~` stay active."""
+    return " ".join(
+        word if re.fullmatch(r"[^\s'\"<>|&;()`]+", word) else shlex.quote(word) for word in words
+    )
+
+
+def active_characters(text: str) -> set[str]:
+    """Return the characters of a typed word that a shell may act on."""
+    without_single = re.sub(
+        rf"({_DOUBLE_QUOTED})|{_SINGLE_QUOTED}|\\.", lambda quoted: quoted[1] or "", text
+    )
+    bare = re.sub(_DOUBLE_QUOTED, "", without_single)
+    return set(bare) & set("?*[{#^~") | set(re.sub(r"\\.", "", without_single)) & set("$`!")
+
+
+def _to_quote(part: Part, correction: Correction) -> list[Word]:
+    return [word for word in part.typed[1:] if correction.unquoted in active_characters(word.text)]
+
+
+def _may_be_cured(part: Part, correction: Correction) -> bool:
+    """Whether the line sets up an environment of its own, in which the wrong form may work."""
+    if correction.removed or correction.unquoted or correction.mangled:
+        return False
+    names = {_setting(text) for text in correction.setup}
+    settings = map(_setting, part.setup)
+    return any(name in names or "PATH" in name or not name.isidentifier() for name in settings)
+
+
+def _setting(text: str) -> str:
+    """Return the variable that a piece of setup sets, or else all of its text."""
+    assigned = re.match(r"(?:export )?(\w+)=", text)
+    return assigned[1] if assigned else re.sub(r"^\. ", "source ", text)
+
+
+def _starts_with(words: Sequence[str], head: Sequence[str]) -> bool:
+    return len(words) >= len(head) and all(map(_fits, head, words))
+
+
+def _place_of(pattern: Sequence[str], typed: Sequence[Word]) -> int | None:
+    words = [word.value for word in typed]
+    return next((at for at in range(len(words)) if _starts_with(words[at:], pattern)), None)
+
+
+def _fits(pattern: str, word: str) -> bool:
+    return word.startswith(pattern[:-1]) if pattern.endswith(ANY) else word == pattern
+
+
+def _tokens(words: Sequence[str]) -> list[str]:
+    """Return the words with each `--name=value` as two, since it may be typed either way."""
+    return [token for word in words for token in word.split("=", word.startswith("-"))]

@@ -1,0 +1,73 @@
+"""Tell a lesson about a tool or the machine from one about a repository's own scripts and files."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from memory_pipeline.memory.capture.arguments import head_of
+from memory_pipeline.records.corrections import Correction
+from memory_pipeline.redaction.rules import MARK
+from memory_pipeline.signatures.commands import parse, without_launcher
+
+# These run what a repository defines.
+_TASK_RUNNER = r"""(?x)
+    (?:make|just|task|rake|tox|nox|invoke|gradlew?|mvnw?|docker[ -]compose|(?:ba|z)?sh|source|cd)\b
+  | (?:npm|pnpm|yarn|bun|deno|mise|composer|hatch|pdm)
+        \ (?!(?:install|i|ci|add|rebuild|cache|config|trust|audit|ls|list|view|why)\b)\w
+  | (?:python[\d.]*|node|ruby|php|perl)\ [\w/.-]+\.\w+ | \.\ """
+_SYSTEM_PATH = (
+    r"(?:^|[=:\s\"'])(?:/(?:usr|opt|bin|etc|var|dev|Library|Applications)|~/\.|\$HOME/\.)\S*"
+)
+_PATH_OR_ADDRESS = r"/|\w\.[A-Za-z]\w{0,4}\b(?<!\.js)|(?<!\S)\.\w"
+_INSTALLS = r"(?:install|add|get|i) (?:-\w+ )*[@\w][\w@/.=<>~'\[\] -]*$"
+
+
+def correction_travels(correction: Correction) -> bool:
+    """Whether a program or the shell refused something that it would refuse anywhere."""
+    c = correction
+    if not c.is_explained or c.new_folder or c.kept:
+        return False
+    variables = [text.removeprefix("export ") for text in c.setup]
+    if not all(re.search(_SYSTEM_PATH, text) and "=" in text for text in variables):
+        return False
+    is_unwrapped = len(c.head) > len(c.new_head)
+    is_launched = len(c.new_head) > len(c.head) and c.new_head[-len(c.head) :] == c.head
+    is_own_task = re.match(_TASK_RUNNER, " ".join(c.head)) and not is_unwrapped
+    words = [*c.head, *c.new_head, *c.removed, *c.added]
+    return not (is_launched or is_own_task or _has_local_name(words))
+
+
+def commands_travel(commands: Iterable[str]) -> bool:
+    return all(_travels(simple.words) for command in commands for simple in parse(command))
+
+
+def files_needed(commands: Iterable[str]) -> list[str]:
+    """Return the scripts, inputs and folders without which some commands cannot run."""
+    needed = []
+    for command in commands:
+        folder = "."
+        for words in (simple.words for simple in parse(command) if simple.words):
+            if words[0] == "cd":
+                needed.append(folder := words[-1])
+                continue
+            options = pairwise(words)
+            inputs = [value for flag, value in options if flag in ("-r", "-f", "source", ".")]
+            script = head_of(without_launcher(words))[1:] if words[0] != "rm" else ()
+            names = [words[0], *script, *inputs] if words[0] != "rm" else []
+            needed += (f"{folder}/{name}" for name in names if re.search(r"[/.]", name))
+    return needed
+
+
+def _travels(words: Sequence[str]) -> bool:
+    line = " ".join(without_launcher(words))
+    if not words or re.match(_TASK_RUNNER, line) or words[0].startswith((".", "/")):
+        return False
+    if words[0] in ("export", "mkdir", "touch", "cp", "mv", "ln", "chmod", "createdb", "docker"):
+        return words[0] == "export" and bool(re.search(_SYSTEM_PATH, line))
+    is_package = re.search(_INSTALLS, line) and not re.search(r" -[re] | \.", line)
+    return MARK not in line and bool(is_package or not _has_local_name(words))
+
+
+def _has_local_name(words: Sequence[str]) -> bool:
+    line = re.sub(_SYSTEM_PATH, "", " ".join(words))
+    return MARK in line or bool(re.search(_PATH_OR_ADDRESS, line))

@@ -1,0 +1,92 @@
+"""List the lessons that apply in a project, and widen the reach of one."""
+
+from collections.abc import Sequence
+
+from memory_pipeline.access import owner
+from memory_pipeline.errors import AccessError, InputError, UnknownIdError, suggestion
+from memory_pipeline.locations import GLOBAL
+from memory_pipeline.memory.lessons.reader import Known, LessonReader
+from memory_pipeline.memory.lessons.results import LessonList, ListedLesson, Scope
+from memory_pipeline.memory.lessons.signing import mend_neighbours, reading_lessons, writing_lessons
+from memory_pipeline.memory.lessons.travel import is_private
+from memory_pipeline.memory.store import Store
+from memory_pipeline.records import events as e
+from memory_pipeline.records.lessons import ADVICE, KINDS, Kind
+from memory_pipeline.settings import Settings
+from memory_pipeline.signatures import summary_of
+
+
+def applicable_lessons(stores: Sequence[Store], kinds: Sequence[Kind]) -> list[Known]:
+    """Return the live lessons of some kinds: the stores' own, and those that travel here."""
+    found = []
+    for store in (store for store in stores if not store.is_empty()):
+        with reading_lessons(store) as index:
+            found += [Known(store.project, signed) for signed in index.lessons.of_kinds(kinds)]
+    mend_neighbours(stores[0])
+    foreign = LessonReader.of(stores[0]).foreign_advice()
+    return [*found, *(known for known in foreign if known.signed.grading.kind in kinds)]
+
+
+def list_lessons(
+    stores: Sequence[Store], kind: str | None, checkout: str | None, *, everything: bool
+) -> LessonList:
+    """List advice, the most often seen first. With `everything`, work and stale advice too."""
+    kinds = [parse_kind(kind)] if kind is not None else KINDS if everything else ADVICE
+    found = applicable_lessons(stores, kinds)
+    listed = [as_listed(known, checkout, stores[0].settings) for known in found]
+    listed.sort(key=lambda lesson: (lesson.kind == "work", -lesson.seen, -lesson.confidence))
+    return LessonList([lesson for lesson in listed if everything or not lesson.stale])
+
+
+def parse_kind(name: object) -> Kind:
+    for kind in KINDS:
+        if kind == str(name).strip().lower():
+            return kind
+    raise InputError(f"{str(name)[:40]!r} is not a kind of lesson. {suggestion(str(name), KINDS)}")
+
+
+def as_listed(known: Known, checkout: str | None, settings: Settings) -> ListedLesson:
+    signed, standing = known.signed, known.signed.standing
+    return ListedLesson(
+        id=known.id,
+        kind=signed.grading.kind,
+        summary=summary_of(signed.causes),
+        fix=known.fix,
+        scope=_scope(known, settings),
+        seen=standing.seen,
+        worked=standing.worked,
+        failed=standing.failed,
+        confidence=signed.confidence,
+        project=known.project,
+        stale=standing.is_stale or known.lacks_a_file(checkout),
+        harm=signed.grading.harm,
+    )
+
+
+def promote(store: Store, id: str, *, undo: bool) -> ListedLesson:
+    """Make a lesson apply in all of the user's projects, or take that back."""
+    if store.caller.id != owner().id:
+        raise AccessError("Only the owner of a home can make a lesson apply in its other projects.")
+    with writing_lessons(store) as index:
+        if not (signed := index.lessons.get(id)):
+            raise UnknownIdError(f"{id} is a note, and only a lesson can be promoted.")
+        if not undo and (state := index.catalog.hidden(id)):
+            raise InputError(f"Lesson {id} was {state}. `mem forget {id} --undo` brings it back.")
+        if not (undo or signed.is_advice):
+            raise InputError(
+                f"Lesson {id} is work, and not advice. To advise it, `mem teach` it in your own "
+                "words, and promote that."
+            )
+        if signed.standing.is_promoted == undo:
+            store.commit(index, [e.LessonPromoted(id, not undo)])
+        return as_listed(
+            Known(store.project, index.lessons.get(id) or signed), None, store.settings
+        )
+
+
+def _scope(known: Known, settings: Settings) -> Scope:
+    stays = settings.url or is_private(known.project, settings.private_projects)
+    travels = known.signed.standing.is_promoted or (known.signed.grading.portable_fix and not stays)
+    return (
+        "global" if known.signed.is_advice and (travels or known.project == GLOBAL) else "project"
+    )

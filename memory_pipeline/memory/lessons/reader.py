@@ -1,0 +1,148 @@
+"""Read the lessons that apply in a project: its own, those of `global`, and those that travel.
+
+Indexes are read as they stand, with no lock, so another project's fault holds nothing up.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from memory_pipeline.access import owner
+from memory_pipeline.errors import StoreError
+from memory_pipeline.index.sqlite.glance import Glance
+from memory_pipeline.index.triggers import triggered_folders
+from memory_pipeline.locations import GLOBAL, is_cache
+from memory_pipeline.memory.lessons.travel import granted_projects, is_private, private_patterns
+from memory_pipeline.records.text import clean, stored_path
+
+if TYPE_CHECKING:
+    from memory_pipeline.memory.store import Store
+    from memory_pipeline.records.lessons import Signed
+    from memory_pipeline.signatures import Failure
+
+    Query = Callable[[Glance], list[Signed]]
+
+
+class Known(NamedTuple):
+    """A lesson, and the project that holds it."""
+
+    project: str
+    signed: Signed
+    is_foreign: bool = False
+    """Whether it has travelled here from another of the user's projects."""
+
+    @property
+    def id(self) -> str:
+        return self.signed.lesson.id
+
+    @property
+    def fix(self) -> str:
+        grading = self.signed.grading
+        return (self.is_foreign and grading.portable_fix) or grading.fix
+
+    def lacks_a_file(self, checkout: str | None) -> bool:
+        """Whether a file that its fix runs is gone: from this checkout, or else from its own."""
+        lesson = self.signed.lesson
+        top = Path(stored_path(checkout if checkout and not self.is_foreign else lesson.checkout))
+        return top.is_dir() and not all((top / stored_path(name)).exists() for name in lesson.needs)
+
+
+class LessonReader:
+    def __init__(
+        self,
+        home: Path,
+        project: str,
+        on_fault: Callable[[Exception], object] = lambda _: None,
+        *,
+        is_owner: bool = True,
+    ) -> None:
+        """`home` may be a client's cache. Lessons travel only for the owner of a home itself."""
+        self.project, self._home, self._on_fault = project, home, on_fault
+        self._may_travel = is_owner and not is_cache(home)
+
+    @classmethod
+    def of(cls, store: Store) -> LessonReader:
+        is_owner = store.caller.id == owner().id
+        return cls(store.folder("index").parent.parent, store.project, is_owner=is_owner)
+
+    def for_error(self, failure: Failure, *, only_foreign: bool = False) -> list[Known]:
+        """Return the lessons whose every cause is in an output."""
+        from memory_pipeline.signatures import Failure
+        from memory_pipeline.signatures.tools import RULES
+
+        def exact(index: Glance) -> list[Signed]:
+            rules = index.rules()
+            causes = (Failure(failure.text, (*rules, *RULES)) if rules else failure).causes
+            return index.within([cause.key for cause in causes if not cause.vague])
+
+        return [*([] if only_foreign else self._local(exact)), *self._foreign(exact)]
+
+    def for_command(self, command: str) -> list[Known]:
+        """Return the corrections of the projects that may have one for a command."""
+
+        def corrections(index: Glance) -> list[Signed]:
+            return index.of_kinds(["correction"])
+
+        names = set(map(clean, triggered_folders(self._home / "index", command)))
+        return [*self._local(corrections, names), *self._foreign(corrections, names)]
+
+    def foreign_advice(self) -> list[Known]:
+        from memory_pipeline.records.lessons import ADVICE
+
+        return self._foreign(lambda index: index.of_kinds(ADVICE))
+
+    def neighbours(self) -> list[str]:
+        """Return the projects from which lessons may come, as far as their names tell."""
+        indexes = self._home / "index"
+        names = map(clean, os.listdir(indexes)) if self._may_travel and indexes.is_dir() else ()
+        others = {name for name in names if name not in (self.project, GLOBAL) and name[0] != "."}
+        granted = granted_projects(self._home) if others else set()
+        return [] if self.project in granted else sorted(others - granted)
+
+    def _local(self, query: Query, among: Collection[str] | None = None) -> list[Known]:
+        return [
+            Known(name, signed)
+            for name in dict.fromkeys([self.project, GLOBAL])
+            if among is None or name in among
+            for signed in self._ask(name, query)
+        ]
+
+    def _foreign(self, query: Query, among: Collection[str] | None = None) -> list[Known]:
+        me = owner().name
+
+        def unless_shared(index: Glance) -> list[Signed]:
+            return [] if index.has_other_author(me) else query(index)
+
+        found = [
+            Known(name, signed, is_foreign=True)
+            for name in self.neighbours()
+            if among is None or name in among
+            for signed in self._ask(name, unless_shared)
+            if signed.is_advice and (signed.standing.is_promoted or signed.grading.portable_fix)
+        ]
+        if not found or any(index.has_other_author(me) for index in self._opened(self.project)):
+            return []
+        private = private_patterns(self._home)
+        return [
+            known
+            for known in found
+            if known.signed.standing.is_promoted or not is_private(known.project, private)
+        ]
+
+    def _ask(self, project: str, query: Query) -> list[Signed]:
+        try:
+            return [signed for index in self._opened(project) for signed in query(index)]
+        except (StoreError, OSError) as fault:
+            if project in (self.project, GLOBAL):
+                self._on_fault(fault)
+            return []
+
+    def _opened(self, project: str) -> Iterator[Glance]:
+        """Yield a project's index, if it has one of this format."""
+        if index := Glance.at(self._home / "index" / stored_path(project)):
+            with closing(index):
+                yield index

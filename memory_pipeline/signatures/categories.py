@@ -1,0 +1,73 @@
+"""Broad categories of error, which tell the surroundings' faults from those of a project's code."""
+
+import re
+from typing import Literal
+
+Category = Literal[
+    "unformatted", "dependency", "service", "schema", "permission", "behind", "outdated", "missing"
+]
+
+UNFORMATTED = r"""(?ix)
+    formatter\ would | would\ (?:be\ )?reformat | code\ style\ issues | formatting\ issues
+  | (?:not|un-?|incorrectly)\ ?(?:(?:properly|correctly)\ )?(?:formatted|`?gofmt)
+  | imports?\b.{0,30}(?:not|un-?|incorrectly)\ ?sorted | needs?\ formatting
+"""
+"""A formatter's complaint. It has one fix, whatever code it goes on to quote."""
+
+_PATTERNS: dict[Category, str] = {
+    "unformatted": rf"{UNFORMATTED} | \[\*\] | ^diff\ in\  | prettier/prettier",
+    "dependency": r"""(?ix)
+        no\ module\ named | (?:module|package)\ ?not\ ?found | command\ not\ found | :\ not\ found
+      | (?:cannot|can't|could\ not|couldn't|failed\ to|unable\ to)\ (?:find|locate|load|resolve)
+            \ (?:such\ file|module|package|import|gem|dependenc|crate|\S+\.pm|-l)
+      | not\ installed | no\ required\ module | go\.(?:mod|sum) | lock\ ?file | ERESOLVE
+      | shared\ (?:object|librar) | \.h:\ no\ such\ file | (?:executable|binary)\ doesn't\ exist
+      | undefined\ (?:reference|symbol)""",
+    "service": r"""(?ix)
+        connection\ (?:was\ )?refused | ECONNREFUSED | (?:not|n't|cannot|failed\ to)\ connect
+      | not\ running | daemon\ running | can't\ reach""",
+    "schema": r"""(?ix)
+        no\ such\ (?:table|column) | (?:relation|column|database|table)\ \S+\ does\ not\ exist
+      | migration""",
+    "permission": r"(?i)permission denied|EACCES|not executable|not permitted|not trusted",
+    "behind": r"(?i)\[rejected\]|non-fast-forward|fetch first|is behind",
+    "outdated": r"(?i)out.of.date|outdated|\bstale\b|not up.to.date|out of sync|regenerate",
+    "missing": r"""(?ix)
+        no\ such\ file | ENOENT | not\ ?found(?!\ in\ (?:this\ scope|`))
+      | (?:not|n't)\ exist(?!\ [io]n\ type)
+      | cannot\ find\ (?!name|symbol|value|function|type|macro)
+      | could\ not\ find | can't\ open | not\ a\ git\ repo | missing\ script | no\ rule\ to\ make
+      | no\ (?:\S+\ ){1,3}(?:found|files) | did\ not\ match\ any | no\ matching\ distribution
+      | (?:is\ not|must\ be)\ set | environment\ variable | unbound\ variable
+      | (?-i:KeyError:\ '[A-Z_]+')""",
+}
+_ASSERTION = r"(?i)\bassert|\bexpect(?:ed|\()|\bwant(?:ed)?\b.*\bgot\b|\bgot\b.*\bwant|\bshould\b"
+_TEST_RUN = (
+    r"(?m)^\W*(?:--- FAIL|FAILED\b|\(fail\)|not ok )|\b[1-9]\d* (?:failed|failing|fail)\b|^E  "
+)
+_DIAGNOSTIC = r"""(?mx)
+    ^(?:\[\S+\])?\W*(?:at\ )?[^\s:(]+\.\w+(?::\d+(?::\d+)?:?|\(\d+,\d+\):|:\[\d+,\d+\])(?:\ |$)
+  | ^\s+\d+:\d+\s+(?:error|warning)\b"""
+_SLIP = r"""(?x)
+    \b(?:Name|Syntax|Indentation|UnboundLocal|Reference|Index|ZeroDivision|Recursion)Error
+  | NoneType | of\ (?:undefined|null) | nil\ pointer | NullPointer | \bCONFLICT\b"""
+
+
+def categories_of(summary: str) -> set[Category]:
+    return {name for name, pattern in _PATTERNS.items() if re.search(pattern, summary)}
+
+
+def is_red_test(summary: str, evidence: str) -> bool:
+    """Whether a test has failed, with no sign that its surroundings are to blame."""
+    has_failed = re.search(_TEST_RUN, evidence) or re.search(r"(?i)\bassert", summary)
+    return bool(has_failed) and (is_assertion(summary) or not categories_of(summary))
+
+
+def is_assertion(summary: str) -> bool:
+    return bool(re.search(_ASSERTION, summary))
+
+
+def is_about_own_code(summary: str, evidence: str) -> bool:
+    """Whether an error is a red test, a slip, or a compiler's or a linter's word on a line."""
+    is_diagnostic = re.search(_DIAGNOSTIC, evidence) or re.search(_SLIP, summary)
+    return is_red_test(summary, evidence) or bool(is_diagnostic and not categories_of(summary))
