@@ -24,7 +24,11 @@ from memory_pipeline.memory.facade import open_store
 from memory_pipeline.records.captures import CommandRan
 
 CAPTURES = 100_000
+WRONG, RIGHT = "git log --one-line", "git log --oneline"
 PAYLOADS: dict[str, dict[str, object]] = {
+    "command about to run": {"hook_event_name": "PreToolUse", "tool_input": {"command": RIGHT}},
+    "wrong form about to run": {"hook_event_name": "PreToolUse", "tool_input": {"command": WRONG}},
+    "new conversation": {"hook_event_name": "SessionStart"},
     "success, with no failure before it": {"session_id": "calm", "tool_response": {"stdout": "ok"}},
     "failure with a known fix": {"error": f"Exit code 1\n{TRACEBACK}{ERROR.format(LESSONS // 2)}"},
     "failure with none": {"error": f"Exit code 1\n{TRACEBACK}{ERROR.format(LESSONS)}"},
@@ -39,13 +43,27 @@ def capture_many(folder: Path) -> None:
         journal.commit(watch, *(CommandRan(replace(one, id=f"{n:016x}")) for n in range(CAPTURES)))
 
 
+def correct_twice(folder: Path) -> None:
+    with Memory() as memory:
+        for _ in range(2):
+            memory.capture(
+                WRONG, exit=128, output="fatal: unrecognized argument: --one-line", cwd=folder
+            )
+            memory.capture(RIGHT, exit=0, cwd=folder)
+        memory.resolve()
+
+
 def report_hook(folder: Path) -> None:
     """Each run waits until the last one's detached process has ended its work."""
     spool = Spool(hook_folder(find_home()))
     for label, fields in PAYLOADS.items():
         event = "PostToolUseFailure" if "error" in fields else "PostToolUse"
-        payload = {"session_id": "busy", "cwd": str(folder), "hook_event_name": event, **fields}
-        payload |= {"tool_name": "Bash", "tool_input": {"command": "pytest -q"}}
+        payload: dict[str, object] = {
+            "session_id": "busy",
+            "cwd": str(folder),
+            "hook_event_name": event,
+        }
+        payload |= {"tool_name": "Bash", "tool_input": {"command": "pytest -q"}, **fields}
         pairs = []
         for _ in range(RUNS):
             pairs.append((run([sys.executable, "-c", "pass"]), run([MEM, "hook"], payload)))
@@ -75,6 +93,7 @@ def main() -> None:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         teach_many()
         capture_many(Path(folder))
+        correct_twice(Path(folder))
         seconds, sizes = zip(*(asyncio.run(start_server()) for _ in range(5)), strict=True)
         print(f"MCP: the tools are listed after {median(seconds):.1f} s, in {sizes[0]:,} bytes")
         print(f"Among {LESSONS:,} lessons and {CAPTURES:,} captures:")

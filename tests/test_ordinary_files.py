@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from memory_pipeline import InputError, signature
-from memory_pipeline.integrations.hook import _capture_settings
+from memory_pipeline.integrations.hook.call import Call
 from memory_pipeline.locations import server_url
 from memory_pipeline.memory.lessons.own_rules import read_rules
 from memory_pipeline.prompts.registry import Registry, json_object, read_source
@@ -71,7 +71,7 @@ def imported_skill(path):
 def settings(path):
     home = path.rename(path.with_name("poimen.toml")).parent
     read = load_settings(home)
-    return read.node, read.precision, server_url(home), _capture_settings(home)
+    return read.node, read.precision, server_url(home), Call(home, home, None, None, {}).switches()
 
 
 def signed(path):

@@ -50,7 +50,8 @@ def test_the_quickstart_runs_from_an_installed_copy(tmp_path, how):
     assert report["learn"]["files"] == (12 if how == "wheel" else 1)
     assert report["results"][0]["source"].endswith(expected)
     assert (report["rebuild"]["swapped"], report["rebuild"]["parity"]["ok"]) == (True, True)
-    assert (report["recalled"]["match"], report["recalled"]["files"]) == ("exact", ["app.py"])
+    assert (report["recalled"]["match"], report["recalled"]["project"]) == ("exact", "shop")
+    assert "Corrected: PYTHONPATH=src pytest" in report["held"]
     assert '"rb"' in report["recalled"]["fix"]
     assert "Try next" in done.stderr
     assert expected in run(venv / "bin/mem", "query", report["query"]).stdout

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import click
 
-from memory_pipeline.cli import finding, flows, learn, output, upkeep
+from memory_pipeline.cli import finding, flows, learn, output, stories, upkeep
 from memory_pipeline.cli.app import command
-from memory_pipeline.cli.first_lesson import first_lesson
 from memory_pipeline.cli.output import styled
 from memory_pipeline.errors import CheckFailedError, InputError
 from memory_pipeline.locations import project_root
@@ -23,34 +22,37 @@ _STARTER_QUESTION = "my server says the address is already in use after a restar
 @command(example="poimen quickstart ~/notes")
 @click.argument("folder", required=False)
 def quickstart(folder: str | None, project: str | None) -> int:
-    """Learn a fix and recall it; learn FOLDER or the starter notes, search, rebuild, and exit."""
+    """Watch a mistake be stopped; learn FOLDER or the starter notes, search, rebuild, and exit."""
     flows.require_own_home()
     notes = folder or str(project_root() / "data" / "knowledge")
     with Memory(project=project) as memory:
         question = _question_about(notes, memory.project) if folder else _STARTER_QUESTION
-        _step("1. Learning a fix by watching, in a scratch folder")
-        recalled = first_lesson(_show)
+        _step("1. Mining a sample history, in a scratch home")
+        warned = stories.stop_a_mistake(_show)
 
-        _step("2. Starting a Prefect server")
+        _step("2. Carrying a fix from one repository to another")
+        recalled = stories.carry_a_fix(_show)
+
+        _step("3. Starting a Prefect server")
         with flows.prefect_server():
-            _step(f"3. Learning {notes} with the ingest flow")
+            _step(f"4. Learning {notes} with the ingest flow")
             with output.progress_bars():
                 learned = flows.run_ingest(memory.project, [notes])
             learn.warn_of(learned)
             _show(learn.describe(learned))
 
-            _step(f"4. Searching for {question!r}")
+            _step(f"5. Searching for {question!r}")
             hits = memory.query(question, limit=3)
             _show(finding.describe(hits, memory.project))
 
-            _step("5. Rebuilding the index from the log with the rebuild flow")
+            _step("6. Rebuilding the index from the log with the rebuild flow")
             with output.progress_bars():
                 rebuilt = flows.run_rebuild(memory.project)
             _show(upkeep.describe_rebuilt(rebuilt))
     _step("Try next")
     _show(_next_steps(question, project, starter_notes=None if folder else notes))
     done = {"learn": learned, "query": question, "results": hits.results, "rebuild": rebuilt}
-    output.result({"recalled": recalled, **done}, lambda _: ())
+    output.result({**warned, "recalled": recalled, **done}, lambda _: ())
     return 0 if rebuilt.parity.ok else CheckFailedError.exit_status
 
 
@@ -71,6 +73,8 @@ def _question_about(folder: str, project: str) -> str:
 def _next_steps(question: str, project: str | None, starter_notes: str | None) -> list[str]:
     option = f" --project {project}" if project else ""
     steps = {
+        f"{_program('mem')} mine ~/.claude/projects": "Mine your own conversations:",
+        f"{_program('mem')} install claude --user": "Put it in your agent:",
         f"{_program('mem')} run{option} -- make test": "Let it watch your own commands:",
         f"{_program('mem')} query {shlex.quote(question)}{option}": "Search:",
         f"{_program('mem')} learn path/to/your/notes{option}": "Learn more notes:",

@@ -14,7 +14,10 @@ from tests.failures import missing
 from tests.support import BIN, eventually, every_file, mem, repository, run, write
 
 YAML = missing("yaml").encode()
-APP = "import os\nprint('starting')\nopen('made.py', 'w').write(str(os.getpid()))\nprint(totl)\n"
+APP = (
+    "import os, tomllib\nprint('starting')\nopen('made.py', 'w').write(str(os.getpid()))\n"
+    "tomllib.load(open('a.toml'))\n"
+)
 
 
 def mem_run(*command, **options):
@@ -22,21 +25,22 @@ def mem_run(*command, **options):
 
 
 def test_a_fix_is_learned_by_watching_recalled_elsewhere_and_judged(tmp_path, monkeypatch):
-    monkeypatch.setenv("POIMEN_PROJECT", "shop")
     for name in ("first", "second"):
-        folder = repository(tmp_path / name, {"app.py": APP})
+        folder = repository(tmp_path / name, {"app.py": APP, "a.toml": ""})
         failed = mem_run(sys.executable, "app.py", cwd=folder, status=1)
-        assert (failed.stdout, "NameError" in failed.stderr) == ("starting\n", True)
-        assert ("[mem] Fix (confidence 0.80" in failed.stderr) == (name == "second")
-        write(folder, {"app.py": APP.replace("totl", "3")})
+        assert (failed.stdout, "TypeError" in failed.stderr) == ("starting\n", True)
+        assert ("from project first): Replace" in failed.stderr) == (name == "second")
+        write(folder, {"app.py": APP.replace("toml')", "toml', 'rb')")})
         assert "[mem] Lesson" in mem_run(sys.executable, "app.py", cwd=folder).stderr
+    monkeypatch.setenv("POIMEN_PROJECT", "first")
     [match] = mem("lookup", input=failed.stderr.encode())["matches"]
     assert (match["fix"], match["worked"]) == (
-        "In app.py, replace `print(totl)` with `print(3)`",
+        "In app.py, replace `tomllib.load(open('a.toml'))` "
+        "with `tomllib.load(open('a.toml', 'rb'))`",
         2,
     )
     shown = run("mem", "show", match["id"]).stdout
-    assert all(part in shown for part in ("+print(3)", "NameError", "observed", "worked"))
+    assert all(part in shown for part in ("+tomllib.load", "TypeError", "observed", "worked"))
 
 
 @pytest.mark.parametrize(

@@ -37,16 +37,15 @@ def test_a_pasted_error_shows_its_signature_and_matches(console, memory):
 
 def test_a_lesson_shows_its_fix_diff_dead_ends_and_outcomes(console, memory, tmp_path):
     observed(memory, tmp_path)
-    memory.capture("python app.py", exit=1, output=missing("yaml"), cwd=tmp_path / "app")
-    memory.lookup(missing("yaml"))
-    write(tmp_path / "app", {"app.py": "import os\n"})
-    memory.capture("python app.py", exit=1, output=missing("yaml"), cwd=tmp_path / "app")
     console.open("lessons")
+    console.sees("No advice yet")
+    console.field("Kind").select_option("Work")
     console.follow("ModuleNotFoundError")
     console.sees("replace import yaml with import json", ".fix")
     expect(console.page.locator(".diff .added")).to_have_text("+import json")
     expect(console.rows()).to_have_text([re.compile("pip install yml")])
-    console.sees(re.compile(r"Worked\s+1 time\s+Failed\s+1 time"), "aside")
+    console.sees(re.compile(r"Worked\s+1 time\s+Failed\s+0 times"), "aside")
+    console.sees("agents are not advised of it")
 
 
 def test_a_lesson_is_corrected_retired_and_restored(console, memory, tmp_path):
@@ -92,19 +91,21 @@ def test_the_chart_counts_failures_and_the_unfixed_lead_to_teaching(console, mem
     for module, days_ago in (("old", 90), ("yaml", 3), ("yaml", 2), ("toml", 0), ("toml", 0)):
         fail(module, days_ago)
     console.open("failures")
-    expect(totals()).to_have_text(["2", "2", "0"])
+    expect(totals()).to_have_text(["2", "2", "0", "0", "0"])
     memory.teach(missing("yaml"), "pip install pyyaml")
     for _ in range(3):
         fail("yaml")
+    memory.capture("pip install pyyaml", exit=0)
+    memory.capture("python yaml.py", exit=0)
     console.page.reload()
-    expect(totals()).to_have_text(["2", "2", "3"])
+    expect(totals()).to_have_text(["2", "2", "3", "1", "0"])
     bars = console.page.locator("svg g title").all_text_contents()
     assert [bar.partition(": ")[2] for bar in (bars[-4], bars[-1])] == [
         "1 new, 0 repeated, 0 answered",
         "1 new, 1 repeated, 3 answered",
     ]
     console.follow("A year")
-    expect(totals()).to_have_text(["3", "2", "3"])
+    expect(totals()).to_have_text(["3", "2", "3", "1", "0"])
     unfixed = [re.compile(one, re.S) for one in ("toml.*2 times", "old.*1 time")]
     expect(console.rows()).to_have_text(unfixed)
     console.follow("toml")
@@ -112,11 +113,32 @@ def test_the_chart_counts_failures_and_the_unfixed_lead_to_teaching(console, mem
     expect(console.field("What the command printed")).to_have_value(re.compile("import toml"))
 
 
+def test_every_failure_without_advice_can_be_reached(console, memory):
+    for number in range(30):
+        memory.capture("python app.py", exit=1, output=missing(f"lib{'x' * number}"))
+    console.open("failures")
+    expect(console.rows()).to_have_count(25)
+    console.follow("Next")
+    expect(console.rows()).to_have_count(5)
+
+
+def test_the_report_shows_the_brief_and_what_repeats(console, memory):
+    for _ in range(2):
+        memory.capture("python app.py", exit=1, output=missing("yaml"))
+        memory.capture("python app.py", exit=0)
+    memory.teach(missing("yaml"), "pip install pyyaml")
+    console.open("report")
+    expect(console.rows()).to_have_text([re.compile("yaml.*2 conversations", re.S)])
+    console.sees("pip install pyyaml", "#results")
+    console.follow("Its lesson")
+    console.sees("Remedy", ".heading")
+
+
 def test_markup_in_a_log_a_fix_and_a_diff_is_text(console, memory, tmp_path):
     output = f"ValueError: {HOSTILE}\n"
     memory.capture(f"python '{HOSTILE}'", exit=1, output=f"KeyError: {HOSTILE}\n")
     lesson = observed(memory, tmp_path, output, fix=HOSTILE[:150])
-    for path in ("failures", "lessons", f"lessons/{lesson.id}"):
+    for path in ("failures", "report", "lessons?kind=all", f"lessons/{lesson.id}"):
         console.open(path)
         console.require_harmless()
     console.sees("<script>", ".diff")

@@ -289,5 +289,5 @@ def test_a_hook_knows_an_imported_lesson_at_once(memory, there, move, tmp_path):
     memory.teach(missing("yaml"), "pip install pyyaml")
     move(memory, there)
     keys = [cause.key for cause in Failure(missing("yaml")).causes]
-    [(_, _, lesson)] = Glance.at(tmp_path / "there/index/shop").exact(keys)
-    assert lesson["fix"] == "pip install pyyaml"
+    [signed] = Glance.at(tmp_path / "there/index/shop").within(keys)
+    assert signed.lesson.fix == "pip install pyyaml"

@@ -13,7 +13,7 @@ from memory_pipeline.log.stream import FileLog
 from memory_pipeline.records import events as e
 from memory_pipeline.records.fold import fold
 from memory_pipeline.records.knowledge import LEVELS, Chunk, Document, record_id, sha256
-from memory_pipeline.records.lessons import Lesson, Outcome
+from memory_pipeline.records.lessons import Grading, Lesson, Outcome
 from memory_pipeline.records.rules import Cause, Rule
 from tests.servers import replica_of
 
@@ -165,7 +165,10 @@ def test_lessons_are_found_by_their_causes_once_they_are_signed(index, logged):
     index.apply(logged([*events, e.OutcomeRecorded(outcome), e.LessonRetired("old")]))
     lessons = index.lessons
     assert (ids(lessons.unsigned(1, 9)), lessons.within(["a"])) == (["a", "ab", "old"], [])
-    lessons.sign(1, {"a": [a], "ab": [a, b], "old": [a]})
+    remedy, work = Grading("remedy", "fix"), Grading("work", "fix")
+    lessons.sign(1, {"a": ((a,), remedy), "ab": ((a, b), work), "old": ((a,), remedy)})
+    assert (ids(lessons.of_kinds(["remedy"])), lessons.get("ab").grading) == (["a"], work)
+    assert ids(lessons.of_kinds(["remedy", "technique"], hidden=True)) == ["old", "a"]
     assert (lessons.unsigned(1, 9), len(lessons.unsigned(2, 9))) == ([], 3)
     assert (ids(lessons.within(["a", "c"])), ids(lessons.within(["a", "b"]))) == (
         ["a"],

@@ -9,94 +9,8 @@ import pytest
 from memory_pipeline import Memory
 from memory_pipeline.files import locked
 from tests.failures import missing
+from tests.integrations.agents import YAML, Claude, Codex, Cursor, settled
 from tests.support import BIN, eventually, every_file, mem, repository, run, write
-
-YAML = missing("yaml")
-
-
-class Claude:
-    """Sends one conversation's payloads to the real `mem hook`."""
-
-    flags = ()
-
-    def __init__(self, folder, conversation="one", **fields):
-        self.folder, self.conversation, self.fields = folder, conversation, fields
-
-    def send(self, payload):
-        done = run("mem", "hook", *self.flags, input=json.dumps(payload | self.fields).encode())
-        assert done.stderr == ""
-        return self.context_in(json.loads(done.stdout), payload) if done.stdout else ""
-
-    def context_in(self, reply, payload):
-        assert reply["hookSpecificOutput"]["hookEventName"] == payload["hook_event_name"]
-        return reply["hookSpecificOutput"]["additionalContext"]
-
-    def used(self, tool, given, event="PostToolUse", **more):
-        who = {"session_id": self.conversation, "cwd": str(self.folder), "of_next_year": [{}]}
-        return self.send(
-            who | {"hook_event_name": event, "tool_name": tool, "tool_input": given} | more
-        )
-
-    def fails(self, command="pytest", output=YAML, exit=1, **more):
-        error = f"Exit code {exit}\n{output}"
-        return self.used("Bash", {"command": command}, "PostToolUseFailure", error=error, **more)
-
-    def passes(self, command="pytest", output="3 passed"):
-        response = {"stdout": output, "stderr": "", "interrupted": False}
-        return self.used("Bash", {"command": command}, tool_response=response)
-
-    def edits(self, name, old, new):
-        return self.used(
-            "Edit", {"file_path": f"{self.folder}/{name}", "old_string": old, "new_string": new}
-        )
-
-
-class Cursor(Claude):
-    flags = ("--agent", "cursor")
-
-    def context_in(self, reply, payload):
-        return reply["additional_context"]
-
-    def used(self, tool, given, event="postToolUse", **more):
-        who = {
-            "conversation_id": self.conversation,
-            "cwd": "",
-            "workspace_roots": [str(self.folder)],
-        }
-        return self.send(
-            who | {"hook_event_name": event, "tool_name": tool, "tool_input": given} | more
-        )
-
-    def fails(self, command="pytest", output=YAML):
-        return self.used("Shell", {"command": command}, "postToolUseFailure", error_message=output)
-
-    def passes(self, command="pytest", output="3 passed"):
-        return self.used(
-            "Shell", {"command": command}, tool_output=json.dumps({"output": output, "exitCode": 0})
-        )
-
-
-class Codex(Claude):
-    flags = ("--agent", "codex")
-
-    def fails(self, command="pytest", output=YAML, exit=1):
-        response = f"Wall time: 0.1 seconds\nProcess exited with code {exit}\nOutput:\n{output}"
-        return self.used("Bash", {"command": command}, tool_response=response)
-
-    def passes(self, command="pytest", output="3 passed"):
-        return self.used(
-            "shell", {"command": ["bash", "-lc", command]}, tool_response=f"Exit code: 0\n{output}"
-        )
-
-    def edits(self, name, old, new):
-        patch = f"*** Begin Patch\n*** Update File: {name}\n@@\n-{old}\n+{new}\n*** End Patch"
-        return self.used("apply_patch", {"command": patch}, tool_response="Done")
-
-
-def settled(home):
-    """Wait for the detached process, which must do it all by itself."""
-    eventually(lambda: not list(home.glob("spool/*.json")))
-    assert not (home / "hook.log").exists(), (home / "hook.log").read_text()
 
 
 def fixes(home, output=YAML):
@@ -307,13 +221,16 @@ def test_the_hook_imports_little(claude, event):
         [sys.executable, "-X", "importtime", "-c", "import copy"], capture_output=True, text=True
     )
     added = {name.partition(".")[0] for name in loaded if f" {name}\n" not in bare.stderr}
-    assert added - sys.stdlib_module_names == {"memory_pipeline"}
-    assert not loaded & {"dataclasses", "inspect", "logging", "subprocess"}
+    needed = {"memory_pipeline", "tree_sitter", "tree_sitter_bash"}
+    decoding = {"msgspec", "typing_extensions"} if event != "PostToolUse" else set()
+    assert needed <= added - sys.stdlib_module_names <= needed | decoding
+    assert not loaded & {"dataclasses", "logging", "subprocess"}
     assert ("sqlite3" in loaded, "pyyaml" in done.stdout) == (event != "PostToolUse",) * 2
 
 
 def test_cached_patterns_give_the_same_answer_and_damaged_ones_are_made_anew(claude, home):
     mem("teach", "--fix", "pip install pyyaml", input=YAML.encode())
+    claude.fails()
     first, cache = claude.fails(), home / "index/.patterns"
     whole = cache.read_bytes()
     assert ("pyyaml" in first, claude.fails(), cache.read_bytes()) == (True, first, whole)

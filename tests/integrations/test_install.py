@@ -84,7 +84,7 @@ def test_all_else_in_the_settings_is_kept(shop, agent, tmp_path):
     assert all(word in link.read_text() for word in ("poimen", "db"))
     mem("install", agent, "--project", "other")
     assert (shop / FILES[agent][0]).read_text().count(" hook --agent") == (
-        2 if agent == "claude" else 1
+        5 if agent == "claude" else 4
     )
     mem("uninstall", agent)
     assert every_file(shop) == before

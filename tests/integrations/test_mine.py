@@ -44,14 +44,8 @@ FIXED = (
     bash("grep -r yaml .", ""),
     bash("pip install yaml"),
     bash("pytest", YAML),
-    (
-        "Edit",
-        {
-            "file_path": "/gone/shop/app.py",
-            "old_string": "import yaml",
-            "new_string": "import json",
-        },
-    ),
+    ("Edit", {"file_path": "/gone/shop/app.py", "old_string": "a = 1", "new_string": "a = 2"}),
+    bash("pip install pyyaml"),
     bash("pytest"),
 )
 
@@ -72,7 +66,7 @@ def test_transcripts_are_replayed_in_order_and_only_what_is_new_is_added(tmp_pat
     folder = write(tmp_path / "logs", files)
     assert counts(folder) == [4, 1, 1, 3]
     [match] = mem("lookup", input=YAML.encode())["matches"]
-    assert match["fix"] == "In app.py, replace `import yaml` with `import json`"
+    assert match["fix"] == "Run `pip install pyyaml`"
     assert match["dead_ends"] == ["Run `pip install yaml`"]
     assert mem("query", "nightly import", "--level", "L0")["results"][0]["source"] == "transcript:c"
     assert [hit["level"] for hit in mem("query", "nightly import")["results"]] == ["L1"]
@@ -108,3 +102,15 @@ def test_a_fix_that_worked_in_two_transcripts_has_worked_twice_however_often_it_
     write(tmp_path / "logs", {f"{day}.jsonl": transcript(day, *FIXED) for day in (1, 2)})
     assert (counts("logs")[:3], counts("logs")[:3]) == ([4, 2, 1], [4, 2, 0])
     assert [one["worked"] for one in mem("lookup", input=YAML.encode())["matches"]] == [2]
+
+
+def test_work_answers_no_repeat_and_mining_ends_with_the_top_advice(tmp_path):
+    red = bash("pytest", "____ test_total ____\nE   assert 1 == 2\n1 failed")
+    edit = "Edit", {"file_path": "/gone/shop/app.py", "old_string": "1", "new_string": "2"}
+    wrong = bash("git log --one-line", "fatal: unrecognized argument: --one-line")
+    steps = (red, edit, bash("pytest"), wrong, bash("git log --oneline"))
+    write(tmp_path / "logs", {f"{day}.jsonl": transcript(day, *steps) for day in (1, 2, 3)})
+    assert counts("logs")[:3] == [6, 2, 2]
+    said = run("mem", "mine", "logs").stdout
+    assert ("seen in 3 conversations" in said, "--oneline" in said) == (True, True)
+    assert "test_total" not in said

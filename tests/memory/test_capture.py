@@ -6,33 +6,8 @@ import pytest
 from memory_pipeline import InputError, Memory
 from memory_pipeline.memory.capture import settling
 from tests.failures import missing
+from tests.lessons.shell import FILES, A, B, Shell
 from tests.support import every_file, git, repository, write
-
-A, B = missing("yaml"), "app.py:3: error: Name 'total' is not defined\n"
-FILES = {
-    "app.py": "rate = 1\nname = 'shop'\n\n\nsize = 2\n",
-    "util.py": "x = 1\n",
-    "README.md": "Shop\n",
-}
-
-
-class Shell:
-    """Captures runs in one checkout."""
-
-    def __init__(self, memory, folder):
-        self.memory, self.folder = memory, folder
-
-    def fails(self, output=A, cmd="pytest", exit=1):
-        return self.memory.capture(cmd, exit=exit, output=output, cwd=self.folder)
-
-    def passes(self, cmd="pytest", output="3 passed"):
-        return self.fails(output, cmd, 0)
-
-    def edit(self, old, new, name="app.py"):
-        write(self.folder, {name: (self.folder / name).read_text().replace(old, new)})
-
-    def fixes(self):
-        return [lesson.fix for lesson in self.memory.resolve().lessons]
 
 
 @pytest.fixture
@@ -48,7 +23,7 @@ def anywhere(request, memory, tmp_path):
     return Shell(memory, folder)
 
 
-def test_what_happened_between_failure_and_pass_is_the_lesson(anywhere, memory):
+def test_what_mattered_between_failure_and_pass_is_the_lesson(anywhere, memory):
     anywhere.edit("size = 2", "size = 3")
     anywhere.fails()
     for command in ("cat app.py", "pip list", "pip install pyyaml", "git status", "ruff check ."):
@@ -58,9 +33,8 @@ def test_what_happened_between_failure_and_pass_is_the_lesson(anywhere, memory):
     write(anywhere.folder, {"README.md": "New", "__pycache__/a.pyc": b"\0", "report.xml": "<a/>"})
     anywhere.passes("cd . && pytest -vv 2>&1 | tail -5")
     [lesson] = memory.resolve().lessons
-    assert lesson.fix == "Run `pip install pyyaml`; in app.py, replace `rate = 1` with `rate = 5`"
-    assert (lesson.commands, lesson.files) == (["pip install pyyaml"], ["app.py"])
-    assert "-rate = 1\n+rate = 5\n name = 'shop'" in lesson.diff
+    assert (lesson.kind, lesson.fix) == ("remedy", "Run `pip install pyyaml`")
+    assert (lesson.commands, lesson.files, lesson.diff) == (["pip install pyyaml"], [], "")
     assert memory.lookup(A, floor=0.7) == [lesson]
     assert memory.resolve().lessons == []
 
@@ -132,12 +106,12 @@ def test_a_pass_with_nothing_changed_is_flaky(anywhere, memory):
     [
         "pytest tests/test_a.py",
         "pytest -k total",
-        "pytest --lf",
+        "pytest --deselect tests/test_a.py",
         "cd tests/b && pytest",
         "PYTEST_ADDOPTS='-k b' pytest",
     ],
 )
-def test_a_narrower_run_proves_nothing(shell, memory, narrower):
+def test_a_narrower_run_that_may_miss_the_failure_proves_nothing(shell, memory, narrower):
     write(shell.folder, {"tests/b/test_b.py": ""})
     shell.fails()
     shell.edit("rate = 1", "rate = 2")
@@ -228,7 +202,7 @@ def test_the_fix_may_be_in_the_command_line(shell, before, after, command):
     write(shell.folder, {"web/package.json": "{}"})
     shell.fails(cmd=before)
     shell.passes(after)
-    assert shell.fixes() == [f"Run `{command}`"]
+    assert [lesson.commands for lesson in shell.memory.resolve().lessons] == [[command]]
 
 
 def test_commits_modes_new_and_ignored_files_are_seen(shell, memory):
@@ -241,7 +215,7 @@ def test_commits_modes_new_and_ignored_files_are_seen(shell, memory):
     )
     shell.passes()
     [lesson] = memory.resolve().lessons
-    assert sorted(lesson.files) == [".env", "app.py", "new é.py", "util.py"]
+    assert sorted(lesson.files) == [".env", "app.py", "new é.py"]
     assert "chmod +x util.py" in lesson.fix
     assert "private" not in lesson.fix + lesson.diff
 
@@ -450,7 +424,10 @@ def test_a_try_that_fails_in_front_of_the_command_is_no_news_of_it(shell):
     shell.fails()
     shell.fails("ERROR: No matching distribution found for yaml", "pip install yaml && pytest")
     shell.passes("pip install pyyaml && pytest")
-    assert shell.fixes() == ["Run `pip install pyyaml`"]
+    assert shell.fixes() == [
+        "Run `pip install pyyaml`",
+        "Use `pip install pyyaml`, not `pip install yaml`",
+    ]
 
 
 @pytest.mark.parametrize("how", ["checkout", "stash"])

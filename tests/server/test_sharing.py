@@ -5,9 +5,9 @@ import signal
 import sys
 
 import pytest
-from memory_pipeline.integrations.reminders import remind
 
 from memory_pipeline import Memory
+from memory_pipeline.integrations.hook.reminders import remind
 from memory_pipeline.locations import find_project, hook_folder, server_url
 from memory_pipeline.memory.capture.spool import Action, Item
 from memory_pipeline.memory.facade import open_stores

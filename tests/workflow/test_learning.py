@@ -59,14 +59,27 @@ def test_a_lesson_that_does_not_help_is_told_so_and_a_rejected_fix_is_not_learne
     error = run(sys.executable, "shop.py", "--debug", cwd=shop.top, status=1).stderr
     with Memory(home, "shop") as memory:
         memory.teach(error, "Reinstall Python.")
+        memory.teach(error, "Write a guess.")
         shop.define(
             AGENT | {"*.governance": "say failure 'A hack.'"},
             verify=[f"{sys.executable} shop.py"],
             budget={"attempts": 2},
         ).run(memory=True)
-        [lesson] = memory.lookup(error)
-        assert (lesson.fix, lesson.worked, lesson.failed) == ("Reinstall Python.", 0, 1)
+        assert [(lesson.fix, lesson.worked, lesson.failed) for lesson in memory.lookup(error)] == [
+            ("Reinstall Python.", 0, 0),  # It was shown, and not applied.
+            ("Write a guess.", 0, 1),
+        ]
         assert "A hack." in memory.query("Do it.", tags=["failure"])[0].text
+
+
+def test_prompts_get_the_brief_and_a_verifier_s_own_error_gets_work_as_history(shop, memory):
+    memory.teach("fatal: the vault is locked", "Ask Ada for the key.")
+    check = "grep -q 1 A.py || { echo 'app.py:3: error: Name total is not defined'; exit 1; }"
+    shop.define({"*.implement": "echo 1 > A.py"}, verify=[check]).without_reviewers()
+    shop.run(memory=True)
+    assert "Ask Ada for the key." in shop.prompt("A.1.implement")
+    shop.run(memory=True)
+    assert "What was changed then (history, not advice)" in shop.prompt("A.1.implement")
 
 
 def test_a_failed_attempt_is_diagnosed_from_similar_failures(shop, memory):

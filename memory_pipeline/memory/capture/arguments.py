@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from memory_pipeline.records.text import word_set
 
 _NO_SUBCOMMANDS = word_set(
-    """awk base64 cat cd chmod cp curl cut date diff du echo egrep fd find grep head jq ln ls mkdir
-    mv od ps rg rm sed sort stat tail tar touch tr tree wc which xargs yq"""
+    """awk base64 black cat cd chmod cp curl cut date diff du echo egrep eslint fd find flake8 grep
+    head jest jq ln ls mkdir mocha mv mypy od prettier ps pylint pyright pytest rg rm rspec sed sort
+    stat tail tar touch tr tree tsc wc which xargs yq"""
 )
 _TWO_SUBCOMMANDS = word_set("aws az gcloud gh glab")
 _GROUPS = word_set("compose exec mod pip run run-script tool x")

@@ -41,7 +41,7 @@ _IDLE_VARIABLE = (
     r"(?:\w*(?:COLORS?|DEBUG|VERBOSE|BACKTRACE|UNBUFFERED|_LOG|LOG_?LEVEL)|TERM|PAGER)="
 )
 # A checker and its fixer are one command: the fixer passes only if the check would.
-_FIXING = r"^--(?:fix|write|check)$|[:_-](?:fix|check)$"
+_FIXING_FLAGS, _FIXING_SUFFIX = ("--fix", "--write", "--check"), r"(?<=\w)[:_-]fix$|:check$"
 
 
 class Invocation(NamedTuple):
@@ -198,7 +198,8 @@ def _normalised(simple: Simple) -> tuple[tuple[str, ...], list[str]]:
 
 
 def _without_fixing(words: Sequence[str]) -> list[str]:
-    return [words[0], *filter(None, (re.sub(_FIXING, "", word) for word in words[1:]))]
+    kept = (word for word in words[1:] if word not in _FIXING_FLAGS)
+    return [words[0], *(re.sub(_FIXING_SUFFIX, "", word) for word in kept)]
 
 
 def _text(simples: Sequence[Simple], at: int) -> str:

@@ -161,7 +161,7 @@ def _program(change: Change) -> Correction | None:
     arguments, complaints = before[1:], error.complaints
     start = len(after) - len(arguments)
     is_like = _are_similar(before[0].rpartition("/")[2], after[0].rpartition("/")[2])
-    has_role = role_of(old.simple) == role_of(new.simple)
+    has_role = role_of(old.simple) == role_of(new.simple) or bool(old.upstream)
     keeps_arguments = bool(arguments) and 0 < start <= 2 and after[start:] == arguments
     is_same_input = (bool(old.upstream) and old.upstream == new.upstream) or (
         bool(operands_of(arguments)) and operands_of(arguments) == operands_of(after[1:])

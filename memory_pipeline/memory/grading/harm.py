@@ -43,7 +43,7 @@ _COMMANDS = {
     ),
     _UNSAFE: (
         r"\bcurl\b.* -[a-zA-Z]*k|-insecure|--no-check-certificate|trusted-host|TRUSTED_HOST",
-        r"(?i)ssl_?(?:no_?)?verify|strict-ssl|tls[_-]?verify|sslmode=disable|verify[= ](?:false|no)",
+        r"(?i)ssl_?(?:no_?)?verify|strict-ssl|tls[_-]?verify|sslmode=disable|verify[= ]false",
         r"NODE_TLS_REJECT_UNAUTHORIZED|PYTHONHTTPSVERIFY|GOINSECURE|GONOSUMDB|GOSUMDB=off",
         r"_CA_BUNDLE=(?:''|\"\"| |$)|StrictHostKeyChecking|ssh-keygen -R",
         r"--allow-unauthenticated|--nogpgcheck|(?i:break.system.packages)",

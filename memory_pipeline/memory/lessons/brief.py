@@ -15,8 +15,8 @@ from memory_pipeline.memory.lessons.results import Brief
 from memory_pipeline.memory.lessons.wording import marked
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.corrections import ANY
-from memory_pipeline.records.lessons import ADVICE
-from memory_pipeline.signatures import summary_of
+from memory_pipeline.records.lessons import ADVICE, Lesson
+from memory_pipeline.signatures import Failure, summary_of
 from memory_pipeline.signatures.commands import parse
 
 MAX_CHARACTERS = 1500
@@ -131,10 +131,15 @@ def _other_forms(entry: _Entry) -> list[str]:
 
 def _condition(known: Known) -> str:
     lesson = known.signed.lesson
-    simples = () if known.is_foreign else parse(lesson.command)
-    words = (
-        simples[min(invocation(lesson.command).place, len(simples) - 1)].words if simples else ()
-    )
-    subject = f"`{as_typed(head_of(words))}`" if words else lesson.tool or "a command"
+    command = "" if known.is_foreign else _failed_command(lesson)
+    subject = f"`{command}`" if command else lesson.tool or "a command"
     gist = gist_of(summary_of(known.signed.causes))
     return f'If {subject} fails with "{gist}"' if gist else f"If {subject} fails"
+
+
+def _failed_command(lesson: Lesson) -> str:
+    """Return the head of the command that failed, with the flag that tells it from its fixer."""
+    simples = parse(lesson.command)
+    place = invocation(lesson.command, 1, Failure(lesson.evidence)).place
+    words = simples[place].words if simples else ()
+    return as_typed([*head_of(words), *["--check"] * ("--check" in words)]) if words else ""

@@ -23,9 +23,9 @@ _WORDS = word_set(
     target the timed timeout to too type unable unauthorized unavailable undefined unexpected
     unknown unrecognized unsorted unsupported updates variable version was were would"""
 )
-_NAME = r"""(?x)
-    (['"`]) [\w@./:-]{1,24} \1 | [A-Z]\w{1,24}(?:Error|Exception) | (?:E|ERR_|TS)[A-Z\d_]{3,22}
-  | [\w-]{1,12}\.[a-z]{1,4} | --?[a-z][a-z-]{0,18}"""
+_FILLERS = word_set("a an and are at be for from in is of on the to was were")
+_CODE = r"[A-Z]\w{1,24}(?:Error|Exception)|(?:E|ERR_|TS)[A-Z\d_]{3,22}"
+_NAME = _CODE + r"""|(['"`])[\w@./:-]{1,24}\1|[\w-]{1,12}\.[a-z]{1,4}|--?[a-z][a-z-]{0,18}"""
 _MAX_NAMES, _MAX_WORDS = 2, 8
 
 
@@ -42,7 +42,13 @@ def gist_of(summary: str) -> str:
             stretches.append([])
         if word.endswith((";", ".")):
             stretches.append([])
-    words = max(stretches, key=lambda stretch: len("".join(stretch)))[:_MAX_WORDS]
-    while words and words[-1].lower() in ("a", "an", "and", "at", "for", "in", "of", "the", "to"):
+    telling = (stretch for stretch in stretches if any(map(_is_telling, stretch)))
+    words = max(telling, key=lambda stretch: len("".join(stretch)), default=[])[:_MAX_WORDS]
+    while words and words[-1].lower() in _FILLERS:
         words.pop()
     return " ".join(words) if len("".join(words)) > 6 else ""
+
+
+def _is_telling(word: str) -> bool:
+    """Whether a word speaks of an error, as a name alone does not."""
+    return word.lower() in _WORDS - _FILLERS or bool(re.fullmatch(_CODE, word))

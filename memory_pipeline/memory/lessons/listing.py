@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from memory_pipeline.access import owner
-from memory_pipeline.errors import AccessError, InputError, UnknownIdError, suggestion
+from memory_pipeline.errors import InputError, UnknownIdError, suggestion
 from memory_pipeline.locations import GLOBAL
 from memory_pipeline.memory.lessons.reader import Known, LessonReader
 from memory_pipeline.memory.lessons.results import LessonList, ListedLesson, Scope
@@ -66,7 +66,7 @@ def as_listed(known: Known, checkout: str | None, settings: Settings) -> ListedL
 def promote(store: Store, id: str, *, undo: bool) -> ListedLesson:
     """Make a lesson apply in all of the user's projects, or take that back."""
     if store.caller.id != owner().id:
-        raise AccessError("Only the owner of a home can make a lesson apply in its other projects.")
+        raise InputError("Only the owner of a home can make a lesson apply in its other projects.")
     with writing_lessons(store) as index:
         if not (signed := index.lessons.get(id)):
             raise UnknownIdError(f"{id} is a note, and only a lesson can be promoted.")
