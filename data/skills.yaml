@@ -55,7 +55,7 @@ skills:
       `mem run -- make test` passes the output and the exit status on, and prints a known fix on
       stderr. When the same command passes after changes, they become a lesson. Edits are found
       by themselves, but a command such as an install is seen only if it is run this way too.
-      Rerun the very command that failed: a narrower one proves nothing. A pipe hides a failure
+      Rerun what failed, or a part of it that takes in every failure. A pipe hides a failure
       unless the shell has pipefail set.
 
   - id: context
@@ -76,9 +76,10 @@ skills:
     tools: [mem install, mem uninstall, mem hook, mem doctor]
     content: |
       `mem install claude`, or cursor or codex, adds hooks and the MCP server to that agent's
-      settings; `mem install claude --dry-run` shows the change first. From then on a failed
-      command gets its known fix, and lessons are drawn without being asked for. A hook never
-      blocks the agent, so its faults are silent: run `mem doctor` if nothing is being learned.
+      settings; `mem install claude --dry-run` shows the change first. From then on a
+      conversation starts with the brief, a command whose form keeps failing is held once, and a
+      failed one gets its known fix. The hook's faults are silent: run `mem doctor` if nothing is
+      being learned.
 
   - id: mcp
     category: agents
@@ -99,7 +100,7 @@ skills:
     content: |
       `mem mine PATH` reads Claude Code transcripts and draws lessons from the failures that
       were fixed in them, with no language model. It reports how many failures were repeats
-      that an earlier lesson would have answered. Running it again adds only what is new.
+      that earlier advice would have answered. Running it again adds only what is new.
       Check a doubtful lesson with `mem show ID`, and withdraw it with `mem forget ID`.
 
   - id: rebuild

@@ -5,9 +5,11 @@ import re
 import shutil
 import subprocess
 
+import click
 import pytest
 
 import memory_pipeline
+from memory_pipeline.cli.stories import stop_a_mistake
 from memory_pipeline.server.app import ROUTES
 from memory_pipeline.settings import Settings
 from memory_pipeline.workflow.board import read_board
@@ -30,7 +32,7 @@ def starter_notes(notes):
     "page",
     [
         "README.md",
-        *(f"docs/{one}.md" for one in ("cli", "failures", "agents", "access", "custody")),
+        *(f"docs/{one}.md" for one in ("cli", "failures", "lessons", "agents", "access", "custody")),
     ],
 )
 def test_the_mem_commands_run(page, user_home):
@@ -43,6 +45,14 @@ def test_the_mem_commands_run(page, user_home):
     subprocess.run(
         ["sh", "-ec", "\n".join(commands)], env=env, stdin=subprocess.DEVNULL, check=True
     )
+
+
+@pytest.mark.slow
+def test_the_readme_s_story_is_what_the_quickstart_prints():
+    printed = []
+    stop_a_mistake(lambda lines: printed.extend(map(click.unstyle, lines)))
+    [story] = blocks("README.md", "console")
+    assert story.splitlines() == [line for line in printed if not line.startswith("[mem] Fix (")]
 
 
 def test_the_python_example_runs(capsys):

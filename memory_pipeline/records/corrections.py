@@ -28,7 +28,16 @@ class Correction(Struct, frozen=True, omit_defaults=True):
     """A character that the shell acts on unless its argument is quoted."""
     mangled: str = ""
     """An operator that reaches the program with a backslash before it."""
+    needs_absolute_path: bool = False
+    """Whether a relative path failed, as the shell had kept its folder from an earlier command."""
     fails_through_pipes: bool = False
     """Whether the wrong form was seen to fail a line, although it was not last in its pipeline."""
     is_explained: bool = False
     """Whether the error itself points to what was changed."""
+
+    @property
+    def locates_program(self) -> bool:
+        """Whether it says where a program is that the shell could not find."""
+        has_path = any(text.removeprefix("export ").startswith("PATH=") for text in self.setup)
+        is_by_path = "".join(self.new_head[:1]).endswith(f"/{self.head[0]}")
+        return self.is_explained and len(self.head) == 1 and (has_path or is_by_path)

@@ -3,6 +3,7 @@ import pytest
 from memory_pipeline.memory.lessons.advice import Attempt, wrong_forms
 from memory_pipeline.memory.lessons.reader import LessonReader
 from tests.failures import missing
+from tests.lessons.shell import Shell
 from tests.support import write
 
 RED = "____ test_total ____\nE   assert 1 == 2\nFAILED tests/test_a.py::test_total\n1 failed"
@@ -120,6 +121,7 @@ def test_a_cd_is_learned_for_the_folder_in_which_the_command_failed(shell, corre
         ("pytest", RED, "cd web && pytest"),
         ("npm run lint", 'npm error Missing script: "lint"', "npm run build"),
         ("cat a.txt", "cat: a.txt: No such file or directory", "cat b.txt"),
+        ("tcc --version", "bash: tcc: command not found", "gcc --version"),
         ("jq . a.json", "bash: jq: command not found", "which jq"),
         ("python a.py", "bash: python: command not found", "cat a.py"),
         ("mypy --strict a.py", "a.py:1: error: Function is missing a type", "mypy a.py"),
@@ -135,6 +137,21 @@ def test_a_cd_is_learned_for_the_folder_in_which_the_command_failed(shell, corre
 def test_another_command_is_no_correction(shell, wrong, error, other):
     write(shell.folder, {"web/package.json": "{}"})
     assert shell.learns(wrong, error, other) == []
+
+
+def test_a_program_that_is_found_by_its_path_is_learned_whatever_came_between(shell):
+    steps = ["./install-zig.sh", "make", "/opt/zig/zig build"]
+    [lesson] = shell.learns("zig version", "bash: zig: command not found", *steps)
+    assert lesson.fix == "Use `/opt/zig/zig`, not `zig`"
+
+
+def test_a_cd_to_where_the_shell_is_already_is_one_lesson_for_any_folder(shell, corrected):
+    for name, again in (("web", "make"), ("api", f"cd {shell.folder}/api && make")):
+        there = Shell(shell.memory, write(shell.folder / name, {"a": ""}))
+        there.learns(f"cd {name} && make", f"bash: cd: {name}: No such file or directory", again)
+    [lesson] = shell.memory.lessons().lessons
+    assert (lesson.fix.startswith("Give `cd` an absolute path"), lesson.seen) == (True, 2)
+    assert corrected("cd web && make") == []
 
 
 def test_a_variable_is_no_correction_if_an_edit_may_be_what_mattered(shell):

@@ -59,18 +59,18 @@ class Episode(Struct):
     def is_corrected_by(self, run: CommandRun, link: Corrected) -> bool:
         """Whether a changed form of the command is what mattered, of all that was done."""
         correction = link.correction
-        others = [step for step in self.steps if step.text not in link.text]
+        again = f"{link.text} {self.last.command}"
+        others = [step for step in self.steps if step.text.rpartition("&& ")[2] not in again]
+        is_prompt = len(others) <= (_LONGEST // 2 if correction.is_explained else 1)
+        if correction.locates_program:  # Whatever else was done, the program had to be found.
+            return True
         if correction.is_explained and (
             correction.removed or correction.head != correction.new_head
         ):
             # The error names what was changed. Only an installation can have made that right.
-            return len(others) <= _LONGEST // 2 and not any(
-                "install" in step.text for step in others
-            )
-        has_changes = any(step.role == "change" for step in others) or self._edits(
-            run, is_alone=False
-        )
-        return not has_changes and len(others) <= (_LONGEST // 2 if correction.is_explained else 1)
+            return is_prompt and not any("install" in step.text for step in others)
+        has_commands = any(step.role == "change" for step in others)
+        return is_prompt and not (has_commands or self._edits(run, is_alone=False))
 
     def changes_before(self, run: CommandRun) -> Changes:
         roles = ("change", "ledger") if run.program.startswith("git") else ("change",)

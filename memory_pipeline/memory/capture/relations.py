@@ -87,7 +87,10 @@ def _links(failed: CommandRun, run: CommandRun, parts: Sequence[Part]) -> Iterat
     unchanged = {(part.text, part.setup, part.folder, part.has_moved) for part in earlier}
     error = Error(failed.summary, Complaints(failed.evidence))
     for old, new in product(failed_parts(failed, run.checkout), parts):
-        is_new = (new.text, new.setup, new.folder, new.has_moved) not in unchanged
+        is_new = (
+            old.words[0] == "cd"
+            or (new.text, new.setup, new.folder, new.has_moved) not in unchanged
+        )
         if is_new and (correction := correction_between(old, new, error)):
             correction = replace(correction, fails_through_pipes=old.is_piped and bool(failed.exit))
             yield Corrected(failed.pairing, correction, new.with_setup(correction.new_folder))

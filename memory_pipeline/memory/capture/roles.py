@@ -9,12 +9,12 @@ from memory_pipeline.signatures.commands import Simple, without_launcher
 
 _LOOKS = word_set(
     """: [ [[ ack ag awk basename bat cat cd cksum clear cmp column comm command cut date df diff
-    dig dirname dmesg done du echo egrep env exit fd fgrep fi file find free getent grep groups head
+    dig dirname dmesg du echo egrep env exit fd fgrep file find free getent grep groups head
     hexdump history hostname id journalctl jq ldd less locale locate ls lsblk lscpu lsof man md5sum
     mem more netstat nl nm nproc objdump od pgrep poimen popd printenv printf ps pushd pwd readelf
     readlink realpath rg sed set sha1sum sha256sum sleep sort ss stat strings tail tee test top tr
-    tree true type uname uniq uptime wait wc whereis which whoami xxd yq zcat }
-    case esac for read"""
+    tree true type uname uniq uptime wait wc whereis which whoami xxd yq zcat
+    break continue declare false local read return shift trap"""
 )
 _CHECKS = word_set(
     """ctest curl eslint flake8 golangci-lint http jest json.tool mocha mypy nox phpunit ping

@@ -120,9 +120,12 @@ class Watch(Struct):
     def _correct(self, run: CommandRun, link: c.Corrected) -> list[Fixed]:
         """Close a failure that a run has corrected, unless other changes may be what mattered."""
         episode = self.open.get(link.pairing)
-        if not episode or not episode.is_corrected_by(run, link):
+        is_corrected = episode and episode.is_corrected_by(run, link)
+        # If a command passes from another folder, what else was done proves nothing either.
+        if is_corrected or (link.correction.new_folder and link.correction.is_explained):
+            self.open.pop(link.pairing, None)
+        if not (episode and is_corrected):
             return []
-        del self.open[link.pairing]
         changes = Changes((link.text,))
         self.trials += episode.judge(run, changes)
         return [*episode.fixed, Fixed(episode.failure, run, changes, (), link.correction)]

@@ -62,7 +62,16 @@ class Change(NamedTuple):
 def correction_between(old: Part, new: Part, error: Error) -> Correction | None:
     before, after = (_significant(part.words, error) for part in (old, new))
     change = Change(old, new, before, after, error)
-    for find in (_mangling, _quoting, _surroundings, _wrapper, _program, _flag, _arguments):
+    for find in (
+        _relative_cd,
+        _mangling,
+        _quoting,
+        _surroundings,
+        _wrapper,
+        _program,
+        _flag,
+        _arguments,
+    ):
         if correction := find(change):
             return None if has_shape(new, correction) else correction
     return None
@@ -76,6 +85,18 @@ def _significant(words: Words, error: Error) -> Words:
         or not (before and is_verbosity(words[0], before, word))
         or error.complaints.rejects(word)
     )
+
+
+def _relative_cd(change: Change) -> Correction | None:
+    """Find a `cd` that failed only because the shell was not where it was thought to be."""
+    _, new, before, after, error = change
+    if before[0] != "cd" or before[-1].startswith(("/", "~", "$")):
+        return None
+    place = after[-1] if after[0] == "cd" else new.folder
+    is_there = f"/{place.rstrip('/')}".endswith(f"/{before[-1].removeprefix('./').rstrip('/')}")
+    if is_there and before != after and error.complaints.cannot_run(before[-1]):
+        return Correction(("cd",), ("cd",), needs_absolute_path=True, is_explained=True)
+    return None
 
 
 def _mangling(change: Change) -> Correction | None:
@@ -160,9 +181,10 @@ def _program(change: Change) -> Correction | None:
         return None
     arguments, complaints = before[1:], error.complaints
     start = len(after) - len(arguments)
-    is_like = _are_similar(before[0].rpartition("/")[2], after[0].rpartition("/")[2])
+    short, long = sorted((words[0].rpartition("/")[2] for words in (before, after)), key=len)
+    is_like = bool(re.fullmatch(rf"g?{re.escape(short)}(?:[\d.]*|-[\w.]+)", long))
     has_role = role_of(old.simple) == role_of(new.simple) or bool(old.upstream)
-    keeps_arguments = bool(arguments) and 0 < start <= 2 and after[start:] == arguments
+    keeps_arguments = bool(operands_of(arguments)) and 0 < start <= 2 and after[start:] == arguments
     is_same_input = (bool(old.upstream) and old.upstream == new.upstream) or (
         bool(operands_of(arguments)) and operands_of(arguments) == operands_of(after[1:])
     )
@@ -275,7 +297,7 @@ def _replacement(change: Change, at: int, removed: Words, added: Words) -> Corre
                     head, head, (*flag, *removed), (*flag, *added), is_explained=is_explained
                 )
         return None
-    is_looking = role_of(old.simple) == "look" and before[0] != "cd"
+    is_looking = role_of(old.simple) == "look"
     if len(removed) != 1 or len(added) != 1 or is_looking or not error.is_something_missing():
         return None
     [wrong], [right] = removed, added

@@ -18,6 +18,7 @@ def has_shape(part: Part, correction: Correction) -> bool:
     is_in_folder = part.folder == correction.folder != correction.new_folder
     return (
         is_like(part, correction)
+        and not correction.needs_absolute_path  # Nothing in a line shows where that will fail.
         and tokens.issuperset(_tokens(correction.kept))
         and (is_in_folder or not correction.new_folder)
     )
@@ -47,6 +48,7 @@ def is_right(part: Part, correction: Correction) -> bool:
         and not (keeps_removed and not set(c.removed) <= set(c.added))
         and set(map(_setting, c.setup)) <= set(map(_setting, part.setup))
         and (not c.new_folder or part.folder == c.new_folder)
+        and (not c.needs_absolute_path or part.words[-1].startswith(("/", "~")))
         and not (c.unquoted and _to_quote(part, c))
         and not (c.mangled and any(c.mangled in word for word in part.words))
     )
@@ -55,6 +57,8 @@ def is_right(part: Part, correction: Correction) -> bool:
 def is_refusal_of(output: str, part: Part, correction: Correction) -> bool:
     """Whether an output, however it is worded, refuses the very thing that a correction changes."""
     c, complaints = correction, Complaints(output)
+    if c.needs_absolute_path:
+        return complaints.cannot_run(part.words[-1])
     if c.unquoted or c.mangled:
         return any(complaints.cannot_expand(w) or complaints.mangled_in(w) for w in part.words)
     changed = c.removed or [word for word in c.head if word not in c.new_head]
@@ -66,7 +70,7 @@ def is_refusal_of(output: str, part: Part, correction: Correction) -> bool:
 def corrected_line(part: Part, correction: Correction, checkout: str) -> str | None:
     """Return the part's whole line with the correction made, unless that takes judgement."""
     c, typed = correction, part.simple.typed
-    if c.mangled or ANY in (*c.removed, *c.added):
+    if c.mangled or c.needs_absolute_path or ANY in (*c.removed, *c.added):
         return None
     edits: list[tuple[int, int, str]] = []
     head = part.typed[: len(c.head)]

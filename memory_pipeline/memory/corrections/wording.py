@@ -1,5 +1,7 @@
 """Put a correction into one sentence. It is made of the commands' words, never of their output."""
 
+from msgspec.structs import replace
+
 from memory_pipeline.memory.corrections.shapes import as_typed
 from memory_pipeline.records.corrections import ANY, Correction
 from memory_pipeline.signatures.commands import is_assignment
@@ -7,6 +9,8 @@ from memory_pipeline.signatures.commands import is_assignment
 
 def in_words(correction: Correction) -> str:
     c, head = correction, as_typed(correction.head)
+    if c.needs_absolute_path:
+        return f"Give `{head}` an absolute path: the shell keeps its folder between commands"
     if c.mangled:
         return (
             f"Avoid `{c.mangled}` in the arguments of `{head}`: the shell passes it on as "
@@ -16,7 +20,8 @@ def in_words(correction: Correction) -> str:
         return f"Put single quotes around an argument of `{head}` that has `{c.unquoted}` in it"
     if c.new_folder:
         place = "the top of the repository" if c.new_folder == "." else f"`{c.new_folder}`"
-        return f"Run `{right_form(c)}` from {place}: `cd` there first"
+        command = right_form(replace(c, kept=(ANY, *c.kept) if c.kept else ()))
+        return f"Run `{command}` from {place}: `cd` there first"
     wrong, right = wrong_form(c), right_form(c)
     if not c.new_head:
         return f"`{c.head[0]}` is not available: run the command without `{head}`"

@@ -75,12 +75,13 @@ def _as_correction(correction: Correction, lesson: Lesson, error: Error) -> Grad
 def _as_remedy(
     lesson: Lesson, edits: Sequence[Hunk], error: Error, causes: Sequence[Cause]
 ) -> Grading | None:
-    commands = remedies.explained(lesson.commands, error)
+    candidates = remedies.candidates(lesson.commands, lesson.command)
+    commands = remedies.explained(candidates, error)
     if edits and not all("unformatted" in categories_of(cause.summary) for cause in causes):
         # People format in passing, after the edit that mattered.
         commands = [command for command in commands if not re.search(remedies.FIXER, command)]
     if not (commands or edits):
-        commands = remedies.plausible(lesson.commands, error)
+        commands = remedies.plausible(candidates, error)
     if not commands or (edits and error.is_own_code()):
         return None
     # An installation that names no package has them from a file, whose edit is then part of it.

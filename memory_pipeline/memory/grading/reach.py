@@ -25,7 +25,7 @@ _INSTALLS = r"(?:install|add|get|i) (?:-\w+ )*[@\w][\w@/.=<>~'\[\] -]*$"
 def correction_travels(correction: Correction) -> bool:
     """Whether a program or the shell refused something that it would refuse anywhere."""
     c = correction
-    if not c.is_explained or c.new_folder or c.kept:
+    if not c.is_explained or c.new_folder or c.kept or c.needs_absolute_path:
         return False
     variables = [text.removeprefix("export ") for text in c.setup]
     if not all(re.search(_SYSTEM_PATH, text) and "=" in text for text in variables):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from memory_pipeline.memory.capture.arguments import head_of, operands_of
+from memory_pipeline.memory.capture.invocations import invocation
 from memory_pipeline.memory.corrections.differences import Error
 from memory_pipeline.memory.corrections.shapes import as_typed
 from memory_pipeline.records.corrections import ANY
@@ -37,6 +38,14 @@ _CHORES = (
 _SCRIPTED = r"""^\w+=(?:\S*|["'].*["']|\$\(.*\))$|\$\{?[a-z]"""
 _FIXABLE = r"(?i)fixable|--fix\b|autocorrect|auto-?fix"
 _MAX_UNEXPLAINED, _MAX_LENGTH = 3, 300
+
+
+def candidates(commands: Sequence[str], failed: str) -> list[str]:
+    """Return the commands that the failed line did not run itself, to no avail."""
+    in_vain = {
+        without_launcher(simple.words) for simple in parse(failed)[: invocation(failed).place]
+    }
+    return [command for command in commands if _words(command) not in in_vain]
 
 
 def explained(commands: Sequence[str], error: Error) -> list[str]:
@@ -74,9 +83,11 @@ def plausible(commands: Sequence[str], error: Error) -> list[str]:
 
 
 def left_open(command: str, failed: str) -> str:
-    """Leave open the operands that a remedy only repeats from the command that failed."""
+    """Leave open the branch or the files that a remedy repeats from the command that failed."""
     simples = parse(command)
     if len(simples) != 1 or simples[0].variables or not (words := simples[0].words):
+        return command
+    if words[0] != "git" and not re.search(FIXER, command):
         return command
     same_program = (simple.words for simple in parse(failed) if simple.words[:1] == words[:1])
     shared = {word for other in same_program for word in operands_of(other[len(head_of(other)) :])}
