@@ -74,7 +74,7 @@ def test_a_lesson_that_does_not_help_is_told_so_and_a_rejected_fix_is_not_learne
 
 def test_prompts_get_the_brief_and_a_verifier_s_own_error_gets_work_as_history(shop, memory):
     memory.teach("fatal: the vault is locked", "Ask Ada for the key.")
-    check = "grep -q 1 A.py || { echo 'app.py:3: error: Name total is not defined'; exit 1; }"
+    check = f"{sys.executable} -B -c 'import A'"
     shop.define({"*.implement": "echo 1 > A.py"}, verify=[check]).without_reviewers()
     shop.run(memory=True)
     assert "Ask Ada for the key." in shop.prompt("A.1.implement")
