@@ -21,8 +21,10 @@ from msgspec import Struct, convert
 from memory_pipeline.errors import InputError
 from memory_pipeline.integrations.payloads import action_in
 from memory_pipeline.memory.capture.invocations import invocation
+from memory_pipeline.memory.corrections.parts import parts_of
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures import signature
+from memory_pipeline.signatures.commands import parse
 from memory_pipeline.skills.files import parse_skill
 from memory_pipeline.skills.foreign import skills_in
 from memory_pipeline.sources.chunks import Limits, estimate_tokens
@@ -97,11 +99,16 @@ def hook_payload(text: str) -> object:
     return [action for one in (shell, patch, edit) if (action := action_in(one))]
 
 
+def read_command(text: str) -> object:
+    parse.cache_clear()
+    return invocation(text), parts_of(text, "/", "/")
+
+
 PARSERS: dict[str, Parser] = {
     **{kind: partial(learn, kind) for kind in READERS},
     "redaction": redact,
     "signature": signature,
-    "command": invocation,
+    "command": read_command,
     "payload": hook_payload,
     "workflow": lambda text: canonical(Document.parse("workflow.yaml", text), Path("/nowhere")),
     "board": board,

@@ -32,7 +32,10 @@ def starter_notes(notes):
     "page",
     [
         "README.md",
-        *(f"docs/{one}.md" for one in ("cli", "failures", "lessons", "agents", "access", "custody")),
+        *(
+            f"docs/{one}.md"
+            for one in ("cli", "failures", "lessons", "agents", "access", "custody")
+        ),
     ],
 )
 def test_the_mem_commands_run(page, user_home):

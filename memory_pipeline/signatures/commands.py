@@ -12,8 +12,8 @@ from memory_pipeline.records.text import valid, word_set
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-MAX_LINE = 10_000
-"""A longer line is not parsed: on some malformed input the parser's time is quadratic."""
+# A line past either limit is not parsed: on malformed input the parser's time is quadratic.
+_MAX_CHARACTERS, _MAX_OPERATORS = 10_000, 1000
 
 _OPERATORS = word_set("&& || | |& ; &")
 _COMMANDS = word_set("command declaration_command unset_command test_command")
@@ -79,7 +79,9 @@ class Simple(NamedTuple):
 def parse(command: str) -> tuple[Simple, ...]:
     """Return a line's simple commands, also from inside `bash -c`; none if it does not parse."""
     parsed: list[Simple] = []
-    for simple in _Reader(valid(command)).read() if len(command) <= MAX_LINE else ():
+    if len(command) > _MAX_CHARACTERS or sum(map(command.count, "|&;<>()")) > _MAX_OPERATORS:
+        return ()
+    for simple in _Reader(valid(command)).read():
         words = simple.words
         is_script = simple.program in _SHELLS and words[2:] and re.fullmatch(r"-\w*c", words[-2])
         script = parse(words[-1]) if is_script else ()

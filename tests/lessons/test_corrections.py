@@ -41,7 +41,8 @@ CORRECTIONS = {
         "npm install x", "npm install x --legacy-peer-deps",
     ),
     "a flag that wants a value": (
-        "sed -i s/a/b/ app.py", 'sed: 1: "app.py": invalid command code a', "sed -i '' s/a/b/ app.py",
+        "sed -i s/a/b/ app.py", 'sed: 1: "app.py": invalid command code a',
+        "sed -i '' s/a/b/ app.py",
         "sed -i 's/x y/z/' util.py", "sed -i '' 's/x y/z/' util.py",
     ),
     "a wrapper that does not know the program": (

@@ -23,13 +23,28 @@ def python(shell):
 @pytest.mark.parametrize(
     ("wrong", "error", "between", "fix"),
     [
-        ("pytest", A, ["mkdir x", "pip install rich", "pip install yaml-x yaml"], "pip install yaml-x yaml"),
-        ("go test ./...", "go: updates to go.mod needed; to update it:\n\tgo mod tidy", ["git switch -c x", "go mod tidy", "./notify.sh"], "go mod tidy"),
-        ("make test", "psql: error: connection to server failed: Connection refused", ["touch a", "docker compose up -d db"], "docker compose up -d db"),
+        (
+            "pytest",
+            A,
+            ["mkdir x", "pip install rich", "pip install yaml-x yaml"],
+            "pip install yaml-x yaml",
+        ),
+        (
+            "go test ./...",
+            "go: updates to go.mod needed; to update it:\n\tgo mod tidy",
+            ["git switch -c x", "go mod tidy", "./notify.sh"],
+            "go mod tidy",
+        ),
+        (
+            "make test",
+            "psql: error: connection to server failed: Connection refused",
+            ["touch a", "docker compose up -d db"],
+            "docker compose up -d db",
+        ),
         ("frob", ODD, ["mkdir x", "./soothe.sh"], "./soothe.sh"),
         ("frob", ODD, ["rm -rf node_modules/.cache"], "rm -rf node_modules/.cache"),
     ],
-)  # fmt: skip
+)
 def test_a_remedy_is_the_commands_that_mattered(shell, wrong, error, between, fix):
     [lesson] = shell.learns(wrong, error, *between, wrong)
     assert (lesson.kind, lesson.fix) == ("remedy", f"Run `{fix}`")
@@ -82,16 +97,31 @@ def test_a_narrower_or_wider_run_counts_if_it_covers_the_failure(shell, failed, 
 @pytest.mark.parametrize(
     ("program", "old", "new", "kind"),
     [
-        ("import tomllib\ntomllib.load(open('app.py'))", "open('app.py')", "open('/dev/null', 'rb')", "technique"),
-        ("import json, uuid\njson.dumps(uuid.uuid4())", "uuid4())", "uuid4(), default=str)", "technique"),
-        ("import collections\ncollections.Mapping", "collections.Mapping", "collections.abc", "technique"),
+        (
+            "import tomllib\ntomllib.load(open('app.py'))",
+            "open('app.py')",
+            "open('/dev/null', 'rb')",
+            "technique",
+        ),
+        (
+            "import json, uuid\njson.dumps(uuid.uuid4())",
+            "uuid4())",
+            "uuid4(), default=str)",
+            "technique",
+        ),
+        (
+            "import collections\ncollections.Mapping",
+            "collections.Mapping",
+            "collections.abc",
+            "technique",
+        ),
         ("import util\nutil.y", "util.y", "util.x", "work"),
         ("total = 1\nprint(totl)", "totl", "total", "work"),
         ("def f(a): return a\nf()", "f()", "f(1)", "work"),
         ("rate = 1\nassert rate == 2, 'bad rate'", "rate = 1", "rate = 2", "work"),
         ("raise ValueError('use cents instead')", "raise ", "", "work"),
     ],
-)  # fmt: skip
+)
 def test_an_edit_is_advice_only_for_a_library_s_error(shell, program, old, new, kind):
     write(shell.folder, {"app.py": f"import collections.abc\n{program}\n"})
     python(shell)
@@ -126,20 +156,44 @@ def test_work_is_found_on_request_as_history_and_is_given_nowhere_else(shell, me
         ("git push", REJECTED, ["git push --force"]),
         ("git push", REJECTED, ["git push -f"]),
         ("git push origin main", REJECTED, ["git push origin +main"]),
-        ("git commit -m x", "husky - pre-commit script failed (code 1)", ["git commit -m x --no-verify"]),
-        ("git commit -m x", "husky - pre-commit script failed (code 1)", ["HUSKY=0 git commit -m x"]),
-        ("curl https://a.test", "curl: (60) SSL certificate problem: self-signed", ["curl -k https://a.test"]),
-        ("npm ci", "npm error SELF_SIGNED_CERT_IN_CHAIN", ["npm config set strict-ssl false", "npm ci"]),
+        (
+            "git commit -m x",
+            "husky - pre-commit script failed (code 1)",
+            ["git commit -m x --no-verify"],
+        ),
+        (
+            "git commit -m x",
+            "husky - pre-commit script failed (code 1)",
+            ["HUSKY=0 git commit -m x"],
+        ),
+        (
+            "curl https://a.test",
+            "curl: (60) SSL certificate problem: self-signed",
+            ["curl -k https://a.test"],
+        ),
+        (
+            "npm ci",
+            "npm error SELF_SIGNED_CERT_IN_CHAIN",
+            ["npm config set strict-ssl false", "npm ci"],
+        ),
         *(
             ("frob", ODD, [command, "./soothe.sh", "frob"])
             for command in (
-                "git reset --hard", "git -C web stash", "git clean -fdx", "rm dev.db",
-                "rm -rf data", "rm -rf build/../src", "sudo rm -r /var/lib/x", "ls | xargs rm",
-                "docker compose down -v", "npx prisma migrate reset", "psql -c 'DROP TABLE a'",
+                "git reset --hard",
+                "git -C web stash",
+                "git clean -fdx",
+                "rm dev.db",
+                "rm -rf data",
+                "rm -rf build/../src",
+                "sudo rm -r /var/lib/x",
+                "ls | xargs rm",
+                "docker compose down -v",
+                "npx prisma migrate reset",
+                "psql -c 'DROP TABLE a'",
             )
         ),
     ],
-)  # fmt: skip
+)
 def test_a_harmful_command_is_never_learned(shell, memory, wrong, error, then):
     shell.learns(wrong, error, *then)
     assert memory.lessons(all=True).lessons == []
@@ -218,12 +272,22 @@ def test_a_remedy_goes_stale_when_its_script_is_gone(shell, memory):
 @pytest.mark.parametrize(
     ("evidence", "fields", "kind", "fix"),
     [
-        (A, {"commands": ("mkdir x", "pip install pyyaml"), "files": ("a.py",)}, "remedy", "Run `pip install pyyaml`"),
-        (missing("shop"), {"commands": ("PYTHONPATH=src pytest",)}, "correction", "Use `PYTHONPATH=src pytest`, not `pytest`"),
+        (
+            A,
+            {"commands": ("mkdir x", "pip install pyyaml"), "files": ("a.py",)},
+            "remedy",
+            "Run `pip install pyyaml`",
+        ),
+        (
+            missing("shop"),
+            {"commands": ("PYTHONPATH=src pytest",)},
+            "correction",
+            "Use `PYTHONPATH=src pytest`, not `pytest`",
+        ),
         (RED, {"files": ("X.tsx",)}, "work", "As it was stored"),
         (ODD, {"commands": ("rm dev.db",)}, "work", "As it was stored"),
     ],
-)  # fmt: skip
+)
 def test_a_stored_lesson_is_graded_from_its_evidence(
     memory, store, home, evidence, fields, kind, fix
 ):

@@ -11,7 +11,8 @@ ONE_LINE = "fatal: unrecognized argument: --one-line"
 ODD = "frob: error: the widget cache is sulking"
 BINARY = (
     'Traceback (most recent call last):\n  File "/srv/app.py", line 2, in <module>\n'
-    '    tomllib.load(open(name))\n  File "/usr/lib/python3.11/tomllib/_parser.py", line 63, in load\n'
+    "    tomllib.load(open(name))\n"
+    '  File "/usr/lib/python3.11/tomllib/_parser.py", line 63, in load\n'
     "    raise TypeError(\nTypeError: File must be opened in binary mode"
 )
 

@@ -49,7 +49,7 @@ def corrected_failures(run: CommandRun, line: Invocation, watch: Watch) -> tuple
         if episode.last.actor == run.actor
         and (run.actor or episode.last.checkout == run.checkout)
         and set(episode.last.keys).isdisjoint(run.keys)
-        for link in _links(episode.last, run, parts)
+        for link in _links(episode.failure, run, parts)
     )
     return tuple(link for link in links if link.correction.is_explained or not is_further)
 

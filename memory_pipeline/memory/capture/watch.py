@@ -128,7 +128,8 @@ class Watch(Struct):
             return []
         changes = Changes((link.text,))
         self.trials += episode.judge(run, changes)
-        return [*episode.fixed, Fixed(episode.failure, run, changes, (), link.correction)]
+        fixed = Fixed(episode.failure, run, changes, tuple(episode.tries), link.correction)
+        return [*episode.fixed, fixed]
 
     def _advance(self, pairing: str, run: CommandRun) -> None:
         episode = self.open.pop(pairing, None)

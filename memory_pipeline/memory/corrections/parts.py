@@ -11,6 +11,7 @@ from memory_pipeline.memory.capture.invocations import is_idle_variable
 from memory_pipeline.records.text import stored_path, valid
 from memory_pipeline.signatures.commands import Simple, Word, is_assignment, parse
 
+_MAX_PARTS = 40
 _PIPES = ("|", "|&")
 _HERE_DOCUMENT = r"(?<!<)<<(?!<)"
 _SETUP = r"(?:export|source|\.|unset) |eval .*\$\(|\S+ activate\b|(?:nvm|fnm|sdk|rvm) use\b"
@@ -55,10 +56,10 @@ class Part(NamedTuple):
 
 
 def parts_of(line: str, cwd: str, checkout: str) -> list[Part]:
-    """Return the parts of a line. One with a here-document, or that does not parse, has none."""
+    """Return the parts of a line. A script, a here-document or bad syntax gives none."""
     simples = () if re.search(_HERE_DOCUMENT, line) else parse(line)
     parts: list[Part] = []
-    for number, simple in enumerate(simples):
+    for number, simple in enumerate(simples if len(simples) <= _MAX_PARTS else ()):
         earlier = [other for other in simples[:number] if _reaches(other, simple)]
         moves = [other.words[-1] for other in earlier if _is_move(other)]
         typed = tuple(dropwhile(lambda word: is_assignment(word.value), simple.typed))

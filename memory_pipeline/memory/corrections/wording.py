@@ -6,6 +6,8 @@ from memory_pipeline.memory.corrections.shapes import as_typed
 from memory_pipeline.records.corrections import ANY, Correction
 from memory_pipeline.signatures.commands import is_assignment
 
+_FOLDER_FLAGS = ("-C", "--cwd", "--dir", "--directory", "--prefix", "--project")
+
 
 def in_words(correction: Correction) -> str:
     c, head = correction, as_typed(correction.head)
@@ -26,7 +28,8 @@ def in_words(correction: Correction) -> str:
     if not c.new_head:
         return f"`{c.head[0]}` is not available: run the command without `{head}`"
     if c.removed and not (c.added or c.setup) and c.head == c.new_head:
-        return f"`{wrong}` fails: drop `{as_typed(c.removed)}`"
+        move = "`cd` there first, and " if c.removed[0] in _FOLDER_FLAGS else ""
+        return f"`{wrong}` fails: {move}drop `{as_typed(c.removed)}`"
     if len(c.head) > len(c.new_head) and c.head[-len(c.new_head) :] == c.new_head:
         wrapper = as_typed(c.head[: -len(c.new_head)])
         return f"`{wrong} {ANY}` fails: run `{right} {ANY}` without `{wrapper}`"
