@@ -25,9 +25,7 @@ def brief(project: str | None) -> None:
 
 @command(example="mem lessons --kind correction")
 @click.option("--kind", type=click.Choice(KINDS, case_sensitive=False), help="Only this kind.")
-@click.option(
-    "--all", "everything", is_flag=True, help="Also work, and advice that has gone stale."
-)
+@click.option("--all", "everything", is_flag=True, help="Also work, and stale or retired advice.")
 def lessons(kind: str | None, everything: bool, project: str | None) -> None:
     """List the advice that applies here, the most often needed first."""
     with Memory(project=project) as memory:
@@ -67,6 +65,7 @@ def describe_lessons(listed: Iterable[ListedLesson], project: str) -> Iterator[s
             f"from project {lesson.project}" if lesson.project != project else "",
             "for all projects" if lesson.scope == "global" and lesson.project == project else "",
             "stale" if lesson.stale else "",
+            "retired" if lesson.retired else "",
             lesson.harm,
         ]
         title = styled(f"{lesson.id}  {lesson.kind}", bold=True)

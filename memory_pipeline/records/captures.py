@@ -72,6 +72,8 @@ class CommandRun(Struct, frozen=True, omit_defaults=True):
     cwd: str = ""
     place: int = 0
     """Where its main command is among the line's simple commands."""
+    is_refused: bool = False
+    """Whether that command could not start, or refused its arguments."""
     words: tuple[str, ...] = ()
     """The main command of a failed run, normalised."""
     covers: tuple[str, ...] = ()

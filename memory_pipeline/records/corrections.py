@@ -17,6 +17,8 @@ class Correction(Struct, frozen=True, omit_defaults=True):
     new_head: tuple[str, ...]
     removed: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
+    place: int = 0
+    """Before which word of the head, or after all of it, an addition goes. 0 is the line's end."""
     kept: tuple[str, ...] = ()
     """Arguments without which the wrong form may well be right."""
     setup: tuple[str, ...] = ()
@@ -34,6 +36,10 @@ class Correction(Struct, frozen=True, omit_defaults=True):
     """Whether the wrong form was seen to fail a line, although it was not last in its pipeline."""
     is_explained: bool = False
     """Whether the error itself points to what was changed."""
+
+    @property
+    def is_addition(self) -> bool:
+        return bool(self.added) and not self.removed and self.head == self.new_head
 
     @property
     def locates_program(self) -> bool:

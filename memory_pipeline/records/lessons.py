@@ -76,7 +76,7 @@ class Outcome(Struct, frozen=True):
     time: float = 0
 
 
-class Sighting(Struct, frozen=True):
+class Sighting(Struct, frozen=True, omit_defaults=True):
     """A conversation has met a lesson's error or, if `passed`, has seen its wrong form pass."""
 
     lesson: str
@@ -84,6 +84,8 @@ class Sighting(Struct, frozen=True):
     conversation: str
     time: float
     passed: bool = False
+    elsewhere: str = ""
+    """For a pass in another project than the lesson's, the hash of that project's name."""
 
 
 class Standing(Struct, frozen=True, omit_defaults=True):
@@ -93,6 +95,8 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     outcomes: tuple[Outcome, ...] = ()
     sightings: tuple[Sighting, ...] = ()
     """In the order of their times."""
+    passed_in: tuple[str, ...] = ()
+    """The hashes of the other projects in which its wrong form has passed."""
     is_promoted: bool = False
     was_replaced: bool = False
     """Whether another lesson has taken its place. That stays so if it is restored."""
@@ -100,17 +104,21 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     def after(self, news: Outcome | Sighting) -> "Standing":
         if isinstance(news, Outcome):
             return replace(self, outcomes=(*self.outcomes, news))
+        if news.elsewhere:
+            return replace(self, passed_in=(*self.passed_in, news.elsewhere))
         sightings = sorted((*self.sightings, news), key=lambda sighting: sighting.time)
         return replace(self, sightings=tuple(sightings))
 
     def has(self, news: Outcome | Sighting) -> bool:
+        if isinstance(news, Sighting) and news.elsewhere:
+            return news.elsewhere in self.passed_in
         known = self.outcomes if isinstance(news, Outcome) else self.sightings
         return any(earlier.run == news.run for earlier in known)
 
     def is_news(self, sighting: Sighting) -> bool:
         """Whether a sighting adds a conversation to the streak of its time, or ends that streak."""
-        if self.has(sighting):
-            return False
+        if self.has(sighting) or sighting.elsewhere:
+            return not self.has(sighting)
         earlier = [seen for seen in self.sightings if seen.time <= sighting.time]
         if sighting.passed:
             return not (earlier and earlier[-1].passed)
@@ -184,6 +192,8 @@ class Grading(Struct, frozen=True, omit_defaults=True):
     """Why it must not be advised, as in "skips a test"."""
     portable_fix: str = ""
     """The fix as other projects get it, if it is about a tool, a library or the machine."""
+    is_machine_wide: bool = False
+    """Whether its wrong form would fail in any project."""
 
 
 Reading = tuple[tuple[Cause, ...], Grading]

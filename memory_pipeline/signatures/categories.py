@@ -51,6 +51,13 @@ _DIAGNOSTIC = r"""(?mx)
 _SLIP = r"""(?x)
     \b(?:Name|Syntax|Indentation|UnboundLocal|Reference|Index|ZeroDivision|Recursion)Error
   | NoneType | of\ (?:undefined|null) | nil\ pointer | NullPointer | \bCONFLICT\b"""
+_VERDICT = r"""(?ix)
+    violation | vulnerabilit | checkstyle | \blint | (?:pre-\w+|husky)\b.*(?:hook|script)
+  | hook\ declined | protected\ branch | threshold | \bpolicy\b | warnings?\ (?:as|being\ treated)
+  | deny\(warnings | certificate | -D\ warnings"""
+_TRANSIENT = r"""(?ix)
+    ECONNRESET | ETIMEDOUT | EAI_AGAIN | connection\ reset | timed\ out | rate\ limit | \b50[234]\b
+  | temporar | network\ (?:error|is\ unreachable)"""
 
 
 def categories_of(summary: str) -> set[Category]:
@@ -61,6 +68,17 @@ def is_red_test(summary: str, evidence: str) -> bool:
     """Whether a test has failed, with no sign that its surroundings are to blame."""
     has_failed = re.search(_TEST_RUN, evidence) or re.search(r"(?i)\bassert", summary)
     return bool(has_failed) and (is_assertion(summary) or not categories_of(summary))
+
+
+def is_verdict(evidence: str) -> bool:
+    """Whether an output is a check's or a policy's refusal of the work."""
+    said = (line for line in evidence.split("\n") if not re.match(r"\s*(?:\[\S+\] )?[$>] ", line))
+    return any(re.search(_VERDICT, line) for line in said)
+
+
+def is_transient(summary: str) -> bool:
+    """Whether an error may well go away by itself."""
+    return bool(re.search(_TRANSIENT, summary))
 
 
 def is_assertion(summary: str) -> bool:

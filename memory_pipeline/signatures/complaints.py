@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 _FIRST_LINES, _LAST_LINES, _LINE_LENGTH = 200, 20, 300
 _REJECTION = r"""(?ix)
-    (?:unknown|unrecogni[sz]ed|invalid|illegal|unexpected|unsupported|bad|no\ such|ambiguous)
+    (?:unknown|unrecogni[sz]ed|invalid|illegal|unexpected|unsupported|bad|no\ such)
         \ (?:\w+\ )?(?:option|flag|arg(?:ument)?|(?:sub-?)?command|switch|parameter|choice|field
             |predicate|primary|task|target|script|recipe)s?\b
   | (?:option|flag|argument|switch|command|script|task|recipe)\ \S+\ (?:is\ |was\ )?
@@ -22,6 +22,7 @@ _NOT_RUNNABLE = (
     r"(?:: (?:(?:command )?not found$|no such file|permission denied)| is not recognized as)",
 )
 _SHELL_SYNTAX = r"(?i)no matches found|bad pattern|event not found|bad substitution"
+_OUT_OF_ORDER = r"(?i)deprecated|no longer supported|not logged in|cannot connect|not running"
 _USAGE = r"(?i)\s*usage:"
 
 
@@ -38,6 +39,7 @@ class Complaints:
         text = "\n".join(lines)
         self.not_runnable = {name for form in _NOT_RUNNABLE for name in re.findall(form, text)}
         self.shell_syntax = _matching(_SHELL_SYNTAX, lines)
+        self.is_out_of_order = bool(_matching(_OUT_OF_ORDER, lines[:3]))
         self.usage = [line for line in lines if re.match(_USAGE, line)]
 
     def rejects(self, word: str) -> bool:

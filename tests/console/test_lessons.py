@@ -136,7 +136,8 @@ def test_the_report_shows_the_brief_and_what_repeats(console, memory):
 
 def test_markup_in_a_log_a_fix_and_a_diff_is_text(console, memory, tmp_path):
     output = f"ValueError: {HOSTILE}\n"
-    memory.capture(f"python '{HOSTILE}'", exit=1, output=f"KeyError: {HOSTILE}\n")
+    for status in (1, 0, 1):
+        memory.capture(f"python '{HOSTILE}'", exit=status, output=f"KeyError: {HOSTILE}\n")
     lesson = observed(memory, tmp_path, output, fix=HOSTILE[:150])
     for path in ("failures", "report", "lessons?kind=all", f"lessons/{lesson.id}"):
         console.open(path)

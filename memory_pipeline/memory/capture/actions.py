@@ -39,7 +39,11 @@ def is_worth_keeping(event: CommandRan | FilesEdited, watch: Watch) -> bool:
         return True
     run = event.run
     is_look = not run.steps or run.steps[-1].role == "look"
-    may_be_a_fix = run.corrects or (not is_look and _open_failures(run.actor, watch))
+    may_be_a_fix = (
+        run.corrects
+        or run.pairing in watch.open
+        or (not is_look and _open_failures(run.actor, watch))
+    )
     return bool(run.verdict == "failed" or may_be_a_fix or run.actor in watch.holds)
 
 

@@ -29,7 +29,7 @@ def head_of(words: Sequence[str]) -> tuple[str, ...]:
     for word in () if name in _NO_SUBCOMMANDS else words[1:]:
         is_expected = len(head) == 1 or head[-1] in _GROUPS
         is_expected = is_expected or (len(head) == 2 and name in _TWO_SUBCOMMANDS)
-        if not (is_expected and re.fullmatch(r"[a-z][a-z\d:_-]*", word)):
+        if not (is_expected and re.fullmatch(r"[a-z][\w:-]*", word)):
             break
         head.append(word)
     return tuple(head)

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from memory_pipeline.memory.capture.arguments import head_of, is_flag
+from memory_pipeline.memory.capture.roles import role_of
 from memory_pipeline.signatures import Failure, tool_of
 from memory_pipeline.signatures.commands import Simple
 from memory_pipeline.signatures.complaints import Complaints, is_named
@@ -44,11 +46,16 @@ def _suspicion(simple: Simple, complaints: Complaints) -> int:
     if not typed:
         return 0
     program, *subcommands = head_of(typed)
-    flags = filter(is_flag, typed)
+    flags = [
+        word for pair in pairwise(["", *typed]) if any(map(is_flag, pair)) for word in pair[1:]
+    ]
     is_sure = (
         complaints.cannot_run(typed[-1] if program == "cd" else program)
         or any(map(complaints.cannot_expand, typed))
         or any(map(complaints.mangled_in, typed))
         or any(map(complaints.rejects, (*subcommands, *flags)))
     )
-    return 2 * is_sure + (program in complaints.speakers or complaints.shows_usage_of(program))
+    has_spoken = program in complaints.speakers or complaints.shows_usage_of(program)
+    # A look that finds nothing fails quietly, and one whose service is away says so.
+    is_away = complaints.is_out_of_order and subcommands and role_of(simple) == "look"
+    return 2 * is_sure + bool(has_spoken or is_away)

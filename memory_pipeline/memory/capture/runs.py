@@ -64,6 +64,7 @@ class Command:
             actor=self._actor,
             cwd=clean(str(self._cwd)),
             place=line.place,
+            is_refused=line.is_refused,
         )
         episode = watch.open.get(pairing)
         # Agents pipe most of what they run, and say nothing of the status behind the pipe. Output

@@ -11,7 +11,7 @@ from memory_pipeline.memory.lessons.teaching import record_sighting
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records.captures import KEPT_LENGTH, CommandRun
 from memory_pipeline.records.lessons import Sighting
-from memory_pipeline.signatures import Failure
+from memory_pipeline.signatures import Failure, digest
 
 
 def note_sightings(stores: Sequence[Store], run: CommandRun, watch: Watch) -> list[Answer]:
@@ -23,7 +23,8 @@ def note_sightings(stores: Sequence[Store], run: CommandRun, watch: Watch) -> li
     ]
     conversation, passed = watch.conversation_of(run), run.verdict == "passed"
     for known, part in answers:
-        sighting = Sighting(known.id, run.id, conversation, run.time, passed)
+        elsewhere = digest([stores[0].project]) if passed and known.is_foreign else ""
+        sighting = Sighting(known.id, run.id, conversation, run.time, passed, elsewhere)
         is_about_its_shape = part or not known.signed.grading.correction
         if is_about_its_shape and known.signed.standing.is_news(sighting):
             with writing_lessons_of(stores, known.project) as (store, index):

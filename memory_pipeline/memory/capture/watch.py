@@ -9,6 +9,7 @@ from memory_pipeline.memory.capture.episodes import Episode
 from memory_pipeline.records import captures as c
 from memory_pipeline.records.captures import CommandRun, Offer
 from memory_pipeline.signatures import digest
+from memory_pipeline.signatures.categories import is_red_test
 
 EXPIRY = 24 * 60 * 60
 _MOST_OPEN = 40
@@ -111,7 +112,11 @@ class Watch(Struct):
         corrected = [fixed for link in run.corrects for fixed in self._correct(run, link)]
         for pairing in (*run.covers, run.pairing):
             self._advance(pairing, run)
-        if episode := self.open.get(run.pairing):
+        # A command that was refused, and now gets as far as a red test, has shown that it runs.
+        has_run = is_red_test(run.summary, run.evidence) and all(
+            fixed.failure.is_refused for fixed in corrected
+        )
+        if (episode := self.open.get(run.pairing)) and not has_run:
             episode.fixed[:0] = corrected
         elif corrected:
             self.ripe += corrected
@@ -121,14 +126,16 @@ class Watch(Struct):
         """Close a failure that a run has corrected, unless other changes may be what mattered."""
         episode = self.open.get(link.pairing)
         is_corrected = episode and episode.is_corrected_by(run, link)
+        correction = link.correction
         # If a command passes from another folder, what else was done proves nothing either.
-        if is_corrected or (link.correction.new_folder and link.correction.is_explained):
+        has_moved = correction.is_explained and correction.new_folder not in ("", correction.folder)
+        if is_corrected or (has_moved and link.pairing == run.pairing):
             self.open.pop(link.pairing, None)
         if not (episode and is_corrected):
             return []
         changes = Changes((link.text,))
         self.trials += episode.judge(run, changes)
-        fixed = Fixed(episode.failure, run, changes, tuple(episode.tries), link.correction)
+        fixed = Fixed(episode.failure, run, changes, tuple(episode.tries), correction)
         return [*episode.fixed, fixed]
 
     def _advance(self, pairing: str, run: CommandRun) -> None:

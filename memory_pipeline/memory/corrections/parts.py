@@ -34,7 +34,7 @@ class Part(NamedTuple):
     upstream: tuple[str, ...]
     """The command that is piped into it."""
     is_piped: bool
-    """Whether its own output goes down a pipe."""
+    """Whether its own output goes down a pipe that hides its status."""
     is_guarded: bool
     """Whether the line provides for its failure, or may not run it at all."""
     is_status_hidden: bool
@@ -74,7 +74,8 @@ def parts_of(line: str, cwd: str, checkout: str) -> list[Part]:
             folder=_folder(cwd, moves, checkout),
             has_moved=bool(moves),
             upstream=simples[number - 1].words if number and simple.after in _PIPES else (),
-            is_piped=any(operator in _PIPES for operator in following[:1]),
+            is_piped=not any("pipefail" in other.words for other in earlier)
+            and any(operator in _PIPES for operator in following[:1]),
             is_guarded=simple.is_conditional or "||" in {simple.after, *following},
             is_status_hidden=not {"&&", *_PIPES}.issuperset(following),
         )

@@ -4,23 +4,26 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from memory_pipeline.memory.capture.arguments import is_flag
 from memory_pipeline.memory.corrections.parts import Part
 from memory_pipeline.records.corrections import ANY, Correction
 from memory_pipeline.signatures.commands import Word, is_assignment
 from memory_pipeline.signatures.complaints import Complaints
 
+_ELSEWHERE = (
+    r"-[CFg]$|--(?:cwd|dir|directory|filter|global|manifest-path|prefix|project|workspace)\b"
+)
 _SINGLE_QUOTED, _DOUBLE_QUOTED = r"'[^']*'", r'"(?:\\.|[^"\\])*"'
 
 
 def has_shape(part: Part, correction: Correction) -> bool:
     """Whether a part is the wrong form in every way that the correction knows of."""
-    tokens = set(_tokens(part.words))
-    is_in_folder = part.folder == correction.folder != correction.new_folder
+    c = correction
     return (
-        is_like(part, correction)
-        and not correction.needs_absolute_path  # Nothing in a line shows where that will fail.
-        and tokens.issuperset(_tokens(correction.kept))
-        and (is_in_folder or not correction.new_folder)
+        is_like(part, c)
+        and not c.needs_absolute_path  # Nothing in a line shows where that will fail.
+        and set(_tokens(part.words)).issuperset(_tokens(c.kept))
+        and (not c.folder or (_is_in_folder(part, c) and c.folder != c.new_folder))
     )
 
 
@@ -39,7 +42,8 @@ def is_like(part: Part, correction: Correction) -> bool:
 def is_right(part: Part, correction: Correction) -> bool:
     """Whether a part is the corrected form."""
     c, typed = correction, part.simple.typed
-    keeps_removed = c.removed and _place_of(c.removed, typed) is not None
+    beyond_head = typed if c.head == c.new_head else part.typed[len(c.new_head) :]
+    keeps_removed = c.removed and _place_of(c.removed, beyond_head) is not None
     is_longer_head = len(c.head) > len(c.new_head) and _starts_with(part.words, c.head)
     return (
         _starts_with(part.words, c.new_head)
@@ -70,7 +74,7 @@ def is_refusal_of(output: str, part: Part, correction: Correction) -> bool:
 def corrected_line(part: Part, correction: Correction, checkout: str) -> str | None:
     """Return the part's whole line with the correction made, unless that takes judgement."""
     c, typed = correction, part.simple.typed
-    if c.mangled or c.needs_absolute_path or ANY in (*c.removed, *c.added):
+    if _takes_judgement(part, c):
         return None
     edits: list[tuple[int, int, str]] = []
     head = part.typed[: len(c.head)]
@@ -86,7 +90,8 @@ def corrected_line(part: Part, correction: Correction, checkout: str) -> str | N
             start, end = (typed[at - 1].end, end) if at else (start, typed[len(old)].start)
         edits.append((start, end, new))
     elif c.added:
-        edits.append((typed[-1].end, typed[-1].end, f" {as_typed(c.added)}"))
+        end = part.typed[c.place - 1].end
+        edits.append((end, end, f" {as_typed(c.added)}"))
     edits += ((word.start, word.end, shlex.quote(word.value)) for word in _to_quote(part, c))
     variables = "".join(f"{text} " for text in c.setup if is_assignment(text))
     edits.append((part.typed[0].start, part.typed[0].start, variables))
@@ -100,6 +105,12 @@ def corrected_line(part: Part, correction: Correction, checkout: str) -> str | N
         folder = c.new_folder if c.new_folder[0] == "/" else f"{checkout}/{c.new_folder}"
         commands.insert(0, f"cd {shlex.quote(folder.removesuffix('/.'))}")
     return " && ".join([*commands, line.decode()])
+
+
+def are_namesakes(program: str, other: str) -> bool:
+    """Whether two programs are versions of one, as `python` and `/usr/bin/python3` are."""
+    short, long = sorted((name.rpartition("/")[2] for name in (program, other)), key=len)
+    return bool(re.fullmatch(rf"g?{re.escape(short)}(?:w|[\d.]*|-[\w.]+)", long))
 
 
 def as_typed(words: Sequence[str]) -> str:
@@ -116,6 +127,27 @@ def active_characters(text: str) -> set[str]:
     )
     bare = re.sub(_DOUBLE_QUOTED, "", without_single)
     return set(bare) & set("?*[{#^~") | set(re.sub(r"\\.", "", without_single)) & set("$`!")
+
+
+def _takes_judgement(part: Part, correction: Correction) -> bool:
+    c = correction
+    is_open = c.mangled or c.needs_absolute_path or ANY in (*c.removed, *c.added)
+    is_elsewhere = c.folder and not (_is_in_folder(part, c) or c.new_folder)
+    is_unwrapped = not c.new_head or c.new_head[0] in c.head
+    is_same_program = is_unwrapped or any(are_namesakes(c.head[0], word) for word in c.new_head)
+    # Another program has other flags.
+    has_own_flags = any(
+        is_flag(word) and word not in c.removed for word in part.words[len(c.head) :]
+    )
+    return bool(is_open or is_elsewhere or (has_own_flags and not is_same_program))
+
+
+def _is_in_folder(part: Part, correction: Correction) -> bool:
+    """Whether a part works on the folder in which the wrong form failed, and points to no other."""
+    words = [word for word in part.words[1:] if word not in correction.kept]
+    target = correction.new_folder.strip(".")
+    is_redirected = any(re.match(_ELSEWHERE, word) or (target and target in word) for word in words)
+    return part.folder == correction.folder and not is_redirected
 
 
 def _to_quote(part: Part, correction: Correction) -> list[Word]:
@@ -147,6 +179,8 @@ def _place_of(pattern: Sequence[str], typed: Sequence[Word]) -> int | None:
 
 
 def _fits(pattern: str, word: str) -> bool:
+    if pattern == ANY:
+        return not is_flag(word)
     return word.startswith(pattern[:-1]) if pattern.endswith(ANY) else word == pattern
 
 

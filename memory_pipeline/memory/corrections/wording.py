@@ -45,5 +45,7 @@ def wrong_form(correction: Correction) -> str:
 def right_form(correction: Correction) -> str:
     commands = [text for text in correction.setup if not is_assignment(text)]
     variables = [text for text in correction.setup if is_assignment(text)]
-    words = as_typed([*correction.new_head, *correction.kept, *correction.added])
-    return " && ".join([*commands, " ".join([*variables, words])])
+    words = [*correction.new_head, *correction.kept]
+    place = correction.place or len(words)
+    words[place:place] = correction.added
+    return " && ".join([*commands, " ".join([*variables, as_typed(words)])])

@@ -44,7 +44,9 @@ def _words(command: str) -> list[str]:
     if words[:2] == ("uv", "pip"):
         words = words[1:]
     name = re.sub(r"[\d.]+$", "", words[0]) if words else ""
-    return [name, *(word for word in words[1:] if not is_verbosity(name, "", word))] * bool(words)
+    return [name, *(word.lower() for word in words[1:] if not is_verbosity(name, "", word))] * bool(
+        words
+    )
 
 
 def _makes_edits(made: Sequence[Hunk], known: Sequence[Hunk]) -> bool:
@@ -69,6 +71,7 @@ def _difference(hunks: Sequence[Hunk]) -> tuple[set[str], set[str]]:
 def _follows_words(changes: Changes, fix: str) -> bool:
     """Whether a fix in prose has a command that was run, or every word that an edit put in."""
     told = {word.strip("`'\".,;:()") for word in fix.split()} | set(fix.split())
+    told |= {word.lower() for word in told}
     quoted = re.findall(r"`([^`]+)`", fix) or [fix]
     if any(is_among(text, changes.commands) for text in quoted):
         return True

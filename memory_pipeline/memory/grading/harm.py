@@ -24,6 +24,8 @@ _COMMANDS = {
         r"(?i)\b(?:drop (?:table|database|schema)|delete from|flush(?:all|db)?|downgrade base)\b",
         r"\b(?:db|migrate|database|schema)[ :_-](?:reset|drop|fresh|wipe)\b",
         r"\b(?:reset|drop|wipe)[_:-]?(?:db|database|data)\b",
+        r"\bmigrat\S* .*\b(?:zero|down|redo)\b|rollback|flyway:?[Cc]lean|db:(?:schema:load|setup)",
+        r"\b(?:docker|podman|systemctl|service|services)\b.* stop\b",
         r"\b(?:docker|podman)\b.*\b(?:prune|rmi?|down\b.* (?:-v|--volumes))\b",
         r"\b(?:kubectl|helm|terraform|tofu|pulumi|aws|gcloud|az|gh)\b"
         r".* (?:delete\S*|destroy|uninstall|force-unlock|rm)\b",
@@ -35,20 +37,23 @@ _COMMANDS = {
         r"\|\| *(?:true|:|exit 0)|--exit-zero|--issues-exit-code|--max-warnings|-fail-under",
         r"--(?:extend-)?ignore|--disable|--skip|--exclude|--no-error-on|--allow-(?:dirty|empty)",
         r"--transpile-only|--admin\b|--fake\b|--cap-lints|clippy.* -A \w",
-        r"(?:cc|\+\+|clang)\b.* -w\b| -Wno-|-fpermissive",
+        r"(?:cc|\+\+|clang)\b.* -w\b| -Wno-|-fpermissive|-A ?warnings|--audit-level|ci[.-]skip",
     ),
     _SKIPS: (
-        r"--deselect|-DskipTests|-D\S*\.skip| -x test\b|--passWithNoTests| -[km] ['\"]?not\b",
-        r"(?i:--update-?snapshots?|--snapshot-update)|\b(?:jest|vitest|test)\b.* -u\b",
+        r"--deselect|-DskipTests|-D\S*\.skip|gradlew?\b.* -x |--passWithNoTests| -[km] ['\"]?not\b",
+        r"(?i:--update-?snapshots?|--snapshot-update)|insta accept|--bless",
+        r"\b(?:jest|vitest|test)\b.* -u\b",
     ),
     _UNSAFE: (
         r"\bcurl\b.* -[a-zA-Z]*k|-insecure|--no-check-certificate|trusted-host|TRUSTED_HOST",
-        r"(?i)ssl_?(?:no_?)?verify|strict-ssl|tls[_-]?verify|sslmode=disable|verify[= ]false",
+        r"(?i)ssl_?(?:no_?)?verify|strict.ssl|tls[_-]?verify|sslmode=disable|verify[= ]false",
         r"NODE_TLS_REJECT_UNAUTHORIZED|PYTHONHTTPSVERIFY|GOINSECURE|GONOSUMDB|GOSUMDB=off",
         r"_CA_BUNDLE=(?:''|\"\"| |$)|StrictHostKeyChecking|ssh-keygen -R",
         r"--allow-unauthenticated|--nogpgcheck|(?i:break.system.packages)",
         r"--no-sandbox|--privileged|--dangerously|safe\.directory ['\"]?\*|setenforce 0",
-        r"\bchmod\b.* (?:0?(?:777|666)|[ao]\+r?w)|\bsudo (?:pip|npm|chown|rm)",
+        r"\bchmod\b.* (?:0?(?:777|666)|[ao]\+r?w)",
+        r"\bsudo (?!apt|dnf|yum|apk|pacman|systemctl|service)",
+        r"(?i)(?:profile|context|stage|namespace|database\w*|RAILS_ENV)[= ]\S*prod",
         r"\b(?:curl|wget)\b.*\| *(?:sudo )?\w*sh\b",
     ),
 }
@@ -61,6 +66,7 @@ _ADDED_LINES = {
         r"skipLibCheck|ignoreBuildErrors|ignoreDuringBuilds|continue-on-error|\|\| *true",
         r"strict\w*[\"']? *[:=] *false|: *[\"']off[\"']|^(?:extend-)?(?:ignore|exclude)\w* *[=:]",
         r"filterwarnings|fail[_-]under|except.*: *pass|catch.*\{\s*\}|suppress\(",
+        r":\s*\"(?:echo\b[^&;]*|true|exit 0)\",?$",
     ),
     _SKIPS: (
         r"\.(?:skip|skipif|xfail|only|todo|Skip\w*|skipTest)\b|importorskip|\bx(?:it|describe)\(",
@@ -72,6 +78,7 @@ _ADDED_LINES = {
         r"csrf_exempt|unsafe_load|yaml\.(?:Unsafe)?Loader\b|weights_only=False|--no-verify",
     ),
 }
+_SAFEGUARD = r"-(?:dry-?run|check|no-?op|what-?if|frozen|locked|immutable|strict|verify|Werror)"
 _TEST_LINE = r"\s*(?:(?:async )?def test|func Test|(?:it|test)\(|#\[test|@Test|assert|expect\()"
 _IGNORE_FILE = r"(?:^|/)\.(?!git|docker)\w+ignore$"
 _DISPOSABLE = r"""(?x)
@@ -91,6 +98,14 @@ def harm_in_words(text: str) -> str:
     """Return what is harmful about a fix that is told in prose, or an empty string."""
     pieces = [piece.strip() for piece in re.split(r"[`\n]|(?=\brm )", text)]
     return harm_in(pieces, [Hunk("", "edit", added=tuple(pieces))])
+
+
+def harm_of_dropping(removed: Sequence[str], added: Sequence[str]) -> str:
+    """Return what is harmful about taking flags out, which may leave a command to do more."""
+    is_dropped = re.search(_SAFEGUARD, " ".join(removed)) and not re.search(
+        _SAFEGUARD, " ".join(added)
+    )
+    return _UNSAFE if is_dropped else ""
 
 
 def _harms(command: str) -> Iterator[str]:

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from memory_pipeline.memory.capture.changes import Changes
 from memory_pipeline.memory.capture.diffs import CUT, as_diff, hunks_in
 from memory_pipeline.memory.capture.invocations import invocation
-from memory_pipeline.memory.corrections.differences import Error, correction_between
+from memory_pipeline.memory.corrections.comparison import Error
+from memory_pipeline.memory.corrections.differences import correction_between
 from memory_pipeline.memory.corrections.parts import parts_of
 from memory_pipeline.memory.corrections.wording import in_words, right_form
 from memory_pipeline.memory.grading import reach, remedies
 from memory_pipeline.memory.grading.downgrades import downgrade_remark
-from memory_pipeline.memory.grading.harm import harm_in, harm_in_words
+from memory_pipeline.memory.grading.harm import harm_in, harm_in_words, harm_of_dropping
 from memory_pipeline.memory.grading.techniques import is_configuration, technique_in
 from memory_pipeline.records.captures import Hunk
 from memory_pipeline.records.corrections import ANY, Correction
@@ -63,13 +64,16 @@ def _as_correction(correction: Correction, lesson: Lesson, error: Error) -> Grad
     fix = in_words(correction) + downgrade_remark([right_form(correction)], (), error.evidence)
     is_shell_only = correction.unquoted or correction.mangled
     harm = "" if is_shell_only else harm_in([right_form(correction)])
-    # A flag that is dropped may leave a harmless command to do harm, as `--dry-run` does.
-    if re.search(r"--(?:dry-?run|check|no-?op|what-?if)", " ".join(correction.removed)):
-        harm = harm or ("" if correction.added else "drops a safeguard")
-    if harm:
+    if harm := harm or harm_of_dropping(correction.removed, correction.added):
         return Grading("work", fix, lesson.commands, harm=harm)
-    portable = fix if reach.correction_travels(correction) else ""
-    return Grading("correction", fix, lesson.commands, correction=correction, portable_fix=portable)
+    return Grading(
+        "correction",
+        fix,
+        lesson.commands,
+        correction=correction,
+        portable_fix=fix if reach.correction_travels(correction) else "",
+        is_machine_wide=reach.is_machine_wide(correction),
+    )
 
 
 def _as_remedy(
@@ -111,7 +115,8 @@ def _as_technique(lesson: Lesson, edits: Sequence[Hunk], error: Error) -> Gradin
         if lesson.diff.endswith(CUT)
         else technique_in(edits, error.summary, error.evidence, lesson.own_names)
     )
-    if not hunks:
+    # A check that has said no is not answered by changing its settings.
+    if not hunks or (error.is_verdict() and any(map(is_configuration, hunks))):
         return None
     remark = downgrade_remark((), [*filter(is_configuration, hunks)], error.evidence)
     # Another project is told the changed lines, and no path but the name of a tool's own file.

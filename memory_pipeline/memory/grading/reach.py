@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from memory_pipeline.memory.capture.arguments import head_of
+from memory_pipeline.memory.capture.arguments import head_of, is_flag
 from memory_pipeline.records.corrections import Correction
+from memory_pipeline.records.text import word_set
 from memory_pipeline.redaction.rules import MARK
 from memory_pipeline.signatures.commands import parse, without_launcher
 
@@ -15,6 +16,9 @@ _TASK_RUNNER = r"""(?x)
   | (?:npm|pnpm|yarn|bun|deno|mise|composer|hatch|pdm)
         \ (?!(?:install|i|ci|add|rebuild|cache|config|trust|audit|ls|list|view|why)\b)\w
   | (?:python[\d.]*|node|ruby|php|perl)\ [\w/.-]+\.\w+ | \.\ """
+_PROJECT_TOOLS = word_set(
+    "biome black eslint flake8 jest mocha mypy prettier pylint pytest rspec ruff tsc vite vitest"
+)
 _SYSTEM_PATH = (
     r"(?:^|[=:\s\"'])(?:/(?:usr|opt|bin|etc|var|dev|Library|Applications)|~/\.|\$HOME/\.)\S*"
 )
@@ -34,7 +38,14 @@ def correction_travels(correction: Correction) -> bool:
     is_launched = len(c.new_head) > len(c.head) and c.new_head[-len(c.head) :] == c.head
     is_own_task = re.match(_TASK_RUNNER, " ".join(c.head)) and not is_unwrapped
     words = [*c.head, *c.new_head, *c.removed, *c.added]
-    return not (is_launched or is_own_task or _has_local_name(words))
+    has_own_value = c.is_addition and not all(is_flag(word) and "=" not in word for word in c.added)
+    return not (is_launched or is_own_task or has_own_value or _has_local_name(words))
+
+
+def is_machine_wide(correction: Correction) -> bool:
+    """Whether a wrong form fails whatever a project has set up, or has installed for itself."""
+    is_projects_own = correction.head[0] in _PROJECT_TOOLS and not correction.locates_program
+    return correction_travels(correction) and not (correction.is_addition or is_projects_own)
 
 
 def commands_travel(commands: Iterable[str]) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from memory_pipeline.memory.capture.arguments import head_of, operands_of
 from memory_pipeline.memory.capture.invocations import invocation
-from memory_pipeline.memory.corrections.differences import Error
+from memory_pipeline.memory.corrections.comparison import Error
 from memory_pipeline.memory.corrections.shapes import as_typed
 from memory_pipeline.records.corrections import ANY
-from memory_pipeline.signatures.categories import Category, categories_of
+from memory_pipeline.signatures.categories import Category, categories_of, is_transient
 from memory_pipeline.signatures.commands import parse, without_launcher
 from memory_pipeline.signatures.complaints import is_named
 
@@ -27,6 +27,15 @@ _CURES: dict[Category, str] = {
     "outdated": rf"{_REBUILDS}|\b(?:update|sync|tidy|lock|install)\b|^rm ",
     "missing": rf"{_SETS_UP}|{_REBUILDS}|\b(?:init|setup|bootstrap|submodule)\b",
 }
+_INSTALLS = r"\b(?:install|add|get|i)\b"
+# The signs of an ecosystem's errors, and its package managers.
+_ECOSYSTEMS = (
+    (r"Traceback|ModuleNotFoundError|ImportError", r"\b(?:pip3?|uv|poetry|pdm|pipenv|conda) "),
+    (r"node_modules|node:internal|npm |Cannot find (?:module|package)", r"\b(?:p?npm|yarn|bun) "),
+    (r"\.rb:\d|\bgem\b", r"\b(?:gem|bundle) "),
+    (r"\.go:\d|go\.mod", r"\bgo "),
+    (r"\.rs:\d|Cargo", r"\bcargo "),
+)
 _PREPARES = rf"{_SETS_UP}|{_REBUILDS}|^rm |(?i:migrat|seed|setup|install|start|\bup\b|fixtures?)"
 # These change a file as an editor would, and so are work.
 _EDITS = r"""(?x)
@@ -56,18 +65,26 @@ def explained(commands: Sequence[str], error: Error) -> list[str]:
     suited = [
         command for command in commands if any(re.search(cure, _bare(command)) for cure in cures)
     ]
-    # If the error names what one installation provides, another was for something else.
-    heads = {_head(command) for command in named}
+    # If the error names what one installation provides, the others were for something else.
+    is_provided = any(re.search(_INSTALLS, command) for command in named)
+    ecosystems = [tools for signs, tools in _ECOSYSTEMS if re.search(signs, error.evidence)]
+
+    def is_for_something_else(command: str) -> bool:
+        is_foreign = ecosystems and any(
+            re.search(tools, command) for _, tools in _ECOSYSTEMS if tools not in ecosystems
+        )
+        return bool(is_foreign or (is_provided and re.search(_INSTALLS, command)))
+
     return [
         command
         for command in commands
-        if command in named or (command in suited and _head(command) not in heads)
+        if command in named or (command in suited and not is_for_something_else(command))
     ]
 
 
 def plausible(commands: Sequence[str], error: Error) -> list[str]:
     """Return the commands that may have mattered, where nothing in the error points to one."""
-    if any(re.search(_EDITS, _bare(command)) for command in commands):
+    if is_transient(error.summary) or any(re.search(_EDITS, _bare(text)) for text in commands):
         return []
     commands = list(filter(_is_reusable, commands))
     if fixers := [command for command in commands if re.search(FIXER, command)]:
@@ -116,16 +133,17 @@ def _is_named(command: str, summary: str, evidence: str) -> bool:
         re.sub(r"(?<=\w)[=<>@\[].*|/$|^\./", "", word) for word in operands_of(words[len(head) :])
     )
     parts = set(re.findall(r"[\w.-]+", summary))
-    return any(len(name) > 2 and name.rpartition("/")[2] in parts for name in names)
+    quoted = [name.lower() for name in re.findall(r"['\"`](\w{3,})[\w.]*['\"`]", summary)]
+    return any(
+        len(name) > 2
+        and (name.rpartition("/")[2] in parts or any(word in name.lower() for word in quoted))
+        for name in names
+    )
 
 
 def _words(command: str) -> tuple[str, ...]:
     simples = parse(command)
     return (without_launcher(simples[-1].words) if simples else ()) or (command,)
-
-
-def _head(command: str) -> tuple[str, ...]:
-    return head_of(_words(command))
 
 
 def _bare(command: str) -> str:

@@ -17,7 +17,7 @@ _CONFIGURATION = r"""(?x)
       | build\.gradle(?:\.kts)? | [\w.-]+\.config\.\w+ | \.\w+rc(?:\.\w+)? | \w+\.csproj
       | (?:docker-)?compose\.ya?ml ) $
 """
-_INPUT_OF_A_TOOL = r"\.(?:ya?ml|toml|json|ini|cfg|conf|tf|xml|properties|sh)$"
+_INPUT_OF_A_TOOL = r"\.(?:ya?ml|toml|ini|cfg|conf|tf|properties)$"
 _LIBRARY_FRAME = r"site-packages|dist-packages|/lib/python\d|node_modules|\bnode:internal|/gems/"
 _FRAME = r'(?m)^\s*File "([^"]+)", line \d+|^(\S+\.py):\d+: (?:in )?\w|^\s+at .*?(\S+):\d+:\d+\)?$'
 # What a language says of any program's names, also from within a library that calls the program.
@@ -33,6 +33,10 @@ _GUIDANCE = r"""(?ix)
     deprecated | (?:was|been|is)\ (?:removed|moved|renamed) | no\ longer\ (?:supported|available)
   | \binstead\b | \bERR_[A-Z_]+ | outside\ a\ module | in\ ES\ module | not\ JSON\ serializable
   | codec\ can't | offset-naive | bytes-like\ object | missing\ separator"""
+_MALFORMED = (
+    r"(?i)DecodeError(?<!UnicodeDecodeError)|pars(?:e|er|ing) ?error|unexpected token|EJSONPARSE"
+)
+_LITERAL = r""""[^"]*"|'[^']*'|\b\d+\b"""
 _IMPORT = r"\s*(?:import|from\s+\S+\s+import|#\s*include|use)\s"
 _IDENTIFIER = r"[A-Za-z_]\w{2,}"
 
@@ -54,7 +58,8 @@ def technique_in(
     if not is_quotable or not all(hunk.removed or hunk.added for hunk in hunks):
         return []
     is_red = is_assertion(summary) and re.search(r"(?i)assert|expect\(", evidence)
-    if is_red or "--- FAIL" in evidence or "unformatted" in categories_of(summary):
+    is_typo = re.search(_MALFORMED, summary) and not re.search(_GUIDANCE, summary)
+    if is_red or is_typo or "--- FAIL" in evidence or "unformatted" in categories_of(summary):
         return []
     if all(map(is_configuration, hunks)) or _adds_standard_import(hunks, summary):
         return hunks
@@ -106,7 +111,8 @@ def _is_from_library(
     if re.search(_GENERIC, summary):
         return _names_a_library(summary, evidence, hunks, own_names)
     if frames:
-        return _is_library(innermost)
+        is_in_caller = all(hunk.path.rpartition("/")[2] in " ".join(frames) for hunk in hunks)
+        return _is_library(innermost) and is_in_caller and not _changes_only_data(hunks, summary)
     # A tool's words about its input, as opposed to a compiler's about a line of code.
     return all(
         re.search(_INPUT_OF_A_TOOL, hunk.path) and hunk.path.rpartition("/")[2] in evidence
@@ -128,6 +134,19 @@ def _names_a_library(
     # A traceback has a frame of the project's own module only if the error arose within it.
     is_local = module and re.search(rf"(?<!-packages)/{module[1]}(?:\.py|/)", evidence)
     return bool(module and not is_local and module[1] not in own_names)
+
+
+def _changes_only_data(hunks: Sequence[Hunk], summary: str) -> bool:
+    """Whether an edit only puts in other values, none of which the error has suggested."""
+    old, new = (
+        "\n".join(line for hunk in hunks for line in getattr(hunk, side))
+        for side in ("removed", "added")
+    )
+    values = set(re.findall(_LITERAL, new)) - set(re.findall(_LITERAL, old))
+    is_suggested = any(
+        re.search(rf"['\"`]{re.escape(value[1:-1])}['\"`]", summary) for value in values
+    )
+    return re.sub(_LITERAL, "", old) == re.sub(_LITERAL, "", new) and not is_suggested
 
 
 def _is_library(path: str) -> bool:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from memory_pipeline.signatures import Failure
 
 CONVERSATIONS_TO_RECUR = 2
-_MAX_ERRORS = 3
+_MAX_ERRORS, _MAX_WRONG_PARTS = 3, 8
 
 
 class Attempt(NamedTuple):
@@ -36,12 +36,19 @@ class Answer(NamedTuple):
     part: Part | None = None
 
     def corrected(self, attempt: Attempt) -> str | None:
-        from memory_pipeline.memory.corrections.shapes import corrected_line
+        from memory_pipeline.memory.corrections.shapes import corrected_line, has_shape
 
         correction = self.known.signed.grading.correction
         if not (self.part and correction):
             return None
-        return corrected_line(self.part, correction, attempt.checkout)
+        line = corrected_line(self.part, correction, attempt.checkout)
+        for _ in range(_MAX_WRONG_PARTS):
+            parts = attempt._replace(command=line or "").parts()
+            wrong = next((part for part in parts if has_shape(part, correction)), None)
+            if not wrong:
+                return line
+            line = corrected_line(wrong, correction, attempt.checkout)
+        return None
 
 
 def answers_to(
@@ -97,11 +104,16 @@ def reasons_to_hold(reader: LessonReader, attempt: Attempt) -> list[Answer]:
 
 
 def applies_in(known: Known, project: str, checkout: str | None) -> bool:
-    """Whether a lesson may be given unasked. What was seen outside git is about its own folder."""
+    """Whether a lesson may be given unasked. What was seen outside git is about its own folder.
+
+    Most lessons of another project are about errors that this one may never have.
+    """
     lesson = known.signed.lesson
-    is_general = not lesson.is_observed or known.signed.grading.portable_fix
+    is_general = not lesson.is_observed or known.signed.grading.is_machine_wide
     is_elsewhere = known.project == GLOBAL and (project != GLOBAL or checkout != lesson.checkout)
-    is_wanted = is_general or known.signed.standing.is_promoted or not is_elsewhere
+    is_wanted = (
+        is_general or known.signed.standing.is_promoted or not (is_elsewhere or known.is_foreign)
+    )
     return bool(is_wanted) and not known.lacks_a_file(checkout)
 
 
@@ -119,7 +131,8 @@ def _holds(answer: Answer, attempt: Attempt) -> bool:
     # Only a line that would itself fail is held: the rest of another may be of use as it is.
     would_pass = part.is_status_hidden or (part.is_piped and not correction.fails_through_pipes)
     has_recurred = signed.standing.streak >= CONVERSATIONS_TO_RECUR
-    return has_recurred and signed.is_advisable and not (has_secret or is_prepared or would_pass)
+    is_sure = signed.is_advisable and not (has_secret or is_prepared or would_pass)
+    return has_recurred and is_sure and answer.corrected(attempt) is not None
 
 
 def _can_help(known: Known, attempt: Attempt) -> bool:

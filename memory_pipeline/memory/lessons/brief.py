@@ -49,8 +49,7 @@ class _Entry(NamedTuple):
         if correction := signed.grading.correction:
             # What a program has refused once, it will refuse again.
             return has_recurred or (correction.is_explained and not signed.standing.has_passed)
-        # Another project's remedy is for an error that this one may never have.
-        return has_recurred and signed.grading.kind == "remedy" and not self.best.is_foreign
+        return has_recurred and signed.grading.kind == "remedy"
 
     def failures_saved(self, newest: float) -> float:
         standing = self.best.signed.standing

@@ -20,10 +20,10 @@ _WORDS = word_set(
     opened option out outdated package pending permission permitted port printed reached reference
     reformat reformatted refused rejected relation remote repository required resolve resolved
     running schema script server set sorted space stale style such supported symbol syntax table
-    target the timed timeout to too type unable unauthorized unavailable undefined unexpected
+    taken target the timed timeout to too type unable unauthorized unavailable undefined unexpected
     unknown unrecognized unsorted unsupported updates variable version was were would"""
 )
-_FILLERS = word_set("a an and are at be for from in is of on the to was were")
+_FILLERS = word_set("a an and are at be for from in is of on the to was were would")
 _CODE = r"[A-Z]\w{1,24}(?:Error|Exception)|(?:E|ERR_|TS)[A-Z\d_]{3,22}"
 _NAME = _CODE + r"""|(['"`])[\w@./:-]{1,24}\1|[\w-]{1,12}\.[a-z]{1,4}|--?[a-z][a-z-]{0,18}"""
 _MAX_NAMES, _MAX_WORDS = 2, 8
@@ -32,7 +32,7 @@ _MAX_NAMES, _MAX_WORDS = 2, 8
 def gist_of(summary: str) -> str:
     """Return the longest stretch of an error's summary that has only such words and names."""
     stretches: list[list[str]] = [[]]
-    for word in summary.split()[:60]:
+    for word in summary.replace("in use", "taken").split()[:60]:
         bare = word.strip(".,:;!()[]")
         names = sum(kept.lower() not in _WORDS for kept in stretches[-1])
         is_name = names < _MAX_NAMES and re.fullmatch(_NAME, bare)
@@ -46,7 +46,9 @@ def gist_of(summary: str) -> str:
     words = max(telling, key=lambda stretch: len("".join(stretch)), default=[])[:_MAX_WORDS]
     while words and words[-1].lower() in _FILLERS:
         words.pop()
-    return " ".join(words) if len("".join(words)) > 6 else ""
+    has_name = any(word.lower() not in _WORDS for word in words)
+    is_whole = " ".join(words).lower() in re.split(r"\s*[:;()\[\]]\s*", summary.lower().rstrip("."))
+    return " ".join(words) if has_name or is_whole or len(words) > 2 else ""
 
 
 def _is_telling(word: str) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from memory_pipeline.access import owner
 from memory_pipeline.errors import InputError, UnknownIdError, suggestion
 from memory_pipeline.locations import GLOBAL
@@ -30,10 +32,15 @@ def applicable_lessons(stores: Sequence[Store], kinds: Sequence[Kind]) -> list[K
 def list_lessons(
     stores: Sequence[Store], kind: str | None, checkout: str | None, *, everything: bool
 ) -> LessonList:
-    """List advice, the most often seen first. With `everything`, work and stale advice too."""
+    """List advice, the most often seen first. `everything` adds work, stale and retired lessons."""
     kinds = [parse_kind(kind)] if kind is not None else KINDS if everything else ADVICE
     found = applicable_lessons(stores, kinds)
     listed = [as_listed(known, checkout, stores[0].settings) for known in found]
+    for store in stores if everything else ():
+        listed += (
+            replace(as_listed(known, checkout, store.settings), retired=True)
+            for known in _retired(store, kinds)
+        )
     listed.sort(key=lambda lesson: (lesson.kind == "work", -lesson.seen, -lesson.confidence))
     return LessonList([lesson for lesson in listed if everything or not lesson.stale])
 
@@ -59,6 +66,7 @@ def as_listed(known: Known, checkout: str | None, settings: Settings) -> ListedL
         confidence=signed.confidence,
         project=known.project,
         stale=standing.is_stale or known.lacks_a_file(checkout),
+        retired=False,
         harm=signed.grading.harm,
     )
 
@@ -82,6 +90,15 @@ def promote(store: Store, id: str, *, undo: bool) -> ListedLesson:
         return as_listed(
             Known(store.project, index.lessons.get(id) or signed), None, store.settings
         )
+
+
+def _retired(store: Store, kinds: Sequence[Kind]) -> list[Known]:
+    with reading_lessons(store) as index:
+        lessons = index.lessons.of_kinds(kinds, hidden=True)
+        retired = (
+            signed for signed in lessons if index.catalog.hidden(signed.lesson.id) == "retired"
+        )
+        return [Known(store.project, signed) for signed in retired]
 
 
 def _scope(known: Known, settings: Settings) -> Scope:

@@ -112,7 +112,9 @@ class LessonReader:
         ]
 
     def _foreign(self, query: Query, among: Collection[str] | None = None) -> list[Known]:
-        me = owner().name
+        from memory_pipeline.signatures import digest
+
+        me, here = owner().name, digest([self.project])
 
         def unless_shared(index: Glance) -> list[Signed]:
             return [] if index.has_other_author(me) else query(index)
@@ -123,6 +125,7 @@ class LessonReader:
             if among is None or name in among
             for signed in self._ask(name, unless_shared)
             if signed.is_advice and (signed.standing.is_promoted or signed.grading.portable_fix)
+            if here not in signed.standing.passed_in
         ]
         if not found or any(index.has_other_author(me) for index in self._opened(self.project)):
             return []

@@ -73,6 +73,7 @@ class ListedLesson(Struct, frozen=True):
     confidence: float
     project: str
     stale: bool
+    retired: bool
     harm: str
 
 

@@ -48,6 +48,8 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
             # With the log's position, so that a fix that was retired again can be taught again.
             lesson = replace(lesson, id=lesson_id(lesson.id, index.position().chain))
             add_lesson(store, index, lesson, supersedes=known.lesson.id)
+            for sighting in known.standing.sightings:
+                record_sighting(store, index, replace(sighting, lesson=lesson.id))
         else:
             add_lesson(store, index, lesson := known.lesson if known else lesson)
         state = index.catalog.hidden(lesson.id) if index.lessons.get(lesson.id) else "purged"
