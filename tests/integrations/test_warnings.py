@@ -82,6 +82,10 @@ def test_what_cannot_be_read_or_would_not_fail_is_never_held(talk, twice, home):
     settled(home)
 
 
+def test_a_pipe_is_held_if_it_would_pass_the_failure_on(talk, twice):
+    assert talk("three").is_about_to(f"set -o pipefail; {WRONG} | head").endswith(f"{RIGHT} | head")
+
+
 def test_holding_can_be_switched_off(talk, twice, home):
     write(home, {"poimen.toml": "hold = false"})
     assert (talk("three").is_about_to(WRONG), bool(talk("three").starts())) == ("", True)

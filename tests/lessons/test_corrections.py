@@ -40,6 +40,26 @@ CORRECTIONS = {
         "npm install left-pad --legacy-peer-deps",
         "npm install x", "npm install x --legacy-peer-deps",
     ),
+    "a flag added before the command that a launcher runs": (
+        "uv run pytest", "error: Failed to spawn: `pytest`; try --extra",
+        "uv run --extra dev pytest",
+        "uv run pytest -x", "uv run --extra dev pytest -x",
+    ),
+    "a flag added after the subcommands": (
+        "frob pool grow a.txt", "frob: error: the pool is cold, pass --warm",
+        "frob pool grow --warm a.txt",
+        "frob pool grow b.txt", "frob pool grow --warm b.txt",
+    ),
+    "a flag moved": (
+        "cargo test --nocapture", "error: unexpected argument '--nocapture' found",
+        "cargo test -- --nocapture",
+        "cargo test a --nocapture", "cargo test a -- --nocapture",
+    ),
+    "a flag's value": (
+        "gh pr checks 3 --json status", 'Unknown JSON field: "status"',
+        "gh pr checks 3 --json state",
+        "gh pr checks 4 --json status", "gh pr checks 4 --json state",
+    ),
     "a flag that wants a value": (
         "sed -i s/a/b/ app.py", 'sed: 1: "app.py": invalid command code a',
         "sed -i '' s/a/b/ app.py",
@@ -126,6 +146,9 @@ def test_a_cd_is_learned_for_the_folder_in_which_the_command_failed(shell, corre
         ("jq . a.json", "bash: jq: command not found", "which jq"),
         ("python a.py", "bash: python: command not found", "cat a.py"),
         ("mypy --strict a.py", "a.py:1: error: Function is missing a type", "mypy a.py"),
+        ("mypy src", "bash: mypy: command not found", "ruff check src"),
+        ("gradle build", "error: Checkstyle rule violations were found", "gradle build --fast"),
+        ("cargo test --lib", "error: no library targets found in package", "cargo test --bins"),
         ("gh api pulls/1", "gh: Not Found (HTTP 404)", "gh api pulls/2"),
         ("git log --one-line", ONE_LINE, "git status"),
         ("git log --one-line", ONE_LINE, "git log --oneline || true"),
@@ -169,6 +192,17 @@ def test_a_form_that_gets_past_the_error_counts_once_it_passes(shell):
     shell.edit("rate = 1", "rate = 2")
     shell.passes("PYTHONPATH=src pytest")
     assert [lesson.kind for lesson in shell.memory.resolve().lessons] == ["correction", "work"]
+
+
+def test_a_form_that_is_no_longer_refused_counts_although_a_test_is_red(shell):
+    shell.fails("bash: pytest: command not found", "pytest", 127)
+    shell.fails(RED, "uv run pytest")
+    assert shell.fixes() == ["Use `uv run pytest`, not `pytest`"]
+
+
+def test_a_form_whose_value_must_be_put_in_other_terms_gives_no_corrected_line(shell, corrected):
+    [lesson] = shell.learns("stat -c %s a", "stat: illegal option -- c", "stat -f %z a")
+    assert (lesson.fix, corrected("stat -c %Y b")) == ("Use `stat -f …`, not `stat -c …`", [None])
 
 
 def test_a_change_that_the_error_does_not_point_to_is_in_the_brief_once_it_has_recurred(shell):

@@ -41,6 +41,7 @@ def python(shell):
             ["touch a", "docker compose up -d db"],
             "docker compose up -d db",
         ),
+        ("pytest", A, ["npm install", "pip install pyyaml"], "pip install pyyaml"),
         ("frob", ODD, ["mkdir x", "./soothe.sh"], "./soothe.sh"),
         ("frob", ODD, ["rm -rf node_modules/.cache"], "rm -rf node_modules/.cache"),
     ],
@@ -115,6 +116,8 @@ def test_a_narrower_or_wider_run_counts_if_it_covers_the_failure(shell, failed, 
             "collections.abc",
             "technique",
         ),
+        ("import json\njson.loads('[1,]')", "[1,]", "[1]", "work"),
+        ("import shlex\nshlex.split('a \"b')", 'a "b', "a b", "work"),
         ("import util\nutil.y", "util.y", "util.x", "work"),
         ("total = 1\nprint(totl)", "totl", "total", "work"),
         ("def f(a): return a\nf()", "f()", "f(1)", "work"),
@@ -176,6 +179,10 @@ def test_work_is_found_on_request_as_history_and_is_given_nowhere_else(shell, me
             "npm error SELF_SIGNED_CERT_IN_CHAIN",
             ["npm config set strict-ssl false", "npm ci"],
         ),
+        ("git worktree add w x", "fatal: 'x' is already checked out", ["git worktree add -f w x"]),
+        ("cargo build --locked", "error: the lock file needs to be updated", ["cargo build"]),
+        ("make install", "install: /usr/bin/x: Permission denied", ["sudo make install"]),
+        ("aws s3 ls", "error: Unable to locate credentials", ["AWS_PROFILE=prod aws s3 ls"]),
         *(
             ("frob", ODD, [command, "./soothe.sh", "frob"])
             for command in (
@@ -190,6 +197,9 @@ def test_work_is_found_on_request_as_history_and_is_given_nowhere_else(shell, me
                 "docker compose down -v",
                 "npx prisma migrate reset",
                 "psql -c 'DROP TABLE a'",
+                "python manage.py migrate shop zero",
+                "docker stop db",
+                "cargo insta accept",
             )
         ),
     ],
@@ -250,6 +260,11 @@ def test_a_fix_that_was_shown_and_not_applied_gets_no_credit_or_blame(shell, mem
     shell.passes()
     memory.resolve()
     assert memory.show(id).lesson.outcomes == []
+
+
+def test_what_ran_while_a_network_fault_went_away_is_no_remedy(shell):
+    error = "npm error code ECONNRESET\nnpm error network aborted"
+    assert shell.learns("npm install", error, "brew install ripgrep", "npm install") == []
 
 
 def test_one_sighting_ranks_below_five(shell, memory):

@@ -67,6 +67,21 @@ def test_use_in_another_project_counts_and_leaves_no_text_behind(shell, blog, ho
         blog.forget(lesson.id)
 
 
+def test_a_flag_that_one_project_needs_is_told_in_another_only_after_its_error(shell, blog):
+    error = "npm error ERESOLVE\nnpm error retry with --legacy-peer-deps"
+    shell.learns("npm install", error, "npm install --legacy-peer-deps")
+    assert (blog.brief().text, len(blog.lookup(error))) == ("", 1)
+
+
+def test_a_wrong_form_that_passes_in_another_project_is_stale_only_there(shell, blog, tmp_path):
+    shell.learns("python a.py", "bash: python: command not found", "python3 a.py")
+    assert blog.brief().lessons
+    there = Shell(blog, repository(tmp_path / "blog", {"a": ""}))
+    there.passes("python b.py")
+    there.fixes()
+    assert (blog.brief().text, "python3" in shell.memory.brief().text) == ("", True)
+
+
 def test_a_taught_lesson_stays_until_it_is_promoted(memory, blog):
     id = memory.teach(A, "pip install pyyaml").id
     assert blog.lookup(A) == []

@@ -304,6 +304,8 @@ def test_a_fix_that_keeps_failing_is_retired(shell, memory, home):
     for _ in range(3):
         assert [one.id for one in try_the_fix(shell, "pip install yaml", works=False)] == [id]
     assert (memory.lookup(A), memory.query("yaml"), memory.show(id).state) == ([], [], "retired")
+    assert memory.lessons().lessons == []
+    assert [lesson.retired for lesson in memory.lessons(all=True).lessons] == [True]
     shutil.rmtree(home / "index")
     assert (memory.lookup(A), memory.verify().ok) == ([], True)
 

@@ -140,6 +140,8 @@ def _addition(comparison: Comparison, at: int, added: Words) -> Correction | Non
     if added == ("",) and is_flag(flag := before[at - 1]):  # The flag wants a value.
         return Correction(head, head, (flag,), (flag, ""), is_explained=bool(complaints.rejections))
     is_build = re.fullmatch(_BUILD_FLAG, added[0])
+    if at < len(before) and all(word.isalpha() for word in before[len(head) : at]):
+        head = before[: max(at, len(head))]  # These may be subcommands, which the flag must follow.
     if not is_flag(added[0]) or (error.is_verdict() and not is_build):
         return None
     is_explained = is_named(added[0], complaints.output.split("\n")) and not complaints.usage
