@@ -154,7 +154,7 @@ KINDS = {
         '<node> = "café"\n<precision> = "<fp32>"\n<url> = "http://127.0.0.1:1"\n'
         '<capture> = "<off>"\n',
         settings,
-        ("café", "fp32", "http://127.0.0.1:1", (False, ())),
+        ("café", "fp32", "http://127.0.0.1:1", (False, (), True)),
     ),
     "rules": Kind(
         "rules.toml",

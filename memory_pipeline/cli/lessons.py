@@ -12,6 +12,8 @@ from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import ListedLesson, Report
 from memory_pipeline.records.lessons import KINDS
 
+_NO_REPEAT = "\nNo mistake has repeated in watched commands. Mined ones are in `mem lessons`."
+
 
 @command(example="mem brief")
 def brief(project: str | None) -> None:
@@ -45,6 +47,8 @@ def promote(id: str, undo: bool, project: str | None) -> None:
         lesson = memory.promote(id, undo=undo)
     reach = "all of your projects" if lesson.scope == "global" else f"project {lesson.project} only"
     output.result(lesson, lambda _: [f"Lesson {lesson.id} applies in {reach}."])
+    if undo and lesson.scope == "global":
+        output.note("It is not promoted, but is about a tool or the machine, or is in `global`.")
 
 
 @command(example="mem report --since 7d")
@@ -80,7 +84,7 @@ def _describe_report(done: Report) -> Iterator[str]:
     yield f"Commands held   {done.held:,}"
     yield f"Fixes shown     for {done.shown:,} of {count(done.failures, 'failure')}"
     yield f"Fixes applied   {done.applied:,}, of which {done.worked:,} worked"
-    yield styled("\nStill repeating", bold=True) if done.repeating else "\nNo mistake has repeated."
+    yield styled("\nStill repeating", bold=True) if done.repeating else _NO_REPEAT
     for error in done.repeating:
         advice = f"lesson {error.lesson}" if error.lesson else "no advice yet"
         yield plain(

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from memory_pipeline.errors import InputError, UnknownIdError, disk_faults, several_ids
-from memory_pipeline.index import Catalog, Stored
+from memory_pipeline.index import Catalog, Index, Stored
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.signing import answering_lessons
@@ -139,17 +139,32 @@ def forget(target: Target, *, undo: bool) -> Forgotten:
     with store.writing() as index:
         hidden = index.catalog.hidden
         events: list[e.Event] = []
+        twins = _twins(index, target.id)
         if undo:
             parts = purged_parts(store.log, target.id) if hidden(target.id) == "purged" else []
             ids = dict.fromkeys([target.id, *target.records, *parts])
+            ids |= {id: None for id in twins if hidden(id) == "forgotten"}
             events += [e.RecordRestored(id) for id in ids if hidden(id)]
         elif hidden(target.id) not in KEPT_OUT:
             events.append(e.RecordForgotten(target.id))
+            events += [e.RecordForgotten(id) for id in twins if not hidden(id)]
         store.commit(index, events)
         if events and (found := index.lessons.get(target.id)):
             refresh_summaries(store, index, found.lesson.tool)
         state = _state(target, index.catalog)
     return Forgotten(target.id, store.project, state, changed=bool(events))
+
+
+def _twins(index: Index, id: str) -> list[str]:
+    """Return the other observed lessons whose grading gives the same advice for the same error."""
+    if not ((own := index.lessons.get(id)) and own.is_advice and own.lesson.is_observed):
+        return []
+    return [
+        rival.lesson.id
+        for rival in index.lessons.within(sorted(own.keys()), hidden=True)
+        if rival.lesson.is_observed and rival.lesson.id != id
+        if (rival.keys(), rival.grading.fix) == (own.keys(), own.grading.fix)
+    ]
 
 
 def _parts(target: Target, catalog: Catalog) -> list[Stored]:

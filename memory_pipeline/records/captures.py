@@ -124,6 +124,8 @@ class FixApplied(Struct, frozen=True):
     time: float
     lesson: str
     worked: bool
+    was_credited: bool = False
+    """Whether this takes back a success that was counted for the same run."""
 
 
 class Settled(Struct, frozen=True):

@@ -103,17 +103,21 @@ class Standing(Struct, frozen=True, omit_defaults=True):
 
     def after(self, news: Outcome | Sighting) -> "Standing":
         if isinstance(news, Outcome):
-            return replace(self, outcomes=(*self.outcomes, news))
+            others = (outcome for outcome in self.outcomes if outcome.run != news.run)
+            return replace(self, outcomes=(*others, news))
         if news.elsewhere:
             return replace(self, passed_in=(*self.passed_in, news.elsewhere))
         sightings = sorted((*self.sightings, news), key=lambda sighting: sighting.time)
         return replace(self, sightings=tuple(sightings))
 
     def has(self, news: Outcome | Sighting) -> bool:
-        if isinstance(news, Sighting) and news.elsewhere:
+        """Whether this is counted already. A run's success may still turn out to be a failure."""
+        if isinstance(news, Outcome):
+            same = (outcome for outcome in self.outcomes if outcome.run == news.run)
+            return any(news.worked or not outcome.worked for outcome in same)
+        if news.elsewhere:
             return news.elsewhere in self.passed_in
-        known = self.outcomes if isinstance(news, Outcome) else self.sightings
-        return any(earlier.run == news.run for earlier in known)
+        return any(sighting.run == news.run for sighting in self.sightings)
 
     def is_news(self, sighting: Sighting) -> bool:
         """Whether a sighting adds a conversation to the streak of its time, or ends that streak."""
@@ -138,7 +142,9 @@ class Standing(Struct, frozen=True, omit_defaults=True):
         """In how many conversations its error was met. A success without a time stands for one."""
         conversations = {seen.conversation for seen in self.sightings if not seen.passed}
         undated = sum(outcome.worked and not outcome.time for outcome in self.outcomes)
-        return len(conversations) + undated + bool(self.lesson.runs and not self.lesson.time)
+        runs, sighted = self.lesson.runs, {seen.run for seen in self.sightings}
+        is_counted = bool(self.lesson.time and conversations) or not sighted.isdisjoint(runs)
+        return len(conversations) + undated + bool(runs and not is_counted)
 
     @property
     def streak(self) -> int:

@@ -86,6 +86,25 @@ def test_a_pipe_is_held_if_it_would_pass_the_failure_on(talk, twice):
     assert talk("three").is_about_to(f"set -o pipefail; {WRONG} | head").endswith(f"{RIGHT} | head")
 
 
+@pytest.mark.parametrize(("is_edited", "worked", "failed"), [(False, 1, 1), (True, 2, 0)])
+def test_a_fixer_has_failed_if_its_checker_then_fails_as_before(
+    talk, home, is_edited, worked, failed
+):
+    error = "Would reformat: app.py\n1 file would be reformatted"
+    for agent in (talk("one"), talk("two")):
+        agent.fails("ruff format --check", error)
+        agent.passes("ruff format")
+        settled(home)
+    if is_edited:
+        agent.edits("app.py", "a = 1", "a=1")
+    agent.passes("git diff")
+    agent.fails("ruff format --check", error)
+    settled(home)
+    [lesson], report = Memory().lessons().lessons, Memory().report()
+    assert (lesson.worked, lesson.failed) == (worked, failed)
+    assert (report.applied, report.worked, Memory().verify().ok) == (1, worked - 1, True)
+
+
 def test_holding_can_be_switched_off(talk, twice, home):
     write(home, {"poimen.toml": "hold = false"})
     assert (talk("three").is_about_to(WRONG), bool(talk("three").starts())) == ("", True)

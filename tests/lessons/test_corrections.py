@@ -2,6 +2,7 @@ import pytest
 
 from memory_pipeline.memory.lessons.advice import Attempt, wrong_forms
 from memory_pipeline.memory.lessons.reader import LessonReader
+from memory_pipeline.records.events import LessonRetired
 from tests.failures import missing
 from tests.lessons.shell import Shell
 from tests.support import write
@@ -222,3 +223,12 @@ def test_a_correction_goes_stale_when_its_wrong_form_passes_until_it_recurs(shel
         shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
         assert bool(memory.brief().text) == is_told
     assert memory.verify().ok
+
+
+def test_a_retired_correction_that_is_taught_again_is_a_correction(shell, store, corrected):
+    [lesson] = shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
+    with store.writing() as index:
+        store.commit(index, [LessonRetired(lesson.id)])
+    assert corrected("git log --one-line a") == []
+    shell.memory.teach(ONE_LINE, lesson.fix)
+    assert corrected("git log --one-line a") == ["git log --oneline a"]

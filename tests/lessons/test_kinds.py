@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from memory_pipeline.memory.lessons.synthesis import synthesize
+from memory_pipeline.memory.lessons.teaching import add_lesson
 from memory_pipeline.records import events as e
 from memory_pipeline.records.lessons import Lesson, lesson_id
 from tests.failures import missing
@@ -316,3 +317,19 @@ def test_a_stored_lesson_is_graded_from_its_evidence(
     [lesson] = memory.lessons(all=True).lessons
     assert (lesson.kind, lesson.fix, lesson.seen) == (kind, fix, 1)
     assert every_file(home / "log") == log
+
+
+def test_stored_lessons_that_give_the_same_advice_are_listed_and_forgotten_as_one(memory, store):
+    stored = [
+        Lesson(lesson_id(*runs), A, "As stored", commands=("pip install pyyaml",), runs=runs)
+        for runs in (("a", "b"), ("c", "d"))
+    ]
+    with store.writing() as index:
+        for lesson in stored:
+            add_lesson(store, index, lesson)
+    [listed] = memory.lessons().lessons
+    assert memory.brief().text.endswith("(2 conversations)")
+    memory.forget(listed.id)
+    assert memory.lookup(A) == []
+    memory.forget(listed.id, undo=True)
+    assert len(memory.lessons(all=True).lessons) == 2

@@ -104,6 +104,14 @@ def test_nothing_crosses_into_or_out_of_a_team_s_project(shell, blog, home, shar
     assert blog.lookup(ONE_LINE) == []
 
 
+def test_a_team_s_lesson_is_not_said_to_apply_elsewhere(shell, memory, home):
+    [lesson] = shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
+    Tokens(home).issue("ada", {"shop": "read"}, None)
+    assert [listed.scope for listed in memory.lessons().lessons] == ["project"]
+    with pytest.raises(InputError, match="is a team's"):
+        memory.promote(lesson.id)
+
+
 def test_a_token_gets_nothing_from_other_projects_and_its_lessons_stay(shell, store, blog):
     shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
     ada = Caller("token:1", "ada", {"*": "write"})

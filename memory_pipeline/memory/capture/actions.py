@@ -27,7 +27,8 @@ def event_of(
     if action.edits:
         edits = action.edits if _open_failures(action.actor, watch) else ()
         hunks = [hunk for edit in edits for hunk in _hunks(edit, cwd)]
-        return FilesEdited(action.actor, tuple(hunks)) if hunks else None
+        has_bearing = hunks or watch.unchecked.get(action.actor)
+        return FilesEdited(action.actor, tuple(hunks)) if has_bearing else None
     command = Command(_scrubbed(action.command), cwd, action.actor)
     run, _ = command.ran(action.exit, _scrubbed(action.output), rules, watch)
     return CommandRan(replace(run, id=action.id or run.id, time=action.time))

@@ -66,6 +66,7 @@ class Trial(Struct, frozen=True):
     run: CommandRun
     worked: bool
     changes: Changes
+    was_credited: bool = False
 
     @property
     def id(self) -> str:

@@ -72,13 +72,16 @@ class Episode(Struct):
         has_commands = any(step.role == "change" for step in others)
         return is_prompt and not (has_commands or self._edits(run, is_alone=False))
 
+    def is_fixer(self, run: CommandRun) -> bool:
+        """Whether a run is the failed checker's own fixer, as `lint:fix` is of `lint`."""
+        is_change = run.steps[-1].role == "change" != self.last.steps[-1].role
+        return is_change and run.pairing == self.last.pairing
+
     def changes_before(self, run: CommandRun) -> Changes:
         roles = ("change", "ledger") if run.program.startswith("git") else ("change",)
         commands = [step.text for step in self.steps if step.role in roles]
-        main, earlier = run.steps[-1], self.last.steps[-1]
-        is_fixer = main.role == "change" != earlier.role and run.pairing == self.last.pairing
-        if is_fixer or set(run.options) - set(self.last.options):
-            commands.append(main.text)
+        if self.is_fixer(run) or set(run.options) - set(self.last.options):
+            commands.append(run.steps[-1].text)
         edits = self._edits(run, is_alone=not commands)
         if not commands and not edits:
             # People rebuild in passing. Alone, that counts.

@@ -83,7 +83,7 @@ def count_outcome(stores: Sequence[Store], trial: Trial) -> list[FixApplied]:
                 command = run.command if project in own else ""
                 outcome = Outcome(id, trial.worked, run.id, command, run.time)
                 teaching.record_outcome(store, index, outcome)
-                return [FixApplied(run.time, id, trial.worked)]
+                return [FixApplied(run.time, id, trial.worked, trial.was_credited)]
     return []
 
 

@@ -71,8 +71,9 @@ class Trends(Struct):
                 self._count(int(time // DAY), "warnings", len(lessons))
             case c.CommandHeld(time):
                 self._count(int(time // DAY), "held")
-            case c.FixApplied(time, _, worked):
+            case c.FixApplied(time, _, worked, was_credited):
                 self._count(int(time // DAY), "worked" if worked else "failed")
+                self._count(int(time // DAY), "worked", -was_credited)
 
     def total(self, name: Count) -> int:
         return sum(counts.get(name, 0) for counts in self.days.values())

@@ -3,6 +3,7 @@
 from typing import assert_never
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Trial
 from memory_pipeline.memory.capture.episodes import Episode
@@ -40,6 +41,8 @@ class Watch(Struct):
     latest: Ending | None = None
     holds: dict[str, Offer] = {}
     """By actor, the correction that it was given in place of running its last command."""
+    unchecked: dict[str, list[Trial]] = {}
+    """By actor, the successes that rest on a fixer's pass, with nothing else done since."""
     occasions: dict[str, list[Occasion]] = {}
     """By signature, the latest conversations that met it. A lesson that comes later counts them."""
 
@@ -49,11 +52,13 @@ class Watch(Struct):
                 self.expire(run.time)
                 self._tell_others(run)
                 self._judge_hold(run)
+                self._judge_fixer(run)
                 if run.verdict != "unclear" and run.steps:
                     self._pair(run)
                 if run.verdict == "failed":
                     self._note_occasion(run)
             case c.FilesEdited(actor, edits):
+                self.unchecked.pop(actor, None)
                 for episode in self.open.values():
                     if episode.last.actor == actor:
                         episode.note_edits(edits)
@@ -108,6 +113,13 @@ class Watch(Struct):
             changes = Changes((run.command,))
             self.trials.append(Trial(offer, run, run.verdict == "passed", changes))
 
+    def _judge_fixer(self, run: CommandRun) -> None:
+        """A fixer's pass stands for its checker's, unless that checker next fails as before."""
+        roles = [step.role for step in run.steps if step.role != "look"]
+        for trial in self.unchecked.pop(run.actor, ()) if roles else ():
+            if len(roles) == 1 and run.pairing == trial.run.pairing and run.shows(trial.offer.keys):
+                self.trials.append(replace(trial, worked=False, was_credited=True))
+
     def _pair(self, run: CommandRun) -> None:
         corrected = [fixed for link in run.corrects for fixed in self._correct(run, link)]
         for pairing in (*run.covers, run.pairing):
@@ -145,7 +157,10 @@ class Watch(Struct):
                 self.open[pairing] = Episode(run, run, output_files=[run.output_file])
             return
         failure, changes = episode.failure, episode.changes_before(run)
-        self.trials += episode.judge(run, changes)
+        self.trials += (trials := episode.judge(run, changes))
+        # Without an agent's reports, nothing shows that no file was edited after the fixer.
+        if run.actor and run.verdict == "passed" and episode.is_fixer(run):
+            self.unchecked = dict([*self.unchecked.items(), (run.actor, trials)][-_MOST_OPEN:])
         episode.advance(run, changes)
         if run.verdict != "passed":
             self.open[pairing] = episode

@@ -31,6 +31,8 @@ def grade(lesson: Lesson, causes: tuple[Cause, ...]) -> Reading:
     """Return the causes that a lesson answers, and its grading."""
     work = Grading("work", lesson.fix, lesson.commands, lesson.files, lesson.diff)
     if not lesson.is_observed:
+        if lesson.correction and lesson.fix == in_words(lesson.correction):
+            return causes, replace(work, kind="correction", correction=lesson.correction)
         harm = harm_in_words(lesson.fix) if lesson.is_from_agent else ""
         kind = "technique" if lesson.diff and not lesson.commands else "remedy"
         return causes, replace(work, kind="work" if harm else kind, harm=harm)

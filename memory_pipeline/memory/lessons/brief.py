@@ -77,8 +77,8 @@ def brief(stores: Sequence[Store], checkout: str | None) -> Brief:
             break
         if len(line := next(marked([_line(entry)]))) < MAX_CHARACTERS - len(text):
             text += f"\n{line}"
-            told.append(as_listed(entry.best, checkout, stores[0].settings))
-    return Brief(text if told else "", told)
+            told.append(entry.best)
+    return Brief(text if told else "", as_listed(told, checkout, stores[0]))
 
 
 def _merged(lessons: Iterable[Known]) -> list[_Entry]:
@@ -112,7 +112,7 @@ def _line(entry: _Entry) -> str:
     fix = " ".join(known.fix.split())
     if len(fix) > _MAX_FIX:
         fix = f"{fix[:_MAX_FIX].rpartition(' ')[0]} ... (`mem show {known.id}` has the rest)"
-    if not (known.signed.grading.correction and known.signed.lesson.is_observed):
+    if not known.signed.grading.correction:
         fix = f"{_condition(known)}: {fix}"
     if others := _other_forms(entry):
         fix += f"; {' and '.join(others)} worked too"

@@ -1,6 +1,6 @@
 """List the lessons that apply in a project, and widen the reach of one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -14,7 +14,6 @@ from memory_pipeline.memory.lessons.travel import is_private
 from memory_pipeline.memory.store import Store
 from memory_pipeline.records import events as e
 from memory_pipeline.records.lessons import ADVICE, KINDS, Kind
-from memory_pipeline.settings import Settings
 from memory_pipeline.signatures import summary_of
 
 
@@ -35,14 +34,18 @@ def list_lessons(
     """List advice, the most often seen first. `everything` adds work, stale and retired lessons."""
     kinds = [parse_kind(kind)] if kind is not None else KINDS if everything else ADVICE
     found = applicable_lessons(stores, kinds)
-    listed = [as_listed(known, checkout, stores[0].settings) for known in found]
+    listed = as_listed(found, checkout, stores[0])
     for store in stores if everything else ():
-        listed += (
-            replace(as_listed(known, checkout, store.settings), retired=True)
-            for known in _retired(store, kinds)
-        )
+        retired = as_listed(_retired(store, kinds), checkout, store)
+        listed += (replace(lesson, retired=True) for lesson in retired)
     listed.sort(key=lambda lesson: (lesson.kind == "work", -lesson.seen, -lesson.confidence))
-    return LessonList([lesson for lesson in listed if everything or not lesson.stale])
+    if everything:
+        return LessonList(listed)
+    # Lessons that were stored apart may be graded into the same advice.
+    distinct: dict[tuple[str, str], ListedLesson] = {}
+    for lesson in (lesson for lesson in listed if not lesson.stale):
+        distinct.setdefault((lesson.summary, lesson.fix), lesson)
+    return LessonList(list(distinct.values()))
 
 
 def parse_kind(name: object) -> Kind:
@@ -52,14 +55,22 @@ def parse_kind(name: object) -> Kind:
     raise InputError(f"{str(name)[:40]!r} is not a kind of lesson. {suggestion(str(name), KINDS)}")
 
 
-def as_listed(known: Known, checkout: str | None, settings: Settings) -> ListedLesson:
+def as_listed(lessons: Iterable[Known], checkout: str | None, store: Store) -> list[ListedLesson]:
+    """Describe lessons as they apply in a store's project."""
+    is_shared = LessonReader.of(store).is_shared()
+    return [
+        _listed(known, checkout, _scope(known, store, is_shared=is_shared)) for known in lessons
+    ]
+
+
+def _listed(known: Known, checkout: str | None, scope: Scope) -> ListedLesson:
     signed, standing = known.signed, known.signed.standing
     return ListedLesson(
         id=known.id,
         kind=signed.grading.kind,
         summary=summary_of(signed.causes),
         fix=known.fix,
-        scope=_scope(known, settings),
+        scope=scope,
         seen=standing.seen,
         worked=standing.worked,
         failed=standing.failed,
@@ -75,6 +86,11 @@ def promote(store: Store, id: str, *, undo: bool) -> ListedLesson:
     """Make a lesson apply in all of the user's projects, or take that back."""
     if store.caller.id != owner().id:
         raise InputError("Only the owner of a home can make a lesson apply in its other projects.")
+    if not undo and store.project != GLOBAL and LessonReader.of(store).is_shared():
+        raise InputError(
+            f"Project {store.project} is a team's, so its lessons stay in it. To have this advice "
+            "everywhere, give it to `mem teach --project global`."
+        )
     with writing_lessons(store) as index:
         if not (signed := index.lessons.get(id)):
             raise UnknownIdError(f"{id} is a note, and only a lesson can be promoted.")
@@ -87,9 +103,8 @@ def promote(store: Store, id: str, *, undo: bool) -> ListedLesson:
             )
         if signed.standing.is_promoted == undo:
             store.commit(index, [e.LessonPromoted(id, not undo)])
-        return as_listed(
-            Known(store.project, index.lessons.get(id) or signed), None, store.settings
-        )
+        known = Known(store.project, index.lessons.get(id) or signed)
+    return as_listed([known], None, store)[0]
 
 
 def _retired(store: Store, kinds: Sequence[Kind]) -> list[Known]:
@@ -101,9 +116,8 @@ def _retired(store: Store, kinds: Sequence[Kind]) -> list[Known]:
         return [Known(store.project, signed) for signed in retired]
 
 
-def _scope(known: Known, settings: Settings) -> Scope:
-    stays = settings.url or is_private(known.project, settings.private_projects)
-    travels = known.signed.standing.is_promoted or (known.signed.grading.portable_fix and not stays)
-    return (
-        "global" if known.signed.is_advice and (travels or known.project == GLOBAL) else "project"
-    )
+def _scope(known: Known, store: Store, *, is_shared: bool) -> Scope:
+    signed, is_open = known.signed, not is_private(known.project, store.settings.private_projects)
+    travels = signed.standing.is_promoted or (signed.grading.portable_fix and is_open)
+    is_global = known.project == GLOBAL or (travels and not is_shared)
+    return "global" if signed.is_advice and is_global else "project"

@@ -103,6 +103,12 @@ class LessonReader:
         granted = granted_projects(self._home) if others else set()
         return [] if self.project in granted else sorted(others - granted)
 
+    def is_shared(self) -> bool:
+        """Whether the project is a team's, so that it exchanges lessons with no other."""
+        me = owner().name
+        has_others = any(index.has_other_author(me) for index in self._opened(self.project))
+        return has_others or not self._may_travel or self.project in granted_projects(self._home)
+
     def _local(self, query: Query, among: Collection[str] | None = None) -> list[Known]:
         return [
             Known(name, signed)
@@ -127,7 +133,7 @@ class LessonReader:
             if signed.is_advice and (signed.standing.is_promoted or signed.grading.portable_fix)
             if here not in signed.standing.passed_in
         ]
-        if not found or any(index.has_other_author(me) for index in self._opened(self.project)):
+        if not found or self.is_shared():
             return []
         private = private_patterns(self._home)
         return [

@@ -46,7 +46,8 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
         known = _with_same_words(index, lesson, {cause.key for cause in causes})
         if known and not by_agent and _is_overruled_by_teaching(index, known):
             # With the log's position, so that a fix that was retired again can be taught again.
-            lesson = replace(lesson, id=lesson_id(lesson.id, index.position().chain))
+            id = lesson_id(lesson.id, index.position().chain)
+            lesson = replace(lesson, id=id, correction=known.grading.correction)
             add_lesson(store, index, lesson, supersedes=known.lesson.id)
             for sighting in known.standing.sightings:
                 record_sighting(store, index, replace(sighting, lesson=lesson.id))
@@ -66,7 +67,11 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
 def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> Signed | None:
     """Return a lesson with the same causes and fix: one that is in use, or else the newest."""
     rivals = index.lessons.within(sorted(keys), hidden=True)
-    same = [rival for rival in rivals if rival.keys() == keys and rival.lesson.fix == lesson.fix]
+    same = [
+        rival
+        for rival in rivals
+        if rival.keys() == keys and lesson.fix in (rival.lesson.fix, rival.grading.fix)
+    ]
     return min(same, key=lambda rival: bool(index.catalog.hidden(rival.lesson.id)), default=None)
 
 
