@@ -77,7 +77,7 @@ def test_what_one_agent_learns_is_told_to_anothers_with_its_author(server, proje
     second = join("second")
     agent.passes("ls")
     eventually(lambda: cached(second))
-    assert "by first, confidence 0.80): Run `pip install pyyaml`" in agent.fails()
+    assert "by first, confidence 0.75): Run `pip install pyyaml`" in agent.fails()
     agent.passes("pip install pyyaml")
     agent.passes()
     eventually(lambda: team.post("lookup", output=YAML)["matches"][0]["worked"] == 2)

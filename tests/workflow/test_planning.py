@@ -80,7 +80,8 @@ def test_plan_runs_only_the_planner(shop):
 
 @pytest.mark.slow
 def test_a_failed_plan_is_tried_again_with_memorys_diagnosis(shop, memory):
-    memory.teach("The planner failed: KeyError: 'milestone_id'", "Start with A.")
+    # A person's lesson would be in the brief of the first attempt.
+    memory.teach("The planner failed: KeyError: 'milestone_id'", "Start with A.", by_agent=True)
     lost = """say failure "KeyError: 'milestone_id'" """
     shop.define({"*.planner": f"told 'Start with A.' || {lost}; {dispatch('A')}"})
     assert shop.poimen("plan", shop.file, status=1)["attempts"] == 1
