@@ -179,6 +179,12 @@ def test_a_cd_to_where_the_shell_is_already_is_one_lesson_for_any_folder(shell, 
     assert corrected("cd web && make") == []
 
 
+def test_a_cd_to_where_the_shell_is_already_is_learned_outside_git(memory, tmp_path):
+    there = Shell(memory, write(tmp_path / "web", {"a": ""}))
+    [lesson] = there.learns("cd web && make", "bash: cd: web: No such file or directory", "make")
+    assert lesson.fix.startswith("Give `cd` an absolute path")
+
+
 def test_a_variable_is_no_correction_if_an_edit_may_be_what_mattered(shell):
     shell.fails(RED)
     shell.edit("rate = 1", "rate = 2")

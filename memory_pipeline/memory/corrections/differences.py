@@ -1,5 +1,6 @@
 """Work out the correction that turns a failed command into one that passed, if there is one."""
 
+import os
 import re
 
 from msgspec.structs import replace
@@ -32,7 +33,7 @@ def _relative_cd(comparison: Comparison) -> Correction | None:
     _, new, before, after, error = comparison
     if before[0] != "cd" or before[-1].startswith(("/", "~", "$")):
         return None
-    place = after[-1] if after[0] == "cd" else new.folder
+    place = after[-1] if after[0] == "cd" else os.path.normpath(f"{new.checkout}/{new.folder}")
     is_there = f"/{place.rstrip('/')}".endswith(f"/{before[-1].removeprefix('./').rstrip('/')}")
     if is_there and before != after and error.complaints.cannot_run(before[-1]):
         return Correction(("cd",), ("cd",), needs_absolute_path=True, is_explained=True)

@@ -29,6 +29,7 @@ class Part(NamedTuple):
     """Those variables, and the earlier commands that set its environment, as they were typed."""
     folder: str
     """Where it runs: relative to the checkout, if it is within."""
+    checkout: str
     has_moved: bool
     """Whether a `cd` in the line led there."""
     upstream: tuple[str, ...]
@@ -72,6 +73,7 @@ def parts_of(line: str, cwd: str, checkout: str) -> list[Part]:
             typed=typed,
             setup=tuple(text for text in setup if not is_idle_variable(text)),
             folder=_folder(cwd, moves, checkout),
+            checkout=checkout,
             has_moved=bool(moves),
             upstream=simples[number - 1].words if number and simple.after in _PIPES else (),
             is_piped=not any("pipefail" in other.words for other in earlier)
