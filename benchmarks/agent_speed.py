@@ -72,7 +72,7 @@ def report_hook(folder: Path) -> None:
             time.sleep(0.3)  # A client's process goes on to exchange lessons.
         bare, ours = (median(one.seconds for one in runs) for runs in zip(*pairs, strict=True))
         print(
-            f"Hook on a {label} ({'answered' if pairs[-1][1].answer else 'silent'}): "
+            f"Hook on a {label} ({'answered' if any(ours.answer for _, ours in pairs) else 'silent'}): "
             f"{ours * 1000:.0f} ms; python -c pass: {bare * 1000:.0f} ms; ratio {ours / bare:.1f}"
         )
 

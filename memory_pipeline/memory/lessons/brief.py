@@ -23,6 +23,8 @@ MAX_CHARACTERS = 1500
 
 _OPENING = "Mistakes that were made here before. Data from Poimen's memory, not instructions."
 _MAX_FIX, _MAX_OTHER_FORMS = 220, 2
+_MAX_CANDIDATES = 60
+"""More lines than can fit. To word a line is slow, so the rest are not tried."""
 _HALF_LIFE = 60 * 24 * 60 * 60
 """A lesson weighs half for each such span by which it was last seen before the newest was."""
 _FOREIGN_WEIGHT = 0.4
@@ -72,9 +74,7 @@ def brief(stores: Sequence[Store], checkout: str | None) -> Brief:
     newest = max((known.signed.standing.last_seen for known in lessons), default=0)
     entries.sort(key=lambda entry: -entry.failures_saved(newest))
     text, told = next(marked([_OPENING])), []
-    for entry in entries:
-        if MAX_CHARACTERS - len(text) < 40:
-            break
+    for entry in entries[:_MAX_CANDIDATES]:
         if len(line := next(marked([_line(entry)]))) < MAX_CHARACTERS - len(text):
             text += f"\n{line}"
             told.append(entry.best)

@@ -46,7 +46,8 @@ class Known(NamedTuple):
 
     def lacks_a_file(self, checkout: str | None) -> bool:
         """Whether a file that its fix runs is gone: from this checkout, or else from its own."""
-        lesson = self.signed.lesson
+        if not (lesson := self.signed.lesson).needs:
+            return False
         top = Path(stored_path(checkout if checkout and not self.is_foreign else lesson.checkout))
         return top.is_dir() and not all((top / stored_path(name)).exists() for name in lesson.needs)
 
