@@ -71,8 +71,9 @@ def report_hook(folder: Path) -> None:
                 time.sleep(0.3)
             time.sleep(0.3)  # A client's process goes on to exchange lessons.
         bare, ours = (median(one.seconds for one in runs) for runs in zip(*pairs, strict=True))
+        has_answered = any(hook.answer for _, hook in pairs)
         print(
-            f"Hook on a {label} ({'answered' if any(ours.answer for _, ours in pairs) else 'silent'}): "
+            f"Hook on a {label} ({'answered' if has_answered else 'silent'}): "
             f"{ours * 1000:.0f} ms; python -c pass: {bare * 1000:.0f} ms; ratio {ours / bare:.1f}"
         )
 
