@@ -1,11 +1,11 @@
 # `poimen up` serves these deployments itself. To run them on a work pool instead:
 #   prefect work-pool create poimen --type process
-#   python -m memory_pipeline.launcher.deployments poimen
+#   python -m memory_pipeline.orchestration.deployments poimen
 #   prefect worker start --pool poimen
 name: poimen
 
 pull:
-  - memory_pipeline.launcher.pull.installed_project: {}
+  - memory_pipeline.orchestration.pull.installed_project: {}
 
 deployments:
   - name: ingest

@@ -23,7 +23,7 @@ from benchmarks.programs import MEM, Run, mem, run
 from benchmarks.scale import Corpus
 from benchmarks.serving import join, serving
 from memory_pipeline import Memory
-from memory_pipeline.locations import find_home
+from memory_pipeline.config.locations import find_home
 from memory_pipeline.resident.client import DONE, send_request
 from memory_pipeline.resident.inputs import STDIN
 from memory_pipeline.resident.lifecycle import find_resident, stop_resident

@@ -18,14 +18,14 @@ import msgspec
 from benchmarks.back_ends import use_embedded
 from benchmarks.scale import PROJECT, Corpus, load_embedded, seconds
 from benchmarks.serving import serving
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.captures import CommandRan, CommandRun
+from memory_pipeline.domain.lessons import Lesson
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.lessons.signing import sign_lessons
 from memory_pipeline.memory.store import Store
-from memory_pipeline.progress import batched
-from memory_pipeline.records import events as e
-from memory_pipeline.records.captures import CommandRan, CommandRun
-from memory_pipeline.records.lessons import Lesson
+from memory_pipeline.system.progress import batched
 
 REPEATS = 9
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.serving import join, serving
 from memory_pipeline import Memory, PoimenError
-from memory_pipeline.locations import project_root
+from memory_pipeline.config.locations import project_root
 
 PROJECTS = ("crowd-shop", "crowd-blog")
 

@@ -20,11 +20,11 @@ import click
 
 from benchmarks.hash_embedder import HashEmbedder
 from memory_pipeline import Memory
-from memory_pipeline.errors import UnknownIdError
+from memory_pipeline.domain.errors import UnknownIdError
+from memory_pipeline.domain.knowledge import record_id
 from memory_pipeline.log.segments import sealed_segments
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.facade import memory_over, open_store
-from memory_pipeline.records.knowledge import record_id
 
 WRITERS = 8
 

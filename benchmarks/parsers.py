@@ -18,7 +18,7 @@ from typing import NamedTuple
 import click
 from msgspec import Struct, convert
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.memory.capture.invocations import invocation
@@ -34,9 +34,9 @@ from memory_pipeline.sources.documents import File, draft_file
 from memory_pipeline.sources.kinds import READERS, Kind
 from memory_pipeline.sources.places import STDIN, named
 from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.system.yaml_files import Document
 from memory_pipeline.workflow.board import INDEX, read_board
 from memory_pipeline.workflow.reading import canonical
-from memory_pipeline.yaml_files import Document
 
 FACTOR = 8
 TOO_STEEP = 16

@@ -4,7 +4,7 @@
 register() {
     { poimen prefect work-pool inspect poimen >/dev/null 2>&1 ||
         poimen prefect work-pool create poimen --type process; } &&
-        python -m memory_pipeline.launcher.deployments poimen
+        python -m memory_pipeline.orchestration.deployments poimen
 }
 
 # A container that keeps exiting would mark the pod, and so the memory server, as not ready.

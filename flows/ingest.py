@@ -5,13 +5,13 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from memory_pipeline.launcher.environment import restore_users_environment
-from memory_pipeline.locations import GLOBAL
+from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.settings import MIN_CHUNK_SIZE
+from memory_pipeline.domain.knowledge import Level
 from memory_pipeline.memory.results import Learned
 from memory_pipeline.memory.snapshotting import workspace
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.knowledge import Level
-from memory_pipeline.settings import MIN_CHUNK_SIZE
+from memory_pipeline.orchestration.environment import restore_users_environment
 from tasks import ingest as stages
 from tasks import reports, snapshots
 from tasks.store import flow_store

@@ -3,7 +3,7 @@ from functools import partial
 from prefect import flow
 from prefect.client.schemas.objects import State
 
-from memory_pipeline.launcher.handover import HELD
+from memory_pipeline.orchestration.handover import HELD
 from memory_pipeline.workflow.phases import run_phase
 from memory_pipeline.workflow.status import status_of
 from tasks import reports

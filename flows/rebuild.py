@@ -1,9 +1,9 @@
 from prefect import flow
 
-from memory_pipeline.launcher.environment import restore_users_environment
-from memory_pipeline.locations import GLOBAL
+from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.memory.rebuild import ParityError, accept_loss, rebuilding, with_loss
 from memory_pipeline.memory.results import Rebuilt
+from memory_pipeline.orchestration.environment import restore_users_environment
 from tasks import rebuild as stages
 from tasks import reports, snapshots
 from tasks.store import flow_store

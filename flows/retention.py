@@ -3,8 +3,8 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from memory_pipeline.launcher.environment import restore_users_environment
-from memory_pipeline.locations import all_projects, find_home, find_project
+from memory_pipeline.config.locations import all_projects, find_home, find_project
+from memory_pipeline.orchestration.environment import restore_users_environment
 from memory_pipeline.workflow.retention import DAYS
 from tasks import reports
 from tasks import retention as stages

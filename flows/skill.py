@@ -5,10 +5,10 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.launcher.environment import restore_users_environment
-from memory_pipeline.launcher.handover import HELD_SKILL
-from memory_pipeline.locations import GLOBAL, find_home, find_project
+from memory_pipeline.config.locations import GLOBAL, find_home, find_project
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.orchestration.environment import restore_users_environment
+from memory_pipeline.orchestration.handover import HELD_SKILL
 from memory_pipeline.skills.library import Library
 from memory_pipeline.workflow.alone import warnings_of
 from memory_pipeline.workflow.requests import Request, admit

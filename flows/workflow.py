@@ -7,10 +7,10 @@ from prefect.client.schemas.objects import State
 from pydantic import Field
 
 from flows.phase import phase as run_phase
-from memory_pipeline.errors import InputError
-from memory_pipeline.launcher.environment import restore_users_environment
-from memory_pipeline.launcher.handover import HELD, holding
-from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.orchestration.environment import restore_users_environment
+from memory_pipeline.orchestration.handover import HELD, holding
 from memory_pipeline.workflow.conducting import conduct
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.owning import MOST_PARALLEL, Order, resuming, starting

@@ -5,8 +5,7 @@ import os
 TYPE_CHECKING = False  # `typing` would take as long to import as the rest of a hook.
 if TYPE_CHECKING:
     from memory_pipeline.agents.providers import ModelProvider
-    from memory_pipeline.embedding import Embedder
-    from memory_pipeline.errors import (
+    from memory_pipeline.domain.errors import (
         AccessError,
         CheckFailedError,
         InputError,
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
         ServiceError,
         StoreError,
     )
+    from memory_pipeline.embedding import Embedder
     from memory_pipeline.index import Index
     from memory_pipeline.log import BlobStore, EventLog
     from memory_pipeline.memory.facade import Memory

@@ -10,8 +10,8 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.tally import Reading
 from memory_pipeline.memory.vault import write_vault
 from memory_pipeline.memory.vectors import embed_pending
-from memory_pipeline.records.text import stored_path
 from memory_pipeline.snapshots.handoff import hand_off, take_over
+from memory_pipeline.system.text import stored_path
 from tasks.stage import stage
 
 

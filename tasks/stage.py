@@ -11,8 +11,8 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
-from memory_pipeline import progress
-from memory_pipeline.errors import StoreError, disk_faults
+from memory_pipeline.domain.errors import StoreError, disk_faults
+from memory_pipeline.system import progress
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+from memory_pipeline.config.locations import find_home
+from memory_pipeline.config.settings import load_settings
 from memory_pipeline.embedding.dask import DaskEmbedder
-from memory_pipeline.locations import find_home
 from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.store import Store
-from memory_pipeline.settings import load_settings
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from prefect.exceptions import CancelledRun, MissingContextError
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed
 
-from memory_pipeline.launcher.handover import UnfinishedError, title_of
-from memory_pipeline.progress import repeating
+from memory_pipeline.orchestration.handover import UnfinishedError, title_of
 from memory_pipeline.skills.stages import APPROVED
+from memory_pipeline.system.progress import repeating
 from memory_pipeline.workflow import history, narration
 from memory_pipeline.workflow.alone import run_alone
 from memory_pipeline.workflow.controls import mark_cancelled

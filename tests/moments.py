@@ -4,7 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from memory_pipeline.errors import PoimenError
+from memory_pipeline.domain.errors import PoimenError
 
 THREADS = 40
 

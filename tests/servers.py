@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from memory_pipeline.config.settings import Settings
 from memory_pipeline.index.servers.connecting import servers_of
 from memory_pipeline.index.servers.replica import Original, Replica
-from memory_pipeline.settings import Settings
 from scripts.scratch import scratch
 
 

@@ -10,8 +10,8 @@ import pytest
 
 import memory_pipeline
 from memory_pipeline.cli.stories import stop_a_mistake
+from memory_pipeline.config.settings import Settings
 from memory_pipeline.server.app import ROUTES
-from memory_pipeline.settings import Settings
 from memory_pipeline.workflow.board import read_board
 from memory_pipeline.workflow.starter import copy_sample
 from tests.support import BIN, ROOT, closed_port, run, write

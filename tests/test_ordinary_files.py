@@ -7,11 +7,11 @@ from typing import NamedTuple
 import pytest
 
 from memory_pipeline import InputError, signature
-from memory_pipeline.locations import find_home, server_url
+from memory_pipeline.config.locations import find_home, server_url
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.config.settings import load_settings
 from memory_pipeline.memory.lessons.own_rules import read_rules
-from memory_pipeline.projects.registry import ProjectRegistry
 from memory_pipeline.prompts.registry import Registry, json_object, read_source
-from memory_pipeline.settings import load_settings
 from memory_pipeline.skills.files import parse_skill
 from memory_pipeline.skills.importing import import_paths
 from memory_pipeline.skills.library import Library
@@ -20,7 +20,7 @@ from memory_pipeline.sources.documents import File, content_of, draft_file
 from memory_pipeline.sources.kinds import kinds_of
 from memory_pipeline.sources.places import locate
 from memory_pipeline.sources.readers import UnreadableError
-from memory_pipeline.user_files import read_text
+from memory_pipeline.system.user_files import read_text
 from memory_pipeline.workflow.board import read_board
 from memory_pipeline.workflow.reading import read_definition
 from tests.support import mem, write

@@ -1,8 +1,8 @@
 import pytest
 
 from memory_pipeline import InputError, Memory
-from memory_pipeline.locations import find_project
-from memory_pipeline.settings import load_settings
+from memory_pipeline.config.locations import find_project
+from memory_pipeline.config.settings import load_settings
 from tests.support import git, repository, write
 
 

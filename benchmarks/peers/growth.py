@@ -21,10 +21,10 @@ from benchmarks.failure_speed import ERROR, TRACEBACK
 from benchmarks.peers.bench import Bench, Figure
 from benchmarks.scale import PROJECT, Corpus, seconds
 from memory_pipeline import Memory
+from memory_pipeline.domain.knowledge import sha256
 from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.vectors import embed_pending
-from memory_pipeline.progress import batched
-from memory_pipeline.records.knowledge import sha256
+from memory_pipeline.system.progress import batched
 
 SIZES = (100, 10_000, 25_000, 100_000)
 """The first shows what any size costs, such as imports. From the third, `add` scans no vectors."""

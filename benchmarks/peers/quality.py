@@ -8,7 +8,7 @@ from benchmarks.peers.bench import Bench, Figure
 from benchmarks.peers.systems import CHROMA, MEM0, POIMEN, System
 from benchmarks.sets import DEPTH, RetrievalSet
 from memory_pipeline import Memory
-from memory_pipeline.settings import Settings
+from memory_pipeline.config.settings import Settings
 
 RERANKED_SET = "locomo"
 

@@ -14,8 +14,8 @@ from benchmarks.peers.drivers import Notes
 from benchmarks.peers.drivers.poimen import PROJECT
 from benchmarks.peers.systems import CHROMA, MEM0, POIMEN, System
 from benchmarks.serving import serving
+from memory_pipeline.config.settings import Settings
 from memory_pipeline.embedding import Embedder
-from memory_pipeline.settings import Settings
 
 T = TypeVar("T")
 

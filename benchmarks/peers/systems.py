@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from benchmarks.peers.drivers import Notes
 from benchmarks.peers.model_files import PLACERS
+from memory_pipeline.domain.knowledge import sha256
 from memory_pipeline.embedding.onnx import REVISION
-from memory_pipeline.records.knowledge import sha256
 
 POIMEN, MEM0, CHROMA, FIXCACHE = "Poimen", "mem0", "Chroma", "fixcache"
 CHECKOUT = Path(__file__).parents[2]

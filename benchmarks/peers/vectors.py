@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from memory_pipeline.domain.knowledge import sha256
 from memory_pipeline.embedding.onnx import REVISION, OnnxEmbedder
-from memory_pipeline.progress import batched
-from memory_pipeline.records.knowledge import sha256
+from memory_pipeline.system.progress import batched
 
 
 class KeptEmbedder(OnnxEmbedder):

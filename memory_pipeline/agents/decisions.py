@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.agents.replies import Reply
-from memory_pipeline.records.calls import Decision, Dispatch, Outcome
-from memory_pipeline.records.text import valid
+from memory_pipeline.domain.calls import Decision, Dispatch, Outcome
+from memory_pipeline.system.text import valid
 
 _OPENING = re.compile(r"""\{\s*["'}]""")
 _ATTEMPTED = re.compile(r"""(?:["']outcome["']|\{\s*outcome)\s*:""")

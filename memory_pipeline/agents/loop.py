@@ -15,8 +15,8 @@ from memory_pipeline.agents.replies import Reply, ToolUse, read_reply
 from memory_pipeline.agents.tools import Result, Toolbox
 from memory_pipeline.agents.tools.definitions import REPORT
 from memory_pipeline.agents.transcript import Transcript
+from memory_pipeline.domain.calls import CallAnswered, CallIntended, Decision
 from memory_pipeline.prompts.request import Block, Request, result_block, text_block
-from memory_pipeline.records.calls import CallAnswered, CallIntended, Decision
 
 Heartbeat = Callable[[str], object]
 """Is told the name of each tool that has been run."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from memory_pipeline.errors import PoimenError, first_line
+from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.memory.capture.watcher import Watcher
 from memory_pipeline.memory.facade import memory_over
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match

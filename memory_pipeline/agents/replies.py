@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from memory_pipeline.agents.errors import AgentError
+from memory_pipeline.domain.calls import Usage
 from memory_pipeline.prompts.request import Block
-from memory_pipeline.records.calls import Usage
 
 
 class ToolUse(Struct, frozen=True):

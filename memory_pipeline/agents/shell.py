@@ -10,13 +10,13 @@ from typing import IO, NamedTuple
 from memory_pipeline.agents.recall import Recall
 from memory_pipeline.agents.sandbox import Sandbox
 from memory_pipeline.agents.sandbox.environment import scrubbed
-from memory_pipeline.commands import MARK, Deadline, run_until
-from memory_pipeline.errors import disk_faults
+from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.wording import advice, marked
 from memory_pipeline.redaction.environment import known_secrets
 from memory_pipeline.redaction.streams import masked_sink
 from memory_pipeline.signatures.condensing import Condenser
+from memory_pipeline.system.commands import MARK, Deadline, run_until
 
 Keep = Callable[[str, IO[bytes]], str]
 """Stores a blob of some kind, and gives its reference."""

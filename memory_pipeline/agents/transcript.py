@@ -12,10 +12,7 @@ from typing import IO, Any
 import msgspec
 
 from memory_pipeline.agents.budget import Budget
-from memory_pipeline.commands import Deadline, Stopped
-from memory_pipeline.log import BlobStore
-from memory_pipeline.prompts.request import Request
-from memory_pipeline.records.calls import (
+from memory_pipeline.domain.calls import (
     AgentEnded,
     AgentStarted,
     CallAnswered,
@@ -25,7 +22,10 @@ from memory_pipeline.records.calls import (
     CallStopped,
     Decision,
 )
-from memory_pipeline.records.text import valid
+from memory_pipeline.log import BlobStore
+from memory_pipeline.prompts.request import Request
+from memory_pipeline.system.commands import Deadline, Stopped
+from memory_pipeline.system.text import valid
 
 Recorded = CallIntended | CallAnswered | CallFailed
 """The last word on a call. An intent alone means that the call was interrupted."""

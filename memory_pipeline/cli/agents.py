@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from memory_pipeline import progress
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import plain
-from memory_pipeline.errors import InputError
+from memory_pipeline.config.locations import find_home, server_url
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations import installing
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.integrations.installing import Installed
 from memory_pipeline.integrations.setup import AgentChange, is_installed_for_user, uninstall_all
-from memory_pipeline.locations import find_home, server_url
 from memory_pipeline.redaction.scanner import compile_rules
+from memory_pipeline.system import progress
 
 _NAMES = click.Choice(list(AGENTS), case_sensitive=False)
 _user = click.option("--user", is_flag=True, help="For all your projects, rather than this one.")

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.errors import suggestion
+from memory_pipeline.domain.errors import suggestion
 
 
 class LazyGroup(click.Group):

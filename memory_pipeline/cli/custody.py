@@ -10,13 +10,13 @@ from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.given import read_given
 from memory_pipeline.cli.output import count, plain
-from memory_pipeline.errors import InputError
-from memory_pipeline.locations import GLOBAL, find_project
+from memory_pipeline.config.locations import GLOBAL, find_project
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.moving.archive import Archive
-from memory_pipeline.memory.moving.files import given_archive
-from memory_pipeline.memory.purging.secret import SHORTEST
+from memory_pipeline.memory.purge.secret import SHORTEST
 from memory_pipeline.memory.results import Exported, Imported, Purged
+from memory_pipeline.memory.transfer.archive import Archive
+from memory_pipeline.memory.transfer.files import given_archive
 
 _MOST_LISTED = 20
 _MAX_SECRET_BYTES = 1 << 20

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain, styled
-from memory_pipeline.errors import (
+from memory_pipeline.config.locations import find_home, hook_folder, hook_log
+from memory_pipeline.domain.errors import (
     CheckFailedError,
     InputError,
     PoimenError,
@@ -20,8 +21,6 @@ from memory_pipeline.errors import (
     first_line,
 )
 from memory_pipeline.integrations.installations import Installation, installations
-from memory_pipeline.launcher.address import named_server, up_server
-from memory_pipeline.locations import find_home, hook_folder, hook_log
 from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.facade import memory_over, open_stores
 from memory_pipeline.memory.health import check_log, probe_services
@@ -30,6 +29,7 @@ from memory_pipeline.memory.project_check import require_stored
 from memory_pipeline.memory.splits import split_warnings
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import require_same_model
+from memory_pipeline.orchestration.address import named_server, up_server
 
 _RECENT_SECONDS, _STUCK_SECONDS = 24 * 60 * 60, 120
 _SERVERS = {"postgres": "PostgreSQL", "opensearch": "OpenSearch"}
@@ -153,7 +153,7 @@ def _servers(store: Store) -> Iterator[Check]:
 def _prefect(home: Path) -> Check:
     if not (server := named_server(home) or up_server(home)):
         return Check("services", True, "Prefect is not needed, and `poimen up` is not running")
-    from memory_pipeline.launcher.flows import connect
+    from memory_pipeline.orchestration.flows import connect
 
     try:
         connect(home, server)

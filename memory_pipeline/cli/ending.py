@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from memory_pipeline.cli import output
-from memory_pipeline.errors import PoimenError, first_line
+from memory_pipeline.domain.errors import PoimenError, first_line
 
 _PIPE_CLOSED = 128 + signal.SIGPIPE
 

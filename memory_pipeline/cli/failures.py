@@ -8,11 +8,11 @@ from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.given import given_output
 from memory_pipeline.cli.output import plain, styled
-from memory_pipeline.errors import CheckFailedError
+from memory_pipeline.domain.errors import CheckFailedError
+from memory_pipeline.domain.rules import Rule
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.wording import advice, marked
-from memory_pipeline.records.rules import Rule
 from memory_pipeline.signatures import Signature, nothing_to_sign
 
 tool_option = click.option("--tool", help="What printed it. Default: told from the output.")

@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.errors import InputError, ServiceError
-from memory_pipeline.launcher.address import Server, own_server, running_api
-from memory_pipeline.locations import find_home, server_url
+from memory_pipeline.config.locations import find_home, server_url
+from memory_pipeline.domain.errors import InputError, ServiceError
 from memory_pipeline.memory.results import Learned, Rebuilt
+from memory_pipeline.orchestration.address import Server, own_server, running_api
 
 flow_option = click.option(
     "--flow/--no-flow",
@@ -38,7 +38,7 @@ def require_own_home() -> None:
 
 def prefect_server(*, asked: bool = True) -> AbstractContextManager[str]:
     """Unless a flow was asked for, it goes to `poimen up`, whatever `PREFECT_API_URL` says."""
-    from memory_pipeline.launcher.flows import connected
+    from memory_pipeline.orchestration.flows import connected
 
     require_own_home()
     if not asked:
@@ -62,8 +62,8 @@ def run_ingest(
     code: bool = False,
     force: bool = False,
 ) -> Learned:
-    from memory_pipeline.launcher.flows import run_flow
     from memory_pipeline.memory.roots import name_roots
+    from memory_pipeline.orchestration.flows import run_flow
     from memory_pipeline.sources.places import is_url
 
     roots = [root for _, root in name_roots(paths, level, chunk_size)]
@@ -75,8 +75,8 @@ def run_ingest(
 
 
 def run_rebuild(project: str, *, dry_run: bool = False, verify_parity: bool = False) -> Rebuilt:
-    from memory_pipeline.launcher.flows import run_flow
     from memory_pipeline.memory.rebuild import ParityError
+    from memory_pipeline.orchestration.flows import run_flow
 
     try:
         report: Rebuilt = run_flow(

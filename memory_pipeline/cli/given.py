@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import IO, Any
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_PIPED_BYTES = 256 << 20
@@ -60,7 +60,7 @@ def given_output(file: str | None, *, patient: bool = True) -> Iterator[IO[bytes
 
 def read_given(file: str, limit: int = MAX_TEXT_BYTES) -> str:
     """Return the text of a file, or of stdin for `-`."""
-    from memory_pipeline.records.text import decode
+    from memory_pipeline.system.text import decode
 
     try:
         return decode(read_given_bytes(file, limit))

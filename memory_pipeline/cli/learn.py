@@ -12,8 +12,8 @@ import click
 from memory_pipeline.cli import flows, output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain, styled
-from memory_pipeline.errors import InputError, ServiceError
-from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.domain.errors import InputError, ServiceError
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.results import Learned, Preview
 

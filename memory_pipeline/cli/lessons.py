@@ -8,9 +8,9 @@ import click
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain, styled
+from memory_pipeline.domain.lessons import KINDS
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import ListedLesson, Report
-from memory_pipeline.records.lessons import KINDS
 
 _NO_REPEAT = "\nNo mistake has repeated in watched commands. Mined ones are in `mem lessons`."
 

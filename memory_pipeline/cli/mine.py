@@ -8,7 +8,7 @@ from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.lessons import describe_lessons
 from memory_pipeline.cli.output import count, plain
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.histories import miner
 from memory_pipeline.integrations.histories.miner import Mined
 

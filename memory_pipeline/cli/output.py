@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO, TypeVar
 
-from memory_pipeline import progress
+from memory_pipeline.system import progress
 
 T = TypeVar("T")
 
@@ -74,14 +74,14 @@ def columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
 
 def location(source: str, lines: tuple[int, int]) -> str:
     """Return `source:first-last`. A correction names its file, in which it has no lines."""
-    from memory_pipeline.records.knowledge import CORRECTION
+    from memory_pipeline.domain.knowledge import CORRECTION
 
     has_lines = source and not source.startswith(CORRECTION)
     return f"{source}:{lines[0]}-{lines[1]}" if has_lines else source
 
 
 def nothing_found(project: str, known: Iterable[str], verdict: str = "Nothing found") -> str:
-    from memory_pipeline.locations import GLOBAL
+    from memory_pipeline.config.locations import GLOBAL
 
     others = [name for name in known if name not in (project, GLOBAL)]
     searched = project if project == GLOBAL else f"{project} or {GLOBAL}"

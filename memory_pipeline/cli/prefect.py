@@ -9,10 +9,10 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
-from memory_pipeline.errors import ServiceError
-from memory_pipeline.launcher.address import named_server, own_server, up_server, when_stopped
-from memory_pipeline.launcher.environment import client_environment
-from memory_pipeline.locations import find_home
+from memory_pipeline.config.locations import find_home
+from memory_pipeline.domain.errors import ServiceError
+from memory_pipeline.orchestration.address import named_server, own_server, up_server, when_stopped
+from memory_pipeline.orchestration.environment import client_environment
 
 
 @command(example="poimen prefect deployment ls")

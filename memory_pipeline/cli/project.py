@@ -7,13 +7,18 @@ import click
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import plain
-from memory_pipeline.errors import InputError
-from memory_pipeline.git import enclosing_repository
-from memory_pipeline.locations import find_home, find_project, known_projects, working_directory
-from memory_pipeline.projects.checkouts import on_disk
-from memory_pipeline.projects.names import parse_project
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.records.text import clean
+from memory_pipeline.config.locations import (
+    find_home,
+    find_project,
+    known_projects,
+    working_directory,
+)
+from memory_pipeline.config.projects.checkouts import on_disk
+from memory_pipeline.config.projects.names import parse_project
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.text import clean
 
 
 @command(example="mem project acme-shop")

@@ -10,8 +10,9 @@ import msgspec
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain
-from memory_pipeline.errors import suggestion
-from memory_pipeline.locations import find_home
+from memory_pipeline.config.locations import find_home
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import suggestion
 from memory_pipeline.prompts.registry import (
     ROLES,
     Registry,
@@ -21,7 +22,6 @@ from memory_pipeline.prompts.registry import (
     role_named,
 )
 from memory_pipeline.prompts.request import as_text
-from memory_pipeline.settings import load_settings
 
 prompt = click.Group(
     "prompt",

@@ -8,7 +8,7 @@ import click
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import SearchCommand, command, given_text
 from memory_pipeline.cli.output import count, plain, styled
-from memory_pipeline.locations import find_home, find_project, server_url
+from memory_pipeline.config.locations import find_home, find_project, server_url
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.hits import Hit
 

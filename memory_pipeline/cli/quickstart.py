@@ -12,8 +12,8 @@ import click
 from memory_pipeline.cli import flows, learn, output, query, stories, upkeep
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import styled
-from memory_pipeline.errors import CheckFailedError, InputError
-from memory_pipeline.locations import project_root
+from memory_pipeline.config.locations import project_root
+from memory_pipeline.domain.errors import CheckFailedError, InputError
 from memory_pipeline.memory.facade import Memory, open_store
 
 _STARTER_QUESTION = "my server says the address is already in use after a restart"

@@ -10,7 +10,7 @@ import click
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import TextCommand, command, given_text
 from memory_pipeline.cli.output import count, plain, styled
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.results import Added, AuthorForgotten, Forgotten, Shown, ShownLesson
 

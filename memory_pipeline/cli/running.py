@@ -12,10 +12,10 @@ from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.flows import abandon, point_to_ui
 from memory_pipeline.cli.run_table import describe, following
-from memory_pipeline.errors import ServiceError
-from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.redaction import redact
-from memory_pipeline.settings import load_settings
 from memory_pipeline.workflow import starter
 from memory_pipeline.workflow.conducting import conduct
 from memory_pipeline.workflow.engine import Engine
@@ -148,7 +148,7 @@ def _conduct(engine: Engine, as_flow: bool) -> None:
     if not as_flow:
         with following(engine.run):
             return conduct(engine)
-    from memory_pipeline.launcher.handover import run_as_flow
+    from memory_pipeline.orchestration.handover import run_as_flow
 
     with prefect_for(engine.run, f"poimen resume {engine.run.name}"), following(engine.run):
         return run_as_flow(engine)
@@ -156,7 +156,7 @@ def _conduct(engine: Engine, as_flow: bool) -> None:
 
 @contextmanager
 def prefect_for(run: Run, remedy: str) -> Iterator[None]:
-    from memory_pipeline.launcher.flows import connected
+    from memory_pipeline.orchestration.flows import connected
 
     def lost(_: ServiceError) -> None:
         abandon(ServiceError(f"The Prefect server stopped. Nothing is lost: run `{remedy}`."))

@@ -11,7 +11,7 @@ from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import columns, count, plain
 from memory_pipeline.cli.run_table import describe
-from memory_pipeline.locations import all_projects, find_home, find_project
+from memory_pipeline.config.locations import all_projects, find_home, find_project
 from memory_pipeline.log import Entry
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import APPROVED

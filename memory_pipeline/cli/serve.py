@@ -8,8 +8,8 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
-from memory_pipeline.locations import find_home
-from memory_pipeline.settings import load_settings
+from memory_pipeline.config.locations import find_home
+from memory_pipeline.config.settings import load_settings
 
 
 @command(example="mem serve --host 0.0.0.0 --port 8080")

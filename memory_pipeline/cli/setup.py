@@ -11,7 +11,8 @@ from memory_pipeline.cli.agents import as_a_client, prepare_hooks, refusals_stat
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.mine import describe_counts, describe_top, warn_of_problems
 from memory_pipeline.cli.output import count, plain, styled
-from memory_pipeline.errors import InputError
+from memory_pipeline.config.locations import find_home, named_project, server_url
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.integrations.histories.miner import Mined, mine
 from memory_pipeline.integrations.setup import (
@@ -21,7 +22,6 @@ from memory_pipeline.integrations.setup import (
     install_all,
     present_agents,
 )
-from memory_pipeline.locations import find_home, named_project, server_url
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import Brief
 

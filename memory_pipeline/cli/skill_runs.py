@@ -12,10 +12,10 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import columns, plain
 from memory_pipeline.cli.running import flow_option, prefect_for
 from memory_pipeline.cli.runs import EXAMPLE, run_argument
-from memory_pipeline.errors import InputError, UnknownIdError
-from memory_pipeline.git import enclosing_repository
-from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.domain.errors import InputError, UnknownIdError
 from memory_pipeline.skills.library import Library
+from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.workflow import alone, invocations, narration, requests
 from memory_pipeline.workflow.controls import mark_cancelled
 from memory_pipeline.workflow.events import Event
@@ -156,7 +156,7 @@ def _run_here(run: Run, as_flow: bool) -> None:
         output.warn(alone.warnings_of(run))
         try:
             if as_flow:
-                from memory_pipeline.launcher.handover import run_skill_as_flow
+                from memory_pipeline.orchestration.handover import run_skill_as_flow
 
                 with prefect_for(run, "poimen skills resume"):
                     run_skill_as_flow(run)

@@ -7,22 +7,22 @@ from pathlib import Path
 
 import click
 
-from memory_pipeline.access import owner
 from memory_pipeline.cli import output, skill_runs
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import columns, count, plain
-from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.git import enclosing_repository
-from memory_pipeline.locations import find_home, find_project
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.settings import load_settings
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.access import owner
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills import importing, listing
 from memory_pipeline.skills.files import as_file, parse_skill
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.pinning import effective
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.skills.stages import TRIGGERS
-from memory_pipeline.user_files import read_text
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.user_files import read_text
 
 skills = click.Group(
     "skills",

@@ -2,8 +2,8 @@
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
+from memory_pipeline.config.locations import find_home
 from memory_pipeline.integrations.hook import followups
-from memory_pipeline.locations import find_home
 from memory_pipeline.resident.lifecycle import stop_resident
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from memory_pipeline.cli.output import plain, styled
-from memory_pipeline.errors import CheckFailedError
-from memory_pipeline.locations import project_root
+from memory_pipeline.config.locations import project_root
+from memory_pipeline.domain.errors import CheckFailedError
 from memory_pipeline.signatures.cleaning import OWN_MARK
 
 _NEXT_COMMAND = "pytest tests/test_orders.py -x"

@@ -7,14 +7,14 @@ import click
 import msgspec
 from click.core import ParameterSource
 
-from memory_pipeline.access import SCOPES, Scope, owner
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
-from memory_pipeline.errors import InputError
-from memory_pipeline.locations import find_home, find_project
-from memory_pipeline.records.text import clean
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.domain.access import SCOPES, Scope, owner
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.server.identity import author_name, parse_grant, widest
 from memory_pipeline.server.tokens import StoredToken, Tokens
+from memory_pipeline.system.text import clean
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 

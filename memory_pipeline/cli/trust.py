@@ -6,8 +6,8 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
-from memory_pipeline.locations import find_home
-from memory_pipeline.settings import load_settings
+from memory_pipeline.config.locations import find_home
+from memory_pipeline.config.settings import load_settings
 from memory_pipeline.workflow.owning import FILE, Order, repository_of
 from memory_pipeline.workflow.reading import read_definition
 from memory_pipeline.workflow.trust import Trust

@@ -12,12 +12,12 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
-from memory_pipeline.errors import disk_faults
-from memory_pipeline.files import make_private
-from memory_pipeline.launcher.address import HOST, Server
-from memory_pipeline.locations import GLOBAL, find_home, find_project
-from memory_pipeline.settings import load_settings
-from memory_pipeline.user_files import folded, read_toml
+from memory_pipeline.config.locations import GLOBAL, find_home, find_project
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import disk_faults
+from memory_pipeline.orchestration.address import HOST, Server
+from memory_pipeline.system.files import make_private
+from memory_pipeline.system.user_files import folded, read_toml
 
 _LOG_BYTES = 10 << 20
 
@@ -32,8 +32,8 @@ def up(port: int | None, project: str | None) -> None:
     Meanwhile `mem learn FOLDER` and `mem rebuild` run as flows, and every project is reindexed
     nightly. This is the start of a node, so its `node.start` Skills are launched.
     """
-    from memory_pipeline.launcher.flows import deployments
-    from memory_pipeline.launcher.up import require_not_up, serve
+    from memory_pipeline.orchestration.flows import deployments
+    from memory_pipeline.orchestration.up import require_not_up, serve
     from memory_pipeline.server.running import listen, serving
     from memory_pipeline.workflow.requests import start_node
 

@@ -7,8 +7,8 @@ import click
 from memory_pipeline.cli import flows, output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain
-from memory_pipeline.errors import CheckFailedError
-from memory_pipeline.locations import find_home
+from memory_pipeline.config.locations import find_home
+from memory_pipeline.domain.errors import CheckFailedError
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.project_check import require_stored
 from memory_pipeline.memory.results import Rebuilt, Status, Vault, Verified

@@ -14,8 +14,8 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.failures import describe_matches
 from memory_pipeline.cli.given import given_output
 from memory_pipeline.cli.output import count, plain
-from memory_pipeline.errors import PoimenError, first_line
-from memory_pipeline.locations import find_home, hook_folder
+from memory_pipeline.config.locations import find_home, hook_folder
+from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.facade import Memory, open_stores
 from memory_pipeline.memory.lessons.results import Captured, Match, Resolved
@@ -95,8 +95,8 @@ def resolve(fix: str | None, project: str | None) -> None:
 
 
 def _relayed(words: tuple[str, ...]) -> tuple[int, str]:
-    from memory_pipeline.relay import relay
     from memory_pipeline.signatures.condensing import Condenser
+    from memory_pipeline.system.relay import relay
 
     heard = Condenser()
     env = users_environment()

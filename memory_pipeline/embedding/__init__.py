@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from memory_pipeline.settings import DEFAULT_MODEL, Settings
+from memory_pipeline.config.settings import DEFAULT_MODEL, Settings
 
 if TYPE_CHECKING:
     import numpy as np

@@ -16,10 +16,10 @@ from uuid import uuid4
 import numpy as np
 from numpy.typing import NDArray
 
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import InputError, PoimenError, ServiceError, first_line
 from memory_pipeline.embedding import Embedder, open_embedder
-from memory_pipeline.errors import InputError, PoimenError, ServiceError, first_line
-from memory_pipeline.progress import batched
-from memory_pipeline.settings import Settings
+from memory_pipeline.system.progress import batched
 
 if TYPE_CHECKING:
     from distributed import Client, Future

@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from memory_pipeline.config.settings import DEFAULT_MODEL
 from memory_pipeline.embedding.loading import Lazy, require_hub, route_hub
-from memory_pipeline.settings import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     import numpy as np

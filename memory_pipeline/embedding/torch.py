@@ -8,8 +8,8 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.embedding.loading import Lazy, require_hub, route_hub
-from memory_pipeline.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np

@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
-from memory_pipeline.errors import ServiceError
+from memory_pipeline.domain.errors import ServiceError
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from memory_pipeline.domain.fold import Record
+    from memory_pipeline.domain.knowledge import Document, Hidden, Level, Occurrence, Root
+    from memory_pipeline.domain.lessons import Kind, Reading, Signed, Standing
+    from memory_pipeline.domain.rules import Rule
     from memory_pipeline.log import Entry, Position
-    from memory_pipeline.records.fold import Record
-    from memory_pipeline.records.knowledge import Document, Hidden, Level, Occurrence, Root
-    from memory_pipeline.records.lessons import Kind, Reading, Signed, Standing
-    from memory_pipeline.records.rules import Rule
 
 Vectors = Mapping[str, bytes]
 """Little-endian float32 vectors, by the SHA-256 of the passage that was embedded."""

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from zlib import crc32
 
-from memory_pipeline.files import private_opener
+from memory_pipeline.system.files import private_opener
 
 _FILE = "triggers"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from memory_pipeline.errors import PoimenError, first_line
+from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.integrations.agents.adapter import Agent, Obstacle
 from memory_pipeline.integrations.hook.last_fired import last_fired

@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.git import enclosing_repository
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.integrations.agents.adapter import Agent, Server
 from memory_pipeline.integrations.settings_files import SettingsFile
-from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.system.git import enclosing_repository
 
 _TRIES = 5
 

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.files import private_opener
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations import json_edits, toml_edits
+from memory_pipeline.system.files import private_opener
 
 _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 

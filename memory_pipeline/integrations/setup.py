@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from memory_pipeline.errors import InputError, first_line
+from memory_pipeline.domain.errors import InputError, first_line
 from memory_pipeline.integrations import installing
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.integrations.histories.formats import files_in, usual_places

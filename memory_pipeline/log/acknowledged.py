@@ -10,8 +10,8 @@ from binascii import crc32
 from contextlib import suppress
 from pathlib import Path
 
-from memory_pipeline.files import private_opener
 from memory_pipeline.log.line import START, Position
+from memory_pipeline.system.files import private_opener
 
 ACKNOWLEDGED = "acknowledged"
 

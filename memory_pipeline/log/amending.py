@@ -4,9 +4,9 @@ import gzip
 from collections.abc import Iterable
 from io import BytesIO
 
-from memory_pipeline.files import write_whole
 from memory_pipeline.log.line import Entry, decode, encode
 from memory_pipeline.log.stream import FileLog
+from memory_pipeline.system.files import write_whole
 
 
 def amend(log: FileLog, entries: Iterable[Entry]) -> None:

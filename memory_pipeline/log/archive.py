@@ -8,11 +8,11 @@ from io import BytesIO
 from itertools import chain, takewhile
 from pathlib import Path
 
-from memory_pipeline.errors import StoreError
-from memory_pipeline.files import sync, write_whole
+from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.log import segments
 from memory_pipeline.log.line import BadLineError, Entry, decode, encode
 from memory_pipeline.log.stream import FileLog, timestamp
+from memory_pipeline.system.files import sync, write_whole
 
 _PATTERN = "*-*.jsonl.gz"
 

@@ -7,7 +7,7 @@ from io import BytesIO
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
-from memory_pipeline.errors import StoreError
+from memory_pipeline.domain.errors import StoreError
 
 
 def blob_files(folder: Path) -> list[Path]:

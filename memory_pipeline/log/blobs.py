@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import IO, cast
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
-from memory_pipeline.errors import InputError, StoreError, disk_faults
-from memory_pipeline.files import locked, replacing
+from memory_pipeline.domain.errors import InputError, StoreError, disk_faults
+from memory_pipeline.system.files import locked, replacing
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 

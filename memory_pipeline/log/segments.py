@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from memory_pipeline.errors import StoreError
+from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.log.acknowledged import ACKNOWLEDGED, last_acknowledged
 from memory_pipeline.log.line import (
     START,

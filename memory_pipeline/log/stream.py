@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from memory_pipeline.errors import StoreError
-from memory_pipeline.files import ReentrantLock, flush, private_opener, sync, sync_name, write_whole
+from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.log import segments
 from memory_pipeline.log.acknowledged import ACKNOWLEDGED, last_acknowledged, note_acknowledged
 from memory_pipeline.log.line import (
@@ -19,6 +18,14 @@ from memory_pipeline.log.line import (
     encode,
     new_entry,
     placed,
+)
+from memory_pipeline.system.files import (
+    ReentrantLock,
+    flush,
+    private_opener,
+    sync,
+    sync_name,
+    write_whole,
 )
 
 SEGMENT_BYTES = 8 << 20

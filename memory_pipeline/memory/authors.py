@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.errors import InputError, suggestion
+from memory_pipeline.domain.knowledge import Document
+from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.index import Catalog
 from memory_pipeline.log import Entry
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
 from memory_pipeline.memory.results import AuthorForgotten
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import Document
-from memory_pipeline.records.lessons import LESSON, SUMMARY
 
 
 class Authorship:

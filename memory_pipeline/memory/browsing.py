@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from memory_pipeline.domain.knowledge import Level
+from memory_pipeline.domain.lessons import LESSON, Kind
 from memory_pipeline.index import Filter
 from memory_pipeline.index.paging import Cursor, Listing
 from memory_pipeline.index.sqlite.browsing import Browser
@@ -13,8 +15,6 @@ from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.signing import reading_lessons
 from memory_pipeline.memory.snippets import snippet
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.knowledge import Level
-from memory_pipeline.records.lessons import LESSON, Kind
 
 
 class ListedRecord(NamedTuple):

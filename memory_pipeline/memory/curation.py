@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from memory_pipeline.errors import InputError, UnknownIdError, disk_faults, several_ids
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.errors import InputError, UnknownIdError, disk_faults, several_ids
+from memory_pipeline.domain.knowledge import ID_LENGTH, KEPT_OUT, Document, Occurrence, sha256
 from memory_pipeline.index import Catalog, Index, Stored
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.signing import answering_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
-from memory_pipeline.memory.purging.tombstones import purged_parts
+from memory_pipeline.memory.purge.tombstones import purged_parts
 from memory_pipeline.memory.results import (
     Forgotten,
     HistoryEntry,
@@ -20,8 +22,6 @@ from memory_pipeline.memory.results import (
     ShownOccurrence,
 )
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import ID_LENGTH, KEPT_OUT, Document, Occurrence, sha256
 from memory_pipeline.signatures import signature_of
 
 _ID = re.compile(r"[0-9a-f]{4,64}")

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import cache
 
-from memory_pipeline.errors import AccessError
-from memory_pipeline.locations import GLOBAL, find_home, find_project, named_project
+from memory_pipeline.config.locations import GLOBAL, find_home, find_project, named_project
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.domain.errors import AccessError
+from memory_pipeline.domain.knowledge import Root
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.records.knowledge import Root
 from memory_pipeline.sources.places import Place, is_within, locate_all
 
 

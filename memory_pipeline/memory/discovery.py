@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from memory_pipeline.domain.knowledge import Root, file_key
+from memory_pipeline.domain.versions import History
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.file_keys import with_known_keys
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.roots import present_roots
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import require_same_model
-from memory_pipeline.records.knowledge import Root, file_key
-from memory_pipeline.records.versions import History
 from memory_pipeline.redaction import redact
 from memory_pipeline.sources.documents import File
 from memory_pipeline.sources.kinds import NOTE_SUFFIXES, Kind

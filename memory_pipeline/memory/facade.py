@@ -8,27 +8,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
-from memory_pipeline.embedding import Embedder, open_embedder
-from memory_pipeline.errors import DiskError, InputError, StoreError
-from memory_pipeline.locations import (
+from memory_pipeline.config.locations import (
     GLOBAL,
     find_home,
     find_project,
     named_project,
     server_url,
 )
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import DiskError, InputError, StoreError
+from memory_pipeline.embedding import Embedder, open_embedder
 from memory_pipeline.memory.lessons.results import DEFAULT_BUDGET
 from memory_pipeline.memory.store import Store
-from memory_pipeline.settings import load_settings
 
 if TYPE_CHECKING:
+    from memory_pipeline.domain.knowledge import Root
+    from memory_pipeline.domain.rules import Rule
     from memory_pipeline.memory import results
     from memory_pipeline.memory.hits import Hits
     from memory_pipeline.memory.lessons import results as answers
     from memory_pipeline.memory.lessons.lookup import Found
     from memory_pipeline.memory.queries import Fusion, Mode, Query
-    from memory_pipeline.records.knowledge import Root
-    from memory_pipeline.records.rules import Rule
     from memory_pipeline.signatures import Output, Signature
     from memory_pipeline.sources.notes import Note
 
@@ -53,13 +53,13 @@ def open_stores(
     settings = load_settings(folder)
     own = find_project(project, home=folder)
     if settings.url and named_project(project) is None:
-        from memory_pipeline.memory.client.project_names import agree_on_names
+        from memory_pipeline.remote.project_names import agree_on_names
 
         agree_on_names(folder, settings, own)
         own = find_project(home=folder)
     names = dict.fromkeys([own, GLOBAL])
     if settings.url:
-        from memory_pipeline.memory.client.cache import Cache
+        from memory_pipeline.remote.cache import Cache
 
         return [Cache(folder, name, settings) for name in names]
     embedder = embedder or open_embedder(settings)
@@ -334,14 +334,14 @@ class Memory:
 
     def export(self, file: PathLike) -> results.Exported:
         """Write the whole project to one archive."""
-        from memory_pipeline.memory.moving.files import new_archive
+        from memory_pipeline.memory.transfer.files import new_archive
 
         with new_archive(listed_paths([file])[0]) as (path, opened):
             return self._export(opened, str(path))
 
     def import_(self, file: PathLike) -> results.Imported:
         """Merge an archive into this project. To do so again adds nothing."""
-        from memory_pipeline.memory.moving.files import given_archive
+        from memory_pipeline.memory.transfer.files import given_archive
 
         with given_archive(listed_paths([file])[0]) as opened:
             return self._import(opened)
@@ -402,17 +402,17 @@ class Memory:
         return search(self._readable, query)
 
     def _purge(self, ids: list[str], matching: str | None, dry_run: bool) -> results.Purged:
-        from memory_pipeline.memory.purging.purge import purge
+        from memory_pipeline.memory.purge.purge import purge
 
         return purge(self._readable, ids, matching, dry_run=dry_run)
 
     def _export(self, file: BinaryIO, name: str) -> results.Exported:
-        from memory_pipeline.memory.moving.exporting import export
+        from memory_pipeline.memory.transfer.exporting import export
 
         return export(self._store, file, name)
 
     def _import(self, file: BinaryIO) -> results.Imported:
-        from memory_pipeline.memory.moving.importing import import_archive
+        from memory_pipeline.memory.transfer.importing import import_archive
 
         return import_archive(self._store, file)
 
@@ -440,7 +440,7 @@ def _checkout(cwd: PathLike | None) -> str:
 
 
 def _remote() -> type[Memory]:
-    from memory_pipeline.memory.client.remote import RemoteMemory
+    from memory_pipeline.remote.remote import RemoteMemory
 
     return RemoteMemory
 

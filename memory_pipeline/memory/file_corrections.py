@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.knowledge import CORRECTION, ID_LENGTH, Document
 from memory_pipeline.index.sql.catalog import SqlCatalog
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import CORRECTION, ID_LENGTH, Document
 
 
 def settle_corrections(

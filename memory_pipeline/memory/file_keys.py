@@ -9,10 +9,10 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from memory_pipeline.git import Repository, enclosing_repository
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.records.knowledge import Root
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.domain.knowledge import Root
 from memory_pipeline.sources.places import Place, locate
+from memory_pipeline.system.git import Repository, enclosing_repository
 
 
 def with_known_keys(

@@ -5,24 +5,30 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
-from memory_pipeline.errors import DiskError, PoimenError, ServiceError, StoreError, disk_faults
+from memory_pipeline.config.locations import hook_log
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import (
+    DiskError,
+    PoimenError,
+    ServiceError,
+    StoreError,
+    disk_faults,
+)
+from memory_pipeline.domain.knowledge import LEVELS
 from memory_pipeline.index import Filter, Index, NoWordSearchError
-from memory_pipeline.locations import hook_log
 from memory_pipeline.log import START
 from memory_pipeline.log.blob_files import blob_files, read_blobs
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.parity import check_drift
-from memory_pipeline.memory.purging.purge import finish_purges
-from memory_pipeline.memory.purging.tombstones import unaudited, unerased
+from memory_pipeline.memory.purge.purge import finish_purges
+from memory_pipeline.memory.purge.tombstones import unaudited, unerased
 from memory_pipeline.memory.results import Status, Verified
 from memory_pipeline.memory.roots import missing_roots
 from memory_pipeline.memory.splits import split_warnings
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.streams import SKILLS, blob_folders, imported_files, run_names, stream
 from memory_pipeline.memory.vectors import require_same_model, still_pending
-from memory_pipeline.records.knowledge import LEVELS
-from memory_pipeline.settings import Settings
 
 
 def verify(stores: Sequence[Store]) -> Verified:

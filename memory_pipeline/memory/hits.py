@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from memory_pipeline.records.knowledge import Level
+from memory_pipeline.domain.knowledge import Level
 
 
 @dataclass(frozen=True)

@@ -7,27 +7,27 @@ from itertools import product
 
 from msgspec import structs
 
-from memory_pipeline import progress
-from memory_pipeline.errors import InputError, ModelUnavailableError
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.errors import InputError, ModelUnavailableError
+from memory_pipeline.domain.knowledge import ENTRY, Document, Root, file_key, sha256
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.discovery import Survey, problem
 from memory_pipeline.memory.file_corrections import settle_corrections
-from memory_pipeline.memory.purging.drafts import draft_filter, masked_roots
-from memory_pipeline.memory.purging.tombstones import less_purged
+from memory_pipeline.memory.purge.drafts import draft_filter, masked_roots
+from memory_pipeline.memory.purge.tombstones import less_purged
 from memory_pipeline.memory.results import FileProblem, Learned, PlannedChunk, Preview
 from memory_pipeline.memory.roots import missing_roots, root_events
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.tally import End, Reading, Tally
 from memory_pipeline.memory.vectors import embed_pending
 from memory_pipeline.memory.version_guard import VersionGuard
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import ENTRY, Document, Root, file_key, sha256
 from memory_pipeline.sources.chunks import Limits, estimate_tokens
 from memory_pipeline.sources.content import Content
 from memory_pipeline.sources.documents import Draft, File, content_of, draft_file
 from memory_pipeline.sources.kinds import Kind
 from memory_pipeline.sources.places import Place, is_within
 from memory_pipeline.sources.readers import Flaw, UnreadableError
+from memory_pipeline.system import progress
 
 SNAPSHOT_FROM = 64
 """A write of this many new records ends with a snapshot, so that its vectors outlive the index."""

@@ -3,23 +3,23 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from memory_pipeline import progress
-from memory_pipeline.errors import InputError, UnknownIdError
+from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.errors import InputError, UnknownIdError
+from memory_pipeline.domain.knowledge import ID_LENGTH, KEPT_OUT
 from memory_pipeline.index import Catalog
-from memory_pipeline.locations import GLOBAL
 from memory_pipeline.memory.curation import resolve
 from memory_pipeline.memory.ingest import SNAPSHOT_FROM, chunk_limits, new_events
-from memory_pipeline.memory.purging.drafts import draft_filter
+from memory_pipeline.memory.purge.drafts import draft_filter
 from memory_pipeline.memory.results import Added
 from memory_pipeline.memory.similar import near_duplicates
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending, require_same_model
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import ID_LENGTH, KEPT_OUT
 from memory_pipeline.redaction import masking
 from memory_pipeline.redaction.environment import known_secrets
 from memory_pipeline.sources.documents import Draft, draft_note
 from memory_pipeline.sources.notes import Note, parse_note
+from memory_pipeline.system import progress
 
 
 def parse_notes(items: Iterable[Mapping[str, object]]) -> list[Note]:

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from memory_pipeline.errors import StoreError
+from memory_pipeline.domain.errors import StoreError
+from memory_pipeline.domain.events import decode_event
+from memory_pipeline.domain.fold import Knowledge, Record, fold
+from memory_pipeline.domain.knowledge import passage, sha256
 from memory_pipeline.index import Index
 from memory_pipeline.index.terms import passage_terms
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.memory.lessons.signing import read_lesson, rules_of
 from memory_pipeline.memory.results import Parity
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.events import decode_event
-from memory_pipeline.records.fold import Knowledge, Record, fold
-from memory_pipeline.records.knowledge import passage, sha256
 from memory_pipeline.signatures import VERSION
 
 if TYPE_CHECKING:

@@ -2,14 +2,7 @@
 
 from contextlib import closing
 
-from memory_pipeline.errors import (
-    AccessError,
-    AuthenticationError,
-    InputError,
-    PoimenError,
-    suggestion,
-)
-from memory_pipeline.locations import (
+from memory_pipeline.config.locations import (
     GLOBAL,
     all_projects,
     cache_folders,
@@ -17,9 +10,16 @@ from memory_pipeline.locations import (
     named_project,
     server_url,
 )
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.domain.errors import (
+    AccessError,
+    AuthenticationError,
+    InputError,
+    PoimenError,
+    suggestion,
+)
 from memory_pipeline.memory.facade import Memory, open_store
 from memory_pipeline.memory.store import Store
-from memory_pipeline.projects.registry import ProjectRegistry
 
 
 def require_stored(given: str | None, memory: Memory) -> None:

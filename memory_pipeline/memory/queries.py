@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.domain.errors import InputError, suggestion
+from memory_pipeline.domain.knowledge import parse_floor, parse_level, parse_tags
 from memory_pipeline.index import Filter
-from memory_pipeline.records.knowledge import parse_floor, parse_level, parse_tags
-from memory_pipeline.records.text import clean
+from memory_pipeline.system.text import clean
 
 Mode = Literal["hybrid", "semantic", "lexical"]
 Fusion = Literal["score", "rrf"]

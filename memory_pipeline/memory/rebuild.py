@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from memory_pipeline import progress
-from memory_pipeline.errors import (
+from memory_pipeline.domain.errors import (
     CheckFailedError,
     InputError,
     ModelUnavailableError,
@@ -15,10 +14,11 @@ from memory_pipeline.errors import (
     StoreError,
     disk_faults,
 )
+from memory_pipeline.domain.events import Purged, encode_event
 from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.signing import sign_lessons
 from memory_pipeline.memory.parity import check_drift, check_parity
-from memory_pipeline.memory.purging.tombstones import unaudited
+from memory_pipeline.memory.purge.tombstones import unaudited
 from memory_pipeline.memory.results import Parity, Rebuilt
 from memory_pipeline.memory.snapshotting import (
     live_vectors,
@@ -30,8 +30,8 @@ from memory_pipeline.memory.snapshotting import (
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.streams import LEARN
 from memory_pipeline.memory.vectors import embed_pending, without_model
-from memory_pipeline.records.events import Purged, encode_event
 from memory_pipeline.snapshots.snapshot import Snapshot
+from memory_pipeline.system import progress
 
 
 class ParityError(CheckFailedError):

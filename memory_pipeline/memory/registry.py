@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from memory_pipeline.domain.knowledge import ENTRY, Document
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.lessons.results import ContextItem
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.knowledge import ENTRY, Document
-from memory_pipeline.records.text import clean
+from memory_pipeline.system.text import clean
 
 
 def skills_for(stores: Sequence[Store], tool: str) -> Iterator[ContextItem]:

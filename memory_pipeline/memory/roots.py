@@ -5,17 +5,17 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.config.locations import find_home
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.config.settings import MIN_CHUNK_SIZE
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.knowledge import Root, parse_level
 from memory_pipeline.index import Catalog
-from memory_pipeline.locations import find_home
 from memory_pipeline.memory.results import FileProblem
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import Root, parse_level
-from memory_pipeline.records.text import stored_path
 from memory_pipeline.redaction import redact
-from memory_pipeline.settings import MIN_CHUNK_SIZE
 from memory_pipeline.sources.places import Place, is_url, locate_all, named
+from memory_pipeline.system.text import stored_path
 
 Paths = Sequence[str | os.PathLike[str]]
 

@@ -8,7 +8,9 @@ from functools import cache
 from itertools import groupby, islice
 from typing import TYPE_CHECKING
 
-from memory_pipeline.errors import DiskError, ModelUnavailableError, disk_faults
+from memory_pipeline.domain.errors import DiskError, ModelUnavailableError, disk_faults
+from memory_pipeline.domain.knowledge import passage
+from memory_pipeline.domain.lessons import LESSON
 from memory_pipeline.index import Index, NoWordSearchError
 from memory_pipeline.index.terms import query_terms
 from memory_pipeline.memory.candidates import Candidate, Candidates
@@ -24,8 +26,6 @@ from memory_pipeline.memory.vectors import (
     still_pending,
     without_model,
 )
-from memory_pipeline.records.knowledge import passage
-from memory_pipeline.records.lessons import LESSON
 
 if TYPE_CHECKING:
     import numpy as np

@@ -6,11 +6,11 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from memory_pipeline.domain.knowledge import ID_LENGTH, passage, sha256
+from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.index import Catalog, Filter, Index, Passage
 from memory_pipeline.index.terms import passage_terms
 from memory_pipeline.memory.results import Similar
-from memory_pipeline.records.knowledge import ID_LENGTH, passage, sha256
-from memory_pipeline.records.lessons import LESSON, SUMMARY
 from memory_pipeline.sources.documents import Draft
 
 _NEAR = 0.8

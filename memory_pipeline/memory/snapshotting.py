@@ -8,16 +8,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from memory_pipeline import progress
-from memory_pipeline.errors import ModelUnavailableError, StoreError, disk_faults
-from memory_pipeline.files import locked, make_private
+from memory_pipeline.domain.errors import ModelUnavailableError, StoreError, disk_faults
+from memory_pipeline.domain.events import decode_event
+from memory_pipeline.domain.fold import Knowledge
+from memory_pipeline.domain.knowledge import passage, sha256
 from memory_pipeline.log import Entry
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import batch_size, compute
-from memory_pipeline.records.events import decode_event
-from memory_pipeline.records.fold import Knowledge
-from memory_pipeline.records.knowledge import passage, sha256
 from memory_pipeline.snapshots.snapshot import Manifest, Snapshot, sound
+from memory_pipeline.system import progress
+from memory_pipeline.system.files import locked, make_private
 
 
 @contextmanager

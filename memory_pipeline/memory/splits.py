@@ -9,20 +9,20 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
-from memory_pipeline.errors import disk_faults
-from memory_pipeline.git import enclosing_repository
+from memory_pipeline.config.projects.model import Split
+from memory_pipeline.config.projects.names import usual_name
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.errors import disk_faults
+from memory_pipeline.domain.fold import fold
+from memory_pipeline.domain.knowledge import Document, Root
+from memory_pipeline.domain.lessons import LESSON, SUMMARY, Lesson
 from memory_pipeline.log import Entry
 from memory_pipeline.log.stream import timestamp
-from memory_pipeline.memory.moving.importing import merge_knowledge
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
-from memory_pipeline.projects.model import Split
-from memory_pipeline.projects.names import usual_name
-from memory_pipeline.records import events as e
-from memory_pipeline.records.fold import fold
-from memory_pipeline.records.knowledge import Document, Root
-from memory_pipeline.records.lessons import LESSON, SUMMARY, Lesson
-from memory_pipeline.records.text import clean, stored_path
+from memory_pipeline.memory.transfer.importing import merge_knowledge
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.text import clean, stored_path
 
 
 def inherit(store: Store, split: Split) -> None:

@@ -10,21 +10,27 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from memory_pipeline.access import Caller, owner
+from memory_pipeline.config.locations import known_projects
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller, owner
+from memory_pipeline.domain.errors import (
+    DiskError,
+    ServiceError,
+    StoreError,
+    disk_faults,
+    first_line,
+)
+from memory_pipeline.domain.events import Event, encode_event
 from memory_pipeline.embedding import Embedder
-from memory_pipeline.errors import DiskError, ServiceError, StoreError, disk_faults, first_line
 from memory_pipeline.index import Index
 from memory_pipeline.index.sqlite.folder import IndexFolder, index_in_memory
 from memory_pipeline.index.sqlite.index import SqliteIndex
-from memory_pipeline.locations import known_projects
 from memory_pipeline.log import START
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.log.stream import FileLog
-from memory_pipeline.progress import batched
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.records.events import Event, encode_event
-from memory_pipeline.records.text import stored_path
-from memory_pipeline.settings import Settings
+from memory_pipeline.system.progress import batched
+from memory_pipeline.system.text import stored_path
 
 if TYPE_CHECKING:
     from memory_pipeline.index.servers.replica import Replica

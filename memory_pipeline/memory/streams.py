@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 
-from memory_pipeline.errors import StoreError
-from memory_pipeline.locations import stream_folders
+from memory_pipeline.config.locations import stream_folders
+from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.text import stored_path
+from memory_pipeline.system.text import stored_path
 
 LEARN, CAPTURE, SKILLS = "learn", "capture", "skills"
 RUN_KINDS = "runs", "plans", "skill-runs"

@@ -2,21 +2,21 @@
 
 from msgspec.structs import replace
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.knowledge import ENTRY, NOTE, Root
+from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.memory import ingest
 from memory_pipeline.memory.discovery import survey_of
 from memory_pipeline.memory.protocol.files import Learn, Name, SentRoot, Unlearn
 from memory_pipeline.memory.results import Learned
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.knowledge import ENTRY, NOTE, Root
-from memory_pipeline.records.lessons import LESSON, SUMMARY
-from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import redact
 from memory_pipeline.sources.content import Content
 from memory_pipeline.sources.kinds import Kind
 from memory_pipeline.sources.places import Place
 from memory_pipeline.sources.readers import UnreadableError
 from memory_pipeline.sources.sighting import Sighting
+from memory_pipeline.system.text import clean
 
 
 def learn(store: Store, request: Learn) -> Learned:

@@ -9,14 +9,8 @@ from typing import NamedTuple
 
 import yaml
 
-from memory_pipeline.errors import UnknownIdError, disk_faults
-from memory_pipeline.files import locked, write_whole
-from memory_pipeline.index import Catalog
-from memory_pipeline.index.paging import Cursor, Listing
-from memory_pipeline.index.sqlite.browsing import Browser
-from memory_pipeline.memory.results import Vault, VaultFile
-from memory_pipeline.memory.store import Store
-from memory_pipeline.records.knowledge import (
+from memory_pipeline.domain.errors import UnknownIdError, disk_faults
+from memory_pipeline.domain.knowledge import (
     ENTRY,
     REGISTRY_SCHEME,
     TITLE_SEPARATOR,
@@ -24,9 +18,15 @@ from memory_pipeline.records.knowledge import (
     Document,
     sha256,
 )
-from memory_pipeline.records.lessons import LESSON, SUMMARY
-from memory_pipeline.records.text import clean, stored_path
+from memory_pipeline.domain.lessons import LESSON, SUMMARY
+from memory_pipeline.index import Catalog
+from memory_pipeline.index.paging import Cursor, Listing
+from memory_pipeline.index.sqlite.browsing import Browser
+from memory_pipeline.memory.results import Vault, VaultFile
+from memory_pipeline.memory.store import Store
 from memory_pipeline.sources.places import is_within
+from memory_pipeline.system.files import locked, write_whole
+from memory_pipeline.system.text import clean, stored_path
 
 _OPENING = "---\ngenerated_by: poimen\n"
 _LONGEST_PATH, _LONGEST_TITLE = 600, 100

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from memory_pipeline import progress
+from memory_pipeline.domain.errors import ModelUnavailableError, StoreError
 from memory_pipeline.embedding import Embedder
-from memory_pipeline.errors import ModelUnavailableError, StoreError
 from memory_pipeline.index import Index
+from memory_pipeline.system import progress
 
 if TYPE_CHECKING:
     from memory_pipeline.memory.store import Store

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from memory_pipeline.git import enclosing_repository
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.knowledge import ENTRY, Root, file_key
+from memory_pipeline.domain.versions import History, Version, file_id
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.discovery import Survey
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.tally import Reading
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import ENTRY, Root, file_key
-from memory_pipeline.records.text import stored_path
-from memory_pipeline.records.versions import History, Version, file_id
 from memory_pipeline.sources.places import is_within
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.text import stored_path
 
 _MOST_NAMED = 5
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.prompts.renderer import Source, render
 from memory_pipeline.prompts.request import (
     ERROR,
@@ -14,7 +14,7 @@ from memory_pipeline.prompts.request import (
     argument_fault,
     checked_schema,
 )
-from memory_pipeline.records.text import valid
+from memory_pipeline.system.text import valid
 
 _WORD = r"""[^\s<>&{}#"\\\x00-\x1f\x7f-\x9f\ufeff]+"""
 _PLAIN = re.compile(rf"{_WORD}( {_WORD})*")

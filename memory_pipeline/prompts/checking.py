@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 
-from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.prompts.lint import Lint
 from memory_pipeline.prompts.registry import RAW, ROLES, Registry
 from memory_pipeline.prompts.request import Request, as_text

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from memory_pipeline.errors import suggestion
+from memory_pipeline.domain.errors import suggestion
 from memory_pipeline.prompts.renderer import no_such_variable
 
 Scope = Mapping[str, Any]

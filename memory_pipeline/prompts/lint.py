@@ -8,7 +8,7 @@ from functools import cache
 from html.parser import HTMLParser
 from typing import Any, NamedTuple
 
-from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.prompts.expressions import UNKNOWN, Scope, faults_of, value_of
 from memory_pipeline.prompts.registry import json_object
 from memory_pipeline.prompts.renderer import Source

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from memory_pipeline.errors import InputError, first_line
+from memory_pipeline.domain.errors import InputError, first_line
 from memory_pipeline.prompts.renderer import Source, no_such_variable
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.locations import project_root
+from memory_pipeline.config.locations import project_root
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.prompts.renderer import Source, render
 from memory_pipeline.prompts.request import Request
-from memory_pipeline.records.text import valid
-from memory_pipeline.settings import Settings
-from memory_pipeline.user_files import read_text
+from memory_pipeline.system.text import valid
+from memory_pipeline.system.user_files import read_text
 
 ROLES = {
     "planner": "Chooses which ready steps of a board to start",

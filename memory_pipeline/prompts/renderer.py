@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.prompts.request import Request, from_poml
 from memory_pipeline.prompts.resident import RESIDENT
 from memory_pipeline.prompts.shield import Shield

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.records.text import valid
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.system.text import valid
 
 _BLANKS = [
     *range(0x20),

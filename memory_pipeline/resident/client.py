@@ -10,7 +10,7 @@ import marshal
 import os
 import sys
 
-from memory_pipeline.home import default_home
+from memory_pipeline.config.home import default_home
 from memory_pipeline.resident.inputs import STDIN, Inputs
 from memory_pipeline.resident.record import Record, read_record, this_installation
 

@@ -14,10 +14,10 @@ from typing import BinaryIO
 
 import psutil
 
-from memory_pipeline.errors import PoimenError
-from memory_pipeline.files import make_private, private_opener
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.resident.record import FILE_NAME, Record, read_record, this_installation
-from memory_pipeline.settings import load_settings
+from memory_pipeline.system.files import make_private, private_opener
 
 _MODULE = "memory_pipeline.cli.resident"
 _STOP_SECONDS = 3

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse
 from starlette.routing import Mount, Route
 
-from memory_pipeline.errors import PoimenError
+from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.server import resource_metadata, routes, skill_routes
 from memory_pipeline.server.console.app import console
 from memory_pipeline.server.console.rendering import ROOT, url

@@ -9,9 +9,9 @@ from io import BytesIO
 
 import msgspec
 
-from memory_pipeline.memory.moving.archive import Archive
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.streams import SKILLS, stream
+from memory_pipeline.memory.transfer.archive import Archive
 from memory_pipeline.skills.token_marks import Reach, TokenMarks
 
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from memory_pipeline.access import Caller
-from memory_pipeline.errors import AuthenticationError
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.errors import AuthenticationError
 from memory_pipeline.server.oidc import OidcTokens
 from memory_pipeline.server.tokens import PREFIX, Tokens
-from memory_pipeline.settings import Settings
 
 _MAX_LENGTH = 1 << 16
 

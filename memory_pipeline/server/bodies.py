@@ -9,7 +9,7 @@ import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 
-from memory_pipeline.errors import InputError, TooLargeError, suggestion
+from memory_pipeline.domain.errors import InputError, TooLargeError, suggestion
 from memory_pipeline.memory.protocol import Request
 from memory_pipeline.redaction import redact
 

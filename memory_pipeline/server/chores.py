@@ -9,13 +9,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from memory_pipeline.access import Caller
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.errors import PoimenError, RateLimitError, ServiceError
 from memory_pipeline.embedding import open_embedder
-from memory_pipeline.errors import PoimenError, RateLimitError, ServiceError
 from memory_pipeline.memory.facade import Memory, memory_over
 from memory_pipeline.memory.store import Store
 from memory_pipeline.server.host import Visit
-from memory_pipeline.settings import Settings
 
 T = TypeVar("T")
 

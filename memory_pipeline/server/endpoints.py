@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from memory_pipeline.access import Caller, Scope
+from memory_pipeline.domain.access import Caller, Scope
 from memory_pipeline.memory.protocol import Request
 from memory_pipeline.server import bodies
 from memory_pipeline.server.host import Host, Visit

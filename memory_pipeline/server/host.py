@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memory_pipeline.access import Caller, Scope
+from memory_pipeline.config.locations import GLOBAL, find_project
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller, Scope
+from memory_pipeline.domain.errors import ModelUnavailableError, disk_faults
 from memory_pipeline.embedding import open_embedder
-from memory_pipeline.errors import ModelUnavailableError, disk_faults
-from memory_pipeline.locations import GLOBAL, find_project
 from memory_pipeline.memory.facade import Memory, memory_over
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact_deeply
@@ -18,7 +19,6 @@ from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.idempotency import IdempotencyKeys
 from memory_pipeline.server.limits import Kind, Limits
 from memory_pipeline.server.sessions import Sessions
-from memory_pipeline.settings import Settings
 
 
 class Visit(NamedTuple):

@@ -14,10 +14,10 @@ from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
-from memory_pipeline.access import Caller
-from memory_pipeline.errors import ConflictError, InputError, disk_faults
-from memory_pipeline.files import private_opener, sync
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.errors import ConflictError, InputError, disk_faults
 from memory_pipeline.server.state import StateFolder
+from memory_pipeline.system.files import private_opener, sync
 
 LIFETIME = 24 * 3600
 MAX_KEY = 255

@@ -3,9 +3,9 @@
 import unicodedata
 from collections.abc import Iterable
 
-from memory_pipeline.access import EVERY_PROJECT, SCOPES, Scope
-from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.locations import find_project
+from memory_pipeline.config.locations import find_project
+from memory_pipeline.domain.access import EVERY_PROJECT, SCOPES, Scope
+from memory_pipeline.domain.errors import InputError, suggestion
 
 MAX_NAME = 100
 

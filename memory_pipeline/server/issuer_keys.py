@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from jwt import PyJWK, PyJWTError
 
-from memory_pipeline.errors import ServiceError
-from memory_pipeline.issuer import SAFE_URL, TIMEOUT, ask, is_safe
+from memory_pipeline.domain.errors import ServiceError
+from memory_pipeline.system.http.issuer import SAFE_URL, TIMEOUT, ask, is_safe
 
 FRESH = 60.0
 """For this many seconds, keys are believed without asking again."""

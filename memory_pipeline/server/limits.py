@@ -10,9 +10,9 @@ from limits import RateLimitItemPerHour
 from limits.storage import MemoryStorage
 from limits.strategies import MovingWindowRateLimiter, RateLimiter, SlidingWindowCounterRateLimiter
 
-from memory_pipeline.access import Caller
-from memory_pipeline.errors import RateLimitError
-from memory_pipeline.settings import Settings
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.errors import RateLimitError
 
 Kind = Literal["ingest", "query", "context", "lookup", "lessons", "upkeep", "console"]
 

@@ -11,10 +11,10 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from memory_pipeline.access import EVERY_PROJECT, Caller
-from memory_pipeline.errors import InputError, PoimenError
+from memory_pipeline.config.locations import GLOBAL, find_project
+from memory_pipeline.domain.access import EVERY_PROJECT, Caller
+from memory_pipeline.domain.errors import InputError, PoimenError
 from memory_pipeline.integrations.mcp import tools
-from memory_pipeline.locations import GLOBAL, find_project
 from memory_pipeline.server.endpoints import authenticate
 from memory_pipeline.server.host import Host
 from memory_pipeline.server.origins import require_own_origin

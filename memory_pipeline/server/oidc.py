@@ -7,13 +7,13 @@ from typing import Any
 
 import jwt
 
-from memory_pipeline.access import Caller
-from memory_pipeline.errors import AuthenticationError, InputError
-from memory_pipeline.issuer import SAFE_URL, is_safe
-from memory_pipeline.records.text import word_set
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.errors import AuthenticationError, InputError
 from memory_pipeline.server.identity import Grant, author_name, parse_grant, widest
 from memory_pipeline.server.issuer_keys import IssuerKeys
-from memory_pipeline.settings import Settings
+from memory_pipeline.system.http.issuer import SAFE_URL, is_safe
+from memory_pipeline.system.text import word_set
 
 GROUP_PREFIX = "poimen:"
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
-from memory_pipeline.errors import AccessError
+from memory_pipeline.domain.errors import AccessError
 
 _SCHEMES = {"http": ":80", "https": ":443"}
 _AUTHORITY = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?", re.ASCII | re.IGNORECASE)

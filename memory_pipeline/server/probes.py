@@ -8,10 +8,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from memory_pipeline.errors import ServiceError
-from memory_pipeline.launcher.address import home_id
+from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.health import probe_services
+from memory_pipeline.orchestration.address import home_id
 from memory_pipeline.server.endpoints import authenticate
 from memory_pipeline.server.host import Host
 from memory_pipeline.server.observing import Metrics

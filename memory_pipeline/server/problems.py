@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from memory_pipeline.errors import AuthenticationError, RateLimitError
+from memory_pipeline.domain.errors import AuthenticationError, RateLimitError
 from memory_pipeline.memory.protocol import PROBLEM, PROBLEMS, Problem
 from memory_pipeline.redaction import redact
 from memory_pipeline.server.resource_metadata import challenge

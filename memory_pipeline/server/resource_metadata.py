@@ -6,9 +6,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from memory_pipeline.config.settings import Settings
 from memory_pipeline.server.host import Host
 from memory_pipeline.server.origins import public_origin
-from memory_pipeline.settings import Settings
 
 _WELL_KNOWN, _MCP = "/.well-known/oauth-protected-resource", "/mcp"
 PATHS = _WELL_KNOWN, _WELL_KNOWN + _MCP

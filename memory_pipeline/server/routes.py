@@ -14,12 +14,12 @@ from memory_pipeline.memory.lessons.results import Context, Taught
 from memory_pipeline.memory.project_check import require_visible
 from memory_pipeline.memory.protocol import files, lessons, projects, queries, records
 from memory_pipeline.memory.vault import vault_pages
-from memory_pipeline.records.text import clean
 from memory_pipeline.server.archives import mark_contents
 from memory_pipeline.server.chores import apart
 from memory_pipeline.server.endpoints import Routes
 from memory_pipeline.server.host import Visit
 from memory_pipeline.signatures import nothing_to_sign
+from memory_pipeline.system.text import clean
 
 ROUTES = Routes()
 route = ROUTES.add

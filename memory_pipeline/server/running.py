@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import uvicorn
 
-from memory_pipeline.errors import InputError, ServiceError
-from memory_pipeline.launcher.address import home_id
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import InputError, ServiceError
+from memory_pipeline.orchestration.address import home_id
 from memory_pipeline.server.app import create_app
 from memory_pipeline.server.console.rendering import url
 from memory_pipeline.server.host import Host
 from memory_pipeline.server.observing import log_to
-from memory_pipeline.settings import Settings
 
 GRACE_SECONDS = 30
 

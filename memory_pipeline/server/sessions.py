@@ -13,11 +13,11 @@ from pathlib import Path
 
 from cryptography.fernet import Fernet, InvalidToken
 
-from memory_pipeline.access import Caller, owner
-from memory_pipeline.errors import AuthenticationError, disk_faults
-from memory_pipeline.files import locked, write_whole
+from memory_pipeline.domain.access import Caller, owner
+from memory_pipeline.domain.errors import AuthenticationError, disk_faults
 from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.state import StateFolder
+from memory_pipeline.system.files import locked, write_whole
 
 LIFETIME = 7 * 24 * 60 * 60
 _MOST_A_CALLER = 20

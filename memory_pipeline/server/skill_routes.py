@@ -5,18 +5,18 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.protocol import Request, Strict
-from memory_pipeline.records.text import clean
 from memory_pipeline.server.endpoints import Routes
 from memory_pipeline.server.host import Visit
 from memory_pipeline.skills import importing, listing
 from memory_pipeline.skills.files import parse_skill, skill_of
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Skill, Value
+from memory_pipeline.system.text import clean
+from memory_pipeline.system.yaml_files import Document
 from memory_pipeline.workflow import alone, invocations, requests
 from memory_pipeline.workflow.runs import Run
-from memory_pipeline.yaml_files import Document
 
 ROUTES = Routes()
 route = ROUTES.add

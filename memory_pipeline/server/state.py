@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from memory_pipeline.errors import StoreError, disk_faults
-from memory_pipeline.files import make_private, write_whole
+from memory_pipeline.domain.errors import StoreError, disk_faults
+from memory_pipeline.system.files import make_private, write_whole
 
 VERSION = 1
 

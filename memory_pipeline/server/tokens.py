@@ -16,11 +16,11 @@ from typing import Annotated
 
 import msgspec
 
-from memory_pipeline.access import Caller, Scope
-from memory_pipeline.errors import AuthenticationError, InputError, StoreError, disk_faults
-from memory_pipeline.files import sync, write_whole
+from memory_pipeline.domain.access import Caller, Scope
+from memory_pipeline.domain.errors import AuthenticationError, InputError, StoreError, disk_faults
 from memory_pipeline.server.identity import MAX_NAME, author_name, parse_grant
 from memory_pipeline.server.state import StateFolder
+from memory_pipeline.system.files import sync, write_whole
 
 PREFIX = "pmn_"
 

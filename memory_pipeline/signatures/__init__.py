@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import IO, NamedTuple
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.records.rules import Cause, Rule
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.rules import Cause, Rule
 from memory_pipeline.redaction import masking
 from memory_pipeline.redaction.environment import known_secrets
 from memory_pipeline.signatures.causes import root_causes

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memory_pipeline.records.rules import Rule
+from memory_pipeline.domain.rules import Rule
 from memory_pipeline.signatures import masks
 from memory_pipeline.signatures.failed_tests import ASSERTION
 from memory_pipeline.signatures.findings import Finding, find

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 
-from memory_pipeline.records.text import clean, trimmed
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures.lines import Rank, read_line
 from memory_pipeline.signatures.wrapping import rejoined, uncut
+from memory_pipeline.system.text import clean, trimmed
 
 OWN_MARK = "[mem]"
 """Starts each line that Poimen prints into a command's output. Such lines are never signed."""

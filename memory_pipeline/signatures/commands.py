@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from memory_pipeline.records.text import valid, word_set
+from memory_pipeline.system.text import valid, word_set
 
 if TYPE_CHECKING:
     from tree_sitter import Node

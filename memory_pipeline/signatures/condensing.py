@@ -3,7 +3,7 @@
 import codecs
 from typing import IO
 
-from memory_pipeline.records.text import encoding_of
+from memory_pipeline.system.text import encoding_of
 
 BLOCK = 1 << 20
 _HEAD, _TAIL = 32_000, 160_000

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from memory_pipeline.records.text import word_set
 from memory_pipeline.signatures import masks
 from memory_pipeline.signatures.categories import UNFORMATTED
 from memory_pipeline.signatures.details import details
 from memory_pipeline.signatures.failed_tests import ASSERTION, Test, failed_tests, recap
 from memory_pipeline.signatures.lines import Line, Rank, exception_message, names_its_program
+from memory_pipeline.system.text import word_set
 
 _MOST = 400
 _WRAPPERS_KEPT = 3

@@ -9,11 +9,11 @@ from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
 
-from memory_pipeline.records.rules import Rule
-from memory_pipeline.records.text import word_set
+from memory_pipeline.domain.rules import Rule
 from memory_pipeline.signatures.failed_tests import recap
 from memory_pipeline.signatures.masks import is_bland
 from memory_pipeline.signatures.rule_patterns import rule_pattern
+from memory_pipeline.system.text import word_set
 
 
 class Rank(IntEnum):

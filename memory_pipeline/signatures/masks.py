@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memory_pipeline.records.text import word_set
 from memory_pipeline.signatures.paths import mask_paths
 from memory_pipeline.signatures.rule_patterns import RulePattern
+from memory_pipeline.system.text import word_set
 
 
 class Mask(NamedTuple):

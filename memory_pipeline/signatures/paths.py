@@ -2,7 +2,7 @@
 
 import re
 
-from memory_pipeline.records.text import word_set
+from memory_pipeline.system.text import word_set
 
 _URL = r"""\b(?!file:)[a-z][a-z+]{1,9}://(?:[^\s/@]*@)?([^\s/'"`)]*)([^\s?#'"`)]*)[^\s'"`)]*"""
 _PATH = r"""(?x)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.signatures.tools import RULES
 
 _SECONDS = 0.5
@@ -18,7 +18,7 @@ class OwnPattern:
     """
 
     def __init__(self, pattern: str) -> None:
-        from memory_pipeline.patterns import BoundedPattern
+        from memory_pipeline.system.patterns import BoundedPattern
 
         self._pattern: BoundedPattern | None = BoundedPattern(pattern, _SECONDS)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from memory_pipeline.records.rules import Rule
+from memory_pipeline.domain.rules import Rule
 
 RULES = (
     # Test runners and package managers come before the languages whose errors they pass on.

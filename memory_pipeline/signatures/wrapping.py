@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable
 from itertools import pairwise
 
-from memory_pipeline.records.text import word_set
 from memory_pipeline.signatures.lines import is_caret
 from memory_pipeline.signatures.masks import is_bland
+from memory_pipeline.system.text import word_set
 
 _NARROWEST, _WIDEST = 40, 200
 _USUAL_WIDTHS = (40, 60, 72, 80, 100, 120, 132, 160, 200)

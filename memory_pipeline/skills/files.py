@@ -8,12 +8,12 @@ import msgspec
 import yaml
 from msgspec.structs import replace
 
-from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills.parameters import SOURCES, typed
 from memory_pipeline.skills.record import PROJECT, Parameter, Skill
 from memory_pipeline.skills.stages import TRIGGERS
-from memory_pipeline.user_files import folded
-from memory_pipeline.yaml_files import Document, Place
+from memory_pipeline.system.user_files import folded
+from memory_pipeline.system.yaml_files import Document, Place
 
 MOST_INSTRUCTIONS, MOST_LINE, MOST_PARAMETERS = 100_000, 200, 50
 FRONT_MATTER = re.compile(r"\A(\s*---[ \t]*\n.*?)^---[ \t]*$\n?(.*)", re.S | re.M)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.skills.files import FRONT_MATTER, MOST_LINE, skill_of
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.skills.stages import TRIGGERS
-from memory_pipeline.user_files import folded
-from memory_pipeline.yaml_files import Document
+from memory_pipeline.system.user_files import folded
+from memory_pipeline.system.yaml_files import Document
 
 DEFAULT_TRIGGER = "implement.enter"
 

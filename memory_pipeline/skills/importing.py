@@ -9,17 +9,17 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from memory_pipeline.errors import InputError, disk_faults
-from memory_pipeline.files import write_whole
-from memory_pipeline.git import enclosing_repository
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.records.text import clean, decode, stored_path, trimmed
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.domain.errors import InputError, disk_faults
 from memory_pipeline.skills.foreign import is_definition, skills_in, suffix_for
 from memory_pipeline.skills.library import Library, Shelf, require_original
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.skills.record import Event, Skill, SkillRemoved, SkillsImported
 from memory_pipeline.skills.stages import NODE_START
-from memory_pipeline.user_files import MOST_BYTES
+from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.text import clean, decode, stored_path, trimmed
+from memory_pipeline.system.user_files import MOST_BYTES
 
 _NOT_ENTERED = (".git", "node_modules", ".venv", "venv", "__pycache__", "target")
 

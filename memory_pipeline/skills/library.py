@@ -8,25 +8,25 @@ from typing import NamedTuple, Self, assert_never
 
 from msgspec.structs import replace
 
-from memory_pipeline.access import Caller
-from memory_pipeline.errors import (
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.codec import Codec
+from memory_pipeline.domain.errors import (
     ConflictError,
     InputError,
     UnknownIdError,
     disk_faults,
     suggestion,
 )
+from memory_pipeline.domain.events import author_of
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.prompts.registry import Registry, open_registry
-from memory_pipeline.records.codec import Codec
-from memory_pipeline.records.events import author_of
-from memory_pipeline.records.text import stored_path
-from memory_pipeline.settings import load_settings
 from memory_pipeline.skills import record as e
 from memory_pipeline.skills.files import require_id
 from memory_pipeline.skills.record import PROJECT, Skill
 from memory_pipeline.skills.stages import ATTEMPT, role_at
 from memory_pipeline.skills.token_marks import Reach, TokenMarks
+from memory_pipeline.system.text import stored_path
 
 CODEC: Codec[e.Event] = Codec(e.Event)
 

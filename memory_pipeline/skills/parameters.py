@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 
-from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills.record import Parameter, Skill, Value
 
 SOURCES = (

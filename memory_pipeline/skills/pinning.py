@@ -7,7 +7,7 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.skills.files import is_id
 from memory_pipeline.skills.parameters import resolve
 from memory_pipeline.skills.record import PROJECT, Mode, Skill, Value

@@ -8,8 +8,8 @@ import subprocess
 from itertools import pairwise
 from pathlib import Path
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.git import enclosing_repository
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.system.git import enclosing_repository
 
 _AGENTS_COMMIT = "^Poimen-Run: "
 

@@ -11,11 +11,11 @@ from typing import Literal, Self
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.access import EVERY_PROJECT, Caller
-from memory_pipeline.errors import StoreError, disk_faults
-from memory_pipeline.files import write_whole
-from memory_pipeline.locations import GLOBAL
-from memory_pipeline.records.text import stored_path
+from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.domain.access import EVERY_PROJECT, Caller
+from memory_pipeline.domain.errors import StoreError, disk_faults
+from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.text import stored_path
 
 
 class Reach(Struct, frozen=True):

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import Struct
 
-from memory_pipeline.files import locked, make_private, private_opener, write_whole
+from memory_pipeline.domain.fold import Record
+from memory_pipeline.domain.knowledge import sha256
 from memory_pipeline.log import Entry, Position
-from memory_pipeline.progress import batched
-from memory_pipeline.records.fold import Record
-from memory_pipeline.records.knowledge import sha256
+from memory_pipeline.system.files import locked, make_private, private_opener, write_whole
+from memory_pipeline.system.progress import batched
 
 NORM_TOLERANCE = 1e-3
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from memory_pipeline.records.knowledge import TITLE_SEPARATOR, passage
+from memory_pipeline.domain.knowledge import TITLE_SEPARATOR, passage
 from memory_pipeline.sources.outline import (
     MAX_HEADING,
     Block,

@@ -5,11 +5,11 @@ import stat
 import sys
 from typing import NamedTuple
 
-from memory_pipeline.errors import PoimenError
-from memory_pipeline.records.text import decode, has_unknown_encoding, trimmed
+from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.redaction import redact
 from memory_pipeline.sources.places import Place
 from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.system.text import decode, has_unknown_encoding, trimmed
 
 MAX_FILE_BYTES = 16 << 20
 MAX_RECORDS_BYTES = 256 << 20

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.records.knowledge import (
+from memory_pipeline.domain.knowledge import (
     ENTRY,
     NOTE,
     Chunk,
@@ -19,7 +19,6 @@ from memory_pipeline.records.knowledge import (
     record_id,
     sha256,
 )
-from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import MARK, redact, redact_deeply
 from memory_pipeline.sources.chunks import Limits, Piece, chunk, heading_path
 from memory_pipeline.sources.content import MAX_FILE_BYTES, MAX_RECORDS_BYTES, Content, read_text
@@ -27,6 +26,7 @@ from memory_pipeline.sources.kinds import READERS, Kind
 from memory_pipeline.sources.notes import MAX_LABEL, Note
 from memory_pipeline.sources.places import STDIN, Place, named
 from memory_pipeline.sources.readers import Entry, Flaw, Part
+from memory_pipeline.system.text import clean
 
 _TELLING_END = 200
 """Redaction looks no further back into a name than this."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.records.knowledge import Level, parse_level, parse_tags
-from memory_pipeline.records.text import clean
-from memory_pipeline.user_files import folded
-from memory_pipeline.yaml_nodes import YamlError, compose_one, scalar
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.knowledge import Level, parse_level, parse_tags
+from memory_pipeline.system.text import clean
+from memory_pipeline.system.user_files import folded
+from memory_pipeline.system.yaml_nodes import YamlError, compose_one, scalar
 
 MAX_CHARACTERS = 20_000
 MAX_ITEM = 2000

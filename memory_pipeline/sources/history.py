@@ -9,13 +9,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from memory_pipeline.git import Repository, enclosing_repository
-from memory_pipeline.projects.checkouts import birth_of
-from memory_pipeline.records.knowledge import record_id
-from memory_pipeline.records.text import clean
-from memory_pipeline.records.versions import COMMIT_DIGITS, History, Version, file_id
+from memory_pipeline.config.projects.checkouts import birth_of
+from memory_pipeline.domain.knowledge import record_id
+from memory_pipeline.domain.versions import COMMIT_DIGITS, History, Version, file_id
 from memory_pipeline.sources.kinds import ALL_SUFFIXES, NOTE_SUFFIXES
 from memory_pipeline.sources.places import Place, is_within, upwards
+from memory_pipeline.system.git import Repository, enclosing_repository
+from memory_pipeline.system.text import clean
 
 _RECENT_COMMITS = 20_000
 _LOG = ("log", "--no-show-signature", "--no-color")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from math import isfinite
 from typing import Any, NamedTuple
 
-from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.records.knowledge import DEFAULT_LEVEL, Level, parse_level
-from memory_pipeline.records.text import clean
+from memory_pipeline.domain.errors import InputError, suggestion
+from memory_pipeline.domain.knowledge import DEFAULT_LEVEL, Level, parse_level
+from memory_pipeline.system.text import clean
 
 MAX_TEXT = 1_000_000
 MAX_LABEL = 2000

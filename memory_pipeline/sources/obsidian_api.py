@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from memory_pipeline.errors import InputError, ServiceError
-from memory_pipeline.network.connections import connect
-from memory_pipeline.network.proxies import route_note
+from memory_pipeline.domain.errors import InputError, ServiceError
 from memory_pipeline.sources.places import Place
+from memory_pipeline.system.http.connections import connect
+from memory_pipeline.system.http.proxies import route_note
 
 KEY = "OBSIDIAN_API_KEY"
 

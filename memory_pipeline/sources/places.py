@@ -9,10 +9,10 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.git import Repository, enclosing_repository
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.records.text import clean
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.system.git import Repository, enclosing_repository
+from memory_pipeline.system.text import clean
 
 STDIN = "stdin:///"
 """What comes before the name of a text that is read from stdin."""

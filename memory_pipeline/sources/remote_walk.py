@@ -1,6 +1,6 @@
 """Find the notes of a vault behind Obsidian's API."""
 
-from memory_pipeline.errors import PoimenError
+from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.sources.content import unreachable
 from memory_pipeline.sources.kinds import NOTE_SUFFIXES
 from memory_pipeline.sources.obsidian_api import names_in

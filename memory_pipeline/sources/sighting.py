@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from memory_pipeline.errors import PoimenError
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.records.knowledge import Root
-from memory_pipeline.records.text import stored_path
-from memory_pipeline.records.versions import History
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.domain.errors import PoimenError
+from memory_pipeline.domain.knowledge import Root
+from memory_pipeline.domain.versions import History
 from memory_pipeline.sources.content import MAX_FILE_BYTES, unreachable
 from memory_pipeline.sources.history import read_histories
 from memory_pipeline.sources.kinds import Kind, kinds_of
 from memory_pipeline.sources.places import Place, is_within, upwards
 from memory_pipeline.sources.walk import Walk, walk
+from memory_pipeline.system.text import stored_path
 
 
 class Sighting(NamedTuple):

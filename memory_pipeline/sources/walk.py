@@ -8,14 +8,14 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from memory_pipeline.git import enclosing_repository
-from memory_pipeline.patterns import ignore_spec
-from memory_pipeline.projects.registry import ProjectRegistry
+from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.sources.content import read_text
 from memory_pipeline.sources.kinds import CODE_SUFFIXES, NOTE_SUFFIXES, YAML_SUFFIXES
 from memory_pipeline.sources.places import Place, locate
 from memory_pipeline.sources.readers import UnreadableError
 from memory_pipeline.sources.readers.registries import is_registry
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.patterns import ignore_spec
 
 _Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
 

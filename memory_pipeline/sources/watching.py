@@ -10,7 +10,7 @@ from time import sleep
 
 import watchfiles
 
-from memory_pipeline.errors import ServiceError, first_line
+from memory_pipeline.domain.errors import ServiceError, first_line
 from memory_pipeline.sources.kinds import CODE_SUFFIXES, NOTE_SUFFIXES, YAML_SUFFIXES
 
 _PAUSE_MS = 200

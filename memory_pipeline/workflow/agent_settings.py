@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
 
-from memory_pipeline.errors import disk_faults
+from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.workflow.repository import Git
 
 # The folders of hooks come too, since a hook whose script is missing may block every tool.

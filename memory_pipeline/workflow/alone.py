@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
-from memory_pipeline.commands import Stopped
-from memory_pipeline.errors import InputError
-from memory_pipeline.records.calls import AgentEnded, Decision
+from memory_pipeline.domain.calls import AgentEnded, Decision
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.skills.pinning import Pinned
 from memory_pipeline.skills.record import Value
 from memory_pipeline.skills.stages import CUSTOM
+from memory_pipeline.system.commands import Stopped
 from memory_pipeline.workflow.budgets import budget_for
 from memory_pipeline.workflow.controls import mark_cancelled
 from memory_pipeline.workflow.engine import Engine

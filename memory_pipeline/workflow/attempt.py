@@ -6,12 +6,12 @@ Each part first asks the state what is done already, so an attempt goes on from 
 import time
 
 from memory_pipeline.agents.errors import AgentError
-from memory_pipeline.commands import Deadline
-from memory_pipeline.errors import InputError
-from memory_pipeline.records.calls import Decision
-from memory_pipeline.records.text import valid
+from memory_pipeline.domain.calls import Decision
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import Stage
+from memory_pipeline.system.commands import Deadline
+from memory_pipeline.system.text import valid
 from memory_pipeline.workflow import briefing, gates, policy
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow.budgets import step_budget

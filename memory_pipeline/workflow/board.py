@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.user_files import read_text
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.system.user_files import read_text
+from memory_pipeline.system.yaml_files import Document
 from memory_pipeline.workflow.board_rows import WAITS, Row, rows_of
 from memory_pipeline.workflow.board_waits import WORD, awaited, with_followers
 from memory_pipeline.workflow.definition import Phase
 from memory_pipeline.workflow.reading import VERSION, canonical
-from memory_pipeline.yaml_files import Document
 
 INDEX = "tasks/INDEX.md"
 

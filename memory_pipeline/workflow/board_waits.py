@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Set
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 
 WORD = re.compile(r"\w+(?:[.-]\w+)*", re.ASCII)
 

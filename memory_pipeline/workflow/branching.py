@@ -1,6 +1,6 @@
 """Go back to a point in a run's log, with its files: in a new run, or in the run itself."""
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow.checkouts import Checkouts

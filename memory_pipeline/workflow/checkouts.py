@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from memory_pipeline.agents.sandbox import Sandbox
-from memory_pipeline.commands import end_orphans
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.system.commands import end_orphans
 from memory_pipeline.workflow.agent_settings import AgentSettings
 from memory_pipeline.workflow.events import AttemptJudged, Checkpointed
 from memory_pipeline.workflow.repository import Git, GitError

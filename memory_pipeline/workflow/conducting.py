@@ -8,8 +8,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from memory_pipeline.commands import Deadline, Stopped
 from memory_pipeline.skills.stages import APPROVED
+from memory_pipeline.system.commands import Deadline, Stopped
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow import gates, history, phases
 from memory_pipeline.workflow.definition import Phase

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from memory_pipeline.access import Caller, Scope, owner
 from memory_pipeline.agents.providers.addresses import is_named
 from memory_pipeline.agents.providers.models import AnthropicModel
 from memory_pipeline.agents.sandbox import NoSandboxError, Sandbox, environment
 from memory_pipeline.agents.sandbox.allow_list import needed_by
+from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller, Scope, owner
+from memory_pipeline.domain.calls import AgentStarted
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.embedding import open_embedder
-from memory_pipeline.errors import InputError
-from memory_pipeline.locations import GLOBAL
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.calls import AgentStarted
-from memory_pipeline.settings import Settings
 from memory_pipeline.skills.token_marks import Reach, narrowest
 from memory_pipeline.workflow.repository import Git
 from memory_pipeline.workflow.runs import Run

@@ -4,12 +4,12 @@ import math
 from contextlib import suppress
 from pathlib import Path
 
-from memory_pipeline.access import Caller
-from memory_pipeline.commands import Deadline, Stopped
-from memory_pipeline.errors import AccessError, CheckFailedError, InputError
-from memory_pipeline.git import enclosing_repository
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.errors import AccessError, CheckFailedError, InputError
 from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.skills.token_marks import Reach
+from memory_pipeline.system.commands import Deadline, Stopped
+from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow import gates
 from memory_pipeline.workflow.conducting import wind_up

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from memory_pipeline.errors import InputError, StoreError, first_line
+from memory_pipeline.domain.errors import InputError, StoreError, first_line
 from memory_pipeline.redaction import redact
 from memory_pipeline.workflow.runs import Run
 

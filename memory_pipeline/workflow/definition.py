@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from memory_pipeline.agents.providers.models import AnthropicModel, Model
-from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.domain.errors import InputError, suggestion
 
 Text = Annotated[str, Meta(min_length=1, max_length=200_000)]
 Share = Annotated[float, Meta(ge=0, le=1)]

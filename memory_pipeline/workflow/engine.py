@@ -16,18 +16,18 @@ from memory_pipeline.agents.roles import Agent
 from memory_pipeline.agents.shell import Shell
 from memory_pipeline.agents.tools import Queue
 from memory_pipeline.agents.transcript import Transcript
-from memory_pipeline.commands import Stopped
-from memory_pipeline.errors import InputError
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain import calls
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.log import START
-from memory_pipeline.progress import repeating
 from memory_pipeline.prompts.registry import open_registry
 from memory_pipeline.prompts.renderer import Source
-from memory_pipeline.records import calls
-from memory_pipeline.settings import load_settings
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.pinning import effective
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.skills.stages import ATTEMPT, CUSTOM, NODE_START
+from memory_pipeline.system.commands import Stopped
+from memory_pipeline.system.progress import repeating
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow.agent_settings import AgentSettings
 from memory_pipeline.workflow.checkouts import Checkouts

@@ -9,9 +9,10 @@ from typing import Any, Self
 import yaml
 
 from memory_pipeline.agents.providers import ModelProvider
-from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.locations import find_home, find_project
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills.provenance import is_foreign
+from memory_pipeline.system.yaml_files import from_python
 from memory_pipeline.workflow.conducting import conduct
 from memory_pipeline.workflow.definition import Definition
 from memory_pipeline.workflow.engine import Engine
@@ -20,7 +21,6 @@ from memory_pipeline.workflow.ports import Judge, Ports, Verifier
 from memory_pipeline.workflow.reading import VERSION, canonical, read_definition, stage_named
 from memory_pipeline.workflow.runs import find_run
 from memory_pipeline.workflow.status import RunStatus, status_of
-from memory_pipeline.yaml_files import from_python
 
 PathLike = str | os.PathLike[str]
 Check = str | Mapping[str, Any]

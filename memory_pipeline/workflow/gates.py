@@ -6,9 +6,9 @@ from typing import Any
 
 from memory_pipeline.agents.budget import Budget
 from memory_pipeline.agents.recall import NOTHING
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.calls import AgentEnded, Decision
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.lessons.results import Context
-from memory_pipeline.records.calls import AgentEnded, Decision
 from memory_pipeline.skills.pinning import Pinned, Requirement, pin
 from memory_pipeline.skills.record import Value
 from memory_pipeline.skills.stages import ATTEMPT, stage_of

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints
 
 from memory_pipeline.agents.providers.replay import ReplayProvider
-from memory_pipeline.errors import disk_faults
-from memory_pipeline.files import locked, replacing, write_whole
+from memory_pipeline.domain.calls import AgentStarted, CallAnswered
+from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.log import START
-from memory_pipeline.records.calls import AgentStarted, CallAnswered
+from memory_pipeline.system.files import locked, replacing, write_whole
 from memory_pipeline.workflow.budgets import DEFAULTS, budget_for, spent_by
 from memory_pipeline.workflow.damage import Damage, read_each
 from memory_pipeline.workflow.definition import Limits

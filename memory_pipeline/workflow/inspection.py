@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain import calls
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.lessons.results import Context, ContextItem
 from memory_pipeline.prompts.request import Request
-from memory_pipeline.records import calls
 from memory_pipeline.workflow import diffs
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow.budgets import DEFAULTS, spent_by, step_budget

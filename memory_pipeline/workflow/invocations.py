@@ -13,12 +13,12 @@ from msgspec.structs import asdict
 
 from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.agents.replies import read_reply
-from memory_pipeline.errors import UnknownIdError
-from memory_pipeline.records import calls
-from memory_pipeline.records.text import valid
+from memory_pipeline.domain import calls
+from memory_pipeline.domain.errors import UnknownIdError
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.pinning import Pinned
 from memory_pipeline.skills.record import Mode, Value
+from memory_pipeline.system.text import valid
 from memory_pipeline.workflow.damage import Damage, read_each, read_or_damage
 from memory_pipeline.workflow.events import Gate, Wait
 from memory_pipeline.workflow.runs import SKILL_RUNS, Run, all_runs, find_run

@@ -3,17 +3,17 @@
 import time
 from collections.abc import Iterator
 
-from memory_pipeline.files import write_whole
-from memory_pipeline.locations import project_root
+from memory_pipeline.config.locations import project_root
+from memory_pipeline.domain.calls import CallAnswered
+from memory_pipeline.domain.lessons import Outcome
 from memory_pipeline.memory.capture.changes import Changes
 from memory_pipeline.memory.capture.commits import Failed, edits_between, learn_commits, run_id
 from memory_pipeline.memory.facade import exchange_lessons, memory_over
 from memory_pipeline.memory.grading.application import applies
 from memory_pipeline.memory.lessons.signing import writing_lessons_of
 from memory_pipeline.memory.lessons.teaching import record_outcome
-from memory_pipeline.records.calls import CallAnswered
-from memory_pipeline.records.lessons import Outcome
 from memory_pipeline.redaction import redact
+from memory_pipeline.system.files import write_whole
 from memory_pipeline.workflow import policy
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.events import AttemptLearned

@@ -1,7 +1,7 @@
 """Each event of a run in a line. `headline` has only ids and words of ours, and no user's text."""
 
 from memory_pipeline.agents.tools.definitions import TOOLS
-from memory_pipeline.records import calls
+from memory_pipeline.domain import calls
 from memory_pipeline.workflow import events as e
 
 WAITS = {

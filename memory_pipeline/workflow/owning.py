@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.locations import find_project
-from memory_pipeline.records.text import clean
+from memory_pipeline.config.locations import find_project
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.skills.pinning import pin
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.skills.stages import CUSTOM, NODE_START, TRIGGERS, stage_of
+from memory_pipeline.system.text import clean
 from memory_pipeline.workflow import events as e
 from memory_pipeline.workflow import gates
 from memory_pipeline.workflow.board import read_board

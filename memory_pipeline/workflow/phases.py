@@ -7,9 +7,9 @@ from contextvars import copy_context
 
 from msgspec.structs import replace
 
-from memory_pipeline.commands import Stopped
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import ATTEMPT
+from memory_pipeline.system.commands import Stopped
 from memory_pipeline.workflow import gates
 from memory_pipeline.workflow.attempt import run_attempt, start_attempt
 from memory_pipeline.workflow.budgets import DEFAULTS

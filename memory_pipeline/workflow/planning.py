@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from memory_pipeline.agents import roles
 from memory_pipeline.agents.recall import NOTHING
+from memory_pipeline.domain.calls import Decision, Dispatch
 from memory_pipeline.memory.facade import memory_over
 from memory_pipeline.memory.lessons.context import lesson_item
 from memory_pipeline.memory.lessons.results import Context
-from memory_pipeline.records.calls import Decision, Dispatch
 from memory_pipeline.workflow.briefing import CONTEXT_TOKENS
 from memory_pipeline.workflow.budgets import DEFAULTS, budget_for
 from memory_pipeline.workflow.definition import Limits

@@ -2,8 +2,8 @@
 
 from typing import get_args
 
-from memory_pipeline.errors import first_line
-from memory_pipeline.records.calls import Decision
+from memory_pipeline.domain.calls import Decision
+from memory_pipeline.domain.errors import first_line
 from memory_pipeline.workflow.budgets import attempts_left, step_budget
 from memory_pipeline.workflow.events import MergeConflicted, Verdict
 from memory_pipeline.workflow.ports import Evidence, Judge

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from memory_pipeline.agents.providers import ModelProvider
-from memory_pipeline.records.calls import Decision
+from memory_pipeline.domain.calls import Decision
 from memory_pipeline.workflow.events import Checked, Verdict
 
 

@@ -6,10 +6,10 @@ from typing import IO
 from memory_pipeline.agents.sandbox import Sandbox, package_settings
 from memory_pipeline.agents.sandbox.private_home import PrivateHome
 from memory_pipeline.agents.shell import Ran, Shell, shell_argv
-from memory_pipeline.commands import Deadline
-from memory_pipeline.errors import PoimenError, disk_faults
+from memory_pipeline.domain.errors import PoimenError, disk_faults
 from memory_pipeline.memory.lessons.wording import advice
-from memory_pipeline.records.text import valid
+from memory_pipeline.system.commands import Deadline
+from memory_pipeline.system.text import valid
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.events import Checkpointed
 from memory_pipeline.workflow.worktrees import Worktree

@@ -10,12 +10,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from memory_pipeline.agents.providers.models import Model, ReplayModel
-from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.git import enclosing_repository
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.prompts.registry import STAGE_OF, role_named
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.skills.stages import CUSTOM, STAGES
-from memory_pipeline.user_files import read_text
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.user_files import read_text
+from memory_pipeline.system.yaml_files import Document, Place
 from memory_pipeline.workflow.definition import (
     Check,
     Criterion,
@@ -25,7 +26,6 @@ from memory_pipeline.workflow.definition import (
     Rubric,
     Step,
 )
-from memory_pipeline.yaml_files import Document, Place
 
 VERSION = 1
 

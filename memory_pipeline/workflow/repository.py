@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from memory_pipeline.agents.sandbox import Sandbox
 from memory_pipeline.agents.sandbox.environment import scrubbed
-from memory_pipeline.errors import InputError, PoimenError
-from memory_pipeline.git import enclosing_repository
-from memory_pipeline.records.text import word_set
+from memory_pipeline.domain.errors import InputError, PoimenError
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.text import word_set
 
 _OLDEST = (2, 38)  # For `merge-tree --write-tree`.
 _SETTINGS = (

@@ -10,20 +10,20 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from memory_pipeline import users_environment
-from memory_pipeline.commands import MARK
-from memory_pipeline.errors import ConflictError, InputError, PoimenError, disk_faults
-from memory_pipeline.files import locked, make_private, private_opener
-from memory_pipeline.locations import GLOBAL, all_projects
+from memory_pipeline.config.locations import GLOBAL, all_projects
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import ConflictError, InputError, PoimenError, disk_faults
 from memory_pipeline.log import START
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.records.text import valid
-from memory_pipeline.settings import load_settings
 from memory_pipeline.skills.library import Library, Shelf
 from memory_pipeline.skills.pinning import effective, pin
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.skills.record import RunRequested, Skill, Value
 from memory_pipeline.skills.stages import CUSTOM, NODE_START
 from memory_pipeline.skills.token_marks import Reach, narrowest
+from memory_pipeline.system.commands import MARK
+from memory_pipeline.system.files import locked, make_private, private_opener
+from memory_pipeline.system.text import valid
 from memory_pipeline.workflow.damage import Damage, read_each
 from memory_pipeline.workflow.definition import Definition
 from memory_pipeline.workflow.engine import Engine
@@ -156,7 +156,7 @@ def launch_apart(run: Run) -> None:
         sys.executable,
         "-P",
         "-m",
-        "memory_pipeline.launcher.skill_worker",
+        "memory_pipeline.orchestration.skill_worker",
         run.project,
         run.name,
     ]

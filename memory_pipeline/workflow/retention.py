@@ -3,12 +3,12 @@
 import time
 from pathlib import Path
 
-from memory_pipeline.errors import disk_faults
+from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.settling import resolve
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.text import stored_path
+from memory_pipeline.system.text import stored_path
 from memory_pipeline.workflow.runs import KINDS
 
 DAYS = 30

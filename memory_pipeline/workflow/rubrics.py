@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from memory_pipeline.patterns import BoundedPattern
+from memory_pipeline.system.patterns import BoundedPattern
 from memory_pipeline.workflow.definition import Criterion, Rubric
 
 _ROUNDING = 1e-9

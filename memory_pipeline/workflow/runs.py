@@ -13,17 +13,17 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from memory_pipeline.errors import InputError, StoreError, UnknownIdError, disk_faults
-from memory_pipeline.files import locked, sync
-from memory_pipeline.locations import all_projects
+from memory_pipeline.config.locations import all_projects
+from memory_pipeline.domain.codec import Codec
+from memory_pipeline.domain.errors import InputError, StoreError, UnknownIdError, disk_faults
 from memory_pipeline.log import START, Entry
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.segments import LATEST
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.streams import RUN_KINDS
-from memory_pipeline.records.codec import Codec
-from memory_pipeline.records.text import stored_path
 from memory_pipeline.skills.token_marks import TokenMarks
+from memory_pipeline.system.files import locked, sync
+from memory_pipeline.system.text import stored_path
 from memory_pipeline.workflow.events import Event, RunRewound
 from memory_pipeline.workflow.state import RunState, fold
 

@@ -4,8 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.locations import project_root
+from memory_pipeline.config.locations import project_root
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.workflow.owning import FILE
 from memory_pipeline.workflow.repository import Git
 

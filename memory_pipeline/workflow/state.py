@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, assert_never
 
-from memory_pipeline.errors import StoreError
-from memory_pipeline.records import calls
-from memory_pipeline.records.calls import CallEvent, Decision, Dispatch
+from memory_pipeline.domain import calls
+from memory_pipeline.domain.calls import CallEvent, Decision, Dispatch
+from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.skills.pinning import Pinned
 from memory_pipeline.skills.stages import APPROVED, ATTEMPT, MOVES, Stage, stage_of
 from memory_pipeline.skills.token_marks import Reach

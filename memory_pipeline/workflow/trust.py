@@ -15,9 +15,9 @@ from typing import NamedTuple
 from memory_pipeline.agents.providers.addresses import is_loopback, is_named
 from memory_pipeline.agents.providers.models import AnthropicModel, CommandModel, ReplayModel
 from memory_pipeline.agents.sandbox.environment import requested
-from memory_pipeline.errors import InputError, disk_faults
-from memory_pipeline.files import write_whole
-from memory_pipeline.settings import Settings
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.system.files import write_whole
 from memory_pipeline.workflow.definition import Definition
 from memory_pipeline.workflow.repository import Git
 

@@ -7,11 +7,11 @@ from hashlib import sha256
 from msgspec.structs import replace
 
 from memory_pipeline.agents.shell import Ran
-from memory_pipeline.commands import Deadline
-from memory_pipeline.errors import first_line
-from memory_pipeline.patterns import SlowPatternError, ignore_spec
-from memory_pipeline.records.calls import Decision
-from memory_pipeline.records.text import decode_any, valid
+from memory_pipeline.domain.calls import Decision
+from memory_pipeline.domain.errors import first_line
+from memory_pipeline.system.commands import Deadline
+from memory_pipeline.system.patterns import SlowPatternError, ignore_spec
+from memory_pipeline.system.text import decode_any, valid
 from memory_pipeline.workflow import rubrics
 from memory_pipeline.workflow.definition import Check, Criterion, Definition, Rubric
 from memory_pipeline.workflow.diffs import added_lines

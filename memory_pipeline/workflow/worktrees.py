@@ -16,9 +16,9 @@ from pathlib import Path, PurePosixPath
 
 from memory_pipeline.agents.sandbox import Sandbox
 from memory_pipeline.agents.sandbox.private_home import PrivateHome
-from memory_pipeline.errors import disk_faults
-from memory_pipeline.files import make_private, write_whole
+from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.memory.capture.run_worktrees import filter_options
+from memory_pipeline.system.files import make_private, write_whole
 from memory_pipeline.workflow.repository import Git, GitError, git, names_in
 
 # Tools leave these behind, and a repository does not always ignore them.

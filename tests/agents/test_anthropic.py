@@ -10,15 +10,9 @@ import pytest
 
 from memory_pipeline import InputError
 from memory_pipeline.agents.providers.models import AnthropicModel, Model, open_provider
-from memory_pipeline.commands import Stopped
+from memory_pipeline.domain.calls import AgentStarted, CallAnswered, CallFailed, CallIntended, Usage
 from memory_pipeline.prompts.request import Request, text_block
-from memory_pipeline.records.calls import (
-    AgentStarted,
-    CallAnswered,
-    CallFailed,
-    CallIntended,
-    Usage,
-)
+from memory_pipeline.system.commands import Stopped
 from tests.messages import Refuse, Say, report, shell, text, use
 from tests.support import closed_port
 

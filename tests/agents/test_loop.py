@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from memory_pipeline.commands import Stopped
-from memory_pipeline.records.calls import AgentEnded, CallAnswered, CallIntended, CallStopped
+from memory_pipeline.domain.calls import AgentEnded, CallAnswered, CallIntended, CallStopped
+from memory_pipeline.system.commands import Stopped
 from tests.message_rules import THINKING, Signatures, of_type
 from tests.messages import (
     Refuse,

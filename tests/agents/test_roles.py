@@ -4,8 +4,8 @@ import pytest
 
 from memory_pipeline.agents.recall import Recall
 from memory_pipeline.agents.roles import implement, judge, plan
+from memory_pipeline.domain.calls import CallAnswered, Dispatch
 from memory_pipeline.memory.facade import open_stores
-from memory_pipeline.records.calls import CallAnswered, Dispatch
 from tests.messages import Refuse, Say, call, last_result, report, shell, text
 from tests.support import git, write
 

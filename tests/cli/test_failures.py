@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from memory_pipeline.access import owner
+from memory_pipeline.domain.access import owner
 from tests.failures import missing
 from tests.support import BIN, eventually, every_file, mem, repository, run, write
 

@@ -5,9 +5,9 @@ from datetime import datetime
 
 import pytest
 
-from memory_pipeline.errors import AuthenticationError
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import AuthenticationError
 from memory_pipeline.server.authentication import Authenticator
-from memory_pipeline.settings import Settings
 from tests.support import closed_port, mem, repository, run
 
 

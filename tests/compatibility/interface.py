@@ -10,13 +10,13 @@ import msgspec
 
 import memory_pipeline
 from memory_pipeline.cli import mem_commands, poimen
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain import rules
 from memory_pipeline.integrations.mcp.tools import tool_list
 from memory_pipeline.memory import hits, results
 from memory_pipeline.memory.lessons import results as lessons
-from memory_pipeline.records import rules
 from memory_pipeline.server.app import ROUTES, create_app
 from memory_pipeline.server.host import Host
-from memory_pipeline.settings import Settings
 from memory_pipeline.signatures import Signature
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.workflow import facade, ports, status

@@ -9,13 +9,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from memory_pipeline.access import SCOPES
-from memory_pipeline.errors import AuthenticationError
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import SCOPES
+from memory_pipeline.domain.errors import AuthenticationError
 from memory_pipeline.server import sessions
 from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.console.app import PAGES
 from memory_pipeline.server.tokens import Tokens
-from memory_pipeline.settings import Settings
 from tests.support import every_file
 from tests.team import serving
 

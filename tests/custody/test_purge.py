@@ -8,17 +8,17 @@ import pytest
 from msgspec.structs import replace
 
 from memory_pipeline import InputError, Memory, ServiceError, StoreError
-from memory_pipeline.errors import ConflictError
+from memory_pipeline.domain.captures import CommandRan
+from memory_pipeline.domain.errors import ConflictError
+from memory_pipeline.domain.knowledge import sha256
 from memory_pipeline.log.amending import amend
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.line import amended
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.lessons.synthesis import synthesize
-from memory_pipeline.memory.purging import erasing
+from memory_pipeline.memory.purge import erasing
 from memory_pipeline.memory.snapshotting import publish, snapshot_log, snapshot_vectors, workspace
-from memory_pipeline.records.captures import CommandRan
-from memory_pipeline.records.knowledge import sha256
 from tests.custody.searching import holding
 from tests.failures import missing
 from tests.support import eventually, every_file, mem, run, texts, write

@@ -8,7 +8,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from memory_pipeline import InputError
-from memory_pipeline.memory.purging.secret import Secret
+from memory_pipeline.memory.purge.secret import Secret
 
 TOKEN = "zq7wombatxylo9phone"
 AWKWARD = [

@@ -9,7 +9,7 @@ import pytest
 from memory_pipeline import Memory, StoreError
 from memory_pipeline.memory import ingest
 from memory_pipeline.memory.discovery import discover_known
-from memory_pipeline.memory.purging.secret import Secret
+from memory_pipeline.memory.purge.secret import Secret
 from tests.custody.searching import holding
 from tests.failures import missing
 from tests.support import texts, write

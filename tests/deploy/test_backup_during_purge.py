@@ -1,5 +1,5 @@
 from deploy.backup import stream_files
-from memory_pipeline.files import write_whole
+from memory_pipeline.system.files import write_whole
 from tests.support import write
 
 

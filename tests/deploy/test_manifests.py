@@ -8,7 +8,7 @@ import tomllib
 import pytest
 import yaml
 
-from memory_pipeline.settings import Settings
+from memory_pipeline.config.settings import Settings
 from tests.dask_cluster import needs_dask
 from tests.support import ROOT, run
 

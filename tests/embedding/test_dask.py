@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 
 from memory_pipeline import InputError
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.embedding import dask
 from memory_pipeline.embedding.onnx import OnnxEmbedder
-from memory_pipeline.errors import ServiceError
-from memory_pipeline.settings import Settings
 from tests.dask_cluster import dask_cluster, needs_dask
 from tests.support import closed_port, eventually, write
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from memory_pipeline import InputError, Memory, StoreError
+from memory_pipeline.config.settings import DEFAULT_MODEL
 from memory_pipeline.embedding import torch
 from memory_pipeline.embedding.onnx import OnnxEmbedder
-from memory_pipeline.settings import DEFAULT_MODEL
 from tests.support import ROOT, needs_torch, texts
 
 TEXTS = [path.read_text() for path in sorted((ROOT / "data/knowledge").iterdir())] + ["端口", "a"]

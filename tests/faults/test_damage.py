@@ -8,11 +8,11 @@ from itertools import permutations
 import pytest
 
 from memory_pipeline import StoreError
+from memory_pipeline.domain.knowledge import sha256
 from memory_pipeline.log.archive import archive, archived
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.line import amended, decode, encode
 from memory_pipeline.log.stream import FileLog
-from memory_pipeline.records.knowledge import sha256
 from tests.support import write
 
 EVENT = ("Noted", b'{"port":8081}')

@@ -11,7 +11,7 @@ from itertools import cycle, groupby, product
 import pytest
 
 from memory_pipeline import StoreError
-from memory_pipeline.errors import disk_faults
+from memory_pipeline.domain.errors import disk_faults
 from tests.faults import sqlite_layer
 from tests.faults.disk import dies, fails, fills
 from tests.faults.operations import OF_BLOBS, OF_MEMORY, OF_THE_LOG

@@ -10,8 +10,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from memory_pipeline.launcher.environment import client_environment
-from memory_pipeline.launcher.server import local_server
+from memory_pipeline.orchestration.environment import client_environment
+from memory_pipeline.orchestration.server import local_server
 from tests.flows.test_flows import poimen_up
 from tests.prefect_api import PASSWORD, api
 from tests.support import ROOT, eventually, write

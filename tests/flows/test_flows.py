@@ -16,7 +16,7 @@ import httpx
 import pytest
 
 from memory_pipeline.embedding.onnx import model_file
-from memory_pipeline.launcher.address import running_api
+from memory_pipeline.orchestration.address import running_api
 from tests.dask_cluster import dask_cluster, needs_dask
 from tests.obsidian import KEY, serving
 from tests.prefect_api import PASSWORD, api, request, run_deployment, within

@@ -16,7 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from memory_pipeline.launcher.address import own_server, running_api
+from memory_pipeline.orchestration.address import own_server, running_api
 from tests.console.browser import chromium
 from tests.flows.listeners import recording
 from tests.flows.test_flows import poimen_up
@@ -227,4 +227,7 @@ def test_nothing_is_sent_to_whoever_takes_the_port_of_a_killed_server(up, tmp_pa
 
 
 def is_server(process):
-    return (command_line(process) or [])[1:3] == ["-m", "memory_pipeline.launcher.server_process"]
+    return (command_line(process) or [])[1:3] == [
+        "-m",
+        "memory_pipeline.orchestration.server_process",
+    ]

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.launcher.proxy import proxy_for
-from memory_pipeline.processes import tethered
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.orchestration.proxy import proxy_for
+from memory_pipeline.system.processes import tethered
 from tests.flows.listeners import recording, socks_proxy
 from tests.flows.test_flows import is_listening
 from tests.prefect_api import api

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from memory_pipeline.launcher.environment import client_environment
-from memory_pipeline.launcher.server import local_server
-from memory_pipeline.processes import tethered
+from memory_pipeline.orchestration.environment import client_environment
+from memory_pipeline.orchestration.server import local_server
+from memory_pipeline.system.processes import tethered
 from tests.prefect_api import PASSWORD, api, final_state, start_run, within
 from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, write
 
@@ -52,7 +52,7 @@ def pool(tmp_path_factory):
                 subprocess.run(command, env=env | servers, cwd=project, check=True)
 
             def register():
-                command = [program[0], "-m", "memory_pipeline.launcher.deployments", "poimen"]
+                command = [program[0], "-m", "memory_pipeline.orchestration.deployments", "poimen"]
                 subprocess.run(command, env=env | servers, cwd=folder, check=True)
 
             def worker(**more):

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from benchmarks.parsers import FAMILIES
-from memory_pipeline.records.text import clean
+from memory_pipeline.system.text import clean
 
 seeded = settings(
     max_examples=int(os.environ.get("FUZZ_EXAMPLES", "60")),

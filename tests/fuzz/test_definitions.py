@@ -12,8 +12,8 @@ from benchmarks.parsers import FAMILIES, board
 from memory_pipeline import InputError
 from memory_pipeline.skills.files import as_file, parse_skill
 from memory_pipeline.skills.foreign import skills_in
+from memory_pipeline.system.yaml_files import Document
 from memory_pipeline.workflow.reading import canonical
-from memory_pipeline.yaml_files import Document
 from tests.fuzz.drawing import damaged, mistyped, seeded
 
 WORDS = [*FAMILIES["workflow"].words, "yes", "1e9", "0x", "~", "!!int ", "\\ud800", "\\U00110000"]

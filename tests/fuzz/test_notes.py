@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.parsers import FAMILIES
-from memory_pipeline.records.text import decode
 from memory_pipeline.redaction import MARK, redact
 from memory_pipeline.sources.chunks import Limits, chunk, estimate_tokens
 from memory_pipeline.sources.front_matter import read_front_matter
 from memory_pipeline.sources.outline import markdown_sections
 from memory_pipeline.sources.readers import Flaw
 from memory_pipeline.sources.readers.json_lines import read_json_lines
+from memory_pipeline.system.text import decode
 from tests.fuzz.drawing import damaged, mistyped, seeded, soup, texts_for
 
 MARKDOWN = [*FAMILIES["markdown"].words, "Two words. ", "x" * 70]

@@ -14,10 +14,10 @@ import pytest
 from opensearchpy import Urllib3HttpConnection
 
 from memory_pipeline import Memory
-from memory_pipeline.errors import ServiceError
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.index.servers.session import Connection
 from memory_pipeline.memory.health import probe_services
-from memory_pipeline.settings import load_settings
 from scripts.scratch import Urls
 from scripts.services import INSTALLED, Services
 from tests.servers import do_without, isolated

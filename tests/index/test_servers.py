@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 
 from memory_pipeline import InputError, Memory, PoimenError, StoreError
+from memory_pipeline.config.settings import Settings, load_settings
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.knowledge import Chunk, Document, record_id, sha256
 from memory_pipeline.index import Filter
 from memory_pipeline.index.servers import registry
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.health import probe_services
 from memory_pipeline.memory.parity import needs_repair
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import Chunk, Document, record_id, sha256
-from memory_pipeline.settings import Settings, load_settings
 from scripts.services import VARIABLES
 from tests.support import ROOT, closed_port, every_file, mem, run, texts, write
 from tests.team import serving

@@ -6,7 +6,7 @@ import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations import json_edits, toml_edits
 from memory_pipeline.integrations.settings_files import SettingsFile
 

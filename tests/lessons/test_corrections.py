@@ -1,8 +1,8 @@
 import pytest
 
+from memory_pipeline.domain.events import LessonRetired
 from memory_pipeline.memory.lessons.advice import Attempt, wrong_forms
 from memory_pipeline.memory.lessons.reader import LessonReader
-from memory_pipeline.records.events import LessonRetired
 from tests.failures import missing
 from tests.lessons.shell import Shell
 from tests.support import write

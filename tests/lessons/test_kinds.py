@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.lessons import Lesson, lesson_id
 from memory_pipeline.memory.lessons.synthesis import synthesize
 from memory_pipeline.memory.lessons.teaching import add_lesson
-from memory_pipeline.records import events as e
-from memory_pipeline.records.lessons import Lesson, lesson_id
 from tests.failures import missing
 from tests.lessons.shell import A, B
 from tests.support import every_file, write

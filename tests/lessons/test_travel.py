@@ -1,7 +1,7 @@
 import pytest
 
 from memory_pipeline import InputError, Memory
-from memory_pipeline.access import Caller
+from memory_pipeline.domain.access import Caller
 from memory_pipeline.memory.facade import memory_over
 from memory_pipeline.server.tokens import Tokens
 from tests.lessons.shell import A, Shell

@@ -5,10 +5,10 @@ import traceback
 
 import pytest
 
-from memory_pipeline.errors import AuthenticationError, ServiceError
-from memory_pipeline.memory.client.credentials import Credentials
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import AuthenticationError, ServiceError
+from memory_pipeline.remote.credentials import Credentials
 from memory_pipeline.server.authentication import Authenticator
-from memory_pipeline.settings import Settings
 from tests.issuer import CLIENT_SECRET, TOKEN, issuing
 from tests.moments import Clock, at_once
 from tests.support import every_file, write
@@ -109,7 +109,7 @@ def test_a_stopped_issuer_is_a_fault_of_service(issuer, client):
 
 
 def test_threads_do_not_each_wait_out_a_hanging_issuer(issuer, client, monkeypatch):
-    monkeypatch.setattr("memory_pipeline.issuer.TIMEOUT", 1)
+    monkeypatch.setattr("memory_pipeline.system.http.issuer.TIMEOUT", 1)
     issuer.awake.clear()
     assert {type(outcome) for outcome in at_once(client().token)} == {ServiceError}
     assert len(issuer.asked) < 10

@@ -1,6 +1,6 @@
+from memory_pipeline.domain.captures import Hunk
 from memory_pipeline.memory.capture.diffs import as_diff, changed_lines, hunks_in
 from memory_pipeline.memory.capture.hunks import hunks_between
-from memory_pipeline.records.captures import Hunk
 
 UNCOMMENTED = hunks_between("init.sql", "-- CREATE EXTENSION vector;", "CREATE EXTENSION vector;")
 

@@ -13,14 +13,14 @@ from huggingface_hub.utils._http import default_client_factory
 from memory_pipeline import PoimenError
 from memory_pipeline.agents.providers import Call
 from memory_pipeline.agents.providers.models import AnthropicModel, open_provider
-from memory_pipeline.commands import Deadline
+from memory_pipeline.config.settings import Settings
 from memory_pipeline.embedding import loading, onnx
 from memory_pipeline.index.servers.opensearch import OpenSearch
-from memory_pipeline.memory.client.connection import Server
-from memory_pipeline.memory.client.token_request import request_token
 from memory_pipeline.memory.protocol.lessons import GetChanges
-from memory_pipeline.settings import Settings
+from memory_pipeline.remote.connection import Server
+from memory_pipeline.remote.token_request import request_token
 from memory_pipeline.sources import obsidian_api
+from memory_pipeline.system.commands import Deadline
 from tests import messages
 from tests.proxy import HOST
 from tests.support import closed_port

@@ -43,8 +43,8 @@ def test_a_team_on_loopback_works(proxied, tmp_path):
 @needs_dask
 @pytest.mark.slow
 def test_a_dask_cluster_is_reached_directly(proxied, tmp_path):
+    from memory_pipeline.config.settings import Settings
     from memory_pipeline.embedding.dask import DaskEmbedder
-    from memory_pipeline.settings import Settings
 
     with dask_cluster(tmp_path / "cluster") as cluster:
         cluster.add_workers()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from memory_pipeline.network.proxies import ProxySettingError, proxy_for
+from memory_pipeline.system.http.proxies import ProxySettingError, proxy_for
 
 URL = "https://api.corp.invalid/v1"
 

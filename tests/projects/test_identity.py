@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memory_pipeline.locations import find_project
+from memory_pipeline.config.locations import find_project
 from tests.failures import missing
 from tests.support import git, mem, repository, run, write
 

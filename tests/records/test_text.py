@@ -1,6 +1,6 @@
 import pytest
 
-from memory_pipeline.records.text import clean, decode
+from memory_pipeline.system.text import clean, decode
 
 TEXT = "# Café\n\nIt costs 5 € \u2013 “about”.\n"
 

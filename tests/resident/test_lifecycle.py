@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from memory_pipeline import Memory
-from memory_pipeline.files import locked
 from memory_pipeline.memory.capture.spool import Action, Item, Spool
 from memory_pipeline.resident.client import READY, _request
 from memory_pipeline.resident.record import read_record
+from memory_pipeline.system.files import locked
 from tests.integrations.agents import YAML, Claude, settled
 from tests.resident.processes import has_ended, is_served, started
 from tests.support import BIN, ROOT, eventually, mem, residents_under, run

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from memory_pipeline import AccessError, InputError, Memory, ServiceError
-from memory_pipeline.access import owner
+from memory_pipeline.domain.access import owner
 from tests.failures import missing
 from tests.integrations.test_mine import bash, transcript
 from tests.issuer import TOKEN, issuing, variables

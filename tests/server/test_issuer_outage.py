@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from memory_pipeline.errors import ServiceError
+from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.server.issuer_keys import IssuerKeys
 from memory_pipeline.server.observing import log_to
 from tests.support import closed_port

@@ -7,10 +7,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from memory_pipeline.errors import ServiceError
-from memory_pipeline.memory.client.credentials import Credentials
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import ServiceError
+from memory_pipeline.remote.credentials import Credentials
 from memory_pipeline.server.authentication import Authenticator
-from memory_pipeline.settings import Settings
 from tests.issuer import Key, issuing
 
 

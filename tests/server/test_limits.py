@@ -5,11 +5,11 @@ from typing import get_args
 import pytest
 from limits.storage.memory import Entry, MemoryStorage
 
-from memory_pipeline.access import Caller
-from memory_pipeline.errors import RateLimitError
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.errors import RateLimitError
 from memory_pipeline.server import limits as module
 from memory_pipeline.server.limits import Kind, Limits
-from memory_pipeline.settings import Settings
 from tests.moments import Clock, at_once
 from tests.support import eventually
 

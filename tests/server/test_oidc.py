@@ -7,12 +7,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from memory_pipeline.errors import AuthenticationError, InputError, ServiceError
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import AuthenticationError, InputError, ServiceError
 from memory_pipeline.server import issuer_keys
 from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.issuer_keys import BURST, FRESH, PAUSE, USABLE
 from memory_pipeline.server.tokens import Tokens
-from memory_pipeline.settings import Settings
 from tests.issuer import CLIENT_ID, DISCOVERY, JWKS, Key, issuing
 from tests.moments import Clock, at_once
 from tests.support import eventually
@@ -270,7 +270,7 @@ def test_cached_keys_outlast_a_short_outage_only(issuer, check, clock, caplog):
 
 
 def test_a_hanging_issuer_does_not_hold_up_a_known_key(issuer, check, clock, monkeypatch):
-    monkeypatch.setattr("memory_pipeline.issuer.TIMEOUT", None)
+    monkeypatch.setattr("memory_pipeline.system.http.issuer.TIMEOUT", None)
     check(token := issuer.mint())
     issuer.awake.clear()
     clock.skip(FRESH)
@@ -279,7 +279,7 @@ def test_a_hanging_issuer_does_not_hold_up_a_known_key(issuer, check, clock, mon
 
 
 def test_an_issuer_that_never_answered_bars_only_its_own_tokens(home, issuer, check, monkeypatch):
-    monkeypatch.setattr("memory_pipeline.issuer.TIMEOUT", 0.1)
+    monkeypatch.setattr("memory_pipeline.system.http.issuer.TIMEOUT", 0.1)
     issuer.awake.clear()
     with pytest.raises(ServiceError, match="timed out"):
         check(issuer.mint())

@@ -8,8 +8,8 @@ from zipfile import ZipFile
 import pytest
 
 from memory_pipeline import AccessError, InputError, Memory
-from memory_pipeline.access import Caller
 from memory_pipeline.agents import sandbox
+from memory_pipeline.domain.access import Caller
 from memory_pipeline.log import START
 from memory_pipeline.log.line import amended, encode, new_entry, placed
 from memory_pipeline.skills.library import Library

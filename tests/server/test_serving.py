@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from memory_pipeline import Memory
-from memory_pipeline.files import locked
+from memory_pipeline.system.files import locked
 from scripts.services import VARIABLES
 from tests.support import closed_port, eventually, run
 from tests.team import NO_LIMITS, checked, serving

@@ -7,13 +7,13 @@ import sys
 import pytest
 
 from memory_pipeline import Memory
+from memory_pipeline.config.locations import find_project, hook_folder
+from memory_pipeline.domain.lessons import Lesson
 from memory_pipeline.integrations.hook.reminders import remind
-from memory_pipeline.locations import find_project, hook_folder
 from memory_pipeline.memory.capture.spool import Action, Item
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.lessons.teaching import add_lesson
-from memory_pipeline.records.lessons import Lesson
 from tests.failures import missing
 from tests.integrations.test_hook import Claude
 from tests.support import eventually, every_file, mem, repository, run, write

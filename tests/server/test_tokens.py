@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from memory_pipeline.errors import AuthenticationError, InputError, StoreError
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import AuthenticationError, InputError, StoreError
 from memory_pipeline.redaction import redact
 from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.idempotency import IdempotencyKeys
 from memory_pipeline.server.tokens import Tokens
-from memory_pipeline.settings import Settings
 from tests.moments import at_once
 from tests.support import every_file, write
 

@@ -1,6 +1,6 @@
 import pytest
 
-from memory_pipeline.records.knowledge import passage
+from memory_pipeline.domain.knowledge import passage
 from memory_pipeline.sources.chunks import Limits, chunk, estimate_tokens
 
 

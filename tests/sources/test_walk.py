@@ -1,6 +1,6 @@
 import pytest
 
-from memory_pipeline.projects.registry import ProjectRegistry
+from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.sources.places import locate
 from memory_pipeline.sources.walk import walk
 from tests.support import git, repository, write

@@ -7,10 +7,10 @@ from hashlib import sha256
 import yaml
 
 from memory_pipeline import Workflow
-from memory_pipeline.files import write_whole
 from memory_pipeline.prompts import renderer
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Skill
+from memory_pipeline.system.files import write_whole
 from memory_pipeline.workflow.runs import all_runs
 from tests.support import git, repository, run, write
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from benchmarks.peers.drivers import Notes
 from memory_pipeline import Memory
+from memory_pipeline.config.settings import Settings
 from memory_pipeline.embedding.onnx import OnnxEmbedder
-from memory_pipeline.settings import Settings
 
 PROJECT = "benchmark"
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from memory_pipeline.settings import Settings
+from memory_pipeline.config.settings import Settings
 
 _ANTHROPIC = "https://api.anthropic.com"
 _LOOPBACK = re.compile(r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?(/.*)?")

@@ -17,8 +17,8 @@ from memory_pipeline.agents.providers import Call, CallError, Receipt
 from memory_pipeline.agents.providers.addresses import users_headers
 from memory_pipeline.agents.providers.models import AnthropicModel
 from memory_pipeline.agents.providers.thinking import modes_to_try, with_thinking
-from memory_pipeline.errors import InputError, first_line
-from memory_pipeline.network.proxies import ProxySettingError, route_note
+from memory_pipeline.domain.errors import InputError, first_line
+from memory_pipeline.system.http.proxies import ProxySettingError, route_note
 
 if TYPE_CHECKING:
     from anthropic import APIStatusError
@@ -115,7 +115,7 @@ class AnthropicProvider:
     async def _stream(self, body: dict[str, Any]) -> Receipt:
         from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient, omit
 
-        from memory_pipeline.network.transports import PrivateTransport
+        from memory_pipeline.system.http.transports import PrivateTransport
 
         client = AsyncAnthropic(
             api_key=self._key,

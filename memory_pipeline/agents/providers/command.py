@@ -16,9 +16,9 @@ from memory_pipeline.agents.providers import Call, CallError, Receipt
 from memory_pipeline.agents.sandbox import Sandbox
 from memory_pipeline.agents.sandbox.allow_list import needed_by
 from memory_pipeline.agents.sandbox.environment import scrubbed
-from memory_pipeline.commands import MARK, run_until
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.prompts.request import Request, as_text, text_block
+from memory_pipeline.system.commands import MARK, run_until
 
 Preparation = Callable[[Path], AbstractContextManager[Mapping[str, str]]]
 """Makes a worktree ready for as long as the command runs, and gives the command more variables."""

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from memory_pipeline.agents.providers import ModelProvider
 from memory_pipeline.agents.providers.addresses import is_named
 from memory_pipeline.agents.providers.presets import PRESETS, Preset
-from memory_pipeline.settings import Settings
+from memory_pipeline.config.settings import Settings
 
 LEAST_THINKING = 1024
 

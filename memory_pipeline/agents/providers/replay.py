@@ -8,7 +8,7 @@ from typing import Any, Self
 import msgspec
 
 from memory_pipeline.agents.providers import Call, CallError, Receipt
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.prompts.registry import json_object, read_source
 
 

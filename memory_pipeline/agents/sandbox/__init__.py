@@ -12,9 +12,9 @@ from memory_pipeline.agents.sandbox import allow_list, git_files, package_settin
 from memory_pipeline.agents.sandbox.environment import scrubbed
 from memory_pipeline.agents.sandbox.policy import Policy
 from memory_pipeline.agents.sandbox.private_home import PrivateHome
-from memory_pipeline.errors import InputError, disk_faults
-from memory_pipeline.git import enclosing_repository
-from memory_pipeline.settings import Settings
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.system.git import enclosing_repository
 
 _MOST_LINKS = 40
 

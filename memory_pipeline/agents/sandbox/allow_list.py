@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from memory_pipeline.records.text import word_set
+from memory_pipeline.system.text import word_set
 
 _SYSTEM = word_set("""
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /etc/resolv.conf /etc/localtime

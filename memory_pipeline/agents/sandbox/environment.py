@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from memory_pipeline.records.text import word_set
+from memory_pipeline.system.text import word_set
 
 # A list of what is harmless: no list of what is secret could be complete.
 _PASSED = word_set("""

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from memory_pipeline.agents.sandbox.allow_list import holds_credential
-from memory_pipeline.errors import disk_faults
+from memory_pipeline.domain.errors import disk_faults
 
 # What git needs to read a checkout and to commit. An address or a header may hold a token.
 _HARMLESS = (

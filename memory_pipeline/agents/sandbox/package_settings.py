@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from memory_pipeline.agents.sandbox.allow_list import CREDENTIAL, in_home
-from memory_pipeline.records.text import word_set
 from memory_pipeline.redaction import redact
+from memory_pipeline.system.text import word_set
 
 _VARIABLES = word_set("""
     http_proxy https_proxy all_proxy no_proxy pip_index_url pip_extra_index_url pip_trusted_host

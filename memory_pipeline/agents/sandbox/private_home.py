@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memory_pipeline.agents.sandbox.allow_list import PACKAGE_STORES, TOOLCHAINS, in_home
-from memory_pipeline.files import make_private
+from memory_pipeline.system.files import make_private
 
 
 class PrivateHome:

@@ -11,10 +11,10 @@ from memory_pipeline.agents.shell import POINTER, Shell
 from memory_pipeline.agents.tools import definitions as tool
 from memory_pipeline.agents.tools import files
 from memory_pipeline.agents.transcript import Transcript
-from memory_pipeline.commands import Deadline
-from memory_pipeline.errors import InputError, StoreError, suggestion
+from memory_pipeline.domain.errors import InputError, StoreError, suggestion
 from memory_pipeline.prompts.request import ERROR, Tool, argument_fault
-from memory_pipeline.records.text import valid
+from memory_pipeline.system.commands import Deadline
+from memory_pipeline.system.text import valid
 
 Queue = Callable[[str, Mapping[str, str | float | bool], int], str]
 """Queues a Skill with its parameters, once for each number of a call, and names the run."""

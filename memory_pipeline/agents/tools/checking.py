@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from memory_pipeline.agents.tools.definitions import REPORT, TOOLS
-from memory_pipeline.errors import suggestion
+from memory_pipeline.domain.errors import suggestion
 from memory_pipeline.prompts.request import Request, Tool, argument_fault
 
 

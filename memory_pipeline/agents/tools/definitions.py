@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from memory_pipeline.records.calls import Dispatch, Outcome
+from memory_pipeline.domain.calls import Dispatch, Outcome
 
 REPORT = "report"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from memory_pipeline.agents.shell import SHOWN
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 
 _LONGEST_LINE = 4000
 _LARGEST_EDIT = 16 << 20

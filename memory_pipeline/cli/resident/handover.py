@@ -5,10 +5,10 @@ import select
 from contextlib import suppress
 from pathlib import Path
 
-from memory_pipeline.errors import PoimenError
+from memory_pipeline.config.locations import find_home
+from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.integrations.hook import followups
 from memory_pipeline.integrations.hook.faults import note_fault
-from memory_pipeline.locations import find_home
 from memory_pipeline.resident.client import wake_resident
 from memory_pipeline.resident.lifecycle import find_resident, start_resident
 

@@ -21,16 +21,16 @@ from typing import NamedTuple
 
 from memory_pipeline.cli.resident.loaded_code import LoadedCode
 from memory_pipeline.cli.resident.request import Reply, Request
+from memory_pipeline.config.locations import find_home, hook_folder
+from memory_pipeline.config.settings import Settings, load_settings
+from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.embedding import is_downloaded_default
-from memory_pipeline.errors import PoimenError
 from memory_pipeline.integrations.hook import followups
 from memory_pipeline.integrations.hook.faults import note_fault
-from memory_pipeline.locations import find_home, hook_folder
 from memory_pipeline.resident import COMMANDS
 from memory_pipeline.resident.client import DECLINED, READY
 from memory_pipeline.resident.lifecycle import remove_socket
 from memory_pipeline.resident.record import FILE_NAME, read_record
-from memory_pipeline.settings import Settings, load_settings
 
 _COMPILE_RULES = "from memory_pipeline.redaction import scanner; scanner.compile_rules()"
 _POLL_SECONDS = 1.0

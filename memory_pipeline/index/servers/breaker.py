@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from memory_pipeline.errors import ServiceError
+from memory_pipeline.domain.errors import ServiceError
 
 _PAUSE_SECONDS = 0.5
 

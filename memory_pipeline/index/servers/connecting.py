@@ -5,9 +5,9 @@ import threading
 from functools import cache
 from typing import NamedTuple
 
+from memory_pipeline.config.settings import Settings
 from memory_pipeline.index.servers.opensearch import OpenSearch
 from memory_pipeline.index.servers.postgres import Postgres
-from memory_pipeline.settings import Settings
 
 _connecting = threading.Lock()
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from memory_pipeline import progress
 from memory_pipeline.index.servers import registry, vectors
 from memory_pipeline.index.servers.session import Session
 from memory_pipeline.index.servers.tables import Tables, enter
 from memory_pipeline.index.sqlite.changes import Kind, PassageRow
 from memory_pipeline.index.sqlite.database import as_json
 from memory_pipeline.index.sqlite.index import SqliteIndex
+from memory_pipeline.system import progress
 
 _LISTED = "(SELECT value FROM json_each(?))"
 _VECTORS_A_COPY = 512

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from memory_pipeline.domain.knowledge import passage
+from memory_pipeline.domain.lessons import Reading
 from memory_pipeline.index import Size, Vectors
 from memory_pipeline.index.servers import damage, vectors
 from memory_pipeline.index.servers.finder import ServerFinder
@@ -13,8 +15,6 @@ from memory_pipeline.index.sql.catalog import SqlCatalog
 from memory_pipeline.index.sql.lessons import SqlLessons
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.log import Entry, Position
-from memory_pipeline.records.knowledge import passage
-from memory_pipeline.records.lessons import Reading
 
 
 class _Link:

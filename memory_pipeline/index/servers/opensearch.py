@@ -14,11 +14,11 @@ from opensearchpy import exceptions
 from opensearchpy.helpers import ScanError
 from urllib3.connection import HTTPSConnection
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.index import NoWordSearchError
 from memory_pipeline.index.servers.breaker import Breaker
-from memory_pipeline.network.proxies import authority, proxy_for
-from memory_pipeline.network.tunnels import tls_tunnel
+from memory_pipeline.system.http.proxies import authority, proxy_for
+from memory_pipeline.system.http.tunnels import tls_tunnel
 
 GREETING_SECONDS = 2
 _PATIENCE_SECONDS = 30

@@ -13,7 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import ConnectionTimeout
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
-from memory_pipeline.errors import InputError, ServiceError
+from memory_pipeline.domain.errors import InputError, ServiceError
 from memory_pipeline.index.servers.breaker import Breaker
 from memory_pipeline.index.servers.session import (
     PATIENCE_SECONDS,

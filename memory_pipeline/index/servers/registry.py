@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
-from memory_pipeline.errors import ServiceError, StoreError
+from memory_pipeline.domain.errors import ServiceError, StoreError
 from memory_pipeline.index.servers.postgres import Postgres
 from memory_pipeline.index.servers.session import Session
 from memory_pipeline.index.sqlite.database import FORMAT

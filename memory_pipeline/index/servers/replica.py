@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import NamedTuple
 
-from memory_pipeline.errors import ServiceError, StoreError
-from memory_pipeline.files import locked
+from memory_pipeline.domain.errors import ServiceError, StoreError
 from memory_pipeline.index import NoWordSearchError
 from memory_pipeline.index.servers import copying, registry, vectors
 from memory_pipeline.index.servers.connecting import Servers
@@ -17,6 +16,7 @@ from memory_pipeline.index.servers.words import Words
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.log import Position
 from memory_pipeline.log.segments import ForeignPositionError
+from memory_pipeline.system.files import locked
 
 _SHORT_WAIT, _LONG_WAIT = 10, 3600
 """For another's copying, in seconds: by those who can do without it, and by those who cannot."""

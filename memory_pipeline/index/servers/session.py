@@ -13,7 +13,7 @@ import psycopg
 from psycopg import errors
 from psycopg.abc import PQGen
 
-from memory_pipeline.errors import PoimenError, ServiceError, StoreError
+from memory_pipeline.domain.errors import PoimenError, ServiceError, StoreError
 
 T = TypeVar("T")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from opensearchpy import TransportError, helpers
 
+from memory_pipeline.domain.knowledge import sha256
 from memory_pipeline.index import Filter, NoWordSearchError
 from memory_pipeline.index.servers.opensearch import GREETING_SECONDS, OpenSearch
 from memory_pipeline.index.servers.registry import Role
@@ -13,7 +14,6 @@ from memory_pipeline.index.sqlite.changes import PassageRow
 from memory_pipeline.index.sqlite.database import FORMAT
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.log import Position
-from memory_pipeline.records.knowledge import sha256
 
 _STATE = "state"
 _LOOK_UP: dict[str, Any] = {"request_timeout": GREETING_SECONDS, "ignore": 404}

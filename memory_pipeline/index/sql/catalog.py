@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from memory_pipeline.domain.fold import Record
+from memory_pipeline.domain.knowledge import Document, Hidden, Occurrence, Root, sha256
 from memory_pipeline.index import Change, Stored
 from memory_pipeline.index.sql import Sql
-from memory_pipeline.records.fold import Record
-from memory_pipeline.records.knowledge import Document, Hidden, Occurrence, Root, sha256
 
 _OCCURRENCE = "record, document, source, title, level, tags, first_line, last_line"
 

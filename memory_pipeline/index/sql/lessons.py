@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.json import decode
 
+from memory_pipeline.domain.lessons import Grading, Kind, Signed, Standing
+from memory_pipeline.domain.rules import Cause, Rule, rules_in
 from memory_pipeline.index.sql import Sql
 from memory_pipeline.index.sqlite.database import as_json
-from memory_pipeline.records.lessons import Grading, Kind, Signed, Standing
-from memory_pipeline.records.rules import Cause, Rule, rules_in
 
 LIVE = "id NOT IN (SELECT id FROM hidden)"
 

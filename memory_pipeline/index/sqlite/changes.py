@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.json import decode
 
+from memory_pipeline.domain.knowledge import sha256
 from memory_pipeline.index.sqlite.database import Database, as_json
 from memory_pipeline.log import START, Entry, Position
-from memory_pipeline.records.knowledge import sha256
 
 Kind = Literal["id", "document", "passage", "root", "rules"]
 """`id` stands for all the rows of a record, a long note or a lesson."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from memory_pipeline.errors import DiskError, StoreError
+from memory_pipeline.domain.errors import DiskError, StoreError
 
 FORMAT = 7
 """Raise this when the tables or the terms change: an index of another format is made anew."""

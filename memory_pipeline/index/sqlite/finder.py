@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from memory_pipeline.index import Filter, Passage
 from memory_pipeline.index.sqlite import blocks
 from memory_pipeline.index.sqlite.database import Database, as_json
-from memory_pipeline.progress import batched
+from memory_pipeline.system.progress import batched
 
 if TYPE_CHECKING:
     import numpy as np

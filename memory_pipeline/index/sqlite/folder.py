@@ -8,8 +8,7 @@ import os
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from memory_pipeline.errors import DiskError, StoreError
-from memory_pipeline.files import locked, make_private, write_whole
+from memory_pipeline.domain.errors import DiskError, StoreError
 from memory_pipeline.index.sqlite.database import (
     BUSY_SECONDS,
     FORMAT,
@@ -19,6 +18,7 @@ from memory_pipeline.index.sqlite.database import (
     open_read_only,
 )
 from memory_pipeline.index.sqlite.index import SqliteIndex
+from memory_pipeline.system.files import locked, make_private, write_whole
 
 _DRAFT = "draft.sqlite"
 

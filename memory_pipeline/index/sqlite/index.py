@@ -6,7 +6,9 @@ from typing import Any
 
 import msgspec
 
-from memory_pipeline.errors import StoreError
+from memory_pipeline.domain.errors import StoreError
+from memory_pipeline.domain.knowledge import passage
+from memory_pipeline.domain.versions import Version
 from memory_pipeline.index import Size, Vectors
 from memory_pipeline.index.sql.catalog import SqlCatalog
 from memory_pipeline.index.sqlite import blocks
@@ -16,8 +18,6 @@ from memory_pipeline.index.sqlite.finder import SqliteFinder
 from memory_pipeline.index.sqlite.lessons import SqliteLessons
 from memory_pipeline.index.sqlite.writer import apply_entry
 from memory_pipeline.log import Entry, Position
-from memory_pipeline.records.knowledge import passage
-from memory_pipeline.records.versions import Version
 
 
 class SqliteIndex:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from msgspec.json import encode
 from msgspec.structs import replace
 
+from memory_pipeline.domain.corrections import Correction
+from memory_pipeline.domain.lessons import Grading, Lesson, Outcome, Reading, Sighting, Standing
+from memory_pipeline.domain.rules import Tables
 from memory_pipeline.index.sql.lessons import SqlLessons
 from memory_pipeline.index.sqlite.database import Database
 from memory_pipeline.index.triggers import add_triggers
-from memory_pipeline.records.corrections import Correction
-from memory_pipeline.records.lessons import Grading, Lesson, Outcome, Reading, Sighting, Standing
-from memory_pipeline.records.rules import Tables
 
 _UNSIGNED = 0
 

@@ -4,14 +4,14 @@ from typing import assert_never
 
 import msgspec
 
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.knowledge import Document, Hidden, passage, sha256
 from memory_pipeline.index.sql.catalog import SqlCatalog
 from memory_pipeline.index.sqlite import blocks
 from memory_pipeline.index.sqlite.changes import Changes, passage_id
 from memory_pipeline.index.sqlite.database import Database, as_json
 from memory_pipeline.index.sqlite.lessons import SqliteLessons
 from memory_pipeline.log import Entry
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import Document, Hidden, passage, sha256
 
 
 def apply_entry(database: Database, entry: Entry) -> None:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.git import enclosing_repository
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.agents import hook_entries
 from memory_pipeline.integrations.agents.events import Event
 from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.system.git import enclosing_repository
 
 SERVER = "poimen"
 TIMEOUT_SECONDS = 9

@@ -10,7 +10,6 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, ClassVar
 
-from memory_pipeline.git import enclosing_repository
 from memory_pipeline.integrations.agents import hook_entries
 from memory_pipeline.integrations.agents.adapter import (
     Agent,
@@ -24,6 +23,7 @@ from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.patches import edits_in_patch
 from memory_pipeline.integrations.settings_files import SettingsFile
 from memory_pipeline.signatures import Failure, read_output
+from memory_pipeline.system.git import enclosing_repository
 
 _SHELLS = ("Bash", "shell", "shell_command", "exec_command")
 _HEADER = re.compile(

@@ -9,7 +9,7 @@ from memory_pipeline.integrations.agents.long_output import whole_output
 from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.histories.transcript import Transcript, seconds_of
 from memory_pipeline.memory.capture.spool import Action
-from memory_pipeline.records.text import clean
+from memory_pipeline.system.text import clean
 
 _HOST_FLAGS = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly", "isApiErrorMessage")
 _HOST_SENTENCE = re.compile(

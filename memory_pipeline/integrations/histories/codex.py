@@ -16,7 +16,7 @@ from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.histories.transcript import Transcript, seconds_of
 from memory_pipeline.integrations.patches import edits_in_patch, sides_of
 from memory_pipeline.memory.capture.spool import Action, Edit
-from memory_pipeline.records.text import clean
+from memory_pipeline.system.text import clean
 
 _TYPES = ("session_meta", "turn_context", "event_msg", "response_item")
 _SHELL_TOOLS = ("exec_command", "shell", "shell_command")

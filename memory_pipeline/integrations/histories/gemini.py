@@ -17,7 +17,7 @@ from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.histories.history_file import HistoryFile
 from memory_pipeline.integrations.histories.transcript import Transcript, seconds_of
 from memory_pipeline.memory.capture.spool import Action
-from memory_pipeline.records.text import clean
+from memory_pipeline.system.text import clean
 
 _HOST_SENTENCE = re.compile(
     r"System: |Please continue\.$|I ran the following shell command:|This is the Gemini CLI\."

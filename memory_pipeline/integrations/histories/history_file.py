@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.records.text import encoding_of
+from memory_pipeline.system.text import encoding_of
 
 _SAMPLE_BYTES = 4096
 _MOST_TRIES = 1000

@@ -8,28 +8,28 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from memory_pipeline import progress
-from memory_pipeline.errors import AccessError, AuthenticationError, InputError
+from memory_pipeline.config.locations import find_home, working_directory
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import AccessError, AuthenticationError, InputError
 from memory_pipeline.integrations.histories.formats import files_in, transcripts_in
 from memory_pipeline.integrations.histories.history_file import HistoryFile
 from memory_pipeline.integrations.histories.placement import Placement
 from memory_pipeline.integrations.histories.replay import Replay, Step
 from memory_pipeline.integrations.histories.transcript import Said, Transcript, absolute_folder
-from memory_pipeline.locations import find_home, working_directory
 from memory_pipeline.memory.capture.draining import drain
 from memory_pipeline.memory.capture.screening import folder_of, screened
 from memory_pipeline.memory.facade import exchange_lessons, memory_over, open_stores
 from memory_pipeline.memory.lessons.listing import list_lessons
 from memory_pipeline.memory.lessons.results import ListedLesson
 from memory_pipeline.memory.lessons.wording import unmarked
-from memory_pipeline.memory.purging.fingerprints import kept_out
+from memory_pipeline.memory.purge.fingerprints import kept_out
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.text import clean, stored_path
 from memory_pipeline.redaction import blank, masking
 from memory_pipeline.redaction.environment import KnownSecrets, known_secrets
-from memory_pipeline.settings import load_settings
 from memory_pipeline.sources.notes import Note
+from memory_pipeline.system import progress
+from memory_pipeline.system.text import clean, stored_path
 
 _LONGEST_MESSAGE = 20_000
 _TOP = 5

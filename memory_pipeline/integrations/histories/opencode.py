@@ -11,7 +11,7 @@ from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.histories.history_file import HistoryFile
 from memory_pipeline.integrations.histories.transcript import Transcript
 from memory_pipeline.memory.capture.spool import Action
-from memory_pipeline.records.text import clean, decode_any
+from memory_pipeline.system.text import clean, decode_any
 
 _SESSIONS = """
     SELECT CAST(id AS TEXT), CAST(parent_id AS TEXT), CAST(directory AS TEXT) FROM session

@@ -4,11 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from memory_pipeline.git import enclosing_repository
-from memory_pipeline.locations import GLOBAL, named_project
-from memory_pipeline.projects.names import as_project
-from memory_pipeline.projects.registry import ProjectRegistry
-from memory_pipeline.settings import Settings
+from memory_pipeline.config.locations import GLOBAL, named_project
+from memory_pipeline.config.projects.names import as_project
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.system.git import enclosing_repository
 
 _WORKTREES = re.compile(r"/\.(?:claude/)?worktrees/")
 
@@ -52,7 +52,7 @@ class Placement:
     def _project_at(self, folder: Path) -> str:
         self.has_known_folder = True
         if self._settings.url:
-            from memory_pipeline.memory.client.project_names import agree_on_names
+            from memory_pipeline.remote.project_names import agree_on_names
 
             agree_on_names(self._registry.home, self._settings, self._registry.project_of(folder))
         return self._registry.project_of(folder)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from memory_pipeline import progress
+from memory_pipeline.domain.captures import CommandRan, CommandRun, FixShown, Offer
 from memory_pipeline.integrations.histories.watched import Watched
 from memory_pipeline.integrations.hook.reminders import as_shown
 from memory_pipeline.memory.capture.actions import event_of, is_worth_keeping
@@ -14,9 +14,9 @@ from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.advice import worth_showing
 from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CommandRan, CommandRun, FixShown, Offer
 from memory_pipeline.signatures import Failure
 from memory_pipeline.sources.notes import Note
+from memory_pipeline.system import progress
 
 
 class Step(NamedTuple):

@@ -8,12 +8,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from memory_pipeline.domain.captures import KEPT_LENGTH, CommandRan, CommandRun
+from memory_pipeline.domain.lessons import KINDS
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.spool import Action
 from memory_pipeline.memory.lessons.listing import applicable_lessons
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import KEPT_LENGTH, CommandRan, CommandRun
-from memory_pipeline.records.lessons import KINDS
 from memory_pipeline.redaction import redact_deeply
 from memory_pipeline.signatures import digest
 

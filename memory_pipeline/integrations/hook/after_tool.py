@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from memory_pipeline.config.locations import find_project
 from memory_pipeline.index.triggers import triggered_folders
 from memory_pipeline.integrations.hook.call import Call
 from memory_pipeline.integrations.hook.faults import note_fault
 from memory_pipeline.integrations.hook.reminders import attempt_in, remind
-from memory_pipeline.locations import find_project
 from memory_pipeline.memory.capture.marks import Marks
 from memory_pipeline.memory.capture.screening import folder_of, only_looks, screened
 from memory_pipeline.memory.capture.spool import Action, Item

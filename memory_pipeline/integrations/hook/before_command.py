@@ -2,19 +2,19 @@
 
 from functools import partial
 
+from memory_pipeline.config.locations import find_project
 from memory_pipeline.index.triggers import triggered_folders
 from memory_pipeline.integrations.hook.call import Call
 from memory_pipeline.integrations.hook.faults import note_fault
 from memory_pipeline.integrations.hook.reminders import as_shown, attempt_in, reason_to_hold
-from memory_pipeline.locations import find_project
 from memory_pipeline.memory.capture.invocations import is_ignored
 from memory_pipeline.memory.capture.marks import Marks
 from memory_pipeline.memory.capture.screening import folder_of, secrets_of
 from memory_pipeline.memory.capture.spool import Action, Item
 from memory_pipeline.memory.lessons.advice import reasons_to_hold
 from memory_pipeline.memory.lessons.reader import LessonReader
-from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import masking, redact
+from memory_pipeline.system.text import clean
 
 
 def handle(call: Call, action: Action) -> None:

@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from memory_pipeline.config.settings import Settings
 from memory_pipeline.integrations.agents.adapter import Agent
 from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.memory.capture.spool import Item, Spool
-from memory_pipeline.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
+from memory_pipeline.config.locations import find_project
 from memory_pipeline.integrations.hook.call import Call
-from memory_pipeline.locations import find_project
 from memory_pipeline.memory.capture.marks import Marks
 from memory_pipeline.memory.capture.places import checkout_of
 from memory_pipeline.memory.capture.spool import Action, Item, Shown
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.lessons.brief import brief
-from memory_pipeline.records.text import clean
+from memory_pipeline.system.text import clean
 
 
 def handle(call: Call, start: Action) -> None:

@@ -3,14 +3,14 @@
 import json
 from pathlib import Path
 
+from memory_pipeline.config.locations import hook_folder
+from memory_pipeline.config.settings import load_settings
 from memory_pipeline.integrations.agents import sender_of
 from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.hook import after_tool, before_command, conversation_start
 from memory_pipeline.integrations.hook.call import Call
 from memory_pipeline.integrations.hook.duplicates import InstalledAs, is_duplicate
 from memory_pipeline.integrations.hook.last_fired import note_fired
-from memory_pipeline.locations import hook_folder
-from memory_pipeline.settings import load_settings
 
 _HANDLERS = {
     "start": conversation_start.handle,

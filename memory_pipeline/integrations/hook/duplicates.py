@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from memory_pipeline.errors import PoimenError
+from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.integrations.agents.adapter import Agent
 from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.installations import program_and_home

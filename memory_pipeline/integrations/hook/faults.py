@@ -2,8 +2,8 @@
 
 import time
 
-from memory_pipeline.files import make_private, private_opener
-from memory_pipeline.locations import find_home, hook_log
+from memory_pipeline.config.locations import find_home, hook_log
+from memory_pipeline.system.files import make_private, private_opener
 
 _LOG_BYTES, _JUDGED = 256_000, 20_000
 

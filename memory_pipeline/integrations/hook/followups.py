@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from memory_pipeline.config.locations import hook_folder
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import AccessError, AuthenticationError
 from memory_pipeline.embedding import is_downloaded_default
-from memory_pipeline.errors import AccessError, AuthenticationError
 from memory_pipeline.integrations.hook.faults import note_fault
-from memory_pipeline.locations import hook_folder
 from memory_pipeline.memory.capture.spool import Spool
-from memory_pipeline.settings import load_settings
 
 _OVERDUE_SECONDS = 30
 
@@ -65,8 +65,8 @@ def embed(home: Path, project: str) -> None:
 
 def _exchange(home: Path, projects: Iterable[str]) -> None:
     """To be offline is no fault, nor is to work in a project that the team does not share."""
-    from memory_pipeline.memory.client.project_names import agree_on_names
-    from memory_pipeline.memory.client.remote import RemoteMemory
+    from memory_pipeline.remote.project_names import agree_on_names
+    from memory_pipeline.remote.remote import RemoteMemory
 
     for project in projects:
         agree_on_names(home, load_settings(home), project)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from memory_pipeline.files import make_private
+from memory_pipeline.system.files import make_private
 
 _FOLDER = "last-fired"
 

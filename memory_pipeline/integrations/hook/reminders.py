@@ -16,8 +16,8 @@ from memory_pipeline.memory.capture.verdicts import may_have_failed, verdict_on
 from memory_pipeline.memory.lessons.advice import Answer, Attempt, answers_to, worth_showing
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.wording import marked, worth_telling
-from memory_pipeline.records.text import clean
 from memory_pipeline.signatures import Failure
+from memory_pipeline.system.text import clean
 
 if TYPE_CHECKING:
     from memory_pipeline.memory.lessons.reader import Known

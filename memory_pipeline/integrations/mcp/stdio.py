@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from memory_pipeline.errors import PoimenError, first_line
+from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.integrations.mcp import json_rpc, tools
 from memory_pipeline.integrations.mcp.json_rpc import Id, Json, Message, Peer, RpcError
 from memory_pipeline.integrations.mcp.workspace import WorkspaceMemory

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.locations import GLOBAL
+from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.facade import Memory, exchange_lessons
 from memory_pipeline.memory.lessons.brief import brief
 from memory_pipeline.memory.lessons.context import count_tokens

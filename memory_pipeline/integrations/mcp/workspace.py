@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from memory_pipeline.errors import InputError, disk_faults
-from memory_pipeline.git import enclosing_repository
-from memory_pipeline.integrations.mcp.tools import Target, Tool
-from memory_pipeline.locations import (
+from memory_pipeline.config.locations import (
     GLOBAL,
     find_home,
     find_project,
     named_project,
     working_directory,
 )
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.integrations.mcp.tools import Target, Tool
 from memory_pipeline.memory.capture.places import checkout_of
 from memory_pipeline.memory.facade import memory_over, open_stores
 from memory_pipeline.memory.lessons.wording import marked
-from memory_pipeline.settings import load_settings
+from memory_pipeline.system.git import enclosing_repository
 
 _REMEDY = "Open one project's folder, or start the server with `mem mcp --project NAME`."
 

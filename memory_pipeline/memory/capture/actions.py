@@ -9,14 +9,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from memory_pipeline.domain.captures import CommandRan, FilesEdited, Hunk
+from memory_pipeline.domain.rules import Rule
 from memory_pipeline.memory.capture.hunks import hunks_between
 from memory_pipeline.memory.capture.runs import Command
 from memory_pipeline.memory.capture.spool import Action, Edit
 from memory_pipeline.memory.capture.watch import Watch
-from memory_pipeline.records.captures import CommandRan, FilesEdited, Hunk
-from memory_pipeline.records.rules import Rule
-from memory_pipeline.records.text import clean, stored_path
 from memory_pipeline.redaction import redact_deeply
+from memory_pipeline.system.text import clean, stored_path
 
 
 def event_of(

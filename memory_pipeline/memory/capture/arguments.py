@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from memory_pipeline.records.text import word_set
+from memory_pipeline.system.text import word_set
 
 _NO_SUBCOMMANDS = word_set(
     """awk base64 black cat cd chmod cp curl cut date diff du echo egrep eslint fd find flake8 grep

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from memory_pipeline.domain.captures import CommandRun, Hunk, Offer
+from memory_pipeline.domain.corrections import Correction
 from memory_pipeline.memory.capture.hunks import LINE_LENGTH, is_prose
-from memory_pipeline.records.captures import CommandRun, Hunk, Offer
-from memory_pipeline.records.corrections import Correction
 
 QUOTED_LINES = 6
 """An edit of up to so many lines in a file is put into words whole."""

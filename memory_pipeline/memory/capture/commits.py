@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from memory_pipeline.domain.captures import CommandRun, Hunk
+from memory_pipeline.domain.lessons import lesson_id
 from memory_pipeline.memory.capture import hunks
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Try
 from memory_pipeline.memory.capture.observations import learn_fix
@@ -15,10 +17,8 @@ from memory_pipeline.memory.capture.trees import Checkout, Tree
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.signing import project_rules
-from memory_pipeline.memory.purging.fingerprints import kept_out
+from memory_pipeline.memory.purge.fingerprints import kept_out
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CommandRun, Hunk
-from memory_pipeline.records.lessons import lesson_id
 from memory_pipeline.redaction import masking
 from memory_pipeline.redaction.environment import known_secrets
 from memory_pipeline.signatures.cleaning import readable

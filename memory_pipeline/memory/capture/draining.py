@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from memory_pipeline.errors import PoimenError
-from memory_pipeline.files import locked
-from memory_pipeline.locations import hook_folder
+from memory_pipeline.config.locations import hook_folder
+from memory_pipeline.domain.captures import BriefGiven, CommandHeld, CommandRan, FixShown, Offer
+from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.memory.capture.actions import event_of, is_worth_keeping
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.marks import Marks
@@ -19,10 +19,10 @@ from memory_pipeline.memory.capture.sightings import note_sightings
 from memory_pipeline.memory.capture.spool import Item, Spool
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.lessons.signing import project_rules
-from memory_pipeline.memory.purging.fingerprints import kept_out
+from memory_pipeline.memory.purge.fingerprints import kept_out
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import BriefGiven, CommandHeld, CommandRan, FixShown, Offer
 from memory_pipeline.redaction import masking
+from memory_pipeline.system.files import locked
 
 
 class Drained(NamedTuple):

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from memory_pipeline.domain.captures import CommandRun, Corrected, Hunk, Offer
+from memory_pipeline.domain.steps import CommandStep
 from memory_pipeline.memory.capture import hunks
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Trial, Try
-from memory_pipeline.records.captures import CommandRun, Corrected, Hunk, Offer
-from memory_pipeline.records.steps import CommandStep
 
 _LONGEST = 20
 """How many commands, tries and errors an episode remembers, of each."""

@@ -9,9 +9,9 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
+from memory_pipeline.domain.steps import CommandStep, Role
 from memory_pipeline.memory.capture.arguments import is_selector
 from memory_pipeline.memory.capture.roles import role_of, subcommand_of
-from memory_pipeline.records.steps import CommandStep, Role
 from memory_pipeline.signatures.commands import Simple, is_assignment, parse, without_launcher
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.errors import StoreError, disk_faults, several_ids
-from memory_pipeline.files import write_whole
+from memory_pipeline.domain.captures import CaptureEvent, CommandRan, CommandRun, decode_capture
+from memory_pipeline.domain.errors import StoreError, disk_faults, several_ids
 from memory_pipeline.log import START, Position
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CaptureEvent, CommandRan, CommandRun, decode_capture
+from memory_pipeline.system.files import write_whole
 
 if TYPE_CHECKING:
     from memory_pipeline.memory.capture.trees import Tree

@@ -5,7 +5,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from memory_pipeline.files import make_private
+from memory_pipeline.system.files import make_private
 
 _LIFETIME_SECONDS = 7 * 24 * 60 * 60
 

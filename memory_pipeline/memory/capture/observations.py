@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting, Signed, Standing, lesson_id
 from memory_pipeline.memory.capture.changes import Changes, Fixed
 from memory_pipeline.memory.capture.diffs import as_diff
 from memory_pipeline.memory.capture.watch import Occasion
@@ -25,8 +26,7 @@ from memory_pipeline.memory.lessons.signing import (
     writing_lessons_of,
 )
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.lessons import Lesson, Outcome, Sighting, Signed, Standing, lesson_id
-from memory_pipeline.records.text import stored_path
+from memory_pipeline.system.text import stored_path
 
 
 def learn_fix(stores: Sequence[Store], fixed: Fixed, occasions: Sequence[Occasion]) -> list[Match]:

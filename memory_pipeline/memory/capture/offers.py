@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from memory_pipeline.domain.captures import FixShown, Offer
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.lookup import Found
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import FixShown, Offer
 
 
 def note_shown(store: Store, shown: Sequence[Found]) -> None:

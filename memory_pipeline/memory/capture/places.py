@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.git import enclosing_repository
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.capture.run_worktrees import is_run_worktree
-from memory_pipeline.records.text import clean, stored_path
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.text import clean, stored_path
 
 _PROJECT_FILES = ("package.json", "pyproject.toml", "Cargo.toml", "go.mod", "pom.xml", "Gemfile")
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from memory_pipeline import signatures
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.captures import CommandRan, CommandRun
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.capture.episodes import Episode
 from memory_pipeline.memory.capture.invocations import is_ignored
 from memory_pipeline.memory.capture.journal import Journal
@@ -20,9 +21,8 @@ from memory_pipeline.memory.capture.trees import Checkout, Tree
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.results import Captured
 from memory_pipeline.memory.lessons.signing import project_rules
-from memory_pipeline.memory.purging.fingerprints import kept_out
+from memory_pipeline.memory.purge.fingerprints import kept_out
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CommandRan, CommandRun
 from memory_pipeline.redaction import masking
 from memory_pipeline.redaction.environment import known_secrets
 from memory_pipeline.signatures import Output

@@ -5,13 +5,13 @@ from itertools import product
 
 from msgspec.structs import replace
 
+from memory_pipeline.domain.captures import KEPT_LENGTH, CommandRun, Corrected
 from memory_pipeline.memory.capture.coverage import covers
 from memory_pipeline.memory.capture.invocations import Invocation
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.corrections.comparison import Error
 from memory_pipeline.memory.corrections.differences import correction_between
 from memory_pipeline.memory.corrections.parts import Part, parts_of
-from memory_pipeline.records.captures import KEPT_LENGTH, CommandRun, Corrected
 from memory_pipeline.signatures.complaints import Complaints
 
 

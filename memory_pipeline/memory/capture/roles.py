@@ -3,9 +3,9 @@
 import re
 from itertools import pairwise
 
-from memory_pipeline.records.steps import Role
-from memory_pipeline.records.text import word_set
+from memory_pipeline.domain.steps import Role
 from memory_pipeline.signatures.commands import Simple, without_launcher
+from memory_pipeline.system.text import word_set
 
 _LOOKS = word_set(
     """: [ [[ ack ag awk basename bat cat cd cksum clear cmp column comm command cut date df diff

@@ -10,7 +10,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from memory_pipeline.git import enclosing_repository
+from memory_pipeline.system.git import enclosing_repository
 
 # These look for no code in the folder that they start in, and do look there for the file.
 _SELF_CONTAINED = re.compile(r"\W?(/\S*/)?git-(lfs|crypt)\W")

@@ -8,18 +8,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from memory_pipeline import signatures
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.captures import KEPT_LENGTH, CommandRun
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.knowledge import ID_LENGTH
+from memory_pipeline.domain.rules import Rule
 from memory_pipeline.memory.capture.invocations import Invocation, invocation
 from memory_pipeline.memory.capture.places import Place, place_of
 from memory_pipeline.memory.capture.relations import corrected_failures, covered_failures
 from memory_pipeline.memory.capture.verdicts import may_have_failed, verdict_on
 from memory_pipeline.memory.capture.watch import Watch
-from memory_pipeline.records.captures import KEPT_LENGTH, CommandRun
-from memory_pipeline.records.knowledge import ID_LENGTH
-from memory_pipeline.records.rules import Rule
-from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures import Failure
+from memory_pipeline.system.text import clean
 
 _LONGEST = 100_000
 

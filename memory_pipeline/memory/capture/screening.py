@@ -6,9 +6,9 @@ from pathlib import Path
 
 from memory_pipeline.memory.capture.places import after_moves
 from memory_pipeline.memory.capture.spool import Action, Edit
-from memory_pipeline.records.text import clean, stored_path
 from memory_pipeline.redaction import masking, redact
 from memory_pipeline.redaction.environment import KnownSecrets, known_secrets
+from memory_pipeline.system.text import clean, stored_path
 
 _LONGEST = 100_000
 

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.captures import CommandRun, Explained, FixApplied, Settled
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.lessons import Lesson, Outcome, lesson_id
 from memory_pipeline.memory.capture.changes import Fixed, Trial, Try
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.observations import learn_fix, observed
@@ -24,8 +26,6 @@ from memory_pipeline.memory.lessons.signing import (
     writing_lessons_of,
 )
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import CommandRun, Explained, FixApplied, Settled
-from memory_pipeline.records.lessons import Lesson, Outcome, lesson_id
 from memory_pipeline.signatures import digest
 
 _NOTHING_TO_EXPLAIN = (

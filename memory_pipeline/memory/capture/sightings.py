@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from memory_pipeline.domain.captures import KEPT_LENGTH, CommandRun
+from memory_pipeline.domain.lessons import Sighting
 from memory_pipeline.memory.capture.relations import passed_parts
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.advice import Answer, Attempt, answers_to, wrong_forms
@@ -9,8 +11,6 @@ from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.signing import mend_indexes, writing_lessons_of
 from memory_pipeline.memory.lessons.teaching import record_sighting
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.captures import KEPT_LENGTH, CommandRun
-from memory_pipeline.records.lessons import Sighting
 from memory_pipeline.signatures import Failure, digest
 
 

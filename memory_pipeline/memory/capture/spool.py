@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from memory_pipeline.files import locked, make_private, write_whole
-from memory_pipeline.records.text import clean, stored_path
+from memory_pipeline.system.files import locked, make_private, write_whole
+from memory_pipeline.system.text import clean, stored_path
 
 _EXCHANGE_SECONDS = 60
 _MOST_WAITING = 1000

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from memory_pipeline.domain.captures import Hunk
 from memory_pipeline.memory.capture.hunks import hunks_between
 from memory_pipeline.memory.capture.private_files import is_ignored_file, is_only_named
 from memory_pipeline.memory.capture.run_worktrees import filter_options
-from memory_pipeline.records.captures import Hunk
-from memory_pipeline.records.text import clean, decode, stored_path
 from memory_pipeline.redaction import redact
+from memory_pipeline.system.text import clean, decode, stored_path
 
 _MOST_FILES = 2000
 _MOST_EDITED = 40

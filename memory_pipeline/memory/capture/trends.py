@@ -7,15 +7,15 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.errors import StoreError, disk_faults
-from memory_pipeline.files import write_whole
+from memory_pipeline.domain import captures as c
+from memory_pipeline.domain.errors import StoreError, disk_faults
 from memory_pipeline.log import START, Entry, Position
 from memory_pipeline.log.archive import every_entry
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records import captures as c
 from memory_pipeline.signatures import digest
 from memory_pipeline.signatures.categories import is_about_own_code
+from memory_pipeline.system.files import write_whole
 
 Kind = Literal["new", "repeated", "answered"]
 """A failure is answered if advice was shown for it. If not, it is new the first time it is seen."""

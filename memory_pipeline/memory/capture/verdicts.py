@@ -10,7 +10,7 @@ from memory_pipeline.signatures import Failure
 from memory_pipeline.signatures.commands import Simple
 
 if TYPE_CHECKING:
-    from memory_pipeline.records.captures import Verdict
+    from memory_pipeline.domain.captures import Verdict
 
 # Ended by a hang-up, Ctrl-C, a closed pipe or a request to stop, as a shell or Python reports it.
 _INTERRUPTED = (129, 130, 141, 143, -1, -2, -13, -15)

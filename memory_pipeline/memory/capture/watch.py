@@ -5,10 +5,10 @@ from typing import assert_never
 from msgspec import Struct
 from msgspec.structs import replace
 
+from memory_pipeline.domain import captures as c
+from memory_pipeline.domain.captures import CommandRun, Offer
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Trial
 from memory_pipeline.memory.capture.episodes import Episode
-from memory_pipeline.records import captures as c
-from memory_pipeline.records.captures import CommandRun, Offer
 from memory_pipeline.signatures import digest
 from memory_pipeline.signatures.categories import is_red_test
 

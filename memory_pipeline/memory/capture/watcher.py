@@ -15,9 +15,9 @@ from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.signing import mend_indexes, mend_neighbours
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.text import clean
 from memory_pipeline.signatures import Failure
 from memory_pipeline.signatures.cleaning import readable
+from memory_pipeline.system.text import clean
 
 
 class Seen(NamedTuple):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from memory_pipeline.domain.steps import Role
 from memory_pipeline.memory.capture.invocations import is_verbosity
 from memory_pipeline.memory.capture.roles import role_of
 from memory_pipeline.memory.corrections.parts import Part
-from memory_pipeline.records.steps import Role
 from memory_pipeline.signatures import categories
 from memory_pipeline.signatures.complaints import Complaints, is_named
 

@@ -3,10 +3,10 @@
 import re
 from difflib import SequenceMatcher
 
+from memory_pipeline.domain.corrections import ANY, Correction
 from memory_pipeline.memory.capture.arguments import head_of, is_flag, is_selector, operands_of
 from memory_pipeline.memory.capture.invocations import same_but_for_fixing
 from memory_pipeline.memory.corrections.comparison import Comparison, Words, are_similar
-from memory_pipeline.records.corrections import ANY, Correction
 from memory_pipeline.signatures.complaints import is_named
 
 _MAX_CHANGED_WORDS = 4

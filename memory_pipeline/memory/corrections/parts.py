@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memory_pipeline.memory.capture.invocations import is_idle_variable
-from memory_pipeline.records.text import stored_path, valid
 from memory_pipeline.signatures.commands import Simple, Word, is_assignment, parse
+from memory_pipeline.system.text import stored_path, valid
 
 _MAX_PARTS = 40
 _PIPES = ("|", "|&")

@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from memory_pipeline.domain.corrections import ANY, Correction
 from memory_pipeline.memory.capture.arguments import is_flag
 from memory_pipeline.memory.corrections.parts import Part
-from memory_pipeline.records.corrections import ANY, Correction
 from memory_pipeline.signatures.commands import Word, is_assignment
 from memory_pipeline.signatures.complaints import Complaints
 

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from memory_pipeline.domain.corrections import ANY, Correction
 from memory_pipeline.memory.corrections.shapes import as_typed
-from memory_pipeline.records.corrections import ANY, Correction
 from memory_pipeline.signatures.commands import is_assignment
 
 _FOLDER_FLAGS = ("-C", "--cwd", "--dir", "--directory", "--prefix", "--project")

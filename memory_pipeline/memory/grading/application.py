@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from memory_pipeline.domain.captures import Hunk
+from memory_pipeline.domain.corrections import ANY
+from memory_pipeline.domain.lessons import Signed
 from memory_pipeline.memory.capture.changes import Changes
 from memory_pipeline.memory.capture.diffs import hunks_in
 from memory_pipeline.memory.capture.invocations import is_verbosity
 from memory_pipeline.memory.corrections.parts import parts_of
 from memory_pipeline.memory.corrections.shapes import is_right
-from memory_pipeline.records.captures import Hunk
-from memory_pipeline.records.corrections import ANY
-from memory_pipeline.records.lessons import Signed
 from memory_pipeline.signatures.commands import parse, without_launcher
 
 _TOKEN = r"\w+|[^\w\s]"

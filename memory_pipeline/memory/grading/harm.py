@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from memory_pipeline.records.captures import Hunk
+from memory_pipeline.domain.captures import Hunk
 from memory_pipeline.signatures.commands import parse
 
 _DESTROYS, _SILENCES = "may destroy work or data", "silences a check"

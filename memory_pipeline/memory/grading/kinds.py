@@ -5,6 +5,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from memory_pipeline.domain.captures import Hunk
+from memory_pipeline.domain.corrections import ANY, Correction
+from memory_pipeline.domain.lessons import Grading, Lesson, Reading
+from memory_pipeline.domain.rules import Cause
 from memory_pipeline.memory.capture.changes import Changes
 from memory_pipeline.memory.capture.diffs import CUT, as_diff, hunks_in
 from memory_pipeline.memory.capture.invocations import invocation
@@ -16,10 +20,6 @@ from memory_pipeline.memory.grading import reach, remedies
 from memory_pipeline.memory.grading.downgrades import downgrade_remark
 from memory_pipeline.memory.grading.harm import harm_in, harm_in_words, harm_of_dropping
 from memory_pipeline.memory.grading.techniques import is_configuration, technique_in
-from memory_pipeline.records.captures import Hunk
-from memory_pipeline.records.corrections import ANY, Correction
-from memory_pipeline.records.lessons import Grading, Lesson, Reading
-from memory_pipeline.records.rules import Cause
 from memory_pipeline.signatures import summary_of
 from memory_pipeline.signatures.categories import categories_of
 from memory_pipeline.signatures.complaints import Complaints

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from memory_pipeline.domain.corrections import Correction
 from memory_pipeline.memory.capture.arguments import head_of, is_flag
-from memory_pipeline.records.corrections import Correction
-from memory_pipeline.records.text import word_set
 from memory_pipeline.redaction.rules import MARK
 from memory_pipeline.signatures.commands import parse, without_launcher
+from memory_pipeline.system.text import word_set
 
 # These run what a repository defines.
 _TASK_RUNNER = r"""(?x)

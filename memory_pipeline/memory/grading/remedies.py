@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from memory_pipeline.domain.corrections import ANY
 from memory_pipeline.memory.capture.arguments import head_of, operands_of
 from memory_pipeline.memory.capture.invocations import invocation
 from memory_pipeline.memory.corrections.comparison import Error
 from memory_pipeline.memory.corrections.shapes import as_typed
-from memory_pipeline.records.corrections import ANY
 from memory_pipeline.signatures.categories import Category, categories_of, is_transient
 from memory_pipeline.signatures.commands import parse, without_launcher
 from memory_pipeline.signatures.complaints import is_named

@@ -4,9 +4,9 @@ import re
 import sys
 from collections.abc import Sequence
 
+from memory_pipeline.domain.captures import Hunk
 from memory_pipeline.memory.capture.changes import QUOTED_LINES
 from memory_pipeline.memory.capture.hunks import LINE_LENGTH, is_prose
-from memory_pipeline.records.captures import Hunk
 from memory_pipeline.signatures.categories import categories_of, is_assertion
 
 _CONFIGURATION = r"""(?x)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from memory_pipeline.locations import GLOBAL
+from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.memory.lessons.reader import Known, LessonReader
 
 if TYPE_CHECKING:

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from memory_pipeline.domain.corrections import ANY
+from memory_pipeline.domain.lessons import ADVICE, Lesson
 from memory_pipeline.memory.capture.arguments import head_of
 from memory_pipeline.memory.capture.invocations import invocation
 from memory_pipeline.memory.corrections.shapes import as_typed
@@ -14,8 +16,6 @@ from memory_pipeline.memory.lessons.reader import Known
 from memory_pipeline.memory.lessons.results import Brief
 from memory_pipeline.memory.lessons.wording import marked
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.corrections import ANY
-from memory_pipeline.records.lessons import ADVICE, Lesson
 from memory_pipeline.signatures import Failure, summary_of
 from memory_pipeline.signatures.commands import parse
 

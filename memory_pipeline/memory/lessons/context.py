@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.locations import GLOBAL
+from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.memory.hits import Hit
 from memory_pipeline.memory.lessons.lookup import RELEVANT, Found, lookup, proven_lessons, searched
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
@@ -15,7 +16,6 @@ from memory_pipeline.memory.queries import parse_query
 from memory_pipeline.memory.registry import skills_for
 from memory_pipeline.memory.search import search
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.lessons import LESSON, SUMMARY
 from memory_pipeline.signatures import Failure, summary_of
 
 _HEADINGS = ("Lessons from earlier failures", "Notes", "Reference")

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from memory_pipeline.errors import ConflictError, InputError, UnknownIdError
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.errors import ConflictError, InputError, UnknownIdError
+from memory_pipeline.domain.lessons import Lesson, lesson_id
 from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
 from memory_pipeline.memory.lessons.teaching import add_lesson, parse_fix
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records import events as e
-from memory_pipeline.records.lessons import Lesson, lesson_id
 
 
 def correct(store: Store, id: str, fix: str, *, keep_changes: bool) -> str:

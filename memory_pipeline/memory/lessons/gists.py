@@ -6,7 +6,7 @@ with at most two short names.
 
 import re
 
-from memory_pipeline.records.text import word_set
+from memory_pipeline.system.text import word_set
 
 _WORDS = word_set(
     """a absent access address already an and are argument assertion at attribute authentication bad

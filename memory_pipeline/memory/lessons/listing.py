@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from memory_pipeline.access import owner
-from memory_pipeline.errors import InputError, UnknownIdError, suggestion
-from memory_pipeline.locations import GLOBAL
+from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.access import owner
+from memory_pipeline.domain.errors import InputError, UnknownIdError, suggestion
+from memory_pipeline.domain.lessons import ADVICE, KINDS, Kind
 from memory_pipeline.memory.lessons.reader import Known, LessonReader
 from memory_pipeline.memory.lessons.results import LessonList, ListedLesson, Scope
 from memory_pipeline.memory.lessons.signing import mend_neighbours, reading_lessons, writing_lessons
 from memory_pipeline.memory.lessons.travel import is_private
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records import events as e
-from memory_pipeline.records.lessons import ADVICE, KINDS, Kind
 from memory_pipeline.signatures import summary_of
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.knowledge import parse_floor
+from memory_pipeline.domain.lessons import LESSON, Signed
+from memory_pipeline.domain.rules import Cause, Rule
 from memory_pipeline.memory.capture.diffs import changed_lines
 from memory_pipeline.memory.lessons.reader import Known, LessonReader
 from memory_pipeline.memory.lessons.results import Grade, Match, Matches
 from memory_pipeline.memory.lessons.signing import answering_lessons, rules_of
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.knowledge import parse_floor
-from memory_pipeline.records.lessons import LESSON, Signed
-from memory_pipeline.records.rules import Cause, Rule
 from memory_pipeline.signatures import Failure, signature_of, summary_of, tool_of
 
 # A hint must not be mistaken for a fix, so neither grade can reach the 0.7 of a proven lesson.

@@ -9,17 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from memory_pipeline.errors import InputError, disk_faults
-from memory_pipeline.files import write_whole
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.domain.knowledge import Document, sha256
+from memory_pipeline.domain.lessons import SUMMARY, Signed
 from memory_pipeline.memory.lessons.results import Materialized
 from memory_pipeline.memory.lessons.signing import answering_lessons
 from memory_pipeline.memory.lessons.synthesis import proven_by_tool
 from memory_pipeline.memory.lessons.wording import worth_telling
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.knowledge import Document, sha256
-from memory_pipeline.records.lessons import SUMMARY, Signed
-from memory_pipeline.records.text import clean
 from memory_pipeline.signatures import summary_of
+from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.text import clean
 
 _FILE = "SKILL.md"
 _LINES = 450

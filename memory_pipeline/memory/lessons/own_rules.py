@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from memory_pipeline.errors import InputError, suggestion
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.errors import InputError, suggestion
+from memory_pipeline.domain.rules import Rule, Tables, rules_in
 from memory_pipeline.memory.lessons.backtracking import first_runaway
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.store import Store
-from memory_pipeline.patterns import BoundedPattern
-from memory_pipeline.records import events as e
-from memory_pipeline.records.rules import Rule, Tables, rules_in
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures.cleaning import LONGEST_LINE
-from memory_pipeline.user_files import folded, read_toml
+from memory_pipeline.system.patterns import BoundedPattern
+from memory_pipeline.system.user_files import folded, read_toml
 
 _EMPTY_LINE_SECONDS = 0.5
 _KEYS = Rule._fields[1:]

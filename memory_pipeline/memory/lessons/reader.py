@@ -11,19 +11,19 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from memory_pipeline.access import owner
-from memory_pipeline.errors import DiskError, StoreError
+from memory_pipeline.config.locations import GLOBAL, is_cache
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.access import owner
+from memory_pipeline.domain.errors import DiskError, StoreError
 from memory_pipeline.index.sql.lessons import SqlLessons
 from memory_pipeline.index.sqlite.folder import IndexFolder
 from memory_pipeline.index.triggers import triggered_folders
-from memory_pipeline.locations import GLOBAL, is_cache
 from memory_pipeline.memory.lessons.travel import granted_projects, is_private
-from memory_pipeline.records.text import clean, stored_path
-from memory_pipeline.settings import load_settings
+from memory_pipeline.system.text import clean, stored_path
 
 if TYPE_CHECKING:
+    from memory_pipeline.domain.lessons import Signed
     from memory_pipeline.memory.store import Store
-    from memory_pipeline.records.lessons import Signed
     from memory_pipeline.signatures import Failure
 
     Query = Callable[[SqlLessons], list[Signed]]
@@ -99,7 +99,7 @@ class LessonReader:
         return [*self._local(corrections, names), *self._foreign(corrections, names)]
 
     def foreign_advice(self) -> list[Known]:
-        from memory_pipeline.records.lessons import ADVICE
+        from memory_pipeline.domain.lessons import ADVICE
 
         return self._foreign(lambda index: index.of_kinds(ADVICE))
 

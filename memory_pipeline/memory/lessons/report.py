@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from datetime import datetime
 from itertools import islice
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.capture.trends import DAY, Recurring, Trends, trends, trends_since
 from memory_pipeline.memory.lessons.advice import CONVERSATIONS_TO_RECUR

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from memory_pipeline.records.knowledge import Level
-from memory_pipeline.records.lessons import Kind
+from memory_pipeline.domain.knowledge import Level
+from memory_pipeline.domain.lessons import Kind
 
 Grade = Literal["exact", "family", "similar"]
 Scope = Literal["project", "global"]

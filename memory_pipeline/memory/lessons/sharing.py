@@ -7,21 +7,21 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from memory_pipeline.errors import InputError, disk_faults
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.corrections import Correction
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.domain.knowledge import ID_LENGTH
+from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting
+from memory_pipeline.domain.rewriting import rewritten
 from memory_pipeline.log import START, Position
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.memory.lessons import teaching
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.protocol.lessons import Changed, Feed, Share, Shared
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records import events as e
-from memory_pipeline.records.corrections import Correction
-from memory_pipeline.records.knowledge import ID_LENGTH
-from memory_pipeline.records.lessons import Lesson, Outcome, Sighting
-from memory_pipeline.records.rewriting import rewritten
-from memory_pipeline.records.text import clean
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures import nothing_to_sign, read_output
+from memory_pipeline.system.text import clean
 
 _PAGE = 500
 _ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")

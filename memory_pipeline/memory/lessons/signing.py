@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from memory_pipeline.access import owner
-from memory_pipeline.errors import DiskError, PoimenError, disk_faults
+from memory_pipeline.domain.access import owner
+from memory_pipeline.domain.errors import DiskError, PoimenError, disk_faults
+from memory_pipeline.domain.lessons import Lesson, Reading
+from memory_pipeline.domain.rules import Rule
 from memory_pipeline.index import Index
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.lessons import Lesson, Reading
-from memory_pipeline.records.rules import Rule
 from memory_pipeline.redaction import redact_by_rules
 from memory_pipeline.signatures import VERSION, Failure
 from memory_pipeline.signatures.tools import RULES

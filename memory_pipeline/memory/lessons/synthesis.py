@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.knowledge import Chunk, Document, record_id, sha256
+from memory_pipeline.domain.lessons import SUMMARY, Signed
 from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.signing import sign_lessons
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import Chunk, Document, record_id, sha256
-from memory_pipeline.records.lessons import SUMMARY, Signed
 from memory_pipeline.signatures import summary_of
 
 OTHER_TOOLS = "other"

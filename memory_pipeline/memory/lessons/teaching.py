@@ -2,17 +2,10 @@
 
 from msgspec.structs import replace
 
-from memory_pipeline.errors import InputError
-from memory_pipeline.index import Index
-from memory_pipeline.memory.lessons.results import Taught
-from memory_pipeline.memory.lessons.signing import read_lesson, rules_of, writing_lessons
-from memory_pipeline.memory.lessons.synthesis import refresh_summaries
-from memory_pipeline.memory.lessons.wording import HISTORY
-from memory_pipeline.memory.purging.tombstones import less_purged
-from memory_pipeline.memory.store import Store
-from memory_pipeline.records import events as e
-from memory_pipeline.records.knowledge import ID_LENGTH, Chunk, Document, record_id, sha256
-from memory_pipeline.records.lessons import (
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.knowledge import ID_LENGTH, Chunk, Document, record_id, sha256
+from memory_pipeline.domain.lessons import (
     LESSON,
     Lesson,
     Outcome,
@@ -21,10 +14,17 @@ from memory_pipeline.records.lessons import (
     Standing,
     lesson_id,
 )
-from memory_pipeline.records.text import clean
+from memory_pipeline.index import Index
+from memory_pipeline.memory.lessons.results import Taught
+from memory_pipeline.memory.lessons.signing import read_lesson, rules_of, writing_lessons
+from memory_pipeline.memory.lessons.synthesis import refresh_summaries
+from memory_pipeline.memory.lessons.wording import HISTORY
+from memory_pipeline.memory.purge.tombstones import less_purged
+from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking, redact
 from memory_pipeline.redaction.environment import known_secrets
 from memory_pipeline.signatures import Failure, nothing_to_sign, signature_of, summary_of
+from memory_pipeline.system.text import clean
 
 MAX_FIX = 20_000
 _TITLE = 100
@@ -37,7 +37,7 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
     fix = parse_fix(fix)
     if not any(map(str.isalnum, text)):
         raise nothing_to_sign()
-    from memory_pipeline.memory.purging.drafts import masked_lesson  # It loads the readers.
+    from memory_pipeline.memory.purge.drafts import masked_lesson  # It loads the readers.
 
     with writing_lessons(store) as index:
         failure = Failure(text, rules_of(index))

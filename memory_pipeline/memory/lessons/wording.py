@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from memory_pipeline.locations import GLOBAL
+from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.signatures.cleaning import OWN_MARK
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from memory_pipeline import errors
+from memory_pipeline.domain import errors
 
 
 class Strict(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from memory_pipeline.config.settings import MIN_CHUNK_SIZE
+from memory_pipeline.domain.knowledge import Level, Root
+from memory_pipeline.domain.versions import History
 from memory_pipeline.memory.protocol import Request, Strict
-from memory_pipeline.records.knowledge import Level, Root
-from memory_pipeline.records.versions import History
-from memory_pipeline.settings import MIN_CHUNK_SIZE
 from memory_pipeline.sources.kinds import Kind
 from memory_pipeline.sources.places import Place
 

@@ -4,12 +4,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from memory_pipeline.domain.knowledge import Hidden
+from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting, Standing
+from memory_pipeline.domain.rules import Tables
 from memory_pipeline.log import START, Position
 from memory_pipeline.memory.lessons.results import DEFAULT_BUDGET, Match
 from memory_pipeline.memory.protocol import Request, Strict
-from memory_pipeline.records.knowledge import Hidden
-from memory_pipeline.records.lessons import Lesson, Outcome, Sighting, Standing
-from memory_pipeline.records.rules import Tables
 
 MOST_SHARED = 100
 

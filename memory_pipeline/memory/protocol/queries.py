@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from memory_pipeline.domain.knowledge import Level
 from memory_pipeline.memory.hits import Hit
 from memory_pipeline.memory.protocol import Request
 from memory_pipeline.memory.queries import Fusion, Mode
-from memory_pipeline.records.knowledge import Level
 
 
 class Query(Request, frozen=True):

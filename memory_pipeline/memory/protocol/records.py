@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from memory_pipeline.domain.knowledge import Level
 from memory_pipeline.memory.protocol import Request, Strict
 from memory_pipeline.memory.results import Added, Exported
-from memory_pipeline.records.knowledge import Level
 
 
 class SentNote(Strict, frozen=True):

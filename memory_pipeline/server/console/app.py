@@ -11,7 +11,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from memory_pipeline.errors import PoimenError
+from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.server.console import entrance, lessons, memory, runs, skill_runs, skills
 from memory_pipeline.server.console.guard import Guard
 from memory_pipeline.server.console.pages import Pages, is_from_script

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from starlette.responses import Response
 
-from memory_pipeline.errors import ConflictError
+from memory_pipeline.domain.errors import ConflictError
 from memory_pipeline.server.console.pages import Page, Work
 from memory_pipeline.workflow.damage import DamagedRunError, blaming
 from memory_pipeline.workflow.invocations import find_skill_run

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from memory_pipeline.errors import AccessError
+from memory_pipeline.domain.errors import AccessError
 from memory_pipeline.server.console import pages
 from memory_pipeline.server.console.rendering import ROOT, html, url
 from memory_pipeline.server.host import Host

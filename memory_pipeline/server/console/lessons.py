@@ -5,8 +5,9 @@ from itertools import islice
 
 from starlette.responses import Response
 
-from memory_pipeline.access import owner
-from memory_pipeline.errors import UnknownIdError, disk_faults
+from memory_pipeline.domain.access import owner
+from memory_pipeline.domain.errors import UnknownIdError, disk_faults
+from memory_pipeline.domain.lessons import ADVICE, KINDS
 from memory_pipeline.index.paging import PAGE
 from memory_pipeline.memory import browsing
 from memory_pipeline.memory.capture.journal import Journal
@@ -17,7 +18,6 @@ from memory_pipeline.memory.lessons.listing import parse_kind, promote
 from memory_pipeline.memory.lessons.lookup import as_match
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.report import report, with_advice
-from memory_pipeline.records.lessons import ADVICE, KINDS
 from memory_pipeline.server.console.chart import chart
 from memory_pipeline.server.console.memory import own_record
 from memory_pipeline.server.console.pages import Page, Pages

@@ -4,13 +4,13 @@ from typing import cast, get_args
 
 from starlette.responses import RedirectResponse, Response
 
-from memory_pipeline.errors import ConflictError
+from memory_pipeline.domain.errors import ConflictError
+from memory_pipeline.domain.knowledge import Hidden, parse_level, parse_tags
 from memory_pipeline.index import Filter
 from memory_pipeline.index.paging import PAGE
 from memory_pipeline.memory import browsing, curation, vault
 from memory_pipeline.memory.queries import Mode
 from memory_pipeline.memory.results import Shown
-from memory_pipeline.records.knowledge import Hidden, parse_level, parse_tags
 from memory_pipeline.server.console.pages import Page, Pages
 from memory_pipeline.server.console.rendering import url
 

@@ -11,17 +11,17 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from memory_pipeline.access import EVERY_PROJECT, Caller, Scope, owner
-from memory_pipeline.errors import InputError
+from memory_pipeline.config.locations import GLOBAL, all_projects
+from memory_pipeline.domain.access import EVERY_PROJECT, Caller, Scope, owner
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.index.paging import PAGE, Cursor, Listing
-from memory_pipeline.launcher.address import Server, named_server, up_server
-from memory_pipeline.locations import GLOBAL, all_projects
 from memory_pipeline.memory.store import Store
-from memory_pipeline.records.text import clean
+from memory_pipeline.orchestration.address import Server, named_server, up_server
 from memory_pipeline.server import bodies
 from memory_pipeline.server.console.rendering import html, url
 from memory_pipeline.server.host import Host, Visit
 from memory_pipeline.server.peers import local_user
+from memory_pipeline.system.text import clean
 
 T = TypeVar("T")
 Work = Callable[..., Response]

@@ -2,7 +2,12 @@
 
 from starlette.responses import Response
 
-from memory_pipeline.errors import CheckFailedError, ConflictError, StoreError, UnknownIdError
+from memory_pipeline.domain.errors import (
+    CheckFailedError,
+    ConflictError,
+    StoreError,
+    UnknownIdError,
+)
 from memory_pipeline.server.console.damage import refusing_damage, showing_damage
 from memory_pipeline.server.console.pages import Page, Pages
 from memory_pipeline.skills.stages import STAGES

@@ -4,10 +4,10 @@ from typing import Any
 
 from starlette.datastructures import QueryParams
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.skills.files import skill_of
 from memory_pipeline.skills.record import Skill
-from memory_pipeline.yaml_files import Document, Place
+from memory_pipeline.system.yaml_files import Document, Place
 
 _OWN = ("id", "name", "trigger", "instructions", "mode", "enabled", "scope", "overrides", "order")
 _OF_PARAMETERS = ("name", "type", "description", "choices", "source", "default", "optional")

@@ -4,7 +4,7 @@ from uuid import uuid4
 
 from starlette.responses import Response
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.index.paging import PAGE
 from memory_pipeline.server.console.damage import refusing_damage, showing_damage
 from memory_pipeline.server.console.pages import Page, Pages

@@ -5,7 +5,7 @@ from difflib import unified_diff
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from memory_pipeline.errors import ConflictError, InputError
+from memory_pipeline.domain.errors import ConflictError, InputError
 from memory_pipeline.server.console.pages import Page, Pages
 from memory_pipeline.server.console.skill_form import FieldError, skill_in
 from memory_pipeline.skills import listing

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from inspect import cleandoc
 from typing import NamedTuple
 
-from memory_pipeline.records.knowledge import TITLE_SEPARATOR
+from memory_pipeline.domain.knowledge import TITLE_SEPARATOR
 from memory_pipeline.sources.readers import Entry, Part
 
 _MAX_DECLARATION = 300

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from memory_pipeline.errors import InputError
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.sources.notes import Note, parse_note
 from memory_pipeline.sources.readers import Entry, Flaw, Part, UnreadableError
-from memory_pipeline.user_files import folded
+from memory_pipeline.system.user_files import folded
 
 _IDS = ("_id", "id")
 _OURS = frozenset([*_IDS, *Note._fields, "metadata"])

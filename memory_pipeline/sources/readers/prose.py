@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from memory_pipeline.records.knowledge import DEFAULT_LEVEL
+from memory_pipeline.domain.knowledge import DEFAULT_LEVEL
 from memory_pipeline.sources.front_matter import read_front_matter
 from memory_pipeline.sources.readers import Entry, Part
 

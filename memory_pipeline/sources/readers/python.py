@@ -4,9 +4,9 @@ import ast
 import warnings
 from collections.abc import Iterator
 
-from memory_pipeline.records.text import clean
 from memory_pipeline.sources.readers import Entry, UnreadableError
 from memory_pipeline.sources.readers.doc_comments import DocComment, documented
+from memory_pipeline.system.text import clean
 
 _Definition = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 _LONGEST_SYMBOL = 300

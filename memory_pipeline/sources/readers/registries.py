@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import yaml
 
-from memory_pipeline.errors import InputError, suggestion
-from memory_pipeline.records.knowledge import REGISTRY_SCHEME
+from memory_pipeline.domain.errors import InputError, suggestion
+from memory_pipeline.domain.knowledge import REGISTRY_SCHEME
 from memory_pipeline.sources.notes import parse_note
 from memory_pipeline.sources.readers import Entry, Flaw, Part, UnreadableError
 from memory_pipeline.sources.readers.prose import read_plain
-from memory_pipeline.user_files import folded
-from memory_pipeline.yaml_nodes import YamlError, compose, entries, scalar
+from memory_pipeline.system.user_files import folded
+from memory_pipeline.system.yaml_nodes import YamlError, compose, entries, scalar
 
 _FIELDS = ("id", "category", "level", "title", "content", "tools")
 _KEY = re.compile(r"""^\{?[ \t]*["']?skills["']?[ \t]*:""", re.M | re.I)

@@ -1,0 +1,134 @@
+"""Give a clone its place among the known repositories: a known one's, or a new project."""
+
+import os
+from itertools import chain
+from pathlib import Path
+
+from memory_pipeline.config.projects import checkouts, matching
+from memory_pipeline.config.projects.earlier_projects import repositories_in, was_named_after
+from memory_pipeline.config.projects.model import KnownRepository, Repositories, Split
+from memory_pipeline.config.projects.names import GLOBAL, other_names, usual_name
+from memory_pipeline.system.git import Repository
+from memory_pipeline.system.text import clean, stored_path
+
+_MOST_CHECKOUTS = 32
+
+
+def entry_of(clone: Repository, state: Repositories) -> KnownRepository | None:
+    """Return the repository that has this very clone, wherever it has been moved."""
+    birth = checkouts.birth_of(clone)
+    for entry in state["known"]:
+        if any(checkout["birth"] == birth for checkout in entry["checkouts"]):
+            return entry
+    return None
+
+
+def admit(clone: Repository, state: Repositories, logs: Path) -> KnownRepository:
+    """Record a clone as it is now, and return its repository. `logs` has the stored projects."""
+    if not entry_of(clone, state):
+        _admit_earlier_users(usual_name(clone), state, logs)
+    return _admit(clone, state, logs)
+
+
+def move(entry: KnownRepository, clone: Repository, project: str, state: Repositories) -> None:
+    """Give a clone another project, with the clones that share its origin.
+
+    If that project has a repository with the same history, they become one.
+    """
+    address = checkouts.address_of(clone)
+    moving = [seen for seen in entry["checkouts"] if seen["address"] == address]
+    if staying := [seen for seen in entry["checkouts"] if seen not in moving]:
+        entry["checkouts"] = staying
+        entry["addresses"] = [other for other in entry["addresses"] if other != address]
+        entry = _add(clone, state, project)
+        entry["checkouts"] = moving
+        _refresh(entry, clone, state)
+    entry["project"], entry["is_settled"] = project, True
+    others = [other for other in state["known"] if other["project"] == project and other != entry]
+    for other in matching.with_commits_in(clone, others)[:1]:
+        other["addresses"] += entry["addresses"]
+        other["short_names"] += entry["short_names"]
+        other["checkouts"] += entry["checkouts"]
+        state["known"].remove(entry)
+
+
+def _admit_earlier_users(name: str, state: Repositories, logs: Path) -> None:
+    """A project that was stored under a bare name belongs to the first repository that used it."""
+    if name in state["earlier_projects"] and not _is_taken(name, state):
+        for user in repositories_in(logs / stored_path(name)):
+            if usual_name(user) == name:
+                _admit(user, state, logs)
+
+
+def _admit(clone: Repository, state: Repositories, logs: Path) -> KnownRepository:
+    entry = entry_of(clone, state)
+    if entry and not matching.has_left(clone, entry):
+        _refresh(entry, clone, state)
+        return entry
+    if entry:
+        birth = checkouts.birth_of(clone)
+        entry["checkouts"] = [seen for seen in entry["checkouts"] if seen["birth"] != birth]
+    stored_in = _earlier_projects_of(clone, state, logs)
+    entry = _match(clone, state, logs) or _add(clone, state, _name(clone, stored_in, state, logs))
+    _refresh(entry, clone, state)
+    outer = clone.outermost()
+    project = (entry if outer == clone else admit(outer, state, logs))["project"]
+    noted = {split["source"] for split in state["splits"] if split["project"] == project}
+    state["splits"] += [
+        Split(source=source, project=project, top=str(clone.main_folder()), is_copied=False)
+        for source in stored_in
+        if source not in (project, *noted)
+    ]
+    return entry
+
+
+def _match(clone: Repository, state: Repositories, logs: Path) -> KnownRepository | None:
+    source = clone.source()
+    if source != clone and source.source() == source and source.git_dir.is_dir():
+        return _admit(source, state, logs)
+    return matching.find_match(clone, state["known"])
+
+
+def _earlier_projects_of(clone: Repository, state: Repositories, logs: Path) -> list[str]:
+    """Return the projects that a clone's present or former names had led it to."""
+    if checkouts.created_at(clone) >= state["since"]:
+        return []
+    earlier = [name for name in state["earlier_projects"] if name != GLOBAL]
+    present = [name for name in earlier if name == usual_name(clone)]
+    former = (name for name in earlier if was_named_after(clone, name, logs / stored_path(name)))
+    return list(dict.fromkeys([*present, *former]))
+
+
+def _name(clone: Repository, stored_in: list[str], state: Repositories, logs: Path) -> str:
+    unused = (name for name in other_names(clone) if not os.path.exists(logs / stored_path(name)))
+    names = chain(stored_in, [usual_name(clone)], unused)
+    return next(name for name in names if not _is_taken(name, state))
+
+
+def _add(clone: Repository, state: Repositories, project: str) -> KnownRepository:
+    key = name = clean(clone.name())
+    if not clone.source().origin():
+        key += f"@{clone.first_commit() or clean(str(clone.git_dir))}"
+    if any(entry["key"] == key for entry in state["known"]):
+        key, name = f"{key}@{project}", project
+    entry = KnownRepository(
+        project=project, name=name, key=key, addresses=[], short_names=[], checkouts=[]
+    )
+    state["known"].append(entry)
+    return entry
+
+
+def _is_taken(name: str, state: Repositories) -> bool:
+    """Case is ignored, as some file systems do."""
+    return name.lower() in (GLOBAL, *(entry["project"].lower() for entry in state["known"]))
+
+
+def _refresh(entry: KnownRepository, clone: Repository, state: Repositories) -> None:
+    now, address = checkouts.describe(clone), checkouts.address_of(clone)
+    others = [checkout for checkout in entry["checkouts"] if checkout["birth"] != now["birth"]]
+    if len(others) >= _MOST_CHECKOUTS:
+        others = [*filter(checkouts.on_disk, others)]
+    entry["checkouts"] = [now, *others]
+    if address and not any(address in other["addresses"] for other in state["known"]):
+        entry["addresses"].append(address)
+    entry["short_names"] = sorted({*entry["short_names"], matching.short_name(clone)})

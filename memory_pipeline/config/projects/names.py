@@ -1,0 +1,52 @@
+"""The names that projects may have, and those that a repository is offered."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.system.git import Repository
+from memory_pipeline.system.text import clean
+
+GLOBAL = "global"
+
+_PROJECT_NAME = r"\w[\w.-]*"
+_MAX_BYTES = 120
+_ROOM_FOR_A_NUMBER = 6
+
+
+def parse_project(name: object) -> str:
+    if not isinstance(name, str):
+        raise InputError(f"A project's name is a string, not {type(name).__name__}.")
+    name = clean(name.replace("\0", " "))
+    if not re.fullmatch(_PROJECT_NAME, name) or len(name.encode()) > _MAX_BYTES:
+        raise InputError(
+            f"{name[:200]!r} is not a project name. Use up to {_MAX_BYTES} letters, "
+            "digits, '.', '_' and '-', starting with a letter or a digit."
+        )
+    return name
+
+
+def usual_name(repository: Repository) -> str:
+    """Return the project that a repository gets, unless another has it."""
+    return as_project(repository.name()) or "repository"
+
+
+def other_names(repository: Repository) -> Iterator[str]:
+    """Yield ever more specific names, for a repository whose usual one is taken."""
+    source = repository.source()
+    parts = source.origin().split("/") if source.origin() else source.main_folder().parts[-2:]
+    yield from names_in(parts)
+    stem = as_project(usual_name(repository), _MAX_BYTES - _ROOM_FOR_A_NUMBER)
+    yield from (f"{stem}-{number}" for number in count(2))
+
+
+def names_in(parts: Sequence[str]) -> list[str]:
+    """Return the names made of the last two parts of a path, the last three, and so on."""
+    names = (as_project("-".join(parts[-length:])) for length in range(2, len(parts) + 1))
+    return list(filter(None, names))
+
+
+def as_project(text: str, most_bytes: int = _MAX_BYTES) -> str:
+    name = re.sub(r"[^\w.-]+", "-", clean(text)).lstrip(".-")
+    return name.encode()[:most_bytes].decode(errors="ignore")

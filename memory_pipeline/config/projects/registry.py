@@ -1,0 +1,154 @@
+"""The file in which a home keeps its repositories, each with its project."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from memory_pipeline.config.projects.checkouts import birth_of, stamp_of
+from memory_pipeline.config.projects.model import KnownRepository, Repositories, Split
+from memory_pipeline.config.projects.names import GLOBAL
+from memory_pipeline.domain.errors import StoreError, disk_faults
+from memory_pipeline.system.git import Repository, enclosing_repository
+from memory_pipeline.system.text import clean
+
+VERSION = 1
+
+
+class ProjectRegistry:
+    """Answers for a clone that has not changed without a lock or a process."""
+
+    def __init__(self, home: Path, *, for_reading: bool = False) -> None:
+        """`for_reading` starts no home, and does not record that a known clone has moved on."""
+        self.home, self._for_reading = home, for_reading
+        self._logs = home / "log"
+        self._file = self._logs / ".repositories.json"
+        self._unsaved: Repositories | None = None
+
+    def project_of(self, folder: Path) -> str:
+        """Return the project of an absolute path. A submodule has that of its superproject."""
+        repository = enclosing_repository(folder)
+        if repository is None:
+            return GLOBAL
+        if (outer := repository.outermost()) != repository:
+            self.identify(repository)  # What it has stored under its own name is then copied.
+        return self.identify(outer)["project"]
+
+    def former_project_of(self, folder: Path) -> str | None:
+        """Return the project of a folder that is gone, if a known clone was there."""
+        tops = {
+            Path(checkout["top"]): entry["project"]
+            for entry in self._read()["known"]
+            for checkout in entry["checkouts"]
+        }
+        gone = (path for path in (folder, *folder.parents) if not os.path.isdir(path))
+        return next((tops[path] for path in gone if path in tops), None)
+
+    def identify(self, clone: Repository) -> KnownRepository:
+        """Return the repository that a clone is of. One that is new gets a project."""
+        seen = (birth_of(clone), str(clone.git_dir))
+        for entry in self._read()["known"]:
+            for checkout in entry["checkouts"]:
+                is_fresh = self._for_reading or checkout["stamp"] == stamp_of(clone)
+                if (checkout["birth"], checkout["git_dir"]) == seen and is_fresh:
+                    return entry
+        from memory_pipeline.config.projects.admission import admit
+
+        if not self._for_reading or self._logs.is_dir():
+            # A disk that takes no write must stop no read.
+            with suppress(OSError), self._editing() as state:
+                return admit(clone, state, self._logs)
+        self._unsaved = self._read()
+        return admit(clone, self._unsaved, self._logs)
+
+    def assign(self, clone: Repository, project: str) -> None:
+        """Put a repository, with all its clones, into a project that a person has chosen."""
+        from memory_pipeline.config.projects.admission import admit, move
+
+        with disk_faults(), self._editing() as state:
+            entry = admit(clone, state, self._logs)
+            settled = {entry["project"], project}
+            state["splits"] = [
+                split
+                for split in state["splits"]
+                if not (split["is_copied"] and settled & {split["source"], split["project"]})
+            ]
+            move(entry, clone, project, state)
+
+    def settle(self, clone: Repository, project: str) -> None:
+        """Give a repository the project that a team's server has for it."""
+        from memory_pipeline.config.projects.admission import admit
+
+        with disk_faults(), self._editing() as state:
+            entry = admit(clone, state, self._logs)
+            entry["project"], entry["is_settled"] = project, True
+            if entry["key"].startswith(f"{clone.name()}@"):  # Every member must have one key.
+                entry["key"] = entry["name"] = clean(clone.name())
+
+    def adopt_key(self, clone: Repository, key: str) -> None:
+        """Name a repository's files as its project knows them, unless those are another's."""
+        from memory_pipeline.config.projects.admission import admit
+
+        with disk_faults(), self._editing() as state:
+            entry = admit(clone, state, self._logs)
+            if all(other["key"] != key for other in state["known"]):
+                entry["key"], entry["name"] = key, key.partition("@")[0]
+
+    def claim(self, project: str, addresses: list[str], *, may_write: bool) -> bool:
+        """As a team's server, say whether a project is for the repository at these addresses."""
+        from memory_pipeline.config.projects.claims import claim
+
+        with disk_faults(), self._editing() as state:
+            return claim(project, addresses, state, may_write=may_write)
+
+    def repositories(self, project: str) -> list[KnownRepository]:
+        return [entry for entry in self._read()["known"] if entry["project"] == project]
+
+    def splits(self) -> list[Split]:
+        return self._read()["splits"]
+
+    def since(self) -> float:
+        return self._read()["since"]
+
+    def note_copied(self, done: Split) -> None:
+        with disk_faults(), self._editing() as state:
+            for split in state["splits"]:
+                split["is_copied"] |= split == done
+
+    @contextmanager
+    def _editing(self) -> Iterator[Repositories]:
+        from memory_pipeline.system.files import locked, write_whole
+
+        with locked(self._file.with_suffix(".lock")):
+            self._unsaved = None
+            yield (state := self._read())
+            write_whole(self._file, json.dumps(state, indent=1).encode())
+
+    def _read(self) -> Repositories:
+        if self._unsaved:
+            return self._unsaved
+        with disk_faults():
+            try:
+                state: Repositories = json.loads(self._file.read_bytes())
+                version = state["version"]
+            except FileNotFoundError:
+                return self._first_state()
+            except (ValueError, KeyError, TypeError) as error:
+                raise StoreError(
+                    f"{self._file} is damaged. Restore it from a backup, or delete it: each "
+                    "repository then gets the project of its present name."
+                ) from error
+        if version != VERSION:
+            raise StoreError(f"{self._file} is of a newer Poimen. Upgrade this one.")
+        return state
+
+    def _first_state(self) -> Repositories:
+        names = os.listdir(self._logs) if self._logs.is_dir() else []
+        stored = sorted(clean(name) for name in names if not name.startswith("."))
+        return Repositories(
+            version=VERSION, since=time.time(), earlier_projects=stored, known=[], splits=[]
+        )

@@ -1,0 +1,121 @@
+"""The archive: a zip file. Its names and its manifest are a stored format.
+
+manifest.json
+log/<stream>.jsonl          the stream's lines, as in a home
+blobs/<kind>/<reference>    a run's blob
+imported/<sha256>           a file that Skills were imported from
+vectors.parquet             as in a snapshot
+"""
+
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import IO, Annotated
+from zipfile import BadZipFile, ZipFile
+
+import msgspec
+from msgspec import Meta, Struct
+
+from memory_pipeline.domain.errors import InputError, first_line
+from memory_pipeline.log import Entry, Position
+from memory_pipeline.log.line import BadLineError, decode
+from memory_pipeline.memory.streams import CAPTURE, LEARN, RUN_KINDS, SKILLS
+
+FORMAT = 1
+MANIFEST, VECTORS = "manifest.json", "vectors.parquet"
+
+_RUN = rf"(?:{'|'.join(RUN_KINDS)})/\d{{8}}-\d{{6}}-[0-9a-f]{{6}}"
+_STREAM = re.compile(rf"{LEARN}|{CAPTURE}|{SKILLS}|{_RUN}")
+_FILE = re.compile(rf"blobs/{_RUN}(?:/\w[\w.-]*)+|imported/[0-9a-f]{{64}}")
+_UNREADABLE = BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, msgspec.DecodeError
+
+
+class SkillLimit(Struct, frozen=True):
+    author: str
+    reads_global: bool
+
+
+class Manifest(Struct, frozen=True):
+    poimen_export: int
+    """The format's version."""
+    project: str
+    model: str
+    streams: dict[str, Position]
+    """Where each ends."""
+    files: list[str]
+    skill_limits: dict[Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")], SkillLimit] = {}
+    """By the hash of its id, each Skill that a token has changed."""
+
+
+class _Version(Struct):
+    poimen_export: int
+
+
+class Archive:
+    """One to read from. It has been checked whole, so a damaged one changes nothing."""
+
+    def __init__(self, file: IO[bytes] | Path) -> None:
+        with _reading("The file is not a whole export of Poimen's"):
+            self._zip = ZipFile(file)
+            content = self._zip.read(MANIFEST)
+            if msgspec.json.decode(content, type=_Version).poimen_export > FORMAT:
+                raise InputError("The archive was written by a newer Poimen. Upgrade Poimen.")
+            self.manifest = msgspec.json.decode(content, type=Manifest)
+
+    def check(self) -> None:
+        streams, files = self.manifest.streams, self.manifest.files
+        if not (all(map(_STREAM.fullmatch, streams)) and all(map(_FILE.fullmatch, files))):
+            raise InputError("The archive names a file that no export has.")
+        with _reading("The archive is damaged"):
+            if damaged := self._zip.testzip():
+                raise BadZipFile(f"{damaged} does not match its checksum")
+            for name in files:
+                self._zip.getinfo(name)
+                digest = name.removeprefix("imported/")
+                if digest != name and sha256(self._zip.read(name)).hexdigest() != digest:
+                    raise BadZipFile(f"{name} does not match its hash")
+            for name, end in streams.items():
+                last = None
+                for last in self.entries(name):
+                    msgspec.json.decode(last.data, type=dict)
+                if not last or last.left or last.position != end:
+                    raise BadLineError(f"{name} lacks its end")
+            # An export marks each run as history. One without the mark would be launched.
+            if not all(next(self.entries(name)).amended for name in self.runs()):
+                raise BadLineError("it has a run that no export wrote")
+
+    def entries(self, stream: str) -> Iterator[Entry]:
+        if stream in self.manifest.streams:
+            previous = None
+            with self._zip.open(f"log/{stream}.jsonl") as lines:
+                for line in lines:
+                    yield (entry := decode(line, previous))
+                    previous = entry.position
+
+    def runs(self) -> list[str]:
+        return [name for name in self.manifest.streams if "/" in name]
+
+    def open(self, name: str) -> IO[bytes]:
+        return self._zip.open(name)
+
+    def has(self, name: str) -> bool:
+        return name in self._zip.namelist()
+
+
+def is_archive(path: Path) -> bool:
+    try:
+        Archive(path)
+    except InputError:
+        return False
+    return True
+
+
+@contextmanager
+def _reading(verdict: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_UNREADABLE, BadLineError) as error:
+        raise InputError(f"{verdict}: {first_line(error)}. Nothing was imported.") from error

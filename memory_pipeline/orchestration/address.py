@@ -1,0 +1,110 @@
+"""Which Prefect server a home uses, and the credential for it."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from memory_pipeline.orchestration.announcements import (
+    announced,
+    read_announcement,
+    wait_for_withdrawal,
+)
+
+HOST = "127.0.0.1"
+SIGN_IN_PATH = "/poimen-sign-in"
+
+
+class Server(NamedTuple):
+    """A Prefect server. Only one that Poimen started has more than `api`."""
+
+    api: str
+    auth_string: str = ""
+    link_key: str = ""
+    folder: str = ""
+    """Its `PREFECT_HOME`."""
+
+    def __repr__(self) -> str:
+        return f"Server({self.public_api!r})"
+
+    @property
+    def is_ours(self) -> bool:
+        return bool(self.folder)
+
+    @property
+    def public_api(self) -> str:
+        """The API's address without a password that the user may have put in it."""
+        scheme, slashes, rest = self.api.partition("://")
+        authority, slash, path = rest.partition("/")
+        return f"{scheme}{slashes}{authority.rpartition('@')[2]}{slash}{path}"
+
+    @property
+    def ui(self) -> str:
+        return self.public_api.rstrip("/").removesuffix("/api")
+
+    def link(self, ui: str = "") -> str:
+        """Return a link that opens the UI signed in, at its own address or at a proxy's."""
+        base = ui or self.ui
+        return f"{base}{SIGN_IN_PATH}?key={self.link_key}" if self.is_ours else base
+
+
+def home_id(home: Path) -> str:
+    """Tell one home's servers from another's, without giving its path away."""
+    return sha256(os.fsencode(f"{os.uname().nodename}:{home}")).hexdigest()[:12]
+
+
+def announcing_server(server: Server) -> AbstractContextManager[None]:
+    return announced(Path(server.folder, "server.json"), server._asdict())
+
+
+def announcing_up(home: Path, server: Server) -> AbstractContextManager[None]:
+    content = {"api": server.api, "is_ours": server.is_ours}
+    return announced(home / "prefect" / "up.json", content)
+
+
+def own_server(home: Path) -> Server | None:
+    """Return the server that `poimen up`, a run or a flow has started on this home's data."""
+    content = read_announcement(home / "prefect" / "server.json")
+    return Server(**content) if content else None
+
+
+def up_server(home: Path) -> Server | None:
+    """Return the server of this home's `poimen up`, if both are running."""
+    if not (up := read_announcement(home / "prefect" / "up.json")):
+        return None
+    return own_server(home) if up["is_ours"] else Server(up["api"])
+
+
+def running_api(home: Path) -> str | None:
+    return server.api if (server := up_server(home)) else None
+
+
+def named_server(home: Path) -> Server | None:
+    """Return the server at `PREFECT_API_URL`, with our credential only if it is this home's."""
+    if not (api := os.environ.get("PREFECT_API_URL")):
+        return None
+    own = own_server(home)
+    spellings = {own.api, own.api.replace(HOST, "localhost")} if own else set()
+    return own if api.rstrip("/") in spellings else Server(api)
+
+
+def port_of(server: Server) -> int | None:
+    return urlsplit(server.api).port
+
+
+def when_stopped(server: Server, act: Callable[[], object]) -> None:
+    """Call a function from another thread the moment that a server of ours ends.
+
+    Anybody may listen on its port from then on, so its clients must not try again.
+    """
+
+    def watch() -> None:
+        wait_for_withdrawal(Path(server.folder, "server.json"), server._asdict())
+        act()
+
+    if server.is_ours:
+        threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,59 @@
+"""The variables that Prefect starts under, and the way back to the user's own.
+
+Prefect takes its address and credential from the environment, once, when it is imported. After that
+the user's values are put back, so nothing that a flow starts inherits ours.
+"""
+
+import json
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies
+
+from memory_pipeline.orchestration.address import Server
+from memory_pipeline.orchestration.proxy import bind_clients, proxy_for
+
+SERVER_AUTH = "PREFECT_SERVER_API_AUTH_STRING"
+
+_CREDENTIALS = "PREFECT_API_AUTH_STRING", "PREFECT_API_KEY", "PREFECT_CLIENT_CUSTOM_HEADERS"
+_NO_CREDENTIALS = dict(zip(_CREDENTIALS, ("", "", "{}"), strict=True))
+_RESTORE = "_POIMEN_RESTORE"
+"""Holds the user's values on the way to the process of a flow, which Prefect itself starts."""
+
+
+def client_environment(home: Path, server: Server) -> dict[str, str]:
+    """Return the variables under which flows run on this home and report to that server."""
+    env = {"PREFECT_API_URL": server.api}
+    # That check makes a client of its own, which `bind_clients` does not reach.
+    env["PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED"] = "false"
+    if server.is_ours:
+        env |= _NO_CREDENTIALS
+        env |= {"PREFECT_API_AUTH_STRING": server.auth_string, "PREFECT_HOME": server.folder}
+    elif os.environ.get("PREFECT_API_URL", server.api).rstrip("/") != server.api.rstrip("/"):
+        env |= _NO_CREDENTIALS  # Those of this shell are for another server.
+
+    has_credential = any(map(os.environ.get, _CREDENTIALS))
+    proxy = proxy_for(server.api, has_credential=has_credential)
+    if proxy and urlsplit(server.api).scheme != "https":
+        env |= _NO_CREDENTIALS  # One from Prefect's own files would pass the proxy in clear.
+    # The lower-case names outrank the others, and an empty one unsets its pair.
+    env |= dict.fromkeys(["http_proxy", "https_proxy", "all_proxy"], proxy or "")
+    env["no_proxy"] = "" if proxy else "*"
+
+    users = {name: os.environ.get(name) for name in env}
+    if server.is_ours:  # The user may have chosen its credential, which is still not for agents.
+        chosen = (SERVER_AUTH, "PREFECT_API_AUTH_STRING")
+        users |= {name: None for name in chosen if os.environ.get(name) == server.auth_string}
+    return env | {"POIMEN_HOME": str(home), _RESTORE: json.dumps(users)}
+
+
+def restore_users_environment() -> None:
+    """Fix Prefect's clients as they are set up, and undo `client_environment` in this process."""
+    if not (users := os.environ.pop(_RESTORE, None)):
+        return
+    bind_clients(getproxies().get("all"))  # Which imports Prefect.
+    for name, value in json.loads(users).items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

@@ -1,0 +1,141 @@
+"""A real Prefect server on loopback, with its data inside the home."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+from memory_pipeline.config.locations import project_root
+from memory_pipeline.domain.errors import ServiceError, disk_faults
+from memory_pipeline.orchestration.address import (
+    HOST,
+    Server,
+    named_server,
+    own_server,
+    port_of,
+    up_server,
+)
+from memory_pipeline.system.files import locked, make_private, private_opener
+from memory_pipeline.system.processes import tethered
+
+T = TypeVar("T")
+
+PATIENCE = 90
+_START_SECONDS, _STOP_SECONDS = 180, 20
+
+
+@contextmanager
+def some_server(home: Path, *, prefer_up: bool, ui_port: int | None = None) -> Iterator[Server]:
+    """The server for a flow: `PREFECT_API_URL`, this home's `poimen up`, or one for the block.
+
+    A workflow may keep the home's server for hours. A second flow then gets a scratch one.
+    """
+    if chosen := (prefer_up and up_server(home)) or named_server(home):
+        yield chosen
+        return
+    with ExitStack() as held:
+        try:
+            patience = PATIENCE if ui_port is None else 0
+            running, folder = held.enter_context(server_right(home, patience)), home
+        except TimeoutError:
+            running, folder = None, Path(held.enter_context(TemporaryDirectory(prefix="poimen-")))
+        if not running:
+            server = local_server(folder, port=ui_port or 0, ui=ui_port is not None)
+            running, _ = held.enter_context(server)
+        yield running
+
+
+@contextmanager
+def server_right(home: Path, patience: float) -> Iterator[Server | None]:
+    """The right to start this home's one server, or else the server of the `poimen up` that has it.
+
+    A server that was started for a single flow is not shared, since it may end at any time. Raises
+    `TimeoutError` if it outlasts the patience.
+    """
+    with ExitStack() as right:
+        end = time.monotonic() + patience
+        while not (running := up_server(home)):
+            with disk_faults(), suppress(BlockingIOError):
+                right.enter_context(locked(home / "prefect" / "server.lock", wait=False))
+                break
+            if time.monotonic() > end:
+                raise TimeoutError
+            time.sleep(0.2)
+        yield running
+
+
+@contextmanager
+def local_server(home: Path, *, port: int, ui: bool) -> Iterator[tuple[Server, "Service"]]:
+    """Run a server for the length of the block, on a free port if this one is 0 or taken."""
+    _outwait_predecessor(home)
+    module = ["memory_pipeline.orchestration.server_process", str(home / "prefect"), str(port)]
+    with service("server", module, home, {"PREFECT_SERVER_UI_ENABLED": str(ui)}) as running:
+        server = running.wait_until(lambda: own_server(home))
+        running.wait_until(lambda: _answers(server))
+        yield server, running
+
+
+class Service:
+    """A Python module that runs beside us, with its output in a file."""
+
+    def __init__(self, name: str, process: subprocess.Popen[bytes], output: Path) -> None:
+        self._name, self._process, self._output = name, process, output
+
+    def require_running(self) -> None:
+        if self._process.poll() is not None:
+            raise ServiceError(f"Prefect's {self._name} stopped. Its output is in {self._output}.")
+
+    def wait_until(self, ready: Callable[[], T | None]) -> T:
+        deadline = time.monotonic() + _START_SECONDS
+        while not (found := ready()):
+            self.require_running()
+            if time.monotonic() > deadline:
+                raise ServiceError(f"Prefect's {self._name} did not start. See {self._output}.")
+            time.sleep(0.1)
+        return found
+
+
+@contextmanager
+def service(
+    name: str, module: Sequence[str], home: Path, env: Mapping[str, str]
+) -> Iterator[Service]:
+    path = make_private(home / "prefect") / f"{name}.log"
+    with (
+        open(path, "wb", opener=private_opener) as output,
+        tethered(
+            [sys.executable, "-m", *module],
+            env={**os.environ, **env},
+            cwd=project_root(),
+            output=output,
+        ) as process,
+    ):
+        yield Service(name, process, path)
+
+
+def _outwait_predecessor(home: Path) -> None:
+    """The server of a command that was killed takes a moment to stop, and has the database."""
+    deadline = time.monotonic() + _STOP_SECONDS
+    while predecessor := own_server(home):
+        if time.monotonic() > deadline:
+            raise ServiceError(
+                f"An earlier Prefect server of this home is still at {predecessor.ui}. "
+                "End the process that listens there, and try again."
+            )
+        time.sleep(0.1)
+
+
+def _answers(server: Server) -> bool:
+    connection = HTTPConnection(HOST, port_of(server), timeout=5)
+    try:
+        connection.request("GET", "/api/health")
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()

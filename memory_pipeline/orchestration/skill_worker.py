@@ -1,0 +1,37 @@
+"""Run a queued Skill in a process of its own: as a flow, if a Prefect server is there."""
+
+import os
+import sys
+
+from memory_pipeline.config.locations import find_home
+from memory_pipeline.domain.errors import InputError, ServiceError
+from memory_pipeline.orchestration.address import running_api
+from memory_pipeline.workflow.alone import run_alone
+from memory_pipeline.workflow.runs import SKILL_RUNS, Run
+
+
+def main(project: str, name: str) -> None:
+    run = Run(home := find_home(), project, name, SKILL_RUNS)
+    try:
+        with run.owned():
+            if running_api(home) or os.environ.get("PREFECT_API_URL"):
+                _as_flow(run)
+            run_alone(run)  # Which does nothing if the flow has done it.
+    except InputError as error:
+        print(error, file=sys.stderr)
+
+
+def _as_flow(run: Run) -> None:
+    from memory_pipeline.orchestration.flows import connected
+    from memory_pipeline.orchestration.handover import run_skill_as_flow
+
+    try:
+        # The run is then interrupted, and the node's next start goes on with it.
+        with connected(run.home, prefer_up=False, on_lost=lambda _: os._exit(3)):
+            run_skill_as_flow(run)
+    except ServiceError as error:
+        print(error, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,45 @@
+"""Agree with a team's server on a repository's project, where its name could be another's."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from memory_pipeline.config.projects.checkouts import on_disk
+from memory_pipeline.config.projects.claims import is_ambiguous
+from memory_pipeline.config.projects.names import names_in, usual_name
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.errors import AccessError, AuthenticationError, PoimenError
+from memory_pipeline.memory.protocol.projects import Claim, Claimed
+from memory_pipeline.remote.connection import BRIEF, Server
+
+
+def agree_on_names(home: Path, settings: Settings, project: str) -> None:
+    """Settle each repository of a project, once. While the server is away, its name here serves."""
+    registry = ProjectRegistry(home)
+    for entry in registry.repositories(project):
+        clone = next(filter(None, map(on_disk, entry["checkouts"])), None)
+        if entry.get("is_settled") or not clone or not any(map(is_ambiguous, entry["addresses"])):
+            continue
+        offered = [usual_name(clone), *names_in(clone.source().origin().split("/"))]
+        names = offered if project in offered else [project, *offered]
+        with suppress(PoimenError):
+            if name := _first_free(Server(home, settings), names, entry["addresses"]):
+                registry.settle(clone, name)
+
+
+def _first_free(server: Server, names: list[str], addresses: list[str]) -> str | None:
+    """Return the first name that the token grants and that is not another repository's.
+
+    If it grants only another's, that is what its issuer wanted.
+    """
+    taken = []
+    for name in dict.fromkeys(names):
+        try:
+            if server.call(Claim(name, addresses), Claimed, wait=BRIEF).is_ours:
+                return name
+            taken.append(name)
+        except AuthenticationError:
+            raise
+        except AccessError:
+            continue
+    return next(iter(taken), None)
