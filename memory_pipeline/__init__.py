@@ -56,7 +56,7 @@ _MODULES = {
     "Verifier": "workflow.ports",
     "Workflow": "workflow.facade",
     "signature": "signatures",
-} | {name: "errors" for name in __all__ if name.endswith("Error")}
+} | {name: "domain.errors" for name in __all__ if name.endswith("Error")}
 
 # Several dependencies report usage by default, and read these switches when first imported.
 _SWITCHES = {

@@ -58,7 +58,7 @@ def working_directory() -> Path | None:
 
 def project_root() -> Path:
     """The folder of `prefect.yaml`: package data in a wheel, and otherwise the checkout."""
-    package = Path(__file__).resolve().parent
+    package = Path(__file__).resolve().parents[1]
     return package / "_project" if (package / "_project").is_dir() else package.parent
 
 
