@@ -10,9 +10,9 @@ from memory_pipeline.embedding.onnx import OnnxEmbedder
 from memory_pipeline.memory.facade import open_store
 from memory_pipeline.resident.lifecycle import stop_resident
 from scripts.scratch import running
-from tests.messages import KEY, serving_messages
-from tests.servers import do_without, isolated
 from tests.support import needs_torch, residents_under
+from tests.support.messages import KEY, serving_messages
+from tests.support.servers import do_without, isolated
 
 for name in [name for name in os.environ if name.startswith(("POIMEN_", "PREFECT_", "ANTHROPIC_"))]:
     del os.environ[name]

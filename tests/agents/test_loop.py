@@ -5,8 +5,9 @@ import pytest
 
 from memory_pipeline.domain.calls import AgentEnded, CallAnswered, CallIntended, CallStopped
 from memory_pipeline.system.commands import Stopped
-from tests.message_rules import THINKING, Signatures, of_type
-from tests.messages import (
+from tests.support import eventually, git
+from tests.support.message_rules import THINKING, Signatures, of_type
+from tests.support.messages import (
     Refuse,
     Say,
     call,
@@ -18,7 +19,6 @@ from tests.messages import (
     thought,
     use,
 )
-from tests.support import eventually, git
 
 
 def test_intent_is_logged_before_each_call_and_a_heartbeat_follows_each_tool(bench):

@@ -6,8 +6,8 @@ from memory_pipeline.agents.recall import Recall
 from memory_pipeline.agents.roles import implement, judge, plan
 from memory_pipeline.domain.calls import CallAnswered, Dispatch
 from memory_pipeline.memory.facade import open_stores
-from tests.messages import Refuse, Say, call, last_result, report, shell, text
 from tests.support import git, write
+from tests.support.messages import Refuse, Say, call, last_result, report, shell, text
 
 TEST = f"{sys.executable} -B -m unittest -q"
 SHOP = {

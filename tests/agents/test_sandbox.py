@@ -21,9 +21,9 @@ from memory_pipeline.agents.shell import Shell, shell_argv
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.system.commands import Deadline
 from tests.agents.bench import is_alive
-from tests.messages import call, shell
-from tests.servers import do_without
 from tests.support import BIN, eventually, git, write
+from tests.support.messages import call, shell
+from tests.support.servers import do_without
 
 DECOY = "decoy-3f9c2a"
 NEWEST = 99

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from memory_pipeline.domain.access import owner
-from tests.failures import missing
 from tests.support import BIN, eventually, every_file, mem, repository, run, write
+from tests.support.failures import missing
 
 YAML = missing("yaml").encode()
 APP = (

@@ -4,7 +4,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-from tests.servers import do_without
+from tests.support.servers import do_without
 
 WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 HOSTILE = (

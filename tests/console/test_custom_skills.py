@@ -6,9 +6,9 @@ from playwright.sync_api import expect
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Parameter, Skill
 from memory_pipeline.workflow.invocations import history
-from tests.messages import Say, report, text, use
 from tests.support import eventually
-from tests.team import serving
+from tests.support.messages import Say, report, text, use
+from tests.support.team import serving
 
 PARAMETERS = (
     Parameter("since"),

@@ -4,8 +4,8 @@ import time
 from playwright.sync_api import expect
 
 from tests.console.browser import HOSTILE
-from tests.failures import missing
 from tests.support import repository, write
+from tests.support.failures import missing
 
 
 def observed(memory, folder, output=missing("yaml"), fix="import json"):  # noqa: B008

@@ -11,8 +11,8 @@ from memory_pipeline.memory import ingest
 from memory_pipeline.memory.discovery import discover_known
 from memory_pipeline.memory.purge.secret import Secret
 from tests.custody.searching import holding
-from tests.failures import missing
 from tests.support import texts, write
+from tests.support.failures import missing
 
 SECRET = "zq7wombatxylo9phone"
 SAFE = "Port 8080 is taken in CI; use 8081."

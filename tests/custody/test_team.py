@@ -2,9 +2,9 @@ import pytest
 
 from memory_pipeline import AccessError, Memory
 from tests.custody.searching import holding
-from tests.failures import missing
 from tests.support import texts
-from tests.team import new_project, serving
+from tests.support.failures import missing
+from tests.support.team import new_project, serving
 
 SECRET = "zq7wombatxylo9phone"
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from memory_pipeline.config.settings import Settings
-from tests.dask_cluster import needs_dask
 from tests.support import ROOT, run
+from tests.support.dask_cluster import needs_dask
 
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()

@@ -11,8 +11,8 @@ from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.embedding import dask
 from memory_pipeline.embedding.onnx import OnnxEmbedder
-from tests.dask_cluster import dask_cluster, needs_dask
 from tests.support import closed_port, eventually, write
+from tests.support.dask_cluster import dask_cluster, needs_dask
 
 pytestmark = [needs_dask, pytest.mark.slow]
 

@@ -16,7 +16,7 @@ from tests.faults import sqlite_layer
 from tests.faults.disk import dies, fails, fills
 from tests.faults.operations import OF_BLOBS, OF_MEMORY, OF_THE_LOG
 from tests.faults.platter import image_of, restore
-from tests.servers import do_without
+from tests.support.servers import do_without
 
 EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))
 FAULTS = (fails, fills, dies)

@@ -13,8 +13,8 @@ import pytest
 from memory_pipeline.orchestration.environment import client_environment
 from memory_pipeline.orchestration.server import local_server
 from tests.flows.test_flows import poimen_up
-from tests.prefect_api import PASSWORD, api
 from tests.support import ROOT, eventually, write
+from tests.support.prefect_api import PASSWORD, api
 
 pytestmark = pytest.mark.slow
 

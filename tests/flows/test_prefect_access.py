@@ -20,8 +20,8 @@ from memory_pipeline.orchestration.address import own_server, running_api
 from tests.console.browser import chromium
 from tests.flows.listeners import recording
 from tests.flows.test_flows import poimen_up
-from tests.prefect_api import api, run_deployment, within
 from tests.support import BIN, eventually, every_file, mem, run, write
+from tests.support.prefect_api import api, run_deployment, within
 from tests.workflow.shop import Shop
 
 pytestmark = pytest.mark.slow

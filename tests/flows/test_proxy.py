@@ -11,8 +11,8 @@ from memory_pipeline.orchestration.proxy import proxy_for
 from memory_pipeline.system.processes import tethered
 from tests.flows.listeners import recording, socks_proxy
 from tests.flows.test_flows import is_listening
-from tests.prefect_api import api
 from tests.support import BIN, closed_port, eventually, mem, write
+from tests.support.prefect_api import api
 
 REMOTE = "https://prefect.corp.invalid:4200/api"
 

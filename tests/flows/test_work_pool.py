@@ -12,8 +12,8 @@ import pytest
 from memory_pipeline.orchestration.environment import client_environment
 from memory_pipeline.orchestration.server import local_server
 from memory_pipeline.system.processes import tethered
-from tests.prefect_api import PASSWORD, api, final_state, start_run, within
 from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, write
+from tests.support.prefect_api import PASSWORD, api, final_state, start_run, within
 
 pytestmark = pytest.mark.slow
 

@@ -13,8 +13,8 @@ from memory_pipeline.workflow.invocations import history
 from memory_pipeline.workflow.runs import all_runs
 from tests.agents.bench import is_alive
 from tests.flows.test_flows import home, poimen_up, up  # noqa: F401
-from tests.prefect_api import api, run_deployment, start_run, within
 from tests.support import BIN, eventually, run, write
+from tests.support.prefect_api import api, run_deployment, start_run, within
 from tests.workflow.shop import Shop
 
 pytestmark = pytest.mark.slow

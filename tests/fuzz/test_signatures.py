@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from benchmarks.parsers import FAMILIES
 from memory_pipeline import signature
-from tests.failures import SAMPLES
 from tests.fuzz.drawing import damaged, seeded, texts_for
+from tests.support.failures import SAMPLES
 
 samples = st.sampled_from(list(SAMPLES.values()))
 names = st.from_regex(r"[a-z][a-z0-9_-]{0,11}", fullmatch=True)

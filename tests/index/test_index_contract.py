@@ -15,7 +15,7 @@ from memory_pipeline.index import Filter
 from memory_pipeline.index.servers.index import ServerIndex
 from memory_pipeline.index.sqlite.folder import IndexFolder
 from memory_pipeline.log.stream import FileLog
-from tests.servers import replica_of
+from tests.support.servers import replica_of
 
 ANY = Filter(LEVELS)
 

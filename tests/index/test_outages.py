@@ -20,9 +20,9 @@ from memory_pipeline.index.servers.session import Connection
 from memory_pipeline.memory.health import probe_services
 from scripts.scratch import Urls
 from scripts.services import INSTALLED, Services
-from tests.servers import do_without, isolated
 from tests.support import eventually, mem, run, texts, write
-from tests.team import serving
+from tests.support.servers import do_without, isolated
+from tests.support.team import serving
 
 NO_YAML = "ModuleNotFoundError: No module named 'yaml'"
 

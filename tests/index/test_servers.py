@@ -21,7 +21,7 @@ from memory_pipeline.memory.health import probe_services
 from memory_pipeline.memory.parity import needs_repair
 from scripts.services import VARIABLES
 from tests.support import ROOT, closed_port, every_file, mem, run, texts, write
-from tests.team import serving
+from tests.support.team import serving
 
 QUERIES = ["port in use", "git reset", "why was my container killed?"]
 NO_YAML = "ModuleNotFoundError: No module named 'yaml'"

@@ -2,8 +2,8 @@
 
 import json
 
-from tests.failures import missing
 from tests.support import eventually, run
+from tests.support.failures import missing
 
 YAML = missing("yaml")
 

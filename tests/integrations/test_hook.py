@@ -6,9 +6,9 @@ import pytest
 
 from memory_pipeline import Memory
 from memory_pipeline.system.files import locked
-from tests.failures import missing
 from tests.integrations.agents import YAML, Claude, Codex, Cursor, settled
 from tests.support import BIN, eventually, every_file, mem, repository, run, write
+from tests.support.failures import missing
 
 
 def fixes(home, output=YAML):

@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from memory_pipeline.integrations.agents import AGENTS
-from tests.failures import missing
 from tests.support import BIN, closed_port, every_file, mem, repository, run, write
+from tests.support.failures import missing
 
 pytestmark = pytest.mark.usefixtures("user_home")
 

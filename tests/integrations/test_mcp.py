@@ -12,8 +12,8 @@ from mcp import Client, StdioServerParameters, types
 from memory_pipeline import Memory
 from memory_pipeline.integrations.mcp.tools import tool_list
 from memory_pipeline.integrations.mcp.workspace import find_workspace
-from tests.failures import missing
 from tests.support import BIN, every_file, repository, run, texts
+from tests.support.failures import missing
 
 NOISY = """
 import os, sys

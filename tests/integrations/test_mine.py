@@ -5,10 +5,10 @@ from functools import partial
 
 import pytest
 
-from tests.failures import missing
 from tests.integrations.agents import Claude, settled
 from tests.integrations.recordings import WHOLE_STORIES, recording
 from tests.support import every_file, mem, repository, run, write
+from tests.support.failures import missing
 
 YAML = missing("yaml")
 

@@ -4,9 +4,9 @@ import pytest
 
 from memory_pipeline import InputError
 from memory_pipeline.memory.lessons import correcting
-from tests.failures import missing
 from tests.lessons.shell import A
 from tests.support import mem, run
+from tests.support.failures import missing
 
 
 def refused(shell, program, times=1):

@@ -3,9 +3,9 @@ import pytest
 from memory_pipeline.domain.events import LessonRetired
 from memory_pipeline.memory.lessons.advice import Attempt, wrong_forms
 from memory_pipeline.memory.lessons.reader import LessonReader
-from tests.failures import missing
 from tests.lessons.shell import Shell
 from tests.support import write
+from tests.support.failures import missing
 
 RED = "____ test_total ____\nE   assert 1 == 2\nFAILED tests/test_a.py::test_total\n1 failed"
 ONE_LINE = "fatal: unrecognized argument: --one-line"

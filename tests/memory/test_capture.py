@@ -5,9 +5,9 @@ import pytest
 
 from memory_pipeline import InputError, Memory
 from memory_pipeline.memory.capture import settling
-from tests.failures import missing
 from tests.lessons.shell import FILES, A, B, Shell
 from tests.support import every_file, git, repository, write
+from tests.support.failures import missing
 
 
 @pytest.fixture

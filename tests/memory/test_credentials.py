@@ -9,9 +9,9 @@ from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import AuthenticationError, ServiceError
 from memory_pipeline.remote.credentials import Credentials
 from memory_pipeline.server.authentication import Authenticator
-from tests.issuer import CLIENT_SECRET, TOKEN, issuing
-from tests.moments import Clock, at_once
 from tests.support import every_file, write
+from tests.support.issuer import CLIENT_SECRET, TOKEN, issuing
+from tests.support.moments import Clock, at_once
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 from memory_pipeline import InputError, Memory, signature
 from memory_pipeline.memory.lessons import signing
 from memory_pipeline.memory.lessons.synthesis import synthesize
-from tests.failures import SAMPLES, missing
 from tests.support import every_file, write
+from tests.support.failures import SAMPLES, missing
 
 FROB = "starting\n~~ widget {} is sulking ~~\nerror: the run went badly at night\n"
 FROB_RULES = "[frob]\ncause = '^~~ widget'\nnoise = ['went badly']\nmarks = ['~~ widget']\n"

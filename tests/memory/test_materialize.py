@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from memory_pipeline import InputError, Memory
-from tests.failures import SAMPLES, missing
 from tests.support import every_file, run, write
+from tests.support.failures import SAMPLES, missing
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ import sys
 import pytest
 
 from memory_pipeline.index.sqlite.database import Database, live_path
-from tests.failures import missing
-from tests.servers import do_without
 from tests.support import BIN, repository
+from tests.support.failures import missing
+from tests.support.servers import do_without
 
 DISKS = {
     "full": 'cat /dev/zero > "$POIMEN_HOME/ballast" 2> /dev/null',

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from tests.proxy import proxying, write_certificate
+from tests.support.proxy import proxying, write_certificate
 
 
 @pytest.fixture(autouse=True)

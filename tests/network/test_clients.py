@@ -21,9 +21,8 @@ from memory_pipeline.remote.connection import Server
 from memory_pipeline.remote.token_request import request_token
 from memory_pipeline.sources import obsidian_api
 from memory_pipeline.system.commands import Deadline
-from tests import messages
-from tests.proxy import HOST
-from tests.support import closed_port
+from tests.support import closed_port, messages
+from tests.support.proxy import HOST
 
 SECRET = messages.KEY
 ANSWER = json.dumps({"access_token": "granted", "version": {"number": "3"}, "pad": "x" * 99_999})

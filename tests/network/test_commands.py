@@ -6,9 +6,9 @@ import os
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.dask_cluster import dask_cluster, needs_dask
 from tests.support import BIN, mem
-from tests.team import serving
+from tests.support.dask_cluster import dask_cluster, needs_dask
+from tests.support.team import serving
 
 
 @pytest.fixture(params=["socks4://", "no such://["])

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memory_pipeline.config.locations import find_project
-from tests.failures import missing
 from tests.support import git, mem, repository, run, write
+from tests.support.failures import missing
 
 HOST = "https://git.example.invalid"
 

@@ -3,8 +3,8 @@
 import pytest
 
 from memory_pipeline import Memory
-from tests.failures import missing
 from tests.support import git, mem, repository, run, write
+from tests.support.failures import missing
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from tests.servers import do_without
+from tests.support.servers import do_without
 
 # Runs in the new network: brings loopback up, sends a listening socket out, and keeps the network
 # alive until the other end closes.

@@ -11,8 +11,8 @@ import tomlkit
 
 from memory_pipeline.embedding.onnx import hub_cache
 from tests.real_agents.model import ToolCall, text_of
-from tests.servers import do_without
 from tests.support import BIN, ROOT, write
+from tests.support.servers import do_without
 
 FOLDER = Path(os.environ.get("REAL_AGENTS") or ROOT / ".real-agents").resolve()
 KEY = "dummy-key"

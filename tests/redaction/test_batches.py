@@ -9,9 +9,9 @@ from benchmarks.redaction import BATCHES, leaked, mangled, planted
 from memory_pipeline import Memory
 from memory_pipeline.redaction import redact
 from tests.custody.searching import holding
-from tests.failures import missing
 from tests.integrations.agents import Claude, settled
 from tests.support import mem, repository, run, write
+from tests.support.failures import missing
 
 
 @pytest.mark.parametrize("batch", BATCHES)

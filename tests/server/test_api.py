@@ -12,9 +12,9 @@ from memory_pipeline.memory.discovery import discover_known
 from memory_pipeline.memory.facade import open_store
 from memory_pipeline.orchestration.address import home_id
 from memory_pipeline.server.app import ROUTES
-from tests.issuer import Key, issuing, variables
 from tests.support import every_file, run, write
-from tests.team import Caller, checked, new_project, serving
+from tests.support.issuer import Key, issuing, variables
+from tests.support.team import Caller, checked, new_project, serving
 
 NOTE = "Port 8080 is taken in CI; use 8081."
 ERROR = "ModuleNotFoundError: No module named 'yaml'"

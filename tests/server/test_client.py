@@ -11,9 +11,7 @@ import pytest
 
 from memory_pipeline import AccessError, InputError, Memory, ServiceError
 from memory_pipeline.domain.access import owner
-from tests.failures import missing
 from tests.integrations.test_mine import bash, transcript
-from tests.issuer import TOKEN, issuing, variables
 from tests.support import (
     ROOT,
     closed_port,
@@ -26,7 +24,9 @@ from tests.support import (
     texts,
     write,
 )
-from tests.team import new_project, serving
+from tests.support.failures import missing
+from tests.support.issuer import TOKEN, issuing, variables
+from tests.support.team import new_project, serving
 
 YAML = missing("yaml")
 

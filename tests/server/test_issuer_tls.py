@@ -11,7 +11,7 @@ from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.remote.credentials import Credentials
 from memory_pipeline.server.authentication import Authenticator
-from tests.issuer import Key, issuing
+from tests.support.issuer import Key, issuing
 
 
 @pytest.fixture

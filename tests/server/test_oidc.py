@@ -13,9 +13,9 @@ from memory_pipeline.server import issuer_keys
 from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.issuer_keys import BURST, FRESH, PAUSE, USABLE
 from memory_pipeline.server.tokens import Tokens
-from tests.issuer import CLIENT_ID, DISCOVERY, JWKS, Key, issuing
-from tests.moments import Clock, at_once
 from tests.support import eventually
+from tests.support.issuer import CLIENT_ID, DISCOVERY, JWKS, Key, issuing
+from tests.support.moments import Clock, at_once
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(-1e300, 1e300) | st.text(),

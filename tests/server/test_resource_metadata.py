@@ -9,8 +9,8 @@ from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuth
 from mcp.client.auth.utils import extract_resource_metadata_from_www_auth
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.issuer import CLIENT_ID, CLIENT_SECRET, DISCOVERY, issuing
-from tests.team import checked, serving
+from tests.support.issuer import CLIENT_ID, CLIENT_SECRET, DISCOVERY, issuing
+from tests.support.team import checked, serving
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 HOSTS = "memory.example.com,http://plain.example.com,https://tls.example.com:8443"

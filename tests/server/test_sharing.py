@@ -14,10 +14,10 @@ from memory_pipeline.memory.capture.spool import Action, Item
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.lessons.teaching import add_lesson
-from tests.failures import missing
 from tests.integrations.test_hook import Claude
 from tests.support import eventually, every_file, mem, repository, run, write
-from tests.team import new_project, serving
+from tests.support.failures import missing
+from tests.support.team import new_project, serving
 
 YAML, TOML = missing("yaml"), missing("toml")
 

@@ -8,8 +8,8 @@ from memory_pipeline.redaction import redact
 from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.idempotency import IdempotencyKeys
 from memory_pipeline.server.tokens import Tokens
-from tests.moments import at_once
 from tests.support import every_file, write
+from tests.support.moments import at_once
 
 
 @pytest.fixture

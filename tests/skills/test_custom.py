@@ -12,8 +12,8 @@ from memory_pipeline.skills.record import Parameter
 from memory_pipeline.workflow import requests
 from memory_pipeline.workflow.invocations import history
 from tests.agents.bench import is_alive
-from tests.messages import call, report, shell
 from tests.support import BIN, ROOT, eventually, repository, run, write
+from tests.support.messages import call, report, shell
 
 WAITING = {"*.custom": "told Wait. && { echo $$ > $out/pid; touch $out/up; await go; }"}
 

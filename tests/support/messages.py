@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
-from tests import message_rules
+from tests.support import message_rules
 
 KEY = "sk-ant-dummy-key"
 ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
