@@ -29,54 +29,105 @@ class Settings(msgspec.Struct, frozen=True):
     """The keys of `poimen.toml`. The variable `POIMEN_<KEY>` overrides each."""
 
     model: _Name = DEFAULT_MODEL
+    """The embedding model. Any other sentence-transformers model or folder needs the `torch` extra.
+    After a change, run `mem rebuild` for each project."""
     precision: Literal["int8", "fp32"] = "int8"
+    """The precision of the default model, which runs on ONNX Runtime."""
     rerank_model: _Name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    """The cross-encoder that `mem query --rerank` uses."""
     chunk_size: Annotated[int, msgspec.Meta(ge=MIN_CHUNK_SIZE)] = 2000
+    """The maximum characters in a chunk. The model's token window is usually the tighter limit."""
     prefect_port: _Port = 4200
+    """The port of the Prefect server in `poimen up`. If it is taken, a free one is used."""
     capture: bool = True
+    """Whether commands are recorded. When off, `mem run` still shows known fixes."""
     capture_ignore: tuple[str, ...] = ()
+    """Glob patterns of commands and edited files that are never recorded."""
     capture_megabytes: _Count = 64
+    """The size cap on a project's captured commands and copies of edited files. The oldest are
+    dropped, after their lessons are learned."""
     hold: bool = True
+    """Whether the hook holds a command whose form keeps failing."""
     private_projects: tuple[str, ...] = ()
+    """Glob patterns of projects whose lessons are not shared with other projects."""
     resident: bool = True
+    """Whether a resident process runs `mem hook`, `lookup`, `brief` and `query`."""
     resident_idle_seconds: _Count = 300
+    """How long the resident process waits for a request before it exits."""
 
     node: str = ""
+    """This machine's name, for Skills that are scoped to one node. Defaults to the host name."""
     skill_slots: _Count = 2
+    """How many Custom and start Skills run at once."""
     prompts: str = ""
+    """The folder of prompt overrides. Defaults to `prompts/` in the home."""
     sandbox: Literal["auto", "required", "off"] = "auto"
+    """`auto` and `required` both sandbox agents' commands, or refuse to run. `off` runs them with
+    your rights, except for a Skill that a token saved or started."""
     sandbox_network: bool = False
+    """Whether sandboxed commands may use the network, including services on loopback."""
     sandbox_caches: tuple[str, ...] = ()
+    """More folders that sandboxed commands may write to, such as `~/.cargo`. Your own builds then
+    run whatever agents put there."""
     sandbox_reads: tuple[str, ...] = ()
+    """More files and folders that sandboxed commands may read, such as `~/.npmrc`."""
     sandbox_env: tuple[str, ...] = ()
+    """Variables that every sandboxed command gets; `*` is a wildcard. This is the only way to pass
+    `ANTHROPIC_*`, `PREFECT_*` or Poimen's own settings."""
     api_key_urls: tuple[str, ...] = ()
+    """More base URLs that may be sent `ANTHROPIC_API_KEY`."""
     trusted_repositories: tuple[str, ...] = ()
+    """Glob patterns of checkouts whose workflows run without `poimen trust`."""
 
     postgres_url: str = ""
+    """The PostgreSQL database for the indexes. Set it together with `opensearch_url`."""
     opensearch_url: str = ""
+    """The OpenSearch server for the indexes. Set it together with `postgres_url`."""
     dask_address: str = ""
+    """A Dask scheduler whose workers compute the flows' embeddings. Needs the `dask` extra."""
 
     serve_port: _Port = 8080
+    """The port of `mem serve` and `poimen up`. If this is not set and the default port is taken,
+    `poimen up` uses a free one."""
     request_megabytes: _Count = 64
+    """The largest request that learns files, adds a batch of notes or imports an archive."""
     limit_ingest: _Count = 100
+    """Requests an hour, per caller and project, to routes with the `ingest` rate limit."""
     limit_query: _Count = 1000
+    """Requests an hour, per caller and project, to routes with the `query` rate limit."""
     limit_context: _Count = 100
+    """Requests an hour, per caller and project, to routes with the `context` rate limit."""
     limit_lookup: _Count = 100_000
+    """Requests an hour, per caller and project, to routes with the `lookup` rate limit."""
     limit_lessons: _Count = 10_000
+    """Requests an hour, per caller and project, to routes with the `lessons` rate limit."""
     limit_upkeep: _Count = 100
+    """Requests an hour, per caller and project, to routes with the `upkeep` rate limit."""
     limit_console: _Count = 100_000
+    """Requests an hour, per caller and project, to the console. A live page makes 3,600."""
     console_hosts: tuple[str, ...] = ()
+    """Host names, besides `localhost`, by which browsers reach the console and `/mcp`."""
     oidc_issuer: str = ""
+    """The OpenID Connect issuer whose tokens the server accepts."""
     oidc_audience: str = ""
+    """The audience that the issuer's tokens must name."""
     oidc_algorithms: tuple[str, ...] = ("RS256", "ES256")
+    """The accepted signature algorithms. `none` and the HMAC algorithms are not allowed."""
     oidc_claim: _Name = "poimen"
+    """The claim that holds a token's grants."""
 
     url: str = ""
+    """The team server to use. Setting it makes `mem` and `Memory` clients of that server."""
     token: str = ""
+    """The bearer token for the team server. It takes precedence over `token_url`."""
     token_url: str = ""
+    """The OAuth token endpoint from which a client gets tokens by client credentials."""
     client_id: str = ""
+    """The OAuth client ID for `token_url`."""
     client_secret: str = ""
+    """The OAuth client secret for `token_url`."""
     client_scope: str = "openid profile poimen"
+    """The OAuth scopes that a client requests, and that a server advertises to MCP clients."""
 
     def node_name(self) -> str:
         return self.node or os.uname().nodename
