@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from memory_pipeline.sources.outline import markdown_sections
+from memory_pipeline.sources.chunker import markdown_sections
 
 
 class Headings(HTMLParser):

@@ -28,11 +28,11 @@ from memory_pipeline.signatures import signature
 from memory_pipeline.signatures.commands import parse
 from memory_pipeline.skills.files import parse_skill
 from memory_pipeline.skills.foreign import skills_in
-from memory_pipeline.sources.chunks import Limits, estimate_tokens
-from memory_pipeline.sources.content import Content
-from memory_pipeline.sources.documents import File, draft_file
-from memory_pipeline.sources.kinds import READERS, Kind
-from memory_pipeline.sources.places import STDIN, named
+from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
+from memory_pipeline.sources.documents import SourceFile, draft_file
+from memory_pipeline.sources.file_content import FileContent
+from memory_pipeline.sources.file_types import READERS, FileType
+from memory_pipeline.sources.locations import STDIN, virtual_location
 from memory_pipeline.sources.readers import UnreadableError
 from memory_pipeline.system.yaml_files import Document
 from memory_pipeline.workflow.board import INDEX, read_board
@@ -76,11 +76,11 @@ class Growth(NamedTuple):
     size: int
 
 
-def learn(kind: Kind, text: str) -> object:
+def learn(kind: FileType, text: str) -> object:
     """Read, redact and chunk."""
-    file = File(named(f"{STDIN}note"), kind, None, 2000)
-    limits = partial(Limits, tokens=254, count_tokens=estimate_tokens)
-    return list(draft_file(file, Content(text, []), lambda _: None, limits))
+    file = SourceFile(virtual_location(f"{STDIN}note"), kind, None, 2000)
+    limits = partial(ChunkLimits, tokens=254, count_tokens=estimate_tokens)
+    return list(draft_file(file, FileContent(text, []), lambda _: None, limits))
 
 
 def board(text: str) -> object:

@@ -11,8 +11,8 @@ from memory_pipeline.memory.facade import open_store
 from memory_pipeline.resident.lifecycle import stop_resident
 from scripts.scratch import running
 from tests.support import needs_torch, residents_under
-from tests.support.messages import KEY, serving_messages
-from tests.support.servers import do_without, isolated
+from tests.support.index_servers import isolated, skip_or_fail
+from tests.support.messages_api import KEY, serving_messages
 
 for name in [name for name in os.environ if name.startswith(("POIMEN_", "PREFECT_", "ANTHROPIC_"))]:
     del os.environ[name]
@@ -61,7 +61,7 @@ def with_resident(monkeypatch):
 
 @pytest.fixture(scope="session")
 def shared_servers():
-    return running() or do_without("needs PostgreSQL and OpenSearch: make services")
+    return running() or skip_or_fail("needs PostgreSQL and OpenSearch: make services")
 
 
 @pytest.fixture

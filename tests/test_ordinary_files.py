@@ -15,10 +15,10 @@ from memory_pipeline.prompts.registry import Registry, json_object, read_source
 from memory_pipeline.skills.files import parse_skill
 from memory_pipeline.skills.importing import import_paths
 from memory_pipeline.skills.library import Library
-from memory_pipeline.sources.chunks import Limits, estimate_tokens
-from memory_pipeline.sources.documents import File, content_of, draft_file
-from memory_pipeline.sources.kinds import kinds_of
-from memory_pipeline.sources.places import locate
+from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
+from memory_pipeline.sources.documents import SourceFile, draft_file, read_content
+from memory_pipeline.sources.file_types import detect_file_types
+from memory_pipeline.sources.locations import locate
 from memory_pipeline.sources.readers import UnreadableError
 from memory_pipeline.system.user_files import read_text
 from memory_pipeline.workflow.board import read_board
@@ -28,9 +28,9 @@ from tests.support import mem, write
 
 def learned(path):
     place = locate(path, ProjectRegistry(find_home()))
-    file = File(place, kinds_of([place])[0], None, 2000)
-    limits = Limits(2000, 254, estimate_tokens)
-    [draft] = draft_file(file, content_of(place, file.kind), lambda _: None, lambda _: limits)
+    file = SourceFile(place, detect_file_types([place])[0], None, 2000)
+    limits = ChunkLimits(2000, 254, estimate_tokens)
+    [draft] = draft_file(file, read_content(place, file.kind), lambda _: None, lambda _: limits)
     document = draft.document
     titles = [chunk.headings for chunk in document.chunks]
     return document.level, document.tags, titles, list(draft.texts.values()), draft.warnings

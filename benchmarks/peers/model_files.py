@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from memory_pipeline.embedding.onnx import REVISION, WEIGHTS, model_file
-from memory_pipeline.index.terms import STOP_WORDS
+from memory_pipeline.index.bm25_terms import STOP_WORDS
 
 _FILES = (
     WEIGHTS["fp32"],

@@ -64,7 +64,7 @@ def run_ingest(
 ) -> Learned:
     from memory_pipeline.memory.roots import name_roots
     from memory_pipeline.orchestration.flows import run_flow
-    from memory_pipeline.sources.places import is_url
+    from memory_pipeline.sources.locations import is_url
 
     roots = [root for _, root in name_roots(paths, level, chunk_size)]
     # A URL is stored decoded, and must not be decoded twice.

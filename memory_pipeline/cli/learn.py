@@ -45,7 +45,7 @@ def learn(
     """
     from memory_pipeline.memory.destinations import destinations
     from memory_pipeline.memory.roots import name_roots
-    from memory_pipeline.sources.places import STDIN
+    from memory_pipeline.sources.locations import STDIN
 
     if name is not None and "-" not in paths:
         raise InputError("--name is for text on stdin, as in `mem learn - --name notes.md`.")
@@ -117,10 +117,12 @@ def _keep_learning(
     roots: dict[str, Path], learn_once: Callable[[Sequence[str]], Learned], *, code: bool
 ) -> None:
     """Until a signal ends the process. A round that has no news says nothing."""
-    from memory_pipeline.sources.watching import changes
+    from memory_pipeline.sources.watcher import watch_for_changes
 
     said: object = None
-    with closing(changes([*roots.values()], home=find_home().resolve(), code=code)) as rounds:
+    with closing(
+        watch_for_changes([*roots.values()], home=find_home().resolve(), code=code)
+    ) as rounds:
         for _ in rounds:
             # If all are gone, learning them is refused in words that say so.
             present = [given for given, path in roots.items() if os.path.exists(path)] or [*roots]

@@ -22,7 +22,7 @@ Vectors = Mapping[str, bytes]
 """Little-endian float32 vectors, by the SHA-256 of the passage that was embedded."""
 
 
-class NoWordSearchError(ServiceError):
+class LexicalSearchError(ServiceError):
     """The server that matches terms is away. The rest of the index still answers."""
 
 
@@ -46,14 +46,14 @@ class Passage(NamedTuple):
     vector: bytes | None
 
 
-class Size(NamedTuple):
+class IndexSize(NamedTuple):
     passages: int
     terms: int
     pending: int
     """How many passages have no vector yet."""
 
 
-class Stored(NamedTuple):
+class StoredRecord(NamedTuple):
     """A text that the log has held at some time."""
 
     text: str
@@ -65,7 +65,7 @@ class Stored(NamedTuple):
         return self.hidden or ("live" if self.occurrences else "superseded")
 
 
-class Change(NamedTuple):
+class HistoryRow(NamedTuple):
     """One step in a record's history. `detail` is a source, or the id of a successor."""
 
     seq: int
@@ -78,7 +78,7 @@ class Change(NamedTuple):
 class Catalog(Protocol):
     """Look-ups by name."""
 
-    def record(self, id: str) -> Stored | None: ...
+    def record(self, id: str) -> StoredRecord | None: ...
 
     def hidden(self, id: str) -> Hidden | None:
         """Why a record or a long note is out of search, if it is."""
@@ -92,7 +92,7 @@ class Catalog(Protocol):
     def resolve(self, prefix: str) -> dict[str, list[str]]:
         """A few texts and notes whose SHA-256 starts so, each with the records that it covers."""
 
-    def history(self, id: str) -> list[Change]: ...
+    def history(self, id: str) -> list[HistoryRow]: ...
 
     def document(self, key: str) -> Document | None: ...
 
@@ -143,7 +143,7 @@ class Lessons(Protocol):
     def within(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
         """The live lessons, or all, whose causes each have one of these keys, newest first."""
 
-    def akin(self, families: Sequence[str], limit: int) -> list[Signed]:
+    def in_families(self, families: Sequence[str], limit: int) -> list[Signed]:
         """The newest live lessons with a cause of one of these families."""
 
 
@@ -168,7 +168,7 @@ class Index(Protocol):
     def apply(self, entries: Iterable[Entry]) -> None:
         """Fold the next entries in, all or none. Their text is searchable at once."""
 
-    def size(self) -> Size: ...
+    def size(self) -> IndexSize: ...
 
     def model(self) -> tuple[str, int] | None:
         """The name and dimension of the model that made the vectors, once there are any."""

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from memory_pipeline.domain.knowledge import Level
 from memory_pipeline.domain.lessons import LESSON, Kind
 from memory_pipeline.index import Filter
-from memory_pipeline.index.paging import Cursor, Listing
-from memory_pipeline.index.sqlite.browsing import Browser
+from memory_pipeline.index.sqlite.pagination import Listing, PageCursor, Paginator
 from memory_pipeline.memory.curation import resolve, show_record
 from memory_pipeline.memory.lessons.lookup import as_match
 from memory_pipeline.memory.lessons.reader import Known
@@ -32,7 +31,7 @@ class LessonRow(NamedTuple):
     state: str
 
 
-def live_records(store: Store, only: Filter, cursor: Cursor) -> Listing[ListedRecord]:
+def live_records(store: Store, only: Filter, cursor: PageCursor) -> Listing[ListedRecord]:
     """Newest first. A text that occurs in several places is listed for each."""
 
     def listed(row: tuple[str, str, int]) -> ListedRecord:
@@ -48,22 +47,22 @@ def live_records(store: Store, only: Filter, cursor: Cursor) -> Listing[ListedRe
         return ListedRecord(name, *labels, opening, "live")
 
     with store.reading() as index:
-        return Browser(index.database).occurrences(only, cursor).map(listed)
+        return Paginator(index.database).occurrences(only, cursor).map(listed)
 
 
-def hidden_records(store: Store, cursor: Cursor) -> Listing[ListedRecord]:
+def hidden_records(store: Store, cursor: PageCursor) -> Listing[ListedRecord]:
     def listed(id: str) -> ListedRecord:
         one = show_record(resolve([store.embedded()], id))
         opening = snippet(one.text, one.title, ())[0]
         return ListedRecord(id, one.title, one.source, one.level, one.tags, opening, one.state)
 
     with store.reading() as index:
-        ids = Browser(index.database).hidden_records(cursor)
+        ids = Paginator(index.database).hidden_records(cursor)
     return ids.map(listed)
 
 
 def lessons(
-    store: Store, tool: str, kinds: Sequence[Kind], cursor: Cursor, *, live: bool
+    store: Store, tool: str, kinds: Sequence[Kind], cursor: PageCursor, *, live: bool
 ) -> Listing[LessonRow]:
     def listed(id: str) -> LessonRow:
         found = index.lessons.get(id)
@@ -72,9 +71,9 @@ def lessons(
         return LessonRow(as_match(Known(store.project, found)), state)
 
     with reading_lessons(store) as index:
-        return Browser(index.database).lessons(tool, kinds, cursor, live=live).map(listed)
+        return Paginator(index.database).lessons(tool, kinds, cursor, live=live).map(listed)
 
 
 def tools(store: Store) -> list[str]:
     with store.reading() as index:
-        return Browser(index.database).tools()
+        return Paginator(index.database).tools()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError, UnknownIdError, disk_faults, several_ids
 from memory_pipeline.domain.knowledge import ID_LENGTH, KEPT_OUT, Document, Occurrence, sha256
-from memory_pipeline.index import Catalog, Index, Stored
+from memory_pipeline.index import Catalog, Index, StoredRecord
 from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.signing import answering_lessons
@@ -167,7 +167,7 @@ def _twins(index: Index, id: str) -> list[str]:
     ]
 
 
-def _parts(target: Target, catalog: Catalog) -> list[Stored]:
+def _parts(target: Target, catalog: Catalog) -> list[StoredRecord]:
     return list(filter(None, map(catalog.record, target.records)))
 
 

@@ -8,7 +8,7 @@ from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.domain.errors import AccessError
 from memory_pipeline.domain.knowledge import Root
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.sources.places import Place, is_within, locate_all
+from memory_pipeline.sources.locations import SourceLocation, is_within, locate_all
 
 
 def destinations(
@@ -45,7 +45,7 @@ def _roots_of(project: str) -> list[Root]:
         return []
 
 
-def _holds(roots: Sequence[Root], place: Place) -> bool:
+def _holds(roots: Sequence[Root], place: SourceLocation) -> bool:
     return any(
         is_within(place.key, root.key) or is_within(place.shown, root.path) for root in roots
     )

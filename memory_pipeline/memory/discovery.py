@@ -14,10 +14,10 @@ from memory_pipeline.memory.roots import present_roots
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import require_same_model
 from memory_pipeline.redaction import redact
-from memory_pipeline.sources.documents import File
-from memory_pipeline.sources.kinds import NOTE_SUFFIXES, Kind
-from memory_pipeline.sources.places import Place, upwards
-from memory_pipeline.sources.sighting import Roots, Sighting, histories_of, sight
+from memory_pipeline.sources.documents import SourceFile
+from memory_pipeline.sources.file_types import NOTE_SUFFIXES, FileType
+from memory_pipeline.sources.locations import SourceLocation, path_and_parents
+from memory_pipeline.sources.scan import RootLookup, RootScan, git_histories, scan_roots
 
 _BROKEN_REGISTRY = "was a skills registry, and cannot be read as one; its entries stay"
 _NO_NOTES = (
@@ -28,7 +28,7 @@ _NO_NOTES = (
 
 class Survey(Struct, frozen=True):
     roots: list[Root]
-    files: list[File]
+    files: list[SourceFile]
     gone: list[str]
     skipped: list[FileProblem]
     warnings: list[FileProblem]
@@ -40,7 +40,7 @@ class Survey(Struct, frozen=True):
 
 def discover(
     store: Store,
-    named: Sequence[tuple[Place, Root]],
+    named: Sequence[tuple[SourceLocation, Root]],
     *,
     touch: bool = True,
     strict: bool = True,
@@ -52,20 +52,20 @@ def discover(
     known = [root for root in roots if not root.uploaded]
     registry = store.registry(for_reading=not touch)
     named = with_known_keys(named, roots, registry, store.project)
-    sightings = sight(named, known, registry, strict=strict)
+    sightings = scan_roots(named, known, registry, strict=strict)
     survey = survey_of(store, sightings, touch=touch)
-    return replace(survey, histories=histories_of(sightings, known), force=force)
+    return replace(survey, histories=git_histories(sightings, known), force=force)
 
 
-def survey_of(store: Store, sightings: Sequence[Sighting], *, touch: bool = True) -> Survey:
+def survey_of(store: Store, sightings: Sequence[RootScan], *, touch: bool = True) -> Survey:
     """Hold what was seen, on this machine or a client's, against what is known."""
     with store.reading(touch=touch) as index:
         require_same_model(store, index)
-        roots = Roots(index.catalog.roots(), [seen.root for seen in sightings])
+        roots = RootLookup(index.catalog.roots(), [seen.root for seen in sightings])
         sightings = [_with_broken_registries(seen, index.catalog) for seen in sightings]
         gone = {key for seen in sightings for key in _unseen(seen, index.catalog)}
     skipped = [problem(place, reason) for seen in sightings for place, reason in seen.skipped]
-    files: dict[str, File] = {}
+    files: dict[str, SourceFile] = {}
     for place, kind in (file for seen in sightings for file in seen.files):
         first = files.setdefault(place.key, _with_options(place, kind, roots.above(place), store))
         if first.place != place:
@@ -89,16 +89,16 @@ def discover_known(store: Store) -> Survey:
     return discover(store, present_roots(roots, store.registry()), strict=False)
 
 
-def problem(place: Place, reason: str) -> FileProblem:
+def problem(place: SourceLocation, reason: str) -> FileProblem:
     return FileProblem(redact(place.shown).text, reason)
 
 
-def _with_broken_registries(seen: Sighting, catalog: Catalog) -> Sighting:
+def _with_broken_registries(seen: RootScan, catalog: Catalog) -> RootScan:
     known = (one for one in seen.broken_registries if catalog.files_within(one.key, one.shown))
     return seen._replace(skipped=[*seen.skipped, *((one, _BROKEN_REGISTRY) for one in known)])
 
 
-def _unseen(seen: Sighting, catalog: Catalog) -> set[str]:
+def _unseen(seen: RootScan, catalog: Catalog) -> set[str]:
     """The known files that a walk covered and did not find."""
     if seen.scopes[0].is_stdin:
         return set()
@@ -106,11 +106,17 @@ def _unseen(seen: Sighting, catalog: Catalog) -> set[str]:
     found = {place.key for place, _ in seen.files}
     # What could not be looked at is not gone, nor is a hidden or ignored path that was named.
     spared = {*(place.key for place, _ in seen.skipped), *seen.passed_over}
-    return {key for key in known if file_key(key) not in found and spared.isdisjoint(upwards(key))}
+    return {
+        key
+        for key in known
+        if file_key(key) not in found and spared.isdisjoint(path_and_parents(key))
+    }
 
 
-def _with_options(place: Place, kind: Kind, above: list[Root], store: Store) -> File:
+def _with_options(
+    place: SourceLocation, kind: FileType, above: list[Root], store: Store
+) -> SourceFile:
     """Each option comes from the nearest root that was given it, so that nested roots agree."""
     level = next((root.level for root in above if root.level), None)
     size = next((root.chunk_size for root in above if root.chunk_size), None)
-    return File(place, kind, level, size or store.settings.chunk_size)
+    return SourceFile(place, kind, level, size or store.settings.chunk_size)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from memory_pipeline.memory.lessons.lookup import Found
     from memory_pipeline.memory.queries import Fusion, Mode, Query
     from memory_pipeline.signatures import Output, Signature
-    from memory_pipeline.sources.notes import Note
+    from memory_pipeline.sources.note_validation import Note
 
 PathLike = str | os.PathLike[str]
 
@@ -169,7 +169,7 @@ class Memory:
         supersedes: str | None = None,
     ) -> results.Added:
         """Remember one note. A long one is chunked, and its id stands for all its chunks."""
-        from memory_pipeline.sources.notes import parse_note
+        from memory_pipeline.sources.note_validation import parse_note
 
         labels = {"source": source, "title": title, "level": level, "tags": tags, "meta": meta}
         return self._add(parse_note({"text": text, **labels}), supersedes)

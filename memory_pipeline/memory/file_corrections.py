@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.knowledge import CORRECTION, ID_LENGTH, Document
-from memory_pipeline.index.sql.catalog import SqlCatalog
+from memory_pipeline.index.sql_queries import SqlCatalog
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store

@@ -11,16 +11,16 @@ from msgspec.structs import replace
 
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.domain.knowledge import Root
-from memory_pipeline.sources.places import Place, locate
+from memory_pipeline.sources.locations import SourceLocation, locate
 from memory_pipeline.system.git import Repository, enclosing_repository
 
 
 def with_known_keys(
-    named: Sequence[tuple[Place, Root]],
+    named: Sequence[tuple[SourceLocation, Root]],
     known: Sequence[Root],
     registry: ProjectRegistry,
     project: str,
-) -> list[tuple[Place, Root]]:
+) -> list[tuple[SourceLocation, Root]]:
     """Return the roots with their keys as the project has them, and their first commits."""
 
     @cache

@@ -15,7 +15,7 @@ from memory_pipeline.domain.errors import (
     disk_faults,
 )
 from memory_pipeline.domain.knowledge import LEVELS
-from memory_pipeline.index import Filter, Index, NoWordSearchError
+from memory_pipeline.index import Filter, Index, LexicalSearchError
 from memory_pipeline.log import START
 from memory_pipeline.log.blob_files import blob_files, read_blobs
 from memory_pipeline.log.blobs import FileBlobs
@@ -156,7 +156,7 @@ def status(store: Store) -> Status:
 def _word_search_fault(index: Index) -> str | None:
     try:
         index.finder.matching([], Filter(LEVELS), 1)
-    except NoWordSearchError as error:
+    except LexicalSearchError as error:
         return str(error)
     return None
 
@@ -167,11 +167,11 @@ def probe_services(settings: Settings) -> dict[str, str | None]:
         return {}
     from concurrent.futures import ThreadPoolExecutor
 
-    from memory_pipeline.index.servers.connecting import servers_of
+    from memory_pipeline.index.servers.replica import connect_servers
 
     probes = {
-        "postgres": lambda: servers_of(settings).postgres.probe(),
-        "opensearch": lambda: servers_of(settings).opensearch.probe(),
+        "postgres": lambda: connect_servers(settings).postgres.probe(),
+        "opensearch": lambda: connect_servers(settings).opensearch.probe(),
     }
     with ThreadPoolExecutor(len(probes)) as threads:
         return dict(zip(probes, threads.map(_fault_of, probes.values()), strict=True))

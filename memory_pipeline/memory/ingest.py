@@ -21,12 +21,12 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.tally import End, Reading, Tally
 from memory_pipeline.memory.vectors import embed_pending
 from memory_pipeline.memory.version_guard import VersionGuard
-from memory_pipeline.sources.chunks import Limits, estimate_tokens
-from memory_pipeline.sources.content import Content
-from memory_pipeline.sources.documents import Draft, File, content_of, draft_file
-from memory_pipeline.sources.kinds import Kind
-from memory_pipeline.sources.places import Place, is_within
-from memory_pipeline.sources.readers import Flaw, UnreadableError
+from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
+from memory_pipeline.sources.documents import Draft, SourceFile, draft_file, read_content
+from memory_pipeline.sources.file_content import FileContent
+from memory_pipeline.sources.file_types import FileType
+from memory_pipeline.sources.locations import SourceLocation, is_within
+from memory_pipeline.sources.readers import InvalidEntry, UnreadableError
 from memory_pipeline.system import progress
 
 SNAPSHOT_FROM = 64
@@ -38,10 +38,10 @@ _CHUNKS_A_BATCH = 2048
 _USUAL_WINDOW = 254
 _MOST_FLAWS = 100
 
-Read = Callable[[Place, Kind], Content]
+Read = Callable[[SourceLocation, FileType], FileContent]
 
 
-def learn(store: Store, survey: Survey, read: Read = content_of) -> Learned:
+def learn(store: Store, survey: Survey, read: Read = read_content) -> Learned:
     learned = append(store, survey, read_files(store, survey, read))
     degraded = embed_pending(store)
     if survey.has_folder or learned.added >= SNAPSHOT_FROM:
@@ -51,7 +51,7 @@ def learn(store: Store, survey: Survey, read: Read = content_of) -> Learned:
     return replace(learned, degraded=degraded)
 
 
-def preview(store: Store, survey: Survey, read: Read = content_of) -> Preview:
+def preview(store: Store, survey: Survey, read: Read = read_content) -> Preview:
     """What `learn` would do. Nothing is written."""
     tally, guard, chunks = Tally(survey), VersionGuard(survey), []
     with store.reading(touch=False) as index:
@@ -63,7 +63,7 @@ def preview(store: Store, survey: Survey, read: Read = content_of) -> Preview:
     return Preview(**vars(_with_warnings(learned, guard.warnings())), chunks=chunks)
 
 
-def unlearn(store: Store, places: Mapping[Place, bool]) -> Learned:
+def unlearn(store: Store, places: Mapping[SourceLocation, bool]) -> Learned:
     """Take files and folders out of memory. Each place comes with whether it still exists."""
     warnings = []
     gone: set[str] = set()
@@ -91,7 +91,7 @@ def unlearn(store: Store, places: Mapping[Place, bool]) -> Learned:
 
 
 def read_files(
-    store: Store, survey: Survey, read: Read = content_of, *, afresh: bool = False
+    store: Store, survey: Survey, read: Read = read_content, *, afresh: bool = False
 ) -> Iterator[Reading]:
     """Parse, redact, chunk and hash. These are one stage, so that no raw text is ever handed on."""
     cleaned = draft_filter(store)
@@ -143,18 +143,18 @@ def new_events(drafts: Iterable[Draft], catalog: Catalog) -> list[e.Event]:
     return [*texts.values(), *documents.values()]
 
 
-def chunk_limits(store: Store, characters: int) -> Limits:
+def chunk_limits(store: Store, characters: int) -> ChunkLimits:
     try:
-        return Limits(characters, store.embedder.window(), store.embedder.count_tokens)
+        return ChunkLimits(characters, store.embedder.window(), store.embedder.count_tokens)
     except ModelUnavailableError:  # The embed stage reports it.
-        return Limits(characters, _USUAL_WINDOW, estimate_tokens)
+        return ChunkLimits(characters, _USUAL_WINDOW, estimate_tokens)
 
 
 def _with_warnings(learned: Learned, warnings: list[FileProblem]) -> Learned:
     return replace(learned, warnings=[*learned.warnings, *warnings])
 
 
-def _known_documents(store: Store, files: Iterable[File]) -> dict[str, Document]:
+def _known_documents(store: Store, files: Iterable[SourceFile]) -> dict[str, Document]:
     keys = [file.place.key for file in files]
     with store.reading() as index:
         within = index.catalog.files_within
@@ -164,14 +164,14 @@ def _known_documents(store: Store, files: Iterable[File]) -> dict[str, Document]
 
 def _read_file(
     store: Store,
-    file: File,
-    content: Content,
+    file: SourceFile,
+    content: FileContent,
     known: Mapping[str, Document],
     cleaned: Callable[[Draft], Draft],
 ) -> Iterator[Reading]:
     place, flaws, has_text = file.place, [], False
     for found in draft_file(file, content, known.get, partial(chunk_limits, store)):
-        if isinstance(found, Flaw):
+        if isinstance(found, InvalidEntry):
             flaws.append(f"at line {found.line}: {found.reason.rstrip('.')}")
         else:
             has_text = has_text or bool(found.document.chunks)
@@ -194,7 +194,7 @@ def _batches(readings: Iterable[Reading]) -> Iterator[list[Reading]]:
         yield batch
 
 
-def _lies_in(root: Root, place: Place) -> bool:
+def _lies_in(root: Root, place: SourceLocation) -> bool:
     paths = (root.path, *root.checkouts)
     return is_within(root.key, place.key) or any(is_within(path, place.shown) for path in paths)
 

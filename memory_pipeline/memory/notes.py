@@ -18,7 +18,7 @@ from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending, require_s
 from memory_pipeline.redaction import masking
 from memory_pipeline.redaction.environment import known_secrets
 from memory_pipeline.sources.documents import Draft, draft_note
-from memory_pipeline.sources.notes import Note, parse_note
+from memory_pipeline.sources.note_validation import Note, parse_note
 from memory_pipeline.system import progress
 
 

@@ -15,7 +15,7 @@ from memory_pipeline.domain.events import decode_event
 from memory_pipeline.domain.fold import Knowledge, Record, fold
 from memory_pipeline.domain.knowledge import passage, sha256
 from memory_pipeline.index import Index
-from memory_pipeline.index.terms import passage_terms
+from memory_pipeline.index.bm25_terms import passage_terms
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.memory.lessons.signing import read_lesson, rules_of
 from memory_pipeline.memory.results import Parity

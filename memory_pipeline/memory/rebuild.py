@@ -76,7 +76,7 @@ def rebuilding(store: Store) -> Iterator[Path]:
         if not (is_known or (live and live.exists())):
             others = ", ".join(store.projects()) or "none"
             raise InputError(f"Project {store.project} has nothing to rebuild. Projects: {others}.")
-    with workspace(store) as folder, store.indexes.drafting():
+    with workspace(store) as folder, store.indexes.draft_lock():
         try:
             yield folder
         finally:

@@ -14,7 +14,7 @@ from memory_pipeline.domain.knowledge import Root, parse_level
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.redaction import redact
-from memory_pipeline.sources.places import Place, is_url, locate_all, named
+from memory_pipeline.sources.locations import SourceLocation, is_url, locate_all, virtual_location
 from memory_pipeline.system.text import stored_path
 
 Paths = Sequence[str | os.PathLike[str]]
@@ -26,7 +26,7 @@ def name_roots(
     chunk_size: int | None,
     code: bool = False,
     registry: ProjectRegistry | None = None,
-) -> list[tuple[Place, Root]]:
+) -> list[tuple[SourceLocation, Root]]:
     """Check what the user named, before anything is read or written."""
     if not paths:
         raise InputError("Name a file or a folder to learn.")
@@ -48,17 +48,19 @@ def name_roots(
     return [(p, Root(p.key, p.shown, chosen, chunk_size, code=bool(code))) for p in places]
 
 
-def name_places(paths: Paths, registry: ProjectRegistry) -> dict[Place, bool]:
+def name_places(paths: Paths, registry: ProjectRegistry) -> dict[SourceLocation, bool]:
     """The places to unlearn, each with whether it still exists."""
     return {place: os.path.exists(place.location) for place in locate_all(paths, registry)}
 
 
-def present_roots(roots: Iterable[Root], registry: ProjectRegistry) -> list[tuple[Place, Root]]:
+def present_roots(
+    roots: Iterable[Root], registry: ProjectRegistry
+) -> list[tuple[SourceLocation, Root]]:
     """The roots that can be learned again, each in the latest of its checkouts that is there."""
     present = [(paths[0], root) for root in roots if (paths := _existing(root.paths()))]
     paths_on_disk = (stored_path(path) for path, _ in present if not is_url(path))
     on_disk = iter(locate_all(paths_on_disk, registry))
-    places = [named(path) if is_url(path) else next(on_disk) for path, _ in present]
+    places = [virtual_location(path) if is_url(path) else next(on_disk) for path, _ in present]
     return [
         (place, Root(place.key, place.shown, root.level, root.chunk_size, code=root.code))
         for place, (_, root) in zip(places, present, strict=True)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from memory_pipeline.domain.errors import DiskError, ModelUnavailableError, disk_faults
 from memory_pipeline.domain.knowledge import passage
 from memory_pipeline.domain.lessons import LESSON
-from memory_pipeline.index import Index, NoWordSearchError
-from memory_pipeline.index.terms import query_terms
+from memory_pipeline.index import Index, LexicalSearchError
+from memory_pipeline.index.bm25_terms import query_terms
 from memory_pipeline.memory.candidates import Candidate, Candidates
 from memory_pipeline.memory.hits import Hit, Hits
 from memory_pipeline.memory.queries import Query
@@ -46,7 +46,7 @@ def search(stores: Sequence[Store], query: Query) -> Hits:
             return Hits([], [])
     try:
         return _search(filled, query)
-    except NoWordSearchError as error:
+    except LexicalSearchError as error:
         mode = "hybrid" if query.mode == "lexical" else query.mode
         hits = _search(filled, query._replace(mode=mode), by_words=False)
         hits.degraded.append(f"{error} Search goes by meaning alone until it is back.")

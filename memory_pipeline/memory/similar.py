@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from memory_pipeline.domain.knowledge import ID_LENGTH, passage, sha256
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.index import Catalog, Filter, Index, Passage
-from memory_pipeline.index.terms import passage_terms
+from memory_pipeline.index.bm25_terms import passage_terms
 from memory_pipeline.memory.results import Similar
 from memory_pipeline.sources.documents import Draft
 

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 
-from memory_pipeline.index.terms import matching_spans
+from memory_pipeline.index.bm25_terms import matching_spans
 
 LENGTH = 240
 _LEAD = 40

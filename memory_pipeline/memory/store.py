@@ -74,18 +74,17 @@ class Store:
         """The servers' copy of the live index or of the draft, if the settings name servers."""
         if not self.settings.uses_servers():
             return None
-        from memory_pipeline.index.servers.connecting import servers_of
-        from memory_pipeline.index.servers.replica import Original, Replica
+        from memory_pipeline.index.servers.replica import Replica, ReplicaSource, connect_servers
 
         local, opened = self.embedded(), lambda: closing(self.indexes.open_draft())
-        original = Original(
+        original = ReplicaSource(
             self.project,
             self.folder("index"),
             reading=opened if draft else local.reading,
             writing=opened if draft else local.writing,
             origin_of=lambda project: _learn_log(self.home, project).origin(),
         )
-        return Replica(servers_of(self.settings), original, "draft" if draft else "live")
+        return Replica(connect_servers(self.settings), original, "draft" if draft else "live")
 
     def projects(self) -> list[str]:
         """Those of the home that the caller may know of."""

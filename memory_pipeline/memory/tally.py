@@ -9,13 +9,13 @@ from memory_pipeline.index import Catalog
 from memory_pipeline.memory.discovery import Survey, problem
 from memory_pipeline.memory.results import FileProblem, Learned
 from memory_pipeline.sources.documents import Draft
-from memory_pipeline.sources.places import Place
+from memory_pipeline.sources.locations import SourceLocation
 
 
 class End(Struct, frozen=True):
     """A file was read to its end."""
 
-    place: Place
+    place: SourceLocation
     is_sound: bool
     """Whether every entry could be read. If not, a missing one may be among those that failed."""
     has_text: bool

@@ -11,11 +11,11 @@ from memory_pipeline.memory.protocol.files import Learn, Name, SentRoot, Unlearn
 from memory_pipeline.memory.results import Learned
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
-from memory_pipeline.sources.content import Content
-from memory_pipeline.sources.kinds import Kind
-from memory_pipeline.sources.places import Place
+from memory_pipeline.sources.file_content import FileContent
+from memory_pipeline.sources.file_types import FileType
+from memory_pipeline.sources.locations import SourceLocation
 from memory_pipeline.sources.readers import UnreadableError
-from memory_pipeline.sources.sighting import Sighting
+from memory_pipeline.sources.scan import RootScan
 from memory_pipeline.system.text import clean
 
 
@@ -23,13 +23,13 @@ def learn(store: Store, request: Learn) -> Learned:
     sightings = [_sighting(sent, request) for sent in request.roots]
     files = {_place(file.name): file for sent in request.roots for file in sent.files}
 
-    def read(place: Place, kind: Kind) -> Content:
+    def read(place: SourceLocation, kind: FileType) -> FileContent:
         file = files[place]
         if _has_secret(file.name):
             raise UnreadableError("has a secret in its path")
         if file.unreadable is not None:
             raise UnreadableError(file.unreadable)
-        return Content(clean(file.text), file.doubts)
+        return FileContent(clean(file.text), file.doubts)
 
     survey = survey_of(store, sightings, touch=not request.dry_run)
     histories = [replace(history, sender=store.caller.name) for history in request.histories]
@@ -41,7 +41,7 @@ def unlearn(store: Store, request: Unlearn) -> Learned:
     return ingest.unlearn(store, {_place(one.name): one.exists for one in request.places})
 
 
-def _sighting(sent: SentRoot, request: Learn) -> Sighting:
+def _sighting(sent: SentRoot, request: Learn) -> RootScan:
     top = _place(sent.name)
     if _has_secret(sent.name):
         raise InputError(f"The path {redact(top.shown).text} has a secret in it. Rename it.")
@@ -49,7 +49,7 @@ def _sighting(sent: SentRoot, request: Learn) -> Sighting:
         if name.key.startswith((NOTE, LESSON, SUMMARY)) or ENTRY in name.key:
             raise InputError(f"A file cannot have the key {name.key[:80]!r}.")
     root = Root(top.key, top.shown, request.level, request.chunk_size, code=request.code)
-    return Sighting(
+    return RootScan(
         root=replace(root, uploaded=True, first_commit=sent.first_commit),
         scopes=[top, *map(_place, sent.repositories)],
         files=[(_place(file.name), file.kind) for file in sent.files],
@@ -60,8 +60,8 @@ def _sighting(sent: SentRoot, request: Learn) -> Sighting:
     )
 
 
-def _place(name: Name) -> Place:
-    return Place(name.path.encode(), name.key, name.source)
+def _place(name: Name) -> SourceLocation:
+    return SourceLocation(name.path.encode(), name.key, name.source)
 
 
 def _has_secret(name: Name) -> bool:

@@ -20,11 +20,10 @@ from memory_pipeline.domain.knowledge import (
 )
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.index import Catalog
-from memory_pipeline.index.paging import Cursor, Listing
-from memory_pipeline.index.sqlite.browsing import Browser
+from memory_pipeline.index.sqlite.pagination import Listing, PageCursor, Paginator
 from memory_pipeline.memory.results import Vault, VaultFile
 from memory_pipeline.memory.store import Store
-from memory_pipeline.sources.places import is_within
+from memory_pipeline.sources.locations import is_within
 from memory_pipeline.system.files import locked, write_whole
 from memory_pipeline.system.text import clean, stored_path
 
@@ -86,10 +85,10 @@ def write_pages(folder: Path, pages: Iterable[tuple[str, str]]) -> Vault:
     return Vault(clean(str(folder)), [VaultFile(clean(str(page))) for page in sorted(written)])
 
 
-def listed_pages(store: Store, words: str, cursor: Cursor) -> Listing[Page]:
+def listed_pages(store: Store, words: str, cursor: PageCursor) -> Listing[Page]:
     """Those with the words in their source or their headings."""
     with store.reading() as index:
-        keys, roots = Browser(index.database).documents(words, cursor), _roots(index.catalog)
+        keys, roots = Paginator(index.database).documents(words, cursor), _roots(index.catalog)
         return keys.map(lambda key: _live_page(index.catalog, key, roots))
 
 

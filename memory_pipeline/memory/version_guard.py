@@ -14,7 +14,7 @@ from memory_pipeline.log.stream import timestamp
 from memory_pipeline.memory.discovery import Survey
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.tally import Reading
-from memory_pipeline.sources.places import is_within
+from memory_pipeline.sources.locations import is_within
 from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.system.text import stored_path
 

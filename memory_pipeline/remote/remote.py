@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from memory_pipeline.memory.queries import Query
     from memory_pipeline.memory.store import Store
     from memory_pipeline.signatures import Output, Signature
-    from memory_pipeline.sources.notes import Note
+    from memory_pipeline.sources.note_validation import Note
 
 _CACHED = "The lessons are those that were cached here, and new ones are sent later."
 
@@ -65,14 +65,16 @@ class RemoteMemory(Memory):
         from memory_pipeline.memory.results import Learned, Preview
         from memory_pipeline.memory.roots import name_roots
         from memory_pipeline.remote.sending import outside_git, sent_root
-        from memory_pipeline.sources.sighting import histories_of, sight
+        from memory_pipeline.sources.scan import git_histories, scan_roots
 
         registry = self._store.registry(for_reading=dry_run)
         named = name_roots(listed_paths(paths), level, chunk_size, code, registry)
         known = self._roots()
-        sightings = sight(with_known_keys(named, known, registry, self.project), known, registry)
+        sightings = scan_roots(
+            with_known_keys(named, known, registry, self.project), known, registry
+        )
         roots = [sent_root(seen) for seen in sightings]
-        histories = histories_of(sightings, known)
+        histories = git_histories(sightings, known)
         histories += [history for seen in sightings for history in outside_git(seen)]
         options = (named[0][1].level, chunk_size, bool(code), bool(dry_run), bool(force), histories)
         answer = Preview if dry_run else Learned

@@ -2,15 +2,15 @@
 
 from memory_pipeline.domain.versions import History, Version, file_id
 from memory_pipeline.memory.protocol.files import Name, SentFile, SentRoot, Skipped
-from memory_pipeline.sources.documents import content_of
-from memory_pipeline.sources.history import last_written
-from memory_pipeline.sources.kinds import Kind
-from memory_pipeline.sources.places import Place
+from memory_pipeline.sources.documents import read_content
+from memory_pipeline.sources.file_types import FileType
+from memory_pipeline.sources.git_history import last_written
+from memory_pipeline.sources.locations import SourceLocation
 from memory_pipeline.sources.readers import UnreadableError
-from memory_pipeline.sources.sighting import Sighting
+from memory_pipeline.sources.scan import RootScan
 
 
-def sent_root(seen: Sighting) -> SentRoot:
+def sent_root(seen: RootScan) -> SentRoot:
     top, *repositories = map(Name.of, seen.scopes)
     return SentRoot(
         name=top,
@@ -24,7 +24,7 @@ def sent_root(seen: Sighting) -> SentRoot:
     )
 
 
-def outside_git(seen: Sighting) -> list[History]:
+def outside_git(seen: RootScan) -> list[History]:
     """Another member may have a folder at the same path, whose files must not replace these."""
     if not seen.scopes[0].key.startswith("/"):
         return []
@@ -33,8 +33,8 @@ def outside_git(seen: Sighting) -> list[History]:
     return [History(seen.scopes[0].key, versions=versions)]
 
 
-def _sent_file(place: Place, kind: Kind) -> SentFile:
+def _sent_file(place: SourceLocation, kind: FileType) -> SentFile:
     try:
-        return SentFile(Name.of(place), kind, *content_of(place, kind))
+        return SentFile(Name.of(place), kind, *read_content(place, kind))
     except UnreadableError as error:
         return SentFile(Name.of(place), kind, unreadable=str(error))

@@ -20,23 +20,28 @@ from memory_pipeline.domain.knowledge import (
     sha256,
 )
 from memory_pipeline.redaction import MARK, redact, redact_deeply
-from memory_pipeline.sources.chunks import Limits, Piece, chunk, heading_path
-from memory_pipeline.sources.content import MAX_FILE_BYTES, MAX_RECORDS_BYTES, Content, read_text
-from memory_pipeline.sources.kinds import READERS, Kind
-from memory_pipeline.sources.notes import MAX_LABEL, Note
-from memory_pipeline.sources.places import STDIN, Place, named
-from memory_pipeline.sources.readers import Entry, Flaw, Part
+from memory_pipeline.sources.chunker import ChunkLimits, TextChunk, chunk, heading_path
+from memory_pipeline.sources.file_content import (
+    MAX_FILE_BYTES,
+    MAX_RECORDS_BYTES,
+    FileContent,
+    read_text,
+)
+from memory_pipeline.sources.file_types import READERS, FileType
+from memory_pipeline.sources.locations import STDIN, SourceLocation, virtual_location
+from memory_pipeline.sources.note_validation import MAX_LABEL, Note
+from memory_pipeline.sources.readers import InvalidEntry, ParsedEntry, TextPart
 from memory_pipeline.system.text import clean
 
 _TELLING_END = 200
 """Redaction looks no further back into a name than this."""
 
 
-class File(Struct, frozen=True):
+class SourceFile(Struct, frozen=True):
     """A place to read, and how."""
 
-    place: Place
-    kind: Kind
+    place: SourceLocation
+    kind: FileType
     level: Level | None
     chunk_size: int
 
@@ -50,16 +55,16 @@ class Draft(Struct, frozen=True):
     warnings: list[str] = []
 
 
-def content_of(place: Place, kind: Kind) -> Content:
+def read_content(place: SourceLocation, kind: FileType) -> FileContent:
     return read_text(place, MAX_RECORDS_BYTES if kind == "records" else MAX_FILE_BYTES)
 
 
 def draft_file(
-    file: File,
-    content: Content,
+    file: SourceFile,
+    content: FileContent,
     known: Callable[[str], Document | None],
-    limits: Callable[[int], Limits],
-) -> Iterator[Draft | Flaw]:
+    limits: Callable[[int], ChunkLimits],
+) -> Iterator[Draft | InvalidEntry]:
     """A file's documents, or `UnreadableError`. Those that are `known` already load no model."""
     place, (text, doubts) = file.place, content
     name = "" if place.key == STDIN else place.source.rpartition("/")[2]
@@ -68,13 +73,13 @@ def draft_file(
     # Hashed after redaction: a hash of the raw file would let a short password be guessed.
     whole = cache(lambda: sha256(options + redact(text).text))
     if place.key == STDIN:
-        place = named(STDIN + record_id(redact(text).text))
+        place = virtual_location(STDIN + record_id(redact(text).text))
     if (earlier := known(place.key)) and earlier.digest == whole():
         yield Draft(earlier)
         return
     for found in READERS[file.kind](text, name):
-        if isinstance(found, Flaw):
-            yield Flaw(found.line, _without_secrets(found.reason))
+        if isinstance(found, InvalidEntry):
+            yield InvalidEntry(found.line, _without_secrets(found.reason))
             continue
         entry, secrets = _scrubbed(found)
         key, digest = (place.key, whole()) if entry.id is None else _identity(entry, place, options)
@@ -89,7 +94,7 @@ def draft_file(
         doubts = []
 
 
-def draft_note(note: Note, limits: Limits) -> Draft:
+def draft_note(note: Note, limits: ChunkLimits) -> Draft:
     scrub = _Scrubber()
     text, title, source = map(scrub.text, (note.text, note.title, note.source))
     tags, meta = parse_tags(map(scrub.text, note.tags)), scrub.value(note.meta)
@@ -133,10 +138,10 @@ def _without_secrets(text: str) -> str:
     return redact_deeply(text).text
 
 
-def _scrubbed(entry: Entry) -> tuple[Entry, int]:
+def _scrubbed(entry: ParsedEntry) -> tuple[ParsedEntry, int]:
     scrub = _Scrubber()
     parts = [
-        Part(scrub.text(text), scrub.text(title)[:MAX_LABEL], markdown, lines)
+        TextPart(scrub.text(text), scrub.text(title)[:MAX_LABEL], markdown, lines)
         for text, title, markdown, lines in entry.parts
     ]
     scrubbed = replace(
@@ -150,7 +155,7 @@ def _scrubbed(entry: Entry) -> tuple[Entry, int]:
     return scrubbed, scrub.secrets
 
 
-def _identity(entry: Entry, place: Place, options: str) -> tuple[str, str]:
+def _identity(entry: ParsedEntry, place: SourceLocation, options: str) -> tuple[str, str]:
     """The key and the digest of one entry of a file. Neither changes when it moves in the file."""
     fields = [entry.parts, entry.source, entry.level, entry.tags, entry.meta]
     content = msgspec.json.encode(fields, order="sorted").decode()
@@ -158,7 +163,7 @@ def _identity(entry: Entry, place: Place, options: str) -> tuple[str, str]:
     return f"{place.key}{ENTRY}{kind}:{record_id(clean(id))}", sha256(options + content)
 
 
-def _pieces(entry: Entry, name: str, limits: Limits) -> list[Piece]:
+def _pieces(entry: ParsedEntry, name: str, limits: ChunkLimits) -> list[TextChunk]:
     if entry.id is not None:
         [part] = entry.parts
         return _note_pieces(part.text, part.title, limits)
@@ -169,14 +174,14 @@ def _pieces(entry: Entry, name: str, limits: Limits) -> list[Piece]:
     ]
 
 
-def _note_pieces(text: str, title: str, limits: Limits) -> list[Piece]:
+def _note_pieces(text: str, title: str, limits: ChunkLimits) -> list[TextChunk]:
     """A text that fits is one record, as given. A longer one is cut like a Markdown file."""
     if limits.allow(title, text):
-        return [Piece(text, heading_path(title, ()), (1, text.count("\n") + 1))]
+        return [TextChunk(text, heading_path(title, ()), (1, text.count("\n") + 1))]
     return chunk(text, limits, title=title)
 
 
-def _chunks(pieces: Sequence[Piece]) -> tuple[Chunk, ...]:
+def _chunks(pieces: Sequence[TextChunk]) -> tuple[Chunk, ...]:
     # A heading loses its Markdown escapes on the way into a title, which may uncover a secret.
     title = cache(lambda heading: redact(heading).text)
     return tuple(
@@ -185,5 +190,5 @@ def _chunks(pieces: Sequence[Piece]) -> tuple[Chunk, ...]:
     )
 
 
-def _texts(pieces: Sequence[Piece]) -> dict[str, str]:
+def _texts(pieces: Sequence[TextChunk]) -> dict[str, str]:
     return {record_id(piece.text): piece.text for piece in pieces}

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 
 from memory_pipeline.domain.errors import InputError, ServiceError
-from memory_pipeline.sources.places import Place
+from memory_pipeline.sources.locations import SourceLocation
 from memory_pipeline.system.http.connections import connect
 from memory_pipeline.system.http.proxies import route_note
 
@@ -24,7 +24,7 @@ class _Listing(msgspec.Struct):
     files: list[str]
 
 
-def names_in(folder: Place) -> list[str]:
+def list_folder(folder: SourceLocation) -> list[str]:
     """A folder's files, and its folders with a `/` at their end."""
     try:
         return msgspec.json.decode(_get(f"{folder.shown}/", _MAX_LISTING), type=_Listing).files
@@ -35,7 +35,7 @@ def names_in(folder: Place) -> list[str]:
         ) from error
 
 
-def fetch(file: Place, most: int) -> bytes:
+def fetch(file: SourceLocation, most: int) -> bytes:
     return _get(file.shown, most)
 
 

@@ -11,7 +11,7 @@ from memory_pipeline.agents.sandbox import Sandbox
 from memory_pipeline.agents.shell import Shell
 from memory_pipeline.agents.transcript import Transcript
 from memory_pipeline.log.blobs import FileBlobs
-from tests.support.messages import last_result, report
+from tests.support.messages_api import last_result, report
 
 
 class Bench:

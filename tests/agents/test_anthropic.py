@@ -14,7 +14,7 @@ from memory_pipeline.domain.calls import AgentStarted, CallAnswered, CallFailed,
 from memory_pipeline.prompts.request import Request, text_block
 from memory_pipeline.system.commands import Stopped
 from tests.support import closed_port
-from tests.support.messages import Refuse, Say, report, shell, text, use
+from tests.support.messages_api import Refuse, Say, report, shell, text, use
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_a_missing_or_mangled_key_is_one_line_before_any_work(monkeypatch, key):
 
 def test_a_local_server_needs_no_key(bench, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
-    monkeypatch.setattr("tests.support.messages.KEY", "no-key")
+    monkeypatch.setattr("tests.support.messages_api.KEY", "no-key")
     bench.model = AnthropicModel(base_url=bench.api.url)
     assert bench.play(report()).outcome == "success"
 

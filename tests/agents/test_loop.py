@@ -6,8 +6,7 @@ import pytest
 from memory_pipeline.domain.calls import AgentEnded, CallAnswered, CallIntended, CallStopped
 from memory_pipeline.system.commands import Stopped
 from tests.support import eventually, git
-from tests.support.message_rules import THINKING, Signatures, of_type
-from tests.support.messages import (
+from tests.support.messages_api import (
     Refuse,
     Say,
     call,
@@ -19,6 +18,7 @@ from tests.support.messages import (
     thought,
     use,
 )
+from tests.support.messages_api_rules import THINKING, Signatures, of_type
 
 
 def test_intent_is_logged_before_each_call_and_a_heartbeat_follows_each_tool(bench):

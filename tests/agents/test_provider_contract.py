@@ -8,7 +8,7 @@ from memory_pipeline import InputError, ServiceError
 from memory_pipeline.agents.providers.models import CommandModel, ReplayModel, open_provider
 from memory_pipeline.domain.calls import AgentStarted
 from tests.support import write
-from tests.support.messages import report, use
+from tests.support.messages_api import report, use
 
 DECISION = {"outcome": "failure", "summary": "Naïve \u2603"}
 RECEIPT = {"content": [use("report", **DECISION)], "stop_reason": "tool_use"}

@@ -7,7 +7,7 @@ from memory_pipeline.agents.roles import implement, judge, plan
 from memory_pipeline.domain.calls import CallAnswered, Dispatch
 from memory_pipeline.memory.facade import open_stores
 from tests.support import git, write
-from tests.support.messages import Refuse, Say, call, last_result, report, shell, text
+from tests.support.messages_api import Refuse, Say, call, last_result, report, shell, text
 
 TEST = f"{sys.executable} -B -m unittest -q"
 SHOP = {

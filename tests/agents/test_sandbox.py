@@ -22,8 +22,8 @@ from memory_pipeline.config.settings import Settings
 from memory_pipeline.system.commands import Deadline
 from tests.agents.bench import is_alive
 from tests.support import BIN, eventually, git, write
-from tests.support.messages import call, shell
-from tests.support.servers import do_without
+from tests.support.index_servers import skip_or_fail
+from tests.support.messages_api import call, shell
 
 DECOY = "decoy-3f9c2a"
 NEWEST = 99
@@ -60,7 +60,7 @@ def confined(kernel, tree, home, user_home, monkeypatch):
         try:
             walls = Sandbox(home, Settings(**settings))
         except sandbox.NoSandboxError as error:
-            do_without(str(error))
+            skip_or_fail(str(error))
         return Shell(tree, walls, Recall()).start(shell_argv(line), Deadline(seconds), None)
 
     return run
@@ -71,7 +71,7 @@ def python(code):
 
 
 def needs(program):
-    return shutil.which(program) or do_without(f"needs {program}")
+    return shutil.which(program) or skip_or_fail(f"needs {program}")
 
 
 @every_kernel

@@ -10,7 +10,7 @@ from memory_pipeline.agents.tools.definitions import TOOLS
 from memory_pipeline.prompts.registry import ROLES, Registry
 from tests.agents.bench import is_alive
 from tests.support import eventually, git, write
-from tests.support.messages import call, last_result, report, shell
+from tests.support.messages_api import call, last_result, report, shell
 
 
 def test_the_definitions_in_poml_are_those_of_the_implementations():

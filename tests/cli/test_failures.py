@@ -9,7 +9,7 @@ import pytest
 
 from memory_pipeline.domain.access import owner
 from tests.support import BIN, eventually, every_file, mem, repository, run, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 YAML = missing("yaml").encode()
 APP = (

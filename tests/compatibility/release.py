@@ -18,7 +18,7 @@ from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.lessons.synthesis import synthesize
 from memory_pipeline.server.tokens import Tokens
 from tests.support import run, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 from tests.workflow.shop import Shop
 
 RELEASES = Path(__file__).with_name("releases")

@@ -12,7 +12,7 @@ from memory_pipeline.cli import output
 from memory_pipeline.server.tokens import Tokens
 from memory_pipeline.workflow.runs import all_runs
 from tests.compatibility.release import RELEASES
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 DERIVED = {"signature", "confidence", "worktree"}
 """A later version may work these out otherwise."""

@@ -4,7 +4,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-from tests.support.servers import do_without
+from tests.support.index_servers import skip_or_fail
 
 WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 HOSTILE = (
@@ -17,7 +17,7 @@ expect.set_options(timeout=60_000)
 
 def chromium(playwright):
     found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    path = next(found, None) or do_without("needs Chromium on the PATH")
+    path = next(found, None) or skip_or_fail("needs Chromium on the PATH")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     return playwright.chromium.launch(executable_path=path, args=[*quiet, "--no-proxy-server"])
 

@@ -3,7 +3,7 @@ from playwright.sync_api import sync_playwright
 
 from memory_pipeline import Memory
 from tests.console.browser import WIDE, Console, chromium
-from tests.support.team import new_project, serving
+from tests.support.team_server import new_project, serving
 from tests.workflow.shop import Shop, rendering_once
 
 

@@ -17,7 +17,7 @@ from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.console.app import PAGES
 from memory_pipeline.server.tokens import Tokens
 from tests.support import every_file
-from tests.support.team import serving
+from tests.support.team_server import serving
 
 
 def signed_in(server, grants):

@@ -7,8 +7,8 @@ from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Parameter, Skill
 from memory_pipeline.workflow.invocations import history
 from tests.support import eventually
-from tests.support.messages import Say, report, text, use
-from tests.support.team import serving
+from tests.support.messages_api import Say, report, text, use
+from tests.support.team_server import serving
 
 PARAMETERS = (
     Parameter("since"),

@@ -12,7 +12,7 @@ from memory_pipeline.workflow.invocations import history
 from memory_pipeline.workflow.requests import start_node
 from memory_pipeline.workflow.runs import RUNS, SKILL_RUNS, all_runs
 from tests.support import run, write
-from tests.support.team import checked
+from tests.support.team_server import checked
 from tests.workflow.shop import Shop
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.console.browser import HOSTILE
 from tests.support import repository, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 
 def observed(memory, folder, output=missing("yaml"), fix="import json"):  # noqa: B008

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from memory_pipeline.workflow.inspection import inspect
 from tests.console.browser import HOSTILE
 from tests.support import eventually, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 SECRET = "ghp_" + "a1B2" * 9
 

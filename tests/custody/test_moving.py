@@ -15,7 +15,7 @@ from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Skill
 from tests.custody.searching import holding
 from tests.support import every_file, mem, run, texts, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 KEY = "ghp_" + "a1B2c3D4e5" * 3 + "F6g7H8"
 

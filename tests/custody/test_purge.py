@@ -21,7 +21,7 @@ from memory_pipeline.memory.purge import erasing
 from memory_pipeline.memory.snapshotting import publish, snapshot_log, snapshot_vectors, workspace
 from tests.custody.searching import holding
 from tests.support import eventually, every_file, mem, run, texts, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 SECRET = "zq7wombatxylo9phone"
 """No rule of redaction knows it."""

@@ -12,7 +12,7 @@ from memory_pipeline.memory.discovery import discover_known
 from memory_pipeline.memory.purge.secret import Secret
 from tests.custody.searching import holding
 from tests.support import texts, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 SECRET = "zq7wombatxylo9phone"
 SAFE = "Port 8080 is taken in CI; use 8081."

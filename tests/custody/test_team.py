@@ -3,8 +3,8 @@ import pytest
 from memory_pipeline import AccessError, Memory
 from tests.custody.searching import holding
 from tests.support import texts
-from tests.support.failures import missing
-from tests.support.team import new_project, serving
+from tests.support.failure_outputs import missing
+from tests.support.team_server import new_project, serving
 
 SECRET = "zq7wombatxylo9phone"
 

@@ -19,7 +19,7 @@ from memory_pipeline.embedding.onnx import model_file
 from memory_pipeline.orchestration.address import running_api
 from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, run, write
 from tests.support.dask_cluster import dask_cluster, needs_dask
-from tests.support.obsidian import KEY, serving
+from tests.support.obsidian_server import KEY, serving
 from tests.support.prefect_api import PASSWORD, api, request, run_deployment, within
 
 pytestmark = pytest.mark.slow

@@ -9,11 +9,10 @@ from hypothesis import strategies as st
 
 from benchmarks.parsers import FAMILIES
 from memory_pipeline.redaction import MARK, redact
-from memory_pipeline.sources.chunks import Limits, chunk, estimate_tokens
-from memory_pipeline.sources.front_matter import read_front_matter
-from memory_pipeline.sources.outline import markdown_sections
-from memory_pipeline.sources.readers import Flaw
+from memory_pipeline.sources.chunker import ChunkLimits, chunk, estimate_tokens, markdown_sections
+from memory_pipeline.sources.readers import InvalidEntry
 from memory_pipeline.sources.readers.json_lines import read_json_lines
+from memory_pipeline.sources.readers.markdown import read_front_matter
 from memory_pipeline.system.text import decode
 from tests.fuzz.drawing import damaged, mistyped, seeded, soup, texts_for
 
@@ -23,7 +22,7 @@ sizes = st.integers(20, 120)
 
 
 def cut(text, size, **options):
-    return chunk(text, Limits(size, 10_000, estimate_tokens), **options)
+    return chunk(text, ChunkLimits(size, 10_000, estimate_tokens), **options)
 
 
 def ink(texts):
@@ -75,7 +74,7 @@ def test_a_bad_record_costs_only_its_own_line(record):
     text = "\n".join(map(json.dumps, [{"text": "first"}, record, {"text": "last"}]))
     first, middle, last = read_json_lines(text, "")
     assert (first.parts[0].text, last.parts[0].text) == ("first", "last")
-    assert not isinstance(middle, Flaw) or middle.line == 2
+    assert not isinstance(middle, InvalidEntry) or middle.line == 2
 
 
 @seeded

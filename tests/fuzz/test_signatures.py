@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from benchmarks.parsers import FAMILIES
 from memory_pipeline import signature
 from tests.fuzz.drawing import damaged, seeded, texts_for
-from tests.support.failures import SAMPLES
+from tests.support.failure_outputs import SAMPLES
 
 samples = st.sampled_from(list(SAMPLES.values()))
 names = st.from_regex(r"[a-z][a-z0-9_-]{0,11}", fullmatch=True)

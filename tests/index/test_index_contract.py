@@ -15,7 +15,7 @@ from memory_pipeline.index import Filter
 from memory_pipeline.index.servers.index import ServerIndex
 from memory_pipeline.index.sqlite.folder import IndexFolder
 from memory_pipeline.log.stream import FileLog
-from tests.support.servers import replica_of
+from tests.support.index_servers import replica_of
 
 ANY = Filter(LEVELS)
 
@@ -175,7 +175,10 @@ def test_lessons_are_found_by_their_causes_once_they_are_signed(index, logged):
         ["ab", "a"],
     )
     assert ids(lessons.within(["a"], hidden=True)) == ["old", "a"]
-    assert (ids(lessons.akin(["letters"], 1)), ids(lessons.live("go"))) == (["ab"], ["ab", "a"])
+    assert (ids(lessons.in_families(["letters"], 1)), ids(lessons.live("go"))) == (
+        ["ab"],
+        ["ab", "a"],
+    )
     assert lessons.get("a").standing.outcomes == (outcome,)
     index.apply(logged([e.RulesSet({"frob": {}})]))
     assert (lessons.rules(), len(lessons.unsigned(1, 9))) == ((Rule("frob"),), 3)

@@ -3,7 +3,7 @@
 import json
 
 from tests.support import eventually, run
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 YAML = missing("yaml")
 

@@ -8,7 +8,7 @@ from memory_pipeline import Memory
 from memory_pipeline.system.files import locked
 from tests.integrations.agents import YAML, Claude, Codex, Cursor, settled
 from tests.support import BIN, eventually, every_file, mem, repository, run, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 
 def fixes(home, output=YAML):

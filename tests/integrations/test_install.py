@@ -5,7 +5,7 @@ import pytest
 
 from memory_pipeline.integrations.agents import AGENTS
 from tests.support import BIN, closed_port, every_file, mem, repository, run, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 pytestmark = pytest.mark.usefixtures("user_home")
 

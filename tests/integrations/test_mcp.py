@@ -13,7 +13,7 @@ from memory_pipeline import Memory
 from memory_pipeline.integrations.mcp.tools import tool_list
 from memory_pipeline.integrations.mcp.workspace import find_workspace
 from tests.support import BIN, every_file, repository, run, texts
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 NOISY = """
 import os, sys

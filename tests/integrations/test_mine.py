@@ -8,7 +8,7 @@ import pytest
 from tests.integrations.agents import Claude, settled
 from tests.integrations.recordings import WHOLE_STORIES, recording
 from tests.support import every_file, mem, repository, run, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 YAML = missing("yaml")
 

@@ -1,7 +1,7 @@
 """Report runs and make edits in a checkout, as a user of `Memory.capture` would."""
 
 from tests.support import write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 A, B = missing("yaml"), "app.py:3: error: Name 'total' is not defined\n"
 FILES = {

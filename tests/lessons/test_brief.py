@@ -6,7 +6,7 @@ from memory_pipeline import InputError
 from memory_pipeline.memory.lessons import correcting
 from tests.lessons.shell import A
 from tests.support import mem, run
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 
 def refused(shell, program, times=1):

@@ -5,7 +5,7 @@ from memory_pipeline.memory.lessons.advice import Attempt, wrong_forms
 from memory_pipeline.memory.lessons.reader import LessonReader
 from tests.lessons.shell import Shell
 from tests.support import write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 RED = "____ test_total ____\nE   assert 1 == 2\nFAILED tests/test_a.py::test_total\n1 failed"
 ONE_LINE = "fatal: unrecognized argument: --one-line"

@@ -9,7 +9,7 @@ from memory_pipeline.memory.lessons.synthesis import synthesize
 from memory_pipeline.memory.lessons.teaching import add_lesson
 from tests.lessons.shell import A, B
 from tests.support import every_file, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 RED = "____ test_total ____\nE   assert 1 == 2\nFAILED tests/test_a.py::test_total\n1 failed"
 ODD = "frob: error: the widget cache is sulking"

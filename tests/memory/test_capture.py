@@ -7,7 +7,7 @@ from memory_pipeline import InputError, Memory
 from memory_pipeline.memory.capture import settling
 from tests.lessons.shell import FILES, A, B, Shell
 from tests.support import every_file, git, repository, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 
 @pytest.fixture

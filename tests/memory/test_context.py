@@ -3,7 +3,7 @@ import pytest
 from memory_pipeline import InputError
 from memory_pipeline.memory.lessons.context import count_tokens
 from memory_pipeline.memory.lessons.synthesis import synthesize
-from tests.support.failures import SAMPLES, missing
+from tests.support.failure_outputs import SAMPLES, missing
 
 NOTE = "Python modules are installed into .venv; no module is found outside it."
 REFERENCE = "ModuleNotFoundError is raised when import cannot find a module named so."

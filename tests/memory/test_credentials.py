@@ -10,13 +10,13 @@ from memory_pipeline.domain.errors import AuthenticationError, ServiceError
 from memory_pipeline.remote.credentials import Credentials
 from memory_pipeline.server.authentication import Authenticator
 from tests.support import every_file, write
-from tests.support.issuer import CLIENT_SECRET, TOKEN, issuing
-from tests.support.moments import Clock, at_once
+from tests.support.clock import Clock, at_once
+from tests.support.issuer import CLIENT_SECRET, TOKEN, running_issuer
 
 
 @pytest.fixture
 def issuer():
-    with issuing() as issuer:
+    with running_issuer() as issuer:
         yield issuer
 
 
@@ -136,7 +136,7 @@ def test_a_redirect_is_not_followed(issuer, client):
 
 
 def test_the_secret_goes_to_loopback_past_any_proxy(client, monkeypatch):
-    with issuing() as proxy:
+    with running_issuer() as proxy:
         monkeypatch.setenv("http_proxy", proxy.origin)
         monkeypatch.setenv("no_proxy", "")
         assert client().token()

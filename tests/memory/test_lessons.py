@@ -6,7 +6,7 @@ from memory_pipeline import InputError, Memory, signature
 from memory_pipeline.memory.lessons import signing
 from memory_pipeline.memory.lessons.synthesis import synthesize
 from tests.support import every_file, write
-from tests.support.failures import SAMPLES, missing
+from tests.support.failure_outputs import SAMPLES, missing
 
 FROB = "starting\n~~ widget {} is sulking ~~\nerror: the run went badly at night\n"
 FROB_RULES = "[frob]\ncause = '^~~ widget'\nnoise = ['went badly']\nmarks = ['~~ widget']\n"

@@ -4,7 +4,7 @@ import pytest
 
 from memory_pipeline import InputError, Memory
 from tests.support import every_file, run, write
-from tests.support.failures import SAMPLES, missing
+from tests.support.failure_outputs import SAMPLES, missing
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 from memory_pipeline import InputError, PoimenError
 from memory_pipeline.memory.discovery import discover_known
 from tests.support import every_file, texts, write
-from tests.support.obsidian import KEY, serving
+from tests.support.obsidian_server import KEY, serving
 
 VAULT = {
     "Ports.md": "---\naliases: [sockets]\n---\nUse 8081, says [[Ops|the team]]. %%Private.%%",

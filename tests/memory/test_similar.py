@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from memory_pipeline.index.sqlite import blocks
+from memory_pipeline.index.sqlite import search
 from tests.support import BIN, mem, run, texts
 
 OLD, NEW = "Port 8080 is taken in CI; use 8081.", "Port 8080 is taken in CI; use 9090."
@@ -22,7 +22,9 @@ def test_a_later_version_of_a_note_points_to_the_earlier_and_can_supersede_it(me
 def test_a_large_project_offers_a_later_version_without_a_scan_of_its_vectors(memory, monkeypatch):
     monkeypatch.setattr("memory_pipeline.memory.similar.MOST_SCANNED", 1)
     old = memory.add(OLD)
-    monkeypatch.setattr(blocks, "ranking", lambda *_: pytest.fail("The vectors were scanned."))
+    monkeypatch.setattr(
+        search, "rank_by_vector", lambda *_: pytest.fail("The vectors were scanned.")
+    )
     assert memory.add("The CI cache is cleared on Sundays.").similar == []
     assert memory.add("Zebras graze.").similar == []
     assert [one.id for one in memory.add(NEW).similar] == [old.id]

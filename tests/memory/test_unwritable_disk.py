@@ -11,8 +11,8 @@ import pytest
 
 from memory_pipeline.index.sqlite.database import Database, live_path
 from tests.support import BIN, repository
-from tests.support.failures import missing
-from tests.support.servers import do_without
+from tests.support.failure_outputs import missing
+from tests.support.index_servers import skip_or_fail
 
 DISKS = {
     "full": 'cat /dev/zero > "$POIMEN_HOME/ballast" 2> /dev/null',
@@ -64,7 +64,7 @@ def leave_the_index(state, home, memory):
 )
 def test_reads_go_on_and_a_write_is_refused(disk, state, home, memory, tmp_path):
     if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
-        do_without("needs mount namespaces")
+        skip_or_fail("needs mount namespaces")
     top = repository(tmp_path / "shop", {"a.md": "A."})
     memory.teach(missing("yaml"), "pip install pyyaml")
     memory.capture("python app.py", exit=1, output=missing("yaml"), cwd=top)

@@ -128,7 +128,7 @@ def test_to_learn_the_same_commit_again_writes_nothing(memory, new):
 
 def test_what_was_stored_without_versions_is_guarded_too(memory, new, old, monkeypatch):
     with monkeypatch.context() as undated:
-        undated.setattr("memory_pipeline.sources.sighting.read_histories", lambda *_: [])
+        undated.setattr("memory_pipeline.sources.scan.read_histories", lambda *_: [])
         memory.learn(commit(new, {"a.md": "Port 11.", "d.md": "Port 4."}))
     memory.learn(write(old, {"b.md": "Port 22."}))
     assert texts(memory) == ["Port 11.", "Port 22.", "Port 3.", "Port 4."]

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from tests.support.proxy import proxying, write_certificate
+from tests.support.proxy import running_proxy, write_certificate
 
 
 @pytest.fixture(autouse=True)
@@ -25,5 +25,5 @@ def names(monkeypatch):
 @pytest.fixture
 def office(tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate := write_certificate(tmp_path / "ca.pem")))
-    with proxying(certificate) as office:
+    with running_proxy(certificate) as office:
         yield office

@@ -15,16 +15,16 @@ from memory_pipeline.agents.providers import Call
 from memory_pipeline.agents.providers.models import AnthropicModel, open_provider
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.embedding import loading, onnx
-from memory_pipeline.index.servers.opensearch import OpenSearch
+from memory_pipeline.index.servers.opensearch_client import OpenSearch
 from memory_pipeline.memory.protocol.lessons import GetChanges
 from memory_pipeline.remote.connection import Server
 from memory_pipeline.remote.token_request import request_token
 from memory_pipeline.sources import obsidian_api
 from memory_pipeline.system.commands import Deadline
-from tests.support import closed_port, messages
+from tests.support import closed_port, messages_api
 from tests.support.proxy import HOST
 
-SECRET = messages.KEY
+SECRET = messages_api.KEY
 ANSWER = json.dumps({"access_token": "granted", "version": {"number": "3"}, "pad": "x" * 99_999})
 
 
@@ -70,11 +70,11 @@ class Clients:
         return self._api.url if client == "anthropic" else self._url
 
     def anthropic(self, url):
-        self._api.otherwise = messages.report()
+        self._api.otherwise = messages_api.report()
         self._monkeypatch.setenv("ANTHROPIC_API_KEY", SECRET)
         self._monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
         request = {
-            "messages": [{"role": "user", "content": [messages.text("Go.")]}],
+            "messages": [{"role": "user", "content": [messages_api.text("Go.")]}],
             "max_tokens": 9,
         }
         call = Call(request, "a", 0, "plan", "A", 1, self._folder, Deadline(60))
@@ -110,7 +110,7 @@ class Clients:
 
 @pytest.fixture
 def clients(tmp_path, monkeypatch):
-    with messages.serving_messages() as api, serving() as url:
+    with messages_api.serving_messages() as api, serving() as url:
         yield Clients(tmp_path, monkeypatch, api, url)
     loading._replace_hub_client.cache_clear()
     huggingface_hub.set_client_factory(default_client_factory)

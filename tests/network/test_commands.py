@@ -8,7 +8,7 @@ from mcp import Client, StdioServerParameters
 
 from tests.support import BIN, mem
 from tests.support.dask_cluster import dask_cluster, needs_dask
-from tests.support.team import serving
+from tests.support.team_server import serving
 
 
 @pytest.fixture(params=["socks4://", "no such://["])

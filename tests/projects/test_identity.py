@@ -6,7 +6,7 @@ import pytest
 
 from memory_pipeline.config.locations import find_project
 from tests.support import git, mem, repository, run, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 HOST = "https://git.example.invalid"
 

@@ -4,7 +4,7 @@ import pytest
 
 from memory_pipeline import Memory
 from tests.support import git, mem, repository, run, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
-from tests.support import messages
+from tests.support import messages_api
 
 _ids = count(1)
 
@@ -45,9 +45,11 @@ def text_of(request):
 
 def _anthropic_events(step):
     if isinstance(step, str):
-        return messages.events(messages.Say([messages.text(step)], "end_turn"), f"msg_{next(_ids)}")
+        return messages_api.events(
+            messages_api.Say([messages_api.text(step)], "end_turn"), f"msg_{next(_ids)}"
+        )
     use = {"type": "tool_use", "id": step.id, "name": step.name, "input": step.arguments}
-    return messages.events(messages.Say([use]), f"msg_{next(_ids)}")
+    return messages_api.events(messages_api.Say([use]), f"msg_{next(_ids)}")
 
 
 def _openai_events(step):

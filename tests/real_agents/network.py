@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from tests.support.servers import do_without
+from tests.support.index_servers import skip_or_fail
 
 # Runs in the new network: brings loopback up, sends a listening socket out, and keeps the network
 # alive until the other end closes.
@@ -54,11 +54,11 @@ def loopback_only():
             try:
                 keeper = subprocess.Popen([*command, "-c", _KEEPER], stdin=theirs)
             except FileNotFoundError:
-                do_without("needs Linux, and `unshare` from util-linux")
+                skip_or_fail("needs Linux, and `unshare` from util-linux")
         _, descriptors, *_ = socket.recv_fds(ours, 1, 1)
         if not descriptors:
             keeper.wait()
-            do_without("needs the right to make user and network namespaces")
+            skip_or_fail("needs the right to make user and network namespaces")
         with socket.socket(fileno=descriptors[0]) as listener:
             network = Network(listener, keeper.pid)
             try:

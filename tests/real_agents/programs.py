@@ -12,7 +12,7 @@ import tomlkit
 from memory_pipeline.embedding.onnx import hub_cache
 from tests.real_agents.model import ToolCall, text_of
 from tests.support import BIN, ROOT, write
-from tests.support.servers import do_without
+from tests.support.index_servers import skip_or_fail
 
 FOLDER = Path(os.environ.get("REAL_AGENTS") or ROOT / ".real-agents").resolve()
 KEY = "dummy-key"
@@ -31,12 +31,14 @@ class Program:
         self.home, self.network, self.model = home, network, model
         self.executable = next(iter(sorted(FOLDER.glob(f"node_modules/{self.pattern}"))), None)
         if self.executable is None:
-            do_without("needs the real agents: make install-agents")
+            skip_or_fail("needs the real agents: make install-agents")
         node = shutil.which("node", path=f"{FOLDER}/node/bin:{os.environ['PATH']}")
         write(home, {"tmp/.keep": ""})
         (home / "bin").mkdir(exist_ok=True)
         if not (home / "bin/node").exists():
-            (home / "bin/node").symlink_to(node or do_without("needs Node.js: make install-agents"))
+            (home / "bin/node").symlink_to(
+                node or skip_or_fail("needs Node.js: make install-agents")
+            )
         self.environment = {
             "HOME": str(home),
             "TMPDIR": str(home / "tmp"),

@@ -11,7 +11,7 @@ from memory_pipeline.redaction import redact
 from tests.custody.searching import holding
 from tests.integrations.agents import Claude, settled
 from tests.support import mem, repository, run, write
-from tests.support.failures import missing
+from tests.support.failure_outputs import missing
 
 
 @pytest.mark.parametrize("batch", BATCHES)

@@ -13,8 +13,8 @@ from memory_pipeline.memory.facade import open_store
 from memory_pipeline.orchestration.address import home_id
 from memory_pipeline.server.app import ROUTES
 from tests.support import every_file, run, write
-from tests.support.issuer import Key, issuing, variables
-from tests.support.team import Caller, checked, new_project, serving
+from tests.support.issuer import Key, running_issuer, variables
+from tests.support.team_server import Caller, checked, new_project, serving
 
 NOTE = "Port 8080 is taken in CI; use 8081."
 ERROR = "ModuleNotFoundError: No module named 'yaml'"
@@ -23,7 +23,7 @@ SECRET = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
 
 @pytest.fixture(scope="module")
 def issuer():
-    with issuing() as issuer:
+    with running_issuer() as issuer:
         yield issuer
 
 

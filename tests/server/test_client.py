@@ -24,16 +24,16 @@ from tests.support import (
     texts,
     write,
 )
-from tests.support.failures import missing
-from tests.support.issuer import TOKEN, issuing, variables
-from tests.support.team import new_project, serving
+from tests.support.failure_outputs import missing
+from tests.support.issuer import TOKEN, running_issuer, variables
+from tests.support.team_server import new_project, serving
 
 YAML = missing("yaml")
 
 
 @pytest.fixture(scope="module")
 def issuer():
-    with issuing() as issuer:
+    with running_issuer() as issuer:
         yield issuer
 
 

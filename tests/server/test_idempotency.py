@@ -12,7 +12,7 @@ from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import ConflictError, InputError, ServiceError, StoreError
 from memory_pipeline.server.idempotency import LIFETIME, IdempotencyKeys
 from tests.support import every_file, write
-from tests.support.moments import Clock, at_once
+from tests.support.clock import Clock, at_once
 
 CALLER = Caller("one", "builder", {})
 

@@ -11,7 +11,7 @@ from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.remote.credentials import Credentials
 from memory_pipeline.server.authentication import Authenticator
-from tests.support.issuer import Key, issuing
+from tests.support.issuer import Key, running_issuer
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def certificate(tmp_path):
 def test_an_issuer_is_believed_only_with_a_trusted_certificate(home, certificate, monkeypatch):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate)
-    with issuing(tls) as issuer:
+    with running_issuer(tls) as issuer:
         settings = Settings(**issuer.server_settings(), **issuer.client_settings())
         with pytest.raises(ServiceError, match="certificate"):
             Credentials(home, settings).token()

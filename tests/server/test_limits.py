@@ -11,7 +11,7 @@ from memory_pipeline.domain.errors import RateLimitError
 from memory_pipeline.server import limits as module
 from memory_pipeline.server.limits import Kind, Limits
 from tests.support import eventually
-from tests.support.moments import Clock, at_once
+from tests.support.clock import Clock, at_once
 
 CALLER = Caller("one", "builder", {})
 

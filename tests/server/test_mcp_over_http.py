@@ -8,7 +8,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.support.team import checked, new_project, serving
+from tests.support.team_server import checked, new_project, serving
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,8 @@ from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.issuer_keys import BURST, FRESH, PAUSE, USABLE
 from memory_pipeline.server.tokens import Tokens
 from tests.support import eventually
-from tests.support.issuer import CLIENT_ID, DISCOVERY, JWKS, Key, issuing
-from tests.support.moments import Clock, at_once
+from tests.support.clock import Clock, at_once
+from tests.support.issuer import CLIENT_ID, DISCOVERY, JWKS, Key, running_issuer
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(-1e300, 1e300) | st.text(),
@@ -27,7 +27,7 @@ fuzzed = settings(deadline=None, suppress_health_check=list(HealthCheck), databa
 
 @pytest.fixture
 def issuer():
-    with issuing() as issuer:
+    with running_issuer() as issuer:
         yield issuer
 
 

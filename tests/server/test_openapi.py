@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import run
-from tests.support.team import serving
+from tests.support.team_server import serving
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"

@@ -17,7 +17,7 @@ from memory_pipeline.skills.record import Skill
 from memory_pipeline.workflow import alone, controls, invocations, requests
 from memory_pipeline.workflow.runs import all_runs, find_run
 from tests.support import eventually, repository
-from tests.support.team import serving
+from tests.support.team_server import serving
 from tests.workflow.scripted import DECOY, replies, scripted
 from tests.workflow.shop import Shop
 

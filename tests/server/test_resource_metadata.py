@@ -9,8 +9,8 @@ from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuth
 from mcp.client.auth.utils import extract_resource_metadata_from_www_auth
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.support.issuer import CLIENT_ID, CLIENT_SECRET, DISCOVERY, issuing
-from tests.support.team import checked, serving
+from tests.support.issuer import CLIENT_ID, CLIENT_SECRET, DISCOVERY, running_issuer
+from tests.support.team_server import checked, serving
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 HOSTS = "memory.example.com,http://plain.example.com,https://tls.example.com:8443"
@@ -92,7 +92,7 @@ def test_the_sdks_client_finds_the_issuer_and_gets_in(tmp_path):
         ):
             return [tool.name for tool in (await client.list_tools()).tools]
 
-    with issuing() as issuer:
+    with running_issuer() as issuer:
         more = {"authorization_endpoint": f"{issuer.origin}/authorize"}
         issuer.answers[DISCOVERY] = 200, issuer.get(DISCOVERY)[1] | more
         # The setting may lack the final slash of the issuer's name, which a client compares.

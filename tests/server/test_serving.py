@@ -14,7 +14,7 @@ from memory_pipeline import Memory
 from memory_pipeline.system.files import locked
 from scripts.services import VARIABLES
 from tests.support import closed_port, eventually, run
-from tests.support.team import NO_LIMITS, checked, serving
+from tests.support.team_server import NO_LIMITS, checked, serving
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.lessons.teaching import add_lesson
 from tests.integrations.test_hook import Claude
 from tests.support import eventually, every_file, mem, repository, run, write
-from tests.support.failures import missing
-from tests.support.team import new_project, serving
+from tests.support.failure_outputs import missing
+from tests.support.team_server import new_project, serving
 
 YAML, TOML = missing("yaml"), missing("toml")
 

@@ -4,7 +4,7 @@ import pytest
 
 from memory_pipeline.skills.library import Library
 from tests.support import eventually
-from tests.support.team import serving
+from tests.support.team_server import serving
 from tests.workflow.shop import Shop
 
 FILE = "---\nid: notes\ntrigger: custom\nparameters: {n: number}\n---\n<script>Draft.</script>"

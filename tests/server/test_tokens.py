@@ -9,7 +9,7 @@ from memory_pipeline.server.authentication import Authenticator
 from memory_pipeline.server.idempotency import IdempotencyKeys
 from memory_pipeline.server.tokens import Tokens
 from tests.support import every_file, write
-from tests.support.moments import at_once
+from tests.support.clock import at_once
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from memory_pipeline import InputError, signature
 from memory_pipeline.signatures import Failure, read_output
-from tests.support.failures import SAMPLES, missing
+from tests.support.failure_outputs import SAMPLES, missing
 
 every_sample = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
 

@@ -13,7 +13,7 @@ from memory_pipeline.workflow import requests
 from memory_pipeline.workflow.invocations import history
 from tests.agents.bench import is_alive
 from tests.support import BIN, ROOT, eventually, repository, run, write
-from tests.support.messages import call, report, shell
+from tests.support.messages_api import call, report, shell
 
 WAITING = {"*.custom": "told Wait. && { echo $$ > $out/pid; touch $out/up; await go; }"}
 

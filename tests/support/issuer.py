@@ -152,7 +152,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def issuing(tls=None):
+def running_issuer(tls=None):
     issuer = Issuer(tls)
     try:
         yield issuer

@@ -29,7 +29,7 @@ def write_certificate(path):
     return path
 
 
-class Office:
+class ProxyNetwork:
     """The proxy, and TLS in front of any of a test's servers."""
 
     def __init__(self, loop, certificate):
@@ -123,7 +123,7 @@ async def _join(reader, writer, port, early, seen):
 
 
 @contextmanager
-def proxying(certificate):
+def running_proxy(certificate):
     async def stop():
         for server in office.servers:
             server.close()
@@ -134,7 +134,7 @@ def proxying(certificate):
 
     loop = asyncio.new_event_loop()
     (thread := threading.Thread(target=loop.run_forever, daemon=True)).start()
-    office = Office(loop, certificate)
+    office = ProxyNetwork(loop, certificate)
     try:
         yield office
     finally:

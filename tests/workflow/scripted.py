@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.messages import shell, use
+from tests.support.messages_api import shell, use
 
 DECOY = "decoy-3f9c2a"
 

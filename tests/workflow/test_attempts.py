@@ -7,7 +7,7 @@ import pytest
 from memory_pipeline import InputError, Workflow
 from memory_pipeline.workflow.attempt import BACKOFF
 from tests.support import write
-from tests.support.messages import Refuse, Say, report, use
+from tests.support.messages_api import Refuse, Say, report, use
 from tests.workflow.shop import Shop, stages
 
 ROLES = ("plan", "implement", "quality", "governance")

@@ -15,7 +15,7 @@ from memory_pipeline.workflow import branching, replaying
 from memory_pipeline.workflow.retention import archive_blobs
 from tests.agents.bench import is_alive
 from tests.support import BIN, eventually, every_file, mem, write
-from tests.support.messages import call, last_result, report, shell
+from tests.support.messages_api import call, last_result, report, shell
 from tests.workflow.killing import PRELOADED, run_until_killed
 from tests.workflow.shop import stages
 

@@ -12,7 +12,7 @@ from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.workflow import history
 from memory_pipeline.workflow.retention import archive_captures
 from tests.support import closed_port, mem, run, write
-from tests.support.messages import Say, report
+from tests.support.messages_api import Say, report
 from tests.workflow.shop import Shop, stages
 
 # It knows the fix only if its prompt has it, or once a first try has been refuted.

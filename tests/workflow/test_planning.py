@@ -8,7 +8,7 @@ import pytest
 
 from memory_pipeline import Workflow
 from tests.support import run, write
-from tests.support.messages import report
+from tests.support.messages_api import report
 from tests.workflow.shop import stages
 
 

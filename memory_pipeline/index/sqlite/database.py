@@ -1,9 +1,8 @@
 """The SQLite connection and its tables."""
 
-import json
 import os
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -167,11 +166,6 @@ def open_read_only(path: Path) -> Database:
     write_ahead_log = Path(f"{path}-wal")
     is_whole = not write_ahead_log.exists() or not write_ahead_log.stat().st_size
     return Database(path, access="immutable=1" if is_whole else "mode=ro&readonly_shm=1")
-
-
-def as_json(values: Collection[object]) -> str:
-    """A list or a dict as one parameter, for `json_each`."""
-    return json.dumps(values, ensure_ascii=False, separators=(",", ":"))
 
 
 def live_path(folder: Path) -> Path | None:

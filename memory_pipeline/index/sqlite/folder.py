@@ -67,7 +67,7 @@ class IndexFolder:
         self._make_live(path)
         return index
 
-    def drafting(self) -> AbstractContextManager[None]:
+    def draft_lock(self) -> AbstractContextManager[None]:
         """The right to the draft. A second rebuild waits for the first."""
         return locked(self._folder / "draft.lock")
 

@@ -9,14 +9,13 @@ import msgspec
 from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.domain.knowledge import passage
 from memory_pipeline.domain.versions import Version
-from memory_pipeline.index import Size, Vectors
-from memory_pipeline.index.sql.catalog import SqlCatalog
-from memory_pipeline.index.sqlite import blocks
-from memory_pipeline.index.sqlite.changes import Changes
-from memory_pipeline.index.sqlite.database import Database, as_json
-from memory_pipeline.index.sqlite.finder import SqliteFinder
-from memory_pipeline.index.sqlite.lessons import SqliteLessons
-from memory_pipeline.index.sqlite.writer import apply_entry
+from memory_pipeline.index import IndexSize, Vectors
+from memory_pipeline.index.sql_queries import SqlCatalog, as_json
+from memory_pipeline.index.sqlite import search
+from memory_pipeline.index.sqlite.change_feed import ChangeFeed
+from memory_pipeline.index.sqlite.database import Database
+from memory_pipeline.index.sqlite.search import SqliteFinder
+from memory_pipeline.index.sqlite.writer import SqliteLessons, apply_entry
 from memory_pipeline.log import Entry, Position
 
 
@@ -25,7 +24,7 @@ class SqliteIndex:
         self.database = database
         self.path = database.path
         self.catalog = SqlCatalog(database)
-        self.changes = Changes(database)
+        self.changes = ChangeFeed(database)
         self.finder = SqliteFinder(database)
         self.lessons = SqliteLessons(database)
 
@@ -53,8 +52,10 @@ class SqliteIndex:
         signed = self.database.run("SELECT signed, count(*) FROM lessons GROUP BY signed")
         return as_json([self.position(), self.size().pending, self.model(), signed])
 
-    def size(self) -> Size:
-        return Size(*self._state("passages, terms, (SELECT count(*) FROM passages WHERE pending)"))
+    def size(self) -> IndexSize:
+        return IndexSize(
+            *self._state("passages, terms, (SELECT count(*) FROM passages WHERE pending)")
+        )
 
     def model(self) -> tuple[str, int] | None:
         name, dimension = self._state("model, dimension")
@@ -91,7 +92,7 @@ class SqliteIndex:
                     WHERE key = ? AND pending""",
                     key,
                 ):
-                    blocks.put(self.database, id, kept)
+                    search.store_quantized(self.database, id, kept)
                     self.database.run("UPDATE passages SET pending = 0 WHERE id = ?", id)
 
     def problems(self) -> list[str]:
@@ -99,7 +100,7 @@ class SqliteIndex:
         if (self.database.value("SELECT sum(cnt) FROM vocabulary") or 0) != self.size().terms:
             found.append("the table of terms does not match the passages")
         found += self.lessons.problems()
-        if wrong := blocks.count_wrong_slots(self.database):
+        if wrong := search.count_wrong_slots(self.database):
             found.append(f"{wrong} vectors are not as they were stored")
         return found
 

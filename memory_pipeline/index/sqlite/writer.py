@@ -1,21 +1,81 @@
 """Apply events to the tables: `records.fold`, done incrementally."""
 
+from collections.abc import Mapping
 from typing import assert_never
 
 import msgspec
+from msgspec.json import encode
+from msgspec.structs import replace
 
 from memory_pipeline.domain import events as e
+from memory_pipeline.domain.corrections import Correction
 from memory_pipeline.domain.knowledge import Document, Hidden, passage, sha256
-from memory_pipeline.index.sql.catalog import SqlCatalog
-from memory_pipeline.index.sqlite import blocks
-from memory_pipeline.index.sqlite.changes import Changes, passage_id
-from memory_pipeline.index.sqlite.database import Database, as_json
-from memory_pipeline.index.sqlite.lessons import SqliteLessons
+from memory_pipeline.domain.lessons import Grading, Lesson, Outcome, Reading, Sighting, Standing
+from memory_pipeline.domain.rules import Tables
+from memory_pipeline.index.correction_triggers import add_triggers
+from memory_pipeline.index.sql_queries import SqlCatalog, SqlLessons, as_json
+from memory_pipeline.index.sqlite import search
+from memory_pipeline.index.sqlite.change_feed import ChangeFeed, passage_id
+from memory_pipeline.index.sqlite.database import Database
 from memory_pipeline.log import Entry
+
+_UNSIGNED = 0
+
+
+class SqliteLessons(SqlLessons):
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._database = database
+
+    def sign(self, version: int, readings: Mapping[str, Reading]) -> None:
+        run = self._database.run
+        if self._database.path:
+            corrections = filter(None, (grading.correction for _, grading in readings.values()))
+            add_triggers(self._database.path.parent, [*map(_words_of, corrections)])
+        with self._database.transaction():
+            for id, (causes, grading) in readings.items():
+                [(row,)] = run(
+                    """UPDATE lessons SET signed = ?, causes = ?, size = ?, kind = ?, grading = ?
+                    WHERE id = ? RETURNING rowid""",
+                    *(version, encode(causes).decode(), len(causes)),
+                    *(grading.kind, encode(grading), id),
+                )
+                run("DELETE FROM causes WHERE lesson = ?", row)
+                for cause in causes:
+                    run("INSERT INTO causes VALUES (?, ?, ?)", row, cause.key, cause.family)
+
+    def add(self, lesson: Lesson) -> None:
+        ungraded = Grading("work", lesson.fix)
+        self._database.run(
+            "INSERT INTO lessons VALUES (?, ?, ?, ?, '[]', 0, ?, ?, ?)",
+            *(lesson.id, lesson.tool, encode(Standing(lesson)), _UNSIGNED),
+            *(ungraded.kind, encode(ungraded), lesson.author),
+        )
+
+    def record(self, news: Outcome | Sighting) -> None:
+        if known := self.get(news.lesson):
+            self._store(known.standing.after(news))
+
+    def amend(self, id: str, **fields: bool) -> None:
+        if known := self.get(id):
+            self._store(replace(known.standing, **fields))
+
+    def set_rules(self, rules: Tables) -> None:
+        self._database.run("DELETE FROM rules")
+        self._database.run("INSERT INTO rules VALUES (?)", encode(rules))
+        self._database.run("UPDATE lessons SET signed = ?", _UNSIGNED)
+
+    def _store(self, standing: Standing) -> None:
+        statement = "UPDATE lessons SET standing = ? WHERE id = ?"
+        self._database.run(statement, encode(standing), standing.lesson.id)
+
+
+def _words_of(correction: Correction) -> str:
+    return " ".join([*correction.head, *correction.removed])
 
 
 def apply_entry(database: Database, entry: Entry) -> None:
-    changes = Changes(database)
+    changes = ChangeFeed(database)
     match event := e.decode_event(entry.type, entry.data):
         case e.TextStored(id, text):
             database.run("INSERT OR IGNORE INTO texts VALUES (?, ?)", id, text)
@@ -74,7 +134,7 @@ def _replace_document(database: Database, entry: Entry, key: str, new: Document 
     before = database.run("SELECT record, title, source FROM occurrences WHERE document = ?", key)
     database.run("DELETE FROM occurrences WHERE document = ?", key)
     database.run("DELETE FROM documents WHERE key = ?", key)
-    Changes(database).note(entry, "document", key)
+    ChangeFeed(database).note(entry, "document", key)
     after = []
     if new:
         data = msgspec.json.encode(new)
@@ -85,7 +145,7 @@ def _replace_document(database: Database, entry: Entry, key: str, new: Document 
             database.run("INSERT INTO occurrences VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
             after.append((o.record, o.title, o.source))
     for record, title, _ in dict.fromkeys([*before, *after]):
-        Changes(database).note(entry, "id", record)
+        ChangeFeed(database).note(entry, "id", record)
         _refresh_passage(database, entry, record, title)
     had, has = ({record: source for record, _, source in rows} for rows in (before, after))
     for record in sorted(has.keys() - had):
@@ -117,7 +177,7 @@ def _hide(database: Database, entry: Entry, id: str, why: Hidden | None, by: str
 
 def _refresh_passage(database: Database, entry: Entry, record: str, title: str) -> None:
     """A passage exists exactly while its record is live and occurs under its title."""
-    Changes(database).note(entry, "passage", passage_id(record, title))
+    ChangeFeed(database).note(entry, "passage", passage_id(record, title))
     text = database.value(
         """SELECT text FROM texts JOIN occurrences ON record = id
         WHERE id = ? AND title = ? AND id NOT IN (SELECT id FROM hidden) LIMIT 1""",
@@ -128,7 +188,7 @@ def _refresh_passage(database: Database, entry: Entry, record: str, title: str) 
         "SELECT id, pending FROM passages WHERE record = ? AND title = ?", record, title
     )
     if text is not None and not rows:
-        from memory_pipeline.index.terms import passage_terms  # A look-up needs no stemmer.
+        from memory_pipeline.index.bm25_terms import passage_terms  # A look-up needs no stemmer.
 
         terms = passage_terms(title, text)
         row = (record, title, sha256(passage(title, text)), len(terms))
@@ -139,10 +199,10 @@ def _refresh_passage(database: Database, entry: Entry, record: str, title: str) 
         database.run("DELETE FROM passages WHERE id = ?", id)
         database.run("DELETE FROM lexicon WHERE rowid = ?", id)
         if not pending:
-            blocks.clear(database, id)
+            search.clear_quantized(database, id)
 
 
 def _note_change(database: Database, entry: Entry, record: str, event: str, detail: str) -> None:
     row = (record, entry.seq, entry.time, event, detail, e.author_of(entry.data))
     database.run("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?)", *row)
-    Changes(database).note(entry, "id", record)
+    ChangeFeed(database).note(entry, "id", record)

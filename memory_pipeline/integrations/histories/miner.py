@@ -27,7 +27,7 @@ from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import blank, masking
 from memory_pipeline.redaction.environment import KnownSecrets, known_secrets
-from memory_pipeline.sources.notes import Note
+from memory_pipeline.sources.note_validation import Note
 from memory_pipeline.system import progress
 from memory_pipeline.system.text import clean, stored_path
 

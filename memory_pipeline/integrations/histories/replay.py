@@ -15,7 +15,7 @@ from memory_pipeline.memory.lessons.advice import worth_showing
 from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import Failure
-from memory_pipeline.sources.notes import Note
+from memory_pipeline.sources.note_validation import Note
 from memory_pipeline.system import progress
 
 

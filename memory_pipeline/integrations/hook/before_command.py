@@ -3,7 +3,7 @@
 from functools import partial
 
 from memory_pipeline.config.locations import find_project
-from memory_pipeline.index.triggers import triggered_folders
+from memory_pipeline.index.correction_triggers import triggered_folders
 from memory_pipeline.integrations.hook.call import Call
 from memory_pipeline.integrations.hook.faults import note_fault
 from memory_pipeline.integrations.hook.reminders import as_shown, attempt_in, reason_to_hold

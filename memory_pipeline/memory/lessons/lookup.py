@@ -46,7 +46,9 @@ def lookup(
             causes = failures[rules].causes
             keys = [cause.key for cause in causes if not cause.vague]
             exact += [found_as(Known(store.project, one)) for one in index.lessons.within(keys)]
-            kin = [] if exact else index.lessons.akin([cause.family for cause in causes], _KIN)
+            kin = (
+                [] if exact else index.lessons.in_families([cause.family for cause in causes], _KIN)
+            )
             advice = (Known(store.project, signed) for signed in kin if signed.is_advice)
             family += [found_as(known, "family", causes) for known in advice]
     failure = next(iter(failures.values()))

@@ -15,9 +15,9 @@ from memory_pipeline.config.locations import GLOBAL, is_cache
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.access import owner
 from memory_pipeline.domain.errors import DiskError, StoreError
-from memory_pipeline.index.sql.lessons import SqlLessons
+from memory_pipeline.index.correction_triggers import triggered_folders
+from memory_pipeline.index.sql_queries import SqlLessons
 from memory_pipeline.index.sqlite.folder import IndexFolder
-from memory_pipeline.index.triggers import triggered_folders
 from memory_pipeline.memory.lessons.travel import granted_projects, is_private
 from memory_pipeline.system.text import clean, stored_path
 

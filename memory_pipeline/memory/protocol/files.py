@@ -8,8 +8,8 @@ from memory_pipeline.config.settings import MIN_CHUNK_SIZE
 from memory_pipeline.domain.knowledge import Level, Root
 from memory_pipeline.domain.versions import History
 from memory_pipeline.memory.protocol import Request, Strict
-from memory_pipeline.sources.kinds import Kind
-from memory_pipeline.sources.places import Place
+from memory_pipeline.sources.file_types import FileType
+from memory_pipeline.sources.locations import SourceLocation
 
 _Name = Annotated[str, Meta(min_length=1, max_length=4096)]
 
@@ -20,13 +20,13 @@ class Name(Strict, frozen=True):
     source: _Name
 
     @classmethod
-    def of(cls, place: Place) -> "Name":
+    def of(cls, place: SourceLocation) -> "Name":
         return cls(place.shown, place.key, place.source)
 
 
 class SentFile(Strict, frozen=True):
     name: Name
-    kind: Kind
+    kind: FileType
     text: str = ""
     doubts: list[str] = []
     unreadable: str | None = None

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from memory_pipeline.domain.access import owner
 from memory_pipeline.domain.errors import UnknownIdError, disk_faults
 from memory_pipeline.domain.lessons import ADVICE, KINDS
-from memory_pipeline.index.paging import PAGE
+from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
 from memory_pipeline.memory import browsing
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.trends import DAY, trends
@@ -39,7 +39,7 @@ def lessons(page: Page) -> Response:
         if match.kind in kinds and page["tool"] in ("", match.tool)
     ]
     tools = browsing.tools(page.store)
-    return page.show("lessons", found=found, travelled=travelled[:PAGE], tools=tools)
+    return page.show("lessons", found=found, travelled=travelled[:PAGE_SIZE], tools=tools)
 
 
 @PAGES.get("/failures")
@@ -49,7 +49,7 @@ def failures(page: Page) -> Response:
     return page.show(
         "failures",
         chart=chart(folded.days, int(time.time() // DAY), page["period"]),
-        unfixed=page.paged(list(islice(unfixed, page.number("after") + PAGE + 1))),
+        unfixed=page.paged(list(islice(unfixed, page.number("after") + PAGE_SIZE + 1))),
         has_any=bool(folded.signatures),
     )
 

@@ -7,7 +7,7 @@ from starlette.responses import RedirectResponse, Response
 from memory_pipeline.domain.errors import ConflictError
 from memory_pipeline.domain.knowledge import Hidden, parse_level, parse_tags
 from memory_pipeline.index import Filter
-from memory_pipeline.index.paging import PAGE
+from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
 from memory_pipeline.memory import browsing, curation, vault
 from memory_pipeline.memory.queries import Mode
 from memory_pipeline.memory.results import Shown
@@ -26,7 +26,7 @@ def search(page: Page) -> Response:
     tags, store = parse_tags(page["tags"].split(",")), page.store
     if page["q"].strip():
         mode = cast(Mode, page["mode"] or "hybrid")
-        limit = min(page.number("after") + PAGE + 1, _MOST_HITS)
+        limit = min(page.number("after") + PAGE_SIZE + 1, _MOST_HITS)
         hits = page.visit.memory.query(page["q"], limit=limit, levels=levels, tags=tags, mode=mode)
         return page.show("memory", found=page.paged(hits), is_search=True, degraded=hits.degraded)
     found = browsing.live_records(

@@ -14,7 +14,7 @@ from starlette.routing import Route
 from memory_pipeline.config.locations import GLOBAL, all_projects
 from memory_pipeline.domain.access import EVERY_PROJECT, Caller, Scope, owner
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.index.paging import PAGE, Cursor, Listing
+from memory_pipeline.index.sqlite.pagination import PAGE_SIZE, Listing, PageCursor
 from memory_pipeline.memory.store import Store
 from memory_pipeline.orchestration.address import Server, named_server, up_server
 from memory_pipeline.server import bodies
@@ -56,13 +56,13 @@ class Page:
     def url(self, *path: object, **query: object) -> str:
         return url("p", self.project, *path, **query)
 
-    def turned(self, cursor: Cursor) -> str:
+    def turned(self, cursor: PageCursor) -> str:
         """This page's address, at another place in its list."""
         path = self.http.scope["path"].removeprefix(url()).split("/")
         return url(*path, **dict(self.fields) | cursor._asdict())
 
-    def cursor(self) -> Cursor:
-        return Cursor(self["after"], self["before"])
+    def cursor(self) -> PageCursor:
+        return PageCursor(self["after"], self["before"])
 
     def number(self, field: str, default: int = 0) -> int:
         if not (given := self[field]):
@@ -71,14 +71,14 @@ class Page:
             raise InputError(f"`{field}` must be a whole number, not {given!r:.40}.")
         return int(given)
 
-    def paged(self, items: Sequence[T], size: int = PAGE, *, last: bool = False) -> Listing[T]:
+    def paged(self, items: Sequence[T], size: int = PAGE_SIZE, *, last: bool = False) -> Listing[T]:
         """A page of a list that is at hand. With `last`, the list opens at its end."""
         end = max(len(items) - size, 0)
         start = min(self.number("after", end if last else 0), max(len(items) - 1, 0))
         return Listing(
             list(items[start : start + size]),
-            Cursor(str(max(start - size, 0))) if start else None,
-            Cursor("" if last and start + size >= end else str(start + size))
+            PageCursor(str(max(start - size, 0))) if start else None,
+            PageCursor("" if last and start + size >= end else str(start + size))
             if start < end
             else None,
         )

@@ -5,7 +5,7 @@ from uuid import uuid4
 from starlette.responses import Response
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.index.paging import PAGE
+from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
 from memory_pipeline.server.console.damage import refusing_damage, showing_damage
 from memory_pipeline.server.console.pages import Page, Pages
 from memory_pipeline.server.console.runs import UNCHANGED, stamp_for
@@ -40,7 +40,7 @@ def start(page: Page, id: str) -> Response:
 
 @PAGES.get("/skill-runs")
 def history(page: Page) -> Response:
-    wanted = page.number("after") + PAGE + 1
+    wanted = page.number("after") + PAGE_SIZE + 1
     found = invocations.history(page.store.home, page.project, limit=wanted)
     return page.show("skill_runs", found=page.paged(found.runs), damaged=found.damaged)
 

@@ -11,7 +11,7 @@ class UnreadableError(Exception):
     """Says why a file cannot be learned, in words that follow its path."""
 
 
-class Part(NamedTuple):
+class TextPart(NamedTuple):
     """A stretch of text that is chunked by itself."""
 
     text: str
@@ -23,10 +23,10 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class ParsedEntry:
     """What becomes one document. Nothing in it is redacted yet."""
 
-    parts: Sequence[Part]
+    parts: Sequence[TextPart]
     level: Level = DEFAULT_LEVEL
     tags: Sequence[str] = ()
     meta: Mapping[str, Any] = field(default_factory=dict)
@@ -38,12 +38,12 @@ class Entry:
     or empty for an entry that is known by its content alone."""
 
 
-class Flaw(NamedTuple):
+class InvalidEntry(NamedTuple):
     """An entry that cannot be learned, in a file whose others can."""
 
     line: int
     reason: str
 
 
-Reader = Callable[[str, str], Iterable[Entry | Flaw]]
+Reader = Callable[[str, str], Iterable[ParsedEntry | InvalidEntry]]
 """Takes a file's text and its name. Raises `UnreadableError` if none of it can be used."""

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.sources.notes import Note, parse_note
-from memory_pipeline.sources.readers import Entry, Flaw, Part, UnreadableError
+from memory_pipeline.sources.note_validation import Note, parse_note
+from memory_pipeline.sources.readers import InvalidEntry, ParsedEntry, TextPart, UnreadableError
 from memory_pipeline.system.user_files import folded
 
 _IDS = ("_id", "id")
 _OURS = frozenset([*_IDS, *Note._fields, "metadata"])
 
 
-def read_json_lines(text: str, name: str) -> Iterator[Entry | Flaw]:
+def read_json_lines(text: str, name: str) -> Iterator[ParsedEntry | InvalidEntry]:
     if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
         raise UnreadableError("is a JSON array, not one object a line; `jq -c '.[]'` converts it")
     lines: dict[str | None, int] = {}
@@ -25,7 +25,7 @@ def read_json_lines(text: str, name: str) -> Iterator[Entry | Flaw]:
             if entry.id and entry.id in lines:
                 raise InputError(f"Line {lines[entry.id]} has the same id.")
         except InputError as error:
-            yield Flaw(number, str(error))
+            yield InvalidEntry(number, str(error))
         else:
             lines[entry.id] = number
             yield entry
@@ -50,7 +50,7 @@ def _object(line: str) -> dict[str, Any]:
     }
 
 
-def _entry(fields: dict[str, Any]) -> Entry:
+def _entry(fields: dict[str, Any]) -> ParsedEntry:
     if "text" not in fields:
         raise InputError("It has no field 'text'.")
     id = next((fields[name] for name in _IDS if name in fields), "")
@@ -65,5 +65,5 @@ def _entry(fields: dict[str, Any]) -> Entry:
         own["meta"] = others | meta
     note = parse_note(own)
     identity = "" if id == "" else f"record:{id}"
-    part = Part(note.text, note.title)
-    return Entry([part], note.level, note.tags, note.meta, source=note.source, id=identity)
+    part = TextPart(note.text, note.title)
+    return ParsedEntry([part], note.level, note.tags, note.meta, source=note.source, id=identity)

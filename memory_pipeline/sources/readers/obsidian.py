@@ -6,11 +6,14 @@ from itertools import accumulate
 from pathlib import PurePosixPath
 
 from memory_pipeline.redaction import redact
-from memory_pipeline.sources.front_matter import FrontMatter, read_front_matter
-from memory_pipeline.sources.notes import MAX_TAGS
-from memory_pipeline.sources.outline import code_lines
-from memory_pipeline.sources.readers import Entry, Part
-from memory_pipeline.sources.readers.prose import without_inline_data
+from memory_pipeline.sources.chunker import code_lines
+from memory_pipeline.sources.note_validation import MAX_TAGS
+from memory_pipeline.sources.readers import ParsedEntry, TextPart
+from memory_pipeline.sources.readers.markdown import (
+    FrontMatter,
+    read_front_matter,
+    without_inline_data,
+)
 
 _MOST_LINKS = 1000
 _CODE_SPAN = re.compile(r"(?<![`\\])(`+)(?!`)(?:[^\n]|\n(?![ \t]*\n)){1,2000}?(?<!`)\1(?!`)")
@@ -22,7 +25,7 @@ _BLOCK_ID = re.compile(r"(?<!\S)\^[A-Za-z0-9][A-Za-z0-9-]{3,}$", re.M)
 _IMAGE_SIZE = re.compile(r"\d+(x\d+)?")
 
 
-def read_obsidian(text: str, name: str) -> Iterator[Entry]:
+def read_obsidian(text: str, name: str) -> Iterator[ParsedEntry]:
     matter = read_front_matter(_outside_code(_COMMENT, _blank, text))
     prose = _masked(matter.body)
     links = [_target(matter.body[slice(*link.span(1))]) for link in _LINK.finditer(prose)]
@@ -35,8 +38,8 @@ def read_obsidian(text: str, name: str) -> Iterator[Entry]:
     if (shown := redact(body)).secrets:  # Out of its sentence, a secret would not be known as one.
         notes = [note for note in notes if note in shown.text or note not in body]
     meta = matter.meta | ({"links": notes} if notes else {})
-    part = Part(without_inline_data(body), _title(matter, name))
-    yield Entry([part], matter.level or "R", tags[:MAX_TAGS], meta, matter.warnings)
+    part = TextPart(without_inline_data(body), _title(matter, name))
+    yield ParsedEntry([part], matter.level or "R", tags[:MAX_TAGS], meta, matter.warnings)
 
 
 def _title(matter: FrontMatter, name: str) -> str:

@@ -1,0 +1,180 @@
+"""A process's connections to one OpenSearch cluster."""
+
+import re
+import ssl
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import cast
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import opensearchpy
+from opensearchpy import exceptions
+from opensearchpy.helpers import ScanError
+from urllib3.connection import HTTPSConnection
+
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.index import LexicalSearchError
+from memory_pipeline.index.servers.circuit_breaker import CircuitBreaker
+from memory_pipeline.system.http.proxies import authority, proxy_for
+from memory_pipeline.system.http.tunnels import tls_tunnel
+
+PING_SECONDS = 2
+_PATIENCE_SECONDS = 30
+_POOL_SIZE = 40
+_WRITE_BLOCKS = "index.blocks.write,index.blocks.read_only*"
+_FAULTS = (exceptions.OpenSearchException, AttributeError, LookupError, TypeError)
+"""The last three come of reading an answer of another shape, here or in the client."""
+
+
+class OpenSearch:
+    def __init__(self, url: str) -> None:
+        try:
+            self._client = _client(url)
+        except ValueError:
+            raise InputError(
+                "`opensearch_url` is not a URL such as https://user:password@host:9200. "
+                "Percent-encode any punctuation in the password."
+            ) from None
+        self._breaker = CircuitBreaker(self._hangs)
+        self._refusals: dict[str, CircuitBreaker] = {}
+
+    @contextmanager
+    def calling(self) -> Iterator[opensearchpy.OpenSearch]:
+        """The client. Whatever goes wrong with it raises `NoWordSearchError`."""
+        self._breaker.require_closed()
+        try:
+            yield self._client
+        except _FAULTS as error:
+            if _is_timeout(error):
+                self._breaker.trip(_fault(error))
+            raise _fault(error) from None
+
+    @contextmanager
+    def writing(self, alias: str, index: str) -> Iterator[opensearchpy.OpenSearch]:
+        """`calling`. After a refusal, the alias is not writable until the index takes a write."""
+        with self.calling() as client:
+            try:
+                yield client
+            except exceptions.TransportError as error:
+                if _is_refusal(error):
+                    self._refusals[alias] = CircuitBreaker(partial(self._refuses, index))
+                    self._refusals[alias].trip(_fault(error))
+                raise
+
+    def require_writable(self, alias: str) -> None:
+        if refusal := self._refusals.get(alias):
+            refusal.require_closed()
+
+    def require_reachable(self) -> None:
+        with self.calling() as client:
+            client.info(request_timeout=PING_SECONDS)
+
+    def probe(self) -> None:
+        """Raises `ServiceError` unless the cluster answers promptly, and takes writes."""
+        try:
+            if "number" not in self._client.info(request_timeout=PING_SECONDS)["version"]:
+                raise LookupError
+            blocks = self._client.indices.get_settings(
+                index="poimen-*",
+                name=_WRITE_BLOCKS,
+                flat_settings=True,
+                request_timeout=PING_SECONDS,
+            )
+            if any("true" in index["settings"].values() for index in blocks.values()):
+                raise exceptions.TransportError(403, "cluster_block_exception", None)
+        except _FAULTS as error:
+            raise _fault(error) from None
+        for alias in list(self._refusals):
+            self.require_writable(alias)
+
+    def _refuses(self, index: str) -> bool:
+        """To delete what is not there is a write that changes nothing."""
+        try:
+            self._client.delete(index=index, id="nothing", request_timeout=PING_SECONDS)
+        except _FAULTS as error:
+            return _is_refusal(error)
+        return False
+
+    def _hangs(self) -> bool:
+        try:
+            self._client.info(request_timeout=PING_SECONDS)
+        except _FAULTS as error:
+            return _is_timeout(error)
+        return False
+
+
+class _ProxyAwarePool(opensearchpy.Urllib3HttpConnection):
+    """The client's connection pool, which by itself knows no proxy."""
+
+    def _create_urllib3_pool(self) -> None:
+        super()._create_urllib3_pool()
+        if self.use_ssl:
+            self.pool.ConnectionCls = _RoutedConnection
+
+
+class _RoutedConnection(HTTPSConnection):
+    def connect(self) -> None:
+        if not (proxy := proxy_for(f"https://{authority(self.host, self.port)}")):
+            super().connect()
+            return
+        context = ssl.create_default_context(cafile=self.ca_certs)
+        timeout = cast(float, self.timeout)
+        self.sock = tls_tunnel(proxy, self.host, self.port, timeout, context)
+        self.is_verified = True
+
+
+def _client(url: str) -> opensearchpy.OpenSearch:
+    """Raises `ValueError` for what is no address."""
+    parts = urlsplit(url)
+    # An "@" after the host means that the password held a "/", and was taken for a path.
+    is_whole = "@" not in parts.path + parts.query + parts.fragment and parts.port != 0
+    if not (is_whole and parts.scheme in ("http", "https") and parts.hostname):
+        raise ValueError
+    # The client's own way needs a password, and takes only Latin-1. OpenSearch reads UTF-8.
+    login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+    headers = {"authorization": f"Basic {b64encode(login).decode()}"}
+    return opensearchpy.OpenSearch(
+        [parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()],
+        headers=headers if parts.username or parts.password else None,
+        timeout=_PATIENCE_SECONDS,
+        max_retries=1,
+        pool_maxsize=_POOL_SIZE,
+        connection_class=_ProxyAwarePool,
+    )
+
+
+def _is_timeout(error: Exception) -> bool:
+    return isinstance(error, exceptions.ConnectionTimeout) or (
+        isinstance(error, exceptions.ConnectionError) and "timed out" in str(error.error)
+    )
+
+
+def _is_refusal(error: Exception) -> bool:
+    return isinstance(error, exceptions.TransportError) and (
+        error.status_code == 429 or error.error == "cluster_block_exception"
+    )
+
+
+def _fault(error: Exception) -> LexicalSearchError:
+    if _is_timeout(error):
+        cause = "it does not answer"
+    elif isinstance(error, exceptions.SSLError):
+        cause = "the TLS connection failed"
+    elif isinstance(error, exceptions.ConnectionError):
+        by_proxy = re.search(r"(the proxy |\w+_PROXY )[^'\"]+", str(error))
+        cause = by_proxy[0] if by_proxy else "the connection failed"
+    elif isinstance(error, exceptions.AuthenticationException):
+        cause = "it does not accept the user and password"
+    elif _is_refusal(error):
+        cause = f"it refuses work ({error.args[1]!s:.80}), as on a full disk or under overload"
+    elif isinstance(error, exceptions.TransportError):
+        cause = f"it answers {' '.join(str(error).split())[:240]}"
+    elif isinstance(error, ScanError):
+        cause = "it did not carry out a request"
+    else:
+        cause = "its answer is not that of an OpenSearch"
+    return LexicalSearchError(
+        f"Cannot use OpenSearch: {cause}. Check the server and `opensearch_url`."
+    )

@@ -1,0 +1,191 @@
+"""One project's terms in OpenSearch: an index behind an alias, and the position it has reached."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from opensearchpy import TransportError, helpers
+
+from memory_pipeline.domain.knowledge import sha256
+from memory_pipeline.index import Filter, LexicalSearchError
+from memory_pipeline.index.servers.opensearch_client import PING_SECONDS, OpenSearch
+from memory_pipeline.index.servers.postgres_schema import Role
+from memory_pipeline.index.sqlite.change_feed import PassageRow
+from memory_pipeline.index.sqlite.database import FORMAT
+from memory_pipeline.index.sqlite.index import SqliteIndex
+from memory_pipeline.log import Position
+
+_STATE = "state"
+_LOOK_UP: dict[str, Any] = {"request_timeout": PING_SECONDS, "ignore": 404}
+_SEARCH_SECONDS = 5
+_MOST_CLAUSES = 400
+"""Of terms, and of tags: a query may have 1,024 in all. PostgreSQL applies the whole filter."""
+
+_INDEX = {
+    "settings": {
+        "number_of_shards": 1,
+        "auto_expand_replicas": "0-1",
+        "refresh_interval": -1,
+        "max_result_window": 1_000_000,
+        "mapping.nested_objects.limit": 1_000_000,
+        # `index.terms` has split identifiers and stemmed, as it does for queries and for scores.
+        "analysis": {"analyzer": {"code": {"tokenizer": "whitespace"}}},
+    },
+    "mappings": {
+        "dynamic": False,
+        "properties": {
+            "terms": {"type": "text", "analyzer": "code", "index_options": "freqs"},
+            "labels": {
+                "type": "nested",
+                "properties": {"level": {"type": "keyword"}, "tags": {"type": "keyword"}},
+            },
+        },
+    },
+}
+
+
+def search_document(terms: str, labels: list[dict[str, Any]]) -> dict[str, Any]:
+    hashed = [{"level": one["level"], "tags": [*map(_token, one["tags"])]} for one in labels]
+    return {"terms": terms, "labels": hashed}
+
+
+class OpenSearchIndex:
+    def __init__(self, opensearch: OpenSearch, installation: str, project: str, role: Role) -> None:
+        self._opensearch = opensearch
+        # An index outlives its role, so only its alias says what it is for.
+        self._prefix = f"poimen-{installation}-"
+        self._stem = self._prefix + _token(project)
+        self._alias = f"{self._stem}-{role}"
+        self._loading = f"{self._alias}-loading"
+        # Requests wait for the live index, so only a draft may sit out a 429.
+        self._retries = 3 if role == "draft" else 0
+
+    def require_writable(self) -> None:
+        self._opensearch.require_writable(self._alias)
+
+    def position(self) -> Position | None:
+        """How far searches reach, unless there is no index of this format."""
+        with self._opensearch.calling() as client:
+            found = client.get(index=self._alias, id=_STATE, realtime=False, **_LOOK_UP)
+            state = found["_source"] if "error" not in found and found["found"] else {}
+            return Position(*state["position"]) if state.get("format") == FORMAT else None
+
+    def load(self, local: SqliteIndex) -> None:
+        """Fill a new index, and move the alias to it."""
+        name = f"{self._stem}-{os.urandom(4).hex()}"
+        self.delete(self._indexes(self._loading))
+        with self._opensearch.calling() as client:
+            client.indices.create(index=name, body=_INDEX | {"aliases": {self._loading: {}}})
+        self._write(self._loading, map(_stored, local.changes.passages()), local.position())
+        self._take(name, self._loading)
+
+    def update(self, held: Position, local: SqliteIndex) -> None:
+        ids = local.changes.since(held, "passage")
+        actions = {id: {"_op_type": "delete", "_id": id} for id in ids}
+        actions |= {row.id: _stored(row) for row in local.changes.passages(ids)}
+        self._write(self._alias, actions.values(), local.position())
+
+    def take_over(self, draft: "OpenSearchIndex") -> None:
+        for name in self._indexes(draft._alias):
+            self._take(name, draft._alias)
+
+    def discard(self) -> None:
+        self.delete([*self._indexes(self._alias), *self._indexes(self._loading)])
+
+    def strays(self, registered: Iterable[tuple[str, Role]]) -> list[str]:
+        """The installation's indexes that serve none of these projects and roles."""
+        kept = tuple(f"{self._prefix}{_token(project)}-{role}" for project, role in registered)
+        with self._opensearch.calling() as client:
+            found = client.indices.get_alias(index=f"{self._prefix}*", request_timeout=PING_SECONDS)
+            return [
+                name
+                for name, held in found.items()
+                if not any(alias.startswith(kept) for alias in held["aliases"])
+            ]
+
+    def delete(self, names: Iterable[str]) -> None:
+        for name in names:
+            with self._opensearch.calling() as client:
+                client.indices.delete(index=name, ignore_unavailable=True)
+
+    def matching(self, terms: Sequence[str], only: Filter, count: int) -> list[str]:
+        """The ids of the best passages by BM25."""
+        tags = ({"term": {"labels.tags": _token(tag)}} for tag in only.tags[:_MOST_CLAUSES])
+        label = {"bool": {"filter": [{"terms": {"labels.level": only.levels}}, *tags]}}
+        query = {
+            "should": [{"term": {"terms": term}} for term in terms[:_MOST_CLAUSES]],
+            "minimum_should_match": 1,
+            "filter": {"nested": {"path": "labels", "query": label}},
+        }
+        body = {
+            "query": {"bool": query},
+            "size": count,
+            "_source": False,
+            "track_total_hits": False,
+        }
+        try:
+            return self._search(body)
+        except LexicalSearchError:  # A swap deletes the index under the searches that are in it.
+            return self._search(body)
+
+    def documents(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        with self._opensearch.calling() as client:
+            for hit in helpers.scan(client, index=self._alias, size=5000):
+                if hit["_id"] != _STATE:
+                    yield hit["_id"], hit["_source"]
+
+    def _search(self, body: dict[str, Any]) -> list[str]:
+        with self._opensearch.calling() as client:
+            found = client.search(
+                index=self._alias,
+                body=body,
+                allow_partial_search_results=False,
+                filter_path="hits.hits._id",
+                request_timeout=_SEARCH_SECONDS,
+            )
+            return [hit["_id"] for hit in found.get("hits", {}).get("hits", ())]
+
+    def _write(self, alias: str, actions: Iterable[dict[str, Any]], reached: Position) -> None:
+        """The position goes last, with the refresh, so it vouches for all that came before."""
+        # A request that timed out may still arrive after a later one, which it must not undo.
+        version = {"version": reached.seq, "version_type": "external_gte"}
+        target: dict[str, Any] = {"index": alias, "require_alias": True}
+        state = {"position": reached, "format": FORMAT}
+        with self._opensearch.writing(self._alias, alias) as client:
+            versioned = (action | version for action in actions)
+            for is_done, result in helpers.streaming_bulk(
+                client,
+                versioned,
+                2000,
+                5 << 20,
+                raise_on_error=False,
+                max_retries=self._retries,
+                **target,
+            ):
+                [item] = result.values()
+                if not is_done and item.get("result") != "not_found":
+                    raise TransportError(item["status"], item.get("error", {}).get("type"), None)
+            client.index(id=_STATE, body=state, refresh=True, **target, **version)
+
+    def _take(self, name: str, former_alias: str) -> None:
+        actions = [
+            *({"remove_index": {"index": index}} for index in self._indexes(self._alias)),
+            {"add": {"index": name, "alias": self._alias}},
+            {"remove": {"index": name, "alias": former_alias}},
+        ]
+        with self._opensearch.calling() as client:
+            client.indices.update_aliases(body={"actions": actions})
+
+    def _indexes(self, alias: str) -> list[str]:
+        with self._opensearch.calling() as client:
+            found = client.indices.get_alias(name=alias, **_LOOK_UP)
+            return [] if "error" in found else list(found)
+
+
+def _stored(row: PassageRow) -> dict[str, Any]:
+    return {"_id": row.id, "_source": search_document(row.terms, row.labels)}
+
+
+def _token(name: str) -> str:
+    """Stands for a name that may be too long, or have characters that OpenSearch refuses."""
+    return sha256(name)[:20]

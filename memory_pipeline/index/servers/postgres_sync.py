@@ -1,0 +1,238 @@
+"""Copy the embedded index's rows to PostgreSQL: all of them, or those that have changed."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from memory_pipeline.index.servers import pgvector_search, postgres_schema
+from memory_pipeline.index.servers.postgres_client import Session
+from memory_pipeline.index.servers.postgres_schema import PostgresIndex, use_schema
+from memory_pipeline.index.sql_queries import as_json
+from memory_pipeline.index.sqlite.change_feed import ChangeKind, PassageRow
+from memory_pipeline.index.sqlite.index import SqliteIndex
+from memory_pipeline.system import progress
+
+_LISTED = "(SELECT value FROM json_each(?))"
+_VECTORS_A_COPY = 512
+_LEAST_BACKLOG = 1000
+
+
+class Table(NamedTuple):
+    name: str
+    columns: str
+    kind: ChangeKind
+    chosen: str
+    """Picks the rows that belong to a list of changed names."""
+
+    def typed_columns(self) -> dict[str, str]:
+        return dict(column.split() for column in self.columns.split(","))
+
+
+_RULES = Table("rules", "data bytea", "rules", f"'' IN {_LISTED}")
+_LESSONS = (
+    Table(
+        "lessons",
+        "rowid int8, id text, tool text, standing bytea, signed int8, causes text, size int8, "
+        "kind text, grading bytea",
+        "id",
+        f"id IN {_LISTED}",
+    ),
+    Table(
+        "causes",
+        "lesson int8, key text, family text",
+        "id",
+        f"lesson IN (SELECT rowid FROM lessons WHERE id IN {_LISTED})",
+    ),
+)
+_MIRRORED = (
+    Table("texts", "id text, text text", "id", f"id IN {_LISTED}"),
+    Table("hidden", "id text, why text", "id", f"id IN {_LISTED}"),
+    Table(
+        "history",
+        "rowid int8, record text, seq int8, time text, event text, detail text, author text",
+        "id",
+        f"record IN {_LISTED}",
+    ),
+    Table(
+        "occurrences",
+        "record text, document text, source text, title text, level text, tags text, "
+        "first_line int8, last_line int8",
+        "id",
+        f"record IN {_LISTED}",
+    ),
+    Table(
+        "documents", "key text, path text, digest text, data bytea", "document", f"key IN {_LISTED}"
+    ),
+    Table("roots", "key text, data bytea", "root", f"key IN {_LISTED}"),
+    _RULES,
+    *_LESSONS,
+)
+_OWN = {
+    "state": "seq int8, chain text, stamp text, passages int8, terms int8, pending int8, "
+    "model text, dimension int4",
+    "passages": "id text, record text, title text, key text, terms text, labels jsonb, "
+    "pending bool",
+    "vocabulary": "term text PRIMARY KEY, passages int8",
+    "vectors": "key text PRIMARY KEY, embedding vector",
+}
+# A B-tree refuses a long value, and a document's key can be of any length.
+_INDEXES = """
+CREATE UNIQUE INDEX ON texts (id);
+CREATE UNIQUE INDEX ON hidden (id);
+CREATE INDEX ON history (record);
+CREATE INDEX ON occurrences (record);
+CREATE INDEX ON documents USING hash (key);
+CREATE INDEX ON documents (digest) WHERE path IS NULL;
+CREATE UNIQUE INDEX ON lessons (id);
+CREATE UNIQUE INDEX ON lessons (rowid);
+CREATE INDEX ON lessons (signed);
+CREATE INDEX ON causes (lesson);
+CREATE INDEX ON causes (key);
+CREATE INDEX ON causes (family);
+CREATE UNIQUE INDEX ON passages (id);
+CREATE INDEX ON passages (key);
+CREATE INDEX ON passages (key) WHERE pending;
+CREATE INDEX ON passages USING gin (labels jsonb_path_ops) WITH (fastupdate = off);
+"""
+
+
+def load(session: Session, local: SqliteIndex) -> str:
+    """Fill a new schema, and only then index it: rows go into a bare table far faster."""
+    schema, model = postgres_schema.create_schema(session), local.model()
+    use_schema(session, schema)
+    columns = {table.name: table.columns for table in _MIRRORED} | _OWN
+    tables = "".join(f"CREATE TABLE {name} ({listed});" for name, listed in columns.items())
+    # Bytewise order is SQLite's, and no upgrade of the server's C library can change it.
+    session.script(re.sub(r"(?<=\w) text\b", ' text COLLATE "C"', tables))
+    for table in _MIRRORED:
+        _copy_rows(session, local, table, "true")
+    waiting = local.pending_keys()
+    frequencies: Counter[str] = Counter()
+    _copy_passages(session, local.changes.passages(), waiting, frequencies)
+    session.extend_timeout()
+    session.copy("vocabulary", ("text", "int8"), frequencies.items())
+    keys = session.run("SELECT DISTINCT key FROM passages WHERE NOT pending")
+    _copy_vectors(session, local, [key for (key,) in keys])
+    session.script(_INDEXES)
+    if model:
+        pgvector_search.create_index(session, model[1])
+    _write_state(session, local, model)
+    session.run(f"ANALYZE {', '.join(columns)}")
+    return schema
+
+
+def should_reload(held: PostgresIndex, local: SqliteIndex) -> bool:
+    """A vector takes about ten times as long to add to an HNSW index as to build one with."""
+    if held.model and local.model() not in (None, held.model):
+        return True
+    has, wants = (size.passages - size.pending for size in (held.size, local.size()))
+    return wants - has > max(_LEAST_BACKLOG, has // 10)
+
+
+def update(held: PostgresIndex, local: SqliteIndex) -> None:
+    session, model = held.session, held.model or local.model()
+    kinds = {table.kind for table in _MIRRORED}
+    changed = {kind: local.changes.since(held.position, kind) for kind in kinds}
+    for table in _MIRRORED:
+        _replace_rows(session, local, table, changed[table.kind])
+    signed_anew = _signed_anew(session, local, everything=bool(changed[_RULES.kind]))
+    for table in _LESSONS:
+        _replace_rows(session, local, table, signed_anew)
+    _replace_passages(session, local, local.changes.since(held.position, "passage"))
+    if model and not held.model:
+        pgvector_search.create_index(session, model[1])
+    if model and _count_pending(session) != local.size().pending:
+        _fill_vectors(session, local)
+    _write_state(session, local, model)
+
+
+def _replace_rows(session: Session, local: SqliteIndex, table: Table, names: list[str]) -> None:
+    if names:
+        session.run(f"DELETE FROM {table.name} WHERE {table.chosen}", as_json(names))
+        _copy_rows(session, local, table, table.chosen, as_json(names))
+
+
+def _copy_rows(
+    session: Session, local: SqliteIndex, table: Table, condition: str, *values: object
+) -> None:
+    columns = table.typed_columns()
+    statement = f"SELECT {', '.join(columns)} FROM {table.name} WHERE {condition}"
+    rows = local.database.stream(statement, *values)
+    if first := next(rows, None):
+        session.copy(table.name, list(columns.values()), chain([first], rows))
+
+
+def _signed_anew(session: Session, local: SqliteIndex, *, everything: bool) -> list[str]:
+    """Signing is no event, so the lessons that it has changed are found by comparison."""
+    tally = "SELECT signed, count(*) FROM lessons GROUP BY signed ORDER BY signed"
+    if not everything and session.run(tally) == local.database.run(tally):
+        return []
+    versions = "SELECT id, signed FROM lessons"
+    alike = set() if everything else set(session.run(versions))
+    return [id for id, signed in local.database.run(versions) if (id, signed) not in alike]
+
+
+def _replace_passages(session: Session, local: SqliteIndex, ids: list[str]) -> None:
+    if not ids:
+        return
+    old = session.run(
+        f"DELETE FROM passages WHERE id IN {_LISTED} RETURNING key, terms", as_json(ids)
+    )
+    frequencies: Counter[str] = Counter()
+    frequencies.subtract(term for _, terms in old for term in set(terms.split()))
+    new = list(local.changes.passages(ids))
+    keys = {row.key for row in new}
+    embedded = session.run(f"SELECT key FROM vectors WHERE key IN {_LISTED}", as_json([*keys]))
+    _copy_passages(session, new, keys - {key for (key,) in embedded}, frequencies)
+    session.run(
+        """INSERT INTO vocabulary SELECT key, value::int8 FROM json_each_text(?)
+        ON CONFLICT (term) DO UPDATE SET passages = vocabulary.passages + excluded.passages""",
+        as_json({term: change for term, change in frequencies.items() if change}),
+    )
+    session.run(
+        f"""DELETE FROM vectors AS v WHERE key IN {_LISTED}
+        AND NOT EXISTS (SELECT FROM passages WHERE key = v.key)""",
+        as_json([key for key, _ in old]),
+    )
+
+
+def _copy_passages(
+    session: Session, rows: Iterable[PassageRow], waiting: set[str], frequencies: Counter[str]
+) -> None:
+    def counted() -> Iterator[Sequence[object]]:
+        for row in rows:
+            frequencies.update(set(row.terms.split()))
+            yield (*row, row.key in waiting)
+
+    session.copy("passages", ("text",) * 5 + ("jsonb", "bool"), counted())
+
+
+def _fill_vectors(session: Session, local: SqliteIndex) -> None:
+    waiting = session.run("SELECT DISTINCT key FROM passages WHERE pending")
+    _copy_vectors(session, local, [key for (key,) in waiting])
+    session.run(
+        """UPDATE passages AS p SET pending = false
+        WHERE pending AND EXISTS (SELECT FROM vectors WHERE key = p.key)"""
+    )
+
+
+def _copy_vectors(session: Session, local: SqliteIndex, keys: list[str]) -> None:
+    model = local.model()
+    for number, batch in enumerate(progress.batched(keys, _VECTORS_A_COPY), 1):
+        if model and (found := local.vectors(batch)):
+            pgvector_search.store(session, found, model[1])
+        if len(keys) > _VECTORS_A_COPY:
+            progress.report("Loading vectors", min(number * _VECTORS_A_COPY, len(keys)), len(keys))
+
+
+def _count_pending(session: Session) -> int:
+    return int(session.value("SELECT count(*) FROM passages WHERE pending"))
+
+
+def _write_state(session: Session, local: SqliteIndex, model: tuple[str, int] | None) -> None:
+    size = local.size()._replace(pending=_count_pending(session))
+    row = (*local.position(), local.stamp(), *size, *(model or (None, None)))
+    session.run("DELETE FROM state")
+    session.run("INSERT INTO state VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)

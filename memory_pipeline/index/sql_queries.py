@@ -1,0 +1,213 @@
+"""Look-ups by name."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, Protocol
+
+import msgspec
+from msgspec.json import decode
+
+from memory_pipeline.domain.fold import Record
+from memory_pipeline.domain.knowledge import Document, Hidden, Occurrence, Root, sha256
+from memory_pipeline.domain.lessons import Grading, Kind, Signed, Standing
+from memory_pipeline.domain.rules import Cause, Rule, rules_in
+from memory_pipeline.index import HistoryRow, StoredRecord
+
+
+class Sql(Protocol):
+    """Runs statements with SQLite's placeholders. A list is one parameter, for `json_each`."""
+
+    def run(self, statement: str, *values: object) -> list[Any]: ...
+
+    def value(self, statement: str, *values: object) -> Any:
+        """The first column of the first row, or `None`."""
+
+    def stream(self, statement: str, *values: object) -> Iterator[Any]:
+        """As `run`, for more rows than should be held at once."""
+
+
+_OCCURRENCE = "record, document, source, title, level, tags, first_line, last_line"
+
+
+class SqlCatalog:
+    def __init__(self, database: Sql) -> None:
+        self._database = database
+
+    def record(self, id: str) -> StoredRecord | None:
+        statement = "SELECT text, why FROM texts LEFT JOIN hidden USING (id) WHERE id = ?"
+        for text, why in self._database.run(statement, id):
+            rows = self._database.run(f"SELECT {_OCCURRENCE} FROM occurrences WHERE record = ?", id)
+            return StoredRecord(text, why, _occurrences(rows))
+        return None
+
+    def hidden(self, id: str) -> Hidden | None:
+        why: Hidden | None = self._database.value("SELECT why FROM hidden WHERE id = ?", id)
+        return why
+
+    def has_text(self, id: str) -> bool:
+        return bool(self._database.run("SELECT 1 FROM texts WHERE id = ?", id))
+
+    def live_records(self) -> Iterator[Record]:
+        rows = self._database.stream(
+            f"""SELECT id, text, {_OCCURRENCE} FROM texts JOIN occurrences ON record = id
+            WHERE id NOT IN (SELECT id FROM hidden) ORDER BY id"""
+        )
+        for (id, text), places in groupby(rows, lambda row: row[:2]):
+            yield Record(id, text, tuple(_occurrences(place[2:] for place in places)))
+
+    def count_live_records(self) -> int:
+        return int(self._database.value("SELECT count(DISTINCT record) FROM passages"))
+
+    def resolve(self, prefix: str) -> dict[str, list[str]]:
+        notes = self._database.run(
+            """SELECT digest, data FROM documents WHERE key IN (
+                SELECT min(key) FROM documents WHERE path IS NULL
+                AND digest >= ?1 AND digest < ?1 || 'g' GROUP BY digest ORDER BY digest LIMIT 5
+            ) ORDER BY digest""",
+            prefix,
+        )
+        records = self._database.run(
+            "SELECT id, text FROM texts WHERE id >= ?1 AND id < ?1 || 'g' ORDER BY id LIMIT 5",
+            prefix,
+        )
+        found = {digest: _document(data).record_ids() for digest, data in notes}
+        found |= {sha256(text): [id] for id, text in records}
+        purged = self._database.run(
+            "SELECT id FROM hidden WHERE why = 'purged' AND id >= ?1 AND id < ?1 || 'g' LIMIT 5",
+            prefix,
+        )
+        return found or {id: [] for (id,) in purged}
+
+    def history(self, id: str) -> list[HistoryRow]:
+        statement = """SELECT seq, time, event, detail, author FROM history
+            WHERE record = ? ORDER BY rowid"""
+        return [HistoryRow(*row) for row in self._database.run(statement, id)]
+
+    def document(self, key: str) -> Document | None:
+        data = self._database.value("SELECT data FROM documents WHERE key = ?", key)
+        return _document(data) if data else None
+
+    def notes(self, id: str) -> list[Document]:
+        """Return the added notes that have an id, each with its own labels."""
+        statement = """SELECT data FROM documents
+            WHERE path IS NULL AND digest >= ?1 AND digest < ?1 || 'g' ORDER BY key"""
+        return [_document(data) for (data,) in self._database.run(statement, id)] if id else []
+
+    def has_file(self, source: str) -> bool:
+        return bool(
+            self._database.run("SELECT 1 FROM occurrences WHERE source = ? LIMIT 1", source)
+        )
+
+    def superseded(self) -> list[str]:
+        rows = self._database.run("SELECT id FROM hidden WHERE why = 'superseded' ORDER BY id")
+        return [id for (id,) in rows]
+
+    def documents(self) -> Iterator[Document]:
+        for (data,) in self._database.stream("SELECT data FROM documents ORDER BY key"):
+            yield _document(data)
+
+    def files_within(self, key: str, path: str) -> set[str]:
+        # "0" is the character after "/".
+        statement = """SELECT key FROM documents WHERE path IS NOT NULL
+            AND {0} >= ?1 AND {0} < ?1 || '0' AND ({0} = ?1 OR {0} >= ?1 || '/')"""
+        return {
+            found
+            for column, name in (("key", key), ("path", path))
+            for (found,) in self._database.run(statement.format(column), name.rstrip("/"))
+        }
+
+    def roots(self) -> list[Root]:
+        rows = self._database.run("SELECT data FROM roots ORDER BY key")
+        return [msgspec.json.decode(data, type=Root) for (data,) in rows]
+
+
+def _occurrences(rows: Iterable[Any]) -> list[Occurrence]:
+    return sorted(
+        Occurrence(id, key, source, title, level, tuple(msgspec.json.decode(tags)), (first, last))
+        for id, key, source, title, level, tags, first, last in rows
+    )
+
+
+def _document(data: bytes) -> Document:
+    return msgspec.json.decode(data, type=Document)
+
+
+LIVE = "id NOT IN (SELECT id FROM hidden)"
+
+# A lesson whose causes all have one of the given keys.
+_WITHIN = """(rowid, size) IN (
+    SELECT lesson, count(*) FROM causes
+    WHERE key IN (SELECT value FROM json_each(?)) GROUP BY lesson
+)"""
+_LESSONS = "SELECT standing, causes, grading FROM lessons"
+
+
+class SqlLessons:
+    def __init__(self, database: Sql) -> None:
+        self._sql = database
+
+    def rules(self) -> tuple[Rule, ...]:
+        return rules_in(decode(self._sql.value("SELECT data FROM rules") or "{}"))
+
+    def unsigned(self, version: int, limit: int) -> list[Standing]:
+        rows = self._sql.run(
+            "SELECT standing FROM lessons WHERE signed < ?1 OR signed > ?1 LIMIT ?2", version, limit
+        )
+        return [decode(standing, type=Standing) for (standing,) in rows]
+
+    def get(self, id: str) -> Signed | None:
+        return next(iter(self._select("id = ?", id)), None)
+
+    def all(self) -> Iterator[Signed]:
+        return _signed(self._sql.stream(f"{_LESSONS} ORDER BY rowid"))
+
+    def live(self, tool: str | None = None) -> list[Signed]:
+        return self._select(f"(tool = ?1 OR ?1 IS NULL) AND {LIVE} ORDER BY rowid DESC", tool)
+
+    def of_kinds(self, kinds: Sequence[Kind], *, hidden: bool = False) -> list[Signed]:
+        condition = (
+            f"kind IN (SELECT value FROM json_each(?)) AND (? OR {LIVE}) ORDER BY rowid DESC"
+        )
+        return self._select(condition, as_json(kinds), hidden)
+
+    def within(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
+        condition = f"{_WITHIN} AND (? OR {LIVE}) ORDER BY rowid DESC"
+        return self._select(condition, as_json(keys), hidden)
+
+    def in_families(self, families: Sequence[str], limit: int) -> list[Signed]:
+        condition = f"""rowid IN (
+            SELECT lesson FROM causes WHERE family IN (SELECT value FROM json_each(?))
+        ) AND {LIVE} ORDER BY rowid DESC LIMIT ?"""
+        return self._select(condition, as_json(families), limit)
+
+    def has_other_author(self, name: str) -> bool:
+        statement = "SELECT 1 FROM lessons WHERE author < ?1 OR author > ?1 LIMIT 1"
+        return bool(self._sql.value(statement, name))
+
+    def problems(self) -> list[str]:
+        stated = {
+            (row, cause.key, cause.family)
+            for row, causes in self._sql.stream("SELECT rowid, causes FROM lessons")
+            for cause in decode(causes, type=tuple[Cause, ...])
+        }
+        filed = set(self._sql.stream("SELECT lesson, key, family FROM causes"))
+        wrong = {row for row, _, _ in stated ^ filed}
+        return [f"{len(wrong)} lessons are not filed under their causes"] if wrong else []
+
+    def _select(self, condition: str, *values: object) -> list[Signed]:
+        return list(_signed(self._sql.run(f"{_LESSONS} WHERE {condition}", *values)))
+
+
+def _signed(rows: Iterable[tuple[bytes, str, bytes]]) -> Iterator[Signed]:
+    for standing, causes, grading in rows:
+        yield Signed(
+            decode(standing, type=Standing),
+            decode(causes, type=tuple[Cause, ...]),
+            decode(grading, type=Grading),
+        )
+
+
+def as_json(values: Collection[object]) -> str:
+    """A list or a dict as one parameter, for `json_each`."""
+    return json.dumps(values, ensure_ascii=False, separators=(",", ":"))

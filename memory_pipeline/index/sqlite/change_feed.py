@@ -1,0 +1,78 @@
+"""What has changed since an event, for those who keep a copy of the tables.
+
+This is a function of the log alone, so an index that was made anew can still serve an old copy.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+from msgspec.json import decode
+
+from memory_pipeline.domain.knowledge import sha256
+from memory_pipeline.index.sql_queries import as_json
+from memory_pipeline.index.sqlite.database import Database
+from memory_pipeline.log import START, Entry, Position
+
+ChangeKind = Literal["id", "document", "passage", "root", "rules"]
+"""`id` stands for all the rows of a record, a long note or a lesson."""
+
+_CHAIN_DIGITS = 16
+
+
+class PassageRow(NamedTuple):
+    id: str
+    record: str
+    title: str
+    key: str
+    terms: str
+    labels: list[dict[str, Any]]
+    """Each level with its tags that the passage occurs under. A filter must admit one of them."""
+
+
+def passage_id(record: str, title: str) -> str:
+    """The same in every index of a project, so that one server can look up what another found."""
+    return f"{record}-{sha256(title)[:16]}"
+
+
+def record_of(passage_id: str) -> str:
+    return passage_id.rpartition("-")[0]
+
+
+class ChangeFeed:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def note(self, entry: Entry, kind: ChangeKind, name: str = "") -> None:
+        self._database.run("REPLACE INTO changes VALUES (?, ?, ?)", kind, name, entry.seq)
+
+    def note_applied(self, entry: Entry) -> None:
+        row = (entry.seq, entry.chain[:_CHAIN_DIGITS])
+        self._database.run("INSERT INTO chains VALUES (?, ?)", *row)
+
+    def has_passed(self, position: Position) -> bool:
+        """Whether the index was at this position once, or is now."""
+        chain = self._database.value("SELECT chain FROM chains WHERE seq = ?", position.seq)
+        return position == START or chain == position.chain[:_CHAIN_DIGITS]
+
+    def since(self, position: Position, kind: ChangeKind) -> list[str]:
+        statement = "SELECT name FROM changes INDEXED BY changes_by_seq WHERE seq > ? AND kind = ?"
+        return [name for (name,) in self._database.run(statement, position.seq, kind)]
+
+    def passages(self, ids: Sequence[str] | None = None) -> Iterator[PassageRow]:
+        """Those of these that are live, or all that are."""
+        wanted = set(ids or ())
+        chosen = "" if ids is None else "WHERE p.record IN (SELECT value FROM json_each(?))"
+        rows = self._database.stream(
+            f"""SELECT p.record, p.title, p.key, lexicon.terms, level, tags FROM passages AS p
+            CROSS JOIN lexicon ON lexicon.rowid = p.id
+            CROSS JOIN occurrences AS o ON o.record = p.record AND o.title = p.title
+            {chosen} ORDER BY p.record, p.title""",
+            *([] if ids is None else [as_json([*map(record_of, wanted)])]),
+        )
+        for (record, title, key, terms), places in groupby(rows, lambda row: row[:4]):
+            id = passage_id(record, title)
+            if ids is None or id in wanted:
+                distinct = sorted({place[4:] for place in places})
+                labels = [{"level": level, "tags": decode(tags)} for level, tags in distinct]
+                yield PassageRow(id, record, title, key, terms, labels)

@@ -1,0 +1,69 @@
+"""The text at a place: in a file, on stdin, or behind Obsidian's API."""
+
+import os
+import stat
+import sys
+from typing import NamedTuple
+
+from memory_pipeline.domain.errors import PoimenError
+from memory_pipeline.redaction import redact
+from memory_pipeline.sources.locations import SourceLocation
+from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.system.text import decode, has_unknown_encoding, trimmed
+
+MAX_FILE_BYTES = 16 << 20
+MAX_RECORDS_BYTES = 256 << 20
+
+
+class FileContent(NamedTuple):
+    text: str
+    doubts: list[str]
+
+
+def read_text(place: SourceLocation, limit: int = MAX_FILE_BYTES) -> FileContent:
+    """Raises `UnreadableError`."""
+    if redact(place.shown).secrets:
+        raise UnreadableError("has a secret in its path")
+    try:
+        content = _content(place, limit)
+    except OSError as error:
+        raise UnreadableError(f"cannot be read: {error.strerror}") from error
+    except PoimenError as error:
+        raise UnreadableError(unreachable_reason(error)) from error
+    _require_within(len(content), limit)
+    try:
+        doubt = "it is not UTF-8, and may be garbled: it was read as Windows-1252"
+        return FileContent(
+            trimmed(decode(content)), [doubt] if has_unknown_encoding(content) else []
+        )
+    except UnicodeDecodeError as error:
+        raise UnreadableError(f"is not valid {error.encoding}: {error.reason}") from error
+    except ValueError as error:
+        raise UnreadableError(f"is {error}") from error
+
+
+def unreachable_reason(error: PoimenError) -> str:
+    """A server's error, in words that follow a path."""
+    return f"cannot be read. {' '.join(str(error).split()).rstrip('.')}"
+
+
+def _content(place: SourceLocation, limit: int) -> bytes:
+    if place.is_stdin:
+        content = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+        if not content.strip():  # What feeds the pipe has failed, more likely than not.
+            raise UnreadableError("is empty")
+        return content
+    if place.is_remote:
+        from memory_pipeline.sources.obsidian_api import fetch
+
+        return fetch(place, limit + 1)
+    status = os.stat(place.location)
+    if not stat.S_ISREG(status.st_mode):
+        raise UnreadableError("is not a regular file")
+    _require_within(status.st_size, limit)
+    return place.path.read_bytes()
+
+
+def _require_within(size: int, limit: int) -> None:
+    if size > limit:
+        raise UnreadableError(f"is over the limit of {limit >> 20} MiB for a file")

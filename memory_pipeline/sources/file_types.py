@@ -1,0 +1,59 @@
+"""Which reader a file gets."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from memory_pipeline.sources.locations import SourceLocation
+from memory_pipeline.sources.readers import Reader
+from memory_pipeline.sources.readers.doc_comments import read_go, read_python, read_rust
+from memory_pipeline.sources.readers.json_lines import read_json_lines
+from memory_pipeline.sources.readers.markdown import read_markdown, read_plain
+from memory_pipeline.sources.readers.obsidian import read_obsidian
+from memory_pipeline.sources.readers.skill_registry import read_yaml
+
+FileType = Literal["markdown", "plain", "obsidian", "yaml", "records", "python", "rust", "go"]
+
+READERS: dict[FileType, Reader] = {
+    "markdown": read_markdown,
+    "plain": read_plain,
+    "obsidian": read_obsidian,
+    "yaml": read_yaml,
+    "records": read_json_lines,
+    "python": read_python,
+    "rust": read_rust,
+    "go": read_go,
+}
+_SUFFIXES: dict[FileType, tuple[str, ...]] = {
+    "markdown": (".md", ".markdown", ".mdown", ".mkd", ".mdx"),
+    "plain": (".txt", ".text"),
+    "yaml": (".yaml", ".yml"),
+    "records": (".jsonl", ".ndjson"),
+    "python": (".py", ".pyi"),
+    "rust": (".rs",),
+    "go": (".go",),
+}
+NOTE_SUFFIXES = (*_SUFFIXES["markdown"], *_SUFFIXES["plain"])
+ALL_SUFFIXES = tuple(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)
+YAML_SUFFIXES = _SUFFIXES["yaml"]
+CODE_SUFFIXES = (*_SUFFIXES["python"], *_SUFFIXES["rust"], *_SUFFIXES["go"])
+
+
+def detect_file_types(places: list[SourceLocation]) -> list[FileType]:
+    @cache
+    def is_in_vault(path: Path) -> bool:
+        # A stray `.obsidian` in the home folder must not make reference of everything below it.
+        is_vault = os.path.isdir(path / ".obsidian") and str(path) != os.path.expanduser("~")
+        return is_vault or (path != path.parent and is_in_vault(path.parent))
+
+    def kind_of(place: SourceLocation) -> FileType:
+        name = place.source.lower()
+        kind = next((kind for kind, ends in _SUFFIXES.items() if name.endswith(ends)), None)
+        if place.is_stdin:
+            return kind or "markdown"
+        if place.is_remote or is_in_vault(place.path.parent):
+            return "obsidian" if kind == "markdown" else kind or "plain"
+        return kind or "plain"
+
+    return [kind_of(place) for place in places]

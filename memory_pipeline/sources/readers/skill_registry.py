@@ -1,0 +1,126 @@
+"""A skills registry: YAML with a list of entries under the key `skills`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import yaml
+
+from memory_pipeline.domain.errors import InputError, suggestion
+from memory_pipeline.domain.knowledge import REGISTRY_SCHEME
+from memory_pipeline.sources.note_validation import parse_note
+from memory_pipeline.sources.readers import InvalidEntry, ParsedEntry, TextPart, UnreadableError
+from memory_pipeline.sources.readers.markdown import read_plain
+from memory_pipeline.system.user_files import folded
+from memory_pipeline.system.yaml_nodes import YamlError, compose, entries, scalar
+
+_FIELDS = ("id", "category", "level", "title", "content", "tools")
+_KEY = re.compile(r"""^\{?[ \t]*["']?skills["']?[ \t]*:""", re.M | re.I)
+_OUTER_KEY = re.compile(r"""^["']?skills["']?[ \t]*:""", re.M | re.I)
+_NULL = "tag:yaml.org,2002:null"
+
+_Fields = dict[str, yaml.Node]
+
+
+def read_yaml(text: str, name: str) -> Iterator[ParsedEntry | InvalidEntry]:
+    """A registry's entries. Any other YAML is plain text."""
+    items = _items(text)
+    if items is None:
+        yield from read_plain(text, name)
+        return
+    lines: dict[str | None, int] = {}
+    for item in items:
+        line = item.start_mark.line + 1
+        try:
+            entry = _entry(item, line)
+            if entry.id in lines:
+                raise InputError(f"Line {lines[entry.id]} has the same id.")
+        except InputError as error:
+            yield InvalidEntry(line, str(error))
+        else:
+            lines[entry.id] = line
+            yield entry
+
+
+def is_registry(text: str) -> bool:
+    """One that does not parse counts, so that it is reported and keeps its records."""
+    try:
+        return bool(_items(text))
+    except UnreadableError:
+        return True
+
+
+def _items(text: str) -> list[yaml.Node] | None:
+    """Nodes know their lines, and keep an id such as `1.10` or `no` as it was written."""
+    if not _KEY.search(text):
+        return None
+    try:
+        documents = compose(text)
+    except YamlError as error:
+        if not _OUTER_KEY.search(text):
+            return None
+        problem = error.problem.rstrip(".")
+        raise UnreadableError(f"is not valid YAML at line {error.line}: {problem}") from error
+    lists = [
+        value
+        for document in documents
+        if isinstance(document, yaml.MappingNode)
+        for key, value in document.value
+        if isinstance(key, yaml.ScalarNode) and folded(key.value) == "skills"
+        if isinstance(value, yaml.SequenceNode)
+    ]
+    items = [item for listed in lists for item in listed.value]
+    return items if lists and (not items or any(map(_is_entry, items))) else None
+
+
+def _is_entry(item: yaml.Node) -> bool:
+    """A résumé or a game has `skills` too."""
+    with suppress(InputError):
+        names = _fields(item).keys()
+        return "content" in names or {"id", "title", "category"} <= names
+    return False
+
+
+def _entry(item: yaml.Node, line: int) -> ParsedEntry:
+    fields = _fields(item)
+    id, category, level, title, content = (_text(fields, name) for name in _FIELDS[:5])
+    for name, value in (("id", id), ("content", content)):
+        if not value:
+            raise InputError(f"The entry has no {name}.")
+    meta = {"type": "skill", "skill_id": id, "category": category, "tools": _tools(fields)}
+    labels = {"title": title or id, "source": REGISTRY_SCHEME + id, "level": level or "L2"}
+    note = parse_note({"text": content, "tags": category, "meta": meta, **labels})
+    warnings = [
+        f"the entry at line {line} has a field {name!r}, which was ignored. "
+        + suggestion(name, _FIELDS)
+        for name in fields
+        if name not in _FIELDS
+    ]
+    part = TextPart(note.text, note.title)
+    return ParsedEntry(
+        [part], note.level, note.tags, note.meta, warnings, note.source, f"skill:{id}"
+    )
+
+
+def _fields(item: yaml.Node) -> _Fields:
+    if not isinstance(item, yaml.MappingNode):
+        raise InputError("An entry is a set of `key: value` lines.")
+    try:
+        return {folded(scalar(key)): value for key, value in entries(item) if value.tag != _NULL}
+    except YamlError as error:
+        raise InputError(f"Its {error}") from error
+
+
+def _text(fields: _Fields, name: str) -> str:
+    node = fields.get(name)
+    if node is not None and not isinstance(node, yaml.ScalarNode):
+        raise InputError(f"The {name} must be text, not a list or a mapping.")
+    return scalar(node).strip() if node else ""
+
+
+def _tools(fields: _Fields) -> list[str]:
+    node = fields.get("tools")
+    listed = node.value if isinstance(node, yaml.SequenceNode) else [node] if node else []
+    if not all(isinstance(tool, yaml.ScalarNode) for tool in listed):
+        raise InputError("The tools must be a list of names.")
+    return [name.strip() for tool in listed for name in scalar(tool).split(",") if name.strip()]

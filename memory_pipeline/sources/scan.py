@@ -1,0 +1,285 @@
+"""Find the notes in a folder."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from pathspec import GitIgnoreSpec
+
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.domain.errors import PoimenError
+from memory_pipeline.domain.knowledge import Root
+from memory_pipeline.domain.versions import History
+from memory_pipeline.sources.file_content import MAX_FILE_BYTES, read_text, unreachable_reason
+from memory_pipeline.sources.file_types import (
+    CODE_SUFFIXES,
+    NOTE_SUFFIXES,
+    YAML_SUFFIXES,
+    FileType,
+    detect_file_types,
+)
+from memory_pipeline.sources.git_history import read_histories
+from memory_pipeline.sources.locations import SourceLocation, is_within, locate, path_and_parents
+from memory_pipeline.sources.obsidian_api import list_folder
+from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.sources.readers.skill_registry import is_registry
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.patterns import ignore_spec
+from memory_pipeline.system.text import stored_path
+
+_Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
+
+
+@dataclass
+class WalkResult:
+    """What a search of one file or folder found."""
+
+    files: list[SourceLocation] = field(default_factory=list)
+    folders: set[str] = field(default_factory=set)
+    scopes: list[SourceLocation] = field(default_factory=list)
+    """The root and the repositories below it. A note once known in these and not found is gone."""
+    skipped: list[tuple[SourceLocation, str]] = field(default_factory=list)
+    other_yaml: list[SourceLocation] = field(default_factory=list)
+
+
+def walk(
+    root: SourceLocation,
+    registry: ProjectRegistry,
+    takes_code: Callable[[SourceLocation], bool] = lambda _: False,
+) -> WalkResult:
+    """A file that is named is taken, whatever its name.
+
+    A folder gives its notes and registries, sorted, and source files where `takes_code` says so.
+    """
+    found = WalkResult(scopes=[root])
+    if root.is_stdin or not os.path.isdir(root.path):
+        found.files.append(root)
+        return found
+    folders = [(root, _inherited_ignores(root.path))]
+    while folders:
+        folder, ignores = folders.pop()
+        try:
+            names = sorted(os.listdir(folder.path))
+        except OSError as error:
+            found.skipped.append((folder, f"cannot be read: {error.strerror}"))
+            continue
+        found.folders.add(folder.shown)
+        if ".git" in names and folder is not root:
+            folder, ignores = locate(folder.path, registry), _inherited_ignores(folder.path)
+            found.scopes.append(folder)
+        ignores = _with_file(ignores, folder.path, folder.path / ".gitignore")
+        subfolders = []
+        suffixes = (*NOTE_SUFFIXES, *(CODE_SUFFIXES if takes_code(folder) else ()))
+        for place in map(folder.child, names):
+            path = place.path
+            is_folder = os.path.isdir(path)
+            if (
+                _is_clutter(path, is_folder)
+                or path == registry.home
+                or _is_ignored(path, is_folder, ignores)
+            ):
+                continue
+            if problem := _link_problem(path, root.path, suffixes):
+                found.skipped.append((place, problem))
+            elif is_folder:
+                subfolders.append((place, ignores))
+            elif path.name.lower().endswith(suffixes) or _is_registry(place, root.path):
+                found.files.append(place)
+            elif path.name.lower().endswith(YAML_SUFFIXES):
+                found.other_yaml.append(place)
+        folders += reversed(subfolders)
+    return found
+
+
+def _is_clutter(path: Path, is_folder: bool) -> bool:
+    """Hidden files and installed packages, which are nobody's notes."""
+    if path.name.startswith("."):
+        return True
+    return is_folder and (path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg"))
+
+
+def _is_registry(place: SourceLocation, root: Path) -> bool:
+    name = place.path.name.lower()
+    if not name.endswith(YAML_SUFFIXES) or not place.path.resolve().is_relative_to(root):
+        return False
+    try:
+        return is_registry(read_text(place).text)
+    except UnreadableError as error:
+        return isinstance(error.__cause__, OSError)  # What could not be looked at is not gone.
+
+
+def _link_problem(path: Path, root: Path, suffixes: tuple[str, ...]) -> str | None:
+    """Links stay inside the folder, or a cloned repository could have any file learned."""
+    if not os.path.islink(path):
+        return None
+    if not os.path.exists(path):
+        return "is a symbolic link that is broken or loops"
+    target = path.resolve()
+    if target in path.parents:
+        return "is a symbolic link that loops"
+    if target.is_dir():
+        return "is a symbolic link to a folder; name it to learn it"
+    if not target.is_relative_to(root) and path.name.lower().endswith(suffixes):
+        return "is a symbolic link that leaves the folder; name it to learn it"
+    return None
+
+
+def _inherited_ignores(folder: Path) -> _Ignores:
+    """The rules above a folder in its repository, unless they ignore the folder that was named."""
+    repository = enclosing_repository(folder)
+    if repository is None:
+        return ()
+    ignores = _with_file((), repository.top, repository.git_dir / "info" / "exclude")
+    for parent in reversed(folder.parents):
+        if parent.is_relative_to(repository.top):
+            ignores = _with_file(ignores, parent, parent / ".gitignore")
+    return () if folder != repository.top and _is_ignored(folder, True, ignores) else ignores
+
+
+def _with_file(ignores: _Ignores, base: Path, file: Path) -> _Ignores:
+    if not os.path.isfile(file) or not os.access(file, os.R_OK):
+        return ignores
+    lines = os.fsdecode(file.read_bytes().removeprefix(b"\xef\xbb\xbf")).splitlines()
+    return (*ignores, (base, ignore_spec(filter(_is_pattern, lines))))
+
+
+def _is_pattern(line: str) -> bool:
+    """Git passes over a line that it cannot read, where pathspec raises."""
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False
+    return True
+
+
+def _is_ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
+    """The nearest file with an opinion decides, as in git."""
+    for base, spec in reversed(ignores):
+        ignored = spec.check_file(f"{path.relative_to(base)}{'/' if is_folder else ''}").include
+        if ignored is not None:
+            return ignored
+    return False
+
+
+_MAX_DEPTH = 32
+
+
+def walk_remote(root: SourceLocation) -> WalkResult:
+    """Raises the server's error if the root itself cannot be listed."""
+    found = WalkResult(scopes=[root])
+    if root.shown.lower().endswith(NOTE_SUFFIXES):
+        found.files.append(root)
+    else:
+        _visit(root, found, _MAX_DEPTH)
+    return found
+
+
+def _visit(folder: SourceLocation, found: WalkResult, depth: int) -> None:
+    names = sorted(list_folder(folder))
+    found.folders.add(folder.shown)
+    for name in names:
+        if any(not part or part[0] == "." for part in name.removesuffix("/").split("/")):
+            continue
+        place = folder.child(name.removesuffix("/"))
+        if name.lower().endswith(NOTE_SUFFIXES):
+            found.files.append(place)
+        elif name.endswith("/") and not depth:
+            found.skipped.append((place, f"is more than {_MAX_DEPTH} folders deep"))
+        elif name.endswith("/"):
+            try:
+                _visit(place, found, depth - 1)
+            except PoimenError as error:
+                found.skipped.append((place, unreachable_reason(error)))
+
+
+class RootScan(NamedTuple):
+    root: Root
+    scopes: list[SourceLocation]
+    """The root's place and the repositories below it."""
+    files: list[tuple[SourceLocation, FileType]]
+    is_folder: bool
+    skipped: list[tuple[SourceLocation, str]]
+    broken_registries: list[SourceLocation]
+    """YAML files that have the key of a skills registry, and do not read as one."""
+    passed_over: list[str]
+    """The keys of known roots below this one that exist, but are hidden or ignored."""
+
+
+class RootLookup:
+    """The known roots, with those that are named now in place of their earlier selves."""
+
+    def __init__(self, known: Iterable[Root], named: Sequence[Root]) -> None:
+        latest = {root.path: root for root in (*known, *named)}
+        self._by_key = {root.key: root for root in (*latest.values(), *named)}
+        self._by_path = {root.path: root for root in self._by_key.values()}
+
+    def above(self, place: SourceLocation) -> list[Root]:
+        """The nearest first."""
+        above = [self._by_key.get(key) for key in path_and_parents(place.key)]
+        above += [self._by_path.get(path) for path in path_and_parents(place.shown)]
+        return [root for root in above if root]
+
+    def within(self, place: SourceLocation) -> list[Root]:
+        return [root for root in self._by_key.values() if is_within(root.path, place.shown)]
+
+
+def scan_roots(
+    named: Sequence[tuple[SourceLocation, Root]],
+    known: Iterable[Root],
+    registry: ProjectRegistry,
+    *,
+    strict: bool = True,
+) -> list[RootScan]:
+    """Unless `strict`, a server that cannot be read is only reported."""
+    roots = RootLookup(known, [root for _, root in named])
+    return [_sighting(root, _walk(place, roots, registry, strict), roots) for place, root in named]
+
+
+def git_histories(sightings: Sequence[RootScan], known: Iterable[Root]) -> list[History]:
+    """Return what git says of the files that were found, and of those that were named before."""
+    files = [place for seen in sightings for place, _ in seen.files]
+    named = [
+        SourceLocation(os.fsencode(stored_path(root.path)), root.key, root.key) for root in known
+    ]
+    return read_histories((scope for seen in sightings for scope in seen.scopes), [*files, *named])
+
+
+def _walk(
+    place: SourceLocation, roots: RootLookup, registry: ProjectRegistry, strict: bool
+) -> WalkResult:
+    if not place.is_remote:
+        return walk(place, registry, lambda at: any(root.code for root in roots.above(at)))
+    pass
+
+    try:
+        return walk_remote(place)
+    except PoimenError as error:
+        if strict:
+            raise
+        return WalkResult(scopes=[place], skipped=[(place, unreachable_reason(error))])
+
+
+def _sighting(root: Root, found: WalkResult, roots: RootLookup) -> RootScan:
+    reached = found.folders | {file.shown for file in found.files}
+    unreached = (one for one in roots.within(found.scopes[0]) if one.path not in reached)
+    return RootScan(
+        root=root,
+        scopes=found.scopes,
+        files=list(zip(found.files, detect_file_types(found.files), strict=True)),
+        is_folder=bool(found.folders),
+        skipped=found.skipped,
+        broken_registries=list(filter(_names_skills, found.other_yaml)),
+        passed_over=[one.key for one in unreached if os.path.exists(stored_path(one.path))],
+    )
+
+
+def _names_skills(place: SourceLocation) -> bool:
+    with suppress(OSError):
+        if place.path.is_file():
+            with open(place.path, "rb") as file:
+                return bool(re.search(rb"(?m)^skills:\s*\n", file.read(MAX_FILE_BYTES)))
+    return False

@@ -1,0 +1,33 @@
+"""The real PostgreSQL and OpenSearch of `make services`, with data of one test's own."""
+
+import os
+from contextlib import closing, contextmanager
+
+import pytest
+
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.index.servers.replica import Replica, ReplicaSource, connect_servers
+from scripts.scratch import scratch
+
+
+def skip_or_fail(reason):
+    (pytest.fail if os.environ.get("REQUIRE_ALL_TESTS") else pytest.skip)(reason)
+
+
+@contextmanager
+def isolated(shared, monkeypatch):
+    """A new database, named in the environment."""
+    with scratch(shared) as urls:
+        for variable, url in urls.variables().items():
+            monkeypatch.setenv(variable, url)
+        yield urls
+
+
+def replica_of(indexes, urls, folder):
+    """The servers' copy of an embedded index that belongs to no home."""
+    servers = connect_servers(Settings(postgres_url=urls.postgres, opensearch_url=urls.opensearch))
+
+    def opened():
+        return closing(indexes.open_live())
+
+    return Replica(servers, ReplicaSource("shop", folder, opened, opened, lambda project: "origin"))
