@@ -24,7 +24,7 @@ from memory_pipeline.domain.errors import UnknownIdError
 from memory_pipeline.domain.knowledge import record_id
 from memory_pipeline.log.segments import sealed_segments
 from memory_pipeline.log.stream import FileLog
-from memory_pipeline.memory.facade import memory_over, open_store
+from memory_pipeline.memory.facade import memory_from_stores, open_store
 
 WRITERS = 8
 
@@ -64,7 +64,7 @@ class WatchedLog(FileLog):
 def open_memory(home: Path, say: Callable[[str], None] = lambda _: None) -> Memory:
     store = open_store(home, "shop", HashEmbedder())
     store.log = WatchedLog(store.log.folder, say)
-    return memory_over([store])
+    return memory_from_stores([store])
 
 
 def write_forever(home: Path, life: int, pipe: int) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from benchmarks.programs import MEM
-from memory_pipeline.server.limits import Kind
-from memory_pipeline.server.tokens import Tokens
+from memory_pipeline.server.api.rate_limits import Kind
+from memory_pipeline.server.auth.tokens import TokenStore
 
 
 class Served(NamedTuple):
@@ -22,7 +22,7 @@ class Served(NamedTuple):
 
 @contextmanager
 def serving(home: Path, port: int = 0) -> Iterator[Served]:
-    token = Tokens(home).issue("benchmark", {"*": "admin"}, None).token
+    token = TokenStore(home).issue("benchmark", {"*": "admin"}, None).token
     limits = {f"POIMEN_LIMIT_{kind.upper()}": str(10**9) for kind in get_args(Kind)}
     env = os.environ | limits | {"POIMEN_HOME": str(home)}
     command = [MEM, "serve", "--port", str(port), "--json"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.memory.capture.watcher import Watcher
-from memory_pipeline.memory.facade import memory_over
+from memory_pipeline.memory.facade import memory_from_stores
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import digest
@@ -47,7 +47,7 @@ class Recall:
     def brief(self, checkout: Path) -> list[ContextItem]:
         """The brief as an item of a prompt, if there is anything to say."""
         with self.softly():
-            if self.stores and (text := memory_over(self.stores).brief(cwd=checkout).text):
+            if self.stores and (text := memory_from_stores(self.stores).brief(cwd=checkout).text):
                 lines = (line.removeprefix(f"{OWN_MARK} ") for line in text.splitlines()[1:])
                 return [
                     ContextItem("brief", "\n".join(lines), "brief", self.stores[0].project, "L1", 1)
@@ -62,7 +62,7 @@ class Recall:
         with self.softly():
             if not self.stores:
                 return NOTHING
-            memory = memory_over(self.stores)
+            memory = memory_from_stores(self.stores)
             context = memory.context(task=task, output=output, budget=budget)
             if output and not context.tier_1:
                 context = memory.context(task=task, budget=budget)
@@ -74,7 +74,7 @@ class Recall:
         """What ended this very error before, work included. Or else, perhaps, similar errors'."""
         with self.softly():
             if self.stores and output.strip():
-                matches = memory_over(self.stores).lookup(output, similar=or_hints)
+                matches = memory_from_stores(self.stores).lookup(output, similar=or_hints)
                 self._degraded(matches.degraded)
                 fitting = (match for match in matches if or_hints or match.match == "exact")
                 return [match for match in fitting if not match.harm][:_MOST_FIXES]

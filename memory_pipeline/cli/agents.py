@@ -78,9 +78,9 @@ def as_a_client(project: str | None, dry_run: bool) -> Iterator[str]:
             f"Put them in {home / 'poimen.toml'}."
         )
     if server_url(home) and not dry_run:
-        from memory_pipeline.memory.facade import exchange_lessons, open_stores
+        from memory_pipeline.memory.facade import open_stores, sync_lessons
 
-        yield from exchange_lessons(open_stores(home, project))
+        yield from sync_lessons(open_stores(home, project))
 
 
 def _describe_installed(done: Installed) -> Iterator[str]:

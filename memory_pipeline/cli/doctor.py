@@ -22,7 +22,7 @@ from memory_pipeline.domain.errors import (
 )
 from memory_pipeline.integrations.installations import Installation, installations
 from memory_pipeline.memory.capture.spool import Spool
-from memory_pipeline.memory.facade import memory_over, open_stores
+from memory_pipeline.memory.facade import memory_from_stores, open_stores
 from memory_pipeline.memory.health import check_log, probe_services
 from memory_pipeline.memory.parity import check_drift
 from memory_pipeline.memory.project_check import require_stored
@@ -53,7 +53,7 @@ def doctor(project: str | None) -> int:
         checks = [Check("settings", False, str(error), "Correct that, and run `mem doctor` again.")]
     else:
         if _can_be_mistyped(project, stores):
-            require_stored(project, memory_over(stores))
+            require_stored(project, memory_from_stores(stores))
         checks = _team(stores) if stores[0].settings.url else _own(stores)
         checks.append(_sandbox(stores[0]))
     checks += [_prefect(home), *_hooks(home), *_hook_faults(home)]
@@ -75,7 +75,7 @@ def _sandbox(store: Store) -> Check:
 
 def _can_be_mistyped(given: str | None, stores: list[Store]) -> bool:
     """In a home with no project yet, POIMEN_PROJECT names the first."""
-    return given is not None or bool(memory_over(stores).projects())
+    return given is not None or bool(memory_from_stores(stores).projects())
 
 
 def _own(stores: list[Store]) -> list[Check]:
@@ -95,7 +95,7 @@ def _team(caches: list[Store]) -> list[Check]:
     """A client has no model, and the log is the server's."""
 
     def server(cache: Store) -> str:
-        status = memory_over(caches).status()
+        status = memory_from_stores(caches).status()
         held = f"{status.server} has {count(status.records, 'record')} of {status.project}."
         return " ".join([held, *status.degraded])
 

@@ -17,7 +17,7 @@ from memory_pipeline.config.settings import load_settings
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 8080. 0 takes a free one.")
 def serve(host: str, port: int | None, project: str | None) -> None:
     """Serve every project of this home over HTTP, until Ctrl-C. `mem token` lets callers in."""
-    from memory_pipeline.server.running import listen, serving
+    from memory_pipeline.server.runner import listen, serving
 
     home = find_home()
     settings = load_settings(home)

@@ -12,8 +12,8 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.access import SCOPES, Scope, owner
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.server.identity import author_name, parse_grant, widest
-from memory_pipeline.server.tokens import StoredToken, Tokens
+from memory_pipeline.server.auth.grants import author_name, parse_grant, widest_scopes
+from memory_pipeline.server.auth.tokens import StoredToken, TokenStore
 from memory_pipeline.system.text import clean
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -65,7 +65,7 @@ def token(
     """
     _refuse_a_mix()
     home = find_home()
-    tokens = Tokens(home)
+    tokens = TokenStore(home)
     if listing:
         listed = [_shown(kept) for kept in tokens.listed()]
         output.result({"tokens": listed}, lambda _: _table(listed))
@@ -75,7 +75,7 @@ def token(
     else:
         has_first = project is not None or scope or not grants
         first = [(find_project(project), scope or "write")] if has_first else []
-        granted = widest([*first, *map(parse_grant, grants)])
+        granted = widest_scopes([*first, *map(parse_grant, grants)])
         author = author_name(owner().name) if name is None else clean(name).strip()
         issued = tokens.issue(author, granted, _seconds(ttl))
         shown = _shown(issued.kept)

@@ -34,7 +34,7 @@ def up(port: int | None, project: str | None) -> None:
     """
     from memory_pipeline.orchestration.flows import deployments
     from memory_pipeline.orchestration.up import require_not_up, serve
-    from memory_pipeline.server.running import listen, serving
+    from memory_pipeline.server.runner import listen, serving
     from memory_pipeline.workflow.requests import start_node
 
     def announce(prefect: Server, warnings: list[str]) -> None:

@@ -78,19 +78,19 @@ def with_inheritance(store: Store) -> Store:
     return store
 
 
-def memory_over(stores: Sequence[Store]) -> Memory:
+def memory_from_stores(stores: Sequence[Store]) -> Memory:
     """A `Memory` on stores that are open already."""
     memory = object.__new__(_remote() if stores[0].settings.url else Memory)
     memory._attach(stores)
     return memory
 
 
-def exchange_lessons(stores: Sequence[Store], *, only_news: bool = False) -> list[str]:
+def sync_lessons(stores: Sequence[Store], *, only_news: bool = False) -> list[str]:
     """As a client, exchange lessons with the server, or do so only if some wait to be sent.
 
     Returns why that could not be done.
     """
-    return memory_over(stores)._try_exchange(only_news=only_news)
+    return memory_from_stores(stores)._try_exchange(only_news=only_news)
 
 
 class Memory:
@@ -440,7 +440,7 @@ def _checkout(cwd: PathLike | None) -> str:
 
 
 def _remote() -> type[Memory]:
-    from memory_pipeline.remote.remote import RemoteMemory
+    from memory_pipeline.remote.backend import RemoteMemory
 
     return RemoteMemory
 

@@ -7,7 +7,7 @@ from memory_pipeline.domain.knowledge import ENTRY, NOTE, Root
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.memory import ingest
 from memory_pipeline.memory.discovery import survey_of
-from memory_pipeline.memory.protocol.files import Learn, Name, SentRoot, Unlearn
+from memory_pipeline.memory.operations.files import Learn, Name, SentRoot, Unlearn
 from memory_pipeline.memory.results import Learned
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact

@@ -20,7 +20,7 @@ from memory_pipeline.domain.lessons import Standing
 from memory_pipeline.index import Index
 from memory_pipeline.log import START, Entry, Position
 from memory_pipeline.memory.lessons.signing import writing_lessons
-from memory_pipeline.memory.protocol.lessons import Changed, Feed, SentLesson
+from memory_pipeline.memory.operations.lessons import Changed, Feed, SentLesson
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.files import write_whole
 from memory_pipeline.system.text import stored_path

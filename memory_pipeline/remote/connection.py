@@ -18,7 +18,7 @@ from memory_pipeline.domain.errors import (
     TooLargeError,
     first_line,
 )
-from memory_pipeline.memory.protocol import PROBLEM, PROBLEMS, Problem, Request
+from memory_pipeline.memory.operations import PROBLEM, PROBLEMS, Problem, Request
 from memory_pipeline.remote.credentials import Credentials
 from memory_pipeline.system.http.connections import connect
 from memory_pipeline.system.http.proxies import route_note
@@ -26,7 +26,7 @@ from memory_pipeline.system.text import clean
 
 T = TypeVar("T")
 
-BRIEF, USUAL, LONG = 5, 120, 6 * 60 * 60
+SHORT_TIMEOUT, DEFAULT_TIMEOUT, LONG_TIMEOUT = 5, 120, 6 * 60 * 60
 """Seconds to wait for an answer: if the cache can stand in, as a rule, and for bulk work."""
 
 _CONNECT_SECONDS = 3
@@ -38,14 +38,14 @@ class _Reply(NamedTuple):
     body: bytes
 
 
-class Server:
+class ServerConnection:
     """May be shared between threads: each call has a connection of its own."""
 
     def __init__(self, home: Path, settings: Settings) -> None:
         self.url = _checked(settings.url)
         self._credentials = Credentials(home, settings)
 
-    def call(self, request: Request, answer: type[T], *, wait: float = USUAL) -> T:
+    def call(self, request: Request, answer: type[T], *, wait: float = DEFAULT_TIMEOUT) -> T:
         reply = self._send(request, wait)
         if reply.status == 401 and self._credentials.discard():
             reply = self._send(request, wait)

@@ -9,8 +9,8 @@ from memory_pipeline.config.projects.names import names_in, usual_name
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import AccessError, AuthenticationError, PoimenError
-from memory_pipeline.memory.protocol.projects import Claim, Claimed
-from memory_pipeline.remote.connection import BRIEF, Server
+from memory_pipeline.memory.operations.projects import Claim, Claimed
+from memory_pipeline.remote.connection import SHORT_TIMEOUT, ServerConnection
 
 
 def agree_on_names(home: Path, settings: Settings, project: str) -> None:
@@ -23,11 +23,11 @@ def agree_on_names(home: Path, settings: Settings, project: str) -> None:
         offered = [usual_name(clone), *names_in(clone.source().origin().split("/"))]
         names = offered if project in offered else [project, *offered]
         with suppress(PoimenError):
-            if name := _first_free(Server(home, settings), names, entry["addresses"]):
+            if name := _first_free(ServerConnection(home, settings), names, entry["addresses"]):
                 registry.settle(clone, name)
 
 
-def _first_free(server: Server, names: list[str], addresses: list[str]) -> str | None:
+def _first_free(server: ServerConnection, names: list[str], addresses: list[str]) -> str | None:
     """Return the first name that the token grants and that is not another repository's.
 
     If it grants only another's, that is what its issuer wanted.
@@ -35,7 +35,7 @@ def _first_free(server: Server, names: list[str], addresses: list[str]) -> str |
     taken = []
     for name in dict.fromkeys(names):
         try:
-            if server.call(Claim(name, addresses), Claimed, wait=BRIEF).is_ours:
+            if server.call(Claim(name, addresses), Claimed, wait=SHORT_TIMEOUT).is_ours:
                 return name
             taken.append(name)
         except AuthenticationError:

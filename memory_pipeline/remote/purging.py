@@ -6,15 +6,20 @@ from contextlib import closing
 
 from memory_pipeline.domain.errors import AccessError
 from memory_pipeline.memory.facade import Memory, open_store
-from memory_pipeline.memory.protocol.records import Purge
+from memory_pipeline.memory.operations.notes import Purge
 from memory_pipeline.memory.purge.purge import add_up, parse_request, purge_home
 from memory_pipeline.memory.purge.secret import Secret, telling
 from memory_pipeline.memory.results import Purged
-from memory_pipeline.remote.connection import LONG, Server
+from memory_pipeline.remote.connection import LONG_TIMEOUT, ServerConnection
 
 
 def purge_both(
-    memory: Memory, server: Server, ids: Sequence[str], matching: str | None, *, dry_run: bool
+    memory: Memory,
+    server: ServerConnection,
+    ids: Sequence[str],
+    matching: str | None,
+    *,
+    dry_run: bool,
 ) -> Purged:
     secret, shown = parse_request(ids, matching), [memory.show(id) for id in ids]
     report, named = Purged(dry_run), defaultdict(set)
@@ -24,7 +29,7 @@ def purge_both(
     if served or matching is not None:
         try:
             request = Purge(memory.project, served, matching, dry_run)
-            add_up(report, server.call(request, Purged, wait=LONG))
+            add_up(report, server.call(request, Purged, wait=LONG_TIMEOUT))
         except AccessError as error:
             hint = "To purge this machine alone, run it with POIMEN_URL unset."
             raise type(error)(f"{error}\n{hint}") from error

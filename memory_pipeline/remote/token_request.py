@@ -6,7 +6,7 @@ import msgspec
 
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import AuthenticationError, ServiceError
-from memory_pipeline.system.http.issuer import SAFE_URL, Answer, ask, is_safe
+from memory_pipeline.system.http.identity_provider import SAFE_URL, Answer, ask, is_safe
 
 # Only these codes are quoted: an issuer's own description might repeat the secret.
 _REMEDIES = {

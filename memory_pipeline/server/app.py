@@ -11,18 +11,19 @@ from starlette.responses import RedirectResponse
 from starlette.routing import Mount, Route
 
 from memory_pipeline.domain.errors import PoimenError
-from memory_pipeline.server import resource_metadata, routes, skill_routes
+from memory_pipeline.server.api import routes, skills
+from memory_pipeline.server.api.health import probes
+from memory_pipeline.server.api.mcp import McpEndpoint
+from memory_pipeline.server.api.problems import answer_error
+from memory_pipeline.server.auth import resource_metadata
 from memory_pipeline.server.console.app import console
 from memory_pipeline.server.console.rendering import ROOT, url
 from memory_pipeline.server.endpoints import endpoint
 from memory_pipeline.server.host import Host
-from memory_pipeline.server.mcp import McpEndpoint
-from memory_pipeline.server.observing import Metrics, Observed
+from memory_pipeline.server.observability import Metrics, ObservabilityMiddleware
 from memory_pipeline.server.openapi import Description
-from memory_pipeline.server.probes import probes
-from memory_pipeline.server.problems import answer_error
 
-ROUTES = [*routes.ROUTES, *skill_routes.ROUTES]
+ROUTES = [*routes.ROUTES, *skills.ROUTES]
 
 
 def create_app(host: Host) -> FastAPI:
@@ -59,5 +60,5 @@ def create_app(host: Host) -> FastAPI:
     app.routes.append(Mount(ROOT, console(host)))
     app.openapi()["components"] = description.components()
     paths = frozenset([*app.openapi()["paths"], "/mcp", "/openapi.json", *resource_metadata.PATHS])
-    app.add_middleware(Observed, metrics=metrics, routes=paths)
+    app.add_middleware(ObservabilityMiddleware, metrics=metrics, routes=paths)
     return app

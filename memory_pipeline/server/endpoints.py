@@ -10,14 +10,14 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from memory_pipeline.domain.access import Caller, Scope
-from memory_pipeline.memory.protocol import Request
-from memory_pipeline.server import bodies
-from memory_pipeline.server.host import Host, Visit
-from memory_pipeline.server.limits import Kind
+from memory_pipeline.memory.operations import Request
+from memory_pipeline.server.api import request_body
+from memory_pipeline.server.api.rate_limits import Kind
+from memory_pipeline.server.host import Host, ProjectView
 
 
 class Route(NamedTuple):
-    work: Callable[[Visit, Any], object]
+    work: Callable[[ProjectView, Any], object]
     request: type[Request]
     answer: object
     """The type of what `work` returns."""
@@ -31,8 +31,8 @@ class Route(NamedTuple):
 class Routes(list[Route]):
     def add(
         self, scope: Scope, limit: Kind, *, is_bulk: bool = False, creates: bool = False
-    ) -> Callable[[Callable[[Visit, Any], object]], None]:
-        def register(work: Callable[[Visit, Any], object]) -> None:
+    ) -> Callable[[Callable[[ProjectView, Any], object]], None]:
+        def register(work: Callable[[ProjectView, Any], object]) -> None:
             types = get_type_hints(work)
             self.append(Route(work, types["body"], types["return"], scope, limit, is_bulk, creates))
 
@@ -48,11 +48,11 @@ async def authenticate(host: Host, http: HttpRequest) -> Caller:
 
 
 def endpoint(host: Host, route: Route) -> Callable[[HttpRequest], Awaitable[Response]]:
-    most = host.settings.request_megabytes << 20 if route.is_bulk else bodies.USUAL_BYTES
+    most = host.settings.request_megabytes << 20 if route.is_bulk else request_body.MAX_BODY_BYTES
 
     async def handle(http: HttpRequest) -> Response:
         caller = await authenticate(host, http)  # A stranger's body is never read.
-        body = await bodies.read_body(http, most) if route.request.method == "POST" else None
+        body = await request_body.read_body(http, most) if route.request.method == "POST" else None
         return await run_in_threadpool(_answer, host, route, caller, http, body)
 
     return handle
@@ -62,9 +62,9 @@ def _answer(
     host: Host, route: Route, caller: Caller, http: HttpRequest, body: bytes | None
 ) -> Response:
     if body is None:
-        request = bodies.from_query(http.query_params, route.request)
+        request = request_body.from_query(http.query_params, route.request)
     else:
-        request = bodies.from_body(body, route.request)
+        request = request_body.from_body(body, route.request)
     visit = host.admit(caller, request.project, route.scope, route.limit)
     http.state.project = project = visit.store.project
     writes = route.scope != "read" and not getattr(request, "dry_run", False)

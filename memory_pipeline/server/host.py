@@ -12,16 +12,16 @@ from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.access import Caller, Scope
 from memory_pipeline.domain.errors import ModelUnavailableError, disk_faults
 from memory_pipeline.embedding import open_embedder
-from memory_pipeline.memory.facade import Memory, memory_over
+from memory_pipeline.memory.facade import Memory, memory_from_stores
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact_deeply
-from memory_pipeline.server.authentication import Authenticator
-from memory_pipeline.server.idempotency import IdempotencyKeys
-from memory_pipeline.server.limits import Kind, Limits
-from memory_pipeline.server.sessions import Sessions
+from memory_pipeline.server.api.idempotency import IdempotencyKeys
+from memory_pipeline.server.api.rate_limits import Kind, RateLimits
+from memory_pipeline.server.auth.authenticator import Authenticator
+from memory_pipeline.server.auth.sessions import Sessions
 
 
-class Visit(NamedTuple):
+class ProjectView(NamedTuple):
     """One caller's view of one project: its store, and that of `global` if they may read it."""
 
     stores: list[Store]
@@ -32,7 +32,7 @@ class Visit(NamedTuple):
 
     @property
     def memory(self) -> Memory:
-        return memory_over(self.stores)
+        return memory_from_stores(self.stores)
 
 
 class Host:
@@ -44,17 +44,17 @@ class Host:
         self.sessions = Sessions(home, self.authenticator)
         self.keys = IdempotencyKeys(home)
         self.is_warm = threading.Event()
-        self._limits = Limits(settings)
+        self._limits = RateLimits(settings)
         self._embedder = open_embedder(settings)
         self._stores: dict[str, Store] = {}
 
-    def admit(self, caller: Caller, project: str, scope: Scope, limit: Kind) -> Visit:
+    def admit(self, caller: Caller, project: str, scope: Scope, limit: Kind) -> ProjectView:
         """The only way to a store."""
         project = find_project(project)
         caller.require(scope, project)
         self._limits.count(caller, project, limit)
         readable = (name for name in dict.fromkeys([project, GLOBAL]) if caller.may("read", name))
-        return Visit([self._store(name).used_by(caller) for name in readable])
+        return ProjectView([self._store(name).used_by(caller) for name in readable])
 
     def warm_up(self) -> None:
         try:

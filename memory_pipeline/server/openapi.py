@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import fields
 
-from memory_pipeline.memory.protocol import PROBLEMS, Problem
+from memory_pipeline.memory.operations import PROBLEMS, Problem
+from memory_pipeline.server.api.idempotency import MAX_KEY
+from memory_pipeline.server.api.problems import MEDIA_TYPE
 from memory_pipeline.server.endpoints import Route
-from memory_pipeline.server.idempotency import MAX_KEY
-from memory_pipeline.server.problems import MEDIA_TYPE
 
 Json = dict[str, Any]
 

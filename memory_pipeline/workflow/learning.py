@@ -8,7 +8,7 @@ from memory_pipeline.domain.calls import CallAnswered
 from memory_pipeline.domain.lessons import Outcome
 from memory_pipeline.memory.capture.changes import Changes
 from memory_pipeline.memory.capture.commits import Failed, edits_between, learn_commits, run_id
-from memory_pipeline.memory.facade import exchange_lessons, memory_over
+from memory_pipeline.memory.facade import memory_from_stores, sync_lessons
 from memory_pipeline.memory.grading.application import applies
 from memory_pipeline.memory.lessons.signing import writing_lessons_of
 from memory_pipeline.memory.lessons.teaching import record_outcome
@@ -27,7 +27,7 @@ def learn_the_registry(engine: Engine) -> None:
     mark = engine.run.log.folder.parent / "registry-learned"
     with engine.recall.softly():
         if engine.recall.stores and not mark.exists():
-            memory_over(engine.recall.stores).learn(project_root() / "data/skills.yaml")
+            memory_from_stores(engine.recall.stores).learn(project_root() / "data/skills.yaml")
             write_whole(mark, b"", durable=False)
 
 
@@ -37,7 +37,7 @@ def learn_from(engine: Engine, step: StepState) -> None:
         with engine.recall.softly():
             outcomes = dict(_feed_back(engine, attempt))
             learned = list(_learn_fixes(engine, attempt)) if step.stage == "review" else []
-            exchange_lessons(engine.recall.stores, only_news=True)
+            sync_lessons(engine.recall.stores, only_news=True)
         with engine.recall.softly():
             _write_note(engine, step)
     worked = tuple(id for id, has_worked in outcomes.items() if has_worked)
@@ -115,4 +115,4 @@ def _write_note(engine: Engine, step: StepState) -> None:
         "tags": ["workflow", "success" if step.stage == "review" else "failure"],
         "meta": {"run": engine.run.name, "step": step.step.id, "commit": attempt.candidate or ""},
     }
-    memory_over(engine.recall.stores).add_many([note])
+    memory_from_stores(engine.recall.stores).add_many([note])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from memory_pipeline.agents import roles
 from memory_pipeline.agents.recall import NOTHING
 from memory_pipeline.domain.calls import Decision, Dispatch
-from memory_pipeline.memory.facade import memory_over
+from memory_pipeline.memory.facade import memory_from_stores
 from memory_pipeline.memory.lessons.context import lesson_item
 from memory_pipeline.memory.lessons.results import Context
 from memory_pipeline.workflow.briefing import CONTEXT_TOKENS
@@ -70,7 +70,9 @@ def plan_only(engine: Engine, *, retry: bool) -> Choice:
     with engine.recall.softly():
         if first.problem() and not plan.problem() and engine.recall.stores:
             fix = f"Then it dispatched {[one.id for one in plan.tasks]}. {plan.decision.summary}"
-            memory_over(engine.recall.stores).teach(first.problem(), fix[:2000], by_agent=True)
+            memory_from_stores(engine.recall.stores).teach(
+                first.problem(), fix[:2000], by_agent=True
+            )
     return plan
 
 

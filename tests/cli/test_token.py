@@ -7,7 +7,7 @@ import pytest
 
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import AuthenticationError
-from memory_pipeline.server.authentication import Authenticator
+from memory_pipeline.server.auth.authenticator import Authenticator
 from tests.support import closed_port, mem, repository, run
 
 

@@ -16,7 +16,7 @@ from memory_pipeline import Memory
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.lessons.synthesis import synthesize
-from memory_pipeline.server.tokens import Tokens
+from memory_pipeline.server.auth.tokens import TokenStore
 from tests.support import run, write
 from tests.support.failure_outputs import missing
 from tests.workflow.shop import Shop
@@ -95,7 +95,7 @@ def main() -> None:
             records = memory.status().records
         facts = {
             "records": records,
-            "token": Tokens(folder / "home").issue("ada", {"shop": "read"}, None).token,
+            "token": TokenStore(folder / "home").issue("ada", {"shop": "read"}, None).token,
             "answers": [
                 (words, json.loads(run(*words, "--json").stdout)) for words in questions(ids, runs)
             ],

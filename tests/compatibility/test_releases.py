@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from memory_pipeline.cli import output
-from memory_pipeline.server.tokens import Tokens
+from memory_pipeline.server.auth.tokens import TokenStore
 from memory_pipeline.workflow.runs import all_runs
 from tests.compatibility.release import RELEASES
 from tests.support.failure_outputs import missing
@@ -57,7 +57,7 @@ def test_it_gives_the_answers_that_it_gave(facts, how, home, memory):
 
 
 def test_its_tokens_let_in_and_it_can_be_rebuilt(facts, home, memory):
-    assert Tokens(home).caller(facts["token"]).name == "ada"
+    assert TokenStore(home).caller(facts["token"]).name == "ada"
     assert memory.rebuild().parity.ok
 
 

@@ -12,10 +12,10 @@ from playwright.sync_api import expect
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.access import SCOPES
 from memory_pipeline.domain.errors import AuthenticationError
-from memory_pipeline.server import sessions
-from memory_pipeline.server.authentication import Authenticator
+from memory_pipeline.server.auth import sessions
+from memory_pipeline.server.auth.authenticator import Authenticator
+from memory_pipeline.server.auth.tokens import TokenStore
 from memory_pipeline.server.console.app import PAGES
-from memory_pipeline.server.tokens import Tokens
 from tests.support import every_file
 from tests.support.team_server import serving
 
@@ -84,10 +84,10 @@ def test_a_projects_bare_address_leads_to_its_memory(server, project):
 
 def test_a_sign_in_ends_with_its_token_or_its_week(home, monkeypatch):
     kept = sessions.Sessions(home, Authenticator(home, Settings()))
-    token = Tokens(home).issue("dev", {"shop": "read"}, None).token
+    token = TokenStore(home).issue("dev", {"shop": "read"}, None).token
     by_token, by_link = kept.open_by_token(token), kept.open_by_link(kept.link_key)
     assert (kept.caller(by_token).name, kept.caller(by_link).id) == ("dev", "owner")
-    Tokens(home).revoke(token)
+    TokenStore(home).revoke(token)
     with pytest.raises(AuthenticationError, match="revoked"):
         kept.caller(by_token)
     for wrong in (kept.open_by_link, kept.open_by_token, kept.caller):

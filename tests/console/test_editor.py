@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from memory_pipeline.server.tokens import Tokens
+from memory_pipeline.server.auth.tokens import TokenStore
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Parameter, Skill
 from tests.console.browser import HOSTILE, NARROW
@@ -192,7 +192,7 @@ def test_a_skill_that_was_removed_meanwhile_can_be_saved_anew(editor, library):
 
 def test_an_expired_sign_in_loses_no_draft(editor, library, server, project):
     type_instructions(editor, "An hour's work.")
-    Tokens(server.home).revoke(editor.token)
+    TokenStore(server.home).revoke(editor.token)
     editor.press("Save")
     editor.enter("pmn_wrong")
     editor.sees("unknown or was revoked", "#sign-in")
@@ -202,7 +202,7 @@ def test_an_expired_sign_in_loses_no_draft(editor, library, server, project):
 
 def test_a_new_sign_in_can_be_put_off_and_a_weak_one_replaced(editor, library, server, project):
     type_instructions(editor, "An hour's work.")
-    Tokens(server.home).revoke(editor.token)
+    TokenStore(server.home).revoke(editor.token)
     editor.press("Save")
     editor.press("Not now")
     editor.sees("revoked", "#editor .problem")

@@ -2,8 +2,8 @@ import pytest
 
 from memory_pipeline import InputError, Memory
 from memory_pipeline.domain.access import Caller
-from memory_pipeline.memory.facade import memory_over
-from memory_pipeline.server.tokens import Tokens
+from memory_pipeline.memory.facade import memory_from_stores
+from memory_pipeline.server.auth.tokens import TokenStore
 from tests.lessons.shell import A, Shell
 from tests.support import every_file, mem, repository, write
 
@@ -100,13 +100,13 @@ def test_nothing_leaves_a_private_project(shell, blog, home):
 @pytest.mark.parametrize("shared", ["shop", "blog"])
 def test_nothing_crosses_into_or_out_of_a_team_s_project(shell, blog, home, shared):
     shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
-    Tokens(home).issue("ada", {shared: "read"}, None)
+    TokenStore(home).issue("ada", {shared: "read"}, None)
     assert blog.lookup(ONE_LINE) == []
 
 
 def test_a_team_s_lesson_is_not_said_to_apply_elsewhere(shell, memory, home):
     [lesson] = shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
-    Tokens(home).issue("ada", {"shop": "read"}, None)
+    TokenStore(home).issue("ada", {"shop": "read"}, None)
     assert [listed.scope for listed in memory.lessons().lessons] == ["project"]
     with pytest.raises(InputError, match="is a team's"):
         memory.promote(lesson.id)
@@ -115,8 +115,8 @@ def test_a_team_s_lesson_is_not_said_to_apply_elsewhere(shell, memory, home):
 def test_a_token_gets_nothing_from_other_projects_and_its_lessons_stay(shell, store, blog):
     shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
     ada = Caller("token:1", "ada", {"*": "write"})
-    assert memory_over([store.neighbour("blog").used_by(ada)]).lookup(ONE_LINE) == []
-    memory_over([store.used_by(ada)]).teach(A, "pip install pyyaml")
+    assert memory_from_stores([store.neighbour("blog").used_by(ada)]).lookup(ONE_LINE) == []
+    memory_from_stores([store.used_by(ada)]).teach(A, "pip install pyyaml")
     assert blog.lookup(ONE_LINE) == []
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from memory_pipeline.server.tokens import Tokens
+from memory_pipeline.server.auth.tokens import TokenStore
 from tests.support import BIN, eventually
 
 NO_LIMITS = {
@@ -51,7 +51,7 @@ class Server:
             self.start()
 
     def token(self, grants, name="dev", ttl=None):
-        return Tokens(self.home).issue(name, grants, ttl).token
+        return TokenStore(self.home).issue(name, grants, ttl).token
 
     def http(self, token=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}

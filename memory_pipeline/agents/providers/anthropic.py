@@ -115,7 +115,7 @@ class AnthropicProvider:
     async def _stream(self, body: dict[str, Any]) -> Receipt:
         from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient, omit
 
-        from memory_pipeline.system.http.transports import PrivateTransport
+        from memory_pipeline.system.http.client import PrivateTransport
 
         client = AsyncAnthropic(
             api_key=self._key,

@@ -18,7 +18,7 @@ from memory_pipeline.integrations.histories.replay import Replay, Step
 from memory_pipeline.integrations.histories.transcript import Said, Transcript, absolute_folder
 from memory_pipeline.memory.capture.draining import drain
 from memory_pipeline.memory.capture.screening import folder_of, screened
-from memory_pipeline.memory.facade import exchange_lessons, memory_over, open_stores
+from memory_pipeline.memory.facade import memory_from_stores, open_stores, sync_lessons
 from memory_pipeline.memory.lessons.listing import list_lessons
 from memory_pipeline.memory.lessons.results import ListedLesson
 from memory_pipeline.memory.lessons.wording import unmarked
@@ -174,13 +174,13 @@ def _message(source: str, said: Said, secrets: KnownSecrets) -> list[Note]:
 
 def _learn(stores: Sequence[Store], share: _Share, mined: Mined) -> None:
     project = stores[0].project
-    exchange_lessons(stores)
+    sync_lessons(stores)
     before, replay = _count_lessons(stores[0]), Replay(stores)
     with masking(kept_out(stores[0])):
         replay.play(share.steps)
     evidence = [*share.messages, *replay.failures]
-    added = memory_over(stores).add_many(note._asdict() for note in evidence)
-    exchange_lessons(stores, only_news=True)
+    added = memory_from_stores(stores).add_many(note._asdict() for note in evidence)
+    sync_lessons(stores, only_news=True)
     advice = list_lessons(stores, None, None, everything=False).lessons
     mined.projects.append(project)
     mined.failures += len(replay.failures)

@@ -65,8 +65,8 @@ def embed(home: Path, project: str) -> None:
 
 def _exchange(home: Path, projects: Iterable[str]) -> None:
     """To be offline is no fault, nor is to work in a project that the team does not share."""
+    from memory_pipeline.remote.backend import RemoteMemory
     from memory_pipeline.remote.project_names import agree_on_names
-    from memory_pipeline.remote.remote import RemoteMemory
 
     for project in projects:
         agree_on_names(home, load_settings(home), project)

@@ -7,7 +7,7 @@ import msgspec
 
 from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.memory.facade import Memory, exchange_lessons
+from memory_pipeline.memory.facade import Memory, sync_lessons
 from memory_pipeline.memory.lessons.brief import brief
 from memory_pipeline.memory.lessons.context import count_tokens
 from memory_pipeline.memory.lessons.lookup import RELEVANT
@@ -51,7 +51,7 @@ class Brief(Tool, frozen=True):
     name, title, effect, limit_kind = "brief", "Get the project's brief", "reads", "context"
 
     def run(self, target: Target) -> Iterable[str]:
-        degraded = exchange_lessons(target.stores)
+        degraded = sync_lessons(target.stores)
         text = brief(target.stores, target.checkout).text
         return [text or f"Project {target.memory.project} has no brief yet.", *degraded]
 

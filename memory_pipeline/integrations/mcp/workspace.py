@@ -17,7 +17,7 @@ from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import InputError, disk_faults
 from memory_pipeline.integrations.mcp.tools import Target, Tool
 from memory_pipeline.memory.capture.places import checkout_of
-from memory_pipeline.memory.facade import memory_over, open_stores
+from memory_pipeline.memory.facade import memory_from_stores, open_stores
 from memory_pipeline.memory.lessons.wording import marked
 from memory_pipeline.system.git import enclosing_repository
 
@@ -88,7 +88,7 @@ class WorkspaceMemory:
         if not self._target or self._target.memory.project != find_project(named):
             self.close()
             stores = open_stores(project=named)
-            self._target = Target(memory_over(stores), stores, None)
+            self._target = Target(memory_from_stores(stores), stores, None)
         return self._target._replace(checkout=checkout_of(folder) if folder else None)
 
 

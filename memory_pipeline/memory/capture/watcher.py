@@ -8,7 +8,7 @@ from memory_pipeline.memory.capture.offers import note_shown
 from memory_pipeline.memory.capture.places import checkout_of, working_folder
 from memory_pipeline.memory.capture.recording import Folder, Recording
 from memory_pipeline.memory.capture.settling import resolve
-from memory_pipeline.memory.facade import exchange_lessons
+from memory_pipeline.memory.facade import sync_lessons
 from memory_pipeline.memory.lessons.advice import Attempt, answers_to, worth_showing
 from memory_pipeline.memory.lessons.lookup import found_as
 from memory_pipeline.memory.lessons.reader import LessonReader
@@ -43,7 +43,7 @@ class Watcher:
         lessons = resolve(self._stores).lessons if captured.id else []
         # With capture off nothing is written, but what is known is still of use.
         has_failed = captured.signature or (exit and not captured.id)
-        degraded = exchange_lessons(self._stores, only_news=not has_failed)
+        degraded = sync_lessons(self._stores, only_news=not has_failed)
         matches = self._advise(exit, text, is_captured=bool(captured.id)) if has_failed else []
         return Seen(captured.id, captured.signature, matches, lessons, degraded)
 

@@ -17,7 +17,7 @@ from memory_pipeline.log import START, Position
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.memory.lessons import teaching
 from memory_pipeline.memory.lessons.signing import writing_lessons
-from memory_pipeline.memory.protocol.lessons import Changed, Feed, Share, Shared
+from memory_pipeline.memory.operations.lessons import Changed, Feed, Share, Shared
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures import nothing_to_sign, read_output

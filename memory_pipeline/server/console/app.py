@@ -12,14 +12,14 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from memory_pipeline.domain.errors import PoimenError
+from memory_pipeline.server.api.problems import headers_for, problem_of
+from memory_pipeline.server.auth.sessions import SignedOutError
 from memory_pipeline.server.console import entrance, lessons, memory, runs, skill_runs, skills
 from memory_pipeline.server.console.guard import Guard
 from memory_pipeline.server.console.pages import Pages, is_from_script
 from memory_pipeline.server.console.rendering import html
 from memory_pipeline.server.console.skill_form import FieldError
 from memory_pipeline.server.host import Host
-from memory_pipeline.server.problems import headers_for, problem_of
-from memory_pipeline.server.sessions import SignedOutError
 
 PAGES = Pages([*memory.PAGES, *lessons.PAGES, *runs.PAGES, *skills.PAGES, *skill_runs.PAGES])
 

@@ -8,11 +8,10 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from memory_pipeline.domain.errors import AccessError
+from memory_pipeline.server.auth.sessions import LIFETIME, local_user
 from memory_pipeline.server.console import pages
 from memory_pipeline.server.console.rendering import ROOT, html, url
 from memory_pipeline.server.host import Host
-from memory_pipeline.server.peers import local_user
-from memory_pipeline.server.sessions import LIFETIME
 
 _FORM_BYTES = 1 << 20
 _OWN_PAGE = re.compile(rf"{ROOT}/p/[!-~]*")

@@ -17,10 +17,10 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE, Listing, PageCursor
 from memory_pipeline.memory.store import Store
 from memory_pipeline.orchestration.address import Server, named_server, up_server
-from memory_pipeline.server import bodies
+from memory_pipeline.server.api import request_body
+from memory_pipeline.server.auth.sessions import local_user
 from memory_pipeline.server.console.rendering import html, url
-from memory_pipeline.server.host import Host, Visit
-from memory_pipeline.server.peers import local_user
+from memory_pipeline.server.host import Host, ProjectView
 from memory_pipeline.system.text import clean
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class Page:
 
     http: Request
     host: Host
-    visit: Visit
+    visit: ProjectView
     fields: QueryParams
     """Of the form that was sent, or else of the address."""
 
@@ -141,8 +141,12 @@ async def signed_in(host: Host, http: Request) -> Caller:
     return caller
 
 
-async def fields_of(http: Request, most: int = bodies.USUAL_BYTES) -> QueryParams:
-    sent = await bodies.read_body(http, most) if http.method == "POST" else http.url.query.encode()
+async def fields_of(http: Request, most: int = request_body.MAX_BODY_BYTES) -> QueryParams:
+    sent = (
+        await request_body.read_body(http, most)
+        if http.method == "POST"
+        else http.url.query.encode()
+    )
     if sent.count(b"&") > _MOST_FIELDS:
         raise InputError(f"A form may have {_MOST_FIELDS:,} fields at most.")
     pairs = QueryParams(sent.decode(errors="replace")).multi_items()

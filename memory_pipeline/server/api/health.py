@@ -1,0 +1,83 @@
+"""The routes for those who run the server: is it alive, is it ready, and how is it doing?"""
+
+import asyncio
+import time
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from memory_pipeline.domain.errors import ServiceError
+from memory_pipeline.log.stream import timestamp
+from memory_pipeline.memory.health import probe_services
+from memory_pipeline.orchestration.address import home_id
+from memory_pipeline.server.endpoints import authenticate
+from memory_pipeline.server.host import Host
+from memory_pipeline.server.observability import Metrics
+from memory_pipeline.server.openapi import BEARER
+
+_FRESH_SECONDS = 1
+
+
+def probes(host: Host, metrics: Metrics) -> APIRouter:
+    router, faults = APIRouter(), _Faults(host)
+
+    @router.get("/health", response_model=None)
+    async def health() -> dict[str, str]:
+        """The process is alive."""
+        return {"status": "ok", "timestamp": timestamp(time.time())}
+
+    @router.get(
+        "/ready",
+        responses={
+            401: {"description": "A token was sent, and this server does not accept it."},
+            503: {"description": "Starting, or PostgreSQL is away."},
+        },
+    )
+    async def ready(http: Request) -> JSONResponse:
+        """Reads can be answered. `degraded` names the parts that they have to do without.
+
+        A token is optional. With one, another home's server on the same port answers 401.
+        """
+        if http.headers.get("Authorization", "").lower().startswith("bearer"):
+            await authenticate(host, http)
+        if not host.is_warm.is_set():
+            raise ServiceError("The model is still loading.")
+        away = await faults.now()
+        if "postgres" in away:
+            raise ServiceError("PostgreSQL does not answer. Writes reach the log; reads fail.")
+        status = "degraded" if away else "ok"
+        return JSONResponse({"status": status, "degraded": away, "home_id": home_id(host.home)})
+
+    @router.get(
+        "/metrics",
+        response_class=PlainTextResponse,
+        responses={401: {"description": "The token is missing or not valid."}},
+        openapi_extra=BEARER,
+    )
+    async def prometheus(http: Request) -> Any:
+        """Prometheus metrics, for any valid token."""
+        await authenticate(host, http)
+        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+    return router
+
+
+class _Faults:
+    """Anyone may ask, so an answer is shared for a moment, and has only the parts' names."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._lock = host, asyncio.Lock()
+        self._latest: tuple[float, list[str]] | None = None
+
+    async def now(self) -> list[str]:
+        async with self._lock:
+            if not self._latest or time.monotonic() - self._latest[0] > _FRESH_SECONDS:
+                away = await asyncio.to_thread(self._look)  # Not in line behind the requests.
+                self._latest = (time.monotonic(), away)
+            return self._latest[1]
+
+    def _look(self) -> list[str]:
+        found = {"model": self._host.model_fault(), **probe_services(self._host.settings)}
+        return [name for name, fault in found.items() if fault]

@@ -1,0 +1,65 @@
+"""How many requests of each kind a caller may make to a project in an hour."""
+
+import math
+import threading
+import time
+from collections import OrderedDict
+from typing import Literal, NamedTuple
+
+from limits import RateLimitItemPerHour
+from limits.storage import MemoryStorage
+from limits.strategies import MovingWindowRateLimiter, RateLimiter, SlidingWindowCounterRateLimiter
+
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.errors import RateLimitError
+
+Kind = Literal["ingest", "query", "context", "lookup", "lessons", "upkeep", "console"]
+
+HOUR = 3600
+MAX_EXACT_LIMIT = 100_000
+"""Up to this limit, the time of each request is kept. Above it, two hourly counters stand in."""
+
+
+class _Window(NamedTuple):
+    limiter: RateLimiter
+    used: float
+
+
+class RateLimits:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        # A storage sweeps all of its keys after every request and drops none. So each window has
+        # its own, and they are kept in the order of their last use.
+        self._windows: OrderedDict[tuple[str, str, Kind], _Window] = OrderedDict()
+
+    def count(self, caller: Caller, project: str, kind: Kind) -> None:
+        """Count one request, or raise `RateLimitError`. One that is refused does not count."""
+        limit = RateLimitItemPerHour(getattr(self._settings, f"limit_{kind}"))
+        with self._lock:
+            limiter = self._limiter((caller.id, project, kind), limit.amount)
+            if limiter.hit(limit):
+                return
+            reset, remaining = limiter.get_window_stats(limit)
+        # A place may have come free between the two questions.
+        wait = 1 if remaining else max(math.ceil(reset - time.time()), 1)
+        raise RateLimitError(
+            f"The {kind} limit of {limit.amount:,} an hour is used up for project {project}. "
+            f"Try again in {wait:,} s, or raise limit_{kind} on the server.",
+            wait,
+        )
+
+    def _limiter(self, key: tuple[str, str, Kind], limit: int) -> RateLimiter:
+        now, windows = time.time(), self._windows
+        while windows and next(iter(windows.values())).used < now - HOUR:
+            windows.popitem(last=False)
+        limiter = windows.pop(key).limiter if key in windows else _new_limiter(limit)
+        windows[key] = _Window(limiter, now)
+        return limiter
+
+
+def _new_limiter(limit: int) -> RateLimiter:
+    if limit <= MAX_EXACT_LIMIT:
+        return MovingWindowRateLimiter(MemoryStorage())
+    return SlidingWindowCounterRateLimiter(MemoryStorage())

@@ -1,0 +1,35 @@
+"""Tell who a bearer token stands for."""
+
+from pathlib import Path
+
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.errors import AuthenticationError
+from memory_pipeline.server.auth.oidc import OidcTokens
+from memory_pipeline.server.auth.tokens import PREFIX, TokenStore
+
+_MAX_LENGTH = 1 << 16
+
+
+class Authenticator:
+    """Accepts the tokens of `mem token`, and those of the issuer if there is one."""
+
+    def __init__(self, home: Path, settings: Settings) -> None:
+        self._own = TokenStore(home)
+        self._oidc = OidcTokens(settings) if settings.oidc_issuer else None
+
+    def issuer(self) -> str | None:
+        """Return the identifier of the issuer whose tokens are accepted, if there is one."""
+        return self._oidc.issuer() if self._oidc else None
+
+    def caller(self, token: str) -> Caller:
+        """Raises `AuthenticationError`, or `ServiceError` if the issuer's keys cannot be had."""
+        if not token:
+            raise AuthenticationError("A token is needed. Send `Authorization: Bearer TOKEN`.")
+        if len(token) > _MAX_LENGTH or not token.isascii():
+            raise AuthenticationError("This token is malformed. Check that it was copied whole.")
+        if token.startswith(PREFIX):
+            return self._own.caller(token)
+        if self._oidc:
+            return self._oidc.caller(token)
+        raise AuthenticationError("This server accepts only tokens from `mem token`. Ask for one.")

@@ -1,0 +1,228 @@
+"""Bearer tokens that an OpenID Connect issuer has signed."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from math import inf
+from time import monotonic
+from typing import Any, NamedTuple, TypeVar
+
+import jwt
+import msgspec
+from jwt import PyJWK, PyJWTError
+
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller
+from memory_pipeline.domain.errors import AuthenticationError, InputError, ServiceError
+from memory_pipeline.server.auth.grants import Grant, author_name, parse_grant, widest_scopes
+from memory_pipeline.system.http.identity_provider import SAFE_URL, TIMEOUT, ask, is_safe
+from memory_pipeline.system.text import word_set
+
+FRESH_SECONDS = 60.0
+"""For this many seconds, keys are believed without asking again."""
+STALE_SECONDS = 3600.0
+"""For this many, they are believed if the issuer does not answer."""
+SHORT_WAIT_SECONDS = 0.5
+"""The wait for a fetch that the caller can do without, or that is likely to fail."""
+BURST, PAUSE = 5, 2.0
+"""After this many fetches in a row, each further one is this many seconds away."""
+
+T = TypeVar("T")
+KeyName = tuple[str | None, str]
+"""A key's id and algorithm, as a token's header gives them."""
+
+_log = logging.getLogger("poimen")
+
+
+class PublishedKeys(NamedTuple):
+    issuer: str
+    """As the issuer spells itself, which may differ from the setting by a final slash."""
+    keys: Mapping[KeyName, PyJWK]
+    fetched: float
+
+
+class IssuerKeys:
+    def __init__(self, issuer: str, algorithms: Sequence[str]) -> None:
+        self._issuer, self._algorithms = issuer, algorithms
+        self._published = PublishedKeys(issuer, {}, -inf)
+        self._fault: str | None = None
+        self._lock = threading.Lock()
+        self._fetch = threading.Thread()
+        self._started = self._next_turn = -inf
+
+    def published(self, wanted: KeyName) -> PublishedKeys:
+        """The issuer's keys, fetched again if they are old or lack the one that is wanted."""
+        known = self._published
+        age = monotonic() - known.fetched
+        is_at_hand = wanted in known.keys and age < STALE_SECONDS
+        if is_at_hand and age < FRESH_SECONDS:
+            return known
+        self._refresh(
+            known, patience=SHORT_WAIT_SECONDS if is_at_hand or self._fault else 2 * TIMEOUT
+        )
+        if monotonic() - self._published.fetched >= STALE_SECONDS:
+            cause = self._fault or "The identity provider is slow to answer."
+            raise ServiceError(f"Tokens cannot be checked just now. {cause}")
+        return self._published
+
+    def issuer(self) -> str:
+        """The issuer as it spells itself, or as the setting does until it has answered."""
+        if not (known := self._published).keys:
+            self._refresh(known, patience=SHORT_WAIT_SECONDS if self._fault else 2 * TIMEOUT)
+        return self._published.issuer
+
+    def _refresh(self, known: PublishedKeys, patience: float) -> None:
+        """Callers share one fetch, and their patience runs from its start."""
+        with self._lock:
+            now = monotonic()
+            if not self._fetch.is_alive() and self._published is known and now >= self._next_turn:
+                self._next_turn = max(self._next_turn, now - (BURST - 1) * PAUSE) + PAUSE
+                self._fetch = threading.Thread(target=self._update, name="jwks", daemon=True)
+                self._fetch.start()
+                self._started = now
+            fetch, deadline = self._fetch, self._started + patience
+        fetch.join(max(deadline - now, 0))
+
+    def _update(self) -> None:
+        try:
+            self._published, self._fault = _discover(self._issuer, self._algorithms), None
+        except ServiceError as error:
+            if self._fault != str(error):
+                _log.warning("Cannot fetch the issuer's keys. %s", error)
+            self._fault = str(error)
+
+
+class _Configuration(msgspec.Struct):
+    issuer: str
+    jwks_uri: str
+
+
+class _KeySet(msgspec.Struct):
+    # Authentik leaves the list out when a provider has no signing key.
+    keys: list[dict[str, Any]] = []
+
+
+def _discover(issuer: str, algorithms: Sequence[str]) -> PublishedKeys:
+    base = issuer.rstrip("/")
+    found = _document(f"{base}/.well-known/openid-configuration", _Configuration)
+    if found.issuer.rstrip("/") != base:
+        raise ServiceError(f"The issuer calls itself {found.issuer[:200]!r}. Check oidc_issuer.")
+    if not is_safe(found.jwks_uri):
+        raise ServiceError(f"The issuer's jwks_uri must be {SAFE_URL}.")
+    listed = _document(found.jwks_uri, _KeySet).keys
+    keys = {name: key for entry in listed for name, key in _readings(entry, algorithms)}
+    if len(listed) == 1:  # A token need not name the only key.
+        keys |= {(None, algorithm): key for (_, algorithm), key in keys.items()}
+    return PublishedKeys(found.issuer, keys, monotonic())
+
+
+def _readings(entry: dict[str, Any], algorithms: Sequence[str]) -> Iterator[tuple[KeyName, PyJWK]]:
+    """A signing key under each allowed algorithm that it serves. It need not name one."""
+    for algorithm in algorithms:
+        is_meant = entry.get("use", "sig") == "sig" and entry.get("alg", algorithm) == algorithm
+        if is_meant and isinstance(entry.get("kid"), str | None):
+            with suppress(PyJWTError):
+                yield (entry.get("kid"), algorithm), PyJWK(entry, algorithm)
+
+
+def _document(url: str, shape: type[T]) -> T:
+    status, body = ask(url)
+    if status != 200:
+        raise ServiceError(f"{url} answered with the status {status}.")
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ServiceError(f"{url} is not an OpenID document. Check oidc_issuer.") from error
+
+
+GROUP_PREFIX = "poimen:"
+
+_ALGORITHMS = word_set("RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA")
+_CLOCK_SKEW = 30
+
+# PyJWT's own messages may quote the token.
+_REFUSALS: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: "has expired. Get a new one",
+    jwt.ImmatureSignatureError: "is not valid yet. Check the clocks of the server and the issuer",
+    jwt.InvalidAudienceError: "is for another audience than the server's oidc_audience",
+    jwt.InvalidIssuerError: "is from another issuer than the server's oidc_issuer",
+    jwt.InvalidAlgorithmError: "is signed by an algorithm that is not in oidc_algorithms",
+    jwt.InvalidSignatureError: "is not signed by a key that the issuer publishes",
+    jwt.MissingRequiredClaimError: "lacks one of the claims iss, aud, exp and sub",
+}
+
+
+class OidcTokens:
+    def __init__(self, settings: Settings) -> None:
+        _check(settings)
+        self._settings = settings
+        self._keys = IssuerKeys(settings.oidc_issuer, settings.oidc_algorithms)
+
+    def issuer(self) -> str:
+        return self._keys.issuer()
+
+    def caller(self, token: str) -> Caller:
+        try:
+            claims = self._verified(token)
+        except jwt.PyJWTError as error:
+            reason = _REFUSALS.get(type(error), "is malformed. Check that it was copied whole")
+            raise AuthenticationError(f"This token {reason}.") from None
+        names = (claims.get("preferred_username"), claims["sub"])
+        name = next(filter(None, (author_name(one) for one in names if isinstance(one, str))), "")
+        if not (name and claims["sub"]):
+            raise AuthenticationError("This token names nobody in its claim sub.")
+        grants = widest_scopes(_grants(claims, self._settings.oidc_claim))
+        return Caller(f"oidc:{claims['sub']}", name, grants)
+
+    def _verified(self, token: str) -> dict[str, Any]:
+        header = jwt.get_unverified_header(token)
+        if header.get("alg") not in self._settings.oidc_algorithms:
+            raise jwt.InvalidAlgorithmError
+        wanted = header.get("kid"), header["alg"]
+        published = self._keys.published(wanted)
+        if wanted not in published.keys:
+            raise jwt.InvalidSignatureError
+        claims = jwt.decode(
+            token,
+            published.keys[wanted],
+            self._settings.oidc_algorithms,
+            {"require": ["iss", "aud", "exp", "sub"]},
+            audience=self._settings.oidc_audience,
+            issuer=published.issuer,
+            leeway=_CLOCK_SKEW,
+        )
+        # The leeway is for a new token from a clock that is ahead. An old one gets none.
+        if int(claims["exp"]) <= time.time():
+            raise jwt.ExpiredSignatureError
+        return claims
+
+
+def _grants(claims: dict[str, Any], claim: str) -> Iterator[Grant]:
+    """Entries that are not grants are passed over, for other applications may share the claim."""
+    value = claims.get(claim)
+    entries = value.split() if isinstance(value, str) else value
+    if not isinstance(entries, list):
+        return
+    # A group such as `grafana:admin` was named for something else, so there the prefix is needed.
+    needed = GROUP_PREFIX if claim == "groups" else ""
+    for entry in entries:
+        if isinstance(entry, str) and entry.startswith(needed):
+            is_prefixed = needed or entry.count(":") > 1
+            with suppress(InputError):
+                yield parse_grant(entry.removeprefix(GROUP_PREFIX) if is_prefixed else entry)
+
+
+def _check(settings: Settings) -> None:
+    if not is_safe(settings.oidc_issuer) or {"?", "#"} & set(settings.oidc_issuer):
+        raise InputError(f"oidc_issuer must be {SAFE_URL}, with no query.")
+    if "/.well-known/" in settings.oidc_issuer:
+        raise InputError("oidc_issuer is the issuer itself. Leave out the part from `.well-known`.")
+    if not settings.oidc_audience:
+        raise InputError("oidc_issuer needs oidc_audience. In Authentik, that is the client ID.")
+    if not settings.oidc_algorithms or not _ALGORITHMS.issuperset(settings.oidc_algorithms):
+        raise InputError(
+            "oidc_algorithms takes only algorithms with a public key. "
+            f"Choose from: {', '.join(sorted(_ALGORITHMS))}."
+        )

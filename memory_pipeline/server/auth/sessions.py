@@ -1,0 +1,108 @@
+"""Sign-ins to the console. The cookie is a key, and the home holds the token that it unlocks.
+
+A browser sends a cookie to every port of its host, so the token itself must not be one, and a
+sign-in is bound to the local user who made it. The token is checked again on each request, so its
+expiry and its revocation end the sign-in too.
+"""
+
+import hmac
+import secrets
+import time
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from cryptography.fernet import Fernet, InvalidToken
+from starlette.requests import Request
+
+from memory_pipeline.domain.access import Caller, owner
+from memory_pipeline.domain.errors import AuthenticationError, disk_faults
+from memory_pipeline.server.auth.authenticator import Authenticator
+from memory_pipeline.server.state_folder import StateFolder
+from memory_pipeline.system.files import locked, write_whole
+
+LIFETIME = 7 * 24 * 60 * 60
+_MOST_A_CALLER = 20
+_OWNER = ""
+"""In place of a token, for whoever was given the link."""
+
+
+class SignedOutError(AuthenticationError):
+    """There is no sign-in, or it has run its time."""
+
+
+class Sessions:
+    def __init__(self, home: Path, authenticator: Authenticator) -> None:
+        self._folder, self._authenticator = StateFolder(home, "sessions"), authenticator
+        self.link_key = secrets.token_urlsafe(24)
+        """Signs the home's owner in, for as long as this process lives. It is stored nowhere."""
+
+    def open_by_link(self, key: str, user: str = "") -> str:
+        if not hmac.compare_digest(key.encode(), self.link_key.encode()):
+            raise AuthenticationError(
+                "This link is out of date. Use the one that was last printed."
+            )
+        return self._open(owner(), _OWNER, user)
+
+    def open_by_token(self, token: str, user: str = "") -> str:
+        if not token:
+            raise AuthenticationError("Paste a token. `mem token` makes one.")
+        return self._open(self._authenticator.caller(token), token, user)
+
+    def caller(self, cookie: str, user: str = "") -> Caller:
+        with disk_faults():
+            try:
+                key = Fernet(cookie.partition(".")[2] + "=")
+                kept = key.decrypt(self._path(cookie).read_bytes(), LIFETIME).decode()
+            except (FileNotFoundError, InvalidToken, ValueError):
+                raise SignedOutError("You are signed out.") from None
+        token, _, holder = kept.partition("\n")
+        if holder and holder != user:
+            raise SignedOutError("You are signed out.")
+        return owner() if token == _OWNER else self._authenticator.caller(token)
+
+    def close(self, cookie: str) -> None:
+        with disk_faults():
+            self._path(cookie).unlink(missing_ok=True)
+
+    def _open(self, caller: Caller, token: str, user: str) -> str:
+        key, holder = Fernet.generate_key(), _hash(caller.id)
+        cookie = f"{holder}.{key.decode().rstrip('=')}"
+        with disk_faults(), locked(self._folder.prepared() / "lock"):
+            self._drop_old(_hash(holder))
+            write_whole(self._path(cookie), Fernet(key).encrypt(f"{token}\n{user}".encode()))
+        return cookie
+
+    def _drop_old(self, prefix: str) -> None:
+        ages = {file: time.time() - file.stat().st_mtime for file in self._folder.path.glob("*-*")}
+        own = sorted((file for file in ages if file.name.startswith(prefix)), key=ages.__getitem__)
+        for file in {*own[_MOST_A_CALLER - 1 :], *(file for file in ages if ages[file] > LIFETIME)}:
+            file.unlink(missing_ok=True)
+
+    def _path(self, cookie: str) -> Path:
+        return self._folder.path / f"{_hash(cookie.partition('.')[0])}-{_hash(cookie)}"
+
+
+def _hash(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
+_SOCKET_TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
+_LOOPBACK = ("127.0.0.1", "::1")
+
+
+def local_user(http: Request) -> str:
+    """Return the user id of a client on loopback, or "" where Linux does not tell it."""
+    client, server = http.client, http.scope.get("server")
+    # With that header, the client's address is whatever the request says.
+    if not (client and server) or client.host not in _LOOPBACK or "X-Forwarded-For" in http.headers:
+        return ""
+    ends = (f":{client.port:04X}", f":{server[1]:04X}")
+    for table in _SOCKET_TABLES:
+        with suppress(OSError), open(table, encoding="ascii") as rows:
+            for row in rows:
+                _, local, remote, *_, user, _, inode = row.split()[:10]
+                is_open = inode != "0"  # A closed socket is listed as root's.
+                if (local[-5:], remote[-5:]) == ends and is_open:
+                    return user
+    return ""
