@@ -140,7 +140,7 @@ class Lessons(Protocol):
     def of_kinds(self, kinds: Sequence[Kind], *, hidden: bool = False) -> list[Signed]:
         """The live lessons, or all, that are of these kinds, newest first."""
 
-    def within(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
+    def with_cause_keys(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
         """The live lessons, or all, whose causes each have one of these keys, newest first."""
 
     def in_families(self, families: Sequence[str], limit: int) -> list[Signed]:

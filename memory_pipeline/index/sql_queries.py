@@ -171,7 +171,7 @@ class SqlLessons:
         )
         return self._select(condition, as_json(kinds), hidden)
 
-    def within(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
+    def with_cause_keys(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
         condition = f"{_WITHIN} AND (? OR {LIVE}) ORDER BY rowid DESC"
         return self._select(condition, as_json(keys), hidden)
 

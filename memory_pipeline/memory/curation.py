@@ -161,7 +161,7 @@ def _twins(index: Index, id: str) -> list[str]:
         return []
     return [
         rival.lesson.id
-        for rival in index.lessons.within(sorted(own.keys()), hidden=True)
+        for rival in index.lessons.with_cause_keys(sorted(own.keys()), hidden=True)
         if rival.lesson.is_observed and rival.lesson.id != id
         if (rival.keys(), rival.grading.fix) == (own.keys(), own.grading.fix)
     ]

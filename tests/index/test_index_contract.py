@@ -164,17 +164,17 @@ def test_lessons_are_found_by_their_causes_once_they_are_signed(index, logged):
     outcome = Outcome("a", True, "run", "go test")
     index.apply(logged([*events, e.OutcomeRecorded(outcome), e.LessonRetired("old")]))
     lessons = index.lessons
-    assert (ids(lessons.unsigned(1, 9)), lessons.within(["a"])) == (["a", "ab", "old"], [])
+    assert (ids(lessons.unsigned(1, 9)), lessons.with_cause_keys(["a"])) == (["a", "ab", "old"], [])
     remedy, work = Grading("remedy", "fix"), Grading("work", "fix")
     lessons.sign(1, {"a": ((a,), remedy), "ab": ((a, b), work), "old": ((a,), remedy)})
     assert (ids(lessons.of_kinds(["remedy"])), lessons.get("ab").grading) == (["a"], work)
     assert ids(lessons.of_kinds(["remedy", "technique"], hidden=True)) == ["old", "a"]
     assert (lessons.unsigned(1, 9), len(lessons.unsigned(2, 9))) == ([], 3)
-    assert (ids(lessons.within(["a", "c"])), ids(lessons.within(["a", "b"]))) == (
+    assert (ids(lessons.with_cause_keys(["a", "c"])), ids(lessons.with_cause_keys(["a", "b"]))) == (
         ["a"],
         ["ab", "a"],
     )
-    assert ids(lessons.within(["a"], hidden=True)) == ["old", "a"]
+    assert ids(lessons.with_cause_keys(["a"], hidden=True)) == ["old", "a"]
     assert (ids(lessons.in_families(["letters"], 1)), ids(lessons.live("go"))) == (
         ["ab"],
         ["ab", "a"],

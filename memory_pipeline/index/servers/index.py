@@ -56,7 +56,7 @@ def _opensearch_problems(held: PostgresIndex, replica: Replica) -> Iterator[str]
     wrong = {
         id for id, terms, labels in rows if found.pop(id, None) != search_document(terms, labels)
     }
-    with replica.original.reading() as local:
+    with replica.source.reading() as local:
         written_meanwhile = local.changes.since(held.position, "passage")
     if records := sorted({*map(record_of, wrong.union(found).difference(written_meanwhile))}):
         yield f"{len(records)} records differ in OpenSearch ({', '.join(records[:5])})"
@@ -150,7 +150,7 @@ class _Link:
 
     @contextmanager
     def writing(self) -> Iterator[SqliteIndex]:
-        with self._replica.original.writing() as local:
+        with self._replica.source.writing() as local:
             yield local
         self._replica.update()
 

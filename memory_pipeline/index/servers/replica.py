@@ -70,14 +70,14 @@ class Replica:
     def __init__(
         self, servers: Servers, original: ReplicaSource, role: postgres_schema.Role = "live"
     ) -> None:
-        self.original, self._role = original, role
+        self.source, self._role = original, role
         self._postgres, self._opensearch = servers
         self._project = original.project
 
     @contextmanager
     def tables(self) -> Iterator[PostgresIndex]:
         """PostgreSQL at one moment, with all that the original had before the call."""
-        with self.original.reading() as local:
+        with self.source.reading() as local:
             wanted, stamp = local.position(), local.stamp()
         has_tried = False
         while True:
@@ -106,7 +106,7 @@ class Replica:
     def update(self) -> None:
         """Bring both servers up to date. Raises `ServiceError` if one is away, or busy for long."""
         words = self._words(self._update_tables(_SHORT_WAIT))
-        with self.original.reading() as local:
+        with self.source.reading() as local:
             position = local.position()
         if words.position() != position:
             self._update_words(words)
@@ -142,7 +142,7 @@ class Replica:
 
     def require_same_home(self) -> None:
         with self._postgres.reading() as session:
-            postgres_schema.require_same_home(session, self.original.origin_of)
+            postgres_schema.require_same_home(session, self.source.origin_of)
 
     def require_same_log(self) -> None:
         with self._postgres.reading() as session:
@@ -174,11 +174,11 @@ class Replica:
 
     def _update_tables(self, wait: float) -> str:
         """Returns the installation's id."""
-        with self._turn("postgres", wait), self.original.reading() as local:
+        with self._turn("postgres", wait), self.source.reading() as local:
             with self._postgres.writing() as session:
                 held = open_index(session, self._project, self._role)
                 if not (held and local.changes.has_passed(held.position)):
-                    postgres_schema.require_same_home(session, self.original.origin_of)
+                    postgres_schema.require_same_home(session, self.source.origin_of)
                     if held:
                         raise self._foreign()
                 elif held.stamp == local.stamp():
@@ -197,7 +197,7 @@ class Replica:
     def _update_words(self, words: OpenSearchIndex) -> None:
         words.require_writable()
         try:
-            with self._turn("opensearch", _SHORT_WAIT), self.original.reading() as local:
+            with self._turn("opensearch", _SHORT_WAIT), self.source.reading() as local:
                 words.require_writable()  # Whoever had the turn before may have been refused.
                 reached = words.position()
                 if not (reached and local.changes.has_passed(reached)):
@@ -223,15 +223,13 @@ class Replica:
         return OpenSearchIndex(self._opensearch, installation, self._project, self._role)
 
     def _register(self, session: Session, schema: str) -> None:
-        postgres_schema.register(
-            session, schema, self._project, self._role, self.original.origin_of
-        )
+        postgres_schema.register(session, schema, self._project, self._role, self.source.origin_of)
 
     def _has_reached(self, reached: Position, wanted: Position) -> bool:
         return reached == wanted or (reached.seq > wanted.seq and self._has_passed(reached))
 
     def _has_passed(self, position: Position) -> bool:
-        with self.original.reading() as local:
+        with self.source.reading() as local:
             return local.changes.has_passed(position)
 
     def _foreign(self) -> ForeignPositionError:
@@ -244,7 +242,7 @@ class Replica:
     @contextmanager
     def _turn(self, server: str, wait: float) -> Iterator[None]:
         path, deadline = (
-            self.original.folder / f"{self._role}-{server}.lock",
+            self.source.folder / f"{self._role}-{server}.lock",
             time.monotonic() + wait,
         )
         with ExitStack() as turn:

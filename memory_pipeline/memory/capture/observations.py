@@ -96,7 +96,7 @@ def _rivals(stores: Sequence[Store], new: Signed) -> Iterator[Known]:
     keys = sorted(new.keys())
     for store in stores:
         with reading_lessons(store) as index:
-            found = index.lessons.within(keys, hidden=True)
+            found = index.lessons.with_cause_keys(keys, hidden=True)
             if new.grading.correction:
                 found += index.lessons.of_kinds(["correction"], hidden=True)
             # A remedy that was narrowed lives on in its successor.

@@ -45,7 +45,9 @@ def lookup(
                 failures[rules] = Failure(text, rules)
             causes = failures[rules].causes
             keys = [cause.key for cause in causes if not cause.vague]
-            exact += [found_as(Known(store.project, one)) for one in index.lessons.within(keys)]
+            exact += [
+                found_as(Known(store.project, one)) for one in index.lessons.with_cause_keys(keys)
+            ]
             kin = (
                 [] if exact else index.lessons.in_families([cause.family for cause in causes], _KIN)
             )

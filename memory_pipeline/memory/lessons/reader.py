@@ -85,7 +85,7 @@ class LessonReader:
         def exact(index: SqlLessons) -> list[Signed]:
             rules = index.rules()
             causes = (Failure(failure.text, (*rules, *RULES)) if rules else failure).causes
-            return index.within([cause.key for cause in causes if not cause.vague])
+            return index.with_cause_keys([cause.key for cause in causes if not cause.vague])
 
         return [*([] if only_foreign else self._local(exact)), *self._foreign(exact)]
 

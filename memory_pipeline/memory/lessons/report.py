@@ -60,7 +60,7 @@ def with_advice(
             found = [
                 Known(project, signed)
                 for project, index in indexes.items()
-                for signed in index.lessons.within(error.keys)
+                for signed in index.lessons.with_cause_keys(error.keys)
             ]
             found += [known for known in foreign if known.signed.keys().issubset(error.keys)]
             yield error, next((known for known in found if known.signed.is_advice), None)

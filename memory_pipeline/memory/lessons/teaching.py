@@ -69,7 +69,7 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
 
 def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> Signed | None:
     """Return a lesson with the same causes and fix: one that is in use, or else the newest."""
-    rivals = index.lessons.within(sorted(keys), hidden=True)
+    rivals = index.lessons.with_cause_keys(sorted(keys), hidden=True)
     same = [
         rival
         for rival in rivals
