@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from memory_pipeline.prompts.builder import Prompt
     from memory_pipeline.signatures import signature
     from memory_pipeline.workflow.facade import Workflow
-    from memory_pipeline.workflow.ports import Judge, Verifier
+    from memory_pipeline.workflow.policy import Judge
+    from memory_pipeline.workflow.ports import Verifier
 
 __all__ = [
     "AccessError",
@@ -49,7 +50,7 @@ _MODULES = {
     "Embedder": "embedding",
     "EventLog": "log",
     "Index": "index",
-    "Judge": "workflow.ports",
+    "Judge": "workflow.policy",
     "Memory": "memory.facade",
     "ModelProvider": "agents.providers",
     "Prompt": "prompts.builder",

@@ -17,7 +17,8 @@ from memory_pipeline.workflow.conducting import conduct
 from memory_pipeline.workflow.definition import Definition
 from memory_pipeline.workflow.engine import Engine
 from memory_pipeline.workflow.owning import Order, resuming, starting
-from memory_pipeline.workflow.ports import Judge, Ports, Verifier
+from memory_pipeline.workflow.policy import Judge
+from memory_pipeline.workflow.ports import Ports, Verifier
 from memory_pipeline.workflow.reading import VERSION, canonical, read_definition, stage_named
 from memory_pipeline.workflow.runs import find_run
 from memory_pipeline.workflow.status import RunStatus, status_of

@@ -1,18 +1,36 @@
 """The judge policy: from an attempt's evidence to a verdict. It is pure, and it fails closed."""
 
-from typing import get_args
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, get_args
 
 from memory_pipeline.domain.calls import Decision
 from memory_pipeline.domain.errors import first_line
 from memory_pipeline.workflow.budgets import attempts_left, step_budget
-from memory_pipeline.workflow.events import MergeConflicted, Verdict
-from memory_pipeline.workflow.ports import Evidence, Judge
+from memory_pipeline.workflow.events import Checked, MergeConflicted, Verdict
 from memory_pipeline.workflow.state import Attempt, RunState, StepState
 
 Ruling = tuple[Verdict, str]
 
 CANNOT_HEAL = ("unreadable", "rejected", "refusal", "budget")
 _GATES = {"quality.enter", "governance.enter"}
+
+
+class Evidence(NamedTuple):
+    step: str
+    attempt: int
+    attempts_left: int
+    candidate: str | None
+    checks: Sequence[Checked]
+    decisions: Mapping[str, Decision]
+    """By the name of each agent that could block."""
+    verdict: Verdict
+    """What Poimen's own policy concludes, and why."""
+    reason: str
+
+
+class Judge(Protocol):
+    def decide(self, evidence: Evidence) -> tuple[Verdict, str]:
+        """The verdict and its reason. It can approve only what Poimen's own policy would."""
 
 
 def decide(state: RunState, step: StepState, judge: Judge | None = None) -> Ruling:

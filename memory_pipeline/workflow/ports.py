@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from memory_pipeline.agents.providers import ModelProvider
-from memory_pipeline.domain.calls import Decision
-from memory_pipeline.workflow.events import Checked, Verdict
+from memory_pipeline.workflow.policy import Judge
 
 
 class Subject(Protocol):
@@ -24,24 +23,6 @@ class Verifier(Protocol):
 
     def verify(self, subject: Subject) -> tuple[bool, str]:
         """Whether it passes, and what the judge and the next attempt should be told."""
-
-
-class Evidence(NamedTuple):
-    step: str
-    attempt: int
-    attempts_left: int
-    candidate: str | None
-    checks: Sequence[Checked]
-    decisions: Mapping[str, Decision]
-    """By the name of each agent that could block."""
-    verdict: Verdict
-    """What Poimen's own policy concludes, and why."""
-    reason: str
-
-
-class Judge(Protocol):
-    def decide(self, evidence: Evidence) -> tuple[Verdict, str]:
-        """The verdict and its reason. It can approve only what Poimen's own policy would."""
 
 
 class Ports(NamedTuple):
