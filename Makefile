@@ -49,7 +49,7 @@ install-agents:  ## Add the agents that tests/real_agents runs; REAL_AGENTS=fold
 	scripts/install-agents.sh "$(REAL_AGENTS)"
 
 schema: $(VENV)/.installed  ## Write the JSON Schema of workflow.yaml anew
-	$(BIN)/python -c 'import json, msgspec, memory_pipeline.workflow.definition as d; \
+	$(BIN)/python -c 'import json, msgspec, memory_pipeline.workflow.definition.schema as d; \
 		print(json.dumps(msgspec.json.schema(d.Definition), indent=2))' > data/workflow.schema.json
 
 constraints: $(BIN)/uv  ## Pin the newest versions that pyproject.toml allows

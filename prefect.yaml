@@ -5,7 +5,7 @@
 name: poimen
 
 pull:
-  - memory_pipeline.orchestration.pull.installed_project: {}
+  - memory_pipeline.orchestration.installed_project: {}
 
 deployments:
   - name: ingest

@@ -14,7 +14,7 @@ import click
 
 from memory_pipeline import Workflow
 from memory_pipeline.prompts.registry import Registry
-from memory_pipeline.workflow.starter import copy_sample
+from memory_pipeline.workflow.definition.starter import copy_sample
 
 POIMEN = str(Path(sys.executable).with_name("poimen"))
 AGENT = """cat > /dev/null

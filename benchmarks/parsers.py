@@ -35,8 +35,8 @@ from memory_pipeline.sources.file_types import READERS, FileType
 from memory_pipeline.sources.locations import STDIN, virtual_location
 from memory_pipeline.sources.readers import UnreadableError
 from memory_pipeline.system.yaml_files import Document
-from memory_pipeline.workflow.board import INDEX, read_board
-from memory_pipeline.workflow.reading import canonical
+from memory_pipeline.workflow.definition.board import INDEX, read_board
+from memory_pipeline.workflow.definition.loader import canonical
 
 FACTOR = 8
 TOO_STEEP = 16

@@ -3,9 +3,9 @@ from functools import partial
 from prefect import flow
 from prefect.client.schemas.objects import State
 
-from memory_pipeline.orchestration.handover import HELD
-from memory_pipeline.workflow.phases import run_phase
-from memory_pipeline.workflow.status import status_of
+from memory_pipeline.orchestration.flow_launcher import HELD_ENGINE
+from memory_pipeline.workflow.engine.scheduler import run_phase
+from memory_pipeline.workflow.reports.status import status_of
 from tasks import reports
 from tasks import workflow as stages
 
@@ -13,10 +13,10 @@ from tasks import workflow as stages
 @flow(name="phase", flow_run_name="{id}", persist_result=False)
 def phase(run: str, id: str) -> State[None]:
     """One phase of a run, with a task for each step. It is only ever a subflow of `workflow`."""
-    engine = HELD.get()
+    engine = HELD_ENGINE.get()
     [own] = (one for one in engine.state.definition.phases if one.id == id)
     with stages.cancellable(engine.run):
-        run_phase(engine, own, partial(stages.quietly, stages.step))
+        run_phase(engine, own, partial(stages.ignoring_failure, stages.step))
     stages.snapshot(engine)
     steps = [step.id for step in own.steps]
     reports.run(status_of(engine.run, is_ours=True), id, steps)

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from memory_pipeline.config.locations import all_projects, find_home, find_project
 from memory_pipeline.orchestration.environment import restore_users_environment
-from memory_pipeline.workflow.retention import DAYS
+from memory_pipeline.workflow.control.retention import DAYS
 from tasks import reports
 from tasks import retention as stages
 from tasks.store import flow_store

@@ -8,11 +8,11 @@ from prefect.runtime import flow_run
 from memory_pipeline.config.locations import GLOBAL, find_home, find_project
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.orchestration.environment import restore_users_environment
-from memory_pipeline.orchestration.handover import HELD_SKILL
+from memory_pipeline.orchestration.flow_launcher import HELD_SKILL_RUN
 from memory_pipeline.skills.library import Library
-from memory_pipeline.workflow.alone import warnings_of
-from memory_pipeline.workflow.requests import Request, admit
-from memory_pipeline.workflow.runs import SKILL_RUNS, find_run
+from memory_pipeline.workflow.skill_runs.admission import SkillRequest, admit
+from memory_pipeline.workflow.skill_runs.runner import warnings_of
+from memory_pipeline.workflow.state.run_log import SKILL_RUNS, find_run
 from tasks import workflow as stages
 
 
@@ -36,19 +36,19 @@ def skill(
         run: Go on with this run, in place of starting one.
     """
     restore_users_environment()
-    if held := HELD_SKILL.get(None):
+    if held := HELD_SKILL_RUN.get(None):
         own = held
     elif run:
         own = find_run(find_home(), find_project(project), run, SKILL_RUNS)
     elif id:
-        request = Request(id, parameters or {}, request_id or flow_run.id, repo or "")
+        request = SkillRequest(id, parameters or {}, request_id or flow_run.id, repo or "")
         own = admit(Library(find_home(), find_project(project)), request).run
     else:
         raise InputError("Give the `id` of a Custom Skill.")
     with (
         nullcontext() if held else own.owned(math.inf),
-        stages.following(own, " ".join(warnings_of(own))),
+        stages.logging_events(own, " ".join(warnings_of(own))),
         stages.cancellable(own),
     ):
-        stages.quietly(stages.skill, own, own.state.definition.name)
+        stages.ignoring_failure(stages.skill, own, own.state.definition.name)
     return stages.skill_state(own)

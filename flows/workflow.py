@@ -10,14 +10,19 @@ from flows.phase import phase as run_phase
 from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.orchestration.environment import restore_users_environment
-from memory_pipeline.orchestration.handover import HELD, holding
-from memory_pipeline.workflow.conducting import conduct
-from memory_pipeline.workflow.engine import Engine
-from memory_pipeline.workflow.owning import MOST_PARALLEL, Order, resuming, starting
-from memory_pipeline.workflow.runs import find_run
-from memory_pipeline.workflow.status import status_of
+from memory_pipeline.orchestration.flow_launcher import HELD_ENGINE, holding
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.engine.ownership import (
+    MAX_PARALLEL,
+    RunOptions,
+    own_new_run,
+    own_resumed_run,
+)
+from memory_pipeline.workflow.engine.runner import run_workflow
+from memory_pipeline.workflow.reports.status import status_of
+from memory_pipeline.workflow.state.run_log import find_run
 from tasks import reports
-from tasks.workflow import cancellable, final_state, following, quietly
+from tasks.workflow import cancellable, final_state, ignoring_failure, logging_events
 
 
 @flow(name="workflow", persist_result=False)
@@ -27,7 +32,7 @@ def workflow(
     goal: str | None = None,
     board: bool = False,
     phase: str | None = None,
-    parallel: Annotated[int, Field(ge=1, le=MOST_PARALLEL)] = 1,
+    parallel: Annotated[int, Field(ge=1, le=MAX_PARALLEL)] = 1,
     memory: bool = True,
     project: str | None = None,
     run: str | None = None,
@@ -47,21 +52,23 @@ def workflow(
     """
     restore_users_environment()
     path = os.path.join(repo or "", file) if file else None
-    order = Order(path, repo, goal, board, phase, parallel, memory)
-    with _owning(order, project, run) as engine, holding(HELD, engine):
+    order = RunOptions(path, repo, goal, board, phase, parallel, memory)
+    with _owning(order, project, run) as engine, holding(HELD_ENGINE, engine):
         warning = " ".join(engine.confinement.warnings())
-        with following(engine.run, warning), cancellable(engine.run):
-            conduct(engine, lambda one: quietly(run_phase, engine.run.name, one.id))
+        with logging_events(engine.run, warning), cancellable(engine.run):
+            run_workflow(engine, lambda one: ignoring_failure(run_phase, engine.run.name, one.id))
         status = status_of(engine.run, is_ours=True)
         reports.run(status)
     return final_state(status.status, status.run)
 
 
-def _owning(order: Order, project: str | None, run: str | None) -> AbstractContextManager[Engine]:
-    if held := HELD.get(None):
+def _owning(
+    order: RunOptions, project: str | None, run: str | None
+) -> AbstractContextManager[Engine]:
+    if held := HELD_ENGINE.get(None):
         return nullcontext(held)
     if run:
-        return resuming(find_run(find_home(), find_project(project), run))
+        return own_resumed_run(find_run(find_home(), find_project(project), run))
     if not (order.repository and os.path.isabs(order.repository)):
         raise InputError("Give `repo` as an absolute path, or `run` to resume one.")
-    return starting(find_home(), project, order)
+    return own_new_run(find_home(), project, order)

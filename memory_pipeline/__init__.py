@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from memory_pipeline.memory.facade import Memory
     from memory_pipeline.prompts.builder import Prompt
     from memory_pipeline.signatures import signature
+    from memory_pipeline.workflow.engine import Verifier
     from memory_pipeline.workflow.facade import Workflow
-    from memory_pipeline.workflow.policy import Judge
-    from memory_pipeline.workflow.ports import Verifier
+    from memory_pipeline.workflow.state.judge_policy import Judge
 
 __all__ = [
     "AccessError",

@@ -8,7 +8,7 @@ from typing import Any
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
 from memory_pipeline.memory.results import Learned, Rebuilt
-from memory_pipeline.workflow.status import RunStatus
+from memory_pipeline.workflow.reports.status import RunStatus
 
 _MOST_ROWS = 500
 

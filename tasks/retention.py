@@ -1,7 +1,7 @@
 """The stages of archiving."""
 
 from memory_pipeline.memory.store import Store
-from memory_pipeline.workflow import retention
+from memory_pipeline.workflow.control import retention
 from tasks.stage import stage
 
 

@@ -12,17 +12,18 @@ from prefect.exceptions import CancelledRun, MissingContextError
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed
 
-from memory_pipeline.orchestration.handover import UnfinishedError, title_of
+from memory_pipeline.orchestration.flow_launcher import UnfinishedError, title_of
 from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.system.progress import repeating
-from memory_pipeline.workflow import history, narration
-from memory_pipeline.workflow.alone import run_alone
-from memory_pipeline.workflow.controls import mark_cancelled
-from memory_pipeline.workflow.engine import Engine
-from memory_pipeline.workflow.events import Event
-from memory_pipeline.workflow.invocations import invocations
-from memory_pipeline.workflow.phases import run_step
-from memory_pipeline.workflow.runs import Run
+from memory_pipeline.workflow.control.actions import mark_cancelled
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.engine.scheduler import run_step
+from memory_pipeline.workflow.reports import statistics
+from memory_pipeline.workflow.reports import status as narration
+from memory_pipeline.workflow.reports.skill_history import invocations
+from memory_pipeline.workflow.skill_runs.runner import execute_skill_run
+from memory_pipeline.workflow.state.events import Event
+from memory_pipeline.workflow.state.run_log import Run
 from tasks.stage import stage
 
 _SECONDS_BETWEEN_CHECKS = 1
@@ -37,7 +38,7 @@ def step(engine: Engine, id: str) -> State[None]:
 
 @task(task_run_name="skill {id}", cache_policy=NO_CACHE, persist_result=False)
 def skill(run: Run, id: str) -> State[None]:
-    run_alone(run)
+    execute_skill_run(run)
     return skill_state(run)
 
 
@@ -50,7 +51,7 @@ def skill_state(run: Run) -> State[None]:
 
 @stage
 def snapshot(engine: Engine) -> Path:
-    return history.take_snapshot(engine.run)
+    return statistics.take_snapshot(engine.run)
 
 
 def outcome(engine: Engine, steps: Sequence[str]) -> str:
@@ -69,14 +70,14 @@ def final_state(status: str, run: str) -> State[None]:
     return Cancelled() if status == "cancelled" else Completed()
 
 
-def quietly(call: Callable[..., object], *arguments: object) -> None:
+def ignoring_failure(call: Callable[..., object], *arguments: object) -> None:
     """A step or a phase that has failed stops no other."""
     with suppress(UnfinishedError, CancelledRun):
         call(*arguments)
 
 
 @contextmanager
-def following(run: Run, warning: str) -> Iterator[None]:
+def logging_events(run: Run, warning: str) -> Iterator[None]:
     """Name the flow for its run, and show each event in the log of the task that it is of."""
 
     def show(event: Event) -> None:

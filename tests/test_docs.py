@@ -12,8 +12,8 @@ import memory_pipeline
 from memory_pipeline.cli.stories import stop_a_mistake
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.server.app import ROUTES
-from memory_pipeline.workflow.board import read_board
-from memory_pipeline.workflow.starter import copy_sample
+from memory_pipeline.workflow.definition.board import read_board
+from memory_pipeline.workflow.definition.starter import copy_sample
 from tests.support import BIN, ROOT, closed_port, run, write
 from tests.workflow.shop import Shop
 

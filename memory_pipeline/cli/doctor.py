@@ -153,7 +153,7 @@ def _servers(store: Store) -> Iterator[Check]:
 def _prefect(home: Path) -> Check:
     if not (server := named_server(home) or up_server(home)):
         return Check("services", True, "Prefect is not needed, and `poimen up` is not running")
-    from memory_pipeline.orchestration.flows import connect
+    from memory_pipeline.orchestration.flow_launcher import connect
 
     try:
         connect(home, server)

@@ -11,7 +11,7 @@ from memory_pipeline.cli import output
 from memory_pipeline.config.locations import find_home, server_url
 from memory_pipeline.domain.errors import InputError, ServiceError
 from memory_pipeline.memory.results import Learned, Rebuilt
-from memory_pipeline.orchestration.address import Server, own_server, running_api
+from memory_pipeline.orchestration.address import PrefectServer, own_server, running_api
 
 flow_option = click.option(
     "--flow/--no-flow",
@@ -38,7 +38,7 @@ def require_own_home() -> None:
 
 def prefect_server(*, asked: bool = True) -> AbstractContextManager[str]:
     """Unless a flow was asked for, it goes to `poimen up`, whatever `PREFECT_API_URL` says."""
-    from memory_pipeline.orchestration.flows import connected
+    from memory_pipeline.orchestration.flow_launcher import connected
 
     require_own_home()
     if not asked:
@@ -46,7 +46,7 @@ def prefect_server(*, asked: bool = True) -> AbstractContextManager[str]:
     return connected(find_home(), prefer_up=not asked, on_lost=abandon)
 
 
-def point_to_ui(server: Server) -> None:
+def point_to_ui(server: PrefectServer) -> None:
     """Say where the UI is. Only a terminal is given the link, which is as good as a password."""
     if sys.stderr.isatty() or not server.is_ours:
         output.note(f"Prefect's UI is at {server.link()}")
@@ -63,7 +63,7 @@ def run_ingest(
     force: bool = False,
 ) -> Learned:
     from memory_pipeline.memory.roots import name_roots
-    from memory_pipeline.orchestration.flows import run_flow
+    from memory_pipeline.orchestration.flow_launcher import run_flow
     from memory_pipeline.sources.locations import is_url
 
     roots = [root for _, root in name_roots(paths, level, chunk_size)]
@@ -76,7 +76,7 @@ def run_ingest(
 
 def run_rebuild(project: str, *, dry_run: bool = False, verify_parity: bool = False) -> Rebuilt:
     from memory_pipeline.memory.rebuild import ParityError
-    from memory_pipeline.orchestration.flows import run_flow
+    from memory_pipeline.orchestration.flow_launcher import run_flow
 
     try:
         report: Rebuilt = run_flow(

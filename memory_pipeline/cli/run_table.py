@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from memory_pipeline.cli import output
 from memory_pipeline.cli.output import columns, plain
 from memory_pipeline.skills.stages import ATTEMPT
-from memory_pipeline.workflow import narration
-from memory_pipeline.workflow.events import Event
-from memory_pipeline.workflow.runs import Run
-from memory_pipeline.workflow.status import RunStatus, StepStatus, status_of
+from memory_pipeline.workflow.reports import status as narration
+from memory_pipeline.workflow.reports.status import RunStatus, StepStatus, status_of
+from memory_pipeline.workflow.state.events import Event
+from memory_pipeline.workflow.state.run_log import Run
 
 _HEADS = ("Step", "Stage", "Attempts", "Tokens", "Commit")
 _NEXT = {

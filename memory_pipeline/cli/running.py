@@ -16,14 +16,19 @@ from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.redaction import redact
-from memory_pipeline.workflow import starter
-from memory_pipeline.workflow.conducting import conduct
-from memory_pipeline.workflow.engine import Engine
-from memory_pipeline.workflow.owning import MOST_PARALLEL, Order, resuming, starting
-from memory_pipeline.workflow.runs import PLANS, Run, find_run
-from memory_pipeline.workflow.status import status_of
+from memory_pipeline.workflow.definition import starter
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.engine.ownership import (
+    MAX_PARALLEL,
+    RunOptions,
+    own_new_run,
+    own_resumed_run,
+)
+from memory_pipeline.workflow.engine.runner import run_workflow
+from memory_pipeline.workflow.reports.status import status_of
+from memory_pipeline.workflow.state.run_log import PLANS, Run, find_run
 
-_PARALLEL = click.IntRange(1, MOST_PARALLEL)
+_PARALLEL = click.IntRange(1, MAX_PARALLEL)
 _repo = click.option("--repo", metavar="DIR", help="Default: the repository around here.")
 _phase = click.option("--phase", metavar="ID", help="Only this phase.")
 _board = click.option("--board", is_flag=True, help="Take the steps from tasks/INDEX.md.")
@@ -50,7 +55,9 @@ def demo(folder: str | None, flow: bool, project: str | None) -> int:
     top = starter.copy_sample(Path(folder or tempfile.mkdtemp(prefix="poimen-demo-")))
     output.note(f"The sample repository is {top}.")
     output.note("SCRIPTED: no model is called. The replies are written out in its replies.json.")
-    with starting(find_home(), project or "poimen-demo", Order(repository=str(top))) as engine:
+    with own_new_run(
+        find_home(), project or "poimen-demo", RunOptions(repository=str(top))
+    ) as engine:
         return _conducted(engine, flow)
 
 
@@ -69,11 +76,11 @@ def plan(
     project: str | None,
 ) -> int:
     """Run only the planner, and print what it would start."""
-    from memory_pipeline.workflow.history import take_snapshot
-    from memory_pipeline.workflow.planning import plan_only
+    from memory_pipeline.workflow.engine.scheduler import plan_only
+    from memory_pipeline.workflow.reports.statistics import take_snapshot
 
-    order = Order(file, repo, board=board, phase=phase)
-    with starting(find_home(), project, order, kind=PLANS) as engine, engine.working():
+    order = RunOptions(file, repo, board=board, phase=phase)
+    with own_new_run(find_home(), project, order, kind=PLANS) as engine, engine.working():
         output.warn(engine.confinement.warnings())
         found = plan_only(engine, retry=retry)
         take_snapshot(engine.run)
@@ -113,7 +120,9 @@ def run(
 
     FILE is the repository's workflow.yaml by default. Ctrl-C pauses the run.
     """
-    with starting(find_home(), project, Order(file, repo, memory=not no_memory, **rest)) as engine:
+    with own_new_run(
+        find_home(), project, RunOptions(file, repo, memory=not no_memory, **rest)
+    ) as engine:
         if engine.git.has_edits():
             output.warn(["Your uncommitted edits are not part of the run, which starts from HEAD."])
         return _conducted(engine, flow)
@@ -127,7 +136,7 @@ def run(
 def resume(name: str, retry: bool, parallel: int | None, flow: bool, project: str | None) -> int:
     """Go on with a run that was paused or killed. No call that has a receipt is made again."""
     found = find_run(find_home(), find_project(project), name)
-    with resuming(found, retry=retry, parallel=parallel) as engine:
+    with own_resumed_run(found, retry=retry, parallel=parallel) as engine:
         return _conducted(engine, flow)
 
 
@@ -147,8 +156,8 @@ def _conducted(engine: Engine, as_flow: bool) -> int:
 def _conduct(engine: Engine, as_flow: bool) -> None:
     if not as_flow:
         with following(engine.run):
-            return conduct(engine)
-    from memory_pipeline.orchestration.handover import run_as_flow
+            return run_workflow(engine)
+    from memory_pipeline.orchestration.flow_launcher import run_as_flow
 
     with prefect_for(engine.run, f"poimen resume {engine.run.name}"), following(engine.run):
         return run_as_flow(engine)
@@ -156,7 +165,7 @@ def _conduct(engine: Engine, as_flow: bool) -> None:
 
 @contextmanager
 def prefect_for(run: Run, remedy: str) -> Iterator[None]:
-    from memory_pipeline.orchestration.flows import connected
+    from memory_pipeline.orchestration.flow_launcher import connected
 
     def lost(_: ServiceError) -> None:
         abandon(ServiceError(f"The Prefect server stopped. Nothing is lost: run `{remedy}`."))

@@ -15,10 +15,17 @@ from memory_pipeline.config.locations import all_projects, find_home, find_proje
 from memory_pipeline.log import Entry
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import APPROVED
-from memory_pipeline.workflow import history, narration
-from memory_pipeline.workflow.damage import Damage, read_or_damage
-from memory_pipeline.workflow.runs import CODEC, Run, all_runs, find_run
-from memory_pipeline.workflow.status import status_of
+from memory_pipeline.workflow.reports import statistics
+from memory_pipeline.workflow.reports import status as narration
+from memory_pipeline.workflow.reports.status import status_of
+from memory_pipeline.workflow.state.run_log import (
+    CODEC,
+    Damage,
+    Run,
+    all_runs,
+    find_run,
+    read_or_damage,
+)
 
 EXAMPLE = "20261225-101500-3f9c2a"
 run_argument = click.argument("name", metavar="RUN")
@@ -78,7 +85,7 @@ def log(name: str, blob: str | None, project: str | None) -> None:
 @command(example="poimen stats")
 def stats(project: str | None) -> None:
     """Show attempts, tokens and success by step and by model, and what memory has saved."""
-    report = history.statistics(find_home(), find_project(project))
+    report = statistics.project_statistics(find_home(), find_project(project))
     output.warn(f"Not counted: {damage.reason}" for damage in report["damaged"])
     output.result(report, _describe_stats)
 
@@ -87,7 +94,7 @@ def stats(project: str | None) -> None:
 @run_argument
 def replay(name: str, project: str | None) -> int:
     """Derive a run again from its receipts, with no model call, and compare it with its log."""
-    from memory_pipeline.workflow import replaying
+    from memory_pipeline.workflow.reports import replay as replaying
 
     found = replaying.replay(run := named(name, project))
     standing = status_of(run)
@@ -133,7 +140,7 @@ def _shown(blob: str) -> str:
 
 
 def _line(entry: Entry) -> str:
-    said = " ".join(redact(narration.sentence(CODEC.decode(entry))).text.split())
+    said = " ".join(redact(narration.describe_event(CODEC.decode(entry))).text.split())
     return f"{entry.seq:>4}  {entry.time[11:19]}  {entry.type:<18}  {said:.300}"
 
 

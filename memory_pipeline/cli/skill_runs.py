@@ -16,10 +16,12 @@ from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.errors import InputError, UnknownIdError
 from memory_pipeline.skills.library import Library
 from memory_pipeline.system.git import enclosing_repository
-from memory_pipeline.workflow import alone, invocations, narration, requests
-from memory_pipeline.workflow.controls import mark_cancelled
-from memory_pipeline.workflow.events import Event
-from memory_pipeline.workflow.runs import SKILL_RUNS, Run, find_run
+from memory_pipeline.workflow.control.actions import mark_cancelled
+from memory_pipeline.workflow.reports import skill_history
+from memory_pipeline.workflow.reports import status as narration
+from memory_pipeline.workflow.skill_runs import admission, runner
+from memory_pipeline.workflow.state.events import Event
+from memory_pipeline.workflow.state.run_log import SKILL_RUNS, Run, find_run
 
 
 @command(example="poimen skills trigger release-notes --param since=v1.4.0")
@@ -45,16 +47,18 @@ def trigger(
     if wrong := [one for one in given if "=" not in one]:
         raise InputError(f"--param takes NAME=VALUE, not {wrong[0]!r:.80}.")
     folder = os.path.abspath(repo) if repo else _repository_here()
-    request = requests.Request(id, dict(one.split("=", 1) for one in given), request_id, folder)
+    request = admission.SkillRequest(
+        id, dict(one.split("=", 1) for one in given), request_id, folder
+    )
     library = Library(find_home(), find_project(project, Path(folder) if folder else None))
     if parent := _calling_run():
-        run, is_new = requests.queue_from(parent, request)
+        run, is_new = admission.queue_from(parent, request)
     elif no_wait:
-        run, is_new = requests.queue(library, request)
+        run, is_new = admission.queue(library, request)
     else:
-        run, is_new = requests.admit(library, request)
+        run, is_new = admission.admit(library, request)
         _run_here(run, flow)
-    output.result(report := invocations.report(run, created=is_new), _describe)
+    output.result(report := skill_history.report(run, created=is_new), _describe)
     return 1 if report.status in ("failed", "cancelled") else 0
 
 
@@ -65,7 +69,7 @@ def trigger(
 )
 def runs(skill: str, limit: int, project: str | None) -> None:
     """List every Skill that ran, newest first: on its own, or in a workflow beside its gate."""
-    found = invocations.history(find_home(), project := find_project(project), skill, limit)
+    found = skill_history.history(find_home(), project := find_project(project), skill, limit)
     output.warn(damage.reason for damage in found.damaged)
     rows = [
         (
@@ -91,7 +95,7 @@ def runs(skill: str, limit: int, project: str | None) -> None:
 @click.option("--skill", default="", metavar="ID", help="Or an `agent` of `runs --json`.")
 def status(name: str, skill: str, project: str | None) -> None:
     """Show a Skill's run, with its transcript. Of a workflow's run, the last Skill that ran."""
-    report = invocations.report(_named(name, project), skill)
+    report = skill_history.report(_named(name, project), skill)
     lines = (plain(f"[{line.kind}] {line.text.rstrip()}") for line in report.transcript)
     output.result(report, lambda _: [*lines, *_describe(report)])
 
@@ -100,8 +104,8 @@ def status(name: str, skill: str, project: str | None) -> None:
 @run_argument
 def cancel(name: str, project: str | None) -> None:
     """End a Skill's run, whether it waits or works."""
-    alone.cancel(run := _named(name, project))
-    output.result(invocations.report(run), _describe)
+    runner.cancel(run := _named(name, project))
+    output.result(skill_history.report(run), _describe)
 
 
 @command(example="poimen skills pause")
@@ -114,7 +118,7 @@ def pause(project: str | None) -> None:
 @command(example="poimen skills resume")
 def resume(project: str | None) -> None:
     """End a pause, and go on with the Skills' runs that were interrupted."""
-    requests.resume(Library(find_home(), find_project(project)))
+    admission.resume(Library(find_home(), find_project(project)))
     output.result({"paused": False}, lambda _: ["Launches go on."])
 
 
@@ -122,7 +126,7 @@ COMMANDS = (trigger, runs, status, cancel, pause, resume)
 
 
 def _named(name: str, project: str | None) -> Run:
-    return invocations.find_skill_run(find_home(), find_project(project), name)
+    return skill_history.find_skill_run(find_home(), find_project(project), name)
 
 
 def _repository_here() -> str:
@@ -145,7 +149,9 @@ def _run_here(run: Run, as_flow: bool) -> None:
     """Or wait for the process that has it. Ctrl-C cancels it, so that it does not come back."""
 
     def listen(event: Event) -> None:
-        if line := narration.WAITS.get(getattr(event, "reason", "")) or narration.activity(event):
+        if line := narration.WAIT_MESSAGES.get(getattr(event, "reason", "")) or narration.activity(
+            event
+        ):
             output.note(line)
 
     output.note(f"Run {run.name}")
@@ -153,24 +159,24 @@ def _run_here(run: Run, as_flow: bool) -> None:
     with run.owned(float("inf")):
         if run.state.status != "running":
             return
-        output.warn(alone.warnings_of(run))
+        output.warn(runner.warnings_of(run))
         try:
             if as_flow:
-                from memory_pipeline.orchestration.handover import run_skill_as_flow
+                from memory_pipeline.orchestration.flow_launcher import run_skill_as_flow
 
                 with prefect_for(run, "poimen skills resume"):
                     run_skill_as_flow(run)
             else:
-                alone.run_alone(run)
+                runner.execute_skill_run(run)
         except KeyboardInterrupt:
             with suppress(InputError):
                 mark_cancelled(run, "Interrupted.")
             raise
 
 
-def _describe(report: invocations.Report) -> Iterator[str]:
+def _describe(report: skill_history.SkillRunReport) -> Iterator[str]:
     yield f"Run {report.run} of {report.skill}: {report.status}."
-    yield from [narration.WAITS[report.waiting]] if report.waiting else []
+    yield from [narration.WAIT_MESSAGES[report.waiting]] if report.waiting else []
     yield from map(plain, filter(None, [report.summary]))
     if report.branch:
         yield f"Its changes are on the branch {report.branch}."

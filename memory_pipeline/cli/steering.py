@@ -8,15 +8,15 @@ from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.run_table import describe
 from memory_pipeline.cli.runs import EXAMPLE, named, run_argument
-from memory_pipeline.workflow import branching, controls
-from memory_pipeline.workflow.status import status_of
+from memory_pipeline.workflow.control import actions
+from memory_pipeline.workflow.reports.status import status_of
 
 
 @command(example=f"poimen pause {EXAMPLE}")
 @run_argument
 def pause(name: str, project: str | None) -> None:
     """Let the calls that are under way end, and begin nothing more."""
-    controls.pause(run := named(name, project))
+    actions.pause(run := named(name, project))
     output.result(status_of(run), describe)
 
 
@@ -24,7 +24,7 @@ def pause(name: str, project: str | None) -> None:
 @run_argument
 def cancel(name: str, project: str | None) -> None:
     """End a run at once, and for good. Its branch and its unfinished work are kept."""
-    controls.cancel(run := named(name, project))
+    actions.cancel(run := named(name, project))
     output.result(status_of(run), describe)
 
 
@@ -32,7 +32,7 @@ def cancel(name: str, project: str | None) -> None:
 @run_argument
 def accept(name: str, project: str | None) -> None:
     """Bring a run's reviewed steps into your branch. Your uncommitted edits are not touched."""
-    branch = controls.accept(run := named(name, project), Path.cwd())
+    branch = actions.accept(run := named(name, project), Path.cwd())
     output.note(f"The work is on {branch}.")
     output.result(status_of(run), describe)
 
@@ -42,7 +42,7 @@ def accept(name: str, project: str | None) -> None:
 @click.option("--at", required=True, type=int, metavar="SEQ", help="An event of `poimen log`.")
 def fork(name: str, at: int, project: str | None) -> None:
     """Make a new run that is as this one was after an event, with its files."""
-    output.result(status_of(branching.fork(named(name, project), at)), describe)
+    output.result(status_of(actions.fork(named(name, project), at)), describe)
 
 
 @command(example=f"poimen rewind {EXAMPLE} --to 42")
@@ -50,5 +50,5 @@ def fork(name: str, at: int, project: str | None) -> None:
 @click.option("--to", required=True, type=int, metavar="SEQ", help="An event of `poimen log`.")
 def rewind(name: str, to: int, project: str | None) -> None:
     """Put a run and its files back as they were after an event. No history is erased."""
-    branching.rewind(run := named(name, project), to)
+    actions.rewind(run := named(name, project), to)
     output.result(status_of(run), describe)

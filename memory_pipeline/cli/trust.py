@@ -8,9 +8,9 @@ from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.workflow.owning import FILE, Order, repository_of
-from memory_pipeline.workflow.reading import read_definition
-from memory_pipeline.workflow.trust import Trust
+from memory_pipeline.workflow.definition.loader import WORKFLOW_FILE, read_definition
+from memory_pipeline.workflow.engine.ownership import RunOptions, repository_of
+from memory_pipeline.workflow.engine.permissions import Trust
 
 
 @command(example="poimen trust")
@@ -22,13 +22,13 @@ def trust(file: str | None, repo: str | None, revoke: bool, project: str | None)
 
     FILE is the repository's workflow.yaml by default. What it asks for later needs this again.
     """
-    home, git = find_home(), repository_of(Order(file, repo))
+    home, git = find_home(), repository_of(RunOptions(file, repo))
     given, allowed = Trust(home, load_settings(home), git), []
     if revoke:
         given.revoke()
         lines = [f"No workflow of {git.top} is trusted."]
     else:
-        given.grant(definition := read_definition(Path(file) if file else git.top / FILE))
+        given.grant(definition := read_definition(Path(file) if file else git.top / WORKFLOW_FILE))
         allowed = [permission.text for permission in given.asked(definition)]
         lines = [f"It may {text}." for text in allowed] or ["It asks for nothing that needs trust."]
     output.result(

@@ -15,7 +15,7 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.config.locations import GLOBAL, find_home, find_project
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import disk_faults
-from memory_pipeline.orchestration.address import HOST, Server
+from memory_pipeline.orchestration.address import HOST, PrefectServer
 from memory_pipeline.system.files import make_private
 from memory_pipeline.system.user_files import folded, read_toml
 
@@ -32,13 +32,13 @@ def up(port: int | None, project: str | None) -> None:
     Meanwhile `mem learn FOLDER` and `mem rebuild` run as flows, and every project is reindexed
     nightly. This is the start of a node, so its `node.start` Skills are launched.
     """
-    from memory_pipeline.orchestration.flows import deployments
-    from memory_pipeline.orchestration.up import require_not_up, serve
+    from memory_pipeline.orchestration.flow_launcher import declared_deployments
+    from memory_pipeline.orchestration.server import require_not_up, serve
     from memory_pipeline.server.runner import listen, serving
-    from memory_pipeline.workflow.requests import start_node
+    from memory_pipeline.workflow.skill_runs.admission import start_node
 
-    def announce(prefect: Server, warnings: list[str]) -> None:
-        names, link = list(deployments()), memory.link("" if here == GLOBAL else here)
+    def announce(prefect: PrefectServer, warnings: list[str]) -> None:
+        names, link = list(declared_deployments()), memory.link("" if here == GLOBAL else here)
         lines = [
             f"The console is at {link}",
             f"Prefect's UI is at {prefect.link()}",

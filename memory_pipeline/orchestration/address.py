@@ -1,25 +1,58 @@
 """Which Prefect server a home uses, and the credential for it."""
 
+import fcntl
+import json
 import os
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from memory_pipeline.orchestration.announcements import (
-    announced,
-    read_announcement,
-    wait_for_withdrawal,
-)
+from memory_pipeline.domain.errors import disk_faults
+from memory_pipeline.system.files import replacing
+
+
+@contextmanager
+def announced(path: Path, content: Mapping[str, object]) -> Iterator[None]:
+    """Publish the content for the length of the block."""
+    with ExitStack() as held:
+        with disk_faults(), replacing(path, durable=False) as draft:
+            draft.write(json.dumps(content).encode())
+            held.callback(os.close, descriptor := os.dup(draft.fileno()))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                if os.path.samestat(os.fstat(descriptor), path.stat()):  # Not a successor's.
+                    path.unlink()
+
+
+def read_announcement(path: Path) -> dict[str, Any] | None:
+    """Return what a running process has published, or `None` if there is no such process."""
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return dict(json.load(file))
+    return None
+
+
+def wait_for_withdrawal(path: Path, content: Mapping[str, object]) -> None:
+    """Block for as long as the process that published this content runs."""
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        if json.load(file) == content:
+            fcntl.flock(file, fcntl.LOCK_SH)
+
 
 HOST = "127.0.0.1"
 SIGN_IN_PATH = "/poimen-sign-in"
 
 
-class Server(NamedTuple):
+class PrefectServer(NamedTuple):
     """A Prefect server. Only one that Poimen started has more than `api`."""
 
     api: str
@@ -57,46 +90,46 @@ def home_id(home: Path) -> str:
     return sha256(os.fsencode(f"{os.uname().nodename}:{home}")).hexdigest()[:12]
 
 
-def announcing_server(server: Server) -> AbstractContextManager[None]:
+def announcing_server(server: PrefectServer) -> AbstractContextManager[None]:
     return announced(Path(server.folder, "server.json"), server._asdict())
 
 
-def announcing_up(home: Path, server: Server) -> AbstractContextManager[None]:
+def announcing_up(home: Path, server: PrefectServer) -> AbstractContextManager[None]:
     content = {"api": server.api, "is_ours": server.is_ours}
     return announced(home / "prefect" / "up.json", content)
 
 
-def own_server(home: Path) -> Server | None:
+def own_server(home: Path) -> PrefectServer | None:
     """Return the server that `poimen up`, a run or a flow has started on this home's data."""
     content = read_announcement(home / "prefect" / "server.json")
-    return Server(**content) if content else None
+    return PrefectServer(**content) if content else None
 
 
-def up_server(home: Path) -> Server | None:
+def up_server(home: Path) -> PrefectServer | None:
     """Return the server of this home's `poimen up`, if both are running."""
     if not (up := read_announcement(home / "prefect" / "up.json")):
         return None
-    return own_server(home) if up["is_ours"] else Server(up["api"])
+    return own_server(home) if up["is_ours"] else PrefectServer(up["api"])
 
 
 def running_api(home: Path) -> str | None:
     return server.api if (server := up_server(home)) else None
 
 
-def named_server(home: Path) -> Server | None:
+def named_server(home: Path) -> PrefectServer | None:
     """Return the server at `PREFECT_API_URL`, with our credential only if it is this home's."""
     if not (api := os.environ.get("PREFECT_API_URL")):
         return None
     own = own_server(home)
     spellings = {own.api, own.api.replace(HOST, "localhost")} if own else set()
-    return own if api.rstrip("/") in spellings else Server(api)
+    return own if api.rstrip("/") in spellings else PrefectServer(api)
 
 
-def port_of(server: Server) -> int | None:
+def port_of(server: PrefectServer) -> int | None:
     return urlsplit(server.api).port
 
 
-def when_stopped(server: Server, act: Callable[[], object]) -> None:
+def when_stopped(server: PrefectServer, act: Callable[[], object]) -> None:
     """Call a function from another thread the moment that a server of ours ends.
 
     Anybody may listen on its port from then on, so its clients must not try again.

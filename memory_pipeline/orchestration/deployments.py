@@ -25,7 +25,7 @@ from prefect.variables import Variable
 from memory_pipeline.config.locations import find_home, project_root
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.orchestration.address import home_id, named_server
-from memory_pipeline.orchestration.flows import UNSERVED, connect, deployments
+from memory_pipeline.orchestration.flow_launcher import UNSERVED, connect, declared_deployments
 
 Fields = dict[str, Any]
 
@@ -45,12 +45,12 @@ _HOME, _IDLE = "poimen_home", timedelta(minutes=1)
 def register(warn: Callable[[str], object], work_pool: str | None = None) -> dict[str, UUID]:
     """Create or update each deployment, and return their ids by name."""
     with get_client(sync_client=True) as client, chdir(project_root()):
-        known = {name: _read_or_create(client, name) for name in deployments()}
+        known = {name: _read_or_create(client, name) for name in declared_deployments()}
         if not work_pool:
             _require_no_other_home(known)
         Variable.set(_HOME, home_id(find_home()), tags=["poimen"], overwrite=True)
         _undo_pause_at_shutdown(client, known)
-        for name, declared in deployments().items():
+        for name, declared in declared_deployments().items():
             _update(client, known[name], declared, work_pool, warn)
     return {name: deployment.id for name, deployment in known.items()}
 

@@ -6,12 +6,56 @@ the user's values are put back, so nothing that a flow starts inherits ours.
 
 import json
 import os
+from functools import partial, partialmethod
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 from urllib.request import getproxies
 
-from memory_pipeline.orchestration.address import Server
-from memory_pipeline.orchestration.proxy import bind_clients, proxy_for
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.orchestration.address import PrefectServer
+from memory_pipeline.system.http import proxies
+
+_SCHEMES = ("http", "https", "socks5", "socks5h")
+
+
+def proxy_for(api: str, *, has_credential: bool) -> str | None:
+    """Return the proxy that the user's variables name for a server, or `None` to go directly.
+
+    A proxy can read plain HTTP, so a credential passes through one only inside TLS.
+    """
+    try:
+        url = urlsplit(api)
+        proxy = proxies.proxy_for(api, is_private=has_credential or "@" in url.netloc)
+    except proxies.ProxySettingError as error:
+        raise InputError(f"{error}.") from error
+    except (KeyError, ValueError) as error:
+        raise InputError("PREFECT_API_URL must look like https://host:port/api.") from error
+    if not proxy:
+        return None
+    if (scheme := proxy.scheme) not in _SCHEMES:
+        raise InputError(
+            f"Prefect's client cannot reach {url.hostname} through a {scheme} proxy. Name one of "
+            f"the kinds {', '.join(_SCHEMES)} in {url.scheme.upper()}_PROXY, or add that host to "
+            "NO_PROXY."
+        )
+    login = ":".join(quote(part, safe="") for part in (proxy.user, proxy.password))
+    prefix = f"{login}@" if proxy.user or proxy.password else ""
+    return f"{scheme}://{prefix}{proxies.authority(proxy.host, proxy.port)}"
+
+
+def bind_clients(proxy: str | None) -> None:
+    """Have Prefect's clients in this process use this proxy, whatever the variables say.
+
+    Prefect has no setting for it, and the variables must stay the user's for all other clients.
+    """
+    from prefect._internal import websockets
+    from prefect.client.base import PrefectHttpxAsyncClient, PrefectHttpxSyncClient
+
+    for client in (PrefectHttpxAsyncClient, PrefectHttpxSyncClient):
+        bound = partialmethod(client.__init__, proxy=proxy, trust_env=False)
+        client.__init__ = bound  # type: ignore[method-assign,assignment]
+    vars(websockets)["connect"] = partial(vars(websockets)["connect"], proxy=proxy)
+
 
 SERVER_AUTH = "PREFECT_SERVER_API_AUTH_STRING"
 
@@ -21,7 +65,7 @@ _RESTORE = "_POIMEN_RESTORE"
 """Holds the user's values on the way to the process of a flow, which Prefect itself starts."""
 
 
-def client_environment(home: Path, server: Server) -> dict[str, str]:
+def client_environment(home: Path, server: PrefectServer) -> dict[str, str]:
     """Return the variables under which flows run on this home and report to that server."""
     env = {"PREFECT_API_URL": server.api}
     # That check makes a client of its own, which `bind_clients` does not reach.

@@ -1,5 +1,6 @@
 """A real Prefect server on loopback, with its data inside the home."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,26 +13,30 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from memory_pipeline.config.locations import project_root
-from memory_pipeline.domain.errors import ServiceError, disk_faults
+from memory_pipeline.domain.errors import InputError, ServiceError, disk_faults
 from memory_pipeline.orchestration.address import (
     HOST,
-    Server,
+    PrefectServer,
+    announcing_up,
     named_server,
     own_server,
     port_of,
     up_server,
 )
+from memory_pipeline.orchestration.environment import client_environment
 from memory_pipeline.system.files import locked, make_private, private_opener
 from memory_pipeline.system.processes import tethered
 
 T = TypeVar("T")
 
-PATIENCE = 90
+_LOCK_WAIT_SECONDS = 90
 _START_SECONDS, _STOP_SECONDS = 180, 20
 
 
 @contextmanager
-def some_server(home: Path, *, prefer_up: bool, ui_port: int | None = None) -> Iterator[Server]:
+def server_for_flow(
+    home: Path, *, prefer_up: bool, ui_port: int | None = None
+) -> Iterator[PrefectServer]:
     """The server for a flow: `PREFECT_API_URL`, this home's `poimen up`, or one for the block.
 
     A workflow may keep the home's server for hours. A second flow then gets a scratch one.
@@ -41,8 +46,8 @@ def some_server(home: Path, *, prefer_up: bool, ui_port: int | None = None) -> I
         return
     with ExitStack() as held:
         try:
-            patience = PATIENCE if ui_port is None else 0
-            running, folder = held.enter_context(server_right(home, patience)), home
+            patience = _LOCK_WAIT_SECONDS if ui_port is None else 0
+            running, folder = held.enter_context(server_lock(home, patience)), home
         except TimeoutError:
             running, folder = None, Path(held.enter_context(TemporaryDirectory(prefix="poimen-")))
         if not running:
@@ -52,7 +57,7 @@ def some_server(home: Path, *, prefer_up: bool, ui_port: int | None = None) -> I
 
 
 @contextmanager
-def server_right(home: Path, patience: float) -> Iterator[Server | None]:
+def server_lock(home: Path, patience: float) -> Iterator[PrefectServer | None]:
     """The right to start this home's one server, or else the server of the `poimen up` that has it.
 
     A server that was started for a single flow is not shared, since it may end at any time. Raises
@@ -71,7 +76,7 @@ def server_right(home: Path, patience: float) -> Iterator[Server | None]:
 
 
 @contextmanager
-def local_server(home: Path, *, port: int, ui: bool) -> Iterator[tuple[Server, "Service"]]:
+def local_server(home: Path, *, port: int, ui: bool) -> Iterator[tuple[PrefectServer, "Service"]]:
     """Run a server for the length of the block, on a free port if this one is 0 or taken."""
     _outwait_predecessor(home)
     module = ["memory_pipeline.orchestration.server_process", str(home / "prefect"), str(port)]
@@ -130,7 +135,7 @@ def _outwait_predecessor(home: Path) -> None:
         time.sleep(0.1)
 
 
-def _answers(server: Server) -> bool:
+def _answers(server: PrefectServer) -> bool:
     connection = HTTPConnection(HOST, port_of(server), timeout=5)
     try:
         connection.request("GET", "/api/health")
@@ -139,3 +144,58 @@ def _answers(server: Server) -> bool:
         return False
     finally:
         connection.close()
+
+
+def require_not_up(home: Path) -> None:
+    if running := up_server(home):
+        raise _already_up(running)
+
+
+def serve(
+    home: Path,
+    port: int,
+    on_ready: Callable[[PrefectServer, list[str]], None],
+    check: Callable[[], None],
+) -> None:
+    """Run until interrupted, or until `check` raises. `on_ready` is also given the warnings.
+
+    With `PREFECT_API_URL`, the deployments go to that server.
+    """
+    with ExitStack() as started:
+        try:
+            running = started.enter_context(server_lock(home, _LOCK_WAIT_SECONDS))
+        except TimeoutError as error:
+            raise InputError(
+                "A run is using this home's Prefect server. Wait for it, or pause it."
+            ) from error
+        if running:
+            raise _already_up(running)
+        services = []
+        if not (server := named_server(home)):
+            server, process = started.enter_context(local_server(home, port=port, ui=True))
+            services.append(process)
+        ready = home / "prefect" / "runner.ready"
+        ready.unlink(missing_ok=True)
+        module = [
+            "memory_pipeline.orchestration.deployment_runner",
+            str(ready),
+            "own" if server.is_ours else "any",
+        ]
+        runner = started.enter_context(
+            service("runner", module, home, client_environment(home, server))
+        )
+        runner.wait_until(ready.exists)
+        outcome = json.loads(ready.read_bytes())
+        if "refusal" in outcome:
+            raise InputError(outcome["refusal"])
+        with announcing_up(home, server):
+            on_ready(server, outcome["warnings"])
+            while True:
+                time.sleep(0.5)
+                check()
+                for process in (*services, runner):
+                    process.require_running()
+
+
+def _already_up(server: PrefectServer) -> InputError:
+    return InputError(f"`poimen up` is running for this home already, at {server.public_api}.")

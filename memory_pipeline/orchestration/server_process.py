@@ -4,6 +4,8 @@ It binds its port before it announces it, and withdraws the announcement before 
 So whoever answers at an announced address is this server.
 """
 
+import base64
+import hmac
 import os
 import secrets
 import signal
@@ -12,11 +14,66 @@ import sys
 from urllib.parse import urlsplit
 
 import uvicorn
+from starlette.requests import HTTPConnection
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
 
-from memory_pipeline.orchestration.address import HOST, Server, announcing_server
-from memory_pipeline.orchestration.environment import SERVER_AUTH
-from memory_pipeline.orchestration.guard import Guard
-from memory_pipeline.orchestration.proxy import bind_clients
+from memory_pipeline.orchestration.address import (
+    HOST,
+    SIGN_IN_PATH,
+    PrefectServer,
+    announcing_server,
+)
+from memory_pipeline.orchestration.environment import SERVER_AUTH, bind_clients
+
+_LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
+_PRIVATE = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer"}
+# Prefect's own sign-in form keeps the credential under this name. Unlike a cookie, local storage
+# is not shared with the other ports of the host.
+_SIGN_IN_PAGE = """<!doctype html><title>Signing in</title>
+<script>localStorage.setItem("prefect-password", "{token}"); location.replace("/")</script>"""
+
+
+class _HostGuard:
+    """Prefect checks the credential itself, but answers to any name and any site's page."""
+
+    def __init__(self, app: ASGIApp, server: PrefectServer, origins: list[str]) -> None:
+        self._app, self._server, self._origins = app, server, origins
+        self._names = {*_LOOPBACK_NAMES, *(_name_in(urlsplit(url).netloc) for url in origins)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer: ASGIApp = self._app
+        if scope["type"] != "lifespan":
+            request = HTTPConnection(scope)
+            if refusal := self._refusal(request):
+                answer = refusal if scope["type"] == "http" else WebSocketClose()
+            elif scope["type"] == "http" and scope["path"] == SIGN_IN_PATH:
+                answer = self._sign_in(request)
+        await answer(scope, receive, send)
+
+    def _refusal(self, request: HTTPConnection) -> Response | None:
+        host = request.headers.get("Host", "")
+        if _name_in(host) not in self._names:
+            return PlainTextResponse(f"This server is at {self._server.ui}.", 421)
+        own_origins = {*self._origins, f"http://{host}"}  # A tunnel may have another port.
+        if not own_origins.issuperset(request.headers.getlist("Origin")):
+            return PlainTextResponse("This server answers only its own pages.", 403)
+        return None
+
+    def _sign_in(self, request: HTTPConnection) -> Response:
+        key = request.query_params.get("key", "")
+        if not hmac.compare_digest(key.encode(), self._server.link_key.encode()):
+            advice = "This link is out of date. `poimen prefect` prints the current one."
+            return PlainTextResponse(advice, 401, _PRIVATE)
+        token = base64.b64encode(self._server.auth_string.encode()).decode()
+        return HTMLResponse(_SIGN_IN_PAGE.format(token=token), headers=_PRIVATE)
+
+
+def _name_in(host: str) -> str:
+    name, _, port = host.rpartition(":")
+    return (name if port.isdigit() else host).lower()
+
 
 _GRACE_SECONDS = 5
 
@@ -24,7 +81,7 @@ _GRACE_SECONDS = 5
 def main(folder: str, wanted_port: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # To withdraw the announcement.
     with _listen(wanted_port) as listener:
-        server = Server(
+        server = PrefectServer(
             api=f"http://{HOST}:{listener.getsockname()[1]}/api",
             auth_string=os.environ.get(SERVER_AUTH) or f"poimen:{secrets.token_urlsafe(32)}",
             link_key=secrets.token_urlsafe(24),
@@ -44,7 +101,7 @@ def _listen(port: int) -> socket.socket:
     return listener
 
 
-def _serve(server: Server, listener: socket.socket) -> None:
+def _serve(server: PrefectServer, listener: socket.socket) -> None:
     origins = [server.ui, server.ui.replace(HOST, "localhost")]
     if (public := urlsplit(os.environ.get("PREFECT_UI_URL", ""))).netloc:
         origins.append(f"{public.scheme}://{public.netloc}")
@@ -63,7 +120,7 @@ def _serve(server: Server, listener: socket.socket) -> None:
 
     bind_clients(proxy=None)
     config = uvicorn.Config(
-        Guard(create_app(final=True), server, origins),
+        _HostGuard(create_app(final=True), server, origins),
         log_level="warning",
         access_log=False,  # It would hold the sign-in link.
         timeout_graceful_shutdown=_GRACE_SECONDS,

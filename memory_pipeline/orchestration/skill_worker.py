@@ -6,8 +6,8 @@ import sys
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.domain.errors import InputError, ServiceError
 from memory_pipeline.orchestration.address import running_api
-from memory_pipeline.workflow.alone import run_alone
-from memory_pipeline.workflow.runs import SKILL_RUNS, Run
+from memory_pipeline.workflow.skill_runs.runner import execute_skill_run
+from memory_pipeline.workflow.state.run_log import SKILL_RUNS, Run
 
 
 def main(project: str, name: str) -> None:
@@ -16,14 +16,13 @@ def main(project: str, name: str) -> None:
         with run.owned():
             if running_api(home) or os.environ.get("PREFECT_API_URL"):
                 _as_flow(run)
-            run_alone(run)  # Which does nothing if the flow has done it.
+            execute_skill_run(run)  # Which does nothing if the flow has done it.
     except InputError as error:
         print(error, file=sys.stderr)
 
 
 def _as_flow(run: Run) -> None:
-    from memory_pipeline.orchestration.flows import connected
-    from memory_pipeline.orchestration.handover import run_skill_as_flow
+    from memory_pipeline.orchestration.flow_launcher import connected, run_skill_as_flow
 
     try:
         # The run is then interrupted, and the node's next start goes on with it.

@@ -13,15 +13,20 @@ from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.system.yaml_files import from_python
-from memory_pipeline.workflow.conducting import conduct
-from memory_pipeline.workflow.definition import Definition
-from memory_pipeline.workflow.engine import Engine
-from memory_pipeline.workflow.owning import Order, resuming, starting
-from memory_pipeline.workflow.policy import Judge
-from memory_pipeline.workflow.ports import Ports, Verifier
-from memory_pipeline.workflow.reading import VERSION, canonical, read_definition, stage_named
-from memory_pipeline.workflow.runs import find_run
-from memory_pipeline.workflow.status import RunStatus, status_of
+from memory_pipeline.workflow.definition.loader import (
+    VERSION,
+    canonical,
+    read_definition,
+    stage_named,
+)
+from memory_pipeline.workflow.definition.schema import Definition
+from memory_pipeline.workflow.engine import Ports, Verifier
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.engine.ownership import RunOptions, own_new_run, own_resumed_run
+from memory_pipeline.workflow.engine.runner import run_workflow
+from memory_pipeline.workflow.reports.status import RunStatus, status_of
+from memory_pipeline.workflow.state.judge_policy import Judge
+from memory_pipeline.workflow.state.run_log import find_run
 
 PathLike = str | os.PathLike[str]
 Check = str | Mapping[str, Any]
@@ -65,9 +70,11 @@ class Workflow:
         judge: Judge | None = None,
     ) -> RunStatus:
         folder = None if repo is None else os.fspath(repo)
-        order = Order(self._definition, folder, phase=phase, parallel=parallel, memory=bool(memory))
+        order = RunOptions(
+            self._definition, folder, phase=phase, parallel=parallel, memory=bool(memory)
+        )
         order = order._replace(is_foreign=self._is_foreign)
-        with starting(
+        with own_new_run(
             find_home(home), project, order, _ports(providers, verifiers, judge)
         ) as engine:
             return _conducted(engine)
@@ -83,14 +90,16 @@ class Workflow:
         judge: Judge | None = None,
     ) -> RunStatus:
         found = find_run(folder := find_home(home), find_project(home=folder), run)
-        with resuming(found, retry=retry, ports=_ports(providers, verifiers, judge)) as engine:
+        with own_resumed_run(
+            found, retry=retry, ports=_ports(providers, verifiers, judge)
+        ) as engine:
             return _conducted(engine)
 
 
 def _conducted(engine: Engine) -> RunStatus:
     for warning in engine.confinement.warnings():
         logging.getLogger("poimen").warning(warning)
-    conduct(engine)
+    run_workflow(engine)
     return status_of(engine.run, is_ours=True)
 
 

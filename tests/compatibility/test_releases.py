@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from memory_pipeline.cli import output
 from memory_pipeline.server.auth.tokens import TokenStore
-from memory_pipeline.workflow.runs import all_runs
+from memory_pipeline.workflow.state.run_log import all_runs
 from tests.compatibility.release import RELEASES
 from tests.support.failure_outputs import missing
 

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Parameter, Skill
-from memory_pipeline.workflow.invocations import history
+from memory_pipeline.workflow.reports.skill_history import history
 from tests.support import eventually
 from tests.support.messages_api import Say, report, text, use
 from tests.support.team_server import serving

@@ -8,9 +8,9 @@ import httpx
 import pytest
 
 from memory_pipeline.skills.library import Library
-from memory_pipeline.workflow.invocations import history
-from memory_pipeline.workflow.requests import start_node
-from memory_pipeline.workflow.runs import RUNS, SKILL_RUNS, all_runs
+from memory_pipeline.workflow.reports.skill_history import history
+from memory_pipeline.workflow.skill_runs.admission import start_node
+from memory_pipeline.workflow.state.run_log import RUNS, SKILL_RUNS, all_runs
 from tests.support import run, write
 from tests.support.team_server import checked
 from tests.workflow.shop import Shop

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
-from memory_pipeline.workflow.inspection import inspect
+from memory_pipeline.workflow.reports.attempt_details import attempt_details_of
 from tests.console.browser import HOSTILE
 from tests.support import eventually, write
 from tests.support.failure_outputs import missing
@@ -100,6 +100,8 @@ def test_a_step_shows_each_attempt_whole_as_text_and_redacted(console, shop, mem
 
 def test_a_key_across_the_cut_of_a_diff_is_redacted(shop, monkeypatch):
     shop.without_reviewers().define({"*.implement": f"echo {SECRET} > key.txt"}).run()
-    monkeypatch.setattr("memory_pipeline.workflow.diffs.cut", lambda diff: (diff[:-30], False))
+    monkeypatch.setattr(
+        "memory_pipeline.workflow.git.diffs.truncate", lambda diff: (diff[:-30], False)
+    )
     run = shop.latest()
-    assert "ghp_" not in inspect(run, run.state.steps["A"].attempt).diff
+    assert "ghp_" not in attempt_details_of(run, run.state.steps["A"].attempt).diff

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.orchestration.proxy import proxy_for
+from memory_pipeline.orchestration.environment import proxy_for
 from memory_pipeline.system.processes import tethered
 from tests.flows.listeners import recording, socks_proxy
 from tests.flows.test_flows import is_listening

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from memory_pipeline.skills.library import Library
-from memory_pipeline.workflow.invocations import history
-from memory_pipeline.workflow.runs import all_runs
+from memory_pipeline.workflow.reports.skill_history import history
+from memory_pipeline.workflow.state.run_log import all_runs
 from tests.agents.bench import is_alive
 from tests.flows.test_flows import home, poimen_up, up  # noqa: F401
 from tests.support import BIN, eventually, run, write

@@ -13,7 +13,7 @@ from memory_pipeline import InputError
 from memory_pipeline.skills.files import as_file, parse_skill
 from memory_pipeline.skills.foreign import skills_in
 from memory_pipeline.system.yaml_files import Document
-from memory_pipeline.workflow.reading import canonical
+from memory_pipeline.workflow.definition.loader import canonical
 from tests.fuzz.drawing import damaged, mistyped, seeded
 
 WORDS = [*FAMILIES["workflow"].words, "yes", "1e9", "0x", "~", "!!int ", "\\ud800", "\\U00110000"]

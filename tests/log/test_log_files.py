@@ -5,7 +5,7 @@ import pytest
 
 from memory_pipeline import StoreError
 from memory_pipeline.log.stream import FileLog
-from memory_pipeline.workflow.runs import all_runs
+from memory_pipeline.workflow.state.run_log import all_runs
 
 EVENT = ("Noted", b'{"text":"port 8081"}')
 

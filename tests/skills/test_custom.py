@@ -9,8 +9,8 @@ import pytest
 
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Parameter
-from memory_pipeline.workflow import requests
-from memory_pipeline.workflow.invocations import history
+from memory_pipeline.workflow.reports.skill_history import history
+from memory_pipeline.workflow.skill_runs import admission
 from tests.agents.bench import is_alive
 from tests.support import BIN, ROOT, eventually, repository, run, write
 from tests.support.messages_api import call, report, shell
@@ -167,7 +167,7 @@ def test_a_nodes_start_launches_once_and_a_start_skill_queues_another_and_exits(
     shop.skill("broken", "node.start", parameters=(Parameter("a"),))
     Library(shop.home, "shop").note_repository(shop.top)
     for _ in range(2):
-        [problem] = requests.start_node(shop.home, "first")
+        [problem] = admission.start_node(shop.home, "first")
         assert "broken of shop was not launched" in problem
     eventually(
         lambda: (

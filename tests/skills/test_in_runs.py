@@ -8,8 +8,8 @@ import pytest
 from memory_pipeline import InputError, Workflow
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Parameter
-from memory_pipeline.workflow import controls
-from memory_pipeline.workflow.invocations import history
+from memory_pipeline.workflow.control import actions
+from memory_pipeline.workflow.reports.skill_history import history
 from tests.support import eventually, run, write
 from tests.workflow.shop import stages
 
@@ -111,7 +111,7 @@ def test_an_edit_in_the_middle_of_a_run_affects_only_later_occurrences(shop):
         running = pool.submit(shop.run)
         eventually((shop.out / "up").exists)
         shop.skill("later", "governance.enter", "New rule.", order=1)
-        controls.pause(shop.latest())
+        actions.pause(shop.latest())
         write(shop.out, {"go": ""})
         Workflow.resume(running.result().run)
     assert (
@@ -132,7 +132,7 @@ class Late:
         self.shop = shop
 
     def complete(self, call):
-        controls.mark_cancelled(self.shop.latest(), "Meanwhile.")
+        actions.mark_cancelled(self.shop.latest(), "Meanwhile.")
         return {
             "content": [{"type": "text", "text": '{"outcome": "success"}'}],
             "stop_reason": "exited",
@@ -193,13 +193,13 @@ def test_skills_fire_when_a_step_fails_is_reopened_is_accepted_or_is_cancelled(s
     Workflow.resume(status.run, retry=True)
     assert "Not on Friday." in shop.poimen("accept", status.run, status=1)["error"]
     shop.define()
-    controls.accept(shop.latest(), shop.top)
+    actions.accept(shop.latest(), shop.top)
     assert [call.rpartition(".")[2] for call in shop.calls()] == [
         *("todo", "failed", "failed", "todo", "plan", "implement"),
         *("review", "review", "review", "done"),
     ]
     shop.run()
-    controls.cancel(shop.latest())
+    actions.cancel(shop.latest())
     assert shop.calls()[-1] == "A.0.cancelled"
 
 

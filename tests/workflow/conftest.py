@@ -11,7 +11,7 @@ def renders(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch, renders, user_home):
     monkeypatch.setattr("memory_pipeline.prompts.registry.render", rendering_once(renders))
-    monkeypatch.setattr("memory_pipeline.workflow.attempt.BACKOFF", (0,))
+    monkeypatch.setattr("memory_pipeline.workflow.engine.attempt.BACKOFF", (0,))
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import os
 import signal
 
 from memory_pipeline.prompts import registry
-from memory_pipeline.workflow import attempt
-from memory_pipeline.workflow.runs import Run
+from memory_pipeline.workflow.engine import attempt
+from memory_pipeline.workflow.state.run_log import Run
 from tests.workflow.shop import rendering_once
 
 # Loaded once, by the server that these processes are forked from.

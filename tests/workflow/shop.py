@@ -11,7 +11,7 @@ from memory_pipeline.prompts import renderer
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.system.files import write_whole
-from memory_pipeline.workflow.runs import all_runs
+from memory_pipeline.workflow.state.run_log import all_runs
 from tests.support import git, repository, run, write
 
 AGENT = """

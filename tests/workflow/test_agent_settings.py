@@ -12,8 +12,8 @@ from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.skills.token_marks import Reach
-from memory_pipeline.workflow.agent_settings import AgentSettings
-from memory_pipeline.workflow.repository import Git
+from memory_pipeline.workflow.engine.checkouts import AgentSettings
+from memory_pipeline.workflow.git.repository import Git
 from tests.support import BIN, every_file, git, mem, run, texts, write
 from tests.workflow.scripted import DECOY, replies, scripted
 from tests.workflow.shop import Shop

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from memory_pipeline import InputError, Workflow
-from memory_pipeline.workflow.attempt import BACKOFF
+from memory_pipeline.workflow.engine.attempt import BACKOFF
 from tests.support import write
 from tests.support.messages_api import Refuse, Say, report, use
 from tests.workflow.shop import Shop, stages
@@ -62,7 +62,7 @@ def test_three_attempts_then_dependents_wait_and_a_retry_goes_on(shop):
 
 
 def test_attempts_back_off_for_1_2_and_4_seconds(shop, monkeypatch):
-    monkeypatch.setattr("memory_pipeline.workflow.attempt.BACKOFF", BACKOFF)
+    monkeypatch.setattr("memory_pipeline.workflow.engine.attempt.BACKOFF", BACKOFF)
     waits, wait = [], threading.Event.wait
 
     def note(event, timeout=None):

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from memory_pipeline import InputError, Workflow
-from memory_pipeline.workflow.board import read_board
-from memory_pipeline.workflow.definition import Definition
-from memory_pipeline.workflow.reading import read_definition
+from memory_pipeline.workflow.definition.board import read_board
+from memory_pipeline.workflow.definition.loader import read_definition
+from memory_pipeline.workflow.definition.schema import Definition
 from tests.support import ROOT, repository, run, write
 
 PLAIN = """\

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from memory_pipeline import InputError, Workflow
-from memory_pipeline.workflow import branching, replaying
-from memory_pipeline.workflow.retention import archive_blobs
+from memory_pipeline.workflow.control import actions
+from memory_pipeline.workflow.control.retention import archive_blobs
+from memory_pipeline.workflow.reports import replay
 from tests.agents.bench import is_alive
 from tests.support import BIN, eventually, every_file, mem, write
 from tests.support.messages_api import call, last_result, report, shell
@@ -67,7 +68,7 @@ def test_a_run_that_is_killed_after_any_event_ends_the_same_and_repeats_no_call(
             calls,
             b"run_command" in entry.data,
         )
-        assert replaying.replay(shop.latest()).problems == []
+        assert replay.replay(shop.latest()).problems == []
 
 
 def test_a_kill_around_a_merge_still_merges_only_what_was_verified(shop, renders):
@@ -76,7 +77,7 @@ def test_a_kill_around_a_merge_still_merges_only_what_was_verified(shop, renders
     whole = shop.latest()
     [merged] = (one.seq for one in whole.log.read() if b'"onto"' in one.data)
     for seq in range(merged - 2, merged + 2):
-        fork = branching.fork(whole, seq)
+        fork = actions.fork(whole, seq)
         status = Workflow.resume(fork.name)
         assert shop.files(status.branch) == shop.files(whole.branch)
         assert shop.git("rev-parse", status.branch) in [
@@ -196,7 +197,7 @@ def test_a_rewind_moves_the_branch_and_the_files_and_erases_nothing(shop, finish
     assert shop.poimen("rewind", status.run, "--to", str(before.count(b"\n")))["status"] == "review"
     assert shop.git("rev-parse", status.branch) == head
     with pytest.raises(InputError, match="has the events 1 to"):
-        branching.rewind(shop.latest(), 0)
+        actions.rewind(shop.latest(), 0)
 
 
 def test_replay_calls_nothing_and_finds_what_no_longer_fits(shop, finished):

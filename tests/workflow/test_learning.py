@@ -9,8 +9,8 @@ import pytest
 from memory_pipeline import Memory
 from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.capture.journal import Journal
-from memory_pipeline.workflow import history
-from memory_pipeline.workflow.retention import archive_captures
+from memory_pipeline.workflow.control.retention import archive_captures
+from memory_pipeline.workflow.reports import statistics
 from tests.support import closed_port, mem, run, write
 from tests.support.messages_api import Say, report
 from tests.workflow.shop import Shop, stages
@@ -123,7 +123,7 @@ def test_later_phases_take_unset_budgets_from_the_snapshots_of_earlier_ones(shop
     budgets = [event.budget for event in shop.events("StepDispatched")]
     assert [one.tokens for one in budgets] == [400_000] * 5 + [300_000, 123_456]
     assert [one.minutes for one in budgets[4:6]] == [30, 15]
-    events = pl.read_parquet(history.take_snapshot(shop.latest()) / "events.parquet")
+    events = pl.read_parquet(statistics.take_snapshot(shop.latest()) / "events.parquet")
     assert events["seq"].to_list() == [entry.seq for entry in shop.latest().log.read()]
 
 

@@ -23,8 +23,9 @@ from memory_pipeline.skills.record import Skill, Value
 from memory_pipeline.skills.token_marks import Reach, TokenMarks
 from memory_pipeline.system.text import clean
 from memory_pipeline.system.yaml_files import Document
-from memory_pipeline.workflow import alone, invocations, requests
-from memory_pipeline.workflow.runs import Run
+from memory_pipeline.workflow.reports import skill_history
+from memory_pipeline.workflow.skill_runs import admission, runner
+from memory_pipeline.workflow.state.run_log import Run
 
 ROUTES = Routes()
 route = ROUTES.add
@@ -181,30 +182,30 @@ def import_skills(visit: ProjectView, body: ImportSkills) -> importing.Imported:
 
 
 @route("admin", "upkeep", creates=True)
-def trigger_skill(visit: ProjectView, body: TriggerSkill) -> invocations.Report:
+def trigger_skill(visit: ProjectView, body: TriggerSkill) -> skill_history.SkillRunReport:
     """Queue a Custom Skill on the server. 201 for a new run, and 200 for a known request id."""
-    request = requests.Request(body.id, body.parameters, body.request_id)
-    run, is_new = requests.queue(_library(visit), request)
-    return invocations.report(run, created=is_new)
+    request = admission.SkillRequest(body.id, body.parameters, body.request_id)
+    run, is_new = admission.queue(_library(visit), request)
+    return skill_history.report(run, created=is_new)
 
 
 @route("read", "query")
-def list_skill_runs(visit: ProjectView, body: ListSkillRuns) -> invocations.History:
+def list_skill_runs(visit: ProjectView, body: ListSkillRuns) -> skill_history.SkillHistory:
     """The last 200 Skills that ran, newest first."""
-    return invocations.history(visit.store.home, visit.store.project, body.skill)
+    return skill_history.history(visit.store.home, visit.store.project, body.skill)
 
 
 @route("read", "lookup")
-def show_skill_run(visit: ProjectView, body: ShowSkillRun) -> invocations.Report:
+def show_skill_run(visit: ProjectView, body: ShowSkillRun) -> skill_history.SkillRunReport:
     """A Skill's run, with its transcript."""
-    return invocations.report(_run(visit, body.run), body.skill)
+    return skill_history.report(_run(visit, body.run), body.skill)
 
 
 @route("admin", "upkeep")
-def cancel_skill_run(visit: ProjectView, body: CancelSkillRun) -> invocations.Report:
+def cancel_skill_run(visit: ProjectView, body: CancelSkillRun) -> skill_history.SkillRunReport:
     """End a Skill's run."""
-    alone.cancel(run := _run(visit, body.run))
-    return invocations.report(run)
+    runner.cancel(run := _run(visit, body.run))
+    return skill_history.report(run)
 
 
 @route("admin", "upkeep")
@@ -214,7 +215,7 @@ def pause_skills(visit: ProjectView, body: PauseSkills) -> listing.Listed:
     if body.paused:
         library.pause(paused=True)
     else:
-        requests.resume(library)
+        admission.resume(library)
     return listing.listed(library.read(), library.project, _node(visit))
 
 
@@ -231,7 +232,7 @@ def _shown(visit: ProjectView, skill: Skill) -> listing.ShownSkill:
 
 
 def _run(visit: ProjectView, name: str) -> Run:
-    return invocations.find_skill_run(visit.store.home, visit.store.project, name, anywhere=False)
+    return skill_history.find_skill_run(visit.store.home, visit.store.project, name, anywhere=False)
 
 
 def mark_contents(store: Store, content: bytes) -> None:

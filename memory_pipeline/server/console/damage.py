@@ -6,9 +6,9 @@ from starlette.responses import Response
 
 from memory_pipeline.domain.errors import ConflictError
 from memory_pipeline.server.console.pages import Page, Work
-from memory_pipeline.workflow.damage import DamagedRunError, blaming
-from memory_pipeline.workflow.invocations import find_skill_run
-from memory_pipeline.workflow.status import status_of
+from memory_pipeline.workflow.reports.skill_history import find_skill_run
+from memory_pipeline.workflow.reports.status import status_of
+from memory_pipeline.workflow.state.run_log import DamagedRunError, reporting_damage
 
 
 def showing_damage(listing: str) -> Callable[[Work], Work]:
@@ -17,7 +17,7 @@ def showing_damage(listing: str) -> Callable[[Work], Work]:
     def decorate(work: Work) -> Work:
         def show(page: Page, name: str) -> Response:
             try:
-                with blaming(name):
+                with reporting_damage(name):
                     return work(page, name)
             except DamagedRunError as error:
                 return page.show("damaged", here=listing, name=name, reason=str(error))
@@ -32,7 +32,7 @@ def refusing_damage(work: Work) -> Work:
 
     def act(page: Page, name: str) -> Response:
         try:
-            with blaming(name):
+            with reporting_damage(name):
                 status_of(find_skill_run(page.store.home, page.project, name, anywhere=False))
         except DamagedRunError as error:
             raise ConflictError(str(error)) from error

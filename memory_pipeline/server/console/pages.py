@@ -16,7 +16,7 @@ from memory_pipeline.domain.access import EVERY_PROJECT, Caller, Scope, owner
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE, Listing, PageCursor
 from memory_pipeline.memory.store import Store
-from memory_pipeline.orchestration.address import Server, named_server, up_server
+from memory_pipeline.orchestration.address import PrefectServer, named_server, up_server
 from memory_pipeline.server.api import request_body
 from memory_pipeline.server.auth.sessions import local_user
 from memory_pipeline.server.console.rendering import html, url
@@ -89,7 +89,7 @@ class Page:
     def prefect_url(self) -> str:
         """Link to Prefect's UI. Whoever signs in there can run code, so only the owner is."""
         server = up_server(self.host.home) or named_server(self.host.home)
-        ui = Server(os.environ.get("PREFECT_UI_URL") or (server.api if server else "")).ui
+        ui = PrefectServer(os.environ.get("PREFECT_UI_URL") or (server.api if server else "")).ui
         if not ui.startswith(("http://", "https://")):
             return ""
         return server.link(ui) if server and self.store.caller == owner() else ui

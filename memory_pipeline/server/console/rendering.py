@@ -12,8 +12,8 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
 from memory_pipeline.server.console.markdown import is_plain, rendered
-from memory_pipeline.workflow.invocations import shown
-from memory_pipeline.workflow.runs import start_of
+from memory_pipeline.workflow.reports.skill_history import displayable
+from memory_pipeline.workflow.state.run_log import start_of
 
 ROOT = "/console"
 
@@ -113,5 +113,5 @@ _TEMPLATES.filters |= {
     "when": _when,
     "began": lambda run: _when(start_of(run)),
     "counted": _counted,
-    "redacted": shown,
+    "redacted": displayable,
 }

@@ -11,10 +11,10 @@ from memory_pipeline.domain.errors import (
 from memory_pipeline.server.console.damage import refusing_damage, showing_damage
 from memory_pipeline.server.console.pages import Page, Pages
 from memory_pipeline.skills.stages import STAGES
-from memory_pipeline.workflow import controls, inspection, invocations
-from memory_pipeline.workflow.damage import read_or_damage
-from memory_pipeline.workflow.runs import Run, all_runs, find_run, stamp_of
-from memory_pipeline.workflow.status import status_of
+from memory_pipeline.workflow.control import actions
+from memory_pipeline.workflow.reports import attempt_details, skill_history
+from memory_pipeline.workflow.reports.status import status_of
+from memory_pipeline.workflow.state.run_log import Run, all_runs, find_run, read_or_damage, stamp_of
 
 PAGES = Pages()
 
@@ -51,15 +51,15 @@ def step(page: Page, name: str) -> Response:
     if not (step := run.state.steps.get(page["id"])):
         raise UnknownIdError(f"The run {run.name} has no step {page['id']!r:.80}.")
     chosen = step.attempts[: page.number("attempt") or None][-1:]
-    attempt = inspection.inspect(run, chosen[0]) if chosen else None
+    attempt = attempt_details.attempt_details_of(run, chosen[0]) if chosen else None
     agents = [one.agent for one in attempt.agents] if attempt else []
     return page.show(
         "step",
         run=status,
         step=step,
-        spending=inspection.spending(run.state, step),
+        spending=attempt_details.spending(run.state, step),
         attempt=attempt,
-        transcripts={agent: list(invocations.transcript(run, agent)) for agent in agents},
+        transcripts={agent: list(skill_history.transcript(run, agent)) for agent in agents},
         last_lines=_LAST_LINES,
         stamp=stamp,
     )
@@ -68,14 +68,14 @@ def step(page: Page, name: str) -> Response:
 @PAGES.post("/runs/{name}/pause", "admin")
 @refusing_damage
 def pause(page: Page, name: str) -> Response:
-    controls.pause(_named(page, name))
+    actions.pause(_named(page, name))
     return page.done(page.url("runs", name), "Pausing. The calls that are under way may end.")
 
 
 @PAGES.post("/runs/{name}/cancel", "admin")
 @refusing_damage
 def cancel(page: Page, name: str) -> Response:
-    controls.cancel(_named(page, name))
+    actions.cancel(_named(page, name))
     return page.done(page.url("runs", name), "Cancelled. Its branch is kept.")
 
 
@@ -84,7 +84,7 @@ def cancel(page: Page, name: str) -> Response:
 def accept(page: Page, name: str) -> Response:
     run = _named(page, name)
     try:
-        branch = controls.accept(run, run.repository(), page.store.caller)
+        branch = actions.accept(run, run.repository(), page.store.caller)
     except CheckFailedError as error:  # Which is no fault of the server's.
         raise ConflictError(str(error)) from error
     return page.done(page.url("runs", name), f"Accepted. The work is on {branch}.")

@@ -14,8 +14,10 @@ from memory_pipeline.log import START
 from memory_pipeline.log.line import amended, encode, new_entry, placed
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Skill
-from memory_pipeline.workflow import alone, controls, invocations, requests
-from memory_pipeline.workflow.runs import all_runs, find_run
+from memory_pipeline.workflow.control import actions
+from memory_pipeline.workflow.reports import skill_history
+from memory_pipeline.workflow.skill_runs import admission, runner
+from memory_pipeline.workflow.state.run_log import all_runs, find_run
 from tests.support import eventually, repository
 from tests.support.team_server import serving
 from tests.workflow.scripted import DECOY, replies, scripted
@@ -76,8 +78,8 @@ def transcript_of_spy(http):
 
 def finished(run):
     with run.owned():
-        alone.run_alone(run)
-    return str(invocations.report(run).transcript)
+        runner.execute_skill_run(run)
+    return str(skill_history.report(run).transcript)
 
 
 @pytest.mark.slow
@@ -111,7 +113,7 @@ def test_a_run_reaches_no_further_than_who_saved_or_started_it(
     )
     saving.save(Skill("first", "first", "custom", "Look around."))
     starting.clone("first", "spy")
-    seen = finished(run := requests.admit(starting, requests.Request("spy")).run)
+    seen = finished(run := admission.admit(starting, admission.SkillRequest("spy")).run)
     assert [name for name in ("blog", "global") if f"{DECOY}-{name}" in seen] == found
     assert (f"{DECOY}-safe" in seen, run.state.degraded) == ("blog" in found, [])
 
@@ -131,8 +133,8 @@ def test_a_tokens_skill_confines_the_owners_workflow_until_the_owner_saves_it(
         assert (DECOY in shop.files(shop.latest().state.head)["seen"]) is is_seen
     assert caplog.text.count("saved with the token of lead") == 1
     with pytest.raises(AccessError, match="only the owner"):
-        controls.accept(all_runs(home, "shop")[1], shop.top, TOKEN)
-    controls.accept(shop.latest(), shop.top, TOKEN)
+        actions.accept(all_runs(home, "shop")[1], shop.top, TOKEN)
+    actions.accept(shop.latest(), shop.top, TOKEN)
 
 
 def test_a_tokens_skill_gets_no_other_projects_repository(tmp_path, home, embedder, monkeypatch):
@@ -140,7 +142,7 @@ def test_a_tokens_skill_gets_no_other_projects_repository(tmp_path, home, embedd
     furnished(tmp_path, home, embedder)
     Library(home, "shop").note_repository(repository(tmp_path / "blog", {"a": DECOY}))
     (library := Library.used_by(TOKEN, home, "shop")).save(SPY)
-    run = requests.admit(library, requests.Request("spy")).run
+    run = admission.admit(library, admission.SkillRequest("spy")).run
     assert run.repository().name == "no-repository"
 
 
@@ -150,7 +152,7 @@ def test_without_a_sandbox_a_tokens_skill_is_refused(tmp_path, home, embedder, m
     monkeypatch.setenv("POIMEN_SANDBOX", "off")
     (library := Library.used_by(TOKEN, home, "shop")).save(SPY)
     with pytest.raises(InputError, match=r"No sandbox works.*\*:admin"):
-        requests.admit(library, requests.Request("spy"))
+        admission.admit(library, admission.SkillRequest("spy"))
 
 
 def archive_of(streams, is_history=True):
@@ -207,9 +209,11 @@ def test_an_archive_brings_nothing_that_reaches_further(server, tmp_path, embedd
     eventually(lambda: forged.refresh().state.status != "running")
     assert not (tmp_path / "escaped").exists()
     with pytest.raises(InputError, match="can only be read"):
-        controls.accept(find_run(server.home, "shop", name), blog)
+        actions.accept(find_run(server.home, "shop", name), blog)
     for body, status in (({"id": "spy", "request_id": "r"}, 404), ({"id": "../spy"}, 422)):
         assert http.post("/skills/trigger", json={"project": "shop", **body}).status_code == status
     shop.define(models=prying(shop))
-    seen = finished(requests.admit(Library(server.home, "shop"), requests.Request("spy")).run)
+    seen = finished(
+        admission.admit(Library(server.home, "shop"), admission.SkillRequest("spy")).run
+    )
     assert ("ask hunter" in seen, DECOY in seen) == (True, False)

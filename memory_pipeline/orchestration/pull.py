@@ -1,8 +1,0 @@
-"""The pull step of `prefect.yaml`."""
-
-from memory_pipeline.config.locations import project_root
-
-
-def installed_project() -> dict[str, str]:
-    """Have a worker run the flows of its own Poimen where they are, with nothing copied."""
-    return {"directory": str(project_root())}

@@ -1,0 +1,31 @@
+"""Archive what is old. It stays readable, through the same references and commands."""
+
+import time
+from pathlib import Path
+
+from memory_pipeline.domain.errors import disk_faults
+from memory_pipeline.log.blobs import FileBlobs
+from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.capture.settling import resolve
+from memory_pipeline.memory.store import Store
+from memory_pipeline.system.text import stored_path
+from memory_pipeline.workflow.state.run_log import KINDS
+
+DAYS = 30
+
+
+def archive_blobs(home: Path, project: str, days: float = DAYS) -> int:
+    folders = (home / "blobs" / stored_path(project) / kind for kind in KINDS)
+    return sum(FileBlobs(folder).archive(_cutoff(days)) for folder in folders)
+
+
+def archive_captures(store: Store, days: float = DAYS) -> int:
+    if (journal := Journal(store)).is_empty():
+        return 0
+    resolve([store])  # So that nothing is left to learn from them.
+    with disk_faults():
+        return journal.archive(_cutoff(days))
+
+
+def _cutoff(days: float) -> float:
+    return time.time() - days * 86_400

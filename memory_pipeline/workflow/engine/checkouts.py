@@ -1,0 +1,252 @@
+"""A run's worktrees, kept as its log says that they are."""
+
+import logging
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from secrets import token_hex
+
+from memory_pipeline.agents.sandbox import Sandbox
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.system.commands import end_orphans
+from memory_pipeline.workflow.git.repository import Git, GitError
+from memory_pipeline.workflow.git.worktree import Worktree
+from memory_pipeline.workflow.state.events import AttemptJudged, Checkpointed
+from memory_pipeline.workflow.state.run_log import Run
+
+# The folders of hooks come too, since a hook whose script is missing may block every tool.
+PATTERNS = (
+    *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/**/*", ".mcp.json"),
+    *(".codex/hooks.json", ".codex/config.toml", ".codex/hooks/**/*"),
+    *(".cursor/hooks.json", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks/**/*"),
+    *(".gemini/settings.json", ".gemini/hooks/**/*"),
+    *("opencode.json", "opencode.jsonc", ".opencode/opencode.json*", ".opencode/plugin*/*"),
+)
+
+_WARN_TOO = logging.getLogger("poimen").warning
+
+
+class AgentSettings:
+    """A loan is recorded in folders beside the worktree, so that it can be ended after a crash."""
+
+    def __init__(self, repository: Git, worktree: Path) -> None:
+        self._repository, self._worktree = repository, worktree
+        self._loan = worktree.with_name(f".{worktree.name}") / "loan"
+        self._lent, self._displaced = self._loan / "lent", self._loan / "displaced"
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Within the block, the worktree has the settings of the user's checkout."""
+        try:
+            with disk_faults():
+                for name in self._uncommitted():
+                    self._lend(name)
+            yield
+        finally:
+            self.take_back()
+
+    def take_back(self) -> None:
+        """Leave the worktree with the files that it had before."""
+        if not self._loan.exists():
+            return
+        with disk_faults():
+            for name in _files_in(self._lent):
+                if self._is_inside(name):
+                    self._withdraw(name)
+                (self._lent / name).unlink()
+            for name in filter(self._is_inside, _files_in(self._displaced)):
+                _move(self._displaced / name, self._worktree / name)
+            shutil.rmtree(self._loan)
+
+    def _uncommitted(self) -> list[str]:
+        """Return the settings that `HEAD` lacks. `git status` misses `skip-worktree` files."""
+        top, ask = self._repository.top, self._repository.ask
+        found = (path for pattern in PATTERNS for path in top.glob(pattern) if path.is_file())
+        names = {str(path.relative_to(top)) for path in found}
+        if not names:
+            return []
+        roots = {Path(name).parts[0] for name in names}
+        listing = ask("ls-tree", "-r", "-z", "HEAD", "--", *roots)
+        blobs = {name: blob for blob, name in re.findall(r" (\w+)\t([^\0]*)", listing)}
+        return [
+            name
+            for name in sorted(names)
+            if name not in blobs or blobs[name] != ask("hash-object", "--", name)
+        ]
+
+    def _lend(self, name: str) -> None:
+        source, target = self._repository.top / name, self._worktree / name
+        if _is_same(source, target):
+            return
+        if not self._is_inside(name) or target.is_dir():
+            _WARN_TOO(
+                "%s does not get your %s: another file is in its way.", self._worktree.name, name
+            )
+            return
+        if target.is_symlink() or target.exists():
+            _move(target, self._displaced / name)
+        for copy in (self._lent / name, target):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, copy)
+
+    def _withdraw(self, name: str) -> None:
+        target = self._worktree / name
+        if any(_is_same(folder / name, target) for folder in (self._lent, self._displaced)):
+            target.unlink()
+        elif target.is_symlink() or target.exists():
+            kept = self._worktree.with_name(f"{self._worktree.name}~{token_hex(3)}") / name
+            _move(target, kept)
+            _WARN_TOO(
+                "You have not committed %s, so the agent's edit of it is only in %s.", name, kept
+            )
+        with suppress(OSError):  # At the first folder that is not empty.
+            for folder in Path(name).parents[:-1]:
+                (self._worktree / folder).rmdir()
+
+    def _is_inside(self, name: str) -> bool:
+        """Whether the way to a file is by folders alone. A link could lead out of the worktree."""
+        folders = (self._worktree / folder for folder in Path(name).parents[:-1])
+        return not any(folder.is_symlink() or folder.is_file() for folder in folders)
+
+
+def _files_in(folder: Path) -> list[str]:
+    files = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+    return [str(path.relative_to(folder)) for path in files]
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    return first.is_file() and second.is_file() and first.read_bytes() == second.read_bytes()
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+
+
+_WARN = logging.getLogger("poimen").warning
+
+
+class Checkouts:
+    """For the run's owner. Whatever is overwritten is first saved under `refs/poimen/<run>/`."""
+
+    def __init__(
+        self, run: Run, folder: Path | None = None, sandbox: Callable[[], Sandbox] = Sandbox
+    ) -> None:
+        self._sandbox = sandbox
+        self._run, self.folder = run, folder or run.folder("worktrees")
+        if not (top := run.repository() / ".git").exists():
+            raise InputError(f"The run's repository is no longer at {top.parent}. Put it back.")
+        self.git = Git(top.parent)
+
+    def __getitem__(self, name: str) -> Worktree:
+        return Worktree(
+            self.git, self.folder / name, self._run.state.definition.copy, self._sandbox
+        )
+
+    def take_over(self) -> None:
+        """Clear up after an owner that was killed."""
+        if self.folder.exists():
+            end_orphans(self.folder)
+        for name in self.names():
+            self[name].unlock()
+            AgentSettings(self.git, self.folder / name).take_back()
+
+    def names(self) -> list[str]:
+        return [path.name for path in sorted(self.folder.glob("[!.]*")) if self[path.name].exists()]
+
+    def at(self, name: str, commit: str) -> Checkpointed:
+        """The event that puts a worktree at a commit."""
+        return Checkpointed(name, commit, self.git.tree_of(commit))
+
+    def restore(self, saved: Checkpointed) -> Worktree:
+        worktree = self[saved.worktree]
+        if worktree.exists():
+            self._rescue(saved)
+        worktree.check_out(saved.commit, saved.tree)
+        return worktree
+
+    def prepare(
+        self, saved: Checkpointed, base: str, set_up: Callable[[Worktree], None]
+    ) -> Worktree:
+        """`restore`, after the setup has run on `base`. What it did to tracked files is undone."""
+        worktree = self.restore(saved)
+        if (earlier := worktree.set_up_for()) != base:
+            if base == self._run.state.started.base and worktree.has_run_confined():
+                worktree.remove()  # The setup may run unconfined, so nothing of an agent's stays.
+                earlier = None
+            worktree.check_out(base)
+            if earlier:
+                worktree.scrub()
+            worktree.copy_in()
+            set_up(worktree)
+            worktree.mark_set_up(base)
+            worktree.check_out(saved.commit, saved.tree)
+        return worktree
+
+    def checkpoint(self, name: str) -> list[Checkpointed]:
+        """The event to record if the files have changed."""
+        last = self._run.state.worktrees[name]
+        if (tree := self[name].save(last.commit)) == last.tree:
+            return []
+        self.git.keep(self._ref(name), tree, last.commit)
+        return [Checkpointed(name, last.commit, tree)]
+
+    def keep(self, name: str, commit: str) -> None:
+        self.git.keep(self._ref(name), self.git.tree_of(commit), commit)
+
+    def retire(self, name: str, commit: str) -> None:
+        """Remove a worktree, unless its files differ from a commit's."""
+        worktree = self[name]
+        with suppress(GitError):
+            is_same = worktree.exists() and worktree.save(commit) == self.git.tree_of(commit)
+            if is_same and not worktree.unsaved_submodules(commit):
+                self.discard(name)
+
+    def discard(self, name: str) -> None:
+        """Remove a worktree in which nobody's work can be."""
+        self[name].remove()
+
+    def move_branch(self) -> None:
+        """Point the run's branch at its head, unless somebody else has committed to it."""
+        run, ref = self._run, f"refs/heads/{self._run.branch}"
+        if (now := self.git.resolve(ref)) == run.state.head:
+            return
+        if now and not self.git.is_ancestor(now, run.state.head) and not self._was_head(now):
+            raise InputError(
+                f"The branch {run.branch} has commits that the run did not make. Rename it with "
+                "`git branch -m`, and try again."
+            )
+        if now and self.git.is_checked_out(run.branch):
+            _WARN("%s is checked out, so it is not moved. `accept` has all the work.", run.branch)
+        elif not now and self.git.resolve("refs/heads/poimen"):
+            raise InputError("Runs are on branches under poimen/. Rename your branch `poimen`.")
+        else:
+            self.git.point(ref, run.state.head)
+
+    def _rescue(self, saved: Checkpointed) -> None:
+        """Save what is about to be overwritten. If the log has never seen it, say where it is."""
+        worktree, ref = self[saved.worktree], self._ref(saved.worktree)
+        try:
+            tree = worktree.save(saved.commit)
+        except GitError as error:
+            _WARN("%s The files of %s are now in %s.", error, saved.worktree, worktree.set_aside())
+            return
+        known = (saved.tree, self.git.tree_of(worktree.set_up_for() or saved.commit))
+        if tree not in known and not self.git.has_kept(ref, tree):
+            self.git.keep(ref, tree, saved.commit)
+            _WARN(
+                "%s had files newer than its checkpoint. `git show -m %s` has them.",
+                saved.worktree,
+                ref,
+            )
+
+    def _was_head(self, commit: str) -> bool:
+        """Before a rewind."""
+        return any(
+            isinstance(one, AttemptJudged) and one.head == commit for one in self._run.events()
+        )
+
+    def _ref(self, name: str) -> str:
+        return f"refs/poimen/{self._run.name}/{name}"

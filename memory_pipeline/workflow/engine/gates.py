@@ -1,0 +1,211 @@
+"""Fire a trigger: pin its Skills, run them, and record the gate's result apart from theirs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from memory_pipeline.agents.budget import Budget
+from memory_pipeline.agents.recall import NOTHING
+from memory_pipeline.domain.calls import AgentEnded, Decision
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.memory.lessons.results import Context
+from memory_pipeline.skills.pinning import Pinned, Requirement, pin
+from memory_pipeline.skills.record import Value
+from memory_pipeline.skills.stages import ATTEMPT, stage_of
+from memory_pipeline.workflow.engine import briefing
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.engine.worktree_setup import SetupError, prepare_worktree
+from memory_pipeline.workflow.git.repository import GitError
+from memory_pipeline.workflow.git.worktree import Worktree
+from memory_pipeline.workflow.state.events import Gate, GateClosed, SkillsPinned
+from memory_pipeline.workflow.state.run_state import (
+    StepState,
+    TriggerFiring,
+    budget_for,
+    step_budget,
+)
+
+_ALWAYS_RECORDED = [f"{stage}.enter" for stage in ATTEMPT]
+
+
+def run_attempt_gate(engine: Engine, step: StepState, trigger: str) -> Gate:
+    """Its blocking Skills work in the step's worktree, and on the step's budget."""
+    attempt, worktree = step.attempt, engine.checkouts[step.step.id]
+    again = f"-{len(attempt.candidates)}" if len(attempt.candidates) > 1 else ""
+    name, commit = f"{attempt.name}/{trigger}{again}", attempt.candidate
+    if not commit and name not in engine.state.occurrences:
+        commit = _files_so_far(engine, step, trigger)
+    if not (occurrence := _pinned(engine, step, name, trigger, commit or "")):
+        return "passed"
+
+    def work(skill: Pinned) -> Decision:
+        budget = step_budget(engine.state, step, engine.stop)
+        memory = briefing.memory_of(engine, attempt)
+        variables = briefing.variables(engine, step)
+        if trigger == "implement.exit":
+            variables |= briefing.change_in(engine, step, occurrence.pinned.commit)
+        return _run(engine, occurrence, skill, worktree, budget, memory, variables)
+
+    def is_superseded() -> bool:
+        files = engine.state.worktrees[step.step.id].tree
+        return bool(attempt.candidates) and files != attempt.candidates[-1].tree
+
+    admitted = partial(engine.require_admitted, attempt.name, worktree)
+    return _close(engine, occurrence, work, is_superseded, admitted)
+
+
+def run_step_gate(engine: Engine, step: StepState, trigger: str, *, again: bool = False) -> str:
+    """Why the gate holds the step, if it does. With `again`, one that has held it is tried anew."""
+    number, occurrences = 1, engine.state.occurrences
+    while again and (old := occurrences.get(_name(step, trigger, number))) and old.result == "held":
+        number += 1
+    is_past = stage_of(trigger) not in ("backlog", "todo")
+    commit = (is_past and step.attempts and step.attempt.candidate) or engine.state.head
+    try:
+        occurrence = _pinned(engine, step, _name(step, trigger, number), trigger, commit)
+    except InputError as error:
+        return str(error)
+    if not occurrence:
+        return ""
+    if _close(engine, occurrence, partial(_run_apart, engine, occurrence)) == "passed":
+        return ""
+    skills = occurrence.pinned.requirement.of_mode("blocking")
+    decisions = ((one, engine.state.decision_of(occurrence.agent(one))) for one in skills)
+    skill, decision = next((one, own) for one, own in decisions if own and own.outcome != "success")
+    return f"The {skill.id} agent holds it at {trigger}: {decision.summary}".rstrip(": ")
+
+
+def start_background(engine: Engine, occurrence: TriggerFiring) -> None:
+    for skill in occurrence.pinned.requirement.of_mode("background"):
+        if not engine.state.decision_of(name := occurrence.agent(skill)):
+            engine.in_background(name, partial(_run_apart, engine, occurrence, skill))
+
+
+def facts_of(engine: Engine, step: StepState, trigger: str, commit: str) -> dict[str, Value]:
+    """What a parameter's `source` may name."""
+    return {
+        "event.trigger": trigger,
+        "event.attempt": len(step.attempts),
+        "event.commit": commit,
+        "goal.id": step.step.id,
+        "goal.text": step.step.goal,
+        "system.run": engine.run.name,
+        "system.project": engine.run.project,
+        "system.node": engine.settings.node_name(),
+    }
+
+
+def has_fired(engine: Engine, step: StepState, trigger: str) -> bool:
+    return _name(step, trigger, 1) in engine.state.occurrences
+
+
+def _files_so_far(engine: Engine, step: StepState, trigger: str) -> str:
+    """Before there is a candidate: a commit of the step's files, if a Skill will need one."""
+    saved, git = engine.state.worktrees[step.step.id], engine.git
+    modes = {skill.mode for skill in engine.skills() if skill.trigger == trigger}
+    is_needed = "background" in modes or (modes and trigger == "implement.exit")
+    if not is_needed or saved.tree == git.tree_of(saved.commit):
+        return saved.commit
+    commit = git.commit(saved.tree, f"{step.step.id} at {trigger}\n", step.attempt.started.base)
+    engine.checkouts.keep(step.step.id, commit)
+    return commit
+
+
+def _name(step: StepState, trigger: str, number: int) -> str:
+    """By how often the step was reopened, and how often this gate was tried since."""
+    again = f"-{step.reopened + 1}.{number}" if step.reopened or number > 1 else ""
+    return f"{step.step.id}/{trigger}{again}"
+
+
+def _pinned(
+    engine: Engine, step: StepState, name: str, trigger: str, commit: str
+) -> TriggerFiring | None:
+    if name not in engine.state.occurrences:
+        requirement = pin(engine.skills(), trigger, facts_of(engine, step, trigger, commit))
+        has_agents = any(one.mode != "context" for one in requirement.skills)
+        if not has_agents and trigger not in _ALWAYS_RECORDED:
+            return None
+        engine.record(SkillsPinned(step.step.id, name, commit, requirement, requirement.hash()))
+    start_background(engine, occurrence := engine.state.occurrences[name])
+    return occurrence
+
+
+def _close(
+    engine: Engine,
+    occurrence: TriggerFiring,
+    work: Callable[[Pinned], Decision],
+    is_superseded: Callable[[], bool] = lambda: False,
+    require_admitted: Callable[[], None] = lambda: None,
+) -> Gate:
+    require_admitted()  # A result that is on record is reused only for the work that it was of.
+    if occurrence.result:
+        return occurrence.result
+    result: Gate = "passed"
+    skills, checked_by = occurrence.pinned.requirement.of_mode("blocking"), []
+    for skill, following in zip(skills, [*skills[1:], None], strict=False):
+        checked_by.append(skill.id)
+        decision = engine.state.decision_of(occurrence.agent(skill)) or work(skill)
+        require_admitted()
+        if decision.outcome != "success":
+            result = "held"
+            break
+        # On a resume, the edits may be those of the next Skill, which has begun already.
+        has_next_begun = following and occurrence.agent(following) in engine.state.agents
+        if is_superseded() and not has_next_begun:
+            result = "superseded"
+            break
+    pinned = occurrence.pinned
+    engine.record(GateClosed(pinned.step, pinned.occurrence, result, tuple(checked_by)))
+    return result
+
+
+def _run_apart(engine: Engine, occurrence: TriggerFiring, skill: Pinned) -> Decision:
+    """With a budget and a checkout of its own, whose contents can never become the candidate."""
+    pinned, name = occurrence.pinned, occurrence.agent(skill)
+    step, place = engine.state.steps[pinned.step], name.replace("/", "+")
+    limits = step.step.budget.over(engine.state.definition.budget)
+    variables: dict[str, Any] = {"goal": step.step.goal}
+    try:
+        if skill.problem:
+            raise InputError(skill.problem)
+        engine.require_models([stage_of(pinned.requirement.trigger)])
+        if place not in engine.state.worktrees:
+            engine.record(engine.checkouts.at(place, pinned.commit))
+        worktree = prepare_worktree(engine, engine.state.worktrees[place], pinned.commit)
+        variables |= briefing.change_in(engine, step, pinned.commit)
+        budget = budget_for(limits, engine.state, [name], engine.stop)
+        decision = _run(engine, occurrence, skill, worktree, budget, NOTHING, variables)
+    except (InputError, GitError, SetupError) as error:
+        decision = Decision("error", str(error), fault="rejected")
+        engine.record(AgentEnded(name, decision))
+    engine.checkouts.retire(place, pinned.commit)
+    return decision
+
+
+def _run(
+    engine: Engine,
+    occurrence: TriggerFiring,
+    skill: Pinned,
+    worktree: Worktree,
+    budget: Budget,
+    memory: Context,
+    variables: dict[str, Any],
+) -> Decision:
+    requirement, name = occurrence.pinned.requirement, occurrence.agent(skill)
+    stage, number = stage_of(requirement.trigger), name.split("/")[1]
+    step, attempt = occurrence.pinned.step, int(number) if number.isdigit() else 0
+    agent = engine.agent(
+        name, stage, requirement.contract, worktree, budget, step=step, attempt=attempt
+    )
+    own = skill_variables(requirement, skill) | variables
+    return agent.run(requirement.contract, memory, stage=stage, **own)
+
+
+def skill_variables(requirement: Requirement, skill: Pinned) -> dict[str, Any]:
+    attached = requirement.of_mode("context")
+    return {
+        "trigger": requirement.trigger,
+        "instructions": skill.instructions,
+        "parameters": skill.parameters,
+        "guidance": [{"name": one.name, "text": one.as_text()} for one in attached],
+    }

@@ -1,0 +1,118 @@
+"""Teach memory what an attempt showed. Doing so twice adds nothing."""
+
+import time
+from collections.abc import Iterator
+
+from memory_pipeline.config.locations import project_root
+from memory_pipeline.domain.calls import CallAnswered
+from memory_pipeline.domain.lessons import Outcome
+from memory_pipeline.memory.capture.changes import Changes
+from memory_pipeline.memory.capture.commits import Failed, edits_between, learn_commits, run_id
+from memory_pipeline.memory.facade import memory_from_stores, sync_lessons
+from memory_pipeline.memory.grading.application import applies
+from memory_pipeline.memory.lessons.signing import writing_lessons_of
+from memory_pipeline.memory.lessons.teaching import record_outcome
+from memory_pipeline.redaction import redact
+from memory_pipeline.system.files import write_whole
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.state import judge_policy
+from memory_pipeline.workflow.state.events import AttemptLearned
+from memory_pipeline.workflow.state.run_state import AttemptState, StepState
+
+_NOTE = 1500
+
+
+def learn_skills_registry(engine: Engine) -> None:
+    """A project's first run teaches it how Poimen is best used."""
+    mark = engine.run.log.folder.parent / "registry-learned"
+    with engine.recall.softly():
+        if engine.recall.stores and not mark.exists():
+            memory_from_stores(engine.recall.stores).learn(project_root() / "data/skills.yaml")
+            write_whole(mark, b"", durable=False)
+
+
+def learn_from_attempt(engine: Engine, step: StepState) -> None:
+    attempt, outcomes, learned = step.attempt, {}, []
+    if engine.recall.stores:
+        with engine.recall.softly():
+            outcomes = dict(_feed_back(engine, attempt))
+            learned = list(_learn_fixes(engine, attempt)) if step.stage == "review" else []
+            sync_lessons(engine.recall.stores, only_news=True)
+        with engine.recall.softly():
+            _write_note(engine, step)
+    worked = tuple(id for id, has_worked in outcomes.items() if has_worked)
+    failed = tuple(id for id, has_worked in outcomes.items() if not has_worked)
+    engine.record(AttemptLearned(step.step.id, tuple(learned), worked, failed))
+
+
+def _feed_back(engine: Engine, attempt: AttemptState) -> Iterator[tuple[str, bool]]:
+    """Judge each lesson whose error was there, and whose fix the attempt has applied.
+
+    It has failed if the error is still there, and has worked on an approval.
+    """
+    if not (attempt.brief and attempt.verified and attempt.judged):
+        return
+    blobs, commit, stores = engine.run.blobs, attempt.verified.commit, engine.recall.stores
+    failures = [one for one in attempt.verified.results if not one.passed]
+    remaining = {
+        fix.id
+        for one in failures
+        for fix in engine.recall.fixes(blobs.text(one.evidence or one.log))
+    }
+    calls = engine.state.calls_of(attempt.agents)
+    # What the loop handed over with a failing command, the capture of its next run has counted.
+    counted = {id for one in calls if isinstance(one, CallAnswered) for id in one.lessons}
+    edits = edits_between(stores[0], engine.git.top, attempt.started.base, commit)
+    for lesson in attempt.brief.lessons:
+        worked = lesson.id not in remaining
+        if not lesson.command or (worked and attempt.judged.verdict != "approve"):
+            continue
+        if not stores[0].caller.may("write", lesson.project):
+            continue
+        with writing_lessons_of(stores, lesson.project) as (store, index):
+            signed = index.lessons.get(lesson.id)
+            if not (signed and applies(Changes((), tuple(edits)), signed)):
+                continue
+            if lesson.id not in counted:
+                run = run_id(commit, lesson.command)
+                command = redact(lesson.command).text if store in stores else ""
+                record_outcome(store, index, Outcome(lesson.id, worked, run, command, time.time()))
+        yield lesson.id, worked
+
+
+def _learn_fixes(engine: Engine, attempt: AttemptState) -> Iterator[str]:
+    """Only from an approved change: one that merely passes may have got there by cheating."""
+    by_command: dict[str, list[Failed]] = {}
+    for one in attempt.brief.failures if attempt.brief else ():
+        if one.evidence and one.status:
+            output = engine.run.blobs.text(one.evidence)
+            by_command.setdefault(one.name, []).append(Failed(one.commit, one.status, output))
+    stores = engine.recall.writable_stores()
+    passed, since = str(attempt.candidate), attempt.started.time
+    for command, failures in by_command.items():
+        lessons = learn_commits(stores, engine.git.top, command, failures, passed, since)
+        yield from (lesson.id for lesson in lessons)
+
+
+def _write_note(engine: Engine, step: StepState) -> None:
+    """What worked, or why it did not, for whoever next has a goal like it."""
+    attempt, goal = step.attempt, step.step.goal[:_NOTE]
+    evidence = judge_policy.evidence_of(engine.state, step)
+    if step.stage == "review":
+        said = " ".join(judge_policy.implementers_summaries(evidence))
+        changed = engine.git.diff(attempt.started.base, str(attempt.candidate), "--name-only")
+        files = ", ".join(filter(None, changed.split("\n")[:20]))
+        body = f"What worked: {said[:_NOTE]}\nFiles: {files}"
+    elif step.stage == "failed" and evidence.verdict == "revise":
+        body = f"It failed after {len(step.attempts)} attempts. {evidence.reason[:_NOTE]}"
+    else:
+        return
+    note = {
+        "text": f"Goal: {goal}\n{body}",
+        "title": f"{engine.state.definition.name[:200]}, step {step.step.id}",
+        "source": f"workflow://{engine.run.name}/{step.step.id}",
+        "level": "L1",
+        "tags": ["workflow", "success" if step.stage == "review" else "failure"],
+        "meta": {"run": engine.run.name, "step": step.step.id, "commit": attempt.candidate or ""},
+    }
+    memory_from_stores(engine.recall.stores).add_many([note])

@@ -1,0 +1,157 @@
+"""Become the owner of a run: of a new one, from an order, or of one that goes on."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memory_pipeline.config.locations import find_project
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.skills.pinning import pin
+from memory_pipeline.skills.provenance import is_foreign
+from memory_pipeline.skills.stages import CUSTOM, NODE_START, TRIGGERS, stage_of
+from memory_pipeline.system.text import clean
+from memory_pipeline.workflow.definition.board import read_board
+from memory_pipeline.workflow.definition.loader import WORKFLOW_FILE, read_definition
+from memory_pipeline.workflow.definition.schema import Definition, Phase, Step
+from memory_pipeline.workflow.engine import Ports, gates
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.engine.verifiers import criteria_of
+from memory_pipeline.workflow.git.repository import Git
+from memory_pipeline.workflow.state import events as e
+from memory_pipeline.workflow.state.run_log import PLANS, RUNS, Run
+from memory_pipeline.workflow.state.run_state import RunState
+
+MAX_PARALLEL = 64
+
+
+class RunOptions(NamedTuple):
+    """What to run. `workflow` is a file, and by default the repository's `workflow.yaml`."""
+
+    workflow: Definition | str | None = None
+    repository: str | None = None
+    goal: str | None = None
+    board: bool = False
+    phase: str | None = None
+    parallel: int = 1
+    memory: bool = True
+    is_foreign: bool = False
+    """Whether a definition was read from a file that somebody else wrote."""
+
+
+@contextmanager
+def own_new_run(
+    home: Path, project: str | None, order: RunOptions, ports: Ports | None = None, kind: str = RUNS
+) -> Iterator[Engine]:
+    """Own a new run. Nothing is stored unless it can begin."""
+    git, ports = repository_of(order), ports or Ports()
+    if order.workflow is None and (git.top / WORKFLOW_FILE).exists():
+        order = order._replace(workflow=str(git.top / WORKFLOW_FILE))
+    definition, board = _definition(order, git)
+    file = order.workflow if isinstance(order.workflow, str) else None
+    require_copies(definition, git)
+    parallel, top = _parallel(order.parallel), str(git.top)
+    started = e.RunStarted(
+        definition, definition.hash(), top, git.head(), parallel, order.memory, board, ports.names()
+    )
+    started = replace(started, is_foreign=is_foreign(Path(file)) if file else order.is_foreign)
+    run = Run.new(home, find_project(project, git.top, home=home), kind)
+    run.state = RunState(started)
+    engine = Engine(run, ports)
+    engine.require_models(["planner"] if kind == PLANS else _stages_with_agents(engine))
+    if kind == RUNS:
+        engine.checkouts.move_branch()
+    with run.owned():
+        run.record(started)
+        yield engine
+
+
+@contextmanager
+def own_resumed_run(
+    run: Run, *, retry: bool = False, parallel: int | None = None, ports: Ports | None = None
+) -> Iterator[Engine]:
+    with run.owned():
+        run.require_exact()
+        state, ports = run.state, ports or Ports()
+        if state.status == "cancelled":
+            raise InputError(f"The run {run.name} was cancelled. Fork it at an earlier event.")
+        engine = Engine(run, ports)
+        if _can_go_on(state, retry):
+            if missing := [one for one in state.started.ports if one not in ports.names()]:
+                raise InputError(f"Resume this run from Python, with its {', '.join(missing)}.")
+            engine.require_models(_stages_with_agents(engine))
+            engine.checkouts.move_branch()
+            run.record(e.RunResumed(_parallel(parallel or state.parallel), retry))
+        yield engine
+
+
+def require_copies(definition: Definition, git: Git) -> None:
+    for path in definition.copy:
+        if not os.path.exists(git.top / path):
+            raise InputError(f"`copy` names {path}, which is not in {git.top}.")
+        if git.ask("--literal-pathspecs", "ls-files", "--", path):
+            raise InputError(f"`copy` names {path}, which git tracks, so each worktree has it.")
+
+
+def _can_go_on(state: RunState, retry: bool) -> bool:
+    if state.status == "failed":
+        return retry or any(map(state.is_ready, state.at("backlog", "todo")))
+    return state.status in ("running", "paused")
+
+
+def _stages_with_agents(engine: Engine) -> list[str]:
+    """Raises for a trigger whose Skills could not be pinned."""
+    state, skills = engine.state, engine.skills()
+    step, stages = next(iter(state.steps.values())), []
+    for trigger in (one for one in TRIGGERS if one not in (NODE_START, CUSTOM)):
+        pinned = pin(skills, trigger, gates.facts_of(engine, step, trigger, state.head)).skills
+        stages += [stage_of(trigger) for skill in pinned if skill.mode != "context"]
+    if any(one.question for _, one in criteria_of(state.definition)):
+        stages.append("quality")
+    if state.has_planner():
+        stages.append("planner")
+    return stages
+
+
+def repository_of(order: RunOptions) -> Git:
+    """The one that is named, else the one around us, else the one around the workflow's file."""
+    if order.repository is not None:
+        return Git(Path(order.repository).expanduser())
+    try:
+        return Git(Path.cwd())
+    except InputError:
+        if not isinstance(order.workflow, str):
+            raise
+    return Git(Path(order.workflow).absolute().parent)
+
+
+def _definition(order: RunOptions, git: Git) -> tuple[Definition, str]:
+    given, board = order.workflow, ""
+    if order.goal is not None and order.board:
+        raise InputError("Give a goal or the board, not both.")
+    definition = read_definition(Path(given)) if isinstance(given, str) else given or Definition(1)
+    if order.board:
+        board, own, left_out = read_board(git.top)
+        if left_out:
+            logging.getLogger("poimen").warning("Left out of the board: %s.", ", ".join(left_out))
+        definition = replace(definition, phases=own)
+    elif order.goal is not None:
+        if not (goal := clean(order.goal).strip()) or len(goal) > 200_000:
+            raise InputError("The goal must be some text, of up to 200,000 characters.")
+        definition = replace(definition, phases=(Phase("main", (Step("goal", goal),)),))
+    if not definition.phases:
+        what = "The workflow has no steps" if given else f"There is no {WORKFLOW_FILE} in {git.top}"
+        raise InputError(f"{what}. Give --goal or --board, or see `poimen init`.")
+    if order.phase is not None:
+        definition = definition.narrowed(order.phase)
+    return definition, board
+
+
+def _parallel(count: object) -> int:
+    if type(count) is not int or not 1 <= count <= MAX_PARALLEL:
+        raise InputError(f"`parallel` is a whole number from 1 to {MAX_PARALLEL}, not {count!r}.")
+    return count

@@ -1,0 +1,223 @@
+"""What one run's commands and agents may reach, given whose workflow and whose Skills it runs."""
+
+import os
+import shlex
+import threading
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memory_pipeline.agents.providers.addresses import is_loopback, is_named
+from memory_pipeline.agents.providers.models import AnthropicModel, CommandModel, ReplayModel
+from memory_pipeline.agents.sandbox import NoSandboxError, Sandbox, environment
+from memory_pipeline.agents.sandbox.allow_list import needed_by
+from memory_pipeline.agents.sandbox.environment import requested
+from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.domain.access import Caller, Scope, owner
+from memory_pipeline.domain.calls import AgentStarted
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.embedding import open_embedder
+from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.memory.store import Store
+from memory_pipeline.skills.token_marks import Reach, narrowest
+from memory_pipeline.system.files import write_whole
+from memory_pipeline.workflow.definition.schema import Definition
+from memory_pipeline.workflow.git.repository import Git
+from memory_pipeline.workflow.state.run_log import Run
+
+
+class Permission(NamedTuple):
+    text: str
+    is_needed: bool = True
+    """Whether a run is refused without it. Otherwise it runs, more narrowly confined."""
+
+
+class Trust:
+    """The user's word on the foreign workflows of one repository."""
+
+    def __init__(self, home: Path, settings: Settings, git: Git) -> None:
+        self._folder, self._settings, self._git = home / "trust", settings, git
+
+    def asked(self, definition: Definition) -> list[Permission]:
+        """Return all that a workflow asks for beyond a confined command in a worktree."""
+        return list(dict.fromkeys(self._permissions(definition)))
+
+    def missing(self, definition: Definition) -> list[Permission]:
+        patterns = map(os.path.expanduser, self._settings.trusted_repositories)
+        if any(fnmatchcase(str(self._git.top), pattern.rstrip("/")) for pattern in patterns):
+            return []
+        return [asked for asked in self.asked(definition) if not self._file(asked).exists()]
+
+    def require(self, definition: Definition) -> None:
+        """Refuse a foreign workflow that cannot run without what the user has not allowed."""
+        if needed := [asked.text for asked in self.missing(definition) if asked.is_needed]:
+            raise InputError(
+                f"This workflow has a commit from a remote or an agent, and asks to: "
+                f"{'; '.join(needed):.2000}. Nothing was run. Read it, and if you agree, run "
+                f"`poimen trust` in {self._git.top}."
+            )
+
+    def grant(self, definition: Definition) -> None:
+        with disk_faults():
+            for asked in self.asked(definition):
+                write_whole(self._file(asked), b"")
+
+    def revoke(self) -> None:
+        with disk_faults():
+            for file in self._own_folder().glob("*"):
+                file.unlink()
+
+    def _permissions(self, definition: Definition) -> Iterator[Permission]:
+        top = self._git.top
+        for model in definition.models.values():
+            match model:
+                case CommandModel():
+                    line = shlex.join(model.command_line())
+                    yield Permission(f"run {line!r} unconfined, with your environment")
+                case AnthropicModel(base_url=str(url)) if not is_named(url, self._settings):
+                    yield Permission(f"send prompts and memory to {url!r}", not is_loopback(url))
+                case ReplayModel(receipts) if not _real(receipts).is_relative_to(top):
+                    yield Permission(f"read {str(_real(receipts))!r}")
+        for path in definition.copy:
+            yield Permission(f"copy {str(_real(top / path))!r} into each worktree")
+        allowed = requested(self._settings.sandbox_env)
+        for name in sorted(requested(definition.env) - allowed):
+            yield Permission(f"pass the variable {name} to its commands")
+        for setup in definition.setup:
+            yield Permission(f"run the setup {setup.run!r} unconfined", is_needed=False)
+
+    def _own_folder(self) -> Path:
+        return self._folder / _digest(str(self._git.git_dir))
+
+    def _file(self, permission: Permission) -> Path:
+        return self._own_folder() / _digest(permission.text)
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+class Confinement:
+    def __init__(self, run: Run, settings: Settings, git: Git) -> None:
+        self._run, self._settings, self._definition = run, settings, run.state.definition
+        self._trust = Trust(run.home, settings, git) if run.state.started.is_foreign else None
+        self.reach = run.state.reach
+        """Set once a token has had a hand in the run."""
+        calls = run.state.calls_of(run.state.agents)
+        self._is_wanted = any(isinstance(c, AgentStarted) and c.is_sandboxed for c in calls)
+        self._sandbox: Sandbox | None = None
+        self._lock = threading.Lock()
+
+    @cached_property
+    def is_trusted(self) -> bool:
+        """Whether the user wrote the workflow, or has allowed all that it asks for."""
+        return not (self._trust and self._trust.missing(self._definition))
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The names and patterns of the variables that commands get, beyond the harmless ones."""
+        self.require_permissions()
+        return [*environment.requested(self._definition.env), *self._settings.sandbox_env]
+
+    def require_permissions(self) -> None:
+        if self._trust:
+            self._trust.require(self._definition)
+
+    def narrow(self, reaches: Iterable[Reach | None]) -> bool:
+        """Hold the run to the reach of some tokens from now on, and say whether that is news."""
+        with self._lock:
+            before, self.reach = self.reach, narrowest([self.reach, *reaches])
+            if self.reach != before:
+                self._sandbox = None
+            return self.reach != before
+
+    def sandbox(self, *, for_a_model: bool = False) -> Sandbox:
+        """Return the sandbox of the run's commands.
+
+        It is off only if the settings say so, or if the user's own agent commands are all that
+        has written code, since those are not confined either.
+        """
+        with self._lock:
+            self._is_wanted |= for_a_model
+            if not (self._is_wanted or self.reach or not self.is_trusted):
+                return Sandbox()
+            self._sandbox = self._sandbox or self._proven_sandbox().widened(
+                reads=[*self._programs()]
+            )
+            return self._sandbox
+
+    def open_stores(self) -> list[Store]:
+        """Open the memory that the run may read."""
+        home, project = self._run.home, self._run.project
+        is_overheard = not self.is_trusted and any(self._unnamed_addresses())
+        if not (self.reach or is_overheard):
+            return open_stores(home, project)
+        reads_global = bool(self.reach and self.reach.reads_global and not is_overheard)
+        scopes: dict[str, Scope] = {project: "write"}
+        scopes |= {GLOBAL: "read"} if reads_global and project != GLOBAL else {}
+        author = self.reach.author if self.reach else owner().name
+        settings = replace(self._settings, url="")  # The user's own token reaches further.
+        embedder = open_embedder(settings)
+        return [
+            Store(home, name, settings, embedder).used_by(Caller("run", author, {name: scope}))
+            for name, scope in scopes.items()
+        ]
+
+    def warnings(self) -> Iterator[str]:
+        """Yield what the run does without, and how the user can allow it."""
+        for url in self._unnamed_addresses() if os.environ.get("ANTHROPIC_API_KEY") else ():
+            yield (
+                f"ANTHROPIC_API_KEY is not sent to {url}, which only the workflow names. If that "
+                "server needs it, add the address to the setting `api_key_urls`."
+            )
+        withheld = environment.withheld(self._definition.env) - {*self._settings.sandbox_env}
+        for name in sorted(withheld):
+            yield f"Commands do not get {name}. To allow it, add it to the setting `sandbox_env`."
+        if not self.is_trusted:
+            yield (
+                "This workflow has a commit that was not made here. Until you run `poimen trust`, "
+                "its setup is confined, and a server that it names gets only this project's memory."
+            )
+        if self.reach and not self._run.state.queued:
+            yield (
+                f"A Skill of this run was saved with the token of {self.reach.author}, so agent "
+                "commands are confined too. `poimen skills list` says which. To lift that, read it "
+                "and save it yourself."
+            )
+
+    def _proven_sandbox(self) -> Sandbox:
+        settings = self._settings
+        if not self.reach:
+            return Sandbox(self._run.home, settings)
+        # Other projects' builds run what is in the shared caches.
+        reads = (*settings.sandbox_reads, *settings.sandbox_caches)
+        settings = replace(settings, sandbox="required", sandbox_reads=reads, sandbox_caches=())
+        try:
+            return Sandbox(self._run.home, settings)
+        except NoSandboxError as error:
+            raise InputError(
+                f"No sandbox works on this machine ({error.fault}), so a Skill runs only if the "
+                "owner, or a token with `*:admin`, has saved and started it."
+            ) from error
+
+    def _programs(self) -> Iterator[Path]:
+        """Yield what the user's own commands need, where they name a program by its whole path."""
+        if not self._trust:
+            lines = [setup.run for setup in self._definition.setup]
+            lines += [check.run for check in self._definition.checks() if check.run]
+            yield from (path for line in lines for path in needed_by(line.partition(" ")[0]))
+
+    def _unnamed_addresses(self) -> list[str]:
+        models = self._definition.models.values()
+        urls = {model.base_url for model in models if isinstance(model, AnthropicModel)}
+        return sorted(url for url in urls if url and not is_named(url, self._settings))

@@ -1,0 +1,79 @@
+"""Make a worktree ready for work: restore its files, and run the workflow's setup in it."""
+
+from functools import partial
+from typing import IO
+
+from memory_pipeline.agents.sandbox import Sandbox, package_settings
+from memory_pipeline.agents.sandbox.private_home import PrivateHome
+from memory_pipeline.agents.shell import Ran, Shell, shell_argv
+from memory_pipeline.domain.errors import PoimenError, disk_faults
+from memory_pipeline.memory.lessons.wording import advice
+from memory_pipeline.system.commands import Deadline
+from memory_pipeline.system.text import valid
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.git.worktree import Worktree
+from memory_pipeline.workflow.state.events import Checkpointed
+
+_NOT_TRUSTED = "It ran confined, since you did not write the workflow: see `poimen trust`. "
+_ON_A_TOKENS_WORK = "It ran confined, on the work of a token's Skill: see `sandbox_network`. "
+_ON_AGENTS_WORK = (
+    "It ran confined and without your logins, since the commit holds agents' work: "
+    "see `sandbox_reads` and `sandbox_env`. "
+)
+
+
+class SetupError(PoimenError):
+    """A worktree could not be prepared."""
+
+
+def prepare_worktree(engine: Engine, saved: Checkpointed, base: str) -> Worktree:
+    """A worktree as it was saved, in which the setup has succeeded on the commit `base`."""
+    return engine.checkouts.prepare(saved, base, partial(_set_up, engine, base))
+
+
+def run_uncaptured(engine: Engine, shell: Shell, line: str, deadline: Deadline, folder: str) -> Ran:
+    """Memory does not watch these: it learns from a candidate only once that is approved."""
+
+    def keep(kind: str, content: IO[bytes]) -> str:
+        return engine.run.blobs.put(f"{folder}/{kind}", content)
+
+    return shell.start(shell_argv(line), deadline, keep)
+
+
+def failure_excerpt(engine: Engine, output: str) -> str:
+    """The end of an output, and its known fix, for a message."""
+    fixes = (line for one in engine.recall.fixes(output)[:1] for line in advice(one, brief=True))
+    return valid("\n".join([*output.strip()[-600:].splitlines()[-5:], *fixes]))
+
+
+def _set_up(engine: Engine, base: str, worktree: Worktree) -> None:
+    """Run the setup: unconfined only where all that it can run is the user's own."""
+    if not engine.state.definition.setup:
+        return
+    shell, confinement = engine.shell(worktree), engine.confinement
+    is_confined = shell.sandbox.is_on
+    if not is_confined or (confinement.is_trusted and base == engine.state.started.base):
+        fetching = package_settings.variables(with_logins=True)
+        _run_setup(engine, shell._replace(sandbox=Sandbox(), defaults=fetching), "")
+        if is_confined:
+            worktree.copy_hard_links()
+    elif not confinement.is_trusted:
+        _run_setup(engine, shell, _NOT_TRUSTED)
+    elif confinement.reach:
+        _run_setup(engine, shell, _ON_A_TOKENS_WORK)
+    else:
+        with disk_faults():
+            PrivateHome(worktree.path.resolve()).use_own_stores()
+        sandbox = shell.sandbox.widened(writes=[worktree.submodules_folder()], fetches=True)
+        fetching = package_settings.variables(with_logins=False)
+        _run_setup(engine, shell._replace(sandbox=sandbox, defaults=fetching), _ON_AGENTS_WORK)
+
+
+def _run_setup(engine: Engine, shell: Shell, advice: str) -> None:
+    folder = f"{shell.worktree.name}/setup".replace("+", "/")
+    for setup in engine.state.definition.setup:
+        deadline = Deadline(setup.timeout_seconds, engine.stop)
+        ran = run_uncaptured(engine, shell, setup.run, deadline, folder)
+        if ran.status != 0:
+            ending, said = ran.ending(deadline.seconds), failure_excerpt(engine, ran.condensed)
+            raise SetupError(f"The setup `{setup.run}` failed. {ending} {advice}{said}")

@@ -1,0 +1,81 @@
+"""Read a diff for what a judge must not miss."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+MAX_DIFF_CHARACTERS = 150_000
+
+_TEST_FILE = re.compile(r"(?:^|[/_.-])(?:tests?|specs?|__tests__)(?:[/_.-]|$)|Tests?\.\w+$")
+_TEST = re.compile(
+    r"\b(?:def|fn|func|void|fun)\s+[Tt]est|\b(?:it|test|describe)\s*\(\s*['\"`]|#\[\S*test\b|@Test\b"
+)
+_ASSERTION = re.compile(r"\b(?:assert|expect\(|should\b|require\.|t\.(?:Error|Fatal))")
+_SKIP = re.compile(
+    r"(?i)\.(?:skip\w*|xfail|only|todo|expectedFailure|importorskip)\b|@(?:skip|ignore|disabled)"
+    r"|#\[ignore|\b[xf](?:it|test|describe)\(|\bSkipTest\b|--deselect|--ignore|collect_ignore"
+)
+_RUNNER = re.compile(
+    r"(?:^|/)(?:conftest\.py|pytest\.ini|tox\.ini|setup\.cfg|pyproject\.toml|noxfile\.py|Makefile"
+    r"|justfile|package\.json|Cargo\.toml|pom\.xml|build\.gradle\S*|(?:jest|vitest)\.config\.\w+"
+    r"|\.gitattributes|\.gitignore|workflow\.ya?ml)$"
+)
+_MOST_LINES = 40
+
+
+class _File(NamedTuple):
+    path: str
+    fate: str
+    added: list[str]
+    removed: list[str]
+
+
+def truncate(diff: str) -> tuple[str, bool]:
+    """The diff for a prompt, and whether it is whole. A cut is stated where it is made."""
+    if len(diff) <= MAX_DIFF_CHARACTERS:
+        return diff, True
+    kept = diff[: diff.rfind("\n", 0, MAX_DIFF_CHARACTERS) + 1]
+    return (
+        f"{kept}[The diff is cut here: {len(diff) - len(kept):,} characters are left out.]",
+        False,
+    )
+
+
+def added_lines(diff: str) -> dict[str, str]:
+    return {file.path: "\n".join(file.added) for file in _files(diff)}
+
+
+def weakened_tests(diff: str, commands: Sequence[str]) -> str:
+    """What the change takes away from the tests, or alters in how they are run."""
+    named = {word.removeprefix("./") for line in commands for word in re.findall(r"[\w./-]+", line)}
+    lines = [line[:300] for file in _files(diff) for line in _weakenings(file, named)]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more"]
+    heading = "The change may weaken the tests. Check that the step asked for each of these:"
+    return "\n".join([heading, *lines]) if lines else ""
+
+
+def _weakenings(file: _File, named: set[str]) -> Iterator[str]:
+    is_test, kept = bool(_TEST_FILE.search(file.path)), {line.strip() for line in file.added}
+    if is_test and file.fate:
+        yield f"{file.path} was {file.fate}"
+    elif _RUNNER.search(file.path) or (file.path in named and (file.removed or not is_test)):
+        yield f"{file.path}, which may decide what the checks run, was changed"
+    for line in (line.strip() for line in file.removed if line.strip() not in kept):
+        if _TEST.search(line) or (is_test and _ASSERTION.search(line)):
+            yield f"{file.path}: removed: {line}"
+    for line in filter(_SKIP.search, file.added if is_test or _RUNNER.search(file.path) else ()):
+        yield f"{file.path}: added: {line.strip()}"
+
+
+def _files(diff: str) -> Iterator[_File]:
+    for part in re.split(r"(?m)^diff --git ", diff)[1:]:
+        header, _, body = part.partition("\n@@")
+        first = header.partition("\n")[0]
+        path = first[: len(first) // 2].strip('" ').removeprefix("a/")
+        fate = "deleted" if "\ndeleted file" in header else ""
+        if moved := re.search(r"(?m)^rename from (.*)\nrename to (.*)", header):
+            path, fate = moved[1], f"renamed to {moved[2]}"
+        lines = body.split("\n")[1:]
+        added, removed = ([line[1:] for line in lines if line[:1] == sign] for sign in "+-")
+        yield _File(path, fate, added, removed)

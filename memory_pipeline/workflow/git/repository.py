@@ -1,0 +1,196 @@
+"""The user's repository, through git's plumbing. Only `advance` touches the user's own files."""
+
+import fcntl
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from memory_pipeline.agents.sandbox import Sandbox
+from memory_pipeline.agents.sandbox.environment import scrubbed
+from memory_pipeline.domain.errors import InputError, PoimenError
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.text import word_set
+
+_OLDEST = (2, 38)  # For `merge-tree --write-tree`.
+_SETTINGS = (
+    *("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.quotePath=false"),
+    *("core.fsync=loose-object,reference", "gc.auto=0", "maintenance.auto=false"),
+)
+# Set in a git hook, these would point git at another repository or index.
+_STEERING = word_set("GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_PREFIX GIT_NAMESPACE")
+
+
+class GitError(PoimenError):
+    """A git command failed."""
+
+
+class MergeOutcome(NamedTuple):
+    commit: str | None
+    conflicts: tuple[str, ...] = ()
+
+
+def git(
+    folder: Path,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    allowed: tuple[int, ...] = (0,),
+    sandbox: Sandbox | None = None,
+) -> tuple[int, bytes]:
+    sandbox = sandbox or Sandbox()
+    own = {name: one for name, one in os.environ.items() if name not in _STEERING}
+    own = scrubbed() if sandbox.is_on else own
+    own |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
+    # A relative entry would find a program of the agent's in the worktree.
+    own["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+    settings = (word for setting in _SETTINGS for word in ("-c", setting))
+    try:
+        with sandbox.confine(["git", *settings, *arguments], folder, own) as (argv, own):
+            done = subprocess.run(
+                argv,
+                cwd=folder,
+                env=own,
+                input=stdin,
+                capture_output=True,
+                start_new_session=True,  # Ctrl-C must not end it halfway, and pass for a fault.
+            )
+    except OSError as error:
+        raise GitError(f"Cannot run git in {folder}: {error.strerror}.") from error
+    if done.returncode not in allowed:
+        said = " ".join(done.stderr.decode(errors="replace").split())
+        raise GitError(f"git failed: {said[:500].rstrip('.') or done.returncode}.")
+    return done.returncode, done.stdout
+
+
+def names_in(printed: bytes) -> list[str]:
+    return [os.fsdecode(name) for name in printed.split(b"\0") if name]
+
+
+class Git:
+    def __init__(self, folder: Path) -> None:
+        if not (found := folder.is_dir() and enclosing_repository(folder.resolve())):
+            raise InputError(
+                f"{folder} is not in a git repository. Run `git init`, or pass --repo."
+            )
+        self.top, self.git_dir = found.top, found.git_dir
+
+    @classmethod
+    def create(cls, folder: Path, message: str) -> "Git":
+        """A new repository, whose one commit has the folder's files."""
+        git(folder, "init", "--quiet", "--initial-branch=main")
+        made = cls(folder)
+        made.ask("add", "--all", "--force")
+        first = made.commit(made.ask("write-tree"), message)
+        git(folder, "update-ref", "-m", "commit (initial)", "HEAD", first, env=made._identity)
+        return made
+
+    def ask(self, *arguments: str, allowed: tuple[int, ...] = (0,)) -> str:
+        return git(self.top, *arguments, allowed=allowed)[1].decode(errors="replace").strip()
+
+    def head(self) -> str:
+        version = tuple(map(int, re.findall(r"\d+", self.ask("version"))[:2]))
+        if version < _OLDEST:
+            raise InputError(f"Poimen needs git {_OLDEST[0]}.{_OLDEST[1]} or later.")
+        if not (commit := self.resolve("HEAD")):
+            raise InputError(f"The repository {self.top} has no commit yet. Make the first one.")
+        return commit
+
+    def resolve(self, name: str) -> str:
+        return self.ask("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}", allowed=(0, 1))
+
+    def tree_of(self, commit: str) -> str:
+        return self.ask("rev-parse", f"{commit}^{{tree}}")
+
+    def holds(self, id: str) -> bool:
+        return not git(self.top, "cat-file", "-e", id, allowed=(0, 1, 128))[0]
+
+    def branch(self) -> str:
+        """The one that is checked out, if any."""
+        return self.ask("branch", "--show-current")
+
+    def is_checked_out(self, branch: str) -> bool:
+        with self.listing_worktrees():
+            return bool(
+                self.ask("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
+            )
+
+    def exclusions(self) -> bytes:
+        """What the user has git ignore everywhere."""
+        named = self.ask("config", "--path", "core.excludesFile", allowed=(0, 1))
+        usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+        with suppress(OSError):
+            return (self.top / (named or usual)).read_bytes()
+        return b""
+
+    def has_kept(self, ref: str, tree: str) -> bool:
+        return bool(self.resolve(ref)) and tree in self.ask("log", "--format=%T", "-200", ref, "--")
+
+    def has_edits(self) -> bool:
+        return bool(self.ask("status", "--porcelain", "--untracked-files=no"))
+
+    def is_ancestor(self, old: str, new: str) -> bool:
+        return not git(self.top, "merge-base", "--is-ancestor", old, new, allowed=(0, 1))[0]
+
+    def commit(self, tree: str, message: str, *parents: str) -> str:
+        options = (word for parent in parents for word in ("-p", parent))
+        text = message.replace("\0", "").encode()
+        _, printed = git(self.top, "commit-tree", tree, *options, env=self._identity, stdin=text)
+        return printed.decode().strip()
+
+    def point(self, ref: str, commit: str) -> None:
+        git(self.top, "update-ref", ref, commit, env=self._identity)
+
+    def keep(self, ref: str, tree: str, commit: str) -> None:
+        """Save files and a commit from garbage collection, with all that the ref held before."""
+        parents = filter(None, dict.fromkeys([self.resolve(ref), commit]))
+        self.point(ref, self.commit(tree, "Checkpoint", *parents))
+
+    def merge(self, onto: str, commit: str, message: str) -> MergeOutcome:
+        """No file is touched, so a conflict leaves nothing behind."""
+        for old, new in ((onto, commit), (commit, onto)):
+            if self.is_ancestor(old, new):
+                return MergeOutcome(new)
+        options = ("--write-tree", "--name-only", "--no-messages", "-z")
+        status, printed = git(self.top, "merge-tree", *options, onto, commit, allowed=(0, 1))
+        tree, *paths = printed.decode(errors="replace").rstrip("\0").split("\0")
+        if status:
+            return MergeOutcome(None, tuple(paths))
+        return MergeOutcome(self.commit(tree, message, onto, commit))
+
+    def diff(self, old: str, new: str, *options: str) -> str:
+        plain = ("-r", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames")
+        printed = git(self.top, "diff-tree", *plain, *(options or ["--patch"]), old, new)[1]
+        return printed.decode(errors="replace")
+
+    def advance(self, commit: str) -> None:
+        """Move the user's branch forward. Git refuses if that would touch a file of theirs."""
+        options = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
+        git(self.top, "merge", *options, "--no-squash", "--quiet", commit, env=self._identity)
+
+    @contextmanager
+    def listing_worktrees(self) -> Iterator[None]:
+        """Git has no lock of its own on the list of worktrees, and trips over one half made."""
+        descriptor = os.open(self.git_dir, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    @cached_property
+    def _identity(self) -> dict[str, str]:
+        """The user's own, or else Poimen's."""
+        missing = (
+            who
+            for who in ("AUTHOR", "COMMITTER")
+            if not self.ask(
+                "-c", "user.useConfigOnly=true", "var", f"GIT_{who}_IDENT", allowed=(0, 128)
+            )
+        )
+        fields = {"NAME": "Poimen", "EMAIL": "poimen@localhost"}
+        return {f"GIT_{who}_{name}": one for who in missing for name, one in fields.items()}

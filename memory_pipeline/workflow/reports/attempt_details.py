@@ -1,0 +1,135 @@
+"""All that is known of one attempt, for a person to read. Every text is redacted."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from memory_pipeline.domain import calls
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.memory.lessons.results import Context, ContextItem
+from memory_pipeline.prompts.request import Request
+from memory_pipeline.workflow.git import diffs
+from memory_pipeline.workflow.git.repository import Git, GitError
+from memory_pipeline.workflow.reports.skill_history import SkillInvocation, displayable, invocations
+from memory_pipeline.workflow.state import events as e
+from memory_pipeline.workflow.state.run_log import Damage, Run, read_or_damage
+from memory_pipeline.workflow.state.run_state import (
+    DEFAULT_LIMITS,
+    AttemptState,
+    RunState,
+    StepState,
+    spent_by,
+    step_budget,
+)
+
+
+class BudgetUse(NamedTuple):
+    used: float
+    allowed: float
+
+
+class Spending(NamedTuple):
+    attempts: BudgetUse
+    tokens: BudgetUse
+    minutes: BudgetUse
+
+
+class CheckOutput(NamedTuple):
+    name: str
+    passed: bool
+    summary: str
+    output: str
+    is_of_merge: bool
+
+
+class AttemptDetails(NamedTuple):
+    number: int
+    verdict: e.Verdict | None
+    reason: str
+    tokens: int
+    seconds: float
+    lessons: list[ContextItem]
+    """Those in its agents' prompts."""
+    notes: list[ContextItem]
+    agents: list[SkillInvocation]
+    candidate: str | None
+    diff: str | None
+    """`None` if the repository no longer has the candidate."""
+    checks: list[CheckOutput]
+    faults: list[str]
+    """Why the lessons and notes are missing, if they are."""
+
+
+def spending(state: RunState, step: StepState) -> Spending:
+    budget, limits = step_budget(state, step), (step.budget or DEFAULT_LIMITS).over(DEFAULT_LIMITS)
+    return Spending(
+        BudgetUse(len(step.attempts) - step.forgiven, limits.attempts or 0),
+        BudgetUse(budget.spent_tokens, budget.tokens),
+        BudgetUse(budget.spent_seconds / 60, budget.seconds / 60),
+    )
+
+
+def attempt_details_of(run: Run, attempt: AttemptState) -> AttemptDetails:
+    spent = spent_by([attempt], run.state)
+    found = read_or_damage(run, lambda _: _memory(run, attempt))
+    memory, faults = (None, [found.reason]) if isinstance(found, Damage) else (found, [])
+    ended = attempt.judged or attempt.fault
+    return AttemptDetails(
+        number=attempt.started.attempt,
+        verdict=attempt.judged.verdict if attempt.judged else None,
+        reason=displayable(ended.reason) if ended else "",
+        tokens=spent.spent_tokens,
+        seconds=spent.spent_seconds,
+        lessons=memory.tier_1 if memory else [],
+        notes=[*memory.tier_2, *memory.tier_3] if memory else [],
+        agents=[one for one in invocations(run) if one.agent.startswith(f"{attempt.name}/")],
+        candidate=attempt.candidate,
+        diff=_diff(run, attempt),
+        checks=list(_checks(run, attempt)),
+        faults=faults,
+    )
+
+
+def prompt_of(run: Run, agent: str) -> str:
+    """The text that an agent was started with. It is empty if the agent has not begun."""
+    for event in run.state.calls_of([agent]):
+        if isinstance(event, calls.AgentStarted):
+            request = msgspec.json.decode(run.blobs.text(event.prompt), type=Request)
+            blocks = (block for message in request.messages for block in message["content"])
+            texts = (block["text"] for block in blocks if block["type"] == "text")
+            return displayable("\n\n".join([request.system, *texts]).strip())
+    return ""
+
+
+def _memory(run: Run, attempt: AttemptState) -> Context | None:
+    brief = attempt.brief
+    return msgspec.json.decode(run.blobs.text(brief.context), type=Context) if brief else None
+
+
+def _diff(run: Run, attempt: AttemptState) -> str | None:
+    if not attempt.candidate:
+        return ""
+    try:
+        whole = Git(run.repository()).diff(attempt.started.base, attempt.candidate)
+    except (InputError, GitError):
+        return None
+    return diffs.truncate(displayable(whole))[
+        0
+    ]  # In this order, since half a key is not known for one.
+
+
+def _output(run: Run, reference: str) -> str:
+    text = read_or_damage(run, lambda _: run.blobs.text(reference))
+    return text.reason if isinstance(text, Damage) else displayable(text)
+
+
+def _checks(run: Run, attempt: AttemptState) -> Iterator[CheckOutput]:
+    for verified in (
+        one for one in (attempt.verified, attempt.merge) if isinstance(one, e.Verified)
+    ):
+        for one in verified.results:
+            texts = displayable(one.summary), _output(run, one.log)
+            yield CheckOutput(
+                displayable(one.name), one.passed, *texts, is_of_merge=bool(verified.onto)
+            )

@@ -1,0 +1,102 @@
+"""Derive a run again from its log: each decision from its receipts, each verdict from its evidence.
+
+No model is called and no command is run.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from memory_pipeline.agents.budget import Budget
+from memory_pipeline.agents.providers.replay import ReplayProvider
+from memory_pipeline.agents.recall import Recall
+from memory_pipeline.agents.roles import Agent
+from memory_pipeline.agents.sandbox import Sandbox
+from memory_pipeline.agents.shell import Shell
+from memory_pipeline.agents.transcript import Transcript
+from memory_pipeline.domain.calls import AgentEnded, AgentStarted, CallEvent, CallIntended
+from memory_pipeline.domain.errors import InputError, StoreError
+from memory_pipeline.prompts.registry import Registry
+from memory_pipeline.workflow.git.repository import Git
+from memory_pipeline.workflow.state import events as e
+from memory_pipeline.workflow.state import judge_policy
+from memory_pipeline.workflow.state.run_log import Run
+from memory_pipeline.workflow.state.run_state import AgentState, effective_events, fold
+
+
+class Replayed(NamedTuple):
+    decisions: int
+    verdicts: int
+    problems: list[str]
+
+
+class _NoReceiptError(Exception):
+    pass
+
+
+def replay(run: Run) -> Replayed:
+    run.require_exact()
+    events, prompts = effective_events(run.events()), Registry()
+    ended = {
+        name: agent
+        for name, agent in run.state.agents.items()
+        if agent.decision and isinstance(agent.events[0], AgentStarted)
+    }
+    problems = [
+        one for name, agent in ended.items() for one in _decide_again(run, name, agent, prompts)
+    ]
+    verdicts = sum(isinstance(event, e.AttemptJudged) for event in events)
+    return Replayed(
+        len(ended), verdicts, [*problems, *_judge_again(events), *_check_git(run, events)]
+    )
+
+
+def _decide_again(run: Run, name: str, agent: AgentState, prompts: Registry) -> Iterator[str]:
+    def refuse_calls(event: CallEvent) -> None:
+        if isinstance(event, CallIntended):
+            raise _NoReceiptError
+
+    past = [event for event in agent.events if not isinstance(event, AgentEnded)]
+    transcript = Transcript(name, refuse_calls, _ReadOnly(run), Budget(), past)
+    shell = Shell(run.folder("worktrees"), Sandbox(), Recall())
+    role = next(event.role for event in past if isinstance(event, AgentStarted))
+    try:
+        decision = Agent(ReplayProvider({}), prompts, shell, transcript).run(role)
+        if decision != agent.decision:
+            yield f"{name}: its receipts give {decision.outcome}, and not the decision in the log."
+    except _NoReceiptError:
+        if agent.decision and agent.decision.fault not in ("budget", "rejected"):
+            yield f"{name}: its receipts end before its decision."
+    except StoreError as error:
+        yield f"{name}: {error}"
+
+
+def _judge_again(events: list[e.Event]) -> Iterator[str]:
+    state = fold(events[:1])
+    for event in events[1:]:
+        if isinstance(event, e.AttemptJudged):
+            verdict, _ = judge_policy.decide(state, state.steps[event.step])
+            is_overruled = "judge" in state.started.ports and event.verdict != "approve"
+            if verdict != event.verdict and not is_overruled:
+                yield f"{event.step}/{event.attempt}: its evidence gives {verdict}."
+        state.apply(event)
+
+
+def _check_git(run: Run, events: list[e.Event]) -> Iterator[str]:
+    try:
+        git = Git(run.repository())
+    except InputError as error:
+        yield str(error)
+        return
+    for event in (event for event in events if isinstance(event, e.CandidateCommitted)):
+        if not git.holds(event.commit):
+            yield f"{event.step}: the repository has lost the candidate {event.commit:.12}."
+    if git.resolve(f"refs/heads/{run.branch}") not in ("", run.state.head):
+        yield f"The branch {run.branch} is not at the run's head, {run.state.head:.12}."
+
+
+class _ReadOnly:
+    def __init__(self, run: Run) -> None:
+        self.open = run.blobs.open
+
+    def put(self, name: str, content: object) -> str:
+        raise _NoReceiptError

@@ -1,0 +1,201 @@
+"""What runs have cost and achieved: Parquet snapshots of their streams, read with polars."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints
+
+from memory_pipeline.agents.providers.replay import ReplayProvider
+from memory_pipeline.domain.calls import AgentStarted, CallAnswered
+from memory_pipeline.domain.errors import disk_faults
+from memory_pipeline.log import START
+from memory_pipeline.system.files import locked, replacing, write_whole
+from memory_pipeline.workflow.definition.schema import BudgetLimits
+from memory_pipeline.workflow.state.run_log import PLANS, RUNS, Damage, Run, all_runs, read_each
+from memory_pipeline.workflow.state.run_state import (
+    DEFAULT_LIMITS,
+    AttemptState,
+    RunState,
+    budget_for,
+    spent_by,
+)
+
+if TYPE_CHECKING:
+    import polars as pl
+
+PLANNER = "_planner"
+
+_ENOUGH, _RECENT, _MARGIN = 5, 200, 3
+_TOKENS, _MINUTES = (200_000, 2_000_000), (15.0, 240.0)
+
+
+class _AttemptRow(NamedTuple):
+    run: str
+    step: str
+    attempt: int
+    verdict: str
+    tokens: int
+    seconds: float
+    cut_short: int
+    is_scripted: bool
+
+
+class _AgentRow(NamedTuple):
+    run: str
+    step: str
+    attempt: int
+    verdict: str
+    model: str
+    tokens: int
+    seconds: float
+
+
+def take_snapshot(run: Run) -> Path:
+    """A snapshot that is up to date is left as it is."""
+    import polars as pl
+
+    from memory_pipeline.snapshots.snapshot import Snapshot
+
+    folder = run.folder("snapshots")
+    with disk_faults(), locked(folder / "lock"):
+        with run.refresh().reading() as state:
+            position, attempts = run.position, list(_attempt_rows(run.name, state))
+            agents = list(_agent_rows(run.name, state))
+        if _is_whole(folder, position.chain):
+            return folder
+        Snapshot(folder).write_events(run.log.read(START, position))
+        for name, rows, kind in (
+            ("attempts", attempts, _AttemptRow),
+            ("agents", agents, _AgentRow),
+        ):
+            content = pl.DataFrame(rows, get_type_hints(kind), orient="row")
+            with replacing(folder / f"{name}.parquet", durable=False) as file:
+                content.write_parquet(file)
+        write_whole(folder / "chain", position.chain.encode(), durable=False)
+    return folder
+
+
+def suggested_limits(run: Run, *, planner: bool = False) -> BudgetLimits:
+    """Three times what nine in ten of the project's recent steps needed, within bounds."""
+    project = run.folder("snapshots").parent.parent
+    tables = project.glob("*/*/agents.parquet" if planner else f"{RUNS}/*/attempts.parquet")
+    if not (files := sorted(tables, key=lambda file: file.parent.name)):
+        return BudgetLimits()
+    import polars as pl
+
+    table = _read(files[-_RECENT:], _AgentRow if planner else _AttemptRow)
+    if planner:
+        table = table.filter(step=PLANNER).with_columns(step=pl.col("attempt"))
+    else:
+        table = table.filter(~pl.col("is_scripted"))
+    steps = table.group_by("run", "step").agg(pl.sum("tokens"), pl.sum("seconds"))
+
+    def bounded(values: pl.Series, bounds: tuple[float, float]) -> float | None:
+        if len(values) < _ENOUGH:
+            return None
+        return min(max(_MARGIN * (values.quantile(0.9, "higher") or 0), bounds[0]), bounds[1])
+
+    tokens = bounded(steps.filter(pl.col("tokens") > 0)["tokens"], _TOKENS)
+    return BudgetLimits(
+        None, int(tokens) if tokens else None, bounded(steps["seconds"] / 60, _MINUTES)
+    )
+
+
+def project_statistics(home: Path, project: str) -> dict[str, Any]:
+    import polars as pl
+
+    runs = [*all_runs(home, project), *all_runs(home, project, PLANS)]
+    damaged: list[Damage] = []
+    folders = [_snapshot_of(run) for run in read_each(runs, _checked, damaged)]
+    attempts = _read([one / "attempts.parquet" for one in folders], _AttemptRow)
+    agents = _read([one / "agents.parquet" for one in folders], _AgentRow)
+    approved, key = pl.col("verdict") == "approve", pl.struct("run", "step", "attempt")
+    measures = {
+        "attempts": key.filter(pl.col("verdict") != "").n_unique(),
+        "approved": key.filter(approved).n_unique(),
+        "tokens": pl.sum("tokens"),
+        "seconds": pl.sum("seconds").round(1),
+    }
+    success = (pl.col("approved") / pl.col("attempts")).fill_nan(None).round(3)
+    cut_short = {"cut_short": pl.sum("cut_short")}
+    steps = attempts.group_by("step").agg(**measures, **cut_short, runs=pl.n_unique("run"))
+    models = agents.group_by("model").agg(**measures)
+    return {
+        "project": project,
+        "runs": sum(folder.parent.name == RUNS for folder in folders),
+        "damaged": damaged,
+        **attempts.select(**measures, **cut_short).with_columns(success=success).row(0, named=True),
+        "steps": steps.with_columns(success=success).sort("step").to_dicts(),
+        "models": models.with_columns(success=success).sort("model").to_dicts(),
+    }
+
+
+def _checked(run: Run) -> Run:
+    """Read a run's log, unless its snapshot will do."""
+    head = run.log.peek()
+    return run if head and _is_whole(run.folder("snapshots"), head.chain) else run.refresh()
+
+
+def _snapshot_of(run: Run) -> Path:
+    head, folder = run.log.peek(), run.folder("snapshots")
+    return folder if head and _is_whole(folder, head.chain) else take_snapshot(run)
+
+
+def _is_whole(folder: Path, chain: str) -> bool:
+    import polars as pl
+
+    with suppress(OSError, pl.exceptions.PolarsError):
+        for name in ("events", "attempts", "agents"):
+            pl.read_parquet_schema((folder / f"{name}.parquet").read_bytes())
+        return (folder / "chain").read_text() == chain
+    return False
+
+
+def _read(files: list[Path], kind: type) -> pl.DataFrame:
+    """A snapshot is derived, so one that is damaged is passed over."""
+    import polars as pl
+
+    tables = [pl.DataFrame(schema=get_type_hints(kind))]
+    for file in files:
+        with suppress(OSError, pl.exceptions.PolarsError):
+            tables.append(pl.read_parquet(file.read_bytes(), schema=tables[0].schema))
+    return pl.concat(tables)
+
+
+def _own_attempts(state: RunState) -> Iterator[AttemptState]:
+    attempts = (one for step in state.steps.values() for one in step.attempts)
+    return (one for one in attempts if one.name not in state.inherited)
+
+
+def _attempt_rows(run: str, state: RunState) -> Iterator[_AttemptRow]:
+    for one in _own_attempts(state):
+        calls, spent = state.calls_of(one.agents), spent_by([one], state)
+        verdict = one.judged.verdict if one.judged else ""
+        handed = {id for call in calls if isinstance(call, CallAnswered) for id in call.lessons}
+        helped = {
+            *(one.learned.worked if one.learned else ()),
+            *(handed if verdict == "approve" else ()),
+        }
+        is_scripted = any(getattr(call, "model", "") == ReplayProvider.name for call in calls)
+        place = run, one.started.step, one.started.attempt
+        yield _AttemptRow(
+            *place, verdict, spent.spent_tokens, spent.spent_seconds, len(helped), is_scripted
+        )
+
+
+def _agent_rows(run: str, state: RunState) -> Iterator[_AgentRow]:
+    attempts = {name: one for one in _own_attempts(state) for name in one.agents}
+    for name, agent in state.agents.items():
+        step, second, *_ = name.split("/")
+        started = agent.events[0]
+        if not isinstance(started, AgentStarted) or f"{step}/{second}" in state.inherited:
+            continue
+        number = int(second) if second.isdigit() else 0
+        judged = attempts[name].judged if name in attempts else None
+        verdict = judged.verdict if judged else ""
+        spent = budget_for(DEFAULT_LIMITS, state, [name])
+        yield _AgentRow(
+            run, step, number, verdict, started.model, spent.spent_tokens, spent.spent_seconds
+        )

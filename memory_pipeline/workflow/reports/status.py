@@ -1,0 +1,151 @@
+"""Where a run stands, as the commands and the Python API give it."""
+
+from msgspec import Struct
+
+from memory_pipeline.agents.tools.definitions import TOOLS
+from memory_pipeline.domain import calls
+from memory_pipeline.redaction import redact
+from memory_pipeline.skills.stages import APPROVED, Stage
+from memory_pipeline.workflow.state import events as e
+from memory_pipeline.workflow.state.run_log import Run
+from memory_pipeline.workflow.state.run_state import RunState, StepState, spent_by
+
+
+class StepStatus(Struct, frozen=True):
+    id: str
+    stage: Stage
+    attempts: int
+    commit: str | None
+    """The latest attempt's candidate."""
+    tokens: int
+    reason: str
+    worktree: str | None
+
+
+class RunStatus(Struct, frozen=True):
+    run: str
+    status: str
+    branch: str
+    steps: list[StepStatus]
+    name: str
+    project: str
+    reason: str
+    degraded: list[str]
+
+    def has_succeeded(self) -> bool:
+        return all(step.stage in APPROVED for step in self.steps)
+
+
+def status_of(run: Run, *, is_ours: bool = False) -> RunStatus:
+    """A run that says "running" and has no owner was interrupted."""
+    is_owned = not is_ours and run.is_owned()
+    with run.refresh().reading() as state:
+        status: str = state.status
+        if status == "running" and not (is_ours or is_owned):
+            status = "interrupted"
+        elif status == "paused" and is_owned:
+            status = "pausing"
+        return RunStatus(
+            run.name,
+            status,
+            run.branch,
+            [_step(run, state, step) for step in state.steps.values()],
+            state.definition.name,
+            run.project,
+            redact(state.reason).text,
+            [redact(reason).text for reason in state.degraded],
+        )
+
+
+def _step(run: Run, state: RunState, step: StepState) -> StepStatus:
+    worktree = run.folder("worktrees") / step.step.id
+    return StepStatus(
+        step.step.id,
+        step.stage,
+        len(step.attempts),
+        step.attempt.candidate if step.attempts else None,
+        spent_by(step.attempts, state).spent_tokens,
+        redact(step.reason).text,
+        str(worktree) if worktree.exists() else None,
+    )
+
+
+WAIT_MESSAGES = {
+    "capacity": "Waiting for capacity: all of `skill_slots` are taken.",
+    "checkout": "Waiting for its checkout, which another run of this Skill is using.",
+    "paused": "Waiting, since launches are paused. `poimen skills resume` ends that.",
+}
+
+
+def headline(event: e.Event) -> str:
+    """For the events that mark progress, and empty for the rest."""
+    match event:
+        case e.BaseChecked(results):
+            failing = sum(not one.passed for one in results)
+            return f"base: {failing} of {len(results)} verifiers fail already" if results else ""
+        case e.Planned(_, _, dispatches, refused):
+            chosen = ", ".join(one.id for one in dispatches) or "nothing"
+            return f"planner: {chosen}" + (f" ({len(refused)} refused)" if refused else "")
+        case e.AttemptStarted(step, attempt):
+            return f"{step}: plan, attempt {attempt}"
+        case e.AttemptBriefed(step, _, _, lessons) if lessons:
+            return f"{step}: lessons in the prompt: {', '.join(one.id for one in lessons)}"
+        case e.StepMoved(step, stage):
+            return f"{step}: {stage}"
+        case e.CandidateCommitted(step, commit):
+            return f"{step}: quality, on {commit:.12}"
+        case e.Verified(step, _, results, _, onto) if results:
+            passed = f"{sum(one.passed for one in results)} of {len(results)} verifiers pass"
+            return f"{step}: {passed}{' once merged' if onto else ''}"
+        case e.MergeConflicted(step):
+            return f"{step}: conflict"
+        case e.AttemptJudged(step, _, _, verdict):
+            return f"{step}: {verdict}"
+        case e.AttemptLearned(step, learned) if learned:
+            return f"{step}: lessons learned: {', '.join(learned)}"
+    return ""
+
+
+def activity(event: e.Event) -> str:
+    """The heartbeat of an agent."""
+    match event:
+        case calls.CallIntended(agent, _, tool):
+            return f"{agent}: {'asks the model' if tool is None else f'calls {_plain(tool)}'}"
+        case calls.AgentEnded(agent, decision):
+            return f"{agent}: {decision.outcome}"
+    return ""
+
+
+def _plain(tool: str) -> str:
+    return tool if tool in TOOLS else "an unknown tool"
+
+
+def describe_event(event: e.Event) -> str:
+    """For any event. It is not yet redacted."""
+    match event:
+        case e.RunStarted():
+            return f"{event.definition.name} on {event.base:.12}"
+        case e.RunForked(parent, at):
+            return f"from {parent} at event {at}"
+        case e.RunRewound(to):
+            return f"to event {to}"
+        case e.RunAccepted(commit):
+            return f"as {commit:.12}"
+        case e.Checkpointed(worktree, _, tree):
+            return f"{worktree}: files {tree:.12}"
+        case e.StepDispatched(step, own):
+            return f"{step}: {own.attempts} attempts, {own.tokens:,} tokens, {own.minutes:g} min"
+        case e.SkillsPinned(_, occurrence, _, requirement):
+            return f"{occurrence}: {', '.join(one.id for one in requirement.skills) or 'no Skill'}"
+        case e.GateClosed(_, occurrence, result, checked_by):
+            return f"{occurrence}: {result}{'' if checked_by else '; no agent checked'}"
+        case calls.AgentStarted(agent, _, model):
+            return f"{agent}: {model}"
+        case calls.CallAnswered():
+            return f"{event.agent}: {event.seconds:.1f} s, {event.tokens:,} tokens"
+        case calls.AgentEnded():
+            return f"{activity(event)}. {event.decision.summary}"
+    subject = (
+        headline(event) or activity(event) or getattr(event, "step", getattr(event, "agent", ""))
+    )
+    return ". ".join(filter(None, [subject, getattr(event, "reason", "")]))

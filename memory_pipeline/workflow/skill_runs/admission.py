@@ -1,0 +1,242 @@
+"""Admit a run of one Skill: on request, or when a node starts. Nothing is launched here."""
+
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memory_pipeline import users_environment
+from memory_pipeline.config.locations import GLOBAL, all_projects
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import ConflictError, InputError, PoimenError, disk_faults
+from memory_pipeline.log import START
+from memory_pipeline.skills.library import Library, Shelf
+from memory_pipeline.skills.pinning import effective, pin
+from memory_pipeline.skills.provenance import is_foreign
+from memory_pipeline.skills.record import RunRequested, Skill, Value
+from memory_pipeline.skills.stages import CUSTOM, NODE_START
+from memory_pipeline.skills.token_marks import Reach, narrowest
+from memory_pipeline.system.commands import MARK
+from memory_pipeline.system.files import locked, make_private, private_opener
+from memory_pipeline.system.text import valid
+from memory_pipeline.workflow.definition.loader import WORKFLOW_FILE, read_definition
+from memory_pipeline.workflow.definition.schema import Definition
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.engine.ownership import require_copies
+from memory_pipeline.workflow.git.repository import Git
+from memory_pipeline.workflow.reports.skill_history import invocations
+from memory_pipeline.workflow.state.events import Event, RunLimited, RunStarted, SkillQueued
+from memory_pipeline.workflow.state.run_log import SKILL_RUNS, Damage, Run, all_runs, read_each
+from memory_pipeline.workflow.state.run_state import RunState
+
+FACTS = ("event.trigger", "event.commit", "system.run", "system.project", "system.node")
+"""The sources that a parameter can be taken from, when its Skill runs alone."""
+
+_DEEPEST, _LONGEST_ID = 5, 200
+
+
+class SkillRequest(NamedTuple):
+    skill: str
+    parameters: Mapping[str, Value] = {}
+    request_id: str = ""
+    repository: str = ""
+    """Default: the one in which the project's Skills were last saved."""
+    trigger: str = CUSTOM
+    depth: int = 0
+    reach: Reach | None = None
+    """That of the run which queues this one."""
+
+
+class Admitted(NamedTuple):
+    run: Run
+    is_new: bool
+
+
+def admit(library: Library, request: SkillRequest) -> Admitted:
+    """Pin the Skill and its parameters in a new run. A request id that is known gives its run."""
+    if len(request.request_id) > _LONGEST_ID or request.request_id != valid(request.request_id):
+        raise InputError(f"`request_id` must be text of up to {_LONGEST_ID} characters.")
+    given = {
+        valid(name): valid(one) if isinstance(one, str) else one
+        for name, one in request.parameters.items()
+    }
+    with library.writing() as shelf:
+        run = Run.new(library.home, library.project, SKILL_RUNS)
+        if known := shelf.requests.get((request.skill, request.request_id)):
+            if _spelled(known.parameters) != _spelled(given):
+                raise ConflictError(
+                    f"The request {request.request_id!r} was made with other parameters."
+                )
+            run = Run(run.home, run.project, known.run, SKILL_RUNS).refresh()
+            if run.position != START:  # Otherwise a crash came between the two appends below.
+                return Admitted(run, is_new=False)
+        events = _beginning(run, library, shelf, request._replace(parameters=given))
+        if request.request_id and not known:
+            library.commit(RunRequested(request.skill, request.request_id, run.name, given))
+        run.record(*events)
+    return Admitted(run, is_new=True)
+
+
+def queue(library: Library, request: SkillRequest) -> Admitted:
+    """Admit a run, and leave it to a process of its own."""
+    admitted = admit(library, request)
+    launch_worker(admitted.run)
+    return admitted
+
+
+def queue_from(parent: Run, request: SkillRequest) -> Admitted:
+    """What a Skill queues runs in its project and its repository."""
+    depth = parent.state.queued.depth + 1 if parent.state.queued else 0
+    if depth > _DEEPEST:
+        raise InputError(f"Skills may queue each other {_DEEPEST} deep at most.")
+    # A parent that is resumed asks again, and must not launch a second.
+    asked = sha256(repr(sorted(_spelled(request.parameters).items())).encode()).hexdigest()[:16]
+    request = request._replace(
+        request_id=request.request_id or f"{parent.name} {asked}",
+        repository=parent.state.started.repository,
+        depth=depth,
+        reach=parent.state.reach,
+    )
+    return queue(Library(parent.home, parent.project), request)
+
+
+def start_node(home: Path, start: str) -> Iterator[str]:
+    """Launch what waited for this node, and each start Skill, once for each `start`.
+
+    Yields why any could not be launched.
+    """
+    node = load_settings(home).node_name()
+    for project in all_projects(home):
+        try:
+            skills = effective((library := Library(home, project)).read().skills.values(), node)
+            yield from (damage.reason for damage in _launch_unfinished(library))
+        except PoimenError as error:
+            yield f"The Skills of {project} cannot be read: {error}"
+            continue
+        for skill in (one for one in skills if one.trigger == NODE_START and one.mode != "context"):
+            try:
+                queue(
+                    library,
+                    SkillRequest(
+                        skill.id, {}, f"{node} {start}"[-_LONGEST_ID:], trigger=NODE_START
+                    ),
+                )
+            except PoimenError as error:
+                yield f"The start Skill {skill.id} of {project} was not launched: {error}"
+
+
+def resume(library: Library) -> None:
+    library.pause(paused=False)
+    _launch_unfinished(library)
+
+
+def _launch_unfinished(library: Library) -> list[Damage]:
+    """Return the runs that are too damaged to launch."""
+    damaged: list[Damage] = []
+    for run in read_each(all_runs(library.home, library.project, SKILL_RUNS), _checked, damaged):
+        launch_worker(run)
+    return damaged
+
+
+def _checked(run: Run) -> Run:
+    invocations(run)
+    return run
+
+
+def launch_worker(run: Run) -> None:
+    """In a process that outlives ours and any agent's. A second would find the run owned."""
+    if run.state.status != "running" or run.is_owned():
+        return
+    env = users_environment(MARK, "POIMEN_ROLE", "POIMEN_STEP", "POIMEN_ATTEMPT")
+    worker = [
+        sys.executable,
+        "-P",
+        "-m",
+        "memory_pipeline.orchestration.skill_worker",
+        run.project,
+        run.name,
+    ]
+    with disk_faults(), open(run.home / "skills.log", "ab", opener=private_opener) as log:
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *worker],
+            env=env | {"POIMEN_HOME": str(run.home)},
+            cwd=run.home,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def _beginning(run: Run, library: Library, shelf: Shelf, request: SkillRequest) -> list[Event]:
+    """Raises for all that would keep it from launching, such as missing parameters or a key."""
+    node = load_settings(run.home).node_name()
+    skills = _runnable(shelf, request, node)
+    used = (skill.id for skill in skills if skill.trigger == request.trigger)
+    reach = narrowest([library.reach, request.reach, *map(library.reach_of, used)])
+    git = _repository(run, request.repository or _noted_repository(run, shelf, reach))
+    base = git.head()
+    facts = dict(zip(FACTS, (request.trigger, base, run.name, run.project, node), strict=True))
+    requirement = pin(skills, request.trigger, facts, request.parameters)
+    definition = (
+        read_definition(git.top / WORKFLOW_FILE)
+        if (git.top / WORKFLOW_FILE).exists()
+        else Definition(1)
+    )
+    definition = replace(definition, name=request.skill, phases=(), verify=(), planner=False)
+    require_copies(definition, git)
+    started = RunStarted(definition, definition.hash(), str(git.top), base, 1, memory=True)
+    started = replace(started, is_foreign=is_foreign(git.top / WORKFLOW_FILE))
+    run.state = RunState(started)
+    run.state.reach = reach
+    Engine(run).require_models([CUSTOM])
+    queued = SkillQueued(request.skill, requirement, request.request_id, request.depth)
+    return [started, queued, *([RunLimited(reach)] if reach else [])]
+
+
+def _noted_repository(run: Run, shelf: Shelf, reach: Reach | None) -> str:
+    """The user may have saved this project's Skills while in another project's repository."""
+    if reach and shelf.repository:
+        others = set(all_projects(run.home)) - {run.project, GLOBAL}
+        owner = ProjectRegistry(run.home, for_reading=True).project_of(Path(shelf.repository))
+        return "" if owner in others else shelf.repository
+    return shelf.repository
+
+
+def _runnable(shelf: Shelf, request: SkillRequest, node: str) -> list[Skill]:
+    """The Skill, or this node's override of it. Only a node's start has context Skills attached."""
+    named, here = shelf.get(request.skill), effective(shelf.skills.values(), node)
+    skill = next((one for one in here if named.id in (one.id, one.overrides)), None)
+    if not skill:
+        why = "is disabled" if not named.enabled else f"does not apply on the node {node}"
+        raise InputError(f"The Skill {named.id!r} {why}.")
+    if skill.trigger != request.trigger:
+        raise InputError(
+            f"The Skill {skill.id!r} runs at {skill.trigger}. Only a custom one can be triggered."
+        )
+    if skill.mode == "context":
+        raise InputError(f"The Skill {skill.id!r} is context, and starts no agent.")
+    return [skill, *(one for one in here if (one.trigger, one.mode) == (NODE_START, "context"))]
+
+
+def _repository(run: Run, path: str) -> Git:
+    """A project with no repository has an empty one."""
+    if path:
+        return Git(Path(path))
+    folder = run.folder("worktrees").parent.with_name("no-repository")
+    with disk_faults(), locked(make_private(folder).with_suffix(".lock")):
+        if (folder / ".git").exists() and Git(folder).resolve("HEAD"):
+            return Git(folder)
+        return Git.create(folder, "Begin\n")
+
+
+def _spelled(parameters: Mapping[str, Value]) -> dict[str, str]:
+    return {
+        name: str(one).lower() if isinstance(one, bool) else str(one)
+        for name, one in parameters.items()
+    }

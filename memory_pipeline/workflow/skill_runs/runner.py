@@ -1,0 +1,133 @@
+"""Run one Skill on its own: wait for its turn, let its agent work, and keep what it changed."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+
+from memory_pipeline.domain.calls import AgentEnded, Decision
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.skills.pinning import Pinned
+from memory_pipeline.skills.record import Value
+from memory_pipeline.skills.stages import CUSTOM
+from memory_pipeline.system.commands import Stopped
+from memory_pipeline.workflow.control.actions import mark_cancelled
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.engine.gates import skill_variables
+from memory_pipeline.workflow.engine.worktree_setup import SetupError, prepare_worktree
+from memory_pipeline.workflow.git.repository import GitError
+from memory_pipeline.workflow.skill_runs.admission import SkillRequest, queue_from
+from memory_pipeline.workflow.state.events import SkillFinished, SkillQueued, SkillWaited, Wait
+from memory_pipeline.workflow.state.run_log import Run, try_lock
+from memory_pipeline.workflow.state.run_state import budget_for
+
+CHECKOUT = "checkout"
+_GLANCE, _OWNER_SECONDS = 0.25, 10
+
+
+def queued_skill(run: Run) -> tuple[SkillQueued, Pinned]:
+    assert run.state.queued
+    return run.state.queued, run.state.queued.requirement.skills[0]
+
+
+def execute_skill_run(run: Run) -> None:
+    """For the run's owner. It goes on from the last receipt, as a step does."""
+    if run.state.status != "running":
+        return
+    try:
+        run.require_exact()
+        engine = Engine(run, worktrees=_folder(run))
+    except InputError as error:  # Or its repository is gone.
+        run.record(*_given_up(run, error), SkillFinished())
+        return
+    with suppress(Stopped), _turn(engine), engine.working():
+        try:
+            _work(engine)
+        except (InputError, GitError, SetupError) as error:
+            engine.record(*_given_up(run, error))
+        engine.record(SkillFinished(_commit(engine)))
+
+
+def cancel(run: Run) -> None:
+    if not run.state.queued:
+        raise InputError(f"{run.name} is a workflow's run. `poimen cancel` ends all of it.")
+    mark_cancelled(run, "Cancelled on request.")
+    with suppress(InputError), run.owned(_OWNER_SECONDS):
+        pass  # Its owner has ended its commands by the time that it lets go.
+
+
+def warnings_of(run: Run) -> list[str]:
+    with suppress(InputError):  # Which the run will meet too, and record.
+        return list(Engine(run).confinement.warnings())
+    return []
+
+
+def _work(engine: Engine) -> None:
+    """It is given its instructions and its parameters, and no goal, board or recalled memory."""
+
+    def queue(id: str, parameters: Mapping[str, Value], call: int) -> str:
+        return queue_from(run, SkillRequest(id, parameters, f"{run.name} {call}")).run.name
+
+    run, state = engine.run, engine.state
+    (request, skill), base = queued_skill(run), state.started.base
+    engine.require_models([CUSTOM])
+    if CHECKOUT not in state.worktrees:
+        engine.record(engine.checkouts.at(CHECKOUT, base))
+    worktree = prepare_worktree(engine, state.worktrees[CHECKOUT], base)
+    if skill.id not in state.agents:
+        worktree.scrub()  # Its last run may have left files that git ignores.
+        worktree.copy_in()
+    budget = budget_for(state.definition.budget, state, [skill.id], engine.stop)
+    agent = engine.agent(skill.id, CUSTOM, CUSTOM, worktree, budget, step=run.name, queue=queue)
+    agent.run(CUSTOM, **skill_variables(request.requirement, skill))
+
+
+def _commit(engine: Engine) -> str | None:
+    base, saved = engine.state.started.base, engine.state.worktrees.get(CHECKOUT)
+    if not saved or saved.tree == engine.git.tree_of(base):
+        return None
+    message = f"{queued_skill(engine.run)[1].name}\n\nPoimen-Run: {engine.run.name}\n"
+    commit = engine.git.commit(saved.tree, message, base)
+    engine.git.point(f"refs/heads/{engine.run.branch}", commit)
+    return commit
+
+
+def _given_up(run: Run, error: Exception) -> list[AgentEnded]:
+    agent = queued_skill(run)[1].id
+    if run.state.decision_of(agent):
+        return []
+    return [AgentEnded(agent, Decision("error", str(error), fault="rejected"))]
+
+
+def _folder(run: Run) -> Path:
+    """A Skill keeps one checkout of a repository, so that its setup is not run each time."""
+    repository = sha256(run.state.started.repository.encode()).hexdigest()[:8]
+    return run.folder("worktrees").with_name(f"{queued_skill(run)[1].id}-{repository}")
+
+
+@contextmanager
+def _turn(engine: Engine) -> Iterator[None]:
+    """Holds the Skill's checkout and one of the node's slots. The kernel frees both if we die."""
+    while True:
+        with ExitStack() as held:
+            reason = _obstacle(engine, held)
+            if engine.run.refresh().state.status == "cancelled":
+                raise Stopped
+            if reason != engine.state.waits_for:
+                engine.record(SkillWaited(reason))
+            if not reason:
+                yield
+                return
+        time.sleep(_GLANCE)
+
+
+def _obstacle(engine: Engine, held: ExitStack) -> Wait | None:
+
+    if engine.library.read().is_paused:
+        return "paused"
+    folder = engine.checkouts.folder
+    if not try_lock(held, folder.with_name(f".{folder.name}.lock")):
+        return "checkout"
+    slots = (engine.run.home / "slots" / str(n) for n in range(engine.settings.skill_slots))
+    return None if any(try_lock(held, slot) for slot in slots) else "capacity"

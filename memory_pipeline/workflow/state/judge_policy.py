@@ -1,0 +1,121 @@
+"""The judge policy: from an attempt's evidence to a verdict. It is pure, and it fails closed."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, get_args
+
+from memory_pipeline.domain.calls import Decision
+from memory_pipeline.domain.errors import first_line
+from memory_pipeline.workflow.state.events import Checked, MergeConflicted, Verdict
+from memory_pipeline.workflow.state.run_state import (
+    AttemptState,
+    RunState,
+    StepState,
+    attempts_left,
+    step_budget,
+)
+
+Ruling = tuple[Verdict, str]
+
+PERMANENT_FAULTS = ("unreadable", "rejected", "refusal", "budget")
+_GATES = {"quality.enter", "governance.enter"}
+
+
+class Evidence(NamedTuple):
+    step: str
+    attempt: int
+    attempts_left: int
+    candidate: str | None
+    checks: Sequence[Checked]
+    decisions: Mapping[str, Decision]
+    """By the name of each agent that could block."""
+    verdict: Verdict
+    """What Poimen's own policy concludes, and why."""
+    reason: str
+
+
+class Judge(Protocol):
+    def decide(self, evidence: Evidence) -> tuple[Verdict, str]:
+        """The verdict and its reason. It can approve only what Poimen's own policy would."""
+
+
+def decide(state: RunState, step: StepState, judge: Judge | None = None) -> Ruling:
+    evidence = evidence_of(state, step)
+    verdict, reason = _asked(judge, evidence) if judge else (evidence.verdict, evidence.reason)
+    if verdict in ("revise", "retry") and (spent := _what_is_spent(state, step)):
+        return "reject", f"{spent} {reason}"
+    return verdict, reason
+
+
+def evidence_of(state: RunState, step: StepState) -> Evidence:
+    attempt = step.attempt
+    agents = (
+        occurrence.agent(skill)
+        for occurrence in attempt.occurrences
+        for skill in occurrence.pinned.requirement.of_mode("blocking")
+    )
+    decisions = {name: one for name in agents if (one := state.decision_of(name))}
+    return Evidence(
+        step.step.id,
+        attempt.started.attempt,
+        attempts_left(step),
+        attempt.candidate,
+        attempt.last_checks,
+        decisions,
+        *_ruling(attempt, decisions),
+    )
+
+
+def implementers_summaries(evidence: Evidence) -> list[str]:
+    return [one.summary for name, one in evidence.decisions.items() if "/implement.enter/" in name]
+
+
+def _ruling(attempt: AttemptState, decisions: dict[str, Decision]) -> Ruling:
+    if attempt.fault:
+        return "retry" if attempt.fault.can_heal else "reject", attempt.fault.reason
+    for name, decision in decisions.items():
+        if decision.outcome != "success":
+            return _on_decision(name.rpartition("/")[2], decision)
+    if isinstance(attempt.merge, MergeConflicted):
+        paths = ", ".join(attempt.merge.paths[:20])
+        return "retry", f"The change conflicts with one that was merged before it, in {paths}."
+    if failed := [check for check in attempt.last_checks if not check.passed]:
+        found = " ".join(f"`{check.name}`: {check.summary}" for check in failed)
+        faults = {check.fault for check in failed}
+        if faults != {None}:
+            return "reject" if "lasting" in faults else "retry", f"Not verified. {found}"
+        if attempt.merge:
+            return "retry", f"Verification failed once it was merged with other steps. {found}"
+        return "revise", f"Verification failed. {found}"
+    if not (attempt.verified and attempt.cleared >= _GATES):
+        return "revise", "The gates kept changing the candidate, so that none passed them all."
+    summaries = [one.summary for name, one in decisions.items() if "/governance.enter" in name]
+    return "approve", (summaries[-1] or "Passed.") if summaries else "No agent judged it."
+
+
+def _on_decision(skill: str, decision: Decision) -> Ruling:
+    summary = decision.summary or "It gave no reason."
+    if decision.outcome == "failure":
+        return "revise", f"The {skill} agent found: {summary}"
+    verdict: Verdict = "reject" if decision.fault in PERMANENT_FAULTS else "retry"
+    return verdict, f"The {skill} agent could not finish: {summary}"
+
+
+def _asked(judge: Judge, evidence: Evidence) -> Ruling:
+    try:
+        verdict, reason = judge.decide(evidence)
+    except Exception as error:  # noqa: BLE001
+        return "reject", f"The judge failed: {type(error).__name__}: {first_line(error)}."
+    if verdict not in get_args(Verdict):
+        return "reject", f"The judge's verdict, {verdict!r:.40}, is none of the four."
+    if verdict == "approve" and evidence.verdict != "approve":
+        return evidence.verdict, evidence.reason
+    return verdict, str(reason)
+
+
+def _what_is_spent(state: RunState, step: StepState) -> str:
+    budget = step_budget(state, step)
+    if attempts_left(step) <= 0:
+        return "No attempt is left."
+    if budget.spent_tokens >= budget.tokens:
+        return "No tokens are left."
+    return "No time is left." if budget.spent_seconds >= budget.seconds else ""

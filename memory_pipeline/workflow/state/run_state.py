@@ -1,0 +1,303 @@
+"""What a run's events mean: a pure fold, which moves each step only as the stage table allows."""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Literal, assert_never
+
+from memory_pipeline.agents.budget import Budget
+from memory_pipeline.domain import calls
+from memory_pipeline.domain.calls import CallEvent, Decision, Dispatch
+from memory_pipeline.domain.errors import StoreError
+from memory_pipeline.skills.pinning import Pinned
+from memory_pipeline.skills.stages import APPROVED, ATTEMPT, MOVES, Stage, stage_of
+from memory_pipeline.skills.token_marks import Reach
+from memory_pipeline.workflow.definition.schema import BudgetLimits, Step
+from memory_pipeline.workflow.state import events as e
+
+Status = Literal["running", "paused", "review", "failed", "cancelled", "done"]
+
+
+@dataclass
+class AgentState:
+    events: list[CallEvent] = field(default_factory=list)
+    decision: Decision | None = None
+
+
+@dataclass
+class TriggerFiring:
+    """One firing of a trigger."""
+
+    pinned: e.SkillsPinned
+    result: e.Gate | None = None
+
+    def agent(self, skill: Pinned) -> str:
+        return f"{self.pinned.occurrence}/{skill.id}"
+
+
+@dataclass
+class AttemptState:
+    started: e.AttemptStarted
+    brief: e.AttemptBriefed | None = None
+    occurrences: list[TriggerFiring] = field(default_factory=list)
+    candidates: list[e.CandidateCommitted] = field(default_factory=list)
+    verified: e.Verified | None = None
+    """Of the latest candidate, as are `cleared` and `merge`."""
+    cleared: set[str] = field(default_factory=set)
+    merge: e.Verified | e.MergeConflicted | None = None
+    fault: e.AttemptFaulted | None = None
+    judged: e.AttemptJudged | None = None
+    learned: e.AttemptLearned | None = None
+    agents: list[str] = field(default_factory=list)
+    """Those that the step's budget pays for."""
+    verifying_seconds: float = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.started.step}/{self.started.attempt}"
+
+    @property
+    def candidate(self) -> str | None:
+        return self.candidates[-1].commit if self.candidates else None
+
+    @property
+    def last_checks(self) -> tuple[e.Checked, ...]:
+        """What the verifiers found on the candidate's merge, or else on the candidate."""
+        last = self.merge if isinstance(self.merge, e.Verified) else self.verified
+        return last.results if last else ()
+
+
+@dataclass
+class StepState:
+    step: Step
+    stage: Stage = "backlog"
+    reason: str = ""
+    budget: BudgetLimits | None = None
+    """Set once it is dispatched."""
+    attempts: list[AttemptState] = field(default_factory=list)
+    reopened: int = 0
+    forgiven: int = 0
+    """How many attempts came before it was last reopened, with a new budget."""
+
+    @property
+    def attempt(self) -> AttemptState:
+        return self.attempts[-1]
+
+    def move(self, stage: Stage, reason: str = "") -> None:
+        if stage not in MOVES[self.stage]:
+            raise StoreError(f"The step {self.step.id} cannot go from {self.stage} to {stage}.")
+        self.stage, self.reason = stage, reason
+        if stage == "backlog":
+            self.budget, self.reopened, self.forgiven = None, self.reopened + 1, len(self.attempts)
+
+
+class RunState:
+    def __init__(self, started: e.RunStarted) -> None:
+        self.started, self.definition = started, started.definition
+        self.status: Status = "running"
+        self.reason, self.head, self.parallel = "", started.base, started.parallel
+        self.halts = 0
+        """How often it was paused or cancelled, by which its owner notices."""
+        self.steps = {step.id: StepState(step) for step in self.definition.steps()}
+        self.base: e.BaseChecked | None = None
+        self.merges: list[e.AttemptJudged] = []
+        self.plans: list[e.Planned] = []
+        self.chosen: dict[str, Dispatch] = {}
+        self.worktrees: dict[str, e.Checkpointed] = {}
+        self.occurrences: dict[str, TriggerFiring] = {}
+        self.agents: dict[str, AgentState] = {}
+        self.inherited: set[str] = set()
+        """The attempts that ended in the run that this one was forked from."""
+        self.degraded: list[str] = []
+        self.reach: Reach | None = None
+        self.retrying: set[str] = set()
+        self.queued: e.SkillQueued | None = None
+        self.waits_for: e.Wait | None = None
+        self._background: set[str] = set()
+
+    def apply(self, event: e.Event) -> None:
+        match event:
+            case e.RunStarted() | e.RunRewound():
+                raise StoreError(f"A run has a {type(event).__name__} event out of place.")
+            case e.RunForked():
+                attempts = (one for step in self.steps.values() for one in step.attempts)
+                self.inherited = {one.name for one in attempts if one.judged}
+            case e.RunResumed() if self.status == "cancelled":
+                pass  # The cancellation came first, by a moment.
+            case e.RunResumed(parallel, retry):
+                self.retrying |= {step.step.id for step in self.at("failed") if retry}
+                self.status, self.reason, self.parallel = "running", "", parallel
+            case e.RunPaused(reason):
+                self.status, self.reason, self.halts = "paused", reason, self.halts + 1
+            case e.RunCancelled(reason):
+                self.status, self.reason, self.halts = "cancelled", reason, self.halts + 1
+                for step in (one for one in self.steps.values() if MOVES[one.stage]):
+                    step.move("cancelled")
+            case e.RunEnded(status, reason):
+                self.status, self.reason, self.retrying = status, reason, set()
+            case e.SkillQueued():
+                self.queued = event
+            case e.SkillWaited(wait):
+                self.waits_for = wait
+            case e.SkillFinished(commit):
+                self.status, self.head = "done", commit or self.head
+            case e.RunAccepted():
+                self.reason = "" if self.status == "review" else self.reason
+                for step in self.at("review"):
+                    step.move("done")
+                self.status = "done" if len(self.at("done")) == len(self.steps) else self.status
+            case e.RunLimited(reach):
+                self.reach = reach
+            case e.MemoryDegraded(reason):
+                self.degraded.append(reason)
+            case e.BaseChecked():
+                self.base = event
+            case e.Planned():
+                self.plans.append(event)
+                self.chosen |= {one.id: one for one in event.dispatches}
+            case e.Checkpointed(worktree):
+                self.worktrees[worktree] = event
+            case _ if isinstance(event, CallEvent):
+                self._apply_to_agent(event)
+            case _:
+                self._apply_to_step(self.steps[event.step], event)
+
+    def at(self, *stages: Stage) -> list[StepState]:
+        return [step for step in self.steps.values() if step.stage in stages]
+
+    def is_ready(self, step: StepState) -> bool:
+        return all(self.steps[id].stage in APPROVED for id in step.step.after)
+
+    def has_planner(self) -> bool:
+        return bool(self.definition.planner or self.started.board)
+
+    def merged_since(self, base: str) -> list[StepState]:
+        later = takewhile(lambda one: one.head != base, reversed(self.merges))
+        return [self.steps[one.step] for one in later]
+
+    def decision_of(self, agent: str) -> Decision | None:
+        return self.agents[agent].decision if agent in self.agents else None
+
+    def calls_of(self, agents: Iterable[str]) -> list[CallEvent]:
+        return [one for name in agents if name in self.agents for one in self.agents[name].events]
+
+    def _apply_to_agent(self, event: CallEvent) -> None:
+        agent = self.agents.setdefault(event.agent, AgentState())
+        agent.events.append(event)
+        if isinstance(event, calls.AgentEnded):
+            agent.decision = event.decision
+        elif isinstance(event, calls.AgentStarted) and event.agent not in self._background:
+            step = self.steps.get(event.agent.partition("/")[0])
+            if step and step.attempts and event.agent.startswith(f"{step.attempt.name}/"):
+                step.attempt.agents.append(event.agent)
+
+    def _apply_to_step(self, step: StepState, event: e.StepEvent) -> None:
+        match event:
+            case e.StepMoved():
+                step.move(event.stage, event.reason)
+                self.retrying.discard(event.step)
+            case e.StepDispatched():
+                step.budget = event.budget
+                self.chosen.pop(event.step, None)
+            case e.SkillsPinned():
+                occurrence = self.occurrences[event.occurrence] = TriggerFiring(event)
+                self._background.update(
+                    map(occurrence.agent, event.requirement.of_mode("background"))
+                )
+                if stage_of(event.requirement.trigger) in ATTEMPT:
+                    step.attempt.occurrences.append(occurrence)
+            case e.GateClosed():
+                occurrence = self.occurrences[event.occurrence]
+                occurrence.result = event.result
+                if event.result == "passed" and step.stage in ATTEMPT:
+                    step.attempt.cleared.add(occurrence.pinned.requirement.trigger)
+            case e.AttemptStarted():
+                step.move("plan")
+                step.attempts.append(AttemptState(event))
+            case e.AttemptBriefed():
+                step.attempt.brief = event
+            case e.CandidateCommitted():
+                step.move("quality")
+                step.attempt.candidates.append(event)
+                step.attempt.verified, step.attempt.cleared = None, set()
+            case e.Verified():
+                step.attempt.verifying_seconds += event.seconds
+                if event.onto:
+                    step.attempt.merge = event
+                else:
+                    step.attempt.verified = event
+            case e.MergeConflicted():
+                step.attempt.merge = event
+            case e.AttemptFaulted():
+                step.attempt.fault = event
+            case e.AttemptJudged():
+                step.attempt.judged, step.reason = event, event.reason
+                if event.verdict in ("approve", "reject"):
+                    step.move("review" if event.verdict == "approve" else "failed", event.reason)
+                if event.head:
+                    self.head = event.head
+                    self.merges.append(event)
+            case e.AttemptLearned():
+                step.attempt.learned = event
+            case _:
+                assert_never(event)
+
+
+def effective_events(events: list[e.Event]) -> list[e.Event]:
+    """The events that count: a rewind passes over all that came after its mark."""
+    kept: list[e.Event] = []
+    seq = len(events)
+    while seq:
+        if isinstance(event := events[seq - 1], e.RunRewound):
+            seq = min(event.to, seq - 1)
+        else:
+            kept.append(event)
+            seq -= 1
+    return kept[::-1]
+
+
+def fold(events: list[e.Event]) -> RunState:
+    started, *rest = effective_events(events)
+    if not isinstance(started, e.RunStarted):
+        raise StoreError("A run's log must begin with RunStarted.")
+    state = RunState(started)
+    for event in rest:
+        state.apply(event)
+    return state
+
+
+DEFAULT_LIMITS = BudgetLimits(attempts=3, tokens=400_000, minutes=30)
+
+
+def budget_for(
+    limits: BudgetLimits,
+    state: RunState,
+    agents: Iterable[str],
+    stop: threading.Event | None = None,
+) -> Budget:
+    """A budget on which these agents have drawn already."""
+    limits = limits.over(DEFAULT_LIMITS)
+    budget = Budget(limits.tokens or 0, 60 * (limits.minutes or 0), stop)
+    for event in state.calls_of(agents):
+        budget.apply(event)
+    return budget
+
+
+def spent_by(
+    attempts: list[AttemptState], state: RunState, limits: BudgetLimits = DEFAULT_LIMITS
+) -> Budget:
+    budget = budget_for(limits, state, (name for one in attempts for name in one.agents))
+    budget.spent_seconds += sum(one.verifying_seconds for one in attempts)
+    return budget
+
+
+def step_budget(state: RunState, step: StepState, stop: threading.Event | None = None) -> Budget:
+    budget = spent_by(step.attempts[step.forgiven :], state, step.budget or DEFAULT_LIMITS)
+    budget.stop = stop or budget.stop
+    return budget
+
+
+def attempts_left(step: StepState) -> int:
+    allowed = (step.budget or DEFAULT_LIMITS).over(DEFAULT_LIMITS).attempts or 0
+    return allowed - (len(step.attempts) - step.forgiven)
