@@ -19,7 +19,7 @@ from benchmarks.back_ends import use_embedded
 from benchmarks.scale import PROJECT, Corpus, load_embedded, seconds
 from benchmarks.serving import serving
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.captures import CommandRan, CommandRun
+from memory_pipeline.domain.capture_events import CommandRan, CommandRun
 from memory_pipeline.domain.lessons import Lesson
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.facade import open_store

@@ -21,9 +21,9 @@ import click
 from benchmarks.hash_embedder import HashEmbedder
 from memory_pipeline import Memory
 from memory_pipeline.domain.errors import UnknownIdError
-from memory_pipeline.domain.knowledge import record_id
+from memory_pipeline.domain.records import record_id
+from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.log.segments import sealed_segments
-from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.facade import memory_from_stores, open_store
 
 WRITERS = 8

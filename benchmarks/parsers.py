@@ -25,7 +25,7 @@ from memory_pipeline.memory.capture.invocations import invocation
 from memory_pipeline.memory.corrections.parts import parts_of
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures import signature
-from memory_pipeline.signatures.commands import parse
+from memory_pipeline.signatures.command_line_parser import parse_command_line
 from memory_pipeline.skills.files import parse_skill
 from memory_pipeline.skills.foreign import skills_in
 from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
@@ -34,7 +34,7 @@ from memory_pipeline.sources.file_content import FileContent
 from memory_pipeline.sources.file_types import READERS, FileType
 from memory_pipeline.sources.locations import STDIN, virtual_location
 from memory_pipeline.sources.readers import UnreadableError
-from memory_pipeline.system.yaml_files import Document
+from memory_pipeline.system.yaml_files import YamlDocument
 from memory_pipeline.workflow.definition.board import INDEX, read_board
 from memory_pipeline.workflow.definition.loader import canonical
 
@@ -117,7 +117,7 @@ def hook_payload(text: str) -> object:
 
 
 def read_command(text: str) -> object:
-    parse.cache_clear()
+    parse_command_line.cache_clear()
     return invocation(text), parts_of(text, "/", "/")
 
 
@@ -127,7 +127,7 @@ PARSERS: dict[str, Parser] = {
     "signature": signature,
     "command": read_command,
     "payload": hook_payload,
-    "workflow": lambda text: canonical(Document.parse("workflow.yaml", text), Path("/nowhere")),
+    "workflow": lambda text: canonical(YamlDocument.parse("workflow.yaml", text), Path("/nowhere")),
     "board": board,
     "skill": partial(parse_skill, "skill.md"),
     "import": partial(skills_in, PurePosixPath("rule.mdc")),

@@ -11,7 +11,7 @@ import click
 
 from memory_pipeline import Memory
 from memory_pipeline.memory.lessons import signing
-from memory_pipeline.signatures.tools import RULES
+from memory_pipeline.signatures.tool_rules import RULES
 
 Failed = dict[str, Any]
 

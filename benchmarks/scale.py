@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from benchmarks.back_ends import on_servers, servers, use_embedded
 from memory_pipeline import Memory
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.knowledge import Chunk, Document, record_id, sha256
+from memory_pipeline.domain.records import Chunk, Document, record_id, sha256
 from memory_pipeline.index import Filter
 from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.store import Store

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.config.settings import MIN_CHUNK_SIZE
-from memory_pipeline.domain.knowledge import Level
+from memory_pipeline.domain.records import Level
 from memory_pipeline.memory.results import Learned
 from memory_pipeline.memory.snapshotting import workspace
 from memory_pipeline.memory.store import Store

@@ -11,7 +11,7 @@ from memory_pipeline import InputError
 from memory_pipeline.integrations.settings_files import SettingsFile
 from memory_pipeline.memory.lessons.own_rules import parse_rules
 from memory_pipeline.prompts.request import Tool, argument_fault
-from memory_pipeline.system.patterns import BoundedPattern
+from memory_pipeline.system.bounded_regex import BoundedPattern
 from tests.support import every_file, mem, run, write
 from tests.workflow.shop import Shop
 

@@ -20,7 +20,7 @@ from memory_pipeline.sources.documents import SourceFile, draft_file, read_conte
 from memory_pipeline.sources.file_types import detect_file_types
 from memory_pipeline.sources.locations import locate
 from memory_pipeline.sources.readers import UnreadableError
-from memory_pipeline.system.user_files import read_text
+from memory_pipeline.system.text import read_text
 from memory_pipeline.workflow.definition.board import read_board
 from memory_pipeline.workflow.definition.loader import read_definition
 from tests.support import mem, write

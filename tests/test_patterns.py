@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from memory_pipeline.domain.rules import Rule
+from memory_pipeline.domain.signature_rules import Rule
 from memory_pipeline.signatures import Failure
-from memory_pipeline.signatures.tools import RULES
-from memory_pipeline.system.patterns import BoundedPattern, SlowPatternError, ignore_spec
+from memory_pipeline.signatures.tool_rules import RULES
+from memory_pipeline.system.bounded_regex import BoundedPattern, SlowPatternError, ignore_spec
 
 RUNAWAY, ALMOST = r"(a|aa)+$", "a" * 80 + "!"
 

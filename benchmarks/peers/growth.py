@@ -21,7 +21,7 @@ from benchmarks.failure_speed import ERROR, TRACEBACK
 from benchmarks.peers.bench import Bench, Figure
 from benchmarks.scale import PROJECT, Corpus, seconds
 from memory_pipeline import Memory
-from memory_pipeline.domain.knowledge import sha256
+from memory_pipeline.domain.records import sha256
 from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.vectors import embed_pending
 from memory_pipeline.system.progress import batched

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from benchmarks.peers.drivers import Notes
 from benchmarks.peers.model_files import PLACERS
-from memory_pipeline.domain.knowledge import sha256
+from memory_pipeline.domain.records import sha256
 from memory_pipeline.embedding.onnx import REVISION
 
 POIMEN, MEM0, CHROMA, FIXCACHE = "Poimen", "mem0", "Chroma", "fixcache"

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from memory_pipeline.domain.knowledge import sha256
+from memory_pipeline.domain.records import sha256
 from memory_pipeline.embedding.onnx import REVISION, OnnxEmbedder
 from memory_pipeline.system.progress import batched
 

@@ -4,8 +4,8 @@ import math
 import threading
 
 from memory_pipeline.agents.errors import AgentError
-from memory_pipeline.domain.calls import CallAnswered, CallFailed, CallIntended, CallStopped
-from memory_pipeline.system.commands import Deadline
+from memory_pipeline.domain.agent_events import CallAnswered, CallFailed, CallIntended, CallStopped
+from memory_pipeline.system.processes import Deadline
 
 _SHORTEST_REPLY = 2048
 

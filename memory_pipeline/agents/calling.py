@@ -8,9 +8,9 @@ from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.agents.providers import Call, CallError, ModelProvider
 from memory_pipeline.agents.replies import usage_of
 from memory_pipeline.agents.transcript import Transcript
-from memory_pipeline.domain.calls import CallAnswered, CallFailed
+from memory_pipeline.domain.agent_events import CallAnswered, CallFailed
 from memory_pipeline.domain.errors import PoimenError, ServiceError
-from memory_pipeline.system.commands import Deadline
+from memory_pipeline.system.processes import Deadline
 
 DELAYS = (1.0, 2.0, 4.0)
 

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.agents.replies import Reply
-from memory_pipeline.domain.calls import Decision, Dispatch, Outcome
-from memory_pipeline.system.text import valid
+from memory_pipeline.domain.agent_events import AgentOutcome, Decision, Dispatch
+from memory_pipeline.system.text import replace_surrogates
 
 _OPENING = re.compile(r"""\{\s*["'}]""")
 _ATTEMPTED = re.compile(r"""(?:["']outcome["']|\{\s*outcome)\s*:""")
@@ -20,7 +20,7 @@ _FENCED = re.compile(r"```\w*\n(.*)```", re.S)
 class _Report(Struct):
     """Anything else that an agent says of itself, such as its step or a commit, is ignored."""
 
-    outcome: Outcome
+    outcome: AgentOutcome
     summary: str | None = None
 
 
@@ -34,7 +34,7 @@ def from_report(report: Any, *, is_planner: bool) -> Decision:
         tasks = msgspec.convert(report, _Dispatches).tasks if is_planner else None
     except (msgspec.ValidationError, UnicodeError) as error:
         raise AgentError("unreadable", f"The decision cannot be read: {error}.") from error
-    return Decision(read.outcome, valid(read.summary or ""), tasks)
+    return Decision(read.outcome, replace_surrogates(read.summary or ""), tasks)
 
 
 def from_text(reply: Reply, *, is_planner: bool) -> Decision:

@@ -1,6 +1,6 @@
 """How an agent ends when it has no decision to give."""
 
-from memory_pipeline.domain.calls import Fault
+from memory_pipeline.domain.agent_events import Fault
 
 
 class AgentError(Exception):

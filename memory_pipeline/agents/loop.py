@@ -15,7 +15,7 @@ from memory_pipeline.agents.replies import Reply, ToolUse, read_reply
 from memory_pipeline.agents.tools import Result, Toolbox
 from memory_pipeline.agents.tools.definitions import REPORT
 from memory_pipeline.agents.transcript import Transcript
-from memory_pipeline.domain.calls import CallAnswered, CallIntended, Decision
+from memory_pipeline.domain.agent_events import CallAnswered, CallIntended, Decision
 from memory_pipeline.prompts.request import Block, Request, result_block, text_block
 
 Heartbeat = Callable[[str], object]

@@ -10,7 +10,7 @@ from memory_pipeline.memory.facade import memory_from_stores
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import digest
-from memory_pipeline.signatures.cleaning import OWN_MARK
+from memory_pipeline.signatures.output_cleanup import OWN_MARK
 
 NOTHING = Context([], [], [], 0, "", [])
 _MOST_FIXES = 5

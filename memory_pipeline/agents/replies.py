@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from memory_pipeline.agents.errors import AgentError
-from memory_pipeline.domain.calls import Usage
+from memory_pipeline.domain.agent_events import Usage
 from memory_pipeline.prompts.request import Block
 
 

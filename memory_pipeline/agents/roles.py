@@ -12,7 +12,7 @@ from memory_pipeline.agents.recall import NOTHING
 from memory_pipeline.agents.shell import Shell
 from memory_pipeline.agents.tools import Queue, Toolbox
 from memory_pipeline.agents.transcript import Transcript
-from memory_pipeline.domain.calls import Decision, Dispatch
+from memory_pipeline.domain.agent_events import Decision, Dispatch
 from memory_pipeline.memory.lessons.results import Context
 from memory_pipeline.prompts.registry import STAGE_OF, Registry, role_named
 from memory_pipeline.prompts.renderer import Source

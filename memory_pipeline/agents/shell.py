@@ -13,10 +13,9 @@ from memory_pipeline.agents.sandbox.environment import scrubbed
 from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.wording import advice, marked
-from memory_pipeline.redaction.environment import known_secrets
-from memory_pipeline.redaction.streams import masked_sink
-from memory_pipeline.signatures.condensing import Condenser
-from memory_pipeline.system.commands import MARK, Deadline, run_until
+from memory_pipeline.redaction.environment_secrets import known_secrets, masked_sink
+from memory_pipeline.signatures.condenser import Condenser
+from memory_pipeline.system.processes import WORKTREE_VARIABLE, Deadline, run_until
 
 Keep = Callable[[str, IO[bytes]], str]
 """Stores a blob of some kind, and gives its reference."""
@@ -66,7 +65,11 @@ class Shell(NamedTuple):
         """Run a program that memory need not know of."""
         with disk_faults(), tempfile.SpooledTemporaryFile(1 << 20) as spool:
             output = _Output(spool)
-            variables = {**self.defaults, **scrubbed(self.env), MARK: str(self.worktree)}
+            variables = {
+                **self.defaults,
+                **scrubbed(self.env),
+                WORKTREE_VARIABLE: str(self.worktree),
+            }
             with (
                 self.sandbox.confine(argv, self.worktree, variables) as (words, env),
                 masked_sink(output.write, known_secrets([self.worktree])) as sink,

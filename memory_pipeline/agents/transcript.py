@@ -12,7 +12,7 @@ from typing import IO, Any
 import msgspec
 
 from memory_pipeline.agents.budget import Budget
-from memory_pipeline.domain.calls import (
+from memory_pipeline.domain.agent_events import (
     AgentEnded,
     AgentStarted,
     CallAnswered,
@@ -24,8 +24,8 @@ from memory_pipeline.domain.calls import (
 )
 from memory_pipeline.log import BlobStore
 from memory_pipeline.prompts.request import Request
-from memory_pipeline.system.commands import Deadline, Stopped
-from memory_pipeline.system.text import valid
+from memory_pipeline.system.processes import Deadline, Stopped
+from memory_pipeline.system.text import replace_surrogates
 
 Recorded = CallIntended | CallAnswered | CallFailed
 """The last word on a call. An intent alone means that the call was interrupted."""
@@ -96,4 +96,4 @@ class Transcript:
     def load(self, reference: str) -> Any:
         with self.blobs.open(reference) as file:
             # JSON can spell half a character, which no request could carry back.
-            return json.loads(valid(json.dumps(json.load(file), ensure_ascii=False)))
+            return json.loads(replace_surrogates(json.dumps(json.load(file), ensure_ascii=False)))

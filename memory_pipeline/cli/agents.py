@@ -14,7 +14,7 @@ from memory_pipeline.integrations import installing
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.integrations.installing import Installed
 from memory_pipeline.integrations.setup import AgentChange, is_installed_for_user, uninstall_all
-from memory_pipeline.redaction.scanner import compile_rules
+from memory_pipeline.redaction.secret_detection import compile_rules
 from memory_pipeline.system import progress
 
 _NAMES = click.Choice(list(AGENTS), case_sensitive=False)

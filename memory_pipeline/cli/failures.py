@@ -9,11 +9,11 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.given import given_output
 from memory_pipeline.cli.output import plain, styled
 from memory_pipeline.domain.errors import CheckFailedError
-from memory_pipeline.domain.rules import Rule
+from memory_pipeline.domain.signature_rules import Rule
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.wording import advice, marked
-from memory_pipeline.signatures import Signature, nothing_to_sign
+from memory_pipeline.signatures import Signature, nothing_to_sign_error
 
 tool_option = click.option("--tool", help="What printed it. Default: told from the output.")
 file_option = click.option(
@@ -29,7 +29,7 @@ def sig(tool: str | None, file: str | None, project: str | None) -> None:
     with Memory(project=project) as memory, given_output(file) as given:
         signed = memory.signature(given, tool=tool) if given else None
     if signed is None:
-        raise nothing_to_sign()
+        raise nothing_to_sign_error()
     output.result(signed._asdict(), lambda _: _describe_signature(signed))
 
 
@@ -65,7 +65,7 @@ def lookup(
         matches = memory.lookup(failure, tool=tool, floor=floor, similar=similar)
     output.warn(matches.degraded, "Degraded")
     if not (matches.signature or is_listing):
-        output.note(str(nothing_to_sign()))
+        output.note(str(nothing_to_sign_error()))
     elif not matches:
         output.note(
             *marked([output.nothing_found(memory.project, memory.projects(), "No known fix")])

@@ -60,10 +60,10 @@ def given_output(file: str | None, *, patient: bool = True) -> Iterator[IO[bytes
 
 def read_given(file: str, limit: int = MAX_TEXT_BYTES) -> str:
     """Return the text of a file, or of stdin for `-`."""
-    from memory_pipeline.system.text import decode
+    from memory_pipeline.system.text import decode_text
 
     try:
-        return decode(read_given_bytes(file, limit))
+        return decode_text(read_given_bytes(file, limit))
     except ValueError as error:
         raise InputError(f"Cannot read {_name(file)}: {error}.") from error
 

@@ -74,7 +74,7 @@ def columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
 
 def location(source: str, lines: tuple[int, int]) -> str:
     """Return `source:first-last`. A correction names its file, in which it has no lines."""
-    from memory_pipeline.domain.knowledge import CORRECTION
+    from memory_pipeline.domain.records import CORRECTION
 
     has_lines = source and not source.startswith(CORRECTION)
     return f"{source}:{lines[0]}-{lines[1]}" if has_lines else source

@@ -12,7 +12,7 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import columns, count, plain
 from memory_pipeline.cli.run_table import describe
 from memory_pipeline.config.locations import all_projects, find_home, find_project
-from memory_pipeline.log import Entry
+from memory_pipeline.log import LogEntry
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.workflow.reports import statistics
@@ -139,7 +139,7 @@ def _shown(blob: str) -> str:
         return redact(blob).text
 
 
-def _line(entry: Entry) -> str:
+def _line(entry: LogEntry) -> str:
     said = " ".join(redact(narration.describe_event(CODEC.decode(entry))).text.split())
     return f"{entry.seq:>4}  {entry.time[11:19]}  {entry.type:<18}  {said:.300}"
 

@@ -10,10 +10,9 @@ import click
 from memory_pipeline.cli import output, skill_runs
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import columns, count, plain
-from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.config.locations import find_home, find_project, home_owner
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.domain.access import owner
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills import importing, listing
 from memory_pipeline.skills.files import as_file, parse_skill
@@ -22,7 +21,7 @@ from memory_pipeline.skills.pinning import effective
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.skills.stages import TRIGGERS
 from memory_pipeline.system.git import enclosing_repository
-from memory_pipeline.system.user_files import read_text
+from memory_pipeline.system.text import read_text
 
 skills = click.Group(
     "skills",
@@ -153,7 +152,7 @@ skills.add_command(import_skills, "import")
 
 
 def _library(project: str | None) -> Library:
-    return Library(find_home(), find_project(project), author=owner().name)
+    return Library(find_home(), find_project(project), author=home_owner().name)
 
 
 def _node() -> str:

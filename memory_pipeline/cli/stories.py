@@ -12,7 +12,7 @@ from typing import Any
 from memory_pipeline.cli.output import plain, styled
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.domain.errors import CheckFailedError
-from memory_pipeline.signatures.cleaning import OWN_MARK
+from memory_pipeline.signatures.output_cleanup import OWN_MARK
 
 _NEXT_COMMAND = "pytest tests/test_orders.py -x"
 _PROGRAM = 'import tomllib\n\nfile = open("{name}.toml")\nprint(tomllib.load(file)["port"])\n'

@@ -9,8 +9,8 @@ from click.core import ParameterSource
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.app import command
-from memory_pipeline.config.locations import find_home, find_project
-from memory_pipeline.domain.access import SCOPES, Scope, owner
+from memory_pipeline.config.locations import find_home, find_project, home_owner
+from memory_pipeline.domain.access import SCOPES, Scope
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.server.auth.grants import author_name, parse_grant, widest_scopes
 from memory_pipeline.server.auth.tokens import StoredToken, TokenStore
@@ -76,7 +76,7 @@ def token(
         has_first = project is not None or scope or not grants
         first = [(find_project(project), scope or "write")] if has_first else []
         granted = widest_scopes([*first, *map(parse_grant, grants)])
-        author = author_name(owner().name) if name is None else clean(name).strip()
+        author = author_name(home_owner().name) if name is None else clean(name).strip()
         issued = tokens.issue(author, granted, _seconds(ttl))
         shown = _shown(issued.kept)
         fields = {"token": issued.token, **msgspec.structs.asdict(shown)}

@@ -16,8 +16,8 @@ from memory_pipeline.config.locations import GLOBAL, find_home, find_project
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.orchestration.address import HOST, PrefectServer
-from memory_pipeline.system.files import make_private
-from memory_pipeline.system.user_files import folded, read_toml
+from memory_pipeline.system.files import make_private_folder
+from memory_pipeline.system.text import normalize_key, read_toml
 
 _LOG_BYTES = 10 << 20
 
@@ -72,7 +72,7 @@ def up(port: int | None, project: str | None) -> None:
 def _names_port(home: Path) -> bool:
     """Whether the user chose `serve_port`. Clients then go there, whoever is listening."""
     path = home / "poimen.toml"
-    keys = map(folded, read_toml(path)) if os.path.exists(path) else ()
+    keys = map(normalize_key, read_toml(path)) if os.path.exists(path) else ()
     return bool(os.environ.get("POIMEN_SERVE_PORT")) or "serve_port" in keys
 
 
@@ -85,5 +85,5 @@ def _log_file(home: Path) -> Handler:
     from logging.handlers import RotatingFileHandler
 
     with disk_faults():
-        path = make_private(home) / "serve.log"
+        path = make_private_folder(home) / "serve.log"
         return RotatingFileHandler(path, maxBytes=_LOG_BYTES, backupCount=1, encoding="utf-8")

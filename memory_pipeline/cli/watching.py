@@ -95,8 +95,8 @@ def resolve(fix: str | None, project: str | None) -> None:
 
 
 def _relayed(words: tuple[str, ...]) -> tuple[int, str]:
-    from memory_pipeline.signatures.condensing import Condenser
-    from memory_pipeline.system.relay import relay
+    from memory_pipeline.signatures.condenser import Condenser
+    from memory_pipeline.system.output_relay import relay
 
     heard = Condenser()
     env = users_environment()

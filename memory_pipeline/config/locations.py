@@ -1,6 +1,7 @@
 """Where data lives, and which project is meant."""
 
 import os
+import pwd
 from hashlib import sha256
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from memory_pipeline.config.home import default_home
 from memory_pipeline.config.projects.names import GLOBAL, parse_project
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.access import EVERY_PROJECT, Caller
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.system.text import clean
 
@@ -102,3 +104,12 @@ def is_cache(folder: Path) -> bool:
 def hook_folder(home: Path) -> Path:
     """Where the spool and the hooks' indexes are: in the home, or in a client's cache."""
     return cache_folder(home, url) if (url := server_url(home)) else home
+
+
+def home_owner() -> Caller:
+    """Whoever can open the home's files."""
+    try:
+        login = clean(pwd.getpwuid(os.getuid()).pw_name)
+    except KeyError:  # As in a container that was given a bare number.
+        login = f"uid-{os.getuid()}"
+    return Caller("owner", login, {EVERY_PROJECT: "admin"})

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.system.user_files import folded, read_toml
+from memory_pipeline.system.text import normalize_key, read_toml
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MIN_CHUNK_SIZE = 20
@@ -146,9 +146,9 @@ def load_settings(home: Path) -> Settings:
     path = home / "poimen.toml"
     values = {}
     for key, value in read_toml(path).items() if os.path.exists(path) else ():
-        if folded(key) in values:
+        if normalize_key(key) in values:
             raise InputError(f"The setting {key!r} is given twice in {path}.")
-        values[folded(key)] = _checked(folded(key), value, str(path))
+        values[normalize_key(key)] = _checked(normalize_key(key), value, str(path))
     for variable, value in os.environ.items():
         key = variable.removeprefix("POIMEN_").lower()
         if not variable.startswith("POIMEN_") or not value or key in ("home", "project"):

@@ -1,12 +1,9 @@
 """Who is acting, and what they may do in each project."""
 
-import os
-import pwd
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, get_args
 
 from memory_pipeline.domain.errors import AccessError
-from memory_pipeline.system.text import clean
 
 Scope = Literal["read", "write", "admin"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
@@ -32,12 +29,3 @@ class Caller(NamedTuple):
             raise AccessError(
                 f"This token lacks the {scope} scope for project {project}. Ask for one with it."
             )
-
-
-def owner() -> Caller:
-    """Whoever can open the home's files."""
-    try:
-        login = clean(pwd.getpwuid(os.getuid()).pw_name)
-    except KeyError:  # As in a container that was given a bare number.
-        login = f"uid-{os.getuid()}"
-    return Caller("owner", login, {EVERY_PROJECT: "admin"})

@@ -1,11 +1,12 @@
 """Events as the log holds them: the name of a struct, and its fields as JSON."""
 
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
 
 from memory_pipeline.domain.errors import StoreError
-from memory_pipeline.log import Entry
+from memory_pipeline.log import LogEntry
 
 E = TypeVar("E")
 
@@ -18,7 +19,7 @@ class Codec(Generic[E]):
         fields = {**msgspec.to_builtins(event), "author": author} if author else event
         return type(event).__name__, msgspec.json.encode(fields)
 
-    def decode(self, entry: Entry) -> E:
+    def decode(self, entry: LogEntry) -> E:
         return self.parse(entry.type, entry.data)
 
     def parse(self, kind: str, data: bytes) -> E:
@@ -29,3 +30,26 @@ class Codec(Generic[E]):
                 f"The log has a {kind} event, written by a newer Poimen. Upgrade Poimen."
             ) from error
         return event
+
+
+TextRewriter = Callable[[str, str], str]
+"""From a field's name and a text in it, to the new text. What users have named has no field."""
+
+_USERS_OWN = frozenset(["meta", "parameters", "variables", "rules"])
+
+
+def rewrite_texts(data: bytes, change: TextRewriter) -> bytes:
+    """The very same bytes, if no text changes."""
+    old = msgspec.json.decode(data)
+    new = _rewrite_value("event", old, change)
+    return data if new == old else msgspec.json.encode(new)
+
+
+def _rewrite_value(field: str, value: Any, change: TextRewriter) -> Any:
+    if isinstance(value, dict) and (not field or field in _USERS_OWN):
+        return {change("", key): _rewrite_value("", item, change) for key, item in value.items()}
+    if isinstance(value, dict):
+        return {key: _rewrite_value(key, item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rewrite_value(field, item, change) for item in value]
+    return change(field, value) if isinstance(value, str) else value

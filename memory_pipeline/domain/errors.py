@@ -81,7 +81,7 @@ def disk_faults() -> Iterator[None]:
         ) from error
 
 
-def several_ids(prefix: str, ids: Iterable[str]) -> InputError:
+def ambiguous_id_error(prefix: str, ids: Iterable[str]) -> InputError:
     return InputError(f"Several ids start with {prefix}: {', '.join(ids)}. Give more of it.")
 
 

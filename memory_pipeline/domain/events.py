@@ -4,10 +4,10 @@ import msgspec
 from msgspec import Struct
 
 from memory_pipeline.domain.codec import Codec
-from memory_pipeline.domain.knowledge import Document, Root
+from memory_pipeline.domain.file_versions import Version
 from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting
-from memory_pipeline.domain.rules import Tables
-from memory_pipeline.domain.versions import Version
+from memory_pipeline.domain.records import Document, Root
+from memory_pipeline.domain.signature_rules import RuleTables
 
 
 class TextStored(Struct, frozen=True):
@@ -80,7 +80,7 @@ class LessonRetired(Struct, frozen=True):
 class RulesSet(Struct, frozen=True):
     """All of the project's own rules, in place of those before."""
 
-    rules: Tables
+    rules: RuleTables
 
 
 class Purged(Struct, frozen=True):

@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.knowledge import ID_LENGTH, Document, Hidden, Occurrence, Root
-from memory_pipeline.domain.lessons import Standing
-from memory_pipeline.domain.rules import Rule, rules_in
-from memory_pipeline.domain.versions import Version
+from memory_pipeline.domain.file_versions import Version
+from memory_pipeline.domain.lesson_confidence import Standing
+from memory_pipeline.domain.records import ID_LENGTH, Document, Hidden, Occurrence, Root
+from memory_pipeline.domain.signature_rules import Rule, rules_from_tables
 
 
 class Record(Struct, frozen=True):
@@ -65,7 +65,7 @@ class Knowledge(Struct):
             case e.LessonRetired(id):
                 self.hidden[id] = "retired"
             case e.RulesSet(rules):
-                self.rules = rules_in(rules)
+                self.rules = rules_from_tables(rules)
             case e.Purged(ids):
                 self.hidden.update(dict.fromkeys(ids, "purged"))
             case e.Erased():

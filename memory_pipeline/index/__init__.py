@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from memory_pipeline.domain.fold import Record
-    from memory_pipeline.domain.knowledge import Document, Hidden, Level, Occurrence, Root
-    from memory_pipeline.domain.lessons import Kind, Reading, Signed, Standing
-    from memory_pipeline.domain.rules import Rule
-    from memory_pipeline.log import Entry, Position
+    from memory_pipeline.domain.lesson_confidence import SignedLesson, Standing
+    from memory_pipeline.domain.lessons import Kind, LessonAnalysis
+    from memory_pipeline.domain.records import Document, Hidden, Level, Occurrence, Root
+    from memory_pipeline.domain.signature_rules import Rule
+    from memory_pipeline.log import LogEntry, Position
 
 Vectors = Mapping[str, bytes]
 """Little-endian float32 vectors, by the SHA-256 of the passage that was embedded."""
@@ -125,25 +126,25 @@ class Lessons(Protocol):
 
     def unsigned(self, version: int, limit: int) -> list[Standing]: ...
 
-    def sign(self, version: int, readings: Mapping[str, Reading]) -> None:
+    def sign(self, version: int, readings: Mapping[str, LessonAnalysis]) -> None:
         """Set the causes and the gradings of lessons, by their ids."""
 
-    def get(self, id: str) -> Signed | None:
+    def get(self, id: str) -> SignedLesson | None:
         """A lesson, also if it is retired or forgotten."""
 
-    def all(self) -> Iterator[Signed]:
+    def all(self) -> Iterator[SignedLesson]:
         """Every lesson, also those that are retired or forgotten, oldest first."""
 
-    def live(self, tool: str | None = None) -> list[Signed]:
+    def live(self, tool: str | None = None) -> list[SignedLesson]:
         """The lessons in use, or those of one tool, newest first."""
 
-    def of_kinds(self, kinds: Sequence[Kind], *, hidden: bool = False) -> list[Signed]:
+    def of_kinds(self, kinds: Sequence[Kind], *, hidden: bool = False) -> list[SignedLesson]:
         """The live lessons, or all, that are of these kinds, newest first."""
 
-    def with_cause_keys(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
+    def with_cause_keys(self, keys: Sequence[str], *, hidden: bool = False) -> list[SignedLesson]:
         """The live lessons, or all, whose causes each have one of these keys, newest first."""
 
-    def in_families(self, families: Sequence[str], limit: int) -> list[Signed]:
+    def in_families(self, families: Sequence[str], limit: int) -> list[SignedLesson]:
         """The newest live lessons with a cause of one of these families."""
 
 
@@ -165,7 +166,7 @@ class Index(Protocol):
     def position(self) -> Position:
         """How much of which log has been applied."""
 
-    def apply(self, entries: Iterable[Entry]) -> None:
+    def apply(self, entries: Iterable[LogEntry]) -> None:
         """Fold the next entries in, all or none. Their text is searchable at once."""
 
     def size(self) -> IndexSize: ...

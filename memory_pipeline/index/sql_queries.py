@@ -9,9 +9,10 @@ import msgspec
 from msgspec.json import decode
 
 from memory_pipeline.domain.fold import Record
-from memory_pipeline.domain.knowledge import Document, Hidden, Occurrence, Root, sha256
-from memory_pipeline.domain.lessons import Grading, Kind, Signed, Standing
-from memory_pipeline.domain.rules import Cause, Rule, rules_in
+from memory_pipeline.domain.lesson_confidence import SignedLesson, Standing
+from memory_pipeline.domain.lessons import Grading, Kind
+from memory_pipeline.domain.records import Document, Hidden, Occurrence, Root, sha256
+from memory_pipeline.domain.signature_rules import Cause, Rule, rules_from_tables
 from memory_pipeline.index import HistoryRow, StoredRecord
 
 
@@ -148,7 +149,7 @@ class SqlLessons:
         self._sql = database
 
     def rules(self) -> tuple[Rule, ...]:
-        return rules_in(decode(self._sql.value("SELECT data FROM rules") or "{}"))
+        return rules_from_tables(decode(self._sql.value("SELECT data FROM rules") or "{}"))
 
     def unsigned(self, version: int, limit: int) -> list[Standing]:
         rows = self._sql.run(
@@ -156,26 +157,26 @@ class SqlLessons:
         )
         return [decode(standing, type=Standing) for (standing,) in rows]
 
-    def get(self, id: str) -> Signed | None:
+    def get(self, id: str) -> SignedLesson | None:
         return next(iter(self._select("id = ?", id)), None)
 
-    def all(self) -> Iterator[Signed]:
+    def all(self) -> Iterator[SignedLesson]:
         return _signed(self._sql.stream(f"{_LESSONS} ORDER BY rowid"))
 
-    def live(self, tool: str | None = None) -> list[Signed]:
+    def live(self, tool: str | None = None) -> list[SignedLesson]:
         return self._select(f"(tool = ?1 OR ?1 IS NULL) AND {LIVE} ORDER BY rowid DESC", tool)
 
-    def of_kinds(self, kinds: Sequence[Kind], *, hidden: bool = False) -> list[Signed]:
+    def of_kinds(self, kinds: Sequence[Kind], *, hidden: bool = False) -> list[SignedLesson]:
         condition = (
             f"kind IN (SELECT value FROM json_each(?)) AND (? OR {LIVE}) ORDER BY rowid DESC"
         )
         return self._select(condition, as_json(kinds), hidden)
 
-    def with_cause_keys(self, keys: Sequence[str], *, hidden: bool = False) -> list[Signed]:
+    def with_cause_keys(self, keys: Sequence[str], *, hidden: bool = False) -> list[SignedLesson]:
         condition = f"{_WITHIN} AND (? OR {LIVE}) ORDER BY rowid DESC"
         return self._select(condition, as_json(keys), hidden)
 
-    def in_families(self, families: Sequence[str], limit: int) -> list[Signed]:
+    def in_families(self, families: Sequence[str], limit: int) -> list[SignedLesson]:
         condition = f"""rowid IN (
             SELECT lesson FROM causes WHERE family IN (SELECT value FROM json_each(?))
         ) AND {LIVE} ORDER BY rowid DESC LIMIT ?"""
@@ -195,13 +196,13 @@ class SqlLessons:
         wrong = {row for row, _, _ in stated ^ filed}
         return [f"{len(wrong)} lessons are not filed under their causes"] if wrong else []
 
-    def _select(self, condition: str, *values: object) -> list[Signed]:
+    def _select(self, condition: str, *values: object) -> list[SignedLesson]:
         return list(_signed(self._sql.run(f"{_LESSONS} WHERE {condition}", *values)))
 
 
-def _signed(rows: Iterable[tuple[bytes, str, bytes]]) -> Iterator[Signed]:
+def _signed(rows: Iterable[tuple[bytes, str, bytes]]) -> Iterator[SignedLesson]:
     for standing, causes, grading in rows:
-        yield Signed(
+        yield SignedLesson(
             decode(standing, type=Standing),
             decode(causes, type=tuple[Cause, ...]),
             decode(grading, type=Grading),

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import IO, Protocol
 
-from memory_pipeline.log.line import START, Entry, Position
+from memory_pipeline.log.hash_chain import START, LogEntry, Position
 
-__all__ = ["START", "BlobStore", "Entry", "EventLog", "Position"]
+__all__ = ["START", "BlobStore", "EventLog", "LogEntry", "Position"]
 
 
 class EventLog(Protocol):
@@ -19,10 +19,10 @@ class EventLog(Protocol):
     def peek(self) -> Position | None:
         """The end of the log, without waiting or writing; `None` while a write is unfinished."""
 
-    def append(self, events: Sequence[tuple[str, bytes]]) -> list[Entry]:
+    def append(self, events: Sequence[tuple[str, bytes]]) -> list[LogEntry]:
         """Store a batch of (type, JSON data), all or nothing. Returns once it is on the disk."""
 
-    def read(self, after: Position = START, until: Position | None = None) -> Iterator[Entry]:
+    def read(self, after: Position = START, until: Position | None = None) -> Iterator[LogEntry]:
         """The entries of finished batches, checked. Raises `StoreError` at any damage."""
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import IO, cast
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
 from memory_pipeline.domain.errors import InputError, StoreError, disk_faults
-from memory_pipeline.system.files import locked, replacing
+from memory_pipeline.system.files import atomic_writer, locked
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
@@ -27,7 +27,7 @@ class FileBlobs:
         reference = f"{name}-{os.urandom(4).hex()}"
         with (
             disk_faults(),
-            replacing(self._path(reference)) as file,
+            atomic_writer(self._path(reference)) as file,
             gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as packed,
         ):
             shutil.copyfileobj(BytesIO(content) if isinstance(content, bytes) else content, packed)
@@ -60,7 +60,10 @@ class FileBlobs:
     def _archive(self, group: Path, before: float) -> int:
         if old := [path for path in sorted(group.rglob("*.gz")) if path.stat().st_mtime < before]:
             name = group / f"archive-{os.urandom(4).hex()}.zip"
-            with replacing(name) as file, ZipFile(file, "w", strict_timestamps=False) as archive:
+            with (
+                atomic_writer(name) as file,
+                ZipFile(file, "w", strict_timestamps=False) as archive,
+            ):
                 for path in old:
                     archive.write(path, path.relative_to(self.folder))
         for path in old:
@@ -98,3 +101,34 @@ def _member(file: Path, name: str) -> IO[bytes]:
 
 def _damaged(path: Path) -> StoreError:
     return StoreError(f"{path} is damaged. Restore it from a backup.")
+
+
+def blob_files(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("*/**/*.gz"), *folder.glob("*/archive-*.zip")])
+
+
+def read_blobs(file: Path, folder: Path) -> dict[str, bytes]:
+    """By their references."""
+    try:
+        if file.suffix == ".gz":
+            packed = {file.relative_to(folder).as_posix(): file.read_bytes()}
+        else:
+            with ZipFile(file) as archive:
+                packed = {name: archive.read(name) for name in archive.namelist()}
+        if not (packed and all(packed.values())):  # To gzip and zip, nothing at all is valid.
+            raise EOFError
+        return {name.removesuffix(".gz"): gzip.decompress(one) for name, one in packed.items()}
+    except (gzip.BadGzipFile, BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
+        raise StoreError(f"{file} is damaged. Restore it from a backup.") from error
+
+
+def pack_blobs(file: Path, blobs: Mapping[str, bytes]) -> bytes:
+    """The bytes of a file of that kind that holds these blobs."""
+    members = {f"{name}.gz": gzip.compress(one, 3, mtime=0) for name, one in blobs.items()}
+    if file.suffix == ".gz":
+        [only] = members.values()
+        return only
+    with ZipFile(content := BytesIO(), "w") as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()

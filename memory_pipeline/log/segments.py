@@ -2,6 +2,7 @@
 
 import os
 import re
+from binascii import crc32
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from itertools import islice
@@ -9,15 +10,46 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from memory_pipeline.domain.errors import StoreError
-from memory_pipeline.log.acknowledged import ACKNOWLEDGED, last_acknowledged
-from memory_pipeline.log.line import (
+from memory_pipeline.log.hash_chain import (
     START,
     BadLineError,
-    Entry,
+    LogEntry,
     NewerFormatError,
     Position,
-    decode,
+    decode_line,
 )
+from memory_pipeline.system.files import private_opener
+
+ACKNOWLEDGED = "acknowledged"
+
+_NOTE = re.compile(rb"(\d{12}) ([0-9a-f]{64}) ")
+
+
+def last_acknowledged(folder: Path) -> Position:
+    """A position that the stream must reach."""
+    with suppress(FileNotFoundError):
+        content = (folder / ACKNOWLEDGED).read_bytes()
+        if fields := _NOTE.match(content):
+            position = Position(int(fields[1]), fields[2].decode())
+            return position if content == _encode_acknowledged(position) else START
+    return START
+
+
+def write_acknowledged(folder: Path, position: Position) -> None:
+    """The events are safe already, so a fault here must not fail their write."""
+    with suppress(OSError):
+        descriptor = private_opener(str(folder / ACKNOWLEDGED), os.O_WRONLY | os.O_CREAT)
+        try:
+            os.ftruncate(descriptor, os.pwrite(descriptor, _encode_acknowledged(position), 0))
+        finally:
+            os.close(descriptor)
+
+
+def _encode_acknowledged(position: Position) -> bytes:
+    """With a checksum, because readers take no lock and the file is written in place."""
+    fields = f"{position.seq:012d} {position.chain}".encode()
+    return b"%s %08x\n" % (fields, crc32(fields))
+
 
 LATEST = "latest.jsonl"
 
@@ -25,7 +57,7 @@ _SEALED = re.compile(r"(\d{12})-(\d{12})\.jsonl")
 _ENDS_A_BATCH = b',"left":0,"digest":'
 
 
-class Sealed(NamedTuple):
+class SealedSegment(NamedTuple):
     first: int
     last: int
     path: Path
@@ -43,13 +75,13 @@ def sealed_name(first: int, last: int) -> str:
     return f"{first:012d}-{last:012d}.jsonl"
 
 
-def sealed_segments(folder: Path) -> list[Sealed]:
+def sealed_segments(folder: Path) -> list[SealedSegment]:
     names = os.listdir(folder) if folder.is_dir() else []
     matches = filter(None, map(_SEALED.fullmatch, names))
-    return sorted(Sealed(int(name[1]), int(name[2]), folder / name[0]) for name in matches)
+    return sorted(SealedSegment(int(name[1]), int(name[2]), folder / name[0]) for name in matches)
 
 
-def read_stream(folder: Path, after: Position) -> Iterator[Entry]:
+def read_stream(folder: Path, after: Position) -> Iterator[LogEntry]:
     """The finished batches after a position. Takes no lock."""
     acknowledged = last_acknowledged(folder).seq  # Before the events, which writers may add to.
     with ExitStack() as files:
@@ -80,7 +112,7 @@ def read_stream(folder: Path, after: Position) -> Iterator[Entry]:
 
 def read_segment(
     file: BinaryIO, first: int, after: Position, acknowledged: int = 0
-) -> Iterator[Entry]:
+) -> Iterator[LogEntry]:
     """The finished batches of a file whose first line is event `first`.
 
     What follows the event `acknowledged` may be a write that was never finished.
@@ -90,7 +122,7 @@ def read_segment(
         number, line = next(islice(lines, after.seq - first, None), (0, b""))
         if not line.endswith(b"\n") or _decode(file, number, line, None).position != after:
             raise _foreign(Path(file.name).parent, after)
-    batch: list[Entry] = []
+    batch: list[LogEntry] = []
     for number, line in lines:
         may_be_torn = after.seq >= acknowledged
         if may_be_torn and b"\0" in line and _is_one_batch(batch, [line, *file]):
@@ -123,7 +155,7 @@ def require_acknowledged(folder: Path, end: Position, acknowledged: int) -> None
 def end_of(path: Path) -> Position | None:
     """Where a file ends, from its last line alone. `None` unless that line finishes a batch."""
     with suppress(BadLineError):
-        entry = decode(_last_line(path))
+        entry = decode_line(_last_line(path))
         return entry.position if entry.left == 0 else None
     return None
 
@@ -150,25 +182,25 @@ def _last_line(path: Path) -> bytes:
             span *= 8
 
 
-def _is_one_batch(begun: list[Entry], lines: list[bytes]) -> bool:
+def _is_one_batch(begun: list[LogEntry], lines: list[bytes]) -> bool:
     """No line but the last may end a batch, and all that can be read must agree on its end."""
     ends = {entry.seq + entry.left for entry in begun}
     for line in lines:
         with suppress(BadLineError):
-            ends.add((entry := decode(line)).seq + entry.left)
+            ends.add((entry := decode_line(line)).seq + entry.left)
     return len(ends) <= 1 and not any(_ENDS_A_BATCH in line for line in lines[:-1])
 
 
 def _is_whole(text: bytes) -> bool:
     """Whether a line end is all that a line lacks."""
     with suppress(BadLineError):
-        return bool(decode(text + b"\n"))
+        return bool(decode_line(text + b"\n"))
     return False
 
 
-def _decode(file: BinaryIO, number: int, line: bytes, previous: Position | None) -> Entry:
+def _decode(file: BinaryIO, number: int, line: bytes, previous: Position | None) -> LogEntry:
     try:
-        return decode(line, previous)
+        return decode_line(line, previous)
     except NewerFormatError as error:
         raise StoreError(
             f"{file.name}, line {number}, was written by a newer Poimen: {error}. Upgrade Poimen."
@@ -177,7 +209,7 @@ def _decode(file: BinaryIO, number: int, line: bytes, previous: Position | None)
         raise _damaged(file.name, number, str(error)) from error
 
 
-def _require_whole(segment: Sealed, reached: Position) -> None:
+def _require_whole(segment: SealedSegment, reached: Position) -> None:
     if reached.seq != segment.last:
         line = max(reached.seq - segment.first + 2, 1)
         raise _damaged(str(segment.path), line, f"the file should run to event {segment.last}")

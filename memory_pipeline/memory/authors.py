@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.domain.knowledge import Document
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
+from memory_pipeline.domain.records import Document
 from memory_pipeline.index import Catalog
-from memory_pipeline.log import Entry
+from memory_pipeline.log import LogEntry
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
 from memory_pipeline.memory.results import AuthorForgotten
 from memory_pipeline.memory.store import Store
@@ -17,7 +17,7 @@ from memory_pipeline.memory.store import Store
 class Authorship:
     """Who wrote what, from the log. What forgetting an author has changed is nobody's writing."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[LogEntry]) -> None:
         self.first: dict[str, str] = {}
         """By id, who wrote it first. To learn a file after an edit claims only what is new."""
         self.swept: dict[str, str | None] = {}

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from memory_pipeline.domain.knowledge import Level
 from memory_pipeline.domain.lessons import LESSON, Kind
+from memory_pipeline.domain.records import Level
 from memory_pipeline.index import Filter
 from memory_pipeline.index.sqlite.pagination import Listing, PageCursor, Paginator
 from memory_pipeline.memory.curation import resolve, show_record

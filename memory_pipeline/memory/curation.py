@@ -6,10 +6,15 @@ from functools import cache
 from typing import NamedTuple
 
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.errors import InputError, UnknownIdError, disk_faults, several_ids
-from memory_pipeline.domain.knowledge import ID_LENGTH, KEPT_OUT, Document, Occurrence, sha256
+from memory_pipeline.domain.errors import (
+    InputError,
+    UnknownIdError,
+    ambiguous_id_error,
+    disk_faults,
+)
+from memory_pipeline.domain.records import ID_LENGTH, KEPT_OUT, Document, Occurrence, sha256
 from memory_pipeline.index import Catalog, Index, StoredRecord
-from memory_pipeline.log.stream import timestamp
+from memory_pipeline.log.file_log import timestamp
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.signing import answering_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
@@ -43,7 +48,7 @@ def resolve(stores: Sequence[Store], given: str) -> Target:
         with store.reading() as index:
             found = index.catalog.resolve(prefix[:ID_LENGTH])
         if len(found) > 1:
-            raise several_ids(prefix, (digest[:ID_LENGTH] for digest in found))
+            raise ambiguous_id_error(prefix, (digest[:ID_LENGTH] for digest in found))
         for digest, records in found.items():
             return Target(store, digest[:ID_LENGTH], records, digest)
     travelled = LessonReader.of(stores[0]).foreign_advice()

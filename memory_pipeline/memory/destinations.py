@@ -6,7 +6,7 @@ from functools import cache
 from memory_pipeline.config.locations import GLOBAL, find_home, find_project, named_project
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.domain.errors import AccessError
-from memory_pipeline.domain.knowledge import Root
+from memory_pipeline.domain.records import Root
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.sources.locations import SourceLocation, is_within, locate_all
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from memory_pipeline.domain.knowledge import Root, file_key
-from memory_pipeline.domain.versions import History
+from memory_pipeline.domain.file_versions import History
+from memory_pipeline.domain.records import Root, file_key
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.file_keys import with_known_keys
 from memory_pipeline.memory.results import FileProblem

@@ -22,8 +22,8 @@ from memory_pipeline.memory.lessons.results import DEFAULT_BUDGET
 from memory_pipeline.memory.store import Store
 
 if TYPE_CHECKING:
-    from memory_pipeline.domain.knowledge import Root
-    from memory_pipeline.domain.rules import Rule
+    from memory_pipeline.domain.records import Root
+    from memory_pipeline.domain.signature_rules import Rule
     from memory_pipeline.memory import results
     from memory_pipeline.memory.hits import Hits
     from memory_pipeline.memory.lessons import results as answers

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.knowledge import CORRECTION, ID_LENGTH, Document
+from memory_pipeline.domain.records import CORRECTION, ID_LENGTH, Document
 from memory_pipeline.index.sql_queries import SqlCatalog
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.memory.results import FileProblem

@@ -10,7 +10,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from memory_pipeline.config.projects.registry import ProjectRegistry
-from memory_pipeline.domain.knowledge import Root
+from memory_pipeline.domain.records import Root
 from memory_pipeline.sources.locations import SourceLocation, locate
 from memory_pipeline.system.git import Repository, enclosing_repository
 

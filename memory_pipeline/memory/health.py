@@ -14,11 +14,10 @@ from memory_pipeline.domain.errors import (
     StoreError,
     disk_faults,
 )
-from memory_pipeline.domain.knowledge import LEVELS
+from memory_pipeline.domain.records import LEVELS
 from memory_pipeline.index import Filter, Index, LexicalSearchError
 from memory_pipeline.log import START
-from memory_pipeline.log.blob_files import blob_files, read_blobs
-from memory_pipeline.log.blobs import FileBlobs
+from memory_pipeline.log.blobs import FileBlobs, blob_files, read_blobs
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.parity import check_drift
 from memory_pipeline.memory.purge.purge import finish_purges

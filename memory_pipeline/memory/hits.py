@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from memory_pipeline.domain.knowledge import Level
+from memory_pipeline.domain.records import Level
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError, ModelUnavailableError
-from memory_pipeline.domain.knowledge import ENTRY, Document, Root, file_key, sha256
+from memory_pipeline.domain.records import ENTRY, Document, Root, file_key, sha256
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.discovery import Survey, problem
 from memory_pipeline.memory.file_corrections import settle_corrections

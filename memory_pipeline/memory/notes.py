@@ -6,7 +6,7 @@ from dataclasses import replace
 from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError, UnknownIdError
-from memory_pipeline.domain.knowledge import ID_LENGTH, KEPT_OUT
+from memory_pipeline.domain.records import ID_LENGTH, KEPT_OUT
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.curation import resolve
 from memory_pipeline.memory.ingest import SNAPSHOT_FROM, chunk_limits, new_events
@@ -16,7 +16,7 @@ from memory_pipeline.memory.similar import near_duplicates
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending, require_same_model
 from memory_pipeline.redaction import masking
-from memory_pipeline.redaction.environment import known_secrets
+from memory_pipeline.redaction.environment_secrets import known_secrets
 from memory_pipeline.sources.documents import Draft, draft_note
 from memory_pipeline.sources.note_validation import Note, parse_note
 from memory_pipeline.system import progress

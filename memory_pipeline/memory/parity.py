@@ -13,7 +13,7 @@ import msgspec
 from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.domain.events import decode_event
 from memory_pipeline.domain.fold import Knowledge, Record, fold
-from memory_pipeline.domain.knowledge import passage, sha256
+from memory_pipeline.domain.records import passage, sha256
 from memory_pipeline.index import Index
 from memory_pipeline.index.bm25_terms import passage_terms
 from memory_pipeline.log.segments import ForeignPositionError

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.domain.knowledge import parse_floor, parse_level, parse_tags
+from memory_pipeline.domain.records import parse_floor, parse_level, parse_tags
 from memory_pipeline.index import Filter
 from memory_pipeline.system.text import clean
 

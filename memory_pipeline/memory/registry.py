@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from memory_pipeline.domain.knowledge import ENTRY, Document
+from memory_pipeline.domain.records import ENTRY, Document
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.lessons.results import ContextItem
 from memory_pipeline.memory.store import Store

@@ -6,8 +6,8 @@ A query's results are in `hits`: defining these classes would add a twentieth to
 from dataclasses import dataclass, field
 from typing import Any
 
-from memory_pipeline.domain.knowledge import Level
 from memory_pipeline.domain.lessons import Kind, Outcome
+from memory_pipeline.domain.records import Level
 
 
 @dataclass(frozen=True)

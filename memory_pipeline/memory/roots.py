@@ -10,7 +10,7 @@ from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import MIN_CHUNK_SIZE
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.domain.knowledge import Root, parse_level
+from memory_pipeline.domain.records import Root, parse_level
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.redaction import redact

@@ -9,8 +9,8 @@ from itertools import groupby, islice
 from typing import TYPE_CHECKING
 
 from memory_pipeline.domain.errors import DiskError, ModelUnavailableError, disk_faults
-from memory_pipeline.domain.knowledge import passage
 from memory_pipeline.domain.lessons import LESSON
+from memory_pipeline.domain.records import passage
 from memory_pipeline.index import Index, LexicalSearchError
 from memory_pipeline.index.bm25_terms import query_terms
 from memory_pipeline.memory.candidates import Candidate, Candidates

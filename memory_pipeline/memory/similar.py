@@ -6,8 +6,8 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from memory_pipeline.domain.knowledge import ID_LENGTH, passage, sha256
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
+from memory_pipeline.domain.records import ID_LENGTH, passage, sha256
 from memory_pipeline.index import Catalog, Filter, Index, Passage
 from memory_pipeline.index.bm25_terms import passage_terms
 from memory_pipeline.memory.results import Similar

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from memory_pipeline.domain.errors import ModelUnavailableError, StoreError, disk_faults
 from memory_pipeline.domain.events import decode_event
 from memory_pipeline.domain.fold import Knowledge
-from memory_pipeline.domain.knowledge import passage, sha256
-from memory_pipeline.log import Entry
+from memory_pipeline.domain.records import passage, sha256
+from memory_pipeline.log import LogEntry
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.vectors import batch_size, compute
 from memory_pipeline.snapshots.snapshot import Manifest, Snapshot, sound
 from memory_pipeline.system import progress
-from memory_pipeline.system.files import locked, make_private
+from memory_pipeline.system.files import locked, make_private_folder
 
 
 @contextmanager
@@ -27,7 +27,10 @@ def workspace(store: Store) -> Iterator[Path]:
     with disk_faults():
         with suppress(BlockingIOError):
             clear_workspaces(store, wait=False)
-        with locked(lock, shared=True), tempfile.TemporaryDirectory(dir=make_private(work)) as own:
+        with (
+            locked(lock, shared=True),
+            tempfile.TemporaryDirectory(dir=make_private_folder(work)) as own,
+        ):
             yield Path(own)
 
 
@@ -55,10 +58,10 @@ def refresh_snapshot(store: Store) -> None:
 
 def snapshot_log(store: Store, folder: Path) -> Snapshot:
     """Write the events up to the log's present end, and the records that they leave live."""
-    snapshot, knowledge = Snapshot(make_private(folder / "snapshot")), Knowledge()
+    snapshot, knowledge = Snapshot(make_private_folder(folder / "snapshot")), Knowledge()
     head = store.log.head()
 
-    def folded() -> Iterator[Entry]:
+    def folded() -> Iterator[LogEntry]:
         for entry in store.log.read(until=head):
             knowledge.apply(decode_event(entry.type, entry.data))
             progress.report("Reading the log", entry.seq, head.seq)

@@ -9,15 +9,15 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
-from memory_pipeline.config.projects.model import Split
-from memory_pipeline.config.projects.names import usual_name
+from memory_pipeline.config.projects.checkouts import Split
+from memory_pipeline.config.projects.names import default_project_name
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.domain.fold import fold
-from memory_pipeline.domain.knowledge import Document, Root
 from memory_pipeline.domain.lessons import LESSON, SUMMARY, Lesson
-from memory_pipeline.log import Entry
-from memory_pipeline.log.stream import timestamp
+from memory_pipeline.domain.records import Document, Root
+from memory_pipeline.log import LogEntry
+from memory_pipeline.log.file_log import timestamp
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.transfer.importing import merge_knowledge
@@ -32,7 +32,7 @@ def inherit(store: Store, split: Split) -> None:
     @cache
     def is_foreign(path: str) -> bool:
         clone = enclosing_repository(Path(stored_path(path))) if path.startswith("/") else None
-        is_namesake = clone is not None and usual_name(clone) == split["source"]
+        is_namesake = clone is not None and default_project_name(clone) == split["source"]
         return bool(clone and is_namesake and registry.project_of(clone.top) != store.project)
 
     with closing(store.neighbour(split["source"])) as source, disk_faults():
@@ -65,8 +65,8 @@ def split_warnings(store: Store) -> list[FileProblem]:
 
 
 def _own_entries(
-    entries: list[Entry], until: str, is_foreign: Callable[[str], bool]
-) -> Iterator[Entry]:
+    entries: list[LogEntry], until: str, is_foreign: Callable[[str], bool]
+) -> Iterator[LogEntry]:
     """Yield the events up to a time that are not another checkout's, and every later removal."""
     events = [(entry, e.decode_event(entry.type, entry.data)) for entry in entries]
     removals = (e.Purged, e.RecordForgotten)

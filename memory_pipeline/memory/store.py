@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from memory_pipeline.config.locations import known_projects
+from memory_pipeline.config.locations import home_owner, known_projects
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import Settings
-from memory_pipeline.domain.access import Caller, owner
+from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import (
     DiskError,
     ServiceError,
@@ -27,8 +27,8 @@ from memory_pipeline.index import Index
 from memory_pipeline.index.sqlite.folder import IndexFolder, index_in_memory
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.log import START
+from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.log.segments import ForeignPositionError
-from memory_pipeline.log.stream import FileLog
 from memory_pipeline.system.progress import batched
 from memory_pipeline.system.text import stored_path
 
@@ -51,7 +51,7 @@ class Store:
         settings.uses_servers()  # Half a choice is refused before anything is done.
         self.log = FileLog(self.folder("log") / "learn")
         self.indexes = IndexFolder(self.folder("index"))
-        self.caller = owner()
+        self.caller = home_owner()
         self._idle: list[SqliteIndex] = []
 
     def used_by(self, caller: Caller) -> Store:

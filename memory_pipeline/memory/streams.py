@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memory_pipeline.config.locations import stream_folders
 from memory_pipeline.domain.errors import StoreError
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.text import stored_path

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from memory_pipeline.domain.knowledge import ENTRY, file_key
+from memory_pipeline.domain.records import ENTRY, file_key
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.discovery import Survey, problem
 from memory_pipeline.memory.results import FileProblem, Learned

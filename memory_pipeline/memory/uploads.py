@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.domain.knowledge import ENTRY, NOTE, Root
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
+from memory_pipeline.domain.records import ENTRY, NOTE, Root
 from memory_pipeline.memory import ingest
 from memory_pipeline.memory.discovery import survey_of
 from memory_pipeline.memory.operations.files import Learn, Name, SentRoot, Unlearn

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import yaml
 
 from memory_pipeline.domain.errors import UnknownIdError, disk_faults
-from memory_pipeline.domain.knowledge import (
+from memory_pipeline.domain.lessons import LESSON, SUMMARY
+from memory_pipeline.domain.records import (
     ENTRY,
     REGISTRY_SCHEME,
     TITLE_SEPARATOR,
@@ -18,13 +19,12 @@ from memory_pipeline.domain.knowledge import (
     Document,
     sha256,
 )
-from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.index import Catalog
 from memory_pipeline.index.sqlite.pagination import Listing, PageCursor, Paginator
 from memory_pipeline.memory.results import Vault, VaultFile
 from memory_pipeline.memory.store import Store
 from memory_pipeline.sources.locations import is_within
-from memory_pipeline.system.files import locked, write_whole
+from memory_pipeline.system.files import locked, write_atomically
 from memory_pipeline.system.text import clean, stored_path
 
 _OPENING = "---\ngenerated_by: poimen\n"
@@ -80,7 +80,7 @@ def write_pages(folder: Path, pages: Iterable[tuple[str, str]]) -> Vault:
                 for name, text in chain(first, rest):
                     written.append(page := folder / stored_path(name))
                     if not page.is_file() or page.read_bytes() != text.encode():
-                        write_whole(page, text.encode(), durable=False)
+                        write_atomically(page, text.encode(), durable=False)
                 _remove_others(folder, set(written))
     return Vault(clean(str(folder)), [VaultFile(clean(str(page))) for page in sorted(written)])
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.knowledge import ENTRY, Root, file_key
-from memory_pipeline.domain.versions import History, Version, file_id
+from memory_pipeline.domain.file_versions import History, Version, file_id
+from memory_pipeline.domain.records import ENTRY, Root, file_key
 from memory_pipeline.index.sqlite.index import SqliteIndex
-from memory_pipeline.log.stream import timestamp
+from memory_pipeline.log.file_log import timestamp
 from memory_pipeline.memory.discovery import Survey
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.tally import Reading

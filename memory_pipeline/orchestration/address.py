@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from memory_pipeline.domain.errors import disk_faults
-from memory_pipeline.system.files import replacing
+from memory_pipeline.system.files import atomic_writer
 
 
 @contextmanager
 def announced(path: Path, content: Mapping[str, object]) -> Iterator[None]:
     """Publish the content for the length of the block."""
     with ExitStack() as held:
-        with disk_faults(), replacing(path, durable=False) as draft:
+        with disk_faults(), atomic_writer(path, durable=False) as draft:
             draft.write(json.dumps(content).encode())
             held.callback(os.close, descriptor := os.dup(draft.fileno()))
             fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -15,7 +15,7 @@ from memory_pipeline.config.locations import find_home
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.orchestration.address import PrefectServer, own_server, when_stopped
 from memory_pipeline.orchestration.deployments import register, skip_missed_runs
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 
 
 class _Registered(RunnerDeployment):
@@ -36,13 +36,13 @@ def main(ready: Path, is_server_ours: bool) -> None:
     try:
         ids = register(warnings.append)
     except InputError as error:
-        write_whole(ready, json.dumps({"refusal": str(error)}).encode(), durable=False)
+        write_atomically(ready, json.dumps({"refusal": str(error)}).encode(), durable=False)
         return
     skip_missed_runs(list(ids.values()))
     runner = Runner(name="poimen", query_seconds=2, limit=4, pause_on_shutdown=False)
     for name, id in ids.items():
         runner.add_deployment(_Registered(name=name, flow_name=name, id=id))
-    write_whole(ready, json.dumps({"warnings": warnings}).encode(), durable=False)
+    write_atomically(ready, json.dumps({"warnings": warnings}).encode(), durable=False)
     asyncio.run(runner.start())
 
 

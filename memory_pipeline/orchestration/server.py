@@ -24,8 +24,8 @@ from memory_pipeline.orchestration.address import (
     up_server,
 )
 from memory_pipeline.orchestration.environment import client_environment
-from memory_pipeline.system.files import locked, make_private, private_opener
-from memory_pipeline.system.processes import tethered
+from memory_pipeline.system.files import locked, make_private_folder, private_opener
+from memory_pipeline.system.processes import run_with_watchdog
 
 T = TypeVar("T")
 
@@ -110,10 +110,10 @@ class Service:
 def service(
     name: str, module: Sequence[str], home: Path, env: Mapping[str, str]
 ) -> Iterator[Service]:
-    path = make_private(home / "prefect") / f"{name}.log"
+    path = make_private_folder(home / "prefect") / f"{name}.log"
     with (
         open(path, "wb", opener=private_opener) as output,
-        tethered(
+        run_with_watchdog(
             [sys.executable, "-m", *module],
             env={**os.environ, **env},
             cwd=project_root(),

@@ -14,7 +14,7 @@ from memory_pipeline.prompts.request import (
     argument_fault,
     checked_schema,
 )
-from memory_pipeline.system.text import valid
+from memory_pipeline.system.text import replace_surrogates
 
 _WORD = r"""[^\s<>&{}#"\\\x00-\x1f\x7f-\x9f\ufeff]+"""
 _PLAIN = re.compile(rf"{_WORD}( {_WORD})*")
@@ -133,14 +133,16 @@ def _plain_name(name: object, kind: str) -> str:
 def _text(text: object) -> str:
     if not isinstance(text, str) or not text.strip():
         raise InputError(f"Give some text, not {text!r:.50}.")
-    return valid(text)
+    return replace_surrogates(text)
 
 
 def _as_json(value: object, subject: str) -> Any:
     """A copy, so that what was checked is what is written."""
     try:
         plain = dict(value) if isinstance(value, Mapping) else value
-        return json.loads(valid(json.dumps(plain, ensure_ascii=False, allow_nan=False)))
+        return json.loads(
+            replace_surrogates(json.dumps(plain, ensure_ascii=False, allow_nan=False))
+        )
     except (TypeError, ValueError) as error:
         raise InputError(f"{subject} cannot be written as JSON: {error}.") from error
 
@@ -148,7 +150,7 @@ def _as_json(value: object, subject: str) -> Any:
 def _result(result: object, is_error: bool) -> str:
     if not isinstance(result, str):
         result = json.dumps(_as_json(result, "The result"), ensure_ascii=False)
-    text = valid(result) if result.strip() else "(no output)"
+    text = replace_surrogates(result) if result.strip() else "(no output)"
     return f"{ERROR} {text}" if is_error and not text.startswith(ERROR) else text
 
 

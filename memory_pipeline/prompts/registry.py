@@ -14,8 +14,7 @@ from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.prompts.renderer import Source, render
 from memory_pipeline.prompts.request import Request
-from memory_pipeline.system.text import valid
-from memory_pipeline.system.user_files import read_text
+from memory_pipeline.system.text import read_text, replace_surrogates
 
 ROLES = {
     "planner": "Chooses which ready steps of a board to start",
@@ -112,7 +111,7 @@ class Registry:
         if speakers[:1] + speakers[-1:] != ["user", "user"]:
             origin = self.files[RAW if raw else f"{role}.poml"].origin
             raise InputError(f"{origin}: The messages must start and end with a <human-msg>.")
-        prefixed = [valid(system).strip(), request.system]
+        prefixed = [replace_surrogates(system).strip(), request.system]
         return replace(request, system="\n\n".join(filter(None, prefixed)))
 
 

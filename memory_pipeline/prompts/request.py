@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict
 from msgspec import Struct
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.system.patterns import BoundedPattern
+from memory_pipeline.system.bounded_regex import BoundedPattern
 
 Block = dict[str, Any]
 """One piece of a message, as the API has it. What a model sends must go back unchanged."""

@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.system.text import valid
+from memory_pipeline.system.text import replace_surrogates
 
 _BLANKS = [
     *range(0x20),
@@ -44,7 +44,7 @@ class Shield:
 
     def _cover(self, text: str) -> str:
         """A single space between words is safe, and is left for expressions to compare."""
-        return _LOOSE_SPACE.sub(self._space, valid(text).translate(self._forth))
+        return _LOOSE_SPACE.sub(self._space, replace_surrogates(text).translate(self._forth))
 
 
 def _mapped(value: Any, change: Callable[[str], Any]) -> Any:

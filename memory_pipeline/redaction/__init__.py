@@ -6,10 +6,17 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from memory_pipeline.redaction.rules import MARK
-from memory_pipeline.redaction.spans import secret_spans
-from memory_pipeline.redaction.tables import Span
+from memory_pipeline.redaction.secret_detection import Span, secret_spans
 
-__all__ = ["MARK", "Redacted", "blank", "masking", "redact", "redact_by_rules", "redact_deeply"]
+__all__ = [
+    "MARK",
+    "Redacted",
+    "mask_spans",
+    "masking",
+    "redact",
+    "redact_by_rules",
+    "redact_deeply",
+]
 
 Finder = Callable[[str], Iterable[Span]]
 """Says where a text has secrets that no rule need know."""
@@ -24,19 +31,19 @@ class Redacted(NamedTuple):
 
 def redact(text: str) -> Redacted:
     """Apply the rules, which are fast enough for every write."""
-    return blank(text, _spans(text))
+    return mask_spans(text, _spans(text))
 
 
 def redact_deeply(text: str) -> Redacted:
     """Apply the Kingfisher scanner as well, which takes half a second to start."""
-    from memory_pipeline.redaction.scanner import scanned_spans
+    from memory_pipeline.redaction.secret_detection import scanned_spans
 
-    return blank(text, [*_spans(text), *scanned_spans(text)])
+    return mask_spans(text, [*_spans(text), *scanned_spans(text)])
 
 
 def redact_by_rules(text: str) -> str:
     """Apply the rules alone, so that the result is the same in every process."""
-    return blank(text, secret_spans(text)).text
+    return mask_spans(text, secret_spans(text)).text
 
 
 @contextmanager
@@ -49,7 +56,7 @@ def masking(*finders: Finder) -> Iterator[None]:
         _FINDERS.reset(token)
 
 
-def blank(text: str, spans: Iterable[Span]) -> Redacted:
+def mask_spans(text: str, spans: Iterable[Span]) -> Redacted:
     """Replace the spans. Their line ends stay, so that line numbers still match the source."""
     pieces, done, secrets = [], 0, 0
     for start, end in sorted(spans):

@@ -16,7 +16,7 @@ from memory_pipeline.domain.errors import (
     StoreError,
     UnknownIdError,
 )
-from memory_pipeline.domain.rules import Rule, rules_in
+from memory_pipeline.domain.signature_rules import Rule, rules_from_tables
 from memory_pipeline.memory.facade import Memory, PathLike, listed_paths
 from memory_pipeline.memory.lessons import results as lessons
 from memory_pipeline.memory.operations import lessons as p
@@ -25,7 +25,7 @@ from memory_pipeline.remote.connection import LONG_TIMEOUT, SHORT_TIMEOUT, Serve
 from memory_pipeline.remote.sync import exchange, queued
 
 if TYPE_CHECKING:
-    from memory_pipeline.domain.knowledge import Level, Root
+    from memory_pipeline.domain.records import Level, Root
     from memory_pipeline.memory import results
     from memory_pipeline.memory.hits import Hits
     from memory_pipeline.memory.queries import Query
@@ -173,11 +173,13 @@ class RemoteMemory(Memory):
         from memory_pipeline.memory.lessons.own_rules import read_rules
 
         if file is None:
-            return list(rules_in(self._server.call(p.GetRules(self.project), p.Rules).rules))
+            return list(
+                rules_from_tables(self._server.call(p.GetRules(self.project), p.Rules).rules)
+            )
         tables = read_rules(listed_paths([file])[0])
         self._server.call(p.SetRules(self.project, tables), p.Rules, wait=LONG_TIMEOUT)
         self._try_exchange(patient=True)
-        return list(rules_in(tables))
+        return list(rules_from_tables(tables))
 
     def show(self, id: str) -> results.Shown:
         from memory_pipeline.memory.operations.notes import Show

@@ -15,14 +15,14 @@ from memory_pipeline.config.locations import cache_folder
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import ModelUnavailableError, disk_faults
-from memory_pipeline.domain.knowledge import Hidden
-from memory_pipeline.domain.lessons import Standing
+from memory_pipeline.domain.lesson_confidence import Standing
+from memory_pipeline.domain.records import Hidden
 from memory_pipeline.index import Index
-from memory_pipeline.log import START, Entry, Position
+from memory_pipeline.log import START, LogEntry, Position
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.operations.lessons import Changed, Feed, SentLesson
 from memory_pipeline.memory.store import Store
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 from memory_pipeline.system.text import stored_path
 
 _HIDING: dict[Hidden | None, Callable[[str], e.Event]] = {
@@ -75,10 +75,10 @@ class Cache(Store):
         if (known := self.progress()) != replace(known, **news):
             with disk_faults(), self.log.lock():
                 progress = replace(self.progress(), **news)
-                write_whole(self._progress, msgspec.json.encode(progress), durable=False)
+                write_atomically(self._progress, msgspec.json.encode(progress), durable=False)
             self._take_name(progress)
 
-    def unsent(self) -> tuple[list[Entry], Position]:
+    def unsent(self) -> tuple[list[LogEntry], Position]:
         """The events that were written here since the last were sent, and the end of the log."""
         with disk_faults():
             sent = START if self.is_empty() else self.progress().sent

@@ -11,7 +11,7 @@ import msgspec
 
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import AuthenticationError, ServiceError
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 
 _MARGIN = 60.0
 """A token is renewed this many seconds before its end, or at half of a short life."""
@@ -78,4 +78,4 @@ class Leases:
     def _keep(self, lease: _Lease) -> None:
         self._lease = lease
         with suppress(OSError):  # With a read-only home, each process asks for itself.
-            write_whole(self._path, msgspec.json.encode(lease), durable=False)
+            write_atomically(self._path, msgspec.json.encode(lease), durable=False)

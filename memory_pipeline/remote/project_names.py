@@ -4,9 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from memory_pipeline.config.projects.checkouts import on_disk
-from memory_pipeline.config.projects.claims import is_ambiguous
-from memory_pipeline.config.projects.names import names_in, usual_name
-from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.config.projects.names import default_project_name, suffix_names
+from memory_pipeline.config.projects.registry import ProjectRegistry, is_ambiguous
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import AccessError, AuthenticationError, PoimenError
 from memory_pipeline.memory.operations.projects import Claim, Claimed
@@ -20,7 +19,7 @@ def agree_on_names(home: Path, settings: Settings, project: str) -> None:
         clone = next(filter(None, map(on_disk, entry["checkouts"])), None)
         if entry.get("is_settled") or not clone or not any(map(is_ambiguous, entry["addresses"])):
             continue
-        offered = [usual_name(clone), *names_in(clone.source().origin().split("/"))]
+        offered = [default_project_name(clone), *suffix_names(clone.source().origin().split("/"))]
         names = offered if project in offered else [project, *offered]
         with suppress(PoimenError):
             if name := _first_free(ServerConnection(home, settings), names, entry["addresses"]):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import AccessError, AuthenticationError, InputError, ServiceError
 from memory_pipeline.domain.lessons import Outcome, Sighting
-from memory_pipeline.log import START, Entry
+from memory_pipeline.log import START, LogEntry
 from memory_pipeline.memory.operations import lessons as p
 from memory_pipeline.remote.cache import Cache
 from memory_pipeline.remote.connection import SHORT_TIMEOUT, ServerConnection
@@ -42,7 +42,7 @@ def queued(cache: Cache) -> list[News]:
     return [*cache.progress().refused, *_news(cache.unsent()[0])]
 
 
-def _news(entries: Sequence[Entry]) -> list[News]:
+def _news(entries: Sequence[LogEntry]) -> list[News]:
     events = [e.decode_event(entry.type, entry.data) for entry in entries]
     replaced = {event.by: event.id for event in events if isinstance(event, e.RecordSuperseded)}
     news: list[News] = []

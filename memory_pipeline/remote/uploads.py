@@ -1,6 +1,6 @@
 """Read the files that are to be learned, for a server that cannot."""
 
-from memory_pipeline.domain.versions import History, Version, file_id
+from memory_pipeline.domain.file_versions import History, Version, file_id
 from memory_pipeline.memory.operations.files import Name, SentFile, SentRoot, Skipped
 from memory_pipeline.sources.documents import read_content
 from memory_pipeline.sources.file_types import FileType

@@ -17,7 +17,7 @@ import psutil
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.resident.record import FILE_NAME, Record, read_record, this_installation
-from memory_pipeline.system.files import make_private, private_opener
+from memory_pipeline.system.files import make_private_folder, private_opener
 
 _MODULE = "memory_pipeline.cli.resident"
 _STOP_SECONDS = 3
@@ -39,7 +39,7 @@ def start_resident(home: Path) -> bool:
     try:
         settings = load_settings(home)
         if settings.resident and settings.url:
-            make_private(home)  # A client that has only asked questions has no home yet.
+            make_private_folder(home)  # A client that has only asked questions has no home yet.
         if not settings.resident or home.stat().st_uid != os.geteuid():
             return False
         with open(home / FILE_NAME, "a+b", buffering=0, opener=private_opener) as file:

@@ -8,7 +8,7 @@ import prometheus_client as prometheus
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from memory_pipeline.log.stream import timestamp
+from memory_pipeline.log.file_log import timestamp
 from memory_pipeline.redaction import redact
 from memory_pipeline.server.api.problems import answer_error
 from memory_pipeline.server.console.rendering import ROOT

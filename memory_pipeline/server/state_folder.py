@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from memory_pipeline.domain.errors import StoreError, disk_faults
-from memory_pipeline.system.files import make_private, write_whole
+from memory_pipeline.system.files import make_private_folder, write_atomically
 
 VERSION = 1
 
@@ -19,8 +19,8 @@ class StateFolder:
     def prepared(self) -> Path:
         """The folder, ready to be written to."""
         if not self._check_version():
-            write_whole(self._marker, b"%d\n" % VERSION)
-        return make_private(self.path)
+            write_atomically(self._marker, b"%d\n" % VERSION)
+        return make_private_folder(self.path)
 
     def _check_version(self) -> bool:
         """Whether there is one yet."""

@@ -5,16 +5,16 @@ from hashlib import sha256
 from typing import IO, NamedTuple
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.domain.rules import Cause, Rule
+from memory_pipeline.domain.signature_rules import Cause, Rule
 from memory_pipeline.redaction import masking
-from memory_pipeline.redaction.environment import known_secrets
-from memory_pipeline.signatures.causes import root_causes
-from memory_pipeline.signatures.cleaning import plain_lines, readable
-from memory_pipeline.signatures.commands import parse, without_launcher
-from memory_pipeline.signatures.condensing import condense
+from memory_pipeline.redaction.environment_secrets import known_secrets
+from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
+from memory_pipeline.signatures.condenser import condense
 from memory_pipeline.signatures.excerpts import excerpt
-from memory_pipeline.signatures.lines import Rank, read_lines, reports_failure
-from memory_pipeline.signatures.tools import RULES, WRAPPERS, rules_for, tool_named
+from memory_pipeline.signatures.line_ranking import LineRank, read_lines, reports_failure
+from memory_pipeline.signatures.output_cleanup import clean_output, plain_lines
+from memory_pipeline.signatures.root_causes import root_causes
+from memory_pipeline.signatures.tool_rules import RULES, WRAPPERS, rules_for, tool_named
 
 VERSION = 3
 """Raise this when a lesson may get other causes or another kind: each index then signs it again."""
@@ -88,11 +88,13 @@ class Failure:
     def shows_an_error(self) -> bool:
         """Whether a line is plainly an error, and names something."""
         causes = zip(self.causes, self._places, strict=True)
-        return any(not cause.vague and self._lines[at].rank >= Rank.ERROR for cause, at in causes)
+        return any(
+            not cause.vague and self._lines[at].rank >= LineRank.ERROR for cause, at in causes
+        )
 
     def is_alarming(self) -> bool:
         """Whether the output shows a failure, for when the exit status cannot be trusted."""
-        return any(line.rank >= Rank.COMPLAINT or reports_failure(line) for line in self._lines)
+        return any(line.rank >= LineRank.COMPLAINT or reports_failure(line) for line in self._lines)
 
 
 def signature(output: str | bytes, tool: str | None = None) -> Signature | None:
@@ -106,14 +108,16 @@ def read_output(output: Output) -> str:
     if not isinstance(output, str | bytes) and not hasattr(output, "read"):
         raise InputError(f"A command's output is text or bytes, not {type(output).__name__}.")
     with masking(known_secrets()):
-        return readable(condense(output))
+        return clean_output(condense(output))
 
 
 def tool_of(given: str, rules: Sequence[Rule] = RULES) -> str | None:
     """The usual name of a tool, also from a command: `python3 -m pytest` is `pytest`."""
     if not isinstance(given, str):
         raise InputError(f"A tool's name is a string, not {type(given).__name__}.")
-    programs = (without_launcher(simple.words) for simple in parse(readable(given[:1000])))
+    programs = (
+        without_launcher(simple.words) for simple in parse_command_line(clean_output(given[:1000]))
+    )
     return next((tool_named(words[0], rules)[:60] for words in programs if words), None) or None
 
 
@@ -135,7 +139,7 @@ def digest(parts: Iterable[str]) -> str:
     return sha256("\n".join(sorted(set(parts))).encode()).hexdigest()[:16]
 
 
-def nothing_to_sign() -> InputError:
+def nothing_to_sign_error() -> InputError:
     return InputError(
         "There is nothing to sign: the output has no text. Errors often go to stderr; try `2>&1`."
     )

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from memory_pipeline.signatures.lines import Line, Rank
+from memory_pipeline.signatures.line_ranking import LineRank, OutputLine
 
 _GAP = "..."
 _LONGEST_LINE = 500
 _SHOWN_CAUSES = 3
 
 
-def excerpt(lines: Sequence[Line], causes: Sequence[int], limit: int) -> str:
+def excerpt(lines: Sequence[OutputLine], causes: Sequence[int], limit: int) -> str:
     """As many lines as fit the limit, the most telling first, in the order of the output."""
     chosen: dict[int, str] = {}
     room = limit
@@ -32,23 +32,23 @@ def excerpt(lines: Sequence[Line], causes: Sequence[int], limit: int) -> str:
     return "\n".join(shown)[:limit]
 
 
-def _by_interest(lines: Sequence[Line], causes: Sequence[int]) -> Iterator[int]:
+def _by_interest(lines: Sequence[OutputLine], causes: Sequence[int]) -> Iterator[int]:
     """A long log's last errors are the likeliest to have ended it."""
 
-    def latest(least: Rank, most: Rank = Rank.EXCEPTION) -> list[int]:
+    def latest(least: LineRank, most: LineRank = LineRank.EXCEPTION) -> list[int]:
         distinct = {
             lines[at].message: at for at in range(len(lines)) if least <= lines[at].rank <= most
         }
         return sorted(distinct.values(), reverse=True)
 
     shown = list(dict.fromkeys([*causes[:1], *causes[: -_SHOWN_CAUSES - 1 : -1]]))
-    errors, closings = latest(Rank.ERROR), latest(Rank.CLOSING, Rank.CLOSING)
+    errors, closings = latest(LineRank.ERROR), latest(LineRank.CLOSING, LineRank.CLOSING)
     yield from shown
     yield from errors[:2]
     yield from (at + step for step in (1, -1, 2) for at in shown[:2])
     # What comes just before the news of a failure may explain it without an alarming word.
     yield from (at - step for step in range(3) for at in closings[:3])
-    yield from latest(Rank.WARNING, Rank.COMPLAINT)[:3]
+    yield from latest(LineRank.WARNING, LineRank.COMPLAINT)[:3]
     yield from errors[:8]
     yield from (at + step for step in (1, -1, 2, -2, 3, 4, -3, 5, 6, -4) for at in shown)
     yield from causes

@@ -24,14 +24,14 @@ _PASSED = r"\s*(?:--- (?:PASS|SKIP)|\[ +OK \])"
 _END = r"={3,} .* ={3,}$|-{3,} Captured |failures:$|(?:\[\w+\] )?Results:|Tests?(?: Suites)?: "
 
 
-class Test(NamedTuple):
+class FailedTest(NamedTuple):
     name: str
     start: int
     end: int
 
 
-def failed_tests(lines: Sequence[str]) -> list[Test]:
-    tests: list[Test] = []
+def failed_tests(lines: Sequence[str]) -> list[FailedTest]:
+    tests: list[FailedTest] = []
     text = "\n".join(lines)
     for number, line in enumerate(lines if any(sign in text for sign in _SIGNS) else ()):
         heading = re.match(_HEADING, line)
@@ -43,11 +43,11 @@ def failed_tests(lines: Sequence[str]) -> list[Test]:
         if heading and heading.lastgroup:
             title = _title(heading[heading.lastgroup], lines[number + 1 : number + 5])
             start = number + (heading.lastgroup != "thread")
-            tests.append(Test(short_name(title), start, len(lines)))
+            tests.append(FailedTest(short_name(title), start, len(lines)))
     return tests
 
 
-def recap(line: str) -> tuple[str, str] | None:
+def parse_summary_line(line: str) -> tuple[str, str] | None:
     """The test and the message of a line that sums a failure up, often cut short."""
     found = line.startswith(("FAILED ", "ERROR ")) and re.match(_RECAP, line)
     return (short_name(found["name"] or ""), found["message"] or "") if found else None

@@ -12,8 +12,8 @@ from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills.parameters import SOURCES, typed
 from memory_pipeline.skills.record import PROJECT, Parameter, Skill
 from memory_pipeline.skills.stages import TRIGGERS
-from memory_pipeline.system.user_files import folded
-from memory_pipeline.system.yaml_files import Document, Place
+from memory_pipeline.system.text import normalize_key
+from memory_pipeline.system.yaml_files import KeyPath, YamlDocument
 
 MOST_INSTRUCTIONS, MOST_LINE, MOST_PARAMETERS = 100_000, 200, 50
 FRONT_MATTER = re.compile(r"\A(\s*---[ \t]*\n.*?)^---[ \t]*$\n?(.*)", re.S | re.M)
@@ -31,15 +31,15 @@ def parse_skill(origin: str, text: str) -> Skill:
             f"{origin}:1: A Skill starts with its `id` and `trigger` between --- lines."
         )
     above, dashes, fields = parts[1].partition("---")  # To YAML, indented dashes are text.
-    document = Document.parse(origin, "\n" * above.count("\n") + dashes + fields)
+    document = YamlDocument.parse(origin, "\n" * above.count("\n") + dashes + fields)
     if isinstance(document.data, dict):
-        if "instructions" in map(folded, document.data):
+        if "instructions" in map(normalize_key, document.data):
             raise document.error(("instructions",), "The `instructions` go below the front matter.")
         document.data["instructions"] = parts[2]
     return skill_of(document)
 
 
-def skill_of(document: Document) -> Skill:
+def skill_of(document: YamlDocument) -> Skill:
     """Raises `InputError`, which names the field."""
     if not isinstance(data := document.data or {}, dict):
         raise document.error((), "A Skill's fields are `key: value` lines.")
@@ -47,7 +47,9 @@ def skill_of(document: Document) -> Skill:
     for shown in ("removed", "history", "warnings"):  # So that what was shown can be saved.
         data.pop(shown, None)
     for key, given in data.items():
-        if folded(key) == "parameters" and isinstance(given, dict):  # By name, not in a list.
+        if normalize_key(key) == "parameters" and isinstance(
+            given, dict
+        ):  # By name, not in a list.
             data[key] = [
                 {"name": name} | (one if isinstance(one, dict) else {"type": one})
                 for name, one in given.items()
@@ -60,8 +62,8 @@ def skill_of(document: Document) -> Skill:
     skill = replace(
         skill,
         name=skill.name.strip(),
-        trigger=folded(skill.trigger),
-        scope=PROJECT if folded(skill.scope) == PROJECT else node,
+        trigger=normalize_key(skill.trigger),
+        scope=PROJECT if normalize_key(skill.scope) == PROJECT else node,
         instructions=re.sub(r"\A\s*\n", "", skill.instructions).rstrip(),
     )
     for place, problem in _problems(skill):
@@ -92,7 +94,7 @@ def require_id(id: str) -> str:
     return id
 
 
-def _one_trigger(document: Document) -> None:
+def _one_trigger(document: YamlDocument) -> None:
     key = "triggers" if "triggers" in document.data else "trigger"
     given = document.data.get(key)
     if not given:
@@ -103,13 +105,13 @@ def _one_trigger(document: Document) -> None:
         or len(re.split(r"[,\s]+", given.strip())) > 1
     ):
         raise document.error((key,), "`trigger` must be exactly one. Clone the Skill for another.")
-    if folded(given) not in TRIGGERS:
+    if normalize_key(given) not in TRIGGERS:
         raise document.error(
             (key,), f"`trigger` cannot be {given!r:.80}. {suggestion(given[:80], TRIGGERS)}"
         )
 
 
-def _problems(skill: Skill) -> Iterator[tuple[Place, str]]:
+def _problems(skill: Skill) -> Iterator[tuple[KeyPath, str]]:
     for field in ("id", "overrides") if skill.overrides else ("id",):
         if not _ID.fullmatch(value := getattr(skill, field)):
             yield (field,), f"`{field}` cannot be {value!r:.80}. {_ID_RULE}"
@@ -132,7 +134,7 @@ def _problems(skill: Skill) -> Iterator[tuple[Place, str]]:
             yield ("parameters", number), f"`parameters` has {one.name!r:.80} twice."
 
 
-def _parameter(document: Document, one: Parameter, place: Place) -> Parameter:
+def _parameter(document: YamlDocument, one: Parameter, place: KeyPath) -> Parameter:
     def refuse(field: str, problem: str) -> InputError:
         return document.error(
             (*place, field), f"`{field}` of the parameter {one.name!r:.80} {problem}"

@@ -9,8 +9,8 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.skills.files import FRONT_MATTER, MOST_LINE, skill_of
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.skills.stages import TRIGGERS
-from memory_pipeline.system.user_files import folded
-from memory_pipeline.system.yaml_files import Document
+from memory_pipeline.system.text import normalize_key
+from memory_pipeline.system.yaml_files import YamlDocument
 
 DEFAULT_TRIGGER = "implement.enter"
 
@@ -36,8 +36,8 @@ def skills_in(path: PurePosixPath, text: str, triggers: tuple[str, ...] = ()) ->
     if not body.strip():
         raise InputError("It has no instructions.")
     named = [word for key in ("trigger", "triggers") for word in _items(fields.get(key))]
-    ours = [folded(word) for word in named if folded(word) in TRIGGERS]
-    others = [word for word in named if folded(word) not in TRIGGERS]
+    ours = [normalize_key(word) for word in named if normalize_key(word) in TRIGGERS]
+    others = [word for word in named if normalize_key(word) not in TRIGGERS]
     if wrong := [word for word in others if ours or re.fullmatch(r"(?i)\w+\.(enter|exit)", word)]:
         raise InputError(f"`trigger` cannot be {wrong[0]!r}.")
     conditions = _applicability(path, fields, others)
@@ -53,7 +53,7 @@ def skills_in(path: PurePosixPath, text: str, triggers: tuple[str, ...] = ()) ->
     chosen = list(dict.fromkeys(ours or triggers or [DEFAULT_TRIGGER]))
     return [
         skill_of(
-            Document(
+            YamlDocument(
                 str(path), data | {"trigger": one, "id": id + suffix_for(one) * (len(chosen) > 1)}
             )
         )
@@ -69,18 +69,18 @@ def _split(origin: str, text: str) -> tuple[dict[str, Any], str]:
     if not (parts := FRONT_MATTER.fullmatch(text)):
         return {}, text
     try:
-        fields = Document.parse(origin, parts[1]).data
+        fields = YamlDocument.parse(origin, parts[1]).data
     except InputError:  # Cursor writes `globs: *.ts`, which is not YAML.
         entries = re.findall(r"(?m)^([\w-]+):(.*(?:\n(?:[ \t]|- ).*)*)", parts[1])
         fields = {key: _leniently(origin, value) for key, value in entries}
     if fields and isinstance(fields, dict):
-        return {folded(key): value for key, value in fields.items()}, parts[2]
+        return {normalize_key(key): value for key, value in fields.items()}, parts[2]
     return {}, text if parts[1].strip("- \n") else parts[2]  # Two rules, with text between them.
 
 
 def _leniently(origin: str, value: str) -> object:
     try:
-        return Document.parse(origin, f"key: {value}").data.get("key")
+        return YamlDocument.parse(origin, f"key: {value}").data.get("key")
     except InputError:
         return re.sub(r"\n[ \t]*- ", ",", value).strip(" ,")
 

@@ -16,10 +16,9 @@ from memory_pipeline.skills.library import Library, Shelf, require_original
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.skills.record import Event, Skill, SkillRemoved, SkillsImported
 from memory_pipeline.skills.stages import NODE_START
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 from memory_pipeline.system.git import enclosing_repository
-from memory_pipeline.system.text import clean, decode, stored_path, trimmed
-from memory_pipeline.system.user_files import MOST_BYTES
+from memory_pipeline.system.text import MAX_FILE_BYTES, clean, decode_text, stored_path, trim_lines
 
 _NOT_ENTERED = (".git", "node_modules", ".venv", "venv", "__pycache__", "target")
 
@@ -82,7 +81,7 @@ def import_originals(
 def _overrides_another(original: Original) -> bool:
     """Then it must come after that one."""
     try:
-        return "\noverrides:" in decode(original.content).lower()
+        return "\noverrides:" in decode_text(original.content).lower()
     except ValueError:
         return False
 
@@ -94,13 +93,15 @@ def _import(
     archive = library.home / "blobs" / stored_path(library.project) / "imported" / digest
     with disk_faults():
         if not archive.exists():
-            write_whole(archive, original.content)
+            write_atomically(archive, original.content)
     report.archived.append(str(archive))
     with library.writing() as shelf:
         last = shelf.imports.get(original.source) or SkillsImported(original.source, "", {})
         now = SkillsImported(original.source, digest, {}, triggers or last.triggers)
         try:
-            skills = skills_in(original.path, trimmed(decode(original.content)), now.triggers)
+            skills = skills_in(
+                original.path, trim_lines(decode_text(original.content)), now.triggers
+            )
             skills = [_held_back(one) if original.is_foreign else one for one in skills]
             skills = [require_original(shelf, _placed(shelf, one, last)) for one in skills]
         except ValueError as error:
@@ -179,8 +180,8 @@ def _files(path: Path) -> Iterator[Path]:
 
 
 def _read(real: Path, registry: ProjectRegistry) -> Original:
-    if not real.is_file() or real.stat().st_size > MOST_BYTES:
-        raise ValueError(f"It is not a file of up to {MOST_BYTES >> 20} MB")
+    if not real.is_file() or real.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"It is not a file of up to {MAX_FILE_BYTES >> 20} MB")
     content = real.read_bytes()
     if repository := enclosing_repository(real.parent):
         path = PurePosixPath(clean(real.relative_to(repository.top).as_posix()))

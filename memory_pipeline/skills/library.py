@@ -19,7 +19,7 @@ from memory_pipeline.domain.errors import (
     suggestion,
 )
 from memory_pipeline.domain.events import author_of
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.prompts.registry import Registry, open_registry
 from memory_pipeline.skills import record as e
 from memory_pipeline.skills.files import require_id

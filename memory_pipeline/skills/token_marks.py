@@ -14,7 +14,7 @@ from msgspec import Struct
 from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.domain.access import EVERY_PROJECT, Caller
 from memory_pipeline.domain.errors import StoreError, disk_faults
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 from memory_pipeline.system.text import stored_path
 
 
@@ -52,7 +52,9 @@ class TokenMarks:
     def add(self, name: str, reach: Reach) -> None:
         """Call before the change itself. A mark only ever narrows."""
         with disk_faults():
-            write_whole(self._file(name), msgspec.json.encode(narrowest([reach, self.get(name)])))
+            write_atomically(
+                self._file(name), msgspec.json.encode(narrowest([reach, self.get(name)]))
+            )
 
     def clear(self, name: str) -> None:
         with disk_faults():

@@ -13,9 +13,14 @@ import pyarrow.parquet as pq
 from msgspec import Struct
 
 from memory_pipeline.domain.fold import Record
-from memory_pipeline.domain.knowledge import sha256
-from memory_pipeline.log import Entry, Position
-from memory_pipeline.system.files import locked, make_private, private_opener, write_whole
+from memory_pipeline.domain.records import sha256
+from memory_pipeline.log import LogEntry, Position
+from memory_pipeline.system.files import (
+    locked,
+    make_private_folder,
+    private_opener,
+    write_atomically,
+)
 from memory_pipeline.system.progress import batched
 
 NORM_TOLERANCE = 1e-3
@@ -23,7 +28,7 @@ NORM_TOLERANCE = 1e-3
 _ROWS = 2048
 _STRINGS = pa.list_(pa.string())
 _EVENTS = pa.schema(
-    [(name, pa.int64() if name in ("seq", "left") else pa.string()) for name in Entry._fields]
+    [(name, pa.int64() if name in ("seq", "left") else pa.string()) for name in LogEntry._fields]
 )
 _RECORDS = pa.schema(
     dict.fromkeys(("id", "sha256", "text"), pa.string())
@@ -67,9 +72,9 @@ class Snapshot:
         return False
 
     def write_manifest(self, manifest: Manifest) -> None:
-        write_whole(self._manifest, msgspec.json.encode(manifest), durable=False)
+        write_atomically(self._manifest, msgspec.json.encode(manifest), durable=False)
 
-    def write_events(self, entries: Iterable[Entry]) -> None:
+    def write_events(self, entries: Iterable[LogEntry]) -> None:
         write_table(self.events, _EVENTS, entries)
 
     def write_records(self, records: Iterable[Record]) -> None:
@@ -79,9 +84,9 @@ class Snapshot:
         rows = ((key, np.frombuffer(vector, "<f4")) for key, vector in vectors)
         write_table(self.vectors(model), _VECTORS, rows)
 
-    def read_events(self) -> Iterator[Entry]:
+    def read_events(self) -> Iterator[LogEntry]:
         for *fields, data, amended in read_table(self.events):
-            yield Entry._make([*fields, data.encode(), amended])
+            yield LogEntry._make([*fields, data.encode(), amended])
 
     def read_titled_texts(self) -> Iterator[tuple[str, str]]:
         """Each live record's text, once under each of its titles."""
@@ -105,7 +110,7 @@ class Snapshot:
 
     def move_to(self, other: "Snapshot") -> None:
         """Replace another snapshot's tables with these, the manifest last."""
-        with locked(make_private(other.folder) / "lock"):
+        with locked(make_private_folder(other.folder) / "lock"):
             other._manifest.unlink(missing_ok=True)
             for file in [*self.folder.glob("*.parquet"), self._manifest]:
                 file.replace(other.folder / file.name)

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, blockquote
 from markdown_it.token import Token
 
-from memory_pipeline.domain.knowledge import TITLE_SEPARATOR, passage
+from memory_pipeline.domain.records import TITLE_SEPARATOR, passage
 
 MAX_HEADING = 500
 """How many characters of a heading go into heading paths."""

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.domain.knowledge import (
+from memory_pipeline.domain.records import (
     ENTRY,
     NOTE,
     Chunk,

@@ -9,7 +9,7 @@ from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.redaction import redact
 from memory_pipeline.sources.locations import SourceLocation
 from memory_pipeline.sources.readers import UnreadableError
-from memory_pipeline.system.text import decode, has_unknown_encoding, trimmed
+from memory_pipeline.system.text import decode_text, has_unknown_encoding, trim_lines
 
 MAX_FILE_BYTES = 16 << 20
 MAX_RECORDS_BYTES = 256 << 20
@@ -34,7 +34,7 @@ def read_text(place: SourceLocation, limit: int = MAX_FILE_BYTES) -> FileContent
     try:
         doubt = "it is not UTF-8, and may be garbled: it was read as Windows-1252"
         return FileContent(
-            trimmed(decode(content)), [doubt] if has_unknown_encoding(content) else []
+            trim_lines(decode_text(content)), [doubt] if has_unknown_encoding(content) else []
         )
     except UnicodeDecodeError as error:
         raise UnreadableError(f"is not valid {error.encoding}: {error.reason}") from error

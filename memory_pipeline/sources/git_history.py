@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from memory_pipeline.config.projects.checkouts import birth_of
-from memory_pipeline.domain.knowledge import record_id
-from memory_pipeline.domain.versions import COMMIT_DIGITS, History, Version, file_id
+from memory_pipeline.domain.file_versions import COMMIT_DIGITS, History, Version, file_id
+from memory_pipeline.domain.records import record_id
 from memory_pipeline.sources.file_types import ALL_SUFFIXES, NOTE_SUFFIXES
 from memory_pipeline.sources.locations import SourceLocation, is_within, path_and_parents
 from memory_pipeline.system.git import Repository, enclosing_repository

@@ -5,7 +5,7 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.domain.knowledge import DEFAULT_LEVEL, Level, parse_level
+from memory_pipeline.domain.records import DEFAULT_LEVEL, Level, parse_level
 from memory_pipeline.system.text import clean
 
 MAX_TEXT = 1_000_000

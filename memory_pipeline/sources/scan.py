@@ -12,8 +12,8 @@ from pathspec import GitIgnoreSpec
 
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.domain.errors import PoimenError
-from memory_pipeline.domain.knowledge import Root
-from memory_pipeline.domain.versions import History
+from memory_pipeline.domain.file_versions import History
+from memory_pipeline.domain.records import Root
 from memory_pipeline.sources.file_content import MAX_FILE_BYTES, read_text, unreachable_reason
 from memory_pipeline.sources.file_types import (
     CODE_SUFFIXES,
@@ -27,8 +27,8 @@ from memory_pipeline.sources.locations import SourceLocation, is_within, locate,
 from memory_pipeline.sources.obsidian_api import list_folder
 from memory_pipeline.sources.readers import UnreadableError
 from memory_pipeline.sources.readers.skill_registry import is_registry
+from memory_pipeline.system.bounded_regex import ignore_spec
 from memory_pipeline.system.git import enclosing_repository
-from memory_pipeline.system.patterns import ignore_spec
 from memory_pipeline.system.text import stored_path
 
 _Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 
-def make_private(folder: Path) -> Path:
+def make_private_folder(folder: Path) -> Path:
     """Create a folder and its missing parents, durably and for their owner alone."""
     if not folder.is_dir():
-        make_private(folder.parent)
+        make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
         sync(folder.parent)
     return folder
@@ -59,15 +59,15 @@ def sync_folders(top: Path) -> None:
             sync(Path(folder))
 
 
-def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
-    with replacing(path, durable=durable) as file:
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    with atomic_writer(path, durable=durable) as file:
         file.write(content)
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+def atomic_writer(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """Replace a file, so that readers see the old content or the new and never a part."""
-    draft = make_private(path.parent) / f".{os.urandom(6).hex()}.tmp"
+    draft = make_private_folder(path.parent) / f".{os.urandom(6).hex()}.tmp"
     try:
         with open(draft, "wb", opener=private_opener) as file:
             yield file
@@ -86,7 +86,7 @@ def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[N
 
     Without `wait`, raises `BlockingIOError` when someone else has it.
     """
-    make_private(path.parent)
+    make_private_folder(path.parent)
     mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
     with open(path, "a+b", opener=private_opener) as file:
         fcntl.flock(file, mode)

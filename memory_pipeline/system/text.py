@@ -3,6 +3,9 @@
 import codecs
 import os
 import re
+from typing import Any
+
+from memory_pipeline.domain.errors import InputError
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark is a prefix of this one.
@@ -20,7 +23,7 @@ _NARROW = rb"[ -~]{8}|\r\n(?!\r)"
 _WIDE = rb"(?:[\t\n\r -~]\0){4}"
 
 
-def decode(content: bytes) -> str:
+def decode_text(content: bytes) -> str:
     """Read UTF-8, UTF-16, UTF-32 or Windows-1252. Raises `ValueError` for binary data."""
     text = _decoded(content, "surrogateescape")
     sample = text[:_SAMPLE]
@@ -29,7 +32,7 @@ def decode(content: bytes) -> str:
     return clean(text.removeprefix("\ufeff"))
 
 
-def decode_any(content: bytes) -> str:
+def decode_output(content: bytes) -> str:
     """What text there is, even in a binary or torn file."""
     return clean(_decoded(content, "replace").removeprefix("\ufeff"))
 
@@ -44,16 +47,16 @@ def has_unknown_encoding(content: bytes) -> bool:
 def clean(text: str) -> str:
     """Text with Unix line ends, and without colour codes or what databases reject."""
     if not text.isascii():
-        text = valid(_ESCAPED_BYTES.sub(_recover, text))
+        text = replace_surrogates(_ESCAPED_BYTES.sub(_recover, text))
     return _COLOUR.sub("", text.replace("\0", "")).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def trimmed(text: str) -> str:
+def trim_lines(text: str) -> str:
     """Without the spaces and tabs at the ends of its lines, which editors add and drop unasked."""
     return "\n".join([line.rstrip(" \t") for line in text.split("\n")])
 
 
-def valid(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Text that JSON can carry: a byte that was not UTF-8 becomes U+FFFD."""
     return re.sub(_SURROGATE, "\ufffd", text)
 
@@ -115,3 +118,52 @@ def _recover(escaped: re.Match[str]) -> str:
         return content.decode()
     except UnicodeDecodeError:
         return content.decode("cp1252", "replace")
+
+
+MAX_FILE_BYTES = 4 << 20
+
+# What makes a line wrong that looks right.
+_SLIPS = (
+    ("[\u00a0\u202f]", "Replace the no-break space with a plain one."),
+    ("^```", "Take out the Markdown fence."),
+    ("[:=] *[\u201c\u2018]", "Replace the curly quotes with straight ones."),
+    (r'= *"[A-Za-z]:\\[^\\]', "Put a path with backslashes in single quotes."),
+    (r"= *(?:True|False|TRUE|FALSE)\b", "Write true and false in small letters."),
+)
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MB")
+        return trim_lines(decode_text(content))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"Cannot read {path}: {error}.") from error
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    import tomllib
+
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise InputError(f"Cannot read {path}: it is nested too deeply.") from error
+    except ValueError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        slip = typo_hint(text.split("\n")[int(place[1]) - 1]) if place else ""
+        raise InputError(f"Cannot read {path}: {error}. {slip}".rstrip()) from error
+
+
+def typo_hint(lines: str) -> str:
+    """Advice on the lines that a parser stopped at, if their fault is one that is hard to see."""
+    return next((advice for sign, advice in _SLIPS if re.search(sign, lines, re.M)), "")
+
+
+def normalize_key(word: str) -> str:
+    """A key or a keyword, without the case and the spaces that it was typed with."""
+    return word.strip().lower()

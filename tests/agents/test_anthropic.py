@@ -10,9 +10,15 @@ import pytest
 
 from memory_pipeline import InputError
 from memory_pipeline.agents.providers.models import AnthropicModel, Model, open_provider
-from memory_pipeline.domain.calls import AgentStarted, CallAnswered, CallFailed, CallIntended, Usage
+from memory_pipeline.domain.agent_events import (
+    AgentStarted,
+    CallAnswered,
+    CallFailed,
+    CallIntended,
+    Usage,
+)
 from memory_pipeline.prompts.request import Request, text_block
-from memory_pipeline.system.commands import Stopped
+from memory_pipeline.system.processes import Stopped
 from tests.support import closed_port
 from tests.support.messages_api import Refuse, Say, report, shell, text, use
 

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from memory_pipeline.domain.calls import AgentEnded, CallAnswered, CallIntended, CallStopped
-from memory_pipeline.system.commands import Stopped
+from memory_pipeline.domain.agent_events import AgentEnded, CallAnswered, CallIntended, CallStopped
+from memory_pipeline.system.processes import Stopped
 from tests.support import eventually, git
 from tests.support.messages_api import (
     Refuse,

@@ -6,7 +6,7 @@ import pytest
 
 from memory_pipeline import InputError, ServiceError
 from memory_pipeline.agents.providers.models import CommandModel, ReplayModel, open_provider
-from memory_pipeline.domain.calls import AgentStarted
+from memory_pipeline.domain.agent_events import AgentStarted
 from tests.support import write
 from tests.support.messages_api import report, use
 

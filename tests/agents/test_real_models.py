@@ -6,7 +6,7 @@ import pytest
 
 from memory_pipeline.agents.providers.models import AnthropicModel
 from memory_pipeline.agents.roles import implement
-from memory_pipeline.domain.calls import CallAnswered, CallFailed, CallIntended
+from memory_pipeline.domain.agent_events import CallAnswered, CallFailed, CallIntended
 
 LLAMA, KEY = os.environ.get("TEST_LLAMA_URL"), os.environ.get("TEST_ANTHROPIC_KEY")
 TASK = "Create the file hello.txt with the one word hello in it. Then report."

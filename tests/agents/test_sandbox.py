@@ -19,7 +19,7 @@ from memory_pipeline.agents.sandbox import Sandbox, allow_list, linux, macos
 from memory_pipeline.agents.sandbox.policy import Policy
 from memory_pipeline.agents.shell import Shell, shell_argv
 from memory_pipeline.config.settings import Settings
-from memory_pipeline.system.commands import Deadline
+from memory_pipeline.system.processes import Deadline
 from tests.agents.bench import is_alive
 from tests.support import BIN, eventually, git, write
 from tests.support.index_servers import skip_or_fail
@@ -327,7 +327,7 @@ def test_the_profile_for_macos_quotes_its_paths_and_guards_git():
 
 def test_a_command_does_not_outlive_a_killed_poimen(tmp_path):
     code = (
-        "from memory_pipeline.system.commands import *;"
+        "from memory_pipeline.system.processes import *;"
         "run_until(Deadline(600), ['sh', '-c', 'sleep 600 & echo $! > new; mv new pid; wait'],"
         " cwd='.', env=os.environ, stdout=print)"
     )

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from memory_pipeline.domain.access import owner
+from memory_pipeline.config.locations import home_owner
 from tests.support import BIN, eventually, every_file, mem, repository, run, write
 from tests.support.failure_outputs import missing
 
@@ -129,7 +129,7 @@ def test_only_an_exact_match_is_worded_as_the_fix():
     assert mem("lookup", input=YAML, status=1)["matches"] == []
     mem("teach", "--fix", "pip install pyyaml", input=YAML)
     assert (
-        f"Fix (confidence 0.75, by {owner().name}): pip install pyyaml"
+        f"Fix (confidence 0.75, by {home_owner().name}): pip install pyyaml"
         in run("mem", "lookup", input=YAML).stdout
     )
     hint = run("mem", "lookup", input=missing("toml").encode()).stdout

@@ -7,7 +7,7 @@ import pytest
 from memory_pipeline import InputError, Memory, StoreError
 from memory_pipeline.domain import events as e
 from memory_pipeline.log.blobs import FileBlobs
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.transfer import importing
 from memory_pipeline.signatures import Failure

@@ -8,13 +8,12 @@ import pytest
 from msgspec.structs import replace
 
 from memory_pipeline import InputError, Memory, ServiceError, StoreError
-from memory_pipeline.domain.captures import CommandRan
+from memory_pipeline.domain.capture_events import CommandRan
 from memory_pipeline.domain.errors import ConflictError
-from memory_pipeline.domain.knowledge import sha256
-from memory_pipeline.log.amending import amend
+from memory_pipeline.domain.records import sha256
 from memory_pipeline.log.blobs import FileBlobs
-from memory_pipeline.log.line import amended
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog, amend_log
+from memory_pipeline.log.hash_chain import amend_entry
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.lessons.synthesis import synthesize
 from memory_pipeline.memory.purge import erasing
@@ -374,7 +373,7 @@ def test_an_amendment_that_no_purge_made_is_damage(memory, home):
     memory.add(SAFE)
     log = FileLog(home / "log/shop/learn")
     first = next(log.read())
-    amend(log, [amended(first, first.data.replace(b"8081", b"6666"))])
+    amend_log(log, [amend_entry(first, first.data.replace(b"8081", b"6666"))])
     assert "amended, and by no purge" in memory.verify().problems[0]
 
 

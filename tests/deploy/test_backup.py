@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memory_pipeline import Memory
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog
 from tests.support import BIN, ROOT, eventually, mem, run, write
 from tests.workflow.shop import Shop
 

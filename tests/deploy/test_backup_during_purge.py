@@ -1,5 +1,5 @@
 from deploy.backup import stream_files
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 from tests.support import write
 
 
@@ -9,6 +9,6 @@ def test_a_purge_during_a_backup_leaves_no_amended_line_without_its_audit(tmp_pa
     files = stream_files(stream)
     kept = [next(files)]
     for name in names:
-        write_whole(stream / name, b"after")
+        write_atomically(stream / name, b"after")
     contents = {path.name: content for path, content in (*kept, *files)}
     assert [contents[name] for name in names] == [b"before"] * 3

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.hash_embedder import HashEmbedder
-from memory_pipeline.log import stream
+from memory_pipeline.log import file_log
 from tests.faults.disk import Disk
 
 
@@ -19,7 +19,7 @@ def embedder():
 def disk(tmp_path, monkeypatch):
     """The file layer, over a folder of its own. Salts, names and times are the same in each run."""
     monkeypatch.setattr(os, "urandom", random.Random(0).randbytes)
-    monkeypatch.setattr(stream, "timestamp", lambda _: "2020-01-01T00:00:00.000Z")
+    monkeypatch.setattr(file_log, "timestamp", lambda _: "2020-01-01T00:00:00.000Z")
     (top := tmp_path / "disk").mkdir()
     with Disk(top).installed(monkeypatch) as disk:
         yield disk

@@ -6,9 +6,8 @@ import time
 
 from benchmarks.hash_embedder import HashEmbedder
 from memory_pipeline import Memory
-from memory_pipeline.log.archive import archive, archived
 from memory_pipeline.log.blobs import FileBlobs
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog, archive_events, archived_entries
 from tests.support import every_file, write
 
 ERROR = "ModuleNotFoundError: No module named 'yaml'"
@@ -46,7 +45,7 @@ class FirstAppend(Operation):
                 self.append("new", "in", "one", "batch")
 
     def state(self):
-        entries = [*archived(self.log), *self.log.read(self.log.start())]
+        entries = [*archived_entries(self.log), *self.log.read(self.log.start())]
         assert self.log.head().seq == len(entries)
         return [entry.data for entry in entries]
 
@@ -70,7 +69,7 @@ class AppendAfterTornWrite(Append):
 
 class ArchiveSegments(Seal):
     def run(self):
-        archive(self.log, time.time() + 60)
+        archive_events(self.log, time.time() + 60)
 
 
 class PutBlob(Operation):

@@ -8,11 +8,10 @@ from itertools import permutations
 import pytest
 
 from memory_pipeline import StoreError
-from memory_pipeline.domain.knowledge import sha256
-from memory_pipeline.log.archive import archive, archived
+from memory_pipeline.domain.records import sha256
 from memory_pipeline.log.blobs import FileBlobs
-from memory_pipeline.log.line import amended, decode, encode
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog, archive_events, archived_entries
+from memory_pipeline.log.hash_chain import amend_entry, decode_line, encode_line
 from tests.support import write
 
 EVENT = ("Noted", b'{"port":8081}')
@@ -54,7 +53,7 @@ def log(disk):
     for path in log.folder.glob("*.jsonl"):
         *others, last = path.read_bytes().splitlines(keepends=True)
         path.chmod(0o600)
-        put(path, b"".join([*others, encode(amended(decode(last), b"{}"))]))
+        put(path, b"".join([*others, encode_line(amend_entry(decode_line(last), b"{}"))]))
     return FileLog(log.folder)
 
 
@@ -80,9 +79,9 @@ def test_a_writer_that_meets_damage_leaves_a_log_that_can_be_mended(log, harm):
         added = []
         with suppress(StoreError):
             added = log.append([EVENT])
-        assert path.read_bytes() == damaged + b"".join(map(encode, added))
+        assert path.read_bytes() == damaged + b"".join(map(encode_line, added))
         if added:
-            put(path, whole + encode(*added))
+            put(path, whole + encode_line(*added))
             assert list(log.read()) == entries + added
     assert log.torn_writes() == []
 
@@ -133,7 +132,7 @@ def test_damage_to_the_note_of_what_was_acknowledged_is_mended(log, harm):
 def test_a_write_that_was_cut_at_any_byte_is_set_aside_whole(log, caplog):
     entries, path, mark = list(log.read()), log.folder / LATEST, log.folder / "acknowledged"
     whole, marked = path.read_bytes(), mark.read_bytes()
-    batch = b"".join(map(encode, log.append([EVENT, EVENT])))
+    batch = b"".join(map(encode_line, log.append([EVENT, EVENT])))
     for _, torn in list(cuts(batch))[1:]:
         put(path, whole + torn)
         put(mark, marked)
@@ -159,9 +158,9 @@ def require_same_or_refused(path, harm, read):
 @each_harm
 @pytest.mark.parametrize("name", ["*.gz", "start"])
 def test_damage_to_archived_events_is_an_error(log, name, harm):
-    archive(log, time.time() + 60)
+    archive_events(log, time.time() + 60)
     [path] = log.folder.glob(name)
-    require_same_or_refused(path, harm, lambda: [*archived(log), *log.read(log.start())])
+    require_same_or_refused(path, harm, lambda: [*archived_entries(log), *log.read(log.start())])
 
 
 @each_harm

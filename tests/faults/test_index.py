@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from memory_pipeline import StoreError
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.memory.parity import needs_repair
 from tests.faults.disk import dies
 from tests.faults.operations import ERROR, Rebuild

@@ -8,7 +8,7 @@ import pytest
 
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.orchestration.environment import proxy_for
-from memory_pipeline.system.processes import tethered
+from memory_pipeline.system.processes import run_with_watchdog
 from tests.flows.listeners import recording, socks_proxy
 from tests.flows.test_flows import is_listening
 from tests.support import BIN, closed_port, eventually, mem, write
@@ -77,7 +77,7 @@ def test_a_flow_reports_to_a_remote_server_through_socks(tmp_path, notes):
     env = {"PREFECT_HOME": str(tmp_path / "prefect")}
     command = [BIN / "prefect", "server", "start", "--no-ui", "--host=127.0.0.1", f"--port={port}"]
     with (
-        tethered(command, env=os.environ | env, cwd=tmp_path, output=None),
+        run_with_watchdog(command, env=os.environ | env, cwd=tmp_path, output=None),
         socks_proxy(port) as address,
     ):
         eventually(lambda: is_listening(server.api))

@@ -11,7 +11,7 @@ import pytest
 
 from memory_pipeline.orchestration.environment import client_environment
 from memory_pipeline.orchestration.server import local_server
-from memory_pipeline.system.processes import tethered
+from memory_pipeline.system.processes import run_with_watchdog
 from tests.support import BIN, ROOT, closed_port, eventually, every_file, mem, write
 from tests.support.prefect_api import PASSWORD, api, final_state, start_run, within
 
@@ -57,7 +57,7 @@ def pool(tmp_path_factory):
 
             def worker(**more):
                 command = [*program, "worker", "start", "--pool=poimen", "--limit=1"]
-                return tethered(command, env=env | more, cwd=folder, output=None)
+                return run_with_watchdog(command, env=env | more, cwd=folder, output=None)
 
             prefect("work-pool", "create", "poimen", "--type", "process")
             register()

@@ -12,7 +12,7 @@ from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.histories.formats import transcripts_in
 from memory_pipeline.integrations.histories.history_file import HistoryFile
 from memory_pipeline.memory.capture.screening import screened
-from memory_pipeline.signatures.commands import parse
+from memory_pipeline.signatures.command_line_parser import parse_command_line
 from tests.fuzz.drawing import mistyped, seeded, soup
 
 WORDS = [word for word in FAMILIES["command"].words if "\n" not in word]
@@ -63,7 +63,7 @@ TRANSCRIPT = [
 @given(arguments, arguments, st.sampled_from(["&&", "||", ";", "|"]), st.booleans())
 def test_quoted_words_come_back_as_they_were(first, second, operator, is_in_a_shell):
     line = f"{shlex.join(['make', *first])} {operator} {shlex.join(['go', *second])}"
-    parsed = parse(shlex.join(["bash", "-c", line]) if is_in_a_shell else line)
+    parsed = parse_command_line(shlex.join(["bash", "-c", line]) if is_in_a_shell else line)
     assert [(one.after, one.words) for one in parsed] == [
         ("", ("make", *first)),
         (operator, ("go", *second)),
@@ -73,7 +73,7 @@ def test_quoted_words_come_back_as_they_were(first, second, operator, is_in_a_sh
 @seeded
 @given(soup(FAMILIES["command"].words))
 def test_nothing_in_a_here_document_is_a_command(text):
-    first, second = parse(f"cat <<'THE_END'\n.{text}.\nTHE_END\nmake")
+    first, second = parse_command_line(f"cat <<'THE_END'\n.{text}.\nTHE_END\nmake")
     assert (first.words, first.document, second.words) == (("cat",), f".{text}.", ("make",))
 
 

@@ -12,7 +12,7 @@ from benchmarks.parsers import FAMILIES, board
 from memory_pipeline import InputError
 from memory_pipeline.skills.files import as_file, parse_skill
 from memory_pipeline.skills.foreign import skills_in
-from memory_pipeline.system.yaml_files import Document
+from memory_pipeline.system.yaml_files import YamlDocument
 from memory_pipeline.workflow.definition.loader import canonical
 from tests.fuzz.drawing import damaged, mistyped, seeded
 
@@ -68,7 +68,7 @@ def or_refused(message):
 
 
 def read(text):
-    return canonical(Document.parse("w.yaml", text), Path("/nowhere"))
+    return canonical(YamlDocument.parse("w.yaml", text), Path("/nowhere"))
 
 
 def test_what_the_others_spoil_is_sound_to_begin_with():

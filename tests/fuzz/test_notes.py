@@ -13,7 +13,7 @@ from memory_pipeline.sources.chunker import ChunkLimits, chunk, estimate_tokens,
 from memory_pipeline.sources.readers import InvalidEntry
 from memory_pipeline.sources.readers.json_lines import read_json_lines
 from memory_pipeline.sources.readers.markdown import read_front_matter
-from memory_pipeline.system.text import decode
+from memory_pipeline.system.text import decode_text
 from tests.fuzz.drawing import damaged, mistyped, seeded, soup, texts_for
 
 MARKDOWN = [*FAMILIES["markdown"].words, "Two words. ", "x" * 70]
@@ -81,7 +81,7 @@ def test_a_bad_record_costs_only_its_own_line(record):
 @given(st.binary(max_size=40), st.sampled_from([b"", b"\xff\xfe", b"\xfe\xff", b"\xff\xfe\0\0"]))
 def test_any_bytes_are_storable_text_or_are_refused(content, mark):
     try:
-        text = decode(mark + content)
+        text = decode_text(mark + content)
     except ValueError:
         return
     assert not {0, 13} & set(text.encode())

@@ -8,13 +8,13 @@ import pytest
 from memory_pipeline import StoreError
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.fold import fold
-from memory_pipeline.domain.knowledge import LEVELS, Chunk, Document, record_id, sha256
 from memory_pipeline.domain.lessons import Grading, Lesson, Outcome
-from memory_pipeline.domain.rules import Cause, Rule
+from memory_pipeline.domain.records import LEVELS, Chunk, Document, record_id, sha256
+from memory_pipeline.domain.signature_rules import Cause, Rule
 from memory_pipeline.index import Filter
 from memory_pipeline.index.servers.index import ServerIndex
 from memory_pipeline.index.sqlite.folder import IndexFolder
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog
 from tests.support.index_servers import replica_of
 
 ANY = Filter(LEVELS)

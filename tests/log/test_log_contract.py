@@ -7,7 +7,7 @@ import pytest
 
 from memory_pipeline import StoreError
 from memory_pipeline.log import START
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog
 
 
 @pytest.fixture(params=[8 << 20, 600], ids=["one segment", "many segments"])

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from memory_pipeline import StoreError
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.workflow.state.run_log import all_runs
 
 EVENT = ("Noted", b'{"text":"port 8081"}')

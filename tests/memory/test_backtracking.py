@@ -2,7 +2,7 @@ import pytest
 
 from memory_pipeline import InputError
 from memory_pipeline.memory.lessons.own_rules import as_tables, parse_rules
-from memory_pipeline.signatures.tools import RULES
+from memory_pipeline.signatures.tool_rules import RULES
 
 
 @pytest.mark.parametrize(

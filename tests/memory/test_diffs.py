@@ -1,4 +1,4 @@
-from memory_pipeline.domain.captures import Hunk
+from memory_pipeline.domain.capture_events import Hunk
 from memory_pipeline.memory.capture.diffs import as_diff, changed_lines, hunks_in
 from memory_pipeline.memory.capture.hunks import hunks_between
 

@@ -1,6 +1,6 @@
 import pytest
 
-from memory_pipeline.system.text import clean, decode
+from memory_pipeline.system.text import clean, decode_text
 
 TEXT = "# Café\n\nIt costs 5 € \u2013 “about”.\n"
 
@@ -10,11 +10,11 @@ TEXT = "# Café\n\nIt costs 5 € \u2013 “about”.\n"
 )
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_saved_forms_decode_to_the_same_text(encoding, line_end):
-    assert decode(TEXT.replace("\n", line_end).encode(encoding)) == TEXT
+    assert decode_text(TEXT.replace("\n", line_end).encode(encoding)) == TEXT
 
 
 def test_one_stray_byte_does_not_garble_the_rest_of_a_utf8_file():
-    assert decode("端口 naïve caf".encode() + b"\xe9") == "端口 naïve café"
+    assert decode_text("端口 naïve caf".encode() + b"\xe9") == "端口 naïve café"
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ def test_one_stray_byte_does_not_garble_the_rest_of_a_utf8_file():
 )
 def test_binary_data_is_refused(content):
     with pytest.raises(ValueError, match="binary"):
-        decode(content)
+        decode_text(content)
 
 
 def test_what_databases_reject_is_cleaned():
@@ -47,28 +47,28 @@ def test_colour_codes_are_dropped():
 def test_a_file_that_was_continued_in_another_encoding_is_read_whole(encodings, times):
     parts = [TEXT * count for count, _ in zip(times, encodings, strict=False)]
     saved = map(str.encode, (part.replace("\n", "\r\n") for part in parts), encodings)
-    assert decode(b"".join(saved)) == "".join(parts)
+    assert decode_text(b"".join(saved)) == "".join(parts)
 
 
 @pytest.mark.parametrize(("first", "more"), [("port = 8080", "\n"), ("The port\n", "Порт ")])
 def test_the_seam_is_found_without_a_line_end_and_before_any_script(first, more):
     more += "is taken\n"
-    assert decode(first.encode() + more.encode("utf-16-le")) == first + more
+    assert decode_text(first.encode() + more.encode("utf-16-le")) == first + more
 
 
 @pytest.mark.parametrize("narrow", ["# Ports\r\n", "端口被占用\r\n"])
 def test_a_short_or_foreign_part_is_known_by_its_line_end(narrow):
     wide = "Use 8081 in CI instead.\r\n"
-    assert decode(narrow.encode() + wide.encode("utf-16-le")) == clean(narrow + wide)
-    assert decode(wide.encode("utf-16") + narrow.encode()) == clean(wide + narrow)
+    assert decode_text(narrow.encode() + wide.encode("utf-16-le")) == clean(narrow + wide)
+    assert decode_text(wide.encode("utf-16") + narrow.encode()) == clean(wide + narrow)
 
 
 def test_malayalam_whose_bytes_look_like_a_line_end_is_not_taken_for_a_mix():
     text = "\u0d15\u0d0a is followed by a line that is mostly in Latin letters.\n"
-    assert decode(text.encode("utf-16-le")) == text
+    assert decode_text(text.encode("utf-16-le")) == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
 def test_chinese_whose_bytes_look_like_ascii_is_not_taken_for_a_mix(encoding):
     text = "Read this line first.\n乡乢乣乤上 then this one\n乡乢乣乤上"
-    assert decode(text.encode(encoding)) == text
+    assert decode_text(text.encode(encoding)) == text

@@ -8,9 +8,8 @@ import pytest
 
 from memory_pipeline import Memory
 from memory_pipeline.integrations.hook.faults import note_fault
-from memory_pipeline.redaction import blank
-from memory_pipeline.redaction.environment import KnownSecrets, known_secrets
-from memory_pipeline.redaction.streams import masked_sink
+from memory_pipeline.redaction import mask_spans
+from memory_pipeline.redaction.environment_secrets import KnownSecrets, known_secrets, masked_sink
 from tests.custody.searching import holding
 from tests.integrations.agents import Claude, settled
 from tests.support import mem, repository, run, write
@@ -19,7 +18,7 @@ OWN, FILED, INLINE = "quokka7numbat2wombat", "velvet-otter-marmalade", "b1lby9di
 
 
 def masked(text, folder, env=None, command=""):
-    return blank(text, known_secrets([folder], command, env or {})(text)).text
+    return mask_spans(text, known_secrets([folder], command, env or {})(text)).text
 
 
 @pytest.mark.parametrize(

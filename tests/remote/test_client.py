@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from memory_pipeline import AccessError, InputError, Memory, ServiceError
-from memory_pipeline.domain.access import owner
+from memory_pipeline.config.locations import home_owner
 from tests.integrations.test_mine import bash, transcript
 from tests.support import (
     ROOT,
@@ -49,7 +49,7 @@ def project(server, monkeypatch):
     name = new_project()
     monkeypatch.setenv("POIMEN_PROJECT", name)
     monkeypatch.setenv("POIMEN_URL", server.url)
-    monkeypatch.setenv("POIMEN_TOKEN", server.token({name: "admin"}, owner().name))
+    monkeypatch.setenv("POIMEN_TOKEN", server.token({name: "admin"}, home_owner().name))
     return name
 
 

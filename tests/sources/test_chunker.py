@@ -1,6 +1,6 @@
 import pytest
 
-from memory_pipeline.domain.knowledge import passage
+from memory_pipeline.domain.records import passage
 from memory_pipeline.sources.chunker import ChunkLimits, chunk, estimate_tokens
 
 

@@ -10,7 +10,7 @@ from memory_pipeline import Workflow
 from memory_pipeline.prompts import renderer
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Skill
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 from memory_pipeline.workflow.state.run_log import all_runs
 from tests.support import git, repository, run, write
 
@@ -100,7 +100,7 @@ def rendering_once(folder):
     def render(*arguments):
         file = folder / sha256(repr(arguments).encode()).hexdigest()
         if not file.exists():
-            write_whole(file, pickle.dumps(renderer.render(*arguments)), durable=False)
+            write_atomically(file, pickle.dumps(renderer.render(*arguments)), durable=False)
         return pickle.loads(file.read_bytes())
 
     return render

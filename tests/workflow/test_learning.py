@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from memory_pipeline import Memory
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.workflow.control.retention import archive_captures
 from memory_pipeline.workflow.reports import statistics
@@ -128,7 +128,7 @@ def test_later_phases_take_unset_budgets_from_the_snapshots_of_earlier_ones(shop
 
 
 def test_old_captures_are_archived_and_outlive_the_cap(store, memory, monkeypatch):
-    monkeypatch.setattr("memory_pipeline.log.stream.FileLog._seal_if_full", seal_always)
+    monkeypatch.setattr("memory_pipeline.log.file_log.FileLog._seal_if_full", seal_always)
     ids = [memory.capture(f"make {n}", exit=2, output=f"error: no rule {n}").id for n in range(5)]
     assert (archive_captures(store), archive_captures(store, 0), archive_captures(store, 0)) == (
         0,

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from memory_pipeline.domain.calls import Fault
+from memory_pipeline.domain.agent_events import Fault
 from memory_pipeline.domain.errors import ServiceError
-from memory_pipeline.system.commands import Deadline
+from memory_pipeline.system.processes import Deadline
 
 Receipt = Mapping[str, Any]
 """A reply in the shape of the Messages API's: `content`, `stop_reason` and `usage`."""

@@ -18,7 +18,7 @@ from memory_pipeline.agents.sandbox.allow_list import needed_by
 from memory_pipeline.agents.sandbox.environment import scrubbed
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.prompts.request import Request, as_text, text_block
-from memory_pipeline.system.commands import MARK, run_until
+from memory_pipeline.system.processes import WORKTREE_VARIABLE, run_until
 
 Preparation = Callable[[Path], AbstractContextManager[Mapping[str, str]]]
 """Makes a worktree ready for as long as the command runs, and gives the command more variables."""
@@ -49,7 +49,7 @@ class CommandProvider:
         place = {"ROLE": call.role, "STEP": call.step, "ATTEMPT": str(call.attempt)}
         env = scrubbed(self._variables) if self._sandbox.is_on else users_environment()
         env |= {f"POIMEN_{name}": value for name, value in place.items()}
-        env |= dict.fromkeys(["PWD", MARK], str(call.worktree))
+        env |= dict.fromkeys(["PWD", WORKTREE_VARIABLE], str(call.worktree))
         stdout, stderr = _Tail(), _Tail()
         try:
             with (

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from memory_pipeline.agents.sandbox.allow_list import PACKAGE_STORES, TOOLCHAINS, in_home
-from memory_pipeline.system.files import make_private
+from memory_pipeline.system.files import make_private_folder
 
 
 class PrivateHome:
@@ -25,7 +25,7 @@ class PrivateHome:
 
     def use_own_stores(self) -> None:
         """Unlink the user's package stores, which are read-only, so that a setup can fetch."""
-        make_private(self.path)
+        make_private_folder(self.path)
         self._own_stores.touch()
         for link in (self.path / name for name in PACKAGE_STORES):
             if self._holds(link) and link.is_symlink():
@@ -45,7 +45,7 @@ class PrivateHome:
 
     def furnish(self, readable: Iterable[Path]) -> None:
         """Link the toolchains, and those of the readable paths that are in the user's home."""
-        make_private(self.path)
+        make_private_folder(self.path)
         stores = () if self._own_stores.exists() else PACKAGE_STORES
         links = {self.path / name: in_home(name) for name in (*TOOLCHAINS, *stores)}
         home = Path.home()

@@ -13,8 +13,8 @@ from memory_pipeline.agents.tools import files
 from memory_pipeline.agents.transcript import Transcript
 from memory_pipeline.domain.errors import InputError, StoreError, suggestion
 from memory_pipeline.prompts.request import ERROR, Tool, argument_fault
-from memory_pipeline.system.commands import Deadline
-from memory_pipeline.system.text import valid
+from memory_pipeline.system.processes import Deadline
+from memory_pipeline.system.text import replace_surrogates
 
 Queue = Callable[[str, Mapping[str, str | float | bool], int], str]
 """Queues a Skill with its parameters, once for each number of a call, and names the run."""
@@ -31,7 +31,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def error(cls, text: str, lessons: tuple[str, ...] = ()) -> Self:
-        return cls(f"{ERROR} {valid(text)}", True, lessons)
+        return cls(f"{ERROR} {replace_surrogates(text)}", True, lessons)
 
 
 class Toolbox:
@@ -43,7 +43,7 @@ class Toolbox:
             done = self._carry_out(_arguments(use, offered), deadline)
         except InputError as error:
             return Result.error(str(error))
-        return Result(valid(done)) if isinstance(done, str) else done
+        return Result(replace_surrogates(done)) if isinstance(done, str) else done
 
     def _carry_out(self, arguments: tool.Arguments, deadline: Deadline) -> Result | str:
         if not (top := self._shell.worktree).is_dir():

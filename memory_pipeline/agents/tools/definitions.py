@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from memory_pipeline.domain.calls import Dispatch, Outcome
+from memory_pipeline.domain.agent_events import AgentOutcome, Dispatch
 
 REPORT = "report"
 
@@ -54,7 +54,7 @@ class QueueSkill(Arguments, frozen=True):
 
 
 class Report(Arguments, frozen=True):
-    outcome: Outcome
+    outcome: AgentOutcome
     summary: str = ""
     tasks: tuple[Dispatch, ...] = ()
 

@@ -7,13 +7,14 @@ two stay apart: `mem project` can join them later, and nothing could separate th
 from collections.abc import Sequence
 
 from memory_pipeline.config.projects.checkouts import (
+    KnownCheckout,
+    KnownRepository,
     address_of,
     birth_of,
     created_at,
     describe,
     on_disk,
 )
-from memory_pipeline.config.projects.model import Checkout, KnownRepository
 from memory_pipeline.system.git import Repository
 
 
@@ -103,7 +104,7 @@ def _is_mirror(clone: Repository, entry: KnownRepository) -> bool:
     return any(other.first_commit() == clone.first_commit() != "" for other in present)
 
 
-def _has_one_history(clone: Repository, ours: Checkout, theirs: Checkout) -> bool:
+def _has_one_history(clone: Repository, ours: KnownCheckout, theirs: KnownCheckout) -> bool:
     """Whether one main branch continues the other."""
     other = on_disk(theirs)
     tip = describe(other)["tip"] if other else theirs["tip"]

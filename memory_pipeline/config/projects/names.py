@@ -27,26 +27,26 @@ def parse_project(name: object) -> str:
     return name
 
 
-def usual_name(repository: Repository) -> str:
+def default_project_name(repository: Repository) -> str:
     """Return the project that a repository gets, unless another has it."""
-    return as_project(repository.name()) or "repository"
+    return to_project_name(repository.name()) or "repository"
 
 
-def other_names(repository: Repository) -> Iterator[str]:
+def alternative_names(repository: Repository) -> Iterator[str]:
     """Yield ever more specific names, for a repository whose usual one is taken."""
     source = repository.source()
     parts = source.origin().split("/") if source.origin() else source.main_folder().parts[-2:]
-    yield from names_in(parts)
-    stem = as_project(usual_name(repository), _MAX_BYTES - _ROOM_FOR_A_NUMBER)
+    yield from suffix_names(parts)
+    stem = to_project_name(default_project_name(repository), _MAX_BYTES - _ROOM_FOR_A_NUMBER)
     yield from (f"{stem}-{number}" for number in count(2))
 
 
-def names_in(parts: Sequence[str]) -> list[str]:
+def suffix_names(parts: Sequence[str]) -> list[str]:
     """Return the names made of the last two parts of a path, the last three, and so on."""
-    names = (as_project("-".join(parts[-length:])) for length in range(2, len(parts) + 1))
+    names = (to_project_name("-".join(parts[-length:])) for length in range(2, len(parts) + 1))
     return list(filter(None, names))
 
 
-def as_project(text: str, most_bytes: int = _MAX_BYTES) -> str:
+def to_project_name(text: str, most_bytes: int = _MAX_BYTES) -> str:
     name = re.sub(r"[^\w.-]+", "-", clean(text)).lstrip(".-")
     return name.encode()[:most_bytes].decode(errors="ignore")

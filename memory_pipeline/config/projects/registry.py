@@ -9,12 +9,51 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from memory_pipeline.config.projects.checkouts import birth_of, stamp_of
-from memory_pipeline.config.projects.model import KnownRepository, Repositories, Split
+from memory_pipeline.config.projects.checkouts import (
+    KnownRepository,
+    RegistryState,
+    Split,
+    birth_of,
+    stamp_of,
+)
 from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain.errors import StoreError, disk_faults
 from memory_pipeline.system.git import Repository, enclosing_repository
 from memory_pipeline.system.text import clean
+
+
+def is_ambiguous(address: str) -> bool:
+    return len(_path(address)) > 2
+
+
+def claim_project(
+    project: str, addresses: list[str], state: RegistryState, *, may_write: bool
+) -> bool:
+    """Whether a project is for the repository that has had these addresses. The first takes it."""
+    holders = [entry for entry in state["known"] if entry["project"] == project]
+    held = [address for entry in holders for address in entry["addresses"]]
+    if may_write and not holders:
+        state["known"].append(
+            KnownRepository(
+                project=project,
+                name=project,
+                key=project,
+                addresses=addresses,
+                short_names=[],
+                checkouts=[],
+            )
+        )
+    return not held or any(_is_one_path(ours, theirs) for ours in addresses for theirs in held)
+
+
+def _is_one_path(first: str, second: str) -> bool:
+    """Members reach one host by several aliases, and by paths such as `scm/…` for HTTPS alone."""
+    return all(a == b for a, b in zip(_path(first)[::-1], _path(second)[::-1], strict=False))
+
+
+def _path(address: str) -> list[str]:
+    return address.lower().split("/")[1:]
+
 
 VERSION = 1
 
@@ -27,7 +66,7 @@ class ProjectRegistry:
         self.home, self._for_reading = home, for_reading
         self._logs = home / "log"
         self._file = self._logs / ".repositories.json"
-        self._unsaved: Repositories | None = None
+        self._unsaved: RegistryState | None = None
 
     def project_of(self, folder: Path) -> str:
         """Return the project of an absolute path. A submodule has that of its superproject."""
@@ -56,7 +95,7 @@ class ProjectRegistry:
                 is_fresh = self._for_reading or checkout["stamp"] == stamp_of(clone)
                 if (checkout["birth"], checkout["git_dir"]) == seen and is_fresh:
                     return entry
-        from memory_pipeline.config.projects.admission import admit
+        from memory_pipeline.config.projects.registration import admit
 
         if not self._for_reading or self._logs.is_dir():
             # A disk that takes no write must stop no read.
@@ -67,7 +106,7 @@ class ProjectRegistry:
 
     def assign(self, clone: Repository, project: str) -> None:
         """Put a repository, with all its clones, into a project that a person has chosen."""
-        from memory_pipeline.config.projects.admission import admit, move
+        from memory_pipeline.config.projects.registration import admit, move
 
         with disk_faults(), self._editing() as state:
             entry = admit(clone, state, self._logs)
@@ -81,7 +120,7 @@ class ProjectRegistry:
 
     def settle(self, clone: Repository, project: str) -> None:
         """Give a repository the project that a team's server has for it."""
-        from memory_pipeline.config.projects.admission import admit
+        from memory_pipeline.config.projects.registration import admit
 
         with disk_faults(), self._editing() as state:
             entry = admit(clone, state, self._logs)
@@ -91,7 +130,7 @@ class ProjectRegistry:
 
     def adopt_key(self, clone: Repository, key: str) -> None:
         """Name a repository's files as its project knows them, unless those are another's."""
-        from memory_pipeline.config.projects.admission import admit
+        from memory_pipeline.config.projects.registration import admit
 
         with disk_faults(), self._editing() as state:
             entry = admit(clone, state, self._logs)
@@ -100,10 +139,10 @@ class ProjectRegistry:
 
     def claim(self, project: str, addresses: list[str], *, may_write: bool) -> bool:
         """As a team's server, say whether a project is for the repository at these addresses."""
-        from memory_pipeline.config.projects.claims import claim
+        pass
 
         with disk_faults(), self._editing() as state:
-            return claim(project, addresses, state, may_write=may_write)
+            return claim_project(project, addresses, state, may_write=may_write)
 
     def repositories(self, project: str) -> list[KnownRepository]:
         return [entry for entry in self._read()["known"] if entry["project"] == project]
@@ -120,20 +159,20 @@ class ProjectRegistry:
                 split["is_copied"] |= split == done
 
     @contextmanager
-    def _editing(self) -> Iterator[Repositories]:
-        from memory_pipeline.system.files import locked, write_whole
+    def _editing(self) -> Iterator[RegistryState]:
+        from memory_pipeline.system.files import locked, write_atomically
 
         with locked(self._file.with_suffix(".lock")):
             self._unsaved = None
             yield (state := self._read())
-            write_whole(self._file, json.dumps(state, indent=1).encode())
+            write_atomically(self._file, json.dumps(state, indent=1).encode())
 
-    def _read(self) -> Repositories:
+    def _read(self) -> RegistryState:
         if self._unsaved:
             return self._unsaved
         with disk_faults():
             try:
-                state: Repositories = json.loads(self._file.read_bytes())
+                state: RegistryState = json.loads(self._file.read_bytes())
                 version = state["version"]
             except FileNotFoundError:
                 return self._first_state()
@@ -146,9 +185,9 @@ class ProjectRegistry:
             raise StoreError(f"{self._file} is of a newer Poimen. Upgrade this one.")
         return state
 
-    def _first_state(self) -> Repositories:
+    def _first_state(self) -> RegistryState:
         names = os.listdir(self._logs) if self._logs.is_dir() else []
         stored = sorted(clean(name) for name in names if not name.startswith("."))
-        return Repositories(
+        return RegistryState(
             version=VERSION, since=time.time(), earlier_projects=stored, known=[], splits=[]
         )

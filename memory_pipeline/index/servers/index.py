@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memory_pipeline.domain.knowledge import passage
-from memory_pipeline.domain.lessons import Reading
+from memory_pipeline.domain.lessons import LessonAnalysis
+from memory_pipeline.domain.records import passage
 from memory_pipeline.index import Filter, IndexSize, Passage, Vectors
 from memory_pipeline.index.servers import pgvector_search
 from memory_pipeline.index.servers.opensearch_index import search_document
@@ -19,7 +19,7 @@ from memory_pipeline.index.servers.replica import Replica
 from memory_pipeline.index.sql_queries import SqlCatalog, SqlLessons
 from memory_pipeline.index.sqlite.change_feed import record_of
 from memory_pipeline.index.sqlite.index import SqliteIndex
-from memory_pipeline.log import Entry, Position
+from memory_pipeline.log import LogEntry, Position
 
 _COUNTS = {
     "passages are filed under other levels or tags than they have": """
@@ -172,7 +172,7 @@ class ServerLessons(SqlLessons):
         super().__init__(link)
         self._link = link
 
-    def sign(self, version: int, readings: Mapping[str, Reading]) -> None:
+    def sign(self, version: int, readings: Mapping[str, LessonAnalysis]) -> None:
         with self._link.writing() as local:
             local.lessons.sign(version, readings)
 
@@ -193,7 +193,7 @@ class ServerIndex:
         with self._link.tables() as held:
             return held.position
 
-    def apply(self, entries: Iterable[Entry]) -> None:
+    def apply(self, entries: Iterable[LogEntry]) -> None:
         with self._link.writing() as local:
             local.apply(entries)
 

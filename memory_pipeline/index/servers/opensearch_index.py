@@ -6,7 +6,7 @@ from typing import Any
 
 from opensearchpy import TransportError, helpers
 
-from memory_pipeline.domain.knowledge import sha256
+from memory_pipeline.domain.records import sha256
 from memory_pipeline.index import Filter, LexicalSearchError
 from memory_pipeline.index.servers.opensearch_client import PING_SECONDS, OpenSearch
 from memory_pipeline.index.servers.postgres_schema import Role

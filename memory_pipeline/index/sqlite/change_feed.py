@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.json import decode
 
-from memory_pipeline.domain.knowledge import sha256
+from memory_pipeline.domain.records import sha256
 from memory_pipeline.index.sql_queries import as_json
 from memory_pipeline.index.sqlite.database import Database
-from memory_pipeline.log import START, Entry, Position
+from memory_pipeline.log import START, LogEntry, Position
 
 ChangeKind = Literal["id", "document", "passage", "root", "rules"]
 """`id` stands for all the rows of a record, a long note or a lesson."""
@@ -43,10 +43,10 @@ class ChangeFeed:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def note(self, entry: Entry, kind: ChangeKind, name: str = "") -> None:
+    def note(self, entry: LogEntry, kind: ChangeKind, name: str = "") -> None:
         self._database.run("REPLACE INTO changes VALUES (?, ?, ?)", kind, name, entry.seq)
 
-    def note_applied(self, entry: Entry) -> None:
+    def note_applied(self, entry: LogEntry) -> None:
         row = (entry.seq, entry.chain[:_CHAIN_DIGITS])
         self._database.run("INSERT INTO chains VALUES (?, ?)", *row)
 

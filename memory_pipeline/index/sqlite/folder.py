@@ -18,7 +18,7 @@ from memory_pipeline.index.sqlite.database import (
     open_read_only,
 )
 from memory_pipeline.index.sqlite.index import SqliteIndex
-from memory_pipeline.system.files import locked, make_private, write_whole
+from memory_pipeline.system.files import locked, make_private_folder, write_atomically
 
 _DRAFT = "draft.sqlite"
 
@@ -73,7 +73,7 @@ class IndexFolder:
 
     def create_draft(self) -> SqliteIndex:
         self.discard_draft()
-        return SqliteIndex(Database(make_private(self._folder) / _DRAFT, create=True))
+        return SqliteIndex(Database(make_private_folder(self._folder) / _DRAFT, create=True))
 
     def open_draft(self) -> SqliteIndex:
         return SqliteIndex(Database(self._folder / _DRAFT))
@@ -91,10 +91,10 @@ class IndexFolder:
         self._make_live((self._folder / _DRAFT).rename(self._new_path()))
 
     def _new_path(self) -> Path:
-        return make_private(self._folder) / f"index-{os.urandom(6).hex()}.sqlite"
+        return make_private_folder(self._folder) / f"index-{os.urandom(6).hex()}.sqlite"
 
     def _make_live(self, path: Path) -> None:
-        write_whole(self._pointer, path.name.encode())
+        write_atomically(self._pointer, path.name.encode())
         for file in self._folder.glob("index-*"):
             if not file.name.startswith(path.name):
                 file.unlink(missing_ok=True)

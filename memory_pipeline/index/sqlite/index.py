@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from memory_pipeline.domain.errors import StoreError
-from memory_pipeline.domain.knowledge import passage
-from memory_pipeline.domain.versions import Version
+from memory_pipeline.domain.file_versions import Version
+from memory_pipeline.domain.records import passage
 from memory_pipeline.index import IndexSize, Vectors
 from memory_pipeline.index.sql_queries import SqlCatalog, as_json
 from memory_pipeline.index.sqlite import search
@@ -16,7 +16,7 @@ from memory_pipeline.index.sqlite.change_feed import ChangeFeed
 from memory_pipeline.index.sqlite.database import Database
 from memory_pipeline.index.sqlite.search import SqliteFinder
 from memory_pipeline.index.sqlite.writer import SqliteLessons, apply_entry
-from memory_pipeline.log import Entry, Position
+from memory_pipeline.log import LogEntry, Position
 
 
 class SqliteIndex:
@@ -34,7 +34,7 @@ class SqliteIndex:
     def position(self) -> Position:
         return Position(*self._state("seq, chain"))
 
-    def apply(self, entries: Iterable[Entry]) -> None:
+    def apply(self, entries: Iterable[LogEntry]) -> None:
         with self.database.transaction():
             position = self.position()
             for entry in entries:

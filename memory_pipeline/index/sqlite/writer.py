@@ -8,16 +8,23 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.corrections import Correction
-from memory_pipeline.domain.knowledge import Document, Hidden, passage, sha256
-from memory_pipeline.domain.lessons import Grading, Lesson, Outcome, Reading, Sighting, Standing
-from memory_pipeline.domain.rules import Tables
+from memory_pipeline.domain.lesson_confidence import Standing
+from memory_pipeline.domain.lessons import (
+    Correction,
+    Grading,
+    Lesson,
+    LessonAnalysis,
+    Outcome,
+    Sighting,
+)
+from memory_pipeline.domain.records import Document, Hidden, passage, sha256
+from memory_pipeline.domain.signature_rules import RuleTables
 from memory_pipeline.index.correction_triggers import add_triggers
 from memory_pipeline.index.sql_queries import SqlCatalog, SqlLessons, as_json
 from memory_pipeline.index.sqlite import search
 from memory_pipeline.index.sqlite.change_feed import ChangeFeed, passage_id
 from memory_pipeline.index.sqlite.database import Database
-from memory_pipeline.log import Entry
+from memory_pipeline.log import LogEntry
 
 _UNSIGNED = 0
 
@@ -27,7 +34,7 @@ class SqliteLessons(SqlLessons):
         super().__init__(database)
         self._database = database
 
-    def sign(self, version: int, readings: Mapping[str, Reading]) -> None:
+    def sign(self, version: int, readings: Mapping[str, LessonAnalysis]) -> None:
         run = self._database.run
         if self._database.path:
             corrections = filter(None, (grading.correction for _, grading in readings.values()))
@@ -60,7 +67,7 @@ class SqliteLessons(SqlLessons):
         if known := self.get(id):
             self._store(replace(known.standing, **fields))
 
-    def set_rules(self, rules: Tables) -> None:
+    def set_rules(self, rules: RuleTables) -> None:
         self._database.run("DELETE FROM rules")
         self._database.run("INSERT INTO rules VALUES (?)", encode(rules))
         self._database.run("UPDATE lessons SET signed = ?", _UNSIGNED)
@@ -74,7 +81,7 @@ def _words_of(correction: Correction) -> str:
     return " ".join([*correction.head, *correction.removed])
 
 
-def apply_entry(database: Database, entry: Entry) -> None:
+def apply_entry(database: Database, entry: LogEntry) -> None:
     changes = ChangeFeed(database)
     match event := e.decode_event(entry.type, entry.data):
         case e.TextStored(id, text):
@@ -130,7 +137,7 @@ def apply_entry(database: Database, entry: Entry) -> None:
             assert_never(event)
 
 
-def _replace_document(database: Database, entry: Entry, key: str, new: Document | None) -> None:
+def _replace_document(database: Database, entry: LogEntry, key: str, new: Document | None) -> None:
     before = database.run("SELECT record, title, source FROM occurrences WHERE document = ?", key)
     database.run("DELETE FROM occurrences WHERE document = ?", key)
     database.run("DELETE FROM documents WHERE key = ?", key)
@@ -154,7 +161,7 @@ def _replace_document(database: Database, entry: Entry, key: str, new: Document 
         _note_change(database, entry, record, "removed", had[record])
 
 
-def _label_correction(database: Database, entry: Entry, id: str, by: str) -> None:
+def _label_correction(database: Database, entry: LogEntry, id: str, by: str) -> None:
     catalog = SqlCatalog(database)
     keys = database.run("SELECT document FROM occurrences WHERE record = ?", id)
     holders = [*filter(None, (catalog.document(key) for (key,) in keys)), *catalog.notes(id)]
@@ -163,7 +170,7 @@ def _label_correction(database: Database, entry: Entry, id: str, by: str) -> Non
         _replace_document(database, entry, note.key, note.correcting(min(corrected)))
 
 
-def _hide(database: Database, entry: Entry, id: str, why: Hidden | None, by: str = "") -> None:
+def _hide(database: Database, entry: LogEntry, id: str, why: Hidden | None, by: str = "") -> None:
     database.run("DELETE FROM hidden WHERE id = ?", id)
     if why:
         database.run("INSERT INTO hidden VALUES (?, ?)", id, why)
@@ -175,7 +182,7 @@ def _hide(database: Database, entry: Entry, id: str, why: Hidden | None, by: str
         _refresh_passage(database, entry, id, title)
 
 
-def _refresh_passage(database: Database, entry: Entry, record: str, title: str) -> None:
+def _refresh_passage(database: Database, entry: LogEntry, record: str, title: str) -> None:
     """A passage exists exactly while its record is live and occurs under its title."""
     ChangeFeed(database).note(entry, "passage", passage_id(record, title))
     text = database.value(
@@ -202,7 +209,7 @@ def _refresh_passage(database: Database, entry: Entry, record: str, title: str) 
             search.clear_quantized(database, id)
 
 
-def _note_change(database: Database, entry: Entry, record: str, event: str, detail: str) -> None:
+def _note_change(database: Database, entry: LogEntry, record: str, event: str, detail: str) -> None:
     row = (record, entry.seq, entry.time, event, detail, e.author_of(entry.data))
     database.run("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?)", *row)
     ChangeFeed(database).note(entry, "id", record)

@@ -3,7 +3,7 @@
 import os
 
 from memory_pipeline.memory.capture.invocations import invocation
-from memory_pipeline.signatures.condensing import condense
+from memory_pipeline.signatures.condenser import condense
 
 # Of each end of the file. All of it must be judged well within the hook's deadline.
 _END_BYTES = 4 << 20

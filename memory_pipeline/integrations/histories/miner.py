@@ -25,8 +25,8 @@ from memory_pipeline.memory.lessons.wording import unmarked
 from memory_pipeline.memory.purge.fingerprints import kept_out
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
-from memory_pipeline.redaction import blank, masking
-from memory_pipeline.redaction.environment import KnownSecrets, known_secrets
+from memory_pipeline.redaction import mask_spans, masking
+from memory_pipeline.redaction.environment_secrets import KnownSecrets, known_secrets
 from memory_pipeline.sources.note_validation import Note
 from memory_pipeline.system import progress
 from memory_pipeline.system.text import clean, stored_path
@@ -167,7 +167,7 @@ def _joined(shares: Iterable[_Share]) -> _Share:
 
 
 def _message(source: str, said: Said, secrets: KnownSecrets) -> list[Note]:
-    masked = blank(said.text, secrets(said.text)).text
+    masked = mask_spans(said.text, secrets(said.text)).text
     text = unmarked(clean(masked[:_LONGEST_MESSAGE])).strip()
     return [Note(text, "", source, "L0", ["transcript", said.speaker], {})] if text else []
 

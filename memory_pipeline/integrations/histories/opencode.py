@@ -11,7 +11,7 @@ from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.histories.history_file import HistoryFile
 from memory_pipeline.integrations.histories.transcript import Transcript
 from memory_pipeline.memory.capture.spool import Action
-from memory_pipeline.system.text import clean, decode_any
+from memory_pipeline.system.text import clean, decode_output
 
 _SESSIONS = """
     SELECT CAST(id AS TEXT), CAST(parent_id AS TEXT), CAST(directory AS TEXT) FROM session
@@ -31,7 +31,7 @@ def is_database(path: Path) -> bool:
 def read(file: HistoryFile) -> Iterator[Transcript]:
     """Yield each session. The database is only read, also while OpenCode has it open."""
     with closing(sqlite3.connect(f"{file.path.as_uri()}?mode=ro", uri=True)) as database:
-        database.text_factory = decode_any
+        database.text_factory = decode_output
         # Without this, SQLite gives nothing of a file that was cut short.
         database.execute("PRAGMA writable_schema = ON")
         sessions = list(_rows(database, file, _SESSIONS))

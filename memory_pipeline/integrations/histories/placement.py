@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from memory_pipeline.config.locations import GLOBAL, named_project
-from memory_pipeline.config.projects.names import as_project
+from memory_pipeline.config.projects.names import to_project_name
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.system.git import enclosing_repository
@@ -45,7 +45,7 @@ class Placement:
         is_part_of_start = start in folder.parents and not home.is_relative_to(start)
         if is_part_of_start or (folder != start and not os.path.isdir(start)):
             return self.project_of(start, start)
-        name = as_project(Path(_WORKTREES.split(str(folder))[0]).name)
+        name = to_project_name(Path(_WORKTREES.split(str(folder))[0]).name)
         self.vanished[str(folder)] = "unknown" if name.lower() in ("", GLOBAL) else name
         return self.vanished[str(folder)]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from memory_pipeline.domain.captures import CommandRan, CommandRun, FixShown, Offer
+from memory_pipeline.domain.capture_events import CommandRan, CommandRun, FixShown, Offer
 from memory_pipeline.integrations.histories.watched import Watched
 from memory_pipeline.integrations.hook.reminders import as_shown
 from memory_pipeline.memory.capture.actions import event_of, is_worth_keeping

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import PureWindowsPath
 from typing import Literal, NamedTuple
 
-from memory_pipeline.domain.knowledge import record_id
+from memory_pipeline.domain.records import record_id
 from memory_pipeline.integrations.histories.host_text import without_host_text
 from memory_pipeline.memory.capture.spool import Action
 from memory_pipeline.system.text import clean

@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from memory_pipeline.domain.captures import KEPT_LENGTH, CommandRan, CommandRun
+from memory_pipeline.domain.capture_events import KEPT_LENGTH, CommandRan, CommandRun
 from memory_pipeline.domain.lessons import KINDS
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.spool import Action

@@ -3,14 +3,14 @@
 import time
 
 from memory_pipeline.config.locations import find_home, hook_log
-from memory_pipeline.system.files import make_private, private_opener
+from memory_pipeline.system.files import make_private_folder, private_opener
 
 _LOG_BYTES, _JUDGED = 256_000, 20_000
 
 
 def note_fault(fault: BaseException) -> None:
     try:
-        log = hook_log(make_private(find_home()))
+        log = hook_log(make_private_folder(find_home()))
         is_full = log.exists() and log.stat().st_size > _LOG_BYTES
         with open(
             log, "w" if is_full else "a", encoding="utf-8", errors="replace", opener=private_opener
@@ -28,7 +28,7 @@ def note_fault(fault: BaseException) -> None:
 def _without_secrets(message: str) -> str:
     """A fault may quote the command or the output that it was about."""
     from memory_pipeline.redaction import masking, redact
-    from memory_pipeline.redaction.environment import known_secrets
+    from memory_pipeline.redaction.environment_secrets import known_secrets
 
     with masking(known_secrets()):
         return redact(message).text

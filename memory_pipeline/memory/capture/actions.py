@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.captures import CommandRan, FilesEdited, Hunk
-from memory_pipeline.domain.rules import Rule
+from memory_pipeline.domain.capture_events import CommandRan, FilesEdited, Hunk
+from memory_pipeline.domain.signature_rules import Rule
 from memory_pipeline.memory.capture.hunks import hunks_between
 from memory_pipeline.memory.capture.runs import Command
 from memory_pipeline.memory.capture.spool import Action, Edit

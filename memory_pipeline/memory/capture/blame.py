@@ -8,25 +8,25 @@ from itertools import pairwise
 from memory_pipeline.memory.capture.arguments import head_of, is_flag
 from memory_pipeline.memory.capture.roles import role_of
 from memory_pipeline.signatures import Failure, tool_of
-from memory_pipeline.signatures.commands import Simple
-from memory_pipeline.signatures.complaints import Complaints, is_named
+from memory_pipeline.signatures.command_line_parser import SimpleCommand
+from memory_pipeline.signatures.error_categories import UsageErrors, is_named
 
 _OPENING_LINES = 3
 _ALARM = r"(?im)^.{0,200}\b(?:error|fatal|failed)\b.{0,200}"
 
 
-def refused_command(simples: Sequence[Simple], exit: int, output: str) -> int | None:
+def refused_command(simples: Sequence[SimpleCommand], exit: int, output: str) -> int | None:
     """Return the place of the command that could not start, or that refused its arguments.
 
     With exit status 0 the output may be any file's text, so only a refusal at its start counts.
     """
     opening = "\n".join(output.split("\n", _OPENING_LINES)[:_OPENING_LINES])
-    complaints = Complaints(output if exit else opening)
+    complaints = UsageErrors(output if exit else opening)
     scores = [_suspicion(simple, complaints) for simple in simples]
     return scores.index(max(scores)) if max(scores) >= (1 if exit else 2) else None
 
 
-def failed_step(steps: Mapping[int, Simple], failure: Failure) -> int | None:
+def failed_step(steps: Mapping[int, SimpleCommand], failure: Failure) -> int | None:
     """Return the place of the one step that an error names, by its words or else by its tool."""
     heads = {at: set(head_of(step.words)) for at, step in steps.items() if step.words}
     shared = Counter(word for head in heads.values() for word in head)
@@ -41,7 +41,7 @@ def failed_step(steps: Mapping[int, Simple], failure: Failure) -> int | None:
     return named[0] if len(named) == 1 else None
 
 
-def _suspicion(simple: Simple, complaints: Complaints) -> int:
+def _suspicion(simple: SimpleCommand, complaints: UsageErrors) -> int:
     typed = [word.value for word in simple.typed[len(simple.variables) :]]
     if not typed:
         return 0

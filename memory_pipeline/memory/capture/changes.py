@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from memory_pipeline.domain.captures import CommandRun, Hunk, Offer
-from memory_pipeline.domain.corrections import Correction
+from memory_pipeline.domain.capture_events import CommandRun, Hunk, Offer
+from memory_pipeline.domain.lessons import Correction
 from memory_pipeline.memory.capture.hunks import LINE_LENGTH, is_prose
 
 QUOTED_LINES = 6

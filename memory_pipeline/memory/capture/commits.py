@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.captures import CommandRun, Hunk
+from memory_pipeline.domain.capture_events import CommandRun, Hunk
 from memory_pipeline.domain.lessons import lesson_id
 from memory_pipeline.memory.capture import hunks
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Try
@@ -20,8 +20,8 @@ from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.purge.fingerprints import kept_out
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking
-from memory_pipeline.redaction.environment import known_secrets
-from memory_pipeline.signatures.cleaning import readable
+from memory_pipeline.redaction.environment_secrets import known_secrets
+from memory_pipeline.signatures.output_cleanup import clean_output
 
 
 class Failed(NamedTuple):
@@ -48,7 +48,7 @@ def learn_commits(
     def run_on(commit: str, exit: int, output: str) -> CommandRun:
         with masking(*finders):
             line = Command(command, repository)
-            run, _ = line.ran(exit, readable(output), project_rules(store), watch)
+            run, _ = line.ran(exit, clean_output(output), project_rules(store), watch)
         return replace(run, id=run_id(commit, command), time=since)
 
     def changes(run: CommandRun, old: str, new: str) -> Changes:

@@ -9,7 +9,13 @@ from typing import NamedTuple
 import msgspec
 
 from memory_pipeline.config.locations import hook_folder
-from memory_pipeline.domain.captures import BriefGiven, CommandHeld, CommandRan, FixShown, Offer
+from memory_pipeline.domain.capture_events import (
+    BriefGiven,
+    CommandHeld,
+    CommandRan,
+    FixShown,
+    Offer,
+)
 from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.memory.capture.actions import event_of, is_worth_keeping
 from memory_pipeline.memory.capture.journal import Journal

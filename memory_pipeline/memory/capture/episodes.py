@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from memory_pipeline.domain.captures import CommandRun, Corrected, Hunk, Offer
-from memory_pipeline.domain.steps import CommandStep
+from memory_pipeline.domain.capture_events import CommandRun, CommandStep, Corrected, Hunk, Offer
 from memory_pipeline.memory.capture import hunks
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Trial, Try
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.captures import Hunk
+from memory_pipeline.domain.capture_events import Hunk
 
 _LINES_A_HUNK = 30
 _HUNKS_A_FILE = 12

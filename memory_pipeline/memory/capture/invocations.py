@@ -9,10 +9,15 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-from memory_pipeline.domain.steps import CommandStep, Role
+from memory_pipeline.domain.capture_events import CommandRole, CommandStep
 from memory_pipeline.memory.capture.arguments import is_selector
 from memory_pipeline.memory.capture.roles import role_of, subcommand_of
-from memory_pipeline.signatures.commands import Simple, is_assignment, parse, without_launcher
+from memory_pipeline.signatures.command_line_parser import (
+    SimpleCommand,
+    is_assignment,
+    parse_command_line,
+    without_launcher,
+)
 
 if TYPE_CHECKING:
     from memory_pipeline.signatures import Failure
@@ -48,13 +53,13 @@ class Invocation(NamedTuple):
     words: tuple[str, ...]
     """The main command, without what does not change its meaning."""
     program: str
-    role: Role
+    role: CommandRole
     steps: tuple[CommandStep, ...]
     options: tuple[str, ...]
     launcher: str
     moves: tuple[str, ...]
     """Where `cd` went before the main command."""
-    followers: tuple[Simple, ...]
+    followers: tuple[SimpleCommand, ...]
     """The commands after it, if the exit status is theirs."""
     is_redirected: bool
     is_in_background: bool
@@ -71,7 +76,9 @@ class Invocation(NamedTuple):
 
 def is_ignored(command: str, patterns: Sequence[str]) -> bool:
     """A pattern may match the line, any command in it, or any program."""
-    parts = [simple.words for simple in parse(command) if simple.words] if patterns else []
+    parts = (
+        [simple.words for simple in parse_command_line(command) if simple.words] if patterns else []
+    )
     forms = [form for words in parts for form in (words, without_launcher(words))]
     names = [command, *(name for form in forms for name in (" ".join(form), form[0]))]
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
@@ -86,7 +93,7 @@ def invocation(command: str, exit: int = 0, failure: Failure | None = None) -> I
 
     The steps are the commands that do real work.
     """
-    simples = parse(command) or (Simple(()),)
+    simples = parse_command_line(command) or (SimpleCommand(()),)
     roles = [role_of(simple) for simple in simples]
     working = [
         at for at, role in enumerate(roles) if role != "look" and not _is_filter(simples, roles, at)
@@ -141,12 +148,12 @@ def is_verbosity(program: str, before: str, word: str) -> bool:
     return any(re.fullmatch(flags, word) for flags in patterns)
 
 
-def _last_pipeline(simples: Sequence[Simple]) -> int:
+def _last_pipeline(simples: Sequence[SimpleCommand]) -> int:
     """Return the place where a line's last pipeline starts."""
     return max(at for at, simple in enumerate(simples) if not at or simple.after not in ("|", "|&"))
 
 
-def _is_filter(simples: Sequence[Simple], roles: Sequence[Role], at: int) -> bool:
+def _is_filter(simples: Sequence[SimpleCommand], roles: Sequence[CommandRole], at: int) -> bool:
     """Whether a command only takes in the output of one that does the work."""
     while at and simples[at].after in ("|", "|&"):
         at -= 1
@@ -155,13 +162,13 @@ def _is_filter(simples: Sequence[Simple], roles: Sequence[Role], at: int) -> boo
     return False
 
 
-def _hide_status(before: Sequence[Simple], after: Sequence[Simple]) -> bool:
+def _hide_status(before: Sequence[SimpleCommand], after: Sequence[SimpleCommand]) -> bool:
     has_pipefail = any(one.program == "set" and "pipefail" in one.words for one in before)
     honest = ("&&", "|", "|&") if has_pipefail else ("&&",)
     return any(one.after not in honest for one in after)
 
 
-def _moves(simples: Sequence[Simple], at: int) -> tuple[str, ...]:
+def _moves(simples: Sequence[SimpleCommand], at: int) -> tuple[str, ...]:
     """Where `cd` has gone before a command, other than in subshells that have ended."""
     around = simples[at].subshells
     return tuple(
@@ -173,12 +180,12 @@ def _moves(simples: Sequence[Simple], at: int) -> tuple[str, ...]:
     )
 
 
-def _launcher(simple: Simple) -> tuple[str, ...]:
+def _launcher(simple: SimpleCommand) -> tuple[str, ...]:
     """Return the words up to and including the program that does the work."""
     return simple.words[: len(simple.words) - len(without_launcher(simple.words)) + 1]
 
 
-def _normalised(simple: Simple) -> tuple[tuple[str, ...], list[str]]:
+def _normalised(simple: SimpleCommand) -> tuple[tuple[str, ...], list[str]]:
     """Return the words that make a command what it is, and its flags that may be a cure."""
     words, launcher = without_launcher(simple.words) or ("",), _launcher(simple)
     name = re.sub(r"^(python|pip)[\d.]+$", r"\1", words[0])
@@ -202,7 +209,7 @@ def _without_fixing(words: Sequence[str]) -> list[str]:
     return [words[0], *(re.sub(_FIXING_SUFFIX, "", word) for word in kept)]
 
 
-def _text(simples: Sequence[Simple], at: int) -> str:
+def _text(simples: Sequence[SimpleCommand], at: int) -> str:
     """One command of a line, so that it could be run on its own."""
     simple = simples[at]
     front = simple.typed[: len(simple.typed) - len(simple.words)]

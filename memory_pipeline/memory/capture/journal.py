@@ -9,13 +9,18 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.domain.captures import CaptureEvent, CommandRan, CommandRun, decode_capture
-from memory_pipeline.domain.errors import StoreError, disk_faults, several_ids
+from memory_pipeline.domain.capture_events import (
+    CaptureEvent,
+    CommandRan,
+    CommandRun,
+    decode_capture,
+)
+from memory_pipeline.domain.errors import StoreError, ambiguous_id_error, disk_faults
 from memory_pipeline.log import START, Position
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.store import Store
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 
 if TYPE_CHECKING:
     from memory_pipeline.memory.capture.trees import Tree
@@ -53,7 +58,7 @@ class Journal:
         with disk_faults(), self.log.lock():
             self.log.head()
             yield (watch := self.read())
-            write_whole(
+            write_atomically(
                 self._cache, msgspec.json.encode(_Cache(self.log.head(), watch)), durable=False
             )
             self._drop_unused_trees(watch)
@@ -72,21 +77,21 @@ class Journal:
         self.log.shrink_to(self.cap * 3 // 8)
 
     def events(self) -> Iterator[CaptureEvent]:
-        from memory_pipeline.log.archive import every_entry
+        from memory_pipeline.log.file_log import all_entries
 
-        return (decode_capture(entry.type, entry.data) for entry in every_entry(self.log))
+        return (decode_capture(entry.type, entry.data) for entry in all_entries(self.log))
 
     def archive(self, before: float) -> int:
-        from memory_pipeline.log.archive import archive
+        from memory_pipeline.log.file_log import archive_events
 
         with self.writing():
-            return archive(self.log, before)
+            return archive_events(self.log, before)
 
     def run(self, prefix: str) -> CommandRun | None:
         runs = (event.run for event in self.events() if isinstance(event, CommandRan))
         found = {run.id: run for run in runs if run.id.startswith(prefix)}
         if len(found) > 1:
-            raise several_ids(prefix, found)
+            raise ambiguous_id_error(prefix, found)
         return next(iter(found.values()), None)
 
     def save_tree(self, tree: "Tree | None") -> str:
@@ -95,7 +100,7 @@ class Journal:
         content = msgspec.json.encode(tree)
         name = sha256(content).hexdigest()[:32]
         if not (self._trees / name).exists():
-            write_whole(self._trees / name, content, durable=False)
+            write_atomically(self._trees / name, content, durable=False)
         return name
 
     def load_tree(self, name: str) -> "Tree | None":

@@ -5,7 +5,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from memory_pipeline.system.files import make_private
+from memory_pipeline.system.files import make_private_folder
 
 _LIFETIME_SECONDS = 7 * 24 * 60 * 60
 
@@ -19,7 +19,7 @@ class Marks:
 
         A command that only looks around can be one only after a command was refused.
         """
-        make_private(self._folder)
+        make_private_folder(self._folder)
         for looks in {False, with_looks}:
             self._path("attended", actor, looks).touch(0o600)
 
@@ -32,7 +32,7 @@ class Marks:
         `if_unknown` is the answer on a disk that cannot keep that.
         """
         try:
-            make_private(self._folder)
+            make_private_folder(self._folder)
             self._path("told", listener, message).touch(0o600, exist_ok=False)
         except FileExistsError:
             return False

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting, Signed, Standing, lesson_id
+from memory_pipeline.domain.lesson_confidence import SignedLesson, Standing
+from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting, lesson_id
 from memory_pipeline.memory.capture.changes import Changes, Fixed
 from memory_pipeline.memory.capture.diffs import as_diff
 from memory_pipeline.memory.capture.watch import Occasion
@@ -35,7 +36,7 @@ def learn_fix(stores: Sequence[Store], fixed: Fixed, occasions: Sequence[Occasio
     `occasions` are the conversations that have met the same error.
     """
     lesson = observed(fixed)
-    new = Signed(Standing(lesson), *read_lesson(lesson, project_rules(stores[0])))
+    new = SignedLesson(Standing(lesson), *read_lesson(lesson, project_rules(stores[0])))
     is_harmful = not fixed.correction and harm_in(lesson.commands, fixed.changes.edits)
     if is_harmful or new.grading.harm:
         return []
@@ -91,7 +92,7 @@ def _is_module(top: Path, name: str) -> bool:
     return any(any(top.glob(place)) for place in places)
 
 
-def _rivals(stores: Sequence[Store], new: Signed) -> Iterator[Known]:
+def _rivals(stores: Sequence[Store], new: SignedLesson) -> Iterator[Known]:
     """Yield the lessons that a new one may repeat, also those that were withdrawn."""
     keys = sorted(new.keys())
     for store in stores:
@@ -111,7 +112,7 @@ def _rivals(stores: Sequence[Store], new: Signed) -> Iterator[Known]:
         )
 
 
-def _is_same_fix(old: Signed, new: Signed, fixed: Fixed) -> bool:
+def _is_same_fix(old: SignedLesson, new: SignedLesson, fixed: Fixed) -> bool:
     if old.lesson.id == new.lesson.id or old.grading.correction or new.grading.correction:
         is_told = not old.lesson.is_observed and applies(fixed.changes, old)
         return is_told or old.lesson.id == new.lesson.id or old.grading.fix == new.grading.fix
@@ -123,22 +124,22 @@ def _is_same_fix(old: Signed, new: Signed, fixed: Fixed) -> bool:
     return is_as_good and old.keys() == new.keys() and applies(fixed.changes, old)
 
 
-def _overlaps(old: Signed, new: Signed) -> bool:
+def _overlaps(old: SignedLesson, new: SignedLesson) -> bool:
     are_remedies = old.grading.kind == new.grading.kind == "remedy" and old.lesson.is_observed
     return are_remedies and old.keys() == new.keys() and bool(_shared_commands(old, new))
 
 
-def _shared_commands(old: Signed, new: Signed) -> tuple[str, ...]:
+def _shared_commands(old: SignedLesson, new: SignedLesson) -> tuple[str, ...]:
     return tuple(text for text in old.grading.commands if is_among(text, new.lesson.commands))
 
 
-def _add(store: Store, new: Signed, wider: Signed | None) -> Known:
+def _add(store: Store, new: SignedLesson, wider: SignedLesson | None) -> Known:
     """Store a lesson without its bystanders. It takes the place and the record of a wider one."""
     lesson = new.lesson
     if wider:
         commands = _shared_commands(wider, new)
         lesson = replace(lesson, commands=commands, files=(), diff="")
-        new = Signed(Standing(lesson), *read_lesson(lesson, project_rules(store)))
+        new = SignedLesson(Standing(lesson), *read_lesson(lesson, project_rules(store)))
     grading, top = new.grading, Path(stored_path(lesson.checkout))
     scripts = map(os.path.normpath, files_needed(grading.commands)) if new.is_advice else ()
     lesson = replace(

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from memory_pipeline.domain.captures import FixShown, Offer
+from memory_pipeline.domain.capture_events import FixShown, Offer
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.lookup import Found

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from memory_pipeline import signatures
-from memory_pipeline.domain.captures import CommandRan, CommandRun
+from memory_pipeline.domain.capture_events import CommandRan, CommandRun
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.capture.episodes import Episode
 from memory_pipeline.memory.capture.invocations import is_ignored
@@ -24,9 +24,9 @@ from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.purge.fingerprints import kept_out
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking
-from memory_pipeline.redaction.environment import known_secrets
+from memory_pipeline.redaction.environment_secrets import known_secrets
 from memory_pipeline.signatures import Output
-from memory_pipeline.signatures.tools import RULES
+from memory_pipeline.signatures.tool_rules import RULES
 
 Folder = str | os.PathLike[str] | None
 

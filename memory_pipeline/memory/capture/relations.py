@@ -5,14 +5,14 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.captures import KEPT_LENGTH, CommandRun, Corrected
+from memory_pipeline.domain.capture_events import KEPT_LENGTH, CommandRun, Corrected
 from memory_pipeline.memory.capture.coverage import covers
 from memory_pipeline.memory.capture.invocations import Invocation
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.corrections.comparison import Error
 from memory_pipeline.memory.corrections.differences import correction_between
 from memory_pipeline.memory.corrections.parts import Part, parts_of
-from memory_pipeline.signatures.complaints import Complaints
+from memory_pipeline.signatures.error_categories import UsageErrors
 
 
 def covered_failures(
@@ -86,7 +86,7 @@ def _links(failed: CommandRun, run: CommandRun, parts: Sequence[Part]) -> Iterat
     """Yield the first part of a run that corrects the part of an earlier line that failed."""
     earlier = _parts(failed, run.checkout)
     unchanged = {(part.text, part.setup, part.folder, part.has_moved) for part in earlier}
-    error = Error(failed.summary, Complaints(failed.evidence))
+    error = Error(failed.summary, UsageErrors(failed.evidence))
     for old, new in product(failed_parts(failed, run.checkout), parts):
         is_new = (
             old.words[0] == "cd"

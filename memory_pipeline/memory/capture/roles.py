@@ -3,8 +3,8 @@
 import re
 from itertools import pairwise
 
-from memory_pipeline.domain.steps import Role
-from memory_pipeline.signatures.commands import Simple, without_launcher
+from memory_pipeline.domain.capture_events import CommandRole
+from memory_pipeline.signatures.command_line_parser import SimpleCommand, without_launcher
 from memory_pipeline.system.text import word_set
 
 _LOOKS = word_set(
@@ -25,7 +25,7 @@ _WITH_SUBCOMMANDS = word_set(
     """apt brew bun cargo conda deno docker dotnet gem gh git go gradle gradlew helm just kubectl
     make mise mvn mvnw npm pip pip3 pnpm poetry ruff rustup systemctl task terraform uv yarn"""
 )
-_SUBCOMMANDS: dict[Role, frozenset[str]] = {
+_SUBCOMMANDS: dict[CommandRole, frozenset[str]] = {
     "look": word_set(
         """blame cat-file describe diff explain freeze get grep help history images info inspect
         list log logs ls ls-files ls-remote metadata outdated ps reflog rev-list rev-parse search
@@ -35,7 +35,7 @@ _SUBCOMMANDS: dict[Role, frozenset[str]] = {
     "build": word_set("all build compile package"),
 }
 # Looked for in this order, at the start of a command, before its program is looked up.
-_FORMS: dict[Role, str] = {
+_FORMS: dict[CommandRole, str] = {
     "change": r"""(?x)
         (?:sed|perl|yq)\ (?:.*\ )?(?:-\w*i\b|--in-?place)
       | find\ .*\ -(?:delete|exec\ (?:rm|chmod|mv|sed\ -i))
@@ -68,7 +68,7 @@ _ONE_LINER_WRITES = (
 )
 
 
-def role_of(simple: Simple) -> Role:
+def role_of(simple: SimpleCommand) -> CommandRole:
     """A program that is not known is taken to change something."""
     words = without_launcher(simple.words)
     if not words:

@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from memory_pipeline import signatures
-from memory_pipeline.domain.captures import KEPT_LENGTH, CommandRun
+from memory_pipeline.domain.capture_events import KEPT_LENGTH, CommandRun
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.domain.knowledge import ID_LENGTH
-from memory_pipeline.domain.rules import Rule
+from memory_pipeline.domain.records import ID_LENGTH
+from memory_pipeline.domain.signature_rules import Rule
 from memory_pipeline.memory.capture.invocations import Invocation, invocation
 from memory_pipeline.memory.capture.places import Place, place_of
 from memory_pipeline.memory.capture.relations import corrected_failures, covered_failures

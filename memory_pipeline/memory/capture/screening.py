@@ -7,7 +7,7 @@ from pathlib import Path
 from memory_pipeline.memory.capture.places import after_moves
 from memory_pipeline.memory.capture.spool import Action, Edit
 from memory_pipeline.redaction import masking, redact
-from memory_pipeline.redaction.environment import KnownSecrets, known_secrets
+from memory_pipeline.redaction.environment_secrets import KnownSecrets, known_secrets
 from memory_pipeline.system.text import clean, stored_path
 
 _LONGEST = 100_000
@@ -57,9 +57,12 @@ def only_looks(action: Action) -> bool:
 
 def _is_refused(command: str, action: Action) -> bool:
     from memory_pipeline.memory.capture.blame import refused_command
-    from memory_pipeline.signatures.commands import parse
+    from memory_pipeline.signatures.command_line_parser import parse_command_line
 
-    return refused_command(parse(command), action.exit, clean(action.output[:_LONGEST])) is not None
+    return (
+        refused_command(parse_command_line(command), action.exit, clean(action.output[:_LONGEST]))
+        is not None
+    )
 
 
 def _screened_edit(edit: Edit, ignore: Sequence[str]) -> Edit | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.captures import CommandRun, Explained, FixApplied, Settled
+from memory_pipeline.domain.capture_events import CommandRun, Explained, FixApplied, Settled
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.lessons import Lesson, Outcome, lesson_id
 from memory_pipeline.memory.capture.changes import Fixed, Trial, Try

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from memory_pipeline.domain.captures import KEPT_LENGTH, CommandRun
+from memory_pipeline.domain.capture_events import KEPT_LENGTH, CommandRun
 from memory_pipeline.domain.lessons import Sighting
 from memory_pipeline.memory.capture.relations import passed_parts
 from memory_pipeline.memory.capture.watch import Watch

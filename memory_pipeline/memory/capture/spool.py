@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from memory_pipeline.system.files import locked, make_private, write_whole
+from memory_pipeline.system.files import locked, make_private_folder, write_atomically
 from memory_pipeline.system.text import clean, stored_path
 
 _EXCHANGE_SECONDS = 60
@@ -65,7 +65,7 @@ class Spool:
         for oldest in self.waiting()[:-_MOST_WAITING]:  # Their project's store is at fault.
             oldest.unlink(missing_ok=True)
         name = f"{time.time_ns():020d}-{os.getpid()}.json"
-        write_whole(self._folder / name, json.dumps(item).encode(), durable=False)
+        write_atomically(self._folder / name, json.dumps(item).encode(), durable=False)
 
     def waiting(self) -> list[Path]:
         names = os.listdir(self._folder) if self._folder.is_dir() else []
@@ -83,7 +83,7 @@ class Spool:
     def note_held(self, files: Collection[Path]) -> None:
         """Leave some items alone until a new one comes."""
         if files:
-            write_whole(self._held, max(files).name.encode(), durable=False)
+            write_atomically(self._held, max(files).name.encode(), durable=False)
 
     def seconds_waited(self) -> float:
         """Return the age of the oldest item that was never tried."""
@@ -104,7 +104,7 @@ class Spool:
             return
         with suppress(OSError):  # The cache could not take what an exchange brings.
             for folder in (asked.parent, self._exchanges):
-                (make_private(folder) / asked.name).touch(0o600)
+                (make_private_folder(folder) / asked.name).touch(0o600)
 
     def exchanges(self) -> list[Path]:
         return list(self._exchanges.glob("*"))

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from memory_pipeline.domain.captures import Hunk
+from memory_pipeline.domain.capture_events import Hunk
 from memory_pipeline.memory.capture.hunks import hunks_between
 from memory_pipeline.memory.capture.private_files import is_ignored_file, is_only_named
 from memory_pipeline.memory.capture.run_worktrees import filter_options
 from memory_pipeline.redaction import redact
-from memory_pipeline.system.text import clean, decode, stored_path
+from memory_pipeline.system.text import clean, decode_text, stored_path
 
 _MOST_FILES = 2000
 _MOST_EDITED = 40
@@ -225,7 +225,7 @@ def _file_of(
     text = None
     digest = sha256(content).hexdigest()[:16]
     try:
-        decoded = decode(content)
+        decoded = decode_text(content)
     except ValueError:
         return File(stamp, _BINARY + digest, is_executable, None)
     if keep_text and not is_only_named(path):

@@ -7,15 +7,15 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.domain import captures as c
+from memory_pipeline.domain import capture_events as c
 from memory_pipeline.domain.errors import StoreError, disk_faults
-from memory_pipeline.log import START, Entry, Position
-from memory_pipeline.log.archive import every_entry
+from memory_pipeline.log import START, LogEntry, Position
+from memory_pipeline.log.file_log import all_entries
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import digest
-from memory_pipeline.signatures.categories import is_about_own_code
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.signatures.error_categories import is_about_own_code
+from memory_pipeline.system.files import write_atomically
 
 Kind = Literal["new", "repeated", "answered"]
 """A failure is answered if advice was shown for it. If not, it is new the first time it is seen."""
@@ -113,20 +113,20 @@ def trends(store: Store) -> Trends:
     """The fold is kept beside the index, so that only what is new is read."""
     log, cache = Journal(store).log, store.folder("index") / "trends-2.json"
 
-    def caught_up(folded: Trends, entries: Iterator[Entry]) -> Trends:
+    def caught_up(folded: Trends, entries: Iterator[LogEntry]) -> Trends:
         before = folded.position
         for entry in entries:
             folded.apply(c.decode_capture(entry.type, entry.data))
             folded.position = entry.position
         if folded.position != before:
-            write_whole(cache, msgspec.json.encode(folded), durable=False)
+            write_atomically(cache, msgspec.json.encode(folded), durable=False)
         return folded
 
     with disk_faults():
         with suppress(FileNotFoundError, msgspec.DecodeError, StoreError):
             known = msgspec.json.decode(cache.read_bytes(), type=Trends)
             return caught_up(known, log.read(known.position))
-        return caught_up(Trends(), every_entry(log))
+        return caught_up(Trends(), all_entries(log))
 
 
 def trends_since(store: Store, start: float) -> Trends:

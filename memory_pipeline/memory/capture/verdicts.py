@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from memory_pipeline.memory.capture.invocations import Invocation
 from memory_pipeline.signatures import Failure
-from memory_pipeline.signatures.commands import Simple
+from memory_pipeline.signatures.command_line_parser import SimpleCommand
 
 if TYPE_CHECKING:
-    from memory_pipeline.domain.captures import Verdict
+    from memory_pipeline.domain.capture_events import Verdict
 
 # Ended by a hang-up, Ctrl-C, a closed pipe or a request to stop, as a shell or Python reports it.
 _INTERRUPTED = (129, 130, 141, 143, -1, -2, -13, -15)
@@ -53,7 +53,7 @@ def _shows_a_pass(line: Invocation, text: str) -> bool:
     return not (cutters or line.is_redirected) or bool(re.search(_GOOD_NEWS, text))
 
 
-def _cuts(follower: Simple, text: str) -> bool:
+def _cuts(follower: SimpleCommand, text: str) -> bool:
     if not follower.after.startswith("|") or follower.after == "||":
         return False
     if follower.program not in ("head", "tail"):

@@ -5,12 +5,12 @@ from typing import assert_never
 from msgspec import Struct
 from msgspec.structs import replace
 
-from memory_pipeline.domain import captures as c
-from memory_pipeline.domain.captures import CommandRun, Offer
+from memory_pipeline.domain import capture_events as c
+from memory_pipeline.domain.capture_events import CommandRun, Offer
 from memory_pipeline.memory.capture.changes import Changes, Fixed, Trial
 from memory_pipeline.memory.capture.episodes import Episode
 from memory_pipeline.signatures import digest
-from memory_pipeline.signatures.categories import is_red_test
+from memory_pipeline.signatures.error_categories import is_red_test
 
 EXPIRY = 24 * 60 * 60
 _MOST_OPEN = 40

@@ -16,7 +16,7 @@ from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.signing import mend_indexes, mend_neighbours
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import Failure
-from memory_pipeline.signatures.cleaning import readable
+from memory_pipeline.signatures.output_cleanup import clean_output
 from memory_pipeline.system.text import clean
 
 
@@ -38,7 +38,7 @@ class Watcher:
 
     def finish(self, exit: int, output: str) -> Seen:
         with self._recording.masking():
-            text = readable(output) if self._recording.needs_output(exit) else ""
+            text = clean_output(output) if self._recording.needs_output(exit) else ""
         captured = self._recording.finish(exit, text)
         lessons = resolve(self._stores).lessons if captured.id else []
         # With capture off nothing is written, but what is known is still of use.

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from memory_pipeline.domain.steps import Role
+from memory_pipeline.domain.capture_events import CommandRole
 from memory_pipeline.memory.capture.invocations import is_verbosity
 from memory_pipeline.memory.capture.roles import role_of
 from memory_pipeline.memory.corrections.parts import Part
-from memory_pipeline.signatures import categories
-from memory_pipeline.signatures.complaints import Complaints, is_named
+from memory_pipeline.signatures import error_categories
+from memory_pipeline.signatures.error_categories import UsageErrors, is_named
 
 Words = tuple[str, ...]
 
@@ -18,25 +18,25 @@ class Error(NamedTuple):
     """What a failed command printed."""
 
     summary: str
-    complaints: Complaints
+    complaints: UsageErrors
 
     @property
     def evidence(self) -> str:
         return self.complaints.output
 
     def is_something_missing(self) -> bool:
-        found = categories.categories_of(self.summary) & {"dependency", "missing"}
+        found = error_categories.categories_of(self.summary) & {"dependency", "missing"}
         return bool(found) and not self.is_own_code()
 
     def is_own_code(self) -> bool:
-        return categories.is_about_own_code(self.summary, self.evidence)
+        return error_categories.is_about_own_code(self.summary, self.evidence)
 
     def is_red_test(self) -> bool:
-        return categories.is_red_test(self.summary, self.evidence)
+        return error_categories.is_red_test(self.summary, self.evidence)
 
     def is_verdict(self) -> bool:
         """Whether a check or a policy has said no, which only a change to the work can answer."""
-        return self.is_own_code() or categories.is_verdict(self.evidence)
+        return self.is_own_code() or error_categories.is_verdict(self.evidence)
 
     def names(self, word: str) -> bool:
         return any(is_named(form, [self.summary]) for form in (word, word.removeprefix("./")))
@@ -55,7 +55,7 @@ class Comparison(NamedTuple):
     def of(cls, old: Part, new: Part, error: Error) -> "Comparison":
         return cls(old, new, _significant(old.words, error), _significant(new.words, error), error)
 
-    def roles(self) -> tuple[Role, Role]:
+    def roles(self) -> tuple[CommandRole, CommandRole]:
         return role_of(self.old.simple), role_of(self.new.simple)
 
 

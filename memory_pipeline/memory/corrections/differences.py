@@ -5,13 +5,13 @@ import re
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.corrections import ANY, Correction
+from memory_pipeline.domain.lessons import ANY, Correction
 from memory_pipeline.memory.capture.arguments import head_of, is_flag, is_selector, operands_of
 from memory_pipeline.memory.corrections.comparison import Comparison, Error, Words
 from memory_pipeline.memory.corrections.flags import changed_arguments, refused_flag
 from memory_pipeline.memory.corrections.parts import Part
 from memory_pipeline.memory.corrections.shapes import active_characters, are_namesakes, has_shape
-from memory_pipeline.signatures.commands import is_assignment, without_launcher
+from memory_pipeline.signatures.command_line_parser import is_assignment, without_launcher
 
 _LAUNCHES = r"--|run|exec|x|dlx|-m|(?:ba|z)?sh|python[\d.]*|node|ruby|perl|\w*-run|\w+x|sudo"
 _TEST_FOLDER = r"(?:^|/)(?:tests?|spec|__tests__)(?:/|$)"

@@ -3,11 +3,11 @@
 import re
 from difflib import SequenceMatcher
 
-from memory_pipeline.domain.corrections import ANY, Correction
+from memory_pipeline.domain.lessons import ANY, Correction
 from memory_pipeline.memory.capture.arguments import head_of, is_flag, is_selector, operands_of
 from memory_pipeline.memory.capture.invocations import same_but_for_fixing
 from memory_pipeline.memory.corrections.comparison import Comparison, Words, are_similar
-from memory_pipeline.signatures.complaints import is_named
+from memory_pipeline.signatures.error_categories import is_named
 
 _MAX_CHANGED_WORDS = 4
 # These tell a compiler more about the program, where other flags may tell it to look away.

@@ -8,8 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memory_pipeline.memory.capture.invocations import is_idle_variable
-from memory_pipeline.signatures.commands import Simple, Word, is_assignment, parse
-from memory_pipeline.system.text import stored_path, valid
+from memory_pipeline.signatures.command_line_parser import (
+    SimpleCommand,
+    Word,
+    is_assignment,
+    parse_command_line,
+)
+from memory_pipeline.system.text import replace_surrogates, stored_path
 
 _MAX_PARTS = 40
 _PIPES = ("|", "|&")
@@ -20,7 +25,7 @@ _SETUP = r"(?:export|source|\.|unset) |eval .*\$\(|\S+ activate\b|(?:nvm|fnm|sdk
 class Part(NamedTuple):
     """One simple command of a line."""
 
-    simple: Simple
+    simple: SimpleCommand
     number: int
     """Its place among the line's simple commands."""
     typed: tuple[Word, ...]
@@ -58,7 +63,7 @@ class Part(NamedTuple):
 
 def parts_of(line: str, cwd: str, checkout: str) -> list[Part]:
     """Return the parts of a line. A script, a here-document or bad syntax gives none."""
-    simples = () if re.search(_HERE_DOCUMENT, line) else parse(line)
+    simples = () if re.search(_HERE_DOCUMENT, line) else parse_command_line(line)
     parts: list[Part] = []
     for number, simple in enumerate(simples if len(simples) <= _MAX_PARTS else ()):
         earlier = [other for other in simples[:number] if _reaches(other, simple)]
@@ -85,12 +90,12 @@ def parts_of(line: str, cwd: str, checkout: str) -> list[Part]:
     return parts
 
 
-def _reaches(earlier: Simple, later: Simple) -> bool:
+def _reaches(earlier: SimpleCommand, later: SimpleCommand) -> bool:
     """Whether a command's effect on the shell lasts until another: a subshell's ends with it."""
     return earlier.subshells == later.subshells[: len(earlier.subshells)]
 
 
-def _is_move(simple: Simple) -> bool:
+def _is_move(simple: SimpleCommand) -> bool:
     return simple.program in ("cd", "pushd") and len(simple.words) > 1
 
 
@@ -98,11 +103,13 @@ def _is_setup(text: str) -> bool:
     return bool(re.match(_SETUP, text))
 
 
-def _text(simple: Simple) -> str:
+def _text(simple: SimpleCommand) -> str:
     return " ".join(word.text for word in simple.typed)
 
 
 def _folder(cwd: str, moves: list[str], checkout: str) -> str:
     folder = Path(stored_path(cwd), *(os.path.expanduser(stored_path(move)) for move in moves))
     folder, top = Path(os.path.realpath(folder)), stored_path(checkout)
-    return valid(str(folder.relative_to(top) if folder.is_relative_to(top) else folder))
+    return replace_surrogates(
+        str(folder.relative_to(top) if folder.is_relative_to(top) else folder)
+    )

@@ -4,11 +4,11 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from memory_pipeline.domain.corrections import ANY, Correction
+from memory_pipeline.domain.lessons import ANY, Correction
 from memory_pipeline.memory.capture.arguments import is_flag
 from memory_pipeline.memory.corrections.parts import Part
-from memory_pipeline.signatures.commands import Word, is_assignment
-from memory_pipeline.signatures.complaints import Complaints
+from memory_pipeline.signatures.command_line_parser import Word, is_assignment
+from memory_pipeline.signatures.error_categories import UsageErrors
 
 _ELSEWHERE = (
     r"-[CFg]$|--(?:cwd|dir|directory|filter|global|manifest-path|prefix|project|workspace)\b"
@@ -60,7 +60,7 @@ def is_right(part: Part, correction: Correction) -> bool:
 
 def is_refusal_of(output: str, part: Part, correction: Correction) -> bool:
     """Whether an output, however it is worded, refuses the very thing that a correction changes."""
-    c, complaints = correction, Complaints(output)
+    c, complaints = correction, UsageErrors(output)
     if c.needs_absolute_path:
         return complaints.cannot_run(part.words[-1])
     if c.unquoted or c.mangled:

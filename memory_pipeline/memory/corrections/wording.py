@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.corrections import ANY, Correction
+from memory_pipeline.domain.lessons import ANY, Correction
 from memory_pipeline.memory.corrections.shapes import as_typed
-from memory_pipeline.signatures.commands import is_assignment
+from memory_pipeline.signatures.command_line_parser import is_assignment
 
 _FOLDER_FLAGS = ("-C", "--cwd", "--dir", "--directory", "--prefix", "--project")
 

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.captures import Hunk
-from memory_pipeline.domain.corrections import ANY
-from memory_pipeline.domain.lessons import Signed
+from memory_pipeline.domain.capture_events import Hunk
+from memory_pipeline.domain.lesson_confidence import SignedLesson
+from memory_pipeline.domain.lessons import ANY
 from memory_pipeline.memory.capture.changes import Changes
 from memory_pipeline.memory.capture.diffs import hunks_in
 from memory_pipeline.memory.capture.invocations import is_verbosity
 from memory_pipeline.memory.corrections.parts import parts_of
 from memory_pipeline.memory.corrections.shapes import is_right
-from memory_pipeline.signatures.commands import parse, without_launcher
+from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
 
 _TOKEN = r"\w+|[^\w\s]"
 
 
-def applies(changes: Changes, signed: Signed) -> bool:
+def applies(changes: Changes, signed: SignedLesson) -> bool:
     grading = signed.grading
     if correction := grading.correction:
         parts = (part for command in changes.commands for part in parts_of(command, "/", "/"))
@@ -39,7 +39,7 @@ def is_among(command: str, others: Iterable[str]) -> bool:
 
 
 def _words(command: str) -> list[str]:
-    simples = parse(command)
+    simples = parse_command_line(command)
     words = without_launcher(simples[-1].words) if simples else ()
     if words[:2] == ("uv", "pip"):
         words = words[1:]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from memory_pipeline.domain.captures import Hunk
+from memory_pipeline.domain.capture_events import Hunk
 
 _VERSION = r"\d+(?:\.\d+)*"
 _PIN = rf"(?:install|add|get|i|use)\b.*?([\w./-]+)['\"]? ?(<=?|==|~=|@[v^~]?|=)({_VERSION})"

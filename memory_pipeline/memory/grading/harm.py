@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from memory_pipeline.domain.captures import Hunk
-from memory_pipeline.signatures.commands import parse
+from memory_pipeline.domain.capture_events import Hunk
+from memory_pipeline.signatures.command_line_parser import parse_command_line
 
 _DESTROYS, _SILENCES = "may destroy work or data", "silences a check"
 _SKIPS, _UNSAFE = "skips or weakens a test", "switches a safeguard off"
@@ -110,7 +110,9 @@ def harm_of_dropping(removed: Sequence[str], added: Sequence[str]) -> str:
 
 def _harms(command: str) -> Iterator[str]:
     yield from _matching(_COMMANDS, command)
-    removals = [simple.words for simple in parse(command) if {"rm", "rimraf"} & {*simple.words}]
+    removals = [
+        simple.words for simple in parse_command_line(command) if {"rm", "rimraf"} & {*simple.words}
+    ]
     for words in removals or re.findall(r"\brm ", command):
         start = next((at for at, word in enumerate(words) if word in ("rm", "rimraf")), len(words))
         targets = [word for word in words[start + 1 :] if not word.startswith("-")]

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.captures import Hunk
-from memory_pipeline.domain.corrections import ANY, Correction
-from memory_pipeline.domain.lessons import Grading, Lesson, Reading
-from memory_pipeline.domain.rules import Cause
+from memory_pipeline.domain.capture_events import Hunk
+from memory_pipeline.domain.lessons import ANY, Correction, Grading, Lesson, LessonAnalysis
+from memory_pipeline.domain.signature_rules import Cause
 from memory_pipeline.memory.capture.changes import Changes
 from memory_pipeline.memory.capture.diffs import CUT, as_diff, hunks_in
 from memory_pipeline.memory.capture.invocations import invocation
@@ -21,13 +20,12 @@ from memory_pipeline.memory.grading.downgrades import downgrade_remark
 from memory_pipeline.memory.grading.harm import harm_in, harm_in_words, harm_of_dropping
 from memory_pipeline.memory.grading.techniques import is_configuration, technique_in
 from memory_pipeline.signatures import summary_of
-from memory_pipeline.signatures.categories import categories_of
-from memory_pipeline.signatures.complaints import Complaints
+from memory_pipeline.signatures.error_categories import UsageErrors, categories_of
 
 _MAX_ERRORS_OF_A_TECHNIQUE = 2
 
 
-def grade(lesson: Lesson, causes: tuple[Cause, ...]) -> Reading:
+def grade(lesson: Lesson, causes: tuple[Cause, ...]) -> LessonAnalysis:
     """Return the causes that a lesson answers, and its grading."""
     work = Grading("work", lesson.fix, lesson.commands, lesson.files, lesson.diff)
     if not lesson.is_observed:
@@ -36,7 +34,7 @@ def grade(lesson: Lesson, causes: tuple[Cause, ...]) -> Reading:
         harm = harm_in_words(lesson.fix) if lesson.is_from_agent else ""
         kind = "technique" if lesson.diff and not lesson.commands else "remedy"
         return causes, replace(work, kind="work" if harm else kind, harm=harm)
-    error = Error(summary_of(causes), Complaints(lesson.evidence))
+    error = Error(summary_of(causes), UsageErrors(lesson.evidence))
     edits = hunks_in(lesson.diff, lesson.files)
     if correction := lesson.correction or _correction_in(lesson, error):
         return causes, _as_correction(correction, lesson, error)

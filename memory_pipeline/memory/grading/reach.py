@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from memory_pipeline.domain.corrections import Correction
+from memory_pipeline.domain.lessons import Correction
 from memory_pipeline.memory.capture.arguments import head_of, is_flag
 from memory_pipeline.redaction.rules import MARK
-from memory_pipeline.signatures.commands import parse, without_launcher
+from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
 from memory_pipeline.system.text import word_set
 
 # These run what a repository defines.
@@ -49,7 +49,9 @@ def is_machine_wide(correction: Correction) -> bool:
 
 
 def commands_travel(commands: Iterable[str]) -> bool:
-    return all(_travels(simple.words) for command in commands for simple in parse(command))
+    return all(
+        _travels(simple.words) for command in commands for simple in parse_command_line(command)
+    )
 
 
 def files_needed(commands: Iterable[str]) -> list[str]:
@@ -57,7 +59,7 @@ def files_needed(commands: Iterable[str]) -> list[str]:
     needed = []
     for command in commands:
         folder = "."
-        for words in (simple.words for simple in parse(command) if simple.words):
+        for words in (simple.words for simple in parse_command_line(command) if simple.words):
             if words[0] == "cd":
                 needed.append(folder := words[-1])
                 continue

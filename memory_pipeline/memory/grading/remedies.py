@@ -3,14 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from memory_pipeline.domain.corrections import ANY
+from memory_pipeline.domain.lessons import ANY
 from memory_pipeline.memory.capture.arguments import head_of, operands_of
 from memory_pipeline.memory.capture.invocations import invocation
 from memory_pipeline.memory.corrections.comparison import Error
 from memory_pipeline.memory.corrections.shapes import as_typed
-from memory_pipeline.signatures.categories import Category, categories_of, is_transient
-from memory_pipeline.signatures.commands import parse, without_launcher
-from memory_pipeline.signatures.complaints import is_named
+from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
+from memory_pipeline.signatures.error_categories import (
+    Category,
+    categories_of,
+    is_named,
+    is_transient,
+)
 
 FIXER = r"--fix\b|--write\b|\b(?:fix|fmt|format|gofmt|goimports|black|isort|prettier|rustfmt)\b"
 
@@ -52,7 +56,8 @@ _MAX_UNEXPLAINED, _MAX_LENGTH = 3, 300
 def candidates(commands: Sequence[str], failed: str) -> list[str]:
     """Return the commands that the failed line did not run itself, to no avail."""
     in_vain = {
-        without_launcher(simple.words) for simple in parse(failed)[: invocation(failed).place]
+        without_launcher(simple.words)
+        for simple in parse_command_line(failed)[: invocation(failed).place]
     }
     return [command for command in commands if _words(command) not in in_vain]
 
@@ -101,12 +106,14 @@ def plausible(commands: Sequence[str], error: Error) -> list[str]:
 
 def left_open(command: str, failed: str) -> str:
     """Leave open the branch or the files that a remedy repeats from the command that failed."""
-    simples = parse(command)
+    simples = parse_command_line(command)
     if len(simples) != 1 or simples[0].variables or not (words := simples[0].words):
         return command
     if words[0] != "git" and not re.search(FIXER, command):
         return command
-    same_program = (simple.words for simple in parse(failed) if simple.words[:1] == words[:1])
+    same_program = (
+        simple.words for simple in parse_command_line(failed) if simple.words[:1] == words[:1]
+    )
     shared = {word for other in same_program for word in operands_of(other[len(head_of(other)) :])}
     end = len(words)
     while end > len(head_of(words)) and words[end - 1] in shared:
@@ -142,7 +149,7 @@ def _is_named(command: str, summary: str, evidence: str) -> bool:
 
 
 def _words(command: str) -> tuple[str, ...]:
-    simples = parse(command)
+    simples = parse_command_line(command)
     return (without_launcher(simples[-1].words) if simples else ()) or (command,)
 
 

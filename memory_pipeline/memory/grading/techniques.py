@@ -4,10 +4,10 @@ import re
 import sys
 from collections.abc import Sequence
 
-from memory_pipeline.domain.captures import Hunk
+from memory_pipeline.domain.capture_events import Hunk
 from memory_pipeline.memory.capture.changes import QUOTED_LINES
 from memory_pipeline.memory.capture.hunks import LINE_LENGTH, is_prose
-from memory_pipeline.signatures.categories import categories_of, is_assertion
+from memory_pipeline.signatures.error_categories import categories_of, is_assertion
 
 _CONFIGURATION = r"""(?x)
     (?:^|/)

@@ -3,8 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from memory_pipeline.domain.corrections import ANY
-from memory_pipeline.domain.lessons import ADVICE, Lesson
+from memory_pipeline.domain.lessons import ADVICE, ANY, Lesson
 from memory_pipeline.memory.capture.arguments import head_of
 from memory_pipeline.memory.capture.invocations import invocation
 from memory_pipeline.memory.corrections.shapes import as_typed
@@ -17,7 +16,7 @@ from memory_pipeline.memory.lessons.results import Brief
 from memory_pipeline.memory.lessons.wording import marked
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import Failure, summary_of
-from memory_pipeline.signatures.commands import parse
+from memory_pipeline.signatures.command_line_parser import parse_command_line
 
 MAX_CHARACTERS = 1500
 
@@ -138,7 +137,7 @@ def _condition(known: Known) -> str:
 
 def _failed_command(lesson: Lesson) -> str:
     """Return the head of the command that failed, with the flag that tells it from its fixer."""
-    simples = parse(lesson.command)
+    simples = parse_command_line(lesson.command)
     place = invocation(lesson.command, 1, Failure(lesson.evidence)).place
     words = simples[place].words if simples else ()
     return as_typed([*head_of(words), *["--check"] * ("--check" in words)]) if words else ""

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.locations import GLOBAL, home_owner
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.access import owner
 from memory_pipeline.domain.errors import InputError, UnknownIdError, suggestion
 from memory_pipeline.domain.lessons import ADVICE, KINDS, Kind
 from memory_pipeline.memory.lessons.reader import Known, LessonReader
@@ -84,7 +83,7 @@ def _listed(known: Known, checkout: str | None, scope: Scope) -> ListedLesson:
 
 def promote(store: Store, id: str, *, undo: bool) -> ListedLesson:
     """Make a lesson apply in all of the user's projects, or take that back."""
-    if store.caller.id != owner().id:
+    if store.caller.id != home_owner().id:
         raise InputError("Only the owner of a home can make a lesson apply in its other projects.")
     if not undo and store.project != GLOBAL and LessonReader.of(store).is_shared():
         raise InputError(

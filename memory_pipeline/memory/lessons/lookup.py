@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.domain.knowledge import parse_floor
-from memory_pipeline.domain.lessons import LESSON, Signed
-from memory_pipeline.domain.rules import Cause, Rule
+from memory_pipeline.domain.lesson_confidence import SignedLesson
+from memory_pipeline.domain.lessons import LESSON
+from memory_pipeline.domain.records import parse_floor
+from memory_pipeline.domain.signature_rules import Cause, Rule
 from memory_pipeline.memory.capture.diffs import changed_lines
 from memory_pipeline.memory.lessons.reader import Known, LessonReader
 from memory_pipeline.memory.lessons.results import Grade, Match, Matches
@@ -23,7 +24,7 @@ RELEVANT = 0.6
 
 class Found(NamedTuple):
     match: Match
-    signed: Signed
+    signed: SignedLesson
 
 
 class Recalled(NamedTuple):
@@ -147,7 +148,7 @@ def _nearest(family: list[Found], causes: Sequence[Cause]) -> list[Found]:
     return sorted(family, key=nearness, reverse=True)[:_HINTS]
 
 
-def _difference(known: Signed, seen: Sequence[Cause]) -> str:
+def _difference(known: SignedLesson, seen: Sequence[Cause]) -> str:
     """The words in which a lesson's error and this one differ."""
     keys = {cause.key for cause in seen}
     others = [cause for cause in known.causes if cause.key not in keys]

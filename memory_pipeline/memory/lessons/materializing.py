@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memory_pipeline.domain.errors import InputError, disk_faults
-from memory_pipeline.domain.knowledge import Document, sha256
-from memory_pipeline.domain.lessons import SUMMARY, Signed
+from memory_pipeline.domain.lesson_confidence import SignedLesson
+from memory_pipeline.domain.lessons import SUMMARY
+from memory_pipeline.domain.records import Document, sha256
 from memory_pipeline.memory.lessons.results import Materialized
 from memory_pipeline.memory.lessons.signing import answering_lessons
 from memory_pipeline.memory.lessons.synthesis import proven_by_tool
 from memory_pipeline.memory.lessons.wording import worth_telling
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import summary_of
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 from memory_pipeline.system.text import clean
 
 _FILE = "SKILL.md"
@@ -66,7 +67,7 @@ def _update(path: Path, text: str | None, project: str) -> str | None:
     if is_taken and path.read_bytes() == text.encode():
         return "unchanged"
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, text.encode(), durable=False)
+    write_atomically(path, text.encode(), durable=False)
     path.chmod(path.parent.stat().st_mode & 0o666)
     return "written"
 
@@ -100,7 +101,7 @@ def _skills(stores: Sequence[Store], project: str) -> Iterator[tuple[str, str]]:
 
 
 def _topics(stores: Sequence[Store]) -> Iterator[Topic]:
-    lessons: list[Signed] = []
+    lessons: list[SignedLesson] = []
     notes: defaultdict[str, list[str]] = defaultdict(list)
     for store in stores:
         with answering_lessons(store) as index:
@@ -128,7 +129,7 @@ def _topic(document: Document) -> str:
     return " ".join(named.split())[:200]
 
 
-def _section(one: Signed) -> str:
+def _section(one: SignedLesson) -> str:
     lesson = one.lesson
     parts = [
         f"## Lesson {lesson.id}, by {lesson.author}",

@@ -8,14 +8,14 @@ import msgspec
 
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.domain.rules import Rule, Tables, rules_in
+from memory_pipeline.domain.signature_rules import Rule, RuleTables, rules_from_tables
 from memory_pipeline.memory.lessons.backtracking import first_runaway
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
-from memory_pipeline.signatures.cleaning import LONGEST_LINE
-from memory_pipeline.system.patterns import BoundedPattern
-from memory_pipeline.system.user_files import folded, read_toml
+from memory_pipeline.signatures.output_cleanup import LONGEST_LINE
+from memory_pipeline.system.bounded_regex import BoundedPattern
+from memory_pipeline.system.text import normalize_key, read_toml
 
 _EMPTY_LINE_SECONDS = 0.5
 _KEYS = Rule._fields[1:]
@@ -26,19 +26,21 @@ def own_rules(store: Store) -> list[Rule]:
         return list(index.lessons.rules())
 
 
-def set_rules(store: Store, tables: Tables) -> None:
+def set_rules(store: Store, tables: RuleTables) -> None:
     with writing_lessons(store) as index:
-        if rules_in(tables) != index.lessons.rules():
+        if rules_from_tables(tables) != index.lessons.rules():
             store.commit(index, [e.RulesSet(tables)])
 
 
-def read_rules(file: str | os.PathLike[str]) -> Tables:
+def read_rules(file: str | os.PathLike[str]) -> RuleTables:
     return parse_rules(read_toml(file), str(file))
 
 
-def parse_rules(tables: Mapping[str, object], origin: str) -> Tables:
-    checked = {folded(tool): _checked(one, f"[{tool}] of {origin}") for tool, one in tables.items()}
-    patterns = [one for rule in rules_in(checked) for one in _patterns(rule)]
+def parse_rules(tables: Mapping[str, object], origin: str) -> RuleTables:
+    checked = {
+        normalize_key(tool): _checked(one, f"[{tool}] of {origin}") for tool, one in tables.items()
+    }
+    patterns = [one for rule in rules_from_tables(checked) for one in _patterns(rule)]
     if runaway := first_runaway(patterns, LONGEST_LINE):
         raise InputError(
             f"{runaway!r} in {origin} can take too long on a line that almost matches. "
@@ -47,7 +49,7 @@ def parse_rules(tables: Mapping[str, object], origin: str) -> Tables:
     return checked
 
 
-def as_tables(rules: Iterable[Rule]) -> Tables:
+def as_tables(rules: Iterable[Rule]) -> RuleTables:
     return {
         one.tool: {key: getattr(one, key) for key in _KEYS if getattr(one, key)} for one in rules
     }

@@ -11,9 +11,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from memory_pipeline.config.locations import GLOBAL, is_cache
+from memory_pipeline.config.locations import GLOBAL, home_owner, is_cache
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.domain.access import owner
 from memory_pipeline.domain.errors import DiskError, StoreError
 from memory_pipeline.index.correction_triggers import triggered_folders
 from memory_pipeline.index.sql_queries import SqlLessons
@@ -22,11 +21,11 @@ from memory_pipeline.memory.lessons.travel import granted_projects, is_private
 from memory_pipeline.system.text import clean, stored_path
 
 if TYPE_CHECKING:
-    from memory_pipeline.domain.lessons import Signed
+    from memory_pipeline.domain.lesson_confidence import SignedLesson
     from memory_pipeline.memory.store import Store
     from memory_pipeline.signatures import Failure
 
-    Query = Callable[[SqlLessons], list[Signed]]
+    Query = Callable[[SqlLessons], list[SignedLesson]]
 
 _BUSY_SECONDS = 0.3
 
@@ -35,7 +34,7 @@ class Known(NamedTuple):
     """A lesson, and the project that holds it."""
 
     project: str
-    signed: Signed
+    signed: SignedLesson
     is_foreign: bool = False
     """Whether it has travelled here from another of the user's projects."""
 
@@ -73,16 +72,16 @@ class LessonReader:
 
     @classmethod
     def of(cls, store: Store) -> LessonReader:
-        is_owner = store.caller.id == owner().id
+        is_owner = store.caller.id == home_owner().id
         home, reads_global = store.folder("index").parent.parent, store.caller.may("read", GLOBAL)
         return cls(home, store.project, is_owner=is_owner, reads_global=reads_global)
 
     def for_error(self, failure: Failure, *, only_foreign: bool = False) -> list[Known]:
         """Return the lessons whose every cause is in an output."""
         from memory_pipeline.signatures import Failure
-        from memory_pipeline.signatures.tools import RULES
+        from memory_pipeline.signatures.tool_rules import RULES
 
-        def exact(index: SqlLessons) -> list[Signed]:
+        def exact(index: SqlLessons) -> list[SignedLesson]:
             rules = index.rules()
             causes = (Failure(failure.text, (*rules, *RULES)) if rules else failure).causes
             return index.with_cause_keys([cause.key for cause in causes if not cause.vague])
@@ -92,7 +91,7 @@ class LessonReader:
     def for_command(self, command: str) -> list[Known]:
         """Return the corrections of the projects that may have one for a command."""
 
-        def corrections(index: SqlLessons) -> list[Signed]:
+        def corrections(index: SqlLessons) -> list[SignedLesson]:
             return index.of_kinds(["correction"])
 
         names = set(map(clean, triggered_folders(self._home / "index", command)))
@@ -113,7 +112,7 @@ class LessonReader:
 
     def is_shared(self) -> bool:
         """Whether the project is a team's, so that it exchanges lessons with no other."""
-        me = owner().name
+        me = home_owner().name
         has_others = any(index.has_other_author(me) for index in self._opened(self.project))
         return has_others or not self._may_travel or self.project in granted_projects(self._home)
 
@@ -128,9 +127,9 @@ class LessonReader:
     def _foreign(self, query: Query, among: Collection[str] | None = None) -> list[Known]:
         from memory_pipeline.signatures import digest
 
-        me, here = owner().name, digest([self.project])
+        me, here = home_owner().name, digest([self.project])
 
-        def unless_shared(index: SqlLessons) -> list[Signed]:
+        def unless_shared(index: SqlLessons) -> list[SignedLesson]:
             return [] if index.has_other_author(me) else query(index)
 
         found = [
@@ -150,7 +149,7 @@ class LessonReader:
             if known.signed.standing.is_promoted or not is_private(known.project, private)
         ]
 
-    def _ask(self, project: str, query: Query) -> list[Signed]:
+    def _ask(self, project: str, query: Query) -> list[SignedLesson]:
         try:
             return [signed for index in self._opened(project) for signed in query(index)]
         except (StoreError, OSError) as fault:

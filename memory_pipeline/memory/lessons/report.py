@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import islice
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.log.stream import timestamp
+from memory_pipeline.log.file_log import timestamp
 from memory_pipeline.memory.capture.trends import DAY, Recurring, Trends, trends, trends_since
 from memory_pipeline.memory.lessons.advice import CONVERSATIONS_TO_RECUR
 from memory_pipeline.memory.lessons.reader import Known, LessonReader

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from memory_pipeline.domain.knowledge import Level
 from memory_pipeline.domain.lessons import Kind
+from memory_pipeline.domain.records import Level
 
 Grade = Literal["exact", "family", "similar"]
 Scope = Literal["project", "global"]

@@ -8,11 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.corrections import Correction
+from memory_pipeline.domain.codec import rewrite_texts
 from memory_pipeline.domain.errors import InputError, disk_faults
-from memory_pipeline.domain.knowledge import ID_LENGTH
-from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting
-from memory_pipeline.domain.rewriting import rewritten
+from memory_pipeline.domain.lessons import Correction, Lesson, Outcome, Sighting
+from memory_pipeline.domain.records import ID_LENGTH
 from memory_pipeline.log import START, Position
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.memory.lessons import teaching
@@ -20,7 +19,7 @@ from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.operations.lessons import Changed, Feed, Share, Shared
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
-from memory_pipeline.signatures import nothing_to_sign, read_output
+from memory_pipeline.signatures import nothing_to_sign_error, read_output
 from memory_pipeline.system.text import clean
 
 _PAGE = 500
@@ -106,7 +105,7 @@ def _vetted(lesson: Lesson) -> Lesson:
             raise InputError(f"A lesson's `{name}` may have {longest:,} bytes.")
     evidence, remaining = read_output(lesson.evidence), read_output(lesson.remaining)
     if not any(map(str.isalnum, evidence)):
-        raise nothing_to_sign()
+        raise nothing_to_sign_error()
     tool, diff, command = _safe([lesson.tool or "", lesson.diff, lesson.command])
     return Lesson(
         id=lesson.id,
@@ -138,7 +137,7 @@ def _vetted_outcome(outcome: Outcome) -> Outcome:
 def _vetted_correction(correction: Correction) -> Correction:
     if not (correction.head and all(correction.head)):
         raise InputError("A correction's `head` has one or more words.")
-    safe = rewritten(msgspec.json.encode(correction), lambda _, text: _safe([text])[0])
+    safe = rewrite_texts(msgspec.json.encode(correction), lambda _, text: _safe([text])[0])
     return msgspec.json.decode(safe, type=Correction)
 
 

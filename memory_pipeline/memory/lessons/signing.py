@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from memory_pipeline.domain.access import owner
+from memory_pipeline.config.locations import home_owner
 from memory_pipeline.domain.errors import DiskError, PoimenError, disk_faults
-from memory_pipeline.domain.lessons import Lesson, Reading
-from memory_pipeline.domain.rules import Rule
+from memory_pipeline.domain.lessons import Lesson, LessonAnalysis
+from memory_pipeline.domain.signature_rules import Rule
 from memory_pipeline.index import Index
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact_by_rules
 from memory_pipeline.signatures import VERSION, Failure
-from memory_pipeline.signatures.tools import RULES
+from memory_pipeline.signatures.tool_rules import RULES
 
 _BATCH = 500
 
@@ -28,7 +28,7 @@ def project_rules(store: Store) -> tuple[Rule, ...]:
         return rules_of(index)
 
 
-def read_lesson(lesson: Lesson, rules: Sequence[Rule]) -> Reading:
+def read_lesson(lesson: Lesson, rules: Sequence[Rule]) -> LessonAnalysis:
     """Derive a lesson's causes and its grading from its evidence."""
     from memory_pipeline.memory.grading.kinds import grade
 
@@ -82,7 +82,7 @@ def writing_lessons(store: Store) -> Iterator[Index]:
         if sign_lessons(index):  # A summary may advise what is no longer advice.
             from memory_pipeline.memory.lessons.synthesis import refresh_all_summaries
 
-            refresh_all_summaries(store.used_by(owner()), index)
+            refresh_all_summaries(store.used_by(home_owner()), index)
         yield index
         sign_lessons(index)
 

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.knowledge import Chunk, Document, record_id, sha256
-from memory_pipeline.domain.lessons import SUMMARY, Signed
+from memory_pipeline.domain.lesson_confidence import SignedLesson
+from memory_pipeline.domain.lessons import SUMMARY
+from memory_pipeline.domain.records import Chunk, Document, record_id, sha256
 from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.signing import sign_lessons
 from memory_pipeline.memory.store import Store
@@ -46,9 +47,9 @@ def refresh_all_summaries(store: Store, index: Index) -> None:
         refresh_summaries(store, index, tool)
 
 
-def proven_by_tool(lessons: Iterable[Signed]) -> dict[str, list[Signed]]:
+def proven_by_tool(lessons: Iterable[SignedLesson]) -> dict[str, list[SignedLesson]]:
     """The best fix for each error that can be told from others, most trusted first."""
-    best: dict[frozenset[str], Signed] = {}
+    best: dict[frozenset[str], SignedLesson] = {}
     for one in sorted(
         lessons,
         key=lambda one: (one.standing.was_replaced, -one.standing.confidence, one.lesson.id),
@@ -61,7 +62,7 @@ def proven_by_tool(lessons: Iterable[Signed]) -> dict[str, list[Signed]]:
     return dict(groups)
 
 
-def _changes(index: Index, tool: str, lessons: Sequence[Signed]) -> list[e.Event]:
+def _changes(index: Index, tool: str, lessons: Sequence[SignedLesson]) -> list[e.Event]:
     key = SUMMARY + tool
     known = index.catalog.document(key)
     if not lessons:
@@ -79,7 +80,7 @@ def _changes(index: Index, tool: str, lessons: Sequence[Signed]) -> list[e.Event
     return [e.TextStored(chunk.id, text), e.DocumentLearned(document)]
 
 
-def _line(one: Signed) -> str:
+def _line(one: SignedLesson) -> str:
     fix = " ".join(one.grading.fix.split())
     cut = "..." if len(fix) > _FIX_LENGTH else ""
     origin = f"{one.lesson.id}, by {one.lesson.author}"

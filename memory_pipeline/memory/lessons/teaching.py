@@ -4,16 +4,9 @@ from msgspec.structs import replace
 
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.domain.knowledge import ID_LENGTH, Chunk, Document, record_id, sha256
-from memory_pipeline.domain.lessons import (
-    LESSON,
-    Lesson,
-    Outcome,
-    Sighting,
-    Signed,
-    Standing,
-    lesson_id,
-)
+from memory_pipeline.domain.lesson_confidence import SignedLesson, Standing
+from memory_pipeline.domain.lessons import LESSON, Lesson, Outcome, Sighting, lesson_id
+from memory_pipeline.domain.records import ID_LENGTH, Chunk, Document, record_id, sha256
 from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.results import Taught
 from memory_pipeline.memory.lessons.signing import read_lesson, rules_of, writing_lessons
@@ -22,8 +15,8 @@ from memory_pipeline.memory.lessons.wording import HISTORY
 from memory_pipeline.memory.purge.tombstones import less_purged
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking, redact
-from memory_pipeline.redaction.environment import known_secrets
-from memory_pipeline.signatures import Failure, nothing_to_sign, signature_of, summary_of
+from memory_pipeline.redaction.environment_secrets import known_secrets
+from memory_pipeline.signatures import Failure, nothing_to_sign_error, signature_of, summary_of
 from memory_pipeline.system.text import clean
 
 MAX_FIX = 20_000
@@ -36,7 +29,7 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
     """Store a fix for an output. To teach a fix that is in use for the same error adds nothing."""
     fix = parse_fix(fix)
     if not any(map(str.isalnum, text)):
-        raise nothing_to_sign()
+        raise nothing_to_sign_error()
     from memory_pipeline.memory.purge.drafts import masked_lesson  # It loads the readers.
 
     with writing_lessons(store) as index:
@@ -67,7 +60,7 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
     return Taught(lesson.id, signature_of(causes), summary_of(causes), state or "live", warnings)
 
 
-def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> Signed | None:
+def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> SignedLesson | None:
     """Return a lesson with the same causes and fix: one that is in use, or else the newest."""
     rivals = index.lessons.with_cause_keys(sorted(keys), hidden=True)
     same = [
@@ -78,7 +71,7 @@ def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> Signed | N
     return min(same, key=lambda rival: bool(index.catalog.hidden(rival.lesson.id)), default=None)
 
 
-def _is_overruled_by_teaching(index: Index, known: Signed) -> bool:
+def _is_overruled_by_teaching(index: Index, known: SignedLesson) -> bool:
     """A person's word stands against a retirement or a grading, but not against a `forget`."""
     state = index.catalog.hidden(known.lesson.id)
     is_doubted = not known.is_advice or known.lesson.is_from_agent

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from memory_pipeline.config.locations import GLOBAL
-from memory_pipeline.signatures.cleaning import OWN_MARK
+from memory_pipeline.signatures.output_cleanup import OWN_MARK
 
 if TYPE_CHECKING:
     from memory_pipeline.memory.lessons.results import Match

@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from memory_pipeline.config.settings import MIN_CHUNK_SIZE
-from memory_pipeline.domain.knowledge import Level, Root
-from memory_pipeline.domain.versions import History
+from memory_pipeline.domain.file_versions import History
+from memory_pipeline.domain.records import Level, Root
 from memory_pipeline.memory.operations import Request, Strict
 from memory_pipeline.sources.file_types import FileType
 from memory_pipeline.sources.locations import SourceLocation

@@ -4,9 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from memory_pipeline.domain.knowledge import Hidden
-from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting, Standing
-from memory_pipeline.domain.rules import Tables
+from memory_pipeline.domain.lesson_confidence import Standing
+from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting
+from memory_pipeline.domain.records import Hidden
+from memory_pipeline.domain.signature_rules import RuleTables
 from memory_pipeline.log import START, Position
 from memory_pipeline.memory.lessons.results import DEFAULT_BUDGET, Match
 from memory_pipeline.memory.operations import Request, Strict
@@ -72,11 +73,11 @@ class GetRules(Request, frozen=True):
 class SetRules(Request, frozen=True):
     route = "/memory/rules"
 
-    rules: Tables
+    rules: RuleTables
 
 
 class Rules(Struct, frozen=True):
-    rules: Tables
+    rules: RuleTables
 
 
 class SentLesson(Strict, frozen=True):
@@ -114,7 +115,7 @@ class Feed(Struct, frozen=True):
 
     cursor: Position = START
     lessons: list[Changed] = []
-    rules: Tables | None = None
+    rules: RuleTables | None = None
     more: bool = False
     afresh: bool = False
     """Whether the caller's cursor was not of this log, so that all it has cached is void."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from memory_pipeline.domain.knowledge import Level
+from memory_pipeline.domain.records import Level
 from memory_pipeline.memory.operations import Request, Strict
 from memory_pipeline.memory.results import Added, Exported
 

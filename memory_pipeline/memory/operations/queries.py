@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from memory_pipeline.domain.knowledge import Level
+from memory_pipeline.domain.records import Level
 from memory_pipeline.memory.hits import Hit
 from memory_pipeline.memory.operations import Request
 from memory_pipeline.memory.queries import Fusion, Mode

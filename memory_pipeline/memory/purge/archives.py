@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import IO, BinaryIO
 
-from memory_pipeline.domain.rewriting import rewritten
-from memory_pipeline.log import Entry
-from memory_pipeline.log.line import amended
+from memory_pipeline.domain.codec import rewrite_texts
+from memory_pipeline.log import LogEntry
+from memory_pipeline.log.hash_chain import amend_entry
 from memory_pipeline.memory.purge.drafts import label_mask
 from memory_pipeline.memory.purge.fingerprints import kept_out
 from memory_pipeline.memory.purge.knowledge import History, without
@@ -29,16 +29,16 @@ class MaskedArchive(Archive):
         history = History(super().entries(LEARN) if self.secret.texts else ())
         self._erased = history.with_dependants(history.holding(self.secret))
 
-    def entries(self, stream: str) -> Iterator[Entry]:
+    def entries(self, stream: str) -> Iterator[LogEntry]:
         for entry in super().entries(stream):
             data = entry.data
             if stream == LEARN and self.secret.texts:
                 data = without(self._erased, self.secret, entry)
-            data = rewritten(data, self._mask) if self.secret.is_in(data) else data
+            data = rewrite_texts(data, self._mask) if self.secret.is_in(data) else data
             if stream == LEARN or data == entry.data:
                 yield entry._replace(data=data)  # A merge gives it its new digest.
             else:
-                yield amended(entry, data)
+                yield amend_entry(entry, data)
 
     def open(self, name: str) -> IO[bytes]:
         if not name.startswith(_BLOBS) or not self.secret.texts:

@@ -7,9 +7,9 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from memory_pipeline.domain.knowledge import ID_LENGTH, NOTE, Document, Root, record_id, sha256
+from memory_pipeline.domain.codec import TextRewriter, rewrite_texts
 from memory_pipeline.domain.lessons import lesson_id
-from memory_pipeline.domain.rewriting import Change, rewritten
+from memory_pipeline.domain.records import ID_LENGTH, NOTE, Document, Root, record_id, sha256
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.purge.fingerprints import KeptOut, kept_out
 from memory_pipeline.memory.purge.secret import MARK, Secret, strings_in
@@ -50,7 +50,7 @@ def masked_lesson(store: Store, catalog: Catalog, evidence: str, fix: str) -> tu
     return secret.masked_text(evidence), secret.masked_text(fix)
 
 
-def label_mask(secret: Secret, purged: KeptOut) -> Change:
+def label_mask(secret: Secret, purged: KeptOut) -> TextRewriter:
     """Two files whose names differ only in a secret must stay two, and each must keep its key."""
 
     def tagged(found: bytes) -> str:
@@ -109,5 +109,5 @@ def _renamed_note(note: Document, new_texts: dict[str, str] | None) -> Document:
 
 
 def _with_masked_labels(labelled: Labelled, secret: Secret, purged: KeptOut) -> Labelled:
-    data = rewritten(msgspec.json.encode(labelled), label_mask(secret, purged))
+    data = rewrite_texts(msgspec.json.encode(labelled), label_mask(secret, purged))
     return msgspec.json.decode(data, type=type(labelled))

@@ -13,15 +13,21 @@ from msgspec import Struct
 
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import CheckFailedError, ServiceError, disk_faults
-from memory_pipeline.log import Entry
-from memory_pipeline.log.amending import amend
-from memory_pipeline.log.blob_files import packed, read_blobs
+from memory_pipeline.log import LogEntry
+from memory_pipeline.log.blobs import pack_blobs, read_blobs
+from memory_pipeline.log.file_log import amend_log
 from memory_pipeline.memory.purge.planning import Plan
 from memory_pipeline.memory.purge.tombstones import audits
 from memory_pipeline.memory.purge.views import drop_caches, rebuild_index, refresh_pages
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.streams import LEARN, stream
-from memory_pipeline.system.files import locked, make_private, sync, sync_folders, write_whole
+from memory_pipeline.system.files import (
+    locked,
+    make_private_folder,
+    sync,
+    sync_folders,
+    write_atomically,
+)
 
 AREAS = "log", "blobs", "index", "snapshots", "vault", "materialized"
 """The folders in which a purge changes a project's files."""
@@ -31,7 +37,7 @@ _STAGED = "staged.json"
 
 class _Staged(Struct):
     audit: e.Purged
-    lines: dict[str, list[Entry]]
+    lines: dict[str, list[LogEntry]]
     blobs: list[str]
     """Below the project's blobs, the file that each numbered one replaces."""
 
@@ -46,11 +52,11 @@ def commit(store: Store, plan: Plan) -> None:
     stage, blobs = _stage(store), store.folder("blobs")
     for number, (file, folder) in enumerate(plan.blobs.items()):
         masked = {name: plan.secret.masked(one) for name, one in read_blobs(file, folder).items()}
-        write_whole(stage / str(number), packed(file, masked))
+        write_atomically(stage / str(number), pack_blobs(file, masked))
     names = [file.relative_to(blobs).as_posix() for file in plan.blobs]
     digests = {name: [entry.amended for entry in lines] for name, lines in plan.lines.items()}
     audit = e.Purged(plan.ids, plan.parts, digests, names)
-    write_whole(stage / _STAGED, msgspec.json.encode(_Staged(audit, plan.lines, names)))
+    write_atomically(stage / _STAGED, msgspec.json.encode(_Staged(audit, plan.lines, names)))
     store.log.append([e.encode_event(audit, store.caller.name)])
 
 
@@ -65,7 +71,7 @@ def finish(store: Store) -> list[str]:
     with disk_faults():
         if staged := _committed(store):
             for name, lines in staged.lines.items():
-                amend(stream(store, name), lines)
+                amend_log(stream(store, name), lines)
             _replace_blobs(store, staged.blobs)
             drop_caches(store, [*staged.lines])
             if LEARN in staged.lines:
@@ -94,7 +100,7 @@ def _replace_blobs(store: Store, names: list[str]) -> None:
     for number, name in enumerate(names):
         if (staged := _stage(store) / str(number)).exists():
             target = store.folder("blobs") / name
-            staged.replace(make_private(target.parent) / target.name)
+            staged.replace(make_private_folder(target.parent) / target.name)
             sync(target.parent)
 
 

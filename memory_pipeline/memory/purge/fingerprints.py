@@ -19,7 +19,7 @@ from msgspec import Struct
 from memory_pipeline.domain.access import EVERY_PROJECT
 from memory_pipeline.domain.errors import StoreError, disk_faults
 from memory_pipeline.memory.store import Store
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 
 _FILES = "purged-*.json"
 _WIDEST_SIEVE = 32
@@ -91,7 +91,7 @@ def keep_out(store: Store, texts: Iterable[str], records: list[str]) -> None:
         is_for_all = store.caller.may("admin", EVERY_PROJECT)
         entry = Entry(store.project, is_for_all, records, salt, fingerprints)
         file = store.home / "log" / _FILES.replace("*", os.urandom(8).hex())
-        write_whole(file, msgspec.json.encode(entry))
+        write_atomically(file, msgspec.json.encode(entry))
 
 
 def _own_entries(store: Store) -> list[Entry]:

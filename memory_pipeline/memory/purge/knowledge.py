@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.knowledge import ID_LENGTH, Document
 from memory_pipeline.domain.lessons import LESSON, SUMMARY, Lesson
-from memory_pipeline.log import Entry
+from memory_pipeline.domain.records import ID_LENGTH, Document
+from memory_pipeline.log import LogEntry
 from memory_pipeline.memory.purge.secret import Secret, strings_in
 
 _MOST_UNSEEN = 1000
@@ -22,7 +22,7 @@ _MOST_UNSEEN = 1000
 class History:
     """Every text, lesson and version of a document that a stream has held."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[LogEntry]) -> None:
         self.texts: dict[str, str] = {}
         self.lessons: dict[str, Lesson] = {}
         self.documents: list[Document] = []
@@ -88,7 +88,7 @@ class History:
         }
 
 
-def without(ids: Collection[str], secret: Secret, entry: Entry) -> bytes:
+def without(ids: Collection[str], secret: Secret, entry: LogEntry) -> bytes:
     """An event's data, less these records and lessons, and the patterns that have the secret."""
     match event := e.decode_event(entry.type, entry.data):
         case e.TextStored(id) | e.LessonLearned(Lesson(id)) if id in ids:

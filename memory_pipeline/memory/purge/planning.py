@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from memory_pipeline.domain.captures import CommandRan, CommandRun, decode_capture
+from memory_pipeline.domain.capture_events import CommandRan, CommandRun, decode_capture
+from memory_pipeline.domain.codec import rewrite_texts
 from memory_pipeline.domain.errors import ConflictError, InputError
-from memory_pipeline.domain.rewriting import rewritten
-from memory_pipeline.log import Entry
-from memory_pipeline.log.archive import every_entry
-from memory_pipeline.log.blob_files import blob_files, read_blobs
-from memory_pipeline.log.line import amended
+from memory_pipeline.log import LogEntry
+from memory_pipeline.log.blobs import blob_files, read_blobs
+from memory_pipeline.log.file_log import all_entries
+from memory_pipeline.log.hash_chain import amend_entry
 from memory_pipeline.memory.purge.knowledge import History, without
 from memory_pipeline.memory.purge.secret import MARK, Secret, telling
 from memory_pipeline.memory.store import Store
@@ -42,7 +42,7 @@ class Request(NamedTuple):
 class Plan(NamedTuple):
     ids: list[str]
     parts: dict[str, list[str]]
-    lines: dict[str, list[Entry]]
+    lines: dict[str, list[LogEntry]]
     """The amended lines, by stream."""
     blobs: dict[Path, Path]
     """The files of blobs that hold the secret, each with its folder."""
@@ -71,7 +71,7 @@ def make_plan(store: Store, request: Request) -> Plan:
         LEARN: _amended(
             store.log.read(), request.matching, partial(without, ids, request.matching)
         ),
-        CAPTURE: _amended(every_entry(stream(store, CAPTURE)), secret, partial(_blank, captured)),
+        CAPTURE: _amended(all_entries(stream(store, CAPTURE)), secret, partial(_blank, captured)),
         SKILLS: _amended(stream(store, SKILLS).read(), secret),
         **{name: _amended_run(store, name, secret, references) for name in run_names(store)},
     }
@@ -87,10 +87,10 @@ def make_plan(store: Store, request: Request) -> Plan:
 
 
 def _amended(
-    entries: Iterable[Entry],
+    entries: Iterable[LogEntry],
     secret: Secret,
-    data_of: Callable[[Entry], bytes] = lambda entry: entry.data,
-) -> list[Entry]:
+    data_of: Callable[[LogEntry], bytes] = lambda entry: entry.data,
+) -> list[LogEntry]:
     tagged = cache(lambda _: f"{MARK}{os.urandom(3).hex()}")
 
     def masked(field: str, text: str) -> str:
@@ -107,12 +107,12 @@ def _amended(
     changed = []
     for entry in entries:
         data = data_of(entry)
-        data = rewritten(data, masked) if secret.is_in(data) else data
-        changed += [] if data == entry.data else [amended(entry, data)]
+        data = rewrite_texts(data, masked) if secret.is_in(data) else data
+        changed += [] if data == entry.data else [amend_entry(entry, data)]
     return changed
 
 
-def _amended_run(store: Store, name: str, secret: Secret, blobs: list[bytes]) -> list[Entry]:
+def _amended_run(store: Store, name: str, secret: Secret, blobs: list[bytes]) -> list[LogEntry]:
     """A run that is no longer exact has its first line amended, whatever that holds."""
     entries = list((log := stream(store, name)).read())
     changed = _amended(entries, secret)
@@ -120,7 +120,7 @@ def _amended_run(store: Store, name: str, secret: Secret, blobs: list[bytes]) ->
         return []
     with suppress(BlockingIOError), locked(log.folder / "owner", wait=False, shared=True):
         is_marked = changed and changed[0].seq == 1
-        return changed if is_marked else [amended(entries[0], entries[0].data), *changed]
+        return changed if is_marked else [amend_entry(entries[0], entries[0].data), *changed]
     raise ConflictError(
         f"The run {log.folder.name} of {store.project} holds it, and is under way. "
         "Pause or cancel the run first."
@@ -134,7 +134,7 @@ def _blobs_holding(store: Store, secret: Secret) -> Iterator[tuple[Path, Path, s
             yield from ((file, folder, name) for name in blobs if secret.is_in(blobs[name]))
 
 
-def _blank(named: set[str], entry: Entry) -> bytes:
+def _blank(named: set[str], entry: LogEntry) -> bytes:
     """Of a captured command that is named by its id or its text, only that it ran is kept."""
     match decode_capture(entry.type, entry.data):
         case CommandRan(run) if named & {run.id, run.command}:

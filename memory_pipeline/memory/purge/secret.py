@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
+from memory_pipeline.domain.codec import rewrite_texts
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.domain.rewriting import rewritten
 from memory_pipeline.memory.purge.spelling import Content, Span, Spelling
 from memory_pipeline.system.text import clean
 
@@ -28,7 +28,7 @@ def strings_in(data: bytes) -> list[str]:
         found.append(text)
         return text
 
-    rewritten(data, noted)
+    rewrite_texts(data, noted)
     return found
 
 

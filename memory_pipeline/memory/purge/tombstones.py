@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from memory_pipeline.domain.events import LessonLearned, Purged, TextStored, decode_event
-from memory_pipeline.domain.knowledge import Document
 from memory_pipeline.domain.lessons import Lesson
+from memory_pipeline.domain.records import Document
 from memory_pipeline.index import Catalog
 from memory_pipeline.log import EventLog
 

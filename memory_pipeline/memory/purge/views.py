@@ -4,8 +4,7 @@ import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 
-from memory_pipeline.config.locations import GLOBAL, all_projects, is_cache
-from memory_pipeline.domain.access import owner
+from memory_pipeline.config.locations import GLOBAL, all_projects, home_owner, is_cache
 from memory_pipeline.domain.lessons import SUMMARY
 from memory_pipeline.memory.lessons.synthesis import OTHER_TOOLS, refresh_summaries
 from memory_pipeline.memory.store import Store
@@ -45,7 +44,7 @@ def refresh_pages(store: Store) -> None:
 
     if is_cache(store.home):
         return
-    _refresh_summaries(store.used_by(owner()))
+    _refresh_summaries(store.used_by(home_owner()))
     if store.folder("vault").exists():
         write_vault(store)
     for project in {store.project, *(all_projects(store.home) if store.project == GLOBAL else ())}:

@@ -20,8 +20,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from memory_pipeline.domain.errors import InputError, first_line
-from memory_pipeline.log import Entry, Position
-from memory_pipeline.log.line import BadLineError, decode
+from memory_pipeline.log import LogEntry, Position
+from memory_pipeline.log.hash_chain import BadLineError, decode_line
 from memory_pipeline.memory.streams import CAPTURE, LEARN, RUN_KINDS, SKILLS
 
 FORMAT = 1
@@ -87,12 +87,12 @@ class Archive:
             if not all(next(self.entries(name)).amended for name in self.runs()):
                 raise BadLineError("it has a run that no export wrote")
 
-    def entries(self, stream: str) -> Iterator[Entry]:
+    def entries(self, stream: str) -> Iterator[LogEntry]:
         if stream in self.manifest.streams:
             previous = None
             with self._zip.open(f"log/{stream}.jsonl") as lines:
                 for line in lines:
-                    yield (entry := decode(line, previous))
+                    yield (entry := decode_line(line, previous))
                     previous = entry.position
 
     def runs(self) -> list[str]:

@@ -7,12 +7,12 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import msgspec
 
+from memory_pipeline.domain.codec import rewrite_texts
 from memory_pipeline.domain.errors import InputError, disk_faults
-from memory_pipeline.domain.rewriting import rewritten
-from memory_pipeline.log import Entry, Position
-from memory_pipeline.log.archive import every_entry
-from memory_pipeline.log.blob_files import blob_files, read_blobs
-from memory_pipeline.log.line import amended, encode
+from memory_pipeline.log import LogEntry, Position
+from memory_pipeline.log.blobs import blob_files, read_blobs
+from memory_pipeline.log.file_log import all_entries
+from memory_pipeline.log.hash_chain import amend_entry, encode_line
 from memory_pipeline.memory.purge.purge import finish_purges
 from memory_pipeline.memory.results import Exported
 from memory_pipeline.memory.snapshotting import refresh_snapshot
@@ -37,7 +37,7 @@ def export(store: Store, file: BinaryIO, name: str) -> Exported:
         finish_purges(store)
         writer, runs = _Writer(archive), run_names(store)
         for one in (CAPTURE, LEARN, SKILLS):
-            writer.add_stream(one, every_entry(stream(store, one)))
+            writer.add_stream(one, all_entries(stream(store, one)))
         for run in runs:
             writer.add_stream(run, writer.as_history(stream(store, run).read()))
         if not writer.streams:
@@ -69,10 +69,10 @@ class _Writer:
         self.files: set[str] = set()
         self.events = self.redactions = 0
 
-    def add_stream(self, name: str, entries: Iterable[Entry]) -> None:
+    def add_stream(self, name: str, entries: Iterable[LogEntry]) -> None:
         with self._archive.open(f"log/{name}.jsonl", "w", force_zip64=True) as lines:
             for entry in entries:
-                lines.write(encode(entry))
+                lines.write(encode_line(entry))
                 self.streams[name] = entry.position
                 self.events += 1
 
@@ -81,11 +81,11 @@ class _Writer:
             self.files.add(name)
             self._archive.writestr(name, content)
 
-    def as_history(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+    def as_history(self, entries: Iterable[LogEntry]) -> Iterator[LogEntry]:
         """The first line is always amended: away from its worktrees, a run cannot go on."""
         for entry in entries:
             data = self.redacted(entry.data)
-            yield amended(entry, data) if data != entry.data or entry.seq == 1 else entry
+            yield amend_entry(entry, data) if data != entry.data or entry.seq == 1 else entry
 
     def redacted(self, content: bytes) -> bytes:
         safe = _redacted(content)
@@ -95,5 +95,5 @@ class _Writer:
 
 def _redacted(content: bytes) -> bytes:
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return rewritten(content, lambda _, text: redact(text).text)
+        return rewrite_texts(content, lambda _, text: redact(text).text)
     return redact(content.decode(errors="surrogateescape")).text.encode(errors="surrogateescape")

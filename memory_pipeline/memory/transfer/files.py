@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from memory_pipeline.domain.errors import InputError, disk_faults
-from memory_pipeline.system.files import replacing
+from memory_pipeline.system.files import atomic_writer
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def new_archive(name: str | os.PathLike[str]) -> Iterator[tuple[Path, BinaryIO]]
             raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
         if path.exists() and not (path.is_file() and (is_archive(path) or not path.stat().st_size)):
             raise InputError(f"{path} exists, and is not an export. Choose another name.")
-        with replacing(path) as file:
+        with atomic_writer(path) as file:
             yield path, file
 
 

@@ -8,12 +8,11 @@ from typing import BinaryIO
 
 import msgspec
 
-from memory_pipeline.domain.captures import FixShown, decode_capture
+from memory_pipeline.domain.capture_events import FixShown, decode_capture
 from memory_pipeline.domain.errors import InputError, StoreError, disk_faults, first_line
 from memory_pipeline.domain.fold import Knowledge
-from memory_pipeline.log import Entry
-from memory_pipeline.log.archive import every_entry
-from memory_pipeline.log.stream import FileLog
+from memory_pipeline.log import LogEntry
+from memory_pipeline.log.file_log import FileLog, all_entries
 from memory_pipeline.memory.lessons import own_rules
 from memory_pipeline.memory.lessons.signing import writing_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
@@ -27,7 +26,7 @@ from memory_pipeline.memory.transfer.archive import VECTORS, Archive
 from memory_pipeline.memory.transfer.merging import Merge, digests_of, fold_checked
 from memory_pipeline.memory.vectors import embed_pending, require_same_model
 from memory_pipeline.snapshots.snapshot import Snapshot
-from memory_pipeline.system.files import replacing, write_whole
+from memory_pipeline.system.files import atomic_writer, write_atomically
 
 _EVENTS_A_WRITE = 2000
 _OF_ONE_MACHINE = "RepositoryNoted", "LaunchesPaused"
@@ -70,7 +69,7 @@ def _checked(archive: Archive) -> Knowledge:
 
 def merge_knowledge(
     store: Store,
-    entries: Iterable[Entry],
+    entries: Iterable[LogEntry],
     theirs: Knowledge,
     warnings: list[str],
     *,
@@ -114,7 +113,7 @@ def _merge_captures(store: Store, archive: Archive, warnings: list[str]) -> int:
         warnings.append("Its captured commands use other projects' lessons, and are left out.")
         return 0
     with (log := stream(store, CAPTURE)).lock():
-        ours = list(every_entry(log))
+        ours = list(all_entries(log))
         known, last = digests_of(ours), ours[-1].digest if ours else None
         if last is None or last in digests_of(theirs):
             return _adopt(log, (one for one in _after(last, theirs) if one.digest not in known))
@@ -142,11 +141,11 @@ def _merge_skills(store: Store, archive: Archive, warnings: list[str]) -> int:
         return _adopt(log, (one for one in new if _skill_of(one) not in edited))
 
 
-def _copy_originals(store: Store, archive: Archive, new: Iterable[Entry]) -> None:
+def _copy_originals(store: Store, archive: Archive, new: Iterable[LogEntry]) -> None:
     """Only for new events: a purge may have deleted the files of the others."""
     events = (msgspec.json.decode(one.data) for one in new if one.type == "SkillsImported")
     for name in {f"imported/{one.get('sha256')}" for one in events} & {*archive.manifest.files}:
-        write_whole(store.folder("blobs") / name, archive.open(name).read())
+        write_atomically(store.folder("blobs") / name, archive.open(name).read())
 
 
 def _copy_limits(store: Store, archive: Archive, skills: Iterable[str]) -> None:
@@ -154,7 +153,7 @@ def _copy_limits(store: Store, archive: Archive, skills: Iterable[str]) -> None:
     for name in (sha256(id.encode(errors="surrogatepass")).hexdigest() for id in skills):
         limit, mark = archive.manifest.skill_limits.get(name), skill_limits(store) / name
         if limit and not (limit.reads_global and mark.exists()):
-            write_whole(mark, msgspec.json.encode(limit))
+            write_atomically(mark, msgspec.json.encode(limit))
 
 
 def _merge_run(store: Store, archive: Archive, name: str) -> int:
@@ -166,7 +165,10 @@ def _merge_run(store: Store, archive: Archive, name: str) -> int:
         for blob in (one for one in archive.manifest.files if one.startswith(f"blobs/{name}/")):
             path = store.folder("blobs") / f"{blob.removeprefix('blobs/')}.gz"
             if not path.exists():
-                with replacing(path) as file, gzip.GzipFile("", "wb", 3, file, mtime=0) as packed:
+                with (
+                    atomic_writer(path) as file,
+                    gzip.GzipFile("", "wb", 3, file, mtime=0) as packed,
+                ):
                     shutil.copyfileobj(archive.open(blob), packed)
         for batch in _batches(theirs[len(ours) :], 1):  # So that its chain is the same too.
             log.adopt(batch)
@@ -191,13 +193,13 @@ def _embed(store: Store, archive: Archive) -> list[str]:
     return degraded
 
 
-def _adopt(log: FileLog, entries: Iterable[Entry]) -> int:
+def _adopt(log: FileLog, entries: Iterable[LogEntry]) -> int:
     return sum(len(log.adopt(batch)) for batch in _batches(entries, _EVENTS_A_WRITE))
 
 
-def _batches(entries: Iterable[Entry], size: int) -> Iterator[list[Entry]]:
+def _batches(entries: Iterable[LogEntry], size: int) -> Iterator[list[LogEntry]]:
     """Events that were written together stay together."""
-    batch: list[Entry] = []
+    batch: list[LogEntry] = []
     for entry in entries:
         batch.append(entry)
         if len(batch) >= size and not entry.left:
@@ -206,12 +208,12 @@ def _batches(entries: Iterable[Entry], size: int) -> Iterator[list[Entry]]:
     yield batch
 
 
-def _after(digest: str | None, entries: list[Entry]) -> list[Entry]:
+def _after(digest: str | None, entries: list[LogEntry]) -> list[LogEntry]:
     places = (number for number, entry in enumerate(entries, 1) if entry.digest == digest)
     return entries[next(places, 0) :]
 
 
-def _skill_of(entry: Entry) -> str | None:
+def _skill_of(entry: LogEntry) -> str | None:
     event = msgspec.json.decode(entry.data)
     named = {"SkillSaved": event.get("skill"), "SkillRemoved": event}.get(entry.type)
     return named.get("id") if isinstance(named, dict) else None

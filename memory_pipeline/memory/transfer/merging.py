@@ -9,22 +9,22 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from memory_pipeline.domain import events as e
+from memory_pipeline.domain.codec import rewrite_texts
 from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.file_versions import file_id
 from memory_pipeline.domain.fold import Knowledge
-from memory_pipeline.domain.knowledge import ID_LENGTH, Document, Root, file_key, record_id
 from memory_pipeline.domain.lessons import Lesson
-from memory_pipeline.domain.rewriting import rewritten
-from memory_pipeline.domain.versions import file_id
-from memory_pipeline.log import Entry
-from memory_pipeline.log.line import digest_of
+from memory_pipeline.domain.records import ID_LENGTH, Document, Root, file_key, record_id
+from memory_pipeline.log import LogEntry
+from memory_pipeline.log.hash_chain import digest_of
 
 
-def fold_checked(entries: Iterable[Entry]) -> Knowledge:
+def fold_checked(entries: Iterable[LogEntry]) -> Knowledge:
     """Refuses an event that would be in the way of every rebuild."""
     knowledge = Knowledge()
     for entry in entries:
         event = e.decode_event(entry.type, entry.data)
-        is_sound = rewritten(entry.data, lambda _, text: text.replace("\0", "")) == entry.data
+        is_sound = rewrite_texts(entry.data, lambda _, text: text.replace("\0", "")) == entry.data
         match event:
             case e.TextStored(id, text):
                 is_sound &= record_id(text) == id
@@ -36,12 +36,12 @@ def fold_checked(entries: Iterable[Entry]) -> Knowledge:
     return knowledge
 
 
-def digests_of(entries: Iterable[Entry]) -> set[str]:
+def digests_of(entries: Iterable[LogEntry]) -> set[str]:
     return {digest for entry in entries for digest in (entry.digest, entry.amended) if digest}
 
 
 class Merge:
-    def __init__(self, entries: Iterable[Entry], theirs: Knowledge, *, is_local: bool) -> None:
+    def __init__(self, entries: Iterable[LogEntry], theirs: Knowledge, *, is_local: bool) -> None:
         """`is_local` says that their paths are this machine's."""
         self.ours, self._theirs, self._is_local = Knowledge(), theirs, is_local
         self._known: set[str] = set()
@@ -59,7 +59,7 @@ class Merge:
         """What the archive's project has purged and ours holds. An import erases nothing."""
         self._tombstones = their_purged.difference(self.unpurged, self._purged)
 
-    def news(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+    def news(self, entries: Iterable[LogEntry]) -> Iterator[LogEntry]:
         for entry in (one for one in entries if self._known.isdisjoint(digests_of([one]))):
             theirs = e.decode_event(entry.type, entry.data)
             if self._is_outdated(theirs, entry.time) or not (event := self._taken(theirs)):

@@ -18,7 +18,7 @@ from memory_pipeline.server.api.skills import mark_contents
 from memory_pipeline.server.background_jobs import apart
 from memory_pipeline.server.endpoints import Routes
 from memory_pipeline.server.host import ProjectView
-from memory_pipeline.signatures import nothing_to_sign
+from memory_pipeline.signatures import nothing_to_sign_error
 from memory_pipeline.system.text import clean
 
 ROUTES = Routes()
@@ -111,7 +111,7 @@ def sig(visit: ProjectView, body: lessons.Sig) -> lessons.Signed:
     """The signature of a failure, as `mem sig`."""
     if signed := visit.memory.signature(body.output, tool=body.tool):
         return lessons.Signed(*signed)
-    raise nothing_to_sign()
+    raise nothing_to_sign_error()
 
 
 @route("write", "lessons")

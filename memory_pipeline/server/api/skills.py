@@ -22,7 +22,7 @@ from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Skill, Value
 from memory_pipeline.skills.token_marks import Reach, TokenMarks
 from memory_pipeline.system.text import clean
-from memory_pipeline.system.yaml_files import Document
+from memory_pipeline.system.yaml_files import YamlDocument
 from memory_pipeline.workflow.reports import skill_history
 from memory_pipeline.workflow.skill_runs import admission, runner
 from memory_pipeline.workflow.state.run_log import Run
@@ -140,7 +140,7 @@ def save_skill(visit: ProjectView, body: SaveSkill) -> listing.ShownSkill:
     if (body.skill is None) == (body.text is None):
         raise InputError("Give either `skill` or `text`.")
     skill = (
-        skill_of(Document("`skill`", body.skill))
+        skill_of(YamlDocument("`skill`", body.skill))
         if body.text is None
         else parse_skill("`text`", clean(body.text))
     )

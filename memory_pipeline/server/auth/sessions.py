@@ -15,11 +15,12 @@ from pathlib import Path
 from cryptography.fernet import Fernet, InvalidToken
 from starlette.requests import Request
 
-from memory_pipeline.domain.access import Caller, owner
+from memory_pipeline.config.locations import home_owner
+from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import AuthenticationError, disk_faults
 from memory_pipeline.server.auth.authenticator import Authenticator
 from memory_pipeline.server.state_folder import StateFolder
-from memory_pipeline.system.files import locked, write_whole
+from memory_pipeline.system.files import locked, write_atomically
 
 LIFETIME = 7 * 24 * 60 * 60
 _MOST_A_CALLER = 20
@@ -42,7 +43,7 @@ class Sessions:
             raise AuthenticationError(
                 "This link is out of date. Use the one that was last printed."
             )
-        return self._open(owner(), _OWNER, user)
+        return self._open(home_owner(), _OWNER, user)
 
     def open_by_token(self, token: str, user: str = "") -> str:
         if not token:
@@ -59,7 +60,7 @@ class Sessions:
         token, _, holder = kept.partition("\n")
         if holder and holder != user:
             raise SignedOutError("You are signed out.")
-        return owner() if token == _OWNER else self._authenticator.caller(token)
+        return home_owner() if token == _OWNER else self._authenticator.caller(token)
 
     def close(self, cookie: str) -> None:
         with disk_faults():
@@ -70,7 +71,7 @@ class Sessions:
         cookie = f"{holder}.{key.decode().rstrip('=')}"
         with disk_faults(), locked(self._folder.prepared() / "lock"):
             self._drop_old(_hash(holder))
-            write_whole(self._path(cookie), Fernet(key).encrypt(f"{token}\n{user}".encode()))
+            write_atomically(self._path(cookie), Fernet(key).encrypt(f"{token}\n{user}".encode()))
         return cookie
 
     def _drop_old(self, prefix: str) -> None:

@@ -20,7 +20,7 @@ from memory_pipeline.domain.access import Caller, Scope
 from memory_pipeline.domain.errors import AuthenticationError, InputError, StoreError, disk_faults
 from memory_pipeline.server.auth.grants import MAX_NAME, author_name, parse_grant
 from memory_pipeline.server.state_folder import StateFolder
-from memory_pipeline.system.files import sync, write_whole
+from memory_pipeline.system.files import sync, write_atomically
 
 PREFIX = "pmn_"
 
@@ -73,7 +73,7 @@ class TokenStore:
         expires = None if ttl is None else now + timedelta(seconds=ttl)
         kept = StoredToken(_hash(token), name, checked, now, expires)
         with disk_faults():
-            write_whole(self._folder.prepared() / f"{kept.id}.json", msgspec.json.encode(kept))
+            write_atomically(self._folder.prepared() / f"{kept.id}.json", msgspec.json.encode(kept))
         return IssuedToken(token, kept)
 
     def caller(self, token: str) -> Caller:

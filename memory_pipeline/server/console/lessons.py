@@ -5,7 +5,7 @@ from itertools import islice
 
 from starlette.responses import Response
 
-from memory_pipeline.domain.access import owner
+from memory_pipeline.config.locations import home_owner
 from memory_pipeline.domain.errors import UnknownIdError, disk_faults
 from memory_pipeline.domain.lessons import ADVICE, KINDS
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
@@ -87,7 +87,7 @@ def lesson(page: Page, id: str) -> Response:
     if not (shown := own_record(page, id)).lesson:
         raise UnknownIdError(f"There is no lesson {id} in project {page.project}.")
     summary = shown.text.partition("\n")[0].removeprefix("Error: ")
-    is_owner = page.store.caller.id == owner().id
+    is_owner = page.store.caller.id == home_owner().id
     return page.show(
         "lesson", record=shown, lesson=shown.lesson, summary=summary, is_owner=is_owner
     )

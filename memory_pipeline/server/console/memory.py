@@ -5,7 +5,7 @@ from typing import cast, get_args
 from starlette.responses import RedirectResponse, Response
 
 from memory_pipeline.domain.errors import ConflictError
-from memory_pipeline.domain.knowledge import Hidden, parse_level, parse_tags
+from memory_pipeline.domain.records import Hidden, parse_level, parse_tags
 from memory_pipeline.index import Filter
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
 from memory_pipeline.memory import browsing, curation, vault

@@ -11,8 +11,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from memory_pipeline.config.locations import GLOBAL, all_projects
-from memory_pipeline.domain.access import EVERY_PROJECT, Caller, Scope, owner
+from memory_pipeline.config.locations import GLOBAL, all_projects, home_owner
+from memory_pipeline.domain.access import EVERY_PROJECT, Caller, Scope
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE, Listing, PageCursor
 from memory_pipeline.memory.store import Store
@@ -92,7 +92,7 @@ class Page:
         ui = PrefectServer(os.environ.get("PREFECT_UI_URL") or (server.api if server else "")).ui
         if not ui.startswith(("http://", "https://")):
             return ""
-        return server.link(ui) if server and self.store.caller == owner() else ui
+        return server.link(ui) if server and self.store.caller == home_owner() else ui
 
     def show(self, template: str, status: int = 200, /, **values: object) -> Response:
         return html(template, status, page=self, **values)

@@ -7,7 +7,7 @@ from starlette.datastructures import QueryParams
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.skills.files import skill_of
 from memory_pipeline.skills.record import Skill
-from memory_pipeline.system.yaml_files import Document, Place
+from memory_pipeline.system.yaml_files import KeyPath, YamlDocument
 
 _OWN = ("id", "name", "trigger", "instructions", "mode", "enabled", "scope", "overrides", "order")
 _OF_PARAMETERS = ("name", "type", "description", "choices", "source", "default", "optional")
@@ -19,8 +19,8 @@ class FieldError(InputError):
         self.field = {"name": name, "row": row}
 
 
-class _Form(Document):
-    def error(self, place: Place, problem: str) -> InputError:
+class _Form(YamlDocument):
+    def error(self, place: KeyPath, problem: str) -> InputError:
         match place:
             case ("parameters", int(row), str(name), *_):
                 return FieldError(problem, f"parameter.{name}", row)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from memory_pipeline.domain.knowledge import DEFAULT_LEVEL, Level
+from memory_pipeline.domain.records import DEFAULT_LEVEL, Level
 
 
 class UnreadableError(Exception):

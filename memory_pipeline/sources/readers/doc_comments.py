@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from inspect import cleandoc
 from typing import NamedTuple
 
-from memory_pipeline.domain.knowledge import TITLE_SEPARATOR
+from memory_pipeline.domain.records import TITLE_SEPARATOR
 from memory_pipeline.sources.readers import ParsedEntry, TextPart, UnreadableError
 from memory_pipeline.system.text import clean
 

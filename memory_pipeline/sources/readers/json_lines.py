@@ -7,7 +7,7 @@ from typing import Any
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.sources.note_validation import Note, parse_note
 from memory_pipeline.sources.readers import InvalidEntry, ParsedEntry, TextPart, UnreadableError
-from memory_pipeline.system.user_files import folded
+from memory_pipeline.system.text import normalize_key
 
 _IDS = ("_id", "id")
 _OURS = frozenset([*_IDS, *Note._fields, "metadata"])
@@ -44,7 +44,7 @@ def _object(line: str) -> dict[str, Any]:
         raise InputError("It is not a JSON object.")
     lacking = _OURS - fields.keys()
     return {
-        folded(key) if folded(key) in lacking else key: value
+        normalize_key(key) if normalize_key(key) in lacking else key: value
         for key, value in fields.items()
         if value is not None
     }

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 import yaml
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.domain.knowledge import DEFAULT_LEVEL, Level, parse_level, parse_tags
+from memory_pipeline.domain.records import DEFAULT_LEVEL, Level, parse_level, parse_tags
 from memory_pipeline.sources.readers import ParsedEntry, TextPart
-from memory_pipeline.system.text import clean
-from memory_pipeline.system.user_files import folded
-from memory_pipeline.system.yaml_nodes import YamlError, compose_one, scalar
+from memory_pipeline.system.text import clean, normalize_key
+from memory_pipeline.system.yaml_files import YamlError, compose_one, scalar
 
 MAX_CHARACTERS = 20_000
 MAX_ITEM = 2000
@@ -55,7 +54,7 @@ def read_front_matter(text: str) -> FrontMatter:
     matter = FrontMatter(text)
     for key, value in node.value if node else ():
         if isinstance(key, yaml.ScalarNode):
-            _take(matter, folded(clean(scalar(key))), _texts(value))
+            _take(matter, normalize_key(clean(scalar(key))), _texts(value))
     # In a file that holds nothing else, the block is the note.
     if (rest := text[block.end() :]).strip() or not matter.meta:
         description = matter.meta.get("description") or matter.meta.get("summary")

@@ -7,12 +7,12 @@ from contextlib import suppress
 import yaml
 
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.domain.knowledge import REGISTRY_SCHEME
+from memory_pipeline.domain.records import REGISTRY_SCHEME
 from memory_pipeline.sources.note_validation import parse_note
 from memory_pipeline.sources.readers import InvalidEntry, ParsedEntry, TextPart, UnreadableError
 from memory_pipeline.sources.readers.markdown import read_plain
-from memory_pipeline.system.user_files import folded
-from memory_pipeline.system.yaml_nodes import YamlError, compose, entries, scalar
+from memory_pipeline.system.text import normalize_key
+from memory_pipeline.system.yaml_files import YamlError, compose, entries, scalar
 
 _FIELDS = ("id", "category", "level", "title", "content", "tools")
 _KEY = re.compile(r"""^\{?[ \t]*["']?skills["']?[ \t]*:""", re.M | re.I)
@@ -66,7 +66,7 @@ def _items(text: str) -> list[yaml.Node] | None:
         for document in documents
         if isinstance(document, yaml.MappingNode)
         for key, value in document.value
-        if isinstance(key, yaml.ScalarNode) and folded(key.value) == "skills"
+        if isinstance(key, yaml.ScalarNode) and normalize_key(key.value) == "skills"
         if isinstance(value, yaml.SequenceNode)
     ]
     items = [item for listed in lists for item in listed.value]
@@ -106,7 +106,9 @@ def _fields(item: yaml.Node) -> _Fields:
     if not isinstance(item, yaml.MappingNode):
         raise InputError("An entry is a set of `key: value` lines.")
     try:
-        return {folded(scalar(key)): value for key, value in entries(item) if value.tag != _NULL}
+        return {
+            normalize_key(scalar(key)): value for key, value in entries(item) if value.tag != _NULL
+        }
     except YamlError as error:
         raise InputError(f"Its {error}") from error
 

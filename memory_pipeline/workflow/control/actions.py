@@ -8,8 +8,8 @@ from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import AccessError, CheckFailedError, InputError
 from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.skills.token_marks import Reach
-from memory_pipeline.system.commands import Deadline, Stopped
 from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.processes import Deadline, Stopped
 from memory_pipeline.workflow.engine import gates
 from memory_pipeline.workflow.engine.checkouts import Checkouts
 from memory_pipeline.workflow.engine.context import Engine

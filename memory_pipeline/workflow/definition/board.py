@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.system.user_files import read_text
-from memory_pipeline.system.yaml_files import Document
+from memory_pipeline.system.text import read_text
+from memory_pipeline.system.yaml_files import YamlDocument
 from memory_pipeline.workflow.definition.loader import VERSION, canonical
 from memory_pipeline.workflow.definition.schema import Phase
 
@@ -222,7 +222,7 @@ def read_board(top: Path) -> Board:
         for id, task in tasks.items()
         if id in open_
     ]
-    document = Document(str(index), {"version": VERSION, "phases": _phases(steps)})
+    document = YamlDocument(str(index), {"version": VERSION, "phases": _phases(steps)})
     return Board(text, canonical(document, top).phases, left_out)
 
 

@@ -15,8 +15,8 @@ from memory_pipeline.prompts.registry import STAGE_OF, role_named
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.skills.stages import CUSTOM, STAGES
 from memory_pipeline.system.git import enclosing_repository
-from memory_pipeline.system.user_files import read_text
-from memory_pipeline.system.yaml_files import Document, Place
+from memory_pipeline.system.text import read_text
+from memory_pipeline.system.yaml_files import KeyPath, YamlDocument
 from memory_pipeline.workflow.definition.schema import (
     Check,
     Criterion,
@@ -35,10 +35,10 @@ _ROLES = ("default", "planner", CUSTOM, *STAGES, *STAGE_OF)
 
 
 def read_definition(path: Path) -> Definition:
-    return canonical(Document.parse(str(path), read_text(path)), path.absolute().parent)
+    return canonical(YamlDocument.parse(str(path), read_text(path)), path.absolute().parent)
 
 
-def canonical(document: Document, folder: Path) -> Definition:
+def canonical(document: YamlDocument, folder: Path) -> Definition:
     """`folder` is where the files that it names are."""
     document.respell(Definition)
     _check_version(document)
@@ -68,7 +68,7 @@ def stage_named(role: str) -> str:
     return STAGE_OF.get(role, role)
 
 
-def _check_version(document: Document) -> None:
+def _check_version(document: YamlDocument) -> None:
     if not isinstance(document.data, dict):
         raise document.error((), "A workflow is a set of `key: value` lines. See `poimen init`.")
     if "version" not in document.data:
@@ -79,7 +79,7 @@ def _check_version(document: Document) -> None:
     document.data["version"] = VERSION
 
 
-def _models(document: Document, folder: Path) -> Iterator[tuple[str, Model]]:
+def _models(document: YamlDocument, folder: Path) -> Iterator[tuple[str, Model]]:
     document.data.setdefault("models", {})
     for role in (given := document.convert(dict[str, Any], ("models",))):
         place = ("models", role)
@@ -95,7 +95,7 @@ def _models(document: Document, folder: Path) -> Iterator[tuple[str, Model]]:
         yield stage, model
 
 
-def _prompts(document: Document, given: Prompts) -> Prompts | None:
+def _prompts(document: YamlDocument, given: Prompts) -> Prompts | None:
     raw = {}
     for role, text in given.raw.items():
         try:
@@ -106,22 +106,22 @@ def _prompts(document: Document, given: Prompts) -> Prompts | None:
     return None if prompts == Prompts() else prompts
 
 
-def _copies(document: Document, paths: Sequence[str]) -> Iterator[str]:
+def _copies(document: YamlDocument, paths: Sequence[str]) -> Iterator[str]:
     for number, path in enumerate(map(PurePosixPath, paths)):
         if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
             raise document.error(("copy", number), f"{path} must be a path inside the repository.")
         yield str(path)
 
 
-def _variables(document: Document, names: Sequence[str]) -> Iterator[str]:
+def _variables(document: YamlDocument, names: Sequence[str]) -> Iterator[str]:
     for number, name in enumerate(names):
         if not re.fullmatch(r"[\w*]+", name):
             raise document.error(("env", number), "`env` lists the names of variables, not values.")
         yield name
 
 
-def _phase(document: Document, folder: Path, phase: Phase, number: int) -> Phase:
-    def step(given: Step, place: Place) -> Step:
+def _phase(document: YamlDocument, folder: Path, phase: Phase, number: int) -> Phase:
+    def step(given: Step, place: KeyPath) -> Step:
         if not given.goal.strip():
             raise document.error((*place, "goal"), "`goal` must be some text.")
         return Step(
@@ -136,11 +136,11 @@ def _phase(document: Document, folder: Path, phase: Phase, number: int) -> Phase
     return Phase(phase.id, tuple(steps))
 
 
-def _check_order(document: Document, phases: Sequence[Phase]) -> None:
-    places: dict[str, Place] = {}
+def _check_order(document: YamlDocument, phases: Sequence[Phase]) -> None:
+    places: dict[str, KeyPath] = {}
     seen: set[tuple[str, str]] = set()
     for number, phase in enumerate(phases):
-        parts: list[tuple[str, str, Place]] = [("phase", phase.id, ("phases", number))]
+        parts: list[tuple[str, str, KeyPath]] = [("phase", phase.id, ("phases", number))]
         for n, step in enumerate(phase.steps):
             places[step.id] = ("phases", number, "steps", n)
             parts.append(("step", step.id, places[step.id]))
@@ -169,7 +169,7 @@ def _check_order(document: Document, phases: Sequence[Phase]) -> None:
 
 
 def _checks(
-    document: Document, folder: Path, checks: Sequence[Check], place: Place
+    document: YamlDocument, folder: Path, checks: Sequence[Check], place: KeyPath
 ) -> Iterator[Check]:
     for number, check in enumerate(checks):
         here = (*place, number)
@@ -190,16 +190,16 @@ def _checks(
             yield replace(check, rubric=rubric)
 
 
-def _rubric_file(workflow: Path, path: Path) -> Document:
+def _rubric_file(workflow: Path, path: Path) -> YamlDocument:
     """A workflow that somebody else wrote cannot have a file of the user's read into a prompt."""
     repository = enclosing_repository(workflow.absolute().parent.resolve())
     is_outside = repository and not Path(os.path.realpath(path)).is_relative_to(repository.top)
     if is_outside and workflow.is_file() and is_foreign(workflow):
         raise InputError(f"{path} leads outside the repository. Put the rubric in it.")
-    return Document.parse(str(path), read_text(path))
+    return YamlDocument.parse(str(path), read_text(path))
 
 
-def _check_criteria(document: Document, criteria: Sequence[Criterion], place: Place) -> None:
+def _check_criteria(document: YamlDocument, criteria: Sequence[Criterion], place: KeyPath) -> None:
     if not any(one.weight for one in criteria):
         raise document.error((*place, "criteria"), "One of the criteria must have a weight.")
     seen: set[str] = set()
@@ -225,7 +225,7 @@ def _check_criteria(document: Document, criteria: Sequence[Criterion], place: Pl
             _check_criteria(document, one.criteria, here)
 
 
-def _command(document: Document, place: Place, line: str) -> str:
+def _command(document: YamlDocument, place: KeyPath, line: str) -> str:
     if not line.strip() or "\0" in line or len(line.encode()) > 100_000:
         raise document.error((*place, "run"), "`run` must be a command line of up to 100 KB.")
     return line.strip()

@@ -6,12 +6,12 @@ Each part first asks the state what is done already, so an attempt goes on from 
 import time
 
 from memory_pipeline.agents.errors import AgentError
-from memory_pipeline.domain.calls import Decision
+from memory_pipeline.domain.agent_events import Decision
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import Stage
-from memory_pipeline.system.commands import Deadline
-from memory_pipeline.system.text import valid
+from memory_pipeline.system.processes import Deadline
+from memory_pipeline.system.text import replace_surrogates
 from memory_pipeline.workflow.engine import briefing, gates
 from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.engine.verifiers import Verification
@@ -66,7 +66,9 @@ class _Attempting:
             if self._attempt.judged:
                 raise
             can_heal = isinstance(error, GitError | SetupError)
-            self._engine.record(e.AttemptFaulted(self._id, valid(str(error)), can_heal))
+            self._engine.record(
+                e.AttemptFaulted(self._id, replace_surrogates(str(error)), can_heal)
+            )
             ruling = self._decide()
         self._judge(ruling)
 
@@ -201,7 +203,9 @@ class _Attempting:
         attempt, (verdict, reason) = self._attempt, ruling
         number = attempt.started.attempt
         self._engine.record(
-            e.AttemptJudged(self._id, number, attempt.candidate, verdict, valid(reason), head)
+            e.AttemptJudged(
+                self._id, number, attempt.candidate, verdict, replace_surrogates(reason), head
+            )
         )
 
 

@@ -10,7 +10,7 @@ from secrets import token_hex
 
 from memory_pipeline.agents.sandbox import Sandbox
 from memory_pipeline.domain.errors import InputError, disk_faults
-from memory_pipeline.system.commands import end_orphans
+from memory_pipeline.system.processes import kill_orphans
 from memory_pipeline.workflow.git.repository import Git, GitError
 from memory_pipeline.workflow.git.worktree import Worktree
 from memory_pipeline.workflow.state.events import AttemptJudged, Checkpointed
@@ -148,7 +148,7 @@ class Checkouts:
     def take_over(self) -> None:
         """Clear up after an owner that was killed."""
         if self.folder.exists():
-            end_orphans(self.folder)
+            kill_orphans(self.folder)
         for name in self.names():
             self[name].unlock()
             AgentSettings(self.git, self.folder / name).take_back()

@@ -17,7 +17,7 @@ from memory_pipeline.agents.shell import Shell
 from memory_pipeline.agents.tools import Queue
 from memory_pipeline.agents.transcript import Transcript
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.domain import calls
+from memory_pipeline.domain import agent_events
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.log import START
 from memory_pipeline.prompts.registry import open_registry
@@ -26,7 +26,7 @@ from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.pinning import effective
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.skills.stages import ATTEMPT, CUSTOM, NODE_START
-from memory_pipeline.system.commands import Stopped
+from memory_pipeline.system.processes import Stopped
 from memory_pipeline.system.progress import repeating
 from memory_pipeline.workflow.definition.schema import Prompts
 from memory_pipeline.workflow.engine import Ports
@@ -38,10 +38,15 @@ from memory_pipeline.workflow.state.run_log import Run
 from memory_pipeline.workflow.state.run_state import RunState
 
 _WRITING = ("run_command", "write_file", "edit_file")
-_RECEIPTS = (calls.CallAnswered, calls.CallFailed, calls.CallStopped, e.Checkpointed)
+_RECEIPTS = (
+    agent_events.CallAnswered,
+    agent_events.CallFailed,
+    agent_events.CallStopped,
+    e.Checkpointed,
+)
 _BEGINNINGS = (
-    calls.AgentStarted,
-    calls.CallIntended,
+    agent_events.AgentStarted,
+    agent_events.CallIntended,
     e.StepDispatched,
     e.AttemptStarted,
     e.RunEnded,
@@ -171,13 +176,13 @@ class Engine:
         provider = self.provider(stage)
         is_writing = False
 
-        def record(event: calls.CallEvent) -> None:
+        def record(event: agent_events.CallEvent) -> None:
             nonlocal is_writing
-            if isinstance(event, calls.CallIntended):
+            if isinstance(event, agent_events.CallIntended):
                 self.require_admitted(name, worktree)
                 is_writing = event.tool in _WRITING or not provider.max_tokens
-            has_written = is_writing and isinstance(event, calls.CallAnswered)
-            is_due = saves and (has_written or isinstance(event, calls.AgentEnded))
+            has_written = is_writing and isinstance(event, agent_events.CallAnswered)
+            is_due = saves and (has_written or isinstance(event, agent_events.AgentEnded))
             self.record(*(self.checkouts.checkpoint(worktree.path.name) if is_due else ()), event)
 
         past = self.state.calls_of([name])

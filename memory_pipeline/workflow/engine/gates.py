@@ -6,7 +6,7 @@ from typing import Any
 
 from memory_pipeline.agents.budget import Budget
 from memory_pipeline.agents.recall import NOTHING
-from memory_pipeline.domain.calls import AgentEnded, Decision
+from memory_pipeline.domain.agent_events import AgentEnded, Decision
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.lessons.results import Context
 from memory_pipeline.skills.pinning import Pinned, Requirement, pin

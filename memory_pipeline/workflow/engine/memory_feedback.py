@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from memory_pipeline.config.locations import project_root
-from memory_pipeline.domain.calls import CallAnswered
+from memory_pipeline.domain.agent_events import CallAnswered
 from memory_pipeline.domain.lessons import Outcome
 from memory_pipeline.memory.capture.changes import Changes
 from memory_pipeline.memory.capture.commits import Failed, edits_between, learn_commits, run_id
@@ -13,7 +13,7 @@ from memory_pipeline.memory.grading.application import applies
 from memory_pipeline.memory.lessons.signing import writing_lessons_of
 from memory_pipeline.memory.lessons.teaching import record_outcome
 from memory_pipeline.redaction import redact
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.state import judge_policy
 from memory_pipeline.workflow.state.events import AttemptLearned
@@ -28,7 +28,7 @@ def learn_skills_registry(engine: Engine) -> None:
     with engine.recall.softly():
         if engine.recall.stores and not mark.exists():
             memory_from_stores(engine.recall.stores).learn(project_root() / "data/skills.yaml")
-            write_whole(mark, b"", durable=False)
+            write_atomically(mark, b"", durable=False)
 
 
 def learn_from_attempt(engine: Engine, step: StepState) -> None:

@@ -17,16 +17,16 @@ from memory_pipeline.agents.providers.models import AnthropicModel, CommandModel
 from memory_pipeline.agents.sandbox import NoSandboxError, Sandbox, environment
 from memory_pipeline.agents.sandbox.allow_list import needed_by
 from memory_pipeline.agents.sandbox.environment import requested
-from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.locations import GLOBAL, home_owner
 from memory_pipeline.config.settings import Settings
-from memory_pipeline.domain.access import Caller, Scope, owner
-from memory_pipeline.domain.calls import AgentStarted
+from memory_pipeline.domain.access import Caller, Scope
+from memory_pipeline.domain.agent_events import AgentStarted
 from memory_pipeline.domain.errors import InputError, disk_faults
 from memory_pipeline.embedding import open_embedder
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.store import Store
 from memory_pipeline.skills.token_marks import Reach, narrowest
-from memory_pipeline.system.files import write_whole
+from memory_pipeline.system.files import write_atomically
 from memory_pipeline.workflow.definition.schema import Definition
 from memory_pipeline.workflow.git.repository import Git
 from memory_pipeline.workflow.state.run_log import Run
@@ -66,7 +66,7 @@ class Trust:
     def grant(self, definition: Definition) -> None:
         with disk_faults():
             for asked in self.asked(definition):
-                write_whole(self._file(asked), b"")
+                write_atomically(self._file(asked), b"")
 
     def revoke(self) -> None:
         with disk_faults():
@@ -165,7 +165,7 @@ class Confinement:
         reads_global = bool(self.reach and self.reach.reads_global and not is_overheard)
         scopes: dict[str, Scope] = {project: "write"}
         scopes |= {GLOBAL: "read"} if reads_global and project != GLOBAL else {}
-        author = self.reach.author if self.reach else owner().name
+        author = self.reach.author if self.reach else home_owner().name
         settings = replace(self._settings, url="")  # The user's own token reaches further.
         embedder = open_embedder(settings)
         return [

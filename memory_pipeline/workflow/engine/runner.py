@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from memory_pipeline.skills.stages import APPROVED
-from memory_pipeline.system.commands import Deadline, Stopped
+from memory_pipeline.system.processes import Deadline, Stopped
 from memory_pipeline.workflow.definition.schema import Phase
 from memory_pipeline.workflow.engine import gates, scheduler
 from memory_pipeline.workflow.engine.context import Engine

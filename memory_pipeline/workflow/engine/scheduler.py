@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from memory_pipeline.agents import roles
 from memory_pipeline.agents.recall import NOTHING
-from memory_pipeline.domain.calls import Decision, Dispatch
+from memory_pipeline.domain.agent_events import Decision, Dispatch
 from memory_pipeline.memory.facade import memory_from_stores
 from memory_pipeline.memory.lessons.context import lesson_item
 from memory_pipeline.memory.lessons.results import Context
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import ATTEMPT
-from memory_pipeline.system.commands import Stopped
+from memory_pipeline.system.processes import Stopped
 from memory_pipeline.workflow.definition.schema import BudgetLimits, Phase
 from memory_pipeline.workflow.engine import gates
 from memory_pipeline.workflow.engine.attempt import run_attempt, start_attempt

@@ -8,11 +8,11 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 from memory_pipeline.agents.shell import Ran
-from memory_pipeline.domain.calls import Decision
+from memory_pipeline.domain.agent_events import Decision
 from memory_pipeline.domain.errors import first_line
-from memory_pipeline.system.commands import Deadline
-from memory_pipeline.system.patterns import BoundedPattern, SlowPatternError, ignore_spec
-from memory_pipeline.system.text import decode_any, valid
+from memory_pipeline.system.bounded_regex import BoundedPattern, SlowPatternError, ignore_spec
+from memory_pipeline.system.processes import Deadline
+from memory_pipeline.system.text import decode_output, replace_surrogates
 from memory_pipeline.workflow.definition.schema import Check, Criterion, Definition, Rubric
 from memory_pipeline.workflow.engine import Verifier
 from memory_pipeline.workflow.engine.context import Engine
@@ -193,7 +193,11 @@ class Verification:
             return self._rubric(check.rubric, _Examiner(self, number, check.timeout_seconds))
         ran, seconds = self.command(str(check.run), check.timeout_seconds)
         result = self._result(str(check.run), ran.status == 0, ran.ending(seconds), ran.shown)
-        evidence = "" if result.passed else self._keep("evidence", valid(ran.condensed).encode())
+        evidence = (
+            ""
+            if result.passed
+            else self._keep("evidence", replace_surrogates(ran.condensed).encode())
+        )
         return replace(result, status=ran.status, evidence=evidence)
 
     def _rubric(self, rubric: Rubric, examiner: Examiner) -> Checked:
@@ -243,11 +247,11 @@ class Verification:
         paths = git.ask("ls-tree", "-r", "-z", "--name-only", self.commit).split("\0")
         for path in ignore_spec([files]).match_files(filter(None, paths)):
             if (file := self.worktree / path).is_file() and not file.is_symlink():
-                yield path, decode_any(file.read_bytes())
+                yield path, decode_output(file.read_bytes())
 
     def _result(self, name: str, passed: bool, summary: str, log: str) -> Checked:
-        kept = self._keep("log", valid(log).encode())
-        return Checked(name, self.commit, passed, valid(summary), kept)
+        kept = self._keep("log", replace_surrogates(log).encode())
+        return Checked(name, self.commit, passed, replace_surrogates(summary), kept)
 
     def _keep(self, kind: str, content: bytes) -> str:
         return self._engine.run.blobs.put(f"{self._name}/verify/{kind}", content)

@@ -8,8 +8,8 @@ from memory_pipeline.agents.sandbox.private_home import PrivateHome
 from memory_pipeline.agents.shell import Ran, Shell, shell_argv
 from memory_pipeline.domain.errors import PoimenError, disk_faults
 from memory_pipeline.memory.lessons.wording import advice
-from memory_pipeline.system.commands import Deadline
-from memory_pipeline.system.text import valid
+from memory_pipeline.system.processes import Deadline
+from memory_pipeline.system.text import replace_surrogates
 from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.git.worktree import Worktree
 from memory_pipeline.workflow.state.events import Checkpointed
@@ -43,7 +43,7 @@ def run_uncaptured(engine: Engine, shell: Shell, line: str, deadline: Deadline, 
 def failure_excerpt(engine: Engine, output: str) -> str:
     """The end of an output, and its known fix, for a message."""
     fixes = (line for one in engine.recall.fixes(output)[:1] for line in advice(one, brief=True))
-    return valid("\n".join([*output.strip()[-600:].splitlines()[-5:], *fixes]))
+    return replace_surrogates("\n".join([*output.strip()[-600:].splitlines()[-5:], *fixes]))
 
 
 def _set_up(engine: Engine, base: str, worktree: Worktree) -> None:

@@ -18,7 +18,7 @@ from memory_pipeline.agents.sandbox import Sandbox
 from memory_pipeline.agents.sandbox.private_home import PrivateHome
 from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.memory.capture.run_worktrees import filter_options
-from memory_pipeline.system.files import make_private, write_whole
+from memory_pipeline.system.files import make_private_folder, write_atomically
 from memory_pipeline.workflow.git.repository import Git, GitError, git, names_in
 
 # Tools leave these behind, and a repository does not always ignore them.
@@ -63,7 +63,7 @@ class Worktree:
     def submodules_folder(self) -> Path:
         """Return the folder in which git keeps this worktree's submodules."""
         with disk_faults():
-            return make_private(self._git_dir() / "modules")
+            return make_private_folder(self._git_dir() / "modules")
 
     def copy_hard_links(self) -> None:
         """Give each file its own bytes. uv and pnpm link theirs to the user's cache."""
@@ -151,7 +151,9 @@ class Worktree:
         ignored = self._others("--exclude-standard", "--ignored", "--directory")
         made += (_IGNORED + one for one in ignored)
         made += self._dirty_submodules() if (self.path / ".gitmodules").exists() else []
-        write_whole(self._own / "set-up", os.fsencode("\0".join([commit, *made])), durable=False)
+        write_atomically(
+            self._own / "set-up", os.fsencode("\0".join([commit, *made])), durable=False
+        )
         PrivateHome(self.path).mark_set_up()
 
     def scrub(self) -> None:
@@ -186,14 +188,16 @@ class Worktree:
             self.set_aside()
         _delete(self.path)
         _delete(self._own)
-        make_private(self.path.parent)
+        make_private_folder(self.path.parent)
         with self._repository.listing_worktrees():
             options = ("--force", "--force", "--detach", "--no-checkout")
             git(self._repository.top, "worktree", "add", *options, str(self.path), commit)
         # This file takes the place of the user's own, so it repeats that.
-        write_whole(self._own / "exclude", _LITTER + self._repository.exclusions(), durable=False)
+        write_atomically(
+            self._own / "exclude", _LITTER + self._repository.exclusions(), durable=False
+        )
         git_dir = git(self.path, "rev-parse", "--absolute-git-dir")[1].rstrip(b"\n")
-        write_whole(self._own / "git-dir", git_dir, durable=False)
+        write_atomically(self._own / "git-dir", git_dir, durable=False)
 
     def _new_files(self, commit: str) -> list[str]:
         """Those in a nested repository too, which git looks into once it has an entry there."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from memory_pipeline.domain import calls
+from memory_pipeline.domain import agent_events
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.lessons.results import Context, ContextItem
 from memory_pipeline.prompts.request import Request
@@ -94,7 +94,7 @@ def attempt_details_of(run: Run, attempt: AttemptState) -> AttemptDetails:
 def prompt_of(run: Run, agent: str) -> str:
     """The text that an agent was started with. It is empty if the agent has not begun."""
     for event in run.state.calls_of([agent]):
-        if isinstance(event, calls.AgentStarted):
+        if isinstance(event, agent_events.AgentStarted):
             request = msgspec.json.decode(run.blobs.text(event.prompt), type=Request)
             blocks = (block for message in request.messages for block in message["content"])
             texts = (block["text"] for block in blocks if block["type"] == "text")

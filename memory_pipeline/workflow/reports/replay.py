@@ -13,7 +13,7 @@ from memory_pipeline.agents.roles import Agent
 from memory_pipeline.agents.sandbox import Sandbox
 from memory_pipeline.agents.shell import Shell
 from memory_pipeline.agents.transcript import Transcript
-from memory_pipeline.domain.calls import AgentEnded, AgentStarted, CallEvent, CallIntended
+from memory_pipeline.domain.agent_events import AgentEnded, AgentStarted, CallEvent, CallIntended
 from memory_pipeline.domain.errors import InputError, StoreError
 from memory_pipeline.prompts.registry import Registry
 from memory_pipeline.workflow.git.repository import Git

@@ -13,12 +13,12 @@ from msgspec.structs import asdict
 
 from memory_pipeline.agents.errors import AgentError
 from memory_pipeline.agents.replies import read_reply
-from memory_pipeline.domain import calls
+from memory_pipeline.domain import agent_events
 from memory_pipeline.domain.errors import UnknownIdError
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.pinning import Pinned
 from memory_pipeline.skills.record import Mode, Value
-from memory_pipeline.system.text import valid
+from memory_pipeline.system.text import replace_surrogates
 from memory_pipeline.workflow.state.events import Gate, Wait
 from memory_pipeline.workflow.state.run_log import (
     SKILL_RUNS,
@@ -43,7 +43,7 @@ class SkillInvocation(Struct, frozen=True, kw_only=True):
     mode: Mode
     parameters: dict[str, Value]
     status: InvocationStatus
-    outcome: calls.Outcome | None
+    outcome: agent_events.AgentOutcome | None
     summary: str
     agent: str
     requirement: str
@@ -140,11 +140,11 @@ def transcript(run: Run, agent: str) -> Iterator[TranscriptLine]:
     is_tool = False
     for event in run.state.calls_of([agent]):
         match event:
-            case calls.CallIntended(tool=tool):
+            case agent_events.CallIntended(tool=tool):
                 is_tool = tool is not None
-            case calls.CallFailed(reason=reason):
+            case agent_events.CallFailed(reason=reason):
                 yield TranscriptLine(agent, "fault", redact(reason).text)
-            case calls.CallAnswered(receipt=receipt):
+            case agent_events.CallAnswered(receipt=receipt):
                 lines = read_or_damage(run, partial(_answer_lines, agent, receipt, is_tool))
                 yield from (
                     [TranscriptLine(agent, "fault", lines.reason)]
@@ -199,4 +199,4 @@ def _common(run: Run, state: RunState, skill: Pinned, agent: str, is_owned: bool
 
 def displayable(text: str) -> str:
     """What was stored exact, as it may be shown."""
-    return redact(valid(text)).text
+    return redact(replace_surrogates(text)).text

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints
 
 from memory_pipeline.agents.providers.replay import ReplayProvider
-from memory_pipeline.domain.calls import AgentStarted, CallAnswered
+from memory_pipeline.domain.agent_events import AgentStarted, CallAnswered
 from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.log import START
-from memory_pipeline.system.files import locked, replacing, write_whole
+from memory_pipeline.system.files import atomic_writer, locked, write_atomically
 from memory_pipeline.workflow.definition.schema import BudgetLimits
 from memory_pipeline.workflow.state.run_log import PLANS, RUNS, Damage, Run, all_runs, read_each
 from memory_pipeline.workflow.state.run_state import (
@@ -71,9 +71,9 @@ def take_snapshot(run: Run) -> Path:
             ("agents", agents, _AgentRow),
         ):
             content = pl.DataFrame(rows, get_type_hints(kind), orient="row")
-            with replacing(folder / f"{name}.parquet", durable=False) as file:
+            with atomic_writer(folder / f"{name}.parquet", durable=False) as file:
                 content.write_parquet(file)
-        write_whole(folder / "chain", position.chain.encode(), durable=False)
+        write_atomically(folder / "chain", position.chain.encode(), durable=False)
     return folder
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from memory_pipeline.agents.tools.definitions import TOOLS
-from memory_pipeline.domain import calls
+from memory_pipeline.domain import agent_events
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import APPROVED, Stage
 from memory_pipeline.workflow.state import events as e
@@ -109,9 +109,9 @@ def headline(event: e.Event) -> str:
 def activity(event: e.Event) -> str:
     """The heartbeat of an agent."""
     match event:
-        case calls.CallIntended(agent, _, tool):
+        case agent_events.CallIntended(agent, _, tool):
             return f"{agent}: {'asks the model' if tool is None else f'calls {_plain(tool)}'}"
-        case calls.AgentEnded(agent, decision):
+        case agent_events.AgentEnded(agent, decision):
             return f"{agent}: {decision.outcome}"
     return ""
 
@@ -139,11 +139,11 @@ def describe_event(event: e.Event) -> str:
             return f"{occurrence}: {', '.join(one.id for one in requirement.skills) or 'no Skill'}"
         case e.GateClosed(_, occurrence, result, checked_by):
             return f"{occurrence}: {result}{'' if checked_by else '; no agent checked'}"
-        case calls.AgentStarted(agent, _, model):
+        case agent_events.AgentStarted(agent, _, model):
             return f"{agent}: {model}"
-        case calls.CallAnswered():
+        case agent_events.CallAnswered():
             return f"{event.agent}: {event.seconds:.1f} s, {event.tokens:,} tokens"
-        case calls.AgentEnded():
+        case agent_events.AgentEnded():
             return f"{activity(event)}. {event.decision.summary}"
     subject = (
         headline(event) or activity(event) or getattr(event, "step", getattr(event, "agent", ""))

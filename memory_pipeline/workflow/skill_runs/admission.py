@@ -21,9 +21,9 @@ from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.skills.record import RunRequested, Skill, Value
 from memory_pipeline.skills.stages import CUSTOM, NODE_START
 from memory_pipeline.skills.token_marks import Reach, narrowest
-from memory_pipeline.system.commands import MARK
-from memory_pipeline.system.files import locked, make_private, private_opener
-from memory_pipeline.system.text import valid
+from memory_pipeline.system.files import locked, make_private_folder, private_opener
+from memory_pipeline.system.processes import WORKTREE_VARIABLE
+from memory_pipeline.system.text import replace_surrogates
 from memory_pipeline.workflow.definition.loader import WORKFLOW_FILE, read_definition
 from memory_pipeline.workflow.definition.schema import Definition
 from memory_pipeline.workflow.engine.context import Engine
@@ -59,10 +59,12 @@ class Admitted(NamedTuple):
 
 def admit(library: Library, request: SkillRequest) -> Admitted:
     """Pin the Skill and its parameters in a new run. A request id that is known gives its run."""
-    if len(request.request_id) > _LONGEST_ID or request.request_id != valid(request.request_id):
+    if len(request.request_id) > _LONGEST_ID or request.request_id != replace_surrogates(
+        request.request_id
+    ):
         raise InputError(f"`request_id` must be text of up to {_LONGEST_ID} characters.")
     given = {
-        valid(name): valid(one) if isinstance(one, str) else one
+        replace_surrogates(name): replace_surrogates(one) if isinstance(one, str) else one
         for name, one in request.parameters.items()
     }
     with library.writing() as shelf:
@@ -152,7 +154,7 @@ def launch_worker(run: Run) -> None:
     """In a process that outlives ours and any agent's. A second would find the run owned."""
     if run.state.status != "running" or run.is_owned():
         return
-    env = users_environment(MARK, "POIMEN_ROLE", "POIMEN_STEP", "POIMEN_ATTEMPT")
+    env = users_environment(WORKTREE_VARIABLE, "POIMEN_ROLE", "POIMEN_STEP", "POIMEN_ATTEMPT")
     worker = [
         sys.executable,
         "-P",
@@ -229,7 +231,7 @@ def _repository(run: Run, path: str) -> Git:
     if path:
         return Git(Path(path))
     folder = run.folder("worktrees").parent.with_name("no-repository")
-    with disk_faults(), locked(make_private(folder).with_suffix(".lock")):
+    with disk_faults(), locked(make_private_folder(folder).with_suffix(".lock")):
         if (folder / ".git").exists() and Git(folder).resolve("HEAD"):
             return Git(folder)
         return Git.create(folder, "Begin\n")

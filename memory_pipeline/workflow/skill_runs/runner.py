@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
-from memory_pipeline.domain.calls import AgentEnded, Decision
+from memory_pipeline.domain.agent_events import AgentEnded, Decision
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.skills.pinning import Pinned
 from memory_pipeline.skills.record import Value
 from memory_pipeline.skills.stages import CUSTOM
-from memory_pipeline.system.commands import Stopped
+from memory_pipeline.system.processes import Stopped
 from memory_pipeline.workflow.control.actions import mark_cancelled
 from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.engine.gates import skill_variables

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from memory_pipeline.domain.calls import CallEvent, Dispatch
+from memory_pipeline.domain.agent_events import CallEvent, Dispatch
 from memory_pipeline.skills.pinning import Requirement
 from memory_pipeline.skills.stages import Stage
 from memory_pipeline.skills.token_marks import Reach

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, get_args
 
-from memory_pipeline.domain.calls import Decision
+from memory_pipeline.domain.agent_events import Decision
 from memory_pipeline.domain.errors import first_line
 from memory_pipeline.workflow.state.events import Checked, MergeConflicted, Verdict
 from memory_pipeline.workflow.state.run_state import (

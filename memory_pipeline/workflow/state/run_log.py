@@ -24,10 +24,10 @@ from memory_pipeline.domain.errors import (
     disk_faults,
     first_line,
 )
-from memory_pipeline.log import START, Entry
+from memory_pipeline.log import START, LogEntry
 from memory_pipeline.log.blobs import FileBlobs
+from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.log.segments import LATEST
-from memory_pipeline.log.stream import FileLog
 from memory_pipeline.memory.streams import RUN_KINDS
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.token_marks import TokenMarks
@@ -124,7 +124,7 @@ class Run:
             for event in events:
                 listener(event)
 
-    def inherit(self, entries: Sequence[Entry], *events: Event) -> None:
+    def inherit(self, entries: Sequence[LogEntry], *events: Event) -> None:
         """Begin with copies of another run's events, with the same numbers and batches."""
         with disk_faults():
             draft = FileLog(self.log.folder / "draft", segment_bytes=sys.maxsize)

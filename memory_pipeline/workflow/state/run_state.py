@@ -7,8 +7,8 @@ from itertools import takewhile
 from typing import Literal, assert_never
 
 from memory_pipeline.agents.budget import Budget
-from memory_pipeline.domain import calls
-from memory_pipeline.domain.calls import CallEvent, Decision, Dispatch
+from memory_pipeline.domain import agent_events
+from memory_pipeline.domain.agent_events import CallEvent, Decision, Dispatch
 from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.skills.pinning import Pinned
 from memory_pipeline.skills.stages import APPROVED, ATTEMPT, MOVES, Stage, stage_of
@@ -185,9 +185,9 @@ class RunState:
     def _apply_to_agent(self, event: CallEvent) -> None:
         agent = self.agents.setdefault(event.agent, AgentState())
         agent.events.append(event)
-        if isinstance(event, calls.AgentEnded):
+        if isinstance(event, agent_events.AgentEnded):
             agent.decision = event.decision
-        elif isinstance(event, calls.AgentStarted) and event.agent not in self._background:
+        elif isinstance(event, agent_events.AgentStarted) and event.agent not in self._background:
             step = self.steps.get(event.agent.partition("/")[0])
             if step and step.attempts and event.agent.startswith(f"{step.attempt.name}/"):
                 step.attempt.agents.append(event.agent)

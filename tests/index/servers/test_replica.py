@@ -13,7 +13,7 @@ import pytest
 from memory_pipeline import InputError, Memory, PoimenError, StoreError
 from memory_pipeline.config.settings import Settings, load_settings
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.knowledge import Chunk, Document, record_id, sha256
+from memory_pipeline.domain.records import Chunk, Document, record_id, sha256
 from memory_pipeline.index import Filter
 from memory_pipeline.index.servers import postgres_schema
 from memory_pipeline.memory.facade import open_stores

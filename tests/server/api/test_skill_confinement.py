@@ -11,7 +11,7 @@ from memory_pipeline import AccessError, InputError, Memory
 from memory_pipeline.agents import sandbox
 from memory_pipeline.domain.access import Caller
 from memory_pipeline.log import START
-from memory_pipeline.log.line import amended, encode, new_entry, placed
+from memory_pipeline.log.hash_chain import amend_entry, encode_line, link_entry, new_entry
 from memory_pipeline.skills.library import Library
 from memory_pipeline.skills.record import Skill
 from memory_pipeline.workflow.control import actions
@@ -163,9 +163,9 @@ def archive_of(streams, is_history=True):
             ends[name], lines = START, b""
             for kind, fields in events:
                 entry = new_entry("2026-01-01T00:00:00.000Z", kind, json.dumps(fields).encode())
-                entry = placed(entry, ends[name], 0)
-                entry = amended(entry, entry.data) if is_history and not lines else entry
-                ends[name], lines = entry.position, lines + encode(entry)
+                entry = link_entry(entry, ends[name], 0)
+                entry = amend_entry(entry, entry.data) if is_history and not lines else entry
+                ends[name], lines = entry.position, lines + encode_line(entry)
             archive.writestr(f"log/{name}.jsonl", lines)
         manifest = {"poimen_export": 1, "project": "shop", "model": "", "files": []}
         archive.writestr("manifest.json", json.dumps(manifest | {"streams": ends}))

@@ -20,7 +20,7 @@ from memory_pipeline.memory.operations.lessons import GetChanges
 from memory_pipeline.remote.connection import ServerConnection
 from memory_pipeline.remote.token_request import request_token
 from memory_pipeline.sources import obsidian_api
-from memory_pipeline.system.commands import Deadline
+from memory_pipeline.system.processes import Deadline
 from tests.support import closed_port, messages_api
 from tests.support.proxy import HOST
 

@@ -6,7 +6,7 @@ These are tuples and not structs, because a hook has no time to load msgspec.
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-Tables = dict[str, dict[str, tuple[str, ...]]]
+RuleTables = dict[str, dict[str, tuple[str, ...]]]
 """A project's own rules as they are written and stored: by tool, the other fields of a rule."""
 
 
@@ -35,7 +35,7 @@ class Cause(NamedTuple):
     vague: bool
 
 
-def rules_in(tables: Mapping[str, Mapping[str, Sequence[str]]]) -> tuple[Rule, ...]:
+def rules_from_tables(tables: Mapping[str, Mapping[str, Sequence[str]]]) -> tuple[Rule, ...]:
     return tuple(
         Rule(tool, **{key: tuple(values) for key, values in table.items()})
         for tool, table in tables.items()

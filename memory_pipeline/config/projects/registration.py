@@ -1,20 +1,73 @@
 """Give a clone its place among the known repositories: a known one's, or a new project."""
 
+import json
 import os
+import re
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 from memory_pipeline.config.projects import checkouts, matching
-from memory_pipeline.config.projects.earlier_projects import repositories_in, was_named_after
-from memory_pipeline.config.projects.model import KnownRepository, Repositories, Split
-from memory_pipeline.config.projects.names import GLOBAL, other_names, usual_name
-from memory_pipeline.system.git import Repository
+from memory_pipeline.config.projects.checkouts import KnownRepository, RegistryState, Split
+from memory_pipeline.config.projects.names import (
+    GLOBAL,
+    alternative_names,
+    default_project_name,
+    to_project_name,
+)
+from memory_pipeline.system.git import Repository, enclosing_repository
 from memory_pipeline.system.text import clean, stored_path
+
+_STRING = rb'"(?:[^"\\]|\\.)*"'
+_ROOT = rb'"root":\{"key":(%b),"path":(%b)' % (_STRING, _STRING)
+_PLACE = rb'"(?:checkout|repository|root":\{"key":%b,"path)":(%b)' % (_STRING, _STRING)
+"""Where a command ran, where a run worked, or what was named to `learn`."""
+
+
+def was_named_after(clone: Repository, project: str, logs: Path) -> bool:
+    """Whether a project has a former name of a clone, from before a rename or a new remote."""
+    if project == to_project_name(clone.main_folder().name) and clone in repositories_in(logs):
+        return True
+    for name, commit, path in _roots_in(logs):
+        if to_project_name(name) != project:
+            continue
+        if enclosing_repository(path) == clone or (commit and commit == clone.first_commit()):
+            return True
+    return False
+
+
+def _roots_in(logs: Path) -> set[tuple[str, str, Path]]:
+    """Return the name and the first commit in each root's key, and its path."""
+    roots = set()
+    for segment in logs.glob("learn/*.jsonl"):
+        with suppress(OSError, ValueError):
+            for key, path in re.findall(_ROOT, segment.read_bytes()):
+                name, _, commit = json.loads(key).partition("/")[0].partition("@")
+                roots.add((name, commit, Path(stored_path(json.loads(path)))))
+    return roots
+
+
+def repositories_in(logs: Path) -> list[Repository]:
+    """Return the repositories on this disk that a project's logs name.
+
+    The logs are searched as text: a hook may be the first to ask, and has no time to fold them.
+    """
+    places: dict[bytes, None] = {}
+    for segment in sorted(logs.rglob("*.jsonl"), key=lambda path: path.parent.name != "learn"):
+        with suppress(OSError):
+            places |= dict.fromkeys(re.findall(_PLACE, segment.read_bytes()))
+    repositories = []
+    for place in places:
+        with suppress(ValueError):  # A damaged line is reported by whoever folds it.
+            path = Path(stored_path(json.loads(place)))
+            repositories += [enclosing_repository(path)] if path.is_absolute() else []
+    return list(dict.fromkeys(filter(None, repositories)))
+
 
 _MOST_CHECKOUTS = 32
 
 
-def entry_of(clone: Repository, state: Repositories) -> KnownRepository | None:
+def entry_of(clone: Repository, state: RegistryState) -> KnownRepository | None:
     """Return the repository that has this very clone, wherever it has been moved."""
     birth = checkouts.birth_of(clone)
     for entry in state["known"]:
@@ -23,14 +76,14 @@ def entry_of(clone: Repository, state: Repositories) -> KnownRepository | None:
     return None
 
 
-def admit(clone: Repository, state: Repositories, logs: Path) -> KnownRepository:
+def admit(clone: Repository, state: RegistryState, logs: Path) -> KnownRepository:
     """Record a clone as it is now, and return its repository. `logs` has the stored projects."""
     if not entry_of(clone, state):
-        _admit_earlier_users(usual_name(clone), state, logs)
+        _admit_earlier_users(default_project_name(clone), state, logs)
     return _admit(clone, state, logs)
 
 
-def move(entry: KnownRepository, clone: Repository, project: str, state: Repositories) -> None:
+def move(entry: KnownRepository, clone: Repository, project: str, state: RegistryState) -> None:
     """Give a clone another project, with the clones that share its origin.
 
     If that project has a repository with the same history, they become one.
@@ -52,15 +105,15 @@ def move(entry: KnownRepository, clone: Repository, project: str, state: Reposit
         state["known"].remove(entry)
 
 
-def _admit_earlier_users(name: str, state: Repositories, logs: Path) -> None:
+def _admit_earlier_users(name: str, state: RegistryState, logs: Path) -> None:
     """A project that was stored under a bare name belongs to the first repository that used it."""
     if name in state["earlier_projects"] and not _is_taken(name, state):
         for user in repositories_in(logs / stored_path(name)):
-            if usual_name(user) == name:
+            if default_project_name(user) == name:
                 _admit(user, state, logs)
 
 
-def _admit(clone: Repository, state: Repositories, logs: Path) -> KnownRepository:
+def _admit(clone: Repository, state: RegistryState, logs: Path) -> KnownRepository:
     entry = entry_of(clone, state)
     if entry and not matching.has_left(clone, entry):
         _refresh(entry, clone, state)
@@ -82,30 +135,32 @@ def _admit(clone: Repository, state: Repositories, logs: Path) -> KnownRepositor
     return entry
 
 
-def _match(clone: Repository, state: Repositories, logs: Path) -> KnownRepository | None:
+def _match(clone: Repository, state: RegistryState, logs: Path) -> KnownRepository | None:
     source = clone.source()
     if source != clone and source.source() == source and source.git_dir.is_dir():
         return _admit(source, state, logs)
     return matching.find_match(clone, state["known"])
 
 
-def _earlier_projects_of(clone: Repository, state: Repositories, logs: Path) -> list[str]:
+def _earlier_projects_of(clone: Repository, state: RegistryState, logs: Path) -> list[str]:
     """Return the projects that a clone's present or former names had led it to."""
     if checkouts.created_at(clone) >= state["since"]:
         return []
     earlier = [name for name in state["earlier_projects"] if name != GLOBAL]
-    present = [name for name in earlier if name == usual_name(clone)]
+    present = [name for name in earlier if name == default_project_name(clone)]
     former = (name for name in earlier if was_named_after(clone, name, logs / stored_path(name)))
     return list(dict.fromkeys([*present, *former]))
 
 
-def _name(clone: Repository, stored_in: list[str], state: Repositories, logs: Path) -> str:
-    unused = (name for name in other_names(clone) if not os.path.exists(logs / stored_path(name)))
-    names = chain(stored_in, [usual_name(clone)], unused)
+def _name(clone: Repository, stored_in: list[str], state: RegistryState, logs: Path) -> str:
+    unused = (
+        name for name in alternative_names(clone) if not os.path.exists(logs / stored_path(name))
+    )
+    names = chain(stored_in, [default_project_name(clone)], unused)
     return next(name for name in names if not _is_taken(name, state))
 
 
-def _add(clone: Repository, state: Repositories, project: str) -> KnownRepository:
+def _add(clone: Repository, state: RegistryState, project: str) -> KnownRepository:
     key = name = clean(clone.name())
     if not clone.source().origin():
         key += f"@{clone.first_commit() or clean(str(clone.git_dir))}"
@@ -118,12 +173,12 @@ def _add(clone: Repository, state: Repositories, project: str) -> KnownRepositor
     return entry
 
 
-def _is_taken(name: str, state: Repositories) -> bool:
+def _is_taken(name: str, state: RegistryState) -> bool:
     """Case is ignored, as some file systems do."""
     return name.lower() in (GLOBAL, *(entry["project"].lower() for entry in state["known"]))
 
 
-def _refresh(entry: KnownRepository, clone: Repository, state: Repositories) -> None:
+def _refresh(entry: KnownRepository, clone: Repository, state: RegistryState) -> None:
     now, address = checkouts.describe(clone), checkouts.address_of(clone)
     others = [checkout for checkout in entry["checkouts"] if checkout["birth"] != now["birth"]]
     if len(others) >= _MOST_CHECKOUTS:

@@ -32,7 +32,7 @@ class Position(NamedTuple):
 START = Position(0, "")
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     seq: int
     time: str
     type: str
@@ -57,19 +57,19 @@ class NewerFormatError(BadLineError):
     pass
 
 
-def new_entry(time: str, kind: str, data: bytes) -> Entry:
+def new_entry(time: str, kind: str, data: bytes) -> LogEntry:
     """An event that has no place in a log yet."""
     salt = new_salt()
-    return Entry(0, time, kind, 0, digest_of(salt, data), "", salt, data)
+    return LogEntry(0, time, kind, 0, digest_of(salt, data), "", salt, data)
 
 
-def placed(entry: Entry, previous: Position, left: int) -> Entry:
+def link_entry(entry: LogEntry, previous: Position, left: int) -> LogEntry:
     """The same event at another place. Its digest stays, and tells it from all others."""
     entry = entry._replace(seq=previous.seq + 1, left=left)
     return entry._replace(chain=chain_of(previous.chain, entry))
 
 
-def amended(entry: Entry, data: bytes) -> Entry:
+def amend_entry(entry: LogEntry, data: bytes) -> LogEntry:
     """The same link of the chain, with other data. Without its salt, the old hash tells nothing."""
     salt = new_salt()
     return entry._replace(salt=salt, data=data, amended=digest_of(salt, data))
@@ -79,13 +79,13 @@ def new_salt() -> str:
     return os.urandom(16).hex()
 
 
-def encode(entry: Entry) -> bytes:
+def encode_line(entry: LogEntry) -> bytes:
     mark = f'"amended":"{entry.amended}",' if entry.amended else ""
     rest = f',"chain":"{entry.chain}",{mark}"salt":"{entry.salt}","data":'
     return (_header(entry) + rest).encode() + entry.data + b"}\n"
 
 
-def decode(line: bytes, previous: Position | None = None) -> Entry:
+def decode_line(line: bytes, previous: Position | None = None) -> LogEntry:
     """Parse and check a line; with `previous`, also its place in the chain."""
     fields = _LINE.fullmatch(line)
     if not fields:
@@ -94,7 +94,7 @@ def decode(line: bytes, previous: Position | None = None) -> Entry:
             raise NewerFormatError(f"it has format version {int(version[1])}")
         raise BadLineError("it is not a log line")
     seq, time, kind, left, digest, chain, mark, salt = map(bytes.decode, fields.groups(b"")[:8])
-    entry = Entry(int(seq), time, kind, int(left), digest, chain, salt, fields[9], mark)
+    entry = LogEntry(int(seq), time, kind, int(left), digest, chain, salt, fields[9], mark)
     if digest_of(salt, entry.data) != (mark or digest):
         raise BadLineError("its data does not match its hash")
     if previous and entry.seq != previous.seq + 1:
@@ -108,11 +108,11 @@ def digest_of(salt: str, data: bytes) -> str:
     return sha256(salt.encode() + data).hexdigest()
 
 
-def chain_of(previous_chain: str, entry: Entry) -> str:
+def chain_of(previous_chain: str, entry: LogEntry) -> str:
     return sha256((previous_chain + _header(entry)).encode()).hexdigest()
 
 
-def _header(entry: Entry) -> str:
+def _header(entry: LogEntry) -> str:
     return (
         f'{{"v":{VERSION},"seq":{entry.seq},"time":"{entry.time}","type":"{entry.type}",'
         f'"left":{entry.left},"digest":"{entry.digest}"'

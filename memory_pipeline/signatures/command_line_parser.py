@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from memory_pipeline.system.text import valid, word_set
+from memory_pipeline.system.text import replace_surrogates, word_set
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -47,7 +47,7 @@ class Word(NamedTuple):
     end: int
 
 
-class Simple(NamedTuple):
+class SimpleCommand(NamedTuple):
     """One program with its arguments."""
 
     words: tuple[str, ...]
@@ -76,15 +76,15 @@ class Simple(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def parse(command: str) -> tuple[Simple, ...]:
+def parse_command_line(command: str) -> tuple[SimpleCommand, ...]:
     """Return a line's simple commands, also from inside `bash -c`; none if it does not parse."""
-    parsed: list[Simple] = []
+    parsed: list[SimpleCommand] = []
     if len(command) > _MAX_CHARACTERS or sum(map(command.count, "|&;<>()")) > _MAX_OPERATORS:
         return ()
-    for simple in _Reader(valid(command)).read():
+    for simple in _SyntaxTreeReader(replace_surrogates(command)).read():
         words = simple.words
         is_script = simple.program in _SHELLS and words[2:] and re.fullmatch(r"-\w*c", words[-2])
-        script = parse(words[-1]) if is_script else ()
+        script = parse_command_line(words[-1]) if is_script else ()
         for number, inner in enumerate(script):
             variables = (*simple.variables[-_MAX_INHERITED:], *inner.variables)
             after = inner.after if number else simple.after
@@ -121,20 +121,20 @@ def _called(words: Sequence[str]) -> tuple[str, ...]:
     return (words[0].rpartition("/")[2], *words[1:]) if words else ()
 
 
-class _Reader:
+class _SyntaxTreeReader:
     """Flattens tree-sitter's syntax tree, without recursion: a long chain is a deep tree."""
 
     def __init__(self, source: str) -> None:
         self._source, self._operator = source, ""
-        self._simples: list[Simple] = []
+        self._simples: list[SimpleCommand] = []
 
-    def read(self) -> list[Simple]:
+    def read(self) -> list[SimpleCommand]:
         import tree_sitter
         import tree_sitter_bash
 
         parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
         root = parser.parse(self._source.encode()).root_node
-        pending = [] if root.has_error else [(root, Simple((), source=self._source))]
+        pending = [] if root.has_error else [(root, SimpleCommand((), source=self._source))]
         while pending:
             node, context = pending.pop()
             children = self._visit(node, context)
@@ -146,7 +146,7 @@ class _Reader:
             pending += ((child, context) for child in reversed(children))
         return [_split_off_prefixes(simple) for simple in self._simples]
 
-    def _visit(self, node: Node, context: Simple) -> list[Node]:
+    def _visit(self, node: Node, context: SimpleCommand) -> list[Node]:
         """Take in one node, and return those below it that are still to be read."""
         if node.type in _OPERATORS:
             self._operator = node.type
@@ -221,7 +221,7 @@ def _text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def _split_off_prefixes(simple: Simple) -> Simple:
+def _split_off_prefixes(simple: SimpleCommand) -> SimpleCommand:
     words = [word.value for word in simple.typed]
     variables, at, in_prefix = [], 0, False
     while at < len(words):

@@ -3,19 +3,20 @@
 They are only held in memory, and never go into a pattern, since compiled patterns are cached.
 """
 
+import codecs
 import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from memory_pipeline.redaction.names import least_rank
-from memory_pipeline.redaction.spans import secret_spans
-from memory_pipeline.redaction.tables import Span
-from memory_pipeline.redaction.values import Rank, is_trivial, rank
+from memory_pipeline.redaction import mask_spans
+from memory_pipeline.redaction.secret_detection import Span, secret_spans
+from memory_pipeline.redaction.secret_names import min_rank_for_name
+from memory_pipeline.redaction.secret_values import SecretRank, is_trivial, rank_value
 
 Variable = tuple[str, str]
 
@@ -67,7 +68,7 @@ def known_secrets(
         variables += found
         examples.update(found if re.fullmatch(_EXAMPLE_FILE, file.name) else ())
     # A password that is also the user's or the database's name would mask those everywhere.
-    public = {value for name, value in variables if least_rank(name) == Rank.NEVER}
+    public = {value for name, value in variables if min_rank_for_name(name) == SecretRank.NEVER}
     public.update(value for _, value in examples)
     public.update(_DEFAULTS.split(), *(folder.parts for folder in folders))
     values = {secret for variable in variables for secret in _secrets_of(*variable)}
@@ -85,25 +86,29 @@ def _secrets_of(name: str, value: str) -> Iterator[str]:
     """Yield the whole value if its name says so, and the parts that the rules know, as in a URL."""
     if os.path.isabs(value) and os.path.exists(value):
         return
-    if _is_secret(least_rank(name), value):
+    if _is_secret(min_rank_for_name(name), value):
         yield value
-        yield from (part for part in re.split(r"[\s:/,]", value) if rank(part) >= Rank.PASSWORD)
+        yield from (
+            part for part in re.split(r"[\s:/,]", value) if rank_value(part) >= SecretRank.PASSWORD
+        )
     if "\n" in value or "@" in value or "=" in value or '"' in value or "://" in value:
         for start, end in secret_spans(value):
             yield from (value[start:end], unquote(value[start:end]))
 
 
-def _is_secret(least: Rank, value: str) -> bool:
+def _is_secret(least: SecretRank, value: str) -> bool:
     """A variable's name is better evidence than a name in a text, so a long value counts too."""
-    if least <= Rank.WORD or (least <= Rank.PASSWORD and len(value) >= _LONG):
+    if least <= SecretRank.WORD or (least <= SecretRank.PASSWORD and len(value) >= _LONG):
         return True
-    return rank(value) >= (Rank.ODD if least <= Rank.HASH and len(value) >= _LONG else least)
+    return rank_value(value) >= (
+        SecretRank.ODD if least <= SecretRank.HASH and len(value) >= _LONG else least
+    )
 
 
 def _is_worth_masking(value: str, is_public: bool) -> bool:
     if is_public:
-        return rank(value) >= Rank.UUID
-    shortest = _SHORTEST if rank(value) >= Rank.ODD else _SHORTEST_WORD
+        return rank_value(value) >= SecretRank.UUID
+    shortest = _SHORTEST if rank_value(value) >= SecretRank.ODD else _SHORTEST_WORD
     return len(value) >= shortest and not is_trivial(value)
 
 
@@ -135,3 +140,26 @@ def _variables_in(file: Path) -> Iterator[Variable]:
             unescaped = re.sub(r"\\(.)", lambda pair: "\n" if pair[1] == "n" else pair[1], double)
             values = double, unescaped, single, re.split(r"\s#", bare)[0].strip()
             yield from ((name, value) for value in {*values} if value)
+
+
+Sink = Callable[[bytes], object]
+
+
+@contextmanager
+def masked_sink(sink: Sink, secrets: KnownSecrets) -> Iterator[Sink]:
+    """Give a sink that passes all bytes on but the secrets. The last come when the block ends."""
+    decoder, held = codecs.getincrementaldecoder("utf-8")("surrogateescape"), ""
+
+    def write(block: bytes, *, is_last: bool = False) -> None:
+        nonlocal held
+        held += decoder.decode(block, is_last)
+        spans = sorted(secrets(held))
+        cut = len(held) if is_last else max(len(held) - secrets.longest(), 0)
+        for start, end in reversed(spans):
+            cut = start if start < cut < end else cut
+        ready = mask_spans(held[:cut], (span for span in spans if span[1] <= cut)).text
+        held = held[cut:]
+        sink(ready.encode(errors="surrogateescape"))
+
+    yield write
+    write(b"", is_last=True)

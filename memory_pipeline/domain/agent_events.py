@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-Outcome = Literal["success", "failure", "error"]
+AgentOutcome = Literal["success", "failure", "error"]
 Fault = Literal["unreadable", "budget", "context", "stuck", "refusal", "rejected", "provider"]
 
 
@@ -19,7 +19,7 @@ class Dispatch(Struct, frozen=True):
 class Decision(Struct, frozen=True, omit_defaults=True):
     """What an agent reported. With a `fault`, it reported nothing, and the summary says why."""
 
-    outcome: Outcome
+    outcome: AgentOutcome
     summary: str = ""
     tasks: tuple[Dispatch, ...] | None = None
     fault: Fault | None = None

@@ -1,15 +1,27 @@
-"""Find the errors in an output's lines: those of failed tests, else plain ones, else a guess."""
+"""Reduce each error to what decides its fix."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from memory_pipeline.domain.signature_rules import Rule
 from memory_pipeline.signatures import masks
-from memory_pipeline.signatures.categories import UNFORMATTED
-from memory_pipeline.signatures.details import details
-from memory_pipeline.signatures.failed_tests import ASSERTION, Test, failed_tests, recap
-from memory_pipeline.signatures.lines import Line, Rank, exception_message, names_its_program
+from memory_pipeline.signatures.error_categories import UNFORMATTED
+from memory_pipeline.signatures.error_details import details
+from memory_pipeline.signatures.failed_tests import (
+    ASSERTION,
+    FailedTest,
+    failed_tests,
+    parse_summary_line,
+)
+from memory_pipeline.signatures.line_ranking import (
+    LineRank,
+    OutputLine,
+    exception_message,
+    names_its_program,
+)
+from memory_pipeline.signatures.tool_rules import RulePattern, rule_pattern
 from memory_pipeline.system.text import word_set
 
 _MOST = 400
@@ -34,25 +46,27 @@ class Finding(NamedTuple):
     is_certain: bool = True
 
 
-def find(lines: Sequence[Line]) -> list[Finding]:
+def find_errors(lines: Sequence[OutputLine]) -> list[Finding]:
     return _in_tests(lines) or _outside_tests(lines) or _best_guess(lines)
 
 
-def _outside_tests(lines: Sequence[Line]) -> list[Finding]:
+def _outside_tests(lines: Sequence[OutputLine]) -> list[Finding]:
     # A line that ends in a colon and was not continued is the heading of other errors.
     errors = [
         one for one in _errors(lines, 0, len(lines)) if one.details or one.message[-1:] != ":"
     ]
     errors = _unsurvived(errors)
-    is_raised = any(lines[error.line].rank == Rank.EXCEPTION for error in errors)
+    is_raised = any(lines[error.line].rank == LineRank.EXCEPTION for error in errors)
     if not errors or is_raised or any(map(_names_something, errors)):
         return errors
     if all(masks.is_bland(masks.masked(error.message)) for error in errors):
-        complaints = (at for at, line in enumerate(lines) if line.rank == Rank.COMPLAINT)
+        complaints = (at for at, line in enumerate(lines) if line.rank == LineRank.COMPLAINT)
         return [*(_finding(lines, at) for at in islice(complaints, _MOST)), *errors]
     # Errors that name nothing may only be the verdict on a complaint just above them.
     above = errors[0].line - 1
-    is_complaint = above >= 0 and lines[above].rank == Rank.COMPLAINT and not lines[above].indent
+    is_complaint = (
+        above >= 0 and lines[above].rank == LineRank.COMPLAINT and not lines[above].indent
+    )
     complaint = Finding(above, lines[above].message)
     return [complaint, *errors] if is_complaint and _names_something(complaint) else errors
 
@@ -61,23 +75,25 @@ def _names_something(error: Finding) -> bool:
     return bool(error.details) or masks.names_something(masks.masked(error.message))
 
 
-def _in_tests(lines: Sequence[Line]) -> list[Finding]:
+def _in_tests(lines: Sequence[OutputLine]) -> list[Finding]:
     """The first error of each failed test. What else a test run prints is beside the point."""
     findings: list[Finding] = []
     for test in failed_tests([line.text for line in lines])[:_MOST]:
         # A runner may name a test again in its summary, above lines that are not about it.
         is_again = any(found.test == test.name for found in findings)
         found = _in_test(lines, test)
-        if found and (not is_again or lines[found.line].rank >= Rank.ERROR):
+        if found and (not is_again or lines[found.line].rank >= LineRank.ERROR):
             findings.append(found)
     return findings or _by_recaps(lines)
 
 
-def _by_recaps(lines: Sequence[Line]) -> list[Finding]:
+def _by_recaps(lines: Sequence[OutputLine]) -> list[Finding]:
     """A terse run has no headings, and names its failed tests only in a summary."""
-    recaps = [(at, found) for at, line in enumerate(lines) if (found := recap(line.text))][:_MOST]
+    recaps = [
+        (at, found) for at, line in enumerate(lines) if (found := parse_summary_line(line.text))
+    ][:_MOST]
     raised = (
-        [one for one in _errors(lines, 0, len(lines)) if lines[one.line].rank == Rank.EXCEPTION]
+        [one for one in _errors(lines, 0, len(lines)) if lines[one.line].rank == LineRank.EXCEPTION]
         if recaps
         else []
     )
@@ -97,28 +113,28 @@ def _uncut(message: str) -> str:
     return message.partition(" ")[0] if message.endswith("...") else message
 
 
-def _in_test(lines: Sequence[Line], test: Test) -> Finding | None:
+def _in_test(lines: Sequence[OutputLine], test: FailedTest) -> Finding | None:
     def is_telling(at: int) -> bool:
-        return lines[at].rank > Rank.PLAIN or any(
+        return lines[at].rank > LineRank.PLAIN or any(
             re.search(sign, lines[at].message) for sign in (ASSERTION, _POINTED)
         )
 
-    def sureness(error: Finding) -> tuple[bool, Rank]:
+    def sureness(error: Finding) -> tuple[bool, LineRank]:
         return lines[error.line].text.startswith("E  "), lines[error.line].rank
 
-    opening = [at for at in range(test.start, test.end) if lines[at].rank >= Rank.PLAIN][:3]
+    opening = [at for at in range(test.start, test.end) if lines[at].rank >= LineRank.PLAIN][:3]
     errors = _errors(lines, test.start, test.end)
     errors = errors or [_finding(lines, at) for at in opening if is_telling(at)]
     return max(errors, key=sureness)._replace(test=test.name) if errors else None
 
 
-def _errors(lines: Sequence[Line], start: int, end: int) -> list[Finding]:
+def _errors(lines: Sequence[OutputLine], start: int, end: int) -> list[Finding]:
     """The errors in a range of lines. A chain of exceptions is one, named for its root."""
     chains: list[list[Finding]] = []
     handled: set[int] = set()
     link = ""
     for at in _error_lines(lines, start, end):
-        if lines[at].rank < Rank.ERROR:
+        if lines[at].rank < LineRank.ERROR:
             link = lines[at].text
             continue
         found = _finding(lines, at)
@@ -133,7 +149,7 @@ def _errors(lines: Sequence[Line], start: int, end: int) -> list[Finding]:
     return [_root(chain, handled) for chain in chains]
 
 
-def _error_lines(lines: Sequence[Line], start: int, end: int) -> Iterator[int]:
+def _error_lines(lines: Sequence[OutputLine], start: int, end: int) -> Iterator[int]:
     """The first line of each error, and the lines that link exceptions."""
     margin = ""
     for at in range(start, min(end, len(lines))):
@@ -141,17 +157,17 @@ def _error_lines(lines: Sequence[Line], start: int, end: int) -> Iterator[int]:
         margin = margin if line.margin == margin else ""
         if line.text.lstrip("E ").startswith(_LINKS):
             yield at
-        elif line.rank >= Rank.ERROR and (line.message or not line.margin):
+        elif line.rank >= LineRank.ERROR and (line.message or not line.margin):
             if not margin or _is_inner(line):
                 yield at
             margin = line.margin
 
 
-def _is_inner(line: Line) -> bool:
+def _is_inner(line: OutputLine) -> bool:
     return line.text.lstrip("E \t").startswith(_INNER)
 
 
-def _finding(lines: Sequence[Line], at: int) -> Finding:
+def _finding(lines: Sequence[OutputLine], at: int) -> Finding:
     message = exception_message(lines[at]).removeprefix("Caused by:").strip()
     if " panicked at " in message:  # Its thread and its place say nothing.
         message = re.sub(r"^thread .* panicked at (?:\S+:$)?", "", message)
@@ -193,19 +209,19 @@ def _unsurvived(errors: list[Finding]) -> list[Finding]:
     ]
 
 
-def _best_guess(lines: Sequence[Line]) -> list[Finding]:
+def _best_guess(lines: Sequence[OutputLine]) -> list[Finding]:
     """Without a plain error: the most alarming lines, or else all that the output says."""
     rank = max(line.rank for line in lines)
     best = [at for at, line in enumerate(lines) if line.rank == rank and line.message][-_MOST:]
-    if rank > Rank.DOUBT:
+    if rank > LineRank.DOUBT:
         return [_finding(lines, at) for at in best]
-    said = [at for at, line in enumerate(lines) if line.rank >= Rank.PLAIN and line.message]
+    said = [at for at, line in enumerate(lines) if line.rank >= LineRank.PLAIN and line.message]
     # Faint signs prove little one by one, so all that sounds like a message makes one cause.
     authored = [
-        at for at in said if lines[at].rank == Rank.DOUBT and names_its_program(lines[at].text)
+        at for at in said if lines[at].rank == LineRank.DOUBT and names_its_program(lines[at].text)
     ]
     pointed = [
-        at for at in said if lines[at].rank == Rank.DOUBT or re.search(_POINTED, lines[at].text)
+        at for at in said if lines[at].rank == LineRank.DOUBT or re.search(_POINTED, lines[at].text)
     ]
     if chosen := (authored or pointed or said)[-_MOST:]:
         found = [_finding(lines, at) for at in sorted(chosen, key=lambda at: -lines[at].rank)]
@@ -213,3 +229,66 @@ def _best_guess(lines: Sequence[Line]) -> list[Finding]:
         return [Finding(found[0].line, first, tuple(rest))]
     best = best or [at for at, line in enumerate(lines) if line.text][::-1] or [0]
     return [Finding(best[0], lines[best[0]].message, is_certain=False)]
+
+
+_TELLING_LENGTH = 25
+_BARE_ASSERTION = r"[\w.]*Assertion(?:Failed)?Error:?|assert (?:False|0)"
+# With no code to go by, these could have come from any line of any program.
+_ANYWHERE = (
+    r"(?:^[\w.$]*(?:Error|Exception):?|'NoneType' object is not \w+"
+    r"|on a `None` value|nil pointer dereference)\s*$"
+)
+
+
+class RootCause(NamedTuple):
+    """One root cause, before its keys are hashed."""
+
+    key: str
+    family: str
+    summary: str
+    line: int
+    vague: bool
+
+
+def root_causes(lines: Sequence[OutputLine], rules: Sequence[Rule]) -> list[RootCause]:
+    """Each distinct cause once, in the order of the output. A vague one only if it is alone."""
+    volatile = [rule_pattern(pattern) for rule in rules for pattern in rule.volatile]
+    causes: dict[str, RootCause] = {}
+    for finding in find_errors(lines):
+        cause = _cause(finding, volatile)
+        causes.setdefault(cause.key, cause)
+    telling = [cause for cause in causes.values() if not cause.vague]
+    # What wraps a tool, or its verbose mode, quotes an error inside a longer one.
+    quoted = [cause.key for cause in telling if len(cause.key) >= _TELLING_LENGTH]
+    original = [one for one in telling if not any(key in one.key[1:] for key in quoted)]
+    return original or list(causes.values())[-1:]
+
+
+def _cause(finding: Finding, volatile: Sequence[RulePattern]) -> RootCause:
+    parts = [masks.masked(part, volatile) for part in (finding.message, *finding.details)]
+    said = " ".join(parts).removeprefix("AssertionError: ")
+    is_assertion = re.search(ASSERTION, " ".join(parts))
+    is_bare = bool(re.search(_ANYWHERE, said)) or masks.is_bland(said)
+    # Two tests may fail one comparison for different reasons. Other errors speak for themselves.
+    needs_test = finding.test and (is_bare or is_assertion or not masks.names_something(said))
+    is_vague = is_bare and not needs_test
+    if re.fullmatch(_BARE_ASSERTION, parts[0]):
+        # A test's name is not enough, and nor is a line of code; the two together are.
+        is_vague = not finding.test or masks.is_bland(" ".join(parts[1:]).replace("raise", ""))
+    is_about_values = needs_test or "assert" in parts[0].lower()
+    said = said if is_about_values else masks.without_data(said)
+    kind = next((part for part in parts if part and not part.endswith(":")), parts[0])
+    return RootCause(
+        key=masks.key(f"{masks.masked(finding.test)} {said}" if needs_test else said),
+        family=masks.family(kind),
+        summary=_summary(finding),
+        line=finding.line,
+        vague=not finding.is_certain or is_vague,
+    )
+
+
+def _summary(finding: Finding) -> str:
+    summary = f"{finding.test}: {finding.message}" if finding.test else finding.message
+    for detail in finding.details:
+        summary += f" {detail}" if summary.endswith((":", " ")) else f" | {detail}"
+    return " ".join(summary.split())

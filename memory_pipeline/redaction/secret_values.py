@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 
-class Rank(IntEnum):
+class SecretRank(IntEnum):
     """The surer a place is to hold a secret, the lower the rank that it asks of a value."""
 
     HARMLESS = 0
@@ -107,36 +107,36 @@ _MOST_USUAL = 0.54
 
 
 @lru_cache(maxsize=64)
-def rank(value: str) -> Rank:
+def rank_value(value: str) -> SecretRank:
     value = value[:JUDGED_LENGTH].strip()
     if is_trivial(value):
-        return Rank.HARMLESS
+        return SecretRank.HARMLESS
     if " " in value:
-        return Rank.HARMLESS if re.search(_SENTENCE, value) else Rank.WORD
+        return SecretRank.HARMLESS if re.search(_SENTENCE, value) else SecretRank.WORD
     if re.match(_UUID, value):
-        return Rank.UUID
+        return SecretRank.UUID
     if re.match(_HEX, value):
-        return Rank.HASH
+        return SecretRank.HASH
     is_random = not re.search(_COMPOUND, value) and _is_random(value[:_SAMPLE])
     if (re.match(_CALL, value) and not _is_jumbled(value)) or re.match(_VARIABLE, value):
-        return Rank.HARMLESS
+        return SecretRank.HARMLESS
     if is_random:
         if re.match(_JOINED_WITH_HASHES, value):
-            return Rank.UUID
-        return Rank.HASH if value.islower() or value.isupper() else Rank.RANDOM
+            return SecretRank.UUID
+        return SecretRank.HASH if value.islower() or value.isupper() else SecretRank.RANDOM
     if re.search(r"[\da-f]{24}", value):
-        return Rank.UUID
+        return SecretRank.UUID
     if re.match(_START_OF_A_CALL, value) and not _is_jumbled(value):
-        return Rank.HARMLESS
+        return SecretRank.HARMLESS
     if re.match(_SPELLED_AS_A_PASSWORD, value):
-        return Rank.PASSWORD
+        return SecretRank.PASSWORD
     if any(re.match(label, value) for label in (_JOINED, _QUALIFIED, _SETTING, r"\d{4,5}$")):
-        return Rank.LABEL
+        return SecretRank.LABEL
     if re.match(_CAMEL_CASE, value) and (len(value) < 12 or _is_mostly_words(value)):
-        return Rank.LABEL
+        return SecretRank.LABEL
     word = value.strip("_*:&!?")
     is_word = word.isalpha() and (word[1:] == word[1:].lower() or word.isupper())
-    return Rank.WORD if is_word else Rank.ODD
+    return SecretRank.WORD if is_word else SecretRank.ODD
 
 
 def is_trivial(value: str) -> bool:

@@ -1,8 +1,11 @@
 """One entry a tool. Where an output has the marks of several, the earlier entry names it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from memory_pipeline.domain.rules import Rule
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.signature_rules import Rule
 
 RULES = (
     # Test runners and package managers come before the languages whose errors they pass on.
@@ -184,3 +187,43 @@ def tool_named(name: str, rules: Sequence[Rule]) -> str:
             if candidate == rule.tool or candidate in rule.commands:
                 return rule.tool
     return name
+
+
+_SECONDS = 0.5
+_BUILT_IN = {pattern for rule in RULES for pattern in (*rule.noise, *rule.cause, *rule.volatile)}
+
+
+class ProjectPattern:
+    """A project's own pattern. Once it has used up its time, it matches nothing more.
+
+    To fail would lock the project's lessons, since even a change of rules first signs them.
+    """
+
+    def __init__(self, pattern: str) -> None:
+        from memory_pipeline.system.bounded_regex import BoundedPattern
+
+        self._pattern: BoundedPattern | None = BoundedPattern(pattern, _SECONDS)
+
+    def search(self, text: str) -> Any:
+        return self._attempt(lambda pattern: pattern.search(text), None)
+
+    def sub(self, replacement: Callable[[re.Match[str]], str], text: str) -> str:
+        return str(self._attempt(lambda pattern: pattern.sub(replacement, text), text))
+
+    def _attempt(self, apply: Callable[[Any], Any], unmatched: Any) -> Any:
+        try:
+            return apply(self._pattern) if self._pattern else unmatched
+        except InputError as error:
+            import logging
+
+            self._pattern = None
+            warning = "A signature rule is passed over for this output. %s See `mem rules`."
+            logging.getLogger(__name__).warning(warning, error)
+            return unmatched
+
+
+RulePattern = re.Pattern[str] | ProjectPattern
+
+
+def rule_pattern(pattern: str) -> RulePattern:
+    return re.compile(pattern) if pattern in _BUILT_IN else ProjectPattern(pattern)

@@ -1,13 +1,23 @@
 """The events of the `capture` stream. Their type names and fields are a stored format."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from memory_pipeline.domain.codec import Codec
-from memory_pipeline.domain.corrections import Correction
-from memory_pipeline.domain.steps import CommandStep
+from memory_pipeline.domain.lessons import Correction
+
+CommandRole = Literal["look", "check", "ledger", "build", "change"]
+"""What a command may do to the outcome of another: `ledger` is git's own bookkeeping."""
+
+
+class CommandStep(NamedTuple):
+    """One program of a command line."""
+
+    text: str
+    role: CommandRole
+
 
 KEPT_LENGTH = 1000
 """How much of a command line is stored."""

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from memory_pipeline.domain.knowledge import record_id
+from memory_pipeline.domain.records import record_id
 
 COMMIT_DIGITS = 12
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from memory_pipeline.redaction.values import Rank
+from memory_pipeline.redaction.secret_values import SecretRank
 
 _LONGEST = 80
 
@@ -34,10 +34,10 @@ _AMBIGUOUS = (
     r"|tokens|login|plaintext|askpass|\w*tok|appid|encrypt|unseal|dockerconfigjson|dockercfg"
 )
 _PHRASES = {
-    r"secret id|root token id": Rank.UUID,
-    r"session id": Rank.HASH,
-    r"(?:device|auth|authorization|access|activation|recovery|backup|invite) code": Rank.HASH,
-    r"key content": Rank.ODD,
+    r"secret id|root token id": SecretRank.UUID,
+    r"session id": SecretRank.HASH,
+    r"(?:device|auth|authorization|access|activation|recovery|backup|invite) code": SecretRank.HASH,
+    r"key content": SecretRank.ODD,
 }
 # At the end of a name, these leave its sense as it is.
 _NEUTRAL = (
@@ -71,14 +71,14 @@ _REFUSED = r"unexpected|unrecogni[sz]ed|unknown|invalid|illegal|bad|near"
 _NO_NAME = r"(?:OLD)?PWD=/|(?<=:\d{12}:)secret:|(?<=checksum/)"
 
 
-class Name(NamedTuple):
+class SecretName(NamedTuple):
     start: int
     end: int
-    least: Rank
+    least: SecretRank
     """The lowest rank at which its value is a secret."""
 
 
-def names_in(text: str, lowered: str) -> Iterator[Name]:
+def find_secret_names(text: str, lowered: str) -> Iterator[SecretName]:
     before, after = re.compile(r"(?:_\\|[\w.-])*"), re.compile(_REST_OF_A_NAME)
     end = 0
     for stem in re.finditer(_STEMS, lowered):
@@ -93,47 +93,55 @@ def names_in(text: str, lowered: str) -> Iterator[Name]:
         if re.compile(_NO_NAME).match(text, start):
             continue
         is_a_verdict = name == "PASS" and not text.startswith("=", end)
-        if (least := Rank.RANDOM if is_a_verdict else least_rank(name, previous)) < Rank.NEVER:
-            yield Name(start, start + len(name), least)
+        if (
+            least := SecretRank.RANDOM if is_a_verdict else min_rank_for_name(name, previous)
+        ) < SecretRank.NEVER:
+            yield SecretName(start, start + len(name), least)
 
 
 @lru_cache(maxsize=4096)
-def least_rank(name: str, previous: str = "") -> Rank:
+def min_rank_for_name(name: str, previous: str = "") -> SecretRank:
     """Return the lowest rank of a secret under a name. `previous` is the word before the name."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
     while len(words) > 1 and re.fullmatch(_NEUTRAL, words[-1]):
         words.pop()
     if not words or words[:2] == ["public", "key"]:
-        return Rank.NEVER
+        return SecretRank.NEVER
     qualifier = words[-2] if len(words) > 1 else (re.findall("[a-z]+$", previous) or [""])[0]
     if (least := _of_last_word(words[-1], qualifier)) is not None:
-        if least == Rank.HASH and words[-1] == "key" and len(words) > 1 and name.isupper():
-            return Rank.PASSWORD
+        if least == SecretRank.HASH and words[-1] == "key" and len(words) > 1 and name.isupper():
+            return SecretRank.PASSWORD
         is_bare = len(words) == 1 and not name.isupper() and re.fullmatch(_TOKEN, words[-1])
-        return max(least, Rank.WORD) if is_bare or name == "PASS" else least
+        return max(least, SecretRank.WORD) if is_bare or name == "PASS" else least
     for phrase, least in _PHRASES.items():
         if re.search(rf"\b(?:{phrase})$", " ".join(words)):
             return least
     if re.fullmatch(_ABOUT, words[-1]):
-        return Rank.NEVER
+        return SecretRank.NEVER
     inner = map(_of_last_word, words[:-1], ["", *words])
-    if (best := min((least for least in inner if least), default=Rank.NEVER)) > Rank.WORD:
-        return Rank.RANDOM if best < Rank.NEVER or re.search(_STEMS, words[-1]) else Rank.NEVER
-    return Rank.ODD if name.isupper() else Rank.HASH
+    if (
+        best := min((least for least in inner if least), default=SecretRank.NEVER)
+    ) > SecretRank.WORD:
+        return (
+            SecretRank.RANDOM
+            if best < SecretRank.NEVER or re.search(_STEMS, words[-1])
+            else SecretRank.NEVER
+        )
+    return SecretRank.ODD if name.isupper() else SecretRank.HASH
 
 
-def _of_last_word(word: str, qualifier: str) -> Rank | None:
+def _of_last_word(word: str, qualifier: str) -> SecretRank | None:
     if word in _OTHER_SENSES and re.fullmatch(_OTHER_SENSES[word], qualifier):
-        return Rank.NEVER
+        return SecretRank.NEVER
     if word == "token" and re.fullmatch(_REFUSED, qualifier):
-        return Rank.UUID
+        return SecretRank.UUID
     if re.fullmatch(f"{_PASSWORD}|{_TOKEN}", word):
-        return Rank.LABEL
+        return SecretRank.LABEL
     if re.fullmatch(f"(?:{_KEY_KINDS})key", qualifier + word if word == "key" else word):
-        return Rank.LABEL
+        return SecretRank.LABEL
     if word in ("auth", "salt", "pepper", "pin", "community") and qualifier:
-        return Rank.ODD
-    return Rank.HASH if re.fullmatch(_AMBIGUOUS, word) else None
+        return SecretRank.ODD
+    return SecretRank.HASH if re.fullmatch(_AMBIGUOUS, word) else None
 
 
 def _matched_length(pattern: re.Pattern[str], text: str, start: int) -> int:

@@ -1,31 +1,35 @@
 """The log as files in a folder, safe for many processes."""
 
+import gzip
 import os
 import time
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from io import BytesIO
+from itertools import chain, takewhile
 from pathlib import Path
 
 from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.log import segments
-from memory_pipeline.log.acknowledged import ACKNOWLEDGED, last_acknowledged, note_acknowledged
-from memory_pipeline.log.line import (
+from memory_pipeline.log.hash_chain import (
     START,
     BadLineError,
-    Entry,
+    LogEntry,
     Position,
-    decode,
-    encode,
+    decode_line,
+    encode_line,
+    link_entry,
     new_entry,
-    placed,
 )
+from memory_pipeline.log.segments import ACKNOWLEDGED, last_acknowledged, write_acknowledged
 from memory_pipeline.system.files import (
     ReentrantLock,
     flush,
     private_opener,
     sync,
     sync_name,
-    write_whole,
+    write_atomically,
 )
 
 SEGMENT_BYTES = 8 << 20
@@ -68,14 +72,14 @@ class FileLog:
                 return loss
             return None
 
-    def append(self, events: Sequence[tuple[str, bytes]]) -> list[Entry]:
+    def append(self, events: Sequence[tuple[str, bytes]]) -> list[LogEntry]:
         if not events:
             return []
         with self.lock():
             now = timestamp(time.time())
             return self.adopt([new_entry(now, kind, data) for kind, data in events])
 
-    def adopt(self, events: Sequence[Entry]) -> list[Entry]:
+    def adopt(self, events: Sequence[LogEntry]) -> list[LogEntry]:
         """`append`, for events that have their times and digests already."""
         if not events:
             return []
@@ -84,13 +88,13 @@ class FileLog:
             self._seal_if_full(position)
             entries = []
             for number, event in enumerate(events, 1):
-                entries.append(placed(event, position, len(events) - number))
+                entries.append(link_entry(event, position, len(events) - number))
                 position = entries[-1].position
-            self._write(b"".join(map(encode, entries)))
-            note_acknowledged(self.folder, position)
+            self._write(b"".join(map(encode_line, entries)))
+            write_acknowledged(self.folder, position)
             return entries
 
-    def read(self, after: Position = START, until: Position | None = None) -> Iterator[Entry]:
+    def read(self, after: Position = START, until: Position | None = None) -> Iterator[LogEntry]:
         if after == until:
             return
         for entry in self._read_on(after):
@@ -130,7 +134,7 @@ class FileLog:
                     return
                 if not (end := segments.end_of(segment.path)):
                     return
-                write_whole(self.folder / _START, f"{end.seq} {end.chain}\n".encode())
+                write_atomically(self.folder / _START, f"{end.seq} {end.chain}\n".encode())
                 segment.path.unlink()
 
     def size(self) -> int:
@@ -147,7 +151,7 @@ class FileLog:
                 return segments.end_of(self._latest)
         return segments.sealed_end(self.folder)
 
-    def _read_on(self, after: Position) -> Iterator[Entry]:
+    def _read_on(self, after: Position) -> Iterator[LogEntry]:
         """A writer may replace a torn end while it is read. Real damage is there both times."""
         try:
             for entry in segments.read_stream(self.folder, after):
@@ -186,13 +190,13 @@ class FileLog:
         head, kept = segments.sealed_end(self.folder), 0
         with suppress(FileNotFoundError), open(self._latest, "rb") as file:
             for entry in segments.read_segment(file, head.seq + 1, head, acknowledged):
-                head, kept = entry.position, kept + len(encode(entry))
+                head, kept = entry.position, kept + len(encode_line(entry))
         segments.require_acknowledged(self.folder, head, acknowledged)
         if self._latest.exists():
             self._set_aside(head, kept)
             sync(self._latest)
         sync_name(self._latest)
-        note_acknowledged(self.folder, head)
+        write_acknowledged(self.folder, head)
         return head
 
     def _set_aside(self, head: Position, kept: int) -> None:
@@ -200,7 +204,7 @@ class FileLog:
             file.seek(kept)
             if torn := file.read():
                 aside = self.folder / f"torn-after-{head.seq}-{os.urandom(3).hex()}"
-                write_whole(aside, torn)
+                write_atomically(aside, torn)
                 file.truncate(kept)
                 _warn(f"An unfinished write was set aside in {aside}.")
 
@@ -214,7 +218,7 @@ def _warn(message: str) -> None:
 def _first(path: Path) -> Position:
     """Of a file's first line. It has no number and no chain if that cannot be read."""
     with suppress(FileNotFoundError, BadLineError), open(path, "rb") as file:
-        return decode(file.readline()).position
+        return decode_line(file.readline()).position
     return Position(0, "")
 
 
@@ -222,3 +226,58 @@ def timestamp(moment: float) -> str:
     """A time as the log writes it. Such times sort as text."""
     seconds, milliseconds = divmod(int(moment * 1000), 1000)
     return time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds:03d}Z", time.gmtime(seconds))
+
+
+_PATTERN = "*-*.jsonl.gz"
+
+
+def all_entries(log: FileLog) -> Iterator[LogEntry]:
+    """With those that are only in its archive by now."""
+    return chain(archived_entries(log), log.read(log.start()))
+
+
+def archive_events(log: FileLog, before: float) -> int:
+    """Copy the events from before a time, and drop the segments that hold no others."""
+    with log.lock():
+        last = max(map(_last_of, log.folder.glob(_PATTERN)), default=0)
+        old = takewhile(lambda one: one.time < timestamp(before), log.read(log.start()))
+        if new := [entry for entry in old if entry.seq > last]:
+            last, content = new[-1].seq, gzip.compress(b"".join(map(encode_line, new)))
+            write_atomically(log.folder / f"{segments.sealed_name(new[0].seq, last)}.gz", content)
+        sync(log.folder)  # The last to archive may have died before its file's name was safe.
+        log.shrink_to(0, last)
+        return len(new)
+
+
+def archived_entries(log: FileLog) -> Iterator[LogEntry]:
+    """Those that the stream itself no longer has."""
+    start = log.start().seq
+    for file in sorted(log.folder.glob(_PATTERN)):
+        yield from takewhile(lambda one: one.seq <= start, _entries(file))
+
+
+def _entries(file: Path) -> list[LogEntry]:
+    """All at once, because gzip's checksum comes last."""
+    with suppress(gzip.BadGzipFile, EOFError, zlib.error, BadLineError):
+        entries = list(map(decode_line, BytesIO(gzip.decompress(file.read_bytes()))))
+        if entries and entries[-1].seq == _last_of(file):
+            return entries
+    raise StoreError(f"{file} is damaged. Restore it from a backup.")
+
+
+def _last_of(file: Path) -> int:
+    return int(file.name[13:25])
+
+
+def amend_log(log: FileLog, entries: Iterable[LogEntry]) -> None:
+    """Can be repeated. The newest file goes first, so that no event outlives what it refers to."""
+    lines = {entry.chain: encode_line(entry) for entry in entries}
+    with log.lock():
+        log.head()
+        for path in sorted(log.folder.glob("*.jsonl*"), reverse=True):
+            is_packed, mode = path.suffix == ".gz", path.stat().st_mode
+            old = gzip.decompress(path.read_bytes()) if is_packed else path.read_bytes()
+            new = b"".join(lines.get(decode_line(line).chain, line) for line in BytesIO(old))
+            if new != old:
+                write_atomically(path, gzip.compress(new) if is_packed else new)
+                path.chmod(mode)

@@ -9,14 +9,14 @@ from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
 
-from memory_pipeline.domain.rules import Rule
-from memory_pipeline.signatures.failed_tests import recap
+from memory_pipeline.domain.signature_rules import Rule
+from memory_pipeline.signatures.failed_tests import parse_summary_line
 from memory_pipeline.signatures.masks import is_bland
-from memory_pipeline.signatures.rule_patterns import rule_pattern
+from memory_pipeline.signatures.tool_rules import rule_pattern
 from memory_pipeline.system.text import word_set
 
 
-class Rank(IntEnum):
+class LineRank(IntEnum):
     NOISE = 0
     """Blank, source code, a stack frame, a note, or good news."""
     CLOSING = 1
@@ -32,9 +32,9 @@ class Rank(IntEnum):
     EXCEPTION = 7
 
 
-class Line(NamedTuple):
+class OutputLine(NamedTuple):
     text: str
-    rank: Rank
+    rank: LineRank
     message: str = ""
     """The text after its program, place and level."""
     margin: str = ""
@@ -167,40 +167,43 @@ _VERDICT = (
 )
 
 
-def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[Line]:
+def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[OutputLine]:
     """Rank each line by the habits of all tools, and then by the rules of those at hand."""
     lines = [read_line(text) for text in texts]
     for at, rank in _ranks_by_neighbours(texts):
-        if lines[at].rank < Rank.ERROR and (lines[at].rank, rank) != (Rank.CLOSING, Rank.EXCEPTION):
+        if lines[at].rank < LineRank.ERROR and (lines[at].rank, rank) != (
+            LineRank.CLOSING,
+            LineRank.EXCEPTION,
+        ):
             lines[at] = lines[at]._replace(rank=rank)
     for rule in rules:
-        for patterns, rank in ((rule.noise, Rank.NOISE), (rule.cause, Rank.ERROR)):
+        for patterns, rank in ((rule.noise, LineRank.NOISE), (rule.cause, LineRank.ERROR)):
             for search in (rule_pattern(pattern).search for pattern in patterns):
                 for at in (at for at, text in enumerate(texts) if search(text)):
                     # A cause stands alone, also in the margin of a longer message.
-                    margin = lines[at].margin if rank == Rank.NOISE else ""
+                    margin = lines[at].margin if rank == LineRank.NOISE else ""
                     lines[at] = lines[at]._replace(rank=rank, margin=margin)
     return lines
 
 
-def _ranks_by_neighbours(texts: Sequence[str]) -> Iterator[tuple[int, Rank]]:
+def _ranks_by_neighbours(texts: Sequence[str]) -> Iterator[tuple[int, LineRank]]:
     """What a caret or a Python frame points at is code, and what ends a traceback is raised."""
     in_traceback = False
     for at, (text, after) in enumerate(pairwise(texts)):
         if is_caret(after):
-            yield at, Rank.NOISE
+            yield at, LineRank.NOISE
         in_traceback = text.startswith('  File "') or (in_traceback and text.startswith(" "))
         if in_traceback and after.startswith("    "):
-            yield at + 1, Rank.NOISE
+            yield at + 1, LineRank.NOISE
         elif in_traceback and re.match(r"(?!\w*(?:Warning|Group):)[A-Za-z_][\w.]*(?:: |$)", after):
-            yield at + 1, Rank.EXCEPTION
+            yield at + 1, LineRank.EXCEPTION
 
 
-def read_line(text: str) -> Line:
-    if _NOISE.match(text) or recap(text):
-        return Line(text, Rank.NOISE, text.strip())
+def read_line(text: str) -> OutputLine:
+    if _NOISE.match(text) or parse_summary_line(text):
+        return OutputLine(text, LineRank.NOISE, text.strip())
     message, level, margin, located = _split(text.strip())
-    return Line(text, _rank(text, message, level, located), message, margin, located)
+    return OutputLine(text, _rank(text, message, level, located), message, margin, located)
 
 
 def _split(text: str) -> tuple[str, str, str, bool]:
@@ -242,35 +245,39 @@ def _level(text: str, at: int, located: bool) -> re.Match[str] | None:
     return found
 
 
-def _rank(text: str, message: str, level: str, located: bool) -> Rank:
+def _rank(text: str, message: str, level: str, located: bool) -> LineRank:
     is_warning = message.partition(":")[0].endswith("Warning") or message.endswith("[warning]")
     if level == "warning" or (located and is_warning):
-        return Rank.WARNING if located else Rank.NOISE
+        return LineRank.WARNING if located else LineRank.NOISE
     if level == "note" or (located and level != "error" and re.match(_CONTEXT, message)):
-        return Rank.NOISE
+        return LineRank.NOISE
     lowered = message.lower()
     of_the_system = any(phrase in lowered for phrase in _SYSTEM_ERRORS)
     is_closing = _is_closing(lowered) or re.fullmatch(_FAILED_TARGET, message)
     if is_closing and not (of_the_system or (located and "] Error" not in message)):
-        return Rank.CLOSING
+        return LineRank.CLOSING
     if _EXCEPTION.match(message) or (level == "error" and text.startswith("E  ")):
-        return Rank.EXCEPTION
+        return LineRank.EXCEPTION
     if not located and re.search(_HARMLESS, lowered):
-        return Rank.NOISE
+        return LineRank.NOISE
     if level == "error" or located or re.match(_ANNOUNCES, message):
         introduces = message.endswith((":", "|-")) or located or not message
-        return Rank.CLOSING if is_bland(message) and not introduces else Rank.ERROR
+        return LineRank.CLOSING if is_bland(message) and not introduces else LineRank.ERROR
     if is_bland(message) and lowered != message.upper():
-        return Rank.CLOSING
-    rank = Rank.COMPLAINT if of_the_system else _rank_by_words(lowered)
+        return LineRank.CLOSING
+    rank = LineRank.COMPLAINT if of_the_system else _rank_by_words(lowered)
     if " line " in message and re.search(_PLACE_AT_END, message):
-        return Rank.ERROR if rank > Rank.PLAIN else Rank.WARNING
-    if rank < Rank.COMPLAINT and text[0] not in " \t" and _is_progress(lowered):
-        return Rank.NOISE
+        return LineRank.ERROR if rank > LineRank.PLAIN else LineRank.WARNING
+    if rank < LineRank.COMPLAINT and text[0] not in " \t" and _is_progress(lowered):
+        return LineRank.NOISE
     # A complaint is an error if a program puts its name to it, unless it is part of a trace.
     has_author = of_the_system or level == "shell" or names_its_program(message)
-    rank = Rank.COMPLAINT if has_author and " not " in lowered else rank
-    return Rank.ERROR if rank == Rank.COMPLAINT and has_author and text[0] not in " \t*<-" else rank
+    rank = LineRank.COMPLAINT if has_author and " not " in lowered else rank
+    return (
+        LineRank.ERROR
+        if rank == LineRank.COMPLAINT and has_author and text[0] not in " \t*<-"
+        else rank
+    )
 
 
 def _is_progress(lowered: str) -> bool:
@@ -285,18 +292,18 @@ def _is_closing(lowered: str) -> bool:
     return bool(closing) and not complaints and is_bland(before.rpartition(". ")[0])
 
 
-def _rank_by_words(lowered: str) -> Rank:
+def _rank_by_words(lowered: str) -> LineRank:
     words = set(re.findall(r"\w+(?:'t)?", lowered))
     if words & _COMPLAINTS or re.search(_COMPLAINT, lowered):
-        return Rank.COMPLAINT
-    return Rank.DOUBT if words & _DOUBTS else Rank.PLAIN
+        return LineRank.COMPLAINT
+    return LineRank.DOUBT if words & _DOUBTS else LineRank.PLAIN
 
 
 def is_caret(text: str) -> bool:
     return "^" in text and not text.strip(" \t~^")
 
 
-def exception_message(line: Line) -> str:
+def exception_message(line: OutputLine) -> str:
     """An exception's class and text, without the words, or the other exceptions, before it."""
     if "Exception: " in line.message or "Error: " in line.message:
         inner = re.match(
@@ -314,6 +321,6 @@ def names_its_program(message: str) -> bool:
     return bool(re.match(r"[a-z]\S*: ", message))
 
 
-def reports_failure(line: Line) -> bool:
+def reports_failure(line: OutputLine) -> bool:
     """Whether a line that names no cause still says that the run failed."""
     return bool(re.search(_VERDICT, line.text))

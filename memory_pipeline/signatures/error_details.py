@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from memory_pipeline.signatures.lines import Line, Rank
+from memory_pipeline.signatures.line_ranking import LineRank, OutputLine
 from memory_pipeline.signatures.masks import masked, names_something
 
 _REACH = 24
@@ -28,10 +28,10 @@ _ABOUT_NOTHING = re.compile(
 )
 
 
-def details(lines: Sequence[Line], at: int, message: str) -> list[str]:
+def details(lines: Sequence[OutputLine], at: int, message: str) -> list[str]:
     """The rest of the message at a line, its labelled values, and the code that it is about."""
     line, below = lines[at], list(_below(lines, at))
-    is_count = line.rank == Rank.EXCEPTION and re.search(r": \d+ (?:\w+ )?errors? ", message)
+    is_count = line.rank == LineRank.EXCEPTION and re.search(r": \d+ (?:\w+ )?errors? ", message)
     found = list(_items(below) if is_count else _continuation(line, message, below))
     labelled = [
         one.message for one in below if _LABELLED.match(one.message) and one.message not in found
@@ -43,7 +43,7 @@ def details(lines: Sequence[Line], at: int, message: str) -> list[str]:
     # Linters and test runners quote the code only in some of their formats.
     may_lack_code = re.match(r"[A-Z]+\d{3}|(?:AssertionError: )?assert |.* \[[a-z-]+\]$", message)
     code = "" if may_lack_code else re.sub(r"\b\d{3,}\b", "N", _statement(lines, at, below))
-    is_bare = line.rank == Rank.EXCEPTION and " " not in message
+    is_bare = line.rank == LineRank.EXCEPTION and " " not in message
     extra = (
         _caret_label(below)
         or code
@@ -53,23 +53,23 @@ def details(lines: Sequence[Line], at: int, message: str) -> list[str]:
     return [*found, *filter(None, [extra, name * (name.strip('"') not in extra)])]
 
 
-def _below(lines: Sequence[Line], at: int) -> Iterator[Line]:
+def _below(lines: Sequence[OutputLine], at: int) -> Iterator[OutputLine]:
     """The lines after an error, up to the next one or a warning."""
     margin = lines[at].margin
     for line in lines[at + 1 : at + _REACH]:
         is_same = margin and line.margin == margin
         is_value = line.indent and _LABELLED.match(line.message)
-        is_remark = line.rank == Rank.NOISE and not line.indent and line.message != line.text
+        is_remark = line.rank == LineRank.NOISE and not line.indent and line.message != line.text
         if line.text.startswith("Traceback"):
             return
         if not (is_same or is_value) and (
-            line.rank >= Rank.ERROR or line.rank == Rank.WARNING or is_remark
+            line.rank >= LineRank.ERROR or line.rank == LineRank.WARNING or is_remark
         ):
             return
         yield line
 
 
-def _continuation(line: Line, message: str, below: Sequence[Line]) -> Iterator[str]:
+def _continuation(line: OutputLine, message: str, below: Sequence[OutputLine]) -> Iterator[str]:
     """The lines that finish a message which ends in a colon, or which runs down a margin."""
     said, taken = message, 0
     for after in below:
@@ -80,12 +80,14 @@ def _continuation(line: Line, message: str, below: Sequence[Line]) -> Iterator[s
         if is_filler and is_open:
             continue
         in_margin = bool(line.margin) and after.margin == line.margin
-        is_inside = in_margin or (after.indent > line.indent and after.rank >= Rank.PLAIN)
-        elaborates = line.located and not taken and after.indent and after.rank == Rank.COMPLAINT
+        is_inside = in_margin or (after.indent > line.indent and after.rank >= LineRank.PLAIN)
+        elaborates = (
+            line.located and not taken and after.indent and after.rank == LineRank.COMPLAINT
+        )
         if not (is_open or (is_inside and (elaborates or not names_something(masked(said))))):
             return
         is_prose = after.message and not re.match(_GUTTER, after.message.lstrip("> "))
-        if after.rank > Rank.CLOSING and is_prose and not _LABELLED.match(after.message):
+        if after.rank > LineRank.CLOSING and is_prose and not _LABELLED.match(after.message):
             yield after.message
             said, taken = f"{said} {after.message}", taken + 1
         elif not in_margin:
@@ -94,7 +96,7 @@ def _continuation(line: Line, message: str, below: Sequence[Line]) -> Iterator[s
             return
 
 
-def _items(below: Sequence[Line]) -> Iterator[str]:
+def _items(below: Sequence[OutputLine]) -> Iterator[str]:
     """The list below a count of errors: a name, and its complaint indented under it."""
     for name, complaint in pairwise(below):
         if name.text and not name.indent and complaint.indent:
@@ -103,15 +105,15 @@ def _items(below: Sequence[Line]) -> Iterator[str]:
             return
 
 
-def _caret_label(below: Sequence[Line]) -> str:
+def _caret_label(below: Sequence[OutputLine]) -> str:
     carets = (re.match(_CARET, line.text) for line in below)
     return next((caret["label"] or "" for caret in carets if caret), "")
 
 
-def _statement(lines: Sequence[Line], at: int, below: Sequence[Line]) -> str:
+def _statement(lines: Sequence[OutputLine], at: int, below: Sequence[OutputLine]) -> str:
     """The line of the user's own code that an error points to."""
     above = [line.text for line in lines[max(at - 200, 0) : at]]
-    if statement := _statement_above(above, is_exception=lines[at].rank == Rank.EXCEPTION):
+    if statement := _statement_above(above, is_exception=lines[at].rank == LineRank.EXCEPTION):
         return statement
     texts = [line.text for line in below]
     for text, after in zip(texts, [*texts[1:], ""], strict=False):
@@ -143,18 +145,18 @@ def _statement_above(above: list[str], *, is_exception: bool) -> str:
     return ""
 
 
-def _function(below: Sequence[Line]) -> str:
+def _function(below: Sequence[OutputLine]) -> str:
     """The innermost function of a stack trace that is not the runtime's."""
     calls = (re.match(_CALL, line.text) for line in below)
     return next((f"in {call['name']}" for call in calls if call), "")
 
 
-def _explanation(line: Line, below: Sequence[Line]) -> str:
+def _explanation(line: OutputLine, below: Sequence[OutputLine]) -> str:
     """The first name in a sentence that is set apart below a quoted piece of a file."""
     has_quoted = False
     for before, after in pairwise(below):
         has_quoted = has_quoted or bool(re.match(_GUTTER, before.text))
-        is_sentence = after.message[:1].isupper() and after.rank >= Rank.PLAIN
+        is_sentence = after.message[:1].isupper() and after.rank >= LineRank.PLAIN
         if has_quoted and not before.text and is_sentence and after.indent <= line.indent:
             return "".join(re.findall(r'"[^" ]+"', after.message)[:1])
     return ""

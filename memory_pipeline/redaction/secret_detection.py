@@ -1,0 +1,219 @@
+"""Apply the rules to a text, and say where its secrets are."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from kingfisher_sdk import Scanner
+
+from memory_pipeline.redaction.rules import (
+    BARE_CHARACTER,
+    FORMS,
+    PUBLIC_LABEL,
+    PUBLIC_PREFIX,
+    RULES,
+    VICINITIES,
+    SecretRule,
+    Vicinity,
+)
+from memory_pipeline.redaction.secret_names import SecretName, find_secret_names
+from memory_pipeline.redaction.secret_values import (
+    JUDGED_LENGTH,
+    SecretRank,
+    is_placeholder,
+    rank_value,
+)
+
+Span = tuple[int, int]
+
+_WIDEST = 1000
+_CELLS = {
+    r"\|": r"[^|]+",
+    "\u2502": r"[^\u2502]+",
+    "\t": r"[^\t]+",
+    "  ": r"\S+(?: \S+)*",
+    r"^(?!.*, )(?=.*,).*[^,]$": r"[^,]+",
+}
+"""By what a header has in it, the pattern of one cell. Commas with blanks are a list in code."""
+_HEADING = r"[A-Za-z_][\w .()/-]{0,40}"
+_PADDING = " \t\r\"'`*"
+
+
+def column_spans(text: str, names: Iterable[SecretName]) -> Iterator[Span]:
+    """A table runs from a line of headings to the next blank line."""
+    ends: dict[int, int] = {}
+    for name in names:
+        start = text.rfind("\n", max(name.start - _WIDEST, 0), name.start) + 1
+        end = text.find("\n", name.end, start + _WIDEST)
+        if end < 0 or not (pattern := _cell_pattern(text[start:end])):
+            continue
+        headings = _cells(text, pattern, start, end)
+        own = [number for number, (_, last) in enumerate(headings) if last == name.end]
+        is_header = all(re.fullmatch(_HEADING, text[first:last]) for first, last in headings)
+        # Each column is read once, however many of its cells look like a heading.
+        if not (own and is_header) or ends.get(own[0], 0) > end:
+            continue
+        least, indent = max(name.least, SecretRank.ODD), headings[own[0]][0] - start
+        for row in re.compile(r"\n(.*)").finditer(text, end):
+            if not row[1].strip():
+                break
+            ends[own[0]] = row.end()
+            cells = _cells(text, pattern, row.start(1), min(row.end(), row.start() + _WIDEST))
+            aligned = [cell for cell in cells if cell[0] - row.start(1) == indent]
+            for first, last in [cells[own[0]]] if len(cells) == len(headings) else aligned:
+                if rank_value(text[first:last]) >= least:
+                    yield first, last
+
+
+def _cell_pattern(line: str) -> str | None:
+    header = line.strip()
+    return next((cell for sign, cell in _CELLS.items() if re.search(sign, header)), None)
+
+
+def _cells(text: str, pattern: str, start: int, end: int) -> list[Span]:
+    """Return the cells without their padding. The margins outside a table's frame are none."""
+    cells = []
+    for cell in re.compile(pattern).finditer(text, start, end):
+        first = cell.end() - len(cell[0].lstrip(_PADDING))
+        if first < cell.end() or start < cell.start() < cell.end() < end:
+            cells.append((first, first + len(cell[0].strip(_PADDING))))
+    return cells
+
+
+_KEYED_RULES = [(rule.keywords.split("|"), rule) for rule in RULES]
+_LOOK_BACK = 40
+_BRACKETS = {")": "(", "]": "[", "}": "{", ">": "<"}
+
+
+def secret_spans(text: str) -> Iterator[Span]:
+    """The rules read only the start of a long value. The rest of each is read once, here."""
+    reach = 0
+    for start, end in sorted(_candidates(text)):
+        if end - start == JUDGED_LENGTH and end > reach:
+            rest = re.compile(f"{BARE_CHARACTER}*+").match(text, end)
+            end = reach = rest.end() if rest else end
+        yield start, end
+
+
+def _candidates(text: str) -> Iterator[Span]:
+    # Some letters get longer in lower case, which would shift every place after them.
+    lowered = text.encode("ascii", "replace").lower().decode()
+    for keywords, rule in _KEYED_RULES:
+        if any(map(lowered.__contains__, keywords)):
+            yield from _by_rule(rule, text)
+    names = list(find_secret_names(text, lowered))
+    yield from _by_name(text, names)
+    yield from column_spans(text, names)
+    yield from _nearby(text, lowered, names)
+
+
+def _by_rule(rule: SecretRule, text: str) -> Iterator[Span]:
+    for match in re.finditer(rule.pattern, text):
+        inner = re.compile(rule.each).finditer(text, *match.span("block")) if rule.each else [match]
+        yield from filter(None, (_judged(found, rule.least) for found in inner))
+
+
+def _by_name(text: str, names: list[SecretName]) -> Iterator[Span]:
+    forms = [(form, re.compile(form.pattern)) for form in FORMS] if names else []
+    taken = 0, 0
+    for name in names:
+        if taken[0] <= name.start < taken[1]:
+            continue
+        for form, pattern in forms:
+            match = pattern.match(text, name.end)
+            if not match or (form.before and not _follows(form.before, text, name)):
+                continue
+            least = form.least_if_ambiguous if name.least >= SecretRank.HASH else form.least
+            if span := _judged(
+                match, max(least, name.least), is_named=name.least < SecretRank.RANDOM
+            ):
+                yield (taken := span)
+                break
+
+
+def _follows(pattern: str, text: str, name: SecretName) -> bool:
+    """Return whether a pattern matches right before a name, whose first character it may see."""
+    before = text[max(name.start - _LOOK_BACK, 0) : name.start + 1]
+    return re.search(rf"(?:{pattern})(?s:.)\Z", before) is not None
+
+
+def _judged(match: re.Match[str], least: SecretRank, *, is_named: bool = False) -> Span | None:
+    """Return the place of a match's value, if that is a secret."""
+    text, (start, end) = match.string, match.span("secret")
+    if least == SecretRank.HARMLESS:
+        return None if is_placeholder(match["secret"]) else (start, end)
+    if not match.groupdict().get("quote") and end - start != JUDGED_LENGTH:
+        end = start + len(_without_punctuation(text[start:end]))
+    if rank_value(text[start:end]) < least:
+        return None
+    is_in_doubt = least >= SecretRank.PASSWORD and not is_named
+    return None if is_in_doubt and _is_public(text, start) else (start, end)
+
+
+def _without_punctuation(value: str) -> str:
+    """Return a bare value without what closes the sentence or the brackets around it."""
+    for _ in range(4):
+        last = value[-1:]
+        is_unopened = last in _BRACKETS and value.count(last) > value.count(_BRACKETS[last])
+        if is_unopened or (last in (",", ";", ".", ":") and not value.endswith("...")):
+            value = value[:-1]
+    return value
+
+
+def _is_public(text: str, start: int) -> bool:
+    label = re.compile(PUBLIC_LABEL).search(text, max(start - _LOOK_BACK, 0), start)
+    return bool(label or re.compile(PUBLIC_PREFIX).match(text, start))
+
+
+def _nearby(text: str, lowered: str, names: list[SecretName]) -> Iterator[Span]:
+    """Near a secret's name, what looks like a secret is taken for it, in whatever syntax."""
+    for vicinity in VICINITIES:
+        if vicinity.cue:
+            cues = [cue.span() for cue in re.finditer(vicinity.cue, lowered)]
+        else:
+            cues = [(name.start, name.end) for name in names if name.least <= vicinity.weakest_name]
+        done = 0
+        for start, end in cues:
+            if reach := re.compile(vicinity.reach).match(text, end):
+                margin = max(start - vicinity.before, 0)
+                first = max(text.rfind("\n", margin, start), margin) if vicinity.before else end
+                yield from _words_within(text, max(first, done), reach.end(), vicinity)
+                done = max(done, reach.end())
+
+
+def _words_within(text: str, start: int, end: int, vicinity: Vicinity) -> Iterator[Span]:
+    """Yield the secrets that start in a part of a text. The last may reach beyond it."""
+    pattern = re.compile(vicinity.word)
+    for found in pattern.finditer(text, start, end + _LOOK_BACK) if start < end else ():
+        word = pattern.match(text, found.start())
+        if word and word.start() < end:
+            value = _without_punctuation(word["secret"])
+            if rank_value(value) in vicinity.ranks and not _is_public(text, word.start("secret")):
+                yield word.start("secret"), word.start("secret") + len(value)
+
+
+def scanned_spans(text: str) -> Iterator[tuple[int, int]]:
+    content = text.encode()
+    findings = [finding for finding in _scanner().scan(content) if finding.visible]
+    offset = characters = 0
+    for finding in sorted(findings, key=lambda finding: finding.location["start_offset"]):
+        start, end = finding.location["start_offset"], finding.location["end_offset"]
+        characters += _length(content[offset:start])
+        offset = start
+        if not is_placeholder(finding.secret):
+            yield characters, characters + _length(content[start:end])
+
+
+def _length(content: bytes) -> int:
+    """Kingfisher counts bytes, and Python characters."""
+    return sum(byte & 0xC0 != 0x80 for byte in content) if not content.isascii() else len(content)
+
+
+def compile_rules() -> None:
+    """Fill Kingfisher's cache on disk, which takes some ten seconds the first time."""
+    _scanner()
+
+
+@cache
+def _scanner() -> Scanner:
+    return Scanner()
