@@ -50,11 +50,11 @@ _MODULES = {
     "Embedder": "embedding",
     "EventLog": "log",
     "Index": "index",
-    "Judge": "workflow.policy",
+    "Judge": "workflow.state.judge_policy",
     "Memory": "memory.facade",
     "ModelProvider": "agents.providers",
     "Prompt": "prompts.builder",
-    "Verifier": "workflow.ports",
+    "Verifier": "workflow.engine",
     "Workflow": "workflow.facade",
     "signature": "signatures",
 } | {name: "domain.errors" for name in __all__ if name.endswith("Error")}

@@ -19,8 +19,8 @@ from memory_pipeline.workflow.control.actions import mark_cancelled
 from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.engine.scheduler import run_step
 from memory_pipeline.workflow.reports import statistics
-from memory_pipeline.workflow.reports import status as narration
 from memory_pipeline.workflow.reports.skill_history import invocations
+from memory_pipeline.workflow.reports.status import activity, headline
 from memory_pipeline.workflow.skill_runs.runner import execute_skill_run
 from memory_pipeline.workflow.state.events import Event
 from memory_pipeline.workflow.state.run_log import Run
@@ -81,7 +81,7 @@ def logging_events(run: Run, warning: str) -> Iterator[None]:
     """Name the flow for its run, and show each event in the log of the task that it is of."""
 
     def show(event: Event) -> None:
-        if line := narration.headline(event) or narration.activity(event):
+        if line := headline(event) or activity(event):
             with suppress(MissingContextError):
                 get_run_logger().info("%s", line)
 

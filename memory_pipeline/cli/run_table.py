@@ -7,8 +7,13 @@ from contextlib import contextmanager
 from memory_pipeline.cli import output
 from memory_pipeline.cli.output import columns, plain
 from memory_pipeline.skills.stages import ATTEMPT
-from memory_pipeline.workflow.reports import status as narration
-from memory_pipeline.workflow.reports.status import RunStatus, StepStatus, status_of
+from memory_pipeline.workflow.reports.status import (
+    RunStatus,
+    StepStatus,
+    activity,
+    headline,
+    status_of,
+)
 from memory_pipeline.workflow.state.events import Event
 from memory_pipeline.workflow.state.run_log import Run
 
@@ -38,9 +43,9 @@ def following(run: Run) -> Iterator[None]:
     doing: dict[str, str] = {}
 
     def listen(event: Event) -> None:
-        if activity := narration.activity(event):
-            doing[activity.partition("/")[0]] = activity.rpartition("/")[2]
-        elif (line := narration.headline(event)) and sys.stderr.isatty():
+        if line := activity(event):
+            doing[line.partition("/")[0]] = line.rpartition("/")[2]
+        elif (line := headline(event)) and sys.stderr.isatty():
             doing[line.partition(":")[0]] = line.partition(": ")[2]
         elif line:
             output.note(line)

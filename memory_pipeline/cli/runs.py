@@ -16,8 +16,7 @@ from memory_pipeline.log import LogEntry
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import APPROVED
 from memory_pipeline.workflow.reports import statistics
-from memory_pipeline.workflow.reports import status as narration
-from memory_pipeline.workflow.reports.status import status_of
+from memory_pipeline.workflow.reports.status import describe_event, status_of
 from memory_pipeline.workflow.state.run_log import (
     CODEC,
     Damage,
@@ -94,9 +93,9 @@ def stats(project: str | None) -> None:
 @run_argument
 def replay(name: str, project: str | None) -> int:
     """Derive a run again from its receipts, with no model call, and compare it with its log."""
-    from memory_pipeline.workflow.reports import replay as replaying
+    from memory_pipeline.workflow.reports.replay import replay as replay_run
 
-    found = replaying.replay(run := named(name, project))
+    found = replay_run(run := named(name, project))
     standing = status_of(run)
     report = msgspec.structs.asdict(standing) | {"ok": not found.problems, **found._asdict()}
     checked = f"{count(found.decisions, 'decision')} and {count(found.verdicts, 'verdict')}"
@@ -140,7 +139,7 @@ def _shown(blob: str) -> str:
 
 
 def _line(entry: LogEntry) -> str:
-    said = " ".join(redact(narration.describe_event(CODEC.decode(entry))).text.split())
+    said = " ".join(redact(describe_event(CODEC.decode(entry))).text.split())
     return f"{entry.seq:>4}  {entry.time[11:19]}  {entry.type:<18}  {said:.300}"
 
 

@@ -18,7 +18,7 @@ from memory_pipeline.skills.library import Library
 from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.workflow.control.actions import mark_cancelled
 from memory_pipeline.workflow.reports import skill_history
-from memory_pipeline.workflow.reports import status as narration
+from memory_pipeline.workflow.reports.status import WAIT_MESSAGES, activity
 from memory_pipeline.workflow.skill_runs import admission, runner
 from memory_pipeline.workflow.state.events import Event
 from memory_pipeline.workflow.state.run_log import SKILL_RUNS, Run, find_run
@@ -149,9 +149,7 @@ def _run_here(run: Run, as_flow: bool) -> None:
     """Or wait for the process that has it. Ctrl-C cancels it, so that it does not come back."""
 
     def listen(event: Event) -> None:
-        if line := narration.WAIT_MESSAGES.get(getattr(event, "reason", "")) or narration.activity(
-            event
-        ):
+        if line := WAIT_MESSAGES.get(getattr(event, "reason", "")) or activity(event):
             output.note(line)
 
     output.note(f"Run {run.name}")
@@ -176,7 +174,7 @@ def _run_here(run: Run, as_flow: bool) -> None:
 
 def _describe(report: skill_history.SkillRunReport) -> Iterator[str]:
     yield f"Run {report.run} of {report.skill}: {report.status}."
-    yield from [narration.WAIT_MESSAGES[report.waiting]] if report.waiting else []
+    yield from [WAIT_MESSAGES[report.waiting]] if report.waiting else []
     yield from map(plain, filter(None, [report.summary]))
     if report.branch:
         yield f"Its changes are on the branch {report.branch}."

@@ -27,9 +27,9 @@ def main({parameters}):
 '''
 REGISTER = """
 import pathlib, sys
-from memory_pipeline import locations
+from memory_pipeline.config import locations
 locations.project_root = lambda: pathlib.Path(sys.argv[1])
-from memory_pipeline.launcher import deployments
+from memory_pipeline.orchestration import deployments
 deployments.skip_missed_runs(list(deployments.register(print).values()))
 """
 
