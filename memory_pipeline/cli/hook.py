@@ -5,7 +5,7 @@ import click
 from memory_pipeline.cli.app import Command, command
 from memory_pipeline.cli.given import MAX_PIPED_BYTES, read_given_bytes
 from memory_pipeline.config.locations import find_home
-from memory_pipeline.integrations.hook import guarded
+from memory_pipeline.integrations.hook.guard import guarded
 from memory_pipeline.integrations.hook.dispatch import dispatch
 from memory_pipeline.integrations.hook.duplicates import InstalledAs
 

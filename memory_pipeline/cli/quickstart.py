@@ -9,7 +9,8 @@ from pathlib import Path
 
 import click
 
-from memory_pipeline.cli import flows, learn, output, query, stories, upkeep
+from memory_pipeline.cli import flows, learn, output, query, stories
+from memory_pipeline.cli.upkeep import describe_rebuilt
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import styled
 from memory_pipeline.config.locations import project_root
@@ -48,7 +49,7 @@ def quickstart(folder: str | None, project: str | None) -> int:
             _step("6. Rebuilding the index from the log with the rebuild flow")
             with output.progress_bars():
                 rebuilt = flows.run_rebuild(memory.project)
-            _show(upkeep.describe_rebuilt(rebuilt))
+            _show(describe_rebuilt(rebuilt))
     _step("Try next")
     _show(_next_steps(question, project, starter_notes=None if folder else notes))
     done = {"learn": learned, "query": question, "results": hits.results, "rebuild": rebuilt}

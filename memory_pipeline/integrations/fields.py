@@ -33,7 +33,7 @@ class Fields:
     def part(self, name: str) -> "Fields":
         return Fields(self.get(name))
 
-    def parts(self, name: str) -> list["Fields"]:
+    def parts(self, name: str) -> "list[Fields]":
         items = self.get(name)
         return list(map(Fields, items)) if isinstance(items, list) else []
 
