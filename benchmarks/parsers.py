@@ -20,7 +20,7 @@ from msgspec import Struct, convert
 
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.agents import AGENTS
-from memory_pipeline.integrations.fields import Fields
+from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.invocations import invocation
 from memory_pipeline.memory.corrections.parts import parts_of
 from memory_pipeline.redaction import redact
@@ -110,7 +110,7 @@ def hook_payload(text: str) -> object:
     ]
     return [
         AGENTS[agent].read(
-            Fields({"hook_event_name": event, "tool_name": tool, "tool_input": given, **result})
+            JsonFields({"hook_event_name": event, "tool_name": tool, "tool_input": given, **result})
         )
         for agent, event, tool, given, result in uses
     ]

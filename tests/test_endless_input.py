@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memory_pipeline import InputError
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.memory.lessons.own_rules import parse_rules
 from memory_pipeline.prompts.request import Tool, argument_fault
 from memory_pipeline.system.bounded_regex import BoundedPattern

@@ -10,10 +10,14 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import plain
 from memory_pipeline.config.locations import find_home, server_url
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.integrations import installing
+from memory_pipeline.integrations import installer
 from memory_pipeline.integrations.agents import AGENTS
-from memory_pipeline.integrations.installing import Installed
-from memory_pipeline.integrations.setup import AgentChange, is_installed_for_user, uninstall_all
+from memory_pipeline.integrations.installer import (
+    AgentChange,
+    Installed,
+    is_installed_for_user,
+    uninstall_all,
+)
 from memory_pipeline.redaction.secret_detection import compile_rules
 from memory_pipeline.system import progress
 
@@ -28,7 +32,7 @@ _dry_run = click.option("--dry-run", is_flag=True, help="Say what would change, 
 @_dry_run
 def install(agent: str, user: bool, dry_run: bool, project: str | None) -> None:
     """Add the hook and the MCP server to an agent's settings. All else in them is kept."""
-    done = installing.install(agent, user=user, dry_run=dry_run, project=project)
+    done = installer.install(agent, user=user, dry_run=dry_run, project=project)
     output.warn(as_a_client(project, dry_run))
     if not dry_run:
         prepare_hooks()
@@ -49,7 +53,7 @@ def uninstall(agent: str | None, user: bool, dry_run: bool, project: str | None)
         done = {"dry_run": dry_run, "agents": changes}
         output.result(done, lambda _: _describe_removed(changes, dry_run))
         return refusals_status(changes)
-    output.result(installing.uninstall(agent, user=user, dry_run=dry_run), _describe_installed)
+    output.result(installer.uninstall(agent, user=user, dry_run=dry_run), _describe_installed)
     if not user and is_installed_for_user(agent):
         output.note(f"It is also installed for all projects: `mem uninstall {agent} --user`.")
     return 0

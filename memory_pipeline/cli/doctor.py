@@ -20,7 +20,7 @@ from memory_pipeline.domain.errors import (
     disk_faults,
     first_line,
 )
-from memory_pipeline.integrations.installations import Installation, installations
+from memory_pipeline.integrations.install_checks import Installation, check_installations
 from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.facade import memory_from_stores, open_stores
 from memory_pipeline.memory.health import check_log, probe_services
@@ -167,7 +167,7 @@ def _prefect(home: Path) -> Check:
 
 def _hooks(home: Path) -> list[Check]:
     hint = "none is installed here; `mem install AGENT` adds one"
-    return list(map(_hook, installations(home))) or [Check("hooks", True, hint)]
+    return list(map(_hook, check_installations(home))) or [Check("hooks", True, hint)]
 
 
 def _hook(found: Installation) -> Check:

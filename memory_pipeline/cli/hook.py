@@ -5,9 +5,7 @@ import click
 from memory_pipeline.cli.app import Command, command
 from memory_pipeline.cli.given import MAX_PIPED_BYTES, read_given_bytes
 from memory_pipeline.config.locations import find_home
-from memory_pipeline.integrations.hook.guard import guarded
-from memory_pipeline.integrations.hook.dispatch import dispatch
-from memory_pipeline.integrations.hook.duplicates import InstalledAs
+from memory_pipeline.integrations.hook.dispatch import HookOptions, dispatch, hook_guard
 
 
 class HookCommand(Command):
@@ -29,6 +27,6 @@ def hook(agent: str | None, plugin: bool, user: bool, project: str | None) -> No
 
     Agents call this, once `mem install` has told them to. It always exits 0.
     """
-    with guarded():
+    with hook_guard():
         given = read_given_bytes("-", MAX_PIPED_BYTES)
-        dispatch(find_home(), given, InstalledAs(agent, user, plugin), project)
+        dispatch(find_home(), given, HookOptions(agent, user, plugin), project)

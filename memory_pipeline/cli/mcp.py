@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.given import limit_stdin_lines
-from memory_pipeline.integrations.mcp.json_rpc import Peer
-from memory_pipeline.integrations.mcp.stdio import StdioServer
+from memory_pipeline.integrations.mcp.json_rpc import RpcPeer
+from memory_pipeline.integrations.mcp.stdio_server import StdioServer
 from memory_pipeline.integrations.mcp.workspace import WorkspaceMemory
 
 
@@ -21,4 +21,4 @@ def mcp(project: str | None) -> None:
         open(os.dup(sys.stdout.fileno()), "wb") as replies,
     ):
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What a library prints is no message.
-        StdioServer(Peer(sys.stdin.buffer, replies), memory).serve()
+        StdioServer(RpcPeer(sys.stdin.buffer, replies), memory).serve()

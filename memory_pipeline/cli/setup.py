@@ -15,10 +15,10 @@ from memory_pipeline.config.locations import find_home, named_project, server_ur
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.integrations.histories.miner import Mined, mine
-from memory_pipeline.integrations.setup import (
+from memory_pipeline.integrations.installer import (
     AgentChange,
-    History,
-    histories_of,
+    HistoryLocation,
+    find_histories,
     install_all,
     present_agents,
 )
@@ -30,7 +30,7 @@ from memory_pipeline.memory.lessons.results import Brief
 class SetUp:
     dry_run: bool
     agents: list[AgentChange]
-    histories: list[History]
+    histories: list[HistoryLocation]
     mined: Mined | None = None
     brief: Brief | None = None
 
@@ -60,7 +60,7 @@ def setup(yes: bool, dry_run: bool, no_mine: bool, project: str | None) -> int:
 def _plan(project: str | None, *, with_histories: bool) -> SetUp:
     named_project(project)  # A bad name is the user's mistake, and no fault of one agent's.
     url, agents = server_url(find_home()), present_agents()
-    histories = histories_of(agents) if with_histories else []
+    histories = find_histories(agents) if with_histories else []
     if url and histories:
         output.note(
             f"No history is read, since all that was said in it would go to {url}. "

@@ -43,7 +43,7 @@ def is_plain(text: str) -> bool:
     return _plain(text) == text
 
 
-def edited(text: str, wanted: Any, newline: str) -> str:
+def edit_json(text: str, wanted: Any, newline: str) -> str:
     """Return `text` changed to hold `wanted`. Removing what was added gives the text back."""
     if not _plain(text).strip():
         text += f"{newline if text and not text.endswith(newline) else ''}{{}}{newline}"

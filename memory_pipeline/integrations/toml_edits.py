@@ -23,7 +23,7 @@ class _Statement(NamedTuple):
     key: Path = ()
 
 
-def edited(text: str, wanted: Mapping[str, Any], newline: str) -> str:
+def edit_toml(text: str, wanted: Mapping[str, Any], newline: str) -> str:
     """Return `text` changed to hold `wanted`. New tables go at the end."""
     is_unended = bool(text) and not text.endswith("\n")
     statements = list(_statements(text + newline if is_unended else text))

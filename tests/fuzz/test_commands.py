@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from benchmarks.parsers import FAMILIES
 from memory_pipeline.integrations.agents import sender_of
-from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.integrations.histories.formats import transcripts_in
+from memory_pipeline.integrations.histories.discovery import read_transcripts
 from memory_pipeline.integrations.histories.history_file import HistoryFile
+from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.screening import screened
 from memory_pipeline.signatures.command_line_parser import parse_command_line
 from tests.fuzz.drawing import mistyped, seeded, soup
@@ -80,8 +80,8 @@ def test_nothing_in_a_here_document_is_a_command(text):
 @seeded
 @given(st.sampled_from(PAYLOADS).flatmap(lambda one: mistyped(COMMON | one)))
 def test_any_payload_is_no_action_or_one_that_can_be_spooled(payload):
-    agent = sender_of(Fields(payload))
-    event = agent and agent.read(Fields(payload))
+    agent = sender_of(JsonFields(payload))
+    event = agent and agent.read(JsonFields(payload))
     if kept := event and screened(event.action, ["vault *"]):
         assert bool(kept.command) != bool(kept.edits)
         assert json.dumps(kept, ensure_ascii=False).encode()
@@ -91,5 +91,5 @@ def test_any_payload_is_no_action_or_one_that_can_be_spooled(payload):
 @given(st.tuples(mistyped(TRANSCRIPT[0]), mistyped(TRANSCRIPT[1])))
 def test_odd_lines_of_a_transcript_do_not_hide_the_others(tmp_path, odd):
     (path := tmp_path / "talk.jsonl").write_text("\n".join(map(json.dumps, [*odd, *TRANSCRIPT])))
-    [transcript] = transcripts_in(HistoryFile(path))
+    [transcript] = read_transcripts(HistoryFile(path))
     assert transcript.actions[-1].exit == 2

@@ -8,7 +8,7 @@ import pytest
 
 from memory_pipeline import Memory
 from memory_pipeline.integrations.agents import sender_of
-from memory_pipeline.integrations.fields import Fields
+from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.spool import Edit
 from tests.integrations.agents import YAML, Claude, Cursor, settled
 from tests.support import mem, write
@@ -16,7 +16,7 @@ from tests.support import mem, write
 
 def action_in(event, tool="Bash", command="make", **fields):
     use = {"hook_event_name": event, "tool_name": tool, "tool_input": {"command": command}}
-    payload = Fields(use | fields)
+    payload = JsonFields(use | fields)
     event = sender_of(payload).read(payload)
     return event and event.action
 
@@ -157,7 +157,7 @@ def test_opencode_s_patches_and_overwrites_are_no_new_files():
     patch = "*** Begin Patch\n*** Update File: a.py\n@@\n-a\n+b\n*** End Patch"
     uses = {"apply_patch": {"patchText": patch}, "write": {"filePath": "b.py", "content": "c"}}
     payloads = [
-        Fields(
+        JsonFields(
             {
                 "hook_event_name": "tool.execute.after",
                 "tool": tool,

@@ -7,9 +7,9 @@ from contextlib import closing
 import pyarrow
 import pytest
 
-from memory_pipeline.integrations.histories.formats import files_in, transcripts_in
+from memory_pipeline.integrations.histories.discovery import find_history_files, read_transcripts
 from memory_pipeline.integrations.histories.history_file import HistoryFile
-from memory_pipeline.integrations.histories.host_text import without_host_text
+from memory_pipeline.integrations.histories.transcript import without_host_text
 from tests.integrations.recordings import WHOLE_STORIES, recording
 from tests.support import write
 
@@ -39,8 +39,8 @@ AFTERWARDS = {
 
 class History:
     def __init__(self, folder):
-        files = list(map(HistoryFile, files_in(folder)))
-        transcripts = [transcript for file in files for transcript in transcripts_in(file)]
+        files = list(map(HistoryFile, find_history_files(folder)))
+        transcripts = [transcript for file in files for transcript in read_transcripts(file)]
         self.damage = [reason for file in files for reason in file.damage]
         self.said = [said for transcript in transcripts for said in transcript.said]
         actions = (action for transcript in transcripts for action in transcript.actions)
@@ -176,7 +176,7 @@ def test_a_command_that_codex_waited_for_has_its_last_status_and_all_its_output(
 
 @pytest.mark.parametrize("name", ["claude-2.1.358", "codex-0.177.3", "gemini-0.72.0"])
 def test_a_torn_line_costs_no_other_line_wherever_it_is(tmp_path, name):
-    file = max(files_in(recording(name, tmp_path)), key=lambda path: path.stat().st_size)
+    file = max(find_history_files(recording(name, tmp_path)), key=lambda path: path.stat().st_size)
     whole, content = History(tmp_path), file.read_bytes().splitlines(keepends=True)
     for place in range(len(content) + 1):
         torn = b'{"type":"user","message":{"content":"caf\xc3\0\0'
@@ -188,7 +188,7 @@ def test_a_torn_line_costs_no_other_line_wherever_it_is(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["codex-0.177.3", "codex-0.101.0", "gemini-0.72.0"])
 def test_a_history_without_its_first_line_is_still_read(tmp_path, name):
-    file = max(files_in(recording(name, tmp_path)), key=lambda path: path.stat().st_size)
+    file = max(find_history_files(recording(name, tmp_path)), key=lambda path: path.stat().st_size)
     file.write_text(file.read_text()[40:])
     history = History(tmp_path)
     assert (history.commands[:4], history.actions[0].cwd.rstrip("/")) == (STORY, "/home/dev/shop")
@@ -197,13 +197,13 @@ def test_a_history_without_its_first_line_is_still_read(tmp_path, name):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", ["codex-0.177.3", "gemini-0.38.2"])
 def test_a_history_that_was_saved_on_windows_reads_the_same(tmp_path, name, encoding):
-    [file], whole = files_in(recording(name, tmp_path)), History(tmp_path)
+    [file], whole = find_history_files(recording(name, tmp_path)), History(tmp_path)
     file.write_text(file.read_text(), encoding, newline="\r\n")
     assert (History(tmp_path).actions, History(tmp_path).damage) == (whole.actions, [])
 
 
 def test_a_document_of_gemini_that_was_cut_short_gives_its_whole_messages(tmp_path):
-    [file] = files_in(recording("gemini-0.38.2", tmp_path))
+    [file] = find_history_files(recording("gemini-0.38.2", tmp_path))
     file.write_text(file.read_text().partition("touch refused")[0])
     history = History(tmp_path)
     assert (history.commands, history.damage) == (STORY, ["it is not whole JSON"])

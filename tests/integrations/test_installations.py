@@ -8,9 +8,9 @@ from functools import partial
 import pytest
 
 from memory_pipeline.integrations.agents import AGENTS
-from memory_pipeline.integrations.installations import installations
-from memory_pipeline.integrations.installing import install
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.integrations.install_checks import check_installations
+from memory_pipeline.integrations.installer import install
+from memory_pipeline.integrations.settings_file import SettingsFile
 from tests.support import BIN, mem, repository, run, write
 
 
@@ -25,7 +25,7 @@ def installed(name, user=False):
 
 
 def cause(home):
-    [found] = installations(home)
+    [found] = check_installations(home)
     return found.fault and found.fault.cause
 
 
@@ -35,11 +35,11 @@ def test_only_an_agent_s_own_event_counts_as_its_hook_firing(home, tmp_path):
     start = json.dumps({"hook_event_name": "SessionStart"}).encode()
     run("mem", "hook", input=start)
     subprocess.run(hook, shell=True, input=b"", check=True)
-    assert [found.last_fired for found in installations(home)] == [None, None]
+    assert [found.last_fired for found in check_installations(home)] == [None, None]
 
     before = time.time()
     subprocess.run(hook, shell=True, input=start, check=True)
-    claude, cursor = installations(tmp_path / "the home of another shell")
+    claude, cursor = check_installations(tmp_path / "the home of another shell")
     assert (before - 1 < claude.last_fired <= time.time(), cursor.last_fired) == (True, None)
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations import json_edits, toml_edits
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.integrations.settings_file import SettingsFile
 
 SERVER = {"command": "/my tools/mem", "args": ["mcp"], "env": {"POIMEN_HOME": '/a "b" é'}}
 HOOK = {"matcher": "Bash", "hooks": [{"command": "mem hook"}]}
@@ -91,7 +91,7 @@ def test_removing_what_was_added_gives_the_same_bytes(tmp_path, name, content):
 
 def test_what_is_added_follows_the_layout_around_it():
     text = '{\r\n\t"a": 1 // why\r\n}'
-    assert json_edits.edited(text, {"a": 1, "b": [2]}, "\r\n") == (
+    assert json_edits.edit_json(text, {"a": 1, "b": [2]}, "\r\n") == (
         '{\r\n\t"a": 1, // why\r\n\t"b": [\r\n\t\t2\r\n\t]\r\n}'
     )
 
@@ -128,10 +128,10 @@ OBJECTS = st.dictionaries(KEYS, VALUES)
 @settings(deadline=None, derandomize=True)
 @given(OBJECTS, OBJECTS, st.sampled_from([None, 0, 2]))
 def test_any_json_object_can_be_edited_into_any_other(old, new, indent):
-    assert json.loads(json_edits.edited(json.dumps(old, indent=indent), new, "\n")) == new
+    assert json.loads(json_edits.edit_json(json.dumps(old, indent=indent), new, "\n")) == new
 
 
 @settings(deadline=None, derandomize=True)
 @given(*[st.dictionaries(KEYS, st.dictionaries(KEYS, SCALARS, min_size=1))] * 2)
 def test_any_toml_tables_can_be_edited_into_any_others(old, new):
-    assert tomllib.loads(toml_edits.edited(tomlkit.dumps(old), new, "\n")) == new
+    assert tomllib.loads(toml_edits.edit_toml(tomlkit.dumps(old), new, "\n")) == new

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from memory_pipeline.integrations.agents import sender_of
-from memory_pipeline.integrations.fields import Fields
+from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.spool import Edit
 from tests.real_agents.programs import PROGRAMS
 from tests.real_agents.recording import ERROR, RECORDED, record, replay
@@ -13,7 +13,7 @@ from tests.support import write
 
 
 def assert_is_understood(name, payloads, shop):
-    events = [sender_of(payload, name).read(payload) for payload in map(Fields, payloads)]
+    events = [sender_of(payload, name).read(payload) for payload in map(JsonFields, payloads)]
     start, *others = filter(None, events)
     assert (start.kind, os.path.realpath(start.action.cwd)) == ("start", str(shop))
     assert {event.action.actor for event in others} == {start.action.actor} != {"/"}
@@ -49,7 +49,7 @@ def test_what_an_agent_was_recorded_sending_is_understood(tmp_path, name):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_sender_of_a_result_is_told_from_its_payload_alone(tmp_path, name):
-    payloads = map(Fields, replay((RECORDED / f"{name}.json").read_text(), tmp_path))
+    payloads = map(JsonFields, replay((RECORDED / f"{name}.json").read_text(), tmp_path))
     results = [
         payload for payload in payloads if {"tool_response", "result"} & payload.values.keys()
     ]

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from memory_pipeline import Memory
-from memory_pipeline.integrations.hook.faults import note_fault
+from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.redaction import mask_spans
 from memory_pipeline.redaction.environment_secrets import KnownSecrets, known_secrets, masked_sink
 from tests.custody.searching import holding
@@ -125,7 +125,7 @@ def test_mining_masks_them_in_what_was_said(top, home, tmp_path):
 
 
 def test_the_log_of_faults_has_no_secret(top, home):
-    note_fault(ValueError(f"refused {OWN} and password={INLINE}"))
+    log_fault(ValueError(f"refused {OWN} and password={INLINE}"))
     assert (home / "hook.log").read_text().endswith("refused [REDACTED] and password=[REDACTED]\n")
 
 

@@ -9,7 +9,7 @@ import pytest
 from memory_pipeline import Memory
 from memory_pipeline.config.locations import find_project, hook_folder
 from memory_pipeline.domain.lessons import Lesson
-from memory_pipeline.integrations.hook.reminders import remind
+from memory_pipeline.integrations.hook.messages import remind
 from memory_pipeline.memory.capture.spool import Action, Item
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.lessons.signing import writing_lessons

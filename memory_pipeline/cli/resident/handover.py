@@ -8,7 +8,7 @@ from pathlib import Path
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.integrations.hook import followups
-from memory_pipeline.integrations.hook.faults import note_fault
+from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.resident.client import wake_resident
 from memory_pipeline.resident.lifecycle import find_resident, start_resident
 
@@ -45,7 +45,7 @@ def _follow_up(home: Path) -> None:
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
             followups.learn_and_exchange(home, wait=False)
         except Exception as fault:  # noqa: BLE001
-            note_fault(fault)
+            log_fault(fault)
         finally:
             os._exit(0)
     os.close(ending)

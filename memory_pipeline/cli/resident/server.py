@@ -26,7 +26,7 @@ from memory_pipeline.config.settings import Settings, load_settings
 from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.embedding import is_downloaded_default
 from memory_pipeline.integrations.hook import followups
-from memory_pipeline.integrations.hook.faults import note_fault
+from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.resident import COMMANDS
 from memory_pipeline.resident.client import DECLINED, READY
 from memory_pipeline.resident.lifecycle import remove_socket
@@ -159,7 +159,7 @@ class Server:
                 try:
                     job.work()
                 except Exception as fault:  # noqa: BLE001
-                    note_fault(fault)
+                    log_fault(fault)
 
 
 def _is_for_resident(arguments: list[str], settings: Settings) -> bool:

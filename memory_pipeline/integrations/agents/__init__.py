@@ -2,20 +2,27 @@
 
 from collections.abc import Mapping
 
-from memory_pipeline.integrations.agents.adapter import Agent
-from memory_pipeline.integrations.agents.claude import ClaudeCode
-from memory_pipeline.integrations.agents.codex import Codex
-from memory_pipeline.integrations.agents.cursor import Cursor
-from memory_pipeline.integrations.agents.gemini import GeminiCli
-from memory_pipeline.integrations.agents.opencode import OpenCode
-from memory_pipeline.integrations.fields import Fields
+from memory_pipeline.integrations.agents.adapter import AgentAdapter
+from memory_pipeline.integrations.agents.claude import ClaudeCodeAdapter
+from memory_pipeline.integrations.agents.codex import CodexAdapter
+from memory_pipeline.integrations.agents.cursor import CursorAdapter
+from memory_pipeline.integrations.agents.gemini import GeminiAdapter
+from memory_pipeline.integrations.agents.opencode import OpenCodeAdapter
+from memory_pipeline.integrations.json_fields import JsonFields
 
-AGENTS: Mapping[str, Agent] = {
-    agent.name: agent for agent in (ClaudeCode(), Cursor(), Codex(), GeminiCli(), OpenCode())
+AGENTS: Mapping[str, AgentAdapter] = {
+    agent.name: agent
+    for agent in (
+        ClaudeCodeAdapter(),
+        CursorAdapter(),
+        CodexAdapter(),
+        GeminiAdapter(),
+        OpenCodeAdapter(),
+    )
 }
 
 
-def sender_of(payload: Fields, named: str | None = None) -> Agent | None:
+def sender_of(payload: JsonFields, named: str | None = None) -> AgentAdapter | None:
     """Return the agent that sent a payload, or `None` if Poimen listens to no such event.
 
     The agent that the hook was installed for only settles a doubt, since Cursor runs Claude Code's

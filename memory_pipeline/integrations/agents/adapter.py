@@ -10,20 +10,20 @@ from typing import Any, ClassVar
 
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.agents import hook_entries
-from memory_pipeline.integrations.agents.events import Event
-from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.integrations.agents.events import HookEvent
+from memory_pipeline.integrations.json_fields import JsonFields
+from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.system.git import enclosing_repository
 
-SERVER = "poimen"
+MCP_SERVER_NAME = "poimen"
 TIMEOUT_SECONDS = 9
 """How long an agent waits for the hook. Codex asks for trust again if this changes."""
 
-Reply = Mapping[str, object]
+HookReply = Mapping[str, object]
 
 
 @dataclass(frozen=True)
-class Server:
+class McpServerLaunch:
     """How an agent starts the MCP server. `home` is given unless it is the usual one."""
 
     command: list[str]
@@ -38,7 +38,7 @@ class Obstacle:
     remedy: str
 
 
-class Agent(ABC):
+class AgentAdapter(ABC):
     """An adapter. A `project` of `None` stands for the user's own settings."""
 
     name: ClassVar[str]
@@ -56,24 +56,24 @@ class Agent(ABC):
     # Events and replies
 
     @abstractmethod
-    def read(self, payload: Fields) -> Event | None:
+    def read(self, payload: JsonFields) -> HookEvent | None:
         """Return the payload's event, or `None` if there is nothing to say or to learn."""
 
-    def sent(self, payload: Fields) -> bool:
+    def sent(self, payload: JsonFields) -> bool:
         """Whether a payload has a sign of this agent, where another has events of that name."""
         return False
 
-    def project_of(self, payload: Fields) -> Path:
+    def project_of(self, payload: JsonFields) -> Path:
         """Return the folder whose settings the agent has loaded."""
         folder = Path(payload.text("cwd"))
         return repository.top if (repository := enclosing_repository(folder)) else folder
 
-    def context_reply(self, payload: Fields, text: str) -> Reply:
+    def context_reply(self, payload: JsonFields, text: str) -> HookReply:
         """Return the reply that shows a text to the model."""
         event = payload.text("hook_event_name")
         return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
 
-    def hold_reply(self, reason: str) -> Reply:
+    def hold_reply(self, reason: str) -> HookReply:
         """Return the reply that refuses a command. To allow one would skip the user's prompt."""
         decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
@@ -123,17 +123,17 @@ class Agent(ABC):
 
     def hook_commands(self, file: SettingsFile) -> dict[str, str]:
         """Return the command of our hook for each event that has it."""
-        return {hook.event: hook.fields.text("command") for hook in hook_entries.ours(file)}
+        return {hook.event: hook.fields.text("command") for hook in hook_entries.poimen_hooks(file)}
 
     # Our server in them
 
-    def server_entry(self, command: list[str], present: Fields) -> dict[str, Any]:
+    def server_entry(self, command: list[str], present: JsonFields) -> dict[str, Any]:
         """Return the fields to set in the server's entry, where the user may have set others."""
         return {"command": command[0], "args": command[1:]}
 
-    def add_server(self, file: SettingsFile, server: Server) -> None:
-        entry = file.section(file.section(file.data, self.servers_key, {}), SERVER, {})
-        entry |= self.server_entry(server.command, Fields(entry))
+    def add_server(self, file: SettingsFile, server: McpServerLaunch) -> None:
+        entry = file.section(file.section(file.data, self.servers_key, {}), MCP_SERVER_NAME, {})
+        entry |= self.server_entry(server.command, JsonFields(entry))
         variables = file.section(entry, self.variables_key, {})
         if server.home:
             variables["POIMEN_HOME"] = server.home
@@ -144,35 +144,39 @@ class Agent(ABC):
 
     def remove_server(self, file: SettingsFile) -> None:
         servers = file.data.get(self.servers_key)
-        if isinstance(servers, dict) and servers.pop(SERVER, None) is not None and not servers:
+        if (
+            isinstance(servers, dict)
+            and servers.pop(MCP_SERVER_NAME, None) is not None
+            and not servers
+        ):
             del file.data[self.servers_key]
 
-    def server_in(self, file: SettingsFile) -> Fields:
+    def server_in(self, file: SettingsFile) -> JsonFields:
         """Return our server's entry, which is empty if there is none."""
-        return Fields(file.data).part(self.servers_key).part(SERVER)
+        return JsonFields(file.data).part(self.servers_key).part(MCP_SERVER_NAME)
 
-    def server_program(self, entry: Fields) -> str:
+    def server_program(self, entry: JsonFields) -> str:
         return entry.text("command")
 
-    def is_server_current(self, entry: Fields) -> bool:
+    def is_server_current(self, entry: JsonFields) -> bool:
         """Whether an entry has all that installing gives it today."""
         return bool(entry.values)
 
 
-def unless_plain_json(agent: Agent, file: SettingsFile) -> Obstacle | None:
+def strict_json_obstacle(agent: AgentAdapter, file: SettingsFile) -> Obstacle | None:
     """Return the obstacle for an agent that ignores a file which is not strictly JSON."""
     cause = f"{agent.title} cannot read {file.path}, which has a comment or a trailing comma"
     return None if file.is_plain_json() else Obstacle(cause, "Remove that.")
 
 
-def folder_in(variable: str, default: str) -> Path:
+def folder_from_env(variable: str, default: str) -> Path:
     """Return the folder that a variable names, or else the default."""
     return Path(os.path.expanduser(os.environ.get(variable) or default))
 
 
-def settings_in(path: Path) -> Fields:
+def read_agent_settings(path: Path) -> JsonFields:
     """Return what another file of the agent's says, or nothing if it cannot be read."""
     try:
-        return Fields(SettingsFile(path).data)
+        return JsonFields(SettingsFile(path).data)
     except InputError:
-        return Fields(None)
+        return JsonFields(None)

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import ClassVar
 
 from memory_pipeline.integrations.agents.adapter import (
-    Agent,
+    AgentAdapter,
     Obstacle,
-    folder_in,
-    settings_in,
-    unless_plain_json,
+    folder_from_env,
+    read_agent_settings,
+    strict_json_obstacle,
 )
-from memory_pipeline.integrations.agents.events import Event, Origin, unknown_edit
-from memory_pipeline.integrations.agents.long_output import whole_output
-from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent, unknown_edit
+from memory_pipeline.integrations.agents.tool_results import read_full_output
+from memory_pipeline.integrations.json_fields import JsonFields
+from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.memory.capture.spool import Edit
 
 _STATUS = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})(?:\r?\n|$)")
@@ -26,7 +26,7 @@ _CUT_SHORT = re.compile(r"(?m)^(?:Command timed out|\[Request interrupted)")
 _UNFINISHED = ("interrupted", "backgroundTaskId", "timedOutAfterMs")
 
 
-class ClaudeCode(Agent):
+class ClaudeCodeAdapter(AgentAdapter):
     name, title, programs = "claude", "Claude Code", ("claude",)
     events: ClassVar = {
         "SessionStart": None,
@@ -38,8 +38,10 @@ class ClaudeCode(Agent):
     afterwards = "Start a new conversation, and approve the server `poimen` if asked."
     merges_equal_hooks = True
 
-    def read(self, payload: Fields) -> Event | None:
-        origin = Origin(payload.text("session_id"), payload.text("agent_id"), payload.text("cwd"))
+    def read(self, payload: JsonFields) -> HookEvent | None:
+        origin = EventOrigin(
+            payload.text("session_id"), payload.text("agent_id"), payload.text("cwd")
+        )
         given, response = payload.part("tool_input"), payload.part("tool_response")
         match payload.text("hook_event_name"), payload.text("tool_name"):
             case "SessionStart" | "SubagentStart", _:
@@ -54,11 +56,11 @@ class ClaudeCode(Agent):
                 return origin.edited(edits_of(tool, given, response))
         return None
 
-    def project_of(self, payload: Fields) -> Path:
+    def project_of(self, payload: JsonFields) -> Path:
         return Path(os.environ.get("CLAUDE_PROJECT_DIR") or payload.text("cwd"))
 
     def user_folder(self) -> Path:
-        return folder_in("CLAUDE_CONFIG_DIR", "~/.claude")
+        return folder_from_env("CLAUDE_CONFIG_DIR", "~/.claude")
 
     def settings_paths(self, project: Path | None) -> tuple[Path, Path]:
         if project:
@@ -71,30 +73,30 @@ class ClaudeCode(Agent):
         return [shared, shared.with_name("settings.local.json")] if project else [shared]
 
     def obstacle(self, hooks: SettingsFile, project: Path | None) -> Obstacle | None:
-        if unreadable := unless_plain_json(self, hooks):
+        if unreadable := strict_json_obstacle(self, hooks):
             return unreadable
         nearest_first = [hooks.path, self.user_folder() / "settings.json"]
         if project:
             nearest_first.insert(0, hooks.path.with_name("settings.local.json"))
         for path in nearest_first:
-            if "disableAllHooks" in (settings := settings_in(path)):
+            if "disableAllHooks" in (settings := read_agent_settings(path)):
                 obstacle = Obstacle(f"{path} switches hooks off", "Remove `disableAllHooks`.")
                 return obstacle if settings.get("disableAllHooks") else None
         return None
 
 
-def _success(origin: Origin, command: str, response: Fields) -> Event | None:
+def _success(origin: EventOrigin, command: str, response: JsonFields) -> HookEvent | None:
     if any(map(response.get, _UNFINISHED)):
         return None
     # It reports as a success the status 1 of `grep`, `diff` and the like, with its meaning.
     exit = 1 if response.text("returnCodeInterpretation") else 0
     output = "\n".join(filter(None, map(response.text, ("stdout", "stderr"))))
     path = response.text("persistedOutputPath")
-    whole = whole_output(path, output, command) if path else output
+    whole = read_full_output(path, output, command) if path else output
     return None if whole is None else origin.ran(command, exit, whole)
 
 
-def _failure(origin: Origin, command: str, error: str) -> Event | None:
+def _failure(origin: EventOrigin, command: str, error: str) -> HookEvent | None:
     if _NOT_RUN.match(error) or _CUT_SHORT.search(error):
         return None
     if status := _STATUS.match(error):
@@ -102,7 +104,7 @@ def _failure(origin: Origin, command: str, error: str) -> Event | None:
     return origin.ran(command, 1, error)
 
 
-def edits_of(tool: str, given: Fields, response: Fields) -> Iterator[Edit]:
+def edits_of(tool: str, given: JsonFields, response: JsonFields) -> Iterator[Edit]:
     path, old = given.text("file_path", "notebook_path"), response.get("originalFile")
     if tool in ("Edit", "MultiEdit"):
         for change in given.parts("edits") or [given]:

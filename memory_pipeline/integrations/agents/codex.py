@@ -12,16 +12,16 @@ from typing import Any, ClassVar
 
 from memory_pipeline.integrations.agents import hook_entries
 from memory_pipeline.integrations.agents.adapter import (
-    Agent,
+    AgentAdapter,
     Obstacle,
-    folder_in,
-    settings_in,
-    unless_plain_json,
+    folder_from_env,
+    read_agent_settings,
+    strict_json_obstacle,
 )
-from memory_pipeline.integrations.agents.events import Event, Origin
-from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.integrations.patches import edits_in_patch
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent
+from memory_pipeline.integrations.agents.tool_results import edits_in_patch
+from memory_pipeline.integrations.json_fields import JsonFields
+from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.signatures import Failure, read_output
 from memory_pipeline.system.git import enclosing_repository
 
@@ -40,14 +40,14 @@ _USUAL_TIMEOUT_SECONDS = 600
 _SETTINGS = "home project model precision postgres_url opensearch_url private_projects node"
 _CLIENT_SETTINGS = "url token token_url client_id client_secret client_scope"
 _PROXIES = "http_proxy https_proxy all_proxy no_proxy"
-FORWARDED = (
+FORWARDED_VARIABLES = (
     *(f"POIMEN_{name.upper()}" for name in f"{_SETTINGS} {_CLIENT_SETTINGS}".split()),
     *("XDG_DATA_HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE"),
     *("HF_ENDPOINT", "SSL_CERT_FILE", *_PROXIES.upper().split(), *_PROXIES.split()),
 )
 
 
-class Codex(Agent):
+class CodexAdapter(AgentAdapter):
     name, title, programs = "codex", "Codex", ("codex",)
     events: ClassVar = {
         "SessionStart": None,
@@ -58,9 +58,11 @@ class Codex(Agent):
     afterwards = "Restart Codex."
     servers_key = "mcp_servers"
 
-    def read(self, payload: Fields) -> Event | None:
+    def read(self, payload: JsonFields) -> HookEvent | None:
         given, tool = payload.part("tool_input"), payload.text("tool_name")
-        origin = Origin(payload.text("session_id"), payload.text("agent_id"), payload.text("cwd"))
+        origin = EventOrigin(
+            payload.text("session_id"), payload.text("agent_id"), payload.text("cwd")
+        )
         origin, command = origin.within(given.text("workdir")), _command(given)
         match payload.text("hook_event_name"):
             case "SessionStart" | "SubagentStart":
@@ -75,11 +77,11 @@ class Codex(Agent):
                 return _result(origin, command, payload)
         return None
 
-    def sent(self, payload: Fields) -> bool:
+    def sent(self, payload: JsonFields) -> bool:
         return "turn_id" in payload or isinstance(payload.get("tool_response"), str)
 
     def user_folder(self) -> Path:
-        return folder_in("CODEX_HOME", "~/.codex")
+        return folder_from_env("CODEX_HOME", "~/.codex")
 
     def settings_paths(self, project: Path | None) -> tuple[Path, Path]:
         if project is None:
@@ -88,10 +90,10 @@ class Codex(Agent):
 
     def obstacle(self, hooks: SettingsFile, project: Path | None) -> Obstacle | None:
         """Codex skips a hook, without a word, until the user has trusted it as it now is."""
-        if unreadable := unless_plain_json(self, hooks):
+        if unreadable := strict_json_obstacle(self, hooks):
             return unreadable
         own = self.user_folder() / "config.toml"
-        settings = settings_in(own)
+        settings = read_agent_settings(own)
         if settings.part("features").get("hooks") is False:
             return Obstacle(f"{own} switches hooks off", "Remove `hooks` from its `[features]`.")
         if project and not _is_trusted(project, settings):
@@ -100,7 +102,7 @@ class Codex(Agent):
                 "Start `codex` there. Trust the folder, and then the hooks, when it asks.",
             )
         states = settings.part("hooks").part("state")
-        for hook in hook_entries.ours(hooks):
+        for hook in hook_entries.poimen_hooks(hooks):
             state = _state_of(hook, hooks.path, states)
             if state.get("enabled") is False:
                 cause = f"Codex has the {hook.event} hook in {hooks.path} switched off"
@@ -114,16 +116,16 @@ class Codex(Agent):
         """Codex trusts a hook by its position, so those after ours must not move."""
         hook_entries.remove(file, keep_positions=True)
 
-    def server_entry(self, command: list[str], present: Fields) -> dict[str, Any]:
+    def server_entry(self, command: list[str], present: JsonFields) -> dict[str, Any]:
         named = _forwarded_by(present)
-        variables = [*named, *(name for name in FORWARDED if name not in named)]
+        variables = [*named, *(name for name in FORWARDED_VARIABLES if name not in named)]
         return super().server_entry(command, present) | {"env_vars": variables}
 
-    def is_server_current(self, entry: Fields) -> bool:
+    def is_server_current(self, entry: JsonFields) -> bool:
         return "XDG_DATA_HOME" in _forwarded_by(entry)
 
 
-def _command(given: Fields) -> str:
+def _command(given: JsonFields) -> str:
     match given.get("command"):
         case [str(), "-c" | "-lc", str(line)]:
             return line
@@ -132,7 +134,7 @@ def _command(given: Fields) -> str:
     return given.text("command", "cmd")
 
 
-def _result(origin: Origin, command: str, payload: Fields) -> Event | None:
+def _result(origin: EventOrigin, command: str, payload: JsonFields) -> HookEvent | None:
     """The payload has no status, and of a long command only the last output. The transcript has.
 
     Without one, as under `--ephemeral`, a plain error is a failure and nothing is a pass.
@@ -150,20 +152,22 @@ def _result(origin: Origin, command: str, payload: Fields) -> Event | None:
     return origin.ran(command, exit, output)
 
 
-def _item_of(call: str, transcript: str) -> Fields:
+def _item_of(call: str, transcript: str) -> JsonFields:
     """Return the transcript's item for a call that has just ended. It is empty if there is none."""
     deadline = time.monotonic() + _TRANSCRIPT_LAG_SECONDS
     with suppress(OSError):
         while call and os.path.isfile(transcript):
             for line in reversed(_last_lines(transcript)):
                 if call.encode(errors="replace") in line:
-                    item = Fields.parse(line.decode(errors="replace")).part("payload").part("item")
+                    item = (
+                        JsonFields.parse(line.decode(errors="replace")).part("payload").part("item")
+                    )
                     if item.text("id") == call and item.text("status") != "in_progress":
                         return item
             if time.monotonic() > deadline:
                 break
             time.sleep(0.02)
-    return Fields(None)
+    return JsonFields(None)
 
 
 def _last_lines(path: str) -> list[bytes]:
@@ -172,7 +176,7 @@ def _last_lines(path: str) -> list[bytes]:
         return file.read(_TRANSCRIPT_TAIL_BYTES).split(b"\n")
 
 
-def _forwarded_by(entry: Fields) -> list[object]:
+def _forwarded_by(entry: JsonFields) -> list[object]:
     return names if isinstance(names := entry.get("env_vars"), list) else []
 
 
@@ -182,7 +186,7 @@ def _main_checkout(project: Path) -> Path:
     return repository.main_folder() if repository else project
 
 
-def _is_trusted(project: Path, settings: Fields) -> bool:
+def _is_trusted(project: Path, settings: JsonFields) -> bool:
     projects = settings.part("projects")
     levels = {
         os.path.realpath(path): projects.part(path).text("trust_level") for path in projects.values
@@ -191,17 +195,17 @@ def _is_trusted(project: Path, settings: Fields) -> bool:
     return next(filter(None, map(levels.get, map(os.path.realpath, folders))), "") == "trusted"
 
 
-def _state_of(hook: hook_entries.Hook, path: Path, states: Fields) -> Fields:
+def _state_of(hook: hook_entries.HookEntry, path: Path, states: JsonFields) -> JsonFields:
     """A hook's key is its file, its event and its position there."""
     ending = ":{}:{}:{}".format(_label(hook.event), *hook.position)
     for key in states.values:
         file = key.removesuffix(ending)
         if file != key and os.path.realpath(file) == os.path.realpath(path):
             return states.part(key)
-    return Fields(None)
+    return JsonFields(None)
 
 
-def _hash_of(hook: hook_entries.Hook) -> str:
+def _hash_of(hook: hook_entries.HookEntry) -> str:
     """Return the hash by which Codex trusts a hook: that of its settings, with their defaults."""
     handler = {"async": False, "timeout": _USUAL_TIMEOUT_SECONDS, **hook.fields.values}
     matcher = {"matcher": hook.matcher} if hook.matcher else {}

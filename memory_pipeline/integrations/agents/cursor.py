@@ -4,16 +4,16 @@ import re
 from pathlib import Path
 from typing import Any, ClassVar
 
-from memory_pipeline.integrations.agents.adapter import TIMEOUT_SECONDS, Agent, Reply
-from memory_pipeline.integrations.agents.events import Event, Origin, unknown_edit
-from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.integrations.agents.adapter import TIMEOUT_SECONDS, AgentAdapter, HookReply
+from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent, unknown_edit
+from memory_pipeline.integrations.json_fields import JsonFields
+from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.memory.capture.spool import Edit
 
 _STATUS = re.compile(r"(?:Command failed with exit|Exit) code:? (-?\d{1,10})(?:\r?\n|$)")
 
 
-class Cursor(Agent):
+class CursorAdapter(AgentAdapter):
     name, title, programs = "cursor", "Cursor", ("cursor", "cursor-agent")
     # No command is held. Cursor wants a verdict from every such hook, and ours never allows.
     events: ClassVar = dict.fromkeys(
@@ -21,7 +21,7 @@ class Cursor(Agent):
     )
     afterwards = "Restart Cursor, and enable the server `poimen` if asked."
 
-    def read(self, payload: Fields) -> Event | None:
+    def read(self, payload: JsonFields) -> HookEvent | None:
         origin, given = _origin(payload), payload.part("tool_input")
         path = given.text("file_path", "path")
         match payload.text("hook_event_name"), payload.text("tool_name"):
@@ -42,10 +42,10 @@ class Cursor(Agent):
                 return origin.edited([unknown_edit(path)])
         return None
 
-    def project_of(self, payload: Fields) -> Path:
+    def project_of(self, payload: JsonFields) -> Path:
         return Path(_root(payload))
 
-    def context_reply(self, payload: Fields, text: str) -> Reply:
+    def context_reply(self, payload: JsonFields, text: str) -> HookReply:
         return {"additional_context": text}
 
     def user_folder(self) -> Path:
@@ -69,28 +69,30 @@ class Cursor(Agent):
             file.data.clear()
 
 
-def _root(payload: Fields) -> str:
+def _root(payload: JsonFields) -> str:
     roots = payload.get("workspace_roots")
     return str(roots[0]) if isinstance(roots, list) and roots else ""
 
 
-def _origin(payload: Fields) -> Origin:
+def _origin(payload: JsonFields) -> EventOrigin:
     root, given = _root(payload), payload.part("tool_input")
-    origin = Origin(payload.text("conversation_id", "session_id"), "", payload.text("cwd") or root)
+    origin = EventOrigin(
+        payload.text("conversation_id", "session_id"), "", payload.text("cwd") or root
+    )
     return origin.within(given.text("working_directory", "cwd"))
 
 
-def _result(origin: Origin, given: Fields, payload: Fields) -> Event | None:
+def _result(origin: EventOrigin, given: JsonFields, payload: JsonFields) -> HookEvent | None:
     """A command that still runs in the background has no status."""
     text = payload.text("tool_output")
-    result = Fields.parse(text) if text else payload.part("tool_output")
+    result = JsonFields.parse(text) if text else payload.part("tool_output")
     if (exit := result.number("exitCode")) is None:
         return None
     output = "\n".join(filter(None, map(result.text, ("output", "stdout", "stderr"))))
     return origin.ran(given.text("command"), exit, output)
 
 
-def _failure(origin: Origin, given: Fields, payload: Fields) -> Event | None:
+def _failure(origin: EventOrigin, given: JsonFields, payload: JsonFields) -> HookEvent | None:
     is_cut_short = payload.text("failure_type") in ("timeout", "permission_denied")
     if is_cut_short or payload.get("is_interrupt"):
         return None
@@ -100,5 +102,5 @@ def _failure(origin: Origin, given: Fields, payload: Fields) -> Event | None:
     return origin.ran(given.text("command"), 1, message)
 
 
-def _edits(path: str, changes: list[Fields]) -> list[Edit]:
+def _edits(path: str, changes: list[JsonFields]) -> list[Edit]:
     return [Edit(path, change.text("old_string"), change.text("new_string")) for change in changes]

@@ -10,7 +10,7 @@ from memory_pipeline.memory.capture.spool import Action, Edit
 
 
 @dataclass(frozen=True)
-class Event:
+class HookEvent:
     """A conversation starts, a command is about to run, or a command or an edit has been done."""
 
     kind: Literal["start", "before_command", "after_tool"]
@@ -18,31 +18,31 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Origin:
+class EventOrigin:
     """Who acts, and where. Its methods make that actor's events, or `None` of an empty one."""
 
     conversation: str
     sub_agent: str
     cwd: str
 
-    def within(self, folder: str) -> "Origin":
-        return Origin(self.conversation, self.sub_agent, os.path.join(self.cwd, folder))
+    def within(self, folder: str) -> "EventOrigin":
+        return EventOrigin(self.conversation, self.sub_agent, os.path.join(self.cwd, folder))
 
-    def started(self) -> Event:
-        return Event("start", self._action())
+    def started(self) -> HookEvent:
+        return HookEvent("start", self._action())
 
-    def will_run(self, command: str) -> Event | None:
+    def will_run(self, command: str) -> HookEvent | None:
         action = self._action()._replace(command=command)
-        return Event("before_command", action) if command.strip() else None
+        return HookEvent("before_command", action) if command.strip() else None
 
-    def ran(self, command: str, exit: int, output: str) -> Event | None:
+    def ran(self, command: str, exit: int, output: str) -> HookEvent | None:
         """The command must have ended by itself. One that was cut short has no result."""
         action = self._action()._replace(command=command, exit=exit, output=output)
-        return Event("after_tool", action) if command.strip() else None
+        return HookEvent("after_tool", action) if command.strip() else None
 
-    def edited(self, edits: Iterable[Edit]) -> Event | None:
+    def edited(self, edits: Iterable[Edit]) -> HookEvent | None:
         action = self._action()._replace(edits=tuple(edit for edit in edits if edit.path))
-        return Event("after_tool", action) if action.edits else None
+        return HookEvent("after_tool", action) if action.edits else None
 
     def _action(self) -> Action:
         return Action(f"{self.conversation}/{self.sub_agent}", self.cwd or ".", time.time())

@@ -8,15 +8,15 @@ from typing import Any, ClassVar
 
 from memory_pipeline.integrations.agents.adapter import (
     TIMEOUT_SECONDS,
-    Agent,
+    AgentAdapter,
+    HookReply,
     Obstacle,
-    Reply,
-    folder_in,
-    settings_in,
+    folder_from_env,
+    read_agent_settings,
 )
-from memory_pipeline.integrations.agents.events import Event, Origin, unknown_edit
-from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent, unknown_edit
+from memory_pipeline.integrations.json_fields import JsonFields
+from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.memory.capture.spool import Edit
 
 _SHELL = "run_shell_command"
@@ -25,7 +25,7 @@ _CLOSING = "\n</untrusted_context>"
 _TRAILERS = ("Process Group PGID", "Background PIDs", "Signal", "Exit Code")  # The last first.
 
 
-class GeminiCli(Agent):
+class GeminiAdapter(AgentAdapter):
     name, title, programs = "gemini", "Gemini CLI", ("gemini",)
     events: ClassVar = {
         "SessionStart": None,
@@ -35,9 +35,9 @@ class GeminiCli(Agent):
     afterwards = "Restart Gemini CLI. It runs hooks and servers only in folders that you trust."
     merges_equal_hooks = True
 
-    def read(self, payload: Fields) -> Event | None:
+    def read(self, payload: JsonFields) -> HookEvent | None:
         given, response = payload.part("tool_input"), payload.part("tool_response")
-        origin = Origin(payload.text("session_id"), "", payload.text("cwd"))
+        origin = EventOrigin(payload.text("session_id"), "", payload.text("cwd"))
         origin = origin.within(given.text("dir_path"))
         match payload.text("hook_event_name"), payload.text("tool_name") == _SHELL:
             case "SessionStart", _:
@@ -51,11 +51,11 @@ class GeminiCli(Agent):
                 return origin.edited(edits_of(payload.text("tool_name"), given, change))
         return None
 
-    def hold_reply(self, reason: str) -> Reply:
+    def hold_reply(self, reason: str) -> HookReply:
         return {"decision": "deny", "reason": reason}
 
     def user_folder(self) -> Path:
-        return folder_in("GEMINI_CLI_HOME", "~") / ".gemini"
+        return folder_from_env("GEMINI_CLI_HOME", "~") / ".gemini"
 
     def settings_paths(self, project: Path | None) -> tuple[Path, Path]:
         path = (project / ".gemini" if project else self.user_folder()) / "settings.json"
@@ -69,11 +69,14 @@ class GeminiCli(Agent):
     def obstacle(self, hooks: SettingsFile, project: Path | None) -> Obstacle | None:
         own = self.user_folder() / "settings.json"
         for path in (hooks.path, own):
-            switches = settings_in(path).part("hooksConfig")
+            switches = read_agent_settings(path).part("hooksConfig")
             names = switches.get("disabled")
             if switches.get("enabled") is False or (isinstance(names, list) and "poimen" in names):
                 return Obstacle(f"{path} switches the hooks off", "See `hooksConfig` in it.")
-        is_asked = settings_in(own).part("security").part("folderTrust").get("enabled") is not False
+        is_asked = (
+            read_agent_settings(own).part("security").part("folderTrust").get("enabled")
+            is not False
+        )
         if project and is_asked and not self._is_trusted(project):
             return Obstacle(
                 f"Gemini CLI ignores the settings in {project} until you trust it",
@@ -86,7 +89,9 @@ class GeminiCli(Agent):
         if decided := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE"):
             return decided == "true"
         moved = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
-        rules = settings_in(Path(moved) if moved else self.user_folder() / "trustedFolders.json")
+        rules = read_agent_settings(
+            Path(moved) if moved else self.user_folder() / "trustedFolders.json"
+        )
         for path in sorted(rules.values, key=len, reverse=True):
             folder = os.path.dirname(path) if rules.text(path) == "TRUST_PARENT" else path
             if project.resolve().is_relative_to(os.path.realpath(folder)):
@@ -94,7 +99,7 @@ class GeminiCli(Agent):
         return False
 
 
-def _result(origin: Origin, command: str, response: Fields) -> Event | None:
+def _result(origin: EventOrigin, command: str, response: JsonFields) -> HookEvent | None:
     """The model is given `Output:`, and then a line for each of `_TRAILERS` that applies.
 
     It is given other words about a command that timed out or went to the background.
@@ -114,7 +119,7 @@ def _result(origin: Origin, command: str, response: Fields) -> Event | None:
     return origin.ran(command, exit, "" if rest == "(empty)" else output + rest)
 
 
-def edits_of(tool: str, given: Fields, change: Fields) -> Iterator[Edit]:
+def edits_of(tool: str, given: JsonFields, change: JsonFields) -> Iterator[Edit]:
     path = given.text("file_path")
     if tool not in ("replace", "write_file"):
         return

@@ -4,36 +4,41 @@ An entry is a hook, or a group that has a `matcher` and a list of `hooks`.
 """
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.domain.errors import PoimenError
+from memory_pipeline.integrations.json_fields import JsonFields
+from memory_pipeline.integrations.settings_file import SettingsFile
 
 _OUR_COMMAND = re.compile(r"\bmem'? hook --agent [a-z]+(?: --user)?(?: --project \S+)?$")
 
 
-class Hook(NamedTuple):
+class HookEntry(NamedTuple):
     event: str
     position: tuple[int, int]
     """Of its group among the event's, and of itself in the group."""
     matcher: str
-    fields: Fields
+    fields: JsonFields
 
 
-def ours(file: SettingsFile) -> Iterator[Hook]:
-    events = Fields(file.data).part("hooks")
+def poimen_hooks(file: SettingsFile) -> Iterator[HookEntry]:
+    events = JsonFields(file.data).part("hooks")
     for event in events.values:
         for group, entry in enumerate(events.parts(event)):
             for index, hook in enumerate(_hooks(entry.values)):
                 if _is_ours(hook):
-                    yield Hook(event, (group, index), entry.text("matcher"), Fields(hook))
+                    yield HookEntry(event, (group, index), entry.text("matcher"), JsonFields(hook))
 
 
 def add(file: SettingsFile, command: str, entries: Mapping[str, object]) -> None:
     """Give each event its entry. One that has the command already stays as the user has it."""
-    installed = {hook.event for hook in ours(file) if hook.fields.text("command") == command}
-    for hook in list(ours(file)):
+    installed = {
+        hook.event for hook in poimen_hooks(file) if hook.fields.text("command") == command
+    }
+    for hook in list(poimen_hooks(file)):
         groups, group = file.data["hooks"][hook.event], hook.position[0]
         is_alone = len(_hooks(groups[group])) == 1
         if is_alone and hook.event in entries and hook.event not in installed:
@@ -54,7 +59,7 @@ def remove(file: SettingsFile, keep: str | None = None, *, keep_positions: bool 
     def goes(hook: Any) -> bool:
         return _is_ours(hook) and hook["command"] != keep
 
-    for event in {hook.event for hook in ours(file) if goes(hook.fields.values)}:
+    for event in {hook.event for hook in poimen_hooks(file) if goes(hook.fields.values)}:
         entries = file.data["hooks"][event]
         for entry in [entry for entry in reversed(entries) if any(map(goes, _hooks(entry)))]:
             others = [hook for hook in _hooks(entry) if not goes(hook)]
@@ -74,4 +79,15 @@ def _hooks(entry: Any) -> list[Any]:
 
 
 def _is_ours(hook: Any) -> bool:
-    return bool(_OUR_COMMAND.search(Fields(hook).text("command")))
+    return bool(_OUR_COMMAND.search(JsonFields(hook).text("command")))
+
+
+def parse_hook_command(command: str, path: Path) -> tuple[str, str]:
+    """Return the program that a hook's command runs, and the home that it names, if any."""
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise PoimenError(f"A hook in {path} is no command: {error}.") from error
+    program = next(word for word in words if word != "env" and not re.match(r"\w+=", word))
+    homes = (word.partition("=")[2] for word in words if word.startswith("POIMEN_HOME="))
+    return program, next(homes, "")

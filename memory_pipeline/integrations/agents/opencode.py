@@ -8,27 +8,33 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from memory_pipeline.integrations.agents.adapter import TIMEOUT_SECONDS, Agent, Reply, folder_in
-from memory_pipeline.integrations.agents.events import Event, Origin, unknown_edit
-from memory_pipeline.integrations.agents.long_output import whole_output
-from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.integrations.patches import edits_in_patch
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.integrations.agents.adapter import (
+    TIMEOUT_SECONDS,
+    AgentAdapter,
+    HookReply,
+    folder_from_env,
+)
+from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent, unknown_edit
+from memory_pipeline.integrations.agents.tool_results import edits_in_patch, read_full_output
+from memory_pipeline.integrations.json_fields import JsonFields
+from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.memory.capture.spool import Edit
 
 _PLUGIN = Path(__file__).with_name("opencode_plugin.js")
 _HOOK_LINE = re.compile(r"(?m)^const POIMEN_HOOK = (\{.*\});\r?$")
 
 
-class OpenCode(Agent):
+class OpenCodeAdapter(AgentAdapter):
     name, title, programs = "opencode", "OpenCode", ("opencode",)
     events: ClassVar = dict.fromkeys(("session.start", "tool.execute.before", "tool.execute.after"))
     afterwards = "Restart OpenCode."
     servers_key, variables_key = "mcp", "environment"
 
-    def read(self, payload: Fields) -> Event | None:
+    def read(self, payload: JsonFields) -> HookEvent | None:
         given, result = payload.part("args"), payload.part("result")
-        origin = Origin(payload.text("session_id"), payload.text("agent_id"), payload.text("cwd"))
+        origin = EventOrigin(
+            payload.text("session_id"), payload.text("agent_id"), payload.text("cwd")
+        )
         origin = origin.within(given.text("workdir"))
         match payload.text("hook_event_name"), payload.text("tool"):
             case "session.start", _:
@@ -41,14 +47,14 @@ class OpenCode(Agent):
                 return origin.edited(edits_of(tool, given, result.part("metadata")))
         return None
 
-    def context_reply(self, payload: Fields, text: str) -> Reply:
+    def context_reply(self, payload: JsonFields, text: str) -> HookReply:
         return {"context": text}
 
-    def hold_reply(self, reason: str) -> Reply:
+    def hold_reply(self, reason: str) -> HookReply:
         return {"hold": reason}
 
     def user_folder(self) -> Path:
-        return folder_in("XDG_CONFIG_HOME", "~/.config") / "opencode"
+        return folder_from_env("XDG_CONFIG_HOME", "~/.config") / "opencode"
 
     def settings_paths(self, project: Path | None) -> tuple[Path, Path]:
         folder = project / ".opencode" if project else self.user_folder()
@@ -64,13 +70,13 @@ class OpenCode(Agent):
         file.data.clear()
 
     def hook_commands(self, file: SettingsFile) -> dict[str, str]:
-        command = Fields(file.data).text("command")
+        command = JsonFields(file.data).text("command")
         return dict.fromkeys(self.events, command) if command else {}
 
-    def server_entry(self, command: list[str], present: Fields) -> dict[str, Any]:
+    def server_entry(self, command: list[str], present: JsonFields) -> dict[str, Any]:
         return {"type": "local", "command": command}
 
-    def server_program(self, entry: Fields) -> str:
+    def server_program(self, entry: JsonFields) -> str:
         match entry.get("command"):
             case [str(program), *_]:
                 return program
@@ -87,7 +93,7 @@ class _PluginFile(SettingsFile):
     def _parsed(self, text: str) -> Any:
         if "POIMEN_HOOK" in text:  # If a formatter has been over it, it is ours to write anew.
             line = _HOOK_LINE.search(text)
-            return Fields.parse(line[1] if line else "").values
+            return JsonFields.parse(line[1] if line else "").values
         if text.strip():
             raise ValueError("it is not the plugin that `mem install` writes")
         return {}
@@ -104,17 +110,17 @@ def _configuration_in(folder: Path) -> Path:
     return present[0] if present else usual
 
 
-def _result(origin: Origin, command: str, result: Fields) -> Event | None:
+def _result(origin: EventOrigin, command: str, result: JsonFields) -> HookEvent | None:
     """A command that timed out or was aborted has no status."""
     details, output = result.part("metadata"), result.text("output")
     if (exit := details.number("exit")) is None:
         return None
     path = details.text("outputPath")
-    whole = whole_output(path, output, command) if path else output.removeprefix("(no output)")
+    whole = read_full_output(path, output, command) if path else output.removeprefix("(no output)")
     return None if whole is None else origin.ran(command, exit, whole)
 
 
-def edits_of(tool: str, given: Fields, details: Fields) -> Iterator[Edit]:
+def edits_of(tool: str, given: JsonFields, details: JsonFields) -> Iterator[Edit]:
     path = given.text("filePath")
     if tool == "edit":
         yield Edit(path, given.text("oldString"), given.text("newString"))

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from memory_pipeline.integrations.agents.claude import edits_of
-from memory_pipeline.integrations.agents.long_output import whole_output
-from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.integrations.histories.transcript import Transcript, seconds_of
+from memory_pipeline.integrations.agents.tool_results import read_full_output
+from memory_pipeline.integrations.histories.transcript import HistoryTranscript, parse_timestamp
+from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.spool import Action
 from memory_pipeline.system.text import clean
 
@@ -29,13 +29,13 @@ _NOT_ENDED = re.compile(
 )
 
 
-def is_entry(entry: Fields) -> bool:
+def is_entry(entry: JsonFields) -> bool:
     return entry.text("type") in ("user", "assistant") and "message" in entry
 
 
-def read(path: Path, entries: Iterable[Fields]) -> Transcript:
-    transcript, start = Transcript(clean(path.stem)), Action("", "", 0.0)
-    calls: dict[str, Fields] = {}
+def read(path: Path, entries: Iterable[JsonFields]) -> HistoryTranscript:
+    transcript, start = HistoryTranscript(clean(path.stem)), Action("", "", 0.0)
+    calls: dict[str, JsonFields] = {}
     for entry in filter(is_entry, entries):
         start, message = _start(entry, start, path), entry.part("message")
         transcript.folder = transcript.folder or start.cwd
@@ -53,17 +53,17 @@ def read(path: Path, entries: Iterable[Fields]) -> Transcript:
     return transcript
 
 
-def _start(entry: Fields, previous: Action, path: Path) -> Action:
+def _start(entry: JsonFields, previous: Action, path: Path) -> Action:
     """Return who, where and when. What a line leaves out is as it was on the line before."""
     agent = entry.text("agentId") or ("side" if entry.get("isSidechain") else "")
     return Action(
         actor=f"{entry.text('sessionId') or path.stem}/{agent}",
         cwd=entry.text("cwd") or previous.cwd,
-        time=seconds_of(entry.get("timestamp"), previous.time),
+        time=parse_timestamp(entry.get("timestamp"), previous.time),
     )
 
 
-def _is_from_host(entry: Fields) -> bool:
+def _is_from_host(entry: JsonFields) -> bool:
     """Whether a message is neither a person's nor the model's. No person talks to a sub-agent."""
     if any(map(entry.get, _HOST_FLAGS)):
         return True
@@ -77,7 +77,7 @@ def _is_from_host(entry: Fields) -> bool:
 
 
 def _action(
-    start: Action, call: Fields, result: Fields, entry: Fields, path: Path
+    start: Action, call: JsonFields, result: JsonFields, entry: JsonFields, path: Path
 ) -> Action | None:
     given, details = call.part("input"), entry.part("toolUseResult")
     if entry.get("toolDenialKind") or entry.part("permissionDecision").get("decision") == "reject":
@@ -102,10 +102,12 @@ def _action(
     return None if never_ran else ran._replace(exit=1, output=text)
 
 
-def _output(ran: Action, text: str, details: Fields, transcript: Path) -> str | None:
+def _output(ran: Action, text: str, details: JsonFields, transcript: Path) -> str | None:
     """A transcript has only the head of a long output. All is in the conversation's own folder."""
     if not (name := Path(details.text("persistedOutputPath")).name):
         return text
     is_sub_agent = transcript.parent.name == "subagents"
     folder = transcript.parent.parent if is_sub_agent else transcript.with_suffix("")
-    return whole_output(str(folder / "tool-results" / name), details.text("stdout"), ran.command)
+    return read_full_output(
+        str(folder / "tool-results" / name), details.text("stdout"), ran.command
+    )

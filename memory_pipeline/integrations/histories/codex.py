@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from memory_pipeline.integrations.fields import Fields
-from memory_pipeline.integrations.histories.transcript import Transcript, seconds_of
-from memory_pipeline.integrations.patches import edits_in_patch, sides_of
+from memory_pipeline.integrations.agents.tool_results import edits_in_patch, split_diff
+from memory_pipeline.integrations.histories.transcript import HistoryTranscript, parse_timestamp
+from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.spool import Action, Edit
 from memory_pipeline.system.text import clean
 
@@ -26,11 +26,11 @@ _STILL_RUNNING = re.compile(r"(?m)^Process running with session ID (\d+)$")
 _TIMED_OUT = 124
 
 
-def is_entry(entry: Fields) -> bool:
+def is_entry(entry: JsonFields) -> bool:
     return entry.text("type") in _TYPES and "payload" in entry
 
 
-def read(path: Path, entries: Iterable[Fields]) -> Transcript:
+def read(path: Path, entries: Iterable[JsonFields]) -> HistoryTranscript:
     rollout = _Rollout(clean(path.name.partition(".jsonl")[0]))
     for entry in filter(is_entry, entries):
         rollout.take(entry)
@@ -39,7 +39,7 @@ def read(path: Path, entries: Iterable[Fields]) -> Transcript:
 
 class _Rollout:
     def __init__(self, name: str) -> None:
-        self.transcript = Transcript(name)
+        self.transcript = HistoryTranscript(name)
         self._now = Action(f"{name[-_THREAD_ID_LENGTH:]}/", "", 0.0)
         self._origin = ""
         """The thread that this one was forked from at first, or else itself."""
@@ -51,9 +51,9 @@ class _Rollout:
         self._polls: dict[str, str] = {}
         """By the id of a call that waits for such a process, the id of the call that began it."""
 
-    def take(self, entry: Fields) -> None:
+    def take(self, entry: JsonFields) -> None:
         payload = entry.part("payload")
-        self._now = self._now._replace(time=seconds_of(entry.get("timestamp"), self._now.time))
+        self._now = self._now._replace(time=parse_timestamp(entry.get("timestamp"), self._now.time))
         match entry.text("type"), payload.text("type"):
             case "session_meta", _:
                 self._begin(payload)
@@ -70,7 +70,7 @@ class _Rollout:
             case "response_item", "function_call_output" | "custom_tool_call_output":
                 self._take_output(payload.text("call_id"), "".join(payload.texts("output")))
 
-    def _begin(self, meta: Fields) -> None:
+    def _begin(self, meta: JsonFields) -> None:
         """A fork starts with its own line, and goes on with a copy of its parent's rollout."""
         if not self._origin and (thread := meta.text("id")):
             self._is_sub_agent = "subagent" in meta.part("source")
@@ -90,7 +90,7 @@ class _Rollout:
         if not self._is_sub_agent:
             self.transcript.add_words(self._now.cwd, "user", request if heading else text)
 
-    def _take_item(self, item: Fields, started: int | None) -> None:
+    def _take_item(self, item: JsonFields, started: int | None) -> None:
         # A command may end long after it began, and proves nothing of the edits made meanwhile.
         start = self._now._replace(time=started / 1000) if started else self._now
         self._calls.pop(id := item.text("id"), None)
@@ -107,9 +107,9 @@ class _Rollout:
                 if item.text("source") not in ("user_shell", "unified_exec_interaction"):
                     self._end(id, ran, item.number("exit_code"), item.text("aggregated_output"))
 
-    def _take_call(self, call: Fields) -> None:
+    def _take_call(self, call: JsonFields) -> None:
         id, tool = call.text("call_id"), call.text("name")
-        given = Fields.parse(call.text("arguments"))
+        given = JsonFields.parse(call.text("arguments"))
         start = self._now._replace(cwd=os.path.join(self._now.cwd, given.text("workdir")))
         command = _command_line(given) if tool in _SHELL_TOOLS else ""
         if tool == "apply_patch" or command.startswith("apply_patch"):
@@ -124,7 +124,7 @@ class _Rollout:
         """An output without a status is Codex's word on a call that it did not run."""
         if not (call := self._calls.pop(id := self._polls.pop(id, id), None)):
             return
-        if "metadata" in (result := Fields.parse(text)):
+        if "metadata" in (result := JsonFields.parse(text)):
             self._end(id, call, result.part("metadata").number("exit_code"), result.text("output"))
             return
         header, _, output = text.partition("\nOutput:\n")
@@ -145,7 +145,7 @@ class _Rollout:
         self.transcript.add_action(action, self._origin or action.actor, id, action.command)
 
 
-def _command_line(fields: Fields) -> str:
+def _command_line(fields: JsonFields) -> str:
     match fields.get("command"):
         case ["apply_patch", str(patch)]:
             return f"apply_patch\n{patch}"
@@ -156,7 +156,7 @@ def _command_line(fields: Fields) -> str:
     return fields.text("command", "cmd")
 
 
-def _edits(changes: Fields) -> Iterator[Edit]:
+def _edits(changes: JsonFields) -> Iterator[Edit]:
     for path in changes.values:
         change = changes.part(path)
         match change.text("type"):
@@ -165,4 +165,4 @@ def _edits(changes: Fields) -> Iterator[Edit]:
             case "delete":
                 yield Edit(path, "", None)
             case _:
-                yield Edit(path, *sides_of(change.text("unified_diff")))
+                yield Edit(path, *split_diff(change.text("unified_diff")))

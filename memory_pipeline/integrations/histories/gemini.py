@@ -13,9 +13,9 @@ from hashlib import sha256
 from pathlib import Path, PurePath
 
 from memory_pipeline.integrations.agents.gemini import edits_of
-from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.histories.history_file import HistoryFile
-from memory_pipeline.integrations.histories.transcript import Transcript, seconds_of
+from memory_pipeline.integrations.histories.transcript import HistoryTranscript, parse_timestamp
+from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.spool import Action
 from memory_pipeline.system.text import clean
 
@@ -31,25 +31,25 @@ _RESULT = re.compile(
 _TRAILER = re.compile(r"(Exit Code|Signal|Background PIDs|Process Group PGID): (.*)")
 
 
-def is_entry(entry: Fields) -> bool:
+def is_entry(entry: JsonFields) -> bool:
     return "projectHash" in entry or _is_message(entry)
 
 
-def entries_of_document(file: HistoryFile) -> list[Fields]:
+def entries_of_document(file: HistoryFile) -> list[JsonFields]:
     """Return a document as the lines of a newer chat. Of a damaged one, return what is whole."""
     text = "".join(file.lines())
-    if (document := Fields.parse(text)).values:
+    if (document := JsonFields.parse(text)).values:
         return [document, *document.parts("messages")]
     file.damage.append("it is not whole JSON")
-    entries = [Fields(dict(re.findall(r'"(sessionId|projectHash)": *"([^"]*)"', text)))]
+    entries = [JsonFields(dict(re.findall(r'"(sessionId|projectHash)": *"([^"]*)"', text)))]
     for start in re.finditer(r'\{\s*"id":', text):
         with suppress(ValueError, RecursionError):
-            entries.append(Fields(json.JSONDecoder().raw_decode(text, start.start())[0]))
+            entries.append(JsonFields(json.JSONDecoder().raw_decode(text, start.start())[0]))
     return entries
 
 
-def read(path: Path, entries: Iterable[Fields]) -> Transcript:
-    header, messages = Fields(None), {}
+def read(path: Path, entries: Iterable[JsonFields]) -> HistoryTranscript:
+    header, messages = JsonFields(None), {}
     for entry in filter(is_entry, entries):
         if _is_message(entry):
             messages[entry.text("id")] = entry
@@ -58,25 +58,25 @@ def read(path: Path, entries: Iterable[Fields]) -> Transcript:
     folder = _project_folder(path, header.text("projectHash"), messages.values())
     session, is_sub_agent = header.text("sessionId") or path.stem, header.get("kind") == "subagent"
     actor = f"{path.parent.name}/{session}" if is_sub_agent else f"{session}/"
-    transcript, start = Transcript(clean(path.stem), folder), Action(actor, folder, 0.0)
+    transcript, start = HistoryTranscript(clean(path.stem), folder), Action(actor, folder, 0.0)
     for message in messages.values():
-        start = start._replace(time=seconds_of(message.get("timestamp"), start.time))
+        start = start._replace(time=parse_timestamp(message.get("timestamp"), start.time))
         for text in _words(message):
             if message.text("type") == "gemini":
                 transcript.add_words(folder, "assistant", text)
             elif not is_sub_agent:
                 transcript.add_words(folder, "user", text)
         for call in message.parts("toolCalls"):
-            start = start._replace(time=seconds_of(call.get("timestamp"), start.time))
+            start = start._replace(time=parse_timestamp(call.get("timestamp"), start.time))
             transcript.add_action(_action(start, call), message.get("id"), call.get("id"))
     return transcript
 
 
-def _is_message(entry: Fields) -> bool:
+def _is_message(entry: JsonFields) -> bool:
     return entry.text("type") in ("user", "gemini") and "id" in entry and "content" in entry
 
 
-def _project_folder(path: Path, project_hash: str, messages: Iterable[Fields]) -> str:
+def _project_folder(path: Path, project_hash: str, messages: Iterable[JsonFields]) -> str:
     """A chat has only the hash of its folder. The name is beside it, or in a path that it shows."""
     for folder in path.parents[1:3]:
         if os.path.isfile(marker := folder / ".project_root"):
@@ -90,7 +90,7 @@ def _project_folder(path: Path, project_hash: str, messages: Iterable[Fields]) -
     return f"/unknown-{project_hash[:8]}".rstrip("-")
 
 
-def _words(message: Fields) -> Iterator[str]:
+def _words(message: JsonFields) -> Iterator[str]:
     if any("functionResponse" in part for part in message.parts("content")):
         return
     parts = [part.text("text") for part in message.parts("content") if not part.get("thought")]
@@ -102,7 +102,7 @@ def _words(message: Fields) -> Iterator[str]:
             return
 
 
-def _action(start: Action, call: Fields) -> Action | None:
+def _action(start: Action, call: JsonFields) -> Action | None:
     """The status of a call is `success` whenever its tool ran, whatever became of a command."""
     given = call.part("args")
     if call.text("status") != "success":
@@ -113,7 +113,7 @@ def _action(start: Action, call: Fields) -> Action | None:
     return _ran(start._replace(cwd=folder, command=given.text("command")), call)
 
 
-def _ran(start: Action, call: Fields) -> Action | None:
+def _ran(start: Action, call: JsonFields) -> Action | None:
     """A command that was cancelled, or went to the background, has a sentence for a result."""
     responses = (part.part("functionResponse") for part in call.parts("result"))
     own = (response for response in responses if response.text("id") in ("", call.text("id")))

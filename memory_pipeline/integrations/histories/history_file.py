@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from memory_pipeline.integrations.fields import Fields
+from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.system.text import encoding_of
 
 _SAMPLE_BYTES = 4096
@@ -21,12 +21,12 @@ class HistoryFile:
         self.path = path
         self.damage: list[str] = []
 
-    def entries(self) -> Iterator[Fields]:
+    def entries(self) -> Iterator[JsonFields]:
         """Yield the objects of a file of JSON Lines, and note how many lines are damaged."""
         torn = 0
         for line in filter(str.strip, self.lines()):
             try:
-                yield Fields(json.loads(line))
+                yield JsonFields(json.loads(line))
             except (ValueError, RecursionError):
                 torn += 1
                 yield _appended_entry(line)
@@ -50,12 +50,12 @@ class HistoryFile:
         return cast(BinaryIO, pyarrow.CompressedInputStream(self.path.open("rb"), "zstd"))
 
 
-def _appended_entry(line: str) -> Fields:
+def _appended_entry(line: str) -> JsonFields:
     """Return the whole entry that an agent wrote onto the end of a torn line, if there is one."""
     decoder, line = json.JSONDecoder(), line.rstrip()
     for start in islice(re.finditer(r'\{"', line), _MOST_TRIES):
         with suppress(ValueError, RecursionError):
             value, end = decoder.raw_decode(line, start.start())
             if end == len(line):
-                return Fields(value)
-    return Fields(None)
+                return JsonFields(value)
+    return JsonFields(None)

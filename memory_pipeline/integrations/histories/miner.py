@@ -11,11 +11,15 @@ from pathlib import Path
 from memory_pipeline.config.locations import find_home, working_directory
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import AccessError, AuthenticationError, InputError
-from memory_pipeline.integrations.histories.formats import files_in, transcripts_in
+from memory_pipeline.integrations.histories.discovery import find_history_files, read_transcripts
 from memory_pipeline.integrations.histories.history_file import HistoryFile
-from memory_pipeline.integrations.histories.placement import Placement
-from memory_pipeline.integrations.histories.replay import Replay, Step
-from memory_pipeline.integrations.histories.transcript import Said, Transcript, absolute_folder
+from memory_pipeline.integrations.histories.project_resolver import ProjectResolver
+from memory_pipeline.integrations.histories.replay import HistoryReplay, HistoryStep
+from memory_pipeline.integrations.histories.transcript import (
+    HistoryTranscript,
+    TranscriptMessage,
+    absolute_folder,
+)
 from memory_pipeline.memory.capture.draining import drain
 from memory_pipeline.memory.capture.screening import folder_of, screened
 from memory_pipeline.memory.facade import memory_from_stores, open_stores, sync_lessons
@@ -59,7 +63,7 @@ class Mined:
 class _Share:
     """What the histories hold for one project."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[HistoryStep] = field(default_factory=list)
     messages: list[Note] = field(default_factory=list)
 
     def conversations(self) -> set[str]:
@@ -76,7 +80,7 @@ def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mi
     """
     home, mined = find_home(), Mined()
     settings = load_settings(home)
-    placement = Placement(home, settings, project)
+    placement = ProjectResolver(home, settings, project)
     shares = _by_project(_read(paths, mined), placement, settings.capture_ignore)
     if adopt and not placement.has_known_folder and _is_one_project(shares):
         current = placement.project_of(here := working_directory() or Path.home(), here)
@@ -100,7 +104,7 @@ def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mi
     return mined
 
 
-def _read(paths: Iterable[str], mined: Mined) -> Iterator[Transcript]:
+def _read(paths: Iterable[str], mined: Mined) -> Iterator[HistoryTranscript]:
     def skip(path: object, reason: str) -> None:
         mined.skipped.append(FileProblem(clean(str(path)), reason))
 
@@ -111,13 +115,13 @@ def _read(paths: Iterable[str], mined: Mined) -> Iterator[Transcript]:
     for path in map(os.path.expanduser, paths):
         if not os.path.exists(path):
             raise InputError(f"There is no file or folder {path!r}.")
-        files += files_in(Path(path), skip_folder)
+        files += find_history_files(Path(path), skip_folder)
     for path in progress.tracked(
         "Reading histories", [*dict.fromkeys(map(os.path.realpath, files))]
     ):
         file, before = HistoryFile(Path(path)), mined.transcripts
         try:
-            for transcript in transcripts_in(file) if os.path.isfile(path) else ():
+            for transcript in read_transcripts(file) if os.path.isfile(path) else ():
                 if transcript.said or transcript.actions:
                     mined.transcripts += 1
                     yield transcript
@@ -132,7 +136,7 @@ def _read(paths: Iterable[str], mined: Mined) -> Iterator[Transcript]:
 
 
 def _by_project(
-    transcripts: Iterable[Transcript], placement: Placement, ignore: Sequence[str]
+    transcripts: Iterable[HistoryTranscript], placement: ProjectResolver, ignore: Sequence[str]
 ) -> dict[str, _Share]:
     """Steps are screened as they are read, so that the outputs which do not matter are not held."""
 
@@ -146,7 +150,7 @@ def _by_project(
         start, source = real(absolute_folder(transcript.folder)), f"transcript:{transcript.name}"
         for action in filter(None, (screened(action, ignore) for action in transcript.actions)):
             project = placement.project_of(folder_of(action), start)
-            shares[project].steps.append(Step(source, action))
+            shares[project].steps.append(HistoryStep(source, action))
         for said in transcript.said:
             messages = _message(source, said, secrets_in(said.cwd))
             shares[placement.project_of(real(said.cwd), start)].messages += messages
@@ -166,7 +170,7 @@ def _joined(shares: Iterable[_Share]) -> _Share:
     return whole
 
 
-def _message(source: str, said: Said, secrets: KnownSecrets) -> list[Note]:
+def _message(source: str, said: TranscriptMessage, secrets: KnownSecrets) -> list[Note]:
     masked = mask_spans(said.text, secrets(said.text)).text
     text = unmarked(clean(masked[:_LONGEST_MESSAGE])).strip()
     return [Note(text, "", source, "L0", ["transcript", said.speaker], {})] if text else []
@@ -175,7 +179,7 @@ def _message(source: str, said: Said, secrets: KnownSecrets) -> list[Note]:
 def _learn(stores: Sequence[Store], share: _Share, mined: Mined) -> None:
     project = stores[0].project
     sync_lessons(stores)
-    before, replay = _count_lessons(stores[0]), Replay(stores)
+    before, replay = _count_lessons(stores[0]), HistoryReplay(stores)
     with masking(kept_out(stores[0])):
         replay.play(share.steps)
     evidence = [*share.messages, *replay.failures]

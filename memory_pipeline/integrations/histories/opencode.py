@@ -7,9 +7,9 @@ from contextlib import closing
 from pathlib import Path
 
 from memory_pipeline.integrations.agents.opencode import edits_of
-from memory_pipeline.integrations.fields import Fields
 from memory_pipeline.integrations.histories.history_file import HistoryFile
-from memory_pipeline.integrations.histories.transcript import Transcript
+from memory_pipeline.integrations.histories.transcript import HistoryTranscript
+from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.spool import Action
 from memory_pipeline.system.text import clean, decode_output
 
@@ -28,7 +28,7 @@ def is_database(path: Path) -> bool:
         return file.read(16) == b"SQLite format 3\0"
 
 
-def read(file: HistoryFile) -> Iterator[Transcript]:
+def read(file: HistoryFile) -> Iterator[HistoryTranscript]:
     """Yield each session. The database is only read, also while OpenCode has it open."""
     with closing(sqlite3.connect(f"{file.path.as_uri()}?mode=ro", uri=True)) as database:
         database.text_factory = decode_output
@@ -39,9 +39,9 @@ def read(file: HistoryFile) -> Iterator[Transcript]:
         torn = 0
         for id, parent, folder in sessions:
             actor = f"{_first_ancestor(id, parents)}/{id if parent else ''}"
-            transcript = Transcript(clean(id), folder)
+            transcript = HistoryTranscript(clean(id), folder)
             for row in _rows(database, file, _PARTS, id):
-                message, part = map(Fields.parse, row)
+                message, part = map(JsonFields.parse, row)
                 torn += not (message.values and part.values)
                 _take(transcript, Action(actor, folder, 0.0), message, part)
             yield transcript
@@ -69,7 +69,9 @@ def _first_ancestor(id: str, parents: dict[str, str]) -> str:
     return id
 
 
-def _take(transcript: Transcript, start: Action, message: Fields, part: Fields) -> None:
+def _take(
+    transcript: HistoryTranscript, start: Action, message: JsonFields, part: JsonFields
+) -> None:
     if part.text("type") == "tool":
         state = part.part("state")
         ended = (state.part("time").number("end") or 0) / 1000
@@ -83,7 +85,7 @@ def _take(transcript: Transcript, start: Action, message: Fields, part: Fields) 
             transcript.add_words(start.cwd, "assistant", part.text("text"))
 
 
-def _action(start: Action, tool: str, state: Fields) -> Action | None:
+def _action(start: Action, tool: str, state: JsonFields) -> Action | None:
     """A call that was refused is an `error`, and a command that was stopped has no `exit`."""
     given, metadata = state.part("input"), state.part("metadata")
     if state.text("status") != "completed":

@@ -1,5 +1,6 @@
 """A conversation as every reader gives it, whichever agent recorded it."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,32 +8,44 @@ from pathlib import PureWindowsPath
 from typing import Literal, NamedTuple
 
 from memory_pipeline.domain.records import record_id
-from memory_pipeline.integrations.histories.host_text import without_host_text
 from memory_pipeline.memory.capture.spool import Action
 from memory_pipeline.system.text import clean
+
+_ELEMENT = re.compile(r"(?s)\s*<([a-z]+(?:[-_][a-z]+)+)(?:\s[^<>]*)?>(.*?)</\1>")
+_LATER_ELEMENT = re.compile(r"(?s)<(system-reminder|hook_context)>(?:(?!<\1>).)*?</\1>")
+_HOLD_USER_WORDS = ("command-args", "user_query")
+
+
+def without_host_text(text: str) -> str:
+    kept, position = [], 0
+    while element := _ELEMENT.match(text, position):
+        kept += [element[2]] if element[1] in _HOLD_USER_WORDS else []
+        position = element.end()
+    return _LATER_ELEMENT.sub("", "".join([*kept, text[position:]])).strip()
+
 
 Speaker = Literal["user", "assistant"]
 
 
-class Said(NamedTuple):
+class TranscriptMessage(NamedTuple):
     cwd: str
     speaker: Speaker
     text: str
 
 
 @dataclass
-class Transcript:
+class HistoryTranscript:
     name: str
     folder: str = ""
     """Where the conversation started."""
-    said: list[Said] = field(default_factory=list)
+    said: list[TranscriptMessage] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     """The commands that ran to their end, and the edits that were made."""
 
     def add_words(self, cwd: str, speaker: Speaker, text: str) -> None:
         own = without_host_text(text) if speaker == "user" else text
         if own.strip():
-            self.said.append(Said(absolute_folder(cwd), speaker, own))
+            self.said.append(TranscriptMessage(absolute_folder(cwd), speaker, own))
 
     def add_action(self, action: Action | None, *identity: object) -> None:
         """`identity` must be the same whenever this call is read, also in a copy of the history."""
@@ -49,7 +62,7 @@ def absolute_folder(recorded: str) -> str:
     return "/" + ("/".join(parts).replace("\\", "") or "unknown")
 
 
-def seconds_of(timestamp: object, default: float) -> float:
+def parse_timestamp(timestamp: object, default: float) -> float:
     with suppress(ValueError, OverflowError, OSError):
         return datetime.fromisoformat(str(timestamp)).timestamp()
     return default

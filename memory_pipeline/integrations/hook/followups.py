@@ -12,7 +12,7 @@ from memory_pipeline.config.locations import hook_folder
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import AccessError, AuthenticationError
 from memory_pipeline.embedding import is_downloaded_default
-from memory_pipeline.integrations.hook.faults import note_fault
+from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.memory.capture.spool import Spool
 
 _OVERDUE_SECONDS = 30
@@ -46,7 +46,7 @@ def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
     with _warnings_as_faults():
         drained = drain(home)
         for fault in drained.faults.values():
-            note_fault(fault)
+            log_fault(fault)
         if not load_settings(home).url:
             return drained.gained
         _exchange(home, {*spool.take_exchanges(), *drained.gained})
@@ -82,7 +82,7 @@ def _exchange(home: Path, projects: Iterable[str]) -> None:
 class _FaultHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         cause = f" {record.exc_info[1]!r}" if record.exc_info else ""
-        note_fault(RuntimeWarning(record.getMessage() + cause))
+        log_fault(RuntimeWarning(record.getMessage() + cause))
 
 
 @contextmanager

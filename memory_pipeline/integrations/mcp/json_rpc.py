@@ -17,7 +17,7 @@ Id = int | str
 Json = dict[str, Any]
 
 
-class Message(msgspec.Struct, frozen=True):
+class RpcMessage(msgspec.Struct, frozen=True):
     """A request, a notification (which has no `id`) or a response (which has no `method`)."""
 
     jsonrpc: Literal["2.0"]
@@ -35,7 +35,7 @@ class RpcError(Exception):
         self.body = {"code": code, "message": message} | ({"data": data} if data else {})
 
 
-class Peer:
+class RpcPeer:
     """The other end of a pair of streams. One thread reads it, and any thread may write."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
@@ -44,7 +44,7 @@ class Peer:
         self._awaited: dict[Id | None, Future[Json | None]] = {}
         self._has_left = False
 
-    def messages(self) -> Iterator[Message]:
+    def messages(self) -> Iterator[RpcMessage]:
         """Yield requests and notifications until the peer leaves. Responses go to `ask`."""
         try:
             for line in self._incoming:
@@ -80,7 +80,7 @@ class Peer:
     def refuse(self, id: Id | None, error: RpcError) -> None:
         self._send({"id": id, "error": error.body})
 
-    def _parse(self, line: bytes) -> Message | None:
+    def _parse(self, line: bytes) -> RpcMessage | None:
         try:
             # msgspec's own parser refuses half a surrogate pair, as in an output that was cut.
             parsed = json.loads(line.decode("utf-8-sig", "replace"))
@@ -88,7 +88,7 @@ class Peer:
             self.refuse(None, RpcError(PARSE_ERROR, f"This line is not JSON: {error}."))
             return None
         try:
-            return msgspec.convert(parsed, Message)
+            return msgspec.convert(parsed, RpcMessage)
         except ValueError as error:
             id = parsed.get("id") if isinstance(parsed, dict) and "method" in parsed else None
             refusal = RpcError(INVALID_REQUEST, f"This is not a JSON-RPC message: {error}.")

@@ -21,7 +21,7 @@ INSTRUCTIONS = (
 )
 
 
-class Target(NamedTuple):
+class ToolTarget(NamedTuple):
     """The memory that one call acts on."""
 
     memory: Memory
@@ -30,7 +30,7 @@ class Target(NamedTuple):
     """The folder in which the agent works, if that is on this machine."""
 
 
-class Tool(msgspec.Struct, frozen=True):
+class McpTool(msgspec.Struct, frozen=True):
     """A call of a tool. A subclass declares the tool, with its arguments as fields."""
 
     name: ClassVar[str]
@@ -39,24 +39,24 @@ class Tool(msgspec.Struct, frozen=True):
     limit_kind: ClassVar[Literal["query", "context", "lookup", "ingest", "lessons"]]
     """Which of a server's rate limits counts it."""
 
-    def run(self, target: Target) -> Iterable[str]:
+    def run(self, target: ToolTarget) -> Iterable[str]:
         """Return the lines of the answer."""
         raise NotImplementedError
 
 
-class Brief(Tool, frozen=True):
+class BriefTool(McpTool, frozen=True):
     """At the start of a conversation, unless you have been given it: the mistakes that agents
     have repeated in this project, and what works instead."""
 
     name, title, effect, limit_kind = "brief", "Get the project's brief", "reads", "context"
 
-    def run(self, target: Target) -> Iterable[str]:
+    def run(self, target: ToolTarget) -> Iterable[str]:
         degraded = sync_lessons(target.stores)
         text = brief(target.stores, target.checkout).text
         return [text or f"Project {target.memory.project} has no brief yet.", *degraded]
 
 
-class Search(Tool, frozen=True):
+class SearchTool(McpTool, frozen=True):
     """Search notes and lessons by meaning and by words. Gives the best few, each with a score
     from 0 to 1. One that is marked as weak may be about something else."""
 
@@ -65,7 +65,7 @@ class Search(Tool, frozen=True):
     query: str
     limit: int = 5
 
-    def run(self, target: Target) -> Iterable[str]:
+    def run(self, target: ToolTarget) -> Iterable[str]:
         hits = target.memory.query(self.query, limit=self.limit)
         if not hits:
             yield f"Nothing relevant in project {target.memory.project}."
@@ -78,7 +78,7 @@ class Search(Tool, frozen=True):
         yield from hits.degraded
 
 
-class Context(Tool, frozen=True):
+class ContextTool(McpTool, frozen=True):
     """Before a task: the lessons and notes that bear on it and on the command-line tool that it
     uses, within a budget of tokens."""
 
@@ -88,7 +88,7 @@ class Context(Tool, frozen=True):
     tool: str = ""
     budget: int = 2000
 
-    def run(self, target: Target) -> Iterable[str]:
+    def run(self, target: ToolTarget) -> Iterable[str]:
         found = target.memory.context(tool=self.tool or None, task=self.task, budget=self.budget)
         lines = list(marked(filter(None, found.text.splitlines())))
         while count_tokens("\n".join(lines)) > self.budget:  # The marks take room too.
@@ -96,7 +96,7 @@ class Context(Tool, frozen=True):
         return lines or [f"Nothing relevant in project {target.memory.project}."]
 
 
-class LookupFailure(Tool, frozen=True):
+class LookupErrorTool(McpTool, frozen=True):
     """Give a failed command's whole output. Returns the fix that worked for this error before,
     and what did not help."""
 
@@ -104,7 +104,7 @@ class LookupFailure(Tool, frozen=True):
 
     output: str
 
-    def run(self, target: Target) -> Iterable[str]:
+    def run(self, target: ToolTarget) -> Iterable[str]:
         matches = target.memory.lookup(self.output)
         lines = [
             line
@@ -114,7 +114,7 @@ class LookupFailure(Tool, frozen=True):
         return marked([*(lines or ["No known fix."]), *matches.degraded])
 
 
-class Remember(Tool, frozen=True):
+class RememberTool(McpTool, frozen=True):
     """Store one lasting fact that the code does not show: a decision and its reason, a
     convention, a trap. Not secrets, guesses, progress, or what memory told you. `supersedes` is
     the id of a note that this replaces."""
@@ -125,7 +125,7 @@ class Remember(Tool, frozen=True):
     text: str
     supersedes: str = ""
 
-    def run(self, target: Target) -> Iterable[str]:
+    def run(self, target: ToolTarget) -> Iterable[str]:
         text, replaced = _own_words(self.text), self.supersedes or None
         added = target.memory.add(text, source="mcp", supersedes=replaced)
         if added.forgotten:
@@ -140,7 +140,7 @@ class Remember(Tool, frozen=True):
             yield f"If that is outdated, {remedy}."
 
 
-class TeachFix(Tool, frozen=True):
+class TeachFixTool(McpTool, frozen=True):
     """After you have seen a fix work: store it for the failure's output. Say what to do, so that
     it works next time. Not for typos or flaky runs."""
 
@@ -149,24 +149,33 @@ class TeachFix(Tool, frozen=True):
     output: str
     fix: str
 
-    def run(self, target: Target) -> Iterable[str]:
+    def run(self, target: ToolTarget) -> Iterable[str]:
         taught = target.memory.teach(self.output, fix=_own_words(self.fix), by_agent=True)
         return [f"Stored as lesson {taught.id}, {_where(target)}.", *taught.warnings]
 
 
-class Forget(Tool, frozen=True):
+class ForgetTool(McpTool, frozen=True):
     """Withdraw a note or a lesson that is wrong or out of date."""
 
     name, title, effect, limit_kind = "forget", "Forget a note or lesson", "withdraws", "lessons"
 
     id: str
 
-    def run(self, target: Target) -> Iterable[str]:
+    def run(self, target: ToolTarget) -> Iterable[str]:
         return [f"{target.memory.forget(self.id).id} is forgotten."]
 
 
-TOOLS: Mapping[str, type[Tool]] = {
-    tool.name: tool for tool in (Brief, Search, Context, LookupFailure, Remember, TeachFix, Forget)
+TOOLS: Mapping[str, type[McpTool]] = {
+    tool.name: tool
+    for tool in (
+        BriefTool,
+        SearchTool,
+        ContextTool,
+        LookupErrorTool,
+        RememberTool,
+        TeachFixTool,
+        ForgetTool,
+    )
 }
 
 
@@ -192,7 +201,7 @@ def tool_list() -> list[dict[str, Any]]:
     ]
 
 
-def parse_call(name: str, arguments: Mapping[str, Any] | None) -> Tool:
+def parse_call(name: str, arguments: Mapping[str, Any] | None) -> McpTool:
     """Check a call. Models send `null` for an argument that they leave out, and "5" for 5."""
     if name not in TOOLS:
         raise InputError(f"There is no tool {name!r:.100}. The tools are {', '.join(TOOLS)}.")
@@ -208,7 +217,7 @@ def tool_result(lines: Iterable[str], *, is_error: bool = False) -> dict[str, An
     return {"content": [{"type": "text", "text": "\n".join(lines)}], "isError": is_error}
 
 
-def _where(target: Target) -> str:
+def _where(target: ToolTarget) -> str:
     project = target.memory.project
     return f"in project {project}{', which every project reads' if project == GLOBAL else ''}"
 

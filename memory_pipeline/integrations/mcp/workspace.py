@@ -15,7 +15,7 @@ from memory_pipeline.config.locations import (
 )
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import InputError, disk_faults
-from memory_pipeline.integrations.mcp.tools import Target, Tool
+from memory_pipeline.integrations.mcp.tools import McpTool, ToolTarget
 from memory_pipeline.memory.capture.places import checkout_of
 from memory_pipeline.memory.facade import memory_from_stores, open_stores
 from memory_pipeline.memory.lessons.wording import marked
@@ -60,9 +60,9 @@ class WorkspaceMemory:
         if os.environ.get("POIMEN_HOME"):  # A relative one must not move with the process.
             os.environ["POIMEN_HOME"] = str(find_home())
         load_settings(find_home())  # Bad settings are refused at the start.
-        self._target: Target | None = None
+        self._target: ToolTarget | None = None
 
-    def run(self, tool: Tool, roots: Sequence[str] | None) -> Iterator[str]:
+    def run(self, tool: McpTool, roots: Sequence[str] | None) -> Iterator[str]:
         """Yield the lines of a tool's answer."""
         workspace = find_workspace(self._start, roots)
         if workspace.folder and workspace.folder != self._start:
@@ -81,14 +81,14 @@ class WorkspaceMemory:
             self._target = None
             target.memory.close()
 
-    def _open(self, folder: Path | None) -> Target:
+    def _open(self, folder: Path | None) -> ToolTarget:
         with disk_faults():
             os.chdir(folder or os.sep)
         named = self._named or (None if folder else GLOBAL)
         if not self._target or self._target.memory.project != find_project(named):
             self.close()
             stores = open_stores(project=named)
-            self._target = Target(memory_from_stores(stores), stores, None)
+            self._target = ToolTarget(memory_from_stores(stores), stores, None)
         return self._target._replace(checkout=checkout_of(folder) if folder else None)
 
 

@@ -72,7 +72,7 @@ class McpEndpoint:
             visit = self._host.admit(
                 *_asking.get(), "read" if tool.effect == "reads" else "write", tool.limit_kind
             )
-            return tools.tool_result(tool.run(tools.Target(visit.memory, visit.stores, None)))
+            return tools.tool_result(tool.run(tools.ToolTarget(visit.memory, visit.stores, None)))
         except PoimenError as error:
             return tools.tool_result([str(error)], is_error=True)
 

@@ -7,17 +7,17 @@ from itertools import chain
 from pathlib import Path
 
 from memory_pipeline.integrations.agents import AGENTS
-from memory_pipeline.integrations.agents.adapter import folder_in
+from memory_pipeline.integrations.agents.adapter import folder_from_env
 from memory_pipeline.integrations.histories import claude, codex, gemini, opencode
 from memory_pipeline.integrations.histories.history_file import HistoryFile
-from memory_pipeline.integrations.histories.transcript import Transcript
+from memory_pipeline.integrations.histories.transcript import HistoryTranscript
 
 _FILE_NAMES = ("*.jsonl", "*.jsonl.zst", "session-*.json", "opencode*.db")
 
 
-def usual_places(agent: str) -> list[Path]:
+def history_paths(agent: str) -> list[Path]:
     """Return the folders and files in which this user has an agent's history."""
-    folder, data = AGENTS[agent].user_folder(), folder_in("XDG_DATA_HOME", "~/.local/share")
+    folder, data = AGENTS[agent].user_folder(), folder_from_env("XDG_DATA_HOME", "~/.local/share")
     places = {
         "claude": [folder / "projects"],
         "codex": [folder / "sessions", folder / "archived_sessions"],
@@ -27,7 +27,7 @@ def usual_places(agent: str) -> list[Path]:
     return list(filter(os.path.exists, places.get(agent, [])))
 
 
-def files_in(path: Path, on_error: Callable[[OSError], None] | None = None) -> list[Path]:
+def find_history_files(path: Path, on_error: Callable[[OSError], None] | None = None) -> list[Path]:
     """Return a file itself, or those files under a folder that may be histories."""
     if not path.is_dir():
         return [path]
@@ -39,7 +39,7 @@ def files_in(path: Path, on_error: Callable[[OSError], None] | None = None) -> l
     )
 
 
-def transcripts_in(file: HistoryFile) -> Iterator[Transcript]:
+def read_transcripts(file: HistoryFile) -> Iterator[HistoryTranscript]:
     """Yield a file's conversations. Its content tells which agent wrote it."""
     if opencode.is_database(file.path):
         yield from opencode.read(file)

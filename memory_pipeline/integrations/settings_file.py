@@ -70,7 +70,7 @@ class SettingsFile:
         """The file with the changes, in the layout that it had."""
         if self.data == self._original:
             return self._mark + self._text
-        edited = toml_edits.edited if self._is_toml else json_edits.edited
+        edited = toml_edits.edit_toml if self._is_toml else json_edits.edit_json
         try:
             text = edited(self._text, self.data, "\r\n" if "\r\n" in self._text else "\n")
             if _without_empty_sections(self._parsed(text)) != _without_empty_sections(self.data):

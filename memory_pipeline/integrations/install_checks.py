@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,14 +9,15 @@ from pathlib import Path
 
 from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.integrations.agents import AGENTS
-from memory_pipeline.integrations.agents.adapter import Agent, Obstacle
-from memory_pipeline.integrations.hook.last_fired import last_fired
-from memory_pipeline.integrations.installing import project_folder
+from memory_pipeline.integrations.agents.adapter import AgentAdapter, Obstacle
+from memory_pipeline.integrations.agents.hook_entries import parse_hook_command
+from memory_pipeline.integrations.hook.diagnostics import last_fired
+from memory_pipeline.integrations.installer import project_folder
 
 
 @dataclass(frozen=True)
 class Installation:
-    agent: Agent
+    agent: AgentAdapter
     path: Path
     """Its file of hooks."""
     fault: Obstacle | None
@@ -25,7 +25,7 @@ class Installation:
     """When the agent last ran the hook, in any project of the hook's home."""
 
 
-def installations(home: Path) -> Iterator[Installation]:
+def check_installations(home: Path) -> Iterator[Installation]:
     """Yield those for this project, and those for the user."""
     for agent in AGENTS.values():
         # In the user's home folder, the project's file of hooks is the user's.
@@ -33,13 +33,13 @@ def installations(home: Path) -> Iterator[Installation]:
         yield from filter(None, (_examined(agent, scope, home) for scope in scopes.values()))
 
 
-def _examined(agent: Agent, project: Path | None, home: Path) -> Installation | None:
+def _examined(agent: AgentAdapter, project: Path | None, home: Path) -> Installation | None:
     paths = agent.settings_paths(project)
     install = f"Run `mem install {agent.name}{'' if project else ' --user'}`."
     try:
         hooks, servers = agent.open_settings(project)
         commands, server = agent.hook_commands(hooks), agent.server_in(servers)
-        lines = [program_and_home(command, paths[0]) for command in commands.values()]
+        lines = [parse_hook_command(command, paths[0]) for command in commands.values()]
     except PoimenError as error:
         mend = Obstacle(first_line(error).rstrip("."), f"Mend that file. {install}")
         return Installation(agent, paths[0], mend) if any(map(_mentions_us, paths)) else None
@@ -60,17 +60,6 @@ def _examined(agent: Agent, project: Path | None, home: Path) -> Installation | 
         fault = agent.obstacle(hooks, project)
     own_home = next((Path(named) for _, named in lines if named), home)
     return Installation(agent, paths[0], fault, last_fired(own_home, agent.name))
-
-
-def program_and_home(command: str, path: Path) -> tuple[str, str]:
-    """Return the program that a hook's command runs, and the home that it names, if any."""
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise PoimenError(f"A hook in {path} is no command: {error}.") from error
-    program = next(word for word in words if word != "env" and not re.match(r"\w+=", word))
-    homes = (word.partition("=")[2] for word in words if word.startswith("POIMEN_HOME="))
-    return program, next(homes, "")
 
 
 def _mentions_us(path: Path) -> bool:

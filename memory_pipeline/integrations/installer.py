@@ -5,14 +5,16 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from memory_pipeline.config.locations import find_home, find_project
-from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.errors import InputError, first_line
 from memory_pipeline.integrations.agents import AGENTS
-from memory_pipeline.integrations.agents.adapter import Agent, Server
-from memory_pipeline.integrations.settings_files import SettingsFile
+from memory_pipeline.integrations.agents.adapter import AgentAdapter, McpServerLaunch
+from memory_pipeline.integrations.histories.discovery import find_history_files, history_paths
+from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.system.git import enclosing_repository
 
 _TRIES = 5
@@ -53,7 +55,7 @@ def install(name: str, *, user: bool, dry_run: bool, project: str | None) -> Ins
 
     def add(hooks: SettingsFile, servers: SettingsFile) -> None:
         agent.add_hooks(hooks, command)
-        agent.add_server(servers, Server([*_mem(), "mcp", *chosen], home))
+        agent.add_server(servers, McpServerLaunch([*_mem(), "mcp", *chosen], home))
 
     hooks, files = _edit(agent, folder, add, dry_run)
     obstacle = agent.obstacle(hooks, folder)
@@ -83,7 +85,7 @@ def _mem() -> list[str]:
 
 
 def _edit(
-    agent: Agent,
+    agent: AgentAdapter,
     project: Path | None,
     change: Callable[[SettingsFile, SettingsFile], None],
     dry_run: bool,
@@ -107,3 +109,61 @@ def _save(texts: Mapping[SettingsFile, str]) -> bool:
         for commit in commits:
             commit()
     return True
+
+
+@dataclass(frozen=True)
+class AgentChange:
+    """What was done, or would be, to the user's settings of one agent."""
+
+    agent: str
+    files: list[EditedFile] = field(default_factory=list)
+    hook: str | None = None
+    obstacle: str | None = None
+    error: str | None = None
+    """Why its settings cannot be edited. The other agents' are edited all the same."""
+
+    @property
+    def edited_paths(self) -> list[str]:
+        return [file.path for file in self.files if file.changed]
+
+
+@dataclass(frozen=True)
+class HistoryLocation:
+    agent: str
+    path: str
+    files: int
+
+
+def present_agents() -> list[str]:
+    return [name for name, agent in AGENTS.items() if agent.is_present() or history_paths(name)]
+
+
+def find_histories(agents: list[str]) -> list[HistoryLocation]:
+    places = ((agent, place) for agent in agents for place in history_paths(agent))
+    found = (
+        HistoryLocation(agent, str(place), len(find_history_files(place)))
+        for agent, place in places
+    )
+    return [history for history in found if history.files]
+
+
+def install_all(agents: list[str], *, dry_run: bool, project: str | None) -> list[AgentChange]:
+    edit = partial(install, user=True, dry_run=dry_run, project=project)
+    return [_change(agent, edit) for agent in agents]
+
+
+def uninstall_all(*, dry_run: bool) -> list[AgentChange]:
+    edit = partial(uninstall, user=True, dry_run=dry_run)
+    return [_change(agent, edit) for agent in AGENTS]
+
+
+def is_installed_for_user(agent: str) -> bool:
+    return bool(_change(agent, partial(uninstall, user=True, dry_run=True)).edited_paths)
+
+
+def _change(agent: str, edit: Callable[[str], Installed]) -> AgentChange:
+    try:
+        done = edit(agent)
+    except InputError as error:
+        return AgentChange(agent, error=first_line(error))
+    return AgentChange(agent, done.files, done.hook, done.obstacle)

@@ -3,14 +3,14 @@
 import json
 
 
-class Fields:
+class JsonFields:
     """A JSON object. A field that is missing, or of another type, reads as empty."""
 
     def __init__(self, value: object) -> None:
         self.values: dict[str, object] = value if isinstance(value, dict) else {}
 
     @classmethod
-    def parse(cls, text: str) -> "Fields":
+    def parse(cls, text: str) -> "JsonFields":
         try:
             return cls(json.loads(text))
         except (ValueError, RecursionError):
@@ -30,12 +30,12 @@ class Fields:
         value = self.get(name)
         return value if type(value) is int and abs(value) < 1 << 63 else None
 
-    def part(self, name: str) -> "Fields":
-        return Fields(self.get(name))
+    def part(self, name: str) -> "JsonFields":
+        return JsonFields(self.get(name))
 
-    def parts(self, name: str) -> "list[Fields]":
+    def parts(self, name: str) -> "list[JsonFields]":
         items = self.get(name)
-        return list(map(Fields, items)) if isinstance(items, list) else []
+        return list(map(JsonFields, items)) if isinstance(items, list) else []
 
     def texts(self, name: str) -> list[str]:
         """Return the texts of a message's content, which is a text or a list of parts."""

@@ -1,6 +1,8 @@
 """The log of the hook's faults, which it may show to no one."""
 
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from memory_pipeline.config.locations import find_home, hook_log
 from memory_pipeline.system.files import make_private_folder, private_opener
@@ -8,7 +10,7 @@ from memory_pipeline.system.files import make_private_folder, private_opener
 _LOG_BYTES, _JUDGED = 256_000, 20_000
 
 
-def note_fault(fault: BaseException) -> None:
+def log_fault(fault: BaseException) -> None:
     try:
         log = hook_log(make_private_folder(find_home()))
         is_full = log.exists() and log.stat().st_size > _LOG_BYTES
@@ -32,3 +34,18 @@ def _without_secrets(message: str) -> str:
 
     with masking(known_secrets()):
         return redact(message).text
+
+
+_FOLDER = "last-fired"
+
+
+def record_fired(home: Path, agent: str) -> None:
+    with suppress(OSError):  # The hook answers on a full or read-only disk too.
+        (make_private_folder(home / _FOLDER) / agent).touch(0o600)
+
+
+def last_fired(home: Path, agent: str) -> float | None:
+    try:
+        return (home / _FOLDER / agent).stat().st_mtime
+    except OSError:
+        return None

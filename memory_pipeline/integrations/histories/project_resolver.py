@@ -13,7 +13,7 @@ from memory_pipeline.system.git import enclosing_repository
 _WORKTREES = re.compile(r"/\.(?:claude/)?worktrees/")
 
 
-class Placement:
+class ProjectResolver:
     """Places steps by the folders in which they ran."""
 
     def __init__(self, home: Path, settings: Settings, project: str | None) -> None:

@@ -13,7 +13,7 @@ import msgspec
 
 from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.integrations.mcp import json_rpc, tools
-from memory_pipeline.integrations.mcp.json_rpc import Id, Json, Message, Peer, RpcError
+from memory_pipeline.integrations.mcp.json_rpc import Id, Json, RpcError, RpcMessage, RpcPeer
 from memory_pipeline.integrations.mcp.workspace import WorkspaceMemory
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class _Roots(msgspec.Struct, frozen=True):
 class StdioServer:
     """Tools run in the order of their calls, on one thread, while this one goes on reading."""
 
-    def __init__(self, peer: Peer, memory: WorkspaceMemory) -> None:
+    def __init__(self, peer: RpcPeer, memory: WorkspaceMemory) -> None:
         self._peer, self._memory = peer, memory
         self._identity = {"name": tools.SERVER_NAME, "version": version("poimen")}
         self._has_roots = False
@@ -75,13 +75,13 @@ class StdioServer:
                 else:
                     self._reply(message.id, message)
 
-    def _notice(self, message: Message) -> None:
+    def _notice(self, message: RpcMessage) -> None:
         id = (message.params or {}).get("requestId")
         is_cancellation = message.method == "notifications/cancelled"
         if is_cancellation and isinstance(id, int | str) and (call := self._calls.get(id)):
             call.cancel()  # One that has started runs to its end.
 
-    def _reply(self, id: Id, request: Message) -> None:
+    def _reply(self, id: Id, request: RpcMessage) -> None:
         method, params = request.method, request.params or {}
         meta = params.get("_meta")
         has_envelope = isinstance(meta, dict) and f"{_META}protocolVersion" in meta

@@ -1,0 +1,134 @@
+"""One call of the hook: what it was given, how it replies, and what it leaves for later."""
+
+import json
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from memory_pipeline.config.locations import find_project
+from memory_pipeline.config.settings import Settings
+from memory_pipeline.index.correction_triggers import triggered_folders
+from memory_pipeline.integrations.agents.adapter import AgentAdapter
+from memory_pipeline.integrations.hook.diagnostics import log_fault
+from memory_pipeline.integrations.hook.messages import as_shown, attempt_in, reason_to_hold, remind
+from memory_pipeline.integrations.json_fields import JsonFields
+from memory_pipeline.memory.capture.invocations import is_ignored
+from memory_pipeline.memory.capture.marks import Marks
+from memory_pipeline.memory.capture.places import checkout_of
+from memory_pipeline.memory.capture.screening import folder_of, only_looks, screened, secrets_of
+from memory_pipeline.memory.capture.spool import Action, Item, Shown, Spool
+from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.memory.lessons.advice import reasons_to_hold, wrong_forms
+from memory_pipeline.memory.lessons.brief import brief
+from memory_pipeline.memory.lessons.reader import LessonReader
+from memory_pipeline.redaction import masking, redact
+from memory_pipeline.system.text import clean
+
+
+@dataclass(frozen=True)
+class HookCall:
+    home: Path
+    folder: Path
+    """Where the spool and the indexes are: the home, or a client's cache."""
+    settings: Settings
+    project: str | None
+    agent: AgentAdapter
+    payload: JsonFields
+
+    def add_context(self, text: str) -> None:
+        print(json.dumps(self.agent.context_reply(self.payload, text)), flush=True)
+
+    def hold(self, reason: str) -> None:
+        print(json.dumps(self.agent.hold_reply(reason)), flush=True)
+
+    def hand_over(self, item: Item) -> None:
+        """Leave an action to be learned from after the reply."""
+        Spool(self.folder).add(item)
+
+    def exchange_if_due(self, project: str) -> None:
+        """As a client, exchange lessons with the server now and then."""
+        Spool(self.folder).ask_for_exchange(project)
+
+
+def on_conversation_start(call: HookCall, start: Action) -> None:
+    cwd = Path(os.path.realpath(start.cwd))
+    project = find_project(call.project, cwd)
+    if call.folder != call.home:
+        call.exchange_if_due(project)
+    given = brief(open_stores(call.home, project), checkout_of(cwd))
+    if given.text:
+        call.add_context(given.text)
+    (marks := Marks(call.folder)).drop_lapsed()
+    for lesson in given.lessons:
+        marks.is_first_time(clean(start.actor), lesson.fix)
+    if given.text and call.settings.capture:
+        told = Shown((), tuple((lesson.project, lesson.id) for lesson in given.lessons))
+        call.hand_over(
+            Item(project, start._replace(actor=clean(start.actor), cwd=""), (told,), "brief")
+        )
+
+
+def before_shell_command(call: HookCall, action: Action) -> None:
+    # Nearly every command ends here, neither parsed nor looked up in an index.
+    if not triggered_folders(call.folder / "index", action.command):
+        return
+    if not call.settings.hold or is_ignored(action.command, call.settings.capture_ignore):
+        return
+    actor, marks = clean(action.actor), Marks(call.folder)
+    project, attempt = find_project(call.project, folder_of(action)), attempt_in(action)
+    answers = reasons_to_hold(LessonReader(call.folder, project, log_fault), attempt)
+    conversation = actor.partition("/")[0]
+    # With no conversation to remember it by, a second try could not be let through. And a command
+    # with a secret cannot be quoted back.
+    if not (answers and conversation):
+        return
+    with masking(secrets_of(action)):
+        if redact(action.command).secrets:
+            return
+    is_new = partial(marks.is_first_time, conversation, if_unknown=False)
+    new = [answer for answer in answers if is_new(answer.known.id)]
+    if not new:
+        return
+    call.hold(reason_to_hold(new[0], attempt))
+    if call.settings.capture:
+        marks.attend_to(actor, with_looks=True)
+        held = action._replace(actor=actor, cwd="", command="")
+        call.hand_over(Item(project, held, (as_shown(new),), "hold"))
+
+
+def after_tool_use(call: HookCall, action: Action) -> None:
+    marks = Marks(call.folder)
+    if call.folder != call.home:
+        call.exchange_if_due(find_project(call.project, Path(os.path.realpath(action.cwd))))
+    is_attended = marks.attends_to(action.actor)
+    may_hide_a_failure = action.output and any(c in action.command for c in "|;\n")
+    is_triggered = action.command and triggered_folders(call.folder / "index", action.command)
+    if not (is_attended or action.exit or may_hide_a_failure or is_triggered):
+        return
+    kept = screened(action._replace(cwd=os.path.abspath(action.cwd)), call.settings.capture_ignore)
+    if kept is None:
+        return
+    item = Item(find_project(call.project, folder_of(kept)), kept)
+    has_failed, is_refused = bool(kept.exit), False
+    if kept.output:
+        reminder = remind(call.folder, item, log_fault)
+        has_failed, is_refused = reminder is not None, bool(reminder and reminder.is_refused)
+        if reminder and reminder.text:
+            item = item._replace(shown=reminder.shown)
+            call.add_context(reminder.text)
+    if not call.settings.capture:
+        return
+    if has_failed:
+        marks.attend_to(action.actor, with_looks=is_refused)
+    may_be_a_fix = is_attended and marks.attends_to(action.actor, with_looks=only_looks(kept))
+    if has_failed or may_be_a_fix or (is_triggered and _refutes_a_correction(call, item)):
+        call.hand_over(item)
+
+
+def _refutes_a_correction(call: HookCall, item: Item) -> bool:
+    """Whether a command that did not fail is a wrong form that is still thought to."""
+    answers = wrong_forms(
+        LessonReader(call.folder, item.project, log_fault), attempt_in(item.action)
+    )
+    return any(not answer.known.signed.standing.is_stale for answer in answers)
