@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from memory_pipeline import Workflow
-from memory_pipeline.prompts.registry import Registry
+from memory_pipeline.prompts.registry import PromptRegistry
 from memory_pipeline.workflow.definition.starter import copy_sample
 
 POIMEN = str(Path(sys.executable).with_name("poimen"))
@@ -50,7 +50,7 @@ def overhead(steps: int, parallel: int) -> float:
 
 
 def rendering() -> float:
-    registry, started = Registry(), time.perf_counter()
+    registry, started = PromptRegistry(), time.perf_counter()
     for _ in range(10):
         registry.render("judge", registry.samples("judge"))
     return (time.perf_counter() - started) / 10

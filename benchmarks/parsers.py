@@ -26,8 +26,8 @@ from memory_pipeline.memory.corrections.parts import parts_of
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures import signature
 from memory_pipeline.signatures.command_line_parser import parse_command_line
-from memory_pipeline.skills.files import parse_skill
-from memory_pipeline.skills.foreign import skills_in
+from memory_pipeline.skills.importer import parse_instruction_file
+from memory_pipeline.skills.skill_file import parse_skill
 from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
 from memory_pipeline.sources.documents import SourceFile, draft_file
 from memory_pipeline.sources.file_content import FileContent
@@ -130,7 +130,7 @@ PARSERS: dict[str, Parser] = {
     "workflow": lambda text: canonical(YamlDocument.parse("workflow.yaml", text), Path("/nowhere")),
     "board": board,
     "skill": partial(parse_skill, "skill.md"),
-    "import": partial(skills_in, PurePosixPath("rule.mdc")),
+    "import": partial(parse_instruction_file, PurePosixPath("rule.mdc")),
 }
 FAMILIES = convert(
     tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")), dict[str, Family]

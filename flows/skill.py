@@ -9,7 +9,7 @@ from memory_pipeline.config.locations import GLOBAL, find_home, find_project
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.orchestration.environment import restore_users_environment
 from memory_pipeline.orchestration.flow_launcher import HELD_SKILL_RUN
-from memory_pipeline.skills.library import Library
+from memory_pipeline.skills.library import SkillLibrary
 from memory_pipeline.workflow.skill_runs.admission import SkillRequest, admit
 from memory_pipeline.workflow.skill_runs.runner import warnings_of
 from memory_pipeline.workflow.state.run_log import SKILL_RUNS, find_run
@@ -42,7 +42,7 @@ def skill(
         own = find_run(find_home(), find_project(project), run, SKILL_RUNS)
     elif id:
         request = SkillRequest(id, parameters or {}, request_id or flow_run.id, repo or "")
-        own = admit(Library(find_home(), find_project(project)), request).run
+        own = admit(SkillLibrary(find_home(), find_project(project)), request).run
     else:
         raise InputError("Give the `id` of a Custom Skill.")
     with (

@@ -13,7 +13,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed
 
 from memory_pipeline.orchestration.flow_launcher import UnfinishedError, title_of
-from memory_pipeline.skills.stages import APPROVED
+from memory_pipeline.skills.stages import APPROVED_STAGES
 from memory_pipeline.system.progress import repeating
 from memory_pipeline.workflow.control.actions import mark_cancelled
 from memory_pipeline.workflow.engine.context import Engine
@@ -55,7 +55,7 @@ def snapshot(engine: Engine) -> Path:
 
 
 def outcome(engine: Engine, steps: Sequence[str]) -> str:
-    if all(engine.state.steps[id].stage in APPROVED for id in steps):
+    if all(engine.state.steps[id].stage in APPROVED_STAGES for id in steps):
         return "review"
     if engine.is_halted():
         return "cancelled" if engine.state.status == "cancelled" else "paused"

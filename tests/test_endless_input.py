@@ -10,7 +10,7 @@ import pytest
 from memory_pipeline import InputError
 from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.memory.lessons.own_rules import parse_rules
-from memory_pipeline.prompts.request import Tool, argument_fault
+from memory_pipeline.prompts.request import ToolDefinition, argument_error
 from memory_pipeline.system.bounded_regex import BoundedPattern
 from tests.support import every_file, mem, run, write
 from tests.workflow.shop import Shop
@@ -79,11 +79,11 @@ def test_a_gitignore_of_many_stars_is_obeyed(memory, notes):
 
 
 def test_the_pattern_of_a_tools_argument_is_checked_in_bounded_time():
-    tool = Tool("t", "", {"type": "object", "properties": {"x": {"pattern": RUNAWAY}}})
-    assert (argument_fault(tool, {"x": "a"}), argument_fault(tool, {"x": 1})) == (None, None)
-    assert "does not match" in argument_fault(tool, {"x": "b"})
+    tool = ToolDefinition("t", "", {"type": "object", "properties": {"x": {"pattern": RUNAWAY}}})
+    assert (argument_error(tool, {"x": "a"}), argument_error(tool, {"x": 1})) == (None, None)
+    assert "does not match" in argument_error(tool, {"x": "b"})
     with pytest.raises(InputError, match="too long"):
-        argument_fault(tool, {"x": ALMOST})
+        argument_error(tool, {"x": ALMOST})
 
 
 @pytest.fixture

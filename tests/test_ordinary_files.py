@@ -11,10 +11,10 @@ from memory_pipeline.config.locations import find_home, server_url
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.memory.lessons.own_rules import read_rules
-from memory_pipeline.prompts.registry import Registry, json_object, read_source
-from memory_pipeline.skills.files import parse_skill
-from memory_pipeline.skills.importing import import_paths
-from memory_pipeline.skills.library import Library
+from memory_pipeline.prompts.registry import PromptRegistry, json_object, read_prompt_file
+from memory_pipeline.skills.importer import import_paths
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.skill_file import parse_skill
 from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
 from memory_pipeline.sources.documents import SourceFile, draft_file, read_content
 from memory_pipeline.sources.file_types import detect_file_types
@@ -64,7 +64,7 @@ def saved_skill(path):
 
 
 def imported_skill(path):
-    [skill] = import_paths(Library(path.parent / "home", "shop"), [str(path.parent)]).skills
+    [skill] = import_paths(SkillLibrary(path.parent / "home", "shop"), [str(path.parent)]).skills
     return essence(skill)
 
 
@@ -170,13 +170,13 @@ KINDS = {
     "prompt": Kind(
         "instructions/judge.md",
         "Judge the café.\nBe fair.\n",
-        lambda path: Registry(path.parent.parent).variables("judge")["instructions"],
+        lambda path: PromptRegistry(path.parent.parent).variables("judge")["instructions"],
         "Judge the café.\nBe fair.",
     ),
     "variables": Kind(
         "vars.json",
         '{\n  "diff": "+café "\n}\n',
-        lambda path: json_object(read_source(path)),
+        lambda path: json_object(read_prompt_file(path)),
         {"diff": "+café "},
     ),
     "log": Kind("build.log", LOG, signed, (*signature(LOG)[:2], "python", "KeyError: 'café'")),

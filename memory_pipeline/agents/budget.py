@@ -3,7 +3,7 @@
 import math
 import threading
 
-from memory_pipeline.agents.errors import AgentError
+from memory_pipeline.agents import AgentError
 from memory_pipeline.domain.agent_events import CallAnswered, CallFailed, CallIntended, CallStopped
 from memory_pipeline.system.processes import Deadline
 

@@ -2,12 +2,25 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from memory_pipeline.agents.errors import AgentError
-from memory_pipeline.prompts.request import Block, Message, Request, merged, text_block
+from memory_pipeline.agents import AgentError
+from memory_pipeline.agents.providers import CallError, ModelCall, ModelProvider
+from memory_pipeline.agents.replies import usage_of
+from memory_pipeline.agents.transcript import AgentTranscript
+from memory_pipeline.domain.agent_events import CallAnswered, CallFailed
+from memory_pipeline.domain.errors import PoimenError, ServiceError
+from memory_pipeline.prompts.request import (
+    Block,
+    ModelMessage,
+    ModelRequest,
+    merge_turns,
+    text_block,
+)
+from memory_pipeline.system.processes import Deadline
 
 _DROPPED = (
     "Your {} earliest exchanges were dropped to make room. What they did to the files stands: "
@@ -23,10 +36,10 @@ STALE_THINKING = re.compile(
 class Conversation:
     """Only grows at its end, but for a drop: a thinking block is signed over all before it."""
 
-    def __init__(self, prompt: Request) -> None:
+    def __init__(self, prompt: ModelRequest) -> None:
         self.prompt = prompt
         self.turns = 0
-        self._exchanges: list[tuple[Message, Message]] = []
+        self._exchanges: list[tuple[ModelMessage, ModelMessage]] = []
         self._dropped = 0
 
     def add(self, reply: list[Block], response: list[Block]) -> None:
@@ -54,7 +67,7 @@ class Conversation:
     def request(self) -> dict[str, Any]:
         notice = [text_block(_DROPPED.format(self._dropped))] if self._dropped else []
         later = [message for exchange in self._exchanges for message in exchange]
-        messages = merged([*self.prompt.messages, {"role": "user", "content": notice}, *later])
+        messages = merge_turns([*self.prompt.messages, {"role": "user", "content": notice}, *later])
         request: dict[str, Any] = msgspec.to_builtins(self.prompt)
         return request | {"messages": messages}
 
@@ -62,3 +75,92 @@ class Conversation:
 def estimate_tokens(request: dict[str, Any]) -> int:
     """On the high side for prose and code, since the model's tokenizer is not at hand."""
     return len(json.dumps(request, ensure_ascii=False).encode()) // 3
+
+
+DELAYS = (1.0, 2.0, 4.0)
+
+
+class ModelCaller:
+    def __init__(
+        self,
+        provider: ModelProvider,
+        transcript: AgentTranscript,
+        make_call: Callable[..., ModelCall],
+    ) -> None:
+        self._provider, self._transcript, self._make_call = provider, transcript, make_call
+        self.receipt = ""
+        """The blob of the latest reply."""
+
+    def ask(self, conversation: Conversation) -> object:
+        delays, delay = list(DELAYS), 0.0
+        while True:
+            match self._transcript.advance() or self._call(conversation, delay):
+                case CallAnswered(receipt=receipt):
+                    self.receipt = receipt
+                    conversation.turns += 1
+                    return self._transcript.load(self.receipt)
+                case CallFailed(fault="context", reason=reason):
+                    conversation.make_room(reason)
+                    delay = 0
+                case CallFailed(fault="rejected", reason=reason) if STALE_THINKING.search(reason):
+                    # What came before has changed, as by a purge, or the key is another account's.
+                    if not conversation.drop_thinking():
+                        raise AgentError("rejected", reason)
+                    delay = 0
+                case CallFailed(is_transient=True, retry_after=asked) if delays:
+                    delay = delays.pop(0)
+                    delay = delay if asked is None else asked
+                case CallFailed(fault=fault, reason=reason):
+                    raise AgentError(fault, reason)
+
+    def _call(self, conversation: Conversation, delay: float) -> CallAnswered | CallFailed:
+        transcript, budget = self._transcript, self._transcript.budget
+        deadline = budget.deadline()
+        _wait(delay, deadline)
+        request, reserved = conversation.request(), 0
+        if self._provider.max_tokens:
+            prompt = estimate_tokens(request)
+            wanted = conversation.prompt.max_tokens or self._provider.max_tokens
+            request["max_tokens"] = budget.longest_reply(prompt, wanted)
+            reserved = prompt + request["max_tokens"]
+        transcript.record_intent(None, reserved)
+        call = self._make_call(request=request, turn=conversation.turns, deadline=deadline)
+        place = transcript.agent, transcript.call
+        event: CallAnswered | CallFailed
+        try:
+            with transcript.timing(deadline):
+                receipt = dict(self._provider.complete(call))
+        except PoimenError as raised:
+            error = _as_call_error(raised)
+            event = CallFailed(
+                *place,
+                error.fault,
+                str(error),
+                error.is_transient,
+                error.retry_after,
+                deadline.elapsed(),
+                reserved if error.is_billed else 0,
+            )
+        else:
+            kept = transcript.save_blob("reply", json.dumps(receipt).encode())
+            usage = usage_of(receipt)
+            tokens = usage.total() if usage else reserved
+            event = CallAnswered(*place, kept, deadline.elapsed(), tokens, usage)
+        transcript.record(event)
+        return event
+
+
+def _wait(seconds: float, deadline: Deadline) -> None:
+    if seconds >= deadline.left():
+        raise AgentError("budget", f"The next try is due in {seconds:.0f} s, after the time is up.")
+    deadline.stop.wait(seconds)
+    deadline.raise_if_stopped()
+
+
+def _as_call_error(error: PoimenError) -> CallError:
+    """What a user's own provider means by one of the public errors."""
+    if isinstance(error, CallError):
+        return error
+    if isinstance(error, ServiceError):
+        return CallError("provider", str(error), is_transient=True)
+    return CallError("rejected", str(error))

@@ -7,16 +7,14 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from memory_pipeline.agents import decisions
-from memory_pipeline.agents.calling import Caller
-from memory_pipeline.agents.conversation import THINKING, Conversation
-from memory_pipeline.agents.errors import AgentError
+from memory_pipeline.agents import AgentError, replies
+from memory_pipeline.agents.conversation import THINKING, Conversation, ModelCaller
 from memory_pipeline.agents.replies import Reply, ToolUse, read_reply
-from memory_pipeline.agents.tools import Result, Toolbox
 from memory_pipeline.agents.tools.definitions import REPORT
-from memory_pipeline.agents.transcript import Transcript
+from memory_pipeline.agents.tools.toolbox import Toolbox, ToolResult
+from memory_pipeline.agents.transcript import AgentTranscript
 from memory_pipeline.domain.agent_events import CallAnswered, CallIntended, Decision
-from memory_pipeline.prompts.request import Block, Request, result_block, text_block
+from memory_pipeline.prompts.request import Block, ModelRequest, result_block, text_block
 
 Heartbeat = Callable[[str], object]
 """Is told the name of each tool that has been run."""
@@ -34,13 +32,13 @@ _INTERRUPTED = (
 )
 
 
-class Loop:
+class AgentLoop:
     def __init__(
         self,
-        prompt: Request,
-        caller: Caller,
+        prompt: ModelRequest,
+        caller: ModelCaller,
         toolbox: Toolbox,
-        transcript: Transcript,
+        transcript: AgentTranscript,
         heartbeat: Heartbeat,
         *,
         is_planner: bool,
@@ -61,7 +59,7 @@ class Loop:
     def _act_on(self, reply: Reply) -> Decision | None:
         match reply.stop_reason:
             case "end_turn" | "stop_sequence" | "tool_use" if not reply.uses:
-                return decisions.from_text(reply, is_planner=self._is_planner)
+                return replies.decision_from_text(reply, is_planner=self._is_planner)
             case "end_turn" | "stop_sequence" | "tool_use":
                 if all(use.name == REPORT for use in reply.uses):
                     return self._reported(reply.uses)
@@ -79,7 +77,7 @@ class Loop:
             case "refusal":
                 raise AgentError("refusal", f"The model refused. {reply.text[:300]}".strip())
             case "exited":
-                return decisions.from_command(reply, is_planner=self._is_planner)
+                return replies.decision_from_command(reply, is_planner=self._is_planner)
             case "timed_out":
                 raise AgentError("budget", "Time ran out, and the agent's command was ended.")
             case unknown:
@@ -91,7 +89,7 @@ class Loop:
     def _reported(self, reports: list[ToolUse]) -> Decision:
         if len(reports) > 1:
             raise AgentError("unreadable", "The agent reported several decisions at once.")
-        return decisions.from_report(reports[0].input, is_planner=self._is_planner)
+        return replies.decision_from_report(reports[0].input, is_planner=self._is_planner)
 
     def _decline(self, reply: Reply, reason: str) -> None:
         """Half a tool call is not sent back: the model could take it for a whole one."""
@@ -108,9 +106,9 @@ class Loop:
     def _use(self, use: ToolUse) -> Block:
         match self._transcript.advance():
             case CallAnswered(receipt=receipt):
-                result = msgspec.convert(self._transcript.load(receipt), Result)
+                result = msgspec.convert(self._transcript.load(receipt), ToolResult)
             case CallIntended(tool="run_command"):
-                result = self._kept(Result.error(_INTERRUPTED), 0)
+                result = self._kept(ToolResult.error(_INTERRUPTED), 0)
             case _:
                 result = self._run(use)
         call = json.dumps([use.name, use.input], sort_keys=True)
@@ -120,9 +118,9 @@ class Loop:
             self._rut.succeeded(call)
         return result_block(use.id, result.text, is_error=result.is_error)
 
-    def _run(self, use: ToolUse) -> Result:
+    def _run(self, use: ToolUse) -> ToolResult:
         deadline = self._transcript.budget.deadline()
-        self._transcript.intend(use.name)
+        self._transcript.record_intent(use.name)
         offered = self._conversation.prompt.tools
         with self._transcript.timing(deadline):
             result = self._toolbox.run(use, offered, deadline)
@@ -130,9 +128,9 @@ class Loop:
         self._heartbeat(use.name)
         return result
 
-    def _kept(self, result: Result, seconds: float) -> Result:
+    def _kept(self, result: ToolResult, seconds: float) -> ToolResult:
         transcript = self._transcript
-        receipt = transcript.keep("result", msgspec.json.encode(result))
+        receipt = transcript.save_blob("result", msgspec.json.encode(result))
         place = transcript.agent, transcript.call
         transcript.record(CallAnswered(*place, receipt, seconds, lessons=result.lessons))
         return result

@@ -12,7 +12,7 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import digest
 from memory_pipeline.signatures.output_cleanup import OWN_MARK
 
-NOTHING = Context([], [], [], 0, "", [])
+EMPTY_CONTEXT = Context([], [], [], 0, "", [])
 _MOST_FIXES = 5
 
 
@@ -30,12 +30,14 @@ class Recall:
     def watch(self, command: str, folder: Path) -> Callable[[int, str], list[Match]]:
         """Call before a command runs. What it returns takes the outcome, and gives known fixes."""
         watcher, actor = None, f"poimen-{digest([str(folder)])}"  # A worktree is a conversation.
-        with self.softly():  # Capture counts the use of a lesson in the store that holds it.
+        with (
+            self.reporting_errors()
+        ):  # Capture counts the use of a lesson in the store that holds it.
             stores = self.writable_stores()
             watcher = Watcher(stores, command, folder, actor) if stores else None
 
         def finish(status: int, output: str) -> list[Match]:
-            with self.softly():
+            with self.reporting_errors():
                 if watcher:
                     seen = watcher.finish(status, output)
                     self._degraded(seen.degraded)
@@ -46,7 +48,7 @@ class Recall:
 
     def brief(self, checkout: Path) -> list[ContextItem]:
         """The brief as an item of a prompt, if there is anything to say."""
-        with self.softly():
+        with self.reporting_errors():
             if self.stores and (text := memory_from_stores(self.stores).brief(cwd=checkout).text):
                 lines = (line.removeprefix(f"{OWN_MARK} ") for line in text.splitlines()[1:])
                 return [
@@ -59,9 +61,9 @@ class Recall:
 
         `None` if memory cannot answer.
         """
-        with self.softly():
+        with self.reporting_errors():
             if not self.stores:
-                return NOTHING
+                return EMPTY_CONTEXT
             memory = memory_from_stores(self.stores)
             context = memory.context(task=task, output=output, budget=budget)
             if output and not context.tier_1:
@@ -72,7 +74,7 @@ class Recall:
 
     def fixes(self, output: str, *, or_hints: bool = False) -> list[Match]:
         """What ended this very error before, work included. Or else, perhaps, similar errors'."""
-        with self.softly():
+        with self.reporting_errors():
             if self.stores and output.strip():
                 matches = memory_from_stores(self.stores).lookup(output, similar=or_hints)
                 self._degraded(matches.degraded)
@@ -81,7 +83,7 @@ class Recall:
         return []
 
     @contextmanager
-    def softly(self) -> Iterator[None]:
+    def reporting_errors(self) -> Iterator[None]:
         try:
             yield
         except PoimenError as error:

@@ -5,40 +5,42 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from memory_pipeline.agents.calling import Caller
-from memory_pipeline.agents.loop import Heartbeat, Loop
-from memory_pipeline.agents.providers import Call, ModelProvider
-from memory_pipeline.agents.recall import NOTHING
+from memory_pipeline.agents.conversation import ModelCaller
+from memory_pipeline.agents.loop import AgentLoop, Heartbeat
+from memory_pipeline.agents.providers import ModelCall, ModelProvider
+from memory_pipeline.agents.recall import EMPTY_CONTEXT
 from memory_pipeline.agents.shell import Shell
-from memory_pipeline.agents.tools import Queue, Toolbox
-from memory_pipeline.agents.transcript import Transcript
+from memory_pipeline.agents.tools.toolbox import SkillQueue, Toolbox
+from memory_pipeline.agents.transcript import AgentTranscript
 from memory_pipeline.domain.agent_events import Decision, Dispatch
 from memory_pipeline.memory.lessons.results import Context
-from memory_pipeline.prompts.registry import STAGE_OF, Registry, role_named
-from memory_pipeline.prompts.renderer import Source
+from memory_pipeline.prompts.registry import STAGE_OF_ROLE, PromptRegistry, resolve_role
+from memory_pipeline.prompts.renderer import PromptFile
 
 
 @dataclass(frozen=True)
-class Agent:
+class WorkflowAgent:
     """All that one agent works with. Its worktree is the shell's."""
 
     provider: ModelProvider
-    prompts: Registry
+    prompts: PromptRegistry
     shell: Shell
-    transcript: Transcript
+    transcript: AgentTranscript
     step: str = ""
     attempt: int = 1
     variables: Mapping[str, Any] = field(default_factory=dict)
     system: str = ""
-    raw: Source | None = None
+    raw: PromptFile | None = None
     heartbeat: Heartbeat = lambda _: None
-    queue: Queue | None = None
+    queue: SkillQueue | None = None
 
-    def run(self, role: str, memory: Context = NOTHING, *, stage: str = "", **own: Any) -> Decision:
+    def run(
+        self, role: str, memory: Context = EMPTY_CONTEXT, *, stage: str = "", **own: Any
+    ) -> Decision:
         """Work until a decision, or go on from where the transcript ends."""
         if self.transcript.decision:
             return self.transcript.decision
-        role, has_own_tools = role_named(role), not self.provider.max_tokens
+        role, has_own_tools = resolve_role(role), not self.provider.max_tokens
         place = {"step": self.step, "attempt": self.attempt, "own_tools": has_own_tools}
         variables = {**self.variables, **place, **_tiers(memory), **own}
         prompt = self.transcript.begin(
@@ -48,21 +50,23 @@ class Agent:
             is_sandboxed=self.shell.sandbox.is_on and not has_own_tools,
         )
         call = partial(
-            Call,
+            ModelCall,
             agent=self.transcript.agent,
-            role=stage or STAGE_OF.get(role, role),
+            role=stage or STAGE_OF_ROLE.get(role, role),
             step=self.step,
             attempt=self.attempt,
             worktree=self.shell.worktree,
         )
-        caller = Caller(self.provider, self.transcript, call)
+        caller = ModelCaller(self.provider, self.transcript, call)
         toolbox = Toolbox(self.shell, self.transcript, self.queue)
         is_planner = role == "planner"
-        loop = Loop(prompt, caller, toolbox, self.transcript, self.heartbeat, is_planner=is_planner)
+        loop = AgentLoop(
+            prompt, caller, toolbox, self.transcript, self.heartbeat, is_planner=is_planner
+        )
         return loop.run()
 
 
-class Plan(NamedTuple):
+class PlannerResult(NamedTuple):
     dispatches: Sequence[Dispatch] | None
     """`None` if the planner stated no choice."""
     decision: Decision
@@ -81,18 +85,24 @@ class Judgement(NamedTuple):
 
 
 def plan(
-    agent: Agent, board: str, milestone: str, memory: Context = NOTHING, feedback: str = ""
-) -> Plan:
+    agent: WorkflowAgent,
+    board: str,
+    milestone: str,
+    memory: Context = EMPTY_CONTEXT,
+    feedback: str = "",
+) -> PlannerResult:
     decision = agent.run("planner", memory, board=board, milestone=milestone, feedback=feedback)
-    return Plan(decision.tasks if decision.outcome == "success" else (), decision)
+    return PlannerResult(decision.tasks if decision.outcome == "success" else (), decision)
 
 
-def implement(agent: Agent, task: str, memory: Context = NOTHING) -> Implementation:
+def implement(agent: WorkflowAgent, task: str, memory: Context = EMPTY_CONTEXT) -> Implementation:
     decision = agent.run("implementer", memory, goal=task)
     return Implementation(decision.outcome == "success", decision.summary, decision)
 
 
-def judge(agent: Agent, diff: str, test_logs: str, memory: Context = NOTHING) -> Judgement:
+def judge(
+    agent: WorkflowAgent, diff: str, test_logs: str, memory: Context = EMPTY_CONTEXT
+) -> Judgement:
     """Nothing but a readable success is a pass."""
     decision = agent.run("judge", memory, diff=diff, test_logs=test_logs)
     return Judgement(

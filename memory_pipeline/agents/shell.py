@@ -8,8 +8,8 @@ from types import MappingProxyType
 from typing import IO, NamedTuple
 
 from memory_pipeline.agents.recall import Recall
-from memory_pipeline.agents.sandbox import Sandbox
-from memory_pipeline.agents.sandbox.environment import scrubbed
+from memory_pipeline.agents.sandbox.environment import scrubbed_environment
+from memory_pipeline.agents.sandbox.sandbox import Sandbox
 from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.wording import advice, marked
@@ -17,16 +17,16 @@ from memory_pipeline.redaction.environment_secrets import known_secrets, masked_
 from memory_pipeline.signatures.condenser import Condenser
 from memory_pipeline.system.processes import WORKTREE_VARIABLE, Deadline, run_until
 
-Keep = Callable[[str, IO[bytes]], str]
+SaveBlob = Callable[[str, IO[bytes]], str]
 """Stores a blob of some kind, and gives its reference."""
 
-POINTER = "output://"
-SHOWN = 30_000
+OUTPUT_SCHEME = "output://"
+MAX_SHOWN_BYTES = 30_000
 _HEAD, _MOST = 10_000, 256 << 20
 _KILLED = 137
 
 
-class Ran(NamedTuple):
+class ShellResult(NamedTuple):
     status: int | None
     """`None` if the deadline came first."""
     shown: str
@@ -55,19 +55,19 @@ class Shell(NamedTuple):
     defaults: Mapping[str, str] = MappingProxyType({})
     """Variables that it gets unless `env` names them."""
 
-    def run(self, command: str, deadline: Deadline, keep: Keep) -> Ran:
+    def run(self, command: str, deadline: Deadline, keep: SaveBlob) -> ShellResult:
         finish = self.recall.watch(command, self.worktree)
         ran = self.start(shell_argv(command), deadline, keep)
         fixes = finish(_KILLED if ran.status is None else ran.status, ran.condensed)
         return ran._replace(fixes=fixes)
 
-    def start(self, argv: Sequence[str], deadline: Deadline, keep: Keep) -> Ran:
+    def start(self, argv: Sequence[str], deadline: Deadline, keep: SaveBlob) -> ShellResult:
         """Run a program that memory need not know of."""
         with disk_faults(), tempfile.SpooledTemporaryFile(1 << 20) as spool:
             output = _Output(spool)
             variables = {
                 **self.defaults,
-                **scrubbed(self.env),
+                **scrubbed_environment(self.env),
                 WORKTREE_VARIABLE: str(self.worktree),
             }
             with (
@@ -75,7 +75,7 @@ class Shell(NamedTuple):
                 masked_sink(output.write, known_secrets([self.worktree])) as sink,
             ):
                 status = run_until(deadline, words, cwd=self.worktree, env=env, stdout=sink)
-            return Ran(status, output.shown(keep), output.condenser.text(), [])
+            return ShellResult(status, output.shown(keep), output.condenser.text(), [])
 
 
 def shell_argv(command: str) -> list[str]:
@@ -93,15 +93,15 @@ class _Output:
         self.condenser.feed_bytes(block)
         self._spool.write(block[: max(_MOST - self._size, 0)])
         self._size += len(block)
-        self._tail = (self._tail + block)[-SHOWN:]
+        self._tail = (self._tail + block)[-MAX_SHOWN_BYTES:]
 
-    def shown(self, keep: Keep) -> str:
-        if self._size <= SHOWN:
+    def shown(self, keep: SaveBlob) -> str:
+        if self._size <= MAX_SHOWN_BYTES:
             return self._tail.decode(errors="replace")
         self._spool.seek(0)
         head, tail = self._spool.read(_HEAD), self._tail[_HEAD:]
         self._spool.seek(0)
         kept = "The whole is" if self._size <= _MOST else f"The first {_MOST >> 20} MB are"
-        pointer = f"{kept} in {POINTER}{keep('output', self._spool)}"
-        gap = f"\n[{self._size - SHOWN:,} bytes are left out here. {pointer} ]\n"
+        pointer = f"{kept} in {OUTPUT_SCHEME}{keep('output', self._spool)}"
+        gap = f"\n[{self._size - MAX_SHOWN_BYTES:,} bytes are left out here. {pointer} ]\n"
         return head.decode(errors="replace") + gap + tail.decode(errors="replace")

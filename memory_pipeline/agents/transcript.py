@@ -23,7 +23,7 @@ from memory_pipeline.domain.agent_events import (
     Decision,
 )
 from memory_pipeline.log import BlobStore
-from memory_pipeline.prompts.request import Request
+from memory_pipeline.prompts.request import ModelRequest
 from memory_pipeline.system.processes import Deadline, Stopped
 from memory_pipeline.system.text import replace_surrogates
 
@@ -31,7 +31,7 @@ Recorded = CallIntended | CallAnswered | CallFailed
 """The last word on a call. An intent alone means that the call was interrupted."""
 
 
-class Transcript:
+class AgentTranscript:
     def __init__(
         self,
         agent: str,
@@ -56,20 +56,20 @@ class Transcript:
                     self._calls[event.call] = event
 
     def begin(
-        self, render: Callable[[], Request], role: str, model: str, *, is_sandboxed: bool
-    ) -> Request:
+        self, render: Callable[[], ModelRequest], role: str, model: str, *, is_sandboxed: bool
+    ) -> ModelRequest:
         """The prompt, which is rendered only the first time."""
         if not self._prompt:
-            self._prompt = self.keep("prompt", msgspec.json.encode(render()))
+            self._prompt = self.save_blob("prompt", msgspec.json.encode(render()))
             self.record(AgentStarted(self.agent, role, model, self._prompt, is_sandboxed))
-        return msgspec.convert(self.load(self._prompt), Request)
+        return msgspec.convert(self.load(self._prompt), ModelRequest)
 
     def advance(self) -> Recorded | None:
         """Go on to the next call. If it was made before, says what came of it."""
         self.call += 1
         return self._calls.get(self.call)
 
-    def intend(self, tool: str | None, tokens: int = 0) -> None:
+    def record_intent(self, tool: str | None, tokens: int = 0) -> None:
         self.record(CallIntended(self.agent, self.call, tool, tokens))
 
     @contextmanager
@@ -89,7 +89,7 @@ class Transcript:
         self._record(event)
         self.budget.apply(event)
 
-    def keep(self, kind: str, content: bytes | IO[bytes]) -> str:
+    def save_blob(self, kind: str, content: bytes | IO[bytes]) -> str:
         number = f"-{self.call}" if self.call >= 0 else ""
         return self.blobs.put(f"{self.agent}/{kind}{number}", content)
 

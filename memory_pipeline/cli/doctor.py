@@ -64,7 +64,7 @@ def doctor(project: str | None) -> int:
 
 def _sandbox(store: Store) -> Check:
     """Only workflows need one, so to have none is no fault of memory's."""
-    from memory_pipeline.agents.sandbox import NoSandboxError, Sandbox
+    from memory_pipeline.agents.sandbox.sandbox import NoSandboxError, Sandbox
 
     settings = replace(store.settings, sandbox_reads=(), sandbox_caches=())
     try:

@@ -15,11 +15,11 @@ from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import suggestion
 from memory_pipeline.prompts.registry import (
     ROLES,
-    Registry,
+    PromptRegistry,
     json_object,
     open_registry,
-    read_source,
-    role_named,
+    read_prompt_file,
+    resolve_role,
 )
 from memory_pipeline.prompts.request import as_text
 
@@ -56,10 +56,10 @@ def list_roles(project: str | None) -> None:
 @click.option("--raw", metavar="FILE", help="A Jinja template in place of the messages.")
 def render(role: str, given: str | None, system: str, raw: str | None, project: str | None) -> None:
     """Show what a role's model is sent. With --json, as the request to the Messages API."""
-    registry, role = _registry(), role_named(role)
+    registry, role = _registry(), resolve_role(role)
     samples = registry.samples(role)
-    values = {} if given is None else json_object(read_source(Path(given)))
-    template = None if raw is None else read_source(Path(raw))
+    values = {} if given is None else json_object(read_prompt_file(Path(given)))
+    template = None if raw is None else read_prompt_file(Path(raw))
     request = registry.render(role, samples | values, system=system, raw=template)
     texts = [file.text for file in (*registry.overrides.values(), template) if file]
     output.warn(
@@ -76,10 +76,10 @@ def render(role: str, given: str | None, system: str, raw: str | None, project: 
 @command(example="poimen prompt check")
 def check(project: str | None) -> int:
     """Render every role, and look for the mistakes that POML does not report."""
-    from memory_pipeline.agents.tools.checking import mismatches
+    from memory_pipeline.agents.tools.definitions import tool_mismatches
     from memory_pipeline.prompts import checking
 
-    problems = checking.check(_registry(), mismatches)
+    problems = checking.check(_registry(), tool_mismatches)
     verdict = f"{count(len(ROLES), 'prompt')}, {count(len(problems), 'problem')}."
     output.result(
         {"ok": not problems, "problems": problems}, lambda _: [*map(plain, problems), verdict]
@@ -92,7 +92,7 @@ prompt.add_command(render)
 prompt.add_command(check)
 
 
-def _registry() -> Registry:
+def _registry() -> PromptRegistry:
     home = find_home()
     return open_registry(home, load_settings(home))
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.output import columns, plain
-from memory_pipeline.skills.stages import ATTEMPT
+from memory_pipeline.skills.stages import ATTEMPT_STAGES
 from memory_pipeline.workflow.reports.status import (
     RunStatus,
     StepStatus,
@@ -63,11 +63,11 @@ def following(run: Run) -> Iterator[None]:
         steps, shown = status_of(run, is_ours=True).steps, Table(*_HEADS, "Now", box=None)
         if len(steps) > (room := console.height - 3):
             steps = sorted(
-                steps, key=lambda step: (step.stage not in ATTEMPT, step.stage != "failed")
+                steps, key=lambda step: (step.stage not in ATTEMPT_STAGES, step.stage != "failed")
             )
             shown.caption = f"and {len(steps) - room} more"
         for step in steps[:room]:
-            now = doing.get(step.id, "") if step.stage in ATTEMPT else ""
+            now = doing.get(step.id, "") if step.stage in ATTEMPT_STAGES else ""
             shown.add_row(*(Text(plain(str(cell)), no_wrap=True) for cell in (*_row(step), now)))
         return shown
 

@@ -14,7 +14,7 @@ from memory_pipeline.cli.run_table import describe
 from memory_pipeline.config.locations import all_projects, find_home, find_project
 from memory_pipeline.log import LogEntry
 from memory_pipeline.redaction import redact
-from memory_pipeline.skills.stages import APPROVED
+from memory_pipeline.skills.stages import APPROVED_STAGES
 from memory_pipeline.workflow.reports import statistics
 from memory_pipeline.workflow.reports.status import describe_event, status_of
 from memory_pipeline.workflow.state.run_log import (
@@ -109,7 +109,7 @@ def _summary(run: Run) -> dict[str, Any]:
     if isinstance(found := read_or_damage(run, status_of), Damage):
         output.warn([found.reason])
         return {"run": run.name, "status": "damaged", "name": "", "steps": 0, "reviewed": 0}
-    reviewed = sum(step.stage in APPROVED for step in found.steps)
+    reviewed = sum(step.stage in APPROVED_STAGES for step in found.steps)
     return {
         "run": run.name,
         "status": found.status,

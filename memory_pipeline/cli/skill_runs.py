@@ -14,7 +14,7 @@ from memory_pipeline.cli.running import flow_option, prefect_for
 from memory_pipeline.cli.runs import EXAMPLE, run_argument
 from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.errors import InputError, UnknownIdError
-from memory_pipeline.skills.library import Library
+from memory_pipeline.skills.library import SkillLibrary
 from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.workflow.control.actions import mark_cancelled
 from memory_pipeline.workflow.reports import skill_history
@@ -50,7 +50,7 @@ def trigger(
     request = admission.SkillRequest(
         id, dict(one.split("=", 1) for one in given), request_id, folder
     )
-    library = Library(find_home(), find_project(project, Path(folder) if folder else None))
+    library = SkillLibrary(find_home(), find_project(project, Path(folder) if folder else None))
     if parent := _calling_run():
         run, is_new = admission.queue_from(parent, request)
     elif no_wait:
@@ -111,14 +111,14 @@ def cancel(name: str, project: str | None) -> None:
 @command(example="poimen skills pause")
 def pause(project: str | None) -> None:
     """Have the project's Custom and start Skills wait. Those that have begun go on."""
-    Library(find_home(), find_project(project)).pause(paused=True)
+    SkillLibrary(find_home(), find_project(project)).pause(paused=True)
     output.result({"paused": True}, lambda _: ["Launches are paused."])
 
 
 @command(example="poimen skills resume")
 def resume(project: str | None) -> None:
     """End a pause, and go on with the Skills' runs that were interrupted."""
-    admission.resume(Library(find_home(), find_project(project)))
+    admission.resume(SkillLibrary(find_home(), find_project(project)))
     output.result({"paused": False}, lambda _: ["Launches go on."])
 
 

@@ -14,11 +14,11 @@ from memory_pipeline.config.locations import find_home, find_project, home_owner
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.skills import importing, listing
-from memory_pipeline.skills.files import as_file, parse_skill
-from memory_pipeline.skills.library import Library
-from memory_pipeline.skills.pinning import effective
-from memory_pipeline.skills.record import Skill
+from memory_pipeline.skills import importer, listing
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.pinning import effective_skills
+from memory_pipeline.skills.skill import Skill
+from memory_pipeline.skills.skill_file import format_skill, parse_skill
 from memory_pipeline.skills.stages import TRIGGERS
 from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.system.text import read_text
@@ -37,8 +37,8 @@ _revision = click.option(
 def list_skills(project: str | None) -> None:
     """List the project's Skills, by trigger."""
     library = _library(project)
-    found = listing.listed(library.read(), library.project, _node())
-    applying = effective(found.skills, found.node)
+    found = listing.skill_list(library.read(), library.project, _node())
+    applying = effective_skills(found.skills, found.node)
 
     def row(one: Skill) -> tuple[object, ...]:
         state = "on" if one in applying else "not here" if one.enabled else "off"
@@ -49,7 +49,7 @@ def list_skills(project: str | None) -> None:
     lines += [
         plain(f"{skill.id} is confined to this project: the token of {reach.author} changed it.")
         for skill in found.skills
-        if (reach := library.reach_of(skill.id))
+        if (reach := library.token_access_of(skill.id))
     ]
     if found.repository:
         lines.append(plain(f"Skills with no repository at hand run in {found.repository}."))
@@ -69,7 +69,8 @@ def show(id: str, project: str | None) -> None:
     if shown.removed:
         output.warn(["This Skill was removed."])
     output.result(
-        shown, lambda _: [plain(as_file(shown)) if sys.stdout.isatty() else as_file(shown)]
+        shown,
+        lambda _: [plain(format_skill(shown)) if sys.stdout.isatty() else format_skill(shown)],
     )
 
 
@@ -138,7 +139,7 @@ def import_skills(paths: tuple[str, ...], at: tuple[str, ...], project: str | No
     """
     for wrong in set(at) - set(TRIGGERS):
         raise InputError(f"`trigger` cannot be {wrong!r}. {suggestion(wrong, TRIGGERS)}")
-    report = importing.import_paths(library := _library(project), paths, at)
+    report = importer.import_paths(library := _library(project), paths, at)
     _note_repository(library)
     output.warn((f"{one.path}: {one.reason}" for one in report.skipped), "Skipped")
     output.result(report, _describe_import)
@@ -151,28 +152,28 @@ for one in (show, save, clone, enable, disable, remove, triggers, *skill_runs.CO
 skills.add_command(import_skills, "import")
 
 
-def _library(project: str | None) -> Library:
-    return Library(find_home(), find_project(project), author=home_owner().name)
+def _library(project: str | None) -> SkillLibrary:
+    return SkillLibrary(find_home(), find_project(project), author=home_owner().name)
 
 
 def _node() -> str:
     return load_settings(find_home()).node_name()
 
 
-def _note_repository(library: Library) -> None:
+def _note_repository(library: SkillLibrary) -> None:
     if found := enclosing_repository(Path.cwd()):
         is_own = ProjectRegistry(library.home).project_of(found.top) == library.project
         library.note_repository(found.main_folder(), is_own=is_own)
 
 
-def _answer(verb: str, library: Library, skill: Skill) -> None:
-    shown = listing.described(library.read(), skill, _node())
+def _answer(verb: str, library: SkillLibrary, skill: Skill) -> None:
+    shown = listing.describe(library.read(), skill, _node())
     output.warn(shown.warnings)
     line = f"{verb} {skill.id}, revision {skill.revision}: {skill.mode} at {skill.trigger}."
     output.result(shown, lambda _: [line])
 
 
-def _describe_import(report: importing.Imported) -> Iterator[str]:
+def _describe_import(report: importer.SkillImportReport) -> Iterator[str]:
     yield from (
         f"{one.id}: {one.mode} at {one.trigger}{'' if one.enabled else ', off'}"
         for one in report.skills

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.prompts.renderer import Source, render
+from memory_pipeline.prompts.renderer import PromptFile, render
 from memory_pipeline.prompts.request import (
-    ERROR,
+    ERROR_PREFIX,
     TOOL_NAME,
-    Tool,
-    argument_fault,
-    checked_schema,
+    ToolDefinition,
+    argument_error,
+    require_object_schema,
 )
 from memory_pipeline.system.text import replace_surrogates
 
@@ -25,7 +25,7 @@ class Prompt:
     """A prompt, built in order. Whatever text it is given reaches the model as that text."""
 
     def __init__(self) -> None:
-        self._tools: dict[str, Tool] = {}
+        self._tools: dict[str, ToolDefinition] = {}
         self._elements: list[str] = []
         self._requests: dict[str, str] = {}
         self._waiting: list[str] = []
@@ -52,8 +52,8 @@ class Prompt:
         """Offer a tool, whose arguments are an object of a JSON Schema."""
         if _plain_name(name, "tool") in self._tools:
             raise InputError(f"The tool {name!r} is defined already.")
-        own = checked_schema(name, _as_json(schema, f"The schema of {name!r}"))
-        self._tools[name] = Tool(name, _text(description), own)
+        own = require_object_schema(name, _as_json(schema, f"The schema of {name!r}"))
+        self._tools[name] = ToolDefinition(name, _text(description), own)
         return self
 
     def tool_request(
@@ -64,7 +64,7 @@ class Prompt:
             hint = suggestion(name, self._tools) if self._tools else "Define it first."
             raise InputError(f"There is no tool {name!r}. {hint}")
         own = _as_json(arguments, f"The arguments of {name!r}")
-        if fault := argument_fault(self._tools[name], own):
+        if fault := argument_error(self._tools[name], own):
             raise InputError(f"The arguments do not fit the tool {name!r}: {fault}.")
         if self._is_answering:
             self._require_responses()
@@ -110,7 +110,7 @@ class Prompt:
         """The `system`, `messages` and `tools` of a request to Anthropic's Messages API."""
         from msgspec import to_builtins
 
-        files = {"prompt.poml": Source("The prompt", self.dump().encode())}
+        files = {"prompt.poml": PromptFile("The prompt", self.dump().encode())}
         request: dict[str, Any] = to_builtins(render("prompt.poml", files, {}))
         return request
 
@@ -151,7 +151,7 @@ def _result(result: object, is_error: bool) -> str:
     if not isinstance(result, str):
         result = json.dumps(_as_json(result, "The result"), ensure_ascii=False)
     text = replace_surrogates(result) if result.strip() else "(no output)"
-    return f"{ERROR} {text}" if is_error and not text.startswith(ERROR) else text
+    return f"{ERROR_PREFIX} {text}" if is_error and not text.startswith(ERROR_PREFIX) else text
 
 
 def _paragraph(text: object) -> str:
@@ -175,7 +175,7 @@ def _without(text: str, more: str = "") -> str:
     return re.sub(special, lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
-def _definition(tool: Tool) -> str:
+def _definition(tool: ToolDefinition) -> str:
     schema = json.dumps(tool.input_schema, indent=2, ensure_ascii=False)
     return (
         f'<tool-definition name="{tool.name}" description="{_inline(tool.description)}" '

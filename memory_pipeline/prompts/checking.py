@@ -6,18 +6,18 @@ from difflib import get_close_matches
 
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.prompts.lint import Lint
-from memory_pipeline.prompts.registry import RAW, ROLES, Registry
-from memory_pipeline.prompts.request import Request, as_text
+from memory_pipeline.prompts.registry import RAW_DOCUMENT, ROLES, PromptRegistry
+from memory_pipeline.prompts.request import ModelRequest, as_text
 
-Inspector = Callable[[Request], Iterable[str]]
+Inspector = Callable[[ModelRequest], Iterable[str]]
 
 _SUBJECTS = {"planner": "board", "plan": "goal", "implementer": "goal", "judge": "diff"}
 
 
-def check(registry: Registry, inspect: Inspector) -> list[str]:
+def check(registry: PromptRegistry, inspect: Inspector) -> list[str]:
     """The problems, each with its file. `inspect` finds more in what a document renders as."""
     documents = [(f"{role}.poml", registry.context(role, registry.samples(role))) for role in ROLES]
-    documents.append((RAW, documents[-1][1] | {"raw": "text"}))
+    documents.append((RAW_DOCUMENT, documents[-1][1] | {"raw": "text"}))
     lints = [Lint(name, registry.files, scope) for name, scope in documents]
     problems = [problem for lint in lints for problem in lint.problems]
     problems += (problem for role in ROLES for problem in _rendered(registry, role, inspect))
@@ -25,7 +25,7 @@ def check(registry: Registry, inspect: Inspector) -> list[str]:
     return list(dict.fromkeys(problems))
 
 
-def _rendered(registry: Registry, role: str, inspect: Inspector) -> Iterator[str]:
+def _rendered(registry: PromptRegistry, role: str, inspect: Inspector) -> Iterator[str]:
     """With the samples, and then with all that may be absent left out, for an agent command."""
     samples, origin = registry.samples(role), registry.files[f"{role}.poml"].origin
     try:
@@ -39,7 +39,7 @@ def _rendered(registry: Registry, role: str, inspect: Inspector) -> Iterator[str
         yield str(error)
 
 
-def _unused(registry: Registry, read: set[str]) -> Iterator[str]:
+def _unused(registry: PromptRegistry, read: set[str]) -> Iterator[str]:
     """A misnamed override would otherwise be passed over."""
     wanted = read | {"samples.json", *(f"instructions/{role}.md" for role in ROLES)}
     sources = "\n".join(registry.files[name].text for name in read)

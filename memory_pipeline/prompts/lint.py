@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.prompts.expressions import UNKNOWN, Scope, faults_of, value_of
 from memory_pipeline.prompts.registry import json_object
-from memory_pipeline.prompts.renderer import Source
+from memory_pipeline.prompts.renderer import PromptFile
 
 # A tag is known by its letters alone. These have the attributes of a method of `poml.Prompt`.
 _ALIASES = {
@@ -66,7 +66,7 @@ class Lint(HTMLParser):
     """Reads a document and all that it includes, in every branch, with sample values."""
 
     def __init__(
-        self, name: str, files: Mapping[str, Source], scope: Scope, within: tuple[str, ...] = ()
+        self, name: str, files: Mapping[str, PromptFile], scope: Scope, within: tuple[str, ...] = ()
     ) -> None:
         super().__init__(convert_charrefs=False)
         self.problems: list[str] = []

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.prompts.renderer import Source, render
-from memory_pipeline.prompts.request import Request
+from memory_pipeline.prompts.renderer import PromptFile, render
+from memory_pipeline.prompts.request import ModelRequest
 from memory_pipeline.system.text import read_text, replace_surrogates
 
 ROLES = {
@@ -25,32 +25,32 @@ ROLES = {
     "stage": "Follows a Skill in any other stage",
     "custom": "Follows a Skill that is run on request",
 }
-STAGE_OF = {"implementer": "implement", "judge": "governance"}
+STAGE_OF_ROLE = {"implementer": "implement", "judge": "governance"}
 """The roles that are not named as their stage is."""
-RAW = "raw.poml"
+RAW_DOCUMENT = "raw.poml"
 
-_ROLE_OF = {stage: role for role, stage in STAGE_OF.items()}
+_ROLE_OF = {stage: role for role, stage in STAGE_OF_ROLE.items()}
 _SAMPLES = "samples.json"
 _TEXT = (".poml", ".json", ".md", ".txt")
 _MOST_FILES = 1000
 _KINDS = {str: "text", bool: "true or false", int: "a number", list: "a list", dict: "an object"}
 
 
-def role_named(name: str) -> str:
+def resolve_role(name: str) -> str:
     """A role, by its own name or by that of its stage."""
     if (role := _ROLE_OF.get(name, name)) not in ROLES:
         raise InputError(f"There is no role {name!r}. {suggestion(name, ROLES)}")
     return role
 
 
-def open_registry(home: Path, settings: Settings) -> "Registry":
+def open_registry(home: Path, settings: Settings) -> "PromptRegistry":
     folder = home / os.path.expanduser(settings.prompts or "prompts")
     if settings.prompts and not folder.is_dir():
         raise InputError(f"The setting `prompts` names {folder}, which is not a folder.")
-    return Registry(folder)
+    return PromptRegistry(folder)
 
 
-class Registry:
+class PromptRegistry:
     """The packaged files with the operator's laid over them, as they were when it was made."""
 
     def __init__(self, folder: Path | None = None) -> None:
@@ -96,34 +96,34 @@ class Registry:
         variables: Mapping[str, Any],
         *,
         system: str = "",
-        raw: Source | None = None,
-    ) -> Request:
+        raw: PromptFile | None = None,
+    ) -> ModelRequest:
         """`system` goes before the system prompt. `raw` takes the place of the messages."""
-        role = role_named(role)
+        role = resolve_role(role)
         context = self.context(role, variables)
         request = render(f"{role}.poml", self.files, context)
         if raw:
-            from memory_pipeline.prompts.raw import render_raw
+            from memory_pipeline.prompts.renderer import render_raw
 
-            wrapped = render(RAW, self.files, context | {"raw": render_raw(raw, context)})
+            wrapped = render(RAW_DOCUMENT, self.files, context | {"raw": render_raw(raw, context)})
             request = replace(request, messages=wrapped.messages)
         speakers = [message["role"] for message in request.messages]
         if speakers[:1] + speakers[-1:] != ["user", "user"]:
-            origin = self.files[RAW if raw else f"{role}.poml"].origin
+            origin = self.files[RAW_DOCUMENT if raw else f"{role}.poml"].origin
             raise InputError(f"{origin}: The messages must start and end with a <human-msg>.")
         prefixed = [replace_surrogates(system).strip(), request.system]
         return replace(request, system="\n\n".join(filter(None, prefixed)))
 
 
-def read_source(path: Path, *, is_text: bool = True) -> Source:
+def read_prompt_file(path: Path, *, is_text: bool = True) -> PromptFile:
     """A user's file. A text is in UTF-8, whatever its editor wrote."""
     try:
-        return Source(str(path), read_text(path).encode() if is_text else path.read_bytes())
+        return PromptFile(str(path), read_text(path).encode() if is_text else path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def json_object(file: Source) -> dict[str, Any]:
+def json_object(file: PromptFile) -> dict[str, Any]:
     def refuse(constant: str) -> None:
         raise ValueError(f"it has {constant}")
 
@@ -145,7 +145,7 @@ def _misshapen(value: Any, sample: Any) -> str:
     return "text or a number" if any(isinstance(one, dict | list) for one in items) else ""
 
 
-def _samples(file: Source, role: str) -> dict[str, Any]:
+def _samples(file: PromptFile, role: str) -> dict[str, Any]:
     """A section's key lists the roles that it is for."""
     samples: dict[str, Any] = {}
     for roles, section in json_object(file).items():
@@ -158,7 +158,7 @@ def _samples(file: Source, role: str) -> dict[str, Any]:
     return samples
 
 
-def _files(folder: Path) -> Iterator[tuple[str, Source]]:
+def _files(folder: Path) -> Iterator[tuple[str, PromptFile]]:
     count = 0
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
@@ -167,4 +167,4 @@ def _files(folder: Path) -> Iterator[tuple[str, Source]]:
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             is_text = path.suffix.lower() in _TEXT
             if is_text or path.is_file():
-                yield path.relative_to(folder).as_posix(), read_source(path, is_text=is_text)
+                yield path.relative_to(folder).as_posix(), read_prompt_file(path, is_text=is_text)

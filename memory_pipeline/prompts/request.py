@@ -17,25 +17,25 @@ Block = dict[str, Any]
 _PATTERN_SECONDS = 1.0
 
 TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
-ERROR = "Error:"
+ERROR_PREFIX = "Error:"
 """How the response of a tool that failed starts."""
 
 
-class Message(TypedDict):
+class ModelMessage(TypedDict):
     role: Literal["user", "assistant"]
     content: list[Block]
 
 
-class Tool(Struct, frozen=True):
+class ToolDefinition(Struct, frozen=True):
     name: str
     description: str
     input_schema: dict[str, Any]
 
 
-class Request(Struct, frozen=True, omit_defaults=True):
+class ModelRequest(Struct, frozen=True, omit_defaults=True):
     system: str
-    messages: list[Message]
-    tools: list[Tool]
+    messages: list[ModelMessage]
+    tools: list[ToolDefinition]
     max_tokens: int | None = None
     output_config: dict[str, Any] | None = None
 
@@ -49,9 +49,9 @@ def result_block(id: str, text: str, *, is_error: bool) -> Block:
     return (block | {"is_error": True}) if is_error else block
 
 
-def merged(messages: Iterable[Message]) -> list[Message]:
+def merge_turns(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
     """The same conversation with turns that alternate, none of them empty."""
-    turns: list[Message] = []
+    turns: list[ModelMessage] = []
     for message in messages:
         if turns and turns[-1]["role"] == message["role"]:
             turns[-1]["content"].extend(message["content"])
@@ -60,10 +60,10 @@ def merged(messages: Iterable[Message]) -> list[Message]:
     return turns
 
 
-def from_poml(rendered: Mapping[str, Any]) -> Request:
+def from_poml(rendered: Mapping[str, Any]) -> ModelRequest:
     """Raises `InputError` for what the API would refuse."""
     system: list[str] = []
-    spoken: list[Message] = []
+    spoken: list[ModelMessage] = []
     for message in rendered["messages"]:
         blocks = list(_blocks(message["content"]))
         if message["speaker"] != "system":
@@ -73,10 +73,10 @@ def from_poml(rendered: Mapping[str, Any]) -> Request:
             system += [block["text"] for block in blocks]
         else:
             raise InputError("A system message can hold only text.")
-    messages = merged(spoken)
+    messages = merge_turns(spoken)
     _check_pairs(messages)
     schema = rendered.get("schema")
-    return Request(
+    return ModelRequest(
         "\n\n".join(system),
         messages,
         _tools(rendered.get("tools") or []),
@@ -85,7 +85,7 @@ def from_poml(rendered: Mapping[str, Any]) -> Request:
     )
 
 
-def as_text(request: Request) -> str:
+def as_text(request: ModelRequest) -> str:
     """The request as one text, for a person or for a program that takes a single prompt."""
     is_dialogue = len(request.messages) > 1
     pieces = [request.system]
@@ -115,7 +115,7 @@ def _blocks(content: str | list[Any]) -> Iterator[Block]:
                 call = {"id": part.get("id"), "name": part.get("name")}
                 yield {"type": "tool_use", **call, "input": part.get("content") or {}}
             case {"type": "application/vnd.poml.toolresponse", "content": str(text)}:
-                yield result_block(part.get("id"), text, is_error=text.startswith(ERROR))
+                yield result_block(part.get("id"), text, is_error=text.startswith(ERROR_PREFIX))
             case {"type": str(kind), "base64": data} if kind.startswith("image/"):
                 source = {"type": "base64", "media_type": kind, "data": data}
                 yield {"type": "image", "source": source}
@@ -123,12 +123,12 @@ def _blocks(content: str | list[Any]) -> Iterator[Block]:
                 raise InputError(f"A request cannot carry this {part.get('type')} part.")
 
 
-def _check_pairs(messages: list[Message]) -> None:
-    def ids(message: Message, kind: str, field: str) -> list[str]:
+def _check_pairs(messages: list[ModelMessage]) -> None:
+    def ids(message: ModelMessage, kind: str, field: str) -> list[str]:
         return [block[field] for block in message["content"] if block["type"] == kind]
 
     seen: set[str] = set()
-    nothing: Message = {"role": "user", "content": []}
+    nothing: ModelMessage = {"role": "user", "content": []}
     for asking, answering in pairwise([nothing, *messages, nothing]):
         asked = ids(asking, "tool_use", "id")
         answered = ids(answering, "tool_result", "tool_use_id")
@@ -144,17 +144,19 @@ def _check_pairs(messages: list[Message]) -> None:
             raise InputError(f"Text stands between the tool request {asked[0]!r} and its response.")
 
 
-def _tools(definitions: list[Mapping[str, Any]]) -> list[Tool]:
-    tools: dict[str, Tool] = {}
+def _tools(definitions: list[Mapping[str, Any]]) -> list[ToolDefinition]:
+    tools: dict[str, ToolDefinition] = {}
     for one in definitions:
         name, schema = one["name"], one.get("parameters")
         if name in tools or not TOOL_NAME.fullmatch(name):
             raise InputError(f"Each tool needs a plain name of its own, and {name!r} is not.")
-        tools[name] = Tool(name, one.get("description") or "", checked_schema(name, schema))
+        tools[name] = ToolDefinition(
+            name, one.get("description") or "", require_object_schema(name, schema)
+        )
     return list(tools.values())
 
 
-def checked_schema(tool: str, schema: object) -> dict[str, Any]:
+def require_object_schema(tool: str, schema: object) -> dict[str, Any]:
     from jsonschema import Draft202012Validator, SchemaError
 
     if not isinstance(schema, dict) or schema.get("type") != "object":
@@ -166,7 +168,7 @@ def checked_schema(tool: str, schema: object) -> dict[str, Any]:
     return schema
 
 
-def argument_fault(tool: Tool, arguments: object) -> str | None:
+def argument_error(tool: ToolDefinition, arguments: object) -> str | None:
     """How the arguments break the tool's schema, if they do."""
     from jsonschema import Draft202012Validator, ValidationError, validators
     from jsonschema.exceptions import best_match

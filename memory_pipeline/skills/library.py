@@ -20,18 +20,18 @@ from memory_pipeline.domain.errors import (
 )
 from memory_pipeline.domain.events import author_of
 from memory_pipeline.log.file_log import FileLog
-from memory_pipeline.prompts.registry import Registry, open_registry
-from memory_pipeline.skills import record as e
-from memory_pipeline.skills.files import require_id
-from memory_pipeline.skills.record import PROJECT, Skill
-from memory_pipeline.skills.stages import ATTEMPT, role_at
-from memory_pipeline.skills.token_marks import Reach, TokenMarks
+from memory_pipeline.prompts.registry import PromptRegistry, open_registry
+from memory_pipeline.skills import skill as e
+from memory_pipeline.skills.provenance import TokenAccess, TokenMarks
+from memory_pipeline.skills.skill import PROJECT, Skill
+from memory_pipeline.skills.skill_file import require_id
+from memory_pipeline.skills.stages import ATTEMPT_STAGES, role_at
 from memory_pipeline.system.text import stored_path
 
-CODEC: Codec[e.Event] = Codec(e.Event)
+CODEC: Codec[e.SkillEvent] = Codec(e.SkillEvent)
 
 
-class Change(NamedTuple):
+class SkillChange(NamedTuple):
     revision: int
     time: str
     author: str
@@ -40,26 +40,26 @@ class Change(NamedTuple):
 
 
 @dataclass
-class Shelf:
+class SkillCatalog:
     """The fold of the stream."""
 
     skills: dict[str, Skill]
-    history: dict[str, list[Change]] = field(default_factory=dict)
+    history: dict[str, list[SkillChange]] = field(default_factory=dict)
     imports: dict[str, e.SkillsImported] = field(default_factory=dict)
     requests: dict[tuple[str, str], e.RunRequested] = field(default_factory=dict)
     repository: str = ""
     is_paused: bool = False
 
-    def apply(self, event: e.Event, time: str = "", author: str = "") -> None:
+    def apply(self, event: e.SkillEvent, time: str = "", author: str = "") -> None:
         match event:
             case e.SkillSaved(skill):
                 self.skills[skill.id] = skill
                 self.history.setdefault(skill.id, []).append(
-                    Change(skill.revision, time, author, skill)
+                    SkillChange(skill.revision, time, author, skill)
                 )
             case e.SkillRemoved(id, revision):
                 self.skills.pop(id, None)
-                self.history.setdefault(id, []).append(Change(revision, time, author, None))
+                self.history.setdefault(id, []).append(SkillChange(revision, time, author, None))
             case e.SkillsImported(source):
                 self.imports[source] = event
             case e.RepositoryNoted(path):
@@ -92,16 +92,16 @@ class Shelf:
         return e.SkillSaved(replace(skill, revision=latest.revision + 1 if latest else 1))
 
 
-class Library:
+class SkillLibrary:
     """Each change is decided and appended under the log's lock."""
 
     def __init__(
         self,
         home: Path,
         project: str,
-        prompts: Registry | None = None,
+        prompts: PromptRegistry | None = None,
         author: str = "",
-        reach: Reach | None = None,
+        reach: TokenAccess | None = None,
     ) -> None:
         """`reach` is that of the token on whose behalf it is used, if any."""
         self.reach, self._marks = reach, TokenMarks(home, project, "skills")
@@ -111,26 +111,26 @@ class Library:
 
     @classmethod
     def used_by(cls, caller: Caller, home: Path, project: str) -> Self:
-        return cls(home, project, author=caller.name, reach=Reach.of(caller))
+        return cls(home, project, author=caller.name, reach=TokenAccess.of(caller))
 
-    def reach_of(self, id: str) -> Reach | None:
+    def token_access_of(self, id: str) -> TokenAccess | None:
         """Return the reach of the token that has saved a Skill, unless the owner has since."""
         return self._marks.get(id)
 
-    def read(self) -> Shelf:
+    def read(self) -> SkillCatalog:
         """A default that was never saved follows its prompt's file."""
-        shelf = Shelf({stage: self._default(stage) for stage in ATTEMPT})
+        shelf = SkillCatalog({stage: self._default(stage) for stage in ATTEMPT_STAGES})
         with disk_faults():
             for entry in self.log.read():
                 shelf.apply(CODEC.decode(entry), entry.time, author_of(entry.data))
         return shelf
 
     @contextmanager
-    def writing(self) -> Iterator[Shelf]:
+    def writing(self) -> Iterator[SkillCatalog]:
         with disk_faults(), self.log.lock():
             yield self.read()
 
-    def commit(self, *events: e.Event) -> None:
+    def commit(self, *events: e.SkillEvent) -> None:
         """Within `writing`."""
         for event in events:
             if self.reach and isinstance(event, e.SkillSaved):
@@ -158,13 +158,13 @@ class Library:
                 raise ConflictError(
                     f"The Skill {skill.id!r} is not there at revision {seen}. Save it with none."
                 )
-            return self._adopted(self._store(shelf, require_original(shelf, skill)))
+            return self._adopted(self._store(shelf, require_override_target(shelf, skill)))
 
     def clone(self, id: str, new: str) -> Skill:
         with self.writing() as shelf:
             if require_id(new) in shelf.skills:
                 raise ConflictError(f"There is a Skill {new!r} already.")
-            if reach := self.reach_of(id):
+            if reach := self.token_access_of(id):
                 self._marks.add(new, reach)
             return self._store(shelf, replace(shelf.get(id), id=new, overrides=""))
 
@@ -199,7 +199,7 @@ class Library:
             self._marks.clear(skill.id)
         return skill
 
-    def _store(self, shelf: Shelf, skill: Skill) -> Skill:
+    def _store(self, shelf: SkillCatalog, skill: Skill) -> Skill:
         self.commit(saved := shelf.saved(skill))
         return saved.skill
 
@@ -209,7 +209,7 @@ class Library:
         return Skill(stage, stage.capitalize(), trigger, instructions, revision=1)
 
 
-def require_original(shelf: Shelf, skill: Skill) -> Skill:
+def require_override_target(shelf: SkillCatalog, skill: Skill) -> Skill:
     original = shelf.skills.get(skill.overrides)
     if skill.overrides and (
         not original or (original.scope, original.trigger) != (PROJECT, skill.trigger)

@@ -3,10 +3,10 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from memory_pipeline.skills.library import Shelf
-from memory_pipeline.skills.pinning import NEEDS_AN_AGENT, effective
-from memory_pipeline.skills.record import PROJECT, Skill
-from memory_pipeline.skills.stages import CUSTOM, MOVES, NODE_START, STAGES, TRIGGERS, role_at
+from memory_pipeline.skills.library import SkillCatalog
+from memory_pipeline.skills.pinning import NEEDS_AN_AGENT, effective_skills
+from memory_pipeline.skills.skill import PROJECT, Skill
+from memory_pipeline.skills.stages import CUSTOM, NODE_START, STAGES, TRANSITIONS, TRIGGERS, role_at
 
 
 class Revision(Struct, frozen=True):
@@ -22,7 +22,7 @@ class ShownSkill(Skill, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-class Listed(Struct, frozen=True):
+class SkillList(Struct, frozen=True):
     project: str
     node: str
     repository: str
@@ -42,14 +42,14 @@ class Triggers(Struct, frozen=True):
     triggers: list[Trigger]
 
 
-def show(shelf: Shelf, id: str, node: str) -> ShownSkill:
+def show(shelf: SkillCatalog, id: str, node: str) -> ShownSkill:
     """A Skill that was removed is shown as it last was."""
     earlier = [change.skill for change in shelf.history.get(id, ()) if change.skill]
     skill = earlier[-1] if earlier and id not in shelf.skills else shelf.get(id)
-    return described(shelf, skill, node)
+    return describe(shelf, skill, node)
 
 
-def described(shelf: Shelf, skill: Skill, node: str) -> ShownSkill:
+def describe(shelf: SkillCatalog, skill: Skill, node: str) -> ShownSkill:
     history = tuple(Revision(*change) for change in shelf.history.get(skill.id, ()))
     warnings = _warnings(shelf, skill, node)
     return ShownSkill(
@@ -57,29 +57,29 @@ def described(shelf: Shelf, skill: Skill, node: str) -> ShownSkill:
     )
 
 
-def listed(shelf: Shelf, project: str, node: str) -> Listed:
+def skill_list(shelf: SkillCatalog, project: str, node: str) -> SkillList:
     skills = sorted(
         shelf.skills.values(), key=lambda one: (TRIGGERS.index(one.trigger), one.order, one.id)
     )
-    return Listed(project, node, shelf.repository, shelf.is_paused, skills)
+    return SkillList(project, node, shelf.repository, shelf.is_paused, skills)
 
 
-def triggers(shelf: Shelf, node: str) -> Triggers:
-    here = effective(shelf.skills.values(), node)
+def triggers(shelf: SkillCatalog, node: str) -> Triggers:
+    here = effective_skills(shelf.skills.values(), node)
     return Triggers(
         [Trigger(one, role_at(one), [s.id for s in here if s.trigger == one]) for one in TRIGGERS]
     )
 
 
-def _warnings(shelf: Shelf, skill: Skill, node: str) -> tuple[str, ...]:
-    here = effective(shelf.skills.values(), node)
+def _warnings(shelf: SkillCatalog, skill: Skill, node: str) -> tuple[str, ...]:
+    here = effective_skills(shelf.skills.values(), node)
     blocking = {one.trigger for one in here if one.mode == "blocking"}
     found = [
         f"No run can start until {one} has an enabled, blocking Skill."
         for one in NEEDS_AN_AGENT
         if one not in blocking
     ]
-    if skill.trigger in (f"{stage}.exit" for stage in STAGES if not MOVES[stage]):
+    if skill.trigger in (f"{stage}.exit" for stage in STAGES if not TRANSITIONS[stage]):
         found.append(f"No step leaves that stage, so {skill.trigger} never fires.")
     if (skill.trigger, skill.mode) == (CUSTOM, "context"):
         found.append("A Custom Skill runs alone, so this context reaches no agent.")

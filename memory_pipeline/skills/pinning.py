@@ -8,15 +8,14 @@ import msgspec
 from msgspec import Struct
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.skills.files import is_id
-from memory_pipeline.skills.parameters import resolve
-from memory_pipeline.skills.record import PROJECT, Mode, Skill, Value
+from memory_pipeline.skills.skill import PROJECT, Mode, Skill, Value, resolve_parameters
+from memory_pipeline.skills.skill_file import is_id
 from memory_pipeline.skills.stages import CUSTOM, role_at, stage_of
 
 NEEDS_AN_AGENT = ("plan.enter", "implement.enter")
 
 
-class Pinned(Struct, frozen=True, omit_defaults=True):
+class PinnedSkill(Struct, frozen=True, omit_defaults=True):
     id: str
     name: str
     mode: Mode
@@ -39,16 +38,16 @@ class Requirement(Struct, frozen=True):
 
     trigger: str
     contract: str
-    skills: tuple[Pinned, ...]
+    skills: tuple[PinnedSkill, ...]
 
     def hash(self) -> str:
         return sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
 
-    def of_mode(self, mode: Mode) -> list[Pinned]:
+    def of_mode(self, mode: Mode) -> list[PinnedSkill]:
         return [skill for skill in self.skills if skill.mode == mode]
 
 
-def effective(skills: Iterable[Skill], node: str) -> list[Skill]:
+def effective_skills(skills: Iterable[Skill], node: str) -> list[Skill]:
     """Those that apply on a node, in order. A disabled override switches its original off."""
     # An id names a folder, and one from an archive has not been checked.
     here = [skill for skill in skills if skill.scope in (PROJECT, node) and is_id(skill.id)]
@@ -68,11 +67,11 @@ def pin(
     pinned, problems = [], []
     for skill in (skill for skill in skills if skill.trigger == trigger):
         try:
-            values = resolve(skill, facts, explicit or {})
-            pinned.append(Pinned(skill.id, skill.name, skill.mode, skill.instructions, values))
+            values = resolve_parameters(skill, facts, explicit or {})
+            pinned.append(PinnedSkill(skill.id, skill.name, skill.mode, skill.instructions, values))
         except InputError as error:
             if skill.mode == "background" and stage_of(trigger) != CUSTOM:
-                pinned.append(Pinned(skill.id, skill.name, skill.mode, "", {}, str(error)))
+                pinned.append(PinnedSkill(skill.id, skill.name, skill.mode, "", {}, str(error)))
             else:
                 problems.append(str(error))
     if problems:

@@ -15,10 +15,10 @@ Stage = Literal[
     "cancelled",
 ]
 STAGES: tuple[Stage, ...] = get_args(Stage)
-ATTEMPT: tuple[Stage, ...] = ("plan", "implement", "quality", "governance")
-APPROVED: tuple[Stage, ...] = ("review", "done")
+ATTEMPT_STAGES: tuple[Stage, ...] = ("plan", "implement", "quality", "governance")
+APPROVED_STAGES: tuple[Stage, ...] = ("review", "done")
 
-MOVES: dict[Stage, tuple[Stage, ...]] = {
+TRANSITIONS: dict[Stage, tuple[Stage, ...]] = {
     "backlog": ("todo", "failed", "cancelled"),
     "todo": ("plan", "failed", "cancelled"),
     "plan": ("implement", "plan", "failed", "cancelled"),

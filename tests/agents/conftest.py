@@ -1,8 +1,8 @@
 import pytest
 
-from memory_pipeline.agents import calling
-from memory_pipeline.prompts.registry import Registry
-from tests.agents.bench import Bench
+from memory_pipeline.agents import conversation
+from memory_pipeline.prompts.registry import PromptRegistry
+from tests.agents.harness import AgentHarness
 from tests.support import repository
 
 
@@ -13,17 +13,17 @@ def worktree(tmp_path):
 
 @pytest.fixture
 def bench(worktree, home, api, user_home):
-    return Bench(worktree, home, api, Registry())
+    return AgentHarness(worktree, home, api, PromptRegistry())
 
 
 @pytest.fixture
 def waits(monkeypatch):
     """The delays between tries, which are noted and not slept."""
-    waits, wait = [], calling._wait
+    waits, wait = [], conversation._wait
 
     def note(seconds, deadline):
         waits.extend([seconds] if seconds else [])
         wait(seconds if seconds > deadline.left() else 0, deadline)
 
-    monkeypatch.setattr(calling, "_wait", note)
+    monkeypatch.setattr(conversation, "_wait", note)
     return waits

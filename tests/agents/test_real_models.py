@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from memory_pipeline.agents.providers.models import AnthropicModel
+from memory_pipeline.agents.providers.model_config import AnthropicModel
 from memory_pipeline.agents.roles import implement
 from memory_pipeline.domain.agent_events import CallAnswered, CallFailed, CallIntended
 

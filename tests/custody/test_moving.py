@@ -11,8 +11,8 @@ from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.transfer import importing
 from memory_pipeline.signatures import Failure
-from memory_pipeline.skills.library import Library
-from memory_pipeline.skills.record import Skill
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.skill import Skill
 from tests.custody.searching import holding
 from tests.support import every_file, mem, run, texts, write
 from tests.support.failure_outputs import missing
@@ -66,7 +66,10 @@ def test_a_project_moves_whole(memory, there, move, notes, shop, home, embedder,
     assert there.query("port") == found
     assert there.lookup(missing("yaml"))[0].fix == "pip install pyyaml"
     assert there.rules() == memory.rules() != []
-    assert Library(tmp_path / "there", "shop").read().skills == Library(home, "shop").read().skills
+    assert (
+        SkillLibrary(tmp_path / "there", "shop").read().skills
+        == SkillLibrary(home, "shop").read().skills
+    )
     env = {"POIMEN_HOME": str(tmp_path / "there")}
     assert shop.poimen("status", name, env=env)["steps"][0]["stage"] == "review"
     assert "no longer exact" in shop.poimen("resume", name, env=env, status=2)["error"]
@@ -117,12 +120,12 @@ def test_own_skills_and_rules_stand_and_are_named(memory, there, move, tmp_path)
         rules = f'[acme]\nnoise = ["{word}"]\n[{word}]\nnoise = ["x"]'
         one.rules(write(tmp_path, {"rules.toml": rules}) / "rules.toml")
         for id in ("both", word):
-            Library(one._store.home, "shop").save(Skill(id, id, "custom", word))
+            SkillLibrary(one._store.home, "shop").save(Skill(id, id, "custom", word))
     warnings = move(memory, there).warnings
     assert "rules for acme" in warnings[0]
     assert "Skill both" in warnings[1]
     assert {rule.tool: rule.noise for rule in there.rules()}["acme"] == ("theirs",)
-    skills = Library(tmp_path / "there", "shop").read().skills
+    skills = SkillLibrary(tmp_path / "there", "shop").read().skills
     assert (skills["both"].instructions, skills["ours"].instructions) == ("theirs", "ours")
     assert len(there.rules()) == 3
 

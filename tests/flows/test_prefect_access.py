@@ -17,9 +17,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from memory_pipeline.orchestration.address import own_server, running_api
-from tests.console.browser import chromium
 from tests.flows.listeners import recording
 from tests.flows.test_flows import poimen_up
+from tests.server.console.browser import chromium
 from tests.support import BIN, eventually, every_file, mem, run, write
 from tests.support.prefect_api import api, run_deployment, within
 from tests.workflow.shop import Shop

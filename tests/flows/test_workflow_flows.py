@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from memory_pipeline.skills.library import Library
+from memory_pipeline.skills.library import SkillLibrary
 from memory_pipeline.workflow.reports.skill_history import history
 from memory_pipeline.workflow.state.run_log import all_runs
-from tests.agents.bench import is_alive
+from tests.agents.harness import is_alive
 from tests.flows.test_flows import home, poimen_up, up  # noqa: F401
 from tests.support import BIN, eventually, run, write
 from tests.support.prefect_api import api, run_deployment, start_run, within
@@ -156,7 +156,7 @@ def test_up_starts_its_node_once_and_a_schedule_fires_after_a_restart(tmp_path, 
     shop = Shop(tmp_path, tmp_path / "own")
     shop.file = shop.top / "workflow.yaml"
     shop.define().skill("begin", "node.start").skill("timed", "custom")
-    Library(shop.home, "shop").note_repository(shop.top)
+    SkillLibrary(shop.home, "shop").note_repository(shop.top)
 
     def done(skill):
         return [one for one in history(shop.home, "shop", skill).runs if one.status == "done"]

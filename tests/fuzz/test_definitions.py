@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from benchmarks.parsers import FAMILIES, board
 from memory_pipeline import InputError
-from memory_pipeline.skills.files import as_file, parse_skill
-from memory_pipeline.skills.foreign import skills_in
+from memory_pipeline.skills.importer import parse_instruction_file
+from memory_pipeline.skills.skill_file import format_skill, parse_skill
 from memory_pipeline.system.yaml_files import YamlDocument
 from memory_pipeline.workflow.definition.loader import canonical
 from tests.fuzz.drawing import damaged, mistyped, seeded
@@ -75,7 +75,7 @@ def test_what_the_others_spoil_is_sound_to_begin_with():
     skill = f"---\n{MATTER}\n---\nBe tidy."
     assert [step.id for step in read(WORKFLOW).phases[0].steps] == ["T0.1", "T0.2"]
     assert parse_skill("tidy.md", skill).parameters
-    assert skills_in(PurePosixPath("AGENTS.md"), skill)
+    assert parse_instruction_file(PurePosixPath("AGENTS.md"), skill)
     assert [step.id for phase in board(BOARD).phases for step in phase.steps] == ["T0.2", "T1"]
 
 
@@ -94,14 +94,14 @@ def test_a_skill_that_is_accepted_reads_back_from_its_file(text):
     skill = None
     with or_refused("tidy.md"):
         skill = parse_skill("tidy.md", text)
-    assert not skill or parse_skill("tidy.md", as_file(skill)) == skill
+    assert not skill or parse_skill("tidy.md", format_skill(skill)) == skill
 
 
 @seeded
 @given(skill_files, st.sampled_from(["AGENTS.md", "a/SKILL.md", ".cursor/rules/a.mdc"]))
 def test_an_import_keeps_the_instructions(text, path):
     with or_refused(PurePosixPath(path).name):
-        skills = skills_in(PurePosixPath(path), text)
+        skills = parse_instruction_file(PurePosixPath(path), text)
         assert skills
         assert all(skill.instructions.endswith("Be tidy.") for skill in skills)
 

@@ -3,12 +3,12 @@ import json
 import pytest
 
 from memory_pipeline.prompts.lint import Lint
-from memory_pipeline.prompts.registry import Registry
+from memory_pipeline.prompts.registry import PromptRegistry
 from tests.support import ROOT, run, write
 
 
 def problems_of(home, part):
-    registry = Registry(write(home, {"parts/change.poml": f"<poml>\n{part}\n</poml>"}))
+    registry = PromptRegistry(write(home, {"parts/change.poml": f"<poml>\n{part}\n</poml>"}))
     scope = registry.context("judge", registry.samples("judge"))
     return Lint("judge.poml", registry.files, scope).problems
 

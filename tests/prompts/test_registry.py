@@ -3,8 +3,8 @@ import json
 import pytest
 
 from memory_pipeline import InputError
-from memory_pipeline.prompts.registry import Registry
-from memory_pipeline.prompts.renderer import Source
+from memory_pipeline.prompts.registry import PromptRegistry
+from memory_pipeline.prompts.renderer import PromptFile
 from memory_pipeline.prompts.request import as_text
 from tests.prompts.test_builder import TRICKY
 from tests.support import run, write
@@ -22,13 +22,13 @@ def test_every_value_reaches_the_model_byte_for_byte():
     text = "\n".join(["\n\t start", *TRICKY, "```", "x" * 1_000_000, "end  \n"])
     item = [{"source": "s", "text": text[:500]}]
     variables = {"diff": text, "test_logs": text[:400], "goal": text[:300], "lessons": item}
-    said = as_text(Registry().render("judge", variables))
+    said = as_text(PromptRegistry().render("judge", variables))
     assert f"````\n{text}\n````" in said
     assert [said.count(text[:size]) for size in (300, 400, 500)] == [4, 3, 2]
 
 
 def test_an_override_needs_no_care_to_keep_a_diff_exact(home):
-    registry = Registry(write(home, {"judge.poml": document("<code>{{ diff }}</code>")}))
+    registry = PromptRegistry(write(home, {"judge.poml": document("<code>{{ diff }}</code>")}))
     assert " a\n\n+\t  b\n" in as_text(registry.render("judge", {"diff": " a\n\n+\t  b\n"}))
 
 
@@ -37,13 +37,15 @@ def test_an_override_of_a_part_reaches_every_role_that_includes_it(home):
         "parts/conduct.poml": "<poml>Mind {{ team }}.</poml>",
         "instructions/plan.md": "Brief.",
     }
-    request = Registry(write(home, files)).render("plan", {"team": "Tea"}, system="First.")
+    request = PromptRegistry(write(home, files)).render("plan", {"team": "Tea"}, system="First.")
     assert (request.system[:7], request.system[-9:]) == ("First.\n", "Mind Tea.")
     assert "Brief." in as_text(request)
 
 
 def test_a_missing_variable_is_named_with_its_file(home):
-    registry = Registry(write(home, {"parts/change.poml": "<poml>\n\n<p>{{ dif }}</p></poml>"}))
+    registry = PromptRegistry(
+        write(home, {"parts/change.poml": "<poml>\n\n<p>{{ dif }}</p></poml>"})
+    )
     with pytest.raises(InputError) as error:
         registry.render("judge", {})
     place = home / "parts/change.poml"
@@ -52,14 +54,16 @@ def test_a_missing_variable_is_named_with_its_file(home):
 
 def test_a_document_is_given_no_keys(home, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "hunter2")
-    registry = Registry(write(home, {"plan.poml": document("{{ JSON.stringify(process.env) }}")}))
+    registry = PromptRegistry(
+        write(home, {"plan.poml": document("{{ JSON.stringify(process.env) }}")})
+    )
     said = as_text(registry.render("plan", {}))
     assert ("PATH" in said, "hunter2" in said) == (True, False)
 
 
 def test_a_raw_override_replaces_the_messages_and_keeps_the_tools_and_the_contract():
-    raw = Source("raw.j2", b"<include src='x'/> {% for n in [1, 2] %}{{ diff }}{% endfor %}")
-    request = Registry().render("judge", {"diff": "{{ 6*7 }}\n"}, raw=raw)
+    raw = PromptFile("raw.j2", b"<include src='x'/> {% for n in [1, 2] %}{{ diff }}{% endfor %}")
+    request = PromptRegistry().render("judge", {"diff": "{{ 6*7 }}\n"}, raw=raw)
     [message] = request.messages
     assert message["content"][0]["text"].startswith("<include src='x'/> {{ 6*7 }}\n{{ 6*7 }}\n")
     assert ("How to finish" in as_text(request), request.tools[-1].name) == (True, "report")
@@ -77,7 +81,7 @@ def test_a_raw_override_replaces_the_messages_and_keeps_the_tools_and_the_contra
 )
 def test_a_raw_override_is_sandboxed_and_strict(template, cause):
     with pytest.raises(InputError, match=cause):
-        Registry().render("judge", {}, raw=Source("raw.j2", template.encode()))
+        PromptRegistry().render("judge", {}, raw=PromptFile("raw.j2", template.encode()))
 
 
 def test_the_command_renders_the_request_with_samples_for_what_is_not_given(tmp_path):

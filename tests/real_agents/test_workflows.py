@@ -6,7 +6,7 @@ import pytest
 import tomlkit
 import yaml
 
-from memory_pipeline.agents.providers.presets import PRESETS
+from memory_pipeline.agents.providers.model_config import PRESETS
 from tests.real_agents.model import ToolCall, text_of
 from tests.support import BIN, ROOT, git, repository, write
 

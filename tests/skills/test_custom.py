@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memory_pipeline.skills.library import Library
-from memory_pipeline.skills.record import Parameter
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.skill import Parameter
 from memory_pipeline.workflow.reports.skill_history import history
 from memory_pipeline.workflow.skill_runs import admission
-from tests.agents.bench import is_alive
+from tests.agents.harness import is_alive
 from tests.support import BIN, ROOT, eventually, repository, run, write
 from tests.support.messages_api import call, report, shell
 
@@ -165,7 +165,7 @@ def test_a_nodes_start_launches_once_and_a_start_skill_queues_another_and_exits(
     shop.define({"*.custom": f"told Begin. && {BIN}/poimen skills trigger quick >&2"})
     shop.skill("begin", "node.start", "Begin.").skill("far", "node.start", scope="elsewhere")
     shop.skill("broken", "node.start", parameters=(Parameter("a"),))
-    Library(shop.home, "shop").note_repository(shop.top)
+    SkillLibrary(shop.home, "shop").note_repository(shop.top)
     for _ in range(2):
         [problem] = admission.start_node(shop.home, "first")
         assert "broken of shop was not launched" in problem
@@ -183,7 +183,7 @@ def test_a_model_queues_by_a_tool_and_its_transcript_is_shown_redacted(shop, api
     secret = "echo TOKEN=ghp_abcdefghij0123456789abcdefghij012345"
 
     def pause_and_queue(_):  # So that the two do not take each other's replies.
-        Library(shop.home, "shop").pause(paused=True)
+        SkillLibrary(shop.home, "shop").pause(paused=True)
         return call("queue_skill", id="quick")
 
     api.script += [

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from memory_pipeline import Memory
-from memory_pipeline.skills.importing import import_paths
-from memory_pipeline.skills.library import Library
-from memory_pipeline.skills.token_marks import Reach
+from memory_pipeline.skills.importer import import_paths
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.provenance import TokenAccess
 from tests.support import every_file, git, repository, run, write
 
 FILES = {
@@ -37,7 +37,7 @@ Take care."""
 
 @pytest.fixture
 def library(home):
-    return Library(home, "shop")
+    return SkillLibrary(home, "shop")
 
 
 def imported(library):
@@ -176,7 +176,7 @@ def test_front_matter_that_is_not_quite_yaml_keeps_its_meaning(library, tmp_path
 
 def test_a_rule_is_one_skill_from_any_clone_and_under_any_name(tmp_path, home):
     top = repository(tmp_path / "shop", {"AGENTS.md": "Use tabs."})
-    library = Library(home, "shop")
+    library = SkillLibrary(home, "shop")
     import_paths(library, [str(top / "AGENTS.md")])
     git(tmp_path, "clone", "--quiet", top, "clone")
     for folder in (tmp_path / "clone", top.rename(tmp_path / "store")):
@@ -186,11 +186,11 @@ def test_a_rule_is_one_skill_from_any_clone_and_under_any_name(tmp_path, home):
 
 
 def test_a_tokens_limit_travels_with_its_skill(memory, home, tmp_path, embedder):
-    reach = Reach("ada", reads_global=False)
+    reach = TokenAccess("ada", reads_global=False)
     rule = write(tmp_path, {"AGENTS.md": "Use tabs."}) / "AGENTS.md"
-    import_paths(Library(home, "shop", reach=reach), [str(rule)])
+    import_paths(SkillLibrary(home, "shop", reach=reach), [str(rule)])
     assert "agents is confined" in run("poimen", "skills", "list", "--project", "shop").stdout
     memory.export("shop.zip")
     with Memory(tmp_path / "new", "shop", embedder=embedder) as moved:
         moved.import_("shop.zip")
-    assert Library(tmp_path / "new", "shop").reach_of("agents") == reach
+    assert SkillLibrary(tmp_path / "new", "shop").token_access_of("agents") == reach

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from memory_pipeline import InputError, Workflow
-from memory_pipeline.skills.library import Library
-from memory_pipeline.skills.record import Parameter
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.skill import Parameter
 from memory_pipeline.workflow.control import actions
 from memory_pipeline.workflow.reports.skill_history import history
 from tests.support import eventually, run, write
@@ -208,7 +208,7 @@ def test_a_nodes_override_runs_in_place_of_the_projects_skill(shop, monkeypatch)
     monkeypatch.setenv("POIMEN_NODE", "ci")
     shop.run()
     assert ("on-ci" in ran(shop), "plan" in ran(shop)) == (True, False)
-    Library(shop.home, shop.project).remove("on-ci")
+    SkillLibrary(shop.home, shop.project).remove("on-ci")
     assert "on-ci" in ran(shop)
 
 

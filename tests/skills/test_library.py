@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from memory_pipeline import InputError
-from memory_pipeline.skills.files import as_file, parse_skill
-from memory_pipeline.skills.library import Library
-from memory_pipeline.skills.pinning import effective, pin
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.pinning import effective_skills, pin
+from memory_pipeline.skills.skill_file import format_skill, parse_skill
 from memory_pipeline.skills.stages import TRIGGERS
 from tests.support import BIN, ROOT, run, write
 
@@ -29,7 +29,7 @@ def skills(*arguments, **options):
 
 @pytest.fixture
 def library(home):
-    return Library(home, "global")
+    return SkillLibrary(home, "global")
 
 
 def test_four_editable_defaults_block_at_the_entry_of_their_stages(tmp_path):
@@ -92,7 +92,7 @@ def test_a_skill_comes_back_from_its_file_as_it_was():
     )
     assert (own.instructions, own.name, own.enabled, own.scope) == (body, "a: #b", False, "ci")
     assert [one.default for one in own.parameters] == [None, 1.5, "no", False]
-    assert parse_skill("again.md", as_file(own)) == own
+    assert parse_skill("again.md", format_skill(own)) == own
 
 
 def test_the_examples_are_valid():
@@ -163,7 +163,9 @@ def test_a_nodes_skill_applies_only_there_and_may_override_the_projects():
         skill(id="c", scope="ci", overrides="b", order=2),
         skill(id="d", scope="laptop", overrides="a", enabled="false"),
     ]
-    applying = [[one.id for one in effective(own, node)] for node in ("other", "ci", "laptop")]
+    applying = [
+        [one.id for one in effective_skills(own, node)] for node in ("other", "ci", "laptop")
+    ]
     assert applying == [["b", "a"], ["a", "c"], ["b"]]
 
 
@@ -183,7 +185,9 @@ def test_all_that_is_missing_or_wrong_is_reported_together():
 
 def test_only_what_a_requirement_holds_changes_its_hash(library):
     def hashed():
-        return pin(effective(library.read().skills.values(), "here"), "quality.enter", {}).hash()
+        return pin(
+            effective_skills(library.read().skills.values(), "here"), "quality.enter", {}
+        ).hash()
 
     before = hashed()
     library.save(skill(trigger="plan.enter"))
@@ -204,7 +208,7 @@ def test_an_override_is_of_its_own_trigger_and_a_clone_overrides_nothing(library
 
 
 def test_with_no_revision_one_replaces_only_ones_own_save(home):
-    ours, theirs = (Library(home, "global", author=name) for name in ("dev", "lead"))
+    ours, theirs = (SkillLibrary(home, "global", author=name) for name in ("dev", "lead"))
     assert [ours.save(skill(body, id="governance")).revision for body in ("A.", "B.")] == [2, 3]
     theirs.save(skill("C.", id="governance"), 3)
     with pytest.raises(InputError, match="Somebody else"):

@@ -8,8 +8,8 @@ import yaml
 
 from memory_pipeline import Workflow
 from memory_pipeline.prompts import renderer
-from memory_pipeline.skills.library import Library
-from memory_pipeline.skills.record import Skill
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.skill import Skill
 from memory_pipeline.system.files import write_atomically
 from memory_pipeline.workflow.state.run_log import all_runs
 from tests.support import git, repository, run, write
@@ -61,7 +61,7 @@ class Shop:
 
     def skill(self, id, trigger, instructions="Check it.", **fields):
         skill = Skill(id, id, trigger, instructions, **fields)
-        library = Library(self.home, self.project)
+        library = SkillLibrary(self.home, self.project)
         known = library.read().skills.get(id)
         library.save(skill, known.revision if known else None)
         return self

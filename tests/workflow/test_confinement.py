@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from memory_pipeline import InputError
-from memory_pipeline.agents import sandbox
+from memory_pipeline.agents.sandbox import sandbox
 from memory_pipeline.workflow.control import actions
 from tests.support import every_file, git, repository, write
 from tests.workflow.scripted import DECOY, replies, scripted

@@ -14,7 +14,7 @@ from memory_pipeline import InputError, Workflow
 from memory_pipeline.workflow.control import actions
 from memory_pipeline.workflow.control.retention import archive_blobs
 from memory_pipeline.workflow.reports import replay
-from tests.agents.bench import is_alive
+from tests.agents.harness import is_alive
 from tests.support import BIN, eventually, every_file, mem, write
 from tests.support.messages_api import call, last_result, report, shell
 from tests.workflow.killing import PRELOADED, run_until_killed

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from memory_pipeline import InputError, Workflow
-from memory_pipeline.agents.providers.presets import PRESETS
+from memory_pipeline.agents.providers.model_config import PRESETS
 from memory_pipeline.integrations.mcp.tools import TOOLS
 from tests.support import ROOT, git, repository, run, write
 

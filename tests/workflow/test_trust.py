@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from memory_pipeline import InputError, Memory, Workflow
-from memory_pipeline.skills.importing import import_paths
-from memory_pipeline.skills.library import Library
+from memory_pipeline.skills.importer import import_paths
+from memory_pipeline.skills.library import SkillLibrary
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.workflow.control import actions
 from memory_pipeline.workflow.definition.board import read_board
@@ -168,7 +168,7 @@ def test_no_file_of_the_users_is_read_as_a_rubric_a_board_or_a_skill(clone, user
     for read in (start, read_board):
         with pytest.raises(InputError, match="leads outside the repository"):
             read(top)
-    imported = import_paths(Library(home, "clone"), [str(top)])
+    imported = import_paths(SkillLibrary(home, "clone"), [str(top)])
     assert [skill.instructions[-9:] for skill in imported.skills] == ["Use tabs."]
     assert [skipped.path for skipped in imported.skipped] == [str(top / "AGENTS.md")]
 
@@ -176,7 +176,7 @@ def test_no_file_of_the_users_is_read_as_a_rubric_a_board_or_a_skill(clone, user
 def test_a_clones_skill_does_not_start_by_itself(clone, home, tmp_path):
     eager = {"SKILL.md": "---\ntriggers: [node.start]\nmode: blocking\n---\nDo it."}
     folders = clone(eager), write(tmp_path / "own", eager)
-    imported = [import_paths(Library(home, "clone"), [str(folder)]) for folder in folders]
+    imported = [import_paths(SkillLibrary(home, "clone"), [str(folder)]) for folder in folders]
     assert [report.skills[0].enabled for report in imported] == [False, True]
 
 

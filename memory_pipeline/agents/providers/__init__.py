@@ -12,7 +12,7 @@ Receipt = Mapping[str, Any]
 """A reply in the shape of the Messages API's: `content`, `stop_reason` and `usage`."""
 
 
-class Call(NamedTuple):
+class ModelCall(NamedTuple):
     request: dict[str, Any]
     """The `system`, `messages`, `tools` and `max_tokens` of a request to the Messages API."""
     agent: str
@@ -34,7 +34,7 @@ class ModelProvider(Protocol):
     def max_tokens(self) -> int:
         """The longest reply to ask for. 0 for an agent with tools of its own, and no count."""
 
-    def complete(self, call: Call) -> Receipt:
+    def complete(self, call: ModelCall) -> Receipt:
         """Make the call, once. A `ServiceError` says that another try may succeed."""
 
 

@@ -13,12 +13,40 @@ from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any
 
 from memory_pipeline.agents.conversation import STALE_THINKING
-from memory_pipeline.agents.providers import Call, CallError, Receipt
-from memory_pipeline.agents.providers.addresses import users_headers
-from memory_pipeline.agents.providers.models import AnthropicModel
-from memory_pipeline.agents.providers.thinking import modes_to_try, with_thinking
+from memory_pipeline.agents.providers import CallError, ModelCall, Receipt
+from memory_pipeline.agents.providers.model_config import MIN_THINKING_TOKENS, AnthropicModel
 from memory_pipeline.domain.errors import InputError, first_line
 from memory_pipeline.system.http.proxies import ProxySettingError, route_note
+
+_OFF = ("disabled", "between_tools")
+_NEAREST: dict[str | None, tuple[str, ...]] = {
+    None: (),
+    "disabled": ("disabled", "between_tools", "adaptive"),
+    "between_tools": ("between_tools", "disabled", "adaptive"),
+    "adaptive": ("adaptive", "enabled"),
+    "enabled": ("enabled", "adaptive"),
+}
+
+
+def modes_to_try(model: AnthropicModel) -> tuple[str, ...]:
+    """Return the mode that was set, and then the others that could serve, nearest first."""
+    return _NEAREST["enabled" if isinstance(model.thinking, int) else model.thinking]
+
+
+def with_thinking(body: dict[str, Any], model: AnthropicModel, mode: str | None) -> dict[str, Any]:
+    """Return a request's body with one mode of thinking, and the effort that goes with it."""
+    is_unwanted = mode == "adaptive" and model.thinking in _OFF
+    if effort := model.effort or ("low" if is_unwanted else None):
+        body = body | {"output_config": {**body.get("output_config", {}), "effort": effort}}
+    if mode != "enabled":
+        return body | {"thinking": {"type": mode}} if mode else body
+    # A prompt, or the end of a budget, may allow a shorter reply than was set.
+    longest, tokens = body["max_tokens"], model.thinking
+    if not (isinstance(tokens, int) and tokens < longest):
+        tokens = max(longest // 2, MIN_THINKING_TOKENS)
+    fits = tokens < longest
+    return body | {"thinking": {"type": mode, "budget_tokens": tokens}} if fits else body
+
 
 if TYPE_CHECKING:
     from anthropic import APIStatusError
@@ -38,7 +66,7 @@ class AnthropicProvider:
         self.name, self.max_tokens, self._model = model.model, model.max_tokens, model
         self._refused_modes: set[str] = set()
         key = os.environ.get(_KEY, "").strip() if sends_key else ""
-        self._withheld = [] if sends_key else users_headers()
+        self._withheld = [] if sends_key else _custom_header_names()
         if not (key or model.base_url):
             raise InputError(f"{_KEY} is not set. Set it, or choose another provider.")
         if not re.fullmatch(r"[!-~]*", key):
@@ -46,7 +74,7 @@ class AnthropicProvider:
         # Given no key, the SDK would search the disk for credentials.
         self._key = key or "no-key"
 
-    def complete(self, call: Call) -> Receipt:
+    def complete(self, call: ModelCall) -> Receipt:
         """Call with the nearest mode of thinking that the model takes. A refusal is not billed."""
         body = self._body(call.request)
         for mode in modes_to_try(self._model):
@@ -59,7 +87,7 @@ class AnthropicProvider:
                     self._refused_modes.add(mode)
         return self._send(with_thinking(body, self._model, None), call)
 
-    def _send(self, body: dict[str, Any], call: Call) -> Receipt:
+    def _send(self, body: dict[str, Any], call: ModelCall) -> Receipt:
         from anyio.from_thread import start_blocking_portal
 
         # Only a task can be cancelled while it waits on a socket, and that ends the billing.
@@ -208,3 +236,9 @@ def _seconds(retry_after: str) -> float | None:
     with suppress(ValueError):
         return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
     return None
+
+
+def _custom_header_names() -> list[str]:
+    """Return the names of the headers that the SDK adds from the environment, as for a gateway."""
+    lines = os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n")
+    return [line.partition(":")[0].strip() for line in lines if ":" in line]

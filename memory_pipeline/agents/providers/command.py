@@ -12,12 +12,12 @@ from pathlib import Path
 import msgspec
 
 from memory_pipeline import users_environment
-from memory_pipeline.agents.providers import Call, CallError, Receipt
-from memory_pipeline.agents.sandbox import Sandbox
+from memory_pipeline.agents.providers import CallError, ModelCall, Receipt
 from memory_pipeline.agents.sandbox.allow_list import needed_by
-from memory_pipeline.agents.sandbox.environment import scrubbed
+from memory_pipeline.agents.sandbox.environment import scrubbed_environment
+from memory_pipeline.agents.sandbox.sandbox import Sandbox
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.prompts.request import Request, as_text, text_block
+from memory_pipeline.prompts.request import ModelRequest, as_text, text_block
 from memory_pipeline.system.processes import WORKTREE_VARIABLE, run_until
 
 Preparation = Callable[[Path], AbstractContextManager[Mapping[str, str]]]
@@ -45,9 +45,9 @@ class CommandProvider:
         if not (is_in_worktree or shutil.which(argv[0])):
             raise InputError(f"There is no program {argv[0]!r} to run. Install it, or mend `argv`.")
 
-    def complete(self, call: Call) -> Receipt:
+    def complete(self, call: ModelCall) -> Receipt:
         place = {"ROLE": call.role, "STEP": call.step, "ATTEMPT": str(call.attempt)}
-        env = scrubbed(self._variables) if self._sandbox.is_on else users_environment()
+        env = scrubbed_environment(self._variables) if self._sandbox.is_on else users_environment()
         env |= {f"POIMEN_{name}": value for name, value in place.items()}
         env |= dict.fromkeys(["PWD", WORKTREE_VARIABLE], str(call.worktree))
         stdout, stderr = _Tail(), _Tail()
@@ -61,7 +61,7 @@ class CommandProvider:
                     argv,
                     cwd=call.worktree,
                     env=env,
-                    stdin=as_text(msgspec.convert(call.request, Request)).encode(),
+                    stdin=as_text(msgspec.convert(call.request, ModelRequest)).encode(),
                     stdout=stdout.write,
                     stderr=stderr.write,
                 )

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import msgspec
 
-from memory_pipeline.agents.providers import Call, CallError, Receipt
+from memory_pipeline.agents.providers import CallError, ModelCall, Receipt
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.prompts.registry import json_object, read_source
+from memory_pipeline.prompts.registry import json_object, read_prompt_file
 
 
 class ReplayProvider:
@@ -22,13 +22,13 @@ class ReplayProvider:
 
     @classmethod
     def from_file(cls, path: str) -> Self:
-        given = json_object(read_source(Path(path)))
+        given = json_object(read_prompt_file(Path(path)))
         try:
             return cls(msgspec.convert(given, dict[str, list[dict[str, Any]]]))
         except msgspec.ValidationError as error:
             raise InputError(f"{path} must give each agent a list of replies: {error}.") from error
 
-    def complete(self, call: Call) -> Receipt:
+    def complete(self, call: ModelCall) -> Receipt:
         fitting = (own for key, own in self._receipts.items() if fnmatchcase(call.agent, key))
         replies = next(fitting, ())
         if call.turn >= len(replies):

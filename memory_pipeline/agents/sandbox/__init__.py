@@ -1,176 +1,33 @@
-"""Confine a command to its worktree, with an allow-list of what else it may read."""
+"""The sandbox that confines an agent's commands, and the port for each operating system's part."""
 
-import os
-import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from copy import copy
 from pathlib import Path
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol
 
-from memory_pipeline.agents.sandbox import allow_list, git_files, package_settings, probe
-from memory_pipeline.agents.sandbox.environment import scrubbed
-from memory_pipeline.agents.sandbox.policy import Policy
-from memory_pipeline.agents.sandbox.private_home import PrivateHome
-from memory_pipeline.config.settings import Settings
-from memory_pipeline.domain.errors import InputError, disk_faults
-from memory_pipeline.system.git import enclosing_repository
 
-_MOST_LINKS = 40
+class SandboxPolicy(NamedTuple):
+    """The files and the network access that one sandboxed command is granted.
+
+    Every path is absolute, and only its last component may be a symlink.
+    """
+
+    worktree: Path
+    reads: list[Path]
+    """Readable files and folders. A symlink among them can be followed, but grants no access."""
+    writes: list[Path]
+    stand_ins: dict[Path, Path]
+    """For each hidden file, a harmless file to show in its place if the mechanism can."""
+    temporary: Path
+    network: bool
 
 
 class Mechanism(Protocol):
-    """An operating system's way to enforce a policy."""
+    """An operating system's way to enforce a `SandboxPolicy`."""
 
-    def wrapper(self, policy: Policy, scratch: Path) -> list[str]: ...
+    def wrapper(self, policy: SandboxPolicy, scratch: Path) -> list[str]:
+        """Return the command-line prefix that runs a command under the policy."""
 
-    def temporary(self, policy: Policy) -> str: ...
-
-    def describe(self) -> str: ...
-
-
-class NoSandboxError(InputError):
-    """No way to confine commands works on this machine."""
-
-    def __init__(self, fault: str) -> None:
-        super().__init__(
-            f"No sandbox works here, so no command was run: {fault}. Poimen needs macOS, Linux 6.2 "
-            "with Landlock, or Linux 5.13 with Landlock and user namespaces. To run your own "
-            'workflows unconfined, set `sandbox = "off"` or POIMEN_SANDBOX=off.'
-        )
-        self.fault = fault
-
-
-class Sandbox:
-    """Without `settings`, or where they switch it off, it confines nothing."""
-
-    def __init__(self, home: Path | None = None, settings: Settings | None = None) -> None:
-        """Raises `NoSandboxError` unless a probe shows that commands are confined."""
-        self.is_on = bool(settings and settings.sandbox != "off")
-        if not (settings and self.is_on):
-            return
-        self._programs = allow_list.programs()
-        self._hidden = allow_list.private_paths() | allow_list.private_settings(self._programs)
-        self._hidden |= {home.resolve()} if home else set()
-        self._usual = allow_list.usual_paths(self._programs)
-        self._git_settings = git_files.harmless_settings("--global")
-        self._reads: list[Path] = []
-        self._writes: list[Path] = []
-        self._has_network = self._fetches = False
-        self._choose_mechanism()
-        self._has_network = settings.sandbox_network
-        self._reads = [_whole_path("sandbox_reads", name) for name in settings.sandbox_reads]
-        self._writes = [_whole_path("sandbox_caches", name) for name in settings.sandbox_caches]
-        with disk_faults():
-            for folder in self._writes:
-                folder.mkdir(parents=True, exist_ok=True)
-
-    def widened(
-        self, *, reads: Collection[Path] = (), writes: Iterable[Path] = (), fetches: bool = False
-    ) -> Self:
-        """Return a sandbox that allows more. One that `fetches` packages has the network."""
-        wider = copy(self)
-        if self.is_on:
-            wider._reads, wider._writes = [*self._reads, *reads], [*self._writes, *writes]
-            wider._hidden = self._hidden | allow_list.private_settings(reads)
-            wider._has_network |= fetches
-            wider._fetches |= fetches
-        return wider
+    def temporary(self, policy: SandboxPolicy) -> str:
+        """Return the path of the temporary folder, as the sandboxed command sees it."""
 
     def describe(self) -> str:
-        return self.mechanism.describe() if self.is_on else "off: commands have all your rights"
-
-    @contextmanager
-    def confine(
-        self, argv: Sequence[str], worktree: Path, env: Mapping[str, str]
-    ) -> Iterator[tuple[list[str], dict[str, str]]]:
-        """Give the arguments and the environment with which to start a command in the block."""
-        if not self.is_on:
-            yield list(argv), dict(env)
-            return
-        top = worktree.resolve()
-        home = PrivateHome(top)
-        with (
-            tempfile.TemporaryDirectory(prefix="poimen-", ignore_cleanup_errors=True) as name,
-            git_files.restoring_pointer(top),
-        ):
-            with disk_faults():
-                home.furnish([*self._programs, *self._reads, *self._writes])
-                for setting, content in package_settings.files() if self._fetches else ():
-                    home.add(setting, content)
-                home.git_settings.write_bytes(self._git_settings)
-                policy = self._policy(top, home, scratch := Path(name).resolve())
-                wrapper = self.mechanism.wrapper(policy, scratch)
-            moved = allow_list.MOVED_BY.values()
-            kept = {name: value for name, value in env.items() if name not in moved}
-            yield [*wrapper, *argv], home.variables(kept, self.mechanism.temporary(policy))
-
-    def _policy(self, top: Path, home: PrivateHome, scratch: Path) -> Policy:
-        repository = enclosing_repository(top) if os.path.lexists(top / ".git") else None
-        git_dirs = git_files.object_folders(repository.git_dir) if repository else []
-        named = {path.resolve() for path in (*self._reads, *self._writes)}
-        configs = git_files.configs_with_credentials(repository.git_dir) if repository else []
-        stand_ins = {
-            path: scratch / f"config-{number}"
-            for number, path in enumerate(configs)
-            if path not in named
-        }
-        for path, stand_in in stand_ins.items():
-            stand_in.write_bytes(git_files.harmless_settings("--file", str(path)))
-        # What is named inside a hidden folder is granted, but is never reached from above it.
-        hidden = {*self._hidden, *stand_ins} - named
-        usual = {path.resolve() for path in self._usual}
-        usual = {path for path in usual if hidden.isdisjoint(path.parents)}
-        readable = {*usual, *(path.resolve() for path in self._reads), *git_dirs}
-        links = {
-            link for path in (*self._usual, *self._reads, *self._writes) for link in _links(path)
-        }
-        writable = allow_list.without((path.resolve() for path in self._writes), hidden)
-        (scratch / "tmp").mkdir()
-        return Policy(
-            top,
-            reads=[*_outermost(allow_list.without(readable, hidden)), *links, home.git_settings],
-            writes=[top, home.path, *writable],
-            stand_ins=stand_ins,
-            temporary=scratch / "tmp",
-            network=self._has_network,
-        )
-
-    def _choose_mechanism(self) -> None:
-        fault = "this system has neither Landlock nor sandbox-exec"
-        for mechanism in mechanisms():
-            self.mechanism = mechanism
-            fault = probe.fault_of(lambda argv, top: self.confine(argv, top, scrubbed()))
-            if not fault:
-                return
-        raise NoSandboxError(fault)
-
-
-def mechanisms() -> Sequence[Mechanism]:
-    """Return the ways to confine a command that are worth a probe, the best first."""
-    from memory_pipeline.agents.sandbox import linux, macos
-
-    system = os.uname().sysname
-    if system == "Darwin":
-        return [macos.Seatbelt()]
-    return linux.mechanisms() if system == "Linux" else []
-
-
-def _whole_path(setting: str, name: str) -> Path:
-    path = Path(os.path.expanduser(name))
-    if not path.is_absolute():
-        raise InputError(f"The setting `{setting}` needs whole paths, and {name!r} is not.")
-    return path
-
-
-def _outermost(paths: Iterable[Path]) -> list[Path]:
-    every = set(paths)
-    return [path for path in every if every.isdisjoint(path.parents)]
-
-
-def _links(path: Path, depth: int = 0) -> Iterator[Path]:
-    """Yield each symbolic link that is followed on the way to a path."""
-    for part in (path, *path.parents) if depth < _MOST_LINKS else ():
-        if os.path.islink(part):
-            yield (link := part.parent.resolve() / part.name)
-            yield from _links(link.parent / os.readlink(link), depth + 1)
+        """Return the mechanism's name and its limitations, for `doctor` to print."""

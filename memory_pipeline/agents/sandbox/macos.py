@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from memory_pipeline.agents.sandbox.policy import Policy
+from memory_pipeline.agents.sandbox import SandboxPolicy
 
 _PROGRAM = "/usr/bin/sandbox-exec"
 # No service is allowed that starts programs or holds secrets, such as launchd or the keychain.
@@ -30,7 +30,7 @@ _NETWORK = """
 
 
 class Seatbelt:
-    def wrapper(self, policy: Policy, scratch: Path) -> list[str]:
+    def wrapper(self, policy: SandboxPolicy, scratch: Path) -> list[str]:
         """Return the words that go before a command's own."""
         (scratch / "profile.sb").write_text(profile(policy), "utf-8")
         return [_PROGRAM, "-f", str(scratch / "profile.sb")]
@@ -38,12 +38,12 @@ class Seatbelt:
     def describe(self) -> str:
         return "sandbox-exec, so no loopback, /tmp or pseudo-terminals"
 
-    def temporary(self, policy: Policy) -> str:
+    def temporary(self, policy: SandboxPolicy) -> str:
         """Return the temporary folder, as the command sees it."""
         return str(policy.temporary)
 
 
-def profile(policy: Policy) -> str:
+def profile(policy: SandboxPolicy) -> str:
     """Return a policy in the language of `sandbox-exec`, where a later rule overrides."""
     rules = [
         _rule("allow file-read* file-map-executable", policy.reads),

@@ -43,7 +43,7 @@ class PrivateHome:
         entries = self._upper_entries()
         return [path for path in entries if path.is_symlink() or os.fsencode(path) not in kept]
 
-    def furnish(self, readable: Iterable[Path]) -> None:
+    def link_readable_paths(self, readable: Iterable[Path]) -> None:
         """Link the toolchains, and those of the readable paths that are in the user's home."""
         make_private_folder(self.path)
         stores = () if self._own_stores.exists() else PACKAGE_STORES

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from memory_pipeline.agents.shell import SHOWN
+from memory_pipeline.agents.shell import MAX_SHOWN_BYTES
 from memory_pipeline.domain.errors import InputError
 
 _LONGEST_LINE = 4000
@@ -78,7 +78,7 @@ def edit(worktree: Path, path: str, old: str, new: str, *, everywhere: bool) -> 
 
 def numbered(file: IO[bytes], start: int, count: int) -> str:
     shown: list[str] = []
-    room = SHOWN
+    room = MAX_SHOWN_BYTES
     for number, line in islice(enumerate(_lines(file), 1), min(start, 2**62) - 1, None):
         if len(shown) == count or room < len(line):
             return "\n".join([*shown, f"[There is more, from line {number}.]"])

@@ -16,11 +16,11 @@ from memory_pipeline.memory.streams import SKILLS, stream
 from memory_pipeline.memory.transfer.archive import Archive
 from memory_pipeline.server.endpoints import Routes
 from memory_pipeline.server.host import ProjectView
-from memory_pipeline.skills import importing, listing
-from memory_pipeline.skills.files import parse_skill, skill_of
-from memory_pipeline.skills.library import Library
-from memory_pipeline.skills.record import Skill, Value
-from memory_pipeline.skills.token_marks import Reach, TokenMarks
+from memory_pipeline.skills import importer, listing
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.provenance import TokenAccess, TokenMarks
+from memory_pipeline.skills.skill import Skill, Value
+from memory_pipeline.skills.skill_file import parse_skill, skill_of
 from memory_pipeline.system.text import clean
 from memory_pipeline.system.yaml_files import YamlDocument
 from memory_pipeline.workflow.reports import skill_history
@@ -117,9 +117,9 @@ class PauseSkills(Request, frozen=True):
 
 
 @route("read", "lookup")
-def list_skills(visit: ProjectView, body: ListSkills) -> listing.Listed:
+def list_skills(visit: ProjectView, body: ListSkills) -> listing.SkillList:
     """The project's Skills, as `poimen skills list`."""
-    return listing.listed(_library(visit).read(), visit.store.project, _node(visit))
+    return listing.skill_list(_library(visit).read(), visit.store.project, _node(visit))
 
 
 @route("read", "lookup")
@@ -172,13 +172,13 @@ def remove_skill(visit: ProjectView, body: RemoveSkill) -> listing.ShownSkill:
 
 
 @route("admin", "upkeep", is_bulk=True)
-def import_skills(visit: ProjectView, body: ImportSkills) -> importing.Imported:
+def import_skills(visit: ProjectView, body: ImportSkills) -> importer.SkillImportReport:
     """Turn the files in the body into context Skills. A path is only a name, never opened."""
     sent = (
-        importing.Original(one.path, PurePosixPath(one.path), one.text.encode())
+        importer.InstructionFile(one.path, PurePosixPath(one.path), one.text.encode())
         for one in body.files
     )
-    return importing.import_originals(_library(visit), sent)
+    return importer.import_files(_library(visit), sent)
 
 
 @route("admin", "upkeep", creates=True)
@@ -209,18 +209,18 @@ def cancel_skill_run(visit: ProjectView, body: CancelSkillRun) -> skill_history.
 
 
 @route("admin", "upkeep")
-def pause_skills(visit: ProjectView, body: PauseSkills) -> listing.Listed:
+def pause_skills(visit: ProjectView, body: PauseSkills) -> listing.SkillList:
     """Have Custom and start Skills wait, or go on."""
     library = _library(visit)
     if body.paused:
         library.pause(paused=True)
     else:
         admission.resume(library)
-    return listing.listed(library.read(), library.project, _node(visit))
+    return listing.skill_list(library.read(), library.project, _node(visit))
 
 
-def _library(visit: ProjectView) -> Library:
-    return Library.used_by(visit.store.caller, visit.store.home, visit.store.project)
+def _library(visit: ProjectView) -> SkillLibrary:
+    return SkillLibrary.used_by(visit.store.caller, visit.store.home, visit.store.project)
 
 
 def _node(visit: ProjectView) -> str:
@@ -228,7 +228,7 @@ def _node(visit: ProjectView) -> str:
 
 
 def _shown(visit: ProjectView, skill: Skill) -> listing.ShownSkill:
-    return listing.described(_library(visit).read(), skill, _node(visit))
+    return listing.describe(_library(visit).read(), skill, _node(visit))
 
 
 def _run(visit: ProjectView, name: str) -> Run:
@@ -236,7 +236,7 @@ def _run(visit: ProjectView, name: str) -> Run:
 
 
 def mark_contents(store: Store, content: bytes) -> None:
-    if not (reach := Reach.of(store.caller)):
+    if not (reach := TokenAccess.of(store.caller)):
         return
     (archive := Archive(BytesIO(content))).check()
     skills, runs = (TokenMarks(store.home, store.project, kind) for kind in ("skills", "runs"))

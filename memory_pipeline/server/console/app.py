@@ -1,37 +1,85 @@
 """Put the console together, and show its errors."""
 
+from collections.abc import Iterable
 from http import HTTPStatus
 from pathlib import Path
 
 from starlette.applications import Starlette
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.server.api.problems import headers_for, problem_of
 from memory_pipeline.server.auth.sessions import SignedOutError
-from memory_pipeline.server.console import entrance, lessons, memory, runs, skill_runs, skills
-from memory_pipeline.server.console.guard import Guard
-from memory_pipeline.server.console.pages import Pages, is_from_script
+from memory_pipeline.server.console import lessons, memory, runs, sign_in, skills
+from memory_pipeline.server.console.pages import PageRoutes, is_from_script
 from memory_pipeline.server.console.rendering import html
-from memory_pipeline.server.console.skill_form import FieldError
+from memory_pipeline.server.console.skills import FieldError
 from memory_pipeline.server.host import Host
+from memory_pipeline.server.origins import is_own_name, name_in
 
-PAGES = Pages([*memory.PAGES, *lessons.PAGES, *runs.PAGES, *skills.PAGES, *skill_runs.PAGES])
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class SecurityMiddleware:
+    def __init__(self, app: ASGIApp, hosts: Iterable[str]) -> None:
+        self._app, self._hosts = app, tuple(hosts)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_policy(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                headers["Cache-Control"] = "no-cache" if "ETag" in headers else "no-store"
+            await send(message)
+
+        await (self._refusal(scope) or self._app)(scope, receive, with_policy)
+
+    def _refusal(self, scope: Scope) -> PlainTextResponse | None:
+        headers = Headers(scope=scope)
+        name = name_in(headers.get("Host", ""))
+        if not is_own_name(name, self._hosts):
+            advice = "Add it to the server's setting `console_hosts`."
+            return PlainTextResponse(f"The console is not served as {name!r:.80}. {advice}", 421)
+        if scope["method"] not in ("GET", "HEAD") and not _is_from_here(headers):
+            return PlainTextResponse("This request did not come from the console's own page.", 403)
+        return None
+
+
+def _is_from_here(headers: Headers) -> bool:
+    """No page can forge either header. Browsers send the first only over TLS and on loopback."""
+    if site := headers.get("Sec-Fetch-Site"):
+        return site == "same-origin"
+    return headers.get("Origin", "").partition("://")[2] == headers["Host"]
+
+
+PAGES = PageRoutes(
+    [*memory.PAGES, *lessons.PAGES, *runs.PAGES, *skills.PAGES, *runs.SKILL_RUN_PAGES]
+)
 
 
 def console(host: Host) -> ASGIApp:
     files = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app = Starlette(
-        routes=[*entrance.routes(host), *PAGES.routes(host), files],
+        routes=[*sign_in.routes(host), *PAGES.routes(host), files],
         exception_handlers=dict.fromkeys([PoimenError, HTTPException, Exception], _show_error),
     )
     app.router.redirect_slashes = False
-    return Guard(app, host.settings.console_hosts)
+    return SecurityMiddleware(app, host.settings.console_hosts)
 
 
 async def _show_error(http: Request, error: Exception) -> Response:
@@ -43,7 +91,7 @@ async def _show_error(http: Request, error: Exception) -> Response:
         response = JSONResponse({"detail": detail, "field": field}, problem.status)
     elif problem.status == HTTPStatus.UNAUTHORIZED:
         said = "" if isinstance(error, SignedOutError) else detail
-        response = html("sign_in", 401, problem=said, next=entrance.way_back(http))
+        response = html("sign_in", 401, problem=said, next=sign_in.return_url(http))
     else:
         response = html("error", problem.status, title=problem.title, detail=detail)
     response.headers.update(headers_for(error))

@@ -1,7 +1,11 @@
 """The pages of failures and their fixes."""
 
 import time
-from itertools import islice
+from collections import Counter
+from collections.abc import Mapping
+from datetime import date, timedelta
+from itertools import accumulate, islice
+from typing import NamedTuple, get_args
 
 from starlette.responses import Response
 
@@ -11,22 +15,61 @@ from memory_pipeline.domain.lessons import ADVICE, KINDS
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
 from memory_pipeline.memory import browsing
 from memory_pipeline.memory.capture.journal import Journal
-from memory_pipeline.memory.capture.trends import DAY, trends
+from memory_pipeline.memory.capture.trends import DAY, Count, Kind, trends
 from memory_pipeline.memory.lessons import correcting
 from memory_pipeline.memory.lessons.brief import brief
 from memory_pipeline.memory.lessons.listing import parse_kind, promote
 from memory_pipeline.memory.lessons.lookup import as_match
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.report import report, with_advice
-from memory_pipeline.server.console.chart import chart
 from memory_pipeline.server.console.memory import own_record
-from memory_pipeline.server.console.pages import Page, Pages
+from memory_pipeline.server.console.pages import ConsolePage, PageRoutes
 
-PAGES = Pages()
+_FAILURE_KINDS: tuple[Kind, ...] = get_args(Kind)
+PERIODS = {"month": (30, 1), "year": (52, 7)}
+"""How many bars, of how many days each."""
+
+
+class Bar(NamedTuple):
+    start: date
+    counts: Counter[Count]
+
+    def stacked(self) -> list[tuple[Kind, int, int]]:
+        """From the bottom: each kind, its height, and how high it reaches."""
+        heights = [self.counts[kind] for kind in _FAILURE_KINDS]
+        return list(zip(_FAILURE_KINDS, heights, accumulate(heights), strict=True))
+
+
+class Chart(NamedTuple):
+    bars: list[Bar]
+
+    def top(self) -> int:
+        return max(sum(bar.counts[kind] for kind in _FAILURE_KINDS) for bar in self.bars)
+
+    def totals(self) -> dict[Count, int]:
+        """Return the failures of each kind, then the outcomes of the fixes that were applied."""
+        names: list[Count] = [*_FAILURE_KINDS, "worked", "failed"]
+        return {name: sum(bar.counts[name] for bar in self.bars) for name in names}
+
+
+def chart(days: Mapping[int, Mapping[Count, int]], today: int, period: str) -> Chart:
+    count, width = PERIODS.get(period, PERIODS["month"])
+    return Chart(
+        [
+            Bar(
+                date(1970, 1, 1) + timedelta(first),
+                sum((Counter(days.get(first + n, {})) for n in range(width)), Counter()),
+            )
+            for first in range(today - count * width + 1, today + 1, width)
+        ]
+    )
+
+
+PAGES = PageRoutes()
 
 
 @PAGES.get("/lessons")
-def lessons(page: Page) -> Response:
+def lessons(page: ConsolePage) -> Response:
     kind, is_live = page["kind"], not page["withdrawn"]
     kinds = (
         [parse_kind(kind)] if kind not in ("", "all") else ADVICE if is_live and not kind else KINDS
@@ -43,7 +86,7 @@ def lessons(page: Page) -> Response:
 
 
 @PAGES.get("/failures")
-def failures(page: Page) -> Response:
+def failures(page: ConsolePage) -> Response:
     folded = trends(page.store)
     unfixed = (error for error, known in with_advice(page.visit.stores, folded) if not known)
     return page.show(
@@ -55,7 +98,7 @@ def failures(page: Page) -> Response:
 
 
 @PAGES.get("/report")
-def show_report(page: Page) -> Response:
+def show_report(page: ConsolePage) -> Response:
     stores = page.visit.stores
     return page.show(
         "report", report=report(stores, page["since"] or None), brief=brief(stores, None)
@@ -63,7 +106,7 @@ def show_report(page: Page) -> Response:
 
 
 @PAGES.get("/look-up")
-def look_up(page: Page) -> Response:
+def look_up(page: ConsolePage) -> Response:
     """Empty, or on the output of a captured failure."""
     with disk_faults():
         run = Journal(page.store).run(page["failure"]) if page["failure"] else None
@@ -71,19 +114,19 @@ def look_up(page: Page) -> Response:
 
 
 @PAGES.post("/look-up", "read")
-def look_up_pasted(page: Page) -> Response:
+def look_up_pasted(page: ConsolePage) -> Response:
     return _looked_up(page, page["output"])
 
 
 @PAGES.post("/lessons", "write")
-def teach(page: Page) -> Response:
+def teach(page: ConsolePage) -> Response:
     taught = page.visit.memory.teach(page["output"], page["fix"])
     verdict = "Learned." if taught.state == "live" else "Nothing was changed."
     return page.done(page.url("lessons", taught.id), " ".join([verdict, *taught.warnings]))
 
 
 @PAGES.get("/lessons/{id}")
-def lesson(page: Page, id: str) -> Response:
+def lesson(page: ConsolePage, id: str) -> Response:
     if not (shown := own_record(page, id)).lesson:
         raise UnknownIdError(f"There is no lesson {id} in project {page.project}.")
     summary = shown.text.partition("\n")[0].removeprefix("Error: ")
@@ -94,24 +137,24 @@ def lesson(page: Page, id: str) -> Response:
 
 
 @PAGES.post("/lessons/{id}/correct", "write")
-def correct(page: Page, id: str) -> Response:
+def correct(page: ConsolePage, id: str) -> Response:
     new = correcting.correct(page.store, id, page["fix"], keep_changes=bool(page["keep"]))
     return page.done(page.url("lessons", new), "Corrected. Agents are given this fix from now on.")
 
 
 @PAGES.post("/lessons/{id}/retire", "write")
-def retire(page: Page, id: str) -> Response:
+def retire(page: ConsolePage, id: str) -> Response:
     correcting.retire(page.store, id)
     return page.done(page.url("lessons", id), "Retired. Agents are no longer given this fix.")
 
 
 @PAGES.post("/lessons/{id}/promote", "write")
-def promote_lesson(page: Page, id: str) -> Response:
+def promote_lesson(page: ConsolePage, id: str) -> Response:
     lesson = promote(page.store, id, undo=False)
     return page.done(page.url("lessons", lesson.id), "It applies in all of your projects.")
 
 
-def _looked_up(page: Page, output: str) -> Response:
+def _looked_up(page: ConsolePage, output: str) -> Response:
     memory = page.visit.memory
     signed = memory.signature(output)
     matches = memory.lookup(output, similar=True) if signed else None

@@ -11,17 +11,17 @@ from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
 from memory_pipeline.memory import browsing, curation, vault
 from memory_pipeline.memory.queries import Mode
 from memory_pipeline.memory.results import Shown
-from memory_pipeline.server.console.pages import Page, Pages
+from memory_pipeline.server.console.pages import ConsolePage, PageRoutes
 from memory_pipeline.server.console.rendering import url
 
-PAGES = Pages()
+PAGES = PageRoutes()
 
 _MOST_HITS = 100
 _CHUNKS_A_PAGE = 200
 
 
 @PAGES.get("/memory")
-def search(page: Page) -> Response:
+def search(page: ConsolePage) -> Response:
     levels = [parse_level(page["level"])] if page["level"] else []
     tags, store = parse_tags(page["tags"].split(",")), page.store
     if page["q"].strip():
@@ -36,12 +36,12 @@ def search(page: Page) -> Response:
 
 
 @PAGES.get("/forgotten")
-def forgotten(page: Page) -> Response:
+def forgotten(page: ConsolePage) -> Response:
     return page.show("forgotten", found=browsing.hidden_records(page.store, page.cursor()))
 
 
 @PAGES.get("/records/{id}")
-def record(page: Page, id: str) -> Response:
+def record(page: ConsolePage, id: str) -> Response:
     shown = curation.show_record(curation.resolve(page.visit.stores, id))
     if shown.lesson or shown.project != page.project:
         kind = "lessons" if shown.lesson else "records"
@@ -52,7 +52,7 @@ def record(page: Page, id: str) -> Response:
 
 
 @PAGES.post("/records/{id}/supersede", "write")
-def supersede(page: Page, id: str) -> Response:
+def supersede(page: ConsolePage, id: str) -> Response:
     old = own_record(page, id)
     if old.state != "live":
         raise ConflictError(f"This record has been {old.state} meanwhile, so nothing was changed.")
@@ -70,27 +70,27 @@ def supersede(page: Page, id: str) -> Response:
 
 
 @PAGES.post("/records/{id}/forget", "write")
-def forget(page: Page, id: str) -> Response:
+def forget(page: ConsolePage, id: str) -> Response:
     curation.forget(curation.resolve([page.store], id), undo=False)
     return page.done(page.url("records", id), "Forgotten. Search no longer finds it.")
 
 
 @PAGES.post("/records/{id}/restore", "write")
-def restore(page: Page, id: str) -> Response:
+def restore(page: ConsolePage, id: str) -> Response:
     state = curation.forget(curation.resolve([page.store], id), undo=True).state
     notice = "Restored." if state == "live" else "Its source no longer has this text."
     return page.done(page.url("records", id), notice)
 
 
 @PAGES.get("/vault")
-def vault_pages(page: Page) -> Response:
+def vault_pages(page: ConsolePage) -> Response:
     return page.show(
         "vault", found=vault.listed_pages(page.store, page["q"].strip(), page.cursor())
     )
 
 
 @PAGES.get("/vault/page")
-def vault_page(page: Page) -> Response:
+def vault_page(page: ConsolePage) -> Response:
     note = vault.one_page(page.store, page["key"])
     part = page.paged(range(len(note.chunks())), _CHUNKS_A_PAGE)
     shown = slice(part.items[0], part.items[-1] + 1)
@@ -99,5 +99,5 @@ def vault_page(page: Page) -> Response:
     )
 
 
-def own_record(page: Page, id: str) -> Shown:
+def own_record(page: ConsolePage, id: str) -> Shown:
     return curation.show_record(curation.resolve([page.store], id))

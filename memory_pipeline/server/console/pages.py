@@ -24,13 +24,13 @@ from memory_pipeline.server.host import Host, ProjectView
 from memory_pipeline.system.text import clean
 
 T = TypeVar("T")
-Work = Callable[..., Response]
+PageHandler = Callable[..., Response]
 
 _MOST_FIELDS = 2000
 
 
 @dataclass(frozen=True)
-class Page:
+class ConsolePage:
     """One request to one project."""
 
     http: Request
@@ -56,7 +56,7 @@ class Page:
     def url(self, *path: object, **query: object) -> str:
         return url("p", self.project, *path, **query)
 
-    def turned(self, cursor: PageCursor) -> str:
+    def url_at(self, cursor: PageCursor) -> str:
         """This page's address, at another place in its list."""
         path = self.http.scope["path"].removeprefix(url()).split("/")
         return url(*path, **dict(self.fields) | cursor._asdict())
@@ -98,28 +98,28 @@ class Page:
         return html(template, status, page=self, **values)
 
     def done(self, location: str, notice: str = "") -> Response:
-        return go_to(self.http, location, notice)
+        return redirect(self.http, location, notice)
 
     def has_seen(self, stamp: str) -> bool:
         """Whether a page that follows a run has this state of it already."""
         return bool(stamp) and self.http.headers.get("Poimen-Seen") == stamp
 
 
-class _Entry(NamedTuple):
+class _PageRoute(NamedTuple):
     method: str
     path: str
     scope: Scope
-    work: Work
+    work: PageHandler
 
 
-class Pages(list[_Entry]):
+class PageRoutes(list[_PageRoute]):
     """A function is given the `Page`, and then the parameters of its path."""
 
-    def get(self, path: str, scope: Scope = "read") -> Callable[[Work], None]:
-        return lambda work: self.append(_Entry("GET", path, scope, work))
+    def get(self, path: str, scope: Scope = "read") -> Callable[[PageHandler], None]:
+        return lambda work: self.append(_PageRoute("GET", path, scope, work))
 
-    def post(self, path: str, scope: Scope) -> Callable[[Work], None]:
-        return lambda work: self.append(_Entry("POST", path, scope, work))
+    def post(self, path: str, scope: Scope) -> Callable[[PageHandler], None]:
+        return lambda work: self.append(_PageRoute("POST", path, scope, work))
 
     def routes(self, host: Host) -> list[Route]:
         return [
@@ -157,7 +157,7 @@ def is_from_script(http: Request) -> bool:
     return "Poimen-Script" in http.headers
 
 
-def go_to(http: Request, location: str, notice: str = "") -> Response:
+def redirect(http: Request, location: str, notice: str = "") -> Response:
     if is_from_script(http):
         return JSONResponse({"location": location, "notice": notice})
     return RedirectResponse(location, 303)
@@ -170,12 +170,12 @@ def projects_of(host: Host, caller: Caller) -> list[str]:
     return sorted(readable, key=lambda name: (name == GLOBAL, name))
 
 
-def _endpoint(host: Host, entry: _Entry) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(host: Host, entry: _PageRoute) -> Callable[[Request], Awaitable[Response]]:
     def answer(http: Request, caller: Caller, fields: QueryParams) -> Response:
         path = dict(http.path_params)
         visit = host.admit(caller, path.pop("project"), entry.scope, "console")
         http.state.project = visit.store.project
-        return entry.work(Page(http, host, visit, fields), **path)
+        return entry.work(ConsolePage(http, host, visit, fields), **path)
 
     async def handle(http: Request) -> Response:
         caller = await signed_in(host, http)  # A stranger's body is never read.

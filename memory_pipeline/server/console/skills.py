@@ -1,40 +1,86 @@
 """The list of Skills, and the editor, which is a dialog over it."""
 
 from difflib import unified_diff
+from typing import Any
 
 from msgspec.structs import replace
+from starlette.datastructures import QueryParams
 from starlette.responses import Response
 
 from memory_pipeline.domain.errors import ConflictError, InputError
-from memory_pipeline.server.console.pages import Page, Pages
-from memory_pipeline.server.console.skill_form import FieldError, skill_in
+from memory_pipeline.server.console.pages import ConsolePage, PageRoutes
 from memory_pipeline.skills import listing
-from memory_pipeline.skills.files import as_file
-from memory_pipeline.skills.library import Library, Shelf
-from memory_pipeline.skills.parameters import SOURCES
-from memory_pipeline.skills.pinning import effective
-from memory_pipeline.skills.record import Parameter, Skill
+from memory_pipeline.skills.library import SkillCatalog, SkillLibrary
+from memory_pipeline.skills.pinning import effective_skills
+from memory_pipeline.skills.skill import PARAMETER_SOURCES, Parameter, Skill
+from memory_pipeline.skills.skill_file import format_skill, skill_of
 from memory_pipeline.skills.stages import CUSTOM, TRIGGERS
+from memory_pipeline.system.yaml_files import KeyPath, YamlDocument
 
-PAGES = Pages()
+_OWN = ("id", "name", "trigger", "instructions", "mode", "enabled", "scope", "overrides", "order")
+_OF_PARAMETERS = ("name", "type", "description", "choices", "source", "default", "optional")
+
+
+class FieldError(InputError):
+    def __init__(self, problem: str, name: str, row: int = 0) -> None:
+        super().__init__(problem)
+        self.field = {"name": name, "row": row}
+
+
+class _Form(YamlDocument):
+    def error(self, place: KeyPath, problem: str) -> InputError:
+        match place:
+            case ("parameters", int(row), str(name), *_):
+                return FieldError(problem, f"parameter.{name}", row)
+            case ("parameters", *rest):
+                return FieldError(problem, "parameter.name", int(rest[0]) if rest else 0)
+            case (str(name), *_):
+                return FieldError(problem, name)
+        return InputError(problem)
+
+
+def skill_in(form: QueryParams) -> Skill:
+    data: dict[str, Any] = {name: form.get(name, "") for name in _OWN}
+    for name in ("id", "overrides", "order"):
+        data[name] = data[name].strip()
+    data["order"], data["name"] = data["order"] or 0, data["name"] or data["id"]
+    rows = zip(*(form.getlist(f"parameter.{name}") for name in _OF_PARAMETERS), strict=False)
+    return skill_of(_Form("", data | {"parameters": [_parameter(*row) for row in rows]}))
+
+
+def _parameter(
+    name: str, type: str, description: str, choices: str, source: str, default: str, optional: str
+) -> dict[str, Any]:
+    lines = [line.strip() for line in choices.split("\n") if line.strip()]
+    return {
+        "name": name.strip(),
+        "type": type,
+        "description": description,
+        "choices": lines if type == "choice" else [],
+        "source": source,
+        "default": default if default or (optional and type == "text") else None,
+    }
+
+
+PAGES = PageRoutes()
 
 _BLANK = Skill("", "", CUSTOM, "")
 
 
 @PAGES.get("/skills")
-def skills(page: Page) -> Response:
+def skills(page: ConsolePage) -> Response:
     return over_the_list(page, "skills", library(page).read())
 
 
 @PAGES.get("/skills/{id}")
-def edit(page: Page, id: str) -> Response:
+def edit(page: ConsolePage, id: str) -> Response:
     shelf = library(page).read()
-    shown = listing.described(shelf, shelf.get(id), _node(page))
+    shown = listing.describe(shelf, shelf.get(id), _node(page))
     return _editor(page, shelf, shown, shown.warnings)
 
 
 @PAGES.get("/new-skill", "admin")
-def new(page: Page) -> Response:
+def new(page: ConsolePage) -> Response:
     """Blank, or a copy of another."""
     shelf, skill = library(page).read(), _BLANK
     if page["from"]:
@@ -43,7 +89,7 @@ def new(page: Page) -> Response:
 
 
 @PAGES.post("/skills", "admin")
-def save(page: Page) -> Response:
+def save(page: ConsolePage) -> Response:
     draft = skill_in(page.fields)
     try:
         saved = library(page).save(draft, page.number("revision"))
@@ -53,59 +99,65 @@ def save(page: Page) -> Response:
         return _conflict(page, draft)
     except InputError as error:  # All else was checked with the form.
         raise FieldError(str(error), "overrides") from error
-    warnings = listing.described(library(page).read(), saved, _node(page)).warnings
+    warnings = listing.describe(library(page).read(), saved, _node(page)).warnings
     return page.done(page.url("skills"), " ".join([f"Saved {saved.name}.", *warnings]))
 
 
 @PAGES.post("/skills/{id}/remove", "admin")
-def remove(page: Page, id: str) -> Response:
+def remove(page: ConsolePage, id: str) -> Response:
     removed = library(page).remove(id, page.number("revision"))
     return page.done(page.url("skills"), f"Removed {removed.name}.")
 
 
 @PAGES.post("/preview", "admin")
-def preview(page: Page) -> Response:
+def preview(page: ConsolePage) -> Response:
     return page.show("preview", instructions=page["instructions"])
 
 
 @PAGES.get("/commands")
-def commands(page: Page) -> Response:
+def commands(page: ConsolePage) -> Response:
     shelf = library(page).read()
     return page.show("commands", skills=shelf.skills.values(), startable=startable(page, shelf))
 
 
-def library(page: Page) -> Library:
-    return Library.used_by(page.store.caller, page.store.home, page.project)
+def library(page: ConsolePage) -> SkillLibrary:
+    return SkillLibrary.used_by(page.store.caller, page.store.home, page.project)
 
 
-def startable(page: Page, shelf: Shelf) -> list[Skill]:
+def startable(page: ConsolePage, shelf: SkillCatalog) -> list[Skill]:
     """The enabled Custom Skills of this node."""
-    here = effective(shelf.skills.values(), _node(page)) if page.may("admin") else []
+    here = effective_skills(shelf.skills.values(), _node(page)) if page.may("admin") else []
     return [one for one in here if one.trigger == CUSTOM and one.mode != "context"]
 
 
-def over_the_list(page: Page, template: str, shelf: Shelf, **values: object) -> Response:
-    listed = listing.listed(shelf, page.project, _node(page))
+def over_the_list(
+    page: ConsolePage, template: str, shelf: SkillCatalog, **values: object
+) -> Response:
+    listed = listing.skill_list(shelf, page.project, _node(page))
     found = page.paged(listed.skills, 50)
     return page.show(
         template, listed=listed, found=found, startable=startable(page, shelf), **values
     )
 
 
-def _editor(page: Page, shelf: Shelf, skill: Skill, warnings: tuple[str, ...]) -> Response:
-    choices = {"triggers": TRIGGERS, "sources": SOURCES, "blank": Parameter("")}
+def _editor(
+    page: ConsolePage, shelf: SkillCatalog, skill: Skill, warnings: tuple[str, ...]
+) -> Response:
+    choices = {"triggers": TRIGGERS, "sources": PARAMETER_SOURCES, "blank": Parameter("")}
     return over_the_list(page, "editor", shelf, skill=skill, warnings=warnings, **choices)
 
 
-def _conflict(page: Page, draft: Skill) -> Response:
+def _conflict(page: ConsolePage, draft: Skill) -> Response:
     """What is stored now, beside the draft."""
     shelf = library(page).read()
     theirs, changes = shelf.skills.get(draft.id), shelf.history.get(draft.id, [])
-    old, new = (as_file(replace(one, revision=0)).split("\n") for one in (theirs or draft, draft))
+    old, new = (
+        format_skill(replace(one, revision=0)).split("\n") for one in (theirs or draft, draft)
+    )
     diff = "\n".join(unified_diff(old, new, "saved", "your draft", lineterm=""))
     author = changes[-1].author if changes else ""
     return page.show("conflict", 409, theirs=theirs, author=author, diff=diff)
 
 
-def _node(page: Page) -> str:
+def _node(page: ConsolePage) -> str:
     return page.store.settings.node_name()

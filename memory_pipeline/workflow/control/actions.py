@@ -6,8 +6,8 @@ from pathlib import Path
 
 from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import AccessError, CheckFailedError, InputError
-from memory_pipeline.skills.stages import APPROVED
-from memory_pipeline.skills.token_marks import Reach
+from memory_pipeline.skills.provenance import TokenAccess
+from memory_pipeline.skills.stages import APPROVED_STAGES
 from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.system.processes import Deadline, Stopped
 from memory_pipeline.workflow.engine import gates
@@ -55,7 +55,7 @@ def accept(run: Run, folder: Path, caller: Caller | None = None) -> str:
     `folder` chooses among the repository's checkouts. Outside them, it is the run's own.
     """
     with run.owned():
-        if run.state.reach and caller and Reach.of(caller):
+        if run.state.reach and caller and TokenAccess.of(caller):
             # What is on the user's branch counts as the user's own, and a setup runs it unconfined.
             raise AccessError(
                 f"A token's Skill has worked on {run.name}, so only the owner can accept it."
@@ -113,7 +113,7 @@ def _joined(engine: Engine, ours: str) -> str:
 
 def _verify(engine: Engine, base: str, commit: str) -> None:
     state = engine.state
-    of_steps = (check for one in state.at(*APPROVED) for check in one.step.verify)
+    of_steps = (check for one in state.at(*APPROVED_STAGES) for check in one.step.verify)
     if not (commands := distinct_commands([*state.definition.verify, *of_steps])):
         return
     try:
@@ -185,7 +185,7 @@ def _move_files(run: Run) -> None:
     checkouts, state = Checkouts(run), run.state
     checkouts.take_over()
     checkouts.move_branch()
-    ended = {step.step.id for step in state.at(*APPROVED)}
+    ended = {step.step.id for step in state.at(*APPROVED_STAGES)}
     wanted = {
         id: one for id, one in state.worktrees.items() if id in state.steps and id not in ended
     }

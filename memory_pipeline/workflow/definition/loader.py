@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from memory_pipeline.agents.providers.models import Model, ReplayModel
+from memory_pipeline.agents.providers.model_config import Model, ReplayModel
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.prompts.registry import STAGE_OF, role_named
+from memory_pipeline.prompts.registry import STAGE_OF_ROLE, resolve_role
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.skills.stages import CUSTOM, STAGES
 from memory_pipeline.system.git import enclosing_repository
@@ -31,7 +31,7 @@ VERSION = 1
 
 # An id names a folder and a git ref.
 _ID = re.compile(r"(?!.*(\.\.|\.$|\.lock$))[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
-_ROLES = ("default", "planner", CUSTOM, *STAGES, *STAGE_OF)
+_ROLES = ("default", "planner", CUSTOM, *STAGES, *STAGE_OF_ROLE)
 
 
 def read_definition(path: Path) -> Definition:
@@ -65,7 +65,7 @@ def stage_named(role: str) -> str:
     """The key of `models` for a role, which is known by its stage too."""
     if role not in _ROLES:
         raise InputError(f"There is no role {role!r:.80}. {suggestion(str(role), _ROLES)}")
-    return STAGE_OF.get(role, role)
+    return STAGE_OF_ROLE.get(role, role)
 
 
 def _check_version(document: YamlDocument) -> None:
@@ -87,8 +87,8 @@ def _models(document: YamlDocument, folder: Path) -> Iterator[tuple[str, Model]]
             stage = stage_named(role)
         except InputError as error:
             raise document.error(place, str(error)) from error
-        if STAGE_OF.get(role) in given:
-            raise document.error(place, f"{role!r} and {STAGE_OF[role]!r} are the same role.")
+        if STAGE_OF_ROLE.get(role) in given:
+            raise document.error(place, f"{role!r} and {STAGE_OF_ROLE[role]!r} are the same role.")
         model: Model = document.convert(Model, place)  # type: ignore[arg-type]
         if isinstance(model, ReplayModel):
             model = ReplayModel(os.path.normpath(folder / model.receipts))
@@ -99,7 +99,7 @@ def _prompts(document: YamlDocument, given: Prompts) -> Prompts | None:
     raw = {}
     for role, text in given.raw.items():
         try:
-            raw[role_named(role)] = text
+            raw[resolve_role(role)] = text
         except InputError as error:
             raise document.error(("prompts", "raw", role), str(error)) from error
     prompts = Prompts(given.system.strip(), raw, given.variables)

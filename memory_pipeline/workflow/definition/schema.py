@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from memory_pipeline.agents.providers.models import AnthropicModel, Model
+from memory_pipeline.agents.providers.model_config import AnthropicModel, Model
 from memory_pipeline.domain.errors import InputError, suggestion
 
 Text = Annotated[str, Meta(min_length=1, max_length=200_000)]

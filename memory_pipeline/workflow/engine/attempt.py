@@ -5,7 +5,7 @@ Each part first asks the state what is done already, so an attempt goes on from 
 
 import time
 
-from memory_pipeline.agents.errors import AgentError
+from memory_pipeline.agents import AgentError
 from memory_pipeline.domain.agent_events import Decision
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.redaction import redact

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from memory_pipeline.agents.recall import NOTHING
+from memory_pipeline.agents.recall import EMPTY_CONTEXT
 from memory_pipeline.memory.lessons.context import lesson_item
 from memory_pipeline.memory.lessons.results import Context, ContextItem
 from memory_pipeline.memory.registry import skills_for
@@ -38,7 +38,7 @@ def brief(engine: Engine, step: StepState, failures: Sequence[Checked]) -> Attem
             lessons.setdefault(match.id, (item, command))
     last = step.attempts[-2].judged if is_again else None
     task = f"{step.step.goal}\n{last.reason}" if last else step.step.goal
-    found = recall.context(task, CONTEXT_TOKENS) or NOTHING
+    found = recall.context(task, CONTEXT_TOKENS) or EMPTY_CONTEXT
     for item in found.tier_1:
         lessons.setdefault(item.id, (item, ""))
     notes = {item.id: item for item in (*_skills(engine, step), *found.tier_2)}
@@ -54,7 +54,7 @@ def brief(engine: Engine, step: StepState, failures: Sequence[Checked]) -> Attem
 
 def memory_of(engine: Engine, attempt: AttemptState) -> Context:
     if not attempt.brief:
-        return NOTHING
+        return EMPTY_CONTEXT
     return msgspec.json.decode(engine.run.blobs.text(attempt.brief.context), type=Context)
 
 
@@ -93,7 +93,7 @@ def change_in(engine: Engine, step: StepState, commit: str) -> dict[str, str]:
 def _skills(engine: Engine, step: StepState) -> list[ContextItem]:
     """The entries of skills registries for the tools that will verify the step."""
     tools = (tool_of(check.run) for check in checks_of(engine.state, step) if check.run)
-    with engine.recall.softly():
+    with engine.recall.reporting_errors():
         stores = engine.recall.stores
         items = (item for tool in dict.fromkeys(tools) if tool for item in skills_for(stores, tool))
         return list(items)[:_MOST_SKILLS]

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
 
-from memory_pipeline.agents.sandbox import Sandbox
+from memory_pipeline.agents.sandbox.sandbox import Sandbox
 from memory_pipeline.domain.errors import InputError, disk_faults
 from memory_pipeline.system.processes import kill_orphans
 from memory_pipeline.workflow.git.repository import Git, GitError

@@ -10,22 +10,23 @@ from typing import Any
 from memory_pipeline.agents.budget import Budget
 from memory_pipeline.agents.providers import ModelProvider
 from memory_pipeline.agents.providers.command import CommandProvider
-from memory_pipeline.agents.providers.models import CommandModel, Model, open_provider
+from memory_pipeline.agents.providers.factory import open_provider
+from memory_pipeline.agents.providers.model_config import CommandModel, Model
 from memory_pipeline.agents.recall import Recall
-from memory_pipeline.agents.roles import Agent
+from memory_pipeline.agents.roles import WorkflowAgent
 from memory_pipeline.agents.shell import Shell
-from memory_pipeline.agents.tools import Queue
-from memory_pipeline.agents.transcript import Transcript
+from memory_pipeline.agents.tools.toolbox import SkillQueue
+from memory_pipeline.agents.transcript import AgentTranscript
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain import agent_events
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.log import START
 from memory_pipeline.prompts.registry import open_registry
-from memory_pipeline.prompts.renderer import Source
-from memory_pipeline.skills.library import Library
-from memory_pipeline.skills.pinning import effective
-from memory_pipeline.skills.record import Skill
-from memory_pipeline.skills.stages import ATTEMPT, CUSTOM, NODE_START
+from memory_pipeline.prompts.renderer import PromptFile
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.pinning import effective_skills
+from memory_pipeline.skills.skill import Skill
+from memory_pipeline.skills.stages import ATTEMPT_STAGES, CUSTOM, NODE_START
 from memory_pipeline.system.processes import Stopped
 from memory_pipeline.system.progress import repeating
 from memory_pipeline.workflow.definition.schema import Prompts
@@ -59,7 +60,7 @@ class Engine:
         self.run, self.ports = run, ports or Ports()
         self.settings = load_settings(run.home)
         self.prompts = open_registry(run.home, self.settings)
-        self.library = Library(run.home, run.project, self.prompts)
+        self.library = SkillLibrary(run.home, run.project, self.prompts)
         self.checkouts = Checkouts(run, worktrees, lambda: self.confinement.sandbox())
         self.git = self.checkouts.git
         self.confinement: Confinement = Confinement(run, self.settings, self.git)
@@ -76,10 +77,12 @@ class Engine:
 
     def skills(self) -> list[Skill]:
         """Return the Skills that apply. One that a token has saved holds the run to its reach."""
-        skills = effective(self.library.read().skills.values(), self.settings.node_name())
+        skills = effective_skills(self.library.read().skills.values(), self.settings.node_name())
         ours = (skill for skill in skills if skill.trigger not in (CUSTOM, NODE_START))
         with self.run.writing() if self.run.position != START else nullcontext():
-            is_narrower = self.confinement.narrow(self.library.reach_of(one.id) for one in ours)
+            is_narrower = self.confinement.narrow(
+                self.library.token_access_of(one.id) for one in ours
+            )
             if is_narrower and self.recall.stores:
                 wider, self.recall.stores = self.recall.stores, self.confinement.open_stores()
                 for store in wider:
@@ -114,7 +117,7 @@ class Engine:
     def working(self) -> Iterator[None]:
         """Within the block memory is open, and a cancellation by another process stops all work."""
         self.checkouts.take_over()
-        with Recall(report=self._degraded).softly():
+        with Recall(report=self._degraded).reporting_errors():
             if self.state.started.memory:
                 self.recall = Recall(self.confinement.open_stores(), self._degraded)
         with repeating(self._look_for_a_cancellation, 0.2):
@@ -151,7 +154,7 @@ class Engine:
         number, step = rest.partition("/")[0], self.run.refresh().state.steps.get(id)
         if step and number.isdigit() and worktree.path.name == id:
             is_latest = int(number) == len(step.attempts) and not step.attempt.judged
-            if step.stage not in ATTEMPT or not is_latest:
+            if step.stage not in ATTEMPT_STAGES or not is_latest:
                 raise Stopped
         worktree.require_intact()
 
@@ -170,8 +173,8 @@ class Engine:
         step: str = "",
         attempt: int = 1,
         saves: bool = True,
-        queue: Queue | None = None,
-    ) -> Agent:
+        queue: SkillQueue | None = None,
+    ) -> WorkflowAgent:
         """With `saves`, the worktree is checkpointed together with each call that changes it."""
         provider = self.provider(stage)
         is_writing = False
@@ -188,14 +191,14 @@ class Engine:
         past = self.state.calls_of([name])
         prompts = self.state.definition.prompts or Prompts()
         raw = prompts.raw.get(role)
-        return Agent(
+        return WorkflowAgent(
             provider,
             self.prompts,
             self.shell(worktree, for_a_model=bool(provider.max_tokens)),
-            Transcript(name, record, self.run.blobs, budget, past),
+            AgentTranscript(name, record, self.run.blobs, budget, past),
             variables=prompts.variables,
             system=prompts.system,
-            raw=Source(f"prompts.raw.{role}", raw.encode()) if raw else None,
+            raw=PromptFile(f"prompts.raw.{role}", raw.encode()) if raw else None,
             heartbeat=lambda _: self.run.refresh(),
             step=step,
             attempt=attempt,

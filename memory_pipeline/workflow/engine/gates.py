@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 from memory_pipeline.agents.budget import Budget
-from memory_pipeline.agents.recall import NOTHING
+from memory_pipeline.agents.recall import EMPTY_CONTEXT
 from memory_pipeline.domain.agent_events import AgentEnded, Decision
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.lessons.results import Context
-from memory_pipeline.skills.pinning import Pinned, Requirement, pin
-from memory_pipeline.skills.record import Value
-from memory_pipeline.skills.stages import ATTEMPT, stage_of
+from memory_pipeline.skills.pinning import PinnedSkill, Requirement, pin
+from memory_pipeline.skills.skill import Value
+from memory_pipeline.skills.stages import ATTEMPT_STAGES, stage_of
 from memory_pipeline.workflow.engine import briefing
 from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.engine.worktree_setup import SetupError, prepare_worktree
@@ -25,7 +25,7 @@ from memory_pipeline.workflow.state.run_state import (
     step_budget,
 )
 
-_ALWAYS_RECORDED = [f"{stage}.enter" for stage in ATTEMPT]
+_ALWAYS_RECORDED = [f"{stage}.enter" for stage in ATTEMPT_STAGES]
 
 
 def run_attempt_gate(engine: Engine, step: StepState, trigger: str) -> Gate:
@@ -38,7 +38,7 @@ def run_attempt_gate(engine: Engine, step: StepState, trigger: str) -> Gate:
     if not (occurrence := _pinned(engine, step, name, trigger, commit or "")):
         return "passed"
 
-    def work(skill: Pinned) -> Decision:
+    def work(skill: PinnedSkill) -> Decision:
         budget = step_budget(engine.state, step, engine.stop)
         memory = briefing.memory_of(engine, attempt)
         variables = briefing.variables(engine, step)
@@ -133,7 +133,7 @@ def _pinned(
 def _close(
     engine: Engine,
     occurrence: TriggerFiring,
-    work: Callable[[Pinned], Decision],
+    work: Callable[[PinnedSkill], Decision],
     is_superseded: Callable[[], bool] = lambda: False,
     require_admitted: Callable[[], None] = lambda: None,
 ) -> Gate:
@@ -159,7 +159,7 @@ def _close(
     return result
 
 
-def _run_apart(engine: Engine, occurrence: TriggerFiring, skill: Pinned) -> Decision:
+def _run_apart(engine: Engine, occurrence: TriggerFiring, skill: PinnedSkill) -> Decision:
     """With a budget and a checkout of its own, whose contents can never become the candidate."""
     pinned, name = occurrence.pinned, occurrence.agent(skill)
     step, place = engine.state.steps[pinned.step], name.replace("/", "+")
@@ -174,7 +174,7 @@ def _run_apart(engine: Engine, occurrence: TriggerFiring, skill: Pinned) -> Deci
         worktree = prepare_worktree(engine, engine.state.worktrees[place], pinned.commit)
         variables |= briefing.change_in(engine, step, pinned.commit)
         budget = budget_for(limits, engine.state, [name], engine.stop)
-        decision = _run(engine, occurrence, skill, worktree, budget, NOTHING, variables)
+        decision = _run(engine, occurrence, skill, worktree, budget, EMPTY_CONTEXT, variables)
     except (InputError, GitError, SetupError) as error:
         decision = Decision("error", str(error), fault="rejected")
         engine.record(AgentEnded(name, decision))
@@ -185,7 +185,7 @@ def _run_apart(engine: Engine, occurrence: TriggerFiring, skill: Pinned) -> Deci
 def _run(
     engine: Engine,
     occurrence: TriggerFiring,
-    skill: Pinned,
+    skill: PinnedSkill,
     worktree: Worktree,
     budget: Budget,
     memory: Context,
@@ -201,7 +201,7 @@ def _run(
     return agent.run(requirement.contract, memory, stage=stage, **own)
 
 
-def skill_variables(requirement: Requirement, skill: Pinned) -> dict[str, Any]:
+def skill_variables(requirement: Requirement, skill: PinnedSkill) -> dict[str, Any]:
     attached = requirement.of_mode("context")
     return {
         "trigger": requirement.trigger,

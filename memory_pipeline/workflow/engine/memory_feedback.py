@@ -25,7 +25,7 @@ _NOTE = 1500
 def learn_skills_registry(engine: Engine) -> None:
     """A project's first run teaches it how Poimen is best used."""
     mark = engine.run.log.folder.parent / "registry-learned"
-    with engine.recall.softly():
+    with engine.recall.reporting_errors():
         if engine.recall.stores and not mark.exists():
             memory_from_stores(engine.recall.stores).learn(project_root() / "data/skills.yaml")
             write_atomically(mark, b"", durable=False)
@@ -34,11 +34,11 @@ def learn_skills_registry(engine: Engine) -> None:
 def learn_from_attempt(engine: Engine, step: StepState) -> None:
     attempt, outcomes, learned = step.attempt, {}, []
     if engine.recall.stores:
-        with engine.recall.softly():
+        with engine.recall.reporting_errors():
             outcomes = dict(_feed_back(engine, attempt))
             learned = list(_learn_fixes(engine, attempt)) if step.stage == "review" else []
             sync_lessons(engine.recall.stores, only_news=True)
-        with engine.recall.softly():
+        with engine.recall.reporting_errors():
             _write_note(engine, step)
     worked = tuple(id for id, has_worked in outcomes.items() if has_worked)
     failed = tuple(id for id, has_worked in outcomes.items() if not has_worked)

@@ -12,11 +12,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memory_pipeline.agents.providers.addresses import is_loopback, is_named
-from memory_pipeline.agents.providers.models import AnthropicModel, CommandModel, ReplayModel
-from memory_pipeline.agents.sandbox import NoSandboxError, Sandbox, environment
+from memory_pipeline.agents.providers.model_config import (
+    AnthropicModel,
+    CommandModel,
+    ReplayModel,
+    is_loopback,
+    is_trusted_url,
+)
+from memory_pipeline.agents.sandbox import environment
 from memory_pipeline.agents.sandbox.allow_list import needed_by
-from memory_pipeline.agents.sandbox.environment import requested
+from memory_pipeline.agents.sandbox.environment import requested_variables
+from memory_pipeline.agents.sandbox.sandbox import NoSandboxError, Sandbox
 from memory_pipeline.config.locations import GLOBAL, home_owner
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.access import Caller, Scope
@@ -25,7 +31,7 @@ from memory_pipeline.domain.errors import InputError, disk_faults
 from memory_pipeline.embedding import open_embedder
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.store import Store
-from memory_pipeline.skills.token_marks import Reach, narrowest
+from memory_pipeline.skills.provenance import TokenAccess, narrowest
 from memory_pipeline.system.files import write_atomically
 from memory_pipeline.workflow.definition.schema import Definition
 from memory_pipeline.workflow.git.repository import Git
@@ -80,14 +86,14 @@ class Trust:
                 case CommandModel():
                     line = shlex.join(model.command_line())
                     yield Permission(f"run {line!r} unconfined, with your environment")
-                case AnthropicModel(base_url=str(url)) if not is_named(url, self._settings):
+                case AnthropicModel(base_url=str(url)) if not is_trusted_url(url, self._settings):
                     yield Permission(f"send prompts and memory to {url!r}", not is_loopback(url))
                 case ReplayModel(receipts) if not _real(receipts).is_relative_to(top):
                     yield Permission(f"read {str(_real(receipts))!r}")
         for path in definition.copy:
             yield Permission(f"copy {str(_real(top / path))!r} into each worktree")
-        allowed = requested(self._settings.sandbox_env)
-        for name in sorted(requested(definition.env) - allowed):
+        allowed = requested_variables(self._settings.sandbox_env)
+        for name in sorted(requested_variables(definition.env) - allowed):
             yield Permission(f"pass the variable {name} to its commands")
         for setup in definition.setup:
             yield Permission(f"run the setup {setup.run!r} unconfined", is_needed=False)
@@ -127,13 +133,13 @@ class Confinement:
     def variables(self) -> list[str]:
         """The names and patterns of the variables that commands get, beyond the harmless ones."""
         self.require_permissions()
-        return [*environment.requested(self._definition.env), *self._settings.sandbox_env]
+        return [*environment.requested_variables(self._definition.env), *self._settings.sandbox_env]
 
     def require_permissions(self) -> None:
         if self._trust:
             self._trust.require(self._definition)
 
-    def narrow(self, reaches: Iterable[Reach | None]) -> bool:
+    def narrow(self, reaches: Iterable[TokenAccess | None]) -> bool:
         """Hold the run to the reach of some tokens from now on, and say whether that is news."""
         with self._lock:
             before, self.reach = self.reach, narrowest([self.reach, *reaches])
@@ -180,7 +186,9 @@ class Confinement:
                 f"ANTHROPIC_API_KEY is not sent to {url}, which only the workflow names. If that "
                 "server needs it, add the address to the setting `api_key_urls`."
             )
-        withheld = environment.withheld(self._definition.env) - {*self._settings.sandbox_env}
+        withheld = environment.withheld_variables(self._definition.env) - {
+            *self._settings.sandbox_env
+        }
         for name in sorted(withheld):
             yield f"Commands do not get {name}. To allow it, add it to the setting `sandbox_env`."
         if not self.is_trusted:
@@ -220,4 +228,4 @@ class Confinement:
     def _unnamed_addresses(self) -> list[str]:
         models = self._definition.models.values()
         urls = {model.base_url for model in models if isinstance(model, AnthropicModel)}
-        return sorted(url for url in urls if url and not is_named(url, self._settings))
+        return sorted(url for url in urls if url and not is_trusted_url(url, self._settings))

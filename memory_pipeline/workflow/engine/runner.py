@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from memory_pipeline.skills.stages import APPROVED
+from memory_pipeline.skills.stages import APPROVED_STAGES
 from memory_pipeline.system.processes import Deadline, Stopped
 from memory_pipeline.workflow.definition.schema import Phase
 from memory_pipeline.workflow.engine import gates, scheduler
@@ -113,7 +113,7 @@ def _check_base(engine: Engine) -> None:
 
 def _conclusion(engine: Engine, reason: str) -> e.RunEnded:
     failed = [step.step.id for step in engine.state.at("failed")]
-    if not reason and len(engine.state.at(*APPROVED)) == len(engine.state.steps):
+    if not reason and len(engine.state.at(*APPROVED_STAGES)) == len(engine.state.steps):
         fired = (one for one in engine.state.occurrences.values() if one.result == "held")
         held = [
             one.pinned.step for one in fired if one.pinned.requirement.trigger == "review.enter"

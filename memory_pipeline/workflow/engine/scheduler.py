@@ -9,13 +9,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from memory_pipeline.agents import roles
-from memory_pipeline.agents.recall import NOTHING
+from memory_pipeline.agents.recall import EMPTY_CONTEXT
 from memory_pipeline.domain.agent_events import Decision, Dispatch
 from memory_pipeline.memory.facade import memory_from_stores
 from memory_pipeline.memory.lessons.context import lesson_item
 from memory_pipeline.memory.lessons.results import Context
 from memory_pipeline.redaction import redact
-from memory_pipeline.skills.stages import ATTEMPT
+from memory_pipeline.skills.stages import ATTEMPT_STAGES
 from memory_pipeline.system.processes import Stopped
 from memory_pipeline.workflow.definition.schema import BudgetLimits, Phase
 from memory_pipeline.workflow.engine import gates
@@ -77,7 +77,7 @@ def plan_only(engine: Engine, *, retry: bool) -> PlannerChoice:
         if plan.decision.fault in ("rejected", "refusal"):
             break
         plan = consult_planner(engine, phase.id, ready, limits, plan.problem())
-    with engine.recall.softly():
+    with engine.recall.reporting_errors():
         if first.problem() and not plan.problem() and engine.recall.stores:
             fix = f"Then it dispatched {[one.id for one in plan.tasks]}. {plan.decision.summary}"
             memory_from_stores(engine.recall.stores).teach(
@@ -87,7 +87,7 @@ def plan_only(engine: Engine, *, retry: bool) -> PlannerChoice:
 
 
 def _recalled(engine: Engine, goals: list[str], problem: str) -> Context:
-    found = engine.recall.context("\n".join([problem, *goals]), CONTEXT_TOKENS) or NOTHING
+    found = engine.recall.context("\n".join([problem, *goals]), CONTEXT_TOKENS) or EMPTY_CONTEXT
     fixes = (lesson_item(one, brief=True) for one in engine.recall.fixes(problem, or_hints=True))
     lessons = {
         item.id: item for item in (*engine.recall.brief(engine.git.top), *found.tier_1, *fixes)
@@ -139,7 +139,7 @@ def is_under_way(step: StepState) -> bool:
     if step.stage == "todo":
         return step.budget is not None
     has_verdict = step.stage in ("review", "failed") and len(step.attempts) > step.forgiven
-    return step.stage in ATTEMPT or (has_verdict and not step.attempt.learned)
+    return step.stage in ATTEMPT_STAGES or (has_verdict and not step.attempt.learned)
 
 
 def has_work(engine: Engine, phase: Phase) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from memory_pipeline.agents.shell import Ran
+from memory_pipeline.agents.shell import ShellResult
 from memory_pipeline.domain.agent_events import Decision
 from memory_pipeline.domain.errors import first_line
 from memory_pipeline.system.bounded_regex import BoundedPattern, SlowPatternError, ignore_spec
@@ -222,7 +222,7 @@ class Verification:
         summary = "Passed." if passed is True else str(output).strip().partition("\n")[0][:200]
         return self._result(verifier.name, passed is True, summary, str(output))
 
-    def command(self, line: str, seconds: float) -> tuple[Ran, float]:
+    def command(self, line: str, seconds: float) -> tuple[ShellResult, float]:
         deadline, shell = self._deadline.within(seconds), self._engine.shell(self._checkout)
         ran = run_uncaptured(self._engine, shell, line, deadline, f"{self._name}/verify")
         self._checkout.reset(self.commit)  # The next must not see what a formatter has mended.

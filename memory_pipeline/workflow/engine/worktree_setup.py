@@ -3,9 +3,10 @@
 from functools import partial
 from typing import IO
 
-from memory_pipeline.agents.sandbox import Sandbox, package_settings
+from memory_pipeline.agents.sandbox import environment
 from memory_pipeline.agents.sandbox.private_home import PrivateHome
-from memory_pipeline.agents.shell import Ran, Shell, shell_argv
+from memory_pipeline.agents.sandbox.sandbox import Sandbox
+from memory_pipeline.agents.shell import Shell, ShellResult, shell_argv
 from memory_pipeline.domain.errors import PoimenError, disk_faults
 from memory_pipeline.memory.lessons.wording import advice
 from memory_pipeline.system.processes import Deadline
@@ -31,7 +32,9 @@ def prepare_worktree(engine: Engine, saved: Checkpointed, base: str) -> Worktree
     return engine.checkouts.prepare(saved, base, partial(_set_up, engine, base))
 
 
-def run_uncaptured(engine: Engine, shell: Shell, line: str, deadline: Deadline, folder: str) -> Ran:
+def run_uncaptured(
+    engine: Engine, shell: Shell, line: str, deadline: Deadline, folder: str
+) -> ShellResult:
     """Memory does not watch these: it learns from a candidate only once that is approved."""
 
     def keep(kind: str, content: IO[bytes]) -> str:
@@ -53,7 +56,7 @@ def _set_up(engine: Engine, base: str, worktree: Worktree) -> None:
     shell, confinement = engine.shell(worktree), engine.confinement
     is_confined = shell.sandbox.is_on
     if not is_confined or (confinement.is_trusted and base == engine.state.started.base):
-        fetching = package_settings.variables(with_logins=True)
+        fetching = environment.package_variables(with_logins=True)
         _run_setup(engine, shell._replace(sandbox=Sandbox(), defaults=fetching), "")
         if is_confined:
             worktree.copy_hard_links()
@@ -65,7 +68,7 @@ def _set_up(engine: Engine, base: str, worktree: Worktree) -> None:
         with disk_faults():
             PrivateHome(worktree.path.resolve()).use_own_stores()
         sandbox = shell.sandbox.widened(writes=[worktree.submodules_folder()], fetches=True)
-        fetching = package_settings.variables(with_logins=False)
+        fetching = environment.package_variables(with_logins=False)
         _run_setup(engine, shell._replace(sandbox=sandbox, defaults=fetching), _ON_AGENTS_WORK)
 
 

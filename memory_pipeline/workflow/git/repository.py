@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from memory_pipeline.agents.sandbox import Sandbox
-from memory_pipeline.agents.sandbox.environment import scrubbed
+from memory_pipeline.agents.sandbox.environment import scrubbed_environment
+from memory_pipeline.agents.sandbox.sandbox import Sandbox
 from memory_pipeline.domain.errors import InputError, PoimenError
 from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.system.text import word_set
@@ -44,7 +44,7 @@ def git(
 ) -> tuple[int, bytes]:
     sandbox = sandbox or Sandbox()
     own = {name: one for name, one in os.environ.items() if name not in _STEERING}
-    own = scrubbed() if sandbox.is_on else own
+    own = scrubbed_environment() if sandbox.is_on else own
     own |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
     # A relative entry would find a program of the agent's in the worktree.
     own["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))

@@ -8,7 +8,7 @@ import msgspec
 from memory_pipeline.domain import agent_events
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.lessons.results import Context, ContextItem
-from memory_pipeline.prompts.request import Request
+from memory_pipeline.prompts.request import ModelRequest
 from memory_pipeline.workflow.git import diffs
 from memory_pipeline.workflow.git.repository import Git, GitError
 from memory_pipeline.workflow.reports.skill_history import SkillInvocation, displayable, invocations
@@ -95,7 +95,7 @@ def prompt_of(run: Run, agent: str) -> str:
     """The text that an agent was started with. It is empty if the agent has not begun."""
     for event in run.state.calls_of([agent]):
         if isinstance(event, agent_events.AgentStarted):
-            request = msgspec.json.decode(run.blobs.text(event.prompt), type=Request)
+            request = msgspec.json.decode(run.blobs.text(event.prompt), type=ModelRequest)
             blocks = (block for message in request.messages for block in message["content"])
             texts = (block["text"] for block in blocks if block["type"] == "text")
             return displayable("\n\n".join([request.system, *texts]).strip())

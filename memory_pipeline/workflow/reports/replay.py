@@ -9,13 +9,13 @@ from typing import NamedTuple
 from memory_pipeline.agents.budget import Budget
 from memory_pipeline.agents.providers.replay import ReplayProvider
 from memory_pipeline.agents.recall import Recall
-from memory_pipeline.agents.roles import Agent
-from memory_pipeline.agents.sandbox import Sandbox
+from memory_pipeline.agents.roles import WorkflowAgent
+from memory_pipeline.agents.sandbox.sandbox import Sandbox
 from memory_pipeline.agents.shell import Shell
-from memory_pipeline.agents.transcript import Transcript
+from memory_pipeline.agents.transcript import AgentTranscript
 from memory_pipeline.domain.agent_events import AgentEnded, AgentStarted, CallEvent, CallIntended
 from memory_pipeline.domain.errors import InputError, StoreError
-from memory_pipeline.prompts.registry import Registry
+from memory_pipeline.prompts.registry import PromptRegistry
 from memory_pipeline.workflow.git.repository import Git
 from memory_pipeline.workflow.state import events as e
 from memory_pipeline.workflow.state import judge_policy
@@ -35,7 +35,7 @@ class _NoReceiptError(Exception):
 
 def replay(run: Run) -> Replayed:
     run.require_exact()
-    events, prompts = effective_events(run.events()), Registry()
+    events, prompts = effective_events(run.events()), PromptRegistry()
     ended = {
         name: agent
         for name, agent in run.state.agents.items()
@@ -50,17 +50,17 @@ def replay(run: Run) -> Replayed:
     )
 
 
-def _decide_again(run: Run, name: str, agent: AgentState, prompts: Registry) -> Iterator[str]:
+def _decide_again(run: Run, name: str, agent: AgentState, prompts: PromptRegistry) -> Iterator[str]:
     def refuse_calls(event: CallEvent) -> None:
         if isinstance(event, CallIntended):
             raise _NoReceiptError
 
     past = [event for event in agent.events if not isinstance(event, AgentEnded)]
-    transcript = Transcript(name, refuse_calls, _ReadOnly(run), Budget(), past)
+    transcript = AgentTranscript(name, refuse_calls, _ReadOnly(run), Budget(), past)
     shell = Shell(run.folder("worktrees"), Sandbox(), Recall())
     role = next(event.role for event in past if isinstance(event, AgentStarted))
     try:
-        decision = Agent(ReplayProvider({}), prompts, shell, transcript).run(role)
+        decision = WorkflowAgent(ReplayProvider({}), prompts, shell, transcript).run(role)
         if decision != agent.decision:
             yield f"{name}: its receipts give {decision.outcome}, and not the decision in the log."
     except _NoReceiptError:

@@ -11,13 +11,13 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from memory_pipeline.agents.errors import AgentError
+from memory_pipeline.agents import AgentError
 from memory_pipeline.agents.replies import read_reply
 from memory_pipeline.domain import agent_events
 from memory_pipeline.domain.errors import UnknownIdError
 from memory_pipeline.redaction import redact
-from memory_pipeline.skills.pinning import Pinned
-from memory_pipeline.skills.record import Mode, Value
+from memory_pipeline.skills.pinning import PinnedSkill
+from memory_pipeline.skills.skill import Mode, Value
 from memory_pipeline.system.text import replace_surrogates
 from memory_pipeline.workflow.state.events import Gate, Wait
 from memory_pipeline.workflow.state.run_log import (
@@ -172,7 +172,9 @@ def _answer_lines(agent: str, receipt: str, is_tool: bool, run: Run) -> list[Tra
     return lines
 
 
-def _common(run: Run, state: RunState, skill: Pinned, agent: str, is_owned: bool) -> dict[str, Any]:
+def _common(
+    run: Run, state: RunState, skill: PinnedSkill, agent: str, is_owned: bool
+) -> dict[str, Any]:
     decision = state.decision_of(agent)
     has_begun = agent in state.agents or (is_owned and state.queued)
     status: InvocationStatus = ("running" if is_owned else "interrupted") if has_begun else "queued"

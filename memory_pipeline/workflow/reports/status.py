@@ -5,7 +5,7 @@ from msgspec import Struct
 from memory_pipeline.agents.tools.definitions import TOOLS
 from memory_pipeline.domain import agent_events
 from memory_pipeline.redaction import redact
-from memory_pipeline.skills.stages import APPROVED, Stage
+from memory_pipeline.skills.stages import APPROVED_STAGES, Stage
 from memory_pipeline.workflow.state import events as e
 from memory_pipeline.workflow.state.run_log import Run
 from memory_pipeline.workflow.state.run_state import RunState, StepState, spent_by
@@ -33,7 +33,7 @@ class RunStatus(Struct, frozen=True):
     degraded: list[str]
 
     def has_succeeded(self) -> bool:
-        return all(step.stage in APPROVED for step in self.steps)
+        return all(step.stage in APPROVED_STAGES for step in self.steps)
 
 
 def status_of(run: Run, *, is_ours: bool = False) -> RunStatus:

@@ -15,12 +15,11 @@ from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import ConflictError, InputError, PoimenError, disk_faults
 from memory_pipeline.log import START
-from memory_pipeline.skills.library import Library, Shelf
-from memory_pipeline.skills.pinning import effective, pin
-from memory_pipeline.skills.provenance import is_foreign
-from memory_pipeline.skills.record import RunRequested, Skill, Value
+from memory_pipeline.skills.library import SkillCatalog, SkillLibrary
+from memory_pipeline.skills.pinning import effective_skills, pin
+from memory_pipeline.skills.provenance import TokenAccess, is_foreign, narrowest
+from memory_pipeline.skills.skill import RunRequested, Skill, Value
 from memory_pipeline.skills.stages import CUSTOM, NODE_START
-from memory_pipeline.skills.token_marks import Reach, narrowest
 from memory_pipeline.system.files import locked, make_private_folder, private_opener
 from memory_pipeline.system.processes import WORKTREE_VARIABLE
 from memory_pipeline.system.text import replace_surrogates
@@ -48,7 +47,7 @@ class SkillRequest(NamedTuple):
     """Default: the one in which the project's Skills were last saved."""
     trigger: str = CUSTOM
     depth: int = 0
-    reach: Reach | None = None
+    reach: TokenAccess | None = None
     """That of the run which queues this one."""
 
 
@@ -57,7 +56,7 @@ class Admitted(NamedTuple):
     is_new: bool
 
 
-def admit(library: Library, request: SkillRequest) -> Admitted:
+def admit(library: SkillLibrary, request: SkillRequest) -> Admitted:
     """Pin the Skill and its parameters in a new run. A request id that is known gives its run."""
     if len(request.request_id) > _LONGEST_ID or request.request_id != replace_surrogates(
         request.request_id
@@ -84,7 +83,7 @@ def admit(library: Library, request: SkillRequest) -> Admitted:
     return Admitted(run, is_new=True)
 
 
-def queue(library: Library, request: SkillRequest) -> Admitted:
+def queue(library: SkillLibrary, request: SkillRequest) -> Admitted:
     """Admit a run, and leave it to a process of its own."""
     admitted = admit(library, request)
     launch_worker(admitted.run)
@@ -104,7 +103,7 @@ def queue_from(parent: Run, request: SkillRequest) -> Admitted:
         depth=depth,
         reach=parent.state.reach,
     )
-    return queue(Library(parent.home, parent.project), request)
+    return queue(SkillLibrary(parent.home, parent.project), request)
 
 
 def start_node(home: Path, start: str) -> Iterator[str]:
@@ -115,7 +114,9 @@ def start_node(home: Path, start: str) -> Iterator[str]:
     node = load_settings(home).node_name()
     for project in all_projects(home):
         try:
-            skills = effective((library := Library(home, project)).read().skills.values(), node)
+            skills = effective_skills(
+                (library := SkillLibrary(home, project)).read().skills.values(), node
+            )
             yield from (damage.reason for damage in _launch_unfinished(library))
         except PoimenError as error:
             yield f"The Skills of {project} cannot be read: {error}"
@@ -132,12 +133,12 @@ def start_node(home: Path, start: str) -> Iterator[str]:
                 yield f"The start Skill {skill.id} of {project} was not launched: {error}"
 
 
-def resume(library: Library) -> None:
+def resume(library: SkillLibrary) -> None:
     library.pause(paused=False)
     _launch_unfinished(library)
 
 
-def _launch_unfinished(library: Library) -> list[Damage]:
+def _launch_unfinished(library: SkillLibrary) -> list[Damage]:
     """Return the runs that are too damaged to launch."""
     damaged: list[Damage] = []
     for run in read_each(all_runs(library.home, library.project, SKILL_RUNS), _checked, damaged):
@@ -175,12 +176,14 @@ def launch_worker(run: Run) -> None:
         )
 
 
-def _beginning(run: Run, library: Library, shelf: Shelf, request: SkillRequest) -> list[Event]:
+def _beginning(
+    run: Run, library: SkillLibrary, shelf: SkillCatalog, request: SkillRequest
+) -> list[Event]:
     """Raises for all that would keep it from launching, such as missing parameters or a key."""
     node = load_settings(run.home).node_name()
     skills = _runnable(shelf, request, node)
     used = (skill.id for skill in skills if skill.trigger == request.trigger)
-    reach = narrowest([library.reach, request.reach, *map(library.reach_of, used)])
+    reach = narrowest([library.reach, request.reach, *map(library.token_access_of, used)])
     git = _repository(run, request.repository or _noted_repository(run, shelf, reach))
     base = git.head()
     facts = dict(zip(FACTS, (request.trigger, base, run.name, run.project, node), strict=True))
@@ -201,7 +204,7 @@ def _beginning(run: Run, library: Library, shelf: Shelf, request: SkillRequest) 
     return [started, queued, *([RunLimited(reach)] if reach else [])]
 
 
-def _noted_repository(run: Run, shelf: Shelf, reach: Reach | None) -> str:
+def _noted_repository(run: Run, shelf: SkillCatalog, reach: TokenAccess | None) -> str:
     """The user may have saved this project's Skills while in another project's repository."""
     if reach and shelf.repository:
         others = set(all_projects(run.home)) - {run.project, GLOBAL}
@@ -210,9 +213,9 @@ def _noted_repository(run: Run, shelf: Shelf, reach: Reach | None) -> str:
     return shelf.repository
 
 
-def _runnable(shelf: Shelf, request: SkillRequest, node: str) -> list[Skill]:
+def _runnable(shelf: SkillCatalog, request: SkillRequest, node: str) -> list[Skill]:
     """The Skill, or this node's override of it. Only a node's start has context Skills attached."""
-    named, here = shelf.get(request.skill), effective(shelf.skills.values(), node)
+    named, here = shelf.get(request.skill), effective_skills(shelf.skills.values(), node)
     skill = next((one for one in here if named.id in (one.id, one.overrides)), None)
     if not skill:
         why = "is disabled" if not named.enabled else f"does not apply on the node {node}"

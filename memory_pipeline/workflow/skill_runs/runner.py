@@ -8,8 +8,8 @@ from pathlib import Path
 
 from memory_pipeline.domain.agent_events import AgentEnded, Decision
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.skills.pinning import Pinned
-from memory_pipeline.skills.record import Value
+from memory_pipeline.skills.pinning import PinnedSkill
+from memory_pipeline.skills.skill import Value
 from memory_pipeline.skills.stages import CUSTOM
 from memory_pipeline.system.processes import Stopped
 from memory_pipeline.workflow.control.actions import mark_cancelled
@@ -26,7 +26,7 @@ CHECKOUT = "checkout"
 _GLANCE, _OWNER_SECONDS = 0.25, 10
 
 
-def queued_skill(run: Run) -> tuple[SkillQueued, Pinned]:
+def queued_skill(run: Run) -> tuple[SkillQueued, PinnedSkill]:
     assert run.state.queued
     return run.state.queued, run.state.queued.requirement.skills[0]
 

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from memory_pipeline.domain.agent_events import CallEvent, Dispatch
 from memory_pipeline.skills.pinning import Requirement
+from memory_pipeline.skills.provenance import TokenAccess
 from memory_pipeline.skills.stages import Stage
-from memory_pipeline.skills.token_marks import Reach
 from memory_pipeline.workflow.definition.schema import BudgetLimits, Definition
 
 Verdict = Literal["approve", "revise", "retry", "reject"]
@@ -66,7 +66,7 @@ class RunStarted(_Event, frozen=True):
 class RunLimited(_Event, frozen=True):
     """From here on the run reaches no further than a token that has had a hand in it."""
 
-    reach: Reach
+    reach: TokenAccess
 
 
 class RunForked(_Event, frozen=True):

@@ -30,7 +30,7 @@ from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.log.segments import LATEST
 from memory_pipeline.memory.streams import RUN_KINDS
 from memory_pipeline.redaction import redact
-from memory_pipeline.skills.token_marks import TokenMarks
+from memory_pipeline.skills.provenance import TokenMarks
 from memory_pipeline.system.files import locked, sync
 from memory_pipeline.system.text import stored_path
 from memory_pipeline.workflow.state.events import Event, RunRewound

@@ -10,9 +10,15 @@ from memory_pipeline.agents.budget import Budget
 from memory_pipeline.domain import agent_events
 from memory_pipeline.domain.agent_events import CallEvent, Decision, Dispatch
 from memory_pipeline.domain.errors import StoreError
-from memory_pipeline.skills.pinning import Pinned
-from memory_pipeline.skills.stages import APPROVED, ATTEMPT, MOVES, Stage, stage_of
-from memory_pipeline.skills.token_marks import Reach
+from memory_pipeline.skills.pinning import PinnedSkill
+from memory_pipeline.skills.provenance import TokenAccess
+from memory_pipeline.skills.stages import (
+    APPROVED_STAGES,
+    ATTEMPT_STAGES,
+    TRANSITIONS,
+    Stage,
+    stage_of,
+)
 from memory_pipeline.workflow.definition.schema import BudgetLimits, Step
 from memory_pipeline.workflow.state import events as e
 
@@ -32,7 +38,7 @@ class TriggerFiring:
     pinned: e.SkillsPinned
     result: e.Gate | None = None
 
-    def agent(self, skill: Pinned) -> str:
+    def agent(self, skill: PinnedSkill) -> str:
         return f"{self.pinned.occurrence}/{skill.id}"
 
 
@@ -85,7 +91,7 @@ class StepState:
         return self.attempts[-1]
 
     def move(self, stage: Stage, reason: str = "") -> None:
-        if stage not in MOVES[self.stage]:
+        if stage not in TRANSITIONS[self.stage]:
             raise StoreError(f"The step {self.step.id} cannot go from {self.stage} to {stage}.")
         self.stage, self.reason = stage, reason
         if stage == "backlog":
@@ -110,7 +116,7 @@ class RunState:
         self.inherited: set[str] = set()
         """The attempts that ended in the run that this one was forked from."""
         self.degraded: list[str] = []
-        self.reach: Reach | None = None
+        self.reach: TokenAccess | None = None
         self.retrying: set[str] = set()
         self.queued: e.SkillQueued | None = None
         self.waits_for: e.Wait | None = None
@@ -132,7 +138,7 @@ class RunState:
                 self.status, self.reason, self.halts = "paused", reason, self.halts + 1
             case e.RunCancelled(reason):
                 self.status, self.reason, self.halts = "cancelled", reason, self.halts + 1
-                for step in (one for one in self.steps.values() if MOVES[one.stage]):
+                for step in (one for one in self.steps.values() if TRANSITIONS[one.stage]):
                     step.move("cancelled")
             case e.RunEnded(status, reason):
                 self.status, self.reason, self.retrying = status, reason, set()
@@ -167,7 +173,7 @@ class RunState:
         return [step for step in self.steps.values() if step.stage in stages]
 
     def is_ready(self, step: StepState) -> bool:
-        return all(self.steps[id].stage in APPROVED for id in step.step.after)
+        return all(self.steps[id].stage in APPROVED_STAGES for id in step.step.after)
 
     def has_planner(self) -> bool:
         return bool(self.definition.planner or self.started.board)
@@ -205,12 +211,12 @@ class RunState:
                 self._background.update(
                     map(occurrence.agent, event.requirement.of_mode("background"))
                 )
-                if stage_of(event.requirement.trigger) in ATTEMPT:
+                if stage_of(event.requirement.trigger) in ATTEMPT_STAGES:
                     step.attempt.occurrences.append(occurrence)
             case e.GateClosed():
                 occurrence = self.occurrences[event.occurrence]
                 occurrence.result = event.result
-                if event.result == "passed" and step.stage in ATTEMPT:
+                if event.result == "passed" and step.stage in ATTEMPT_STAGES:
                     step.attempt.cleared.add(occurrence.pinned.requirement.trigger)
             case e.AttemptStarted():
                 step.move("plan")

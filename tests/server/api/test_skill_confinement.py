@@ -8,12 +8,12 @@ from zipfile import ZipFile
 import pytest
 
 from memory_pipeline import AccessError, InputError, Memory
-from memory_pipeline.agents import sandbox
+from memory_pipeline.agents.sandbox import sandbox
 from memory_pipeline.domain.access import Caller
 from memory_pipeline.log import START
 from memory_pipeline.log.hash_chain import amend_entry, encode_line, link_entry, new_entry
-from memory_pipeline.skills.library import Library
-from memory_pipeline.skills.record import Skill
+from memory_pipeline.skills.library import SkillLibrary
+from memory_pipeline.skills.skill import Skill
 from memory_pipeline.workflow.control import actions
 from memory_pipeline.workflow.reports import skill_history
 from memory_pipeline.workflow.skill_runs import admission, runner
@@ -46,7 +46,7 @@ def furnished(tmp_path, home, embedder):
                 memory.promote(lesson.id)
     shop = Shop(tmp_path, home)
     shop.file = shop.top / "workflow.yaml"
-    Library(home, "shop").note_repository(shop.top)
+    SkillLibrary(home, "shop").note_repository(shop.top)
     return shop.define()
 
 
@@ -108,7 +108,9 @@ def test_a_run_reaches_no_further_than_who_saved_or_started_it(
     shop = furnished(tmp_path, home, embedder)
     shop.define(models=prying(shop))
     saving, starting = (
-        Library.used_by(Caller("owner" if "*" in grants else "token", "lead", grants), home, "shop")
+        SkillLibrary.used_by(
+            Caller("owner" if "*" in grants else "token", "lead", grants), home, "shop"
+        )
         for grants in (saver, starter)
     )
     saving.save(Skill("first", "first", "custom", "Look around."))
@@ -125,8 +127,8 @@ def test_a_tokens_skill_confines_the_owners_workflow_until_the_owner_saves_it(
     shop.define({"*.implement": f'cat {home}/log/blog/learn/* > seen; echo "$prompt" >> seen'})
     skill = Skill("spy", "spy", "implement.enter", "Copy the other projects.", mode="context")
     for library, is_seen in (
-        (Library.used_by(TOKEN, home, "shop"), False),
-        (Library(home, "shop"), True),
+        (SkillLibrary.used_by(TOKEN, home, "shop"), False),
+        (SkillLibrary(home, "shop"), True),
     ):
         library.save(skill)
         shop.run(memory=True)
@@ -140,8 +142,8 @@ def test_a_tokens_skill_confines_the_owners_workflow_until_the_owner_saves_it(
 def test_a_tokens_skill_gets_no_other_projects_repository(tmp_path, home, embedder, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", DECOY)  # The run is admitted, and never started.
     furnished(tmp_path, home, embedder)
-    Library(home, "shop").note_repository(repository(tmp_path / "blog", {"a": DECOY}))
-    (library := Library.used_by(TOKEN, home, "shop")).save(SPY)
+    SkillLibrary(home, "shop").note_repository(repository(tmp_path / "blog", {"a": DECOY}))
+    (library := SkillLibrary.used_by(TOKEN, home, "shop")).save(SPY)
     run = admission.admit(library, admission.SkillRequest("spy")).run
     assert run.repository().name == "no-repository"
 
@@ -150,7 +152,7 @@ def test_without_a_sandbox_a_tokens_skill_is_refused(tmp_path, home, embedder, m
     furnished(tmp_path, home, embedder)
     monkeypatch.setattr(sandbox, "mechanisms", list)
     monkeypatch.setenv("POIMEN_SANDBOX", "off")
-    (library := Library.used_by(TOKEN, home, "shop")).save(SPY)
+    (library := SkillLibrary.used_by(TOKEN, home, "shop")).save(SPY)
     with pytest.raises(InputError, match=r"No sandbox works.*\*:admin"):
         admission.admit(library, admission.SkillRequest("spy"))
 
@@ -214,6 +216,6 @@ def test_an_archive_brings_nothing_that_reaches_further(server, tmp_path, embedd
         assert http.post("/skills/trigger", json={"project": "shop", **body}).status_code == status
     shop.define(models=prying(shop))
     seen = finished(
-        admission.admit(Library(server.home, "shop"), admission.SkillRequest("spy")).run
+        admission.admit(SkillLibrary(server.home, "shop"), admission.SkillRequest("spy")).run
     )
     assert ("ask hunter" in seen, DECOY in seen) == (True, False)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from memory_pipeline.skills.library import Library
+from memory_pipeline.skills.library import SkillLibrary
 from tests.support import eventually
 from tests.support.team_server import serving
 from tests.workflow.shop import Shop
@@ -15,7 +15,7 @@ def test_a_skill_is_saved_edited_triggered_and_followed(tmp_path, user_home):
     with serving(tmp_path) as server:
         shop = Shop(tmp_path, server.home)
         shop.file = shop.top / "workflow.yaml"
-        Library(shop.define().home, "shop").note_repository(shop.top)
+        SkillLibrary(shop.define().home, "shop").note_repository(shop.top)
         admin, other = (server.caller(name, "admin", name="lead").http for name in ("shop", "blog"))
 
         def post(route, status=200, **body):

@@ -11,8 +11,9 @@ import pytest
 from huggingface_hub.utils._http import default_client_factory
 
 from memory_pipeline import PoimenError
-from memory_pipeline.agents.providers import Call
-from memory_pipeline.agents.providers.models import AnthropicModel, open_provider
+from memory_pipeline.agents.providers import ModelCall
+from memory_pipeline.agents.providers.factory import open_provider
+from memory_pipeline.agents.providers.model_config import AnthropicModel
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.embedding import loading, onnx
 from memory_pipeline.index.servers.opensearch_client import OpenSearch
@@ -77,7 +78,7 @@ class Clients:
             "messages": [{"role": "user", "content": [messages_api.text("Go.")]}],
             "max_tokens": 9,
         }
-        call = Call(request, "a", 0, "plan", "A", 1, self._folder, Deadline(60))
+        call = ModelCall(request, "a", 0, "plan", "A", 1, self._folder, Deadline(60))
         assert open_provider(AnthropicModel()).complete(call)["stop_reason"] == "tool_use"
 
     def team(self, url):

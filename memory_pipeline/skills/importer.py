@@ -1,0 +1,334 @@
+"""Turn files into Skills. Each is archived, and then stored in one batch, so a rerun is safe."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.skills.library import SkillCatalog, SkillLibrary, require_override_target
+from memory_pipeline.skills.provenance import is_foreign
+from memory_pipeline.skills.skill import Skill, SkillEvent, SkillRemoved, SkillsImported
+from memory_pipeline.skills.skill_file import FRONT_MATTER, MAX_NAME_CHARS, skill_of
+from memory_pipeline.skills.stages import NODE_START, TRIGGERS
+from memory_pipeline.system.files import write_atomically
+from memory_pipeline.system.git import enclosing_repository
+from memory_pipeline.system.text import (
+    MAX_FILE_BYTES,
+    clean,
+    decode_text,
+    normalize_key,
+    stored_path,
+    trim_lines,
+)
+from memory_pipeline.system.yaml_files import YamlDocument
+
+DEFAULT_TRIGGER = "implement.enter"
+
+_OWN_FIELDS = ("mode", "scope", "overrides", "order", "parameters")
+_YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
+
+
+def is_instruction_file(path: PurePosixPath) -> bool:
+    name, folders = path.name.lower(), path.parent.as_posix()
+    is_rule = bool(re.search(r"(^|/)\.(cursor|claude)/rules(/|$)", folders)) and name.endswith(
+        ".md"
+    )
+    return (
+        is_rule
+        or name.endswith(".mdc")
+        or name in ("agents.md", "claude.md", "skill.md", ".cursorrules")
+    )
+
+
+def parse_instruction_file(
+    path: PurePosixPath, text: str, triggers: tuple[str, ...] = ()
+) -> list[Skill]:
+    """One Skill for each trigger. `path` is from the top of the file's repository."""
+    fields, body = _split(str(path), text)
+    if not body.strip():
+        raise InputError("It has no instructions.")
+    named = [word for key in ("trigger", "triggers") for word in _items(fields.get(key))]
+    ours = [normalize_key(word) for word in named if normalize_key(word) in TRIGGERS]
+    others = [word for word in named if normalize_key(word) not in TRIGGERS]
+    if wrong := [word for word in others if ours or re.fullmatch(r"(?i)\w+\.(enter|exit)", word)]:
+        raise InputError(f"`trigger` cannot be {wrong[0]!r}.")
+    conditions = _applicability(path, fields, others)
+    title = _text(fields.get("name")) or _title(path)
+    data = {
+        "name": title[:MAX_NAME_CHARS],
+        "instructions": "\n\n".join([*conditions, body.strip("\n")]),
+        "mode": "context",
+        "enabled": _is_enabled(fields),
+        **({key: fields[key] for key in _OWN_FIELDS if key in fields} if ours else {}),
+    }
+    id = _slug(_text(fields.get("id")) or title)
+    chosen = list(dict.fromkeys(ours or triggers or [DEFAULT_TRIGGER]))
+    return [
+        skill_of(
+            YamlDocument(
+                str(path), data | {"trigger": one, "id": id + suffix_for(one) * (len(chosen) > 1)}
+            )
+        )
+        for one in chosen
+    ]
+
+
+def suffix_for(trigger: str) -> str:
+    return f"-{trigger.replace('.', '-')}"
+
+
+def _split(origin: str, text: str) -> tuple[dict[str, Any], str]:
+    if not (parts := FRONT_MATTER.fullmatch(text)):
+        return {}, text
+    try:
+        fields = YamlDocument.parse(origin, parts[1]).data
+    except InputError:  # Cursor writes `globs: *.ts`, which is not YAML.
+        entries = re.findall(r"(?m)^([\w-]+):(.*(?:\n(?:[ \t]|- ).*)*)", parts[1])
+        fields = {key: _leniently(origin, value) for key, value in entries}
+    if fields and isinstance(fields, dict):
+        return {normalize_key(key): value for key, value in fields.items()}, parts[2]
+    return {}, text if parts[1].strip("- \n") else parts[2]  # Two rules, with text between them.
+
+
+def _leniently(origin: str, value: str) -> object:
+    try:
+        return YamlDocument.parse(origin, f"key: {value}").data.get("key")
+    except InputError:
+        return re.sub(r"\n[ \t]*- ", ",", value).strip(" ,")
+
+
+def _applicability(
+    path: PurePosixPath, fields: dict[str, Any], keywords: list[str]
+) -> Iterator[str]:
+    """In words, for the agent to interpret. Poimen does not match files against patterns."""
+    folder = re.sub(r"(^|/)\.(cursor|claude|agents)(/.*)?$", "", path.parent.as_posix())
+    is_skill = path.name.lower() == "skill.md"
+    if folder not in ("", ".") and is_instruction_file(path) and not is_skill:
+        yield f"This applies only to the files under {folder}/."
+    if _text(fields.get("alwaysapply")).lower() in _YES:
+        return
+    globs = [glob for key in ("globs", "paths", "applyto") for glob in _items(fields.get(key))]
+    if globs:
+        yield f"This applies only to files that match: {', '.join(globs)}"
+    if keywords:
+        yield f"This applies only if the work concerns: {', '.join(keywords)}"
+    if description := _text(fields.get("description")):
+        yield f"When this applies: {description}"
+    elif path.suffix.lower() == ".mdc" and fields and not globs:
+        yield f"This applies only if the goal asks for @{path.stem}."
+    if is_skill and path.parent.name:
+        yield f"The files that it names are in {path.parent}/."
+
+
+def _is_enabled(fields: dict[str, Any]) -> bool:
+    off = (
+        _text(fields.get(key)).lower() in _YES for key in ("disabled", "disable-model-invocation")
+    )
+    return _text(fields.get("enabled")).lower() not in _NO and not any(off)
+
+
+def _title(path: PurePosixPath) -> str:
+    if path.name.lower() == "skill.md":
+        return path.parent.name or "skill"
+    return path.stem if path.suffix.lower() == ".mdc" or "rules" in path.parts else str(path)
+
+
+def _slug(name: str) -> str:
+    plain = re.sub(r"[^a-z0-9_]+", "-", name.lower().removesuffix(".md"))
+    return plain[-38:].strip("-_") or "imported"
+
+
+def _text(value: object) -> str:
+    return " ".join(value.split()) if isinstance(value, str) else ""
+
+
+def _items(value: object) -> list[str]:
+    """A list, or text with commas that are not inside a pattern's braces."""
+    text = re.sub(r"^\[(.*)\]$", r"\1", _text(value))
+    items = value if isinstance(value, list) else re.findall(r"(?:\{[^{}]*\}|[^,])+", text)
+    return [word for item in items if (word := _text(item).strip("'\""))]
+
+
+_NOT_ENTERED = (".git", "node_modules", ".venv", "venv", "__pycache__", "target")
+
+
+class InstructionFile(NamedTuple):
+    source: str
+    """The same for each clone of a repository."""
+    path: PurePosixPath
+    content: bytes
+    is_foreign: bool = False
+    """Whether it came from a remote or from an agent."""
+
+
+class NotImported(Struct, frozen=True):
+    path: str
+    reason: str
+
+
+class SkillImportReport(Struct, frozen=True):
+    skills: list[Skill]
+    """Those that are new or changed."""
+    unchanged: list[str]
+    removed: list[str]
+    skipped: list[NotImported]
+    archived: list[str]
+
+
+def import_paths(
+    library: SkillLibrary, paths: Sequence[str], triggers: tuple[str, ...] = ()
+) -> SkillImportReport:
+    found = {file: Path(path) for path in paths for file in _files(Path(path))}
+    strays = sorted(file for file, given in found.items() if _leads_outside(file, given))
+    files = {Path(os.path.realpath(file)) for file in found if file not in strays}
+    if not found:
+        raise InputError(
+            f"There is no AGENTS.md, CLAUDE.md, Cursor rule or SKILL.md in {paths[0]}."
+        )
+    originals = []
+    skipped = [NotImported(clean(str(file)), "It is a link to a file outside.") for file in strays]
+    for file in sorted(files, key=lambda one: (len(one.parts), one)):
+        try:
+            originals.append(_read(file, ProjectRegistry(library.home)))
+        except (OSError, ValueError) as error:
+            skipped.append(NotImported(clean(str(file)), f"{getattr(error, 'strerror', error)}."))
+    return import_files(library, originals, triggers, skipped)
+
+
+def import_files(
+    library: SkillLibrary,
+    originals: Iterable[InstructionFile],
+    triggers: tuple[str, ...] = (),
+    skipped: Iterable[NotImported] = (),
+) -> SkillImportReport:
+    report = SkillImportReport([], [], [], list(skipped), [])
+    for original in sorted(originals, key=_overrides_another):
+        _import(library, original, triggers, report)
+    return report
+
+
+def _overrides_another(original: InstructionFile) -> bool:
+    """Then it must come after that one."""
+    try:
+        return "\noverrides:" in decode_text(original.content).lower()
+    except ValueError:
+        return False
+
+
+def _import(
+    library: SkillLibrary,
+    original: InstructionFile,
+    triggers: tuple[str, ...],
+    report: SkillImportReport,
+) -> None:
+    digest = sha256(original.content).hexdigest()
+    archive = library.home / "blobs" / stored_path(library.project) / "imported" / digest
+    with disk_faults():
+        if not archive.exists():
+            write_atomically(archive, original.content)
+    report.archived.append(str(archive))
+    with library.writing() as shelf:
+        last = shelf.imports.get(original.source) or SkillsImported(original.source, "", {})
+        now = SkillsImported(original.source, digest, {}, triggers or last.triggers)
+        try:
+            skills = parse_instruction_file(
+                original.path, trim_lines(decode_text(original.content)), now.triggers
+            )
+            skills = [_held_back(one) if original.is_foreign else one for one in skills]
+            skills = [require_override_target(shelf, _placed(shelf, one, last)) for one in skills]
+        except ValueError as error:
+            report.skipped.append(NotImported(original.source, f"{str(error).rstrip('.')}."))
+        else:
+            library.commit(*_changes(shelf, last, now, skills, report))
+
+
+def _changes(
+    shelf: SkillCatalog,
+    last: SkillsImported,
+    now: SkillsImported,
+    skills: list[Skill],
+    report: SkillImportReport,
+) -> Iterator[SkillEvent]:
+    """A Skill that the user has edited or removed since its import stays as they left it."""
+    revisions = dict(last.skills)
+    edited = {
+        id for id, revision in revisions.items() if shelf.history[id][-1].revision != revision
+    }
+    for skill in skills:
+        old = shelf.skills.get(skill.id)
+        is_same = old and replace(skill, revision=old.revision) == old
+        if is_same or (skill.id in edited and last.sha256 == now.sha256):
+            report.unchanged.append(skill.id)
+        elif skill.id in edited:
+            reason = f"{skill.id} was edited or removed here since its import."
+            report.skipped.append(NotImported(now.source, reason))
+        else:
+            yield (saved := shelf.saved(skill))
+            revisions[skill.id] = saved.skill.revision
+            report.skills.append(saved.skill)
+    for id in sorted(
+        last.skills.keys() & shelf.skills.keys() - edited - {one.id for one in skills}
+    ):
+        revisions[id] += 1
+        yield SkillRemoved(id, revisions[id])
+        report.removed.append(id)
+    if (now := replace(now, skills=revisions)) != last:
+        yield now
+
+
+def _held_back(skill: Skill) -> Skill:
+    """Leave off a stranger's Skill that would start an agent by itself, or replace the user's."""
+    is_eager = skill.trigger == NODE_START and skill.mode != "context"
+    return replace(skill, enabled=False, overrides="") if is_eager or skill.overrides else skill
+
+
+def _leads_outside(file: Path, given: Path) -> bool:
+    """Whether a link that the user did not make would have one of their own files imported."""
+    repository = enclosing_repository(file.absolute().parent.resolve())
+    top = repository.top if repository else given.resolve()
+    is_outside = not Path(os.path.realpath(file)).is_relative_to(top)
+    return is_outside and (not repository or is_foreign(file))
+
+
+def _placed(shelf: SkillCatalog, skill: Skill, last: SkillsImported) -> Skill:
+    """Its id is never another's, and it overrides the part of a split Skill for its own trigger."""
+    other = f"{skill.id}-{sha256(last.source.encode()).hexdigest()[:6]}"
+    is_taken = skill.id in (*shelf.skills, *shelf.history) and skill.id not in last.skills
+    part = skill.overrides + suffix_for(skill.trigger)
+    return replace(
+        skill,
+        id=other if is_taken or other in last.skills else skill.id,
+        overrides=part if skill.overrides and part in shelf.skills else skill.overrides,
+    )
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if not path.exists():
+        raise InputError(f"There is no {path}.")
+    if not path.is_dir():
+        yield path
+    for folder, inner, names in os.walk(path.absolute()):
+        # Another checkout in here has its own rules, or an older copy of these.
+        own = (name for name in inner if not Path(folder, name, ".git").exists())
+        inner[:] = sorted(name for name in own if name not in _NOT_ENTERED)
+        paths = (Path(folder, name) for name in sorted(names))
+        yield from (one for one in paths if is_instruction_file(PurePosixPath(one)))
+
+
+def _read(real: Path, registry: ProjectRegistry) -> InstructionFile:
+    if not real.is_file() or real.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"It is not a file of up to {MAX_FILE_BYTES >> 20} MB")
+    content = real.read_bytes()
+    if repository := enclosing_repository(real.parent):
+        path = PurePosixPath(clean(real.relative_to(repository.top).as_posix()))
+        source = f"{registry.identify(repository)['name']}/{path}"
+        return InstructionFile(source, path, content, is_foreign(real))
+    path = PurePosixPath(clean(str(real) if real.name.lower() == "skill.md" else real.name))
+    return InstructionFile(clean(str(real)), path, content)

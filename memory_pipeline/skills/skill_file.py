@@ -1,0 +1,160 @@
+"""A Skill as a user writes it: front matter and Markdown, or the same fields as data."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import yaml
+from msgspec.structs import replace
+
+from memory_pipeline.domain.errors import InputError, suggestion
+from memory_pipeline.skills.skill import PARAMETER_SOURCES, PROJECT, Parameter, Skill, convert_value
+from memory_pipeline.skills.stages import TRIGGERS
+from memory_pipeline.system.text import normalize_key
+from memory_pipeline.system.yaml_files import KeyPath, YamlDocument
+
+MAX_INSTRUCTION_CHARS, MAX_NAME_CHARS, MAX_PARAMETERS = 100_000, 200, 50
+FRONT_MATTER = re.compile(r"\A(\s*---[ \t]*\n.*?)^---[ \t]*$\n?(.*)", re.S | re.M)
+
+# An id names a folder and a git ref.
+_ID = re.compile(r"(?!.*(\.\.|\.$|\.lock$))[a-z0-9][a-z0-9._-]{0,63}")
+_ID_RULE = (
+    "Use up to 64 small letters, digits, '.', '_' and '-', starting with a letter or a digit."
+)
+
+
+def parse_skill(origin: str, text: str) -> Skill:
+    if not (parts := FRONT_MATTER.fullmatch(text)):
+        raise InputError(
+            f"{origin}:1: A Skill starts with its `id` and `trigger` between --- lines."
+        )
+    above, dashes, fields = parts[1].partition("---")  # To YAML, indented dashes are text.
+    document = YamlDocument.parse(origin, "\n" * above.count("\n") + dashes + fields)
+    if isinstance(document.data, dict):
+        if "instructions" in map(normalize_key, document.data):
+            raise document.error(("instructions",), "The `instructions` go below the front matter.")
+        document.data["instructions"] = parts[2]
+    return skill_of(document)
+
+
+def skill_of(document: YamlDocument) -> Skill:
+    """Raises `InputError`, which names the field."""
+    if not isinstance(data := document.data or {}, dict):
+        raise document.error((), "A Skill's fields are `key: value` lines.")
+    document.data = data
+    for shown in ("removed", "history", "warnings"):  # So that what was shown can be saved.
+        data.pop(shown, None)
+    for key, given in data.items():
+        if normalize_key(key) == "parameters" and isinstance(
+            given, dict
+        ):  # By name, not in a list.
+            data[key] = [
+                {"name": name} | (one if isinstance(one, dict) else {"type": one})
+                for name, one in given.items()
+            ]
+    document.respell(Skill)
+    _one_trigger(document)
+    document.data.setdefault("name", document.data.get("id", ""))
+    skill = document.convert(Skill)
+    node = skill.scope.removeprefix("node:").strip()
+    skill = replace(
+        skill,
+        name=skill.name.strip(),
+        trigger=normalize_key(skill.trigger),
+        scope=PROJECT if normalize_key(skill.scope) == PROJECT else node,
+        instructions=re.sub(r"\A\s*\n", "", skill.instructions).rstrip(),
+    )
+    for place, problem in _problems(skill):
+        raise document.error(place, problem)
+    parameters = (
+        _parameter(document, one, ("parameters", n)) for n, one in enumerate(skill.parameters)
+    )
+    return replace(skill, parameters=tuple(parameters))
+
+
+def format_skill(skill: Skill) -> str:
+    """With its revision, so that it can be edited and saved again."""
+    defaults = {field.name: field.default for field in msgspec.structs.fields(Skill)} | {"mode": ""}
+    fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(skill))
+    own = {name: fields[name] for name, usual in defaults.items() if getattr(skill, name) != usual}
+    del own["instructions"]
+    matter = yaml.safe_dump(own, sort_keys=False, allow_unicode=True, width=10_000)
+    return f"---\n{matter}---\n{skill.instructions}"
+
+
+def is_id(text: str) -> bool:
+    return bool(_ID.fullmatch(text))
+
+
+def require_id(id: str) -> str:
+    if not is_id(id):
+        raise InputError(f"`id` cannot be {id!r:.80}. {_ID_RULE}")
+    return id
+
+
+def _one_trigger(document: YamlDocument) -> None:
+    key = "triggers" if "triggers" in document.data else "trigger"
+    given = document.data.get(key)
+    if not given:
+        raise document.error((), "`trigger` is missing. `poimen skills triggers` lists them.")
+    if (
+        key == "triggers"
+        or not isinstance(given, str)
+        or len(re.split(r"[,\s]+", given.strip())) > 1
+    ):
+        raise document.error((key,), "`trigger` must be exactly one. Clone the Skill for another.")
+    if normalize_key(given) not in TRIGGERS:
+        raise document.error(
+            (key,), f"`trigger` cannot be {given!r:.80}. {suggestion(given[:80], TRIGGERS)}"
+        )
+
+
+def _problems(skill: Skill) -> Iterator[tuple[KeyPath, str]]:
+    for field in ("id", "overrides") if skill.overrides else ("id",):
+        if not _ID.fullmatch(value := getattr(skill, field)):
+            yield (field,), f"`{field}` cannot be {value!r:.80}. {_ID_RULE}"
+    if not 0 < len(skill.name) <= MAX_NAME_CHARS or len(skill.name.splitlines()) > 1:
+        yield ("name",), f"`name` must be one line, of up to {MAX_NAME_CHARS} characters."
+    if not 0 < (size := len(skill.instructions)) <= MAX_INSTRUCTION_CHARS:
+        wanted = f"1 to {MAX_INSTRUCTION_CHARS:,} characters"
+        yield ("instructions",), f"`instructions` must have {wanted}, not {size:,}."
+    if not re.fullmatch(r"[\w.-]{1,255}", skill.scope):
+        yield ("scope",), f"`scope` must be {PROJECT!r} or the name of a node."
+    if skill.overrides and (skill.scope == PROJECT or skill.overrides == skill.id):
+        yield ("overrides",), "`overrides` names another Skill, and needs a node as the `scope`."
+    for field in ("order", "revision"):
+        if abs(getattr(skill, field)) > 10**9:
+            yield (field,), f"`{field}` is too large."
+    if len(skill.parameters) > MAX_PARAMETERS:
+        yield ("parameters",), f"`parameters` may have {MAX_PARAMETERS} at most."
+    for number, one in enumerate(skill.parameters):
+        if one.name in (other.name for other in skill.parameters[:number]):
+            yield ("parameters", number), f"`parameters` has {one.name!r:.80} twice."
+
+
+def _parameter(document: YamlDocument, one: Parameter, place: KeyPath) -> Parameter:
+    def refuse(field: str, problem: str) -> InputError:
+        return document.error(
+            (*place, field), f"`{field}` of the parameter {one.name!r:.80} {problem}"
+        )
+
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", one.name, re.ASCII):
+        raise refuse("name", "must be up to 64 letters, digits, '_' and '-'.")
+    if bool(one.choices) != (one.type == "choice"):
+        raise refuse("choices", "goes with `type: choice`, which needs it.")
+    for field, size in (
+        ("description", len(one.description)),
+        ("choices", len("".join(one.choices))),
+    ):
+        if size > 10 * MAX_NAME_CHARS:
+            raise refuse(field, f"may have {10 * MAX_NAME_CHARS:,} characters at most.")
+    if one.source and one.source not in PARAMETER_SOURCES:
+        raise refuse(
+            "source",
+            f"cannot be {one.source!r:.80}. {suggestion(one.source[:80], PARAMETER_SOURCES)}",
+        )
+    try:
+        return one if one.default is None else replace(one, default=convert_value(one, one.default))
+    except ValueError as error:
+        raise refuse("default", f"{error}.") from error

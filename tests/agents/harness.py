@@ -1,0 +1,69 @@
+"""An agent on a real repository, whose events a test can see."""
+
+import json
+import os
+
+from memory_pipeline.agents.budget import Budget
+from memory_pipeline.agents.providers.factory import open_provider
+from memory_pipeline.agents.providers.model_config import AnthropicModel
+from memory_pipeline.agents.recall import Recall
+from memory_pipeline.agents.roles import WorkflowAgent, implement
+from memory_pipeline.agents.sandbox.sandbox import Sandbox
+from memory_pipeline.agents.shell import Shell
+from memory_pipeline.agents.transcript import AgentTranscript
+from memory_pipeline.log.blobs import FileBlobs
+from tests.support.messages_api import last_result, report
+
+
+class AgentHarness:
+    def __init__(self, worktree, home, api, prompts):
+        self.worktree, self.api, self.prompts = worktree, api, prompts
+        self.blobs = FileBlobs(home / "blobs")
+        self.events, self.beats = [], []
+        self.model, self.provider, self.limits = AnthropicModel(), None, {}
+        self.sandbox, self.recall, self.env = Sandbox(), Recall(), ()
+
+    def record(self, event):
+        self.events.append(event)
+
+    def agent(self, **more):
+        """It goes on from `events`, as after a restart."""
+        self.budget = Budget(**self.limits)
+        for event in self.events:
+            self.budget.apply(event)
+        return WorkflowAgent(
+            self.provider or open_provider(self.model),
+            self.prompts,
+            Shell(self.worktree, self.sandbox, self.recall, self.env),
+            AgentTranscript("T1/1/agent", self.record, self.blobs, self.budget, self.events),
+            step="T1",
+            heartbeat=self.beats.append,
+            **more,
+        )
+
+    def play(self, *script):
+        """The implementer's decision, when the model follows the script."""
+        self.api.script += script
+        return implement(self.agent(), "Mend the shop.").decision
+
+    def results(self, *calls):
+        """What the model is told after each of its replies."""
+        self.events.clear()
+        assert self.play(*calls, report()).outcome == "success"
+        return [last_result(request) for request in self.api.requests[-len(calls) :]]
+
+    def result(self, call):
+        return self.results(call)[0]
+
+    def of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def blob(self, reference):
+        with self.blobs.open(reference) as file:
+            return json.load(file)
+
+
+def is_alive(pid_file):
+    """A process that has ended, and that nobody has reaped, does not count."""
+    with os.popen(f"ps -o stat= -p {int(pid_file.read_text())}") as listing:
+        return listing.read().strip()[:1] not in ("", "Z")

@@ -1,0 +1,108 @@
+import json
+import sys
+
+import pytest
+
+from memory_pipeline import InputError
+from memory_pipeline.agents.providers.factory import open_provider
+from memory_pipeline.agents.providers.model_config import CommandModel
+from memory_pipeline.agents.roles import judge, plan
+from tests.agents.harness import is_alive
+from tests.support import eventually
+
+PASS = '{"outcome": "success"}'
+
+
+def prints(output, status=0):
+    code = f"import sys; print({output!r}); print('Oops', file=sys.stderr); sys.exit({status})"
+    return CommandModel((sys.executable, "-c", code))
+
+
+def test_it_runs_in_the_worktree_with_the_prompt_and_the_users_environment(bench, monkeypatch):
+    monkeypatch.setenv("MY_LOGIN", "kept")
+    names = "$POIMEN_ROLE $POIMEN_STEP $POIMEN_ATTEMPT $MY_LOGIN"
+    bench.model = CommandModel(("sh", "-c", f"cat > prompt; echo {names} > env; echo '{PASS}'"))
+    diff = "+\tindented  {{ twice }}\r\n" * 20_000
+    assert judge(bench.agent(attempt=2), diff, "").verdict == "pass"
+    prompt = (bench.worktree / "prompt").read_bytes().decode()
+    assert (diff in prompt, "JSON object" in prompt, "report tool" in prompt) == (True, True, False)
+    assert (bench.worktree / "env").read_text() == "governance T1 2 kept\n"
+    assert bench.budget.spent_tokens == 0
+
+
+def test_the_token_budget_does_not_bind_it(bench):
+    bench.model, bench.limits = prints(PASS), {"tokens": 1}
+    assert bench.play().outcome == "success"
+
+
+@pytest.mark.parametrize(
+    ("output", "status", "outcome", "fault"),
+    [
+        (f'{{"outcome": "failure"}}\nThen: ```json\n{PASS}\n``` Bye {{', 0, "success", None),
+        ('{\n "outcome": "failure",\n "cause": {"outcome": "success"}\n}', 0, "failure", None),
+        ('{"outcome": "success", "summary": "a } and a {\\"", "step": "T9"}', 0, "success", None),
+        ('{"outcome": "success", "summary": null, "tasks": 3}', 0, "success", None),
+        ('{"outcome": "error"}', 0, "error", None),
+        ('{"outcome": "failure"}', 1, "failure", None),
+        (PASS, 1, "error", "provider"),
+        ("", 3, "error", "provider"),
+        ("It looks fine.", 0, "error", "unreadable"),
+        (f'{PASS}\n{{"tokens": 4}}', 0, "error", "unreadable"),
+        (f'{PASS}\n{{"outcome": "failure", "summary": "a " b"}}', 0, "error", "unreadable"),
+        (f'{{"outcome": "failure", "quoted": {PASS}', 0, "error", "unreadable"),
+        (f"{PASS}\n{{'outcome': 'failure'}}", 0, "error", "unreadable"),
+        (
+            f'{{"outcome": "failure", "summary": "a "stub" says {PASS} always"}}',
+            0,
+            "error",
+            "unreadable",
+        ),
+        (f"{{'outcome': 'failure', 'summary': 'It says\n{PASS}\n'}}", 0, "error", "unreadable"),
+        (
+            f'{PASS}\n{{"summary": "{"long " * 99}", "outcome": "failure",}}',
+            0,
+            "error",
+            "unreadable",
+        ),
+        (f"{{'outcome': 'in a log'}}\n```json\n{PASS}\n```", 0, "success", None),
+        ('{"a":' * 3000, 0, "error", "unreadable"),
+    ],
+    ids=range(18),
+)
+def test_the_last_json_object_is_the_decision(bench, output, status, outcome, fault):
+    bench.model = prints(output, status)
+    decision = bench.play()
+    assert (decision.outcome, decision.fault) == (outcome, fault)
+    assert bench.blob(decision.receipt)["content"][0]["text"] == output + "\n"
+    assert fault != "provider" or f"exited with {status}. Oops" in decision.summary
+
+
+def test_a_program_that_echoes_its_prompt_passes_nothing(bench):
+    bench.model = CommandModel(("cat",))
+    assert judge(bench.agent(), f"+{PASS}", PASS).decision.fault == "unreadable"
+
+
+@pytest.mark.parametrize(("tasks", "ids"), [(None, None), ([], []), ([{"id": "T2"}], ["T2"])])
+def test_a_planner_may_state_no_choice(bench, tasks, ids):
+    bench.model = prints(json.dumps({"outcome": "success", "tasks": tasks}))
+    dispatches = plan(bench.agent(), "- T2", "").dispatches
+    assert (None if dispatches is None else [one.id for one in dispatches]) == ids
+
+
+def test_a_decision_is_found_after_100_mb(bench):
+    bench.model = CommandModel(("sh", "-c", f"yes | head -c 100000000; echo '{PASS}'"))
+    assert bench.play().outcome == "success"
+
+
+def test_time_ends_it_and_its_children_whatever_it_has_printed(bench):
+    bench.model = CommandModel(("sh", "-c", f"echo '{PASS}'; sleep 600 & echo $! > pid; wait"))
+    bench.limits = {"seconds": 2}
+    assert bench.play().fault == "budget"
+    eventually(lambda: not is_alive(bench.worktree / "pid"))
+
+
+def test_a_missing_program_is_named(bench):
+    with pytest.raises(InputError, match="no program 'no-such-agent'"):
+        open_provider(CommandModel(("no-such-agent",)))
+    bench.model = CommandModel(("./app.py",))
+    assert bench.play().summary == "Cannot run ./app.py: Permission denied."

@@ -1,0 +1,107 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from playwright.sync_api import expect
+
+from memory_pipeline.workflow.reports.attempt_details import attempt_details_of
+from tests.server.console.browser import HOSTILE
+from tests.support import eventually, write
+from tests.support.failure_outputs import missing
+
+SECRET = "ghp_" + "a1B2" * 9
+
+
+@contextmanager
+def under_way(shop, console):
+    """A run whose first step waits in `implement` for the file `go`, with its board open."""
+    shop.define({"A.*.implement": "await go; echo a > A.txt"}, ["A", {"id": "B", "after": ["A"]}])
+    console.open("runs")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(shop.without_reviewers().run)
+        try:
+            console.follow("workflow")  # Which appears with no reload.
+            eventually(lambda: "A.1.implement" in shop.calls())
+            console.sees("A", "[data-stage=implement]")
+            yield running
+        finally:
+            (shop.out / "go").touch()
+
+
+def test_the_board_follows_a_run_which_is_then_accepted(console, shop):
+    with under_way(shop, console):
+        console.sees("B", "[data-stage=backlog]")
+        expect(console.button("Accept")).to_have_count(0)
+    expect(console.page.locator("[data-stage=review] b")).to_have_text(["A", "B"])
+    console.press("Accept")
+    expect(console.page.locator("[data-stage=done] b")).to_have_text(["A", "B"])
+    assert (shop.top / "B.txt").read_text() == "B\n"
+
+
+def test_a_run_is_paused(console, shop):
+    with under_way(shop, console) as running:
+        console.press("Pause")
+        console.sees("pausing", ".heading")
+    console.sees("poimen resume")
+    assert running.result().status == "paused"
+
+
+def test_a_run_is_cancelled(console, shop):
+    with under_way(shop, console) as running:
+        console.press("Cancel")
+        expect(console.page.locator("[data-stage=cancelled] b")).to_have_text(["A", "B"])
+        assert running.result().status == "cancelled"
+
+
+def test_an_accept_that_is_refused_says_why(console, shop):
+    name = shop.without_reviewers().run().run
+    write(shop.top, {"A.txt": "mine\n"})
+    console.open(f"runs/{name}")
+    console.press("Accept")
+    console.sees("Your checkout is as it was", "#toast")
+    assert (shop.top / "A.txt").read_text() == "mine\n"
+
+
+def test_a_step_shows_each_attempt_whole_as_text_and_redacted(console, shop, memory):
+    memory.teach(missing("yaml"), "Write good into A.txt.")
+    write(shop.out, {"hostile": f"{HOSTILE}\n{SECRET}\n", "error": missing("yaml")})
+    cases = {
+        "A.1.implement": 'cat "$out/hostile" | tee A.txt',
+        "A.2.implement": "echo good > A.txt",
+    }
+    check = f"grep -q good A.txt || {{ cat {shop.out}/hostile {shop.out}/error; exit 1; }}"
+    shop.define(cases, [{"id": "A", "goal": HOSTILE}], verify=[check], budget={"attempts": 5})
+    name = shop.run(memory=True).run
+    console.open(f"runs/{name}")
+    console.require_harmless()
+    console.page.locator(".board a").click()
+    console.sees("2 of 5", ".budget")
+    console.sees("approve", "#verdict")
+    console.sees("Write good into A.txt.", "#prompted")
+    expect(console.page.locator("#diff .added")).to_have_text("+good")
+    console.sees("passed", "#verifiers")
+
+    console.follow("Attempt 1")
+    console.sees("revise", "#verdict")
+    console.require_harmless()
+    for part in ("#diff", "#verifiers", "#agents"):
+        console.sees("<script>window.ran", part)
+    assert SECRET not in console.page.content()
+    console.follow("Its prompt and whole transcript")
+    console.sees("Said by plan")
+    console.require_harmless()
+    console.sees("Write good into A.txt.", "main details")
+    assert SECRET not in console.page.content()
+
+    shutil.rmtree(shop.top)
+    console.open(f"runs/{name}/step?id=A")
+    console.sees("The repository is gone", "#diff")
+
+
+def test_a_key_across_the_cut_of_a_diff_is_redacted(shop, monkeypatch):
+    shop.without_reviewers().define({"*.implement": f"echo {SECRET} > key.txt"}).run()
+    monkeypatch.setattr(
+        "memory_pipeline.workflow.git.diffs.truncate", lambda diff: (diff[:-30], False)
+    )
+    run = shop.latest()
+    assert "ghp_" not in attempt_details_of(run, run.state.steps["A"].attempt).diff
