@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import cache
 from itertools import groupby, islice
@@ -18,7 +19,6 @@ from memory_pipeline.memory.hits import Hit, Hits
 from memory_pipeline.memory.queries import Query
 from memory_pipeline.memory.ranking import fuse_ranks, fuse_scores
 from memory_pipeline.memory.snippets import snippet
-from memory_pipeline.memory.threads import alongside
 from memory_pipeline.memory.vectors import (
     ON_THE_SIDE,
     embed_pending,
@@ -69,9 +69,10 @@ def _search(stores: Sequence[Store], query: Query, *, by_words: bool = True) -> 
             return candidates
 
         # The model lets go of the interpreter as it runs, so the words are matched meanwhile.
-        with alongside(lambda: match(pending if query.mode == "semantic" else indexes)) as matched:
+        with ThreadPoolExecutor(1) as pool:
+            matched = pool.submit(match, pending if query.mode == "semantic" else indexes)
             vector, degraded = _query_vector(stores[0], query)
-        candidates = match(indexes) if degraded and query.mode == "semantic" else matched()
+        candidates = match(indexes) if degraded and query.mode == "semantic" else matched.result()
         if vector is not None:
             candidates.add_nearest(vector)
         degraded = degraded or [

@@ -46,8 +46,8 @@ class MaskedArchive(Archive):
         return BytesIO(self.secret.masked(super().open(name).read()))
 
     def _texts(self) -> Iterator[str]:
-        for stream in self.manifest.streams:
-            for entry in super().entries(stream):
+        for name in self.manifest.streams:
+            for entry in super().entries(name):
                 yield from strings_in(entry.data)
         for name in self.manifest.files:
             if name.startswith(_BLOBS):

@@ -1,21 +1,21 @@
 """Open the archive that a user has named."""
 
-import os
-import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from contextlib import contextmanager
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.errors import disk_faults
+from memory_pipeline.memory.transfer.archive import is_archive
+from memory_pipeline.system.files import atomic_writer
 from pathlib import Path
 from typing import BinaryIO
-
-from memory_pipeline.domain.errors import InputError, disk_faults
-from memory_pipeline.system.files import atomic_writer
+import os
+import stat
 
 
 @contextmanager
 def new_archive(name: str | os.PathLike[str]) -> Iterator[tuple[Path, BinaryIO]]:
     """It appears whole or not at all, and takes the place of no file but an earlier archive."""
-    from memory_pipeline.memory.transfer.archive import is_archive
-
     if os.fspath(name) == "-":
         raise InputError("An archive cannot go to stdout. Name a file.")
     path = Path(os.path.realpath(os.path.expanduser(name)))

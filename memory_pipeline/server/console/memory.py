@@ -1,18 +1,24 @@
 """The pages of records and of the vault."""
 
-from typing import cast, get_args
-
-from starlette.responses import RedirectResponse, Response
-
 from memory_pipeline.domain.errors import ConflictError
-from memory_pipeline.domain.records import Hidden, parse_level, parse_tags
+from memory_pipeline.domain.records import Hidden
+from memory_pipeline.domain.records import parse_level
+from memory_pipeline.domain.records import parse_tags
 from memory_pipeline.index import Filter
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
-from memory_pipeline.memory import browsing, curation, vault
+from memory_pipeline.memory import browsing
+from memory_pipeline.memory import curation
+from memory_pipeline.memory import vault
+from memory_pipeline.memory.curation import forget as forget_record
 from memory_pipeline.memory.queries import Mode
 from memory_pipeline.memory.results import Shown
-from memory_pipeline.server.console.pages import ConsolePage, PageRoutes
+from memory_pipeline.server.console.pages import ConsolePage
+from memory_pipeline.server.console.pages import PageRoutes
 from memory_pipeline.server.console.rendering import url
+from starlette.responses import RedirectResponse
+from starlette.responses import Response
+from typing import cast
+from typing import get_args
 
 PAGES = PageRoutes()
 
@@ -71,13 +77,13 @@ def supersede(page: ConsolePage, id: str) -> Response:
 
 @PAGES.post("/records/{id}/forget", "write")
 def forget(page: ConsolePage, id: str) -> Response:
-    curation.forget(curation.resolve([page.store], id), undo=False)
+    forget_record(curation.resolve([page.store], id), undo=False)
     return page.done(page.url("records", id), "Forgotten. Search no longer finds it.")
 
 
 @PAGES.post("/records/{id}/restore", "write")
 def restore(page: ConsolePage, id: str) -> Response:
-    state = curation.forget(curation.resolve([page.store], id), undo=True).state
+    state = forget_record(curation.resolve([page.store], id), undo=True).state
     notice = "Restored." if state == "live" else "Its source no longer has this text."
     return page.done(page.url("records", id), notice)
 
