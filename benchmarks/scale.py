@@ -117,7 +117,7 @@ def load_embedded(store: Store, corpus: Corpus) -> None:
 
 
 def load_servers(store: Store) -> None:
-    for fault in store.share():
+    for fault in store.sync_servers():
         raise click.ClickException(fault)
 
 

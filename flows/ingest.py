@@ -8,8 +8,8 @@ from pydantic import Field
 from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.config.settings import MIN_CHUNK_SIZE
 from memory_pipeline.domain.records import Level
+from memory_pipeline.memory.admin.snapshots import workspace
 from memory_pipeline.memory.results import Learned
-from memory_pipeline.memory.snapshotting import workspace
 from memory_pipeline.memory.store import Store
 from memory_pipeline.orchestration.environment import restore_users_environment
 from tasks import ingest as stages

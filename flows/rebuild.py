@@ -1,7 +1,12 @@
 from prefect import flow
 
 from memory_pipeline.config.locations import GLOBAL
-from memory_pipeline.memory.rebuild import ParityError, accept_loss, rebuilding, with_loss
+from memory_pipeline.memory.admin.rebuild import (
+    ParityError,
+    accept_loss,
+    rebuild_workspace,
+    with_loss,
+)
 from memory_pipeline.memory.results import Rebuilt
 from memory_pipeline.orchestration.environment import restore_users_environment
 from tasks import rebuild as stages
@@ -19,7 +24,7 @@ def rebuild(project: str = GLOBAL, dry_run: bool = False, verify_parity: bool = 
         verify_parity: In a dry run, fail if the live index differs from the log.
     """
     restore_users_environment()
-    with flow_store(project) as store, rebuilding(store) as folder:
+    with flow_store(project) as store, rebuild_workspace(store) as folder:
         loss = None if dry_run else accept_loss(store)
         snapshot = snapshots.snapshot(store, folder)
         embedded = stages.embed(store, snapshot)

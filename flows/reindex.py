@@ -4,7 +4,7 @@ from flows.ingest import learn_survey
 from flows.rebuild import rebuild
 from memory_pipeline.config.locations import find_home, known_projects
 from memory_pipeline.domain.errors import CheckFailedError
-from memory_pipeline.memory.snapshotting import workspace
+from memory_pipeline.memory.admin.snapshots import workspace
 from memory_pipeline.orchestration.environment import restore_users_environment
 from tasks import ingest as ingest_stages
 from tasks import lessons as lesson_stages

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from memory_pipeline.memory import rebuild
-from memory_pipeline.memory.parity import needs_repair
-from memory_pipeline.memory.rebuild import Embedded
+from memory_pipeline.memory.admin import rebuild
+from memory_pipeline.memory.admin.parity import needs_repair
+from memory_pipeline.memory.admin.rebuild import EmbeddingResult
 from memory_pipeline.memory.results import Rebuilt
 from memory_pipeline.memory.store import Store
 from memory_pipeline.snapshots.snapshot import Snapshot
@@ -12,7 +12,7 @@ from tasks.stage import stage
 
 
 @stage
-def embed(store: Store, snapshot: Path) -> Embedded:
+def embed(store: Store, snapshot: Path) -> EmbeddingResult:
     return rebuild.embed_snapshot(store, Snapshot(snapshot))
 
 
@@ -22,7 +22,7 @@ def build(store: Store, snapshot: Path) -> None:
 
 
 @stage
-def parity(store: Store, snapshot: Path, embedded: Embedded, *, hold_live: bool) -> Rebuilt:
+def parity(store: Store, snapshot: Path, embedded: EmbeddingResult, *, hold_live: bool) -> Rebuilt:
     return rebuild.compare(store, Snapshot(snapshot), embedded, hold_live=hold_live)
 
 

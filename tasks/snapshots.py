@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from memory_pipeline.memory import snapshotting
+from memory_pipeline.memory.admin import snapshots
 from memory_pipeline.memory.store import Store
 from memory_pipeline.snapshots.snapshot import Snapshot
 from tasks import reports
@@ -11,12 +11,12 @@ from tasks.stage import stage
 
 @stage
 def snapshot(store: Store, folder: Path) -> Path:
-    return snapshotting.snapshot_log(store, folder).folder
+    return snapshots.snapshot_log(store, folder).folder
 
 
 @stage
 def vectors(store: Store, snapshot: Path) -> None:
-    snapshotting.snapshot_vectors(store, Snapshot(snapshot), embed=False)
+    snapshots.snapshot_vectors(store, Snapshot(snapshot), embed=False)
 
 
 @stage
@@ -31,4 +31,4 @@ def expectations(store: Store, snapshot: Path) -> None:
 
 @stage
 def publish(store: Store, snapshot: Path) -> None:
-    snapshotting.publish(store, Snapshot(snapshot))
+    snapshots.publish(store, Snapshot(snapshot))

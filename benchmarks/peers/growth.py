@@ -23,7 +23,7 @@ from benchmarks.scale import PROJECT, Corpus, seconds
 from memory_pipeline import Memory
 from memory_pipeline.domain.records import sha256
 from memory_pipeline.memory.facade import open_store
-from memory_pipeline.memory.vectors import embed_pending
+from memory_pipeline.memory.ingest.vectors import embed_pending
 from memory_pipeline.system.progress import batched
 
 SIZES = (100, 10_000, 25_000, 100_000)
@@ -107,7 +107,7 @@ def _median(call: Callable[[str], T], texts: list[str], is_sound: Callable[[T], 
 
 def _snapshot(home: Path, _: list[str]) -> float:
     def snapshot() -> None:
-        from memory_pipeline.memory.snapshotting import refresh_snapshot
+        from memory_pipeline.memory.admin.snapshots import refresh_snapshot
 
         refresh_snapshot(store)
 

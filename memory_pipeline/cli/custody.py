@@ -13,10 +13,9 @@ from memory_pipeline.cli.output import count, plain
 from memory_pipeline.config.locations import GLOBAL, find_project
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.purge.secret import SHORTEST
+from memory_pipeline.memory.purge.secret import MIN_SECRET_LENGTH
 from memory_pipeline.memory.results import Exported, Imported, Purged
-from memory_pipeline.memory.transfer.archive import Archive
-from memory_pipeline.memory.transfer.files import given_archive
+from memory_pipeline.memory.transfer.archive import Archive, open_archive
 
 _MOST_LISTED = 20
 _MAX_SECRET_BYTES = 1 << 20
@@ -57,7 +56,7 @@ def export(file: str, project: str | None) -> None:
 def import_(file: str, project: str | None) -> None:
     """Merge an archive into this project. Outside a repository, that is the archive's own."""
     if project is None and not os.environ.get("POIMEN_PROJECT") and find_project() == GLOBAL:
-        with given_archive(file) as opened:
+        with open_archive(file) as opened:
             project = Archive(opened).manifest.project
     with Memory(project=project) as memory, output.progress_bars():
         imported = memory.import_(file)
@@ -69,8 +68,10 @@ def import_(file: str, project: str | None) -> None:
 def _secret_in(file: str) -> str:
     text = read_given(file, _MAX_SECRET_BYTES)
     lines = text.strip().split("\n")
-    if len(lines) > 1 and any(0 < len(line.strip()) < SHORTEST for line in lines):
-        output.warn([f"A line of under {SHORTEST} characters is erased only as part of the whole."])
+    if len(lines) > 1 and any(0 < len(line.strip()) < MIN_SECRET_LENGTH for line in lines):
+        output.warn(
+            [f"A line of under {MIN_SECRET_LENGTH} characters is erased only as part of the whole."]
+        )
     return text
 
 

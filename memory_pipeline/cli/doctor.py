@@ -21,14 +21,14 @@ from memory_pipeline.domain.errors import (
     first_line,
 )
 from memory_pipeline.integrations.install_checks import Installation, check_installations
+from memory_pipeline.memory.admin.health import check_log, probe_services
+from memory_pipeline.memory.admin.parity import check_drift
+from memory_pipeline.memory.admin.project_selection import require_stored
+from memory_pipeline.memory.admin.splits import split_warnings
 from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.facade import memory_from_stores, open_stores
-from memory_pipeline.memory.health import check_log, probe_services
-from memory_pipeline.memory.parity import check_drift
-from memory_pipeline.memory.project_check import require_stored
-from memory_pipeline.memory.splits import split_warnings
+from memory_pipeline.memory.ingest.vectors import require_same_model
 from memory_pipeline.memory.store import Store
-from memory_pipeline.memory.vectors import require_same_model
 from memory_pipeline.orchestration.address import named_server, up_server
 
 _RECENT_SECONDS, _STUCK_SECONDS = 24 * 60 * 60, 120

@@ -62,11 +62,11 @@ def run_ingest(
     code: bool = False,
     force: bool = False,
 ) -> Learned:
-    from memory_pipeline.memory.roots import name_roots
+    from memory_pipeline.memory.ingest.roots import parse_roots
     from memory_pipeline.orchestration.flow_launcher import run_flow
     from memory_pipeline.sources.locations import is_url
 
-    roots = [root for _, root in name_roots(paths, level, chunk_size)]
+    roots = [root for _, root in parse_roots(paths, level, chunk_size)]
     # A URL is stored decoded, and must not be decoded twice.
     given = [path if is_url(path) else root.path for path, root in zip(paths, roots, strict=True)]
     options = {"project": project, "level": roots[0].level, "chunk_size": chunk_size, "code": code}
@@ -75,7 +75,7 @@ def run_ingest(
 
 
 def run_rebuild(project: str, *, dry_run: bool = False, verify_parity: bool = False) -> Rebuilt:
-    from memory_pipeline.memory.rebuild import ParityError
+    from memory_pipeline.memory.admin.rebuild import ParityError
     from memory_pipeline.orchestration.flow_launcher import run_flow
 
     try:

@@ -43,20 +43,20 @@ def learn(
     A PATH is a file, a folder, the URL of Obsidian's Local REST API, or `-` for stdin. Learning
     again adds only what changed, and supersedes what was edited or deleted.
     """
-    from memory_pipeline.memory.destinations import destinations
-    from memory_pipeline.memory.roots import name_roots
+    from memory_pipeline.memory.admin.project_selection import group_by_project
+    from memory_pipeline.memory.ingest.roots import parse_roots
     from memory_pipeline.sources.locations import STDIN
 
     if name is not None and "-" not in paths:
         raise InputError("--name is for text on stdin, as in `mem learn - --name notes.md`.")
     given = [STDIN + (name or "") if path == "-" else path for path in paths]
-    places = [place for place, _ in name_roots(given, **options)]  # Before a server is started.
+    places = [place for place, _ in parse_roots(given, **options)]  # Before a server is started.
     if watch and (dry_run or not all(place.is_on_disk for place in places)):
         raise InputError("--watch is for files and folders: not for stdin, a URL or a dry run.")
     has_folder = any(place.is_remote or os.path.isdir(place.location) for place in places)
     as_flow = not dry_run and flows.is_wanted(flow, by_default=has_folder and not watch)
     server = flows.prefect_server(asked=bool(flow)) if as_flow else nullcontext()
-    groups = destinations(given, project, dry_run=dry_run)
+    groups = group_by_project(given, project, dry_run=dry_run)
     with ExitStack() as opened:
         memories = {name: opened.enter_context(Memory(project=name)) for name in groups}
         opened.enter_context(server)
@@ -88,10 +88,10 @@ def learn(
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 def unlearn(paths: tuple[str, ...], project: str | None) -> None:
     """Take files or folders out of memory, until they are learned again."""
-    from memory_pipeline.memory.destinations import destinations
+    from memory_pipeline.memory.admin.project_selection import group_by_project
 
     results = []
-    for name, group in destinations(paths, project, only_held=True).items():
+    for name, group in group_by_project(paths, project, only_held=True).items():
         with Memory(project=name) as memory:
             results.append(memory.unlearn(group))
     removed = _total(results)

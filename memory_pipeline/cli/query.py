@@ -10,7 +10,7 @@ from memory_pipeline.cli.app import SearchCommand, command, given_text
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.config.locations import find_home, find_project, server_url
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.hits import Hit
+from memory_pipeline.memory.results import Hit
 
 
 @command(example='mem query "port already in use" --tag ci --floor 0.6', kind=SearchCommand)

@@ -10,9 +10,9 @@ from pathlib import Path
 import click
 
 from memory_pipeline.cli import flows, learn, output, query, stories
-from memory_pipeline.cli.upkeep import describe_rebuilt
 from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import styled
+from memory_pipeline.cli.upkeep import describe_rebuilt
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.domain.errors import CheckFailedError, InputError
 from memory_pipeline.memory.facade import Memory, open_store
@@ -59,12 +59,12 @@ def quickstart(folder: str | None, project: str | None) -> int:
 
 def _question_about(folder: str, project: str) -> str:
     """Something that the user's own notes can answer: the first title in them."""
-    from memory_pipeline.memory.discovery import discover
-    from memory_pipeline.memory.ingest import read_files
-    from memory_pipeline.memory.roots import name_roots
+    from memory_pipeline.memory.ingest.discovery import discover
+    from memory_pipeline.memory.ingest.pipeline import read_files
+    from memory_pipeline.memory.ingest.roots import parse_roots
 
     with closing(open_store(project=project)) as store:
-        survey = discover(store, name_roots([folder], None, None), touch=False)
+        survey = discover(store, parse_roots([folder], None, None), touch=False)
         for reading in read_files(store, survey, afresh=True):
             for place in reading.draft.document.occurrences() if reading.draft else ():
                 return place.title

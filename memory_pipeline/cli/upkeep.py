@@ -9,8 +9,8 @@ from memory_pipeline.cli.app import command
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.domain.errors import CheckFailedError
+from memory_pipeline.memory.admin.project_selection import require_stored
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.project_check import require_stored
 from memory_pipeline.memory.results import Rebuilt, Status, Vault, Verified
 from memory_pipeline.resident.lifecycle import ResidentStatus, find_resident
 

@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from memory_pipeline.domain.records import Root
     from memory_pipeline.domain.signature_rules import Rule
     from memory_pipeline.memory import results
-    from memory_pipeline.memory.hits import Hits
     from memory_pipeline.memory.lessons import results as answers
     from memory_pipeline.memory.lessons.lookup import Found
-    from memory_pipeline.memory.queries import Fusion, Mode, Query
+    from memory_pipeline.memory.results import Hits
+    from memory_pipeline.memory.search.query import Fusion, Mode, SearchQuery
     from memory_pipeline.signatures import Output, Signature
     from memory_pipeline.sources.note_validation import Note
 
@@ -71,10 +71,10 @@ def with_inheritance(store: Store) -> Store:
     """Give a project what its repositories had stored elsewhere, if that has yet to be done."""
     for split in store.registry().splits():
         if split["project"] == store.project and not split["is_copied"]:
-            from memory_pipeline.memory.splits import inherit
+            from memory_pipeline.memory.admin.splits import copy_split
 
             with suppress(StoreError):  # A later command tries again, and `status` tells.
-                inherit(store, split)
+                copy_split(store, split)
     return store
 
 
@@ -141,21 +141,21 @@ class Memory:
 
         A checkout that is older than what memory holds supersedes that only with `force`.
         """
-        from memory_pipeline.memory.discovery import discover
-        from memory_pipeline.memory.ingest import learn, preview
-        from memory_pipeline.memory.roots import name_roots
+        from memory_pipeline.memory.ingest.discovery import discover
+        from memory_pipeline.memory.ingest.pipeline import learn, preview
+        from memory_pipeline.memory.ingest.roots import parse_roots
 
         registry = self._store.registry(for_reading=dry_run)
-        roots = name_roots(listed_paths(paths), level, chunk_size, code, registry)
+        roots = parse_roots(listed_paths(paths), level, chunk_size, code, registry)
         survey = discover(self._store, roots, touch=not dry_run, force=bool(force))
         return (preview if dry_run else learn)(self._store, survey)
 
     def unlearn(self, paths: PathLike | Iterable[PathLike]) -> results.Learned:
         """Take files and folders out of memory, until they are learned again."""
-        from memory_pipeline.memory.ingest import unlearn
-        from memory_pipeline.memory.roots import name_places
+        from memory_pipeline.memory.ingest.pipeline import unlearn
+        from memory_pipeline.memory.ingest.roots import parse_places
 
-        return unlearn(self._store, name_places(listed_paths(paths), self._store.registry()))
+        return unlearn(self._store, parse_places(listed_paths(paths), self._store.registry()))
 
     def add(
         self,
@@ -176,7 +176,7 @@ class Memory:
 
     def add_many(self, notes: Iterable[Mapping[str, object]]) -> list[results.Added]:
         """Remember several notes, all or none. Each has `add`'s arguments, but for `supersedes`."""
-        from memory_pipeline.memory.notes import parse_notes
+        from memory_pipeline.memory.ingest.notes import parse_notes
 
         return self._add_all(parse_notes(notes))
 
@@ -193,7 +193,7 @@ class Memory:
         rerank: bool = False,
     ) -> Hits:
         """Search by meaning and by words. A hit has any of the levels and all of the tags."""
-        from memory_pipeline.memory.queries import parse_query
+        from memory_pipeline.memory.search.query import parse_query
 
         return self._search(parse_query(text, limit, floor, levels, tags, mode, fusion, rerank))
 
@@ -279,8 +279,8 @@ class Memory:
 
     def promote(self, id: str, *, undo: bool = False) -> answers.ListedLesson:
         """Make a lesson apply in all of the user's projects, until this is undone."""
-        from memory_pipeline.memory.curation import resolve
         from memory_pipeline.memory.lessons.listing import promote
+        from memory_pipeline.memory.search.records import resolve
 
         target = resolve(self._readable, id)
         return promote(target.store, target.id, undo=bool(undo))
@@ -310,19 +310,20 @@ class Memory:
 
     def show(self, id: str) -> results.Shown:
         """A record, a lesson or a captured run with its history, also if it is no longer live."""
-        from memory_pipeline.memory.curation import show
+        from memory_pipeline.memory.search.records import show
 
         return show(self._readable, id)
 
     def forget(self, id: str, *, undo: bool = False) -> results.Forgotten:
         """Keep a record out of search, even if it is learned again, until this is undone."""
-        from memory_pipeline.memory.curation import forget, resolve
+        from memory_pipeline.memory.admin.forget import forget_record
+        from memory_pipeline.memory.search.records import resolve
 
-        return forget(resolve(self._readable, id), undo=undo)
+        return forget_record(resolve(self._readable, id), undo=undo)
 
     def forget_author(self, author: str, *, undo: bool = False) -> results.AuthorForgotten:
         """Forget every record and lesson that one author brought into this project."""
-        from memory_pipeline.memory.authors import forget_author
+        from memory_pipeline.memory.admin.forget import forget_author
 
         return forget_author(self._store, author, undo=undo)
 
@@ -334,38 +335,38 @@ class Memory:
 
     def export(self, file: PathLike) -> results.Exported:
         """Write the whole project to one archive."""
-        from memory_pipeline.memory.transfer.files import new_archive
+        from memory_pipeline.memory.transfer.archive import create_archive
 
-        with new_archive(listed_paths([file])[0]) as (path, opened):
+        with create_archive(listed_paths([file])[0]) as (path, opened):
             return self._export(opened, str(path))
 
     def import_(self, file: PathLike) -> results.Imported:
         """Merge an archive into this project. To do so again adds nothing."""
-        from memory_pipeline.memory.transfer.files import given_archive
+        from memory_pipeline.memory.transfer.archive import open_archive
 
-        with given_archive(listed_paths([file])[0]) as opened:
+        with open_archive(listed_paths([file])[0]) as opened:
             return self._import(opened)
 
     def rebuild(self, *, dry_run: bool = False, verify_parity: bool = False) -> results.Rebuilt:
         """Make the index anew from the log, and swap it in if it matches."""
-        from memory_pipeline.memory.rebuild import rebuild
+        from memory_pipeline.memory.admin.rebuild import rebuild
 
         return rebuild(self._store, dry_run=dry_run, verify_parity=verify_parity)
 
     def vault(self) -> results.Vault:
         """Bring the Markdown view of the live knowledge up to date."""
-        from memory_pipeline.memory.vault import write_vault
+        from memory_pipeline.memory.admin.vault import write_vault
 
         return write_vault(self._store)
 
     def verify(self) -> results.Verified:
         """Check the logs' hashes, and the indexes against the logs."""
-        from memory_pipeline.memory.health import verify
+        from memory_pipeline.memory.admin.health import verify
 
         return verify(self._readable)
 
     def status(self) -> results.Status:
-        from memory_pipeline.memory.health import status
+        from memory_pipeline.memory.admin.health import status
 
         return status(self._store)
 
@@ -387,32 +388,32 @@ class Memory:
             return index.catalog.roots()
 
     def _add(self, note: Note, supersedes: str | None) -> results.Added:
-        from memory_pipeline.memory.notes import add_note
+        from memory_pipeline.memory.ingest.notes import add_note
 
         return add_note(self._store, note, supersedes)
 
     def _add_all(self, notes: Sequence[Note]) -> list[results.Added]:
-        from memory_pipeline.memory.notes import add_notes
+        from memory_pipeline.memory.ingest.notes import add_notes
 
         return add_notes(self._store, notes)
 
-    def _search(self, query: Query) -> Hits:
-        from memory_pipeline.memory.search import search
+    def _search(self, query: SearchQuery) -> Hits:
+        from memory_pipeline.memory.search.query import search
 
         return search(self._readable, query)
 
     def _purge(self, ids: list[str], matching: str | None, dry_run: bool) -> results.Purged:
-        from memory_pipeline.memory.purge.purge import purge
+        from memory_pipeline.memory.purge.pipeline import purge
 
         return purge(self._readable, ids, matching, dry_run=dry_run)
 
     def _export(self, file: BinaryIO, name: str) -> results.Exported:
-        from memory_pipeline.memory.transfer.exporting import export
+        from memory_pipeline.memory.transfer.exporter import export
 
         return export(self._store, file, name)
 
     def _import(self, file: BinaryIO) -> results.Imported:
-        from memory_pipeline.memory.transfer.importing import import_archive
+        from memory_pipeline.memory.transfer.importer import import_archive
 
         return import_archive(self._store, file)
 

@@ -165,9 +165,9 @@ class Store:
                     replica.require_same_log()
             with self.log.lock(), self._lent(self._caught_up()) as index:
                 yield index
-        self.share()
+        self.sync_servers()
 
-    def share(self) -> list[str]:
+    def sync_servers(self) -> list[str]:
         """Bring the servers up to date. A fault of theirs fails no write, and is returned."""
         try:
             with disk_faults():

@@ -27,8 +27,8 @@ from memory_pipeline.remote.sync import exchange, queued
 if TYPE_CHECKING:
     from memory_pipeline.domain.records import Level, Root
     from memory_pipeline.memory import results
-    from memory_pipeline.memory.hits import Hits
-    from memory_pipeline.memory.queries import Query
+    from memory_pipeline.memory.results import Hits
+    from memory_pipeline.memory.search.query import SearchQuery
     from memory_pipeline.memory.store import Store
     from memory_pipeline.signatures import Output, Signature
     from memory_pipeline.sources.note_validation import Note
@@ -60,15 +60,14 @@ class RemoteMemory(Memory):
         code: bool = False,
         force: bool = False,
     ) -> results.Learned:
-        from memory_pipeline.memory.file_keys import with_known_keys
+        from memory_pipeline.memory.ingest.roots import parse_roots, with_known_keys
         from memory_pipeline.memory.operations.files import Learn
         from memory_pipeline.memory.results import Learned, Preview
-        from memory_pipeline.memory.roots import name_roots
         from memory_pipeline.remote.uploads import outside_git, sent_root
         from memory_pipeline.sources.scan import git_histories, scan_roots
 
         registry = self._store.registry(for_reading=dry_run)
-        named = name_roots(listed_paths(paths), level, chunk_size, code, registry)
+        named = parse_roots(listed_paths(paths), level, chunk_size, code, registry)
         known = self._roots()
         sightings = scan_roots(
             with_known_keys(named, known, registry, self.project), known, registry
@@ -81,11 +80,11 @@ class RemoteMemory(Memory):
         return self._server.call(Learn(self.project, roots, *options), answer, wait=LONG_TIMEOUT)
 
     def unlearn(self, paths: PathLike | Iterable[PathLike]) -> results.Learned:
+        from memory_pipeline.memory.ingest.roots import parse_places
         from memory_pipeline.memory.operations.files import Name, Unlearn, Unwanted
         from memory_pipeline.memory.results import Learned
-        from memory_pipeline.memory.roots import name_places
 
-        places = name_places(listed_paths(paths), self._store.registry())
+        places = parse_places(listed_paths(paths), self._store.registry())
         unwanted = [Unwanted(Name.of(place), exists) for place, exists in places.items()]
         return self._server.call(Unlearn(self.project, unwanted), Learned, wait=LONG_TIMEOUT)
 
@@ -218,8 +217,8 @@ class RemoteMemory(Memory):
         return self._server.call(request, Rebuilt, wait=LONG_TIMEOUT)
 
     def vault(self) -> results.Vault:
+        from memory_pipeline.memory.admin.vault import write_pages
         from memory_pipeline.memory.operations.notes import GetVaultPages, Pages
-        from memory_pipeline.memory.vault import write_pages
 
         pages = self._server.call(GetVaultPages(self.project), Pages, wait=LONG_TIMEOUT).pages
         return write_pages(self._store.folder("vault"), _inside(pages).items())
@@ -269,9 +268,9 @@ class RemoteMemory(Memory):
         request = IngestBatch(self.project, [SentNote(*_fields(note)) for note in notes])
         return self._server.call(request, BatchAdded, wait=LONG_TIMEOUT).results if notes else []
 
-    def _search(self, query: Query) -> Hits:
-        from memory_pipeline.memory.hits import Hits
+    def _search(self, query: SearchQuery) -> Hits:
         from memory_pipeline.memory.operations import queries
+        from memory_pipeline.memory.results import Hits
 
         text, limit, floor, (levels, tags), mode, fusion, rerank = query
         options = limit, floor, levels, tags, mode, fusion, bool(rerank)

@@ -7,8 +7,8 @@ from contextlib import closing
 from memory_pipeline.domain.errors import AccessError
 from memory_pipeline.memory.facade import Memory, open_store
 from memory_pipeline.memory.operations.notes import Purge
-from memory_pipeline.memory.purge.purge import add_up, parse_request, purge_home
-from memory_pipeline.memory.purge.secret import Secret, telling
+from memory_pipeline.memory.purge.pipeline import merge_reports, parse_request, purge_home
+from memory_pipeline.memory.purge.secret import Secret, distinctive_texts
 from memory_pipeline.memory.results import Purged
 from memory_pipeline.remote.connection import LONG_TIMEOUT, ServerConnection
 
@@ -29,11 +29,11 @@ def purge_both(
     if served or matching is not None:
         try:
             request = Purge(memory.project, served, matching, dry_run)
-            add_up(report, server.call(request, Purged, wait=LONG_TIMEOUT))
+            merge_reports(report, server.call(request, Purged, wait=LONG_TIMEOUT))
         except AccessError as error:
             hint = "To purge this machine alone, run it with POIMEN_URL unset."
             raise type(error)(f"{error}\n{hint}") from error
-    quoted = Secret(telling(one.text for one in shown))
+    quoted = Secret(distinctive_texts(one.text for one in shown))
     with closing(open_store(memory._store.home, memory.project)) as own:
-        add_up(report, purge_home(own, named, secret, quoted, dry_run=dry_run))
+        merge_reports(report, purge_home(own, named, secret, quoted, dry_run=dry_run))
     return report

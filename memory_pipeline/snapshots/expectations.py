@@ -12,38 +12,43 @@ from great_expectations.expectations.expectation import Expectation
 from memory_pipeline.domain.errors import CheckFailedError, first_line
 from memory_pipeline.domain.records import ID_LENGTH, sha256
 from memory_pipeline.log.hash_chain import START, chain_of, digest_of
-from memory_pipeline.snapshots.snapshot import NORM_TOLERANCE, Manifest, Snapshot, read_table
+from memory_pipeline.snapshots.snapshot import (
+    NORM_TOLERANCE,
+    Snapshot,
+    SnapshotManifest,
+    read_table,
+)
 
 Suite = dict[str, Expectation]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ExpectationResult:
     table: str
     expectation: str
     met: bool
     observed: str
 
 
-def check(snapshot: Snapshot) -> list[Outcome]:
+def check(snapshot: Snapshot) -> list[ExpectationResult]:
     manifest = snapshot.manifest()
-    tables: dict[str, Callable[[Snapshot, Manifest], tuple[pl.DataFrame, Suite]]] = {
+    tables: dict[str, Callable[[Snapshot, SnapshotManifest], tuple[pl.DataFrame, Suite]]] = {
         "events": _events,
         "records": _records,
         "vectors": _vectors,
     }
-    outcomes: list[Outcome] = []
+    outcomes: list[ExpectationResult] = []
     for table, describe in tables.items():
         try:
             frame, suite = describe(snapshot, manifest)
         except (OSError, KeyError, ValueError, pl.exceptions.PolarsError) as error:
-            outcomes.append(Outcome(table, "can be read", False, first_line(error)))
+            outcomes.append(ExpectationResult(table, "can be read", False, first_line(error)))
         else:
             outcomes += _validate(table, frame, suite)
     return outcomes
 
 
-def require_met(outcomes: list[Outcome]) -> None:
+def require_met(outcomes: list[ExpectationResult]) -> None:
     if failed := [f"{o.table}: {o.expectation} ({o.observed})" for o in outcomes if not o.met]:
         raise CheckFailedError(
             f"The snapshot failed its expectations, and was not used: {'; '.join(failed)}.\n"
@@ -51,7 +56,7 @@ def require_met(outcomes: list[Outcome]) -> None:
         )
 
 
-def _events(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suite]:
+def _events(snapshot: Snapshot, manifest: SnapshotManifest) -> tuple[pl.DataFrame, Suite]:
     def rows() -> Iterator[tuple[int, bool, bool]]:
         previous = START
         for entry in snapshot.read_events():
@@ -72,7 +77,7 @@ def _events(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suite
     }
 
 
-def _records(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suite]:
+def _records(snapshot: Snapshot, manifest: SnapshotManifest) -> tuple[pl.DataFrame, Suite]:
     rows = read_table(snapshot.records, ["id", "sha256", "text"])
     schema = dict.fromkeys(("id", "sha256", "text_hash"), pl.String)
     hashed = [(id, stated, sha256(text)) for id, stated, text in rows]
@@ -85,7 +90,7 @@ def _records(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suit
     }
 
 
-def _vectors(snapshot: Snapshot, manifest: Manifest) -> tuple[pl.DataFrame, Suite]:
+def _vectors(snapshot: Snapshot, manifest: SnapshotManifest) -> tuple[pl.DataFrame, Suite]:
     schema = pl.Schema({"key": pl.String, "dimension": pl.Int64, "norm": pl.Float64})
     frame = pl.DataFrame(list(snapshot.measure_vectors(manifest.model)), schema, orient="row")
     # Great Expectations passes over missing values, so these become plainly wrong ones.
@@ -109,7 +114,7 @@ def _always(column: str) -> Expectation:
     return expect.ExpectColumnValuesToBeInSet(column=column, value_set=[True])
 
 
-def _validate(table: str, frame: pl.DataFrame, suite: Suite) -> Iterator[Outcome]:
+def _validate(table: str, frame: pl.DataFrame, suite: Suite) -> Iterator[ExpectationResult]:
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     asset = context.data_sources.add_pandas("snapshot").add_dataframe_asset(table)
@@ -119,4 +124,4 @@ def _validate(table: str, frame: pl.DataFrame, suite: Suite) -> Iterator[Outcome
         result = batch.validate(expectation)
         wrong = result.result.get("unexpected_count")
         observed = f"{len(frame)} rows" if wrong is None else f"{wrong} of {len(frame)} rows fail"
-        yield Outcome(table, name, bool(result.success), observed)
+        yield ExpectationResult(table, name, bool(result.success), observed)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -37,7 +37,7 @@ _RECORDS = pa.schema(
 _VECTORS = pa.schema({"key": pa.string(), "vector": pa.list_(pa.float32())})
 
 
-class Manifest(Struct, frozen=True):
+class SnapshotManifest(Struct, frozen=True):
     """What the log and the model say that the tables hold."""
 
     position: Position
@@ -60,8 +60,8 @@ class Snapshot:
         readable = re.sub(r"[^A-Za-z0-9.]+", "-", model.rpartition("/")[2])[:60]
         return self.folder / f"vectors-{readable}-{sha256(model)[:8]}.parquet"
 
-    def manifest(self) -> Manifest:
-        return msgspec.json.decode(self._manifest.read_bytes(), type=Manifest)
+    def manifest(self) -> SnapshotManifest:
+        return msgspec.json.decode(self._manifest.read_bytes(), type=SnapshotManifest)
 
     def holds(self, position: Position, model: str, pending: int) -> bool:
         """Whether this is a whole snapshot of that moment."""
@@ -71,7 +71,7 @@ class Snapshot:
             return whole and (held.position, held.model, held.pending) == (position, model, pending)
         return False
 
-    def write_manifest(self, manifest: Manifest) -> None:
+    def write_manifest(self, manifest: SnapshotManifest) -> None:
         write_atomically(self._manifest, msgspec.json.encode(manifest), durable=False)
 
     def write_events(self, entries: Iterable[LogEntry]) -> None:
@@ -99,7 +99,7 @@ class Snapshot:
             for batch in _batches(self.vectors(model), _VECTORS.names):
                 rows = batch["vector"].to_numpy(zero_copy_only=False)
                 pairs = zip(batch["key"].to_pylist(), rows, strict=True)
-                yield sound({key: np.asarray(row, "<f4").tobytes() for key, row in pairs})
+                yield valid_vectors({key: np.asarray(row, "<f4").tobytes() for key, row in pairs})
 
     def measure_vectors(self, model: str) -> Iterator[tuple[str, int, float]]:
         """Each vector's key, dimension and norm, however damaged it is."""
@@ -116,7 +116,7 @@ class Snapshot:
                 file.replace(other.folder / file.name)
 
 
-def sound(vectors: Mapping[str, bytes]) -> dict[str, bytes]:
+def valid_vectors(vectors: Mapping[str, bytes]) -> dict[str, bytes]:
     """The vectors of length 1. Any other was damaged after it was made."""
     return {
         key: vector
@@ -151,3 +151,16 @@ def _batches(path: Path, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
 def _record_row(record: Record) -> tuple[object, ...]:
     places = [(place.source, place.title, place.level) for place in record.occurrences]
     return record.id, sha256(record.text), record.text, *map(list, zip(*places, strict=True))
+
+
+T = TypeVar("T")
+
+
+def write_handoff(path: Path, items: Iterable[object]) -> Path:
+    rows = ([msgspec.json.encode(item)] for item in items)
+    write_table(path, pa.schema({"item": pa.string()}), rows)
+    return path
+
+
+def read_handoff(path: Path, kind: type[T]) -> Iterator[T]:
+    return (msgspec.json.decode(item, type=kind) for (item,) in read_table(path))

@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.faults import sqlite_layer
-from tests.faults.platter import Platter
+from tests.faults import sqlite_vfs
+from tests.faults.power_loss import Platter
 
 _CALLS = ("mkdir", "rename", "replace", "unlink", "rmdir", "pwrite")
 _NEED_ROOM = ("create", "write", "pwrite", "sync", "mkdir", "sqlite write", "sqlite sync")
@@ -92,9 +92,9 @@ class Disk:
             patch.setattr(os, "fsync", lambda descriptor: self.sync("sync", descriptor))
             for name in _CALLS:
                 patch.setattr(os, name, self._stepped(name, getattr(os, name)))
-            if sqlite_layer.IS_REACHABLE:
+            if sqlite_vfs.IS_REACHABLE:
                 stack.enter_context(
-                    sqlite_layer.intercepted(
+                    sqlite_vfs.intercepted(
                         on_write=lambda path: self.step("sqlite write", path),
                         on_sync=self._sqlite_sync,
                     )

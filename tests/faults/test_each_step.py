@@ -12,10 +12,10 @@ import pytest
 
 from memory_pipeline import StoreError
 from memory_pipeline.domain.errors import disk_faults
-from tests.faults import sqlite_layer
+from tests.faults import sqlite_vfs
 from tests.faults.disk import dies, fails, fills
 from tests.faults.operations import OF_BLOBS, OF_MEMORY, OF_THE_LOG
-from tests.faults.platter import image_of, restore
+from tests.faults.power_loss import image_of, restore
 from tests.support.index_servers import skip_or_fail
 
 EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))
@@ -64,7 +64,7 @@ class Trial:
 
 @pytest.fixture(params=[*OF_THE_LOG, *OF_BLOBS, *OF_MEMORY], ids=lambda kind: kind.__name__)
 def trial(request, disk):
-    if not sqlite_layer.IS_REACHABLE and request.param in OF_MEMORY:
+    if not sqlite_vfs.IS_REACHABLE and request.param in OF_MEMORY:
         skip_or_fail("needs a Python that exposes SQLite's C functions")
     return Trial(disk, request.param(disk.top))
 

@@ -9,10 +9,10 @@ import pytest
 
 from memory_pipeline import StoreError
 from memory_pipeline.log.file_log import FileLog
-from memory_pipeline.memory.parity import needs_repair
+from memory_pipeline.memory.admin.parity import needs_repair
 from tests.faults.disk import dies
 from tests.faults.operations import ERROR, Rebuild
-from tests.faults.platter import image_of, restore
+from tests.faults.power_loss import image_of, restore
 from tests.support import texts
 
 PAGE = 4096

@@ -8,9 +8,9 @@ import pytest
 from benchmarks.redaction import BATCHES, leaked, mangled, planted
 from memory_pipeline import Memory
 from memory_pipeline.redaction import redact
-from tests.custody.searching import holding
 from tests.integrations.agents import Claude, settled
 from tests.support import mem, repository, run, write
+from tests.support.byte_search import holding
 from tests.support.failure_outputs import missing
 
 

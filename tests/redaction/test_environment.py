@@ -10,9 +10,9 @@ from memory_pipeline import Memory
 from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.redaction import mask_spans
 from memory_pipeline.redaction.environment_secrets import KnownSecrets, known_secrets, masked_sink
-from tests.custody.searching import holding
 from tests.integrations.agents import Claude, settled
 from tests.support import mem, repository, run, write
+from tests.support.byte_search import holding
 
 OWN, FILED, INLINE = "quokka7numbat2wombat", "velvet-otter-marmalade", "b1lby9dingo"
 

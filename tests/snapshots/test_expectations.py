@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from memory_pipeline.memory.snapshotting import snapshot_log, snapshot_vectors
+from memory_pipeline.memory.admin.snapshots import snapshot_log, snapshot_vectors
 from memory_pipeline.snapshots.expectations import check
 
 

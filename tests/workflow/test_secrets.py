@@ -1,7 +1,7 @@
 """What the commands of a run print, of the secrets that they were given."""
 
-from tests.custody.searching import holding
 from tests.support import write
+from tests.support.byte_search import holding
 
 
 def test_a_commands_secrets_reach_neither_the_runs_record_nor_memory(shop, home, monkeypatch):

@@ -26,7 +26,7 @@ from memory_pipeline.memory.facade import memory_from_stores, open_stores, sync_
 from memory_pipeline.memory.lessons.listing import list_lessons
 from memory_pipeline.memory.lessons.results import ListedLesson
 from memory_pipeline.memory.lessons.wording import unmarked
-from memory_pipeline.memory.purge.fingerprints import kept_out
+from memory_pipeline.memory.purge.tombstones import load_blocklist
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import mask_spans, masking
@@ -180,7 +180,7 @@ def _learn(stores: Sequence[Store], share: _Share, mined: Mined) -> None:
     project = stores[0].project
     sync_lessons(stores)
     before, replay = _count_lessons(stores[0]), HistoryReplay(stores)
-    with masking(kept_out(stores[0])):
+    with masking(load_blocklist(stores[0])):
         replay.play(share.steps)
     evidence = [*share.messages, *replay.failures]
     added = memory_from_stores(stores).add_many(note._asdict() for note in evidence)

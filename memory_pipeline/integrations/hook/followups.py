@@ -56,11 +56,11 @@ def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
 def embed(home: Path, project: str) -> None:
     """Give new lessons their vectors, if that needs no download. A search would otherwise."""
     from memory_pipeline.memory.facade import open_store
-    from memory_pipeline.memory.vectors import ON_THE_SIDE, embed_pending
+    from memory_pipeline.memory.ingest.vectors import MAX_INLINE_EMBEDS, embed_pending
 
     with closing(open_store(home, project)) as store:
         if is_downloaded_default(store.settings):
-            embed_pending(store, ON_THE_SIDE)
+            embed_pending(store, MAX_INLINE_EMBEDS)
 
 
 def _exchange(home: Path, projects: Iterable[str]) -> None:

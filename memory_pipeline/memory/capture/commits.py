@@ -17,7 +17,7 @@ from memory_pipeline.memory.capture.trees import Checkout, Tree
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.lessons.signing import project_rules
-from memory_pipeline.memory.purge.fingerprints import kept_out
+from memory_pipeline.memory.purge.tombstones import load_blocklist
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking
 from memory_pipeline.redaction.environment_secrets import known_secrets
@@ -43,7 +43,7 @@ def learn_commits(
     A lesson that was learned or confirmed after the time `since` is not confirmed again.
     """
     store, watch = stores[0], Watch()
-    finders = known_secrets([repository], command), kept_out(store)
+    finders = known_secrets([repository], command), load_blocklist(store)
 
     def run_on(commit: str, exit: int, output: str) -> CommandRun:
         with masking(*finders):
@@ -69,7 +69,7 @@ def learn_commits(
 
 def edits_between(store: Store, repository: Path, old: str, new: str) -> list[Hunk]:
     checkout = Checkout(repository, True, store.home, store.settings.capture_ignore, 0)
-    with masking(known_secrets([repository]), kept_out(store)):
+    with masking(known_secrets([repository]), load_blocklist(store)):
         return checkout.edits(Tree(old, "", {}), Tree(new, "", {}))
 
 

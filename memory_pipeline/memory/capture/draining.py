@@ -25,7 +25,7 @@ from memory_pipeline.memory.capture.sightings import note_sightings
 from memory_pipeline.memory.capture.spool import Item, Spool
 from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.lessons.signing import project_rules
-from memory_pipeline.memory.purge.fingerprints import kept_out
+from memory_pipeline.memory.purge.tombstones import load_blocklist
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking
 from memory_pipeline.system.files import locked
@@ -74,7 +74,7 @@ def _take(home: Path, file: Path, drained: Drained) -> bool:
 def _learn(stores: Sequence[Store], item: Item) -> bool:
     journal, rules, action = Journal(stores[0]), project_rules(stores[0]), item.action
     offers = [Offer(keys, lessons) for keys, lessons in item.shown]
-    with masking(kept_out(stores[0])), journal.writing() as watch:
+    with masking(load_blocklist(stores[0])), journal.writing() as watch:
         if item.occasion == "brief":
             journal.commit(watch, BriefGiven(action.time, offers[0].lessons))
         elif item.occasion == "hold":

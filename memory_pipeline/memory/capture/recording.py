@@ -21,7 +21,7 @@ from memory_pipeline.memory.capture.trees import Checkout, Tree
 from memory_pipeline.memory.capture.watch import Watch
 from memory_pipeline.memory.lessons.results import Captured
 from memory_pipeline.memory.lessons.signing import project_rules
-from memory_pipeline.memory.purge.fingerprints import kept_out
+from memory_pipeline.memory.purge.tombstones import load_blocklist
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking
 from memory_pipeline.redaction.environment_secrets import known_secrets
@@ -61,7 +61,9 @@ class Recording:
 
     def masking(self) -> AbstractContextManager[None]:
         """Mask the secrets that the command had at its start or has now, and those purged."""
-        return masking(self._first_secrets, known_secrets(self._folders), kept_out(self._store))
+        return masking(
+            self._first_secrets, known_secrets(self._folders), load_blocklist(self._store)
+        )
 
     def needs_output(self, exit: int) -> bool:
         return self._command.line.needs_output(exit)

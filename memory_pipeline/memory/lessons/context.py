@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
-from memory_pipeline.memory.hits import Hit
 from memory_pipeline.memory.lessons.lookup import RELEVANT, Found, lookup, proven_lessons, searched
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
 from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.lessons.wording import advice
-from memory_pipeline.memory.queries import parse_query
-from memory_pipeline.memory.registry import skills_for
-from memory_pipeline.memory.search import search
+from memory_pipeline.memory.results import Hit
+from memory_pipeline.memory.search.query import parse_query, search
+from memory_pipeline.memory.search.records import skills_for
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import Failure, summary_of
 

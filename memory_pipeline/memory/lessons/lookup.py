@@ -88,8 +88,7 @@ def searched(
     stores: Sequence[Store], words: str, degraded: list[str], causes: Sequence[Cause] = ()
 ) -> Iterator[Found]:
     """The advice that a hybrid search finds relevant. With `causes`, they are graded as hints."""
-    from memory_pipeline.memory.queries import parse_query
-    from memory_pipeline.memory.search import search
+    from memory_pipeline.memory.search.query import parse_query, search
 
     hits = search(
         stores, parse_query(words, 50, RELEVANT, ["L1"], ["lesson"], "hybrid", "score", False)

@@ -12,7 +12,7 @@ from memory_pipeline.memory.lessons.results import Taught
 from memory_pipeline.memory.lessons.signing import read_lesson, rules_of, writing_lessons
 from memory_pipeline.memory.lessons.synthesis import refresh_summaries
 from memory_pipeline.memory.lessons.wording import HISTORY
-from memory_pipeline.memory.purge.tombstones import less_purged
+from memory_pipeline.memory.purge.tombstones import without_purged
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking, redact
 from memory_pipeline.redaction.environment_secrets import known_secrets
@@ -30,7 +30,7 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
     fix = parse_fix(fix)
     if not any(map(str.isalnum, text)):
         raise nothing_to_sign_error()
-    from memory_pipeline.memory.purge.drafts import masked_lesson  # It loads the readers.
+    from memory_pipeline.memory.purge.masking import masked_lesson  # It loads the readers.
 
     with writing_lessons(store) as index:
         failure = Failure(text, rules_of(index))
@@ -98,7 +98,7 @@ def add_lesson(store: Store, index: Index, lesson: Lesson, supersedes: str | Non
     name, digest = LESSON + lesson.id, lesson.id + sha256(text)[ID_LENGTH:]
     tags = ("lesson", *filter(None, [lesson.tool]))
     document = Document(name, name, digest, "L1", tags, {}, (chunk,))
-    if not less_purged(document, index.catalog):
+    if not without_purged(document, index.catalog):
         return
     events: list[e.Event] = [e.TextStored(chunk.id, text), e.DocumentLearned(document)]
     events.append(e.LessonLearned(replace(lesson, author=store.caller.name)))

@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from memory_pipeline.domain.records import Level
-from memory_pipeline.memory.hits import Hit
 from memory_pipeline.memory.operations import Request
-from memory_pipeline.memory.queries import Fusion, Mode
+from memory_pipeline.memory.results import Hit
+from memory_pipeline.memory.search.query import Fusion, Mode
 
 
 class Query(Request, frozen=True):

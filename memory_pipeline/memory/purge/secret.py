@@ -1,21 +1,128 @@
 """The texts to erase."""
 
+import html
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import groupby, takewhile
+from operator import eq
+from typing import NamedTuple
+from unicodedata import normalize
 
 from memory_pipeline.domain.codec import rewrite_texts
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.memory.purge.spelling import Content, Span, Spelling
 from memory_pipeline.system.text import clean
 
-MARK = "[PURGED]"
-SHORTEST = 6
+Span = tuple[int, int]
+
+_TELLING = 12
+"""So much of a token's start gives it away, where a summary has cut off the rest."""
+
+_UNIT = re.compile(r"(?P<blank>(?:\s|\\+[rnt])+)|(?P<backslashes>\\+)|.", re.IGNORECASE)
+
+# These match lower-case bytes. No repetition gives back what it took, so a miss is quick.
+_ESCAPES = rb"\\{0,16}+"
+_BACKSLASHES = rb"(?:\\\0?|%5c)++"
+_COLOUR = rb"(?:\x1b|\\{1,16}+u001b)\[[0-9;]*+[mk]"
+_BLANK = rb"(?:[\s\0]|\xc2\xa0|(?:\\\0?|%5c){1,16}+[rnt]|%20|%0[9ad]|" + _COLOUR + b")"
+_WRAP = rb"[ \t]*+(?:[\r\n]|\\{1,16}+[rn])" + _BLANK + b"*+"
+_BETWEEN = rb"(?>\0|" + _COLOUR + b"|" + _WRAP + b"){0,8}?"
+_HASH = re.compile(rb"[0-9a-f]{16}")
+_FILLER = re.compile(rb"\\[rnt]|\x1b\[[0-9;]*[mk]|\\u001b\[[0-9;]*[mk]")
+
+
+class SearchableBytes(NamedTuple):
+    """Bytes to search, prepared once for any number of texts."""
+
+    lowered: bytes
+    squeezed: bytes
+    """Without what may stand between two letters of a word."""
+
+    @classmethod
+    def of(cls, content: bytes) -> "SearchableBytes":
+        lowered = content.lower()
+        return cls(lowered, _FILLER.sub(b"", lowered).translate(None, b" \t\r\n\\\0"))
+
+
+class TextMatcher:
+    """Letter case does not count, since tags and file names lose it."""
+
+    def __init__(self, text: str) -> None:
+        text = normalize("NFC", text)
+        self._plain = text.encode().lower()
+        self._is_token = len(text.split()) == 1
+        self._units = list(_UNIT.finditer(text))
+        words = re.findall(rb"[a-z0-9]+", re.sub(rb"\\[rnt]", b" ", self._plain))
+        self._words = sorted({*words}, key=len, reverse=True)
+
+    def __len__(self) -> int:
+        """In characters. A run of blanks or of backslashes is one, since it matches any other."""
+        return len(self._units)
+
+    def spans(self, content: SearchableBytes) -> Iterator[Span]:
+        if all(word in content.squeezed or word in content.lowered for word in self._words):
+            finds = self._pattern.finditer(content.lowered)
+            yield from (found.span() for found in finds if not _is_chance(found))
+        if self._is_token:
+            yield from self._cut_short(content.lowered)
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        """Slow to make, and seldom needed."""
+        parts = groupby(self._units, lambda unit: bool(unit["blank"]))
+        pattern = b"".join(_BETWEEN.join(map(_forms, units)) for _, units in parts)
+        return re.compile(pattern.removeprefix(_ESCAPES) if self._plain[:1].isalnum() else pattern)
+
+    def _cut_short(self, lowered: bytes) -> Iterator[Span]:
+        """Not after a separator: `https://host/hooks/...` is a placeholder, and tells nothing."""
+        start = -1
+        while (start := lowered.find(self._plain[:_TELLING], start + 1)) >= 0:
+            agreeing = map(eq, self._plain, memoryview(lowered)[start:])
+            kept = self._plain[: sum(takewhile(bool, agreeing))].rstrip(b".")
+            if lowered.startswith(b"...", start + len(kept)) and kept[-1:].isalnum():
+                yield start, start + len(kept)
+
+
+def _is_chance(found: re.Match[bytes]) -> bool:
+    """Among a home's many hashes, one is likely to have any six digits."""
+    start, end = found.span()
+    return end - start < 8 and bool(_HASH.search(found.string, max(end - 16, 0), start + 16))
+
+
+def _forms(unit: re.Match[str]) -> bytes:
+    if unit["blank"]:
+        return rb"(?:\+?" + _BLANK + rb"++|\+)"
+    if unit["backslashes"]:
+        return _BACKSLASHES
+    if unit[0].isascii() and unit[0].isalnum():
+        return _ESCAPES + unit[0].lower().encode()
+    cases = {unit[0], unit[0].lower(), unit[0].upper()}
+    chars = cases | {normalize("NFD", one) for one in cases}
+    forms = sorted({form.lower() for one in chars for form in _escapings(one)}, key=len)
+    patterns = (_ESCAPES.join(map(re.escape, one.lstrip(b"\\").split(b"\\"))) for one in forms)
+    return _ESCAPES + b"(?:" + b"|".join(reversed([*patterns])) + b")"
+
+
+def _escapings(char: str) -> Iterator[bytes]:
+    """As it is, and as JSON, a URL, HTML, a shell and UTF-16 write it."""
+    yield from (one.encode() for one in (char, json.dumps(char)[1:-1], html.escape(char)))
+    yield "".join(f"\\u{ord(one):04x}" for one in char).encode()
+    yield b"".join(b"%%%02x" % byte for byte in char.encode())
+    if char == "'":
+        yield from (rb"'\''", rb"""'\"'\"'""", b"&#39;")
+    if not char.isascii():
+        yield from (char.encode("utf-16-le"), char.encode("utf-16-be"))
+
+
+PURGE_MARK = "[PURGED]"
+MIN_SECRET_LENGTH = 6
 _GLUED = 200
 
 _PLAIN_WORDS = re.compile(r"[a-zA-Z][a-z .-]{,31}")
 
 
-def telling(texts: Iterable[str]) -> list[str]:
+def distinctive_texts(texts: Iterable[str]) -> list[str]:
     """Those that are surely quotes where they occur again, unlike `restart` or `npm install`."""
     return [text for text in texts if not _PLAIN_WORDS.fullmatch(text)]
 
@@ -34,8 +141,10 @@ def strings_in(data: bytes) -> list[str]:
 
 class Secret:
     def __init__(self, texts: Iterable[str]) -> None:
-        spellings = {text: Spelling(text) for text in map(str.strip, texts)}
-        self._spellings = {text: one for text, one in spellings.items() if len(one) >= SHORTEST}
+        spellings = {text: TextMatcher(text) for text in map(str.strip, texts)}
+        self._spellings = {
+            text: one for text, one in spellings.items() if len(one) >= MIN_SECRET_LENGTH
+        }
         self.texts = {*self._spellings}
 
     @classmethod
@@ -46,10 +155,10 @@ class Secret:
         secret = cls([clean(given), *clean(given).split("\n")])
         if not secret.texts:
             raise InputError(
-                f"The text to purge has fewer than {SHORTEST} characters, and would match too much."
+                f"The text to purge has fewer than {MIN_SECRET_LENGTH} characters, and would match too much."
             )
-        if secret.is_in(MARK.encode()):
-            raise InputError(f"{MARK} is what a purge leaves behind. Give the secret itself.")
+        if secret.is_in(PURGE_MARK.encode()):
+            raise InputError(f"{PURGE_MARK} is what a purge leaves behind. Give the secret itself.")
         return secret
 
     def __or__(self, other: "Secret") -> "Secret":
@@ -58,7 +167,7 @@ class Secret:
     def is_in(self, content: bytes) -> bool:
         return any(self._spans(content))
 
-    def masked(self, content: bytes, mark: Callable[[bytes], str] = lambda _: MARK) -> bytes:
+    def masked(self, content: bytes, mark: Callable[[bytes], str] = lambda _: PURGE_MARK) -> bytes:
         """Finds that overlap get one mark, which may depend on what it replaces."""
         spans: list[Span] = []
         for start, end in sorted(self._spans(content)):
@@ -82,7 +191,7 @@ class Secret:
         for piece in encoded:
             end, rest = start + len(piece), piece
             for first, last in (span for span in spans if start < span[1] and span[0] < end):
-                rest = rest[: max(first - start, 0)] + MARK.encode() + rest[last - start :]
+                rest = rest[: max(first - start, 0)] + PURGE_MARK.encode() + rest[last - start :]
             masked.append(rest.decode(errors="replace"))
             start = end + 1
         return masked
@@ -111,5 +220,5 @@ class Secret:
 
     def _spans(self, content: bytes) -> Iterator[Span]:
         if self._spellings:
-            prepared = Content.of(content)
+            prepared = SearchableBytes.of(content)
             yield from (span for one in self._spellings.values() for span in one.spans(prepared))

@@ -7,22 +7,25 @@ imported/<sha256>           a file that Skills were imported from
 vectors.parquet             as in a snapshot
 """
 
+import os
 import re
+import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO, Annotated, BinaryIO
 from zipfile import BadZipFile, ZipFile
 
 import msgspec
 from msgspec import Meta, Struct
 
-from memory_pipeline.domain.errors import InputError, first_line
+from memory_pipeline.domain.errors import InputError, disk_faults, first_line
 from memory_pipeline.log import LogEntry, Position
 from memory_pipeline.log.hash_chain import BadLineError, decode_line
-from memory_pipeline.memory.streams import CAPTURE, LEARN, RUN_KINDS, SKILLS
+from memory_pipeline.memory.admin.streams import CAPTURE, LEARN, RUN_KINDS, SKILLS
+from memory_pipeline.system.files import atomic_writer
 
 FORMAT = 1
 MANIFEST, VECTORS = "manifest.json", "vectors.parquet"
@@ -38,7 +41,7 @@ class SkillLimit(Struct, frozen=True):
     reads_global: bool
 
 
-class Manifest(Struct, frozen=True):
+class ArchiveManifest(Struct, frozen=True):
     poimen_export: int
     """The format's version."""
     project: str
@@ -63,7 +66,7 @@ class Archive:
             content = self._zip.read(MANIFEST)
             if msgspec.json.decode(content, type=_Version).poimen_export > FORMAT:
                 raise InputError("The archive was written by a newer Poimen. Upgrade Poimen.")
-            self.manifest = msgspec.json.decode(content, type=Manifest)
+            self.manifest = msgspec.json.decode(content, type=ArchiveManifest)
 
     def check(self) -> None:
         streams, files = self.manifest.streams, self.manifest.files
@@ -119,3 +122,30 @@ def _reading(verdict: str) -> Iterator[None]:
         yield
     except (*_UNREADABLE, BadLineError) as error:
         raise InputError(f"{verdict}: {first_line(error)}. Nothing was imported.") from error
+
+
+@contextmanager
+def create_archive(name: str | os.PathLike[str]) -> Iterator[tuple[Path, BinaryIO]]:
+    """It appears whole or not at all, and takes the place of no file but an earlier archive."""
+    if os.fspath(name) == "-":
+        raise InputError("An archive cannot go to stdout. Name a file.")
+    path = Path(os.path.realpath(os.path.expanduser(name)))
+    with disk_faults():
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
+        if path.exists() and not (path.is_file() and (is_archive(path) or not path.stat().st_size)):
+            raise InputError(f"{path} exists, and is not an export. Choose another name.")
+        with atomic_writer(path) as file:
+            yield path, file
+
+
+@contextmanager
+def open_archive(name: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    with ExitStack() as opened:
+        try:
+            file = opened.enter_context(open(os.path.expanduser(name), "rb"))
+        except OSError as error:
+            raise InputError(f"Cannot read {os.fspath(name)}: {error.strerror}.") from error
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise InputError("An archive cannot be read from a pipe or a device. Name a file.")
+        yield file

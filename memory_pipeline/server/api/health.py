@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.log.file_log import timestamp
-from memory_pipeline.memory.health import probe_services
+from memory_pipeline.memory.admin.health import probe_services
 from memory_pipeline.orchestration.address import home_id
 from memory_pipeline.server.endpoints import authenticate
 from memory_pipeline.server.host import Host

@@ -6,14 +6,16 @@ from io import BytesIO
 from typing import Any
 
 from memory_pipeline.log import START, Position
-from memory_pipeline.memory import curation, results, uploads
+from memory_pipeline.memory import results
+from memory_pipeline.memory.admin.health import require_visible
+from memory_pipeline.memory.admin.vault import vault_pages
 from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.ingest import uploads
 from memory_pipeline.memory.lessons import own_rules, sharing
 from memory_pipeline.memory.lessons.materializing import compile_skills
 from memory_pipeline.memory.lessons.results import Context, Taught
 from memory_pipeline.memory.operations import files, lessons, notes, projects, queries
-from memory_pipeline.memory.project_check import require_visible
-from memory_pipeline.memory.vault import vault_pages
+from memory_pipeline.memory.search import records
 from memory_pipeline.server.api.skills import mark_contents
 from memory_pipeline.server.background_jobs import apart
 from memory_pipeline.server.endpoints import Routes
@@ -91,7 +93,7 @@ def context(visit: ProjectView, body: lessons.GetContext) -> Context:
 @route("read", "lookup")
 def show(visit: ProjectView, body: notes.Show) -> results.Shown:
     """A record or a lesson with its history, as `mem show`. Never a captured run."""
-    return curation.show_record(curation.resolve(visit.stores, body.id))
+    return records.show_record(records.resolve(visit.stores, body.id))
 
 
 @route("write", "lessons")

@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Meta
 
 from memory_pipeline.domain.errors import InputError
+from memory_pipeline.memory.admin.streams import SKILLS, stream
 from memory_pipeline.memory.operations import Request, Strict
 from memory_pipeline.memory.store import Store
-from memory_pipeline.memory.streams import SKILLS, stream
 from memory_pipeline.memory.transfer.archive import Archive
 from memory_pipeline.server.endpoints import Routes
 from memory_pipeline.server.host import ProjectView

@@ -13,7 +13,6 @@ from memory_pipeline.config.locations import home_owner
 from memory_pipeline.domain.errors import UnknownIdError, disk_faults
 from memory_pipeline.domain.lessons import ADVICE, KINDS
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
-from memory_pipeline.memory import browsing
 from memory_pipeline.memory.capture.journal import Journal
 from memory_pipeline.memory.capture.trends import DAY, Count, Kind, trends
 from memory_pipeline.memory.lessons import correcting
@@ -22,6 +21,7 @@ from memory_pipeline.memory.lessons.listing import parse_kind, promote
 from memory_pipeline.memory.lessons.lookup import as_match
 from memory_pipeline.memory.lessons.reader import LessonReader
 from memory_pipeline.memory.lessons.report import report, with_advice
+from memory_pipeline.memory.search import records
 from memory_pipeline.server.console.memory import own_record
 from memory_pipeline.server.console.pages import ConsolePage, PageRoutes
 
@@ -74,14 +74,14 @@ def lessons(page: ConsolePage) -> Response:
     kinds = (
         [parse_kind(kind)] if kind not in ("", "all") else ADVICE if is_live and not kind else KINDS
     )
-    found = browsing.lessons(page.store, page["tool"], kinds, page.cursor(), live=is_live)
+    found = records.browse_lessons(page.store, page["tool"], kinds, page.cursor(), live=is_live)
     foreign = LessonReader.of(page.store).foreign_advice() if is_live and not found.previous else []
     travelled = [
         match
         for match in map(as_match, foreign)
         if match.kind in kinds and page["tool"] in ("", match.tool)
     ]
-    tools = browsing.tools(page.store)
+    tools = records.lesson_tools(page.store)
     return page.show("lessons", found=found, travelled=travelled[:PAGE_SIZE], tools=tools)
 
 

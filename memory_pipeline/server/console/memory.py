@@ -1,24 +1,20 @@
 """The pages of records and of the vault."""
 
+from typing import cast, get_args
+
+from starlette.responses import RedirectResponse, Response
+
 from memory_pipeline.domain.errors import ConflictError
-from memory_pipeline.domain.records import Hidden
-from memory_pipeline.domain.records import parse_level
-from memory_pipeline.domain.records import parse_tags
+from memory_pipeline.domain.records import Hidden, parse_level, parse_tags
 from memory_pipeline.index import Filter
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
-from memory_pipeline.memory import browsing
-from memory_pipeline.memory import curation
-from memory_pipeline.memory import vault
-from memory_pipeline.memory.curation import forget as forget_record
-from memory_pipeline.memory.queries import Mode
+from memory_pipeline.memory.admin import vault
+from memory_pipeline.memory.admin.forget import forget_record
 from memory_pipeline.memory.results import Shown
-from memory_pipeline.server.console.pages import ConsolePage
-from memory_pipeline.server.console.pages import PageRoutes
+from memory_pipeline.memory.search import records
+from memory_pipeline.memory.search.query import Mode
+from memory_pipeline.server.console.pages import ConsolePage, PageRoutes
 from memory_pipeline.server.console.rendering import url
-from starlette.responses import RedirectResponse
-from starlette.responses import Response
-from typing import cast
-from typing import get_args
 
 PAGES = PageRoutes()
 
@@ -35,7 +31,7 @@ def search(page: ConsolePage) -> Response:
         limit = min(page.number("after") + PAGE_SIZE + 1, _MOST_HITS)
         hits = page.visit.memory.query(page["q"], limit=limit, levels=levels, tags=tags, mode=mode)
         return page.show("memory", found=page.paged(hits), is_search=True, degraded=hits.degraded)
-    found = browsing.live_records(
+    found = records.live_records(
         store, Filter((*levels,) or ("L1", "L2", "R"), tags), page.cursor()
     )
     return page.show("memory", found=found, is_search=False, degraded=[])
@@ -43,12 +39,12 @@ def search(page: ConsolePage) -> Response:
 
 @PAGES.get("/forgotten")
 def forgotten(page: ConsolePage) -> Response:
-    return page.show("forgotten", found=browsing.hidden_records(page.store, page.cursor()))
+    return page.show("forgotten", found=records.hidden_records(page.store, page.cursor()))
 
 
 @PAGES.get("/records/{id}")
 def record(page: ConsolePage, id: str) -> Response:
-    shown = curation.show_record(curation.resolve(page.visit.stores, id))
+    shown = records.show_record(records.resolve(page.visit.stores, id))
     if shown.lesson or shown.project != page.project:
         kind = "lessons" if shown.lesson else "records"
         return RedirectResponse(url("p", shown.project, kind, shown.id))
@@ -77,13 +73,13 @@ def supersede(page: ConsolePage, id: str) -> Response:
 
 @PAGES.post("/records/{id}/forget", "write")
 def forget(page: ConsolePage, id: str) -> Response:
-    forget_record(curation.resolve([page.store], id), undo=False)
+    forget_record(records.resolve([page.store], id), undo=False)
     return page.done(page.url("records", id), "Forgotten. Search no longer finds it.")
 
 
 @PAGES.post("/records/{id}/restore", "write")
 def restore(page: ConsolePage, id: str) -> Response:
-    state = forget_record(curation.resolve([page.store], id), undo=True).state
+    state = forget_record(records.resolve([page.store], id), undo=True).state
     notice = "Restored." if state == "live" else "Its source no longer has this text."
     return page.done(page.url("records", id), notice)
 
@@ -97,7 +93,7 @@ def vault_pages(page: ConsolePage) -> Response:
 
 @PAGES.get("/vault/page")
 def vault_page(page: ConsolePage) -> Response:
-    note = vault.one_page(page.store, page["key"])
+    note = vault.get_page(page.store, page["key"])
     part = page.paged(range(len(note.chunks())), _CHUNKS_A_PAGE)
     shown = slice(part.items[0], part.items[-1] + 1)
     return page.show(
@@ -106,4 +102,4 @@ def vault_page(page: ConsolePage) -> Response:
 
 
 def own_record(page: ConsolePage, id: str) -> Shown:
-    return curation.show_record(curation.resolve([page.store], id))
+    return records.show_record(records.resolve([page.store], id))

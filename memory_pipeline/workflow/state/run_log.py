@@ -28,7 +28,7 @@ from memory_pipeline.log import START, LogEntry
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.log.segments import LATEST
-from memory_pipeline.memory.streams import RUN_KINDS
+from memory_pipeline.memory.admin.streams import RUN_KINDS
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.provenance import TokenMarks
 from memory_pipeline.system.files import locked, sync

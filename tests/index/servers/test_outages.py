@@ -17,7 +17,7 @@ from memory_pipeline import Memory
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.index.servers.postgres_client import Connection
-from memory_pipeline.memory.health import probe_services
+from memory_pipeline.memory.admin.health import probe_services
 from scripts.scratch import Urls
 from scripts.services import INSTALLED, Services
 from tests.support import eventually, mem, run, texts, write

@@ -16,9 +16,9 @@ from memory_pipeline.domain import events as e
 from memory_pipeline.domain.records import Chunk, Document, record_id, sha256
 from memory_pipeline.index import Filter
 from memory_pipeline.index.servers import postgres_schema
+from memory_pipeline.memory.admin.health import probe_services
+from memory_pipeline.memory.admin.parity import needs_repair
 from memory_pipeline.memory.facade import open_stores
-from memory_pipeline.memory.health import probe_services
-from memory_pipeline.memory.parity import needs_repair
 from scripts.services import VARIABLES
 from tests.support import ROOT, closed_port, every_file, mem, run, texts, write
 from tests.support.team_server import serving

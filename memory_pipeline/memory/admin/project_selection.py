@@ -1,0 +1,100 @@
+"""Which projects the paths given to `mem learn` are for, when no project is named."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache
+
+from memory_pipeline.config.locations import (
+    GLOBAL,
+    all_projects,
+    cache_folders,
+    find_home,
+    find_project,
+    named_project,
+    server_url,
+)
+from memory_pipeline.config.projects.registry import ProjectRegistry
+from memory_pipeline.domain.errors import (
+    AccessError,
+    AuthenticationError,
+    InputError,
+    PoimenError,
+    suggestion,
+)
+from memory_pipeline.domain.records import Root
+from memory_pipeline.memory.facade import Memory, open_store
+from memory_pipeline.sources.locations import SourceLocation, is_within, locate_all
+
+
+def group_by_project(
+    paths: Sequence[str], project: str | None, *, dry_run: bool = False, only_held: bool = False
+) -> dict[str, list[str]]:
+    """Group paths by project. The working directory's comes first, if it is among them.
+
+    A path is learned again wherever it is held, so that no project keeps its old text. A new one
+    goes to the working directory's project or, outside any repository, to its own repository's.
+    """
+    if name := named_project(project):
+        return {name: list(paths)}
+    registry = ProjectRegistry(find_home(), for_reading=dry_run)
+    with Memory(project=find_project(for_reading=True) if dry_run else None) as memory:
+        here, roots_of = memory.project, cache(_roots_of)
+        others = memory.projects() if here == GLOBAL else [GLOBAL]
+    groups: dict[str, list[str]] = {here: []}
+    for path, place in zip(paths, locate_all(paths, registry), strict=True):
+        own = registry.project_of(place.path) if place.is_on_disk else GLOBAL
+        candidates = dict.fromkeys([here, own, *others]) if not place.is_stdin else ()
+        chosen = [name for name in candidates if _holds(roots_of(name), place)]
+        if not chosen or (own == here != GLOBAL and not only_held):
+            chosen.append(own if here == GLOBAL else here)
+        for name in dict.fromkeys(chosen):
+            groups.setdefault(name, []).append(path)
+    return {name: group for name, group in groups.items() if group}
+
+
+def _roots_of(project: str) -> list[Root]:
+    try:
+        with Memory(project=project) as memory:
+            return memory._roots()
+    except AccessError:  # A client's token need not grant every candidate.
+        return []
+
+
+def _holds(roots: Sequence[Root], place: SourceLocation) -> bool:
+    return any(
+        is_within(place.key, root.key) or is_within(place.shown, root.path) for root in roots
+    )
+
+
+def require_stored(given: str | None, memory: Memory) -> None:
+    """A project that nobody named is the folder's own, which may be new, and is never a typo."""
+    name = named_project(given)
+    if name in (None, GLOBAL):
+        return
+    if server_url(find_home()):
+        _require_on_server(memory)
+        return
+    known = {GLOBAL, *memory.projects(), *all_projects(find_home())}
+    if name in known or ProjectRegistry(find_home()).repositories(memory.project):
+        return
+    with closing(open_store(project=GLOBAL)) as store:
+        known.update(store.served_projects())
+    if name not in known:
+        raise InputError(f"There is no project {name!r}. {suggestion(memory.project, known)}")
+
+
+def _require_on_server(memory: Memory) -> None:
+    """Any other fault of the server or the token is for the check itself to report."""
+    try:
+        known = {GLOBAL, *memory.status().projects}
+    except AuthenticationError:
+        return
+    except AccessError as error:
+        cached = (name for folder in cache_folders(find_home()) for name in all_projects(folder))
+        hint = suggestion(memory.project, {GLOBAL, *cached} - {memory.project})
+        raise AccessError(f"{error} {hint}") from error
+    except PoimenError:
+        return
+    if memory.project not in known:
+        hint = suggestion(memory.project, known)
+        raise InputError(f"There is no project {memory.project!r}. {hint}")

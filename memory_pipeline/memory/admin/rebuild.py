@@ -1,0 +1,180 @@
+"""Make a new index beside the live one: snapshot > expectations > index > parity > swap."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from memory_pipeline.domain.errors import (
+    CheckFailedError,
+    InputError,
+    ModelUnavailableError,
+    ServiceError,
+    StoreError,
+    disk_faults,
+)
+from memory_pipeline.domain.events import Purged, encode_event
+from memory_pipeline.index import Index
+from memory_pipeline.memory.admin.parity import check_drift, check_parity
+from memory_pipeline.memory.admin.snapshots import (
+    live_vectors,
+    publish,
+    snapshot_log,
+    snapshot_vectors,
+    workspace,
+)
+from memory_pipeline.memory.admin.streams import LEARN
+from memory_pipeline.memory.ingest.vectors import embed_pending, no_model_warning
+from memory_pipeline.memory.lessons.signing import sign_lessons
+from memory_pipeline.memory.purge.tombstones import unaudited_lines
+from memory_pipeline.memory.results import Parity, Rebuilt
+from memory_pipeline.memory.store import Store
+from memory_pipeline.snapshots.snapshot import Snapshot
+from memory_pipeline.system import progress
+
+
+class ParityError(CheckFailedError):
+    """Fails a flow's run, and carries the report that `rebuild` would have returned."""
+
+    def __init__(self, report: Rebuilt) -> None:
+        super().__init__(f"Parity failed in project {report.project}: {report.parity.describe()}")
+        self.report = report
+
+
+class EmbeddingResult(NamedTuple):
+    """How many vectors had to be computed, and why any could not be."""
+
+    computed: int
+    degraded: list[str]
+
+
+def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
+    from memory_pipeline.snapshots.expectations import check, require_met
+
+    with rebuild_workspace(store) as folder:
+        loss = None if dry_run else accept_loss(store)
+        snapshot = snapshot_log(store, folder)
+        embedded = embed_snapshot(store, snapshot)
+        require_met(check(snapshot))
+        build_index(store, snapshot)
+        report = compare(store, snapshot, embedded, hold_live=dry_run and verify_parity)
+        if report.parity.ok and not dry_run:
+            report = swap(store, snapshot, report)
+        return with_loss(report, loss)
+
+
+@contextmanager
+def rebuild_workspace(store: Store) -> Iterator[Path]:
+    """The sole right to rebuild a project, and a workspace. An unswapped index is discarded."""
+    live, draft = store.replica(), store.replica(draft=True)
+    with disk_faults():
+        if live:
+            live.require_same_home()
+            live.require_opensearch()
+        is_known = store.folder("log").exists() or not store.is_empty()
+        if not (is_known or (live and live.exists())):
+            others = ", ".join(store.projects()) or "none"
+            raise InputError(f"Project {store.project} has nothing to rebuild. Projects: {others}.")
+    with workspace(store) as folder, store.indexes.draft_lock():
+        try:
+            yield folder
+        finally:
+            store.indexes.discard_draft()
+            if draft:
+                with suppress(ServiceError):  # The next rebuild clears it away.
+                    draft.discard()
+
+
+def accept_loss(store: Store) -> str | None:
+    """Take a log that has lost its end as it is. A purge's audit that went too is written anew."""
+    with store.log.lock():
+        if (loss := store.log.accept_loss()) and (lines := unaudited_lines(store.log)):
+            audit = Purged([], lines={LEARN: list(lines)})
+            store.log.append([encode_event(audit, store.caller.name)])
+    return loss
+
+
+def embed_snapshot(store: Store, snapshot: Snapshot) -> EmbeddingResult:
+    """Complete the snapshot's vectors. A working model is not given up for a missing one."""
+    count, fault = snapshot_vectors(store, snapshot, embed=True)
+    if fault and _live_model(store) not in (None, store.embedder.name):
+        raise ModelUnavailableError(f"{fault} The index was left as it is.") from fault
+    return EmbeddingResult(count, [no_model_warning(fault)] if fault else [])
+
+
+def build_index(store: Store, snapshot: Snapshot) -> None:
+    manifest = snapshot.manifest()
+    with closing(store.indexes.create_draft()) as draft:
+        for entries in progress.batched(snapshot.read_events(), 2000):
+            draft.apply(entries)
+            progress.report("Indexing", entries[-1].seq, manifest.position.seq)
+        for vectors in snapshot.read_vectors(manifest.model):
+            draft.add_vectors(manifest.model, vectors)
+        sign_lessons(draft)
+    if replica := store.replica(draft=True):
+        replica.discard()
+        replica.update()
+
+
+def compare(
+    store: Store, snapshot: Snapshot, embedded: EmbeddingResult, *, hold_live: bool
+) -> Rebuilt:
+    """Check both indexes against the log. With `hold_live`, the live one's drift fails parity."""
+    with _draft(store) as draft:
+        parity = check_parity(store, draft, snapshot)
+        position, pending = draft.position(), draft.size().pending
+    manifest = snapshot.manifest()
+    if parity.ok and (position != manifest.position or (pending and not manifest.pending)):
+        parity = Parity(ok=False, problems=["the new index lacks a part of the snapshot"])
+    drift = check_drift(store, snapshot)
+    return Rebuilt(
+        project=store.project,
+        events=position.seq,
+        records=manifest.records,
+        embedded=embedded.computed,
+        swapped=False,
+        parity=drift if hold_live and parity.ok else parity,
+        drift=drift,
+        degraded=embedded.degraded,
+    )
+
+
+def swap(store: Store, snapshot: Snapshot, report: Rebuilt) -> Rebuilt:
+    """Bring the new index up to date, and make it the live one. Writers wait only at the end."""
+    publish(store, snapshot)
+    with _draft(store) as draft:
+        _catch_up(store, draft)
+    live, new = store.replica(), store.replica(draft=True)
+    with live.replaced_by(new) if live and new else nullcontext(), store.log.lock():
+        with closing(store.indexes.open_draft()) as draft:
+            _catch_up(store, draft)
+        store.indexes.swap()
+    return replace(report, swapped=True, degraded=embed_pending(store))
+
+
+def with_loss(report: Rebuilt, loss: str | None) -> Rebuilt:
+    return replace(report, degraded=[loss, *report.degraded]) if loss else report
+
+
+def _draft(store: Store) -> AbstractContextManager[Index]:
+    """The new index as it will answer: from the servers, if the settings name any."""
+    if replica := store.replica(draft=True):
+        from memory_pipeline.index.servers.index import ServerIndex
+
+        return closing(ServerIndex(replica))
+    return closing(store.indexes.open_draft())
+
+
+def _catch_up(store: Store, draft: Index) -> None:
+    store.catch_up(draft)
+    for vectors in live_vectors(store, list(draft.pending(draft.size().pending))):
+        draft.add_vectors(store.embedder.name, vectors)
+
+
+def _live_model(store: Store) -> str | None:
+    with suppress(StoreError):
+        if live := store.indexes.open_live():
+            with closing(live):
+                return held[0] if (held := live.model()) else None
+    return None

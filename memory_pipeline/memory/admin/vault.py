@@ -1,0 +1,174 @@
+"""A Markdown view of the live knowledge: one page for each file or note that it came from."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from memory_pipeline.domain.errors import UnknownIdError, disk_faults
+from memory_pipeline.domain.lessons import LESSON, SUMMARY
+from memory_pipeline.domain.records import (
+    ENTRY,
+    REGISTRY_SCHEME,
+    TITLE_SEPARATOR,
+    Chunk,
+    Document,
+    sha256,
+)
+from memory_pipeline.index import Catalog
+from memory_pipeline.index.sqlite.pagination import Listing, PageCursor, Paginator
+from memory_pipeline.memory.results import Vault, VaultFile
+from memory_pipeline.memory.store import Store
+from memory_pipeline.sources.locations import is_within
+from memory_pipeline.system.files import locked, write_atomically
+from memory_pipeline.system.text import clean, stored_path
+
+_OPENING = "---\ngenerated_by: poimen\n"
+_LONGEST_PATH, _LONGEST_TITLE = 600, 100
+
+
+class VaultPage(NamedTuple):
+    name: str
+    document: Document
+    texts: dict[str, str]
+    """Of its live records, by id."""
+
+    def title(self) -> str:
+        if self.document.key.startswith(LESSON):
+            return self.markdown().partition("Error: ")[2].partition("\n")[0][:_LONGEST_TITLE]
+        return next(iter(self.document.chunks[0].headings), self.name.rpartition("/")[2])
+
+    def chunks(self) -> list[Chunk]:
+        return [chunk for chunk in self.document.chunks if chunk.id in self.texts]
+
+    def markdown(self, part: slice = slice(None)) -> str:
+        pieces = []
+        for previous, chunk in pairwise([Chunk("", (), (-1, -1)), *self.chunks()[part]]):
+            text = self.texts[chunk.id]
+            # A heading with no text of its own is in no record, so it is written here.
+            for depth, heading in enumerate(chunk.headings, 1):
+                opens_text = depth == len(chunk.headings) and text.lstrip().startswith("#")
+                if chunk.headings[:depth] != previous.headings[:depth] and not opens_text:
+                    pieces.append(f"\n\n{'#' * min(depth, 6)} {heading}")
+            # Chunks are spaced as in the source, which mends a paragraph or a fence that was cut.
+            gap = chunk.lines[0] - previous.lines[1] if chunk.headings == previous.headings else 2
+            pieces += ["\n" * min(gap, 2) or " ", text]
+        return "".join(pieces)
+
+
+def write_vault(store: Store) -> Vault:
+    return write_pages(store.folder("vault"), vault_pages(store))
+
+
+def vault_pages(store: Store) -> Iterator[tuple[str, str]]:
+    """Each page's path within the vault, and its text."""
+    with store.answering() as index:
+        yield from _pages(index.catalog)
+
+
+def write_pages(folder: Path, pages: Iterable[tuple[str, str]]) -> Vault:
+    """Write the pages that changed, and remove those whose knowledge is gone."""
+    written, rest = [], iter(pages)
+    with disk_faults():
+        first = [] if folder.exists() else list(islice(rest, 1))
+        if first or folder.exists():
+            with locked(folder / ".lock"):
+                for name, text in chain(first, rest):
+                    written.append(page := folder / stored_path(name))
+                    if not page.is_file() or page.read_bytes() != text.encode():
+                        write_atomically(page, text.encode(), durable=False)
+                _remove_others(folder, set(written))
+    return Vault(clean(str(folder)), [VaultFile(clean(str(page))) for page in sorted(written)])
+
+
+def listed_pages(store: Store, words: str, cursor: PageCursor) -> Listing[VaultPage]:
+    """Those with the words in their source or their headings."""
+    with store.reading() as index:
+        keys, roots = Paginator(index.database).documents(words, cursor), _roots(index.catalog)
+        return keys.map(lambda key: _live_page(index.catalog, key, roots))
+
+
+def get_page(store: Store, key: str) -> VaultPage:
+    with store.reading() as index:
+        return _live_page(index.catalog, key, _roots(index.catalog))
+
+
+def _live_page(catalog: Catalog, key: str, roots: list[str]) -> VaultPage:
+    document = catalog.document(key)
+    if not (document and (page := _page_of(document, catalog, roots))):
+        raise UnknownIdError("The vault has no such page. Its text may have been forgotten.")
+    return page
+
+
+def _pages(catalog: Catalog) -> Iterator[tuple[str, str]]:
+    roots = _roots(catalog)
+    taken: set[str] = set()
+    for page in filter(None, (_page_of(one, catalog, roots) for one in catalog.documents())):
+        name = page.name
+        if name.casefold() in taken:
+            name += f"-{sha256(page.document.key)[:12]}"
+        taken.add(name.casefold())
+        yield f"{name}.md", f"{_front_matter(page)}{page.markdown()}\n"
+
+
+def _roots(catalog: Catalog) -> list[str]:
+    return sorted((root.path for root in catalog.roots()), key=len)
+
+
+def _page_of(document: Document, catalog: Catalog, roots: list[str]) -> VaultPage | None:
+    stored = {id: catalog.record(id) for id in document.record_ids()}
+    texts = {id: found.text for id, found in stored.items() if found and not found.hidden}
+    if not texts or catalog.hidden(document.own_id() or ""):
+        return None
+    return VaultPage(_name(document, next(iter(texts.values())), roots), document, texts)
+
+
+def _name(document: Document, text: str, roots: list[str]) -> str:
+    """A file keeps its place below the folder that was learned. A note is named for its title."""
+    if document.key.startswith((LESSON, SUMMARY)):
+        return f"lessons/{_safe(document.tags[-1])}/{document.own_id() or 'summary'}"
+    if document.path is None:
+        title = TITLE_SEPARATOR.join(document.chunks[0].headings) or text
+        return f"added/{_safe(' '.join(title.split()[:8]))}-{document.digest[:8]}"
+    if ENTRY in document.key:
+        file = Path(document.path).stem
+        return f"entries/{_safe(file)}/{_safe(document.source.removeprefix(REGISTRY_SCHEME))}"
+    source = document.source
+    if source == document.path:
+        root = next((root for root in roots if is_within(source, root)), source)
+        source = source.removeprefix(root.rpartition("/")[0])
+    *folders, file = [name for name in source.split("/") if name] or [""]
+    names = [*(_safe(name.replace(".md", "_md")) for name in folders), _safe(Path(file).stem)]
+    while len("/".join(names).encode()) > _LONGEST_PATH:
+        del names[0]
+    return "/".join(names)
+
+
+def _safe(name: str) -> str:
+    short = re.sub(r"[^\w .,()+-]+", "-", name).encode()[:120].decode(errors="ignore")
+    return short.strip(" .-") or "note"
+
+
+def _front_matter(page: VaultPage) -> str:
+    document = page.document
+    fields = {"source": document.source, "level": document.level, "tags": [*document.tags]}
+    given = {key: value for key, value in {**fields, "records": [*page.texts]}.items() if value}
+    return f"{_OPENING}{yaml.safe_dump(given, allow_unicode=True, sort_keys=False)}---"
+
+
+def _remove_others(folder: Path, pages: set[Path]) -> None:
+    """Files that we did not write are left alone."""
+    for path in sorted(folder.rglob("*"), reverse=True):
+        if path.is_dir():
+            with suppress(OSError):
+                path.rmdir()
+        elif path not in pages and path.suffix == ".md" and _is_ours(path):
+            path.unlink()
+
+
+def _is_ours(page: Path) -> bool:
+    return page.read_bytes().startswith(_OPENING.encode())

@@ -1,0 +1,294 @@
+"""Learn files: discover > parse > redact > chunk > hash > append > embed > snapshot."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+from msgspec import structs
+
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.errors import InputError, ModelUnavailableError
+from memory_pipeline.domain.records import ENTRY, Document, Root, file_key, sha256
+from memory_pipeline.index import Catalog
+from memory_pipeline.memory.ingest.discovery import FileEnd, ReadResult, Survey, file_problem
+from memory_pipeline.memory.ingest.file_corrections import settle_corrections
+from memory_pipeline.memory.ingest.roots import missing_roots, root_events
+from memory_pipeline.memory.ingest.vectors import embed_pending
+from memory_pipeline.memory.ingest.version_guard import VersionGuard
+from memory_pipeline.memory.purge.masking import draft_filter, masked_roots
+from memory_pipeline.memory.purge.tombstones import without_purged
+from memory_pipeline.memory.results import FileProblem, Learned, PlannedChunk, Preview
+from memory_pipeline.memory.store import Store
+from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
+from memory_pipeline.sources.documents import Draft, SourceFile, draft_file, read_content
+from memory_pipeline.sources.file_content import FileContent
+from memory_pipeline.sources.file_types import FileType
+from memory_pipeline.sources.locations import SourceLocation, is_within
+from memory_pipeline.sources.readers import InvalidEntry, UnreadableError
+from memory_pipeline.system import progress
+
+
+class Tally:
+    def __init__(self, survey: Survey) -> None:
+        self.gone = list(survey.gone)
+        """The keys of the documents to remove."""
+        self._skipped, self._warnings = list(survey.skipped), list(survey.warnings)
+        self._named = {root.key for root in survey.roots}
+        self._files: set[str] = set()
+        self._read: set[str] = set()
+        self._before: set[str] = set()
+        self._now: set[str] = set()
+        self._added = self._secrets = 0
+
+    def count(self, reading: ReadResult, catalog: Catalog) -> None:
+        if reading.end:
+            self._note_missing(reading.end, catalog)
+        if reading.draft is None:
+            self._skipped += reading.problems
+            return
+        document = reading.draft.document
+        self._files.add(file_key(document.key))
+        self._warnings += reading.problems
+        self._secrets += reading.draft.secrets
+        self._warnings += _hidden_texts(reading.draft, catalog)
+        self._note_replaced(document.key, catalog)
+        for id in set(document.record_ids()) - self._now - self._before:
+            stored = catalog.record(id)
+            self._added += not ((stored and stored.occurrences) or catalog.hidden(id))
+        self._now.update(document.record_ids())
+
+    def finish(self, project: str, catalog: Catalog) -> Learned:
+        """Call this before the files that are gone are removed."""
+        # No walk finds a file under a key in which a purged text is masked.
+        self.gone = [key for key in self.gone if key not in self._read]
+        for key in self.gone:
+            self._note_replaced(key, catalog)
+        dropped = filter(None, map(catalog.record, self._before - self._now))
+        superseded = sum(
+            not stored.hidden and all(place.document in self._read for place in stored.occurrences)
+            for stored in dropped
+        )
+        return Learned(
+            project=project,
+            files=len(self._files),
+            added=self._added,
+            unchanged=len(self._now) - self._added,
+            superseded=superseded,
+            redacted=self._secrets,
+            skipped=self._skipped,
+            warnings=self._warnings,
+        )
+
+    def _note_missing(self, end: FileEnd, catalog: Catalog) -> None:
+        """Note what a file held before, and holds no more."""
+        key = end.place.key
+        held = catalog.files_within(key + ENTRY, key + ENTRY)
+        if key not in self._read and catalog.document(key):
+            held.add(key)
+        if key in self._named and end.is_sound and not end.has_text:
+            self._warnings.append(
+                file_problem(end.place, "it has no text, records or doc comments")
+            )
+        missing = held - self._read
+        if end.is_sound:
+            self.gone += sorted(missing)
+        elif missing:
+            reason = f"its earlier entries stay until its bad ones are mended: {len(missing):,}"
+            self._warnings.append(file_problem(end.place, reason))
+
+    def _note_replaced(self, key: str, catalog: Catalog) -> None:
+        self._read.add(key)
+        if known := catalog.document(key):
+            self._before.update(known.record_ids())
+
+
+def _hidden_texts(draft: Draft, catalog: Catalog) -> Iterator[FileProblem]:
+    """The parts of a new or changed file that search will not find."""
+    path = draft.document.path or draft.document.source
+    lines = {chunk.id: chunk.lines[0] for chunk in draft.document.chunks}
+    for id in draft.texts:
+        if why := catalog.hidden(id):
+            undo = f"`mem forget {id} --undo` brings it back"
+            remedy = "take it out of the file too" if why == "purged" else undo
+            yield FileProblem(path, f"the text at line {lines[id]} was {why}; {remedy}")
+
+
+SNAPSHOT_THRESHOLD = 64
+"""A write of this many new records ends with a snapshot, so that its vectors outlive the index."""
+
+_FILES_A_LOOK_UP = 32
+_READINGS_A_BATCH = 512
+_CHUNKS_A_BATCH = 2048
+_USUAL_WINDOW = 254
+_MOST_FLAWS = 100
+
+Read = Callable[[SourceLocation, FileType], FileContent]
+
+
+def learn(store: Store, survey: Survey, read: Read = read_content) -> Learned:
+    learned = append(store, survey, read_files(store, survey, read))
+    degraded = embed_pending(store)
+    if survey.has_folder or learned.added >= SNAPSHOT_THRESHOLD:
+        from memory_pipeline.memory.admin.snapshots import refresh_snapshot
+
+        refresh_snapshot(store)
+    return replace(learned, degraded=degraded)
+
+
+def preview(store: Store, survey: Survey, read: Read = read_content) -> Preview:
+    """What `learn` would do. Nothing is written."""
+    tally, guard, chunks = Tally(survey), VersionGuard(survey), []
+    with store.reading(touch=False) as index:
+        for reading in guard.admitted(read_files(store, survey, read, afresh=True), index):
+            tally.count(reading, index.catalog)
+            chunks += _planned(reading.draft) if reading.draft else []
+        tally.gone = guard.removable(tally.gone, index)
+        learned = tally.finish(store.project, index.catalog)
+    return Preview(**vars(_with_warnings(learned, guard.warnings())), chunks=chunks)
+
+
+def unlearn(store: Store, places: Mapping[SourceLocation, bool]) -> Learned:
+    """Take files and folders out of memory. Each place comes with whether it still exists."""
+    warnings = []
+    gone: set[str] = set()
+    roots: dict[str, Root] = {}
+    with store.reading() as index:
+        known = index.catalog.roots()
+        for place in places:
+            below = {root.key: root for root in known if _lies_in(root, place)}
+            files = index.catalog.files_within(place.key, place.shown)
+            files = files.union(*(index.catalog.files_within(key, place.shown) for key in below))
+            if not files and not below:
+                raise InputError(f"Project {store.project} has learned nothing from {place.shown}.")
+            gone |= files
+            roots |= below
+    for place, above in product(places, known):
+        if above.key not in roots and is_within(place.key, above.key) and places[place]:
+            reason = f"it comes back when {above.path} is learned again, unless .gitignore lists it"
+            warnings.append(file_problem(place, reason))
+    with store.writing() as index:
+        survey = Survey([], [], sorted(gone), [], warnings, has_folder=False)
+        learned = Tally(survey).finish(store.project, index.catalog)
+        store.commit(index, [*map(e.DocumentRemoved, survey.gone), *map(e.RootRemoved, roots)])
+        learned = _with_warnings(learned, settle_corrections(store, index, ()))
+    return replace(learned, files=len({*map(file_key, gone)}))
+
+
+def read_files(
+    store: Store, survey: Survey, read: Read = read_content, *, afresh: bool = False
+) -> Iterator[ReadResult]:
+    """Parse, redact, chunk and hash. These are one stage, so that no raw text is ever handed on."""
+    cleaned = draft_filter(store)
+    for batch in progress.batched(progress.tracked("Reading", survey.files), _FILES_A_LOOK_UP):
+        known = {} if afresh else _known_documents(store, batch)
+        for file in batch:
+            try:
+                yield from _read_file(store, file, read(file.place, file.kind), known, cleaned)
+            except UnreadableError as error:
+                yield ReadResult(None, [file_problem(file.place, str(error))])
+
+
+def append(store: Store, survey: Survey, readings: Iterable[ReadResult]) -> Learned:
+    """Log what changed, and index its text. A document is never split between two batches."""
+    survey = structs.replace(survey, roots=masked_roots(store, survey.roots))
+    tally, guard = Tally(survey), VersionGuard(survey)
+    changed: list[Document] = []
+    for batch in _batches(readings):
+        with store.writing() as index:
+            admitted = list(guard.admitted(batch, index))
+            for reading in admitted:
+                tally.count(reading, index.catalog)
+            events = new_events(filter(None, (each.draft for each in admitted)), index.catalog)
+            changed += [event.document for event in events if isinstance(event, e.DocumentLearned)]
+            store.commit(index, [*events, *guard.dated(index)])
+    with store.writing() as index:
+        tally.gone = guard.removable(tally.gone, index)
+        learned = tally.finish(store.project, index.catalog)
+        gone = [e.DocumentRemoved(key) for key in tally.gone if index.catalog.document(key)]
+        known = index.catalog.roots()
+        roots = root_events(guard.current_roots(known), known)
+        store.commit(index, [*gone, *guard.dated(index), *roots])
+        warnings = [*guard.warnings(), *settle_corrections(store, index, changed)]
+        return _with_warnings(learned, [*warnings, *missing_roots(index.catalog)])
+
+
+def new_events(drafts: Iterable[Draft], catalog: Catalog) -> list[e.Event]:
+    """The texts and documents that the log does not hold yet."""
+    texts: dict[str, e.Event] = {}
+    documents: dict[str, e.Event] = {}
+    for draft in drafts:
+        known = catalog.document(draft.document.key)
+        if known and known.digest == draft.document.digest:
+            continue
+        if document := without_purged(draft.document, catalog):
+            documents[document.key] = e.DocumentLearned(document)
+            unknown = (id for id in document.record_ids() if not catalog.has_text(id))
+            texts |= {id: e.TextStored(id, draft.texts[id]) for id in unknown if id in draft.texts}
+    return [*texts.values(), *documents.values()]
+
+
+def chunk_limits(store: Store, characters: int) -> ChunkLimits:
+    try:
+        return ChunkLimits(characters, store.embedder.window(), store.embedder.count_tokens)
+    except ModelUnavailableError:  # The embed stage reports it.
+        return ChunkLimits(characters, _USUAL_WINDOW, estimate_tokens)
+
+
+def _with_warnings(learned: Learned, warnings: list[FileProblem]) -> Learned:
+    return replace(learned, warnings=[*learned.warnings, *warnings])
+
+
+def _known_documents(store: Store, files: Iterable[SourceFile]) -> dict[str, Document]:
+    keys = [file.place.key for file in files]
+    with store.reading() as index:
+        within = index.catalog.files_within
+        keys += [entry for key in keys for entry in within(key + ENTRY, key + ENTRY)]
+        return {known.key: known for known in map(index.catalog.document, keys) if known}
+
+
+def _read_file(
+    store: Store,
+    file: SourceFile,
+    content: FileContent,
+    known: Mapping[str, Document],
+    cleaned: Callable[[Draft], Draft],
+) -> Iterator[ReadResult]:
+    place, flaws, has_text = file.place, [], False
+    for found in draft_file(file, content, known.get, partial(chunk_limits, store)):
+        if isinstance(found, InvalidEntry):
+            flaws.append(f"at line {found.line}: {found.reason.rstrip('.')}")
+        else:
+            has_text = has_text or bool(found.document.chunks)
+            draft = cleaned(found)
+            yield ReadResult(draft, [file_problem(place, warning) for warning in draft.warnings])
+    if len(flaws) > _MOST_FLAWS:
+        flaws[_MOST_FLAWS:] = [f"at {len(flaws) - _MOST_FLAWS:,} more lines"]
+    yield ReadResult(
+        None, [file_problem(place, flaw) for flaw in flaws], FileEnd(place, not flaws, has_text)
+    )
+
+
+def _batches(readings: Iterable[ReadResult]) -> Iterator[list[ReadResult]]:
+    batch, chunks = [], 0
+    for reading in readings:
+        batch.append(reading)
+        chunks += len(reading.draft.texts) if reading.draft else 0
+        if len(batch) >= _READINGS_A_BATCH or chunks >= _CHUNKS_A_BATCH:
+            yield batch
+            batch, chunks = [], 0
+    if batch:
+        yield batch
+
+
+def _lies_in(root: Root, place: SourceLocation) -> bool:
+    paths = (root.path, *root.checkouts)
+    return is_within(root.key, place.key) or any(is_within(path, place.shown) for path in paths)
+
+
+def _planned(draft: Draft) -> list[PlannedChunk]:
+    return [
+        PlannedChunk(o.source, o.title, text, sha256(text), o.lines, o.level, list(o.tags))
+        for o in draft.document.occurrences()
+        for text in [draft.texts[o.record]]
+    ]

@@ -1,0 +1,68 @@
+"""Learn the files that a client has sent. Nothing here may open a path."""
+
+from msgspec.structs import replace
+
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.lessons import LESSON, SUMMARY
+from memory_pipeline.domain.records import ENTRY, NOTE, Root
+from memory_pipeline.memory.ingest import pipeline
+from memory_pipeline.memory.ingest.discovery import build_survey
+from memory_pipeline.memory.operations.files import Learn, Name, SentRoot, Unlearn
+from memory_pipeline.memory.results import Learned
+from memory_pipeline.memory.store import Store
+from memory_pipeline.redaction import redact
+from memory_pipeline.sources.file_content import FileContent
+from memory_pipeline.sources.file_types import FileType
+from memory_pipeline.sources.locations import SourceLocation
+from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.sources.scan import RootScan
+from memory_pipeline.system.text import clean
+
+
+def learn(store: Store, request: Learn) -> Learned:
+    sightings = [_sighting(sent, request) for sent in request.roots]
+    files = {_place(file.name): file for sent in request.roots for file in sent.files}
+
+    def read(place: SourceLocation, kind: FileType) -> FileContent:
+        file = files[place]
+        if _has_secret(file.name):
+            raise UnreadableError("has a secret in its path")
+        if file.unreadable is not None:
+            raise UnreadableError(file.unreadable)
+        return FileContent(clean(file.text), file.doubts)
+
+    survey = build_survey(store, sightings, touch=not request.dry_run)
+    histories = [replace(history, sender=store.caller.name) for history in request.histories]
+    survey = replace(survey, histories=histories, force=request.force)
+    return (pipeline.preview if request.dry_run else pipeline.learn)(store, survey, read)
+
+
+def unlearn(store: Store, request: Unlearn) -> Learned:
+    return pipeline.unlearn(store, {_place(one.name): one.exists for one in request.places})
+
+
+def _sighting(sent: SentRoot, request: Learn) -> RootScan:
+    top = _place(sent.name)
+    if _has_secret(sent.name):
+        raise InputError(f"The path {redact(top.shown).text} has a secret in it. Rename it.")
+    for name in (file.name for file in sent.files):
+        if name.key.startswith((NOTE, LESSON, SUMMARY)) or ENTRY in name.key:
+            raise InputError(f"A file cannot have the key {name.key[:80]!r}.")
+    root = Root(top.key, top.shown, request.level, request.chunk_size, code=request.code)
+    return RootScan(
+        root=replace(root, uploaded=True, first_commit=sent.first_commit),
+        scopes=[top, *map(_place, sent.repositories)],
+        files=[(_place(file.name), file.kind) for file in sent.files],
+        is_folder=sent.is_folder,
+        skipped=[(_place(one.name), one.reason) for one in sent.skipped],
+        broken_registries=list(map(_place, sent.broken_registries)),
+        passed_over=sent.passed_over,
+    )
+
+
+def _place(name: Name) -> SourceLocation:
+    return SourceLocation(name.path.encode(), name.key, name.source)
+
+
+def _has_secret(name: Name) -> bool:
+    return any(redact(text).secrets for text in {name.path, name.key, name.source})

@@ -1,0 +1,161 @@
+"""`mem purge`, over all the projects that it concerns."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from memory_pipeline.config.locations import all_projects, cache_folders
+from memory_pipeline.domain.access import EVERY_PROJECT
+from memory_pipeline.domain.errors import InputError, StoreError, UnknownIdError, disk_faults
+from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.purge import erasure
+from memory_pipeline.memory.purge.plan import PurgePlan, PurgeRequest, make_plan
+from memory_pipeline.memory.purge.secret import Secret
+from memory_pipeline.memory.purge.tombstones import add_to_blocklist
+from memory_pipeline.memory.results import FileProblem, Purged
+from memory_pipeline.memory.search.records import resolve
+from memory_pipeline.memory.store import Store
+from memory_pipeline.resident.lifecycle import stop_resident
+from memory_pipeline.system.text import clean
+
+_AREAS = *erasure.AREAS, "worktrees"
+_NOTHING = Secret([])
+
+
+def purge(
+    stores: Sequence[Store], ids: Sequence[str], matching: str | None, *, dry_run: bool
+) -> Purged:
+    """An id is purged from the project that has it, and a text from all that the caller may."""
+    secret = parse_request(ids, matching)
+    stores[0].caller.require("admin", stores[0].project)
+    with disk_faults():
+        named = _by_project(stores, ids)
+    return purge_home(stores[0], named, secret, _NOTHING, dry_run=dry_run)
+
+
+def parse_request(ids: Sequence[str], matching: str | None) -> Secret:
+    if not ids and matching is None:
+        raise InputError("Give the id of what to purge, or its text.")
+    return _NOTHING if matching is None else Secret.parse(matching)
+
+
+def purge_home(
+    own: Store, named: dict[str, set[str]], matching: Secret, quoted: Secret, *, dry_run: bool
+) -> Purged:
+    report, secret = Purged(dry_run), matching | quoted
+    with disk_faults(), ExitStack() as opened:
+        every = (opened.enter_context(closing(one)) for one in _stores(own))
+        chosen = [one for one in every if matching.texts or one.project in named]
+        requests = [PurgeRequest(named.get(one.project, ()), matching, quoted) for one in chosen]
+        # What would be refused in one project is refused before another is changed.
+        plans = _plans(chosen, requests) if dry_run or len(chosen) > 1 else []
+        for number, store in enumerate(chosen):
+            plan = plans[number] if dry_run else _carry_out(store, requests[number], report)
+            if plan.lines or plan.blobs:
+                merge_reports(report, _report(store, plan))
+            secret |= plan.secret
+        if not dry_run:
+            stop_resident(own.home)  # Its freed memory may hold the text.
+            _search_every_byte(own, chosen, secret, report)
+    return report
+
+
+def merge_reports(report: Purged, more: Purged) -> None:
+    for name in ("projects", "records", "runs", "unreachable"):
+        setattr(report, name, list(dict.fromkeys([*getattr(report, name), *getattr(more, name)])))
+    report.events += more.events
+    report.blobs += more.blobs
+
+
+def finish_purges(store: Store) -> list[str]:
+    """Complete one that was killed. Returns what there is to say about it."""
+    if not erasure.is_unfinished(store):
+        return []
+    with disk_faults(), erasure.purge_lock(store):
+        waiting = erasure.finish(store)
+    return waiting or [f"A purge of {store.project} had been cut short, and is now settled."]
+
+
+def _plans(stores: Iterable[Store], requests: Iterable[PurgeRequest]) -> list[PurgePlan]:
+    try:
+        return list(map(make_plan, stores, requests))
+    except StoreError as error:
+        raise StoreError(f"Nothing was purged, in any project. {error}") from error
+
+
+def _carry_out(store: Store, request: PurgeRequest, report: Purged) -> PurgePlan:
+    with erasure.purge_lock(store):
+        waiting = erasure.finish(store)
+        with store.log.lock():
+            store.log.head()
+            plan = make_plan(store, request)
+            # First, since after a kill nobody knows the text any more.
+            erasure.delete_copies(store, plan.secret)
+            if waiting and (plan.lines or plan.blobs):
+                raise InputError(f"An earlier purge must finish first. {waiting[0]}")
+            add_to_blocklist(store, plan.kept_out, plan.ids)
+            if plan.lines or plan.blobs:
+                erasure.overwrite_log_files(store.home, plan.secret)
+                erasure.commit(store, plan)
+        for reason in waiting or erasure.finish(store):
+            advice = f"{reason} `mem verify --project {store.project}` then finishes the purge"
+            report.unreachable.append(FileProblem("PostgreSQL and OpenSearch", advice))
+    return plan
+
+
+def _report(store: Store, plan: PurgePlan) -> Purged:
+    runs = [name.rpartition("/")[2] for name in plan.runs()]
+    files = (_shown(file, plan.secret) for file in sorted(plan.sources))
+    elsewhere = dict.fromkeys(files, "it was learned from this file")
+    elsewhere |= {f"poimen/{run}": "this branch, or its refs, may hold it" for run in runs}
+    if store.settings.uses_servers():
+        elsewhere["PostgreSQL"] = "its write-ahead log and its backups keep dropped tables"
+    if (store.home / "server" / "tokens").exists():
+        elsewhere["Clients"] = "each keeps lessons and commands of its own; purge there too"
+    return Purged(
+        projects=[store.project],
+        records=plan.ids,
+        events=sum(map(len, plan.lines.values())),
+        blobs=len(plan.blobs),
+        runs=runs,
+        unreachable=[FileProblem(*one) for one in elsewhere.items()],
+    )
+
+
+def _search_every_byte(own: Store, stores: Iterable[Store], secret: Secret, report: Purged) -> None:
+    for home in (own.home, *cache_folders(own.home)):
+        erasure.overwrite_log_files(home, secret)
+    folders: list[Path] = [one.folder(area) for one in stores for area in _AREAS]
+    for file in erasure.files_with_secret(
+        [own.home] if own.caller.may("admin", EVERY_PROJECT) else folders, secret
+    ):
+        report.unreachable.append(FileProblem(_shown(file, secret), "it still holds the text"))
+
+
+def _shown(file: Path | str, secret: Secret) -> str:
+    return secret.masked(clean(str(file)).encode()).decode(errors="replace")
+
+
+def _by_project(stores: Sequence[Store], ids: Iterable[str]) -> dict[str, set[str]]:
+    named = defaultdict(set)
+    for given in ids:
+        try:
+            target = resolve([store.embedded() for store in stores], given)
+        except UnknownIdError:
+            if not (run := Journal(stores[0]).run(given.strip().lower())):
+                raise
+            named[stores[0].project].add(run.id)
+        else:
+            target.store.caller.require("admin", target.store.project)
+            named[target.store.project].add(target.id)
+    return named
+
+
+def _stores(own: Store) -> Iterator[Store]:
+    """Those of the home, and those that it keeps as the client of some server."""
+    for home in (own.home, *cache_folders(own.home)):
+        settings = own.settings if home == own.home else own.embedded().settings
+        for project in all_projects(home):
+            if own.caller.may("admin", project):
+                yield Store(home, project, settings, own.embedder).used_by(own.caller)

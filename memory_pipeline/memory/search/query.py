@@ -1,0 +1,294 @@
+"""Hybrid search: gather candidates by meaning and by words, score them alike, and fuse."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import cache
+from itertools import groupby, islice
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+
+from memory_pipeline.domain.errors import (
+    DiskError,
+    InputError,
+    ModelUnavailableError,
+    disk_faults,
+    suggestion,
+)
+from memory_pipeline.domain.lessons import LESSON
+from memory_pipeline.domain.records import parse_floor, parse_level, parse_tags, passage
+from memory_pipeline.index import Filter, Index, LexicalSearchError
+from memory_pipeline.index.bm25_terms import matching_spans, query_terms
+from memory_pipeline.memory.ingest.vectors import (
+    MAX_INLINE_EMBEDS,
+    embed_pending,
+    no_model_warning,
+    pending_warning,
+    require_same_model,
+)
+from memory_pipeline.memory.results import Hit, Hits
+from memory_pipeline.memory.search.ranking import Candidate, Candidates, fuse_ranks, fuse_scores
+from memory_pipeline.system.text import clean
+
+_SNIPPET_LENGTH = 240
+_LEAD = 40
+_HEADING = re.compile(r"\A {0,3}#{1,6} .*\n(?=\s*\S)")
+
+
+def snippet(text: str, title: str, terms: Iterable[str]) -> tuple[str, list[tuple[int, int]]]:
+    """One line from where the most terms match, and the offsets of the matches in it."""
+    heading = _HEADING.match(text)
+    if heading and heading[0].strip(" #\n") in title:
+        text = text[heading.end() :]
+    text = " ".join(text.split())
+    spans = list(matching_spans(text, frozenset(terms)))
+    start = _best_start(text, spans)
+    end = start + _SNIPPET_LENGTH
+    if end < len(text):
+        end = max(text.rfind(" ", start, end + 1), end - _LEAD)
+    before, after = "..." if start else "", "..." if end < len(text) else ""
+    shift = len(before) - start
+    shown = [
+        (max(a, start) + shift, min(b, end) + shift) for a, b in spans if a < end and b > start
+    ]
+    return f"{before}{text[start:end]}{after}", shown
+
+
+def _best_start(text: str, spans: list[tuple[int, int]]) -> int:
+    ends = [end for _, end in spans]
+    words = [text[start:end].lower() for start, end in spans]
+
+    def variety(first: int) -> int:
+        last = bisect_right(ends, spans[first][0] + _SNIPPET_LENGTH - 2 * _LEAD)
+        return len(set(words[first:last]))
+
+    if not spans or len(text) <= _SNIPPET_LENGTH:
+        return 0
+    match = spans[max(range(len(spans)), key=variety)][0]
+    earliest = min(match - _LEAD, len(text) - _SNIPPET_LENGTH)
+    if earliest <= 0:
+        return 0
+    return text.find(" ", earliest, match) + 1 or earliest
+
+
+Mode = Literal["hybrid", "semantic", "lexical"]
+Fusion = Literal["score", "rrf"]
+
+MAX_LIMIT = 10_000
+_QUERY_END = 8000
+"""Of a longer query, such as a pasted log, this many characters from each end are used."""
+
+
+class SearchQuery(NamedTuple):
+    text: str
+    limit: int
+    floor: float
+    only: Filter
+    mode: Mode
+    fusion: Fusion
+    rerank: bool
+
+
+def parse_query(
+    text: str,
+    limit: int = 10,
+    floor: float | None = None,
+    levels: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    mode: Mode = "hybrid",
+    fusion: Fusion = "score",
+    rerank: bool = False,
+) -> SearchQuery:
+    if not isinstance(text, str) or not text.strip():
+        raise InputError("The query is empty. Give some text to search for.")
+    if not isinstance(limit, int) or not 1 <= limit <= MAX_LIMIT:
+        raise InputError(
+            f"The limit must be a whole number from 1 to {MAX_LIMIT:,}, not {limit!r}."
+        )
+    for name, value, choices in (("mode", mode, Mode), ("fusion", fusion, Fusion)):
+        if value not in get_args(choices):
+            raise InputError(
+                f"Unknown {name} {value!r}. {suggestion(str(value), get_args(choices))}"
+            )
+    if len(text) > 2 * _QUERY_END:
+        text = f"{text[:_QUERY_END]}\n{text[-_QUERY_END:]}"
+    only = Filter(
+        tuple(map(parse_level, _listed(levels))) or ("L1", "L2", "R"), parse_tags(_listed(tags))
+    )
+    return SearchQuery(clean(text), limit, parse_floor(floor), only, mode, fusion, rerank)
+
+
+def _listed(names: Sequence[str] | None) -> list[str]:
+    if names is not None and not isinstance(names, Iterable):
+        raise InputError(f"Levels and tags are lists of strings, not {type(names).__name__}.")
+    return [clean(str(name)) for name in ([names] if isinstance(names, str) else names or ())]
+
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from memory_pipeline.embedding.torch import Reranker
+    from memory_pipeline.memory.store import Store
+
+_RERANKED = 20
+
+
+def search(stores: Sequence[Store], query: SearchQuery) -> Hits:
+    """Search several projects as one corpus. On a tie, the earlier one wins."""
+    with disk_faults():
+        filled = [store for store in stores if not store.is_empty()]
+        if not filled:
+            stores[0].require_own_servers()
+            return Hits([], [])
+    try:
+        return _search(filled, query)
+    except LexicalSearchError as error:
+        mode = "hybrid" if query.mode == "lexical" else query.mode
+        hits = _search(filled, query._replace(mode=mode), by_words=False)
+        hits.degraded.append(f"{error} Search goes by meaning alone until it is back.")
+        return hits
+
+
+def _search(stores: Sequence[Store], query: SearchQuery, *, by_words: bool = True) -> Hits:
+    if query.mode != "lexical":
+        _embed_some_pending(stores)
+    terms = query_terms(query.text)
+    with ExitStack() as views:
+        indexes = {store.project: views.enter_context(store.answering()) for store in stores}
+        for store in stores:
+            require_same_model(store, indexes[store.project])
+        pending = {name: count for name, x in indexes.items() if (count := x.size().pending)}
+
+        def match(projects: Iterable[str]) -> Candidates:
+            candidates = Candidates(indexes, terms, query.only, query.limit)
+            candidates.add_matching(projects if by_words else ())
+            return candidates
+
+        # The model lets go of the interpreter as it runs, so the words are matched meanwhile.
+        with ThreadPoolExecutor(1) as pool:
+            matched = pool.submit(match, pending if query.mode == "semantic" else indexes)
+            vector, degraded = _query_vector(stores[0], query)
+        candidates = match(indexes) if degraded and query.mode == "semantic" else matched.result()
+        if vector is not None:
+            candidates.add_nearest(vector)
+        degraded = degraded or [
+            pending_warning(store, pending[store.project])
+            for store in stores
+            if store.project in pending
+        ]
+        ranked = _ranked(candidates.scored(vector), query, has_vector=vector is not None)
+        if query.rerank:
+            ranked = _reranked(list(ranked), query, stores[0].settings.rerank_model, degraded)
+        hits = filter(None, (_hit(best, indexes, query, terms) for best in ranked))
+        return Hits(list(islice(hits, query.limit)), degraded)
+
+
+def _embed_some_pending(stores: Sequence[Store]) -> None:
+    waiting = []
+    for store in stores:  # Before a model that an index cannot use is downloaded.
+        with store.reading() as index:
+            require_same_model(store, index)
+            waiting += [store] if index.size().pending else []
+    for store in waiting:
+        with suppress(DiskError):  # They are found by words, and the answer says so.
+            embed_pending(store, MAX_INLINE_EMBEDS)
+
+
+def _query_vector(store: Store, query: SearchQuery) -> tuple[NDArray[np.float32] | None, list[str]]:
+    """The query's vector, or why there is none."""
+    try:
+        return None if query.mode == "lexical" else store.embedder.embed([query.text])[0], []
+    except ModelUnavailableError as error:
+        return None, [no_model_warning(error)]
+
+
+def _ranked(
+    candidates: list[Candidate], query: SearchQuery, *, has_vector: bool
+) -> Iterable[Candidate]:
+    """Each record that reaches the floor, once, by its best passage."""
+    scores = [candidate.scores for candidate in candidates]
+    if not has_vector:
+        fused = [score.lexical for score in scores]
+    elif query.mode == "semantic":
+        fused = [s.relevance() / 2 if s.semantic is None else s.semantic for s in scores]
+    else:
+        fused = fuse_ranks(scores) if query.fusion == "rrf" else fuse_scores(scores)
+    seen = set()
+    for candidate in _best_first(candidates, fused):
+        record = candidate.passage.record
+        if record not in seen and _rounded(candidate.scores.relevance()) >= query.floor:
+            seen.add(record)
+            yield candidate
+
+
+def _best_first(candidates: list[Candidate], fused: list[float]) -> Iterator[Candidate]:
+    """Ties are broken by what does not depend on the index, and only as far as anyone reads."""
+    order = sorted(range(len(fused)), key=fused.__getitem__, reverse=True)
+    for _, tied in groupby(order, lambda number: round(fused[number], 9)):
+        yield from sorted(
+            (candidates[number] for number in sorted(tied)),
+            key=lambda one: (-one.scores.relevance(), one.passage.record, one.passage.title),
+        )
+
+
+def _reranked(
+    ranked: list[Candidate], query: SearchQuery, model: str, degraded: list[str]
+) -> list[Candidate]:
+    top = ranked[:_RERANKED]
+    passages = [passage(candidate.passage.title, candidate.passage.text) for candidate in top]
+    try:
+        relevance = _reranker(model).relevance(query.text, passages)
+    except ModelUnavailableError as error:
+        degraded.append(f"{error} The results were not reranked.")
+        return ranked
+    order = sorted(range(len(top)), key=lambda number: -relevance[number])
+    return [top[number] for number in order] + ranked[_RERANKED:]
+
+
+def _hit(
+    best: Candidate, indexes: Mapping[str, Index], query: SearchQuery, terms: list[str]
+) -> Hit | None:
+    """Describe a candidate by the occurrence that matched, unless the first project hides it."""
+    found, scores = best.passage, best.scores
+    stored = {project: index.catalog.record(found.record) for project, index in indexes.items()}
+    if (own := next(iter(stored.values()))) and own.hidden:
+        return None
+    places = {project: one.occurrences for project, one in stored.items() if one and not one.hidden}
+    if best.project not in places:  # Servers that were away during a purge still match it.
+        return None
+    place = next(p for p in places[best.project] if p.title == found.title and query.only.admits(p))
+    sources = [place.source, *(other.source for some in places.values() for other in some)]
+    line, highlights = snippet(found.text, found.title, terms)
+    return Hit(
+        id=place.document.removeprefix(LESSON)
+        if place.document.startswith(LESSON)
+        else found.record,
+        text=found.text,
+        title=found.title,
+        source=place.source,
+        sources=list(filter(None, dict.fromkeys(sources))),
+        lines=place.lines,
+        project=best.project,
+        level=place.level,
+        tags=list(place.tags),
+        score=_rounded(scores.relevance()),
+        semantic=None if scores.semantic is None else _rounded(scores.semantic),
+        lexical=_rounded(scores.lexical),
+        snippet=line,
+        highlights=highlights,
+    )
+
+
+@cache
+def _reranker(model: str) -> Reranker:
+    from memory_pipeline.embedding.torch import Reranker
+
+    return Reranker(model)
+
+
+def _rounded(score: float) -> float:
+    return round(score, 4)

@@ -1,0 +1,254 @@
+"""Show and forget what an id names: one record, a long note, a lesson or a captured run."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from memory_pipeline.domain.errors import (
+    InputError,
+    UnknownIdError,
+    ambiguous_id_error,
+    disk_faults,
+)
+from memory_pipeline.domain.lessons import LESSON, Kind
+from memory_pipeline.domain.records import (
+    ENTRY,
+    ID_LENGTH,
+    Document,
+    Level,
+    Occurrence,
+    sha256,
+)
+from memory_pipeline.index import Catalog, Filter, StoredRecord
+from memory_pipeline.index.sqlite.pagination import Listing, PageCursor, Paginator
+from memory_pipeline.log.file_log import timestamp
+from memory_pipeline.memory.lessons.lookup import as_match
+from memory_pipeline.memory.lessons.reader import Known, LessonReader
+from memory_pipeline.memory.lessons.results import ContextItem, Match
+from memory_pipeline.memory.lessons.signing import answering_lessons, reading_lessons
+from memory_pipeline.memory.results import (
+    HistoryEntry,
+    Shown,
+    ShownLesson,
+    ShownOccurrence,
+)
+from memory_pipeline.memory.search.query import snippet
+from memory_pipeline.memory.store import Store
+from memory_pipeline.signatures import signature_of
+from memory_pipeline.system.text import clean
+
+_ID = re.compile(r"[0-9a-f]{4,64}")
+
+
+class ResolvedId(NamedTuple):
+    store: Store
+    id: str
+    records: list[str]
+    digest: str
+
+
+def resolve(stores: Sequence[Store], given: str) -> ResolvedId:
+    """What an id, or its first few characters, names in the first store that knows it."""
+    prefix = str(given).strip().lower()
+    if not _ID.fullmatch(prefix):
+        raise InputError(f"{str(given)[:70]!r} is not an id. Give 4 or more of its characters.")
+    for store in stores:
+        with store.reading() as index:
+            found = index.catalog.resolve(prefix[:ID_LENGTH])
+        if len(found) > 1:
+            raise ambiguous_id_error(prefix, (digest[:ID_LENGTH] for digest in found))
+        for digest, records in found.items():
+            return ResolvedId(store, digest[:ID_LENGTH], records, digest)
+    travelled = LessonReader.of(stores[0]).foreign_advice()
+    if origin := next((known.project for known in travelled if known.id.startswith(prefix)), None):
+        raise UnknownIdError(f"Lesson {prefix} is of project {origin}. Add `--project {origin}`.")
+    projects = " or ".join(store.project for store in stores)
+    raise UnknownIdError(f"There is no record {prefix} in project {projects}.")
+
+
+def show(stores: Sequence[Store], id: str) -> Shown:
+    try:
+        return show_record(resolve(stores, id))
+    except UnknownIdError:
+        if shown := _show_run(stores[0], id.strip().lower()):
+            return shown
+        raise
+
+
+def _show_run(store: Store, prefix: str) -> Shown | None:
+    from memory_pipeline.memory.capture.journal import Journal
+
+    with disk_faults():
+        run = Journal(store).run(prefix)
+    if run is None:
+        return None
+    text = f"$ {run.command}\n{run.evidence}".rstrip()
+    history = [HistoryEntry(0, timestamp(run.time), run.verdict, f"exit status {run.exit}")]
+    place = (run.summary, run.checkout, [run.checkout])
+    return Shown(
+        run.id, sha256(text), store.project, "captured", text, *place, "L0", [], {}, [], history
+    )
+
+
+def show_record(target: ResolvedId) -> Shown:
+    lesson = _evidence(target)
+    with target.store.answering() as index:
+        catalog = index.catalog
+        parts = _parts(target, catalog)
+        document = cache(catalog.document)
+        occurrences = [place for part in parts for place in part.occurrences]
+        places = [_shown(place, document(place.document)) for place in occurrences]
+        changes = {change for id in (target.id, *target.records) for change in catalog.history(id)}
+        state = record_state(target, catalog)
+    first = places[0] if places else None
+    return Shown(
+        id=target.id,
+        sha256=target.digest,
+        project=target.store.project,
+        state=state,
+        text="\n\n".join(part.text for part in parts),
+        title=first.title if first else "",
+        source=first.source if first else "",
+        sources=list(dict.fromkeys(place.source for place in places if place.source)),
+        level=first.level if first else None,
+        tags=first.tags if first else [],
+        meta=first.meta if first else {},
+        occurrences=places,
+        history=[HistoryEntry(*change) for change in sorted(changes)],
+        lesson=lesson,
+    )
+
+
+def _evidence(target: ResolvedId) -> ShownLesson | None:
+    with answering_lessons(target.store) as index:
+        found = index.lessons.get(target.id)
+    if found is None:
+        return None
+    lesson, standing = found.lesson, found.standing
+    return ShownLesson(
+        signature=signature_of(found.causes),
+        tool=lesson.tool,
+        fix=lesson.fix,
+        confidence=found.confidence,
+        command=lesson.command,
+        commands=list(lesson.commands),
+        files=list(lesson.files),
+        diff=lesson.diff,
+        dead_ends=list(lesson.dead_ends),
+        evidence=lesson.evidence,
+        runs=list(lesson.runs),
+        outcomes=list(standing.outcomes),
+        worked=standing.worked,
+        failed=standing.failed,
+        kind=found.grading.kind,
+        seen=standing.seen,
+        is_promoted=standing.is_promoted,
+        harm=found.grading.harm,
+    )
+
+
+def _parts(target: ResolvedId, catalog: Catalog) -> list[StoredRecord]:
+    return list(filter(None, map(catalog.record, target.records)))
+
+
+def record_state(target: ResolvedId, catalog: Catalog) -> str:
+    if hidden := catalog.hidden(target.id):
+        return hidden
+    states = [part.state for part in _parts(target, catalog)]
+    if not states:  # Its text was purged, and may be learned again.
+        return "restored"
+    return "live" if "live" in states else states[0]
+
+
+def _shown(place: Occurrence, document: Document | None) -> ShownOccurrence:
+    meta = document.meta if document else {}
+    return ShownOccurrence(place.source, place.title, place.level, [*place.tags], place.lines, meta)
+
+
+class ListedRecord(NamedTuple):
+    id: str
+    title: str
+    source: str
+    level: Level | None
+    tags: list[str]
+    snippet: str
+    state: str
+
+
+class LessonRow(NamedTuple):
+    lesson: Match
+    state: str
+
+
+def live_records(store: Store, only: Filter, cursor: PageCursor) -> Listing[ListedRecord]:
+    """Newest first. A text that occurs in several places is listed for each."""
+
+    def listed(row: tuple[str, str, int]) -> ListedRecord:
+        id, key, line = row
+        stored = index.catalog.record(id)
+        assert stored
+        place = next(
+            one for one in stored.occurrences if (one.document, one.lines[0]) == (key, line)
+        )
+        name = key.removeprefix(LESSON) if key.startswith(LESSON) else id
+        opening = snippet(stored.text, place.title, ())[0]
+        labels = (place.title, place.source, place.level, [*place.tags])
+        return ListedRecord(name, *labels, opening, "live")
+
+    with store.reading() as index:
+        return Paginator(index.database).occurrences(only, cursor).map(listed)
+
+
+def hidden_records(store: Store, cursor: PageCursor) -> Listing[ListedRecord]:
+    def listed(id: str) -> ListedRecord:
+        one = show_record(resolve([store.embedded()], id))
+        opening = snippet(one.text, one.title, ())[0]
+        return ListedRecord(id, one.title, one.source, one.level, one.tags, opening, one.state)
+
+    with store.reading() as index:
+        ids = Paginator(index.database).hidden_records(cursor)
+    return ids.map(listed)
+
+
+def browse_lessons(
+    store: Store, tool: str, kinds: Sequence[Kind], cursor: PageCursor, *, live: bool
+) -> Listing[LessonRow]:
+    def listed(id: str) -> LessonRow:
+        found = index.lessons.get(id)
+        assert found
+        state = index.catalog.hidden(id) or ("stale" if found.standing.is_stale else "live")
+        return LessonRow(as_match(Known(store.project, found)), state)
+
+    with reading_lessons(store) as index:
+        return Paginator(index.database).lessons(tool, kinds, cursor, live=live).map(listed)
+
+
+def lesson_tools(store: Store) -> list[str]:
+    with store.reading() as index:
+        return Paginator(index.database).tools()
+
+
+def skills_for(stores: Sequence[Store], tool: str) -> Iterator[ContextItem]:
+    """Found by name and not by search, so that none is missed, with or without a model."""
+    name = _folded(clean(tool))
+    for store in stores:
+        with stores[0].answering() as own, store.answering() as index:
+            items = [
+                ContextItem(id, stored.text, skill.source, store.project, skill.level, 1.0)
+                for skill in _skills(index.catalog)
+                if name in map(_folded, skill.meta.get("tools", ()))
+                for id in skill.record_ids()
+                if (stored := index.catalog.record(id))
+                and not (stored.hidden or own.catalog.hidden(id))
+            ]
+        yield from items
+
+
+def _skills(catalog: Catalog) -> list[Document]:
+    keys = (key for key in catalog.files_within("stdin:", "/") if f"{ENTRY}skill:" in key)
+    return sorted(filter(None, map(catalog.document, keys)), key=lambda one: (one.source, one.key))
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.casefold().split())

@@ -1,0 +1,105 @@
+"""Write a project's streams, blobs and vectors to an archive."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import BinaryIO
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import msgspec
+
+from memory_pipeline.domain.codec import rewrite_texts
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.log import LogEntry, Position
+from memory_pipeline.log.blobs import blob_files, read_blobs
+from memory_pipeline.log.file_log import all_entries
+from memory_pipeline.log.hash_chain import amend_entry, encode_line
+from memory_pipeline.memory.admin.snapshots import refresh_snapshot
+from memory_pipeline.memory.admin.streams import (
+    CAPTURE,
+    LEARN,
+    SKILLS,
+    blob_folders,
+    imported_files,
+    run_names,
+    skill_limits,
+    stream,
+)
+from memory_pipeline.memory.purge.pipeline import finish_purges
+from memory_pipeline.memory.results import Exported
+from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.transfer.archive import (
+    FORMAT,
+    MANIFEST,
+    VECTORS,
+    ArchiveManifest,
+    SkillLimit,
+)
+from memory_pipeline.redaction import redact
+
+
+def export(store: Store, file: BinaryIO, name: str) -> Exported:
+    """Writers go on meanwhile. Runs, which are stored exact, are redacted."""
+    with disk_faults(), ZipFile(file, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
+        finish_purges(store)
+        writer, runs = _Writer(archive), run_names(store)
+        for one in (CAPTURE, LEARN, SKILLS):
+            writer.add_stream(one, all_entries(stream(store, one)))
+        for run in runs:
+            writer.add_stream(run, writer.as_history(stream(store, run).read()))
+        if not writer.streams:
+            others = ", ".join(store.projects()) or "none"
+            raise InputError(f"Project {store.project} has nothing to export. Projects: {others}.")
+        for kind, folder in blob_folders(store).items():
+            for blobs in (read_blobs(one, folder) for one in blob_files(folder)):
+                for reference, content in blobs.items():
+                    writer.add_file(f"blobs/{kind}/{reference}", writer.redacted(content))
+        for digest, content in imported_files(store):
+            writer.add_file(f"imported/{digest}", content)
+        if LEARN in writer.streams:
+            refresh_snapshot(store)
+            archive.write(store.snapshot().vectors(store.embedder.name), VECTORS)
+        model, files = store.embedder.name, sorted(writer.files)
+        limits = {
+            mark.name: msgspec.json.decode(mark.read_bytes(), type=SkillLimit)
+            for mark in skill_limits(store).glob("[0-9a-f]*")
+        }
+        manifest = ArchiveManifest(FORMAT, store.project, model, writer.streams, files, limits)
+        archive.writestr(MANIFEST, msgspec.json.encode(manifest))
+    return Exported(store.project, name, writer.events, len(runs), writer.redactions)
+
+
+class _Writer:
+    def __init__(self, archive: ZipFile) -> None:
+        self._archive = archive
+        self.streams: dict[str, Position] = {}
+        self.files: set[str] = set()
+        self.events = self.redactions = 0
+
+    def add_stream(self, name: str, entries: Iterable[LogEntry]) -> None:
+        with self._archive.open(f"log/{name}.jsonl", "w", force_zip64=True) as lines:
+            for entry in entries:
+                lines.write(encode_line(entry))
+                self.streams[name] = entry.position
+                self.events += 1
+
+    def add_file(self, name: str, content: bytes) -> None:
+        if name not in self.files:  # A blob is in two places while it is being archived.
+            self.files.add(name)
+            self._archive.writestr(name, content)
+
+    def as_history(self, entries: Iterable[LogEntry]) -> Iterator[LogEntry]:
+        """The first line is always amended: away from its worktrees, a run cannot go on."""
+        for entry in entries:
+            data = self.redacted(entry.data)
+            yield amend_entry(entry, data) if data != entry.data or entry.seq == 1 else entry
+
+    def redacted(self, content: bytes) -> bytes:
+        safe = _redacted(content)
+        self.redactions += safe != content
+        return safe
+
+
+def _redacted(content: bytes) -> bytes:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return rewrite_texts(content, lambda _, text: redact(text).text)
+    return redact(content.decode(errors="surrogateescape")).text.encode(errors="surrogateescape")

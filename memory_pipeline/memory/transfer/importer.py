@@ -1,0 +1,264 @@
+"""Merge an archive into a project. After a kill, to import again takes in the rest."""
+
+import gzip
+import shutil
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from io import BytesIO
+from typing import IO, BinaryIO
+
+import msgspec
+
+from memory_pipeline.domain.capture_events import FixShown, decode_capture
+from memory_pipeline.domain.codec import rewrite_texts
+from memory_pipeline.domain.errors import InputError, StoreError, disk_faults, first_line
+from memory_pipeline.domain.fold import Knowledge
+from memory_pipeline.log import LogEntry
+from memory_pipeline.log.file_log import FileLog, all_entries
+from memory_pipeline.log.hash_chain import amend_entry
+from memory_pipeline.memory.admin.snapshots import refresh_snapshot, workspace
+from memory_pipeline.memory.admin.streams import CAPTURE, LEARN, SKILLS, skill_limits, stream
+from memory_pipeline.memory.ingest.vectors import embed_pending, require_same_model
+from memory_pipeline.memory.lessons import own_rules
+from memory_pipeline.memory.lessons.signing import writing_lessons
+from memory_pipeline.memory.lessons.synthesis import refresh_summaries
+from memory_pipeline.memory.purge.masking import label_mask
+from memory_pipeline.memory.purge.pipeline import finish_purges
+from memory_pipeline.memory.purge.plan import KnowledgeHistory, erase_from_event
+from memory_pipeline.memory.purge.secret import Secret, strings_in
+from memory_pipeline.memory.purge.tombstones import load_blocklist
+from memory_pipeline.memory.results import Imported
+from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.transfer.archive import VECTORS, Archive
+from memory_pipeline.memory.transfer.merge import KnowledgeMerge, digests_of, fold_checked
+from memory_pipeline.snapshots.snapshot import Snapshot
+from memory_pipeline.system.files import atomic_writer, write_atomically
+
+_BLOBS = "blobs/", "imported/"
+
+
+class MaskedArchive(Archive):
+    """Of an archive that has passed its check, which these changes would make it fail."""
+
+    def __init__(self, file: BinaryIO, store: Store) -> None:
+        super().__init__(file)
+        purged = load_blocklist(store)
+        self.secret = Secret(purged.texts_in(self._texts()) if purged else ())
+        self._mask = label_mask(self.secret, purged)
+        history = KnowledgeHistory(super().entries(LEARN) if self.secret.texts else ())
+        self._erased = history.with_dependants(history.holding(self.secret))
+
+    def entries(self, stream: str) -> Iterator[LogEntry]:
+        for entry in super().entries(stream):
+            data = entry.data
+            if stream == LEARN and self.secret.texts:
+                data = erase_from_event(self._erased, self.secret, entry)
+            data = rewrite_texts(data, self._mask) if self.secret.is_in(data) else data
+            if stream == LEARN or data == entry.data:
+                yield entry._replace(data=data)  # A merge gives it its new digest.
+            else:
+                yield amend_entry(entry, data)
+
+    def open(self, name: str) -> IO[bytes]:
+        if not name.startswith(_BLOBS) or not self.secret.texts:
+            return super().open(name)
+        return BytesIO(self.secret.masked(super().open(name).read()))
+
+    def _texts(self) -> Iterator[str]:
+        for name in self.manifest.streams:
+            for entry in super().entries(name):
+                yield from strings_in(entry.data)
+        for name in self.manifest.files:
+            if name.startswith(_BLOBS):
+                yield super().open(name).read().decode(errors="replace")
+
+
+_EVENTS_A_WRITE = 2000
+_OF_ONE_MACHINE = "RepositoryNoted", "LaunchesPaused"
+
+
+def import_archive(store: Store, file: BinaryIO) -> Imported:
+    store.caller.require("admin", store.project)
+    with disk_faults():
+        theirs = _checked(Archive(file))
+        if (archive := MaskedArchive(file, store)).secret.texts:
+            theirs = fold_checked(archive.entries(LEARN))
+        finish_purges(store)
+        with store.reading() as index:
+            require_same_model(store, index)
+            before = index.catalog.count_live_records()
+        warnings: list[str] = []
+        events = 0
+        if LEARN in archive.manifest.streams:
+            events += merge_knowledge(store, archive.entries(LEARN), theirs, warnings)
+        events += _merge_captures(store, archive, warnings)
+        events += _merge_skills(store, archive, warnings)
+        runs = [count for name in archive.runs() if (count := _merge_run(store, archive, name))]
+        degraded = _embed(store, archive) if LEARN in archive.manifest.streams else []
+        with store.reading() as index:
+            records = index.catalog.count_live_records() - before
+    return Imported(store.project, events + sum(runs), records, len(runs), warnings, degraded)
+
+
+def _checked(archive: Archive) -> Knowledge:
+    archive.check()
+    try:
+        for entry in archive.entries(CAPTURE):
+            decode_capture(entry.type, entry.data)
+        theirs = fold_checked(archive.entries(LEARN))
+    except (StoreError, TypeError, msgspec.DecodeError) as error:
+        raise InputError(f"Cannot import the archive: {first_line(error)}") from error
+    own_rules.parse_rules(own_rules.as_tables(theirs.rules), "the archive")
+    return theirs
+
+
+def merge_knowledge(
+    store: Store,
+    entries: Iterable[LogEntry],
+    theirs: Knowledge,
+    warnings: list[str],
+    *,
+    is_local: bool = False,
+) -> int:
+    """Append the events of another `learn` stream that are news here, and count them."""
+    with writing_lessons(store) as index:  # A hook finds only those that are signed.
+        merge = KnowledgeMerge(store.log.read(), theirs, is_local=is_local)
+        count = _adopt(store.log, merge.news(entries))
+        store.catch_up(index)
+        for tool in {one.lesson.tool for one in theirs.lessons.values()} if count else ():
+            refresh_summaries(store, index, tool)
+    ours, added = own_rules.as_tables(merge.ours.rules), own_rules.as_tables(theirs.rules)
+    if added.keys() - ours.keys():
+        own_rules.set_rules(store, added | ours)
+        count += 1
+    warnings += [
+        f"The project has other signature rules for {tool}, and keeps them."
+        for tool in sorted(added.keys() & ours.keys())
+        if added[tool] != ours[tool]
+    ]
+    if merge.unpurged:
+        warnings.append(
+            "The archive's project has purged what this one still holds. To do so here: "
+            f"mem purge {' '.join(merge.unpurged)}"
+        )
+    return count
+
+
+def _merge_captures(store: Store, archive: Archive, warnings: list[str]) -> int:
+    """Two machines' commands are never mixed: a pass on one could seem to be the other's fix."""
+    theirs = list(archive.entries(CAPTURE))
+    if not theirs:
+        return 0
+    # The outcome of a fix that was shown is later written to the project that holds its lesson.
+    events = (decode_capture(entry.type, entry.data) for entry in theirs)
+    offered = (
+        pair for event in events if isinstance(event, FixShown) for pair in event.offer.lessons
+    )
+    if not all(store.caller.may("write", project) for project, _ in offered):
+        warnings.append("Its captured commands use other projects' lessons, and are left out.")
+        return 0
+    with (log := stream(store, CAPTURE)).lock():
+        ours = list(all_entries(log))
+        known, last = digests_of(ours), ours[-1].digest if ours else None
+        if last is None or last in digests_of(theirs):
+            return _adopt(log, (one for one in _after(last, theirs) if one.digest not in known))
+    if theirs[-1].digest not in known:
+        warnings.append("The project has captured commands of its own, and takes in no others.")
+    return 0
+
+
+def _merge_skills(store: Store, archive: Archive, warnings: list[str]) -> int:
+    """A Skill that was edited here stays as it is, since revisions count within one history."""
+    theirs = [one for one in archive.entries(SKILLS) if one.type not in _OF_ONE_MACHINE]
+    if not theirs:
+        return 0
+    with (log := stream(store, SKILLS)).lock():
+        ours = list(log.read())
+        known, shared = digests_of(ours), digests_of(theirs)
+        edited = {_skill_of(one) for one in ours if one.digest not in shared} - {None}
+        new = [one for one in theirs if one.digest not in known]
+        warnings += [
+            f"The project has its own edits to the Skill {id}, and keeps them."
+            for id in sorted(filter(None, edited & {*map(_skill_of, new)}))
+        ]
+        _copy_originals(store, archive, new)
+        _copy_limits(store, archive, filter(None, {*map(_skill_of, new)} - edited))
+        return _adopt(log, (one for one in new if _skill_of(one) not in edited))
+
+
+def _copy_originals(store: Store, archive: Archive, new: Iterable[LogEntry]) -> None:
+    """Only for new events: a purge may have deleted the files of the others."""
+    events = (msgspec.json.decode(one.data) for one in new if one.type == "SkillsImported")
+    for name in {f"imported/{one.get('sha256')}" for one in events} & {*archive.manifest.files}:
+        write_atomically(store.folder("blobs") / name, archive.open(name).read())
+
+
+def _copy_limits(store: Store, archive: Archive, skills: Iterable[str]) -> None:
+    """A Skill that was held to its project stays so. A limit that it has here is never widened."""
+    for name in (sha256(id.encode(errors="surrogatepass")).hexdigest() for id in skills):
+        limit, mark = archive.manifest.skill_limits.get(name), skill_limits(store) / name
+        if limit and not (limit.reads_global and mark.exists()):
+            write_atomically(mark, msgspec.json.encode(limit))
+
+
+def _merge_run(store: Store, archive: Archive, name: str) -> int:
+    """A run that was imported before is brought up to date. One of this home is left alone."""
+    with (log := stream(store, name)).lock():
+        ours, theirs = list(log.read()), list(archive.entries(name))
+        if ours and not (ours[0].amended and ours[-1].chain in {one.chain for one in theirs[:-1]}):
+            return 0
+        for blob in (one for one in archive.manifest.files if one.startswith(f"blobs/{name}/")):
+            path = store.folder("blobs") / f"{blob.removeprefix('blobs/')}.gz"
+            if not path.exists():
+                with (
+                    atomic_writer(path) as file,
+                    gzip.GzipFile("", "wb", 3, file, mtime=0) as packed,
+                ):
+                    shutil.copyfileobj(archive.open(blob), packed)
+        for batch in _batches(theirs[len(ours) :], 1):  # So that its chain is the same too.
+            log.adopt(batch)
+        return len(theirs) - len(ours)
+
+
+def _embed(store: Store, archive: Archive) -> list[str]:
+    """The archive's vectors save the work, if they are of this home's model."""
+    model = store.embedder.name
+    if archive.manifest.model == model and archive.has(VECTORS):
+        with workspace(store) as folder:
+            with open((theirs := Snapshot(folder)).vectors(model), "wb") as table:
+                shutil.copyfileobj(archive.open(VECTORS), table)
+            with store.writing() as index:
+                pending = {*index.pending(index.size().pending)}
+                for vectors in theirs.read_vectors(model):
+                    index.add_vectors(
+                        model, {key: vectors[key] for key in vectors.keys() & pending}
+                    )
+    degraded = embed_pending(store)
+    refresh_snapshot(store)
+    return degraded
+
+
+def _adopt(log: FileLog, entries: Iterable[LogEntry]) -> int:
+    return sum(len(log.adopt(batch)) for batch in _batches(entries, _EVENTS_A_WRITE))
+
+
+def _batches(entries: Iterable[LogEntry], size: int) -> Iterator[list[LogEntry]]:
+    """Events that were written together stay together."""
+    batch: list[LogEntry] = []
+    for entry in entries:
+        batch.append(entry)
+        if len(batch) >= size and not entry.left:
+            yield batch
+            batch = []
+    yield batch
+
+
+def _after(digest: str | None, entries: list[LogEntry]) -> list[LogEntry]:
+    places = (number for number, entry in enumerate(entries, 1) if entry.digest == digest)
+    return entries[next(places, 0) :]
+
+
+def _skill_of(entry: LogEntry) -> str | None:
+    event = msgspec.json.decode(entry.data)
+    named = {"SkillSaved": event.get("skill"), "SkillRemoved": event}.get(entry.type)
+    return named.get("id") if isinstance(named, dict) else None
