@@ -24,8 +24,7 @@ from benchmarks.scale import Corpus
 from benchmarks.serving import join, serving
 from memory_pipeline import Memory
 from memory_pipeline.config.locations import find_home
-from memory_pipeline.resident.client import DONE, send_request
-from memory_pipeline.resident.inputs import STDIN
+from memory_pipeline.resident.client import DONE, STDIN, send_request
 from memory_pipeline.resident.lifecycle import find_resident, stop_resident
 from memory_pipeline.resident.record import read_record
 

@@ -9,7 +9,7 @@ import click
 import pytest
 
 import memory_pipeline
-from memory_pipeline.cli.stories import stop_a_mistake
+from memory_pipeline.cli.poimen.quickstart import stop_a_mistake
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.server.app import ROUTES
 from memory_pipeline.workflow.definition.board import read_board

@@ -1,6 +1,6 @@
 """The commands of `mem`, each with the module that has it."""
 
-from memory_pipeline.cli.app import LazyGroup
+from memory_pipeline.cli.command import LazyGroup
 
 group = LazyGroup(
     "mem",

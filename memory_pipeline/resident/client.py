@@ -8,11 +8,73 @@ the command itself without its being run twice.
 import _socket  # `socket` adds enums to this, and takes as long to import as the rest of a hook.
 import marshal
 import os
+import select
+import stat
 import sys
+import time
 
 from memory_pipeline.config.home import default_home
-from memory_pipeline.resident.inputs import STDIN, Inputs
-from memory_pipeline.resident.record import Record, read_record, this_installation
+from memory_pipeline.resident.record import ResidentRecord, read_record, this_installation
+
+STDIN = "-"
+
+# A larger or slower input is read by the command in its own process, where it holds up no other.
+_MAX_BYTES = 1 << 20
+_MAX_SECONDS = 0.25
+
+
+class ClientInputs:
+    def __init__(self) -> None:
+        self.contents: dict[str, bytes] = {}
+        self._taken_from_stdin = bytearray()
+
+    def read(self, name: str) -> bool:
+        """Add a file, or stdin, to `contents`. Return whether all of it could be read."""
+        content = self._taken_from_stdin if name == STDIN else bytearray()
+        try:
+            if name == STDIN:
+                is_whole = _read_to_end(0, content)
+            elif is_whole := stat.S_ISREG(os.stat(name).st_mode):
+                with open(name, "rb", buffering=0) as file:
+                    is_whole = _read_to_end(file.fileno(), content)
+        except (OSError, ValueError):
+            return False
+        self.contents[name] = bytes(content)
+        return is_whole
+
+    def restore_stdin(self) -> None:
+        """Make stdin give again what was taken from it, and then the rest."""
+        if not (taken := bytes(self._taken_from_stdin)):
+            return
+        if stat.S_ISREG(os.fstat(0).st_mode):
+            os.lseek(0, -len(taken), os.SEEK_CUR)
+            return
+        from threading import Thread
+
+        rest, (reader, writer) = os.dup(0), os.pipe()
+        os.dup2(reader, 0)
+        os.close(reader)
+        Thread(target=_relay, args=(taken, rest, writer), daemon=True).start()
+
+
+def _read_to_end(descriptor: int, content: bytearray) -> bool:
+    deadline = time.monotonic() + _MAX_SECONDS
+    while len(content) <= _MAX_BYTES:
+        if not select.select([descriptor], [], [], max(0, deadline - time.monotonic()))[0]:
+            return False
+        if not (chunk := os.read(descriptor, 1 << 16)):
+            return True
+        content += chunk
+    return False
+
+
+def _relay(chunk: bytes, source: int, sink: int) -> None:
+    with open(sink, "wb") as pipe:
+        while chunk:
+            pipe.write(chunk)
+            pipe.flush()
+            chunk = os.read(source, 1 << 16)
+
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +93,7 @@ def run_in_resident(arguments: list[str]) -> int | None:
     """Print a command's output, and return its status. `None` if it must run in this process."""
     if not (record := _usable_record()):
         return None
-    inputs, is_hook = Inputs(), arguments[0] == "hook"
+    inputs, is_hook = ClientInputs(), arguments[0] == "hook"
     try:
         wanted = STDIN if is_hook else None
         while wanted is None or inputs.read(wanted):
@@ -64,7 +126,7 @@ def wake_resident() -> bool:
     return True
 
 
-def _usable_record() -> Record | None:
+def _usable_record() -> ResidentRecord | None:
     record = read_record(default_home())
     has_streams = sys.stdin and sys.stdout and sys.stderr
     if record and has_streams and record.installation == this_installation() and record.is_own():
@@ -73,7 +135,7 @@ def _usable_record() -> Record | None:
 
 
 def send_request(
-    record: Record, arguments: list[str], inputs: dict[str, bytes]
+    record: ResidentRecord, arguments: list[str], inputs: dict[str, bytes]
 ) -> "tuple[str, Sequence[Any]]":
     """Return the kind of the process's reply, and the rest of it."""
     connection = _socket.socket(_socket.AF_UNIX)

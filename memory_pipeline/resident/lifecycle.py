@@ -16,7 +16,12 @@ import psutil
 
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import PoimenError
-from memory_pipeline.resident.record import FILE_NAME, Record, read_record, this_installation
+from memory_pipeline.resident.record import (
+    FILE_NAME,
+    ResidentRecord,
+    read_record,
+    this_installation,
+)
 from memory_pipeline.system.files import make_private_folder, private_opener
 
 _MODULE = "memory_pipeline.cli.resident"
@@ -90,7 +95,7 @@ def remove_socket(address: str) -> None:
 def _spawn(home: Path, record_file: BinaryIO) -> None:
     # TMPDIR may be too long for a socket, and is deleted with the job that it was made for.
     address = os.path.join(tempfile.mkdtemp(prefix="poimen-", dir="/tmp"), "socket")
-    record = Record(0, address, os.urandom(16), this_installation())
+    record = ResidentRecord(0, address, os.urandom(16), this_installation())
     try:
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(address)
@@ -113,12 +118,12 @@ def _spawn(home: Path, record_file: BinaryIO) -> None:
         raise
 
 
-def _write_record(file: BinaryIO, record: Record) -> None:
+def _write_record(file: BinaryIO, record: ResidentRecord) -> None:
     file.truncate(0)
     file.write(record.encode())
 
 
-def _process_of(record: Record, home: Path) -> psutil.Process | None:
+def _process_of(record: ResidentRecord, home: Path) -> psutil.Process | None:
     """Return the recorded process, unless its id has passed to another."""
     with suppress(psutil.Error):
         if (process := psutil.Process(record.pid)).cmdline()[3:5] == [_MODULE, str(home)]:
@@ -126,13 +131,13 @@ def _process_of(record: Record, home: Path) -> psutil.Process | None:
     return None
 
 
-def _remove_stale_socket(record: Record | None) -> None:
+def _remove_stale_socket(record: ResidentRecord | None) -> None:
     """Remove a socket that a killed process left. A copied home's record names a live one."""
     if record and record.is_own() and not _is_listening(record):
         remove_socket(record.address)
 
 
-def _is_listening(record: Record) -> bool:
+def _is_listening(record: ResidentRecord) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(1)
         return probe.connect_ex(record.address) == 0

@@ -7,7 +7,7 @@ import sys
 FILE_NAME = ".resident"
 
 
-class Record:
+class ResidentRecord:
     """The socket is in a private folder of `/tmp`, since a home's path may be too long for one.
 
     A client sends `key` to show that it may open the home, which a sandboxed command may not.
@@ -27,11 +27,11 @@ class Record:
             return False
 
 
-def read_record(home: str) -> Record | None:
+def read_record(home: str) -> ResidentRecord | None:
     """Return a home's record, if there is a whole one and this process may write to it."""
     try:
         with open(os.path.join(home, FILE_NAME), "r+b") as file:
-            return Record(*marshal.loads(file.read()))
+            return ResidentRecord(*marshal.loads(file.read()))
     except (OSError, EOFError, ValueError, TypeError):
         return None
 

@@ -1,0 +1,105 @@
+"""`mem install` and `mem uninstall`."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.command import command
+from memory_pipeline.cli.output import plain
+from memory_pipeline.config.locations import find_home, server_url
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.integrations import installer
+from memory_pipeline.integrations.agents import AGENTS
+from memory_pipeline.integrations.installer import (
+    AgentChange,
+    Installed,
+    is_installed_for_user,
+    uninstall_all,
+)
+from memory_pipeline.redaction.secret_detection import compile_rules
+from memory_pipeline.system import progress
+
+_NAMES = click.Choice(list(AGENTS), case_sensitive=False)
+_user = click.option("--user", is_flag=True, help="For all your projects, rather than this one.")
+_dry_run = click.option("--dry-run", is_flag=True, help="Say what would change, and write nothing.")
+
+
+@command(example="mem install claude --user")
+@click.argument("agent", type=_NAMES)
+@_user
+@_dry_run
+def install(agent: str, user: bool, dry_run: bool, project: str | None) -> None:
+    """Add the hook and the MCP server to an agent's settings. All else in them is kept."""
+    done = installer.install(agent, user=user, dry_run=dry_run, project=project)
+    output.warn(as_a_client(project, dry_run))
+    if not dry_run:
+        prepare_hooks()
+    output.result(done, _describe_installed)
+
+
+@command(example="mem uninstall claude --user")
+@click.argument("agent", type=_NAMES, required=False)
+@_user
+@_dry_run
+def uninstall(agent: str | None, user: bool, dry_run: bool, project: str | None) -> int:
+    """Take the hook and the MCP server out of an agent's settings. Memory is kept.
+
+    With no agent, this undoes `mem setup`: it edits your own settings of all agents.
+    """
+    if agent is None:
+        changes = uninstall_all(dry_run=dry_run)
+        done = {"dry_run": dry_run, "agents": changes}
+        output.result(done, lambda _: _describe_removed(changes, dry_run))
+        return refusals_status(changes)
+    output.result(installer.uninstall(agent, user=user, dry_run=dry_run), _describe_installed)
+    if not user and is_installed_for_user(agent):
+        output.note(f"It is also installed for all projects: `mem uninstall {agent} --user`.")
+    return 0
+
+
+def refusals_status(changes: Iterable[AgentChange]) -> int:
+    """Name the settings that could not be edited, and return the exit status."""
+    errors = [f"{c.error.rstrip('.')}. Mend it, and try again." for c in changes if c.error]
+    output.warn(errors, "Skipped")
+    return InputError.exit_status if errors else 0
+
+
+def prepare_hooks() -> None:
+    """Do now what would keep the first lesson waiting."""
+    with output.progress_bars():
+        progress.report("Compiling the rules for secrets", 0, 1)
+        compile_rules()
+
+
+def as_a_client(project: str | None, dry_run: bool) -> Iterator[str]:
+    """Fill the cache, so that the very first hook knows the team's lessons."""
+    home = find_home()
+    if os.environ.get("POIMEN_URL"):
+        yield (
+            "An agent that is not started from this shell will lack POIMEN_URL and the token. "
+            f"Put them in {home / 'poimen.toml'}."
+        )
+    if server_url(home) and not dry_run:
+        from memory_pipeline.memory.facade import open_stores, sync_lessons
+
+        yield from sync_lessons(open_stores(home, project))
+
+
+def _describe_installed(done: Installed) -> Iterator[str]:
+    for file in done.files:
+        verb = ("Would edit" if done.dry_run else "Edited") if file.changed else "No change to"
+        yield plain(f"{verb} {file.path}")
+    if done.hook and any(file.changed for file in done.files):
+        yield plain(f"The hook is: {done.hook}")
+        if not done.dry_run and not done.obstacle:
+            yield AGENTS[done.agent].afterwards
+    if done.obstacle:
+        yield plain(done.obstacle)
+
+
+def _describe_removed(changes: Iterable[AgentChange], dry_run: bool) -> list[str]:
+    verb = "Would edit" if dry_run else "Edited"
+    edited = [plain(f"{verb} {path}") for change in changes for path in change.edited_paths]
+    return edited or ["There is nothing to take out of your own settings."]

@@ -1,0 +1,174 @@
+"""`mem learn` and `mem unlearn`."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from memory_pipeline.cli import flows, output
+from memory_pipeline.cli.command import command
+from memory_pipeline.cli.output import count, plain, styled
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.domain.errors import InputError, ServiceError
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.results import Learned, Preview
+
+
+@command(example="mem learn docs/ NOTES.md")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--dry-run", is_flag=True, help="Show the chunks, and write nothing.")
+@click.option("--chunk-size", type=int, metavar="CHARS", help="The most characters in a chunk.")
+@click.option("--level", metavar="LEVEL", help="L0, L1, L2 or R, in place of the front matter's.")
+@click.option("--code", is_flag=True, help="Take a folder's Rust, Python and Go doc comments too.")
+@click.option("--name", help="For `-`: a later text of this name supersedes this one.")
+@click.option("--watch", is_flag=True, help="Learn again after each change, until Ctrl-C.")
+@click.option("--force", is_flag=True, help="Let an older checkout supersede newer notes.")
+@flows.flow_option
+def learn(
+    paths: tuple[str, ...],
+    dry_run: bool,
+    name: str | None,
+    watch: bool,
+    force: bool,
+    flow: bool | None,
+    project: str | None,
+    **options: Any,
+) -> int:
+    """Learn notes, skills registries, doc comments, JSON Lines records or an Obsidian vault.
+
+    A PATH is a file, a folder, the URL of Obsidian's Local REST API, or `-` for stdin. Learning
+    again adds only what changed, and supersedes what was edited or deleted.
+    """
+    from memory_pipeline.memory.admin.project_selection import group_by_project
+    from memory_pipeline.memory.ingest.roots import parse_roots
+    from memory_pipeline.sources.locations import STDIN
+
+    if name is not None and "-" not in paths:
+        raise InputError("--name is for text on stdin, as in `mem learn - --name notes.md`.")
+    given = [STDIN + (name or "") if path == "-" else path for path in paths]
+    places = [place for place, _ in parse_roots(given, **options)]  # Before a server is started.
+    if watch and (dry_run or not all(place.is_on_disk for place in places)):
+        raise InputError("--watch is for files and folders: not for stdin, a URL or a dry run.")
+    has_folder = any(place.is_remote or os.path.isdir(place.location) for place in places)
+    as_flow = not dry_run and flows.is_wanted(flow, by_default=has_folder and not watch)
+    server = flows.prefect_server(asked=bool(flow)) if as_flow else nullcontext()
+    groups = group_by_project(given, project, dry_run=dry_run)
+    with ExitStack() as opened:
+        memories = {name: opened.enter_context(Memory(project=name)) for name in groups}
+        opened.enter_context(server)
+
+        def learn_into(name: str, paths: Sequence[str]) -> Learned:
+            if as_flow:
+                return flows.run_ingest(name, paths, force=force, **options)
+            return memories[name].learn(paths, dry_run=dry_run, force=force, **options)
+
+        def learn_once(paths: Sequence[str]) -> Learned:
+            wanted = {name: [path for path in groups[name] if path in paths] for name in groups}
+            with output.progress_bars():
+                return _total([learn_into(name, some) for name, some in wanted.items() if some])
+
+        if watch:
+            # `--code` stays with a folder, so one below the watched ones may have it.
+            roots = (root for memory in memories.values() for root in memory._roots())
+            code = options["code"] or any(root.code for root in roots)
+            watched = {path: place.path for path, place in zip(given, places, strict=True)}
+            _keep_learning(watched, learn_once, code=code)
+        learned = learn_once(given)
+    if learned.project != (here := find_project(project, for_reading=True)):
+        output.note(f"These notes belong to {learned.project}. For {here}, pass --project {here}.")
+    _report(learned)
+    return InputError.exit_status if learned.skipped and not learned.files else 0
+
+
+@command(example="mem unlearn old-notes/")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+def unlearn(paths: tuple[str, ...], project: str | None) -> None:
+    """Take files or folders out of memory, until they are learned again."""
+    from memory_pipeline.memory.admin.project_selection import group_by_project
+
+    results = []
+    for name, group in group_by_project(paths, project, only_held=True).items():
+        with Memory(project=name) as memory:
+            results.append(memory.unlearn(group))
+    removed = _total(results)
+    warn_of(removed)
+    files, records = count(removed.files, "file"), count(removed.superseded, "record")
+    output.result(removed, lambda _: [f"Took {files} and {records} out of {removed.project}."])
+
+
+def _total(results: Sequence[Learned]) -> Learned:
+    """Return the first project's result with the problems of all, and report the others' counts."""
+    first, *others = results
+    for other in others:
+        output.note(f"Also in {other.project}: {other.added:,} added, {other.superseded:,} gone.")
+    return replace(
+        first,
+        skipped=list(dict.fromkeys(item for result in results for item in result.skipped)),
+        warnings=list(dict.fromkeys(item for result in results for item in result.warnings)),
+        degraded=list(dict.fromkeys(item for result in results for item in result.degraded)),
+    )
+
+
+def _keep_learning(
+    roots: dict[str, Path], learn_once: Callable[[Sequence[str]], Learned], *, code: bool
+) -> None:
+    """Until a signal ends the process. A round that has no news says nothing."""
+    from memory_pipeline.sources.watcher import watch_for_changes
+
+    said: object = None
+    with closing(
+        watch_for_changes([*roots.values()], home=find_home().resolve(), code=code)
+    ) as rounds:
+        for _ in rounds:
+            # If all are gone, learning them is refused in words that say so.
+            present = [given for given, path in roots.items() if os.path.exists(path)] or [*roots]
+            try:
+                learned = learn_once(present)
+            except (InputError, ServiceError) as error:
+                output.warn([str(error)])
+                continue
+            problems = (learned.skipped, learned.warnings, learned.degraded)
+            if learned.added or learned.superseded or problems != said:
+                _report(learned)
+            if said is None:
+                output.note("Watching for changes. Ctrl-C ends it.")
+            said = problems
+
+
+def _report(learned: Learned) -> None:
+    warn_of(learned)
+    output.result(learned, describe)
+
+
+def warn_of(learned: Learned) -> None:
+    output.warn((f"{file.path} {file.reason}." for file in learned.skipped), "Skipped")
+    output.warn(f"{file.path}: {file.reason.rstrip('.')}." for file in learned.warnings)
+    output.warn(learned.degraded, "Degraded")
+
+
+def describe(learned: Learned) -> Iterator[str]:
+    verb = "Learned"
+    if isinstance(learned, Preview):
+        verb = "Would learn"
+        for chunk in learned.chunks:
+            place = f"{chunk.source}:{chunk.lines[0]}-{chunk.lines[1]}"
+            yield f"{styled(chunk.title, bold=True)}  {styled(place, dim=True)}"
+            yield from (f"    {plain(line)}".rstrip() for line in chunk.text.split("\n"))
+            yield ""
+    extras = [
+        f", {count(number, noun)} {done}"
+        for number, noun, done in (
+            (learned.redacted, "secret", "redacted"),
+            (len(learned.skipped), "item", "skipped"),
+        )
+        if number
+    ]
+    yield (
+        f"{verb} {count(learned.files, 'file')} into {learned.project}: "
+        f"{count(learned.added, 'record')} added, {learned.unchanged:,} unchanged, "
+        f"{learned.superseded:,} superseded{''.join(extras)}."
+    )

@@ -1,0 +1,87 @@
+"""`mem brief`, `mem lessons`, `mem promote` and `mem report`."""
+
+from collections.abc import Iterable, Iterator
+from textwrap import shorten
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.command import command
+from memory_pipeline.cli.output import count, plain, styled
+from memory_pipeline.domain.lessons import KINDS
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.lessons.results import ListedLesson, Report
+
+_NO_REPEAT = "\nNo mistake has repeated in watched commands. Mined ones are in `mem lessons`."
+
+
+@command(example="mem lessons --kind correction")
+@click.option("--kind", type=click.Choice(KINDS, case_sensitive=False), help="Only this kind.")
+@click.option("--all", "everything", is_flag=True, help="Also work, and stale or retired advice.")
+def lessons(kind: str | None, everything: bool, project: str | None) -> None:
+    """List the advice that applies here, the most often needed first."""
+    with Memory(project=project) as memory:
+        listed = memory.lessons(kind=kind, all=everything)
+    if not listed.lessons:
+        wanted = "such lessons" if kind else "lessons" if everything else "advice"
+        output.note(f"Project {memory.project} has no {wanted} yet.")
+    output.result(listed, lambda _: describe_lessons(listed.lessons, memory.project))
+
+
+@command(example="mem promote 7fa2ee61")
+@click.argument("id")
+@click.option("--undo", is_flag=True, help="Take a promotion back.")
+def promote(id: str, undo: bool, project: str | None) -> None:
+    """Make a lesson apply in all of your projects."""
+    with Memory(project=project) as memory:
+        lesson = memory.promote(id, undo=undo)
+    reach = "all of your projects" if lesson.scope == "global" else f"project {lesson.project} only"
+    output.result(lesson, lambda _: [f"Lesson {lesson.id} applies in {reach}."])
+    if undo and lesson.scope == "global":
+        output.note("It is not promoted, but is about a tool or the machine, or is in `global`.")
+
+
+@command(example="mem report --since 7d")
+@click.option("--since", metavar="WHEN", help="A span such as 12h, 7d or 4w, or a date.")
+def report(since: str | None, project: str | None) -> None:
+    """Show what memory did on this machine, and which mistakes still repeat."""
+    with Memory(project=project) as memory:
+        output.result(memory.report(since=since), _describe_report)
+
+
+def describe_lessons(listed: Iterable[ListedLesson], project: str) -> Iterator[str]:
+    for lesson in listed:
+        facts = [
+            f"seen in {count(lesson.seen, 'conversation')}",
+            f"worked {lesson.worked}",
+            f"failed {lesson.failed}",
+            f"confidence {lesson.confidence:.2f}",
+            f"from project {lesson.project}" if lesson.project != project else "",
+            "for all projects" if lesson.scope == "global" and lesson.project == project else "",
+            "stale" if lesson.stale else "",
+            "retired" if lesson.retired else "",
+            lesson.harm,
+        ]
+        title = styled(f"{lesson.id}  {lesson.kind}", bold=True)
+        yield f"{title}  {', '.join(filter(None, facts))}"
+        yield plain(f"  {_cut(lesson.summary)}")
+        yield plain(f"  {'then' if lesson.kind == 'work' else '->'} {_cut(lesson.fix)}")
+
+
+def _describe_report(done: Report) -> Iterator[str]:
+    yield from [f"Since {done.since}"] if done.since else []
+    yield f"Warnings given  {done.warnings:,}, in {count(done.briefs, 'brief')}"
+    yield f"Commands held   {done.held:,}"
+    yield f"Fixes shown     for {done.shown:,} of {count(done.failures, 'failure')}"
+    yield f"Fixes applied   {done.applied:,}, of which {done.worked:,} worked"
+    yield styled("\nStill repeating", bold=True) if done.repeating else _NO_REPEAT
+    for error in done.repeating:
+        advice = f"lesson {error.lesson}" if error.lesson else "no advice yet"
+        yield plain(
+            f"  {count(error.conversations, 'conversation')}, {advice}: {_cut(error.summary)}"
+        )
+        yield plain(f"    $ {_cut(error.command)}")
+
+
+def _cut(text: str) -> str:
+    return shorten(text, 200, placeholder=" ...")

@@ -1,0 +1,111 @@
+"""`mem sig`, `mem teach`, `mem lookup` and `mem rules`."""
+
+from collections.abc import Iterable, Iterator
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.command import command
+from memory_pipeline.cli.inputs import open_command_output
+from memory_pipeline.cli.output import plain, styled
+from memory_pipeline.domain.errors import CheckFailedError
+from memory_pipeline.domain.signature_rules import Rule
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.lessons.results import Match
+from memory_pipeline.memory.lessons.wording import advice, marked
+from memory_pipeline.signatures import Signature, nothing_to_sign_error
+
+tool_option = click.option("--tool", help="What printed it. Default: told from the output.")
+file_option = click.option(
+    "--file", metavar="PATH", help="The failed command's output. Default: stdin."
+)
+
+
+@command(example="mem sig --file build.log")
+@tool_option
+@file_option
+def sig(tool: str | None, file: str | None, project: str | None) -> None:
+    """Show the signature of a failure: its root cause, without what changes from run to run."""
+    with Memory(project=project) as memory, open_command_output(file) as given:
+        signed = memory.signature(given, tool=tool) if given else None
+    if signed is None:
+        raise nothing_to_sign_error()
+    output.result(signed._asdict(), lambda _: _describe_signature(signed))
+
+
+@command(example='mem teach --fix "pip install pyyaml" --file failure.log')
+@click.option("--fix", required=True, metavar="TEXT", help="What makes the error go away.")
+@tool_option
+@file_option
+def teach(fix: str, tool: str | None, file: str | None, project: str | None) -> None:
+    """Store the fix for a failure."""
+    with Memory(project=project) as memory, open_command_output(file) as given:
+        taught = memory.teach(given or "", fix=fix, tool=tool)
+    output.warn(taught.warnings)
+    output.result(
+        taught, lambda _: [plain(f"Lesson {taught.id} of {memory.project}: {taught.summary}")]
+    )
+
+
+@command(example="mem lookup --floor 0.7 < failure.log")
+@tool_option
+@file_option
+@click.option("--floor", type=float, help="The least confidence. Only an exact match can pass 0.7.")
+@click.option("--similar", is_flag=True, help="Failing all else, search the lessons by meaning.")
+def lookup(
+    tool: str | None, file: str | None, floor: float | None, similar: bool, project: str | None
+) -> int:
+    """Find the fix for a failure. With --tool and no output, list that tool's proven lessons.
+
+    Exits 1 if there is none.
+    """
+    with Memory(project=project) as memory, open_command_output(file, patient=not tool) as given:
+        is_listing = given is None and tool
+        failure = None if is_listing else given or ""
+        matches = memory.lookup(failure, tool=tool, floor=floor, similar=similar)
+    output.warn(matches.degraded, "Degraded")
+    if not (matches.signature or is_listing):
+        output.note(str(nothing_to_sign_error()))
+    elif not matches:
+        output.note(
+            *marked([output.nothing_found(memory.project, memory.projects(), "No known fix")])
+        )
+    answer = {name: getattr(matches, name) for name in ("signature", "matches", "degraded")}
+    output.result(answer, lambda _: describe_matches(matches, memory.project))
+    return 0 if matches else CheckFailedError.exit_status
+
+
+def describe_matches(matches: Iterable[Match], project: str) -> Iterator[str]:
+    for match in matches:
+        lines = [
+            *advice(match, project=project),
+            f"Evidence: mem show {match.id} --project {match.project}",
+        ]
+        yield from map(output.plain, marked(lines))
+
+
+@command(example="mem rules poimen-rules.toml")
+@click.argument("file", required=False)
+def rules(file: str | None, project: str | None) -> None:
+    """Show this project's own signature rules, or replace them with those of a TOML file."""
+    with Memory(project=project) as memory:
+        own = memory.rules(file)
+    if not own:
+        output.note(f"Project {memory.project} has no rules of its own.")
+    output.result({"rules": [rule._asdict() for rule in own]}, lambda _: _describe_rules(own))
+
+
+def _describe_signature(signed: Signature) -> Iterator[str]:
+    for name in ("signature", "family", "tool", "summary"):
+        yield f"{styled(f'{name:10}', bold=True)}{plain(getattr(signed, name) or 'unknown')}"
+    yield f"\n{plain(signed.excerpt)}"
+
+
+def _describe_rules(own: Iterable[Rule]) -> Iterator[str]:
+    import json
+
+    for rule in own:
+        yield plain(f"[{json.dumps(rule.tool, ensure_ascii=False)}]")
+        for key in rule._fields[1:]:
+            if values := getattr(rule, key):
+                yield plain(f"{key} = {json.dumps(values, ensure_ascii=False)}")

@@ -1,0 +1,79 @@
+"""`mem purge`, `mem export` and `mem import`."""
+
+import sys
+from collections.abc import Iterator
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.command import command
+from memory_pipeline.cli.inputs import read_input_text
+from memory_pipeline.cli.output import count, plain
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.purge.secret import MIN_SECRET_LENGTH
+from memory_pipeline.memory.results import Purged
+
+_MOST_LISTED = 20
+_MAX_SECRET_BYTES = 1 << 20
+
+
+@command(example="mem purge --matching leaked.txt")
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option(
+    "--matching",
+    metavar="FILE",
+    help="A file with the secret, or one on each line; `-` is stdin. It covers every project.",
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would be erased.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+def purge(
+    ids: tuple[str, ...], matching: str | None, dry_run: bool, yes: bool, project: str | None
+) -> None:
+    """Erase a leaked secret from every file of the home, for good."""
+    text = None if matching is None else _secret_in(matching)
+    with Memory(project=project) as memory, output.progress_bars():
+        report = None if yes and not dry_run else memory.purge(ids, matching=text, dry_run=True)
+        if report and not dry_run:
+            _ask(report)
+        report = report if report and dry_run else memory.purge(ids, matching=text)
+    output.result(report, _describe_purged)
+
+
+def _secret_in(file: str) -> str:
+    text = read_input_text(file, _MAX_SECRET_BYTES)
+    lines = text.strip().split("\n")
+    if len(lines) > 1 and any(0 < len(line.strip()) < MIN_SECRET_LENGTH for line in lines):
+        output.warn(
+            [f"A line of under {MIN_SECRET_LENGTH} characters is erased only as part of the whole."]
+        )
+    return text
+
+
+def _ask(preview: Purged) -> None:
+    for line in _describe_purged(preview):
+        output.note(line)
+    if not sys.stdin.isatty():
+        raise InputError("A purge cannot be undone, and nothing was changed. To go on, add --yes.")
+    try:
+        click.confirm("Erase for good?", abort=True, err=True)
+    except click.Abort:
+        raise InputError("Nothing was changed.") from None
+
+
+def _describe_purged(report: Purged) -> Iterator[str]:
+    if report.projects:
+        erases, changes = ("Would erase", "change") if report.dry_run else ("Erased", "changed")
+        yield plain(
+            f"{erases} {count(len(report.records), 'record')}, and {changes} "
+            f"{count(report.events, 'event')} and {count(report.blobs, 'blob')}, "
+            f"in {', '.join(report.projects)}."
+        )
+    else:
+        yield "No event or blob holds it."
+    for title, names in (("Records", report.records), ("Runs that cannot go on", report.runs)):
+        if names:
+            yield f"{title}: {' '.join(names[:_MOST_LISTED])}{' ...' * (len(names) > _MOST_LISTED)}"
+    yield "Out of reach:"
+    yield from (plain(f"  {one.path}: {one.reason}.") for one in report.unreachable)
+    yield "  Backups, exports, git's history, and whatever agents were shown. Revoke the secret."

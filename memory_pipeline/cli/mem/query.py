@@ -1,0 +1,80 @@
+"""`mem query`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.command import SearchCommand, command, read_text_argument
+from memory_pipeline.cli.output import count, plain, styled
+from memory_pipeline.config.locations import find_home, find_project, server_url
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.results import Hit
+
+
+@command(example='mem query "port already in use" --tag ci --floor 0.6', kind=SearchCommand)
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option("--limit", default=10, show_default=True, help="The most results.")
+@click.option("--floor", type=float, help="The least score, from 0 to 1; 0.6 drops the off-topic.")
+@click.option(
+    "--level", "levels", multiple=True, metavar="LEVEL", help="Any of these. Default: all but L0."
+)
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help="All of these.")
+@click.option(
+    "--mode",
+    type=click.Choice(["hybrid", "semantic", "lexical"]),
+    default="hybrid",
+    help="By meaning, by words, or both.",
+)
+@click.option(
+    "--fusion",
+    type=click.Choice(["score", "rrf"]),
+    default="score",
+    help="How a hybrid search orders.",
+)
+@click.option(
+    "--rerank", is_flag=True, help="Reorder the top 20 with a cross-encoder (extra `torch`)."
+)
+def query(words: tuple[str, ...], project: str | None, **options: Any) -> None:
+    """Search this project and `global`. TEXT `-` is read from stdin."""
+    text = read_text_argument(words)
+    with Memory(project=_project_to_read(project)) as memory:
+        hits = memory.query(text, **options)
+        output.warn(hits.degraded, "Degraded")
+        if not hits:
+            output.note(output.nothing_found(memory.project, memory.projects()))
+    answer = {"project": memory.project, "results": hits.results, "degraded": hits.degraded}
+    output.result(answer, lambda _: describe(hits, memory.project))
+
+
+def _project_to_read(given: str | None) -> str | None:
+    """Name the project without registering it. A client first agrees on it with its server."""
+    return given if server_url(find_home()) else find_project(given, for_reading=True)
+
+
+def describe(hits: Sequence[Hit], project: str) -> Iterator[str]:
+    for number, hit in enumerate(hits, 1):
+        labels = [f"score {hit.score:.2f}", hit.level, *(f"#{tag}" for tag in hit.tags), hit.id]
+        if hit.project != project:
+            labels.insert(0, f"[{hit.project}]")
+        if number > 1:
+            yield ""
+        title = f"{styled(hit.title, bold=True)}  " if hit.title else ""
+        yield f"{number}. {title}{styled('  '.join(labels), dim=True)}"
+        if hit.source:
+            others = len(hit.sources) - 1
+            more = f" and {count(others, 'other source')}" if others else ""
+            yield f"   {styled(output.location(hit.source, hit.lines), fg='cyan')}{more}"
+        yield f"   {_highlighted(hit)}"
+
+
+def _highlighted(hit: Hit) -> str:
+    pieces, done = [], 0
+    for start, end in hit.highlights:
+        pieces += [
+            plain(hit.snippet[done:start]),
+            styled(hit.snippet[start:end], fg="yellow", bold=True),
+        ]
+        done = end
+    return "".join([*pieces, plain(hit.snippet[done:])])

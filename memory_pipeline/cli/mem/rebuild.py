@@ -1,0 +1,51 @@
+from collections.abc import Iterator
+
+import click
+
+from memory_pipeline.cli import flows, output
+from memory_pipeline.cli.command import command
+from memory_pipeline.cli.output import count, plain
+from memory_pipeline.domain.errors import CheckFailedError
+from memory_pipeline.memory.admin.project_selection import require_stored
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.results import Rebuilt
+
+
+@command(example="mem rebuild --dry-run --verify-parity")
+@click.option(
+    "--dry-run", is_flag=True, help="Build and check the new index, and keep the live one."
+)
+@click.option(
+    "--verify-parity", is_flag=True, help="In a dry run, fail if the live index differs too."
+)
+@flows.flow_option
+def rebuild(dry_run: bool, verify_parity: bool, flow: bool | None, project: str | None) -> int:
+    """Make the index anew from the log, and swap it in if it matches.
+
+    Queries and writes go on meanwhile. This is also how a project changes model.
+    """
+    with Memory(project=project) as memory, output.progress_bars():
+        require_stored(project, memory)
+        if flows.is_wanted(flow):
+            with flows.prefect_server(asked=bool(flow)):
+                report = flows.run_rebuild(
+                    memory.project, dry_run=dry_run, verify_parity=verify_parity
+                )
+        else:
+            report = memory.rebuild(dry_run=dry_run, verify_parity=verify_parity)
+    output.warn(report.degraded, "Degraded")
+    output.result(report, describe_rebuilt)
+    return 0 if report.parity.ok else CheckFailedError.exit_status
+
+
+def describe_rebuilt(report: Rebuilt) -> Iterator[str]:
+    yield (
+        f"Built an index of {count(report.records, 'record')} from {count(report.events, 'event')} "
+        f"of {report.project}, embedding {count(report.embedded, 'passage')} anew."
+    )
+    yield (
+        "Parity holds." if report.parity.ok else plain(f"Parity failed: {report.parity.describe()}")
+    )
+    if not report.drift.ok and report.drift != report.parity:
+        yield plain(f"The live index had drifted: {report.drift.describe()}")
+    yield "The new index is live." if report.swapped else "The live index was left as it is."

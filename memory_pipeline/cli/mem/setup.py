@@ -1,0 +1,131 @@
+"""`mem setup`."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.command import command
+from memory_pipeline.cli.mem.install import as_a_client, prepare_hooks, refusals_status
+from memory_pipeline.cli.mem.mine import describe_counts, describe_top, warn_of_problems
+from memory_pipeline.cli.output import count, plain, styled
+from memory_pipeline.config.locations import find_home, named_project, server_url
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.integrations.agents import AGENTS
+from memory_pipeline.integrations.histories.miner import Mined, mine
+from memory_pipeline.integrations.installer import (
+    AgentChange,
+    HistoryLocation,
+    find_histories,
+    install_all,
+    present_agents,
+)
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.lessons.results import Brief
+
+
+@dataclass(frozen=True)
+class SetUp:
+    dry_run: bool
+    agents: list[AgentChange]
+    histories: list[HistoryLocation]
+    mined: Mined | None = None
+    brief: Brief | None = None
+
+
+@command(example="mem setup --yes")
+@click.option("--yes", "-y", is_flag=True, help="Ask nothing.")
+@click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
+@click.option("--no-mine", is_flag=True, help="Install, but read no histories.")
+def setup(yes: bool, dry_run: bool, no_mine: bool, project: str | None) -> int:
+    """Find your coding agents, install into each, and learn from their histories.
+
+    Running it again adds only what is new. `mem uninstall` takes it out of the agents.
+    """
+    plan = _plan(project, with_histories=not no_mine)
+    for line in _describe_plan(plan, named_project(project)):
+        output.say(line)
+    if dry_run or not plan.agents:
+        output.result(replace(plan, dry_run=dry_run), lambda _: ())
+        return refusals_status(plan.agents)
+    if not yes and (plan.histories or any(change.edited_paths for change in plan.agents)):
+        _ask()
+    done = _carry_out(plan, project)
+    output.result(done, _describe_done)
+    return refusals_status(done.agents)
+
+
+def _plan(project: str | None, *, with_histories: bool) -> SetUp:
+    named_project(project)  # A bad name is the user's mistake, and no fault of one agent's.
+    url, agents = server_url(find_home()), present_agents()
+    histories = find_histories(agents) if with_histories else []
+    if url and histories:
+        output.note(
+            f"No history is read, since all that was said in it would go to {url}. "
+            "To share one, give it to `mem mine`."
+        )
+    return SetUp(True, install_all(agents, dry_run=True, project=project), [] if url else histories)
+
+
+def _ask() -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InputError("There is no terminal to ask in, so nothing was changed. Add --yes.")
+    try:
+        click.confirm("\nGo on?", default=True, abort=True, err=True)
+    except click.Abort:
+        raise InputError("Nothing was changed.") from None
+
+
+def _carry_out(plan: SetUp, project: str | None) -> SetUp:
+    """Mining may take minutes, so the agents are ready before it, and stay so if it is stopped."""
+    changes = install_all([change.agent for change in plan.agents], dry_run=False, project=project)
+    for line in _describe_installed(changes):
+        output.say(line)
+    output.warn(as_a_client(project, dry_run=False))
+    prepare_hooks()
+    mined = None
+    if plan.histories:
+        with output.progress_bars():
+            mined = mine([history.path for history in plan.histories], project, adopt=False)
+        warn_of_problems(mined)
+    with Memory(project=project) as memory:
+        return SetUp(False, changes, plan.histories, mined, memory.brief())
+
+
+def _describe_plan(plan: SetUp, project: str | None) -> Iterator[str]:
+    if not plan.agents:
+        yield f"Found none of {', '.join(agent.title for agent in AGENTS.values())}."
+        yield "Start your agent once and try again, or name it: `mem install AGENT --user`."
+    for change in plan.agents:
+        yield styled(AGENTS[change.agent].title, bold=True)
+        yield from (plain(f"  edit  {path}") for path in change.edited_paths)
+        if not change.edited_paths:
+            yield "  its settings cannot be edited" if change.error else "  is installed already"
+        for history in (history for history in plan.histories if history.agent == change.agent):
+            yield plain(f"  read  {history.path} ({count(history.files, 'file')})")
+    if any(change.edited_paths for change in plan.agents):
+        yield "\nThe edits add `mem hook` and the MCP server `poimen`, and keep all else."
+    if plan.histories:
+        where = f"project {project}" if project else "each repository's project"
+        yield plain(f"Lessons and messages are redacted, and kept in {find_home()}, in {where}.")
+
+
+def _describe_installed(changes: list[AgentChange]) -> Iterator[str]:
+    yield ""
+    for change in (change for change in changes if change.edited_paths or change.obstacle):
+        agent = AGENTS[change.agent]
+        yield plain(f"Installed into {agent.title}. {change.obstacle or agent.afterwards}")
+
+
+def _describe_done(done: SetUp) -> Iterator[str]:
+    if done.mined:
+        yield from describe_counts(done.mined)
+    if done.brief and done.brief.text:
+        yield "\nA new conversation in this folder is told:"
+        yield from map(plain, done.brief.text.splitlines())
+    else:
+        yield "\nThere is no brief for this folder yet. `mem brief` shows that of any repository."
+    if done.mined:
+        yield from describe_top(done.mined)

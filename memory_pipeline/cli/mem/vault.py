@@ -1,0 +1,41 @@
+from collections.abc import Iterator
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.command import command
+from memory_pipeline.cli.output import count, plain
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.lessons.results import Materialized
+from memory_pipeline.memory.results import Vault
+
+
+@command(example="mem materialize --out .agents/skills")
+@click.option(
+    "--out", metavar="DIR", help="Where the skills' folders go. Default: in Poimen's home."
+)
+def materialize(out: str | None, project: str | None) -> None:
+    """Write proven lessons and L2 knowledge as SKILL.md folders, and withdraw outdated ones."""
+    with Memory(project=project) as memory:
+        done = memory.materialize(out)
+    output.warn(
+        f"{path} was left alone: we did not write it, or it was edited." for path in done.skipped
+    )
+    output.result(done, _describe_materialized)
+
+
+def _describe_materialized(done: Materialized) -> Iterator[str]:
+    yield from (plain(f"Wrote {path}") for path in done.written)
+    yield from (plain(f"Removed {path}") for path in done.removed)
+    yield plain(f"{count(len(done.written) + len(done.unchanged), 'skill')} in {done.folder}.")
+
+
+@command(example="mem vault")
+def vault(project: str | None) -> None:
+    """Bring the Markdown view of the live knowledge up to date."""
+    with Memory(project=project) as memory:
+        output.result(memory.vault(), _describe_vault)
+
+
+def _describe_vault(found: Vault) -> Iterator[str]:
+    yield f"{count(len(found.files), 'page')} in {plain(found.folder)}"

@@ -1,0 +1,58 @@
+"""`poimen pause`, `cancel`, `accept`, `fork` and `rewind`. Each answers as `status` does."""
+
+from pathlib import Path
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.command import command
+from memory_pipeline.cli.poimen.status import (
+    EXAMPLE_RUN,
+    describe_run,
+    find_named_run,
+    run_argument,
+)
+from memory_pipeline.workflow.control import actions
+from memory_pipeline.workflow.reports.status import status_of
+
+
+@command(example=f"poimen pause {EXAMPLE_RUN}")
+@run_argument
+def pause(name: str, project: str | None) -> None:
+    """Let the calls that are under way end, and begin nothing more."""
+    actions.pause(run := find_named_run(name, project))
+    output.result(status_of(run), describe_run)
+
+
+@command(example=f"poimen cancel {EXAMPLE_RUN}")
+@run_argument
+def cancel(name: str, project: str | None) -> None:
+    """End a run at once, and for good. Its branch and its unfinished work are kept."""
+    actions.cancel(run := find_named_run(name, project))
+    output.result(status_of(run), describe_run)
+
+
+@command(example=f"poimen accept {EXAMPLE_RUN}")
+@run_argument
+def accept(name: str, project: str | None) -> None:
+    """Bring a run's reviewed steps into your branch. Your uncommitted edits are not touched."""
+    branch = actions.accept(run := find_named_run(name, project), Path.cwd())
+    output.note(f"The work is on {branch}.")
+    output.result(status_of(run), describe_run)
+
+
+@command(example=f"poimen fork {EXAMPLE_RUN} --at 42")
+@run_argument
+@click.option("--at", required=True, type=int, metavar="SEQ", help="An event of `poimen log`.")
+def fork(name: str, at: int, project: str | None) -> None:
+    """Make a new run that is as this one was after an event, with its files."""
+    output.result(status_of(actions.fork(find_named_run(name, project), at)), describe_run)
+
+
+@command(example=f"poimen rewind {EXAMPLE_RUN} --to 42")
+@run_argument
+@click.option("--to", required=True, type=int, metavar="SEQ", help="An event of `poimen log`.")
+def rewind(name: str, to: int, project: str | None) -> None:
+    """Put a run and its files back as they were after an event. No history is erased."""
+    actions.rewind(run := find_named_run(name, project), to)
+    output.result(status_of(run), describe_run)

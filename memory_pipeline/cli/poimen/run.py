@@ -1,0 +1,184 @@
+"""`poimen init`, `demo`, `plan`, `run` and `resume`."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from memory_pipeline.cli import output
+from memory_pipeline.cli.command import command
+from memory_pipeline.cli.flows import abandon, point_to_ui
+from memory_pipeline.cli.poimen.status import describe_run, show_progress
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.config.settings import load_settings
+from memory_pipeline.domain.errors import ServiceError
+from memory_pipeline.redaction import redact
+from memory_pipeline.workflow.definition import starter
+from memory_pipeline.workflow.engine.context import Engine
+from memory_pipeline.workflow.engine.ownership import (
+    MAX_PARALLEL,
+    RunOptions,
+    own_new_run,
+    own_resumed_run,
+)
+from memory_pipeline.workflow.engine.runner import run_workflow
+from memory_pipeline.workflow.reports.status import status_of
+from memory_pipeline.workflow.state.run_log import PLANS, Run, find_run
+
+_PARALLEL = click.IntRange(1, MAX_PARALLEL)
+_repo = click.option("--repo", metavar="DIR", help="Default: the repository around here.")
+_phase = click.option("--phase", metavar="ID", help="Only this phase.")
+_board = click.option("--board", is_flag=True, help="Take the steps from tasks/INDEX.md.")
+flow_option = click.option("--flow/--no-flow", default=True, help="Run on Prefect, as by default.")
+
+
+@command(example="poimen init")
+@_repo
+def init(repo: str | None, project: str | None) -> None:
+    """Write a commented workflow.yaml for this repository."""
+    path = starter.write_workflow(Path(repo) if repo else Path.cwd())
+    lines = [output.plain(f"Wrote {path}. Put your goals in it, then `poimen run`.")]
+    output.result({"file": str(path)}, lambda _: lines)
+
+
+@command(example="poimen demo")
+@click.argument("folder", required=False)
+@flow_option
+def demo(folder: str | None, flow: bool, project: str | None) -> int:
+    """Watch a run on a sample repository, with scripted replies in place of a model.
+
+    The repository is made in FOLDER, or in a temporary one. It needs no key.
+    """
+    top = starter.copy_sample(Path(folder or tempfile.mkdtemp(prefix="poimen-demo-")))
+    output.note(f"The sample repository is {top}.")
+    output.note("SCRIPTED: no model is called. The replies are written out in its replies.json.")
+    with own_new_run(
+        find_home(), project or "poimen-demo", RunOptions(repository=str(top))
+    ) as engine:
+        return _conducted(engine, flow)
+
+
+@command(example="poimen plan workflow.yaml --phase T1")
+@click.argument("file", required=False)
+@_phase
+@_board
+@_repo
+@click.option("--retry-with-memory", "retry", is_flag=True, help="Try a failed plan again.")
+def plan(
+    file: str | None,
+    phase: str | None,
+    board: bool,
+    repo: str | None,
+    retry: bool,
+    project: str | None,
+) -> int:
+    """Run only the planner, and print what it would start."""
+    from memory_pipeline.workflow.engine.scheduler import plan_only
+    from memory_pipeline.workflow.reports.statistics import take_snapshot
+
+    order = RunOptions(file, repo, board=board, phase=phase)
+    with own_new_run(find_home(), project, order, kind=PLANS) as engine, engine.working():
+        output.warn(engine.confinement.warnings())
+        found = plan_only(engine, retry=retry)
+        take_snapshot(engine.run)
+    report = {
+        "tasks": found.tasks,
+        "refused": found.refused,
+        "outcome": found.decision.outcome,
+        "summary": redact(found.decision.summary).text,
+        "attempts": len(engine.state.plans),
+        "degraded": engine.state.degraded,
+    }
+    output.warn(engine.state.degraded, "Degraded")
+    output.result(report, _describe_plan)
+    return 1 if found.problem() else 0
+
+
+@command(example='poimen run --goal "Accept an empty price."')
+@click.argument("file", required=False)
+@click.option("--goal", metavar="TEXT", help="One step with this goal, in place of the file's.")
+@_board
+@_repo
+@_phase
+@click.option(
+    "--parallel", type=_PARALLEL, default=1, metavar="N", help="Steps at once. Default: 1."
+)
+@click.option("--no-memory", is_flag=True, help="Neither ask memory nor teach it.")
+@flow_option
+def run(
+    file: str | None,
+    repo: str | None,
+    no_memory: bool,
+    flow: bool,
+    project: str | None,
+    **rest: Any,
+) -> int:
+    """Take a workflow's steps to reviewed commits, on a branch of their own.
+
+    FILE is the repository's workflow.yaml by default. Ctrl-C pauses the run.
+    """
+    with own_new_run(
+        find_home(), project, RunOptions(file, repo, memory=not no_memory, **rest)
+    ) as engine:
+        if engine.git.has_edits():
+            output.warn(["Your uncommitted edits are not part of the run, which starts from HEAD."])
+        return _conducted(engine, flow)
+
+
+@command(example="poimen resume 20261225-101500-3f9c2a --retry")
+@click.argument("name", metavar="RUN")
+@click.option("--retry", is_flag=True, help="Try the failed steps again, each with a new budget.")
+@click.option("--parallel", type=_PARALLEL, metavar="N", help="Steps at once. Default: as before.")
+@flow_option
+def resume(name: str, retry: bool, parallel: int | None, flow: bool, project: str | None) -> int:
+    """Go on with a run that was paused or killed. No call that has a receipt is made again."""
+    found = find_run(find_home(), find_project(project), name)
+    with own_resumed_run(found, retry=retry, parallel=parallel) as engine:
+        return _conducted(engine, flow)
+
+
+def _conducted(engine: Engine, as_flow: bool) -> int:
+    output.warn(engine.confinement.warnings())
+    try:
+        if engine.state.status == "running":
+            output.note(f"Run {engine.run.name}")
+            _conduct(engine, as_flow)
+    except BaseException:
+        output.note(f"Nothing is lost. Go on with `poimen resume {engine.run.name}`.")
+        raise
+    output.result(status := status_of(engine.run, is_ours=True), describe_run)
+    return 0 if status.has_succeeded() else 1
+
+
+def _conduct(engine: Engine, as_flow: bool) -> None:
+    if not as_flow:
+        with show_progress(engine.run):
+            return run_workflow(engine)
+    from memory_pipeline.orchestration.flow_launcher import run_as_flow
+
+    with prefect_for(engine.run, f"poimen resume {engine.run.name}"), show_progress(engine.run):
+        return run_as_flow(engine)
+
+
+@contextmanager
+def prefect_for(run: Run, remedy: str) -> Iterator[None]:
+    from memory_pipeline.orchestration.flow_launcher import connected
+
+    def lost(_: ServiceError) -> None:
+        abandon(ServiceError(f"The Prefect server stopped. Nothing is lost: run `{remedy}`."))
+
+    output.note("Waiting for Prefect; --no-flow does without it.")
+    port = load_settings(run.home).prefect_port
+    with connected(run.home, prefer_up=False, on_lost=lost, ui_port=port, on_ready=point_to_ui):
+        yield
+
+
+def _describe_plan(report: dict[str, Any]) -> Iterator[str]:
+    for task in report["tasks"]:
+        limit = f" ({task.timeout_override_ms / 60_000:g} min)" if task.timeout_override_ms else ""
+        yield f"Start {task.id}{limit}"
+    yield from (output.plain(f"Refused {id}: unknown or not ready") for id in report["refused"])
+    yield output.plain(f"{report['outcome'].capitalize()}. {report['summary']}".strip())

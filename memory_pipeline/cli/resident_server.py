@@ -1,0 +1,265 @@
+"""The resident process's loop: one request at a time, and between them the hooks' follow-up work.
+
+With no threads, each request and job has the process's variables and folder to itself. While one
+takes long, other clients run their commands themselves.
+"""
+
+import io
+import marshal
+import os
+import select
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from hmac import compare_digest
+from pathlib import Path
+from typing import NamedTuple
+
+from memory_pipeline.cli import inputs as given
+from memory_pipeline.cli import output
+from memory_pipeline.cli.mem_commands import group
+from memory_pipeline.cli.programs import run_reporting_errors
+from memory_pipeline.config.locations import find_home, hook_folder
+from memory_pipeline.config.settings import Settings, load_settings
+from memory_pipeline.domain.errors import PoimenError
+from memory_pipeline.embedding import is_downloaded_default
+from memory_pipeline.integrations.hook import followups
+from memory_pipeline.integrations.hook.diagnostics import log_fault
+from memory_pipeline.resident import COMMANDS
+from memory_pipeline.resident.client import DECLINED, DONE, NEEDS_INPUT, READY
+from memory_pipeline.resident.lifecycle import remove_socket
+from memory_pipeline.resident.record import FILE_NAME, read_record
+
+_PACKAGE = __name__.partition(".")[0]
+
+
+class LoadedCode:
+    """Watches the package's loaded modules, and the folder that libraries are installed in."""
+
+    def __init__(self) -> None:
+        self._stamps = {(folder := sysconfig.get_path("purelib")): _stamp(folder)}
+        self._module_count = 0
+        self._watch_new_modules()
+
+    def has_changed(self) -> bool:
+        self._watch_new_modules()
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+    def _watch_new_modules(self) -> None:
+        if self._module_count == len(sys.modules):
+            return
+        self._module_count = len(sys.modules)
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] == _PACKAGE and module.__file__:
+                self._stamps.setdefault(module.__file__, _stamp(module.__file__))
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+Reply = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class ClientRequest:
+    arguments: list[str]
+    cwd: str
+    variables: dict[str, str] = field(repr=False)
+    terminals: list[bool]
+    """Whether each of the client's stdin, stdout and stderr is a terminal."""
+    inputs: dict[str, bytes] = field(repr=False)
+    """The files that the client has read, by the names that its command gives them."""
+
+    @contextmanager
+    def in_place_of_client(self) -> Iterator[None]:
+        """Take the client's variables and folder. The variables stay until the next request."""
+        _set_environment(self.variables)
+        with chdir(self.cwd):
+            yield
+
+    def run(self) -> Reply:
+        """Run the command, and return what it printed or the input that it lacks."""
+        streams = [_Stream(is_terminal) for is_terminal in self.terminals]
+        output.mode.update(json=False, debug=False)
+        sys.stdin, sys.stdout, sys.stderr = streams
+        try:
+            with given.using_client_inputs(self.inputs):
+                status = run_reporting_errors(lambda: group.status(self.arguments))
+        except given.InputNotSent as missing:
+            return NEEDS_INPUT, missing.name
+        except Exception:  # noqa: BLE001 - with --debug; the client's own process shows the traceback
+            return (DECLINED,)
+        finally:
+            sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__
+        return DONE, status, streams[1].getvalue(), streams[2].getvalue()
+
+
+class _Stream(io.StringIO):
+    def __init__(self, is_terminal: bool) -> None:
+        super().__init__()
+        self._is_terminal = is_terminal
+
+    def isatty(self) -> bool:
+        return self._is_terminal
+
+
+def _set_environment(variables: Mapping[str, str]) -> None:
+    present = dict(os.environ)
+    for name in present.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables.items() - present.items())
+
+
+_COMPILE_RULES = "from memory_pipeline.redaction import scanner; scanner.compile_rules()"
+_POLL_SECONDS = 1.0
+_RECEIVE_SECONDS = 1.0
+# Hooks come in bursts, as when one command ends and the next starts. A job waits for a pause.
+_LEARN_PAUSE, _LEARN_DELAY = 0.1, 0.3
+_EMBED_PAUSE, _EMBED_DELAY = 2.0, 60.0
+
+
+class DeferredJob(NamedTuple):
+    """Work that is done in a client's place, after a pause in requests or else at a deadline."""
+
+    request: ClientRequest
+    work: Callable[[], object]
+    pause: float
+    deadline: float
+
+
+class ResidentServer:
+    def __init__(self, home: Path, listener: socket.socket, record_lock: int) -> None:
+        self._home, self._listener, self._record_lock = home, listener, record_lock
+        self._address: str = listener.getsockname()
+        self._code = LoadedCode()
+        self._jobs: dict[object, DeferredJob] = {}
+        self._last_request = time.monotonic()
+        self._idle_seconds = Settings().resident_idle_seconds
+        # Learning needs the scanner's rules. To compile them here would hold up every hook.
+        self._compiler = subprocess.Popen([sys.executable, "-P", "-c", _COMPILE_RULES])
+
+    def serve(self) -> None:
+        """Serve until the process is idle, stopped or out of date, or its home is deleted."""
+        try:
+            with suppress(PoimenError):
+                self._idle_seconds = load_settings(self._home).resident_idle_seconds
+            while self._jobs or time.monotonic() < self._last_request + self._idle_seconds:
+                has_client = select.select([self._listener], [], [], self._seconds_to_wait())[0]
+                if not self._is_wanted() or self._code.has_changed():
+                    return
+                if has_client:
+                    self._answer_client()
+                self._run_due_jobs()
+        finally:
+            self._compiler.kill()
+            self._compiler.wait()
+            remove_socket(self._address)
+            if self._owns_record():
+                (self._home / FILE_NAME).unlink(missing_ok=True)
+
+    def _is_wanted(self) -> bool:
+        return self._owns_record() and os.path.exists(self._address)
+
+    def _owns_record(self) -> bool:
+        try:
+            return os.path.samestat(os.stat(self._home / FILE_NAME), os.fstat(self._record_lock))
+        except OSError:
+            return False
+
+    def _answer_client(self) -> None:
+        with suppress(OSError), self._listener.accept()[0] as connection:
+            connection.settimeout(_RECEIVE_SECONDS)
+            with suppress(BrokenPipeError):  # A client that only wakes the process does not wait.
+                connection.sendall(READY)
+            if request := self._receive(connection):
+                connection.sendall(marshal.dumps(self._reply_to(request)))
+
+    def _receive(self, connection: socket.socket) -> ClientRequest | None:
+        message = bytearray()
+        with suppress(ConnectionResetError):
+            while chunk := connection.recv(1 << 16):
+                message += chunk
+        record = read_record(str(self._home))
+        if record and compare_digest(message[: len(record.key)], record.key):
+            with suppress(EOFError, ValueError, TypeError):
+                return ClientRequest(*marshal.loads(message[len(record.key) :]))
+        return None
+
+    def _reply_to(self, request: ClientRequest) -> Reply:
+        """Run a request. Bad settings or a bad folder are left for the client to report."""
+        with suppress(PoimenError, OSError, ValueError), request.in_place_of_client():
+            settings = load_settings(self._home)
+            if find_home() == self._home and _is_for_resident(request.arguments, settings):
+                if request.arguments[0] != "hook" and followups.has_lessons_to_learn(self._home):
+                    self._plan_learning(request, delay=0)
+                    self._run_due_jobs()
+                with request.in_place_of_client():  # A job may have taken another client's place.
+                    reply = request.run()
+                if followups.is_waiting(self._home):
+                    self._plan_learning(request)
+                self._last_request = time.monotonic()
+                self._idle_seconds = settings.resident_idle_seconds
+                return reply
+        return (DECLINED,)
+
+    def _plan_learning(self, request: ClientRequest, delay: float = _LEARN_DELAY) -> None:
+        def learn() -> None:
+            for project in followups.learn_and_exchange(self._home):
+                embed = partial(followups.embed, self._home, project)
+                self._plan(project, request, embed, _EMBED_PAUSE, _EMBED_DELAY)
+
+        self._plan(hook_folder(self._home), request, learn, _LEARN_PAUSE, delay)
+
+    def _plan(
+        self,
+        key: object,
+        request: ClientRequest,
+        work: Callable[[], object],
+        pause: float,
+        delay: float,
+    ) -> None:
+        deadline = time.monotonic() + delay
+        if key in self._jobs:
+            deadline = min(deadline, self._jobs[key].deadline)
+        self._jobs[key] = DeferredJob(replace(request, cwd="/", inputs={}), work, pause, deadline)
+
+    def _due_time(self, job: DeferredJob) -> float:
+        return min(job.deadline, self._last_request + job.pause)
+
+    def _seconds_to_wait(self) -> float:
+        if self._compiler.poll() is None:
+            return _LEARN_PAUSE
+        waits = (self._due_time(job) - time.monotonic() for job in self._jobs.values())
+        return max(0, min(waits, default=_POLL_SECONDS))
+
+    def _run_due_jobs(self) -> None:
+        if self._compiler.poll() is None:
+            return
+        now = time.monotonic()
+        for key in [key for key, job in self._jobs.items() if self._due_time(job) <= now]:
+            job = self._jobs.pop(key)
+            with job.request.in_place_of_client():
+                try:
+                    job.work()
+                except Exception as fault:  # noqa: BLE001
+                    log_fault(fault)
+
+
+def _is_for_resident(arguments: list[str], settings: Settings) -> bool:
+    """Whether to run a command here. Downloads and torch's models would hold up every hook."""
+    searches = arguments[0] == "query" or "--similar" in arguments
+    is_light = is_downloaded_default(settings) if searches and not settings.url else True
+    return (
+        settings.resident and arguments[0] in COMMANDS and is_light and "--rerank" not in arguments
+    )
