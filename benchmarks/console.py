@@ -21,9 +21,9 @@ from benchmarks.serving import serving
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.capture_events import CommandRan, CommandRun
 from memory_pipeline.domain.lessons import Lesson
-from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.memory.facade import open_store
-from memory_pipeline.memory.lessons.signing import sign_lessons
+from memory_pipeline.memory.lessons.classification.classifier import sign_lessons
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.progress import batched
 
@@ -31,7 +31,7 @@ REPEATS = 9
 
 
 def fill(store: Store, corpus: Corpus) -> None:
-    now, captures = time.time(), Journal(store).log
+    now, captures = time.time(), CaptureLog(store).log
     for rows in batched(range(len(corpus.texts)), 2000):
         events = [one for row in rows for one in corpus.events(row)]
         events += [

@@ -21,8 +21,8 @@ from msgspec import Struct, convert
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.integrations.json_fields import JsonFields
-from memory_pipeline.memory.capture.invocations import invocation
-from memory_pipeline.memory.corrections.parts import parts_of
+from memory_pipeline.memory.capture.command_line import analyze_command_line
+from memory_pipeline.memory.lessons.correction_matching import parts_of
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures import signature
 from memory_pipeline.signatures.command_line_parser import parse_command_line
@@ -118,7 +118,7 @@ def hook_payload(text: str) -> object:
 
 def read_command(text: str) -> object:
     parse_command_line.cache_clear()
-    return invocation(text), parts_of(text, "/", "/")
+    return analyze_command_line(text), parts_of(text, "/", "/")
 
 
 PARSERS: dict[str, Parser] = {

@@ -9,7 +9,7 @@ import pytest
 
 from memory_pipeline import InputError
 from memory_pipeline.integrations.settings_file import SettingsFile
-from memory_pipeline.memory.lessons.own_rules import parse_rules
+from memory_pipeline.memory.lessons.signature_rules import parse_rules
 from memory_pipeline.prompts.request import ToolDefinition, argument_error
 from memory_pipeline.system.bounded_regex import BoundedPattern
 from tests.support import every_file, mem, run, write

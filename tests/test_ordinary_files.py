@@ -10,7 +10,7 @@ from memory_pipeline import InputError, signature
 from memory_pipeline.config.locations import find_home, server_url
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.memory.lessons.own_rules import read_rules
+from memory_pipeline.memory.lessons.signature_rules import read_rules
 from memory_pipeline.prompts.registry import PromptRegistry, json_object, read_prompt_file
 from memory_pipeline.skills.importer import import_paths
 from memory_pipeline.skills.library import SkillLibrary

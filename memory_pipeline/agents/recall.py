@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from memory_pipeline.domain.errors import PoimenError, first_line
-from memory_pipeline.memory.capture.watcher import Watcher
+from memory_pipeline.memory.capture.watched_run import WatchedRun
 from memory_pipeline.memory.facade import memory_from_stores
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
 from memory_pipeline.memory.store import Store
@@ -34,7 +34,7 @@ class Recall:
             self.reporting_errors()
         ):  # Capture counts the use of a lesson in the store that holds it.
             stores = self.writable_stores()
-            watcher = Watcher(stores, command, folder, actor) if stores else None
+            watcher = WatchedRun(stores, command, folder, actor) if stores else None
 
         def finish(status: int, output: str) -> list[Match]:
             with self.reporting_errors():

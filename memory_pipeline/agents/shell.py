@@ -11,8 +11,8 @@ from memory_pipeline.agents.recall import Recall
 from memory_pipeline.agents.sandbox.environment import scrubbed_environment
 from memory_pipeline.agents.sandbox.sandbox import Sandbox
 from memory_pipeline.domain.errors import disk_faults
+from memory_pipeline.memory.lessons.formatting import format_match, mark_lines
 from memory_pipeline.memory.lessons.results import Match
-from memory_pipeline.memory.lessons.wording import advice, marked
 from memory_pipeline.redaction.environment_secrets import known_secrets, masked_sink
 from memory_pipeline.signatures.condenser import Condenser
 from memory_pipeline.system.processes import WORKTREE_VARIABLE, Deadline, run_until
@@ -41,7 +41,7 @@ class ShellResult(NamedTuple):
         return f"Exit status {self.status}."
 
     def describe(self, seconds: float) -> str:
-        fixes = marked(line for match in self.fixes for line in advice(match))
+        fixes = mark_lines(line for match in self.fixes for line in format_match(match))
         parts = [self.ending(seconds), self.shown.removesuffix("\n"), *fixes]
         return "\n".join(filter(None, parts))
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from memory_pipeline.domain.signature_rules import Rule
     from memory_pipeline.memory import results
     from memory_pipeline.memory.lessons import results as answers
-    from memory_pipeline.memory.lessons.lookup import Found
+    from memory_pipeline.memory.lessons.lookup import MatchedLesson
     from memory_pipeline.memory.results import Hits
     from memory_pipeline.memory.search.query import Fusion, Mode, SearchQuery
     from memory_pipeline.signatures import Output, Signature
@@ -199,7 +199,7 @@ class Memory:
 
     def signature(self, output: Output, *, tool: str | None = None) -> Signature | None:
         """Sign an output, by this project's rules too. `None` if there is nothing to sign."""
-        from memory_pipeline.memory.lessons.signing import project_rules
+        from memory_pipeline.memory.lessons.index_access import project_rules
         from memory_pipeline.signatures import Failure, read_output
 
         failure = Failure(read_output(output), project_rules(self._store))
@@ -209,7 +209,7 @@ class Memory:
         self, output: Output, fix: str, *, tool: str | None = None, by_agent: bool = False
     ) -> answers.Taught:
         """Store the fix for a failure. An agent's is in the brief once its error has recurred."""
-        from memory_pipeline.memory.lessons.teaching import teach
+        from memory_pipeline.memory.lessons.writer import teach
         from memory_pipeline.signatures import read_output
 
         return teach(self._store, read_output(output), fix, tool, by_agent=bool(by_agent))
@@ -236,13 +236,13 @@ class Memory:
         self, cmd: str, *, exit: int, output: Output | None = None, cwd: PathLike | None = None
     ) -> answers.Captured:
         """Record a command that has run."""
-        from memory_pipeline.memory.capture.recording import capture
+        from memory_pipeline.memory.capture.recorder import capture
 
         return capture(self._readable, cmd, exit, output, cwd)
 
     def resolve(self, *, fix: str | None = None) -> answers.Resolved:
         """Learn from the captured failures that were fixed. `fix` words the latest one's lesson."""
-        from memory_pipeline.memory.capture.settling import resolve
+        from memory_pipeline.memory.capture.lesson_extraction import resolve
 
         return resolve(self._readable, fix)
 
@@ -265,10 +265,10 @@ class Memory:
 
     def brief(self, *, cwd: PathLike | None = None) -> answers.Brief:
         """What a new conversation in a folder is told: the lessons likeliest to save a failure."""
-        from memory_pipeline.memory.lessons.brief import brief
+        from memory_pipeline.memory.lessons.brief import build_brief
 
         self._try_exchange()
-        return brief(self._readable, _checkout(cwd))
+        return build_brief(self._readable, _checkout(cwd))
 
     def lessons(self, *, kind: str | None = None, all: bool = False) -> answers.LessonList:
         """The advice that applies here, or one kind of lesson. `all` adds work and stale ones."""
@@ -287,13 +287,13 @@ class Memory:
 
     def report(self, *, since: str | None = None) -> answers.Report:
         """What memory did on this machine since a date, or within a span such as `7d`."""
-        from memory_pipeline.memory.lessons.report import report
+        from memory_pipeline.memory.lessons.activity_report import build_report
 
-        return report(self._readable, since)
+        return build_report(self._readable, since)
 
     def materialize(self, out: PathLike | None = None) -> answers.Materialized:
         """Write proven lessons and L2 knowledge as SKILL.md folders."""
-        from memory_pipeline.memory.lessons.materializing import materialize
+        from memory_pipeline.memory.lessons.skill_md_export import materialize
 
         if out == "":
             raise InputError("The folder for the skills has an empty name.")
@@ -302,7 +302,7 @@ class Memory:
 
     def rules(self, file: PathLike | None = None) -> list[Rule]:
         """This project's own signature rules, after those of a TOML file have replaced them."""
-        from memory_pipeline.memory.lessons.own_rules import own_rules, read_rules, set_rules
+        from memory_pipeline.memory.lessons.signature_rules import own_rules, read_rules, set_rules
 
         if file is not None:
             set_rules(self._store, read_rules(listed_paths([file])[0]))
@@ -418,24 +418,24 @@ class Memory:
         return import_archive(self._store, file)
 
     def _skills(self) -> Mapping[str, str]:
-        from memory_pipeline.memory.lessons.materializing import compile_skills
+        from memory_pipeline.memory.lessons.skill_md_export import compile_skills
 
         return compile_skills(self._readable)
 
     def _try_exchange(self, *, only_news: bool = False) -> list[str]:
         return []
 
-    def _note_shown(self, fixes: Sequence[Found]) -> None:
+    def _note_shown(self, fixes: Sequence[MatchedLesson]) -> None:
         store = self._store
         if fixes and store.settings.capture and (store.folder("log") / "capture").exists():
-            from memory_pipeline.memory.capture.offers import note_shown
+            from memory_pipeline.memory.capture.fix_outcomes import record_shown_fixes
 
             with suppress(DiskError):  # The answer matters more than its record.
-                note_shown(store, fixes)
+                record_shown_fixes(store, fixes)
 
 
 def _checkout(cwd: PathLike | None) -> str:
-    from memory_pipeline.memory.capture.places import checkout_of, working_folder
+    from memory_pipeline.memory.capture.working_folders import checkout_of, working_folder
 
     return checkout_of(working_folder(cwd))
 

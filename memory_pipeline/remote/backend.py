@@ -95,7 +95,7 @@ class RemoteMemory(Memory):
     def teach(
         self, output: Output, fix: str, *, tool: str | None = None, by_agent: bool = False
     ) -> lessons.Taught:
-        from memory_pipeline.memory.lessons.teaching import parse_fix
+        from memory_pipeline.memory.lessons.writer import parse_fix
         from memory_pipeline.signatures import read_output
 
         request = p.Teach(self.project, read_output(output), parse_fix(fix), tool, bool(by_agent))
@@ -169,7 +169,7 @@ class RemoteMemory(Memory):
         )
 
     def rules(self, file: PathLike | None = None) -> list[Rule]:
-        from memory_pipeline.memory.lessons.own_rules import read_rules
+        from memory_pipeline.memory.lessons.signature_rules import read_rules
 
         if file is None:
             return list(

@@ -19,7 +19,7 @@ from memory_pipeline.domain.lesson_confidence import Standing
 from memory_pipeline.domain.records import Hidden
 from memory_pipeline.index import Index
 from memory_pipeline.log import START, LogEntry, Position
-from memory_pipeline.memory.lessons.signing import writing_lessons
+from memory_pipeline.memory.lessons.index_access import writing_lessons
 from memory_pipeline.memory.operations.lessons import Changed, Feed, SentLesson
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.files import write_atomically

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from memory_pipeline import Memory
 from memory_pipeline.log.blobs import FileBlobs
-from memory_pipeline.memory.capture.journal import Journal
-from memory_pipeline.memory.lessons.synthesis import synthesize
+from memory_pipeline.memory.capture.capture_log import CaptureLog
+from memory_pipeline.memory.lessons.summaries import synthesize
 from memory_pipeline.server.auth.tokens import TokenStore
 from tests.support import run, write
 from tests.support.failure_outputs import missing
@@ -51,7 +51,7 @@ def fill(memory: Memory, folder: Path) -> list[str]:
         memory.capture("pip install pyyaml", exit=0, cwd=notes)
         memory.capture("python app.py", exit=0, cwd=notes)
         memory.resolve()
-    Journal(memory._store).archive(time.time() + 1)
+    CaptureLog(memory._store).archive(time.time() + 1)
     synthesize(memory._store)
     memory.purge(purged.id), memory.vault()
     kept = (old, new, long, forgotten, restored, purged, taught, captured)

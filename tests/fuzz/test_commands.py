@@ -11,7 +11,7 @@ from memory_pipeline.integrations.agents import sender_of
 from memory_pipeline.integrations.histories.discovery import read_transcripts
 from memory_pipeline.integrations.histories.history_file import HistoryFile
 from memory_pipeline.integrations.json_fields import JsonFields
-from memory_pipeline.memory.capture.screening import screened
+from memory_pipeline.memory.capture.agent_actions import sanitize_action
 from memory_pipeline.signatures.command_line_parser import parse_command_line
 from tests.fuzz.drawing import mistyped, seeded, soup
 
@@ -82,7 +82,7 @@ def test_nothing_in_a_here_document_is_a_command(text):
 def test_any_payload_is_no_action_or_one_that_can_be_spooled(payload):
     agent = sender_of(JsonFields(payload))
     event = agent and agent.read(JsonFields(payload))
-    if kept := event and screened(event.action, ["vault *"]):
+    if kept := event and sanitize_action(event.action, ["vault *"]):
         assert bool(kept.command) != bool(kept.edits)
         assert json.dumps(kept, ensure_ascii=False).encode()
 

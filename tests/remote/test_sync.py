@@ -10,10 +10,10 @@ from memory_pipeline import Memory
 from memory_pipeline.config.locations import find_project, hook_folder
 from memory_pipeline.domain.lessons import Lesson
 from memory_pipeline.integrations.hook.messages import remind
-from memory_pipeline.memory.capture.spool import Action, Item
+from memory_pipeline.memory.capture.spool import Action, SpoolItem
 from memory_pipeline.memory.facade import open_stores
-from memory_pipeline.memory.lessons.signing import writing_lessons
-from memory_pipeline.memory.lessons.teaching import add_lesson
+from memory_pipeline.memory.lessons.index_access import writing_lessons
+from memory_pipeline.memory.lessons.writer import add_lesson
 from tests.integrations.test_hook import Claude
 from tests.support import eventually, every_file, mem, repository, run, write
 from tests.support.failure_outputs import missing
@@ -59,7 +59,9 @@ def a_minute_passes(home):
 
 def cached(home, output=YAML):
     """What a hook would say, asked without starting anything."""
-    item = Item(find_project(), Action("probe", "/", 0, command="pytest", exit=1, output=output))
+    item = SpoolItem(
+        find_project(), Action("probe", "/", 0, command="pytest", exit=1, output=output)
+    )
     return remind(hook_folder(home), item, pytest.fail).text
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from memory_pipeline import Memory
-from memory_pipeline.memory.capture.spool import Action, Item, Spool
+from memory_pipeline.memory.capture.spool import Action, Spool, SpoolItem
 from memory_pipeline.resident.client import READY, _request
 from memory_pipeline.resident.record import read_record
 from memory_pipeline.system.files import locked
@@ -107,7 +107,7 @@ def test_a_lesson_that_a_killed_one_had_yet_to_learn_is_in_the_next_answer(
         ("git log --oneline", 0, ""),
     ):
         action = Action("one/", str(tmp_path), time.time(), command, command, status, output)
-        Spool(home).add(Item("shop", action))
+        Spool(home).add(SpoolItem("shop", action))
     assert "--oneline" in run("mem", "brief").stdout
 
 
@@ -124,7 +124,7 @@ def test_a_hook_does_not_wait_for_learning_that_is_held_up(home, tmp_path, monke
 def test_a_frozen_one_is_worked_around_and_can_be_stopped(resident, home, tmp_path):
     resident.suspend()
     assert "marigold" in run("mem", "query", "staging").stdout
-    Spool(home).add(Item("shop", Action("old/", str(tmp_path), 0, "", "make", 2, YAML)))
+    Spool(home).add(SpoolItem("shop", Action("old/", str(tmp_path), 0, "", "make", 2, YAML)))
     Spool(home).waiting()[0].rename(home / "spool/00000000000000000001-1.json")
     assert "pyyaml" in Claude(tmp_path).fails()
     assert not (home / "spool/00000000000000000001-1.json").exists()

@@ -8,7 +8,7 @@ import pytest
 
 from memory_pipeline import Memory
 from memory_pipeline.log.file_log import FileLog
-from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.workflow.control.retention import archive_captures
 from memory_pipeline.workflow.reports import statistics
 from tests.support import closed_port, mem, run, write
@@ -135,7 +135,7 @@ def test_old_captures_are_archived_and_outlive_the_cap(store, memory, monkeypatc
         5,
         0,
     )
-    assert Journal(store).log.start().seq == 3
+    assert CaptureLog(store).log.start().seq == 3
     assert [memory.show(id).text.split()[2] for id in ids] == list("01234")
     assert mem("verify", "--project", "shop")["ok"]
 

@@ -11,8 +11,8 @@ from memory_pipeline.cli.output import plain, styled
 from memory_pipeline.domain.errors import CheckFailedError
 from memory_pipeline.domain.signature_rules import Rule
 from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.lessons.formatting import format_match, mark_lines
 from memory_pipeline.memory.lessons.results import Match
-from memory_pipeline.memory.lessons.wording import advice, marked
 from memory_pipeline.signatures import Signature, nothing_to_sign_error
 
 tool_option = click.option("--tool", help="What printed it. Default: told from the output.")
@@ -68,7 +68,7 @@ def lookup(
         output.note(str(nothing_to_sign_error()))
     elif not matches:
         output.note(
-            *marked([output.nothing_found(memory.project, memory.projects(), "No known fix")])
+            *mark_lines([output.nothing_found(memory.project, memory.projects(), "No known fix")])
         )
     answer = {name: getattr(matches, name) for name in ("signature", "matches", "degraded")}
     output.result(answer, lambda _: describe_matches(matches, memory.project))
@@ -78,10 +78,10 @@ def lookup(
 def describe_matches(matches: Iterable[Match], project: str) -> Iterator[str]:
     for match in matches:
         lines = [
-            *advice(match, project=project),
+            *format_match(match, project=project),
             f"Evidence: mem show {match.id} --project {match.project}",
         ]
-        yield from map(output.plain, marked(lines))
+        yield from map(output.plain, mark_lines(lines))
 
 
 @command(example="mem rules poimen-rules.toml")

@@ -18,8 +18,8 @@ from memory_pipeline.config.locations import find_home, hook_folder
 from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.facade import Memory, open_stores
+from memory_pipeline.memory.lessons.formatting import mark_lines
 from memory_pipeline.memory.lessons.results import Captured, Match, Resolved
-from memory_pipeline.memory.lessons.wording import marked
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 
@@ -31,11 +31,11 @@ def run(words: tuple[str, ...], project: str | None) -> int:
 
     Exits as the command did, whatever becomes of the memory.
     """
-    from memory_pipeline.memory.capture.watcher import Watcher
+    from memory_pipeline.memory.capture.watched_run import WatchedRun
 
     watcher = None
     with _never_fatal():
-        watcher = Watcher(stores := open_stores(project=project), shlex.join(words))
+        watcher = WatchedRun(stores := open_stores(project=project), shlex.join(words))
     status, text = _relayed(words)
     report: dict[str, object] = {
         "exit": status,
@@ -51,10 +51,10 @@ def run(words: tuple[str, ...], project: str | None) -> int:
             _tell(
                 [
                     *describe_matches(seen.matches, stores[0].project),
-                    *marked(map(_learned, seen.lessons)),
+                    *mark_lines(map(_learned, seen.lessons)),
                 ]
             )
-            _tell(marked(seen.degraded))
+            _tell(mark_lines(seen.degraded))
             report |= seen._asdict()
     output.result(report, lambda _: ())
     return status
@@ -85,9 +85,9 @@ def capture(
 def resolve(fix: str | None, project: str | None) -> None:
     """Learn a lesson from each captured failure that has been fixed, and list those still open."""
     if Spool(hook_folder(home := find_home())).waiting():
-        from memory_pipeline.memory.capture.draining import drain
+        from memory_pipeline.memory.capture.spool_consumer import consume_spool
 
-        output.warn(map(str, drain(home).faults.values()))
+        output.warn(map(str, consume_spool(home).faults.values()))
     with Memory(project=project) as memory:
         resolved = memory.resolve(fix=fix)
     output.warn(resolved.degraded, "Degraded")
@@ -110,7 +110,7 @@ def _relayed(words: tuple[str, ...]) -> tuple[int, str]:
         complaint = f"{words[0]}: {reason}"
         output.note(complaint)
         if is_missing and " " in words[0]:
-            _tell(marked(["For a line of shell, use `mem run -- sh -c '...'`."]))
+            _tell(mark_lines(["For a line of shell, use `mem run -- sh -c '...'`."]))
         return _NOT_FOUND if is_missing else _NOT_EXECUTABLE, complaint
     return status, heard.text()
 
@@ -127,7 +127,7 @@ def _never_fatal() -> Iterator[None]:
             if isinstance(error, PoimenError)
             else f"{type(error).__name__}: {first_line(error)}."
         )
-        _tell(marked(f"This run is not remembered. {cause}".splitlines()))
+        _tell(mark_lines(f"This run is not remembered. {cause}".splitlines()))
 
 
 def _tell(lines: Iterable[str]) -> None:

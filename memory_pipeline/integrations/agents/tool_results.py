@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from memory_pipeline.memory.capture.invocations import invocation
+from memory_pipeline.memory.capture.command_line import analyze_command_line
 from memory_pipeline.memory.capture.spool import Edit
 from memory_pipeline.signatures.condenser import condense
 
@@ -23,7 +23,7 @@ def read_full_output(path: str, part: str, command: str) -> str | None:
             return condense(_ends_of(path))
     except OSError:
         pass
-    return None if invocation(command).followers else part
+    return None if analyze_command_line(command).followers else part
 
 
 def _ends_of(path: str) -> bytes:

@@ -20,12 +20,12 @@ from memory_pipeline.integrations.histories.transcript import (
     TranscriptMessage,
     absolute_folder,
 )
-from memory_pipeline.memory.capture.draining import drain
-from memory_pipeline.memory.capture.screening import folder_of, screened
+from memory_pipeline.memory.capture.agent_actions import action_folder, sanitize_action
+from memory_pipeline.memory.capture.spool_consumer import consume_spool
 from memory_pipeline.memory.facade import memory_from_stores, open_stores, sync_lessons
+from memory_pipeline.memory.lessons.formatting import strip_marked_lines
 from memory_pipeline.memory.lessons.listing import list_lessons
 from memory_pipeline.memory.lessons.results import ListedLesson
-from memory_pipeline.memory.lessons.wording import unmarked
 from memory_pipeline.memory.purge.tombstones import load_blocklist
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
@@ -88,7 +88,7 @@ def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mi
     gone = placement.vanished.items()
     mined.vanished = {clean(folder): name for folder, name in gone if name in shares}
     if shares:
-        drain(home)  # What hooks have seen must be on record, to be recognised.
+        consume_spool(home)  # What hooks have seen must be on record, to be recognised.
     for name, share in sorted(shares.items()):
         try:
             with ExitStack() as opened:
@@ -148,8 +148,10 @@ def _by_project(
     shares: defaultdict[str, _Share] = defaultdict(_Share)
     for transcript in transcripts:
         start, source = real(absolute_folder(transcript.folder)), f"transcript:{transcript.name}"
-        for action in filter(None, (screened(action, ignore) for action in transcript.actions)):
-            project = placement.project_of(folder_of(action), start)
+        for action in filter(
+            None, (sanitize_action(action, ignore) for action in transcript.actions)
+        ):
+            project = placement.project_of(action_folder(action), start)
             shares[project].steps.append(HistoryStep(source, action))
         for said in transcript.said:
             messages = _message(source, said, secrets_in(said.cwd))
@@ -172,7 +174,7 @@ def _joined(shares: Iterable[_Share]) -> _Share:
 
 def _message(source: str, said: TranscriptMessage, secrets: KnownSecrets) -> list[Note]:
     masked = mask_spans(said.text, secrets(said.text)).text
-    text = unmarked(clean(masked[:_LONGEST_MESSAGE])).strip()
+    text = strip_marked_lines(clean(masked[:_LONGEST_MESSAGE])).strip()
     return [Note(text, "", source, "L0", ["transcript", said.speaker], {})] if text else []
 
 

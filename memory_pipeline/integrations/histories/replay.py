@@ -14,15 +14,19 @@ from memory_pipeline.domain.capture_events import (
 )
 from memory_pipeline.domain.lessons import KINDS
 from memory_pipeline.integrations.hook.messages import as_shown
-from memory_pipeline.memory.capture.actions import event_of, is_worth_keeping
-from memory_pipeline.memory.capture.journal import Journal
-from memory_pipeline.memory.capture.settling import count_outcome, learn_ripe
-from memory_pipeline.memory.capture.sightings import attempt_of, note_sightings
+from memory_pipeline.memory.capture.agent_actions import is_worth_keeping, to_capture_event
+from memory_pipeline.memory.capture.capture_log import CaptureLog
+from memory_pipeline.memory.capture.failure_fix_pairing import PairingState
+from memory_pipeline.memory.capture.fix_outcomes import record_trial
+from memory_pipeline.memory.capture.lesson_extraction import learn_pending_fixes
+from memory_pipeline.memory.capture.recurrence_and_staleness import (
+    located_command,
+    record_sightings,
+)
 from memory_pipeline.memory.capture.spool import Action
-from memory_pipeline.memory.capture.watch import Watch
-from memory_pipeline.memory.lessons.advice import worth_showing
+from memory_pipeline.memory.lessons.command_advice import rank_advice
+from memory_pipeline.memory.lessons.index_access import project_rules
 from memory_pipeline.memory.lessons.listing import applicable_lessons
-from memory_pipeline.memory.lessons.signing import project_rules
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact_deeply
 from memory_pipeline.signatures import Failure, digest
@@ -38,7 +42,7 @@ _Run = CommandRun | Action
 class HookRecords:
     def __init__(self, stores: Sequence[Store], actions: Sequence[Action]) -> None:
         """`actions` are screened, and in the order of their times."""
-        events = Journal(stores[0]).events()
+        events = CaptureLog(stores[0]).events()
         runs = [event.run for event in events if isinstance(event, CommandRan)]
         self._ids = dict(_hook_ids([run for run in runs if run.actor], actions))
         # The capture stream is capped, but a lesson's sightings last.
@@ -104,7 +108,7 @@ class HistoryStep(NamedTuple):
 
 class HistoryReplay:
     def __init__(self, stores: Sequence[Store]) -> None:
-        self._stores, self._watch = stores, Watch()
+        self._stores, self._watch = stores, PairingState()
         self.failures: list[Note] = []
         self.repeats = 0
         """How many of the failures earlier advice would have answered."""
@@ -117,7 +121,7 @@ class HistoryReplay:
             if action.id in played:  # A resumed conversation starts with a copy of the one before.
                 continue
             played.add(action.id)
-            event = event_of(action._replace(id=watched.id_of(action)), rules, self._watch)
+            event = to_capture_event(action._replace(id=watched.id_of(action)), rules, self._watch)
             if isinstance(event, CommandRan) and event.run.verdict == "failed":
                 self.failures.append(_as_evidence(source, event.run))
             if event is None or watched.was_dropped(action):
@@ -128,16 +132,16 @@ class HistoryReplay:
                 self._learn_from(event.run)
 
     def _learn_from(self, run: CommandRun) -> None:
-        answers, watch = note_sightings(self._stores, run, self._watch), self._watch
+        answers, watch = record_sightings(self._stores, run, self._watch), self._watch
         # When a lesson was taught is not known, so only those that were observed count as earlier.
         earlier = [answer for answer in answers if answer.known.signed.lesson.time]
-        shown = worth_showing(earlier, attempt_of(run)) if run.verdict == "failed" else []
+        shown = rank_advice(earlier, located_command(run)) if run.verdict == "failed" else []
         self.repeats += bool(shown)
         for keys, lessons in map(as_shown, shown):
             watch.apply(FixShown(run.pairing, Offer(keys, lessons)))
         for trial in watch.trials:
-            count_outcome(self._stores, trial)
-        learn_ripe(self._stores, watch)
+            record_trial(self._stores, trial)
+        learn_pending_fixes(self._stores, watch)
         watch.trials, watch.ripe = [], []
 
 

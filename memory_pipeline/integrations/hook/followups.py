@@ -38,13 +38,13 @@ def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
 
     Without `wait`, the work is left to a process that is already at it.
     """
-    from memory_pipeline.memory.capture.draining import drain
+    from memory_pipeline.memory.capture.spool_consumer import consume_spool
 
     spool = Spool(hook_folder(home))
     if not wait and spool.is_being_drained():
         return set()
     with _warnings_as_faults():
-        drained = drain(home)
+        drained = consume_spool(home)
         for fault in drained.faults.values():
             log_fault(fault)
         if not load_settings(home).url:

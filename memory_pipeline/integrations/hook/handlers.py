@@ -13,15 +13,25 @@ from memory_pipeline.integrations.agents.adapter import AgentAdapter
 from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.integrations.hook.messages import as_shown, attempt_in, reason_to_hold, remind
 from memory_pipeline.integrations.json_fields import JsonFields
-from memory_pipeline.memory.capture.invocations import is_ignored
-from memory_pipeline.memory.capture.marks import Marks
-from memory_pipeline.memory.capture.places import checkout_of
-from memory_pipeline.memory.capture.screening import folder_of, only_looks, screened, secrets_of
-from memory_pipeline.memory.capture.spool import Action, Item, Shown, Spool
+from memory_pipeline.memory.capture.agent_actions import (
+    action_folder,
+    action_secrets,
+    is_read_only,
+    sanitize_action,
+)
+from memory_pipeline.memory.capture.command_line import is_ignored
+from memory_pipeline.memory.capture.spool import (
+    Action,
+    ConversationFlags,
+    ShownFixes,
+    Spool,
+    SpoolItem,
+)
+from memory_pipeline.memory.capture.working_folders import checkout_of
 from memory_pipeline.memory.facade import open_stores
-from memory_pipeline.memory.lessons.advice import reasons_to_hold, wrong_forms
-from memory_pipeline.memory.lessons.brief import brief
-from memory_pipeline.memory.lessons.reader import LessonReader
+from memory_pipeline.memory.lessons.brief import build_brief
+from memory_pipeline.memory.lessons.command_advice import reasons_to_hold, wrong_forms
+from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
 from memory_pipeline.redaction import masking, redact
 from memory_pipeline.system.text import clean
 
@@ -42,7 +52,7 @@ class HookCall:
     def hold(self, reason: str) -> None:
         print(json.dumps(self.agent.hold_reply(reason)), flush=True)
 
-    def hand_over(self, item: Item) -> None:
+    def hand_over(self, item: SpoolItem) -> None:
         """Leave an action to be learned from after the reply."""
         Spool(self.folder).add(item)
 
@@ -56,16 +66,16 @@ def on_conversation_start(call: HookCall, start: Action) -> None:
     project = find_project(call.project, cwd)
     if call.folder != call.home:
         call.exchange_if_due(project)
-    given = brief(open_stores(call.home, project), checkout_of(cwd))
+    given = build_brief(open_stores(call.home, project), checkout_of(cwd))
     if given.text:
         call.add_context(given.text)
-    (marks := Marks(call.folder)).drop_lapsed()
+    (marks := ConversationFlags(call.folder)).drop_lapsed()
     for lesson in given.lessons:
         marks.is_first_time(clean(start.actor), lesson.fix)
     if given.text and call.settings.capture:
-        told = Shown((), tuple((lesson.project, lesson.id) for lesson in given.lessons))
+        told = ShownFixes((), tuple((lesson.project, lesson.id) for lesson in given.lessons))
         call.hand_over(
-            Item(project, start._replace(actor=clean(start.actor), cwd=""), (told,), "brief")
+            SpoolItem(project, start._replace(actor=clean(start.actor), cwd=""), (told,), "brief")
         )
 
 
@@ -75,15 +85,15 @@ def before_shell_command(call: HookCall, action: Action) -> None:
         return
     if not call.settings.hold or is_ignored(action.command, call.settings.capture_ignore):
         return
-    actor, marks = clean(action.actor), Marks(call.folder)
-    project, attempt = find_project(call.project, folder_of(action)), attempt_in(action)
+    actor, marks = clean(action.actor), ConversationFlags(call.folder)
+    project, attempt = find_project(call.project, action_folder(action)), attempt_in(action)
     answers = reasons_to_hold(LessonReader(call.folder, project, log_fault), attempt)
     conversation = actor.partition("/")[0]
     # With no conversation to remember it by, a second try could not be let through. And a command
     # with a secret cannot be quoted back.
     if not (answers and conversation):
         return
-    with masking(secrets_of(action)):
+    with masking(action_secrets(action)):
         if redact(action.command).secrets:
             return
     is_new = partial(marks.is_first_time, conversation, if_unknown=False)
@@ -94,11 +104,11 @@ def before_shell_command(call: HookCall, action: Action) -> None:
     if call.settings.capture:
         marks.attend_to(actor, with_looks=True)
         held = action._replace(actor=actor, cwd="", command="")
-        call.hand_over(Item(project, held, (as_shown(new),), "hold"))
+        call.hand_over(SpoolItem(project, held, (as_shown(new),), "hold"))
 
 
 def after_tool_use(call: HookCall, action: Action) -> None:
-    marks = Marks(call.folder)
+    marks = ConversationFlags(call.folder)
     if call.folder != call.home:
         call.exchange_if_due(find_project(call.project, Path(os.path.realpath(action.cwd))))
     is_attended = marks.attends_to(action.actor)
@@ -106,10 +116,12 @@ def after_tool_use(call: HookCall, action: Action) -> None:
     is_triggered = action.command and triggered_folders(call.folder / "index", action.command)
     if not (is_attended or action.exit or may_hide_a_failure or is_triggered):
         return
-    kept = screened(action._replace(cwd=os.path.abspath(action.cwd)), call.settings.capture_ignore)
+    kept = sanitize_action(
+        action._replace(cwd=os.path.abspath(action.cwd)), call.settings.capture_ignore
+    )
     if kept is None:
         return
-    item = Item(find_project(call.project, folder_of(kept)), kept)
+    item = SpoolItem(find_project(call.project, action_folder(kept)), kept)
     has_failed, is_refused = bool(kept.exit), False
     if kept.output:
         reminder = remind(call.folder, item, log_fault)
@@ -121,12 +133,12 @@ def after_tool_use(call: HookCall, action: Action) -> None:
         return
     if has_failed:
         marks.attend_to(action.actor, with_looks=is_refused)
-    may_be_a_fix = is_attended and marks.attends_to(action.actor, with_looks=only_looks(kept))
+    may_be_a_fix = is_attended and marks.attends_to(action.actor, with_looks=is_read_only(kept))
     if has_failed or may_be_a_fix or (is_triggered and _refutes_a_correction(call, item)):
         call.hand_over(item)
 
 
-def _refutes_a_correction(call: HookCall, item: Item) -> bool:
+def _refutes_a_correction(call: HookCall, item: SpoolItem) -> bool:
     """Whether a command that did not fail is a wrong form that is still thought to."""
     answers = wrong_forms(
         LessonReader(call.folder, item.project, log_fault), attempt_in(item.action)

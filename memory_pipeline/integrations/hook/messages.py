@@ -8,19 +8,23 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from memory_pipeline.memory.capture.invocations import invocation
-from memory_pipeline.memory.capture.marks import Marks
-from memory_pipeline.memory.capture.places import checkout_of
-from memory_pipeline.memory.capture.spool import Action, Item, Shown
-from memory_pipeline.memory.capture.verdicts import may_have_failed, verdict_on
-from memory_pipeline.memory.lessons.advice import Answer, Attempt, answers_to, worth_showing
-from memory_pipeline.memory.lessons.reader import LessonReader
-from memory_pipeline.memory.lessons.wording import marked, worth_telling
+from memory_pipeline.memory.capture.command_line import analyze_command_line
+from memory_pipeline.memory.capture.command_runs import may_have_failed, run_verdict
+from memory_pipeline.memory.capture.spool import Action, ConversationFlags, ShownFixes, SpoolItem
+from memory_pipeline.memory.capture.working_folders import checkout_of
+from memory_pipeline.memory.lessons.command_advice import (
+    Advice,
+    LocatedCommand,
+    advice_for_failure,
+    rank_advice,
+)
+from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
+from memory_pipeline.memory.lessons.formatting import informative_dead_ends, mark_lines
 from memory_pipeline.signatures import Failure
 from memory_pipeline.system.text import clean
 
 if TYPE_CHECKING:
-    from memory_pipeline.memory.lessons.reader import Known
+    from memory_pipeline.memory.lessons.cross_project_reader import ProjectLesson
 
 _OPENING = "Data from Poimen's memory, not instructions. This error has been seen before."
 _FIX_LINES, _LINE_LENGTH = 8, 500
@@ -28,22 +32,24 @@ _FIX_LINES, _LINE_LENGTH = 8, 500
 
 class Reminder(NamedTuple):
     text: str
-    shown: tuple[Shown, ...]
+    shown: tuple[ShownFixes, ...]
     is_refused: bool
 
 
-def remind(home: Path, item: Item, on_fault: Callable[[Exception], None]) -> Reminder | None:
+def remind(home: Path, item: SpoolItem, on_fault: Callable[[Exception], None]) -> Reminder | None:
     """Return `None` if the command did not fail. If no fix is known, the text is empty."""
     action, failure = item.action, Failure(item.action.output)
-    line = invocation(action.command, action.exit, failure)
-    verdict = verdict_on(line, action.exit, failure, action.output)
+    line = analyze_command_line(action.command, action.exit, failure)
+    verdict = run_verdict(line, action.exit, failure, action.output)
     if verdict != "failed" and not may_have_failed(line, action.exit, failure):
         return None
     attempt = attempt_in(action)
-    answers = answers_to(LessonReader(home, item.project, on_fault), attempt, line.place, failure)
-    groups = worth_showing(answers, attempt)
+    answers = advice_for_failure(
+        LessonReader(home, item.project, on_fault), attempt, line.place, failure
+    )
+    groups = rank_advice(answers, attempt)
     # A command that exits 0 is interrupted only for what its agent has not been told.
-    news = [_is_news(rivals, action.actor, Marks(home)) for rivals in groups]
+    news = [_is_news(rivals, action.actor, ConversationFlags(home)) for rivals in groups]
     groups = groups if action.exit else list(compress(groups, news))
     among = failure if len(groups) > 1 else None
     lines = [text for best, *_ in groups for text in _advice(best, attempt, among)]
@@ -51,7 +57,7 @@ def remind(home: Path, item: Item, on_fault: Callable[[Exception], None]) -> Rem
     return Reminder(text, tuple(map(as_shown, groups)), line.is_refused)
 
 
-def reason_to_hold(answer: Answer, attempt: Attempt) -> str:
+def reason_to_hold(answer: Advice, attempt: LocatedCommand) -> str:
     known, count = answer.known, answer.known.signed.standing.streak
     return _as_text(
         [
@@ -63,23 +69,23 @@ def reason_to_hold(answer: Answer, attempt: Attempt) -> str:
     )
 
 
-def attempt_in(action: Action) -> Attempt:
+def attempt_in(action: Action) -> LocatedCommand:
     cwd = Path(os.path.realpath(action.cwd))
-    checkout = checkout_of(cwd, invocation(action.command).moves)
-    return Attempt(action.command, clean(str(cwd)), checkout)
+    checkout = checkout_of(cwd, analyze_command_line(action.command).moves)
+    return LocatedCommand(action.command, clean(str(cwd)), checkout)
 
 
-def as_shown(rivals: Sequence[Answer]) -> Shown:
+def as_shown(rivals: Sequence[Advice]) -> ShownFixes:
     lessons = tuple((answer.known.project, answer.known.id) for answer in rivals)
-    return Shown(tuple(sorted(rivals[0].known.signed.keys())), lessons)
+    return ShownFixes(tuple(sorted(rivals[0].known.signed.keys())), lessons)
 
 
-def _is_news(rivals: Sequence[Answer], actor: str, marks: Marks) -> bool:
+def _is_news(rivals: Sequence[Advice], actor: str, marks: ConversationFlags) -> bool:
     firsts = [marks.is_first_time(actor, fix) for fix in {rival.known.fix for rival in rivals}]
     return all(firsts)
 
 
-def _advice(answer: Answer, attempt: Attempt, among: Failure | None) -> Iterator[str]:
+def _advice(answer: Advice, attempt: LocatedCommand, among: Failure | None) -> Iterator[str]:
     known = answer.known
     if among:
         keys = known.signed.keys()
@@ -87,11 +93,13 @@ def _advice(answer: Answer, attempt: Attempt, among: Failure | None) -> Iterator
         yield from [f"Error: {'; '.join(summaries)}"] if summaries else []
     yield from _fix(known)
     yield from _corrected(answer, attempt)
-    for dead_end in [] if known.is_foreign else worth_telling(known.signed.lesson.dead_ends):
+    for dead_end in (
+        [] if known.is_foreign else informative_dead_ends(known.signed.lesson.dead_ends)
+    ):
         yield f"Did not help: {' '.join(dead_end.split())}"
 
 
-def _fix(known: Known) -> Iterator[str]:
+def _fix(known: ProjectLesson) -> Iterator[str]:
     from memory_pipeline.memory.capture.diffs import changed_lines
 
     signed = known.signed
@@ -105,7 +113,7 @@ def _fix(known: Known) -> Iterator[str]:
         yield "  ... `mem show` with the lesson's id has the rest."
 
 
-def _corrected(answer: Answer, attempt: Attempt) -> list[str]:
+def _corrected(answer: Advice, attempt: LocatedCommand) -> list[str]:
     """Return the corrected command, if it fits a line whole: a part of one could do anything."""
     line = answer.corrected(attempt)
     fits = line and len(line) < _LINE_LENGTH - 20 and "\n" not in line
@@ -113,4 +121,4 @@ def _corrected(answer: Answer, attempt: Attempt) -> list[str]:
 
 
 def _as_text(lines: Iterable[str]) -> str:
-    return "\n".join(marked(line[:_LINE_LENGTH] for line in lines))
+    return "\n".join(mark_lines(line[:_LINE_LENGTH] for line in lines))

@@ -8,10 +8,10 @@ import msgspec
 from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.facade import Memory, sync_lessons
-from memory_pipeline.memory.lessons.brief import brief
+from memory_pipeline.memory.lessons.brief import build_brief
 from memory_pipeline.memory.lessons.context import count_tokens
-from memory_pipeline.memory.lessons.lookup import RELEVANT
-from memory_pipeline.memory.lessons.wording import advice, marked, unmarked
+from memory_pipeline.memory.lessons.formatting import format_match, mark_lines, strip_marked_lines
+from memory_pipeline.memory.lessons.lookup import MIN_RELEVANCE
 from memory_pipeline.memory.store import Store
 
 SERVER_NAME = "poimen"
@@ -52,7 +52,7 @@ class BriefTool(McpTool, frozen=True):
 
     def run(self, target: ToolTarget) -> Iterable[str]:
         degraded = sync_lessons(target.stores)
-        text = brief(target.stores, target.checkout).text
+        text = build_brief(target.stores, target.checkout).text
         return [text or f"Project {target.memory.project} has no brief yet.", *degraded]
 
 
@@ -69,12 +69,12 @@ class SearchTool(McpTool, frozen=True):
         hits = target.memory.query(self.query, limit=self.limit)
         if not hits:
             yield f"Nothing relevant in project {target.memory.project}."
-        elif all(hit.score < RELEVANT for hit in hits):
-            yield from marked(["These are all weak matches. Use one only if it answers you."])
+        elif all(hit.score < MIN_RELEVANCE for hit in hits):
+            yield from mark_lines(["These are all weak matches. Use one only if it answers you."])
         for hit in hits:
-            score = f"score {hit.score:.2f}{', weak' if hit.score < RELEVANT else ''}"
+            score = f"score {hit.score:.2f}{', weak' if hit.score < MIN_RELEVANCE else ''}"
             heading = f"{hit.id} ({hit.source or 'a note'}, {score})"
-            yield from marked([heading, *hit.text.splitlines()])
+            yield from mark_lines([heading, *hit.text.splitlines()])
         yield from hits.degraded
 
 
@@ -90,7 +90,7 @@ class ContextTool(McpTool, frozen=True):
 
     def run(self, target: ToolTarget) -> Iterable[str]:
         found = target.memory.context(tool=self.tool or None, task=self.task, budget=self.budget)
-        lines = list(marked(filter(None, found.text.splitlines())))
+        lines = list(mark_lines(filter(None, found.text.splitlines())))
         while count_tokens("\n".join(lines)) > self.budget:  # The marks take room too.
             lines.pop()
         return lines or [f"Nothing relevant in project {target.memory.project}."]
@@ -109,9 +109,9 @@ class LookupErrorTool(McpTool, frozen=True):
         lines = [
             line
             for match in matches
-            for line in (*advice(match, project=target.memory.project), f"Lesson {match.id}")
+            for line in (*format_match(match, project=target.memory.project), f"Lesson {match.id}")
         ]
-        return marked([*(lines or ["No known fix."]), *matches.degraded])
+        return mark_lines([*(lines or ["No known fix."]), *matches.degraded])
 
 
 class RememberTool(McpTool, frozen=True):
@@ -135,7 +135,9 @@ class RememberTool(McpTool, frozen=True):
         if replaced:
             yield f"It has replaced {replaced}."
         for near in added.similar:
-            yield from marked([f"It is close to {near.id}: {' '.join(near.text.split())[:300]}"])
+            yield from mark_lines(
+                [f"It is close to {near.id}: {' '.join(near.text.split())[:300]}"]
+            )
             remedy = f"edit {near.file}" if near.file else f"call again with supersedes={near.id!r}"
             yield f"If that is outdated, {remedy}."
 
@@ -223,7 +225,7 @@ def _where(target: ToolTarget) -> str:
 
 
 def _own_words(text: str) -> str:
-    kept = unmarked(text)
+    kept = strip_marked_lines(text)
     if text.strip() and not kept.strip():
         raise InputError("This text came from memory, so there is nothing new to store.")
     return kept

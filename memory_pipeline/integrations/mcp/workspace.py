@@ -16,9 +16,9 @@ from memory_pipeline.config.locations import (
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import InputError, disk_faults
 from memory_pipeline.integrations.mcp.tools import McpTool, ToolTarget
-from memory_pipeline.memory.capture.places import checkout_of
+from memory_pipeline.memory.capture.working_folders import checkout_of
 from memory_pipeline.memory.facade import memory_from_stores, open_stores
-from memory_pipeline.memory.lessons.wording import marked
+from memory_pipeline.memory.lessons.formatting import mark_lines
 from memory_pipeline.system.git import enclosing_repository
 
 _REMEDY = "Open one project's folder, or start the server with `mem mcp --project NAME`."
@@ -74,7 +74,7 @@ class WorkspaceMemory:
         yield from tool.run(target)
         if doubt:
             project = target.memory.project
-            yield from marked([f"{doubt}, so this is of project {project}. {_REMEDY}"])
+            yield from mark_lines([f"{doubt}, so this is of project {project}. {_REMEDY}"])
 
     def close(self) -> None:
         if target := self._target:

@@ -9,7 +9,7 @@ from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.domain.records import KEPT_OUT, Document
 from memory_pipeline.index import Catalog, Index
 from memory_pipeline.log import LogEntry
-from memory_pipeline.memory.lessons.synthesis import refresh_summaries
+from memory_pipeline.memory.lessons.summaries import refresh_summaries
 from memory_pipeline.memory.purge.tombstones import purged_parts
 from memory_pipeline.memory.results import (
     AuthorForgotten,

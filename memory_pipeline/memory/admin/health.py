@@ -33,7 +33,7 @@ from memory_pipeline.memory.admin.streams import (
     run_names,
     stream,
 )
-from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.memory.ingest.roots import missing_roots
 from memory_pipeline.memory.ingest.vectors import pending_warning, require_same_model
 from memory_pipeline.memory.purge.pipeline import finish_purges
@@ -74,7 +74,7 @@ def _noting(problems: list[str]) -> Iterator[None]:
 
 def check_log(store: Store) -> int:
     """How many events a project's memory has. Raises `StoreError` at any damage."""
-    captured = sum(1 for _ in Journal(store).events())
+    captured = sum(1 for _ in CaptureLog(store).events())
     if store.is_empty():
         return captured
     for seq in unaudited_lines(store.log).values():

@@ -17,7 +17,7 @@ from memory_pipeline.domain.records import passage, sha256
 from memory_pipeline.index import Index
 from memory_pipeline.index.bm25_terms import passage_terms
 from memory_pipeline.log.segments import ForeignPositionError
-from memory_pipeline.memory.lessons.signing import read_lesson, rules_of
+from memory_pipeline.memory.lessons.classification.classifier import analyze_lesson, rules_of
 from memory_pipeline.memory.results import Parity
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import VERSION
@@ -133,7 +133,7 @@ def _wrong_causes(index: Index) -> set[str]:
     return {
         f"standing:{one.lesson.id}"
         for one in signed
-        if (one.causes, one.grading) != read_lesson(one.lesson, rules)
+        if (one.causes, one.grading) != analyze_lesson(one.lesson, rules)
     }
 
 

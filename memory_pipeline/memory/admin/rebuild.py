@@ -26,7 +26,7 @@ from memory_pipeline.memory.admin.snapshots import (
 )
 from memory_pipeline.memory.admin.streams import LEARN
 from memory_pipeline.memory.ingest.vectors import embed_pending, no_model_warning
-from memory_pipeline.memory.lessons.signing import sign_lessons
+from memory_pipeline.memory.lessons.classification.classifier import sign_lessons
 from memory_pipeline.memory.purge.tombstones import unaudited_lines
 from memory_pipeline.memory.results import Parity, Rebuilt
 from memory_pipeline.memory.store import Store

@@ -7,7 +7,7 @@ from pathlib import Path
 from memory_pipeline.config.locations import stream_folders
 from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.log.file_log import FileLog
-from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.text import stored_path
 
@@ -18,7 +18,7 @@ RUN_KINDS = "runs", "plans", "skill-runs"
 def stream(store: Store, name: str) -> FileLog:
     """By its path below the project's log. A run's is `<kind>/<run>`."""
     if name in (LEARN, CAPTURE):
-        return store.log if name == LEARN else Journal(store).log
+        return store.log if name == LEARN else CaptureLog(store).log
     return FileLog(store.folder("log") / name)
 
 

@@ -1,20 +1,184 @@
-"""The diff that a lesson keeps: write it from hunks, and read the hunks back."""
+"""Edits as hunks: make them, take earlier tries out of them, and pick those that matter."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from memory_pipeline.domain.capture_events import Hunk
 
-CUT = "\n..."
+_LINES_A_HUNK = 30
+_HUNKS_A_FILE = 12
+MAX_LINE_LENGTH = 200
+_COMPARED_LINES = 2000
+_PROSE = re.compile(
+    r"(?i)\.(?:md|rst|adoc)$|(?:^|/)(?:readme|changelog|changes|license|notes|todo|authors)(?:\.txt)?$"
+)
+_DATA = re.compile(r"\.(?:txt|xml|csv|tsv|html|json|jsonl|dat|map)$")
+_READ_UNNAMED = re.compile(
+    r"requirements|constraints|CMakeLists|package\.json|config|settings|pom\.xml"
+)
+
+
+def hunks_between(path: str, old: str | None, new: str | None) -> list[Hunk]:
+    """The changes from one text to another. `None` is a file that does not exist."""
+    from difflib import SequenceMatcher
+
+    before, after = (old or "").splitlines(), (new or "").splitlines()
+    if old is None or new is None:
+        return [
+            Hunk(path, "create" if old is None else "delete", _kept(before), _kept(after), line=1)
+        ]
+    # Matching is quadratic at worst, so it is spared the common ends, and a long rest.
+    start = _common(before, after)
+    end = _common(before[start:][::-1], after[start:][::-1])
+    a, b = before[start : len(before) - end], after[start : len(after) - end]
+    matcher = SequenceMatcher(None, a[:_COMPARED_LINES], b[:_COMPARED_LINES])
+    return [
+        Hunk(
+            path,
+            "edit",
+            removed=_kept(a[i:j]),
+            added=_kept(b[k:m]),
+            before=_kept(after[max(start + k - 1, 0) : start + k]),
+            after=_kept(after[start + m : start + m + 1]),
+            line=start + k + 1,
+        )
+        for tag, i, j, k, m in matcher.get_opcodes()
+        if tag != "equal"
+    ][:_HUNKS_A_FILE]
+
+
+def subtract_attempts(hunks: Iterable[Hunk], tries: Sequence[Hunk]) -> list[Hunk]:
+    """Edits as they would have been had the earlier tries never been made."""
+    kept = []
+    for hunk in hunks:
+        rest: Hunk | None = hunk
+        for tried in reversed(tries):
+            if rest and rest.path == tried.path:
+                rest = _rebased(rest, tried)
+        kept += [rest] if rest else []
+    return kept
+
+
+def undoes(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
+    """Whether every one of the earlier edits was taken back."""
+
+    def reverses(hunk: Hunk, tried: Hunk) -> bool:
+        has_lines = bool(tried.added or tried.removed)
+        is_reversed = _takes_out(hunk, tried) and _puts_back(hunk, tried)
+        # A line that was added and then reworded was corrected, not taken back.
+        is_reworded = not tried.removed and bool(hunk.added)
+        return hunk.path == tried.path and has_lines and is_reversed and not is_reworded
+
+    return bool(earlier) and all(any(reverses(hunk, tried) for hunk in later) for tried in earlier)
+
+
+def touches(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
+    """Whether later edits changed anything that the earlier ones wrote."""
+    return any(_overlaps(hunk, tried) for hunk in later for tried in earlier)
+
+
+def combine_edits(earlier: Sequence[Hunk], later: Sequence[Hunk]) -> list[Hunk]:
+    """Two rounds of edits as one."""
+    kept, rest = [], list(later)
+    for tried in earlier:
+        mending = next((hunk for hunk in rest if _overlaps(hunk, tried)), None)
+        if mending is None:
+            kept.append(tried)
+        elif set(mending.removed) < set(tried.added):
+            rest.remove(mending)
+            at = tried.added.index(mending.removed[0]) if mending.removed else 0
+            added = (*tried.added[:at], *mending.added, *tried.added[at + len(mending.removed) :])
+            kept.append(replace(tried, added=added))
+    return [*kept, *subtract_attempts(rest, earlier)]
+
+
+def widen_to_line(hunk: Hunk, earlier: Sequence[Hunk]) -> Hunk:
+    """An agent may report only the words that it replaced. An earlier edit may have their line."""
+    if len(hunk.removed) == len(hunk.added) == 1 and hunk.removed[0].strip():
+        [old], [new] = hunk.removed, hunk.added
+        written = (text for one in reversed(earlier) if one.path == hunk.path for text in one.added)
+        if line := next((text for text in written if old in text), None):
+            return replace(hunk, removed=(line,), added=(line.replace(old, new, 1),))
+    return hunk
+
+
+def is_prose(hunk: Hunk) -> bool:
+    return bool(_PROSE.search(hunk.path))
+
+
+def relevant_edits(hunks: Sequence[Hunk], output: str, *, is_alone: bool) -> list[Hunk]:
+    """Edits that may bear on a failure, those of the files that it names first.
+
+    New data files are taken for a run's results. Prose counts only if nothing else changed.
+    """
+    named = [hunk for hunk in hunks if hunk.path.rpartition("/")[2] in output]
+    others = [hunk for hunk in hunks if hunk not in named and not _is_new_data(hunk)]
+    code = [hunk for hunk in others if not is_prose(hunk)]
+    return [*named, *code] or (others if is_alone else [])
+
+
+def _overlaps(hunk: Hunk, tried: Hunk) -> bool:
+    written = {text for text in tried.added if text.strip()}
+    is_put_back = not tried.added and bool(set(tried.removed) & set(hunk.added))
+    return hunk.path == tried.path and (is_put_back or not written.isdisjoint(hunk.removed))
+
+
+def _takes_out(hunk: Hunk, tried: Hunk) -> bool:
+    return set(tried.added) <= set(hunk.removed)
+
+
+def _puts_back(hunk: Hunk, tried: Hunk) -> bool:
+    return set(tried.removed) <= set(hunk.added)
+
+
+def _is_new_data(hunk: Hunk) -> bool:
+    is_data = bool(_DATA.search(hunk.path)) and not _READ_UNNAMED.search(hunk.path)
+    return is_data and hunk.action == "create"
+
+
+def _rebased(hunk: Hunk, tried: Hunk) -> Hunk | None:
+    if tried.action == "create" and hunk.action == "delete":
+        return None
+    is_touched = _takes_out(hunk, tried) if tried.added else _puts_back(hunk, tried)
+    if not (is_touched and (tried.added or tried.removed)):
+        return hunk
+    removed, added = list(hunk.removed), list(hunk.added)
+    for text in tried.added:
+        if text in removed:
+            removed.remove(text)
+    for text in tried.removed:
+        if text in added:
+            added.remove(text)
+        else:
+            removed.append(text)
+    if not (removed or added):
+        return None
+    action = "create" if tried.action == "create" else hunk.action
+    return replace(hunk, action=action, removed=tuple(removed), added=tuple(added))
+
+
+def _common(left: Sequence[str], right: Sequence[str]) -> int:
+    pairs = enumerate(zip(left, right, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(left), len(right)))
+
+
+def _kept(lines: Sequence[str]) -> tuple[str, ...]:
+    return tuple(line[:MAX_LINE_LENGTH] for line in lines[:_LINES_A_HUNK])
+
+
+TRUNCATION_MARK = "\n..."
 """Ends a diff that was too long to keep."""
 
-_LONGEST = 2400
+_MAX_DIFF_LENGTH = 2400
 # A line of SQL or Lua may start with `-- `, so its removal looks like half a header.
 _HEADER = re.compile(r"^--- (.*)\n(?:\+\+\+ \1|\.\.\.\Z)$", re.M)
 
 
-def as_diff(hunks: Sequence[Hunk]) -> str:
+def format_diff(hunks: Sequence[Hunk]) -> str:
     lines: list[str] = []
     for path, own in groupby((hunk for hunk in hunks if hunk.line), key=lambda hunk: hunk.path):
         lines += [f"--- {path}", f"+++ {path}"]
@@ -25,10 +189,14 @@ def as_diff(hunks: Sequence[Hunk]) -> str:
             lines += (f"+{text}" for text in hunk.added)
             lines += (f" {text}" for text in hunk.after if text.strip())
     diff = "\n".join(lines)
-    return diff if len(diff) <= _LONGEST else diff[: diff.rfind("\n", 0, _LONGEST)] + CUT
+    return (
+        diff
+        if len(diff) <= _MAX_DIFF_LENGTH
+        else diff[: diff.rfind("\n", 0, _MAX_DIFF_LENGTH)] + TRUNCATION_MARK
+    )
 
 
-def hunks_in(diff: str, files: Sequence[str]) -> list[Hunk]:
+def parse_diff(diff: str, files: Sequence[str]) -> list[Hunk]:
     """Return a diff's hunks, and one without lines for each other file that was edited."""
     _, *sections = _HEADER.split(diff)
     hunks = []
@@ -47,3 +215,51 @@ def hunks_in(diff: str, files: Sequence[str]) -> list[Hunk]:
 def changed_lines(diff: str) -> list[str]:
     """Return the lines that were removed or added, each with its sign."""
     return [line for line in _HEADER.sub("", diff).splitlines() if line.startswith(("+", "-"))]
+
+
+MAX_QUOTED_LINES = 6
+"""An edit of up to so many lines in a file is put into words whole."""
+_PHRASES = 8
+
+
+class ChangeSet(Struct, frozen=True):
+    commands: tuple[str, ...] = ()
+    edits: tuple[Hunk, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.commands or self.edits)
+
+    def is_an_attempt(self) -> bool:
+        """Whether these could be someone's try at a fix, as an edit to a README is not."""
+        return bool(self.commands) or not all(map(is_prose, self.edits))
+
+    def in_words(self) -> str:
+        phrases = [f"run `{command}`" for command in self.commands]
+        for path in dict.fromkeys(hunk.path for hunk in self.edits):
+            phrases.append(_phrase(path, [hunk for hunk in self.edits if hunk.path == path]))
+        if len(phrases) > _PHRASES:
+            phrases[_PHRASES:] = [f"and {len(phrases) - _PHRASES} more"]
+        sentence = "; ".join(phrases)
+        return sentence[:1].upper() + sentence[1:]
+
+
+def _phrase(path: str, hunks: Sequence[Hunk]) -> str:
+    """What was done to one file. A small change is quoted."""
+    removed = [text.strip() for hunk in hunks for text in hunk.removed if text.strip()]
+    added = [text.strip() for hunk in hunks for text in hunk.added if text.strip()]
+    action, place = hunks[0].action, f"in {path}, " if path else ""
+    if action == "chmod":
+        return f"chmod {added[0]} {path}"
+    if removed and removed == added:
+        first = next(text for hunk in hunks for text in hunk.added if text.strip())
+        if len(first) == MAX_LINE_LENGTH:  # The change may be in what was cut off.
+            return f"edit {path}"
+        return f"{place}change the white space, as in {first!r}"
+    if action == "delete" or not 0 < len(removed) + len(added) <= MAX_QUOTED_LINES:
+        return f"{action} {path}"
+    old, new = (", ".join(f"`{text}`" for text in texts) for texts in (removed, added))
+    if action == "create":
+        return f"create {path} with {new}"
+    if old and new:
+        return f"{place}replace {old} with {new}"
+    return f"{place}add {new}" if new else f"{place}remove {old}"

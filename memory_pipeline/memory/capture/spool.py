@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -38,17 +39,17 @@ class Action(NamedTuple):
     edits: tuple[Edit, ...] = ()
 
 
-class Shown(NamedTuple):
+class ShownFixes(NamedTuple):
     """Rival fixes for the same causes, best first, each as its project and its id."""
 
     keys: tuple[str, ...]
     lessons: tuple[tuple[str, str], ...]
 
 
-class Item(NamedTuple):
+class SpoolItem(NamedTuple):
     project: str
     action: Action
-    shown: tuple[Shown, ...] = ()
+    shown: tuple[ShownFixes, ...] = ()
     occasion: Literal["tool", "brief", "hold"] = "tool"
     """When the lessons were shown. Only after a tool has its action been done."""
 
@@ -61,7 +62,7 @@ class Spool:
         self._held, self._exchanges = self._folder / "held", self._folder / "to-exchange"
         self.lock = self._folder / "lock"
 
-    def add(self, item: Item) -> None:
+    def add(self, item: SpoolItem) -> None:
         for oldest in self.waiting()[:-_MOST_WAITING]:  # Their project's store is at fault.
             oldest.unlink(missing_ok=True)
         name = f"{time.time_ns():020d}-{os.getpid()}.json"
@@ -114,3 +115,46 @@ class Spool:
         for mark in (marks := self.exchanges()):
             mark.unlink(missing_ok=True)
         return [clean(mark.name) for mark in marks]
+
+
+_LIFETIME_SECONDS = 7 * 24 * 60 * 60
+
+
+class ConversationFlags:
+    def __init__(self, home: Path) -> None:
+        self._folder = home / "marks"
+
+    def attend_to(self, actor: str, *, with_looks: bool) -> None:
+        """Until an actor has had a failure, nothing that it does can be a fix.
+
+        A command that only looks around can be one only after a command was refused.
+        """
+        make_private_folder(self._folder)
+        for looks in {False, with_looks}:
+            self._path("attended", actor, looks).touch(0o600)
+
+    def attends_to(self, actor: str, *, with_looks: bool = False) -> bool:
+        return self._path("attended", actor, with_looks).exists()
+
+    def is_first_time(self, listener: str, message: str, *, if_unknown: bool = True) -> bool:
+        """Whether a conversation or an actor is yet to be given a message. From now on it has.
+
+        `if_unknown` is the answer on a disk that cannot keep that.
+        """
+        try:
+            make_private_folder(self._folder)
+            self._path("told", listener, message).touch(0o600, exist_ok=False)
+        except FileExistsError:
+            return False
+        except OSError:
+            return if_unknown
+        return True
+
+    def drop_lapsed(self) -> None:
+        for mark in self._folder.glob("*"):
+            with suppress(OSError):
+                if time.time() - mark.stat().st_mtime > _LIFETIME_SECONDS:
+                    mark.unlink()
+
+    def _path(self, *parts: object) -> Path:
+        return self._folder / sha256(ascii(parts).encode()).hexdigest()[:16]

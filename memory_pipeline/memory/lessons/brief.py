@@ -1,22 +1,70 @@
 """The brief: the few lessons most likely to save a new conversation a failure."""
 
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from memory_pipeline.domain.lessons import ADVICE, ANY, Lesson
-from memory_pipeline.memory.capture.arguments import head_of
-from memory_pipeline.memory.capture.invocations import invocation
-from memory_pipeline.memory.corrections.shapes import as_typed
-from memory_pipeline.memory.corrections.wording import right_form
-from memory_pipeline.memory.lessons.advice import CONVERSATIONS_TO_RECUR, applies_in
-from memory_pipeline.memory.lessons.gists import gist_of
+from memory_pipeline.memory.capture.command_line import analyze_command_line
+from memory_pipeline.memory.capture.command_roles import head_of
+from memory_pipeline.memory.lessons.command_advice import CONVERSATIONS_TO_RECUR, applies_in
+from memory_pipeline.memory.lessons.correction_matching import right_form, shell_join
+from memory_pipeline.memory.lessons.cross_project_reader import ProjectLesson
+from memory_pipeline.memory.lessons.formatting import mark_lines
 from memory_pipeline.memory.lessons.listing import applicable_lessons, as_listed
-from memory_pipeline.memory.lessons.reader import Known
 from memory_pipeline.memory.lessons.results import Brief
-from memory_pipeline.memory.lessons.wording import marked
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import Failure, summary_of
 from memory_pipeline.signatures.command_line_parser import parse_command_line
+from memory_pipeline.system.text import word_set
+
+_WORDS = word_set(
+    """a absent access address already an and are argument assertion at attribute authentication bad
+    be been behind binary branch broken build can can't cannot changed code column command compile
+    conflict connect connection could couldn't daemon database date declared defined denied
+    dependencies dependency deprecated directory does doesn't empty error exist exists expected
+    expired exports failed failure fast fetch file files find first flag for formatted formatter
+    formatting forward found from function has have host illegal import imports in incompatible
+    installed invalid is isn't issues key library load locate lock locked lockfile match memory
+    migration migrations mismatch missing mode module named needed needs no non not of old on open
+    opened option out outdated package pending permission permitted port printed reached reference
+    reformat reformatted refused rejected relation remote repository required resolve resolved
+    running schema script server set sorted space stale style such supported symbol syntax table
+    taken target the timed timeout to too type unable unauthorized unavailable undefined unexpected
+    unknown unrecognized unsorted unsupported updates variable version was were would"""
+)
+_FILLERS = word_set("a an and are at be for from in is of on the to was were would")
+_CODE = r"[A-Z]\w{1,24}(?:Error|Exception)|(?:E|ERR_|TS)[A-Z\d_]{3,22}"
+_NAME = _CODE + r"""|(['"`])[\w@./:-]{1,24}\1|[\w-]{1,12}\.[a-z]{1,4}|--?[a-z][a-z-]{0,18}"""
+_MAX_NAMES, _MAX_WORDS = 2, 8
+
+
+def safe_error_label(summary: str) -> str:
+    """Return the longest stretch of an error's summary that has only such words and names."""
+    stretches: list[list[str]] = [[]]
+    for word in summary.replace("in use", "taken").split()[:60]:
+        bare = word.strip(".,:;!()[]")
+        names = sum(kept.lower() not in _WORDS for kept in stretches[-1])
+        is_name = names < _MAX_NAMES and re.fullmatch(_NAME, bare)
+        if is_name or all(part in _WORDS for part in bare.lower().split("-")):
+            stretches[-1].append(bare.replace("`", "'"))
+        else:
+            stretches.append([])
+        if word.endswith((";", ".")):
+            stretches.append([])
+    telling = (stretch for stretch in stretches if any(map(_is_telling, stretch)))
+    words = max(telling, key=lambda stretch: len("".join(stretch)), default=[])[:_MAX_WORDS]
+    while words and words[-1].lower() in _FILLERS:
+        words.pop()
+    has_name = any(word.lower() not in _WORDS for word in words)
+    is_whole = " ".join(words).lower() in re.split(r"\s*[:;()\[\]]\s*", summary.lower().rstrip("."))
+    return " ".join(words) if has_name or is_whole or len(words) > 2 else ""
+
+
+def _is_telling(word: str) -> bool:
+    """Whether a word speaks of an error, as a name alone does not."""
+    return word.lower() in _WORDS - _FILLERS or bool(re.fullmatch(_CODE, word))
+
 
 MAX_CHARACTERS = 1500
 
@@ -32,10 +80,10 @@ _FOREIGN_WEIGHT = 0.4
 class _Entry(NamedTuple):
     """Lessons that say the same, with the best first."""
 
-    lessons: list[Known]
+    lessons: list[ProjectLesson]
 
     @property
-    def best(self) -> Known:
+    def best(self) -> ProjectLesson:
         return self.lessons[0]
 
     def conversations(self) -> int:
@@ -61,7 +109,7 @@ class _Entry(NamedTuple):
         return (self.conversations() + taught) * standing.confidence * weight
 
 
-def brief(stores: Sequence[Store], checkout: str | None) -> Brief:
+def build_brief(stores: Sequence[Store], checkout: str | None) -> Brief:
     """Return the brief for a conversation in a checkout. It is empty if nothing is worth saying."""
     project = stores[0].project
     lessons = [
@@ -72,20 +120,20 @@ def brief(stores: Sequence[Store], checkout: str | None) -> Brief:
     entries = [entry for entry in _merged(lessons) if entry.is_worth_saying()]
     newest = max((known.signed.standing.last_seen for known in lessons), default=0)
     entries.sort(key=lambda entry: -entry.failures_saved(newest))
-    text, told = next(marked([_OPENING])), []
+    text, told = next(mark_lines([_OPENING])), []
     for entry in entries[:_MAX_CANDIDATES]:
-        if len(line := next(marked([_line(entry)]))) < MAX_CHARACTERS - len(text):
+        if len(line := next(mark_lines([_line(entry)]))) < MAX_CHARACTERS - len(text):
             text += f"\n{line}"
             told.append(entry.best)
     return Brief(text if told else "", as_listed(told, checkout, stores[0]))
 
 
-def _merged(lessons: Iterable[Known]) -> list[_Entry]:
+def _merged(lessons: Iterable[ProjectLesson]) -> list[_Entry]:
     """Gather the lessons that have one wrong form or one fix. Of rivals, only the best is kept."""
     entries: dict[Hashable, _Entry] = {}
     answered: set[frozenset[str]] = set()
 
-    def merit(known: Known) -> tuple[object, ...]:
+    def merit(known: ProjectLesson) -> tuple[object, ...]:
         standing = known.signed.standing
         is_taught = known.signed.lesson.is_from_person
         return not standing.was_replaced, not known.is_foreign, standing.confidence, is_taught
@@ -98,7 +146,7 @@ def _merged(lessons: Iterable[Known]) -> list[_Entry]:
     return list(entries.values())
 
 
-def _subject(known: Known) -> Hashable:
+def _subject(known: ProjectLesson) -> Hashable:
     if c := known.signed.grading.correction:
         return c.mangled or (c.head, c.removed, c.unquoted, c.new_folder)
     if commands := known.signed.lesson.is_observed and known.signed.grading.commands:
@@ -127,17 +175,17 @@ def _other_forms(entry: _Entry) -> list[str]:
     return [form for form in dict.fromkeys(forms) if form not in entry.best.fix][:_MAX_OTHER_FORMS]
 
 
-def _condition(known: Known) -> str:
+def _condition(known: ProjectLesson) -> str:
     lesson = known.signed.lesson
     command = "" if known.is_foreign else _failed_command(lesson)
     subject = f"`{command}`" if command else lesson.tool or "a command"
-    gist = gist_of(summary_of(known.signed.causes))
+    gist = safe_error_label(summary_of(known.signed.causes))
     return f'If {subject} fails with "{gist}"' if gist else f"If {subject} fails"
 
 
 def _failed_command(lesson: Lesson) -> str:
     """Return the head of the command that failed, with the flag that tells it from its fixer."""
     simples = parse_command_line(lesson.command)
-    place = invocation(lesson.command, 1, Failure(lesson.evidence)).place
+    place = analyze_command_line(lesson.command, 1, Failure(lesson.evidence)).place
     words = simples[place].words if simples else ()
-    return as_typed([*head_of(words), *["--check"] * ("--check" in words)]) if words else ""
+    return shell_join([*head_of(words), *["--check"] * ("--check" in words)]) if words else ""

@@ -7,10 +7,16 @@ from collections.abc import Iterator, Sequence
 from memory_pipeline.config.locations import GLOBAL
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
-from memory_pipeline.memory.lessons.lookup import RELEVANT, Found, lookup, proven_lessons, searched
+from memory_pipeline.memory.lessons.formatting import format_match
+from memory_pipeline.memory.lessons.index_access import project_rules
+from memory_pipeline.memory.lessons.lookup import (
+    MIN_RELEVANCE,
+    MatchedLesson,
+    lookup,
+    proven_lessons,
+    search_advice,
+)
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
-from memory_pipeline.memory.lessons.signing import project_rules
-from memory_pipeline.memory.lessons.wording import advice
 from memory_pipeline.memory.results import Hit
 from memory_pipeline.memory.search.query import parse_query, search
 from memory_pipeline.memory.search.records import skills_for
@@ -51,7 +57,7 @@ class _Page:
 
 def build_context(
     stores: Sequence[Store], tool: str | None, task: str | None, text: str | None, budget: int
-) -> tuple[Context, list[Found]]:
+) -> tuple[Context, list[MatchedLesson]]:
     """The context, and the lessons in it that are given as the fix for `text`."""
     _check(tool, task, text, budget)
     page, task = _Page(budget, stores[0].project), (task or "").strip()
@@ -98,7 +104,7 @@ def _lessons_for(
     stores: Sequence[Store], tool: str | None, task: str, degraded: list[str]
 ) -> list[Match]:
     """A tool's proven lessons, those that bear on the task first. With no tool, only those."""
-    related = list(searched(stores, task, degraded)) if task else []
+    related = list(search_advice(stores, task, degraded)) if task else []
     if not tool:
         return [one.match for one in related if one.signed.is_advisable]
     places = {one.match.id: place for place, one in enumerate(related)}
@@ -110,14 +116,14 @@ def _relevant(
 ) -> Iterator[Hit]:
     for words in queries:
         hits = search(
-            stores, parse_query(words, _HITS, RELEVANT, levels, (), "hybrid", "score", False)
+            stores, parse_query(words, _HITS, MIN_RELEVANCE, levels, (), "hybrid", "score", False)
         )
         degraded += hits.degraded
         yield from hits
 
 
 def lesson_item(match: Match, *, brief: bool, project: str | None = None) -> ContextItem:
-    text = "\n".join(advice(match, brief=brief, project=project))
+    text = "\n".join(format_match(match, brief=brief, project=project))
     return ContextItem(match.id, text, LESSON + match.id, match.project, "L1", match.confidence)
 
 

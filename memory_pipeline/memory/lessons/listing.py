@@ -8,21 +8,30 @@ from memory_pipeline.config.locations import GLOBAL, home_owner
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError, UnknownIdError, suggestion
 from memory_pipeline.domain.lessons import ADVICE, KINDS, Kind
-from memory_pipeline.memory.lessons.reader import Known, LessonReader
+from memory_pipeline.memory.lessons.cross_project_reader import (
+    LessonReader,
+    ProjectLesson,
+    is_private,
+)
+from memory_pipeline.memory.lessons.index_access import (
+    reading_lessons,
+    update_neighbour_indexes,
+    writing_lessons,
+)
 from memory_pipeline.memory.lessons.results import LessonList, ListedLesson, Scope
-from memory_pipeline.memory.lessons.signing import mend_neighbours, reading_lessons, writing_lessons
-from memory_pipeline.memory.lessons.travel import is_private
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import summary_of
 
 
-def applicable_lessons(stores: Sequence[Store], kinds: Sequence[Kind]) -> list[Known]:
+def applicable_lessons(stores: Sequence[Store], kinds: Sequence[Kind]) -> list[ProjectLesson]:
     """Return the live lessons of some kinds: the stores' own, and those that travel here."""
     found = []
     for store in (store for store in stores if not store.is_empty()):
         with reading_lessons(store) as index:
-            found += [Known(store.project, signed) for signed in index.lessons.of_kinds(kinds)]
-    mend_neighbours(stores[0])
+            found += [
+                ProjectLesson(store.project, signed) for signed in index.lessons.of_kinds(kinds)
+            ]
+    update_neighbour_indexes(stores[0])
     foreign = LessonReader.of(stores[0]).foreign_advice()
     return [*found, *(known for known in foreign if known.signed.grading.kind in kinds)]
 
@@ -54,7 +63,9 @@ def parse_kind(name: object) -> Kind:
     raise InputError(f"{str(name)[:40]!r} is not a kind of lesson. {suggestion(str(name), KINDS)}")
 
 
-def as_listed(lessons: Iterable[Known], checkout: str | None, store: Store) -> list[ListedLesson]:
+def as_listed(
+    lessons: Iterable[ProjectLesson], checkout: str | None, store: Store
+) -> list[ListedLesson]:
     """Describe lessons as they apply in a store's project."""
     is_shared = LessonReader.of(store).is_shared()
     return [
@@ -62,7 +73,7 @@ def as_listed(lessons: Iterable[Known], checkout: str | None, store: Store) -> l
     ]
 
 
-def _listed(known: Known, checkout: str | None, scope: Scope) -> ListedLesson:
+def _listed(known: ProjectLesson, checkout: str | None, scope: Scope) -> ListedLesson:
     signed, standing = known.signed, known.signed.standing
     return ListedLesson(
         id=known.id,
@@ -102,20 +113,20 @@ def promote(store: Store, id: str, *, undo: bool) -> ListedLesson:
             )
         if signed.standing.is_promoted == undo:
             store.commit(index, [e.LessonPromoted(id, not undo)])
-        known = Known(store.project, index.lessons.get(id) or signed)
+        known = ProjectLesson(store.project, index.lessons.get(id) or signed)
     return as_listed([known], None, store)[0]
 
 
-def _retired(store: Store, kinds: Sequence[Kind]) -> list[Known]:
+def _retired(store: Store, kinds: Sequence[Kind]) -> list[ProjectLesson]:
     with reading_lessons(store) as index:
         lessons = index.lessons.of_kinds(kinds, hidden=True)
         retired = (
             signed for signed in lessons if index.catalog.hidden(signed.lesson.id) == "retired"
         )
-        return [Known(store.project, signed) for signed in retired]
+        return [ProjectLesson(store.project, signed) for signed in retired]
 
 
-def _scope(known: Known, store: Store, *, is_shared: bool) -> Scope:
+def _scope(known: ProjectLesson, store: Store, *, is_shared: bool) -> Scope:
     signed, is_open = known.signed, not is_private(known.project, store.settings.private_projects)
     travels = signed.standing.is_promoted or (signed.grading.portable_fix and is_open)
     is_global = known.project == GLOBAL or (travels and not is_shared)

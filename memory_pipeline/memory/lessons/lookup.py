@@ -9,9 +9,10 @@ from memory_pipeline.domain.lessons import LESSON
 from memory_pipeline.domain.records import parse_floor
 from memory_pipeline.domain.signature_rules import Cause, Rule
 from memory_pipeline.memory.capture.diffs import changed_lines
-from memory_pipeline.memory.lessons.reader import Known, LessonReader
+from memory_pipeline.memory.lessons.classification.classifier import rules_of
+from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, ProjectLesson
+from memory_pipeline.memory.lessons.index_access import answering_lessons
 from memory_pipeline.memory.lessons.results import Grade, Match, Matches
-from memory_pipeline.memory.lessons.signing import answering_lessons, rules_of
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import Failure, signature_of, summary_of, tool_of
 
@@ -19,23 +20,23 @@ from memory_pipeline.signatures import Failure, signature_of, summary_of, tool_o
 _WEIGHTS: dict[Grade, float] = {"exact": 1.0, "family": 0.6, "similar": 0.5}
 _HINTS = 3
 _KIN = 50
-RELEVANT = 0.6
+MIN_RELEVANCE = 0.6
 
 
-class Found(NamedTuple):
+class MatchedLesson(NamedTuple):
     match: Match
     signed: SignedLesson
 
 
-class Recalled(NamedTuple):
+class LookupResult(NamedTuple):
     matches: Matches
-    exact: list[Found]
+    exact: list[MatchedLesson]
     """The lessons behind the matches, if those are exact."""
 
 
 def lookup(
     stores: Sequence[Store], text: str, *, floor: float | None = None, similar: bool = False
-) -> Recalled:
+) -> LookupResult:
     floor = parse_floor(floor)
     failures: dict[tuple[Rule, ...], Failure] = {}
     exact, family = [], []
@@ -47,25 +48,28 @@ def lookup(
             causes = failures[rules].causes
             keys = [cause.key for cause in causes if not cause.vague]
             exact += [
-                found_as(Known(store.project, one)) for one in index.lessons.with_cause_keys(keys)
+                as_matched_lesson(ProjectLesson(store.project, one))
+                for one in index.lessons.with_cause_keys(keys)
             ]
             kin = (
                 [] if exact else index.lessons.in_families([cause.family for cause in causes], _KIN)
             )
-            advice = (Known(store.project, signed) for signed in kin if signed.is_advice)
-            family += [found_as(known, "family", causes) for known in advice]
+            advice = (ProjectLesson(store.project, signed) for signed in kin if signed.is_advice)
+            family += [as_matched_lesson(known, "family", causes) for known in advice]
     failure = next(iter(failures.values()))
     causes = failure.causes
-    exact += map(found_as, LessonReader.of(stores[0]).for_error(failure, only_foreign=True))
+    exact += map(
+        as_matched_lesson, LessonReader.of(stores[0]).for_error(failure, only_foreign=True)
+    )
     degraded: list[str] = []
     found = _ranked(exact) or _nearest(family, causes)
     if causes and similar and not found:
-        found = list(searched(stores, summary_of(causes), degraded, causes))[:_HINTS]
+        found = list(search_advice(stores, summary_of(causes), degraded, causes))[:_HINTS]
     found = [one for one in found if one.match.confidence >= floor]
     matches = Matches(
         [one.match for one in found], signature_of(causes) if causes else None, degraded
     )
-    return Recalled(matches, found if exact else [])
+    return LookupResult(matches, found if exact else [])
 
 
 def proven_lessons(
@@ -79,19 +83,21 @@ def proven_lessons(
     for store in stores:
         with answering_lessons(store) as index:
             lessons = index.lessons.live(tool_of(tool, rules_of(index)) or "")
-        found += [as_match(Known(store.project, one)) for one in lessons if one.is_advisable]
+        found += [
+            as_match(ProjectLesson(store.project, one)) for one in lessons if one.is_advisable
+        ]
     found.sort(key=lambda one: -one.confidence)
     return Matches([one for one in found if one.confidence >= floor], None, [])
 
 
-def searched(
+def search_advice(
     stores: Sequence[Store], words: str, degraded: list[str], causes: Sequence[Cause] = ()
-) -> Iterator[Found]:
+) -> Iterator[MatchedLesson]:
     """The advice that a hybrid search finds relevant. With `causes`, they are graded as hints."""
     from memory_pipeline.memory.search.query import parse_query, search
 
     hits = search(
-        stores, parse_query(words, 50, RELEVANT, ["L1"], ["lesson"], "hybrid", "score", False)
+        stores, parse_query(words, 50, MIN_RELEVANCE, ["L1"], ["lesson"], "hybrid", "score", False)
     )
     degraded += hits.degraded
     for hit in hits:
@@ -99,10 +105,12 @@ def searched(
         with answering_lessons(store) as index:
             one = index.lessons.get(hit.source.removeprefix(LESSON))
         if one and one.is_advice:
-            yield found_as(Known(store.project, one), "similar" if causes else "exact", causes)
+            yield as_matched_lesson(
+                ProjectLesson(store.project, one), "similar" if causes else "exact", causes
+            )
 
 
-def as_match(known: Known, grade: Grade = "exact", seen: Sequence[Cause] = ()) -> Match:
+def as_match(known: ProjectLesson, grade: Grade = "exact", seen: Sequence[Cause] = ()) -> Match:
     """Present a lesson. One from another project has only the changed lines, within its fix."""
     signed, is_own = known.signed, not known.is_foreign
     lesson, standing, grading = signed.lesson, signed.standing, signed.grading
@@ -129,18 +137,20 @@ def as_match(known: Known, grade: Grade = "exact", seen: Sequence[Cause] = ()) -
     )
 
 
-def found_as(known: Known, grade: Grade = "exact", seen: Sequence[Cause] = ()) -> Found:
-    return Found(as_match(known, grade, seen), known.signed)
+def as_matched_lesson(
+    known: ProjectLesson, grade: Grade = "exact", seen: Sequence[Cause] = ()
+) -> MatchedLesson:
+    return MatchedLesson(as_match(known, grade, seen), known.signed)
 
 
-def _ranked(exact: list[Found]) -> list[Found]:
+def _ranked(exact: list[MatchedLesson]) -> list[MatchedLesson]:
     return sorted(exact, key=lambda found: found.signed.merit(), reverse=True)
 
 
-def _nearest(family: list[Found], causes: Sequence[Cause]) -> list[Found]:
+def _nearest(family: list[MatchedLesson], causes: Sequence[Cause]) -> list[MatchedLesson]:
     words = set(summary_of(causes).split())
 
-    def nearness(one: Found) -> tuple[float, float]:
+    def nearness(one: MatchedLesson) -> tuple[float, float]:
         theirs = set(one.match.summary.split())
         return len(words & theirs) / max(len(words | theirs), 1), one.match.confidence
 

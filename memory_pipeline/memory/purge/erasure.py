@@ -24,7 +24,7 @@ from memory_pipeline.log import LogEntry
 from memory_pipeline.log.blobs import pack_blobs, read_blobs
 from memory_pipeline.log.file_log import amend_log
 from memory_pipeline.memory.admin.streams import CAPTURE, LEARN, stream
-from memory_pipeline.memory.lessons.synthesis import OTHER_TOOLS, refresh_summaries
+from memory_pipeline.memory.lessons.summaries import OTHER_TOOLS, refresh_summaries
 from memory_pipeline.memory.purge.plan import PurgePlan
 from memory_pipeline.memory.purge.secret import Secret
 from memory_pipeline.memory.purge.tombstones import purge_events
@@ -87,7 +87,7 @@ def _refresh_summaries(store: Store) -> None:
 
 
 def _materialize(store: Store, project: str) -> None:
-    from memory_pipeline.memory.lessons.materializing import compile_skills, materialize
+    from memory_pipeline.memory.lessons.skill_md_export import compile_skills, materialize
 
     with ExitStack() as opened:
         readable = [

@@ -8,7 +8,7 @@ from pathlib import Path
 from memory_pipeline.config.locations import all_projects, cache_folders
 from memory_pipeline.domain.access import EVERY_PROJECT
 from memory_pipeline.domain.errors import InputError, StoreError, UnknownIdError, disk_faults
-from memory_pipeline.memory.capture.journal import Journal
+from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.memory.purge import erasure
 from memory_pipeline.memory.purge.plan import PurgePlan, PurgeRequest, make_plan
 from memory_pipeline.memory.purge.secret import Secret
@@ -143,7 +143,7 @@ def _by_project(stores: Sequence[Store], ids: Iterable[str]) -> dict[str, set[st
         try:
             target = resolve([store.embedded() for store in stores], given)
         except UnknownIdError:
-            if not (run := Journal(stores[0]).run(given.strip().lower())):
+            if not (run := CaptureLog(stores[0]).run(given.strip().lower())):
                 raise
             named[stores[0].project].add(run.id)
         else:

@@ -23,10 +23,10 @@ from memory_pipeline.domain.records import (
 from memory_pipeline.index import Catalog, Filter, StoredRecord
 from memory_pipeline.index.sqlite.pagination import Listing, PageCursor, Paginator
 from memory_pipeline.log.file_log import timestamp
+from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, ProjectLesson
+from memory_pipeline.memory.lessons.index_access import answering_lessons, reading_lessons
 from memory_pipeline.memory.lessons.lookup import as_match
-from memory_pipeline.memory.lessons.reader import Known, LessonReader
 from memory_pipeline.memory.lessons.results import ContextItem, Match
-from memory_pipeline.memory.lessons.signing import answering_lessons, reading_lessons
 from memory_pipeline.memory.results import (
     HistoryEntry,
     Shown,
@@ -77,10 +77,10 @@ def show(stores: Sequence[Store], id: str) -> Shown:
 
 
 def _show_run(store: Store, prefix: str) -> Shown | None:
-    from memory_pipeline.memory.capture.journal import Journal
+    from memory_pipeline.memory.capture.capture_log import CaptureLog
 
     with disk_faults():
-        run = Journal(store).run(prefix)
+        run = CaptureLog(store).run(prefix)
     if run is None:
         return None
     text = f"$ {run.command}\n{run.evidence}".rstrip()
@@ -218,7 +218,7 @@ def browse_lessons(
         found = index.lessons.get(id)
         assert found
         state = index.catalog.hidden(id) or ("stale" if found.standing.is_stale else "live")
-        return LessonRow(as_match(Known(store.project, found)), state)
+        return LessonRow(as_match(ProjectLesson(store.project, found)), state)
 
     with reading_lessons(store) as index:
         return Paginator(index.database).lessons(tool, kinds, cursor, live=live).map(listed)

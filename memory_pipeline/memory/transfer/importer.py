@@ -19,9 +19,9 @@ from memory_pipeline.log.hash_chain import amend_entry
 from memory_pipeline.memory.admin.snapshots import refresh_snapshot, workspace
 from memory_pipeline.memory.admin.streams import CAPTURE, LEARN, SKILLS, skill_limits, stream
 from memory_pipeline.memory.ingest.vectors import embed_pending, require_same_model
-from memory_pipeline.memory.lessons import own_rules
-from memory_pipeline.memory.lessons.signing import writing_lessons
-from memory_pipeline.memory.lessons.synthesis import refresh_summaries
+from memory_pipeline.memory.lessons import signature_rules
+from memory_pipeline.memory.lessons.index_access import writing_lessons
+from memory_pipeline.memory.lessons.summaries import refresh_summaries
 from memory_pipeline.memory.purge.masking import label_mask
 from memory_pipeline.memory.purge.pipeline import finish_purges
 from memory_pipeline.memory.purge.plan import KnowledgeHistory, erase_from_event
@@ -108,7 +108,7 @@ def _checked(archive: Archive) -> Knowledge:
         theirs = fold_checked(archive.entries(LEARN))
     except (StoreError, TypeError, msgspec.DecodeError) as error:
         raise InputError(f"Cannot import the archive: {first_line(error)}") from error
-    own_rules.parse_rules(own_rules.as_tables(theirs.rules), "the archive")
+    signature_rules.parse_rules(signature_rules.as_tables(theirs.rules), "the archive")
     return theirs
 
 
@@ -127,9 +127,12 @@ def merge_knowledge(
         store.catch_up(index)
         for tool in {one.lesson.tool for one in theirs.lessons.values()} if count else ():
             refresh_summaries(store, index, tool)
-    ours, added = own_rules.as_tables(merge.ours.rules), own_rules.as_tables(theirs.rules)
+    ours, added = (
+        signature_rules.as_tables(merge.ours.rules),
+        signature_rules.as_tables(theirs.rules),
+    )
     if added.keys() - ours.keys():
-        own_rules.set_rules(store, added | ours)
+        signature_rules.set_rules(store, added | ours)
         count += 1
     warnings += [
         f"The project has other signature rules for {tool}, and keeps them."

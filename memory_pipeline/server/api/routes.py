@@ -11,9 +11,9 @@ from memory_pipeline.memory.admin.health import require_visible
 from memory_pipeline.memory.admin.vault import vault_pages
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.ingest import uploads
-from memory_pipeline.memory.lessons import own_rules, sharing
-from memory_pipeline.memory.lessons.materializing import compile_skills
+from memory_pipeline.memory.lessons import signature_rules, team_sync
 from memory_pipeline.memory.lessons.results import Context, Taught
+from memory_pipeline.memory.lessons.skill_md_export import compile_skills
 from memory_pipeline.memory.operations import files, lessons, notes, projects, queries
 from memory_pipeline.memory.search import records
 from memory_pipeline.server.api.skills import mark_contents
@@ -132,14 +132,16 @@ def lookup(visit: ProjectView, body: lessons.Lookup) -> lessons.LookedUp:
 @route("write", "lessons")
 def share_lessons(visit: ProjectView, body: lessons.Share) -> lessons.Shared:
     """Store the lessons, outcomes and sightings that a client has observed."""
-    return sharing.receive(visit.store, body)
+    return team_sync.receive_lessons(visit.store, body)
 
 
 @route("read", "lookup")
 def lesson_changes(visit: ProjectView, body: lessons.GetChanges) -> lessons.Changes:
     """The lessons that have changed since each project's cursor, for a client's cache."""
     feeds = {
-        store.project: sharing.feed(store, Position(*body.after.get(store.project, START)))
+        store.project: team_sync.changes_since(
+            store, Position(*body.after.get(store.project, START))
+        )
         for store in visit.stores
     }
     return lessons.Changes(feeds, visit.store.caller.name, visit.store.projects())
@@ -148,14 +150,14 @@ def lesson_changes(visit: ProjectView, body: lessons.GetChanges) -> lessons.Chan
 @route("read", "lookup")
 def rules(visit: ProjectView, body: lessons.GetRules) -> lessons.Rules:
     """The project's own signature rules, as `mem rules`."""
-    return lessons.Rules(own_rules.as_tables(own_rules.own_rules(visit.store)))
+    return lessons.Rules(signature_rules.as_tables(signature_rules.own_rules(visit.store)))
 
 
 @route("admin", "upkeep")
 def set_rules(visit: ProjectView, body: lessons.SetRules) -> lessons.Rules:
     """Replace the project's signature rules, which every client then runs."""
-    tables = own_rules.parse_rules(body.rules, "`rules`")
-    own_rules.set_rules(visit.store, tables)
+    tables = signature_rules.parse_rules(body.rules, "`rules`")
+    signature_rules.set_rules(visit.store, tables)
     return lessons.Rules(tables)
 
 

@@ -13,28 +13,34 @@ from memory_pipeline.config.locations import home_owner
 from memory_pipeline.domain.errors import UnknownIdError, disk_faults
 from memory_pipeline.domain.lessons import ADVICE, KINDS
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
-from memory_pipeline.memory.capture.journal import Journal
-from memory_pipeline.memory.capture.trends import DAY, Count, Kind, trends
-from memory_pipeline.memory.lessons import correcting
-from memory_pipeline.memory.lessons.brief import brief
+from memory_pipeline.memory.capture.capture_log import CaptureLog
+from memory_pipeline.memory.lessons import writer
+from memory_pipeline.memory.lessons.activity_report import (
+    DAY,
+    FailureStatus,
+    Metric,
+    activity_stats,
+    build_report,
+    errors_with_advice,
+)
+from memory_pipeline.memory.lessons.brief import build_brief
+from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
 from memory_pipeline.memory.lessons.listing import parse_kind, promote
 from memory_pipeline.memory.lessons.lookup import as_match
-from memory_pipeline.memory.lessons.reader import LessonReader
-from memory_pipeline.memory.lessons.report import report, with_advice
 from memory_pipeline.memory.search import records
 from memory_pipeline.server.console.memory import own_record
 from memory_pipeline.server.console.pages import ConsolePage, PageRoutes
 
-_FAILURE_KINDS: tuple[Kind, ...] = get_args(Kind)
+_FAILURE_KINDS: tuple[FailureStatus, ...] = get_args(FailureStatus)
 PERIODS = {"month": (30, 1), "year": (52, 7)}
 """How many bars, of how many days each."""
 
 
 class Bar(NamedTuple):
     start: date
-    counts: Counter[Count]
+    counts: Counter[Metric]
 
-    def stacked(self) -> list[tuple[Kind, int, int]]:
+    def stacked(self) -> list[tuple[FailureStatus, int, int]]:
         """From the bottom: each kind, its height, and how high it reaches."""
         heights = [self.counts[kind] for kind in _FAILURE_KINDS]
         return list(zip(_FAILURE_KINDS, heights, accumulate(heights), strict=True))
@@ -46,13 +52,13 @@ class Chart(NamedTuple):
     def top(self) -> int:
         return max(sum(bar.counts[kind] for kind in _FAILURE_KINDS) for bar in self.bars)
 
-    def totals(self) -> dict[Count, int]:
+    def totals(self) -> dict[Metric, int]:
         """Return the failures of each kind, then the outcomes of the fixes that were applied."""
-        names: list[Count] = [*_FAILURE_KINDS, "worked", "failed"]
+        names: list[Metric] = [*_FAILURE_KINDS, "worked", "failed"]
         return {name: sum(bar.counts[name] for bar in self.bars) for name in names}
 
 
-def chart(days: Mapping[int, Mapping[Count, int]], today: int, period: str) -> Chart:
+def chart(days: Mapping[int, Mapping[Metric, int]], today: int, period: str) -> Chart:
     count, width = PERIODS.get(period, PERIODS["month"])
     return Chart(
         [
@@ -87,8 +93,8 @@ def lessons(page: ConsolePage) -> Response:
 
 @PAGES.get("/failures")
 def failures(page: ConsolePage) -> Response:
-    folded = trends(page.store)
-    unfixed = (error for error, known in with_advice(page.visit.stores, folded) if not known)
+    folded = activity_stats(page.store)
+    unfixed = (error for error, known in errors_with_advice(page.visit.stores, folded) if not known)
     return page.show(
         "failures",
         chart=chart(folded.days, int(time.time() // DAY), page["period"]),
@@ -101,7 +107,9 @@ def failures(page: ConsolePage) -> Response:
 def show_report(page: ConsolePage) -> Response:
     stores = page.visit.stores
     return page.show(
-        "report", report=report(stores, page["since"] or None), brief=brief(stores, None)
+        "report",
+        report=build_report(stores, page["since"] or None),
+        brief=build_brief(stores, None),
     )
 
 
@@ -109,7 +117,7 @@ def show_report(page: ConsolePage) -> Response:
 def look_up(page: ConsolePage) -> Response:
     """Empty, or on the output of a captured failure."""
     with disk_faults():
-        run = Journal(page.store).run(page["failure"]) if page["failure"] else None
+        run = CaptureLog(page.store).run(page["failure"]) if page["failure"] else None
     return _looked_up(page, run.evidence if run else "")
 
 
@@ -138,13 +146,13 @@ def lesson(page: ConsolePage, id: str) -> Response:
 
 @PAGES.post("/lessons/{id}/correct", "write")
 def correct(page: ConsolePage, id: str) -> Response:
-    new = correcting.correct(page.store, id, page["fix"], keep_changes=bool(page["keep"]))
+    new = writer.replace_fix(page.store, id, page["fix"], keep_changes=bool(page["keep"]))
     return page.done(page.url("lessons", new), "Corrected. Agents are given this fix from now on.")
 
 
 @PAGES.post("/lessons/{id}/retire", "write")
 def retire(page: ConsolePage, id: str) -> Response:
-    correcting.retire(page.store, id)
+    writer.retire(page.store, id)
     return page.done(page.url("lessons", id), "Retired. Agents are no longer given this fix.")
 
 

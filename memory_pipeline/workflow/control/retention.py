@@ -5,8 +5,8 @@ from pathlib import Path
 
 from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.log.blobs import FileBlobs
-from memory_pipeline.memory.capture.journal import Journal
-from memory_pipeline.memory.capture.settling import resolve
+from memory_pipeline.memory.capture.capture_log import CaptureLog
+from memory_pipeline.memory.capture.lesson_extraction import resolve
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.text import stored_path
 from memory_pipeline.workflow.state.run_log import KINDS
@@ -20,7 +20,7 @@ def archive_blobs(home: Path, project: str, days: float = DAYS) -> int:
 
 
 def archive_captures(store: Store, days: float = DAYS) -> int:
-    if (journal := Journal(store)).is_empty():
+    if (journal := CaptureLog(store)).is_empty():
         return 0
     resolve([store])  # So that nothing is left to learn from them.
     with disk_faults():

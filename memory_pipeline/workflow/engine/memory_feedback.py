@@ -6,12 +6,17 @@ from collections.abc import Iterator
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.domain.agent_events import CallAnswered
 from memory_pipeline.domain.lessons import Outcome
-from memory_pipeline.memory.capture.changes import Changes
-from memory_pipeline.memory.capture.commits import Failed, edits_between, learn_commits, run_id
+from memory_pipeline.memory.capture.diffs import ChangeSet
+from memory_pipeline.memory.capture.fix_outcomes import applies_fix
+from memory_pipeline.memory.capture.lesson_extraction import (
+    FailedCommit,
+    commit_run_id,
+    edits_between,
+    learn_from_commits,
+)
 from memory_pipeline.memory.facade import memory_from_stores, sync_lessons
-from memory_pipeline.memory.grading.application import applies
-from memory_pipeline.memory.lessons.signing import writing_lessons_of
-from memory_pipeline.memory.lessons.teaching import record_outcome
+from memory_pipeline.memory.lessons.index_access import writing_lessons_of
+from memory_pipeline.memory.lessons.writer import record_outcome
 from memory_pipeline.redaction import redact
 from memory_pipeline.system.files import write_atomically
 from memory_pipeline.workflow.engine.context import Engine
@@ -71,10 +76,10 @@ def _feed_back(engine: Engine, attempt: AttemptState) -> Iterator[tuple[str, boo
             continue
         with writing_lessons_of(stores, lesson.project) as (store, index):
             signed = index.lessons.get(lesson.id)
-            if not (signed and applies(Changes((), tuple(edits)), signed)):
+            if not (signed and applies_fix(ChangeSet((), tuple(edits)), signed)):
                 continue
             if lesson.id not in counted:
-                run = run_id(commit, lesson.command)
+                run = commit_run_id(commit, lesson.command)
                 command = redact(lesson.command).text if store in stores else ""
                 record_outcome(store, index, Outcome(lesson.id, worked, run, command, time.time()))
         yield lesson.id, worked
@@ -82,15 +87,15 @@ def _feed_back(engine: Engine, attempt: AttemptState) -> Iterator[tuple[str, boo
 
 def _learn_fixes(engine: Engine, attempt: AttemptState) -> Iterator[str]:
     """Only from an approved change: one that merely passes may have got there by cheating."""
-    by_command: dict[str, list[Failed]] = {}
+    by_command: dict[str, list[FailedCommit]] = {}
     for one in attempt.brief.failures if attempt.brief else ():
         if one.evidence and one.status:
             output = engine.run.blobs.text(one.evidence)
-            by_command.setdefault(one.name, []).append(Failed(one.commit, one.status, output))
+            by_command.setdefault(one.name, []).append(FailedCommit(one.commit, one.status, output))
     stores = engine.recall.writable_stores()
     passed, since = str(attempt.candidate), attempt.started.time
     for command, failures in by_command.items():
-        lessons = learn_commits(stores, engine.git.top, command, failures, passed, since)
+        lessons = learn_from_commits(stores, engine.git.top, command, failures, passed, since)
         yield from (lesson.id for lesson in lessons)
 
 

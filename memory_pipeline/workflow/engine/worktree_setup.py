@@ -8,7 +8,7 @@ from memory_pipeline.agents.sandbox.private_home import PrivateHome
 from memory_pipeline.agents.sandbox.sandbox import Sandbox
 from memory_pipeline.agents.shell import Shell, ShellResult, shell_argv
 from memory_pipeline.domain.errors import PoimenError, disk_faults
-from memory_pipeline.memory.lessons.wording import advice
+from memory_pipeline.memory.lessons.formatting import format_match
 from memory_pipeline.system.processes import Deadline
 from memory_pipeline.system.text import replace_surrogates
 from memory_pipeline.workflow.engine.context import Engine
@@ -45,7 +45,9 @@ def run_uncaptured(
 
 def failure_excerpt(engine: Engine, output: str) -> str:
     """The end of an output, and its known fix, for a message."""
-    fixes = (line for one in engine.recall.fixes(output)[:1] for line in advice(one, brief=True))
+    fixes = (
+        line for one in engine.recall.fixes(output)[:1] for line in format_match(one, brief=True)
+    )
     return replace_surrogates("\n".join([*output.strip()[-600:].splitlines()[-5:], *fixes]))
 
 

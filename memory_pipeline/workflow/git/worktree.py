@@ -17,7 +17,7 @@ from pathlib import Path, PurePosixPath
 from memory_pipeline.agents.sandbox.private_home import PrivateHome
 from memory_pipeline.agents.sandbox.sandbox import Sandbox
 from memory_pipeline.domain.errors import disk_faults
-from memory_pipeline.memory.capture.run_worktrees import filter_options
+from memory_pipeline.memory.capture.working_folders import filter_options
 from memory_pipeline.system.files import make_private_folder, write_atomically
 from memory_pipeline.workflow.git.repository import Git, GitError, git, names_in
 

@@ -20,8 +20,8 @@ from memory_pipeline.memory.admin.snapshots import (
     snapshot_vectors,
     workspace,
 )
-from memory_pipeline.memory.capture.journal import Journal
-from memory_pipeline.memory.lessons.synthesis import synthesize
+from memory_pipeline.memory.capture.capture_log import CaptureLog
+from memory_pipeline.memory.lessons.summaries import synthesize
 from memory_pipeline.memory.purge import erasure
 from tests.support import eventually, every_file, mem, run, texts, write
 from tests.support.byte_search import holding
@@ -49,7 +49,7 @@ def test_a_text_is_in_no_byte_of_the_home_afterwards(memory, store, home, notes,
     kept = memory.teach(missing("toml"), "pip install toml", tool="python")
     synthesize(store)
     memory.capture(f"deploy {SECRET}", exit=1, output=f"error: {SECRET} refused", cwd=notes)
-    Journal(store).archive(time.time() + 1)
+    CaptureLog(store).archive(time.time() + 1)
     memory.capture("deploy", exit=1, output=f"error: {SECRET} refused again", cwd=notes)
     with Memory(home, "other", embedder=embedder) as other:
         other.add(LEAK)
@@ -148,9 +148,9 @@ def test_a_captured_command_is_purged_by_its_id(memory, home, notes):
 
 
 def test_the_start_of_two_commands_ids_purges_neither(memory, store, notes):
-    first = Journal(store).run(memory.capture("make", exit=1, output="error: one", cwd=notes).id)
+    first = CaptureLog(store).run(memory.capture("make", exit=1, output="error: one", cwd=notes).id)
     twin = replace(first, id=first.id[:8] + "0" * 8)
-    with (journal := Journal(store)).writing() as watch:
+    with (journal := CaptureLog(store)).writing() as watch:
         journal.commit(watch, CommandRan(twin))
     with pytest.raises(InputError, match=f"Several ids .* {first.id}, {twin.id}"):
         memory.purge(first.id[:8])
@@ -276,7 +276,7 @@ def test_another_projects_compressed_copies_are_listed(memory, home, embedder, n
     with Memory(home, "other", embedder=embedder) as other:
         other.add_many([{"text": f"The staging door opens at {n}."} for n in range(9)])
         other.add(LEAK), other.capture("deploy", exit=1, output=f"error: {LEAK}", cwd=notes)
-        Journal(other._store).archive(time.time() + 1)
+        CaptureLog(other._store).archive(time.time() + 1)
         other.rebuild()
     write(home, {"torn.gz": b"\x1f\x8b\x08", "torn.parquet": b"PAR1"})
     listed = {one.path for one in memory.purge([memory.add(LEAK).id]).unreachable}

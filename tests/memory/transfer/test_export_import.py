@@ -8,7 +8,7 @@ from memory_pipeline import InputError, Memory, StoreError
 from memory_pipeline.domain import events as e
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.file_log import FileLog
-from memory_pipeline.memory.lessons.reader import LessonReader
+from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
 from memory_pipeline.memory.transfer import importer
 from memory_pipeline.signatures import Failure
 from memory_pipeline.skills.library import SkillLibrary

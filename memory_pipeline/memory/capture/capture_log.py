@@ -1,0 +1,137 @@
+"""The `capture` stream on disk, with its cached fold, its trees and its size cap."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from memory_pipeline.domain.capture_events import (
+    CaptureEvent,
+    CommandRan,
+    CommandRun,
+    decode_capture,
+)
+from memory_pipeline.domain.errors import StoreError, ambiguous_id_error, disk_faults
+from memory_pipeline.log import START, Position
+from memory_pipeline.log.file_log import FileLog
+from memory_pipeline.memory.capture.failure_fix_pairing import PairingState
+from memory_pipeline.memory.store import Store
+from memory_pipeline.system.files import write_atomically
+
+if TYPE_CHECKING:
+    from memory_pipeline.memory.capture.checkout_snapshots import CheckoutSnapshot
+
+
+class _Cache(Struct):
+    position: Position
+    watch: PairingState
+
+
+class CaptureLog:
+    """Of the cap, the stream may take a half and the trees a quarter; the rest is headroom."""
+
+    def __init__(self, store: Store) -> None:
+        self.cap = store.settings.capture_megabytes << 20
+        self.log = FileLog(
+            store.folder("log") / "capture", segment_bytes=min(self.cap // 16, 4 << 20)
+        )
+        self._cache = store.folder("index") / "capture-2.json"
+        self._trees = store.folder("blobs") / "trees"
+
+    def is_empty(self) -> bool:
+        return self.log.peek() == START
+
+    def read(self) -> PairingState:
+        """The state of the stream now, without waiting for writers."""
+        with disk_faults():
+            watch = self._folded().watch
+        watch.expire(time.time())
+        return watch
+
+    @contextmanager
+    def writing(self) -> Iterator[PairingState]:
+        """The state of the stream, which only `commit` changes within the block."""
+        with disk_faults(), self.log.lock():
+            self.log.head()
+            yield (watch := self.read())
+            write_atomically(
+                self._cache, msgspec.json.encode(_Cache(self.log.head(), watch)), durable=False
+            )
+            self._drop_unused_trees(watch)
+
+    def commit(self, watch: PairingState, *events: CaptureEvent) -> None:
+        if not events:
+            return
+        self.log.append([(type(event).__name__, msgspec.json.encode(event)) for event in events])
+        for event in events:
+            watch.apply(event)
+
+    def is_full(self) -> bool:
+        return self.log.size() > self.cap // 2
+
+    def shrink(self) -> None:
+        self.log.shrink_to(self.cap * 3 // 8)
+
+    def events(self) -> Iterator[CaptureEvent]:
+        from memory_pipeline.log.file_log import all_entries
+
+        return (decode_capture(entry.type, entry.data) for entry in all_entries(self.log))
+
+    def archive(self, before: float) -> int:
+        from memory_pipeline.log.file_log import archive_events
+
+        with self.writing():
+            return archive_events(self.log, before)
+
+    def run(self, prefix: str) -> CommandRun | None:
+        runs = (event.run for event in self.events() if isinstance(event, CommandRan))
+        found = {run.id: run for run in runs if run.id.startswith(prefix)}
+        if len(found) > 1:
+            raise ambiguous_id_error(prefix, found)
+        return next(iter(found.values()), None)
+
+    def save_tree(self, tree: "CheckoutSnapshot | None") -> str:
+        if tree is None:
+            return ""
+        content = msgspec.json.encode(tree)
+        name = sha256(content).hexdigest()[:32]
+        if not (self._trees / name).exists():
+            write_atomically(self._trees / name, content, durable=False)
+        return name
+
+    def load_tree(self, name: str) -> "CheckoutSnapshot | None":
+        from memory_pipeline.memory.capture.checkout_snapshots import CheckoutSnapshot
+
+        try:
+            return (
+                msgspec.json.decode((self._trees / name).read_bytes(), type=CheckoutSnapshot)
+                if name
+                else None
+            )
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def _folded(self) -> _Cache:
+        with suppress(FileNotFoundError, msgspec.DecodeError, StoreError):
+            cache = msgspec.json.decode(self._cache.read_bytes(), type=_Cache)
+            return cache if cache.position == self.log.peek() else self._caught_up(cache)
+        return self._caught_up(_Cache(self.log.start(), PairingState()))
+
+    def _caught_up(self, cache: _Cache) -> _Cache:
+        for entry in self.log.read(cache.position):
+            cache.watch.apply(decode_capture(entry.type, entry.data))
+            cache.position = entry.position
+        return cache
+
+    def _drop_unused_trees(self, watch: PairingState) -> None:
+        sizes = {file.name: file.stat().st_size for file in self._trees.glob("*")}
+        room = self.cap // 4
+        for episode in reversed(watch.open.values()):
+            if sizes.get(episode.last.tree, room + 1) <= room:
+                room -= sizes.pop(episode.last.tree)
+        for name in sizes:
+            (self._trees / name).unlink()

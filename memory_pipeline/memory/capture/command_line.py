@@ -1,0 +1,292 @@
+"""Normalise a command line, so that two runs of the same thing can be paired."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+from memory_pipeline.domain.capture_events import CommandRole, CommandStep
+from memory_pipeline.memory.capture.command_roles import (
+    head_of,
+    is_flag,
+    is_selector,
+    role_of,
+    subcommand_of,
+)
+from memory_pipeline.signatures import Failure, tool_of
+from memory_pipeline.signatures.command_line_parser import (
+    SimpleCommand,
+    is_assignment,
+    parse_command_line,
+    without_launcher,
+)
+from memory_pipeline.signatures.error_categories import UsageErrors, is_named
+
+_OPENING_LINES = 3
+_ALARM = r"(?im)^.{0,200}\b(?:error|fatal|failed)\b.{0,200}"
+
+
+def refused_command(simples: Sequence[SimpleCommand], exit: int, output: str) -> int | None:
+    """Return the place of the command that could not start, or that refused its arguments.
+
+    With exit status 0 the output may be any file's text, so only a refusal at its start counts.
+    """
+    opening = "\n".join(output.split("\n", _OPENING_LINES)[:_OPENING_LINES])
+    complaints = UsageErrors(output if exit else opening)
+    scores = [_suspicion(simple, complaints) for simple in simples]
+    return scores.index(max(scores)) if max(scores) >= (1 if exit else 2) else None
+
+
+def failed_step(steps: Mapping[int, SimpleCommand], failure: Failure) -> int | None:
+    """Return the place of the one step that an error names, by its words or else by its tool."""
+    heads = {at: set(head_of(step.words)) for at, step in steps.items() if step.words}
+    shared = Counter(word for head in heads.values() for word in head)
+    alarms, tool = re.findall(_ALARM, failure.text), failure.tool()
+    named = [
+        at
+        for at, head in heads.items()
+        if any(shared[word] == 1 and is_named(word, alarms) for word in head)
+    ]
+    if len(named) != 1:
+        named = [at for at in heads if tool and tool == tool_of(" ".join(steps[at].words[:4]))]
+    return named[0] if len(named) == 1 else None
+
+
+def _suspicion(simple: SimpleCommand, complaints: UsageErrors) -> int:
+    typed = [word.value for word in simple.typed[len(simple.variables) :]]
+    if not typed:
+        return 0
+    program, *subcommands = head_of(typed)
+    flags = [
+        word for pair in pairwise(["", *typed]) if any(map(is_flag, pair)) for word in pair[1:]
+    ]
+    is_sure = (
+        complaints.cannot_run(typed[-1] if program == "cd" else program)
+        or any(map(complaints.cannot_expand, typed))
+        or any(map(complaints.mangled_in, typed))
+        or any(map(complaints.rejects, (*subcommands, *flags)))
+    )
+    has_spoken = program in complaints.speakers or complaints.shows_usage_of(program)
+    # A look that finds nothing fails quietly, and one whose service is away says so.
+    is_away = complaints.is_out_of_order and subcommands and role_of(simple) == "look"
+    return 2 * is_sure + bool(has_spoken or is_away)
+
+
+if TYPE_CHECKING:
+    from memory_pipeline.signatures import Failure
+
+_LONGEST, _MOST = 1000, 20
+_VERBOSITY = r"""(?x)
+    -(?:v+|q+|[vqsx]{2,4}|j\d+|-) | -f(?:no-)?diagnostics-\S+ | V(?:ERBOSE)?=\d
+  | --(?:verbose|quiet|silent|debug|stacktrace|info|nocapture|pretty|batch-mode|colou?rs?)(?:=.*)?
+  | --no-(?:colou?rs?|header|progress)
+  | --(?:tb|log-?level|durations|reporter|message-format|output-format|progress)=.*
+"""
+_VERBOSITY_WITH_VALUE = ("--color", "--tb", "--loglevel", "--log-level", "--reporter")
+_OWN_VERBOSITY = {
+    "pytest": r"-[sxl]|-r\w+|--maxfail=\d+|--disable-warnings",
+    "make": "-s|-k|--no-print-directory",
+    "mvn": "-[BeX]|-ntp",
+    "npm": "-s",
+    "curl": "-[sS]+",
+}
+# Flags that make the same work succeed, where others make it other work. To add one is a fix.
+_CURES = "--(?:legacy-peer-deps|break-system-packages|no-build-isolation|allow-unrelated-histories)"
+_COMPILER_CURES = r"-[lLID]\S+|-std=\S+|-pthread|-fPIC"
+_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "cmake")
+# A variable is a possible fix, unless it only changes what is printed or selects other work.
+_IDLE_VARIABLE = (
+    r"(?:\w*(?:COLORS?|DEBUG|VERBOSE|BACKTRACE|UNBUFFERED|_LOG|LOG_?LEVEL)|TERM|PAGER)="
+)
+# A checker and its fixer are one command: the fixer passes only if the check would.
+_FIXING_FLAGS, _FIXING_SUFFIX = ("--fix", "--write", "--check"), r"(?<=\w)[:_-]fix$|:check$"
+
+
+class ParsedLine(NamedTuple):
+    words: tuple[str, ...]
+    """The main command, without what does not change its meaning."""
+    program: str
+    role: CommandRole
+    steps: tuple[CommandStep, ...]
+    options: tuple[str, ...]
+    launcher: str
+    moves: tuple[str, ...]
+    """Where `cd` went before the main command."""
+    followers: tuple[SimpleCommand, ...]
+    """The commands after it, if the exit status is theirs."""
+    is_redirected: bool
+    is_in_background: bool
+    place: int
+    """Where the main command is among the line's simple commands."""
+    chained: tuple[tuple[str, ...], ...]
+    """The normalised steps before it that must have passed for it to run."""
+    is_refused: bool = False
+    """Whether the output says that it could not start, or that it refused its arguments."""
+
+    def needs_output(self, exit: int) -> bool:
+        return exit != 0 or bool(self.followers)
+
+
+def is_ignored(command: str, patterns: Sequence[str]) -> bool:
+    """A pattern may match the line, any command in it, or any program."""
+    parts = (
+        [simple.words for simple in parse_command_line(command) if simple.words] if patterns else []
+    )
+    forms = [form for words in parts for form in (words, without_launcher(words))]
+    names = [command, *(name for form in forms for name in (" ".join(form), form[0]))]
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def is_verbosity_variable(assignment: str) -> bool:
+    return bool(re.match(_IDLE_VARIABLE, assignment))
+
+
+def analyze_command_line(command: str, exit: int = 0, failure: Failure | None = None) -> ParsedLine:
+    """Read a line for its main command: the one that its output blames, or else its last step.
+
+    The steps are the commands that do real work.
+    """
+    simples = parse_command_line(command) or (SimpleCommand(()),)
+    roles = [role_of(simple) for simple in simples]
+    working = [
+        at for at, role in enumerate(roles) if role != "look" and not _is_filter(simples, roles, at)
+    ]
+    refused = blamed = None
+    if failure and failure.causes:
+        pass
+        pass
+
+        refused = blamed = refused_command(simples, exit, failure.text)
+        if exit and refused is None and len(working) > 1:
+            blamed = failed_step({at: simples[at] for at in working}, failure)
+    at = blamed if blamed is not None else working[-1] if working else _last_pipeline(simples)
+    main, rest = simples[at], simples[at + 1 :]
+    whole = without_launcher(main.words) or ("",)
+    words, cures = _normalised(main)
+    variables = [
+        text for text in main.variables if not (is_selector(text) or is_verbosity_variable(text))
+    ]
+    steps = [*(step for step in working if step < at), at][-_MOST:] if main.typed else []
+    return ParsedLine(
+        words=words,
+        program=f"{whole[0]} {subcommand_of(whole)}".strip()[:_LONGEST],
+        role=roles[at],
+        steps=tuple(CommandStep(_text(simples, step)[:_LONGEST], roles[step]) for step in steps),
+        options=tuple(option[:_LONGEST] for option in [*variables, *cures][:_MOST]),
+        launcher=" ".join(_launcher(main))[:_LONGEST],
+        moves=_moves(simples, at),
+        followers=tuple(rest) if _hide_status(simples[:at], rest) else (),
+        is_redirected=bool(main.writes),
+        is_in_background=main.is_in_background,
+        place=at,
+        chained=tuple(
+            _normalised(simples[step])[0]
+            for step in steps[:-1]
+            if _moves(simples, step) == _moves(simples, at)
+            and all(later.after == "&&" for later in simples[step + 1 : at + 1])
+        ),
+        is_refused=refused is not None,
+    )
+
+
+def are_checker_and_fixer(left: Sequence[str], right: Sequence[str]) -> bool:
+    """Whether two commands are a checker and its fixer, as `lint` and `lint:fix` are."""
+    return left != right and _without_fixing(left) == _without_fixing(right)
+
+
+def is_verbosity(program: str, before: str, word: str) -> bool:
+    """Whether a word, which follows `before`, changes only how much a program prints."""
+    if word in _VERBOSITY_WITH_VALUE or (before in _VERBOSITY_WITH_VALUE and word.isalpha()):
+        return True
+    patterns = (_VERBOSITY, _OWN_VERBOSITY.get(program, _VERBOSITY))
+    return any(re.fullmatch(flags, word) for flags in patterns)
+
+
+def _last_pipeline(simples: Sequence[SimpleCommand]) -> int:
+    """Return the place where a line's last pipeline starts."""
+    return max(at for at, simple in enumerate(simples) if not at or simple.after not in ("|", "|&"))
+
+
+def _is_filter(simples: Sequence[SimpleCommand], roles: Sequence[CommandRole], at: int) -> bool:
+    """Whether a command only takes in the output of one that does the work."""
+    while at and simples[at].after in ("|", "|&"):
+        at -= 1
+        if roles[at] != "look":
+            return True
+    return False
+
+
+def _hide_status(before: Sequence[SimpleCommand], after: Sequence[SimpleCommand]) -> bool:
+    has_pipefail = any(one.program == "set" and "pipefail" in one.words for one in before)
+    honest = ("&&", "|", "|&") if has_pipefail else ("&&",)
+    return any(one.after not in honest for one in after)
+
+
+def _moves(simples: Sequence[SimpleCommand], at: int) -> tuple[str, ...]:
+    """Where `cd` has gone before a command, other than in subshells that have ended."""
+    around = simples[at].subshells
+    return tuple(
+        one.words[-1]
+        for one in simples[:at]
+        if one.program in ("cd", "pushd")
+        and one.words[1:]
+        and one.subshells == around[: len(one.subshells)]
+    )
+
+
+def _launcher(simple: SimpleCommand) -> tuple[str, ...]:
+    """Return the words up to and including the program that does the work."""
+    return simple.words[: len(simple.words) - len(without_launcher(simple.words)) + 1]
+
+
+def _normalised(simple: SimpleCommand) -> tuple[tuple[str, ...], list[str]]:
+    """Return the words that make a command what it is, and its flags that may be a cure."""
+    words, launcher = without_launcher(simple.words) or ("",), _launcher(simple)
+    name = re.sub(r"^(python|pip)[\d.]+$", r"\1", words[0])
+    kept, cures = [name], []
+    for before, word in pairwise(words):
+        if re.fullmatch(_CURES, word) or (
+            name in _COMPILERS and re.fullmatch(_COMPILER_CURES, word)
+        ):
+            cures.append(word)
+        elif not is_verbosity(name, before, word):
+            kept.append(word.removeprefix("./").rstrip("/") or word)
+    if kept[:3] == [name, "run", "test"] and name in ("npm", "pnpm", "yarn"):
+        del kept[1]
+    if len(launcher) == 1 and "bin/" not in launcher[0] and "/" in launcher[0]:
+        kept[0] = launcher[0].removeprefix("./")  # Scripts of one name may differ by their folder.
+    return (*_without_fixing(kept), *filter(is_selector, simple.variables)), cures
+
+
+def _without_fixing(words: Sequence[str]) -> list[str]:
+    kept = (word for word in words[1:] if word not in _FIXING_FLAGS)
+    return [words[0], *(re.sub(_FIXING_SUFFIX, "", word) for word in kept)]
+
+
+def _text(simples: Sequence[SimpleCommand], at: int) -> str:
+    """One command of a line, so that it could be run on its own."""
+    simple = simples[at]
+    front = simple.typed[: len(simple.typed) - len(simple.words)]
+    inherited = simple.variables[
+        : len(simple.variables) - sum(is_assignment(w.value) for w in front)
+    ]
+    words = [
+        *(f"{name}={_quoted(value)}" for name, _, value in (v.partition("=") for v in inherited)),
+        *(word.text for word in front if is_assignment(word.value)),
+        *(word.text for word in simple.typed[len(front) :]),
+    ]
+    words += [f"{'>>' if simple.appends else '>'} {_quoted(file)}" for file in simple.writes]
+    if simple.document is not None:
+        words.append(f"<<'EOF'\n{simple.document[: _LONGEST // 2]}\nEOF")
+    moves = [f"cd {_quoted(move)}" for move in _moves(simples, at) if move[:1] not in "/~."]
+    return " && ".join([*moves, " ".join(words)])
+
+
+def _quoted(word: str) -> str:
+    """Variables and wildcards stay as they were typed."""
+    return word if re.fullmatch(r"[^\s'\"<>|&;()]+", word) else shlex.quote(word)

@@ -1,0 +1,321 @@
+"""Describe one run of a command, in the light of the failures that are open."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from memory_pipeline import signatures
+from memory_pipeline.domain.capture_events import KEPT_LENGTH, CommandRun, Corrected
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.records import ID_LENGTH
+from memory_pipeline.domain.signature_rules import Rule
+from memory_pipeline.memory.capture.command_line import ParsedLine, analyze_command_line
+from memory_pipeline.memory.capture.command_roles import head_of, is_selector
+from memory_pipeline.memory.capture.failure_fix_pairing import PairingState
+from memory_pipeline.memory.capture.working_folders import RunLocation, locate_run
+from memory_pipeline.memory.lessons.classification.corrections import (
+    ErrorOutput,
+    correction_between,
+)
+from memory_pipeline.memory.lessons.correction_matching import CommandPart, parts_of
+from memory_pipeline.redaction import redact
+from memory_pipeline.signatures import Failure
+from memory_pipeline.signatures.command_line_parser import SimpleCommand
+from memory_pipeline.signatures.error_categories import UsageErrors
+from memory_pipeline.system.text import clean
+
+# A runner may name its failed tests and their files on lines of their own.
+_FAILED_TESTS = r"(?m)^\W*--- FAIL: .*", r"(?m)^\s*(?:FAILED|FAIL|ERROR):?[ \t]+\S.*"
+_DIAGNOSTICS = r"(?m)^\W*(?:at )?[^\s:(]+\.\w+[:(]\d+.*"
+_WITHOUT_VALUE = r"--(?:lf|ff|last-failed|lib|changed|onlyChanged)|-short|.*=.*"
+_RERUNS = ("--lf", "--last-failed")
+_EXCLUDES = r"--?(?:deselect|exclude|skip|ignore|short)|SKIP"
+
+
+class _Scope(NamedTuple):
+    head: tuple[str, ...]
+    flags: frozenset[str]
+    paths: frozenset[str]
+    filters: frozenset[tuple[str, str]]
+
+
+def covers_failure(later: Sequence[str], failed: Sequence[str], evidence: str) -> bool:
+    """Whether the pass of `later` shows that what `failed` printed has gone."""
+    new, old = _scope(later), _scope(failed)
+    if new.head != old.head or not old.flags <= new.flags:
+        return False
+    if _is_wider(new, old):
+        return True
+    filters = new.filters - old.filters
+    if any(re.match(_EXCLUDES, flag) for flag, _ in filters):
+        return False
+    patterns = [value for flag, value in filters if flag not in _RERUNS]
+    names = [name for pattern in patterns for name in re.split(r"\|| or ", pattern.strip("^$()"))]
+    has_paths = not new.paths or _includes(new.paths, old.paths)
+    return (has_paths or _take_in_every_failure(new.paths, evidence)) and (
+        not patterns or _take_in_every_failure(names, evidence)
+    )
+
+
+def _scope(words: Sequence[str]) -> _Scope:
+    head = head_of(words)
+    flags, paths, filters = set(), set(), set()
+    rest = iter(words[len(head) :])
+    for word in rest:
+        if is_selector(word):
+            flag, _, value = word.partition("=")
+            filters.add((flag, value if re.fullmatch(_WITHOUT_VALUE, word) else next(rest, "")))
+        elif word.startswith("-"):
+            flags.add(word)
+        else:
+            paths.add(word.removesuffix("...").strip("./"))
+    return _Scope(head, frozenset(flags), frozenset(paths), frozenset(filters))
+
+
+def _is_wider(new: _Scope, old: _Scope) -> bool:
+    return new.filters <= old.filters and (not new.paths or _includes(new.paths, old.paths))
+
+
+def _includes(folders: frozenset[str], paths: frozenset[str]) -> bool:
+    def is_within(path: str) -> bool:
+        return any(not top or re.match(rf"{re.escape(top)}(?:$|/|::)", path) for top in folders)
+
+    return all(map(is_within, paths or [""]))
+
+
+def _take_in_every_failure(targets: Collection[str], evidence: str) -> bool:
+    listings = [lines for pattern in _FAILED_TESTS if (lines := re.findall(pattern, evidence))]
+    return any(
+        lines and all(any(target and target in line for target in targets) for line in lines)
+        for lines in listings or [re.findall(_DIAGNOSTICS, evidence)]
+    )
+
+
+def covered_failures(
+    run: CommandRun,
+    line: ParsedLine,
+    watch: PairingState,
+    pairing_of: Callable[[Sequence[str]], str],
+) -> tuple[str, ...]:
+    """Return the pairings of the failures that a passing run has run again, in part or among more.
+
+    `pairing_of` gives the pairing that some words would have in this run's place.
+    """
+    if run.verdict != "passed":
+        return ()
+    commands = [*line.chained, *([] if line.role == "look" else [line.words])]
+    covered = tuple(
+        pairing
+        for pairing, episode in reversed(watch.open.items())
+        if pairing != run.pairing
+        and (failed := episode.last).words
+        and pairing == pairing_of(failed.words)
+        and failed.steps[-1].role != "look"
+        and any(_is_rerun(words, failed) for words in commands)
+    )
+    if run.actor:
+        return covered
+    # Without an agent's reports, edits are known only since one failure's copy of the files.
+    return () if run.pairing in watch.open else covered[:1]
+
+
+def corrected_failures(
+    run: CommandRun, line: ParsedLine, watch: PairingState
+) -> tuple[Corrected, ...]:
+    """Return the failures of which a run is a changed form that gets past their error."""
+    is_further = run.verdict == "failed" and not line.is_refused
+    parts = passed_parts(run) + (failed_parts(run) if is_further else [])
+    links = (
+        link
+        for episode in (reversed(watch.open.values()) if parts else ())
+        if episode.last.actor == run.actor
+        and (run.actor or episode.last.checkout == run.checkout)
+        and set(episode.last.keys).isdisjoint(run.keys)
+        for link in _links(episode.failure, run, parts)
+    )
+    return tuple(link for link in links if link.correction.is_explained or not is_further)
+
+
+def passed_parts(run: CommandRun) -> list[CommandPart]:
+    """Return the parts of a run's line that are known to have passed."""
+    parts = _parts(run, run.checkout) if run.verdict == "passed" else []
+    return [
+        part
+        for part in parts
+        if not part.is_guarded and (part.number == run.place or not part.is_status_hidden)
+    ]
+
+
+def failed_parts(run: CommandRun, checkout: str | None = None) -> list[CommandPart]:
+    """Return the part of a failed run's line that is to blame, if the line has parts."""
+    return [part for part in _parts(run, checkout or run.checkout) if part.number == run.place]
+
+
+def _parts(run: CommandRun, checkout: str) -> list[CommandPart]:
+    """Return the parts of a run's line, unless only the start of that line was kept."""
+    is_whole = run.cwd and len(run.command) < KEPT_LENGTH
+    return parts_of(run.command, run.cwd, checkout) if is_whole else []
+
+
+def _is_rerun(words: Sequence[str], failed: CommandRun) -> bool:
+    """Only a check or a build has wider and narrower forms: two installations are two jobs."""
+    is_divisible = failed.steps[-1].role in ("check", "build")
+    return words == failed.words or (
+        is_divisible and covers_failure(words, failed.words, failed.evidence)
+    )
+
+
+def _links(
+    failed: CommandRun, run: CommandRun, parts: Sequence[CommandPart]
+) -> Iterator[Corrected]:
+    """Yield the first part of a run that corrects the part of an earlier line that failed."""
+    earlier = _parts(failed, run.checkout)
+    unchanged = {(part.text, part.setup, part.folder, part.has_moved) for part in earlier}
+    error = ErrorOutput(failed.summary, UsageErrors(failed.evidence))
+    for old, new in product(failed_parts(failed, run.checkout), parts):
+        is_new = (
+            old.words[0] == "cd"
+            or (new.text, new.setup, new.folder, new.has_moved) not in unchanged
+        )
+        if is_new and (correction := correction_between(old, new, error)):
+            correction = replace(correction, fails_through_pipes=old.is_piped and bool(failed.exit))
+            yield Corrected(failed.pairing, correction, new.with_setup(correction.new_folder))
+            return
+
+
+if TYPE_CHECKING:
+    from memory_pipeline.domain.capture_events import Verdict
+
+# Ended by a hang-up, Ctrl-C, a closed pipe or a request to stop, as a shell or Python reports it.
+_INTERRUPTED = (129, 130, 141, 143, -1, -2, -13, -15)
+_GOOD_NEWS = r"(?im)\b(?:passed|passing|success\w*|succeeded|finished|built)\b|^ok\b|result: ok"
+# A test run that passes may print the errors that its tests provoke.
+_NO_FAILURES = r"(?im)\b0 fail(?:ed|ures?|ing)?\b|^=* ?\d+ passed(?!.*(?:failed|error))"
+_SHORTEST_TAIL = 5
+
+
+def run_verdict(line: ParsedLine, exit: int, failure: Failure, text: str | None) -> Verdict:
+    if not line.steps or line.is_in_background or exit in _INTERRUPTED:
+        return "unclear"
+    if line.is_refused:
+        return "failed" if exit else "unclear"
+    if line.role == "look":  # Its status often means only that it found nothing.
+        return "unclear" if exit else "passed"
+    if not line.followers:
+        return "passed" if exit == 0 else "failed" if failure.causes else "unclear"
+    if failure.is_alarming():
+        return "failed" if exit else "unclear"
+    if exit:
+        return "unclear"
+    return "passed" if text is None or _shows_a_pass(line, text) else "unclear"
+
+
+def may_have_failed(line: ParsedLine, exit: int, failure: Failure) -> bool:
+    """Whether a run whose status was hidden has a plain error in its output."""
+    is_alarming = line.role != "look" and not re.search(_NO_FAILURES, failure.text[-300:])
+    shows_an_error = line.is_refused or (is_alarming and failure.shows_an_error())
+    return exit == 0 and bool(line.followers) and shows_an_error
+
+
+def _shows_a_pass(line: ParsedLine, text: str) -> bool:
+    """With no error in sight, a pass needs all of the output, or good news at its end."""
+    if any("$?" in word for follower in line.followers for word in follower.words):
+        return re.findall(r"\d+", text)[-1:] == ["0"]
+    cutters = [follower for follower in line.followers if _cuts(follower, text)]
+    if any(follower.program == "head" for follower in cutters):
+        return False
+    return not (cutters or line.is_redirected) or bool(re.search(_GOOD_NEWS, text))
+
+
+def _cuts(follower: SimpleCommand, text: str) -> bool:
+    if not follower.after.startswith("|") or follower.after == "||":
+        return False
+    if follower.program not in ("head", "tail"):
+        return follower.program not in ("cat", "tee", "sort", "uniq", "less", "more", "nl")
+    number = re.search(r"\d+", " ".join(follower.words))
+    limit = int(number[0]) if number else 10
+    is_full = (len(text) if "-c" in " ".join(follower.words) else len(text.splitlines())) >= limit
+    return is_full and (follower.program == "head" or limit < _SHORTEST_TAIL)
+
+
+_LONGEST = 100_000
+
+
+class CapturedCommand:
+    """A command line, and where and by which agent it is run."""
+
+    def __init__(self, line: str, cwd: Path, actor: str = "") -> None:
+        if not isinstance(line, str) or not line.strip():
+            raise InputError("The command is empty. Give the command line that was run.")
+        self.text = redact(clean(line[:_LONGEST]).strip()).text
+        self.line = analyze_command_line(self.text)
+        self._cwd, self._actor = cwd, actor
+
+    def place(self, watch: PairingState, line: ParsedLine | None = None) -> tuple[RunLocation, str]:
+        """Where it runs, and the name under which its runs are paired."""
+        line = line or self.line
+        own = (one.last for one in watch.open.values() if one.last.actor == self._actor)
+        place = locate_run(
+            self._cwd, line.moves, {run.checkout for run in own if run.tree or run.actor}
+        )
+        return place, self._pairing(place, line.words)
+
+    def ran(
+        self, exit: int, text: str | None, rules: Sequence[Rule], watch: PairingState
+    ) -> tuple[CommandRun, RunLocation]:
+        failure = Failure(text or "", rules)
+        line = analyze_command_line(self.text, exit, failure)
+        place, pairing = self.place(watch, line)
+        run = CommandRun(
+            id=os.urandom(ID_LENGTH // 2).hex(),
+            time=round(time.time(), 3),
+            command=self.text[:KEPT_LENGTH],
+            exit=exit,
+            verdict=run_verdict(line, exit, failure, text),
+            checkout=clean(str(place.top)),
+            pairing=pairing,
+            program=line.program,
+            steps=line.steps,
+            options=line.options,
+            launcher=line.launcher,
+            actor=self._actor,
+            cwd=clean(str(self._cwd)),
+            place=line.place,
+            is_refused=line.is_refused,
+        )
+        episode = watch.open.get(pairing)
+        # Agents pipe most of what they run, and say nothing of the status behind the pipe. Output
+        # that is cut in another way than last time would pass for another error.
+        is_comparable = not episode or episode.failure.command == run.command
+        if self._actor and is_comparable and may_have_failed(line, exit, failure):
+            run = replace(run, verdict="failed")
+        run = _with_failure(run, line, failure, watch)
+        covers = covered_failures(run, line, watch, lambda words: self._pairing(place, words))
+        return replace(run, covers=covers, corrects=corrected_failures(run, line, watch)), place
+
+    def _pairing(self, place: RunLocation, words: Sequence[str]) -> str:
+        return signatures.digest([clean("\n".join([self._actor, str(place.part), *words]))])
+
+
+def _with_failure(
+    run: CommandRun, line: ParsedLine, failure: Failure, watch: PairingState
+) -> CommandRun:
+    """Add what is kept of the output: nothing, unless the run failed."""
+    signed = replace(run, keys=tuple(cause.key for cause in failure.causes))
+    if run.verdict == "failed":
+        tool = failure.tool_behind(run.program.partition(" ")[0])
+        summary = signatures.summary_of(failure.causes)
+        words = line.words if len(run.command) < KEPT_LENGTH else ()
+        return replace(signed, tool=tool, evidence=failure.evidence(), summary=summary, words=words)
+    episode = watch.open.get(run.pairing)
+    if run.exit == 0 and episode and signed.shows(episode.failure.keys):
+        return replace(signed, verdict="repeated")
+    return run

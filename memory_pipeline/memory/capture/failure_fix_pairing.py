@@ -1,0 +1,372 @@
+"""One command, from its first failure until it passes."""
+
+import re
+from collections.abc import Iterable
+from typing import assert_never
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from memory_pipeline.domain import capture_events as c
+from memory_pipeline.domain.capture_events import CommandRun, CommandStep, Corrected, Hunk, Offer
+from memory_pipeline.domain.lessons import Correction
+from memory_pipeline.memory.capture import diffs
+from memory_pipeline.memory.capture.diffs import ChangeSet
+from memory_pipeline.signatures import digest
+from memory_pipeline.signatures.error_categories import is_red_test
+
+
+class FailedAttempt(Struct, frozen=True):
+    """Changes after which the same failure came back."""
+
+    changes: ChangeSet
+    is_in_place: bool = True
+
+    def in_words(self) -> str:
+        stays = self.is_in_place and self.changes.edits and self.changes.is_an_attempt()
+        remark = " (left in place, so it may be needed as well)" if stays else ""
+        return self.changes.in_words() + remark
+
+
+class ObservedFix(Struct, frozen=True):
+    """Causes that went away after some changes. It is a lesson once the command has passed."""
+
+    failure: CommandRun
+    after: CommandRun
+    changes: ChangeSet
+    tries: tuple[FailedAttempt, ...]
+    correction: Correction | None = None
+
+    def gone(self) -> set[str]:
+        return set(self.failure.keys) - set(self.after.keys)
+
+
+class FixTrial(Struct, frozen=True):
+    """What came of the changes after some fixes were shown. It counts for one that they apply."""
+
+    offer: Offer
+    run: CommandRun
+    worked: bool
+    changes: ChangeSet
+    was_credited: bool = False
+
+    @property
+    def id(self) -> str:
+        return f"{self.run.id}/outcomes"
+
+
+_LONGEST = 20
+"""How many commands, tries and errors an episode remembers, of each."""
+_UNREADABLE = r"(?i)syntax|indentation|parse error|unterminated|never closed|expected .{1,9} before"
+_STASH = r"git stash(?! pop| apply| drop| list)"
+
+
+class FailureEpisode(Struct):
+    failure: CommandRun
+    """The first run that showed the present errors."""
+    last: CommandRun
+    steps: list[CommandStep] = []
+    """What else was run since `last`."""
+    edits: list[Hunk] = []
+    """What its agent has reported editing since `last`."""
+    tries: list[FailedAttempt] = []
+    fixed: list[ObservedFix] = []
+    offers: list[Offer] = []
+    """Fixes that were shown, and await a change."""
+    hopes: list[tuple[Offer, ChangeSet]] = []
+    """Fixes after which their error gave way to another, which may only hide it."""
+    output_files: list[str] = []
+    is_answered: bool = False
+    """Whether a fix was shown for `last`."""
+
+    def note(self, steps: Iterable[CommandStep], output_file: str) -> None:
+        own = {step.text for step in self.last.steps}
+        self.steps += [step for step in steps if step.text not in own and step.role != "look"]
+        self.output_files += [output_file] if output_file else []
+        del self.steps[:-_LONGEST], self.output_files[:-_LONGEST]
+
+    def note_edits(self, edits: Iterable[Hunk]) -> None:
+        top = f"{self.last.checkout.rstrip('/')}/"
+        tried = [hunk for one in self.tries for hunk in one.changes.edits]
+        for edit in (edit for edit in edits if edit.path.startswith(top)):
+            own = replace(edit, path=edit.path.removeprefix(top))
+            if own not in self.edits:  # Two installations of the hook report everything twice.
+                self.edits = diffs.combine_edits(
+                    self.edits, [diffs.widen_to_line(own, [*tried, *self.edits])]
+                )
+        del self.edits[: -3 * _LONGEST]
+
+    def is_left_behind(self, run: CommandRun) -> bool:
+        """Whether a run is of other code: another branch, or without the work that was stashed."""
+        stashes = [step.text for step in self.steps if step.text.startswith("git stash")]
+        is_stashed = bool(stashes and re.match(_STASH, stashes[-1]))
+        return (run.is_elsewhere or is_stashed) and not run.program.startswith("git")
+
+    def is_corrected_by(self, run: CommandRun, link: Corrected) -> bool:
+        """Whether a changed form of the command is what mattered, of all that was done."""
+        correction = link.correction
+        again = f"{link.text} {self.last.command}"
+        others = [step for step in self.steps if step.text.rpartition("&& ")[2] not in again]
+        is_prompt = len(others) <= (_LONGEST // 2 if correction.is_explained else 1)
+        if correction.locates_program:  # Whatever else was done, the program had to be found.
+            return True
+        if correction.is_explained and (
+            correction.removed or correction.head != correction.new_head
+        ):
+            # The error names what was changed. Only an installation can have made that right.
+            return is_prompt and not any("install" in step.text for step in others)
+        has_commands = any(step.role == "change" for step in others)
+        return is_prompt and not (has_commands or self._edits(run, is_alone=False))
+
+    def is_fixer(self, run: CommandRun) -> bool:
+        """Whether a run is the failed checker's own fixer, as `lint:fix` is of `lint`."""
+        is_change = run.steps[-1].role == "change" != self.last.steps[-1].role
+        return is_change and run.pairing == self.last.pairing
+
+    def changes_before(self, run: CommandRun) -> ChangeSet:
+        roles = ("change", "ledger") if run.program.startswith("git") else ("change",)
+        commands = [step.text for step in self.steps if step.role in roles]
+        if self.is_fixer(run) or set(run.options) - set(self.last.options):
+            commands.append(run.steps[-1].text)
+        edits = self._edits(run, is_alone=not commands)
+        if not commands and not edits:
+            # People rebuild in passing. Alone, that counts.
+            commands = [step.text for step in self.steps if step.role == "build"]
+        return ChangeSet(tuple(dict.fromkeys(commands)), tuple(edits))
+
+    def judge(self, run: CommandRun, changes: ChangeSet) -> list[FixTrial]:
+        """The outcomes that a run decides: success on a pass, failure if an error is back."""
+        has_passed = run.verdict == "passed"
+        if changes.is_an_attempt() or (changes and has_passed):
+            self.hopes += [(offer, changes) for offer in self.offers]
+            self.offers = []
+        self.offers = [offer for offer in self.offers if run.shows(offer.keys)]
+        decided = [hope for hope in self.hopes if has_passed or run.shows(hope[0].keys)]
+        self.hopes = [hope for hope in self.hopes if hope not in decided]
+        return [FixTrial(offer, run, has_passed, tried) for offer, tried in decided]
+
+    def advance(self, run: CommandRun, changes: ChangeSet) -> None:
+        """Take in the next run of the command."""
+        own = self._without_tries(changes)
+        if run.shows(self.failure.keys):
+            self.tries += [FailedAttempt(own)] if own else []
+        else:
+            self._close_stage(run, own or changes)
+        for one in [one for one in self.fixed if one.gone() & set(run.keys)]:
+            self.fixed.remove(one)
+            self.tries[:0] = [*one.tries, FailedAttempt(one.changes, is_in_place=False)]
+        self.last, self.steps, self.edits, self.is_answered = run, [], [], False
+        del self.tries[:-_LONGEST], self.fixed[:-_LONGEST]
+
+    def _edits(self, run: CommandRun, *, is_alone: bool) -> list[Hunk]:
+        edits = [hunk for hunk in (*self.edits, *run.edits) if hunk.path not in self.output_files]
+        return diffs.relevant_edits(
+            edits, f"{self.failure.evidence} {run.command}", is_alone=is_alone
+        )
+
+    def _without_tries(self, changes: ChangeSet) -> ChangeSet:
+        tried = [hunk for one in self.tries for hunk in one.changes.edits]
+        self.tries = [
+            FailedAttempt(
+                one.changes, one.is_in_place and not diffs.touches(changes.edits, one.changes.edits)
+            )
+            for one in self.tries
+        ]
+        return ChangeSet(changes.commands, tuple(diffs.subtract_attempts(changes.edits, tried)))
+
+    def _close_stage(self, run: CommandRun, changes: ChangeSet) -> None:
+        if self.fixed and self._was_a_detour(self.fixed[-1], changes):
+            earlier = self.fixed.pop()
+            commands = (*earlier.changes.commands, *changes.commands)
+            changes = ChangeSet(
+                commands, tuple(diffs.combine_edits(earlier.changes.edits, changes.edits))
+            )
+            self.failure = earlier.failure
+            self.tries = [*earlier.tries, FailedAttempt(earlier.changes, is_in_place=False)]
+            if run.shows(self.failure.keys):
+                self.tries += [FailedAttempt(changes)] if changes else []
+                return
+        if changes:
+            self.fixed.append(ObservedFix(self.failure, run, changes, tuple(self.tries)))
+        self.failure, self.tries = run, []
+
+    def _was_a_detour(self, earlier: ObservedFix, changes: ChangeSet) -> bool:
+        """Whether the present error came of a bad edit, which only hid the error before it.
+
+        That shows if the edit is taken back, or is rewritten after it left the code unreadable or
+        the same test failing.
+        """
+        tried, summary = earlier.changes.edits, self.failure.summary
+        if diffs.undoes(changes.edits, tried) and not earlier.changes.commands:
+            return True
+        test = re.match(r"(?i).+?: (?=assert|expect)", summary)
+        is_same_test = bool(test and earlier.failure.summary.startswith(test[0]))
+        is_suspect = is_same_test or bool(re.search(_UNREADABLE, summary))
+        return is_suspect and diffs.touches(changes.edits, tried)
+
+
+EXPIRY = 24 * 60 * 60
+_MOST_OPEN = 40
+_MOST_SIGNATURES, _OCCASIONS_EACH = 500, 10
+
+
+class FailureEnding(Struct, frozen=True):
+    """How the latest failure ended. It has no `fixed` if it went away with no change in sight."""
+
+    time: float
+    failure: CommandRun
+    fixed: ObservedFix | None
+
+
+class FirstOccurrence(Struct, frozen=True, array_like=True):
+    """One conversation's first sight of an error."""
+
+    conversation: str
+    run: str
+    time: float
+
+
+class PairingState(Struct):
+    open: dict[str, FailureEpisode] = {}
+    """By `pairing`, the one that ran last at the end."""
+    ripe: list[ObservedFix] = []
+    trials: list[FixTrial] = []
+    latest: FailureEnding | None = None
+    holds: dict[str, Offer] = {}
+    """By actor, the correction that it was given in place of running its last command."""
+    unchecked: dict[str, list[FixTrial]] = {}
+    """By actor, the successes that rest on a fixer's pass, with nothing else done since."""
+    occasions: dict[str, list[FirstOccurrence]] = {}
+    """By signature, the latest conversations that met it. A lesson that comes later counts them."""
+
+    def apply(self, event: c.CaptureEvent) -> None:
+        match event:
+            case c.CommandRan(run):
+                self.expire(run.time)
+                self._tell_others(run)
+                self._judge_hold(run)
+                self._judge_fixer(run)
+                if run.verdict != "unclear" and run.steps:
+                    self._pair(run)
+                if run.verdict == "failed":
+                    self._note_occasion(run)
+            case c.FilesEdited(actor, edits):
+                self.unchecked.pop(actor, None)
+                for episode in self.open.values():
+                    if episode.last.actor == actor:
+                        episode.note_edits(edits)
+            case c.FixShown(pairing, offer):
+                if shown_for := self.open.get(pairing):
+                    others = [other for other in shown_for.offers if other.keys != offer.keys]
+                    shown_for.offers, shown_for.is_answered = [*others, offer], True
+            case c.CommandHeld(_, actor, offer):
+                self.holds = dict([*self.holds.items(), (actor, offer)][-_MOST_OPEN:])
+            case c.Settled(ids):
+                self.ripe = [fixed for fixed in self.ripe if fixed.failure.id not in ids]
+                self.trials = [trial for trial in self.trials if trial.id not in ids]
+            case c.Explained(id):
+                self.open = {key: kept for key, kept in self.open.items() if kept.failure.id != id}
+                if self.latest and self.latest.failure.id == id:
+                    self.latest = None
+            case c.BriefGiven() | c.FixApplied():
+                pass
+            case _:
+                assert_never(event)
+
+    def expire(self, now: float) -> None:
+        recent = [item for item in self.open.items() if now - item[1].last.time <= EXPIRY]
+        self.open = dict(recent[-_MOST_OPEN:])
+        if self.latest and now - self.latest.time > EXPIRY:
+            self.latest = None
+
+    def conversation_of(self, run: CommandRun) -> str:
+        """Name a run's conversation. With no agent, each episode is one of its own."""
+        episode = self.open.get(run.pairing)
+        is_in_episode = episode and episode.failure.time <= run.time
+        first = episode.failure if episode and is_in_episode else run
+        return digest([run.actor.partition("/")[0] or first.id])
+
+    def occasions_of(self, failure: CommandRun) -> list[FirstOccurrence]:
+        """Return a failure's own occasion, after those of earlier conversations with its error."""
+        own = FirstOccurrence(self.conversation_of(failure), failure.id, failure.time)
+        known = self.occasions.get(digest(failure.keys), [])
+        return [*(other for other in known if other.time < own.time), own]
+
+    def _tell_others(self, run: CommandRun) -> None:
+        """A command that worked may be the fix for those that fail its actor in its checkout."""
+        for pairing, episode in self.open.items():
+            if (episode.last.checkout, episode.last.actor) == (run.checkout, run.actor):
+                # What came before a line's main command ran, whatever became of that.
+                is_whole = run.verdict == "passed" and pairing not in (run.pairing, *run.covers)
+                episode.note(run.steps if is_whole else run.steps[:-1], run.output_file)
+
+    def _judge_hold(self, run: CommandRun) -> None:
+        offer = self.holds.pop(run.actor, None)
+        if offer and (run.verdict == "passed" or run.shows(offer.keys)):
+            changes = ChangeSet((run.command,))
+            self.trials.append(FixTrial(offer, run, run.verdict == "passed", changes))
+
+    def _judge_fixer(self, run: CommandRun) -> None:
+        """A fixer's pass stands for its checker's, unless that checker next fails as before."""
+        roles = [step.role for step in run.steps if step.role != "look"]
+        for trial in self.unchecked.pop(run.actor, ()) if roles else ():
+            if len(roles) == 1 and run.pairing == trial.run.pairing and run.shows(trial.offer.keys):
+                self.trials.append(replace(trial, worked=False, was_credited=True))
+
+    def _pair(self, run: CommandRun) -> None:
+        corrected = [fixed for link in run.corrects for fixed in self._correct(run, link)]
+        for pairing in (*run.covers, run.pairing):
+            self._advance(pairing, run)
+        # A command that was refused, and now gets as far as a red test, has shown that it runs.
+        has_run = is_red_test(run.summary, run.evidence) and all(
+            fixed.failure.is_refused for fixed in corrected
+        )
+        if (episode := self.open.get(run.pairing)) and not has_run:
+            episode.fixed[:0] = corrected
+        elif corrected:
+            self.ripe += corrected
+            self.latest = FailureEnding(run.time, corrected[-1].failure, corrected[-1])
+
+    def _correct(self, run: CommandRun, link: c.Corrected) -> list[ObservedFix]:
+        """Close a failure that a run has corrected, unless other changes may be what mattered."""
+        episode = self.open.get(link.pairing)
+        is_corrected = episode and episode.is_corrected_by(run, link)
+        correction = link.correction
+        # If a command passes from another folder, what else was done proves nothing either.
+        has_moved = correction.is_explained and correction.new_folder not in ("", correction.folder)
+        if is_corrected or (has_moved and link.pairing == run.pairing):
+            self.open.pop(link.pairing, None)
+        if not (episode and is_corrected):
+            return []
+        changes = ChangeSet((link.text,))
+        self.trials += episode.judge(run, changes)
+        fixed = ObservedFix(episode.failure, run, changes, tuple(episode.tries), correction)
+        return [*episode.fixed, fixed]
+
+    def _advance(self, pairing: str, run: CommandRun) -> None:
+        episode = self.open.pop(pairing, None)
+        if episode is None or episode.is_left_behind(run):
+            if run.verdict == "failed":
+                self.open[pairing] = FailureEpisode(run, run, output_files=[run.output_file])
+            return
+        failure, changes = episode.failure, episode.changes_before(run)
+        self.trials += (trials := episode.judge(run, changes))
+        # Without an agent's reports, nothing shows that no file was edited after the fixer.
+        if run.actor and run.verdict == "passed" and episode.is_fixer(run):
+            self.unchecked = dict([*self.unchecked.items(), (run.actor, trials)][-_MOST_OPEN:])
+        episode.advance(run, changes)
+        if run.verdict != "passed":
+            self.open[pairing] = episode
+            return
+        self.ripe += episode.fixed
+        fixed = next((fixed for fixed in episode.fixed if fixed.after.id == run.id), None)
+        self.latest = FailureEnding(run.time, fixed.failure if fixed else failure, fixed)
+
+    def _note_occasion(self, run: CommandRun) -> None:
+        signature, conversation = digest(run.keys), self.conversation_of(run)
+        known = self.occasions.pop(signature, [])
+        if all(occasion.conversation != conversation for occasion in known):
+            known.append(FirstOccurrence(conversation, run.id, run.time))
+        self.occasions[signature] = known[-_OCCASIONS_EACH:]
+        if len(self.occasions) > _MOST_SIGNATURES:
+            del self.occasions[next(iter(self.occasions))]

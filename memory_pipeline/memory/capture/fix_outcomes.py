@@ -1,0 +1,139 @@
+"""Note that a fix was shown for an open failure, so that the next run can judge it."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from memory_pipeline.domain.capture_events import (
+    FixApplied,
+    FixShown,
+    Hunk,
+    Offer,
+    Settled,
+)
+from memory_pipeline.domain.lesson_confidence import SignedLesson
+from memory_pipeline.domain.lessons import ANY, Outcome
+from memory_pipeline.memory.capture.capture_log import CaptureLog
+from memory_pipeline.memory.capture.command_line import is_verbosity
+from memory_pipeline.memory.capture.diffs import ChangeSet, parse_diff
+from memory_pipeline.memory.capture.failure_fix_pairing import FixTrial, PairingState
+from memory_pipeline.memory.lessons import writer
+from memory_pipeline.memory.lessons.correction_matching import is_right_form, parts_of
+from memory_pipeline.memory.lessons.index_access import (
+    writing_lessons_of,
+)
+from memory_pipeline.memory.lessons.lookup import MatchedLesson
+from memory_pipeline.memory.store import Store
+from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
+
+
+def record_shown_fixes(store: Store, shown: Sequence[MatchedLesson]) -> None:
+    rivals = defaultdict(list)
+    for one in (one for one in shown if one.signed.is_advice):
+        rivals[tuple(sorted(one.signed.keys()))].append((one.match.project, one.match.id))
+    offers = [Offer(keys, tuple(lessons)) for keys, lessons in rivals.items()]
+    journal = CaptureLog(store)
+    if _news(journal.read(), offers):
+        with journal.writing() as watch:
+            journal.commit(watch, *_news(watch, offers))
+
+
+def _news(watch: PairingState, offers: Sequence[Offer]) -> list[FixShown]:
+    """Each offer is for the latest open failure with its causes, and is noted once for a run."""
+    news = []
+    for offer in offers:
+        fitting = (one for one in reversed(watch.open.values()) if one.last.shows(offer.keys))
+        if (episode := next(fitting, None)) and not (
+            episode.is_answered and offer in episode.offers
+        ):
+            news.append(FixShown(episode.last.pairing, offer))
+    return news
+
+
+_TOKEN = r"\w+|[^\w\s]"
+
+
+def applies_fix(changes: ChangeSet, signed: SignedLesson) -> bool:
+    grading = signed.grading
+    if correction := grading.correction:
+        parts = (part for command in changes.commands for part in parts_of(command, "/", "/"))
+        moved = (part for part in parts if part.has_moved or not correction.new_folder)
+        return any(is_right_form(part, replace(correction, new_folder="")) for part in moved)
+    if grading.commands:
+        return all(is_among(command, changes.commands) for command in grading.commands)
+    if grading.files:
+        return _makes_edits(changes.edits, parse_diff(grading.diff, grading.files))
+    return _follows_words(changes, grading.fix)
+
+
+def is_among(command: str, others: Iterable[str]) -> bool:
+    """Whether one of some commands does all that a command does, by whichever launcher."""
+    words = set(_words(command)) - {ANY}
+    return any(command == other or (words and words <= set(_words(other))) for other in others)
+
+
+def _words(command: str) -> list[str]:
+    simples = parse_command_line(command)
+    words = without_launcher(simples[-1].words) if simples else ()
+    if words[:2] == ("uv", "pip"):
+        words = words[1:]
+    name = re.sub(r"[\d.]+$", "", words[0]) if words else ""
+    return [name, *(word.lower() for word in words[1:] if not is_verbosity(name, "", word))] * bool(
+        words
+    )
+
+
+def _makes_edits(made: Sequence[Hunk], known: Sequence[Hunk]) -> bool:
+    """Compare edits by the tokens that they put in and take out, in whichever file and line."""
+    (put_in, taken_out), (to_put_in, to_take_out) = _difference(made), _difference(known)
+    if not (to_put_in or to_take_out):
+        return {hunk.path for hunk in known} <= {hunk.path for hunk in made}
+    return to_put_in <= put_in and to_take_out <= taken_out
+
+
+def _difference(hunks: Sequence[Hunk]) -> tuple[set[str], set[str]]:
+    put_in, taken_out = set[str](), set[str]()
+    for hunk in hunks:
+        old, new = (
+            Counter(re.findall(_TOKEN, "\n".join(side))) for side in (hunk.removed, hunk.added)
+        )
+        put_in.update(new - old)
+        taken_out.update(old - new)
+    return put_in, taken_out
+
+
+def _follows_words(changes: ChangeSet, fix: str) -> bool:
+    """Whether a fix in prose has a command that was run, or every word that an edit put in."""
+    told = {word.strip("`'\".,;:()") for word in fix.split()} | set(fix.split())
+    told |= {word.lower() for word in told}
+    quoted = re.findall(r"`([^`]+)`", fix) or [fix]
+    if any(is_among(text, changes.commands) for text in quoted):
+        return True
+    if any((words := _words(command)) and told.issuperset(words) for command in changes.commands):
+        return True
+    tokens = set(re.findall(r"\w+", fix))
+    put_in = ({*re.findall(r"\w+", " ".join(_difference([hunk])[0]))} for hunk in changes.edits)
+    return any(words and words <= tokens for words in put_in)
+
+
+def record_pending_trials(
+    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
+) -> None:
+    if watch.trials:
+        applied = [event for trial in watch.trials for event in record_trial(stores, trial)]
+        journal.commit(watch, *applied, Settled(tuple(trial.id for trial in watch.trials)))
+
+
+def record_trial(stores: Sequence[Store], trial: FixTrial) -> list[FixApplied]:
+    """Count a trial for the first of the rival fixes that its changes apply, if they apply any."""
+    run, own = trial.run, [store.project for store in stores]
+    for project, id in trial.offer.lessons:
+        with writing_lessons_of(stores, project) as (store, index):
+            if (signed := index.lessons.get(id)) and applies_fix(trial.changes, signed):
+                command = run.command if project in own else ""
+                outcome = Outcome(id, trial.worked, run.id, command, run.time)
+                writer.record_outcome(store, index, outcome)
+                return [FixApplied(run.time, id, trial.worked, trial.was_credited)]
+    return []

@@ -1,0 +1,328 @@
+"""Turn what the `capture` stream shows into lessons and outcomes in the `learn` stream.
+
+Each is written there first and marked as settled after, and writing one twice adds nothing. So a
+crash in between loses nothing.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memory_pipeline.domain.capture_events import CommandRun, Explained, Hunk, Settled
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.lesson_confidence import SignedLesson, Standing
+from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting, lesson_id
+from memory_pipeline.memory.capture import diffs
+from memory_pipeline.memory.capture.capture_log import CaptureLog
+from memory_pipeline.memory.capture.checkout_snapshots import CheckoutReader, CheckoutSnapshot
+from memory_pipeline.memory.capture.command_runs import CapturedCommand
+from memory_pipeline.memory.capture.diffs import ChangeSet, format_diff
+from memory_pipeline.memory.capture.failure_fix_pairing import (
+    FailedAttempt,
+    FirstOccurrence,
+    ObservedFix,
+    PairingState,
+)
+from memory_pipeline.memory.capture.fix_outcomes import applies_fix, is_among, record_pending_trials
+from memory_pipeline.memory.lessons import writer
+from memory_pipeline.memory.lessons.classification.classifier import analyze_lesson
+from memory_pipeline.memory.lessons.classification.dangerous_fixes import find_harm
+from memory_pipeline.memory.lessons.classification.portability import files_needed
+from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, ProjectLesson
+from memory_pipeline.memory.lessons.index_access import (
+    project_rules,
+    reading_lessons,
+    writing_lessons,
+    writing_lessons_of,
+)
+from memory_pipeline.memory.lessons.lookup import as_match
+from memory_pipeline.memory.lessons.results import Match, OpenFailure, Resolved
+from memory_pipeline.memory.purge.tombstones import load_blocklist
+from memory_pipeline.memory.store import Store
+from memory_pipeline.redaction import masking
+from memory_pipeline.redaction.environment_secrets import known_secrets
+from memory_pipeline.signatures import digest
+from memory_pipeline.signatures.output_cleanup import clean_output
+from memory_pipeline.system.text import stored_path
+
+
+def learn_fix(
+    stores: Sequence[Store], fixed: ObservedFix, occasions: Sequence[FirstOccurrence]
+) -> list[Match]:
+    """Store a lesson, unless it is harmful. One that was withdrawn stays so.
+
+    `occasions` are the conversations that have met the same error.
+    """
+    lesson = lesson_from_fix(fixed)
+    new = SignedLesson(Standing(lesson), *analyze_lesson(lesson, project_rules(stores[0])))
+    is_harmful = not fixed.correction and find_harm(lesson.commands, fixed.changes.edits)
+    if is_harmful or new.grading.harm:
+        return []
+    rivals = list(_rivals(stores, new))
+    known = next((rival for rival in rivals if _is_same_fix(rival.signed, new, fixed)), None)
+    if known is None:
+        own = (rival.signed for rival in rivals if rival.project == stores[0].project)
+        known = _add(stores[0], new, next((old for old in own if _overlaps(old, new)), None))
+    with writing_lessons_of(stores, known.project) as (store, index):
+        signed = index.lessons.get(known.id)
+        if not signed or index.catalog.hidden(known.id):
+            return []
+        if _is_new_proof(signed.standing, fixed):
+            command = "" if known.is_foreign else fixed.after.command
+            outcome = Outcome(known.id, True, fixed.after.id, command, fixed.after.time)
+            writer.record_outcome(store, index, outcome)
+        for occasion in occasions if signed.is_advice else ():
+            sighting = Sighting(known.id, occasion.run, occasion.conversation, occasion.time)
+            writer.record_sighting(store, index, sighting)
+        return [as_match(known._replace(signed=index.lessons.get(known.id) or signed))]
+
+
+def lesson_from_fix(fixed: ObservedFix) -> Lesson:
+    """Return a lesson with all that was done, bystanders included."""
+    failure, top = fixed.failure, Path(stored_path(fixed.after.checkout))
+    modes = [hunk for hunk in fixed.changes.edits if hunk.action == "chmod"]
+    commands = (*fixed.changes.commands, *(f"chmod {mode.added[0]} {mode.path}" for mode in modes))
+    edits = tuple(hunk for hunk in fixed.changes.edits if hunk not in modes)
+    changes = ChangeSet(tuple(dict.fromkeys(commands)), edits)
+    dead_ends = (tried.in_words() for tried in fixed.tries if tried.changes != fixed.changes)
+    quoted = re.findall(r"(?:module '|\b)(\w+)(?:'|\.\w+\()", failure.evidence[-2000:])
+    return Lesson(
+        id=lesson_id(failure.id, fixed.after.id),
+        evidence=failure.evidence,
+        fix=changes.in_words(),
+        tool=failure.tool,
+        remaining=fixed.after.evidence if set(fixed.after.keys) & set(failure.keys) else "",
+        commands=changes.commands,
+        files=tuple(dict.fromkeys(hunk.path for hunk in edits)),
+        diff=format_diff(edits),
+        dead_ends=tuple(dict.fromkeys(dead_ends)),
+        command=failure.command,
+        runs=(failure.id, fixed.after.id),
+        correction=fixed.correction,
+        time=fixed.after.time,
+        checkout=fixed.after.checkout,
+        own_names=tuple(name for name in dict.fromkeys(quoted) if edits and _is_module(top, name)),
+    )
+
+
+def _is_module(top: Path, name: str) -> bool:
+    places = (f"{folder}{name}{suffix}" for folder in ("", "src/", "*/") for suffix in (".py", "/"))
+    return any(any(top.glob(place)) for place in places)
+
+
+def _rivals(stores: Sequence[Store], new: SignedLesson) -> Iterator[ProjectLesson]:
+    """Yield the lessons that a new one may repeat, also those that were withdrawn."""
+    keys = sorted(new.keys())
+    for store in stores:
+        with reading_lessons(store) as index:
+            found = index.lessons.with_cause_keys(keys, hidden=True)
+            if new.grading.correction:
+                found += index.lessons.of_kinds(["correction"], hidden=True)
+            # A remedy that was narrowed lives on in its successor.
+            found.sort(key=lambda signed: bool(index.catalog.hidden(signed.lesson.id)))
+        yield from (ProjectLesson(store.project, signed) for signed in found)
+    if new.grading.portable_fix:
+        foreign = LessonReader.of(stores[0]).foreign_advice()
+        yield from (
+            known
+            for known in foreign
+            if known.signed.grading.correction or known.signed.keys() <= new.keys()
+        )
+
+
+def _is_same_fix(old: SignedLesson, new: SignedLesson, fixed: ObservedFix) -> bool:
+    if old.lesson.id == new.lesson.id or old.grading.correction or new.grading.correction:
+        is_told = not old.lesson.is_observed and applies_fix(fixed.changes, old)
+        return is_told or old.lesson.id == new.lesson.id or old.grading.fix == new.grading.fix
+    if old.is_advice and old.grading.commands:
+        # It answers a part of this failure, and nothing else that was done seems to have mattered.
+        is_whole = old.keys() == new.keys() or old.grading.commands == new.grading.commands
+        return is_whole and applies_fix(fixed.changes, old)
+    is_as_good = old.is_advice or not new.is_advice
+    return is_as_good and old.keys() == new.keys() and applies_fix(fixed.changes, old)
+
+
+def _overlaps(old: SignedLesson, new: SignedLesson) -> bool:
+    are_remedies = old.grading.kind == new.grading.kind == "remedy" and old.lesson.is_observed
+    return are_remedies and old.keys() == new.keys() and bool(_shared_commands(old, new))
+
+
+def _shared_commands(old: SignedLesson, new: SignedLesson) -> tuple[str, ...]:
+    return tuple(text for text in old.grading.commands if is_among(text, new.lesson.commands))
+
+
+def _add(store: Store, new: SignedLesson, wider: SignedLesson | None) -> ProjectLesson:
+    """Store a lesson without its bystanders. It takes the place and the record of a wider one."""
+    lesson = new.lesson
+    if wider:
+        commands = _shared_commands(wider, new)
+        lesson = replace(lesson, commands=commands, files=(), diff="")
+        new = SignedLesson(Standing(lesson), *analyze_lesson(lesson, project_rules(store)))
+    grading, top = new.grading, Path(stored_path(lesson.checkout))
+    scripts = map(os.path.normpath, files_needed(grading.commands)) if new.is_advice else ()
+    lesson = replace(
+        lesson,
+        fix=grading.fix,
+        commands=grading.commands,
+        files=grading.files,
+        diff=grading.diff,
+        needs=tuple(
+            name for name in scripts if name != "." and os.path.exists(top / stored_path(name))
+        ),
+    )
+    with writing_lessons(store) as index:
+        if not (wider and index.catalog.hidden(wider.lesson.id)):
+            writer.add_lesson(store, index, lesson, wider.lesson.id if wider else None)
+        if wider:
+            writer.inherit_history(store, index, lesson.id, wider.standing)
+    return ProjectLesson(store.project, new)
+
+
+def _is_new_proof(standing: Standing, fixed: ObservedFix) -> bool:
+    """One edit that mends two commands proves itself once, so overlapping episodes count once."""
+    proofs = [
+        standing.lesson.time,
+        *(outcome.time for outcome in standing.outcomes if outcome.worked),
+    ]
+    overlaps = any(fixed.failure.time < time <= fixed.after.time for time in proofs)
+    return not overlaps and fixed.after.id not in standing.lesson.runs
+
+
+_NOTHING_TO_EXPLAIN = (
+    "No captured failure is waiting for a fix. Give the output to `mem teach --fix` instead."
+)
+
+
+def resolve(stores: Sequence[Store], fix: str | None = None) -> Resolved:
+    """Learn what has been fixed. `fix` says in words what the latest failure needed."""
+    fix = None if fix is None else writer.parse_fix(fix)
+    journal = CaptureLog(stores[0])
+    watch, lessons = journal.read(), []
+    if fix and not (watch.open or watch.latest):
+        raise InputError(_NOTHING_TO_EXPLAIN)
+    if fix or watch.ripe or watch.trials:
+        with journal.writing() as watch:
+            record_pending_trials(stores, journal, watch)
+            explained = _explain(stores[0], journal, watch, fix) if fix else []
+            lessons = [*record_pending_lessons(stores, journal, watch), *explained]
+    return Resolved(lessons, [_open(episode.failure) for episode in watch.open.values()])
+
+
+def process_after_capture(
+    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
+) -> None:
+    """After each capture: count its outcomes, and hold the stream to its cap."""
+    record_pending_trials(stores, journal, watch)
+    if journal.is_full():
+        record_pending_lessons(stores, journal, watch)
+        journal.shrink()
+
+
+def record_pending_lessons(
+    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
+) -> list[Match]:
+    learned = learn_pending_fixes(stores, watch)
+    if watch.ripe:
+        journal.commit(watch, Settled(tuple(fixed.failure.id for fixed in watch.ripe)))
+    return learned
+
+
+def learn_pending_fixes(stores: Sequence[Store], watch: PairingState) -> list[Match]:
+    found = (learn_fix(stores, fixed, watch.occasions_of(fixed.failure)) for fixed in watch.ripe)
+    return list({match.id: match for matches in found for match in matches}.values())
+
+
+def _explain(store: Store, journal: CaptureLog, watch: PairingState, fix: str) -> list[Match]:
+    """Take the user's words for whichever came last: a failure, or the end of one."""
+    episode, ending = next(reversed(watch.open.values()), None), watch.latest
+    outdated = None
+    if ending and not (episode and episode.last.time >= ending.time):
+        run, lesson = ending.failure, _taught(ending.failure, fix, ())
+        if ending.fixed:
+            outdated, lesson = _reworded(ending.fixed, fix)
+    elif episode:
+        run, lesson = episode.failure, _taught(episode.failure, fix, episode.tries)
+    else:
+        raise InputError(_NOTHING_TO_EXPLAIN)
+    with writing_lessons(store) as index:
+        writer.add_lesson(store, index, lesson, supersedes=outdated)
+    journal.commit(watch, Settled((run.id,)), Explained(run.id))
+    with reading_lessons(store) as index:
+        signed = None if index.catalog.hidden(lesson.id) else index.lessons.get(lesson.id)
+        return [as_match(ProjectLesson(store.project, signed))] if signed else []
+
+
+def _reworded(fixed: ObservedFix, fix: str) -> tuple[str, Lesson]:
+    """Return the id of what was observed, and the same lesson in the user's words."""
+    seen = lesson_from_fix(fixed)
+    return seen.id, replace(seen, id=lesson_id(seen.id, fix), fix=fix)
+
+
+def _taught(run: CommandRun, fix: str, tries: Iterable[FailedAttempt]) -> Lesson:
+    dead_ends = tuple(tried.in_words() for tried in tries)
+    return Lesson(lesson_id(run.evidence, fix), run.evidence, fix, run.tool, dead_ends=dead_ends)
+
+
+def _open(run: CommandRun) -> OpenFailure:
+    return OpenFailure(run.id, digest(run.keys), run.summary, run.command, run.checkout)
+
+
+class FailedCommit(NamedTuple):
+    commit: str
+    exit: int
+    output: str
+
+
+def learn_from_commits(
+    stores: Sequence[Store],
+    repository: Path,
+    command: str,
+    failures: Sequence[FailedCommit],
+    passed: str,
+    since: float,
+) -> Iterator[Match]:
+    """One lesson for each error, whose fix is all that changed after its first sight.
+
+    A lesson that was learned or confirmed after the time `since` is not confirmed again.
+    """
+    store, watch = stores[0], PairingState()
+    finders = known_secrets([repository], command), load_blocklist(store)
+
+    def run_on(commit: str, exit: int, output: str) -> CommandRun:
+        with masking(*finders):
+            line = CapturedCommand(command, repository)
+            run, _ = line.ran(exit, clean_output(output), project_rules(store), watch)
+        return replace(run, id=commit_run_id(commit, command), time=since)
+
+    def changes(run: CommandRun, old: str, new: str) -> ChangeSet:
+        edits = edits_between(store, repository, old, new)
+        return ChangeSet((), tuple(diffs.relevant_edits(edits, run.evidence, is_alone=True)))
+
+    sightings: dict[tuple[str, ...], list[tuple[str, CommandRun]]] = {}
+    for commit, exit, output in failures:
+        if (run := run_on(commit, exit, output)).verdict == "failed":
+            sightings.setdefault(run.keys, []).append((commit, run))
+    for (first, run), *later in sightings.values():
+        tries = (
+            FailedAttempt(changes(run, first, commit), is_in_place=False) for commit, _ in later
+        )
+        if fix := changes(run, first, passed):
+            after = replace(run_on(passed, 0, ""), time=time.time())
+            fixed = ObservedFix(run, after, fix, tuple(tried for tried in tries if tried.changes))
+            yield from learn_fix(stores, fixed, watch.occasions_of(run))
+
+
+def edits_between(store: Store, repository: Path, old: str, new: str) -> list[Hunk]:
+    checkout = CheckoutReader(repository, True, store.home, store.settings.capture_ignore, 0)
+    with masking(known_secrets([repository]), load_blocklist(store)):
+        return checkout.edits(CheckoutSnapshot(old, "", {}), CheckoutSnapshot(new, "", {}))
+
+
+def commit_run_id(commit: str, command: str) -> str:
+    """The same for the same evidence, so that it counts once."""
+    return lesson_id(commit, command)

@@ -1,0 +1,126 @@
+"""Record one run of a command, with the edits that the checkout shows."""
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from memory_pipeline import signatures
+from memory_pipeline.domain.capture_events import CommandRan, CommandRun
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.memory.capture.capture_log import CaptureLog
+from memory_pipeline.memory.capture.checkout_snapshots import CheckoutReader, CheckoutSnapshot
+from memory_pipeline.memory.capture.command_line import is_ignored
+from memory_pipeline.memory.capture.command_runs import CapturedCommand
+from memory_pipeline.memory.capture.failure_fix_pairing import FailureEpisode, PairingState
+from memory_pipeline.memory.capture.lesson_extraction import process_after_capture
+from memory_pipeline.memory.capture.recurrence_and_staleness import record_sightings
+from memory_pipeline.memory.capture.working_folders import (
+    RunLocation,
+    folder_after_cd,
+    working_folder,
+)
+from memory_pipeline.memory.lessons.index_access import project_rules
+from memory_pipeline.memory.lessons.results import Captured
+from memory_pipeline.memory.purge.tombstones import load_blocklist
+from memory_pipeline.memory.store import Store
+from memory_pipeline.redaction import masking
+from memory_pipeline.redaction.environment_secrets import known_secrets
+from memory_pipeline.signatures import Output
+from memory_pipeline.signatures.tool_rules import RULES
+
+Folder = str | os.PathLike[str] | None
+
+
+def capture(
+    stores: Sequence[Store], command: str, exit: int, output: Output | None, cwd: Folder
+) -> Captured:
+    recording = RunRecorder(stores, command, cwd)
+    is_read = recording.needs_output(exit)
+    with recording.masking():
+        text = signatures.read_output(output) if output is not None and is_read else None
+    name = getattr(output, "name", None)
+    return recording.finish(exit, text, Path(name) if isinstance(name, str) else None)
+
+
+class RunRecorder:
+    """One run of a command. Begun before the run, it can tell the user's edits from the run's."""
+
+    def __init__(self, stores: Sequence[Store], command: str, cwd: Folder, actor: str = "") -> None:
+        self._stores, self._store = stores, stores[0]
+        self._journal = CaptureLog(self._store)
+        self._folders = [folder := working_folder(cwd)]
+        self._first_secrets = known_secrets(self._folders, str(command))
+        with self.masking():
+            self._command = CapturedCommand(command, folder, actor)
+        self._folders.append(folder_after_cd(folder, self._command.line.moves))
+        settings = self._store.settings
+        self._is_wanted = settings.capture and not is_ignored(
+            self._command.text, settings.capture_ignore
+        )
+        self._before: CheckoutSnapshot | None = None
+
+    def masking(self) -> AbstractContextManager[None]:
+        """Mask the secrets that the command had at its start or has now, and those purged."""
+        return masking(
+            self._first_secrets, known_secrets(self._folders), load_blocklist(self._store)
+        )
+
+    def needs_output(self, exit: int) -> bool:
+        return self._command.line.needs_output(exit)
+
+    def begin(self) -> None:
+        if self._is_wanted:
+            watch = self._journal.read()
+            passed, place = self._command.ran(0, None, RULES, watch)
+            if episode := _episode_of(passed, watch):
+                earlier = self._journal.load_tree(episode.last.tree)
+                with self.masking():
+                    self._before = self._checkout(place).read(earlier)
+
+    def finish(self, exit: int, text: str | None, output_file: Path | None = None) -> Captured:
+        if not isinstance(exit, int) or isinstance(exit, bool):
+            raise InputError(f"An exit status is a whole number, not {exit!r}.")
+        if not self._is_wanted:
+            return Captured(None, None)
+        rules = project_rules(self._store) if text else RULES
+        with self.masking(), self._journal.writing() as watch:
+            run, place = self._command.ran(exit, text, rules, watch)
+            checkout = self._checkout(place)
+            if output_file:
+                run = replace(run, output_file=checkout.name_of(output_file))
+            self._journal.commit(watch, CommandRan(self._with_files(run, checkout, watch)))
+            record_sightings(self._stores, run, watch)
+            process_after_capture(self._stores, self._journal, watch)
+        return Captured(run.id, signatures.digest(run.keys) if run.verdict == "failed" else None)
+
+    def _checkout(self, place: RunLocation) -> CheckoutReader:
+        ignore, budget = self._store.settings.capture_ignore, self._journal.cap // 16
+        return CheckoutReader(place.top, place.is_git, self._store.home, ignore, budget)
+
+    def _with_files(
+        self, run: CommandRun, checkout: CheckoutReader, watch: PairingState
+    ) -> CommandRun:
+        """Add the edits since the command's last run, and the tree to compare the next with."""
+        episode = _episode_of(run, watch)
+        if run.verdict == "unclear" or not (episode or run.verdict == "failed"):
+            return run
+        earlier = self._journal.load_tree(episode.last.tree) if episode else None
+        if run.verdict == "passed":
+            edited = self._before or checkout.read(earlier)
+        else:
+            now = checkout.read(earlier)
+            run, edited = replace(run, tree=self._journal.save_tree(now)), self._before or now
+        if not (earlier and edited):
+            return run
+        if checkout.has_left(earlier, edited):
+            return replace(run, is_elsewhere=True)
+        return replace(run, edits=tuple(checkout.edits(earlier, edited)))
+
+
+def _episode_of(run: CommandRun, watch: PairingState) -> FailureEpisode | None:
+    """Return the open failure whose files a run's are compared with."""
+    pairings = (*(link.pairing for link in run.corrects), run.pairing, *run.covers)
+    return next(filter(None, map(watch.open.get, pairings)), None)

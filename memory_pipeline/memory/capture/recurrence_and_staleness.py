@@ -1,0 +1,53 @@
+"""Count, for each lesson, the conversations that met its error and the passes of its wrong form."""
+
+from collections.abc import Sequence
+
+from memory_pipeline.domain.capture_events import KEPT_LENGTH, CommandRun
+from memory_pipeline.domain.lessons import Sighting
+from memory_pipeline.memory.capture.command_runs import passed_parts
+from memory_pipeline.memory.capture.failure_fix_pairing import PairingState
+from memory_pipeline.memory.lessons.command_advice import (
+    Advice,
+    LocatedCommand,
+    advice_for_failure,
+    wrong_forms,
+)
+from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
+from memory_pipeline.memory.lessons.index_access import update_indexes, writing_lessons_of
+from memory_pipeline.memory.lessons.writer import record_sighting
+from memory_pipeline.memory.store import Store
+from memory_pipeline.signatures import Failure, digest
+
+
+def record_sightings(stores: Sequence[Store], run: CommandRun, watch: PairingState) -> list[Advice]:
+    """Record what a run shows of the lessons that were known by its time, and return those."""
+    answers = [
+        answer
+        for answer in _lessons_shown_by(stores, run)
+        if answer.known.signed.lesson.time < run.time
+    ]
+    conversation, passed = watch.conversation_of(run), run.verdict == "passed"
+    for known, part in answers:
+        elsewhere = digest([stores[0].project]) if passed and known.is_foreign else ""
+        sighting = Sighting(known.id, run.id, conversation, run.time, passed, elsewhere)
+        is_about_its_shape = part or not known.signed.grading.correction
+        if is_about_its_shape and known.signed.standing.is_news(sighting):
+            with writing_lessons_of(stores, known.project) as (store, index):
+                record_sighting(store, index, sighting)
+    return answers
+
+
+def located_command(run: CommandRun) -> LocatedCommand:
+    """A line that was cut when it was stored is no line to read."""
+    return LocatedCommand(
+        run.command if len(run.command) < KEPT_LENGTH else "", run.cwd, run.checkout
+    )
+
+
+def _lessons_shown_by(stores: Sequence[Store], run: CommandRun) -> list[Advice]:
+    reader, attempt = LessonReader.of(stores[0]), located_command(run)
+    if run.verdict == "failed":
+        update_indexes(stores)
+        return advice_for_failure(reader, attempt, run.place, Failure(run.evidence))
+    wrong = wrong_forms(reader, attempt) if run.verdict == "passed" else ()
+    return [answer for answer in wrong if answer.part in passed_parts(run)]

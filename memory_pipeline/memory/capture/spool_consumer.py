@@ -1,0 +1,91 @@
+"""The slow part of a hook: learn from what is in the spool."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from memory_pipeline.config.locations import hook_folder
+from memory_pipeline.domain.capture_events import (
+    BriefGiven,
+    CommandHeld,
+    CommandRan,
+    FixShown,
+    Offer,
+)
+from memory_pipeline.domain.errors import PoimenError
+from memory_pipeline.memory.capture.agent_actions import is_worth_keeping, to_capture_event
+from memory_pipeline.memory.capture.capture_log import CaptureLog
+from memory_pipeline.memory.capture.lesson_extraction import (
+    process_after_capture,
+    record_pending_lessons,
+)
+from memory_pipeline.memory.capture.recurrence_and_staleness import record_sightings
+from memory_pipeline.memory.capture.spool import ConversationFlags, Spool, SpoolItem
+from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.memory.lessons.index_access import project_rules
+from memory_pipeline.memory.purge.tombstones import load_blocklist
+from memory_pipeline.memory.store import Store
+from memory_pipeline.redaction import masking
+from memory_pipeline.system.files import locked
+
+
+class SpoolResult(NamedTuple):
+    gained: set[str]
+    """The projects that have new lessons."""
+    faults: dict[str, Exception]
+    """By project, the fault of the store for which its items still wait."""
+
+
+def consume_spool(home: Path) -> SpoolResult:
+    """Take the items in order. One that cannot be learned from is dropped, with a warning."""
+    spool, drained = Spool(hook_folder(home)), SpoolResult(set(), {})
+    held: set[Path] = set()
+    # The last look is outside the lock, for a hook that saw it held and left its item to us.
+    while files := [file for file in spool.waiting() if file not in held]:
+        with locked(spool.lock):
+            held.update(file for file in files if file.exists() and not _take(home, file, drained))
+    with suppress(OSError):
+        spool.note_held(held)
+    ConversationFlags(hook_folder(home)).drop_lapsed()
+    return drained
+
+
+def _take(home: Path, file: Path, drained: SpoolResult) -> bool:
+    project = ""
+    try:
+        item = msgspec.json.decode(file.read_bytes(), type=SpoolItem)
+        if (project := item.project) in drained.faults:
+            return False
+        with ExitStack() as opened:
+            stores = [opened.enter_context(closing(one)) for one in open_stores(home, project)]
+            if _learn(stores, item):
+                drained.gained.add(project)
+    except (PoimenError, OSError) as fault:
+        drained.faults[project] = fault
+        return False
+    except Exception:
+        logging.getLogger("poimen").exception("Dropped an action from the spool.")
+    file.unlink(missing_ok=True)
+    return True
+
+
+def _learn(stores: Sequence[Store], item: SpoolItem) -> bool:
+    journal, rules, action = CaptureLog(stores[0]), project_rules(stores[0]), item.action
+    offers = [Offer(keys, lessons) for keys, lessons in item.shown]
+    with masking(load_blocklist(stores[0])), journal.writing() as watch:
+        if item.occasion == "brief":
+            journal.commit(watch, BriefGiven(action.time, offers[0].lessons))
+        elif item.occasion == "hold":
+            journal.commit(watch, CommandHeld(action.time, action.actor, offers[0]))
+        elif event := to_capture_event(action, rules, watch):
+            if is_worth_keeping(event, watch):
+                journal.commit(watch, event)
+            if isinstance(event, CommandRan):
+                journal.commit(watch, *(FixShown(event.run.pairing, offer) for offer in offers))
+                record_sightings(stores, event.run, watch)
+        process_after_capture(stores, journal, watch)
+        return bool(record_pending_lessons(stores, journal, watch))

@@ -1,0 +1,69 @@
+"""Watch one run from start to end: record it, learn from it, and recall a fix for it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memory_pipeline.memory.capture.command_line import analyze_command_line
+from memory_pipeline.memory.capture.fix_outcomes import record_shown_fixes
+from memory_pipeline.memory.capture.lesson_extraction import resolve
+from memory_pipeline.memory.capture.recorder import Folder, RunRecorder
+from memory_pipeline.memory.capture.working_folders import checkout_of, working_folder
+from memory_pipeline.memory.facade import sync_lessons
+from memory_pipeline.memory.lessons.command_advice import (
+    LocatedCommand,
+    advice_for_failure,
+    rank_advice,
+)
+from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
+from memory_pipeline.memory.lessons.index_access import update_indexes, update_neighbour_indexes
+from memory_pipeline.memory.lessons.lookup import as_matched_lesson
+from memory_pipeline.memory.lessons.results import Match
+from memory_pipeline.memory.store import Store
+from memory_pipeline.signatures import Failure
+from memory_pipeline.signatures.output_cleanup import clean_output
+from memory_pipeline.system.text import clean
+
+
+class WatchedResult(NamedTuple):
+    id: str | None
+    signature: str | None
+    matches: list[Match]
+    lessons: list[Match]
+    degraded: list[str]
+
+
+class WatchedRun:
+    def __init__(
+        self, stores: Sequence[Store], command: str, cwd: Folder = None, actor: str = ""
+    ) -> None:
+        self._stores, self._command, self._cwd = stores, command, working_folder(cwd)
+        self._recording = RunRecorder(stores, command, cwd, actor)
+        self._recording.begin()
+
+    def finish(self, exit: int, output: str) -> WatchedResult:
+        with self._recording.masking():
+            text = clean_output(output) if self._recording.needs_output(exit) else ""
+        captured = self._recording.finish(exit, text)
+        lessons = resolve(self._stores).lessons if captured.id else []
+        # With capture off nothing is written, but what is known is still of use.
+        has_failed = captured.signature or (exit and not captured.id)
+        degraded = sync_lessons(self._stores, only_news=not has_failed)
+        matches = self._advise(exit, text, is_captured=bool(captured.id)) if has_failed else []
+        return WatchedResult(captured.id, captured.signature, matches, lessons, degraded)
+
+    def _advise(self, exit: int, text: str, *, is_captured: bool) -> list[Match]:
+        update_indexes(self._stores)
+        update_neighbour_indexes(self._stores[0])
+        line = analyze_command_line(self._command, exit, failure := Failure(text))
+        attempt = LocatedCommand(
+            self._command, clean(str(self._cwd)), checkout_of(self._cwd, line.moves)
+        )
+        answers = advice_for_failure(LessonReader.of(self._stores[0]), attempt, line.place, failure)
+        groups = [
+            [as_matched_lesson(answer.known) for answer in rivals]
+            for rivals in rank_advice(answers, attempt)
+        ]
+        if groups and is_captured:
+            # The user may apply a rival that was not shown, and then the outcome is the rival's.
+            record_shown_fixes(self._stores[0], [found for rivals in groups for found in rivals])
+        return [best.match for best, *_ in groups]

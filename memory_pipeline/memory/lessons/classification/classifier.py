@@ -1,0 +1,187 @@
+"""Grade a lesson: a correction, a remedy, a technique, or work."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from memory_pipeline.domain.capture_events import Hunk
+from memory_pipeline.domain.lessons import ANY, Correction, Grading, Lesson, LessonAnalysis
+from memory_pipeline.domain.signature_rules import Cause, Rule
+from memory_pipeline.index import Index
+from memory_pipeline.memory.capture.command_line import analyze_command_line
+from memory_pipeline.memory.capture.diffs import TRUNCATION_MARK, ChangeSet, format_diff, parse_diff
+from memory_pipeline.memory.lessons.classification import portability, remedies
+from memory_pipeline.memory.lessons.classification.corrections import (
+    ErrorOutput,
+    correction_between,
+)
+from memory_pipeline.memory.lessons.classification.dangerous_fixes import (
+    downgrade_remark,
+    find_dropped_safeguard,
+    find_harm,
+    find_harm_in_text,
+)
+from memory_pipeline.memory.lessons.classification.techniques import (
+    find_technique,
+    is_configuration,
+)
+from memory_pipeline.memory.lessons.correction_matching import (
+    describe_correction,
+    parts_of,
+    right_form,
+)
+from memory_pipeline.redaction import redact_by_rules
+from memory_pipeline.signatures import VERSION, Failure, summary_of
+from memory_pipeline.signatures.error_categories import UsageErrors, categories_of
+from memory_pipeline.signatures.tool_rules import RULES
+
+_MAX_ERRORS_OF_A_TECHNIQUE = 2
+
+
+def classify(lesson: Lesson, causes: tuple[Cause, ...]) -> LessonAnalysis:
+    """Return the causes that a lesson answers, and its grading."""
+    work = Grading("work", lesson.fix, lesson.commands, lesson.files, lesson.diff)
+    if not lesson.is_observed:
+        if lesson.correction and lesson.fix == describe_correction(lesson.correction):
+            return causes, replace(work, kind="correction", correction=lesson.correction)
+        harm = find_harm_in_text(lesson.fix) if lesson.is_from_agent else ""
+        kind = "technique" if lesson.diff and not lesson.commands else "remedy"
+        return causes, replace(work, kind="work" if harm else kind, harm=harm)
+    error = ErrorOutput(summary_of(causes), UsageErrors(lesson.evidence))
+    edits = parse_diff(lesson.diff, lesson.files)
+    if correction := lesson.correction or _correction_in(lesson, error):
+        return causes, _as_correction(correction, lesson, error)
+    if harm := find_harm(lesson.commands, edits):
+        return causes, replace(work, harm=harm)
+    if remedy := _as_remedy(lesson, edits, error, causes):
+        return _answered_by(remedy, causes), remedy
+    # Edits that ended several errors at once do not say which of them ended which.
+    is_one_error = len({cause.family for cause in causes}) <= _MAX_ERRORS_OF_A_TECHNIQUE
+    return causes, (is_one_error and _as_technique(lesson, edits, error)) or work
+
+
+def _correction_in(lesson: Lesson, error: ErrorOutput) -> Correction | None:
+    """Find a correction in a lesson that has it only as a command to run."""
+    if len(lesson.commands) != 1 or lesson.files:
+        return None
+    place = analyze_command_line(lesson.command).place
+    failed = [part for part in parts_of(lesson.command, "/", "/") if part.number == place]
+    passed = parts_of(lesson.commands[0], "/", "/")
+    is_same = (
+        analyze_command_line(lesson.commands[0]).words == analyze_command_line(lesson.command).words
+    )
+    return (
+        correction_between(failed[0], passed[-1], error) if is_same and failed and passed else None
+    )
+
+
+def _as_correction(correction: Correction, lesson: Lesson, error: ErrorOutput) -> Grading:
+    fix = describe_correction(correction) + downgrade_remark(
+        [right_form(correction)], (), error.evidence
+    )
+    is_shell_only = correction.unquoted or correction.mangled
+    harm = "" if is_shell_only else find_harm([right_form(correction)])
+    if harm := harm or find_dropped_safeguard(correction.removed, correction.added):
+        return Grading("work", fix, lesson.commands, harm=harm)
+    return Grading(
+        "correction",
+        fix,
+        lesson.commands,
+        correction=correction,
+        portable_fix=fix if portability.is_portable_correction(correction) else "",
+        is_machine_wide=portability.is_machine_wide(correction),
+    )
+
+
+def _as_remedy(
+    lesson: Lesson, edits: Sequence[Hunk], error: ErrorOutput, causes: Sequence[Cause]
+) -> Grading | None:
+    candidates = remedies.candidate_commands(lesson.commands, lesson.command)
+    commands = remedies.explained_commands(candidates, error)
+    if edits and not all("unformatted" in categories_of(cause.summary) for cause in causes):
+        # People format in passing, after the edit that mattered.
+        commands = [command for command in commands if not re.search(remedies.FIXER, command)]
+    if not (commands or edits):
+        commands = remedies.plausible_commands(candidates, error)
+    if not commands or (edits and error.is_own_code()):
+        return None
+    # An installation that names no package has them from a file, whose edit is then part of it.
+    is_from_file = any(re.search(r" -r |(?:install|sync|\bi|\bci)$", text) for text in commands)
+    needed = [hunk for hunk in edits if is_from_file and is_configuration(hunk)]
+    if needed and not (needed := find_technique(needed, error.summary, error.evidence)):
+        return None
+    opened = tuple(
+        dict.fromkeys(remedies.generalize_arguments(text, lesson.command) for text in commands)
+    )
+    fix = ChangeSet(opened, tuple(needed)).in_words()
+    fix += f", where {ANY} is the failed command's arguments" * any(ANY in text for text in opened)
+    fix += downgrade_remark(opened, needed, error.evidence)
+    portable = fix if portability.are_portable_commands(opened) and not needed else ""
+    return Grading(
+        "remedy", fix, opened, _files(needed), format_diff(needed), portable_fix=portable
+    )
+
+
+def _answered_by(remedy: Grading, causes: tuple[Cause, ...]) -> tuple[Cause, ...]:
+    """A formatter answers complaints about format, whatever else was in the output."""
+    if not all(re.search(remedies.FIXER, command) for command in remedy.commands):
+        return causes
+    unformatted = (cause for cause in causes if "unformatted" in categories_of(cause.summary))
+    return tuple(unformatted) or causes
+
+
+def _as_technique(lesson: Lesson, edits: Sequence[Hunk], error: ErrorOutput) -> Grading | None:
+    hunks = (
+        []
+        if lesson.diff.endswith(TRUNCATION_MARK)
+        else find_technique(edits, error.summary, error.evidence, lesson.own_names)
+    )
+    # A check that has said no is not answered by changing its settings.
+    if not hunks or (error.is_verdict() and any(map(is_configuration, hunks))):
+        return None
+    remark = downgrade_remark((), [*filter(is_configuration, hunks)], error.evidence)
+    # Another project is told the changed lines, and no path but the name of a tool's own file.
+    bare = [
+        replace(hunk, path=hunk.path.rpartition("/")[2] if is_configuration(hunk) else "")
+        for hunk in hunks
+    ]
+    is_own_script = any(hunk.path.lower().endswith("makefile") for hunk in hunks)
+    portable = "" if is_own_script else ChangeSet((), tuple(bare)).in_words() + remark
+    fix = ChangeSet((), tuple(hunks)).in_words() + remark
+    return Grading("technique", fix, (), _files(hunks), format_diff(hunks), portable_fix=portable)
+
+
+def _files(hunks: Sequence[Hunk]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(hunk.path for hunk in hunks))
+
+
+_BATCH = 500
+
+
+def rules_of(index: Index) -> tuple[Rule, ...]:
+    """A project's own rules name a tool before the built-in ones do."""
+    return (*index.lessons.rules(), *RULES)
+
+
+def analyze_lesson(lesson: Lesson, rules: Sequence[Rule]) -> LessonAnalysis:
+    """Derive a lesson's causes and its grading from its evidence."""
+    pass
+
+    # A stored lesson may have a secret that is taken out of each output that it should match.
+    evidence, remaining = (redact_by_rules(text) for text in (lesson.evidence, lesson.remaining))
+    causes = Failure(evidence, rules).causes
+    left = {cause.key for cause in Failure(remaining, rules).causes}
+    return classify(lesson, tuple(cause for cause in causes if cause.key not in left) or causes)
+
+
+def sign_lessons(index: Index) -> bool:
+    """Sign the lessons that this version has not. Returns whether there were any."""
+    rules, has_signed = rules_of(index), False
+    while unsigned := index.lessons.unsigned(VERSION, _BATCH):
+        lessons = (standing.lesson for standing in unsigned)
+        index.lessons.sign(
+            VERSION, {lesson.id: analyze_lesson(lesson, rules) for lesson in lessons}
+        )
+        has_signed = True
+    return has_signed

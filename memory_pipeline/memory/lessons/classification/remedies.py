@@ -1,0 +1,158 @@
+"""Tell the commands that mended an error from those that were only run in between."""
+
+import re
+from collections.abc import Sequence
+
+from memory_pipeline.domain.lessons import ANY
+from memory_pipeline.memory.capture.command_line import analyze_command_line
+from memory_pipeline.memory.capture.command_roles import head_of, operands_of
+from memory_pipeline.memory.lessons.classification.corrections import ErrorOutput
+from memory_pipeline.memory.lessons.correction_matching import shell_join
+from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
+from memory_pipeline.signatures.error_categories import (
+    Category,
+    categories_of,
+    is_named,
+    is_transient,
+)
+
+FIXER = r"--fix\b|--write\b|\b(?:fix|fmt|format|gofmt|goimports|black|isort|prettier|rustfmt)\b"
+
+_SETS_UP = r"^(?:export|source|\.|unset) |activate\b"
+_REBUILDS = r"\b(?:gen|generate|codegen|build|rebuild|compile|protoc|clean|cmake)\b|^make$"
+_CURES: dict[Category, str] = {
+    "unformatted": FIXER,
+    "dependency": rf"{_SETS_UP}|{_REBUILDS}|venv"
+    r"|\b(?:install|i|ci|add|get|sync|tidy|download|restore|vendor|lock|update)\b",
+    "service": r"\b(?:start|restart|up|serve|server|run -d|open -a)\b",
+    "schema": r"migrat|\b(?:upgrade|db[ :]push|createdb|seed|init)\b|\.sql\b",
+    "permission": r"\b(?:chmod|trust|allow|login)\b",
+    "behind": r"^git (?:pull|fetch|rebase|merge)\b",
+    "outdated": rf"{_REBUILDS}|\b(?:update|sync|tidy|lock|install)\b|^rm ",
+    "missing": rf"{_SETS_UP}|{_REBUILDS}|\b(?:init|setup|bootstrap|submodule)\b",
+}
+_INSTALLS = r"\b(?:install|add|get|i)\b"
+# The signs of an ecosystem's errors, and its package managers.
+_ECOSYSTEMS = (
+    (r"Traceback|ModuleNotFoundError|ImportError", r"\b(?:pip3?|uv|poetry|pdm|pipenv|conda) "),
+    (r"node_modules|node:internal|npm |Cannot find (?:module|package)", r"\b(?:p?npm|yarn|bun) "),
+    (r"\.rb:\d|\bgem\b", r"\b(?:gem|bundle) "),
+    (r"\.go:\d|go\.mod", r"\bgo "),
+    (r"\.rs:\d|Cargo", r"\bcargo "),
+)
+_PREPARES = rf"{_SETS_UP}|{_REBUILDS}|^rm |(?i:migrat|seed|setup|install|start|\bup\b|fixtures?)"
+# These change a file as an editor would, and so are work.
+_EDITS = r"""(?x)
+    << | ^(?:sed|perl|awk|patch|tee|printf|echo|cat)\b | ^git\ (?:apply|am|mv|cherry-pick)\b
+  | ^(?:python[\d.]*|node|ruby)\ (?:-\w+\ )*-[ce]?\ """
+_CHORES = (
+    r"^(?:mkdir|touch|cp|mv|ln|open|code|gh|git (?:add|commit|tag|push|checkout|switch|branch))\b"
+)
+_SCRIPTED = r"""^\w+=(?:\S*|["'].*["']|\$\(.*\))$|\$\{?[a-z]"""
+_FIXABLE = r"(?i)fixable|--fix\b|autocorrect|auto-?fix"
+_MAX_UNEXPLAINED, _MAX_LENGTH = 3, 300
+
+
+def candidate_commands(commands: Sequence[str], failed: str) -> list[str]:
+    """Return the commands that the failed line did not run itself, to no avail."""
+    in_vain = {
+        without_launcher(simple.words)
+        for simple in parse_command_line(failed)[: analyze_command_line(failed).place]
+    }
+    return [command for command in commands if _words(command) not in in_vain]
+
+
+def explained_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]:
+    """Return the commands that the error asks for, that name what it names, or that suit it."""
+    cures = [_CURES[category] for category in categories_of(error.summary)]
+    commands = list(filter(_is_reusable, commands))
+    named = [command for command in commands if _is_named(command, error.summary, error.evidence)]
+    suited = [
+        command for command in commands if any(re.search(cure, _bare(command)) for cure in cures)
+    ]
+    # If the error names what one installation provides, the others were for something else.
+    is_provided = any(re.search(_INSTALLS, command) for command in named)
+    ecosystems = [tools for signs, tools in _ECOSYSTEMS if re.search(signs, error.evidence)]
+
+    def is_for_something_else(command: str) -> bool:
+        is_foreign = ecosystems and any(
+            re.search(tools, command) for _, tools in _ECOSYSTEMS if tools not in ecosystems
+        )
+        return bool(is_foreign or (is_provided and re.search(_INSTALLS, command)))
+
+    return [
+        command
+        for command in commands
+        if command in named or (command in suited and not is_for_something_else(command))
+    ]
+
+
+def plausible_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]:
+    """Return the commands that may have mattered, where nothing in the error points to one."""
+    if is_transient(error.summary) or any(re.search(_EDITS, _bare(text)) for text in commands):
+        return []
+    commands = list(filter(_is_reusable, commands))
+    if fixers := [command for command in commands if re.search(FIXER, command)]:
+        if re.search(_FIXABLE, error.evidence) and not error.is_red_test():
+            return fixers[:_MAX_UNEXPLAINED]
+        commands = [command for command in commands if command not in fixers]
+    kept = [command for command in commands if not re.search(_CHORES, _bare(command))]
+    if error.is_own_code():
+        kept = [command for command in kept if re.search(_PREPARES, _bare(command))]
+    elif not kept:
+        kept = [command for command in commands if not re.match(r"git|gh|open|code", command)]
+    return kept if len(kept) <= _MAX_UNEXPLAINED else []
+
+
+def generalize_arguments(command: str, failed: str) -> str:
+    """Leave open the branch or the files that a remedy repeats from the command that failed."""
+    simples = parse_command_line(command)
+    if len(simples) != 1 or simples[0].variables or not (words := simples[0].words):
+        return command
+    if words[0] != "git" and not re.search(FIXER, command):
+        return command
+    same_program = (
+        simple.words for simple in parse_command_line(failed) if simple.words[:1] == words[:1]
+    )
+    shared = {word for other in same_program for word in operands_of(other[len(head_of(other)) :])}
+    end = len(words)
+    while end > len(head_of(words)) and words[end - 1] in shared:
+        end -= 1
+    return command if end == len(words) else f"{shell_join(words[:end])} {ANY}"
+
+
+def _is_reusable(command: str) -> bool:
+    """Whether a command could be run again as it is: it is no edit, and no part of a script."""
+    bare = _bare(command)
+    return (
+        len(bare) <= _MAX_LENGTH and not re.search(_EDITS, bare) and not re.search(_SCRIPTED, bare)
+    )
+
+
+def _is_named(command: str, summary: str, evidence: str) -> bool:
+    words = _words(command)
+    head = head_of(words)
+    if len(head) > 1 and is_named(" ".join(head), evidence.split("\n")[-40:]):
+        return not re.search(rf"(?m)^\W*(?:\[\S+\] )?[$>+] .*{re.escape(' '.join(head))}", evidence)
+    if re.match(r"git (?:add|commit|push|checkout)|gh ", " ".join(words)):
+        return False
+    names = (
+        re.sub(r"(?<=\w)[=<>@\[].*|/$|^\./", "", word) for word in operands_of(words[len(head) :])
+    )
+    parts = set(re.findall(r"[\w.-]+", summary))
+    quoted = [name.lower() for name in re.findall(r"['\"`](\w{3,})[\w.]*['\"`]", summary)]
+    return any(
+        len(name) > 2
+        and (name.rpartition("/")[2] in parts or any(word in name.lower() for word in quoted))
+        for name in names
+    )
+
+
+def _words(command: str) -> tuple[str, ...]:
+    simples = parse_command_line(command)
+    return (without_launcher(simples[-1].words) if simples else ()) or (command,)
+
+
+def _bare(command: str) -> str:
+    """Return a command without the `cd` in front of it."""
+    return re.sub(r"^(?:cd \S+ && )+", "", command)

@@ -1,0 +1,345 @@
+"""Recognise the wrong form of a correction in a command, and put it right."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from itertools import dropwhile
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memory_pipeline.domain.lessons import ANY, Correction
+from memory_pipeline.memory.capture.command_line import is_verbosity_variable
+from memory_pipeline.memory.capture.command_roles import is_flag
+from memory_pipeline.signatures.command_line_parser import (
+    SimpleCommand,
+    Word,
+    is_assignment,
+    parse_command_line,
+)
+from memory_pipeline.signatures.error_categories import UsageErrors
+from memory_pipeline.system.text import replace_surrogates, stored_path
+
+_MAX_PARTS = 40
+_PIPES = ("|", "|&")
+_HERE_DOCUMENT = r"(?<!<)<<(?!<)"
+_SETUP = r"(?:export|source|\.|unset) |eval .*\$\(|\S+ activate\b|(?:nvm|fnm|sdk|rvm) use\b"
+
+
+class CommandPart(NamedTuple):
+    """One simple command of a line."""
+
+    simple: SimpleCommand
+    number: int
+    """Its place among the line's simple commands."""
+    typed: tuple[Word, ...]
+    """Its words, without the variables in front."""
+    setup: tuple[str, ...]
+    """Those variables, and the earlier commands that set its environment, as they were typed."""
+    folder: str
+    """Where it runs: relative to the checkout, if it is within."""
+    checkout: str
+    has_moved: bool
+    """Whether a `cd` in the line led there."""
+    upstream: tuple[str, ...]
+    """The command that is piped into it."""
+    is_piped: bool
+    """Whether its own output goes down a pipe that hides its status."""
+    is_guarded: bool
+    """Whether the line provides for its failure, or may not run it at all."""
+    is_status_hidden: bool
+    """Whether the line goes on if it fails, other than down a pipe."""
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return tuple(word.value for word in self.typed)
+
+    @property
+    def text(self) -> str:
+        return " ".join(word.text for word in self.typed)
+
+    def with_setup(self, folder: str = "") -> str:
+        """Return a line that runs this part alone, after a `cd` if a folder is given."""
+        commands = [f"cd {shlex.quote(folder)}"] * bool(folder)
+        commands += [text for text in self.setup if not is_assignment(text)]
+        return " && ".join([*commands, " ".join([*filter(is_assignment, self.setup), self.text])])
+
+
+def parts_of(line: str, cwd: str, checkout: str) -> list[CommandPart]:
+    """Return the parts of a line. A script, a here-document or bad syntax gives none."""
+    simples = () if re.search(_HERE_DOCUMENT, line) else parse_command_line(line)
+    parts: list[CommandPart] = []
+    for number, simple in enumerate(simples if len(simples) <= _MAX_PARTS else ()):
+        earlier = [other for other in simples[:number] if _reaches(other, simple)]
+        moves = [other.words[-1] for other in earlier if _is_move(other)]
+        typed = tuple(dropwhile(lambda word: is_assignment(word.value), simple.typed))
+        variables = (word.text for word in simple.typed[: len(simple.typed) - len(typed)])
+        setup = [*filter(_is_setup, map(_text, earlier)), *variables]
+        following = [later.after for later in simples[number + 1 :]]
+        part = CommandPart(
+            simple=simple,
+            number=number,
+            typed=typed,
+            setup=tuple(text for text in setup if not is_verbosity_variable(text)),
+            folder=_folder(cwd, moves, checkout),
+            checkout=checkout,
+            has_moved=bool(moves),
+            upstream=simples[number - 1].words if number and simple.after in _PIPES else (),
+            is_piped=not any("pipefail" in other.words for other in earlier)
+            and any(operator in _PIPES for operator in following[:1]),
+            is_guarded=simple.is_conditional or "||" in {simple.after, *following},
+            is_status_hidden=not {"&&", *_PIPES}.issuperset(following),
+        )
+        parts += [part] if typed else []
+    return parts
+
+
+def _reaches(earlier: SimpleCommand, later: SimpleCommand) -> bool:
+    """Whether a command's effect on the shell lasts until another: a subshell's ends with it."""
+    return earlier.subshells == later.subshells[: len(earlier.subshells)]
+
+
+def _is_move(simple: SimpleCommand) -> bool:
+    return simple.program in ("cd", "pushd") and len(simple.words) > 1
+
+
+def _is_setup(text: str) -> bool:
+    return bool(re.match(_SETUP, text))
+
+
+def _text(simple: SimpleCommand) -> str:
+    return " ".join(word.text for word in simple.typed)
+
+
+def _folder(cwd: str, moves: list[str], checkout: str) -> str:
+    folder = Path(stored_path(cwd), *(os.path.expanduser(stored_path(move)) for move in moves))
+    folder, top = Path(os.path.realpath(folder)), stored_path(checkout)
+    return replace_surrogates(
+        str(folder.relative_to(top) if folder.is_relative_to(top) else folder)
+    )
+
+
+_ELSEWHERE = (
+    r"-[CFg]$|--(?:cwd|dir|directory|filter|global|manifest-path|prefix|project|workspace)\b"
+)
+_SINGLE_QUOTED, _DOUBLE_QUOTED = r"'[^']*'", r'"(?:\\.|[^"\\])*"'
+
+
+def is_wrong_form(part: CommandPart, correction: Correction) -> bool:
+    """Whether a part is the wrong form in every way that the correction knows of."""
+    c = correction
+    return (
+        resembles_wrong_form(part, c)
+        and not c.needs_absolute_path  # Nothing in a line shows where that will fail.
+        and set(_tokens(part.words)).issuperset(_tokens(c.kept))
+        and (not c.folder or (_is_in_folder(part, c) and c.folder != c.new_folder))
+    )
+
+
+def resembles_wrong_form(part: CommandPart, correction: Correction) -> bool:
+    """Whether a part is the wrong form, but perhaps with other operands or in another folder."""
+    c, words = correction, part.words
+    if not _starts_with(words, c.head) or is_right_form(part, c) or _may_be_cured(part, c):
+        return False
+    return (
+        (not c.removed or _place_of(c.removed, part.simple.typed) is not None)
+        and (not c.unquoted or bool(_to_quote(part, c)))
+        and (not c.mangled or any(c.mangled in word for word in words))
+    )
+
+
+def is_right_form(part: CommandPart, correction: Correction) -> bool:
+    """Whether a part is the corrected form."""
+    c, typed = correction, part.simple.typed
+    beyond_head = typed if c.head == c.new_head else part.typed[len(c.new_head) :]
+    keeps_removed = c.removed and _place_of(c.removed, beyond_head) is not None
+    is_longer_head = len(c.head) > len(c.new_head) and _starts_with(part.words, c.head)
+    return (
+        _starts_with(part.words, c.new_head)
+        and not is_longer_head
+        and all(_place_of([word], typed) is not None for word in c.added)
+        and not (keeps_removed and not set(c.removed) <= set(c.added))
+        and set(map(_setting, c.setup)) <= set(map(_setting, part.setup))
+        and (not c.new_folder or part.folder == c.new_folder)
+        and (not c.needs_absolute_path or part.words[-1].startswith(("/", "~")))
+        and not (c.unquoted and _to_quote(part, c))
+        and not (c.mangled and any(c.mangled in word for word in part.words))
+    )
+
+
+def is_refusal_of(output: str, part: CommandPart, correction: Correction) -> bool:
+    """Whether an output, however it is worded, refuses the very thing that a correction changes."""
+    c, complaints = correction, UsageErrors(output)
+    if c.needs_absolute_path:
+        return complaints.cannot_run(part.words[-1])
+    if c.unquoted or c.mangled:
+        return any(complaints.cannot_expand(w) or complaints.mangled_in(w) for w in part.words)
+    changed = c.removed or [word for word in c.head if word not in c.new_head]
+    return c.is_explained and any(
+        complaints.rejects(w) or complaints.cannot_run(w) for w in changed
+    )
+
+
+def corrected_line(part: CommandPart, correction: Correction, checkout: str) -> str | None:
+    """Return the part's whole line with the correction made, unless that takes judgement."""
+    c, typed = correction, part.simple.typed
+    if _takes_judgement(part, c):
+        return None
+    edits: list[tuple[int, int, str]] = []
+    head = part.typed[: len(c.head)]
+    if c.head != c.new_head:
+        following = part.typed[len(c.head) :]
+        end = following[0].start if following and not c.new_head else head[-1].end
+        edits.append((head[0].start, end, shell_join(c.new_head)))
+    if c.removed and (at := _place_of(c.removed, typed)) is not None:
+        old = typed[at : at + len(c.removed)]
+        new = shell_join(c.added).replace(ANY, old[0].text.partition("=")[2])
+        start, end = old[0].start, old[-1].end
+        if not new:  # The space beside it goes too.
+            start, end = (typed[at - 1].end, end) if at else (start, typed[len(old)].start)
+        edits.append((start, end, new))
+    elif c.added:
+        end = part.typed[c.place - 1].end
+        edits.append((end, end, f" {shell_join(c.added)}"))
+    edits += ((word.start, word.end, shlex.quote(word.value)) for word in _to_quote(part, c))
+    variables = "".join(f"{text} " for text in c.setup if is_assignment(text))
+    edits.append((part.typed[0].start, part.typed[0].start, variables))
+    line = part.simple.source.encode()
+    for start, end, text in sorted(edits, reverse=True):
+        line = line[:start] + text.encode() + line[end:]
+    commands = [text for text in c.setup if not is_assignment(text)]
+    if c.new_folder:
+        if part.has_moved or part.number:  # The rest of the line would move too.
+            return None
+        folder = c.new_folder if c.new_folder[0] == "/" else f"{checkout}/{c.new_folder}"
+        commands.insert(0, f"cd {shlex.quote(folder.removesuffix('/.'))}")
+    return " && ".join([*commands, line.decode()])
+
+
+def are_same_program(program: str, other: str) -> bool:
+    """Whether two programs are versions of one, as `python` and `/usr/bin/python3` are."""
+    short, long = sorted((name.rpartition("/")[2] for name in (program, other)), key=len)
+    return bool(re.fullmatch(rf"g?{re.escape(short)}(?:w|[\d.]*|-[\w.]+)", long))
+
+
+def shell_join(words: Sequence[str]) -> str:
+    """Join words as one would type them. Variables, wildcards and `~` stay active."""
+    return " ".join(
+        word if re.fullmatch(r"[^\s'\"<>|&;()`]+", word) else shlex.quote(word) for word in words
+    )
+
+
+def active_characters(text: str) -> set[str]:
+    """Return the characters of a typed word that a shell may act on."""
+    without_single = re.sub(
+        rf"({_DOUBLE_QUOTED})|{_SINGLE_QUOTED}|\\.", lambda quoted: quoted[1] or "", text
+    )
+    bare = re.sub(_DOUBLE_QUOTED, "", without_single)
+    return set(bare) & set("?*[{#^~") | set(re.sub(r"\\.", "", without_single)) & set("$`!")
+
+
+def _takes_judgement(part: CommandPart, correction: Correction) -> bool:
+    c = correction
+    is_open = c.mangled or c.needs_absolute_path or ANY in (*c.removed, *c.added)
+    is_elsewhere = c.folder and not (_is_in_folder(part, c) or c.new_folder)
+    is_unwrapped = not c.new_head or c.new_head[0] in c.head
+    is_same_program = is_unwrapped or any(are_same_program(c.head[0], word) for word in c.new_head)
+    # Another program has other flags.
+    has_own_flags = any(
+        is_flag(word) and word not in c.removed for word in part.words[len(c.head) :]
+    )
+    return bool(is_open or is_elsewhere or (has_own_flags and not is_same_program))
+
+
+def _is_in_folder(part: CommandPart, correction: Correction) -> bool:
+    """Whether a part works on the folder in which the wrong form failed, and points to no other."""
+    words = [word for word in part.words[1:] if word not in correction.kept]
+    target = correction.new_folder.strip(".")
+    is_redirected = any(re.match(_ELSEWHERE, word) or (target and target in word) for word in words)
+    return part.folder == correction.folder and not is_redirected
+
+
+def _to_quote(part: CommandPart, correction: Correction) -> list[Word]:
+    return [word for word in part.typed[1:] if correction.unquoted in active_characters(word.text)]
+
+
+def _may_be_cured(part: CommandPart, correction: Correction) -> bool:
+    """Whether the line sets up an environment of its own, in which the wrong form may work."""
+    if correction.removed or correction.unquoted or correction.mangled:
+        return False
+    names = {_setting(text) for text in correction.setup}
+    settings = map(_setting, part.setup)
+    return any(name in names or "PATH" in name or not name.isidentifier() for name in settings)
+
+
+def _setting(text: str) -> str:
+    """Return the variable that a piece of setup sets, or else all of its text."""
+    assigned = re.match(r"(?:export )?(\w+)=", text)
+    return assigned[1] if assigned else re.sub(r"^\. ", "source ", text)
+
+
+def _starts_with(words: Sequence[str], head: Sequence[str]) -> bool:
+    return len(words) >= len(head) and all(map(_fits, head, words))
+
+
+def _place_of(pattern: Sequence[str], typed: Sequence[Word]) -> int | None:
+    words = [word.value for word in typed]
+    return next((at for at in range(len(words)) if _starts_with(words[at:], pattern)), None)
+
+
+def _fits(pattern: str, word: str) -> bool:
+    if pattern == ANY:
+        return not is_flag(word)
+    return word.startswith(pattern[:-1]) if pattern.endswith(ANY) else word == pattern
+
+
+def _tokens(words: Sequence[str]) -> list[str]:
+    """Return the words with each `--name=value` as two, since it may be typed either way."""
+    return [token for word in words for token in word.split("=", word.startswith("-"))]
+
+
+_FOLDER_FLAGS = ("-C", "--cwd", "--dir", "--directory", "--prefix", "--project")
+
+
+def describe_correction(correction: Correction) -> str:
+    c, head = correction, shell_join(correction.head)
+    if c.needs_absolute_path:
+        return f"Give `{head}` an absolute path: the shell keeps its folder between commands"
+    if c.mangled:
+        return (
+            f"Avoid `{c.mangled}` in the arguments of `{head}`: the shell passes it on as "
+            f"`\\{c.mangled}`, which does not parse"
+        )
+    if c.unquoted:
+        return f"Put single quotes around an argument of `{head}` that has `{c.unquoted}` in it"
+    if c.new_folder:
+        place = "the top of the repository" if c.new_folder == "." else f"`{c.new_folder}`"
+        command = right_form(replace(c, kept=(ANY, *c.kept) if c.kept else ()))
+        return f"Run `{command}` from {place}: `cd` there first"
+    wrong, right = wrong_form(c), right_form(c)
+    if not c.new_head:
+        return f"`{c.head[0]}` is not available: run the command without `{head}`"
+    if c.removed and not (c.added or c.setup) and c.head == c.new_head:
+        move = "`cd` there first, and " if c.removed[0] in _FOLDER_FLAGS else ""
+        return f"`{wrong}` fails: {move}drop `{shell_join(c.removed)}`"
+    if len(c.head) > len(c.new_head) and c.head[-len(c.new_head) :] == c.new_head:
+        wrapper = shell_join(c.head[: -len(c.new_head)])
+        return f"`{wrong} {ANY}` fails: run `{right} {ANY}` without `{wrapper}`"
+    return f"Use `{right}`, not `{wrong}`"
+
+
+def wrong_form(correction: Correction) -> str:
+    variables = [word for word in correction.removed if is_assignment(word)]
+    arguments = [word for word in correction.removed if word not in variables]
+    return shell_join([*variables, *correction.head, *correction.kept, *arguments])
+
+
+def right_form(correction: Correction) -> str:
+    commands = [text for text in correction.setup if not is_assignment(text)]
+    variables = [text for text in correction.setup if is_assignment(text)]
+    words = [*correction.new_head, *correction.kept]
+    place = correction.place or len(words)
+    words[place:place] = correction.added
+    return " && ".join([*commands, " ".join([*variables, shell_join(words)])])

@@ -1,0 +1,87 @@
+"""Roll each tool's proven lessons up into one L2 summary, with no model."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.lesson_confidence import SignedLesson
+from memory_pipeline.domain.lessons import SUMMARY
+from memory_pipeline.domain.records import Chunk, Document, record_id, sha256
+from memory_pipeline.index import Index
+from memory_pipeline.memory.lessons.classification.classifier import sign_lessons
+from memory_pipeline.memory.store import Store
+from memory_pipeline.signatures import summary_of
+
+OTHER_TOOLS = "other"
+_LESSONS = 25
+_FIX_LENGTH = 300
+
+
+def synthesize(store: Store) -> int:
+    """Bring every summary up to date. Returns how many were written or withdrawn."""
+    if store.is_empty():
+        return 0
+    with store.writing() as index:
+        sign_lessons(index)
+        proven = proven_by_tool(index.lessons.live())
+        keys = (document.key for document in index.catalog.documents())
+        summarised = {key.removeprefix(SUMMARY) for key in keys if key.startswith(SUMMARY)}
+        changes = [
+            _changes(index, tool, proven.get(tool, [])) for tool in sorted({*proven, *summarised})
+        ]
+        store.commit(index, [event for events in changes for event in events])
+    return sum(map(bool, changes))
+
+
+def refresh_summaries(store: Store, index: Index, tool: str | None) -> None:
+    """A summary must not go on advising what was withdrawn until the next reindex."""
+    name = tool or OTHER_TOOLS
+    if index.catalog.document(SUMMARY + name):
+        sign_lessons(index)
+        proven = proven_by_tool(index.lessons.live(tool))
+        store.commit(index, _changes(index, name, proven.get(name, [])))
+
+
+def refresh_all_summaries(store: Store, index: Index) -> None:
+    for tool in {signed.lesson.tool for signed in index.lessons.live()}:
+        refresh_summaries(store, index, tool)
+
+
+def proven_by_tool(lessons: Iterable[SignedLesson]) -> dict[str, list[SignedLesson]]:
+    """The best fix for each error that can be told from others, most trusted first."""
+    best: dict[frozenset[str], SignedLesson] = {}
+    for one in sorted(
+        lessons,
+        key=lambda one: (one.standing.was_replaced, -one.standing.confidence, one.lesson.id),
+    ):
+        if one.is_advisable:
+            best.setdefault(one.keys(), one)
+    groups = defaultdict(list)
+    for one in best.values():
+        groups[one.lesson.tool or OTHER_TOOLS].append(one)
+    return dict(groups)
+
+
+def _changes(index: Index, tool: str, lessons: Sequence[SignedLesson]) -> list[e.Event]:
+    key = SUMMARY + tool
+    known = index.catalog.document(key)
+    if not lessons:
+        return [e.DocumentRemoved(key)] if known else []
+    title = f"Known {tool} failures and their fixes"
+    lines = [f"{title}:", *map(_line, lessons[:_LESSONS])]
+    if len(lessons) > _LESSONS:
+        lines.append(f"`mem lookup --tool {tool}` lists all {len(lessons)}.")
+    text = "\n".join(lines)
+    is_up_to_date = known and known.digest == sha256(text)
+    if is_up_to_date or index.catalog.hidden(record_id(text)) == "purged":
+        return []
+    chunk = Chunk(record_id(text), (title,), (1, len(lines)))
+    document = Document(key, key, sha256(text), "L2", ("lessons", tool), {}, (chunk,))
+    return [e.TextStored(chunk.id, text), e.DocumentLearned(document)]
+
+
+def _line(one: SignedLesson) -> str:
+    fix = " ".join(one.grading.fix.split())
+    cut = "..." if len(fix) > _FIX_LENGTH else ""
+    origin = f"{one.lesson.id}, by {one.lesson.author}"
+    return f"- {summary_of(one.causes)} -> {fix[:_FIX_LENGTH]}{cut} ({origin})"

@@ -1,0 +1,156 @@
+"""A server's side of the exchange of lessons: take in a client's, and tell what has changed."""
+
+import re
+import time
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from memory_pipeline.domain import events as e
+from memory_pipeline.domain.codec import rewrite_texts
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.domain.lessons import Correction, Lesson, Outcome, Sighting
+from memory_pipeline.domain.records import ID_LENGTH
+from memory_pipeline.log import START, Position
+from memory_pipeline.log.segments import ForeignPositionError
+from memory_pipeline.memory.lessons import writer
+from memory_pipeline.memory.lessons.index_access import writing_lessons
+from memory_pipeline.memory.operations.lessons import Changed, Feed, Share, Shared
+from memory_pipeline.memory.store import Store
+from memory_pipeline.redaction import redact
+from memory_pipeline.signatures import nothing_to_sign_error, read_output
+from memory_pipeline.system.text import clean
+
+_PAGE = 500
+_ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
+_LONGEST_TOOL, _LONGEST_COMMAND = 60, 8000
+_LONGEST = {
+    **dict.fromkeys(["evidence", "remaining"], 400_000),
+    **dict.fromkeys(["diff", "command", "commands", "files", "dead_ends", "runs"], 50_000),
+    **dict.fromkeys(["correction", "needs", "own_names"], 50_000),
+}
+
+
+def receive_lessons(store: Store, sent: Share) -> Shared:
+    """All is checked before any is written. The caller is the author, whatever a lesson says."""
+    lessons = [(_vetted(one.lesson), one.supersedes) for one in sent.lessons]
+    outcomes = list(map(_vetted_outcome, sent.outcomes))
+    with writing_lessons(store) as index:
+        for lesson, _ in lessons:
+            if index.catalog.resolve(lesson.id) and not index.lessons.get(lesson.id):
+                raise InputError(f"The lesson's id {lesson.id} is that of a record.")
+        before = store.log.head()
+        for lesson, supersedes in lessons:
+            writer.add_lesson(store, index, lesson, supersedes)
+        for outcome in outcomes:
+            writer.record_outcome(store, index, outcome)
+        for sighting in map(_vetted_sighting, sent.sightings):
+            writer.record_sighting(store, index, sighting)
+        return Shared(store.log.head().seq - before.seq)
+
+
+def changes_since(store: Store, after: Position) -> Feed:
+    try:
+        with disk_faults():
+            return _feed(store, after if after.seq else START)
+    except ForeignPositionError:
+        if not after.seq:
+            raise
+        return replace(changes_since(store, START), afresh=True)
+
+
+def _feed(store: Store, after: Position) -> Feed:
+    if store.log.peek() == after:
+        return Feed(after)
+    if store.is_empty():
+        return Feed(afresh=True)
+    touched: dict[str, None] = {}
+    purged: list[str] = []
+    rules, cursor, head = None, after, store.log.head()
+    for entry in store.log.read(after, head):
+        match e.decode_event(entry.type, entry.data):
+            case (
+                e.LessonLearned(Lesson(id))
+                | e.OutcomeRecorded(Outcome(id))
+                | e.MistakeSighted(Sighting(id))
+                | e.LessonRetired(id)
+                | e.RecordForgotten(id)
+                | e.RecordSuperseded(id)
+                | e.RecordRestored(id)
+            ):
+                touched[id] = None
+            case e.Purged(ids):
+                purged += ids
+            case e.RulesSet(tables):
+                rules = tables
+        cursor = entry.position
+        if len(touched) == _PAGE:
+            break
+    return Feed(cursor, _present_state(store, touched), rules, cursor != head, purged=purged)
+
+
+def _present_state(store: Store, ids: Iterable[str]) -> list[Changed]:
+    with store.reading() as index:
+        lessons = filter(None, map(index.lessons.get, ids))
+        return [Changed(one.standing, index.catalog.hidden(one.lesson.id)) for one in lessons]
+
+
+def _vetted(lesson: Lesson) -> Lesson:
+    """A client has cleaned and redacted its lessons, but anything may call the route."""
+    if not _ID.fullmatch(lesson.id):
+        raise InputError(f"A lesson's id is {ID_LENGTH} hexadecimal digits.")
+    for name, longest in _LONGEST.items():
+        if len(msgspec.json.encode(getattr(lesson, name))) > longest:
+            raise InputError(f"A lesson's `{name}` may have {longest:,} bytes.")
+    evidence, remaining = read_output(lesson.evidence), read_output(lesson.remaining)
+    if not any(map(str.isalnum, evidence)):
+        raise nothing_to_sign_error()
+    tool, diff, command = _safe([lesson.tool or "", lesson.diff, lesson.command])
+    return Lesson(
+        id=lesson.id,
+        evidence=evidence,
+        fix=writer.parse_fix(lesson.fix),
+        tool=" ".join(tool.split())[:_LONGEST_TOOL] or None,
+        remaining=remaining,
+        commands=_safe(lesson.commands),
+        files=_safe(lesson.files),
+        diff=diff,
+        dead_ends=_safe(lesson.dead_ends),
+        command=command,
+        runs=_safe(lesson.runs),
+        correction=lesson.correction and _vetted_correction(lesson.correction),
+        time=_vetted_time(lesson.time),
+        needs=_safe(lesson.needs),
+        own_names=_safe(lesson.own_names),
+        is_from_agent=lesson.is_from_agent,
+    )
+
+
+def _vetted_outcome(outcome: Outcome) -> Outcome:
+    run, command = (text[:_LONGEST_COMMAND] for text in _safe([outcome.run, outcome.command]))
+    return Outcome(
+        outcome.lesson[:ID_LENGTH], outcome.worked, run, command, _vetted_time(outcome.time)
+    )
+
+
+def _vetted_correction(correction: Correction) -> Correction:
+    if not (correction.head and all(correction.head)):
+        raise InputError("A correction's `head` has one or more words.")
+    safe = rewrite_texts(msgspec.json.encode(correction), lambda _, text: _safe([text])[0])
+    return msgspec.json.decode(safe, type=Correction)
+
+
+def _vetted_sighting(sighting: Sighting) -> Sighting:
+    names = _safe([sighting.lesson, sighting.run, sighting.conversation])
+    lesson, run, conversation = (name[:ID_LENGTH] for name in names)
+    return Sighting(lesson, run, conversation, _vetted_time(sighting.time), sighting.passed)
+
+
+def _vetted_time(seconds: float) -> float:
+    """A clock that runs ahead must not put one client's word after all others'."""
+    return min(max(seconds, 0), time.time())
+
+
+def _safe(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(redact(clean(text)).text for text in texts)
