@@ -29,12 +29,12 @@ def _replace_hub_client() -> None:
     from huggingface_hub import constants, set_client_factory
     from huggingface_hub.utils._http import hf_request_event_hook
 
-    from memory_pipeline.system.http.client import DownloadTransport
+    from memory_pipeline.system.http.client import ProxyTransport
 
     constants.HF_HUB_DISABLE_XET = True  # That downloader reads the variables in its own way.
     set_client_factory(
         lambda: httpx2.Client(
-            transport=DownloadTransport(),
+            transport=ProxyTransport(public=True),
             event_hooks={"request": [hf_request_event_hook]},
             follow_redirects=True,
             timeout=None,

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -25,6 +24,7 @@ from memory_pipeline.orchestration.address import (
 )
 from memory_pipeline.orchestration.environment import client_environment
 from memory_pipeline.system.files import locked, make_private_folder, private_opener
+from memory_pipeline.system.http.client import fetch
 from memory_pipeline.system.processes import run_with_watchdog
 
 T = TypeVar("T")
@@ -136,14 +136,11 @@ def _outwait_predecessor(home: Path) -> None:
 
 
 def _answers(server: PrefectServer) -> bool:
-    connection = HTTPConnection(HOST, port_of(server), timeout=5)
+    url = f"http://{HOST}:{port_of(server)}/api/health"
     try:
-        connection.request("GET", "/api/health")
-        return connection.getresponse().status == 200
-    except (OSError, HTTPException):
+        return fetch("GET", url, headers={}, timeout=5).status == 200
+    except ConnectionError:
         return False
-    finally:
-        connection.close()
 
 
 def require_not_up(home: Path) -> None:

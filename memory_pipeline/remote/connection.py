@@ -1,10 +1,8 @@
 """Call a server's routes. A problem document is raised as the error that it stands for."""
 
 import json
-from contextlib import closing
-from http.client import HTTPException
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -20,7 +18,7 @@ from memory_pipeline.domain.errors import (
 )
 from memory_pipeline.memory.operations import PROBLEM, PROBLEMS, Problem, Request
 from memory_pipeline.remote.credentials import Credentials
-from memory_pipeline.system.http.connections import connect
+from memory_pipeline.system.http.client import HttpResponse, fetch
 from memory_pipeline.system.http.proxies import route_note
 from memory_pipeline.system.text import clean
 
@@ -30,12 +28,6 @@ SHORT_TIMEOUT, DEFAULT_TIMEOUT, LONG_TIMEOUT = 5, 120, 6 * 60 * 60
 """Seconds to wait for an answer: if the cache can stand in, as a rule, and for bulk work."""
 
 _CONNECT_SECONDS = 3
-
-
-class _Reply(NamedTuple):
-    status: int
-    retry_after: str
-    body: bytes
 
 
 class ServerConnection:
@@ -63,32 +55,32 @@ class ServerConnection:
                 "Check POIMEN_URL, and that the server is up."
             ) from None
 
-    def _send(self, request: Request, wait: float) -> _Reply:
-        address = urlsplit(self.url)
+    def _send(self, request: Request, wait: float) -> HttpResponse:
         target, body = _encoded(request)
         headers = {
             "Authorization": f"Bearer {self._credentials.token()}",
             "Content-Type": "application/json",
         }
         try:
-            with closing(connect(self.url, _CONNECT_SECONDS)) as connection:
-                connection.sock.settimeout(wait)
-                connection.request(request.method, address.path + target, body, headers)
-                response = connection.getresponse()
-                return _Reply(
-                    response.status, response.getheader("Retry-After", ""), response.read()
-                )
-        except (OSError, HTTPException, UnicodeError) as error:
-            cause = getattr(error, "strerror", None) or first_line(error)
+            return fetch(
+                request.method,
+                self.url + target,
+                headers=headers,
+                content=body,
+                timeout=wait,
+                connect_timeout=_CONNECT_SECONDS,
+            )
+        except ConnectionError as error:
             raise ServiceError(
-                f"The server {self.url} does not answer ({cause}). Check it, and POIMEN_URL."
+                f"The server {self.url} does not answer ({error}). Check it, and POIMEN_URL."
                 + route_note(self.url)
             ) from error
 
-    def _error(self, problem: Problem, reply: _Reply) -> PoimenError:
+    def _error(self, problem: Problem, reply: HttpResponse) -> PoimenError:
         kind, _ = PROBLEMS.get(problem.type.removeprefix(PROBLEM), (None, 0))
         if kind is RateLimitError:
-            seconds = int(reply.retry_after) if reply.retry_after.isdecimal() else 1
+            retry_after = reply.headers.get("Retry-After", "")
+            seconds = int(retry_after) if retry_after.isdecimal() else 1
             return RateLimitError(problem.detail, seconds)
         if kind is None:
             return ServiceError(f"The server {self.url} answered {reply.status}: {problem.detail}")

@@ -1,17 +1,13 @@
 """List and read a vault through Obsidian's Local REST API plugin. Nothing is ever written."""
 
 import os
-import ssl
-from contextlib import closing
 from http import HTTPStatus
-from http.client import HTTPException, IncompleteRead
 from urllib.parse import quote
 
 import msgspec
 
 from memory_pipeline.domain.errors import InputError, ServiceError
 from memory_pipeline.sources.locations import SourceLocation
-from memory_pipeline.system.http.connections import connect
 from memory_pipeline.system.http.proxies import route_note
 
 KEY = "OBSIDIAN_API_KEY"
@@ -41,23 +37,21 @@ def fetch(file: SourceLocation, most: int) -> bytes:
 
 def _get(address: str, most: int) -> bytes:
     """The key goes to the server that was named, and along no redirect."""
+    from memory_pipeline.system.http import client  # Slow to import, and most sources are files.
+
     scheme, _, host, path = address.split("/", 3)
     server, headers = f"{scheme}//{host}", {"Authorization": f"Bearer {_key()}"}
     try:
-        with closing(connect(server, _SECONDS)) as connection:
-            connection.request("GET", f"/{quote(path)}", headers=headers)
-            response = connection.getresponse()
-            _require_success(response.status, server, path)
-            content = response.read(most)
-            if response.length and len(content) < most:
-                raise IncompleteRead(content)
-            return content
-    except (OSError, HTTPException, UnicodeError) as error:
+        url = f"{server}/{quote(path)}"
+        response = client.fetch("GET", url, headers=headers, timeout=_SECONDS, max_bytes=most)
+    except ConnectionError as error:
         remedy = "Check that Obsidian is running, with the Local REST API plugin on that port."
-        if isinstance(error, ssl.SSLCertVerificationError):
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
             remedy = "Set SSL_CERT_FILE to the plugin's certificate, or use its HTTP port."
         remedy += route_note(server)
         raise ServiceError(f"Cannot read from {server}: {error}.\n{remedy}") from error
+    _require_success(response.status, server, path)
+    return response.body
 
 
 def _require_success(status: int, server: str, path: str) -> None:

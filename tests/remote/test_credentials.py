@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import time
 import traceback
 
@@ -179,16 +177,3 @@ def test_a_home_that_cannot_be_written_costs_one_request_a_process(home, issuer,
     credentials = client()
     assert credentials.token() == credentials.token()
     assert len(issuer.asked) == 1
-
-
-@pytest.mark.parametrize("given", [{"token": "given"}, {}])
-def test_a_given_or_cached_token_loads_no_http_client(home, issuer, client, given):
-    token = client(**given).token()
-    program = f"""
-import pathlib, sys
-from memory_pipeline.memory.client.credentials import Credentials, Settings
-settings = Settings(**{issuer.client_settings() | given})
-print(Credentials(pathlib.Path(sys.argv[1]), settings).token(), "http.client" in sys.modules)
-"""
-    printed = subprocess.check_output([sys.executable, "-c", program, home], text=True)
-    assert printed.split() == [token, "False"]

@@ -143,7 +143,7 @@ class AnthropicProvider:
     async def _stream(self, body: dict[str, Any]) -> Receipt:
         from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient, omit
 
-        from memory_pipeline.system.http.client import PrivateTransport
+        from memory_pipeline.system.http.client import AsyncProxyTransport
 
         client = AsyncAnthropic(
             api_key=self._key,
@@ -152,7 +152,7 @@ class AnthropicProvider:
             timeout=self._model.stall_seconds,
             max_retries=0,  # The loop retries, so that each try is logged and budgeted.
             open_telemetry=False,
-            http_client=DefaultAsyncHttpxClient(transport=PrivateTransport()),
+            http_client=DefaultAsyncHttpxClient(transport=AsyncProxyTransport()),
         )
         message = _Message()
         async with client, await client.messages.create(**body, stream=True) as stream:

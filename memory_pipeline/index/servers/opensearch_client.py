@@ -1,28 +1,25 @@
 """A process's connections to one OpenSearch cluster."""
 
 import re
-import ssl
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import cast
-from urllib.parse import unquote_to_bytes, urlsplit
+from typing import Any
+from urllib.parse import unquote_to_bytes, urlencode, urlsplit
 
+import httpx2
 import opensearchpy
 from opensearchpy import exceptions
 from opensearchpy.helpers import ScanError
-from urllib3.connection import HTTPSConnection
 
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.index import LexicalSearchError
 from memory_pipeline.index.servers.circuit_breaker import CircuitBreaker
-from memory_pipeline.system.http.proxies import authority, proxy_for
-from memory_pipeline.system.http.tunnels import tls_tunnel
+from memory_pipeline.system.http.client import ProxyTransport
 
 PING_SECONDS = 2
 _PATIENCE_SECONDS = 30
-_POOL_SIZE = 40
 _WRITE_BLOCKS = "index.blocks.write,index.blocks.read_only*"
 _FAULTS = (exceptions.OpenSearchException, AttributeError, LookupError, TypeError)
 """The last three come of reading an answer of another shape, here or in the client."""
@@ -105,24 +102,41 @@ class OpenSearch:
         return False
 
 
-class _ProxyAwarePool(opensearchpy.Urllib3HttpConnection):
-    """The client's connection pool, which by itself knows no proxy."""
+class _HttpxConnection(opensearchpy.Connection):
+    """opensearch-py's connection to one node, over the HTTP client that honours proxy settings."""
 
-    def _create_urllib3_pool(self) -> None:
-        super()._create_urllib3_pool()
-        if self.use_ssl:
-            self.pool.ConnectionCls = _RoutedConnection
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._http = httpx2.Client(transport=ProxyTransport(), headers=self.headers)
 
+    def perform_request(
+        self,
+        method: str,
+        url: str,
+        params: Mapping[str, Any] | None = None,
+        body: bytes | None = None,
+        timeout: float | None = None,
+        ignore: Collection[int] = (),
+        headers: Mapping[str, str] | None = None,
+    ) -> tuple[int, Mapping[str, str], str]:
+        url = self.host + self.url_prefix + url + (f"?{urlencode(params)}" if params else "")
+        try:
+            response = self._http.request(
+                method, url, content=body, headers=headers, timeout=timeout or self.timeout
+            )
+        except httpx2.TimeoutException as error:
+            raise exceptions.ConnectionTimeout("TIMEOUT", str(error), error) from error
+        except (httpx2.RequestError, httpx2.InvalidURL, OSError) as error:
+            is_tls = "[SSL" in str(error)
+            error_type = exceptions.SSLError if is_tls else exceptions.ConnectionError
+            raise error_type("N/A", str(error), error) from error
+        status = response.status_code
+        if not response.is_success and status not in ignore:
+            self._raise_error(status, response.text, response.headers.get("Content-Type"))
+        return status, response.headers, response.text
 
-class _RoutedConnection(HTTPSConnection):
-    def connect(self) -> None:
-        if not (proxy := proxy_for(f"https://{authority(self.host, self.port)}")):
-            super().connect()
-            return
-        context = ssl.create_default_context(cafile=self.ca_certs)
-        timeout = cast(float, self.timeout)
-        self.sock = tls_tunnel(proxy, self.host, self.port, timeout, context)
-        self.is_verified = True
+    def close(self) -> None:
+        self._http.close()
 
 
 def _client(url: str) -> opensearchpy.OpenSearch:
@@ -140,8 +154,7 @@ def _client(url: str) -> opensearchpy.OpenSearch:
         headers=headers if parts.username or parts.password else None,
         timeout=_PATIENCE_SECONDS,
         max_retries=1,
-        pool_maxsize=_POOL_SIZE,
-        connection_class=_ProxyAwarePool,
+        connection_class=_HttpxConnection,
     )
 
 

@@ -17,7 +17,12 @@ from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import AuthenticationError, InputError, ServiceError
 from memory_pipeline.server.auth.grants import Grant, author_name, parse_grant, widest_scopes
-from memory_pipeline.system.http.identity_provider import SAFE_URL, TIMEOUT, ask, is_safe
+from memory_pipeline.system.http.identity_provider import (
+    SAFE_URL,
+    TIMEOUT,
+    is_safe,
+    request_provider,
+)
 from memory_pipeline.system.text import word_set
 
 FRESH_SECONDS = 60.0
@@ -128,7 +133,7 @@ def _readings(entry: dict[str, Any], algorithms: Sequence[str]) -> Iterator[tupl
 
 
 def _document(url: str, shape: type[T]) -> T:
-    status, body = ask(url)
+    status, _, body = request_provider(url)
     if status != 200:
         raise ServiceError(f"{url} answered with the status {status}.")
     try:

@@ -1,1 +1,1 @@
-"""Reach other hosts, directly or through the proxy that the environment names."""
+"""The HTTP client, and the proxy settings that route its requests."""

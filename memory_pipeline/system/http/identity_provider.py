@@ -1,13 +1,10 @@
-"""Ask an identity provider for something, as both the server and its clients do."""
+"""Requests to an OAuth or OpenID Connect identity provider, for the server and its clients."""
 
-from contextlib import closing
-from http.client import HTTPException, IncompleteRead
 from ipaddress import ip_address
-from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from memory_pipeline.domain.errors import ServiceError
-from memory_pipeline.system.http.connections import connect
+from memory_pipeline.system.http.client import HttpResponse, fetch
 
 TIMEOUT = 5.0
 SAFE_URL = "an https URL without a password (plain http is for loopback only)"
@@ -15,13 +12,8 @@ SAFE_URL = "an https URL without a password (plain http is for loopback only)"
 _MAX_BYTES = 1 << 20
 
 
-class Answer(NamedTuple):
-    status: int
-    body: bytes
-
-
 def is_safe(url: str) -> bool:
-    """Whether secrets may be sent to this address, and keys from it believed."""
+    """Return whether secrets may be sent to a URL, and signing keys from it trusted."""
     try:
         parts = urlsplit(url)
         is_plain = url.isascii() and url.isprintable() and " " not in url
@@ -32,26 +24,19 @@ def is_safe(url: str) -> bool:
     return parts.scheme == "https" or (parts.scheme == "http" and _is_loopback(url))
 
 
-def ask(url: str, form: dict[str, str] | None = None) -> Answer:
-    """GET a document, or POST a form. A redirect is an answer like any other, never followed."""
-    parts, headers = urlsplit(url), {"Accept": "application/json", "User-Agent": "poimen"}
-    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    content = urlencode(form, errors="surrogateescape").encode() if form else None
+def request_provider(url: str, form: dict[str, str] | None = None) -> HttpResponse:
+    """GET a document from the identity provider, or POST a form to it."""
+    method, headers, content = "GET", {"Accept": "application/json"}, None
     if form:
+        method, content = "POST", urlencode(form, errors="surrogateescape").encode()
         headers["Content-Type"] = "application/x-www-form-urlencoded"
     try:
-        with closing(connect(url, TIMEOUT)) as connection:
-            connection.request("POST" if form else "GET", target, content, headers)
-            response = connection.getresponse()
-            body = response.read(_MAX_BYTES)
-            if response.length and len(body) < _MAX_BYTES:
-                raise IncompleteRead(body)
-            return Answer(response.status, body)
-    except (OSError, HTTPException, UnicodeError) as error:
-        # What is not HTTP is not quoted: it might be an echo of the request.
-        cause = "a broken answer" if isinstance(error, HTTPException) else error
+        return fetch(
+            method, url, headers=headers, content=content, timeout=TIMEOUT, max_bytes=_MAX_BYTES
+        )
+    except ConnectionError as error:
         raise ServiceError(
-            f"Cannot reach the identity provider at {parts.netloc}: {cause}."
+            f"Cannot reach the identity provider at {urlsplit(url).netloc}: {error}."
         ) from error
 
 

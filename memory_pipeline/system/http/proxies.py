@@ -1,4 +1,4 @@
-"""Which proxy, if any, a request goes through. Every HTTP client of ours asks here."""
+"""Choose the proxy for a request, from HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY."""
 
 import os
 import socket
@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 PORTS = {"http": 80, "https": 443} | dict.fromkeys(("socks4", "socks4a", "socks5", "socks5h"), 1080)
 
@@ -14,7 +15,7 @@ _SCHEME_ALIASES = {"socks": "socks5"}  # As GNOME sets it.
 
 
 class ProxySettingError(OSError):
-    """A proxy variable cannot be used. To a client, that is one more way not to connect."""
+    """A proxy variable is malformed. Callers treat this like any failure to connect."""
 
 
 class Proxy(NamedTuple):
@@ -24,20 +25,24 @@ class Proxy(NamedTuple):
     user: str
     password: str
 
+    @property
+    def is_socks(self) -> bool:
+        return self.scheme.startswith("socks")
+
     def __repr__(self) -> str:
-        """Return its address, without the login."""
+        """Return the proxy's URL without the user and password."""
         return f"{self.scheme}://{authority(self.host, self.port)}"
 
 
 def proxy_for(url: str, *, is_private: bool = True) -> Proxy | None:
-    """Return the proxy for a URL. A proxy can read plain HTTP, so it gets none that is private."""
+    """Return the proxy for a URL, or `None` to connect directly.
+
+    A proxy can read plain HTTP, so a private request uses one only for HTTPS.
+    """
     parts = urlsplit(url)
     host = (parts.hostname or "").rstrip(".")
     if (is_private and parts.scheme != "https") or _is_this_machine(host):
         return None
-    # Slow to import, and of no use to a hook whose server is on loopback or plain HTTP.
-    from urllib.request import getproxies, proxy_bypass
-
     named = getproxies()
     kind = next((kind for kind in (parts.scheme, "all") if named.get(kind, "").strip()), None)
     if not kind or _is_exempt(host, parts.port or PORTS[parts.scheme]) or proxy_bypass(host):
@@ -46,7 +51,7 @@ def proxy_for(url: str, *, is_private: bool = True) -> Proxy | None:
 
 
 def route_note(url: str) -> str:
-    """Return a sentence for the error of a private request that passed a proxy by, or nothing."""
+    """Return a sentence to add to an error if a plain HTTP request bypassed the user's proxy."""
     parts = urlsplit(url)
     names = ("http_proxy", "all_proxy")
     is_named = any(value and name.lower() in names for name, value in os.environ.items())
@@ -97,7 +102,7 @@ def _covers(entry: str, host: str, port: int) -> bool:
 
 
 def _parsed(value: str, variable: str) -> Proxy:
-    """The value is left out of the error, since a password may be in it."""
+    """Parse a proxy variable. The error omits the value, which may hold a password."""
     scheme, _, rest = value.partition("://") if "://" in value else ("http", "", value)
     scheme = _SCHEME_ALIASES.get(scheme.lower(), scheme.lower())
     login, _, place = rest.rpartition("@")  # People leave `/`, `#` and `@` in passwords.

@@ -19,7 +19,7 @@ from memory_pipeline.embedding import loading, onnx
 from memory_pipeline.index.servers.opensearch_client import OpenSearch
 from memory_pipeline.memory.operations.lessons import GetChanges
 from memory_pipeline.remote.connection import ServerConnection
-from memory_pipeline.remote.token_request import request_token
+from memory_pipeline.remote.credentials import request_token
 from memory_pipeline.sources import obsidian_api
 from memory_pipeline.system.processes import Deadline
 from tests.support import closed_port, messages_api
