@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 # Left to itself, xdist starts last the files with the fewest tests, and those take longest.
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: quickstart test test-slow test-all fuzz check benchmark services services-stop install-torch install-agents schema constraints
+.PHONY: quickstart test test-slow test-all fuzz check benchmark services services-stop install-torch install-agents schema reference constraints
 
 quickstart: $(VENV)/.installed  ## Learn, search and rebuild; FOLDER=path learns your own notes
 	@$(BIN)/poimen quickstart $(if $(FOLDER),"$(FOLDER)")
@@ -51,6 +51,9 @@ install-agents:  ## Add the agents that tests/real_agents runs; REAL_AGENTS=fold
 schema: $(VENV)/.installed  ## Write the JSON Schema of workflow.yaml anew
 	$(BIN)/python -c 'import json, msgspec, memory_pipeline.workflow.definition.schema as d; \
 		print(json.dumps(msgspec.json.schema(d.Definition), indent=2))' > data/workflow.schema.json
+
+reference: $(VENV)/.installed-dev  ## Write docs/reference/ from the code
+	$(BIN)/python -m scripts.reference
 
 constraints: $(BIN)/uv  ## Pin the newest versions that pyproject.toml allows
 	echo torch==2.13.0 | $(BIN)/uv pip compile --quiet pyproject.toml -c - --all-extras --universal \
