@@ -1,4 +1,4 @@
-# A team's memory on one machine. docs/operations.md says how to start it.
+# A team's memory on one machine. docs/guides/deploy-a-server.md says how to start it.
 name: poimen
 
 x-image: &image

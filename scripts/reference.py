@@ -5,11 +5,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast, get_args
 
 import click
 import griffe
+import msgspec
+from memory_pipeline.workflow.events import Event as RunEvent
 
 import memory_pipeline
 from memory_pipeline.agents.providers.presets import PRESETS
@@ -21,7 +24,6 @@ from memory_pipeline.domain.events import Event as LearnEvent
 from memory_pipeline.integrations.mcp.tools import tool_list
 from memory_pipeline.skills.record import Event as SkillEvent
 from memory_pipeline.workflow.definition import Definition
-from memory_pipeline.workflow.events import Event as RunEvent
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "docs" / "reference"
@@ -74,7 +76,8 @@ def describe_command(command: click.Command, path: str) -> Iterator[str]:
 
 
 def option_table(parameters: Sequence[click.Parameter], context: click.Context) -> str:
-    records = filter(None, (parameter.get_help_record(context) for parameter in parameters))
+    options = (parameter for parameter in parameters if isinstance(parameter, click.Option))
+    records = filter(None, (option.get_help_record(context) for option in options))
     return table(["Option", "Description"], [(f"`{flags}`", text) for flags, text in records])
 
 
@@ -86,13 +89,13 @@ def settings_page() -> Iterator[str]:
         "separate a list with commas, and write a boolean as `on` or `off`. `POIMEN_HOME` and "
         "`POIMEN_PROJECT` select the home and the project."
     )
-    yield field_table(source_of(Settings), [])
+    yield schema_table(schemas_of([Settings])["Settings"])
 
 
 def workflow_page() -> Iterator[str]:
     yield "# workflow.yaml"
-    yield "The file's top level is a `Definition`. Each model also has a `provider` key."
-    yield from describe_classes([source_of(Definition)])
+    yield f"The file's top level is a {link(Definition.__name__)}."
+    yield from describe_schemas(schemas_of([Definition]))
     yield "## Presets"
     rows = [(f"`{name}`", f"`{json.dumps(argv)}`") for name, argv in PRESETS.items()]
     yield table(["`preset`", "`argv`"], rows)
@@ -101,16 +104,18 @@ def workflow_page() -> Iterator[str]:
 def events_page() -> Iterator[str]:
     yield "# Events"
     yield "These are the `type` and `data` of [the log's lines](../formats.md#the-log-version-1)."
-    streams = {"`learn`": LearnEvent, "`capture`": CaptureEvent, "`skills`": SkillEvent}
-    events = {
-        name: [source_of(event) for event in get_args(union)]
-        for name, union in (streams | {"A run's": RunEvent}).items()
+    streams = {
+        "`learn`": get_args(LearnEvent),
+        "`capture`": get_args(CaptureEvent),
+        "`skills`": get_args(SkillEvent),
+        "A run's": get_args(RunEvent),
     }
     rows = [
-        (name, ", ".join(link(event.name) for event in found)) for name, found in events.items()
+        (name, ", ".join(link(event.__name__) for event in events))
+        for name, events in streams.items()
     ]
     yield table(["Stream", "Events"], rows)
-    yield from describe_classes([event for found in events.values() for event in found])
+    yield from describe_schemas(schemas_of(chain(*streams.values())))
 
 
 def python_page() -> Iterator[str]:
@@ -135,6 +140,29 @@ def mcp_page() -> Iterator[str]:
         yield f"## {tool['name']}"
         yield f"{'Read-only' if hints['readOnlyHint'] else effect}. {tool['description']}"
         yield schema_table(tool["inputSchema"])
+
+
+def schemas_of(structs: Iterable[type]) -> dict[str, Schema]:
+    """Return the JSON Schemas of some structs and of those that they contain, by name."""
+    _, schemas = msgspec.json.schema_components(structs)
+    return {name: with_descriptions(schema) for name, schema in schemas.items()}
+
+
+def with_descriptions(schema: Schema) -> Schema:
+    """Add the docstrings of a class's attributes to its schema, since msgspec cannot see them."""
+    for source in classes_in(library()):
+        if source.name == schema.get("title"):
+            for name, field in schema.get("properties", {}).items():
+                if name in source.all_members:
+                    field.setdefault("description", docstring(source[name]))
+    return schema
+
+
+def describe_schemas(schemas: dict[str, Schema]) -> Iterator[str]:
+    for name, schema in schemas.items():
+        yield f"## {name}"
+        yield schema.get("description", "")
+        yield schema_table(schema)
 
 
 def schema_table(schema: Schema) -> str:
@@ -176,6 +204,14 @@ def library() -> griffe.Module:
     return cast(griffe.Module, griffe.load("memory_pipeline", search_paths=[ROOT]))
 
 
+def classes_in(module: griffe.Module) -> Iterator[griffe.Class]:
+    for member in module.members.values():
+        if isinstance(member, griffe.Module):
+            yield from classes_in(member)
+        elif isinstance(member, griffe.Class):
+            yield member
+
+
 def source_of(value: Any) -> griffe.Object:
     return cast(griffe.Object, library().modules_collection[f"{value.__module__}.{value.__name__}"])
 
@@ -211,7 +247,7 @@ def describe_class(source: griffe.Class, referenced: list[griffe.Object]) -> Ite
 
 def describe_function(source: griffe.Function, referenced: list[griffe.Object]) -> Iterator[str]:
     signature = re.sub(r"\((self|cls)(, )?", "(", source.signature(return_type=False))
-    yield f"```python\n{signature}\n```"
+    yield f"```python\n{signature.replace('__init__', 'Memory')}\n```"
     yield docstring(source)
     if (returned := annotation(source.returns, referenced)) not in ("", "None"):
         yield f"Returns {returned}."

@@ -1,4 +1,4 @@
-"""Opt-in: these talk to a real model. `docs/models.md` says how to run them."""
+"""Opt-in: these talk to a real model. `CONTRIBUTING.md` says how to run them."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The backup and the restore of docs/operations.md."""
+"""The backup and the restore of docs/guides/back-up-and-repair.md."""
 
 import io
 import os
@@ -74,7 +74,7 @@ def test_the_restore_script_leaves_every_project_usable(request, home, embedder,
         )
         shutil.rmtree(home)
 
-    page = (ROOT / "docs/operations.md").read_text()
+    page = (ROOT / "docs/guides/back-up-and-repair.md").read_text()
     script = re.search(r"## Restore.*?```sh\n(.*?)```", page, re.S)[1]
     env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
     subprocess.run(["sh", "-c", script], input=archive, env=env, check=True)

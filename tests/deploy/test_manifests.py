@@ -43,7 +43,9 @@ def commands():
 
 def test_every_variable_is_a_setting():
     files = [path for path in DEPLOY.rglob("*") if path.is_file() and path.suffix != ".pyc"]
-    text = "\n".join(path.read_text() for path in [*files, ROOT / "docs/operations.md"])
+    guides = ("deploy-a-server", "back-up-and-repair", "run-flows-on-prefect")
+    files += [ROOT / f"docs/guides/{name}.md" for name in guides]
+    text = "\n".join(path.read_text() for path in files)
     uncommented = re.sub(r"^\s*#.*", "", text, flags=re.M)
     named = {key.lower() for key in re.findall(r"\bPOIMEN_(\w+)", uncommented)}
     assert {"home", "postgres_url"} <= named <= {"home", "project", *Settings.__struct_fields__}

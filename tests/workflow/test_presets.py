@@ -13,7 +13,8 @@ from tests.support import ROOT, git, repository, run, write
 
 
 def test_the_docs_give_each_presets_argv():
-    rows = re.findall(r"(?m)^\| `([\w-]+)` \| `(\[.*\])`", (ROOT / "docs/models.md").read_text())
+    page = (ROOT / "docs/reference/workflow.md").read_text()
+    rows = re.findall(r"(?m)^\| `([\w-]+)` \| `(\[.*\])`", page)
     assert {name: tuple(yaml.safe_load(argv)) for name, argv in rows} == PRESETS
 
 

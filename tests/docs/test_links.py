@@ -1,12 +1,13 @@
 """The links between the pages of the manual lead somewhere."""
 
 import re
+from functools import cache
 
 import pytest
 
 from tests.support import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def prose(page):
@@ -14,16 +15,17 @@ def prose(page):
 
 
 def links(page):
-    """Each as a file, and the anchor in it if there is one."""
+    """Yield the file and the anchor, which may be empty, of each relative link in a page."""
     for target in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
         if "://" not in target:
             path, _, anchor = target.partition("#")
             yield (page.parent / path).resolve() if path else page, anchor
 
 
+@cache
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.+)", prose(page))
-    return {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings}
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -37,4 +39,4 @@ def test_every_link_leads_to_a_file_and_its_heading(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {*ROOT.glob("docs/*.md")} <= {file for file, _ in links(ROOT / "README.md")}
+    assert {*ROOT.glob("docs/**/*.md")} <= {file for file, _ in links(ROOT / "README.md")}
