@@ -12,7 +12,6 @@ from typing import Any, cast, get_args
 import click
 import griffe
 import msgspec
-from memory_pipeline.workflow.events import Event as RunEvent
 
 import memory_pipeline
 from memory_pipeline.agents.providers.presets import PRESETS
@@ -23,7 +22,8 @@ from memory_pipeline.domain.captures import CaptureEvent
 from memory_pipeline.domain.events import Event as LearnEvent
 from memory_pipeline.integrations.mcp.tools import tool_list
 from memory_pipeline.skills.record import Event as SkillEvent
-from memory_pipeline.workflow.definition import Definition
+from memory_pipeline.workflow.definition.schema import Definition
+from memory_pipeline.workflow.state.events import Event as RunEvent
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "docs" / "reference"
