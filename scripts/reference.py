@@ -14,14 +14,14 @@ import griffe
 import msgspec
 
 import memory_pipeline
-from memory_pipeline.agents.providers.presets import PRESETS
+from memory_pipeline.agents.providers.model_config import PRESETS
 from memory_pipeline.cli.mem_commands import group as mem
 from memory_pipeline.cli.poimen import group as poimen
 from memory_pipeline.config.settings import Settings
-from memory_pipeline.domain.captures import CaptureEvent
+from memory_pipeline.domain.capture_events import CaptureEvent
 from memory_pipeline.domain.events import Event as LearnEvent
 from memory_pipeline.integrations.mcp.tools import tool_list
-from memory_pipeline.skills.record import Event as SkillEvent
+from memory_pipeline.skills.skill import SkillEvent
 from memory_pipeline.workflow.definition.schema import Definition
 from memory_pipeline.workflow.state.events import Event as RunEvent
 

@@ -1,23 +1,20 @@
 """The examples in the README and the docs run."""
 
+import os
+import re
+import shutil
+import subprocess
+
+import click
+import pytest
+
+import memory_pipeline
 from memory_pipeline.cli.poimen.quickstart import stop_a_mistake
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.workflow.definition.board import read_board
 from memory_pipeline.workflow.definition.starter import copy_sample
-from tests.support import BIN
-from tests.support import ROOT
-from tests.support import closed_port
-from tests.support import repository
-from tests.support import run
-from tests.support import write
+from tests.support import BIN, ROOT, closed_port, repository, run, write
 from tests.workflow.shop import Shop
-import click
-import memory_pipeline
-import os
-import pytest
-import re
-import shutil
-import subprocess
 
 
 def blocks(page, language):
