@@ -1,4 +1,7 @@
-"""The `Index` port: a searchable fold of one project's `learn` stream."""
+"""The search index: its port, and adapters for SQLite and for PostgreSQL with OpenSearch.
+
+An index is derived from one project's `learn` stream, and can be rebuilt from it.
+"""
 
 from __future__ import annotations
 
@@ -8,27 +11,27 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from memory_pipeline.domain.errors import ServiceError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Look-ups and lexical queries load no numpy.
     import numpy as np
     from numpy.typing import NDArray
 
-    from memory_pipeline.domain.fold import Record
-    from memory_pipeline.domain.lesson_confidence import SignedLesson, Standing
-    from memory_pipeline.domain.lessons import Kind, LessonAnalysis
-    from memory_pipeline.domain.records import Document, Hidden, Level, Occurrence, Root
-    from memory_pipeline.domain.signature_rules import Rule
-    from memory_pipeline.log import LogEntry, Position
+from memory_pipeline.domain.fold import Record
+from memory_pipeline.domain.lesson_confidence import SignedLesson, Standing
+from memory_pipeline.domain.lessons import Kind, LessonAnalysis
+from memory_pipeline.domain.records import Document, Hidden, Level, Occurrence, Root
+from memory_pipeline.domain.signature_rules import Rule
+from memory_pipeline.log import LogEntry, Position
 
 Vectors = Mapping[str, bytes]
-"""Little-endian float32 vectors, by the SHA-256 of the passage that was embedded."""
+"""Little-endian float32 vectors, keyed by the SHA-256 of the embedded text."""
 
 
 class LexicalSearchError(ServiceError):
-    """The server that matches terms is away. The rest of the index still answers."""
+    """OpenSearch is unavailable. Everything except lexical search still works."""
 
 
 class Filter(NamedTuple):
-    """Admits an occurrence that has one of the levels and all of the tags."""
+    """A search filter: an occurrence must have one of the levels and all of the tags."""
 
     levels: tuple[Level, ...]
     tags: tuple[str, ...] = ()
@@ -38,7 +41,7 @@ class Filter(NamedTuple):
 
 
 class Passage(NamedTuple):
-    """What is searched: a live record under one of its titles."""
+    """The unit of search: a live record under one of its titles."""
 
     record: str
     title: str
@@ -55,7 +58,7 @@ class IndexSize(NamedTuple):
 
 
 class StoredRecord(NamedTuple):
-    """A text that the log has held at some time."""
+    """A record as the index has it, whether live or hidden."""
 
     text: str
     hidden: Hidden | None
@@ -67,7 +70,7 @@ class StoredRecord(NamedTuple):
 
 
 class HistoryRow(NamedTuple):
-    """One step in a record's history. `detail` is a source, or the id of a successor."""
+    """One event in a record's history. `detail` is a source, or the id of a successor."""
 
     seq: int
     time: str
@@ -77,12 +80,12 @@ class HistoryRow(NamedTuple):
 
 
 class Catalog(Protocol):
-    """Look-ups by name."""
+    """Look-ups of records, documents and roots by id or key."""
 
     def record(self, id: str) -> StoredRecord | None: ...
 
     def hidden(self, id: str) -> Hidden | None:
-        """Why a record or a long note is out of search, if it is."""
+        """Return why a record or a long note is hidden from search, or `None`."""
 
     def has_text(self, id: str) -> bool: ...
 
@@ -91,7 +94,7 @@ class Catalog(Protocol):
     def count_live_records(self) -> int: ...
 
     def resolve(self, prefix: str) -> dict[str, list[str]]:
-        """A few texts and notes whose SHA-256 starts so, each with the records that it covers."""
+        """Map a few SHA-256 digests that start with a prefix to the ids of their records."""
 
     def history(self, id: str) -> list[HistoryRow]: ...
 
@@ -100,56 +103,57 @@ class Catalog(Protocol):
     def documents(self) -> Iterator[Document]: ...
 
     def files_within(self, key: str, path: str) -> set[str]:
-        """The keys of the files at or below either this key or this path."""
+        """Return the keys of the files at or below either this key or this path."""
 
     def roots(self) -> list[Root]: ...
 
 
 class Finder(Protocol):
-    """The two legs of a search. Each gives the passages of its best `limit` records."""
+    """Vector and BM25 search. Each returns the passages of its best `limit` records."""
 
     def nearest(self, vector: NDArray[np.float32], only: Filter, limit: int) -> list[Passage]: ...
 
     def matching(self, terms: Sequence[str], only: Filter, limit: int) -> list[Passage]: ...
 
-    def frequencies(self, terms: Sequence[str], most: int | None = None) -> dict[str, int]:
-        """In how many passages each term occurs. Those in none, or in over `most`, are left out."""
+    def frequencies(self, terms: Sequence[str], max_count: int | None = None) -> dict[str, int]:
+        """Count the passages that have each term, omitting counts of 0 or over `max_count`."""
 
     def passages(self) -> Iterator[Passage]: ...
 
 
 class Lessons(Protocol):
-    """Lessons by their causes. An index is told the causes, and which version found them."""
+    """Look-ups of lessons by their causes, which callers compute and store with `sign`."""
 
     def rules(self) -> tuple[Rule, ...]:
-        """The project's own. A change to them makes every lesson unsigned."""
+        """Return the project's signature rules. Changing them makes every lesson unsigned."""
 
-    def unsigned(self, version: int, limit: int) -> list[Standing]: ...
+    def unsigned(self, version: int, limit: int) -> list[Standing]:
+        """Return lessons whose causes were not computed by this version of the signer."""
 
     def sign(self, version: int, readings: Mapping[str, LessonAnalysis]) -> None:
-        """Set the causes and the gradings of lessons, by their ids."""
+        """Store the causes and gradings of lessons, keyed by lesson id."""
 
     def get(self, id: str) -> SignedLesson | None:
-        """A lesson, also if it is retired or forgotten."""
+        """Return a lesson, even if it is retired or forgotten."""
 
     def all(self) -> Iterator[SignedLesson]:
-        """Every lesson, also those that are retired or forgotten, oldest first."""
+        """Yield every lesson, including retired and forgotten ones, oldest first."""
 
     def live(self, tool: str | None = None) -> list[SignedLesson]:
-        """The lessons in use, or those of one tool, newest first."""
+        """Return the lessons in use, optionally for one tool, newest first."""
 
     def of_kinds(self, kinds: Sequence[Kind], *, hidden: bool = False) -> list[SignedLesson]:
-        """The live lessons, or all, that are of these kinds, newest first."""
+        """Return the lessons of these kinds, newest first. `hidden` includes hidden ones."""
 
     def with_cause_keys(self, keys: Sequence[str], *, hidden: bool = False) -> list[SignedLesson]:
-        """The live lessons, or all, whose causes each have one of these keys, newest first."""
+        """Return the lessons whose every cause has one of these keys, newest first."""
 
     def in_families(self, families: Sequence[str], limit: int) -> list[SignedLesson]:
-        """The newest live lessons with a cause of one of these families."""
+        """Return the newest live lessons that have a cause in one of these families."""
 
 
 class Index(Protocol):
-    """Writers hold the log's lock. Readers need none."""
+    """One project's search index. Writers must hold the log's lock; readers need no lock."""
 
     @property
     def catalog(self) -> Catalog: ...
@@ -161,28 +165,28 @@ class Index(Protocol):
     def lessons(self) -> Lessons: ...
 
     def view(self) -> AbstractContextManager[None]:
-        """Within this, reads see one moment, whatever is written meanwhile."""
+        """Open a read transaction, in which concurrent writes are not seen."""
 
     def position(self) -> Position:
-        """How much of which log has been applied."""
+        """Return the position of the last log entry that was applied."""
 
     def apply(self, entries: Iterable[LogEntry]) -> None:
-        """Fold the next entries in, all or none. Their text is searchable at once."""
+        """Apply the next log entries atomically. Their text is searchable at once."""
 
     def size(self) -> IndexSize: ...
 
     def model(self) -> tuple[str, int] | None:
-        """The name and dimension of the model that made the vectors, once there are any."""
+        """Return the embedding model's name and dimension, or `None` if there are no vectors."""
 
     def pending(self, limit: int) -> dict[str, str]:
-        """Passages without a vector, newest first, by their SHA-256."""
+        """Return the texts that have no vector yet, newest first, keyed by SHA-256."""
 
     def vectors(self, keys: Sequence[str]) -> dict[str, bytes]: ...
 
     def add_vectors(self, model: str, vectors: Vectors) -> None:
-        """Raises `StoreError` rather than mix two models."""
+        """Store vectors. Raise `StoreError` if the index has those of another model."""
 
     def problems(self) -> list[str]:
-        """Damage to the index's own structures, which a comparison of records would not show."""
+        """Describe damage to internal structures that comparing records would not show."""
 
     def close(self) -> None: ...

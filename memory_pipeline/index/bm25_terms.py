@@ -1,7 +1,8 @@
-"""The terms that lexical search matches, for prose and for code.
+"""Tokenization and stemming: the terms that BM25 search matches, for prose and for code.
 
-An identifier gives its parts and its whole: `getUserName` is found by `user`, and by
-`get_user_name`. Scripts that are written without spaces give their characters and their pairs.
+An identifier is indexed whole and by its parts: `getUserName` is found by `user`, and by
+`get_user_name`. Scripts without spaces are indexed by characters and character pairs. A "token"
+here is a run of text between spaces.
 """
 
 import re
@@ -16,7 +17,7 @@ import Stemmer
 # Not compiled until some text needs it: its ranges are wide, and compiling them is slow.
 _UNSPACED = "([\u0e00-\u0eff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002ffff]+)"
 _LETTERS = r"(?:[^\W_]+|[\u0300-\u036f\u0900-\u0963\u0970-\u0eff]+)++"
-# A backslash may stand before the joint because Markdown escapes punctuation that way.
+# A backslash may precede the punctuation inside a word, because Markdown escapes it that way.
 _WORD = re.compile(rf"{_LETTERS}(?:\\?[-._'\u2019]_?{_LETTERS})*(?:\+\+|(?<=\b[CF])#)?")
 _CLITIC = re.compile(r"(?i)['\u2019](?:s|re|ve|ll|d|m)\b|['\u2019]|\\")
 _ACCENT = re.compile("[\u0300-\u036f]")
@@ -25,10 +26,10 @@ _PART = re.compile(
 )
 _VERSION = re.compile(r"v?(\d+(?:[-._]\d+)+)")
 _STRAY = re.compile(r"[^\w+#\u0900-\u0dff]")
-_JOINTS = b"-._'\\"
+_JOINERS = b"-._'\\"
 _MAX_TERM = 80
 _PLAIN = re.compile(rf"""[("`*]*([A-Za-z][a-z]{{0,{_MAX_TERM - 1}}})[)"`*.,:;?!]*""")
-"""An ordinary word in its punctuation, which has no parts to look for."""
+"""An ordinary word with punctuation around it: the fast path, since it needs no splitting."""
 _SHORT_QUERY = 8
 
 STOP_WORDS = frozenset(
@@ -44,7 +45,7 @@ STOP_WORDS = frozenset(
 
 
 class _Stemmers(threading.local):
-    """A stemmer must not be shared between threads."""
+    """One stemmer for each thread, because stemmers are not thread-safe."""
 
     def __init__(self) -> None:
         self.english = Stemmer.Stemmer("english", 0)
@@ -54,14 +55,14 @@ _stemmers = _Stemmers()
 
 
 def passage_terms(title: str, text: str) -> list[str]:
-    """A stop word counts only as part of an identifier, as in `try_from`."""
-    return list(chain.from_iterable(map(_run_terms, f"{title}\n{text}".split())))
+    """Return a passage's terms. A stop word is kept only in an identifier, as in `try_from`."""
+    return list(chain.from_iterable(map(_token_terms, f"{title}\n{text}".split())))
 
 
 def query_terms(query: str) -> list[str]:
-    """A query's terms, in order. Stop words count only when there is nothing else."""
+    """Return a query's terms in order. Stop words are kept only if there is nothing else."""
     words = [word for _, word in _words(query)]
-    found = [term for word in words for term in _telling_terms(word)]
+    found = [term for word in words for term in _query_word_terms(word)]
     if len(found) > _SHORT_QUERY:
         # In a question, one character may be a language; in pasted output it is a variable.
         return [term for term in found if len(term) > 1] or found
@@ -69,32 +70,34 @@ def query_terms(query: str) -> list[str]:
 
 
 def matching_spans(line: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]:
-    """Where the wanted terms stand in a line whose only white space is spaces."""
-    runs = line.split(" ")
-    lengths = [0, *accumulate(map(len, runs))]
-    foreign = () if line.isascii() else [n for n, run in enumerate(runs) if not run.isascii()]
-    for number in sorted({*_runs_that_spell(line, wanted), *foreign}):
-        if not wanted.isdisjoint(_run_terms(runs[number])):
+    """Yield the offsets of the wanted terms in a line whose only white space is spaces."""
+    tokens = line.split(" ")
+    lengths = [0, *accumulate(map(len, tokens))]
+    non_ascii = (
+        () if line.isascii() else [n for n, token in enumerate(tokens) if not token.isascii()]
+    )
+    for number in sorted({*_tokens_with_prefix(line, wanted), *non_ascii}):
+        if not wanted.isdisjoint(_token_terms(tokens[number])):
             start = lengths[number] + number
-            for left, right in _spans_in_run(runs[number], wanted):
+            for left, right in _spans_in_token(tokens[number], wanted):
                 yield start + left, start + right
 
 
-def _runs_that_spell(line: str, terms: frozenset[str]) -> Iterator[int]:
-    """The numbers of the runs that hold the start of a term. Only those are worth stemming."""
-    letters = line.encode(errors="replace").lower().translate(None, _JOINTS)
+def _tokens_with_prefix(line: str, terms: frozenset[str]) -> Iterator[int]:
+    """Yield the indexes of the tokens that may match a term, to avoid stemming the rest."""
+    letters = line.encode(errors="replace").lower().translate(None, _JOINERS)
     for term in terms:
-        # A stem is a word's own start, but for these last letters: `dying` gives `die`.
-        opening = (term.rstrip("eily") or term[0]).encode().translate(None, _JOINTS)
-        pieces = letters.split(opening)[:-1] if opening else []
+        # A stem is a prefix of its word, except for these last letters: `dying` gives `die`.
+        prefix = (term.rstrip("eily") or term[0]).encode().translate(None, _JOINERS)
+        pieces = letters.split(prefix)[:-1] if prefix else []
         yield from accumulate(piece.count(b" ") for piece in pieces)
 
 
-def _spans_in_run(run: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]:
-    if plain := _PLAIN.fullmatch(run):
+def _spans_in_token(token: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]:
+    if plain := _PLAIN.fullmatch(token):
         yield plain.span(1)
         return
-    for start, word in _words(run):
+    for start, word in _words(token):
         if wanted.isdisjoint(_word_terms(word)):
             continue
         if not _is_unspaced(word):
@@ -106,7 +109,7 @@ def _spans_in_run(run: str, wanted: frozenset[str]) -> Iterator[tuple[int, int]]
 
 
 def _words(text: str) -> Iterator[tuple[int, str]]:
-    """Each word, identifier or run of an unspaced script, with its offset."""
+    """Yield each word, identifier or run of an unspaced script, after its offset."""
     for match in _WORD.finditer(text):
         start, word = match.start(), match[0]
         for piece in (word,) if word.isascii() else filter(None, re.split(_UNSPACED, word)):
@@ -118,7 +121,7 @@ def _is_unspaced(word: str) -> bool:
     return not word.isascii() and re.match(_UNSPACED, word) is not None
 
 
-def _telling_terms(word: str) -> list[str]:
+def _query_word_terms(word: str) -> list[str]:
     found = _word_terms(word)
     if _is_unspaced(word):
         return [term for term in found if len(term) > 1 or len(word) == 1]
@@ -126,12 +129,12 @@ def _telling_terms(word: str) -> list[str]:
 
 
 @lru_cache(maxsize=100_000)
-def _run_terms(run: str) -> tuple[str, ...]:
-    """The terms of what stands between two spaces. No word spans one, and most runs recur."""
-    if plain := _PLAIN.fullmatch(run):
+def _token_terms(token: str) -> tuple[str, ...]:
+    """Return a token's terms. Cached by token, since no word spans a space and most recur."""
+    if plain := _PLAIN.fullmatch(token):
         word = plain[1].lower()
         return () if word in STOP_WORDS else (_stemmers.english.stemWord(word),)
-    return tuple(term for _, word in _words(run) for term in _word_terms(word))
+    return tuple(term for _, word in _words(token) for term in _word_terms(word))
 
 
 @lru_cache(maxsize=50_000)

@@ -1,8 +1,8 @@
-"""A quick test of whether a command may be the wrong form of any correction in a home.
+"""A fast pre-check of whether a command may match any stored correction.
 
-It runs before every command, so it reads one small file a project, and opens no index. Each line
-has the checksums of the words that one wrong form must have. Lines are only ever added: one that is
-out of date costs a look at the index, and holds no text.
+The check runs before every command, so it reads one small file for each project and opens no index.
+Each line has the checksums of the words that one known-wrong command must contain. Lines are only
+appended: a stale one costs an index look-up, and reveals no text.
 """
 
 import os
@@ -17,8 +17,9 @@ _FILE = "triggers"
 
 
 def add_triggers(folder: Path, wrong_forms: Sequence[str]) -> None:
+    """Append a trigger for each known-wrong command that has none yet."""
     lines = {" ".join(sorted(_checksums(form))) for form in wrong_forms}
-    if new := lines.difference(_lines(str(folder))):
+    if new := lines.difference(_read_triggers(str(folder))):
         with open(folder / _FILE, "a", encoding="ascii", opener=private_opener) as file:
             file.write("".join(f"\n{line}" for line in sorted(new)))
 
@@ -29,7 +30,7 @@ def triggered_folders(indexes: Path, command: str) -> set[str]:
     return {
         name
         for name in (os.listdir(indexes) if os.path.isdir(indexes) else ())
-        if any(checksums.issuperset(line.split()) for line in _lines(f"{indexes}/{name}"))
+        if any(checksums.issuperset(line.split()) for line in _read_triggers(f"{indexes}/{name}"))
     }
 
 
@@ -37,7 +38,7 @@ def _checksums(text: str) -> set[str]:
     return {f"{crc32(word):x}" for word in re.findall(rb"\w+", text.encode(errors="replace"))}
 
 
-def _lines(folder: str) -> list[str]:
+def _read_triggers(folder: str) -> list[str]:
     try:
         with open(f"{folder}/{_FILE}", "rb") as file:
             return file.read().decode(errors="replace").split("\n")[1:]

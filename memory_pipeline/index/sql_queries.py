@@ -1,11 +1,10 @@
-"""Look-ups by name."""
+"""The catalog and lesson queries, shared by SQLite and PostgreSQL, which have the same tables."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, Protocol
 
-import msgspec
 from msgspec.json import decode
 
 from memory_pipeline.domain.fold import Record
@@ -15,20 +14,33 @@ from memory_pipeline.domain.records import Document, Hidden, Occurrence, Root, s
 from memory_pipeline.domain.signature_rules import Cause, Rule, rules_from_tables
 from memory_pipeline.index import HistoryRow, StoredRecord
 
+_OCCURRENCE = "record, document, source, title, level, tags, first_line, last_line"
+
+LIVE = "id NOT IN (SELECT id FROM hidden)"
+
+# Matches a lesson if each of its causes has one of the given keys.
+_ALL_CAUSES_LISTED = """(rowid, size) IN (
+    SELECT lesson, count(*) FROM causes
+    WHERE key IN (SELECT value FROM json_each(?)) GROUP BY lesson
+)"""
+_LESSONS = "SELECT standing, causes, grading FROM lessons"
+
 
 class Sql(Protocol):
-    """Runs statements with SQLite's placeholders. A list is one parameter, for `json_each`."""
+    """A database that takes SQLite's placeholders. Pass a list through `as_json`."""
 
     def run(self, statement: str, *values: object) -> list[Any]: ...
 
     def value(self, statement: str, *values: object) -> Any:
-        """The first column of the first row, or `None`."""
+        """Return the first column of the first row, or `None`."""
 
     def stream(self, statement: str, *values: object) -> Iterator[Any]:
-        """As `run`, for more rows than should be held at once."""
+        """Yield a query's rows without holding them all in memory."""
 
 
-_OCCURRENCE = "record, document, source, title, level, tags, first_line, last_line"
+def as_json(values: Collection[object]) -> str:
+    """Encode a list or a dict as one SQL parameter, for `json_each`."""
+    return json.dumps(values, ensure_ascii=False, separators=(",", ":"))
 
 
 class SqlCatalog:
@@ -39,7 +51,7 @@ class SqlCatalog:
         statement = "SELECT text, why FROM texts LEFT JOIN hidden USING (id) WHERE id = ?"
         for text, why in self._database.run(statement, id):
             rows = self._database.run(f"SELECT {_OCCURRENCE} FROM occurrences WHERE record = ?", id)
-            return StoredRecord(text, why, _occurrences(rows))
+            return StoredRecord(text, why, _decode_occurrences(rows))
         return None
 
     def hidden(self, id: str) -> Hidden | None:
@@ -55,7 +67,7 @@ class SqlCatalog:
             WHERE id NOT IN (SELECT id FROM hidden) ORDER BY id"""
         )
         for (id, text), places in groupby(rows, lambda row: row[:2]):
-            yield Record(id, text, tuple(_occurrences(place[2:] for place in places)))
+            yield Record(id, text, tuple(_decode_occurrences(place[2:] for place in places)))
 
     def count_live_records(self) -> int:
         return int(self._database.value("SELECT count(DISTINCT record) FROM passages"))
@@ -72,7 +84,7 @@ class SqlCatalog:
             "SELECT id, text FROM texts WHERE id >= ?1 AND id < ?1 || 'g' ORDER BY id LIMIT 5",
             prefix,
         )
-        found = {digest: _document(data).record_ids() for digest, data in notes}
+        found = {digest: _decode_document(data).record_ids() for digest, data in notes}
         found |= {sha256(text): [id] for id, text in records}
         purged = self._database.run(
             "SELECT id FROM hidden WHERE why = 'purged' AND id >= ?1 AND id < ?1 || 'g' LIMIT 5",
@@ -87,13 +99,15 @@ class SqlCatalog:
 
     def document(self, key: str) -> Document | None:
         data = self._database.value("SELECT data FROM documents WHERE key = ?", key)
-        return _document(data) if data else None
+        return _decode_document(data) if data else None
 
     def notes(self, id: str) -> list[Document]:
-        """Return the added notes that have an id, each with its own labels."""
+        """Return the added notes with this id: one for each set of labels that the text has."""
         statement = """SELECT data FROM documents
             WHERE path IS NULL AND digest >= ?1 AND digest < ?1 || 'g' ORDER BY key"""
-        return [_document(data) for (data,) in self._database.run(statement, id)] if id else []
+        return (
+            [_decode_document(data) for (data,) in self._database.run(statement, id)] if id else []
+        )
 
     def has_file(self, source: str) -> bool:
         return bool(
@@ -106,7 +120,7 @@ class SqlCatalog:
 
     def documents(self) -> Iterator[Document]:
         for (data,) in self._database.stream("SELECT data FROM documents ORDER BY key"):
-            yield _document(data)
+            yield _decode_document(data)
 
     def files_within(self, key: str, path: str) -> set[str]:
         # "0" is the character after "/".
@@ -120,28 +134,7 @@ class SqlCatalog:
 
     def roots(self) -> list[Root]:
         rows = self._database.run("SELECT data FROM roots ORDER BY key")
-        return [msgspec.json.decode(data, type=Root) for (data,) in rows]
-
-
-def _occurrences(rows: Iterable[Any]) -> list[Occurrence]:
-    return sorted(
-        Occurrence(id, key, source, title, level, tuple(msgspec.json.decode(tags)), (first, last))
-        for id, key, source, title, level, tags, first, last in rows
-    )
-
-
-def _document(data: bytes) -> Document:
-    return msgspec.json.decode(data, type=Document)
-
-
-LIVE = "id NOT IN (SELECT id FROM hidden)"
-
-# A lesson whose causes all have one of the given keys.
-_WITHIN = """(rowid, size) IN (
-    SELECT lesson, count(*) FROM causes
-    WHERE key IN (SELECT value FROM json_each(?)) GROUP BY lesson
-)"""
-_LESSONS = "SELECT standing, causes, grading FROM lessons"
+        return [decode(data, type=Root) for (data,) in rows]
 
 
 class SqlLessons:
@@ -161,7 +154,7 @@ class SqlLessons:
         return next(iter(self._select("id = ?", id)), None)
 
     def all(self) -> Iterator[SignedLesson]:
-        return _signed(self._sql.stream(f"{_LESSONS} ORDER BY rowid"))
+        return _decode_lessons(self._sql.stream(f"{_LESSONS} ORDER BY rowid"))
 
     def live(self, tool: str | None = None) -> list[SignedLesson]:
         return self._select(f"(tool = ?1 OR ?1 IS NULL) AND {LIVE} ORDER BY rowid DESC", tool)
@@ -173,7 +166,7 @@ class SqlLessons:
         return self._select(condition, as_json(kinds), hidden)
 
     def with_cause_keys(self, keys: Sequence[str], *, hidden: bool = False) -> list[SignedLesson]:
-        condition = f"{_WITHIN} AND (? OR {LIVE}) ORDER BY rowid DESC"
+        condition = f"{_ALL_CAUSES_LISTED} AND (? OR {LIVE}) ORDER BY rowid DESC"
         return self._select(condition, as_json(keys), hidden)
 
     def in_families(self, families: Sequence[str], limit: int) -> list[SignedLesson]:
@@ -187,6 +180,7 @@ class SqlLessons:
         return bool(self._sql.value(statement, name))
 
     def problems(self) -> list[str]:
+        """Report lessons whose rows in the `causes` table differ from their stored causes."""
         stated = {
             (row, cause.key, cause.family)
             for row, causes in self._sql.stream("SELECT rowid, causes FROM lessons")
@@ -197,18 +191,24 @@ class SqlLessons:
         return [f"{len(wrong)} lessons are not filed under their causes"] if wrong else []
 
     def _select(self, condition: str, *values: object) -> list[SignedLesson]:
-        return list(_signed(self._sql.run(f"{_LESSONS} WHERE {condition}", *values)))
+        return list(_decode_lessons(self._sql.run(f"{_LESSONS} WHERE {condition}", *values)))
 
 
-def _signed(rows: Iterable[tuple[bytes, str, bytes]]) -> Iterator[SignedLesson]:
+def _decode_occurrences(rows: Iterable[Any]) -> list[Occurrence]:
+    return sorted(
+        Occurrence(id, key, source, title, level, tuple(decode(tags)), (first, last))
+        for id, key, source, title, level, tags, first, last in rows
+    )
+
+
+def _decode_document(data: bytes) -> Document:
+    return decode(data, type=Document)
+
+
+def _decode_lessons(rows: Iterable[tuple[bytes, str, bytes]]) -> Iterator[SignedLesson]:
     for standing, causes, grading in rows:
         yield SignedLesson(
             decode(standing, type=Standing),
             decode(causes, type=tuple[Cause, ...]),
             decode(grading, type=Grading),
         )
-
-
-def as_json(values: Collection[object]) -> str:
-    """A list or a dict as one parameter, for `json_each`."""
-    return json.dumps(values, ensure_ascii=False, separators=(",", ":"))

@@ -1,1 +1,1 @@
-"""Find files, read them, and cut them into chunks."""
+"""Sources of knowledge: find files, read and parse them, and cut them into chunks."""

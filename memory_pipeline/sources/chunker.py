@@ -1,4 +1,4 @@
-"""Cut a text into chunks: at headings, then between blocks, then inside a block that is too big."""
+"""Chunking of Markdown and plain text: at headings, then between blocks, then inside a block."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -17,14 +17,50 @@ from memory_pipeline.domain.records import TITLE_SEPARATOR, passage
 MAX_HEADING = 500
 """How many characters of a heading go into heading paths."""
 
-_MOST_LAZY_LINES = 8
+_MAX_LAZY_LINES = 8
 _VERBATIM = {"fence", "code_block", "table_open"}
 _PARAGRAPH = re.compile(r"(?:^.*\S.*\n?)+", re.M)
+
+_SENTENCES = re.compile(r"[.!?][\"')\]]?\s+|[\u3002\uff01\uff1f]")
+_LINES = re.compile(r"\n")
+_WORDS = re.compile(r"\s+")
+_TOKEN_GUESS = re.compile(r"[a-z]{1,3}|[0-9]{1,2}|\S")
+_SMALLEST_PART = 10
+"""Text without spaces is cut in steps of this many characters, which fit in any chunk."""
+
+_Fits = Callable[[int, int], bool]
+
+
+@dataclass(frozen=True)
+class ChunkLimits:
+    """The maximum size of a chunk. `tokens` covers the chunk and the title embedded with it."""
+
+    characters: int
+    tokens: int
+    count_tokens: Callable[[str], int]
+
+    def allow(self, title: str, text: str) -> bool:
+        if len(text) > self.characters:
+            return False
+        embedded = passage(title, text)
+        if len(embedded.encode()) < self.tokens or self.count_tokens(embedded) <= self.tokens:
+            return True
+        # A very long title must not squeeze the text down to nothing.
+        return len(text.encode()) <= self.tokens // 4
+
+
+@dataclass(frozen=True)
+class TextChunk:
+    """A chunk's text, heading path and line range. Lines count from 1 and include both ends."""
+
+    text: str
+    headings: tuple[str, ...]
+    lines: tuple[int, int]
 
 
 @dataclass
 class Block:
-    """A block that starts at a character offset and runs to the start of the next."""
+    """A Markdown block, which runs from a character offset to the start of the next block."""
 
     start: int
     verbatim: bool = False
@@ -42,17 +78,43 @@ class Section:
     blocks: list[Block] = field(default_factory=list)
     heading_end: int = 0
     atx_heading: str = ""
-    """An underlined heading in its `#` form, so that both spellings give the same chunks."""
+    """An underlined heading rewritten with `#`, so that both styles give the same chunks."""
 
 
-def plain_sections(text: str) -> list[Section]:
-    """Plain text is one section of paragraphs."""
-    blocks = [Block(paragraph.start()) for paragraph in _PARAGRAPH.finditer(text)]
-    return [Section(0, len(text), blocks=blocks)]
+def chunk(
+    text: str, limits: ChunkLimits, *, title: str = "", name: str = "", markdown: bool = True
+) -> list[TextChunk]:
+    """Cut a text into chunks. `title` starts every heading path; `name` replaces an empty one."""
+    sections = markdown_sections(text) if markdown else plain_sections(text)
+    line_ends = [line_end.start() for line_end in _LINES.finditer(text)]
+    pieces = []
+    for section, following in zip(sections, [*sections[1:], None], strict=True):
+        headings = heading_path(title, section.headings) or heading_path(name, ())
+        spans = list(_spans(text, section, TITLE_SEPARATOR.join(headings), limits))
+        has_more = len(spans) > 1 or (following is not None and following.depth > section.depth)
+        if has_more and spans and _is_only_heading(section, *spans[0]):
+            del spans[0]  # The heading still shows in the heading path of the chunks below it.
+        for start, end in spans:
+            lines = (bisect_left(line_ends, start) + 1, bisect_left(line_ends, end - 1) + 1)
+            pieces.append(TextChunk(_chunk_text(text, section, start, end), headings, lines))
+    return pieces
+
+
+def heading_path(title: str, headings: Sequence[str]) -> tuple[str, ...]:
+    """Return the title followed by the headings, unless the first heading repeats the title."""
+    path = tuple(filter(None, headings))
+    if not title or (path and _normalized(path[0]) == _normalized(title)):
+        return path
+    return (title, *path)
+
+
+def estimate_tokens(text: str) -> int:
+    """Overestimate a text's token count, for when the model's tokenizer is unavailable."""
+    return len(_TOKEN_GUESS.findall(text))
 
 
 def markdown_sections(text: str) -> list[Section]:
-    """Sections by CommonMark's headings. One inside a quote or a list belongs to that block."""
+    """Split Markdown at its CommonMark headings, except those in a quote or a list."""
     line_starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
     references: dict[str, Any] = {}
     tokens = _block_parser().parse(text, references)
@@ -80,141 +142,26 @@ def markdown_sections(text: str) -> list[Section]:
     return sections
 
 
+def plain_sections(text: str) -> list[Section]:
+    """Return plain text as one section, with a block for each paragraph."""
+    blocks = [Block(paragraph.start()) for paragraph in _PARAGRAPH.finditer(text)]
+    return [Section(0, len(text), blocks=blocks)]
+
+
 def code_lines(text: str) -> set[int]:
-    """The lines of a Markdown text's code blocks, counted from 0."""
+    """Return the zero-based numbers of the lines that are in Markdown code blocks."""
     blocks = (t.map for t in _block_parser().parse(text) if t.type in ("fence", "code_block"))
     return {line for lines in blocks if lines for line in range(*lines)}
-
-
-@cache
-def _block_parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark").enable("table").disable("inline")
-    parser.block.ruler.at(
-        "blockquote", _quote, {"alt": ["paragraph", "reference", "blockquote", "list"]}
-    )
-    return parser
-
-
-def _quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Unchecked, the parser looks ahead from each quote past any number of lines without a `>`."""
-    is_quote = blockquote(state, start, end, True)
-    if silent or not is_quote:
-        return is_quote
-    lazy = (
-        line
-        for line in range(start, end)
-        if not state.src.startswith(">", state.bMarks[line] + state.tShift[line])
-    )
-    return blockquote(state, start, next(islice(lazy, _MOST_LAZY_LINES, None), end), False)
-
-
-@cache
-def _inline_parser() -> MarkdownIt:
-    return MarkdownIt("commonmark")
-
-
-def _plain_text(source: str, references: dict[str, Any]) -> str:
-    return " ".join(_words(_inline_parser().parseInline(source[:MAX_HEADING], references)).split())
-
-
-def _words(tokens: list[Token]) -> str:
-    pieces = []
-    for token in tokens:
-        if token.children is not None:
-            pieces.append(_words(token.children))
-        elif token.type in ("softbreak", "hardbreak"):
-            pieces.append(" ")
-        elif token.type != "html_inline":
-            pieces.append(token.content)
-    return "".join(pieces)
-
-
-_SENTENCES = re.compile(r"[.!?][\"')\]]?\s+|[\u3002\uff01\uff1f]")
-_LINES = re.compile(r"\n")
-_WORDS = re.compile(r"\s+")
-_TOKEN_GUESS = re.compile(r"[a-z]{1,3}|[0-9]{1,2}|\S")
-_SMALLEST_PART = 10
-"""A run without spaces is cut in steps of this many characters, which fit any chunk."""
-
-Fits = Callable[[int, int], bool]
-
-
-@dataclass(frozen=True)
-class ChunkLimits:
-    """How large a chunk may be. `tokens` covers the chunk and the title embedded with it."""
-
-    characters: int
-    tokens: int
-    count_tokens: Callable[[str], int]
-
-    def allow(self, title: str, text: str) -> bool:
-        if len(text) > self.characters:
-            return False
-        embedded = passage(title, text)
-        if len(embedded.encode()) < self.tokens or self.count_tokens(embedded) <= self.tokens:
-            return True
-        # A very long title must not squeeze the text down to nothing.
-        return len(text.encode()) <= self.tokens // 4
-
-
-@dataclass(frozen=True)
-class TextChunk:
-    """A chunk's text and where it stands. Lines count from 1 and include both ends."""
-
-    text: str
-    headings: tuple[str, ...]
-    lines: tuple[int, int]
-
-
-def estimate_tokens(text: str) -> int:
-    """A generous guess, for when the model's tokenizer is out of reach."""
-    return len(_TOKEN_GUESS.findall(text))
-
-
-def chunk(
-    text: str, limits: ChunkLimits, *, title: str = "", name: str = "", markdown: bool = True
-) -> list[TextChunk]:
-    """A text's chunks. `title` leads every heading path; `name` stands in for an empty one."""
-    sections = markdown_sections(text) if markdown else plain_sections(text)
-    line_ends = [line_end.start() for line_end in _LINES.finditer(text)]
-    pieces = []
-    for section, following in zip(sections, [*sections[1:], None], strict=True):
-        headings = heading_path(title, section.headings) or heading_path(name, ())
-        spans = list(_spans(text, section, TITLE_SEPARATOR.join(headings), limits))
-        has_more = len(spans) > 1 or (following is not None and following.depth > section.depth)
-        if has_more and spans and _is_only_heading(section, *spans[0]):
-            del spans[0]  # It still shows in the heading path of the chunks below it.
-        for start, end in spans:
-            lines = (bisect_left(line_ends, start) + 1, bisect_left(line_ends, end - 1) + 1)
-            pieces.append(TextChunk(_excerpt(text, section, start, end), headings, lines))
-    return pieces
-
-
-def heading_path(title: str, headings: Sequence[str]) -> tuple[str, ...]:
-    """The title and the headings, without a title that the first heading repeats."""
-    path = tuple(filter(None, headings))
-    if not title or (path and _letters(path[0]) == _letters(title)):
-        return path
-    return (title, *path)
-
-
-@lru_cache(maxsize=4)  # A note's title comes again for each section.
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.lower()))
-
-
-def _is_only_heading(section: Section, start: int, end: int) -> bool:
-    return end == section.heading_end and end - start <= MAX_HEADING
 
 
 def _spans(
     text: str, section: Section, title: str, limits: ChunkLimits
 ) -> Iterator[tuple[int, int]]:
-    """Fill each chunk with as many of the section's indivisible parts as fit."""
+    """Yield the offsets of a section's chunks, packing as many whole parts into each as fit."""
 
     def fits(start: int, end: int) -> bool:
         start, end = _trim(text, start, end)
-        return end <= start or limits.allow(title, _excerpt(text, section, start, end))
+        return end <= start or limits.allow(title, _chunk_text(text, section, start, end))
 
     start = section.start
     ends = list(_block_ends(text, Block(start, children=section.blocks), start, section.end, fits))
@@ -229,8 +176,8 @@ def _spans(
         start = ends[first - 1]
 
 
-def _block_ends(text: str, block: Block, start: int, end: int, fits: Fits) -> Iterator[int]:
-    """The ends of a block's parts: the block is one part if it fits, and divided if not."""
+def _block_ends(text: str, block: Block, start: int, end: int, fits: _Fits) -> Iterator[int]:
+    """Yield the end offsets of a block's parts, splitting the block only if it does not fit."""
     if fits(start, end):
         yield end
     elif block.children and not block.verbatim:
@@ -238,22 +185,27 @@ def _block_ends(text: str, block: Block, start: int, end: int, fits: Fits) -> It
         for child, (left, right) in zip(block.children, pairwise(edges), strict=True):
             yield from _block_ends(text, child, left, right, fits)
     else:
-        seams = (_LINES, _WORDS) if block.verbatim else (_SENTENCES, _LINES, _WORDS)
-        yield from _seam_ends(text, seams, start, end, fits)
+        separators = (_LINES, _WORDS) if block.verbatim else (_SENTENCES, _LINES, _WORDS)
+        yield from _split_ends(text, separators, start, end, fits)
 
 
-def _seam_ends(
-    text: str, seams: Sequence[re.Pattern[str]], start: int, end: int, fits: Fits
+def _split_ends(
+    text: str, separators: Sequence[re.Pattern[str]], start: int, end: int, fits: _Fits
 ) -> Iterator[int]:
-    if not seams:
+    """Yield end offsets by the first separator, using the next ones on parts that do not fit."""
+    if not separators:
         yield from (*range(start + _SMALLEST_PART, end, _SMALLEST_PART), end)
         return
-    edges = [start, *(seam.end() for seam in seams[0].finditer(text, start, end)), end]
+    edges = [
+        start,
+        *(separator.end() for separator in separators[0].finditer(text, start, end)),
+        end,
+    ]
     for left, right in pairwise(edges):
         if fits(left, right):
             yield right
         else:
-            yield from _seam_ends(text, seams[1:], left, right, fits)
+            yield from _split_ends(text, separators[1:], left, right, fits)
 
 
 def _trim(text: str, start: int, end: int) -> tuple[int, int]:
@@ -263,7 +215,61 @@ def _trim(text: str, start: int, end: int) -> tuple[int, int]:
     return start + span.rfind("\n", 0, blank) + 1, start + len(span.rstrip())
 
 
-def _excerpt(text: str, section: Section, start: int, end: int) -> str:
+def _chunk_text(text: str, section: Section, start: int, end: int) -> str:
     if section.atx_heading and start == section.start and end >= section.heading_end:
         return section.atx_heading + text[section.heading_end : end]
     return text[start:end]
+
+
+def _is_only_heading(section: Section, start: int, end: int) -> bool:
+    return end == section.heading_end and end - start <= MAX_HEADING
+
+
+@lru_cache(maxsize=4)  # Called with the same title for each section of a note.
+def _normalized(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
+
+
+@cache
+def _block_parser() -> MarkdownIt:
+    parser = MarkdownIt("commonmark").enable("table").disable("inline")
+    parser.block.ruler.at(
+        "blockquote", _bounded_blockquote, {"alt": ["paragraph", "reference", "blockquote", "list"]}
+    )
+    return parser
+
+
+def _bounded_blockquote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Parse a block quote with limited look-ahead past lines that have no `>`."""
+    is_quote = blockquote(state, start, end, True)
+    if silent or not is_quote:
+        return is_quote
+    lazy = (
+        line
+        for line in range(start, end)
+        if not state.src.startswith(">", state.bMarks[line] + state.tShift[line])
+    )
+    return blockquote(state, start, next(islice(lazy, _MAX_LAZY_LINES, None), end), False)
+
+
+@cache
+def _inline_parser() -> MarkdownIt:
+    return MarkdownIt("commonmark")
+
+
+def _plain_text(source: str, references: dict[str, Any]) -> str:
+    return " ".join(
+        _token_text(_inline_parser().parseInline(source[:MAX_HEADING], references)).split()
+    )
+
+
+def _token_text(tokens: list[Token]) -> str:
+    pieces = []
+    for token in tokens:
+        if token.children is not None:
+            pieces.append(_token_text(token.children))
+        elif token.type in ("softbreak", "hardbreak"):
+            pieces.append(" ")
+        elif token.type != "html_inline":
+            pieces.append(token.content)
+    return "".join(pieces)

@@ -1,4 +1,4 @@
-"""Turn a file or a note into a document: parse, redact, chunk, hash."""
+"""Conversion of a file or a note into documents: parse, redact, chunk, hash."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -33,12 +33,12 @@ from memory_pipeline.sources.note_validation import MAX_LABEL, Note
 from memory_pipeline.sources.readers import InvalidEntry, ParsedEntry, TextPart
 from memory_pipeline.system.text import clean
 
-_TELLING_END = 200
-"""Redaction looks no further back into a name than this."""
+_MAX_NAME_TAIL = 200
+"""Redaction reads only this many characters from the end of a field's name."""
 
 
 class SourceFile(Struct, frozen=True):
-    """A place to read, and how."""
+    """A file to learn, with the options to learn it by."""
 
     place: SourceLocation
     kind: FileType
@@ -65,48 +65,56 @@ def draft_file(
     known: Callable[[str], Document | None],
     limits: Callable[[int], ChunkLimits],
 ) -> Iterator[Draft | InvalidEntry]:
-    """A file's documents, or `UnreadableError`. Those that are `known` already load no model."""
+    """Yield a file's documents and invalid entries, or raise `UnreadableError`.
+
+    A document that `known` returns unchanged is not chunked again, so the model is not loaded.
+    """
     place, (text, doubts) = file.place, content
     name = "" if place.key == STDIN else place.source.rpartition("/")[2]
     kind = "" if file.kind in ("markdown", "plain") else f" {file.kind}"
     options = f"{file.level} {file.chunk_size}{kind}\n"
     # Hashed after redaction: a hash of the raw file would let a short password be guessed.
-    whole = cache(lambda: sha256(options + redact(text).text))
+    file_digest = cache(lambda: sha256(options + redact(text).text))
     if place.key == STDIN:
         place = virtual_location(STDIN + record_id(redact(text).text))
-    if (earlier := known(place.key)) and earlier.digest == whole():
+    if (earlier := known(place.key)) and earlier.digest == file_digest():
         yield Draft(earlier)
         return
-    for found in READERS[file.kind](text, name):
-        if isinstance(found, InvalidEntry):
-            yield InvalidEntry(found.line, _without_secrets(found.reason))
+    for parsed in READERS[file.kind](text, name):
+        if isinstance(parsed, InvalidEntry):
+            yield InvalidEntry(parsed.line, _without_secrets(parsed.reason))
             continue
-        entry, secrets = _scrubbed(found)
-        key, digest = (place.key, whole()) if entry.id is None else _identity(entry, place, options)
+        entry, secrets = _redact_entry(parsed)
+        key, digest = (
+            (place.key, file_digest()) if entry.id is None else _identity(entry, place, options)
+        )
         if (earlier := known(key)) and earlier.digest == digest:
             yield Draft(earlier)
             continue
-        pieces = _pieces(entry, PurePosixPath(name).stem, limits(file.chunk_size))
+        chunks = _chunk_entry(entry, PurePosixPath(name).stem, limits(file.chunk_size))
         labels = (file.level or entry.level, parse_tags(entry.tags), dict(entry.meta))
         source = entry.source or place.source
-        document = Document(key, source, digest, *labels, _chunks(pieces), place.shown)
-        yield Draft(document, _texts(pieces), secrets, [*doubts, *entry.warnings])
+        document = Document(key, source, digest, *labels, _chunk_references(chunks), place.shown)
+        yield Draft(document, _texts_by_id(chunks), secrets, [*doubts, *entry.warnings])
         doubts = []
 
 
 def draft_note(note: Note, limits: ChunkLimits) -> Draft:
-    scrub = _Scrubber()
-    text, title, source = map(scrub.text, (note.text, note.title, note.source))
-    tags, meta = parse_tags(map(scrub.text, note.tags)), scrub.value(note.meta)
-    pieces = _note_pieces(text, title, limits)
+    """Redact and chunk an added note."""
+    redactor = _Redactor()
+    text, title, source = map(redactor.text, (note.text, note.title, note.source))
+    tags, meta = parse_tags(map(redactor.text, note.tags)), redactor.value(note.meta)
+    chunks = _chunk_note(text, title, limits)
     identity = msgspec.json.encode([text, title, source, note.level, tags, meta], order="sorted")
     key = f"{NOTE}{sha256(identity.decode())[:32]}"
-    document = Document(key, source, sha256(text), note.level, tags, meta, _chunks(pieces))
-    return Draft(document, _texts(pieces), scrub.secrets)
+    document = Document(
+        key, source, sha256(text), note.level, tags, meta, _chunk_references(chunks)
+    )
+    return Draft(document, _texts_by_id(chunks), redactor.secrets)
 
 
-class _Scrubber:
-    """Redacts the fields of one document, and counts what it took out."""
+class _Redactor:
+    """Redacts the fields of one document, and counts the secrets removed."""
 
     def __init__(self) -> None:
         self.secrets = 0
@@ -117,10 +125,12 @@ class _Scrubber:
         return redacted
 
     def value(self, value: Any, name: str = "") -> Any:
-        """Metadata. A value under a name such as `password` is a secret, whatever it looks like."""
+        """Redact metadata. Any value under a key such as `password` counts as a secret."""
         if isinstance(value, dict):
-            holder = name if _names_a_secret(name, "swordfish") else ""
-            return {self.text(key): self.value(item, holder or key) for key, item in value.items()}
+            secret_name = name if _names_a_secret(name, "swordfish") else ""
+            return {
+                self.text(key): self.value(item, secret_name or key) for key, item in value.items()
+            }
         if isinstance(value, list):
             return [self.value(item, name) for item in value]
         if _names_a_secret(name, value):
@@ -130,7 +140,7 @@ class _Scrubber:
 
 
 def _names_a_secret(name: str, value: object) -> bool:
-    name = name[-_TELLING_END:]
+    name = name[-_MAX_NAME_TAIL:]
     return redact(f'{name}: "{value}"').secrets > redact(f"{name}. {value}").secrets
 
 
@@ -138,57 +148,59 @@ def _without_secrets(text: str) -> str:
     return redact_deeply(text).text
 
 
-def _scrubbed(entry: ParsedEntry) -> tuple[ParsedEntry, int]:
-    scrub = _Scrubber()
+def _redact_entry(entry: ParsedEntry) -> tuple[ParsedEntry, int]:
+    redactor = _Redactor()
     parts = [
-        TextPart(scrub.text(text), scrub.text(title)[:MAX_LABEL], markdown, lines)
+        TextPart(redactor.text(text), redactor.text(title)[:MAX_LABEL], markdown, lines)
         for text, title, markdown, lines in entry.parts
     ]
-    scrubbed = replace(
+    redacted = replace(
         entry,
         parts=parts,
-        tags=[*map(scrub.text, entry.tags)],
-        meta=scrub.value(entry.meta),
-        source=scrub.text(entry.source),
+        tags=[*map(redactor.text, entry.tags)],
+        meta=redactor.value(entry.meta),
+        source=redactor.text(entry.source),
         warnings=[*map(_without_secrets, entry.warnings)],
     )
-    return scrubbed, scrub.secrets
+    return redacted, redactor.secrets
 
 
 def _identity(entry: ParsedEntry, place: SourceLocation, options: str) -> tuple[str, str]:
-    """The key and the digest of one entry of a file. Neither changes when it moves in the file."""
+    """Return the key and digest of one entry of a file. Neither depends on its position."""
     fields = [entry.parts, entry.source, entry.level, entry.tags, entry.meta]
     content = msgspec.json.encode(fields, order="sorted").decode()
     kind, _, id = (entry.id or f"text:{content}").partition(":")
     return f"{place.key}{ENTRY}{kind}:{record_id(clean(id))}", sha256(options + content)
 
 
-def _pieces(entry: ParsedEntry, name: str, limits: ChunkLimits) -> list[TextChunk]:
+def _chunk_entry(entry: ParsedEntry, name: str, limits: ChunkLimits) -> list[TextChunk]:
     if entry.id is not None:
         [part] = entry.parts
-        return _note_pieces(part.text, part.title, limits)
+        return _chunk_note(part.text, part.title, limits)
     return [
-        replace(piece, lines=part.lines or piece.lines)
+        replace(text_chunk, lines=part.lines or text_chunk.lines)
         for part in entry.parts
-        for piece in chunk(part.text, limits, title=part.title, name=name, markdown=part.markdown)
+        for text_chunk in chunk(
+            part.text, limits, title=part.title, name=name, markdown=part.markdown
+        )
     ]
 
 
-def _note_pieces(text: str, title: str, limits: ChunkLimits) -> list[TextChunk]:
-    """A text that fits is one record, as given. A longer one is cut like a Markdown file."""
+def _chunk_note(text: str, title: str, limits: ChunkLimits) -> list[TextChunk]:
+    """Keep a text that fits as one unchanged chunk, and cut a longer one as Markdown."""
     if limits.allow(title, text):
         return [TextChunk(text, heading_path(title, ()), (1, text.count("\n") + 1))]
     return chunk(text, limits, title=title)
 
 
-def _chunks(pieces: Sequence[TextChunk]) -> tuple[Chunk, ...]:
+def _chunk_references(chunks: Sequence[TextChunk]) -> tuple[Chunk, ...]:
     # A heading loses its Markdown escapes on the way into a title, which may uncover a secret.
     title = cache(lambda heading: redact(heading).text)
     return tuple(
-        Chunk(record_id(piece.text), tuple(map(title, piece.headings)), piece.lines)
-        for piece in pieces
+        Chunk(record_id(text_chunk.text), tuple(map(title, text_chunk.headings)), text_chunk.lines)
+        for text_chunk in chunks
     )
 
 
-def _texts(pieces: Sequence[TextChunk]) -> dict[str, str]:
-    return {record_id(piece.text): piece.text for piece in pieces}
+def _texts_by_id(chunks: Sequence[TextChunk]) -> dict[str, str]:
+    return {record_id(text_chunk.text): text_chunk.text for text_chunk in chunks}

@@ -1,4 +1,4 @@
-"""The text at a place: in a file, on stdin, or behind Obsidian's API."""
+"""Reading and decoding of a source's text: from a file, stdin, or Obsidian's API."""
 
 import os
 import stat
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.redaction import redact
 from memory_pipeline.sources.locations import SourceLocation
+from memory_pipeline.sources.obsidian_api import fetch
 from memory_pipeline.sources.readers import UnreadableError
 from memory_pipeline.system.text import decode_text, has_unknown_encoding, trim_lines
 
@@ -16,16 +17,18 @@ MAX_RECORDS_BYTES = 256 << 20
 
 
 class FileContent(NamedTuple):
+    """A file's decoded text, and any warnings about its encoding."""
+
     text: str
     doubts: list[str]
 
 
 def read_text(place: SourceLocation, limit: int = MAX_FILE_BYTES) -> FileContent:
-    """Raises `UnreadableError`."""
+    """Read and decode a source of at most `limit` bytes, or raise `UnreadableError`."""
     if redact(place.shown).secrets:
         raise UnreadableError("has a secret in its path")
     try:
-        content = _content(place, limit)
+        content = _read_bytes(place, limit)
     except OSError as error:
         raise UnreadableError(f"cannot be read: {error.strerror}") from error
     except PoimenError as error:
@@ -43,19 +46,17 @@ def read_text(place: SourceLocation, limit: int = MAX_FILE_BYTES) -> FileContent
 
 
 def unreachable_reason(error: PoimenError) -> str:
-    """A server's error, in words that follow a path."""
+    """Phrase a server's error so that it can follow a path in a message."""
     return f"cannot be read. {' '.join(str(error).split()).rstrip('.')}"
 
 
-def _content(place: SourceLocation, limit: int) -> bytes:
+def _read_bytes(place: SourceLocation, limit: int) -> bytes:
     if place.is_stdin:
         content = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
-        if not content.strip():  # What feeds the pipe has failed, more likely than not.
+        if not content.strip():  # The command that feeds the pipe has most likely failed.
             raise UnreadableError("is empty")
         return content
     if place.is_remote:
-        from memory_pipeline.sources.obsidian_api import fetch
-
         return fetch(place, limit + 1)
     status = os.stat(place.location)
     if not stat.S_ISREG(status.st_mode):

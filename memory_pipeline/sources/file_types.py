@@ -1,4 +1,4 @@
-"""Which reader a file gets."""
+"""The supported file types: their suffixes, and the reader for each."""
 
 import os
 from functools import cache
@@ -41,13 +41,15 @@ CODE_SUFFIXES = (*_SUFFIXES["python"], *_SUFFIXES["rust"], *_SUFFIXES["go"])
 
 
 def detect_file_types(places: list[SourceLocation]) -> list[FileType]:
+    """Return each file's type, from its suffix and whether it is in an Obsidian vault."""
+
     @cache
     def is_in_vault(path: Path) -> bool:
-        # A stray `.obsidian` in the home folder must not make reference of everything below it.
+        # A stray `.obsidian` in the user's home must not turn everything below it into a vault.
         is_vault = os.path.isdir(path / ".obsidian") and str(path) != os.path.expanduser("~")
         return is_vault or (path != path.parent and is_in_vault(path.parent))
 
-    def kind_of(place: SourceLocation) -> FileType:
+    def file_type_of(place: SourceLocation) -> FileType:
         name = place.source.lower()
         kind = next((kind for kind, ends in _SUFFIXES.items() if name.endswith(ends)), None)
         if place.is_stdin:
@@ -56,4 +58,4 @@ def detect_file_types(places: list[SourceLocation]) -> list[FileType]:
             return "obsidian" if kind == "markdown" else kind or "plain"
         return kind or "plain"
 
-    return [kind_of(place) for place in places]
+    return [file_type_of(place) for place in places]

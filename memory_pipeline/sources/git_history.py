@@ -1,4 +1,4 @@
-"""What git says of the files that are being learned: how new each is, and which were deleted."""
+"""The git history of the files being learned: the version of each, and which were deleted."""
 
 import os
 import re
@@ -20,13 +20,13 @@ from memory_pipeline.system.text import clean
 _RECENT_COMMITS = 20_000
 _LOG = ("log", "--no-show-signature", "--no-color")
 _COMMIT_MARK = "/"
-"""Starts a commit's line in git's output, and never a path."""
+"""Marks a commit's line in git's output. No path there starts with it."""
 
 
 def read_histories(
     scopes: Iterable[SourceLocation], files: Sequence[SourceLocation]
 ) -> list[History]:
-    """Return one history for each checkout that some of these places are in."""
+    """Return a history for each git checkout that contains any of the scopes."""
     checkouts: defaultdict[Repository, list[SourceLocation]] = defaultdict(list)
     for scope in scopes:
         if scope.is_on_disk and (repository := enclosing_repository(scope.path)):
@@ -36,7 +36,7 @@ def read_histories(
 
 
 def last_written(path: Path) -> int:
-    """Return a file's time in nanoseconds or, if it is gone, that of its nearest folder."""
+    """Return a file's mtime in nanoseconds, or its nearest folder's if the file is gone."""
     for candidate in (path, *path.parents):
         with suppress(OSError):
             return os.lstat(candidate).st_mtime_ns
@@ -46,7 +46,7 @@ def last_written(path: Path) -> int:
 def _history(
     repository: Repository, scopes: list[SourceLocation], files: Sequence[SourceLocation]
 ) -> History | None:
-    """Return `None` if git cannot read the checkout."""
+    """Return one checkout's history, or `None` if git cannot read it."""
     top = repository.top
     key = scopes[0].key.rsplit("/", len(scopes[0].path.relative_to(top).parts))[0]
     folder = os.path.relpath(os.path.commonpath([scope.path for scope in scopes]), top)
@@ -59,7 +59,7 @@ def _history(
 
     committed = {
         path: version
-        for path, version in _committed(repository, folder, "HEAD").items()
+        for path, version in _committed_versions(repository, folder, "HEAD").items()
         if not scope_keys.isdisjoint(path_and_parents(f"{key}/{clean(path)}"))
     }
     inside = (file for file in files if is_within(file.key, key) and file.path.is_relative_to(top))
@@ -69,7 +69,7 @@ def _history(
         edited = last_written(top / path) if path in changed or path not in committed else 0
         versions[id_of(path)] = replace(committed.get(path) or Version(), edited=edited)
     notes = (path for path in committed.keys() - present if path.lower().endswith(NOTE_SUFFIXES))
-    elsewhere = _committed(repository, folder, "--branches", "--not", "HEAD")
+    elsewhere = _committed_versions(repository, folder, "--branches", "--not", "HEAD")
     return replace(
         _checkout_history(repository, key, folder),
         versions=versions,
@@ -79,11 +79,11 @@ def _history(
 
 
 def _checkout_history(repository: Repository, key: str, folder: str) -> History:
-    """Return all of a history but its files."""
+    """Return a checkout's commits and identity, without the versions of its files."""
     is_main = repository.top == repository.main_folder()
     name = f"{birth_of(repository)} {'' if is_main else repository.top.name}"
     head = repository.query("cat-file", "commit", "HEAD") or ""
-    parents = re.findall(rf"(?m)^parent (\w{{{COMMIT_DIGITS}}})", head)  # A shallow clone's too.
+    parents = re.findall(rf"(?m)^parent (\w{{{COMMIT_DIGITS}}})", head)  # Works if shallow.
     recent = _commits(repository, f"-{_RECENT_COMMITS}", "HEAD", "--")
     mainline = _mainline(repository)
     return History(
@@ -124,20 +124,23 @@ def _changed_paths(repository: Repository, folder: str) -> set[str] | None:
     return None if status is None else {line[3:] for line in status.split("\0")}
 
 
-def _committed(repository: Repository, folder: str, *revisions: str) -> dict[str, Version]:
+def _committed_versions(repository: Repository, folder: str, *revisions: str) -> dict[str, Version]:
     versions: dict[str, Version] = {}
     is_shallow = _is_shallow(repository)
-    for commit, time, has_parents, path in _changes(repository, folder, revisions):
+    for commit, time, has_parents, path in _file_changes(repository, folder, revisions):
         is_cut = is_shallow and not has_parents
         later = versions.get(path) or Version(commit=commit, is_shallow=is_cut)
         versions[path] = replace(later, time=max(time, later.time), changes=later.changes + 1)
     return versions
 
 
-def _changes(
+def _file_changes(
     repository: Repository, folder: str, revisions: Sequence[str]
 ) -> Iterator[tuple[str, int, bool, str]]:
-    """Yield each change of a file, the latest first. A merge has only what it resolved itself."""
+    """Yield (commit, time, has parents, path) for each file change, latest first.
+
+    A merge commit yields only the files that differ from all of its parents.
+    """
     listing = ("-z", "-c", "--root", "--name-only", "--no-renames", "--no-follow", "--no-relative")
     order = ("--full-history", "--topo-order", f"--format={_COMMIT_MARK}%H %ct %P")
     log = repository.query(*_LOG, *listing, *order, *revisions, "--", folder) or ""

@@ -1,4 +1,4 @@
-"""How files are named, so that every way of reaching a file gives the same name."""
+"""The identity of source files, so that every path to a file gives the same key and name."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from memory_pipeline.system.git import Repository, enclosing_repository
 from memory_pipeline.system.text import clean
 
 STDIN = "stdin:///"
-"""What comes before the name of a text that is read from stdin."""
+"""The prefix of the name of a text that is read from stdin."""
 
 _URL = re.compile(r"https?://", re.I)
 
@@ -24,11 +24,11 @@ class SourceLocation(Struct, frozen=True):
     """A file or a folder, on disk or behind Obsidian's API, or a text on stdin."""
 
     location: bytes
-    """The path as the operating system has it, which need not be valid text."""
+    """The operating system's raw path, which need not be valid text."""
     key: str
-    """What identifies it, in every clone of its repository."""
+    """The file's identity, which is the same in every clone of its repository."""
     source: str
-    """What users see: `repository/relative/path`, or else the absolute path."""
+    """The name that users see: `repository/relative/path`, or else the absolute path."""
 
     @property
     def path(self) -> Path:
@@ -55,28 +55,29 @@ class SourceLocation(Struct, frozen=True):
         return SourceLocation(os.path.join(self.location, os.fsencode(name)), key, source)
 
 
-def locate(given: str | os.PathLike[str], registry: ProjectRegistry) -> SourceLocation:
-    return locate_all([given], registry)[0]
+def locate(name_or_path: str | os.PathLike[str], registry: ProjectRegistry) -> SourceLocation:
+    return locate_all([name_or_path], registry)[0]
 
 
 def locate_all(
     paths: Iterable[str | os.PathLike[str]], registry: ProjectRegistry
 ) -> list[SourceLocation]:
-    top_of = cache(partial(_top, registry))
+    """Resolve paths, vault URLs and `-` (stdin) to locations."""
+    root_of = cache(partial(_repository_root, registry))
     places = []
-    for given in paths:
-        if name := _off_disk(given):
+    for name_or_path in paths:
+        if name := _virtual_name(name_or_path):
             places.append(virtual_location(name))
             continue
-        path = Path(os.path.realpath(os.path.expanduser(given)))
+        path = Path(os.path.realpath(os.path.expanduser(name_or_path)))
         repository = enclosing_repository(path)
-        top = top_of(repository) if repository else SourceLocation(b"/", "/", "/")
+        top = root_of(repository) if repository else SourceLocation(b"/", "/", "/")
         places.append(reduce(SourceLocation.child, path.relative_to(top.path).parts, top))
     return places
 
 
 def virtual_location(name: str) -> SourceLocation:
-    """A place that is not on disk, by the name that it is stored under."""
+    """Return the location of stdin or of a vault URL, from its stored name."""
     return SourceLocation(os.fsencode(name), name, name)
 
 
@@ -85,36 +86,36 @@ def is_url(name: str) -> bool:
 
 
 def is_within(name: str, folder: str) -> bool:
-    """Whether a key or a path is the given one, or lies below it."""
+    """Return whether a key or a path equals `folder` or is below it."""
     return name == folder or name.startswith(folder.rstrip("/") + "/")
 
 
 def path_and_parents(name: str) -> list[str]:
-    """A key or a path, and each folder above it."""
+    """Return a key or a path, then each of its parent folders, nearest first."""
     parts = name.split("/")
     return ["/".join(parts[:count]) for count in range(len(parts), 0, -1)]
 
 
-def _off_disk(given: str | os.PathLike[str]) -> str | None:
-    if not isinstance(given, str):
+def _virtual_name(name_or_path: str | os.PathLike[str]) -> str | None:
+    if not isinstance(name_or_path, str):
         return None
-    if given == "-" or given.startswith(STDIN):
-        parts = [] if given == "-" else clean(given).removeprefix(STDIN).split("/")
+    if name_or_path == "-" or name_or_path.startswith(STDIN):
+        parts = [] if name_or_path == "-" else clean(name_or_path).removeprefix(STDIN).split("/")
         return STDIN + "/".join(part for part in parts if part not in ("", "."))
-    return _vault_address(clean(given)) if is_url(given) else None
+    return _vault_url(clean(name_or_path)) if is_url(name_or_path) else None
 
 
-def _vault_address(url: str) -> str:
-    """The URL is left out of the errors, since a key may be in it."""
+def _vault_url(url: str) -> str:
+    """Validate and normalize a vault's URL. Errors omit the URL, which may contain a key."""
     try:
         parts = urlsplit(url, allow_fragments=False)
-        is_whole = bool(parts.hostname) and parts.port != 0
+        has_host = bool(parts.hostname) and parts.port != 0
     except ValueError as error:
         raise InputError("The URL's host or port is not valid.") from error
     folders = [name for name in unquote(parts.path).split("/") if name]
     if "@" in parts.netloc or parts.query:
         raise InputError("The URL has a password or a query. Put the key in OBSIDIAN_API_KEY.")
-    if not is_whole or folders[:1] not in ([], ["vault"]) or {".", ".."} & set(folders):
+    if not has_host or folders[:1] not in ([], ["vault"]) or {".", ".."} & set(folders):
         raise InputError(
             "A URL must be that of Obsidian's Local REST API, such as http://127.0.0.1:27123, or "
             "of a folder under its /vault/.\nTo learn a web page, save it as Markdown or text."
@@ -122,6 +123,6 @@ def _vault_address(url: str) -> str:
     return "/".join([f"{parts.scheme}://{parts.netloc.lower()}", "vault", *folders[1:]])
 
 
-def _top(registry: ProjectRegistry, repository: Repository) -> SourceLocation:
+def _repository_root(registry: ProjectRegistry, repository: Repository) -> SourceLocation:
     known = registry.identify(repository)
     return SourceLocation(bytes(repository.top), known["key"], known["name"])

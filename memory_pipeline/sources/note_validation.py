@@ -1,4 +1,4 @@
-"""Check a note that a caller hands over, before anything is done with it."""
+"""Validation of a note that a caller adds: its fields, types and size limits."""
 
 from collections.abc import Mapping
 from math import isfinite
@@ -25,21 +25,22 @@ class Note(NamedTuple):
 
 
 def parse_note(fields: object) -> Note:
+    """Validate and clean a note's fields, or raise `InputError`."""
     if not isinstance(fields, Mapping):
         raise InputError(f"A note is a mapping with the key 'text', not {type(fields).__name__}.")
     for key in fields.keys() - Note._fields:
         raise InputError(f"A note has no field {key!r}. {suggestion(str(key), Note._fields)}")
-    given = {key: value for key, value in fields.items() if value is not None}
-    text = _string("text", given.get("text", ""), MAX_TEXT).strip()
+    present = {key: value for key, value in fields.items() if value is not None}
+    text = _string("text", present.get("text", ""), MAX_TEXT).strip()
     if not text:
         raise InputError("The text is empty. Give something to remember.")
     return Note(
         text=text,
-        title=" ".join(_string("title", given.get("title", ""), MAX_LABEL).split()),
-        source=_string("source", given.get("source", ""), MAX_LABEL),
-        level=parse_level(given.get("level", DEFAULT_LEVEL)),
-        tags=_tags(given.get("tags", ())),
-        meta=_meta(given.get("meta", {})),
+        title=" ".join(_string("title", present.get("title", ""), MAX_LABEL).split()),
+        source=_string("source", present.get("source", ""), MAX_LABEL),
+        level=parse_level(present.get("level", DEFAULT_LEVEL)),
+        tags=_tags(present.get("tags", ())),
+        meta=_meta(present.get("meta", {})),
     )
 
 

@@ -1,4 +1,4 @@
-"""List and read a vault through Obsidian's Local REST API plugin. Nothing is ever written."""
+"""A read-only client for Obsidian's Local REST API plugin."""
 
 import os
 from http import HTTPStatus
@@ -12,7 +12,7 @@ from memory_pipeline.system.http.proxies import route_note
 
 KEY = "OBSIDIAN_API_KEY"
 
-_SECONDS = 20
+_TIMEOUT = 20  # Seconds.
 _MAX_LISTING = 16 << 20
 
 
@@ -21,7 +21,7 @@ class _Listing(msgspec.Struct):
 
 
 def list_folder(folder: SourceLocation) -> list[str]:
-    """A folder's files, and its folders with a `/` at their end."""
+    """Return the names in a vault's folder. Those of subfolders end with `/`."""
     try:
         return msgspec.json.decode(_get(f"{folder.shown}/", _MAX_LISTING), type=_Listing).files
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -31,19 +31,19 @@ def list_folder(folder: SourceLocation) -> list[str]:
         ) from error
 
 
-def fetch(file: SourceLocation, most: int) -> bytes:
-    return _get(file.shown, most)
+def fetch(file: SourceLocation, max_bytes: int) -> bytes:
+    return _get(file.shown, max_bytes)
 
 
-def _get(address: str, most: int) -> bytes:
-    """The key goes to the server that was named, and along no redirect."""
+def _get(address: str, max_bytes: int) -> bytes:
+    """Fetch a URL with the API key. Redirects are not followed, so the key cannot leak."""
     from memory_pipeline.system.http import client  # Slow to import, and most sources are files.
 
     scheme, _, host, path = address.split("/", 3)
     server, headers = f"{scheme}//{host}", {"Authorization": f"Bearer {_key()}"}
     try:
         url = f"{server}/{quote(path)}"
-        response = client.fetch("GET", url, headers=headers, timeout=_SECONDS, max_bytes=most)
+        response = client.fetch("GET", url, headers=headers, timeout=_TIMEOUT, max_bytes=max_bytes)
     except ConnectionError as error:
         remedy = "Check that Obsidian is running, with the Local REST API plugin on that port."
         if "CERTIFICATE_VERIFY_FAILED" in str(error):

@@ -1,4 +1,8 @@
-"""Find the notes in a folder."""
+"""Discovery of the files to learn: walks folders and remote vaults, honouring `.gitignore`.
+
+A root is a file, folder or vault URL that was passed to `learn`. All of discovery's disk access is
+here, so that a client can scan its own disk for a server.
+"""
 
 import os
 import re
@@ -33,17 +37,75 @@ from memory_pipeline.system.text import stored_path
 
 _Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
 
+_MAX_REMOTE_DEPTH = 32
+
+
+class RootScan(NamedTuple):
+    """The files found under one root, and those that were skipped."""
+
+    root: Root
+    scopes: list[SourceLocation]
+    """The root and the repositories below it."""
+    files: list[tuple[SourceLocation, FileType]]
+    is_folder: bool
+    skipped: list[tuple[SourceLocation, str]]
+    broken_registries: list[SourceLocation]
+    """YAML files that have a `skills` key, but are not valid skill registries."""
+    passed_over: list[str]
+    """The keys of known roots below this known that exist, but are hidden or ignored."""
+
 
 @dataclass
 class WalkResult:
-    """What a search of one file or folder found."""
+    """The files and folders found by walking one file or folder."""
 
     files: list[SourceLocation] = field(default_factory=list)
     folders: set[str] = field(default_factory=set)
     scopes: list[SourceLocation] = field(default_factory=list)
-    """The root and the repositories below it. A note once known in these and not found is gone."""
+    """The root and the repositories below it. A known note missing from these is deleted."""
     skipped: list[tuple[SourceLocation, str]] = field(default_factory=list)
     other_yaml: list[SourceLocation] = field(default_factory=list)
+
+
+class RootLookup:
+    """The stored roots by key and by path, overridden by those passed to this `learn`."""
+
+    def __init__(self, known: Iterable[Root], named: Sequence[Root]) -> None:
+        latest = {root.path: root for root in (*known, *named)}
+        self._by_key = {root.key: root for root in (*latest.values(), *named)}
+        self._by_path = {root.path: root for root in self._by_key.values()}
+
+    def above(self, place: SourceLocation) -> list[Root]:
+        """Return the roots that contain a location, nearest first."""
+        above = [self._by_key.get(key) for key in path_and_parents(place.key)]
+        above += [self._by_path.get(path) for path in path_and_parents(place.shown)]
+        return [root for root in above if root]
+
+    def within(self, place: SourceLocation) -> list[Root]:
+        return [root for root in self._by_key.values() if is_within(root.path, place.shown)]
+
+
+def scan_roots(
+    named: Sequence[tuple[SourceLocation, Root]],
+    known: Iterable[Root],
+    registry: ProjectRegistry,
+    *,
+    strict: bool = True,
+) -> list[RootScan]:
+    """Scan each named root. Unless `strict`, an unreadable vault is skipped, not an error."""
+    roots = RootLookup(known, [root for _, root in named])
+    return [
+        _root_scan(root, _walk_any(place, roots, registry, strict), roots) for place, root in named
+    ]
+
+
+def git_histories(scans: Sequence[RootScan], known: Iterable[Root]) -> list[History]:
+    """Return the git history of the scanned files, and of files that are known roots."""
+    files = [place for scan in scans for place, _ in scan.files]
+    named = [
+        SourceLocation(os.fsencode(stored_path(root.path)), root.key, root.key) for root in known
+    ]
+    return read_histories((scope for scan in scans for scope in scan.scopes), [*files, *named])
 
 
 def walk(
@@ -51,9 +113,9 @@ def walk(
     registry: ProjectRegistry,
     takes_code: Callable[[SourceLocation], bool] = lambda _: False,
 ) -> WalkResult:
-    """A file that is named is taken, whatever its name.
+    """List the notes and skill registries in a folder, and source code where `takes_code` is true.
 
-    A folder gives its notes and registries, sorted, and source files where `takes_code` says so.
+    If `root` is a file, it is taken whatever its name.
     """
     found = WalkResult(scopes=[root])
     if root.is_stdin or not os.path.isdir(root.path):
@@ -71,7 +133,7 @@ def walk(
         if ".git" in names and folder is not root:
             folder, ignores = locate(folder.path, registry), _inherited_ignores(folder.path)
             found.scopes.append(folder)
-        ignores = _with_file(ignores, folder.path, folder.path / ".gitignore")
+        ignores = _with_ignore_file(ignores, folder.path, folder.path / ".gitignore")
         subfolders = []
         suffixes = (*NOTE_SUFFIXES, *(CODE_SUFFIXES if takes_code(folder) else ()))
         for place in map(folder.child, names):
@@ -95,8 +157,71 @@ def walk(
     return found
 
 
+def _walk_any(
+    place: SourceLocation, roots: RootLookup, registry: ProjectRegistry, strict: bool
+) -> WalkResult:
+    if not place.is_remote:
+        return walk(place, registry, lambda folder: any(root.code for root in roots.above(folder)))
+    try:
+        return _walk_remote(place)
+    except PoimenError as error:
+        if strict:
+            raise
+        return WalkResult(scopes=[place], skipped=[(place, unreachable_reason(error))])
+
+
+def _walk_remote(root: SourceLocation) -> WalkResult:
+    """List the notes of a vault behind Obsidian's API. Raise if the root cannot be listed."""
+    found = WalkResult(scopes=[root])
+    if root.shown.lower().endswith(NOTE_SUFFIXES):
+        found.files.append(root)
+    else:
+        _walk_remote_folder(root, found, _MAX_REMOTE_DEPTH)
+    return found
+
+
+def _walk_remote_folder(folder: SourceLocation, found: WalkResult, depth: int) -> None:
+    names = sorted(list_folder(folder))
+    found.folders.add(folder.shown)
+    for name in names:
+        if any(not part or part[0] == "." for part in name.removesuffix("/").split("/")):
+            continue
+        place = folder.child(name.removesuffix("/"))
+        if name.lower().endswith(NOTE_SUFFIXES):
+            found.files.append(place)
+        elif name.endswith("/") and not depth:
+            found.skipped.append((place, f"is more than {_MAX_REMOTE_DEPTH} folders deep"))
+        elif name.endswith("/"):
+            try:
+                _walk_remote_folder(place, found, depth - 1)
+            except PoimenError as error:
+                found.skipped.append((place, unreachable_reason(error)))
+
+
+def _root_scan(root: Root, found: WalkResult, roots: RootLookup) -> RootScan:
+    reached = found.folders | {file.shown for file in found.files}
+    unreached = (known for known in roots.within(found.scopes[0]) if known.path not in reached)
+    return RootScan(
+        root=root,
+        scopes=found.scopes,
+        files=list(zip(found.files, detect_file_types(found.files), strict=True)),
+        is_folder=bool(found.folders),
+        skipped=found.skipped,
+        broken_registries=list(filter(_has_skills_key, found.other_yaml)),
+        passed_over=[known.key for known in unreached if os.path.exists(stored_path(known.path))],
+    )
+
+
+def _has_skills_key(place: SourceLocation) -> bool:
+    with suppress(OSError):
+        if place.path.is_file():
+            with open(place.path, "rb") as file:
+                return bool(re.search(rb"(?m)^skills:\s*\n", file.read(MAX_FILE_BYTES)))
+    return False
+
+
 def _is_clutter(path: Path, is_folder: bool) -> bool:
-    """Hidden files and installed packages, which are nobody's notes."""
+    """Return whether a path is hidden, or is a folder of installed packages."""
     if path.name.startswith("."):
         return True
     return is_folder and (path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg"))
@@ -109,11 +234,14 @@ def _is_registry(place: SourceLocation, root: Path) -> bool:
     try:
         return is_registry(read_text(place).text)
     except UnreadableError as error:
-        return isinstance(error.__cause__, OSError)  # What could not be looked at is not gone.
+        return isinstance(error.__cause__, OSError)  # An unreadable file is not deleted.
 
 
 def _link_problem(path: Path, root: Path, suffixes: tuple[str, ...]) -> str | None:
-    """Links stay inside the folder, or a cloned repository could have any file learned."""
+    """Return why a symlink is skipped, or `None`.
+
+    A link must stay inside the root, or a cloned repository could have any local file learned.
+    """
     if not os.path.islink(path):
         return None
     if not os.path.exists(path):
@@ -129,18 +257,18 @@ def _link_problem(path: Path, root: Path, suffixes: tuple[str, ...]) -> str | No
 
 
 def _inherited_ignores(folder: Path) -> _Ignores:
-    """The rules above a folder in its repository, unless they ignore the folder that was named."""
+    """Return the ignore rules of a folder's parents, unless they ignore the folder itself."""
     repository = enclosing_repository(folder)
     if repository is None:
         return ()
-    ignores = _with_file((), repository.top, repository.git_dir / "info" / "exclude")
+    ignores = _with_ignore_file((), repository.top, repository.git_dir / "info" / "exclude")
     for parent in reversed(folder.parents):
         if parent.is_relative_to(repository.top):
-            ignores = _with_file(ignores, parent, parent / ".gitignore")
+            ignores = _with_ignore_file(ignores, parent, parent / ".gitignore")
     return () if folder != repository.top and _is_ignored(folder, True, ignores) else ignores
 
 
-def _with_file(ignores: _Ignores, base: Path, file: Path) -> _Ignores:
+def _with_ignore_file(ignores: _Ignores, base: Path, file: Path) -> _Ignores:
     if not os.path.isfile(file) or not os.access(file, os.R_OK):
         return ignores
     lines = os.fsdecode(file.read_bytes().removeprefix(b"\xef\xbb\xbf")).splitlines()
@@ -148,7 +276,7 @@ def _with_file(ignores: _Ignores, base: Path, file: Path) -> _Ignores:
 
 
 def _is_pattern(line: str) -> bool:
-    """Git passes over a line that it cannot read, where pathspec raises."""
+    """Return whether a line is a valid ignore pattern. Git skips bad ones; pathspec raises."""
     try:
         GitIgnoreSpec.from_lines([line])
     except (ValueError, re.error):
@@ -157,129 +285,9 @@ def _is_pattern(line: str) -> bool:
 
 
 def _is_ignored(path: Path, is_folder: bool, ignores: _Ignores) -> bool:
-    """The nearest file with an opinion decides, as in git."""
+    """Apply ignore rules as git does: the nearest file with a matching pattern decides."""
     for base, spec in reversed(ignores):
         ignored = spec.check_file(f"{path.relative_to(base)}{'/' if is_folder else ''}").include
         if ignored is not None:
             return ignored
-    return False
-
-
-_MAX_DEPTH = 32
-
-
-def walk_remote(root: SourceLocation) -> WalkResult:
-    """Raises the server's error if the root itself cannot be listed."""
-    found = WalkResult(scopes=[root])
-    if root.shown.lower().endswith(NOTE_SUFFIXES):
-        found.files.append(root)
-    else:
-        _visit(root, found, _MAX_DEPTH)
-    return found
-
-
-def _visit(folder: SourceLocation, found: WalkResult, depth: int) -> None:
-    names = sorted(list_folder(folder))
-    found.folders.add(folder.shown)
-    for name in names:
-        if any(not part or part[0] == "." for part in name.removesuffix("/").split("/")):
-            continue
-        place = folder.child(name.removesuffix("/"))
-        if name.lower().endswith(NOTE_SUFFIXES):
-            found.files.append(place)
-        elif name.endswith("/") and not depth:
-            found.skipped.append((place, f"is more than {_MAX_DEPTH} folders deep"))
-        elif name.endswith("/"):
-            try:
-                _visit(place, found, depth - 1)
-            except PoimenError as error:
-                found.skipped.append((place, unreachable_reason(error)))
-
-
-class RootScan(NamedTuple):
-    root: Root
-    scopes: list[SourceLocation]
-    """The root's place and the repositories below it."""
-    files: list[tuple[SourceLocation, FileType]]
-    is_folder: bool
-    skipped: list[tuple[SourceLocation, str]]
-    broken_registries: list[SourceLocation]
-    """YAML files that have the key of a skills registry, and do not read as one."""
-    passed_over: list[str]
-    """The keys of known roots below this one that exist, but are hidden or ignored."""
-
-
-class RootLookup:
-    """The known roots, with those that are named now in place of their earlier selves."""
-
-    def __init__(self, known: Iterable[Root], named: Sequence[Root]) -> None:
-        latest = {root.path: root for root in (*known, *named)}
-        self._by_key = {root.key: root for root in (*latest.values(), *named)}
-        self._by_path = {root.path: root for root in self._by_key.values()}
-
-    def above(self, place: SourceLocation) -> list[Root]:
-        """The nearest first."""
-        above = [self._by_key.get(key) for key in path_and_parents(place.key)]
-        above += [self._by_path.get(path) for path in path_and_parents(place.shown)]
-        return [root for root in above if root]
-
-    def within(self, place: SourceLocation) -> list[Root]:
-        return [root for root in self._by_key.values() if is_within(root.path, place.shown)]
-
-
-def scan_roots(
-    named: Sequence[tuple[SourceLocation, Root]],
-    known: Iterable[Root],
-    registry: ProjectRegistry,
-    *,
-    strict: bool = True,
-) -> list[RootScan]:
-    """Unless `strict`, a server that cannot be read is only reported."""
-    roots = RootLookup(known, [root for _, root in named])
-    return [_sighting(root, _walk(place, roots, registry, strict), roots) for place, root in named]
-
-
-def git_histories(sightings: Sequence[RootScan], known: Iterable[Root]) -> list[History]:
-    """Return what git says of the files that were found, and of those that were named before."""
-    files = [place for seen in sightings for place, _ in seen.files]
-    named = [
-        SourceLocation(os.fsencode(stored_path(root.path)), root.key, root.key) for root in known
-    ]
-    return read_histories((scope for seen in sightings for scope in seen.scopes), [*files, *named])
-
-
-def _walk(
-    place: SourceLocation, roots: RootLookup, registry: ProjectRegistry, strict: bool
-) -> WalkResult:
-    if not place.is_remote:
-        return walk(place, registry, lambda at: any(root.code for root in roots.above(at)))
-    pass
-
-    try:
-        return walk_remote(place)
-    except PoimenError as error:
-        if strict:
-            raise
-        return WalkResult(scopes=[place], skipped=[(place, unreachable_reason(error))])
-
-
-def _sighting(root: Root, found: WalkResult, roots: RootLookup) -> RootScan:
-    reached = found.folders | {file.shown for file in found.files}
-    unreached = (one for one in roots.within(found.scopes[0]) if one.path not in reached)
-    return RootScan(
-        root=root,
-        scopes=found.scopes,
-        files=list(zip(found.files, detect_file_types(found.files), strict=True)),
-        is_folder=bool(found.folders),
-        skipped=found.skipped,
-        broken_registries=list(filter(_names_skills, found.other_yaml)),
-        passed_over=[one.key for one in unreached if os.path.exists(stored_path(one.path))],
-    )
-
-
-def _names_skills(place: SourceLocation) -> bool:
-    with suppress(OSError):
-        if place.path.is_file():
-            with open(place.path, "rb") as file:
-                return bool(re.search(rb"(?m)^skills:\s*\n", file.read(MAX_FILE_BYTES)))
     return False

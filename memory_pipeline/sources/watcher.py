@@ -1,4 +1,4 @@
-"""Wait for changes to what was named to `learn`."""
+"""File watching for `mem learn --watch`."""
 
 import os
 from collections.abc import Callable, Generator, Sequence
@@ -22,11 +22,11 @@ def watch_for_changes(
 ) -> Generator[None, None, None]:
     """Yield once the watch has begun, so that no edit is missed, and then after each change."""
     suffixes = (*NOTE_SUFFIXES, *YAML_SUFFIXES, *(CODE_SUFFIXES if code else ()))
-    matters = partial(_matters, roots, home, suffixes)
+    is_relevant = partial(_is_relevant, roots, home, suffixes)
     while True:
         try:
-            with suppress(FileNotFoundError):  # It went between the look and the watch.
-                yield from _until_replaced(roots, matters)
+            with suppress(FileNotFoundError):  # A folder was deleted before its watch began.
+                yield from _watch_until_replaced(roots, is_relevant)
         except (OSError, RuntimeError) as error:
             raise ServiceError(
                 f"Cannot watch for changes: {first_line(error)}.\n"
@@ -34,14 +34,17 @@ def watch_for_changes(
             ) from error
 
 
-def _until_replaced(
-    roots: Sequence[Path], matters: Callable[[Path], bool]
+def _watch_until_replaced(
+    roots: Sequence[Path], is_relevant: Callable[[Path], bool]
 ) -> Generator[None, None, None]:
-    """A watch is on a folder and not on its name, so it ends when a folder comes or goes."""
+    """Yield at the start and on each change, until a watched folder appears or goes.
+
+    The operating system watches an inode and not a name, so a replaced folder needs a new watch.
+    """
     watched = _folders(roots)
     watch = partial(
         watchfiles.watch,
-        watch_filter=lambda _, path: matters(Path(path)),
+        watch_filter=lambda _, path: is_relevant(Path(path)),
         rust_timeout=_PAUSE_MS,
         yield_on_timeout=True,
         ignore_permission_denied=True,
@@ -67,16 +70,19 @@ def _until_replaced(
 
 
 def _folders(roots: Sequence[Path]) -> tuple[set[Path], set[Path]]:
-    """Those to watch alone, and in depth. Editors replace a file, so its folder is watched."""
+    """Return the folders to watch without and with their subfolders.
+
+    A single file is watched through its folder, because editors save by replacing the file.
+    """
     deep = {root for root in roots if os.path.isdir(root)}
     return {root.parent for root in set(roots) - deep if os.path.isdir(root.parent)}, deep
 
 
-def _matters(roots: Sequence[Path], home: Path, suffixes: tuple[str, ...], path: Path) -> bool:
+def _is_relevant(roots: Sequence[Path], home: Path, suffixes: tuple[str, ...], path: Path) -> bool:
     if path in roots or path.name in _SETTINGS:
         return True
     if os.path.isfile(path) and not path.name.lower().endswith(suffixes):
         return False
     below = (path.relative_to(root) for root in roots if path.is_relative_to(root))
-    is_shown = any(all(part[0] != "." for part in place.parts) for place in below)
-    return is_shown and not path.is_relative_to(home)
+    is_visible = any(all(part[0] != "." for part in place.parts) for place in below)
+    return is_visible and not path.is_relative_to(home)

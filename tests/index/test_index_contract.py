@@ -188,4 +188,4 @@ def test_terms_in_more_than_so_many_passages_can_be_left_out(index, logged):
     index.apply(logged(learned("a", "red apple c++", "red pear", "red pear jam")))
     terms = ["red", "pear", "c++", "plum"]
     assert index.finder.frequencies(terms) == {"red": 3, "pear": 2, "c++": 1}
-    assert index.finder.frequencies(terms, most=2) == {"pear": 2, "c++": 1}
+    assert index.finder.frequencies(terms, max_count=2) == {"pear": 2, "c++": 1}

@@ -1,6 +1,6 @@
-"""The `Index` on PostgreSQL with pgvector, and OpenSearch.
+"""The server index: PostgreSQL with pgvector, and OpenSearch.
 
-Events are folded once, into the embedded index, which is what writers decide by. Each server
-holds a copy of its rows, knows the position in the log that it has reached, and asks for what has
-changed since. Questions are answered from the copies.
+Events are applied once, to the embedded index, which is what writers read. Each server holds a
+replica of its rows and the log position that it has reached, and is sent what has changed since.
+Queries are answered from the replicas.
 """

@@ -1,4 +1,4 @@
-"""Pay for a server's timeout or refusal once, and not on every request."""
+"""A circuit breaker, so that a server's timeout or refusal delays one request instead of all."""
 
 import threading
 import time
@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from memory_pipeline.domain.errors import ServiceError
 
-_PAUSE_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 class CircuitBreaker:
-    """Once tripped, it fails requests at once, until a thread has seen the fault end."""
+    """Once tripped, fails requests at once, until a background thread sees the server recover."""
 
-    def __init__(self, lasts: Callable[[], bool]) -> None:
-        self._lasts = lasts
+    def __init__(self, is_still_failing: Callable[[], bool]) -> None:
+        self._is_still_failing = is_still_failing
         self._watching = threading.Lock()
         self._fault: ServiceError | None = None
 
@@ -28,8 +28,8 @@ class CircuitBreaker:
 
     def _watch(self) -> None:
         try:
-            while self._lasts():
-                time.sleep(_PAUSE_SECONDS)
+            while self._is_still_failing():
+                time.sleep(_POLL_SECONDS)
         finally:
             self._fault = None
             self._watching.release()

@@ -1,4 +1,4 @@
-"""The `Index` whose writes go through the embedded one, and whose reads come from the servers."""
+"""The `Index` port on the servers: writes go through the embedded index, and reads to replicas."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -21,7 +21,7 @@ from memory_pipeline.index.sqlite.change_feed import record_of
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.log import LogEntry, Position
 
-_COUNTS = {
+_DAMAGE_COUNTS = {
     "passages are filed under other levels or tags than they have": """
         SELECT count(*) FROM passages AS p, LATERAL (
             SELECT jsonb_agg(jsonb_build_object('level', level, 'tags', tags::jsonb)) AS stated
@@ -38,30 +38,6 @@ _COUNTS = {
         WHERE embedding IS NULL AND NOT pending""",
 }
 
-
-def _postgres_problems(held: PostgresIndex) -> Iterator[str]:
-    held.session.extend_timeout()
-    for fault, statement in _COUNTS.items():
-        if count := held.session.value(statement):
-            yield f"{count} {fault} in PostgreSQL"
-    is_indexed = held.model and held.model[1] <= pgvector_search.MAX_INDEXED_DIMENSIONS
-    if is_indexed and held.session.value("SELECT to_regclass('nearest') IS NULL"):
-        yield "the vectors in PostgreSQL have lost their HNSW index"
-
-
-def _opensearch_problems(held: PostgresIndex, replica: Replica) -> Iterator[str]:
-    """It is held to PostgreSQL, which parity holds to the log."""
-    found = dict(replica.words(held).documents())
-    rows = held.session.stream("SELECT id, terms, labels FROM passages")
-    wrong = {
-        id for id, terms, labels in rows if found.pop(id, None) != search_document(terms, labels)
-    }
-    with replica.source.reading() as local:
-        written_meanwhile = local.changes.since(held.position, "passage")
-    if records := sorted({*map(record_of, wrong.union(found).difference(written_meanwhile))}):
-        yield f"{len(records)} records differ in OpenSearch ({', '.join(records[:5])})"
-
-
 _PASSAGES = """
 SELECT p.record, title, text, terms, embedding FROM passages AS p
 LEFT JOIN texts ON texts.id = p.record
@@ -69,38 +45,151 @@ LEFT JOIN vectors ON vectors.key = p.key
 """
 
 
+class ServerIndex:
+    """The `Index` on the servers. Not thread-safe; it holds a connection only within a view."""
+
+    def __init__(self, replica: Replica) -> None:
+        self._replica, self._reader = replica, _ReplicaReader(replica)
+        self.catalog = SqlCatalog(self._reader)
+        self.finder = ServerFinder(replica, self._reader.snapshot)
+        self.lessons = ServerLessons(self._reader)
+
+    def view(self) -> AbstractContextManager[Any]:
+        return self._reader.snapshot()
+
+    def position(self) -> Position:
+        with self._reader.snapshot() as snapshot:
+            return snapshot.position
+
+    def apply(self, entries: Iterable[LogEntry]) -> None:
+        with self._reader.writing() as local:
+            local.apply(entries)
+
+    def size(self) -> IndexSize:
+        with self._reader.snapshot() as snapshot:
+            return snapshot.size
+
+    def model(self) -> tuple[str, int] | None:
+        with self._reader.snapshot() as snapshot:
+            return snapshot.model
+
+    def pending(self, limit: int) -> dict[str, str]:
+        rows = self._reader.run(
+            """SELECT key, title, text FROM passages JOIN texts ON texts.id = record WHERE pending
+            ORDER BY (SELECT max(rowid) FROM history WHERE record = texts.id) DESC LIMIT ?""",
+            limit,
+        )
+        return {key: passage(title, text) for key, title, text in rows}
+
+    def vectors(self, keys: Sequence[str]) -> dict[str, bytes]:
+        with self._reader.snapshot() as snapshot:
+            return pgvector_search.fetch(snapshot.session, keys)
+
+    def add_vectors(self, model: str, vectors: Vectors) -> None:
+        with self._reader.writing() as local:
+            local.add_vectors(model, vectors)
+
+    def problems(self) -> list[str]:
+        with self._reader.snapshot() as snapshot:
+            return [
+                *self.lessons.problems(),
+                *_postgres_problems(snapshot),
+                *_opensearch_problems(snapshot, self._replica),
+            ]
+
+    def close(self) -> None:
+        """Do nothing: the connection pools are shared by the whole process."""
+
+
+class ServerLessons(SqlLessons):
+    def __init__(self, reader: "_ReplicaReader") -> None:
+        super().__init__(reader)
+        self._reader = reader
+
+    def sign(self, version: int, readings: Mapping[str, LessonAnalysis]) -> None:
+        with self._reader.writing() as local:
+            local.lessons.sign(version, readings)
+
+
 class ServerFinder:
+    """The `Finder` that searches vectors in pgvector and terms in OpenSearch."""
+
     def __init__(
-        self, replica: Replica, tables: Callable[[], AbstractContextManager[PostgresIndex]]
+        self, replica: Replica, snapshot: Callable[[], AbstractContextManager[PostgresIndex]]
     ) -> None:
-        self._replica, self._tables = replica, tables
+        self._replica, self._snapshot = replica, snapshot
 
     def nearest(self, vector: NDArray[np.float32], only: Filter, limit: int) -> list[Passage]:
-        with self._tables() as held:
-            best = _best(partial(pgvector_search.nearest, held.session, vector, only), limit)
-            return _read(held.session, best, only)
+        with self._snapshot() as snapshot:
+            best = _best_passage_ids(
+                partial(pgvector_search.nearest, snapshot.session, vector, only), limit
+            )
+            return _read_passages(snapshot.session, best, only)
 
     def matching(self, terms: Sequence[str], only: Filter, limit: int) -> list[Passage]:
-        with self._tables() as held:
-            words = self._replica.words(held)
-            best = _best(partial(words.matching, terms, only), limit) if terms else []
-            return _read(held.session, best, only)
+        with self._snapshot() as snapshot:
+            search_index = self._replica.opensearch_index(snapshot)
+            best = (
+                _best_passage_ids(partial(search_index.matching, terms, only), limit)
+                if terms
+                else []
+            )
+            return _read_passages(snapshot.session, best, only)
 
-    def frequencies(self, terms: Sequence[str], most: int | None = None) -> dict[str, int]:
-        """From PostgreSQL, so that scores and floors mean the same while OpenSearch is away."""
+    def frequencies(self, terms: Sequence[str], max_count: int | None = None) -> dict[str, int]:
+        """Count terms in PostgreSQL, so that scores keep their scale if OpenSearch is down."""
         statement = "SELECT term, passages FROM vocabulary WHERE term = ANY(?) AND passages > 0"
-        with self._tables() as held:
-            found = dict(held.session.run(statement, list(terms)))
+        with self._snapshot() as snapshot:
+            found = dict(snapshot.session.run(statement, list(terms)))
         counts = {term: found[term] for term in terms if term in found}
-        return {term: count for term, count in counts.items() if most is None or count <= most}
+        return {
+            term: count for term, count in counts.items() if max_count is None or count <= max_count
+        }
 
     def passages(self) -> Iterator[Passage]:
-        with self._tables() as held:
-            yield from _passages(held.session.stream(_PASSAGES))
+        with self._snapshot() as snapshot:
+            yield from _decode_passages(snapshot.session.stream(_PASSAGES))
 
 
-def _best(ranking: Callable[[int], list[str]], limit: int) -> list[str]:
-    """The passages of the best records. One record may have many, so more may be needed."""
+class _ReplicaReader:
+    """Runs queries in the open read transaction, or in a new one if none is open."""
+
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self._open: PostgresIndex | None = None
+
+    @contextmanager
+    def snapshot(self) -> Iterator[PostgresIndex]:
+        if self._open:
+            yield self._open
+            return
+        try:
+            with self._replica.snapshot() as self._open:
+                yield self._open
+        finally:
+            self._open = None
+
+    @contextmanager
+    def writing(self) -> Iterator[SqliteIndex]:
+        with self._replica.source.writing() as local:
+            yield local
+        self._replica.update()
+
+    def run(self, statement: str, *values: object) -> list[Any]:
+        with self.snapshot() as snapshot:
+            return snapshot.session.run(statement, *values)
+
+    def value(self, statement: str, *values: object) -> Any:
+        with self.snapshot() as snapshot:
+            return snapshot.session.value(statement, *values)
+
+    def stream(self, statement: str, *values: object) -> Iterator[Any]:
+        with self.snapshot() as snapshot:
+            yield from snapshot.session.stream(statement, *values)
+
+
+def _best_passage_ids(ranking: Callable[[int], list[str]], limit: int) -> list[str]:
+    """Return the passage ids of the best `limit` records, fetching more until there are enough."""
     count = limit + limit // 4
     while True:
         ids, records = ranking(count), set()
@@ -113,121 +202,42 @@ def _best(ranking: Callable[[int], list[str]], limit: int) -> list[str]:
         count *= 4
 
 
-def _read(session: Session, ids: list[str], only: Filter) -> list[Passage]:
-    """OpenSearch may be ahead of this session, so what it found is filtered again."""
+def _read_passages(session: Session, ids: list[str], only: Filter) -> list[Passage]:
+    """Load passages by id. The filter is applied again, since OpenSearch may be ahead."""
     statement = f"""{_PASSAGES} JOIN unnest(?2::text[]) WITH ORDINALITY AS listed (id, rank)
         ON listed.id = p.id WHERE {pgvector_search.FILTER_SQL} ORDER BY rank"""
     return list(
-        _passages(
+        _decode_passages(
             session.run(statement, pgvector_search.filter_parameter(only), ids) if ids else []
         )
     )
 
 
-def _passages(rows: Iterable[Any]) -> Iterator[Passage]:
+def _decode_passages(rows: Iterable[Any]) -> Iterator[Passage]:
     for record, title, text, terms, embedding in rows:
         vector = pgvector_search.little_endian(embedding) if embedding else None
         yield Passage(record, title, text or "", terms.split(), vector)
 
 
-class _Link:
-    """Reads in the view that is open, or else in one of their own."""
-
-    def __init__(self, replica: Replica) -> None:
-        self._replica = replica
-        self._open: PostgresIndex | None = None
-
-    @contextmanager
-    def tables(self) -> Iterator[PostgresIndex]:
-        if self._open:
-            yield self._open
-            return
-        try:
-            with self._replica.tables() as self._open:
-                yield self._open
-        finally:
-            self._open = None
-
-    @contextmanager
-    def writing(self) -> Iterator[SqliteIndex]:
-        with self._replica.source.writing() as local:
-            yield local
-        self._replica.update()
-
-    def run(self, statement: str, *values: object) -> list[Any]:
-        with self.tables() as held:
-            return held.session.run(statement, *values)
-
-    def value(self, statement: str, *values: object) -> Any:
-        with self.tables() as held:
-            return held.session.value(statement, *values)
-
-    def stream(self, statement: str, *values: object) -> Iterator[Any]:
-        with self.tables() as held:
-            yield from held.session.stream(statement, *values)
+def _postgres_problems(snapshot: PostgresIndex) -> Iterator[str]:
+    """Describe damage to PostgreSQL's labels, term counts, vectors and HNSW index."""
+    snapshot.session.extend_timeout()
+    for fault, statement in _DAMAGE_COUNTS.items():
+        if count := snapshot.session.value(statement):
+            yield f"{count} {fault} in PostgreSQL"
+    is_indexed = snapshot.model and snapshot.model[1] <= pgvector_search.MAX_INDEXED_DIMENSIONS
+    if is_indexed and snapshot.session.value("SELECT to_regclass('nearest') IS NULL"):
+        yield "the vectors in PostgreSQL have lost their HNSW index"
 
 
-class ServerLessons(SqlLessons):
-    def __init__(self, link: _Link) -> None:
-        super().__init__(link)
-        self._link = link
-
-    def sign(self, version: int, readings: Mapping[str, LessonAnalysis]) -> None:
-        with self._link.writing() as local:
-            local.lessons.sign(version, readings)
-
-
-class ServerIndex:
-    """For one thread. It holds a connection only within a view."""
-
-    def __init__(self, replica: Replica) -> None:
-        self._replica, self._link = replica, _Link(replica)
-        self.catalog = SqlCatalog(self._link)
-        self.finder = ServerFinder(replica, self._link.tables)
-        self.lessons = ServerLessons(self._link)
-
-    def view(self) -> AbstractContextManager[Any]:
-        return self._link.tables()
-
-    def position(self) -> Position:
-        with self._link.tables() as held:
-            return held.position
-
-    def apply(self, entries: Iterable[LogEntry]) -> None:
-        with self._link.writing() as local:
-            local.apply(entries)
-
-    def size(self) -> IndexSize:
-        with self._link.tables() as held:
-            return held.size
-
-    def model(self) -> tuple[str, int] | None:
-        with self._link.tables() as held:
-            return held.model
-
-    def pending(self, limit: int) -> dict[str, str]:
-        rows = self._link.run(
-            """SELECT key, title, text FROM passages JOIN texts ON texts.id = record WHERE pending
-            ORDER BY (SELECT max(rowid) FROM history WHERE record = texts.id) DESC LIMIT ?""",
-            limit,
-        )
-        return {key: passage(title, text) for key, title, text in rows}
-
-    def vectors(self, keys: Sequence[str]) -> dict[str, bytes]:
-        with self._link.tables() as held:
-            return pgvector_search.fetch(held.session, keys)
-
-    def add_vectors(self, model: str, vectors: Vectors) -> None:
-        with self._link.writing() as local:
-            local.add_vectors(model, vectors)
-
-    def problems(self) -> list[str]:
-        with self._link.tables() as held:
-            return [
-                *self.lessons.problems(),
-                *_postgres_problems(held),
-                *_opensearch_problems(held, self._replica),
-            ]
-
-    def close(self) -> None:
-        """The connections belong to the process."""
+def _opensearch_problems(snapshot: PostgresIndex, replica: Replica) -> Iterator[str]:
+    """Describe where OpenSearch differs from PostgreSQL, which is checked against the log."""
+    found = dict(replica.opensearch_index(snapshot).documents())
+    rows = snapshot.session.stream("SELECT id, terms, labels FROM passages")
+    wrong = {
+        id for id, terms, labels in rows if found.pop(id, None) != search_document(terms, labels)
+    }
+    with replica.source.reading() as local:
+        written_meanwhile = local.changes.since(snapshot.position, "passage")
+    if records := sorted({*map(record_of, wrong.union(found).difference(written_meanwhile))}):
+        yield f"{len(records)} records differ in OpenSearch ({', '.join(records[:5])})"

@@ -1,4 +1,4 @@
-"""A process's connections to one OpenSearch cluster."""
+"""The connection to an OpenSearch cluster: pooling, proxies, timeouts and error messages."""
 
 import re
 from base64 import b64encode
@@ -19,10 +19,10 @@ from memory_pipeline.index.servers.circuit_breaker import CircuitBreaker
 from memory_pipeline.system.http.client import ProxyTransport
 
 PING_SECONDS = 2
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _WRITE_BLOCKS = "index.blocks.write,index.blocks.read_only*"
-_FAULTS = (exceptions.OpenSearchException, AttributeError, LookupError, TypeError)
-"""The last three come of reading an answer of another shape, here or in the client."""
+_CLIENT_ERRORS = (exceptions.OpenSearchException, AttributeError, LookupError, TypeError)
+"""The last three are raised, here or in the client, by a response of an unexpected shape."""
 
 
 class OpenSearch:
@@ -34,30 +34,30 @@ class OpenSearch:
                 "`opensearch_url` is not a URL such as https://user:password@host:9200. "
                 "Percent-encode any punctuation in the password."
             ) from None
-        self._breaker = CircuitBreaker(self._hangs)
+        self._breaker = CircuitBreaker(self._times_out)
         self._refusals: dict[str, CircuitBreaker] = {}
 
     @contextmanager
     def calling(self) -> Iterator[opensearchpy.OpenSearch]:
-        """The client. Whatever goes wrong with it raises `NoWordSearchError`."""
+        """Yield the client, and turn any of its errors into `LexicalSearchError`."""
         self._breaker.require_closed()
         try:
             yield self._client
-        except _FAULTS as error:
+        except _CLIENT_ERRORS as error:
             if _is_timeout(error):
-                self._breaker.trip(_fault(error))
-            raise _fault(error) from None
+                self._breaker.trip(_translate_error(error))
+            raise _translate_error(error) from None
 
     @contextmanager
     def writing(self, alias: str, index: str) -> Iterator[opensearchpy.OpenSearch]:
-        """`calling`. After a refusal, the alias is not writable until the index takes a write."""
+        """Yield the client for a write. A refusal blocks the alias until a test write succeeds."""
         with self.calling() as client:
             try:
                 yield client
             except exceptions.TransportError as error:
                 if _is_refusal(error):
-                    self._refusals[alias] = CircuitBreaker(partial(self._refuses, index))
-                    self._refusals[alias].trip(_fault(error))
+                    self._refusals[alias] = CircuitBreaker(partial(self._refuses_writes, index))
+                    self._refusals[alias].trip(_translate_error(error))
                 raise
 
     def require_writable(self, alias: str) -> None:
@@ -69,7 +69,7 @@ class OpenSearch:
             client.info(request_timeout=PING_SECONDS)
 
     def probe(self) -> None:
-        """Raises `ServiceError` unless the cluster answers promptly, and takes writes."""
+        """Raise `ServiceError` unless the cluster answers promptly and accepts writes."""
         try:
             if "number" not in self._client.info(request_timeout=PING_SECONDS)["version"]:
                 raise LookupError
@@ -81,23 +81,23 @@ class OpenSearch:
             )
             if any("true" in index["settings"].values() for index in blocks.values()):
                 raise exceptions.TransportError(403, "cluster_block_exception", None)
-        except _FAULTS as error:
-            raise _fault(error) from None
+        except _CLIENT_ERRORS as error:
+            raise _translate_error(error) from None
         for alias in list(self._refusals):
             self.require_writable(alias)
 
-    def _refuses(self, index: str) -> bool:
-        """To delete what is not there is a write that changes nothing."""
+    def _refuses_writes(self, index: str) -> bool:
+        """Test for a write block by deleting a document that does not exist."""
         try:
             self._client.delete(index=index, id="nothing", request_timeout=PING_SECONDS)
-        except _FAULTS as error:
+        except _CLIENT_ERRORS as error:
             return _is_refusal(error)
         return False
 
-    def _hangs(self) -> bool:
+    def _times_out(self) -> bool:
         try:
             self._client.info(request_timeout=PING_SECONDS)
-        except _FAULTS as error:
+        except _CLIENT_ERRORS as error:
             return _is_timeout(error)
         return False
 
@@ -140,19 +140,19 @@ class _HttpxConnection(opensearchpy.Connection):
 
 
 def _client(url: str) -> opensearchpy.OpenSearch:
-    """Raises `ValueError` for what is no address."""
+    """Build a client for a URL. Raise `ValueError` if the URL is malformed."""
     parts = urlsplit(url)
     # An "@" after the host means that the password held a "/", and was taken for a path.
-    is_whole = "@" not in parts.path + parts.query + parts.fragment and parts.port != 0
-    if not (is_whole and parts.scheme in ("http", "https") and parts.hostname):
+    is_well_formed = "@" not in parts.path + parts.query + parts.fragment and parts.port != 0
+    if not (is_well_formed and parts.scheme in ("http", "https") and parts.hostname):
         raise ValueError
-    # The client's own way needs a password, and takes only Latin-1. OpenSearch reads UTF-8.
+    # The client's `http_auth` needs a password, and takes only Latin-1. OpenSearch reads UTF-8.
     login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
     headers = {"authorization": f"Basic {b64encode(login).decode()}"}
     return opensearchpy.OpenSearch(
         [parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()],
         headers=headers if parts.username or parts.password else None,
-        timeout=_PATIENCE_SECONDS,
+        timeout=_TIMEOUT_SECONDS,
         max_retries=1,
         connection_class=_HttpxConnection,
     )
@@ -170,7 +170,7 @@ def _is_refusal(error: Exception) -> bool:
     )
 
 
-def _fault(error: Exception) -> LexicalSearchError:
+def _translate_error(error: Exception) -> LexicalSearchError:
     if _is_timeout(error):
         cause = "it does not answer"
     elif isinstance(error, exceptions.SSLError):

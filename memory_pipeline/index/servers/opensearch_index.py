@@ -1,4 +1,4 @@
-"""One project's terms in OpenSearch: an index behind an alias, and the position it has reached."""
+"""One project's index in OpenSearch: its mapping, loading, updates and BM25 queries."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,8 +18,8 @@ from memory_pipeline.log import Position
 _STATE = "state"
 _LOOK_UP: dict[str, Any] = {"request_timeout": PING_SECONDS, "ignore": 404}
 _SEARCH_SECONDS = 5
-_MOST_CLAUSES = 400
-"""Of terms, and of tags: a query may have 1,024 in all. PostgreSQL applies the whole filter."""
+_MAX_CLAUSES = 400
+"""The limit on terms, and on tags: OpenSearch allows 1,024 in all. PostgreSQL applies every tag."""
 
 _INDEX = {
     "settings": {
@@ -28,7 +28,7 @@ _INDEX = {
         "refresh_interval": -1,
         "max_result_window": 1_000_000,
         "mapping.nested_objects.limit": 1_000_000,
-        # `index.terms` has split identifiers and stemmed, as it does for queries and for scores.
+        # `bm25_terms` has already split and stemmed the text, as it does for queries and scores.
         "analysis": {"analyzer": {"code": {"tokenizer": "whitespace"}}},
     },
     "mappings": {
@@ -45,26 +45,29 @@ _INDEX = {
 
 
 def search_document(terms: str, labels: list[dict[str, Any]]) -> dict[str, Any]:
-    hashed = [{"level": one["level"], "tags": [*map(_token, one["tags"])]} for one in labels]
+    """Return the OpenSearch document for a passage's terms and labels."""
+    hashed = [{"level": label["level"], "tags": [*map(_hashed, label["tags"])]} for label in labels]
     return {"terms": terms, "labels": hashed}
 
 
 class OpenSearchIndex:
+    """A project's live or draft index, reached through an alias."""
+
     def __init__(self, opensearch: OpenSearch, installation: str, project: str, role: Role) -> None:
         self._opensearch = opensearch
-        # An index outlives its role, so only its alias says what it is for.
+        # A draft becomes live without being renamed, so the role is in the alias.
         self._prefix = f"poimen-{installation}-"
-        self._stem = self._prefix + _token(project)
-        self._alias = f"{self._stem}-{role}"
+        self._project_prefix = self._prefix + _hashed(project)
+        self._alias = f"{self._project_prefix}-{role}"
         self._loading = f"{self._alias}-loading"
-        # Requests wait for the live index, so only a draft may sit out a 429.
+        # Requests wait for the live index, so only a draft retries after a 429.
         self._retries = 3 if role == "draft" else 0
 
     def require_writable(self) -> None:
         self._opensearch.require_writable(self._alias)
 
     def position(self) -> Position | None:
-        """How far searches reach, unless there is no index of this format."""
+        """Return the searchable log position, or `None` if no index has the current format."""
         with self._opensearch.calling() as client:
             found = client.get(index=self._alias, id=_STATE, realtime=False, **_LOOK_UP)
             state = found["_source"] if "error" not in found and found["found"] else {}
@@ -72,35 +75,36 @@ class OpenSearchIndex:
 
     def load(self, local: SqliteIndex) -> None:
         """Fill a new index, and move the alias to it."""
-        name = f"{self._stem}-{os.urandom(4).hex()}"
+        name = f"{self._project_prefix}-{os.urandom(4).hex()}"
         self.delete(self._indexes(self._loading))
         with self._opensearch.calling() as client:
             client.indices.create(index=name, body=_INDEX | {"aliases": {self._loading: {}}})
-        self._write(self._loading, map(_stored, local.changes.passages()), local.position())
-        self._take(name, self._loading)
+        self._write(self._loading, map(_bulk_action, local.changes.passages()), local.position())
+        self._move_alias(name, self._loading)
 
-    def update(self, held: Position, local: SqliteIndex) -> None:
-        ids = local.changes.since(held, "passage")
+    def update(self, position: Position, local: SqliteIndex) -> None:
+        ids = local.changes.since(position, "passage")
         actions = {id: {"_op_type": "delete", "_id": id} for id in ids}
-        actions |= {row.id: _stored(row) for row in local.changes.passages(ids)}
+        actions |= {row.id: _bulk_action(row) for row in local.changes.passages(ids)}
         self._write(self._alias, actions.values(), local.position())
 
-    def take_over(self, draft: "OpenSearchIndex") -> None:
+    def promote(self, draft: "OpenSearchIndex") -> None:
+        """Point this index's alias at the draft, and delete the index that it replaces."""
         for name in self._indexes(draft._alias):
-            self._take(name, draft._alias)
+            self._move_alias(name, draft._alias)
 
     def discard(self) -> None:
         self.delete([*self._indexes(self._alias), *self._indexes(self._loading)])
 
-    def strays(self, registered: Iterable[tuple[str, Role]]) -> list[str]:
-        """The installation's indexes that serve none of these projects and roles."""
-        kept = tuple(f"{self._prefix}{_token(project)}-{role}" for project, role in registered)
+    def orphans(self, registered: Iterable[tuple[str, Role]]) -> list[str]:
+        """Return this installation's indexes that belong to no registered project and role."""
+        kept = tuple(f"{self._prefix}{_hashed(project)}-{role}" for project, role in registered)
         with self._opensearch.calling() as client:
             found = client.indices.get_alias(index=f"{self._prefix}*", request_timeout=PING_SECONDS)
             return [
                 name
-                for name, held in found.items()
-                if not any(alias.startswith(kept) for alias in held["aliases"])
+                for name, index in found.items()
+                if not any(alias.startswith(kept) for alias in index["aliases"])
             ]
 
     def delete(self, names: Iterable[str]) -> None:
@@ -109,11 +113,11 @@ class OpenSearchIndex:
                 client.indices.delete(index=name, ignore_unavailable=True)
 
     def matching(self, terms: Sequence[str], only: Filter, count: int) -> list[str]:
-        """The ids of the best passages by BM25."""
-        tags = ({"term": {"labels.tags": _token(tag)}} for tag in only.tags[:_MOST_CLAUSES])
+        """Return the ids of the best passages by BM25."""
+        tags = ({"term": {"labels.tags": _hashed(tag)}} for tag in only.tags[:_MAX_CLAUSES])
         label = {"bool": {"filter": [{"terms": {"labels.level": only.levels}}, *tags]}}
         query = {
-            "should": [{"term": {"terms": term}} for term in terms[:_MOST_CLAUSES]],
+            "should": [{"term": {"terms": term}} for term in terms[:_MAX_CLAUSES]],
             "minimum_should_match": 1,
             "filter": {"nested": {"path": "labels", "query": label}},
         }
@@ -125,7 +129,7 @@ class OpenSearchIndex:
         }
         try:
             return self._search(body)
-        except LexicalSearchError:  # A swap deletes the index under the searches that are in it.
+        except LexicalSearchError:  # A swap deletes the old index while searches use it.
             return self._search(body)
 
     def documents(self) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -146,7 +150,7 @@ class OpenSearchIndex:
             return [hit["_id"] for hit in found.get("hits", {}).get("hits", ())]
 
     def _write(self, alias: str, actions: Iterable[dict[str, Any]], reached: Position) -> None:
-        """The position goes last, with the refresh, so it vouches for all that came before."""
+        """Send bulk actions, then the log position, which so never runs ahead of the data."""
         # A request that timed out may still arrive after a later one, which it must not undo.
         version = {"version": reached.seq, "version_type": "external_gte"}
         target: dict[str, Any] = {"index": alias, "require_alias": True}
@@ -167,7 +171,7 @@ class OpenSearchIndex:
                     raise TransportError(item["status"], item.get("error", {}).get("type"), None)
             client.index(id=_STATE, body=state, refresh=True, **target, **version)
 
-    def _take(self, name: str, former_alias: str) -> None:
+    def _move_alias(self, name: str, former_alias: str) -> None:
         actions = [
             *({"remove_index": {"index": index}} for index in self._indexes(self._alias)),
             {"add": {"index": name, "alias": self._alias}},
@@ -182,10 +186,10 @@ class OpenSearchIndex:
             return [] if "error" in found else list(found)
 
 
-def _stored(row: PassageRow) -> dict[str, Any]:
+def _bulk_action(row: PassageRow) -> dict[str, Any]:
     return {"_id": row.id, "_source": search_document(row.terms, row.labels)}
 
 
-def _token(name: str) -> str:
-    """Stands for a name that may be too long, or have characters that OpenSearch refuses."""
+def _hashed(name: str) -> str:
+    """Hash a name that may be too long, or have characters that OpenSearch refuses."""
     return sha256(name)[:20]

@@ -1,4 +1,4 @@
-"""A process's connections to one PostgreSQL database."""
+"""The connection to PostgreSQL: pools, transactions, timeouts and error messages."""
 
 import atexit
 import logging
@@ -25,7 +25,7 @@ from memory_pipeline.index.servers.circuit_breaker import CircuitBreaker
 T = TypeVar("T")
 
 _TIMEOUT_SECONDS = 30
-_ROWS_A_FETCH = 2000
+_FETCH_SIZE = 2000
 
 # libpq quotes parts of the URL in its errors, and a mistyped one puts the password in any part.
 _CAUSES = {
@@ -40,30 +40,41 @@ _CAUSES = {
     "SSL|certificate": "the TLS connection failed",
 }
 
+_POOL_SIZE = 8
+_PING_SECONDS = 2
+_CONNECT_SECONDS = 3
+_QUEUE_SECONDS = 120
+_CLOSE_SECONDS = 1
+"""A closing pool warns of threads that outlast this: those connecting to an unresponsive server."""
+_WRITERS = -1
+
+# psycopg's warnings repeat our errors, and would reach stderr if logging is not set up.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
+
 
 class MissingTableError(StoreError):
-    pass
+    """A statement named a table that does not exist."""
 
 
 class Connection(psycopg.Connection[Any]):
-    """Gives up on silence. A stopped server keeps its sockets open, and fires no timeout."""
+    """A connection with a client-side timeout, since a frozen server keeps its sockets open."""
 
-    patience: float = _TIMEOUT_SECONDS
+    timeout: float = _TIMEOUT_SECONDS
 
     def wait(self, gen: PQGen[T], *arguments: Any, **options: Any) -> T:
         try:
-            return super().wait(self._impatient(gen), *arguments, **options)
+            return super().wait(self._with_timeout(gen), *arguments, **options)
         except errors.ConnectionTimeout:
             self.pgconn.finish()
             raise
 
-    def _impatient(self, steps: PQGen[T]) -> PQGen[T]:
+    def _with_timeout(self, steps: PQGen[T]) -> PQGen[T]:
         try:
-            wanted, heard = next(steps), time.monotonic()
+            wanted, last_activity = next(steps), time.monotonic()
             while True:
                 if ready := (yield wanted):
-                    heard = time.monotonic()
-                elif time.monotonic() - heard > self.patience:
+                    last_activity = time.monotonic()
+                elif time.monotonic() - last_activity > self.timeout:
                     raise errors.ConnectionTimeout("timeout")
                 wanted = steps.send(ready)
         except StopIteration as end:
@@ -72,14 +83,14 @@ class Connection(psycopg.Connection[Any]):
 
 
 class Session:
-    """Takes statements as SQLite does, so that both adapters can share their queries."""
+    """One transaction. It takes SQLite's placeholders, so that both adapters share queries."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def run(self, statement: str, *values: object) -> list[Any]:
         with _translated_errors(), psycopg.RawCursor(self._connection) as cursor:
-            cursor.execute(_translated(statement), [*map(_storable, values)], binary=True)
+            cursor.execute(_to_postgres(statement), [*map(_without_nul, values)], binary=True)
             return cursor.fetchall() if cursor.description else []
 
     def value(self, statement: str, *values: object) -> Any:
@@ -89,7 +100,7 @@ class Session:
     def stream(self, statement: str, *values: object) -> Iterator[Any]:
         name = f"rows_{os.urandom(6).hex()}"
         self.run(f"DECLARE {name} NO SCROLL CURSOR FOR {statement}", *values)
-        while rows := self.run(f"FETCH {_ROWS_A_FETCH} FROM {name}"):
+        while rows := self.run(f"FETCH {_FETCH_SIZE} FROM {name}"):
             yield from rows
 
     def script(self, statements: str) -> None:
@@ -105,67 +116,23 @@ class Session:
         ):
             copy.set_types(types)
             for row in rows:
-                copy.write_row([*map(_storable, row)])
+                copy.write_row([*map(_without_nul, row)])
 
     def extend_timeout(self) -> None:
-        """For the rest of the transaction: building an index is long and silent."""
-        self._connection.patience = 3600
-
-
-@contextmanager
-def _translated_errors() -> Iterator[None]:
-    try:
-        yield
-    except psycopg.Error as error:
-        raise _translate_error(error) from None
-
-
-def _translate_error(error: psycopg.Error) -> PoimenError:
-    said = error.diag.message_primary if error.sqlstate else None
-    if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
-        known = (cause for sign, cause in _CAUSES.items() if re.search(sign, str(error)))
-        cause = said or next(known, "the connection failed")
-        return ServiceError(f"Cannot use PostgreSQL: {cause}. Check the server and `postgres_url`.")
-    if isinstance(error, errors.InsufficientPrivilege | errors.ReadOnlySqlTransaction):
-        return ServiceError(f"Cannot use PostgreSQL: {said}. Poimen needs a database to write in.")
-    kind = MissingTableError if isinstance(error, errors.UndefinedTable) else StoreError
-    cause = said or type(error).__name__
-    return kind(f"Cannot use the index in PostgreSQL: {cause}. Run `mem rebuild`.")
-
-
-@lru_cache(maxsize=256)
-def _translated(statement: str) -> str:
-    numbers = count(1)
-    statement = re.sub(r"\?(\d*)", lambda mark: f"${mark[1] or next(numbers)}", statement)
-    return statement.replace("json_each(", "json_array_elements_text(")
-
-
-def _storable(value: object) -> object:
-    """Text is cleaned before the log. Should a NUL get past that, it must not block the copy."""
-    return value.replace("\0", "\ufffd") if isinstance(value, str) else value
-
-
-_POOL_SIZE = 8
-_GREETING_SECONDS = 2
-_CONNECT_SECONDS = 3
-_QUEUE_SECONDS = 120
-_CLOSE_SECONDS = 1
-"""A pool warns of threads that outlast this. Only one that is connecting to a silent server can."""
-_WRITERS = -1
-
-# Its warnings repeat our errors, and would reach stderr in a program that has set up no logging.
-logging.getLogger("psycopg").addHandler(logging.NullHandler())
+        """Allow an hour of silence for the rest of the transaction, as to build an index."""
+        self._connection.timeout = 3600
 
 
 class Postgres:
-    """Writers have a pool, and so has each depth to which a thread nests its reads.
+    """A process's connection pools for one database.
 
-    A thread thus waits only for a deeper pool than those that it holds, and none can deadlock.
+    Writers have one pool, and each nesting depth of reads has another. A thread thus waits only for
+    a deeper pool than those that it holds, which rules out deadlock.
     """
 
     def __init__(self, url: str) -> None:
         try:
-            given = conninfo_to_dict(url)
+            url_options = conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
             raise InputError(
                 "`postgres_url` is not a URL such as postgresql://user:password@host/database. "
@@ -174,7 +141,7 @@ class Postgres:
         self._options: dict[str, Any] = {
             "application_name": "poimen",
             "connect_timeout": _CONNECT_SECONDS,
-            **given,
+            **url_options,
             "client_encoding": "utf8",
             "autocommit": True,
             "prepare_threshold": None,
@@ -182,12 +149,12 @@ class Postgres:
         self._pools: dict[int, ConnectionPool[Connection]] = {}
         self._lock = threading.Lock()
         self._thread = threading.local()
-        self._breaker = CircuitBreaker(self._hangs)
+        self._breaker = CircuitBreaker(self._times_out)
         atexit.register(self.close)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
-        """A transaction that sees one moment."""
+        """Open a read-only transaction on a consistent snapshot."""
         depth = getattr(self._thread, "depth", 0)
         self._thread.depth = depth + 1
         try:
@@ -203,74 +170,76 @@ class Postgres:
             session.run("COMMIT")
 
     def probe(self) -> None:
-        """Raises `ServiceError` unless the server takes a new connection promptly."""
+        """Raise `ServiceError` unless the server accepts a new connection promptly."""
         with _translated_errors():
-            self._connect(connect_timeout=_GREETING_SECONDS).close()
+            self._connect(connect_timeout=_PING_SECONDS).close()
 
     def close(self) -> None:
-        for lane, pool in list(self._pools.items()):
-            self._discard(lane, pool)
+        for pool_key, pool in list(self._pools.items()):
+            self._discard(pool_key, pool)
 
     @contextmanager
-    def _transaction(self, lane: int, isolation: str) -> Iterator[Session]:
-        pool, connection = self._begin(lane, isolation)
+    def _transaction(self, pool_key: int, isolation: str) -> Iterator[Session]:
+        pool, connection = self._begin(pool_key, isolation)
         try:
             yield Session(connection)
         finally:
-            connection.patience = _GREETING_SECONDS
+            connection.timeout = _PING_SECONDS
             with suppress(psycopg.Error):
                 connection.rollback()
             pool.putconn(connection)
 
-    def _begin(self, lane: int, isolation: str) -> tuple[ConnectionPool[Connection], Connection]:
+    def _begin(
+        self, pool_key: int, isolation: str
+    ) -> tuple[ConnectionPool[Connection], Connection]:
         deadline = time.monotonic() + _QUEUE_SECONDS
         while time.monotonic() < deadline:
             self._breaker.require_closed()
-            pool = self._pool(lane)
+            pool = self._pool(pool_key)
             try:
-                connection = pool.getconn(_GREETING_SECONDS)
+                connection = pool.getconn(_PING_SECONDS)
             except (PoolTimeout, PoolClosed):
                 self._require_reachable()
                 continue
             try:
-                connection.patience = _GREETING_SECONDS
+                connection.timeout = _PING_SECONDS
                 connection.execute(f"BEGIN ISOLATION LEVEL {isolation}; SET LOCAL jit = off")
             except BaseException as error:
                 connection.close()
                 # After a restart of the server, the pool's other connections are dead as well.
-                self._discard(lane, pool)
+                self._discard(pool_key, pool)
                 if not isinstance(error, psycopg.Error):
                     raise
             else:
-                connection.patience = _TIMEOUT_SECONDS
+                connection.timeout = _TIMEOUT_SECONDS
                 return pool, connection
         raise ServiceError("Cannot use PostgreSQL: every connection stays busy. Try again later.")
 
-    def _pool(self, lane: int) -> ConnectionPool[Connection]:
-        if pool := self._pools.get(lane):
+    def _pool(self, pool_key: int) -> ConnectionPool[Connection]:
+        if pool := self._pools.get(pool_key):
             return pool
         self._require_reachable()
         with self._lock:
-            if lane not in self._pools:
-                self._pools[lane] = ConnectionPool(
+            if pool_key not in self._pools:
+                self._pools[pool_key] = ConnectionPool(
                     connection_class=Connection,
                     kwargs=self._options,
                     min_size=0,
                     max_size=_POOL_SIZE,
-                    reconnect_timeout=_GREETING_SECONDS,
+                    reconnect_timeout=_PING_SECONDS,
                     num_workers=1,
                     open=True,
                 )
-            return self._pools[lane]
+            return self._pools[pool_key]
 
-    def _discard(self, lane: int, pool: ConnectionPool[Connection]) -> None:
+    def _discard(self, pool_key: int, pool: ConnectionPool[Connection]) -> None:
         with self._lock:
-            if self._pools.get(lane) is pool:
-                del self._pools[lane]
+            if self._pools.get(pool_key) is pool:
+                del self._pools[pool_key]
         pool.close(_CLOSE_SECONDS)
 
     def _require_reachable(self) -> None:
-        """A pool connects in the background, so it says neither that it cannot, nor why."""
+        """Connect directly to get the error, which a pool's background connect would hide."""
         try:
             self._connect().close()
         except psycopg.Error as error:
@@ -279,7 +248,7 @@ class Postgres:
                 self._breaker.trip(ServiceError(*problem.args))
             raise problem from None
 
-    def _hangs(self) -> bool:
+    def _times_out(self) -> bool:
         try:
             self._connect().close()
         except psycopg.Error as error:
@@ -291,3 +260,38 @@ class Postgres:
             return Connection.connect(**self._options | options)
         except (psycopg.ProgrammingError, UnicodeError):
             raise InputError("`postgres_url` has a bad host, port or option.") from None
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        raise _translate_error(error) from None
+
+
+def _translate_error(error: psycopg.Error) -> PoimenError:
+    message = error.diag.message_primary if error.sqlstate else None
+    if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
+        known = (cause for pattern, cause in _CAUSES.items() if re.search(pattern, str(error)))
+        cause = message or next(known, "the connection failed")
+        return ServiceError(f"Cannot use PostgreSQL: {cause}. Check the server and `postgres_url`.")
+    if isinstance(error, errors.InsufficientPrivilege | errors.ReadOnlySqlTransaction):
+        return ServiceError(
+            f"Cannot use PostgreSQL: {message}. Poimen needs a database to write in."
+        )
+    kind = MissingTableError if isinstance(error, errors.UndefinedTable) else StoreError
+    cause = message or type(error).__name__
+    return kind(f"Cannot use the index in PostgreSQL: {cause}. Run `mem rebuild`.")
+
+
+@lru_cache(maxsize=256)
+def _to_postgres(statement: str) -> str:
+    numbers = count(1)
+    statement = re.sub(r"\?(\d*)", lambda mark: f"${mark[1] or next(numbers)}", statement)
+    return statement.replace("json_each(", "json_array_elements_text(")
+
+
+def _without_nul(value: object) -> object:
+    """Replace NUL, which PostgreSQL rejects, in case one got past the cleaning before the log."""
+    return value.replace("\0", "\ufffd") if isinstance(value, str) else value

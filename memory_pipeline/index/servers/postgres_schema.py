@@ -1,4 +1,4 @@
-"""The schema `poimen`: its numbered migrations, and which schema holds which project's index."""
+"""PostgreSQL's migrations, and the registry of which schema holds which project's index."""
 
 import os
 from collections.abc import Callable
@@ -28,22 +28,52 @@ MIGRATIONS = (
     );
     """,
 )
-"""Append only. A project's own tables are derived, so `FORMAT` has them loaded anew instead."""
+"""Append only. A project's tables need no migration: they are reloaded when `FORMAT` changes."""
 
 _LOCK = "SELECT pg_advisory_xact_lock(hashtext('poimen'))"
-_ITERATIVE_SCANS = (0, 8)
+_MIN_PGVECTOR = (0, 8)  # The first version with iterative index scans.
 
 
-def schema_version(session: Session) -> int:
-    """How many migrations have run. Raises `StoreError` if a later release has run more."""
-    is_set_up = session.value("SELECT to_regclass('poimen.migrations') IS NOT NULL")
-    version = session.value("SELECT max(version) FROM poimen.migrations") if is_set_up else 0
-    if (version or 0) > len(MIGRATIONS):
-        raise StoreError(
-            f"The database has schema version {version}, from a newer Poimen; this one knows "
-            f"{len(MIGRATIONS)}. Upgrade Poimen."
+class PostgresIndex(NamedTuple):
+    """One project's index in PostgreSQL, with a session whose search path is its schema."""
+
+    session: Session
+    schema: str
+    installation: str
+    """The database's random id, which prefixes the names of its indexes in OpenSearch."""
+    position: Position
+    stamp: str
+    size: IndexSize
+    model: tuple[str, int] | None
+
+
+def open_index(session: Session, project: str, role: Role) -> PostgresIndex | None:
+    """Point a session at a project's index, or return `None` if there is none."""
+    schema = find_schema(session, project, role)
+    if not schema or not use_schema(session, schema):
+        return None
+    rows = session.run(
+        """SELECT id, seq, chain, stamp, passages, terms, pending, model, dimension
+        FROM state, poimen.installation"""
+    )
+    for id, seq, chain, stamp, *size, name, dimension in rows:
+        model = (name, dimension) if name else None
+        return PostgresIndex(
+            session, schema, id, Position(seq, chain), stamp, IndexSize(*size), model
         )
-    return version or 0
+    return None
+
+
+def use_schema(session: Session, schema: str) -> bool:
+    """Set the search path to a schema and pgvector's. Return whether the schema has an index."""
+    return bool(
+        session.value(
+            """SELECT to_regclass(?1 || '.state') IS NOT NULL,
+            set_config('search_path', ?1 || ',' || extnamespace::regnamespace, true)
+            FROM pg_extension WHERE extname = 'vector'""",
+            schema,
+        )
+    )
 
 
 def migrate(postgres: Postgres) -> None:
@@ -63,8 +93,20 @@ def migrate(postgres: Postgres) -> None:
             session.run("INSERT INTO poimen.migrations VALUES (?)", version)
 
 
+def schema_version(session: Session) -> int:
+    """Return how many migrations have run. Raise `StoreError` if a later release ran more."""
+    is_set_up = session.value("SELECT to_regclass('poimen.migrations') IS NOT NULL")
+    version = session.value("SELECT max(version) FROM poimen.migrations") if is_set_up else 0
+    if (version or 0) > len(MIGRATIONS):
+        raise StoreError(
+            f"The database has schema version {version}, from a newer Poimen; this one knows "
+            f"{len(MIGRATIONS)}. Upgrade Poimen."
+        )
+    return version or 0
+
+
 def find_schema(session: Session, project: str, role: Role) -> str | None:
-    """The schema of a project's index, unless there is none of this format."""
+    """Return the schema of a project's index, or `None` if none has the current format."""
     if schema_version(session) < len(MIGRATIONS):
         return None
     statement = "SELECT schema, format FROM poimen.indexes WHERE project = ? AND role = ?"
@@ -87,15 +129,18 @@ def create_schema(session: Session) -> str:
 
 
 def origins(session: Session) -> list[tuple[str, str]]:
-    """The projects that have events here, each with the first of them."""
+    """Return each project that has events here, with the chain hash of its first event."""
     statement = "SELECT project, origin FROM poimen.indexes WHERE role IS NOT NULL AND origin <> ''"
     return session.run(statement) if schema_version(session) else []
 
 
 def require_same_home(session: Session, origin_of: Callable[[str], str]) -> None:
-    """A home is known by its logs' first events, which a backup or a move keeps."""
-    held = origins(session)
-    if held and not any(origin_of(project) == origin for project, origin in held):
+    """Refuse a database that indexes another home.
+
+    A home is identified by the first events of its logs, which a backup or a move keeps.
+    """
+    registered = origins(session)
+    if registered and not any(origin_of(project) == origin for project, origin in registered):
         raise ForeignPositionError(
             "These servers index the logs of another home. To share its memory, set POIMEN_URL "
             "to its `mem serve`, and unset POIMEN_POSTGRES_URL and POIMEN_OPENSEARCH_URL."
@@ -105,7 +150,7 @@ def require_same_home(session: Session, origin_of: Callable[[str], str]) -> None
 def register(
     session: Session, schema: str, project: str, role: Role, origin_of: Callable[[str], str]
 ) -> None:
-    """Put a schema in the place of a project's live index or its draft."""
+    """Make a schema a project's live or draft index, retiring the previous one."""
     session.run(_LOCK)
     require_same_home(session, origin_of)
     retire(session, project, role)
@@ -117,7 +162,7 @@ def register(
 
 
 def lock_roles(session: Session) -> list[tuple[str, Role]]:
-    """Each project's roles. None is added or swapped until the transaction ends."""
+    """Return each registered project and role, and block changes until the transaction ends."""
     session.run(_LOCK)
     return session.run("SELECT project, role FROM poimen.indexes WHERE role IS NOT NULL")
 
@@ -128,7 +173,7 @@ def retire(session: Session, project: str, role: Role) -> None:
 
 
 def drop_retired(postgres: Postgres) -> None:
-    """Drop the retired schemas. One that is still being read is left for the next time."""
+    """Drop the retired schemas. Any that is still being read is left for the next call."""
     with postgres.writing() as session:
         retired = session.run(
             """SELECT schema, to_regclass(schema || '.state') IS NOT NULL
@@ -137,7 +182,7 @@ def drop_retired(postgres: Postgres) -> None:
     for schema, has_state in retired:
         with suppress(ServiceError, StoreError), postgres.writing() as session:
             session.run("SET LOCAL lock_timeout = '2s'")
-            if has_state:  # Every reader reads this first, and so holds a lock on it to its end.
+            if has_state:  # Readers lock `state` first, and hold it until they finish.
                 session.run(f"LOCK TABLE {schema}.state")
             session.run(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
             session.run("DELETE FROM poimen.indexes WHERE schema = ?", schema)
@@ -148,48 +193,7 @@ def _require_pgvector(session: Session) -> None:
         """SELECT coalesce(installed_version, default_version) FROM pg_available_extensions
         WHERE name = 'vector'"""
     )
-    if tuple(map(int, (version or "0").split(".")[:2])) < _ITERATIVE_SCANS:
+    if tuple(map(int, (version or "0").split(".")[:2])) < _MIN_PGVECTOR:
         raise StoreError("PostgreSQL lacks pgvector 0.8 or later. Install or update the extension.")
     if session.value("SHOW server_encoding") != "UTF8":
         raise StoreError("The database's encoding is not UTF8. Create one whose encoding is.")
-
-
-class PostgresIndex(NamedTuple):
-    """Until the session ends, its statements name these tables."""
-
-    session: Session
-    schema: str
-    installation: str
-    """Sets this database's indexes in OpenSearch apart from those of another."""
-    position: Position
-    stamp: str
-    size: IndexSize
-    model: tuple[str, int] | None
-
-
-def open_index(session: Session, project: str, role: Role) -> PostgresIndex | None:
-    schema = find_schema(session, project, role)
-    if not schema or not use_schema(session, schema):
-        return None
-    rows = session.run(
-        """SELECT id, seq, chain, stamp, passages, terms, pending, model, dimension
-        FROM state, poimen.installation"""
-    )
-    for id, seq, chain, stamp, *size, name, dimension in rows:
-        model = (name, dimension) if name else None
-        return PostgresIndex(
-            session, schema, id, Position(seq, chain), stamp, IndexSize(*size), model
-        )
-    return None
-
-
-def use_schema(session: Session, schema: str) -> bool:
-    """Look for tables in this schema, and for pgvector in its own. True if there is an index."""
-    return bool(
-        session.value(
-            """SELECT to_regclass(?1 || '.state') IS NOT NULL,
-            set_config('search_path', ?1 || ',' || extnamespace::regnamespace, true)
-            FROM pg_extension WHERE extname = 'vector'""",
-            schema,
-        )
-    )

@@ -1,4 +1,4 @@
-"""Copy the embedded index's rows to PostgreSQL: all of them, or those that have changed."""
+"""Copying of the embedded index's rows to PostgreSQL: a full load, or only what has changed."""
 
 import re
 from collections import Counter
@@ -15,31 +15,31 @@ from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.system import progress
 
 _LISTED = "(SELECT value FROM json_each(?))"
-_VECTORS_A_COPY = 512
-_LEAST_BACKLOG = 1000
+_VECTOR_BATCH = 512
+_MIN_RELOAD_BACKLOG = 1000
 
 
-class Table(NamedTuple):
+class _MirroredTable(NamedTuple):
     name: str
     columns: str
     kind: ChangeKind
-    chosen: str
-    """Picks the rows that belong to a list of changed names."""
+    condition: str
+    """The SQL condition that selects the rows for a JSON list of changed names."""
 
     def typed_columns(self) -> dict[str, str]:
         return dict(column.split() for column in self.columns.split(","))
 
 
-_RULES = Table("rules", "data bytea", "rules", f"'' IN {_LISTED}")
+_RULES = _MirroredTable("rules", "data bytea", "rules", f"'' IN {_LISTED}")
 _LESSONS = (
-    Table(
+    _MirroredTable(
         "lessons",
         "rowid int8, id text, tool text, standing bytea, signed int8, causes text, size int8, "
         "kind text, grading bytea",
         "id",
         f"id IN {_LISTED}",
     ),
-    Table(
+    _MirroredTable(
         "causes",
         "lesson int8, key text, family text",
         "id",
@@ -47,29 +47,29 @@ _LESSONS = (
     ),
 )
 _MIRRORED = (
-    Table("texts", "id text, text text", "id", f"id IN {_LISTED}"),
-    Table("hidden", "id text, why text", "id", f"id IN {_LISTED}"),
-    Table(
+    _MirroredTable("texts", "id text, text text", "id", f"id IN {_LISTED}"),
+    _MirroredTable("hidden", "id text, why text", "id", f"id IN {_LISTED}"),
+    _MirroredTable(
         "history",
         "rowid int8, record text, seq int8, time text, event text, detail text, author text",
         "id",
         f"record IN {_LISTED}",
     ),
-    Table(
+    _MirroredTable(
         "occurrences",
         "record text, document text, source text, title text, level text, tags text, "
         "first_line int8, last_line int8",
         "id",
         f"record IN {_LISTED}",
     ),
-    Table(
+    _MirroredTable(
         "documents", "key text, path text, digest text, data bytea", "document", f"key IN {_LISTED}"
     ),
-    Table("roots", "key text, data bytea", "root", f"key IN {_LISTED}"),
+    _MirroredTable("roots", "key text, data bytea", "root", f"key IN {_LISTED}"),
     _RULES,
     *_LESSONS,
 )
-_OWN = {
+_POSTGRES_ONLY = {
     "state": "seq int8, chain text, stamp text, passages int8, terms int8, pending int8, "
     "model text, dimension int4",
     "passages": "id text, record text, title text, key text, terms text, labels jsonb, "
@@ -99,18 +99,18 @@ CREATE INDEX ON passages USING gin (labels jsonb_path_ops) WITH (fastupdate = of
 
 
 def load(session: Session, local: SqliteIndex) -> str:
-    """Fill a new schema, and only then index it: rows go into a bare table far faster."""
+    """Copy everything to a new schema, and return its name. Indexing last is far faster."""
     schema, model = postgres_schema.create_schema(session), local.model()
     use_schema(session, schema)
-    columns = {table.name: table.columns for table in _MIRRORED} | _OWN
+    columns = {table.name: table.columns for table in _MIRRORED} | _POSTGRES_ONLY
     tables = "".join(f"CREATE TABLE {name} ({listed});" for name, listed in columns.items())
-    # Bytewise order is SQLite's, and no upgrade of the server's C library can change it.
+    # Bytewise collation matches SQLite, and no upgrade of the server's C library can change it.
     session.script(re.sub(r"(?<=\w) text\b", ' text COLLATE "C"', tables))
     for table in _MIRRORED:
         _copy_rows(session, local, table, "true")
-    waiting = local.pending_keys()
+    pending_keys = local.pending_keys()
     frequencies: Counter[str] = Counter()
-    _copy_passages(session, local.changes.passages(), waiting, frequencies)
+    _copy_passages(session, local.changes.passages(), pending_keys, frequencies)
     session.extend_timeout()
     session.copy("vocabulary", ("text", "int8"), frequencies.items())
     keys = session.run("SELECT DISTINCT key FROM passages WHERE NOT pending")
@@ -123,39 +123,45 @@ def load(session: Session, local: SqliteIndex) -> str:
     return schema
 
 
-def should_reload(held: PostgresIndex, local: SqliteIndex) -> bool:
-    """A vector takes about ten times as long to add to an HNSW index as to build one with."""
-    if held.model and local.model() not in (None, held.model):
+def should_reload(snapshot: PostgresIndex, local: SqliteIndex) -> bool:
+    """Return whether a full load is needed, or would be faster than an update.
+
+    Adding a vector to an HNSW index takes about ten times as long as building the index with it.
+    """
+    if snapshot.model and local.model() not in (None, snapshot.model):
         return True
-    has, wants = (size.passages - size.pending for size in (held.size, local.size()))
-    return wants - has > max(_LEAST_BACKLOG, has // 10)
+    copied, total = (size.passages - size.pending for size in (snapshot.size, local.size()))
+    return total - copied > max(_MIN_RELOAD_BACKLOG, copied // 10)
 
 
-def update(held: PostgresIndex, local: SqliteIndex) -> None:
-    session, model = held.session, held.model or local.model()
+def update(snapshot: PostgresIndex, local: SqliteIndex) -> None:
+    """Copy the rows that have changed since the position that PostgreSQL has reached."""
+    session, model = snapshot.session, snapshot.model or local.model()
     kinds = {table.kind for table in _MIRRORED}
-    changed = {kind: local.changes.since(held.position, kind) for kind in kinds}
+    changed = {kind: local.changes.since(snapshot.position, kind) for kind in kinds}
     for table in _MIRRORED:
         _replace_rows(session, local, table, changed[table.kind])
-    signed_anew = _signed_anew(session, local, everything=bool(changed[_RULES.kind]))
+    resigned = _resigned_lessons(session, local, everything=bool(changed[_RULES.kind]))
     for table in _LESSONS:
-        _replace_rows(session, local, table, signed_anew)
-    _replace_passages(session, local, local.changes.since(held.position, "passage"))
-    if model and not held.model:
+        _replace_rows(session, local, table, resigned)
+    _replace_passages(session, local, local.changes.since(snapshot.position, "passage"))
+    if model and not snapshot.model:
         pgvector_search.create_index(session, model[1])
     if model and _count_pending(session) != local.size().pending:
         _fill_vectors(session, local)
     _write_state(session, local, model)
 
 
-def _replace_rows(session: Session, local: SqliteIndex, table: Table, names: list[str]) -> None:
+def _replace_rows(
+    session: Session, local: SqliteIndex, table: _MirroredTable, names: list[str]
+) -> None:
     if names:
-        session.run(f"DELETE FROM {table.name} WHERE {table.chosen}", as_json(names))
-        _copy_rows(session, local, table, table.chosen, as_json(names))
+        session.run(f"DELETE FROM {table.name} WHERE {table.condition}", as_json(names))
+        _copy_rows(session, local, table, table.condition, as_json(names))
 
 
 def _copy_rows(
-    session: Session, local: SqliteIndex, table: Table, condition: str, *values: object
+    session: Session, local: SqliteIndex, table: _MirroredTable, condition: str, *values: object
 ) -> None:
     columns = table.typed_columns()
     statement = f"SELECT {', '.join(columns)} FROM {table.name} WHERE {condition}"
@@ -164,14 +170,14 @@ def _copy_rows(
         session.copy(table.name, list(columns.values()), chain([first], rows))
 
 
-def _signed_anew(session: Session, local: SqliteIndex, *, everything: bool) -> list[str]:
-    """Signing is no event, so the lessons that it has changed are found by comparison."""
+def _resigned_lessons(session: Session, local: SqliteIndex, *, everything: bool) -> list[str]:
+    """Find the lessons that were signed again, by comparison, since signing logs no event."""
     tally = "SELECT signed, count(*) FROM lessons GROUP BY signed ORDER BY signed"
     if not everything and session.run(tally) == local.database.run(tally):
         return []
     versions = "SELECT id, signed FROM lessons"
-    alike = set() if everything else set(session.run(versions))
-    return [id for id, signed in local.database.run(versions) if (id, signed) not in alike]
+    unchanged = set() if everything else set(session.run(versions))
+    return [id for id, signed in local.database.run(versions) if (id, signed) not in unchanged]
 
 
 def _replace_passages(session: Session, local: SqliteIndex, ids: list[str]) -> None:
@@ -199,19 +205,19 @@ def _replace_passages(session: Session, local: SqliteIndex, ids: list[str]) -> N
 
 
 def _copy_passages(
-    session: Session, rows: Iterable[PassageRow], waiting: set[str], frequencies: Counter[str]
+    session: Session, rows: Iterable[PassageRow], pending_keys: set[str], frequencies: Counter[str]
 ) -> None:
     def counted() -> Iterator[Sequence[object]]:
         for row in rows:
             frequencies.update(set(row.terms.split()))
-            yield (*row, row.key in waiting)
+            yield (*row, row.key in pending_keys)
 
     session.copy("passages", ("text",) * 5 + ("jsonb", "bool"), counted())
 
 
 def _fill_vectors(session: Session, local: SqliteIndex) -> None:
-    waiting = session.run("SELECT DISTINCT key FROM passages WHERE pending")
-    _copy_vectors(session, local, [key for (key,) in waiting])
+    pending_keys = session.run("SELECT DISTINCT key FROM passages WHERE pending")
+    _copy_vectors(session, local, [key for (key,) in pending_keys])
     session.run(
         """UPDATE passages AS p SET pending = false
         WHERE pending AND EXISTS (SELECT FROM vectors WHERE key = p.key)"""
@@ -220,11 +226,11 @@ def _fill_vectors(session: Session, local: SqliteIndex) -> None:
 
 def _copy_vectors(session: Session, local: SqliteIndex, keys: list[str]) -> None:
     model = local.model()
-    for number, batch in enumerate(progress.batched(keys, _VECTORS_A_COPY), 1):
+    for number, batch in enumerate(progress.batched(keys, _VECTOR_BATCH), 1):
         if model and (found := local.vectors(batch)):
             pgvector_search.store(session, found, model[1])
-        if len(keys) > _VECTORS_A_COPY:
-            progress.report("Loading vectors", min(number * _VECTORS_A_COPY, len(keys)), len(keys))
+        if len(keys) > _VECTOR_BATCH:
+            progress.report("Loading vectors", min(number * _VECTOR_BATCH, len(keys)), len(keys))
 
 
 def _count_pending(session: Session) -> int:

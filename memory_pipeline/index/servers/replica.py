@@ -1,4 +1,4 @@
-"""Keep the servers' copies of one embedded index in step with it."""
+"""Replication of one embedded index to PostgreSQL and OpenSearch."""
 
 import os
 import threading
@@ -22,7 +22,7 @@ from memory_pipeline.log import Position
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.system.files import locked
 
-_connecting = threading.Lock()
+_connect_lock = threading.Lock()
 
 
 class Servers(NamedTuple):
@@ -31,109 +31,110 @@ class Servers(NamedTuple):
 
 
 def connect_servers(settings: Settings) -> Servers:
-    """Nothing is sent until something is asked."""
-    with _connecting:
+    """Return the process's shared clients for the configured servers. They connect on first use."""
+    with _connect_lock:
         return _servers(settings.postgres_url, settings.opensearch_url, os.getpid())
 
 
 @cache
 def _servers(postgres_url: str, opensearch_url: str, _process: int) -> Servers:
-    """A forked process must not speak on its parent's sockets."""
+    """Create the clients once for each process id, so that a fork shares no sockets."""
     return Servers(Postgres(postgres_url), OpenSearch(opensearch_url))
 
 
 _SHORT_WAIT, _LONG_WAIT = 10, 3600
-"""For another's copying, in seconds: by those who can do without it, and by those who cannot."""
+"""Seconds to wait for another copy to finish: short if the caller can go on without its result."""
 
 
 class ReplicaSource(NamedTuple):
-    """What is copied."""
+    """The embedded index that a replica copies."""
 
     project: str
     folder: Path
     reading: Callable[[], AbstractContextManager[SqliteIndex]]
     writing: Callable[[], AbstractContextManager[SqliteIndex]]
     origin_of: Callable[[str], str]
-    """The chain of the first event in a project's log, or nothing."""
+    """Returns the chain hash of the first event in a project's log, or "" for an empty log."""
 
 
 class ReplicaBusyError(ServiceError):
-    pass
+    """Another process or thread held the lock on copying for too long."""
 
 
 class Replica:
-    """Copying happens outside the log's lock, and one copy serves all the writes that wait.
+    """The servers' copy of one project's live or draft index.
 
-    Each server has a lock, which is taken before that of the log and never under it.
+    Copying happens outside the log's lock, and one copy serves all the writes that wait. Each
+    server has its own lock, which is taken before the log's and never under it.
     """
 
     def __init__(
-        self, servers: Servers, original: ReplicaSource, role: postgres_schema.Role = "live"
+        self, servers: Servers, source: ReplicaSource, role: postgres_schema.Role = "live"
     ) -> None:
-        self.source, self._role = original, role
+        self.source, self._role = source, role
         self._postgres, self._opensearch = servers
-        self._project = original.project
+        self._project = source.project
 
     @contextmanager
-    def tables(self) -> Iterator[PostgresIndex]:
-        """PostgreSQL at one moment, with all that the original had before the call."""
+    def snapshot(self) -> Iterator[PostgresIndex]:
+        """Open a PostgreSQL snapshot that has everything the source had before the call."""
         with self.source.reading() as local:
             wanted, stamp = local.position(), local.stamp()
         has_tried = False
         while True:
             with self._postgres.reading() as session:
-                held = self._open(session)
-                is_behind = not (held and self._has_reached(held.position, wanted))
-                is_whole = held and (held.stamp == stamp or held.position != wanted)
-                if held and not is_behind and (is_whole or has_tried):
-                    yield held
+                snapshot = self._open(session)
+                is_behind = not (snapshot and self._has_reached(snapshot.position, wanted))
+                is_complete = snapshot and (snapshot.stamp == stamp or snapshot.position != wanted)
+                if snapshot and not is_behind and (is_complete or has_tried):
+                    yield snapshot
                     return
             if is_behind:
-                self._update_tables(_LONG_WAIT)
-            else:  # Only vectors or signatures are wanting, and whoever has the lock brings them.
+                self._update_postgres(_LONG_WAIT)
+            else:  # Only vectors or signatures are missing, and the lock's holder copies them.
                 with suppress(ReplicaBusyError):
-                    self._update_tables(0)
+                    self._update_postgres(0)
             has_tried = True
 
-    def words(self, held: PostgresIndex) -> OpenSearchIndex:
-        """OpenSearch, with at least what these tables have."""
-        words = self._words(held.installation)
-        reached = words.position()
-        if not (reached and self._has_reached(reached, held.position)):
-            self._update_words(words)
-        return words
+    def opensearch_index(self, snapshot: PostgresIndex) -> OpenSearchIndex:
+        """Return the OpenSearch index, first updating it if it is behind the snapshot."""
+        search_index = self._search_index(snapshot.installation)
+        reached = search_index.position()
+        if not (reached and self._has_reached(reached, snapshot.position)):
+            self._update_opensearch(search_index)
+        return search_index
 
     def update(self) -> None:
-        """Bring both servers up to date. Raises `ServiceError` if one is away, or busy for long."""
-        words = self._words(self._update_tables(_SHORT_WAIT))
+        """Bring both servers up to date. Raise `ServiceError` if one is down or stays busy."""
+        search_index = self._search_index(self._update_postgres(_SHORT_WAIT))
         with self.source.reading() as local:
             position = local.position()
-        if words.position() != position:
-            self._update_words(words)
+        if search_index.position() != position:
+            self._update_opensearch(search_index)
 
     def exists(self) -> bool:
         with self._postgres.reading() as session:
             return self._open(session) is not None
 
     def projects(self) -> list[str]:
-        """All of which the servers hold events."""
+        """Return the projects that have events on the servers."""
         with self._postgres.reading() as session:
             return [project for project, _ in postgres_schema.origins(session)]
 
     def position(self) -> Position | None:
-        """How far both servers have come, as they stand. OpenSearch counts only if it answers."""
+        """Return the log position that both servers have reached. Ignore OpenSearch if down."""
         with self._postgres.reading() as session:
-            held = self._open(session)
+            snapshot = self._open(session)
         with suppress(LexicalSearchError):
-            reached = self._words(held.installation).position() if held else None
-            return min(held.position, reached) if held and reached else None
-        return held.position if held else None
+            reached = self._search_index(snapshot.installation).position() if snapshot else None
+            return min(snapshot.position, reached) if snapshot and reached else None
+        return snapshot.position if snapshot else None
 
     def vectors(self, model: str, keys: Sequence[str]) -> dict[str, bytes]:
-        """Those that PostgreSQL has, which an original that was made anew may lack."""
+        """Return the vectors that PostgreSQL has for these keys, which a new source may lack."""
         with suppress(ServiceError, StoreError), self._postgres.reading() as session:
-            held = self._open(session)
-            if held and held.model and held.model[0] == model:
+            snapshot = self._open(session)
+            if snapshot and snapshot.model and snapshot.model[0] == model:
                 return pgvector_search.fetch(session, keys)
         return {}
 
@@ -145,23 +146,24 @@ class Replica:
             postgres_schema.require_same_home(session, self.source.origin_of)
 
     def require_same_log(self) -> None:
+        """Refuse a replica that holds events which the local log lacks."""
         with self._postgres.reading() as session:
-            held = self._open(session)
-        if not (held and self._has_passed(held.position)):
+            snapshot = self._open(session)
+        if not (snapshot and self._has_passed(snapshot.position)):
             self.require_same_home()
-            if held:
-                raise self._foreign()
+            if snapshot:
+                raise self._foreign_log_error()
 
     @contextmanager
     def replaced_by(self, draft: "Replica") -> Iterator[None]:
-        """Make a draft live. Nothing is copied until the caller has swapped the original too."""
-        with self._turn("postgres", _LONG_WAIT), self._turn("opensearch", _LONG_WAIT):
+        """Make a draft live, and block copying while the caller swaps the embedded index too."""
+        with self._copy_lock("postgres", _LONG_WAIT), self._copy_lock("opensearch", _LONG_WAIT):
             with self._postgres.writing() as session:
                 new = open_index(session, self._project, draft._role)
                 if not new:
                     raise StoreError("The new index is gone from PostgreSQL. Run `mem rebuild`.")
                 self._register(session, new.schema)
-                self._words(new.installation).take_over(draft._words(new.installation))
+                self._search_index(new.installation).promote(draft._search_index(new.installation))
             yield
 
     def discard(self) -> None:
@@ -170,23 +172,23 @@ class Replica:
             postgres_schema.retire(session, self._project, self._role)
             installation = postgres_schema.installation_id(session)
         postgres_schema.drop_retired(self._postgres)
-        self._words(installation).discard()
+        self._search_index(installation).discard()
 
-    def _update_tables(self, wait: float) -> str:
-        """Returns the installation's id."""
-        with self._turn("postgres", wait), self.source.reading() as local:
+    def _update_postgres(self, wait: float) -> str:
+        """Bring PostgreSQL up to date, and return the installation's id."""
+        with self._copy_lock("postgres", wait), self.source.reading() as local:
             with self._postgres.writing() as session:
-                held = open_index(session, self._project, self._role)
-                if not (held and local.changes.has_passed(held.position)):
+                snapshot = open_index(session, self._project, self._role)
+                if not (snapshot and local.changes.has_passed(snapshot.position)):
                     postgres_schema.require_same_home(session, self.source.origin_of)
-                    if held:
-                        raise self._foreign()
-                elif held.stamp == local.stamp():
-                    return held.installation
-                # Tables of an empty log name no home yet, so they are registered once more.
-                elif held.position.seq and not postgres_sync.should_reload(held, local):
-                    postgres_sync.update(held, local)
-                    return held.installation
+                    if snapshot:
+                        raise self._foreign_log_error()
+                elif snapshot.stamp == local.stamp():
+                    return snapshot.installation
+                # An index of an empty log has no origin yet, so it is registered again.
+                elif snapshot.position.seq and not postgres_sync.should_reload(snapshot, local):
+                    postgres_sync.update(snapshot, local)
+                    return snapshot.installation
             postgres_schema.migrate(self._postgres)
             with self._postgres.writing() as session:
                 self._register(session, postgres_sync.load(session, local))
@@ -194,32 +196,32 @@ class Replica:
         postgres_schema.drop_retired(self._postgres)
         return installation
 
-    def _update_words(self, words: OpenSearchIndex) -> None:
-        words.require_writable()
+    def _update_opensearch(self, search_index: OpenSearchIndex) -> None:
+        search_index.require_writable()
         try:
-            with self._turn("opensearch", _SHORT_WAIT), self.source.reading() as local:
-                words.require_writable()  # Whoever had the turn before may have been refused.
-                reached = words.position()
+            with self._copy_lock("opensearch", _SHORT_WAIT), self.source.reading() as local:
+                search_index.require_writable()  # The lock's last holder may have been refused.
+                reached = search_index.position()
                 if not (reached and local.changes.has_passed(reached)):
-                    self._sweep_words(words)
-                    words.load(local)
+                    self._delete_orphans(search_index)
+                    search_index.load(local)
                 elif reached != local.position():
-                    words.update(reached, local)
+                    search_index.update(reached, local)
         except ReplicaBusyError:
             raise LexicalSearchError("OpenSearch is catching up with the log.") from None
 
-    def _sweep_words(self, words: OpenSearchIndex) -> None:
-        """Delete what a former home has left. Before a load, so that a failure is tried again."""
+    def _delete_orphans(self, search_index: OpenSearchIndex) -> None:
+        """Delete a former home's indexes. Call it before a load, so that failures are retried."""
         with self._postgres.writing() as session:
-            strays = words.strays(postgres_schema.lock_roles(session))
-        words.delete(strays)
+            orphans = search_index.orphans(postgres_schema.lock_roles(session))
+        search_index.delete(orphans)
 
     def _open(self, session: Session) -> PostgresIndex | None:
-        with suppress(MissingTableError):  # A swap has dropped them this very moment.
+        with suppress(MissingTableError):  # A concurrent swap has just dropped the schema.
             return open_index(session, self._project, self._role)
         return None
 
-    def _words(self, installation: str) -> OpenSearchIndex:
+    def _search_index(self, installation: str) -> OpenSearchIndex:
         return OpenSearchIndex(self._opensearch, installation, self._project, self._role)
 
     def _register(self, session: Session, schema: str) -> None:
@@ -232,7 +234,7 @@ class Replica:
         with self.source.reading() as local:
             return local.changes.has_passed(position)
 
-    def _foreign(self) -> ForeignPositionError:
+    def _foreign_log_error(self) -> ForeignPositionError:
         return ForeignPositionError(
             "The index in PostgreSQL does not belong to the log: it holds events that the log "
             "lacks.\nIf this home is a copy, use the first through POIMEN_URL. If it was restored, "
@@ -240,15 +242,13 @@ class Replica:
         )
 
     @contextmanager
-    def _turn(self, server: str, wait: float) -> Iterator[None]:
-        path, deadline = (
-            self.source.folder / f"{self._role}-{server}.lock",
-            time.monotonic() + wait,
-        )
-        with ExitStack() as turn:
+    def _copy_lock(self, server: str, wait: float) -> Iterator[None]:
+        path = self.source.folder / f"{self._role}-{server}.lock"
+        deadline = time.monotonic() + wait
+        with ExitStack() as stack:
             while True:
                 with suppress(BlockingIOError):
-                    turn.enter_context(locked(path, wait=False))
+                    stack.enter_context(locked(path, wait=False))
                     break
                 if time.monotonic() >= deadline:
                     raise ReplicaBusyError("PostgreSQL is catching up with the log.")

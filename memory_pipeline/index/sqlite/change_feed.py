@@ -1,6 +1,6 @@
-"""What has changed since an event, for those who keep a copy of the tables.
+"""The rows that have changed since a log position, for updating PostgreSQL and OpenSearch.
 
-This is a function of the log alone, so an index that was made anew can still serve an old copy.
+The feed depends only on the log, so a rebuilt index can still update an old replica.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from memory_pipeline.index.sqlite.database import Database
 from memory_pipeline.log import START, LogEntry, Position
 
 ChangeKind = Literal["id", "document", "passage", "root", "rules"]
-"""`id` stands for all the rows of a record, a long note or a lesson."""
+"""What changed. `id` covers all the rows of a record, a long note or a lesson."""
 
 _CHAIN_DIGITS = 16
 
@@ -27,11 +27,11 @@ class PassageRow(NamedTuple):
     key: str
     terms: str
     labels: list[dict[str, Any]]
-    """Each level with its tags that the passage occurs under. A filter must admit one of them."""
+    """The level and tags of each of the passage's occurrences. A filter must admit one of them."""
 
 
 def passage_id(record: str, title: str) -> str:
-    """The same in every index of a project, so that one server can look up what another found."""
+    """Return a passage's id, which is the same in SQLite, PostgreSQL and OpenSearch."""
     return f"{record}-{sha256(title)[:16]}"
 
 
@@ -44,6 +44,7 @@ class ChangeFeed:
         self._database = database
 
     def note(self, entry: LogEntry, kind: ChangeKind, name: str = "") -> None:
+        """Record that a log entry changed the named item."""
         self._database.run("REPLACE INTO changes VALUES (?, ?, ?)", kind, name, entry.seq)
 
     def note_applied(self, entry: LogEntry) -> None:
@@ -51,16 +52,17 @@ class ChangeFeed:
         self._database.run("INSERT INTO chains VALUES (?, ?)", *row)
 
     def has_passed(self, position: Position) -> bool:
-        """Whether the index was at this position once, or is now."""
+        """Return whether the index is at this log position, or has been."""
         chain = self._database.value("SELECT chain FROM chains WHERE seq = ?", position.seq)
         return position == START or chain == position.chain[:_CHAIN_DIGITS]
 
     def since(self, position: Position, kind: ChangeKind) -> list[str]:
+        """Return the names of the items of one kind that changed after a log position."""
         statement = "SELECT name FROM changes INDEXED BY changes_by_seq WHERE seq > ? AND kind = ?"
         return [name for (name,) in self._database.run(statement, position.seq, kind)]
 
     def passages(self, ids: Sequence[str] | None = None) -> Iterator[PassageRow]:
-        """Those of these that are live, or all that are."""
+        """Yield the live passages that have these ids, or all live passages."""
         wanted = set(ids or ())
         chosen = "" if ids is None else "WHERE p.record IN (SELECT value FROM json_each(?))"
         rows = self._database.stream(

@@ -1,4 +1,4 @@
-"""The SQLite connection and its tables."""
+"""The embedded index's SQLite schema and connection."""
 
 import os
 import sqlite3
@@ -10,7 +10,7 @@ from typing import Any
 from memory_pipeline.domain.errors import DiskError, StoreError
 
 FORMAT = 7
-"""Raise this when the tables or the terms change: an index of another format is made anew."""
+"""Increment this when the tables or the terms change: an index of another format is rebuilt."""
 
 POINTER = "current"
 """The file that names a folder's live index."""
@@ -18,7 +18,7 @@ POINTER = "current"
 BUSY_SECONDS = 60.0
 
 _CACHE_KILOBYTES = 32_000
-"""The most that a connection holds of the file: all that search reads of some 20,000 records."""
+"""A connection's page cache. It fits all that search reads for about 20,000 records."""
 
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
@@ -80,7 +80,7 @@ COMMIT;
 
 
 class Database:
-    """A connection whose errors say what to do. Without a path, it lives in memory."""
+    """A SQLite connection that raises `StoreError` with advice. Without a path, it is in memory."""
 
     def __init__(
         self,
@@ -94,11 +94,11 @@ class Database:
         if path and create:
             path.touch(0o600)
         address = f"{path.as_uri()}?{access}" if path else ":memory:"
-        with self._faults():
+        with self._translated_errors():
             self._connection = sqlite3.connect(
                 address, uri=True, timeout=wait, isolation_level=None, check_same_thread=False
             )
-            # The log is what is durable: an index that loses its last writes catches up.
+            # No fsync on commit: an index that loses its last writes replays them from the log.
             self._connection.execute("PRAGMA synchronous = NORMAL")
             self._connection.execute(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")
             if create:
@@ -108,23 +108,27 @@ class Database:
         try:
             return self._connection.execute(statement, values).fetchall()
         except sqlite3.DatabaseError as error:
-            raise self._fault(error) from error
+            raise self._translate_error(error) from error
 
     def value(self, statement: str, *values: object) -> Any:
-        """The first column of the first row, or `None`."""
+        """Return the first column of the first row, or `None`."""
         rows = self.run(statement, *values)
         return rows[0][0] if rows else None
 
     def stream(self, statement: str, *values: object) -> Iterator[Any]:
-        with self._faults():
+        with self._translated_errors():
             yield from self._connection.execute(statement, values)
 
     def version(self) -> tuple[int, int]:
-        """Differs after any write, by another connection or by this one."""
+        """Return a value that changes after any write, by this connection or another."""
         return self.value("PRAGMA data_version"), self._connection.total_changes
 
     def patch_block(self, number: int, offset: int, content: bytes) -> None:
-        with self._faults(), self._connection.blobopen("blocks", "slots", number) as blob:
+        """Overwrite part of a block of quantized vectors in place."""
+        with (
+            self._translated_errors(),
+            self._connection.blobopen("blocks", "slots", number) as blob,
+        ):
             blob.seek(offset)
             blob.write(content)
 
@@ -139,7 +143,7 @@ class Database:
 
     def copy_in_memory(self) -> "Database":
         copy = Database(None)
-        with self._faults():
+        with self._translated_errors():
             self._connection.backup(copy._connection)
         return copy
 
@@ -147,13 +151,13 @@ class Database:
         self._connection.close()
 
     @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            raise self._fault(error) from error
+            raise self._translate_error(error) from error
 
-    def _fault(self, error: Exception) -> StoreError:
+    def _translate_error(self, error: Exception) -> StoreError:
         name = getattr(error, "sqlite_errorname", "")
         cause = f"Cannot use the index {self.path}: {error}."
         if any(kind in name for kind in ("FULL", "IOERR", "READONLY", "CANTOPEN")):
@@ -164,11 +168,12 @@ class Database:
 def open_read_only(path: Path) -> Database:
     """Open an index without making the shared-memory file that SQLite's readers otherwise need."""
     write_ahead_log = Path(f"{path}-wal")
-    is_whole = not write_ahead_log.exists() or not write_ahead_log.stat().st_size
-    return Database(path, access="immutable=1" if is_whole else "mode=ro&readonly_shm=1")
+    is_checkpointed = not write_ahead_log.exists() or not write_ahead_log.stat().st_size
+    return Database(path, access="immutable=1" if is_checkpointed else "mode=ro&readonly_shm=1")
 
 
 def live_path(folder: Path) -> Path | None:
+    """Return the path of a folder's live index file, or `None` if there is none."""
     with suppress(FileNotFoundError):
         path = folder / os.path.basename((folder / POINTER).read_text("ascii", "ignore").strip())
         return path if os.path.isfile(path) else None

@@ -32,18 +32,18 @@ class IndexFolder:
         return live_path(self._folder)
 
     def open_live(self, *, wait: float = BUSY_SECONDS) -> SqliteIndex | None:
-        """The live index, unless there is none of this format."""
+        """Open the live index, or return `None` if there is none of the current format."""
         while path := self.live_path():
             try:
                 database = Database(path, wait=wait)
-                current = database.value("PRAGMA user_version") == FORMAT
+                is_current_format = database.value("PRAGMA user_version") == FORMAT
             except StoreError:
                 if path == self.live_path():
                     raise
                 continue
-            # Old files are deleted only after a swap, so those of a live index were opened whole.
+            # Files are deleted only after a swap, so an index that is still live was opened intact.
             still_live = path == self.live_path()
-            if current and still_live:
+            if is_current_format and still_live:
                 return SqliteIndex(database)
             database.close()
             if still_live:
@@ -51,7 +51,7 @@ class IndexFolder:
         return None
 
     def open_read_only(self) -> SqliteIndex | None:
-        """The live index on a disk that takes no write, if it can be read there."""
+        """Open the live index on a read-only or full disk, or return `None` if that fails."""
         with suppress(DiskError):
             if path := self.live_path():
                 database = open_read_only(path)
@@ -61,14 +61,14 @@ class IndexFolder:
         return None
 
     def create_live(self) -> SqliteIndex:
-        """An empty index in place of the live one. The caller holds the log's lock."""
+        """Replace the live index with an empty one. The caller holds the log's lock."""
         path = self._new_path()
         index = SqliteIndex(Database(path, create=True))
         self._make_live(path)
         return index
 
     def draft_lock(self) -> AbstractContextManager[None]:
-        """The right to the draft. A second rebuild waits for the first."""
+        """Lock the draft index, so that a second rebuild waits for the first."""
         return locked(self._folder / "draft.lock")
 
     def create_draft(self) -> SqliteIndex:
@@ -83,7 +83,7 @@ class IndexFolder:
             file.unlink()
 
     def swap(self) -> None:
-        """Make the draft, which is closed, the live index. The caller holds the log's lock."""
+        """Make the closed draft the live index. The caller holds the log's lock."""
         if (self._folder / f"{_DRAFT}-wal").exists():
             raise StoreError(
                 f"Cannot finish the new index in {self._folder}. Check its free space."

@@ -1,4 +1,4 @@
-"""The `Index` on one SQLite database."""
+"""The SQLite implementation of the `Index` port."""
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -48,7 +48,7 @@ class SqliteIndex:
             self.database.run("UPDATE state SET seq = ?, chain = ?", *position)
 
     def stamp(self) -> str:
-        """Differs after any write, also after those that are no event: vectors and signatures."""
+        """Return a value that changes after any write, including vectors and signatures."""
         signed = self.database.run("SELECT signed, count(*) FROM lessons GROUP BY signed")
         return as_json([self.position(), self.size().pending, self.model(), signed])
 
@@ -84,15 +84,15 @@ class SqliteIndex:
     def add_vectors(self, model: str, vectors: Vectors) -> None:
         with self.database.transaction():
             for dimension in {len(vector) // 4 for vector in vectors.values()}:
-                self._adopt(model, dimension)
+                self._require_model(model, dimension)
             for key, vector in vectors.items():
                 self.database.run("INSERT OR IGNORE INTO vectors VALUES (?, ?)", key, vector)
-                for id, kept in self.database.run(
+                for id, stored_vector in self.database.run(
                     """SELECT id, vector FROM passages JOIN vectors USING (key)
                     WHERE key = ? AND pending""",
                     key,
                 ):
-                    search.store_quantized(self.database, id, kept)
+                    search.store_quantized(self.database, id, stored_vector)
                     self.database.run("UPDATE passages SET pending = 0 WHERE id = ?", id)
 
     def problems(self) -> list[str]:
@@ -113,12 +113,13 @@ class SqliteIndex:
             raise StoreError(f"The index {self.path} has lost its position. Run `mem rebuild`.")
         return rows[0]
 
-    def _adopt(self, model: str, dimension: int) -> None:
-        held = self.model()
-        if held is None:
+    def _require_model(self, model: str, dimension: int) -> None:
+        """Record the model if it is the index's first, and refuse any other."""
+        stored = self.model()
+        if stored is None:
             self.database.run("UPDATE state SET model = ?, dimension = ?", model, dimension)
-        elif held != (model, dimension):
+        elif stored != (model, dimension):
             raise StoreError(
-                f"The index holds vectors of {held[0]} ({held[1]} dimensions), and cannot take "
+                f"The index holds vectors of {stored[0]} ({stored[1]} dimensions), and cannot take "
                 f"those of {model} ({dimension}). Run `mem rebuild` to change model."
             )

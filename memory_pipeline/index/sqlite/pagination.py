@@ -1,4 +1,4 @@
-"""Lists for people, a page at a time."""
+"""Paginated lists of records, documents and lessons. Paging by key keeps late pages cheap."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -12,15 +12,20 @@ U = TypeVar("U")
 
 PAGE_SIZE = 25
 
+_MAX_PATTERN = 1000
+_IS_LIVE = "record NOT IN (SELECT id FROM hidden)"
+
 
 class PageCursor(NamedTuple):
-    """Where a page starts, or where it ends. With neither, it is the first."""
+    """The key that a page comes after or before. An empty cursor means the first page."""
 
     after: str = ""
     before: str = ""
 
 
 class Listing(NamedTuple, Generic[T]):
+    """One page of items, with cursors for the pages around it."""
+
     items: list[T]
     previous: PageCursor | None = None
     next: PageCursor | None = None
@@ -29,16 +34,12 @@ class Listing(NamedTuple, Generic[T]):
         return Listing([change(item) for item in self.items], self.previous, self.next)
 
 
-_LONGEST_PATTERN = 1000
-_IS_LIVE = "record NOT IN (SELECT id FROM hidden)"
-
-
 class Paginator:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def occurrences(self, only: Filter, cursor: PageCursor) -> Listing[tuple[str, str, int]]:
-        """Live ones, newest first: each as its record, its document and its first line."""
+        """List live occurrences as (record id, document key, first line), newest first."""
         rows = f"""record, document, first_line FROM occurrences
             WHERE level IN (SELECT value FROM json_each(?))
             {"AND instr(tags, ?) " * len(only.tags)} AND {_IS_LIVE}"""
@@ -46,17 +47,17 @@ class Paginator:
         return self._page(rows, "rowid", cursor, as_json(only.levels), *tags)
 
     def hidden_records(self, cursor: PageCursor) -> Listing[str]:
-        """The ids of what was forgotten or superseded, but for lessons. The latest is first."""
+        """List the ids of forgotten and superseded records, except lessons, latest first."""
         rows = "id FROM hidden WHERE id NOT IN (SELECT id FROM lessons)"
         return self._page(rows, "rowid", cursor).map(_first)
 
     def documents(self, words: str, cursor: PageCursor) -> Listing[str]:
-        """The keys of those with a live record, that has the words in its source or title."""
-        # SQLite's `lower` knows only ASCII. A pattern knows every letter, and is slower.
+        """List the keys of documents with a live record whose source or title has `words`."""
+        # SQLite's `lower` handles only ASCII. A GLOB pattern handles every letter, but is slower.
         test, wanted = (
             ("instr(lower(source || ' ' || title), lower(?))", words)
             if words.isascii()
-            else ("source || ' ' || title GLOB ?", _in_any_case(words))
+            else ("source || ' ' || title GLOB ?", _case_insensitive_glob(words))
         )
         rows = f"""key FROM documents WHERE EXISTS (
             SELECT 1 FROM occurrences WHERE document = key AND {_IS_LIVE} AND {test}
@@ -66,7 +67,7 @@ class Paginator:
     def lessons(
         self, tool: str, kinds: Sequence[str], cursor: PageCursor, *, live: bool
     ) -> Listing[str]:
-        """The ids of those in use, or of the others, newest first."""
+        """List the ids of either the live or the hidden lessons, newest first."""
         rows = f"""id FROM lessons WHERE ? IN ('', tool) AND ({LIVE}) = ?
             AND +kind IN (SELECT value FROM json_each(?))"""
         return self._page(rows, "rowid", cursor, tool, live, as_json(kinds)).map(_first)
@@ -86,7 +87,7 @@ class Paginator:
             *values,
             *filter(None, [edge]),
         )
-        if not found:  # What lay beyond the edge may have gone since.
+        if not found:  # The rows past the cursor may have been deleted since.
             return Listing([], PageCursor() if edge else None)
         has_more, found = len(found) > PAGE_SIZE, found[:PAGE_SIZE][:: -1 if backwards else 1]
         has_previous, has_next = (has_more, True) if backwards else (bool(edge), has_more)
@@ -97,14 +98,14 @@ class Paginator:
         )
 
 
-def _in_any_case(words: str) -> str:
-    """A GLOB pattern for a text that has the words."""
+def _case_insensitive_glob(words: str) -> str:
+    """Return a GLOB pattern for any text that contains `words`, ignoring case."""
 
-    def either(letter: str) -> str:
-        cases = {one for one in (letter, letter.lower(), letter.upper()) if len(one) == 1}
+    def character_class(letter: str) -> str:
+        cases = {case for case in (letter, letter.lower(), letter.upper()) if len(case) == 1}
         return f"[{''.join(cases)}]" if len(cases) > 1 or letter in "*?[" else letter
 
-    return f"*{''.join(map(either, words[:_LONGEST_PATTERN]))}*"
+    return f"*{''.join(map(character_class, words[:_MAX_PATTERN]))}*"
 
 
 def _first(row: tuple[str]) -> str:

@@ -1,4 +1,9 @@
-"""Candidates for a search, by meaning and by terms."""
+"""Search in the embedded index: BM25 through FTS5, and nearest vectors by a scan of int8 blocks.
+
+Quantized blocks let a scan read few rows and a quarter of the bytes. Passage `n` has slot `n % 256`
+of block `n // 256`: a float32 scale, then one byte for each dimension. A scale of zero marks an
+empty slot.
+"""
 
 from __future__ import annotations
 
@@ -10,90 +15,12 @@ from memory_pipeline.index.sql_queries import as_json
 from memory_pipeline.index.sqlite.database import Database
 from memory_pipeline.system.progress import batched
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # numpy is imported on use, so that look-ups and lexical queries skip it.
     import numpy as np
     from numpy.typing import NDArray
 
 SLOTS = 256
-_FIRST_SORTED = 400
-
-
-def quantize(vector: bytes) -> bytes:
-    import numpy as np
-
-    values = np.frombuffer(vector, "<f4")
-    scale = np.abs(values).max() / np.float32(127)
-    with np.errstate(invalid="ignore"):  # A damaged vector is for parity to report.
-        steps = np.rint(values / scale).astype("i1")
-    return bytes(scale.astype("<f4").tobytes() + steps.tobytes())
-
-
-def store_quantized(database: Database, passage: int, vector: bytes) -> None:
-    slot = quantize(vector)
-    number, place = divmod(passage, SLOTS)
-    if not database.run("SELECT 1 FROM blocks WHERE number = ?", number):
-        database.run("INSERT INTO blocks VALUES (?, zeroblob(?))", number, SLOTS * len(slot))
-    database.patch_block(number, place * len(slot), slot)
-
-
-def clear_quantized(database: Database, passage: int) -> None:
-    number, place = divmod(passage, SLOTS)
-    size = database.value("SELECT length(slots) FROM blocks WHERE number = ?", number) // SLOTS
-    database.patch_block(number, place * size, bytes(size))
-
-
-def rank_by_vector(database: Database, query: NDArray[np.float32]) -> Iterator[int]:
-    """Every passage that has a vector, nearest to the query first."""
-    import numpy as np
-
-    layout = np.dtype([("scale", "<f4"), ("values", "i1", len(query))])
-    values = np.empty((SLOTS, len(query)), np.float32)
-    numbers, scales, products = [], [], []
-    for number, block in database.stream("SELECT number, slots FROM blocks"):
-        slots = np.frombuffer(block, layout)
-        values[:] = slots["values"]
-        numbers.append(number)
-        scales.append(slots["scale"].copy())
-        products.append(np.vecdot(values, query))  # For `@`, BLAS would wake its threads.
-    if not numbers:
-        return iter(())
-    passages = np.add.outer(np.array(numbers) * SLOTS, np.arange(SLOTS))
-    used = np.array(scales) != 0
-    return _best_first(passages[used], np.multiply(products, scales)[used])
-
-
-def _best_first(passages: NDArray[np.int64], scores: NDArray[np.float32]) -> Iterator[int]:
-    """Few searches go far down a ranking, so the most of it is sorted only if one does."""
-    import numpy as np
-
-    first = min(_FIRST_SORTED, len(scores))
-    is_near = scores >= (np.partition(scores, -first)[-first] if first else 0)
-    for part in (is_near, ~is_near):
-        yield from passages[part][np.argsort(-scores[part], kind="stable")].tolist()
-
-
-def count_wrong_slots(database: Database) -> int:
-    """How many slots differ from the full vectors that they were made from."""
-    wrong = 0
-    numbers = f"SELECT number FROM blocks UNION SELECT id / {SLOTS} FROM passages WHERE NOT pending"
-    for (number,) in database.run(numbers):
-        block = database.value("SELECT slots FROM blocks WHERE number = ?", number) or b""
-        size = len(block) // SLOTS
-        rows = database.run(
-            f"""SELECT id % {SLOTS}, vector FROM passages JOIN vectors USING (key)
-            WHERE id BETWEEN ? AND ? AND NOT pending""",
-            number * SLOTS,
-            (number + 1) * SLOTS - 1,
-        )
-        expected = {place: quantize(vector) for place, vector in rows}
-        for place in range(SLOTS):
-            wrong += block[place * size : (place + 1) * size] != expected.get(place, bytes(size))
-    return wrong
-
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+_FIRST_BATCH = 400
 
 _PASSAGES = """
 SELECT p.id, p.record, p.title, texts.text, lexicon.terms, vectors.vector FROM {source}
@@ -115,12 +42,12 @@ _MAX_CACHED_PASSAGES = 2048
 
 
 class SqliteFinder:
-    """Keeps the passages that it has read lately, until the index is next written."""
+    """The `Finder` for SQLite. It caches the passages that it reads, until the next write."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._kept: dict[int, Passage] = {}
-        self._kept_for: object = None
+        self._cache: dict[int, Passage] = {}
+        self._cache_key: object = None
 
     def nearest(self, vector: NDArray[np.float32], only: Filter, limit: int) -> list[Passage]:
         return self._best(rank_by_vector(self._database, vector), only, limit)
@@ -132,21 +59,23 @@ class SqliteFinder:
         statement = "SELECT rowid FROM lexicon WHERE lexicon MATCH ? ORDER BY bm25(lexicon), rowid"
         return self._best((id for (id,) in self._database.stream(statement, any_term)), only, limit)
 
-    def frequencies(self, terms: Sequence[str], most: int | None = None) -> dict[str, int]:
-        if most is None:
+    def frequencies(self, terms: Sequence[str], max_count: int | None = None) -> dict[str, int]:
+        if max_count is None:
             statement = "SELECT term, doc FROM json_each(?) CROSS JOIN vocabulary ON term = value"
             return dict(self._database.run(statement, as_json(terms)))
-        # The vocabulary counts by walking all of a term's passages. This walk stops early.
+        # FTS5's vocabulary table visits all of a term's passages. This query stops at the limit.
         statement = "SELECT count(*) FROM (SELECT 1 FROM lexicon WHERE lexicon MATCH ? LIMIT ?)"
-        counts = {term: self._database.value(statement, _quoted(term), most + 1) for term in terms}
-        return {term: count for term, count in counts.items() if 0 < count <= most}
+        counts = {
+            term: self._database.value(statement, _quoted(term), max_count + 1) for term in terms
+        }
+        return {term: count for term, count in counts.items() if 0 < count <= max_count}
 
     def passages(self) -> Iterator[Passage]:
         return (passage for _, passage in self._read("passages AS p", "true"))
 
     def _best(self, ranking: Iterable[int], only: Filter, limit: int) -> list[Passage]:
-        """Go down a whole ranking until enough records pass, so that no filter can starve it."""
-        self._renew(only)
+        """Read down a ranking until `limit` records pass the filter, however strict it is."""
+        self._expire_cache(only)
         chosen: list[Passage] = []
         records: set[str] = set()
         for batch in batched(ranking, limit):
@@ -157,21 +86,95 @@ class SqliteFinder:
                     return chosen
         return chosen
 
-    def _renew(self, only: Filter) -> None:
+    def _expire_cache(self, only: Filter) -> None:
         now = (self._database.version(), only)
-        if now != self._kept_for or len(self._kept) > _MAX_CACHED_PASSAGES:
-            self._kept, self._kept_for = {}, now
+        if now != self._cache_key or len(self._cache) > _MAX_CACHED_PASSAGES:
+            self._cache, self._cache_key = {}, now
 
     def _admitted(self, ids: list[int], only: Filter) -> list[Passage]:
-        kept = self._kept
-        if new := [id for id in ids if id not in kept]:
-            kept.update(self._read(_LISTED, _ADMITTED, *map(as_json, (new, *only))))
-        return [kept[id] for id in ids if id in kept]
+        cache = self._cache
+        if new := [id for id in ids if id not in cache]:
+            cache.update(self._read(_LISTED, _ADMITTED, *map(as_json, (new, *only))))
+        return [cache[id] for id in ids if id in cache]
 
     def _read(self, source: str, condition: str, *values: str) -> Iterator[tuple[int, Passage]]:
         rows = self._database.stream(_PASSAGES.format(source=source, condition=condition), *values)
         for id, record, title, text, terms, vector in rows:
             yield id, Passage(record, title, text or "", (terms or "").split(), vector)
+
+
+def rank_by_vector(database: Database, query: NDArray[np.float32]) -> Iterator[int]:
+    """Return the row ids of all embedded passages, nearest to the query first."""
+    import numpy as np
+
+    layout = np.dtype([("scale", "<f4"), ("values", "i1", len(query))])
+    values = np.empty((SLOTS, len(query)), np.float32)
+    numbers, scales, products = [], [], []
+    for number, block in database.stream("SELECT number, slots FROM blocks"):
+        slots = np.frombuffer(block, layout)
+        values[:] = slots["values"]
+        numbers.append(number)
+        scales.append(slots["scale"].copy())
+        products.append(np.vecdot(values, query))  # `@` would start BLAS's threads.
+    if not numbers:
+        return iter(())
+    passages = np.add.outer(np.array(numbers) * SLOTS, np.arange(SLOTS))
+    used = np.array(scales) != 0
+    return _sorted_by_score(passages[used], np.multiply(products, scales)[used])
+
+
+def quantize(vector: bytes) -> bytes:
+    """Convert a float32 vector to a slot: a float32 scale, then int8 values."""
+    import numpy as np
+
+    values = np.frombuffer(vector, "<f4")
+    scale = np.abs(values).max() / np.float32(127)
+    with np.errstate(invalid="ignore"):  # The parity check reports a damaged vector.
+        steps = np.rint(values / scale).astype("i1")
+    return bytes(scale.astype("<f4").tobytes() + steps.tobytes())
+
+
+def store_quantized(database: Database, passage: int, vector: bytes) -> None:
+    slot = quantize(vector)
+    number, place = divmod(passage, SLOTS)
+    if not database.run("SELECT 1 FROM blocks WHERE number = ?", number):
+        database.run("INSERT INTO blocks VALUES (?, zeroblob(?))", number, SLOTS * len(slot))
+    database.patch_block(number, place * len(slot), slot)
+
+
+def clear_quantized(database: Database, passage: int) -> None:
+    number, place = divmod(passage, SLOTS)
+    size = database.value("SELECT length(slots) FROM blocks WHERE number = ?", number) // SLOTS
+    database.patch_block(number, place * size, bytes(size))
+
+
+def count_wrong_slots(database: Database) -> int:
+    """Count the slots that differ from the float32 vectors that they were made from."""
+    wrong = 0
+    numbers = f"SELECT number FROM blocks UNION SELECT id / {SLOTS} FROM passages WHERE NOT pending"
+    for (number,) in database.run(numbers):
+        block = database.value("SELECT slots FROM blocks WHERE number = ?", number) or b""
+        size = len(block) // SLOTS
+        rows = database.run(
+            f"""SELECT id % {SLOTS}, vector FROM passages JOIN vectors USING (key)
+            WHERE id BETWEEN ? AND ? AND NOT pending""",
+            number * SLOTS,
+            (number + 1) * SLOTS - 1,
+        )
+        expected = {place: quantize(vector) for place, vector in rows}
+        for place in range(SLOTS):
+            wrong += block[place * size : (place + 1) * size] != expected.get(place, bytes(size))
+    return wrong
+
+
+def _sorted_by_score(passages: NDArray[np.int64], scores: NDArray[np.float32]) -> Iterator[int]:
+    """Yield passages best first. The tail is sorted only if a search reads that far."""
+    import numpy as np
+
+    first = min(_FIRST_BATCH, len(scores))
+    is_near = scores >= (np.partition(scores, -first)[-first] if first else 0)
+    for part in (is_near, ~is_near):
+        yield from passages[part][np.argsort(-scores[part], kind="stable")].tolist()
 
 
 def _quoted(term: str) -> str:

@@ -1,4 +1,7 @@
-"""Apply events to the tables: `records.fold`, done incrementally."""
+"""Writes to the embedded index: log events applied to its tables, and lessons' signatures.
+
+This is the incremental form of the pure fold in `domain`, and the parity check compares the two.
+"""
 
 from collections.abc import Mapping
 from typing import assert_never
@@ -19,6 +22,7 @@ from memory_pipeline.domain.lessons import (
 )
 from memory_pipeline.domain.records import Document, Hidden, passage, sha256
 from memory_pipeline.domain.signature_rules import RuleTables
+from memory_pipeline.index.bm25_terms import passage_terms
 from memory_pipeline.index.correction_triggers import add_triggers
 from memory_pipeline.index.sql_queries import SqlCatalog, SqlLessons, as_json
 from memory_pipeline.index.sqlite import search
@@ -29,59 +33,8 @@ from memory_pipeline.log import LogEntry
 _UNSIGNED = 0
 
 
-class SqliteLessons(SqlLessons):
-    def __init__(self, database: Database) -> None:
-        super().__init__(database)
-        self._database = database
-
-    def sign(self, version: int, readings: Mapping[str, LessonAnalysis]) -> None:
-        run = self._database.run
-        if self._database.path:
-            corrections = filter(None, (grading.correction for _, grading in readings.values()))
-            add_triggers(self._database.path.parent, [*map(_words_of, corrections)])
-        with self._database.transaction():
-            for id, (causes, grading) in readings.items():
-                [(row,)] = run(
-                    """UPDATE lessons SET signed = ?, causes = ?, size = ?, kind = ?, grading = ?
-                    WHERE id = ? RETURNING rowid""",
-                    *(version, encode(causes).decode(), len(causes)),
-                    *(grading.kind, encode(grading), id),
-                )
-                run("DELETE FROM causes WHERE lesson = ?", row)
-                for cause in causes:
-                    run("INSERT INTO causes VALUES (?, ?, ?)", row, cause.key, cause.family)
-
-    def add(self, lesson: Lesson) -> None:
-        ungraded = Grading("work", lesson.fix)
-        self._database.run(
-            "INSERT INTO lessons VALUES (?, ?, ?, ?, '[]', 0, ?, ?, ?)",
-            *(lesson.id, lesson.tool, encode(Standing(lesson)), _UNSIGNED),
-            *(ungraded.kind, encode(ungraded), lesson.author),
-        )
-
-    def record(self, news: Outcome | Sighting) -> None:
-        if known := self.get(news.lesson):
-            self._store(known.standing.after(news))
-
-    def amend(self, id: str, **fields: bool) -> None:
-        if known := self.get(id):
-            self._store(replace(known.standing, **fields))
-
-    def set_rules(self, rules: RuleTables) -> None:
-        self._database.run("DELETE FROM rules")
-        self._database.run("INSERT INTO rules VALUES (?)", encode(rules))
-        self._database.run("UPDATE lessons SET signed = ?", _UNSIGNED)
-
-    def _store(self, standing: Standing) -> None:
-        statement = "UPDATE lessons SET standing = ? WHERE id = ?"
-        self._database.run(statement, encode(standing), standing.lesson.id)
-
-
-def _words_of(correction: Correction) -> str:
-    return " ".join([*correction.head, *correction.removed])
-
-
 def apply_entry(database: Database, entry: LogEntry) -> None:
+    """Update the tables for one log entry, within the caller's transaction."""
     changes = ChangeFeed(database)
     match event := e.decode_event(entry.type, entry.data):
         case e.TextStored(id, text):
@@ -109,20 +62,20 @@ def apply_entry(database: Database, entry: LogEntry) -> None:
             _hide(database, entry, id, None)
         case e.LessonLearned(lesson):
             SqliteLessons(database).add(lesson)
-            _note_change(
+            _add_history(
                 database, entry, lesson.id, "observed" if lesson.runs else "taught", lesson.command
             )
         case e.OutcomeRecorded(outcome):
             SqliteLessons(database).record(outcome)
             verdict = "worked" if outcome.worked else "failed"
-            _note_change(database, entry, outcome.lesson, verdict, outcome.command)
+            _add_history(database, entry, outcome.lesson, verdict, outcome.command)
         case e.MistakeSighted(sighting):
             SqliteLessons(database).record(sighting)
             seen = "passed as it was" if sighting.passed else "seen"
-            _note_change(database, entry, sighting.lesson, seen, "")
+            _add_history(database, entry, sighting.lesson, seen, "")
         case e.LessonPromoted(id, is_promoted):
             SqliteLessons(database).amend(id, is_promoted=is_promoted)
-            _note_change(database, entry, id, "promoted" if is_promoted else "demoted", "")
+            _add_history(database, entry, id, "promoted" if is_promoted else "demoted", "")
         case e.LessonRetired(id):
             _hide(database, entry, id, "retired")
         case e.RulesSet(rules):
@@ -135,6 +88,60 @@ def apply_entry(database: Database, entry: LogEntry) -> None:
             pass
         case _:
             assert_never(event)
+
+
+class SqliteLessons(SqlLessons):
+    """The lesson queries, plus the writes that only the embedded index takes."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._database = database
+
+    def sign(self, version: int, readings: Mapping[str, LessonAnalysis]) -> None:
+        run = self._database.run
+        if self._database.path:
+            corrections = filter(None, (grading.correction for _, grading in readings.values()))
+            add_triggers(self._database.path.parent, [*map(_trigger_words, corrections)])
+        with self._database.transaction():
+            for id, (causes, grading) in readings.items():
+                [(row,)] = run(
+                    """UPDATE lessons SET signed = ?, causes = ?, size = ?, kind = ?, grading = ?
+                    WHERE id = ? RETURNING rowid""",
+                    *(version, encode(causes).decode(), len(causes)),
+                    *(grading.kind, encode(grading), id),
+                )
+                run("DELETE FROM causes WHERE lesson = ?", row)
+                for cause in causes:
+                    run("INSERT INTO causes VALUES (?, ?, ?)", row, cause.key, cause.family)
+
+    def add(self, lesson: Lesson) -> None:
+        ungraded = Grading("work", lesson.fix)
+        self._database.run(
+            "INSERT INTO lessons VALUES (?, ?, ?, ?, '[]', 0, ?, ?, ?)",
+            *(lesson.id, lesson.tool, encode(Standing(lesson)), _UNSIGNED),
+            *(ungraded.kind, encode(ungraded), lesson.author),
+        )
+
+    def record(self, observation: Outcome | Sighting) -> None:
+        if known := self.get(observation.lesson):
+            self._store(known.standing.after(observation))
+
+    def amend(self, id: str, **fields: bool) -> None:
+        if known := self.get(id):
+            self._store(replace(known.standing, **fields))
+
+    def set_rules(self, rules: RuleTables) -> None:
+        self._database.run("DELETE FROM rules")
+        self._database.run("INSERT INTO rules VALUES (?)", encode(rules))
+        self._database.run("UPDATE lessons SET signed = ?", _UNSIGNED)
+
+    def _store(self, standing: Standing) -> None:
+        statement = "UPDATE lessons SET standing = ? WHERE id = ?"
+        self._database.run(statement, encode(standing), standing.lesson.id)
+
+
+def _trigger_words(correction: Correction) -> str:
+    return " ".join([*correction.head, *correction.removed])
 
 
 def _replace_document(database: Database, entry: LogEntry, key: str, new: Document | None) -> None:
@@ -156,12 +163,13 @@ def _replace_document(database: Database, entry: LogEntry, key: str, new: Docume
         _refresh_passage(database, entry, record, title)
     had, has = ({record: source for record, _, source in rows} for rows in (before, after))
     for record in sorted(has.keys() - had):
-        _note_change(database, entry, record, "learned", has[record])
+        _add_history(database, entry, record, "learned", has[record])
     for record in sorted(had.keys() - has):
-        _note_change(database, entry, record, "removed", had[record])
+        _add_history(database, entry, record, "removed", had[record])
 
 
 def _label_correction(database: Database, entry: LogEntry, id: str, by: str) -> None:
+    """Mark the note `by` as a correction of the file that the superseded record is from."""
     catalog = SqlCatalog(database)
     keys = database.run("SELECT document FROM occurrences WHERE record = ?", id)
     holders = [*filter(None, (catalog.document(key) for (key,) in keys)), *catalog.notes(id)]
@@ -171,19 +179,20 @@ def _label_correction(database: Database, entry: LogEntry, id: str, by: str) -> 
 
 
 def _hide(database: Database, entry: LogEntry, id: str, why: Hidden | None, by: str = "") -> None:
+    """Hide a record for a reason, or restore it if `why` is `None`."""
     database.run("DELETE FROM hidden WHERE id = ?", id)
     if why:
         database.run("INSERT INTO hidden VALUES (?, ?)", id, why)
     for note in SqlCatalog(database).notes(id):
         if note.own_id():
             _replace_document(database, entry, note.key, note)
-    _note_change(database, entry, id, why or "restored", by)
+    _add_history(database, entry, id, why or "restored", by)
     for (title,) in database.run("SELECT DISTINCT title FROM occurrences WHERE record = ?", id):
         _refresh_passage(database, entry, id, title)
 
 
 def _refresh_passage(database: Database, entry: LogEntry, record: str, title: str) -> None:
-    """A passage exists exactly while its record is live and occurs under its title."""
+    """Add or delete a passage, so that it exists only while its record is live under the title."""
     ChangeFeed(database).note(entry, "passage", passage_id(record, title))
     text = database.value(
         """SELECT text FROM texts JOIN occurrences ON record = id
@@ -195,8 +204,6 @@ def _refresh_passage(database: Database, entry: LogEntry, record: str, title: st
         "SELECT id, pending FROM passages WHERE record = ? AND title = ?", record, title
     )
     if text is not None and not rows:
-        from memory_pipeline.index.bm25_terms import passage_terms  # A look-up needs no stemmer.
-
         terms = passage_terms(title, text)
         row = (record, title, sha256(passage(title, text)), len(terms))
         id = database.value("INSERT INTO passages VALUES (NULL, ?, ?, ?, ?, 1) RETURNING id", *row)
@@ -209,7 +216,7 @@ def _refresh_passage(database: Database, entry: LogEntry, record: str, title: st
             search.clear_quantized(database, id)
 
 
-def _note_change(database: Database, entry: LogEntry, record: str, event: str, detail: str) -> None:
+def _add_history(database: Database, entry: LogEntry, record: str, event: str, detail: str) -> None:
     row = (record, entry.seq, entry.time, event, detail, e.author_of(entry.data))
     database.run("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?)", *row)
     ChangeFeed(database).note(entry, "id", record)

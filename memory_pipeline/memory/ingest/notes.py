@@ -75,7 +75,7 @@ def _neighbours(text: str, vector: NDArray[np.float32], index: Index) -> list[Pa
     if index.size().passages <= MAX_SCANNED_PASSAGES:
         return index.finder.nearest(vector, _REPLACEABLE, _CANDIDATES)
     terms = list(dict.fromkeys(passage_terms("", text)))
-    held = index.finder.frequencies(terms, most=_MOST_MATCHED)
+    held = index.finder.frequencies(terms, max_count=_MOST_MATCHED)
     shared = sorted((term for term in held if held[term] > 1), key=held.__getitem__)
     affordable = sum(total <= _MOST_MATCHED for total in accumulate(map(held.__getitem__, shared)))
     return index.finder.matching(shared[:affordable], _REPLACEABLE, _CANDIDATES)

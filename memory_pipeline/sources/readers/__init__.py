@@ -1,4 +1,4 @@
-"""One reader for each kind of source. A reader is pure: it takes a text, and gives its entries."""
+"""Parsers for each type of source file. A reader is a pure function from a text to its entries."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,23 +8,23 @@ from memory_pipeline.domain.records import DEFAULT_LEVEL, Level
 
 
 class UnreadableError(Exception):
-    """Says why a file cannot be learned, in words that follow its path."""
+    """A file cannot be learned. The message is phrased to follow the file's path."""
 
 
 class TextPart(NamedTuple):
-    """A stretch of text that is chunked by itself."""
+    """A span of text that is chunked separately from the rest of its entry."""
 
     text: str
     title: str = ""
-    """Leads the heading path of its chunks."""
+    """The first element of the heading path of the part's chunks."""
     markdown: bool = True
     lines: tuple[int, int] | None = None
-    """Where it stands in the file, if it does not keep the file's lines."""
+    """The part's first and last line in the file, if the text's own line numbers do not apply."""
 
 
 @dataclass(frozen=True)
 class ParsedEntry:
-    """What becomes one document. Nothing in it is redacted yet."""
+    """The parsed content of one document, before redaction."""
 
     parts: Sequence[TextPart]
     level: Level = DEFAULT_LEVEL
@@ -32,18 +32,18 @@ class ParsedEntry:
     meta: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     source: str = ""
-    """In place of the file's name."""
+    """The source to show instead of the file's name."""
     id: str | None = None
-    """`None` for a whole file. In a file of many entries, what stays the same through an edit,
-    or empty for an entry that is known by its content alone."""
+    """`None` for a whole file. In a file of many entries, an id that survives edits,
+    or "" if the entry is identified by its content."""
 
 
 class InvalidEntry(NamedTuple):
-    """An entry that cannot be learned, in a file whose others can."""
+    """An entry that cannot be learned, in a file whose other entries can."""
 
     line: int
     reason: str
 
 
 Reader = Callable[[str, str], Iterable[ParsedEntry | InvalidEntry]]
-"""Takes a file's text and its name. Raises `UnreadableError` if none of it can be used."""
+"""Parses a file, given its text and its name. Raises `UnreadableError` if nothing is usable."""

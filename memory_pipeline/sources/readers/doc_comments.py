@@ -1,4 +1,4 @@
-"""What the readers of source code share."""
+"""Readers of source code: Python's docstrings, and Go's and Rust's doc comments."""
 
 import ast
 import re
@@ -22,14 +22,13 @@ class DocComment(NamedTuple):
 
 
 def _comments_entry(comments: Iterable[DocComment], name: str, language: str) -> ParsedEntry:
-    """Each comment follows its declaration, under the names of its file and its symbol."""
+    """Make an entry with a part for each comment: its declaration, then its text."""
     parts = []
     for comment in comments:
         if text := cleandoc(comment.text).strip():
             declaration = " ".join(comment.declaration.split())
-            if (
-                len(declaration) > _MAX_DECLARATION
-            ):  # Cut between words: half a key is not redacted.
+            if len(declaration) > _MAX_DECLARATION:
+                # Cut between words, because redaction would miss half of a key.
                 declaration = declaration[:_MAX_DECLARATION].rpartition(" ")[0] + " ..."
             title = TITLE_SEPARATOR.join(filter(None, [name, comment.symbol]))
             is_markdown = language == "rust"
@@ -40,7 +39,7 @@ def _comments_entry(comments: Iterable[DocComment], name: str, language: str) ->
 
 
 def _block_comment_text(comment: str) -> str:
-    """What stands between a block comment's marks, without a margin of stars."""
+    """Remove the margin of stars from the inside of a block comment."""
     first, *rest = comment.rstrip().split("\n")
     if all(line.lstrip().startswith("*") for line in rest if line.strip()):
         rest = [line.lstrip()[1:] for line in rest]
@@ -52,6 +51,7 @@ _MAX_SYMBOL = 300
 
 
 def read_python(text: str, name: str) -> Iterator[ParsedEntry]:
+    """Read the docstrings of a module and of its classes, functions and attributes."""
     try:
         with warnings.catch_warnings(action="ignore"):
             comments = list(_python_docstrings(ast.parse(text), ""))
@@ -65,7 +65,7 @@ def read_python(text: str, name: str) -> Iterator[ParsedEntry]:
 
 
 def _python_docstrings(node: ast.AST, scope: str) -> Iterator[DocComment]:
-    """A function's body is passed over: what it defines cannot be used from outside."""
+    """Yield the docstrings under a node, skipping function bodies, which are private."""
     if isinstance(node, _Definition):
         scope = f"{scope}.{node.name}".lstrip(".")[-_MAX_SYMBOL:]
         yield from _docstring(node.body[0], node, scope)
@@ -104,7 +104,7 @@ def _python_declaration(node: ast.stmt, symbol: str) -> str:
 
 
 def _python_parameters(arguments: ast.arguments) -> str:
-    """Without the texts in their defaults, which may be passwords."""
+    """Format parameters without the strings in their defaults, which may be passwords."""
     for default in filter(None, [*arguments.defaults, *arguments.kw_defaults]):
         for node in ast.walk(default):
             if (
@@ -134,6 +134,7 @@ _GO_BODY = re.compile(r"\s(?:\{|=|//|\(\n).*", re.S)
 
 
 def read_go(text: str, name: str) -> Iterator[ParsedEntry]:
+    """Read the comments directly above a package, a declaration or a member of one."""
     yield _comments_entry(_go_comments(text), name, "go")
 
 
@@ -186,6 +187,7 @@ _RUST_MEMBER = re.compile(r"(?:pub(?:\(.*?\))?\s+)?(impl\b.*|\w*)")
 
 
 def read_rust(text: str, name: str) -> Iterator[ParsedEntry]:
+    """Read `///` and `/** */` comments before an item, and `//!` and `/*! */` inside one."""
     yield _comments_entry(_rust_comments(text), name, "rust")
 
 
@@ -216,7 +218,7 @@ def _rust_block_end(text: str, start: int) -> int:
 
 
 def _rust_item(text: str, start: int) -> tuple[str, str]:
-    """The name and the declaration of what follows a comment."""
+    """Return the name and the declaration of the item that follows a comment."""
     item = _RUST_ITEM.match(text, start)
     declaration = re.sub(r"//.*", "", item["declaration"]) if item else ""
     named = _RUST_MEMBER.match(declaration)

@@ -1,4 +1,4 @@
-"""JSON Lines: one record a line, with the fields of an added note."""
+"""The reader of JSON Lines: one record on each line, with the fields of an added note."""
 
 import json
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from memory_pipeline.sources.readers import InvalidEntry, ParsedEntry, TextPart,
 from memory_pipeline.system.text import normalize_key
 
 _IDS = ("_id", "id")
-_OURS = frozenset([*_IDS, *Note._fields, "metadata"])
+_KNOWN_FIELDS = frozenset([*_IDS, *Note._fields, "metadata"])
 
 
 def read_json_lines(text: str, name: str) -> Iterator[ParsedEntry | InvalidEntry]:
@@ -33,7 +33,7 @@ def read_json_lines(text: str, name: str) -> Iterator[ParsedEntry | InvalidEntry
 
 def _object(line: str) -> dict[str, Any]:
     try:
-        # Files that were joined have a byte order mark at the start of each.
+        # Concatenated files may each start with a byte order mark.
         fields = json.loads(line.lstrip("\ufeff"), strict=False, parse_constant=lambda _: None)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at")
@@ -42,9 +42,9 @@ def _object(line: str) -> dict[str, Any]:
         raise InputError("It is nested too deep, or has a number that is too long.") from error
     if not isinstance(fields, dict):
         raise InputError("It is not a JSON object.")
-    lacking = _OURS - fields.keys()
+    missing = _KNOWN_FIELDS - fields.keys()
     return {
-        normalize_key(key) if normalize_key(key) in lacking else key: value
+        normalize_key(key) if normalize_key(key) in missing else key: value
         for key, value in fields.items()
         if value is not None
     }
@@ -56,14 +56,16 @@ def _entry(fields: dict[str, Any]) -> ParsedEntry:
     id = next((fields[name] for name in _IDS if name in fields), "")
     if not isinstance(id, str | int):
         raise InputError("Its id must be a string or a whole number.")
-    own = {name: fields.pop(name) for name in Note._fields if fields.get(name, "") != ""}
-    own.setdefault("text", own.get("title", ""))  # Some of BEIR's documents are a title alone.
-    own.setdefault("source", str(id))
+    note_fields = {name: fields.pop(name) for name in Note._fields if fields.get(name, "") != ""}
+    note_fields.setdefault(
+        "text", note_fields.get("title", "")
+    )  # Some of BEIR's documents are a title alone.
+    note_fields.setdefault("source", str(id))
     inner = fields.pop("metadata") if isinstance(fields.get("metadata"), dict) else {}
     others = {name: value for name, value in fields.items() if name not in Note._fields} | inner
-    if isinstance(meta := own.get("meta", {}), dict):
-        own["meta"] = others | meta
-    note = parse_note(own)
+    if isinstance(meta := note_fields.get("meta", {}), dict):
+        note_fields["meta"] = others | meta
+    note = parse_note(note_fields)
     identity = "" if id == "" else f"record:{id}"
     part = TextPart(note.text, note.title)
     return ParsedEntry([part], note.level, note.tags, note.meta, source=note.source, id=identity)

@@ -1,4 +1,4 @@
-"""The YAML block at the top of a Markdown file."""
+"""The readers of Markdown, with its YAML front matter, and of plain text."""
 
 import re
 from collections.abc import Iterator
@@ -19,11 +19,13 @@ _BLOCK = re.compile(r"\A\s*---[ \t]*\n(?P<yaml>.*?)^(?:---|\.\.\.)[ \t]*$", re.S
 _RULED_SECTION = re.compile(r"[ \t]*\n\s*#{1,6} ")
 _OPENING = re.compile(r"\A---[ \t]*\n\w+:")
 
+_INLINE_DATA = re.compile(r"(data:[\w.+/-]{1,80};base64,)[\w+/=]{200,}")
+
 
 @dataclass
 class FrontMatter:
     body: str
-    """The text with the description and blank lines for the block, so that line numbers hold."""
+    """The text, with the YAML block replaced by its description and padded to keep line numbers."""
     title: str = ""
     tags: tuple[str, ...] = ()
     level: Level | None = None
@@ -31,8 +33,25 @@ class FrontMatter:
     warnings: list[str] = field(default_factory=list)
 
 
+def read_markdown(text: str, name: str) -> Iterator[ParsedEntry]:
+    matter = read_front_matter(text)
+    part = TextPart(without_inline_data(matter.body), matter.title)
+    yield ParsedEntry(
+        [part], matter.level or DEFAULT_LEVEL, matter.tags, matter.meta, matter.warnings
+    )
+
+
+def read_plain(text: str, name: str) -> Iterator[ParsedEntry]:
+    yield ParsedEntry([TextPart(without_inline_data(text), markdown=False)])
+
+
+def without_inline_data(text: str) -> str:
+    """Replace the payload of long base64 `data:` URLs with an ellipsis."""
+    return _INLINE_DATA.sub(r"\1...", text)
+
+
 def read_front_matter(text: str) -> FrontMatter:
-    """A block that cannot be read stays in the body, with a warning."""
+    """Split off a text's YAML front matter. An invalid block stays text, with a warning."""
     block = _BLOCK.match(text)
     if not block:
         return (
@@ -54,7 +73,7 @@ def read_front_matter(text: str) -> FrontMatter:
     matter = FrontMatter(text)
     for key, value in node.value if node else ():
         if isinstance(key, yaml.ScalarNode):
-            _take(matter, normalize_key(clean(scalar(key))), _texts(value))
+            _set_field(matter, normalize_key(clean(scalar(key))), _texts(value))
     # In a file that holds nothing else, the block is the note.
     if (rest := text[block.end() :]).strip() or not matter.meta:
         description = matter.meta.get("description") or matter.meta.get("summary")
@@ -72,7 +91,7 @@ def _texts(node: yaml.Node) -> str | list[str] | None:
     return [clean(scalar(item)) for item in node.value] if is_list and is_flat else None
 
 
-def _take(matter: FrontMatter, key: str, value: str | list[str] | None) -> None:
+def _set_field(matter: FrontMatter, key: str, value: str | list[str] | None) -> None:
     match key, value:
         case "title", str(title):
             matter.title = " ".join(title.split())
@@ -95,22 +114,3 @@ def _take(matter: FrontMatter, key: str, value: str | list[str] | None) -> None:
 
 def _as_text(text: str, reason: str) -> FrontMatter:
     return FrontMatter(text, warnings=[f"its front matter was learned as text: {reason}"])
-
-
-_INLINE_DATA = re.compile(r"(data:[\w.+/-]{1,80};base64,)[\w+/=]{200,}")
-
-
-def read_markdown(text: str, name: str) -> Iterator[ParsedEntry]:
-    matter = read_front_matter(text)
-    part = TextPart(without_inline_data(matter.body), matter.title)
-    yield ParsedEntry(
-        [part], matter.level or DEFAULT_LEVEL, matter.tags, matter.meta, matter.warnings
-    )
-
-
-def read_plain(text: str, name: str) -> Iterator[ParsedEntry]:
-    yield ParsedEntry([TextPart(without_inline_data(text), markdown=False)])
-
-
-def without_inline_data(text: str) -> str:
-    return _INLINE_DATA.sub(r"\1...", text)

@@ -1,4 +1,4 @@
-"""A note of an Obsidian vault, as its reading view shows it. Code stays as it is."""
+"""The reader of Obsidian notes: renders wikilinks, callouts and comments, and collects tags."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +15,7 @@ from memory_pipeline.sources.readers.markdown import (
     without_inline_data,
 )
 
-_MOST_LINKS = 1000
+_MAX_LINKS = 1000
 _CODE_SPAN = re.compile(r"(?<![`\\])(`+)(?!`)(?:[^\n]|\n(?![ \t]*\n)){1,2000}?(?<!`)\1(?!`)")
 _COMMENT = re.compile(r"%%.*?%%|^[ \t]*%%.*", re.S | re.M)
 _LINK = re.compile(r"(?<!\\)!?\[\[(?![\s:])([^\[\]\n]{1,500})\]\](?!\()")
@@ -26,16 +26,16 @@ _IMAGE_SIZE = re.compile(r"\d+(x\d+)?")
 
 
 def read_obsidian(text: str, name: str) -> Iterator[ParsedEntry]:
-    matter = read_front_matter(_outside_code(_COMMENT, _blank, text))
-    prose = _masked(matter.body)
+    matter = read_front_matter(_replace_outside_code(_COMMENT, _blank, text))
+    prose = _mask_code(matter.body)
     links = [_target(matter.body[slice(*link.span(1))]) for link in _LINK.finditer(prose)]
     tags = _with_parents([*matter.tags, *_TAG.findall(_LINK.sub("link", prose))])
     body = matter.body
     for pattern, render in ((_LINK, _label), (_CALLOUT, _callout), (_BLOCK_ID, _blank)):
-        body = _outside_code(pattern, render, body)
+        body = _replace_outside_code(pattern, render, body)
     notes = list(dict.fromkeys(filter(None, (link.partition("#")[0] for link in links))))
-    del notes[_MOST_LINKS:]
-    if (shown := redact(body)).secrets:  # Out of its sentence, a secret would not be known as one.
+    del notes[_MAX_LINKS:]
+    if (shown := redact(body)).secrets:  # A secret in a bare link name would escape redaction.
         notes = [note for note in notes if note in shown.text or note not in body]
     meta = matter.meta | ({"links": notes} if notes else {})
     part = TextPart(without_inline_data(body), _title(matter, name))
@@ -43,7 +43,7 @@ def read_obsidian(text: str, name: str) -> Iterator[ParsedEntry]:
 
 
 def _title(matter: FrontMatter, name: str) -> str:
-    """A note is known by its file's name and its aliases, so each of its chunks is too."""
+    """Return a note's title or file name, with its aliases, so that search finds it by any."""
     aliases = matter.meta.get("aliases") or matter.meta.get("alias") or []
     listed = aliases if isinstance(aliases, str) else ", ".join(filter(None, aliases))
     title = matter.title or PurePosixPath(name).stem
@@ -51,7 +51,7 @@ def _title(matter: FrontMatter, name: str) -> str:
 
 
 def _with_parents(tags: Iterable[str]) -> list[str]:
-    """As in Obsidian's search, `project` covers `project/shop`."""
+    """Add each nested tag's parents, so that `project` finds `project/shop` as in Obsidian."""
     paths = (accumulate(tag.strip("/").split("/"), "{}/{}".format) for tag in tags)
     return list(dict.fromkeys(tag for path in paths for tag in path))
 
@@ -74,22 +74,22 @@ def _callout(mark: str) -> str:
 
 
 def _blank(text: str) -> str:
-    """Line ends stay, so that line numbers hold."""
+    """Return only a text's newlines, so that line numbers are kept."""
     return "\n" * text.count("\n")
 
 
-def _outside_code(pattern: re.Pattern[str], render: Callable[[str], str], text: str) -> str:
+def _replace_outside_code(pattern: re.Pattern[str], render: Callable[[str], str], text: str) -> str:
     if not pattern.search(text):
         return text
     pieces, done = [], 0
-    for found in pattern.finditer(_masked(text)):
+    for found in pattern.finditer(_mask_code(text)):
         pieces += [text[done : found.start()], render(text[found.start() : found.end()])]
         done = found.end()
     return "".join([*pieces, text[done:]])
 
 
-def _masked(text: str) -> str:
-    """The text with each character of its code replaced by one that no pattern takes."""
+def _mask_code(text: str) -> str:
+    """Replace each character of code with NUL, which none of the patterns match."""
     code = code_lines(text)
     lines = ("\0" * len(line) if n in code else line for n, line in enumerate(text.split("\n")))
     return _CODE_SPAN.sub(lambda span: "\0" * len(span[0]), "\n".join(lines))
