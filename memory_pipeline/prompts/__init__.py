@@ -1,1 +1,1 @@
-"""Turn POML documents and their variables into requests for a model."""
+"""Prompts: render POML documents and their variables into requests for a model."""

@@ -1,67 +1,95 @@
-"""Follow the names in a JavaScript expression through sample values, without running it."""
+"""Check a prompt's JavaScript expressions against sample values, without running them.
+
+A render evaluates only the branches that the samples take, and renders a missing property as
+nothing. So each expression is parsed, and its names are looked up in the samples.
+"""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import tree_sitter_javascript
+from tree_sitter import Language, Node, Parser
 
 from memory_pipeline.domain.errors import suggestion
 from memory_pipeline.prompts.renderer import no_such_variable
 
-Scope = Mapping[str, Any]
-"""The key `*` says that there are more variables, whose names are not known."""
-
 UNKNOWN = object()
+"""The value of an expression that the samples do not determine."""
+ANY_NAME = "*"
+"""A key in a scope which means that it has more variables, whose names are not known."""
 
-_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`""")
-_CHAIN = re.compile(r"(?<![\w$.])([A-Za-z_$][\w$]*(?:\.[A-Za-z_$][\w$]*)*)(\s*\()?")
-_BUILT_IN = re.compile(r"true|false|null|undefined|new|in|instanceof|process|[A-Z].*")
-_ON_BLANKS = re.compile(r"\.(?:trim\w*\(|(?:split|includes|replace\w*|match)\([^)]*\\[nrts])")
-_ITEM = "$item"
-
-
-def value_of(expression: str, scope: Scope) -> Any:
-    """The value of a plain chain of names, such as `item.text`. Of anything else, `UNKNOWN`."""
-    value: Any = scope
-    for name in _as_chains(expression).strip().split("."):
-        value = _members(value).get(name, UNKNOWN)
-    return value
+_JAVASCRIPT = Language(tree_sitter_javascript.language())
+_SPLITTING_METHODS = ("split", "includes", "match", "replace", "replaceAll")
 
 
-def faults_of(expression: str, scope: Scope) -> Iterator[str]:
-    if _ON_BLANKS.search(expression):
-        yield "An expression cannot see the line breaks and tabs in a value. Insert it as it is."
-    code = _as_chains(_STRING.sub("''", expression))
-    if "=>" in code or "function" in code:  # Its parameters may hide any variable.
-        return
-    is_open = "*" in scope or "typeof" in code or "/" in code
-    for chain in _CHAIN.finditer(code):
-        first, *rest = chain[1].split(".")
-        before, after = code[: chain.start()].rstrip(), code[chain.end() :]
-        is_key = before.endswith(("{", ",")) and after.startswith(":")
-        if first in scope and not is_key:
-            yield from _missing(first, scope[first], rest[:-1] if chain[2] else rest)
-        elif not (is_open or is_key or chain[2] or _BUILT_IN.fullmatch(first)):
-            yield no_such_variable(first, scope)
+class ExpressionChecker(NamedTuple):
+    """Finds the sample value of an expression, and passes each mistake in it to `report`."""
+
+    scope: Mapping[str, Any]
+    report: Callable[[str], None]
+
+    def check(self, code: str, *, is_condition: bool = False) -> Any:
+        """Return the expression's sample value, or `UNKNOWN`."""
+        program = Parser(_JAVASCRIPT).parse(f"({code}\n)".encode()).root_node
+        # With `typeof`, the expression may be testing for a variable that is absent.
+        scope = {**self.scope, ANY_NAME: UNKNOWN} if "typeof" in code else self.scope
+        checker = self._replace(scope=scope)
+        return UNKNOWN if program.has_error else checker._value(program, is_condition)
+
+    def _value(self, node: Node, is_condition: bool = False) -> Any:
+        name, value = _text(node), UNKNOWN
+        match node.type, node.named_children:
+            case (("program" | "expression_statement" | "parenthesized_expression"), [inner]):
+                return self._value(inner, is_condition)
+            case "unary_expression" | "binary_expression", operands:
+                is_logical = _text(node.child_by_field_name("operator")) in ("!", "&&", "||")
+                for operand in operands:
+                    self._value(operand, is_condition and is_logical)
+            case "identifier" | "shorthand_property_identifier", _:
+                is_global = name[0].isupper() or name == "process"
+                if not (name in self.scope or ANY_NAME in self.scope or is_global):
+                    self.report(no_such_variable(name, self.scope))
+                value = self.scope.get(name, UNKNOWN)
+            case "member_expression", [owner, *_, member]:
+                value = self._member(owner, _text(member))
+            case "subscript_expression", [owner, index] if index.type == "number":
+                items = self._value(owner)
+                value = items[0] if isinstance(items, list | str) and items else UNKNOWN
+            case "call_expression", [callee, arguments]:
+                value = self._call(callee, arguments)
+            case "array", []:
+                value = []
+            case kind, children if "function" not in kind:  # A parameter may hide any variable.
+                for child in children:
+                    self._value(child)
+        if is_condition and isinstance(value, list | dict):
+            size = name if isinstance(value, list) else f"Object.keys({name})"
+            self.report(f"{name} counts as true even when it is empty. Write {size}.length.")
+        return value
+
+    def _member(self, owner: Node, name: str) -> Any:
+        value = self._value(owner)
+        members = {"length": 0} if isinstance(value, list | str) else value
+        if not (members and isinstance(members, dict)):
+            return UNKNOWN
+        if name not in members:
+            hint = suggestion(name, members)
+            self.report(f"{_text(owner)} has no {name!r}, which would render as nothing. {hint}")
+        return members.get(name, UNKNOWN)
+
+    def _call(self, callee: Node, arguments: Node) -> Any:
+        self._value(arguments)
+        if callee.type != "member_expression":
+            return UNKNOWN
+        value, method = self._value(callee.children[0]), _text(callee.children[-1])
+        names_whitespace = re.search(r"\\[nrts]", _text(arguments))
+        if method.startswith("trim") or (method in _SPLITTING_METHODS and names_whitespace):
+            self.report(
+                "An expression cannot see the line breaks and tabs in a value. Insert it as it is."
+            )
+        return value if method == "slice" else UNKNOWN
 
 
-def _as_chains(code: str) -> str:
-    """A list's items are all like its first, and so is a part of it."""
-    return re.sub(r"(?<=[\w$])\[\d+\]", f".{_ITEM}", re.sub(r"\.slice\([-\d, ]*\)", "", code))
-
-
-def _members(value: Any) -> Mapping[str, Any]:
-    if isinstance(value, str | list):
-        return {"length": 0, _ITEM: value[0] if value else UNKNOWN}
-    return value if isinstance(value, Mapping) else {}
-
-
-def _missing(path: str, value: Any, names: list[str]) -> Iterator[str]:
-    for name in names:
-        if value is UNKNOWN or value is None or value == {}:
-            return
-        known = _members(value)
-        if name not in known:
-            hint = suggestion(name, known.keys() - {_ITEM}) if known else ""
-            yield f"{path} has no {name!r}, which would render as nothing. {hint}".rstrip()
-            return
-        path, value = f"{path}.{name}".replace(f".{_ITEM}", "[0]"), known[name]
+def _text(node: Node | None) -> str:
+    return node.text.decode() if node and node.text else ""

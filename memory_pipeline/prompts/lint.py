@@ -1,215 +1,162 @@
-"""Find the mistakes in a document that POML lets pass in silence."""
+"""`poimen prompt check`: find the mistakes in every role's prompt before a model is called.
 
-import inspect
+Each role is rendered with its samples. For the mistakes that POML ignores silently, each document
+is also walked, in every branch, as POML's own parser reads it.
+"""
+
 import posixpath
 import re
-from collections.abc import Mapping
-from functools import cache
-from html.parser import HTMLParser
-from typing import Any, NamedTuple
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import Any
 
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.prompts.expressions import UNKNOWN, Scope, faults_of, value_of
-from memory_pipeline.prompts.registry import json_object
+from memory_pipeline.prompts.expressions import ANY_NAME, UNKNOWN, ExpressionChecker
+from memory_pipeline.prompts.node_process import NODE_RENDERER, PomlNode
+from memory_pipeline.prompts.registry import RAW_DOCUMENT, ROLES, PromptRegistry, json_object
 from memory_pipeline.prompts.renderer import PromptFile
+from memory_pipeline.prompts.request import ModelRequest, as_text
 
-# A tag is known by its letters alone. These have the attributes of a method of `poml.Prompt`.
-_ALIASES = {
-    "doc": "document",
-    "examples": "exampleset",
-    "qa": "question",
-    "cp": "captionedparagraph",
-    "input": "exampleinput",
-    "output": "exampleoutput",
-    "msgcontent": "messagecontent",
-    "systemmsg": "systemmessage",
-    "humanmsg": "humanmessage",
-    "aimsg": "aimessage",
-    "poml": "text",
-    "div": "text",
-    "p": "paragraph",
-    "span": "inline",
-    "br": "newline",
-    "h": "header",
-    "section": "subcontent",
-    "b": "bold",
-    "i": "italic",
-    "u": "underline",
-    "s": "strikethrough",
-    "strike": "strikethrough",
-    "item": "listitem",
-    "img": "image",
-    "obj": "object",
-    "dataobj": "object",
-}
-_TOOL = ("tooldefinition", "tooldef", "tool")
-_TOP_ONLY = (*_TOOL, "outputschema", "runtime", "stylesheet")
-_SPECIAL = {
-    "let": {"name", "src", "type", "value"},
-    "include": {"src"},
-    "outputschema": {"parser"},
-    **{tag: {"name", "description", "parser"} for tag in _TOOL},
-}
-_ENTITY = re.compile(r"&(#?\w+);")
-_COMMENT = re.compile(r"<!--.*?-->", re.S)
-_EXPRESSION = re.compile(r"\{\{(.+?)\}\}(?!\})", re.S)
-_LOOP = re.compile(r"\s*([\w$]+)\s+in\s+(.+)", re.S)
+RequestCheck = Callable[[ModelRequest], Iterable[str]]
+
+_MUST_SHOW = {"planner": "board", "plan": "goal", "implementer": "goal", "judge": "diff"}
+_TOOL_TAGS = ("tooldefinition", "tooldef", "tool")
+_DROPPED_IF_INCLUDED = (*_TOOL_TAGS, "outputschema", "runtime", "stylesheet")
+# POML lists the attributes of its components, but not those of its directives.
+_DIRECTIVES = {
+    "let": ["name", "src", "type", "value"],
+    "include": ["src"],
+    "outputschema": ["parser"],
+} | {tag: ["name", "description", "parser"] for tag in _TOOL_TAGS}
+_LOOP = {"loop": {"index": 0, "length": 1, "first": True, "last": True}}
 
 
-class _Tag(NamedTuple):
-    name: str
-    line: int
-    loop: Scope
+def check_prompts(registry: PromptRegistry, check_request: RequestCheck) -> list[str]:
+    """Return every problem with its file. `check_request` finds more in each rendered request."""
+    linter = Linter(registry.files)
+    scopes = {f"{role}.poml": registry.context(role, registry.samples(role)) for role in ROLES}
+    for name, scope in (scopes | {RAW_DOCUMENT: scopes["custom.poml"] | {"raw": "text"}}).items():
+        linter.lint(name, scope)
+    rendered = (problem for role in ROLES for problem in _render(registry, role, check_request))
+    return list(dict.fromkeys([*linter.problems, *rendered, *_unused(registry, linter.used)]))
 
 
-class Lint(HTMLParser):
-    """Reads a document and all that it includes, in every branch, with sample values."""
+def _render(registry: PromptRegistry, role: str, check_request: RequestCheck) -> Iterator[str]:
+    """Yield the problems of rendering with the samples, then with empty values and no tools."""
+    samples, origin = registry.samples(role), registry.files[f"{role}.poml"].origin
+    try:
+        request = registry.render(role, samples)
+        yield from (f"{origin}: {problem}" for problem in check_request(request))
+        if (name := _MUST_SHOW.get(role)) and samples[name].strip() not in as_text(request):
+            yield f"{origin}: The agent is never shown its `{name}`."
+        if registry.overrides:
+            registry.render(role, samples | registry.variables(role) | {"own_tools": True})
+    except InputError as error:
+        yield str(error)
 
-    def __init__(
-        self, name: str, files: Mapping[str, PromptFile], scope: Scope, within: tuple[str, ...] = ()
-    ) -> None:
-        super().__init__(convert_charrefs=False)
+
+def _unused(registry: PromptRegistry, used: set[str]) -> Iterator[str]:
+    """Yield a problem for each override that no role reads, which is probably misnamed."""
+    wanted = used | {"samples.json", *(f"instructions/{role}.md" for role in ROLES)}
+    if any(re.search(r"""src=["'][^"']*\{\{""", registry.files[name].text) for name in used):
+        return  # A computed `src` could name any file.
+    for name, file in registry.overrides.items():
+        is_prompt = name.lower().endswith(".poml") or name.startswith("instructions/")
+        if name not in wanted and (is_prompt or get_close_matches(name, wanted, cutoff=0.55)):
+            yield f"{file.origin}: No role uses this file. {suggestion(name, wanted)}"
+
+
+class Linter:
+    """Walks documents and their includes, and collects the `problems` and the `used` files."""
+
+    def __init__(self, files: Mapping[str, PromptFile]) -> None:
         self.problems: list[str] = []
-        self.read = {name}
-        self._name, self._files, self._within = name, files, within
-        self._scope = dict(scope)
-        self._open: list[_Tag] = []
-        text = files[name].text
-        self._find_entities(_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text))
-        self.feed(text)
-        self.close()
-        for tag, line, _ in self._open:
-            self._report(f"<{tag}> is never closed.", line)
+        self.used: set[str] = set()
+        self._files = files
+        self._include_stack: list[str] = []
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        kind, given = _letters(tag), {name: value or "" for name, value in attrs}
-        self._open.append(_Tag(tag, self.getpos()[0], self._loop(given.get("for", ""))))
-        if self._within and kind in _TOP_ONLY:
-            self._report(f"POML drops <{tag}> in an included file. Move it to the role's document.")
-        known = _attributes(kind)
-        for name, value in given.items():
-            if known and _letters(name) not in known:
-                self._report(f"<{tag}> has no attribute {name!r}. {suggestion(name, known)}")
-            elif name == "if":
-                self._condition(_bare(value))
-            elif name != "for":
-                self._expressions(value)
-        if kind == "let":
-            self._let(given)
-        elif kind == "include":
-            self._include(given.get("src", ""))
-
-    def handle_endtag(self, tag: str) -> None:
-        if not self._open:
-            self._report(f"</{tag}> closes nothing.")
-            return
-        opened, line, _ = self._open.pop()
-        if opened != tag:
-            self._report(f"</{tag}> closes the <{opened}> of line {line}.")
-
-    def handle_data(self, data: str) -> None:
-        self._expressions(data)
-
-    def _seen(self) -> Scope:
-        return self._scope | {name: one for tag in self._open for name, one in tag.loop.items()}
-
-    def _expressions(self, text: str) -> None:
-        for found in _EXPRESSION.finditer(text):
-            line = self.getpos()[0] + text.count("\n", 0, found.start())
-            if "\n" in found[1].strip():
-                self._report("POML leaves an expression of several lines as text.", line)
-            self._expression(found[1], line)
-
-    def _expression(self, expression: str, line: int | None = None) -> Any:
-        for fault in faults_of(expression, self._seen()):
-            self._report(fault, line)
-        return value_of(expression, self._seen())
-
-    def _condition(self, expression: str) -> None:
-        self._expression(expression)
-        for part in (part.strip(" !()") for part in re.split(r"&&|\|\|", expression)):
-            value = [] if part == "[]" else value_of(part, self._seen())
-            if isinstance(value, list | dict):
-                size = (
-                    f"{part}.length" if isinstance(value, list) else f"Object.keys({part}).length"
-                )
-                self._report(f"{part} counts as true even when it is empty. Write {size}.")
-
-    def _loop(self, text: str) -> dict[str, Any]:
-        if not (loop := _LOOP.fullmatch(text)):
-            return {}
-        items = self._expression(_bare(loop[2]))
-        item = items[0] if isinstance(items, list) and items else UNKNOWN
-        return {loop[1]: item, "loop": {"index": 0, "length": 1, "first": True, "last": True}}
-
-    def _let(self, given: Mapping[str, str]) -> None:
-        value: Any = UNKNOWN
-        if "value" in given:
-            value = value_of(_bare(given["value"]), self._seen())
-        elif (path := self._path(given.get("src", ""))) and path.endswith(".json"):
-            try:
-                value = json_object(self._files[path])
-            except InputError:  # A list is as good, and POML itself refuses what is not JSON.
-                value = UNKNOWN
-        if "name" in given:
-            self._scope[given["name"]] = value
+    def lint(self, name: str, variables: Mapping[str, Any]) -> None:
+        self.used.add(name)
+        self._include_stack.append(name)
+        text = self._files[name].text
+        for match in re.finditer(r"<!--.*?-->|&(#?\w+);", text, re.S):
+            if entity := match[1]:
+                has_escape = entity in ("amp", "lt", "gt", "quot", "apos")
+                remedy = f"#{entity};" if has_escape else "the character itself"
+                line = 1 + text.count("\n", 0, match.start())
+                self._report(line, f"POML drops {match[0]}. Write {remedy}")
+        if root := NODE_RENDERER.parse(text):
+            self._walk(root, ChainMap(dict(variables)))
         else:
-            self._scope |= value if isinstance(value, dict) else {"*": UNKNOWN}
+            self._report(1, "POML cannot parse this file.")
+        self._include_stack.pop()
 
-    def _include(self, source: str) -> None:
-        if not (path := self._path(source)):
-            return
-        if path in (within := (*self._within, self._name)):
-            self._report(f"{source} includes itself.")
-            return
-        inner = Lint(path, self._files, self._seen(), within)
-        self.problems += inner.problems
-        self.read |= inner.read
+    def _walk(self, node: PomlNode, scope: ChainMap[str, Any]) -> None:
+        line, tag, attributes = node.line, _normalize(node.tag), node.attributes
+        self._check_tag(node)
+        if loop := re.fullmatch(r"\s*([\w$]+)\s+in\s+(.+)", attributes.get("for", ""), re.S):
+            items = self._check(line, loop[2], scope)
+            item = items[0] if isinstance(items, list) and items else UNKNOWN
+            scope = scope.new_child({loop[1]: item} | _LOOP)
+        self._check(line, attributes.get("if", ""), scope, is_condition=True)
+        texts = (text for name, text in attributes.items() if name not in ("for", "if"))
+        for text in (node.text, *texts):
+            for match in re.finditer(r"\{\{(.+?)\}\}(?!\})", text, re.S):
+                start = line + text.count("\n", 0, match.start())
+                if "\n" in match[1].strip():
+                    self._report(start, "POML leaves an expression of several lines as text.")
+                self._check(start, match[1], scope)
+        path = self._resolve(line, attributes.get("src", "")) if tag in _DIRECTIVES else None
+        if tag == "let":
+            value = self._check(line, attributes.get("value", ""), scope)
+            with suppress(InputError):  # Any other JSON or text is a valid source too.
+                value = json_object(self._files[path]) if path else value
+            unnamed = value if isinstance(value, dict) else {ANY_NAME: UNKNOWN}
+            scope.maps[-1].update({attributes["name"]: value} if "name" in attributes else unnamed)
+        elif path in self._include_stack:
+            self._report(line, f"{attributes['src']} includes itself.")
+        elif path:
+            self.lint(path, scope)
+        for child in node.children:
+            self._walk(child, scope)
 
-    def _path(self, source: str) -> str | None:
-        if not source or "{{" in source or posixpath.isabs(source):
+    def _check_tag(self, node: PomlNode) -> None:
+        tag, line = node.tag, node.line
+        if len(self._include_stack) > 1 and _normalize(tag) in _DROPPED_IF_INCLUDED:
+            advice = "Move it to the role's document."
+            self._report(line, f"POML drops <{tag}> in an included file. {advice}")
+        if tag and not node.end_tag:
+            self._report(line, f"<{tag}> is never closed.")
+        elif node.end_tag != tag:
+            self._report(node.end_line, f"</{node.end_tag}> closes the <{tag}> of line {line}.")
+        if allowed := _DIRECTIVES.get(_normalize(tag), node.allowed_attributes):
+            known = {"for", "if", *map(_normalize, allowed)}
+            for name in (name for name in node.attributes if _normalize(name) not in known):
+                self._report(line, f"<{tag}> has no attribute {name!r}. {suggestion(name, known)}")
+
+    def _check(self, line: int, code: str, scope: Mapping[str, Any], **options: bool) -> Any:
+        """Check an expression, with or without its braces, and return its sample value."""
+        braced = re.fullmatch(r"\s*\{\{(.+)\}\}\s*", code, re.S)
+        checker = ExpressionChecker(scope, lambda problem: self._report(line, problem))
+        return checker.check(braced[1] if braced else code, **options)
+
+    def _resolve(self, line: int, src: str) -> str | None:
+        """Return the name of the prompt file that a fixed, relative `src` refers to."""
+        if not src or "{{" in src or posixpath.isabs(src):
             return None
-        path = posixpath.normpath(posixpath.join(posixpath.dirname(self._name), source))
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(self._include_stack[-1]), src))
         if path not in self._files:
-            self._report(f"There is no {source} among the prompts.")
+            self._report(line, f"There is no {src} among the prompts.")
             return None
-        self.read.add(path)
+        self.used.add(path)
         return path
 
-    def _find_entities(self, text: str) -> None:
-        for found in _ENTITY.finditer(text):
-            is_named = found[1] in ("amp", "lt", "gt", "quot", "apos")
-            remedy = f"#{found[1]};" if is_named else "the character itself"
-            line = text.count("\n", 0, found.start()) + 1
-            self._report(f"POML drops {found[0]}. Write {remedy}", line)
-
-    def _report(self, problem: str, line: int | None = None) -> None:
-        self.problems.append(
-            f"{self._files[self._name].origin}:{line or self.getpos()[0]}: {problem}"
-        )
+    def _report(self, line: int, problem: str) -> None:
+        self.problems.append(f"{self._files[self._include_stack[-1]].origin}:{line}: {problem}")
 
 
-def _letters(name: str) -> str:
-    return re.sub("[-_]", "", name).lower()
-
-
-def _bare(value: str) -> str:
-    whole = _EXPRESSION.fullmatch(value.strip())
-    return (whole[1] if whole else value).strip()
-
-
-@cache
-def _attributes(kind: str) -> frozenset[str]:
-    """Empty for a tag that takes any, or that POML will itself refuse."""
-    from poml.prompt import Prompt
-
-    if kind in _SPECIAL:
-        return frozenset({"for", "if", *_SPECIAL[kind]})
-    methods = {_letters(name): one for name, one in inspect.getmembers(Prompt)}
-    if not (own := methods.get(_ALIASES.get(kind, kind))) or kind in _TOP_ONLY:
-        return frozenset()
-    bases = [methods["inline"], methods["paragraph"]]
-    if "caption" in inspect.signature(own).parameters:
-        bases.append(methods["captionedparagraph"])
-    names = {name for one in (own, *bases) for name in inspect.signature(one).parameters}
-    return frozenset({"for", "if", *map(_letters, names - {"self", "kwargs"})})
+def _normalize(name: str) -> str:
+    """Return a tag's or an attribute's name as POML compares it: lower case, without hyphens."""
+    return name.replace("-", "").lower()

@@ -1,4 +1,4 @@
-// Runs POML's command line for one request after another. `resident.py` is the other end.
+// Renders or parses one POML document after another, on behalf of `node_process.py`.
 //
 // A request is a line of JSON on stdin, which is a socket. POML writes to stdout and stderr as it
 // always does, and a line of JSON on the socket then says that it is done.
@@ -10,13 +10,13 @@ const { Worker } = require("node:worker_threads");
 
 const [bundle, parent, idleSeconds] = process.argv.slice(2);
 
-/** In a thread of its own, since a document may keep this one busy for ever. */
+/** Exit when the parent does. A worker thread checks, since a document may block the main one. */
 function endWithParent() {
-  const look = `process.ppid === ${parent} || process.kill(-process.pid, "SIGKILL")`;
-  new Worker(`setInterval(() => ${look}, 500)`, { eval: true }).unref();
+  const check = `process.ppid === ${parent} || process.kill(-process.pid, "SIGKILL")`;
+  new Worker(`setInterval(() => ${check}, 500)`, { eval: true }).unref();
 }
 
-/** The bundle exports nothing: it renders once, as it loads. So it is cut off before it does. */
+/** Load POML's modules. The bundle exports nothing and renders on load, so its end is cut off. */
 function loadPoml() {
   const bytes = fs.readFileSync(bundle);
   const modules = bytes.subarray(0, bytes.lastIndexOf("var __webpack_exports__ = "));
@@ -26,29 +26,50 @@ function loadPoml() {
   poml._compile(`module.exports = ${modules} return __webpack_require__ })()`, bundle);
   Module.flushCompileCache();
   const part = (name) => poml.exports(`./packages/poml/${name}`);
-  return { ...part("index.ts"), ...part("base.tsx") };
+  return { ...part("index.ts"), ...part("base.tsx"), ...part("file.tsx") };
 }
 
-/** What an expression can leave behind: globals and their members, the environment, timers. */
-function traces() {
+/** List the state that an expression can change: globals, their members, variables and timers. */
+function globalState() {
   const members = (holder) =>
     Reflect.ownKeys(Object(holder)).map((key) => Object.getOwnPropertyDescriptor(holder, key).value);
-  const globals = members(globalThis).filter((one) => Object(one) === one);
-  const holders = [globalThis, ...globals, ...globals.map((one) => one.prototype)];
+  const globals = members(globalThis).filter((value) => Object(value) === value);
+  const holders = [globalThis, ...globals, ...globals.map((value) => value.prototype)];
   const timers = process.getActiveResourcesInfo().filter((kind) => kind === "Timeout");
   return [...holders.flatMap(members), JSON.stringify(process.env), timers.length];
 }
 
-async function render(poml, { file, contextFile, cwd }) {
+/** Convert an element or a text of POML's syntax tree to a `PomlNode` of `node_process.py`. */
+function outline(poml, { name, text, position, syntax, attributes, subElements, textContents }) {
+  if (!name) return { line: position.startLine, text: text ?? "" };
+  const allowed = (tag) => poml.findComponentByAliasOrUndefined(tag)?.parameters() ?? [];
+  // Every component takes the attributes of <p> and <span>, but not each one lists them.
+  const parameters = allowed(name).length ? [name, "p", "span"].flatMap(allowed) : [];
+  return {
+    line: position.startLine,
+    tag: name,
+    end_tag: syntax.isSelfClosing ? name : syntax.closeName?.image,
+    end_line: syntax.closeName?.startLine,
+    attributes: Object.fromEntries(attributes.map(({ key, value }) => [key, value ?? ""])),
+    allowed_attributes: parameters.map((parameter) => parameter.name),
+    children: [...subElements, ...textContents]
+      .sort((a, b) => a.position.startOffset - b.position.startOffset)
+      .map((child) => outline(poml, child)),
+  };
+}
+
+async function answer(poml, { parse, file, contextFile, cwd = "/" }) {
   try {
     process.chdir(cwd);
-    await poml.commandLine({ file, contextFile, trim: true });
+    if (file) await poml.commandLine({ file, contextFile, trim: true });
+    else console.log(JSON.stringify(outline(poml, new poml.PomlFile(parse).ast.rootElement)));
     return true;
   } catch (error) {
     console.error(error);
     return false;
   } finally {
     poml.BufferCollection.clear();
+    poml.ErrorCollection.clear();
     process.chdir("/");
   }
 }
@@ -57,11 +78,11 @@ async function serve(poml) {
   let idle;
   for await (const line of readline.createInterface({ input: process.stdin })) {
     clearTimeout(idle);
-    const before = traces();
-    const ok = await render(poml, JSON.parse(line));
-    const after = traces();
+    const before = globalState();
+    const ok = await answer(poml, JSON.parse(line));
+    const after = globalState();
     const clean =
-      after.length === before.length && after.every((one, n) => Object.is(one, before[n]));
+      after.length === before.length && after.every((value, n) => Object.is(value, before[n]));
     fs.writeSync(0, `${JSON.stringify({ ok, clean })}\n`);
     idle = setTimeout(process.exit, idleSeconds * 1000);
   }

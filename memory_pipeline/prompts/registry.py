@@ -1,4 +1,4 @@
-"""Each role's prompt: the packaged document, the operator's, or a raw override."""
+"""Find and render each role's prompt: the packaged document, the operator's, or a raw override."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.prompts.renderer import PromptFile, render
+from memory_pipeline.prompts.renderer import PromptFile, render, render_raw
 from memory_pipeline.prompts.request import ModelRequest
 from memory_pipeline.system.text import read_text, replace_surrogates
 
@@ -26,24 +26,25 @@ ROLES = {
     "custom": "Follows a Skill that is run on request",
 }
 STAGE_OF_ROLE = {"implementer": "implement", "judge": "governance"}
-"""The roles that are not named as their stage is."""
+"""The stage of each role whose name differs from its stage's."""
 RAW_DOCUMENT = "raw.poml"
 
 _ROLE_OF = {stage: role for role, stage in STAGE_OF_ROLE.items()}
-_SAMPLES = "samples.json"
-_TEXT = (".poml", ".json", ".md", ".txt")
-_MOST_FILES = 1000
-_KINDS = {str: "text", bool: "true or false", int: "a number", list: "a list", dict: "an object"}
+_SAMPLES_FILE = "samples.json"
+_TEXT_SUFFIXES = (".poml", ".json", ".md", ".txt")
+_MAX_FILES = 1000
+_TYPES = {str: "text", bool: "true or false", int: "a number", list: "a list", dict: "an object"}
 
 
 def resolve_role(name: str) -> str:
-    """A role, by its own name or by that of its stage."""
+    """Return the role that a role's or a stage's name refers to, or raise `InputError`."""
     if (role := _ROLE_OF.get(name, name)) not in ROLES:
         raise InputError(f"There is no role {name!r}. {suggestion(name, ROLES)}")
     return role
 
 
 def open_registry(home: Path, settings: Settings) -> "PromptRegistry":
+    """Open the prompts, with the overrides in the folder that the settings name."""
     folder = home / os.path.expanduser(settings.prompts or "prompts")
     if settings.prompts and not folder.is_dir():
         raise InputError(f"The setting `prompts` names {folder}, which is not a folder.")
@@ -51,40 +52,41 @@ def open_registry(home: Path, settings: Settings) -> "PromptRegistry":
 
 
 class PromptRegistry:
-    """The packaged files with the operator's laid over them, as they were when it was made."""
+    """The packaged prompt files overlaid with the operator's, all read once at construction."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder
-        self._packaged = dict(_files(project_root() / "poml"))
+        self._packaged = dict(_read_folder(project_root() / "poml"))
         self.overrides = {
             name.lower() if name.lower() in self._packaged else name: file
-            for name, file in (_files(folder) if folder and folder.is_dir() else ())
+            for name, file in (_read_folder(folder) if folder and folder.is_dir() else ())
         }
         self.files = self._packaged | self.overrides
 
     def variables(self, role: str) -> dict[str, Any]:
-        """What a role is always given, each empty but for its default instructions."""
-        samples = _samples(self._packaged[_SAMPLES], role)
+        """Return a role's standard variables, all empty except for the default instructions."""
+        samples = _read_samples(self._packaged[_SAMPLES_FILE], role)
         default = self.files.get(f"instructions/{role}.md")
         instructions = default.text.strip() if default else ""
         blanks = {name: type(sample)() for name, sample in samples.items()}
         return blanks | {"instructions": instructions}
 
     def samples(self, role: str) -> dict[str, Any]:
+        """Return a role's variables filled with the example values in `samples.json`."""
         samples = self.variables(role)
         for files in (self._packaged, self.overrides):
-            samples |= _samples(files[_SAMPLES], role) if _SAMPLES in files else {}
+            samples |= _read_samples(files[_SAMPLES_FILE], role) if _SAMPLES_FILE in files else {}
         return samples
 
     def context(self, role: str, variables: Mapping[str, Any]) -> dict[str, Any]:
-        """All that a document sees."""
-        blanks, samples = self.variables(role), _samples(self._packaged[_SAMPLES], role)
+        """Validate `variables`, and return them with the defaults, `role` and `fence` added."""
+        blanks, samples = self.variables(role), _read_samples(self._packaged[_SAMPLES_FILE], role)
         for name, value in variables.items():
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in ("role", "fence"):
                 raise InputError(f"{name!r} cannot be the name of a variable.")
             if name in blanks and type(value) is not (kind := type(blanks[name])):
-                raise InputError(f"The variable {name!r} must be {_KINDS[kind]}.")
-            if name in blanks and (shape := _misshapen(value, samples.get(name))):
+                raise InputError(f"The variable {name!r} must be {_TYPES[kind]}.")
+            if name in blanks and (shape := _expected_item_shape(value, samples.get(name))):
                 raise InputError(f"Each item of the variable {name!r} must be {shape}.")
         values = blanks | dict(variables)
         ticks = "`" * max(map(len, ["``", *re.findall("`+", json.dumps(values))])) + "`"
@@ -98,13 +100,15 @@ class PromptRegistry:
         system: str = "",
         raw: PromptFile | None = None,
     ) -> ModelRequest:
-        """`system` goes before the system prompt. `raw` takes the place of the messages."""
+        """Render a role's prompt as a request for a model.
+
+        `system` is prepended to the system prompt. `raw` is a Jinja template that replaces the
+        messages.
+        """
         role = resolve_role(role)
         context = self.context(role, variables)
         request = render(f"{role}.poml", self.files, context)
         if raw:
-            from memory_pipeline.prompts.renderer import render_raw
-
             wrapped = render(RAW_DOCUMENT, self.files, context | {"raw": render_raw(raw, context)})
             request = replace(request, messages=wrapped.messages)
         speakers = [message["role"] for message in request.messages]
@@ -116,7 +120,7 @@ class PromptRegistry:
 
 
 def read_prompt_file(path: Path, *, is_text: bool = True) -> PromptFile:
-    """A user's file. A text is in UTF-8, whatever its editor wrote."""
+    """Read a user's file, converting a text file to UTF-8."""
     try:
         return PromptFile(str(path), read_text(path).encode() if is_text else path.read_bytes())
     except OSError as error:
@@ -124,6 +128,8 @@ def read_prompt_file(path: Path, *, is_text: bool = True) -> PromptFile:
 
 
 def json_object(file: PromptFile) -> dict[str, Any]:
+    """Parse a file as a JSON object, or raise `InputError` naming the file."""
+
     def refuse(constant: str) -> None:
         raise ValueError(f"it has {constant}")
 
@@ -136,17 +142,17 @@ def json_object(file: PromptFile) -> dict[str, Any]:
     return value
 
 
-def _misshapen(value: Any, sample: Any) -> str:
-    """What the items of a list or an object should be, if they would not render."""
+def _expected_item_shape(value: Any, sample: Any) -> str:
+    """Describe what a collection's items should be, or return "" if they are valid."""
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     if isinstance(sample, list) and isinstance(sample[0], dict):
-        fits = all(isinstance(one, dict) and one.keys() >= sample[0].keys() for one in items)
+        fits = all(isinstance(item, dict) and item.keys() >= sample[0].keys() for item in items)
         return "" if fits else f"an object with {' and '.join(sample[0])}"
-    return "text or a number" if any(isinstance(one, dict | list) for one in items) else ""
+    return "text or a number" if any(isinstance(item, dict | list) for item in items) else ""
 
 
-def _samples(file: PromptFile, role: str) -> dict[str, Any]:
-    """A section's key lists the roles that it is for."""
+def _read_samples(file: PromptFile, role: str) -> dict[str, Any]:
+    """Return a role's sample values from a file whose keys list the roles that they are for."""
     samples: dict[str, Any] = {}
     for roles, section in json_object(file).items():
         names = list(ROLES) if roles == "all" else roles.split()
@@ -158,13 +164,13 @@ def _samples(file: PromptFile, role: str) -> dict[str, Any]:
     return samples
 
 
-def _files(folder: Path) -> Iterator[tuple[str, PromptFile]]:
+def _read_folder(folder: Path) -> Iterator[tuple[str, PromptFile]]:
     count = 0
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        if (count := count + len(names) + len(folders)) > _MOST_FILES:
-            raise InputError(f"{folder} has over {_MOST_FILES} files. Keep only prompts in it.")
+        if (count := count + len(names) + len(folders)) > _MAX_FILES:
+            raise InputError(f"{folder} has over {_MAX_FILES} files. Keep only prompts in it.")
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            is_text = path.suffix.lower() in _TEXT
+            is_text = path.suffix.lower() in _TEXT_SUFFIXES
             if is_text or path.is_file():
                 yield path.relative_to(folder).as_posix(), read_prompt_file(path, is_text=is_text)

@@ -1,4 +1,4 @@
-"""Render a document with the `poml` package, and say in one line what is wrong with it."""
+"""Render a POML document or a raw Jinja override, and report any failure in one line."""
 
 import json
 import re
@@ -9,15 +9,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
 from memory_pipeline.domain.errors import InputError, first_line, suggestion
 from memory_pipeline.prompts.node_process import NODE_RENDERER
 from memory_pipeline.prompts.request import ModelRequest, from_poml
 from memory_pipeline.system.text import replace_surrogates
 
-_BLANKS = [
+_FRAGILE_CHARACTERS = [
     *range(0x20),
     *range(0x7F, 0xA1),
     *range(0x2000, 0x200B),
@@ -26,49 +23,13 @@ _BLANKS = [
 _LOOSE_SPACE = re.compile(r"(?<![^ ]) | (?![^ ])")
 
 
-class WhitespaceEscaper:
-    def __init__(self, *everything: Any) -> None:
-        """`everything` has all the text that will pass through POML, the document's own too."""
-        used: set[str] = set()
-        _mapped(everything, used.update)
-        private = map(chr, chain(range(0xE000, 0xF900), range(0xF0000, 0x10FFFE)))
-        free: Iterator[str] = (one for one in private if one not in used)
-        self._space = next(free, "")
-        self._forth = dict(zip(_BLANKS, free, strict=False))
-        if len(self._forth) < len(_BLANKS):
-            raise InputError("The variables use up Unicode's private characters.")
-        self._back = {ord(stand_in): chr(code) for code, stand_in in self._forth.items()}
-        self._back[ord(self._space)] = " "
-
-    def cover(self, value: Any) -> Any:
-        return _mapped(value, self._cover)
-
-    def uncover(self, value: Any) -> Any:
-        return _mapped(value, lambda text: text.translate(self._back))
-
-    def _cover(self, text: str) -> str:
-        """A single space between words is safe, and is left for expressions to compare."""
-        return _LOOSE_SPACE.sub(self._space, replace_surrogates(text).translate(self._forth))
-
-
-def _mapped(value: Any, change: Callable[[str], Any]) -> Any:
-    match value:
-        case str():
-            return change(value)
-        case dict():
-            return {_mapped(key, change): _mapped(one, change) for key, one in value.items()}
-        case list() | tuple():
-            return [_mapped(one, change) for one in value]
-    return value
-
-
-_SECONDS = 120
-_CAUSE = re.compile(r"^\[?\w*Error: (.+)", re.M)
+_TIMEOUT_SECONDS = 120
+_ERROR_LINE = re.compile(r"^\[?\w*Error: (.+)", re.M)
 _UNDEFINED = re.compile(r"([\w$]+) is not defined")
 
 
 class PromptFile(NamedTuple):
-    """A file that a document may read, and what to call it in an error."""
+    """The content of a prompt's file. `origin` is its name in error messages."""
 
     origin: str
     content: bytes
@@ -78,6 +39,7 @@ class PromptFile(NamedTuple):
         return self.content.decode(errors="replace")
 
     def place(self, offset: int) -> str:
+        """Return `origin:line` for a character offset in the file."""
         line = self.text.count("\n", 0, offset) + 1
         return f"{self.origin}:{line}"
 
@@ -86,73 +48,128 @@ def render(
     name: str, files: Mapping[str, PromptFile], variables: Mapping[str, Any]
 ) -> ModelRequest:
     """Render the document `name` among `files`, which are named by their relative paths."""
-    shield = WhitespaceEscaper(dict(variables), [file.text for file in files.values()])
+    escaper = WhitespaceEscaper(dict(variables), [file.text for file in files.values()])
     with tempfile.TemporaryDirectory(prefix="poimen-prompt-") as scratch:
         folder, context = Path(scratch).resolve() / "files", Path(scratch, "variables.json")
         for path, file in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(file.content)
-        context.write_text(json.dumps(shield.cover(dict(variables))))
+        context.write_text(json.dumps(escaper.escape(dict(variables))))
         try:
-            done = NODE_RENDERER.render(folder / name, context, _SECONDS)
+            output = NODE_RENDERER.render(folder / name, context, _TIMEOUT_SECONDS)
         except TimeoutError as error:
-            raise InputError(f"{files[name].origin} took over {_SECONDS} s to render.") from error
-    if not done.ok:
-        said = shield.uncover(done.stderr.decode(errors="replace")).replace(f"{folder}/", "")
-        raise InputError(_explained(said, name, files, variables))
+            raise InputError(
+                f"{files[name].origin} took over {_TIMEOUT_SECONDS} s to render."
+            ) from error
+    if not output.ok:
+        stderr = escaper.unescape(output.stderr.decode(errors="replace")).replace(f"{folder}/", "")
+        raise InputError(_describe_poml_error(stderr, name, files, variables))
     try:
-        return from_poml(shield.uncover(json.loads(done.stdout)))
+        return from_poml(escaper.unescape(json.loads(output.stdout)))
     except InputError as error:
         raise InputError(f"{files[name].origin}: {error}") from error
     except ValueError as error:
         raise InputError(f"{files[name].origin}: An expression printed something.") from error
 
 
-def _explained(
-    said: str, name: str, files: Mapping[str, PromptFile], variables: Mapping[str, Any]
-) -> str:
-    """One line out of Node's stack trace."""
-    path = re.search(r"sourcePath: '(.+)'", said)
-    file = files.get(path[1] if path else name, files[name])
-    place = file.origin
-    if start := re.search(r"startIndex: (\d+)", said):
-        before = file.text.encode("utf-16-le")[: 2 * int(start[1])]
-        place = file.place(len(before.decode("utf-16-le", "ignore")))
-    cause = found[1].rstrip(". ") if (found := _CAUSE.search(said)) else "POML failed"
-    if missing := _UNDEFINED.search(cause):
-        return f"{place}: {no_such_variable(missing[1], variables)}"
-    return f"{place}: {cause[:300]}."
-
-
-def no_such_variable(name: str, variables: Mapping[str, Any]) -> str:
-    hint = suggestion(name, variables) if variables else ""
-    return f"There is no variable {name!r}. {hint}".rstrip()
-
-
 def render_raw(template: PromptFile, variables: Mapping[str, Any]) -> str:
-    jinja = ImmutableSandboxedEnvironment(
+    """Render a raw override in Jinja's sandbox, where it cannot read files or run programs."""
+    import jinja2.sandbox  # Slow to import, and only a raw override needs it.
+
+    jinja = jinja2.sandbox.ImmutableSandboxedEnvironment(
         undefined=jinja2.StrictUndefined, loader=jinja2.DictLoader({})
     )
     try:
         text = jinja.from_string(template.text).render(variables)
     except jinja2.TemplateSyntaxError as error:
         raise InputError(f"{template.origin}:{error.lineno}: {first_line(error)}.") from error
+    except jinja2.TemplateNotFound as error:
+        problem = "A raw template cannot read other files."
+        raise InputError(f"{_jinja_error_location(template, error)}: {problem}") from error
     except Exception as error:  # An expression can raise anything.
-        raise InputError(f"{_place(template, error)}: {_cause(error, variables)}") from error
+        raise InputError(
+            f"{_jinja_error_location(template, error)}: {_describe_jinja_error(error, variables)}"
+        ) from error
     if not text.strip():
         raise InputError(f"{template.origin} renders as nothing.")
     return text
 
 
-def _place(template: PromptFile, error: Exception) -> str:
+def no_such_variable(name: str, variables: Mapping[str, Any]) -> str:
+    """Return the message for an undefined variable, suggesting a similar name."""
+    hint = suggestion(name, variables) if variables else ""
+    return f"There is no variable {name!r}. {hint}".rstrip()
+
+
+class WhitespaceEscaper:
+    """Protects the whitespace in variables from POML, which would collapse it and ruin a diff.
+
+    POML's `whiteSpace="pre"` is easily forgotten, and the ends of a message are trimmed even with
+    it. So each fragile character is replaced by an unused private-use character, and restored after
+    rendering.
+    """
+
+    def __init__(self, *values: Any) -> None:
+        """Choose substitutes that are not in `values`, which hold all the text that POML sees."""
+        used: set[str] = set()
+        _map_strings(values, used.update)
+        private = map(chr, chain(range(0xE000, 0xF900), range(0xF0000, 0x10FFFE)))
+        free: Iterator[str] = (char for char in private if char not in used)
+        self._space = next(free, "")
+        self._escapes = dict(zip(_FRAGILE_CHARACTERS, free, strict=False))
+        if len(self._escapes) < len(_FRAGILE_CHARACTERS):
+            raise InputError("The variables use up Unicode's private characters.")
+        self._unescapes = {ord(substitute): chr(code) for code, substitute in self._escapes.items()}
+        self._unescapes[ord(self._space)] = " "
+
+    def escape(self, value: Any) -> Any:
+        return _map_strings(value, self._escape_text)
+
+    def unescape(self, value: Any) -> Any:
+        return _map_strings(value, lambda text: text.translate(self._unescapes))
+
+    def _escape_text(self, text: str) -> str:
+        """Escape all whitespace except single spaces between words, which POML preserves."""
+        return _LOOSE_SPACE.sub(self._space, replace_surrogates(text).translate(self._escapes))
+
+
+def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:
+    """Return a copy of a JSON-like value with `change` applied to each string and key."""
+    match value:
+        case str():
+            return change(value)
+        case dict():
+            return {
+                _map_strings(key, change): _map_strings(item, change) for key, item in value.items()
+            }
+        case list() | tuple():
+            return [_map_strings(item, change) for item in value]
+    return value
+
+
+def _describe_poml_error(
+    stderr: str, name: str, files: Mapping[str, PromptFile], variables: Mapping[str, Any]
+) -> str:
+    """Reduce Node's stack trace to one line with the file, the line number and the cause."""
+    path = re.search(r"sourcePath: '(.+)'", stderr)
+    file = files.get(path[1] if path else name, files[name])
+    place = file.origin
+    if start := re.search(r"startIndex: (\d+)", stderr):
+        before = file.text.encode("utf-16-le")[: 2 * int(start[1])]
+        place = file.place(len(before.decode("utf-16-le", "ignore")))
+    cause = found[1].rstrip(". ") if (found := _ERROR_LINE.search(stderr)) else "POML failed"
+    if missing := _UNDEFINED.search(cause):
+        return f"{place}: {no_such_variable(missing[1], variables)}"
+    return f"{place}: {cause[:300]}."
+
+
+def _jinja_error_location(template: PromptFile, error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
     return f"{template.origin}:{lines[-1]}" if lines else template.origin
 
 
-def _cause(error: Exception, variables: Mapping[str, Any]) -> str:
-    if isinstance(error, jinja2.TemplateNotFound):
-        return "A raw template cannot read other files."
+def _describe_jinja_error(error: Exception, variables: Mapping[str, Any]) -> str:
     if missing := re.fullmatch(r"'(\w+)' is undefined", str(error)):
         return no_such_variable(missing[1], variables)
     return f"{first_line(error)}."

@@ -1,4 +1,4 @@
-"""A request in the shape of Anthropic's Messages API, and how POML's output maps to it."""
+"""A request in the shape of Anthropic's Messages API, and its conversion from POML's output."""
 
 import json
 import re
@@ -12,13 +12,13 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.system.bounded_regex import BoundedPattern
 
 Block = dict[str, Any]
-"""One piece of a message, as the API has it. What a model sends must go back unchanged."""
+"""A content block of the Messages API. A model's blocks must be sent back unchanged."""
 
 _PATTERN_SECONDS = 1.0
 
 TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 ERROR_PREFIX = "Error:"
-"""How the response of a tool that failed starts."""
+"""The prefix that marks a tool's response as a failure."""
 
 
 class ModelMessage(TypedDict):
@@ -50,7 +50,7 @@ def result_block(id: str, text: str, *, is_error: bool) -> Block:
 
 
 def merge_turns(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
-    """The same conversation with turns that alternate, none of them empty."""
+    """Join consecutive messages of the same role, and drop empty messages."""
     turns: list[ModelMessage] = []
     for message in messages:
         if turns and turns[-1]["role"] == message["role"]:
@@ -61,20 +61,20 @@ def merge_turns(messages: Iterable[ModelMessage]) -> list[ModelMessage]:
 
 
 def from_poml(rendered: Mapping[str, Any]) -> ModelRequest:
-    """Raises `InputError` for what the API would refuse."""
+    """Convert POML's output to a request. Raises `InputError` if the API would reject it."""
     system: list[str] = []
-    spoken: list[ModelMessage] = []
+    turns_in_order: list[ModelMessage] = []
     for message in rendered["messages"]:
         blocks = list(_blocks(message["content"]))
         if message["speaker"] != "system":
             role: Any = "assistant" if message["speaker"] == "ai" else "user"
-            spoken.append({"role": role, "content": blocks})
+            turns_in_order.append({"role": role, "content": blocks})
         elif all(block["type"] == "text" for block in blocks):
             system += [block["text"] for block in blocks]
         else:
             raise InputError("A system message can hold only text.")
-    messages = merge_turns(spoken)
-    _check_pairs(messages)
+    messages = merge_turns(turns_in_order)
+    _require_tool_results(messages)
     schema = rendered.get("schema")
     return ModelRequest(
         "\n\n".join(system),
@@ -86,16 +86,16 @@ def from_poml(rendered: Mapping[str, Any]) -> ModelRequest:
 
 
 def as_text(request: ModelRequest) -> str:
-    """The request as one text, for a person or for a program that takes a single prompt."""
+    """Flatten a request to one text, for a person or for a program that takes a single prompt."""
     is_dialogue = len(request.messages) > 1
     pieces = [request.system]
     for message in request.messages:
         pieces.append(f"[{message['role']}]" if is_dialogue else "")
-        pieces += map(_spelled, message["content"])
+        pieces += map(_block_as_text, message["content"])
     return "\n\n".join(filter(None, pieces)) + "\n"
 
 
-def _spelled(block: Block) -> str:
+def _block_as_text(block: Block) -> str:
     match block["type"]:
         case "text":
             return str(block["text"])
@@ -123,7 +123,9 @@ def _blocks(content: str | list[Any]) -> Iterator[Block]:
                 raise InputError(f"A request cannot carry this {part.get('type')} part.")
 
 
-def _check_pairs(messages: list[ModelMessage]) -> None:
+def _require_tool_results(messages: list[ModelMessage]) -> None:
+    """Raise `InputError` unless each tool call is directly followed by its one result."""
+
     def ids(message: ModelMessage, kind: str, field: str) -> list[str]:
         return [block[field] for block in message["content"] if block["type"] == kind]
 
@@ -146,18 +148,19 @@ def _check_pairs(messages: list[ModelMessage]) -> None:
 
 def _tools(definitions: list[Mapping[str, Any]]) -> list[ToolDefinition]:
     tools: dict[str, ToolDefinition] = {}
-    for one in definitions:
-        name, schema = one["name"], one.get("parameters")
+    for definition in definitions:
+        name, schema = definition["name"], definition.get("parameters")
         if name in tools or not TOOL_NAME.fullmatch(name):
             raise InputError(f"Each tool needs a plain name of its own, and {name!r} is not.")
         tools[name] = ToolDefinition(
-            name, one.get("description") or "", require_object_schema(name, schema)
+            name, definition.get("description") or "", require_object_schema(name, schema)
         )
     return list(tools.values())
 
 
 def require_object_schema(tool: str, schema: object) -> dict[str, Any]:
-    from jsonschema import Draft202012Validator, SchemaError
+    """Return a tool's schema, or raise `InputError` unless it is a valid object schema."""
+    from jsonschema import Draft202012Validator, SchemaError  # Slow to import.
 
     if not isinstance(schema, dict) or schema.get("type") != "object":
         raise InputError(f'The tool {tool!r} needs a JSON Schema with "type": "object".')
@@ -169,18 +172,21 @@ def require_object_schema(tool: str, schema: object) -> dict[str, Any]:
 
 
 def argument_error(tool: ToolDefinition, arguments: object) -> str | None:
-    """How the arguments break the tool's schema, if they do."""
+    """Return how the arguments violate the tool's schema, or `None` if they fit."""
+    # These are slow to import.
     from jsonschema import Draft202012Validator, ValidationError, validators
     from jsonschema.exceptions import best_match
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    def fit(_: object, pattern: str, value: object, __: object) -> Iterator[ValidationError]:
+    def match_pattern(
+        _: object, pattern: str, value: object, __: object
+    ) -> Iterator[ValidationError]:
         if isinstance(value, str) and not BoundedPattern(pattern, _PATTERN_SECONDS).search(value):
             yield ValidationError(f"{value!r} does not match {pattern!r}")
 
-    bounded = validators.extend(Draft202012Validator, {"pattern": fit})  # type: ignore[no-untyped-call]
-    # With a registry of its own, a validator fetches nothing that a schema refers to.
+    bounded = validators.extend(Draft202012Validator, {"pattern": match_pattern})  # type: ignore[no-untyped-call]
+    # An empty registry keeps the validator from fetching remote `$ref`s.
     validator = bounded(tool.input_schema, registry=Registry())
     try:
         error = best_match(validator.iter_errors(arguments))
@@ -189,8 +195,8 @@ def argument_error(tool: ToolDefinition, arguments: object) -> str | None:
     if not error:
         return None
     place = ".".join(map(str, error.absolute_path))
-    said = error.message if len(error.message) < 300 else f"...{error.message[-200:]}"
-    return f"{place}: {said}" if place else said
+    message = error.message if len(error.message) < 300 else f"...{error.message[-200:]}"
+    return f"{place}: {message}" if place else message
 
 
 def _max_tokens(runtime: Mapping[str, Any]) -> int | None:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from memory_pipeline.prompts.lint import Lint
+from memory_pipeline.prompts.lint import Linter, check_prompts
 from memory_pipeline.prompts.registry import PromptRegistry
 from tests.support import ROOT, run, write
 
@@ -10,7 +10,9 @@ from tests.support import ROOT, run, write
 def problems_of(home, part):
     registry = PromptRegistry(write(home, {"parts/change.poml": f"<poml>\n{part}\n</poml>"}))
     scope = registry.context("judge", registry.samples("judge"))
-    return Lint("judge.poml", registry.files, scope).problems
+    linter = Linter(registry.files)
+    linter.lint("judge.poml", scope)
+    return linter.problems
 
 
 @pytest.mark.parametrize(
@@ -33,6 +35,12 @@ def problems_of(home, part):
         ("<p>{{ diff +\n diff }}</p>", "several lines"),
         ("<p>{{ lessons[0].txet }}</p>", "lessons[0] has no 'txet'"),
         ('<p for="l in lessons.slice(0, 3)">{{ l.txet }}</p>', "l has no 'txet'"),
+        ("<p>{{ attempt == 3 ? feedbak : goal }}</p>", "no variable 'feedbak'"),
+        ("<p>{{ attempt / 2 + `${feedbak}` }}</p>", "no variable 'feedbak'"),
+        ("<p>{{ notes.map(n => n.text).join(gaol) }}</p>", "no variable 'gaol'"),
+        ('<p if="diff && (plan || !notes)">Some.</p>', "Write notes.length"),
+        ('<let name="first" value="notes[0]"/><p>{{ first?.txet }}</p>', "first has no 'txet'"),
+        ('<include src="step.poml" iff="plan"/>', "Did you mean 'if'"),
         ('<p if="attempt == 3">{{ fence.open + feedbak }}</p>', "no variable 'feedbak'"),
         ("<p>{{ diff.split('\\n').length }}</p>", "cannot see the line breaks"),
         ("<p>a</b>", "</b> closes the <p>"),
@@ -46,11 +54,20 @@ def test_a_silent_mistake_is_found_with_its_line(home, part, cause):
     assert cause in problem
 
 
+@pytest.mark.parametrize("part", ["<p>a", "</p>", "<p if=>a</p>", "<p>{{ 1 + }}</p>", "<p>a < b"])
+def test_a_syntax_error_is_reported_with_its_file(home, part):
+    registry = PromptRegistry(write(home, {"parts/step.poml": f"<poml>\n{part}\n</poml>"}))
+    problems = check_prompts(registry, lambda _: [])
+    assert problems
+    assert all(problem.startswith(f"{home}/parts/step.poml:") for problem in problems), problems
+
+
 def test_what_is_right_is_left_alone(home):
     part = """<!-- &amp; {{ nothing }} --><let name="n" value="{{ lessons.length }}"/>
     <p if="n && diff" white-space="pre">{{ diff.toLowerCase().length }} #amp; {{ Math.abs(n) }}</p>
     <list listStyle="decimal"><item for="x in notes">{{ loop.index }} {{ x.text }}</item></list>
-    <p>{{ notes.map(one => one.text).join('a.b') }}</p>"""
+    <p>{{ notes.map(note => note.text).join('a.b') }}</p>
+    <p if="typeof team == 'string'">{{ /a.b/.test(goal) + JSON.stringify({key: 'x.trim()'}) }}</p>"""
     assert problems_of(home, part) == []
 
 
@@ -70,7 +87,7 @@ def test_the_command_holds_overrides_to_the_tools_and_finds_unused_files(home):
         "custom.poml": '<poml><tool-response id="a" name="b">c</tool-response></poml>',
     }
     write(home / "prompts", files)
-    said = run("poimen", "prompt", "check", status=1).stdout
+    output = run("poimen", "prompt", "check", status=1).stdout
     for cause in [
         "edit_file takes no 'line'",
         "run_command needs 'command'",
@@ -80,4 +97,4 @@ def test_the_command_holds_overrides_to_the_tools_and_finds_unused_files(home):
         "plan.poml: There is no tool 'report'",
         "custom.poml: The tool response 'a' has no request",
     ]:
-        assert cause in said
+        assert cause in output

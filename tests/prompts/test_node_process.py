@@ -24,7 +24,7 @@ FILES = "process.getBuiltinModule('fs')"
 PID = "{{ process.pid }}"
 
 
-def said(body, files=None, **variables):
+def rendered(body, files=None, **variables):
     files = {"a.poml": f"<poml><human-msg>{body}</human-msg></poml>"} | (files or {})
     sources = {name: PromptFile(name, text.encode()) for name, text in files.items()}
     return renderer.render("a.poml", sources, variables).messages[0]["content"][0]["text"]
@@ -57,7 +57,7 @@ def test_the_output_is_that_of_pomls_own_command(role, tmp_path):
 
 
 def test_one_node_outlasts_mistakes_and_each_has_its_own_cause():
-    pid = said(PID)
+    pid = rendered(PID)
     for body, cause in [
         ("\n{{ one }}", "a.poml:2: There is no variable 'one'"),
         ("<include src='gone.poml'/>", "ENOENT.*gone.poml"),
@@ -66,23 +66,23 @@ def test_one_node_outlasts_mistakes_and_each_has_its_own_cause():
         ("{{ console.log('Hello') }} there", "An expression printed something"),
     ]:
         with pytest.raises(InputError, match=cause):
-            said(body)
-        assert said(PID) == pid
+            rendered(body)
+        assert rendered(PID) == pid
 
 
 def test_no_variable_and_no_file_is_left_for_the_next_render():
     body = "<let name='own' value='1'/>{{ given }}-<include src='b.poml'/>"
     for word in ("one", "two"):
-        assert said(body, {"b.poml": word}, given=word) == f"{word}-{word}"
+        assert rendered(body, {"b.poml": word}, given=word) == f"{word}-{word}"
     for left in ("{{ given }}", "{{ own }}", "<include src='b.poml'/>"):
         with pytest.raises(InputError):
-            said(left)
+            rendered(left)
 
 
 def test_a_file_is_read_anew_even_if_its_time_is_the_same(tmp_path):
     for word in ("one", "two"):
         os.utime(write(tmp_path, {"b.txt": word}) / "b.txt", (1, 1))
-        assert said(f"<document src='{tmp_path}/b.txt'/>") == word
+        assert rendered(f"<document src='{tmp_path}/b.txt'/>") == word
 
 
 @pytest.mark.parametrize(
@@ -95,22 +95,22 @@ def test_a_file_is_read_anew_even_if_its_time_is_the_same(tmp_path):
     ],
 )
 def test_a_node_that_a_document_has_changed_is_not_used_again(change, trace):
-    pid = said(f"{{{{ {change}, process.pid }}}}")
+    pid = rendered(f"{{{{ {change}, process.pid }}}}")
     assert has_ended(pid)
-    assert said(f"{{{{ typeof {trace} }}}}") == "undefined"
+    assert rendered(f"{{{{ typeof {trace} }}}}") == "undefined"
 
 
 def test_a_document_sees_the_present_folder_and_path(notes, monkeypatch):
-    said(PID)
+    rendered(PID)
     monkeypatch.chdir(notes)
-    assert Path(said("{{ process.cwd() }}")) == notes.resolve()
+    assert Path(rendered("{{ process.cwd() }}")) == notes.resolve()
     monkeypatch.setenv("PATH", "/elsewhere")
-    assert said("{{ process.env.PATH }}") == "/elsewhere"
+    assert rendered("{{ process.env.PATH }}") == "/elsewhere"
 
 
 def echo(_):
     word = uuid4().hex
-    pid, answer = said(PID + " {{ word }}", word=word).split()
+    pid, answer = rendered(PID + " {{ word }}", word=word).split()
     assert answer == word
     return pid
 
@@ -128,7 +128,9 @@ def test_a_fork_in_the_middle_of_a_render_has_its_own_node_and_leaves_its_parent
         f"{FILES}.existsSync('{go}')",
     )
     with ThreadPoolExecutor(1) as thread:
-        waiting = thread.submit(said, f'{{{{ {begin}, eval("while (!{wait});"), process.pid }}}}')
+        waiting = thread.submit(
+            rendered, f'{{{{ {begin}, eval("while (!{wait});"), process.pid }}}}'
+        )
         ours = noted(note)
         try:
             with multiprocessing.get_context("fork").Pool(1) as forked:
@@ -137,39 +139,39 @@ def test_a_fork_in_the_middle_of_a_render_has_its_own_node_and_leaves_its_parent
             go.touch()
     assert int(theirs) != ours == int(waiting.result())
     eventually(lambda: has_ended(theirs))
-    assert int(said(PID)) == ours
+    assert int(rendered(PID)) == ours
 
 
 def test_an_endless_document_is_ended_at_the_deadline(tmp_path, monkeypatch):
-    pid = said(PID)
+    pid = rendered(PID)
     with monkeypatch.context() as patch:
-        patch.setattr(renderer, "_SECONDS", 0.5)
+        patch.setattr(renderer, "_TIMEOUT_SECONDS", 0.5)
         with pytest.raises(InputError, match=r"a\.poml took over 0\.5 s"):
-            said(endless(tmp_path / "pid"))
+            rendered(endless(tmp_path / "pid"))
     assert has_ended(pid)
-    assert said("Next.") == "Next."
+    assert rendered("Next.") == "Next."
 
 
 def test_a_node_that_has_died_is_replaced():
-    os.kill(int(pid := said(PID)), signal.SIGKILL)
-    assert said(PID) != pid
+    os.kill(int(pid := rendered(PID)), signal.SIGKILL)
+    assert rendered(PID) != pid
     with pytest.raises(InputError, match=r"a\.poml: POML failed"):
-        said("{{ process.kill(process.pid, 'SIGKILL') }}")
-    assert said("Next.") == "Next."
+        rendered("{{ process.kill(process.pid, 'SIGKILL') }}")
+    assert rendered("Next.") == "Next."
 
 
 def test_an_idle_node_ends_and_another_takes_the_next_render(tmp_path):
     write(tmp_path, {"a.poml": f"<poml>{PID}</poml>", "context.json": "{}"})
-    resident = NodeRenderer(idle_seconds=0.1)
+    node_renderer = NodeRenderer(idle_seconds=0.1)
 
     def pid():
-        output = resident.render(tmp_path / "a.poml", tmp_path / "context.json", 120)
+        output = node_renderer.render(tmp_path / "a.poml", tmp_path / "context.json", 120)
         return json.loads(output.stdout)["messages"][0]["content"]
 
     first = pid()
     eventually(lambda: has_ended(first))
     assert pid() != first
-    resident.close()
+    node_renderer.close()
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])

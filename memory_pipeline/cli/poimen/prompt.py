@@ -77,9 +77,9 @@ def render(role: str, given: str | None, system: str, raw: str | None, project: 
 def check(project: str | None) -> int:
     """Render every role, and look for the mistakes that POML does not report."""
     from memory_pipeline.agents.tools.definitions import tool_mismatches
-    from memory_pipeline.prompts import checking
+    from memory_pipeline.prompts.lint import check_prompts
 
-    problems = checking.check(_registry(), tool_mismatches)
+    problems = check_prompts(_registry(), tool_mismatches)
     verdict = f"{count(len(ROLES), 'prompt')}, {count(len(problems), 'problem')}."
     output.result(
         {"ok": not problems, "problems": problems}, lambda _: [*map(plain, problems), verdict]
