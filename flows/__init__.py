@@ -1,1 +1,1 @@
-"""Prefect flows, one a file. `prefect.yaml` deploys them."""
+"""The Prefect flows, one in each file. `prefect.yaml` deploys them."""

@@ -43,7 +43,7 @@ def ingest(
 
 
 def learn_survey(store: Store, folder: Path, survey: Path) -> Learned:
-    """The stages after discovery, which `reindex` shares."""
+    """Chunk, store, embed and snapshot the files of a survey. `reindex` also calls this."""
     readings = stages.chunk(store, survey)
     learned = stages.append(store, survey, readings)
     learned = replace(learned, degraded=stages.embed(store))

@@ -12,12 +12,12 @@ from tasks import workflow as stages
 
 @flow(name="phase", flow_run_name="{id}", persist_result=False)
 def phase(run: str, id: str) -> State[None]:
-    """One phase of a run, with a task for each step. It is only ever a subflow of `workflow`."""
+    """Run one phase of a workflow, with a task for each step. It is a subflow of `workflow`."""
     engine = HELD_ENGINE.get()
-    [own] = (one for one in engine.state.definition.phases if one.id == id)
+    [wanted] = (declared for declared in engine.state.definition.phases if declared.id == id)
     with stages.cancellable(engine.run):
-        run_phase(engine, own, partial(stages.ignoring_failure, stages.step))
+        run_phase(engine, wanted, partial(stages.ignoring_failure, stages.step))
     stages.snapshot(engine)
-    steps = [step.id for step in own.steps]
+    steps = [step.id for step in wanted.steps]
     reports.run(status_of(engine.run, is_ours=True), id, steps)
     return stages.final_state(stages.outcome(engine, steps), run)

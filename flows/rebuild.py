@@ -16,7 +16,7 @@ from tasks.store import flow_store
 
 @flow(name="rebuild", flow_run_name="rebuild {project}", persist_result=False)
 def rebuild(project: str = GLOBAL, dry_run: bool = False, verify_parity: bool = False) -> Rebuilt:
-    """Make a project's index anew from its log, and swap it in if it matches.
+    """Rebuild a project's index from its log, and swap it in if it matches the log.
 
     Args:
         project: The project to rebuild.

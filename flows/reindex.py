@@ -14,14 +14,14 @@ from tasks.store import flow_store
 
 @flow(name="reindex", persist_result=False)
 def reindex(project: str | None = None) -> None:
-    """Repair drift, sum up the lessons, learn the known sources again, and take a checked snapshot.
+    """Repair drift, summarise the lessons, relearn the known sources, and take a checked snapshot.
 
     Args:
         project: One project, in place of all of them.
     """
     restore_users_environment()
     projects = [project] if project else known_projects(find_home())
-    # One project's fault must not cost the others their turn.
+    # A failure in one project must not stop the others.
     failed = [name for name in projects if not reindex_one(name, return_state=True).is_completed()]
     if failed:
         raise CheckFailedError(f"Could not reindex {', '.join(failed)}. Their runs say why.")

@@ -32,23 +32,23 @@ def skill(
         project: The project that has it.
         parameters: Values for its parameters. Prefect stores them in clear.
         repo: Default: the repository in which the project's Skills were last saved.
-        request_id: The same one launches once only. Default: this flow run's id.
-        run: Go on with this run, in place of starting one.
+        request_id: A repeated id launches only once. Default: this flow run's id.
+        run: Resume this run, in place of starting one.
     """
     restore_users_environment()
     if held := HELD_SKILL_RUN.get(None):
-        own = held
+        skill_run = held
     elif run:
-        own = find_run(find_home(), find_project(project), run, SKILL_RUNS)
+        skill_run = find_run(find_home(), find_project(project), run, SKILL_RUNS)
     elif id:
         request = SkillRequest(id, parameters or {}, request_id or flow_run.id, repo or "")
-        own = admit(SkillLibrary(find_home(), find_project(project)), request).run
+        skill_run = admit(SkillLibrary(find_home(), find_project(project)), request).run
     else:
         raise InputError("Give the `id` of a Custom Skill.")
     with (
-        nullcontext() if held else own.owned(math.inf),
-        stages.logging_events(own, " ".join(warnings_of(own))),
-        stages.cancellable(own),
+        nullcontext() if held else skill_run.owned(math.inf),
+        stages.logging_events(skill_run, " ".join(warnings_of(skill_run))),
+        stages.cancellable(skill_run),
     ):
-        stages.ignoring_failure(stages.skill, own, own.state.definition.name)
-    return stages.skill_state(own)
+        stages.ignoring_failure(stages.skill, skill_run, skill_run.state.definition.name)
+    return stages.skill_state(skill_run)

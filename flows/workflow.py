@@ -52,23 +52,25 @@ def workflow(
     """
     restore_users_environment()
     path = os.path.join(repo or "", file) if file else None
-    order = RunOptions(path, repo, goal, board, phase, parallel, memory)
-    with _owning(order, project, run) as engine, holding(HELD_ENGINE, engine):
+    options = RunOptions(path, repo, goal, board, phase, parallel, memory)
+    with _owning(options, project, run) as engine, holding(HELD_ENGINE, engine):
         warning = " ".join(engine.confinement.warnings())
         with logging_events(engine.run, warning), cancellable(engine.run):
-            run_workflow(engine, lambda one: ignoring_failure(run_phase, engine.run.name, one.id))
+            run_workflow(
+                engine, lambda _, due: ignoring_failure(run_phase, engine.run.name, due.id)
+            )
         status = status_of(engine.run, is_ours=True)
         reports.run(status)
     return final_state(status.status, status.run)
 
 
 def _owning(
-    order: RunOptions, project: str | None, run: str | None
+    options: RunOptions, project: str | None, run: str | None
 ) -> AbstractContextManager[Engine]:
     if held := HELD_ENGINE.get(None):
         return nullcontext(held)
     if run:
         return own_resumed_run(find_run(find_home(), find_project(project), run))
-    if not (order.repository and os.path.isabs(order.repository)):
+    if not (options.repository and os.path.isabs(options.repository)):
         raise InputError("Give `repo` as an absolute path, or `run` to resume one.")
-    return own_new_run(find_home(), project, order)
+    return own_new_run(find_home(), project, options)

@@ -1,4 +1,4 @@
 """Prefect tasks: one thin wrapper for each stage of the library.
 
-Prefect shows and stores what passes through it, so tasks hand each other paths, never text.
+Prefect shows and stores task arguments, so tasks pass each other paths and never text.
 """

@@ -1,4 +1,4 @@
-"""The stages of learning."""
+"""The tasks that learn files."""
 
 from pathlib import Path
 
@@ -36,7 +36,7 @@ def rediscover(store: Store, folder: Path) -> Path:
 
 @stage
 def chunk(store: Store, survey: Path) -> Path:
-    """Parse, redact, chunk and hash: one task, so that no text is handed on before redaction."""
+    """Parse, redact, chunk and hash files in one task, so that no unredacted text is written."""
     return write_handoff(
         survey.with_name("chunks.parquet"), pipeline.read_files(store, _survey(survey))
     )

@@ -1,4 +1,4 @@
-"""The stages that keep lessons up to date."""
+"""The tasks that keep lessons up to date."""
 
 from memory_pipeline.memory.capture import lesson_extraction
 from memory_pipeline.memory.lessons import summaries

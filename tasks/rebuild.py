@@ -1,4 +1,4 @@
-"""The stages of a rebuild that follow its snapshot."""
+"""The tasks that rebuild an index from a snapshot."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The artifacts that say what a run did. A key gathers one kind of report for one project."""
+"""Publish flows' reports as Prefect artifacts, keyed by the kind of report and the project."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -10,7 +10,7 @@ from prefect.artifacts import create_markdown_artifact, create_table_artifact
 from memory_pipeline.memory.results import Learned, Rebuilt
 from memory_pipeline.workflow.reports.status import RunStatus
 
-_MOST_ROWS = 500
+_MAX_ROWS = 500
 
 
 def learned(report: Learned) -> None:
@@ -34,14 +34,14 @@ def archived(project: str, blobs: int, captures: int) -> None:
 
 
 def run(status: RunStatus, phase: str = "", steps: Collection[str] = ()) -> None:
-    """Of a whole run, or of one phase. Reasons stay in the log, since they may quote anything."""
+    """Publish a table of a run's or a phase's steps, without reasons, which may quote anything."""
     title = (
         f"Phase {_text(phase)} of {status.run}" if phase else f"Run {status.run}: {status.status}"
     )
     lines = [f"# {title}", "", f"Branch `{status.branch}`", ""]
     lines += ["| Step | Stage | Attempts | Tokens | Commit |", "|---|---|---|---|---|"]
-    for one in (one for one in status.steps if one.id in steps or not phase):
-        cells = (one.id, one.stage, one.attempts, f"{one.tokens:,}", (one.commit or "")[:12])
+    for step in (step for step in status.steps if step.id in steps or not phase):
+        cells = (step.id, step.stage, step.attempts, f"{step.tokens:,}", (step.commit or "")[:12])
         lines.append(f"| {' | '.join(map(_text, cells))} |")
     create_markdown_artifact(
         "\n".join(lines), key=_key("phase" if phase else "run", status.project)
@@ -49,8 +49,8 @@ def run(status: RunStatus, phase: str = "", steps: Collection[str] = ()) -> None
 
 
 def table(kind: str, project: str, rows: Sequence[Any]) -> None:
-    """One row for each dataclass."""
-    create_table_artifact([asdict(row) for row in rows[:_MOST_ROWS]], key=_key(kind, project))
+    """Publish dataclass instances as a table artifact, one row for each."""
+    create_table_artifact([asdict(row) for row in rows[:_MAX_ROWS]], key=_key(kind, project))
 
 
 def _summary(kind: str, project: str, facts: dict[str, object], degraded: list[str]) -> None:
@@ -65,5 +65,5 @@ def _key(kind: str, project: str) -> str:
 
 
 def _text(value: object) -> str:
-    """Names from users stay text in the rendered Markdown."""
+    """Escape a value, so that a user's text cannot become Markdown formatting."""
     return re.sub(r"[\\`*_\[\]<>|&!]", r"\\\g<0>", " ".join(str(value).split()))

@@ -1,4 +1,4 @@
-"""The stages of archiving."""
+"""The tasks that archive old data."""
 
 from memory_pipeline.memory.store import Store
 from memory_pipeline.workflow.control import retention

@@ -1,4 +1,4 @@
-"""The stages of taking a snapshot. Each is handed the folder of its Parquet files."""
+"""The tasks that take and check a snapshot. Each gets the folder of its Parquet files."""
 
 from pathlib import Path
 

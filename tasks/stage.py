@@ -1,4 +1,4 @@
-"""What all the tasks have in common."""
+"""The `@stage` decorator, which gives tasks their retries and progress artifacts."""
 
 import time
 from collections.abc import Callable
@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_UPDATES = 2
 
 
 def stage(function: Callable[P, R]) -> Task[P, R]:
-    """A task that shows its progress. It is never cached: the log says what is done already."""
+    """Make a function a task that shows its progress. It is never cached: the log tracks work."""
 
     @wraps(function)
     def watched(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -38,7 +38,7 @@ def stage(function: Callable[P, R]) -> Task[P, R]:
 
 
 def _is_transient(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool:
-    """A fault of the disk may pass. Bad input, damage and failed checks do not."""
+    """Return whether a task failed on a disk error, the only failure that is worth a retry."""
     return isinstance(state.data, StoreError) and isinstance(state.data.__cause__, OSError)
 
 

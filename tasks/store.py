@@ -12,7 +12,7 @@ from memory_pipeline.memory.store import Store
 
 @contextmanager
 def flow_store(project: str) -> Iterator[Store]:
-    """A project's store, which embeds on the Dask cluster if the settings name one."""
+    """Open a project's store, which embeds on the Dask cluster if the settings name one."""
     settings = load_settings(find_home())
     with ExitStack() as opened:
         embedder = None

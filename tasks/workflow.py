@@ -1,4 +1,4 @@
-"""The tasks of a run, and what keeps it and Prefect in step."""
+"""The tasks of workflow and Skill runs, and the links between a run's state and Prefect's."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -43,10 +43,12 @@ def skill(run: Run, id: str) -> State[None]:
 
 
 def skill_state(run: Run) -> State[None]:
-    [own] = invocations(run)
-    if own.status == "failed":
-        raise UnfinishedError(f"Outcome: {own.outcome}. See `poimen skills status {run.name}`.")
-    return Completed() if own.status == "done" else Cancelled()
+    [invocation] = invocations(run)
+    if invocation.status == "failed":
+        raise UnfinishedError(
+            f"Outcome: {invocation.outcome}. See `poimen skills status {run.name}`."
+        )
+    return Completed() if invocation.status == "done" else Cancelled()
 
 
 @stage
@@ -71,14 +73,14 @@ def final_state(status: str, run: str) -> State[None]:
 
 
 def ignoring_failure(call: Callable[..., object], *arguments: object) -> None:
-    """A step or a phase that has failed stops no other."""
+    """Call a step's task or a phase's flow, so that its failure stops no other."""
     with suppress(UnfinishedError, CancelledRun):
         call(*arguments)
 
 
 @contextmanager
 def logging_events(run: Run, warning: str) -> Iterator[None]:
-    """Name the flow for its run, and show each event in the log of the task that it is of."""
+    """Name the flow after its run, and copy the run's events to Prefect's log in the block."""
 
     def show(event: Event) -> None:
         if line := headline(event) or activity(event):
@@ -98,11 +100,11 @@ def logging_events(run: Run, warning: str) -> Iterator[None]:
 
 @contextmanager
 def cancellable(run: Run) -> Iterator[None]:
-    """Cancel the run when this flow is cancelled in Prefect, which only sets its state."""
+    """Cancel the run if this flow is cancelled in Prefect, which by itself only sets a state."""
     id, client = UUID(flow_run.id), get_client(sync_client=True)
 
     def check() -> None:
-        with suppress(Exception):  # A server that is away has cancelled nothing.
+        with suppress(Exception):  # An unreachable server has cancelled nothing.
             if client.read_flow_run(id).state_type in (StateType.CANCELLING, StateType.CANCELLED):
                 mark_cancelled(run, "Cancelled in Prefect.")
 
@@ -110,4 +112,4 @@ def cancellable(run: Run) -> Iterator[None]:
         try:
             yield
         finally:
-            check()  # A runner also ends the process, perhaps before the next look.
+            check()  # A runner also ends the process, perhaps before the next check.

@@ -1,8 +1,8 @@
-"""Start Prefect, and launch the flows by their entrypoints."""
+"""Start Prefect's server, register the deployments, and launch the flows."""
 
 from memory_pipeline.config.locations import project_root
 
 
 def installed_project() -> dict[str, str]:
-    """Have a worker run the flows of its own Poimen where they are, with nothing copied."""
+    """Point a worker at its own installed flows, so it copies nothing. It is our pull step."""
     return {"directory": str(project_root())}

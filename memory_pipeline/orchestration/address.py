@@ -1,4 +1,9 @@
-"""Which Prefect server a home uses, and the credential for it."""
+"""Find the address and credential of the Prefect server that a home uses.
+
+A running process announces its address in a private file, and holds a lock on it, so a file that a
+kill left behind is ignored. Each start writes a new file, so a reader sees the lock and the content
+of the same process.
+"""
 
 import fcntl
 import json
@@ -14,52 +19,18 @@ from urllib.parse import urlsplit
 from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.system.files import atomic_writer
 
-
-@contextmanager
-def announced(path: Path, content: Mapping[str, object]) -> Iterator[None]:
-    """Publish the content for the length of the block."""
-    with ExitStack() as held:
-        with disk_faults(), atomic_writer(path, durable=False) as draft:
-            draft.write(json.dumps(content).encode())
-            held.callback(os.close, descriptor := os.dup(draft.fileno()))
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                if os.path.samestat(os.fstat(descriptor), path.stat()):  # Not a successor's.
-                    path.unlink()
-
-
-def read_announcement(path: Path) -> dict[str, Any] | None:
-    """Return what a running process has published, or `None` if there is no such process."""
-    with suppress(OSError, ValueError), open(path, "rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return dict(json.load(file))
-    return None
-
-
-def wait_for_withdrawal(path: Path, content: Mapping[str, object]) -> None:
-    """Block for as long as the process that published this content runs."""
-    with suppress(OSError, ValueError), open(path, "rb") as file:
-        if json.load(file) == content:
-            fcntl.flock(file, fcntl.LOCK_SH)
-
-
 HOST = "127.0.0.1"
 SIGN_IN_PATH = "/poimen-sign-in"
 
 
 class PrefectServer(NamedTuple):
-    """A Prefect server. Only one that Poimen started has more than `api`."""
+    """A Prefect server's address. Only a server that Poimen started has more than `api`."""
 
     api: str
     auth_string: str = ""
     link_key: str = ""
     folder: str = ""
-    """Its `PREFECT_HOME`."""
+    """The server's `PREFECT_HOME`."""
 
     def __repr__(self) -> str:
         return f"Server({self.public_api!r})"
@@ -85,29 +56,64 @@ class PrefectServer(NamedTuple):
         return f"{base}{SIGN_IN_PATH}?key={self.link_key}" if self.is_ours else base
 
 
+@contextmanager
+def _announced(path: Path, content: Mapping[str, object]) -> Iterator[None]:
+    """Publish content in a locked file for the duration of the block."""
+    with ExitStack() as held:
+        with disk_faults(), atomic_writer(path, durable=False) as draft:
+            draft.write(json.dumps(content).encode())
+            held.callback(os.close, descriptor := os.dup(draft.fileno()))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                if os.path.samestat(os.fstat(descriptor), path.stat()):  # Not a newer process's.
+                    path.unlink()
+
+
+def _read_announcement(path: Path) -> dict[str, Any] | None:
+    """Return what a running process has published, or `None` if there is no such process."""
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return dict(json.load(file))
+    return None
+
+
+def _wait_for_withdrawal(path: Path, content: Mapping[str, object]) -> None:
+    """Block until the process that published this content has ended."""
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        if json.load(file) == content:
+            fcntl.flock(file, fcntl.LOCK_SH)
+
+
 def home_id(home: Path) -> str:
-    """Tell one home's servers from another's, without giving its path away."""
+    """Return an id that tells this home from others, without revealing its path."""
     return sha256(os.fsencode(f"{os.uname().nodename}:{home}")).hexdigest()[:12]
 
 
 def announcing_server(server: PrefectServer) -> AbstractContextManager[None]:
-    return announced(Path(server.folder, "server.json"), server._asdict())
+    """Publish a server's address and credential for the duration of the block."""
+    return _announced(Path(server.folder, "server.json"), server._asdict())
 
 
 def announcing_up(home: Path, server: PrefectServer) -> AbstractContextManager[None]:
+    """Publish that `poimen up` is running with this server, for the duration of the block."""
     content = {"api": server.api, "is_ours": server.is_ours}
-    return announced(home / "prefect" / "up.json", content)
+    return _announced(home / "prefect" / "up.json", content)
 
 
 def own_server(home: Path) -> PrefectServer | None:
     """Return the server that `poimen up`, a run or a flow has started on this home's data."""
-    content = read_announcement(home / "prefect" / "server.json")
+    content = _read_announcement(home / "prefect" / "server.json")
     return PrefectServer(**content) if content else None
 
 
 def up_server(home: Path) -> PrefectServer | None:
     """Return the server of this home's `poimen up`, if both are running."""
-    if not (up := read_announcement(home / "prefect" / "up.json")):
+    if not (up := _read_announcement(home / "prefect" / "up.json")):
         return None
     return own_server(home) if up["is_ours"] else PrefectServer(up["api"])
 
@@ -120,9 +126,9 @@ def named_server(home: Path) -> PrefectServer | None:
     """Return the server at `PREFECT_API_URL`, with our credential only if it is this home's."""
     if not (api := os.environ.get("PREFECT_API_URL")):
         return None
-    own = own_server(home)
-    spellings = {own.api, own.api.replace(HOST, "localhost")} if own else set()
-    return own if api.rstrip("/") in spellings else PrefectServer(api)
+    ours = own_server(home)
+    spellings = {ours.api, ours.api.replace(HOST, "localhost")} if ours else set()
+    return ours if api.rstrip("/") in spellings else PrefectServer(api)
 
 
 def port_of(server: PrefectServer) -> int | None:
@@ -130,13 +136,13 @@ def port_of(server: PrefectServer) -> int | None:
 
 
 def when_stopped(server: PrefectServer, act: Callable[[], object]) -> None:
-    """Call a function from another thread the moment that a server of ours ends.
+    """Call `act` from another thread as soon as a server that Poimen started has ended.
 
-    Anybody may listen on its port from then on, so its clients must not try again.
+    Any process may listen on its port from then on, so its clients must not retry.
     """
 
     def watch() -> None:
-        wait_for_withdrawal(Path(server.folder, "server.json"), server._asdict())
+        _wait_for_withdrawal(Path(server.folder, "server.json"), server._asdict())
         act()
 
     if server.is_ours:

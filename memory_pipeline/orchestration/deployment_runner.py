@@ -19,7 +19,7 @@ from memory_pipeline.system.files import write_atomically
 
 
 class _Registered(RunnerDeployment):
-    """A deployment that the server has. Prefect's own would overwrite it when it is added."""
+    """An already registered deployment. `RunnerDeployment` would overwrite it when added."""
 
     id: UUID
 
@@ -28,7 +28,7 @@ class _Registered(RunnerDeployment):
 
 
 def main(ready: Path, is_server_ours: bool) -> None:
-    """Write the file `ready` once the deployments are registered, or refused."""
+    """Register and serve the deployments, writing any warnings or refusal to the file `ready`."""
     if is_server_ours:
         server: PrefectServer = own_server(find_home()) or sys.exit("The Prefect server stopped.")
         when_stopped(server, lambda: os._exit(3))  # The flows end with this process.

@@ -1,6 +1,6 @@
-"""Register the deployments of `prefect.yaml`, and keep what the user has set in Prefect.
+"""Register the deployments of `prefect.yaml`, keeping what the user has edited in Prefect.
 
-As a module, it registers them on the work pool that its argument names.
+Run as a module, it registers them on the work pool that its argument names.
 """
 
 import sys
@@ -25,7 +25,12 @@ from prefect.variables import Variable
 from memory_pipeline.config.locations import find_home, project_root
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.orchestration.address import home_id, named_server
-from memory_pipeline.orchestration.flow_launcher import UNSERVED, connect, declared_deployments
+from memory_pipeline.orchestration.flow_launcher import (
+    UNSERVED,
+    connect,
+    declared_deployments,
+    ensure_deployment,
+)
 
 Fields = dict[str, Any]
 
@@ -36,7 +41,7 @@ _BARE: Fields = {
     "schedules": [],
     "enforce_parameter_schema": True,
 }
-"""The fields that both we and the user set, as they are before we have set any."""
+"""The fields that both Poimen and the user may set, as a newly created deployment has them."""
 _SCHEDULE_FIELDS = {"schedule", "active", "parameters", "slug"}
 _PAGE = 200
 _HOME, _IDLE = "poimen_home", timedelta(minutes=1)
@@ -45,7 +50,7 @@ _HOME, _IDLE = "poimen_home", timedelta(minutes=1)
 def register(warn: Callable[[str], object], work_pool: str | None = None) -> dict[str, UUID]:
     """Create or update each deployment, and return their ids by name."""
     with get_client(sync_client=True) as client, chdir(project_root()):
-        known = {name: _read_or_create(client, name) for name in declared_deployments()}
+        known = {name: ensure_deployment(name) for name in declared_deployments()}
         if not work_pool:
             _require_no_other_home(known)
         Variable.set(_HOME, home_id(find_home()), tags=["poimen"], overwrite=True)
@@ -56,9 +61,9 @@ def register(warn: Callable[[str], object], work_pool: str | None = None) -> dic
 
 
 def skip_missed_runs(ids: list[UUID]) -> None:
-    """Delete the runs that schedules made for a time when nothing served them.
+    """Delete scheduled runs that came due while no runner was serving them.
 
-    Otherwise they would all start at once. A run that a person asked for is kept.
+    Otherwise they would all start at once. A run that a person requested is kept.
     """
     with get_client(sync_client=True) as client:
         for run_id in list(_missed_runs(client, ids)):
@@ -66,15 +71,8 @@ def skip_missed_runs(ids: list[UUID]) -> None:
                 client.delete_flow_run(run_id)
 
 
-def _read_or_create(client: SyncPrefectClient, name: str) -> DeploymentResponse:
-    with suppress(ObjectNotFound):
-        return client.read_deployment_by_name(f"{name}/{name}")
-    flow_id = client.create_flow_from_name(name)
-    return client.read_deployment(client.create_deployment(flow_id, name, description=UNSERVED))
-
-
 def _require_no_other_home(known: dict[str, DeploymentResponse]) -> None:
-    """A run goes to whichever runner asks first, so with two homes it could land in either."""
+    """Raise if another home serves these deployments, since a run could then land in either."""
     polls = filter(None, (deployment.last_polled for deployment in known.values()))
     is_served = any(datetime.now(UTC) - poll < _IDLE for poll in polls)
     if is_served and Variable.get(_HOME) not in (None, home_id(find_home())):
@@ -87,7 +85,10 @@ def _require_no_other_home(known: dict[str, DeploymentResponse]) -> None:
 def _undo_pause_at_shutdown(
     client: SyncPrefectClient, known: dict[str, DeploymentResponse]
 ) -> None:
-    """Resume the deployments of a runner that kept no record: it paused them all as it stopped."""
+    """Resume the deployments that an earlier version's runner paused when it shut down.
+
+    That version stored no record of the defaults, which is how it is recognised.
+    """
     served = [deployment for deployment in known.values() if deployment.entrypoint]
     if all(
         deployment.paused
@@ -106,7 +107,7 @@ def _update(
     work_pool: str | None,
     warn: Callable[[str], object],
 ) -> None:
-    """Set what describes the code. Set a default only where the last one still stands."""
+    """Update a deployment's code fields, and each default that the user has not changed."""
     flow: Any = load_flow_from_entrypoint(declared["entrypoint"], use_placeholder_flow=False)
     defaults = _defaults(declared, flow.description)
     last: Any = Variable.get(_record_name(deployment)) if deployment.entrypoint else _BARE
@@ -120,7 +121,6 @@ def _update(
     changes |= {
         "entrypoint": declared["entrypoint"],
         "parameter_openapi_schema": parameter_schema(flow.fn).model_dump_for_openapi(),
-        "pull_steps": declared["pull"],  # With none, each run would copy the whole checkout.
         "path": None,
         "version": flow.version,
     }

@@ -1,4 +1,8 @@
-"""Run the flows in this process, reporting to a Prefect server."""
+"""Run flows in this process, reporting to a Prefect server.
+
+A flow's parameters can only be ids, so a run that this process owns reaches its flow through a
+context variable. Prefect is imported inside functions, since it reads its settings at import.
+"""
 
 import os
 import sys
@@ -8,7 +12,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import yaml
 
@@ -21,16 +25,23 @@ from memory_pipeline.system.progress import repeating
 from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.state.run_log import Run
 
+if TYPE_CHECKING:
+    from prefect.client.schemas.responses import DeploymentResponse
+
 _SECONDS_BETWEEN_CHECKS = 2
-_MISSES = 3
+_MAX_MISSES = 3
 UNSERVED = "Holds the runs that were started from a terminal. `poimen up` serves it."
 _STOPPED = "The Prefect server stopped. Nothing is lost: run the command again."
 
 
-def declared_deployments() -> dict[str, dict[str, Any]]:
-    """The deployments of `prefect.yaml`, by name."""
-    declared = yaml.safe_load((project_root() / "prefect.yaml").read_bytes())
-    return {one["name"]: {"pull": declared["pull"], **one} for one in declared["deployments"]}
+T = TypeVar("T")
+
+HELD_ENGINE: ContextVar[Engine] = ContextVar("engine")
+HELD_SKILL_RUN: ContextVar[Run] = ContextVar("run")
+
+
+class UnfinishedError(CheckFailedError):
+    """Marks a Prefect flow or task as failed, for a failure that the run's log has recorded."""
 
 
 @contextmanager
@@ -42,19 +53,19 @@ def connected(
     ui_port: int | None = None,
     on_ready: Callable[[PrefectServer], None] = lambda _: None,
 ) -> Iterator[str]:
-    """Find or start a server for `run_flow`. Prefect reads its settings once, so use this once.
+    """Find or start a Prefect server for the block. Use it only once in a process.
 
     If the server goes away, Prefect retries for minutes, and again at exit. So `on_lost` is then
     called from another thread, and should end the process.
     """
     with (
         server_for_flow(home, prefer_up=prefer_up, ui_port=ui_port) as server,
-        _watched(server, on_lost),
+        _watching(server, on_lost),
     ):
         connect(home, server)
         sys.path.insert(0, str(project_root()))
         on_ready(server)
-        with repeating(_lookout(server, on_lost), _SECONDS_BETWEEN_CHECKS):
+        with repeating(_health_check(server, on_lost), _SECONDS_BETWEEN_CHECKS):
             try:
                 yield server.api
             finally:
@@ -62,7 +73,7 @@ def connected(
 
 
 def connect(home: Path, server: PrefectServer) -> None:
-    """Point Prefect in this process at a server. Raises `ServiceError` unless it lets us in."""
+    """Point Prefect in this process at a server. Raise `ServiceError` if it cannot be used."""
     # The command reports errors in its own words. The server still gets every line.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
@@ -73,35 +84,90 @@ def connect(home: Path, server: PrefectServer) -> None:
 
 def run_flow(name: str, **parameters: object) -> Any:
     """Run a deployment's flow to its end, and return its result."""
-    return _flow(name)(**parameters)
+    return _load_flow(name)(**parameters)
 
 
-def run_as_deployed(name: str, title: str, **parameters: object) -> None:
-    """`run_flow`, as a run of its deployment: Prefect's UI has no Cancel button for any other."""
-    from prefect import flow_engine, get_client
+def run_as_flow(engine: Engine) -> None:
+    """Execute a workflow run that this process owns, as the `workflow` flow."""
+    with holding(HELD_ENGINE, engine):
+        _run_as_deployment("workflow", engine.run)
+
+
+def run_skill_as_flow(run: Run) -> None:
+    """Execute a Skill run that this process owns, as the `skill` flow."""
+    with holding(HELD_SKILL_RUN, run):
+        _run_as_deployment("skill", run)
+
+
+@contextmanager
+def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Set a context variable for the duration of the block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def title_of(run: Run) -> str:
+    return f"{run.project} {run.name}"
+
+
+def declared_deployments() -> dict[str, dict[str, Any]]:
+    """Return the deployments of `prefect.yaml`, by name."""
+    declared = yaml.safe_load((project_root() / "prefect.yaml").read_bytes())
+    return {
+        deployment["name"]: {"pull": declared["pull"], **deployment}
+        for deployment in declared["deployments"]
+    }
+
+
+def ensure_deployment(name: str) -> "DeploymentResponse":
+    """Return a deployment, creating it if the server has none, with this version's pull step.
+
+    An earlier version's pull step may name a module that is gone. No other field is changed.
+    """
+    from prefect import get_client
+    from prefect.client.schemas.actions import DeploymentUpdate
     from prefect.exceptions import ObjectNotFound
-    from prefect.states import Pending
 
-    flow = _flow(name)
+    # With no pull step, each run would copy the whole checkout.
+    pull_steps = declared_deployments()[name]["pull"]
     with get_client(sync_client=True) as client:
         try:
-            id = client.read_deployment_by_name(f"{flow.name}/{name}").id
+            deployment = client.read_deployment_by_name(f"{name}/{name}")
         except ObjectNotFound:
-            id = client.create_deployment(client.create_flow(flow), name, description=UNSERVED)
+            flow_id = client.create_flow_from_name(name)
+            id = client.create_deployment(flow_id, name, description=UNSERVED)
+            deployment = client.read_deployment(id)
+        if deployment.pull_steps != pull_steps:
+            client.update_deployment(deployment.id, DeploymentUpdate(pull_steps=pull_steps))
+    return deployment
+
+
+def _run_as_deployment(name: str, run: Run) -> None:
+    """Run a flow here as a run of its deployment, since Prefect's UI can cancel no other kind."""
+    from prefect import flow_engine, get_client
+    from prefect.exceptions import CancelledRun
+    from prefect.states import Pending
+
+    flow, parameters = _load_flow(name), {"run": run.name, "project": run.project}
+    with get_client(sync_client=True) as client:
         # No runner picks up a run that is pending already.
-        run = client.create_flow_run_from_deployment(
-            id, parameters=parameters, name=title, state=Pending()
+        flow_run = client.create_flow_run_from_deployment(
+            ensure_deployment(name).id, parameters=parameters, name=title_of(run), state=Pending()
         )
-    flow_engine.run_flow(flow, flow_run=run, parameters=parameters)
+    with suppress(UnfinishedError, CancelledRun):
+        flow_engine.run_flow(flow, flow_run=flow_run, parameters=parameters)
 
 
-def _flow(name: str) -> Any:
+def _load_flow(name: str) -> Any:
     file, _, function = declared_deployments()[name]["entrypoint"].partition(":")
     return getattr(import_module(file.removesuffix(".py").replace("/", ".")), function)
 
 
 @contextmanager
-def _watched(server: PrefectServer, on_lost: Callable[[ServiceError], None]) -> Iterator[None]:
+def _watching(server: PrefectServer, on_lost: Callable[[ServiceError], None]) -> Iterator[None]:
     is_done = threading.Event()
 
     def stopped() -> None:
@@ -131,66 +197,28 @@ def _require_answer(server: PrefectServer) -> None:
         ) from error
 
 
-def _lookout(server: PrefectServer, on_lost: Callable[[ServiceError], None]) -> Callable[[], None]:
+def _health_check(
+    server: PrefectServer, on_lost: Callable[[ServiceError], None]
+) -> Callable[[], None]:
     misses = 0
 
-    def look() -> None:
+    def check() -> None:
         nonlocal misses
         try:
             _require_answer(server)
             misses = 0
         except ServiceError:
             misses += 1
-        if misses == _MISSES:
+        if misses == _MAX_MISSES:
             on_lost(ServiceError(_STOPPED))
 
-    return look
+    return check
 
 
 def _flush() -> None:
-    """Task runs and logs are sent in the background, and must arrive before a server stops."""
+    """Wait for Prefect to send its queued task runs and logs, before the server stops."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
     EventsWorker.drain_all(timeout=30)
     APILogWorker.drain_all(timeout=30)
-
-
-T = TypeVar("T")
-
-HELD_ENGINE: ContextVar[Engine] = ContextVar("engine")
-HELD_SKILL_RUN: ContextVar[Run] = ContextVar("run")
-
-
-class UnfinishedError(CheckFailedError):
-    """Fails a flow or a task in Prefect, for what the run's log has recorded already."""
-
-
-@contextmanager
-def holding(place: ContextVar[T], value: T) -> Iterator[None]:
-    token = place.set(value)
-    try:
-        yield
-    finally:
-        place.reset(token)
-
-
-def title_of(run: Run) -> str:
-    return f"{run.project} {run.name}"
-
-
-def run_as_flow(engine: Engine) -> None:
-    with holding(HELD_ENGINE, engine):
-        _run("workflow", engine.run)
-
-
-def run_skill_as_flow(run: Run) -> None:
-    with holding(HELD_SKILL_RUN, run):
-        _run("skill", run)
-
-
-def _run(deployment: str, run: Run) -> None:
-    from prefect.exceptions import CancelledRun
-
-    with suppress(UnfinishedError, CancelledRun):
-        run_as_deployed(deployment, title_of(run), run=run.name, project=run.project)

@@ -16,7 +16,7 @@ def main(project: str, name: str) -> None:
         with run.owned():
             if running_api(home) or os.environ.get("PREFECT_API_URL"):
                 _as_flow(run)
-            execute_skill_run(run)  # Which does nothing if the flow has done it.
+            execute_skill_run(run)  # Does nothing if the flow has finished the run.
     except InputError as error:
         print(error, file=sys.stderr)
 

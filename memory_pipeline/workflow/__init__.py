@@ -1,1 +1,1 @@
-"""Take a plan to reviewed commits, through a log from which any run can go on."""
+"""Workflows: take a plan of steps to reviewed commits, with a log from which a run can resume."""

@@ -34,7 +34,7 @@ Check = str | Mapping[str, Any]
 
 
 class Workflow:
-    """Made by `load` or by `builder`."""
+    """A validated workflow that can be run. Create one with `load` or `builder`."""
 
     def __init__(self, definition: Definition, *, is_foreign: bool = False) -> None:
         self._definition, self._is_foreign = definition, is_foreign
@@ -49,11 +49,11 @@ class Workflow:
 
     @property
     def hash(self) -> str:
-        """The same for the same workflow, however it was written."""
+        """The workflow's hash, which does not depend on how it was written or formatted."""
         return self._definition.hash()
 
     def dump(self) -> str:
-        """The canonical form, as YAML."""
+        """Return the workflow's canonical form as YAML."""
         return yaml.safe_dump(self._definition.written(), sort_keys=False, allow_unicode=True)
 
     def run(
@@ -69,15 +69,16 @@ class Workflow:
         verifiers: Sequence[Verifier] = (),
         judge: Judge | None = None,
     ) -> RunStatus:
+        """Start a run in a repository, and return its status once it has ended or paused."""
         folder = None if repo is None else os.fspath(repo)
-        order = RunOptions(
+        options = RunOptions(
             self._definition, folder, phase=phase, parallel=parallel, memory=bool(memory)
         )
-        order = order._replace(is_foreign=self._is_foreign)
+        options = options._replace(is_foreign=self._is_foreign)
         with own_new_run(
-            find_home(home), project, order, _ports(providers, verifiers, judge)
+            find_home(home), project, options, _ports(providers, verifiers, judge)
         ) as engine:
-            return _conducted(engine)
+            return _run_to_end(engine)
 
     @staticmethod
     def resume(
@@ -89,14 +90,15 @@ class Workflow:
         verifiers: Sequence[Verifier] = (),
         judge: Judge | None = None,
     ) -> RunStatus:
+        """Continue a stored run, and return its status. `retry` also reopens its failed steps."""
         found = find_run(folder := find_home(home), find_project(home=folder), run)
         with own_resumed_run(
             found, retry=retry, ports=_ports(providers, verifiers, judge)
         ) as engine:
-            return _conducted(engine)
+            return _run_to_end(engine)
 
 
-def _conducted(engine: Engine) -> RunStatus:
+def _run_to_end(engine: Engine) -> RunStatus:
     for warning in engine.confinement.warnings():
         logging.getLogger("poimen").warning(warning)
     run_workflow(engine)
@@ -109,12 +111,14 @@ def _ports(
     judge: Judge | None,
 ) -> Ports:
     return Ports(
-        {stage_named(role): one for role, one in (providers or {}).items()}, tuple(verifiers), judge
+        {stage_named(role): provider for role, provider in (providers or {}).items()},
+        tuple(verifiers),
+        judge,
     )
 
 
 class Builder:
-    """Each method sets the key of its name in a workflow's file. `build` checks the whole."""
+    """Builds a workflow. Each method sets the `workflow.yaml` key of the same name."""
 
     def __init__(self) -> None:
         self._data: dict[str, Any] = {"version": VERSION, "phases": []}
@@ -167,13 +171,14 @@ class Builder:
         return self
 
     def transition_to(self, id: str) -> Self:
-        """Have the step `id`, which may be added later, come after the last one added."""
+        """Make the step `id`, which may be added later, wait for the step that was added last."""
         if not (steps := _steps(self._data)):
             raise InputError("A transition leads from a step, and there is none yet.")
         self._transitions.append((steps[-1]["id"], id))
         return self
 
     def build(self) -> Workflow:
+        """Validate all that was set, and return the workflow."""
         document = from_python("The workflow", self._data)
         steps = {str(step["id"]): step for step in _steps(document.data)}
         for earlier, later in self._transitions:
@@ -195,8 +200,8 @@ def _steps(data: dict[str, Any]) -> list[dict[str, Any]]:
     return [step for phase in data["phases"] for step in phase["steps"]]
 
 
-def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple | set) else [given]
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set) else [value]
 
 
 def _checks(checks: Sequence[Check]) -> list[Any]:

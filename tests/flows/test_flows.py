@@ -86,7 +86,7 @@ def is_listening(url):
 
 
 def test_up_serves_the_ui_and_the_deployments_with_a_nightly_reindex(up):
-    deployments = {one["name"]: one for one in api(up, "deployments/filter", {})}
+    deployments = {found["name"]: found for found in api(up, "deployments/filter", {})}
     assert sorted(deployments) == ["ingest", "rebuild", "reindex", "retention", "skill", "workflow"]
     [nightly] = deployments["reindex"]["schedules"]
     assert (nightly["active"], nightly["schedule"]["cron"]) == (True, "0 3 * * *")
@@ -201,8 +201,8 @@ def test_the_reindex_deployment_learns_again_sums_up_lessons_and_repairs_drift(u
     hits = mem("query", "anything", "--level", "R")["results"]
     assert sorted(hit["text"] for hit in hits) == ["Unplugged.", "Use 9090."]
     assert mem("verify")["ok"]
-    said = (up.home / "prefect/runner.log").read_text()
-    assert ("installed_project" in said, "Downloading flow code" in said) == (True, False)
+    logged = (up.home / "prefect/runner.log").read_text()
+    assert ("installed_project" in logged, "Downloading flow code" in logged) == (True, False)
     assert (
         b"Use 9090."
         in every_file(up.home / "vault" / project)[up.home / vault["folder"] / "notes/a.md"]

@@ -37,11 +37,11 @@ def server(up):  # noqa: F811
 def flow_of(server, shop):
     name = f"{shop.project} {shop.latest().name}"
     runs = api(server, "flow_runs/filter", {"flow_runs": {"name": {"any_": [name]}}})
-    return max(runs, key=lambda one: one["created"])
+    return max(runs, key=lambda flow_run: flow_run["created"])
 
 
 def states(runs):
-    return {one["name"]: one["state_name"] for one in runs}
+    return {flow_run["name"]: flow_run["state_name"] for flow_run in runs}
 
 
 def cancel(server, flow):
@@ -64,7 +64,7 @@ def test_a_run_is_a_flow_with_a_subflow_a_phase_and_a_task_a_step(server, shop):
     phases = [{"id": "P", "steps": first}, {"id": "Q", "steps": [{"id": "C", "goal": "Do it."}]}]
     shop.define({"B.*": "say failure 'A private reason.'"}, phases=phases, budget={"attempts": 1})
     done = run("poimen", "run", shop.file, "--parallel", "2", "--json", cwd=shop.top, status=1)
-    assert [one["stage"] for one in json.loads(done.stdout)["steps"]] == [
+    assert [step["stage"] for step in json.loads(done.stdout)["steps"]] == [
         "review",
         "failed",
         "review",
@@ -79,12 +79,16 @@ def test_a_run_is_a_flow_with_a_subflow_a_phase_and_a_task_a_step(server, shop):
     wanted = {"step A": "Completed", "step B": "Failed"}
     eventually(lambda: wanted.items() < states(within(server, "task_runs", subflows[0])).items())
     [summary], [_] = (
-        [one for one in within(server, "artifacts", own) if one["type"] == "markdown"]
-        for own in (flow, subflows[0])
+        [
+            artifact
+            for artifact in within(server, "artifacts", flow_run)
+            if artifact["type"] == "markdown"
+        ]
+        for flow_run in (flow, subflows[0])
     )
     assert "| B | failed | 1 |" in summary["data"]
     logs = api(server, "logs/filter", {"logs": {"flow_run_id": {"any_": [subflows[0]["id"]]}}})
-    assert "A: approve" in [one["message"] for one in logs]
+    assert "A: approve" in [log["message"] for log in logs]
     assert "private" not in json.dumps([flow, subflows, summary, logs])
     assert (shop.latest().folder("snapshots") / "events.parquet").exists()
 
@@ -138,7 +142,9 @@ def test_two_runs_at_once_need_no_server_of_the_users(tmp_path, monkeypatch):
         run("poimen", "run", second.file, "--no-memory", cwd=second.top)
         write(first.out, {"go": ""})
         assert process.wait(120) == 0
-    assert [one.refresh().state.status for one in all_runs(first.home, "shop")] == ["review"] * 2
+    assert [found.refresh().state.status for found in all_runs(first.home, "shop")] == [
+        "review"
+    ] * 2
 
 
 def test_a_custom_skill_is_a_flow_that_can_be_cancelled(server, shop):
@@ -159,7 +165,7 @@ def test_up_starts_its_node_once_and_a_schedule_fires_after_a_restart(tmp_path, 
     SkillLibrary(shop.home, "shop").note_repository(shop.top)
 
     def done(skill):
-        return [one for one in history(shop.home, "shop", skill).runs if one.status == "done"]
+        return [found for found in history(shop.home, "shop", skill).runs if found.status == "done"]
 
     with poimen_up(shop.home) as first:
         eventually(lambda: done("begin"))

@@ -43,10 +43,18 @@ class Shop:
         lines = "\n".join(f"  {pattern}) {act};;" for pattern, act in (cases or {}).items())
         self.script.write_text(AGENT.format(cases=lines))
         model = {"provider": "command", "argv": ["sh", str(self.script), str(self.out)]}
-        own = [{"goal": "Do it."} | ({"id": one} if isinstance(one, str) else one) for one in steps]
+        listed = [
+            {"goal": "Do it."} | ({"id": step} if isinstance(step, str) else step) for step in steps
+        ]
         for key in {"setup", "verify"} & keys.keys():
-            keys[key] = [{"run": one} if isinstance(one, str) else one for one in keys[key]]
-        data = {"version": 1, "models": {"default": model}, "phases": [{"id": "P", "steps": own}]}
+            keys[key] = [
+                {"run": command} if isinstance(command, str) else command for command in keys[key]
+            ]
+        data = {
+            "version": 1,
+            "models": {"default": model},
+            "phases": [{"id": "P", "steps": listed}],
+        }
         self.file.write_text(yaml.safe_dump(data | keys))
         return self
 

@@ -32,7 +32,7 @@ def test_a_finding_keeps_the_candidate_and_passes_on_the_critique(shop):
     assert ["No test." in shop.prompt(f"A.2.{role}") for role in ROLES[:2]] == [True, True]
     assert shop.files(status.branch).keys() == {"A.txt", "test.txt", "app.txt"}
     assert shop.git("rev-list", "--count", status.branch) == "2"
-    assert all(one.candidate for one in shop.events("AttemptJudged"))
+    assert all(event.candidate for event in shop.events("AttemptJudged"))
 
 
 @pytest.mark.parametrize("fault", ["say error 'No disk.'", "exit 3"])
@@ -163,7 +163,7 @@ def test_only_what_is_in_the_commit_is_verified(shop):
     cases = {"A.1.implement": f"{hide}; echo two > app.txt", "A.2.implement": "rm .gitignore"}
     checks = ["echo formatted > app.txt", "grep two app.txt", "cat needed"]
     status = shop.define(cases, verify=checks, budget={"attempts": 2}).run()
-    results = [[one.passed for one in event.results] for event in shop.events("Verified")]
+    results = [[result.passed for result in event.results] for event in shop.events("Verified")]
     assert (results, status.status) == ([[True, True, False]] * 2, "failed")
 
 
@@ -182,7 +182,7 @@ def test_verifiers_are_pinned_and_the_judge_is_shown_what_was_removed(tmp_path, 
         "check.sh, which may decide what the checks run, was changed",
     ]:
         assert line in remarks
-    assert [one.name for one in shop.events("Verified")[0].results] == ["sh check.sh"]
+    assert [result.name for result in shop.events("Verified")[0].results] == ["sh check.sh"]
 
 
 def test_a_diff_that_is_too_long_is_cut_and_says_so(shop):
@@ -193,7 +193,7 @@ def test_a_diff_that_is_too_long_is_cut_and_says_so(shop):
 
 def test_a_gate_that_edits_makes_a_new_candidate_which_passes_the_gates_again(shop):
     status = shop.define({"*.governance": "echo fixed > A.txt"}, verify=["true"]).run()
-    first, second = (one.commit for one in shop.events("Verified"))
+    first, second = (event.commit for event in shop.events("Verified"))
     assert shop.calls()[2:] == ["A.1.quality", "A.1.governance"] * 2
     assert (first != second, shop.git("rev-parse", status.branch)) == (True, second)
 

@@ -54,7 +54,7 @@ def test_the_hash_ignores_how_a_workflow_was_written(tmp_path):
     )
     as_json = json.dumps(yaml.safe_load(built.dump()), sort_keys=True, indent="\t")
     windows = f"# Mine\n{PLAIN}setup:\n".replace("\n", "\r\n").encode("utf-16")
-    assert {load(tmp_path, one).hash for one in (PLAIN, built.dump(), as_json, windows)} == {
+    assert {load(tmp_path, text).hash for text in (PLAIN, built.dump(), as_json, windows)} == {
         built.hash
     }
     assert load(tmp_path, PLAIN.replace("-q", "-x")).hash != built.hash
@@ -131,7 +131,7 @@ def test_init_writes_a_workflow_for_the_repository_and_overwrites_none(tmp_path,
     top = repository(tmp_path / "my: shop", {marker: "", "sub/a": ""})
     run("poimen", "init", cwd=top / "sub")
     definition = read_definition(top / "workflow.yaml")
-    assert (definition.name, [one.run for one in definition.verify]) == ("my: shop", verify)
+    assert (definition.name, [check.run for check in definition.verify]) == ("my: shop", verify)
     assert "exists already" in run("poimen", "init", cwd=top, status=2).stderr
 
 
@@ -164,7 +164,7 @@ def test_a_board_gives_its_open_tasks_with_their_files_and_dependencies(tmp_path
         files |= {"T0.1.md": "**Status:** Done", "sub/report.md": "Print.\n## Depends on\n\n- T0.2"}
     write(tmp_path / "tasks", files)
     phases = read_board(tmp_path).phases
-    assert [(one.id, step.id, step.after) for one in phases for step in one.steps] == [
+    assert [(phase.id, step.id, step.after) for phase in phases for step in phase.steps] == [
         ("T0", "T0.2", ()),
         ("T1", "T1.1", ("T0.2",)),
     ]

@@ -23,8 +23,8 @@ from tests.workflow.shop import stages
 
 def model(request):
     """Acts on what it is told alone. Its first try is wrong, and doing a thing twice would show."""
-    prompt, said = json.dumps(request["messages"]), last_result(request)
-    if "carries out one step" not in request["system"] or said.startswith(("Edited", "Exit")):
+    prompt, result = json.dumps(request["messages"]), last_result(request)
+    if "carries out one step" not in request["system"] or result.startswith(("Edited", "Exit")):
         return report()
     if "attempt 2" in prompt:
         return call("edit_file", path="app.txt", old="one\n", new="one\ntwo\n")
@@ -63,7 +63,7 @@ def test_a_run_that_is_killed_after_any_event_ends_the_same_and_repeats_no_call(
             stages(whole),
         )
         # A command with no receipt is not run again unasked: the model is told, and asks anew.
-        was_told = [one for one in api.requests if "was interrupted" in last_result(one)]
+        was_told = [sent for sent in api.requests if "was interrupted" in last_result(sent)]
         assert (len(api.requests) - len(was_told), len(was_told)) == (
             calls,
             b"run_command" in entry.data,
@@ -75,13 +75,13 @@ def test_a_kill_around_a_merge_still_merges_only_what_was_verified(shop, renders
     together = "touch $out/$POIMEN_STEP.up; await A.up; await B.up"
     shop.define({"*.plan": together}, "AB", verify=["true"]).without_reviewers().run(parallel=2)
     whole = shop.latest()
-    [merged] = (one.seq for one in whole.log.read() if b'"onto"' in one.data)
+    [merged] = (entry.seq for entry in whole.log.read() if b'"onto"' in entry.data)
     for seq in range(merged - 2, merged + 2):
         fork = actions.fork(whole, seq)
         status = Workflow.resume(fork.name)
         assert shop.files(status.branch) == shop.files(whole.branch)
         assert shop.git("rev-parse", status.branch) in [
-            one.commit for one in shop.events("Verified")
+            event.commit for event in shop.events("Verified")
         ]
 
 
@@ -152,7 +152,7 @@ def test_a_cancel_ends_all_work_for_good(shop):
     with running(shop) as (process, name):
         cancelled = shop.poimen("cancel", name)
         assert (process.wait(60), json.load(process.stdout)["status"]) == (1, "cancelled")
-        assert not any(is_alive(shop.out / one) for one in ("pid", "daemon"))
+        assert not any(is_alive(shop.out / name) for name in ("pid", "daemon"))
     assert (Path(cancelled["steps"][0]["worktree"]) / "half").exists()
     for command in ("resume", "accept", "pause"):
         shop.poimen(command, name, status=2)
@@ -164,7 +164,7 @@ def finished(shop):
     """A run of two steps, and the event at which the first one's files were written."""
     status = shop.define(steps=["A", {"id": "B", "after": ["A"]}]).without_reviewers().run()
     events = shop.poimen("log", status.run)["events"]
-    return status, [one["seq"] for one in events if one["type"] == "Checkpointed"][1]
+    return status, [event["seq"] for event in events if event["type"] == "Checkpointed"][1]
 
 
 def test_a_fork_has_the_log_and_the_files_of_its_point_and_leaves_its_parent(shop, finished):
@@ -223,7 +223,7 @@ def test_a_damaged_run_is_an_error_that_hides_no_other(shop):
     log.write_bytes(log.read_bytes().replace(b'"todo"', b'"done"'))
     shop.run()
     assert "latest.jsonl, line 3" in shop.poimen("resume", damaged.run, status=3)["error"]
-    assert [one["status"] for one in shop.poimen("runs")["runs"]] == ["review", "damaged"]
+    assert [listed["status"] for listed in shop.poimen("runs")["runs"]] == ["review", "damaged"]
     assert damaged.run in mem("verify", "--project", "shop", status=1)["problems"][0]
 
 

@@ -43,13 +43,13 @@ def test_a_second_run_on_another_repository_is_given_the_fix_and_needs_fewer_att
     [[carried]] = (event.lessons for event in second.events("AttemptBriefed"))
     assert second.events("AttemptLearned")[0].worked == (carried.id,)
     with Memory(home, "shop") as memory:
-        lessons = {one.id: one for one in memory.lookup(tool="python")}
+        lessons = {match.id: match for match in memory.lookup(tool="python")}
         assert lessons[carried.id].worked == 2
         hit = memory.query("get the blog to start", tags=["workflow"])[0]
         assert (hit.level, "blog.py" in hit.text, hit.source[:11]) == ("L1", True, "workflow://")
     stats = second.poimen("stats", "--project", "shop")
     assert (stats["runs"], stats["attempts"], stats["cut_short"]) == (3, 5, 1)
-    assert [(one["model"], one["success"]) for one in stats["models"]] == [("sh", 0.6)]
+    assert [(row["model"], row["success"]) for row in stats["models"]] == [("sh", 0.6)]
     shutil.rmtree(home / "snapshots")
     assert second.poimen("stats", "--project", "shop") == stats
 
@@ -98,7 +98,7 @@ def test_the_first_run_learns_the_registry_and_prompts_get_the_verifiers_skills(
     memory.learn(write(notes, {"skills.yaml": entry}))
     shop.define(verify=["make --version"]).without_reviewers().run(memory=True)
     assert "Use tabs." in shop.prompt("A.1.implement")
-    assert "skills:///query" in [one.source for one in memory.context(tool="mem query").tier_2]
+    assert "skills:///query" in [item.source for item in memory.context(tool="mem query").tier_2]
 
 
 @pytest.mark.parametrize("how", ["damaged", "away"])
@@ -121,8 +121,8 @@ def test_later_phases_take_unset_budgets_from_the_snapshots_of_earlier_ones(shop
     phases = [{"id": "P", "steps": steps[:5]}, {"id": "Q", "steps": steps[5:]}]
     shop.define(models={}, phases=phases).without_reviewers().run(parallel=2)
     budgets = [event.budget for event in shop.events("StepDispatched")]
-    assert [one.tokens for one in budgets] == [400_000] * 5 + [300_000, 123_456]
-    assert [one.minutes for one in budgets[4:6]] == [30, 15]
+    assert [budget.tokens for budget in budgets] == [400_000] * 5 + [300_000, 123_456]
+    assert [budget.minutes for budget in budgets[4:6]] == [30, 15]
     events = pl.read_parquet(statistics.take_snapshot(shop.latest()) / "events.parquet")
     assert events["seq"].to_list() == [entry.seq for entry in shop.latest().log.read()]
 

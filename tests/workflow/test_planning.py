@@ -34,7 +34,9 @@ def test_a_goal_needs_no_file(shop, api):
 
 def test_one_phase_can_be_run_alone(shop):
     steps = [{"id": "A", "goal": "Do it."}], [{"id": "B", "goal": "Do it.", "after": ["A"]}]
-    shop.define(phases=[{"id": id, "steps": own} for id, own in zip("PQ", steps, strict=True)])
+    shop.define(
+        phases=[{"id": id, "steps": members} for id, members in zip("PQ", steps, strict=True)]
+    )
     assert stages(shop.without_reviewers().run(phase="Q")) == {"B": ("review", 1)}
 
 
@@ -60,7 +62,7 @@ def test_the_planner_dispatches_from_the_board_and_what_is_not_ready_is_refused(
 def test_the_planners_order_is_kept_and_its_silence_pauses_the_run(shop):
     cases = {"*.planner": f"told 'B [done]' && {{ {dispatch()}; }}; {dispatch('C', 'B')}"}
     status = shop.define(cases, "ABC", planner=True).without_reviewers().run()
-    assert (status.status, [one.step for one in shop.events("StepDispatched")]) == (
+    assert (status.status, [event.step for event in shop.events("StepDispatched")]) == (
         "paused",
         ["C", "B"],
     )

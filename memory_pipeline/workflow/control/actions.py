@@ -1,4 +1,4 @@
-"""Act on a run from outside: pause it, cancel it, or accept its work."""
+"""Pause, cancel, accept, fork or rewind a run."""
 
 import math
 from contextlib import suppress
@@ -21,11 +21,11 @@ from memory_pipeline.workflow.state import events as e
 from memory_pipeline.workflow.state.run_log import Run
 from memory_pipeline.workflow.state.run_state import RunState, fold
 
-_OWNER_SECONDS = 60
+_OWNER_WAIT_SECONDS = 60
 
 
 def pause(run: Run) -> None:
-    """Its owner lets the calls that are under way end, and begins nothing more."""
+    """Pause a run. Its owner finishes the calls in progress and starts no more."""
     with run.writing():
         if run.state.status == "running":
             run.record(e.RunPaused("Paused on request."))
@@ -34,6 +34,7 @@ def pause(run: Run) -> None:
 
 
 def mark_cancelled(run: Run, reason: str) -> None:
+    """Record a run's cancellation, without waiting for its owner to stop."""
     with run.writing():
         if run.state.status == "done":
             raise InputError(f"The run {run.name} has ended, and cannot be cancelled.")
@@ -42,17 +43,17 @@ def mark_cancelled(run: Run, reason: str) -> None:
 
 
 def cancel(run: Run) -> None:
-    """Its owner ends all work at once. A worktree that holds some work is kept."""
+    """Cancel a run, stopping its work at once. Worktrees that hold changes are kept."""
     mark_cancelled(run, "Cancelled on request.")
     # If the repository is gone, or the owner hangs, the run is cancelled all the same.
-    with suppress(InputError), run.owned(_OWNER_SECONDS):
+    with suppress(InputError), run.owned(_OWNER_WAIT_SECONDS):
         clean_up_cancelled(Engine(run))
 
 
 def accept(run: Run, folder: Path, caller: Caller | None = None) -> str:
-    """Bring the steps that are in review into the branch that is checked out, and name that.
+    """Merge the steps in review into the checked-out branch, and return that branch's name.
 
-    `folder` chooses among the repository's checkouts. Outside them, it is the run's own.
+    The checkout is the one that contains `folder`, or else the one that the run started in.
     """
     with run.owned():
         if run.state.reach and caller and TokenAccess.of(caller):
@@ -63,14 +64,14 @@ def accept(run: Run, folder: Path, caller: Caller | None = None) -> str:
         engine, steps = Engine(run), run.state.at("review")
         if not (steps or run.state.at("done")):
             raise InputError(f"No step of the run {run.name} is in review.")
-        target = _target(engine, folder)
+        target = _target_checkout(engine, folder)
         with suppress(Stopped), engine.working():
             if steps:
                 engine.checkouts.move_branch()
             for step, side in ((step, side) for step in steps for side in ("enter", "exit")):
                 if reason := gates.run_step_gate(engine, step, f"review.{side}", again=True):
-                    raise CheckFailedError(f"{step.step.id} is not accepted. {reason}")
-            commit = _joined(engine, target.head())
+                    raise CheckFailedError(f"{step.id} is not accepted. {reason}")
+            commit = _verified_merge(engine, target.head())
             with run.writing():  # So that no cancellation comes between the two.
                 if engine.is_halted():
                     raise Stopped
@@ -83,7 +84,34 @@ def accept(run: Run, folder: Path, caller: Caller | None = None) -> str:
     return target.branch() or "HEAD"
 
 
-def _target(engine: Engine, folder: Path) -> Git:
+def fork(run: Run, at: int) -> Run:
+    """Return a new, paused run with the state and files that `run` had after event `at`."""
+    at = _end_of_batch(run, at)
+    events, entries = run.events()[:at], list(run.log.read())[:at]
+    state, child = fold(events), Run.new(run.home, run.project)
+    _require_files(run, state)
+    with child.owned():
+        child.inherit(
+            entries, e.RunForked(run.name, at), *_pause_events(state, f"Forked from {run.name}.")
+        )
+        _move_files(child)
+    return child
+
+
+def rewind(run: Run, to: int) -> None:
+    """Reset a run and its files to event `to`. Later events stay in the log but are ignored."""
+    with run.owned():
+        if run.state.at("done"):
+            raise InputError(f"The run {run.name} has been accepted. Fork it instead.")
+        to = _end_of_batch(run, to)
+        state = fold(run.events()[:to])
+        _require_files(run, state)
+        Checkouts(run).move_branch()
+        run.record(e.RunRewound(to), *_pause_events(state, f"Rewound to event {to}."))
+        _move_files(run)
+
+
+def _target_checkout(engine: Engine, folder: Path) -> Git:
     here, target = enclosing_repository(folder), engine.git
     if here and here.git_dir == target.git_dir and not here.top.is_relative_to(engine.run.home):
         target = Git(here.top)
@@ -92,8 +120,8 @@ def _target(engine: Engine, folder: Path) -> Git:
     return target
 
 
-def _joined(engine: Engine, ours: str) -> str:
-    """If the user's branch has moved, its merge with the run's is verified first."""
+def _verified_merge(engine: Engine, ours: str) -> str:
+    """Return the merge of the run into the commit `ours`, verified if it is a new commit."""
     git, state, branch = engine.git, engine.state, engine.run.branch
     if not git.is_ancestor(state.started.base, ours):
         raise InputError(
@@ -113,14 +141,14 @@ def _joined(engine: Engine, ours: str) -> str:
 
 def _verify(engine: Engine, base: str, commit: str) -> None:
     state = engine.state
-    of_steps = (check for one in state.at(*APPROVED_STAGES) for check in one.step.verify)
+    of_steps = (check for step in state.at(*APPROVED_STAGES) for check in step.step.verify)
     if not (commands := distinct_commands([*state.definition.verify, *of_steps])):
         return
     try:
         results = verify_in_scratch_worktree(engine, commands, base, commit, Deadline(math.inf))
     except SetupError as error:
         raise CheckFailedError(str(error)) from error
-    if failed := next((one for one in results if not one.passed), None):
+    if failed := next((result for result in results if not result.passed), None):
         raise CheckFailedError(
             f"Your branch has moved, and merged with the run's it fails `{failed.name}`. "
             f"Nothing was changed. Merge {engine.run.branch} yourself."
@@ -134,39 +162,12 @@ def _advance(target: Git, commit: str) -> None:
         raise CheckFailedError(f"Your checkout is as it was, since {error}") from error
 
 
-def fork(run: Run, at: int) -> Run:
-    """A new run, paused, that is as this one was after an event. This one is not touched."""
-    at = _end_of_batch(run, at)
-    events, entries = run.events()[:at], list(run.log.read())[:at]
-    state, child = fold(events), Run.new(run.home, run.project)
-    _require_files(run, state)
-    with child.owned():
-        child.inherit(
-            entries, e.RunForked(run.name, at), *_paused(state, f"Forked from {run.name}.")
-        )
-        _move_files(child)
-    return child
-
-
-def rewind(run: Run, to: int) -> None:
-    """The later events stay in the log, and count no more."""
-    with run.owned():
-        if run.state.at("done"):
-            raise InputError(f"The run {run.name} has been accepted. Fork it instead.")
-        to = _end_of_batch(run, to)
-        state = fold(run.events()[:to])
-        _require_files(run, state)
-        Checkouts(run).move_branch()
-        run.record(e.RunRewound(to), *_paused(state, f"Rewound to event {to}."))
-        _move_files(run)
-
-
-def _paused(state: RunState, reason: str) -> list[e.Event]:
+def _pause_events(state: RunState, reason: str) -> list[e.Event]:
     return [e.RunPaused(reason)] if state.status in ("running", "paused") else []
 
 
 def _end_of_batch(run: Run, seq: int) -> int:
-    """Events that were written together, such as a call and its checkpoint, stay together."""
+    """Return the last event written together with event `seq`, such as a call's checkpoint."""
     run.require_exact()
     entries = list(run.log.read())
     if not 1 <= seq <= len(entries):
@@ -176,22 +177,23 @@ def _end_of_batch(run: Run, seq: int) -> int:
 
 def _require_files(run: Run, state: RunState) -> None:
     git = Checkouts(run).git
-    for id in {state.head, *(one.tree for one in state.worktrees.values())}:
+    for id in {state.head, *(saved.tree for saved in state.worktrees.values())}:
         if not git.holds(id):
             raise InputError(f"{git.top} no longer has {id:.12}. Were refs/poimen/ deleted?")
 
 
 def _move_files(run: Run) -> None:
+    """Make the run's branch and worktrees match its state."""
     checkouts, state = Checkouts(run), run.state
     checkouts.take_over()
     checkouts.move_branch()
-    ended = {step.step.id for step in state.at(*APPROVED_STAGES)}
+    ended = {step.id for step in state.at(*APPROVED_STAGES)}
     wanted = {
-        id: one for id, one in state.worktrees.items() if id in state.steps and id not in ended
+        id: saved for id, saved in state.worktrees.items() if id in state.steps and id not in ended
     }
     for name in checkouts.names():
         if name not in wanted:
-            checkouts.restore(checkouts.at(name, state.head))  # Which saves what it held.
+            checkouts.restore(checkouts.at(name, state.head))  # This saves its files first.
             checkouts.discard(name)
     for saved in wanted.values():
         checkouts.restore(saved)

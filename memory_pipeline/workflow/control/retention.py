@@ -1,4 +1,4 @@
-"""Archive what is old. It stays readable, through the same references and commands."""
+"""Archive old run blobs and captured commands. They stay readable in the same ways."""
 
 import time
 from pathlib import Path
@@ -22,7 +22,7 @@ def archive_blobs(home: Path, project: str, days: float = DAYS) -> int:
 def archive_captures(store: Store, days: float = DAYS) -> int:
     if (journal := CaptureLog(store)).is_empty():
         return 0
-    resolve([store])  # So that nothing is left to learn from them.
+    resolve([store])  # Learn from the captures before they are archived.
     with disk_faults():
         return journal.archive(_cutoff(days))
 

@@ -1,4 +1,4 @@
-"""Check a workflow as a user wrote it, and bring it to its canonical form."""
+"""Read and validate `workflow.yaml`, and convert it to its canonical form."""
 
 import os
 import re
@@ -39,30 +39,30 @@ def read_definition(path: Path) -> Definition:
 
 
 def canonical(document: YamlDocument, folder: Path) -> Definition:
-    """`folder` is where the files that it names are."""
+    """Validate a parsed workflow and normalise it. Its relative paths start from `folder`."""
     document.respell(Definition)
     _check_version(document)
     models = dict(_models(document, folder))
     document.data["models"] = {}
-    given = document.convert(Definition)
-    phases = tuple(_phase(document, folder, one, n) for n, one in enumerate(given.phases))
+    written = document.convert(Definition)
+    phases = tuple(_phase(document, folder, phase, n) for n, phase in enumerate(written.phases))
     _check_order(document, phases)
-    for number, setup in enumerate(given.setup):
+    for number, setup in enumerate(written.setup):
         _command(document, ("setup", number), setup.run)
     return replace(
-        given,
+        written,
         models=models,
-        prompts=_prompts(document, given.prompts or Prompts()),
-        copy=tuple(sorted(set(_copies(document, given.copy)))),
-        env=tuple(sorted(set(_variables(document, given.env)))),
-        setup=tuple(replace(one, run=one.run.strip()) for one in given.setup),
-        verify=tuple(_checks(document, folder, given.verify, ("verify",))),
+        prompts=_prompts(document, written.prompts or Prompts()),
+        copy=tuple(sorted(set(_copies(document, written.copy)))),
+        env=tuple(sorted(set(_variables(document, written.env)))),
+        setup=tuple(replace(setup, run=setup.run.strip()) for setup in written.setup),
+        verify=tuple(_checks(document, folder, written.verify, ("verify",))),
         phases=phases,
     )
 
 
 def stage_named(role: str) -> str:
-    """The key of `models` for a role, which is known by its stage too."""
+    """Return the key of `models` for a role, which may be named by itself or by its stage."""
     if role not in _ROLES:
         raise InputError(f"There is no role {role!r:.80}. {suggestion(str(role), _ROLES)}")
     return STAGE_OF_ROLE.get(role, role)
@@ -73,21 +73,21 @@ def _check_version(document: YamlDocument) -> None:
         raise document.error((), "A workflow is a set of `key: value` lines. See `poimen init`.")
     if "version" not in document.data:
         raise document.error((), f"`version` is missing. Start with `version: {VERSION}`.")
-    if str(given := document.data["version"]) != str(VERSION):
-        problem = f"This Poimen reads `version: {VERSION}`, not {given!s:.20}."
+    if str(version := document.data["version"]) != str(VERSION):
+        problem = f"This Poimen reads `version: {VERSION}`, not {version!s:.20}."
         raise document.error(("version",), f"{problem} Mend it, or upgrade Poimen.")
     document.data["version"] = VERSION
 
 
 def _models(document: YamlDocument, folder: Path) -> Iterator[tuple[str, Model]]:
     document.data.setdefault("models", {})
-    for role in (given := document.convert(dict[str, Any], ("models",))):
+    for role in (roles := document.convert(dict[str, Any], ("models",))):
         place = ("models", role)
         try:
             stage = stage_named(role)
         except InputError as error:
             raise document.error(place, str(error)) from error
-        if STAGE_OF_ROLE.get(role) in given:
+        if STAGE_OF_ROLE.get(role) in roles:
             raise document.error(place, f"{role!r} and {STAGE_OF_ROLE[role]!r} are the same role.")
         model: Model = document.convert(Model, place)  # type: ignore[arg-type]
         if isinstance(model, ReplayModel):
@@ -95,14 +95,14 @@ def _models(document: YamlDocument, folder: Path) -> Iterator[tuple[str, Model]]
         yield stage, model
 
 
-def _prompts(document: YamlDocument, given: Prompts) -> Prompts | None:
+def _prompts(document: YamlDocument, written: Prompts) -> Prompts | None:
     raw = {}
-    for role, text in given.raw.items():
+    for role, text in written.raw.items():
         try:
             raw[resolve_role(role)] = text
         except InputError as error:
             raise document.error(("prompts", "raw", role), str(error)) from error
-    prompts = Prompts(given.system.strip(), raw, given.variables)
+    prompts = Prompts(written.system.strip(), raw, written.variables)
     return None if prompts == Prompts() else prompts
 
 
@@ -121,22 +121,23 @@ def _variables(document: YamlDocument, names: Sequence[str]) -> Iterator[str]:
 
 
 def _phase(document: YamlDocument, folder: Path, phase: Phase, number: int) -> Phase:
-    def step(given: Step, place: KeyPath) -> Step:
-        if not given.goal.strip():
+    def step(written: Step, place: KeyPath) -> Step:
+        if not written.goal.strip():
             raise document.error((*place, "goal"), "`goal` must be some text.")
         return Step(
-            given.id,
-            given.goal.strip(),
-            tuple(sorted(set(given.after))),
-            given.budget,
-            tuple(_checks(document, folder, given.verify, (*place, "verify"))),
+            written.id,
+            written.goal.strip(),
+            tuple(sorted(set(written.after))),
+            written.budget,
+            tuple(_checks(document, folder, written.verify, (*place, "verify"))),
         )
 
-    steps = (step(one, ("phases", number, "steps", n)) for n, one in enumerate(phase.steps))
+    steps = (step(written, ("phases", number, "steps", n)) for n, written in enumerate(phase.steps))
     return Phase(phase.id, tuple(steps))
 
 
 def _check_order(document: YamlDocument, phases: Sequence[Phase]) -> None:
+    """Check that ids are valid and unique, and that `after` has no cycle or forward reference."""
     places: dict[str, KeyPath] = {}
     seen: set[tuple[str, str]] = set()
     for number, phase in enumerate(phases):
@@ -182,16 +183,19 @@ def _checks(
             yield check
         else:
             try:
-                own = _rubric_file(Path(document.origin), folder / str(check.rubric))
+                rubric_file = _rubric_file(Path(document.origin), folder / str(check.rubric))
             except InputError as error:
                 raise document.error((*here, "rubric"), str(error)) from error
-            own.respell(Rubric)
-            _check_criteria(own, (rubric := own.convert(Rubric)).criteria, ())
+            rubric_file.respell(Rubric)
+            _check_criteria(rubric_file, (rubric := rubric_file.convert(Rubric)).criteria, ())
             yield replace(check, rubric=rubric)
 
 
 def _rubric_file(workflow: Path, path: Path) -> YamlDocument:
-    """A workflow that somebody else wrote cannot have a file of the user's read into a prompt."""
+    """Read a rubric's file. A foreign workflow may name only a file inside its repository.
+
+    Otherwise it could have any of the user's files read into a prompt.
+    """
     repository = enclosing_repository(workflow.absolute().parent.resolve())
     is_outside = repository and not Path(os.path.realpath(path)).is_relative_to(repository.top)
     if is_outside and workflow.is_file() and is_foreign(workflow):
@@ -200,29 +204,36 @@ def _rubric_file(workflow: Path, path: Path) -> YamlDocument:
 
 
 def _check_criteria(document: YamlDocument, criteria: Sequence[Criterion], place: KeyPath) -> None:
-    if not any(one.weight for one in criteria):
+    if not any(criterion.weight for criterion in criteria):
         raise document.error((*place, "criteria"), "One of the criteria must have a weight.")
     seen: set[str] = set()
-    for number, one in enumerate(criteria):
+    for number, criterion in enumerate(criteria):
         here = (*place, "criteria", number)
-        if sum(map(bool, (one.run, one.pattern, one.question, one.criteria))) != 1:
+        if (
+            sum(
+                map(
+                    bool, (criterion.run, criterion.pattern, criterion.question, criterion.criteria)
+                )
+            )
+            != 1
+        ):
             problem = "must have one of `run`, `pattern`, `question` and `criteria`"
-            raise document.error(here, f"{one.id!r} {problem}.")
-        if (one.files or one.absent) and not one.pattern:
+            raise document.error(here, f"{criterion.id!r} {problem}.")
+        if (criterion.files or criterion.absent) and not criterion.pattern:
             raise document.error(here, "`files` and `absent` go with `pattern`.")
-        if one.threshold is not None and not one.criteria:
+        if criterion.threshold is not None and not criterion.criteria:
             raise document.error(here, "`threshold` goes with `criteria`.")
-        if one.id in seen:
-            raise document.error(here, f"Duplicate criterion id {one.id!r}.")
-        seen.add(one.id)
+        if criterion.id in seen:
+            raise document.error(here, f"Duplicate criterion id {criterion.id!r}.")
+        seen.add(criterion.id)
         try:
-            re.compile(one.pattern or "")
+            re.compile(criterion.pattern or "")
         except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise document.error((*here, "pattern"), f"The pattern is wrong: {error}.") from error
-        if one.run:
-            _command(document, here, one.run)
-        if one.criteria:
-            _check_criteria(document, one.criteria, here)
+        if criterion.run:
+            _command(document, here, criterion.run)
+        if criterion.criteria:
+            _check_criteria(document, criterion.criteria, here)
 
 
 def _command(document: YamlDocument, place: KeyPath, line: str) -> str:

@@ -1,4 +1,4 @@
-"""A workflow in its one canonical form, however it was written. It is a stored format."""
+"""The types of a workflow definition, in the canonical form that a run's log stores."""
 
 from collections.abc import Iterator
 from hashlib import sha256
@@ -28,6 +28,7 @@ class BudgetLimits(_Part, frozen=True):
     minutes: Annotated[float, Meta(gt=0, le=1e5)] | None = None
 
     def over(self, other: "BudgetLimits") -> "BudgetLimits":
+        """Return these limits, with each unset one taken from `other`."""
         return BudgetLimits(
             self.attempts or other.attempts,
             self.tokens or other.tokens,
@@ -36,7 +37,7 @@ class BudgetLimits(_Part, frozen=True):
 
 
 class Criterion(_Part, frozen=True):
-    """Has one of `run`, `pattern`, `question` and `criteria`."""
+    """A rubric's criterion, with exactly one of `run`, `pattern`, `question` and `criteria`."""
 
     id: Text
     weight: Annotated[float, Meta(ge=0, le=1e6)] = 1.0
@@ -63,7 +64,7 @@ class Setup(_Part, frozen=True):
 
 
 class Check(_Part, frozen=True):
-    """A command, or a rubric. A rubric's file is read into the definition."""
+    """A verifier: a command, or a rubric. A rubric's file is read into the definition."""
 
     run: Text | None = None
     rubric: Text | Rubric | None = None
@@ -108,7 +109,7 @@ class Definition(_Part, frozen=True):
         return sha256(msgspec.json.encode(self.written(), order="sorted")).hexdigest()
 
     def written(self) -> dict[str, Any]:
-        """As plain data without its defaults, so that a new key changes no hash."""
+        """Return the definition as plain data without defaults, so a new key changes no hash."""
         return dict(_written(self))
 
     def steps(self) -> Iterator[Step]:
@@ -121,13 +122,13 @@ class Definition(_Part, frozen=True):
         return self.models.get(stage) or self.models.get("default") or AnthropicModel()
 
     def narrowed(self, phase: str) -> "Definition":
-        """One phase alone. What it waits for in others is taken to be in the base already."""
-        phases = {one.id: one for one in self.phases}
+        """Return the workflow with only one phase, dropping dependencies on other phases."""
+        phases = {declared.id: declared for declared in self.phases}
         if phase not in phases:
             raise InputError(f"There is no phase {phase!r}. {suggestion(phase, phases)}")
-        own = {step.id for step in phases[phase].steps}
+        ids = {step.id for step in phases[phase].steps}
         steps = tuple(
-            replace(step, after=tuple(id for id in step.after if id in own))
+            replace(step, after=tuple(id for id in step.after if id in ids))
             for step in phases[phase].steps
         )
         return replace(self, phases=(Phase(phase, steps),))
@@ -137,12 +138,16 @@ def _written(value: Any) -> Any:
     match value:
         case Struct():
             config, fields = value.__struct_config__, msgspec.structs.fields(value)
-            given = {one.name: getattr(value, one.name) for one in fields}
-            own = {one.name: given[one.name] for one in fields if given[one.name] != one.default}
+            values = {field.name: getattr(value, field.name) for field in fields}
+            changed = {
+                field.name: values[field.name]
+                for field in fields
+                if values[field.name] != field.default
+            }
             tag = {config.tag_field: config.tag} if config.tag else {}
-            return tag | {name: _written(one) for name, one in own.items() if one != {}}
+            return tag | {name: _written(item) for name, item in changed.items() if item != {}}
         case dict():
-            return {key: _written(one) for key, one in value.items()}
+            return {key: _written(item) for key, item in value.items()}
         case tuple() | list():
-            return [_written(one) for one in value]
+            return [_written(item) for item in value]
     return value

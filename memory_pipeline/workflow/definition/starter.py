@@ -1,4 +1,4 @@
-"""A first workflow: for the user's repository, or with the sample one."""
+"""Create a first workflow: `poimen init`'s `workflow.yaml`, or the sample repository."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.workflow.definition.loader import WORKFLOW_FILE
 from memory_pipeline.workflow.git.repository import Git
 
-# The first file that a repository has says how it is set up and tested.
+# (file, setup, test command): the first file that the repository has decides.
 _TOOLCHAINS = (
     ("uv.lock", "uv sync", "uv run --no-sync pytest -q"),
     ("poetry.lock", "poetry install", "poetry run pytest -q"),
@@ -27,8 +27,9 @@ _TOOLCHAINS = (
 
 
 def write_workflow(folder: Path) -> Path:
+    """Write a `workflow.yaml` that suits the repository's toolchain, and return its path."""
     top = Git(folder).top
-    _, setup, verify = next((one for one in _TOOLCHAINS if (top / one[0]).exists()), ("", "", ""))
+    _, setup, verify = next((row for row in _TOOLCHAINS if (top / row[0]).exists()), ("", "", ""))
     text = (project_root() / "data/workflow.template.yaml").read_text("utf-8")
     for key, command, example in (("setup", setup, "npm ci"), ("verify", verify, "make test")):
         lines = f"{key}:\n  - run: {command}" if command else f"# {key}:\n#   - run: {example}"
@@ -44,7 +45,7 @@ def write_workflow(folder: Path) -> Path:
 
 
 def copy_sample(folder: Path) -> Path:
-    """Make a repository of the sample, in a folder that is new or empty."""
+    """Create the sample repository in a new or empty folder."""
     try:
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty. Name a new folder.")

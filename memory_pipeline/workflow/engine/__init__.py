@@ -1,4 +1,7 @@
-"""The parts of a run that a Python program may bring: verifiers, a judge, and models."""
+"""The engine that executes a run: scheduling, attempts, gates, verifiers and permissions.
+
+This module holds the ports: the parts of a run that a Python program may supply.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,21 +21,26 @@ class Subject(Protocol):
 
 
 class Verifier(Protocol):
+    """A check on a commit, written in Python."""
+
     @property
     def name(self) -> str: ...
 
     def verify(self, subject: Subject) -> tuple[bool, str]:
-        """Whether it passes, and what the judge and the next attempt should be told."""
+        """Return whether the commit passes, and the text to show the judge and the next attempt."""
 
 
 class Ports(NamedTuple):
+    """The model providers (by stage), verifiers and judge that a Python program supplies."""
+
     providers: Mapping[str, ModelProvider] = {}
     verifiers: Sequence[Verifier] = ()
     judge: Judge | None = None
 
     def names(self) -> tuple[str, ...]:
+        """Return a label for each supplied part, by which a resume can require it again."""
         return (
             *(f"provider {role}" for role in sorted(self.providers)),
-            *(f"verifier {one.name}" for one in self.verifiers),
+            *(f"verifier {verifier.name}" for verifier in self.verifiers),
             *(["judge"] if self.judge else []),
         )

@@ -1,9 +1,12 @@
-"""One attempt at a step, from its budget to its verdict.
+"""One attempt at a step: recall, plan, implement, verify, review, judge and merge.
 
-Each part first asks the state what is done already, so an attempt goes on from any event.
+Each stage first checks the state for what is done already, so an attempt resumes from any event.
 """
 
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from memory_pipeline.agents import AgentError
 from memory_pipeline.domain.agent_events import Decision
@@ -19,195 +22,209 @@ from memory_pipeline.workflow.engine.worktree_setup import SetupError, prepare_w
 from memory_pipeline.workflow.git.repository import GitError
 from memory_pipeline.workflow.state import events as e
 from memory_pipeline.workflow.state import judge_policy
+from memory_pipeline.workflow.state.judge_policy import Ruling
 from memory_pipeline.workflow.state.run_state import StepState, step_budget
 
 BACKOFF = (1.0, 2.0, 4.0)
-_MOST_CANDIDATES = 3
-_NEXT: dict[Stage, Stage] = {"plan": "implement", "quality": "governance"}
-_QUESTION = (
+_MAX_CANDIDATES = 3
+_RUBRIC_INSTRUCTIONS = (
     "Answer this one question about the change, and judge nothing else. Report success for yes and "
     "failure for no, with your reason.\n\n"
 )
 
 
 def start_attempt(engine: Engine, step: StepState) -> None:
-    """A finding keeps the files and their base. After a fault, it starts from the run's branch."""
+    """Wait out the backoff, and record the start of a step's next attempt.
+
+    A revision keeps the files and their base. A retry starts again from the run's branch.
+    """
     last = step.attempts[-1] if step.attempts else None
     if earlier := len(step.attempts) - step.forgiven:
         engine.stop.wait(BACKOFF[min(earlier, len(BACKOFF)) - 1])
     keeps = bool(last and last.judged and last.judged.verdict != "retry" and not last.merge)
     base = last.started.base if last and keeps else engine.state.head
-    fresh = [] if keeps else [engine.checkouts.at(step.step.id, base)]
-    started = e.AttemptStarted(step.step.id, len(step.attempts) + 1, base, keeps, time.time())
+    fresh = [] if keeps else [engine.checkouts.at(step.id, base)]
+    started = e.AttemptStarted(step.id, len(step.attempts) + 1, base, keeps, time.time())
     engine.record(started, *fresh)
 
 
 def run_attempt(engine: Engine, step: StepState) -> None:
-    """Take the step's latest attempt to a recorded verdict."""
-    _Attempting(engine, step).to_verdict()
+    """Take the step's latest attempt from recall to a recorded verdict."""
+    with _judging_faults(engine, step):
+        if not step.attempt.fault:
+            prepare_worktree(engine, engine.state.worktrees[step.id], step.attempt.started.base)
+            _recall_memory(engine, step)
+            _plan(engine, step)
+            _implement(engine, step)
+            _verify_and_review(engine, step)
+        _judge_and_merge(engine, step)
 
 
-class _Attempting:
-    def __init__(self, engine: Engine, step: StepState) -> None:
-        self._engine, self._step, self._id, self._attempt = engine, step, step.step.id, step.attempt
-        self._base, self._worktree = step.attempt.started.base, engine.checkouts[step.step.id]
-
-    def to_verdict(self) -> None:
-        try:
-            if not self._attempt.fault:
-                prepare_worktree(self._engine, self._engine.state.worktrees[self._id], self._base)
-                self._recall()
-                while self._pass_stage():
-                    pass
-            if (ruling := self._decide())[0] == "approve":
-                self._merge(ruling)
-                return
-        except (AgentError, InputError, GitError, SetupError) as error:
-            if self._attempt.judged:
-                raise
-            can_heal = isinstance(error, GitError | SetupError)
-            self._engine.record(
-                e.AttemptFaulted(self._id, replace_surrogates(str(error)), can_heal)
-            )
-            ruling = self._decide()
-        self._judge(ruling)
-
-    def _recall(self) -> None:
-        if not self._attempt.brief:
-            self._engine.record(briefing.brief(self._engine, self._step, self._failures_so_far()))
-
-    def _failures_so_far(self) -> list[e.Checked]:
-        state = self._engine.state
-        if self._attempt.started.keeps_files:
-            last = self._step.attempts[-2]
-            results = [
-                *(last.brief.failures if last.brief else ()),
-                *(last.verified.results if last.verified else ()),
-            ]
-            return [one for one in results if not one.passed]
-        at_start = {
-            one.name: one for one in (state.base.results if state.base else ()) if not one.passed
-        }
-        failed = [one for one in briefing.checks_of(state, self._step) if one.run in at_start]
-        if self._base == state.started.base:
-            return [at_start[str(one.run)] for one in failed]
-        # The workflow's own verifiers passed when the base was merged. The step's may too, by now.
-        again = [one for one in failed if one not in state.definition.verify]
-        return [one for one in self._examine(self._base, self._base).run(again) if not one.passed]
-
-    def _pass_stage(self) -> bool:
-        """Whether there is another stage to go."""
-        stage = self._step.stage
-        if stage == "quality" and not self._verify():
-            return False
-        for side in ("enter", "exit"):
-            match gates.run_attempt_gate(self._engine, self._step, f"{stage}.{side}"):
-                case "held":
-                    return False
-                case "superseded":
-                    if len(self._attempt.candidates) >= _MOST_CANDIDATES:
-                        return False
-                    self._commit()
-                    return True
-        if stage == "implement":
-            self._commit()
-        elif stage in _NEXT:
-            self._engine.record(e.StepMoved(self._id, _NEXT[stage]))
-        return stage != "governance"
-
-    def _commit(self) -> None:
-        """The files as they were last saved become the candidate: one commit on the base."""
-        engine, commit = self._engine, self._base
-        if (tree := engine.state.worktrees[self._id].tree) != engine.git.tree_of(self._base):
-            commit = engine.git.commit(tree, self._message(), self._base)
-            engine.checkouts.keep(self._id, commit)
-        engine.record(
-            e.CandidateCommitted(self._id, commit, tree), e.Checkpointed(self._id, commit, tree)
-        )
-        self._worktree.check_out(commit)
-
-    def _message(self) -> str:
-        subject = self._step.step.goal.partition("\n")[0]
-        opening = [f"{subject[:69]}...", subject] if len(subject) > 72 else [subject]
-        evidence = judge_policy.evidence_of(self._engine.state, self._step)
-        paragraphs = [*opening, *judge_policy.implementers_summaries(evidence)]
-        trailers = f"Poimen-Run: {self._engine.run.name}\nPoimen-Step: {self._id}\n"
-        return redact("\n\n".join(filter(None, paragraphs))).text.strip() + f"\n\n{trailers}"
-
-    def _verify(self) -> bool:
-        if not self._attempt.verified:
-            self._engine.record(self._verified(str(self._attempt.candidate), onto=""))
-        return _all_passed(self._attempt.verified)
-
-    def _verified(self, commit: str, onto: str) -> e.Verified:
-        engine, clock = self._engine, Deadline(0)
-        before = step_budget(engine.state, self._step).spent_seconds
-        checks = briefing.checks_of(engine.state, self._step)
-        for other in engine.state.merged_since(self._base) if onto else ():
-            checks += [one for one in other.step.verify if one.run and one not in checks]
-        results = self._examine(onto or self._base, commit).run(checks, engine.ports.verifiers)
-        by_agents = step_budget(engine.state, self._step).spent_seconds - before
-        return e.Verified(self._id, commit, results, max(clock.elapsed() - by_agents, 0), onto)
-
-    def _examine(self, base: str, commit: str) -> Verification:
-        deadline = step_budget(self._engine.state, self._step, self._engine.stop).deadline()
-        name = self._attempt.name
-        return Verification(self._engine, self._worktree, name, base, commit, deadline, self._ask)
-
-    def _ask(self, question: str, text: str) -> Decision:
-        """A question is put once for each candidate, and its answer holds for the merge too."""
-        engine, attempt = self._engine, self._attempt
-        name = f"{attempt.name}/rubric-{len(attempt.candidates)}/{question}"
-        budget = step_budget(engine.state, self._step, engine.stop)
-        number = attempt.started.attempt
-        agent = engine.agent(
-            name,
-            "quality",
-            "judge",
-            self._worktree,
-            budget,
-            step=self._id,
-            attempt=number,
-            saves=False,
-        )
-        variables = briefing.variables(engine, self._step)
-        return agent.run("judge", stage="quality", instructions=_QUESTION + text, **variables)
-
-    def _merge(self, ruling: judge_policy.Ruling) -> None:
-        """One step at a time. The branch moves only to a commit that was verified."""
-        engine, candidate = self._engine, str(self._attempt.candidate)
-        with engine.merging:
-            onto, known = engine.state.head, self._attempt.merge
-            if isinstance(known, e.Verified) and known.onto == onto:
-                head = known.commit
-            elif (head := self._try_merge(onto, candidate)) != candidate:
-                ruling = self._decide()  # A conflict, or the merge's verifiers, are new evidence.
-            self._judge(ruling, head if ruling[0] == "approve" else "")
-            engine.checkouts.move_branch()
-
-    def _try_merge(self, onto: str, candidate: str) -> str:
-        engine = self._engine
-        merged = engine.git.merge(onto, candidate, f"Merge {self._id}\n")
-        if not merged.commit:
-            engine.record(e.MergeConflicted(self._id, onto, merged.conflicts))
-        elif merged.commit != candidate:
-            engine.checkouts.keep(self._id, merged.commit)
-            engine.record(self._verified(merged.commit, onto))
-            self._worktree.check_out(candidate)
-        return merged.commit or ""
-
-    def _decide(self) -> judge_policy.Ruling:
-        return judge_policy.decide(self._engine.state, self._step, self._engine.ports.judge)
-
-    def _judge(self, ruling: judge_policy.Ruling, head: str = "") -> None:
-        attempt, (verdict, reason) = self._attempt, ruling
-        number = attempt.started.attempt
-        self._engine.record(
-            e.AttemptJudged(
-                self._id, number, attempt.candidate, verdict, replace_surrogates(reason), head
-            )
-        )
+@contextmanager
+def _judging_faults(engine: Engine, step: StepState) -> Iterator[None]:
+    """Record an error in the block as the attempt's fault, followed by a verdict."""
+    try:
+        yield
+    except (AgentError, InputError, GitError, SetupError) as error:
+        if step.attempt.judged:
+            raise
+        can_heal = isinstance(error, GitError | SetupError)
+        engine.record(e.AttemptFaulted(step.id, replace_surrogates(str(error)), can_heal))
+        _record_verdict(engine, step, _decide(engine, step))
 
 
-def _all_passed(verified: e.Verified | None) -> bool:
-    return bool(verified and all(result.passed for result in verified.results))
+def _recall_memory(engine: Engine, step: StepState) -> None:
+    if not step.attempt.brief:
+        engine.record(briefing.brief(engine, step, _failures_so_far(engine, step)))
+
+
+def _failures_so_far(engine: Engine, step: StepState) -> list[e.Checked]:
+    """Return the checks that failed on the attempt's base, or on the work that it continues."""
+    state, base = engine.state, step.attempt.started.base
+    if step.attempt.started.keeps_files:
+        last = step.attempts[-2]
+        earlier = last.brief.failures if last.brief else ()
+        return _failed([*earlier, *(last.verified.results if last.verified else ())])
+    at_start = {result.name: result for result in _failed(state.base.results if state.base else ())}
+    failed = [check for check in briefing.checks_of(state, step) if check.run in at_start]
+    if base == state.started.base:
+        return [at_start[str(check.run)] for check in failed]
+    # The workflow's verifiers passed when the base was merged. The step's own may pass by now too.
+    to_rerun = [check for check in failed if check not in state.definition.verify]
+    return _failed(_verification(engine, step, base, base).run(to_rerun))
+
+
+def _plan(engine: Engine, step: StepState) -> None:
+    if step.stage == "plan" and _run_gates(engine, step, "plan") == "passed":
+        engine.record(e.StepMoved(step.id, "implement"))
+
+
+def _implement(engine: Engine, step: StepState) -> None:
+    if step.stage == "implement" and _run_gates(engine, step, "implement") == "passed":
+        _commit_candidate(engine, step)
+
+
+def _verify_and_review(engine: Engine, step: StepState) -> None:
+    """Take the candidate through the verifiers, and the quality and governance gates.
+
+    A Skill that edits the files makes a new candidate, which starts again at the verifiers.
+    """
+    while (stage := step.stage) == "governance" or (stage == "quality" and _verify(engine, step)):
+        result = _run_gates(engine, step, stage)
+        if result == "superseded" and len(step.attempt.candidates) < _MAX_CANDIDATES:
+            _commit_candidate(engine, step)
+        elif result == "passed" and stage == "quality":
+            engine.record(e.StepMoved(step.id, "governance"))
+        else:
+            return
+
+
+def _run_gates(engine: Engine, step: StepState, stage: Stage) -> e.Gate:
+    """Run a stage's `enter` gate, and its `exit` gate if the first one passes."""
+    result = gates.run_attempt_gate(engine, step, f"{stage}.enter")
+    return gates.run_attempt_gate(engine, step, f"{stage}.exit") if result == "passed" else result
+
+
+def _commit_candidate(engine: Engine, step: StepState) -> None:
+    """Record the last checkpoint's files as the candidate: a single commit on the base."""
+    commit = base = step.attempt.started.base
+    if (tree := engine.state.worktrees[step.id].tree) != engine.git.tree_of(base):
+        commit = engine.git.commit(tree, _commit_message(engine, step), base)
+        engine.checkouts.keep(step.id, commit)
+    engine.record(
+        e.CandidateCommitted(step.id, commit, tree), e.Checkpointed(step.id, commit, tree)
+    )
+    engine.checkouts[step.id].check_out(commit)
+
+
+def _commit_message(engine: Engine, step: StepState) -> str:
+    subject = step.step.goal.partition("\n")[0]
+    opening = [f"{subject[:69]}...", subject] if len(subject) > 72 else [subject]
+    evidence = judge_policy.evidence_of(engine.state, step)
+    paragraphs = [*opening, *judge_policy.implementers_summaries(evidence)]
+    trailers = f"Poimen-Run: {engine.run.name}\nPoimen-Step: {step.id}\n"
+    return redact("\n\n".join(filter(None, paragraphs))).text.strip() + f"\n\n{trailers}"
+
+
+def _verify(engine: Engine, step: StepState) -> bool:
+    """Run the verifiers on the candidate, once, and return whether they all passed."""
+    attempt = step.attempt
+    if not attempt.verified:
+        engine.record(_run_verifiers(engine, step, str(attempt.candidate)))
+    return bool(attempt.verified and not _failed(attempt.verified.results))
+
+
+def _run_verifiers(engine: Engine, step: StepState, commit: str, onto: str = "") -> e.Verified:
+    """Verify a commit. A merge `onto` the branch also faces the checks of newly merged steps."""
+    state, base, clock = engine.state, step.attempt.started.base, Deadline(0)
+    spent_before = step_budget(state, step).spent_seconds
+    checks = briefing.checks_of(state, step)
+    for other in state.merged_since(base) if onto else ():
+        checks += [check for check in other.step.verify if check.run and check not in checks]
+    results = _verification(engine, step, onto or base, commit).run(checks, engine.ports.verifiers)
+    by_agents = step_budget(state, step).spent_seconds - spent_before
+    return e.Verified(step.id, commit, results, max(clock.elapsed() - by_agents, 0), onto)
+
+
+def _verification(engine: Engine, step: StepState, base: str, commit: str) -> Verification:
+    deadline = step_budget(engine.state, step, engine.stop).deadline()
+    worktree, ask = engine.checkouts[step.id], partial(_ask_rubric_question, engine, step)
+    return Verification(engine, worktree, step.attempt.name, base, commit, deadline, ask)
+
+
+def _ask_rubric_question(engine: Engine, step: StepState, question: str, text: str) -> Decision:
+    """Ask an agent a rubric's question, once a candidate. The answer also holds for its merge."""
+    attempt, worktree = step.attempt, engine.checkouts[step.id]
+    name = f"{attempt.name}/rubric-{len(attempt.candidates)}/{question}"
+    budget, number = step_budget(engine.state, step, engine.stop), attempt.started.attempt
+    agent = engine.agent(
+        name, "quality", "judge", worktree, budget, step=step.id, attempt=number, saves=False
+    )
+    variables = briefing.variables(engine, step)
+    return agent.run(
+        "judge", stage="quality", instructions=_RUBRIC_INSTRUCTIONS + text, **variables
+    )
+
+
+def _judge_and_merge(engine: Engine, step: StepState) -> None:
+    """Record the verdict, merging an approved candidate into the run's branch first.
+
+    Steps merge one at a time, and the branch moves only to a commit that was verified.
+    """
+    if (ruling := _decide(engine, step))[0] != "approve":
+        _record_verdict(engine, step, ruling)
+        return
+    with engine.merging:
+        onto, merge, candidate = engine.state.head, step.attempt.merge, str(step.attempt.candidate)
+        if isinstance(merge, e.Verified) and merge.onto == onto:
+            head = merge.commit
+        elif (head := _try_merge(engine, step, onto, candidate)) != candidate:
+            ruling = _decide(engine, step)  # A conflict or the merge's checks are new evidence.
+        _record_verdict(engine, step, ruling, head if ruling[0] == "approve" else "")
+        engine.checkouts.move_branch()
+
+
+def _try_merge(engine: Engine, step: StepState, onto: str, candidate: str) -> str:
+    """Merge and verify the candidate. Return the resulting commit, or "" on a conflict."""
+    merged = engine.git.merge(onto, candidate, f"Merge {step.id}\n")
+    if not merged.commit:
+        engine.record(e.MergeConflicted(step.id, onto, merged.conflicts))
+    elif merged.commit != candidate:
+        engine.checkouts.keep(step.id, merged.commit)
+        engine.record(_run_verifiers(engine, step, merged.commit, onto))
+        engine.checkouts[step.id].check_out(candidate)
+    return merged.commit or ""
+
+
+def _decide(engine: Engine, step: StepState) -> Ruling:
+    return judge_policy.decide(engine.state, step, engine.ports.judge)
+
+
+def _record_verdict(engine: Engine, step: StepState, ruling: Ruling, head: str = "") -> None:
+    number, candidate = step.attempt.started.attempt, step.attempt.candidate
+    verdict, reason = ruling[0], replace_surrogates(ruling[1])
+    engine.record(e.AttemptJudged(step.id, number, candidate, verdict, reason, head))
+
+
+def _failed(results: Iterable[e.Checked]) -> list[e.Checked]:
+    return [result for result in results if not result.passed]

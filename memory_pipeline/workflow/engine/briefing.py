@@ -1,4 +1,4 @@
-"""What an attempt's agents are told: memory, the last attempt, and the state of the change."""
+"""Build what an attempt's agents are told: recalled memory, feedback, and the diff so far."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,16 +17,17 @@ from memory_pipeline.workflow.state.events import AttemptBriefed, Carried, Check
 from memory_pipeline.workflow.state.run_state import AttemptState, RunState, StepState
 
 CONTEXT_TOKENS = 3000
-_MOST_SKILLS = 5
-_OLD_DIFF = 20_000
+_MAX_REGISTRY_ENTRIES = 5
+_MAX_OLD_DIFF = 20_000
 
 
 def checks_of(state: RunState, step: StepState) -> list[Check]:
+    """Return the verifiers that apply to a step: the workflow's, followed by its own."""
     return list(dict.fromkeys([*state.definition.verify, *step.step.verify]))
 
 
 def brief(engine: Engine, step: StepState, failures: Sequence[Checked]) -> AttemptBriefed:
-    """Ask memory: first for the very errors at hand, then for what bears on the goal."""
+    """Recall memory for an attempt: first fixes for its failures, then context for its goal."""
     recall, blobs = engine.recall, engine.run.blobs
     lessons: dict[str, tuple[ContextItem, str]] = {}
     is_again = len(step.attempts) > 1
@@ -41,11 +42,11 @@ def brief(engine: Engine, step: StepState, failures: Sequence[Checked]) -> Attem
     found = recall.context(task, CONTEXT_TOKENS) or EMPTY_CONTEXT
     for item in found.tier_1:
         lessons.setdefault(item.id, (item, ""))
-    notes = {item.id: item for item in (*_skills(engine, step), *found.tier_2)}
+    notes = {item.id: item for item in (*_registry_entries(engine, step), *found.tier_2)}
     known = [*recall.brief(engine.git.top), *(item for item, _ in lessons.values())]
     context = Context(known, [*notes.values()], found.tier_3, 0, "", [])
     return AttemptBriefed(
-        step.step.id,
+        step.id,
         tuple(failures),
         blobs.put(f"{step.attempt.name}/context", msgspec.json.encode(context)),
         tuple(Carried(item.id, item.project, command) for item, command in lessons.values()),
@@ -53,12 +54,14 @@ def brief(engine: Engine, step: StepState, failures: Sequence[Checked]) -> Attem
 
 
 def memory_of(engine: Engine, attempt: AttemptState) -> Context:
+    """Load the memory that was recalled for an attempt."""
     if not attempt.brief:
         return EMPTY_CONTEXT
     return msgspec.json.decode(engine.run.blobs.text(attempt.brief.context), type=Context)
 
 
 def variables(engine: Engine, step: StepState) -> dict[str, Any]:
+    """Return the prompt variables that describe a step's latest attempt."""
     attempt, checks = step.attempt, checks_of(engine.state, step)
     commands = [check.run for check in checks if check.run]
     remarks = list(_earlier_failures(engine, attempt))
@@ -78,44 +81,47 @@ def variables(engine: Engine, step: StepState) -> dict[str, Any]:
         files = engine.git.diff(attempt.started.base, attempt.candidate, "--stat=120,90,300")
         remarks.append(f"The diff below is cut. `git show` has all of it. It changes:\n{files}")
     results = attempt.verified.results if attempt.verified else ()
-    return known | {"diff": diff, "test_logs": "\n".join(_log(engine, one) for one in results)}
+    return known | {
+        "diff": diff,
+        "test_logs": "\n".join(_log(engine, result) for result in results),
+    }
 
 
 def change_in(engine: Engine, step: StepState, commit: str) -> dict[str, str]:
-    """The diff of a commit, if it holds the work of one of the step's attempts."""
+    """Return a commit's diff as a prompt variable, if one of the step's attempts made it."""
     for attempt in step.attempts:
-        pinned = (one.pinned.commit for one in attempt.occurrences)
-        if commit in {*pinned, *(one.commit for one in attempt.candidates)}:
+        pinned = (firing.pinned.commit for firing in attempt.occurrences)
+        if commit in {*pinned, *(candidate.commit for candidate in attempt.candidates)}:
             return {"diff": diffs.truncate(engine.git.diff(attempt.started.base, commit))[0]}
     return {}
 
 
-def _skills(engine: Engine, step: StepState) -> list[ContextItem]:
-    """The entries of skills registries for the tools that will verify the step."""
+def _registry_entries(engine: Engine, step: StepState) -> list[ContextItem]:
+    """Return the skills registries' entries for the tools that will verify the step."""
     tools = (tool_of(check.run) for check in checks_of(engine.state, step) if check.run)
     with engine.recall.reporting_errors():
         stores = engine.recall.stores
         items = (item for tool in dict.fromkeys(tools) if tool for item in skills_for(stores, tool))
-        return list(items)[:_MOST_SKILLS]
+        return list(items)[:_MAX_REGISTRY_ENTRIES]
     return []
 
 
 def _earlier_failures(engine: Engine, attempt: AttemptState) -> Iterator[str]:
-    for one in attempt.brief.failures if attempt.brief else ():
-        if one.commit == attempt.started.base:
-            yield f"This check failed already, before the step began:\n{_log(engine, one)}"
+    for failure in attempt.brief.failures if attempt.brief else ():
+        if failure.commit == attempt.started.base:
+            yield f"This check failed already, before the step began:\n{_log(engine, failure)}"
 
 
 def _feedback(engine: Engine, step: StepState) -> Iterator[str]:
     if len(step.attempts) < 2 or not (judged := (last := step.attempts[-2]).judged):
         return
     yield judged.reason
-    yield from (_log(engine, one) for one in last.last_checks if not one.passed)
+    yield from (_log(engine, result) for result in last.last_checks if not result.passed)
     if step.attempt.started.keeps_files:
         yield "The worktree still holds that attempt's work. Go on from it."
     elif last.candidate and (diff := engine.git.diff(last.started.base, last.candidate)):
-        more = "\n[The rest is left out.]" if len(diff) > _OLD_DIFF else ""
-        yield f"The worktree was started afresh. That attempt did:\n{diff[:_OLD_DIFF]}{more}"
+        more = "\n[The rest is left out.]" if len(diff) > _MAX_OLD_DIFF else ""
+        yield f"The worktree was started afresh. That attempt did:\n{diff[:_MAX_OLD_DIFF]}{more}"
 
 
 def _plans(state: RunState, attempt: AttemptState) -> Iterator[str]:
@@ -123,7 +129,9 @@ def _plans(state: RunState, attempt: AttemptState) -> Iterator[str]:
         if occurrence.pinned.requirement.trigger == "plan.enter" and occurrence.result:
             agents = map(occurrence.agent, occurrence.pinned.requirement.of_mode("blocking"))
             yield from (
-                one.summary for one in map(state.decision_of, agents) if one and one.summary
+                decision.summary
+                for decision in map(state.decision_of, agents)
+                if decision and decision.summary
             )
 
 

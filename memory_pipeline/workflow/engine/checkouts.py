@@ -1,4 +1,4 @@
-"""A run's worktrees, kept as its log says that they are."""
+"""A run's worktrees: restored to match its log, and lent the user's agent settings."""
 
 import logging
 import re
@@ -17,7 +17,7 @@ from memory_pipeline.workflow.state.events import AttemptJudged, Checkpointed
 from memory_pipeline.workflow.state.run_log import Run
 
 # The folders of hooks come too, since a hook whose script is missing may block every tool.
-PATTERNS = (
+_SETTINGS_PATTERNS = (
     *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/**/*", ".mcp.json"),
     *(".codex/hooks.json", ".codex/config.toml", ".codex/hooks/**/*"),
     *(".cursor/hooks.json", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks/**/*"),
@@ -25,111 +25,15 @@ PATTERNS = (
     *("opencode.json", "opencode.jsonc", ".opencode/opencode.json*", ".opencode/plugin*/*"),
 )
 
-_WARN_TOO = logging.getLogger("poimen").warning
-
-
-class AgentSettings:
-    """A loan is recorded in folders beside the worktree, so that it can be ended after a crash."""
-
-    def __init__(self, repository: Git, worktree: Path) -> None:
-        self._repository, self._worktree = repository, worktree
-        self._loan = worktree.with_name(f".{worktree.name}") / "loan"
-        self._lent, self._displaced = self._loan / "lent", self._loan / "displaced"
-
-    @contextmanager
-    def lent(self) -> Iterator[None]:
-        """Within the block, the worktree has the settings of the user's checkout."""
-        try:
-            with disk_faults():
-                for name in self._uncommitted():
-                    self._lend(name)
-            yield
-        finally:
-            self.take_back()
-
-    def take_back(self) -> None:
-        """Leave the worktree with the files that it had before."""
-        if not self._loan.exists():
-            return
-        with disk_faults():
-            for name in _files_in(self._lent):
-                if self._is_inside(name):
-                    self._withdraw(name)
-                (self._lent / name).unlink()
-            for name in filter(self._is_inside, _files_in(self._displaced)):
-                _move(self._displaced / name, self._worktree / name)
-            shutil.rmtree(self._loan)
-
-    def _uncommitted(self) -> list[str]:
-        """Return the settings that `HEAD` lacks. `git status` misses `skip-worktree` files."""
-        top, ask = self._repository.top, self._repository.ask
-        found = (path for pattern in PATTERNS for path in top.glob(pattern) if path.is_file())
-        names = {str(path.relative_to(top)) for path in found}
-        if not names:
-            return []
-        roots = {Path(name).parts[0] for name in names}
-        listing = ask("ls-tree", "-r", "-z", "HEAD", "--", *roots)
-        blobs = {name: blob for blob, name in re.findall(r" (\w+)\t([^\0]*)", listing)}
-        return [
-            name
-            for name in sorted(names)
-            if name not in blobs or blobs[name] != ask("hash-object", "--", name)
-        ]
-
-    def _lend(self, name: str) -> None:
-        source, target = self._repository.top / name, self._worktree / name
-        if _is_same(source, target):
-            return
-        if not self._is_inside(name) or target.is_dir():
-            _WARN_TOO(
-                "%s does not get your %s: another file is in its way.", self._worktree.name, name
-            )
-            return
-        if target.is_symlink() or target.exists():
-            _move(target, self._displaced / name)
-        for copy in (self._lent / name, target):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, copy)
-
-    def _withdraw(self, name: str) -> None:
-        target = self._worktree / name
-        if any(_is_same(folder / name, target) for folder in (self._lent, self._displaced)):
-            target.unlink()
-        elif target.is_symlink() or target.exists():
-            kept = self._worktree.with_name(f"{self._worktree.name}~{token_hex(3)}") / name
-            _move(target, kept)
-            _WARN_TOO(
-                "You have not committed %s, so the agent's edit of it is only in %s.", name, kept
-            )
-        with suppress(OSError):  # At the first folder that is not empty.
-            for folder in Path(name).parents[:-1]:
-                (self._worktree / folder).rmdir()
-
-    def _is_inside(self, name: str) -> bool:
-        """Whether the way to a file is by folders alone. A link could lead out of the worktree."""
-        folders = (self._worktree / folder for folder in Path(name).parents[:-1])
-        return not any(folder.is_symlink() or folder.is_file() for folder in folders)
-
-
-def _files_in(folder: Path) -> list[str]:
-    files = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
-    return [str(path.relative_to(folder)) for path in files]
-
-
-def _is_same(first: Path, second: Path) -> bool:
-    return first.is_file() and second.is_file() and first.read_bytes() == second.read_bytes()
-
-
-def _move(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(target)
-
 
 _WARN = logging.getLogger("poimen").warning
 
 
 class Checkouts:
-    """For the run's owner. Whatever is overwritten is first saved under `refs/poimen/<run>/`."""
+    """The worktrees of one run, by name. Only the run's owner may change them.
+
+    Files that would be overwritten are first saved under `refs/poimen/<run>/`.
+    """
 
     def __init__(
         self, run: Run, folder: Path | None = None, sandbox: Callable[[], Sandbox] = Sandbox
@@ -146,7 +50,7 @@ class Checkouts:
         )
 
     def take_over(self) -> None:
-        """Clear up after an owner that was killed."""
+        """Clean up the processes, locks and lent settings that a killed owner left."""
         if self.folder.exists():
             kill_orphans(self.folder)
         for name in self.names():
@@ -157,10 +61,11 @@ class Checkouts:
         return [path.name for path in sorted(self.folder.glob("[!.]*")) if self[path.name].exists()]
 
     def at(self, name: str, commit: str) -> Checkpointed:
-        """The event that puts a worktree at a commit."""
+        """Return the event that puts a worktree at a commit."""
         return Checkpointed(name, commit, self.git.tree_of(commit))
 
     def restore(self, saved: Checkpointed) -> Worktree:
+        """Restore a worktree to a checkpoint, creating it if necessary."""
         worktree = self[saved.worktree]
         if worktree.exists():
             self._rescue(saved)
@@ -170,7 +75,10 @@ class Checkouts:
     def prepare(
         self, saved: Checkpointed, base: str, set_up: Callable[[Worktree], None]
     ) -> Worktree:
-        """`restore`, after the setup has run on `base`. What it did to tracked files is undone."""
+        """Restore a worktree, first running the setup on `base` unless that was done already.
+
+        The setup's changes to tracked files are undone.
+        """
         worktree = self.restore(saved)
         if (earlier := worktree.set_up_for()) != base:
             if base == self._run.state.started.base and worktree.has_run_confined():
@@ -186,7 +94,7 @@ class Checkouts:
         return worktree
 
     def checkpoint(self, name: str) -> list[Checkpointed]:
-        """The event to record if the files have changed."""
+        """Save a worktree's files, and return the event to record if they have changed."""
         last = self._run.state.worktrees[name]
         if (tree := self[name].save(last.commit)) == last.tree:
             return []
@@ -194,6 +102,7 @@ class Checkouts:
         return [Checkpointed(name, last.commit, tree)]
 
     def keep(self, name: str, commit: str) -> None:
+        """Protect a commit from garbage collection, under a worktree's ref."""
         self.git.keep(self._ref(name), self.git.tree_of(commit), commit)
 
     def retire(self, name: str, commit: str) -> None:
@@ -205,7 +114,7 @@ class Checkouts:
                 self.discard(name)
 
     def discard(self, name: str) -> None:
-        """Remove a worktree in which nobody's work can be."""
+        """Remove a worktree unconditionally. The caller knows that it holds nobody's work."""
         self[name].remove()
 
     def move_branch(self) -> None:
@@ -226,7 +135,7 @@ class Checkouts:
             self.git.point(ref, run.state.head)
 
     def _rescue(self, saved: Checkpointed) -> None:
-        """Save what is about to be overwritten. If the log has never seen it, say where it is."""
+        """Save files that are about to be overwritten, and warn if no checkpoint has them."""
         worktree, ref = self[saved.worktree], self._ref(saved.worktree)
         try:
             tree = worktree.save(saved.commit)
@@ -243,10 +152,111 @@ class Checkouts:
             )
 
     def _was_head(self, commit: str) -> bool:
-        """Before a rewind."""
+        """Return whether a commit was ever the run's head, even before a rewind."""
         return any(
-            isinstance(one, AttemptJudged) and one.head == commit for one in self._run.events()
+            isinstance(event, AttemptJudged) and event.head == commit
+            for event in self._run.events()
         )
 
     def _ref(self, name: str) -> str:
         return f"refs/poimen/{self._run.name}/{name}"
+
+
+class AgentSettings:
+    """The user's uncommitted agent settings, such as hooks, lent to a worktree.
+
+    They are there only while an agent command runs. So no commit has them, and no verifier or
+    confined model can read the keys that such files often hold. The loan is recorded in folders
+    beside the worktree, so that it can be undone after a crash.
+    """
+
+    def __init__(self, repository: Git, worktree: Path) -> None:
+        self._repository, self._worktree = repository, worktree
+        self._loan = worktree.with_name(f".{worktree.name}") / "loan"
+        self._lent, self._displaced = self._loan / "lent", self._loan / "displaced"
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Copy the settings from the user's checkout into the worktree for the block."""
+        try:
+            with disk_faults():
+                for name in self._uncommitted():
+                    self._lend(name)
+            yield
+        finally:
+            self.take_back()
+
+    def take_back(self) -> None:
+        """Remove the lent settings, and restore the files that they displaced."""
+        if not self._loan.exists():
+            return
+        with disk_faults():
+            for name in _files_in(self._lent):
+                if self._has_plain_parents(name):
+                    self._withdraw(name)
+                (self._lent / name).unlink()
+            for name in filter(self._has_plain_parents, _files_in(self._displaced)):
+                _move(self._displaced / name, self._worktree / name)
+            shutil.rmtree(self._loan)
+
+    def _uncommitted(self) -> list[str]:
+        """Return the settings that differ from `HEAD`. `git status` misses `skip-worktree`."""
+        top, ask = self._repository.top, self._repository.ask
+        found = (
+            path for pattern in _SETTINGS_PATTERNS for path in top.glob(pattern) if path.is_file()
+        )
+        names = {str(path.relative_to(top)) for path in found}
+        if not names:
+            return []
+        roots = {Path(name).parts[0] for name in names}
+        listing = ask("ls-tree", "-r", "-z", "HEAD", "--", *roots)
+        blobs = {name: blob for blob, name in re.findall(r" (\w+)\t([^\0]*)", listing)}
+        return [
+            name
+            for name in sorted(names)
+            if name not in blobs or blobs[name] != ask("hash-object", "--", name)
+        ]
+
+    def _lend(self, name: str) -> None:
+        source, target = self._repository.top / name, self._worktree / name
+        if _is_same(source, target):
+            return
+        if not self._has_plain_parents(name) or target.is_dir():
+            _WARN("%s does not get your %s: another file is in its way.", self._worktree.name, name)
+            return
+        if target.is_symlink() or target.exists():
+            _move(target, self._displaced / name)
+        for copy in (self._lent / name, target):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, copy)
+
+    def _withdraw(self, name: str) -> None:
+        target = self._worktree / name
+        if any(_is_same(folder / name, target) for folder in (self._lent, self._displaced)):
+            target.unlink()
+        elif target.is_symlink() or target.exists():
+            kept = self._worktree.with_name(f"{self._worktree.name}~{token_hex(3)}") / name
+            _move(target, kept)
+            _WARN("You have not committed %s, so the agent's edit of it is only in %s.", name, kept)
+        with suppress(OSError):  # Stop at the first folder that is not empty.
+            for folder in Path(name).parents[:-1]:
+                (self._worktree / folder).rmdir()
+
+    def _has_plain_parents(self, name: str) -> bool:
+        """Return whether no parent of a path is a file, or a symlink that could lead outside."""
+        folders = (self._worktree / folder for folder in Path(name).parents[:-1])
+        return not any(folder.is_symlink() or folder.is_file() for folder in folders)
+
+
+def _files_in(folder: Path) -> list[str]:
+    files = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+    return [str(path.relative_to(folder)) for path in files]
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    return first.is_file() and second.is_file() and first.read_bytes() == second.read_bytes()
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)

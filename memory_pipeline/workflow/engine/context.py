@@ -1,4 +1,4 @@
-"""What the owner of a run works with. This is where its ports are wired."""
+"""`Engine`: the settings, models, memory and worktrees that every stage of a run uses."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -38,24 +38,26 @@ from memory_pipeline.workflow.state import events as e
 from memory_pipeline.workflow.state.run_log import Run
 from memory_pipeline.workflow.state.run_state import RunState
 
-_WRITING = ("run_command", "write_file", "edit_file")
+_WRITING_TOOLS = ("run_command", "write_file", "edit_file")
 _RECEIPTS = (
     agent_events.CallAnswered,
     agent_events.CallFailed,
     agent_events.CallStopped,
     e.Checkpointed,
 )
-_BEGINNINGS = (
+_START_EVENTS = (
     agent_events.AgentStarted,
     agent_events.CallIntended,
     e.StepDispatched,
     e.AttemptStarted,
     e.RunEnded,
 )
-_MOST_DEGRADED, _BACKGROUND_A_STEP = 20, 4
+_MAX_DEGRADED, _BACKGROUND_THREADS_PER_STEP = 20, 4
 
 
 class Engine:
+    """The services that a run's owner executes it with. It wires the ports together."""
+
     def __init__(self, run: Run, ports: Ports | None = None, worktrees: Path | None = None) -> None:
         self.run, self.ports = run, ports or Ports()
         self.settings = load_settings(run.home)
@@ -69,19 +71,21 @@ class Engine:
         self._providers: dict[Model, ModelProvider] = {}
         self._halts = run.state.halts
         self._background: dict[str, Future[Any]] = {}
-        self._pool = ThreadPoolExecutor(_BACKGROUND_A_STEP * run.state.parallel, "background")
+        self._pool = ThreadPoolExecutor(
+            _BACKGROUND_THREADS_PER_STEP * run.state.parallel, "background"
+        )
 
     @property
     def state(self) -> RunState:
         return self.run.state
 
     def skills(self) -> list[Skill]:
-        """Return the Skills that apply. One that a token has saved holds the run to its reach."""
+        """Return the Skills that apply, and limit the run to any token that saved one of them."""
         skills = effective_skills(self.library.read().skills.values(), self.settings.node_name())
         ours = (skill for skill in skills if skill.trigger not in (CUSTOM, NODE_START))
         with self.run.writing() if self.run.position != START else nullcontext():
             is_narrower = self.confinement.narrow(
-                self.library.token_access_of(one.id) for one in ours
+                self.library.token_access_of(skill.id) for skill in ours
             )
             if is_narrower and self.recall.stores:
                 wider, self.recall.stores = self.recall.stores, self.confinement.open_stores()
@@ -93,9 +97,10 @@ class Engine:
         return skills
 
     def provider(self, stage: str) -> ModelProvider:
-        own, models = self.ports.providers, self.state.definition.models
-        if given := own.get(stage) or (stage not in models and own.get("default")):
-            return given
+        """Return the model provider for a stage: the caller's own, or else the workflow's."""
+        supplied, models = self.ports.providers, self.state.definition.models
+        if provider := supplied.get(stage) or (stage not in models and supplied.get("default")):
+            return provider
         self.confinement.require_permissions()
         model = self.state.definition.model_of(stage)
         try:
@@ -108,19 +113,19 @@ class Engine:
         return self._providers[model]
 
     def require_models(self, stages: list[str]) -> None:
-        """Refuse now what would fail later: a missing permission, key or sandbox."""
+        """Raise now if these stages would later lack a permission, an API key or a sandbox."""
         self.confinement.require_permissions()
         providers = [self.provider(stage) for stage in stages]
-        self.confinement.sandbox(for_a_model=any(one.max_tokens for one in providers))
+        self.confinement.sandbox(for_a_model=any(provider.max_tokens for provider in providers))
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Within the block memory is open, and a cancellation by another process stops all work."""
+        """Open memory for the block, and stop all work if another process cancels the run."""
         self.checkouts.take_over()
-        with Recall(report=self._degraded).reporting_errors():
+        with Recall(report=self._record_degraded).reporting_errors():
             if self.state.started.memory:
-                self.recall = Recall(self.confinement.open_stores(), self._degraded)
-        with repeating(self._look_for_a_cancellation, 0.2):
+                self.recall = Recall(self.confinement.open_stores(), self._record_degraded)
+        with repeating(self._poll_for_cancellation, 0.2):
             try:
                 yield
                 self.await_background()
@@ -134,22 +139,24 @@ class Engine:
                     store.close()
 
     def is_halted(self) -> bool:
+        """Return whether the run was stopped, paused or cancelled since this engine was made."""
         return self.stop.is_set() or self.state.halts > self._halts
 
     def record(self, *events: e.Event) -> None:
-        """After a pause nothing new begins, and after a cancellation nothing counts.
+        """Append events to the run's log, or raise `Stopped` if a halt forbids them.
 
-        A receipt is always kept, since it has been paid for.
+        A pause refuses events that start new work, and a cancellation refuses all but receipts. A
+        receipt is always kept, since its call has been paid for.
         """
         with self.run.writing():
             if self.is_halted() and not all(isinstance(event, _RECEIPTS) for event in events):
                 is_pause = self.state.status == "paused" and not self.stop.is_set()
-                if not is_pause or any(isinstance(event, _BEGINNINGS) for event in events):
+                if not is_pause or any(isinstance(event, _START_EVENTS) for event in events):
                     raise Stopped
             self.run.record(*events)
 
     def require_admitted(self, name: str, worktree: Worktree) -> None:
-        """Check that work under a name is still wanted, and its checkout still the run's."""
+        """Raise if the named agent's attempt is over, or its worktree was removed or replaced."""
         id, _, rest = name.partition("/")
         number, step = rest.partition("/")[0], self.run.refresh().state.steps.get(id)
         if step and number.isdigit() and worktree.path.name == id:
@@ -175,7 +182,7 @@ class Engine:
         saves: bool = True,
         queue: SkillQueue | None = None,
     ) -> WorkflowAgent:
-        """With `saves`, the worktree is checkpointed together with each call that changes it."""
+        """Create an agent that logs to the run. With `saves`, each write makes a checkpoint."""
         provider = self.provider(stage)
         is_writing = False
 
@@ -183,7 +190,7 @@ class Engine:
             nonlocal is_writing
             if isinstance(event, agent_events.CallIntended):
                 self.require_admitted(name, worktree)
-                is_writing = event.tool in _WRITING or not provider.max_tokens
+                is_writing = event.tool in _WRITING_TOOLS or not provider.max_tokens
             has_written = is_writing and isinstance(event, agent_events.CallAnswered)
             is_due = saves and (has_written or isinstance(event, agent_events.AgentEnded))
             self.record(*(self.checkouts.checkpoint(worktree.path.name) if is_due else ()), event)
@@ -206,6 +213,7 @@ class Engine:
         )
 
     def in_background(self, name: str, work: Callable[[], object]) -> None:
+        """Start work in a background thread, unless work of that name was started already."""
         if name not in self._background:
             self._background[name] = self._pool.submit(work)
 
@@ -220,15 +228,15 @@ class Engine:
 
     @contextmanager
     def _with_hooks(self, worktree: Path) -> Iterator[dict[str, str]]:
-        """Give an agent command the project's hooks and servers, and point them at our memory."""
+        """Lend an agent command the project's hooks and servers, pointed at this memory."""
         with AgentSettings(self.git, worktree).lent():
             yield {"POIMEN_HOME": str(self.run.home), "POIMEN_PROJECT": self.run.project}
 
-    def _degraded(self, reason: str) -> None:
+    def _record_degraded(self, reason: str) -> None:
         with self.run.writing():
-            if reason not in self.state.degraded and len(self.state.degraded) < _MOST_DEGRADED:
+            if reason not in self.state.degraded and len(self.state.degraded) < _MAX_DEGRADED:
                 self.run.record(e.MemoryDegraded(reason))
 
-    def _look_for_a_cancellation(self) -> None:
+    def _poll_for_cancellation(self) -> None:
         if self.run.refresh().state.status == "cancelled" and self.is_halted():
             self.stop.set()

@@ -1,4 +1,4 @@
-"""Fire a trigger: pin its Skills, run them, and record the gate's result apart from theirs."""
+"""Gates: fire a trigger, pin and run its Skills, and record whether the step may proceed."""
 
 from collections.abc import Callable
 from functools import partial
@@ -29,13 +29,13 @@ _ALWAYS_RECORDED = [f"{stage}.enter" for stage in ATTEMPT_STAGES]
 
 
 def run_attempt_gate(engine: Engine, step: StepState, trigger: str) -> Gate:
-    """Its blocking Skills work in the step's worktree, and on the step's budget."""
-    attempt, worktree = step.attempt, engine.checkouts[step.step.id]
+    """Run a gate within an attempt, whose blocking Skills use the step's worktree and budget."""
+    attempt, worktree = step.attempt, engine.checkouts[step.id]
     again = f"-{len(attempt.candidates)}" if len(attempt.candidates) > 1 else ""
     name, commit = f"{attempt.name}/{trigger}{again}", attempt.candidate
     if not commit and name not in engine.state.occurrences:
         commit = _files_so_far(engine, step, trigger)
-    if not (occurrence := _pinned(engine, step, name, trigger, commit or "")):
+    if not (occurrence := _fire(engine, step, name, trigger, commit or "")):
         return "passed"
 
     def work(skill: PinnedSkill) -> Decision:
@@ -44,50 +44,65 @@ def run_attempt_gate(engine: Engine, step: StepState, trigger: str) -> Gate:
         variables = briefing.variables(engine, step)
         if trigger == "implement.exit":
             variables |= briefing.change_in(engine, step, occurrence.pinned.commit)
-        return _run(engine, occurrence, skill, worktree, budget, memory, variables)
+        return _run_skill(engine, occurrence, skill, worktree, budget, memory, variables)
 
     def is_superseded() -> bool:
-        files = engine.state.worktrees[step.step.id].tree
+        files = engine.state.worktrees[step.id].tree
         return bool(attempt.candidates) and files != attempt.candidates[-1].tree
 
     admitted = partial(engine.require_admitted, attempt.name, worktree)
-    return _close(engine, occurrence, work, is_superseded, admitted)
+    return _run_blocking_skills(engine, occurrence, work, is_superseded, admitted)
 
 
 def run_step_gate(engine: Engine, step: StepState, trigger: str, *, again: bool = False) -> str:
-    """Why the gate holds the step, if it does. With `again`, one that has held it is tried anew."""
+    """Run a gate outside any attempt, and return why it holds the step, or "" if it passes.
+
+    With `again`, a gate that held the step before is run again.
+    """
     number, occurrences = 1, engine.state.occurrences
-    while again and (old := occurrences.get(_name(step, trigger, number))) and old.result == "held":
+    while (
+        again
+        and (old := occurrences.get(_firing_name(step, trigger, number)))
+        and old.result == "held"
+    ):
         number += 1
     is_past = stage_of(trigger) not in ("backlog", "todo")
     commit = (is_past and step.attempts and step.attempt.candidate) or engine.state.head
     try:
-        occurrence = _pinned(engine, step, _name(step, trigger, number), trigger, commit)
+        occurrence = _fire(engine, step, _firing_name(step, trigger, number), trigger, commit)
     except InputError as error:
         return str(error)
     if not occurrence:
         return ""
-    if _close(engine, occurrence, partial(_run_apart, engine, occurrence)) == "passed":
+    if (
+        _run_blocking_skills(engine, occurrence, partial(_run_in_own_worktree, engine, occurrence))
+        == "passed"
+    ):
         return ""
     skills = occurrence.pinned.requirement.of_mode("blocking")
-    decisions = ((one, engine.state.decision_of(occurrence.agent(one))) for one in skills)
-    skill, decision = next((one, own) for one, own in decisions if own and own.outcome != "success")
+    decisions = ((skill, engine.state.decision_of(occurrence.agent(skill))) for skill in skills)
+    skill, decision = next(
+        (skill, decision)
+        for skill, decision in decisions
+        if decision and decision.outcome != "success"
+    )
     return f"The {skill.id} agent holds it at {trigger}: {decision.summary}".rstrip(": ")
 
 
 def start_background(engine: Engine, occurrence: TriggerFiring) -> None:
+    """Start the unfinished background Skills of a trigger's firing."""
     for skill in occurrence.pinned.requirement.of_mode("background"):
         if not engine.state.decision_of(name := occurrence.agent(skill)):
-            engine.in_background(name, partial(_run_apart, engine, occurrence, skill))
+            engine.in_background(name, partial(_run_in_own_worktree, engine, occurrence, skill))
 
 
 def facts_of(engine: Engine, step: StepState, trigger: str, commit: str) -> dict[str, Value]:
-    """What a parameter's `source` may name."""
+    """Return the values that a Skill parameter's `source` may name."""
     return {
         "event.trigger": trigger,
         "event.attempt": len(step.attempts),
         "event.commit": commit,
-        "goal.id": step.step.id,
+        "goal.id": step.id,
         "goal.text": step.step.goal,
         "system.run": engine.run.name,
         "system.project": engine.run.project,
@@ -96,48 +111,50 @@ def facts_of(engine: Engine, step: StepState, trigger: str, commit: str) -> dict
 
 
 def has_fired(engine: Engine, step: StepState, trigger: str) -> bool:
-    return _name(step, trigger, 1) in engine.state.occurrences
+    return _firing_name(step, trigger, 1) in engine.state.occurrences
 
 
 def _files_so_far(engine: Engine, step: StepState, trigger: str) -> str:
-    """Before there is a candidate: a commit of the step's files, if a Skill will need one."""
-    saved, git = engine.state.worktrees[step.step.id], engine.git
+    """Return the commit to pin before a candidate exists, with the edits if a Skill needs them."""
+    saved, git = engine.state.worktrees[step.id], engine.git
     modes = {skill.mode for skill in engine.skills() if skill.trigger == trigger}
     is_needed = "background" in modes or (modes and trigger == "implement.exit")
     if not is_needed or saved.tree == git.tree_of(saved.commit):
         return saved.commit
-    commit = git.commit(saved.tree, f"{step.step.id} at {trigger}\n", step.attempt.started.base)
-    engine.checkouts.keep(step.step.id, commit)
+    commit = git.commit(saved.tree, f"{step.id} at {trigger}\n", step.attempt.started.base)
+    engine.checkouts.keep(step.id, commit)
     return commit
 
 
-def _name(step: StepState, trigger: str, number: int) -> str:
-    """By how often the step was reopened, and how often this gate was tried since."""
+def _firing_name(step: StepState, trigger: str, number: int) -> str:
+    """Name a firing by its step and trigger, and the counts of reopenings and of tries."""
     again = f"-{step.reopened + 1}.{number}" if step.reopened or number > 1 else ""
-    return f"{step.step.id}/{trigger}{again}"
+    return f"{step.id}/{trigger}{again}"
 
 
-def _pinned(
+def _fire(
     engine: Engine, step: StepState, name: str, trigger: str, commit: str
 ) -> TriggerFiring | None:
+    """Pin a trigger's Skills and start the background ones. Return `None` if none need run."""
     if name not in engine.state.occurrences:
         requirement = pin(engine.skills(), trigger, facts_of(engine, step, trigger, commit))
-        has_agents = any(one.mode != "context" for one in requirement.skills)
+        has_agents = any(skill.mode != "context" for skill in requirement.skills)
         if not has_agents and trigger not in _ALWAYS_RECORDED:
             return None
-        engine.record(SkillsPinned(step.step.id, name, commit, requirement, requirement.hash()))
+        engine.record(SkillsPinned(step.id, name, commit, requirement, requirement.hash()))
     start_background(engine, occurrence := engine.state.occurrences[name])
     return occurrence
 
 
-def _close(
+def _run_blocking_skills(
     engine: Engine,
     occurrence: TriggerFiring,
     work: Callable[[PinnedSkill], Decision],
     is_superseded: Callable[[], bool] = lambda: False,
     require_admitted: Callable[[], None] = lambda: None,
 ) -> Gate:
-    require_admitted()  # A result that is on record is reused only for the work that it was of.
+    """Run a firing's blocking Skills in order, and record and return the gate's result."""
+    require_admitted()  # A recorded result is reused only for the attempt that it belongs to.
     if occurrence.result:
         return occurrence.result
     result: Gate = "passed"
@@ -159,8 +176,8 @@ def _close(
     return result
 
 
-def _run_apart(engine: Engine, occurrence: TriggerFiring, skill: PinnedSkill) -> Decision:
-    """With a budget and a checkout of its own, whose contents can never become the candidate."""
+def _run_in_own_worktree(engine: Engine, occurrence: TriggerFiring, skill: PinnedSkill) -> Decision:
+    """Run a Skill with its own budget and worktree, whose files never become the candidate."""
     pinned, name = occurrence.pinned, occurrence.agent(skill)
     step, place = engine.state.steps[pinned.step], name.replace("/", "+")
     limits = step.step.budget.over(engine.state.definition.budget)
@@ -174,7 +191,7 @@ def _run_apart(engine: Engine, occurrence: TriggerFiring, skill: PinnedSkill) ->
         worktree = prepare_worktree(engine, engine.state.worktrees[place], pinned.commit)
         variables |= briefing.change_in(engine, step, pinned.commit)
         budget = budget_for(limits, engine.state, [name], engine.stop)
-        decision = _run(engine, occurrence, skill, worktree, budget, EMPTY_CONTEXT, variables)
+        decision = _run_skill(engine, occurrence, skill, worktree, budget, EMPTY_CONTEXT, variables)
     except (InputError, GitError, SetupError) as error:
         decision = Decision("error", str(error), fault="rejected")
         engine.record(AgentEnded(name, decision))
@@ -182,7 +199,7 @@ def _run_apart(engine: Engine, occurrence: TriggerFiring, skill: PinnedSkill) ->
     return decision
 
 
-def _run(
+def _run_skill(
     engine: Engine,
     occurrence: TriggerFiring,
     skill: PinnedSkill,
@@ -197,8 +214,8 @@ def _run(
     agent = engine.agent(
         name, stage, requirement.contract, worktree, budget, step=step, attempt=attempt
     )
-    own = skill_variables(requirement, skill) | variables
-    return agent.run(requirement.contract, memory, stage=stage, **own)
+    merged = skill_variables(requirement, skill) | variables
+    return agent.run(requirement.contract, memory, stage=stage, **merged)
 
 
 def skill_variables(requirement: Requirement, skill: PinnedSkill) -> dict[str, Any]:
@@ -207,5 +224,5 @@ def skill_variables(requirement: Requirement, skill: PinnedSkill) -> dict[str, A
         "trigger": requirement.trigger,
         "instructions": skill.instructions,
         "parameters": skill.parameters,
-        "guidance": [{"name": one.name, "text": one.as_text()} for one in attached],
+        "guidance": [{"name": context.name, "text": context.as_text()} for context in attached],
     }

@@ -1,4 +1,4 @@
-"""Teach memory what an attempt showed. Doing so twice adds nothing."""
+"""Teach memory from a judged attempt: lessons' outcomes, new fixes and a note. It is idempotent."""
 
 import time
 from collections.abc import Iterator
@@ -24,11 +24,11 @@ from memory_pipeline.workflow.state import judge_policy
 from memory_pipeline.workflow.state.events import AttemptLearned
 from memory_pipeline.workflow.state.run_state import AttemptState, StepState
 
-_NOTE = 1500
+_MAX_NOTE_LENGTH = 1500
 
 
 def learn_skills_registry(engine: Engine) -> None:
-    """A project's first run teaches it how Poimen is best used."""
+    """Learn `data/skills.yaml`, which says how to use Poimen, on a project's first run."""
     mark = engine.run.log.folder.parent / "registry-learned"
     with engine.recall.reporting_errors():
         if engine.recall.stores and not mark.exists():
@@ -37,36 +37,37 @@ def learn_skills_registry(engine: Engine) -> None:
 
 
 def learn_from_attempt(engine: Engine, step: StepState) -> None:
+    """Teach memory what the step's latest attempt showed, and record what was learned."""
     attempt, outcomes, learned = step.attempt, {}, []
     if engine.recall.stores:
         with engine.recall.reporting_errors():
-            outcomes = dict(_feed_back(engine, attempt))
+            outcomes = dict(_record_outcomes(engine, attempt))
             learned = list(_learn_fixes(engine, attempt)) if step.stage == "review" else []
             sync_lessons(engine.recall.stores, only_news=True)
         with engine.recall.reporting_errors():
             _write_note(engine, step)
     worked = tuple(id for id, has_worked in outcomes.items() if has_worked)
     failed = tuple(id for id, has_worked in outcomes.items() if not has_worked)
-    engine.record(AttemptLearned(step.step.id, tuple(learned), worked, failed))
+    engine.record(AttemptLearned(step.id, tuple(learned), worked, failed))
 
 
-def _feed_back(engine: Engine, attempt: AttemptState) -> Iterator[tuple[str, bool]]:
-    """Judge each lesson whose error was there, and whose fix the attempt has applied.
+def _record_outcomes(engine: Engine, attempt: AttemptState) -> Iterator[tuple[str, bool]]:
+    """Record an outcome for each lesson that the attempt applied, and yield (id, worked).
 
-    It has failed if the error is still there, and has worked on an approval.
+    A lesson has failed if its error is still there, and has worked if the attempt was approved.
     """
     if not (attempt.brief and attempt.verified and attempt.judged):
         return
     blobs, commit, stores = engine.run.blobs, attempt.verified.commit, engine.recall.stores
-    failures = [one for one in attempt.verified.results if not one.passed]
+    failures = [result for result in attempt.verified.results if not result.passed]
     remaining = {
         fix.id
-        for one in failures
-        for fix in engine.recall.fixes(blobs.text(one.evidence or one.log))
+        for failure in failures
+        for fix in engine.recall.fixes(blobs.text(failure.evidence or failure.log))
     }
     calls = engine.state.calls_of(attempt.agents)
-    # What the loop handed over with a failing command, the capture of its next run has counted.
-    counted = {id for one in calls if isinstance(one, CallAnswered) for id in one.lessons}
+    # Capture has already counted the lessons that the agent got with a failing command.
+    counted = {id for call in calls if isinstance(call, CallAnswered) for id in call.lessons}
     edits = edits_between(stores[0], engine.git.top, attempt.started.base, commit)
     for lesson in attempt.brief.lessons:
         worked = lesson.id not in remaining
@@ -86,12 +87,17 @@ def _feed_back(engine: Engine, attempt: AttemptState) -> Iterator[tuple[str, boo
 
 
 def _learn_fixes(engine: Engine, attempt: AttemptState) -> Iterator[str]:
-    """Only from an approved change: one that merely passes may have got there by cheating."""
+    """Learn lessons from the failures that an approved candidate fixed, and yield their ids.
+
+    Approval is required, since a change that merely passes may have cheated.
+    """
     by_command: dict[str, list[FailedCommit]] = {}
-    for one in attempt.brief.failures if attempt.brief else ():
-        if one.evidence and one.status:
-            output = engine.run.blobs.text(one.evidence)
-            by_command.setdefault(one.name, []).append(FailedCommit(one.commit, one.status, output))
+    for failure in attempt.brief.failures if attempt.brief else ():
+        if failure.evidence and failure.status:
+            output = engine.run.blobs.text(failure.evidence)
+            by_command.setdefault(failure.name, []).append(
+                FailedCommit(failure.commit, failure.status, output)
+            )
     stores = engine.recall.writable_stores()
     passed, since = str(attempt.candidate), attempt.started.time
     for command, failures in by_command.items():
@@ -100,24 +106,26 @@ def _learn_fixes(engine: Engine, attempt: AttemptState) -> Iterator[str]:
 
 
 def _write_note(engine: Engine, step: StepState) -> None:
-    """What worked, or why it did not, for whoever next has a goal like it."""
-    attempt, goal = step.attempt, step.step.goal[:_NOTE]
+    """Add a note on what worked or failed, for later steps with a similar goal."""
+    attempt, goal = step.attempt, step.step.goal[:_MAX_NOTE_LENGTH]
     evidence = judge_policy.evidence_of(engine.state, step)
     if step.stage == "review":
-        said = " ".join(judge_policy.implementers_summaries(evidence))
+        summary = " ".join(judge_policy.implementers_summaries(evidence))
         changed = engine.git.diff(attempt.started.base, str(attempt.candidate), "--name-only")
         files = ", ".join(filter(None, changed.split("\n")[:20]))
-        body = f"What worked: {said[:_NOTE]}\nFiles: {files}"
+        body = f"What worked: {summary[:_MAX_NOTE_LENGTH]}\nFiles: {files}"
     elif step.stage == "failed" and evidence.verdict == "revise":
-        body = f"It failed after {len(step.attempts)} attempts. {evidence.reason[:_NOTE]}"
+        body = (
+            f"It failed after {len(step.attempts)} attempts. {evidence.reason[:_MAX_NOTE_LENGTH]}"
+        )
     else:
         return
     note = {
         "text": f"Goal: {goal}\n{body}",
-        "title": f"{engine.state.definition.name[:200]}, step {step.step.id}",
-        "source": f"workflow://{engine.run.name}/{step.step.id}",
+        "title": f"{engine.state.definition.name[:200]}, step {step.id}",
+        "source": f"workflow://{engine.run.name}/{step.id}",
         "level": "L1",
         "tags": ["workflow", "success" if step.stage == "review" else "failure"],
-        "meta": {"run": engine.run.name, "step": step.step.id, "commit": attempt.candidate or ""},
+        "meta": {"run": engine.run.name, "step": step.id, "commit": attempt.candidate or ""},
     }
     memory_from_stores(engine.recall.stores).add_many([note])

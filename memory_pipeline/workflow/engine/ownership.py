@@ -1,4 +1,4 @@
-"""Become the owner of a run: of a new one, from an order, or of one that goes on."""
+"""Start a new run or resume a stored one, holding its owner lock."""
 
 import logging
 import os
@@ -30,7 +30,7 @@ MAX_PARALLEL = 64
 
 
 class RunOptions(NamedTuple):
-    """What to run. `workflow` is a file, and by default the repository's `workflow.yaml`."""
+    """What to run, and how. `workflow` defaults to the repository's `workflow.yaml`."""
 
     workflow: Definition | str | None = None
     repository: str | None = None
@@ -45,20 +45,31 @@ class RunOptions(NamedTuple):
 
 @contextmanager
 def own_new_run(
-    home: Path, project: str | None, order: RunOptions, ports: Ports | None = None, kind: str = RUNS
+    home: Path,
+    project: str | None,
+    options: RunOptions,
+    ports: Ports | None = None,
+    kind: str = RUNS,
 ) -> Iterator[Engine]:
-    """Own a new run. Nothing is stored unless it can begin."""
-    git, ports = repository_of(order), ports or Ports()
-    if order.workflow is None and (git.top / WORKFLOW_FILE).exists():
-        order = order._replace(workflow=str(git.top / WORKFLOW_FILE))
-    definition, board = _definition(order, git)
-    file = order.workflow if isinstance(order.workflow, str) else None
+    """Create a run and own it for the block. Nothing is stored if the run cannot start."""
+    git, ports = repository_of(options), ports or Ports()
+    if options.workflow is None and (git.top / WORKFLOW_FILE).exists():
+        options = options._replace(workflow=str(git.top / WORKFLOW_FILE))
+    definition, board = _definition(options, git)
+    file = options.workflow if isinstance(options.workflow, str) else None
     require_copies(definition, git)
-    parallel, top = _parallel(order.parallel), str(git.top)
+    parallel, top = _parallel(options.parallel), str(git.top)
     started = e.RunStarted(
-        definition, definition.hash(), top, git.head(), parallel, order.memory, board, ports.names()
+        definition,
+        definition.hash(),
+        top,
+        git.head(),
+        parallel,
+        options.memory,
+        board,
+        ports.names(),
     )
-    started = replace(started, is_foreign=is_foreign(Path(file)) if file else order.is_foreign)
+    started = replace(started, is_foreign=is_foreign(Path(file)) if file else options.is_foreign)
     run = Run.new(home, find_project(project, git.top, home=home), kind)
     run.state = RunState(started)
     engine = Engine(run, ports)
@@ -74,6 +85,7 @@ def own_new_run(
 def own_resumed_run(
     run: Run, *, retry: bool = False, parallel: int | None = None, ports: Ports | None = None
 ) -> Iterator[Engine]:
+    """Own a stored run for the block, and mark it as resumed if it has work left."""
     with run.owned():
         run.require_exact()
         state, ports = run.state, ports or Ports()
@@ -81,7 +93,7 @@ def own_resumed_run(
             raise InputError(f"The run {run.name} was cancelled. Fork it at an earlier event.")
         engine = Engine(run, ports)
         if _can_go_on(state, retry):
-            if missing := [one for one in state.started.ports if one not in ports.names()]:
+            if missing := [port for port in state.started.ports if port not in ports.names()]:
                 raise InputError(f"Resume this run from Python, with its {', '.join(missing)}.")
             engine.require_models(_stages_with_agents(engine))
             engine.checkouts.move_branch()
@@ -90,6 +102,7 @@ def own_resumed_run(
 
 
 def require_copies(definition: Definition, git: Git) -> None:
+    """Raise unless each of the workflow's `copy` paths exists and is untracked."""
     for path in definition.copy:
         if not os.path.exists(git.top / path):
             raise InputError(f"`copy` names {path}, which is not in {git.top}.")
@@ -104,50 +117,55 @@ def _can_go_on(state: RunState, retry: bool) -> bool:
 
 
 def _stages_with_agents(engine: Engine) -> list[str]:
-    """Raises for a trigger whose Skills could not be pinned."""
+    """Return the stages in which an agent will run. Raise if a Skill cannot be pinned."""
     state, skills = engine.state, engine.skills()
     step, stages = next(iter(state.steps.values())), []
-    for trigger in (one for one in TRIGGERS if one not in (NODE_START, CUSTOM)):
+    for trigger in (trigger for trigger in TRIGGERS if trigger not in (NODE_START, CUSTOM)):
         pinned = pin(skills, trigger, gates.facts_of(engine, step, trigger, state.head)).skills
         stages += [stage_of(trigger) for skill in pinned if skill.mode != "context"]
-    if any(one.question for _, one in criteria_of(state.definition)):
+    if any(criterion.question for _, criterion in criteria_of(state.definition)):
         stages.append("quality")
     if state.has_planner():
         stages.append("planner")
     return stages
 
 
-def repository_of(order: RunOptions) -> Git:
-    """The one that is named, else the one around us, else the one around the workflow's file."""
-    if order.repository is not None:
-        return Git(Path(order.repository).expanduser())
+def repository_of(options: RunOptions) -> Git:
+    """Open the repository that is named, else the current one, else the workflow file's."""
+    if options.repository is not None:
+        return Git(Path(options.repository).expanduser())
     try:
         return Git(Path.cwd())
     except InputError:
-        if not isinstance(order.workflow, str):
+        if not isinstance(options.workflow, str):
             raise
-    return Git(Path(order.workflow).absolute().parent)
+    return Git(Path(options.workflow).absolute().parent)
 
 
-def _definition(order: RunOptions, git: Git) -> tuple[Definition, str]:
-    given, board = order.workflow, ""
-    if order.goal is not None and order.board:
+def _definition(options: RunOptions, git: Git) -> tuple[Definition, str]:
+    """Return the workflow to run, and the text of its board if it came from one."""
+    workflow, board = options.workflow, ""
+    if options.goal is not None and options.board:
         raise InputError("Give a goal or the board, not both.")
-    definition = read_definition(Path(given)) if isinstance(given, str) else given or Definition(1)
-    if order.board:
-        board, own, left_out = read_board(git.top)
+    definition = (
+        read_definition(Path(workflow)) if isinstance(workflow, str) else workflow or Definition(1)
+    )
+    if options.board:
+        board, phases, left_out = read_board(git.top)
         if left_out:
             logging.getLogger("poimen").warning("Left out of the board: %s.", ", ".join(left_out))
-        definition = replace(definition, phases=own)
-    elif order.goal is not None:
-        if not (goal := clean(order.goal).strip()) or len(goal) > 200_000:
+        definition = replace(definition, phases=phases)
+    elif options.goal is not None:
+        if not (goal := clean(options.goal).strip()) or len(goal) > 200_000:
             raise InputError("The goal must be some text, of up to 200,000 characters.")
         definition = replace(definition, phases=(Phase("main", (Step("goal", goal),)),))
     if not definition.phases:
-        what = "The workflow has no steps" if given else f"There is no {WORKFLOW_FILE} in {git.top}"
+        what = (
+            "The workflow has no steps" if workflow else f"There is no {WORKFLOW_FILE} in {git.top}"
+        )
         raise InputError(f"{what}. Give --goal or --board, or see `poimen init`.")
-    if order.phase is not None:
-        definition = definition.narrowed(order.phase)
+    if options.phase is not None:
+        definition = definition.narrowed(options.phase)
     return definition, board
 
 

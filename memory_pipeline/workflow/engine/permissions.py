@@ -1,4 +1,8 @@
-"""What one run's commands and agents may reach, given whose workflow and whose Skills it runs."""
+"""What a run may do: the trust that a foreign workflow needs, and the run's confinement.
+
+A workflow that the user wrote gets all that it asks for. A foreign one, written by somebody else,
+needs `poimen trust`. Trust is stored in the home, where no repository can write.
+"""
 
 import os
 import shlex
@@ -39,13 +43,15 @@ from memory_pipeline.workflow.state.run_log import Run
 
 
 class Permission(NamedTuple):
+    """One thing that a workflow asks to do on the user's machine."""
+
     text: str
     is_needed: bool = True
     """Whether a run is refused without it. Otherwise it runs, more narrowly confined."""
 
 
 class Trust:
-    """The user's word on the foreign workflows of one repository."""
+    """The permissions that the user has granted to one repository's foreign workflows."""
 
     def __init__(self, home: Path, settings: Settings, git: Git) -> None:
         self._folder, self._settings, self._git = home / "trust", settings, git
@@ -55,13 +61,14 @@ class Trust:
         return list(dict.fromkeys(self._permissions(definition)))
 
     def missing(self, definition: Definition) -> list[Permission]:
+        """Return the permissions that a workflow asks for and the user has not granted."""
         patterns = map(os.path.expanduser, self._settings.trusted_repositories)
         if any(fnmatchcase(str(self._git.top), pattern.rstrip("/")) for pattern in patterns):
             return []
         return [asked for asked in self.asked(definition) if not self._file(asked).exists()]
 
     def require(self, definition: Definition) -> None:
-        """Refuse a foreign workflow that cannot run without what the user has not allowed."""
+        """Raise if a workflow cannot run without a permission that the user has not granted."""
         if needed := [asked.text for asked in self.missing(definition) if asked.is_needed]:
             raise InputError(
                 f"This workflow has a commit from a remote or an agent, and asks to: "
@@ -105,20 +112,14 @@ class Trust:
         return self._own_folder() / _digest(permission.text)
 
 
-def _real(path: str | Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="surrogatepass")).hexdigest()
-
-
 class Confinement:
+    """The sandbox, variables and memory of one run, by who wrote its workflow and Skills."""
+
     def __init__(self, run: Run, settings: Settings, git: Git) -> None:
         self._run, self._settings, self._definition = run, settings, run.state.definition
         self._trust = Trust(run.home, settings, git) if run.state.started.is_foreign else None
         self.reach = run.state.reach
-        """Set once a token has had a hand in the run."""
+        """The permissions that limit the run, once a token has contributed to it."""
         calls = run.state.calls_of(run.state.agents)
         self._is_wanted = any(isinstance(c, AgentStarted) and c.is_sandboxed for c in calls)
         self._sandbox: Sandbox | None = None
@@ -131,7 +132,7 @@ class Confinement:
 
     @cached_property
     def variables(self) -> list[str]:
-        """The names and patterns of the variables that commands get, beyond the harmless ones."""
+        """The variable names and patterns that commands get, beyond the default ones."""
         self.require_permissions()
         return [*environment.requested_variables(self._definition.env), *self._settings.sandbox_env]
 
@@ -140,7 +141,7 @@ class Confinement:
             self._trust.require(self._definition)
 
     def narrow(self, reaches: Iterable[TokenAccess | None]) -> bool:
-        """Hold the run to the reach of some tokens from now on, and say whether that is news."""
+        """Limit the run to some tokens' permissions, and return whether that changed anything."""
         with self._lock:
             before, self.reach = self.reach, narrowest([self.reach, *reaches])
             if self.reach != before:
@@ -204,6 +205,7 @@ class Confinement:
             )
 
     def _proven_sandbox(self) -> Sandbox:
+        """Open the sandbox. A run that a token limits needs one, with read-only caches."""
         settings = self._settings
         if not self.reach:
             return Sandbox(self._run.home, settings)
@@ -219,13 +221,22 @@ class Confinement:
             ) from error
 
     def _programs(self) -> Iterator[Path]:
-        """Yield what the user's own commands need, where they name a program by its whole path."""
+        """Yield the paths needed by the programs that the user's commands name by full path."""
         if not self._trust:
             lines = [setup.run for setup in self._definition.setup]
             lines += [check.run for check in self._definition.checks() if check.run]
             yield from (path for line in lines for path in needed_by(line.partition(" ")[0]))
 
     def _unnamed_addresses(self) -> list[str]:
+        """Return the workflow's model URLs that the user's settings do not list."""
         models = self._definition.models.values()
         urls = {model.base_url for model in models if isinstance(model, AnthropicModel)}
         return sorted(url for url in urls if url and not is_trusted_url(url, self._settings))
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="surrogatepass")).hexdigest()

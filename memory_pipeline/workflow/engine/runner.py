@@ -1,10 +1,9 @@
-"""Conduct a run: check the base, run each phase, and conclude."""
+"""Run a workflow: check the base commit, run each phase, and record the conclusion."""
 
 import logging
 import math
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -23,18 +22,42 @@ from memory_pipeline.workflow.engine.worktree_setup import SetupError, failure_e
 from memory_pipeline.workflow.git.repository import GitError
 from memory_pipeline.workflow.reports import statistics
 from memory_pipeline.workflow.state import events as e
+from memory_pipeline.workflow.state.run_state import RunState
 
-_CANNOT_RUN = (126, 127)
+_CANNOT_RUN = (126, 127)  # The shell's statuses for "not executable" and "not found".
 
 
-def run_workflow(engine: Engine, run_phase: Callable[[Phase], object] | None = None) -> None:
-    """Run until every step has ended or the run is halted. Ctrl-C pauses it."""
-    run_phase = run_phase or partial(_conduct_phase, engine)
+PhaseRunner = Callable[[Engine, Phase], object]
+
+
+def run_workflow(engine: Engine, run_phase: PhaseRunner | None = None) -> None:
+    """Run until every step has ended or the run is halted. Ctrl-C pauses the run."""
     if engine.run.refresh().state.status != "running":
         return
+    with _handling_halts(engine), suppress(Stopped), engine.working(), _failing_run(engine):
+        learn_skills_registry(engine)
+        _check_base(engine)
+        _resume_background_skills(engine)
+        scheduler.admit_to_backlog(engine)
+        _run_phases(engine, run_phase or _run_and_snapshot)
+        engine.await_background()
+        engine.record(_conclusion(engine.state))
+
+
+def clean_up_cancelled(engine: Engine) -> None:
+    """Fire `cancelled.enter` and remove unchanged worktrees. The engine must not be stopped."""
+    with suppress(Stopped), engine.working():
+        for step in engine.state.at("cancelled"):
+            gates.run_step_gate(engine, step, "cancelled.enter")
+            if step.attempts:
+                engine.checkouts.retire(step.id, step.attempt.started.base)
+
+
+@contextmanager
+def _handling_halts(engine: Engine) -> Iterator[None]:
+    """Record an interrupt in the block as a pause, and clean up after a cancellation."""
     try:
-        with suppress(Stopped), engine.working():
-            engine.record(_conclusion(engine, _work(engine, run_phase)))
+        yield
     except BaseException as error:
         if not isinstance(error, Exception):  # Ctrl-C, or a signal as Prefect raises it.
             with engine.run.writing():
@@ -49,43 +72,23 @@ def run_workflow(engine: Engine, run_phase: Callable[[Phase], object] | None = N
             engine.checkouts.folder.rmdir()
 
 
-def clean_up_cancelled(engine: Engine) -> None:
-    """After a cancellation, in an engine that has not been stopped."""
-    with suppress(Stopped), engine.working():
-        for step in engine.state.at("cancelled"):
-            gates.run_step_gate(engine, step, "cancelled.enter")
-            if step.attempts:
-                engine.checkouts.retire(step.step.id, step.attempt.started.base)
-
-
-def _conduct_phase(engine: Engine, phase: Phase) -> None:
-    scheduler.run_phase(engine, phase)
-    statistics.take_snapshot(engine.run)
-
-
-def _work(engine: Engine, run_phase: Callable[[Phase], object]) -> str:
-    """Why the run cannot go on, if that is not told by its steps."""
+@contextmanager
+def _failing_run(engine: Engine) -> Iterator[None]:
+    """End the run as failed if the setup or the planner fails in the block."""
     try:
-        learn_skills_registry(engine)
-        if not engine.state.base:
-            _check_base(engine)
-        for occurrence in list(engine.state.occurrences.values()):
-            gates.start_background(engine, occurrence)
-        scheduler.admit_to_backlog(engine)
-        for phase in engine.state.definition.phases:
-            if scheduler.has_work(engine, phase) and not engine.is_halted():
-                run_phase(phase)
+        yield
     except (SetupError, scheduler.PlanningError) as error:
-        return str(error)
-    engine.await_background()
-    return ""
+        engine.record(e.RunEnded("failed", str(error)))
 
 
 def _check_base(engine: Engine) -> None:
-    """Before any model is paid: does the setup work, and can the verifiers run?"""
+    """Check that the setup works and the verifiers can run, before any model call is paid for."""
+    if engine.state.base:
+        return
     definition, base = engine.state.definition, engine.state.started.base
     in_rubrics = (
-        replace(check, run=one.run, rubric=None) for check, one in criteria_of(definition)
+        replace(check, run=criterion.run, rubric=None)
+        for check, criterion in criteria_of(definition)
     )
     commands = distinct_commands([*in_rubrics, *definition.checks()])
     results: tuple[e.Checked, ...] = ()
@@ -102,22 +105,45 @@ def _check_base(engine: Engine) -> None:
             f"A verifier fails before any work, in the sandbox: {sandbox.describe()}. If it passes "
             "outside, stop and give it what it lacks by `sandbox_reads` or `sandbox_network`."
         )
-    for one in (one for one in results if one.status in _CANNOT_RUN):
-        output = engine.run.blobs.text(one.evidence)
+    for verified in results:
+        if verified.status not in _CANNOT_RUN:
+            continue
+        output = engine.run.blobs.text(verified.evidence)
         # A step's own verifier may be a script that the step is to write.
-        if "command not found" in output or one.name in (check.run for check in definition.verify):
-            said = failure_excerpt(engine, output)
-            raise SetupError(f"The verifier `{one.name}` cannot run. {one.summary} {said}")
+        if "command not found" in output or verified.name in (
+            check.run for check in definition.verify
+        ):
+            excerpt = failure_excerpt(engine, output)
+            raise SetupError(
+                f"The verifier `{verified.name}` cannot run. {verified.summary} {excerpt}"
+            )
     engine.record(e.BaseChecked(results))
 
 
-def _conclusion(engine: Engine, reason: str) -> e.RunEnded:
-    failed = [step.step.id for step in engine.state.at("failed")]
-    if not reason and len(engine.state.at(*APPROVED_STAGES)) == len(engine.state.steps):
-        fired = (one for one in engine.state.occurrences.values() if one.result == "held")
-        held = [
-            one.pinned.step for one in fired if one.pinned.requirement.trigger == "review.enter"
-        ]
-        notice = f"A Skill at review.enter holds {', '.join(held)}. See `poimen skills runs`."
-        return e.RunEnded("review", notice if held else "")
-    return e.RunEnded("failed", reason or f"Failed: {', '.join(failed)}.")
+def _resume_background_skills(engine: Engine) -> None:
+    for firing in list(engine.state.occurrences.values()):
+        gates.start_background(engine, firing)
+
+
+def _run_phases(engine: Engine, run_phase: PhaseRunner) -> None:
+    for phase in engine.state.definition.phases:
+        if scheduler.has_work(engine, phase) and not engine.is_halted():
+            run_phase(engine, phase)
+
+
+def _run_and_snapshot(engine: Engine, phase: Phase) -> None:
+    scheduler.run_phase(engine, phase)
+    statistics.take_snapshot(engine.run)
+
+
+def _conclusion(state: RunState) -> e.RunEnded:
+    if len(state.at(*APPROVED_STAGES)) != len(state.steps):
+        failed = ", ".join(step.id for step in state.at("failed"))
+        return e.RunEnded("failed", f"Failed: {failed}.")
+    held = [
+        firing.pinned.step
+        for firing in state.occurrences.values()
+        if firing.result == "held" and firing.pinned.requirement.trigger == "review.enter"
+    ]
+    notice = f"A Skill at review.enter holds {', '.join(held)}. See `poimen skills runs`."
+    return e.RunEnded("review", notice if held else "")

@@ -1,4 +1,4 @@
-"""Run a phase: admit the steps that are ready, dispatch them, and take each to its end."""
+"""Schedule a phase's steps: admit the ready ones, ask the planner, and run them in parallel."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -27,18 +27,25 @@ from memory_pipeline.workflow.reports.statistics import PLANNER, suggested_limit
 from memory_pipeline.workflow.state.events import Planned, RunPaused, StepDispatched, StepMoved
 from memory_pipeline.workflow.state.run_state import DEFAULT_LIMITS, RunState, StepState, budget_for
 
-_GOAL = 400
+_MAX_GOAL_LENGTH = 400
+
+
+StepRunner = Callable[[Engine, str], object]
+
+
+class PlanningError(Exception):
+    """The planner failed while no step was running."""
 
 
 class PlannerChoice(NamedTuple):
-    """The planner's dispatches, sorted into those that are ready and those that are not."""
+    """The planner's answer: its dispatches of ready steps, and the ids that were refused."""
 
     tasks: tuple[Dispatch, ...]
     refused: tuple[str, ...]
     decision: Decision
 
     def problem(self) -> str:
-        """Why nothing can be started on it, unless that is the planner's own choice."""
+        """Return what is wrong with the plan, or "". Choosing nothing on purpose is not wrong."""
         if self.decision.outcome != "success":
             return f"The planner failed: {self.decision.summary or 'It gave no reason.'}"
         if self.refused and not self.tasks:
@@ -48,109 +55,23 @@ class PlannerChoice(NamedTuple):
         return ""
 
 
-def consult_planner(
-    engine: Engine, phase: str, ready: Sequence[str], limits: BudgetLimits, problem: str = ""
-) -> PlannerChoice:
-    """`problem` is what was wrong with the last plan, on which memory is then asked too."""
-    state, name = engine.state, f"{PLANNER}/{len(engine.state.plans) + 1}"
-    worktree = engine.checkouts.restore(engine.checkouts.at(PLANNER, state.head))
-    budget = budget_for(limits, state, [name], engine.stop)
-    agent = engine.agent(name, "planner", "planner", worktree, budget, saves=False)
-    memory = _recalled(engine, [state.steps[id].step.goal[:_GOAL] for id in ready], problem)
-    chosen, decision = roles.plan(agent, _board(state, ready), phase, memory, problem)
-    wanted = {one.id: one for one in (map(Dispatch, ready) if chosen is None else chosen)}
-    tasks = tuple(one for id, one in wanted.items() if id in ready)
-    refused = tuple(id[:100] for id in wanted if id not in ready)
-    engine.record(Planned(name, tuple(ready), tasks, refused))
-    engine.checkouts.discard(PLANNER)
-    return PlannerChoice(tasks, refused, decision)
-
-
-def plan_only(engine: Engine, *, retry: bool) -> PlannerChoice:
-    """Plan the first phase. With `retry`, try again on memory's diagnosis, and learn from that."""
-    state, phase = engine.state, engine.state.definition.phases[0]
-    ready = [step.id for step in phase.steps if state.is_ready(state.steps[step.id])]
-    limits = state.definition.budget
-    first = plan = consult_planner(engine, phase.id, ready, limits)
-    limits = limits.over(suggested_limits(engine.run, planner=True)).over(DEFAULT_LIMITS)
-    while retry and plan.problem() and len(state.plans) < (limits.attempts or 0):
-        if plan.decision.fault in ("rejected", "refusal"):
-            break
-        plan = consult_planner(engine, phase.id, ready, limits, plan.problem())
-    with engine.recall.reporting_errors():
-        if first.problem() and not plan.problem() and engine.recall.stores:
-            fix = f"Then it dispatched {[one.id for one in plan.tasks]}. {plan.decision.summary}"
-            memory_from_stores(engine.recall.stores).teach(
-                first.problem(), fix[:2000], by_agent=True
-            )
-    return plan
-
-
-def _recalled(engine: Engine, goals: list[str], problem: str) -> Context:
-    found = engine.recall.context("\n".join([problem, *goals]), CONTEXT_TOKENS) or EMPTY_CONTEXT
-    fixes = (lesson_item(one, brief=True) for one in engine.recall.fixes(problem, or_hints=True))
-    lessons = {
-        item.id: item for item in (*engine.recall.brief(engine.git.top), *found.tier_1, *fixes)
-    }
-    return Context([*lessons.values()], found.tier_2, found.tier_3, 0, "", [])
-
-
-def _board(state: RunState, ready: Sequence[str]) -> str:
-    lines = []
-    for id, one in state.steps.items():
-        standing = {"review": "done", "todo": "started"}.get(one.stage, one.stage)
-        if id in ready:
-            standing = "ready"
-        elif one.stage == "backlog":
-            standing = f"waiting for {', '.join(one.step.after) or 'its phase'}"
-        lines.append(f"- {id} [{standing}] {' '.join(one.step.goal.split())[:_GOAL]}")
-    if state.started.board:
-        lines += [
-            "",
-            "The list above is up to date. The run began with this file:",
-            state.started.board,
-        ]
-    return "\n".join(lines)
-
-
-StepRunner = Callable[[Engine, str], object]
-
-
-class PlanningError(Exception):
-    """The planner failed, and nothing else is under way."""
-
-
 def run_step(engine: Engine, id: str) -> None:
-    """Take a dispatched step to review or to failure, unless the run is halted first."""
+    """Run a dispatched step's attempts until it is in review, has failed, or the run halts."""
     step = engine.state.steps[id]
     with suppress(Stopped):
-        if step.stage == "todo" and _passes(engine, step, "todo.exit"):
+        if step.stage == "todo" and _pass_or_fail_step(engine, step, "todo.exit"):
             start_attempt(engine, step)
         while is_under_way(step):
             if not step.attempt.judged:
                 run_attempt(engine, step)
             elif not step.attempt.learned:
-                _settle(engine, step)
+                _finish_attempt(engine, step)
             else:
                 start_attempt(engine, step)
 
 
-def is_under_way(step: StepState) -> bool:
-    if step.stage == "todo":
-        return step.budget is not None
-    has_verdict = step.stage in ("review", "failed") and len(step.attempts) > step.forgiven
-    return step.stage in ATTEMPT_STAGES or (has_verdict and not step.attempt.learned)
-
-
-def has_work(engine: Engine, phase: Phase) -> bool:
-    steps = (engine.state.steps[step.id] for step in phase.steps)
-    return any(
-        is_under_way(one) or (one.stage in ("backlog", "todo") and engine.state.is_ready(one))
-        for one in steps
-    )
-
-
 def run_phase(engine: Engine, phase: Phase, runner: StepRunner = run_step) -> None:
+    """Run the steps of a phase, each in a thread, until no more can start."""
     with suppress(Stopped), ThreadPoolExecutor(engine.state.parallel, "step") as pool:
 
         def submit(id: str) -> Future[object]:
@@ -163,6 +84,74 @@ def run_phase(engine: Engine, phase: Phase, runner: StepRunner = run_step) -> No
         except BaseException:
             engine.stop.set()  # Leaving the pool waits for the steps.
             raise
+
+
+def admit_to_backlog(engine: Engine) -> None:
+    """Reopen the failed steps that are being retried, and fire `backlog.enter`."""
+    for step in engine.state.at("failed"):
+        is_due = step.id in engine.state.retrying
+        if is_due and not gates.run_step_gate(engine, step, "failed.exit", again=True):
+            engine.record(StepMoved(step.id, "backlog"))
+    for step in engine.state.at("backlog"):
+        _pass_or_fail_step(engine, step, "backlog.enter")
+
+
+def has_work(engine: Engine, phase: Phase) -> bool:
+    steps = (engine.state.steps[step.id] for step in phase.steps)
+    return any(
+        is_under_way(step) or (step.stage in ("backlog", "todo") and engine.state.is_ready(step))
+        for step in steps
+    )
+
+
+def is_under_way(step: StepState) -> bool:
+    if step.stage == "todo":
+        return step.budget is not None
+    has_verdict = step.stage in ("review", "failed") and len(step.attempts) > step.forgiven
+    return step.stage in ATTEMPT_STAGES or (has_verdict and not step.attempt.learned)
+
+
+def consult_planner(
+    engine: Engine, phase: str, ready: Sequence[str], limits: BudgetLimits, problem: str = ""
+) -> PlannerChoice:
+    """Ask the planner which ready steps to start, and record its plan.
+
+    `problem` says what was wrong with the last plan. Memory is searched for it too.
+    """
+    state, name = engine.state, f"{PLANNER}/{len(engine.state.plans) + 1}"
+    worktree = engine.checkouts.restore(engine.checkouts.at(PLANNER, state.head))
+    budget = budget_for(limits, state, [name], engine.stop)
+    agent = engine.agent(name, "planner", "planner", worktree, budget, saves=False)
+    memory = _planner_memory(
+        engine, [state.steps[id].step.goal[:_MAX_GOAL_LENGTH] for id in ready], problem
+    )
+    chosen, decision = roles.plan(agent, _board_text(state, ready), phase, memory, problem)
+    wanted = {task.id: task for task in (map(Dispatch, ready) if chosen is None else chosen)}
+    tasks = tuple(task for id, task in wanted.items() if id in ready)
+    refused = tuple(id[:100] for id in wanted if id not in ready)
+    engine.record(Planned(name, tuple(ready), tasks, refused))
+    engine.checkouts.discard(PLANNER)
+    return PlannerChoice(tasks, refused, decision)
+
+
+def plan_only(engine: Engine, *, retry: bool) -> PlannerChoice:
+    """Plan the first phase without running it. With `retry`, replan and learn from a failure."""
+    state, phase = engine.state, engine.state.definition.phases[0]
+    ready = [step.id for step in phase.steps if state.is_ready(state.steps[step.id])]
+    limits = state.definition.budget
+    first = plan = consult_planner(engine, phase.id, ready, limits)
+    limits = limits.over(suggested_limits(engine.run, planner=True)).over(DEFAULT_LIMITS)
+    while retry and plan.problem() and len(state.plans) < (limits.attempts or 0):
+        if plan.decision.fault in ("rejected", "refusal"):
+            break
+        plan = consult_planner(engine, phase.id, ready, limits, plan.problem())
+    with engine.recall.reporting_errors():
+        if first.problem() and not plan.problem() and engine.recall.stores:
+            fix = f"Then it dispatched {[task.id for task in plan.tasks]}. {plan.decision.summary}"
+            memory_from_stores(engine.recall.stores).teach(
+                first.problem(), fix[:2000], by_agent=True
+            )
+    return plan
 
 
 class _Scheduler:
@@ -189,13 +178,14 @@ class _Scheduler:
     def _admit(self) -> None:
         for step in self._steps.values():
             is_due = step.stage == "backlog" and self._state.is_ready(step)
-            if is_due and _passes(self._engine, step, "backlog.exit"):
-                self._engine.record(StepMoved(step.step.id, "todo"))
-            if step.stage == "todo" and step.step.id not in self._admitted:
-                self._admitted.add(step.step.id)
-                _passes(self._engine, step, "todo.enter")
+            if is_due and _pass_or_fail_step(self._engine, step, "backlog.exit"):
+                self._engine.record(StepMoved(step.id, "todo"))
+            if step.stage == "todo" and step.id not in self._admitted:
+                self._admitted.add(step.id)
+                _pass_or_fail_step(self._engine, step, "todo.enter")
 
     def _fill(self) -> None:
+        """Start steps until the limit of parallel steps is reached, resumed ones first."""
         for id, step in self._steps.items():
             if self._has_room() and is_under_way(step) and id not in self._running.values():
                 self._running[self._submit(id)] = id
@@ -206,7 +196,7 @@ class _Scheduler:
                 self._running[self._submit(id)] = id
 
     def _chosen(self, ready: list[str]) -> list[str]:
-        """The planner is asked when there is news for it, or when nothing else would happen."""
+        """Return the ready steps to start. Ask the planner if some are new or nothing runs."""
         state, engine = self._state, self._engine
         if not state.has_planner():
             return ready
@@ -222,35 +212,57 @@ class _Scheduler:
         return [id for id in state.chosen if id in ready]
 
     def _dispatch(self, id: str) -> None:
-        own = self._steps[id].step.budget.over(self._state.definition.budget)
+        limits = self._steps[id].step.budget.over(self._state.definition.budget)
         if (chosen := self._state.chosen.get(id)) and chosen.timeout_override_ms:
-            own = replace(own, minutes=min(chosen.timeout_override_ms, 24 * 3_600_000) / 60_000)
-        self._engine.record(StepDispatched(id, own.over(self._from_history)))
+            limits = replace(
+                limits, minutes=min(chosen.timeout_override_ms, 24 * 3_600_000) / 60_000
+            )
+        self._engine.record(StepDispatched(id, limits.over(self._from_history)))
 
     def _has_room(self) -> bool:
         return len(self._running) < self._state.parallel
 
 
-def admit_to_backlog(engine: Engine) -> None:
-    for step in engine.state.at("failed"):
-        is_due = step.step.id in engine.state.retrying
-        if is_due and not gates.run_step_gate(engine, step, "failed.exit", again=True):
-            engine.record(StepMoved(step.step.id, "backlog"))
-    for step in engine.state.at("backlog"):
-        _passes(engine, step, "backlog.enter")
+def _planner_memory(engine: Engine, goals: list[str], problem: str) -> Context:
+    found = engine.recall.context("\n".join([problem, *goals]), CONTEXT_TOKENS) or EMPTY_CONTEXT
+    fixes = (
+        lesson_item(match, brief=True) for match in engine.recall.fixes(problem, or_hints=True)
+    )
+    lessons = {
+        item.id: item for item in (*engine.recall.brief(engine.git.top), *found.tier_1, *fixes)
+    }
+    return Context([*lessons.values()], found.tier_2, found.tier_3, 0, "", [])
 
 
-def _passes(engine: Engine, step: StepState, trigger: str) -> bool:
-    """A gate before the first attempt has no attempt to revise, so it fails the step."""
+def _board_text(state: RunState, ready: Sequence[str]) -> str:
+    lines = []
+    for id, step in state.steps.items():
+        standing = {"review": "done", "todo": "started"}.get(step.stage, step.stage)
+        if id in ready:
+            standing = "ready"
+        elif step.stage == "backlog":
+            standing = f"waiting for {', '.join(step.step.after) or 'its phase'}"
+        lines.append(f"- {id} [{standing}] {' '.join(step.step.goal.split())[:_MAX_GOAL_LENGTH]}")
+    if state.started.board:
+        lines += [
+            "",
+            "The list above is up to date. The run began with this file:",
+            state.started.board,
+        ]
+    return "\n".join(lines)
+
+
+def _pass_or_fail_step(engine: Engine, step: StepState, trigger: str) -> bool:
+    """Run a gate before the first attempt. With nothing to revise, a hold fails the step."""
     if reason := gates.run_step_gate(engine, step, trigger):
-        engine.record(StepMoved(step.step.id, "failed", reason))
+        engine.record(StepMoved(step.id, "failed", reason))
         gates.run_step_gate(engine, step, "failed.enter")
     return not reason
 
 
-def _settle(engine: Engine, step: StepState) -> None:
+def _finish_attempt(engine: Engine, step: StepState) -> None:
     if step.stage == "review":
-        engine.checkouts.retire(step.step.id, str(step.attempt.candidate))
+        engine.checkouts.retire(step.id, str(step.attempt.candidate))
     if step.stage in ("review", "failed"):
         gates.run_step_gate(engine, step, f"{step.stage}.enter")
     learn_from_attempt(engine, step)

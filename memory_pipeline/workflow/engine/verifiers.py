@@ -1,9 +1,12 @@
-"""Run the verifiers on a commit."""
+"""Run verifiers on a commit: commands, rubrics, and verifiers written in Python.
+
+A rubric is scored from weighted criteria, each a command, a pattern or a question for an agent.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import sha256
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,100 +29,10 @@ _ROUNDING = 1e-9
 _PATTERN_SECONDS = 5.0
 
 
-class Examiner(Protocol):
-    def command(self, line: str) -> tuple[bool, str]: ...
-
-    def question(self, name: str, text: str) -> tuple[bool, str]: ...
-
-    def texts(self, files: str | None) -> Iterator[tuple[str, str]]:
-        """The files that fit a pattern, by path. Without one, the lines that the change adds."""
-
-
-class Mark(NamedTuple):
-    name: str
-    criterion: Criterion
-    score: float
-    passed: bool
-    detail: str
-
-
-class Scored(NamedTuple):
-    passed: bool
-    score: float
-    summary: str
-    categories: tuple[str, ...]
-    report: str
-
-
-def score_rubric(rubric: Rubric, examiner: Examiner) -> Scored:
-    """It passes at its threshold, unless a required criterion fails, however deep that lies.
-
-    Raises `SlowPatternError`, since a search that was cut short proves neither way.
-    """
-    marks: list[Mark] = []
-    total = _weighed(rubric.criteria, "", examiner, marks)
-    failed = [mark for mark in marks if not mark.passed]
-    required = [mark.name for mark in failed if mark.criterion.required]
-    summary = f"Scored {total:.2f}, and needs {rubric.threshold:.2f}."
-    summary += f" Required, and failed: {', '.join(required)}." if required else ""
-    categories = tuple(sorted({mark.criterion.category for mark in failed} - {""}))
-    summary += f" Kinds of failure: {', '.join(categories)}." if categories else ""
-    lines = (
-        f"{'Passed' if mark.passed else 'FAILED'} {mark.name}"
-        + ("" if mark.passed or not mark.detail else f": {mark.detail}")
-        for mark in marks
-    )
-    passed = total + _ROUNDING >= rubric.threshold and not required
-    return Scored(passed, round(total, 6), summary, categories, "\n".join([summary, *lines]))
-
-
-def _weighed(
-    criteria: Sequence[Criterion], path: str, examiner: Examiner, marks: list[Mark]
-) -> float:
-    points = 0.0
-    for one in criteria:
-        name = path + one.id
-        if one.criteria:
-            value = _weighed(one.criteria, f"{name}/", examiner, marks)
-            passed, detail = (
-                value + _ROUNDING >= (1 if one.threshold is None else one.threshold),
-                "",
-            )
-            value = value if passed or one.threshold is None else 0
-        else:
-            passed, detail = _examined(one, name, examiner)
-            value = float(passed)
-        marks.append(Mark(name, one, value, passed, detail))
-        points += one.weight * value
-    return points / sum(one.weight for one in criteria)
-
-
-def _examined(criterion: Criterion, name: str, examiner: Examiner) -> tuple[bool, str]:
-    if criterion.run:
-        return examiner.command(criterion.run)
-    if criterion.question:
-        return examiner.question(name, criterion.question)
-    pattern = BoundedPattern(criterion.pattern or "", _PATTERN_SECONDS, re.M)
-    place = next(
-        (path for path, text in examiner.texts(criterion.files) if pattern.search(text)), None
-    )
-    if criterion.absent:
-        return place is None, f"/{criterion.pattern}/ must not be in {place}."
-    return (
-        place is not None,
-        f"/{criterion.pattern}/ is not in {criterion.files or 'the added lines'}.",
-    )
-
-
-def leaf_criteria(criteria: Sequence[Criterion]) -> Iterator[Criterion]:
-    for one in criteria:
-        yield from leaf_criteria(one.criteria) if one.criteria else [one]
-
-
 Ask = Callable[[str, str], Decision]
-"""Puts a question to an agent, under a name that is the same whenever it is asked again."""
+"""Asks an agent a question, given a stable name for the question and its text."""
 
-_APART = "_base"
+_SCRATCH_WORKTREE = "_base"
 """The worktree in which a commit of no step is verified."""
 
 
@@ -128,30 +41,48 @@ class _UnansweredError(Exception):
         self.decision = decision
 
 
+class _CriterionResult(NamedTuple):
+    name: str
+    criterion: Criterion
+    score: float
+    passed: bool
+    detail: str
+
+
+class _RubricScore(NamedTuple):
+    passed: bool
+    score: float
+    summary: str
+    categories: tuple[str, ...]
+    report: str
+
+
 def distinct_commands(checks: Iterable[Check]) -> list[Check]:
     return list({check.run: check for check in checks if check.run}.values())
 
 
 def criteria_of(definition: Definition) -> Iterator[tuple[Check, Criterion]]:
-    """Every criterion of the workflow's rubrics, with its verifier."""
+    """Yield each leaf criterion of the workflow's rubrics, with its verifier."""
     for check in definition.checks():
         if isinstance(check.rubric, Rubric):
-            yield from ((check, one) for one in leaf_criteria(check.rubric.criteria))
+            yield from ((check, criterion) for criterion in _leaf_criteria(check.rubric.criteria))
 
 
 def verify_in_scratch_worktree(
     engine: Engine, commands: Sequence[Check], base: str, commit: str, deadline: Deadline
 ) -> tuple[Checked, ...]:
-    """Set up and verify a commit that is no step's candidate, in a worktree that is then gone."""
+    """Set up and verify a commit that is no step's candidate, in a temporary worktree."""
     try:
-        worktree = prepare_worktree(engine, engine.checkouts.at(_APART, commit), commit)
-        return Verification(engine, worktree, _APART, base, commit, deadline).run(commands)
+        worktree = prepare_worktree(engine, engine.checkouts.at(_SCRATCH_WORKTREE, commit), commit)
+        return Verification(engine, worktree, _SCRATCH_WORKTREE, base, commit, deadline).run(
+            commands
+        )
     finally:
-        engine.checkouts.discard(_APART)
+        engine.checkouts.discard(_SCRATCH_WORKTREE)
 
 
 class Verification:
-    """One commit, checked out with nothing beside it but what the setup made."""
+    """The verification of one commit, in a worktree with only its files and the setup's."""
 
     def __init__(
         self,
@@ -163,22 +94,27 @@ class Verification:
         deadline: Deadline,
         ask: Ask | None = None,
     ) -> None:
-        """`name` is the attempt's, under which the blobs go."""
+        """`name` is the attempt's name, under which the output is stored."""
         self._name, self.step = name, name.partition("/")[0]
         self.base, self.commit, self.worktree = base, commit, worktree.path
         self._engine, self._checkout, self._deadline, self._ask = engine, worktree, deadline, ask
 
-    def run(self, checks: Sequence[Check], own: Sequence[Verifier] = ()) -> tuple[Checked, ...]:
+    def run(self, checks: Sequence[Check], ports: Sequence[Verifier] = ()) -> tuple[Checked, ...]:
+        """Run the workflow's checks and the Python verifiers, and return each one's result."""
         if paths := ", ".join(self._checkout.unsaved_submodules(self.base)):
             summary = f"Work inside a submodule cannot be merged. Undo it in {paths}."
             return (self._result("submodules", False, summary, ""),)
-        if not (checks or own):
+        if not (checks or ports):
             return ()
         self._clear()
         results = []
-        every: list[Check | Verifier] = [*checks, *own]
-        for number, one in enumerate(every):
-            results.append(self._check(number, one) if isinstance(one, Check) else self._own(one))
+        every: list[Check | Verifier] = [*checks, *ports]
+        for number, check in enumerate(every):
+            results.append(
+                self._run_check(number, check)
+                if isinstance(check, Check)
+                else self._run_port(check)
+            )
             self._checkout.reset(self.commit)
         self._checkout.check_out(self.commit)
         return tuple(results)
@@ -188,9 +124,11 @@ class Verification:
         self._checkout.scrub()
         self._checkout.copy_in()
 
-    def _check(self, number: int, check: Check) -> Checked:
+    def _run_check(self, number: int, check: Check) -> Checked:
         if isinstance(check.rubric, Rubric):
-            return self._rubric(check.rubric, _Examiner(self, number, check.timeout_seconds))
+            return self._run_rubric(
+                check.rubric, _CriterionChecker(self, number, check.timeout_seconds)
+            )
         ran, seconds = self.command(str(check.run), check.timeout_seconds)
         result = self._result(str(check.run), ran.status == 0, ran.ending(seconds), ran.shown)
         evidence = (
@@ -200,9 +138,9 @@ class Verification:
         )
         return replace(result, status=ran.status, evidence=evidence)
 
-    def _rubric(self, rubric: Rubric, examiner: Examiner) -> Checked:
+    def _run_rubric(self, rubric: Rubric, checker: "_CriterionChecker") -> Checked:
         try:
-            scored = score_rubric(rubric, examiner)
+            scored = _score_rubric(rubric, checker)
         except _UnansweredError as error:
             summary = f"A question has no answer: {error.decision.summary}"
             is_lasting = error.decision.fault in PERMANENT_FAULTS
@@ -213,7 +151,7 @@ class Verification:
         result = self._result(rubric.name, scored.passed, scored.summary, scored.report)
         return replace(result, score=scored.score, categories=scored.categories)
 
-    def _own(self, verifier: Verifier) -> Checked:
+    def _run_port(self, verifier: Verifier) -> Checked:
         try:
             passed, output = verifier.verify(self)
         except Exception as error:  # noqa: BLE001
@@ -225,7 +163,7 @@ class Verification:
     def command(self, line: str, seconds: float) -> tuple[ShellResult, float]:
         deadline, shell = self._deadline.within(seconds), self._engine.shell(self._checkout)
         ran = run_uncaptured(self._engine, shell, line, deadline, f"{self._name}/verify")
-        self._checkout.reset(self.commit)  # The next must not see what a formatter has mended.
+        self._checkout.reset(self.commit)  # The next check must not see a formatter's edits.
         return ran, deadline.seconds
 
     def question(self, name: str, text: str) -> Decision:
@@ -235,6 +173,7 @@ class Verification:
         return decision
 
     def texts(self, files: str | None) -> Iterator[tuple[str, str]]:
+        """Yield (path, text) for the files that match a glob, or with none for the added lines."""
         for named in self._texts(files):
             self._deadline.raise_if_stopped()
             yield named
@@ -257,18 +196,90 @@ class Verification:
         return self._engine.run.blobs.put(f"{self._name}/verify/{kind}", content)
 
 
-class _Examiner:
-    def __init__(self, examination: Verification, number: int, seconds: float) -> None:
-        self._examination, self._number, self._seconds = examination, number, seconds
-        self.texts = examination.texts
+class _CriterionChecker:
+    """Checks the criteria of one rubric, within its time limit."""
+
+    def __init__(self, verification: Verification, number: int, seconds: float) -> None:
+        self._verification, self._number, self._seconds = verification, number, seconds
+        self.texts = verification.texts
 
     def command(self, line: str) -> tuple[bool, str]:
-        ran, seconds = self._examination.command(line, self._seconds)
+        ran, seconds = self._verification.command(line, self._seconds)
         return ran.status == 0, f"$ {line}\n{ran.describe(seconds)}"
 
     def question(self, name: str, text: str) -> tuple[bool, str]:
         plain = re.sub(r"[^\w-]+", "-", name, flags=re.ASCII)[:60]
         unique = f"{self._number}-{plain}-{sha256(name.encode()).hexdigest()[:4]}"
-        if (decision := self._examination.question(unique, text)).outcome == "error":
+        if (decision := self._verification.question(unique, text)).outcome == "error":
             raise _UnansweredError(decision)
         return decision.outcome == "success", decision.summary
+
+
+def _score_rubric(rubric: Rubric, checker: _CriterionChecker) -> _RubricScore:
+    """Score a rubric. It passes at its threshold, unless a required criterion fails at any depth.
+
+    Raise `SlowPatternError` if a search times out, since that proves nothing either way.
+    """
+    results: list[_CriterionResult] = []
+    total = _weighted_score(rubric.criteria, "", checker, results)
+    failed = [result for result in results if not result.passed]
+    required = [result.name for result in failed if result.criterion.required]
+    summary = f"_RubricScore {total:.2f}, and needs {rubric.threshold:.2f}."
+    summary += f" Required, and failed: {', '.join(required)}." if required else ""
+    categories = tuple(sorted({result.criterion.category for result in failed} - {""}))
+    summary += f" Kinds of failure: {', '.join(categories)}." if categories else ""
+    lines = (
+        f"{'Passed' if result.passed else 'FAILED'} {result.name}"
+        + ("" if result.passed or not result.detail else f": {result.detail}")
+        for result in results
+    )
+    passed = total + _ROUNDING >= rubric.threshold and not required
+    return _RubricScore(passed, round(total, 6), summary, categories, "\n".join([summary, *lines]))
+
+
+def _weighted_score(
+    criteria: Sequence[Criterion],
+    path: str,
+    checker: _CriterionChecker,
+    results: list[_CriterionResult],
+) -> float:
+    points = 0.0
+    for criterion in criteria:
+        name = path + criterion.id
+        if criterion.criteria:
+            value = _weighted_score(criterion.criteria, f"{name}/", checker, results)
+            passed, detail = (
+                value + _ROUNDING >= (1 if criterion.threshold is None else criterion.threshold),
+                "",
+            )
+            value = value if passed or criterion.threshold is None else 0
+        else:
+            passed, detail = _check_criterion(criterion, name, checker)
+            value = float(passed)
+        results.append(_CriterionResult(name, criterion, value, passed, detail))
+        points += criterion.weight * value
+    return points / sum(criterion.weight for criterion in criteria)
+
+
+def _check_criterion(
+    criterion: Criterion, name: str, checker: _CriterionChecker
+) -> tuple[bool, str]:
+    if criterion.run:
+        return checker.command(criterion.run)
+    if criterion.question:
+        return checker.question(name, criterion.question)
+    pattern = BoundedPattern(criterion.pattern or "", _PATTERN_SECONDS, re.M)
+    place = next(
+        (path for path, text in checker.texts(criterion.files) if pattern.search(text)), None
+    )
+    if criterion.absent:
+        return place is None, f"/{criterion.pattern}/ must not be in {place}."
+    return (
+        place is not None,
+        f"/{criterion.pattern}/ is not in {criterion.files or 'the added lines'}.",
+    )
+
+
+def _leaf_criteria(criteria: Sequence[Criterion]) -> Iterator[Criterion]:
+    for criterion in criteria:
+        yield from _leaf_criteria(criterion.criteria) if criterion.criteria else [criterion]

@@ -28,14 +28,14 @@ class SetupError(PoimenError):
 
 
 def prepare_worktree(engine: Engine, saved: Checkpointed, base: str) -> Worktree:
-    """A worktree as it was saved, in which the setup has succeeded on the commit `base`."""
+    """Restore a worktree to a checkpoint, with the setup run on the commit `base`."""
     return engine.checkouts.prepare(saved, base, partial(_set_up, engine, base))
 
 
 def run_uncaptured(
     engine: Engine, shell: Shell, line: str, deadline: Deadline, folder: str
 ) -> ShellResult:
-    """Memory does not watch these: it learns from a candidate only once that is approved."""
+    """Run a command without capturing it for memory, which learns only from approved work."""
 
     def keep(kind: str, content: IO[bytes]) -> str:
         return engine.run.blobs.put(f"{folder}/{kind}", content)
@@ -44,15 +44,17 @@ def run_uncaptured(
 
 
 def failure_excerpt(engine: Engine, output: str) -> str:
-    """The end of an output, and its known fix, for a message."""
+    """Return the last lines of a command's output and any known fix, for an error message."""
     fixes = (
-        line for one in engine.recall.fixes(output)[:1] for line in format_match(one, brief=True)
+        line
+        for match in engine.recall.fixes(output)[:1]
+        for line in format_match(match, brief=True)
     )
     return replace_surrogates("\n".join([*output.strip()[-600:].splitlines()[-5:], *fixes]))
 
 
 def _set_up(engine: Engine, base: str, worktree: Worktree) -> None:
-    """Run the setup: unconfined only where all that it can run is the user's own."""
+    """Run the workflow's setup, unconfined only if all the code that it can run is the user's."""
     if not engine.state.definition.setup:
         return
     shell, confinement = engine.shell(worktree), engine.confinement
@@ -80,5 +82,5 @@ def _run_setup(engine: Engine, shell: Shell, advice: str) -> None:
         deadline = Deadline(setup.timeout_seconds, engine.stop)
         ran = run_uncaptured(engine, shell, setup.run, deadline, folder)
         if ran.status != 0:
-            ending, said = ran.ending(deadline.seconds), failure_excerpt(engine, ran.condensed)
-            raise SetupError(f"The setup `{setup.run}` failed. {ending} {advice}{said}")
+            ending, excerpt = ran.ending(deadline.seconds), failure_excerpt(engine, ran.condensed)
+            raise SetupError(f"The setup `{setup.run}` failed. {ending} {advice}{excerpt}")

@@ -1,0 +1,1 @@
+"""Git for workflows: the user's repository, a single worktree, and diffs."""

@@ -1,4 +1,4 @@
-"""Read a diff for what a judge must not miss."""
+"""Read a git diff: truncate it for a prompt, and find changes that weaken the tests."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -20,10 +20,10 @@ _RUNNER = re.compile(
     r"|justfile|package\.json|Cargo\.toml|pom\.xml|build\.gradle\S*|(?:jest|vitest)\.config\.\w+"
     r"|\.gitattributes|\.gitignore|workflow\.ya?ml)$"
 )
-_MOST_LINES = 40
+_MAX_LINES = 40
 
 
-class _File(NamedTuple):
+class _FileDiff(NamedTuple):
     path: str
     fate: str
     added: list[str]
@@ -31,7 +31,7 @@ class _File(NamedTuple):
 
 
 def truncate(diff: str) -> tuple[str, bool]:
-    """The diff for a prompt, and whether it is whole. A cut is stated where it is made."""
+    """Return a diff cut to fit a prompt, with a note at the cut, and whether it is complete."""
     if len(diff) <= MAX_DIFF_CHARACTERS:
         return diff, True
     kept = diff[: diff.rfind("\n", 0, MAX_DIFF_CHARACTERS) + 1]
@@ -42,20 +42,21 @@ def truncate(diff: str) -> tuple[str, bool]:
 
 
 def added_lines(diff: str) -> dict[str, str]:
+    """Return the text that a diff adds to each file, by path."""
     return {file.path: "\n".join(file.added) for file in _files(diff)}
 
 
 def weakened_tests(diff: str, commands: Sequence[str]) -> str:
-    """What the change takes away from the tests, or alters in how they are run."""
+    """Return a warning that lists how a diff removes, skips or reconfigures tests, or ""."""
     named = {word.removeprefix("./") for line in commands for word in re.findall(r"[\w./-]+", line)}
     lines = [line[:300] for file in _files(diff) for line in _weakenings(file, named)]
-    if len(lines) > _MOST_LINES:
-        lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more"]
+    if len(lines) > _MAX_LINES:
+        lines[_MAX_LINES:] = [f"and {len(lines) - _MAX_LINES} more"]
     heading = "The change may weaken the tests. Check that the step asked for each of these:"
     return "\n".join([heading, *lines]) if lines else ""
 
 
-def _weakenings(file: _File, named: set[str]) -> Iterator[str]:
+def _weakenings(file: _FileDiff, named: set[str]) -> Iterator[str]:
     is_test, kept = bool(_TEST_FILE.search(file.path)), {line.strip() for line in file.added}
     if is_test and file.fate:
         yield f"{file.path} was {file.fate}"
@@ -68,7 +69,7 @@ def _weakenings(file: _File, named: set[str]) -> Iterator[str]:
         yield f"{file.path}: added: {line.strip()}"
 
 
-def _files(diff: str) -> Iterator[_File]:
+def _files(diff: str) -> Iterator[_FileDiff]:
     for part in re.split(r"(?m)^diff --git ", diff)[1:]:
         header, _, body = part.partition("\n@@")
         first = header.partition("\n")[0]
@@ -78,4 +79,4 @@ def _files(diff: str) -> Iterator[_File]:
             path, fate = moved[1], f"renamed to {moved[2]}"
         lines = body.split("\n")[1:]
         added, removed = ([line[1:] for line in lines if line[:1] == sign] for sign in "+-")
-        yield _File(path, fate, added, removed)
+        yield _FileDiff(path, fate, added, removed)

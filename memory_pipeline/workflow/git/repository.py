@@ -1,4 +1,7 @@
-"""The user's repository, through git's plumbing. Only `advance` touches the user's own files."""
+"""The user's repository, through git's plumbing commands.
+
+Only `Git.advance` changes the files in the user's checkout.
+"""
 
 import fcntl
 import os
@@ -16,13 +19,15 @@ from memory_pipeline.domain.errors import InputError, PoimenError
 from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.system.text import word_set
 
-_OLDEST = (2, 38)  # For `merge-tree --write-tree`.
+_MIN_VERSION = (2, 38)  # For `merge-tree --write-tree`.
 _SETTINGS = (
     *("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.quotePath=false"),
     *("core.fsync=loose-object,reference", "gc.auto=0", "maintenance.auto=false"),
 )
 # Set in a git hook, these would point git at another repository or index.
-_STEERING = word_set("GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_PREFIX GIT_NAMESPACE")
+_REDIRECTING_VARIABLES = word_set(
+    "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_PREFIX GIT_NAMESPACE"
+)
 
 
 class GitError(PoimenError):
@@ -42,36 +47,45 @@ def git(
     allowed: tuple[int, ...] = (0,),
     sandbox: Sandbox | None = None,
 ) -> tuple[int, bytes]:
+    """Run git with hooks off, and return its status and output. Raise on a status not `allowed`."""
     sandbox = sandbox or Sandbox()
-    own = {name: one for name, one in os.environ.items() if name not in _STEERING}
-    own = scrubbed_environment() if sandbox.is_on else own
-    own |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
+    variables = {
+        name: value for name, value in os.environ.items() if name not in _REDIRECTING_VARIABLES
+    }
+    variables = scrubbed_environment() if sandbox.is_on else variables
+    variables |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
     # A relative entry would find a program of the agent's in the worktree.
-    own["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+    variables["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
     settings = (word for setting in _SETTINGS for word in ("-c", setting))
     try:
-        with sandbox.confine(["git", *settings, *arguments], folder, own) as (argv, own):
+        with sandbox.confine(["git", *settings, *arguments], folder, variables) as (
+            argv,
+            variables,
+        ):
             done = subprocess.run(
                 argv,
                 cwd=folder,
-                env=own,
+                env=variables,
                 input=stdin,
                 capture_output=True,
-                start_new_session=True,  # Ctrl-C must not end it halfway, and pass for a fault.
+                start_new_session=True,  # Or Ctrl-C would kill git, and look like its failure.
             )
     except OSError as error:
         raise GitError(f"Cannot run git in {folder}: {error.strerror}.") from error
     if done.returncode not in allowed:
-        said = " ".join(done.stderr.decode(errors="replace").split())
-        raise GitError(f"git failed: {said[:500].rstrip('.') or done.returncode}.")
+        message = " ".join(done.stderr.decode(errors="replace").split())
+        raise GitError(f"git failed: {message[:500].rstrip('.') or done.returncode}.")
     return done.returncode, done.stdout
 
 
 def names_in(printed: bytes) -> list[str]:
+    """Split git's NUL-separated output into file names."""
     return [os.fsdecode(name) for name in printed.split(b"\0") if name]
 
 
 class Git:
+    """The repository that contains a folder."""
+
     def __init__(self, folder: Path) -> None:
         if not (found := folder.is_dir() and enclosing_repository(folder.resolve())):
             raise InputError(
@@ -81,7 +95,7 @@ class Git:
 
     @classmethod
     def create(cls, folder: Path, message: str) -> "Git":
-        """A new repository, whose one commit has the folder's files."""
+        """Create a repository in a folder, with a first commit of the folder's files."""
         git(folder, "init", "--quiet", "--initial-branch=main")
         made = cls(folder)
         made.ask("add", "--all", "--force")
@@ -90,27 +104,31 @@ class Git:
         return made
 
     def ask(self, *arguments: str, allowed: tuple[int, ...] = (0,)) -> str:
+        """Run a git command in the repository, and return its output as stripped text."""
         return git(self.top, *arguments, allowed=allowed)[1].decode(errors="replace").strip()
 
     def head(self) -> str:
+        """Return the commit that is checked out. Raise if git is too old or there is no commit."""
         version = tuple(map(int, re.findall(r"\d+", self.ask("version"))[:2]))
-        if version < _OLDEST:
-            raise InputError(f"Poimen needs git {_OLDEST[0]}.{_OLDEST[1]} or later.")
+        if version < _MIN_VERSION:
+            raise InputError(f"Poimen needs git {_MIN_VERSION[0]}.{_MIN_VERSION[1]} or later.")
         if not (commit := self.resolve("HEAD")):
             raise InputError(f"The repository {self.top} has no commit yet. Make the first one.")
         return commit
 
     def resolve(self, name: str) -> str:
+        """Return the commit that a name refers to, or "" if there is none."""
         return self.ask("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}", allowed=(0, 1))
 
     def tree_of(self, commit: str) -> str:
         return self.ask("rev-parse", f"{commit}^{{tree}}")
 
     def holds(self, id: str) -> bool:
+        """Return whether the repository has the object with this id."""
         return not git(self.top, "cat-file", "-e", id, allowed=(0, 1, 128))[0]
 
     def branch(self) -> str:
-        """The one that is checked out, if any."""
+        """Return the branch that is checked out, or "" if HEAD is detached."""
         return self.ask("branch", "--show-current")
 
     def is_checked_out(self, branch: str) -> bool:
@@ -120,7 +138,7 @@ class Git:
             )
 
     def exclusions(self) -> bytes:
-        """What the user has git ignore everywhere."""
+        """Return the content of the user's global gitignore file."""
         named = self.ask("config", "--path", "core.excludesFile", allowed=(0, 1))
         usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
         with suppress(OSError):
@@ -128,6 +146,7 @@ class Git:
         return b""
 
     def has_kept(self, ref: str, tree: str) -> bool:
+        """Return whether a tree is among the last 200 that `keep` saved under a ref."""
         return bool(self.resolve(ref)) and tree in self.ask("log", "--format=%T", "-200", ref, "--")
 
     def has_edits(self) -> bool:
@@ -146,12 +165,12 @@ class Git:
         git(self.top, "update-ref", ref, commit, env=self._identity)
 
     def keep(self, ref: str, tree: str, commit: str) -> None:
-        """Save files and a commit from garbage collection, with all that the ref held before."""
+        """Protect a tree and a commit from garbage collection by adding them to a ref's history."""
         parents = filter(None, dict.fromkeys([self.resolve(ref), commit]))
         self.point(ref, self.commit(tree, "Checkpoint", *parents))
 
     def merge(self, onto: str, commit: str, message: str) -> MergeOutcome:
-        """No file is touched, so a conflict leaves nothing behind."""
+        """Merge two commits without touching any file, so a conflict leaves nothing behind."""
         for old, new in ((onto, commit), (commit, onto)):
             if self.is_ancestor(old, new):
                 return MergeOutcome(new)
@@ -168,13 +187,13 @@ class Git:
         return printed.decode(errors="replace")
 
     def advance(self, commit: str) -> None:
-        """Move the user's branch forward. Git refuses if that would touch a file of theirs."""
+        """Fast-forward the user's branch. Git refuses if that would overwrite local edits."""
         options = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
         git(self.top, "merge", *options, "--no-squash", "--quiet", commit, env=self._identity)
 
     @contextmanager
     def listing_worktrees(self) -> Iterator[None]:
-        """Git has no lock of its own on the list of worktrees, and trips over one half made."""
+        """Lock the list of worktrees. Git has no such lock, and fails on a half-made worktree."""
         descriptor = os.open(self.git_dir, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -184,7 +203,7 @@ class Git:
 
     @cached_property
     def _identity(self) -> dict[str, str]:
-        """The user's own, or else Poimen's."""
+        """Variables that make Poimen the author or committer, if the user has configured none."""
         missing = (
             who
             for who in ("AUTHOR", "COMMITTER")
@@ -193,4 +212,4 @@ class Git:
             )
         )
         fields = {"NAME": "Poimen", "EMAIL": "poimen@localhost"}
-        return {f"GIT_{who}_{name}": one for who in missing for name, one in fields.items()}
+        return {f"GIT_{who}_{name}": value for who in missing for name, value in fields.items()}

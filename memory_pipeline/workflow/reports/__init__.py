@@ -1,0 +1,1 @@
+"""Read-only views of runs: status, attempt details, Skill history, statistics and replay."""

@@ -1,4 +1,4 @@
-"""All that is known of one attempt, for a person to read. Every text is redacted."""
+"""The details of one attempt, redacted for display: prompts, diff, checks and spending."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -50,7 +50,7 @@ class AttemptDetails(NamedTuple):
     tokens: int
     seconds: float
     lessons: list[ContextItem]
-    """Those in its agents' prompts."""
+    """The lessons that were in the agents' prompts."""
     notes: list[ContextItem]
     agents: list[SkillInvocation]
     candidate: str | None
@@ -62,6 +62,7 @@ class AttemptDetails(NamedTuple):
 
 
 def spending(state: RunState, step: StepState) -> Spending:
+    """Return how much of its attempts, tokens and minutes a step has used."""
     budget, limits = step_budget(state, step), (step.budget or DEFAULT_LIMITS).over(DEFAULT_LIMITS)
     return Spending(
         BudgetUse(len(step.attempts) - step.forgiven, limits.attempts or 0),
@@ -83,7 +84,7 @@ def attempt_details_of(run: Run, attempt: AttemptState) -> AttemptDetails:
         seconds=spent.spent_seconds,
         lessons=memory.tier_1 if memory else [],
         notes=[*memory.tier_2, *memory.tier_3] if memory else [],
-        agents=[one for one in invocations(run) if one.agent.startswith(f"{attempt.name}/")],
+        agents=[found for found in invocations(run) if found.agent.startswith(f"{attempt.name}/")],
         candidate=attempt.candidate,
         diff=_diff(run, attempt),
         checks=list(_checks(run, attempt)),
@@ -92,7 +93,7 @@ def attempt_details_of(run: Run, attempt: AttemptState) -> AttemptDetails:
 
 
 def prompt_of(run: Run, agent: str) -> str:
-    """The text that an agent was started with. It is empty if the agent has not begun."""
+    """Return the prompt that an agent was started with, or "" if it has not started."""
     for event in run.state.calls_of([agent]):
         if isinstance(event, agent_events.AgentStarted):
             request = msgspec.json.decode(run.blobs.text(event.prompt), type=ModelRequest)
@@ -114,9 +115,7 @@ def _diff(run: Run, attempt: AttemptState) -> str | None:
         whole = Git(run.repository()).diff(attempt.started.base, attempt.candidate)
     except (InputError, GitError):
         return None
-    return diffs.truncate(displayable(whole))[
-        0
-    ]  # In this order, since half a key is not known for one.
+    return diffs.truncate(displayable(whole))[0]  # Redact first: a cut key would be missed.
 
 
 def _output(run: Run, reference: str) -> str:
@@ -126,10 +125,10 @@ def _output(run: Run, reference: str) -> str:
 
 def _checks(run: Run, attempt: AttemptState) -> Iterator[CheckOutput]:
     for verified in (
-        one for one in (attempt.verified, attempt.merge) if isinstance(one, e.Verified)
+        event for event in (attempt.verified, attempt.merge) if isinstance(event, e.Verified)
     ):
-        for one in verified.results:
-            texts = displayable(one.summary), _output(run, one.log)
+        for result in verified.results:
+            texts = displayable(result.summary), _output(run, result.log)
             yield CheckOutput(
-                displayable(one.name), one.passed, *texts, is_of_merge=bool(verified.onto)
+                displayable(result.name), result.passed, *texts, is_of_merge=bool(verified.onto)
             )

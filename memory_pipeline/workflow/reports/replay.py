@@ -1,6 +1,6 @@
-"""Derive a run again from its log: each decision from its receipts, each verdict from its evidence.
+"""`poimen replay`: check a run's log by recomputing its decisions and verdicts.
 
-No model is called and no command is run.
+Decisions come from the stored receipts, so no model is called and no command is run.
 """
 
 from collections.abc import Iterator
@@ -34,6 +34,7 @@ class _NoReceiptError(Exception):
 
 
 def replay(run: Run) -> Replayed:
+    """Recompute a run's decisions and verdicts, and list where the log or git disagrees."""
     run.require_exact()
     events, prompts = effective_events(run.events()), PromptRegistry()
     ended = {
@@ -42,7 +43,9 @@ def replay(run: Run) -> Replayed:
         if agent.decision and isinstance(agent.events[0], AgentStarted)
     }
     problems = [
-        one for name, agent in ended.items() for one in _decide_again(run, name, agent, prompts)
+        problem
+        for name, agent in ended.items()
+        for problem in _decide_again(run, name, agent, prompts)
     ]
     verdicts = sum(isinstance(event, e.AttemptJudged) for event in events)
     return Replayed(
@@ -56,7 +59,7 @@ def _decide_again(run: Run, name: str, agent: AgentState, prompts: PromptRegistr
             raise _NoReceiptError
 
     past = [event for event in agent.events if not isinstance(event, AgentEnded)]
-    transcript = AgentTranscript(name, refuse_calls, _ReadOnly(run), Budget(), past)
+    transcript = AgentTranscript(name, refuse_calls, _ReadOnlyBlobs(run), Budget(), past)
     shell = Shell(run.folder("worktrees"), Sandbox(), Recall())
     role = next(event.role for event in past if isinstance(event, AgentStarted))
     try:
@@ -94,7 +97,7 @@ def _check_git(run: Run, events: list[e.Event]) -> Iterator[str]:
         yield f"The branch {run.branch} is not at the run's head, {run.state.head:.12}."
 
 
-class _ReadOnly:
+class _ReadOnlyBlobs:
     def __init__(self, run: Run) -> None:
         self.open = run.blobs.open
 

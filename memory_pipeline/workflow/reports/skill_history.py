@@ -1,4 +1,4 @@
-"""The history of Skills: every one that ran, what came of it, and its transcript."""
+"""The history of Skill runs: each invocation, its outcome and its transcript."""
 
 import json
 from collections.abc import Iterator
@@ -47,10 +47,10 @@ class SkillInvocation(Struct, frozen=True, kw_only=True):
     summary: str
     agent: str
     requirement: str
-    """The hash of all that was pinned with it."""
+    """The hash of the Skills and parameters that were pinned for the trigger."""
     step: str | None = None
     gate: Gate | None = None
-    """The result of its trigger as a whole, on which a background Skill has no say."""
+    """The result of the trigger's gate, which a background Skill does not affect."""
     waiting: Wait | None = None
     commit: str | None = None
     branch: str | None = None
@@ -74,69 +74,79 @@ class SkillHistory(Struct, frozen=True):
 
 
 def history(home: Path, project: str, skill: str = "", limit: int = 200) -> SkillHistory:
-    """Newest first, of Skills that ran on their own and of those in workflows."""
+    """Return a project's Skill invocations, standalone and in workflows, newest first."""
     runs = sorted(
         [*all_runs(home, project), *all_runs(home, project, SKILL_RUNS)], key=lambda run: run.name
     )
     damaged: list[Damage] = []
-    found = (one for own in read_each(reversed(runs), invocations, damaged) for one in own[::-1])
+    found = (
+        invocation
+        for in_run in read_each(reversed(runs), invocations, damaged)
+        for invocation in in_run[::-1]
+    )
     return SkillHistory(
-        list(islice((one for one in found if skill in ("", one.skill)), limit)), damaged
+        list(
+            islice((invocation for invocation in found if skill in ("", invocation.skill)), limit)
+        ),
+        damaged,
     )
 
 
 def find_skill_run(home: Path, project: str, name: str, *, anywhere: bool = True) -> Run:
-    """A Skill's own run, or else a workflow's."""
+    """Load a run by name, whether it is a workflow's run or a standalone Skill's."""
     with suppress(UnknownIdError):
         return find_run(home, project, name, anywhere=anywhere)
     return find_run(home, project, name, SKILL_RUNS, anywhere=anywhere)
 
 
 def invocations(run: Run) -> list[SkillInvocation]:
+    """Return the Skill invocations of one run, oldest first."""
     is_owned = run.is_owned()
     with run.refresh().reading() as state:
         if queued := state.queued:
             skill, has_changed = queued.requirement.skills[0], state.head != state.started.base
-            own = _common(run, state, skill, skill.id, is_owned)
+            fields = _common(run, state, skill, skill.id, is_owned)
             return [
                 SkillInvocation(
-                    **own,
+                    **fields,
                     trigger=queued.requirement.trigger,
                     requirement=queued.requirement.hash(),
-                    waiting=state.waits_for if own["status"] == "waiting" else None,
+                    waiting=state.waits_for if fields["status"] == "waiting" else None,
                     commit=state.head if has_changed else None,
                     branch=run.branch if has_changed else None,
                 )
             ]
         return [
             SkillInvocation(
-                **_common(run, state, skill, one.agent(skill), is_owned),
-                trigger=one.pinned.requirement.trigger,
-                requirement=one.pinned.hash,
-                step=one.pinned.step,
-                gate=one.result,
-                commit=one.pinned.commit,
+                **_common(run, state, skill, firing.agent(skill), is_owned),
+                trigger=firing.pinned.requirement.trigger,
+                requirement=firing.pinned.hash,
+                step=firing.pinned.step,
+                gate=firing.result,
+                commit=firing.pinned.commit,
             )
-            for one in state.occurrences.values()
-            for skill in one.pinned.requirement.skills
-            if one.agent(skill) in state.agents or skill.mode == "background"
+            for firing in state.occurrences.values()
+            for skill in firing.pinned.requirement.skills
+            if firing.agent(skill) in state.agents or skill.mode == "background"
         ]
 
 
 def report(run: Run, skill: str = "", *, created: bool = False) -> SkillRunReport:
-    """Of the last that ran, by its id or its agent's name."""
-    if not (fitting := [one for one in invocations(run) if skill in ("", one.skill, one.agent)]):
+    """Return a run's last invocation with its transcript. `skill` is an id or an agent's name."""
+    if not (
+        fitting := [found for found in invocations(run) if skill in ("", found.skill, found.agent)]
+    ):
         raise UnknownIdError(
             f"No such Skill has run in {run.name}. `poimen skills runs` lists them."
         )
-    own = fitting[-1]
+    latest = fitting[-1]
     return SkillRunReport(
-        **asdict(own), transcript=list(transcript(run, own.agent)), created=created
+        **asdict(latest), transcript=list(transcript(run, latest.agent)), created=created
     )
 
 
 def transcript(run: Run, agent: str) -> Iterator[TranscriptLine]:
-    """Redacted."""
+    """Yield the redacted lines of an agent's transcript."""
     is_tool = False
     for event in run.state.calls_of([agent]):
         match event:
@@ -161,11 +171,11 @@ def _answer_lines(agent: str, receipt: str, is_tool: bool, run: Run) -> list[Tra
         reply = read_reply(answer)
     except AgentError:
         return []
-    said = (text for text in (reply.stderr, reply.text) if text.strip())
-    lines = [TranscriptLine(agent, "said", displayable(text)) for text in said]
+    texts = (text for text in (reply.stderr, reply.text) if text.strip())
+    lines = [TranscriptLine(agent, "said", displayable(text)) for text in texts]
     for use in reply.uses:
-        given = use.input if isinstance(use.input, dict) else {"input": use.input}
-        arguments = (f"{name}: {value}" for name, value in given.items())
+        inputs = use.input if isinstance(use.input, dict) else {"input": use.input}
+        arguments = (f"{name}: {value}" for name, value in inputs.items())
         lines.append(
             TranscriptLine(agent, "called", displayable("\n".join([use.name, *arguments])))
         )
@@ -189,8 +199,8 @@ def _common(
         "skill": skill.id,
         "mode": skill.mode,
         "parameters": {
-            name: displayable(one) if isinstance(one, str) else one
-            for name, one in skill.parameters.items()
+            name: displayable(value) if isinstance(value, str) else value
+            for name, value in skill.parameters.items()
         },
         "status": status,
         "outcome": decision.outcome if decision else None,
@@ -200,5 +210,5 @@ def _common(
 
 
 def displayable(text: str) -> str:
-    """What was stored exact, as it may be shown."""
+    """Return stored text as it may be shown: valid Unicode, with secrets redacted."""
     return redact(replace_surrogates(text)).text

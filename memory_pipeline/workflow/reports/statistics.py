@@ -1,4 +1,7 @@
-"""What runs have cost and achieved: Parquet snapshots of their streams, read with polars."""
+"""Statistics on the cost and success of runs, from Parquet snapshots of their logs.
+
+Each function imports polars itself, so that a command that reads no statistics does not load it.
+"""
 
 from __future__ import annotations
 
@@ -27,8 +30,8 @@ if TYPE_CHECKING:
 
 PLANNER = "_planner"
 
-_ENOUGH, _RECENT, _MARGIN = 5, 200, 3
-_TOKENS, _MINUTES = (200_000, 2_000_000), (15.0, 240.0)
+_MIN_SAMPLES, _MAX_RUNS, _MARGIN = 5, 200, 3
+_TOKEN_BOUNDS, _MINUTE_BOUNDS = (200_000, 2_000_000), (15.0, 240.0)
 
 
 class _AttemptRow(NamedTuple):
@@ -53,7 +56,7 @@ class _AgentRow(NamedTuple):
 
 
 def take_snapshot(run: Run) -> Path:
-    """A snapshot that is up to date is left as it is."""
+    """Write a run's Parquet snapshot unless it is up to date, and return its folder."""
     import polars as pl
 
     from memory_pipeline.snapshots.snapshot import Snapshot
@@ -63,7 +66,7 @@ def take_snapshot(run: Run) -> Path:
         with run.refresh().reading() as state:
             position, attempts = run.position, list(_attempt_rows(run.name, state))
             agents = list(_agent_rows(run.name, state))
-        if _is_whole(folder, position.chain):
+        if _is_current(folder, position.chain):
             return folder
         Snapshot(folder).write_events(run.log.read(START, position))
         for name, rows, kind in (
@@ -78,14 +81,14 @@ def take_snapshot(run: Run) -> Path:
 
 
 def suggested_limits(run: Run, *, planner: bool = False) -> BudgetLimits:
-    """Three times what nine in ten of the project's recent steps needed, within bounds."""
+    """Suggest a budget: three times the 90th percentile of recent steps' use, within bounds."""
     project = run.folder("snapshots").parent.parent
     tables = project.glob("*/*/agents.parquet" if planner else f"{RUNS}/*/attempts.parquet")
     if not (files := sorted(tables, key=lambda file: file.parent.name)):
         return BudgetLimits()
     import polars as pl
 
-    table = _read(files[-_RECENT:], _AgentRow if planner else _AttemptRow)
+    table = _read(files[-_MAX_RUNS:], _AgentRow if planner else _AttemptRow)
     if planner:
         table = table.filter(step=PLANNER).with_columns(step=pl.col("attempt"))
     else:
@@ -93,24 +96,25 @@ def suggested_limits(run: Run, *, planner: bool = False) -> BudgetLimits:
     steps = table.group_by("run", "step").agg(pl.sum("tokens"), pl.sum("seconds"))
 
     def bounded(values: pl.Series, bounds: tuple[float, float]) -> float | None:
-        if len(values) < _ENOUGH:
+        if len(values) < _MIN_SAMPLES:
             return None
         return min(max(_MARGIN * (values.quantile(0.9, "higher") or 0), bounds[0]), bounds[1])
 
-    tokens = bounded(steps.filter(pl.col("tokens") > 0)["tokens"], _TOKENS)
+    tokens = bounded(steps.filter(pl.col("tokens") > 0)["tokens"], _TOKEN_BOUNDS)
     return BudgetLimits(
-        None, int(tokens) if tokens else None, bounded(steps["seconds"] / 60, _MINUTES)
+        None, int(tokens) if tokens else None, bounded(steps["seconds"] / 60, _MINUTE_BOUNDS)
     )
 
 
 def project_statistics(home: Path, project: str) -> dict[str, Any]:
+    """Return a project's attempts, approvals, tokens and time: in all, by step and by model."""
     import polars as pl
 
     runs = [*all_runs(home, project), *all_runs(home, project, PLANS)]
     damaged: list[Damage] = []
-    folders = [_snapshot_of(run) for run in read_each(runs, _checked, damaged)]
-    attempts = _read([one / "attempts.parquet" for one in folders], _AttemptRow)
-    agents = _read([one / "agents.parquet" for one in folders], _AgentRow)
+    folders = [_snapshot_of(run) for run in read_each(runs, _require_readable, damaged)]
+    attempts = _read([folder / "attempts.parquet" for folder in folders], _AttemptRow)
+    agents = _read([folder / "agents.parquet" for folder in folders], _AgentRow)
     approved, key = pl.col("verdict") == "approve", pl.struct("run", "step", "attempt")
     measures = {
         "attempts": key.filter(pl.col("verdict") != "").n_unique(),
@@ -132,18 +136,18 @@ def project_statistics(home: Path, project: str) -> dict[str, Any]:
     }
 
 
-def _checked(run: Run) -> Run:
-    """Read a run's log, unless its snapshot will do."""
+def _require_readable(run: Run) -> Run:
+    """Load a run, to raise if it is damaged, unless its snapshot is up to date."""
     head = run.log.peek()
-    return run if head and _is_whole(run.folder("snapshots"), head.chain) else run.refresh()
+    return run if head and _is_current(run.folder("snapshots"), head.chain) else run.refresh()
 
 
 def _snapshot_of(run: Run) -> Path:
     head, folder = run.log.peek(), run.folder("snapshots")
-    return folder if head and _is_whole(folder, head.chain) else take_snapshot(run)
+    return folder if head and _is_current(folder, head.chain) else take_snapshot(run)
 
 
-def _is_whole(folder: Path, chain: str) -> bool:
+def _is_current(folder: Path, chain: str) -> bool:
     import polars as pl
 
     with suppress(OSError, pl.exceptions.PolarsError):
@@ -154,7 +158,7 @@ def _is_whole(folder: Path, chain: str) -> bool:
 
 
 def _read(files: list[Path], kind: type) -> pl.DataFrame:
-    """A snapshot is derived, so one that is damaged is passed over."""
+    """Concatenate Parquet files, skipping damaged ones, since a snapshot can be made again."""
     import polars as pl
 
     tables = [pl.DataFrame(schema=get_type_hints(kind))]
@@ -165,28 +169,28 @@ def _read(files: list[Path], kind: type) -> pl.DataFrame:
 
 
 def _own_attempts(state: RunState) -> Iterator[AttemptState]:
-    attempts = (one for step in state.steps.values() for one in step.attempts)
-    return (one for one in attempts if one.name not in state.inherited)
+    attempts = (attempt for step in state.steps.values() for attempt in step.attempts)
+    return (attempt for attempt in attempts if attempt.name not in state.inherited)
 
 
 def _attempt_rows(run: str, state: RunState) -> Iterator[_AttemptRow]:
-    for one in _own_attempts(state):
-        calls, spent = state.calls_of(one.agents), spent_by([one], state)
-        verdict = one.judged.verdict if one.judged else ""
+    for attempt in _own_attempts(state):
+        calls, spent = state.calls_of(attempt.agents), spent_by([attempt], state)
+        verdict = attempt.judged.verdict if attempt.judged else ""
         handed = {id for call in calls if isinstance(call, CallAnswered) for id in call.lessons}
         helped = {
-            *(one.learned.worked if one.learned else ()),
+            *(attempt.learned.worked if attempt.learned else ()),
             *(handed if verdict == "approve" else ()),
         }
         is_scripted = any(getattr(call, "model", "") == ReplayProvider.name for call in calls)
-        place = run, one.started.step, one.started.attempt
+        place = run, attempt.started.step, attempt.started.attempt
         yield _AttemptRow(
             *place, verdict, spent.spent_tokens, spent.spent_seconds, len(helped), is_scripted
         )
 
 
 def _agent_rows(run: str, state: RunState) -> Iterator[_AgentRow]:
-    attempts = {name: one for one in _own_attempts(state) for name in one.agents}
+    attempts = {name: attempt for attempt in _own_attempts(state) for name in attempt.agents}
     for name, agent in state.agents.items():
         step, second, *_ = name.split("/")
         started = agent.events[0]

@@ -1,4 +1,4 @@
-"""Where a run stands, as the commands and the Python API give it."""
+"""Report a run's progress: its status, and a line of text for each event."""
 
 from msgspec import Struct
 
@@ -9,6 +9,12 @@ from memory_pipeline.skills.stages import APPROVED_STAGES, Stage
 from memory_pipeline.workflow.state import events as e
 from memory_pipeline.workflow.state.run_log import Run
 from memory_pipeline.workflow.state.run_state import RunState, StepState, spent_by
+
+WAIT_MESSAGES = {
+    "capacity": "Waiting for capacity: all of `skill_slots` are taken.",
+    "checkout": "Waiting for its checkout, which another run of this Skill is using.",
+    "paused": "Waiting, since launches are paused. `poimen skills resume` ends that.",
+}
 
 
 class StepStatus(Struct, frozen=True):
@@ -37,7 +43,10 @@ class RunStatus(Struct, frozen=True):
 
 
 def status_of(run: Run, *, is_ours: bool = False) -> RunStatus:
-    """A run that says "running" and has no owner was interrupted."""
+    """Return a run's status. A running run with no owner is reported as "interrupted".
+
+    Pass `is_ours` if the caller is the owner.
+    """
     is_owned = not is_ours and run.is_owned()
     with run.refresh().reading() as state:
         status: str = state.status
@@ -49,7 +58,7 @@ def status_of(run: Run, *, is_ours: bool = False) -> RunStatus:
             run.name,
             status,
             run.branch,
-            [_step(run, state, step) for step in state.steps.values()],
+            [_step_status(run, state, step) for step in state.steps.values()],
             state.definition.name,
             run.project,
             redact(state.reason).text,
@@ -57,45 +66,25 @@ def status_of(run: Run, *, is_ours: bool = False) -> RunStatus:
         )
 
 
-def _step(run: Run, state: RunState, step: StepState) -> StepStatus:
-    worktree = run.folder("worktrees") / step.step.id
-    return StepStatus(
-        step.step.id,
-        step.stage,
-        len(step.attempts),
-        step.attempt.candidate if step.attempts else None,
-        spent_by(step.attempts, state).spent_tokens,
-        redact(step.reason).text,
-        str(worktree) if worktree.exists() else None,
-    )
-
-
-WAIT_MESSAGES = {
-    "capacity": "Waiting for capacity: all of `skill_slots` are taken.",
-    "checkout": "Waiting for its checkout, which another run of this Skill is using.",
-    "paused": "Waiting, since launches are paused. `poimen skills resume` ends that.",
-}
-
-
 def headline(event: e.Event) -> str:
-    """For the events that mark progress, and empty for the rest."""
+    """Return a line for an event that marks progress, or "". It never holds a user's text."""
     match event:
         case e.BaseChecked(results):
-            failing = sum(not one.passed for one in results)
+            failing = sum(not result.passed for result in results)
             return f"base: {failing} of {len(results)} verifiers fail already" if results else ""
         case e.Planned(_, _, dispatches, refused):
-            chosen = ", ".join(one.id for one in dispatches) or "nothing"
+            chosen = ", ".join(task.id for task in dispatches) or "nothing"
             return f"planner: {chosen}" + (f" ({len(refused)} refused)" if refused else "")
         case e.AttemptStarted(step, attempt):
             return f"{step}: plan, attempt {attempt}"
         case e.AttemptBriefed(step, _, _, lessons) if lessons:
-            return f"{step}: lessons in the prompt: {', '.join(one.id for one in lessons)}"
+            return f"{step}: lessons in the prompt: {', '.join(lesson.id for lesson in lessons)}"
         case e.StepMoved(step, stage):
             return f"{step}: {stage}"
         case e.CandidateCommitted(step, commit):
             return f"{step}: quality, on {commit:.12}"
         case e.Verified(step, _, results, _, onto) if results:
-            passed = f"{sum(one.passed for one in results)} of {len(results)} verifiers pass"
+            passed = f"{sum(result.passed for result in results)} of {len(results)} verifiers pass"
             return f"{step}: {passed}{' once merged' if onto else ''}"
         case e.MergeConflicted(step):
             return f"{step}: conflict"
@@ -107,21 +96,17 @@ def headline(event: e.Event) -> str:
 
 
 def activity(event: e.Event) -> str:
-    """The heartbeat of an agent."""
+    """Return a line that says what an agent is doing, or "" for an event of another kind."""
     match event:
         case agent_events.CallIntended(agent, _, tool):
-            return f"{agent}: {'asks the model' if tool is None else f'calls {_plain(tool)}'}"
+            return f"{agent}: {'asks the model' if tool is None else f'calls {_tool_label(tool)}'}"
         case agent_events.AgentEnded(agent, decision):
             return f"{agent}: {decision.outcome}"
     return ""
 
 
-def _plain(tool: str) -> str:
-    return tool if tool in TOOLS else "an unknown tool"
-
-
 def describe_event(event: e.Event) -> str:
-    """For any event. It is not yet redacted."""
+    """Return a one-line description of any event. The caller must redact it."""
     match event:
         case e.RunStarted():
             return f"{event.definition.name} on {event.base:.12}"
@@ -136,7 +121,9 @@ def describe_event(event: e.Event) -> str:
         case e.StepDispatched(step, own):
             return f"{step}: {own.attempts} attempts, {own.tokens:,} tokens, {own.minutes:g} min"
         case e.SkillsPinned(_, occurrence, _, requirement):
-            return f"{occurrence}: {', '.join(one.id for one in requirement.skills) or 'no Skill'}"
+            return (
+                f"{occurrence}: {', '.join(skill.id for skill in requirement.skills) or 'no Skill'}"
+            )
         case e.GateClosed(_, occurrence, result, checked_by):
             return f"{occurrence}: {result}{'' if checked_by else '; no agent checked'}"
         case agent_events.AgentStarted(agent, _, model):
@@ -149,3 +136,20 @@ def describe_event(event: e.Event) -> str:
         headline(event) or activity(event) or getattr(event, "step", getattr(event, "agent", ""))
     )
     return ". ".join(filter(None, [subject, getattr(event, "reason", "")]))
+
+
+def _step_status(run: Run, state: RunState, step: StepState) -> StepStatus:
+    worktree = run.folder("worktrees") / step.id
+    return StepStatus(
+        step.id,
+        step.stage,
+        len(step.attempts),
+        step.attempt.candidate if step.attempts else None,
+        spent_by(step.attempts, state).spent_tokens,
+        redact(step.reason).text,
+        str(worktree) if worktree.exists() else None,
+    )
+
+
+def _tool_label(tool: str) -> str:
+    return tool if tool in TOOLS else "an unknown tool"

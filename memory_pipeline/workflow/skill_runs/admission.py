@@ -1,4 +1,4 @@
-"""Admit a run of one Skill: on request, or when a node starts. Nothing is launched here."""
+"""Create and launch standalone Skill runs, on request or when a node starts."""
 
 import subprocess
 import sys
@@ -36,7 +36,7 @@ from memory_pipeline.workflow.state.run_state import RunState
 FACTS = ("event.trigger", "event.commit", "system.run", "system.project", "system.node")
 """The sources that a parameter can be taken from, when its Skill runs alone."""
 
-_DEEPEST, _LONGEST_ID = 5, 200
+_MAX_DEPTH, _MAX_ID_LENGTH = 5, 200
 
 
 class SkillRequest(NamedTuple):
@@ -44,11 +44,11 @@ class SkillRequest(NamedTuple):
     parameters: Mapping[str, Value] = {}
     request_id: str = ""
     repository: str = ""
-    """Default: the one in which the project's Skills were last saved."""
+    """Default: the repository in which the project's Skills were last saved."""
     trigger: str = CUSTOM
     depth: int = 0
     reach: TokenAccess | None = None
-    """That of the run which queues this one."""
+    """The token permissions that limit the run which queues this one."""
 
 
 class Admitted(NamedTuple):
@@ -57,46 +57,46 @@ class Admitted(NamedTuple):
 
 
 def admit(library: SkillLibrary, request: SkillRequest) -> Admitted:
-    """Pin the Skill and its parameters in a new run. A request id that is known gives its run."""
-    if len(request.request_id) > _LONGEST_ID or request.request_id != replace_surrogates(
+    """Create a run with the Skill and its parameters pinned. A known request id returns its run."""
+    if len(request.request_id) > _MAX_ID_LENGTH or request.request_id != replace_surrogates(
         request.request_id
     ):
-        raise InputError(f"`request_id` must be text of up to {_LONGEST_ID} characters.")
-    given = {
-        replace_surrogates(name): replace_surrogates(one) if isinstance(one, str) else one
-        for name, one in request.parameters.items()
+        raise InputError(f"`request_id` must be text of up to {_MAX_ID_LENGTH} characters.")
+    parameters = {
+        replace_surrogates(name): replace_surrogates(value) if isinstance(value, str) else value
+        for name, value in request.parameters.items()
     }
     with library.writing() as shelf:
         run = Run.new(library.home, library.project, SKILL_RUNS)
         if known := shelf.requests.get((request.skill, request.request_id)):
-            if _spelled(known.parameters) != _spelled(given):
+            if _as_strings(known.parameters) != _as_strings(parameters):
                 raise ConflictError(
                     f"The request {request.request_id!r} was made with other parameters."
                 )
             run = Run(run.home, run.project, known.run, SKILL_RUNS).refresh()
             if run.position != START:  # Otherwise a crash came between the two appends below.
                 return Admitted(run, is_new=False)
-        events = _beginning(run, library, shelf, request._replace(parameters=given))
+        events = _first_events(run, library, shelf, request._replace(parameters=parameters))
         if request.request_id and not known:
-            library.commit(RunRequested(request.skill, request.request_id, run.name, given))
+            library.commit(RunRequested(request.skill, request.request_id, run.name, parameters))
         run.record(*events)
     return Admitted(run, is_new=True)
 
 
 def queue(library: SkillLibrary, request: SkillRequest) -> Admitted:
-    """Admit a run, and leave it to a process of its own."""
+    """Admit a Skill's run, and launch it in a worker process."""
     admitted = admit(library, request)
     launch_worker(admitted.run)
     return admitted
 
 
 def queue_from(parent: Run, request: SkillRequest) -> Admitted:
-    """What a Skill queues runs in its project and its repository."""
+    """Queue a Skill for another Skill's run, in that run's project and repository."""
     depth = parent.state.queued.depth + 1 if parent.state.queued else 0
-    if depth > _DEEPEST:
-        raise InputError(f"Skills may queue each other {_DEEPEST} deep at most.")
+    if depth > _MAX_DEPTH:
+        raise InputError(f"Skills may queue each other {_MAX_DEPTH} deep at most.")
     # A parent that is resumed asks again, and must not launch a second.
-    asked = sha256(repr(sorted(_spelled(request.parameters).items())).encode()).hexdigest()[:16]
+    asked = sha256(repr(sorted(_as_strings(request.parameters).items())).encode()).hexdigest()[:16]
     request = request._replace(
         request_id=request.request_id or f"{parent.name} {asked}",
         repository=parent.state.started.repository,
@@ -107,9 +107,9 @@ def queue_from(parent: Run, request: SkillRequest) -> Admitted:
 
 
 def start_node(home: Path, start: str) -> Iterator[str]:
-    """Launch what waited for this node, and each start Skill, once for each `start`.
+    """Launch unfinished Skill runs, and each start Skill once for each value of `start`.
 
-    Yields why any could not be launched.
+    Yield the reason for each one that could not be launched.
     """
     node = load_settings(home).node_name()
     for project in all_projects(home):
@@ -121,12 +121,14 @@ def start_node(home: Path, start: str) -> Iterator[str]:
         except PoimenError as error:
             yield f"The Skills of {project} cannot be read: {error}"
             continue
-        for skill in (one for one in skills if one.trigger == NODE_START and one.mode != "context"):
+        for skill in (
+            skill for skill in skills if skill.trigger == NODE_START and skill.mode != "context"
+        ):
             try:
                 queue(
                     library,
                     SkillRequest(
-                        skill.id, {}, f"{node} {start}"[-_LONGEST_ID:], trigger=NODE_START
+                        skill.id, {}, f"{node} {start}"[-_MAX_ID_LENGTH:], trigger=NODE_START
                     ),
                 )
             except PoimenError as error:
@@ -134,25 +136,31 @@ def start_node(home: Path, start: str) -> Iterator[str]:
 
 
 def resume(library: SkillLibrary) -> None:
+    """Unpause a project's Skills, and launch its unfinished runs."""
     library.pause(paused=False)
     _launch_unfinished(library)
 
 
 def _launch_unfinished(library: SkillLibrary) -> list[Damage]:
-    """Return the runs that are too damaged to launch."""
+    """Launch each unfinished Skill run, and return those that are too damaged to launch."""
     damaged: list[Damage] = []
-    for run in read_each(all_runs(library.home, library.project, SKILL_RUNS), _checked, damaged):
+    for run in read_each(
+        all_runs(library.home, library.project, SKILL_RUNS), _require_readable, damaged
+    ):
         launch_worker(run)
     return damaged
 
 
-def _checked(run: Run) -> Run:
+def _require_readable(run: Run) -> Run:
     invocations(run)
     return run
 
 
 def launch_worker(run: Run) -> None:
-    """In a process that outlives ours and any agent's. A second would find the run owned."""
+    """Execute a run in a detached process, which outlives this one and any agent's.
+
+    A second launch is harmless, since that worker finds the run owned.
+    """
     if run.state.status != "running" or run.is_owned():
         return
     env = users_environment(WORKTREE_VARIABLE, "POIMEN_ROLE", "POIMEN_STEP", "POIMEN_ATTEMPT")
@@ -176,10 +184,10 @@ def launch_worker(run: Run) -> None:
         )
 
 
-def _beginning(
+def _first_events(
     run: Run, library: SkillLibrary, shelf: SkillCatalog, request: SkillRequest
 ) -> list[Event]:
-    """Raises for all that would keep it from launching, such as missing parameters or a key."""
+    """Return a new run's first events. Raise if it could not launch, as for a missing key."""
     node = load_settings(run.home).node_name()
     skills = _runnable(shelf, request, node)
     used = (skill.id for skill in skills if skill.trigger == request.trigger)
@@ -205,7 +213,10 @@ def _beginning(
 
 
 def _noted_repository(run: Run, shelf: SkillCatalog, reach: TokenAccess | None) -> str:
-    """The user may have saved this project's Skills while in another project's repository."""
+    """Return the repository in which the Skills were saved, unless a token may not use it.
+
+    The user may have saved this project's Skills while in another project's repository.
+    """
     if reach and shelf.repository:
         others = set(all_projects(run.home)) - {run.project, GLOBAL}
         owner = ProjectRegistry(run.home, for_reading=True).project_of(Path(shelf.repository))
@@ -214,9 +225,9 @@ def _noted_repository(run: Run, shelf: SkillCatalog, reach: TokenAccess | None) 
 
 
 def _runnable(shelf: SkillCatalog, request: SkillRequest, node: str) -> list[Skill]:
-    """The Skill, or this node's override of it. Only a node's start has context Skills attached."""
+    """Return the Skill, or this node's override of it, and the context Skills of a node's start."""
     named, here = shelf.get(request.skill), effective_skills(shelf.skills.values(), node)
-    skill = next((one for one in here if named.id in (one.id, one.overrides)), None)
+    skill = next((skill for skill in here if named.id in (skill.id, skill.overrides)), None)
     if not skill:
         why = "is disabled" if not named.enabled else f"does not apply on the node {node}"
         raise InputError(f"The Skill {named.id!r} {why}.")
@@ -226,11 +237,14 @@ def _runnable(shelf: SkillCatalog, request: SkillRequest, node: str) -> list[Ski
         )
     if skill.mode == "context":
         raise InputError(f"The Skill {skill.id!r} is context, and starts no agent.")
-    return [skill, *(one for one in here if (one.trigger, one.mode) == (NODE_START, "context"))]
+    return [
+        skill,
+        *(other for other in here if (other.trigger, other.mode) == (NODE_START, "context")),
+    ]
 
 
 def _repository(run: Run, path: str) -> Git:
-    """A project with no repository has an empty one."""
+    """Open the repository at a path, or with no path the project's empty stand-in repository."""
     if path:
         return Git(Path(path))
     folder = run.folder("worktrees").parent.with_name("no-repository")
@@ -240,8 +254,8 @@ def _repository(run: Run, path: str) -> Git:
         return Git.create(folder, "Begin\n")
 
 
-def _spelled(parameters: Mapping[str, Value]) -> dict[str, str]:
+def _as_strings(parameters: Mapping[str, Value]) -> dict[str, str]:
     return {
-        name: str(one).lower() if isinstance(one, bool) else str(one)
-        for name, one in parameters.items()
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in parameters.items()
     }

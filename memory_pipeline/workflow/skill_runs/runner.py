@@ -1,4 +1,4 @@
-"""Run one Skill on its own: wait for its turn, let its agent work, and keep what it changed."""
+"""Execute a standalone Skill: wait for a slot, run its agent, and commit what it changed."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ from memory_pipeline.workflow.state.run_log import Run, try_lock
 from memory_pipeline.workflow.state.run_state import budget_for
 
 CHECKOUT = "checkout"
-_GLANCE, _OWNER_SECONDS = 0.25, 10
+_POLL_SECONDS, _OWNER_WAIT_SECONDS = 0.25, 10
 
 
 def queued_skill(run: Run) -> tuple[SkillQueued, PinnedSkill]:
@@ -32,39 +32,41 @@ def queued_skill(run: Run) -> tuple[SkillQueued, PinnedSkill]:
 
 
 def execute_skill_run(run: Run) -> None:
-    """For the run's owner. It goes on from the last receipt, as a step does."""
+    """Execute a queued Skill, resuming from its last receipt. The caller must own the run."""
     if run.state.status != "running":
         return
     try:
         run.require_exact()
-        engine = Engine(run, worktrees=_folder(run))
-    except InputError as error:  # Or its repository is gone.
-        run.record(*_given_up(run, error), SkillFinished())
+        engine = Engine(run, worktrees=_worktrees_folder(run))
+    except InputError as error:  # The log was altered, or the repository is gone.
+        run.record(*_error_events(run, error), SkillFinished())
         return
-    with suppress(Stopped), _turn(engine), engine.working():
+    with suppress(Stopped), _holding_slot(engine), engine.working():
         try:
-            _work(engine)
+            _run_agent(engine)
         except (InputError, GitError, SetupError) as error:
-            engine.record(*_given_up(run, error))
+            engine.record(*_error_events(run, error))
         engine.record(SkillFinished(_commit(engine)))
 
 
 def cancel(run: Run) -> None:
+    """Cancel a standalone Skill's run, and wait briefly for its commands to end."""
     if not run.state.queued:
         raise InputError(f"{run.name} is a workflow's run. `poimen cancel` ends all of it.")
     mark_cancelled(run, "Cancelled on request.")
-    with suppress(InputError), run.owned(_OWNER_SECONDS):
-        pass  # Its owner has ended its commands by the time that it lets go.
+    with suppress(InputError), run.owned(_OWNER_WAIT_SECONDS):
+        pass  # The owner releases the lock only after ending its commands.
 
 
 def warnings_of(run: Run) -> list[str]:
-    with suppress(InputError):  # Which the run will meet too, and record.
+    """Return the warnings about what the run's confinement withholds."""
+    with suppress(InputError):  # The run itself will raise and record the same error.
         return list(Engine(run).confinement.warnings())
     return []
 
 
-def _work(engine: Engine) -> None:
-    """It is given its instructions and its parameters, and no goal, board or recalled memory."""
+def _run_agent(engine: Engine) -> None:
+    """Run the Skill's agent on its instructions and parameters, with no goal or recalled memory."""
 
     def queue(id: str, parameters: Mapping[str, Value], call: int) -> str:
         return queue_from(run, SkillRequest(id, parameters, f"{run.name} {call}")).run.name
@@ -93,25 +95,25 @@ def _commit(engine: Engine) -> str | None:
     return commit
 
 
-def _given_up(run: Run, error: Exception) -> list[AgentEnded]:
+def _error_events(run: Run, error: Exception) -> list[AgentEnded]:
     agent = queued_skill(run)[1].id
     if run.state.decision_of(agent):
         return []
     return [AgentEnded(agent, Decision("error", str(error), fault="rejected"))]
 
 
-def _folder(run: Run) -> Path:
-    """A Skill keeps one checkout of a repository, so that its setup is not run each time."""
+def _worktrees_folder(run: Run) -> Path:
+    """Return the folder that a Skill reuses for a repository, so its setup need not rerun."""
     repository = sha256(run.state.started.repository.encode()).hexdigest()[:8]
     return run.folder("worktrees").with_name(f"{queued_skill(run)[1].id}-{repository}")
 
 
 @contextmanager
-def _turn(engine: Engine) -> Iterator[None]:
-    """Holds the Skill's checkout and one of the node's slots. The kernel frees both if we die."""
+def _holding_slot(engine: Engine) -> Iterator[None]:
+    """Wait for the Skill's checkout and a free slot, and hold both by file locks for the block."""
     while True:
         with ExitStack() as held:
-            reason = _obstacle(engine, held)
+            reason = _try_acquire(engine, held)
             if engine.run.refresh().state.status == "cancelled":
                 raise Stopped
             if reason != engine.state.waits_for:
@@ -119,11 +121,11 @@ def _turn(engine: Engine) -> Iterator[None]:
             if not reason:
                 yield
                 return
-        time.sleep(_GLANCE)
+        time.sleep(_POLL_SECONDS)
 
 
-def _obstacle(engine: Engine, held: ExitStack) -> Wait | None:
-
+def _try_acquire(engine: Engine, held: ExitStack) -> Wait | None:
+    """Lock the Skill's checkout and a slot, or return the reason to wait."""
     if engine.library.read().is_paused:
         return "paused"
     folder = engine.checkouts.folder

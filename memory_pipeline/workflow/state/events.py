@@ -1,6 +1,6 @@
-"""The events of a run's stream. Their type names and fields are a stored format.
+"""The events of a run's log. Their class names and fields are a stored format.
 
-An event of a step that names no attempt is of that step's latest.
+A step's event that names no attempt belongs to that step's latest attempt.
 """
 
 from typing import Literal
@@ -24,25 +24,25 @@ class _Event(Struct, frozen=True, omit_defaults=True):
 
 
 class Checked(_Event, frozen=True):
-    """What one verifier found on one commit."""
+    """The result of one verifier on one commit."""
 
     name: str
     commit: str
     passed: bool
     summary: str
     log: str
-    """The blob of what it printed, cut for a prompt."""
+    """The blob of the verifier's output, truncated for a prompt."""
     status: int | None = None
     evidence: str = ""
-    """For a command that failed, the blob of what memory should read."""
+    """For a failed command, the blob of the output that memory is searched with."""
     score: float | None = None
     categories: tuple[str, ...] = ()
     fault: Literal["passing", "lasting"] | None = None
-    """It could not find out."""
+    """Set if the verifier could not reach a result. A "passing" fault is worth a retry."""
 
 
 class Carried(_Event, frozen=True):
-    """A lesson in a prompt. `command` is the verifier whose very error it fixes, if any."""
+    """A lesson that was put in a prompt. `command` is the verifier whose exact error it fixes."""
 
     id: str
     project: str
@@ -58,26 +58,26 @@ class RunStarted(_Event, frozen=True):
     memory: bool
     board: str = ""
     ports: tuple[str, ...] = ()
-    """The parts that a Python program brought, without which the run cannot go on."""
+    """The parts that a Python program supplied, which a resume must supply again."""
     is_foreign: bool = False
     """Whether the workflow's file came from a remote or from an agent."""
 
 
 class RunLimited(_Event, frozen=True):
-    """From here on the run reaches no further than a token that has had a hand in it."""
+    """The run is from now on limited to the permissions of a token that contributed to it."""
 
     reach: TokenAccess
 
 
 class RunForked(_Event, frozen=True):
-    """The events before this one are copies of another run's."""
+    """The run was forked: the events before this one are copied from the run `parent`."""
 
     parent: str
     at: int
 
 
 class RunRewound(_Event, frozen=True):
-    """The run is again as it was after the event `to`."""
+    """The run was reset to its state after event number `to`."""
 
     to: int
 
@@ -105,7 +105,7 @@ class RunAccepted(_Event, frozen=True):
 
 
 class SkillQueued(_Event, frozen=True):
-    """The run is of this one Skill, and has no steps. `depth` counts the Skills that led to it."""
+    """The run executes this one Skill, and no steps. `depth` counts the Skills that queued it."""
 
     skill: str
     requirement: Requirement
@@ -114,13 +114,13 @@ class SkillQueued(_Event, frozen=True):
 
 
 class SkillWaited(_Event, frozen=True):
-    """With no reason, it waits no more."""
+    """The Skill began to wait for `reason`, or stopped waiting if that is `None`."""
 
     reason: Wait | None = None
 
 
 class SkillFinished(_Event, frozen=True):
-    """If it changed files, they are `commit`, on the run's branch."""
+    """The Skill ended. Any files that it changed are in `commit`, on the run's branch."""
 
     commit: str | None = None
 
@@ -141,7 +141,7 @@ class Planned(_Event, frozen=True):
 
 
 class Checkpointed(_Event, frozen=True):
-    """A worktree is at `commit`, and its files are `tree`."""
+    """A worktree was saved: its HEAD is `commit`, and its files are the git tree `tree`."""
 
     worktree: str
     commit: str
@@ -168,7 +168,7 @@ class SkillsPinned(_Event, frozen=True):
 
 
 class GateClosed(_Event, frozen=True):
-    """With nobody in `checked_by`, no agent checked."""
+    """A trigger's blocking Skills have decided. `checked_by` lists those that ran, if any."""
 
     step: str
     occurrence: str
@@ -187,7 +187,7 @@ class AttemptStarted(_Event, frozen=True):
 class AttemptBriefed(_Event, frozen=True):
     step: str
     failures: tuple[Checked, ...]
-    """Those of the base and of earlier candidates, oldest first."""
+    """The failed checks of the base and of earlier candidates, oldest first."""
     context: str
     lessons: tuple[Carried, ...]
 
@@ -199,7 +199,7 @@ class CandidateCommitted(_Event, frozen=True):
 
 
 class Verified(_Event, frozen=True):
-    """With `onto`, the commit is the candidate's merge with that head of the run's branch."""
+    """The verifiers ran on a candidate, or on its merge with the branch head `onto`."""
 
     step: str
     commit: str

@@ -1,4 +1,4 @@
-"""The judge policy: from an attempt's evidence to a verdict. It is pure, and it fails closed."""
+"""The judge policy: decide an attempt's verdict from its evidence. It is pure, and fails closed."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, get_args
@@ -17,31 +17,36 @@ from memory_pipeline.workflow.state.run_state import (
 Ruling = tuple[Verdict, str]
 
 PERMANENT_FAULTS = ("unreadable", "rejected", "refusal", "budget")
-_GATES = {"quality.enter", "governance.enter"}
+_REQUIRED_GATES = {"quality.enter", "governance.enter"}
 
 
 class Evidence(NamedTuple):
+    """All that is known about an attempt when it is judged."""
+
     step: str
     attempt: int
     attempts_left: int
     candidate: str | None
     checks: Sequence[Checked]
     decisions: Mapping[str, Decision]
-    """By the name of each agent that could block."""
+    """The decision of each blocking agent, by the agent's name."""
     verdict: Verdict
-    """What Poimen's own policy concludes, and why."""
+    """The verdict of Poimen's own policy. `reason` explains it."""
     reason: str
 
 
 class Judge(Protocol):
+    """A judge written in Python, which can overrule Poimen's verdict on an attempt."""
+
     def decide(self, evidence: Evidence) -> tuple[Verdict, str]:
-        """The verdict and its reason. It can approve only what Poimen's own policy would."""
+        """Return a verdict and its reason. An approval counts only if Poimen's policy agrees."""
 
 
 def decide(state: RunState, step: StepState, judge: Judge | None = None) -> Ruling:
+    """Return an attempt's verdict and reason. With no budget left, a retry becomes a rejection."""
     evidence = evidence_of(state, step)
-    verdict, reason = _asked(judge, evidence) if judge else (evidence.verdict, evidence.reason)
-    if verdict in ("revise", "retry") and (spent := _what_is_spent(state, step)):
+    verdict, reason = _ask_judge(judge, evidence) if judge else (evidence.verdict, evidence.reason)
+    if verdict in ("revise", "retry") and (spent := _exhausted_budget(state, step)):
         return "reject", f"{spent} {reason}"
     return verdict, reason
 
@@ -53,9 +58,9 @@ def evidence_of(state: RunState, step: StepState) -> Evidence:
         for occurrence in attempt.occurrences
         for skill in occurrence.pinned.requirement.of_mode("blocking")
     )
-    decisions = {name: one for name in agents if (one := state.decision_of(name))}
+    decisions = {name: decision for name in agents if (decision := state.decision_of(name))}
     return Evidence(
-        step.step.id,
+        step.id,
         attempt.started.attempt,
         attempts_left(step),
         attempt.candidate,
@@ -66,7 +71,11 @@ def evidence_of(state: RunState, step: StepState) -> Evidence:
 
 
 def implementers_summaries(evidence: Evidence) -> list[str]:
-    return [one.summary for name, one in evidence.decisions.items() if "/implement.enter/" in name]
+    return [
+        decision.summary
+        for name, decision in evidence.decisions.items()
+        if "/implement.enter/" in name
+    ]
 
 
 def _ruling(attempt: AttemptState, decisions: dict[str, Decision]) -> Ruling:
@@ -86,9 +95,11 @@ def _ruling(attempt: AttemptState, decisions: dict[str, Decision]) -> Ruling:
         if attempt.merge:
             return "retry", f"Verification failed once it was merged with other steps. {found}"
         return "revise", f"Verification failed. {found}"
-    if not (attempt.verified and attempt.cleared >= _GATES):
+    if not (attempt.verified and attempt.cleared >= _REQUIRED_GATES):
         return "revise", "The gates kept changing the candidate, so that none passed them all."
-    summaries = [one.summary for name, one in decisions.items() if "/governance.enter" in name]
+    summaries = [
+        decision.summary for name, decision in decisions.items() if "/governance.enter" in name
+    ]
     return "approve", (summaries[-1] or "Passed.") if summaries else "No agent judged it."
 
 
@@ -100,7 +111,7 @@ def _on_decision(skill: str, decision: Decision) -> Ruling:
     return verdict, f"The {skill} agent could not finish: {summary}"
 
 
-def _asked(judge: Judge, evidence: Evidence) -> Ruling:
+def _ask_judge(judge: Judge, evidence: Evidence) -> Ruling:
     try:
         verdict, reason = judge.decide(evidence)
     except Exception as error:  # noqa: BLE001
@@ -112,7 +123,7 @@ def _asked(judge: Judge, evidence: Evidence) -> Ruling:
     return verdict, str(reason)
 
 
-def _what_is_spent(state: RunState, step: StepState) -> str:
+def _exhausted_budget(state: RunState, step: StepState) -> str:
     budget = step_budget(state, step)
     if attempts_left(step) <= 0:
         return "No attempt is left."

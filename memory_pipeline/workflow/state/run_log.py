@@ -1,4 +1,7 @@
-"""A run in the home: its stream, its blobs, and the lock of its one owner."""
+"""Runs as the home stores them: each run's event log, blobs and owner lock.
+
+Also finds and lists runs, so that a damaged one is reported and hides no other.
+"""
 
 import calendar
 import os
@@ -43,13 +46,27 @@ _STAMP = "%Y%m%d-%H%M%S"
 _NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 
 
+T = TypeVar("T")
+
+
+class Damage(Struct, frozen=True):
+    """The name of a run that cannot be read, and the reason."""
+
+    run: str
+    reason: str
+
+
+class DamagedRunError(StoreError):
+    """A run's stored data is unreadable or inconsistent."""
+
+
 class Run:
-    """May be shared between threads. Other processes may append to its log, to pause or cancel."""
+    """A stored run. It is thread-safe, and other processes may append a pause or cancellation."""
 
     state: RunState
 
     def __init__(self, home: Path, project: str, name: str, kind: str = RUNS) -> None:
-        if "/" in name or name == "..":  # An imported log can say anything.
+        if "/" in name or name == "..":  # The name may come from an imported log.
             raise UnknownIdError(f"There is no run {name!r:.80}.")
         self.home, self.project, self.name, self.kind = home, project, name, kind
         self.branch = f"poimen/{name}"
@@ -62,7 +79,7 @@ class Run:
 
     @classmethod
     def new(cls, home: Path, project: str, kind: str = RUNS) -> "Run":
-        """It is stored with its first event. Names sort by time, to the millisecond."""
+        """Name a new run, to be stored with its first event. Names sort by time, to the ms."""
         now = time.time()
         stamp = time.strftime(_STAMP, time.gmtime(now))
         return cls(
@@ -70,10 +87,11 @@ class Run:
         )
 
     def folder(self, area: str) -> Path:
+        """Return the run's folder within an area of the home, such as "log" or "blobs"."""
         return self.home / area / stored_path(self.project) / self.kind / self.name
 
     def repository(self) -> Path:
-        """Return the repository that it works on. That of an uploaded run could be anybody's."""
+        """Return the run's repository. Refuse for an uploaded run, which could name any path."""
         if TokenMarks(self.home, self.project, "runs").get(f"{self.kind}/{self.name}"):
             raise InputError(
                 f"The run {self.name} was uploaded with a token, and can only be read."
@@ -85,6 +103,7 @@ class Run:
             return [CODEC.decode(entry) for entry in self.log.read()]
 
     def refresh(self) -> "Run":
+        """Bring `state` up to date with the log, and return the run."""
         with self._lock, disk_faults():
             if self.log.peek() != self.position and (entries := list(self.log.read(self.position))):
                 try:
@@ -99,19 +118,19 @@ class Run:
 
     @contextmanager
     def reading(self) -> Iterator[RunState]:
-        """The state, which no other thread changes within the block."""
+        """Yield the state, locked against changes by other threads."""
         with self._lock:
             yield self.state
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Within the block the state is the latest, and only `record` changes it."""
+        """Lock the log and refresh the state, so that only `record` changes it in the block."""
         with self._lock, disk_faults(), self.log.lock():
             self.refresh()
             yield
 
     def record(self, *events: Event) -> None:
-        """All or nothing. The fold sees them first, so that what it would refuse is not stored."""
+        """Append events atomically. They are folded first, so an invalid one is never stored."""
         with self.writing():
             if self._is_broken:
                 raise StoreError(f"An earlier write to the log of {self.name} failed.")
@@ -125,7 +144,7 @@ class Run:
                 listener(event)
 
     def inherit(self, entries: Sequence[LogEntry], *events: Event) -> None:
-        """Begin with copies of another run's events, with the same numbers and batches."""
+        """Start the log with another run's entries, keeping numbers and batches, then `events`."""
         with disk_faults():
             draft = FileLog(self.log.folder / "draft", segment_bytes=sys.maxsize)
             batch = []
@@ -142,7 +161,10 @@ class Run:
 
     @contextmanager
     def owned(self, patience: float = 1) -> Iterator[None]:
-        """Some patience is needed, since to ask who owns a run takes the lock for a moment."""
+        """Hold the run's owner lock for the block, waiting up to `patience` seconds for it.
+
+        Some wait is always needed, since `is_owned` takes the lock for a moment.
+        """
         with ExitStack() as stack:
             end = time.monotonic() + patience
             while not try_lock(stack, self._owner_lock):
@@ -153,7 +175,7 @@ class Run:
             yield
 
     def is_exact(self) -> bool:
-        """A purge or an export says otherwise by amending the first line."""
+        """Return whether the log is unaltered. A purge or an export marks its first line."""
         with disk_faults():
             return not any(entry.amended for entry in islice(self.log.read(), 1))
 
@@ -178,7 +200,7 @@ class Run:
 
 
 class RunBlobs:
-    """A run writes in its own folder, and a fork reads in its parent's too."""
+    """A run's blobs. It writes to its own folder, and a fork can also read its parent's."""
 
     def __init__(self, folder: Path) -> None:
         self._run, self._all = folder.name, FileBlobs(folder.parent)
@@ -195,7 +217,7 @@ class RunBlobs:
 
 
 def all_runs(home: Path, project: str, kind: str = RUNS) -> list[Run]:
-    """Newest first, and not yet read. One that was killed before its first event is none."""
+    """Return a project's runs, newest first and not yet loaded, skipping any with no event."""
     runs = [Run(home, project, name, kind) for name in _names(home, project, kind)]
     return list(filter(_has_begun, runs))
 
@@ -203,33 +225,72 @@ def all_runs(home: Path, project: str, kind: str = RUNS) -> list[Run]:
 def find_run(
     home: Path, project: str, name: str, kind: str = RUNS, *, anywhere: bool = True
 ) -> Run:
-    """By its name or its branch, in this project or else in any. The end of a name will do."""
+    """Load a run by its name, its branch or a suffix of its name.
+
+    With `anywhere`, the other projects are searched after this one.
+    """
     wanted = name.removeprefix("poimen/")
-    for one in (project, *(all_projects(home) if anywhere else ())):
-        names = _names(home, one, kind)
-        fitting = [each for each in names if len(wanted) >= 4 and each.endswith(wanted)]
+    for searched in (project, *(all_projects(home) if anywhere else ())):
+        names = _names(home, searched, kind)
+        fitting = [stored for stored in names if len(wanted) >= 4 and stored.endswith(wanted)]
         if len(fitting) > 1:
             raise InputError(f"Several runs end in {name!r}. Give more of the name.")
-        if fitting and (run := Run(home, one, fitting[0], kind).refresh()).position != START:
+        if fitting and (run := Run(home, searched, fitting[0], kind).refresh()).position != START:
             return run
     listing = "poimen skills runs" if kind == SKILL_RUNS else "poimen runs"
     raise UnknownIdError(f"There is no run {name!r:.80}. `{listing}` lists them.")
 
 
 def start_of(name: str) -> float:
+    """Return the start time that a run's name encodes, in seconds since the epoch."""
     return calendar.timegm(time.strptime(name.rpartition("-")[0], _STAMP))
 
 
 def stamp_of(home: Path, project: str, name: str) -> str:
-    """Differs whenever a run's state may, and is had without reading its log."""
+    """Return a stamp that changes whenever a run's state may have, without reading its log."""
     runs = (Run(home, project, name, kind) for kind in KINDS if _NAME.fullmatch(name))
     with disk_faults():
         stored = (run for run in runs if run.log.folder.is_dir())
         return "".join(f"{(run.log.peek() or START).chain:.16}{run.is_owned():d}" for run in stored)
 
 
+@contextmanager
+def reporting_damage(name: str) -> Iterator[None]:
+    """Turn a failure to read in the block into a `DamagedRunError` for the named run.
+
+    Corrupt data can make a fold or a decoder raise any kind of error.
+    """
+    try:
+        yield
+    except (InputError, DamagedRunError):
+        raise
+    except Exception as error:
+        cause = str(error)
+        if not isinstance(error, StoreError):
+            cause = f"{type(error).__name__}: {first_line(error):.200}. Restore it from a backup."
+        raise DamagedRunError(f"The run {name} is damaged. {redact(cause).text}") from error
+
+
+def read_or_damage(run: Run, read: Callable[[Run], T]) -> T | Damage:
+    """Return `read(run)`, or a `Damage` that says why the run cannot be read."""
+    try:
+        with reporting_damage(run.name):
+            return read(run)
+    except (InputError, DamagedRunError) as error:
+        return Damage(run.name, str(error))
+
+
+def read_each(runs: Iterable[Run], read: Callable[[Run], T], damaged: list[Damage]) -> Iterator[T]:
+    """Yield `read(run)` for each readable run, and append the others to `damaged`."""
+    for run in runs:
+        if isinstance(found := read_or_damage(run, read), Damage):
+            damaged.append(found)
+        else:
+            yield found
+
+
 def try_lock(held: ExitStack, lock: Path, *, shared: bool = False) -> bool:
-    """Take a lock until `held` is closed, unless somebody else has it."""
+    """Try to take a file lock until `held` is closed, and return whether that succeeded."""
     with disk_faults(), suppress(BlockingIOError):
         held.enter_context(locked(lock, wait=False, shared=shared))
         return True
@@ -237,7 +298,7 @@ def try_lock(held: ExitStack, lock: Path, *, shared: bool = False) -> bool:
 
 
 def _names(home: Path, project: str, kind: str) -> list[str]:
-    """Newest first."""
+    """Return the names of a project's runs, newest first."""
     folder = home / "log" / stored_path(project) / kind
     with disk_faults():
         names = os.listdir(folder) if folder.is_dir() else []
@@ -256,49 +317,3 @@ def _has_begun(run: Run) -> bool:
         return head != START and bool(head or next(run.log.read(), None))
     except (StoreError, OSError):  # It is listed as damaged, and hides no other.
         return True
-
-
-T = TypeVar("T")
-
-
-class Damage(Struct, frozen=True):
-    run: str
-    reason: str
-
-
-class DamagedRunError(StoreError):
-    """What is stored of one run cannot be read, or makes no sense."""
-
-
-@contextmanager
-def reporting_damage(name: str) -> Iterator[None]:
-    """Report a failure to read within the block as damage to the run of that name.
-
-    Stored data that is wrong can make a fold or a decoder raise any kind of error.
-    """
-    try:
-        yield
-    except (InputError, DamagedRunError):
-        raise
-    except Exception as error:
-        cause = str(error)
-        if not isinstance(error, StoreError):
-            cause = f"{type(error).__name__}: {first_line(error):.200}. Restore it from a backup."
-        raise DamagedRunError(f"The run {name} is damaged. {redact(cause).text}") from error
-
-
-def read_or_damage(run: Run, read: Callable[[Run], T]) -> T | Damage:
-    try:
-        with reporting_damage(run.name):
-            return read(run)
-    except (InputError, DamagedRunError) as error:
-        return Damage(run.name, str(error))
-
-
-def read_each(runs: Iterable[Run], read: Callable[[Run], T], damaged: list[Damage]) -> Iterator[T]:
-    """Yield what is read from each sound run, and add the others to `damaged`."""
-    for run in runs:
-        if isinstance(found := read_or_damage(run, read), Damage):
-            damaged.append(found)
-        else:
-            yield found

@@ -1,4 +1,7 @@
-"""What a run's events mean: a pure fold, which moves each step only as the stage table allows."""
+"""A run's state as a pure fold of its events, and the budget that each step has left.
+
+A step changes stage only as the stage table allows.
+"""
 
 import threading
 from collections.abc import Iterable
@@ -33,30 +36,33 @@ class AgentState:
 
 @dataclass
 class TriggerFiring:
-    """One firing of a trigger."""
+    """One firing of a trigger: the Skills pinned for it, and its gate's result."""
 
     pinned: e.SkillsPinned
     result: e.Gate | None = None
 
     def agent(self, skill: PinnedSkill) -> str:
+        """Return the name of the agent that runs a Skill for this firing."""
         return f"{self.pinned.occurrence}/{skill.id}"
 
 
 @dataclass
 class AttemptState:
+    """All that the log has recorded about one attempt at a step."""
+
     started: e.AttemptStarted
     brief: e.AttemptBriefed | None = None
     occurrences: list[TriggerFiring] = field(default_factory=list)
     candidates: list[e.CandidateCommitted] = field(default_factory=list)
     verified: e.Verified | None = None
-    """Of the latest candidate, as are `cleared` and `merge`."""
+    """Applies to the latest candidate only, as do `cleared` and `merge`."""
     cleared: set[str] = field(default_factory=set)
     merge: e.Verified | e.MergeConflicted | None = None
     fault: e.AttemptFaulted | None = None
     judged: e.AttemptJudged | None = None
     learned: e.AttemptLearned | None = None
     agents: list[str] = field(default_factory=list)
-    """Those that the step's budget pays for."""
+    """The names of the agents that the step's budget pays for."""
     verifying_seconds: float = 0
 
     @property
@@ -69,7 +75,7 @@ class AttemptState:
 
     @property
     def last_checks(self) -> tuple[e.Checked, ...]:
-        """What the verifiers found on the candidate's merge, or else on the candidate."""
+        """The verifiers' results on the candidate's merge, or else on the candidate."""
         last = self.merge if isinstance(self.merge, e.Verified) else self.verified
         return last.results if last else ()
 
@@ -80,11 +86,15 @@ class StepState:
     stage: Stage = "backlog"
     reason: str = ""
     budget: BudgetLimits | None = None
-    """Set once it is dispatched."""
+    """Set once the step is dispatched."""
     attempts: list[AttemptState] = field(default_factory=list)
     reopened: int = 0
     forgiven: int = 0
-    """How many attempts came before it was last reopened, with a new budget."""
+    """The number of attempts before the step was last reopened with a new budget."""
+
+    @property
+    def id(self) -> str:
+        return self.step.id
 
     @property
     def attempt(self) -> AttemptState:
@@ -99,12 +109,14 @@ class StepState:
 
 
 class RunState:
+    """The state of a run, which `apply` advances by one event."""
+
     def __init__(self, started: e.RunStarted) -> None:
         self.started, self.definition = started, started.definition
         self.status: Status = "running"
         self.reason, self.head, self.parallel = "", started.base, started.parallel
         self.halts = 0
-        """How often it was paused or cancelled, by which its owner notices."""
+        """The count of pauses and cancellations. The owner notices a halt when it rises."""
         self.steps = {step.id: StepState(step) for step in self.definition.steps()}
         self.base: e.BaseChecked | None = None
         self.merges: list[e.AttemptJudged] = []
@@ -127,18 +139,18 @@ class RunState:
             case e.RunStarted() | e.RunRewound():
                 raise StoreError(f"A run has a {type(event).__name__} event out of place.")
             case e.RunForked():
-                attempts = (one for step in self.steps.values() for one in step.attempts)
-                self.inherited = {one.name for one in attempts if one.judged}
+                attempts = (attempt for step in self.steps.values() for attempt in step.attempts)
+                self.inherited = {attempt.name for attempt in attempts if attempt.judged}
             case e.RunResumed() if self.status == "cancelled":
                 pass  # The cancellation came first, by a moment.
             case e.RunResumed(parallel, retry):
-                self.retrying |= {step.step.id for step in self.at("failed") if retry}
+                self.retrying |= {step.id for step in self.at("failed") if retry}
                 self.status, self.reason, self.parallel = "running", "", parallel
             case e.RunPaused(reason):
                 self.status, self.reason, self.halts = "paused", reason, self.halts + 1
             case e.RunCancelled(reason):
                 self.status, self.reason, self.halts = "cancelled", reason, self.halts + 1
-                for step in (one for one in self.steps.values() if TRANSITIONS[one.stage]):
+                for step in (step for step in self.steps.values() if TRANSITIONS[step.stage]):
                     step.move("cancelled")
             case e.RunEnded(status, reason):
                 self.status, self.reason, self.retrying = status, reason, set()
@@ -161,7 +173,7 @@ class RunState:
                 self.base = event
             case e.Planned():
                 self.plans.append(event)
-                self.chosen |= {one.id: one for one in event.dispatches}
+                self.chosen |= {task.id: task for task in event.dispatches}
             case e.Checkpointed(worktree):
                 self.worktrees[worktree] = event
             case _ if isinstance(event, CallEvent):
@@ -170,23 +182,28 @@ class RunState:
                 self._apply_to_step(self.steps[event.step], event)
 
     def at(self, *stages: Stage) -> list[StepState]:
+        """Return the steps that are in any of these stages."""
         return [step for step in self.steps.values() if step.stage in stages]
 
     def is_ready(self, step: StepState) -> bool:
+        """Return whether every step that this step waits for has been approved."""
         return all(self.steps[id].stage in APPROVED_STAGES for id in step.step.after)
 
     def has_planner(self) -> bool:
         return bool(self.definition.planner or self.started.board)
 
     def merged_since(self, base: str) -> list[StepState]:
-        later = takewhile(lambda one: one.head != base, reversed(self.merges))
-        return [self.steps[one.step] for one in later]
+        """Return the steps merged into the run's branch after the commit `base`, newest first."""
+        later = takewhile(lambda merge: merge.head != base, reversed(self.merges))
+        return [self.steps[merge.step] for merge in later]
 
     def decision_of(self, agent: str) -> Decision | None:
         return self.agents[agent].decision if agent in self.agents else None
 
     def calls_of(self, agents: Iterable[str]) -> list[CallEvent]:
-        return [one for name in agents if name in self.agents for one in self.agents[name].events]
+        return [
+            event for name in agents if name in self.agents for event in self.agents[name].events
+        ]
 
     def _apply_to_agent(self, event: CallEvent) -> None:
         agent = self.agents.setdefault(event.agent, AgentState())
@@ -251,7 +268,7 @@ class RunState:
 
 
 def effective_events(events: list[e.Event]) -> list[e.Event]:
-    """The events that count: a rewind passes over all that came after its mark."""
+    """Return the events that still count, skipping those that a rewind has undone."""
     kept: list[e.Event] = []
     seq = len(events)
     while seq:
@@ -264,6 +281,7 @@ def effective_events(events: list[e.Event]) -> list[e.Event]:
 
 
 def fold(events: list[e.Event]) -> RunState:
+    """Compute a run's state from all its events."""
     started, *rest = effective_events(events)
     if not isinstance(started, e.RunStarted):
         raise StoreError("A run's log must begin with RunStarted.")
@@ -282,7 +300,7 @@ def budget_for(
     agents: Iterable[str],
     stop: threading.Event | None = None,
 ) -> Budget:
-    """A budget on which these agents have drawn already."""
+    """Return a budget with these limits, less what the named agents have already spent."""
     limits = limits.over(DEFAULT_LIMITS)
     budget = Budget(limits.tokens or 0, 60 * (limits.minutes or 0), stop)
     for event in state.calls_of(agents):
@@ -293,12 +311,14 @@ def budget_for(
 def spent_by(
     attempts: list[AttemptState], state: RunState, limits: BudgetLimits = DEFAULT_LIMITS
 ) -> Budget:
-    budget = budget_for(limits, state, (name for one in attempts for name in one.agents))
-    budget.spent_seconds += sum(one.verifying_seconds for one in attempts)
+    """Return a budget charged with the model calls and verifier time of some attempts."""
+    budget = budget_for(limits, state, (name for attempt in attempts for name in attempt.agents))
+    budget.spent_seconds += sum(attempt.verifying_seconds for attempt in attempts)
     return budget
 
 
 def step_budget(state: RunState, step: StepState, stop: threading.Event | None = None) -> Budget:
+    """Return a step's budget, charged with its attempts since it was last reopened."""
     budget = spent_by(step.attempts[step.forgiven :], state, step.budget or DEFAULT_LIMITS)
     budget.stop = stop or budget.stop
     return budget
