@@ -1,1 +1,1 @@
-"""Learn from watching: capture commands, pair each failure with its pass, and draw the lesson."""
+"""Capture of commands: record each run, pair a failure with its fix, and extract the lesson."""

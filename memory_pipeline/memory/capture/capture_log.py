@@ -1,10 +1,9 @@
-"""The `capture` stream on disk, with its cached fold, its trees and its size cap."""
+"""The `capture` event stream on disk, with its cached state, checkout snapshots and size limit."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -17,13 +16,11 @@ from memory_pipeline.domain.capture_events import (
 )
 from memory_pipeline.domain.errors import StoreError, ambiguous_id_error, disk_faults
 from memory_pipeline.log import START, Position
-from memory_pipeline.log.file_log import FileLog
+from memory_pipeline.log.file_log import FileLog, all_entries, archive_events
+from memory_pipeline.memory.capture.checkout_snapshots import CheckoutSnapshot
 from memory_pipeline.memory.capture.failure_fix_pairing import PairingState
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.files import write_atomically
-
-if TYPE_CHECKING:
-    from memory_pipeline.memory.capture.checkout_snapshots import CheckoutSnapshot
 
 
 class _Cache(Struct):
@@ -32,7 +29,11 @@ class _Cache(Struct):
 
 
 class CaptureLog:
-    """Of the cap, the stream may take a half and the trees a quarter; the rest is headroom."""
+    """A project's stream of captured commands.
+
+    Of the size limit, the stream may use half and the checkout snapshots a quarter. The rest is
+    headroom.
+    """
 
     def __init__(self, store: Store) -> None:
         self.cap = store.settings.capture_megabytes << 20
@@ -46,7 +47,7 @@ class CaptureLog:
         return self.log.peek() == START
 
     def read(self) -> PairingState:
-        """The state of the stream now, without waiting for writers."""
+        """Return the stream's current state, without waiting for writers."""
         with disk_faults():
             watch = self._folded().watch
         watch.expire(time.time())
@@ -54,7 +55,7 @@ class CaptureLog:
 
     @contextmanager
     def writing(self) -> Iterator[PairingState]:
-        """The state of the stream, which only `commit` changes within the block."""
+        """Lock the stream and yield its state. Within the block, change the state only by `commit`."""
         with disk_faults(), self.log.lock():
             self.log.head()
             yield (watch := self.read())
@@ -64,6 +65,7 @@ class CaptureLog:
             self._drop_unused_trees(watch)
 
     def commit(self, watch: PairingState, *events: CaptureEvent) -> None:
+        """Append events to the stream, and apply them to the state."""
         if not events:
             return
         self.log.append([(type(event).__name__, msgspec.json.encode(event)) for event in events])
@@ -74,27 +76,30 @@ class CaptureLog:
         return self.log.size() > self.cap // 2
 
     def shrink(self) -> None:
+        """Delete the oldest events, to bring the stream well under its size limit."""
         self.log.shrink_to(self.cap * 3 // 8)
 
     def events(self) -> Iterator[CaptureEvent]:
-        from memory_pipeline.log.file_log import all_entries
+        """Yield every event of the stream, archived ones included."""
 
         return (decode_capture(entry.type, entry.data) for entry in all_entries(self.log))
 
     def archive(self, before: float) -> int:
-        from memory_pipeline.log.file_log import archive_events
+        """Move the events from before a time to a compressed archive, and return their number."""
 
         with self.writing():
             return archive_events(self.log, before)
 
     def run(self, prefix: str) -> CommandRun | None:
+        """Return the captured run whose id starts with `prefix`. Raise an error if several do."""
         runs = (event.run for event in self.events() if isinstance(event, CommandRan))
         found = {run.id: run for run in runs if run.id.startswith(prefix)}
         if len(found) > 1:
             raise ambiguous_id_error(prefix, found)
         return next(iter(found.values()), None)
 
-    def save_tree(self, tree: "CheckoutSnapshot | None") -> str:
+    def save_tree(self, tree: CheckoutSnapshot | None) -> str:
+        """Store a checkout snapshot under its hash, and return that name."""
         if tree is None:
             return ""
         content = msgspec.json.encode(tree)
@@ -103,8 +108,8 @@ class CaptureLog:
             write_atomically(self._trees / name, content, durable=False)
         return name
 
-    def load_tree(self, name: str) -> "CheckoutSnapshot | None":
-        from memory_pipeline.memory.capture.checkout_snapshots import CheckoutSnapshot
+    def load_tree(self, name: str) -> CheckoutSnapshot | None:
+        """Return a stored checkout snapshot, or `None` if it is missing or damaged."""
 
         try:
             return (

@@ -1,6 +1,6 @@
-"""The files of a checkout at one moment, and what was edited between two moments.
+"""Snapshots of a checkout's files, and the edits between two snapshots.
 
-Git is only asked questions: its index, its stash and its objects are never written.
+Git is only queried: its index, stash and objects are never written.
 """
 
 import os
@@ -27,18 +27,6 @@ _NAME_ONLY = r"""(?xi)
   | \.(?:env|pem|key|p12|tfvars|lock)$ | -lock\.\w+$
 """
 
-
-def is_content_withheld(path: str) -> bool:
-    return bool(re.search(_NAME_ONLY, path))
-
-
-def is_ignored_file(path: str, patterns: Sequence[str]) -> bool:
-    """A pattern may match the path, or any end of it from a folder on."""
-    parts = path.split("/")
-    ends = ["/".join(parts[start:]) for start in range(len(parts))]
-    return any(fnmatchcase(end, pattern) for pattern in patterns for end in ends)
-
-
 _MOST_FILES = 2000
 _MOST_EDITED = 40
 _LARGEST_FILE = 256_000
@@ -54,8 +42,13 @@ _MADE_FILES = re.compile(
     r"(?:\.(?:py[co]|[oad]|so|class|log|out|tmp|swp|bak|orig|pid|tsbuildinfo|gc[dn][ao])|~|\.coverage|\.DS_Store|CMakeCache\.txt)$"
 )
 
+_Listing = tuple[str, str, dict[str, bool]]
+"""The commit, the branch, and whether git ignores each file that differs from the commit."""
+
 
 class FileSnapshot(Struct, frozen=True, array_like=True):
+    """One file at one moment. `text` is `None` if the file is binary, too large or withheld."""
+
     stamp: tuple[int, int]
     """Size and time of change, by which an unchanged file need not be read again."""
     digest: str
@@ -64,18 +57,19 @@ class FileSnapshot(Struct, frozen=True, array_like=True):
 
 
 class CheckoutSnapshot(Struct, frozen=True):
-    """The files that differ from the commit `head`: all, outside git. A deleted one is `None`."""
+    """The files that differ from the commit `head`, or all files of a folder outside git.
+
+    A deleted file maps to `None`.
+    """
 
     head: str
     branch: str
     files: dict[str, FileSnapshot | None]
 
 
-_Listing = tuple[str, str, dict[str, bool]]
-"""The commit, the branch, and whether git ignores each file that differs from the commit."""
-
-
 class CheckoutReader(NamedTuple):
+    """Takes snapshots of one checkout, and compares them."""
+
     top: Path
     is_git: bool
     home: Path
@@ -84,7 +78,10 @@ class CheckoutReader(NamedTuple):
     text_budget: int
 
     def read(self, earlier: CheckoutSnapshot | None = None) -> CheckoutSnapshot | None:
-        """The files now, or `None` if there are too many or git does not answer."""
+        """Take a snapshot, or return `None` if there are too many files or git fails.
+
+        Files that have not changed since the `earlier` snapshot are not read again.
+        """
         listing = self._status() if self.is_git else self._walk()
         if listing is None:
             return None
@@ -98,16 +95,18 @@ class CheckoutReader(NamedTuple):
         return CheckoutSnapshot(head, branch, files)
 
     def has_left(self, old: CheckoutSnapshot, new: CheckoutSnapshot) -> bool:
-        """Whether another branch was checked out, which does not go on from the old one."""
+        """Return whether the checkout moved to a branch that does not contain the old commit."""
         is_moved = old.head and new.head != old.head and new.branch != old.branch
         return (
             bool(is_moved) and self._git("merge-base", "--is-ancestor", old.head, new.head) is None
         )
 
     def name_of(self, file: Path) -> str:
+        """Return a file's path relative to the top of the checkout."""
         return clean(os.path.relpath(file.resolve(), self.top))
 
     def edits(self, old: CheckoutSnapshot, new: CheckoutSnapshot) -> list[Hunk]:
+        """Return the hunks that turn the old snapshot into the new one."""
         paths = {*old.files, *new.files}
         if old.head and new.head and old.head != new.head:
             moved = self._git("diff-tree", "-r", "--name-only", "-z", old.head, new.head)
@@ -235,6 +234,18 @@ class CheckoutReader(NamedTuple):
         except (OSError, subprocess.TimeoutExpired):
             return None
         return None if done.returncode else done.stdout
+
+
+def is_content_withheld(path: str) -> bool:
+    """Return whether a lesson must not quote a file: it holds secrets, or is a lock file."""
+    return bool(re.search(_NAME_ONLY, path))
+
+
+def is_ignored_file(path: str, patterns: Sequence[str]) -> bool:
+    """Return whether a glob matches a path, or the path without some leading folders."""
+    parts = path.split("/")
+    ends = ["/".join(parts[start:]) for start in range(len(parts))]
+    return any(fnmatchcase(end, pattern) for pattern in patterns for end in ends)
 
 
 def _names(printed: bytes | None) -> list[str]:

@@ -1,6 +1,4 @@
-"""Normalise a command line, so that two runs of the same thing can be paired."""
-
-from __future__ import annotations
+"""Parse a command line: find its main command, and normalise it so that reruns can be paired."""
 
 import re
 import shlex
@@ -8,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from memory_pipeline.domain.capture_events import CommandRole, CommandStep
 from memory_pipeline.memory.capture.command_roles import (
@@ -29,56 +27,6 @@ from memory_pipeline.signatures.error_categories import UsageErrors, is_named
 
 _OPENING_LINES = 3
 _ALARM = r"(?im)^.{0,200}\b(?:error|fatal|failed)\b.{0,200}"
-
-
-def refused_command(simples: Sequence[SimpleCommand], exit: int, output: str) -> int | None:
-    """Return the place of the command that could not start, or that refused its arguments.
-
-    With exit status 0 the output may be any file's text, so only a refusal at its start counts.
-    """
-    opening = "\n".join(output.split("\n", _OPENING_LINES)[:_OPENING_LINES])
-    complaints = UsageErrors(output if exit else opening)
-    scores = [_suspicion(simple, complaints) for simple in simples]
-    return scores.index(max(scores)) if max(scores) >= (1 if exit else 2) else None
-
-
-def failed_step(steps: Mapping[int, SimpleCommand], failure: Failure) -> int | None:
-    """Return the place of the one step that an error names, by its words or else by its tool."""
-    heads = {at: set(head_of(step.words)) for at, step in steps.items() if step.words}
-    shared = Counter(word for head in heads.values() for word in head)
-    alarms, tool = re.findall(_ALARM, failure.text), failure.tool()
-    named = [
-        at
-        for at, head in heads.items()
-        if any(shared[word] == 1 and is_named(word, alarms) for word in head)
-    ]
-    if len(named) != 1:
-        named = [at for at in heads if tool and tool == tool_of(" ".join(steps[at].words[:4]))]
-    return named[0] if len(named) == 1 else None
-
-
-def _suspicion(simple: SimpleCommand, complaints: UsageErrors) -> int:
-    typed = [word.value for word in simple.typed[len(simple.variables) :]]
-    if not typed:
-        return 0
-    program, *subcommands = head_of(typed)
-    flags = [
-        word for pair in pairwise(["", *typed]) if any(map(is_flag, pair)) for word in pair[1:]
-    ]
-    is_sure = (
-        complaints.cannot_run(typed[-1] if program == "cd" else program)
-        or any(map(complaints.cannot_expand, typed))
-        or any(map(complaints.mangled_in, typed))
-        or any(map(complaints.rejects, (*subcommands, *flags)))
-    )
-    has_spoken = program in complaints.speakers or complaints.shows_usage_of(program)
-    # A look that finds nothing fails quietly, and one whose service is away says so.
-    is_away = complaints.is_out_of_order and subcommands and role_of(simple) == "look"
-    return 2 * is_sure + bool(has_spoken or is_away)
-
-
-if TYPE_CHECKING:
-    from memory_pipeline.signatures import Failure
 
 _LONGEST, _MOST = 1000, 20
 _VERBOSITY = r"""(?x)
@@ -108,6 +56,8 @@ _FIXING_FLAGS, _FIXING_SUFFIX = ("--fix", "--write", "--check"), r"(?<=\w)[:_-]f
 
 
 class ParsedLine(NamedTuple):
+    """A command line, described in terms of its main command."""
+
     words: tuple[str, ...]
     """The main command, without what does not change its meaning."""
     program: str
@@ -129,27 +79,14 @@ class ParsedLine(NamedTuple):
     """Whether the output says that it could not start, or that it refused its arguments."""
 
     def needs_output(self, exit: int) -> bool:
+        """Return whether the output must be read to tell if, or why, the command failed."""
         return exit != 0 or bool(self.followers)
 
 
-def is_ignored(command: str, patterns: Sequence[str]) -> bool:
-    """A pattern may match the line, any command in it, or any program."""
-    parts = (
-        [simple.words for simple in parse_command_line(command) if simple.words] if patterns else []
-    )
-    forms = [form for words in parts for form in (words, without_launcher(words))]
-    names = [command, *(name for form in forms for name in (" ".join(form), form[0]))]
-    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
-
-
-def is_verbosity_variable(assignment: str) -> bool:
-    return bool(re.match(_IDLE_VARIABLE, assignment))
-
-
 def analyze_command_line(command: str, exit: int = 0, failure: Failure | None = None) -> ParsedLine:
-    """Read a line for its main command: the one that its output blames, or else its last step.
+    """Parse a line and pick its main command: the one that the error blames, else the last step.
 
-    The steps are the commands that do real work.
+    Steps are the commands that do real work, as opposed to reading or filtering.
     """
     simples = parse_command_line(command) or (SimpleCommand(()),)
     roles = [role_of(simple) for simple in simples]
@@ -194,26 +131,89 @@ def analyze_command_line(command: str, exit: int = 0, failure: Failure | None = 
     )
 
 
+def refused_command(simples: Sequence[SimpleCommand], exit: int, output: str) -> int | None:
+    """Return the index of the command that could not start, or that rejected its arguments.
+
+    With exit status 0 the output may be any file's text, so only an error in its first lines
+    counts.
+    """
+    opening = "\n".join(output.split("\n", _OPENING_LINES)[:_OPENING_LINES])
+    complaints = UsageErrors(output if exit else opening)
+    scores = [_suspicion(simple, complaints) for simple in simples]
+    return scores.index(max(scores)) if max(scores) >= (1 if exit else 2) else None
+
+
+def failed_step(steps: Mapping[int, SimpleCommand], failure: Failure) -> int | None:
+    """Return the index of the only step that an error names, by its words or else by its tool."""
+    heads = {at: set(head_of(step.words)) for at, step in steps.items() if step.words}
+    shared = Counter(word for head in heads.values() for word in head)
+    alarms, tool = re.findall(_ALARM, failure.text), failure.tool()
+    named = [
+        at
+        for at, head in heads.items()
+        if any(shared[word] == 1 and is_named(word, alarms) for word in head)
+    ]
+    if len(named) != 1:
+        named = [at for at in heads if tool and tool == tool_of(" ".join(steps[at].words[:4]))]
+    return named[0] if len(named) == 1 else None
+
+
+def is_ignored(command: str, patterns: Sequence[str]) -> bool:
+    """Return whether a glob matches the whole line, a command in it, or a program's name."""
+    parts = (
+        [simple.words for simple in parse_command_line(command) if simple.words] if patterns else []
+    )
+    forms = [form for words in parts for form in (words, without_launcher(words))]
+    names = [command, *(name for form in forms for name in (" ".join(form), form[0]))]
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def is_verbosity_variable(assignment: str) -> bool:
+    """Return whether a `NAME=value` assignment changes only what a command prints."""
+    return bool(re.match(_IDLE_VARIABLE, assignment))
+
+
 def are_checker_and_fixer(left: Sequence[str], right: Sequence[str]) -> bool:
-    """Whether two commands are a checker and its fixer, as `lint` and `lint:fix` are."""
+    """Return whether two commands are a checker and its fixer, such as `lint` and `lint:fix`."""
     return left != right and _without_fixing(left) == _without_fixing(right)
 
 
 def is_verbosity(program: str, before: str, word: str) -> bool:
-    """Whether a word, which follows `before`, changes only how much a program prints."""
+    """Return whether `word`, which follows `before`, changes only how much a program prints."""
     if word in _VERBOSITY_WITH_VALUE or (before in _VERBOSITY_WITH_VALUE and word.isalpha()):
         return True
     patterns = (_VERBOSITY, _OWN_VERBOSITY.get(program, _VERBOSITY))
     return any(re.fullmatch(flags, word) for flags in patterns)
 
 
+def _suspicion(simple: SimpleCommand, complaints: UsageErrors) -> int:
+    """Score the evidence that a command was refused: 2 or more is certain, 1 is likely."""
+    typed = [word.value for word in simple.typed[len(simple.variables) :]]
+    if not typed:
+        return 0
+    program, *subcommands = head_of(typed)
+    flags = [
+        word for pair in pairwise(["", *typed]) if any(map(is_flag, pair)) for word in pair[1:]
+    ]
+    is_sure = (
+        complaints.cannot_run(typed[-1] if program == "cd" else program)
+        or any(map(complaints.cannot_expand, typed))
+        or any(map(complaints.mangled_in, typed))
+        or any(map(complaints.rejects, (*subcommands, *flags)))
+    )
+    has_spoken = program in complaints.speakers or complaints.shows_usage_of(program)
+    # A look that finds nothing fails quietly, and one whose service is away says so.
+    is_away = complaints.is_out_of_order and subcommands and role_of(simple) == "look"
+    return 2 * is_sure + bool(has_spoken or is_away)
+
+
 def _last_pipeline(simples: Sequence[SimpleCommand]) -> int:
-    """Return the place where a line's last pipeline starts."""
+    """Return the index of the first command of a line's last pipeline."""
     return max(at for at, simple in enumerate(simples) if not at or simple.after not in ("|", "|&"))
 
 
 def _is_filter(simples: Sequence[SimpleCommand], roles: Sequence[CommandRole], at: int) -> bool:
-    """Whether a command only takes in the output of one that does the work."""
+    """Return whether the command at index `at` only filters the output of a step."""
     while at and simples[at].after in ("|", "|&"):
         at -= 1
         if roles[at] != "look":
@@ -222,20 +222,21 @@ def _is_filter(simples: Sequence[SimpleCommand], roles: Sequence[CommandRole], a
 
 
 def _hide_status(before: Sequence[SimpleCommand], after: Sequence[SimpleCommand]) -> bool:
-    has_pipefail = any(one.program == "set" and "pipefail" in one.words for one in before)
+    """Return whether the commands after the main one replace its exit status with their own."""
+    has_pipefail = any(simple.program == "set" and "pipefail" in simple.words for simple in before)
     honest = ("&&", "|", "|&") if has_pipefail else ("&&",)
-    return any(one.after not in honest for one in after)
+    return any(simple.after not in honest for simple in after)
 
 
 def _moves(simples: Sequence[SimpleCommand], at: int) -> tuple[str, ...]:
-    """Where `cd` has gone before a command, other than in subshells that have ended."""
+    """Return the targets of the `cd`s before a command, except those in finished subshells."""
     around = simples[at].subshells
     return tuple(
-        one.words[-1]
-        for one in simples[:at]
-        if one.program in ("cd", "pushd")
-        and one.words[1:]
-        and one.subshells == around[: len(one.subshells)]
+        simple.words[-1]
+        for simple in simples[:at]
+        if simple.program in ("cd", "pushd")
+        and simple.words[1:]
+        and simple.subshells == around[: len(simple.subshells)]
     )
 
 
@@ -245,7 +246,7 @@ def _launcher(simple: SimpleCommand) -> tuple[str, ...]:
 
 
 def _normalised(simple: SimpleCommand) -> tuple[tuple[str, ...], list[str]]:
-    """Return the words that make a command what it is, and its flags that may be a cure."""
+    """Return the words that identify a command, and separately its flags that may be a fix."""
     words, launcher = without_launcher(simple.words) or ("",), _launcher(simple)
     name = re.sub(r"^(python|pip)[\d.]+$", r"\1", words[0])
     kept, cures = [name], []
@@ -269,7 +270,7 @@ def _without_fixing(words: Sequence[str]) -> list[str]:
 
 
 def _text(simples: Sequence[SimpleCommand], at: int) -> str:
-    """One command of a line, so that it could be run on its own."""
+    """Return the command at index `at` as a line that can run alone, with its `cd`s and variables."""
     simple = simples[at]
     front = simple.typed[: len(simple.typed) - len(simple.words)]
     inherited = simple.variables[
@@ -288,5 +289,5 @@ def _text(simples: Sequence[SimpleCommand], at: int) -> str:
 
 
 def _quoted(word: str) -> str:
-    """Variables and wildcards stay as they were typed."""
+    """Quote a word for the shell, leaving variables and wildcards active."""
     return word if re.fullmatch(r"[^\s'\"<>|&;()]+", word) else shlex.quote(word)

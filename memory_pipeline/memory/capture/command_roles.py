@@ -1,4 +1,4 @@
-"""What a command may do to the outcome of another."""
+"""Classify a command by its effect (reads, checks, builds or changes), and split up its words."""
 
 import re
 from collections.abc import Sequence
@@ -68,9 +68,24 @@ _ONE_LINER_WRITES = (
     r"|\b(?:create|install|apiVersion|insert|alter|update|drop|delete|grant)\b"
 )
 
+_NO_SUBCOMMANDS = word_set(
+    """awk base64 black cat cd chmod cp curl cut date diff du echo egrep eslint fd find flake8 grep
+    head jest jq ln ls mkdir mocha mv mypy od prettier ps pylint pyright pytest rg rm rspec sed sort
+    stat tail tar touch tr tree tsc wc which xargs yq"""
+)
+_TWO_SUBCOMMANDS = word_set("aws az gcloud gh glab")
+_GROUPS = word_set("compose exec mod pip run run-script tool x")
+_INTERPRETER = r"python[\d.]*|node|ruby|perl|php|(?:ba|z)?sh"
+_SELECTOR = r"""(?x)
+    -(?:[kmtgp]|run|skip|short|list|Dtest)(?:=.*)?
+  | --(?:grep|filter|lf|last-failed|ff|deselect|only|exclude|skip|ignore|tests?|lib|bins?|package
+      |test-?[nN]ame-?[pP]attern|testPathPatterns?|changed|onlyChanged|select|spec)(?:=.*)?
+  | (?:export\ )?(?:\w*(?:ADDOPTS|FILTER|GREP|TESTS?|SPEC)|SKIP\w*)=.*
+"""
+
 
 def role_of(simple: SimpleCommand) -> CommandRole:
-    """A program that is not known is taken to change something."""
+    """Return a command's role. An unknown program is assumed to change something."""
     words = without_launcher(simple.words)
     if not words:
         return "change" if simple.variables else "look"
@@ -95,7 +110,7 @@ def role_of(simple: SimpleCommand) -> CommandRole:
 
 
 def subcommand_of(words: tuple[str, ...]) -> str:
-    """`test` of `cargo test`, and also of `npm run test`."""
+    """Return a command's subcommand: `test` for both `cargo test` and `npm run test`."""
     if words[0] not in _WITH_SUBCOMMANDS:
         return ""
     rest = (
@@ -109,24 +124,8 @@ def subcommand_of(words: tuple[str, ...]) -> str:
     return next(rest, first) if leads_on else first
 
 
-_NO_SUBCOMMANDS = word_set(
-    """awk base64 black cat cd chmod cp curl cut date diff du echo egrep eslint fd find flake8 grep
-    head jest jq ln ls mkdir mocha mv mypy od prettier ps pylint pyright pytest rg rm rspec sed sort
-    stat tail tar touch tr tree tsc wc which xargs yq"""
-)
-_TWO_SUBCOMMANDS = word_set("aws az gcloud gh glab")
-_GROUPS = word_set("compose exec mod pip run run-script tool x")
-_INTERPRETER = r"python[\d.]*|node|ruby|perl|php|(?:ba|z)?sh"
-_SELECTOR = r"""(?x)
-    -(?:[kmtgp]|run|skip|short|list|Dtest)(?:=.*)?
-  | --(?:grep|filter|lf|last-failed|ff|deselect|only|exclude|skip|ignore|tests?|lib|bins?|package
-      |test-?[nN]ame-?[pP]attern|testPathPatterns?|changed|onlyChanged|select|spec)(?:=.*)?
-  | (?:export\ )?(?:\w*(?:ADDOPTS|FILTER|GREP|TESTS?|SPEC)|SKIP\w*)=.*
-"""
-
-
 def head_of(words: Sequence[str]) -> tuple[str, ...]:
-    """Return the words that say what a command does: its program, and its subcommands or script."""
+    """Return a command's head: its program, followed by its subcommands or its script."""
     head, name = [words[0]], words[0].rpartition("/")[2]
     if re.fullmatch(_INTERPRETER, name):
         return tuple(words[: 3 if words[1:2] == ("-m",) else 2])
@@ -148,5 +147,5 @@ def operands_of(words: Sequence[str]) -> tuple[str, ...]:
 
 
 def is_selector(word: str) -> bool:
-    """Whether a flag or a variable makes a command do only a part of its work."""
+    """Return whether a flag or variable limits a command to part of its work, as `-k` does."""
     return bool(re.fullmatch(_SELECTOR, word))

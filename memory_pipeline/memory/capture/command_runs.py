@@ -1,6 +1,9 @@
-"""Describe one run of a command, in the light of the failures that are open."""
+"""Build the record of a command's run: whether it failed, and which open failures it resolves.
 
-from __future__ import annotations
+Behind a pipe or `|| true`, only the output shows whether a run failed. A run resolves the failure
+of another command if it covers that command (runs it again, with a wider or narrower selection), or
+corrects it (is a changed form of it).
+"""
 
 import os
 import re
@@ -8,12 +11,12 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from memory_pipeline import signatures
-from memory_pipeline.domain.capture_events import KEPT_LENGTH, CommandRun, Corrected
+from memory_pipeline.domain.capture_events import KEPT_LENGTH, CommandRun, Corrected, Verdict
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.records import ID_LENGTH
 from memory_pipeline.domain.signature_rules import Rule
@@ -39,16 +42,153 @@ _WITHOUT_VALUE = r"--(?:lf|ff|last-failed|lib|changed|onlyChanged)|-short|.*=.*"
 _RERUNS = ("--lf", "--last-failed")
 _EXCLUDES = r"--?(?:deselect|exclude|skip|ignore|short)|SKIP"
 
+# Ended by a hang-up, Ctrl-C, a closed pipe or a request to stop, as a shell or Python reports it.
+_INTERRUPTED = (129, 130, 141, 143, -1, -2, -13, -15)
+_GOOD_NEWS = r"(?im)\b(?:passed|passing|success\w*|succeeded|finished|built)\b|^ok\b|result: ok"
+# A test run that passes may print the errors that its tests provoke.
+_NO_FAILURES = r"(?im)\b0 fail(?:ed|ures?|ing)?\b|^=* ?\d+ passed(?!.*(?:failed|error))"
+_SHORTEST_TAIL = 5
+
+_LONGEST = 100_000
+
 
 class _Scope(NamedTuple):
+    """What a command selects to work on, such as test paths and filters."""
+
     head: tuple[str, ...]
     flags: frozenset[str]
     paths: frozenset[str]
     filters: frozenset[tuple[str, str]]
 
 
+class CapturedCommand:
+    """A redacted command line, with its working folder and the agent that runs it."""
+
+    def __init__(self, line: str, cwd: Path, actor: str = "") -> None:
+        if not isinstance(line, str) or not line.strip():
+            raise InputError("The command is empty. Give the command line that was run.")
+        self.text = redact(clean(line[:_LONGEST]).strip()).text
+        self.line = analyze_command_line(self.text)
+        self._cwd, self._actor = cwd, actor
+
+    def place(self, watch: PairingState, line: ParsedLine | None = None) -> tuple[RunLocation, str]:
+        """Return where the command runs, and the key under which its runs are paired."""
+        line = line or self.line
+        own = (episode.last for episode in watch.open.values() if episode.last.actor == self._actor)
+        place = locate_run(
+            self._cwd, line.moves, {run.checkout for run in own if run.tree or run.actor}
+        )
+        return place, self._pairing(place, line.words)
+
+    def ran(
+        self, exit: int, text: str | None, rules: Sequence[Rule], watch: PairingState
+    ) -> tuple[CommandRun, RunLocation]:
+        """Return the record of one run of the command, and where it ran."""
+        failure = Failure(text or "", rules)
+        line = analyze_command_line(self.text, exit, failure)
+        place, pairing = self.place(watch, line)
+        run = CommandRun(
+            id=os.urandom(ID_LENGTH // 2).hex(),
+            time=round(time.time(), 3),
+            command=self.text[:KEPT_LENGTH],
+            exit=exit,
+            verdict=run_verdict(line, exit, failure, text),
+            checkout=clean(str(place.top)),
+            pairing=pairing,
+            program=line.program,
+            steps=line.steps,
+            options=line.options,
+            launcher=line.launcher,
+            actor=self._actor,
+            cwd=clean(str(self._cwd)),
+            place=line.place,
+            is_refused=line.is_refused,
+        )
+        episode = watch.open.get(pairing)
+        # Agents pipe most of what they run, and say nothing of the status behind the pipe. Output
+        # that is cut in another way than last time would pass for another error.
+        is_comparable = not episode or episode.failure.command == run.command
+        if self._actor and is_comparable and may_have_failed(line, exit, failure):
+            run = replace(run, verdict="failed")
+        run = _with_failure(run, line, failure, watch)
+        covers = covered_failures(run, line, watch, lambda words: self._pairing(place, words))
+        return replace(run, covers=covers, corrects=corrected_failures(run, line, watch)), place
+
+    def _pairing(self, place: RunLocation, words: Sequence[str]) -> str:
+        return signatures.digest([clean("\n".join([self._actor, str(place.part), *words]))])
+
+
+def run_verdict(line: ParsedLine, exit: int, failure: Failure, text: str | None) -> Verdict:
+    """Decide whether a run failed, passed or is unclear, from its exit status and its output."""
+    if not line.steps or line.is_in_background or exit in _INTERRUPTED:
+        return "unclear"
+    if line.is_refused:
+        return "failed" if exit else "unclear"
+    if line.role == "look":  # Its status often means only that it found nothing.
+        return "unclear" if exit else "passed"
+    if not line.followers:
+        return "passed" if exit == 0 else "failed" if failure.causes else "unclear"
+    if failure.is_alarming():
+        return "failed" if exit else "unclear"
+    if exit:
+        return "unclear"
+    return "passed" if text is None or _shows_a_pass(line, text) else "unclear"
+
+
+def may_have_failed(line: ParsedLine, exit: int, failure: Failure) -> bool:
+    """Return whether a run printed a clear error while a later command hid its exit status."""
+    is_alarming = line.role != "look" and not re.search(_NO_FAILURES, failure.text[-300:])
+    shows_an_error = line.is_refused or (is_alarming and failure.shows_an_error())
+    return exit == 0 and bool(line.followers) and shows_an_error
+
+
+def covered_failures(
+    run: CommandRun,
+    line: ParsedLine,
+    watch: PairingState,
+    pairing_of: Callable[[Sequence[str]], str],
+) -> tuple[str, ...]:
+    """Return the pairing keys of the open failures whose commands a passing run ran again.
+
+    `pairing_of` returns the key that a command's words would have where this run took place.
+    """
+    if run.verdict != "passed":
+        return ()
+    commands = [*line.chained, *([] if line.role == "look" else [line.words])]
+    covered = tuple(
+        pairing
+        for pairing, episode in reversed(watch.open.items())
+        if pairing != run.pairing
+        and (failed := episode.last).words
+        and pairing == pairing_of(failed.words)
+        and failed.steps[-1].role != "look"
+        and any(_is_rerun(words, failed) for words in commands)
+    )
+    if run.actor:
+        return covered
+    # Without an agent's reports, edits are known only since one failure's copy of the files.
+    return () if run.pairing in watch.open else covered[:1]
+
+
+def corrected_failures(
+    run: CommandRun, line: ParsedLine, watch: PairingState
+) -> tuple[Corrected, ...]:
+    """Return the open failures that a run got past by being a changed form of their command."""
+    is_further = run.verdict == "failed" and not line.is_refused
+    parts = passed_parts(run) + (failed_parts(run) if is_further else [])
+    links = (
+        link
+        for episode in (reversed(watch.open.values()) if parts else ())
+        if episode.last.actor == run.actor
+        and (run.actor or episode.last.checkout == run.checkout)
+        and set(episode.last.keys).isdisjoint(run.keys)
+        for link in _links(episode.failure, run, parts)
+    )
+    return tuple(link for link in links if link.correction.is_explained or not is_further)
+
+
 def covers_failure(later: Sequence[str], failed: Sequence[str], evidence: str) -> bool:
-    """Whether the pass of `later` shows that what `failed` printed has gone."""
+    """Return whether a pass of the command `later` proves that the errors of `failed` are gone."""
     new, old = _scope(later), _scope(failed)
     if new.head != old.head or not old.flags <= new.flags:
         return False
@@ -63,6 +203,21 @@ def covers_failure(later: Sequence[str], failed: Sequence[str], evidence: str) -
     return (has_paths or _take_in_every_failure(new.paths, evidence)) and (
         not patterns or _take_in_every_failure(names, evidence)
     )
+
+
+def passed_parts(run: CommandRun) -> list[CommandPart]:
+    """Return the parts of a run's line that are known to have passed."""
+    parts = _parts(run, run.checkout) if run.verdict == "passed" else []
+    return [
+        part
+        for part in parts
+        if not part.is_guarded and (part.number == run.place or not part.is_status_hidden)
+    ]
+
+
+def failed_parts(run: CommandRun, checkout: str | None = None) -> list[CommandPart]:
+    """Return the part of a run's line that failed, as a list that is empty if it is unknown."""
+    return [part for part in _parts(run, checkout or run.checkout) if part.number == run.place]
 
 
 def _scope(words: Sequence[str]) -> _Scope:
@@ -99,74 +254,17 @@ def _take_in_every_failure(targets: Collection[str], evidence: str) -> bool:
     )
 
 
-def covered_failures(
-    run: CommandRun,
-    line: ParsedLine,
-    watch: PairingState,
-    pairing_of: Callable[[Sequence[str]], str],
-) -> tuple[str, ...]:
-    """Return the pairings of the failures that a passing run has run again, in part or among more.
-
-    `pairing_of` gives the pairing that some words would have in this run's place.
-    """
-    if run.verdict != "passed":
-        return ()
-    commands = [*line.chained, *([] if line.role == "look" else [line.words])]
-    covered = tuple(
-        pairing
-        for pairing, episode in reversed(watch.open.items())
-        if pairing != run.pairing
-        and (failed := episode.last).words
-        and pairing == pairing_of(failed.words)
-        and failed.steps[-1].role != "look"
-        and any(_is_rerun(words, failed) for words in commands)
-    )
-    if run.actor:
-        return covered
-    # Without an agent's reports, edits are known only since one failure's copy of the files.
-    return () if run.pairing in watch.open else covered[:1]
-
-
-def corrected_failures(
-    run: CommandRun, line: ParsedLine, watch: PairingState
-) -> tuple[Corrected, ...]:
-    """Return the failures of which a run is a changed form that gets past their error."""
-    is_further = run.verdict == "failed" and not line.is_refused
-    parts = passed_parts(run) + (failed_parts(run) if is_further else [])
-    links = (
-        link
-        for episode in (reversed(watch.open.values()) if parts else ())
-        if episode.last.actor == run.actor
-        and (run.actor or episode.last.checkout == run.checkout)
-        and set(episode.last.keys).isdisjoint(run.keys)
-        for link in _links(episode.failure, run, parts)
-    )
-    return tuple(link for link in links if link.correction.is_explained or not is_further)
-
-
-def passed_parts(run: CommandRun) -> list[CommandPart]:
-    """Return the parts of a run's line that are known to have passed."""
-    parts = _parts(run, run.checkout) if run.verdict == "passed" else []
-    return [
-        part
-        for part in parts
-        if not part.is_guarded and (part.number == run.place or not part.is_status_hidden)
-    ]
-
-
-def failed_parts(run: CommandRun, checkout: str | None = None) -> list[CommandPart]:
-    """Return the part of a failed run's line that is to blame, if the line has parts."""
-    return [part for part in _parts(run, checkout or run.checkout) if part.number == run.place]
-
-
 def _parts(run: CommandRun, checkout: str) -> list[CommandPart]:
-    """Return the parts of a run's line, unless only the start of that line was kept."""
+    """Return the parts of a run's line, or none if the line was truncated when it was stored."""
     is_whole = run.cwd and len(run.command) < KEPT_LENGTH
     return parts_of(run.command, run.cwd, checkout) if is_whole else []
 
 
 def _is_rerun(words: Sequence[str], failed: CommandRun) -> bool:
-    """Only a check or a build has wider and narrower forms: two installations are two jobs."""
+    """Return whether a command repeats a failed one, or is a check or build that covers it.
+
+    Other commands have no wider or narrower forms: two installations are separate jobs.
+    """
     is_divisible = failed.steps[-1].role in ("check", "build")
     return words == failed.words or (
         is_divisible and covers_failure(words, failed.words, failed.evidence)
@@ -176,7 +274,7 @@ def _is_rerun(words: Sequence[str], failed: CommandRun) -> bool:
 def _links(
     failed: CommandRun, run: CommandRun, parts: Sequence[CommandPart]
 ) -> Iterator[Corrected]:
-    """Yield the first part of a run that corrects the part of an earlier line that failed."""
+    """Yield the correction, if any, between a failed run and the first fitting part of a later run."""
     earlier = _parts(failed, run.checkout)
     unchanged = {(part.text, part.setup, part.folder, part.has_moved) for part in earlier}
     error = ErrorOutput(failed.summary, UsageErrors(failed.evidence))
@@ -191,42 +289,8 @@ def _links(
             return
 
 
-if TYPE_CHECKING:
-    from memory_pipeline.domain.capture_events import Verdict
-
-# Ended by a hang-up, Ctrl-C, a closed pipe or a request to stop, as a shell or Python reports it.
-_INTERRUPTED = (129, 130, 141, 143, -1, -2, -13, -15)
-_GOOD_NEWS = r"(?im)\b(?:passed|passing|success\w*|succeeded|finished|built)\b|^ok\b|result: ok"
-# A test run that passes may print the errors that its tests provoke.
-_NO_FAILURES = r"(?im)\b0 fail(?:ed|ures?|ing)?\b|^=* ?\d+ passed(?!.*(?:failed|error))"
-_SHORTEST_TAIL = 5
-
-
-def run_verdict(line: ParsedLine, exit: int, failure: Failure, text: str | None) -> Verdict:
-    if not line.steps or line.is_in_background or exit in _INTERRUPTED:
-        return "unclear"
-    if line.is_refused:
-        return "failed" if exit else "unclear"
-    if line.role == "look":  # Its status often means only that it found nothing.
-        return "unclear" if exit else "passed"
-    if not line.followers:
-        return "passed" if exit == 0 else "failed" if failure.causes else "unclear"
-    if failure.is_alarming():
-        return "failed" if exit else "unclear"
-    if exit:
-        return "unclear"
-    return "passed" if text is None or _shows_a_pass(line, text) else "unclear"
-
-
-def may_have_failed(line: ParsedLine, exit: int, failure: Failure) -> bool:
-    """Whether a run whose status was hidden has a plain error in its output."""
-    is_alarming = line.role != "look" and not re.search(_NO_FAILURES, failure.text[-300:])
-    shows_an_error = line.is_refused or (is_alarming and failure.shows_an_error())
-    return exit == 0 and bool(line.followers) and shows_an_error
-
-
 def _shows_a_pass(line: ParsedLine, text: str) -> bool:
-    """With no error in sight, a pass needs all of the output, or good news at its end."""
+    """Return whether output with no error proves a pass: it is complete, or reports success."""
     if any("$?" in word for follower in line.followers for word in follower.words):
         return re.findall(r"\d+", text)[-1:] == ["0"]
     cutters = [follower for follower in line.followers if _cuts(follower, text)]
@@ -236,6 +300,7 @@ def _shows_a_pass(line: ParsedLine, text: str) -> bool:
 
 
 def _cuts(follower: SimpleCommand, text: str) -> bool:
+    """Return whether a command later in the pipeline may have dropped an error from the output."""
     if not follower.after.startswith("|") or follower.after == "||":
         return False
     if follower.program not in ("head", "tail"):
@@ -246,69 +311,10 @@ def _cuts(follower: SimpleCommand, text: str) -> bool:
     return is_full and (follower.program == "head" or limit < _SHORTEST_TAIL)
 
 
-_LONGEST = 100_000
-
-
-class CapturedCommand:
-    """A command line, and where and by which agent it is run."""
-
-    def __init__(self, line: str, cwd: Path, actor: str = "") -> None:
-        if not isinstance(line, str) or not line.strip():
-            raise InputError("The command is empty. Give the command line that was run.")
-        self.text = redact(clean(line[:_LONGEST]).strip()).text
-        self.line = analyze_command_line(self.text)
-        self._cwd, self._actor = cwd, actor
-
-    def place(self, watch: PairingState, line: ParsedLine | None = None) -> tuple[RunLocation, str]:
-        """Where it runs, and the name under which its runs are paired."""
-        line = line or self.line
-        own = (one.last for one in watch.open.values() if one.last.actor == self._actor)
-        place = locate_run(
-            self._cwd, line.moves, {run.checkout for run in own if run.tree or run.actor}
-        )
-        return place, self._pairing(place, line.words)
-
-    def ran(
-        self, exit: int, text: str | None, rules: Sequence[Rule], watch: PairingState
-    ) -> tuple[CommandRun, RunLocation]:
-        failure = Failure(text or "", rules)
-        line = analyze_command_line(self.text, exit, failure)
-        place, pairing = self.place(watch, line)
-        run = CommandRun(
-            id=os.urandom(ID_LENGTH // 2).hex(),
-            time=round(time.time(), 3),
-            command=self.text[:KEPT_LENGTH],
-            exit=exit,
-            verdict=run_verdict(line, exit, failure, text),
-            checkout=clean(str(place.top)),
-            pairing=pairing,
-            program=line.program,
-            steps=line.steps,
-            options=line.options,
-            launcher=line.launcher,
-            actor=self._actor,
-            cwd=clean(str(self._cwd)),
-            place=line.place,
-            is_refused=line.is_refused,
-        )
-        episode = watch.open.get(pairing)
-        # Agents pipe most of what they run, and say nothing of the status behind the pipe. Output
-        # that is cut in another way than last time would pass for another error.
-        is_comparable = not episode or episode.failure.command == run.command
-        if self._actor and is_comparable and may_have_failed(line, exit, failure):
-            run = replace(run, verdict="failed")
-        run = _with_failure(run, line, failure, watch)
-        covers = covered_failures(run, line, watch, lambda words: self._pairing(place, words))
-        return replace(run, covers=covers, corrects=corrected_failures(run, line, watch)), place
-
-    def _pairing(self, place: RunLocation, words: Sequence[str]) -> str:
-        return signatures.digest([clean("\n".join([self._actor, str(place.part), *words]))])
-
-
 def _with_failure(
     run: CommandRun, line: ParsedLine, failure: Failure, watch: PairingState
 ) -> CommandRun:
-    """Add what is kept of the output: nothing, unless the run failed."""
+    """Add the error's keys, summary and evidence to a failed run. Other runs keep no output."""
     signed = replace(run, keys=tuple(cause.key for cause in failure.causes))
     if run.verdict == "failed":
         tool = failure.tool_behind(run.program.partition(" ")[0])

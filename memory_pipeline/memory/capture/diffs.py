@@ -1,7 +1,8 @@
-"""Edits as hunks: make them, take earlier tries out of them, and pick those that matter."""
+"""Edits as hunks: compute, combine and filter them, and write them as a diff or in words."""
 
 import re
 from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 from itertools import groupby
 
 from msgspec import Struct
@@ -21,10 +22,44 @@ _READ_UNNAMED = re.compile(
     r"requirements|constraints|CMakeLists|package\.json|config|settings|pom\.xml"
 )
 
+TRUNCATION_MARK = "\n..."
+"""Ends a diff that was too long to keep."""
+
+_MAX_DIFF_LENGTH = 2400
+# A line of SQL or Lua may start with `-- `, so its removal looks like half a header.
+_HEADER = re.compile(r"^--- (.*)\n(?:\+\+\+ \1|\.\.\.\Z)$", re.M)
+
+MAX_QUOTED_LINES = 6
+"""An edit of up to so many lines in a file is put into words whole."""
+_PHRASES = 8
+
+
+class ChangeSet(Struct, frozen=True):
+    """The commands run and the edits made between two runs of a command."""
+
+    commands: tuple[str, ...] = ()
+    edits: tuple[Hunk, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.commands or self.edits)
+
+    def is_an_attempt(self) -> bool:
+        """Return whether these changes could be an attempt at a fix, unlike a README edit."""
+        return bool(self.commands) or not all(map(is_prose, self.edits))
+
+    def in_words(self) -> str:
+        """Describe the changes in one sentence, such as "Run `make`; edit app.py"."""
+        phrases = [f"run `{command}`" for command in self.commands]
+        for path in dict.fromkeys(hunk.path for hunk in self.edits):
+            phrases.append(_phrase(path, [hunk for hunk in self.edits if hunk.path == path]))
+        if len(phrases) > _PHRASES:
+            phrases[_PHRASES:] = [f"and {len(phrases) - _PHRASES} more"]
+        sentence = "; ".join(phrases)
+        return sentence[:1].upper() + sentence[1:]
+
 
 def hunks_between(path: str, old: str | None, new: str | None) -> list[Hunk]:
-    """The changes from one text to another. `None` is a file that does not exist."""
-    from difflib import SequenceMatcher
+    """Return the hunks that turn one text into another. `None` means that the file is absent."""
 
     before, after = (old or "").splitlines(), (new or "").splitlines()
     if old is None or new is None:
@@ -51,12 +86,52 @@ def hunks_between(path: str, old: str | None, new: str | None) -> list[Hunk]:
     ][:_HUNKS_A_FILE]
 
 
-def subtract_attempts(hunks: Iterable[Hunk], tries: Sequence[Hunk]) -> list[Hunk]:
-    """Edits as they would have been had the earlier tries never been made."""
+def format_diff(hunks: Sequence[Hunk]) -> str:
+    """Write hunks as the diff that a lesson stores, truncated if it is too long."""
+    lines: list[str] = []
+    for path, own in groupby((hunk for hunk in hunks if hunk.line), key=lambda hunk: hunk.path):
+        lines += [f"--- {path}", f"+++ {path}"]
+        for hunk in own:
+            lines.append(f"@@ line {hunk.line} @@" if hunk.line > 0 else "@@")
+            lines += (f" {text}" for text in hunk.before if text.strip())
+            lines += (f"-{text}" for text in hunk.removed)
+            lines += (f"+{text}" for text in hunk.added)
+            lines += (f" {text}" for text in hunk.after if text.strip())
+    diff = "\n".join(lines)
+    return (
+        diff
+        if len(diff) <= _MAX_DIFF_LENGTH
+        else diff[: diff.rfind("\n", 0, _MAX_DIFF_LENGTH)] + TRUNCATION_MARK
+    )
+
+
+def parse_diff(diff: str, files: Sequence[str]) -> list[Hunk]:
+    """Return a stored diff's hunks, plus an empty hunk for each of `files` that it omits."""
+    _, *sections = _HEADER.split(diff)
+    hunks = []
+    for path, body in zip(sections[::2], sections[1::2], strict=True):
+        _, *pieces = re.split(r"(?m)^@@(?: line (\d+) @@)?$", body)
+        for start, text in zip(pieces[::2], pieces[1::2], strict=True):
+            lines = text.split("\n")[1:]
+            before, removed, added, after = (
+                tuple(line[1:] for line in among if line[:1] == sign)
+                for sign, among in ((" ", lines[:1]), ("-", lines), ("+", lines), (" ", lines[1:]))
+            )
+            hunks.append(Hunk(path, "edit", removed, added, before, after, int(start or -1)))
+    return [*hunks, *(Hunk(path, "edit") for path in files if path not in sections[::2])]
+
+
+def changed_lines(diff: str) -> list[str]:
+    """Return a diff's removed and added lines, each with its `-` or `+`."""
+    return [line for line in _HEADER.sub("", diff).splitlines() if line.startswith(("+", "-"))]
+
+
+def subtract_attempts(hunks: Iterable[Hunk], attempts: Sequence[Hunk]) -> list[Hunk]:
+    """Return the hunks as they would be if the edits of earlier attempts had never been made."""
     kept = []
     for hunk in hunks:
         rest: Hunk | None = hunk
-        for tried in reversed(tries):
+        for tried in reversed(attempts):
             if rest and rest.path == tried.path:
                 rest = _rebased(rest, tried)
         kept += [rest] if rest else []
@@ -64,7 +139,7 @@ def subtract_attempts(hunks: Iterable[Hunk], tries: Sequence[Hunk]) -> list[Hunk
 
 
 def undoes(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
-    """Whether every one of the earlier edits was taken back."""
+    """Return whether the later edits revert all of the earlier ones."""
 
     def reverses(hunk: Hunk, tried: Hunk) -> bool:
         has_lines = bool(tried.added or tried.removed)
@@ -77,43 +152,50 @@ def undoes(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
 
 
 def touches(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
-    """Whether later edits changed anything that the earlier ones wrote."""
+    """Return whether the later edits change any line that the earlier ones wrote."""
     return any(_overlaps(hunk, tried) for hunk in later for tried in earlier)
 
 
 def combine_edits(earlier: Sequence[Hunk], later: Sequence[Hunk]) -> list[Hunk]:
-    """Two rounds of edits as one."""
+    """Merge two successive sets of edits into one."""
     kept, rest = [], list(later)
     for tried in earlier:
-        mending = next((hunk for hunk in rest if _overlaps(hunk, tried)), None)
-        if mending is None:
+        overlap = next((hunk for hunk in rest if _overlaps(hunk, tried)), None)
+        if overlap is None:
             kept.append(tried)
-        elif set(mending.removed) < set(tried.added):
-            rest.remove(mending)
-            at = tried.added.index(mending.removed[0]) if mending.removed else 0
-            added = (*tried.added[:at], *mending.added, *tried.added[at + len(mending.removed) :])
+        elif set(overlap.removed) < set(tried.added):
+            rest.remove(overlap)
+            at = tried.added.index(overlap.removed[0]) if overlap.removed else 0
+            added = (*tried.added[:at], *overlap.added, *tried.added[at + len(overlap.removed) :])
             kept.append(replace(tried, added=added))
     return [*kept, *subtract_attempts(rest, earlier)]
 
 
 def widen_to_line(hunk: Hunk, earlier: Sequence[Hunk]) -> Hunk:
-    """An agent may report only the words that it replaced. An earlier edit may have their line."""
+    """Extend a hunk to its whole line, if an earlier edit wrote that line.
+
+    An agent may report only the words that it replaced.
+    """
     if len(hunk.removed) == len(hunk.added) == 1 and hunk.removed[0].strip():
         [old], [new] = hunk.removed, hunk.added
-        written = (text for one in reversed(earlier) if one.path == hunk.path for text in one.added)
+        written = (
+            text for edit in reversed(earlier) if edit.path == hunk.path for text in edit.added
+        )
         if line := next((text for text in written if old in text), None):
             return replace(hunk, removed=(line,), added=(line.replace(old, new, 1),))
     return hunk
 
 
 def is_prose(hunk: Hunk) -> bool:
+    """Return whether a hunk is in documentation, such as a README or a Markdown file."""
     return bool(_PROSE.search(hunk.path))
 
 
 def relevant_edits(hunks: Sequence[Hunk], output: str, *, is_alone: bool) -> list[Hunk]:
-    """Edits that may bear on a failure, those of the files that it names first.
+    """Return the edits that may bear on a failure, with files named in its output first.
 
-    New data files are taken for a run's results. Prose counts only if nothing else changed.
+    New data files are assumed to be a run's results. Edits to prose count only if there are no
+    other edits and `is_alone` is set, which means that no command was run either.
     """
     named = [hunk for hunk in hunks if hunk.path.rpartition("/")[2] in output]
     others = [hunk for hunk in hunks if hunk not in named and not _is_new_data(hunk)]
@@ -141,6 +223,7 @@ def _is_new_data(hunk: Hunk) -> bool:
 
 
 def _rebased(hunk: Hunk, tried: Hunk) -> Hunk | None:
+    """Return a hunk without the effect of one earlier edit, or `None` if nothing remains."""
     if tried.action == "create" and hunk.action == "delete":
         return None
     is_touched = _takes_out(hunk, tried) if tried.added else _puts_back(hunk, tried)
@@ -162,6 +245,7 @@ def _rebased(hunk: Hunk, tried: Hunk) -> Hunk | None:
 
 
 def _common(left: Sequence[str], right: Sequence[str]) -> int:
+    """Return the length of the common prefix of two lists of lines."""
     pairs = enumerate(zip(left, right, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(left), len(right)))
 
@@ -170,81 +254,8 @@ def _kept(lines: Sequence[str]) -> tuple[str, ...]:
     return tuple(line[:MAX_LINE_LENGTH] for line in lines[:_LINES_A_HUNK])
 
 
-TRUNCATION_MARK = "\n..."
-"""Ends a diff that was too long to keep."""
-
-_MAX_DIFF_LENGTH = 2400
-# A line of SQL or Lua may start with `-- `, so its removal looks like half a header.
-_HEADER = re.compile(r"^--- (.*)\n(?:\+\+\+ \1|\.\.\.\Z)$", re.M)
-
-
-def format_diff(hunks: Sequence[Hunk]) -> str:
-    lines: list[str] = []
-    for path, own in groupby((hunk for hunk in hunks if hunk.line), key=lambda hunk: hunk.path):
-        lines += [f"--- {path}", f"+++ {path}"]
-        for hunk in own:
-            lines.append(f"@@ line {hunk.line} @@" if hunk.line > 0 else "@@")
-            lines += (f" {text}" for text in hunk.before if text.strip())
-            lines += (f"-{text}" for text in hunk.removed)
-            lines += (f"+{text}" for text in hunk.added)
-            lines += (f" {text}" for text in hunk.after if text.strip())
-    diff = "\n".join(lines)
-    return (
-        diff
-        if len(diff) <= _MAX_DIFF_LENGTH
-        else diff[: diff.rfind("\n", 0, _MAX_DIFF_LENGTH)] + TRUNCATION_MARK
-    )
-
-
-def parse_diff(diff: str, files: Sequence[str]) -> list[Hunk]:
-    """Return a diff's hunks, and one without lines for each other file that was edited."""
-    _, *sections = _HEADER.split(diff)
-    hunks = []
-    for path, body in zip(sections[::2], sections[1::2], strict=True):
-        _, *pieces = re.split(r"(?m)^@@(?: line (\d+) @@)?$", body)
-        for start, text in zip(pieces[::2], pieces[1::2], strict=True):
-            lines = text.split("\n")[1:]
-            before, removed, added, after = (
-                tuple(line[1:] for line in some if line[:1] == sign)
-                for sign, some in ((" ", lines[:1]), ("-", lines), ("+", lines), (" ", lines[1:]))
-            )
-            hunks.append(Hunk(path, "edit", removed, added, before, after, int(start or -1)))
-    return [*hunks, *(Hunk(path, "edit") for path in files if path not in sections[::2])]
-
-
-def changed_lines(diff: str) -> list[str]:
-    """Return the lines that were removed or added, each with its sign."""
-    return [line for line in _HEADER.sub("", diff).splitlines() if line.startswith(("+", "-"))]
-
-
-MAX_QUOTED_LINES = 6
-"""An edit of up to so many lines in a file is put into words whole."""
-_PHRASES = 8
-
-
-class ChangeSet(Struct, frozen=True):
-    commands: tuple[str, ...] = ()
-    edits: tuple[Hunk, ...] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.commands or self.edits)
-
-    def is_an_attempt(self) -> bool:
-        """Whether these could be someone's try at a fix, as an edit to a README is not."""
-        return bool(self.commands) or not all(map(is_prose, self.edits))
-
-    def in_words(self) -> str:
-        phrases = [f"run `{command}`" for command in self.commands]
-        for path in dict.fromkeys(hunk.path for hunk in self.edits):
-            phrases.append(_phrase(path, [hunk for hunk in self.edits if hunk.path == path]))
-        if len(phrases) > _PHRASES:
-            phrases[_PHRASES:] = [f"and {len(phrases) - _PHRASES} more"]
-        sentence = "; ".join(phrases)
-        return sentence[:1].upper() + sentence[1:]
-
-
 def _phrase(path: str, hunks: Sequence[Hunk]) -> str:
-    """What was done to one file. A small change is quoted."""
+    """Describe the edits to one file, quoting them if they are small."""
     removed = [text.strip() for hunk in hunks for text in hunk.removed if text.strip()]
     added = [text.strip() for hunk in hunks for text in hunk.added if text.strip()]
     action, place = hunks[0].action, f"in {path}, " if path else ""

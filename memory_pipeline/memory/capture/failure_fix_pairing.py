@@ -1,4 +1,9 @@
-"""One command, from its first failure until it passes."""
+"""Pair each failure with its fix: a pure fold over the events of the `capture` stream.
+
+A command's first failure opens an episode, which collects the commands and edits that follow. When
+the command passes, the episode yields the fixes that were observed, and the outcomes of the stored
+fixes that were shown.
+"""
 
 import re
 from collections.abc import Iterable
@@ -15,6 +20,15 @@ from memory_pipeline.memory.capture.diffs import ChangeSet
 from memory_pipeline.signatures import digest
 from memory_pipeline.signatures.error_categories import is_red_test
 
+_LONGEST = 20
+"""How many commands, tries and errors an episode remembers, of each."""
+_UNREADABLE = r"(?i)syntax|indentation|parse error|unterminated|never closed|expected .{1,9} before"
+_STASH = r"git stash(?! pop| apply| drop| list)"
+
+EXPIRY = 24 * 60 * 60
+_MOST_OPEN = 40
+_MOST_SIGNATURES, _OCCASIONS_EACH = 500, 10
+
 
 class FailedAttempt(Struct, frozen=True):
     """Changes after which the same failure came back."""
@@ -29,7 +43,7 @@ class FailedAttempt(Struct, frozen=True):
 
 
 class ObservedFix(Struct, frozen=True):
-    """Causes that went away after some changes. It is a lesson once the command has passed."""
+    """Changes after which some errors went away. They become a lesson once the command passes."""
 
     failure: CommandRun
     after: CommandRun
@@ -38,11 +52,15 @@ class ObservedFix(Struct, frozen=True):
     correction: Correction | None = None
 
     def gone(self) -> set[str]:
+        """Return the keys of the errors that went away."""
         return set(self.failure.keys) - set(self.after.keys)
 
 
 class FixTrial(Struct, frozen=True):
-    """What came of the changes after some fixes were shown. It counts for one that they apply."""
+    """The result of the changes made after some fixes were shown.
+
+    The result counts for or against a shown fix only if the changes apply that fix.
+    """
 
     offer: Offer
     run: CommandRun
@@ -55,13 +73,9 @@ class FixTrial(Struct, frozen=True):
         return f"{self.run.id}/outcomes"
 
 
-_LONGEST = 20
-"""How many commands, tries and errors an episode remembers, of each."""
-_UNREADABLE = r"(?i)syntax|indentation|parse error|unterminated|never closed|expected .{1,9} before"
-_STASH = r"git stash(?! pop| apply| drop| list)"
-
-
 class FailureEpisode(Struct):
+    """The history of one command, from its first failure until it passes."""
+
     failure: CommandRun
     """The first run that showed the present errors."""
     last: CommandRun
@@ -80,14 +94,16 @@ class FailureEpisode(Struct):
     """Whether a fix was shown for `last`."""
 
     def note(self, steps: Iterable[CommandStep], output_file: str) -> None:
+        """Remember the steps of another command as possible fixes, and its output file."""
         own = {step.text for step in self.last.steps}
         self.steps += [step for step in steps if step.text not in own and step.role != "look"]
         self.output_files += [output_file] if output_file else []
         del self.steps[:-_LONGEST], self.output_files[:-_LONGEST]
 
     def note_edits(self, edits: Iterable[Hunk]) -> None:
+        """Remember the edits that the agent reported within this episode's checkout."""
         top = f"{self.last.checkout.rstrip('/')}/"
-        tried = [hunk for one in self.tries for hunk in one.changes.edits]
+        tried = [hunk for attempt in self.tries for hunk in attempt.changes.edits]
         for edit in (edit for edit in edits if edit.path.startswith(top)):
             own = replace(edit, path=edit.path.removeprefix(top))
             if own not in self.edits:  # Two installations of the hook report everything twice.
@@ -97,13 +113,13 @@ class FailureEpisode(Struct):
         del self.edits[: -3 * _LONGEST]
 
     def is_left_behind(self, run: CommandRun) -> bool:
-        """Whether a run is of other code: another branch, or without the work that was stashed."""
+        """Return whether a run is on different code: another branch, or after `git stash`."""
         stashes = [step.text for step in self.steps if step.text.startswith("git stash")]
         is_stashed = bool(stashes and re.match(_STASH, stashes[-1]))
         return (run.is_elsewhere or is_stashed) and not run.program.startswith("git")
 
     def is_corrected_by(self, run: CommandRun, link: Corrected) -> bool:
-        """Whether a changed form of the command is what mattered, of all that was done."""
+        """Return whether the change to the command, rather than other work, ended the error."""
         correction = link.correction
         again = f"{link.text} {self.last.command}"
         others = [step for step in self.steps if step.text.rpartition("&& ")[2] not in again]
@@ -119,11 +135,12 @@ class FailureEpisode(Struct):
         return is_prompt and not (has_commands or self._edits(run, is_alone=False))
 
     def is_fixer(self, run: CommandRun) -> bool:
-        """Whether a run is the failed checker's own fixer, as `lint:fix` is of `lint`."""
+        """Return whether a run is the failed checker's own fixer, as `lint:fix` is for `lint`."""
         is_change = run.steps[-1].role == "change" != self.last.steps[-1].role
         return is_change and run.pairing == self.last.pairing
 
     def changes_before(self, run: CommandRun) -> ChangeSet:
+        """Return the commands and edits between the episode's last run and this one."""
         roles = ("change", "ledger") if run.program.startswith("git") else ("change",)
         commands = [step.text for step in self.steps if step.role in roles]
         if self.is_fixer(run) or set(run.options) - set(self.last.options):
@@ -135,7 +152,7 @@ class FailureEpisode(Struct):
         return ChangeSet(tuple(dict.fromkeys(commands)), tuple(edits))
 
     def judge(self, run: CommandRun, changes: ChangeSet) -> list[FixTrial]:
-        """The outcomes that a run decides: success on a pass, failure if an error is back."""
+        """Return the trials that a run decides: success if it passed, failure if the error recurs."""
         has_passed = run.verdict == "passed"
         if changes.is_an_attempt() or (changes and has_passed):
             self.hopes += [(offer, changes) for offer in self.offers]
@@ -146,15 +163,15 @@ class FailureEpisode(Struct):
         return [FixTrial(offer, run, has_passed, tried) for offer, tried in decided]
 
     def advance(self, run: CommandRun, changes: ChangeSet) -> None:
-        """Take in the next run of the command."""
+        """Update the episode with the command's next run, and the changes made before it."""
         own = self._without_tries(changes)
         if run.shows(self.failure.keys):
             self.tries += [FailedAttempt(own)] if own else []
         else:
             self._close_stage(run, own or changes)
-        for one in [one for one in self.fixed if one.gone() & set(run.keys)]:
-            self.fixed.remove(one)
-            self.tries[:0] = [*one.tries, FailedAttempt(one.changes, is_in_place=False)]
+        for fix in [fix for fix in self.fixed if fix.gone() & set(run.keys)]:
+            self.fixed.remove(fix)
+            self.tries[:0] = [*fix.tries, FailedAttempt(fix.changes, is_in_place=False)]
         self.last, self.steps, self.edits, self.is_answered = run, [], [], False
         del self.tries[:-_LONGEST], self.fixed[:-_LONGEST]
 
@@ -165,16 +182,18 @@ class FailureEpisode(Struct):
         )
 
     def _without_tries(self, changes: ChangeSet) -> ChangeSet:
-        tried = [hunk for one in self.tries for hunk in one.changes.edits]
+        tried = [hunk for attempt in self.tries for hunk in attempt.changes.edits]
         self.tries = [
             FailedAttempt(
-                one.changes, one.is_in_place and not diffs.touches(changes.edits, one.changes.edits)
+                attempt.changes,
+                attempt.is_in_place and not diffs.touches(changes.edits, attempt.changes.edits),
             )
-            for one in self.tries
+            for attempt in self.tries
         ]
         return ChangeSet(changes.commands, tuple(diffs.subtract_attempts(changes.edits, tried)))
 
     def _close_stage(self, run: CommandRun, changes: ChangeSet) -> None:
+        """Record the changes as a fix for the current error, which the run no longer shows."""
         if self.fixed and self._was_a_detour(self.fixed[-1], changes):
             earlier = self.fixed.pop()
             commands = (*earlier.changes.commands, *changes.commands)
@@ -191,10 +210,10 @@ class FailureEpisode(Struct):
         self.failure, self.tries = run, []
 
     def _was_a_detour(self, earlier: ObservedFix, changes: ChangeSet) -> bool:
-        """Whether the present error came of a bad edit, which only hid the error before it.
+        """Return whether the current error came from a bad edit that only hid the previous error.
 
-        That shows if the edit is taken back, or is rewritten after it left the code unreadable or
-        the same test failing.
+        That is so if the edit is reverted, or is rewritten after it left a syntax error or the same
+        test failing.
         """
         tried, summary = earlier.changes.edits, self.failure.summary
         if diffs.undoes(changes.edits, tried) and not earlier.changes.commands:
@@ -205,13 +224,8 @@ class FailureEpisode(Struct):
         return is_suspect and diffs.touches(changes.edits, tried)
 
 
-EXPIRY = 24 * 60 * 60
-_MOST_OPEN = 40
-_MOST_SIGNATURES, _OCCASIONS_EACH = 500, 10
-
-
 class FailureEnding(Struct, frozen=True):
-    """How the latest failure ended. It has no `fixed` if it went away with no change in sight."""
+    """How the latest failure ended. `fixed` is `None` if it ended with no visible change."""
 
     time: float
     failure: CommandRun
@@ -219,7 +233,7 @@ class FailureEnding(Struct, frozen=True):
 
 
 class FirstOccurrence(Struct, frozen=True, array_like=True):
-    """One conversation's first sight of an error."""
+    """The first time that one conversation met an error."""
 
     conversation: str
     run: str
@@ -227,6 +241,8 @@ class FirstOccurrence(Struct, frozen=True, array_like=True):
 
 
 class PairingState(Struct):
+    """The open failures, and the fixes and outcomes that are waiting to be stored."""
+
     open: dict[str, FailureEpisode] = {}
     """By `pairing`, the one that ran last at the end."""
     ripe: list[ObservedFix] = []
@@ -274,26 +290,27 @@ class PairingState(Struct):
                 assert_never(event)
 
     def expire(self, now: float) -> None:
+        """Drop the open failures that are over a day old, or beyond the limit on their number."""
         recent = [item for item in self.open.items() if now - item[1].last.time <= EXPIRY]
         self.open = dict(recent[-_MOST_OPEN:])
         if self.latest and now - self.latest.time > EXPIRY:
             self.latest = None
 
     def conversation_of(self, run: CommandRun) -> str:
-        """Name a run's conversation. With no agent, each episode is one of its own."""
+        """Return the id of a run's conversation. Without an agent, each episode counts as one."""
         episode = self.open.get(run.pairing)
         is_in_episode = episode and episode.failure.time <= run.time
         first = episode.failure if episode and is_in_episode else run
         return digest([run.actor.partition("/")[0] or first.id])
 
     def occasions_of(self, failure: CommandRun) -> list[FirstOccurrence]:
-        """Return a failure's own occasion, after those of earlier conversations with its error."""
+        """Return the occurrences of a failure's error in earlier conversations, then its own."""
         own = FirstOccurrence(self.conversation_of(failure), failure.id, failure.time)
         known = self.occasions.get(digest(failure.keys), [])
         return [*(other for other in known if other.time < own.time), own]
 
     def _tell_others(self, run: CommandRun) -> None:
-        """A command that worked may be the fix for those that fail its actor in its checkout."""
+        """Note a run's steps as possible fixes for its actor's open failures in that checkout."""
         for pairing, episode in self.open.items():
             if (episode.last.checkout, episode.last.actor) == (run.checkout, run.actor):
                 # What came before a line's main command ran, whatever became of that.
@@ -301,13 +318,14 @@ class PairingState(Struct):
                 episode.note(run.steps if is_whole else run.steps[:-1], run.output_file)
 
     def _judge_hold(self, run: CommandRun) -> None:
+        """If the actor's last command was held, record whether the run that followed passed."""
         offer = self.holds.pop(run.actor, None)
         if offer and (run.verdict == "passed" or run.shows(offer.keys)):
             changes = ChangeSet((run.command,))
             self.trials.append(FixTrial(offer, run, run.verdict == "passed", changes))
 
     def _judge_fixer(self, run: CommandRun) -> None:
-        """A fixer's pass stands for its checker's, unless that checker next fails as before."""
+        """Take back a success credited to a fixer if its checker next fails with the same error."""
         roles = [step.role for step in run.steps if step.role != "look"]
         for trial in self.unchecked.pop(run.actor, ()) if roles else ():
             if len(roles) == 1 and run.pairing == trial.run.pairing and run.shows(trial.offer.keys):
@@ -328,7 +346,7 @@ class PairingState(Struct):
             self.latest = FailureEnding(run.time, corrected[-1].failure, corrected[-1])
 
     def _correct(self, run: CommandRun, link: c.Corrected) -> list[ObservedFix]:
-        """Close a failure that a run has corrected, unless other changes may be what mattered."""
+        """Close a failure that a run has corrected, unless other changes may explain the pass."""
         episode = self.open.get(link.pairing)
         is_corrected = episode and episode.is_corrected_by(run, link)
         correction = link.correction

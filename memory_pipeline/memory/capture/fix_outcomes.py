@@ -1,4 +1,4 @@
-"""Note that a fix was shown for an open failure, so that the next run can judge it."""
+"""Track the fixes that were shown: whether each was applied, and whether it then worked."""
 
 import re
 from collections import Counter, defaultdict
@@ -28,11 +28,14 @@ from memory_pipeline.memory.lessons.lookup import MatchedLesson
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
 
+_TOKEN = r"\w+|[^\w\s]"
+
 
 def record_shown_fixes(store: Store, shown: Sequence[MatchedLesson]) -> None:
+    """Record that fixes were shown for open failures, so that the next run can judge them."""
     rivals = defaultdict(list)
-    for one in (one for one in shown if one.signed.is_advice):
-        rivals[tuple(sorted(one.signed.keys()))].append((one.match.project, one.match.id))
+    for found in (found for found in shown if found.signed.is_advice):
+        rivals[tuple(sorted(found.signed.keys()))].append((found.match.project, found.match.id))
     offers = [Offer(keys, tuple(lessons)) for keys, lessons in rivals.items()]
     journal = CaptureLog(store)
     if _news(journal.read(), offers):
@@ -40,22 +43,30 @@ def record_shown_fixes(store: Store, shown: Sequence[MatchedLesson]) -> None:
             journal.commit(watch, *_news(watch, offers))
 
 
-def _news(watch: PairingState, offers: Sequence[Offer]) -> list[FixShown]:
-    """Each offer is for the latest open failure with its causes, and is noted once for a run."""
-    news = []
-    for offer in offers:
-        fitting = (one for one in reversed(watch.open.values()) if one.last.shows(offer.keys))
-        if (episode := next(fitting, None)) and not (
-            episode.is_answered and offer in episode.offers
-        ):
-            news.append(FixShown(episode.last.pairing, offer))
-    return news
+def record_pending_trials(
+    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
+) -> None:
+    """Store the outcome of each pending trial, and mark the trials as settled."""
+    if watch.trials:
+        applied = [event for trial in watch.trials for event in record_trial(stores, trial)]
+        journal.commit(watch, *applied, Settled(tuple(trial.id for trial in watch.trials)))
 
 
-_TOKEN = r"\w+|[^\w\s]"
+def record_trial(stores: Sequence[Store], trial: FixTrial) -> list[FixApplied]:
+    """Store a trial's outcome for the first shown fix that its changes apply, if there is one."""
+    run, own = trial.run, [store.project for store in stores]
+    for project, id in trial.offer.lessons:
+        with writing_lessons_of(stores, project) as (store, index):
+            if (signed := index.lessons.get(id)) and applies_fix(trial.changes, signed):
+                command = run.command if project in own else ""
+                outcome = Outcome(id, trial.worked, run.id, command, run.time)
+                writer.record_outcome(store, index, outcome)
+                return [FixApplied(run.time, id, trial.worked, trial.was_credited)]
+    return []
 
 
 def applies_fix(changes: ChangeSet, signed: SignedLesson) -> bool:
+    """Return whether some changes carry out a lesson's fix."""
     grading = signed.grading
     if correction := grading.correction:
         parts = (part for command in changes.commands for part in parts_of(command, "/", "/"))
@@ -69,9 +80,25 @@ def applies_fix(changes: ChangeSet, signed: SignedLesson) -> bool:
 
 
 def is_among(command: str, others: Iterable[str]) -> bool:
-    """Whether one of some commands does all that a command does, by whichever launcher."""
+    """Return whether any of `others` has all the words of `command`, ignoring launchers."""
     words = set(_words(command)) - {ANY}
     return any(command == other or (words and words <= set(_words(other))) for other in others)
+
+
+def _news(watch: PairingState, offers: Sequence[Offer]) -> list[FixShown]:
+    """Return an event for each offer not yet recorded for the latest failure with its errors."""
+    news = []
+    for offer in offers:
+        fitting = (
+            candidate
+            for candidate in reversed(watch.open.values())
+            if candidate.last.shows(offer.keys)
+        )
+        if (episode := next(fitting, None)) and not (
+            episode.is_answered and offer in episode.offers
+        ):
+            news.append(FixShown(episode.last.pairing, offer))
+    return news
 
 
 def _words(command: str) -> list[str]:
@@ -86,7 +113,10 @@ def _words(command: str) -> list[str]:
 
 
 def _makes_edits(made: Sequence[Hunk], known: Sequence[Hunk]) -> bool:
-    """Compare edits by the tokens that they put in and take out, in whichever file and line."""
+    """Return whether the edits made add and remove all the tokens that the known edits do.
+
+    Files and line numbers are ignored, unless the known edits have no lines.
+    """
     (put_in, taken_out), (to_put_in, to_take_out) = _difference(made), _difference(known)
     if not (to_put_in or to_take_out):
         return {hunk.path for hunk in known} <= {hunk.path for hunk in made}
@@ -94,6 +124,7 @@ def _makes_edits(made: Sequence[Hunk], known: Sequence[Hunk]) -> bool:
 
 
 def _difference(hunks: Sequence[Hunk]) -> tuple[set[str], set[str]]:
+    """Return the tokens that some hunks add, and the tokens that they remove."""
     put_in, taken_out = set[str](), set[str]()
     for hunk in hunks:
         old, new = (
@@ -105,35 +136,16 @@ def _difference(hunks: Sequence[Hunk]) -> tuple[set[str], set[str]]:
 
 
 def _follows_words(changes: ChangeSet, fix: str) -> bool:
-    """Whether a fix in prose has a command that was run, or every word that an edit put in."""
-    told = {word.strip("`'\".,;:()") for word in fix.split()} | set(fix.split())
-    told |= {word.lower() for word in told}
+    """Return whether a fix in prose names a command that was run, or all words an edit added."""
+    fix_words = {word.strip("`'\".,;:()") for word in fix.split()} | set(fix.split())
+    fix_words |= {word.lower() for word in fix_words}
     quoted = re.findall(r"`([^`]+)`", fix) or [fix]
     if any(is_among(text, changes.commands) for text in quoted):
         return True
-    if any((words := _words(command)) and told.issuperset(words) for command in changes.commands):
+    if any(
+        (words := _words(command)) and fix_words.issuperset(words) for command in changes.commands
+    ):
         return True
     tokens = set(re.findall(r"\w+", fix))
     put_in = ({*re.findall(r"\w+", " ".join(_difference([hunk])[0]))} for hunk in changes.edits)
     return any(words and words <= tokens for words in put_in)
-
-
-def record_pending_trials(
-    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
-) -> None:
-    if watch.trials:
-        applied = [event for trial in watch.trials for event in record_trial(stores, trial)]
-        journal.commit(watch, *applied, Settled(tuple(trial.id for trial in watch.trials)))
-
-
-def record_trial(stores: Sequence[Store], trial: FixTrial) -> list[FixApplied]:
-    """Count a trial for the first of the rival fixes that its changes apply, if they apply any."""
-    run, own = trial.run, [store.project for store in stores]
-    for project, id in trial.offer.lessons:
-        with writing_lessons_of(stores, project) as (store, index):
-            if (signed := index.lessons.get(id)) and applies_fix(trial.changes, signed):
-                command = run.command if project in own else ""
-                outcome = Outcome(id, trial.worked, run.id, command, run.time)
-                writer.record_outcome(store, index, outcome)
-                return [FixApplied(run.time, id, trial.worked, trial.was_credited)]
-    return []

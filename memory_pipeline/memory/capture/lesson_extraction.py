@@ -1,7 +1,7 @@
-"""Turn what the `capture` stream shows into lessons and outcomes in the `learn` stream.
+"""Store observed fixes as lessons, or as more evidence for lessons that are already known.
 
-Each is written there first and marked as settled after, and writing one twice adds nothing. So a
-crash in between loses nothing.
+A lesson is written to the `learn` stream first, and marked as settled in the `capture` stream
+after. Writing it twice adds nothing, so a crash in between loses nothing.
 """
 
 import os
@@ -50,13 +50,67 @@ from memory_pipeline.signatures import digest
 from memory_pipeline.signatures.output_cleanup import clean_output
 from memory_pipeline.system.text import stored_path
 
+_NOTHING_TO_EXPLAIN = (
+    "No captured failure is waiting for a fix. Give the output to `mem teach --fix` instead."
+)
+
+
+class FailedCommit(NamedTuple):
+    """A commit on which a command failed, with the exit status and the output."""
+
+    commit: str
+    exit: int
+    output: str
+
+
+def resolve(stores: Sequence[Store], fix: str | None = None) -> Resolved:
+    """Store the fixes observed so far. `fix` is the user's description of the latest one."""
+    fix = None if fix is None else writer.parse_fix(fix)
+    journal = CaptureLog(stores[0])
+    watch, lessons = journal.read(), []
+    if fix and not (watch.open or watch.latest):
+        raise InputError(_NOTHING_TO_EXPLAIN)
+    if fix or watch.ripe or watch.trials:
+        with journal.writing() as watch:
+            record_pending_trials(stores, journal, watch)
+            explained = _explain(stores[0], journal, watch, fix) if fix else []
+            lessons = [*record_pending_lessons(stores, journal, watch), *explained]
+    return Resolved(lessons, [_open(episode.failure) for episode in watch.open.values()])
+
+
+def process_after_capture(
+    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
+) -> None:
+    """Store the outcomes that a captured run decided, and keep the stream under its size limit."""
+    record_pending_trials(stores, journal, watch)
+    if journal.is_full():
+        record_pending_lessons(stores, journal, watch)
+        journal.shrink()
+
+
+def record_pending_lessons(
+    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
+) -> list[Match]:
+    """Store the pending fixes as lessons, mark them as settled, and return the lessons."""
+    learned = learn_pending_fixes(stores, watch)
+    if watch.ripe:
+        journal.commit(watch, Settled(tuple(fixed.failure.id for fixed in watch.ripe)))
+    return learned
+
+
+def learn_pending_fixes(stores: Sequence[Store], watch: PairingState) -> list[Match]:
+    """Store the pending fixes as lessons, without writing to the `capture` stream."""
+    found = (learn_fix(stores, fixed, watch.occasions_of(fixed.failure)) for fixed in watch.ripe)
+    return list({match.id: match for matches in found for match in matches}.values())
+
 
 def learn_fix(
     stores: Sequence[Store], fixed: ObservedFix, occasions: Sequence[FirstOccurrence]
 ) -> list[Match]:
-    """Store a lesson, unless it is harmful. One that was withdrawn stays so.
+    """Store an observed fix, as a new lesson or as a success of a known one.
 
-    `occasions` are the conversations that have met the same error.
+    Nothing is stored if the fix is harmful, or its lesson was withdrawn. `occasions` lists the
+    conversations that met the same error.
     """
     lesson = lesson_from_fix(fixed)
     new = SignedLesson(Standing(lesson), *analyze_lesson(lesson, project_rules(stores[0])))
@@ -83,7 +137,7 @@ def learn_fix(
 
 
 def lesson_from_fix(fixed: ObservedFix) -> Lesson:
-    """Return a lesson with all that was done, bystanders included."""
+    """Build a lesson from all the changes in an observed fix, relevant or not."""
     failure, top = fixed.failure, Path(stored_path(fixed.after.checkout))
     modes = [hunk for hunk in fixed.changes.edits if hunk.action == "chmod"]
     commands = (*fixed.changes.commands, *(f"chmod {mode.added[0]} {mode.path}" for mode in modes))
@@ -110,174 +164,6 @@ def lesson_from_fix(fixed: ObservedFix) -> Lesson:
     )
 
 
-def _is_module(top: Path, name: str) -> bool:
-    places = (f"{folder}{name}{suffix}" for folder in ("", "src/", "*/") for suffix in (".py", "/"))
-    return any(any(top.glob(place)) for place in places)
-
-
-def _rivals(stores: Sequence[Store], new: SignedLesson) -> Iterator[ProjectLesson]:
-    """Yield the lessons that a new one may repeat, also those that were withdrawn."""
-    keys = sorted(new.keys())
-    for store in stores:
-        with reading_lessons(store) as index:
-            found = index.lessons.with_cause_keys(keys, hidden=True)
-            if new.grading.correction:
-                found += index.lessons.of_kinds(["correction"], hidden=True)
-            # A remedy that was narrowed lives on in its successor.
-            found.sort(key=lambda signed: bool(index.catalog.hidden(signed.lesson.id)))
-        yield from (ProjectLesson(store.project, signed) for signed in found)
-    if new.grading.portable_fix:
-        foreign = LessonReader.of(stores[0]).foreign_advice()
-        yield from (
-            known
-            for known in foreign
-            if known.signed.grading.correction or known.signed.keys() <= new.keys()
-        )
-
-
-def _is_same_fix(old: SignedLesson, new: SignedLesson, fixed: ObservedFix) -> bool:
-    if old.lesson.id == new.lesson.id or old.grading.correction or new.grading.correction:
-        is_told = not old.lesson.is_observed and applies_fix(fixed.changes, old)
-        return is_told or old.lesson.id == new.lesson.id or old.grading.fix == new.grading.fix
-    if old.is_advice and old.grading.commands:
-        # It answers a part of this failure, and nothing else that was done seems to have mattered.
-        is_whole = old.keys() == new.keys() or old.grading.commands == new.grading.commands
-        return is_whole and applies_fix(fixed.changes, old)
-    is_as_good = old.is_advice or not new.is_advice
-    return is_as_good and old.keys() == new.keys() and applies_fix(fixed.changes, old)
-
-
-def _overlaps(old: SignedLesson, new: SignedLesson) -> bool:
-    are_remedies = old.grading.kind == new.grading.kind == "remedy" and old.lesson.is_observed
-    return are_remedies and old.keys() == new.keys() and bool(_shared_commands(old, new))
-
-
-def _shared_commands(old: SignedLesson, new: SignedLesson) -> tuple[str, ...]:
-    return tuple(text for text in old.grading.commands if is_among(text, new.lesson.commands))
-
-
-def _add(store: Store, new: SignedLesson, wider: SignedLesson | None) -> ProjectLesson:
-    """Store a lesson without its bystanders. It takes the place and the record of a wider one."""
-    lesson = new.lesson
-    if wider:
-        commands = _shared_commands(wider, new)
-        lesson = replace(lesson, commands=commands, files=(), diff="")
-        new = SignedLesson(Standing(lesson), *analyze_lesson(lesson, project_rules(store)))
-    grading, top = new.grading, Path(stored_path(lesson.checkout))
-    scripts = map(os.path.normpath, files_needed(grading.commands)) if new.is_advice else ()
-    lesson = replace(
-        lesson,
-        fix=grading.fix,
-        commands=grading.commands,
-        files=grading.files,
-        diff=grading.diff,
-        needs=tuple(
-            name for name in scripts if name != "." and os.path.exists(top / stored_path(name))
-        ),
-    )
-    with writing_lessons(store) as index:
-        if not (wider and index.catalog.hidden(wider.lesson.id)):
-            writer.add_lesson(store, index, lesson, wider.lesson.id if wider else None)
-        if wider:
-            writer.inherit_history(store, index, lesson.id, wider.standing)
-    return ProjectLesson(store.project, new)
-
-
-def _is_new_proof(standing: Standing, fixed: ObservedFix) -> bool:
-    """One edit that mends two commands proves itself once, so overlapping episodes count once."""
-    proofs = [
-        standing.lesson.time,
-        *(outcome.time for outcome in standing.outcomes if outcome.worked),
-    ]
-    overlaps = any(fixed.failure.time < time <= fixed.after.time for time in proofs)
-    return not overlaps and fixed.after.id not in standing.lesson.runs
-
-
-_NOTHING_TO_EXPLAIN = (
-    "No captured failure is waiting for a fix. Give the output to `mem teach --fix` instead."
-)
-
-
-def resolve(stores: Sequence[Store], fix: str | None = None) -> Resolved:
-    """Learn what has been fixed. `fix` says in words what the latest failure needed."""
-    fix = None if fix is None else writer.parse_fix(fix)
-    journal = CaptureLog(stores[0])
-    watch, lessons = journal.read(), []
-    if fix and not (watch.open or watch.latest):
-        raise InputError(_NOTHING_TO_EXPLAIN)
-    if fix or watch.ripe or watch.trials:
-        with journal.writing() as watch:
-            record_pending_trials(stores, journal, watch)
-            explained = _explain(stores[0], journal, watch, fix) if fix else []
-            lessons = [*record_pending_lessons(stores, journal, watch), *explained]
-    return Resolved(lessons, [_open(episode.failure) for episode in watch.open.values()])
-
-
-def process_after_capture(
-    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
-) -> None:
-    """After each capture: count its outcomes, and hold the stream to its cap."""
-    record_pending_trials(stores, journal, watch)
-    if journal.is_full():
-        record_pending_lessons(stores, journal, watch)
-        journal.shrink()
-
-
-def record_pending_lessons(
-    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
-) -> list[Match]:
-    learned = learn_pending_fixes(stores, watch)
-    if watch.ripe:
-        journal.commit(watch, Settled(tuple(fixed.failure.id for fixed in watch.ripe)))
-    return learned
-
-
-def learn_pending_fixes(stores: Sequence[Store], watch: PairingState) -> list[Match]:
-    found = (learn_fix(stores, fixed, watch.occasions_of(fixed.failure)) for fixed in watch.ripe)
-    return list({match.id: match for matches in found for match in matches}.values())
-
-
-def _explain(store: Store, journal: CaptureLog, watch: PairingState, fix: str) -> list[Match]:
-    """Take the user's words for whichever came last: a failure, or the end of one."""
-    episode, ending = next(reversed(watch.open.values()), None), watch.latest
-    outdated = None
-    if ending and not (episode and episode.last.time >= ending.time):
-        run, lesson = ending.failure, _taught(ending.failure, fix, ())
-        if ending.fixed:
-            outdated, lesson = _reworded(ending.fixed, fix)
-    elif episode:
-        run, lesson = episode.failure, _taught(episode.failure, fix, episode.tries)
-    else:
-        raise InputError(_NOTHING_TO_EXPLAIN)
-    with writing_lessons(store) as index:
-        writer.add_lesson(store, index, lesson, supersedes=outdated)
-    journal.commit(watch, Settled((run.id,)), Explained(run.id))
-    with reading_lessons(store) as index:
-        signed = None if index.catalog.hidden(lesson.id) else index.lessons.get(lesson.id)
-        return [as_match(ProjectLesson(store.project, signed))] if signed else []
-
-
-def _reworded(fixed: ObservedFix, fix: str) -> tuple[str, Lesson]:
-    """Return the id of what was observed, and the same lesson in the user's words."""
-    seen = lesson_from_fix(fixed)
-    return seen.id, replace(seen, id=lesson_id(seen.id, fix), fix=fix)
-
-
-def _taught(run: CommandRun, fix: str, tries: Iterable[FailedAttempt]) -> Lesson:
-    dead_ends = tuple(tried.in_words() for tried in tries)
-    return Lesson(lesson_id(run.evidence, fix), run.evidence, fix, run.tool, dead_ends=dead_ends)
-
-
-def _open(run: CommandRun) -> OpenFailure:
-    return OpenFailure(run.id, digest(run.keys), run.summary, run.command, run.checkout)
-
-
-class FailedCommit(NamedTuple):
-    commit: str
-    exit: int
-    output: str
-
-
 def learn_from_commits(
     stores: Sequence[Store],
     repository: Path,
@@ -286,9 +172,10 @@ def learn_from_commits(
     passed: str,
     since: float,
 ) -> Iterator[Match]:
-    """One lesson for each error, whose fix is all that changed after its first sight.
+    """Learn from a command that failed on some commits and passed on a later one.
 
-    A lesson that was learned or confirmed after the time `since` is not confirmed again.
+    Each error gives one lesson, whose fix is the diff from the first commit that showed it. A
+    lesson that was learned or confirmed after the time `since` is not confirmed again.
     """
     store, watch = stores[0], PairingState()
     finders = known_secrets([repository], command), load_blocklist(store)
@@ -318,11 +205,141 @@ def learn_from_commits(
 
 
 def edits_between(store: Store, repository: Path, old: str, new: str) -> list[Hunk]:
+    """Return the redacted edits between two commits."""
     checkout = CheckoutReader(repository, True, store.home, store.settings.capture_ignore, 0)
     with masking(known_secrets([repository]), load_blocklist(store)):
         return checkout.edits(CheckoutSnapshot(old, "", {}), CheckoutSnapshot(new, "", {}))
 
 
 def commit_run_id(commit: str, command: str) -> str:
-    """The same for the same evidence, so that it counts once."""
+    """Return a stable id for the run of a command on a commit, so that the run counts once."""
     return lesson_id(commit, command)
+
+
+def _is_module(top: Path, name: str) -> bool:
+    places = (f"{folder}{name}{suffix}" for folder in ("", "src/", "*/") for suffix in (".py", "/"))
+    return any(any(top.glob(place)) for place in places)
+
+
+def _rivals(stores: Sequence[Store], new: SignedLesson) -> Iterator[ProjectLesson]:
+    """Yield the stored lessons that a new one may duplicate, withdrawn ones included."""
+    keys = sorted(new.keys())
+    for store in stores:
+        with reading_lessons(store) as index:
+            found = index.lessons.with_cause_keys(keys, hidden=True)
+            if new.grading.correction:
+                found += index.lessons.of_kinds(["correction"], hidden=True)
+            # A remedy that was narrowed lives on in its successor.
+            found.sort(key=lambda signed: bool(index.catalog.hidden(signed.lesson.id)))
+        yield from (ProjectLesson(store.project, signed) for signed in found)
+    if new.grading.portable_fix:
+        foreign = LessonReader.of(stores[0]).foreign_advice()
+        yield from (
+            known
+            for known in foreign
+            if known.signed.grading.correction or known.signed.keys() <= new.keys()
+        )
+
+
+def _is_same_fix(old: SignedLesson, new: SignedLesson, fixed: ObservedFix) -> bool:
+    if old.lesson.id == new.lesson.id or old.grading.correction or new.grading.correction:
+        follows_taught_fix = not old.lesson.is_observed and applies_fix(fixed.changes, old)
+        return (
+            follows_taught_fix
+            or old.lesson.id == new.lesson.id
+            or old.grading.fix == new.grading.fix
+        )
+    if old.is_advice and old.grading.commands:
+        # It answers a part of this failure, and nothing else that was done seems to have mattered.
+        is_whole = old.keys() == new.keys() or old.grading.commands == new.grading.commands
+        return is_whole and applies_fix(fixed.changes, old)
+    is_as_good = old.is_advice or not new.is_advice
+    return is_as_good and old.keys() == new.keys() and applies_fix(fixed.changes, old)
+
+
+def _overlaps(old: SignedLesson, new: SignedLesson) -> bool:
+    are_remedies = old.grading.kind == new.grading.kind == "remedy" and old.lesson.is_observed
+    return are_remedies and old.keys() == new.keys() and bool(_shared_commands(old, new))
+
+
+def _shared_commands(old: SignedLesson, new: SignedLesson) -> tuple[str, ...]:
+    return tuple(text for text in old.grading.commands if is_among(text, new.lesson.commands))
+
+
+def _add(store: Store, new: SignedLesson, wider: SignedLesson | None) -> ProjectLesson:
+    """Store a lesson with only its relevant changes.
+
+    If `wider` is given, the lesson keeps the commands common to both, supersedes that lesson and
+    inherits its history.
+    """
+    lesson = new.lesson
+    if wider:
+        commands = _shared_commands(wider, new)
+        lesson = replace(lesson, commands=commands, files=(), diff="")
+        new = SignedLesson(Standing(lesson), *analyze_lesson(lesson, project_rules(store)))
+    grading, top = new.grading, Path(stored_path(lesson.checkout))
+    scripts = map(os.path.normpath, files_needed(grading.commands)) if new.is_advice else ()
+    lesson = replace(
+        lesson,
+        fix=grading.fix,
+        commands=grading.commands,
+        files=grading.files,
+        diff=grading.diff,
+        needs=tuple(
+            name for name in scripts if name != "." and os.path.exists(top / stored_path(name))
+        ),
+    )
+    with writing_lessons(store) as index:
+        if not (wider and index.catalog.hidden(wider.lesson.id)):
+            writer.add_lesson(store, index, lesson, wider.lesson.id if wider else None)
+        if wider:
+            writer.inherit_history(store, index, lesson.id, wider.standing)
+    return ProjectLesson(store.project, new)
+
+
+def _is_new_proof(standing: Standing, fixed: ObservedFix) -> bool:
+    """Return whether an observed fix is a success that the lesson has not counted yet.
+
+    One edit that fixes two commands is one success, so overlapping episodes count once.
+    """
+    proofs = [
+        standing.lesson.time,
+        *(outcome.time for outcome in standing.outcomes if outcome.worked),
+    ]
+    overlaps = any(fixed.failure.time < time <= fixed.after.time for time in proofs)
+    return not overlaps and fixed.after.id not in standing.lesson.runs
+
+
+def _explain(store: Store, journal: CaptureLog, watch: PairingState, fix: str) -> list[Match]:
+    """Store the user's fix for the most recent failure, whether that is still open or has ended."""
+    episode, ending = next(reversed(watch.open.values()), None), watch.latest
+    outdated = None
+    if ending and not (episode and episode.last.time >= ending.time):
+        run, lesson = ending.failure, _taught(ending.failure, fix, ())
+        if ending.fixed:
+            outdated, lesson = _reworded(ending.fixed, fix)
+    elif episode:
+        run, lesson = episode.failure, _taught(episode.failure, fix, episode.tries)
+    else:
+        raise InputError(_NOTHING_TO_EXPLAIN)
+    with writing_lessons(store) as index:
+        writer.add_lesson(store, index, lesson, supersedes=outdated)
+    journal.commit(watch, Settled((run.id,)), Explained(run.id))
+    with reading_lessons(store) as index:
+        signed = None if index.catalog.hidden(lesson.id) else index.lessons.get(lesson.id)
+        return [as_match(ProjectLesson(store.project, signed))] if signed else []
+
+
+def _reworded(fixed: ObservedFix, fix: str) -> tuple[str, Lesson]:
+    """Return the id of an observed lesson, and a copy of the lesson with the user's wording."""
+    lesson = lesson_from_fix(fixed)
+    return lesson.id, replace(lesson, id=lesson_id(lesson.id, fix), fix=fix)
+
+
+def _taught(run: CommandRun, fix: str, tries: Iterable[FailedAttempt]) -> Lesson:
+    dead_ends = tuple(tried.in_words() for tried in tries)
+    return Lesson(lesson_id(run.evidence, fix), run.evidence, fix, run.tool, dead_ends=dead_ends)
+
+
+def _open(run: CommandRun) -> OpenFailure:
+    return OpenFailure(run.id, digest(run.keys), run.summary, run.command, run.checkout)

@@ -1,4 +1,4 @@
-"""Record one run of a command, with the edits that the checkout shows."""
+"""Record one run of a command in the `capture` stream, with the edits made since its last run."""
 
 import os
 from collections.abc import Sequence
@@ -37,6 +37,7 @@ Folder = str | os.PathLike[str] | None
 def capture(
     stores: Sequence[Store], command: str, exit: int, output: Output | None, cwd: Folder
 ) -> Captured:
+    """Record a command that has already run, from its exit status and its output."""
     recording = RunRecorder(stores, command, cwd)
     is_read = recording.needs_output(exit)
     with recording.masking():
@@ -46,7 +47,10 @@ def capture(
 
 
 class RunRecorder:
-    """One run of a command. Begun before the run, it can tell the user's edits from the run's."""
+    """Records one run of a command.
+
+    Calling `begin` before the run lets it tell the user's edits from files that the command wrote.
+    """
 
     def __init__(self, stores: Sequence[Store], command: str, cwd: Folder, actor: str = "") -> None:
         self._stores, self._store = stores, stores[0]
@@ -63,7 +67,7 @@ class RunRecorder:
         self._before: CheckoutSnapshot | None = None
 
     def masking(self) -> AbstractContextManager[None]:
-        """Mask the secrets that the command had at its start or has now, and those purged."""
+        """Return a context that redacts the command's secrets, old and current, and purged texts."""
         return masking(
             self._first_secrets, known_secrets(self._folders), load_blocklist(self._store)
         )
@@ -72,6 +76,7 @@ class RunRecorder:
         return self._command.line.needs_output(exit)
 
     def begin(self) -> None:
+        """Snapshot the checkout before the run, if the command has an open failure."""
         if self._is_wanted:
             watch = self._journal.read()
             passed, place = self._command.ran(0, None, RULES, watch)
@@ -81,6 +86,7 @@ class RunRecorder:
                     self._before = self._checkout(place).read(earlier)
 
     def finish(self, exit: int, text: str | None, output_file: Path | None = None) -> Captured:
+        """Record the run's result, unless capture is off or the command is ignored."""
         if not isinstance(exit, int) or isinstance(exit, bool):
             raise InputError(f"An exit status is a whole number, not {exit!r}.")
         if not self._is_wanted:
@@ -103,7 +109,7 @@ class RunRecorder:
     def _with_files(
         self, run: CommandRun, checkout: CheckoutReader, watch: PairingState
     ) -> CommandRun:
-        """Add the edits since the command's last run, and the tree to compare the next with."""
+        """Add to a run the edits since the command last ran, and a snapshot for the next run."""
         episode = _episode_of(run, watch)
         if run.verdict == "unclear" or not (episode or run.verdict == "failed"):
             return run
@@ -121,6 +127,6 @@ class RunRecorder:
 
 
 def _episode_of(run: CommandRun, watch: PairingState) -> FailureEpisode | None:
-    """Return the open failure whose files a run's are compared with."""
+    """Return the open failure whose checkout snapshot a run should be compared with."""
     pairings = (*(link.pairing for link in run.corrects), run.pairing, *run.covers)
     return next(filter(None, map(watch.open.get, pairings)), None)

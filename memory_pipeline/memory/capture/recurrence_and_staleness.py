@@ -1,4 +1,7 @@
-"""Count, for each lesson, the conversations that met its error and the passes of its wrong form."""
+"""Record when a lesson's error recurs, and when its wrong form passes, which makes it stale.
+
+Both are stored as sightings. `Standing`, in `domain/lessons.py`, derives the counts from them.
+"""
 
 from collections.abc import Sequence
 
@@ -20,7 +23,7 @@ from memory_pipeline.signatures import Failure, digest
 
 
 def record_sightings(stores: Sequence[Store], run: CommandRun, watch: PairingState) -> list[Advice]:
-    """Record what a run shows of the lessons that were known by its time, and return those."""
+    """Record a run against the older lessons whose error or wrong form it shows; return them."""
     answers = [
         answer
         for answer in _lessons_shown_by(stores, run)
@@ -38,7 +41,7 @@ def record_sightings(stores: Sequence[Store], run: CommandRun, watch: PairingSta
 
 
 def located_command(run: CommandRun) -> LocatedCommand:
-    """A line that was cut when it was stored is no line to read."""
+    """Return a run's command and folder. The command is empty if it was stored truncated."""
     return LocatedCommand(
         run.command if len(run.command) < KEPT_LENGTH else "", run.cwd, run.checkout
     )

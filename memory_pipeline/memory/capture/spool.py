@@ -1,4 +1,4 @@
-"""What agents have done, queued by hooks until there is time to learn from it."""
+"""The files that hooks write: a queue of agents' actions, and flags for each conversation."""
 
 import json
 import os
@@ -16,9 +16,11 @@ from memory_pipeline.system.text import clean, stored_path
 _EXCHANGE_SECONDS = 60
 _MOST_WAITING = 1000
 
+_LIFETIME_SECONDS = 7 * 24 * 60 * 60
+
 
 class Edit(NamedTuple):
-    """A part of a file, or all of it, before and after. `None` is a file that is not there."""
+    """The text of a file, or of part of it, before and after an edit. `None` means no file."""
 
     path: str
     old: str | None
@@ -26,7 +28,7 @@ class Edit(NamedTuple):
 
 
 class Action(NamedTuple):
-    """A command that an agent ran, or else edits that it made."""
+    """A command that an agent ran, or a set of edits that it made."""
 
     actor: str
     """The conversation and the sub-agent. One actor's actions never count for another."""
@@ -40,13 +42,15 @@ class Action(NamedTuple):
 
 
 class ShownFixes(NamedTuple):
-    """Rival fixes for the same causes, best first, each as its project and its id."""
+    """Alternative fixes shown for the same errors, best first, as (project, lesson id) pairs."""
 
     keys: tuple[str, ...]
     lessons: tuple[tuple[str, str], ...]
 
 
 class SpoolItem(NamedTuple):
+    """A queued action, with its project and the fixes that the hook showed for it."""
+
     project: str
     action: Action
     shown: tuple[ShownFixes, ...] = ()
@@ -55,7 +59,7 @@ class SpoolItem(NamedTuple):
 
 
 class Spool:
-    """One file an item, named by its time. None is kept longer than it takes to learn from it."""
+    """The queue of actions waiting to be learned from: one file each, named by its time."""
 
     def __init__(self, home: Path) -> None:
         self._folder = home / "spool"
@@ -69,29 +73,31 @@ class Spool:
         write_atomically(self._folder / name, json.dumps(item).encode(), durable=False)
 
     def waiting(self) -> list[Path]:
+        """Return the files of all queued items, oldest first."""
         names = os.listdir(self._folder) if self._folder.is_dir() else []
         return [
             self._folder / name for name in sorted(names) if re.fullmatch(r"\d+-\d+\.json", name)
         ]
 
     def untried(self) -> list[Path]:
-        """Return the items that came after the last that a store's fault held up."""
+        """Return the queued items that are newer than the last one blocked by a store error."""
         if not (waiting := self.waiting()):
             return []
         held = self._held.read_text("ascii", "ignore") if self._held.exists() else ""
         return [file for file in waiting if file.name > held]
 
     def note_held(self, files: Collection[Path]) -> None:
-        """Leave some items alone until a new one comes."""
+        """Mark items as blocked by a store error, so that they wait until a new item arrives."""
         if files:
             write_atomically(self._held, max(files).name.encode(), durable=False)
 
     def seconds_waited(self) -> float:
-        """Return the age of the oldest item that was never tried."""
+        """Return the age in seconds of the oldest item that has not been tried."""
         ages = (time.time() - int(file.name.partition("-")[0]) / 1e9 for file in self.untried())
         return max(ages, default=0)
 
     def is_being_drained(self) -> bool:
+        """Return whether a process holds the lock for consuming the queue."""
         try:
             with locked(self.lock, wait=False):
                 return False
@@ -99,7 +105,7 @@ class Spool:
             return True
 
     def ask_for_exchange(self, project: str) -> None:
-        """Have a client exchange a project's lessons, unless that was asked for a moment ago."""
+        """Request a sync of a project's lessons with the team server, at most once a minute."""
         asked = self._folder / "exchanged" / stored_path(project)
         if asked.exists() and 0 <= time.time() - asked.stat().st_mtime < _EXCHANGE_SECONDS:
             return
@@ -108,38 +114,40 @@ class Spool:
                 (make_private_folder(folder) / asked.name).touch(0o600)
 
     def exchanges(self) -> list[Path]:
+        """Return the files that stand for pending sync requests."""
         return list(self._exchanges.glob("*"))
 
     def take_exchanges(self) -> list[str]:
-        """Return the projects for which an exchange was asked, and forget that."""
+        """Return the projects with a pending sync request, and clear the requests."""
         for mark in (marks := self.exchanges()):
             mark.unlink(missing_ok=True)
         return [clean(mark.name) for mark in marks]
 
 
-_LIFETIME_SECONDS = 7 * 24 * 60 * 60
-
-
 class ConversationFlags:
+    """What hooks remember about each conversation, stored as empty files named by a hash."""
+
     def __init__(self, home: Path) -> None:
         self._folder = home / "marks"
 
     def attend_to(self, actor: str, *, with_looks: bool) -> None:
-        """Until an actor has had a failure, nothing that it does can be a fix.
+        """Start capturing an actor's actions, because it has had a failure that they may fix.
 
-        A command that only looks around can be one only after a command was refused.
+        `with_looks` includes read-only commands, which can be a fix only after a command was
+        refused.
         """
         make_private_folder(self._folder)
         for looks in {False, with_looks}:
             self._path("attended", actor, looks).touch(0o600)
 
     def attends_to(self, actor: str, *, with_looks: bool = False) -> bool:
+        """Return whether an actor's actions are being captured."""
         return self._path("attended", actor, with_looks).exists()
 
     def is_first_time(self, listener: str, message: str, *, if_unknown: bool = True) -> bool:
-        """Whether a conversation or an actor is yet to be given a message. From now on it has.
+        """Return whether a message is new to a conversation or actor, and mark it as given.
 
-        `if_unknown` is the answer on a disk that cannot keep that.
+        Return `if_unknown` if the flag cannot be written.
         """
         try:
             make_private_folder(self._folder)
@@ -151,6 +159,7 @@ class ConversationFlags:
         return True
 
     def drop_lapsed(self) -> None:
+        """Delete the flags that are over a week old."""
         for mark in self._folder.glob("*"):
             with suppress(OSError):
                 if time.time() - mark.stat().st_mtime > _LIFETIME_SECONDS:

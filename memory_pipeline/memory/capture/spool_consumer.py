@@ -1,4 +1,4 @@
-"""The slow part of a hook: learn from what is in the spool."""
+"""Learn from the actions that hooks have queued. This slow work runs after a hook has replied."""
 
 import logging
 from collections.abc import Sequence
@@ -34,6 +34,8 @@ from memory_pipeline.system.files import locked
 
 
 class SpoolResult(NamedTuple):
+    """The result of consuming the spool."""
+
     gained: set[str]
     """The projects that have new lessons."""
     faults: dict[str, Exception]
@@ -41,31 +43,35 @@ class SpoolResult(NamedTuple):
 
 
 def consume_spool(home: Path) -> SpoolResult:
-    """Take the items in order. One that cannot be learned from is dropped, with a warning."""
-    spool, drained = Spool(hook_folder(home)), SpoolResult(set(), {})
+    """Learn from the queued actions in order. Drop, with a warning, any that is malformed.
+
+    If a project's store fails, that project's actions stay in the queue.
+    """
+    spool, result = Spool(hook_folder(home)), SpoolResult(set(), {})
     held: set[Path] = set()
     # The last look is outside the lock, for a hook that saw it held and left its item to us.
     while files := [file for file in spool.waiting() if file not in held]:
         with locked(spool.lock):
-            held.update(file for file in files if file.exists() and not _take(home, file, drained))
+            held.update(file for file in files if file.exists() and not _take(home, file, result))
     with suppress(OSError):
         spool.note_held(held)
     ConversationFlags(hook_folder(home)).drop_lapsed()
-    return drained
+    return result
 
 
-def _take(home: Path, file: Path, drained: SpoolResult) -> bool:
+def _take(home: Path, file: Path, result: SpoolResult) -> bool:
+    """Learn from one queued file and delete it. Return `False` if it must stay in the queue."""
     project = ""
     try:
         item = msgspec.json.decode(file.read_bytes(), type=SpoolItem)
-        if (project := item.project) in drained.faults:
+        if (project := item.project) in result.faults:
             return False
         with ExitStack() as opened:
-            stores = [opened.enter_context(closing(one)) for one in open_stores(home, project)]
+            stores = [opened.enter_context(closing(store)) for store in open_stores(home, project)]
             if _learn(stores, item):
-                drained.gained.add(project)
+                result.gained.add(project)
     except (PoimenError, OSError) as fault:
-        drained.faults[project] = fault
+        result.faults[project] = fault
         return False
     except Exception:
         logging.getLogger("poimen").exception("Dropped an action from the spool.")
@@ -74,6 +80,7 @@ def _take(home: Path, file: Path, drained: SpoolResult) -> bool:
 
 
 def _learn(stores: Sequence[Store], item: SpoolItem) -> bool:
+    """Record one queued action, and return whether any lesson came of it."""
     journal, rules, action = CaptureLog(stores[0]), project_rules(stores[0]), item.action
     offers = [Offer(keys, lessons) for keys, lessons in item.shown]
     with masking(load_blocklist(stores[0])), journal.writing() as watch:

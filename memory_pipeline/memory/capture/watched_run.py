@@ -1,4 +1,4 @@
-"""Watch one run from start to end: record it, learn from it, and recall a fix for it."""
+"""Follow a command from start to end, as `mem run` does: record it, learn, and recall a fix."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,6 +25,8 @@ from memory_pipeline.system.text import clean
 
 
 class WatchedResult(NamedTuple):
+    """The result of a watched run: `matches` are fixes for its failure, `lessons` were learned."""
+
     id: str | None
     signature: str | None
     matches: list[Match]
@@ -33,6 +35,8 @@ class WatchedResult(NamedTuple):
 
 
 class WatchedRun:
+    """A command that is being watched. Create this before it starts, and call `finish` after."""
+
     def __init__(
         self, stores: Sequence[Store], command: str, cwd: Folder = None, actor: str = ""
     ) -> None:

@@ -1,4 +1,8 @@
-"""Where a command ran: its checkout, and the part of it that the command is about."""
+"""Find the checkout and subproject in which a command ran, and run git safely in run worktrees.
+
+Git runs programs that its settings name. A run worktree holds files written by a sandboxed agent,
+so outside the sandbox neither those settings nor those programs may come from it.
+"""
 
 import os
 import re
@@ -15,15 +19,61 @@ from memory_pipeline.system.text import clean, stored_path
 # These look for no code in the folder that they start in, and do look there for the file.
 _SELF_CONTAINED = re.compile(r"\W?(/\S*/)?git-(lfs|crypt)\W")
 
+_PROJECT_FILES = ("package.json", "pyproject.toml", "Cargo.toml", "go.mod", "pom.xml", "Gemfile")
+
+
+class RunLocation(NamedTuple):
+    """Where a command ran: the checkout `top`, and the subproject or test folder `part` in it."""
+
+    top: Path
+    is_git: bool
+    part: Path
+
+
+def working_folder(cwd: str | os.PathLike[str] | None) -> Path:
+    """Resolve a command's working folder. Raise `InputError` if it does not exist."""
+    try:
+        folder = Path(cwd or ".").expanduser().resolve()
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot tell where the command ran: {error}.") from error
+    if not folder.is_dir():
+        raise InputError(f"The command cannot have run in {folder}: there is no such folder.")
+    return folder
+
+
+def locate_run(cwd: Path, moves: Sequence[str], watched: Collection[str]) -> RunLocation:
+    """Return the checkout and subproject in which a command runs.
+
+    `moves` are the targets of the line's `cd`s, and `watched` the checkouts with open failures.
+    """
+    folder = folder_after_cd(cwd, moves)
+    repository = enclosing_repository(folder)
+    top = repository.top if repository else _loose_top(folder, cwd, watched)
+    inner = [
+        parent
+        for parent in (folder, *folder.parents)
+        if parent != top and parent.is_relative_to(top)
+    ]
+    # `npm test` in another package, or `pytest` in a folder of some tests, runs other tests.
+    is_among_tests = any(parent.name in ("test", "tests", "spec") for parent in inner[1:])
+    part = folder if is_among_tests else next(filter(_is_project, inner), top)
+    return RunLocation(top, bool(repository), part)
+
+
+def checkout_of(cwd: Path, moves: Sequence[str] = ()) -> str:
+    """Return the top folder of the checkout in which a command runs."""
+    return clean(str(locate_run(cwd, moves, ()).top))
+
 
 def is_run_worktree(folder: Path) -> bool:
+    """Return whether a folder is a git worktree made for a workflow run."""
     return os.path.exists(folder.parent / f".{folder.name}" / "git-dir")
 
 
 def filter_options(worktree: Path) -> list[str]:
-    """Return options for git that start the user's filters in the user's own checkout.
+    """Return git options that run the user's clean and smudge filters in the main checkout.
 
-    In the worktree, one such as `python -m nbstripout` would run a file of the agent's.
+    In the worktree, a filter such as `python -m nbstripout` would run a file written by the agent.
     """
     if not (is_run_worktree(worktree) and (repository := enclosing_repository(worktree))):
         return []
@@ -41,26 +91,8 @@ def filter_options(worktree: Path) -> list[str]:
     return [word for setting in moved for word in ("-c", setting)]
 
 
-_PROJECT_FILES = ("package.json", "pyproject.toml", "Cargo.toml", "go.mod", "pom.xml", "Gemfile")
-
-
-class RunLocation(NamedTuple):
-    top: Path
-    is_git: bool
-    part: Path
-
-
-def working_folder(cwd: str | os.PathLike[str] | None) -> Path:
-    try:
-        folder = Path(cwd or ".").expanduser().resolve()
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(f"Cannot tell where the command ran: {error}.") from error
-    if not folder.is_dir():
-        raise InputError(f"The command cannot have run in {folder}: there is no such folder.")
-    return folder
-
-
 def folder_after_cd(folder: Path, moves: Sequence[str]) -> Path:
+    """Return the folder reached from `folder` by a `cd` to each of `moves` in turn."""
     start = folder
     for move in moves:
         target = folder / os.path.expanduser(stored_path(move))
@@ -74,27 +106,16 @@ def folder_after_cd(folder: Path, moves: Sequence[str]) -> Path:
     return folder
 
 
-def locate_run(cwd: Path, moves: Sequence[str], watched: Collection[str]) -> RunLocation:
-    """`moves` are the arguments of the line's `cd`s, and `watched` the checkouts with failures."""
-    folder = folder_after_cd(cwd, moves)
-    repository = enclosing_repository(folder)
-    top = repository.top if repository else _loose_top(folder, cwd, watched)
-    inner = [one for one in (folder, *folder.parents) if one != top and one.is_relative_to(top)]
-    # `npm test` in another package, or `pytest` in a folder of some tests, runs other tests.
-    is_among_tests = any(one.name in ("test", "tests", "spec") for one in inner[1:])
-    part = folder if is_among_tests else next(filter(_is_project, inner), top)
-    return RunLocation(top, bool(repository), part)
-
-
-def checkout_of(cwd: Path, moves: Sequence[str] = ()) -> str:
-    return clean(str(locate_run(cwd, moves, ()).top))
-
-
 def _loose_top(folder: Path, cwd: Path, watched: Collection[str]) -> Path:
-    """Outside git: the folder of an open failure, else the nearest project, else where we stand."""
-    around = [one for one in (folder, *folder.parents) if one != Path.home()]
+    """Choose the top folder outside git: the nearest with an open failure or a project file.
+
+    If there is none, use the working folder.
+    """
+    around = [parent for parent in (folder, *folder.parents) if parent != Path.home()]
     start = cwd if cwd in around and len(cwd.parts) > 2 else folder
-    return next((one for one in around if clean(str(one)) in watched or _is_project(one)), start)
+    return next(
+        (parent for parent in around if clean(str(parent)) in watched or _is_project(parent)), start
+    )
 
 
 def _is_project(folder: Path) -> bool:

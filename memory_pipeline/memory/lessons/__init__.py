@@ -1,1 +1,1 @@
-"""Failure-to-fix lessons: teach them, look them up, and hand them on."""
+"""Lessons, which pair an error with its fix: store, look up, present, export and sync them."""

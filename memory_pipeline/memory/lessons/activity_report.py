@@ -1,4 +1,4 @@
-"""Report what memory did on this machine, and which mistakes still repeat."""
+"""The report of what memory did on this machine, and statistics on failures that recur."""
 
 import re
 import time
@@ -32,9 +32,13 @@ Metric = Literal[FailureStatus, "briefs", "warnings", "held", "worked", "failed"
 DAY = 24 * 60 * 60
 _MAX_OPEN = 1000
 
+_UNITS = {"m": 60, "h": 60 * 60, "d": DAY, "w": 7 * DAY}
+_SPAN = r"(\d{1,5}) ?(m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)(?: ago)?"
+_MAX_REPEATING = 20
+
 
 class ErrorStats(Struct, array_like=True):
-    """One signature, as it was last seen."""
+    """How often one error signature has occurred, with the details of its latest run."""
 
     count: int
     keys: tuple[str, ...]
@@ -49,7 +53,7 @@ class ErrorStats(Struct, array_like=True):
 
 
 class _Open(Struct, array_like=True):
-    """A command's latest failure, which a fix may yet be shown for."""
+    """A command's latest failure, which is recounted as answered if a fix is shown for it."""
 
     day: int
     kind: FailureStatus
@@ -57,6 +61,8 @@ class _Open(Struct, array_like=True):
 
 
 class ActivityStats(Struct):
+    """Daily counts and per-error statistics, folded from the `capture` stream."""
+
     position: Position = START
     days: dict[int, dict[Metric, int]] = {}
     """By the number of the day since 1970, in UTC."""
@@ -117,50 +123,10 @@ class ActivityStats(Struct):
         counts[name] = counts.get(name, 0) + change
 
 
-def activity_stats(store: Store) -> ActivityStats:
-    """The fold is kept beside the index, so that only what is new is read."""
-    log, cache = CaptureLog(store).log, store.folder("index") / "trends-2.json"
-
-    def caught_up(folded: ActivityStats, entries: Iterator[LogEntry]) -> ActivityStats:
-        before = folded.position
-        for entry in entries:
-            folded.apply(c.decode_capture(entry.type, entry.data))
-            folded.position = entry.position
-        if folded.position != before:
-            write_atomically(cache, msgspec.json.encode(folded), durable=False)
-        return folded
-
-    with disk_faults():
-        with suppress(FileNotFoundError, msgspec.DecodeError, StoreError):
-            known = msgspec.json.decode(cache.read_bytes(), type=ActivityStats)
-            return caught_up(known, log.read(known.position))
-        return caught_up(ActivityStats(), all_entries(log))
-
-
-def activity_stats_since(store: Store, start: float) -> ActivityStats:
-    """Fold only what happened from a time on."""
-    folded = ActivityStats()
-    with disk_faults():
-        for event in _from(CaptureLog(store).events(), start):
-            folded.apply(event)
-    return folded
-
-
-def _from(events: Iterable[c.CaptureEvent], start: float) -> Iterator[c.CaptureEvent]:
-    for event in events:
-        timed = event.run if isinstance(event, c.CommandRan) else event
-        if getattr(timed, "time", start) >= start:
-            yield event
-
-
-_UNITS = {"m": 60, "h": 60 * 60, "d": DAY, "w": 7 * DAY}
-_SPAN = r"(\d{1,5}) ?(m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)(?: ago)?"
-_MAX_REPEATING = 20
-
-
 def build_report(stores: Sequence[Store], since: str | None) -> Report:
+    """Count the briefs, failures and fixes since a time, and list the errors that still recur."""
     start = None if since is None else parse_since(since)
-    folded = activity_stats(stores[0]) if start is None else activity_stats_since(stores[0], start)
+    stats = activity_stats(stores[0]) if start is None else activity_stats_since(stores[0], start)
     repeating = (
         Repeating(
             summary=error.summary,
@@ -170,30 +136,30 @@ def build_report(stores: Sequence[Store], since: str | None) -> Report:
             lesson=known.id if known else None,
             project=known.project if known else None,
         )
-        for error, known in errors_with_advice(stores, folded)
+        for error, known in errors_with_advice(stores, stats)
         if error.conversations >= CONVERSATIONS_TO_RECUR and (known or not error.is_own_code)
     )
     return Report(
         since=None if start is None else timestamp(start),
-        briefs=folded.total("briefs"),
-        warnings=folded.total("warnings"),
-        held=folded.total("held"),
-        failures=sum(error.count for error in folded.signatures.values()),
-        shown=folded.total("answered"),
-        applied=folded.total("worked") + folded.total("failed"),
-        worked=folded.total("worked"),
+        briefs=stats.total("briefs"),
+        warnings=stats.total("warnings"),
+        held=stats.total("held"),
+        failures=sum(error.count for error in stats.signatures.values()),
+        shown=stats.total("answered"),
+        applied=stats.total("worked") + stats.total("failed"),
+        worked=stats.total("worked"),
         repeating=list(islice(repeating, _MAX_REPEATING)),
     )
 
 
 def errors_with_advice(
-    stores: Sequence[Store], folded: ActivityStats
+    stores: Sequence[Store], stats: ActivityStats
 ) -> Iterator[tuple[ErrorStats, ProjectLesson | None]]:
-    """Yield each error, the most frequent first, with its advice if it has any."""
+    """Yield each recorded error, most frequent first, with a lesson that advises on it, if any."""
     foreign = LessonReader.of(stores[0]).foreign_advice()
     with ExitStack() as opened:
         indexes = {store.project: opened.enter_context(reading_lessons(store)) for store in stores}
-        for error in sorted(folded.signatures.values(), key=lambda seen: (-seen.count, -seen.time)):
+        for error in sorted(stats.signatures.values(), key=lambda seen: (-seen.count, -seen.time)):
             found = [
                 ProjectLesson(project, signed)
                 for project, index in indexes.items()
@@ -203,9 +169,38 @@ def errors_with_advice(
             yield error, next((known for known in found if known.signed.is_advice), None)
 
 
-def parse_since(given: object) -> float:
-    """Return the time that a span, such as `7d`, or a local date or time stands for."""
-    text = str(given).strip()
+def activity_stats(store: Store) -> ActivityStats:
+    """Return a project's statistics. They are cached on disk, so only new events are read."""
+    log, cache = CaptureLog(store).log, store.folder("index") / "trends-2.json"
+
+    def caught_up(stats: ActivityStats, entries: Iterator[LogEntry]) -> ActivityStats:
+        before = stats.position
+        for entry in entries:
+            stats.apply(c.decode_capture(entry.type, entry.data))
+            stats.position = entry.position
+        if stats.position != before:
+            write_atomically(cache, msgspec.json.encode(stats), durable=False)
+        return stats
+
+    with disk_faults():
+        with suppress(FileNotFoundError, msgspec.DecodeError, StoreError):
+            known = msgspec.json.decode(cache.read_bytes(), type=ActivityStats)
+            return caught_up(known, log.read(known.position))
+        return caught_up(ActivityStats(), all_entries(log))
+
+
+def activity_stats_since(store: Store, start: float) -> ActivityStats:
+    """Return a project's statistics for the events from the time `start` on."""
+    stats = ActivityStats()
+    with disk_faults():
+        for event in _from(CaptureLog(store).events(), start):
+            stats.apply(event)
+    return stats
+
+
+def parse_since(since: object) -> float:
+    """Convert a span such as `7d`, or a local date or time, to seconds since the epoch."""
+    text = str(since).strip()
     if span := re.fullmatch(_SPAN, text.lower()):
         return max(time.time() - int(span[1]) * _UNITS[span[2][0]], 0)
     try:
@@ -215,3 +210,10 @@ def parse_since(given: object) -> float:
             f"{text[:40]!r} is not a time. Give a span such as 12h, 7d or 4w, or a date such as "
             "2026-03-01."
         ) from error
+
+
+def _from(events: Iterable[c.CaptureEvent], start: float) -> Iterator[c.CaptureEvent]:
+    for event in events:
+        timed = event.run if isinstance(event, c.CommandRan) else event
+        if getattr(timed, "time", start) >= start:
+            yield event

@@ -1,118 +1,123 @@
-"""Choose the advice for a command: after it has failed, or before it runs."""
-
-from __future__ import annotations
+"""Choose the advice for a command: a fix after it fails, or a reason to hold it before it runs."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.memory.capture.command_roles import role_of
+from memory_pipeline.memory.lessons.correction_matching import (
+    CommandPart,
+    corrected_line,
+    is_refusal_of,
+    is_right_form,
+    is_wrong_form,
+    parts_of,
+    resembles_wrong_form,
+)
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, ProjectLesson
-
-if TYPE_CHECKING:
-    from memory_pipeline.memory.lessons.correction_matching import CommandPart
-    from memory_pipeline.signatures import Failure
+from memory_pipeline.redaction.rules import MARK
+from memory_pipeline.signatures import Failure
 
 CONVERSATIONS_TO_RECUR = 2
 _MAX_ERRORS, _MAX_WRONG_PARTS = 3, 8
 
 
 class LocatedCommand(NamedTuple):
-    """A command line and where it runs."""
+    """A command line, with its working folder and its checkout."""
 
     command: str
     cwd: str
     checkout: str
 
     def parts(self) -> list[CommandPart]:
-        from memory_pipeline.memory.lessons.correction_matching import parts_of
 
         return parts_of(self.command, self.cwd, self.checkout)
 
 
 class Advice(NamedTuple):
-    """A lesson for a command. If it is a correction of a part of the line, `part` is that."""
+    """A lesson that applies to a command. For a correction, `part` is the part to correct."""
 
     known: ProjectLesson
     part: CommandPart | None = None
 
-    def corrected(self, attempt: LocatedCommand) -> str | None:
-        from memory_pipeline.memory.lessons.correction_matching import corrected_line, is_wrong_form
+    def corrected(self, located: LocatedCommand) -> str | None:
+        """Return the command line with every wrong form corrected, or `None` if that is not safe."""
 
         correction = self.known.signed.grading.correction
         if not (self.part and correction):
             return None
-        line = corrected_line(self.part, correction, attempt.checkout)
+        line = corrected_line(self.part, correction, located.checkout)
         for _ in range(_MAX_WRONG_PARTS):
-            parts = attempt._replace(command=line or "").parts()
+            parts = located._replace(command=line or "").parts()
             wrong = next((part for part in parts if is_wrong_form(part, correction)), None)
             if not wrong:
                 return line
-            line = corrected_line(wrong, correction, attempt.checkout)
+            line = corrected_line(wrong, correction, located.checkout)
         return None
 
 
 def advice_for_failure(
-    reader: LessonReader, attempt: LocatedCommand, place: int, failure: Failure
+    reader: LessonReader, located: LocatedCommand, place: int, failure: Failure
 ) -> list[Advice]:
-    """Return the advice that is about a failure, stale or not. `place` is the part to blame."""
+    """Return the advice for a failed command, stale or not.
+
+    `place` is the index, within the line, of the command that failed.
+    """
     exact = {known.id: known for known in reader.for_error(failure) if known.signed.is_advice}
-    candidates = {known.id: known for known in reader.for_command(attempt.command)} | exact
+    candidates = {known.id: known for known in reader.for_command(located.command)} | exact
     if not candidates:
         return []
-    from memory_pipeline.memory.lessons.correction_matching import (
-        is_refusal_of,
-        is_right_form,
-        resembles_wrong_form,
-    )
 
-    part = next((part for part in attempt.parts() if part.number == place), None)
-    keys, answers = {cause.key for cause in failure.causes}, []
+    part = next((part for part in located.parts() if part.number == place), None)
+    keys, applicable = {cause.key for cause in failure.causes}, []
     for known in candidates.values():
         correction = known.signed.grading.correction
         if correction and part and resembles_wrong_form(part, correction):
             if keys & known.signed.keys() or is_refusal_of(failure.text, part, correction):
-                answers.append(Advice(known, part))
+                applicable.append(Advice(known, part))
         elif known.id in exact and (not correction or correction.is_explained):
-            answers += (
+            applicable += (
                 [] if correction and part and is_right_form(part, correction) else [Advice(known)]
             )
-    return answers
+    return applicable
 
 
-def rank_advice(answers: Iterable[Advice], attempt: LocatedCommand) -> list[list[Advice]]:
-    """Return the rival answers to each of a few errors, best first, less those that cannot help."""
+def rank_advice(applicable: Iterable[Advice], located: LocatedCommand) -> list[list[Advice]]:
+    """Group usable advice by error, best first within each group, for at most three errors."""
     rivals: dict[frozenset[str], list[Advice]] = {}
-    ranked = sorted(answers, key=_merit, reverse=True)
-    for answer in (answer for answer in ranked if _can_help(answer.known, attempt)):
-        keys, fix = answer.known.signed.keys(), answer.known.fix
+    ranked = sorted(applicable, key=_merit, reverse=True)
+    for advice in (advice for advice in ranked if _can_help(advice.known, located)):
+        keys, fix = advice.known.signed.keys(), advice.known.fix
         same = (
             other for other, [best, *_] in rivals.items() if other & keys or best.known.fix == fix
         )
-        rivals.setdefault(next(same, keys), []).append(answer)
+        rivals.setdefault(next(same, keys), []).append(advice)
     return list(rivals.values())[:_MAX_ERRORS]
 
 
-def wrong_forms(reader: LessonReader, attempt: LocatedCommand) -> Iterator[Advice]:
-    """Yield each correction whose wrong form is a part of a line."""
-    for known in reader.for_command(attempt.command):
-        from memory_pipeline.memory.lessons.correction_matching import is_wrong_form
-
+def wrong_forms(reader: LessonReader, located: LocatedCommand) -> Iterator[Advice]:
+    """Yield each stored correction whose wrong form occurs in a command line."""
+    for known in reader.for_command(located.command):
         correction = known.signed.grading.correction
-        if correction and applies_in(known, reader.project, attempt.checkout):
-            parts = (part for part in attempt.parts() if is_wrong_form(part, correction))
+        if correction and applies_in(known, reader.project, located.checkout):
+            parts = (part for part in located.parts() if is_wrong_form(part, correction))
             yield from (Advice(known, part) for part in parts if not part.is_guarded)
 
 
-def reasons_to_hold(reader: LessonReader, attempt: LocatedCommand) -> list[Advice]:
-    """Return the corrections whose shape failed in two conversations, and never passed since."""
-    answers = (answer for answer in wrong_forms(reader, attempt) if _holds(answer, attempt))
-    return sorted(answers, key=_merit, reverse=True)
+def reasons_to_hold(reader: LessonReader, located: LocatedCommand) -> list[Advice]:
+    """Return the corrections that justify blocking a command before it runs, best first.
+
+    The wrong form must have failed in at least two conversations, and not have passed since.
+    """
+    applicable = (advice for advice in wrong_forms(reader, located) if _holds(advice, located))
+    return sorted(applicable, key=_merit, reverse=True)
 
 
 def applies_in(known: ProjectLesson, project: str, checkout: str | None) -> bool:
-    """Whether a lesson may be given unasked. What was seen outside git is about its own folder.
+    """Return whether a lesson may be offered unprompted in a project and checkout.
 
-    Most lessons of another project are about errors that this one may never have.
+    A lesson observed outside git applies only to its own folder. One from another project must be
+    taught, promoted or machine-wide, since this project may never meet its error.
     """
     lesson = known.signed.lesson
     is_general = not lesson.is_observed or known.signed.grading.is_machine_wide
@@ -123,33 +128,31 @@ def applies_in(known: ProjectLesson, project: str, checkout: str | None) -> bool
     return bool(is_wanted) and not known.lacks_a_file(checkout)
 
 
-def _holds(answer: Advice, attempt: LocatedCommand) -> bool:
-    from memory_pipeline.memory.capture.command_roles import role_of
-    from memory_pipeline.redaction.rules import MARK
+def _holds(advice: Advice, located: LocatedCommand) -> bool:
 
-    signed, part = answer.known.signed, answer.part
+    signed, part = advice.known.signed, advice.part
     if not (part and (correction := signed.grading.correction)):
         return False
     has_secret = any(MARK in text for text in (signed.grading.fix, *signed.grading.commands))
     # An earlier command of the line may install or make what the wrong form lacked.
-    earlier = (other.simple for other in attempt.parts()[: part.number])
+    earlier = (other.simple for other in located.parts()[: part.number])
     is_prepared = not correction.removed and any(role_of(simple) == "change" for simple in earlier)
     # Only a line that would itself fail is held: the rest of another may be of use as it is.
     would_pass = part.is_status_hidden or (part.is_piped and not correction.fails_through_pipes)
     has_recurred = signed.standing.streak >= CONVERSATIONS_TO_RECUR
     is_sure = signed.is_advisable and not (has_secret or is_prepared or would_pass)
-    return has_recurred and is_sure and answer.corrected(attempt) is not None
+    return has_recurred and is_sure and advice.corrected(located) is not None
 
 
-def _can_help(known: ProjectLesson, attempt: LocatedCommand) -> bool:
+def _can_help(known: ProjectLesson, located: LocatedCommand) -> bool:
     grading = known.signed.grading
     is_guess = grading.correction and not grading.correction.is_explained
     is_this_command = grading.kind == "remedy" and any(
-        command == part.text for command in grading.commands for part in attempt.parts()
+        command == part.text for command in grading.commands for part in located.parts()
     )
     is_refuted = is_guess and known.signed.standing.is_stale
-    return not (is_refuted or is_this_command or known.lacks_a_file(attempt.checkout))
+    return not (is_refuted or is_this_command or known.lacks_a_file(located.checkout))
 
 
-def _merit(answer: Advice) -> tuple[object, ...]:
-    return answer.known.signed.merit(), bool(answer.part), not answer.known.is_foreign
+def _merit(advice: Advice) -> tuple[object, ...]:
+    return advice.known.signed.merit(), bool(advice.part), not advice.known.is_foreign

@@ -1,4 +1,4 @@
-"""Three tiers of context within a budget: lessons, then notes and summaries, then reference."""
+"""Build context for a task within a token budget: lessons, then notes, then reference material."""
 
 import math
 import re
@@ -29,18 +29,21 @@ _PIECE = re.compile(r"[A-Za-z]{1,5}|\d\d?|\n|[^ \t]")
 
 
 def count_tokens(text: str) -> int:
-    """A generous estimate that needs no tokenizer, since the reader's is not known."""
+    """Estimate a text's token count on the high side, since the model's tokenizer is unknown."""
     return max(len(_PIECE.findall(text)), math.ceil(len(text.encode()) / 3))
 
 
 class _Page:
-    """The text so far, which never exceeds its budget."""
+    """The context text being built, which never exceeds its token budget."""
 
     def __init__(self, budget: int, project: str) -> None:
         self.tiers: tuple[list[ContextItem], ...] = ([], [], [])
         self.text, self._room, self._project = "", budget, project
 
     def add(self, tier: int, item: ContextItem) -> bool:
+        """Append an item to a tier, unless it is a duplicate or does not fit. Return whether it
+        did.
+        """
         words = " ".join(item.text.split())
         if any(words in " ".join(other.text.split()) for items in self.tiers for other in items):
             return False
@@ -58,13 +61,17 @@ class _Page:
 def build_context(
     stores: Sequence[Store], tool: str | None, task: str | None, text: str | None, budget: int
 ) -> tuple[Context, list[MatchedLesson]]:
-    """The context, and the lessons in it that are given as the fix for `text`."""
+    """Return the context, and those of its lessons that are exact fixes for the output `text`."""
     _check(tool, task, text, budget)
     page, task = _Page(budget, stores[0].project), (task or "").strip()
     degraded: list[str] = []
     error = summary_of(Failure(text, project_rules(stores[0])).causes) if text else ""
-    exact = [one for one in lookup(stores, text).exact if one.signed.is_advice] if text else []
-    lessons = [one.match for one in exact] if error else _lessons_for(stores, tool, task, degraded)
+    exact = (
+        [found for found in lookup(stores, text).exact if found.signed.is_advice] if text else []
+    )
+    lessons = (
+        [found.match for found in exact] if error else _lessons_for(stores, tool, task, degraded)
+    )
     for match in lessons:
         if not page.add(0, lesson_item(match, brief=False)):
             page.add(0, lesson_item(match, brief=True))
@@ -82,13 +89,13 @@ def build_context(
             is_lesson = hit.source.startswith(LESSON)
             if not (is_lesson or (hit.source.startswith(SUMMARY) and (error or lessons))):
                 page.add(tier, _record(hit))
-    given = {item.id for item in page.tiers[0]}
+    included = {item.id for item in page.tiers[0]}
     whole = page.text.rstrip()
     first, second, third = page.tiers
     context = Context(
         first, second, third, count_tokens(whole), whole, list(dict.fromkeys(degraded))
     )
-    return context, [one for one in exact if one.match.id in given]
+    return context, [found for found in exact if found.match.id in included]
 
 
 def _check(tool: object, task: object, text: str | None, budget: object) -> None:
@@ -103,11 +110,11 @@ def _check(tool: object, task: object, text: str | None, budget: object) -> None
 def _lessons_for(
     stores: Sequence[Store], tool: str | None, task: str, degraded: list[str]
 ) -> list[Match]:
-    """A tool's proven lessons, those that bear on the task first. With no tool, only those."""
+    """Return a tool's proven lessons, task-related ones first; with no tool, only related ones."""
     related = list(search_advice(stores, task, degraded)) if task else []
     if not tool:
-        return [one.match for one in related if one.signed.is_advisable]
-    places = {one.match.id: place for place, one in enumerate(related)}
+        return [found.match for found in related if found.signed.is_advisable]
+    places = {found.match.id: place for place, found in enumerate(related)}
     return sorted(proven_lessons(stores, tool), key=lambda match: places.get(match.id, len(places)))
 
 
@@ -123,6 +130,7 @@ def _relevant(
 
 
 def lesson_item(match: Match, *, brief: bool, project: str | None = None) -> ContextItem:
+    """Format a lesson as a context item. `brief` leaves out its diff and failed attempts."""
     text = "\n".join(format_match(match, brief=brief, project=project))
     return ContextItem(match.id, text, LESSON + match.id, match.project, "L1", match.confidence)
 

@@ -1,4 +1,7 @@
-"""Recognise the wrong form of a correction in a command, and put it right."""
+"""Apply stored corrections: find a wrong form in a command line, rewrite it, and describe it.
+
+A correction's wrong form is the command that failed, and its right form is the one that passed.
+"""
 
 import os
 import re
@@ -27,9 +30,16 @@ _PIPES = ("|", "|&")
 _HERE_DOCUMENT = r"(?<!<)<<(?!<)"
 _SETUP = r"(?:export|source|\.|unset) |eval .*\$\(|\S+ activate\b|(?:nvm|fnm|sdk|rvm) use\b"
 
+_ELSEWHERE = (
+    r"-[CFg]$|--(?:cwd|dir|directory|filter|global|manifest-path|prefix|project|workspace)\b"
+)
+_SINGLE_QUOTED, _DOUBLE_QUOTED = r"'[^']*'", r'"(?:\\.|[^"\\])*"'
+
+_FOLDER_FLAGS = ("-C", "--cwd", "--dir", "--directory", "--prefix", "--project")
+
 
 class CommandPart(NamedTuple):
-    """One simple command of a line."""
+    """One simple command of a line, with the environment and folder that the line gives it."""
 
     simple: SimpleCommand
     number: int
@@ -68,7 +78,7 @@ class CommandPart(NamedTuple):
 
 
 def parts_of(line: str, cwd: str, checkout: str) -> list[CommandPart]:
-    """Return the parts of a line. A script, a here-document or bad syntax gives none."""
+    """Split a line into its simple commands. A script, here-document or syntax error gives none."""
     simples = () if re.search(_HERE_DOCUMENT, line) else parse_command_line(line)
     parts: list[CommandPart] = []
     for number, simple in enumerate(simples if len(simples) <= _MAX_PARTS else ()):
@@ -96,39 +106,8 @@ def parts_of(line: str, cwd: str, checkout: str) -> list[CommandPart]:
     return parts
 
 
-def _reaches(earlier: SimpleCommand, later: SimpleCommand) -> bool:
-    """Whether a command's effect on the shell lasts until another: a subshell's ends with it."""
-    return earlier.subshells == later.subshells[: len(earlier.subshells)]
-
-
-def _is_move(simple: SimpleCommand) -> bool:
-    return simple.program in ("cd", "pushd") and len(simple.words) > 1
-
-
-def _is_setup(text: str) -> bool:
-    return bool(re.match(_SETUP, text))
-
-
-def _text(simple: SimpleCommand) -> str:
-    return " ".join(word.text for word in simple.typed)
-
-
-def _folder(cwd: str, moves: list[str], checkout: str) -> str:
-    folder = Path(stored_path(cwd), *(os.path.expanduser(stored_path(move)) for move in moves))
-    folder, top = Path(os.path.realpath(folder)), stored_path(checkout)
-    return replace_surrogates(
-        str(folder.relative_to(top) if folder.is_relative_to(top) else folder)
-    )
-
-
-_ELSEWHERE = (
-    r"-[CFg]$|--(?:cwd|dir|directory|filter|global|manifest-path|prefix|project|workspace)\b"
-)
-_SINGLE_QUOTED, _DOUBLE_QUOTED = r"'[^']*'", r'"(?:\\.|[^"\\])*"'
-
-
 def is_wrong_form(part: CommandPart, correction: Correction) -> bool:
-    """Whether a part is the wrong form in every way that the correction knows of."""
+    """Return whether a command matches a correction's wrong form, operands and folder included."""
     c = correction
     return (
         resembles_wrong_form(part, c)
@@ -139,7 +118,7 @@ def is_wrong_form(part: CommandPart, correction: Correction) -> bool:
 
 
 def resembles_wrong_form(part: CommandPart, correction: Correction) -> bool:
-    """Whether a part is the wrong form, but perhaps with other operands or in another folder."""
+    """Return whether a command matches a correction's wrong form, ignoring operands and folder."""
     c, words = correction, part.words
     if not _starts_with(words, c.head) or is_right_form(part, c) or _may_be_cured(part, c):
         return False
@@ -151,7 +130,7 @@ def resembles_wrong_form(part: CommandPart, correction: Correction) -> bool:
 
 
 def is_right_form(part: CommandPart, correction: Correction) -> bool:
-    """Whether a part is the corrected form."""
+    """Return whether a command already has a correction applied."""
     c, typed = correction, part.simple.typed
     beyond_head = typed if c.head == c.new_head else part.typed[len(c.new_head) :]
     keeps_removed = c.removed and _place_of(c.removed, beyond_head) is not None
@@ -170,7 +149,7 @@ def is_right_form(part: CommandPart, correction: Correction) -> bool:
 
 
 def is_refusal_of(output: str, part: CommandPart, correction: Correction) -> bool:
-    """Whether an output, however it is worded, refuses the very thing that a correction changes."""
+    """Return whether an output, in any wording, rejects the word that a correction changes."""
     c, complaints = correction, UsageErrors(output)
     if c.needs_absolute_path:
         return complaints.cannot_run(part.words[-1])
@@ -183,7 +162,7 @@ def is_refusal_of(output: str, part: CommandPart, correction: Correction) -> boo
 
 
 def corrected_line(part: CommandPart, correction: Correction, checkout: str) -> str | None:
-    """Return the part's whole line with the correction made, unless that takes judgement."""
+    """Return a part's whole line with a correction applied, or `None` if that needs judgement."""
     c, typed = correction, part.simple.typed
     if _takes_judgement(part, c):
         return None
@@ -219,20 +198,20 @@ def corrected_line(part: CommandPart, correction: Correction, checkout: str) -> 
 
 
 def are_same_program(program: str, other: str) -> bool:
-    """Whether two programs are versions of one, as `python` and `/usr/bin/python3` are."""
+    """Return whether two names are variants of one program, such as `python` and `python3`."""
     short, long = sorted((name.rpartition("/")[2] for name in (program, other)), key=len)
     return bool(re.fullmatch(rf"g?{re.escape(short)}(?:w|[\d.]*|-[\w.]+)", long))
 
 
 def shell_join(words: Sequence[str]) -> str:
-    """Join words as one would type them. Variables, wildcards and `~` stay active."""
+    """Join words into a command line, quoting as needed. Variables, globs and `~` stay active."""
     return " ".join(
         word if re.fullmatch(r"[^\s'\"<>|&;()`]+", word) else shlex.quote(word) for word in words
     )
 
 
 def active_characters(text: str) -> set[str]:
-    """Return the characters of a typed word that a shell may act on."""
+    """Return the special characters in a word that its quoting does not protect from the shell."""
     without_single = re.sub(
         rf"({_DOUBLE_QUOTED})|{_SINGLE_QUOTED}|\\.", lambda quoted: quoted[1] or "", text
     )
@@ -240,70 +219,8 @@ def active_characters(text: str) -> set[str]:
     return set(bare) & set("?*[{#^~") | set(re.sub(r"\\.", "", without_single)) & set("$`!")
 
 
-def _takes_judgement(part: CommandPart, correction: Correction) -> bool:
-    c = correction
-    is_open = c.mangled or c.needs_absolute_path or ANY in (*c.removed, *c.added)
-    is_elsewhere = c.folder and not (_is_in_folder(part, c) or c.new_folder)
-    is_unwrapped = not c.new_head or c.new_head[0] in c.head
-    is_same_program = is_unwrapped or any(are_same_program(c.head[0], word) for word in c.new_head)
-    # Another program has other flags.
-    has_own_flags = any(
-        is_flag(word) and word not in c.removed for word in part.words[len(c.head) :]
-    )
-    return bool(is_open or is_elsewhere or (has_own_flags and not is_same_program))
-
-
-def _is_in_folder(part: CommandPart, correction: Correction) -> bool:
-    """Whether a part works on the folder in which the wrong form failed, and points to no other."""
-    words = [word for word in part.words[1:] if word not in correction.kept]
-    target = correction.new_folder.strip(".")
-    is_redirected = any(re.match(_ELSEWHERE, word) or (target and target in word) for word in words)
-    return part.folder == correction.folder and not is_redirected
-
-
-def _to_quote(part: CommandPart, correction: Correction) -> list[Word]:
-    return [word for word in part.typed[1:] if correction.unquoted in active_characters(word.text)]
-
-
-def _may_be_cured(part: CommandPart, correction: Correction) -> bool:
-    """Whether the line sets up an environment of its own, in which the wrong form may work."""
-    if correction.removed or correction.unquoted or correction.mangled:
-        return False
-    names = {_setting(text) for text in correction.setup}
-    settings = map(_setting, part.setup)
-    return any(name in names or "PATH" in name or not name.isidentifier() for name in settings)
-
-
-def _setting(text: str) -> str:
-    """Return the variable that a piece of setup sets, or else all of its text."""
-    assigned = re.match(r"(?:export )?(\w+)=", text)
-    return assigned[1] if assigned else re.sub(r"^\. ", "source ", text)
-
-
-def _starts_with(words: Sequence[str], head: Sequence[str]) -> bool:
-    return len(words) >= len(head) and all(map(_fits, head, words))
-
-
-def _place_of(pattern: Sequence[str], typed: Sequence[Word]) -> int | None:
-    words = [word.value for word in typed]
-    return next((at for at in range(len(words)) if _starts_with(words[at:], pattern)), None)
-
-
-def _fits(pattern: str, word: str) -> bool:
-    if pattern == ANY:
-        return not is_flag(word)
-    return word.startswith(pattern[:-1]) if pattern.endswith(ANY) else word == pattern
-
-
-def _tokens(words: Sequence[str]) -> list[str]:
-    """Return the words with each `--name=value` as two, since it may be typed either way."""
-    return [token for word in words for token in word.split("=", word.startswith("-"))]
-
-
-_FOLDER_FLAGS = ("-C", "--cwd", "--dir", "--directory", "--prefix", "--project")
-
-
 def describe_correction(correction: Correction) -> str:
+    """Describe a correction in one sentence, using the commands' words and never their output."""
     c, head = correction, shell_join(correction.head)
     if c.needs_absolute_path:
         return f"Give `{head}` an absolute path: the shell keeps its folder between commands"
@@ -331,15 +248,102 @@ def describe_correction(correction: Correction) -> str:
 
 
 def wrong_form(correction: Correction) -> str:
+    """Return the command line that a correction says will fail."""
     variables = [word for word in correction.removed if is_assignment(word)]
     arguments = [word for word in correction.removed if word not in variables]
     return shell_join([*variables, *correction.head, *correction.kept, *arguments])
 
 
 def right_form(correction: Correction) -> str:
+    """Return the command line that a correction says to use instead."""
     commands = [text for text in correction.setup if not is_assignment(text)]
     variables = [text for text in correction.setup if is_assignment(text)]
     words = [*correction.new_head, *correction.kept]
     place = correction.place or len(words)
     words[place:place] = correction.added
     return " && ".join([*commands, " ".join([*variables, shell_join(words)])])
+
+
+def _reaches(earlier: SimpleCommand, later: SimpleCommand) -> bool:
+    """Return whether an earlier command can affect a later one: its subshell has not ended."""
+    return earlier.subshells == later.subshells[: len(earlier.subshells)]
+
+
+def _is_move(simple: SimpleCommand) -> bool:
+    return simple.program in ("cd", "pushd") and len(simple.words) > 1
+
+
+def _is_setup(text: str) -> bool:
+    return bool(re.match(_SETUP, text))
+
+
+def _text(simple: SimpleCommand) -> str:
+    return " ".join(word.text for word in simple.typed)
+
+
+def _folder(cwd: str, moves: list[str], checkout: str) -> str:
+    folder = Path(stored_path(cwd), *(os.path.expanduser(stored_path(move)) for move in moves))
+    folder, top = Path(os.path.realpath(folder)), stored_path(checkout)
+    return replace_surrogates(
+        str(folder.relative_to(top) if folder.is_relative_to(top) else folder)
+    )
+
+
+def _takes_judgement(part: CommandPart, correction: Correction) -> bool:
+    c = correction
+    is_open = c.mangled or c.needs_absolute_path or ANY in (*c.removed, *c.added)
+    is_elsewhere = c.folder and not (_is_in_folder(part, c) or c.new_folder)
+    is_unwrapped = not c.new_head or c.new_head[0] in c.head
+    is_same_program = is_unwrapped or any(are_same_program(c.head[0], word) for word in c.new_head)
+    # Another program has other flags.
+    has_own_flags = any(
+        is_flag(word) and word not in c.removed for word in part.words[len(c.head) :]
+    )
+    return bool(is_open or is_elsewhere or (has_own_flags and not is_same_program))
+
+
+def _is_in_folder(part: CommandPart, correction: Correction) -> bool:
+    """Return whether a command runs in the folder where the wrong form failed, and names no other."""
+    words = [word for word in part.words[1:] if word not in correction.kept]
+    target = correction.new_folder.strip(".")
+    is_redirected = any(re.match(_ELSEWHERE, word) or (target and target in word) for word in words)
+    return part.folder == correction.folder and not is_redirected
+
+
+def _to_quote(part: CommandPart, correction: Correction) -> list[Word]:
+    return [word for word in part.typed[1:] if correction.unquoted in active_characters(word.text)]
+
+
+def _may_be_cured(part: CommandPart, correction: Correction) -> bool:
+    """Return whether the line sets up its own environment, in which the wrong form may work."""
+    if correction.removed or correction.unquoted or correction.mangled:
+        return False
+    names = {_setting(text) for text in correction.setup}
+    settings = map(_setting, part.setup)
+    return any(name in names or "PATH" in name or not name.isidentifier() for name in settings)
+
+
+def _setting(text: str) -> str:
+    """Return the name of the variable that a setup command sets, or else the command's text."""
+    assigned = re.match(r"(?:export )?(\w+)=", text)
+    return assigned[1] if assigned else re.sub(r"^\. ", "source ", text)
+
+
+def _starts_with(words: Sequence[str], head: Sequence[str]) -> bool:
+    return len(words) >= len(head) and all(map(_fits, head, words))
+
+
+def _place_of(pattern: Sequence[str], typed: Sequence[Word]) -> int | None:
+    words = [word.value for word in typed]
+    return next((at for at in range(len(words)) if _starts_with(words[at:], pattern)), None)
+
+
+def _fits(pattern: str, word: str) -> bool:
+    if pattern == ANY:
+        return not is_flag(word)
+    return word.startswith(pattern[:-1]) if pattern.endswith(ANY) else word == pattern
+
+
+def _tokens(words: Sequence[str]) -> list[str]:
+    """Split each `--name=value` into two words, since a flag may be typed either way."""
+    return [token for word in words for token in word.split("=", word.startswith("-"))]

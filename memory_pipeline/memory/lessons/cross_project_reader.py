@@ -1,9 +1,7 @@
-"""Read the lessons that apply in a project: its own, those of `global`, and those that travel.
+"""Read the lessons that apply in a project: its own, those of `global`, and other projects'.
 
-No index is brought up to date for this, so another project's fault holds nothing up.
+Indexes are read as they are and never updated here, so a fault in another project blocks nothing.
 """
-
-from __future__ import annotations
 
 import json
 import os
@@ -11,42 +9,28 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Self
 
 from memory_pipeline.config.locations import GLOBAL, home_owner, is_cache
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import DiskError, StoreError
+from memory_pipeline.domain.lesson_confidence import SignedLesson
+from memory_pipeline.domain.lessons import ADVICE
 from memory_pipeline.index.correction_triggers import triggered_folders
 from memory_pipeline.index.sql_queries import SqlLessons
 from memory_pipeline.index.sqlite.folder import IndexFolder
+from memory_pipeline.memory.store import Store
+from memory_pipeline.signatures import Failure, digest
+from memory_pipeline.signatures.tool_rules import RULES
 from memory_pipeline.system.text import clean, stored_path
 
-
-def is_private(project: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(project.lower(), pattern.lower()) for pattern in patterns)
-
-
-def granted_projects(home: Path) -> set[str]:
-    """Return the projects that a token of this home's server names, which are a team's."""
-    granted: set[str] = set()
-    for file in (home / "server" / "tokens").glob("*.json"):
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-            granted.update(json.loads(file.read_bytes())["grants"])
-    return granted
-
-
-if TYPE_CHECKING:
-    from memory_pipeline.domain.lesson_confidence import SignedLesson
-    from memory_pipeline.memory.store import Store
-    from memory_pipeline.signatures import Failure
-
-    Query = Callable[[SqlLessons], list[SignedLesson]]
+Query = Callable[[SqlLessons], list[SignedLesson]]
 
 _BUSY_SECONDS = 0.3
 
 
 class ProjectLesson(NamedTuple):
-    """A lesson, and the project that holds it."""
+    """A lesson, with the project that stores it."""
 
     project: str
     signed: SignedLesson
@@ -59,11 +43,16 @@ class ProjectLesson(NamedTuple):
 
     @property
     def fix(self) -> str:
+        """Return the fix, in its portable wording if the lesson comes from another project."""
         grading = self.signed.grading
         return (self.is_foreign and grading.portable_fix) or grading.fix
 
     def lacks_a_file(self, checkout: str | None) -> bool:
-        """Whether a file that its fix runs is gone: from this checkout, or else from its own."""
+        """Return whether a file that the fix needs is missing, which makes the lesson stale.
+
+        The file is sought in `checkout`; for another project's lesson, or with no checkout, where
+        the lesson was learned.
+        """
         if not (lesson := self.signed.lesson).needs:
             return False
         top = Path(stored_path(checkout if checkout and not self.is_foreign else lesson.checkout))
@@ -71,6 +60,12 @@ class ProjectLesson(NamedTuple):
 
 
 class LessonReader:
+    """Reads a project's lessons, and those that the user's other projects share with it.
+
+    `home` may be a client's cache. Other projects are read only for the owner of a home, and never
+    in a cache.
+    """
+
     def __init__(
         self,
         home: Path,
@@ -80,21 +75,19 @@ class LessonReader:
         is_owner: bool = True,
         reads_global: bool = True,
     ) -> None:
-        """`home` may be a client's cache. Lessons travel only for the owner of a home itself."""
+
         self.project, self._home, self._on_fault = project, home, on_fault
         self._own = list(dict.fromkeys([project, GLOBAL] if reads_global else [project]))
         self._may_travel = is_owner and not is_cache(home)
 
     @classmethod
-    def of(cls, store: Store) -> LessonReader:
+    def of(cls, store: Store) -> Self:
         is_owner = store.caller.id == home_owner().id
         home, reads_global = store.folder("index").parent.parent, store.caller.may("read", GLOBAL)
         return cls(home, store.project, is_owner=is_owner, reads_global=reads_global)
 
     def for_error(self, failure: Failure, *, only_foreign: bool = False) -> list[ProjectLesson]:
-        """Return the lessons whose every cause is in an output."""
-        from memory_pipeline.signatures import Failure
-        from memory_pipeline.signatures.tool_rules import RULES
+        """Return the lessons whose causes all occur in a failure's output."""
 
         def exact(index: SqlLessons) -> list[SignedLesson]:
             rules = index.rules()
@@ -104,7 +97,7 @@ class LessonReader:
         return [*([] if only_foreign else self._local(exact)), *self._foreign(exact)]
 
     def for_command(self, command: str) -> list[ProjectLesson]:
-        """Return the corrections of the projects that may have one for a command."""
+        """Return the corrections of each project that may have one for a command line."""
 
         def corrections(index: SqlLessons) -> list[SignedLesson]:
             return index.of_kinds(["correction"])
@@ -113,12 +106,12 @@ class LessonReader:
         return [*self._local(corrections, names), *self._foreign(corrections, names)]
 
     def foreign_advice(self) -> list[ProjectLesson]:
-        from memory_pipeline.domain.lessons import ADVICE
+        """Return all the advice that the user's other projects share with this one."""
 
         return self._foreign(lambda index: index.of_kinds(ADVICE))
 
     def neighbours(self) -> list[str]:
-        """Return the projects from which lessons may come, as far as their names tell."""
+        """Return the names of the home's other projects that may share lessons with this one."""
         indexes = self._home / "index"
         names = map(clean, os.listdir(indexes)) if self._may_travel and indexes.is_dir() else ()
         others = {name for name in names if name not in (self.project, GLOBAL) and name[0] != "."}
@@ -126,7 +119,7 @@ class LessonReader:
         return [] if self.project in granted else sorted(others - granted)
 
     def is_shared(self) -> bool:
-        """Whether the project is a team's, so that it exchanges lessons with no other."""
+        """Return whether the project belongs to a team, and so shares no lessons with others."""
         me = home_owner().name
         has_others = any(index.has_other_author(me) for index in self._opened(self.project))
         return has_others or not self._may_travel or self.project in granted_projects(self._home)
@@ -140,7 +133,6 @@ class LessonReader:
         ]
 
     def _foreign(self, query: Query, among: Collection[str] | None = None) -> list[ProjectLesson]:
-        from memory_pipeline.signatures import digest
 
         me, here = home_owner().name, digest([self.project])
 
@@ -173,7 +165,7 @@ class LessonReader:
             return []
 
     def _opened(self, project: str) -> Iterator[SqlLessons]:
-        """Yield a project's lessons, if it has an index of this format."""
+        """Yield a project's lesson index, or nothing if it has none in the current format."""
         folder = IndexFolder(self._home / "index" / stored_path(project))
         try:
             index = folder.open_live(wait=_BUSY_SECONDS)
@@ -182,3 +174,17 @@ class LessonReader:
         if index:
             with closing(index):
                 yield index.lessons
+
+
+def is_private(project: str, patterns: Sequence[str]) -> bool:
+    """Return whether a project's name matches any of some globs, ignoring case."""
+    return any(fnmatchcase(project.lower(), pattern.lower()) for pattern in patterns)
+
+
+def granted_projects(home: Path) -> set[str]:
+    """Return the team projects: those that any token of this home's server grants access to."""
+    granted: set[str] = set()
+    for file in (home / "server" / "tokens").glob("*.json"):
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            granted.update(json.loads(file.read_bytes())["grants"])
+    return granted

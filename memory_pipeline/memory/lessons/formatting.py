@@ -1,17 +1,11 @@
-"""How a match is put to a person or an agent. Only exact advice is worded as the fix."""
-
-from __future__ import annotations
+"""Format lessons as text for a person or an agent. Only an exact match is presented as the fix."""
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.signatures.output_cleanup import OWN_MARK
-
-if TYPE_CHECKING:
-    from memory_pipeline.memory.lessons.results import Match
-
 
 HISTORY_LABEL = "What was changed then"
 
@@ -19,7 +13,10 @@ _MAX_DEAD_ENDS = 3
 
 
 def format_match(match: Match, *, brief: bool = False, project: str | None = None) -> Iterator[str]:
-    """Word a match. If it is of another project than `project`, its origin is named."""
+    """Yield the lines that present a match, naming its project if that is not `project`.
+
+    `brief` leaves out the diff and the failed attempts.
+    """
     if match.match != "exact":
         kind = "An error of the same kind" if match.match == "family" else "A similar error"
         yield f"{kind}, which may have another cause: {match.summary}"
@@ -39,20 +36,20 @@ def format_match(match: Match, *, brief: bool = False, project: str | None = Non
 
 
 def informative_dead_ends(dead_ends: Iterable[str]) -> list[str]:
-    """Return the latest dead ends that say what was tried, as a bare "edit FILE" does not."""
-    told = [
+    """Return the last few failed attempts that say what was tried, unlike a bare "edit FILE"."""
+    informative = [
         text for text in dead_ends if not re.search(r"(?i)(?:^|; )(?:edit|create|delete) ", text)
     ]
-    return told[-_MAX_DEAD_ENDS:]
+    return informative[-_MAX_DEAD_ENDS:]
 
 
 def mark_lines(lines: Iterable[str]) -> Iterator[str]:
-    """Lines that may be mixed into a command's output, and must not be signed or learned there."""
+    """Prefix lines with Poimen's marker, so that they are never mistaken for a command's output."""
     return (f"{OWN_MARK} {line}".rstrip() for line in lines)
 
 
 def strip_marked_lines(text: str) -> str:
-    """A text without the lines that came from memory."""
+    """Return a text without the lines that start with Poimen's marker."""
     return "\n".join(line for line in text.splitlines() if not line.lstrip().startswith(OWN_MARK))
 
 

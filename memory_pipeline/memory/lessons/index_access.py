@@ -1,4 +1,4 @@
-"""Keep the index's causes and gradings in step with the algorithm and with the project's rules."""
+"""Open a project's index with every lesson's signature and classification up to date."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -10,18 +10,20 @@ from memory_pipeline.index import Index
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.memory.lessons.classification.classifier import rules_of, sign_lessons
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
+from memory_pipeline.memory.lessons.summaries import refresh_all_summaries
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import VERSION
 
 
 def project_rules(store: Store) -> tuple[Rule, ...]:
+    """Return the signature rules that apply in a project, its own before the built-in ones."""
     with store.reading() as index:
         return rules_of(index)
 
 
 @contextmanager
 def answering_lessons(store: Store) -> Iterator[Index]:
-    """`Store.answering`, with every lesson signed."""
+    """Open the index for queries, like `Store.answering`, after analysing any outdated lessons."""
     while True:
         with store.answering() as index:
             if not index.lessons.unsigned(VERSION, 1):
@@ -39,7 +41,7 @@ def answering_lessons(store: Store) -> Iterator[Index]:
 
 @contextmanager
 def reading_lessons(store: Store) -> Iterator[SqliteIndex]:
-    """`Store.reading`, with every lesson signed."""
+    """Open the embedded index, like `Store.reading`, after analysing any outdated lessons."""
     with answering_lessons(store.embedded()) as index:
         assert isinstance(index, SqliteIndex)
         yield index
@@ -47,11 +49,9 @@ def reading_lessons(store: Store) -> Iterator[SqliteIndex]:
 
 @contextmanager
 def writing_lessons(store: Store) -> Iterator[Index]:
-    """`Store.writing`, with every lesson signed before and after."""
+    """Open the index for writing, like `Store.writing`, and analyse lessons before and after."""
     with store.writing() as index:
         if sign_lessons(index):  # A summary may advise what is no longer advice.
-            from memory_pipeline.memory.lessons.summaries import refresh_all_summaries
-
             refresh_all_summaries(store.used_by(home_owner()), index)
         yield index
         sign_lessons(index)
@@ -59,7 +59,7 @@ def writing_lessons(store: Store) -> Iterator[Index]:
 
 @contextmanager
 def writing_lessons_of(stores: Sequence[Store], project: str) -> Iterator[tuple[Store, Index]]:
-    """`writing_lessons`, for one of these stores or for another project of their home."""
+    """Open a named project's index for writing: one of `stores`, or another in their home."""
     with ExitStack() as opened:
         store = next((store for store in stores if store.project == project), None)
         store = store or opened.enter_context(closing(stores[0].neighbour(project)))
@@ -67,14 +67,14 @@ def writing_lessons_of(stores: Sequence[Store], project: str) -> Iterator[tuple[
 
 
 def update_indexes(stores: Iterable[Store]) -> None:
-    """Bring indexes up to date, for those who read them as they stand."""
+    """Bring the stores' indexes up to date, for `LessonReader`, which never does so itself."""
     for store in (store for store in stores if not store.is_empty()):
         with reading_lessons(store):
             pass
 
 
 def update_neighbour_indexes(store: Store) -> None:
-    """Mend the indexes that lessons may travel from. A fault in one is that project's own."""
+    """Update the indexes of the projects that may share lessons with this one; ignore errors."""
     for name in LessonReader.of(store).neighbours():
         with suppress(PoimenError), closing(store.neighbour(name)) as neighbour:
             update_indexes([neighbour])

@@ -1,4 +1,4 @@
-"""List the lessons that apply in a project, and widen the reach of one."""
+"""List the lessons that apply in a project, and promote a lesson to all of the user's projects."""
 
 from collections.abc import Iterable, Sequence
 
@@ -24,7 +24,7 @@ from memory_pipeline.signatures import summary_of
 
 
 def applicable_lessons(stores: Sequence[Store], kinds: Sequence[Kind]) -> list[ProjectLesson]:
-    """Return the live lessons of some kinds: the stores' own, and those that travel here."""
+    """Return the live lessons of some kinds, from the stores and from the user's other projects."""
     found = []
     for store in (store for store in stores if not store.is_empty()):
         with reading_lessons(store) as index:
@@ -39,7 +39,7 @@ def applicable_lessons(stores: Sequence[Store], kinds: Sequence[Kind]) -> list[P
 def list_lessons(
     stores: Sequence[Store], kind: str | None, checkout: str | None, *, everything: bool
 ) -> LessonList:
-    """List advice, the most often seen first. `everything` adds work, stale and retired lessons."""
+    """List advice, most often seen first. `everything` adds work, stale and retired lessons."""
     kinds = [parse_kind(kind)] if kind is not None else KINDS if everything else ADVICE
     found = applicable_lessons(stores, kinds)
     listed = as_listed(found, checkout, stores[0])
@@ -66,7 +66,7 @@ def parse_kind(name: object) -> Kind:
 def as_listed(
     lessons: Iterable[ProjectLesson], checkout: str | None, store: Store
 ) -> list[ListedLesson]:
-    """Describe lessons as they apply in a store's project."""
+    """Convert lessons to list entries, with their scope and staleness in the store's project."""
     is_shared = LessonReader.of(store).is_shared()
     return [
         _listed(known, checkout, _scope(known, store, is_shared=is_shared)) for known in lessons
@@ -93,7 +93,7 @@ def _listed(known: ProjectLesson, checkout: str | None, scope: Scope) -> ListedL
 
 
 def promote(store: Store, id: str, *, undo: bool) -> ListedLesson:
-    """Make a lesson apply in all of the user's projects, or take that back."""
+    """Make a lesson apply in all of the user's projects, or with `undo`, reverse that."""
     if store.caller.id != home_owner().id:
         raise InputError("Only the owner of a home can make a lesson apply in its other projects.")
     if not undo and store.project != GLOBAL and LessonReader.of(store).is_shared():
@@ -128,6 +128,6 @@ def _retired(store: Store, kinds: Sequence[Kind]) -> list[ProjectLesson]:
 
 def _scope(known: ProjectLesson, store: Store, *, is_shared: bool) -> Scope:
     signed, is_open = known.signed, not is_private(known.project, store.settings.private_projects)
-    travels = signed.standing.is_promoted or (signed.grading.portable_fix and is_open)
-    is_global = known.project == GLOBAL or (travels and not is_shared)
+    is_portable = signed.standing.is_promoted or (signed.grading.portable_fix and is_open)
+    is_global = known.project == GLOBAL or (is_portable and not is_shared)
     return "global" if signed.is_advice and is_global else "project"

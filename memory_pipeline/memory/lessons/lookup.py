@@ -1,4 +1,4 @@
-"""Graded look-up: an exact match, else the same family, else similar words if asked."""
+"""Look up the fix for an error: exact matches, else the same error family, else similar text."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from memory_pipeline.memory.lessons.classification.classifier import rules_of
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, ProjectLesson
 from memory_pipeline.memory.lessons.index_access import answering_lessons
 from memory_pipeline.memory.lessons.results import Grade, Match, Matches
+from memory_pipeline.memory.search.query import parse_query, search
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures import Failure, signature_of, summary_of, tool_of
 
@@ -24,11 +25,15 @@ MIN_RELEVANCE = 0.6
 
 
 class MatchedLesson(NamedTuple):
+    """A match as the user sees it, with the stored lesson behind it."""
+
     match: Match
     signed: SignedLesson
 
 
 class LookupResult(NamedTuple):
+    """The matches of a look-up, with the stored lessons behind them if they are exact."""
+
     matches: Matches
     exact: list[MatchedLesson]
     """The lessons behind the matches, if those are exact."""
@@ -37,6 +42,10 @@ class LookupResult(NamedTuple):
 def lookup(
     stores: Sequence[Store], text: str, *, floor: float | None = None, similar: bool = False
 ) -> LookupResult:
+    """Return the lessons that match a failure's output, with a confidence of at least `floor`.
+
+    With `similar`, fall back to a search by meaning if no signature matches.
+    """
     floor = parse_floor(floor)
     failures: dict[tuple[Rule, ...], Failure] = {}
     exact, family = [], []
@@ -48,13 +57,15 @@ def lookup(
             causes = failures[rules].causes
             keys = [cause.key for cause in causes if not cause.vague]
             exact += [
-                as_matched_lesson(ProjectLesson(store.project, one))
-                for one in index.lessons.with_cause_keys(keys)
+                as_matched_lesson(ProjectLesson(store.project, lesson))
+                for lesson in index.lessons.with_cause_keys(keys)
             ]
-            kin = (
+            same_family = (
                 [] if exact else index.lessons.in_families([cause.family for cause in causes], _KIN)
             )
-            advice = (ProjectLesson(store.project, signed) for signed in kin if signed.is_advice)
+            advice = (
+                ProjectLesson(store.project, signed) for signed in same_family if signed.is_advice
+            )
             family += [as_matched_lesson(known, "family", causes) for known in advice]
     failure = next(iter(failures.values()))
     causes = failure.causes
@@ -65,9 +76,9 @@ def lookup(
     found = _ranked(exact) or _nearest(family, causes)
     if causes and similar and not found:
         found = list(search_advice(stores, summary_of(causes), degraded, causes))[:_HINTS]
-    found = [one for one in found if one.match.confidence >= floor]
+    found = [lesson for lesson in found if lesson.match.confidence >= floor]
     matches = Matches(
-        [one.match for one in found], signature_of(causes) if causes else None, degraded
+        [lesson.match for lesson in found], signature_of(causes) if causes else None, degraded
     )
     return LookupResult(matches, found if exact else [])
 
@@ -75,7 +86,7 @@ def lookup(
 def proven_lessons(
     stores: Sequence[Store], tool: str | None, floor: float | None = None
 ) -> Matches:
-    """A tool's proven lessons, each an exact match for its own error."""
+    """Return a tool's proven lessons, highest confidence first, each marked as an exact match."""
     if tool is None:
         raise InputError("Give the output of a failure, or a tool whose lessons to list.")
     floor = parse_floor(floor)
@@ -84,17 +95,18 @@ def proven_lessons(
         with answering_lessons(store) as index:
             lessons = index.lessons.live(tool_of(tool, rules_of(index)) or "")
         found += [
-            as_match(ProjectLesson(store.project, one)) for one in lessons if one.is_advisable
+            as_match(ProjectLesson(store.project, lesson))
+            for lesson in lessons
+            if lesson.is_advisable
         ]
-    found.sort(key=lambda one: -one.confidence)
-    return Matches([one for one in found if one.confidence >= floor], None, [])
+    found.sort(key=lambda lesson: -lesson.confidence)
+    return Matches([lesson for lesson in found if lesson.confidence >= floor], None, [])
 
 
 def search_advice(
     stores: Sequence[Store], words: str, degraded: list[str], causes: Sequence[Cause] = ()
 ) -> Iterator[MatchedLesson]:
-    """The advice that a hybrid search finds relevant. With `causes`, they are graded as hints."""
-    from memory_pipeline.memory.search.query import parse_query, search
+    """Yield the advice that a hybrid search finds. With `causes`, mark it as only `similar`."""
 
     hits = search(
         stores, parse_query(words, 50, MIN_RELEVANCE, ["L1"], ["lesson"], "hybrid", "score", False)
@@ -103,15 +115,15 @@ def search_advice(
     for hit in hits:
         store = next(store for store in stores if store.project == hit.project)
         with answering_lessons(store) as index:
-            one = index.lessons.get(hit.source.removeprefix(LESSON))
-        if one and one.is_advice:
+            signed = index.lessons.get(hit.source.removeprefix(LESSON))
+        if signed and signed.is_advice:
             yield as_matched_lesson(
-                ProjectLesson(store.project, one), "similar" if causes else "exact", causes
+                ProjectLesson(store.project, signed), "similar" if causes else "exact", causes
             )
 
 
 def as_match(known: ProjectLesson, grade: Grade = "exact", seen: Sequence[Cause] = ()) -> Match:
-    """Present a lesson. One from another project has only the changed lines, within its fix."""
+    """Convert a lesson to a `Match`. One from another project omits its files and context lines."""
     signed, is_own = known.signed, not known.is_foreign
     lesson, standing, grading = signed.lesson, signed.standing, signed.grading
     return Match(
@@ -150,15 +162,15 @@ def _ranked(exact: list[MatchedLesson]) -> list[MatchedLesson]:
 def _nearest(family: list[MatchedLesson], causes: Sequence[Cause]) -> list[MatchedLesson]:
     words = set(summary_of(causes).split())
 
-    def nearness(one: MatchedLesson) -> tuple[float, float]:
-        theirs = set(one.match.summary.split())
-        return len(words & theirs) / max(len(words | theirs), 1), one.match.confidence
+    def nearness(found: MatchedLesson) -> tuple[float, float]:
+        theirs = set(found.match.summary.split())
+        return len(words & theirs) / max(len(words | theirs), 1), found.match.confidence
 
     return sorted(family, key=nearness, reverse=True)[:_HINTS]
 
 
 def _difference(known: SignedLesson, seen: Sequence[Cause]) -> str:
-    """The words in which a lesson's error and this one differ."""
+    """Describe how a lesson's error differs from the error that was seen."""
     keys = {cause.key for cause in seen}
     others = [cause for cause in known.causes if cause.key not in keys]
     if others and len(others) < len(known.causes):

@@ -1,7 +1,8 @@
-"""Find a pattern that backtracks for ever, before it can stall a server and every client.
+"""Detect regular expressions that backtrack catastrophically, before they can stall a server.
 
-Each repetition in it is fed as much as a line can hold, and then something that does not fit. That
-runs under this file as a script, since only a process's main thread can interrupt a search.
+Each repetition in a pattern is fed a full line of matching text, followed by a character that does
+not match. This file runs as a script to do so, since only a process's main thread can interrupt a
+search.
 """
 
 import json
@@ -20,6 +21,7 @@ _MISFITS = ("\1", "\1a", "!")
 
 
 def first_slow_pattern(patterns: Sequence[str], line_length: int) -> str | None:
+    """Return the first pattern that exceeds the CPU limit on a nearly matching line, if any."""
     if not patterns:
         return None
     command = [sys.executable, "-I", __file__, str(line_length)]
@@ -40,7 +42,7 @@ def _try_each(patterns: Sequence[str], line_length: int) -> None:
 
 
 def _pumps(pattern: Any, lead: str) -> Iterator[tuple[str, str]]:
-    """For each repetition, a text that leads up to it, and one that it takes."""
+    """Yield, for each repetition in a pattern, a text that leads up to it and a text it repeats."""
     for node in pattern:
         for part in _parts(node):
             if node[0] in (_parser.MAX_REPEAT, _parser.MIN_REPEAT):
@@ -57,15 +59,15 @@ def _parts(node: Any) -> list[Any]:
 
 
 def _sample(pattern: Any, *, least: int) -> str:
-    """A short text that matches, in which what is optional occurs `least` times."""
+    """Return a short text that matches a pattern, with each optional piece `least` times."""
     pieces = []
     for node in pattern:
         kind, value = node
         if kind is _parser.LITERAL:
             pieces.append(chr(value))
         elif kind in (_parser.IN, _parser.ANY, _parser.NOT_LITERAL):
-            one = _compiler.compile(_parser.SubPattern(pattern.state, [node]))
-            pieces.append(next(filter(one.match, _CHARACTERS), ""))
+            compiled = _compiler.compile(_parser.SubPattern(pattern.state, [node]))
+            pieces.append(next(filter(compiled.match, _CHARACTERS), ""))
         elif kind not in (_parser.ASSERT, _parser.ASSERT_NOT) and (parts := _parts(node)):
             times = min(max(value[0], least), 100) if "REPEAT" in str(kind) else 1
             pieces.append(_sample(parts[0], least=least) * times)

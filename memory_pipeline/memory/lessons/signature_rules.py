@@ -1,4 +1,7 @@
-"""A project's own signature rules. They are kept in its log, so that every client signs alike."""
+"""A project's custom signature rules: read, validate and store them.
+
+They are kept in the project's log, so that every client computes the same signatures.
+"""
 
 import os
 import re
@@ -22,36 +25,42 @@ _KEYS = Rule._fields[1:]
 
 
 def own_rules(store: Store) -> list[Rule]:
+    """Return a project's custom rules, without the built-in ones."""
     with store.reading() as index:
         return list(index.lessons.rules())
 
 
 def set_rules(store: Store, tables: RuleTables) -> None:
+    """Replace a project's custom rules, and recompute its lessons' signatures if they changed."""
     with writing_lessons(store) as index:
         if rules_from_tables(tables) != index.lessons.rules():
             store.commit(index, [e.RulesSet(tables)])
 
 
 def read_rules(file: str | os.PathLike[str]) -> RuleTables:
+    """Read and validate a TOML file of signature rules."""
     return parse_rules(read_toml(file), str(file))
 
 
 def parse_rules(tables: Mapping[str, object], origin: str) -> RuleTables:
+    """Validate one table of rules for each tool. `origin` names their source in error messages."""
     checked = {
         normalize_key(tool): _checked(one, f"[{tool}] of {origin}") for tool, one in tables.items()
     }
     patterns = [one for rule in rules_from_tables(checked) for one in _patterns(rule)]
-    if runaway := first_slow_pattern(patterns, LONGEST_LINE):
+    if slow := first_slow_pattern(patterns, LONGEST_LINE):
         raise InputError(
-            f"{runaway!r} in {origin} can take too long on a line that almost matches. "
+            f"{slow!r} in {origin} can take too long on a line that almost matches. "
             "Avoid a repetition within a repetition, or beside one that takes the same characters."
         )
     return checked
 
 
 def as_tables(rules: Iterable[Rule]) -> RuleTables:
+    """Convert rules to one table for each tool, as in a rules file."""
     return {
-        one.tool: {key: getattr(one, key) for key in _KEYS if getattr(one, key)} for one in rules
+        rule.tool: {key: getattr(rule, key) for key in _KEYS if getattr(rule, key)}
+        for rule in rules
     }
 
 

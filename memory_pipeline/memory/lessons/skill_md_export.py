@@ -1,4 +1,4 @@
-"""Compile proven lessons and L2 knowledge into SKILL.md folders, one for each tool or topic."""
+"""Export proven lessons and L2 knowledge as SKILL.md folders, one for each tool or topic."""
 
 import json
 import re
@@ -36,11 +36,12 @@ class SkillTopic(NamedTuple):
 
 
 def compile_skills(stores: Sequence[Store]) -> dict[str, str]:
-    """The text of each skill, by the name of its folder."""
+    """Return the text of each SKILL.md file, keyed by the name of its folder."""
     return dict(_skills(stores, stores[0].project))
 
 
 def materialize(skills: Mapping[str, str], out: Path, project: str) -> Materialized:
+    """Write SKILL.md files under `out` and remove outdated ones, sparing any that a user edited."""
     folder = out.expanduser().absolute()
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the skills.")
@@ -54,6 +55,7 @@ def materialize(skills: Mapping[str, str], out: Path, project: str) -> Materiali
 
 
 def _update(path: Path, text: str | None, project: str) -> str | None:
+    """Write one SKILL.md, or remove it if `text` is `None`. Return what was done."""
     is_taken = (
         path.is_symlink() or path.exists() or path.parent.is_symlink() or path.parent.is_file()
     )
@@ -73,7 +75,7 @@ def _update(path: Path, text: str | None, project: str) -> str | None:
 
 
 def _is_ours(path: Path, project: str) -> bool:
-    """Whether we wrote a file for this project, and nobody has edited it since."""
+    """Return whether a file was exported for this project, and has not been edited since."""
     if path.is_symlink() or path.parent.is_symlink() or not path.is_file():
         return False
     text = clean(path.read_bytes().decode(errors="replace"))
@@ -129,16 +131,16 @@ def _topic(document: Document) -> str:
     return " ".join(named.split())[:200]
 
 
-def _section(one: SignedLesson) -> str:
-    lesson = one.lesson
+def _section(signed: SignedLesson) -> str:
+    lesson = signed.lesson
     parts = [
         f"## Lesson {lesson.id}, by {lesson.author}",
         "Applies only to this error:",
-        _fenced(summary_of(one.causes)),
+        _fenced(summary_of(signed.causes)),
     ]
-    parts += ["Fix:", _fenced(one.grading.fix)]
-    if one.grading.diff:
-        parts.append(_fenced(one.grading.diff, "diff"))
+    parts += ["Fix:", _fenced(signed.grading.fix)]
+    if signed.grading.diff:
+        parts.append(_fenced(signed.grading.diff, "diff"))
     if dead_ends := informative_dead_ends(lesson.dead_ends):
         parts += ["Did not help:", _fenced("\n".join(dead_ends))]
     return "\n\n".join(parts)
@@ -170,6 +172,9 @@ def _slug(text: str, length: int) -> str:
 
 
 def _quoted(text: str) -> str:
-    """A YAML string. The reference validator ends the front matter at any `---`, even in quotes."""
+    """Quote a text as a YAML string, shortening any `---`.
+
+    The reference validator ends the front matter at any `---`, even within quotes.
+    """
     printable = "".join(char if char.isprintable() else " " for char in text)
     return json.dumps(re.sub("-{3,}", "--", printable), ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""Roll each tool's proven lessons up into one L2 summary, with no model."""
+"""Keep one L2 summary document of each tool's proven lessons. No model is used."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ _FIX_LENGTH = 300
 
 
 def synthesize(store: Store) -> int:
-    """Bring every summary up to date. Returns how many were written or withdrawn."""
+    """Update every tool's summary, and return how many were written or removed."""
     if store.is_empty():
         return 0
     with store.writing() as index:
@@ -34,7 +34,7 @@ def synthesize(store: Store) -> int:
 
 
 def refresh_summaries(store: Store, index: Index, tool: str | None) -> None:
-    """A summary must not go on advising what was withdrawn until the next reindex."""
+    """Update one tool's summary if it has one, so that it stops advising withdrawn lessons."""
     name = tool or OTHER_TOOLS
     if index.catalog.document(SUMMARY + name):
         sign_lessons(index)
@@ -48,7 +48,7 @@ def refresh_all_summaries(store: Store, index: Index) -> None:
 
 
 def proven_by_tool(lessons: Iterable[SignedLesson]) -> dict[str, list[SignedLesson]]:
-    """The best fix for each error that can be told from others, most trusted first."""
+    """Return the best proven lesson for each error, grouped by tool, highest confidence first."""
     best: dict[frozenset[str], SignedLesson] = {}
     for one in sorted(
         lessons,
@@ -63,6 +63,7 @@ def proven_by_tool(lessons: Iterable[SignedLesson]) -> dict[str, list[SignedLess
 
 
 def _changes(index: Index, tool: str, lessons: Sequence[SignedLesson]) -> list[e.Event]:
+    """Return the events that bring one tool's summary up to date."""
     key = SUMMARY + tool
     known = index.catalog.document(key)
     if not lessons:

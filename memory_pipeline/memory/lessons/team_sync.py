@@ -1,4 +1,4 @@
-"""A server's side of the exchange of lessons: take in a client's, and tell what has changed."""
+"""The team server's side of lesson sync: accept a client's lessons, and report what has changed."""
 
 import re
 import time
@@ -33,8 +33,11 @@ _LONGEST = {
 
 
 def receive_lessons(store: Store, sent: Share) -> Shared:
-    """All is checked before any is written. The caller is the author, whatever a lesson says."""
-    lessons = [(_vetted(one.lesson), one.supersedes) for one in sent.lessons]
+    """Store a client's lessons, outcomes and sightings, after validating all of them.
+
+    The caller is recorded as the author, whatever a lesson claims.
+    """
+    lessons = [(_vetted(item.lesson), item.supersedes) for item in sent.lessons]
     outcomes = list(map(_vetted_outcome, sent.outcomes))
     with writing_lessons(store) as index:
         for lesson, _ in lessons:
@@ -51,6 +54,10 @@ def receive_lessons(store: Store, sent: Share) -> Shared:
 
 
 def changes_since(store: Store, after: Position) -> Feed:
+    """Return a page of the lessons that changed after a log position.
+
+    If the position belongs to another log, start from the beginning and set `afresh`.
+    """
     try:
         with disk_faults():
             return _feed(store, after if after.seq else START)
@@ -93,11 +100,13 @@ def _feed(store: Store, after: Position) -> Feed:
 def _present_state(store: Store, ids: Iterable[str]) -> list[Changed]:
     with store.reading() as index:
         lessons = filter(None, map(index.lessons.get, ids))
-        return [Changed(one.standing, index.catalog.hidden(one.lesson.id)) for one in lessons]
+        return [
+            Changed(signed.standing, index.catalog.hidden(signed.lesson.id)) for signed in lessons
+        ]
 
 
 def _vetted(lesson: Lesson) -> Lesson:
-    """A client has cleaned and redacted its lessons, but anything may call the route."""
+    """Validate and redact a lesson from a client. Clients do so too, but cannot be trusted to."""
     if not _ID.fullmatch(lesson.id):
         raise InputError(f"A lesson's id is {ID_LENGTH} hexadecimal digits.")
     for name, longest in _LONGEST.items():
@@ -148,7 +157,7 @@ def _vetted_sighting(sighting: Sighting) -> Sighting:
 
 
 def _vetted_time(seconds: float) -> float:
-    """A clock that runs ahead must not put one client's word after all others'."""
+    """Clamp a client's timestamp to now, so that a fast clock cannot outrank other clients."""
     return min(max(seconds, 0), time.time())
 
 

@@ -1,4 +1,4 @@
-"""Write lessons and their outcomes to the log."""
+"""Write lessons to the log: teach, edit and retire them, and record outcomes and sightings."""
 
 from msgspec.structs import replace
 
@@ -27,7 +27,7 @@ _VAGUE = "The output names nothing that sets it apart, so this lesson will match
 
 
 def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool = False) -> Taught:
-    """Store a fix for an output. To teach a fix that is in use for the same error adds nothing."""
+    """Store a fix for an error's output. Teaching the same fix for it again adds nothing."""
     fix = parse_fix(fix)
     if not any(map(str.isalnum, text)):
         raise nothing_to_sign_error()
@@ -61,25 +61,37 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
     return Taught(lesson.id, signature_of(causes), summary_of(causes), state or "live", warnings)
 
 
-def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> SignedLesson | None:
-    """Return a lesson with the same causes and fix: one that is in use, or else the newest."""
-    rivals = index.lessons.with_cause_keys(sorted(keys), hidden=True)
-    same = [
-        rival
-        for rival in rivals
-        if rival.keys() == keys and lesson.fix in (rival.lesson.fix, rival.grading.fix)
-    ]
-    return min(same, key=lambda rival: bool(index.catalog.hidden(rival.lesson.id)), default=None)
+def replace_fix(store: Store, id: str, fix: str, *, keep_changes: bool) -> str:
+    """Supersede a lesson with one that has another fix and no outcomes yet. Return the new id.
+
+    With `keep_changes`, the new lesson keeps the old one's commands and diff.
+    """
+    fix = parse_fix(fix)
+    with writing_lessons(store) as index:
+        old = _live(index, id)
+        new = replace(old, fix=fix, is_from_agent=False)
+        if not keep_changes:
+            new = replace(new, commands=(), files=(), diff="", command="", runs=())
+            new = replace(new, correction=None, needs=())
+        if new == old:
+            raise InputError("That is the fix as it stands. Change it, or leave it.")
+        # With the log's position, so that a correction that was undone can be made again.
+        new = replace(new, id=lesson_id(id, fix, index.position().chain))
+        add_lesson(store, index, new, supersedes=id)
+        refresh_summaries(store, index, old.tool)
+    return new.id
 
 
-def _is_overruled_by_teaching(index: Index, known: SignedLesson) -> bool:
-    """A person's word stands against a retirement or a grading, but not against a `forget`."""
-    state = index.catalog.hidden(known.lesson.id)
-    is_doubted = not known.is_advice or known.lesson.is_from_agent
-    return state == "retired" or (state is None and is_doubted)
+def retire(store: Store, id: str) -> None:
+    """Withdraw a lesson, so that it is no longer advised."""
+    with writing_lessons(store) as index:
+        lesson = _live(index, id)
+        store.commit(index, [e.LessonRetired(id)])
+        refresh_summaries(store, index, lesson.tool)
 
 
 def parse_fix(fix: object) -> str:
+    """Validate the text of a fix, and return it cleaned and redacted."""
     if not isinstance(fix, str) or not clean(fix).strip():
         raise InputError("The fix is empty. Say what made the error go away.")
     if len(fix) > MAX_FIX:
@@ -89,7 +101,7 @@ def parse_fix(fix: object) -> str:
 
 
 def add_lesson(store: Store, index: Index, lesson: Lesson, supersedes: str | None = None) -> None:
-    """Store a lesson once, with a document by which it is searched, shown and forgotten."""
+    """Store a lesson unless it exists, with the document by which it is searched and forgotten."""
     if index.lessons.get(lesson.id):
         return
     causes, grading = analyze_lesson(lesson, rules_of(index))
@@ -109,7 +121,7 @@ def add_lesson(store: Store, index: Index, lesson: Lesson, supersedes: str | Non
 
 
 def record_outcome(store: Store, index: Index, outcome: Outcome) -> None:
-    """Count an outcome once, and retire a fix that keeps failing."""
+    """Record once whether a lesson's fix worked, and retire the lesson if it keeps failing."""
     known = index.lessons.get(outcome.lesson)
     if not known or index.catalog.hidden(outcome.lesson) == "purged":
         return
@@ -123,6 +135,7 @@ def record_outcome(store: Store, index: Index, outcome: Outcome) -> None:
 
 
 def record_sighting(store: Store, index: Index, sighting: Sighting) -> None:
+    """Record that a lesson's error recurred or its wrong form passed, unless that is known."""
     known = index.lessons.get(sighting.lesson)
     if known and not index.catalog.hidden(sighting.lesson) and known.standing.is_news(sighting):
         store.commit(index, [e.MistakeSighted(sighting)])
@@ -130,7 +143,7 @@ def record_sighting(store: Store, index: Index, sighting: Sighting) -> None:
 
 
 def inherit_history(store: Store, index: Index, id: str, earlier: Standing) -> None:
-    """Give a lesson the evidence of one that it has narrowed."""
+    """Copy the outcomes, sightings and promotion of an earlier lesson to the one replacing it."""
     old = earlier.lesson
     for outcome in (Outcome(id, True, old.runs[-1], old.command, old.time), *earlier.outcomes):
         record_outcome(store, index, replace(outcome, lesson=id))
@@ -140,29 +153,26 @@ def inherit_history(store: Store, index: Index, id: str, earlier: Standing) -> N
         store.commit(index, [e.LessonPromoted(id, True)])
 
 
-def replace_fix(store: Store, id: str, fix: str, *, keep_changes: bool) -> str:
-    """Supersede a lesson by one for the same error, which earns its own outcomes. Gives its id."""
-    fix = parse_fix(fix)
-    with writing_lessons(store) as index:
-        old = _live(index, id)
-        new = replace(old, fix=fix, is_from_agent=False)
-        if not keep_changes:
-            new = replace(new, commands=(), files=(), diff="", command="", runs=())
-            new = replace(new, correction=None, needs=())
-        if new == old:
-            raise InputError("That is the fix as it stands. Change it, or leave it.")
-        # With the log's position, so that a correction that was undone can be made again.
-        new = replace(new, id=lesson_id(id, fix, index.position().chain))
-        add_lesson(store, index, new, supersedes=id)
-        refresh_summaries(store, index, old.tool)
-    return new.id
+def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> SignedLesson | None:
+    """Return a stored lesson with the same causes and fix: a live one, or else the newest."""
+    rivals = index.lessons.with_cause_keys(sorted(keys), hidden=True)
+    same = [
+        rival
+        for rival in rivals
+        if rival.keys() == keys and lesson.fix in (rival.lesson.fix, rival.grading.fix)
+    ]
+    return min(same, key=lambda rival: bool(index.catalog.hidden(rival.lesson.id)), default=None)
 
 
-def retire(store: Store, id: str) -> None:
-    with writing_lessons(store) as index:
-        lesson = _live(index, id)
-        store.commit(index, [e.LessonRetired(id)])
-        refresh_summaries(store, index, lesson.tool)
+def _is_overruled_by_teaching(index: Index, known: SignedLesson) -> bool:
+    """Return whether a person who teaches a known fix again should replace its lesson.
+
+    That overrides a retirement, a classification as work, or an agent's authorship, but not a
+    `forget`.
+    """
+    state = index.catalog.hidden(known.lesson.id)
+    is_doubted = not known.is_advice or known.lesson.is_from_agent
+    return state == "retired" or (state is None and is_doubted)
 
 
 def _live(index: Index, id: str) -> Lesson:

@@ -1,1 +1,1 @@
-"""Decide from a lesson's evidence what kind it is, what in it mattered, and how far it applies."""
+"""Classification of a lesson: its kind, the changes that mattered, its safety and its reach."""

@@ -1,4 +1,8 @@
-"""Grade a lesson: a correction, a remedy, a technique, or work."""
+"""Classify a lesson as a correction, a remedy, a technique or ordinary work.
+
+A lesson's causes and classification are derived from its stored evidence. The index caches them,
+and they are derived again when the algorithm or the project's rules change.
+"""
 
 import re
 from collections.abc import Sequence
@@ -38,9 +42,11 @@ from memory_pipeline.signatures.tool_rules import RULES
 
 _MAX_ERRORS_OF_A_TECHNIQUE = 2
 
+_BATCH = 500
+
 
 def classify(lesson: Lesson, causes: tuple[Cause, ...]) -> LessonAnalysis:
-    """Return the causes that a lesson answers, and its grading."""
+    """Return the causes that a lesson fixes, and its kind with the changes that mattered."""
     work = Grading("work", lesson.fix, lesson.commands, lesson.files, lesson.diff)
     if not lesson.is_observed:
         if lesson.correction and lesson.fix == describe_correction(lesson.correction):
@@ -61,8 +67,36 @@ def classify(lesson: Lesson, causes: tuple[Cause, ...]) -> LessonAnalysis:
     return causes, (is_one_error and _as_technique(lesson, edits, error)) or work
 
 
+def analyze_lesson(lesson: Lesson, rules: Sequence[Rule]) -> LessonAnalysis:
+    """Derive a lesson's causes and classification from its evidence."""
+    pass
+
+    # A stored lesson may have a secret that is taken out of each output that it should match.
+    evidence, remaining = (redact_by_rules(text) for text in (lesson.evidence, lesson.remaining))
+    causes = Failure(evidence, rules).causes
+    left = {cause.key for cause in Failure(remaining, rules).causes}
+    return classify(lesson, tuple(cause for cause in causes if cause.key not in left) or causes)
+
+
+def sign_lessons(index: Index) -> bool:
+    """Analyse the lessons that this algorithm version has not yet. Return whether there were any."""
+    rules, has_signed = rules_of(index), False
+    while unsigned := index.lessons.unsigned(VERSION, _BATCH):
+        lessons = (standing.lesson for standing in unsigned)
+        index.lessons.sign(
+            VERSION, {lesson.id: analyze_lesson(lesson, rules) for lesson in lessons}
+        )
+        has_signed = True
+    return has_signed
+
+
+def rules_of(index: Index) -> tuple[Rule, ...]:
+    """Return a project's signature rules, followed by the built-in ones, which they override."""
+    return (*index.lessons.rules(), *RULES)
+
+
 def _correction_in(lesson: Lesson, error: ErrorOutput) -> Correction | None:
-    """Find a correction in a lesson that has it only as a command to run."""
+    """Find a correction in a lesson that stores it only as a command to run."""
     if len(lesson.commands) != 1 or lesson.files:
         return None
     place = analyze_command_line(lesson.command).place
@@ -124,7 +158,7 @@ def _as_remedy(
 
 
 def _answered_by(remedy: Grading, causes: tuple[Cause, ...]) -> tuple[Cause, ...]:
-    """A formatter answers complaints about format, whatever else was in the output."""
+    """Return the causes that a remedy fixes. A formatter fixes only the formatting errors."""
     if not all(re.search(remedies.FIXER, command) for command in remedy.commands):
         return causes
     unformatted = (cause for cause in causes if "unformatted" in categories_of(cause.summary))
@@ -154,34 +188,3 @@ def _as_technique(lesson: Lesson, edits: Sequence[Hunk], error: ErrorOutput) -> 
 
 def _files(hunks: Sequence[Hunk]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(hunk.path for hunk in hunks))
-
-
-_BATCH = 500
-
-
-def rules_of(index: Index) -> tuple[Rule, ...]:
-    """A project's own rules name a tool before the built-in ones do."""
-    return (*index.lessons.rules(), *RULES)
-
-
-def analyze_lesson(lesson: Lesson, rules: Sequence[Rule]) -> LessonAnalysis:
-    """Derive a lesson's causes and its grading from its evidence."""
-    pass
-
-    # A stored lesson may have a secret that is taken out of each output that it should match.
-    evidence, remaining = (redact_by_rules(text) for text in (lesson.evidence, lesson.remaining))
-    causes = Failure(evidence, rules).causes
-    left = {cause.key for cause in Failure(remaining, rules).causes}
-    return classify(lesson, tuple(cause for cause in causes if cause.key not in left) or causes)
-
-
-def sign_lessons(index: Index) -> bool:
-    """Sign the lessons that this version has not. Returns whether there were any."""
-    rules, has_signed = rules_of(index), False
-    while unsigned := index.lessons.unsigned(VERSION, _BATCH):
-        lessons = (standing.lesson for standing in unsigned)
-        index.lessons.sign(
-            VERSION, {lesson.id: analyze_lesson(lesson, rules) for lesson in lessons}
-        )
-        has_signed = True
-    return has_signed

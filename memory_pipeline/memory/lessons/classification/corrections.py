@@ -1,4 +1,4 @@
-"""Work out the correction that turns a failed command into one that passed, if there is one."""
+"""Detect a correction: the change to a command line that turned a failure into a pass."""
 
 import os
 import re
@@ -30,9 +30,18 @@ from memory_pipeline.signatures.error_categories import UsageErrors, is_named
 
 Words = tuple[str, ...]
 
+_MAX_CHANGED_WORDS = 4
+# These tell a compiler more about the program, where other flags may tell it to look away.
+_BUILD_FLAG = r"-[lLID]\S*|-std=\S+|-pthread|-fPIC|-tags\b.*|--(?:all-)?features\b.*|--jsx\b.*"
+
+_LAUNCHES = r"--|run|exec|x|dlx|-m|(?:ba|z)?sh|python[\d.]*|node|ruby|perl|\w*-run|\w+x|sudo"
+_TEST_FOLDER = r"(?:^|/)(?:tests?|spec|__tests__)(?:/|$)"
+# These say where and how a program runs. Any other may tell a check to look away.
+_PLAIN_VARIABLE = r"TZ|LANG|LC_\w+|DISPLAY|CC|CXX|\w*(?:PATH|_HOME|_ROOT|_DIR|ENCODING|PORT|_URL)"
+
 
 class ErrorOutput(NamedTuple):
-    """What a failed command printed."""
+    """The output of a failed command, with its one-line summary."""
 
     summary: str
     complaints: UsageErrors
@@ -52,15 +61,18 @@ class ErrorOutput(NamedTuple):
         return error_categories.is_red_test(self.summary, self.evidence)
 
     def is_verdict(self) -> bool:
-        """Whether a check or a policy has said no, which only a change to the work can answer."""
+        """Return whether a check or a policy rejected the work itself, rather than the command."""
         return self.is_own_code() or error_categories.is_verdict(self.evidence)
 
     def names(self, word: str) -> bool:
+        """Return whether the error's summary mentions a word."""
         return any(is_named(form, [self.summary]) for form in (word, word.removeprefix("./")))
 
 
 class Comparison(NamedTuple):
-    """A failed part and a later one. `before` and `after` are their words, less verbosity."""
+    """A failed command and a later one. `before` and `after` are their words, minus verbosity
+    flags.
+    """
 
     old: CommandPart
     new: CommandPart
@@ -76,27 +88,22 @@ class Comparison(NamedTuple):
         return role_of(self.old.simple), role_of(self.new.simple)
 
 
+def correction_between(old: CommandPart, new: CommandPart, error: ErrorOutput) -> Correction | None:
+    """Return the correction that turns a failed command into a later one, if there is one."""
+    comparison = Comparison.of(old, new, error)
+    finders = (_relative_cd, _mangling, _quoting, _surroundings, _wrapper, _program)
+    for find in (*finders, refused_flag, changed_arguments):
+        if correction := find(comparison):
+            return None if is_wrong_form(new, correction) else correction
+    return None
+
+
 def are_similar(left: Sequence[str], right: Sequence[str], least: float) -> bool:
     return SequenceMatcher(None, left, right).ratio() >= least
 
 
-def _significant(words: Words, error: ErrorOutput) -> Words:
-    def is_kept(before: str, word: str) -> bool:
-        is_idle = before and word != "--" and is_verbosity(words[0], before, word)
-        return not is_idle or error.complaints.rejects(word)
-
-    return tuple(
-        word for before, word in zip(("", *words), words, strict=False) if is_kept(before, word)
-    )
-
-
-_MAX_CHANGED_WORDS = 4
-# These tell a compiler more about the program, where other flags may tell it to look away.
-_BUILD_FLAG = r"-[lLID]\S*|-std=\S+|-pthread|-fPIC|-tags\b.*|--(?:all-)?features\b.*|--jsx\b.*"
-
-
 def refused_flag(comparison: Comparison) -> Correction | None:
-    """Find a flag that the program refused, and that was moved, dropped or replaced."""
+    """Find a flag that the program rejected, and that was then moved, dropped or replaced."""
     old, new, before, after, error = comparison
     complaints, head = error.complaints, head_of(before)
     flags = [word for word in before[1:] if is_flag(word)]
@@ -127,8 +134,8 @@ def refused_flag(comparison: Comparison) -> Correction | None:
     if not (added or is_same_work or len(head_of(rest)) > 1):
         return None
     added = added or (new_flags if is_same_work and len(new_flags) == 1 else ())
-    name, equals, given = flag.partition("=")
-    if equals and all(word.endswith(f"={given}") for word in added):
+    name, equals, flag_value = flag.partition("=")
+    if equals and all(word.endswith(f"={flag_value}") for word in added):
         flag, added = f"{name}={ANY}", tuple(f"{_name(word)}={ANY}" for word in added)
     return Correction(head, head, (flag, ANY) if has_value else (flag,), added, is_explained=True)
 
@@ -156,6 +163,16 @@ def changed_arguments(comparison: Comparison) -> Correction | None:
     if is_flag(removed[0]) or is_flag(before[at - 1]):
         return _other_flag(comparison, at, removed, added)
     return _other_operand(comparison, removed, added)
+
+
+def _significant(words: Words, error: ErrorOutput) -> Words:
+    def is_kept(before: str, word: str) -> bool:
+        is_idle = before and word != "--" and is_verbosity(words[0], before, word)
+        return not is_idle or error.complaints.rejects(word)
+
+    return tuple(
+        word for before, word in zip(("", *words), words, strict=False) if is_kept(before, word)
+    )
 
 
 def _moved(comparison: Comparison, flag: str) -> Correction | None:
@@ -247,23 +264,8 @@ def _name(flag: str) -> str:
     return flag.partition("=")[0]
 
 
-_LAUNCHES = r"--|run|exec|x|dlx|-m|(?:ba|z)?sh|python[\d.]*|node|ruby|perl|\w*-run|\w+x|sudo"
-_TEST_FOLDER = r"(?:^|/)(?:tests?|spec|__tests__)(?:/|$)"
-# These say where and how a program runs. Any other may tell a check to look away.
-_PLAIN_VARIABLE = r"TZ|LANG|LC_\w+|DISPLAY|CC|CXX|\w*(?:PATH|_HOME|_ROOT|_DIR|ENCODING|PORT|_URL)"
-
-
-def correction_between(old: CommandPart, new: CommandPart, error: ErrorOutput) -> Correction | None:
-    comparison = Comparison.of(old, new, error)
-    finders = (_relative_cd, _mangling, _quoting, _surroundings, _wrapper, _program)
-    for find in (*finders, refused_flag, changed_arguments):
-        if correction := find(comparison):
-            return None if is_wrong_form(new, correction) else correction
-    return None
-
-
 def _relative_cd(comparison: Comparison) -> Correction | None:
-    """Find a `cd` that failed only because the shell was not where it was thought to be."""
+    """Find a relative `cd` that failed only because the shell was in another folder."""
     _, new, before, after, error = comparison
     if before[0] != "cd" or before[-1].startswith(("/", "~", "$")):
         return None
@@ -275,6 +277,7 @@ def _relative_cd(comparison: Comparison) -> Correction | None:
 
 
 def _mangling(comparison: Comparison) -> Correction | None:
+    """Find a character that the shell altered before passing it to the program."""
     head = head_of(comparison.before)
     mangled = next(filter(None, map(comparison.error.complaints.mangled_in, comparison.before)), "")
     if mangled and head_of(comparison.after) == head:
@@ -283,6 +286,7 @@ def _mangling(comparison: Comparison) -> Correction | None:
 
 
 def _quoting(comparison: Comparison) -> Correction | None:
+    """Find an argument that had to be quoted to keep the shell from expanding it."""
     old, new, before, _, error = comparison
     head, complaints = head_of(before), error.complaints
     quoted = {word.value: word.text for word in new.typed}
@@ -296,7 +300,7 @@ def _quoting(comparison: Comparison) -> Correction | None:
 
 
 def _surroundings(comparison: Comparison) -> Correction | None:
-    """Find a variable, an `export` or a `cd` that was put in front of the same command."""
+    """Find a variable, `export` or `cd` that was added in front of the same command."""
     old, new, before, after, error = comparison
     is_not_found = error.complaints.cannot_run(before[0])
     if before != after and not (is_not_found and before[0] == after[0]):
@@ -326,7 +330,7 @@ def _surroundings(comparison: Comparison) -> Correction | None:
 
 
 def _wrapper(comparison: Comparison) -> Correction | None:
-    """Find words in front of the command that were taken away, or put there."""
+    """Find a wrapper, such as `timeout 5` or `uv run`, that was removed or added."""
     _, new, before, after, error = comparison
     complaints, is_not_found = error.complaints, error.complaints.cannot_run(before[0])
     if start := _start_of(after, within=before):
@@ -348,13 +352,13 @@ def _wrapper(comparison: Comparison) -> Correction | None:
 
 
 def _start_of(command: Words, within: Words) -> int:
-    """Return where a command's first two words stand in a longer one, or 0."""
+    """Return the index of a command's first two words within a longer command, or 0."""
     opening = command[:2]
     return next((at for at in range(1, 6) if within[at : at + len(opening)] == opening), 0)
 
 
 def _program(comparison: Comparison) -> Correction | None:
-    """Find another program in the place of the one that failed."""
+    """Find a program that replaced the one that failed."""
     old, new, before, after, error = comparison
     if before[0] == after[0]:
         return None

@@ -1,4 +1,7 @@
-"""What must never be advised, because it destroys work or data, or silences a check."""
+"""Recognise dangerous fixes: those that destroy data, silence checks or disable safeguards.
+
+Such a fix is never advised. A fix that downgrades a package is advised, with a warning.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -87,25 +90,40 @@ _DISPOSABLE = r"""(?x)
   | \.(?:next|nuxt|turbo|vite|tox|nox|gradle|svelte-kit) | [\w*.-]+\.(?:egg-info|pyc|o|tsbuildinfo)
 """
 
+_VERSION = r"\d+(?:\.\d+)*"
+_PIN = rf"(?:install|add|get|i|use)\b.*?([\w./-]+)['\"]? ?(<=?|==|~=|@[v^~]?|=)({_VERSION})"
+
 
 def find_harm(commands: Iterable[str], edits: Sequence[Hunk] = ()) -> str:
-    """Return what is harmful about some changes, or an empty string."""
+    """Return why some commands or edits are harmful, or an empty string if they are not."""
     found = (*(harm for command in commands for harm in _harms(command)), *_harms_of_edits(edits))
     return next(iter(found), "")
 
 
 def find_harm_in_text(text: str) -> str:
-    """Return what is harmful about a fix that is told in prose, or an empty string."""
+    """Return why a fix written in prose is harmful, or an empty string if it is not."""
     pieces = [piece.strip() for piece in re.split(r"[`\n]|(?=\brm )", text)]
     return find_harm(pieces, [Hunk("", "edit", added=tuple(pieces))])
 
 
 def find_dropped_safeguard(removed: Sequence[str], added: Sequence[str]) -> str:
-    """Return what is harmful about taking flags out, which may leave a command to do more."""
+    """Return a reason if a correction drops a flag such as `--dry-run`, else an empty string."""
     is_dropped = re.search(_SAFEGUARD, " ".join(removed)) and not re.search(
         _SAFEGUARD, " ".join(added)
     )
     return _UNSAFE if is_dropped else ""
+
+
+def downgrade_remark(commands: Sequence[str], edits: Sequence[Hunk], evidence: str) -> str:
+    """Return a warning to append to a fix that lowers or pins a version, else an empty string."""
+    pins = [pin for command in commands for pin in re.findall(_PIN, command)]
+    is_lower = any(
+        operator.startswith("<") or _numbers(version) < _newest(name, evidence, version)
+        for name, operator, version in pins
+    )
+    if is_lower or any(map(_lowers_a_version, edits)):
+        return " (this is a downgrade)"
+    return " (this pins a version, and may be a downgrade)" if pins else ""
 
 
 def _harms(command: str) -> Iterator[str]:
@@ -121,7 +139,7 @@ def _harms(command: str) -> Iterator[str]:
 
 
 def _is_disposable(path: str) -> bool:
-    """Whether a path is a cache or a build folder, or is in one at the top of the checkout."""
+    """Return whether a path is a cache or build output, or is inside a top-level folder of those."""
     names = path.removeprefix("./").rstrip("/*").split("/")
     is_made = any(re.fullmatch(_DISPOSABLE, name) for name in (names[0], names[-1]))
     return is_made and ".." not in names and not re.search(r"\.(?:db|sqlite3?)$", path)
@@ -148,24 +166,8 @@ def _harms_of_edits(edits: Sequence[Hunk]) -> Iterator[str]:
         yield _SKIPS
 
 
-_VERSION = r"\d+(?:\.\d+)*"
-_PIN = rf"(?:install|add|get|i|use)\b.*?([\w./-]+)['\"]? ?(<=?|==|~=|@[v^~]?|=)({_VERSION})"
-
-
-def downgrade_remark(commands: Sequence[str], edits: Sequence[Hunk], evidence: str) -> str:
-    """Return the words to put after a fix, or an empty string."""
-    pins = [pin for command in commands for pin in re.findall(_PIN, command)]
-    is_lower = any(
-        operator.startswith("<") or _numbers(version) < _newest(name, evidence, version)
-        for name, operator, version in pins
-    )
-    if is_lower or any(map(_lowers_a_version, edits)):
-        return " (this is a downgrade)"
-    return " (this pins a version, and may be a downgrade)" if pins else ""
-
-
 def _newest(name: str, evidence: str, like: str) -> tuple[int, ...]:
-    """Return the highest version that an error gives for a package, to as many places as `like`."""
+    """Return a package's highest version in an error's output, to as many parts as `like` has."""
     found = re.findall(rf"(?i)\b{re.escape(name)}\W{{1,3}}v?({_VERSION})", evidence)
     return max(map(_numbers, found), default=())[: len(_numbers(like))]
 

@@ -1,4 +1,7 @@
-"""Tell a lesson about a tool or the machine from one about a repository's own scripts and files."""
+"""Decide whether a lesson applies in other projects: it is about a tool or the machine.
+
+A lesson about a repository's own scripts and files stays in its project.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -27,7 +30,7 @@ _INSTALLS = r"(?:install|add|get|i) (?:-\w+ )*[@\w][\w@/.=<>~'\[\] -]*$"
 
 
 def is_portable_correction(correction: Correction) -> bool:
-    """Whether a program or the shell refused something that it would refuse anywhere."""
+    """Return whether a correction is for something a program or shell would reject anywhere."""
     c = correction
     if not c.is_explained or c.new_folder or c.kept or c.needs_absolute_path:
         return False
@@ -43,19 +46,20 @@ def is_portable_correction(correction: Correction) -> bool:
 
 
 def is_machine_wide(correction: Correction) -> bool:
-    """Whether a wrong form fails whatever a project has set up, or has installed for itself."""
+    """Return whether a correction's wrong form fails regardless of a project's own setup."""
     is_projects_own = correction.head[0] in _PROJECT_TOOLS and not correction.locates_program
     return is_portable_correction(correction) and not (correction.is_addition or is_projects_own)
 
 
 def are_portable_commands(commands: Iterable[str]) -> bool:
+    """Return whether some commands use none of a repository's own scripts, tasks or files."""
     return all(
         _travels(simple.words) for command in commands for simple in parse_command_line(command)
     )
 
 
 def files_needed(commands: Iterable[str]) -> list[str]:
-    """Return the scripts, inputs and folders without which some commands cannot run."""
+    """Return the scripts, input files and folders that some commands need in order to run."""
     needed = []
     for command in commands:
         folder = "."

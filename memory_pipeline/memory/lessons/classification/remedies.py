@@ -1,4 +1,4 @@
-"""Tell the commands that mended an error from those that were only run in between."""
+"""Detect a remedy: pick the commands that fixed an error from all those run before the pass."""
 
 import re
 from collections.abc import Sequence
@@ -54,7 +54,7 @@ _MAX_UNEXPLAINED, _MAX_LENGTH = 3, 300
 
 
 def candidate_commands(commands: Sequence[str], failed: str) -> list[str]:
-    """Return the commands that the failed line did not run itself, to no avail."""
+    """Drop the commands that the failed line had already run itself, since they did not help."""
     in_vain = {
         without_launcher(simple.words)
         for simple in parse_command_line(failed)[: analyze_command_line(failed).place]
@@ -63,7 +63,7 @@ def candidate_commands(commands: Sequence[str], failed: str) -> list[str]:
 
 
 def explained_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]:
-    """Return the commands that the error asks for, that name what it names, or that suit it."""
+    """Return the commands that the error suggests, names an operand of, or typically needs."""
     cures = [_CURES[category] for category in categories_of(error.summary)]
     commands = list(filter(_is_reusable, commands))
     named = [command for command in commands if _is_named(command, error.summary, error.evidence)]
@@ -88,7 +88,7 @@ def explained_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]
 
 
 def plausible_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]:
-    """Return the commands that may have mattered, where nothing in the error points to one."""
+    """Return the few commands that may have been the fix, when the error points to none."""
     if is_transient(error.summary) or any(re.search(_EDITS, _bare(text)) for text in commands):
         return []
     commands = list(filter(_is_reusable, commands))
@@ -105,7 +105,7 @@ def plausible_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]
 
 
 def generalize_arguments(command: str, failed: str) -> str:
-    """Leave open the branch or the files that a remedy repeats from the command that failed."""
+    """Replace with a placeholder the branch or files that a remedy copies from the failed command."""
     simples = parse_command_line(command)
     if len(simples) != 1 or simples[0].variables or not (words := simples[0].words):
         return command
@@ -122,7 +122,7 @@ def generalize_arguments(command: str, failed: str) -> str:
 
 
 def _is_reusable(command: str) -> bool:
-    """Whether a command could be run again as it is: it is no edit, and no part of a script."""
+    """Return whether a command could be rerun as it is: it is no file edit or script fragment."""
     bare = _bare(command)
     return (
         len(bare) <= _MAX_LENGTH and not re.search(_EDITS, bare) and not re.search(_SCRIPTED, bare)

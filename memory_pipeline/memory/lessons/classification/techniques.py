@@ -1,4 +1,4 @@
-"""Tell an edit that would serve in another file from ordinary work on a project's code."""
+"""Detect a technique: an edit that fixes a library's or tool's error, and is reusable elsewhere."""
 
 import re
 import sys
@@ -41,15 +41,16 @@ _IDENTIFIER = r"[A-Za-z_]\w{2,}"
 
 
 def is_configuration(hunk: Hunk) -> bool:
+    """Return whether a hunk is in a tool's configuration file, such as `pyproject.toml`."""
     return bool(re.search(_CONFIGURATION, hunk.path))
 
 
 def find_technique(
     edits: Sequence[Hunk], summary: str, evidence: str, own_names: Sequence[str] = ()
 ) -> list[Hunk]:
-    """Return the hunks that answer an error of a library or a tool, if they are few and plain.
+    """Return the hunks that fix a library's or tool's error, if they are short enough to quote.
 
-    `own_names` are the modules in the error that the project itself has.
+    `own_names` are the modules named in the error that belong to the project itself.
     """
     hunks = _bearing_on(edits, summary, evidence)
     lines = [text for hunk in hunks for text in (*hunk.removed, *hunk.added) if text.strip()]
@@ -67,7 +68,7 @@ def find_technique(
 
 
 def _bearing_on(edits: Sequence[Hunk], summary: str, evidence: str) -> list[Hunk]:
-    """Return the hunks that the error points to, with their imports; or else all."""
+    """Return the hunks that the error points to, plus added imports; if none, return all hunks."""
     edits = [hunk for hunk in edits if not is_prose(hunk)]
     named = [hunk for hunk in edits if hunk.path.rpartition("/")[2] in evidence]
     words = set(re.findall(_IDENTIFIER, summary))
@@ -122,7 +123,7 @@ def _is_from_library(
 def _names_a_library(
     summary: str, evidence: str, hunks: Sequence[Hunk], own_names: Sequence[str]
 ) -> bool:
-    """Whether a generic error is about a name of a module that is not the project's."""
+    """Return whether a generic error, such as a missing attribute, is about a third-party module."""
     if origin := re.search(r"cannot import name .* \((\S+)\)", summary):
         return _is_library(origin[1])
     module = re.search(r"module '(\w+)[\w.]*' has no attribute", summary)
@@ -136,7 +137,7 @@ def _names_a_library(
 
 
 def _changes_only_data(hunks: Sequence[Hunk], summary: str) -> bool:
-    """Whether an edit only puts in other values, none of which the error has suggested."""
+    """Return whether an edit changes only literal values, none of them suggested by the error."""
     old, new = (
         "\n".join(line for hunk in hunks for line in getattr(hunk, side))
         for side in ("removed", "added")

@@ -1,1 +1,0 @@
-"""Find the difference between a failed command and its correction, and recognise its shape."""
