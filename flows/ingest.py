@@ -5,7 +5,7 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import MIN_CHUNK_SIZE
 from memory_pipeline.domain.records import Level
 from memory_pipeline.memory.admin.snapshots import workspace

@@ -1,6 +1,6 @@
 from prefect import flow
 
-from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.memory.admin.rebuild import (
     ParityError,
     accept_loss,

@@ -5,7 +5,8 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 
-from memory_pipeline.config.locations import GLOBAL, find_home, find_project
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.orchestration.environment import restore_users_environment
 from memory_pipeline.orchestration.flow_launcher import HELD_SKILL_RUN

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from memory_pipeline.domain.signature_rules import Rule
-from memory_pipeline.signatures import Failure
+from memory_pipeline.signatures.failure import Failure
 from memory_pipeline.signatures.tool_rules import RULES
 from memory_pipeline.system.bounded_regex import BoundedPattern, SlowPatternError, ignore_spec
 

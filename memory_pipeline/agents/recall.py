@@ -9,7 +9,7 @@ from memory_pipeline.memory.capture.watched_run import WatchedRun
 from memory_pipeline.memory.facade import memory_from_stores
 from memory_pipeline.memory.lessons.results import Context, ContextItem, Match
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import digest
+from memory_pipeline.signatures.failure import digest
 from memory_pipeline.signatures.output_cleanup import OWN_MARK
 
 EMPTY_CONTEXT = Context([], [], [], 0, "", [])

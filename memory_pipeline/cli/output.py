@@ -81,7 +81,7 @@ def location(source: str, lines: tuple[int, int]) -> str:
 
 
 def nothing_found(project: str, known: Iterable[str], verdict: str = "Nothing found") -> str:
-    from memory_pipeline.config.locations import GLOBAL
+    from memory_pipeline.config.projects.names import GLOBAL
 
     others = [name for name in known if name not in (project, GLOBAL)]
     searched = project if project == GLOBAL else f"{project} or {GLOBAL}"

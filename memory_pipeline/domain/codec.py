@@ -1,14 +1,23 @@
 """Events as the log holds them: the name of a struct, and its fields as JSON."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, Protocol, TypeVar, get_args
 
 import msgspec
 
 from memory_pipeline.domain.errors import StoreError
-from memory_pipeline.log import LogEntry
 
 E = TypeVar("E")
+
+
+class StoredEvent(Protocol):
+    """The part of a log entry that a codec reads."""
+
+    @property
+    def type(self) -> str: ...
+
+    @property
+    def data(self) -> bytes: ...
 
 
 class Codec(Generic[E]):
@@ -19,7 +28,7 @@ class Codec(Generic[E]):
         fields = {**msgspec.to_builtins(event), "author": author} if author else event
         return type(event).__name__, msgspec.json.encode(fields)
 
-    def decode(self, entry: LogEntry) -> E:
+    def decode(self, entry: StoredEvent) -> E:
         return self.parse(entry.type, entry.data)
 
     def parse(self, kind: str, data: bytes) -> E:

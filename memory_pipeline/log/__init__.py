@@ -2,11 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
-from memory_pipeline.log.hash_chain import START, LogEntry, Position
 
-__all__ = ["START", "BlobStore", "EventLog", "LogEntry", "Position"]
+class Position(NamedTuple):
+    """A point in one particular log: no other history has the same chain."""
+
+    seq: int
+    chain: str
+
+
+START = Position(0, "")
+
+
+class LogEntry(NamedTuple):
+    seq: int
+    time: str
+    type: str
+    left: int
+    """How many lines of the same batch follow. A batch counts only once its last line is there."""
+    digest: str
+    chain: str
+    salt: str
+    data: bytes
+    amended: str = ""
+
+    @property
+    def position(self) -> Position:
+        return Position(self.seq, self.chain)
 
 
 class EventLog(Protocol):

@@ -11,12 +11,9 @@ from itertools import chain, takewhile
 from pathlib import Path
 
 from memory_pipeline.domain.errors import StoreError
-from memory_pipeline.log import segments
+from memory_pipeline.log import START, LogEntry, Position, segments
 from memory_pipeline.log.hash_chain import (
-    START,
     BadLineError,
-    LogEntry,
-    Position,
     decode_line,
     encode_line,
     link_entry,

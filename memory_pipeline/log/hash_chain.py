@@ -10,7 +10,8 @@ was replaced has `amended` after `chain`: the digest of its new salt and data.
 import os
 import re
 from hashlib import sha256
-from typing import NamedTuple
+
+from memory_pipeline.log import LogEntry, Position
 
 VERSION = 1
 
@@ -20,33 +21,6 @@ _LINE = re.compile(
     rb'"digest":"([0-9a-f]{64})","chain":"([0-9a-f]{64})",(?:"amended":"([0-9a-f]{64})",)?'
     rb'"salt":"([0-9a-f]{32})","data":(.*)\}\n'
 )
-
-
-class Position(NamedTuple):
-    """A point in one particular log: no other history has the same chain."""
-
-    seq: int
-    chain: str
-
-
-START = Position(0, "")
-
-
-class LogEntry(NamedTuple):
-    seq: int
-    time: str
-    type: str
-    left: int
-    """How many lines of the same batch follow. A batch counts only once its last line is there."""
-    digest: str
-    chain: str
-    salt: str
-    data: bytes
-    amended: str = ""
-
-    @property
-    def position(self) -> Position:
-        return Position(self.seq, self.chain)
 
 
 class BadLineError(Exception):

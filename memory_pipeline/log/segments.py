@@ -10,14 +10,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from memory_pipeline.domain.errors import StoreError
-from memory_pipeline.log.hash_chain import (
-    START,
-    BadLineError,
-    LogEntry,
-    NewerFormatError,
-    Position,
-    decode_line,
-)
+from memory_pipeline.log import START, LogEntry, Position
+from memory_pipeline.log.hash_chain import BadLineError, NewerFormatError, decode_line
 from memory_pipeline.system.files import private_opener
 
 ACKNOWLEDGED = "acknowledged"

@@ -8,13 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
-from memory_pipeline.config.locations import (
-    GLOBAL,
-    find_home,
-    find_project,
-    named_project,
-    server_url,
-)
+from memory_pipeline.config.locations import find_home, find_project, named_project, server_url
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import DiskError, InputError, StoreError
 from memory_pipeline.embedding import Embedder, open_embedder
@@ -29,7 +24,7 @@ if TYPE_CHECKING:
     from memory_pipeline.memory.lessons.lookup import MatchedLesson
     from memory_pipeline.memory.results import Hits
     from memory_pipeline.memory.search.query import Fusion, Mode, SearchQuery
-    from memory_pipeline.signatures import Output, Signature
+    from memory_pipeline.signatures.failure import Output, Signature
     from memory_pipeline.sources.note_validation import Note
 
 PathLike = str | os.PathLike[str]
@@ -200,7 +195,7 @@ class Memory:
     def signature(self, output: Output, *, tool: str | None = None) -> Signature | None:
         """Sign an output, by this project's rules too. `None` if there is nothing to sign."""
         from memory_pipeline.memory.lessons.index_access import project_rules
-        from memory_pipeline.signatures import Failure, read_output
+        from memory_pipeline.signatures.failure import Failure, read_output
 
         failure = Failure(read_output(output), project_rules(self._store))
         return failure.signed(tool) if failure.causes else None
@@ -210,7 +205,7 @@ class Memory:
     ) -> answers.Taught:
         """Store the fix for a failure. An agent's is in the brief once its error has recurred."""
         from memory_pipeline.memory.lessons.writer import teach
-        from memory_pipeline.signatures import read_output
+        from memory_pipeline.signatures.failure import read_output
 
         return teach(self._store, read_output(output), fix, tool, by_agent=bool(by_agent))
 
@@ -224,7 +219,7 @@ class Memory:
     ) -> answers.Matches:
         """The lessons for a failure, best first. Without an output, a tool's proven lessons."""
         from memory_pipeline.memory.lessons.lookup import lookup, proven_lessons
-        from memory_pipeline.signatures import read_output
+        from memory_pipeline.signatures.failure import read_output
 
         if output is None:
             return proven_lessons(self._readable, tool, floor)
@@ -256,7 +251,7 @@ class Memory:
     ) -> answers.Context:
         """Lessons, then notes, then reference, in at most `budget` tokens."""
         from memory_pipeline.memory.lessons.context import build_context
-        from memory_pipeline.signatures import read_output
+        from memory_pipeline.signatures.failure import read_output
 
         text = None if output is None else read_output(output)
         context, exact = build_context(self._readable, tool, task, text, budget)

@@ -5,18 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from memory_pipeline.redaction.rules import MARK
-from memory_pipeline.redaction.secret_detection import Span, secret_spans
+from memory_pipeline.redaction.secret_detection import Span, scanned_spans, secret_spans
 
-__all__ = [
-    "MARK",
-    "Redacted",
-    "mask_spans",
-    "masking",
-    "redact",
-    "redact_by_rules",
-    "redact_deeply",
-]
+MARK = "[REDACTED]"
 
 Finder = Callable[[str], Iterable[Span]]
 """Says where a text has secrets that no rule need know."""
@@ -36,8 +27,6 @@ def redact(text: str) -> Redacted:
 
 def redact_deeply(text: str) -> Redacted:
     """Apply the Kingfisher scanner as well, which takes half a second to start."""
-    from memory_pipeline.redaction.secret_detection import scanned_spans
-
     return mask_spans(text, [*_spans(text), *scanned_spans(text)])
 
 

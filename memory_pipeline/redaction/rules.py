@@ -29,9 +29,6 @@ SAME_COMMAND = r"(?:[^\n|;&]|(?<=\\)\n){0,300}?"
 LINE_END = r"""(?=[ \t\r]{0,80}(?:\n|\Z)|[ \t]{1,40}#)"""
 
 
-MARK = "[REDACTED]"
-
-
 class SecretRule(NamedTuple):
     keywords: str
     """Separated by `|`. The pattern is compiled and run only if the text has one, in any case."""

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-
-from kingfisher_sdk import Scanner
+from typing import Any
 
 from memory_pipeline.redaction.rules import (
     BARE_CHARACTER,
@@ -215,5 +214,8 @@ def compile_rules() -> None:
 
 
 @cache
-def _scanner() -> Scanner:
+def _scanner() -> Any:
+    # Slow to import. Its validator is never used: that would send secrets to their providers.
+    from kingfisher_sdk import Scanner
+
     return Scanner()

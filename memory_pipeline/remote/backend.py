@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from memory_pipeline.memory.results import Hits
     from memory_pipeline.memory.search.query import SearchQuery
     from memory_pipeline.memory.store import Store
-    from memory_pipeline.signatures import Output, Signature
+    from memory_pipeline.signatures.failure import Output, Signature
     from memory_pipeline.sources.note_validation import Note
 
 _CACHED = "The lessons are those that were cached here, and new ones are sent later."
@@ -96,7 +96,7 @@ class RemoteMemory(Memory):
         self, output: Output, fix: str, *, tool: str | None = None, by_agent: bool = False
     ) -> lessons.Taught:
         from memory_pipeline.memory.lessons.writer import parse_fix
-        from memory_pipeline.signatures import read_output
+        from memory_pipeline.signatures.failure import read_output
 
         request = p.Teach(self.project, read_output(output), parse_fix(fix), tool, bool(by_agent))
         try:
@@ -116,7 +116,7 @@ class RemoteMemory(Memory):
         floor: float | None = None,
         similar: bool = False,
     ) -> lessons.Matches:
-        from memory_pipeline.signatures import read_output
+        from memory_pipeline.signatures.failure import read_output
 
         text = read_output(output) if similar and output is not None else None
         away = self.exchange()
@@ -151,7 +151,7 @@ class RemoteMemory(Memory):
         budget: int = lessons.DEFAULT_BUDGET,
     ) -> lessons.Context:
         from memory_pipeline.memory.lessons.lookup import lookup
-        from memory_pipeline.signatures import read_output
+        from memory_pipeline.signatures.failure import read_output
 
         text = None if output is None else read_output(output)
         self._try_exchange(only_news=text is None)

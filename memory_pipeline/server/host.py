@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memory_pipeline.config.locations import GLOBAL, find_project
+from memory_pipeline.config.locations import find_project
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.access import Caller, Scope
 from memory_pipeline.domain.errors import ModelUnavailableError, disk_faults

@@ -14,7 +14,7 @@ from typing import Literal, Self
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain.access import EVERY_PROJECT, Caller
 from memory_pipeline.domain.errors import InputError, StoreError, disk_faults
 from memory_pipeline.system.files import write_atomically

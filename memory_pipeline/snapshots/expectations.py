@@ -11,7 +11,8 @@ from great_expectations.expectations.expectation import Expectation
 
 from memory_pipeline.domain.errors import CheckFailedError, first_line
 from memory_pipeline.domain.records import ID_LENGTH, sha256
-from memory_pipeline.log.hash_chain import START, chain_of, digest_of
+from memory_pipeline.log import START
+from memory_pipeline.log.hash_chain import chain_of, digest_of
 from memory_pipeline.snapshots.snapshot import (
     NORM_TOLERANCE,
     Snapshot,

@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from memory_pipeline import InputError, signature
-from memory_pipeline.signatures import Failure, read_output
+from memory_pipeline.signatures.failure import Failure, read_output
 from tests.support.failure_outputs import SAMPLES, missing
 
 every_sample = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)

@@ -13,7 +13,7 @@ from memory_pipeline.domain.signature_rules import Rule
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.formatting import format_match, mark_lines
 from memory_pipeline.memory.lessons.results import Match
-from memory_pipeline.signatures import Signature, nothing_to_sign_error
+from memory_pipeline.signatures.failure import Signature, nothing_to_sign_error
 
 tool_option = click.option("--tool", help="What printed it. Default: told from the output.")
 file_option = click.option(

@@ -6,7 +6,8 @@ import click
 from memory_pipeline.cli import output
 from memory_pipeline.cli.command import command
 from memory_pipeline.cli.output import count, plain
-from memory_pipeline.config.locations import GLOBAL, find_project
+from memory_pipeline.config.locations import find_project
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.results import Exported, Imported
 from memory_pipeline.memory.transfer.archive import Archive, open_archive

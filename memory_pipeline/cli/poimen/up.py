@@ -15,7 +15,8 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.command import command
-from memory_pipeline.config.locations import GLOBAL, find_home, find_project
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import ServiceError, disk_faults
 from memory_pipeline.orchestration.address import (

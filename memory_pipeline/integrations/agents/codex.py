@@ -22,7 +22,7 @@ from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent
 from memory_pipeline.integrations.agents.tool_results import edits_in_patch
 from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.integrations.settings_file import SettingsFile
-from memory_pipeline.signatures import Failure, read_output
+from memory_pipeline.signatures.failure import Failure, read_output
 from memory_pipeline.system.git import enclosing_repository
 
 _SHELLS = ("Bash", "shell", "shell_command", "exec_command")

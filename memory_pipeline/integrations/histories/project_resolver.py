@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from memory_pipeline.config.locations import GLOBAL, named_project
-from memory_pipeline.config.projects.names import to_project_name
+from memory_pipeline.config.locations import named_project
+from memory_pipeline.config.projects.names import GLOBAL, to_project_name
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.system.git import enclosing_repository

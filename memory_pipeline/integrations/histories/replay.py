@@ -29,7 +29,7 @@ from memory_pipeline.memory.lessons.index_access import project_rules
 from memory_pipeline.memory.lessons.listing import applicable_lessons
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact_deeply
-from memory_pipeline.signatures import Failure, digest
+from memory_pipeline.signatures.failure import Failure, digest
 from memory_pipeline.sources.note_validation import Note
 from memory_pipeline.system import progress
 

@@ -20,7 +20,7 @@ from memory_pipeline.memory.lessons.command_advice import (
 )
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
 from memory_pipeline.memory.lessons.formatting import informative_dead_ends, mark_lines
-from memory_pipeline.signatures import Failure
+from memory_pipeline.signatures.failure import Failure
 from memory_pipeline.system.text import clean
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 
-from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.facade import Memory, sync_lessons
 from memory_pipeline.memory.lessons.brief import build_brief

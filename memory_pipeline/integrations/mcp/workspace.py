@@ -7,12 +7,12 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from memory_pipeline.config.locations import (
-    GLOBAL,
     find_home,
     find_project,
     named_project,
     working_directory,
 )
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import InputError, disk_faults
 from memory_pipeline.integrations.mcp.tools import McpTool, ToolTarget

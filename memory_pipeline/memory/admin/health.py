@@ -5,11 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
-from memory_pipeline.config.locations import (
-    GLOBAL,
-    all_projects,
-    hook_log,
-)
+from memory_pipeline.config.locations import all_projects, hook_log
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import (
     DiskError,

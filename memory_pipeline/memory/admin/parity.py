@@ -20,7 +20,7 @@ from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.memory.lessons.classification.classifier import analyze_lesson, rules_of
 from memory_pipeline.memory.results import Parity
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import VERSION
+from memory_pipeline.signatures.failure import VERSION
 
 if TYPE_CHECKING:
     from memory_pipeline.snapshots.snapshot import Snapshot

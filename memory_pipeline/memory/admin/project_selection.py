@@ -5,7 +5,6 @@ from contextlib import closing
 from functools import cache
 
 from memory_pipeline.config.locations import (
-    GLOBAL,
     all_projects,
     cache_folders,
     find_home,
@@ -13,6 +12,7 @@ from memory_pipeline.config.locations import (
     named_project,
     server_url,
 )
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.domain.errors import (
     AccessError,

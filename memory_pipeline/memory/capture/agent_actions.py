@@ -25,8 +25,8 @@ from memory_pipeline.memory.capture.spool import Action, Edit
 from memory_pipeline.memory.capture.working_folders import folder_after_cd
 from memory_pipeline.redaction import masking, redact, redact_deeply
 from memory_pipeline.redaction.environment_secrets import KnownSecrets, known_secrets
-from memory_pipeline.signatures import read_output
 from memory_pipeline.signatures.command_line_parser import parse_command_line
+from memory_pipeline.signatures.failure import read_output
 from memory_pipeline.system.text import clean, stored_path
 
 _LONGEST = 100_000

@@ -16,7 +16,6 @@ from memory_pipeline.memory.capture.command_roles import (
     role_of,
     subcommand_of,
 )
-from memory_pipeline.signatures import Failure, tool_of
 from memory_pipeline.signatures.command_line_parser import (
     SimpleCommand,
     is_assignment,
@@ -24,6 +23,7 @@ from memory_pipeline.signatures.command_line_parser import (
     without_launcher,
 )
 from memory_pipeline.signatures.error_categories import UsageErrors, is_named
+from memory_pipeline.signatures.failure import Failure, tool_of
 
 _OPENING_LINES = 3
 _ALARM = r"(?im)^.{0,200}\b(?:error|fatal|failed)\b.{0,200}"

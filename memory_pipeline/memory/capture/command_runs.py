@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memory_pipeline import signatures
 from memory_pipeline.domain.capture_events import KEPT_LENGTH, CommandRun, Corrected, Verdict
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.records import ID_LENGTH
@@ -30,9 +29,9 @@ from memory_pipeline.memory.lessons.classification.corrections import (
 )
 from memory_pipeline.memory.lessons.correction_matching import CommandPart, parts_of
 from memory_pipeline.redaction import redact
-from memory_pipeline.signatures import Failure
 from memory_pipeline.signatures.command_line_parser import SimpleCommand
 from memory_pipeline.signatures.error_categories import UsageErrors
+from memory_pipeline.signatures.failure import Failure, digest, summary_of
 from memory_pipeline.system.text import clean
 
 # A runner may name its failed tests and their files on lines of their own.
@@ -115,7 +114,7 @@ class CapturedCommand:
         return replace(run, covers=covers, corrects=corrected_failures(run, line, watch)), place
 
     def _pairing(self, place: RunLocation, words: Sequence[str]) -> str:
-        return signatures.digest([clean("\n".join([self._actor, str(place.part), *words]))])
+        return digest([clean("\n".join([self._actor, str(place.part), *words]))])
 
 
 def run_verdict(line: ParsedLine, exit: int, failure: Failure, text: str | None) -> Verdict:
@@ -318,7 +317,7 @@ def _with_failure(
     signed = replace(run, keys=tuple(cause.key for cause in failure.causes))
     if run.verdict == "failed":
         tool = failure.tool_behind(run.program.partition(" ")[0])
-        summary = signatures.summary_of(failure.causes)
+        summary = summary_of(failure.causes)
         words = line.words if len(run.command) < KEPT_LENGTH else ()
         return replace(signed, tool=tool, evidence=failure.evidence(), summary=summary, words=words)
     episode = watch.open.get(run.pairing)

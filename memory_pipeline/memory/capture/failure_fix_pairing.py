@@ -17,8 +17,8 @@ from memory_pipeline.domain.capture_events import CommandRun, CommandStep, Corre
 from memory_pipeline.domain.lessons import Correction
 from memory_pipeline.memory.capture import diffs
 from memory_pipeline.memory.capture.diffs import ChangeSet
-from memory_pipeline.signatures import digest
 from memory_pipeline.signatures.error_categories import is_red_test
+from memory_pipeline.signatures.failure import digest
 
 _LONGEST = 20
 """How many commands, tries and errors an episode remembers, of each."""

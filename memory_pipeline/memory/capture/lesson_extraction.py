@@ -46,7 +46,7 @@ from memory_pipeline.memory.purge.tombstones import load_blocklist
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking
 from memory_pipeline.redaction.environment_secrets import known_secrets
-from memory_pipeline.signatures import digest
+from memory_pipeline.signatures.failure import digest
 from memory_pipeline.signatures.output_cleanup import clean_output
 from memory_pipeline.system.text import stored_path
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from memory_pipeline import signatures
 from memory_pipeline.domain.capture_events import CommandRan, CommandRun
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.capture.capture_log import CaptureLog
@@ -28,7 +27,7 @@ from memory_pipeline.memory.purge.tombstones import load_blocklist
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking
 from memory_pipeline.redaction.environment_secrets import known_secrets
-from memory_pipeline.signatures import Output
+from memory_pipeline.signatures.failure import Output, digest, read_output
 from memory_pipeline.signatures.tool_rules import RULES
 
 Folder = str | os.PathLike[str] | None
@@ -41,7 +40,7 @@ def capture(
     recording = RunRecorder(stores, command, cwd)
     is_read = recording.needs_output(exit)
     with recording.masking():
-        text = signatures.read_output(output) if output is not None and is_read else None
+        text = read_output(output) if output is not None and is_read else None
     name = getattr(output, "name", None)
     return recording.finish(exit, text, Path(name) if isinstance(name, str) else None)
 
@@ -100,7 +99,7 @@ class RunRecorder:
             self._journal.commit(watch, CommandRan(self._with_files(run, checkout, watch)))
             record_sightings(self._stores, run, watch)
             process_after_capture(self._stores, self._journal, watch)
-        return Captured(run.id, signatures.digest(run.keys) if run.verdict == "failed" else None)
+        return Captured(run.id, digest(run.keys) if run.verdict == "failed" else None)
 
     def _checkout(self, place: RunLocation) -> CheckoutReader:
         ignore, budget = self._store.settings.capture_ignore, self._journal.cap // 16

@@ -19,7 +19,7 @@ from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
 from memory_pipeline.memory.lessons.index_access import update_indexes, writing_lessons_of
 from memory_pipeline.memory.lessons.writer import record_sighting
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import Failure, digest
+from memory_pipeline.signatures.failure import Failure, digest
 
 
 def record_sightings(stores: Sequence[Store], run: CommandRun, watch: PairingState) -> list[Advice]:

@@ -19,7 +19,7 @@ from memory_pipeline.memory.lessons.index_access import update_indexes, update_n
 from memory_pipeline.memory.lessons.lookup import as_matched_lesson
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import Failure
+from memory_pipeline.signatures.failure import Failure
 from memory_pipeline.signatures.output_cleanup import clean_output
 from memory_pipeline.system.text import clean
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError, UnknownIdError
 from memory_pipeline.domain.lessons import LESSON, SUMMARY

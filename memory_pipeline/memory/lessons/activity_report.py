@@ -21,8 +21,8 @@ from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, Pr
 from memory_pipeline.memory.lessons.index_access import reading_lessons
 from memory_pipeline.memory.lessons.results import Repeating, Report
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import digest
 from memory_pipeline.signatures.error_categories import is_about_own_code
+from memory_pipeline.signatures.failure import digest
 from memory_pipeline.system.files import write_atomically
 
 FailureStatus = Literal["new", "repeated", "answered"]

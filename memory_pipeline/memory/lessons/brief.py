@@ -14,8 +14,8 @@ from memory_pipeline.memory.lessons.formatting import mark_lines
 from memory_pipeline.memory.lessons.listing import applicable_lessons, as_listed
 from memory_pipeline.memory.lessons.results import Brief
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import Failure, summary_of
 from memory_pipeline.signatures.command_line_parser import parse_command_line
+from memory_pipeline.signatures.failure import Failure, summary_of
 from memory_pipeline.system.text import word_set
 
 _WORDS = word_set(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.memory.capture.command_roles import role_of
 from memory_pipeline.memory.lessons.correction_matching import (
     CommandPart,
@@ -15,8 +15,8 @@ from memory_pipeline.memory.lessons.correction_matching import (
     resembles_wrong_form,
 )
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, ProjectLesson
-from memory_pipeline.redaction.rules import MARK
-from memory_pipeline.signatures import Failure
+from memory_pipeline.redaction import MARK
+from memory_pipeline.signatures.failure import Failure
 
 CONVERSATIONS_TO_RECUR = 2
 _MAX_ERRORS, _MAX_WRONG_PARTS = 3, 8

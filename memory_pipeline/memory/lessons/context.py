@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.memory.lessons.formatting import format_match
@@ -21,7 +21,7 @@ from memory_pipeline.memory.results import Hit
 from memory_pipeline.memory.search.query import parse_query, search
 from memory_pipeline.memory.search.records import skills_for
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import Failure, summary_of
+from memory_pipeline.signatures.failure import Failure, summary_of
 
 _HEADINGS = ("Lessons from earlier failures", "Notes", "Reference")
 _HITS = 30

@@ -11,7 +11,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from memory_pipeline.config.locations import GLOBAL, home_owner, is_cache
+from memory_pipeline.config.locations import home_owner, is_cache
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import DiskError, StoreError
 from memory_pipeline.domain.lesson_confidence import SignedLesson
@@ -20,7 +21,7 @@ from memory_pipeline.index.correction_triggers import triggered_folders
 from memory_pipeline.index.sql_queries import SqlLessons
 from memory_pipeline.index.sqlite.folder import IndexFolder
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import Failure, digest
+from memory_pipeline.signatures.failure import Failure, digest
 from memory_pipeline.signatures.tool_rules import RULES
 from memory_pipeline.system.text import clean, stored_path
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from memory_pipeline.config.locations import GLOBAL
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.signatures.output_cleanup import OWN_MARK
 

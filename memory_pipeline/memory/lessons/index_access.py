@@ -12,7 +12,7 @@ from memory_pipeline.memory.lessons.classification.classifier import rules_of, s
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
 from memory_pipeline.memory.lessons.summaries import refresh_all_summaries
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import VERSION
+from memory_pipeline.signatures.failure import VERSION
 
 
 def project_rules(store: Store) -> tuple[Rule, ...]:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from memory_pipeline.config.locations import GLOBAL, home_owner
+from memory_pipeline.config.locations import home_owner
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError, UnknownIdError, suggestion
 from memory_pipeline.domain.lessons import ADVICE, KINDS, Kind
@@ -20,7 +21,7 @@ from memory_pipeline.memory.lessons.index_access import (
 )
 from memory_pipeline.memory.lessons.results import LessonList, ListedLesson, Scope
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import summary_of
+from memory_pipeline.signatures.failure import summary_of
 
 
 def applicable_lessons(stores: Sequence[Store], kinds: Sequence[Kind]) -> list[ProjectLesson]:

@@ -15,7 +15,7 @@ from memory_pipeline.memory.lessons.index_access import answering_lessons
 from memory_pipeline.memory.lessons.results import Grade, Match, Matches
 from memory_pipeline.memory.search.query import parse_query, search
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import Failure, signature_of, summary_of, tool_of
+from memory_pipeline.signatures.failure import Failure, signature_of, summary_of, tool_of
 
 # A hint must not be mistaken for a fix, so neither grade can reach the 0.7 of a proven lesson.
 _WEIGHTS: dict[Grade, float] = {"exact": 1.0, "family": 0.6, "similar": 0.5}

@@ -18,7 +18,7 @@ from memory_pipeline.memory.lessons.index_access import answering_lessons
 from memory_pipeline.memory.lessons.results import Materialized
 from memory_pipeline.memory.lessons.summaries import proven_by_tool
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import summary_of
+from memory_pipeline.signatures.failure import summary_of
 from memory_pipeline.system.files import write_atomically
 from memory_pipeline.system.text import clean
 

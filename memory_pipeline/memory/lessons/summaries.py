@@ -10,7 +10,7 @@ from memory_pipeline.domain.records import Chunk, Document, record_id, sha256
 from memory_pipeline.index import Index
 from memory_pipeline.memory.lessons.classification.classifier import sign_lessons
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import summary_of
+from memory_pipeline.signatures.failure import summary_of
 
 OTHER_TOOLS = "other"
 _LESSONS = 25

@@ -19,7 +19,7 @@ from memory_pipeline.memory.lessons.index_access import writing_lessons
 from memory_pipeline.memory.operations.lessons import Changed, Feed, Share, Shared
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
-from memory_pipeline.signatures import nothing_to_sign_error, read_output
+from memory_pipeline.signatures.failure import nothing_to_sign_error, read_output
 from memory_pipeline.system.text import clean
 
 _PAGE = 500

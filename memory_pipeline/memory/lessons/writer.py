@@ -17,7 +17,12 @@ from memory_pipeline.memory.purge.tombstones import without_purged
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import masking, redact
 from memory_pipeline.redaction.environment_secrets import known_secrets
-from memory_pipeline.signatures import Failure, nothing_to_sign_error, signature_of, summary_of
+from memory_pipeline.signatures.failure import (
+    Failure,
+    nothing_to_sign_error,
+    signature_of,
+    summary_of,
+)
 from memory_pipeline.system.text import clean
 
 MAX_FIX = 20_000

@@ -16,7 +16,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.config.locations import GLOBAL, all_projects, home_owner, is_cache
+from memory_pipeline.config.locations import all_projects, home_owner, is_cache
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import CheckFailedError, ServiceError, disk_faults
 from memory_pipeline.domain.lessons import SUMMARY

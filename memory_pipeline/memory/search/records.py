@@ -35,7 +35,7 @@ from memory_pipeline.memory.results import (
 )
 from memory_pipeline.memory.search.query import snippet
 from memory_pipeline.memory.store import Store
-from memory_pipeline.signatures import signature_of
+from memory_pipeline.signatures.failure import signature_of
 from memory_pipeline.system.text import clean
 
 _ID = re.compile(r"[0-9a-f]{4,64}")

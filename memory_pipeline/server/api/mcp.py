@@ -11,7 +11,8 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from memory_pipeline.config.locations import GLOBAL, find_project
+from memory_pipeline.config.locations import find_project
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain.access import EVERY_PROJECT, Caller
 from memory_pipeline.domain.errors import InputError, PoimenError
 from memory_pipeline.integrations.mcp import tools

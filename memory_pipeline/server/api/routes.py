@@ -20,7 +20,7 @@ from memory_pipeline.server.api.skills import mark_contents
 from memory_pipeline.server.background_jobs import apart
 from memory_pipeline.server.endpoints import Routes
 from memory_pipeline.server.host import ProjectView
-from memory_pipeline.signatures import nothing_to_sign_error
+from memory_pipeline.signatures.failure import nothing_to_sign_error
 from memory_pipeline.system.text import clean
 
 ROUTES = Routes()

@@ -11,7 +11,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from memory_pipeline.config.locations import GLOBAL, all_projects, home_owner
+from memory_pipeline.config.locations import all_projects, home_owner
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain.access import EVERY_PROJECT, Caller, Scope
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE, Listing, PageCursor

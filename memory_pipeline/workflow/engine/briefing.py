@@ -9,7 +9,7 @@ from memory_pipeline.agents.recall import EMPTY_CONTEXT
 from memory_pipeline.memory.lessons.context import lesson_item
 from memory_pipeline.memory.lessons.results import Context, ContextItem
 from memory_pipeline.memory.search.records import skills_for
-from memory_pipeline.signatures import tool_of
+from memory_pipeline.signatures.failure import tool_of
 from memory_pipeline.workflow.definition.schema import Check
 from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.git import diffs

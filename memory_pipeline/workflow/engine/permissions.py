@@ -27,7 +27,8 @@ from memory_pipeline.agents.sandbox import environment
 from memory_pipeline.agents.sandbox.allow_list import needed_by
 from memory_pipeline.agents.sandbox.environment import requested_variables
 from memory_pipeline.agents.sandbox.sandbox import NoSandboxError, Sandbox
-from memory_pipeline.config.locations import GLOBAL, home_owner
+from memory_pipeline.config.locations import home_owner
+from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.access import Caller, Scope
 from memory_pipeline.domain.agent_events import AgentStarted

@@ -10,7 +10,7 @@ from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
 from memory_pipeline.memory.transfer import importer
-from memory_pipeline.signatures import Failure
+from memory_pipeline.signatures.failure import Failure
 from memory_pipeline.skills.library import SkillLibrary
 from memory_pipeline.skills.skill import Skill
 from tests.support import every_file, mem, run, texts, write

@@ -36,8 +36,8 @@ from memory_pipeline.memory.lessons.correction_matching import (
     right_form,
 )
 from memory_pipeline.redaction import redact_by_rules
-from memory_pipeline.signatures import VERSION, Failure, summary_of
 from memory_pipeline.signatures.error_categories import UsageErrors, categories_of
+from memory_pipeline.signatures.failure import VERSION, Failure, summary_of
 from memory_pipeline.signatures.tool_rules import RULES
 
 _MAX_ERRORS_OF_A_TECHNIQUE = 2

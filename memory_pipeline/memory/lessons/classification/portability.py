@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from memory_pipeline.domain.lessons import Correction
 from memory_pipeline.memory.capture.command_roles import head_of, is_flag
-from memory_pipeline.redaction.rules import MARK
+from memory_pipeline.redaction import MARK
 from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
 from memory_pipeline.system.text import word_set
 

@@ -1,0 +1,194 @@
+"""Recognise a failure: condense > clean > rank lines > find the root causes > mask > hash."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from typing import IO, NamedTuple
+
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.signature_rules import Cause, Rule
+from memory_pipeline.redaction import masking
+from memory_pipeline.redaction.environment_secrets import known_secrets
+from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
+from memory_pipeline.signatures.condenser import condense
+from memory_pipeline.signatures.line_ranking import (
+    LineRank,
+    OutputLine,
+    read_lines,
+    reports_failure,
+)
+from memory_pipeline.signatures.output_cleanup import clean_output, plain_lines
+from memory_pipeline.signatures.root_causes import root_causes
+from memory_pipeline.signatures.tool_rules import RULES, WRAPPERS, rules_for, tool_named
+
+VERSION = 3
+"""Raise this when a lesson may get other causes or another kind: each index then signs it again."""
+
+EXCERPT = 2000
+_SUMMARY, _SUMMARISED = 400, 4
+_EVIDENCE = (8000, 64_000)
+_GAP = "..."
+_LONGEST_LINE = 500
+_SHOWN_CAUSES = 3
+
+Output = str | bytes | IO[bytes]
+
+
+class Signature(NamedTuple):
+    signature: str
+    family: str
+    tool: str | None
+    summary: str
+    excerpt: str
+
+
+class Failure:
+    """One output, read under one set of rules. `causes` is empty if there is nothing to sign."""
+
+    def __init__(self, text: str, rules: Sequence[Rule] = RULES) -> None:
+        """`text` comes from `read_output`, or is the evidence of an earlier failure."""
+        self.text, self._rules = text, rules
+        texts = plain_lines(text)
+        self._at_hand = rules_for("\n".join(["", *texts, ""]), rules)
+        self._lines = read_lines(texts, self._at_hand)
+        found = root_causes(self._lines, self._at_hand) if any(map(str.isalnum, text)) else []
+        self._places = [cause.line for cause in found]
+        self.causes = tuple(
+            Cause(digest([one.key]), digest([one.family]), one.summary[:_SUMMARY], one.vague)
+            for one in found
+        )
+
+    def signed(self, tool: str | None = None) -> Signature:
+        return Signature(
+            signature=signature_of(self.causes),
+            family=digest(cause.family for cause in self.causes),
+            tool=self.tool(tool),
+            summary=summary_of(self.causes),
+            excerpt=excerpt(self._lines, self._places, EXCERPT),
+        )
+
+    def tool(self, given: str | None = None) -> str | None:
+        """The tool that was named, else the one whose marks the output has."""
+        if given and (named := tool_of(given, self._rules)):
+            return named
+        return next((rule.tool for rule in self._at_hand if rule.marks), None)
+
+    def tool_behind(self, program: str) -> str | None:
+        """The tool that a program is or, for `make` and its like, the one in the output."""
+        named = tool_named(program, self._rules)
+        is_known = any(rule.tool == named for rule in self._rules)
+        return named if is_known and named not in WRAPPERS else self.tool() or named
+
+    def evidence(self) -> str:
+        """Enough of the output to sign it again."""
+        keys = {cause.key for cause in self.causes}
+        for limit in _EVIDENCE:
+            part = (
+                self.text if len(self.text) <= limit else excerpt(self._lines, self._places, limit)
+            )
+            if (
+                part is self.text
+                or {cause.key for cause in Failure(part, self._rules).causes} == keys
+            ):
+                break
+        return part
+
+    def shows_an_error(self) -> bool:
+        """Whether a line is plainly an error, and names something."""
+        causes = zip(self.causes, self._places, strict=True)
+        return any(
+            not cause.vague and self._lines[at].rank >= LineRank.ERROR for cause, at in causes
+        )
+
+    def is_alarming(self) -> bool:
+        """Whether the output shows a failure, for when the exit status cannot be trusted."""
+        return any(line.rank >= LineRank.COMPLAINT or reports_failure(line) for line in self._lines)
+
+
+def read_output(output: Output) -> str:
+    """Output of any size and encoding as bounded text, without colour or secrets."""
+    if not isinstance(output, str | bytes) and not hasattr(output, "read"):
+        raise InputError(f"A command's output is text or bytes, not {type(output).__name__}.")
+    with masking(known_secrets()):
+        return clean_output(condense(output))
+
+
+def tool_of(given: str, rules: Sequence[Rule] = RULES) -> str | None:
+    """The usual name of a tool, also from a command: `python3 -m pytest` is `pytest`."""
+    if not isinstance(given, str):
+        raise InputError(f"A tool's name is a string, not {type(given).__name__}.")
+    programs = (
+        without_launcher(simple.words) for simple in parse_command_line(clean_output(given[:1000]))
+    )
+    return next((tool_named(words[0], rules)[:60] for words in programs if words), None) or None
+
+
+def signature_of(causes: Iterable[Cause]) -> str:
+    return digest(cause.key for cause in causes)
+
+
+def summary_of(causes: Sequence[Cause]) -> str:
+    """One line, shared between the first few causes."""
+    shown = [cause.summary for cause in causes[:_SUMMARISED]]
+    while sum(map(len, shown)) > _SUMMARY and len(shown) > 1:
+        longest = shown.index(max(shown, key=len))
+        shown[longest] = f"{shown[longest][:-13]}..."
+    more = len(causes) - len(shown)
+    return "; ".join(shown) + (f" (and {more} more)" if more else "")
+
+
+def digest(parts: Iterable[str]) -> str:
+    return sha256("\n".join(sorted(set(parts))).encode()).hexdigest()[:16]
+
+
+def nothing_to_sign_error() -> InputError:
+    return InputError(
+        "There is nothing to sign: the output has no text. Errors often go to stderr; try `2>&1`."
+    )
+
+
+def excerpt(lines: Sequence[OutputLine], causes: Sequence[int], limit: int) -> str:
+    """As many lines as fit the limit, the most telling first, in the order of the output."""
+    chosen: dict[int, str] = {}
+    room = limit
+    for at in _by_interest(lines, causes):
+        if at in chosen or not 0 <= at < len(lines) or not lines[at].text:
+            continue
+        text = lines[at].text[: max(_LONGEST_LINE, limit // 4)]
+        cost = len(text) + 1 + (0 if at - 1 in chosen or at + 1 in chosen else len(_GAP) + 1)
+        if cost <= room:
+            chosen[at], room = text, room - cost
+        elif room < limit // 50:
+            break
+    shown: list[str] = []
+    last = None
+    for at in sorted(chosen):
+        if last is not None and any(line.text for line in lines[last + 1 : at]):
+            shown.append(_GAP)
+        shown.append(chosen[at])
+        last = at
+    return "\n".join(shown)[:limit]
+
+
+def _by_interest(lines: Sequence[OutputLine], causes: Sequence[int]) -> Iterator[int]:
+    """A long log's last errors are the likeliest to have ended it."""
+
+    def latest(least: LineRank, most: LineRank = LineRank.EXCEPTION) -> list[int]:
+        distinct = {
+            lines[at].message: at for at in range(len(lines)) if least <= lines[at].rank <= most
+        }
+        return sorted(distinct.values(), reverse=True)
+
+    shown = list(dict.fromkeys([*causes[:1], *causes[: -_SHOWN_CAUSES - 1 : -1]]))
+    errors, closings = latest(LineRank.ERROR), latest(LineRank.CLOSING, LineRank.CLOSING)
+    yield from shown
+    yield from errors[:2]
+    yield from (at + step for step in (1, -1, 2) for at in shown[:2])
+    # What comes just before the news of a failure may explain it without an alarming word.
+    yield from (at - step for step in range(3) for at in closings[:3])
+    yield from latest(LineRank.WARNING, LineRank.COMPLAINT)[:3]
+    yield from errors[:8]
+    yield from (at + step for step in (1, -1, 2, -2, 3, 4, -3, 5, 6, -4) for at in shown)
+    yield from causes
+    yield from errors
+    yield from (at + step * side for step in range(1, 40) for side in (1, -1) for at in shown)
+    yield from reversed(range(len(lines)))
