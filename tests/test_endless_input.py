@@ -13,7 +13,7 @@ from memory_pipeline.memory.lessons.signature_rules import parse_rules
 from memory_pipeline.prompts.request import ToolDefinition, argument_error
 from memory_pipeline.system.bounded_regex import BoundedPattern
 from tests.support import every_file, mem, run, write
-from tests.workflow.shop import Shop
+from tests.support.shop import Shop
 
 RUNAWAY, ALMOST = r"(a|aa)+$", "a" * 80 + "!"
 

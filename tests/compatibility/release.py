@@ -19,7 +19,7 @@ from memory_pipeline.memory.lessons.summaries import synthesize
 from memory_pipeline.server.auth.tokens import TokenStore
 from tests.support import run, write
 from tests.support.failure_outputs import missing
-from tests.workflow.shop import Shop
+from tests.support.shop import Shop
 
 RELEASES = Path(__file__).with_name("releases")
 

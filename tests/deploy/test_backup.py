@@ -14,7 +14,7 @@ import pytest
 from memory_pipeline import Memory
 from memory_pipeline.log.file_log import FileLog
 from tests.support import BIN, ROOT, eventually, mem, run, write
-from tests.workflow.shop import Shop
+from tests.support.shop import Shop
 
 BACKUP = ROOT / "deploy/backup.py"
 

@@ -14,7 +14,7 @@ from memory_pipeline.config.settings import load_settings
 from memory_pipeline.workflow.definition.board import read_board
 from memory_pipeline.workflow.definition.starter import copy_sample
 from tests.support import BIN, ROOT, closed_port, repository, run, write
-from tests.workflow.shop import Shop
+from tests.support.shop import Shop
 
 
 def blocks(page, language):

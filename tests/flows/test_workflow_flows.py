@@ -15,7 +15,7 @@ from tests.agents.harness import is_alive
 from tests.flows.test_flows import home, poimen_up, up  # noqa: F401
 from tests.support import BIN, eventually, run, write
 from tests.support.prefect_api import api, run_deployment, start_run, within
-from tests.workflow.shop import Shop
+from tests.support.shop import Shop
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ from memory_pipeline.skills.skill import Parameter
 from memory_pipeline.workflow.control import actions
 from memory_pipeline.workflow.reports.skill_history import history
 from tests.support import eventually, run, write
-from tests.workflow.shop import stages
+from tests.support.shop import stages
 
 
 def ran(shop):

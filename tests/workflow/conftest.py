@@ -1,6 +1,6 @@
 import pytest
 
-from tests.workflow.shop import Shop, rendering_once
+from tests.support.shop import Shop, rendering_once
 
 
 @pytest.fixture(scope="session")

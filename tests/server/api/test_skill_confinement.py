@@ -19,9 +19,9 @@ from memory_pipeline.workflow.reports import skill_history
 from memory_pipeline.workflow.skill_runs import admission, runner
 from memory_pipeline.workflow.state.run_log import all_runs, find_run
 from tests.support import eventually, repository
+from tests.support.scripted_replies import DECOY, replies, scripted
+from tests.support.shop import Shop
 from tests.support.team_server import serving
-from tests.workflow.scripted import DECOY, replies, scripted
-from tests.workflow.shop import Shop
 
 ERROR = "ModuleNotFoundError: No module named 'vault'"
 SPY = Skill("spy", "spy", "custom", "Look around.")

@@ -4,8 +4,8 @@ import pytest
 
 from memory_pipeline.skills.library import SkillLibrary
 from tests.support import eventually
+from tests.support.shop import Shop
 from tests.support.team_server import serving
-from tests.workflow.shop import Shop
 
 FILE = "---\nid: notes\ntrigger: custom\nparameters: {n: number}\n---\n<script>Draft.</script>"
 

@@ -3,8 +3,8 @@ from playwright.sync_api import sync_playwright
 
 from memory_pipeline import Memory
 from tests.server.console.browser import WIDE, Console, chromium
+from tests.support.shop import Shop, rendering_once
 from tests.support.team_server import new_project, serving
-from tests.workflow.shop import Shop, rendering_once
 
 
 @pytest.fixture(scope="module")

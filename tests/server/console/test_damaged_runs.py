@@ -12,8 +12,8 @@ from memory_pipeline.workflow.reports.skill_history import history
 from memory_pipeline.workflow.skill_runs.admission import start_node
 from memory_pipeline.workflow.state.run_log import RUNS, SKILL_RUNS, all_runs
 from tests.support import run, write
+from tests.support.shop import Shop
 from tests.support.team_server import checked
-from tests.workflow.shop import Shop
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import signal
 from memory_pipeline.prompts import registry
 from memory_pipeline.workflow.engine import attempt
 from memory_pipeline.workflow.state.run_log import Run
-from tests.workflow.shop import rendering_once
+from tests.support.shop import rendering_once
 
 # Loaded once, by the server that these processes are forked from.
 PRELOADED = [__name__, "anthropic.resources", "anyio._backends._asyncio", "httpcore2", "jsonschema"]

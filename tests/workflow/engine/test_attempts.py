@@ -8,7 +8,7 @@ from memory_pipeline import InputError, Workflow
 from memory_pipeline.workflow.engine.attempt import BACKOFF
 from tests.support import write
 from tests.support.messages_api import Refuse, Say, report, use
-from tests.workflow.shop import Shop, stages
+from tests.support.shop import Shop, stages
 
 ROLES = ("plan", "implement", "quality", "governance")
 

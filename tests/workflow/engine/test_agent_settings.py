@@ -15,8 +15,8 @@ from memory_pipeline.skills.skill import Skill
 from memory_pipeline.workflow.engine.checkouts import AgentSettings
 from memory_pipeline.workflow.git.repository import Git
 from tests.support import BIN, every_file, git, mem, run, texts, write
-from tests.workflow.scripted import DECOY, replies, scripted
-from tests.workflow.shop import Shop
+from tests.support.scripted_replies import DECOY, replies, scripted
+from tests.support.shop import Shop
 
 COMMITTED = {".claude/settings.json": "shared\n", ".gitignore": "*.local.json\n"}
 UNCOMMITTED = {

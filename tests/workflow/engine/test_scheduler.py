@@ -9,7 +9,7 @@ import pytest
 from memory_pipeline import Workflow
 from tests.support import run, write
 from tests.support.messages_api import report
-from tests.workflow.shop import stages
+from tests.support.shop import stages
 
 
 def dispatch(*ids, **fields):

@@ -6,7 +6,7 @@ import pytest
 
 from memory_pipeline import InputError, Workflow
 from tests.support import git, repository, run, write
-from tests.workflow.shop import Shop, stages
+from tests.support.shop import Shop, stages
 
 TOGETHER = "touch $out/$POIMEN_STEP.up; await A.up; await B.up"
 

@@ -10,7 +10,7 @@ from memory_pipeline import InputError
 from memory_pipeline.agents.sandbox import sandbox
 from memory_pipeline.workflow.control import actions
 from tests.support import every_file, git, repository, write
-from tests.workflow.scripted import DECOY, replies, scripted
+from tests.support.scripted_replies import DECOY, replies, scripted
 
 
 @pytest.fixture

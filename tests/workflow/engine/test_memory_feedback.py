@@ -13,7 +13,7 @@ from memory_pipeline.workflow.control.retention import archive_captures
 from memory_pipeline.workflow.reports import statistics
 from tests.support import closed_port, mem, run, write
 from tests.support.messages_api import Say, report
-from tests.workflow.shop import Shop, stages
+from tests.support.shop import Shop, stages
 
 # It knows the fix only if its prompt has it, or once a first try has been refuted.
 AGENT = {

@@ -14,7 +14,7 @@ from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.workflow.control import actions
 from memory_pipeline.workflow.definition.board import read_board
 from tests.support import git, repository, run, write
-from tests.workflow.scripted import DECOY, replies, scripted
+from tests.support.scripted_replies import DECOY, replies, scripted
 
 STEPS = [{"id": "P", "steps": [{"id": "A", "goal": "Rotate the vault's password."}]}]
 REPLAY = {"default": {"provider": "replay", "receipts": "replies.json"}}

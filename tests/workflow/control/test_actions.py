@@ -17,8 +17,8 @@ from memory_pipeline.workflow.reports import replay
 from tests.agents.harness import is_alive
 from tests.support import BIN, eventually, every_file, mem, write
 from tests.support.messages_api import call, last_result, report, shell
-from tests.workflow.killing import PRELOADED, run_until_killed
-from tests.workflow.shop import stages
+from tests.support.shop import stages
+from tests.workflow.control.killed_run import PRELOADED, run_until_killed
 
 
 def model(request):

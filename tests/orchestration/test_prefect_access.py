@@ -17,12 +17,12 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from memory_pipeline.orchestration.address import own_server, running_api
-from tests.flows.listeners import recording
 from tests.flows.test_flows import poimen_up
+from tests.orchestration.listeners import recording
 from tests.server.console.browser import chromium
 from tests.support import BIN, eventually, every_file, mem, run, write
 from tests.support.prefect_api import api, run_deployment, within
-from tests.workflow.shop import Shop
+from tests.support.shop import Shop
 
 pytestmark = pytest.mark.slow
 

@@ -9,8 +9,8 @@ import pytest
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.orchestration.environment import proxy_for
 from memory_pipeline.system.processes import run_with_watchdog
-from tests.flows.listeners import recording, socks_proxy
 from tests.flows.test_flows import is_listening
+from tests.orchestration.listeners import recording, socks_proxy
 from tests.support import BIN, closed_port, eventually, mem, write
 from tests.support.prefect_api import api
 
