@@ -1,7 +1,9 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import ClassVar
 
+import numpy as np
 import psutil
 import pytest
 
@@ -77,7 +79,9 @@ def model():
 
 
 class WatchedEmbedder:
-    """The real model, which a test can count the work of, or take away."""
+    """The real model, with a record of what it embedded and a switch that makes it unavailable."""
+
+    _vectors: ClassVar = {}  # Shared by all tests: a vector depends only on its model and text.
 
     def __init__(self, model):
         self.name, self._model = model.name, model
@@ -95,9 +99,12 @@ class WatchedEmbedder:
         return self._real().count_tokens(text)
 
     def embed(self, texts):
-        vectors = self._real().embed(texts)
+        model = self._real()
+        known = self._vectors.setdefault(model.name, {})
+        if new := [text for text in dict.fromkeys(texts) if text not in known]:
+            known.update(zip(new, model.embed(new), strict=True))
         self.embedded += texts
-        return vectors
+        return np.stack([known[text] for text in texts])
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The `Embedder` port, and the choice of its adapter."""
+"""Text embedding: the `Embedder` port, and its ONNX, torch and Dask implementations."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from memory_pipeline.config.settings import DEFAULT_MODEL, Settings
+from memory_pipeline.embedding.onnx import OnnxEmbedder, is_downloaded
+from memory_pipeline.embedding.torch import TorchEmbedder
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # numpy is loaded only with a model.
     import numpy as np
     from numpy.typing import NDArray
 
@@ -15,37 +17,36 @@ _DEFAULT_NAMES = DEFAULT_MODEL, DEFAULT_MODEL.partition("/")[2]
 
 
 class Embedder(Protocol):
-    """Turns texts into vectors. Every method may raise `ModelUnavailableError`."""
+    """A model that turns texts into vectors. Pass one to `Memory` to replace the default.
+
+    Any method may raise `ModelUnavailableError`. Search then goes by words alone, and the texts are
+    embedded later.
+    """
 
     @property
     def name(self) -> str:
-        """Vectors may be compared only with others of the same name."""
+        """The model's name. Vectors are compared only with others made under the same name."""
 
     def window(self) -> int:
-        """How many of a text's tokens the model reads."""
+        """Return the maximum number of tokens of a text that the model reads."""
 
-    def count_tokens(self, text: str) -> int: ...
+    def count_tokens(self, text: str) -> int:
+        """Return the number of tokens in a text. Chunks are cut to fit the window by this count."""
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """One row of length 1 for each text."""
+        """Return a float32 array with one unit-length row for each text."""
 
 
 def open_embedder(settings: Settings, *, threads: int | None = None) -> Embedder:
-    """The embedder that the settings name. Nothing is loaded until it is used.
+    """Return the embedder that the settings name. Its model is loaded on first use.
 
-    `threads` is how many texts the default model embeds at once: by default, one for each core.
+    `threads` is how many texts the default model embeds in parallel: by default, one per core.
     """
     if settings.model in _DEFAULT_NAMES:
-        from memory_pipeline.embedding.onnx import OnnxEmbedder
-
         return OnnxEmbedder(settings.precision, threads)
-    from memory_pipeline.embedding.torch import TorchEmbedder
-
     return TorchEmbedder(settings.model)
 
 
 def is_downloaded_default(settings: Settings) -> bool:
-    """Whether the settings name the default model, and its files are on this machine."""
-    from memory_pipeline.embedding.onnx import is_downloaded
-
+    """Return whether the settings name the default model, and it is already downloaded."""
     return settings.model in _DEFAULT_NAMES and is_downloaded(settings.precision)

@@ -1,10 +1,11 @@
-"""Embed on a Dask cluster. Needs the extra `dask`, here and on the workers."""
+"""An embedder that runs on a Dask cluster. The client and the workers need the extra `dask`."""
 
 from __future__ import annotations
 
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.metadata import version
@@ -21,26 +22,27 @@ from memory_pipeline.domain.errors import InputError, PoimenError, ServiceError,
 from memory_pipeline.embedding import Embedder, open_embedder
 from memory_pipeline.system.progress import batched
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # An optional extra, imported on use.
     from distributed import Client, Future
 
-_TEXTS_A_TASK = 16
+_TEXTS_PER_TASK = 16
 _SECONDS_BETWEEN_CHECKS = 1.0
 _SCHEDULER_SECONDS = 10.0
 _WORKERLESS_SECONDS = 30.0
-_TASK_SECONDS = 600.0  # Outlasts a model's download, and Dask's own wait for a silent worker.
+_TASK_SECONDS = 600.0  # Longer than a model download, and than Dask's timeout for a worker.
 
 _worker_embedders: dict[tuple[str, str], Embedder] = {}
 
 
 class DaskEmbedder:
-    """Sends texts to the workers, and counts tokens here. Connects when it first has work.
+    """An embedder that sends texts to Dask workers, and counts tokens locally.
 
-    A fault of the cluster is a `ServiceError`, since going on here would hide it.
+    It connects on first use. A cluster failure raises `ServiceError`, because falling back to local
+    embedding would hide it.
     """
 
     batch_size = 2048
-    """How many texts a caller should hand over at once, to keep many workers busy."""
+    """The number of texts that a caller should pass per call, to keep many workers busy."""
 
     def __init__(self, settings: Settings) -> None:
         if find_spec("distributed") is None:
@@ -62,7 +64,7 @@ class DaskEmbedder:
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         with self._explaining_faults():
             client = self._client = self._client or _connect(self._settings.dask_address)
-            tasks = [self._submit(client, part) for part in batched(texts, _TEXTS_A_TASK)]
+            tasks = [self._submit(client, part) for part in batched(texts, _TEXTS_PER_TASK)]
             return np.concatenate([_result(client, task) for task in tasks])
 
     def close(self) -> None:
@@ -78,12 +80,13 @@ class DaskEmbedder:
         call = methodcaller(
             embed_on_worker.__name__, version("poimen"), settings.model, settings.precision, texts
         )
-        # The task imports this module as it runs. Were the function pickled, the scheduler would
-        # need Poimen too, and a worker without it would fail outside any task.
+        # The task imports this module by name. A pickled function would require Poimen on the
+        # scheduler too, and a worker without Poimen would fail outside any task.
         return client.submit(pipe, __name__, import_module, call, key=f"embed-{uuid4().hex}")
 
     @contextmanager
     def _explaining_faults(self) -> Iterator[None]:
+        """Turn any error into a `ServiceError` that names the cause, and disconnect."""
         try:
             yield
         except Exception as error:
@@ -98,10 +101,10 @@ class DaskEmbedder:
 def embed_on_worker(
     poimen: str, model: str, precision: Any, texts: list[str]
 ) -> NDArray[np.float32]:
-    """A worker's task. The caller names the model, so the worker's settings and home go unread."""
+    """Embed texts on a worker with the caller's model, ignoring the worker's own settings."""
     if (own := version("poimen")) != poimen:
         raise InputError(f"It has Poimen {own}, and this is {poimen}.")
-    # Dask runs a task on each core. Opening loads nothing, so the first embedder loads for all.
+    # One thread, since Dask runs a task per core. Only the first embedder ever loads the model.
     opened = open_embedder(Settings(model=model, precision=precision), threads=1)
     return _worker_embedders.setdefault((model, precision), opened).embed(texts)
 
@@ -114,15 +117,18 @@ def _connect(address: str) -> Client:
 
 
 def _result(client: Client, task: Future[Any]) -> Any:
-    """Dask gives a dead worker's tasks to another, but would wait for that other for ever."""
-    started = staffed = time.monotonic()
+    """Wait for a task's result, with timeouts for the task and for a cluster without workers.
+
+    Dask reassigns a dead worker's tasks, but would wait forever for a worker to take them.
+    """
+    started = had_workers = time.monotonic()
     while not task.done():
         with suppress(TimeoutError):
             task.exception(timeout=_SECONDS_BETWEEN_CHECKS)  # Waits, and fetches nothing.
             break
         if client.sync(client.scheduler.ncores, callback_timeout=_SCHEDULER_SECONDS):
-            staffed = time.monotonic()
-        if time.monotonic() - staffed > _WORKERLESS_SECONDS:
+            had_workers = time.monotonic()
+        if time.monotonic() - had_workers > _WORKERLESS_SECONDS:
             raise ServiceError(f"it has had no workers for {_WORKERLESS_SECONDS:.0f} seconds")
         if time.monotonic() - started > _TASK_SECONDS:
             raise ServiceError(f"a task has not finished in {_TASK_SECONDS:.0f} seconds")
@@ -130,8 +136,7 @@ def _result(client: Client, task: Future[Any]) -> Any:
 
 
 def _cause(error: Exception) -> str:
-    from concurrent.futures import CancelledError
-
+    """Describe an error from the cluster for the user."""
     from distributed import KilledWorker
 
     match error:

@@ -1,9 +1,10 @@
-"""Load a model when it is first needed, and cope with its absence."""
+"""Lazy loading of models, and access to the Hugging Face Hub."""
 
 import threading
 import time
 from collections.abc import Callable
 from functools import cache
+from textwrap import shorten
 from typing import Generic, TypeVar
 
 from memory_pipeline.domain.errors import ModelUnavailableError, PoimenError, first_line
@@ -15,8 +16,8 @@ _RETRY_SECONDS = 60.0
 
 
 def route_hub() -> None:
-    """Have the hub's client take our routes, if a proxy is set. Call this before it is used."""
-    from urllib.request import getproxies
+    """Give the Hub client Poimen's HTTP transport if a proxy is set. Call before downloading."""
+    from urllib.request import getproxies  # Like the Hub client, needed only to download.
 
     if getproxies():
         _replace_hub_client()
@@ -24,14 +25,14 @@ def route_hub() -> None:
 
 @cache
 def _replace_hub_client() -> None:
-    """Only once, since a replacement closes the client under any download that is using it."""
+    """Replace the Hub's HTTP client. A second call would abort downloads, hence the cache."""
     import httpx2
     from huggingface_hub import constants, set_client_factory
     from huggingface_hub.utils._http import hf_request_event_hook
 
     from memory_pipeline.system.http.client import ProxyTransport
 
-    constants.HF_HUB_DISABLE_XET = True  # That downloader reads the variables in its own way.
+    constants.HF_HUB_DISABLE_XET = True  # The Xet downloader would bypass this transport.
     set_client_factory(
         lambda: httpx2.Client(
             transport=ProxyTransport(public=True),
@@ -43,14 +44,17 @@ def _replace_hub_client() -> None:
 
 
 def require_hub(repository: str, file: str, revision: str | None = None) -> None:
-    """Raise at once if the hub is out of reach. A download would retry for half a minute."""
+    """Raise quickly if the Hub is unreachable, where a download would retry for half a minute."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     get_hf_file_metadata(hf_hub_url(repository, file, revision=revision), timeout=_HUB_SECONDS)
 
 
 class Lazy(Generic[T]):
-    """Loads once. A failure is remembered for a while, so that work offline does not crawl."""
+    """A thread-safe loader that loads a model on the first call.
+
+    A failure is cached for a minute, so that offline work does not retry the download each time.
+    """
 
     def __init__(self, name: str, load: Callable[[], T]) -> None:
         self._name = name
@@ -73,8 +77,6 @@ class Lazy(Generic[T]):
                 raise
             except Exception as error:  # noqa: BLE001 - the hub and the runtimes share no error type
                 self._failure = (time.monotonic(), error)
-        from textwrap import shorten
-
         cause = self._failure[1]
         raise ModelUnavailableError(
             f"The model {self._name} cannot be loaded ({shorten(first_line(cause), 200)})."

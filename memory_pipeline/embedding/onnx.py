@@ -1,9 +1,10 @@
-"""The default model on ONNX Runtime, which starts in a twentieth of the time that torch takes."""
+"""The default embedding model on ONNX Runtime, which starts about 20 times faster than torch."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 from memory_pipeline.config.settings import DEFAULT_MODEL
 from memory_pipeline.embedding.loading import Lazy, require_hub, route_hub
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Imported on use, since hooks and lexical queries load no model.
     import numpy as np
     from numpy.typing import NDArray
     from onnxruntime import InferenceSession
@@ -22,14 +23,14 @@ REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 WEIGHTS = {"int8": "onnx/model_quantized.onnx", "fp32": "onnx/model.onnx"}
 
 _TOKENIZER = "tokenizer.json"
-_WINDOW = 256 - 2  # The model's own two markers take the rest.
+_WINDOW = 256 - 2  # [CLS] and [SEP] take two tokens.
 _MAX_THREADS = 8
 
 
 class OnnxEmbedder:
-    """Embeds each text alone, on one thread, and several texts at once.
+    """The default embedder. It runs texts in parallel, each alone on one thread.
 
-    On a CPU that beats batching, and a text's int8 vector does not depend on its neighbours.
+    On a CPU this is faster than batching, and an int8 vector does not depend on the other texts.
     """
 
     def __init__(self, precision: str, threads: int | None = None) -> None:
@@ -42,7 +43,7 @@ class OnnxEmbedder:
         )
 
     def window(self) -> int:
-        self._tokenizer()  # A caller that gets the window can count on `count_tokens`.
+        self._tokenizer()  # Raise here if the model is unavailable, not later in `count_tokens`.
         return _WINDOW
 
     def count_tokens(self, text: str) -> int:
@@ -54,8 +55,6 @@ class OnnxEmbedder:
 
         if len(texts) == 1:
             return self._embed_one(texts[0])[np.newaxis]
-        from concurrent.futures import ThreadPoolExecutor
-
         with ThreadPoolExecutor(self._threads) as pool:
             return np.stack(list(pool.map(self._embed_one, texts)))
 
@@ -78,7 +77,7 @@ def is_downloaded(precision: str) -> bool:
 
 
 def model_file(name: str) -> Path:
-    """Return a file of the model, which is downloaded on first use."""
+    """Return the path of one of the model's files, downloading it on first use."""
     if (cached := _cached_path(name)).is_file():
         return cached
     from huggingface_hub import hf_hub_download
@@ -89,7 +88,7 @@ def model_file(name: str) -> Path:
 
 
 def hub_cache() -> Path:
-    """Return the hub client's cache. The client takes longer to import than a query does."""
+    """Return the Hugging Face cache folder, without the slow import of the Hub client."""
     caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     hub_home = os.environ.get("HF_HOME") or f"{caches}/huggingface"
     return Path(os.environ.get("HF_HUB_CACHE") or f"{hub_home}/hub").expanduser()
@@ -99,7 +98,7 @@ def _cached_path(name: str) -> Path:
     return hub_cache() / f"models--{REPOSITORY.replace('/', '--')}" / "snapshots" / REVISION / name
 
 
-@lru_cache(1)  # A process's embedders share what it has loaded.
+@lru_cache(1)  # Shared by all the embedders of a process.
 def _load_tokenizer(file: Path) -> Tokenizer:
     from tokenizers import Tokenizer
 

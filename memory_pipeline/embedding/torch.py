@@ -1,4 +1,4 @@
-"""Any sentence-transformers model, and the reranker. Both need the extra `torch`."""
+"""Embedding with any sentence-transformers model, and reranking. Both need the extra `torch`."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _MAX_WINDOW = 512  # Longer chunks blur what they are about, whatever the model 
 
 
 class TorchEmbedder:
+    """An embedder for any sentence-transformers model, by name or local path."""
+
     def __init__(self, model: str) -> None:
         self.name = model
         self._model = Lazy(model, lambda: _load("SentenceTransformer", model))
@@ -40,7 +42,7 @@ class TorchEmbedder:
 
 
 class Reranker:
-    """Reads a query together with each passage: slower than comparing vectors, and better."""
+    """A cross-encoder that scores passages against a query, more accurately than vectors do."""
 
     def __init__(self, model: str) -> None:
         self._model = Lazy(model, lambda: _load("CrossEncoder", model))
@@ -51,6 +53,7 @@ class Reranker:
 
 
 def _load(kind: str, model: str) -> Any:
+    """Load a model with the sentence-transformers class `kind`, from the cache if possible."""
     if find_spec("sentence_transformers") is None:
         raise InputError(
             f"The model {model} needs Poimen's extra `torch`. "
@@ -61,7 +64,7 @@ def _load(kind: str, model: str) -> Any:
 
     route_hub()
     load = getattr(sentence_transformers, kind)
-    with suppress(OSError, ValueError):  # Asks the hub nothing if the model is in the cache.
+    with suppress(OSError, ValueError):  # A cached model needs no request to the Hub.
         return load(model, local_files_only=True)
     if not os.path.exists(model):
         require_hub(model if "/" in model else f"{_DEFAULT_OWNERS[kind]}/{model}", "config.json")

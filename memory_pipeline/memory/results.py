@@ -1,7 +1,4 @@
-"""What `Memory` returns. A command's `--json` is its result, field for field.
-
-A query's results are in `hits`: defining these classes would add a twentieth to its time.
-"""
+"""The result types of `Memory`. A command's `--json` output is its result, field for field."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,68 +9,134 @@ from memory_pipeline.domain.records import Level
 
 @dataclass(frozen=True)
 class FileProblem:
+    """A file or another place that needs attention, and why."""
+
     path: str
     reason: str
 
 
 @dataclass(frozen=True)
 class PlannedChunk:
+    """A chunk that `learn` would store."""
+
     source: str
     title: str
+    """The heading path, joined by ` > `."""
     text: str
     sha256: str
     lines: tuple[int, int]
+    """The chunk's first and last line in its file."""
     level: Level
     tags: list[str]
 
 
 @dataclass(frozen=True)
 class Learned:
-    """`added`, `unchanged` and `superseded` count records; `redacted` counts secrets."""
+    """The result of `learn` or `unlearn`."""
 
     project: str
     files: int = 0
+    """The number of files read or, for `unlearn`, removed."""
     added: int = 0
+    """The number of new records."""
     unchanged: int = 0
+    """The number of records that were already stored."""
     superseded: int = 0
+    """The number of records whose text was edited or removed."""
     redacted: int = 0
+    """The number of secrets masked."""
     skipped: list[FileProblem] = field(default_factory=list)
+    """The files and entries that could not be read."""
     warnings: list[FileProblem] = field(default_factory=list)
     degraded: list[str] = field(default_factory=list)
+    """What could not be completed, such as embedding without the model."""
 
 
 @dataclass(frozen=True)
 class Preview(Learned):
-    """What learning would do."""
+    """The result of a dry run of `learn`: what it would do."""
 
     chunks: list[PlannedChunk] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Similar:
+    """A stored note that nearly duplicates the one just added."""
+
     id: str
     text: str
     score: float
-    """The cosine between it and the note that was added."""
+    """The cosine similarity of the two notes."""
     file: str | None
-    """The file that it was learned from. Edit that: superseding would hide the rest of it too."""
+    """The file that the text was learned from, if any. Edit it instead of superseding the text."""
 
 
 @dataclass(frozen=True)
 class Added:
+    """The result of `add`, or of one note of `add_many`."""
+
     id: str
     sha256: str
     created: bool
+    """Whether any of the text is new to the project."""
     forgotten: bool
-    """The text was forgotten or purged earlier, and stays out of search until that is undone."""
+    """Whether the text was forgotten or purged. It stays out of search until that is undone."""
     redacted: int
+    """The number of secrets masked."""
     degraded: list[str]
+    """What could not be completed, such as embedding without the model."""
     similar: list[Similar] = field(default_factory=list)
-    """Near-duplicates in the same project, which the note could supersede. The nearest is first."""
+    """Near-duplicates that the note could supersede, nearest first. Empty for `add_many`."""
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A record that a query found. Its labels are those of the occurrence that matched."""
+
+    id: str
+    text: str
+    title: str
+    """The heading path, joined by ` > `."""
+    source: str
+    sources: list[str]
+    """The sources of all the record's occurrences."""
+    lines: tuple[int, int]
+    """The text's first and last line in its source."""
+    project: str
+    level: Level
+    tags: list[str]
+    score: float
+    """Relevance from 0 to 1, on the same scale for every query. It does not decide the order."""
+    semantic: float | None
+    """The cosine similarity to the query, or `None` without a vector."""
+    lexical: float
+    """The BM25 score."""
+    snippet: str
+    """A one-line excerpt of the text."""
+    highlights: list[tuple[int, int]]
+    """The start and end offset of each match in `snippet`."""
+
+
+class Hits(list[Hit]):
+    """The result of `query`: a list of hits, best first."""
+
+    degraded: list[str]
+    """The ways in which the search fell short, such as going by words alone."""
+
+    def __init__(self, results: list[Hit], degraded: list[str]) -> None:
+        super().__init__(results)
+        self.degraded = degraded
+
+    @property
+    def results(self) -> list[Hit]:
+        """The hits as a plain list."""
+        return list(self)
 
 
 @dataclass(frozen=True)
 class ShownOccurrence:
+    """One place where a record's text occurs, with the labels that it has there."""
+
     source: str
     title: str
     level: Level
@@ -84,120 +147,173 @@ class ShownOccurrence:
 
 @dataclass(frozen=True)
 class HistoryEntry:
+    """One change in a record's history."""
+
     seq: int
+    """The event's sequence number in the project's log."""
     time: str
     event: str
+    """What happened, such as `learned`, `removed`, `forgotten` or `restored`."""
     detail: str
+    """The source that gained or lost the record, or the id that superseded it."""
     author: str = ""
 
 
 @dataclass(frozen=True)
 class ShownLesson:
+    """The details of a lesson, as part of the result of `show`."""
+
     signature: str
+    """The signature of the error that the lesson fixes."""
     tool: str | None
     fix: str
     confidence: float
+    """How far the fix is trusted, from 0 to 1."""
     command: str
+    """The command that failed and later passed. Empty for a lesson that was taught."""
     commands: list[str]
+    """The commands that were run as the fix."""
     files: list[str]
+    """The files that the fix changed."""
     diff: str
     dead_ends: list[str]
+    """What was tried and did not help."""
     evidence: str
+    """The failing output that the lesson was learned from."""
     runs: list[str]
+    """The ids of the captured commands before and after the fix."""
     outcomes: list[Outcome]
+    """The result of each later use of the fix."""
     worked: int
+    """How often the fix worked."""
     failed: int
+    """How often the fix did not work."""
     kind: Kind = "remedy"
     seen: int = 0
+    """How often the error was seen."""
     is_promoted: bool = False
+    """Whether `promote` has made the lesson apply in every project."""
     harm: str = ""
+    """Why the fix is unsafe to advise, such as "skips a test". Empty if it is safe."""
 
 
 @dataclass(frozen=True)
 class Shown:
-    """A record. The fields that describe an occurrence are those of its first."""
+    """The result of `show`: a record, a lesson or a captured command.
+
+    `title`, `source`, `level`, `tags` and `meta` are those of the first occurrence.
+    """
 
     id: str
     sha256: str
     project: str
     state: str
+    """As in `Forgotten`, or `captured` for a command."""
     text: str
     title: str
     source: str
     sources: list[str]
+    """The sources of all the occurrences."""
     level: Level | None
     tags: list[str]
     meta: dict[str, Any]
     occurrences: list[ShownOccurrence]
     history: list[HistoryEntry]
     lesson: ShownLesson | None = None
+    """The lesson's details, if the id names a lesson."""
 
 
 @dataclass(frozen=True)
 class Forgotten:
+    """The result of `forget`."""
+
     id: str
     project: str
     state: str
+    """`live`, `forgotten`, `superseded`, `retired`, `purged`, or `restored` after a purge."""
     changed: bool
+    """Whether the call changed anything."""
 
 
 @dataclass(frozen=True)
 class AuthorForgotten:
+    """The result of `forget_author`."""
+
     author: str
     project: str
     state: str
+    """`forgotten`, or `restored` after an undo."""
     changed: list[str]
-    """The ids of the records and lessons that are in that state now, and were not before."""
+    """The ids of the records and lessons that the call put in that state."""
     relabelled: int
-    """How many files and notes, in which they labelled others' texts, were put back or again."""
+    """The number of documents whose labels on other authors' texts were reverted or reapplied."""
 
 
 @dataclass
 class Purged:
+    """The result of `purge`: what was erased or, in a dry run, would be."""
+
     dry_run: bool = False
     projects: list[str] = field(default_factory=list)
+    """The projects that held something to erase."""
     records: list[str] = field(default_factory=list)
-    """The ids of the records and lessons that are erased."""
+    """The ids of the erased records and lessons."""
     events: int = 0
+    """The number of events rewritten."""
     blobs: int = 0
+    """The number of blob files rewritten."""
     runs: list[str] = field(default_factory=list)
-    """They can no longer be resumed, replayed, forked or rewound."""
+    """The affected runs, which can no longer be resumed, replayed, forked or rewound."""
     unreachable: list[FileProblem] = field(default_factory=list)
+    """The places that may still hold the text, and that the purge cannot change."""
 
 
 @dataclass(frozen=True)
 class Exported:
+    """The result of `export`."""
+
     project: str
     file: str
     events: int
+    """The number of events written, over all streams."""
     runs: int
+    """The number of runs written."""
     redacted: int
-    """How many events and blobs of runs had a secret."""
+    """The number of runs' events and blobs in which a secret was masked."""
 
 
 @dataclass(frozen=True)
 class Imported:
+    """The result of `import_`."""
+
     project: str
     events: int
-    """How many were new."""
+    """The number of new events."""
     records: int
-    """How many more are live than before."""
+    """The change in the number of live records."""
     runs: int
+    """The number of runs added or extended."""
     warnings: list[str]
     degraded: list[str]
+    """What could not be completed, such as embedding without the model."""
 
 
 @dataclass(frozen=True)
 class Parity:
-    """How an index differs from the log: ids of records, or keys of documents."""
+    """The differences between an index and the log, as record ids and document keys."""
 
     ok: bool = True
     missing: list[str] = field(default_factory=list)
+    """What the log has and the index lacks."""
     extra: list[str] = field(default_factory=list)
+    """What the index has and the log lacks."""
     changed: list[str] = field(default_factory=list)
+    """What both have, with different content."""
     problems: list[str] = field(default_factory=list)
+    """Other faults, such as an index that cannot be read."""
 
     def describe(self) -> str:
+        """Summarize the differences in one line."""
         lists = {"missing": self.missing, "extra": self.extra, "changed": self.changed}
         named = [
             f"{len(ids)} {kind} ({', '.join(ids[:5])}{', ...' if len(ids) > 5 else ''})"
@@ -209,84 +325,80 @@ class Parity:
 
 @dataclass(frozen=True)
 class Rebuilt:
+    """The result of `rebuild`."""
+
     project: str
     events: int
+    """The number of events replayed."""
     records: int
+    """The number of live records."""
     embedded: int
+    """The number of vectors that had to be computed."""
     swapped: bool
+    """Whether the new index replaced the live one."""
     parity: Parity
+    """How the new index differs from the log. A dry run with `verify_parity` checks both."""
     drift: Parity
     """How the index that was live before the rebuild differed from the log."""
     degraded: list[str]
+    """What could not be completed or recovered, such as vectors or lost events."""
 
 
 @dataclass(frozen=True)
 class Verified:
+    """The result of `verify`."""
+
     ok: bool
+    """Whether there are no `problems`."""
     events: int
+    """The number of events checked in the `learn` and `capture` streams."""
     problems: list[str]
     warnings: list[str]
 
 
 @dataclass(frozen=True)
 class Status:
+    """The result of `status`."""
+
     project: str
     home: str
     records: int
+    """The number of live records."""
     events: int
+    """The number of events in the `learn` stream."""
     model: str
+    """The name of the embedding model."""
     dimension: int | None
+    """The length of the vectors, or `None` if there are none yet."""
     backend: str
+    """`sqlite` or `postgres+opensearch`."""
     index_lag: int
+    """The number of events that the index was behind the log before this call."""
     pending: int
+    """The number of passages that have no vector yet."""
     projects: list[str]
+    """The projects that the caller may read."""
     hook_log: str | None
-    """Where hooks have written their faults, if they have had any."""
+    """The file in which hooks have logged errors, if there have been any."""
     warnings: list[FileProblem]
     degraded: list[str]
+    """The ways in which search currently falls short."""
     server: str | None = None
-    """For a client, whose status this is."""
+    """For a client, the server that this status describes."""
     is_lag_known: bool = True
-    """While OpenSearch is away, it may be further behind than `index_lag` says."""
+    """False while OpenSearch is unreachable, and may be further behind than `index_lag`."""
 
 
 @dataclass(frozen=True)
 class VaultFile:
+    """One page of the vault."""
+
     path: str
 
 
 @dataclass(frozen=True)
 class Vault:
+    """The result of `vault`: the folder of Markdown pages, and the pages in it."""
+
     folder: str
     files: list[VaultFile]
-
-
-@dataclass(frozen=True)
-class Hit:
-    id: str
-    text: str
-    title: str
-    source: str
-    sources: list[str]
-    lines: tuple[int, int]
-    project: str
-    level: Level
-    tags: list[str]
-    score: float
-    """Relevance from 0 to 1, on the same scale for every query. It does not decide the order."""
-    semantic: float | None
-    lexical: float
-    snippet: str
-    highlights: list[tuple[int, int]]
-
-
-class Hits(list[Hit]):
-    """The results of a query, best first, and the ways in which the search fell short."""
-
-    def __init__(self, results: list[Hit], degraded: list[str]) -> None:
-        super().__init__(results)
-        self.degraded = degraded
-
-    @property
-    def results(self) -> list[Hit]:
-        return list(self)

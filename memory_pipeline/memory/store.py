@@ -1,4 +1,4 @@
-"""One project's log and index, kept in step. This is where the ports are wired."""
+"""`Store`: one project's event log and index, and the code that keeps the index up to date."""
 
 from __future__ import annotations
 
@@ -32,46 +32,47 @@ from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.system.progress import batched
 from memory_pipeline.system.text import stored_path
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # These load psycopg, opensearchpy and pyarrow, so they are imported on use.
     from memory_pipeline.index.servers.replica import Replica
     from memory_pipeline.snapshots.snapshot import Snapshot
 
-_EVENTS_A_TRANSACTION = 5000
+_EVENTS_PER_TRANSACTION = 5000
 
 
 class Store:
-    """May be shared between threads. Nothing is created on disk until something is written.
+    """One project's event log, search index and embedder.
 
-    There is always an embedded index, which writers decide by and hooks read. If the settings name
-    servers, those hold a copy of it, and answer the questions.
+    A store is thread-safe, and creates nothing on disk before the first write. It always has an
+    embedded SQLite index, which writers and hooks read. If the settings name PostgreSQL and
+    OpenSearch, those servers hold a replica of that index and answer queries.
     """
 
     def __init__(self, home: Path, project: str, settings: Settings, embedder: Embedder) -> None:
         self.home, self.project, self.settings, self.embedder = home, project, settings, embedder
-        settings.uses_servers()  # Half a choice is refused before anything is done.
+        settings.uses_servers()  # Raises if only one of the two servers is configured.
         self.log = FileLog(self.folder("log") / "learn")
         self.indexes = IndexFolder(self.folder("index"))
         self.caller = home_owner()
-        self._idle: list[SqliteIndex] = []
+        self._pool: list[SqliteIndex] = []
 
     def used_by(self, caller: Caller) -> Store:
-        """The same log and connections, with another author and that author's rights."""
+        """Return a view of this store that acts with a caller's name and permissions."""
         view = copy(self)
         view.caller = caller
         return view
 
     def neighbour(self, project: str) -> Store:
-        """Another project's store in the same home, for the caller to close."""
+        """Open another project's store in the same home. The caller must close it."""
         return Store(self.home, project, self.settings, self.embedder).embedded()
 
     def embedded(self) -> Store:
-        """The same store, leaving the servers alone. They catch up when they are next used."""
+        """Return a view of this store that ignores the index servers, which catch up later."""
         view = copy(self)
         view.settings = replace(self.settings, postgres_url="", opensearch_url="")
         return view
 
     def replica(self, *, draft: bool = False) -> Replica | None:
-        """The servers' copy of the live index or of the draft, if the settings name servers."""
+        """Return the servers' replica of the live or draft index, or `None` without servers."""
         if not self.settings.uses_servers():
             return None
         from memory_pipeline.index.servers.replica import Replica, ReplicaSource, connect_servers
@@ -82,16 +83,27 @@ class Store:
             self.folder("index"),
             reading=opened if draft else local.reading,
             writing=opened if draft else local.writing,
-            origin_of=lambda project: _learn_log(self.home, project).origin(),
+            origin_of=lambda project: self.neighbour(project).log.origin(),
         )
         return Replica(connect_servers(self.settings), original, "draft" if draft else "live")
 
+    def server_index(self, *, draft: bool = False) -> Index | None:
+        """Return an `Index` over the servers' replica, or `None` without servers."""
+        if not (replica := self.replica(draft=draft)):
+            return None
+        from memory_pipeline.index.servers.index import ServerIndex
+
+        return ServerIndex(replica)
+
     def projects(self) -> list[str]:
-        """Those of the home that the caller may know of."""
+        """Return the names of the home's projects that the caller may read."""
         return [name for name in known_projects(self.home) if self.caller.may("read", name)]
 
     def served_projects(self) -> list[str]:
-        """Return the servers' projects. After a restore, the home may have no log of some."""
+        """Return the projects on the index servers that the caller may read.
+
+        After a restore from backup, the home may have no log for some of them.
+        """
         with suppress(ServiceError):
             if replica := self.replica():
                 return [name for name in replica.projects() if self.caller.may("read", name)]
@@ -101,10 +113,11 @@ class Store:
         return ProjectRegistry(self.home, for_reading=for_reading)
 
     def folder(self, kind: str) -> Path:
+        """Return the project's folder in one area of the home, such as `log` or `index`."""
         return self.home / kind / stored_path(self.project)
 
     def snapshot(self) -> Snapshot:
-        """The latest snapshot of the `learn` stream, whose files may or may not exist."""
+        """Return the latest snapshot of the `learn` stream. Its files may not exist."""
         from memory_pipeline.snapshots.snapshot import Snapshot
 
         return Snapshot(self.folder("snapshots") / "learn")
@@ -114,12 +127,10 @@ class Store:
 
     @contextmanager
     def answering(self) -> Iterator[Index]:
-        """`reading`, for a question: from the servers, if the settings name any."""
+        """Open the index that answers queries: the servers if configured, else the embedded one."""
         with disk_faults():
-            if (replica := self.replica()) and not self.is_empty():
-                from memory_pipeline.index.servers.index import ServerIndex
-
-                with (served := ServerIndex(replica)).view():
+            if (served := self.server_index()) and not self.is_empty():
+                with served.view():
                     yield served
                 return
             self.require_own_servers()
@@ -128,9 +139,10 @@ class Store:
 
     @contextmanager
     def reading(self, *, touch: bool = True) -> Iterator[SqliteIndex]:
-        """The embedded index at one moment, with every write that was acknowledged before.
+        """Open a consistent view of the embedded index, with every acknowledged write in it.
 
-        Without `touch`, an index that is behind is left so, and the log is folded in memory.
+        With `touch=False` nothing is written: if the index is behind the log, a temporary one is
+        built in memory.
         """
         with disk_faults(), ExitStack() as opened:
             try:
@@ -142,9 +154,9 @@ class Store:
 
     @contextmanager
     def without_writing(self, *, in_memory: bool = False) -> Iterator[SqliteIndex]:
-        """The index at the end of the log, for a disk that is full or read-only.
+        """Open an up-to-date index without writing, for a disk that is full or read-only.
 
-        One that is behind is copied into memory, and catches up there.
+        If the stored index is behind the log, it is copied into memory and updated there.
         """
         index = self.indexes.open_read_only()
         if index and (in_memory or index.position() != self.log.peek()):
@@ -158,17 +170,17 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[SqliteIndex]:
-        """The index at the end of the log, where it stays: other writers wait."""
+        """Take the log's lock and open the up-to-date index. Sync the servers afterwards."""
         with disk_faults():
             if replica := self.replica():
                 with suppress(ServiceError):
                     replica.require_same_log()
-            with self.log.lock(), self._lent(self._caught_up()) as index:
+            with self.log.lock(), self._pooled(self._caught_up()) as index:
                 yield index
         self.sync_servers()
 
     def sync_servers(self) -> list[str]:
-        """Bring the servers up to date. A fault of theirs fails no write, and is returned."""
+        """Update the index servers. Return any failure as a warning, since no write is lost."""
         try:
             with disk_faults():
                 if (replica := self.replica()) and self.log.peek() != START:
@@ -178,13 +190,13 @@ class Store:
         return []
 
     def require_own_servers(self) -> None:
-        """Refuse the servers of another home, as far as they can be asked."""
+        """Raise if the index servers belong to another home. Unreachable servers pass."""
         if replica := self.replica():
             with suppress(ServiceError):
                 replica.require_same_home()
 
     def commit(self, index: Index, events: Sequence[Event]) -> None:
-        """Within `writing`, make events durable and then searchable."""
+        """Append events to the log and apply them to the index. Call this inside `writing`."""
         if not events:
             return
         self.caller.require("write", self.project)
@@ -195,9 +207,10 @@ class Store:
             raise StoreError(f"{error}\nThe write is in the log, and is not lost.") from error
 
     def catch_up(self, index: Index) -> None:
+        """Apply to an index the log's events that it lacks."""
         try:
             entries = self.log.read(index.position(), self.log.head())
-            for batch in batched(entries, _EVENTS_A_TRANSACTION):
+            for batch in batched(entries, _EVENTS_PER_TRANSACTION):
                 index.apply(batch)
         except ForeignPositionError as error:
             raise ForeignPositionError(
@@ -207,19 +220,21 @@ class Store:
             ) from error
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        while self._pool:
+            self._pool.pop().close()
 
     @contextmanager
     def _current(self, *, touch: bool) -> Iterator[SqliteIndex]:
-        with self._borrowed() as index:
-            if index and index.position() == self.log.peek():
-                yield index
-                return
+        """Open an index that matches the end of the log, taking the lock only if it is behind."""
+        if index := self._acquire():
+            with self._pooled(index):
+                if index.position() == self.log.peek():
+                    yield index
+                    return
         if touch and not self.is_empty():
             with self.log.lock():
                 index = self._caught_up()
-            with self._lent(index):
+            with self._pooled(index):
                 yield index
         else:
             with closing(index_in_memory()) as index:
@@ -227,13 +242,14 @@ class Store:
                 yield index
 
     def _restore_vectors(self, index: Index) -> None:
+        """Fill in an index's missing vectors from the latest snapshot."""
         if index.size().pending:
             for vectors in self.snapshot().read_vectors(self.embedder.name):
                 index.add_vectors(self.embedder.name, vectors)
 
     def _caught_up(self) -> SqliteIndex:
-        """Under the log's lock: the live index, made anew if there is none."""
-        index = self._take()
+        """Return the live index, created or updated as needed. The caller holds the log's lock."""
+        index = self._acquire()
         is_new = index is None
         index = index or self.indexes.create_live()
         try:
@@ -245,30 +261,22 @@ class Store:
             raise
         return index
 
-    def _take(self) -> SqliteIndex | None:
-        """An open connection to the live index. One to an index that was swapped out is closed."""
+    def _acquire(self) -> SqliteIndex | None:
+        """Take a connection to the live index from the pool, or open one.
+
+        Pooled connections to an index that a rebuild has replaced are closed.
+        """
         live = self.indexes.live_path()
         with suppress(IndexError):
-            while (index := self._idle.pop()).path != live:
+            while (index := self._pool.pop()).path != live:
                 index.close()
             return index
         return self.indexes.open_live()
 
     @contextmanager
-    def _borrowed(self) -> Iterator[SqliteIndex | None]:
-        if index := self._take():
-            with self._lent(index):
-                yield index
-        else:
-            yield None
-
-    @contextmanager
-    def _lent(self, index: SqliteIndex) -> Iterator[SqliteIndex]:
+    def _pooled(self, index: SqliteIndex) -> Iterator[SqliteIndex]:
+        """Yield a connection, and return it to the pool afterwards."""
         try:
             yield index
         finally:
-            self._idle.append(index)
-
-
-def _learn_log(home: Path, project: str) -> FileLog:
-    return FileLog(home / "log" / stored_path(project) / "learn")
+            self._pool.append(index)

@@ -1,4 +1,4 @@
-"""What a snapshot must be like before an index is built from it, in Great Expectations."""
+"""Great Expectations checks that a snapshot must pass before an index is built from it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ Suite = dict[str, Expectation]
 
 @dataclass(frozen=True)
 class ExpectationResult:
+    """The result of one check on one table of a snapshot."""
+
     table: str
     expectation: str
     met: bool
@@ -32,6 +34,7 @@ class ExpectationResult:
 
 
 def check(snapshot: Snapshot) -> list[ExpectationResult]:
+    """Run every check on a snapshot's events, records and vectors."""
     manifest = snapshot.manifest()
     tables: dict[str, Callable[[Snapshot, SnapshotManifest], tuple[pl.DataFrame, Suite]]] = {
         "events": _events,
@@ -50,7 +53,12 @@ def check(snapshot: Snapshot) -> list[ExpectationResult]:
 
 
 def require_met(outcomes: list[ExpectationResult]) -> None:
-    if failed := [f"{o.table}: {o.expectation} ({o.observed})" for o in outcomes if not o.met]:
+    """Raise `CheckFailedError` that lists the failed checks, if there are any."""
+    if failed := [
+        f"{result.table}: {result.expectation} ({result.observed})"
+        for result in outcomes
+        if not result.met
+    ]:
         raise CheckFailedError(
             f"The snapshot failed its expectations, and was not used: {'; '.join(failed)}.\n"
             "The live index is unchanged. Run `mem verify`, then try again."
@@ -94,7 +102,7 @@ def _records(snapshot: Snapshot, manifest: SnapshotManifest) -> tuple[pl.DataFra
 def _vectors(snapshot: Snapshot, manifest: SnapshotManifest) -> tuple[pl.DataFrame, Suite]:
     schema = pl.Schema({"key": pl.String, "dimension": pl.Int64, "norm": pl.Float64})
     frame = pl.DataFrame(list(snapshot.measure_vectors(manifest.model)), schema, orient="row")
-    # Great Expectations passes over missing values, so these become plainly wrong ones.
+    # Great Expectations skips NaN, so replace it with a value that fails the check.
     return frame.fill_nan(0), {
         "row count": expect.ExpectTableRowCountToEqual(value=manifest.vectors),
         "unique ids": expect.ExpectColumnValuesToBeUnique(column="key"),

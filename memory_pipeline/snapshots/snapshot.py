@@ -1,4 +1,4 @@
-"""One snapshot: a folder of Parquet tables, and a manifest that says what they should hold."""
+"""Parquet files: a snapshot's tables and manifest, and the handoff files between Prefect tasks."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -38,7 +38,7 @@ _VECTORS = pa.schema({"key": pa.string(), "vector": pa.list_(pa.float32())})
 
 
 class SnapshotManifest(Struct, frozen=True):
-    """What the log and the model say that the tables hold."""
+    """The log position, model and row counts that a snapshot's tables should match."""
 
     position: Position
     records: int
@@ -49,6 +49,8 @@ class SnapshotManifest(Struct, frozen=True):
 
 
 class Snapshot:
+    """A folder with Parquet tables of events, records and vectors, and a manifest."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.events = folder / "events.parquet"
@@ -56,7 +58,10 @@ class Snapshot:
         self._manifest = folder / "manifest.json"
 
     def vectors(self, model: str) -> Path:
-        """Each model has its own table, so that going back to one embeds nothing."""
+        """Return the path of a model's vector table.
+
+        Each model has its own table, so that switching back to a model embeds nothing.
+        """
         readable = re.sub(r"[^A-Za-z0-9.]+", "-", model.rpartition("/")[2])[:60]
         return self.folder / f"vectors-{readable}-{sha256(model)[:8]}.parquet"
 
@@ -64,7 +69,7 @@ class Snapshot:
         return msgspec.json.decode(self._manifest.read_bytes(), type=SnapshotManifest)
 
     def holds(self, position: Position, model: str, pending: int) -> bool:
-        """Whether this is a whole snapshot of that moment."""
+        """Return whether the snapshot is complete, with this position, model and pending count."""
         with suppress(OSError, msgspec.DecodeError):
             held = self.manifest()
             whole = all(map(Path.exists, (self.events, self.records, self.vectors(model))))
@@ -89,12 +94,12 @@ class Snapshot:
             yield LogEntry._make([*fields, data.encode(), amended])
 
     def read_titled_texts(self) -> Iterator[tuple[str, str]]:
-        """Each live record's text, once under each of its titles."""
+        """Yield a (title, text) pair for each distinct title of each live record."""
         for titles, text in read_table(self.records, ["titles", "text"]):
             yield from ((title, text) for title in dict.fromkeys(titles))
 
     def read_vectors(self, model: str) -> Iterator[dict[str, bytes]]:
-        """The sound vectors, in batches. What is missing or damaged can be embedded again."""
+        """Yield batches of valid vectors. Missing or damaged ones are skipped, to be recomputed."""
         with suppress(OSError, KeyError, pa.ArrowException):
             for batch in _batches(self.vectors(model), _VECTORS.names):
                 rows = batch["vector"].to_numpy(zero_copy_only=False)
@@ -102,14 +107,14 @@ class Snapshot:
                 yield valid_vectors({key: np.asarray(row, "<f4").tobytes() for key, row in pairs})
 
     def measure_vectors(self, model: str) -> Iterator[tuple[str, int, float]]:
-        """Each vector's key, dimension and norm, however damaged it is."""
+        """Yield the key, dimension and norm of every vector, including damaged ones."""
         for batch in _batches(self.vectors(model), _VECTORS.names):
             rows = batch["vector"].to_numpy(zero_copy_only=False)
             for key, row in zip(batch["key"].to_pylist(), rows, strict=True):
                 yield (key, 0, 0.0) if row is None else (key, len(row), float(np.linalg.norm(row)))
 
     def move_to(self, other: "Snapshot") -> None:
-        """Replace another snapshot's tables with these, the manifest last."""
+        """Move these files over another snapshot's. The manifest goes last, marking completion."""
         with locked(make_private_folder(other.folder) / "lock"):
             other._manifest.unlink(missing_ok=True)
             for file in [*self.folder.glob("*.parquet"), self._manifest]:
@@ -117,7 +122,7 @@ class Snapshot:
 
 
 def valid_vectors(vectors: Mapping[str, bytes]) -> dict[str, bytes]:
-    """The vectors of length 1. Any other was damaged after it was made."""
+    """Return the vectors of unit length. Any other was corrupted after it was computed."""
     return {
         key: vector
         for key, vector in vectors.items()
@@ -128,7 +133,7 @@ def valid_vectors(vectors: Mapping[str, bytes]) -> dict[str, bytes]:
 
 
 def write_table(path: Path, schema: pa.Schema, rows: Iterable[Sequence[Any]]) -> None:
-    """Write rows as they come, holding few in memory."""
+    """Stream rows to a Parquet file in batches."""
     with (
         open(path, "wb", opener=private_opener) as file,
         pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer,
@@ -156,11 +161,16 @@ def _record_row(record: Record) -> tuple[object, ...]:
 T = TypeVar("T")
 
 
-def write_handoff(path: Path, items: Iterable[object]) -> Path:
-    rows = ([msgspec.json.encode(item)] for item in items)
+def write_handoff(path: Path, results: Iterable[object]) -> Path:
+    """Write a task's results to a Parquet file for the next task, and return its path.
+
+    Prefect stores the values that tasks pass each other unencrypted, so tasks pass only paths.
+    """
+    rows = ([msgspec.json.encode(result)] for result in results)
     write_table(path, pa.schema({"item": pa.string()}), rows)
     return path
 
 
 def read_handoff(path: Path, kind: type[T]) -> Iterator[T]:
-    return (msgspec.json.decode(item, type=kind) for (item,) in read_table(path))
+    """Yield the results that `write_handoff` wrote, decoded as `kind`."""
+    return (msgspec.json.decode(encoded, type=kind) for (encoded,) in read_table(path))

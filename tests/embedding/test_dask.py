@@ -33,7 +33,7 @@ def local_vectors(model):
 
 @pytest.fixture
 def cluster(tmp_path):
-    """One of the test's own, with no workers yet."""
+    """A cluster for this test alone, with no workers yet."""
     with dask_cluster(tmp_path / "cluster") as cluster:
         yield cluster
 
@@ -66,9 +66,9 @@ def test_workers_embed_side_by_side_and_give_the_local_vectors(pair, local_vecto
     assert vectors.tobytes() == local_vectors
     spans = [(task["worker"], task["startstops"][-1]) for task in stream.data]
     assert any(
-        worker != other and one["start"] < two["start"] < one["stop"]
-        for worker, one in spans
-        for other, two in spans
+        worker != other and span["start"] < other_span["start"] < span["stop"]
+        for worker, span in spans
+        for other, other_span in spans
     )
 
 

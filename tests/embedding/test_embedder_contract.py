@@ -39,6 +39,7 @@ def test_the_whole_window_is_read_and_no_more(any_embedder):
     assert np.allclose(cat, longer, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_int8_vector_does_not_depend_on_its_batch():
     assert (
         embedder("int8").embed(TEXTS)[3].tobytes() == embedder("int8").embed(TEXTS[3:4]).tobytes()

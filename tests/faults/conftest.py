@@ -1,13 +1,12 @@
 import os
 import random
-import sys
-from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.hash_embedder import HashEmbedder
 from memory_pipeline.log import file_log
 from tests.faults.disk import Disk
+from tests.support.speed import skip_expectations
 
 
 @pytest.fixture
@@ -17,7 +16,7 @@ def embedder():
 
 @pytest.fixture
 def disk(tmp_path, monkeypatch):
-    """The file layer, over a folder of its own. Salts, names and times are the same in each run."""
+    """A fault-injecting disk over a new folder. Salts, names and times are deterministic."""
     monkeypatch.setattr(os, "urandom", random.Random(0).randbytes)
     monkeypatch.setattr(file_log, "timestamp", lambda _: "2020-01-01T00:00:00.000Z")
     (top := tmp_path / "disk").mkdir()
@@ -27,6 +26,4 @@ def disk(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def without_expectations(monkeypatch):
-    """Great Expectations writes nothing, and would take most of each rebuild's time."""
-    stand_in = SimpleNamespace(check=lambda snapshot: [], require_met=lambda outcomes: None)
-    monkeypatch.setitem(sys.modules, "memory_pipeline.snapshots.expectations", stand_in)
+    skip_expectations(monkeypatch)

@@ -1,4 +1,4 @@
-"""A file layer that lets a test stop at each step that changes a folder, and refuse it."""
+"""A fault-injecting file layer: a test can observe or fail each call that changes a folder."""
 
 import builtins
 import errno
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.faults import sqlite_vfs
-from tests.faults.power_loss import Platter
+from tests.faults.power_loss import DurableState
 
 _CALLS = ("mkdir", "rename", "replace", "unlink", "rmdir", "pwrite")
 _NEED_ROOM = ("create", "write", "pwrite", "sync", "mkdir", "sqlite write", "sqlite sync")
@@ -22,7 +22,7 @@ class Step(NamedTuple):
 
 
 def fails(at):
-    """One step fails."""
+    """Return a fault that makes one step raise an I/O error."""
 
     def fault(step):
         if step.number == at:
@@ -32,7 +32,7 @@ def fails(at):
 
 
 def fills(at):
-    """From one step on, there is no room."""
+    """Return a fault that makes the disk full from one step on."""
 
     def fault(step):
         if step.number >= at and step.kind in _NEED_ROOM:
@@ -42,7 +42,7 @@ def fills(at):
 
 
 def dies(at):
-    """From one step on, nothing has any effect, as if the process had been killed."""
+    """Return a fault that blocks every step from one on, as if the process had been killed."""
 
     def fault(step):
         if step.number >= at:
@@ -52,18 +52,18 @@ def dies(at):
 
 
 class Disk:
-    """The files are real. Syncs are not: they go to the `platter` of the folder being watched."""
+    """Real files with simulated fsync, which is recorded in the watched folder's `DurableState`."""
 
     def __init__(self, top):
-        self.top, self.platter, self.steps, self._before_step = top, None, [], None
+        self.top, self.durable, self.steps, self._before_step = top, None, [], None
 
     @contextmanager
     def watched(self):
-        with closing(Platter(self.top)) as self.platter:
+        with closing(DurableState(self.top)) as self.durable:
             try:
                 yield
             finally:
-                self.platter = None
+                self.durable = None
 
     @contextmanager
     def stepping(self, before_step):
@@ -80,8 +80,8 @@ class Disk:
 
     def sync(self, kind, place):
         self.step(kind, place)
-        if self.platter:
-            self.platter.sync(os.stat(place).st_ino)
+        if self.durable:
+            self.durable.sync(os.stat(place).st_ino)
 
     @contextmanager
     def installed(self, monkeypatch):
@@ -102,10 +102,10 @@ class Disk:
             yield self
 
     def _sqlite_sync(self, path):
-        """With a journal, SQLite syncs the journal's folder."""
+        """Record a SQLite sync. Syncing a journal also syncs its folder."""
         self.sync("sqlite sync", path)
-        if self.platter and path.endswith(("-wal", "-journal")):
-            self.platter.sync(Path(path).parent.stat().st_ino)
+        if self.durable and path.endswith(("-wal", "-journal")):
+            self.durable.sync(Path(path).parent.stat().st_ino)
 
     def _path_of(self, place):
         if not isinstance(place, int):
@@ -136,7 +136,7 @@ class Disk:
 
 class _File(io.FileIO):
     def write(self, content):
-        """A write that fails is half done."""
+        """Write the content, or only half of it if the step fails."""
         try:
             self.disk.step("write", self.name)
         except OSError:

@@ -1,4 +1,4 @@
-"""The operations that faults are injected into. Each may be done again after it has failed."""
+"""The operations that faults are injected into. Each can be retried after a failure."""
 
 import gzip
 import json
@@ -14,13 +14,13 @@ ERROR = "ModuleNotFoundError: No module named 'yaml'"
 
 
 class Operation:
-    """`state` is what a user can read, and must raise if anything is reported as damaged."""
+    """An operation to `run`. Its `state` returns what a user can read, and raises at damage."""
 
     partial = ()
-    """What may be seen if it was never acknowledged, besides the states before and after."""
+    """The states, besides before and after, that an interrupted operation may leave."""
 
     stride = 1
-    """Of a slow operation, the sample has only every so many steps."""
+    """When sampling, only every `stride`-th step gets a fault."""
 
     def __init__(self, top):
         self.top = top
@@ -39,7 +39,7 @@ class FirstAppend(Operation):
         self.log.append([("Said", json.dumps(word).encode()) for word in words])
 
     def run(self):
-        """As every writer does: look at the log's end, and add what is not there."""
+        """Append a batch unless the log already has it, as real writers do."""
         with self.log.lock():
             if b'"new"' not in [entry.data for entry in self.log.read(until=self.log.head())]:
                 self.append("new", "in", "one", "batch")
@@ -195,6 +195,6 @@ class Import(Add):
         memory.import_(self.top.parent / "shop.zip")
 
 
-OF_THE_LOG = (FirstAppend, Append, Seal, AppendAfterTornWrite, ArchiveSegments)
-OF_BLOBS = (PutBlob, ArchiveBlobs)
-OF_MEMORY = (FirstAdd, Add, Forget, Teach, Learn, Capture, Rebuild, Purge, Import)
+LOG_OPERATIONS = (FirstAppend, Append, Seal, AppendAfterTornWrite, ArchiveSegments)
+BLOB_OPERATIONS = (PutBlob, ArchiveBlobs)
+MEMORY_OPERATIONS = (FirstAdd, Add, Forget, Teach, Learn, Capture, Rebuild, Purge, Import)

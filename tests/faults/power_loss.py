@@ -1,7 +1,7 @@
-"""What a power cut leaves of a folder: all that was synced, and any part of the rest.
+"""A model of what survives a power cut: everything fsynced, and any part of the rest.
 
-To sync a file keeps its content, and not its name. To sync a folder keeps the names in it, and not
-its own. Names that were not synced may be kept in any order, but a rename is kept whole.
+Syncing a file keeps its content but not its name. Syncing a folder keeps the names in it but not
+its own. Unsynced name changes may survive in any order, but a rename is atomic.
 """
 
 import os
@@ -20,19 +20,19 @@ def _kept(old, new):
 
 
 def _cut(old, new):
-    """The first half of the change."""
+    """Keep only the first half of a change."""
     middle = _change(old, new)[1]
     return new[:middle] + old[middle:]
 
 
 def _holed(old, new):
-    """The end of the change, but not its start. A file that grew has zeros there."""
+    """Keep only the second half of a change. A file that grew has zeros for the first half."""
     start, middle = _change(old, new)
     return new[:start] + old[start:middle].ljust(middle - start, b"\0") + new[middle:]
 
 
 def _change(old, new):
-    """Where two versions start to differ, and the middle of what follows."""
+    """Return the offset where two versions start to differ, and the midpoint of the rest."""
     start = bisect_left(
         range(min(len(old), len(new))), True, key=lambda n: old[: n + 1] != new[: n + 1]
     )
@@ -42,8 +42,8 @@ def _change(old, new):
 FATES = (_lost, _kept, _cut, _holed)
 
 
-class Platter:
-    """Everything that is in the folder at first counts as synced."""
+class DurableState:
+    """A tracker of which of a folder's changes are synced. Its initial content counts as synced."""
 
     def __init__(self, top):
         self._top, self._top_inode = top, top.stat().st_ino
@@ -54,7 +54,7 @@ class Platter:
         self._dice = random.Random(0)
 
     def observe(self):
-        """Note the names that have changed, as one change."""
+        """Record all name changes since the last call as one atomic change."""
         old, new = self._seen, self._scan()
         if change := {key: new.get(key) for key, _ in old.items() ^ new.items()}:
             self._renames.append(change)
@@ -70,11 +70,15 @@ class Platter:
             self._content[inode] = self._read(inode)
 
     def synced(self):
-        """An image, from path to content, with nothing that was not synced. A folder is `None`."""
+        """Return the image with only synced changes. An image maps paths to bytes, or to `None`."""
         return self._image([], lambda: _lost)
 
     def images(self):
-        """The worst case; each fate, with every name; each name lost alone; a random mix."""
+        """Yield images that a power cut could leave.
+
+        These are the worst case, each kind of torn write, each recent name change lost alone, and a
+        random mix.
+        """
         self.observe()
         renames, dice = self._renames, self._dice
         yield self.synced()
@@ -104,7 +108,7 @@ class Platter:
         return dict(walk(self._top_inode, ""))
 
     def _scan(self):
-        """Each inode is held open, so that it stays readable and its number is not used again."""
+        """List the folder's names. Inodes are held open, to stay readable and not be reused."""
         names, folders = {}, [(self._top, self._top_inode)]
         for folder, number in folders:
             for entry in os.scandir(folder):

@@ -34,7 +34,7 @@ class _Methods(Structure):
 
 _library = ctypes.CDLL(getattr(_sqlite3, "__file__", None))
 IS_REACHABLE = hasattr(_library, "sqlite3_vfs_find")
-"""A Python that has SQLite built in may hide its functions."""
+"""A Python that links SQLite statically may not export SQLite's C functions."""
 
 _kept_alive = []
 

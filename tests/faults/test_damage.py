@@ -1,4 +1,4 @@
-"""Each stored file, cut at every byte and with every byte changed."""
+"""Truncate each kind of stored file at every byte, and corrupt every byte of it."""
 
 import json
 import time
@@ -35,18 +35,24 @@ HARMS = {
     "zero": lambda whole: changes(whole, lambda _: 0),
     "line end": lambda whole: changes(whole, lambda _: 10),
 }
-each_harm = pytest.mark.parametrize("harm", HARMS.values(), ids=HARMS)
+each_harm = pytest.mark.parametrize(
+    "harm",
+    [
+        pytest.param(harm, id=name, marks=() if name == "low bit" else pytest.mark.slow)
+        for name, harm in HARMS.items()
+    ],
+)
 
 
 def put(path, content):
-    """In place: to empty a file first would make some file systems sync it."""
+    """Overwrite a file in place, since emptying it first makes some file systems fsync it."""
     with open(path, "r+b") as file:
         file.truncate(file.write(content))
 
 
 @pytest.fixture
 def log(disk):
-    """Two sealed segments and the latest. Each has a batch of one, and one of two, last amended."""
+    """Three segments, each with batches of one and two events, and an amended last line."""
     log = FileLog(disk.top / "log", segment_bytes=700)
     for size in [1, 2] * 3:
         log.append([EVENT] * size)
@@ -69,6 +75,7 @@ def test_damage_to_a_segment_is_an_error_that_names_its_file_and_line(log, name,
             list(log.read())
 
 
+@pytest.mark.slow
 @each_harm
 def test_a_writer_that_meets_damage_leaves_a_log_that_can_be_mended(log, harm):
     entries, path, mark = list(log.read()), log.folder / LATEST, log.folder / "acknowledged"
@@ -86,6 +93,7 @@ def test_a_writer_that_meets_damage_leaves_a_log_that_can_be_mended(log, harm):
     assert log.torn_writes() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["low bit", "line end"])
 def test_a_changed_byte_is_damage_even_if_nothing_says_what_was_acknowledged(log, harm):
     (log.folder / "acknowledged").unlink()
@@ -129,6 +137,7 @@ def test_damage_to_the_note_of_what_was_acknowledged_is_mended(log, harm):
         assert mark.read_bytes() == whole
 
 
+@pytest.mark.slow
 def test_a_write_that_was_cut_at_any_byte_is_set_aside_whole(log, caplog):
     entries, path, mark = list(log.read()), log.folder / LATEST, log.folder / "acknowledged"
     whole, marked = path.read_bytes(), mark.read_bytes()
@@ -145,7 +154,7 @@ def test_a_write_that_was_cut_at_any_byte_is_set_aside_whole(log, caplog):
 
 
 def require_same_or_refused(path, harm, read):
-    """Some bytes of an archive, such as its time, do not matter."""
+    """Assert that each damage is reported or harmless, as it is in an archive's timestamp."""
     expected = read()
     for at, damaged in harm(path.read_bytes()):
         put(path, damaged)

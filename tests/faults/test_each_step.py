@@ -1,6 +1,6 @@
-"""Each step of each operation fails in turn, and the power is cut before each.
+"""Fail each file system step of each operation in turn, and cut the power before each step.
 
-Of the operations of `Memory`, only a sample is tried. `EXHAUSTIVE=1` tries all, and takes minutes.
+For `Memory` operations only a sample of steps is tried. `EXHAUSTIVE=1` tries all, in minutes.
 """
 
 import os
@@ -14,21 +14,30 @@ from memory_pipeline import StoreError
 from memory_pipeline.domain.errors import disk_faults
 from tests.faults import sqlite_vfs
 from tests.faults.disk import dies, fails, fills
-from tests.faults.operations import OF_BLOBS, OF_MEMORY, OF_THE_LOG
+from tests.faults.operations import (
+    BLOB_OPERATIONS,
+    LOG_OPERATIONS,
+    MEMORY_OPERATIONS,
+    Add,
+    Append,
+    PutBlob,
+    Seal,
+)
 from tests.faults.power_loss import image_of, restore
 from tests.support.index_servers import skip_or_fail
 
 EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))
+QUICK = (Append, Seal, PutBlob, Add)
 FAULTS = (fails, fills, dies)
 SCRATCH = re.compile(r"/work/|/draft\.|\.tmp$|lock$|-shm$")
 
 
 class Trial:
-    """An operation, the files that it starts from, and what it does when nothing goes wrong."""
+    """An operation with its initial files, and its steps and result when nothing fails."""
 
     def __init__(self, disk, operation):
         self.operation, self._top, self._states = operation, disk.top, {}
-        self.is_sampled = isinstance(operation, OF_MEMORY) and not EXHAUSTIVE
+        self.is_sampled = isinstance(operation, MEMORY_OPERATIONS) and not EXHAUSTIVE
         operation.prepare()
         self.start = image_of(disk.top)
         before = operation.state()
@@ -39,38 +48,43 @@ class Trial:
         self.possible = [before, *operation.partial, self.after]
 
     def steps(self):
-        """Of the writes to one file in a row, such as an index's pages, the sample has one."""
+        """Return the steps to try. A sample takes one of each series of writes to a file."""
         if not self.is_sampled:
             return self._steps
         rows = (list(row) for _, row in groupby(self._steps, lambda step: step[1:]))
         return [row[len(row) // 2] for row in rows][:: -self.operation.stride]
 
     def faults(self):
-        """A step of the sample meets one fault of the three."""
+        """Return the (step, fault) pairs to try. A sample gives each step only one fault."""
         if self.is_sampled:
             return list(zip(self.steps(), cycle(FAULTS)))
         return list(product(self.steps(), FAULTS))
 
     def state_of(self, image):
-        if (gist := self.gist(image)) not in self._states:
+        if (fingerprint := self.fingerprint(image)) not in self._states:
             restore(image, self._top)
-            self._states[gist] = self.operation.state()
-        return self._states[gist]
+            self._states[fingerprint] = self.operation.state()
+        return self._states[fingerprint]
 
-    def gist(self, image):
-        """Of the images that differ only in scratch files, the sample has one."""
+    def fingerprint(self, image):
+        """Return a key for an image. When sampling, scratch files are ignored."""
         return tuple(f for f in image.items() if not (self.is_sampled and SCRATCH.search(f[0])))
 
 
-@pytest.fixture(params=[*OF_THE_LOG, *OF_BLOBS, *OF_MEMORY], ids=lambda kind: kind.__name__)
+@pytest.fixture(
+    params=[
+        pytest.param(kind, id=kind.__name__, marks=() if kind in QUICK else pytest.mark.slow)
+        for kind in (*LOG_OPERATIONS, *BLOB_OPERATIONS, *MEMORY_OPERATIONS)
+    ]
+)
 def trial(request, disk):
-    if not sqlite_vfs.IS_REACHABLE and request.param in OF_MEMORY:
+    if not sqlite_vfs.IS_REACHABLE and request.param in MEMORY_OPERATIONS:
         skip_or_fail("needs a Python that exposes SQLite's C functions")
     return Trial(disk, request.param(disk.top))
 
 
 @contextmanager
-def noting(case):
+def annotated(case):
     try:
         yield
     except Exception as error:
@@ -78,10 +92,13 @@ def noting(case):
         raise
 
 
-def refusal_of(operation):
-    """A fault must come as Poimen's own error. The log alone leaves that to its callers."""
+def error_of(operation):
+    """Run an operation, and return the message of its `StoreError`, if it raises one.
+
+    The log raises `OSError` and leaves the conversion to its callers, so that is done here.
+    """
     try:
-        with disk_faults() if isinstance(operation, OF_THE_LOG) else nullcontext():
+        with disk_faults() if isinstance(operation, LOG_OPERATIONS) else nullcontext():
             operation.run()
     except StoreError as error:
         return str(error)
@@ -92,15 +109,15 @@ def test_after_a_fault_at_any_step_the_next_try_works_and_outlasts_a_power_cut(d
     operation = trial.operation
     for step, fault in trial.faults():
         restore(trial.start, disk.top)
-        with noting(f"The disk {fault.__name__} at {step}"):
+        with annotated(f"The disk {fault.__name__} at {step}"):
             with disk.watched():
                 with disk.stepping(fault(step.number)):
-                    refusal = refusal_of(operation)
+                    refusal = error_of(operation)
                 left = image_of(disk.top)
                 if refusal:
                     assert "free space" in refusal
                     operation.run()
-                synced = disk.platter.synced()
+                synced = disk.durable.synced()
             assert trial.state_of(left) in (trial.possible if refusal else [trial.after])
             assert trial.state_of(synced) == trial.after
     print(len(trial.faults()), "faults")
@@ -110,10 +127,12 @@ def test_a_power_cut_at_any_step_leaves_all_of_a_write_or_none(disk, trial):
     chosen, cuts = {step.number for step in trial.steps()}, {}
 
     def cut(when, allowed):
-        cuts.update({trial.gist(image): (image, when, allowed) for image in disk.platter.images()})
+        cuts.update(
+            {trial.fingerprint(image): (image, when, allowed) for image in disk.durable.images()}
+        )
 
     def before_step(step):
-        disk.platter.observe()
+        disk.durable.observe()
         if step.number in chosen:
             cut(step, trial.possible)
 
@@ -123,7 +142,7 @@ def test_a_power_cut_at_any_step_leaves_all_of_a_write_or_none(disk, trial):
         cut("the end", [trial.after])
     for image, when, allowed in cuts.values():
         restore(image, disk.top)
-        with noting(f"The power is cut at {when}"):
+        with annotated(f"The power is cut at {when}"):
             assert trial.operation.state() in allowed
             if not trial.is_sampled:
                 trial.operation.run()

@@ -1,4 +1,4 @@
-"""The index is derived: no fault of it loses a write, and it covers for none of the log's."""
+"""Damage to the index loses no write, and an intact index hides no damage to the log."""
 
 import re
 import resource
@@ -32,6 +32,7 @@ def files_of_at_most(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("room", "place"), [(100_000, "latest.jsonl"), (600_000, "index")])
 def test_a_write_that_the_kernel_refuses_is_a_clear_error_and_loses_nothing(memory, room, place):
     kept = memory.add("Acknowledged.").id
@@ -43,6 +44,7 @@ def test_a_write_that_the_kernel_refuses_is_a_clear_error_and_loses_nothing(memo
     assert bool(memory.query("paragraph", mode="lexical")) == (place == "index")
 
 
+@pytest.mark.slow
 def test_a_lost_page_of_the_index_is_reported_or_harmless_and_a_rebuild_mends_it(
     disk, memory, home
 ):

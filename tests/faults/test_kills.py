@@ -1,10 +1,13 @@
-"""Real processes, really killed. They are forked from a process that has no threads of tests."""
+"""Kill real writer processes. A subprocess forks them, away from pytest's threads."""
 
 import json
+
+import pytest
 
 from tests.support import ROOT, run
 
 
+@pytest.mark.slow
 def test_eight_writers_lose_nothing_when_they_are_killed_again_and_again():
     done = run("python", "-m", "benchmarks.kills", "--kills=25", "--seed=1", cwd=ROOT)
     result = json.loads(done.stdout)

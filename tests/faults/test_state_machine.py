@@ -1,10 +1,11 @@
-"""Any sequence of edits, learning, forgetting, teaching and rebuilding, against a few sets."""
+"""Compare `Memory` with a simple model over random edits, learning, forgetting and rebuilds."""
 
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -29,7 +30,7 @@ contents = st.lists(st.sampled_from(SECTIONS), min_size=1, unique=True)
 
 
 class Model:
-    """What `Memory` should know. It shares no code with it."""
+    """The expected contents of `Memory`, computed without any of its code."""
 
     def __init__(self):
         self.learned, self.lessons, self.forgotten = {}, set(), set()
@@ -129,6 +130,7 @@ class Machine(RuleBasedStateMachine):
         assert self.memory.verify().problems == []
 
 
+@pytest.mark.slow
 def test_memory_does_what_the_model_does(disk):
     chosen = settings(
         max_examples=200 if os.environ.get("EXHAUSTIVE") else 10,

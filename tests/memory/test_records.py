@@ -79,6 +79,7 @@ def test_a_note_supersedes_another_and_can_be_superseded_back(memory):
     assert texts(memory.query("port")) == ["Use 8081."]
 
 
+@pytest.mark.slow
 def test_a_long_note_keeps_the_chunks_that_its_successor_shares(memory):
     memory.add(LONG + " One more.", supersedes=memory.add(LONG).id)
     chunks = sorted(memory.query("paragraph"), key=lambda hit: hit.lines)
@@ -109,6 +110,7 @@ def test_a_record_forgotten_in_a_project_does_not_come_back_from_global(memory, 
         assert (len(memory.query("8081")), len(everywhere.query("8081"))) == (0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("why", ["forgotten", "superseded"])
 def test_hiding_a_long_note_leaves_what_other_notes_share_with_it(memory, why):
     old, other = (memory.add(LONG + end, source=end).id for end in (" Old.", " Other."))

@@ -61,7 +61,7 @@ def test_a_purge_reaches_the_server_and_the_callers_cache(server, client, tmp_pa
 
     report = admin.purge(matching=SECRET)
 
-    assert [one.path for one in report.unreachable] == ["Clients"]
+    assert [place.path for place in report.unreachable] == ["Clients"]
     assert holding(tmp_path / "admin", SECRET) == []
     assert {path.split("/")[1] for path in holding(server.home, SECRET)} == {stranger.project}
     assert not writer.lookup(missing("yaml"))

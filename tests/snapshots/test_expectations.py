@@ -3,6 +3,7 @@ import pytest
 
 from memory_pipeline.memory.admin.snapshots import snapshot_log, snapshot_vectors
 from memory_pipeline.snapshots.expectations import check
+from tests.support.speed import first_is_quick
 
 
 @pytest.fixture
@@ -14,7 +15,7 @@ def snapshot(memory, store, tmp_path):
 
 
 def failures(snapshot):
-    return {f"{o.table}: {o.expectation}" for o in check(snapshot) if not o.met}
+    return {f"{result.table}: {result.expectation}" for result in check(snapshot) if not result.met}
 
 
 def changed(**columns):
@@ -28,7 +29,7 @@ def test_a_sound_snapshot_meets_every_expectation(snapshot):
 
 @pytest.mark.parametrize(
     ("harm", "failure"),
-    [
+    first_is_quick(
         (lambda frame: frame.head(0), "events: row count"),
         (lambda frame: frame.reverse(), "events: unbroken sequence"),
         (changed(data=pl.lit("{}")), "events: data matches its hash"),
@@ -43,7 +44,7 @@ def test_a_sound_snapshot_meets_every_expectation(snapshot):
         (changed(vector=pl.lit(None, pl.List(pl.Float32))), "vectors: vector dimension"),
         (changed(vector=pl.col("vector") * 2), "vectors: vector norm"),
         (changed(vector=pl.col("vector") * float("nan")), "vectors: vector norm"),
-    ],
+    ),
 )
 def test_each_kind_of_harm_fails_its_expectation(snapshot, harm, failure):
     [path] = snapshot.folder.glob(f"{failure.partition(':')[0]}*.parquet")

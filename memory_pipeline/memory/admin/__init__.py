@@ -1,0 +1,1 @@
+"""Maintenance of a project: forget, verify, status, rebuild, snapshots and the Markdown vault."""

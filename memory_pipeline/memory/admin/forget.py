@@ -1,4 +1,4 @@
-"""Forget all that one author brought into a project."""
+"""`forget`: hide one record, or everything by one author, from search; and undo that."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -19,95 +19,13 @@ from memory_pipeline.memory.search.records import ResolvedId, record_state
 from memory_pipeline.memory.store import Store
 
 
-class Authorship:
-    """Who wrote what, from the log. What forgetting an author has changed is nobody's writing."""
-
-    def __init__(self, entries: Iterable[LogEntry]) -> None:
-        self.first: dict[str, str] = {}
-        """By id, who wrote it first. To learn a file after an edit claims only what is new."""
-        self.swept: dict[str, str | None] = {}
-        """By id, the author with all of whose records it was last forgotten."""
-        self.versions: defaultdict[str, list[tuple[str, Document | None]]] = defaultdict(list)
-        for entry in entries:
-            self._apply(e.decode_event(entry.type, entry.data), e.author_of(entry.data))
-
-    def authors(self) -> set[str]:
-        versions = (one for some in self.versions.values() for one in some)
-        return {*self.first.values(), *(author for author, document in versions if document)}
-
-    def borrowings(self, author: str) -> Iterator[tuple[Document, Document | None]]:
-        """The author's labels on others' texts: each such document, and what was there before."""
-        for versions in self.versions.values():
-            latest_author, latest = versions[-1]
-            texts = latest.record_ids() if latest and latest_author == author else []
-            if latest and any(self.first[id] != author for id in texts):
-                others = (document for name, document in reversed(versions) if name != author)
-                yield latest, next(others, None)
-
-    def _apply(self, event: e.Event, author: str) -> None:
-        match event:
-            case e.DocumentLearned(document) if document.key.startswith((LESSON, SUMMARY)):
-                pass  # A lesson is claimed by its own event, and a summary is nobody's.
-            case e.DocumentLearned(document, None):
-                self.versions[document.key].append((author, document))
-                for id in document.record_ids():
-                    self.first.setdefault(id, author)
-            case e.DocumentRemoved(key, None):
-                self.versions[key].append((author, None))
-            case e.LessonLearned(lesson):
-                self.first.setdefault(lesson.id, author)
-            case e.RecordForgotten(id, all_of):
-                self.swept[id] = all_of
-
-
-def forget_author(store: Store, author: str, *, undo: bool) -> AuthorForgotten:
-    """An undo brings back only what this took, and not what was forgotten on its own."""
-    if store.is_empty():
-        raise _unknown(store, author, set())
-    with store.writing() as index:
-        written, hidden = Authorship(store.log.read()), index.catalog.hidden
-        if author not in (authors := written.authors()):
-            raise _unknown(store, author, authors)
-        ids = [id for id, name in written.first.items() if name == author]
-        events: list[e.Event]
-        if undo:
-            ids = [id for id in ids if hidden(id) == "forgotten" and written.swept[id] == author]
-            events = [e.RecordRestored(id) for id in ids]
-        else:
-            ids = [id for id in ids if not hidden(id)]
-            events = [e.RecordForgotten(id, author) for id in ids]
-        relabelled = list(_relabelling(written, author, index.catalog, undo=undo))
-        store.commit(index, [*events, *relabelled])
-        for tool in {one.lesson.tool for one in map(index.lessons.get, ids) if one}:
-            refresh_summaries(store, index, tool)
-    state = "restored" if undo else "forgotten"
-    return AuthorForgotten(author, store.project, state, ids, len(relabelled))
-
-
-def _relabelling(
-    written: Authorship, author: str, catalog: Catalog, *, undo: bool
-) -> Iterator[e.Event]:
-    for theirs, before in written.borrowings(author):
-        wanted = theirs if undo else before
-        if catalog.document(theirs.key) != wanted:
-            yield (
-                e.DocumentLearned(wanted, author)
-                if wanted
-                else e.DocumentRemoved(theirs.key, author)
-            )
-
-
-def _unknown(store: Store, author: str, known: set[str]) -> InputError:
-    hint = f" {suggestion(str(author), known)}" if known else ""
-    return InputError(f"Project {store.project} has no records or lessons by {author!r}.{hint}")
-
-
 def forget_record(target: ResolvedId, *, undo: bool) -> Forgotten:
+    """Hide a record or a lesson from search, or restore it with `undo`."""
     store = target.store
     with store.writing() as index:
         hidden = index.catalog.hidden
         events: list[e.Event] = []
-        twins = _twins(index, target.id)
+        twins = _duplicate_lessons(index, target.id)
         if undo:
             parts = purged_parts(store.log, target.id) if hidden(target.id) == "purged" else []
             ids = dict.fromkeys([target.id, *target.records, *parts])
@@ -123,8 +41,105 @@ def forget_record(target: ResolvedId, *, undo: bool) -> Forgotten:
     return Forgotten(target.id, store.project, state, changed=bool(events))
 
 
-def _twins(index: Index, id: str) -> list[str]:
-    """Return the other observed lessons whose grading gives the same advice for the same error."""
+def forget_author(store: Store, author: str, *, undo: bool) -> AuthorForgotten:
+    """Hide every record and lesson that an author added, and revert that author's labels.
+
+    `undo` restores only what this function hid, and not records that were forgotten one by one.
+    """
+    if store.is_empty():
+        raise _unknown_author(store, author, set())
+    with store.writing() as index:
+        written, hidden = Authorship(store.log.read()), index.catalog.hidden
+        if author not in (authors := written.authors()):
+            raise _unknown_author(store, author, authors)
+        ids = [id for id, name in written.first.items() if name == author]
+        events: list[e.Event]
+        if undo:
+            ids = [
+                id
+                for id in ids
+                if hidden(id) == "forgotten" and written.forgotten_with[id] == author
+            ]
+            events = [e.RecordRestored(id) for id in ids]
+        else:
+            ids = [id for id in ids if not hidden(id)]
+            events = [e.RecordForgotten(id, author) for id in ids]
+        relabelled = list(_relabel_events(written, author, index.catalog, undo=undo))
+        store.commit(index, [*events, *relabelled])
+        for tool in {found.lesson.tool for found in map(index.lessons.get, ids) if found}:
+            refresh_summaries(store, index, tool)
+    state = "restored" if undo else "forgotten"
+    return AuthorForgotten(author, store.project, state, ids, len(relabelled))
+
+
+class Authorship:
+    """The author of each record, lesson and document version, read from the log.
+
+    Changes that `forget_author` itself made are credited to nobody.
+    """
+
+    def __init__(self, entries: Iterable[LogEntry]) -> None:
+        self.first: dict[str, str] = {}
+        """The first author of each id. Whoever learns an edited file gets only its new records."""
+        self.forgotten_with: dict[str, str | None] = {}
+        """For each forgotten id, the author named to `forget_author`, or `None` if by `forget`."""
+        self.versions: defaultdict[str, list[tuple[str, Document | None]]] = defaultdict(list)
+        for entry in entries:
+            self._apply(e.decode_event(entry.type, entry.data), e.author_of(entry.data))
+
+    def authors(self) -> set[str]:
+        versions = (version for history in self.versions.values() for version in history)
+        return {*self.first.values(), *(author for author, document in versions if document)}
+
+    def relabelled_by(self, author: str) -> Iterator[tuple[Document, Document | None]]:
+        """Yield each document in which the author last labelled texts written by others.
+
+        Each comes with its latest version by someone else, if there is one.
+        """
+        for versions in self.versions.values():
+            latest_author, latest = versions[-1]
+            texts = latest.record_ids() if latest and latest_author == author else []
+            if latest and any(self.first[id] != author for id in texts):
+                others = (document for name, document in reversed(versions) if name != author)
+                yield latest, next(others, None)
+
+    def _apply(self, event: e.Event, author: str) -> None:
+        match event:
+            case e.DocumentLearned(document) if document.key.startswith((LESSON, SUMMARY)):
+                pass  # A lesson's author comes from `LessonLearned`, and a summary has none.
+            case e.DocumentLearned(document, None):
+                self.versions[document.key].append((author, document))
+                for id in document.record_ids():
+                    self.first.setdefault(id, author)
+            case e.DocumentRemoved(key, None):
+                self.versions[key].append((author, None))
+            case e.LessonLearned(lesson):
+                self.first.setdefault(lesson.id, author)
+            case e.RecordForgotten(id, all_of):
+                self.forgotten_with[id] = all_of
+
+
+def _relabel_events(
+    written: Authorship, author: str, catalog: Catalog, *, undo: bool
+) -> Iterator[e.Event]:
+    """Yield the events that revert an author's labels on others' texts, or reapply them."""
+    for theirs, before in written.relabelled_by(author):
+        wanted = theirs if undo else before
+        if catalog.document(theirs.key) != wanted:
+            yield (
+                e.DocumentLearned(wanted, author)
+                if wanted
+                else e.DocumentRemoved(theirs.key, author)
+            )
+
+
+def _unknown_author(store: Store, author: str, known: set[str]) -> InputError:
+    hint = f" {suggestion(str(author), known)}" if known else ""
+    return InputError(f"Project {store.project} has no records or lessons by {author!r}.{hint}")
+
+
+def _duplicate_lessons(index: Index, id: str) -> list[str]:
+    """Return the other observed lessons that give the same advice for the same error."""
     if not ((own := index.lessons.get(id)) and own.is_advice and own.lesson.is_observed):
         return []
     return [

@@ -1,8 +1,9 @@
-"""`verify` and `status`: is the store sound, and what does it hold?"""
+"""Health checks: `verify`, `status`, and probes of the index servers."""
 
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 from memory_pipeline.config.locations import all_projects, hook_log
@@ -40,11 +41,11 @@ from memory_pipeline.memory.store import Store
 
 
 def verify(stores: Sequence[Store]) -> Verified:
-    """Check every line of each log and every blob and, where the log is sound, the index."""
+    """Check every log line and blob of the projects, and each index against an intact log."""
     events, problems = 0, list[str]()
     warnings = [f"{split.path}: {split.reason}." for split in split_warnings(stores[0])]
     for store in stores:
-        with _noting(problems):
+        with _collect_errors(problems):
             warnings += finish_purges(store)
             events += check_log(store)
             _check_index(store)
@@ -52,87 +53,15 @@ def verify(stores: Sequence[Store]) -> Verified:
                 f"An unfinished write was set aside in {path}. Delete it if you miss nothing."
                 for path in store.log.torn_writes()
             ]
-        with _noting(problems):
+        with _collect_errors(problems):
             _check_other_streams(store)
-        with _noting(problems):
+        with _collect_errors(problems):
             _check_blobs(store)
     return Verified(not problems, events, problems, warnings)
 
 
-@contextmanager
-def _noting(problems: list[str]) -> Iterator[None]:
-    """So that one fault does not hide the next."""
-    try:
-        with disk_faults():
-            yield
-    except (StoreError, ServiceError) as error:
-        problems += [] if str(error) in problems else [str(error)]
-
-
-def check_log(store: Store) -> int:
-    """How many events a project's memory has. Raises `StoreError` at any damage."""
-    captured = sum(1 for _ in CaptureLog(store).events())
-    if store.is_empty():
-        return captured
-    for seq in unaudited_lines(store.log).values():
-        raise StoreError(
-            f"Event {seq} in {store.log.folder} was amended, and by no purge. Restore the log "
-            "from a backup, and purge again what was purged since."
-        )
-    if ids := unerased_ids(store.log):
-        raise StoreError(
-            f"The log in {store.log.folder} holds text that was purged, as after a restore. "
-            f"Repeat that purge, or run `mem purge {' '.join(ids)} --project {store.project}`."
-        )
-    return captured + store.log.head().seq
-
-
-def _check_index(store: Store) -> None:
-    store.require_own_servers()
-    try:
-        if live := store.indexes.open_live():
-            live.close()
-    except DiskError:  # A full disk is no difference from the log, and a rebuild would not help.
-        raise
-    except StoreError:
-        pass
-    if not (drift := check_drift(store)).ok:
-        raise StoreError(
-            f"The index of project {store.project} differs from its log: "
-            f"{drift.describe().rstrip('.')}. `mem rebuild --project {store.project}` makes "
-            "a new index from the log as it is."
-        )
-
-
-def _check_other_streams(store: Store) -> None:
-    """Those of Skills and of runs. Their hashes can be checked without knowing their events."""
-    for name in (SKILLS, *run_names(store)):
-        deque(stream(store, name).read(), maxlen=0)
-
-
-def _check_blobs(store: Store) -> None:
-    for kind, folder in blob_folders(store).items():
-        read: set[str] = set()
-        for file in blob_files(folder):
-            with suppress(FileNotFoundError):  # It has just been archived.
-                read.update(read_blobs(file, folder))
-        for reference in sorted(set(_references(store, kind)) - read):
-            with FileBlobs(folder).open(reference):
-                pass  # It was written or archived meanwhile.
-    deque(imported_files(store), maxlen=0)
-
-
-def _references(store: Store, kind: str) -> Iterator[str]:
-    """Yield the references to their own blobs that the runs of one kind have logged."""
-    for name in run_names(store):
-        if name.startswith(f"{kind}/"):
-            run = re.escape(name.removeprefix(f"{kind}/"))
-            reference = re.compile(rf'"({run}/[\w./-]+-[0-9a-f]{{8}})"')
-            for entry in stream(store, name).read():
-                yield from reference.findall(entry.data.decode())
-
-
 def status(store: Store) -> Status:
+    """Return a project's size, model, index lag and warnings."""
     with disk_faults():
         lag = _lag(store)
     with store.answering() as index:
@@ -161,21 +90,11 @@ def status(store: Store) -> Status:
         )
 
 
-def _word_search_fault(index: Index) -> str | None:
-    try:
-        index.finder.matching([], Filter(LEVELS), 1)
-    except LexicalSearchError as error:
-        return str(error)
-    return None
-
-
 def probe_services(settings: Settings) -> dict[str, str | None]:
-    """Each server's fault, or `None` if it is well. Waits two seconds for an answer."""
+    """Return each index server's error, or `None` if it is healthy. The timeout is 2 seconds."""
     if not settings.uses_servers():
         return {}
-    from concurrent.futures import ThreadPoolExecutor
-
-    from memory_pipeline.index.servers.replica import connect_servers
+    from memory_pipeline.index.servers.replica import connect_servers  # Loads both clients.
 
     probes = {
         "postgres": lambda: connect_servers(settings).postgres.probe(),
@@ -183,6 +102,103 @@ def probe_services(settings: Settings) -> dict[str, str | None]:
     }
     with ThreadPoolExecutor(len(probes)) as threads:
         return dict(zip(probes, threads.map(_fault_of, probes.values()), strict=True))
+
+
+def check_log(store: Store) -> int:
+    """Check the `learn` and `capture` streams, and return their number of events.
+
+    Raises `StoreError` if either is damaged.
+    """
+    captured = sum(1 for _ in CaptureLog(store).events())
+    if store.is_empty():
+        return captured
+    for seq in unaudited_lines(store.log).values():
+        raise StoreError(
+            f"Event {seq} in {store.log.folder} was amended, and by no purge. Restore the log "
+            "from a backup, and purge again what was purged since."
+        )
+    if ids := unerased_ids(store.log):
+        raise StoreError(
+            f"The log in {store.log.folder} holds text that was purged, as after a restore. "
+            f"Repeat that purge, or run `mem purge {' '.join(ids)} --project {store.project}`."
+        )
+    return captured + store.log.head().seq
+
+
+def require_visible(store: Store) -> None:
+    """Raise `InputError` if a server's caller names a project that does not exist.
+
+    A project that the caller's token names explicitly passes, since its name is not a typo.
+    """
+    known = {name for name in all_projects(store.home) if store.caller.may("read", name)}
+    known.update(store.served_projects())
+    if store.project not in (GLOBAL, *known, *store.caller.grants):
+        hint = suggestion(store.project, {GLOBAL, *known})
+        raise InputError(f"There is no project {store.project!r}. {hint}")
+
+
+@contextmanager
+def _collect_errors(problems: list[str]) -> Iterator[None]:
+    """Catch a storage or server error and add it to `problems`, so that checking continues."""
+    try:
+        with disk_faults():
+            yield
+    except (StoreError, ServiceError) as error:
+        problems += [] if str(error) in problems else [str(error)]
+
+
+def _check_index(store: Store) -> None:
+    store.require_own_servers()
+    try:
+        if live := store.indexes.open_live():
+            live.close()
+    except DiskError:  # A full disk is not drift, and a rebuild would not help.
+        raise
+    except StoreError:
+        pass  # `check_drift` reports it.
+    if not (drift := check_drift(store)).ok:
+        raise StoreError(
+            f"The index of project {store.project} differs from its log: "
+            f"{drift.describe().rstrip('.')}. `mem rebuild --project {store.project}` makes "
+            "a new index from the log as it is."
+        )
+
+
+def _check_other_streams(store: Store) -> None:
+    """Check the hashes of the Skill and run streams, without decoding their events."""
+    for name in (SKILLS, *run_names(store)):
+        deque(stream(store, name).read(), maxlen=0)
+
+
+def _check_blobs(store: Store) -> None:
+    """Read every blob, and check that each blob which a run refers to exists."""
+    for kind, folder in blob_folders(store).items():
+        read: set[str] = set()
+        for file in blob_files(folder):
+            with suppress(FileNotFoundError):  # The file has just been archived.
+                read.update(read_blobs(file, folder))
+        for reference in sorted(set(_references(store, kind)) - read):
+            with FileBlobs(folder).open(reference):
+                pass  # Raises unless the blob was written or archived during the check.
+    deque(imported_files(store), maxlen=0)
+
+
+def _references(store: Store, kind: str) -> Iterator[str]:
+    """Yield the blob references found in the logs of one kind of run."""
+    for name in run_names(store):
+        if name.startswith(f"{kind}/"):
+            run = re.escape(name.removeprefix(f"{kind}/"))
+            reference = re.compile(rf'"({run}/[\w./-]+-[0-9a-f]{{8}})"')
+            for entry in stream(store, name).read():
+                yield from reference.findall(entry.data.decode())
+
+
+def _word_search_fault(index: Index) -> str | None:
+    try:
+        index.finder.matching([], Filter(LEVELS), 1)
+    except LexicalSearchError as error:
+        return str(error)
+    return None
 
 
 def _fault_of(probe: Callable[[], None]) -> str | None:
@@ -194,7 +210,7 @@ def _fault_of(probe: Callable[[], None]) -> str | None:
 
 
 def _lag(store: Store) -> int:
-    """How many events the index was behind. Asking for the rest of the status catches it up."""
+    """Return how many events the index is behind. Call this first: any read catches it up."""
     if store.is_empty():
         return 0
     head, applied = store.log.peek() or store.log.head(), START
@@ -211,12 +227,3 @@ def _live_index(store: Store) -> Index | None:
         return store.indexes.open_live()
     except DiskError:
         return store.indexes.open_read_only()
-
-
-def require_visible(store: Store) -> None:
-    """The same for a server's caller, unless a grant spells the name out: that is no typo."""
-    known = {name for name in all_projects(store.home) if store.caller.may("read", name)}
-    known.update(store.served_projects())
-    if store.project not in (GLOBAL, *known, *store.caller.grants):
-        hint = suggestion(store.project, {GLOBAL, *known})
-        raise InputError(f"There is no project {store.project!r}. {hint}")

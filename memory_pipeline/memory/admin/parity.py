@@ -1,14 +1,12 @@
-"""Compare an index with the pure fold of the log, at the position that the index has reached."""
-
-from __future__ import annotations
+"""Parity checks: compare an index with the state that replaying the log produces."""
 
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 import msgspec
+import numpy as np
 
 from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.domain.events import decode_event
@@ -21,23 +19,20 @@ from memory_pipeline.memory.lessons.classification.classifier import analyze_les
 from memory_pipeline.memory.results import Parity
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures.failure import VERSION
+from memory_pipeline.snapshots.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from memory_pipeline.snapshots.snapshot import Snapshot
-
-SAME_VECTOR = 0.999
-"""The cosine from which two vectors are the same: runtimes differ in their last bits."""
+_MIN_COSINE = 0.999
+"""Two vectors with this cosine count as equal, since runtimes differ in their last bits."""
 
 
 def check_parity(store: Store, index: Index, snapshot: Snapshot | None = None) -> Parity:
-    """With a snapshot, the index's vectors are held to it as well."""
+    """Compare an index with the log up to the index's position, and with a snapshot's vectors."""
     with index.view():
-        knowledge = fold(
-            decode_event(e.type, e.data) for e in store.log.read(until=index.position())
-        )
+        entries = store.log.read(until=index.position())
+        knowledge = fold(decode_event(entry.type, entry.data) for entry in entries)
         records = knowledge.live_records()
-        expected = _contents(knowledge, records)
-        missing, extra, changed = _differences(expected, _held(index))
+        expected = _expected_contents(knowledge, records)
+        missing, extra, changed = _differences(expected, _actual_contents(index))
         changed |= _wrong_passages(records, index)
         changed |= _wrong_causes(index)
         if snapshot:
@@ -50,9 +45,9 @@ def check_parity(store: Store, index: Index, snapshot: Snapshot | None = None) -
 
 
 def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
-    """The live index's parity. One that cannot be read, or is of another log, has none.
+    """Compare the live index with the log. An unreadable index, or another log's, fails.
 
-    The servers' copy is checked once the embedded index, which it is made from, has passed.
+    The servers' replica is checked only if the embedded index, which it is copied from, passes.
     """
     try:
         drift = Parity()
@@ -61,18 +56,20 @@ def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
                 with store.log.lock():
                     store.catch_up(live)
                 drift = check_parity(store, live, snapshot)
-        if drift.ok and (replica := store.replica()) and replica.exists():
-            from memory_pipeline.index.servers.index import ServerIndex
-
-            return check_parity(store, ServerIndex(replica), snapshot)
+        replica, served = store.replica(), store.server_index()
+        if drift.ok and replica and served and replica.exists():
+            return check_parity(store, served, snapshot)
         return drift
     except (StoreError, msgspec.DecodeError, TypeError, ValueError) as error:
         return Parity(ok=False, problems=[str(error).splitlines()[0]])
 
 
 def needs_repair(store: Store) -> bool:
-    """Whether to rebuild unasked. To accept a log that has lost events is for a person."""
-    store.log.head()  # An index that cannot be opened would hide the loss.
+    """Return whether the index should be rebuilt automatically.
+
+    Raises if the log has lost events, because only a person may accept that loss.
+    """
+    store.log.head()  # Raises at lost events, which an unreadable index would hide.
     try:
         with store.answering():
             pass
@@ -83,26 +80,33 @@ def needs_repair(store: Store) -> bool:
     return not check_drift(store, store.snapshot()).ok
 
 
-def _contents(knowledge: Knowledge, records: dict[str, Record]) -> dict[str, object]:
+def _expected_contents(knowledge: Knowledge, records: dict[str, Record]) -> dict[str, object]:
+    """Return everything that the index should hold, by the name used in a parity report."""
     roots = {f"root:{key}": root for key, root in knowledge.roots.items()}
     lessons = {
-        f"standing:{id}": (one, knowledge.hidden.get(id)) for id, one in knowledge.lessons.items()
+        f"standing:{id}": (standing, knowledge.hidden.get(id))
+        for id, standing in knowledge.lessons.items()
     }
     return {**records, **knowledge.documents, **roots, **lessons, "rules": knowledge.rules}
 
 
-def _held(index: Index) -> Iterator[tuple[str, object]]:
+def _actual_contents(index: Index) -> Iterator[tuple[str, object]]:
+    """Yield everything that the index holds, under the same names as `_expected_contents`."""
     yield from ((record.id, record) for record in index.catalog.live_records())
     yield from ((document.key, document) for document in index.catalog.documents())
     yield from ((f"root:{root.key}", root) for root in index.catalog.roots())
-    for one in index.lessons.all():
-        yield f"standing:{one.lesson.id}", (one.standing, index.catalog.hidden(one.lesson.id))
+    for stored in index.lessons.all():
+        yield (
+            f"standing:{stored.lesson.id}",
+            (stored.standing, index.catalog.hidden(stored.lesson.id)),
+        )
     yield "rules", index.lessons.rules()
 
 
 def _differences(
     expected: Mapping[str, object], held: Iterable[tuple[str, object]]
 ) -> tuple[set[str], set[str], set[str]]:
+    """Return the names that are missing, extra and changed."""
     missing, extra, changed = set(expected), set(), set()
     for name, value in held:
         missing.discard(name)
@@ -114,7 +118,7 @@ def _differences(
 
 
 def _wrong_passages(records: dict[str, Record], index: Index) -> set[str]:
-    """The records that search would not find by the right terms, or would find though gone."""
+    """Return the ids of the records whose search terms are missing, wrong or left over."""
     unseen = {(id, place.title) for id, record in records.items() for place in record.occurrences}
     wrong = set()
     for found in index.finder.passages():
@@ -126,21 +130,19 @@ def _wrong_passages(records: dict[str, Record], index: Index) -> set[str]:
 
 
 def _wrong_causes(index: Index) -> set[str]:
-    """The lessons that are signed, but not as their evidence is."""
+    """Return the lessons whose stored signature or grading differs from a fresh computation."""
     rules = rules_of(index)
-    waiting = {one.lesson.id for one in index.lessons.unsigned(VERSION, sys.maxsize)}
-    signed = (one for one in index.lessons.all() if one.lesson.id not in waiting)
+    waiting = {stored.lesson.id for stored in index.lessons.unsigned(VERSION, sys.maxsize)}
+    signed = (stored for stored in index.lessons.all() if stored.lesson.id not in waiting)
     return {
-        f"standing:{one.lesson.id}"
-        for one in signed
-        if (one.causes, one.grading) != analyze_lesson(one.lesson, rules)
+        f"standing:{stored.lesson.id}"
+        for stored in signed
+        if (stored.causes, stored.grading) != analyze_lesson(stored.lesson, rules)
     }
 
 
 def _wrong_vectors(records: dict[str, Record], index: Index, snapshot: Snapshot) -> set[str]:
-    """The records whose vectors differ from the snapshot's, or are lost without being pending."""
-    import numpy as np
-
+    """Return the records whose vectors differ from the snapshot's, or are lost but not pending."""
     held = index.model()
     owners = defaultdict(set)
     for id, record in records.items():
@@ -153,7 +155,7 @@ def _wrong_vectors(records: dict[str, Record], index: Index, snapshot: Snapshot)
         for key in expected.keys() - pending.keys():
             left, right = expected[key], stored.get(key, b"")
             if len(left) != len(right) or not (
-                np.frombuffer(left, "<f4") @ np.frombuffer(right, "<f4") >= SAME_VECTOR
+                np.frombuffer(left, "<f4") @ np.frombuffer(right, "<f4") >= _MIN_COSINE
             ):
                 wrong |= owners[key]
     return wrong

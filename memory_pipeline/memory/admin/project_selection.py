@@ -1,4 +1,4 @@
-"""Which projects the paths given to `mem learn` are for, when no project is named."""
+"""Which project a command acts on: routing the paths of `learn`, and catching mistyped names."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -29,10 +29,11 @@ from memory_pipeline.sources.locations import SourceLocation, is_within, locate_
 def group_by_project(
     paths: Sequence[str], project: str | None, *, dry_run: bool = False, only_held: bool = False
 ) -> dict[str, list[str]]:
-    """Group paths by project. The working directory's comes first, if it is among them.
+    """Return the paths to learn by project, with the working directory's project first.
 
-    A path is learned again wherever it is held, so that no project keeps its old text. A new one
-    goes to the working directory's project or, outside any repository, to its own repository's.
+    Unless a project is named, a path goes to every project that already holds it, so that none
+    keeps its old text. A new path goes to the working directory's project or, outside any
+    repository, to the project of the path's own repository.
     """
     if name := named_project(project):
         return {name: list(paths)}
@@ -56,7 +57,7 @@ def _roots_of(project: str) -> list[Root]:
     try:
         with Memory(project=project) as memory:
             return memory._roots()
-    except AccessError:  # A client's token need not grant every candidate.
+    except AccessError:  # A client's token may not grant access to this project.
         return []
 
 
@@ -66,9 +67,13 @@ def _holds(roots: Sequence[Root], place: SourceLocation) -> bool:
     )
 
 
-def require_stored(given: str | None, memory: Memory) -> None:
-    """A project that nobody named is the folder's own, which may be new, and is never a typo."""
-    name = named_project(given)
+def require_stored(project: str | None, memory: Memory) -> None:
+    """Raise `InputError` if an explicitly named project does not exist.
+
+    Checking such a project would pass and prove nothing. A project that was not named is the
+    working directory's own, which may be new but cannot be a typo.
+    """
+    name = named_project(project)
     if name in (None, GLOBAL):
         return
     if server_url(find_home()):
@@ -84,7 +89,7 @@ def require_stored(given: str | None, memory: Memory) -> None:
 
 
 def _require_on_server(memory: Memory) -> None:
-    """Any other fault of the server or the token is for the check itself to report."""
+    """Raise if the server lacks or denies the project. Other failures are left to the caller."""
     try:
         known = {GLOBAL, *memory.status().projects}
     except AuthenticationError:

@@ -1,4 +1,4 @@
-"""Make a new index beside the live one: snapshot > expectations > index > parity > swap."""
+"""`rebuild`: snapshot > expectations > new index > parity > swap."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
@@ -35,7 +35,7 @@ from memory_pipeline.system import progress
 
 
 class ParityError(CheckFailedError):
-    """Fails a flow's run, and carries the report that `rebuild` would have returned."""
+    """A failed parity check, with the rebuild's report. Raising it fails a Prefect flow."""
 
     def __init__(self, report: Rebuilt) -> None:
         super().__init__(f"Parity failed in project {report.project}: {report.parity.describe()}")
@@ -43,14 +43,15 @@ class ParityError(CheckFailedError):
 
 
 class EmbeddingResult(NamedTuple):
-    """How many vectors had to be computed, and why any could not be."""
+    """The number of vectors that a rebuild computed, and warnings about any it could not."""
 
     computed: int
     degraded: list[str]
 
 
 def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
-    from memory_pipeline.snapshots.expectations import check, require_met
+    """Build a new index from the log, and make it the live one if it passes the parity check."""
+    from memory_pipeline.snapshots.expectations import check, require_met  # Takes seconds.
 
     with rebuild_workspace(store) as folder:
         loss = None if dry_run else accept_loss(store)
@@ -66,7 +67,10 @@ def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
 
 @contextmanager
 def rebuild_workspace(store: Store) -> Iterator[Path]:
-    """The sole right to rebuild a project, and a workspace. An unswapped index is discarded."""
+    """Take the project's rebuild lock and yield a temporary folder.
+
+    On exit, a draft index that was not swapped in is discarded.
+    """
     live, draft = store.replica(), store.replica(draft=True)
     with disk_faults():
         if live:
@@ -82,12 +86,15 @@ def rebuild_workspace(store: Store) -> Iterator[Path]:
         finally:
             store.indexes.discard_draft()
             if draft:
-                with suppress(ServiceError):  # The next rebuild clears it away.
+                with suppress(ServiceError):  # The next rebuild discards the draft.
                     draft.discard()
 
 
 def accept_loss(store: Store) -> str | None:
-    """Take a log that has lost its end as it is. A purge's audit that went too is written anew."""
+    """Accept a log that has lost its last events, and return a description of the loss.
+
+    If a purge's audit event was among them, a replacement is appended.
+    """
     with store.log.lock():
         if (loss := store.log.accept_loss()) and (lines := unaudited_lines(store.log)):
             audit = Purged([], lines={LEARN: list(lines)})
@@ -96,7 +103,11 @@ def accept_loss(store: Store) -> str | None:
 
 
 def embed_snapshot(store: Store, snapshot: Snapshot) -> EmbeddingResult:
-    """Complete the snapshot's vectors. A working model is not given up for a missing one."""
+    """Add vectors to a snapshot, computing those that are not stored anywhere.
+
+    Raises if the configured model is unavailable and differs from the live index's, so that a
+    working index is not replaced by one without vectors.
+    """
     count, fault = snapshot_vectors(store, snapshot, embed=True)
     if fault and _live_model(store) not in (None, store.embedder.name):
         raise ModelUnavailableError(f"{fault} The index was left as it is.") from fault
@@ -104,6 +115,7 @@ def embed_snapshot(store: Store, snapshot: Snapshot) -> EmbeddingResult:
 
 
 def build_index(store: Store, snapshot: Snapshot) -> None:
+    """Build the draft index from a snapshot, and copy it to the servers if there are any."""
     manifest = snapshot.manifest()
     with closing(store.indexes.create_draft()) as draft:
         for entries in progress.batched(snapshot.read_events(), 2000):
@@ -120,8 +132,11 @@ def build_index(store: Store, snapshot: Snapshot) -> None:
 def compare(
     store: Store, snapshot: Snapshot, embedded: EmbeddingResult, *, hold_live: bool
 ) -> Rebuilt:
-    """Check both indexes against the log. With `hold_live`, the live one's drift fails parity."""
-    with _draft(store) as draft:
+    """Check the draft and live indexes against the log, and return the rebuild's report.
+
+    With `hold_live`, drift in the live index counts as failed parity too.
+    """
+    with _open_draft(store) as draft:
         parity = check_parity(store, draft, snapshot)
         position, pending = draft.position(), draft.size().pending
     manifest = snapshot.manifest()
@@ -141,9 +156,9 @@ def compare(
 
 
 def swap(store: Store, snapshot: Snapshot, report: Rebuilt) -> Rebuilt:
-    """Bring the new index up to date, and make it the live one. Writers wait only at the end."""
+    """Update the draft index and make it the live one. Only the last step blocks writers."""
     publish(store, snapshot)
-    with _draft(store) as draft:
+    with _open_draft(store) as draft:
         _catch_up(store, draft)
     live, new = store.replica(), store.replica(draft=True)
     with live.replaced_by(new) if live and new else nullcontext(), store.log.lock():
@@ -154,19 +169,17 @@ def swap(store: Store, snapshot: Snapshot, report: Rebuilt) -> Rebuilt:
 
 
 def with_loss(report: Rebuilt, loss: str | None) -> Rebuilt:
+    """Add the warning about lost events, if any, to a rebuild's report."""
     return replace(report, degraded=[loss, *report.degraded]) if loss else report
 
 
-def _draft(store: Store) -> AbstractContextManager[Index]:
-    """The new index as it will answer: from the servers, if the settings name any."""
-    if replica := store.replica(draft=True):
-        from memory_pipeline.index.servers.index import ServerIndex
-
-        return closing(ServerIndex(replica))
-    return closing(store.indexes.open_draft())
+def _open_draft(store: Store) -> AbstractContextManager[Index]:
+    """Open the draft index on the back end that will answer queries."""
+    return closing(store.server_index(draft=True) or store.indexes.open_draft())
 
 
 def _catch_up(store: Store, draft: Index) -> None:
+    """Give the draft the events and vectors that were written since the snapshot."""
     store.catch_up(draft)
     for vectors in live_vectors(store, list(draft.pending(draft.size().pending))):
         draft.add_vectors(store.embedder.name, vectors)

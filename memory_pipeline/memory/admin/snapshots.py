@@ -1,4 +1,4 @@
-"""The snapshot stage: copy the log, its fold and its vectors to Parquet."""
+"""The snapshot stage: copy a project's events, live records and vectors to Parquet."""
 
 import shutil
 import tempfile
@@ -22,8 +22,8 @@ from memory_pipeline.system.files import locked, make_private_folder
 
 @contextmanager
 def workspace(store: Store) -> Iterator[Path]:
-    """A folder for work in progress. Those of runs that were killed are cleared away."""
-    work, lock = _work(store)
+    """Yield a temporary folder in the home, after deleting any that killed processes left."""
+    work, lock = _work_folder_and_lock(store)
     with disk_faults():
         with suppress(BlockingIOError):
             clear_workspaces(store, wait=False)
@@ -35,18 +35,18 @@ def workspace(store: Store) -> Iterator[Path]:
 
 
 def clear_workspaces(store: Store, *, wait: bool) -> None:
-    """Once none is in use."""
-    work, lock = _work(store)
+    """Delete all temporary folders. If one is in use, wait or raise `BlockingIOError`."""
+    work, lock = _work_folder_and_lock(store)
     with locked(lock, wait=wait):
         shutil.rmtree(work, ignore_errors=True)
 
 
-def _work(store: Store) -> tuple[Path, Path]:
+def _work_folder_and_lock(store: Store) -> tuple[Path, Path]:
     return store.folder("snapshots") / "work", store.folder("snapshots") / "work.lock"
 
 
 def refresh_snapshot(store: Store) -> None:
-    """Take a snapshot, unless the latest one is of this very moment."""
+    """Take a snapshot, unless the latest one is up to date."""
     with store.reading() as index:
         if store.snapshot().holds(index.position(), store.embedder.name, index.size().pending):
             return
@@ -57,7 +57,7 @@ def refresh_snapshot(store: Store) -> None:
 
 
 def snapshot_log(store: Store, folder: Path) -> Snapshot:
-    """Write the events up to the log's present end, and the records that they leave live."""
+    """Write all of the log's events, and the records that are live after them, to a snapshot."""
     snapshot, knowledge = Snapshot(make_private_folder(folder / "snapshot")), Knowledge()
     head = store.log.head()
 
@@ -77,9 +77,10 @@ def snapshot_log(store: Store, folder: Path) -> Snapshot:
 def snapshot_vectors(
     store: Store, snapshot: Snapshot, *, embed: bool
 ) -> tuple[int, ModelUnavailableError | None]:
-    """Gather the records' vectors from the last snapshot, the live index and, if need be, anew.
+    """Write a snapshot's vectors, reusing those of the last snapshot and the indexes.
 
-    Returns how many were computed, and why the rest could not be.
+    With `embed`, compute the rest. Return how many were computed, and the error if the model was
+    unavailable.
     """
     model = store.embedder.name
     texts = (passage(title, text) for title, text in snapshot.read_titled_texts())
@@ -114,11 +115,15 @@ def snapshot_vectors(
 
 
 def publish(store: Store, snapshot: Snapshot) -> None:
+    """Make a snapshot the project's latest."""
     snapshot.move_to(store.snapshot())
 
 
 def live_vectors(store: Store, keys: list[str]) -> Iterator[dict[str, bytes]]:
-    """The sound vectors that the live index can give. A damaged one must not block its repair."""
+    """Yield batches of the live index's valid vectors for these keys.
+
+    Errors are ignored, because a damaged index must not block its own rebuild.
+    """
     with suppress(StoreError):
         if keys and (live := store.indexes.open_live()):
             with closing(live):

@@ -1,7 +1,7 @@
-"""Projects that several repositories shared by their name, or that one repository was split over.
+"""Untangling projects that repositories of the same name shared, or that divided one repository.
 
-The project that a repository belongs to gets a copy of what it may have stored in the other. The
-other is left whole.
+A repository's own project gets a copy of what the repository may have stored in the other project,
+which is left unchanged.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ from memory_pipeline.system.text import clean, stored_path
 
 
 def copy_split(store: Store, split: Split) -> None:
-    """Copy what was stored before the split, except what names another repository's checkout."""
+    """Copy the other project's earlier knowledge, except what came from another repository."""
     registry = store.registry()
 
     @cache
@@ -47,7 +47,7 @@ def copy_split(store: Store, split: Split) -> None:
 
 
 def split_warnings(store: Store) -> list[FileProblem]:
-    """Say which other repository a project has been mixed with, until a person has settled it."""
+    """Return a warning for each unresolved mix-up of this project with another repository."""
     warnings = []
     for split in store.registry().splits():
         source, project = split["source"], split["project"]
@@ -67,7 +67,7 @@ def split_warnings(store: Store) -> list[FileProblem]:
 def _own_entries(
     entries: list[LogEntry], until: str, is_foreign: Callable[[str], bool]
 ) -> Iterator[LogEntry]:
-    """Yield the events up to a time that are not another checkout's, and every later removal."""
+    """Yield the events to copy: all removals, and this repository's events up to `until`."""
     events = [(entry, e.decode_event(entry.type, entry.data)) for entry in entries]
     removals = (e.Purged, e.RecordForgotten)
     events = [pair for pair in events if pair[0].time <= until or isinstance(pair[1], removals)]

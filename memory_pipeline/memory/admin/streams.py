@@ -1,4 +1,7 @@
-"""All the streams of a project, also those whose events only a higher floor can read."""
+"""The names and locations of all of a project's event streams and blobs.
+
+This includes the streams of Skills and runs, whose events only higher layers can decode.
+"""
 
 from collections.abc import Iterator
 from hashlib import sha256
@@ -16,30 +19,34 @@ RUN_KINDS = "runs", "plans", "skill-runs"
 
 
 def stream(store: Store, name: str) -> FileLog:
-    """By its path below the project's log. A run's is `<kind>/<run>`."""
+    """Open a stream by its path below the project's log. A run's path is `<kind>/<run>`."""
     if name in (LEARN, CAPTURE):
         return store.log if name == LEARN else CaptureLog(store).log
     return FileLog(store.folder("log") / name)
 
 
 def run_names(store: Store) -> list[str]:
+    """Return the stream names of all the project's runs, sorted."""
     folder = store.folder("log")
     runs = (run for kind in RUN_KINDS for run in stream_folders(folder, f"{kind}/*"))
     return sorted(run.relative_to(folder).as_posix() for run in runs)
 
 
 def blob_folders(store: Store) -> dict[str, Path]:
-    """By the kind of run whose blobs they hold."""
+    """Return the folder of blobs for each kind of run."""
     return {kind: store.folder("blobs") / kind for kind in RUN_KINDS}
 
 
 def skill_limits(store: Store) -> Path:
-    """Return the folder with a file for each Skill that a token has changed."""
+    """Return the folder that holds a marker file for each Skill changed through a server token."""
     return store.home / "server" / "from-tokens" / stored_path(store.project) / "skills"
 
 
 def imported_files(store: Store) -> Iterator[tuple[str, bytes]]:
-    """Those that Skills were imported from, each with the hash that it is named by."""
+    """Yield the SHA-256 and content of each file that Skills were imported from.
+
+    Raises `StoreError` if a file does not match its hash.
+    """
     for file in store.folder("blobs").glob("imported/[0-9a-f]*"):
         if sha256(content := file.read_bytes()).hexdigest() != file.name:
             raise StoreError(f"{file} is damaged. Restore it from a backup, or delete it.")

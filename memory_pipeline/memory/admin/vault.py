@@ -1,4 +1,4 @@
-"""A Markdown view of the live knowledge: one page for each file or note that it came from."""
+"""The vault: a Markdown view of a project, with one page for each learned file or note."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -27,25 +27,28 @@ from memory_pipeline.sources.locations import is_within
 from memory_pipeline.system.files import locked, write_atomically
 from memory_pipeline.system.text import clean, stored_path
 
-_OPENING = "---\ngenerated_by: poimen\n"
-_LONGEST_PATH, _LONGEST_TITLE = 600, 100
+_HEADER = "---\ngenerated_by: poimen\n"
+_MAX_PATH_BYTES, _MAX_TITLE = 600, 100
 
 
 class VaultPage(NamedTuple):
+    """One document as a page of the vault."""
+
     name: str
     document: Document
     texts: dict[str, str]
-    """Of its live records, by id."""
+    """The texts of the document's live records, by id."""
 
     def title(self) -> str:
         if self.document.key.startswith(LESSON):
-            return self.markdown().partition("Error: ")[2].partition("\n")[0][:_LONGEST_TITLE]
+            return self.markdown().partition("Error: ")[2].partition("\n")[0][:_MAX_TITLE]
         return next(iter(self.document.chunks[0].headings), self.name.rpartition("/")[2])
 
     def chunks(self) -> list[Chunk]:
         return [chunk for chunk in self.document.chunks if chunk.id in self.texts]
 
     def markdown(self, part: slice = slice(None)) -> str:
+        """Reassemble the page's chunks, or a slice of them, into Markdown."""
         pieces = []
         for previous, chunk in pairwise([Chunk("", (), (-1, -1)), *self.chunks()[part]]):
             text = self.texts[chunk.id]
@@ -54,24 +57,25 @@ class VaultPage(NamedTuple):
                 opens_text = depth == len(chunk.headings) and text.lstrip().startswith("#")
                 if chunk.headings[:depth] != previous.headings[:depth] and not opens_text:
                     pieces.append(f"\n\n{'#' * min(depth, 6)} {heading}")
-            # Chunks are spaced as in the source, which mends a paragraph or a fence that was cut.
+            # Spacing chunks as in the source rejoins a paragraph or code block that was split.
             gap = chunk.lines[0] - previous.lines[1] if chunk.headings == previous.headings else 2
             pieces += ["\n" * min(gap, 2) or " ", text]
         return "".join(pieces)
 
 
 def write_vault(store: Store) -> Vault:
+    """Bring the project's vault folder up to date."""
     return write_pages(store.folder("vault"), vault_pages(store))
 
 
 def vault_pages(store: Store) -> Iterator[tuple[str, str]]:
-    """Each page's path within the vault, and its text."""
+    """Yield the relative path and the text of each page."""
     with store.answering() as index:
         yield from _pages(index.catalog)
 
 
 def write_pages(folder: Path, pages: Iterable[tuple[str, str]]) -> Vault:
-    """Write the pages that changed, and remove those whose knowledge is gone."""
+    """Write the pages that changed to a folder, and delete generated pages that are obsolete."""
     written, rest = [], iter(pages)
     with disk_faults():
         first = [] if folder.exists() else list(islice(rest, 1))
@@ -86,13 +90,14 @@ def write_pages(folder: Path, pages: Iterable[tuple[str, str]]) -> Vault:
 
 
 def listed_pages(store: Store, words: str, cursor: PageCursor) -> Listing[VaultPage]:
-    """Those with the words in their source or their headings."""
+    """Return one batch of the vault's pages whose source or headings contain the words."""
     with store.reading() as index:
         keys, roots = Paginator(index.database).documents(words, cursor), _roots(index.catalog)
         return keys.map(lambda key: _live_page(index.catalog, key, roots))
 
 
 def get_page(store: Store, key: str) -> VaultPage:
+    """Return the page of a document, or raise `UnknownIdError` if none of it is live."""
     with store.reading() as index:
         return _live_page(index.catalog, key, _roots(index.catalog))
 
@@ -107,7 +112,9 @@ def _live_page(catalog: Catalog, key: str, roots: list[str]) -> VaultPage:
 def _pages(catalog: Catalog) -> Iterator[tuple[str, str]]:
     roots = _roots(catalog)
     taken: set[str] = set()
-    for page in filter(None, (_page_of(one, catalog, roots) for one in catalog.documents())):
+    for page in filter(
+        None, (_page_of(document, catalog, roots) for document in catalog.documents())
+    ):
         name = page.name
         if name.casefold() in taken:
             name += f"-{sha256(page.document.key)[:12]}"
@@ -128,27 +135,31 @@ def _page_of(document: Document, catalog: Catalog, roots: list[str]) -> VaultPag
 
 
 def _name(document: Document, text: str, roots: list[str]) -> str:
-    """A file keeps its place below the folder that was learned. A note is named for its title."""
+    """Return a page's path without suffix: a file's path below its root, or a note's title."""
     if document.key.startswith((LESSON, SUMMARY)):
-        return f"lessons/{_safe(document.tags[-1])}/{document.own_id() or 'summary'}"
+        return f"lessons/{_safe_name(document.tags[-1])}/{document.own_id() or 'summary'}"
     if document.path is None:
         title = TITLE_SEPARATOR.join(document.chunks[0].headings) or text
-        return f"added/{_safe(' '.join(title.split()[:8]))}-{document.digest[:8]}"
+        return f"added/{_safe_name(' '.join(title.split()[:8]))}-{document.digest[:8]}"
     if ENTRY in document.key:
-        file = Path(document.path).stem
-        return f"entries/{_safe(file)}/{_safe(document.source.removeprefix(REGISTRY_SCHEME))}"
+        file, entry = Path(document.path).stem, document.source.removeprefix(REGISTRY_SCHEME)
+        return f"entries/{_safe_name(file)}/{_safe_name(entry)}"
     source = document.source
     if source == document.path:
         root = next((root for root in roots if is_within(source, root)), source)
         source = source.removeprefix(root.rpartition("/")[0])
     *folders, file = [name for name in source.split("/") if name] or [""]
-    names = [*(_safe(name.replace(".md", "_md")) for name in folders), _safe(Path(file).stem)]
-    while len("/".join(names).encode()) > _LONGEST_PATH:
+    names = [
+        *(_safe_name(name.replace(".md", "_md")) for name in folders),
+        _safe_name(Path(file).stem),
+    ]
+    while len("/".join(names).encode()) > _MAX_PATH_BYTES:
         del names[0]
     return "/".join(names)
 
 
-def _safe(name: str) -> str:
+def _safe_name(name: str) -> str:
+    """Turn a text into a short, safe file name."""
     short = re.sub(r"[^\w .,()+-]+", "-", name).encode()[:120].decode(errors="ignore")
     return short.strip(" .-") or "note"
 
@@ -156,19 +167,19 @@ def _safe(name: str) -> str:
 def _front_matter(page: VaultPage) -> str:
     document = page.document
     fields = {"source": document.source, "level": document.level, "tags": [*document.tags]}
-    given = {key: value for key, value in {**fields, "records": [*page.texts]}.items() if value}
-    return f"{_OPENING}{yaml.safe_dump(given, allow_unicode=True, sort_keys=False)}---"
+    present = {key: value for key, value in {**fields, "records": [*page.texts]}.items() if value}
+    return f"{_HEADER}{yaml.safe_dump(present, allow_unicode=True, sort_keys=False)}---"
 
 
 def _remove_others(folder: Path, pages: set[Path]) -> None:
-    """Files that we did not write are left alone."""
+    """Delete empty folders and generated pages that are not in `pages`. Keep other files."""
     for path in sorted(folder.rglob("*"), reverse=True):
         if path.is_dir():
             with suppress(OSError):
                 path.rmdir()
-        elif path not in pages and path.suffix == ".md" and _is_ours(path):
+        elif path not in pages and path.suffix == ".md" and _is_generated(path):
             path.unlink()
 
 
-def _is_ours(page: Path) -> bool:
-    return page.read_bytes().startswith(_OPENING.encode())
+def _is_generated(page: Path) -> bool:
+    return page.read_bytes().startswith(_HEADER.encode())

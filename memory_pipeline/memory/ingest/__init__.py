@@ -1,0 +1,1 @@
+"""Storing files and notes: finding them, chunking them, logging them and embedding them."""

@@ -1,4 +1,4 @@
-"""The discover stage: which files to read, with which options, and which known ones are gone."""
+"""The discover stage: which files to read, with which options, and which stored ones are gone."""
 
 from collections.abc import Sequence
 
@@ -26,6 +26,8 @@ _NO_NOTES = (
 
 
 class Survey(Struct, frozen=True):
+    """The result of discovery: the files to read, and the keys of documents that are gone."""
+
     roots: list[Root]
     files: list[SourceFile]
     gone: list[str]
@@ -34,7 +36,27 @@ class Survey(Struct, frozen=True):
     has_folder: bool
     histories: list[History] = []
     force: bool = False
-    """Whether an older copy of a file supersedes a newer one."""
+    """Whether an older copy of a file may supersede a newer one."""
+
+
+class FileEnd(Struct, frozen=True):
+    """A marker that a file has been read to its end."""
+
+    place: SourceLocation
+    is_sound: bool
+    """Whether every entry could be read. If not, an entry that seems gone may just be broken."""
+    has_text: bool
+
+
+class ReadResult(Struct, frozen=True):
+    """One item from the read stage: a document of a file, or the end of that file.
+
+    With a draft, `problems` are warnings about it. Without one, they say what was skipped.
+    """
+
+    draft: Draft | None
+    problems: list[FileProblem]
+    end: FileEnd | None = None
 
 
 def discover(
@@ -45,9 +67,10 @@ def discover(
     strict: bool = True,
     force: bool = False,
 ) -> Survey:
+    """Scan the named files and folders, and compare what is there with what is stored."""
     with store.reading(touch=touch) as index:
         roots = index.catalog.roots()
-    # What a client says of its own paths must not steer a walk of this machine's.
+    # An uploaded root has a client's paths, which must not affect a scan of this machine.
     known = [root for root in roots if not root.uploaded]
     registry = store.registry(for_reading=not touch)
     named = with_known_keys(named, roots, registry, store.project)
@@ -56,8 +79,15 @@ def discover(
     return replace(survey, histories=git_histories(sightings, known), force=force)
 
 
+def discover_known(store: Store) -> Survey:
+    """Discover the files of every root learned so far. A missing root removes nothing."""
+    with store.reading() as index:
+        roots = index.catalog.roots()
+    return discover(store, present_roots(roots, store.registry()), strict=False)
+
+
 def build_survey(store: Store, sightings: Sequence[RootScan], *, touch: bool = True) -> Survey:
-    """Hold what was seen, on this machine or a client's, against what is known."""
+    """Compare scans of folders, made here or by a client, with what the project has stored."""
     with store.reading(touch=touch) as index:
         require_same_model(store, index)
         roots = RootLookup(index.catalog.roots(), [seen.root for seen in sightings])
@@ -81,29 +111,26 @@ def build_survey(store: Store, sightings: Sequence[RootScan], *, touch: bool = T
     )
 
 
-def discover_known(store: Store) -> Survey:
-    """Survey every root that was ever learned. One that is missing supersedes nothing."""
-    with store.reading() as index:
-        roots = index.catalog.roots()
-    return discover(store, present_roots(roots, store.registry()), strict=False)
-
-
 def file_problem(place: SourceLocation, reason: str) -> FileProblem:
+    """Return a problem report for a file, with any secret in its path redacted."""
     return FileProblem(redact(place.shown).text, reason)
 
 
 def _with_broken_registries(seen: RootScan, catalog: Catalog) -> RootScan:
-    known = (one for one in seen.broken_registries if catalog.files_within(one.key, one.shown))
-    return seen._replace(skipped=[*seen.skipped, *((one, _BROKEN_REGISTRY) for one in known)])
+    """Mark as skipped the unreadable skills registries that were learned before."""
+    known = (
+        place for place in seen.broken_registries if catalog.files_within(place.key, place.shown)
+    )
+    return seen._replace(skipped=[*seen.skipped, *((place, _BROKEN_REGISTRY) for place in known)])
 
 
 def _unseen(seen: RootScan, catalog: Catalog) -> set[str]:
-    """The known files that a walk covered and did not find."""
+    """Return the keys of the stored files that a scan covered but did not find."""
     if seen.scopes[0].is_stdin:
         return set()
     known = {key for scope in seen.scopes for key in catalog.files_within(scope.key, scope.shown)}
     found = {place.key for place, _ in seen.files}
-    # What could not be looked at is not gone, nor is a hidden or ignored path that was named.
+    # An unreadable path is not gone, and neither is a hidden or ignored one that was named.
     spared = {*(place.key for place, _ in seen.skipped), *seen.passed_over}
     return {
         key
@@ -115,24 +142,10 @@ def _unseen(seen: RootScan, catalog: Catalog) -> set[str]:
 def _with_options(
     place: SourceLocation, kind: FileType, above: list[Root], store: Store
 ) -> SourceFile:
-    """Each option comes from the nearest root that was given it, so that nested roots agree."""
+    """Return a file with the level and chunk size of the nearest root that sets each.
+
+    Nested roots therefore agree on a file's options, whichever of them is being learned.
+    """
     level = next((root.level for root in above if root.level), None)
     size = next((root.chunk_size for root in above if root.chunk_size), None)
     return SourceFile(place, kind, level, size or store.settings.chunk_size)
-
-
-class FileEnd(Struct, frozen=True):
-    """A file was read to its end."""
-
-    place: SourceLocation
-    is_sound: bool
-    """Whether every entry could be read. If not, a missing one may be among those that failed."""
-    has_text: bool
-
-
-class ReadResult(Struct, frozen=True):
-    """One document of a file, or its end. Without a draft, the problems are what was skipped."""
-
-    draft: Draft | None
-    problems: list[FileProblem]
-    end: FileEnd | None = None

@@ -1,4 +1,4 @@
-"""Notes that supersede a file's passage. Each lasts while the file has what it corrects."""
+"""Correction notes, which supersede a passage of a file until the file itself is fixed."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,10 @@ from memory_pipeline.memory.store import Store
 def settle_corrections(
     store: Store, index: SqliteIndex, changed: Sequence[Document]
 ) -> list[FileProblem]:
-    """Within `writing`, end the corrections that their files have overtaken, and say which."""
+    """End each correction whose file no longer has the wrong text. Return warnings about them.
+
+    Call this inside `Store.writing`.
+    """
     catalog, warnings = index.catalog, []
     for id in catalog.superseded():
         passage = catalog.record(id)
@@ -33,13 +36,13 @@ def settle_corrections(
                 f"it no longer has the text that the note {note_id} corrects, so that note is "
                 f"superseded. `mem forget {note_id} --undo` brings it back"
             )
-            store.commit(index, [*_ending(note_id, notes, catalog), e.RecordRestored(id)])
+            store.commit(index, [*_end_events(note_id, notes, catalog), e.RecordRestored(id)])
         warnings.append(FileProblem(source, reason))
     return warnings
 
 
 def _live_correction(id: str, catalog: SqlCatalog) -> list[Document]:
-    """Follow a passage's successors to the one that stands, and return its notes."""
+    """Follow a superseded passage to its latest successor, and return its correction notes."""
     seen = set()
     while catalog.hidden(id) == "superseded" and id not in seen:
         seen.add(id)
@@ -48,8 +51,12 @@ def _live_correction(id: str, catalog: SqlCatalog) -> list[Document]:
     return [note for note in notes if note.source.startswith(CORRECTION)]
 
 
-def _ending(id: str, notes: Sequence[Document], catalog: SqlCatalog) -> list[e.Event]:
-    """A correction that was written into the file is that passage now, and must not be hidden."""
+def _end_events(id: str, notes: Sequence[Document], catalog: SqlCatalog) -> list[e.Event]:
+    """Return the events that end a correction.
+
+    If the file now has the correction's exact text, the two share a record. Only the notes are
+    removed then, because superseding the record would hide the file's passage too.
+    """
     record, own = catalog.record(id), {note.key for note in notes}
     if record and any(place.document not in own for place in record.occurrences):
         return [e.DocumentRemoved(key) for key in sorted(own)]
@@ -57,10 +64,10 @@ def _ending(id: str, notes: Sequence[Document], catalog: SqlCatalog) -> list[e.E
 
 
 def _is_still_wrong(passage: str, correction: str, file: str) -> bool:
-    """Whether a file still says any of what a correction took out of a passage.
+    """Return whether a file still contains anything that a correction removed from a passage.
 
-    Of a line that it reworded, that is the words which it dropped. A correction in words of its own
-    may concern any line.
+    For a line that the correction reworded, the dropped words count as wrong. If the correction
+    reworded no line, any line that it does not repeat counts as wrong.
     """
     kept, present = {*_words(correction)}, {*_words(file)}
     lines = [

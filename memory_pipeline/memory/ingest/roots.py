@@ -1,4 +1,4 @@
-"""The files and folders that were named to `learn`, which the reindex flow learns again."""
+"""Roots: the files and folders that were named to `learn`, and that a reindex learns again."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -35,7 +35,7 @@ def parse_roots(
     code: bool = False,
     registry: ProjectRegistry | None = None,
 ) -> list[tuple[SourceLocation, Root]]:
-    """Check what the user named, before anything is read or written."""
+    """Validate the paths and options given to `learn`, and return a root for each path."""
     if not paths:
         raise InputError("Name a file or a folder to learn.")
     if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size < MIN_CHUNK_SIZE):
@@ -57,52 +57,8 @@ def parse_roots(
 
 
 def parse_places(paths: Paths, registry: ProjectRegistry) -> dict[SourceLocation, bool]:
-    """The places to unlearn, each with whether it still exists."""
+    """Locate the paths given to `unlearn`, and say whether each still exists."""
     return {place: os.path.exists(place.location) for place in locate_all(paths, registry)}
-
-
-def present_roots(
-    roots: Iterable[Root], registry: ProjectRegistry
-) -> list[tuple[SourceLocation, Root]]:
-    """The roots that can be learned again, each in the latest of its checkouts that is there."""
-    present = [(paths[0], root) for root in roots if (paths := _existing(root.paths()))]
-    paths_on_disk = (stored_path(path) for path, _ in present if not is_url(path))
-    on_disk = iter(locate_all(paths_on_disk, registry))
-    places = [virtual_location(path) if is_url(path) else next(on_disk) for path, _ in present]
-    return [
-        (place, Root(place.key, place.shown, root.level, root.chunk_size, code=root.code))
-        for place, (_, root) in zip(places, present, strict=True)
-    ]
-
-
-def missing_roots(catalog: Catalog) -> list[FileProblem]:
-    """The roots that are gone, and whose notes are still found."""
-    return [
-        FileProblem(root.path, "it is missing; its notes stay until `mem unlearn` removes them")
-        for root in catalog.roots()
-        if not (root.uploaded or _existing(root.paths()))
-        and catalog.files_within(root.key, root.path)
-    ]
-
-
-def root_events(given: list[Root], known: list[Root]) -> list[e.Event]:
-    """A folder gets a new key when it becomes a repository, or its repository gets a remote.
-
-    A client's root does not replace one of this machine, which would then not be learned again.
-    """
-    own = {name for root in known if not root.uploaded for name in (root.key, root.path)}
-    given = [root for root in given if not root.uploaded or own.isdisjoint((root.key, root.path))]
-    latest, paths = {root.key: root for root in given}, {root.path for root in given}
-    renamed = [e.RootRemoved(r.key) for r in known if r.path in paths and r.key not in latest]
-    for earlier in known:
-        if root := latest.get(earlier.key):
-            others = _existing(path for path in earlier.paths() if path != root.path)
-            latest[root.key] = replace(root, checkouts=others)
-    return [*renamed, *(e.RootLearned(root) for root in latest.values() if root not in known)]
-
-
-def _existing(paths: Iterable[str]) -> tuple[str, ...]:
-    return tuple(path for path in paths if is_url(path) or os.path.exists(stored_path(path)))
 
 
 def with_known_keys(
@@ -111,7 +67,11 @@ def with_known_keys(
     registry: ProjectRegistry,
     project: str,
 ) -> list[tuple[SourceLocation, Root]]:
-    """Return the roots with their keys as the project has them, and their first commits."""
+    """Return the roots under the keys that the project already uses, with their first commits.
+
+    A key starts with the name under which a home first saw the repository. A teammate, or the home
+    that an archive came from, may have used another name; the first commit identifies it.
+    """
 
     @cache
     def adopt_key(repository: Repository) -> str:
@@ -134,6 +94,51 @@ def with_known_keys(
     return aligned
 
 
+def present_roots(
+    roots: Iterable[Root], registry: ProjectRegistry
+) -> list[tuple[SourceLocation, Root]]:
+    """Return the roots that still exist, each located in its most recent existing checkout."""
+    present = [(paths[0], root) for root in roots if (paths := _existing(root.paths()))]
+    paths_on_disk = (stored_path(path) for path, _ in present if not is_url(path))
+    on_disk = iter(locate_all(paths_on_disk, registry))
+    places = [virtual_location(path) if is_url(path) else next(on_disk) for path, _ in present]
+    return [
+        (place, Root(place.key, place.shown, root.level, root.chunk_size, code=root.code))
+        for place, (_, root) in zip(places, present, strict=True)
+    ]
+
+
+def missing_roots(catalog: Catalog) -> list[FileProblem]:
+    """Return a warning for each root that is gone from disk while its notes are still stored."""
+    return [
+        FileProblem(root.path, "it is missing; its notes stay until `mem unlearn` removes them")
+        for root in catalog.roots()
+        if not (root.uploaded or _existing(root.paths()))
+        and catalog.files_within(root.key, root.path)
+    ]
+
+
+def root_events(roots: list[Root], known: list[Root]) -> list[e.Event]:
+    """Return the events that record newly learned roots and remove those whose key changed.
+
+    A folder's key changes when it becomes a repository, or when its repository gets a remote. A
+    root uploaded by a client never replaces a local one, because a reindex would then skip it.
+    """
+    own = {name for root in known if not root.uploaded for name in (root.key, root.path)}
+    roots = [root for root in roots if not root.uploaded or own.isdisjoint((root.key, root.path))]
+    latest, paths = {root.key: root for root in roots}, {root.path for root in roots}
+    renamed = [e.RootRemoved(r.key) for r in known if r.path in paths and r.key not in latest]
+    for earlier in known:
+        if root := latest.get(earlier.key):
+            others = _existing(path for path in earlier.paths() if path != root.path)
+            latest[root.key] = replace(root, checkouts=others)
+    return [*renamed, *(e.RootLearned(root) for root in latest.values() if root not in known)]
+
+
+def _existing(paths: Iterable[str]) -> tuple[str, ...]:
+    return tuple(path for path in paths if is_url(path) or os.path.exists(stored_path(path)))
+
+
 def _commit_in(key: str) -> str:
-    """The key of a repository without a remote ends in its first commit."""
+    """Return the first commit with which the key of a repository without a remote ends."""
     return key.rpartition("@")[2]

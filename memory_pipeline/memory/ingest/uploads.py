@@ -1,4 +1,7 @@
-"""Learn the files that a client has sent. Nothing here may open a path."""
+"""`learn` and `unlearn` on a server, for files that a client has uploaded.
+
+The paths in a request are the client's, so this module must never open one.
+"""
 
 from msgspec.structs import replace
 
@@ -38,7 +41,7 @@ def learn(store: Store, request: Learn) -> Learned:
 
 
 def unlearn(store: Store, request: Unlearn) -> Learned:
-    return pipeline.unlearn(store, {_place(one.name): one.exists for one in request.places})
+    return pipeline.unlearn(store, {_place(place.name): place.exists for place in request.places})
 
 
 def _sighting(sent: SentRoot, request: Learn) -> RootScan:
@@ -54,7 +57,7 @@ def _sighting(sent: SentRoot, request: Learn) -> RootScan:
         scopes=[top, *map(_place, sent.repositories)],
         files=[(_place(file.name), file.kind) for file in sent.files],
         is_folder=sent.is_folder,
-        skipped=[(_place(one.name), one.reason) for one in sent.skipped],
+        skipped=[(_place(skipped.name), skipped.reason) for skipped in sent.skipped],
         broken_registries=list(map(_place, sent.broken_registries)),
         passed_over=sent.passed_over,
     )

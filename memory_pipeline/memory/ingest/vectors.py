@@ -1,29 +1,24 @@
-"""The embed stage: give vectors to the passages that wait for one."""
-
-from __future__ import annotations
+"""The embed stage: compute and store vectors for the passages that have none yet."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from memory_pipeline.domain.errors import ModelUnavailableError, StoreError
 from memory_pipeline.embedding import Embedder
 from memory_pipeline.index import Index
+from memory_pipeline.memory.store import Store
 from memory_pipeline.system import progress
 
-if TYPE_CHECKING:
-    from memory_pipeline.memory.store import Store
-
 MAX_INLINE_EMBEDS = 32
-"""How many of others' pending passages a query or an `add` embeds: about a second's work."""
+"""How much of the backlog a query or an `add` embeds: about one second's work."""
 
-BATCH = 128
+_BATCH_SIZE = 128
 
 
 def embed_pending(store: Store, limit: int | None = None) -> list[str]:
-    """Embed the newest pending passages, or all. Returns what is still degraded.
+    """Embed pending passages, newest first, up to `limit`. Return warnings about what is left.
 
-    The model runs outside the lock, and each batch is kept as it is done. The servers get all
-    the vectors at the end, so that many can be loaded in bulk.
+    The model runs outside the log's lock, and each batch is stored as soon as it is done. The index
+    servers get all the vectors at the end, so that they can load them in bulk.
     """
     with store.reading() as index:
         pending = index.size().pending
@@ -40,11 +35,12 @@ def embed_pending(store: Store, limit: int | None = None) -> list[str]:
 
 
 def batch_size(embedder: Embedder) -> int:
-    """How many texts to embed at once. A cluster asks for more than one machine does."""
-    return getattr(embedder, "batch_size", BATCH)
+    """Return how many texts to embed per call. A cluster wants more than one machine does."""
+    return getattr(embedder, "batch_size", _BATCH_SIZE)
 
 
 def compute_vectors(embedder: Embedder, passages: Mapping[str, str]) -> dict[str, bytes]:
+    """Embed texts, and return each vector as float32 bytes under its text's key."""
     if not passages:
         return {}
     rows = embedder.embed(list(passages.values())).astype("<f4")
@@ -52,7 +48,7 @@ def compute_vectors(embedder: Embedder, passages: Mapping[str, str]) -> dict[str
 
 
 def require_same_model(store: Store, index: Index) -> None:
-    """Vectors of two models cannot be compared."""
+    """Raise `StoreError` if the index holds vectors of another model than the configured one."""
     held = index.model()
     if held and held[0] != store.embedder.name:
         raise StoreError(
@@ -75,12 +71,11 @@ def pending_warning(store: Store, count: int) -> str:
 def _embed_batch(store: Store, size: int) -> None:
     with store.reading() as index:
         passages = index.pending(size)
-        vectors = index.vectors(list(passages))  # Text that was edited back has its vector.
+        vectors = index.vectors(list(passages))  # A text whose edit was reverted still has one.
     if replica := store.replica():
         vectors |= replica.vectors(store.embedder.name, list(passages))
-    vectors |= compute_vectors(
-        store.embedder, {k: text for k, text in passages.items() if k not in vectors}
-    )
-    for rows in progress.batched(vectors.items(), BATCH):  # Other writers wait for only so many.
+    missing = {key: text for key, text in passages.items() if key not in vectors}
+    vectors |= compute_vectors(store.embedder, missing)
+    for rows in progress.batched(vectors.items(), _BATCH_SIZE):  # Hold the lock only briefly.
         with store.embedded().writing() as index:
             index.add_vectors(store.embedder.name, dict(rows))

@@ -1,1 +1,1 @@
-"""Erase a leaked secret: plan > stage > audit > amend > rebuild > search every byte."""
+"""Erasing a leaked secret from every file of a home, and keeping it from being stored again."""

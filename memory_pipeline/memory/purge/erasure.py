@@ -1,7 +1,8 @@
-"""Carry a plan out, so that a kill leaves all of it or none.
+"""Applying a purge plan atomically, rebuilding derived data, and clearing stray copies.
 
-The amended lines and blobs, which hold no secret, are first staged beside the log. The audit event
-then commits the purge. Every later step can be repeated from what is staged.
+The amended lines and blobs, which hold no secret, are first staged beside the log. Appending the
+audit event then commits the purge. After a crash, every later step can be repeated from the staged
+files.
 """
 
 import gzip
@@ -25,6 +26,8 @@ from memory_pipeline.log import LogEntry
 from memory_pipeline.log.blobs import pack_blobs, read_blobs
 from memory_pipeline.log.file_log import amend_log
 from memory_pipeline.memory.admin.streams import CAPTURE, LEARN, stream
+from memory_pipeline.memory.admin.vault import write_vault
+from memory_pipeline.memory.lessons.skill_md_export import compile_skills, materialize
 from memory_pipeline.memory.lessons.summaries import OTHER_TOOLS, refresh_summaries
 from memory_pipeline.memory.purge.plan import PurgePlan
 from memory_pipeline.memory.purge.secret import Secret
@@ -38,90 +41,42 @@ from memory_pipeline.system.files import (
     write_atomically,
 )
 
-
-def drop_caches(store: Store, streams: Iterable[str]) -> None:
-    """Those that an amendment does not outdate by itself, since it leaves the chain as it was."""
-    for name in streams:
-        if name == CAPTURE:
-            with stream(store, CAPTURE).lock():
-                for cache in store.folder("index").glob("*.json"):
-                    cache.unlink(missing_ok=True)
-        elif "/" in name:
-            shutil.rmtree(store.folder("snapshots") / name, ignore_errors=True)
-
-
-def rebuild_index(store: Store) -> None:
-    """New files, since a database keeps deleted rows in its free pages and its write-ahead log."""
-    if is_cache(store.home):
-        with store.log.lock():
-            store.indexes.create_live().close()
-        return
-    from memory_pipeline.memory.admin.rebuild import ParityError, rebuild
-    from memory_pipeline.memory.admin.snapshots import clear_workspaces
-
-    clear_workspaces(store, wait=True)  # A snapshot that is under way may be of the old lines.
-    if not (report := rebuild(store, dry_run=False, verify_parity=False)).swapped:
-        raise ParityError(report)
-    snapshot = store.snapshot()
-    for table in {*snapshot.folder.glob("vectors-*")} - {snapshot.vectors(store.embedder.name)}:
-        table.unlink()
-
-
-def refresh_pages(store: Store) -> None:
-    from memory_pipeline.memory.admin.vault import write_vault
-
-    if is_cache(store.home):
-        return
-    _refresh_summaries(store.used_by(home_owner()))
-    if store.folder("vault").exists():
-        write_vault(store)
-    for project in {store.project, *(all_projects(store.home) if store.project == GLOBAL else ())}:
-        _materialize(store, project)
-
-
-def _refresh_summaries(store: Store) -> None:
-    """Where the latest one was erased, an earlier one stands, with advice that was withdrawn."""
-    with store.writing() as index:
-        keys = [one.key for one in index.catalog.documents() if one.key.startswith(SUMMARY)]
-        for tool in (key.removeprefix(SUMMARY) for key in keys):
-            refresh_summaries(store, index, None if tool == OTHER_TOOLS else tool)
-
-
-def _materialize(store: Store, project: str) -> None:
-    from memory_pipeline.memory.lessons.skill_md_export import compile_skills, materialize
-
-    with ExitStack() as opened:
-        readable = [
-            opened.enter_context(closing(Store(store.home, name, store.settings, store.embedder)))
-            for name in dict.fromkeys([project, GLOBAL])
-        ]
-        if (folder := readable[0].folder("materialized")).exists():
-            materialize(compile_skills(readable), folder, project)
-
-
 AREAS = "log", "blobs", "index", "snapshots", "vault", "materialized"
-"""The folders in which a purge changes a project's files."""
+"""The areas of the home in which a purge changes a project's files."""
 
 _STAGED = "staged.json"
+
+_COPIES = {"blobs": ["trees/*", "imported/*", "**/.*.tmp"], "log": ["**/torn-*", "**/.*.tmp"]}
+
+_DERIVED = {"index": ["*.json", ".*.tmp"], "vault": ["**/.*.tmp"]}
+
+_LOG_FILES = "*.log", "*.log.*", "prefect/*.log", "spool/*.json", "spool/.*.tmp"
+
+_BLOCK, _OVERLAP = 16 << 20, 1 << 20
+
+_ROWS = 2000
 
 
 class _Staged(Struct):
     audit: e.Purged
     lines: dict[str, list[LogEntry]]
     blobs: list[str]
-    """Below the project's blobs, the file that each numbered one replaces."""
+    """For each numbered staged file, the path below the project's blobs that it replaces."""
 
 
 def purge_lock(store: Store) -> AbstractContextManager[None]:
-    """The sole right to purge a project. It is taken before any other lock."""
+    """Return the project's exclusive purge lock. Take it before any other lock."""
     return locked(store.folder("log") / "purge.lock")
 
 
 def commit(store: Store, plan: PurgePlan) -> None:
-    """Under the log's lock, which has been held since the plan was made."""
-    stage, blobs = _stage(store), store.folder("blobs")
+    """Stage a plan's changes and append its audit event.
+
+    The caller must have held the log's lock since the plan was made.
+    """
+    stage, blobs = _staging_folder(store), store.folder("blobs")
     for number, (file, folder) in enumerate(plan.blobs.items()):
-        masked = {name: plan.secret.masked(one) for name, one in read_blobs(file, folder).items()}
+        masked = {name: plan.secret.masked(blob) for name, blob in read_blobs(file, folder).items()}
         write_atomically(stage / str(number), pack_blobs(file, masked))
     names = [file.relative_to(blobs).as_posix() for file in plan.blobs]
     digests = {name: [entry.amended for entry in lines] for name, lines in plan.lines.items()}
@@ -131,11 +86,15 @@ def commit(store: Store, plan: PurgePlan) -> None:
 
 
 def is_unfinished(store: Store) -> bool:
-    return _stage(store).exists()
+    return _staging_folder(store).exists()
 
 
 def finish(store: Store) -> list[str]:
-    """Within `purging`, do what is left of a committed purge. Returns why any of it must wait."""
+    """Apply a committed purge's staged changes, or discard those of an uncommitted one.
+
+    The caller holds `purge_lock`. If the index servers cannot be rebuilt, the reason is returned
+    and the purge stays unfinished.
+    """
     if not is_unfinished(store):
         return []
     with disk_faults():
@@ -154,13 +113,14 @@ def finish(store: Store) -> list[str]:
                 refresh_pages(store)
             for area in AREAS:
                 sync_folders(store.folder(area))
-        (_stage(store) / _STAGED).unlink(missing_ok=True)
-        shutil.rmtree(_stage(store))
+        (_staging_folder(store) / _STAGED).unlink(missing_ok=True)
+        shutil.rmtree(_staging_folder(store))
     return []
 
 
 def _committed(store: Store) -> _Staged | None:
-    if not (file := _stage(store) / _STAGED).exists():
+    """Return the staged changes if their audit event is in the log, else `None`."""
+    if not (file := _staging_folder(store) / _STAGED).exists():
         return None
     staged = msgspec.json.decode(file.read_bytes(), type=_Staged)
     return staged if staged.audit in purge_events(store.log) else None
@@ -168,33 +128,97 @@ def _committed(store: Store) -> _Staged | None:
 
 def _replace_blobs(store: Store, names: list[str]) -> None:
     for number, name in enumerate(names):
-        if (staged := _stage(store) / str(number)).exists():
+        if (staged := _staging_folder(store) / str(number)).exists():
             target = store.folder("blobs") / name
             staged.replace(make_private_folder(target.parent) / target.name)
             sync(target.parent)
 
 
-def _stage(store: Store) -> Path:
+def _staging_folder(store: Store) -> Path:
     return store.folder("log") / "purging"
 
 
-_COPIES = {"blobs": ["trees/*", "imported/*", "**/.*.tmp"], "log": ["**/torn-*", "**/.*.tmp"]}
-_DERIVED = {"index": ["*.json", ".*.tmp"], "vault": ["**/.*.tmp"]}
-_JOURNALS = "*.log", "*.log.*", "prefect/*.log", "spool/*.json", "spool/.*.tmp"
-_BLOCK, _OVERLAP = 16 << 20, 1 << 20
-_ROWS = 2000
+def drop_caches(store: Store, streams: Iterable[str]) -> None:
+    """Delete the caches of amended streams.
+
+    An amendment keeps the hash chain intact, so these caches would still look current.
+    """
+    for name in streams:
+        if name == CAPTURE:
+            with stream(store, CAPTURE).lock():
+                for cache in store.folder("index").glob("*.json"):
+                    cache.unlink(missing_ok=True)
+        elif "/" in name:
+            shutil.rmtree(store.folder("snapshots") / name, ignore_errors=True)
+
+
+def rebuild_index(store: Store) -> None:
+    """Rebuild the index into new files, since SQLite keeps deleted rows in its old ones."""
+    if is_cache(store.home):
+        with store.log.lock():
+            store.indexes.create_live().close()
+        return
+    # These load pyarrow, which a client's purge does not need.
+    from memory_pipeline.memory.admin.rebuild import ParityError, rebuild
+    from memory_pipeline.memory.admin.snapshots import clear_workspaces
+
+    clear_workspaces(store, wait=True)  # A snapshot in progress may hold the old lines.
+    if not (report := rebuild(store, dry_run=False, verify_parity=False)).swapped:
+        raise ParityError(report)
+    snapshot = store.snapshot()
+    for table in {*snapshot.folder.glob("vectors-*")} - {snapshot.vectors(store.embedder.name)}:
+        table.unlink()
+
+
+def refresh_pages(store: Store) -> None:
+    """Regenerate the lesson summaries, the vault and the materialized skills."""
+    if is_cache(store.home):
+        return
+    _refresh_summaries(store.used_by(home_owner()))
+    if store.folder("vault").exists():
+        write_vault(store)
+    for project in {store.project, *(all_projects(store.home) if store.project == GLOBAL else ())}:
+        _materialize(store, project)
+
+
+def _refresh_summaries(store: Store) -> None:
+    """Regenerate each tool's summary of lessons.
+
+    Erasing the latest summary exposes an earlier one, which may hold advice that was withdrawn.
+    """
+    with store.writing() as index:
+        keys = [
+            document.key
+            for document in index.catalog.documents()
+            if document.key.startswith(SUMMARY)
+        ]
+        for tool in (key.removeprefix(SUMMARY) for key in keys):
+            refresh_summaries(store, index, None if tool == OTHER_TOOLS else tool)
+
+
+def _materialize(store: Store, project: str) -> None:
+    with ExitStack() as opened:
+        readable = [
+            opened.enter_context(closing(Store(store.home, name, store.settings, store.embedder)))
+            for name in dict.fromkeys([project, GLOBAL])
+        ]
+        if (folder := readable[0].folder("materialized")).exists():
+            materialize(compile_skills(readable), folder, project)
 
 
 def delete_copies(store: Store, secret: Secret) -> None:
-    """Nothing depends on these files."""
+    """Delete the project's disposable files that contain the secret, such as temporary ones."""
     for area, patterns in (_COPIES | _DERIVED).items():
-        for file in _holding(_matching(store.folder(area), patterns), secret):
+        for file in _containing(_glob(store.folder(area), patterns), secret):
             file.unlink(missing_ok=True)
 
 
 def overwrite_log_files(home: Path, secret: Secret) -> None:
-    """In place, since a running process may be appending to them."""
-    for path in _holding(_matching(home, _JOURNALS), secret):
+    """Overwrite the secret with asterisks in the home's diagnostic logs and spool files.
+
+    The files are edited in place, because a running process may be appending to them.
+    """
+    for path in _containing(_glob(home, _LOG_FILES), secret):
         with suppress(FileNotFoundError), open(path, "r+b") as file:
             content = secret.starred(file.read())
             file.seek(0)
@@ -202,20 +226,20 @@ def overwrite_log_files(home: Path, secret: Secret) -> None:
 
 
 def files_with_secret(folders: Iterable[Path], secret: Secret) -> list[Path]:
-    """In their bytes, or in their names below the folder."""
+    """Return the files below these folders that have the secret in their content or path."""
     found: set[Path] = set()
     for folder in folders:
         files = [Path(top, name) for top, _, names in os.walk(folder) for name in names]
-        found.update(_holding(files, secret))
+        found.update(_containing(files, secret))
         found.update(file for file in files if secret.is_in(bytes(file.relative_to(folder))))
     return sorted(found)
 
 
-def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
+def _glob(folder: Path, patterns: Iterable[str]) -> list[Path]:
     return [file for pattern in patterns for file in folder.glob(pattern)]
 
 
-def _holding(files: Iterable[Path], secret: Secret) -> Iterator[Path]:
+def _containing(files: Iterable[Path], secret: Secret) -> Iterator[Path]:
     for path in files if secret.texts else ():
         with suppress(FileNotFoundError):
             if path.is_file() and any(map(secret.is_in, _contents(path))):
@@ -223,7 +247,7 @@ def _holding(files: Iterable[Path], secret: Secret) -> Iterator[Path]:
 
 
 def _contents(path: Path) -> Iterator[bytes]:
-    """A file's bytes and, as far as it can be unpacked, what is compressed in them."""
+    """Yield a file's bytes in blocks, and also the decompressed content of gzip and Parquet."""
     with open(path, "rb") as file:
         yield from _blocks(file)
     if path.suffix == ".gz":
@@ -234,13 +258,14 @@ def _contents(path: Path) -> Iterator[bytes]:
 
 
 def _blocks(file: BufferedIOBase) -> Iterator[bytes]:
+    """Yield a file in overlapping blocks, so that no match is lost at a boundary."""
     block = b""
     while more := file.read(_BLOCK):
         yield (block := block[-_OVERLAP:] + more)
 
 
 def _columns(path: Path) -> Iterator[bytes]:
-    import pyarrow as pa
+    import pyarrow as pa  # Slow to load, and a client has no Parquet files.
     import pyarrow.parquet as pq
 
     with suppress(pa.ArrowException, OSError), pq.ParquetFile(path) as table:

@@ -1,4 +1,4 @@
-"""Take purged texts out of what is about to be stored: files, notes, roots and taught lessons."""
+"""Mask previously purged texts in new files, notes, roots and lessons before they are stored."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -18,23 +18,24 @@ from memory_pipeline.sources.documents import Draft
 
 Labelled = TypeVar("Labelled", Document, Root)
 
-_SEAM = 1000
+_BOUNDARY_CHARACTERS = 1000
 
 
 def draft_filter(store: Store) -> Callable[[Draft], Draft]:
     """Return a function that masks the project's purged texts in a draft."""
     purged = load_blocklist(store)
 
-    def cleaned(draft: Draft) -> Draft:
+    def mask(draft: Draft) -> Draft:
         if not (purged and (found := purged.texts_in(_texts_of(draft)))):
             return draft
         with store.reading(touch=False) as index:
-            return _cleaned(draft, Secret(found), purged, index.catalog)
+            return _masked_draft(draft, Secret(found), purged, index.catalog)
 
-    return cleaned
+    return mask
 
 
 def masked_roots(store: Store, roots: list[Root]) -> list[Root]:
+    """Return the roots with purged texts masked in their paths and keys."""
     if not (purged := load_blocklist(store)):
         return roots
     secret = Secret(purged.texts_in(strings_in(msgspec.json.encode(roots))))
@@ -42,7 +43,11 @@ def masked_roots(store: Store, roots: list[Root]) -> list[Root]:
 
 
 def masked_lesson(store: Store, catalog: Catalog, evidence: str, fix: str) -> tuple[str, str]:
-    """A lesson that was itself purged keeps its words, by which it stays out or is restored."""
+    """Return a lesson's evidence and fix with purged texts masked.
+
+    A lesson that was itself purged is returned unchanged, so that it keeps the id under which it is
+    blocked or restored.
+    """
     purged, id = load_blocklist(store), lesson_id(evidence, fix)
     if id in purged.records or catalog.hidden(id) == "purged":
         return evidence, fix
@@ -51,32 +56,40 @@ def masked_lesson(store: Store, catalog: Catalog, evidence: str, fix: str) -> tu
 
 
 def label_mask(secret: Secret, purged: Blocklist) -> TextRewriter:
-    """Two files whose names differ only in a secret must stay two, and each must keep its key."""
+    """Return a function that masks a secret in one field of a document or root.
+
+    In a key the mask gets a stable tag, so that files whose names differ only in a secret stay
+    distinct, and each keeps its key when it is learned again.
+    """
 
     def tagged(found: bytes) -> str:
         return PURGE_MARK + purged.tag(found.decode(errors="replace"))
 
     def masked(field: str, text: str) -> str:
         if field == "key":
-            return secret.masked(text.encode(), tagged).decode(errors="replace")
+            return secret.masked_text(text, tagged)
         return text if field in ("id", "digest") else secret.masked_text(text)
 
     return masked
 
 
 def _texts_of(draft: Draft) -> Iterator[str]:
-    """Yield its labels, its texts, and the seams at which chunking may have cut a secret."""
+    """Yield a draft's labels and chunks, and the text around each boundary between chunks."""
     yield from {*strings_in(msgspec.json.encode(draft.document))}
     yield from draft.texts.values()
     for first, second in pairwise(draft.texts.values()):
-        yield from (first[-_SEAM:] + joint + second[:_SEAM] for joint in ("", " "))
+        yield from (
+            first[-_BOUNDARY_CHARACTERS:] + joint + second[:_BOUNDARY_CHARACTERS]
+            for joint in ("", " ")
+        )
 
 
-def _cleaned(draft: Draft, secret: Secret, purged: Blocklist, catalog: Catalog) -> Draft:
+def _masked_draft(draft: Draft, secret: Secret, purged: Blocklist, catalog: Catalog) -> Draft:
+    """Return a draft with purged records dropped and the secret masked in the rest."""
     document = _with_masked_labels(draft.document, secret, purged)
     note_id = "" if document.path else document.digest[:ID_LENGTH]
     if note_id in purged.records or catalog.hidden(note_id) == "purged":
-        return replace(draft, document=document)  # It stays out by its id, or was restored.
+        return replace(draft, document=document)  # The note is blocked by its id, or was restored.
     new_texts = _masked_texts(draft.texts, secret)
     chunks, texts, warnings = [], {}, list(draft.warnings)
     for chunk in document.chunks:
@@ -102,7 +115,7 @@ def _masked_texts(texts: dict[str, str], secret: Secret) -> dict[str, str]:
 
 
 def _renamed_note(note: Document, new_texts: dict[str, str] | None) -> Document:
-    """A note's digest and key are fast hashes, by which a guess at the secret could be checked."""
+    """Recompute a masked note's digest and key, whose old values could confirm a guessed secret."""
     digest = note.digest if new_texts is None else sha256("\n\n".join(new_texts.values()))
     content = msgspec.json.encode(replace(note, key="", digest=digest), order="sorted")
     return replace(note, digest=digest, key=NOTE + sha256(content.decode())[:32])

@@ -1,4 +1,4 @@
-"""`mem purge`, over all the projects that it concerns."""
+"""The `purge` pipeline: plan > stage > audit > amend > rebuild > scan for leftovers."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +26,7 @@ _NOTHING = Secret([])
 def purge(
     stores: Sequence[Store], ids: Sequence[str], matching: str | None, *, dry_run: bool
 ) -> Purged:
-    """An id is purged from the project that has it, and a text from all that the caller may."""
+    """Erase ids from their projects, and a text from every project that the caller administers."""
     secret = parse_request(ids, matching)
     stores[0].caller.require("admin", stores[0].project)
     with disk_faults():
@@ -34,67 +34,43 @@ def purge(
     return purge_home(stores[0], named, secret, _NOTHING, dry_run=dry_run)
 
 
-def parse_request(ids: Sequence[str], matching: str | None) -> Secret:
-    if not ids and matching is None:
-        raise InputError("Give the id of what to purge, or its text.")
-    return _NOTHING if matching is None else Secret.parse(matching)
-
-
 def purge_home(
     own: Store, named: dict[str, set[str]], matching: Secret, quoted: Secret, *, dry_run: bool
 ) -> Purged:
+    """Purge each affected project of a home, then report the files that still hold the secret.
+
+    `named` has the ids to erase by project. `matching` and `quoted` are as in `PurgeRequest`.
+    """
     report, secret = Purged(dry_run), matching | quoted
     with disk_faults(), ExitStack() as opened:
-        every = (opened.enter_context(closing(one)) for one in _stores(own))
-        chosen = [one for one in every if matching.texts or one.project in named]
-        requests = [PurgeRequest(named.get(one.project, ()), matching, quoted) for one in chosen]
-        # What would be refused in one project is refused before another is changed.
+        stores = (opened.enter_context(closing(store)) for store in _stores(own))
+        chosen = [store for store in stores if matching.texts or store.project in named]
+        requests = [PurgeRequest(named.get(s.project, ()), matching, quoted) for s in chosen]
+        # Plan all projects first, so that a refusal in one comes before any is changed.
         plans = _plans(chosen, requests) if dry_run or len(chosen) > 1 else []
         for number, store in enumerate(chosen):
-            plan = plans[number] if dry_run else _carry_out(store, requests[number], report)
+            plan = plans[number] if dry_run else _purge_project(store, requests[number], report)
             if plan.lines or plan.blobs:
                 merge_reports(report, _report(store, plan))
             secret |= plan.secret
         if not dry_run:
-            stop_resident(own.home)  # Its freed memory may hold the text.
-            _search_every_byte(own, chosen, secret, report)
+            stop_resident(own.home)  # The process's freed memory may still hold the text.
+            _scan_for_leftovers(own, chosen, secret, report)
     return report
 
 
-def merge_reports(report: Purged, more: Purged) -> None:
-    for name in ("projects", "records", "runs", "unreachable"):
-        setattr(report, name, list(dict.fromkeys([*getattr(report, name), *getattr(more, name)])))
-    report.events += more.events
-    report.blobs += more.blobs
-
-
-def finish_purges(store: Store) -> list[str]:
-    """Complete one that was killed. Returns what there is to say about it."""
-    if not erasure.is_unfinished(store):
-        return []
-    with disk_faults(), erasure.purge_lock(store):
-        waiting = erasure.finish(store)
-    return waiting or [f"A purge of {store.project} had been cut short, and is now settled."]
-
-
-def _plans(stores: Iterable[Store], requests: Iterable[PurgeRequest]) -> list[PurgePlan]:
-    try:
-        return list(map(make_plan, stores, requests))
-    except StoreError as error:
-        raise StoreError(f"Nothing was purged, in any project. {error}") from error
-
-
-def _carry_out(store: Store, request: PurgeRequest, report: Purged) -> PurgePlan:
+def _purge_project(store: Store, request: PurgeRequest, report: Purged) -> PurgePlan:
+    """Plan, commit and finish the purge of one project. Add unreachable servers to `report`."""
     with erasure.purge_lock(store):
         waiting = erasure.finish(store)
         with store.log.lock():
             store.log.head()
             plan = make_plan(store, request)
-            # First, since after a kill nobody knows the text any more.
+            # Do this before the commit: the recovery after a crash does not know the secret.
             erasure.delete_copies(store, plan.secret)
             if waiting and (plan.lines or plan.blobs):
                 raise InputError(f"An earlier purge must finish first. {waiting[0]}")
-            add_to_blocklist(store, plan.kept_out, plan.ids)
+            add_to_blocklist(store, plan.blocked_texts, plan.ids)
             if plan.lines or plan.blobs:
                 erasure.overwrite_log_files(store.home, plan.secret)
                 erasure.commit(store, plan)
@@ -104,9 +80,56 @@ def _carry_out(store: Store, request: PurgeRequest, report: Purged) -> PurgePlan
     return plan
 
 
+def _scan_for_leftovers(
+    own: Store, stores: Iterable[Store], secret: Secret, report: Purged
+) -> None:
+    """Mask the secret in log files, and add every file that still holds it to `report`."""
+    for home in (own.home, *cache_folders(own.home)):
+        erasure.overwrite_log_files(home, secret)
+    folders: list[Path] = [store.folder(area) for store in stores for area in _AREAS]
+    for file in erasure.files_with_secret(
+        [own.home] if own.caller.may("admin", EVERY_PROJECT) else folders, secret
+    ):
+        report.unreachable.append(
+            FileProblem(_masked_path(file, secret), "it still holds the text")
+        )
+
+
+def finish_purges(store: Store) -> list[str]:
+    """Complete a purge that was interrupted, and return warnings that say so."""
+    if not erasure.is_unfinished(store):
+        return []
+    with disk_faults(), erasure.purge_lock(store):
+        waiting = erasure.finish(store)
+    return waiting or [f"A purge of {store.project} had been cut short, and is now settled."]
+
+
+def parse_request(ids: Sequence[str], matching: str | None) -> Secret:
+    """Check that a purge names ids or a text, and return the text as a `Secret`."""
+    if not ids and matching is None:
+        raise InputError("Give the id of what to purge, or its text.")
+    return _NOTHING if matching is None else Secret.parse(matching)
+
+
+def merge_reports(report: Purged, more: Purged) -> None:
+    """Add the counts and lists of `more` to `report`."""
+    for name in ("projects", "records", "runs", "unreachable"):
+        setattr(report, name, list(dict.fromkeys([*getattr(report, name), *getattr(more, name)])))
+    report.events += more.events
+    report.blobs += more.blobs
+
+
+def _plans(stores: Iterable[Store], requests: Iterable[PurgeRequest]) -> list[PurgePlan]:
+    try:
+        return list(map(make_plan, stores, requests))
+    except StoreError as error:
+        raise StoreError(f"Nothing was purged, in any project. {error}") from error
+
+
 def _report(store: Store, plan: PurgePlan) -> Purged:
+    """Describe one project's purge, including the places outside the home that it cannot reach."""
     runs = [name.rpartition("/")[2] for name in plan.runs()]
-    files = (_shown(file, plan.secret) for file in sorted(plan.sources))
+    files = (_masked_path(file, plan.secret) for file in sorted(plan.sources))
     elsewhere = dict.fromkeys(files, "it was learned from this file")
     elsewhere |= {f"poimen/{run}": "this branch, or its refs, may hold it" for run in runs}
     if store.settings.uses_servers():
@@ -119,31 +142,23 @@ def _report(store: Store, plan: PurgePlan) -> Purged:
         events=sum(map(len, plan.lines.values())),
         blobs=len(plan.blobs),
         runs=runs,
-        unreachable=[FileProblem(*one) for one in elsewhere.items()],
+        unreachable=[FileProblem(*problem) for problem in elsewhere.items()],
     )
 
 
-def _search_every_byte(own: Store, stores: Iterable[Store], secret: Secret, report: Purged) -> None:
-    for home in (own.home, *cache_folders(own.home)):
-        erasure.overwrite_log_files(home, secret)
-    folders: list[Path] = [one.folder(area) for one in stores for area in _AREAS]
-    for file in erasure.files_with_secret(
-        [own.home] if own.caller.may("admin", EVERY_PROJECT) else folders, secret
-    ):
-        report.unreachable.append(FileProblem(_shown(file, secret), "it still holds the text"))
-
-
-def _shown(file: Path | str, secret: Secret) -> str:
-    return secret.masked(clean(str(file)).encode()).decode(errors="replace")
+def _masked_path(file: Path | str, secret: Secret) -> str:
+    """Return a path for display, with the secret masked."""
+    return secret.masked_text(clean(str(file)))
 
 
 def _by_project(stores: Sequence[Store], ids: Iterable[str]) -> dict[str, set[str]]:
+    """Resolve id prefixes, check the caller's permission, and group the full ids by project."""
     named = defaultdict(set)
-    for given in ids:
+    for id in ids:
         try:
-            target = resolve([store.embedded() for store in stores], given)
+            target = resolve([store.embedded() for store in stores], id)
         except UnknownIdError:
-            if not (run := CaptureLog(stores[0]).run(given.strip().lower())):
+            if not (run := CaptureLog(stores[0]).run(id.strip().lower())):
                 raise
             named[stores[0].project].add(run.id)
         else:
@@ -153,7 +168,7 @@ def _by_project(stores: Sequence[Store], ids: Iterable[str]) -> dict[str, set[st
 
 
 def _stores(own: Store) -> Iterator[Store]:
-    """Those of the home, and those that it keeps as the client of some server."""
+    """Yield a store for each project that the caller administers, including client caches."""
     for home in (own.home, *cache_folders(own.home)):
         settings = own.settings if home == own.home else own.embedded().settings
         for project in all_projects(home):

@@ -1,4 +1,8 @@
-"""Decide what a purge changes in one project. Nothing here writes."""
+"""Planning a purge: work out the log lines and blobs to change in one project, without writing.
+
+A record or a lesson is erased entirely, because its id is a hash of its text. A document loses its
+erased records, and has the secret masked in its labels.
+"""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -33,12 +37,81 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.system.files import locked
 from memory_pipeline.system.text import word_set
 
-_MOST_UNSEEN = 1000
-"""A fingerprint is slow to make, so of a longer list only the lines that were stored get one."""
+_MAX_UNSEEN_TEXTS = 1000
+"""Fingerprints are slow to make: above this many texts, only those that were stored get one."""
+
+_STRUCTURAL_FIELDS = word_set(
+    "id digest stage trigger mode outcome verdict status fault result provider action role "
+    "step agent"
+)
+"""The event fields whose values Poimen interprets, and which therefore cannot be masked."""
+
+
+class PurgeRequest(NamedTuple):
+    """What to purge from one project."""
+
+    ids: Collection[str]
+    """The full ids of records, long notes, lessons and captured commands."""
+    matching: Secret
+    """Every record and lesson that contains this secret is erased."""
+    quoted: Secret
+    """This secret is masked in commands and runs, but erases no record."""
+
+
+class PurgePlan(NamedTuple):
+    """Every change that a purge will make in one project."""
+
+    ids: list[str]
+    parts: dict[str, list[str]]
+    lines: dict[str, list[LogEntry]]
+    """The amended lines, by stream."""
+    blobs: dict[Path, Path]
+    """The blob files that hold the secret, each with its blob folder."""
+    sources: set[str]
+    secret: Secret
+    """Every text to mask."""
+    blocked_texts: set[str]
+    """The texts to add to the blocklist."""
+
+    def runs(self) -> list[str]:
+        """Return the stream names of the runs that the purge changes."""
+        return [name for name in self.lines if "/" in name]
+
+
+def make_plan(store: Store, request: PurgeRequest) -> PurgePlan:
+    """Return the amended log lines and the affected blobs for a request."""
+    history = KnowledgeHistory(store.log.read())
+    named = history.with_dependants(request.ids)
+    ids = history.with_dependants(named | history.holding(request.matching))
+    lessons = [history.lessons[id] for id in named & history.lessons.keys()]
+    captured = {*request.ids, *(run for lesson in lessons for run in lesson.runs)}
+    captured.update(distinctive_texts(command for lesson in lessons for command in lesson.commands))
+    secret = request.matching | request.quoted | Secret(distinctive_texts(history.words_of(named)))
+
+    blobs = list(_blobs_holding(store, secret))
+    references = [msgspec.json.encode(reference) for _, _, reference in blobs]
+    erase = partial(erase_from_event, ids, request.matching)
+    lines = {
+        LEARN: _amended(store.log.read(), request.matching, erase),
+        CAPTURE: _amended(
+            all_entries(stream(store, CAPTURE)), secret, partial(_blank_command, captured)
+        ),
+        SKILLS: _amended(stream(store, SKILLS).read(), secret),
+        **{name: _amended_run(store, name, secret, references) for name in run_names(store)},
+    }
+    return PurgePlan(
+        ids=sorted(ids),
+        parts=history.parts_of(ids),
+        lines={name: entries for name, entries in lines.items() if entries},
+        blobs={file: folder for file, folder, _ in blobs},
+        sources=history.sources_of(ids, request.matching),
+        secret=secret,
+        blocked_texts=history.spellings_of(request.matching),
+    )
 
 
 class KnowledgeHistory:
-    """Every text, lesson and version of a document that a stream has held."""
+    """Every text, lesson and document version that a `learn` stream has ever held."""
 
     def __init__(self, entries: Iterable[LogEntry]) -> None:
         self.texts: dict[str, str] = {}
@@ -54,66 +127,77 @@ class KnowledgeHistory:
                     self.documents.append(document)
 
     def holding(self, secret: Secret) -> set[str]:
-        """The ids of the records and lessons that have any part of it."""
+        """Return the ids of the records and lessons that contain any part of a secret."""
         ids = {id for id, text in self.texts.items() if secret.is_in(text.encode())}
-        ids |= {id for id, one in self.lessons.items() if secret.is_in(msgspec.json.encode(one))}
-        for records in (one.record_ids() for one in self.documents if len(one.chunks) > 1):
+        ids |= {id for id in self.lessons if secret.is_in(msgspec.json.encode(self.lessons[id]))}
+        for records in (doc.record_ids() for doc in self.documents if len(doc.chunks) > 1):
             pieces = [self.texts.get(id, "") for id in records]
             ids.update(records[number] for number in secret.spread_over(pieces))
         return ids
 
     def with_dependants(self, named: Collection[str]) -> set[str]:
-        """With the records that only these have, and the notes and lessons that are left empty."""
-        ids, notes = set(named), [one for one in self.documents if one.path is None]
-        ids.update(_id(note) for note in notes if _is_lesson(note) and ids & {*note.record_ids()})
-        owned = {id for note in notes if _id(note) in ids for id in note.record_ids()}
-        shared = (one for one in self.documents if one.path or _id(one) not in ids)
-        ids |= owned.difference(*(one.record_ids() for one in shared))
+        """Return the ids together with everything that must be erased with them.
+
+        That is the records which only they use, the notes and lessons left empty, and the summaries
+        that cite an erased lesson.
+        """
+        ids, notes = set(named), [document for document in self.documents if document.path is None]
+        ids.update(
+            _note_id(note) for note in notes if _is_lesson(note) and ids & {*note.record_ids()}
+        )
+        owned = {id for note in notes if _note_id(note) in ids for id in note.record_ids()}
+        shared = (
+            document
+            for document in self.documents
+            if document.path or _note_id(document) not in ids
+        )
+        ids |= owned.difference(*(document.record_ids() for document in shared))
         cited = ids & self.lessons.keys()
         for note in notes:
             if note.key.startswith(SUMMARY):
-                if any(id in self.texts.get(_id(note), "") for id in cited):
-                    ids.add(_id(note))
+                if any(id in self.texts.get(_note_id(note), "") for id in cited):
+                    ids.add(_note_id(note))
             elif note.chunks and ids.issuperset(note.record_ids()):
-                ids.add(_id(note))
-        return ids & {*self.texts, *self.lessons, *map(_id, notes)}
+                ids.add(_note_id(note))
+        return ids & {*self.texts, *self.lessons, *map(_note_id, notes)}
 
     def parts_of(self, ids: set[str]) -> dict[str, list[str]]:
-        wholes = ((one.own_id(), one.record_ids()) for one in self.documents)
+        """Return the erased records of each erased long note or lesson, by its id."""
+        wholes = ((document.own_id(), document.record_ids()) for document in self.documents)
         return {id: sorted(ids.intersection(parts)) for id, parts in wholes if id and id in ids}
 
     def words_of(self, ids: Iterable[str]) -> Iterator[str]:
-        """What a prompt or a command's output may have quoted of them."""
+        """Yield the texts of these records and lessons, which prompts and outputs may quote."""
         for id in ids:
             yield self.texts.get(id, "")
             if lesson := self.lessons.get(id):
                 yield from (lesson.fix, lesson.evidence, lesson.diff)
 
     def spellings_of(self, secret: Secret) -> set[str]:
-        """Return the texts of a secret, and the forms that records and labels give them."""
+        """Return a secret's texts, and the variants of them found in records and labels."""
         documents = filter(secret.is_in, map(msgspec.json.encode, self.documents))
         texts = {*self.texts.values(), *(text for data in documents for text in strings_in(data))}
-        given = secret.texts if len(secret.texts) <= _MOST_UNSEEN else set()
-        return given.union(*map(secret.spellings_in, texts))
+        originals = secret.texts if len(secret.texts) <= _MAX_UNSEEN_TEXTS else set()
+        return originals.union(*map(secret.spellings_in, texts))
 
     def sources_of(self, ids: set[str], secret: Secret) -> set[str]:
-        """The files whose latest version has one of the records, or the secret in a label."""
+        """Return the files whose latest version has an erased record, or the secret in a label."""
         return {
             document.path
-            for document in {one.key: one for one in self.documents}.values()
+            for document in {version.key: version for version in self.documents}.values()
             if document.path
             and (ids & {*document.record_ids()} or secret.is_in(msgspec.json.encode(document)))
         }
 
 
 def erase_from_event(ids: Collection[str], secret: Secret, entry: LogEntry) -> bytes:
-    """An event's data, less these records and lessons, and the patterns that have the secret."""
+    """Return a `learn` event's data without these ids, or rule patterns that hold the secret."""
     match event := e.decode_event(entry.type, entry.data):
         case e.TextStored(id) | e.LessonLearned(Lesson(id)) if id in ids:
             return e.ERASED
         case e.OutcomeRecorded(news) | e.MistakeSighted(news) if news.lesson in ids:
             return e.ERASED
-        case e.DocumentLearned(document) if document.path is None and _id(document) in ids:
+        case e.DocumentLearned(document) if document.path is None and _note_id(document) in ids:
             return e.ERASED
         case e.DocumentLearned(document) if (rest := document.without(ids)) != document:
             return e.encode_event(replace(event, document=rest), e.author_of(entry.data))[1]
@@ -126,14 +210,17 @@ def erase_from_event(ids: Collection[str], secret: Secret, entry: LogEntry) -> b
 def _without_patterns(
     table: dict[str, tuple[str, ...]], secret: Secret
 ) -> dict[str, tuple[str, ...]]:
-    """As a regular expression, the mark would match any of its letters."""
+    """Drop the signature patterns that contain the secret.
+
+    Masking would not do: as a regular expression, `[PURGED]` matches any of its letters.
+    """
     return table | {
-        field: tuple(one for one in table[field] if not secret.is_in(one.encode()))
+        field: tuple(pattern for pattern in table[field] if not secret.is_in(pattern.encode()))
         for field in table.keys() & {"noise", "cause", "volatile"}
     }
 
 
-def _id(note: Document) -> str:
+def _note_id(note: Document) -> str:
     return note.digest[:ID_LENGTH]
 
 
@@ -141,81 +228,19 @@ def _is_lesson(note: Document) -> bool:
     return note.key.startswith(LESSON)
 
 
-_NAMES = word_set(
-    "id digest stage trigger mode outcome verdict status fault result provider action role "
-    "step agent"
-)
-"""The fields whose values Poimen acts on."""
-
-
-class PurgeRequest(NamedTuple):
-    ids: Collection[str]
-    """Whole ones: of records, long notes, lessons and captured runs."""
-    matching: Secret
-    """All that holds this goes."""
-    quoted: Secret
-    """This is masked in commands and runs, and takes no record with it."""
-
-
-class PurgePlan(NamedTuple):
-    ids: list[str]
-    parts: dict[str, list[str]]
-    lines: dict[str, list[LogEntry]]
-    """The amended lines, by stream."""
-    blobs: dict[Path, Path]
-    """The files of blobs that hold the secret, each with its folder."""
-    sources: set[str]
-    secret: Secret
-    """All that is to be masked."""
-    kept_out: set[str]
-    """The texts that are not to be stored again."""
-
-    def runs(self) -> list[str]:
-        return [name for name in self.lines if "/" in name]
-
-
-def make_plan(store: Store, request: PurgeRequest) -> PurgePlan:
-    history = KnowledgeHistory(store.log.read())
-    named = history.with_dependants(request.ids)
-    ids = history.with_dependants(named | history.holding(request.matching))
-    lessons = [history.lessons[id] for id in named & history.lessons.keys()]
-    captured = {*request.ids, *(run for one in lessons for run in one.runs)}
-    captured.update(distinctive_texts(command for one in lessons for command in one.commands))
-    secret = request.matching | request.quoted | Secret(distinctive_texts(history.words_of(named)))
-
-    blobs = list(_blobs_holding(store, secret))
-    references = [msgspec.json.encode(reference) for _, _, reference in blobs]
-    lines = {
-        LEARN: _amended(
-            store.log.read(), request.matching, partial(erase_from_event, ids, request.matching)
-        ),
-        CAPTURE: _amended(all_entries(stream(store, CAPTURE)), secret, partial(_blank, captured)),
-        SKILLS: _amended(stream(store, SKILLS).read(), secret),
-        **{name: _amended_run(store, name, secret, references) for name in run_names(store)},
-    }
-    return PurgePlan(
-        ids=sorted(ids),
-        parts=history.parts_of(ids),
-        lines={name: entries for name, entries in lines.items() if entries},
-        blobs={file: folder for file, folder, _ in blobs},
-        sources=history.sources_of(ids, request.matching),
-        secret=secret,
-        kept_out=history.spellings_of(request.matching),
-    )
-
-
 def _amended(
     entries: Iterable[LogEntry],
     secret: Secret,
     data_of: Callable[[LogEntry], bytes] = lambda entry: entry.data,
 ) -> list[LogEntry]:
+    """Return the entries that change when `data_of` is applied and the secret is masked."""
     tagged = cache(lambda _: f"{PURGE_MARK}{os.urandom(3).hex()}")
 
     def masked(field: str, text: str) -> str:
-        if field == "key":  # Two files whose names differ only in the secret must stay two.
-            return secret.masked(text.encode(), tagged).decode(errors="replace")
-        new = secret.masked(text.encode()).decode(errors="replace")
-        if new != text and field in _NAMES and " " not in text:
+        if field == "key":  # Two files whose names differ only in the secret stay distinct.
+            return secret.masked_text(text, tagged)
+        new = secret.masked_text(text)
+        if new != text and field in _STRUCTURAL_FIELDS and " " not in text:
             raise InputError(
                 f"The text is part of the {field} of an event, which Poimen needs to read it. "
                 "Nothing was changed. Give more of the secret."
@@ -231,7 +256,10 @@ def _amended(
 
 
 def _amended_run(store: Store, name: str, secret: Secret, blobs: list[bytes]) -> list[LogEntry]:
-    """A run that is no longer exact has its first line amended, whatever that holds."""
+    """Return the amended lines of a run, or raise `ConflictError` if it is in progress.
+
+    The first line of an affected run is always amended, which marks the run as not resumable.
+    """
     entries = list((log := stream(store, name)).read())
     changed = _amended(entries, secret)
     if not changed and not any(blob in entry.data for entry in entries for blob in blobs):
@@ -246,14 +274,15 @@ def _amended_run(store: Store, name: str, secret: Secret, blobs: list[bytes]) ->
 
 
 def _blobs_holding(store: Store, secret: Secret) -> Iterator[tuple[Path, Path, str]]:
+    """Yield the file, folder and reference of each blob that contains the secret."""
     for folder in blob_folders(store).values():
         for file in blob_files(folder):
             blobs = read_blobs(file, folder)
             yield from ((file, folder, name) for name in blobs if secret.is_in(blobs[name]))
 
 
-def _blank(named: set[str], entry: LogEntry) -> bytes:
-    """Of a captured command that is named by its id or its text, only that it ran is kept."""
+def _blank_command(named: set[str], entry: LogEntry) -> bytes:
+    """Return a capture event's data, without command and output if its id or command is named."""
     match decode_capture(entry.type, entry.data):
         case CommandRan(run) if named & {run.id, run.command}:
             bare = CommandRun(

@@ -1,4 +1,4 @@
-"""The texts to erase."""
+"""Finding and masking a secret in stored bytes, even if escaped, wrapped, coloured or truncated."""
 
 import html
 import json
@@ -16,12 +16,12 @@ from memory_pipeline.system.text import clean
 
 Span = tuple[int, int]
 
-_TELLING = 12
-"""So much of a token's start gives it away, where a summary has cut off the rest."""
+_MIN_PREFIX = 12
+"""A truncated token is masked if at least this many of its first bytes remain."""
 
 _UNIT = re.compile(r"(?P<blank>(?:\s|\\+[rnt])+)|(?P<backslashes>\\+)|.", re.IGNORECASE)
 
-# These match lower-case bytes. No repetition gives back what it took, so a miss is quick.
+# These match lower-case bytes. Their quantifiers are possessive, so a miss cannot backtrack.
 _ESCAPES = rb"\\{0,16}+"
 _BACKSLASHES = rb"(?:\\\0?|%5c)++"
 _COLOUR = rb"(?:\x1b|\\{1,16}+u001b)\[[0-9;]*+[mk]"
@@ -31,131 +31,35 @@ _BETWEEN = rb"(?>\0|" + _COLOUR + b"|" + _WRAP + b"){0,8}?"
 _HASH = re.compile(rb"[0-9a-f]{16}")
 _FILLER = re.compile(rb"\\[rnt]|\x1b\[[0-9;]*[mk]|\\u001b\[[0-9;]*[mk]")
 
-
-class SearchableBytes(NamedTuple):
-    """Bytes to search, prepared once for any number of texts."""
-
-    lowered: bytes
-    squeezed: bytes
-    """Without what may stand between two letters of a word."""
-
-    @classmethod
-    def of(cls, content: bytes) -> "SearchableBytes":
-        lowered = content.lower()
-        return cls(lowered, _FILLER.sub(b"", lowered).translate(None, b" \t\r\n\\\0"))
-
-
-class TextMatcher:
-    """Letter case does not count, since tags and file names lose it."""
-
-    def __init__(self, text: str) -> None:
-        text = normalize("NFC", text)
-        self._plain = text.encode().lower()
-        self._is_token = len(text.split()) == 1
-        self._units = list(_UNIT.finditer(text))
-        words = re.findall(rb"[a-z0-9]+", re.sub(rb"\\[rnt]", b" ", self._plain))
-        self._words = sorted({*words}, key=len, reverse=True)
-
-    def __len__(self) -> int:
-        """In characters. A run of blanks or of backslashes is one, since it matches any other."""
-        return len(self._units)
-
-    def spans(self, content: SearchableBytes) -> Iterator[Span]:
-        if all(word in content.squeezed or word in content.lowered for word in self._words):
-            finds = self._pattern.finditer(content.lowered)
-            yield from (found.span() for found in finds if not _is_chance(found))
-        if self._is_token:
-            yield from self._cut_short(content.lowered)
-
-    @cached_property
-    def _pattern(self) -> re.Pattern[bytes]:
-        """Slow to make, and seldom needed."""
-        parts = groupby(self._units, lambda unit: bool(unit["blank"]))
-        pattern = b"".join(_BETWEEN.join(map(_forms, units)) for _, units in parts)
-        return re.compile(pattern.removeprefix(_ESCAPES) if self._plain[:1].isalnum() else pattern)
-
-    def _cut_short(self, lowered: bytes) -> Iterator[Span]:
-        """Not after a separator: `https://host/hooks/...` is a placeholder, and tells nothing."""
-        start = -1
-        while (start := lowered.find(self._plain[:_TELLING], start + 1)) >= 0:
-            agreeing = map(eq, self._plain, memoryview(lowered)[start:])
-            kept = self._plain[: sum(takewhile(bool, agreeing))].rstrip(b".")
-            if lowered.startswith(b"...", start + len(kept)) and kept[-1:].isalnum():
-                yield start, start + len(kept)
-
-
-def _is_chance(found: re.Match[bytes]) -> bool:
-    """Among a home's many hashes, one is likely to have any six digits."""
-    start, end = found.span()
-    return end - start < 8 and bool(_HASH.search(found.string, max(end - 16, 0), start + 16))
-
-
-def _forms(unit: re.Match[str]) -> bytes:
-    if unit["blank"]:
-        return rb"(?:\+?" + _BLANK + rb"++|\+)"
-    if unit["backslashes"]:
-        return _BACKSLASHES
-    if unit[0].isascii() and unit[0].isalnum():
-        return _ESCAPES + unit[0].lower().encode()
-    cases = {unit[0], unit[0].lower(), unit[0].upper()}
-    chars = cases | {normalize("NFD", one) for one in cases}
-    forms = sorted({form.lower() for one in chars for form in _escapings(one)}, key=len)
-    patterns = (_ESCAPES.join(map(re.escape, one.lstrip(b"\\").split(b"\\"))) for one in forms)
-    return _ESCAPES + b"(?:" + b"|".join(reversed([*patterns])) + b")"
-
-
-def _escapings(char: str) -> Iterator[bytes]:
-    """As it is, and as JSON, a URL, HTML, a shell and UTF-16 write it."""
-    yield from (one.encode() for one in (char, json.dumps(char)[1:-1], html.escape(char)))
-    yield "".join(f"\\u{ord(one):04x}" for one in char).encode()
-    yield b"".join(b"%%%02x" % byte for byte in char.encode())
-    if char == "'":
-        yield from (rb"'\''", rb"""'\"'\"'""", b"&#39;")
-    if not char.isascii():
-        yield from (char.encode("utf-16-le"), char.encode("utf-16-be"))
-
-
 PURGE_MARK = "[PURGED]"
+
 MIN_SECRET_LENGTH = 6
-_GLUED = 200
+
+_MAX_ADJACENT = 200
 
 _PLAIN_WORDS = re.compile(r"[a-zA-Z][a-z .-]{,31}")
 
 
-def distinctive_texts(texts: Iterable[str]) -> list[str]:
-    """Those that are surely quotes where they occur again, unlike `restart` or `npm install`."""
-    return [text for text in texts if not _PLAIN_WORDS.fullmatch(text)]
-
-
-def strings_in(data: bytes) -> list[str]:
-    """Return the texts within an event's data, or any other JSON."""
-    found: list[str] = []
-
-    def noted(field: str, text: str) -> str:
-        found.append(text)
-        return text
-
-    rewrite_texts(data, noted)
-    return found
-
-
 class Secret:
+    """A set of texts to erase. Texts shorter than `MIN_SECRET_LENGTH` are ignored."""
+
     def __init__(self, texts: Iterable[str]) -> None:
-        spellings = {text: TextMatcher(text) for text in map(str.strip, texts)}
-        self._spellings = {
-            text: one for text, one in spellings.items() if len(one) >= MIN_SECRET_LENGTH
+        matchers = {text: TextMatcher(text) for text in map(str.strip, texts)}
+        self._matchers = {
+            text: matcher for text, matcher in matchers.items() if len(matcher) >= MIN_SECRET_LENGTH
         }
-        self.texts = {*self._spellings}
+        self.texts = {*self._matchers}
 
     @classmethod
-    def parse(cls, given: object) -> "Secret":
-        """The whole text, and each of its lines on its own."""
-        if not isinstance(given, str):
-            raise InputError(f"The text to purge is a string, not {type(given).__name__}.")
-        secret = cls([clean(given), *clean(given).split("\n")])
+    def parse(cls, text: object) -> "Secret":
+        """Validate a user's text, and return a secret that matches it or any of its lines."""
+        if not isinstance(text, str):
+            raise InputError(f"The text to purge is a string, not {type(text).__name__}.")
+        secret = cls([clean(text), *clean(text).split("\n")])
         if not secret.texts:
             raise InputError(
-                f"The text to purge has fewer than {MIN_SECRET_LENGTH} characters, and would match too much."
+                f"The text to purge has fewer than {MIN_SECRET_LENGTH} characters, "
+                "and would match too much."
             )
         if secret.is_in(PURGE_MARK.encode()):
             raise InputError(f"{PURGE_MARK} is what a purge leaves behind. Give the secret itself.")
@@ -168,7 +72,7 @@ class Secret:
         return any(self._spans(content))
 
     def masked(self, content: bytes, mark: Callable[[bytes], str] = lambda _: PURGE_MARK) -> bytes:
-        """Finds that overlap get one mark, which may depend on what it replaces."""
+        """Replace each match with `mark(match)`. Overlapping matches count as one."""
         spans: list[Span] = []
         for start, end in sorted(self._spans(content)):
             if spans and start < spans[-1][1]:
@@ -181,11 +85,11 @@ class Secret:
             done = end
         return b"".join([*pieces, content[done:]])
 
-    def masked_text(self, text: str) -> str:
-        return self.masked(text.encode()).decode(errors="replace")
+    def masked_text(self, text: str, mark: Callable[[bytes], str] = lambda _: PURGE_MARK) -> str:
+        return self.masked(text.encode(), mark).decode(errors="replace")
 
     def masked_pieces(self, pieces: list[str]) -> list[str]:
-        """Mask each part of it that the cuts between a text's pieces have left in them."""
+        """Mask the secret in consecutive chunks of a text, even where it spans two of them."""
         encoded = [piece.encode() for piece in pieces]
         spans, start, masked = sorted(self._spans(b"\n".join(encoded)), reverse=True), 0, []
         for piece in encoded:
@@ -197,19 +101,22 @@ class Secret:
         return masked
 
     def spellings_in(self, text: str) -> Iterator[str]:
-        """Yield it as a text has it, with the letters and digits that it is glued to."""
+        """Yield each match in a text, extended over the letters and digits that touch it."""
         content = text.encode()
         for start, end in self._spans(content):
-            before = re.split(rb"[^A-Za-z0-9]", content[max(start - _GLUED, 0) : start])[-1]
-            after = re.split(rb"[^A-Za-z0-9]", content[end : end + _GLUED])[0]
+            before = re.split(rb"[^A-Za-z0-9]", content[max(start - _MAX_ADJACENT, 0) : start])[-1]
+            after = re.split(rb"[^A-Za-z0-9]", content[end : end + _MAX_ADJACENT])[0]
             yield (before + content[start:end] + after).decode(errors="replace")
 
     def starred(self, content: bytes) -> bytes:
-        """Masked, and no longer or shorter than before."""
+        """Replace each match with as many asterisks, so that the content keeps its length."""
         return self.masked(content, lambda found: "*" * len(found))
 
     def spread_over(self, pieces: list[str]) -> Iterator[int]:
-        """Which of a text's pieces have a part of it. A cut between them counts as a wrap."""
+        """Yield the index of each of a text's consecutive chunks that holds part of a match.
+
+        A boundary between chunks is treated as a line wrap.
+        """
         encoded = [piece.encode() for piece in pieces]
         for first, last in self._spans(b"\n".join(encoded)):
             start = 0
@@ -219,6 +126,117 @@ class Secret:
                 start += len(piece) + 1
 
     def _spans(self, content: bytes) -> Iterator[Span]:
-        if self._spellings:
+        if self._matchers:
             prepared = SearchableBytes.of(content)
-            yield from (span for one in self._spellings.values() for span in one.spans(prepared))
+            yield from (
+                span for matcher in self._matchers.values() for span in matcher.spans(prepared)
+            )
+
+
+def distinctive_texts(texts: Iterable[str]) -> list[str]:
+    """Return the texts that would not recur by chance, unlike `restart` or `npm install`."""
+    return [text for text in texts if not _PLAIN_WORDS.fullmatch(text)]
+
+
+def strings_in(data: bytes) -> list[str]:
+    """Return every string in a JSON document."""
+    found: list[str] = []
+
+    def noted(field: str, text: str) -> str:
+        found.append(text)
+        return text
+
+    rewrite_texts(data, noted)
+    return found
+
+
+class SearchableBytes(NamedTuple):
+    """Content that is normalized once, to be searched for any number of texts."""
+
+    lowered: bytes
+    squeezed: bytes
+    """The content without the blanks, escapes and colour codes that may interrupt a word."""
+
+    @classmethod
+    def of(cls, content: bytes) -> "SearchableBytes":
+        lowered = content.lower()
+        return cls(lowered, _FILLER.sub(b"", lowered).translate(None, b" \t\r\n\\\0"))
+
+
+class TextMatcher:
+    """A matcher for one text in all the forms that storage may give it.
+
+    It ignores letter case, because tags and file names do not keep it.
+    """
+
+    def __init__(self, text: str) -> None:
+        text = normalize("NFC", text)
+        self._plain = text.encode().lower()
+        self._is_token = len(text.split()) == 1
+        self._units = list(_UNIT.finditer(text))
+        words = re.findall(rb"[a-z0-9]+", re.sub(rb"\\[rnt]", b" ", self._plain))
+        self._words = sorted({*words}, key=len, reverse=True)
+
+    def __len__(self) -> int:
+        """Return the length in characters, counting a run of blanks or backslashes as one."""
+        return len(self._units)
+
+    def spans(self, content: SearchableBytes) -> Iterator[Span]:
+        if all(word in content.squeezed or word in content.lowered for word in self._words):
+            finds = self._pattern.finditer(content.lowered)
+            yield from (found.span() for found in finds if not _is_within_hash(found))
+        if self._is_token:
+            yield from self._truncated(content.lowered)
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        """The text's regular expression, built lazily: it is slow to compile and rarely used."""
+        parts = groupby(self._units, lambda unit: bool(unit["blank"]))
+        pattern = b"".join(_BETWEEN.join(map(_forms, units)) for _, units in parts)
+        return re.compile(pattern.removeprefix(_ESCAPES) if self._plain[:1].isalnum() else pattern)
+
+    def _truncated(self, lowered: bytes) -> Iterator[Span]:
+        """Yield the places where a start of the text is followed by `...`.
+
+        A start that ends in a separator is skipped: `https://host/hooks/...` is only a placeholder.
+        """
+        start = -1
+        while (start := lowered.find(self._plain[:_MIN_PREFIX], start + 1)) >= 0:
+            agreeing = map(eq, self._plain, memoryview(lowered)[start:])
+            kept = self._plain[: sum(takewhile(bool, agreeing))].rstrip(b".")
+            if lowered.startswith(b"...", start + len(kept)) and kept[-1:].isalnum():
+                yield start, start + len(kept)
+
+
+def _is_within_hash(found: re.Match[bytes]) -> bool:
+    """Return whether a short match lies within a hex hash, where it is likely a coincidence."""
+    start, end = found.span()
+    return end - start < 8 and bool(_HASH.search(found.string, max(end - 16, 0), start + 16))
+
+
+def _forms(unit: re.Match[str]) -> bytes:
+    """Return the pattern for one character, or one run of blanks or backslashes."""
+    if unit["blank"]:
+        return rb"(?:\+?" + _BLANK + rb"++|\+)"
+    if unit["backslashes"]:
+        return _BACKSLASHES
+    if unit[0].isascii() and unit[0].isalnum():
+        return _ESCAPES + unit[0].lower().encode()
+    cases = {unit[0], unit[0].lower(), unit[0].upper()}
+    chars = cases | {normalize("NFD", variant) for variant in cases}
+    forms = sorted({form.lower() for variant in chars for form in _escapings(variant)}, key=len)
+    patterns = (
+        _ESCAPES.join(map(re.escape, variant.lstrip(b"\\").split(b"\\"))) for variant in forms
+    )
+    return _ESCAPES + b"(?:" + b"|".join(reversed([*patterns])) + b")"
+
+
+def _escapings(char: str) -> Iterator[bytes]:
+    """Yield a character as written plainly, and in JSON, URLs, HTML, shell quotes and UTF-16."""
+    yield from (form.encode() for form in (char, json.dumps(char)[1:-1], html.escape(char)))
+    yield "".join(f"\\u{ord(form):04x}" for form in char).encode()
+    yield b"".join(b"%%%02x" % byte for byte in char.encode())
+    if char == "'":
+        yield from (rb"'\''", rb"""'\"'\"'""", b"&#39;")
+    if not char.isascii():
+        yield from (char.encode("utf-16-le"), char.encode("utf-16-be"))

@@ -1,4 +1,10 @@
-"""Keep what was purged from being stored again."""
+"""What a purge leaves behind: its audit events, and a blocklist of the purged texts.
+
+The blocklist recognizes a text without storing it. Each fingerprint has the text's length, a salted
+scrypt hash, and a sieve: a few bits of a fast hash, which rule out nearly all other texts without
+running scrypt. The sieve would speed up an attacker's guessing just as much, so it has only about
+one bit per character.
+"""
 
 import hashlib
 import os
@@ -23,7 +29,7 @@ from memory_pipeline.system.files import write_atomically
 
 
 def without_purged(document: Document, catalog: Catalog) -> Document | None:
-    """What may be stored of a document. A note that nothing is left of is none."""
+    """Return a document without its purged records, or `None` for a purged or emptied note."""
     ids = [*document.record_ids(), *filter(None, [document.own_id()])]
     if not (purged := {id for id in ids if catalog.hidden(id) == "purged"}):
         return document
@@ -32,16 +38,18 @@ def without_purged(document: Document, catalog: Catalog) -> Document | None:
 
 
 def purge_events(log: EventLog) -> Iterator[Purged]:
+    """Yield the audit event of each purge in a log."""
     events = (decode_event(entry.type, entry.data) for entry in log.read(until=log.head()))
     return (event for event in events if isinstance(event, Purged))
 
 
 def purged_parts(log: EventLog, id: str) -> list[str]:
+    """Return the ids of the records that were purged as parts of a long note or lesson."""
     return [part for audit in purge_events(log) for part in audit.parts.get(id, ())]
 
 
 def unaudited_lines(log: EventLog) -> dict[str, int]:
-    """The lines of a `learn` stream that no purge says it amended: their numbers, by digest."""
+    """Return the amended lines that no purge accounts for, as sequence numbers by digest."""
     lines = {}
     for entry in log.read(until=log.head()):
         if entry.amended:
@@ -53,7 +61,7 @@ def unaudited_lines(log: EventLog) -> dict[str, int]:
 
 
 def unerased_ids(log: EventLog) -> list[str]:
-    """The ids whose text stands before their purge, as when a line came back from a backup."""
+    """Return the purged ids whose text is still in the log, as after restoring a backup."""
     stored, back = set[str](), set[str]()
     for entry in log.read(until=log.head()):
         match decode_event(entry.type, entry.data):
@@ -65,13 +73,15 @@ def unerased_ids(log: EventLog) -> list[str]:
 
 
 _FILES = "purged-*.json"
-_WIDEST_SIEVE = 32
-_FOUND_WITHIN_WORDS = 12
-"""A word of this length is found inside other words too. A shorter one would be there by chance."""
+_MAX_SIEVE_LENGTH = 32
+_MIN_INFIX_LENGTH = 12
+"""A word this long is also matched inside other words. A shorter one could occur by chance."""
 _ALPHABETS = {"word": "[a-z0-9]", "token": r"\S", "text": "(?s:.)"}
 
 
 class Fingerprint(Struct, frozen=True):
+    """The hashes by which one purged text is recognized."""
+
     length: int
     alphabet: str
     sieve: int
@@ -79,7 +89,7 @@ class Fingerprint(Struct, frozen=True):
 
 
 class BlocklistEntry(Struct):
-    """What one purge left in one project."""
+    """The fingerprints from one purge of one project, as stored in a `purged-*.json` file."""
 
     project: str
     is_for_every_project: bool
@@ -89,11 +99,11 @@ class BlocklistEntry(Struct):
 
 
 class Blocklist:
-    """The purged texts that a project may not store. A call says where a text has them."""
+    """The purged texts that a project must not store. Calling it yields their spans in a text."""
 
     def __init__(self, entries: Collection[BlocklistEntry], project: str) -> None:
         self.records = {id for entry in entries if entry.project == project for id in entry.records}
-        """Those that were erased for these texts. The owner may restore one."""
+        """The ids of the records that were erased for these texts, which the owner may restore."""
         self._salt = min((entry.salt for entry in entries), default="")
         self._by_window: dict[tuple[str, str], dict[int, set[Fingerprint]]] = defaultdict(dict)
         for entry in entries:
@@ -114,19 +124,21 @@ class Blocklist:
                         yield start, end
 
     def texts_in(self, texts: Iterable[str]) -> set[str]:
+        """Return the purged texts that occur in any of these texts."""
         return {text[start:end] for text in texts for start, end in self(text)}
 
     def tag(self, text: str) -> str:
-        """Return a short name for a purged text, which is always the same and does not tell it."""
+        """Return a short, stable identifier for a purged text that does not reveal it."""
         return _slow_hash(text, self._salt)[:6]
 
 
 def load_blocklist(store: Store) -> Blocklist:
+    """Read the blocklist that applies to a project."""
     return Blocklist(_own_entries(store), store.project)
 
 
 def add_to_blocklist(store: Store, texts: Iterable[str], records: list[str]) -> None:
-    """Bar texts from a project and, if the caller administers them all, from every project."""
+    """Block texts in a project or, if the caller administers every project, in all of them."""
     salt = min((entry.salt for entry in _entries(store.home)), default=os.urandom(16).hex())
     fingerprints = [_fingerprint(text, salt) for text in {*map(_lowered, texts)}]
     known = {fingerprint for entry in _own_entries(store) for fingerprint in entry.fingerprints}
@@ -161,18 +173,18 @@ def _read(file: Path) -> BlocklistEntry:
 
 
 def _fingerprint(text: str, salt: str) -> Fingerprint:
-    start = text[:_WIDEST_SIEVE]
+    start = text[:_MAX_SIEVE_LENGTH]
     alphabet = next(name for name in _ALPHABETS if re.fullmatch(f"{_ALPHABETS[name]}+", start))
     return Fingerprint(len(text), alphabet, _sieve(start, salt), _slow_hash(text, salt))
 
 
 def _window(length: int, alphabet: str) -> str:
-    """Return the pattern of the places where a text may start. Its group is what the sieve sees."""
-    part = f"({_ALPHABETS[alphabet]}{{{min(length, _WIDEST_SIEVE)}}})"
-    if alphabet == "word" and length >= _FOUND_WITHIN_WORDS:
+    """Return a pattern for the places where a text may start. Its group is the sieve's input."""
+    part = f"({_ALPHABETS[alphabet]}{{{min(length, _MAX_SIEVE_LENGTH)}}})"
+    if alphabet == "word" and length >= _MIN_INFIX_LENGTH:
         return f"(?={part})"
     edge = "(?:(?<![a-z0-9])|(?![a-z0-9]))"
-    return f"{edge}(?={part}{edge if length <= _WIDEST_SIEVE else ''})"
+    return f"{edge}(?={part}{edge if length <= _MAX_SIEVE_LENGTH else ''})"
 
 
 def _sieve(start: str, salt: str) -> int:
@@ -182,11 +194,14 @@ def _sieve(start: str, salt: str) -> int:
 
 @lru_cache(maxsize=1024)
 def _slow_hash(text: str, salt: str) -> str:
-    """A long text costs less: it is beyond guessing, and a file of them may have thousands."""
-    cost = 1 << (14 if len(text) <= _WIDEST_SIEVE else 10)
+    """Return a text's scrypt hash.
+
+    A long text gets a lower cost: it cannot be guessed, and one purge may have thousands.
+    """
+    cost = 1 << (14 if len(text) <= _MAX_SIEVE_LENGTH else 10)
     return hashlib.scrypt(text.encode(errors="replace"), salt=salt.encode(), n=cost, r=8, p=1).hex()
 
 
 def _lowered(text: str) -> str:
-    """The one letter that gets longer in lower case is replaced first, so that places agree."""
+    """Lower-case a text without changing its length, so that offsets stay valid."""
     return text.replace("\u0130", "i").lower()

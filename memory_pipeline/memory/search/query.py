@@ -1,4 +1,4 @@
-"""Hybrid search: gather candidates by meaning and by words, score them alike, and fuse."""
+"""Hybrid search: validate a query, match it by words and by meaning, and build the hits."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from memory_pipeline.domain.errors import (
 )
 from memory_pipeline.domain.lessons import LESSON
 from memory_pipeline.domain.records import parse_floor, parse_level, parse_tags, passage
+from memory_pipeline.embedding.torch import Reranker
 from memory_pipeline.index import Filter, Index, LexicalSearchError
 from memory_pipeline.index.bm25_terms import matching_spans, query_terms
 from memory_pipeline.memory.ingest.vectors import (
@@ -31,58 +32,34 @@ from memory_pipeline.memory.ingest.vectors import (
 )
 from memory_pipeline.memory.results import Hit, Hits
 from memory_pipeline.memory.search.ranking import Candidate, Candidates, fuse_ranks, fuse_scores
+from memory_pipeline.memory.store import Store
 from memory_pipeline.system.text import clean
 
+if TYPE_CHECKING:  # A lexical query does not load numpy.
+    import numpy as np
+    from numpy.typing import NDArray
+
 _SNIPPET_LENGTH = 240
-_LEAD = 40
+_SNIPPET_LEAD = 40
 _HEADING = re.compile(r"\A {0,3}#{1,6} .*\n(?=\s*\S)")
 
-
-def snippet(text: str, title: str, terms: Iterable[str]) -> tuple[str, list[tuple[int, int]]]:
-    """One line from where the most terms match, and the offsets of the matches in it."""
-    heading = _HEADING.match(text)
-    if heading and heading[0].strip(" #\n") in title:
-        text = text[heading.end() :]
-    text = " ".join(text.split())
-    spans = list(matching_spans(text, frozenset(terms)))
-    start = _best_start(text, spans)
-    end = start + _SNIPPET_LENGTH
-    if end < len(text):
-        end = max(text.rfind(" ", start, end + 1), end - _LEAD)
-    before, after = "..." if start else "", "..." if end < len(text) else ""
-    shift = len(before) - start
-    shown = [
-        (max(a, start) + shift, min(b, end) + shift) for a, b in spans if a < end and b > start
-    ]
-    return f"{before}{text[start:end]}{after}", shown
-
-
-def _best_start(text: str, spans: list[tuple[int, int]]) -> int:
-    ends = [end for _, end in spans]
-    words = [text[start:end].lower() for start, end in spans]
-
-    def variety(first: int) -> int:
-        last = bisect_right(ends, spans[first][0] + _SNIPPET_LENGTH - 2 * _LEAD)
-        return len(set(words[first:last]))
-
-    if not spans or len(text) <= _SNIPPET_LENGTH:
-        return 0
-    match = spans[max(range(len(spans)), key=variety)][0]
-    earliest = min(match - _LEAD, len(text) - _SNIPPET_LENGTH)
-    if earliest <= 0:
-        return 0
-    return text.find(" ", earliest, match) + 1 or earliest
-
-
 Mode = Literal["hybrid", "semantic", "lexical"]
+
 Fusion = Literal["score", "rrf"]
 
 MAX_LIMIT = 10_000
+
 _QUERY_END = 8000
-"""Of a longer query, such as a pasted log, this many characters from each end are used."""
+"""A very long query, such as a pasted log, is cut to this many characters from each end."""
+
+_MAX_RERANKED = 20
+
+_reranker = cache(Reranker)
 
 
 class SearchQuery(NamedTuple):
+    """A validated query with its options."""
+
     text: str
     limit: int
     floor: float
@@ -102,6 +79,7 @@ def parse_query(
     fusion: Fusion = "score",
     rerank: bool = False,
 ) -> SearchQuery:
+    """Validate a query's text and options. Raise `InputError` that names a bad one."""
     if not isinstance(text, str) or not text.strip():
         raise InputError("The query is empty. Give some text to search for.")
     if not isinstance(limit, int) or not 1 <= limit <= MAX_LIMIT:
@@ -121,24 +99,8 @@ def parse_query(
     return SearchQuery(clean(text), limit, parse_floor(floor), only, mode, fusion, rerank)
 
 
-def _listed(names: Sequence[str] | None) -> list[str]:
-    if names is not None and not isinstance(names, Iterable):
-        raise InputError(f"Levels and tags are lists of strings, not {type(names).__name__}.")
-    return [clean(str(name)) for name in ([names] if isinstance(names, str) else names or ())]
-
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from memory_pipeline.embedding.torch import Reranker
-    from memory_pipeline.memory.store import Store
-
-_RERANKED = 20
-
-
 def search(stores: Sequence[Store], query: SearchQuery) -> Hits:
-    """Search several projects as one corpus. On a tie, the earlier one wins."""
+    """Search several projects as one corpus. On a tie, the earlier project's hit comes first."""
     with disk_faults():
         filled = [store for store in stores if not store.is_empty()]
         if not filled:
@@ -159,27 +121,7 @@ def _search(stores: Sequence[Store], query: SearchQuery, *, by_words: bool = Tru
     terms = query_terms(query.text)
     with ExitStack() as views:
         indexes = {store.project: views.enter_context(store.answering()) for store in stores}
-        for store in stores:
-            require_same_model(store, indexes[store.project])
-        pending = {name: count for name, x in indexes.items() if (count := x.size().pending)}
-
-        def match(projects: Iterable[str]) -> Candidates:
-            candidates = Candidates(indexes, terms, query.only, query.limit)
-            candidates.add_matching(projects if by_words else ())
-            return candidates
-
-        # The model lets go of the interpreter as it runs, so the words are matched meanwhile.
-        with ThreadPoolExecutor(1) as pool:
-            matched = pool.submit(match, pending if query.mode == "semantic" else indexes)
-            vector, degraded = _query_vector(stores[0], query)
-        candidates = match(indexes) if degraded and query.mode == "semantic" else matched.result()
-        if vector is not None:
-            candidates.add_nearest(vector)
-        degraded = degraded or [
-            pending_warning(store, pending[store.project])
-            for store in stores
-            if store.project in pending
-        ]
+        candidates, vector, degraded = _gather(stores, indexes, query, terms, by_words=by_words)
         ranked = _ranked(candidates.scored(vector), query, has_vector=vector is not None)
         if query.rerank:
             ranked = _reranked(list(ranked), query, stores[0].settings.rerank_model, degraded)
@@ -187,19 +129,49 @@ def _search(stores: Sequence[Store], query: SearchQuery, *, by_words: bool = Tru
         return Hits(list(islice(hits, query.limit)), degraded)
 
 
+def _gather(
+    stores: Sequence[Store],
+    indexes: Mapping[str, Index],
+    query: SearchQuery,
+    terms: list[str],
+    *,
+    by_words: bool,
+) -> tuple[Candidates, NDArray[np.float32] | None, list[str]]:
+    """Find candidates by words and by meaning. Also return the query's vector, and warnings."""
+    for store in stores:
+        require_same_model(store, indexes[store.project])
+    pending = {name: count for name, index in indexes.items() if (count := index.size().pending)}
+
+    def match(projects: Iterable[str]) -> Candidates:
+        candidates = Candidates(indexes, terms, query.only, query.limit)
+        candidates.add_matching(projects if by_words else ())
+        return candidates
+
+    with ThreadPoolExecutor(1) as pool:  # The model releases the GIL, so words match meanwhile.
+        matched = pool.submit(match, pending if query.mode == "semantic" else indexes)
+        vector, degraded = _query_vector(stores[0], query)
+    candidates = match(indexes) if degraded and query.mode == "semantic" else matched.result()
+    if vector is not None:
+        candidates.add_nearest(vector)
+    behind = (store for store in stores if store.project in pending)
+    warnings = degraded or [pending_warning(store, pending[store.project]) for store in behind]
+    return candidates, vector, warnings
+
+
 def _embed_some_pending(stores: Sequence[Store]) -> None:
+    """Embed a few of each project's pending passages, so that queries clear a backlog."""
     waiting = []
-    for store in stores:  # Before a model that an index cannot use is downloaded.
+    for store in stores:  # Check every index first, so that the wrong model is not downloaded.
         with store.reading() as index:
             require_same_model(store, index)
             waiting += [store] if index.size().pending else []
     for store in waiting:
-        with suppress(DiskError):  # They are found by words, and the answer says so.
+        with suppress(DiskError):  # The passages stay findable by words, and the result says so.
             embed_pending(store, MAX_INLINE_EMBEDS)
 
 
 def _query_vector(store: Store, query: SearchQuery) -> tuple[NDArray[np.float32] | None, list[str]]:
-    """The query's vector, or why there is none."""
+    """Return the query's vector, or `None` with a warning if the model is unavailable."""
     try:
         return None if query.mode == "lexical" else store.embedder.embed([query.text])[0], []
     except ModelUnavailableError as error:
@@ -209,7 +181,7 @@ def _query_vector(store: Store, query: SearchQuery) -> tuple[NDArray[np.float32]
 def _ranked(
     candidates: list[Candidate], query: SearchQuery, *, has_vector: bool
 ) -> Iterable[Candidate]:
-    """Each record that reaches the floor, once, by its best passage."""
+    """Yield the best passage of each record that reaches the score floor, best first."""
     scores = [candidate.scores for candidate in candidates]
     if not has_vector:
         fused = [score.lexical for score in scores]
@@ -226,19 +198,24 @@ def _ranked(
 
 
 def _best_first(candidates: list[Candidate], fused: list[float]) -> Iterator[Candidate]:
-    """Ties are broken by what does not depend on the index, and only as far as anyone reads."""
+    """Yield candidates by fused score. Break ties lazily, and the same way on every back end."""
     order = sorted(range(len(fused)), key=fused.__getitem__, reverse=True)
     for _, tied in groupby(order, lambda number: round(fused[number], 9)):
         yield from sorted(
             (candidates[number] for number in sorted(tied)),
-            key=lambda one: (-one.scores.relevance(), one.passage.record, one.passage.title),
+            key=lambda candidate: (
+                -candidate.scores.relevance(),
+                candidate.passage.record,
+                candidate.passage.title,
+            ),
         )
 
 
 def _reranked(
     ranked: list[Candidate], query: SearchQuery, model: str, degraded: list[str]
 ) -> list[Candidate]:
-    top = ranked[:_RERANKED]
+    """Reorder the top candidates with a cross-encoder, or add to `degraded` why it failed."""
+    top = ranked[:_MAX_RERANKED]
     passages = [passage(candidate.passage.title, candidate.passage.text) for candidate in top]
     try:
         relevance = _reranker(model).relevance(query.text, passages)
@@ -246,22 +223,29 @@ def _reranked(
         degraded.append(f"{error} The results were not reranked.")
         return ranked
     order = sorted(range(len(top)), key=lambda number: -relevance[number])
-    return [top[number] for number in order] + ranked[_RERANKED:]
+    return [top[number] for number in order] + ranked[_MAX_RERANKED:]
 
 
 def _hit(
     best: Candidate, indexes: Mapping[str, Index], query: SearchQuery, terms: list[str]
 ) -> Hit | None:
-    """Describe a candidate by the occurrence that matched, unless the first project hides it."""
+    """Build the hit for a candidate, or return `None` if the first project hides its record."""
     found, scores = best.passage, best.scores
     stored = {project: index.catalog.record(found.record) for project, index in indexes.items()}
     if (own := next(iter(stored.values()))) and own.hidden:
         return None
-    places = {project: one.occurrences for project, one in stored.items() if one and not one.hidden}
-    if best.project not in places:  # Servers that were away during a purge still match it.
+    places = {
+        project: record.occurrences
+        for project, record in stored.items()
+        if record and not record.hidden
+    }
+    if best.project not in places:  # Servers that missed a purge can still match the record.
         return None
     place = next(p for p in places[best.project] if p.title == found.title and query.only.admits(p))
-    sources = [place.source, *(other.source for some in places.values() for other in some)]
+    sources = [
+        place.source,
+        *(other.source for occurrences in places.values() for other in occurrences),
+    ]
     line, highlights = snippet(found.text, found.title, terms)
     return Hit(
         id=place.document.removeprefix(LESSON)
@@ -283,11 +267,47 @@ def _hit(
     )
 
 
-@cache
-def _reranker(model: str) -> Reranker:
-    from memory_pipeline.embedding.torch import Reranker
+def snippet(text: str, title: str, terms: Iterable[str]) -> tuple[str, list[tuple[int, int]]]:
+    """Return the one-line excerpt in which most query terms occur, and the matches' offsets."""
+    heading = _HEADING.match(text)
+    if heading and heading[0].strip(" #\n") in title:
+        text = text[heading.end() :]
+    text = " ".join(text.split())
+    spans = list(matching_spans(text, frozenset(terms)))
+    start = _best_start(text, spans)
+    end = start + _SNIPPET_LENGTH
+    if end < len(text):
+        end = max(text.rfind(" ", start, end + 1), end - _SNIPPET_LEAD)
+    before, after = "..." if start else "", "..." if end < len(text) else ""
+    shift = len(before) - start
+    shown = [
+        (max(a, start) + shift, min(b, end) + shift) for a, b in spans if a < end and b > start
+    ]
+    return f"{before}{text[start:end]}{after}", shown
 
-    return Reranker(model)
+
+def _best_start(text: str, spans: list[tuple[int, int]]) -> int:
+    """Return the offset at which a snippet would show the most distinct matching words."""
+    ends = [end for _, end in spans]
+    words = [text[start:end].lower() for start, end in spans]
+
+    def variety(first: int) -> int:
+        last = bisect_right(ends, spans[first][0] + _SNIPPET_LENGTH - 2 * _SNIPPET_LEAD)
+        return len(set(words[first:last]))
+
+    if not spans or len(text) <= _SNIPPET_LENGTH:
+        return 0
+    match = spans[max(range(len(spans)), key=variety)][0]
+    earliest = min(match - _SNIPPET_LEAD, len(text) - _SNIPPET_LENGTH)
+    if earliest <= 0:
+        return 0
+    return text.find(" ", earliest, match) + 1 or earliest
+
+
+def _listed(names: Sequence[str] | None) -> list[str]:
+    if names is not None and not isinstance(names, Iterable):
+        raise InputError(f"Levels and tags are lists of strings, not {type(names).__name__}.")
+    return [clean(str(name)) for name in ([names] if isinstance(names, str) else names or ())]
 
 
 def _rounded(score: float) -> float:

@@ -1,4 +1,7 @@
-"""Gather a search's candidates by words and by meaning, and give each of them both scores."""
+"""Ranking of search results: gather candidates, score them by BM25 and cosine, and fuse.
+
+The scores are computed here and not by the index, so every back end gives the same order.
+"""
 
 from __future__ import annotations
 
@@ -10,21 +13,34 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from memory_pipeline.index import Filter, Index, Passage
 
-# BM25. Chunks are of bounded length already, so length counts for less than the usual 0.75.
+if TYPE_CHECKING:  # A lexical query does not load numpy.
+    import numpy as np
+    from numpy.typing import NDArray
+
+# BM25's k1 and b. Chunks already have a bounded length, so b is below the usual 0.75.
 _SATURATION = 1.2
 _LENGTH_WEIGHT = 0.5
 _PHRASE_WEIGHT = 0.5
 _PRIOR_PASSAGES = 100
-"""Added to the corpus, so that a term in the only note there is still counts as rare."""
+"""Added to the corpus size, so that a term counts as rare even in a project of one note."""
 
 _RRF_K = 60
 _RRF_SEMANTIC, _RRF_LEXICAL = 0.6, 0.4
 
-# Below these, the spread of a leg's scores is noise and is not magnified.
-_LEAST_SEMANTIC_SPREAD, _LEAST_LEXICAL_SPREAD = 0.04, 0.5
+# A smaller standard deviation is noise, which z-scores must not magnify.
+_MIN_SEMANTIC_SPREAD, _MIN_LEXICAL_SPREAD = 0.04, 0.5
+
+_MIN_CANDIDATES = 100
+
+_MAX_TERMS = 64
+
+_Found = dict[tuple[str, str], tuple[Passage, tuple[float, float]]]
+"""Passages with their lexical score and coverage, by record and title."""
 
 
 class Scores(NamedTuple):
+    """How well one passage matches a query."""
+
     semantic: float | None
     """The cosine of the two vectors, if both exist."""
     lexical: float
@@ -32,16 +48,68 @@ class Scores(NamedTuple):
     """The share of the query's terms that were found, weighted by their rarity."""
 
     def relevance(self) -> float:
-        """From 0 to 1, whatever the query and the other candidates. 0.6 divides on-topic from not.
+        """Return a score from 0 to 1 that is comparable across queries. Above 0.6 is on topic.
 
-        Without a vector, the coverage stands in for the cosine.
+        Without a vector, the term coverage is used in place of the cosine.
         """
         semantic = self.coverage * 0.6 if self.semantic is None else self.semantic
         return 1 / (1 + math.exp(-5 * (semantic + self.coverage / 2 - 0.52)))
 
 
+class Candidate(NamedTuple):
+    project: str
+    passage: Passage
+    scores: Scores
+
+
+class Candidates:
+    """The best passages of each project by words and by meaning, with their scores.
+
+    Term statistics are pooled over all the projects, so that their scores are comparable.
+    """
+
+    def __init__(
+        self, indexes: Mapping[str, Index], terms: list[str], only: Filter, limit: int
+    ) -> None:
+        self._indexes, self._only, self._depth = indexes, only, max(_MIN_CANDIDATES, limit)
+        distinct = list(dict.fromkeys(terms))
+        self._frequencies = {name: indexes[name].finder.frequencies(distinct) for name in indexes}
+        pooled = sum(map(Counter, self._frequencies.values()), Counter[str]())
+        sizes = [index.size() for index in indexes.values()]
+        corpus = sum(size.passages for size in sizes), sum(size.terms for size in sizes)
+        self._scorer = LexicalScorer(terms, pooled, *corpus)
+        self._found: dict[str, _Found] = {project: {} for project in indexes}
+
+    def add_matching(self, projects: Iterable[str]) -> None:
+        """Add the passages of these projects that best match the query's rarest terms."""
+        for project in projects:
+            held, finder = self._frequencies[project], self._indexes[project].finder
+            rarest = sorted(held, key=held.__getitem__)[:_MAX_TERMS]
+            self._add(project, finder.matching(rarest, self._only, self._depth))
+
+    def add_nearest(self, vector: NDArray[np.float32]) -> None:
+        """Add the passages of every project that are nearest to the query's vector."""
+        for project, index in self._indexes.items():
+            self._add(project, index.finder.nearest(vector, self._only, self._depth))
+
+    def scored(self, vector: NDArray[np.float32] | None) -> list[Candidate]:
+        """Return the candidates with their scores, in project order, which decides ties."""
+        return [
+            Candidate(project, passage, Scores(cosine, *by_words))
+            for project, found in self._found.items()
+            for cosines in [_cosines(vector, [passage.vector for passage, _ in found.values()])]
+            for (passage, by_words), cosine in zip(found.values(), cosines, strict=True)
+        ]
+
+    def _add(self, project: str, passages: list[Passage]) -> None:
+        found = self._found[project]
+        for passage in passages:
+            if (passage.record, passage.title) not in found:
+                found[passage.record, passage.title] = passage, self._scorer.score(passage.terms)
+
+
 class LexicalScorer:
-    """BM25, with a bonus for query terms that stand side by side in the passage too."""
+    """A BM25 scorer, with a bonus for adjacent query terms that are adjacent in the passage."""
 
     def __init__(
         self, terms: Sequence[str], frequencies: Mapping[str, int], passages: int, length: int
@@ -59,7 +127,7 @@ class LexicalScorer:
         self._mean_length = max(length, 1) / max(passages, 1)
 
     def score(self, terms: Sequence[str]) -> tuple[float, float]:
-        """A passage's `lexical` and `coverage`."""
+        """Return the BM25 score and the query term coverage of a passage's terms."""
         rarity, counts = self._rarity, dict[str, int]()
         for term in filter(rarity.__contains__, terms):
             counts[term] = counts.get(term, 0) + 1
@@ -75,25 +143,25 @@ class LexicalScorer:
 
 
 def fuse_scores(scores: Sequence[Scores]) -> list[float]:
-    """The sum of both legs' z-scores among the candidates."""
-    semantic = _z_scores([score.semantic for score in scores], _LEAST_SEMANTIC_SPREAD)
-    lexical = _z_scores([score.lexical for score in scores], _LEAST_LEXICAL_SPREAD)
+    """Return, for each candidate, the sum of its semantic and lexical z-scores."""
+    semantic = _z_scores([score.semantic for score in scores], _MIN_SEMANTIC_SPREAD)
+    lexical = _z_scores([score.lexical for score in scores], _MIN_LEXICAL_SPREAD)
     return [left + right for left, right in zip(semantic, lexical, strict=True)]
 
 
 def fuse_ranks(scores: Sequence[Scores]) -> list[float]:
-    """Weighted reciprocal rank fusion."""
+    """Return each candidate's score by weighted reciprocal rank fusion."""
     semantic = _reciprocal_ranks([score.semantic for score in scores])
     lexical = _reciprocal_ranks([score.lexical or None for score in scores])
     pairs = zip(semantic, lexical, strict=True)
     return [_RRF_SEMANTIC * left + _RRF_LEXICAL * right for left, right in pairs]
 
 
-def _z_scores(values: Sequence[float | None], least_spread: float) -> list[float]:
-    """A value that is unknown counts as average."""
+def _z_scores(values: Sequence[float | None], min_spread: float) -> list[float]:
+    """Standardize values. `None` counts as the mean."""
     known = [value for value in values if value is not None] or [0.0]
     mean = math.fsum(known) / len(known)
-    spread = max(math.dist(known, [mean] * len(known)) / math.sqrt(len(known)), least_spread)
+    spread = max(math.dist(known, [mean] * len(known)) / math.sqrt(len(known)), min_spread)
     return [0.0 if value is None else (value - mean) / spread for value in values]
 
 
@@ -102,64 +170,6 @@ def _reciprocal_ranks(values: Sequence[float | None]) -> list[float]:
     for rank, value in enumerate(sorted((v for v in values if v is not None), reverse=True), 1):
         ranks.setdefault(value, rank)
     return [0.0 if value is None else 1 / (_RRF_K + ranks[value]) for value in values]
-
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-_LEAST_DEPTH = 100
-_RAREST_TERMS = 64
-
-_Found = dict[tuple[str, str], tuple[Passage, tuple[float, float]]]
-"""By record and title: a passage, with its lexical score and its coverage."""
-
-
-class Candidate(NamedTuple):
-    project: str
-    passage: Passage
-    scores: Scores
-
-
-class Candidates:
-    """Each leg's best passages of each project, scored by the statistics of all the projects."""
-
-    def __init__(
-        self, indexes: Mapping[str, Index], terms: list[str], only: Filter, limit: int
-    ) -> None:
-        self._indexes, self._only, self._depth = indexes, only, max(_LEAST_DEPTH, limit)
-        distinct = list(dict.fromkeys(terms))
-        self._frequencies = {name: x.finder.frequencies(distinct) for name, x in indexes.items()}
-        pooled = sum(map(Counter, self._frequencies.values()), Counter[str]())
-        sizes = [index.size() for index in indexes.values()]
-        corpus = sum(size.passages for size in sizes), sum(size.terms for size in sizes)
-        self._scorer = LexicalScorer(terms, pooled, *corpus)
-        self._found: dict[str, _Found] = {project: {} for project in indexes}
-
-    def add_matching(self, projects: Iterable[str]) -> None:
-        for project in projects:
-            held, finder = self._frequencies[project], self._indexes[project].finder
-            rarest = sorted(held, key=held.__getitem__)[:_RAREST_TERMS]
-            self._add(project, finder.matching(rarest, self._only, self._depth))
-
-    def add_nearest(self, vector: NDArray[np.float32]) -> None:
-        for project, index in self._indexes.items():
-            self._add(project, index.finder.nearest(vector, self._only, self._depth))
-
-    def scored(self, vector: NDArray[np.float32] | None) -> list[Candidate]:
-        """In the order of the projects, so that the earlier one wins a tie."""
-        return [
-            Candidate(project, passage, Scores(cosine, *by_words))
-            for project, found in self._found.items()
-            for cosines in [_cosines(vector, [passage.vector for passage, _ in found.values()])]
-            for (passage, by_words), cosine in zip(found.values(), cosines, strict=True)
-        ]
-
-    def _add(self, project: str, passages: list[Passage]) -> None:
-        found = self._found[project]
-        for one in passages:
-            if (one.record, one.title) not in found:
-                found[one.record, one.title] = one, self._scorer.score(one.terms)
 
 
 def _cosines(query: NDArray[np.float32] | None, stored: list[bytes | None]) -> list[float | None]:

@@ -1,4 +1,4 @@
-"""Show and forget what an id names: one record, a long note, a lesson or a captured run."""
+"""Reading records without a search: `show` by id, paged listings, and a tool's skills."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -23,6 +23,7 @@ from memory_pipeline.domain.records import (
 from memory_pipeline.index import Catalog, Filter, StoredRecord
 from memory_pipeline.index.sqlite.pagination import Listing, PageCursor, Paginator
 from memory_pipeline.log.file_log import timestamp
+from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, ProjectLesson
 from memory_pipeline.memory.lessons.index_access import answering_lessons, reading_lessons
 from memory_pipeline.memory.lessons.lookup import as_match
@@ -42,17 +43,38 @@ _ID = re.compile(r"[0-9a-f]{4,64}")
 
 
 class ResolvedId(NamedTuple):
+    """What an id names: a record, a lesson, or a long note made of several records."""
+
     store: Store
     id: str
     records: list[str]
     digest: str
 
 
-def resolve(stores: Sequence[Store], given: str) -> ResolvedId:
-    """What an id, or its first few characters, names in the first store that knows it."""
-    prefix = str(given).strip().lower()
+class ListedRecord(NamedTuple):
+    """One row in a listing of records."""
+
+    id: str
+    title: str
+    source: str
+    level: Level | None
+    tags: list[str]
+    snippet: str
+    state: str
+
+
+class LessonRow(NamedTuple):
+    """One row in a listing of lessons."""
+
+    lesson: Match
+    state: str
+
+
+def resolve(stores: Sequence[Store], id: str) -> ResolvedId:
+    """Look up an id or id prefix, and return its target in the first store that has it."""
+    prefix = str(id).strip().lower()
     if not _ID.fullmatch(prefix):
-        raise InputError(f"{str(given)[:70]!r} is not an id. Give 4 or more of its characters.")
+        raise InputError(f"{str(id)[:70]!r} is not an id. Give 4 or more of its characters.")
     for store in stores:
         with store.reading() as index:
             found = index.catalog.resolve(prefix[:ID_LENGTH])
@@ -68,6 +90,7 @@ def resolve(stores: Sequence[Store], given: str) -> ResolvedId:
 
 
 def show(stores: Sequence[Store], id: str) -> Shown:
+    """Return the details of the record, note, lesson or captured command that an id names."""
     try:
         return show_record(resolve(stores, id))
     except UnknownIdError:
@@ -76,29 +99,15 @@ def show(stores: Sequence[Store], id: str) -> Shown:
         raise
 
 
-def _show_run(store: Store, prefix: str) -> Shown | None:
-    from memory_pipeline.memory.capture.capture_log import CaptureLog
-
-    with disk_faults():
-        run = CaptureLog(store).run(prefix)
-    if run is None:
-        return None
-    text = f"$ {run.command}\n{run.evidence}".rstrip()
-    history = [HistoryEntry(0, timestamp(run.time), run.verdict, f"exit status {run.exit}")]
-    place = (run.summary, run.checkout, [run.checkout])
-    return Shown(
-        run.id, sha256(text), store.project, "captured", text, *place, "L0", [], {}, [], history
-    )
-
-
 def show_record(target: ResolvedId) -> Shown:
-    lesson = _evidence(target)
+    """Return the text, occurrences and history of a record, a long note or a lesson."""
+    lesson = _lesson_details(target)
     with target.store.answering() as index:
         catalog = index.catalog
         parts = _parts(target, catalog)
         document = cache(catalog.document)
         occurrences = [place for part in parts for place in part.occurrences]
-        places = [_shown(place, document(place.document)) for place in occurrences]
+        places = [_shown_occurrence(place, document(place.document)) for place in occurrences]
         changes = {change for id in (target.id, *target.records) for change in catalog.history(id)}
         state = record_state(target, catalog)
     first = places[0] if places else None
@@ -120,7 +129,108 @@ def show_record(target: ResolvedId) -> Shown:
     )
 
 
-def _evidence(target: ResolvedId) -> ShownLesson | None:
+def record_state(target: ResolvedId, catalog: Catalog) -> str:
+    """Return a target's state, such as `live`, `forgotten` or `superseded`."""
+    if hidden := catalog.hidden(target.id):
+        return hidden
+    states = [part.state for part in _parts(target, catalog)]
+    if not states:  # The text was purged, and may now be learned again.
+        return "restored"
+    return "live" if "live" in states else states[0]
+
+
+def live_records(store: Store, only: Filter, cursor: PageCursor) -> Listing[ListedRecord]:
+    """Return a page of live records, newest first, with one row for each occurrence."""
+
+    def listed(row: tuple[str, str, int]) -> ListedRecord:
+        id, key, line = row
+        stored = index.catalog.record(id)
+        assert stored
+        place = next(
+            occurrence
+            for occurrence in stored.occurrences
+            if (occurrence.document, occurrence.lines[0]) == (key, line)
+        )
+        name = key.removeprefix(LESSON) if key.startswith(LESSON) else id
+        opening = snippet(stored.text, place.title, ())[0]
+        labels = (place.title, place.source, place.level, [*place.tags])
+        return ListedRecord(name, *labels, opening, "live")
+
+    with store.reading() as index:
+        return Paginator(index.database).occurrences(only, cursor).map(listed)
+
+
+def hidden_records(store: Store, cursor: PageCursor) -> Listing[ListedRecord]:
+    """Return a page of the records that are hidden from search."""
+
+    def listed(id: str) -> ListedRecord:
+        shown = show_record(resolve([store.embedded()], id))
+        opening = snippet(shown.text, shown.title, ())[0]
+        return ListedRecord(
+            id, shown.title, shown.source, shown.level, shown.tags, opening, shown.state
+        )
+
+    with store.reading() as index:
+        ids = Paginator(index.database).hidden_records(cursor)
+    return ids.map(listed)
+
+
+def browse_lessons(
+    store: Store, tool: str, kinds: Sequence[Kind], cursor: PageCursor, *, live: bool
+) -> Listing[LessonRow]:
+    """Return a page of the project's live or hidden lessons, filtered by tool and kind."""
+
+    def listed(id: str) -> LessonRow:
+        found = index.lessons.get(id)
+        assert found
+        state = index.catalog.hidden(id) or ("stale" if found.standing.is_stale else "live")
+        return LessonRow(as_match(ProjectLesson(store.project, found)), state)
+
+    with reading_lessons(store) as index:
+        return Paginator(index.database).lessons(tool, kinds, cursor, live=live).map(listed)
+
+
+def lesson_tools(store: Store) -> list[str]:
+    """Return the names of the tools that the project has lessons for."""
+    with store.reading() as index:
+        return Paginator(index.database).tools()
+
+
+def skills_for(stores: Sequence[Store], tool: str) -> Iterator[ContextItem]:
+    """Yield the skills registry entries that list a tool.
+
+    They are matched by name and not by search, so none is missed and no model is needed.
+    """
+    name = _normalized(clean(tool))
+    for store in stores:
+        with stores[0].answering() as own, store.answering() as index:
+            entries = [
+                ContextItem(id, stored.text, skill.source, store.project, skill.level, 1.0)
+                for skill in _skills(index.catalog)
+                if name in map(_normalized, skill.meta.get("tools", ()))
+                for id in skill.record_ids()
+                if (stored := index.catalog.record(id))
+                and not (stored.hidden or own.catalog.hidden(id))
+            ]
+        yield from entries
+
+
+def _show_run(store: Store, prefix: str) -> Shown | None:
+    """Return the details of a captured command, or `None` if no command has this id prefix."""
+    with disk_faults():
+        run = CaptureLog(store).run(prefix)
+    if run is None:
+        return None
+    text = f"$ {run.command}\n{run.evidence}".rstrip()
+    history = [HistoryEntry(0, timestamp(run.time), run.verdict, f"exit status {run.exit}")]
+    place = (run.summary, run.checkout, [run.checkout])
+    return Shown(
+        run.id, sha256(text), store.project, "captured", text, *place, "L0", [], {}, [], history
+    )
+
+
+def _lesson_details(target: ResolvedId) -> ShownLesson | None:
+    """Return the lesson-specific details of a target, or `None` if it is not a lesson."""
     with answering_lessons(target.store) as index:
         found = index.lessons.get(target.id)
     if found is None:
@@ -152,103 +262,17 @@ def _parts(target: ResolvedId, catalog: Catalog) -> list[StoredRecord]:
     return list(filter(None, map(catalog.record, target.records)))
 
 
-def record_state(target: ResolvedId, catalog: Catalog) -> str:
-    if hidden := catalog.hidden(target.id):
-        return hidden
-    states = [part.state for part in _parts(target, catalog)]
-    if not states:  # Its text was purged, and may be learned again.
-        return "restored"
-    return "live" if "live" in states else states[0]
-
-
-def _shown(place: Occurrence, document: Document | None) -> ShownOccurrence:
+def _shown_occurrence(place: Occurrence, document: Document | None) -> ShownOccurrence:
     meta = document.meta if document else {}
     return ShownOccurrence(place.source, place.title, place.level, [*place.tags], place.lines, meta)
 
 
-class ListedRecord(NamedTuple):
-    id: str
-    title: str
-    source: str
-    level: Level | None
-    tags: list[str]
-    snippet: str
-    state: str
-
-
-class LessonRow(NamedTuple):
-    lesson: Match
-    state: str
-
-
-def live_records(store: Store, only: Filter, cursor: PageCursor) -> Listing[ListedRecord]:
-    """Newest first. A text that occurs in several places is listed for each."""
-
-    def listed(row: tuple[str, str, int]) -> ListedRecord:
-        id, key, line = row
-        stored = index.catalog.record(id)
-        assert stored
-        place = next(
-            one for one in stored.occurrences if (one.document, one.lines[0]) == (key, line)
-        )
-        name = key.removeprefix(LESSON) if key.startswith(LESSON) else id
-        opening = snippet(stored.text, place.title, ())[0]
-        labels = (place.title, place.source, place.level, [*place.tags])
-        return ListedRecord(name, *labels, opening, "live")
-
-    with store.reading() as index:
-        return Paginator(index.database).occurrences(only, cursor).map(listed)
-
-
-def hidden_records(store: Store, cursor: PageCursor) -> Listing[ListedRecord]:
-    def listed(id: str) -> ListedRecord:
-        one = show_record(resolve([store.embedded()], id))
-        opening = snippet(one.text, one.title, ())[0]
-        return ListedRecord(id, one.title, one.source, one.level, one.tags, opening, one.state)
-
-    with store.reading() as index:
-        ids = Paginator(index.database).hidden_records(cursor)
-    return ids.map(listed)
-
-
-def browse_lessons(
-    store: Store, tool: str, kinds: Sequence[Kind], cursor: PageCursor, *, live: bool
-) -> Listing[LessonRow]:
-    def listed(id: str) -> LessonRow:
-        found = index.lessons.get(id)
-        assert found
-        state = index.catalog.hidden(id) or ("stale" if found.standing.is_stale else "live")
-        return LessonRow(as_match(ProjectLesson(store.project, found)), state)
-
-    with reading_lessons(store) as index:
-        return Paginator(index.database).lessons(tool, kinds, cursor, live=live).map(listed)
-
-
-def lesson_tools(store: Store) -> list[str]:
-    with store.reading() as index:
-        return Paginator(index.database).tools()
-
-
-def skills_for(stores: Sequence[Store], tool: str) -> Iterator[ContextItem]:
-    """Found by name and not by search, so that none is missed, with or without a model."""
-    name = _folded(clean(tool))
-    for store in stores:
-        with stores[0].answering() as own, store.answering() as index:
-            items = [
-                ContextItem(id, stored.text, skill.source, store.project, skill.level, 1.0)
-                for skill in _skills(index.catalog)
-                if name in map(_folded, skill.meta.get("tools", ()))
-                for id in skill.record_ids()
-                if (stored := index.catalog.record(id))
-                and not (stored.hidden or own.catalog.hidden(id))
-            ]
-        yield from items
-
-
 def _skills(catalog: Catalog) -> list[Document]:
     keys = (key for key in catalog.files_within("stdin:", "/") if f"{ENTRY}skill:" in key)
-    return sorted(filter(None, map(catalog.document, keys)), key=lambda one: (one.source, one.key))
+    return sorted(
+        filter(None, map(catalog.document, keys)), key=lambda skill: (skill.source, skill.key)
+    )
 
 
-def _folded(name: str) -> str:
+def _normalized(name: str) -> str:
     return " ".join(name.casefold().split())

@@ -1,1 +1,1 @@
-"""Move a project between homes, as one archive of its streams."""
+"""Export and import: moving a project between homes as one zip archive."""

@@ -1,4 +1,4 @@
-"""The archive: a zip file. Its names and its manifest are a stored format.
+"""The export archive: a zip file whose member names and manifest are a stable format.
 
 manifest.json
 log/<stream>.jsonl          the stream's lines, as in a home
@@ -37,20 +37,24 @@ _UNREADABLE = BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, msgspec.
 
 
 class SkillLimit(Struct, frozen=True):
+    """The restriction on a Skill that was changed through a server token."""
+
     author: str
     reads_global: bool
 
 
 class ArchiveManifest(Struct, frozen=True):
+    """The table of contents of an archive."""
+
     poimen_export: int
-    """The format's version."""
+    """The version of the archive format."""
     project: str
     model: str
     streams: dict[str, Position]
-    """Where each ends."""
+    """The last position of each stream."""
     files: list[str]
     skill_limits: dict[Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")], SkillLimit] = {}
-    """By the hash of its id, each Skill that a token has changed."""
+    """The restrictions on Skills, by the SHA-256 of each Skill's id."""
 
 
 class _Version(Struct):
@@ -58,7 +62,7 @@ class _Version(Struct):
 
 
 class Archive:
-    """One to read from. It has been checked whole, so a damaged one changes nothing."""
+    """An archive opened for reading. Call `check` before importing anything from it."""
 
     def __init__(self, file: IO[bytes] | Path) -> None:
         with _reading("The file is not a whole export of Poimen's"):
@@ -69,6 +73,7 @@ class Archive:
             self.manifest = msgspec.json.decode(content, type=ArchiveManifest)
 
     def check(self) -> None:
+        """Raise `InputError` unless every name, checksum and stream in the archive is valid."""
         streams, files = self.manifest.streams, self.manifest.files
         if not (all(map(_STREAM.fullmatch, streams)) and all(map(_FILE.fullmatch, files))):
             raise InputError("The archive names a file that no export has.")
@@ -86,11 +91,12 @@ class Archive:
                     msgspec.json.decode(last.data, type=dict)
                 if not last or last.left or last.position != end:
                     raise BadLineError(f"{name} lacks its end")
-            # An export marks each run as history. One without the mark would be launched.
+            # An export marks each run as not resumable. An unmarked run would be launched.
             if not all(next(self.entries(name)).amended for name in self.runs()):
                 raise BadLineError("it has a run that no export wrote")
 
     def entries(self, stream: str) -> Iterator[LogEntry]:
+        """Yield the entries of one stream, or none if the archive lacks that stream."""
         if stream in self.manifest.streams:
             previous = None
             with self._zip.open(f"log/{stream}.jsonl") as lines:
@@ -99,6 +105,7 @@ class Archive:
                     previous = entry.position
 
     def runs(self) -> list[str]:
+        """Return the stream names of the archive's runs."""
         return [name for name in self.manifest.streams if "/" in name]
 
     def open(self, name: str) -> IO[bytes]:
@@ -108,25 +115,9 @@ class Archive:
         return name in self._zip.namelist()
 
 
-def is_archive(path: Path) -> bool:
-    try:
-        Archive(path)
-    except InputError:
-        return False
-    return True
-
-
-@contextmanager
-def _reading(verdict: str) -> Iterator[None]:
-    try:
-        yield
-    except (*_UNREADABLE, BadLineError) as error:
-        raise InputError(f"{verdict}: {first_line(error)}. Nothing was imported.") from error
-
-
 @contextmanager
 def create_archive(name: str | os.PathLike[str]) -> Iterator[tuple[Path, BinaryIO]]:
-    """It appears whole or not at all, and takes the place of no file but an earlier archive."""
+    """Open a file to write an archive atomically. Only an archive or empty file is overwritten."""
     if os.fspath(name) == "-":
         raise InputError("An archive cannot go to stdout. Name a file.")
     path = Path(os.path.realpath(os.path.expanduser(name)))
@@ -141,6 +132,7 @@ def create_archive(name: str | os.PathLike[str]) -> Iterator[tuple[Path, BinaryI
 
 @contextmanager
 def open_archive(name: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Open an archive's file for reading, or raise `InputError` if it is not a regular file."""
     with ExitStack() as opened:
         try:
             file = opened.enter_context(open(os.path.expanduser(name), "rb"))
@@ -149,3 +141,20 @@ def open_archive(name: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise InputError("An archive cannot be read from a pipe or a device. Name a file.")
         yield file
+
+
+def is_archive(path: Path) -> bool:
+    try:
+        Archive(path)
+    except InputError:
+        return False
+    return True
+
+
+@contextmanager
+def _reading(verdict: str) -> Iterator[None]:
+    """Turn an error from reading the zip file into an `InputError` that starts with `verdict`."""
+    try:
+        yield
+    except (*_UNREADABLE, BadLineError) as error:
+        raise InputError(f"{verdict}: {first_line(error)}. Nothing was imported.") from error

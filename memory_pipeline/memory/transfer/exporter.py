@@ -1,4 +1,4 @@
-"""Write a project's streams, blobs and vectors to an archive."""
+"""`export`: write a project's streams, blobs and vectors to an archive."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -38,19 +38,22 @@ from memory_pipeline.redaction import redact
 
 
 def export(store: Store, file: BinaryIO, name: str) -> Exported:
-    """Writers go on meanwhile. Runs, which are stored exact, are redacted."""
+    """Write a project to an archive without blocking writers.
+
+    The events and blobs of runs, which a home stores verbatim, are redacted on the way.
+    """
     with disk_faults(), ZipFile(file, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
         finish_purges(store)
         writer, runs = _Writer(archive), run_names(store)
-        for one in (CAPTURE, LEARN, SKILLS):
-            writer.add_stream(one, all_entries(stream(store, one)))
+        for stream_name in (CAPTURE, LEARN, SKILLS):
+            writer.add_stream(stream_name, all_entries(stream(store, stream_name)))
         for run in runs:
             writer.add_stream(run, writer.as_history(stream(store, run).read()))
         if not writer.streams:
             others = ", ".join(store.projects()) or "none"
             raise InputError(f"Project {store.project} has nothing to export. Projects: {others}.")
         for kind, folder in blob_folders(store).items():
-            for blobs in (read_blobs(one, folder) for one in blob_files(folder)):
+            for blobs in (read_blobs(path, folder) for path in blob_files(folder)):
                 for reference, content in blobs.items():
                     writer.add_file(f"blobs/{kind}/{reference}", writer.redacted(content))
         for digest, content in imported_files(store):
@@ -69,6 +72,8 @@ def export(store: Store, file: BinaryIO, name: str) -> Exported:
 
 
 class _Writer:
+    """A zip writer that tracks the streams and files added, for the manifest and the report."""
+
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
         self.streams: dict[str, Position] = {}
@@ -88,7 +93,10 @@ class _Writer:
             self._archive.writestr(name, content)
 
     def as_history(self, entries: Iterable[LogEntry]) -> Iterator[LogEntry]:
-        """The first line is always amended: away from its worktrees, a run cannot go on."""
+        """Redact a run's entries, and amend the first one to mark the run as not resumable.
+
+        A run cannot continue away from its worktrees.
+        """
         for entry in entries:
             data = self.redacted(entry.data)
             yield amend_entry(entry, data) if data != entry.data or entry.seq == 1 else entry
@@ -100,6 +108,7 @@ class _Writer:
 
 
 def _redacted(content: bytes) -> bytes:
+    """Redact the strings of a JSON document, or other content as plain text."""
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return rewrite_texts(content, lambda _, text: redact(text).text)
     return redact(content.decode(errors="surrogateescape")).text.encode(errors="surrogateescape")

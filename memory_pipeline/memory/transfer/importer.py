@@ -1,4 +1,4 @@
-"""Merge an archive into a project. After a kill, to import again takes in the rest."""
+"""`import`: merge an archive into a project. Repeating an interrupted import completes it."""
 
 import gzip
 import shutil
@@ -36,48 +36,13 @@ from memory_pipeline.system.files import atomic_writer, write_atomically
 
 _BLOBS = "blobs/", "imported/"
 
+_EVENTS_PER_WRITE = 2000
 
-class MaskedArchive(Archive):
-    """Of an archive that has passed its check, which these changes would make it fail."""
-
-    def __init__(self, file: BinaryIO, store: Store) -> None:
-        super().__init__(file)
-        purged = load_blocklist(store)
-        self.secret = Secret(purged.texts_in(self._texts()) if purged else ())
-        self._mask = label_mask(self.secret, purged)
-        history = KnowledgeHistory(super().entries(LEARN) if self.secret.texts else ())
-        self._erased = history.with_dependants(history.holding(self.secret))
-
-    def entries(self, stream: str) -> Iterator[LogEntry]:
-        for entry in super().entries(stream):
-            data = entry.data
-            if stream == LEARN and self.secret.texts:
-                data = erase_from_event(self._erased, self.secret, entry)
-            data = rewrite_texts(data, self._mask) if self.secret.is_in(data) else data
-            if stream == LEARN or data == entry.data:
-                yield entry._replace(data=data)  # A merge gives it its new digest.
-            else:
-                yield amend_entry(entry, data)
-
-    def open(self, name: str) -> IO[bytes]:
-        if not name.startswith(_BLOBS) or not self.secret.texts:
-            return super().open(name)
-        return BytesIO(self.secret.masked(super().open(name).read()))
-
-    def _texts(self) -> Iterator[str]:
-        for name in self.manifest.streams:
-            for entry in super().entries(name):
-                yield from strings_in(entry.data)
-        for name in self.manifest.files:
-            if name.startswith(_BLOBS):
-                yield super().open(name).read().decode(errors="replace")
-
-
-_EVENTS_A_WRITE = 2000
-_OF_ONE_MACHINE = "RepositoryNoted", "LaunchesPaused"
+_MACHINE_LOCAL_EVENTS = "RepositoryNoted", "LaunchesPaused"
 
 
 def import_archive(store: Store, file: BinaryIO) -> Imported:
+    """Validate an archive, then merge its knowledge, commands, Skills, runs and vectors."""
     store.caller.require("admin", store.project)
     with disk_faults():
         theirs = _checked(Archive(file))
@@ -101,6 +66,7 @@ def import_archive(store: Store, file: BinaryIO) -> Imported:
 
 
 def _checked(archive: Archive) -> Knowledge:
+    """Validate an archive's files and events, and return the knowledge that it holds."""
     archive.check()
     try:
         for entry in archive.entries(CAPTURE):
@@ -120,12 +86,12 @@ def merge_knowledge(
     *,
     is_local: bool = False,
 ) -> int:
-    """Append the events of another `learn` stream that are news here, and count them."""
-    with writing_lessons(store) as index:  # A hook finds only those that are signed.
+    """Append the events of another `learn` stream that this project lacks. Return their number."""
+    with writing_lessons(store) as index:  # Signs the lessons, so that hooks find them.
         merge = KnowledgeMerge(store.log.read(), theirs, is_local=is_local)
-        count = _adopt(store.log, merge.news(entries))
+        count = _adopt(store.log, merge.new_entries(entries))
         store.catch_up(index)
-        for tool in {one.lesson.tool for one in theirs.lessons.values()} if count else ():
+        for tool in {standing.lesson.tool for standing in theirs.lessons.values()} if count else ():
             refresh_summaries(store, index, tool)
     ours, added = (
         signature_rules.as_tables(merge.ours.rules),
@@ -148,7 +114,11 @@ def merge_knowledge(
 
 
 def _merge_captures(store: Store, archive: Archive, warnings: list[str]) -> int:
-    """Two machines' commands are never mixed: a pass on one could seem to be the other's fix."""
+    """Append the archive's captured commands, if they continue the project's own.
+
+    Two machines' commands are never interleaved, because a pass on one could look like the fix for
+    a failure on the other.
+    """
     theirs = list(archive.entries(CAPTURE))
     if not theirs:
         return 0
@@ -164,40 +134,43 @@ def _merge_captures(store: Store, archive: Archive, warnings: list[str]) -> int:
         ours = list(all_entries(log))
         known, last = digests_of(ours), ours[-1].digest if ours else None
         if last is None or last in digests_of(theirs):
-            return _adopt(log, (one for one in _after(last, theirs) if one.digest not in known))
+            return _adopt(log, (new for new in _after(last, theirs) if new.digest not in known))
     if theirs[-1].digest not in known:
         warnings.append("The project has captured commands of its own, and takes in no others.")
     return 0
 
 
 def _merge_skills(store: Store, archive: Archive, warnings: list[str]) -> int:
-    """A Skill that was edited here stays as it is, since revisions count within one history."""
-    theirs = [one for one in archive.entries(SKILLS) if one.type not in _OF_ONE_MACHINE]
+    """Append the archive's Skill events, except for Skills that were also edited here.
+
+    Revision numbers are valid only within one history.
+    """
+    theirs = [entry for entry in archive.entries(SKILLS) if entry.type not in _MACHINE_LOCAL_EVENTS]
     if not theirs:
         return 0
     with (log := stream(store, SKILLS)).lock():
         ours = list(log.read())
         known, shared = digests_of(ours), digests_of(theirs)
-        edited = {_skill_of(one) for one in ours if one.digest not in shared} - {None}
-        new = [one for one in theirs if one.digest not in known]
+        edited = {_skill_of(entry) for entry in ours if entry.digest not in shared} - {None}
+        new = [entry for entry in theirs if entry.digest not in known]
         warnings += [
             f"The project has its own edits to the Skill {id}, and keeps them."
             for id in sorted(filter(None, edited & {*map(_skill_of, new)}))
         ]
         _copy_originals(store, archive, new)
         _copy_limits(store, archive, filter(None, {*map(_skill_of, new)} - edited))
-        return _adopt(log, (one for one in new if _skill_of(one) not in edited))
+        return _adopt(log, (entry for entry in new if _skill_of(entry) not in edited))
 
 
 def _copy_originals(store: Store, archive: Archive, new: Iterable[LogEntry]) -> None:
-    """Only for new events: a purge may have deleted the files of the others."""
-    events = (msgspec.json.decode(one.data) for one in new if one.type == "SkillsImported")
-    for name in {f"imported/{one.get('sha256')}" for one in events} & {*archive.manifest.files}:
+    """Copy the source files of newly imported Skills. A purge may have deleted older ones."""
+    events = (msgspec.json.decode(entry.data) for entry in new if entry.type == "SkillsImported")
+    for name in {f"imported/{event.get('sha256')}" for event in events} & {*archive.manifest.files}:
         write_atomically(store.folder("blobs") / name, archive.open(name).read())
 
 
 def _copy_limits(store: Store, archive: Archive, skills: Iterable[str]) -> None:
-    """A Skill that was held to its project stays so. A limit that it has here is never widened."""
+    """Copy the archive's restrictions on these Skills, without loosening any existing one."""
     for name in (sha256(id.encode(errors="surrogatepass")).hexdigest() for id in skills):
         limit, mark = archive.manifest.skill_limits.get(name), skill_limits(store) / name
         if limit and not (limit.reads_global and mark.exists()):
@@ -205,12 +178,16 @@ def _copy_limits(store: Store, archive: Archive, skills: Iterable[str]) -> None:
 
 
 def _merge_run(store: Store, archive: Archive, name: str) -> int:
-    """A run that was imported before is brought up to date. One of this home is left alone."""
+    """Add a run or extend an earlier import of it, and return the number of new events.
+
+    A run that was started in this home is left unchanged.
+    """
     with (log := stream(store, name)).lock():
         ours, theirs = list(log.read()), list(archive.entries(name))
-        if ours and not (ours[0].amended and ours[-1].chain in {one.chain for one in theirs[:-1]}):
+        earlier = {entry.chain for entry in theirs[:-1]}
+        if ours and not (ours[0].amended and ours[-1].chain in earlier):
             return 0
-        for blob in (one for one in archive.manifest.files if one.startswith(f"blobs/{name}/")):
+        for blob in (file for file in archive.manifest.files if file.startswith(f"blobs/{name}/")):
             path = store.folder("blobs") / f"{blob.removeprefix('blobs/')}.gz"
             if not path.exists():
                 with (
@@ -218,13 +195,13 @@ def _merge_run(store: Store, archive: Archive, name: str) -> int:
                     gzip.GzipFile("", "wb", 3, file, mtime=0) as packed,
                 ):
                     shutil.copyfileobj(archive.open(blob), packed)
-        for batch in _batches(theirs[len(ours) :], 1):  # So that its chain is the same too.
+        for batch in _batches(theirs[len(ours) :], 1):  # Keep the batches, and so the hash chain.
             log.adopt(batch)
         return len(theirs) - len(ours)
 
 
 def _embed(store: Store, archive: Archive) -> list[str]:
-    """The archive's vectors save the work, if they are of this home's model."""
+    """Embed the imported passages, reusing the archive's vectors if the model is the same."""
     model = store.embedder.name
     if archive.manifest.model == model and archive.has(VECTORS):
         with workspace(store) as folder:
@@ -233,20 +210,58 @@ def _embed(store: Store, archive: Archive) -> list[str]:
             with store.writing() as index:
                 pending = {*index.pending(index.size().pending)}
                 for vectors in theirs.read_vectors(model):
-                    index.add_vectors(
-                        model, {key: vectors[key] for key in vectors.keys() & pending}
-                    )
+                    wanted = {key: vectors[key] for key in vectors.keys() & pending}
+                    index.add_vectors(model, wanted)
     degraded = embed_pending(store)
     refresh_snapshot(store)
     return degraded
 
 
+class MaskedArchive(Archive):
+    """A view of an archive with the texts that were purged in this home removed.
+
+    Validate the plain `Archive` first: the masked content no longer matches its hashes.
+    """
+
+    def __init__(self, file: BinaryIO, store: Store) -> None:
+        super().__init__(file)
+        purged = load_blocklist(store)
+        self.secret = Secret(purged.texts_in(self._texts()) if purged else ())
+        self._mask = label_mask(self.secret, purged)
+        history = KnowledgeHistory(super().entries(LEARN) if self.secret.texts else ())
+        self._erased = history.with_dependants(history.holding(self.secret))
+
+    def entries(self, stream: str) -> Iterator[LogEntry]:
+        for entry in super().entries(stream):
+            data = entry.data
+            if stream == LEARN and self.secret.texts:
+                data = erase_from_event(self._erased, self.secret, entry)
+            data = rewrite_texts(data, self._mask) if self.secret.is_in(data) else data
+            if stream == LEARN or data == entry.data:
+                yield entry._replace(data=data)  # The merge computes the new digest.
+            else:
+                yield amend_entry(entry, data)
+
+    def open(self, name: str) -> IO[bytes]:
+        if not name.startswith(_BLOBS) or not self.secret.texts:
+            return super().open(name)
+        return BytesIO(self.secret.masked(super().open(name).read()))
+
+    def _texts(self) -> Iterator[str]:
+        for name in self.manifest.streams:
+            for entry in super().entries(name):
+                yield from strings_in(entry.data)
+        for name in self.manifest.files:
+            if name.startswith(_BLOBS):
+                yield super().open(name).read().decode(errors="replace")
+
+
 def _adopt(log: FileLog, entries: Iterable[LogEntry]) -> int:
-    return sum(len(log.adopt(batch)) for batch in _batches(entries, _EVENTS_A_WRITE))
+    return sum(len(log.adopt(batch)) for batch in _batches(entries, _EVENTS_PER_WRITE))
 
 
 def _batches(entries: Iterable[LogEntry], size: int) -> Iterator[list[LogEntry]]:
-    """Events that were written together stay together."""
+    """Group entries into batches of at least `size`, never splitting an atomic write."""
     batch: list[LogEntry] = []
     for entry in entries:
         batch.append(entry)
@@ -257,6 +272,7 @@ def _batches(entries: Iterable[LogEntry], size: int) -> Iterator[list[LogEntry]]
 
 
 def _after(digest: str | None, entries: list[LogEntry]) -> list[LogEntry]:
+    """Return the entries after the one with this digest, or all of them if none has it."""
     places = (number for number, entry in enumerate(entries, 1) if entry.digest == digest)
     return entries[next(places, 0) :]
 

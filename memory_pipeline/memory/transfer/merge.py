@@ -1,7 +1,7 @@
-"""Which of an archive's knowledge a project takes in.
+"""Conflict resolution for imports: which events of another `learn` stream a project accepts.
 
-An event keeps its digest, by which it is known again in any log. Where both sides have changed
-one thing, the later change stands.
+An event keeps its digest, which identifies it in any log. If both sides changed the same thing, the
+later change wins.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ from memory_pipeline.log.hash_chain import digest_of
 
 
 def fold_checked(entries: Iterable[LogEntry]) -> Knowledge:
-    """Refuses an event that would be in the way of every rebuild."""
+    """Replay an archive's events, raising `InputError` at one that would break every rebuild."""
     knowledge = Knowledge()
     for entry in entries:
         event = e.decode_event(entry.type, entry.data)
@@ -37,12 +37,15 @@ def fold_checked(entries: Iterable[LogEntry]) -> Knowledge:
 
 
 def digests_of(entries: Iterable[LogEntry]) -> set[str]:
+    """Return the entries' digests, both original and amended."""
     return {digest for entry in entries for digest in (entry.digest, entry.amended) if digest}
 
 
 class KnowledgeMerge:
+    """A merge of another `learn` stream into the project's own."""
+
     def __init__(self, entries: Iterable[LogEntry], theirs: Knowledge, *, is_local: bool) -> None:
-        """`is_local` says that their paths are this machine's."""
+        """Read the project's entries. `is_local` means the other stream's paths are local too."""
         self.ours, self._theirs, self._is_local = Knowledge(), theirs, is_local
         self._known: set[str] = set()
         self._changed: dict[tuple[str, str], str] = {}
@@ -56,13 +59,14 @@ class KnowledgeMerge:
         notes = (document.own_id() for document in self.ours.documents.values())
         held = {*self.ours.texts, *self.ours.lessons, *filter(None, notes)}
         self.unpurged = sorted(their_purged & held)
-        """What the archive's project has purged and ours holds. An import erases nothing."""
+        """The ids that the other project purged and this one still holds, and will keep."""
         self._tombstones = their_purged.difference(self.unpurged, self._purged)
 
-    def news(self, entries: Iterable[LogEntry]) -> Iterator[LogEntry]:
-        for entry in (one for one in entries if self._known.isdisjoint(digests_of([one]))):
+    def new_entries(self, entries: Iterable[LogEntry]) -> Iterator[LogEntry]:
+        """Yield the other stream's entries that the project should append, adapted as needed."""
+        for entry in (new for new in entries if self._known.isdisjoint(digests_of([new]))):
             theirs = e.decode_event(entry.type, entry.data)
-            if self._is_outdated(theirs, entry.time) or not (event := self._taken(theirs)):
+            if self._is_outdated(theirs, entry.time) or not (event := self._adapted(theirs)):
                 continue
             data = (
                 entry.data if event == theirs else e.encode_event(event, e.author_of(entry.data))[1]
@@ -72,7 +76,10 @@ class KnowledgeMerge:
                 yield entry._replace(data=data, digest=digest, amended="")
 
     def _is_outdated(self, event: e.Event, time: str) -> bool:
-        """A file's versions decide if they differ, since an old clone may be learned late."""
+        """Return whether the project has a later change to the same thing as an event.
+
+        Git versions take precedence over event times, because an old clone may be learned late.
+        """
         kind, name = subject = _subject(event) or ("", "")
         file = file_id(file_key(name)) if kind == "document" else name
         ours, theirs = self._versions.get(file), self._theirs.versions.get(file)
@@ -80,8 +87,8 @@ class KnowledgeMerge:
             return ours.rank() > theirs.rank()
         return self._changed.get(subject, "") > time
 
-    def _taken(self, event: e.Event) -> e.Event | None:
-        """The event as it applies here, if it does."""
+    def _adapted(self, event: e.Event) -> e.Event | None:
+        """Return an event adapted to this project, or `None` if it does not apply."""
         ours = self.ours
         match event:
             case e.TextStored(id) | e.LessonLearned(Lesson(id)):
@@ -94,11 +101,11 @@ class KnowledgeMerge:
                 is_gone = document.path is None and document.digest[:ID_LENGTH] in self._purged
                 is_gone |= document.path is None and not rest.chunks
                 held = ours.documents.get(document.key)
-                is_same = held and held.digest == document.digest  # A purge leaves it as it was.
+                is_same = held and held.digest == document.digest  # A purge keeps the digest.
                 return None if is_gone or is_same else replace(event, document=rest)
             case e.RootLearned(Root(key)) | e.RootRemoved(key) if self._is_own_root(key):
                 return None
-            case e.RootLearned(root) if not self._is_local:  # Its path must not be read here.
+            case e.RootLearned(root) if not self._is_local:  # Never read its path locally.
                 return e.RootLearned(replace(root, uploaded=True))
             case e.OutcomeRecorded(news) | e.MistakeSighted(news):
                 known = ours.lessons.get(news.lesson)
@@ -116,6 +123,7 @@ class KnowledgeMerge:
 
 
 def _subject(event: e.Event) -> tuple[str, str] | None:
+    """Return the kind and name of the thing that an event changes, if it can conflict."""
     match event:
         case e.DocumentLearned(Document(key)) | e.DocumentRemoved(key):
             return "document", key

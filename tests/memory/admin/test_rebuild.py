@@ -10,6 +10,7 @@ from memory_pipeline import CheckFailedError, InputError, Memory, StoreError
 from memory_pipeline.memory.admin import rebuild as stages
 from memory_pipeline.memory.admin.parity import needs_repair
 from tests.support import ROOT, texts, write
+from tests.support.speed import first_is_quick
 
 QUERIES = ["port in use", "git reset", "why was my container killed?"]
 
@@ -31,7 +32,9 @@ def tamper(store, script):
         database.executescript(script)
 
 
-@pytest.mark.parametrize("deleted", [["index"], ["snapshots"], ["index", "snapshots"]])
+@pytest.mark.parametrize(
+    "deleted", first_is_quick(["index", "snapshots"], ["index"], ["snapshots"])
+)
 def test_derived_data_can_be_deleted(filled, home, embedder, deleted):
     before, records = answers(filled), filled.status().records
     embedder.embedded.clear()
@@ -43,7 +46,7 @@ def test_derived_data_can_be_deleted(filled, home, embedder, deleted):
     assert answers(filled) == before
 
 
-@pytest.mark.parametrize("harm", ["deleted", "of another format"])
+@pytest.mark.parametrize("harm", first_is_quick("deleted", "of another format"))
 def test_a_query_brings_the_index_back_without_a_rebuild(filled, home, store, embedder, harm):
     before = answers(filled)
     filled.close()
@@ -57,7 +60,7 @@ def test_a_query_brings_the_index_back_without_a_rebuild(filled, home, store, em
 
 @pytest.mark.parametrize(
     ("script", "kind"),
-    [
+    first_is_quick(
         ("DELETE FROM occurrences WHERE record = '{id}'", "missing"),
         ("DELETE FROM hidden", "extra"),
         ("UPDATE texts SET text = 'Other.' WHERE id = '{id}'", "changed"),
@@ -71,7 +74,7 @@ def test_a_query_brings_the_index_back_without_a_rebuild(filled, home, store, em
             "WHERE key IN (SELECT key FROM passages WHERE record = '{id}')",
             "changed",
         ),
-    ],
+    ),
 )
 def test_drift_is_named_and_repaired(filled, store, script, kind):
     before = answers(filled)
@@ -91,11 +94,13 @@ def test_drift_is_named_and_repaired(filled, store, script, kind):
     assert answers(filled) == before
 
 
+@pytest.mark.slow
 def test_lost_scan_vectors_are_drift(filled, store):
     tamper(store, "DELETE FROM blocks")
     assert "vectors are not as they were stored" in filled.verify().problems[0]
 
 
+@pytest.mark.slow
 def test_a_ruined_index_and_snapshot_do_not_block_their_repair(filled, store):
     before = answers(filled)
     filled.close()
@@ -110,7 +115,7 @@ def test_a_ruined_index_and_snapshot_do_not_block_their_repair(filled, store):
 def test_a_failed_expectation_stops_the_swap(filled, store, embedder, model, monkeypatch):
     live = store.indexes.live_path()
     embedder.name = "faulty"
-    monkeypatch.setattr(embedder, "embed", lambda given: model.embed(given) * 3)
+    monkeypatch.setattr(embedder, "embed", lambda batch: model.embed(batch) * 3)
     with pytest.raises(CheckFailedError, match="vector norm"):
         filled.rebuild()
     assert store.indexes.live_path() == live
@@ -133,6 +138,7 @@ def test_a_new_index_without_parity_is_not_swapped_in(filled, store, monkeypatch
     )
 
 
+@pytest.mark.slow
 def test_a_changed_model_is_refused_until_a_rebuild(filled, model, monkeypatch):
     monkeypatch.setenv("POIMEN_PRECISION", "fp32")
     with Memory(project="shop") as precise:
@@ -185,7 +191,7 @@ def test_an_index_that_is_behind_catches_up_before_it_answers(memory, home, tmp_
     assert texts(memory.query("second"))[0] == "Second."
 
 
-@pytest.mark.parametrize("harm", ["replaced", "shortened"])
+@pytest.mark.parametrize("harm", first_is_quick("replaced", "shortened"))
 def test_an_index_refuses_a_log_that_it_was_not_built_from(memory, store, home, embedder, harm):
     memory.add("First.")
     latest = home / "log/shop/learn/latest.jsonl"
@@ -207,6 +213,7 @@ def test_an_index_refuses_a_log_that_it_was_not_built_from(memory, store, home, 
     assert memory.verify().ok
 
 
+@pytest.mark.slow
 def test_a_damaged_log_stops_a_rebuild(filled, home):
     latest = home / "log/shop/learn/latest.jsonl"
     latest.write_bytes(latest.read_bytes().replace(b"Forgotten port", b"Forgotten part"))

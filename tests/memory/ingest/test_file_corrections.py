@@ -17,7 +17,8 @@ def correction(memory, notes):
     return memory.add(CORRECTED, source=hit.source, supersedes=hit.id)
 
 
-def test_it_is_shown_as_a_correction_and_outlasts_learning_again(memory, notes, correction):
+@pytest.mark.slow
+def test_a_correction_is_labelled_and_outlasts_learning_again(memory, notes, correction):
     assert not memory.learn(notes).warnings
     assert found(memory) == {CORRECTED: f"correction of {notes}/ports.md"}
     for command in (["query", "port"], ["show", correction.id]):
@@ -27,7 +28,7 @@ def test_it_is_shown_as_a_correction_and_outlasts_learning_again(memory, notes, 
     assert memory.rebuild().parity.ok
 
 
-def test_a_correction_of_it_is_one_too_and_keeps_its_own_source(memory, notes, correction):
+def test_a_correction_can_be_corrected_and_keeps_its_own_source(memory, notes, correction):
     second = memory.add("The port is 7533.", source="chat://42", supersedes=correction.id)
     assert found(memory) == {"The port is 7533.": f"correction of {notes}/ports.md"}
     assert memory.show(second.id).meta == {"source": "chat://42"}
@@ -37,7 +38,7 @@ def test_a_correction_of_it_is_one_too_and_keeps_its_own_source(memory, notes, c
 
 
 @pytest.mark.parametrize("text", [PASSAGE.replace("7311", "9090"), CORRECTED, "Gone."])
-def test_it_ends_when_the_file_changes_that_text(memory, notes, correction, text):
+def test_a_correction_ends_when_the_file_changes_that_text(memory, notes, correction, text):
     [warning] = memory.learn(write(notes, {"ports.md": text})).warnings
     assert f"the note {correction.id} corrects, so that note is superseded" in warning.reason
     assert found(memory) == {text: f"{notes}/ports.md"}
@@ -46,7 +47,7 @@ def test_it_ends_when_the_file_changes_that_text(memory, notes, correction, text
     assert memory.verify().ok
 
 
-def test_it_stays_while_the_file_has_the_wrong_line(memory, notes, correction):
+def test_a_correction_stays_while_the_file_has_the_wrong_line(memory, notes, correction):
     [warning] = memory.learn(write(notes, {"ports.md": PASSAGE.replace("Ada", "Bo")})).warnings
     assert "still has text" in warning.reason
     assert CORRECTED in found(memory)
@@ -55,7 +56,9 @@ def test_it_stays_while_the_file_has_the_wrong_line(memory, notes, correction):
     assert list(found(memory)) == ["The port is 9."]
 
 
-def test_it_follows_a_renamed_file_ends_with_it_and_can_be_brought_back(memory, notes, correction):
+def test_a_correction_follows_a_rename_ends_with_its_file_and_is_restored(
+    memory, notes, correction
+):
     (notes / "ports.md").rename(notes / "net.md")
     memory.learn(notes)
     assert list(found(memory)) == [CORRECTED]
@@ -66,7 +69,7 @@ def test_it_follows_a_renamed_file_ends_with_it_and_can_be_brought_back(memory, 
 
 
 @pytest.mark.parametrize("edit", [("Ports", "Network"), ("7311.", "7311, on localhost.")])
-def test_one_in_its_own_words_outlasts_an_edit_that_keeps_the_error(memory, notes, edit):
+def test_a_correction_in_new_words_outlasts_an_edit_that_keeps_the_error(memory, notes, edit):
     memory.learn(write(notes, {"ports.md": PASSAGE}))
     memory.add("The port is 7422.", supersedes=memory.query("port")[0].id)
     memory.learn(write(notes, {"ports.md": PASSAGE.replace(*edit)}))

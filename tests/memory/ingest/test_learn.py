@@ -156,6 +156,7 @@ def test_a_dry_run_writes_nothing_and_counts_as_a_real_one(memory, notes, home):
     assert counts(planned) == counts(memory.learn(notes)) == (2, 1, 1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", [None, "git@example.com:acme/notes.git"])
 def test_clones_and_worktrees_name_a_file_alike(memory, notes, tmp_path, origin):
     memory.learn(repository(notes, {"docs/a.md": PORTS}, origin))

@@ -27,7 +27,7 @@ def test_a_large_project_offers_a_later_version_without_a_scan_of_its_vectors(me
     )
     assert memory.add("The CI cache is cleared on Sundays.").similar == []
     assert memory.add("Zebras graze.").similar == []
-    assert [one.id for one in memory.add(NEW).similar] == [old.id]
+    assert [note.id for note in memory.add(NEW).similar] == [old.id]
 
 
 def test_reference_lessons_and_forgotten_notes_are_not_offered(memory):
@@ -40,7 +40,7 @@ def test_reference_lessons_and_forgotten_notes_are_not_offered(memory):
 def test_a_long_note_is_offered_whole_and_only_for_another_like_it(memory):
     rest = "\n\n# Backups\n\n" + "Backups run at night, and are kept for a month. " * 24
     old = memory.add(f"# Ports\n\n{OLD}{rest}")
-    assert [one.id for one in memory.add(f"# Ports\n\n{NEW}{rest}").similar] == [old.id]
+    assert [note.id for note in memory.add(f"# Ports\n\n{NEW}{rest}").similar] == [old.id]
     assert memory.add("# Ports\n\nPort 8080 is taken in CI; use 7070.").similar == []
 
 

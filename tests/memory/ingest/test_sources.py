@@ -8,6 +8,7 @@ import yaml
 
 from memory_pipeline.cli.mem_commands import group
 from tests.support import ROOT, every_file, mem, run, texts, write
+from tests.support.speed import first_is_quick
 
 PORTS = """\
   - id: ports
@@ -60,14 +61,14 @@ def test_other_yaml_is_passed_over_in_a_folder_and_is_text_when_named(memory, no
 
 @pytest.mark.parametrize(
     ("broken", "reason"),
-    [
+    first_is_quick(
         ("  - {id: [", "not valid YAML at line"),
         ('  - {id: a, content: "C:\\U99999999"}', "not valid YAML"),
         ("  - {id: a, title: b}", "line 7: The entry has no content"),
         ("  - {id: a, content: [b]}", "line 7: The content must be text"),
         ("  - {id: a, content: b, level: L9}", "line 7: 'L9' is not a level"),
         ("  - {id: ports, content: b}", "line 7: Line 2 has the same id"),
-    ],
+    ),
 )
 def test_a_broken_entry_is_named_and_keeps_its_record(memory, notes, broken, reason):
     memory.learn(write(notes, {"s.yml": f"skills:\n{PORTS}{CACHE}"}))
@@ -85,6 +86,7 @@ def test_a_tool_gets_the_entries_that_serve_it_even_without_a_model(memory, note
     assert memory.context(tool="cargo").tier_2 == []
 
 
+@pytest.mark.slow
 def test_our_own_registry_loads_whole_and_names_real_commands_and_options(memory):
     entries = yaml.safe_load((ROOT / "data/skills.yaml").read_text())["skills"]
     learned = memory.learn(ROOT / "data/skills.yaml")

@@ -45,12 +45,14 @@ def test_an_old_clone_reverts_no_edit_addition_or_deletion(memory, new, old):
     assert memory.verify().ok
 
 
+@pytest.mark.slow
 def test_a_branch_brings_its_own_changes_and_not_its_old_files(memory, new, old):
     memory.learn(commit(new, {"a.md": "Port 11."}))
     memory.learn(write(commit(old, {"b.md": "Port 22."}), {"c.md": "Port 33.", "a.md": "Port 0."}))
     assert texts(memory) == ["Port 11.", "Port 22.", "Port 33."]
 
 
+@pytest.mark.slow
 def test_a_wrong_clock_does_not_make_a_later_commit_older(memory, new, monkeypatch):
     memory.learn(new)
     monkeypatch.setenv("GIT_COMMITTER_DATE", "2001-01-01T00:00:00Z")
@@ -58,6 +60,7 @@ def test_a_wrong_clock_does_not_make_a_later_commit_older(memory, new, monkeypat
     assert "Port 11." in texts(memory)
 
 
+@pytest.mark.slow
 def test_an_old_commit_in_the_same_checkout_reverts_nothing(memory, new):
     memory.learn(commit(new, {"a.md": "Port 11."}))
     git(new, "checkout", "--quiet", "HEAD~1")
@@ -65,6 +68,7 @@ def test_an_old_commit_in_the_same_checkout_reverts_nothing(memory, new):
     assert "Port 11." in texts(memory)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "undo",
     [("reset", "--hard", "HEAD~1"), ("revert", "--no-edit", "HEAD")],
@@ -86,6 +90,7 @@ def test_an_uncommitted_edit_is_taken_back_only_by_its_own_checkout(memory, new,
     assert texts(memory) == ["Port 1.", "Port 2.", "Port 3."]
 
 
+@pytest.mark.slow
 def test_an_uncommitted_edit_goes_with_its_checkout(memory, new, old):
     memory.learn(write(old, {"a.md": "Port 11.", "d.md": "Port 4."}))
     shutil.rmtree(old)
@@ -93,6 +98,7 @@ def test_an_uncommitted_edit_goes_with_its_checkout(memory, new, old):
     assert texts(memory) == ["Port 1.", "Port 2.", "Port 3."]
 
 
+@pytest.mark.slow
 def test_a_shallow_clone_does_not_make_its_files_seem_new(memory, new, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_COMMITTER_DATE", "2090-01-01T00:00:00Z")
     commit(new, {"b.md": "Port 22."})
@@ -102,6 +108,7 @@ def test_a_shallow_clone_does_not_make_its_files_seem_new(memory, new, tmp_path,
     assert texts(memory) == ["Port 11.", "Port 22.", "Port 3."]
 
 
+@pytest.mark.slow
 def test_the_entries_of_a_file_are_guarded_too(memory, new, tmp_path):
     commit(new, {"ports.jsonl": '{"id": 1, "text": "Port 5."}\n'})
     git(tmp_path, "clone", "--quiet", new, "old")
@@ -111,6 +118,7 @@ def test_the_entries_of_a_file_are_guarded_too(memory, new, tmp_path):
     assert texts(memory) == ["Port 55.", "Port 6."]
 
 
+@pytest.mark.slow
 def test_an_archive_that_learned_an_old_clone_later_reverts_nothing(memory, new, old, embedder):
     memory.learn(commit(new, {"a.md": "Port 11."}))
     with Memory("elsewhere", "shop", embedder=embedder) as other:
@@ -126,6 +134,7 @@ def test_to_learn_the_same_commit_again_writes_nothing(memory, new):
     assert memory.status().events == events
 
 
+@pytest.mark.slow
 def test_what_was_stored_without_versions_is_guarded_too(memory, new, old, monkeypatch):
     with monkeypatch.context() as undated:
         undated.setattr("memory_pipeline.sources.scan.read_histories", lambda *_: [])
@@ -138,6 +147,7 @@ def at(monkeypatch, year):
     monkeypatch.setenv("GIT_COMMITTER_DATE", f"{year}-01-01T00:00:00Z")
 
 
+@pytest.mark.slow
 def test_a_later_commit_on_an_old_base_reverts_nothing(memory, new, old, monkeypatch):
     memory.learn(commit(new, {"a.md": "Port 11."}))
     at(monkeypatch, 2090)
@@ -145,6 +155,7 @@ def test_a_later_commit_on_an_old_base_reverts_nothing(memory, new, old, monkeyp
     assert "Port 11." in texts(memory)
 
 
+@pytest.mark.slow
 def test_the_main_branch_follows_a_branch_that_was_squashed(memory, new, old, monkeypatch):
     memory.learn(commit(old, {"a.md": "Port 11."}))
     at(monkeypatch, 2090)
@@ -152,6 +163,7 @@ def test_the_main_branch_follows_a_branch_that_was_squashed(memory, new, old, mo
     assert "Port 111." in texts(memory)
 
 
+@pytest.mark.slow
 def test_a_shallow_clone_counts_as_new_as_its_commit(memory, new, tmp_path, monkeypatch):
     def shallow(name):
         git(tmp_path, "clone", "--quiet", "--depth=1", f"file://{new}", name)
@@ -169,6 +181,7 @@ def test_a_shallow_clone_counts_as_new_as_its_commit(memory, new, tmp_path, monk
     assert texts(memory) == ["Port 11.", "Port 3."]
 
 
+@pytest.mark.slow
 def test_an_edit_that_was_committed_on_a_branch_outlasts_a_switch(memory, new):
     git(new, "switch", "--quiet", "--create", "topic")
     memory.learn(write(new, {"a.md": "Port 11."}))

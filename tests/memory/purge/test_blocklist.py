@@ -1,4 +1,4 @@
-"""A purged text is not stored again, wherever it stands in what comes next."""
+"""A purged text is not stored again, wherever it appears in later input."""
 
 import base64
 import hashlib
@@ -13,6 +13,7 @@ from memory_pipeline.memory.purge.secret import Secret
 from tests.support import texts, write
 from tests.support.byte_search import holding
 from tests.support.failure_outputs import missing
+from tests.support.speed import first_is_quick
 
 SECRET = "zq7wombatxylo9phone"
 SAFE = "Port 8080 is taken in CI; use 8081."
@@ -36,8 +37,9 @@ def assert_out(memory, home, secret=SECRET):
     assert verified.ok, verified.problems
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("secret", [SECRET, "Tr0ub-4", "open the pod bay", "пароль-от-двери"])
-def test_it_stays_out_of_every_label_when_files_are_edited_or_cut_anew(
+def test_a_secret_stays_out_of_every_label_when_files_are_edited_or_rechunked(
     secret, memory, store, home, notes
 ):
     named = [write(notes, files(secret)), notes / "list.jsonl", notes / f"named {secret}.md"]
@@ -56,7 +58,9 @@ def test_it_stays_out_of_every_label_when_files_are_edited_or_cut_anew(
     assert "# Door [PURGED]\n\nKnock twice. Edited." in texts(memory.query("knock twice"))[0]
 
 
-def test_it_stays_out_of_new_notes_lessons_commands_and_projects(memory, home, notes, embedder):
+def test_a_secret_stays_out_of_new_notes_lessons_commands_and_projects(
+    memory, home, notes, embedder
+):
     memory.add(f"The door opens with {SECRET}.")
     memory.purge(matching=SECRET)
 
@@ -72,8 +76,8 @@ def test_it_stays_out_of_new_notes_lessons_commands_and_projects(memory, home, n
     assert_out(memory, home)
 
 
-@pytest.mark.parametrize("project", ["shop", "copy"])
-def test_it_stays_out_of_an_import(project, memory, home, notes, tmp_path, embedder):
+@pytest.mark.parametrize("project", first_is_quick("shop", "copy"))
+def test_a_secret_stays_out_of_an_import(project, memory, home, notes, tmp_path, embedder):
     with Memory(tmp_path / "laptop", "shop", embedder=embedder) as laptop:
         laptop.learn(write(notes, files(SECRET)))
         laptop.teach(missing("yaml"), f"Install {SECRET}.")
@@ -96,7 +100,7 @@ def test_a_text_that_is_not_there_yet_stays_out_too(memory, home, notes):
     assert (holding(home, SECRET), len(list(home.glob("log/purged-*")))) == ([], 1)
 
 
-def test_no_fast_hash_or_encoding_of_it_is_kept(memory, home):
+def test_no_fast_hash_or_encoding_of_the_secret_is_kept(memory, home):
     memory.add(f"The door opens with {SECRET}.")
     memory.purge(matching=SECRET)
     hashes = (hashlib.new(name, SECRET.encode()).hexdigest() for name in ("md5", "sha1", "sha256"))

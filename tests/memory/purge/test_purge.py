@@ -28,7 +28,7 @@ from tests.support.byte_search import holding
 from tests.support.failure_outputs import missing
 
 SECRET = "zq7wombatxylo9phone"
-"""No rule of redaction knows it."""
+"""A secret that no redaction rule matches."""
 LEAK = f"The staging door opens with {SECRET} on Mondays."
 SAFE = "Port 8080 is taken in CI; use 8081."
 
@@ -38,6 +38,7 @@ def assert_sound(memory):
     assert verified.ok, verified.problems
 
 
+@pytest.mark.slow
 def test_a_text_is_in_no_byte_of_the_home_afterwards(memory, store, home, notes, shop, embedder):
     write(notes, {"ops.md": f"# Door {SECRET}\n\n{LEAK}\n\n## Ports\n\n{SAFE}\n"})
     memory.learn(notes)
@@ -69,13 +70,13 @@ def test_a_text_is_in_no_byte_of_the_home_afterwards(memory, store, home, notes,
 
     assert holding(home, SECRET) == holding(home, sha256(LEAK)) == []
     assert (report.projects, len(report.runs)) == (["other", "shop"], 2)
-    assert str(notes / "ops.md") in [one.path for one in report.unreachable]
+    assert str(notes / "ops.md") in [place.path for place in report.unreachable]
     assert_sound(memory)
     assert SAFE in memory.query("port in CI")[0].text
     assert memory.query("labelled")[0].source == "https://x.test/?k=[PURGED]"
-    assert [one.id for one in memory.lookup(tool="python")] == [kept.id]
+    assert [match.id for match in memory.lookup(tool="python")] == [kept.id]
     assert len(embedder.embedded) < 8
-    assert [one["status"] for one in shop.poimen("runs")["runs"]] == ["review"] * 2
+    assert [listed["status"] for listed in shop.poimen("runs")["runs"]] == ["review"] * 2
     assert "[PURGED]" in json.dumps(shop.poimen("log", report.runs[0]))
 
 
@@ -157,6 +158,7 @@ def test_the_start_of_two_commands_ids_purges_neither(memory, store, notes):
     assert memory.show(first.id).text.startswith("$ make")
 
 
+@pytest.mark.slow
 def test_a_secret_that_chunking_has_cut_goes_with_all_its_parts(memory, home):
     phrase = " ".join(f"w{number}ord" for number in range(300))
     memory.add(f"{SAFE}\n\n{'Filler words. ' * 80}\n\n{phrase}")
@@ -172,7 +174,9 @@ def test_a_phrase_that_an_editor_has_wrapped_is_found(memory, home):
     assert holding(home, "battery") == []
 
 
-def test_a_pattern_that_has_it_is_dropped_and_signatures_stay_as_they_were(memory, home, notes):
+def test_a_pattern_that_has_the_secret_is_dropped_and_signatures_stay_as_they_were(
+    memory, home, notes
+):
     write(notes, {"rules.toml": f'[python]\nnoise = ["^{SECRET}", "{SECRET}", "^tick"]'})
     memory.rules(notes / "rules.toml")
     memory.teach(missing("toml"), "pip install toml", tool="python")
@@ -182,14 +186,15 @@ def test_a_pattern_that_has_it_is_dropped_and_signatures_stay_as_they_were(memor
     assert holding(home, SECRET) == []
 
 
-def test_files_whose_names_had_it_stay_apart_and_the_report_does_not_tell(memory, home, notes):
+@pytest.mark.slow
+def test_files_whose_names_had_the_secret_stay_apart_and_are_masked(memory, home, notes):
     names = ["alice@x.test", "bobby@x.test", "carol@x.test"]
     memory.learn(write(notes, {f"{name}.md": f"Note {name[0]}." for name in names}))
     write(home, {f"prompts/{names[0]}.txt": "Mine."})
     report = memory.purge(matching="\n".join(names[:2]))
     memory.purge(matching=names[2])
     assert memory.status().records == 3
-    assert [one.path for one in report.unreachable] == [
+    assert [place.path for place in report.unreachable] == [
         str(notes / "[PURGED].md"),
         str(home / "prompts/[PURGED].txt"),
     ]
@@ -229,7 +234,8 @@ def test_a_short_code_is_not_found_within_a_hash(memory):
     assert_sound(memory)
 
 
-def test_a_run_that_held_it_cannot_go_on_but_can_be_accepted(memory, shop):
+@pytest.mark.slow
+def test_a_run_that_held_the_secret_cannot_go_on_but_can_be_accepted(memory, shop):
     shop.without_reviewers().define({"*.plan": f"echo {SECRET}"})
     name = shop.run().run
     untouched = shop.define().run().run
@@ -242,13 +248,14 @@ def test_a_run_that_held_it_cannot_go_on_but_can_be_accepted(memory, shop):
     assert "A.txt" in shop.files("HEAD")
 
 
+@pytest.mark.slow
 def test_refusals_change_nothing(memory, shop, home):
     memory.add(f"{LEAK} governance")
     shop.define({"*.plan": f"echo {SECRET}"}).run()
     before = every_file(home / "log")
     with shop.latest().owned(), pytest.raises(ConflictError, match="Pause or cancel"):
         memory.purge(matching=SECRET)
-    for given, cause in [
+    for options, cause in [
         ({"matching": "governance"}, "needs to read it"),
         ({"matching": " abc\n"}, "fewer than 6"),
         ({"matching": "purged"}, "leaves behind"),
@@ -257,21 +264,22 @@ def test_refusals_change_nothing(memory, shop, home):
         ({}, "Give the id"),
     ]:
         with pytest.raises(InputError, match=cause):
-            memory.purge(**given)
+            memory.purge(**options)
     assert memory.purge(matching=SECRET, dry_run=True).records
-    assert {path: one for path, one in every_file(home / "log").items() if one} == {
-        path: one for path, one in before.items() if one
+    assert {path: data for path, data in every_file(home / "log").items() if data} == {
+        path: data for path, data in before.items() if data
     }
 
 
 def test_copies_that_are_not_ours_to_change_are_listed(memory, home):
     memory.add(LEAK), memory.vault()
     write(home, {"vault/shop/mine.md": LEAK, "prompts/judge.poml": LEAK.encode("utf-16")})
-    listed = {one.path for one in memory.purge(matching=SECRET).unreachable}
+    listed = {place.path for place in memory.purge(matching=SECRET).unreachable}
     assert listed == {str(home / name) for name in holding(home, SECRET)}
     assert len(listed) == 2
 
 
+@pytest.mark.slow
 def test_another_projects_compressed_copies_are_listed(memory, home, embedder, notes):
     with Memory(home, "other", embedder=embedder) as other:
         other.add_many([{"text": f"The staging door opens at {n}."} for n in range(9)])
@@ -279,7 +287,7 @@ def test_another_projects_compressed_copies_are_listed(memory, home, embedder, n
         CaptureLog(other._store).archive(time.time() + 1)
         other.rebuild()
     write(home, {"torn.gz": b"\x1f\x8b\x08", "torn.parquet": b"PAR1"})
-    listed = {one.path for one in memory.purge([memory.add(LEAK).id]).unreachable}
+    listed = {place.path for place in memory.purge([memory.add(LEAK).id]).unreachable}
     (home / "torn.gz").unlink(), (home / "torn.parquet").unlink()
     assert {".gz", ".parquet"} <= {os.path.splitext(path)[1] for path in listed}
     assert listed >= {str(home / name) for name in holding(home, LEAK)}
@@ -296,6 +304,7 @@ def test_a_purged_line_that_came_back_from_a_backup_is_reported(memory, home):
     assert_sound(memory)
 
 
+@pytest.mark.slow
 def test_damage_stops_a_purge_and_says_how_to_go_on_without_a_backup(memory, home, embedder):
     with Memory(home, "other", embedder=embedder) as other:
         other.add(LEAK)
@@ -311,7 +320,8 @@ def test_damage_stops_a_purge_and_says_how_to_go_on_without_a_backup(memory, hom
     assert holding(home, SECRET) == []
 
 
-def test_a_snapshot_that_was_under_way_does_not_bring_it_back(memory, store, home):
+@pytest.mark.slow
+def test_a_snapshot_that_was_under_way_does_not_bring_the_secret_back(memory, store, home):
     memory.add(LEAK), memory.add(SAFE)
     with ThreadPoolExecutor() as threads:
         with workspace(store) as folder:
@@ -360,7 +370,7 @@ def test_a_kill_before_any_change_of_a_file_leaves_all_or_nothing(
 
 
 def die_at(step):
-    """In a child: end at once before that renaming of a file or removal of a folder."""
+    """Make this process exit just before its rename or rmdir call with that number."""
     left = [step]
 
     def counting(real):
@@ -384,13 +394,13 @@ def test_an_amendment_that_no_purge_made_is_damage(memory, home):
 
 def dump_of(servers):
     tables = "SELECT schemaname, tablename FROM pg_tables WHERE schemaname LIKE 'poimen%'"
-    rows = [servers.sql(f"SELECT t::text FROM {one[0]}.{one[1]} t") for one in servers.sql(tables)]
+    rows = [servers.sql(f"SELECT t::text FROM {row[0]}.{row[1]} t") for row in servers.sql(tables)]
     client = servers.client()
     client.indices.refresh()
     return repr([rows, *(client.search(index=name) for name in servers.word_indexes())])
 
 
-def test_the_servers_hold_it_no_more(servers, memory, home):
+def test_the_servers_no_longer_hold_the_secret(servers, memory, home):
     memory.add(LEAK), memory.add(SAFE)
     assert SECRET in dump_of(servers)
     memory.purge(matching=SECRET)

@@ -9,6 +9,7 @@ import pytest
 
 from memory_pipeline import InputError
 from memory_pipeline.memory.purge.secret import Secret
+from tests.support.speed import first_is_quick
 
 TOKEN = "zq7wombatxylo9phone"
 AWKWARD = [
@@ -64,12 +65,12 @@ def test_a_start_that_a_summary_has_cut_off_is_masked():
         ("two words", "twowords"),
     ],
 )
-def test_what_only_resembles_it_is_left(text, innocent):
+def test_what_only_resembles_a_secret_is_left(text, innocent):
     assert not Secret([text]).is_in(innocent.encode())
     assert not [*Secret([text]).spread_over([innocent, "More."])]
 
 
-@pytest.mark.parametrize("filler", [b"\0", b" ", b"\n", b"\\", b"\x1b[m"])
+@pytest.mark.parametrize("filler", first_is_quick(b"\0", b" ", b"\n", b"\\", b"\x1b[m"))
 def test_a_near_miss_in_a_long_run_of_filler_ends(filler):
     words = [b"word"] * 60
     assert not Secret(["word " * 60 + "end"]).is_in((filler * 2000).join([b"end", *words]))

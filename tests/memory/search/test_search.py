@@ -5,6 +5,7 @@ from memory_pipeline import InputError, Memory
 from memory_pipeline.memory.search.query import snippet
 from memory_pipeline.memory.search.ranking import Scores, fuse_ranks, fuse_scores
 from tests.support import ROOT, texts, write
+from tests.support.speed import first_is_quick
 
 IDENTIFIERS = {
     "Upgrade to v2026.4.10 first.": ["2026.4.10", "2026"],
@@ -50,6 +51,7 @@ def test_the_whole_outranks_its_parts(memory, query, parts):
     assert query in memory.query(query, mode="lexical")[0].text
 
 
+@pytest.mark.slow
 @on_both_back_ends
 def test_no_query_is_a_syntax_error(starter):
     log = "".join(f"{n} WARN worker-{n} step_{n} took long\n" for n in range(5000)) + "OOMKilled"
@@ -74,6 +76,7 @@ def test_no_query_is_a_syntax_error(starter):
     assert any("OOMKilled" in hit.text for hit in starter.query(log, mode="lexical"))
 
 
+@pytest.mark.slow
 @on_both_back_ends
 def test_an_error_code_at_the_end_of_a_long_note_is_found(starter, notes):
     story = "We looked through the build and found nothing of note. " * 55
@@ -92,8 +95,8 @@ def test_a_filter_applies_before_the_top_k(home, model):
 
         name, window, count_tokens = model.name, model.window, model.count_tokens
 
-        def embed(self, given):
-            short = [text.rstrip("0123456789 ") for text in given]
+        def embed(self, batch):
+            short = [text.rstrip("0123456789 ") for text in batch]
             vectors = dict(zip(set(short), model.embed(list(set(short))), strict=True))
             return np.stack([vectors[text] for text in short])
 
@@ -115,7 +118,7 @@ def test_raw_evidence_is_left_out_unless_asked_for(memory):
     assert (len(memory.query("log")), len(memory.query("log", levels=["L0"]))) == (0, 1)
 
 
-@pytest.mark.parametrize("mode", ["hybrid", "semantic", "lexical"])
+@pytest.mark.parametrize("mode", first_is_quick("hybrid", "semantic", "lexical"))
 def test_a_floor_silences_an_unrelated_question_and_keeps_a_related_one(starter, mode):
     for question in ("How long do I bake banana bread?", "Which file did Mozart write first?"):
         assert starter.query(question, floor=0.6, mode=mode) == []

@@ -44,6 +44,7 @@ def later():
     time.sleep(0.002)  # The log's times are in milliseconds.
 
 
+@pytest.mark.slow
 def test_a_project_moves_whole(memory, there, move, notes, shop, home, embedder, tmp_path):
     write(notes, {"a.md": "# Ports\n\nUse 8081.", "rules.toml": '[acme]\nnoise = ["^tick"]'})
     memory.learn(notes / "a.md"), memory.rules(notes / "rules.toml")
@@ -79,16 +80,16 @@ def test_a_project_moves_whole(memory, there, move, notes, shop, home, embedder,
 
 
 def shown(memory, id):
-    """But for the events' numbers, which are each log's own."""
+    """Return a record's details without sequence numbers, which differ between logs."""
     record = memory.show(id)
     return vars(record) | {"history": [vars(step) | {"seq": 0} for step in record.history]}
 
 
 def test_both_sides_keep_what_they_have_and_the_later_change_stands(memory, there, move, notes):
     write(notes, {"a.md": "Alpha is 1.", "b.md": "Beta is 1."})
-    for one in (memory, there):
-        one.learn(notes)
-        shared = one.add("Shared."), one.teach(missing("yaml"), "pip install pyyaml")
+    for side in (memory, there):
+        side.learn(notes)
+        shared = side.add("Shared."), side.teach(missing("yaml"), "pip install pyyaml")
     later()
     memory.learn(write(notes, {"a.md": "Alpha is 2."}) / "a.md"), memory.add("Only ours.")
     memory.forget(shared[0].id)
@@ -98,10 +99,10 @@ def test_both_sides_keep_what_they_have_and_the_later_change_stands(memory, ther
 
     move(memory, there), move(there, memory)
 
-    for one in (memory, there):
-        found = {text for text in texts(one.query("is", limit=50)) if "yaml" not in text}
+    for side in (memory, there):
+        found = {text for text in texts(side.query("is", limit=50)) if "yaml" not in text}
         assert found == {"Alpha is 3.", "Beta is 2.", "Only ours.", "Only theirs."}
-        assert len(one.lookup(missing("yaml"))) == 1
+        assert len(side.lookup(missing("yaml"))) == 1
     assert move(memory, there).events == 0
 
 
@@ -116,11 +117,11 @@ def test_a_second_export_brings_only_what_is_new(memory, there, move, notes):
 
 
 def test_own_skills_and_rules_stand_and_are_named(memory, there, move, tmp_path):
-    for one, word in ((memory, "ours"), (there, "theirs")):
+    for side, word in ((memory, "ours"), (there, "theirs")):
         rules = f'[acme]\nnoise = ["{word}"]\n[{word}]\nnoise = ["x"]'
-        one.rules(write(tmp_path, {"rules.toml": rules}) / "rules.toml")
+        side.rules(write(tmp_path, {"rules.toml": rules}) / "rules.toml")
         for id in ("both", word):
-            SkillLibrary(one._store.home, "shop").save(Skill(id, id, "custom", word))
+            SkillLibrary(side._store.home, "shop").save(Skill(id, id, "custom", word))
     warnings = move(memory, there).warnings
     assert "rules for acme" in warnings[0]
     assert "Skill both" in warnings[1]
@@ -132,8 +133,8 @@ def test_own_skills_and_rules_stand_and_are_named(memory, there, move, tmp_path)
 
 def test_an_import_brings_back_nothing_that_was_purged(memory, there, move, notes, tmp_path):
     write(notes, {"a.md": "# A\n\nKey zq7wombat.\n\n# B\n\nFine."})
-    for one in (memory, there):
-        one.learn(notes), one.add("Again zq7wombat."), one.teach(missing("x"), "use zq7wombat")
+    for side in (memory, there):
+        side.learn(notes), side.add("Again zq7wombat."), side.teach(missing("x"), "use zq7wombat")
     there.purge(matching="zq7wombat")
     memory.learn(write(notes, {"a.md": "# A\n\nKey zq7wombat.\n\n# B\n\nFiner."}))
     move(memory, there)
@@ -145,6 +146,7 @@ def test_an_import_brings_back_nothing_that_was_purged(memory, there, move, note
         assert third.add("Again zq7wombat.").forgotten
 
 
+@pytest.mark.slow
 def test_a_record_that_was_purged_and_restored_is_not_cited_without_its_text(
     memory, there, move, notes
 ):
@@ -156,6 +158,7 @@ def test_a_record_that_was_purged_and_restored_is_not_cited_without_its_text(
     assert texts(there.query("fine")) == ["# B\n\nFiner."]
 
 
+@pytest.mark.slow
 def test_importing_again_brings_back_no_label_and_no_file_of_a_skill(memory, there, move, shop):
     there.add("Both have it.", title="zq7wombat"), later()
     memory.add("Both have it.", title="zq7wombat")
@@ -168,6 +171,7 @@ def test_importing_again_brings_back_no_label_and_no_file_of_a_skill(memory, the
     assert holding(there._store.home, "zq7wombat") == []
 
 
+@pytest.mark.slow
 def test_an_import_hides_no_long_note_that_the_other_side_has_purged(memory, there, move):
     long = "\n\n".join(f"Step {number}. " + "Wait. " * 120 for number in range(2))
     id = there.add(long).id
@@ -197,7 +201,7 @@ def test_an_import_that_was_cut_short_is_finished_by_the_next(memory, there, mov
         return real(log, entries)
 
     with monkeypatch.context() as patch:
-        patch.setattr(importer, "_EVENTS_A_WRITE", 1)
+        patch.setattr(importer, "_EVENTS_PER_WRITE", 1)
         patch.setattr(FileLog, "adopt", failing)
         with pytest.raises(KeyboardInterrupt):
             there.import_("shop.zip")
@@ -238,6 +242,7 @@ def test_a_bad_archive_is_refused_before_anything_is_written(memory, there, chan
     assert there.status().events == 0
 
 
+@pytest.mark.slow
 def test_a_damaged_file_of_a_skill_neither_leaves_nor_arrives(memory, there, shop, home):
     write(shop.top, {"AGENTS.md": "Use npm."})
     shop.poimen("skills", "import", "AGENTS.md", "--project", "shop")
@@ -280,6 +285,7 @@ def test_a_pipe_is_refused_as_a_pipe(memory):
     assert "from a pipe" in run("mem", "import", "/dev/stdin", status=2, input=b"PK").stderr
 
 
+@pytest.mark.slow
 def test_outside_a_repository_the_archive_names_the_project(memory, tmp_path):
     memory.add("One.")
     assert "2 events" in run("mem", "export", "shop.zip", "--project", "shop").stdout

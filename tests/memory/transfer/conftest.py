@@ -1,0 +1,1 @@
+from tests.workflow.conftest import quickly, renders, shop  # noqa: F401
