@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import yaml
+from ruamel.yaml import YAML
 
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.domain.errors import CheckFailedError, ServiceError, first_line
@@ -115,7 +115,7 @@ def title_of(run: Run) -> str:
 
 def declared_deployments() -> dict[str, dict[str, Any]]:
     """Return the deployments of `prefect.yaml`, by name."""
-    declared = yaml.safe_load((project_root() / "prefect.yaml").read_bytes())
+    declared = YAML(typ="safe").load((project_root() / "prefect.yaml").read_bytes())
     return {
         deployment["name"]: {"pull": declared["pull"], **deployment}
         for deployment in declared["deployments"]

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-import yaml
 from msgspec.structs import replace
 
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills.skill import PARAMETER_SOURCES, PROJECT, Parameter, Skill, convert_value
 from memory_pipeline.skills.stages import TRIGGERS
 from memory_pipeline.system.text import normalize_key
-from memory_pipeline.system.yaml_files import KeyPath, YamlDocument
+from memory_pipeline.system.yaml_files import KeyPath, YamlDocument, dump_yaml
 
 MAX_INSTRUCTION_CHARS, MAX_NAME_CHARS, MAX_PARAMETERS = 100_000, 200, 50
 FRONT_MATTER = re.compile(r"\A(\s*---[ \t]*\n.*?)^---[ \t]*$\n?(.*)", re.S | re.M)
@@ -79,7 +78,7 @@ def format_skill(skill: Skill) -> str:
     fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(skill))
     own = {name: fields[name] for name, usual in defaults.items() if getattr(skill, name) != usual}
     del own["instructions"]
-    matter = yaml.safe_dump(own, sort_keys=False, allow_unicode=True, width=10_000)
+    matter = dump_yaml(own)
     return f"---\n{matter}---\n{skill.instructions}"
 
 

@@ -1,188 +1,41 @@
-"""Read YAML, or JSON, into a struct. Every error names the file, the line and the field."""
+"""Reading and writing of YAML and JSON, with errors that name the file, the line and the field.
+
+ruamel.yaml parses the text into nodes, which keep their lines, and msgspec validates the data
+against a struct. Scalars stay text until the struct asks for another type, so that the id `1.10`
+and the goal `no` survive.
+"""
 
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, reduce
-
-# PyYAML's stubs have no types for the inside of a loader.
-# mypy: allow-untyped-calls
+from io import StringIO
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar
 
 import msgspec
-import yaml
+from msgspec import inspect
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import Scanner
 
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.system.text import normalize_key, typo_hint
 
-_Schema = dict[str, Any]
-_TYPES = {str: {"string"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}}
-
-
-class Shape:
-    def __init__(self, schemas: list[_Schema], definitions: dict[str, _Schema]) -> None:
-        self._definitions = definitions
-        self._options = [option for schema in schemas for option in self._choices(schema)]
-        self._inner: dict[str | None, Shape] = {}
-        self.keys = {key: 0 for one in self._options for key in one.get("properties", ())}.keys()
-        self.keywords = {str(word) for one in self._options for word in one.get("enum", ())}
-        self.is_open = not any(self._options)
-        """The type says nothing about this place."""
-
-    def inside(self, step: str | int) -> "Shape":
-        """That of a field, or else of any item."""
-        key = str(step) if step in self.keys else None
-        if key not in self._inner:
-            schemas = (
-                one.get("properties", {}).get(key)
-                or one.get("items", one.get("additionalProperties"))
-                for one in self._options
-            )
-            self._inner[key] = Shape(list(filter(None, schemas)), self._definitions)
-        return self._inner[key]
-
-    def takes(self, value: object) -> bool:
-        """Whether any value of this one's type will do."""
-        types = (one.get("type") for one in self._options if "enum" not in one)
-        return not _TYPES[type(value)].isdisjoint(types)
-
-    def _choices(self, schema: _Schema) -> list[_Schema]:
-        if "$ref" in schema:
-            schema = self._definitions[schema["$ref"].rpartition("/")[2]]
-        return [one for each in schema.get("anyOf", ()) for one in self._choices(each)] or [schema]
-
-
-@cache
-def shape_of(kind: Any) -> Shape:
-    whole = msgspec.json.schema(kind)
-    return Shape([whole], whole.get("$defs", {}))
-
-
-_MOST_DEPTH = 100
-_GROWTH, _ALLOWANCE = 10, 100_000
-
-
-class YamlError(ValueError):
-    """`problem` follows a colon and ends a sentence. `line` counts from 1."""
-
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(problem)
-        self.line, self.problem = line, problem
-
-
-def compose(text: str) -> list[yaml.Node]:
-    """The documents of a text. Raises `YamlError`."""
-    try:
-        return _Loader(text).documents()
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise YamlError(line, f"it cannot have the character U+{error.character:04X}.") from error
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise YamlError(line, f"{error.problem}. {_advice(text, error, line)}".rstrip()) from error
-
-
-def compose_one(text: str) -> yaml.Node | None:
-    """`None` for a text with no value in it."""
-    nodes = compose(text)
-    if nodes[1:]:
-        raise YamlError(nodes[1].start_mark.line + 1, "a second document starts here.")
-    return nodes[0] if nodes else None
-
-
-def entries(node: yaml.MappingNode) -> list[tuple[yaml.Node, yaml.Node]]:
-    """Those whose keys are text, with those that `<<` brings in. Each key comes once."""
-    merged, own = [], []
-    for key, value in node.value:
-        if key.tag.endswith(":merge"):
-            others = value.value if isinstance(value, yaml.SequenceNode) else [value]
-            if not all(isinstance(other, yaml.MappingNode) for other in others):
-                raise YamlError(key.start_mark.line + 1, "`<<` must name `key: value` lines.")
-            merged += [entry for other in reversed(others) for entry in entries(other)]
-        elif isinstance(key, yaml.ScalarNode):
-            own.append((key, value))
-    return list({key.value: (key, value) for key, value in merged + own}.values())
-
-
-def scalar(node: yaml.Node) -> str:
-    """JSON spells an emoji as two halves, which YAML leaves apart."""
-    return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def _advice(text: str, error: yaml.MarkedYAMLError, line: int) -> str:
-    """A slip often shows only on the line after it."""
-    if "'\\t'" in str(error.problem):
-        return "Replace the tab with spaces."
-    if slip := typo_hint("\n".join(text.split("\n")[max(line - 2, 0) : line])):
-        return slip
-    return "Put text with `:`, `?` or brackets in quotes." if "expected" in str(error) else ""
-
-
-class _Extent(NamedTuple):
-    """Of a node with its aliases written out."""
-
-    size: int
-    depth: int
-
-
-class _Loader(yaml.SafeLoader):
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self._room = _GROWTH * len(text) + _ALLOWANCE
-        self._extents: dict[yaml.Node, _Extent] = {}
-
-    def documents(self) -> list[yaml.Node]:
-        nodes = []
-        try:
-            while self.check_node() and (node := self.get_node()):
-                nodes.append(node)
-                self._room -= self._extents[node].size
-        except (ValueError, OverflowError) as error:
-            raise self._refusal("an escape or a number is out of range") from error
-        return nodes
-
-    def scan_to_next_token(self) -> None:
-        """YAML allows a tab wherever it does not indent, and PyYAML nowhere."""
-        if self.flow_level + len(self.indents) > _MOST_DEPTH:
-            raise self._refusal("it is nested too deeply")
-        super().scan_to_next_token()
-        while self.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
-            self.forward()
-            super().scan_to_next_token()
-
-    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        node = super().compose_node(parent, index)
-        assert node
-        if node.end_mark is None:
-            raise self._refusal("an alias is inside its own anchor")
-        if node not in self._extents:  # Otherwise, this is an alias of it.
-            self._extents[node] = extent = self._extent(node)
-            if extent.depth > _MOST_DEPTH:
-                raise self._refusal("it is nested too deeply")
-            if extent.size > self._room:
-                raise self._refusal(f"its aliases make it over {_GROWTH} times as long")
-        return node
-
-    def _extent(self, node: yaml.Node) -> _Extent:
-        if isinstance(node, yaml.ScalarNode):
-            return _Extent(len(node.value) + 1, 0)
-        children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
-        sizes, depths = zip(_Extent(1, 0), *(self._extents[one] for one in children), strict=True)
-        return _Extent(sum(sizes), max(depths) + 1)
-
-    def _refusal(self, problem: str) -> yaml.MarkedYAMLError:
-        return yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
-
-
 T = TypeVar("T")
 KeyPath = tuple[str | int, ...]
-"""The keys and positions that lead to a value."""
+"""The keys and list positions that lead from a document's root to a value."""
+_Types = list[inspect.Type]
+"""The types that a value may have: the members of a union, or just one."""
 
-_MOST_VALUES, _MOST_DIGITS = 200_000, 100
-_KINDS = {
+_MAX_DEPTH, _MAX_VALUES = 100, 200_000
+_MAX_ALIAS_GROWTH, _ALIAS_ALLOWANCE = 10, 100_000
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_TYPE_NAMES = {
     "str": "text",
     "int": "a whole number",
     "float": "a number",
@@ -193,150 +46,292 @@ _KINDS = {
 }
 
 
+class YamlError(ValueError):
+    """A syntax error. `line` counts from 1, and `problem` is worded to follow a colon."""
+
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line, self.problem = line, problem
+
+
 class YamlDocument:
-    """Data from a user, which knows where each of its values was written."""
+    """A user's data, with the name of its file and the line of each value for error messages."""
 
     def __init__(self, origin: str, data: Any) -> None:
         self.origin, self.data = origin, data
         self._lines: dict[KeyPath, int] = {}
-        self._typed: dict[KeyPath, object] = {}
-        """Like `_lines`, by places whose keys are folded."""
-        self._text = ""
 
     @classmethod
     def parse(cls, origin: str, text: str) -> "YamlDocument":
-        """Every value is read as text first, so that the id `1.10` and the word `no` survive."""
+        """Parse one YAML document into dicts, lists and strings."""
         document = cls(origin, None)
-        document._text = text
         try:
             node = compose_one(text)
-            document.data = document._value(node, ()) if node else {}
+            document.data = document._load(node, (), text) if node else {}
         except YamlError as error:
             raise InputError(f"{origin}:{error.line}: This is not valid YAML: {error}") from error
         return document
 
-    def error(self, place: KeyPath, problem: str) -> InputError:
-        place = tuple(normalize_key(step) if isinstance(step, str) else step for step in place)
-        known = (place[:size] for size in range(len(place), -1, -1) if place[:size] in self._lines)
-        line = next((f":{self._lines[one]}" for one in known), "")
+    def respell(self, kind: type) -> None:
+        """Normalize the case of keys and keywords, and parse numbers and booleans, for a struct."""
+        self.data = _respell(self.data, _types_of(kind))
+
+    def convert(self, kind: type[T], path: KeyPath = ()) -> T:
+        """Validate the value at a path and return it as `kind`. Call `respell` first."""
+        value = reduce(lambda parent, step: parent[step], path, self.data)
+        try:
+            return msgspec.convert(value, kind, strict=False)
+        except msgspec.ValidationError as error:
+            problem, _, location = str(error).partition(" - at `$")
+            steps = re.findall(r"\.(\w+)|\[(\d+)\]", location)
+            inner = tuple(name or int(position) for name, position in steps)
+            types = reduce(_child_types, inner, _types_of(kind))  # type: ignore[arg-type]
+            raise self._explain((*path, *inner), problem, types) from error
+
+    def error(self, path: KeyPath, problem: str) -> InputError:
+        """Return an error at the line of the value at a path, or else of its nearest parent."""
+        path = tuple(normalize_key(step) if isinstance(step, str) else step for step in path)
+        lines = (self._lines.get(path[:size]) for size in range(len(path), -1, -1))
+        line = next((f":{line}" for line in lines if line), "")
         return InputError(f"{self.origin}{line}: {problem}")
 
-    def respell(self, kind: type) -> None:
-        """Spell the keys, the keywords, the switches and the numbers as a type has them."""
-        self.data = self._respelled(self.data, shape_of(kind), ())
-
-    def convert(self, kind: type[T], place: KeyPath = ()) -> T:
-        """After `respell`."""
-        try:
-            return msgspec.convert(self.at(place), kind, strict=False)
-        except msgspec.ValidationError as error:
-            problem, _, path = str(error).partition(" - at `$")
-            steps = re.findall(r"\.(\w+)|\[(\d+)\]", path)
-            inner = tuple(name or int(position) for name, position in steps)
-            shape = reduce(Shape.inside, inner, shape_of(cast(type, kind)))
-            raise self._explained((*place, *inner), problem, shape) from error
-
-    def at(self, place: KeyPath) -> Any:
-        value = self.data
-        for step in place:
-            value = value[step]
-        return value
-
-    def _respelled(self, value: Any, shape: Shape, place: KeyPath) -> Any:
-        """Where text will not do, a value becomes what YAML would have made of it."""
-        match value:
-            case _ if shape.is_open:
-                return value
-            case dict():
-                return dict(self._respelled_entries(value, shape, place))
-            case list():
-                items = shape.inside(0)
-                return [self._respelled(one, items, (*place, n)) for n, one in enumerate(value)]
-            case str() if normalize_key(value) in shape.keywords:
-                return normalize_key(value)
-            case str() if place in self._typed and shape.takes(self._typed[place]):
-                return value if shape.takes(value) else self._typed[place]
-        return value
-
-    def _respelled_entries(
-        self, given: dict[str, Any], shape: Shape, place: KeyPath
-    ) -> Iterator[tuple[str, Any]]:
-        """A second spelling of one key is left as it is, to be refused."""
-        free = shape.keys - given.keys()
-        for key, value in given.items():
-            name = normalize_key(key)
-            own = name if name in free else key
-            free.discard(name)
-            yield own, self._respelled(value, shape.inside(name), (*place, name))
-
-    def _explained(self, place: KeyPath, problem: str, shape: Shape) -> InputError:
-        name = next((f"`{step}`" for step in reversed(place) if isinstance(step, str)), "The file")
+    def _explain(self, path: KeyPath, problem: str, types: _Types) -> InputError:
+        """Reword a msgspec validation error for someone who writes YAML."""
+        name = next((f"`{step}`" for step in reversed(path) if isinstance(step, str)), "The file")
+        keys, keywords = list(_fields(types)), _keywords(types)
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.S):
-            hint = suggestion(unknown[1], shape.keys)
-            return self.error((*place, unknown[1]), f"Unknown key {unknown[1]!r}. {hint}")
+            hint = suggestion(unknown[1], keys)
+            return self.error((*path, unknown[1]), f"Unknown key {unknown[1]!r}. {hint}")
         if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
-            return self.error(place, f"`{missing[1]}` is missing.")
+            return self.error(path, f"`{missing[1]}` is missing.")
         if wrong := re.fullmatch(r"Invalid (?:enum )?value (.*)", problem):
-            hint = suggestion(wrong[1].strip("'"), shape.keywords) if shape.keywords else ""
-            return self.error(place, f"{name} cannot be {wrong[1]:.80}. {hint}".rstrip())
+            hint = suggestion(wrong[1].strip("'"), keywords) if keywords else ""
+            return self.error(path, f"{name} cannot be {wrong[1]:.80}. {hint}".rstrip())
         if not problem.startswith("Expected"):
-            return self.error(place, f"{problem.rstrip('.')}.")
-        worded = re.sub(r"`([\w |]+)`", _in_words, problem.removeprefix("Expected "))
-        worded = worded.replace("text of length >= 1", "some text").replace(", got", ", not")
-        if place and isinstance(place[-1], int):
+            return self.error(path, f"{problem.rstrip('.')}.")
+        expected = re.sub(r"`([\w |]+)`", _describe_types, problem.removeprefix("Expected "))
+        expected = expected.replace("text of length >= 1", "some text").replace(", got", ", not")
+        if path and isinstance(path[-1], int):
             name = f"Each item of {name}"
-            worded += "".join(f". Start it with `{key}:`" for key in list(shape.keys)[:1])
-        return self.error(place, f"{name} must be {worded}.")
+            expected += f". Start it with `{keys[0]}:`" if keys else ""
+        return self.error(path, f"{name} must be {expected}.")
 
-    def _value(self, node: yaml.Node, place: KeyPath) -> Any:
-        self._lines.setdefault(place, node.start_mark.line + 1)
-        if len(self._lines) > _MOST_VALUES:
-            raise self.error((), f"It has over {_MOST_VALUES:,} values.")
-        if isinstance(node, yaml.SequenceNode):
-            return [self._value(one, (*place, n)) for n, one in enumerate(node.value)]
-        if isinstance(node, yaml.MappingNode):
-            return dict(self._entries(node, place))
-        if self._text.startswith("!", node.start_mark.index):  # YAML would drop it, as a tag.
-            raise self.error(place, "Put a value that starts with ! in quotes.")
-        if node.tag.endswith((":int", ":float", ":bool")) and len(node.value) <= _MOST_DIGITS:
-            with suppress(ValueError, LookupError, yaml.YAMLError):
-                self._typed[place] = yaml.constructor.SafeConstructor().construct_object(node)
+    def _load(self, node: Node, path: KeyPath, text: str) -> Any:
+        self._lines.setdefault(path, node.start_mark.line + 1)
+        if len(self._lines) > _MAX_VALUES:
+            raise self.error((), f"It has over {_MAX_VALUES:,} values.")
+        if isinstance(node, SequenceNode):
+            return [self._load(item, (*path, n), text) for n, item in enumerate(node.value)]
+        if isinstance(node, MappingNode):
+            return dict(self._load_entries(node, path, text))
+        if text.startswith("!", node.start_mark.index):  # YAML would drop that word, as a tag.
+            raise self.error(path, "Put a value that starts with ! in quotes.")
         return scalar(node)
 
-    def _entries(self, node: yaml.MappingNode, place: KeyPath) -> Iterator[tuple[str, Any]]:
-        own: set[str] = set()
+    def _load_entries(
+        self, node: MappingNode, path: KeyPath, text: str
+    ) -> Iterator[tuple[str, Any]]:
+        seen: set[str] = set()
         for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode):
+            if not isinstance(key, ScalarNode):
                 raise self._error_at(key, "Put this value in quotes.")
-            if key.value in own:
+            if key.value in seen:
                 raise self._error_at(key, f"`{scalar(key):.80}` is given twice.")
-            own.add(key.value)
+            seen.add(key.value)
         for key, value in entries(node):
             name = scalar(key)
-            self._lines[*place, normalize_key(name)] = key.start_mark.line + 1
+            self._lines[child := (*path, normalize_key(name))] = key.start_mark.line + 1
             if node.flow_style and key.end_mark.index == value.start_mark.index:
                 problem = f"{name!r:.80} has no value. Put a text that has a comma in quotes."
                 raise self._error_at(key, problem)
-            if not value.tag.endswith(":null"):  # A key with no value is as good as left out.
-                yield name, self._value(value, (*place, normalize_key(name)))
+            if not value.tag.endswith(":null"):  # A key with no value counts as left out.
+                yield name, self._load(value, child, text)
 
-    def _error_at(self, node: yaml.Node, problem: str) -> InputError:
+    def _error_at(self, node: Node, problem: str) -> InputError:
         return InputError(f"{self.origin}:{node.start_mark.line + 1}: {problem}")
 
 
 def from_python(origin: str, data: object) -> YamlDocument:
+    """Return a document for data that a program built. Paths in it become strings."""
     try:
-        return YamlDocument(origin, json.loads(msgspec.json.encode(data, enc_hook=_path)))
+        return YamlDocument(origin, json.loads(msgspec.json.encode(data, enc_hook=_encode_path)))
     except (TypeError, ValueError) as error:
         raise InputError(f"{origin}: {error}.") from error
 
 
-def _path(value: object) -> str:
+def dump_yaml(data: dict[str, Any]) -> str:
+    """Return data as block-style YAML, with its keys in their own order."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.version = (1, 1)  # Quotes `no` and `on`, which many readers take for booleans.
+    yaml.default_flow_style, yaml.width = False, 10_000
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(data, stream := StringIO())
+    return stream.getvalue().removeprefix("%YAML 1.1\n---").lstrip()
+
+
+def compose(text: str) -> list[Node]:
+    """Parse each document of a text into nodes, or raise `YamlError`.
+
+    A text that is too deep, or that its aliases would blow up, is refused.
+    """
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = _Scanner
+    yaml.composer.warn_double_anchors = False
+    try:
+        documents = list(yaml.compose_all(text))
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise YamlError(line, f"it cannot have the character U+{error.character:04X}.") from error
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise YamlError(line, f"{error.problem}. {_advice(text, error, line)}".rstrip()) from error
+    except (AssertionError, KeyError, OverflowError, ValueError) as error:
+        problem = "an escape, a number or the %YAML version is out of range."
+        raise YamlError(yaml.scanner.line, problem) from error
+    room = _MAX_ALIAS_GROWTH * len(text) + _ALIAS_ALLOWANCE
+    for document in documents:
+        room -= _measure(document, room, {})[0]
+    return documents
+
+
+def compose_one(text: str) -> Node | None:
+    """Parse a text of one document into a node. Return `None` if the text has no value."""
+    nodes = compose(text)
+    if nodes[1:]:
+        raise YamlError(nodes[1].start_mark.line + 1, "a second document starts here.")
+    return nodes[0] if nodes else None
+
+
+def entries(node: MappingNode) -> list[tuple[Node, Node]]:
+    """Return a mapping's pairs that have scalar keys, each key once, with `<<` merges applied."""
+    merged, own = [], []
+    for key, value in node.value:
+        if key.tag.endswith(":merge"):
+            others = value.value if isinstance(value, SequenceNode) else [value]
+            if not all(isinstance(other, MappingNode) for other in others):
+                raise YamlError(key.start_mark.line + 1, "`<<` must name `key: value` lines.")
+            merged += [entry for other in reversed(others) for entry in entries(other)]
+        elif isinstance(key, ScalarNode):
+            own.append((key, value))
+    return list({key.value: (key, value) for key, value in merged + own}.values())
+
+
+def scalar(node: Node) -> str:
+    """Return a scalar node's text, joining the surrogate pairs in which JSON spells an emoji."""
+    return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+class _Scanner(Scanner):
+    """A scanner that limits nesting, and allows a tab wherever it does not indent, as YAML does."""
+
+    line = 1
+
+    def scan_to_next_token(self) -> None:
+        if self.flow_level + len(self.indents) > _MAX_DEPTH:
+            raise MarkedYAMLError(None, None, "it is nested too deeply", self.reader.get_mark())
+        super().scan_to_next_token()
+        while self.reader.peek() == "\t" and not self.allow_simple_key:
+            self.reader.forward()
+            super().scan_to_next_token()
+        self.line = self.reader.line + 1
+
+
+def _measure(node: Node, room: int, known: dict[Node, tuple[int, int] | None]) -> tuple[int, int]:
+    """Return a node's size and depth with its aliases expanded, and refuse it if either is huge."""
+    if isinstance(node, ScalarNode):
+        return len(node.value) + 1, 0
+    line = node.start_mark.line + 1
+    if node not in known:
+        known[node] = None
+        children = chain(*node.value) if isinstance(node, MappingNode) else node.value
+        extents = [(1, 0), *(_measure(child, room, known) for child in children)]
+        known[node] = sum(size for size, _ in extents), max(depth for _, depth in extents) + 1
+    if not (extent := known[node]):
+        raise YamlError(line, "an alias is inside its own anchor.")
+    if extent[0] > room:
+        raise YamlError(line, f"its aliases make it over {_MAX_ALIAS_GROWTH} times as long.")
+    if extent[1] > _MAX_DEPTH:
+        raise YamlError(line, "it is nested too deeply.")
+    return extent
+
+
+def _advice(text: str, error: MarkedYAMLError, line: int) -> str:
+    if "'\\t'" in str(error.problem):
+        return "Replace the tab with spaces."
+    # The parser often stops on the line after a typo.
+    if hint := typo_hint("\n".join(text.split("\n")[max(line - 2, 0) : line])):
+        return hint
+    return "Put text with `:`, `?` or brackets in quotes." if "expected" in str(error) else ""
+
+
+def _respell(value: Any, types: _Types) -> Any:
+    if not types or inspect.AnyType() in types:
+        return value
+    if isinstance(value, list):
+        item_types = _child_types(types, 0)
+        return [_respell(item, item_types) for item in value]
+    if isinstance(value, dict):
+        respelled, unused = {}, _fields(types).keys() - value.keys()
+        for key, item in value.items():
+            # A second spelling of one key is left as it is, so that validation refuses it.
+            name = normalize_key(key)
+            respelled[name if name in unused else key] = _respell(item, _child_types(types, name))
+            unused.discard(name)
+        return respelled
+    return _parse_scalar(value, types) if isinstance(value, str) else value
+
+
+def _parse_scalar(text: str, types: _Types) -> object:
+    word, accepted = normalize_key(text), set(map(type, types))
+    if word in _keywords(types):
+        return word
+    if inspect.StrType in accepted:
+        return text
+    if accepted & {inspect.IntType, inspect.FloatType}:
+        with suppress(ValueError):
+            return int(word, 0) if re.fullmatch(r"[-+]?\w{1,100}", word) else float(word)
+    return _SWITCHES.get(word, text) if inspect.BoolType in accepted else text
+
+
+@cache
+def _types_of(kind: Any) -> _Types:
+    return _union_members(inspect.type_info(kind))
+
+
+def _union_members(kind: inspect.Type) -> _Types:
+    if isinstance(kind, inspect.UnionType):
+        return [member for option in kind.types for member in _union_members(option)]
+    return _union_members(kind.type) if isinstance(kind, inspect.Metadata) else [kind]
+
+
+def _fields(types: _Types) -> dict[str, _Types]:
+    """Return the types of each field of the structs among some types, their tags included."""
+    fields: dict[str, _Types] = {}
+    for struct in (kind for kind in types if isinstance(kind, inspect.StructType)):
+        if struct.tag_field:
+            fields.setdefault(struct.tag_field, []).append(inspect.LiteralType((str(struct.tag),)))
+        for field in struct.fields:
+            fields.setdefault(field.encode_name, []).extend(_union_members(field.type))
+    return fields
+
+
+def _child_types(types: _Types, step: str | int) -> _Types:
+    """Return the types of a struct's field, or else of a container's items."""
+    items = (getattr(kind, "item_type", getattr(kind, "value_type", None)) for kind in types)
+    return _fields(types).get(str(step)) or [*chain(*map(_union_members, filter(None, items)))]
+
+
+def _keywords(types: _Types) -> set[str]:
+    literals = (kind for kind in types if isinstance(kind, inspect.LiteralType))
+    return {str(value) for literal in literals for value in literal.values}
+
+
+def _describe_types(union: re.Match[str]) -> str:
+    names = [name for name in union[1].split(" | ") if name != "null"] or ["null"]
+    return " or ".join(_TYPE_NAMES.get(name, name) for name in names)
+
+
+def _encode_path(value: object) -> str:
     if not isinstance(value, Path):
         raise TypeError(f"A {type(value).__name__} cannot be part of it")
     return str(value)
-
-
-def _in_words(kinds: re.Match[str]) -> str:
-    names = kinds[1].split(" | ")
-    return " or ".join(_KINDS.get(one, one) for one in names if one != "null" or len(names) == 1)

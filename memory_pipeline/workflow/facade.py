@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
-
 from memory_pipeline.agents.providers import ModelProvider
 from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills.provenance import is_foreign
-from memory_pipeline.system.yaml_files import from_python
+from memory_pipeline.system.yaml_files import dump_yaml, from_python
 from memory_pipeline.workflow.definition.loader import (
     VERSION,
     canonical,
@@ -54,7 +52,7 @@ class Workflow:
 
     def dump(self) -> str:
         """Return the workflow's canonical form as YAML."""
-        return yaml.safe_dump(self._definition.written(), sort_keys=False, allow_unicode=True)
+        return dump_yaml(self._definition.written())
 
     def run(
         self,

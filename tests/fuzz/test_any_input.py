@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.parsers import PARSERS, REFUSALS, grown
-from tests.fuzz.drawing import seeded, texts_for
+from tests.fuzz.strategies import seeded, texts_for
 
 
 @pytest.mark.parametrize("parser", PARSERS)

@@ -13,7 +13,7 @@ from memory_pipeline.integrations.histories.history_file import HistoryFile
 from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.agent_actions import sanitize_action
 from memory_pipeline.signatures.command_line_parser import parse_command_line
-from tests.fuzz.drawing import mistyped, seeded, soup
+from tests.fuzz.strategies import mistyped, seeded, soup
 
 WORDS = [word for word in FAMILIES["command"].words if "\n" not in word]
 arguments = st.lists(soup(WORDS, 4).filter(lambda word: "\n" not in word), max_size=5)

@@ -14,7 +14,7 @@ from memory_pipeline.skills.importer import parse_instruction_file
 from memory_pipeline.skills.skill_file import format_skill, parse_skill
 from memory_pipeline.system.yaml_files import YamlDocument
 from memory_pipeline.workflow.definition.loader import canonical
-from tests.fuzz.drawing import damaged, mistyped, seeded
+from tests.fuzz.strategies import damaged, mistyped, seeded
 
 WORDS = [*FAMILIES["workflow"].words, "yes", "1e9", "0x", "~", "!!int ", "\\ud800", "\\U00110000"]
 WORKFLOW = """\

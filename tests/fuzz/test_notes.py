@@ -14,7 +14,7 @@ from memory_pipeline.sources.readers import InvalidEntry
 from memory_pipeline.sources.readers.json_lines import read_json_lines
 from memory_pipeline.sources.readers.markdown import read_front_matter
 from memory_pipeline.system.text import decode_text
-from tests.fuzz.drawing import damaged, mistyped, seeded, soup, texts_for
+from tests.fuzz.strategies import damaged, mistyped, seeded, soup, texts_for
 
 MARKDOWN = [*FAMILIES["markdown"].words, "Two words. ", "x" * 70]
 RECORD = {"id": 1, "text": "a", "title": "b", "tags": ["c"], "level": "L1", "metadata": {"d": 1}}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks.parsers import FAMILIES
 from memory_pipeline import signature
-from tests.fuzz.drawing import damaged, seeded, texts_for
+from tests.fuzz.strategies import damaged, seeded, texts_for
 from tests.support.failure_outputs import SAMPLES
 
 samples = st.sampled_from(list(SAMPLES.values()))

@@ -7,8 +7,6 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
 from memory_pipeline.domain.errors import UnknownIdError, disk_faults
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.domain.records import (
@@ -26,6 +24,7 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.sources.locations import is_within
 from memory_pipeline.system.files import locked, write_atomically
 from memory_pipeline.system.text import clean, stored_path
+from memory_pipeline.system.yaml_files import dump_yaml
 
 _HEADER = "---\ngenerated_by: poimen\n"
 _MAX_PATH_BYTES, _MAX_TITLE = 600, 100
@@ -168,7 +167,7 @@ def _front_matter(page: VaultPage) -> str:
     document = page.document
     fields = {"source": document.source, "level": document.level, "tags": [*document.tags]}
     present = {key: value for key, value in {**fields, "records": [*page.texts]}.items() if value}
-    return f"{_HEADER}{yaml.safe_dump(present, allow_unicode=True, sort_keys=False)}---"
+    return f"{_HEADER}{dump_yaml(present)}---"
 
 
 def _remove_others(folder: Path, pages: set[Path]) -> None:

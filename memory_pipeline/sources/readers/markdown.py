@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import yaml
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.records import DEFAULT_LEVEL, Level, parse_level, parse_tags
@@ -68,11 +68,11 @@ def read_front_matter(text: str) -> FrontMatter:
         return _as_text(text, f"it is not valid YAML at line {line}: {error.problem.rstrip('.')}")
     if node is None and block["yaml"].strip():  # To YAML, headings are comments.
         return FrontMatter(text)
-    if node and not isinstance(node, yaml.MappingNode):
+    if node and not isinstance(node, MappingNode):
         return _as_text(text, "it is not a set of `key: value` lines")
     matter = FrontMatter(text)
     for key, value in node.value if node else ():
-        if isinstance(key, yaml.ScalarNode):
+        if isinstance(key, ScalarNode):
             _set_field(matter, normalize_key(clean(scalar(key))), _texts(value))
     # In a file that holds nothing else, the block is the note.
     if (rest := text[block.end() :]).strip() or not matter.meta:
@@ -82,12 +82,12 @@ def read_front_matter(text: str) -> FrontMatter:
     return matter
 
 
-def _texts(node: yaml.Node) -> str | list[str] | None:
+def _texts(node: Node) -> str | list[str] | None:
     """Every value stays a string, so that the tag `no` and the title `1.10` survive."""
-    if isinstance(node, yaml.ScalarNode):
+    if isinstance(node, ScalarNode):
         return clean(scalar(node))
-    is_flat = all(isinstance(item, yaml.ScalarNode) for item in node.value)
-    is_list = isinstance(node, yaml.SequenceNode)
+    is_flat = all(isinstance(item, ScalarNode) for item in node.value)
+    is_list = isinstance(node, SequenceNode)
     return [clean(scalar(item)) for item in node.value] if is_list and is_flat else None
 
 

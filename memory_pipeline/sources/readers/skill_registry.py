@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-import yaml
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.domain.records import REGISTRY_SCHEME
@@ -19,7 +19,7 @@ _KEY = re.compile(r"""^\{?[ \t]*["']?skills["']?[ \t]*:""", re.M | re.I)
 _OUTER_KEY = re.compile(r"""^["']?skills["']?[ \t]*:""", re.M | re.I)
 _NULL = "tag:yaml.org,2002:null"
 
-_Fields = dict[str, yaml.Node]
+_Fields = dict[str, Node]
 
 
 def read_yaml(text: str, name: str) -> Iterator[ParsedEntry | InvalidEntry]:
@@ -50,7 +50,7 @@ def is_registry(text: str) -> bool:
         return True
 
 
-def _items(text: str) -> list[yaml.Node] | None:
+def _items(text: str) -> list[Node] | None:
     """Nodes know their lines, and keep an id such as `1.10` or `no` as it was written."""
     if not _KEY.search(text):
         return None
@@ -64,16 +64,16 @@ def _items(text: str) -> list[yaml.Node] | None:
     lists = [
         value
         for document in documents
-        if isinstance(document, yaml.MappingNode)
+        if isinstance(document, MappingNode)
         for key, value in document.value
-        if isinstance(key, yaml.ScalarNode) and normalize_key(key.value) == "skills"
-        if isinstance(value, yaml.SequenceNode)
+        if isinstance(key, ScalarNode) and normalize_key(key.value) == "skills"
+        if isinstance(value, SequenceNode)
     ]
     items = [item for listed in lists for item in listed.value]
     return items if lists and (not items or any(map(_is_entry, items))) else None
 
 
-def _is_entry(item: yaml.Node) -> bool:
+def _is_entry(item: Node) -> bool:
     """A résumé or a game has `skills` too."""
     with suppress(InputError):
         names = _fields(item).keys()
@@ -81,7 +81,7 @@ def _is_entry(item: yaml.Node) -> bool:
     return False
 
 
-def _entry(item: yaml.Node, line: int) -> ParsedEntry:
+def _entry(item: Node, line: int) -> ParsedEntry:
     fields = _fields(item)
     id, category, level, title, content = (_text(fields, name) for name in _FIELDS[:5])
     for name, value in (("id", id), ("content", content)):
@@ -102,8 +102,8 @@ def _entry(item: yaml.Node, line: int) -> ParsedEntry:
     )
 
 
-def _fields(item: yaml.Node) -> _Fields:
-    if not isinstance(item, yaml.MappingNode):
+def _fields(item: Node) -> _Fields:
+    if not isinstance(item, MappingNode):
         raise InputError("An entry is a set of `key: value` lines.")
     try:
         return {
@@ -115,14 +115,14 @@ def _fields(item: yaml.Node) -> _Fields:
 
 def _text(fields: _Fields, name: str) -> str:
     node = fields.get(name)
-    if node is not None and not isinstance(node, yaml.ScalarNode):
+    if node is not None and not isinstance(node, ScalarNode):
         raise InputError(f"The {name} must be text, not a list or a mapping.")
     return scalar(node).strip() if node else ""
 
 
 def _tools(fields: _Fields) -> list[str]:
     node = fields.get("tools")
-    listed = node.value if isinstance(node, yaml.SequenceNode) else [node] if node else []
-    if not all(isinstance(tool, yaml.ScalarNode) for tool in listed):
+    listed = node.value if isinstance(node, SequenceNode) else [node] if node else []
+    if not all(isinstance(tool, ScalarNode) for tool in listed):
         raise InputError("The tools must be a list of names.")
     return [name.strip() for tool in listed for name in scalar(tool).split(",") if name.strip()]
