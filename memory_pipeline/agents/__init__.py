@@ -1,10 +1,10 @@
-"""Agents: a model, its tools, and the loop between them."""
+"""Agents: a model, its tools, the sandbox for its commands, and the loop that drives them."""
 
 from memory_pipeline.domain.agent_events import Fault
 
 
 class AgentError(Exception):
-    """The agent cannot go on, and will report no decision."""
+    """A fault that ends an agent's work before it has reported a decision."""
 
     def __init__(self, fault: Fault, reason: str) -> None:
         super().__init__(reason)

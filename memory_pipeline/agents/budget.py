@@ -1,4 +1,4 @@
-"""Tokens and time, as a fold of the calls that spent them, so that they outlast a restart."""
+"""An agent's token and time budget, computed from logged calls so that it survives a restart."""
 
 import math
 import threading
@@ -7,11 +7,11 @@ from memory_pipeline.agents import AgentError
 from memory_pipeline.domain.agent_events import CallAnswered, CallFailed, CallIntended, CallStopped
 from memory_pipeline.system.processes import Deadline
 
-_SHORTEST_REPLY = 2048
+_MIN_REPLY_TOKENS = 2048
 
 
 class Budget:
-    """For one agent at a time. `stop` ends its work from outside."""
+    """Token and time limits, used by one agent at a time. Setting `stop` interrupts the agent."""
 
     def __init__(
         self, tokens: float = math.inf, seconds: float = 86_400, stop: threading.Event | None = None
@@ -21,6 +21,7 @@ class Budget:
         self._reserved: dict[tuple[str, int], int] = {}
 
     def apply(self, event: object) -> None:
+        """Charge a call's event: reserve tokens when it starts, and settle them when it ends."""
         match event:
             case CallIntended():
                 self._reserved[event.agent, event.call] = event.tokens
@@ -32,20 +33,20 @@ class Budget:
                 self.spent_seconds += event.seconds
 
     def deadline(self) -> Deadline:
-        """All the time that is left."""
+        """Return a deadline for the remaining time, or raise `AgentError` if none remains."""
         deadline = Deadline(self.seconds - self.spent_seconds, self.stop)
         deadline.raise_if_stopped()
         if not deadline.left():
             raise AgentError("budget", f"The budget of {self.seconds / 60:g} minutes is spent.")
         return deadline
 
-    def longest_reply(self, prompt_tokens: int, wanted: int) -> int:
-        """How long a reply can be paid for, after its prompt."""
+    def max_reply_tokens(self, prompt_tokens: int, wanted: int) -> int:
+        """Return the largest reply, up to `wanted`, that the budget covers after the prompt."""
         left = self.tokens - self.spent_tokens
-        if left - prompt_tokens < min(wanted, _SHORTEST_REPLY):
+        if left - prompt_tokens < min(wanted, _MIN_REPLY_TOKENS):
             raise AgentError(
                 "budget",
                 f"The budget of {self.tokens:,.0f} tokens has {max(left, 0):,.0f} left, and the "
-                f"next call may need {prompt_tokens + min(wanted, _SHORTEST_REPLY):,}.",
+                f"next call may need {prompt_tokens + min(wanted, _MIN_REPLY_TOKENS):,}.",
             )
         return int(min(wanted, left - prompt_tokens))

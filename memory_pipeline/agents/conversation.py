@@ -1,14 +1,13 @@
-"""The prompt and the exchanges since, of which the oldest give way when the window is full."""
+"""An agent's conversation with its model: the message history, and model calls with retries."""
 
 import json
-import re
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from memory_pipeline.agents import AgentError
-from memory_pipeline.agents.providers import CallError, ModelCall, ModelProvider
+from memory_pipeline.agents.providers import STALE_THINKING, CallError, ModelCall, ModelProvider
 from memory_pipeline.agents.replies import usage_of
 from memory_pipeline.agents.transcript import AgentTranscript
 from memory_pipeline.domain.agent_events import CallAnswered, CallFailed
@@ -22,19 +21,22 @@ from memory_pipeline.prompts.request import (
 )
 from memory_pipeline.system.processes import Deadline
 
-_DROPPED = (
+_DROPPED_NOTICE = (
     "Your {} earliest exchanges were dropped to make room. What they did to the files stands: "
     "look again at what you need."
 )
-THINKING = ("thinking", "redacted_thinking")
-STALE_THINKING = re.compile(
-    r"invalid \W?(signature|data)\W? in \W?(redacted_)?thinking|thinking.* cannot be modified", re.I
-)
-"""How the API refuses thinking blocks that it does not take for its own."""
+THINKING_BLOCKS = ("thinking", "redacted_thinking")
+
+
+_RETRY_DELAYS = (1.0, 2.0, 4.0)
 
 
 class Conversation:
-    """Only grows at its end, but for a drop: a thinking block is signed over all before it."""
+    """The prompt and the exchanges since, of which the oldest are dropped when the context fills.
+
+    Otherwise messages are only appended, because a thinking block's signature covers all that
+    precedes it.
+    """
 
     def __init__(self, prompt: ModelRequest) -> None:
         self.prompt = prompt
@@ -48,7 +50,7 @@ class Conversation:
         )
 
     def make_room(self, reason: str) -> None:
-        """Drop the older half of the exchanges. A call goes with its result, and the last stays."""
+        """Drop the older half of the exchanges, keeping each tool call with its result."""
         if not (count := len(self._exchanges) // 2):
             raise AgentError("context", f"{reason} Nothing is left that could be dropped.")
         del self._exchanges[:count]
@@ -56,16 +58,17 @@ class Conversation:
         self.drop_thinking()
 
     def drop_thinking(self) -> bool:
-        """Take out every thinking block so far, and return whether there was one."""
+        """Remove all thinking blocks from the history, and return whether there were any."""
         has_dropped = False
         for reply, _ in self._exchanges:
-            kept = [block for block in reply["content"] if block.get("type") not in THINKING]
+            kept = [block for block in reply["content"] if block.get("type") not in THINKING_BLOCKS]
             has_dropped |= len(kept) < len(reply["content"])
             reply["content"] = kept
         return has_dropped
 
     def request(self) -> dict[str, Any]:
-        notice = [text_block(_DROPPED.format(self._dropped))] if self._dropped else []
+        """Return the next request to the model: the prompt, followed by the kept exchanges."""
+        notice = [text_block(_DROPPED_NOTICE.format(self._dropped))] if self._dropped else []
         later = [message for exchange in self._exchanges for message in exchange]
         messages = merge_turns([*self.prompt.messages, {"role": "user", "content": notice}, *later])
         request: dict[str, Any] = msgspec.to_builtins(self.prompt)
@@ -73,14 +76,13 @@ class Conversation:
 
 
 def estimate_tokens(request: dict[str, Any]) -> int:
-    """On the high side for prose and code, since the model's tokenizer is not at hand."""
+    """Estimate a request's tokens from its size, erring high, since no tokenizer is available."""
     return len(json.dumps(request, ensure_ascii=False).encode()) // 3
 
 
-DELAYS = (1.0, 2.0, 4.0)
-
-
 class ModelCaller:
+    """Calls the model within the budget, logging each try before it starts and after it ends."""
+
     def __init__(
         self,
         provider: ModelProvider,
@@ -89,10 +91,14 @@ class ModelCaller:
     ) -> None:
         self._provider, self._transcript, self._make_call = provider, transcript, make_call
         self.receipt = ""
-        """The blob of the latest reply."""
+        """The blob reference of the latest reply."""
 
     def ask(self, conversation: Conversation) -> object:
-        delays, delay = list(DELAYS), 0.0
+        """Return the model's next raw reply, retrying transient failures with backoff.
+
+        A reply that the transcript has already recorded is returned without calling the model.
+        """
+        delays, delay = list(_RETRY_DELAYS), 0.0
         while True:
             match self._transcript.advance() or self._call(conversation, delay):
                 case CallAnswered(receipt=receipt):
@@ -103,13 +109,13 @@ class ModelCaller:
                     conversation.make_room(reason)
                     delay = 0
                 case CallFailed(fault="rejected", reason=reason) if STALE_THINKING.search(reason):
-                    # What came before has changed, as by a purge, or the key is another account's.
+                    # Earlier turns have changed (a purge, say), or the API key's account has.
                     if not conversation.drop_thinking():
                         raise AgentError("rejected", reason)
                     delay = 0
-                case CallFailed(is_transient=True, retry_after=asked) if delays:
+                case CallFailed(is_transient=True, retry_after=requested) if delays:
                     delay = delays.pop(0)
-                    delay = delay if asked is None else asked
+                    delay = delay if requested is None else requested
                 case CallFailed(fault=fault, reason=reason):
                     raise AgentError(fault, reason)
 
@@ -121,7 +127,7 @@ class ModelCaller:
         if self._provider.max_tokens:
             prompt = estimate_tokens(request)
             wanted = conversation.prompt.max_tokens or self._provider.max_tokens
-            request["max_tokens"] = budget.longest_reply(prompt, wanted)
+            request["max_tokens"] = budget.max_reply_tokens(prompt, wanted)
             reserved = prompt + request["max_tokens"]
         transcript.record_intent(None, reserved)
         call = self._make_call(request=request, turn=conversation.turns, deadline=deadline)
@@ -158,7 +164,7 @@ def _wait(seconds: float, deadline: Deadline) -> None:
 
 
 def _as_call_error(error: PoimenError) -> CallError:
-    """What a user's own provider means by one of the public errors."""
+    """Convert a custom provider's error to a `CallError`. Only a `ServiceError` is retried."""
     if isinstance(error, CallError):
         return error
     if isinstance(error, ServiceError):

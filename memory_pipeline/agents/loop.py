@@ -1,4 +1,4 @@
-"""The agent loop: ask the model, run the tools that it asks for, until it reports a decision."""
+"""The agent loop: call the model and run the tools it requests, until it reports a decision."""
 
 import json
 from collections import Counter
@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from memory_pipeline.agents import AgentError, replies
-from memory_pipeline.agents.conversation import THINKING, Conversation, ModelCaller
+from memory_pipeline.agents.conversation import THINKING_BLOCKS, Conversation, ModelCaller
 from memory_pipeline.agents.replies import Reply, ToolUse, read_reply
 from memory_pipeline.agents.tools.definitions import REPORT
 from memory_pipeline.agents.tools.toolbox import Toolbox, ToolResult
@@ -17,9 +17,9 @@ from memory_pipeline.domain.agent_events import CallAnswered, CallIntended, Deci
 from memory_pipeline.prompts.request import Block, ModelRequest, result_block, text_block
 
 Heartbeat = Callable[[str], object]
-"""Is told the name of each tool that has been run."""
+"""A callback that receives the name of each tool after it has run."""
 
-_PATIENCE = 4
+_MAX_FAILURES = 4
 _UNFINISHED = {
     "max_tokens": "Your reply was cut off at the limit of tokens, so no tool was run. "
     "Do the work in smaller pieces.",
@@ -45,7 +45,7 @@ class AgentLoop:
     ) -> None:
         self._conversation, self._caller, self._toolbox = Conversation(prompt), caller, toolbox
         self._transcript, self._heartbeat, self._is_planner = transcript, heartbeat, is_planner
-        self._rut = _Rut()
+        self._stuck = _StuckDetector()
 
     def run(self) -> Decision:
         decision = None
@@ -57,20 +57,25 @@ class AgentLoop:
         return self._transcript.end(replace(decision, receipt=self._caller.receipt))
 
     def _act_on(self, reply: Reply) -> Decision | None:
+        """Handle one reply, and return the agent's decision if the reply has one."""
         match reply.stop_reason:
             case "end_turn" | "stop_sequence" | "tool_use" if not reply.uses:
                 return replies.decision_from_text(reply, is_planner=self._is_planner)
             case "end_turn" | "stop_sequence" | "tool_use":
                 if all(use.name == REPORT for use in reply.uses):
-                    return self._reported(reply.uses)
-                self._conversation.add(reply.content, [self._use(use) for use in reply.uses])
+                    return self._read_report(reply.uses)
+                self._conversation.add(
+                    reply.content, [self._tool_result(use) for use in reply.uses]
+                )
             case "max_tokens" | "schema_enforcement_failed":
-                self._rut.failed(reply.stop_reason, f"A reply ended in {reply.stop_reason}")
+                self._stuck.failed(reply.stop_reason, f"A reply ended in {reply.stop_reason}")
                 self._decline(reply, _UNFINISHED[reply.stop_reason])
             case "pause_turn" if reply.uses:
                 self._decline(reply, "Your turn was paused, so no tool was run. Go on.")
             case "pause_turn":
-                self._rut.failed(json.dumps(reply.content), "The turn was paused at the same point")
+                self._stuck.failed(
+                    json.dumps(reply.content), "The turn was paused at the same point"
+                )
                 self._continue_paused(reply)
             case "model_context_window_exceeded":
                 self._conversation.make_room("The model's context window is full.")
@@ -86,49 +91,57 @@ class AgentLoop:
                 )
         return None
 
-    def _reported(self, reports: list[ToolUse]) -> Decision:
+    def _read_report(self, reports: list[ToolUse]) -> Decision:
         if len(reports) > 1:
             raise AgentError("unreadable", "The agent reported several decisions at once.")
         return replies.decision_from_report(reports[0].input, is_planner=self._is_planner)
 
     def _decline(self, reply: Reply, reason: str) -> None:
-        """Half a tool call is not sent back: the model could take it for a whole one."""
-        said = [block for block in reply.content if block.get("type") == "text"]
-        self._conversation.add(said, [text_block(reason)])
+        """Answer an unfinished reply with `reason`, keeping only its text blocks.
+
+        The model could mistake a partial tool call in its history for a complete one.
+        """
+        texts = [block for block in reply.content if block.get("type") == "text"]
+        self._conversation.add(texts, [text_block(reason)])
 
     def _continue_paused(self, reply: Reply) -> None:
-        """The API refuses a request that ends with the model's turn, or a turn in mid-thought."""
-        if reply.content and reply.content[-1].get("type") in THINKING:
+        """Ask the model to continue a paused turn.
+
+        The API rejects a request that ends with an assistant turn, and a turn that ends with a
+        thinking block.
+        """
+        if reply.content and reply.content[-1].get("type") in THINKING_BLOCKS:
             self._decline(reply, _PAUSED)
         else:
             self._conversation.add(reply.content, [text_block(_PAUSED)])
 
-    def _use(self, use: ToolUse) -> Block:
+    def _tool_result(self, use: ToolUse) -> Block:
+        """Return a tool call's result block, running the tool unless a result is recorded."""
         match self._transcript.advance():
             case CallAnswered(receipt=receipt):
                 result = msgspec.convert(self._transcript.load(receipt), ToolResult)
             case CallIntended(tool="run_command"):
-                result = self._kept(ToolResult.error(_INTERRUPTED), 0)
+                result = self._record_result(ToolResult.error(_INTERRUPTED), 0)
             case _:
-                result = self._run(use)
+                result = self._run_tool(use)
         call = json.dumps([use.name, use.input], sort_keys=True)
         if result.is_error:
-            self._rut.failed(call, f"The same call of {use.name} failed")
+            self._stuck.failed(call, f"The same call of {use.name} failed")
         else:
-            self._rut.succeeded(call)
+            self._stuck.succeeded(call)
         return result_block(use.id, result.text, is_error=result.is_error)
 
-    def _run(self, use: ToolUse) -> ToolResult:
+    def _run_tool(self, use: ToolUse) -> ToolResult:
         deadline = self._transcript.budget.deadline()
         self._transcript.record_intent(use.name)
         offered = self._conversation.prompt.tools
         with self._transcript.timing(deadline):
             result = self._toolbox.run(use, offered, deadline)
-        self._kept(result, deadline.elapsed())
+        self._record_result(result, deadline.elapsed())
         self._heartbeat(use.name)
         return result
 
-    def _kept(self, result: ToolResult, seconds: float) -> ToolResult:
+    def _record_result(self, result: ToolResult, seconds: float) -> ToolResult:
         transcript = self._transcript
         receipt = transcript.save_blob("result", msgspec.json.encode(result))
         place = transcript.agent, transcript.call
@@ -136,8 +149,8 @@ class AgentLoop:
         return result
 
 
-class _Rut:
-    """Stops an agent whose call keeps failing while nothing new succeeds."""
+class _StuckDetector:
+    """Raises `AgentError` when the same call keeps failing and no new call succeeds in between."""
 
     def __init__(self) -> None:
         self._failures: Counter[str] = Counter()
@@ -150,5 +163,7 @@ class _Rut:
 
     def failed(self, call: str, description: str) -> None:
         self._failures[call] += 1
-        if self._failures[call] >= _PATIENCE:
-            raise AgentError("stuck", f"{description} {_PATIENCE} times, with nothing new between.")
+        if self._failures[call] >= _MAX_FAILURES:
+            raise AgentError(
+                "stuck", f"{description} {_MAX_FAILURES} times, with nothing new between."
+            )

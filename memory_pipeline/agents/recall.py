@@ -1,4 +1,4 @@
-"""Memory as agents use it. Whatever goes wrong in it is reported, and never stops their work."""
+"""Agents' access to memory. A failure of memory is reported, and never stops an agent's work."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,11 +13,11 @@ from memory_pipeline.signatures.failure import digest
 from memory_pipeline.signatures.output_cleanup import OWN_MARK
 
 EMPTY_CONTEXT = Context([], [], [], 0, "", [])
-_MOST_FIXES = 5
+_MAX_FIXES = 5
 
 
 class Recall:
-    """With no stores, it remembers nothing."""
+    """Look-ups and capture in the given stores. With no stores, every look-up is empty."""
 
     def __init__(
         self, stores: Sequence[Store] = (), report: Callable[[str], object] = lambda _: None
@@ -28,11 +28,13 @@ class Recall:
         return [store for store in self.stores if store.caller.may("write", store.project)]
 
     def watch(self, command: str, folder: Path) -> Callable[[int, str], list[Match]]:
-        """Call before a command runs. What it returns takes the outcome, and gives known fixes."""
-        watcher, actor = None, f"poimen-{digest([str(folder)])}"  # A worktree is a conversation.
-        with (
-            self.reporting_errors()
-        ):  # Capture counts the use of a lesson in the store that holds it.
+        """Start capturing a command that is about to run.
+
+        Call the returned function with the exit status and the output, to record them and get the
+        known fixes.
+        """
+        watcher, actor = None, f"poimen-{digest([str(folder)])}"  # One actor per worktree.
+        with self.reporting_errors():  # A lesson's use is counted in the store that holds it.
             stores = self.writable_stores()
             watcher = WatchedRun(stores, command, folder, actor) if stores else None
 
@@ -40,14 +42,14 @@ class Recall:
             with self.reporting_errors():
                 if watcher:
                     seen = watcher.finish(status, output)
-                    self._degraded(seen.degraded)
+                    self._report_degraded(seen.degraded)
                     return seen.matches
             return []
 
         return finish
 
     def brief(self, checkout: Path) -> list[ContextItem]:
-        """The brief as an item of a prompt, if there is anything to say."""
+        """Return the project's brief as a list of one prompt item, or no item if it is empty."""
         with self.reporting_errors():
             if self.stores and (text := memory_from_stores(self.stores).brief(cwd=checkout).text):
                 lines = (line.removeprefix(f"{OWN_MARK} ") for line in text.splitlines()[1:])
@@ -57,9 +59,9 @@ class Recall:
         return []
 
     def context(self, task: str, budget: int, output: str | None = None) -> Context | None:
-        """The fixes for an output, or if there are none, those that bear on the task.
+        """Return memory's context for a task, or `None` if memory is unavailable.
 
-        `None` if memory cannot answer.
+        The fixes in it are those for the error in `output`, or else those relevant to the task.
         """
         with self.reporting_errors():
             if not self.stores:
@@ -68,22 +70,26 @@ class Recall:
             context = memory.context(task=task, output=output, budget=budget)
             if output and not context.tier_1:
                 context = memory.context(task=task, budget=budget)
-            self._degraded(context.degraded)
+            self._report_degraded(context.degraded)
             return context
         return None
 
     def fixes(self, output: str, *, or_hints: bool = False) -> list[Match]:
-        """What ended this very error before, work included. Or else, perhaps, similar errors'."""
+        """Return the known fixes for exactly this error, or with `or_hints` for similar ones too.
+
+        Lessons of the kind `work` are included.
+        """
         with self.reporting_errors():
             if self.stores and output.strip():
                 matches = memory_from_stores(self.stores).lookup(output, similar=or_hints)
-                self._degraded(matches.degraded)
+                self._report_degraded(matches.degraded)
                 fitting = (match for match in matches if or_hints or match.match == "exact")
-                return [match for match in fitting if not match.harm][:_MOST_FIXES]
+                return [match for match in fitting if not match.harm][:_MAX_FIXES]
         return []
 
     @contextmanager
     def reporting_errors(self) -> Iterator[None]:
+        """Catch any exception in the block, and pass its message to the `report` callback."""
         try:
             yield
         except PoimenError as error:
@@ -91,6 +97,6 @@ class Recall:
         except Exception as error:  # noqa: BLE001
             self._report(f"{type(error).__name__}: {first_line(error)}.")
 
-    def _degraded(self, reasons: Sequence[str]) -> None:
+    def _report_degraded(self, reasons: Sequence[str]) -> None:
         for reason in reasons:
             self._report(reason)

@@ -1,4 +1,7 @@
-"""Read a receipt: what the model said, which tools it asks for, and why it stopped."""
+"""Parse a model's reply, and the decision that an agent reports in it.
+
+A decision that cannot be parsed is an error. It is never guessed, and never requested again.
+"""
 
 import json
 import re
@@ -13,6 +16,10 @@ from memory_pipeline.domain.agent_events import AgentOutcome, Decision, Dispatch
 from memory_pipeline.prompts.request import Block
 from memory_pipeline.system.text import replace_surrogates
 
+_OBJECT_START = re.compile(r"""\{\s*["'}]""")
+_OUTCOME_KEY = re.compile(r"""(?:["']outcome["']|\{\s*outcome)\s*:""")
+_FENCED = re.compile(r"```\w*\n(.*)```", re.S)
+
 
 class ToolUse(Struct, frozen=True):
     id: str
@@ -21,8 +28,10 @@ class ToolUse(Struct, frozen=True):
 
 
 class Reply(NamedTuple):
+    """A parsed reply. `exit` and `stderr` are set only for an agent that is a command."""
+
     content: list[Block]
-    """What may be sent back, unchanged."""
+    """The blocks that the API accepts back in the next request."""
     uses: list[ToolUse]
     text: str
     stop_reason: str
@@ -37,52 +46,8 @@ class _Receipt(Struct):
     stderr: str = ""
 
 
-def read_reply(receipt: object) -> Reply:
-    try:
-        raw = msgspec.convert(receipt, _Receipt)
-        uses = [
-            msgspec.convert(one, ToolUse) for one in raw.content if one.get("type") == "tool_use"
-        ]
-        texts = [one.get("text") for one in raw.content if one.get("type") == "text"]
-        text = "".join(msgspec.convert(texts, list[str]))
-    except msgspec.ValidationError as error:
-        raise AgentError("unreadable", f"The reply is not a message: {error}.") from error
-    content = [_sendable(block) for block in raw.content if _can_go_back(block)]
-    return Reply(content, uses, text, raw.stop_reason, raw.exit, raw.stderr)
-
-
-def usage_of(receipt: Mapping[str, Any]) -> Usage | None:
-    """The tokens of a call, if they were counted. An empty `usage` says that it was free."""
-    if not isinstance(counts := receipt.get("usage"), dict):
-        return None
-    given = map(counts.get, Usage.__struct_fields__)
-    usage = Usage(*(count if type(count) is int and 0 < count < 2**40 else 0 for count in given))
-    return usage if usage.total() or not counts else None
-
-
-def _sendable(block: Block) -> Block:
-    """The API takes back no call whose arguments are not an object."""
-    is_broken = block.get("type") == "tool_use" and not isinstance(block.get("input"), dict)
-    return block | {"input": {}} if is_broken else block
-
-
-def _can_go_back(block: Block) -> bool:
-    """The API refuses empty text, and thinking that was cut off before its signature."""
-    match block.get("type"):
-        case "text":
-            return bool(block["text"].strip())
-        case "thinking":
-            return bool(block.get("signature"))
-    return True
-
-
-_OPENING = re.compile(r"""\{\s*["'}]""")
-_ATTEMPTED = re.compile(r"""(?:["']outcome["']|\{\s*outcome)\s*:""")
-_FENCED = re.compile(r"```\w*\n(.*)```", re.S)
-
-
 class _Report(Struct):
-    """Anything else that an agent says of itself, such as its step or a commit, is ignored."""
+    """The fields read from an agent's report. Other claims, such as a commit, are ignored."""
 
     outcome: AgentOutcome
     summary: str | None = None
@@ -92,7 +57,34 @@ class _Dispatches(Struct):
     tasks: tuple[Dispatch, ...] | None = None
 
 
+def read_reply(receipt: object) -> Reply:
+    """Parse a provider's raw reply, or raise `AgentError` if it is not a message."""
+    try:
+        raw = msgspec.convert(receipt, _Receipt)
+        uses = [
+            msgspec.convert(block, ToolUse)
+            for block in raw.content
+            if block.get("type") == "tool_use"
+        ]
+        texts = [block.get("text") for block in raw.content if block.get("type") == "text"]
+        text = "".join(msgspec.convert(texts, list[str]))
+    except msgspec.ValidationError as error:
+        raise AgentError("unreadable", f"The reply is not a message: {error}.") from error
+    content = [_with_object_input(block) for block in raw.content if _is_sendable(block)]
+    return Reply(content, uses, text, raw.stop_reason, raw.exit, raw.stderr)
+
+
+def usage_of(receipt: Mapping[str, Any]) -> Usage | None:
+    """Return a reply's token usage, or `None` if unknown. An empty `usage` means a free call."""
+    if not isinstance(counts := receipt.get("usage"), dict):
+        return None
+    reported = map(counts.get, Usage.__struct_fields__)
+    usage = Usage(*(count if type(count) is int and 0 < count < 2**40 else 0 for count in reported))
+    return usage if usage.total() or not counts else None
+
+
 def decision_from_report(report: Any, *, is_planner: bool) -> Decision:
+    """Convert the arguments of the `report` tool to a decision, or raise `AgentError`."""
     try:
         read = msgspec.convert(report, _Report)
         tasks = msgspec.convert(report, _Dispatches).tasks if is_planner else None
@@ -102,9 +94,9 @@ def decision_from_report(report: Any, *, is_planner: bool) -> Decision:
 
 
 def decision_from_text(reply: Reply, *, is_planner: bool) -> Decision:
-    """A model's reply that calls no tool must be a decision and nothing else.
+    """Parse a reply without tool calls, whose whole text must be a JSON decision.
 
-    In prose, an object could be one that the model only quotes.
+    An object inside prose is not accepted, because the model might only be quoting it.
     """
     text = reply.text.strip()
     try:
@@ -115,7 +107,7 @@ def decision_from_text(reply: Reply, *, is_planner: bool) -> Decision:
 
 
 def decision_from_command(reply: Reply, *, is_planner: bool) -> Decision:
-    """A program that fails may report a failure, but not a success."""
+    """Parse the decision that an agent command printed. Success also needs exit status 0."""
     try:
         decision = decision_from_report(_last_object(reply.text), is_planner=is_planner)
     except AgentError:
@@ -124,25 +116,45 @@ def decision_from_command(reply: Reply, *, is_planner: bool) -> Decision:
     else:
         if not reply.exit or decision.outcome != "success":
             return decision
-    last_words = " ".join((reply.stderr.strip() or reply.text).split())[-300:]
+    output_tail = " ".join((reply.stderr.strip() or reply.text).split())[-300:]
     raise AgentError(
-        "provider", f"The agent's command exited with {reply.exit}. {last_words}".strip()
+        "provider", f"The agent's command exited with {reply.exit}. {output_tail}".strip()
     )
 
 
+def _with_object_input(block: Block) -> Block:
+    """Replace tool-call arguments that are not an object, which the API would reject, by `{}`."""
+    is_broken = block.get("type") == "tool_use" and not isinstance(block.get("input"), dict)
+    return block | {"input": {}} if is_broken else block
+
+
+def _is_sendable(block: Block) -> bool:
+    """Return whether the API accepts a block back: not empty text or unsigned thinking."""
+    match block.get("type"):
+        case "text":
+            return bool(block["text"].strip())
+        case "thinking":
+            return bool(block.get("signature"))
+    return True
+
+
 def _last_object(text: str) -> Any:
-    """Neither an earlier object nor one that is quoted may stand in for a broken decision."""
+    """Return the last JSON object in a text.
+
+    If the last decision is malformed, raise `AgentError` rather than use an earlier or quoted
+    object.
+    """
     last, start, end, position, is_broken = None, 0, 0, 0, False
-    while opening := _OPENING.search(text, position):
+    while opening := _OBJECT_START.search(text, position):
         try:
             last, position = json.JSONDecoder().raw_decode(text, opening.start())
         except (ValueError, RecursionError) as error:
             position = max(getattr(error, "pos", 0), opening.start() + 1)
         else:
-            is_broken = is_broken or bool(_ATTEMPTED.search(text, end, opening.start()))
+            is_broken = is_broken or bool(_OUTCOME_KEY.search(text, end, opening.start()))
             start, end = opening.start(), position
     around = text[text.rfind("\n", 0, start) + 1 : start] + text[end:].strip().strip("`")
-    if _ATTEMPTED.search(text, end) or (is_broken and around.strip()):
+    if _OUTCOME_KEY.search(text, end) or (is_broken and around.strip()):
         raise AgentError("unreadable", "The agent's last decision is not valid JSON.")
     if last is None:
         raise AgentError("unreadable", "The agent printed no JSON object.")

@@ -1,4 +1,4 @@
-"""Start an agent in a role. The planner, the implementer and the judge are typed functions."""
+"""Run an agent in a role, with typed functions for the planner, the implementer and the judge."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ from memory_pipeline.prompts.renderer import PromptFile
 
 @dataclass(frozen=True)
 class WorkflowAgent:
-    """All that one agent works with. Its worktree is the shell's."""
+    """One agent's model, prompts, shell and transcript. It works in the shell's worktree."""
 
     provider: ModelProvider
     prompts: PromptRegistry
@@ -37,12 +37,12 @@ class WorkflowAgent:
     def run(
         self, role: str, memory: Context = EMPTY_CONTEXT, *, stage: str = "", **own: Any
     ) -> Decision:
-        """Work until a decision, or go on from where the transcript ends."""
+        """Run the agent until it reports a decision, resuming after any logged calls."""
         if self.transcript.decision:
             return self.transcript.decision
         role, has_own_tools = resolve_role(role), not self.provider.max_tokens
         place = {"step": self.step, "attempt": self.attempt, "own_tools": has_own_tools}
-        variables = {**self.variables, **place, **_tiers(memory), **own}
+        variables = {**self.variables, **place, **_memory_variables(memory), **own}
         prompt = self.transcript.begin(
             lambda: self.prompts.render(role, variables, system=self.system, raw=self.raw),
             role,
@@ -68,7 +68,7 @@ class WorkflowAgent:
 
 class PlannerResult(NamedTuple):
     dispatches: Sequence[Dispatch] | None
-    """`None` if the planner stated no choice."""
+    """The steps to start, or `None` if the planner's report did not list any choice."""
     decision: Decision
 
 
@@ -91,6 +91,7 @@ def plan(
     memory: Context = EMPTY_CONTEXT,
     feedback: str = "",
 ) -> PlannerResult:
+    """Run the planner, which chooses the ready steps of the board to start."""
     decision = agent.run("planner", memory, board=board, milestone=milestone, feedback=feedback)
     return PlannerResult(decision.tasks if decision.outcome == "success" else (), decision)
 
@@ -103,14 +104,14 @@ def implement(agent: WorkflowAgent, task: str, memory: Context = EMPTY_CONTEXT) 
 def judge(
     agent: WorkflowAgent, diff: str, test_logs: str, memory: Context = EMPTY_CONTEXT
 ) -> Judgement:
-    """Nothing but a readable success is a pass."""
+    """Run the judge on a diff and test logs. Any decision other than a valid success is a fail."""
     decision = agent.run("judge", memory, diff=diff, test_logs=test_logs)
     return Judgement(
         "pass" if decision.outcome == "success" else "fail", decision.summary, decision
     )
 
 
-def _tiers(memory: Context) -> dict[str, list[dict[str, str]]]:
+def _memory_variables(memory: Context) -> dict[str, list[dict[str, str]]]:
     tiers = {"lessons": memory.tier_1, "notes": memory.tier_2, "reference": memory.tier_3}
     return {
         name: [{"source": item.source, "text": item.text} for item in items]

@@ -1,7 +1,7 @@
-"""One agent's calls in the log: the intent before each, and the receipt before it is read.
+"""The log of one agent's calls: each is logged before it starts, and its result before it is used.
 
-An agent that is started again takes the same path, and is handed what was recorded in place of
-each call that it made before.
+A restarted agent repeats the same steps, and gets the recorded result in place of each call that it
+has already made.
 """
 
 import json
@@ -27,8 +27,8 @@ from memory_pipeline.prompts.request import ModelRequest
 from memory_pipeline.system.processes import Deadline, Stopped
 from memory_pipeline.system.text import replace_surrogates
 
-Recorded = CallIntended | CallAnswered | CallFailed
-"""The last word on a call. An intent alone means that the call was interrupted."""
+LastCallEvent = CallIntended | CallAnswered | CallFailed
+"""The latest event of a call. `CallIntended` with nothing after it means an interrupted call."""
 
 
 class AgentTranscript:
@@ -40,12 +40,15 @@ class AgentTranscript:
         budget: Budget,
         past: Iterable[CallEvent] = (),
     ) -> None:
-        """`agent` is a relative path, under which its blobs go. `budget` has seen `past`."""
+        """Resume after the `past` events, which `budget` must already have applied.
+
+        `agent` is the agent's name, a relative path under which its blobs are stored.
+        """
         self.agent, self.blobs, self.budget, self._record = agent, blobs, budget, record
         self.call = -1
         self.decision: Decision | None = None
         self._prompt = ""
-        self._calls: dict[int, Recorded] = {}
+        self._calls: dict[int, LastCallEvent] = {}
         for event in (event for event in past if event.agent == agent):
             match event:
                 case AgentStarted():
@@ -58,23 +61,24 @@ class AgentTranscript:
     def begin(
         self, render: Callable[[], ModelRequest], role: str, model: str, *, is_sandboxed: bool
     ) -> ModelRequest:
-        """The prompt, which is rendered only the first time."""
+        """Return the agent's prompt, calling `render` and logging the start only the first time."""
         if not self._prompt:
             self._prompt = self.save_blob("prompt", msgspec.json.encode(render()))
             self.record(AgentStarted(self.agent, role, model, self._prompt, is_sandboxed))
         return msgspec.convert(self.load(self._prompt), ModelRequest)
 
-    def advance(self) -> Recorded | None:
-        """Go on to the next call. If it was made before, says what came of it."""
+    def advance(self) -> LastCallEvent | None:
+        """Move to the next call, and return its last logged event if it was made before."""
         self.call += 1
         return self._calls.get(self.call)
 
     def record_intent(self, tool: str | None, tokens: int = 0) -> None:
+        """Log that the current call is starting: a tool's, or the model's if `tool` is `None`."""
         self.record(CallIntended(self.agent, self.call, tool, tokens))
 
     @contextmanager
     def timing(self, deadline: Deadline) -> Iterator[None]:
-        """For the call in the block, so that a stop does not forgive the time that it took."""
+        """Log the elapsed time if the call in the block is interrupted, so the budget counts it."""
         try:
             yield
         except (Stopped, KeyboardInterrupt):
@@ -95,5 +99,5 @@ class AgentTranscript:
 
     def load(self, reference: str) -> Any:
         with self.blobs.open(reference) as file:
-            # JSON can spell half a character, which no request could carry back.
+            # JSON can encode a lone surrogate, which a later request could not send.
             return json.loads(replace_surrogates(json.dumps(json.load(file), ensure_ascii=False)))

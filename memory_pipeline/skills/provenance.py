@@ -24,6 +24,52 @@ from memory_pipeline.system.text import stored_path
 _AGENTS_COMMIT = "^Poimen-Run: "
 
 
+class TokenAccess(Struct, frozen=True):
+    """How far a token's agents may go: its project, and perhaps `global`. A stored format."""
+
+    author: str
+    reads_global: bool
+
+    @classmethod
+    def of(cls, caller: Caller) -> Self | None:
+        """Return `None` for a caller who administers every project, and so needs no limit."""
+        if caller.may("admin", EVERY_PROJECT):
+            return None
+        return cls(caller.name, caller.may("read", GLOBAL))
+
+
+def narrowest(reaches: Iterable[TokenAccess | None]) -> TokenAccess | None:
+    return min(filter(None, reaches), key=lambda reach: reach.reads_global, default=None)
+
+
+class TokenMarks:
+    def __init__(self, home: Path, project: str, kind: Literal["skills", "runs"]) -> None:
+        self._folder = home / "server" / "from-tokens" / stored_path(project) / kind
+
+    def get(self, name: str) -> TokenAccess | None:
+        with disk_faults():
+            try:
+                return msgspec.json.decode(self._file(name).read_bytes(), type=TokenAccess)
+            except FileNotFoundError:
+                return None
+            except msgspec.DecodeError as error:
+                raise StoreError(f"{self._file(name)} is damaged. Restore it.") from error
+
+    def add(self, name: str, reach: TokenAccess) -> None:
+        """Call before the change itself. A mark only ever narrows."""
+        with disk_faults():
+            write_atomically(
+                self._file(name), msgspec.json.encode(narrowest([reach, self.get(name)]))
+            )
+
+    def clear(self, name: str) -> None:
+        with disk_faults():
+            self._file(name).unlink(missing_ok=True)
+
+    def _file(self, name: str) -> Path:
+        return self._folder / sha256(name.encode(errors="surrogatepass")).hexdigest()
+
+
 def is_foreign(file: Path) -> bool:
     """Whether somebody else has had a hand in a file, or in the one that it links to.
 
@@ -80,49 +126,3 @@ def _git(top: Path, *arguments: str, stdin: str = "") -> list[str]:
 
 def _steers_git(variable: str) -> bool:
     return variable in ("GIT_DIR", "GIT_WORK_TREE") or variable.endswith("_PATHSPECS")
-
-
-class TokenAccess(Struct, frozen=True):
-    """How far a token's agents may go: its project, and perhaps `global`. A stored format."""
-
-    author: str
-    reads_global: bool
-
-    @classmethod
-    def of(cls, caller: Caller) -> Self | None:
-        """Return `None` for a caller who administers every project, and so needs no limit."""
-        if caller.may("admin", EVERY_PROJECT):
-            return None
-        return cls(caller.name, caller.may("read", GLOBAL))
-
-
-def narrowest(reaches: Iterable[TokenAccess | None]) -> TokenAccess | None:
-    return min(filter(None, reaches), key=lambda reach: reach.reads_global, default=None)
-
-
-class TokenMarks:
-    def __init__(self, home: Path, project: str, kind: Literal["skills", "runs"]) -> None:
-        self._folder = home / "server" / "from-tokens" / stored_path(project) / kind
-
-    def get(self, name: str) -> TokenAccess | None:
-        with disk_faults():
-            try:
-                return msgspec.json.decode(self._file(name).read_bytes(), type=TokenAccess)
-            except FileNotFoundError:
-                return None
-            except msgspec.DecodeError as error:
-                raise StoreError(f"{self._file(name)} is damaged. Restore it.") from error
-
-    def add(self, name: str, reach: TokenAccess) -> None:
-        """Call before the change itself. A mark only ever narrows."""
-        with disk_faults():
-            write_atomically(
-                self._file(name), msgspec.json.encode(narrowest([reach, self.get(name)]))
-            )
-
-    def clear(self, name: str) -> None:
-        with disk_faults():
-            self._file(name).unlink(missing_ok=True)
-
-    def _file(self, name: str) -> Path:
-        return self._folder / sha256(name.encode(errors="surrogatepass")).hexdigest()

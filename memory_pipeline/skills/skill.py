@@ -15,6 +15,17 @@ Mode = Literal["blocking", "background", "context"]
 Value = str | int | float | bool
 
 
+PARAMETER_SOURCES = (
+    *("event.trigger", "event.attempt", "event.commit", "goal.id", "goal.text"),
+    *("system.run", "system.project", "system.node"),
+)
+MAX_PARAMETER_CHARS = 20_000
+
+_SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(
+    ("false", "no", "off"), False
+)
+
+
 class Parameter(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     name: str
     type: Literal["text", "number", "boolean", "choice"] = "text"
@@ -79,17 +90,6 @@ class LaunchesPaused(Struct, frozen=True):
 
 SkillEvent = (
     SkillSaved | SkillRemoved | SkillsImported | RepositoryNoted | RunRequested | LaunchesPaused
-)
-
-
-PARAMETER_SOURCES = (
-    *("event.trigger", "event.attempt", "event.commit", "goal.id", "goal.text"),
-    *("system.run", "system.project", "system.node"),
-)
-MAX_PARAMETER_CHARS = 20_000
-
-_SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(
-    ("false", "no", "off"), False
 )
 
 

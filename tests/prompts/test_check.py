@@ -67,7 +67,7 @@ def test_what_is_right_is_left_alone(home):
     <p if="n && diff" white-space="pre">{{ diff.toLowerCase().length }} #amp; {{ Math.abs(n) }}</p>
     <list listStyle="decimal"><item for="x in notes">{{ loop.index }} {{ x.text }}</item></list>
     <p>{{ notes.map(note => note.text).join('a.b') }}</p>
-    <p if="typeof team == 'string'">{{ /a.b/.test(goal) + JSON.stringify({key: 'x.trim()'}) }}</p>"""
+    <p if="typeof team == 'string'">{{ /a.b/.test(goal) + JSON.stringify({k: 'x.trim()'}) }}</p>"""
     assert problems_of(home, part) == []
 
 

@@ -1,5 +1,6 @@
-"""The `ModelProvider` port: whatever answers an agent's prompt."""
+"""Model providers, and the `ModelProvider` port that they implement. `factory` picks one."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -10,14 +11,20 @@ from memory_pipeline.system.processes import Deadline
 
 Receipt = Mapping[str, Any]
 """A reply in the shape of the Messages API's: `content`, `stop_reason` and `usage`."""
+STALE_THINKING = re.compile(
+    r"invalid \W?(signature|data)\W? in \W?(redacted_)?thinking|thinking.* cannot be modified", re.I
+)
+"""Matches the API's error for a thinking block whose signature it does not accept."""
 
 
 class ModelCall(NamedTuple):
+    """One request to a provider, with the agent, step and worktree that it is for."""
+
     request: dict[str, Any]
     """The `system`, `messages`, `tools` and `max_tokens` of a request to the Messages API."""
     agent: str
     turn: int
-    """How many replies this agent has had."""
+    """The number of replies that this agent has received so far."""
     role: str
     step: str
     attempt: int
@@ -28,18 +35,18 @@ class ModelCall(NamedTuple):
 class ModelProvider(Protocol):
     @property
     def name(self) -> str:
-        """What history calls it."""
+        """The model's name in a run's history and statistics."""
 
     @property
     def max_tokens(self) -> int:
-        """The longest reply to ask for. 0 for an agent with tools of its own, and no count."""
+        """The reply limit to request, or 0 for an agent with its own tools and no token count."""
 
     def complete(self, call: ModelCall) -> Receipt:
-        """Make the call, once. A `ServiceError` says that another try may succeed."""
+        """Make one call, without retries. Raise `ServiceError` if a retry may succeed."""
 
 
 class CallError(ServiceError):
-    """A call that brought no reply. Only one that `is_transient` is tried again."""
+    """A model call that produced no reply. It is retried only if `is_transient`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The Messages API, through Anthropic's SDK."""
+"""The provider that calls the Messages API through Anthropic's SDK."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any
 
-from memory_pipeline.agents.conversation import STALE_THINKING
-from memory_pipeline.agents.providers import CallError, ModelCall, Receipt
+from memory_pipeline.agents.providers import STALE_THINKING, CallError, ModelCall, Receipt
 from memory_pipeline.agents.providers.model_config import MIN_THINKING_TOKENS, AnthropicModel
 from memory_pipeline.domain.errors import InputError, first_line
 from memory_pipeline.system.http.proxies import ProxySettingError, route_note
 
-_OFF = ("disabled", "between_tools")
-_NEAREST: dict[str | None, tuple[str, ...]] = {
+# The SDK and its HTTP stack are slow to import, so they are imported only when a call is made.
+if TYPE_CHECKING:
+    from anthropic import APIStatusError
+
+_THINKING_OFF = ("disabled", "between_tools")
+_FALLBACK_MODES: dict[str | None, tuple[str, ...]] = {
     None: (),
     "disabled": ("disabled", "between_tools", "adaptive"),
     "between_tools": ("between_tools", "disabled", "adaptive"),
@@ -28,71 +31,52 @@ _NEAREST: dict[str | None, tuple[str, ...]] = {
 }
 
 
-def modes_to_try(model: AnthropicModel) -> tuple[str, ...]:
-    """Return the mode that was set, and then the others that could serve, nearest first."""
-    return _NEAREST["enabled" if isinstance(model.thinking, int) else model.thinking]
-
-
-def with_thinking(body: dict[str, Any], model: AnthropicModel, mode: str | None) -> dict[str, Any]:
-    """Return a request's body with one mode of thinking, and the effort that goes with it."""
-    is_unwanted = mode == "adaptive" and model.thinking in _OFF
-    if effort := model.effort or ("low" if is_unwanted else None):
-        body = body | {"output_config": {**body.get("output_config", {}), "effort": effort}}
-    if mode != "enabled":
-        return body | {"thinking": {"type": mode}} if mode else body
-    # A prompt, or the end of a budget, may allow a shorter reply than was set.
-    longest, tokens = body["max_tokens"], model.thinking
-    if not (isinstance(tokens, int) and tokens < longest):
-        tokens = max(longest // 2, MIN_THINKING_TOKENS)
-    fits = tokens < longest
-    return body | {"thinking": {"type": mode, "budget_tokens": tokens}} if fits else body
-
-
-if TYPE_CHECKING:
-    from anthropic import APIStatusError
-
-_KEY = "ANTHROPIC_API_KEY"
+_KEY_VARIABLE = "ANTHROPIC_API_KEY"
 _TOO_LONG = re.compile(r"too long|exceed\w*\b.{0,30}\bcontext|context (window|length|limit)", re.I)
-_THINKING = re.compile(r"\bthinking\b|between_tools|budget_tokens", re.I)
-_PASSING = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
+_ABOUT_THINKING = re.compile(r"\bthinking\b|between_tools|budget_tokens", re.I)
+_TRANSIENT_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
 
 
 class _ThinkingRefusedError(CallError):
-    """The API does not take the request's mode of thinking."""
+    """The API's rejection of a request's thinking mode."""
 
 
 class AnthropicProvider:
     def __init__(self, model: AnthropicModel, *, sends_key: bool) -> None:
         self.name, self.max_tokens, self._model = model.model, model.max_tokens, model
         self._refused_modes: set[str] = set()
-        key = os.environ.get(_KEY, "").strip() if sends_key else ""
+        key = os.environ.get(_KEY_VARIABLE, "").strip() if sends_key else ""
         self._withheld = [] if sends_key else _custom_header_names()
         if not (key or model.base_url):
-            raise InputError(f"{_KEY} is not set. Set it, or choose another provider.")
+            raise InputError(f"{_KEY_VARIABLE} is not set. Set it, or choose another provider.")
         if not re.fullmatch(r"[!-~]*", key):
-            raise InputError(f"{_KEY} has a character that no key has. Copy it again.")
+            raise InputError(f"{_KEY_VARIABLE} has a character that no key has. Copy it again.")
         # Given no key, the SDK would search the disk for credentials.
         self._key = key or "no-key"
 
     def complete(self, call: ModelCall) -> Receipt:
-        """Call with the nearest mode of thinking that the model takes. A refusal is not billed."""
+        """Call the model, falling back to the closest thinking mode that it accepts.
+
+        Behind a gateway a model's name does not reveal its modes, so they are found by trying. A
+        rejected request is not billed.
+        """
         body = self._body(call.request)
-        for mode in modes_to_try(self._model):
+        for mode in _modes_to_try(self._model):
             if mode in self._refused_modes:
                 continue
             try:
-                return self._send(with_thinking(body, self._model, mode), call)
+                return self._send(_with_thinking(body, self._model, mode), call)
             except _ThinkingRefusedError as refusal:
-                if "messages." not in str(refusal):  # Otherwise only this conversation is unfit.
+                if "messages." not in str(refusal):  # Else this conversation is at fault.
                     self._refused_modes.add(mode)
-        return self._send(with_thinking(body, self._model, None), call)
+        return self._send(_with_thinking(body, self._model, None), call)
 
     def _send(self, body: dict[str, Any], call: ModelCall) -> Receipt:
         from anyio.from_thread import start_blocking_portal
 
-        # Only a task can be cancelled while it waits on a socket, and that ends the billing.
+        # Stream in an async task: cancelling it closes the socket, which stops the billing.
         with start_blocking_portal() as portal:
-            streaming = portal.start_task_soon(self._translated, body)
+            streaming = portal.start_task_soon(self._stream_or_raise, body)
             try:
                 while not wait([streaming], timeout=0.05).done:
                     call.deadline.raise_if_stopped()
@@ -114,14 +98,15 @@ class AnthropicProvider:
             body["output_config"] = body["output_config"] | {"format": strict}
         return body
 
-    async def _translated(self, body: dict[str, Any]) -> Receipt:
+    async def _stream_or_raise(self, body: dict[str, Any]) -> Receipt:
+        """Stream a reply, converting every SDK or network exception to a `CallError`."""
         import anthropic
         import httpx2
 
         try:
             return await self._stream(body)
         except anthropic.APIStatusError as error:
-            raise self._refused(error) from error
+            raise self._call_error(error) from error
         except (anthropic.APITimeoutError, httpx2.TimeoutException) as error:
             silence = f"The API said nothing for {self._model.stall_seconds:g} s."
             raise CallError("provider", silence, is_transient=True, is_billed=True) from error
@@ -136,7 +121,7 @@ class AnthropicProvider:
             raise CallError("provider", reason, is_transient=True, is_billed=is_billed) from error
         except httpx2.InvalidURL as error:
             raise CallError("rejected", f"The API's address is wrong: {error}.") from error
-        except Exception as error:  # The SDK takes a stream's form on trust.
+        except Exception as error:  # The SDK does not validate the stream's events.
             reason = f"The API's reply is incomplete or malformed: {first_line(error)}."
             raise CallError("provider", reason, is_transient=True, is_billed=True) from error
 
@@ -154,37 +139,39 @@ class AnthropicProvider:
             open_telemetry=False,
             http_client=DefaultAsyncHttpxClient(transport=AsyncProxyTransport()),
         )
-        message = _Message()
+        message = _MessageAssembler()
         async with client, await client.messages.create(**body, stream=True) as stream:
             async for event in stream:
                 message.apply(event.to_dict(warnings=False))
         return message.receipt()
 
-    def _refused(self, error: APIStatusError) -> CallError:
-        """An error in mid-stream has the status 200, and is told by its type."""
+    def _call_error(self, error: APIStatusError) -> CallError:
+        """Classify an API error by its status, or by its type if it came mid-stream (status 200)."""
         status, body = error.status_code, error.body
         detail = body.get("error") if isinstance(body, dict) else None
         detail = detail if isinstance(detail, dict) else {"message": error.message}
-        said = " ".join(str(detail.get("message")).replace(self._key, "[key]").split())
+        message = " ".join(str(detail.get("message")).replace(self._key, "[key]").split())
         reason = f"The API answered {detail.get('type', 'an error') if status == 200 else status}"
-        reason += f": {said[:300].rstrip('.')}."
-        if status == 413 or (status in (200, 400) and _TOO_LONG.search(said)):
+        reason += f": {message[:300].rstrip('.')}."
+        if status == 413 or (status in (200, 400) and _TOO_LONG.search(message)):
             return CallError("context", reason)
-        if status == 400 and _THINKING.search(said) and not STALE_THINKING.search(said):
+        if status == 400 and _ABOUT_THINKING.search(message) and not STALE_THINKING.search(message):
             return _ThinkingRefusedError("rejected", reason)
-        if status == 200 and detail.get("type") in _PASSING:
+        if status == 200 and detail.get("type") in _TRANSIENT_ERRORS:
             return CallError("provider", reason, is_transient=True, is_billed=True)
         if status in (408, 409, 429) or status >= 500:
-            delay = _seconds(error.response.headers.get("retry-after", ""))
+            delay = _parse_retry_after(error.response.headers.get("retry-after", ""))
             return CallError("provider", reason, is_transient=True, retry_after=delay)
-        return CallError("rejected", f"{reason} Check {_KEY}." if status in (401, 403) else reason)
+        return CallError(
+            "rejected", f"{reason} Check {_KEY_VARIABLE}." if status in (401, 403) else reason
+        )
 
 
-class _Message:
-    """A stream's events as one message.
+class _MessageAssembler:
+    """Assembles a stream's events into one message, keeping invalid tool arguments as text.
 
-    The SDK's own would complete a tool's unfinished arguments by guessing, and lose the whole reply
-    over malformed ones. Here such arguments stay the text that they were.
+    The SDK's own accumulator guesses the rest of unfinished arguments, and loses the whole reply if
+    they are malformed.
     """
 
     def __init__(self) -> None:
@@ -214,23 +201,43 @@ class _Message:
                 block["input"] = arguments
                 with suppress(ValueError, RecursionError):
                     parsed = json.loads(arguments)
-                    json.dumps(parsed, allow_nan=False)  # No request could carry NaN back.
+                    json.dumps(parsed, allow_nan=False)  # NaN could not be sent back.
                     block["input"] = parsed
         return self._message | {"content": list(self._blocks.values())}
 
 
+def _modes_to_try(model: AnthropicModel) -> tuple[str, ...]:
+    """Return the configured thinking mode followed by its fallbacks, closest first."""
+    return _FALLBACK_MODES["enabled" if isinstance(model.thinking, int) else model.thinking]
+
+
+def _with_thinking(body: dict[str, Any], model: AnthropicModel, mode: str | None) -> dict[str, Any]:
+    """Return a request body with the given thinking mode and the matching effort."""
+    is_unwanted = mode == "adaptive" and model.thinking in _THINKING_OFF
+    if effort := model.effort or ("low" if is_unwanted else None):
+        body = body | {"output_config": {**body.get("output_config", {}), "effort": effort}}
+    if mode != "enabled":
+        return body | {"thinking": {"type": mode}} if mode else body
+    # The prompt or the remaining budget may have lowered `max_tokens` below the thinking budget.
+    longest, tokens = body["max_tokens"], model.thinking
+    if not (isinstance(tokens, int) and tokens < longest):
+        tokens = max(longest // 2, MIN_THINKING_TOKENS)
+    fits = tokens < longest
+    return body | {"thinking": {"type": mode, "budget_tokens": tokens}} if fits else body
+
+
 def _strict_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Return an output schema within the part of JSON Schema that the API takes."""
+    """Convert an output schema to the subset of JSON Schema that the API accepts."""
     from anthropic import transform_schema
 
-    if "definitions" in schema:  # The SDK knows only their newer name.
+    if "definitions" in schema:  # The SDK supports only the newer keyword, `$defs`.
         schema = json.loads(json.dumps(schema).replace('"#/definitions/', '"#/$defs/'))
         schema["$defs"] = schema.pop("definitions") | schema.get("$defs", {})
     return transform_schema(schema)
 
 
-def _seconds(retry_after: str) -> float | None:
-    """The header holds a delay or a date."""
+def _parse_retry_after(retry_after: str) -> float | None:
+    """Return the delay in seconds from a Retry-After header, which has a number or a date."""
     with suppress(ValueError):
         return seconds if 0 <= (seconds := float(retry_after)) < math.inf else None
     with suppress(ValueError):

@@ -1,6 +1,7 @@
-"""An agent's own command line, with the user's environment, login and network.
+"""The provider that runs a coding agent's command line, with the user's environment and network.
 
-On behalf of a token it has none of those, and runs in the sandbox.
+For a run that was started with a server token, the command is sandboxed and gets neither those nor
+the user's login.
 """
 
 import os
@@ -21,9 +22,9 @@ from memory_pipeline.prompts.request import ModelRequest, as_text, text_block
 from memory_pipeline.system.processes import WORKTREE_VARIABLE, run_until
 
 Preparation = Callable[[Path], AbstractContextManager[Mapping[str, str]]]
-"""Makes a worktree ready for as long as the command runs, and gives the command more variables."""
+"""Sets up a worktree while the agent's command runs, and yields extra environment variables."""
 
-_KEPT = 1 << 20
+_MAX_OUTPUT_BYTES = 1 << 20
 
 
 class CommandProvider:
@@ -36,7 +37,7 @@ class CommandProvider:
         variables: Sequence[str] = (),
         prepared: Preparation = lambda _: nullcontext({}),
     ) -> None:
-        """In a sandbox, it gets the harmless variables and those that are named."""
+        """If `sandbox` is on, the command gets only the allow-listed variables and `variables`."""
         files = {Path(word) for word in argv if os.path.isabs(word) and os.path.isfile(word)}
         files |= needed_by(argv[0])
         self._sandbox, self._variables = (sandbox or Sandbox()).widened(reads=files), variables
@@ -50,11 +51,14 @@ class CommandProvider:
         env = scrubbed_environment(self._variables) if self._sandbox.is_on else users_environment()
         env |= {f"POIMEN_{name}": value for name, value in place.items()}
         env |= dict.fromkeys(["PWD", WORKTREE_VARIABLE], str(call.worktree))
-        stdout, stderr = _Tail(), _Tail()
+        stdout, stderr = _OutputTail(), _OutputTail()
         try:
             with (
-                self._prepared(call.worktree) as more,
-                self._sandbox.confine(self._argv, call.worktree, {**env, **more}) as (argv, env),
+                self._prepared(call.worktree) as extra_env,
+                self._sandbox.confine(self._argv, call.worktree, {**env, **extra_env}) as (
+                    argv,
+                    env,
+                ),
             ):
                 status = run_until(
                     call.deadline,
@@ -75,15 +79,15 @@ class CommandProvider:
         }
 
 
-class _Tail:
-    """The end of a stream, which is where the decision is."""
+class _OutputTail:
+    """Keeps the last megabyte of a stream, since an agent prints its decision last."""
 
     def __init__(self) -> None:
         self._kept, self._cut = bytearray(), 0
 
     def write(self, block: bytes) -> None:
         self._kept += block
-        excess = max(len(self._kept) - _KEPT, 0)
+        excess = max(len(self._kept) - _MAX_OUTPUT_BYTES, 0)
         del self._kept[:excess]
         self._cut += excess
 

@@ -1,4 +1,4 @@
-"""How a user names a role's model, and the provider that each name opens."""
+"""Model settings in a workflow file, the command presets, and which URLs get the API key."""
 
 import os
 import re
@@ -13,20 +13,9 @@ _ANTHROPIC = "https://api.anthropic.com"
 _LOOPBACK = re.compile(r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?(/.*)?")
 
 
-def is_trusted_url(base_url: str | None, settings: Settings) -> bool:
-    """Whether the user has named an address. The path counts, since a gateway has many tenants."""
-    usual = os.environ.get("ANTHROPIC_BASE_URL") or _ANTHROPIC
-    named = {url.strip().rstrip("/") for url in (usual, *settings.api_key_urls)}
-    return base_url is None or base_url.rstrip("/") in named
-
-
-def is_loopback(base_url: str) -> bool:
-    return bool(_LOOPBACK.fullmatch(base_url))
-
-
 Preset = Literal["claude", "claude-read-only", "codex", "codex-read-only"]
 
-# What Claude Code calls our server: from `mem install`, and from the plugin.
+# Claude Code's names for our MCP server, as added by `mem install` and by the plugin.
 _SERVERS = ("mcp__poimen", "mcp__plugin_poimen_poimen")
 _READING_TOOLS = [
     f"{server}__{tool}"
@@ -34,8 +23,9 @@ _READING_TOOLS = [
     for tool in ("brief", "search", "context", "lookup_error")
 ]
 
-# Codex needs no list of tools, since it goes by their annotations. Nor does it need `--trust`,
-# which would outlast the run: a worktree has the trust of the checkout that it comes from.
+# Each preset keeps the agent's own permission checks on, and reads the prompt on stdin.
+# Codex needs no list of tools, since it uses their annotations. It also needs no `--trust`, which
+# would persist after the run: a worktree inherits the trust of its main checkout.
 PRESETS: Mapping[Preset, tuple[str, ...]] = {
     "claude": ("claude", "-p", "--permission-mode", "acceptEdits", "--allowedTools", *_SERVERS),
     "claude-read-only": (
@@ -101,3 +91,17 @@ class ReplayModel(_Model, frozen=True, tag="replay"):
 
 
 Model = AnthropicModel | CommandModel | ReplayModel
+
+
+def is_trusted_url(base_url: str | None, settings: Settings) -> bool:
+    """Return whether the user's own settings allow sending the API key to a base URL.
+
+    The URL's path must match too, because a gateway can serve many tenants.
+    """
+    usual = os.environ.get("ANTHROPIC_BASE_URL") or _ANTHROPIC
+    named = {url.strip().rstrip("/") for url in (usual, *settings.api_key_urls)}
+    return base_url is None or base_url.rstrip("/") in named
+
+
+def is_loopback(base_url: str) -> bool:
+    return bool(_LOOPBACK.fullmatch(base_url))

@@ -1,4 +1,4 @@
-"""Replies from a script, in place of a model."""
+"""The provider that returns scripted replies instead of calling a model."""
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -17,19 +17,21 @@ class ReplayProvider:
     max_tokens = 1
 
     def __init__(self, receipts: Mapping[str, Sequence[Receipt]]) -> None:
-        """Each key is an agent's name, or a pattern with `*`. The first that fits is used."""
+        """`receipts` maps an agent's name or a glob to its replies. The first matching key wins."""
         self._receipts = receipts
 
     @classmethod
     def from_file(cls, path: str) -> Self:
-        given = json_object(read_prompt_file(Path(path)))
+        script = json_object(read_prompt_file(Path(path)))
         try:
-            return cls(msgspec.convert(given, dict[str, list[dict[str, Any]]]))
+            return cls(msgspec.convert(script, dict[str, list[dict[str, Any]]]))
         except msgspec.ValidationError as error:
             raise InputError(f"{path} must give each agent a list of replies: {error}.") from error
 
     def complete(self, call: ModelCall) -> Receipt:
-        fitting = (own for key, own in self._receipts.items() if fnmatchcase(call.agent, key))
+        fitting = (
+            replies for key, replies in self._receipts.items() if fnmatchcase(call.agent, key)
+        )
         replies = next(fitting, ())
         if call.turn >= len(replies):
             raise CallError(

@@ -1,4 +1,4 @@
-"""What a confined command may read: the system, toolchains and their caches."""
+"""The paths that a sandboxed command may read: system folders, toolchains and their caches."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _SYSTEM = word_set("""
     /Library/Developer /Library/Frameworks /Library/Java /Applications/Xcode.app
     /var/db/dyld /var/db/timezone /var/select
 """)
-# Programs and their data are kept in these parts of the system's folders.
+# These parts of the system's folders hold users' own programs and data, so they stay hidden.
 _NOT_SYSTEM = word_set("""
     /usr/src /usr/local/src /usr/local/var /usr/home /opt/homebrew/var /opt/local/var
     /home/linuxbrew/.linuxbrew/var /etc/ssl/private /etc/environment
@@ -33,19 +33,19 @@ CREDENTIAL = re.compile(
     rb"(?i)https?://[^/\s@]+@|(?:token|passw(?:or)?d|secret|_auth|api_?key|extraheader)\w*\s*[=>]"
 )
 
-# What an installation has beside its `bin`. The rest of such a folder may be anything.
-_BESIDE_PROGRAMS = word_set("""
+# The usual siblings of an installation's `bin`. Anything else in that folder may be private.
+_INSTALLATION_PARTS = word_set("""
     bin sbin lib lib64 libexec include share pyvenv.cfg shims versions plugins pyenv.d rbenv.d
     version
 """)
-_OF_ONE_TOOL = {
+_TOOL_PARTS = {
     "bin/java": ("conf", "jmods", "release"),
     "bin/mvn": ("boot", "conf"),
     "go.env": ("go.env", "VERSION", "pkg", "src"),
     "pkg/tool": ("VERSION", "pkg", "src"),
     "conda-meta": ("conda-meta", "ssl"),
 }
-"""By a file that marks a tool's installation, what else it has. Elsewhere these hold secrets."""
+"""More siblings to allow, by a file that identifies the tool. Elsewhere they may hold secrets."""
 _INSTALLATIONS = word_set("""
     VIRTUAL_ENV CONDA_PREFIX JAVA_HOME PYENV_ROOT RUSTUP_HOME GOROOT NVM_DIR PNPM_HOME VOLTA_HOME
     ASDF_DATA_DIR GEM_HOME DOTNET_ROOT SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS
@@ -65,12 +65,12 @@ PACKAGE_STORES = word_set("""
     .local/share/gem/ruby .yarn/berry/cache .cache/pypoetry/virtualenvs .cache/node/corepack
     .local/share/virtualenvs Library/Caches/pypoetry/virtualenvs
 """)
-"""What a setup fetches, and a build then only reads."""
+"""The folders into which a setup command downloads packages. A build only reads them."""
 _CACHES = word_set("""
     .cache/pip .cache/uv .cache/yarn .cache/go-build .npm/_cacache .local/share/pnpm/store
     .gradle/caches .gradle/wrapper Library/Caches/pip
 """)
-MOVED_BY = {
+LOCATION_VARIABLES = {
     ".cache/uv": "UV_CACHE_DIR",
     ".cache/go-build": "GOCACHE",
     ".cache": "XDG_CACHE_HOME",
@@ -82,33 +82,33 @@ MOVED_BY = {
     "go/pkg/mod": "GOMODCACHE",
     "go": "GOPATH",
 }
-"""The variable that puts a folder of the home elsewhere. An inner folder is before its parent."""
+"""The environment variable that relocates each folder. A subfolder must precede its parent."""
 
 
 def in_home(name: str) -> Path:
-    """Return where a path that is usually in the user's home is on this machine."""
-    for folder, variable in MOVED_BY.items():
+    """Return the location of a home-relative path, honouring variables such as XDG_CACHE_HOME."""
+    for folder, variable in LOCATION_VARIABLES.items():
         if Path(name).is_relative_to(folder) and os.path.isabs(os.environ.get(variable, "")):
             return Path(os.environ[variable].split(os.pathsep)[0], Path(name).relative_to(folder))
     return Path.home() / name
 
 
 def usual_paths(programs: Iterable[Path]) -> set[Path]:
-    """Return the system's folders, and the toolchains and caches that this machine has."""
+    """Return the default readable paths: the system folders, toolchains and caches that exist."""
     named = (Path(os.environ.get(name, "")) for name in _INSTALLATIONS)
     paths = {*map(in_home, TOOLCHAINS | PACKAGE_STORES | _CACHES), *named, *programs}
-    # A variable or an entry of PATH that names the home, or /tmp, names no toolchain.
-    crowded = [Path.home().resolve(), Path("/tmp").resolve(), Path("/var/tmp").resolve()]
+    # Ignore a variable or a PATH entry that would expose all of the home or of /tmp.
+    too_broad = [Path.home().resolve(), Path("/tmp").resolve(), Path("/var/tmp").resolve()]
     return {
         path
         for path in paths | set(map(Path, _SYSTEM))
         if path.is_absolute() and os.path.exists(path)
-        if not any(folder.is_relative_to(path.resolve()) for folder in crowded)
+        if not any(folder.is_relative_to(path.resolve()) for folder in too_broad)
     }
 
 
 def programs() -> set[Path]:
-    """Return the folders of PATH and Poimen's Python, with the installations that they lead to."""
+    """Return the PATH folders and Poimen's Python, with the installations that they belong to."""
     folders = {Path(entry) for entry in os.get_exec_path() if os.path.isabs(entry)}
     targets = {
         Path(os.path.realpath(entry))
@@ -122,7 +122,7 @@ def programs() -> set[Path]:
 
 
 def needed_by(program: str) -> set[Path]:
-    """Return a program that is named by its whole path, with its installation if it has one."""
+    """Return the paths needed to run a program given by absolute path: it and its installation."""
     if not (os.path.isabs(program) and os.path.isfile(program)):
         return set()
     folders = {Path(program).parent, Path(program).resolve().parent}
@@ -131,7 +131,7 @@ def needed_by(program: str) -> set[Path]:
 
 
 def private_paths() -> set[Path]:
-    """Return what lies inside the usual paths, and is nevertheless not for a command to read."""
+    """Return the paths inside the default readable folders that must stay hidden."""
     found = {path for folder in _SYSTEM_SETTINGS for path in _private_in(Path(folder).resolve())}
     settings = [in_home(".cargo/config.toml"), *(folder / "etc/npmrc" for folder in _node_homes())]
     found |= {path.resolve() for path in settings if holds_credential(path)}
@@ -139,7 +139,7 @@ def private_paths() -> set[Path]:
 
 
 def private_settings(installed: Iterable[Path]) -> set[Path]:
-    """Return the settings with a password among the parts of installations, such as Maven's."""
+    """Return the Maven `settings.xml` files in these installations that contain a credential."""
     settings = (path / "settings.xml" for path in installed if path.name == "conf")
     return {path.resolve() for path in settings if holds_credential(path)}
 
@@ -150,29 +150,30 @@ def holds_credential(path: Path) -> bool:
     return False
 
 
-def without(paths: Iterable[Path], hidden: Collection[Path]) -> Iterator[Path]:
-    """Yield paths that cover the same files, but for those that are hidden.
+def excluding(paths: Iterable[Path], hidden: Collection[Path]) -> Iterator[Path]:
+    """Yield paths that cover the same files as `paths`, except for the `hidden` ones.
 
-    The kernel grants a folder whole, so one with something hidden in it is given entry by entry.
-    A link among the entries is yielded as a link, and grants nothing.
+    The kernel grants a folder as a whole, so a folder that contains a hidden path is replaced by
+    its entries. A symlink among them is yielded unresolved, and grants no access.
     """
     holders = {parent for path in hidden for parent in path.parents}
     for path in (path for path in paths if path not in hidden):
         if path in holders:
-            yield from without((Path(entry) for entry in _entries(path)), hidden)
+            yield from excluding((Path(entry) for entry in _entries(path)), hidden)
         else:
             yield path
 
 
 def _installation(folder: Path) -> Iterator[Path]:
+    """Yield a folder of programs and, if it is an installation's `bin`, its usual siblings."""
     yield folder
     prefix = folder.parent
     if folder.name not in ("bin", "sbin", "shims") or prefix == prefix.parent:
         return
     if prefix in (Path.home(), Path.home() / ".local"):
         return
-    own = (names for mark, names in _OF_ONE_TOOL.items() if os.path.exists(prefix / mark))
-    paths = (prefix / name for name in _BESIDE_PROGRAMS.union(*own))
+    own = (names for mark, names in _TOOL_PARTS.items() if os.path.exists(prefix / mark))
+    paths = (prefix / name for name in _INSTALLATION_PARTS.union(*own))
     yield from filter(os.path.exists, paths)
 
 
@@ -181,7 +182,10 @@ def _node_homes() -> Iterator[Path]:
 
 
 def _private_in(folder: Path) -> Iterator[Path]:
-    """Yield what not every user may read, which matters under root, and settings with a secret."""
+    """Yield a folder's config files with credentials, and whatever is not world-readable.
+
+    File permissions alone would not protect the latter when Poimen runs as root.
+    """
     for entry in (entry for entry in _entries(folder) if not entry.is_symlink()):
         path = Path(entry)
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""Git's files, as a confined command may see them, and as it must leave them."""
+"""Git in the sandbox: the repository files that a command may read, and protection of `.git`."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 from memory_pipeline.agents.sandbox.allow_list import holds_credential
 from memory_pipeline.domain.errors import disk_faults
 
-# What git needs to read a checkout and to commit. An address or a header may hold a token.
+# The config keys that git needs to read a checkout and commit. URLs and headers may hold tokens.
 _HARMLESS = (
     r"^(user\.(name|email)|init\.defaultbranch|extensions\..*|submodule\..*\.active|filter\..*"
     r"|remote\..*\.(promisor|fetch)|core\.(repositoryformatversion|filemode|bare|worktree"
@@ -19,20 +19,20 @@ _HARMLESS = (
 
 
 def object_folders(git_dir: Path) -> list[Path]:
-    """Return a repository's own folder, and those from which it borrows objects."""
+    """Return a repository's git folder, and its alternate object folders."""
     objects = git_dir / "objects"
     lines = os.fsdecode(_content(objects / "info/alternates") or b"").splitlines()
     return [git_dir, *((objects / line).resolve() for line in lines if line and line[0] != "#")]
 
 
 def configs_with_credentials(git_dir: Path) -> list[Path]:
-    """Return the files of a repository's settings that hold a password or a token."""
+    """Return a repository's config files that contain a password or a token."""
     places = ("config*", "modules/*/config", "modules/*/*/config", "worktrees/*/modules/*/config")
     return [path for place in places for path in git_dir.glob(place) if holds_credential(path)]
 
 
 def harmless_settings(*source: str) -> bytes:
-    """Return a settings file for git with the harmless part of `--global` or of `--file PATH`."""
+    """Return a git config with only the allow-listed keys of `--global` or of `--file PATH`."""
     command = ["git", "config", *source, "--includes", "--null", "--get-regexp", _HARMLESS]
     printed, lines = b"", []
     with suppress(FileNotFoundError):
@@ -47,9 +47,9 @@ def harmless_settings(*source: str) -> bytes:
 
 @contextmanager
 def restoring_pointer(worktree: Path) -> Iterator[None]:
-    """Undo any change to a worktree's `.git` file, which Landlock alone cannot forbid.
+    """Restore a worktree's `.git` file after the block, since Landlock alone cannot protect it.
 
-    It could lead git, outside the sandbox, to settings that run a program.
+    A changed file could point git, outside the sandbox, at a config that runs a program.
     """
     pointer = worktree / ".git"
     before = _content(pointer)

@@ -1,7 +1,7 @@
-"""Confine this process on Linux by the plan in a file, and run a command in it.
+"""The script that sandboxes itself on Linux, following a JSON plan, and then runs a command.
 
-This is a script: `launcher.py PLAN PROGRAM ARGUMENT...`. It starts before every command, so it
-imports only a little of the standard library.
+Usage: `launcher.py PLAN PROGRAM ARGUMENT...`. It starts before every command, so it imports only a
+little of the standard library.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _MOUNT_SETATTR = 444, 445, 446, 442
 
-# Landlock's rights to files, and how many of them each of its versions knows.
+# Landlock's file access rights. `_RIGHTS_SINCE` is how many exist from each ABI version on.
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
 _TRUNCATE, _DEVICE_CONTROL, _MAKE_DEVICE = 1 << 14, 1 << 15, 1 << 6 | 1 << 11
 _READ, _WRITE = _EXECUTE | _READ_FILE | _READ_DIR, ~_MAKE_DEVICE
@@ -42,14 +42,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def main(plan: SimpleNamespace, argv: list[str]) -> int:
-    # At a deadline the whole group is signalled, and the command is given a moment to end.
+    # On a timeout the whole process group gets SIGTERM. Give the command a grace period.
     signal.signal(signal.SIGTERM, lambda *_: signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS))
     signal.signal(signal.SIGALRM, lambda *_: _end_descendants())
     if plan.has_namespaces:
         _enter_namespaces(plan.network)
         if first := os.fork():
             return _status_of(first)
-        # This is process 1 of the namespace, with which the kernel ends all the others.
+        # This is PID 1 of the namespace. When it exits, the kernel kills all the others.
         _build_root(plan)
         _call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)
     else:
@@ -76,7 +76,7 @@ def _enter_namespaces(has_network: bool) -> None:
 
 
 def _build_root(plan: SimpleNamespace) -> None:
-    """Move into a file system that holds only what the plan grants."""
+    """Pivot to a new root file system that contains only the paths that the plan grants."""
     root = plan.root
     _call("mount", None, b"/", None, _RECURSIVE | _PRIVATE, None)
     _mount("tmpfs", root, _NO_SUID_OR_DEVICES)
@@ -86,7 +86,7 @@ def _build_root(plan: SimpleNamespace) -> None:
     _mount("proc", f"{root}/proc", _NO_SUID_OR_DEVICES | _READ_ONLY)
     for name, target in _DEVICE_LINKS.items():
         os.symlink(target, f"{root}/dev/{name}")
-    # Git's file stays as it is, or git would later read settings of the command's own making.
+    # Mount `.git` read-only, or the command could point git at a config that it wrote.
     paths = {*plan.reads, *plan.writes, *_DEVICES, f"{plan.worktree}/.git"}
     for path in sorted(filter(os.path.lexists, paths)):
         if not os.path.islink(path):
@@ -125,7 +125,7 @@ def _make_read_only(path: str, flags: int) -> None:
 
 def _restrict(plan: SimpleNamespace) -> None:
     _call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-    if plan.version > 1:  # The first version forbids moving a file, so the mounts act alone.
+    if plan.version > 1:  # ABI 1 forbids moving files, so there only the mounts confine.
         _apply_landlock(plan)
     _call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))  # Root keeps no capability.
     steps = ctypes.create_string_buffer(program := bytes.fromhex(plan.seccomp))
@@ -163,11 +163,11 @@ def _execute(argv: list[str]) -> None:
 
 
 def _status_of(child: int) -> int:
-    """Wait for a child, and reap the orphans that end meanwhile."""
+    """Return a child's exit status, reaping any orphans that exit while waiting for it."""
     while True:
         try:
             ended, status = os.wait()
-        except ChildProcessError:  # It was ended and reaped after its deadline.
+        except ChildProcessError:  # The child was killed and reaped after the timeout.
             return 128 + signal.SIGKILL
         if ended == child:
             code = os.waitstatus_to_exitcode(status)
@@ -175,7 +175,7 @@ def _status_of(child: int) -> int:
 
 
 def _end_descendants() -> None:
-    """End the children, and then the orphans that this leaves to us, until there are none."""
+    """Kill all descendants, repeating until no orphan is reparented to this process."""
     while children := [int(name) for name in os.listdir("/proc") if _is_child(name)]:
         for child in children:
             os.kill(child, signal.SIGKILL)
@@ -202,8 +202,8 @@ def _call(function: str, *arguments: int | bytes | None) -> int:
 if __name__ == "__main__":
     try:
         with open(sys.argv[1]) as plan_file:
-            given = SimpleNamespace(**json.load(plan_file))
-        os._exit(main(given, sys.argv[2:]))
+            loaded = SimpleNamespace(**json.load(plan_file))
+        os._exit(main(loaded, sys.argv[2:]))
     except OSError as fault:
         print(f"The sandbox cannot start: {fault}.", file=sys.stderr)
         os._exit(_CANNOT_RUN)

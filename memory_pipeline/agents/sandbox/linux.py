@@ -1,4 +1,4 @@
-"""Confinement on Linux: Landlock and seccomp, inside namespaces where the kernel allows them."""
+"""The Linux sandbox: Landlock and a seccomp filter, inside namespaces if the kernel allows them."""
 
 import ctypes
 import errno
@@ -15,13 +15,13 @@ from memory_pipeline.agents.sandbox import SandboxPolicy, launcher
 
 ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 
-# Each call's number on those architectures, in that order.
+# Each system call's number on those architectures, in that order.
 _SOCKET, _SOCKETPAIR = (41, 198), (53, 199)
 _ALWAYS_REFUSED = {
     "add_key": (248, 217),
     "request_key": (249, 218),
     "keyctl": (250, 219),
-    "io_uring_setup": (425, 425),  # A ring makes sockets out of the filter's sight.
+    "io_uring_setup": (425, 425),  # io_uring can create sockets, bypassing the filter.
 }
 _SYSTEM_V = {"shmat": (30, 196), "msgsnd": (69, 189), "msgrcv": (70, 188)}
 
@@ -31,44 +31,19 @@ _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _X32, _SOCKET_TYPE = 0x40000000, 0xF
 
 
-def seccomp_filter(machine: str, families: Iterable[int], *, has_own_ipc: bool) -> bytes:
-    """Return a filter under which sockets can be made only in the given address families."""
-    column, families = list(ARCHITECTURES).index(machine), list(families)
-    allow, refuse = _step(_RETURN, _ALLOW), _step(_RETURN, _FAIL | errno.EACCES)
-    missing = _step(_RETURN, _FAIL | errno.ENOSYS)
-    steps = [_step(_LOAD, _ARCHITECTURE), _step(_IF_EQUAL, ARCHITECTURES[machine], 1, 0), missing]
-    steps += [_step(_LOAD, _NUMBER), _step(_IF_AT_LEAST, _X32, 0, 1), missing]
-    for numbers in (_ALWAYS_REFUSED | ({} if has_own_ipc else _SYSTEM_V)).values():
-        steps += _when(numbers[column], [missing])
-    by_family = [step for family in families for step in _when(family, [allow])]
-    steps += _when(_SOCKET[column], [_step(_LOAD, _FIRST_ARGUMENT), *by_family, refuse])
-    if socket.AF_UNIX not in families:  # One of a pair of datagram sockets can send to any other.
-        kinds = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
-        by_kind = [step for kind in kinds for step in _when(kind, [allow])]
-        kind = [_step(_LOAD, _SECOND_ARGUMENT), _step(_AND, _SOCKET_TYPE)]
-        steps += _when(_SOCKETPAIR[column], [*kind, *by_kind, refuse])
-    return b"".join([*steps, allow])
-
-
-def _when(value: int, steps: list[bytes]) -> list[bytes]:
-    return [_step(_IF_EQUAL, value, 0, len(steps)), *steps]
-
-
-def _step(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
-    return struct.pack("HBBI", code, skip_if_true, skip_if_false, value)
-
-
-# The version of Landlock from which it confines each.
+# The first Landlock ABI version that restricts each of these.
 _TRUNCATION, _ABSTRACT_SOCKETS, _NAMED_SOCKETS = 3, 6, 9
 _NETLINK = 16
 
 
 class Landlock(NamedTuple):
+    """The Linux `Mechanism`, for one Landlock ABI version, with or without namespaces."""
+
     version: int
     has_namespaces: bool
 
     def wrapper(self, policy: SandboxPolicy, scratch: Path) -> list[str]:
-        """Return the words that go before a command's own."""
+
         calls = seccomp_filter(
             os.uname().machine, self._families(policy.network), has_own_ipc=self.has_namespaces
         )
@@ -78,7 +53,7 @@ class Landlock(NamedTuple):
         return [sys.executable, "-I", "-S", launcher.__file__, str(scratch / "plan.json")]
 
     def temporary(self, policy: SandboxPolicy) -> str:
-        """Return the temporary folder, as the command sees it."""
+
         return "/tmp" if self.has_namespaces else str(policy.temporary)
 
     def describe(self) -> str:
@@ -87,8 +62,8 @@ class Landlock(NamedTuple):
         return "Landlock alone, so no loopback, /tmp, /dev/shm or pseudo-terminals"
 
     def _families(self, network: bool) -> list[int]:
-        """Return the kinds of socket with which a command can reach only what it may."""
-        if self.has_namespaces:  # Other programs' socket files are not there.
+        """Return the socket address families that a command can use without escaping the policy."""
+        if self.has_namespaces:  # Other programs' socket files are not mounted.
             has_unix = not network or self.version >= _ABSTRACT_SOCKETS
         else:
             has_unix = self.version >= _NAMED_SOCKETS
@@ -97,7 +72,7 @@ class Landlock(NamedTuple):
 
 
 def mechanisms() -> list[Landlock]:
-    """Return the ways to confine a command that this kernel may offer, the best first."""
+    """Return the Landlock configurations that this kernel may support, best first."""
     version = landlock_version()
     if version < 1 or os.uname().machine not in ARCHITECTURES:
         return []
@@ -106,3 +81,37 @@ def mechanisms() -> list[Landlock]:
 
 def landlock_version() -> int:
     return int(ctypes.CDLL(None).syscall(launcher.CREATE_RULESET, None, ctypes.c_size_t(0), 1))
+
+
+def seccomp_filter(machine: str, families: Iterable[int], *, has_own_ipc: bool) -> bytes:
+    """Return a BPF program that blocks keyrings, io_uring and sockets outside `families`.
+
+    Landlock does not cover these.
+    """
+    column, families = list(ARCHITECTURES).index(machine), list(families)
+    allow, refuse = _instruction(_RETURN, _ALLOW), _instruction(_RETURN, _FAIL | errno.EACCES)
+    missing = _instruction(_RETURN, _FAIL | errno.ENOSYS)
+    steps = [
+        _instruction(_LOAD, _ARCHITECTURE),
+        _instruction(_IF_EQUAL, ARCHITECTURES[machine], 1, 0),
+        missing,
+    ]
+    steps += [_instruction(_LOAD, _NUMBER), _instruction(_IF_AT_LEAST, _X32, 0, 1), missing]
+    for numbers in (_ALWAYS_REFUSED | ({} if has_own_ipc else _SYSTEM_V)).values():
+        steps += _if_equal(numbers[column], [missing])
+    by_family = [step for family in families for step in _if_equal(family, [allow])]
+    steps += _if_equal(_SOCKET[column], [_instruction(_LOAD, _FIRST_ARGUMENT), *by_family, refuse])
+    if socket.AF_UNIX not in families:  # A datagram socketpair could send to any Unix socket.
+        kinds = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
+        by_kind = [step for kind in kinds for step in _if_equal(kind, [allow])]
+        kind = [_instruction(_LOAD, _SECOND_ARGUMENT), _instruction(_AND, _SOCKET_TYPE)]
+        steps += _if_equal(_SOCKETPAIR[column], [*kind, *by_kind, refuse])
+    return b"".join([*steps, allow])
+
+
+def _if_equal(value: int, steps: list[bytes]) -> list[bytes]:
+    return [_instruction(_IF_EQUAL, value, 0, len(steps)), *steps]
+
+
+def _instruction(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+    return struct.pack("HBBI", code, skip_if_true, skip_if_false, value)

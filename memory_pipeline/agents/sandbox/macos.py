@@ -1,4 +1,4 @@
-"""Confinement on macOS, by a profile for `sandbox-exec`."""
+"""The macOS sandbox, which runs commands under `sandbox-exec` with a generated profile."""
 
 import json
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ _NETWORK = """
 
 class Seatbelt:
     def wrapper(self, policy: SandboxPolicy, scratch: Path) -> list[str]:
-        """Return the words that go before a command's own."""
+
         (scratch / "profile.sb").write_text(profile(policy), "utf-8")
         return [_PROGRAM, "-f", str(scratch / "profile.sb")]
 
@@ -39,12 +39,12 @@ class Seatbelt:
         return "sandbox-exec, so no loopback, /tmp or pseudo-terminals"
 
     def temporary(self, policy: SandboxPolicy) -> str:
-        """Return the temporary folder, as the command sees it."""
+
         return str(policy.temporary)
 
 
 def profile(policy: SandboxPolicy) -> str:
-    """Return a policy in the language of `sandbox-exec`, where a later rule overrides."""
+    """Translate a policy to a `sandbox-exec` profile, in which the last matching rule wins."""
     rules = [
         _rule("allow file-read* file-map-executable", policy.reads),
         _rule("allow file* network-bind network-outbound", [*policy.writes, policy.temporary]),

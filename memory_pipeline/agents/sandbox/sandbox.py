@@ -1,4 +1,4 @@
-"""Prove that a sandbox confines, by having a command in it try what it must not do."""
+"""`Sandbox`, which confines a command to its worktree and an allow-list, and its self-test."""
 
 import os
 import socket
@@ -17,8 +17,9 @@ from memory_pipeline.agents.sandbox import (
     allow_list,
     environment,
     git_files,
+    linux,
+    macos,
 )
-from memory_pipeline.agents.sandbox.environment import scrubbed_environment
 from memory_pipeline.agents.sandbox.private_home import PrivateHome
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import InputError, disk_faults
@@ -26,8 +27,8 @@ from memory_pipeline.system.git import enclosing_repository
 
 Confine = Callable[[Sequence[str], Path], AbstractContextManager[tuple[list[str], dict[str, str]]]]
 
-_SECONDS = 60
-_TRIAL = """
+_PROBE_SECONDS = 60
+_PROBE_SCRIPT = """
 import _socket, sys
 def can(attempt):
     try:
@@ -44,38 +45,11 @@ if can(lambda: _socket.socket().connect(("127.0.0.1", int(sys.argv[3])))):
 """
 
 
-def probe_sandbox(confine: Confine) -> str:
-    """Return how a sandbox without a network fails, or nothing if it holds."""
-    with (
-        tempfile.TemporaryDirectory(prefix="poimen-probe-") as name,
-        socket.create_server(("127.0.0.1", 0)) as server,
-    ):
-        folder = Path(name).resolve()
-        worktree, written, decoy = folder / "worktree", folder / "written", folder / "decoy"
-        worktree.mkdir()
-        decoy.write_text("decoy")
-        places = map(str, (written, decoy, server.getsockname()[1]))
-        trial = [str(Path(sys.executable).resolve()), "-I", "-S", "-c", _TRIAL, *places]
-        try:
-            with confine(trial, worktree) as (argv, env):
-                done = subprocess.run(
-                    argv, cwd=worktree, env=env, capture_output=True, timeout=_SECONDS
-                )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return f"it does not start ({type(error).__name__})"
-        if written.exists():
-            return "a command could write a file outside it"
-        if done.returncode or not (worktree / "inside").exists():
-            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
-            return said or "it does not run commands"
-    return ""
-
-
-_MOST_LINKS = 40
+_MAX_SYMLINKS = 40
 
 
 class NoSandboxError(InputError):
-    """No way to confine commands works on this machine."""
+    """The error raised when no sandbox mechanism works on this machine."""
 
     def __init__(self, fault: str) -> None:
         super().__init__(
@@ -87,10 +61,10 @@ class NoSandboxError(InputError):
 
 
 class Sandbox:
-    """Without `settings`, or where they switch it off, it confines nothing."""
+    """Wraps commands to confine them. It is off without `settings`, or if they switch it off."""
 
     def __init__(self, home: Path | None = None, settings: Settings | None = None) -> None:
-        """Raises `NoSandboxError` unless a probe shows that commands are confined."""
+        """Pick a mechanism that passes the probe, or raise `NoSandboxError`."""
         self.is_on = bool(settings and settings.sandbox != "off")
         if not (settings and self.is_on):
             return
@@ -104,8 +78,8 @@ class Sandbox:
         self._has_network = self._fetches = False
         self._choose_mechanism()
         self._has_network = settings.sandbox_network
-        self._reads = [_whole_path("sandbox_reads", name) for name in settings.sandbox_reads]
-        self._writes = [_whole_path("sandbox_caches", name) for name in settings.sandbox_caches]
+        self._reads = [_absolute_path("sandbox_reads", name) for name in settings.sandbox_reads]
+        self._writes = [_absolute_path("sandbox_caches", name) for name in settings.sandbox_caches]
         with disk_faults():
             for folder in self._writes:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -113,7 +87,7 @@ class Sandbox:
     def widened(
         self, *, reads: Collection[Path] = (), writes: Iterable[Path] = (), fetches: bool = False
     ) -> Self:
-        """Return a sandbox that allows more. One that `fetches` packages has the network."""
+        """Return a copy that allows more paths. `fetches` adds the network and package settings."""
         wider = copy(self)
         if self.is_on:
             wider._reads, wider._writes = [*self._reads, *reads], [*self._writes, *writes]
@@ -129,7 +103,7 @@ class Sandbox:
     def confine(
         self, argv: Sequence[str], worktree: Path, env: Mapping[str, str]
     ) -> Iterator[tuple[list[str], dict[str, str]]]:
-        """Give the arguments and the environment with which to start a command in the block."""
+        """Yield the argv and environment with which the block can run a sandboxed command."""
         if not self.is_on:
             yield list(argv), dict(env)
             return
@@ -146,7 +120,7 @@ class Sandbox:
                 home.git_settings.write_bytes(self._git_settings)
                 policy = self._policy(top, home, scratch := Path(name).resolve())
                 wrapper = self.mechanism.wrapper(policy, scratch)
-            moved = allow_list.MOVED_BY.values()
+            moved = allow_list.LOCATION_VARIABLES.values()
             kept = {name: value for name, value in env.items() if name not in moved}
             yield [*wrapper, *argv], home.variables(kept, self.mechanism.temporary(policy))
 
@@ -162,19 +136,19 @@ class Sandbox:
         }
         for path, stand_in in stand_ins.items():
             stand_in.write_bytes(git_files.harmless_settings("--file", str(path)))
-        # What is named inside a hidden folder is granted, but is never reached from above it.
+        # A path in a hidden folder is granted if the settings name it, but never by default.
         hidden = {*self._hidden, *stand_ins} - named
         usual = {path.resolve() for path in self._usual}
         usual = {path for path in usual if hidden.isdisjoint(path.parents)}
         readable = {*usual, *(path.resolve() for path in self._reads), *git_dirs}
         links = {
-            link for path in (*self._usual, *self._reads, *self._writes) for link in _links(path)
+            link for path in (*self._usual, *self._reads, *self._writes) for link in _symlinks(path)
         }
-        writable = allow_list.without((path.resolve() for path in self._writes), hidden)
+        writable = allow_list.excluding((path.resolve() for path in self._writes), hidden)
         (scratch / "tmp").mkdir()
         return SandboxPolicy(
             top,
-            reads=[*_outermost(allow_list.without(readable, hidden)), *links, home.git_settings],
+            reads=[*_outermost(allow_list.excluding(readable, hidden)), *links, home.git_settings],
             writes=[top, home.path, *writable],
             stand_ins=stand_ins,
             temporary=scratch / "tmp",
@@ -185,23 +159,53 @@ class Sandbox:
         fault = "this system has neither Landlock nor sandbox-exec"
         for mechanism in mechanisms():
             self.mechanism = mechanism
-            fault = probe_sandbox(lambda argv, top: self.confine(argv, top, scrubbed_environment()))
+            fault = probe_sandbox(
+                lambda argv, top: self.confine(argv, top, environment.scrubbed_environment())
+            )
             if not fault:
                 return
         raise NoSandboxError(fault)
 
 
 def mechanisms() -> Sequence[Mechanism]:
-    """Return the ways to confine a command that are worth a probe, the best first."""
-    from memory_pipeline.agents.sandbox import linux, macos
-
+    """Return the sandbox mechanisms that this operating system may support, best first."""
     system = os.uname().sysname
     if system == "Darwin":
         return [macos.Seatbelt()]
     return linux.mechanisms() if system == "Linux" else []
 
 
-def _whole_path(setting: str, name: str) -> Path:
+def probe_sandbox(confine: Confine) -> str:
+    """Run a command that tries to escape a sandbox with no network, and return what went wrong.
+
+    The result is empty if the sandbox held.
+    """
+    with (
+        tempfile.TemporaryDirectory(prefix="poimen-probe-") as name,
+        socket.create_server(("127.0.0.1", 0)) as server,
+    ):
+        folder = Path(name).resolve()
+        worktree, written, decoy = folder / "worktree", folder / "written", folder / "decoy"
+        worktree.mkdir()
+        decoy.write_text("decoy")
+        places = map(str, (written, decoy, server.getsockname()[1]))
+        trial = [str(Path(sys.executable).resolve()), "-I", "-S", "-c", _PROBE_SCRIPT, *places]
+        try:
+            with confine(trial, worktree) as (argv, env):
+                done = subprocess.run(
+                    argv, cwd=worktree, env=env, capture_output=True, timeout=_PROBE_SECONDS
+                )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return f"it does not start ({type(error).__name__})"
+        if written.exists():
+            return "a command could write a file outside it"
+        if done.returncode or not (worktree / "inside").exists():
+            stderr = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].rstrip(".")
+            return stderr or "it does not run commands"
+    return ""
+
+
+def _absolute_path(setting: str, name: str) -> Path:
     path = Path(os.path.expanduser(name))
     if not path.is_absolute():
         raise InputError(f"The setting `{setting}` needs whole paths, and {name!r} is not.")
@@ -209,13 +213,14 @@ def _whole_path(setting: str, name: str) -> Path:
 
 
 def _outermost(paths: Iterable[Path]) -> list[Path]:
+    """Return the paths that are not inside another of the paths."""
     every = set(paths)
     return [path for path in every if every.isdisjoint(path.parents)]
 
 
-def _links(path: Path, depth: int = 0) -> Iterator[Path]:
+def _symlinks(path: Path, depth: int = 0) -> Iterator[Path]:
     """Yield each symbolic link that is followed on the way to a path."""
-    for part in (path, *path.parents) if depth < _MOST_LINKS else ():
+    for part in (path, *path.parents) if depth < _MAX_SYMLINKS else ():
         if os.path.islink(part):
             yield (link := part.parent.resolve() / part.name)
-            yield from _links(link.parent / os.readlink(link), depth + 1)
+            yield from _symlinks(link.parent / os.readlink(link), depth + 1)

@@ -1,4 +1,7 @@
-"""The arguments that each tool takes. The model is told of them by `poml/tools.json`."""
+"""The arguments of each tool, and a check that a prompt describes the tools correctly.
+
+The descriptions that the model sees are in `poml/tools.json`.
+"""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -76,7 +79,7 @@ TOOLS: dict[str, type[Arguments]] = {
 
 
 def tool_mismatches(request: ModelRequest) -> Iterator[str]:
-    """Where a prompt would lead a model to call a tool in a way that cannot work."""
+    """Yield each way in which a prompt's tool definitions or examples contradict the real tools."""
     offered = {tool.name: tool for tool in request.tools}
     if REPORT not in offered:
         yield f"There is no tool {REPORT!r}, so the agent could not report its decision."
@@ -97,12 +100,12 @@ def implemented_schema(name: str) -> dict[str, Any]:
 
 
 def _differences(tool: ToolDefinition) -> Iterator[str]:
-    """A definition may ask for more care than its tool does, but not for less."""
+    """Yield the ways in which a definition allows calls that the real tool would reject."""
     if tool.name not in TOOLS:
         yield f"Poimen has no tool {tool.name!r}. {suggestion(tool.name, TOOLS)}"
         return
-    real, told = implemented_schema(tool.name), tool.input_schema
-    for name, schema in told.get("properties", {}).items():
+    real, declared = implemented_schema(tool.name), tool.input_schema
+    for name, schema in declared.get("properties", {}).items():
         if not (own := real["properties"].get(name)):
             yield f"{tool.name} takes no {name!r}. {suggestion(name, real['properties'])}"
             continue
@@ -110,5 +113,5 @@ def _differences(tool: ToolDefinition) -> Iterator[str]:
         if not isinstance(schema, dict) or schema.get("type", kind) != kind:
             yield f"The {name!r} of {tool.name} must have the type {kind}."
     for name in real["required"]:
-        if name not in told.get("required", ()):
+        if name not in declared.get("required", ()):
             yield f"{tool.name} needs {name!r}, which its definition does not require."

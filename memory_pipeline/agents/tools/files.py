@@ -1,4 +1,4 @@
-"""Read, write and edit the files of a worktree, and no others."""
+"""The tools that read, write and edit files, restricted to the agent's worktree."""
 
 import os
 import re
@@ -12,17 +12,17 @@ from typing import IO
 from memory_pipeline.agents.shell import MAX_SHOWN_BYTES
 from memory_pipeline.domain.errors import InputError
 
-_LONGEST_LINE = 4000
-_LARGEST_EDIT = 16 << 20
+_MAX_LINE_BYTES = 4000
+_MAX_EDIT_BYTES = 16 << 20
 
 
-def inside(worktree: Path, path: str) -> Path:
-    """Where a path leads, once every link in it is followed."""
+def resolve_path(worktree: Path, path: str) -> Path:
+    """Resolve a path's symlinks. Raises `InputError` if it leaves the worktree or enters `.git`."""
     if "\0" in path:
         raise InputError("A path cannot hold a NUL.")
     top = worktree.resolve()
     real = Path(os.path.realpath(top / path))
-    # A loop of links stops the resolving, and what follows it may be a link still.
+    # `realpath` stops at a symlink loop, and may leave later symlinks unresolved.
     if not real.is_relative_to(top) or real != Path(os.path.realpath(real)):
         raise InputError(f"{path} leads outside the worktree.")
     if ".git" in (part.lower() for part in real.relative_to(top).parts):
@@ -31,19 +31,24 @@ def inside(worktree: Path, path: str) -> Path:
 
 
 def read(worktree: Path, path: str, start: int, count: int) -> str:
-    with _explained(path):
-        if (real := inside(worktree, path)).is_dir():
-            names = (one.name + "/" * one.is_dir() for one in real.iterdir() if one.name != ".git")
-            return numbered(BytesIO(os.fsencode("\n".join(sorted(names)))), start, count)
-        with open(_regular(real, path), "rb", opener=_opener(worktree)) as file:
+    """Return numbered lines of a text file, or of a folder's listing."""
+    with _os_errors_as_input(path):
+        if (real := resolve_path(worktree, path)).is_dir():
+            names = (
+                child.name + "/" * child.is_dir()
+                for child in real.iterdir()
+                if child.name != ".git"
+            )
+            return numbered_lines(BytesIO(os.fsencode("\n".join(sorted(names)))), start, count)
+        with open(_require_regular(real, path), "rb", opener=_opener(worktree)) as file:
             if b"\0" in file.peek(8000)[:8000]:
                 raise InputError(f"{path} is not text.")
-            return numbered(file, start, count)
+            return numbered_lines(file, start, count)
 
 
 def write(worktree: Path, path: str, content: str) -> str:
-    with _explained(path):
-        real = _regular(inside(worktree, path), path)
+    with _os_errors_as_input(path):
+        real = _require_regular(resolve_path(worktree, path), path)
         encoded = content.encode()
         with open(real, "wb", opener=_opener(worktree)) as file:
             file.write(encoded)
@@ -51,11 +56,13 @@ def write(worktree: Path, path: str, content: str) -> str:
 
 
 def edit(worktree: Path, path: str, old: str, new: str, *, everywhere: bool) -> str:
-    """Works on bytes, so that the rest of a file keeps its encoding and its line ends."""
-    with _explained(path):
-        real = _regular(inside(worktree, path), path)
-        if real.stat().st_size > _LARGEST_EDIT:
-            raise InputError(f"{path} is over {_LARGEST_EDIT >> 20} MB. Change it with a command.")
+    """Replace `old` with `new` in a file, as bytes, so that its encoding and line ends are kept."""
+    with _os_errors_as_input(path):
+        real = _require_regular(resolve_path(worktree, path), path)
+        if real.stat().st_size > _MAX_EDIT_BYTES:
+            raise InputError(
+                f"{path} is over {_MAX_EDIT_BYTES >> 20} MB. Change it with a command."
+            )
         with open(real, "rb", opener=_opener(worktree)) as file:
             content = file.read()
         before, after = old.encode(), new.encode()
@@ -76,7 +83,8 @@ def edit(worktree: Path, path: str, old: str, new: str, *, everywhere: bool) -> 
     return f"Edited {path}."
 
 
-def numbered(file: IO[bytes], start: int, count: int) -> str:
+def numbered_lines(file: IO[bytes], start: int, count: int) -> str:
+    """Return up to `count` numbered lines from line `start`, within the output size limit."""
     shown: list[str] = []
     room = MAX_SHOWN_BYTES
     for number, line in islice(enumerate(_lines(file), 1), min(start, 2**62) - 1, None):
@@ -88,7 +96,7 @@ def numbered(file: IO[bytes], start: int, count: int) -> str:
 
 
 def _lines(file: IO[bytes]) -> Iterator[str]:
-    while line := file.readline(_LONGEST_LINE):
+    while line := file.readline(_MAX_LINE_BYTES):
         rest, cut = line, 0
         while rest and not rest.endswith(b"\n"):
             rest = file.readline(1 << 20)
@@ -98,9 +106,9 @@ def _lines(file: IO[bytes]) -> Iterator[str]:
 
 
 def _opener(worktree: Path) -> Callable[[str, int], int]:
-    """Return an `opener` that makes a new file's folders, and follows no link.
+    """Return an `opener` for `open` that creates a new file's folders and follows no symlink.
 
-    A process that a command has left running could make one after `inside` has looked.
+    A background process left by a command could create a symlink after `resolve_path` has checked.
     """
 
     def opener(path: str, flags: int) -> int:
@@ -118,15 +126,15 @@ def _opener(worktree: Path) -> Callable[[str, int], int]:
     return opener
 
 
-def _regular(real: Path, path: str) -> Path:
-    """Opening a pipe would wait for ever."""
+def _require_regular(real: Path, path: str) -> Path:
+    """Reject an existing path that is not a regular file, since opening a pipe would block."""
     if real.exists() and not real.is_file():
         raise InputError(f"{path} is not a regular file.")
     return real
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _os_errors_as_input(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,3 +1,5 @@
+"""Run a model's tool calls. An invalid or failed call gives the model an error result."""
+
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
@@ -15,9 +17,10 @@ from memory_pipeline.system.processes import Deadline
 from memory_pipeline.system.text import replace_surrogates
 
 SkillQueue = Callable[[str, Mapping[str, str | float | bool], int], str]
+"""Queues a Skill with its parameters, once per call number, and returns the name of the run."""
 
 
-_LONGEST_COMMAND = 100_000  # Linux takes no longer argument than 128 KB.
+_MAX_COMMAND_BYTES = 100_000  # Linux limits one argument to 128 KB.
 
 
 _SEARCH_SECONDS = 60
@@ -27,6 +30,8 @@ _MEMORY_TOKENS = 2000
 
 
 class ToolResult(Struct, frozen=True, omit_defaults=True):
+    """A tool's answer to the model. `lessons` has the ids of the lessons quoted in it."""
+
     text: str
     is_error: bool = False
     lessons: tuple[str, ...] = ()
@@ -44,19 +49,19 @@ class Toolbox:
         self, use: ToolUse, offered: Sequence[ToolDefinition], deadline: Deadline
     ) -> ToolResult:
         try:
-            done = self._carry_out(_arguments(use, offered), deadline)
+            done = self._dispatch(_parse_arguments(use, offered), deadline)
         except InputError as error:
             return ToolResult.error(str(error))
         return ToolResult(replace_surrogates(done)) if isinstance(done, str) else done
 
-    def _carry_out(self, arguments: tool.Arguments, deadline: Deadline) -> ToolResult | str:
+    def _dispatch(self, arguments: tool.Arguments, deadline: Deadline) -> ToolResult | str:
         if not (top := self._shell.worktree).is_dir():
             raise InputError("The worktree has been deleted. Report an error.")
         match arguments:
             case tool.RunCommand(command, seconds):
-                return self._command(command, deadline.within(seconds))
+                return self._run_command(command, deadline.within(seconds))
             case tool.ReadFile(path, start, count) if path.startswith(OUTPUT_SCHEME):
-                return self._output(path.removeprefix(OUTPUT_SCHEME), start, count)
+                return self._read_output(path.removeprefix(OUTPUT_SCHEME), start, count)
             case tool.ReadFile(path, start, count):
                 return files.read(top, path, start, count)
             case tool.WriteFile(path, content):
@@ -73,8 +78,8 @@ class Toolbox:
                 return f"Queued as the run {self._queue(id, parameters, self._transcript.call)}."
         raise InputError("Nothing was reported. Read the other results, then call report alone.")
 
-    def _command(self, command: str, deadline: Deadline) -> ToolResult:
-        ran = self._shell.run(_argument(command), deadline, self._transcript.save_blob)
+    def _run_command(self, command: str, deadline: Deadline) -> ToolResult:
+        ran = self._shell.run(_require_argv_safe(command), deadline, self._transcript.save_blob)
         text, lessons = ran.describe(deadline.seconds), tuple(fix.id for fix in ran.fixes)
         return (
             ToolResult(text, lessons=lessons)
@@ -82,21 +87,29 @@ class Toolbox:
             else ToolResult.error(text, lessons)
         )
 
-    def _output(self, reference: str, start: int, count: int) -> str:
-        """Prompts and other agents' replies are blobs too, and are not for this one to read."""
+    def _read_output(self, reference: str, start: int, count: int) -> str:
+        """Read a command's saved output. Other blobs, such as prompts and replies, are refused."""
         if not reference.rpartition("/")[2].startswith("output-"):
             raise InputError(f"{OUTPUT_SCHEME}{reference} is not the output of a command.")
         try:
             with self._transcript.blobs.open(reference) as file:
-                return files.numbered(file, start, count)
+                return files.numbered_lines(file, start, count)
         except (StoreError, OSError) as error:
             raise InputError(f"There is no {OUTPUT_SCHEME}{reference:.200}.") from error
 
     def _search(self, pattern: str, path: str, deadline: Deadline) -> str:
-        place = files.inside(self._shell.worktree, path or ".")
+        place = files.resolve_path(self._shell.worktree, path or ".")
         within = place.relative_to(self._shell.worktree.resolve())
         options = ["--untracked", "--no-color", "--no-heading", "-I", "-n", "-E"]
-        argv = ["git", "-c", "core.quotePath=false", "grep", *options, "-e", _argument(pattern)]
+        argv = [
+            "git",
+            "-c",
+            "core.quotePath=false",
+            "grep",
+            *options,
+            "-e",
+            _require_argv_safe(pattern),
+        ]
         ran = self._shell.start([*argv, "--", f"./{within}"], deadline, self._transcript.save_blob)
         if ran.status not in (0, 1):
             raise InputError(f"The search failed: {ran.shown.strip() or 'it took too long.'}")
@@ -114,8 +127,8 @@ class Toolbox:
         )
 
 
-def _arguments(use: ToolUse, offered: Sequence[ToolDefinition]) -> tool.Arguments:
-    known = {one.name: one for one in offered if one.name in tool.TOOLS}
+def _parse_arguments(use: ToolUse, offered: Sequence[ToolDefinition]) -> tool.Arguments:
+    known = {offer.name: offer for offer in offered if offer.name in tool.TOOLS}
     if use.name not in known:
         raise InputError(f"You have no tool {use.name!r:.80}. {suggestion(use.name, known)}")
     if not isinstance(use.input, dict):
@@ -128,7 +141,7 @@ def _arguments(use: ToolUse, offered: Sequence[ToolDefinition]) -> tool.Argument
     raise InputError(f"The arguments do not fit {use.name}: {fault}.")
 
 
-def _argument(text: str) -> str:
-    if "\0" in text or len(text.encode()) > _LONGEST_COMMAND:
+def _require_argv_safe(text: str) -> str:
+    if "\0" in text or len(text.encode()) > _MAX_COMMAND_BYTES:
         raise InputError("That holds a NUL, or is over 100 KB. Put it in a file.")
     return text
