@@ -41,7 +41,7 @@ class RemoteMemory(Memory):
 
     def _attach(self, stores: Sequence[Store]) -> None:
         super()._attach(stores)
-        self._caches = cast("Sequence[Cache]", stores)
+        self._caches = cast(Sequence[Cache], stores)
         self._server = ServerConnection(self._store.home, self._store.settings)
         self._has_exchanged = False
 
