@@ -22,9 +22,9 @@ from memory_pipeline.domain import events as e
 from memory_pipeline.domain.capture_events import CommandRan, CommandRun
 from memory_pipeline.domain.lessons import Lesson
 from memory_pipeline.memory.capture.capture_log import CaptureLog
-from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.lessons.classification.classifier import sign_lessons
 from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.system.progress import batched
 
 REPEATS = 9

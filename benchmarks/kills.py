@@ -24,7 +24,8 @@ from memory_pipeline.domain.errors import UnknownIdError
 from memory_pipeline.domain.records import record_id
 from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.log.segments import sealed_segments
-from memory_pipeline.memory.facade import memory_from_stores, open_store
+from memory_pipeline.memory.facade import memory_from_stores
+from memory_pipeline.memory.store_factory import open_store
 
 WRITERS = 8
 

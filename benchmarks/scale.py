@@ -20,8 +20,8 @@ from memory_pipeline import Memory
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.records import Chunk, Document, record_id, sha256
 from memory_pipeline.index import Filter
-from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.system.progress import batched
 
 PROJECT = "scale"

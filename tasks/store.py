@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing, contextmanager
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.embedding.dask import DaskEmbedder
-from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.store_factory import open_store
 
 
 @contextmanager

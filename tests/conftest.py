@@ -9,7 +9,7 @@ import pytest
 
 from memory_pipeline import Memory, ModelUnavailableError
 from memory_pipeline.embedding.onnx import OnnxEmbedder
-from memory_pipeline.memory.facade import open_store
+from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.resident.lifecycle import stop_resident
 from scripts.scratch import running
 from tests.support import needs_torch, residents_under

@@ -22,8 +22,8 @@ from benchmarks.peers.bench import Bench, Figure
 from benchmarks.scale import PROJECT, Corpus, seconds
 from memory_pipeline import Memory
 from memory_pipeline.domain.records import sha256
-from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.ingest.vectors import embed_pending
+from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.system.progress import batched
 
 SIZES = (100, 10_000, 25_000, 100_000)

@@ -17,12 +17,13 @@ from memory_pipeline.domain.errors import (
     UnknownIdError,
 )
 from memory_pipeline.domain.signature_rules import Rule, rules_from_tables
-from memory_pipeline.memory.facade import Memory, PathLike, listed_paths
+from memory_pipeline.memory.facade import Memory, listed_paths
 from memory_pipeline.memory.lessons import results as lessons
 from memory_pipeline.memory.operations import lessons as p
-from memory_pipeline.remote.cache import Cache
+from memory_pipeline.memory.store_factory import PathLike
+from memory_pipeline.remote.cache import ClientCache
 from memory_pipeline.remote.connection import LONG_TIMEOUT, SHORT_TIMEOUT, ServerConnection
-from memory_pipeline.remote.sync import exchange, queued
+from memory_pipeline.remote.sync import exchange, pending_updates
 
 if TYPE_CHECKING:
     from memory_pipeline.domain.records import Level, Root
@@ -41,7 +42,7 @@ class RemoteMemory(Memory):
 
     def _attach(self, stores: Sequence[Store]) -> None:
         super()._attach(stores)
-        self._caches = cast(Sequence[Cache], stores)
+        self._caches = cast(Sequence[ClientCache], stores)
         self._server = ServerConnection(self._store.home, self._store.settings)
         self._has_exchanged = False
 
@@ -81,11 +82,11 @@ class RemoteMemory(Memory):
 
     def unlearn(self, paths: PathLike | Iterable[PathLike]) -> results.Learned:
         from memory_pipeline.memory.ingest.roots import parse_places
-        from memory_pipeline.memory.operations.files import Name, Unlearn, Unwanted
+        from memory_pipeline.memory.operations.files import SentPath, Unlearn, UnwantedPath
         from memory_pipeline.memory.results import Learned
 
         places = parse_places(listed_paths(paths), self._store.registry())
-        unwanted = [Unwanted(Name.of(place), exists) for place, exists in places.items()]
+        unwanted = [UnwantedPath(SentPath.of(place), exists) for place, exists in places.items()]
         return self._server.call(Unlearn(self.project, unwanted), Learned, wait=LONG_TIMEOUT)
 
     def signature(self, output: Output, *, tool: str | None = None) -> Signature | None:
@@ -241,7 +242,7 @@ class RemoteMemory(Memory):
             f"Lessons and outcomes of {cache.project} that wait here, because the token lacks the "
             f"write scope or the server refuses them: {len(news):,}."
             for cache in self._caches
-            if (news := queued(cache))
+            if (news := pending_updates(cache))
         ]
         log = str(path) if (path := hook_log(self._store.home)).exists() else None
         degraded = [*status.degraded, *unsent]
@@ -317,7 +318,7 @@ class RemoteMemory(Memory):
 
     def _try_exchange(self, *, only_news: bool = False, patient: bool = False) -> list[str]:
         try:
-            if only_news and not any(map(queued, self._caches)):
+            if only_news and not any(map(pending_updates, self._caches)):
                 return []
             return self.exchange(patient=patient)
         except PoimenError as error:

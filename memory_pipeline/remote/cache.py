@@ -20,7 +20,7 @@ from memory_pipeline.domain.records import Hidden
 from memory_pipeline.index import Index
 from memory_pipeline.log import START, LogEntry, Position
 from memory_pipeline.memory.lessons.index_access import writing_lessons
-from memory_pipeline.memory.operations.lessons import Changed, Feed, SentLesson
+from memory_pipeline.memory.operations.lessons import LessonChange, LessonFeed, SentLesson
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.files import write_atomically
 from memory_pipeline.system.text import stored_path
@@ -34,7 +34,7 @@ _HIDING: dict[Hidden | None, Callable[[str], e.Event]] = {
 }
 
 
-class Progress(Struct, frozen=True):
+class SyncState(Struct, frozen=True):
     """To lose this costs only time: sending and receiving twice add nothing."""
 
     sent: Position = START
@@ -49,7 +49,7 @@ class Progress(Struct, frozen=True):
     projects: tuple[str, ...] = ()
 
 
-class Cache(Store):
+class ClientCache(Store):
     """Events that came from the server have no author. All others are for it."""
 
     def __init__(self, home: Path, project: str, settings: Settings) -> None:
@@ -65,11 +65,11 @@ class Cache(Store):
     def projects(self) -> list[str]:
         return list(self.progress().projects)
 
-    def progress(self) -> Progress:
+    def progress(self) -> SyncState:
         try:
-            return msgspec.json.decode(self._progress.read_bytes(), type=Progress)
+            return msgspec.json.decode(self._progress.read_bytes(), type=SyncState)
         except (OSError, msgspec.DecodeError):
-            return Progress()
+            return SyncState()
 
     def note(self, **news: object) -> None:
         if (known := self.progress()) != replace(known, **news):
@@ -87,7 +87,7 @@ class Cache(Store):
             head = self.log.head()
             return [one for one in self.log.read(sent, head) if e.author_of(one.data)], head
 
-    def receive(self, feed: Feed) -> None:
+    def receive(self, feed: LessonFeed) -> None:
         if not (feed.lessons or feed.purged or feed.afresh or feed.rules is not None):
             self.note(received=feed.cursor)
             return
@@ -111,7 +111,7 @@ class Cache(Store):
         ids = (one.lesson.id for one in index.lessons.live())
         return (e.RecordForgotten(id) for id in ids if id not in waiting)
 
-    def _take_name(self, progress: Progress) -> None:
+    def _take_name(self, progress: SyncState) -> None:
         """A lesson that is learned here names its author as the server will."""
         self.caller = self.caller._replace(name=progress.author or self.caller.name)
 
@@ -120,7 +120,7 @@ def _is_live(index: Index, id: str) -> bool:
     return bool(index.lessons.get(id)) and not index.catalog.hidden(id)
 
 
-def _updates(index: Index, theirs: Changed) -> Iterator[e.Event]:
+def _updates(index: Index, theirs: LessonChange) -> Iterator[e.Event]:
     """What makes the cached lesson like the server's."""
     lesson, outcomes = theirs.standing.lesson, theirs.standing.outcomes
     if index.catalog.hidden(lesson.id) == "purged":

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from memory_pipeline.domain.errors import AccessError
-from memory_pipeline.memory.facade import Memory, open_store
+from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.operations.notes import Purge
 from memory_pipeline.memory.purge.pipeline import merge_reports, parse_request, purge_home
 from memory_pipeline.memory.purge.secret import Secret, distinctive_texts
 from memory_pipeline.memory.results import Purged
+from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.remote.connection import LONG_TIMEOUT, ServerConnection
 
 

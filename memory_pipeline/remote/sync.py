@@ -10,7 +10,7 @@ from memory_pipeline.domain.errors import AccessError, AuthenticationError, Inpu
 from memory_pipeline.domain.lessons import Outcome, Sighting
 from memory_pipeline.log import START, LogEntry
 from memory_pipeline.memory.operations import lessons as p
-from memory_pipeline.remote.cache import Cache
+from memory_pipeline.remote.cache import ClientCache
 from memory_pipeline.remote.connection import SHORT_TIMEOUT, ServerConnection
 from memory_pipeline.system.progress import batched
 
@@ -21,7 +21,7 @@ _BATCH = 20
 _LONG_SECONDS, _LEFT_ALONE_SECONDS = 2, 20
 
 
-def exchange(caches: Sequence[Cache], server: ServerConnection, *, patient: bool) -> None:
+def exchange(caches: Sequence[ClientCache], server: ServerConnection, *, patient: bool) -> None:
     """Unless `patient`, a server that has just kept us waiting is left alone for a while."""
     own, started = caches[0], time.time()
     if not patient and 0 <= started - own.progress().stalled < _LEFT_ALONE_SECONDS:
@@ -38,7 +38,7 @@ def exchange(caches: Sequence[Cache], server: ServerConnection, *, patient: bool
     own.note(stalled=0)
 
 
-def queued(cache: Cache) -> list[News]:
+def pending_updates(cache: ClientCache) -> list[News]:
     return [*cache.progress().refused, *_news(cache.unsent()[0])]
 
 
@@ -55,7 +55,7 @@ def _news(entries: Sequence[LogEntry]) -> list[News]:
     return news
 
 
-def _send(cache: Cache, server: ServerConnection) -> None:
+def _send(cache: ClientCache, server: ServerConnection) -> None:
     """Lessons wait for a token that may write. Outcomes alone are not worth that."""
     entries, head = cache.unsent()
     news, refused = [*cache.progress().refused, *_news(entries)], []
@@ -84,14 +84,14 @@ def _share(project: str, news: Sequence[News], server: ServerConnection) -> list
     return []
 
 
-def _receive(caches: Sequence[Cache], server: ServerConnection) -> bool:
+def _receive(caches: Sequence[ClientCache], server: ServerConnection) -> bool:
     """Whether there is more."""
     cursors = {cache.project: cache.progress().received for cache in caches}
     changes = server.call(
         p.GetChanges(caches[0].project, {**cursors}), p.Changes, wait=SHORT_TIMEOUT
     )
     for cache in caches:
-        unreadable = p.Feed(afresh=cursors[cache.project] != START)
+        unreadable = p.LessonFeed(afresh=cursors[cache.project] != START)
         cache.receive(changes.feeds.get(cache.project, unreadable))
         cache.note(author=changes.caller, projects=tuple(changes.projects))
     return any(feed.more for feed in changes.feeds.values())

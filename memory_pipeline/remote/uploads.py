@@ -1,7 +1,7 @@
 """Read the files that are to be learned, for a server that cannot."""
 
 from memory_pipeline.domain.file_versions import History, Version, file_id
-from memory_pipeline.memory.operations.files import Name, SentFile, SentRoot, Skipped
+from memory_pipeline.memory.operations.files import SentFile, SentPath, SentRoot, SkippedPath
 from memory_pipeline.sources.documents import read_content
 from memory_pipeline.sources.file_types import FileType
 from memory_pipeline.sources.git_history import last_written
@@ -11,14 +11,14 @@ from memory_pipeline.sources.scan import RootScan
 
 
 def sent_root(seen: RootScan) -> SentRoot:
-    top, *repositories = map(Name.of, seen.scopes)
+    top, *repositories = map(SentPath.of, seen.scopes)
     return SentRoot(
         name=top,
         files=[_sent_file(place, kind) for place, kind in seen.files],
         is_folder=seen.is_folder,
         repositories=repositories,
-        skipped=[Skipped(Name.of(place), reason) for place, reason in seen.skipped],
-        broken_registries=list(map(Name.of, seen.broken_registries)),
+        skipped=[SkippedPath(SentPath.of(place), reason) for place, reason in seen.skipped],
+        broken_registries=list(map(SentPath.of, seen.broken_registries)),
         passed_over=seen.passed_over,
         first_commit=seen.root.first_commit,
     )
@@ -35,6 +35,6 @@ def outside_git(seen: RootScan) -> list[History]:
 
 def _sent_file(place: SourceLocation, kind: FileType) -> SentFile:
     try:
-        return SentFile(Name.of(place), kind, *read_content(place, kind))
+        return SentFile(SentPath.of(place), kind, *read_content(place, kind))
     except UnreadableError as error:
-        return SentFile(Name.of(place), kind, unreadable=str(error))
+        return SentFile(SentPath.of(place), kind, unreadable=str(error))

@@ -5,7 +5,7 @@ import pytest
 from memory_pipeline.agents.recall import Recall
 from memory_pipeline.agents.roles import implement, judge, plan
 from memory_pipeline.domain.agent_events import CallAnswered, Dispatch
-from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.memory.store_factory import open_stores
 from tests.support import git, write
 from tests.support.messages_api import Refuse, Say, call, last_result, report, shell, text
 

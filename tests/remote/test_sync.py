@@ -11,9 +11,9 @@ from memory_pipeline.config.locations import find_project, hook_folder
 from memory_pipeline.domain.lessons import Lesson
 from memory_pipeline.integrations.hook.messages import remind
 from memory_pipeline.memory.capture.spool import Action, SpoolItem
-from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.lessons.index_access import writing_lessons
 from memory_pipeline.memory.lessons.writer import add_lesson
+from memory_pipeline.memory.store_factory import open_stores
 from tests.integrations.test_hook import Claude
 from tests.support import eventually, every_file, mem, repository, run, write
 from tests.support.failure_outputs import missing

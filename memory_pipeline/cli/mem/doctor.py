@@ -26,10 +26,11 @@ from memory_pipeline.memory.admin.parity import check_drift
 from memory_pipeline.memory.admin.project_selection import require_stored
 from memory_pipeline.memory.admin.splits import split_warnings
 from memory_pipeline.memory.capture.spool import Spool
-from memory_pipeline.memory.facade import Memory, memory_from_stores, open_stores
+from memory_pipeline.memory.facade import Memory, memory_from_stores
 from memory_pipeline.memory.ingest.vectors import require_same_model
 from memory_pipeline.memory.results import Verified
 from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.store_factory import open_stores
 from memory_pipeline.orchestration.address import named_server, up_server
 
 _RECENT_SECONDS, _STUCK_SECONDS = 24 * 60 * 60, 120

@@ -82,7 +82,8 @@ def as_a_client(project: str | None, dry_run: bool) -> Iterator[str]:
             f"Put them in {home / 'poimen.toml'}."
         )
     if server_url(home) and not dry_run:
-        from memory_pipeline.memory.facade import open_stores, sync_lessons
+        from memory_pipeline.memory.facade import sync_lessons
+        from memory_pipeline.memory.store_factory import open_stores
 
         yield from sync_lessons(open_stores(home, project))
 

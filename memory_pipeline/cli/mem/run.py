@@ -17,9 +17,10 @@ from memory_pipeline.cli.output import count, plain
 from memory_pipeline.config.locations import find_home, hook_folder
 from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.memory.capture.spool import Spool
-from memory_pipeline.memory.facade import Memory, open_stores
+from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.formatting import mark_lines
 from memory_pipeline.memory.lessons.results import Captured, Match, Resolved
+from memory_pipeline.memory.store_factory import open_stores
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 

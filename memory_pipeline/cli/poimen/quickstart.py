@@ -21,7 +21,8 @@ from memory_pipeline.cli.mem.rebuild import describe_rebuilt
 from memory_pipeline.cli.output import plain, styled
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.domain.errors import CheckFailedError, InputError
-from memory_pipeline.memory.facade import Memory, open_store
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.signatures.output_cleanup import OWN_MARK
 
 _NEXT_COMMAND = "pytest tests/test_orders.py -x"

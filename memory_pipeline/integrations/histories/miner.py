@@ -22,13 +22,14 @@ from memory_pipeline.integrations.histories.transcript import (
 )
 from memory_pipeline.memory.capture.agent_actions import action_folder, sanitize_action
 from memory_pipeline.memory.capture.spool_consumer import consume_spool
-from memory_pipeline.memory.facade import memory_from_stores, open_stores, sync_lessons
+from memory_pipeline.memory.facade import memory_from_stores, sync_lessons
 from memory_pipeline.memory.lessons.formatting import strip_marked_lines
 from memory_pipeline.memory.lessons.listing import list_lessons
 from memory_pipeline.memory.lessons.results import ListedLesson
 from memory_pipeline.memory.purge.tombstones import load_blocklist
 from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.store_factory import open_stores
 from memory_pipeline.redaction import mask_spans, masking
 from memory_pipeline.redaction.environment_secrets import KnownSecrets, known_secrets
 from memory_pipeline.sources.note_validation import Note

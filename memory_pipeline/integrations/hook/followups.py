@@ -55,8 +55,8 @@ def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
 
 def embed(home: Path, project: str) -> None:
     """Give new lessons their vectors, if that needs no download. A search would otherwise."""
-    from memory_pipeline.memory.facade import open_store
     from memory_pipeline.memory.ingest.vectors import MAX_INLINE_EMBEDS, embed_pending
+    from memory_pipeline.memory.store_factory import open_store
 
     with closing(open_store(home, project)) as store:
         if is_downloaded_default(store.settings):

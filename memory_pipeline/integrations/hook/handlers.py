@@ -28,10 +28,10 @@ from memory_pipeline.memory.capture.spool import (
     SpoolItem,
 )
 from memory_pipeline.memory.capture.working_folders import checkout_of
-from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.lessons.brief import build_brief
 from memory_pipeline.memory.lessons.command_advice import reasons_to_hold, wrong_forms
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
+from memory_pipeline.memory.store_factory import open_stores
 from memory_pipeline.redaction import masking, redact
 from memory_pipeline.system.text import clean
 

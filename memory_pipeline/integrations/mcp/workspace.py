@@ -17,8 +17,9 @@ from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import InputError, disk_faults
 from memory_pipeline.integrations.mcp.tools import McpTool, ToolTarget
 from memory_pipeline.memory.capture.working_folders import checkout_of
-from memory_pipeline.memory.facade import memory_from_stores, open_stores
+from memory_pipeline.memory.facade import memory_from_stores
 from memory_pipeline.memory.lessons.formatting import mark_lines
+from memory_pipeline.memory.store_factory import open_stores
 from memory_pipeline.system.git import enclosing_repository
 
 _REMEDY = "Open one project's folder, or start the server with `mem mcp --project NAME`."

@@ -22,7 +22,8 @@ from memory_pipeline.domain.errors import (
     suggestion,
 )
 from memory_pipeline.domain.records import Root
-from memory_pipeline.memory.facade import Memory, open_store
+from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.sources.locations import SourceLocation, is_within, locate_all
 
 

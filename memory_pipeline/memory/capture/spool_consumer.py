@@ -25,10 +25,10 @@ from memory_pipeline.memory.capture.lesson_extraction import (
 )
 from memory_pipeline.memory.capture.recurrence_and_staleness import record_sightings
 from memory_pipeline.memory.capture.spool import ConversationFlags, Spool, SpoolItem
-from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.lessons.index_access import project_rules
 from memory_pipeline.memory.purge.tombstones import load_blocklist
 from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.store_factory import open_stores
 from memory_pipeline.redaction import masking
 from memory_pipeline.system.files import locked
 

@@ -10,7 +10,7 @@ from memory_pipeline.domain.lessons import LESSON, SUMMARY
 from memory_pipeline.domain.records import ENTRY, NOTE, Root
 from memory_pipeline.memory.ingest import pipeline
 from memory_pipeline.memory.ingest.discovery import build_survey
-from memory_pipeline.memory.operations.files import Learn, Name, SentRoot, Unlearn
+from memory_pipeline.memory.operations.files import Learn, SentPath, SentRoot, Unlearn
 from memory_pipeline.memory.results import Learned
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
@@ -63,9 +63,9 @@ def _sighting(sent: SentRoot, request: Learn) -> RootScan:
     )
 
 
-def _place(name: Name) -> SourceLocation:
+def _place(name: SentPath) -> SourceLocation:
     return SourceLocation(name.path.encode(), name.key, name.source)
 
 
-def _has_secret(name: Name) -> bool:
+def _has_secret(name: SentPath) -> bool:
     return any(redact(text).secrets for text in {name.path, name.key, name.source})

@@ -16,7 +16,7 @@ from memory_pipeline.log import START, Position
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.memory.lessons import writer
 from memory_pipeline.memory.lessons.index_access import writing_lessons
-from memory_pipeline.memory.operations.lessons import Changed, Feed, Share, Shared
+from memory_pipeline.memory.operations.lessons import LessonChange, LessonFeed, Share, Shared
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
 from memory_pipeline.signatures.failure import nothing_to_sign_error, read_output
@@ -53,7 +53,7 @@ def receive_lessons(store: Store, sent: Share) -> Shared:
         return Shared(store.log.head().seq - before.seq)
 
 
-def changes_since(store: Store, after: Position) -> Feed:
+def changes_since(store: Store, after: Position) -> LessonFeed:
     """Return a page of the lessons that changed after a log position.
 
     If the position belongs to another log, start from the beginning and set `afresh`.
@@ -67,11 +67,11 @@ def changes_since(store: Store, after: Position) -> Feed:
         return replace(changes_since(store, START), afresh=True)
 
 
-def _feed(store: Store, after: Position) -> Feed:
+def _feed(store: Store, after: Position) -> LessonFeed:
     if store.log.peek() == after:
-        return Feed(after)
+        return LessonFeed(after)
     if store.is_empty():
-        return Feed(afresh=True)
+        return LessonFeed(afresh=True)
     touched: dict[str, None] = {}
     purged: list[str] = []
     rules, cursor, head = None, after, store.log.head()
@@ -94,14 +94,15 @@ def _feed(store: Store, after: Position) -> Feed:
         cursor = entry.position
         if len(touched) == _PAGE:
             break
-    return Feed(cursor, _present_state(store, touched), rules, cursor != head, purged=purged)
+    return LessonFeed(cursor, _present_state(store, touched), rules, cursor != head, purged=purged)
 
 
-def _present_state(store: Store, ids: Iterable[str]) -> list[Changed]:
+def _present_state(store: Store, ids: Iterable[str]) -> list[LessonChange]:
     with store.reading() as index:
         lessons = filter(None, map(index.lessons.get, ids))
         return [
-            Changed(signed.standing, index.catalog.hidden(signed.lesson.id)) for signed in lessons
+            LessonChange(signed.standing, index.catalog.hidden(signed.lesson.id))
+            for signed in lessons
         ]
 
 

@@ -14,38 +14,38 @@ from memory_pipeline.sources.locations import SourceLocation
 _Name = Annotated[str, Meta(min_length=1, max_length=4096)]
 
 
-class Name(Strict, frozen=True):
+class SentPath(Strict, frozen=True):
     path: _Name
     key: _Name
     source: _Name
 
     @classmethod
-    def of(cls, place: SourceLocation) -> "Name":
+    def of(cls, place: SourceLocation) -> "SentPath":
         return cls(place.shown, place.key, place.source)
 
 
 class SentFile(Strict, frozen=True):
-    name: Name
+    name: SentPath
     kind: FileType
     text: str = ""
     doubts: list[str] = []
     unreadable: str | None = None
 
 
-class Skipped(Strict, frozen=True):
-    name: Name
+class SkippedPath(Strict, frozen=True):
+    name: SentPath
     reason: str
 
 
 class SentRoot(Strict, frozen=True):
     """A `Sighting`, with the texts of its files."""
 
-    name: Name
+    name: SentPath
     files: list[SentFile]
     is_folder: bool = False
-    repositories: list[Name] = []
-    skipped: list[Skipped] = []
-    broken_registries: list[Name] = []
+    repositories: list[SentPath] = []
+    skipped: list[SkippedPath] = []
+    broken_registries: list[SentPath] = []
     passed_over: list[str] = []
     first_commit: Annotated[str, Meta(pattern="^[0-9a-f]{0,64}$")] = ""
 
@@ -62,15 +62,15 @@ class Learn(Request, frozen=True):
     histories: list[History] = []
 
 
-class Unwanted(Strict, frozen=True):
-    name: Name
+class UnwantedPath(Strict, frozen=True):
+    name: SentPath
     exists: bool = False
 
 
 class Unlearn(Request, frozen=True):
     route = "/memory/unlearn"
 
-    places: list[Unwanted]
+    places: list[UnwantedPath]
 
 
 class GetRoots(Request, frozen=True):

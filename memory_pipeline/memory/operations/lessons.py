@@ -105,16 +105,16 @@ class GetChanges(Request, frozen=True):
     after: dict[str, Cursor] = {}
 
 
-class Changed(Struct, frozen=True):
+class LessonChange(Struct, frozen=True):
     standing: Standing
     hidden: Hidden | None
 
 
-class Feed(Struct, frozen=True):
+class LessonFeed(Struct, frozen=True):
     """The present state of what has changed in one project."""
 
     cursor: Position = START
-    lessons: list[Changed] = []
+    lessons: list[LessonChange] = []
     rules: RuleTables | None = None
     more: bool = False
     afresh: bool = False
@@ -123,7 +123,7 @@ class Feed(Struct, frozen=True):
 
 
 class Changes(Struct, frozen=True):
-    feeds: dict[str, Feed]
+    feeds: dict[str, LessonFeed]
     """For the project and, if the caller may read it, for `global`."""
     caller: str
     projects: list[str]

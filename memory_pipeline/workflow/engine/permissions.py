@@ -34,8 +34,8 @@ from memory_pipeline.domain.access import Caller, Scope
 from memory_pipeline.domain.agent_events import AgentStarted
 from memory_pipeline.domain.errors import InputError, disk_faults
 from memory_pipeline.embedding import open_embedder
-from memory_pipeline.memory.facade import open_stores
 from memory_pipeline.memory.store import Store
+from memory_pipeline.memory.store_factory import open_stores
 from memory_pipeline.skills.provenance import TokenAccess, narrowest
 from memory_pipeline.system.files import write_atomically
 from memory_pipeline.workflow.definition.schema import Definition

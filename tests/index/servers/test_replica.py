@@ -18,7 +18,7 @@ from memory_pipeline.index import Filter
 from memory_pipeline.index.servers import postgres_schema
 from memory_pipeline.memory.admin.health import probe_services
 from memory_pipeline.memory.admin.parity import needs_repair
-from memory_pipeline.memory.facade import open_stores
+from memory_pipeline.memory.store_factory import open_stores
 from scripts.services import VARIABLES
 from tests.support import ROOT, closed_port, every_file, mem, run, texts, write
 from tests.support.team_server import serving

@@ -8,8 +8,8 @@ from datetime import datetime
 import pytest
 
 from memory_pipeline import Memory
-from memory_pipeline.memory.facade import open_store
 from memory_pipeline.memory.ingest.discovery import discover_known
+from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.orchestration.address import home_id
 from memory_pipeline.server.app import ROUTES
 from tests.support import every_file, run, write
