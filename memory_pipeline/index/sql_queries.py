@@ -33,6 +33,8 @@ class Sql(Protocol):
 
     def value(self, statement: str, *values: object) -> Any:
         """Return the first column of the first row, or `None`."""
+        rows = self.run(statement, *values)
+        return rows[0][0] if rows else None
 
     def stream(self, statement: str, *values: object) -> Iterator[Any]:
         """Yield a query's rows without holding them all in memory."""

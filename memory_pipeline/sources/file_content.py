@@ -57,7 +57,7 @@ def _read_bytes(place: SourceLocation, limit: int) -> bytes:
             raise UnreadableError("is empty")
         return content
     if place.is_remote:
-        return fetch(place, limit + 1)
+        return fetch(place.shown, limit + 1)
     status = os.stat(place.location)
     if not stat.S_ISREG(status.st_mode):
         raise UnreadableError("is not a regular file")

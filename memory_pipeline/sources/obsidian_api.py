@@ -23,7 +23,7 @@ class _Listing(msgspec.Struct):
 def list_folder(folder: SourceLocation) -> list[str]:
     """Return the names in a vault's folder. Those of subfolders end with `/`."""
     try:
-        return msgspec.json.decode(_get(f"{folder.shown}/", _MAX_LISTING), type=_Listing).files
+        return msgspec.json.decode(fetch(f"{folder.shown}/", _MAX_LISTING), type=_Listing).files
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(
             f"{folder.shown} does not list its files as Obsidian's Local REST API does.\n"
@@ -31,11 +31,7 @@ def list_folder(folder: SourceLocation) -> list[str]:
         ) from error
 
 
-def fetch(file: SourceLocation, max_bytes: int) -> bytes:
-    return _get(file.shown, max_bytes)
-
-
-def _get(address: str, max_bytes: int) -> bytes:
+def fetch(address: str, max_bytes: int) -> bytes:
     """Fetch a URL with the API key. Redirects are not followed, so the key cannot leak."""
     from memory_pipeline.system.http import client  # Slow to import, and most sources are files.
 

@@ -9,7 +9,8 @@ import sys
 
 import pytest
 
-from memory_pipeline.index.sqlite.database import Database, live_path
+from memory_pipeline.index.sqlite.database import Database
+from memory_pipeline.index.sqlite.folder import IndexFolder
 from tests.support import BIN, repository
 from tests.support.failure_outputs import missing
 from tests.support.index_servers import skip_or_fail
@@ -52,7 +53,7 @@ def leave_the_index(state, home, memory):
     if state == "behind":
         shutil.copytree("earlier", folder)
     if state == "unsigned":
-        database = Database(live_path(folder))
+        database = Database(IndexFolder(folder).live_path())
         database.run("UPDATE lessons SET signed = 0")
         database.close()
 

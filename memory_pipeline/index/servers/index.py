@@ -16,7 +16,7 @@ from memory_pipeline.index.servers.opensearch_index import search_document
 from memory_pipeline.index.servers.postgres_client import Session
 from memory_pipeline.index.servers.postgres_schema import PostgresIndex
 from memory_pipeline.index.servers.replica import Replica
-from memory_pipeline.index.sql_queries import SqlCatalog, SqlLessons
+from memory_pipeline.index.sql_queries import Sql, SqlCatalog, SqlLessons
 from memory_pipeline.index.sqlite.change_feed import record_of
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.log import LogEntry, Position
@@ -151,7 +151,7 @@ class ServerFinder:
             yield from _decode_passages(snapshot.session.stream(_PASSAGES))
 
 
-class _ReplicaReader:
+class _ReplicaReader(Sql):
     """Runs queries in the open read transaction, or in a new one if none is open."""
 
     def __init__(self, replica: Replica) -> None:
@@ -178,10 +178,6 @@ class _ReplicaReader:
     def run(self, statement: str, *values: object) -> list[Any]:
         with self.snapshot() as snapshot:
             return snapshot.session.run(statement, *values)
-
-    def value(self, statement: str, *values: object) -> Any:
-        with self.snapshot() as snapshot:
-            return snapshot.session.value(statement, *values)
 
     def stream(self, statement: str, *values: object) -> Iterator[Any]:
         with self.snapshot() as snapshot:

@@ -21,6 +21,7 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from memory_pipeline.domain.errors import InputError, PoimenError, ServiceError, StoreError
 from memory_pipeline.index.servers.circuit_breaker import CircuitBreaker
+from memory_pipeline.index.sql_queries import Sql
 
 T = TypeVar("T")
 
@@ -82,7 +83,7 @@ class Connection(psycopg.Connection[Any]):
             return result
 
 
-class Session:
+class Session(Sql):
     """One transaction. It takes SQLite's placeholders, so that both adapters share queries."""
 
     def __init__(self, connection: Connection) -> None:
@@ -92,10 +93,6 @@ class Session:
         with _translated_errors(), psycopg.RawCursor(self._connection) as cursor:
             cursor.execute(_to_postgres(statement), [*map(_without_nul, values)], binary=True)
             return cursor.fetchall() if cursor.description else []
-
-    def value(self, statement: str, *values: object) -> Any:
-        rows = self.run(statement, *values)
-        return rows[0][0] if rows else None
 
     def stream(self, statement: str, *values: object) -> Iterator[Any]:
         name = f"rows_{os.urandom(6).hex()}"

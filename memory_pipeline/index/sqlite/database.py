@@ -1,19 +1,16 @@
 """The embedded index's SQLite schema and connection."""
 
-import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from memory_pipeline.domain.errors import DiskError, StoreError
+from memory_pipeline.index.sql_queries import Sql
 
 FORMAT = 7
 """Increment this when the tables or the terms change: an index of another format is rebuilt."""
-
-POINTER = "current"
-"""The file that names a folder's live index."""
 
 BUSY_SECONDS = 60.0
 
@@ -79,7 +76,7 @@ COMMIT;
 """
 
 
-class Database:
+class Database(Sql):
     """A SQLite connection that raises `StoreError` with advice. Without a path, it is in memory."""
 
     def __init__(
@@ -109,11 +106,6 @@ class Database:
             return self._connection.execute(statement, values).fetchall()
         except sqlite3.DatabaseError as error:
             raise self._translate_error(error) from error
-
-    def value(self, statement: str, *values: object) -> Any:
-        """Return the first column of the first row, or `None`."""
-        rows = self.run(statement, *values)
-        return rows[0][0] if rows else None
 
     def stream(self, statement: str, *values: object) -> Iterator[Any]:
         with self._translated_errors():
@@ -163,18 +155,3 @@ class Database:
         if any(kind in name for kind in ("FULL", "IOERR", "READONLY", "CANTOPEN")):
             return DiskError(f"{cause} Check its free space and permissions.")
         return StoreError(f"{cause} Run `mem rebuild`.")
-
-
-def open_read_only(path: Path) -> Database:
-    """Open an index without making the shared-memory file that SQLite's readers otherwise need."""
-    write_ahead_log = Path(f"{path}-wal")
-    is_checkpointed = not write_ahead_log.exists() or not write_ahead_log.stat().st_size
-    return Database(path, access="immutable=1" if is_checkpointed else "mode=ro&readonly_shm=1")
-
-
-def live_path(folder: Path) -> Path | None:
-    """Return the path of a folder's live index file, or `None` if there is none."""
-    with suppress(FileNotFoundError):
-        path = folder / os.path.basename((folder / POINTER).read_text("ascii", "ignore").strip())
-        return path if os.path.isfile(path) else None
-    return None

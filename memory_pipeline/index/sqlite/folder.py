@@ -9,14 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from memory_pipeline.domain.errors import DiskError, StoreError
-from memory_pipeline.index.sqlite.database import (
-    BUSY_SECONDS,
-    FORMAT,
-    POINTER,
-    Database,
-    live_path,
-    open_read_only,
-)
+from memory_pipeline.index.sqlite.database import BUSY_SECONDS, FORMAT, Database
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.system.files import locked, make_private_folder, write_atomically
 
@@ -26,10 +19,14 @@ _DRAFT = "draft.sqlite"
 class IndexFolder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._pointer = folder / POINTER
+        self._pointer = folder / "current"
 
     def live_path(self) -> Path | None:
-        return live_path(self._folder)
+        """Return the path of the live index file, or `None` if there is none."""
+        with suppress(FileNotFoundError):
+            name = os.path.basename(self._pointer.read_text("ascii", "ignore").strip())
+            return self._folder / name if os.path.isfile(self._folder / name) else None
+        return None
 
     def open_live(self, *, wait: float = BUSY_SECONDS) -> SqliteIndex | None:
         """Open the live index, or return `None` if there is none of the current format."""
@@ -54,7 +51,11 @@ class IndexFolder:
         """Open the live index on a read-only or full disk, or return `None` if that fails."""
         with suppress(DiskError):
             if path := self.live_path():
-                database = open_read_only(path)
+                # Neither mode creates the shared-memory file that SQLite's readers otherwise need.
+                wal = Path(f"{path}-wal")
+                has_wal = wal.exists() and wal.stat().st_size
+                access = "mode=ro&readonly_shm=1" if has_wal else "immutable=1"
+                database = Database(path, access=access)
                 if database.value("PRAGMA user_version") == FORMAT:
                     return SqliteIndex(database)
                 database.close()

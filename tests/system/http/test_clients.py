@@ -91,7 +91,7 @@ class Clients:
 
     def obsidian(self, url):
         self._monkeypatch.setenv(obsidian_api.KEY, SECRET)
-        assert obsidian_api._get(f"{url}/vault/a.md", 1 << 20) == ANSWER.encode()
+        assert obsidian_api.fetch(f"{url}/vault/a.md", 1 << 20) == ANSWER.encode()
 
     def opensearch(self, url):
         with OpenSearch(url.replace("://", f"://admin:{SECRET}@")).calling() as client:
