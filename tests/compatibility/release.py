@@ -1,7 +1,8 @@
-"""Write the fixture of this version: `python -m tests.compatibility.release`.
+"""Store what this version promises: `python -m tests.compatibility.release`.
 
-It has a home with every kind of stored thing, an export of it, and what the commands answered. One
-that was released is never written again.
+`releases/VERSION.tar.gz` gets a home with every kind of stored data, an export of it, and the
+commands' answers about it. `releases/VERSION/` gets the manual's examples, and the names that the
+manual shows. Neither is ever overwritten.
 """
 
 import json
@@ -13,19 +14,22 @@ from importlib.metadata import version
 from pathlib import Path
 
 from memory_pipeline import Memory
+from memory_pipeline.cli import mem_commands, poimen
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.memory.lessons.summaries import synthesize
 from memory_pipeline.server.auth.tokens import TokenStore
-from tests.support import run, write
+from tests.compatibility.manual import examples, shown_names
+from tests.support import ROOT, run, write
 from tests.support.failure_outputs import missing
 from tests.support.shop import Shop
 
 RELEASES = Path(__file__).with_name("releases")
+PROGRAMS = {"mem": mem_commands.group, "poimen": poimen.group}
 
 
-def fill(memory: Memory, folder: Path) -> list[str]:
-    """Returns the ids that are worth showing."""
+def fill_memory(memory: Memory, folder: Path) -> list[str]:
+    """Store every kind of record, and return the ids to ask `mem show` about."""
     memory._store.log._segment_bytes = 4096
     files = {
         "ports.md": "---\ntags: [ci]\n---\n# Ports\n\nUse 8080.\n\n# Logs\n\nThey are in /var/log.",
@@ -55,11 +59,11 @@ def fill(memory: Memory, folder: Path) -> list[str]:
     synthesize(memory._store)
     memory.purge(purged.id), memory.vault()
     kept = (old, new, long, forgotten, restored, purged, taught, captured)
-    return [one.id for one in (*kept, *memory.lookup(missing("yaml")))]
+    return [result.id for result in (*kept, *memory.lookup(missing("yaml")))]
 
 
-def work(shop: Shop) -> list[str]:
-    """Returns the runs' names."""
+def run_workflows(shop: Shop) -> list[str]:
+    """Make an accepted run, a failed run and a Skill's run. Return the first two's names."""
     write(shop.top, {"AGENTS.md": "Keep functions short."})
     shop.poimen("skills", "import", "AGENTS.md")
     shop.skill("tidy", "governance.enter").skill("report", "custom")
@@ -85,12 +89,23 @@ def questions(ids: list[str], runs: list[str]) -> list[list[str]]:
     ]
 
 
-def main() -> None:
+def store_manual(checkout: Path, target: Path) -> None:
+    """Write the examples of a checkout's README and docs, and the names that they show."""
+    target.mkdir()
+    names: set[str] = set()
+    for path in (checkout / "README.md", *(checkout / "docs").rglob("*.md")):
+        page = path.relative_to(checkout).with_suffix("").as_posix().removeprefix("docs/")
+        write(target / "examples" / page, examples(path.read_text()))
+        names |= shown_names(page, path.read_text())
+    write(target, {"names.txt": "".join(f"{name}\n" for name in sorted(names))})
+
+
+def store_home(target: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="poimen-") as scratch:
         folder = Path(scratch)
         os.environ.update(POIMEN_HOME=f"{folder}/home", POIMEN_PROJECT="shop", POIMEN_NODE="node")
         with Memory() as memory:
-            ids, runs = fill(memory, folder), work(Shop(folder, folder / "home"))
+            ids, runs = fill_memory(memory, folder), run_workflows(Shop(folder, folder / "home"))
             memory.export(folder / "shop.zip")
             records = memory.status().records
         facts = {
@@ -101,7 +116,7 @@ def main() -> None:
             ],
         }
         write(folder, {"facts.json": json.dumps(facts, indent=1)})
-        with tarfile.open(RELEASES / f"{version('poimen')}.tar.gz", "x:gz") as archive:
+        with tarfile.open(target, "x:gz") as archive:
             for name in ("home", "shop.zip", "facts.json"):
                 archive.add(folder / name, name, filter=without_worktrees)
 
@@ -111,4 +126,5 @@ def without_worktrees(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 
 if __name__ == "__main__":
-    main()
+    store_home(RELEASES / f"{version('poimen')}.tar.gz")
+    store_manual(ROOT, RELEASES / version("poimen"))

@@ -1,9 +1,8 @@
-"""What each release has stored opens whole."""
+"""The home and the export that each release stored still open, with nothing lost."""
 
 import json
 import shutil
 import tarfile
-from importlib import import_module
 
 import pytest
 from click.testing import CliRunner
@@ -11,11 +10,11 @@ from click.testing import CliRunner
 from memory_pipeline.cli import output
 from memory_pipeline.server.auth.tokens import TokenStore
 from memory_pipeline.workflow.state.run_log import all_runs
-from tests.compatibility.release import RELEASES
+from tests.compatibility.release import PROGRAMS, RELEASES
 from tests.support.failure_outputs import missing
 
 DERIVED = {"signature", "confidence", "worktree"}
-"""A later version may work these out otherwise."""
+"""A later version may compute these fields differently."""
 
 
 def test_there_is_a_release():
@@ -31,8 +30,15 @@ def facts(request, tmp_path, monkeypatch):
     return json.loads((tmp_path / "facts.json").read_text())
 
 
-@pytest.mark.parametrize("how", ["as it is", "from the log alone", "imported"])
-def test_it_gives_the_answers_that_it_gave(facts, how, home, memory):
+@pytest.mark.parametrize(
+    "how",
+    [
+        "as it is",
+        pytest.param("from the log alone", marks=pytest.mark.slow),
+        pytest.param("imported", marks=pytest.mark.slow),
+    ],
+)
+def test_a_stored_home_gives_the_answers_that_it_gave(facts, how, home, memory):
     ignored = DERIVED
     if how == "from the log alone":
         for derived in ("index", "snapshots", "vault"):
@@ -42,8 +48,10 @@ def test_it_gives_the_answers_that_it_gave(facts, how, home, memory):
         memory.import_("shop.zip")
         ignored = DERIVED | {"seq"}
     for words, then in facts["answers"]:
-        if not (how == "imported" and then.get("state") == "purged"):  # Its history stays behind.
-            assert like(then, answer_to(*words), ignored) == like(then, then, ignored), words
+        if not (how == "imported" and then.get("state") == "purged"):  # An export omits these.
+            assert shared_fields(then, answer_to(*words), ignored) == shared_fields(
+                then, then, ignored
+            ), words
     assert memory.status().records == facts["records"]
     assert "8081" in memory.query("which port to use", tags=["ci"])[0].text
     assert memory.lookup(missing("yaml"))[0].worked == 2
@@ -51,27 +59,26 @@ def test_it_gives_the_answers_that_it_gave(facts, how, home, memory):
     assert memory.add("Written by a later version.").created
     assert memory.verify().problems == []
     for run in all_runs(home, "shop"):
-        receipts = [one.receipt for one in run.events() if hasattr(one, "receipt")]
+        receipts = [event.receipt for event in run.events() if hasattr(event, "receipt")]
         assert receipts
-        assert all("outcome" in run.blobs.text(one) for one in receipts)
+        assert all("outcome" in run.blobs.text(receipt) for receipt in receipts)
 
 
-def test_its_tokens_let_in_and_it_can_be_rebuilt(facts, home, memory):
+@pytest.mark.slow
+def test_a_stored_home_accepts_its_tokens_and_can_be_rebuilt(facts, home, memory):
     assert TokenStore(home).caller(facts["token"]).name == "ada"
     assert memory.rebuild().parity.ok
 
 
 def answer_to(program, *arguments):
-    module = {"mem": "mem_commands", "poimen": "poimen"}[program]
-    group = import_module(f"memory_pipeline.cli.{module}").group
-    done = CliRunner().invoke(group, [*arguments, "--json"], catch_exceptions=False)
+    done = CliRunner().invoke(PROGRAMS[program], [*arguments, "--json"], catch_exceptions=False)
     return json.loads(done.stdout)
 
 
-def like(then, now, ignored):
-    """Without the fields that were added since."""
+def shared_fields(then, now, ignored):
+    """Return `now` with only the fields that `then` has, to ignore those added since."""
     if isinstance(then, dict):
-        return {key: like(then[key], now[key], ignored) for key in then.keys() - ignored}
+        return {key: shared_fields(then[key], now[key], ignored) for key in then.keys() - ignored}
     if isinstance(then, list):
-        return [like(*pair, ignored) for pair in zip(then, now, strict=True)]
+        return [shared_fields(*pair, ignored) for pair in zip(then, now, strict=True)]
     return now

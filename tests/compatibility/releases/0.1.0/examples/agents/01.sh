@@ -1,0 +1,3 @@
+mem install claude --dry-run
+mem install claude
+mem uninstall claude

@@ -1,0 +1,5 @@
+---
+title: Deploying the shop
+tags: [ci, deploy]
+level: L2
+---

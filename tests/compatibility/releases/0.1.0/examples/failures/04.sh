@@ -1,0 +1,1 @@
+mem sig --file failure.log

@@ -1,0 +1,1 @@
+mem context --tool pytest --task "fix the failing import" --file failure.log --budget 2000

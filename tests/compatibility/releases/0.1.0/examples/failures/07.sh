@@ -1,0 +1,1 @@
+mem materialize --out .agents/skills

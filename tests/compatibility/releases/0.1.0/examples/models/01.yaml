@@ -1,0 +1,1 @@
+{provider: anthropic, model: claude-opus-5-6, effort: high, thinking: adaptive}

@@ -1,0 +1,1 @@
+{provider: command, argv: [my-agent, --print]}

@@ -1,0 +1,1 @@
+{provider: replay, receipts: replies.json}

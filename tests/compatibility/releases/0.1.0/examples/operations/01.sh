@@ -1,0 +1,1 @@
+docker build --file deploy/Dockerfile --tag poimen .

@@ -1,0 +1,1 @@
+poimen prompt check

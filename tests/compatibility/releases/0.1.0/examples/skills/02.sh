@@ -1,0 +1,3 @@
+poimen skills show governance > governance.md
+$EDITOR governance.md
+poimen skills save governance.md

@@ -1,0 +1,1 @@
+mem learn src/ --code

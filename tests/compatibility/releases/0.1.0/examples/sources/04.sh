@@ -1,0 +1,3 @@
+export OBSIDIAN_API_KEY=...
+mem learn http://127.0.0.1:27123
+mem learn http://127.0.0.1:27123/vault/Projects

@@ -1,0 +1,1 @@
+mem learn notes/ NOTES.md --watch

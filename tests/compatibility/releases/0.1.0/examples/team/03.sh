@@ -1,0 +1,2 @@
+mem forget --author dev
+mem forget --author dev --undo
