@@ -112,7 +112,7 @@ def embed_on_worker(
 def _connect(address: str) -> Client:
     from distributed import Client
 
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # We report its faults.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # `_cause` reports errors.
     return Client(address, timeout=_SCHEDULER_SECONDS, set_as_default=False, name="poimen")
 
 
@@ -124,7 +124,7 @@ def _result(client: Client, task: Future[Any]) -> Any:
     started = had_workers = time.monotonic()
     while not task.done():
         with suppress(TimeoutError):
-            task.exception(timeout=_SECONDS_BETWEEN_CHECKS)  # Waits, and fetches nothing.
+            task.exception(timeout=_SECONDS_BETWEEN_CHECKS)  # Waits without fetching the result.
             break
         if client.sync(client.scheduler.ncores, callback_timeout=_SCHEDULER_SECONDS):
             had_workers = time.monotonic()

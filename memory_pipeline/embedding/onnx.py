@@ -114,7 +114,7 @@ def _load_session(file: Path) -> InferenceSession:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    # The level above this one is for convolutions, and would only slow the start.
+    # The next level optimizes only convolutions, and would slow start-up.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.log_severity_level = 3
     providers = ["CPUExecutionProvider"]

@@ -1,5 +1,6 @@
 import os
 import random
+import time
 
 import pytest
 
@@ -7,6 +8,11 @@ from benchmarks.hash_embedder import HashEmbedder
 from memory_pipeline.log import file_log
 from tests.faults.disk import Disk
 from tests.support.speed import skip_expectations
+
+
+def fixed_timestamp(moment):
+    """Return one time for every event, and a later one for the cut-off of an archiving."""
+    return f"{2020 if moment <= time.time() else 2021}-01-01T00:00:00.000Z"
 
 
 @pytest.fixture
@@ -18,7 +24,7 @@ def embedder():
 def disk(tmp_path, monkeypatch):
     """A fault-injecting disk over a new folder. Salts, names and times are deterministic."""
     monkeypatch.setattr(os, "urandom", random.Random(0).randbytes)
-    monkeypatch.setattr(file_log, "timestamp", lambda _: "2020-01-01T00:00:00.000Z")
+    monkeypatch.setattr(file_log, "timestamp", fixed_timestamp)
     (top := tmp_path / "disk").mkdir()
     with Disk(top).installed(monkeypatch) as disk:
         yield disk

@@ -32,15 +32,10 @@ SNAPSHOT_THRESHOLD = 64
 """A write of this many new records takes a snapshot, so that their vectors outlive the index."""
 
 _FILES_PER_LOOKUP = 32
-
 _RESULTS_PER_BATCH = 512
-
 _CHUNKS_PER_BATCH = 2048
-
 _DEFAULT_WINDOW = 254
-
 _MAX_FLAWS = 100
-
 ReadContent = Callable[[SourceLocation, FileType], FileContent]
 
 

@@ -45,15 +45,10 @@ AREAS = "log", "blobs", "index", "snapshots", "vault", "materialized"
 """The areas of the home in which a purge changes a project's files."""
 
 _STAGED = "staged.json"
-
 _COPIES = {"blobs": ["trees/*", "imported/*", "**/.*.tmp"], "log": ["**/torn-*", "**/.*.tmp"]}
-
 _DERIVED = {"index": ["*.json", ".*.tmp"], "vault": ["**/.*.tmp"]}
-
 _LOG_FILES = "*.log", "*.log.*", "prefect/*.log", "spool/*.json", "spool/.*.tmp"
-
 _BLOCK, _OVERLAP = 16 << 20, 1 << 20
-
 _ROWS = 2000
 
 

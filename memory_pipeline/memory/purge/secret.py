@@ -15,7 +15,6 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.system.text import clean
 
 Span = tuple[int, int]
-
 _MIN_PREFIX = 12
 """A truncated token is masked if at least this many of its first bytes remain."""
 
@@ -30,13 +29,9 @@ _WRAP = rb"[ \t]*+(?:[\r\n]|\\{1,16}+[rn])" + _BLANK + b"*+"
 _BETWEEN = rb"(?>\0|" + _COLOUR + b"|" + _WRAP + b"){0,8}?"
 _HASH = re.compile(rb"[0-9a-f]{16}")
 _FILLER = re.compile(rb"\\[rnt]|\x1b\[[0-9;]*[mk]|\\u001b\[[0-9;]*[mk]")
-
 PURGE_MARK = "[PURGED]"
-
 MIN_SECRET_LENGTH = 6
-
 _MAX_ADJACENT = 200
-
 _PLAIN_WORDS = re.compile(r"[a-zA-Z][a-z .-]{,31}")
 
 

@@ -27,55 +27,13 @@ from memory_pipeline.log import EventLog
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.files import write_atomically
 
-
-def without_purged(document: Document, catalog: Catalog) -> Document | None:
-    """Return a document without its purged records, or `None` for a purged or emptied note."""
-    ids = [*document.record_ids(), *filter(None, [document.own_id()])]
-    if not (purged := {id for id in ids if catalog.hidden(id) == "purged"}):
-        return document
-    rest = document.without(purged)
-    return rest if document.path or (rest.chunks and document.own_id() not in purged) else None
-
-
-def purge_events(log: EventLog) -> Iterator[Purged]:
-    """Yield the audit event of each purge in a log."""
-    events = (decode_event(entry.type, entry.data) for entry in log.read(until=log.head()))
-    return (event for event in events if isinstance(event, Purged))
-
-
-def purged_parts(log: EventLog, id: str) -> list[str]:
-    """Return the ids of the records that were purged as parts of a long note or lesson."""
-    return [part for audit in purge_events(log) for part in audit.parts.get(id, ())]
-
-
-def unaudited_lines(log: EventLog) -> dict[str, int]:
-    """Return the amended lines that no purge accounts for, as sequence numbers by digest."""
-    lines = {}
-    for entry in log.read(until=log.head()):
-        if entry.amended:
-            lines[entry.amended] = entry.seq
-        if isinstance(event := decode_event(entry.type, entry.data), Purged):
-            for digest in event.lines.get("learn", ()):
-                lines.pop(digest, None)
-    return lines
-
-
-def unerased_ids(log: EventLog) -> list[str]:
-    """Return the purged ids whose text is still in the log, as after restoring a backup."""
-    stored, back = set[str](), set[str]()
-    for entry in log.read(until=log.head()):
-        match decode_event(entry.type, entry.data):
-            case TextStored(id) | LessonLearned(Lesson(id)):
-                stored.add(id)
-            case Purged(ids):
-                back |= stored.intersection(ids)
-    return sorted(back)
-
-
 _FILES = "purged-*.json"
+
 _MAX_SIEVE_LENGTH = 32
+
 _MIN_INFIX_LENGTH = 12
 """A word this long is also matched inside other words. A shorter one could occur by chance."""
+
 _ALPHABETS = {"word": "[a-z0-9]", "token": r"\S", "text": "(?s:.)"}
 
 
@@ -147,6 +105,50 @@ def add_to_blocklist(store: Store, texts: Iterable[str], records: list[str]) -> 
         entry = BlocklistEntry(store.project, is_for_all, records, salt, fingerprints)
         file = store.home / "log" / _FILES.replace("*", os.urandom(8).hex())
         write_atomically(file, msgspec.json.encode(entry))
+
+
+def without_purged(document: Document, catalog: Catalog) -> Document | None:
+    """Return a document without its purged records, or `None` for a purged or emptied note."""
+    ids = [*document.record_ids(), *filter(None, [document.own_id()])]
+    if not (purged := {id for id in ids if catalog.hidden(id) == "purged"}):
+        return document
+    rest = document.without(purged)
+    return rest if document.path or (rest.chunks and document.own_id() not in purged) else None
+
+
+def purge_events(log: EventLog) -> Iterator[Purged]:
+    """Yield the audit event of each purge in a log."""
+    events = (decode_event(entry.type, entry.data) for entry in log.read(until=log.head()))
+    return (event for event in events if isinstance(event, Purged))
+
+
+def purged_parts(log: EventLog, id: str) -> list[str]:
+    """Return the ids of the records that were purged as parts of a long note or lesson."""
+    return [part for audit in purge_events(log) for part in audit.parts.get(id, ())]
+
+
+def unaudited_lines(log: EventLog) -> dict[str, int]:
+    """Return the amended lines that no purge accounts for, as sequence numbers by digest."""
+    lines = {}
+    for entry in log.read(until=log.head()):
+        if entry.amended:
+            lines[entry.amended] = entry.seq
+        if isinstance(event := decode_event(entry.type, entry.data), Purged):
+            for digest in event.lines.get("learn", ()):
+                lines.pop(digest, None)
+    return lines
+
+
+def unerased_ids(log: EventLog) -> list[str]:
+    """Return the purged ids whose text is still in the log, as after restoring a backup."""
+    stored, back = set[str](), set[str]()
+    for entry in log.read(until=log.head()):
+        match decode_event(entry.type, entry.data):
+            case TextStored(id) | LessonLearned(Lesson(id)):
+                stored.add(id)
+            case Purged(ids):
+                back |= stored.intersection(ids)
+    return sorted(back)
 
 
 def _own_entries(store: Store) -> list[BlocklistEntry]:

@@ -42,18 +42,13 @@ if TYPE_CHECKING:  # A lexical query does not load numpy.
 _SNIPPET_LENGTH = 240
 _SNIPPET_LEAD = 40
 _HEADING = re.compile(r"\A {0,3}#{1,6} .*\n(?=\s*\S)")
-
 Mode = Literal["hybrid", "semantic", "lexical"]
-
 Fusion = Literal["score", "rrf"]
-
 MAX_LIMIT = 10_000
-
 _QUERY_END = 8000
 """A very long query, such as a pasted log, is cut to this many characters from each end."""
 
 _MAX_RERANKED = 20
-
 _reranker = cache(Reranker)
 
 

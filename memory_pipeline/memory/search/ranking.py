@@ -29,11 +29,8 @@ _RRF_SEMANTIC, _RRF_LEXICAL = 0.6, 0.4
 
 # A smaller standard deviation is noise, which z-scores must not magnify.
 _MIN_SEMANTIC_SPREAD, _MIN_LEXICAL_SPREAD = 0.04, 0.5
-
 _MIN_CANDIDATES = 100
-
 _MAX_TERMS = 64
-
 _Found = dict[tuple[str, str], tuple[Passage, tuple[float, float]]]
 """Passages with their lexical score and coverage, by record and title."""
 

@@ -35,9 +35,7 @@ from memory_pipeline.snapshots.snapshot import Snapshot
 from memory_pipeline.system.files import atomic_writer, write_atomically
 
 _BLOBS = "blobs/", "imported/"
-
 _EVENTS_PER_WRITE = 2000
-
 _MACHINE_LOCAL_EVENTS = "RepositoryNoted", "LaunchesPaused"
 
 
