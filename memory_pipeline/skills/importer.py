@@ -1,4 +1,7 @@
-"""Turn files into Skills. Each is archived, and then stored in one batch, so a rerun is safe."""
+"""Import other agents' instructions as Skills: AGENTS.md, CLAUDE.md, Cursor's rules, SKILL.md.
+
+Each file is archived, and its Skills are then stored in one batch, so an import is safe to repeat.
+"""
 
 import os
 import re
@@ -29,22 +32,23 @@ from memory_pipeline.system.text import (
 )
 from memory_pipeline.system.yaml_files import YamlDocument
 
-DEFAULT_TRIGGER = "implement.enter"
+_DEFAULT_TRIGGER = "implement.enter"
 
 _OWN_FIELDS = ("mode", "scope", "overrides", "order", "parameters")
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
-
-_NOT_ENTERED = (".git", "node_modules", ".venv", "venv", "__pycache__", "target")
+_SKIPPED_FOLDERS = (".git", "node_modules", ".venv", "venv", "__pycache__", "target")
 
 
 class InstructionFile(NamedTuple):
+    """The content of a file to import, with its path from the top of its repository."""
+
     source: str
-    """The same for each clone of a repository."""
+    """The file's identity across imports, which is the same in every clone of a repository."""
     path: PurePosixPath
     content: bytes
     is_foreign: bool = False
-    """Whether it came from a remote or from an agent."""
+    """Whether the file came from a git remote or from an agent's commit."""
 
 
 class NotImported(Struct, frozen=True):
@@ -54,7 +58,7 @@ class NotImported(Struct, frozen=True):
 
 class SkillImportReport(Struct, frozen=True):
     skills: list[Skill]
-    """Those that are new or changed."""
+    """The Skills that the import created or changed."""
     unchanged: list[str]
     removed: list[str]
     skipped: list[NotImported]
@@ -64,32 +68,36 @@ class SkillImportReport(Struct, frozen=True):
 def import_paths(
     library: SkillLibrary, paths: Sequence[str], triggers: tuple[str, ...] = ()
 ) -> SkillImportReport:
-    found = {file: Path(path) for path in paths for file in _files(Path(path))}
-    strays = sorted(file for file, given in found.items() if _leads_outside(file, given))
-    files = {Path(os.path.realpath(file)) for file in found if file not in strays}
+    """Import the given files, and the instruction files found under the given folders."""
+    found = {file: Path(path) for path in paths for file in _find_files(Path(path))}
+    escaping = sorted(file for file, argument in found.items() if _leads_outside(file, argument))
+    files = {Path(os.path.realpath(file)) for file in found if file not in escaping}
     if not found:
         raise InputError(
             f"There is no AGENTS.md, CLAUDE.md, Cursor rule or SKILL.md in {paths[0]}."
         )
-    originals = []
-    skipped = [NotImported(clean(str(file)), "It is a link to a file outside.") for file in strays]
-    for file in sorted(files, key=lambda one: (len(one.parts), one)):
+    readable = []
+    skipped = [
+        NotImported(clean(str(file)), "It is a link to a file outside.") for file in escaping
+    ]
+    for file in sorted(files, key=lambda file: (len(file.parts), file)):
         try:
-            originals.append(_read(file, ProjectRegistry(library.home)))
+            readable.append(_read(file, ProjectRegistry(library.home)))
         except (OSError, ValueError) as error:
             skipped.append(NotImported(clean(str(file)), f"{getattr(error, 'strerror', error)}."))
-    return import_files(library, originals, triggers, skipped)
+    return import_files(library, readable, triggers, skipped)
 
 
 def import_files(
     library: SkillLibrary,
-    originals: Iterable[InstructionFile],
+    readable: Iterable[InstructionFile],
     triggers: tuple[str, ...] = (),
     skipped: Iterable[NotImported] = (),
 ) -> SkillImportReport:
+    """Import files that have already been read. `skipped` is carried into the report."""
     report = SkillImportReport([], [], [], list(skipped), [])
-    for original in sorted(originals, key=_overrides_another):
-        _import(library, original, triggers, report)
+    for original in sorted(readable, key=_overrides_another):
+        _import_file(library, original, triggers, report)
     return report
 
 
@@ -108,11 +116,11 @@ def is_instruction_file(path: PurePosixPath) -> bool:
 def parse_instruction_file(
     path: PurePosixPath, text: str, triggers: tuple[str, ...] = ()
 ) -> list[Skill]:
-    """One Skill for each trigger. `path` is from the top of the file's repository."""
-    fields, body = _split(str(path), text)
+    """Return a file's Skills, one per trigger. `path` is relative to the file's repository."""
+    fields, body = _split_front_matter(str(path), text)
     if not body.strip():
         raise InputError("It has no instructions.")
-    named = [word for key in ("trigger", "triggers") for word in _items(fields.get(key))]
+    named = [word for key in ("trigger", "triggers") for word in _words(fields.get(key))]
     ours = [normalize_key(word) for word in named if normalize_key(word) in TRIGGERS]
     others = [word for word in named if normalize_key(word) not in TRIGGERS]
     if wrong := [word for word in others if ours or re.fullmatch(r"(?i)\w+\.(enter|exit)", word)]:
@@ -127,34 +135,39 @@ def parse_instruction_file(
         **({key: fields[key] for key in _OWN_FIELDS if key in fields} if ours else {}),
     }
     id = _slug(_text(fields.get("id")) or title)
-    chosen = list(dict.fromkeys(ours or triggers or [DEFAULT_TRIGGER]))
+    chosen = list(dict.fromkeys(ours or triggers or [_DEFAULT_TRIGGER]))
     return [
         skill_of(
             YamlDocument(
-                str(path), data | {"trigger": one, "id": id + suffix_for(one) * (len(chosen) > 1)}
+                str(path),
+                data
+                | {"trigger": trigger, "id": id + _trigger_suffix(trigger) * (len(chosen) > 1)},
             )
         )
-        for one in chosen
+        for trigger in chosen
     ]
 
 
-def _files(path: Path) -> Iterator[Path]:
+def _find_files(path: Path) -> Iterator[Path]:
     if not path.exists():
         raise InputError(f"There is no {path}.")
     if not path.is_dir():
         yield path
     for folder, inner, names in os.walk(path.absolute()):
-        # Another checkout in here has its own rules, or an older copy of these.
+        # Skip nested checkouts, which have their own rules or an older copy of these.
         own = (name for name in inner if not Path(folder, name, ".git").exists())
-        inner[:] = sorted(name for name in own if name not in _NOT_ENTERED)
+        inner[:] = sorted(name for name in own if name not in _SKIPPED_FOLDERS)
         paths = (Path(folder, name) for name in sorted(names))
-        yield from (one for one in paths if is_instruction_file(PurePosixPath(one)))
+        yield from (file for file in paths if is_instruction_file(PurePosixPath(file)))
 
 
-def _leads_outside(file: Path, given: Path) -> bool:
-    """Whether a link that the user did not make would have one of their own files imported."""
+def _leads_outside(file: Path, argument: Path) -> bool:
+    """Return whether a file is a symlink out of its folder that the user may not have made.
+
+    Following such a link could import one of the user's private files.
+    """
     repository = enclosing_repository(file.absolute().parent.resolve())
-    top = repository.top if repository else given.resolve()
+    top = repository.top if repository else argument.resolve()
     is_outside = not Path(os.path.realpath(file)).is_relative_to(top)
     return is_outside and (not repository or is_foreign(file))
 
@@ -172,14 +185,14 @@ def _read(real: Path, registry: ProjectRegistry) -> InstructionFile:
 
 
 def _overrides_another(original: InstructionFile) -> bool:
-    """Then it must come after that one."""
+    """Return whether a file has an `overrides` field, and so must be imported after its target."""
     try:
         return "\noverrides:" in decode_text(original.content).lower()
     except ValueError:
         return False
 
 
-def _import(
+def _import_file(
     library: SkillLibrary,
     original: InstructionFile,
     triggers: tuple[str, ...],
@@ -191,53 +204,63 @@ def _import(
         if not archive.exists():
             write_atomically(archive, original.content)
     report.archived.append(str(archive))
-    with library.writing() as shelf:
-        last = shelf.imports.get(original.source) or SkillsImported(original.source, "", {})
+    with library.writing() as catalog:
+        last = catalog.imports.get(original.source) or SkillsImported(original.source, "", {})
         now = SkillsImported(original.source, digest, {}, triggers or last.triggers)
         try:
             skills = parse_instruction_file(
                 original.path, trim_lines(decode_text(original.content)), now.triggers
             )
-            skills = [_held_back(one) if original.is_foreign else one for one in skills]
-            skills = [require_override_target(shelf, _placed(shelf, one, last)) for one in skills]
+            skills = [_disarm(skill) if original.is_foreign else skill for skill in skills]
+            skills = [
+                require_override_target(catalog, _assign_id(catalog, skill, last))
+                for skill in skills
+            ]
         except ValueError as error:
             report.skipped.append(NotImported(original.source, f"{str(error).rstrip('.')}."))
         else:
-            library.commit(*_changes(shelf, last, now, skills, report))
+            library.commit(*_changes(catalog, last, now, skills, report))
 
 
-def _held_back(skill: Skill) -> Skill:
-    """Leave off a stranger's Skill that would start an agent by itself, or replace the user's."""
+def _disarm(skill: Skill) -> Skill:
+    """Disable an untrusted Skill that would start an agent by itself or override the user's."""
     is_eager = skill.trigger == NODE_START and skill.mode != "context"
     return replace(skill, enabled=False, overrides="") if is_eager or skill.overrides else skill
 
 
-def _placed(shelf: SkillCatalog, skill: Skill, last: SkillsImported) -> Skill:
-    """Its id is never another's, and it overrides the part of a split Skill for its own trigger."""
+def _assign_id(catalog: SkillCatalog, skill: Skill, last: SkillsImported) -> Skill:
+    """Give a Skill an id that no other source uses, and resolve its `overrides` by trigger.
+
+    A file with several triggers becomes one Skill for each, and an override targets the matching
+    one.
+    """
     other = f"{skill.id}-{sha256(last.source.encode()).hexdigest()[:6]}"
-    is_taken = skill.id in (*shelf.skills, *shelf.history) and skill.id not in last.skills
-    part = skill.overrides + suffix_for(skill.trigger)
+    is_taken = skill.id in (*catalog.skills, *catalog.history) and skill.id not in last.skills
+    part = skill.overrides + _trigger_suffix(skill.trigger)
     return replace(
         skill,
         id=other if is_taken or other in last.skills else skill.id,
-        overrides=part if skill.overrides and part in shelf.skills else skill.overrides,
+        overrides=part if skill.overrides and part in catalog.skills else skill.overrides,
     )
 
 
 def _changes(
-    shelf: SkillCatalog,
+    catalog: SkillCatalog,
     last: SkillsImported,
     now: SkillsImported,
     skills: list[Skill],
     report: SkillImportReport,
 ) -> Iterator[SkillEvent]:
-    """A Skill that the user has edited or removed since its import stays as they left it."""
+    """Yield the events that bring a file's Skills up to date, and add them to the report.
+
+    A Skill that the user has edited or removed since its last import is left alone.
+    """
     revisions = dict(last.skills)
     edited = {
-        id for id, revision in revisions.items() if shelf.history[id][-1].revision != revision
+        id for id, revision in revisions.items() if catalog.history[id][-1].revision != revision
     }
     for skill in skills:
-        old = shelf.skills.get(skill.id)
+        old = catalog.skills.get(skill.id)
         is_same = old and replace(skill, revision=old.revision) == old
         if is_same or (skill.id in edited and last.sha256 == now.sha256):
             report.unchanged.append(skill.id)
@@ -245,11 +268,11 @@ def _changes(
             reason = f"{skill.id} was edited or removed here since its import."
             report.skipped.append(NotImported(now.source, reason))
         else:
-            yield (saved := shelf.saved(skill))
+            yield (saved := catalog.saved(skill))
             revisions[skill.id] = saved.skill.revision
             report.skills.append(saved.skill)
     for id in sorted(
-        last.skills.keys() & shelf.skills.keys() - edited - {one.id for one in skills}
+        last.skills.keys() & catalog.skills.keys() - edited - {kept.id for kept in skills}
     ):
         revisions[id] += 1
         yield SkillRemoved(id, revisions[id])
@@ -258,24 +281,24 @@ def _changes(
         yield now
 
 
-def suffix_for(trigger: str) -> str:
+def _trigger_suffix(trigger: str) -> str:
     return f"-{trigger.replace('.', '-')}"
 
 
-def _split(origin: str, text: str) -> tuple[dict[str, Any], str]:
+def _split_front_matter(origin: str, text: str) -> tuple[dict[str, Any], str]:
     if not (parts := FRONT_MATTER.fullmatch(text)):
         return {}, text
     try:
         fields = YamlDocument.parse(origin, parts[1]).data
     except InputError:  # Cursor writes `globs: *.ts`, which is not YAML.
         entries = re.findall(r"(?m)^([\w-]+):(.*(?:\n(?:[ \t]|- ).*)*)", parts[1])
-        fields = {key: _leniently(origin, value) for key, value in entries}
+        fields = {key: _parse_leniently(origin, value) for key, value in entries}
     if fields and isinstance(fields, dict):
         return {normalize_key(key): value for key, value in fields.items()}, parts[2]
-    return {}, text if parts[1].strip("- \n") else parts[2]  # Two rules, with text between them.
+    return {}, text if parts[1].strip("- \n") else parts[2]  # They were horizontal rules.
 
 
-def _leniently(origin: str, value: str) -> object:
+def _parse_leniently(origin: str, value: str) -> object:
     try:
         return YamlDocument.parse(origin, f"key: {value}").data.get("key")
     except InputError:
@@ -285,14 +308,14 @@ def _leniently(origin: str, value: str) -> object:
 def _applicability(
     path: PurePosixPath, fields: dict[str, Any], keywords: list[str]
 ) -> Iterator[str]:
-    """In words, for the agent to interpret. Poimen does not match files against patterns."""
+    """Yield sentences that tell the agent when a rule applies. Poimen matches no globs itself."""
     folder = re.sub(r"(^|/)\.(cursor|claude|agents)(/.*)?$", "", path.parent.as_posix())
     is_skill = path.name.lower() == "skill.md"
     if folder not in ("", ".") and is_instruction_file(path) and not is_skill:
         yield f"This applies only to the files under {folder}/."
     if _text(fields.get("alwaysapply")).lower() in _YES:
         return
-    globs = [glob for key in ("globs", "paths", "applyto") for glob in _items(fields.get(key))]
+    globs = [glob for key in ("globs", "paths", "applyto") for glob in _words(fields.get(key))]
     if globs:
         yield f"This applies only to files that match: {', '.join(globs)}"
     if keywords:
@@ -327,8 +350,8 @@ def _text(value: object) -> str:
     return " ".join(value.split()) if isinstance(value, str) else ""
 
 
-def _items(value: object) -> list[str]:
-    """A list, or text with commas that are not inside a pattern's braces."""
+def _words(value: object) -> list[str]:
+    """Return the items of a list, or of a comma-separated text. Commas in braces do not split."""
     text = re.sub(r"^\[(.*)\]$", r"\1", _text(value))
     items = value if isinstance(value, list) else re.findall(r"(?:\{[^{}]*\}|[^,])+", text)
     return [word for item in items if (word := _text(item).strip("'\""))]

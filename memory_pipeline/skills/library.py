@@ -1,4 +1,4 @@
-"""A project's Skills: the four defaults, and then the `skills` stream."""
+"""A project's stored Skills: the four defaults, with the events of the `skills` stream applied."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,14 +21,23 @@ from memory_pipeline.domain.errors import (
 from memory_pipeline.domain.events import author_of
 from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.prompts.registry import PromptRegistry, open_registry
-from memory_pipeline.skills import skill as e
 from memory_pipeline.skills.provenance import TokenAccess, TokenMarks
-from memory_pipeline.skills.skill import PROJECT, Skill
+from memory_pipeline.skills.skill import (
+    PROJECT,
+    LaunchesPaused,
+    RepositoryNoted,
+    RunRequested,
+    Skill,
+    SkillEvent,
+    SkillRemoved,
+    SkillSaved,
+    SkillsImported,
+)
 from memory_pipeline.skills.skill_file import require_id
 from memory_pipeline.skills.stages import ATTEMPT_STAGES, role_at
 from memory_pipeline.system.text import stored_path
 
-CODEC: Codec[e.SkillEvent] = Codec(e.SkillEvent)
+CODEC: Codec[SkillEvent] = Codec(SkillEvent)
 
 
 class SkillChange(NamedTuple):
@@ -36,43 +45,43 @@ class SkillChange(NamedTuple):
     time: str
     author: str
     skill: Skill | None
-    """`None` for a removal."""
+    """The Skill as it was saved, or `None` for a removal."""
 
 
 @dataclass
 class SkillCatalog:
-    """The fold of the stream."""
+    """The current state of a project's Skills, built by applying the stream's events in order."""
 
     skills: dict[str, Skill]
     history: dict[str, list[SkillChange]] = field(default_factory=dict)
-    imports: dict[str, e.SkillsImported] = field(default_factory=dict)
-    requests: dict[tuple[str, str], e.RunRequested] = field(default_factory=dict)
+    imports: dict[str, SkillsImported] = field(default_factory=dict)
+    requests: dict[tuple[str, str], RunRequested] = field(default_factory=dict)
     repository: str = ""
     is_paused: bool = False
 
-    def apply(self, event: e.SkillEvent, time: str = "", author: str = "") -> None:
+    def apply(self, event: SkillEvent, time: str = "", author: str = "") -> None:
         match event:
-            case e.SkillSaved(skill):
+            case SkillSaved(skill):
                 self.skills[skill.id] = skill
                 self.history.setdefault(skill.id, []).append(
                     SkillChange(skill.revision, time, author, skill)
                 )
-            case e.SkillRemoved(id, revision):
+            case SkillRemoved(id, revision):
                 self.skills.pop(id, None)
                 self.history.setdefault(id, []).append(SkillChange(revision, time, author, None))
-            case e.SkillsImported(source):
+            case SkillsImported(source):
                 self.imports[source] = event
-            case e.RepositoryNoted(path):
+            case RepositoryNoted(path):
                 self.repository = path
-            case e.RunRequested(skill, request_id):
+            case RunRequested(skill, request_id):
                 self.requests[skill, request_id] = event
-            case e.LaunchesPaused(paused):
+            case LaunchesPaused(paused):
                 self.is_paused = paused
             case _:
                 assert_never(event)
 
     def get(self, id: str, revision: int | None = None) -> Skill:
-        """With a revision, only if that is still the latest."""
+        """Return a Skill. Raises `ConflictError` if `revision` is given and is not the latest."""
         if not (skill := self.skills.get(id)):
             if id in self.history:
                 raise UnknownIdError(f"The Skill {id!r} was removed.")
@@ -86,14 +95,14 @@ class SkillCatalog:
             )
         return skill
 
-    def saved(self, skill: Skill) -> e.SkillSaved:
-        """Revisions go on after a removal, so that none is ever seen twice."""
+    def saved(self, skill: Skill) -> SkillSaved:
+        """Return the event that saves a Skill as its next revision, counting on after a removal."""
         latest = self.skills.get(skill.id) or self.history.get(skill.id, [None])[-1]
-        return e.SkillSaved(replace(skill, revision=latest.revision + 1 if latest else 1))
+        return SkillSaved(replace(skill, revision=latest.revision + 1 if latest else 1))
 
 
 class SkillLibrary:
-    """Each change is decided and appended under the log's lock."""
+    """Reads and changes a project's Skills. Each change is made under the log's lock."""
 
     def __init__(
         self,
@@ -103,7 +112,7 @@ class SkillLibrary:
         author: str = "",
         reach: TokenAccess | None = None,
     ) -> None:
-        """`reach` is that of the token on whose behalf it is used, if any."""
+        """`reach` is that of the server token on whose behalf the library is used, if any."""
         self.reach, self._marks = reach, TokenMarks(home, project, "skills")
         self.home, self.project, self._author = home, project, author
         self.log = FileLog(home / "log" / stored_path(project) / "skills")
@@ -114,41 +123,43 @@ class SkillLibrary:
         return cls(home, project, author=caller.name, reach=TokenAccess.of(caller))
 
     def token_access_of(self, id: str) -> TokenAccess | None:
-        """Return the reach of the token that has saved a Skill, unless the owner has since."""
+        """Return the reach of the token that saved a Skill, unless the owner has saved it since."""
         return self._marks.get(id)
 
     def read(self) -> SkillCatalog:
-        """A default that was never saved follows its prompt's file."""
-        shelf = SkillCatalog({stage: self._default(stage) for stage in ATTEMPT_STAGES})
+        """Return the current Skills. An unsaved default takes its text from its prompt's file."""
+        catalog = SkillCatalog({stage: self._default(stage) for stage in ATTEMPT_STAGES})
         with disk_faults():
             for entry in self.log.read():
-                shelf.apply(CODEC.decode(entry), entry.time, author_of(entry.data))
-        return shelf
+                catalog.apply(CODEC.decode(entry), entry.time, author_of(entry.data))
+        return catalog
 
     @contextmanager
     def writing(self) -> Iterator[SkillCatalog]:
+        """Hold the log's lock for the block, and yield the current Skills."""
         with disk_faults(), self.log.lock():
             yield self.read()
 
-    def commit(self, *events: e.SkillEvent) -> None:
-        """Within `writing`."""
+    def commit(self, *events: SkillEvent) -> None:
+        """Append events to the stream. The caller must be inside `writing`."""
         for event in events:
-            if self.reach and isinstance(event, e.SkillSaved):
+            if self.reach and isinstance(event, SkillSaved):
                 self._marks.add(event.skill.id, self.reach)
         self.log.append([CODEC.encode(event, self._author) for event in events])
 
     def save(self, skill: Skill, revision: int | None = None) -> Skill:
-        """Under the revision that was last seen: the one given, else the Skill's own.
+        """Store a Skill, or raise `ConflictError` if it changed since the expected revision.
 
-        With neither, it may replace only what the same author saved, or a default.
+        The expected revision is `revision`, or else the Skill's own. With neither, the Skill may
+        replace only a default or what the same author saved.
         """
         seen = (skill.revision or None) if revision is None else revision
-        with self.writing() as shelf:
-            old, changes = shelf.skills.get(skill.id), shelf.history.get(skill.id)
+        with self.writing() as catalog:
+            old, changes = catalog.skills.get(skill.id), catalog.history.get(skill.id)
             if old and seen is not None:
-                shelf.get(skill.id, seen)
+                catalog.get(skill.id, seen)
             elif old and replace(skill, revision=old.revision) == old:
-                return self._adopted(old)
+                return self._clear_mark_if_owner(old)
             elif old and changes and not (self._author and changes[-1].author == self._author):
                 raise ConflictError(
                     f"Somebody else has saved the Skill {skill.id!r}. To replace it, look at it, "
@@ -158,49 +169,55 @@ class SkillLibrary:
                 raise ConflictError(
                     f"The Skill {skill.id!r} is not there at revision {seen}. Save it with none."
                 )
-            return self._adopted(self._store(shelf, require_override_target(shelf, skill)))
+            return self._clear_mark_if_owner(
+                self._store(catalog, require_override_target(catalog, skill))
+            )
 
     def clone(self, id: str, new: str) -> Skill:
-        with self.writing() as shelf:
-            if require_id(new) in shelf.skills:
+        with self.writing() as catalog:
+            if require_id(new) in catalog.skills:
                 raise ConflictError(f"There is a Skill {new!r} already.")
             if reach := self.token_access_of(id):
                 self._marks.add(new, reach)
-            return self._store(shelf, replace(shelf.get(id), id=new, overrides=""))
+            return self._store(catalog, replace(catalog.get(id), id=new, overrides=""))
 
     def switch(self, id: str, *, enabled: bool, revision: int | None = None) -> Skill:
-        with self.writing() as shelf:
-            skill = shelf.get(id, revision)
+        with self.writing() as catalog:
+            skill = catalog.get(id, revision)
             if skill.enabled == enabled:
                 return skill
-            return self._store(shelf, replace(skill, enabled=enabled))
+            return self._store(catalog, replace(skill, enabled=enabled))
 
     def remove(self, id: str, revision: int | None = None) -> Skill:
-        with self.writing() as shelf:
-            skill = shelf.get(id, revision)
-            self.commit(e.SkillRemoved(id, skill.revision + 1))
+        with self.writing() as catalog:
+            skill = catalog.get(id, revision)
+            self.commit(SkillRemoved(id, skill.revision + 1))
             return skill
 
     def pause(self, *, paused: bool) -> None:
-        with self.writing() as shelf:
-            if shelf.is_paused != paused:
-                self.commit(e.LaunchesPaused(paused))
+        with self.writing() as catalog:
+            if catalog.is_paused != paused:
+                self.commit(LaunchesPaused(paused))
 
     def note_repository(self, path: Path, *, is_own: bool = True) -> None:
-        """One that the project is not named after counts only for want of another."""
-        with self.writing() as shelf:
-            is_wanted = is_own or not (shelf.repository and Path(shelf.repository).is_dir())
-            if is_wanted and shelf.repository != str(path):
-                self.commit(e.RepositoryNoted(str(path)))
+        """Record the repository in which the project's Skills run by default.
 
-    def _adopted(self, skill: Skill) -> Skill:
-        """The owner who saves a Skill's whole text vouches for it."""
+        `is_own` says that the project is named after it. Any other is recorded only if no existing
+        one is.
+        """
+        with self.writing() as catalog:
+            is_wanted = is_own or not (catalog.repository and Path(catalog.repository).is_dir())
+            if is_wanted and catalog.repository != str(path):
+                self.commit(RepositoryNoted(str(path)))
+
+    def _clear_mark_if_owner(self, skill: Skill) -> Skill:
+        """Remove a Skill's token mark if the owner is saving it, which vouches for its text."""
         if not self.reach:
             self._marks.clear(skill.id)
         return skill
 
-    def _store(self, shelf: SkillCatalog, skill: Skill) -> Skill:
-        self.commit(saved := shelf.saved(skill))
+    def _store(self, catalog: SkillCatalog, skill: Skill) -> Skill:
+        self.commit(saved := catalog.saved(skill))
         return saved.skill
 
     def _default(self, stage: str) -> Skill:
@@ -209,8 +226,9 @@ class SkillLibrary:
         return Skill(stage, stage.capitalize(), trigger, instructions, revision=1)
 
 
-def require_override_target(shelf: SkillCatalog, skill: Skill) -> Skill:
-    original = shelf.skills.get(skill.overrides)
+def require_override_target(catalog: SkillCatalog, skill: Skill) -> Skill:
+    """Return the Skill, or raise `InputError` if it overrides no project Skill of its trigger."""
+    original = catalog.skills.get(skill.overrides)
     if skill.overrides and (
         not original or (original.scope, original.trigger) != (PROJECT, skill.trigger)
     ):

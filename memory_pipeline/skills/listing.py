@@ -1,4 +1,4 @@
-"""What the commands and the routes say of Skills and triggers."""
+"""The descriptions of Skills and triggers that the commands and the HTTP routes return."""
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -33,51 +33,55 @@ class SkillList(Struct, frozen=True):
 class Trigger(Struct, frozen=True):
     trigger: str
     contract: str
-    """The role whose prompt says what success and failure mean there."""
+    """The role whose prompt defines success and failure at this trigger."""
     skills: list[str]
-    """Those that apply on this node, in order."""
+    """The ids of the trigger's Skills that apply on this node, in order."""
 
 
 class Triggers(Struct, frozen=True):
     triggers: list[Trigger]
 
 
-def show(shelf: SkillCatalog, id: str, node: str) -> ShownSkill:
-    """A Skill that was removed is shown as it last was."""
-    earlier = [change.skill for change in shelf.history.get(id, ()) if change.skill]
-    skill = earlier[-1] if earlier and id not in shelf.skills else shelf.get(id)
-    return describe(shelf, skill, node)
+def show(catalog: SkillCatalog, id: str, node: str) -> ShownSkill:
+    """Describe the Skill with this id, or its last revision if it was removed."""
+    earlier = [change.skill for change in catalog.history.get(id, ()) if change.skill]
+    skill = earlier[-1] if earlier and id not in catalog.skills else catalog.get(id)
+    return describe(catalog, skill, node)
 
 
-def describe(shelf: SkillCatalog, skill: Skill, node: str) -> ShownSkill:
-    history = tuple(Revision(*change) for change in shelf.history.get(skill.id, ()))
-    warnings = _warnings(shelf, skill, node)
+def describe(catalog: SkillCatalog, skill: Skill, node: str) -> ShownSkill:
+    """Return a Skill with its history, and warnings about how it is configured."""
+    history = tuple(Revision(*change) for change in catalog.history.get(skill.id, ()))
+    warnings = _warnings(catalog, skill, node)
     return ShownSkill(
-        **asdict(skill), removed=skill.id not in shelf.skills, history=history, warnings=warnings
+        **asdict(skill), removed=skill.id not in catalog.skills, history=history, warnings=warnings
     )
 
 
-def skill_list(shelf: SkillCatalog, project: str, node: str) -> SkillList:
+def skill_list(catalog: SkillCatalog, project: str, node: str) -> SkillList:
     skills = sorted(
-        shelf.skills.values(), key=lambda one: (TRIGGERS.index(one.trigger), one.order, one.id)
+        catalog.skills.values(), key=lambda s: (TRIGGERS.index(s.trigger), s.order, s.id)
     )
-    return SkillList(project, node, shelf.repository, shelf.is_paused, skills)
+    return SkillList(project, node, catalog.repository, catalog.is_paused, skills)
 
 
-def triggers(shelf: SkillCatalog, node: str) -> Triggers:
-    here = effective_skills(shelf.skills.values(), node)
+def triggers(catalog: SkillCatalog, node: str) -> Triggers:
+    here = effective_skills(catalog.skills.values(), node)
     return Triggers(
-        [Trigger(one, role_at(one), [s.id for s in here if s.trigger == one]) for one in TRIGGERS]
+        [
+            Trigger(name, role_at(name), [s.id for s in here if s.trigger == name])
+            for name in TRIGGERS
+        ]
     )
 
 
-def _warnings(shelf: SkillCatalog, skill: Skill, node: str) -> tuple[str, ...]:
-    here = effective_skills(shelf.skills.values(), node)
-    blocking = {one.trigger for one in here if one.mode == "blocking"}
+def _warnings(catalog: SkillCatalog, skill: Skill, node: str) -> tuple[str, ...]:
+    here = effective_skills(catalog.skills.values(), node)
+    blocking = {other.trigger for other in here if other.mode == "blocking"}
     found = [
-        f"No run can start until {one} has an enabled, blocking Skill."
-        for one in NEEDS_AN_AGENT
-        if one not in blocking
+        f"No run can start until {trigger} has an enabled, blocking Skill."
+        for trigger in NEEDS_AN_AGENT
+        if trigger not in blocking
     ]
     if skill.trigger in (f"{stage}.exit" for stage in STAGES if not TRANSITIONS[stage]):
         found.append(f"No step leaves that stage, so {skill.trigger} never fires.")
@@ -85,10 +89,10 @@ def _warnings(shelf: SkillCatalog, skill: Skill, node: str) -> tuple[str, ...]:
         found.append("A Custom Skill runs alone, so this context reaches no agent.")
     if skill.scope not in (PROJECT, node):
         found.append(f"It applies only on the node {skill.scope!r}, and this one is {node!r}.")
-    lacking = [""]  # No source, or one that its trigger does not have.
+    lacking = [""]  # The sources that give no value at this trigger, including no source at all.
     if skill.trigger == NODE_START:
         lacking += ["goal.id", "goal.text", "event.attempt"]
-    unset = [one.name for one in skill.parameters if one.default is None and one.source in lacking]
+    unset = [p.name for p in skill.parameters if p.default is None and p.source in lacking]
     if unset and skill.trigger != CUSTOM:
         found.append(
             f"Nothing gives these a value, so give a `default` or a `source`: {', '.join(unset)}."

@@ -1,4 +1,4 @@
-"""Fix what one occurrence of a trigger requires, so that no later edit can change it."""
+"""Freeze the Skills and parameter values for one firing of a trigger, against later edits."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -22,19 +22,26 @@ class PinnedSkill(Struct, frozen=True, omit_defaults=True):
     instructions: str
     parameters: dict[str, Value]
     problem: str = ""
-    """Why a background Skill cannot start, which must not hold up the others."""
+    """Why a background Skill cannot start. It is not raised, so that the other Skills still run."""
 
     def as_text(self) -> str:
-        """For a context Skill, which has no prompt of its own for its parameters."""
+        """Return the instructions followed by the parameter values, for a context Skill.
+
+        A context Skill has no prompt of its own in which its parameters could appear.
+        """
         values = (
-            f"{name}: {json.dumps(one, ensure_ascii=False)}"
-            for name, one in self.parameters.items()
+            f"{name}: {json.dumps(value, ensure_ascii=False)}"
+            for name, value in self.parameters.items()
         )
         return "\n".join([self.instructions, *values])
 
 
 class Requirement(Struct, frozen=True):
-    """It has no revision, nor anything of other triggers, so unrelated edits leave its hash."""
+    """The pinned Skills that one firing of a trigger must run.
+
+    It holds no revision numbers and nothing of other triggers, so unrelated edits do not change its
+    hash.
+    """
 
     trigger: str
     contract: str
@@ -48,8 +55,8 @@ class Requirement(Struct, frozen=True):
 
 
 def effective_skills(skills: Iterable[Skill], node: str) -> list[Skill]:
-    """Those that apply on a node, in order. A disabled override switches its original off."""
-    # An id names a folder, and one from an archive has not been checked.
+    """Return the enabled Skills of a node in order. Even a disabled override hides its target."""
+    # An id becomes a folder's name, and ids from an imported archive were never validated.
     here = [skill for skill in skills if skill.scope in (PROJECT, node) and is_id(skill.id)]
     replaced = {(skill.overrides, skill.trigger) for skill in here}
     applying = (
@@ -64,6 +71,7 @@ def pin(
     facts: Mapping[str, Value],
     explicit: Mapping[str, Value] | None = None,
 ) -> Requirement:
+    """Resolve the parameters of a trigger's Skills, or raise `InputError` with every problem."""
     pinned, problems = [], []
     for skill in (skill for skill in skills if skill.trigger == trigger):
         try:

@@ -1,7 +1,4 @@
-"""Tell a file that the user wrote from one that a clone, a pull or an agent brought.
-
-A commit's author can be forged. The reflog cannot: it is written here, and is never fetched.
-"""
+"""Where a Skill or a file came from: the owner, a server token, a git remote or an agent."""
 
 import os
 import subprocess
@@ -25,24 +22,35 @@ _AGENTS_COMMIT = "^Poimen-Run: "
 
 
 class TokenAccess(Struct, frozen=True):
-    """How far a token's agents may go: its project, and perhaps `global`. A stored format."""
+    """What the agents started by a token may read: its project, and perhaps `global`.
+
+    The fields are a stored format.
+    """
 
     author: str
     reads_global: bool
 
     @classmethod
     def of(cls, caller: Caller) -> Self | None:
-        """Return `None` for a caller who administers every project, and so needs no limit."""
+        """Return a caller's reach, or `None` for an administrator of all projects, who has no
+        limit.
+        """
         if caller.may("admin", EVERY_PROJECT):
             return None
         return cls(caller.name, caller.may("read", GLOBAL))
 
 
 def narrowest(reaches: Iterable[TokenAccess | None]) -> TokenAccess | None:
+    """Return the most restrictive of the reaches, or `None` if none is limited."""
     return min(filter(None, reaches), key=lambda reach: reach.reads_global, default=None)
 
 
 class TokenMarks:
+    """Records which of a project's Skills or runs came from a token with limited rights.
+
+    The marks are files outside the log, because an imported archive can put any event in the log.
+    """
+
     def __init__(self, home: Path, project: str, kind: Literal["skills", "runs"]) -> None:
         self._folder = home / "server" / "from-tokens" / stored_path(project) / kind
 
@@ -56,7 +64,7 @@ class TokenMarks:
                 raise StoreError(f"{self._file(name)} is damaged. Restore it.") from error
 
     def add(self, name: str, reach: TokenAccess) -> None:
-        """Call before the change itself. A mark only ever narrows."""
+        """Mark a Skill or a run, before it is stored. An existing mark can only become narrower."""
         with disk_faults():
             write_atomically(
                 self._file(name), msgspec.json.encode(narrowest([reach, self.get(name)]))
@@ -71,9 +79,10 @@ class TokenMarks:
 
 
 def is_foreign(file: Path) -> bool:
-    """Whether somebody else has had a hand in a file, or in the one that it links to.
+    """Return whether a clone, a pull or an agent has changed a file or its symlink's target.
 
-    An edit by the user does not change that, since it may leave their lines as they were.
+    A later edit by the user does not clear this, since it may leave the foreign lines in place. The
+    reflog decides: unlike a commit's author it cannot be forged, because it is never fetched.
     """
     named = file.absolute()
     links = (part.parent.resolve() / part.name for part in named.parents if part.is_symlink())
@@ -85,7 +94,7 @@ def _has_foreign_commit(file: Path) -> bool:
     if not (repository := enclosing_repository(file.parent)):
         return False
     top, path = repository.top, f":(icase,literal){file.relative_to(repository.top)}"
-    # These are the lines of the reflogs. Each is of a commit, and says how a branch came to it.
+    # Each reflog entry is a commit and the action that moved a ref to it.
     moves = [line.split(" ", 1) for line in _git(top, "log", "-g", "--all", "--format=%H %gs")]
     made_here = {move[0] for move in moves if move[-1].startswith("commit")}
     has_fetched = (
@@ -97,14 +106,14 @@ def _has_foreign_commit(file: Path) -> bool:
     commits = _git(top, "rev-list", "--ignore-missing", *only, "HEAD", "--remotes", "--", path)
     if not (brought := set(commits) - made_here):
         return False
-    # A rebase or a squash gives the user's own change another commit, and the same content.
+    # A rebase or a squash puts the user's own content in a new commit, so compare contents.
     own = _versions(top, made_here, path) if made_here else {}
     theirs = _versions(top, brought, path)
     return not (theirs.keys() == brought and {*theirs.values()} <= {*own.values()})
 
 
 def _versions(top: Path, commits: set[str], path: str) -> dict[str, str]:
-    """Return the content that each commit gave a file, for those that changed it."""
+    """Return a file's mode and blob id in each of the commits that changed it."""
     options = ("--stdin", "--root", "-r", "--no-abbrev", "--no-renames")
     lines = _git(top, "diff-tree", *options, "--", path, stdin="".join(f"{c}\n" for c in commits))
     changes = (pair for pair in pairwise(lines) if pair[0] in commits and pair[1].startswith(":"))
@@ -112,17 +121,17 @@ def _versions(top: Path, commits: set[str], path: str) -> dict[str, str]:
 
 
 def _git(top: Path, *arguments: str, stdin: str = "") -> list[str]:
-    env = {name: value for name, value in os.environ.items() if not _steers_git(name)}
+    env = {name: value for name, value in os.environ.items() if not _redirects_git(name)}
     command = ["git", "-c", "log.showSignature=false", "-C", str(top), *arguments]
     try:
         done = subprocess.run(
             command, env=env, input=stdin.encode(), capture_output=True, check=True
         )
     except (OSError, subprocess.CalledProcessError) as error:
-        said = os.fsdecode(getattr(error, "stderr", b"")).strip() or error
-        raise InputError(f"Cannot read the history of {top}: {said}") from error
+        reason = os.fsdecode(getattr(error, "stderr", b"")).strip() or error
+        raise InputError(f"Cannot read the history of {top}: {reason}") from error
     return os.fsdecode(done.stdout).split("\n")[:-1]
 
 
-def _steers_git(variable: str) -> bool:
+def _redirects_git(variable: str) -> bool:
     return variable in ("GIT_DIR", "GIT_WORK_TREE") or variable.endswith("_PATHSPECS")

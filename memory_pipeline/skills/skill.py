@@ -1,4 +1,4 @@
-"""A Skill. Its fields are a stored format."""
+"""A Skill, its parameters, and the events of the `skills` stream. Their fields are stored."""
 
 import math
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ PARAMETER_SOURCES = (
 )
 MAX_PARAMETER_CHARS = 20_000
 
-_SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(
+_BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(
     ("false", "no", "off"), False
 )
 
@@ -32,7 +32,7 @@ class Parameter(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     description: str = ""
     choices: tuple[str, ...] = ()
     source: str = ""
-    """A fact of the event, the goal or the system, such as `goal.id`."""
+    """The fact that supplies the value, such as `goal.id`. One of `PARAMETER_SOURCES`, or empty."""
     default: Value | None = None
 
 
@@ -44,9 +44,9 @@ class Skill(Struct, frozen=True, forbid_unknown_fields=True):
     mode: Mode = "blocking"
     enabled: bool = True
     scope: str = PROJECT
-    """Or the name of the one node where it applies."""
+    """`project`, or the name of the only node on which the Skill applies."""
     overrides: str = ""
-    """The project's Skill whose place it takes on that node."""
+    """The id of the project-wide Skill that this Skill replaces on its node."""
     order: int = 0
     parameters: tuple[Parameter, ...] = ()
     revision: int = 0
@@ -62,17 +62,17 @@ class SkillRemoved(Struct, frozen=True):
 
 
 class SkillsImported(Struct, frozen=True):
-    """What a file gave, as revisions by id. Its exact bytes are archived under `sha256`."""
+    """A file's import: the revision of each Skill by id. The file is archived under `sha256`."""
 
     source: str
     sha256: str
     skills: dict[str, int]
     triggers: tuple[str, ...] = ()
-    """Those that the user chose, which hold for later imports too."""
+    """The triggers that the user chose, which later imports of the file reuse."""
 
 
 class RepositoryNoted(Struct, frozen=True):
-    """Where the project's Skills run, when nobody names a repository."""
+    """The repository in which the project's Skills run when a request names none."""
 
     path: str
 
@@ -96,26 +96,29 @@ SkillEvent = (
 def resolve_parameters(
     skill: Skill, facts: Mapping[str, Value], explicit: Mapping[str, Value]
 ) -> dict[str, Value]:
-    """Raises `InputError` with all that is missing or wrong."""
-    known = [one.name for one in skill.parameters]
+    """Return each parameter's value: the explicit one, else its source's, else its default.
+
+    Raises `InputError` that lists every missing or invalid value.
+    """
+    known = [parameter.name for parameter in skill.parameters]
     problems = [
         f"There is no parameter {name!r}. {suggestion(name, known) if known else ''}".rstrip()
         for name in explicit
         if name not in known
     ]
     values, missing = {}, []
-    for one in skill.parameters:
-        mapped = facts.get(one.source, one.default)
+    for parameter in skill.parameters:
+        mapped = facts.get(parameter.source, parameter.default)
         value = explicit.get(
-            one.name, mapped[:MAX_PARAMETER_CHARS] if isinstance(mapped, str) else mapped
+            parameter.name, mapped[:MAX_PARAMETER_CHARS] if isinstance(mapped, str) else mapped
         )
         try:
             if value is None:
-                missing.append(one.name)
+                missing.append(parameter.name)
             else:
-                values[one.name] = convert_value(one, value)
+                values[parameter.name] = convert_value(parameter, value)
         except ValueError as error:
-            problems.append(f"{one.name!r} {error}.")
+            problems.append(f"{parameter.name!r} {error}.")
     problems += [f"These need a value: {', '.join(missing)}."] if missing else []
     if problems:
         raise InputError(f"The parameters of the Skill {skill.id!r}: {' '.join(problems)}")
@@ -123,7 +126,7 @@ def resolve_parameters(
 
 
 def convert_value(parameter: Parameter, value: Value) -> Value:
-    """A value, or its spelling, as the parameter's type. Raises `ValueError` if it is not one."""
+    """Convert a value or its text to the parameter's type, or raise `ValueError`."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
     match parameter.type:
         case "text" if len(text) > MAX_PARAMETER_CHARS:
@@ -132,8 +135,8 @@ def convert_value(parameter: Parameter, value: Value) -> Value:
             return text
         case "choice" if text in parameter.choices:
             return text
-        case "boolean" if text.lower() in _SWITCHES:
-            return _SWITCHES[text.lower()]
+        case "boolean" if text.lower() in _BOOLEANS:
+            return _BOOLEANS[text.lower()]
         case "number":
             with suppress(ValueError):
                 if math.isfinite(number := float(text)):

@@ -1,4 +1,4 @@
-"""A Skill as a user writes it: front matter and Markdown, or the same fields as data."""
+"""Parse, validate and format a Skill's file: YAML front matter, then Markdown instructions."""
 
 import re
 from collections.abc import Iterator
@@ -38,22 +38,20 @@ def parse_skill(origin: str, text: str) -> Skill:
 
 
 def skill_of(document: YamlDocument) -> Skill:
-    """Raises `InputError`, which names the field."""
+    """Validate a Skill's fields and return the Skill. Raises `InputError` naming the field."""
     if not isinstance(data := document.data or {}, dict):
         raise document.error((), "A Skill's fields are `key: value` lines.")
     document.data = data
-    for shown in ("removed", "history", "warnings"):  # So that what was shown can be saved.
+    for shown in ("removed", "history", "warnings"):  # Accept the output of `skills show` as input.
         data.pop(shown, None)
-    for key, given in data.items():
-        if normalize_key(key) == "parameters" and isinstance(
-            given, dict
-        ):  # By name, not in a list.
+    for key, value in data.items():
+        if normalize_key(key) == "parameters" and isinstance(value, dict):  # A mapping by name.
             data[key] = [
-                {"name": name} | (one if isinstance(one, dict) else {"type": one})
-                for name, one in given.items()
+                {"name": name} | (spec if isinstance(spec, dict) else {"type": spec})
+                for name, spec in value.items()
             ]
     document.respell(Skill)
-    _one_trigger(document)
+    _require_one_trigger(document)
     document.data.setdefault("name", document.data.get("id", ""))
     skill = document.convert(Skill)
     node = skill.scope.removeprefix("node:").strip()
@@ -67,13 +65,14 @@ def skill_of(document: YamlDocument) -> Skill:
     for place, problem in _problems(skill):
         raise document.error(place, problem)
     parameters = (
-        _parameter(document, one, ("parameters", n)) for n, one in enumerate(skill.parameters)
+        _validate_parameter(document, spec, ("parameters", n))
+        for n, spec in enumerate(skill.parameters)
     )
     return replace(skill, parameters=tuple(parameters))
 
 
 def format_skill(skill: Skill) -> str:
-    """With its revision, so that it can be edited and saved again."""
+    """Return a Skill as a file's text, with its revision so that it can be edited and saved."""
     defaults = {field.name: field.default for field in msgspec.structs.fields(Skill)} | {"mode": ""}
     fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(skill))
     own = {name: fields[name] for name, usual in defaults.items() if getattr(skill, name) != usual}
@@ -92,20 +91,20 @@ def require_id(id: str) -> str:
     return id
 
 
-def _one_trigger(document: YamlDocument) -> None:
+def _require_one_trigger(document: YamlDocument) -> None:
     key = "triggers" if "triggers" in document.data else "trigger"
-    given = document.data.get(key)
-    if not given:
+    trigger = document.data.get(key)
+    if not trigger:
         raise document.error((), "`trigger` is missing. `poimen skills triggers` lists them.")
     if (
         key == "triggers"
-        or not isinstance(given, str)
-        or len(re.split(r"[,\s]+", given.strip())) > 1
+        or not isinstance(trigger, str)
+        or len(re.split(r"[,\s]+", trigger.strip())) > 1
     ):
         raise document.error((key,), "`trigger` must be exactly one. Clone the Skill for another.")
-    if normalize_key(given) not in TRIGGERS:
+    if normalize_key(trigger) not in TRIGGERS:
         raise document.error(
-            (key,), f"`trigger` cannot be {given!r:.80}. {suggestion(given[:80], TRIGGERS)}"
+            (key,), f"`trigger` cannot be {trigger!r:.80}. {suggestion(trigger[:80], TRIGGERS)}"
         )
 
 
@@ -127,33 +126,37 @@ def _problems(skill: Skill) -> Iterator[tuple[KeyPath, str]]:
             yield (field,), f"`{field}` is too large."
     if len(skill.parameters) > MAX_PARAMETERS:
         yield ("parameters",), f"`parameters` may have {MAX_PARAMETERS} at most."
-    for number, one in enumerate(skill.parameters):
-        if one.name in (other.name for other in skill.parameters[:number]):
-            yield ("parameters", number), f"`parameters` has {one.name!r:.80} twice."
+    for number, parameter in enumerate(skill.parameters):
+        if parameter.name in (other.name for other in skill.parameters[:number]):
+            yield ("parameters", number), f"`parameters` has {parameter.name!r:.80} twice."
 
 
-def _parameter(document: YamlDocument, one: Parameter, place: KeyPath) -> Parameter:
+def _validate_parameter(document: YamlDocument, parameter: Parameter, place: KeyPath) -> Parameter:
     def refuse(field: str, problem: str) -> InputError:
         return document.error(
-            (*place, field), f"`{field}` of the parameter {one.name!r:.80} {problem}"
+            (*place, field), f"`{field}` of the parameter {parameter.name!r:.80} {problem}"
         )
 
-    if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", one.name, re.ASCII):
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", parameter.name, re.ASCII):
         raise refuse("name", "must be up to 64 letters, digits, '_' and '-'.")
-    if bool(one.choices) != (one.type == "choice"):
+    if bool(parameter.choices) != (parameter.type == "choice"):
         raise refuse("choices", "goes with `type: choice`, which needs it.")
     for field, size in (
-        ("description", len(one.description)),
-        ("choices", len("".join(one.choices))),
+        ("description", len(parameter.description)),
+        ("choices", len("".join(parameter.choices))),
     ):
         if size > 10 * MAX_NAME_CHARS:
             raise refuse(field, f"may have {10 * MAX_NAME_CHARS:,} characters at most.")
-    if one.source and one.source not in PARAMETER_SOURCES:
+    if parameter.source and parameter.source not in PARAMETER_SOURCES:
         raise refuse(
             "source",
-            f"cannot be {one.source!r:.80}. {suggestion(one.source[:80], PARAMETER_SOURCES)}",
+            f"cannot be {parameter.source!r:.80}. {suggestion(parameter.source[:80], PARAMETER_SOURCES)}",
         )
     try:
-        return one if one.default is None else replace(one, default=convert_value(one, one.default))
+        return (
+            parameter
+            if parameter.default is None
+            else replace(parameter, default=convert_value(parameter, parameter.default))
+        )
     except ValueError as error:
         raise refuse("default", f"{error}.") from error

@@ -1,4 +1,4 @@
-"""Where a step can be, where it can go from there, and the triggers that this gives."""
+"""The stages of a workflow step, the allowed transitions, and the triggers for Skills."""
 
 from typing import Literal, get_args
 
@@ -49,10 +49,10 @@ _ROLES = {
 
 
 def role_at(trigger: str) -> str:
-    """The prompt, and so the completion contract, of a trigger's agents."""
+    """Return the role of a trigger's agents, which sets their prompt and what counts as success."""
     return _ROLES.get(trigger, "stage")
 
 
 def stage_of(trigger: str) -> str:
-    """What chooses the model of a trigger's agents."""
+    """Return the stage whose configured model runs a trigger's agents."""
     return CUSTOM if trigger == NODE_START else trigger.partition(".")[0]

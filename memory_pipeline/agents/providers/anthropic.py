@@ -67,7 +67,7 @@ class AnthropicProvider:
             try:
                 return self._send(_with_thinking(body, self._model, mode), call)
             except _ThinkingRefusedError as refusal:
-                if "messages." not in str(refusal):  # Else this conversation is at fault.
+                if "messages." not in str(refusal):  # Else only these turns are wrong.
                     self._refused_modes.add(mode)
         return self._send(_with_thinking(body, self._model, None), call)
 

@@ -1,4 +1,4 @@
-"""Put the console together, and show its errors."""
+"""The console's ASGI application, with its error pages and its cross-site protections."""
 
 from collections.abc import Iterable
 from http import HTTPStatus
@@ -35,41 +35,7 @@ _HEADERS = {
 }
 
 
-class SecurityMiddleware:
-    def __init__(self, app: ASGIApp, hosts: Iterable[str]) -> None:
-        self._app, self._hosts = app, tuple(hosts)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def with_policy(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
-                headers["Cache-Control"] = "no-cache" if "ETag" in headers else "no-store"
-            await send(message)
-
-        await (self._refusal(scope) or self._app)(scope, receive, with_policy)
-
-    def _refusal(self, scope: Scope) -> PlainTextResponse | None:
-        headers = Headers(scope=scope)
-        name = name_in(headers.get("Host", ""))
-        if not is_own_name(name, self._hosts):
-            advice = "Add it to the server's setting `console_hosts`."
-            return PlainTextResponse(f"The console is not served as {name!r:.80}. {advice}", 421)
-        if scope["method"] not in ("GET", "HEAD") and not _is_from_here(headers):
-            return PlainTextResponse("This request did not come from the console's own page.", 403)
-        return None
-
-
-def _is_from_here(headers: Headers) -> bool:
-    """No page can forge either header. Browsers send the first only over TLS and on loopback."""
-    if site := headers.get("Sec-Fetch-Site"):
-        return site == "same-origin"
-    return headers.get("Origin", "").partition("://")[2] == headers["Host"]
-
-
-PAGES = PageRoutes(
-    [*memory.PAGES, *lessons.PAGES, *runs.PAGES, *skills.PAGES, *runs.SKILL_RUN_PAGES]
-)
+PAGES = PageRoutes([*memory.PAGES, *lessons.PAGES, *runs.PAGES, *skills.PAGES])
 
 
 def console(host: Host) -> ASGIApp:
@@ -90,9 +56,46 @@ async def _show_error(http: Request, error: Exception) -> Response:
         field = error.field if isinstance(error, FieldError) else None
         response = JSONResponse({"detail": detail, "field": field}, problem.status)
     elif problem.status == HTTPStatus.UNAUTHORIZED:
-        said = "" if isinstance(error, SignedOutError) else detail
-        response = html("sign_in", 401, problem=said, next=sign_in.return_url(http))
+        reason = "" if isinstance(error, SignedOutError) else detail
+        response = html("sign_in", 401, problem=reason, next=sign_in.return_url(http))
     else:
         response = html("error", problem.status, title=problem.title, detail=detail)
     response.headers.update(headers_for(error))
     return response
+
+
+class SecurityMiddleware:
+    """Rejects unknown Host headers and cross-site writes, and adds security headers."""
+
+    def __init__(self, app: ASGIApp, hosts: Iterable[str]) -> None:
+        self._app, self._hosts = app, tuple(hosts)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_policy(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                headers["Cache-Control"] = "no-cache" if "ETag" in headers else "no-store"
+            await send(message)
+
+        await (self._refusal(scope) or self._app)(scope, receive, with_policy)
+
+    def _refusal(self, scope: Scope) -> PlainTextResponse | None:
+        headers = Headers(scope=scope)
+        name = name_in(headers.get("Host", ""))
+        if not is_own_name(name, self._hosts):
+            advice = "Add it to the server's setting `console_hosts`."
+            return PlainTextResponse(f"The console is not served as {name!r:.80}. {advice}", 421)
+        if scope["method"] not in ("GET", "HEAD") and not _is_same_origin(headers):
+            return PlainTextResponse("This request did not come from the console's own page.", 403)
+        return None
+
+
+def _is_same_origin(headers: Headers) -> bool:
+    """Return whether a request came from the console, by Sec-Fetch-Site or else by Origin.
+
+    No page can forge either header. Browsers send Sec-Fetch-Site only over TLS and on loopback.
+    """
+    if site := headers.get("Sec-Fetch-Site"):
+        return site == "same-origin"
+    return headers.get("Origin", "").partition("://")[2] == headers["Host"]

@@ -1,4 +1,4 @@
-"""The pages of failures and their fixes."""
+"""The console's pages for lessons, error look-up, the report, and the chart of failures."""
 
 import time
 from collections import Counter
@@ -33,42 +33,7 @@ from memory_pipeline.server.console.pages import ConsolePage, PageRoutes
 
 _FAILURE_KINDS: tuple[FailureStatus, ...] = get_args(FailureStatus)
 PERIODS = {"month": (30, 1), "year": (52, 7)}
-"""How many bars, of how many days each."""
-
-
-class Bar(NamedTuple):
-    start: date
-    counts: Counter[Metric]
-
-    def stacked(self) -> list[tuple[FailureStatus, int, int]]:
-        """From the bottom: each kind, its height, and how high it reaches."""
-        heights = [self.counts[kind] for kind in _FAILURE_KINDS]
-        return list(zip(_FAILURE_KINDS, heights, accumulate(heights), strict=True))
-
-
-class Chart(NamedTuple):
-    bars: list[Bar]
-
-    def top(self) -> int:
-        return max(sum(bar.counts[kind] for kind in _FAILURE_KINDS) for bar in self.bars)
-
-    def totals(self) -> dict[Metric, int]:
-        """Return the failures of each kind, then the outcomes of the fixes that were applied."""
-        names: list[Metric] = [*_FAILURE_KINDS, "worked", "failed"]
-        return {name: sum(bar.counts[name] for bar in self.bars) for name in names}
-
-
-def chart(days: Mapping[int, Mapping[Metric, int]], today: int, period: str) -> Chart:
-    count, width = PERIODS.get(period, PERIODS["month"])
-    return Chart(
-        [
-            Bar(
-                date(1970, 1, 1) + timedelta(first),
-                sum((Counter(days.get(first + n, {})) for n in range(width)), Counter()),
-            )
-            for first in range(today - count * width + 1, today + 1, width)
-        ]
-    )
+"""For each period of the chart, the number of bars and the days in each bar."""
 
 
 PAGES = PageRoutes()
@@ -115,15 +80,15 @@ def show_report(page: ConsolePage) -> Response:
 
 @PAGES.get("/look-up")
 def look_up(page: ConsolePage) -> Response:
-    """Empty, or on the output of a captured failure."""
+    """Show the error look-up form, filled with a captured failure's output if one is named."""
     with disk_faults():
         run = CaptureLog(page.store).run(page["failure"]) if page["failure"] else None
-    return _looked_up(page, run.evidence if run else "")
+    return _show_lookup(page, run.evidence if run else "")
 
 
 @PAGES.post("/look-up", "read")
 def look_up_pasted(page: ConsolePage) -> Response:
-    return _looked_up(page, page["output"])
+    return _show_lookup(page, page["output"])
 
 
 @PAGES.post("/lessons", "write")
@@ -162,8 +127,46 @@ def promote_lesson(page: ConsolePage, id: str) -> Response:
     return page.done(page.url("lessons", lesson.id), "It applies in all of your projects.")
 
 
-def _looked_up(page: ConsolePage, output: str) -> Response:
+def _show_lookup(page: ConsolePage, output: str) -> Response:
     memory = page.visit.memory
     signed = memory.signature(output)
     matches = memory.lookup(output, similar=True) if signed else None
     return page.show("look_up", output=output, signed=signed, matches=matches)
+
+
+class Bar(NamedTuple):
+    """One bar of the failures chart: the counts for the days from `start`."""
+
+    start: date
+    counts: Counter[Metric]
+
+    def stacked(self) -> list[tuple[FailureStatus, int, int]]:
+        """Return each kind of failure with its height and cumulative height, from the bottom."""
+        heights = [self.counts[kind] for kind in _FAILURE_KINDS]
+        return list(zip(_FAILURE_KINDS, heights, accumulate(heights), strict=True))
+
+
+class Chart(NamedTuple):
+    bars: list[Bar]
+
+    def top(self) -> int:
+        return max(sum(bar.counts[kind] for kind in _FAILURE_KINDS) for bar in self.bars)
+
+    def totals(self) -> dict[Metric, int]:
+        """Return the total failures of each kind, and how many applied fixes worked and failed."""
+        names: list[Metric] = [*_FAILURE_KINDS, "worked", "failed"]
+        return {name: sum(bar.counts[name] for bar in self.bars) for name in names}
+
+
+def chart(days: Mapping[int, Mapping[Metric, int]], today: int, period: str) -> Chart:
+    """Group daily counts into the bars of a period that ends today. Days count from 1970."""
+    count, width = PERIODS.get(period, PERIODS["month"])
+    return Chart(
+        [
+            Bar(
+                date(1970, 1, 1) + timedelta(first),
+                sum((Counter(days.get(first + n, {})) for n in range(width)), Counter()),
+            )
+            for first in range(today - count * width + 1, today + 1, width)
+        ]
+    )

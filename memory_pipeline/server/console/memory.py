@@ -1,4 +1,4 @@
-"""The pages of records and of the vault."""
+"""The console's pages for searching and editing records, and for browsing the vault."""
 
 from typing import cast, get_args
 
@@ -18,8 +18,8 @@ from memory_pipeline.server.console.rendering import url
 
 PAGES = PageRoutes()
 
-_MOST_HITS = 100
-_CHUNKS_A_PAGE = 200
+_MAX_HITS = 100
+_CHUNKS_PER_PAGE = 200
 
 
 @PAGES.get("/memory")
@@ -28,7 +28,7 @@ def search(page: ConsolePage) -> Response:
     tags, store = parse_tags(page["tags"].split(",")), page.store
     if page["q"].strip():
         mode = cast(Mode, page["mode"] or "hybrid")
-        limit = min(page.number("after") + PAGE_SIZE + 1, _MOST_HITS)
+        limit = min(page.number("after") + PAGE_SIZE + 1, _MAX_HITS)
         hits = page.visit.memory.query(page["q"], limit=limit, levels=levels, tags=tags, mode=mode)
         return page.show("memory", found=page.paged(hits), is_search=True, degraded=hits.degraded)
     found = records.live_records(
@@ -49,7 +49,9 @@ def record(page: ConsolePage, id: str) -> Response:
         kind = "lessons" if shown.lesson else "records"
         return RedirectResponse(url("p", shown.project, kind, shown.id))
     # A record is also superseded when its source drops it, and that cannot be undone from here.
-    acts = [one.event for one in shown.history if one.event in (*get_args(Hidden), "restored")]
+    acts = [
+        entry.event for entry in shown.history if entry.event in (*get_args(Hidden), "restored")
+    ]
     return page.show("record", record=shown, can_be_restored=acts[-1:] not in ([], ["restored"]))
 
 
@@ -94,7 +96,7 @@ def vault_pages(page: ConsolePage) -> Response:
 @PAGES.get("/vault/page")
 def vault_page(page: ConsolePage) -> Response:
     note = vault.get_page(page.store, page["key"])
-    part = page.paged(range(len(note.chunks())), _CHUNKS_A_PAGE)
+    part = page.paged(range(len(note.chunks())), _CHUNKS_PER_PAGE)
     shown = slice(part.items[0], part.items[-1] + 1)
     return page.show(
         "vault_page", note=note, part=part, text=note.markdown(shown), chunks=note.chunks()[shown]
@@ -102,4 +104,5 @@ def vault_page(page: ConsolePage) -> Response:
 
 
 def own_record(page: ConsolePage, id: str) -> Shown:
+    """Return a record of the page's own project, never one of `global`."""
     return records.show_record(records.resolve([page.store], id))

@@ -1,4 +1,4 @@
-"""What every page of a project does around its own work: sign-in > read > admit > answer."""
+"""What every console page shares: authentication, form fields, routing and pagination."""
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -27,18 +27,18 @@ from memory_pipeline.system.text import clean
 T = TypeVar("T")
 PageHandler = Callable[..., Response]
 
-_MOST_FIELDS = 2000
+_MAX_FIELDS = 2000
 
 
 @dataclass(frozen=True)
 class ConsolePage:
-    """One request to one project."""
+    """An authorised request for a page of one project, as handlers and templates see it."""
 
     http: Request
     host: Host
     visit: ProjectView
     fields: QueryParams
-    """Of the form that was sent, or else of the address."""
+    """The fields of the submitted form, or for a GET those of the query string."""
 
     @property
     def store(self) -> Store:
@@ -58,7 +58,7 @@ class ConsolePage:
         return url("p", self.project, *path, **query)
 
     def url_at(self, cursor: PageCursor) -> str:
-        """This page's address, at another place in its list."""
+        """Return this page's URL with another pagination cursor."""
         path = self.http.scope["path"].removeprefix(url()).split("/")
         return url(*path, **dict(self.fields) | cursor._asdict())
 
@@ -66,14 +66,14 @@ class ConsolePage:
         return PageCursor(self["after"], self["before"])
 
     def number(self, field: str, default: int = 0) -> int:
-        if not (given := self[field]):
+        if not (text := self[field]):
             return default
-        if not (given.isascii() and given.isdigit() and len(given) < 11):
-            raise InputError(f"`{field}` must be a whole number, not {given!r:.40}.")
-        return int(given)
+        if not (text.isascii() and text.isdigit() and len(text) < 11):
+            raise InputError(f"`{field}` must be a whole number, not {text!r:.40}.")
+        return int(text)
 
     def paged(self, items: Sequence[T], size: int = PAGE_SIZE, *, last: bool = False) -> Listing[T]:
-        """A page of a list that is at hand. With `last`, the list opens at its end."""
+        """Return the requested page of an in-memory list. With `last`, default to the last one."""
         end = max(len(items) - size, 0)
         start = min(self.number("after", end if last else 0), max(len(items) - 1, 0))
         return Listing(
@@ -88,7 +88,10 @@ class ConsolePage:
         return sorted({*projects_of(self.host, self.store.caller), self.project})
 
     def prefect_url(self) -> str:
-        """Link to Prefect's UI. Whoever signs in there can run code, so only the owner is."""
+        """Return the URL of Prefect's UI, with its credential only for the home's owner.
+
+        Anyone who is signed in to Prefect can run code.
+        """
         server = up_server(self.host.home) or named_server(self.host.home)
         ui = PrefectServer(os.environ.get("PREFECT_UI_URL") or (server.api if server else "")).ui
         if not ui.startswith(("http://", "https://")):
@@ -96,13 +99,15 @@ class ConsolePage:
         return server.link(ui) if server and self.store.caller == home_owner() else ui
 
     def show(self, template: str, status: int = 200, /, **values: object) -> Response:
+        """Render a template as the response."""
         return html(template, status, page=self, **values)
 
     def done(self, location: str, notice: str = "") -> Response:
+        """Answer a successful form by redirecting to `location`, which then shows `notice`."""
         return redirect(self.http, location, notice)
 
     def has_seen(self, stamp: str) -> bool:
-        """Whether a page that follows a run has this state of it already."""
+        """Return whether the polling browser already has the state that `stamp` identifies."""
         return bool(stamp) and self.http.headers.get("Poimen-Seen") == stamp
 
 
@@ -110,27 +115,27 @@ class _PageRoute(NamedTuple):
     method: str
     path: str
     scope: Scope
-    work: PageHandler
+    handler: PageHandler
 
 
 class PageRoutes(list[_PageRoute]):
-    """A function is given the `Page`, and then the parameters of its path."""
+    """A table of page handlers, each called with a `ConsolePage` and its path's parameters."""
 
     def get(self, path: str, scope: Scope = "read") -> Callable[[PageHandler], None]:
-        return lambda work: self.append(_PageRoute("GET", path, scope, work))
+        return lambda handler: self.append(_PageRoute("GET", path, scope, handler))
 
     def post(self, path: str, scope: Scope) -> Callable[[PageHandler], None]:
-        return lambda work: self.append(_PageRoute("POST", path, scope, work))
+        return lambda handler: self.append(_PageRoute("POST", path, scope, handler))
 
     def routes(self, host: Host) -> list[Route]:
         return [
-            Route(f"/p/{{project}}{one.path}", _endpoint(host, one), methods=[one.method])
-            for one in self
+            Route(f"/p/{{project}}{route.path}", _endpoint(host, route), methods=[route.method])
+            for route in self
         ]
 
 
 def cookie_name(http: Request) -> str:
-    """With the port, so that two servers on one machine do not sign each other's users out."""
+    """Return the session cookie's name. It has the port, so servers on one host do not clash."""
     port = http.headers["Host"].rpartition(":")[2]
     return f"poimen-{port}" if port.isascii() and port.isdigit() else "poimen"
 
@@ -142,14 +147,14 @@ async def signed_in(host: Host, http: Request) -> Caller:
     return caller
 
 
-async def fields_of(http: Request, most: int = request_body.MAX_BODY_BYTES) -> QueryParams:
+async def fields_of(http: Request, max_bytes: int = request_body.MAX_BODY_BYTES) -> QueryParams:
     sent = (
-        await request_body.read_body(http, most)
+        await request_body.read_body(http, max_bytes)
         if http.method == "POST"
         else http.url.query.encode()
     )
-    if sent.count(b"&") > _MOST_FIELDS:
-        raise InputError(f"A form may have {_MOST_FIELDS:,} fields at most.")
+    if sent.count(b"&") > _MAX_FIELDS:
+        raise InputError(f"A form may have {_MAX_FIELDS:,} fields at most.")
     pairs = QueryParams(sent.decode(errors="replace")).multi_items()
     return QueryParams([(name, clean(value)) for name, value in pairs])
 
@@ -165,7 +170,7 @@ def redirect(http: Request, location: str, notice: str = "") -> Response:
 
 
 def projects_of(host: Host, caller: Caller) -> list[str]:
-    """Those that the caller may read, with `global` last."""
+    """Return the projects that the caller may read, with `global` last."""
     names = {*all_projects(host.home), *caller.grants, GLOBAL} - {EVERY_PROJECT}
     readable = (name for name in names if caller.may("read", name))
     return sorted(readable, key=lambda name: (name == GLOBAL, name))
@@ -176,10 +181,10 @@ def _endpoint(host: Host, entry: _PageRoute) -> Callable[[Request], Awaitable[Re
         path = dict(http.path_params)
         visit = host.admit(caller, path.pop("project"), entry.scope, "console")
         http.state.project = visit.store.project
-        return entry.work(ConsolePage(http, host, visit, fields), **path)
+        return entry.handler(ConsolePage(http, host, visit, fields), **path)
 
     async def handle(http: Request) -> Response:
-        caller = await signed_in(host, http)  # A stranger's body is never read.
+        caller = await signed_in(host, http)  # Authenticate before reading the body.
         return await run_in_threadpool(answer, http, caller, await fields_of(http))
 
     return handle

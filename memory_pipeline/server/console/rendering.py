@@ -1,4 +1,4 @@
-"""The templates, and the filters that they use. Every value is escaped."""
+"""Render the console's templates, with every value escaped and users' Markdown made safe."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,40 +16,44 @@ from starlette.responses import HTMLResponse
 from memory_pipeline.workflow.reports.skill_history import displayable
 from memory_pipeline.workflow.state.run_log import start_of
 
-_FOLLOWED = ("http://", "https://", "mailto:")
+_ALLOWED_SCHEMES = ("http://", "https://", "mailto:")
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
-# A link's definition would be unseen, though agents read it, and each use would repeat it whole.
+# A link reference definition would be hidden from the reader but not from agents, and each use
+# would repeat its whole URL.
 _PARSER.disable("reference")
 _PLAIN_SUFFIXES = (".txt", ".text", ".log", ".out")
 
 
 def is_plain(source: str, level: str | None) -> bool:
-    """Whether a text is evidence or a plain file, whose lines and marks Markdown would alter."""
+    """Return whether a record is raw evidence or a plain-text file, and so is not Markdown."""
     return level == "L0" or source.lower().endswith(_PLAIN_SUFFIXES)
 
 
 def render_markdown(text: str, title: str = "") -> Markup:
-    """An opening heading that only repeats the end of the page's title is left out."""
+    """Convert a user's Markdown to HTML that has no raw tags and loads no images.
+
+    An opening heading that only repeats the end of `title` is left out.
+    """
     tokens = _PARSER.parse(text)
     if len(tokens) > 3 and tokens[0].type == "heading_open" and title.endswith(tokens[1].content):
         del tokens[:3]
     for token in tokens:
-        token.attrs.pop("style", None)  # A column's alignment, which the page's policy forbids.
+        token.attrs.pop("style", None)  # The CSP forbids inline styles, such as column alignment.
         if token.type.startswith("heading"):  # The page has the one `h1`.
             token.tag = f"h{min(int(token.tag[1]) + 1, 6)}"
         if token.children:
-            token.children = list(_tamed(token.children))
+            token.children = list(_sanitize_links(token.children))
     return Markup(_PARSER.renderer.render(tokens, _PARSER.options, {}))
 
 
-def _tamed(tokens: list[Token]) -> Iterator[Token]:
-    """A link that leads nowhere from here, such as one to another file, keeps only its words."""
+def _sanitize_links(tokens: list[Token]) -> Iterator[Token]:
+    """Replace images by their alt text, and links other than http(s) and mailto by their text."""
     is_followed = False
     for token in tokens:
         if token.type == "image":
             yield Token("text", "", 0, content=f"[image: {token.content or token.attrs['src']}]")
         elif token.type == "link_open":
-            if is_followed := str(token.attrs["href"]).lower().startswith(_FOLLOWED):
+            if is_followed := str(token.attrs["href"]).lower().startswith(_ALLOWED_SCHEMES):
                 token.attrs["rel"] = "noreferrer nofollow"
                 yield token
         elif token.type != "link_close" or is_followed:
@@ -59,23 +63,23 @@ def _tamed(tokens: list[Token]) -> Iterator[Token]:
 ROOT = "/console"
 
 
-class _Place(NamedTuple):
+class _NavLink(NamedTuple):
     part: str
     path: str
     label: str
 
 
-_PLACES = (
-    _Place("memory", "memory", "Search"),
-    _Place("memory", "vault", "Vault"),
-    _Place("memory", "forgotten", "Forgotten"),
-    _Place("lessons", "lessons", "Lessons"),
-    _Place("lessons", "look-up", "Look up an error"),
-    _Place("lessons", "failures", "Failures"),
-    _Place("lessons", "report", "Report"),
-    _Place("runs", "runs", "Runs"),
-    _Place("skills", "skills", "Skills"),
-    _Place("skills", "skill-runs", "History"),
+_NAV_LINKS = (
+    _NavLink("memory", "memory", "Search"),
+    _NavLink("memory", "vault", "Vault"),
+    _NavLink("memory", "forgotten", "Forgotten"),
+    _NavLink("lessons", "lessons", "Lessons"),
+    _NavLink("lessons", "look-up", "Look up an error"),
+    _NavLink("lessons", "failures", "Failures"),
+    _NavLink("lessons", "report", "Report"),
+    _NavLink("runs", "runs", "Runs"),
+    _NavLink("skills", "skills", "Skills"),
+    _NavLink("skills", "skill-runs", "History"),
 )
 _DIFF_LINES = (
     ("file", ("diff ",)),
@@ -86,10 +90,10 @@ _DIFF_LINES = (
 
 
 def url(*path: object, **query: object) -> str:
-    """An address within the console. What is empty is left out of its query."""
-    given = urlencode({name: value for name, value in query.items() if value})
+    """Return a URL in the console, leaving out empty query parameters."""
+    encoded = urlencode({name: value for name, value in query.items() if value})
     steps = "/".join(quote(str(step), safe="") for step in path)
-    return f"{ROOT}/{steps}{'?' * bool(given)}{given}"
+    return f"{ROOT}/{steps}{'?' * bool(encoded)}{encoded}"
 
 
 def html(template: str, status: int = 200, /, **values: object) -> HTMLResponse:
@@ -107,14 +111,18 @@ def _marked(text: str, spans: Sequence[tuple[int, int]]) -> Markup:
 
 
 def _with_code(message: str) -> Markup:
-    """Messages quote commands in backticks, and are not Markdown otherwise."""
+    """Escape a message, showing the parts in backticks as code."""
     parts = re.split(r"`([^`\n]+)`", message)
     code = Markup("<code>{}</code>")
     return Markup().join(code.format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """A removed `-- comment` begins as a file's name does, but the names come as a pair."""
+    """Yield each line of a diff with its CSS class.
+
+    A removed `-- comment` looks like a file header, so `---` counts as one only directly before
+    `+++`.
+    """
     lines = diff.rstrip("\n").split("\n")
     pairs = enumerate(pairwise(line[:4] for line in lines))
     names = {at for first, pair in pairs if pair == ("--- ", "+++ ") for at in (first, first + 1)}
@@ -124,7 +132,7 @@ def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
 
 
 def _when(moment: str | float) -> Markup:
-    """In UTC, which the page's script turns into the reader's own time."""
+    """Return a `<time>` element in UTC, which the page's script converts to local time."""
     time = (
         datetime.fromisoformat(moment)
         if isinstance(moment, str)
@@ -145,7 +153,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals |= {"url": url, "places": _PLACES, "zip": zip, "is_plain": is_plain}
+_TEMPLATES.globals |= {"url": url, "places": _NAV_LINKS, "zip": zip, "is_plain": is_plain}
 _TEMPLATES.filters |= {
     "markdown": render_markdown,
     "marked": _marked,

@@ -1,4 +1,4 @@
-"""The pages of workflow runs."""
+"""The console's pages for workflow runs and Skill runs: lists, transcripts and controls."""
 
 from collections.abc import Callable
 from uuid import uuid4
@@ -14,7 +14,7 @@ from memory_pipeline.domain.errors import (
 )
 from memory_pipeline.index.sqlite.pagination import PAGE_SIZE
 from memory_pipeline.server.console.pages import ConsolePage, PageHandler, PageRoutes
-from memory_pipeline.server.console.skills import library, over_the_list, startable
+from memory_pipeline.server.console.skills import library, show_over_list, startable
 from memory_pipeline.skills.stages import STAGES
 from memory_pipeline.workflow.control import actions
 from memory_pipeline.workflow.reports import attempt_details, skill_history, status
@@ -32,15 +32,24 @@ from memory_pipeline.workflow.state.run_log import (
     stamp_of,
 )
 
+PAGES = PageRoutes()
 
-def showing_damage(listing: str) -> Callable[[PageHandler], PageHandler]:
-    """Have a run's page say what is damaged, with a way back to the list that it is in."""
+_UNCHANGED = 204
+_LAST_LINES = 40
 
-    def decorate(work: PageHandler) -> PageHandler:
+
+_VALUE_PREFIX = "value."
+_LINES_PER_PAGE = 100
+
+
+def _shows_damage(listing: str) -> Callable[[PageHandler], PageHandler]:
+    """Decorate a run's page so that a damaged run shows the cause and a link to `listing`."""
+
+    def decorate(handler: PageHandler) -> PageHandler:
         def show(page: ConsolePage, name: str) -> Response:
             try:
                 with reporting_damage(name):
-                    return work(page, name)
+                    return handler(page, name)
             except DamagedRunError as error:
                 return page.show("damaged", here=listing, name=name, reason=str(error))
 
@@ -49,8 +58,8 @@ def showing_damage(listing: str) -> Callable[[PageHandler], PageHandler]:
     return decorate
 
 
-def refusing_damage(work: PageHandler) -> PageHandler:
-    """Have an action refuse a run that cannot be read."""
+def _refuses_damage(handler: PageHandler) -> PageHandler:
+    """Decorate an action so that it raises `ConflictError` if the run's log is damaged."""
 
     def act(page: ConsolePage, name: str) -> Response:
         try:
@@ -58,48 +67,42 @@ def refusing_damage(work: PageHandler) -> PageHandler:
                 status_of(find_skill_run(page.store.home, page.project, name, anywhere=False))
         except DamagedRunError as error:
             raise ConflictError(str(error)) from error
-        return work(page, name)
+        return handler(page, name)
 
     return act
-
-
-PAGES = PageRoutes()
-
-UNCHANGED = 204
-_LAST_LINES = 40
 
 
 @PAGES.get("/runs")
 def runs(page: ConsolePage) -> Response:
     found = page.paged(all_runs(page.store.home, page.project))
-    stamp = "+" + "".join(stamp_for(page, run.name) for run in found.items)
+    stamp = "+" + "".join(_stamp(page, run.name) for run in found.items)
     if page.has_seen(stamp):
-        return Response(status_code=UNCHANGED)
+        return Response(status_code=_UNCHANGED)
     rows = found.map(lambda run: read_or_damage(run, status_of))
     return page.show("runs", found=rows, stamp=stamp)
 
 
 @PAGES.get("/runs/{name}")
-@showing_damage("runs")
+@_shows_damage("runs")
 def board(page: ConsolePage, name: str) -> Response:
-    if page.has_seen(stamp := stamp_for(page, name)):
-        return Response(status_code=UNCHANGED)
-    status = status_of(run := _named(page, name))
-    columns = {stage: [one for one in status.steps if one.stage == stage] for stage in STAGES}
+    if page.has_seen(stamp := _stamp(page, name)):
+        return Response(status_code=_UNCHANGED)
+    status = status_of(run := _find_run(page, name))
+    columns = {stage: [step for step in status.steps if step.stage == stage] for stage in STAGES}
     return page.show("run", run=status, state=run.state, columns=columns, stamp=stamp)
 
 
 @PAGES.get("/runs/{name}/step")
-@showing_damage("runs")
+@_shows_damage("runs")
 def step(page: ConsolePage, name: str) -> Response:
-    if page.has_seen(stamp := stamp_for(page, name)):
-        return Response(status_code=UNCHANGED)
-    status = status_of(run := _named(page, name))
+    if page.has_seen(stamp := _stamp(page, name)):
+        return Response(status_code=_UNCHANGED)
+    status = status_of(run := _find_run(page, name))
     if not (step := run.state.steps.get(page["id"])):
         raise UnknownIdError(f"The run {run.name} has no step {page['id']!r:.80}.")
     chosen = step.attempts[: page.number("attempt") or None][-1:]
     attempt = attempt_details.attempt_details_of(run, chosen[0]) if chosen else None
-    agents = [one.agent for one in attempt.agents] if attempt else []
+    agents = [invocation.agent for invocation in attempt.agents] if attempt else []
     return page.show(
         "step",
         run=status,
@@ -113,83 +116,70 @@ def step(page: ConsolePage, name: str) -> Response:
 
 
 @PAGES.post("/runs/{name}/pause", "admin")
-@refusing_damage
+@_refuses_damage
 def pause(page: ConsolePage, name: str) -> Response:
-    actions.pause(_named(page, name))
+    actions.pause(_find_run(page, name))
     return page.done(page.url("runs", name), "Pausing. The calls that are under way may end.")
 
 
 @PAGES.post("/runs/{name}/cancel", "admin")
-@refusing_damage
+@_refuses_damage
 def cancel(page: ConsolePage, name: str) -> Response:
-    actions.cancel(_named(page, name))
+    actions.cancel(_find_run(page, name))
     return page.done(page.url("runs", name), "Cancelled. Its branch is kept.")
 
 
 @PAGES.post("/runs/{name}/accept", "admin")
-@refusing_damage
+@_refuses_damage
 def accept(page: ConsolePage, name: str) -> Response:
-    run = _named(page, name)
+    run = _find_run(page, name)
     try:
         branch = actions.accept(run, run.repository(), page.store.caller)
-    except CheckFailedError as error:  # Which is no fault of the server's.
+    except CheckFailedError as error:  # A conflict, not a server error.
         raise ConflictError(str(error)) from error
-    return page.done(page.url("runs", name), f"Accepted. The work is on {branch}.")
+    return page.done(page.url("runs", name), f"Accepted. The handler is on {branch}.")
 
 
-def stamp_for(page: ConsolePage, name: str) -> str:
-    try:
-        return stamp_of(page.store.home, page.project, name)
-    except StoreError:  # The page says why, when it reads the run.
-        return "damaged"
-
-
-def _named(page: ConsolePage, name: str) -> Run:
-    return find_run(page.store.home, page.project, name, anywhere=False)
-
-
-SKILL_RUN_PAGES = PageRoutes()
-
-_VALUE = "value."
-_LINES_A_PAGE = 100
-
-
-@SKILL_RUN_PAGES.get("/skills/{id}/start", "admin")
-def form(page: ConsolePage, id: str) -> Response:
-    shelf = library(page).read()
-    if (skill := shelf.get(id)) not in startable(page, shelf):
+@PAGES.get("/skills/{id}/start", "admin")
+def start_form(page: ConsolePage, id: str) -> Response:
+    catalog = library(page).read()
+    if (skill := catalog.get(id)) not in startable(page, catalog):
         raise InputError(f"{skill.name} is not an enabled Custom Skill of this node.")
     values = {"skill": skill, "known": admission.FACTS, "request_id": uuid4().hex}
-    return over_the_list(page, "start", shelf, **values)
+    return show_over_list(page, "start", catalog, **values)
 
 
-@SKILL_RUN_PAGES.post("/skills/{id}/start", "admin")
+@PAGES.post("/skills/{id}/start", "admin")
 def start(page: ConsolePage, id: str) -> Response:
-    """The form's request id makes a second click, or a retry, launch nothing more."""
-    given = {name[len(_VALUE) :]: page[name] for name in page.fields if name.startswith(_VALUE)}
-    filled = {name: value for name, value in given.items() if value}
+    """Queue a Custom Skill. The form's request id makes a double click or a retry start one run."""
+    sent = {
+        name[len(_VALUE_PREFIX) :]: page[name]
+        for name in page.fields
+        if name.startswith(_VALUE_PREFIX)
+    }
+    filled = {name: value for name, value in sent.items() if value}
     run, _ = admission.queue(library(page), admission.SkillRequest(id, filled, page["request_id"]))
     return page.done(page.url("skill-runs", run.name))
 
 
-@SKILL_RUN_PAGES.get("/skill-runs")
+@PAGES.get("/skill-runs")
 def history(page: ConsolePage) -> Response:
     wanted = page.number("after") + PAGE_SIZE + 1
     found = skill_history.history(page.store.home, page.project, limit=wanted)
     return page.show("skill_runs", found=page.paged(found.runs), damaged=found.damaged)
 
 
-@SKILL_RUN_PAGES.get("/skill-runs/{name}")
-@showing_damage("skill-runs")
+@PAGES.get("/skill-runs/{name}")
+@_shows_damage("skill-runs")
 def follow(page: ConsolePage, name: str) -> Response:
-    if page.has_seen(stamp := stamp_for(page, name)):
-        return Response(status_code=UNCHANGED)
+    if page.has_seen(stamp := _stamp(page, name)):
+        return Response(status_code=_UNCHANGED)
     report = skill_history.report(run := _find_skill_run(page, name), page["agent"])
     prompt = read_or_damage(run, lambda _: attempt_details.prompt_of(run, report.agent))
     return page.show(
         "skill_run",
         report=report,
-        lines=page.paged(report.transcript, _LINES_A_PAGE, last=True),
+        lines=page.paged(report.transcript, _LINES_PER_PAGE, last=True),
         prompt="" if isinstance(prompt, Damage) else prompt,
         faults=[prompt.reason] if isinstance(prompt, Damage) else [],
         waits=status.WAIT_MESSAGES,
@@ -197,11 +187,22 @@ def follow(page: ConsolePage, name: str) -> Response:
     )
 
 
-@SKILL_RUN_PAGES.post("/skill-runs/{name}/stop", "admin")
-@refusing_damage
+@PAGES.post("/skill-runs/{name}/stop", "admin")
+@_refuses_damage
 def stop(page: ConsolePage, name: str) -> Response:
     runner.cancel(_find_skill_run(page, name))
     return page.done(page.url("skill-runs", name), "Stopped.")
+
+
+def _stamp(page: ConsolePage, name: str) -> str:
+    try:
+        return stamp_of(page.store.home, page.project, name)
+    except StoreError:  # The page gives the reason when it reads the run.
+        return "damaged"
+
+
+def _find_run(page: ConsolePage, name: str) -> Run:
+    return find_run(page.store.home, page.project, name, anywhere=False)
 
 
 def _find_skill_run(page: ConsolePage, name: str) -> Run:

@@ -1,4 +1,4 @@
-"""Signing in and out, and the way from the console's root to a project."""
+"""The console's routes for signing in and out, and the redirect from its root to a project."""
 
 import re
 
@@ -18,7 +18,7 @@ _OWN_PAGE = re.compile(rf"{ROOT}/p/[!-~]*")
 
 
 def routes(host: Host) -> list[Route]:
-    async def front(http: Request) -> Response:
+    async def root(http: Request) -> Response:
         projects = pages.projects_of(host, await pages.signed_in(host, http))
         if not projects:
             raise AccessError("This token is for no project. Ask for one with a grant.")
@@ -39,11 +39,11 @@ def routes(host: Host) -> list[Route]:
 
     async def by_token(http: Request) -> Response:
         fields = await pages.fields_of(http, _FORM_BYTES)
-        given = fields.get("token", "").strip()
-        if link := re.search(r"/enter\?key=([\w-]+)", given):
+        token = fields.get("token", "").strip()
+        if link := re.search(r"/enter\?key=([\w-]+)", token):
             cookie = await run_in_threadpool(host.sessions.open_by_link, link[1], local_user(http))
         else:
-            cookie = await run_in_threadpool(host.sessions.open_by_token, given, local_user(http))
+            cookie = await run_in_threadpool(host.sessions.open_by_token, token, local_user(http))
         return _with_cookie(http, return_url(http) or url(), cookie)
 
     async def sign_out(http: Request) -> Response:
@@ -53,7 +53,7 @@ def routes(host: Host) -> list[Route]:
         return response
 
     return [
-        Route("/", front),
+        Route("/", root),
         Route("/p/{project}", project),
         Route("/p/{project}/", project),
         Route("/enter", by_link),
@@ -64,14 +64,14 @@ def routes(host: Host) -> list[Route]:
 
 
 def return_url(http: Request) -> str:
-    """The page of the console that a sign-in is to lead to, if there is one."""
+    """Return the console page to go to after signing in, or "" if there is none."""
     here = f"{http.scope['raw_path'].decode('latin-1')}?{http.url.query}".rstrip("?")
     wanted = [http.query_params.get("next", ""), here if http.method == "GET" else ""]
     return next(filter(_OWN_PAGE.fullmatch, wanted), "")
 
 
 def _with_cookie(http: Request, location: str, cookie: str) -> Response:
-    # A proxy that adds TLS may not say so, but the browser's Origin does.
+    # A TLS-terminating proxy may not forward the scheme, but the browser's Origin shows it.
     is_secure = http.url.scheme == "https" or http.headers.get("Origin", "").startswith("https:")
     response = pages.redirect(http, location)
     response.set_cookie(

@@ -1,4 +1,4 @@
-"""The list of Skills, and the editor, which is a dialog over it."""
+"""The console's list of Skills, and the Skill editor, which opens as a dialog over the list."""
 
 from difflib import unified_diff
 from typing import Any
@@ -17,49 +17,18 @@ from memory_pipeline.skills.skill_file import format_skill, skill_of
 from memory_pipeline.skills.stages import CUSTOM, TRIGGERS
 from memory_pipeline.system.yaml_files import KeyPath, YamlDocument
 
-_OWN = ("id", "name", "trigger", "instructions", "mode", "enabled", "scope", "overrides", "order")
-_OF_PARAMETERS = ("name", "type", "description", "choices", "source", "default", "optional")
-
-
-class FieldError(InputError):
-    def __init__(self, problem: str, name: str, row: int = 0) -> None:
-        super().__init__(problem)
-        self.field = {"name": name, "row": row}
-
-
-class _Form(YamlDocument):
-    def error(self, place: KeyPath, problem: str) -> InputError:
-        match place:
-            case ("parameters", int(row), str(name), *_):
-                return FieldError(problem, f"parameter.{name}", row)
-            case ("parameters", *rest):
-                return FieldError(problem, "parameter.name", int(rest[0]) if rest else 0)
-            case (str(name), *_):
-                return FieldError(problem, name)
-        return InputError(problem)
-
-
-def skill_in(form: QueryParams) -> Skill:
-    data: dict[str, Any] = {name: form.get(name, "") for name in _OWN}
-    for name in ("id", "overrides", "order"):
-        data[name] = data[name].strip()
-    data["order"], data["name"] = data["order"] or 0, data["name"] or data["id"]
-    rows = zip(*(form.getlist(f"parameter.{name}") for name in _OF_PARAMETERS), strict=False)
-    return skill_of(_Form("", data | {"parameters": [_parameter(*row) for row in rows]}))
-
-
-def _parameter(
-    name: str, type: str, description: str, choices: str, source: str, default: str, optional: str
-) -> dict[str, Any]:
-    lines = [line.strip() for line in choices.split("\n") if line.strip()]
-    return {
-        "name": name.strip(),
-        "type": type,
-        "description": description,
-        "choices": lines if type == "choice" else [],
-        "source": source,
-        "default": default if default or (optional and type == "text") else None,
-    }
+_SKILL_FIELDS = (
+    "id",
+    "name",
+    "trigger",
+    "instructions",
+    "mode",
+    "enabled",
+    "scope",
+    "overrides",
+    "order",
+)
+_PARAMETER_FIELDS = ("name", "type", "description", "choices", "source", "default", "optional")
 
 
 PAGES = PageRoutes()
@@ -67,37 +36,45 @@ PAGES = PageRoutes()
 _BLANK = Skill("", "", CUSTOM, "")
 
 
+class FieldError(InputError):
+    """An invalid input that names the form control to highlight."""
+
+    def __init__(self, problem: str, name: str, row: int = 0) -> None:
+        super().__init__(problem)
+        self.field = {"name": name, "row": row}
+
+
 @PAGES.get("/skills")
 def skills(page: ConsolePage) -> Response:
-    return over_the_list(page, "skills", library(page).read())
+    return show_over_list(page, "skills", library(page).read())
 
 
 @PAGES.get("/skills/{id}")
 def edit(page: ConsolePage, id: str) -> Response:
-    shelf = library(page).read()
-    shown = listing.describe(shelf, shelf.get(id), _node(page))
-    return _editor(page, shelf, shown, shown.warnings)
+    catalog = library(page).read()
+    shown = listing.describe(catalog, catalog.get(id), _node(page))
+    return _editor(page, catalog, shown, shown.warnings)
 
 
 @PAGES.get("/new-skill", "admin")
 def new(page: ConsolePage) -> Response:
-    """Blank, or a copy of another."""
-    shelf, skill = library(page).read(), _BLANK
+    """Show the editor for a new Skill, either blank or copied from an existing one."""
+    catalog, skill = library(page).read(), _BLANK
     if page["from"]:
-        skill = replace(shelf.get(page["from"]), id="", overrides="", revision=0)
-    return _editor(page, shelf, skill, ())
+        skill = replace(catalog.get(page["from"]), id="", overrides="", revision=0)
+    return _editor(page, catalog, skill, ())
 
 
 @PAGES.post("/skills", "admin")
 def save(page: ConsolePage) -> Response:
-    draft = skill_in(page.fields)
+    draft = _skill_from_form(page.fields)
     try:
         saved = library(page).save(draft, page.number("revision"))
     except ConflictError as error:
         if page["is_new"]:
             raise FieldError(f"There is a Skill {draft.id!r} already.", "id") from error
         return _conflict(page, draft)
-    except InputError as error:  # All else was checked with the form.
+    except InputError as error:  # Every other field was validated with the form.
         raise FieldError(str(error), "overrides") from error
     warnings = listing.describe(library(page).read(), saved, _node(page)).warnings
     return page.done(page.url("skills"), " ".join([f"Saved {saved.name}.", *warnings]))
@@ -116,43 +93,79 @@ def preview(page: ConsolePage) -> Response:
 
 @PAGES.get("/commands")
 def commands(page: ConsolePage) -> Response:
-    shelf = library(page).read()
-    return page.show("commands", skills=shelf.skills.values(), startable=startable(page, shelf))
+    catalog = library(page).read()
+    return page.show("commands", skills=catalog.skills.values(), startable=startable(page, catalog))
 
 
 def library(page: ConsolePage) -> SkillLibrary:
     return SkillLibrary.used_by(page.store.caller, page.store.home, page.project)
 
 
-def startable(page: ConsolePage, shelf: SkillCatalog) -> list[Skill]:
-    """The enabled Custom Skills of this node."""
-    here = effective_skills(shelf.skills.values(), _node(page)) if page.may("admin") else []
-    return [one for one in here if one.trigger == CUSTOM and one.mode != "context"]
+def startable(page: ConsolePage, catalog: SkillCatalog) -> list[Skill]:
+    """Return the enabled Custom Skills of this node, if the user may start them."""
+    here = effective_skills(catalog.skills.values(), _node(page)) if page.may("admin") else []
+    return [skill for skill in here if skill.trigger == CUSTOM and skill.mode != "context"]
 
 
-def over_the_list(
-    page: ConsolePage, template: str, shelf: SkillCatalog, **values: object
+def show_over_list(
+    page: ConsolePage, template: str, catalog: SkillCatalog, **values: object
 ) -> Response:
-    listed = listing.skill_list(shelf, page.project, _node(page))
+    """Render a template that has the list of Skills as its background."""
+    listed = listing.skill_list(catalog, page.project, _node(page))
     found = page.paged(listed.skills, 50)
     return page.show(
-        template, listed=listed, found=found, startable=startable(page, shelf), **values
+        template, listed=listed, found=found, startable=startable(page, catalog), **values
     )
 
 
+class _FormDocument(YamlDocument):
+    def error(self, place: KeyPath, problem: str) -> InputError:
+        match place:
+            case ("parameters", int(row), str(name), *_):
+                return FieldError(problem, f"parameter.{name}", row)
+            case ("parameters", *rest):
+                return FieldError(problem, "parameter.name", int(rest[0]) if rest else 0)
+            case (str(name), *_):
+                return FieldError(problem, name)
+        return InputError(problem)
+
+
+def _skill_from_form(form: QueryParams) -> Skill:
+    data: dict[str, Any] = {name: form.get(name, "") for name in _SKILL_FIELDS}
+    for name in ("id", "overrides", "order"):
+        data[name] = data[name].strip()
+    data["order"], data["name"] = data["order"] or 0, data["name"] or data["id"]
+    rows = zip(*(form.getlist(f"parameter.{name}") for name in _PARAMETER_FIELDS), strict=False)
+    return skill_of(_FormDocument("", data | {"parameters": [_parameter(*row) for row in rows]}))
+
+
+def _parameter(
+    name: str, type: str, description: str, choices: str, source: str, default: str, optional: str
+) -> dict[str, Any]:
+    lines = [line.strip() for line in choices.split("\n") if line.strip()]
+    return {
+        "name": name.strip(),
+        "type": type,
+        "description": description,
+        "choices": lines if type == "choice" else [],
+        "source": source,
+        "default": default if default or (optional and type == "text") else None,
+    }
+
+
 def _editor(
-    page: ConsolePage, shelf: SkillCatalog, skill: Skill, warnings: tuple[str, ...]
+    page: ConsolePage, catalog: SkillCatalog, skill: Skill, warnings: tuple[str, ...]
 ) -> Response:
     choices = {"triggers": TRIGGERS, "sources": PARAMETER_SOURCES, "blank": Parameter("")}
-    return over_the_list(page, "editor", shelf, skill=skill, warnings=warnings, **choices)
+    return show_over_list(page, "editor", catalog, skill=skill, warnings=warnings, **choices)
 
 
 def _conflict(page: ConsolePage, draft: Skill) -> Response:
-    """What is stored now, beside the draft."""
-    shelf = library(page).read()
-    theirs, changes = shelf.skills.get(draft.id), shelf.history.get(draft.id, [])
+    """Show a diff between the stored Skill and the draft that could not be saved."""
+    catalog = library(page).read()
+    theirs, changes = catalog.skills.get(draft.id), catalog.history.get(draft.id, [])
     old, new = (
-        format_skill(replace(one, revision=0)).split("\n") for one in (theirs or draft, draft)
+        format_skill(replace(skill, revision=0)).split("\n") for skill in (theirs or draft, draft)
     )
     diff = "\n".join(unified_diff(old, new, "saved", "your draft", lineterm=""))
     author = changes[-1].author if changes else ""

@@ -1,4 +1,4 @@
-// Give the server's pages their behaviour. Their markup says which they want.
+// The entry point: attaches behaviour to a server-rendered page, by its data attributes.
 
 import * as drafts from "./drafts.js";
 import { send, updateAsTyped } from "./forms.js";
@@ -35,7 +35,7 @@ document.addEventListener("click", ({ target }) => {
 
 if (document.getElementById("editor")) await import("./editor.js");
 
-// A dialog with an address of its own lies over the page that it leads back to.
+// A dialog with its own URL opens as a modal, and closing it navigates to `data-back`.
 each("dialog[data-back]", (dialog) => {
   dialog.showModal();
   dialog.addEventListener("close", () => location.assign(dialog.dataset.back));

@@ -1,11 +1,11 @@
-// What is typed into a form with `data-draft` lasts as long as the tab, until it is saved.
+// Keeps the unsaved input of a form with `data-draft` in the tab's session storage.
 
 const key = `draft ${location.pathname}${location.search.replace(/[?&]after=\d+/, "")}`;
 const untouched = new WeakMap();
 
-const controls = (form) => [...form.elements].filter((one) => one.name && !("fresh" in one.dataset));
+const controls = (form) => [...form.elements].filter((c) => c.name && !("fresh" in c.dataset));
 const property = (control) => (control.type === "checkbox" ? "checked" : "value");
-const valuesOf = (form) => JSON.stringify(controls(form).map((one) => [one.name, one[property(one)]]));
+const valuesOf = (form) => JSON.stringify(controls(form).map((c) => [c.name, c[property(c)]]));
 
 export function keep(form) {
   const values = valuesOf(form);
@@ -13,13 +13,13 @@ export function keep(form) {
   try {
     sessionStorage.setItem(key, values);
   } catch {
-    drop(); // It is too large to store, and an older draft must not come back in its place.
+    drop(); // The draft is too large to store, and an older one must not be restored instead.
   }
 }
 
 export const drop = () => sessionStorage.removeItem(key);
 
-/** `prepare` is given the draft's names, and makes a control for each. */
+/** Restore a form's draft, if any. `prepare` gets its field names, to create missing controls. */
 export function restore(form, prepare = () => {}) {
   untouched.set(form, valuesOf(form));
   form.addEventListener("input", () => keep(form));

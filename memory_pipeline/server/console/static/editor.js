@@ -1,8 +1,8 @@
-// The Skill editor: its tabs, its preview, its parameters, and what a refused save shows.
+// The Skill editor: its tabs, its preview, its parameters, and the errors of a failed save.
 
 import * as drafts from "./drafts.js";
 import { send, showProblem } from "./forms.js";
-import { take } from "./page.js";
+import { replaceElement } from "./page.js";
 import { ask } from "./server.js";
 
 const byId = (id) => document.getElementById(id);
@@ -39,7 +39,7 @@ function setEditing(isEditing) {
 async function preview() {
   const body = new URLSearchParams({ instructions: text.value });
   try {
-    take("preview", await ask(byId("edit").dataset.source, { method: "POST", body }));
+    replaceElement("preview", await ask(byId("edit").dataset.source, { method: "POST", body }));
     setEditing(false);
   } catch (error) {
     showProblem(form, error.message);
@@ -80,7 +80,7 @@ form.addEventListener("refused", (event) => {
   for (const control of form.elements) control.removeAttribute("aria-invalid");
   if (status === 409 && html) {
     event.preventDefault();
-    take("conflict", html);
+    replaceElement("conflict", html);
     byId("conflict").scrollIntoView({ block: "nearest" });
   } else if (field) {
     reveal(named(field.name)[field.row]);

@@ -1,8 +1,8 @@
-// Send a form without leaving the page, so that a refusal costs nothing that was typed.
+// Submits forms with fetch, so that the input stays on the page if the server rejects it.
 
 import * as drafts from "./drafts.js";
-import { say, take, toast } from "./page.js";
-import { Refusal, ask, posting } from "./server.js";
+import { setMessage, replaceElement, toast } from "./page.js";
+import { RequestError, ask, posting } from "./server.js";
 
 const TYPING_MS = 150;
 
@@ -17,7 +17,7 @@ export async function send(form) {
     sessionStorage.setItem("notice", answer.notice);
     location.assign(answer.location);
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
+    if (!(error instanceof RequestError)) throw error;
     const refused = new CustomEvent("refused", { detail: error, cancelable: true });
     if (form.dispatchEvent(refused)) showProblem(form, error.message);
   } finally {
@@ -28,12 +28,12 @@ export async function send(form) {
 export function showProblem(form, message) {
   const problem = (form.closest("dialog") ?? form).querySelector(".problem");
   if (!problem) return toast(message, 15);
-  say(problem, message);
+  setMessage(problem, message);
   problem.hidden = false;
   problem.scrollIntoView({ block: "nearest" });
 }
 
-/** As its fields change, a form renews the element that `data-updates` names. Gives that action. */
+/** Refresh the element that `data-updates` names as the user types. Returns the refresh function. */
 export function updateAsTyped(form) {
   const { updates, source } = form.dataset;
   let timer, latest;
@@ -44,7 +44,7 @@ export function updateAsTyped(form) {
     const filled = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
     const address = source ?? `${form.action}${filled.size ? "?" : ""}${filled}`;
     try {
-      take(updates, await ask(address, { ...(source && posting(form)), signal }));
+      replaceElement(updates, await ask(address, { ...(source && posting(form)), signal }));
       if (!source) history.replaceState(null, "", address);
       toast("");
     } catch (error) {

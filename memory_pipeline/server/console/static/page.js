@@ -1,6 +1,6 @@
-// Change the page in place, and tell the reader what has happened.
+// Updates the page in place, and shows messages to the user.
 
-/** Make a node like a fresh one. What is the same stays, with its focus, selection and scroll. */
+/** Update `old` to match `fresh`. Unchanged nodes keep their focus, selection and scroll position. */
 export function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (!(old instanceof Element) || old.nodeName !== fresh.nodeName || old.id !== fresh.id) {
@@ -8,7 +8,7 @@ export function morph(old, fresh) {
     return;
   }
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    if (name === "open" || name === "aria-busy") continue; // These are the reader's doing.
+    if (name === "open" || name === "aria-busy") continue; // The user's actions set these.
     if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
     else old.removeAttribute(name);
   }
@@ -17,8 +17,8 @@ export function morph(old, fresh) {
   olds.slice(freshes.length).forEach((node) => node.remove());
 }
 
-/** Take the element with this id from a page that the server has rendered. */
-export function take(id, html) {
+/** Update the element with this id from the same element in a page of HTML. */
+export function replaceElement(id, html) {
   const fresh = new DOMParser().parseFromString(html, "text/html").getElementById(id);
   localTimes(fresh);
   morph(document.getElementById(id), fresh);
@@ -31,15 +31,15 @@ export function localTimes(within) {
   }
 }
 
-/** A message quotes commands and names in backticks. */
-export function say(element, message) {
+/** Set an element's text to a message, showing the parts in backticks as code. */
+export function setMessage(element, message) {
   const code = (text) => Object.assign(document.createElement("code"), { textContent: text });
-  element.replaceChildren(...message.split(/`([^`\n]+)`/).map((one, n) => (n % 2 ? code(one) : one)));
+  element.replaceChildren(...message.split(/`([^`\n]+)`/).map((part, n) => (n % 2 ? code(part) : part)));
 }
 
 let fading;
 
-/** With no `seconds`, it stays until the next. */
+/** Show a notification for `seconds`, or without them until the next notification. */
 export function toast(message, seconds) {
   const element = document.getElementById("toast");
   element.textContent = message;

@@ -1,6 +1,6 @@
 // The command palette.
 
-import { take, toast } from "./page.js";
+import { replaceElement, toast } from "./page.js";
 import { ask } from "./server.js";
 
 const dialog = document.getElementById("palette");
@@ -34,7 +34,7 @@ function open() {
   input.value = "";
   dialog.showModal();
   loading = ask(dialog.dataset.source).then(
-    (html) => (take("commands", html), filter()),
+    (html) => (replaceElement("commands", html), filter()),
     (error) => (dialog.close(), toast(error.message, 15)),
   );
 }

@@ -1,24 +1,24 @@
-// Ask the server. A sign-in that has ended is renewed on the spot, so the page is never left.
+// Requests to the server. If the session has expired, a dialog signs in again on the same page.
 
-import { say } from "./page.js";
+import { setMessage } from "./page.js";
 
-export class Refusal extends Error {
+export class RequestError extends Error {
   constructor({ detail, field, html }, status) {
     super(detail);
     Object.assign(this, { field, html, status });
   }
 }
 
-/** Gives the answer's text, or throws a `Refusal`. Its status is 0 if nothing answered. */
+/** Return a response's text, or throw a `RequestError`, whose status is 0 if there was no answer. */
 export async function ask(address, options = {}) {
   for (let isRenewed = false; ; isRenewed = true) {
     try {
       return await askOnce(address, options);
     } catch (error) {
-      // The new token may lack a grant. To sign out for another would drop the drafts.
-      const fallsShort = isRenewed && error.status === 403;
-      if (error.status !== 401 && !fallsShort) throw error;
-      if (!(await signIn(fallsShort ? error.message : ""))) throw error;
+      // The new token may lack a grant. Ask again, since signing out would drop the drafts.
+      const lacksGrant = isRenewed && error.status === 403;
+      if (error.status !== 401 && !lacksGrant) throw error;
+      if (!(await signIn(lacksGrant ? error.message : ""))) throw error;
     }
   }
 }
@@ -30,13 +30,13 @@ export async function askOnce(address, { headers, ...options } = {}) {
     text = await answer.text();
   } catch (error) {
     if (options.signal?.aborted) throw error;
-    throw new Refusal({ detail: "The server does not answer. What you typed is kept." }, 0);
+    throw new RequestError({ detail: "The server does not answer. What you typed is kept." }, 0);
   }
   if (answer.ok) return text;
   const kind = answer.headers.get("Content-Type") ?? "";
-  if (kind.includes("json")) throw new Refusal(JSON.parse(text), answer.status);
+  if (kind.includes("json")) throw new RequestError(JSON.parse(text), answer.status);
   const detail = kind.includes("plain") ? text : `The server answered ${answer.status}.`;
-  throw new Refusal({ detail, html: text }, answer.status);
+  throw new RequestError({ detail, html: text }, answer.status);
 }
 
 export const posting = (form) => ({ method: "POST", body: new URLSearchParams(new FormData(form)) });
@@ -45,7 +45,7 @@ const dialog = document.getElementById("sign-in");
 const problem = dialog.querySelector(".problem");
 
 function explain(message) {
-  say(problem, message);
+  setMessage(problem, message);
   problem.hidden = !message;
 }
 
@@ -74,7 +74,7 @@ dialog.addEventListener("submit", async (event) => {
   }
 });
 
-// The link may have been opened in another tab.
+// The user may have opened a sign-in link in another tab.
 addEventListener("focus", async () => {
   if (!dialog.open) return;
   const probe = document.getElementById("palette").dataset.source;
