@@ -11,13 +11,9 @@ from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.orchestration.environment import restore_users_environment
 from memory_pipeline.orchestration.flow_launcher import HELD_ENGINE, holding
+from memory_pipeline.workflow.engine import ownership
 from memory_pipeline.workflow.engine.context import Engine
-from memory_pipeline.workflow.engine.ownership import (
-    MAX_PARALLEL,
-    RunOptions,
-    own_new_run,
-    own_resumed_run,
-)
+from memory_pipeline.workflow.engine.ownership import MAX_PARALLEL, RunOptions
 from memory_pipeline.workflow.engine.runner import run_workflow
 from memory_pipeline.workflow.reports.status import status_of
 from memory_pipeline.workflow.state.run_log import find_run
@@ -54,11 +50,9 @@ def workflow(
     path = os.path.join(repo or "", file) if file else None
     options = RunOptions(path, repo, goal, board, phase, parallel, memory)
     with _owning(options, project, run) as engine, holding(HELD_ENGINE, engine):
-        warning = " ".join(engine.confinement.warnings())
+        name, warning = engine.run.name, " ".join(engine.confinement.warnings())
         with logging_events(engine.run, warning), cancellable(engine.run):
-            run_workflow(
-                engine, lambda _, due: ignoring_failure(run_phase, engine.run.name, due.id)
-            )
+            run_workflow(engine, lambda _, due: ignoring_failure(run_phase, name, due.id))
         status = status_of(engine.run, is_ours=True)
         reports.run(status)
     return final_state(status.status, status.run)
@@ -70,7 +64,7 @@ def _owning(
     if held := HELD_ENGINE.get(None):
         return nullcontext(held)
     if run:
-        return own_resumed_run(find_run(find_home(), find_project(project), run))
+        return ownership.own_resumed_run(find_run(find_home(), find_project(project), run))
     if not (options.repository and os.path.isabs(options.repository)):
         raise InputError("Give `repo` as an absolute path, or `run` to resume one.")
-    return own_new_run(find_home(), project, options)
+    return ownership.own_new_run(find_home(), project, options)

@@ -37,9 +37,8 @@ def rediscover(store: Store, folder: Path) -> Path:
 @stage
 def chunk(store: Store, survey: Path) -> Path:
     """Parse, redact, chunk and hash files in one task, so that no unredacted text is written."""
-    return write_handoff(
-        survey.with_name("chunks.parquet"), pipeline.read_files(store, _survey(survey))
-    )
+    readings = pipeline.read_files(store, _survey(survey))
+    return write_handoff(survey.with_name("chunks.parquet"), readings)
 
 
 @stage

@@ -1,7 +1,7 @@
 """Publish flows' reports as Prefect artifacts, keyed by the kind of report and the project."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -28,24 +28,21 @@ def rebuilt(report: Rebuilt) -> None:
 
 
 def archived(project: str, blobs: int, captures: int) -> None:
-    _summary(
-        "retention", project, {"blobs archived": blobs, "captured events archived": captures}, []
-    )
+    facts = {"blobs archived": blobs, "captured events archived": captures}
+    _summary("retention", project, facts, [])
 
 
 def run(status: RunStatus, phase: str = "", steps: Collection[str] = ()) -> None:
     """Publish a table of a run's or a phase's steps, without reasons, which may quote anything."""
-    title = (
-        f"Phase {_text(phase)} of {status.run}" if phase else f"Run {status.run}: {status.status}"
-    )
+    of_run = f"Run {status.run}: {status.status}"
+    title = f"Phase {_text(phase)} of {status.run}" if phase else of_run
     lines = [f"# {title}", "", f"Branch `{status.branch}`", ""]
     lines += ["| Step | Stage | Attempts | Tokens | Commit |", "|---|---|---|---|---|"]
     for step in (step for step in status.steps if step.id in steps or not phase):
         cells = (step.id, step.stage, step.attempts, f"{step.tokens:,}", (step.commit or "")[:12])
         lines.append(f"| {' | '.join(map(_text, cells))} |")
-    create_markdown_artifact(
-        "\n".join(lines), key=_key("phase" if phase else "run", status.project)
-    )
+    key = _key("phase" if phase else "run", status.project)
+    create_markdown_artifact("\n".join(lines), key=key)
 
 
 def table(kind: str, project: str, rows: Sequence[Any]) -> None:
@@ -53,7 +50,7 @@ def table(kind: str, project: str, rows: Sequence[Any]) -> None:
     create_table_artifact([asdict(row) for row in rows[:_MAX_ROWS]], key=_key(kind, project))
 
 
-def _summary(kind: str, project: str, facts: dict[str, object], degraded: list[str]) -> None:
+def _summary(kind: str, project: str, facts: Mapping[str, object], degraded: list[str]) -> None:
     lines = [f"# {kind.capitalize()} of {_text(project)}", "", "| Measure | Value |", "|---|---|"]
     lines += [f"| {name} | {_text(value)} |" for name, value in facts.items()]
     lines += [f"\nDegraded: {_text(reason)}" for reason in degraded]

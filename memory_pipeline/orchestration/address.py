@@ -14,7 +14,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.system.files import atomic_writer
@@ -131,15 +130,9 @@ def named_server(home: Path) -> PrefectServer | None:
     return ours if api.rstrip("/") in spellings else PrefectServer(api)
 
 
-def port_of(server: PrefectServer) -> int | None:
-    return urlsplit(server.api).port
-
-
 def when_stopped(server: PrefectServer, act: Callable[[], object]) -> None:
-    """Call `act` from another thread as soon as a server that Poimen started has ended.
-
-    Any process may listen on its port from then on, so its clients must not retry.
-    """
+    """Call `act` from another thread as soon as a server that Poimen started has ended."""
+    # Any process may listen on its port from then on, so its clients must not retry.
 
     def watch() -> None:
         _wait_for_withdrawal(Path(server.folder, "server.json"), server._asdict())

@@ -24,18 +24,13 @@ from prefect.variables import Variable
 
 from memory_pipeline.config.locations import find_home, project_root
 from memory_pipeline.domain.errors import InputError
+from memory_pipeline.orchestration import flow_launcher
 from memory_pipeline.orchestration.address import home_id, named_server
-from memory_pipeline.orchestration.flow_launcher import (
-    UNSERVED,
-    connect,
-    declared_deployments,
-    ensure_deployment,
-)
 
 Fields = dict[str, Any]
 
 _BARE: Fields = {
-    "description": UNSERVED,
+    "description": flow_launcher.UNSERVED,
     "tags": [],
     "concurrency_limit": None,
     "schedules": [],
@@ -50,21 +45,20 @@ _HOME, _IDLE = "poimen_home", timedelta(minutes=1)
 def register(warn: Callable[[str], object], work_pool: str | None = None) -> dict[str, UUID]:
     """Create or update each deployment, and return their ids by name."""
     with get_client(sync_client=True) as client, chdir(project_root()):
-        known = {name: ensure_deployment(name) for name in declared_deployments()}
+        declared = flow_launcher.declared_deployments()
+        known = {name: flow_launcher.ensure_deployment(name) for name in declared}
         if not work_pool:
             _require_no_other_home(known)
         Variable.set(_HOME, home_id(find_home()), tags=["poimen"], overwrite=True)
         _undo_pause_at_shutdown(client, known)
-        for name, declared in declared_deployments().items():
-            _update(client, known[name], declared, work_pool, warn)
+        for name, deployment in known.items():
+            _update(client, deployment, declared[name], work_pool, warn)
     return {name: deployment.id for name, deployment in known.items()}
 
 
 def skip_missed_runs(ids: list[UUID]) -> None:
-    """Delete scheduled runs that came due while no runner was serving them.
-
-    Otherwise they would all start at once. A run that a person requested is kept.
-    """
+    """Delete scheduled runs that came due while no runner was serving them."""
+    # Otherwise they would all start at once. A run that a person requested is kept.
     with get_client(sync_client=True) as client:
         for run_id in list(_missed_runs(client, ids)):
             with suppress(ObjectNotFound):
@@ -85,10 +79,8 @@ def _require_no_other_home(known: dict[str, DeploymentResponse]) -> None:
 def _undo_pause_at_shutdown(
     client: SyncPrefectClient, known: dict[str, DeploymentResponse]
 ) -> None:
-    """Resume the deployments that an earlier version's runner paused when it shut down.
-
-    That version stored no record of the defaults, which is how it is recognised.
-    """
+    """Resume the deployments that an earlier version's runner paused when it shut down."""
+    # That version stored no record of the defaults, which is how it is recognised.
     served = [deployment for deployment in known.values() if deployment.entrypoint]
     if all(
         deployment.paused
@@ -191,7 +183,7 @@ def _missed_runs(client: SyncPrefectClient, ids: list[UUID]) -> Iterator[UUID]:
 
 def main(work_pool: str) -> None:
     if server := named_server(home := find_home()):
-        connect(home, server)
+        flow_launcher.connect(home, server)
     register(lambda warning: print(warning, file=sys.stderr), work_pool)
 
 

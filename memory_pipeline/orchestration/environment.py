@@ -65,10 +65,8 @@ def restore_users_environment() -> None:
 
 
 def proxy_for(api: str, *, has_credential: bool) -> str | None:
-    """Return the proxy that the user's variables name for a server, or `None` to go directly.
-
-    A proxy can read plain HTTP, so a credential passes through one only inside TLS.
-    """
+    """Return the proxy that the user's variables name for a server, or `None` to go directly."""
+    # A proxy can read plain HTTP, so a credential passes through one only inside TLS.
     try:
         url = urlsplit(api)
         proxy = proxies.proxy_for(api, is_private=has_credential or "@" in url.netloc)
@@ -90,10 +88,8 @@ def proxy_for(api: str, *, has_credential: bool) -> str | None:
 
 
 def bind_clients(proxy: str | None) -> None:
-    """Make Prefect's clients in this process use this proxy, whatever the variables say.
-
-    Prefect has no setting for this, and the variables must stay the user's for all other clients.
-    """
+    """Make Prefect's clients in this process use this proxy, whatever the variables say."""
+    # Prefect has no setting for this, and the variables must stay the user's for all other clients.
     from prefect._internal import websockets
     from prefect.client.base import PrefectHttpxAsyncClient, PrefectHttpxSyncClient
 

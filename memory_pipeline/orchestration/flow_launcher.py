@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
@@ -58,18 +58,21 @@ def connected(
     If the server goes away, Prefect retries for minutes, and again at exit. So `on_lost` is then
     called from another thread, and should end the process.
     """
-    with (
-        server_for_flow(home, prefer_up=prefer_up, ui_port=ui_port) as server,
-        _watching(server, on_lost),
-    ):
+    is_done = threading.Event()
+
+    def report_loss() -> None:
+        if not is_done.is_set():
+            on_lost(ServiceError(_STOPPED))
+
+    with server_for_flow(home, prefer_up=prefer_up, ui_port=ui_port) as server, ExitStack() as end:
+        end.callback(is_done.set)
+        when_stopped(server, report_loss)
         connect(home, server)
         sys.path.insert(0, str(project_root()))
         on_ready(server)
-        with repeating(_health_check(server, on_lost), _SECONDS_BETWEEN_CHECKS):
-            try:
-                yield server.api
-            finally:
-                _flush()
+        end.enter_context(repeating(_health_check(server, report_loss), _SECONDS_BETWEEN_CHECKS))
+        end.callback(_flush)
+        yield server.api
 
 
 def connect(home: Path, server: PrefectServer) -> None:
@@ -116,10 +119,7 @@ def title_of(run: Run) -> str:
 def declared_deployments() -> dict[str, dict[str, Any]]:
     """Return the deployments of `prefect.yaml`, by name."""
     declared = YAML(typ="safe").load((project_root() / "prefect.yaml").read_bytes())
-    return {
-        deployment["name"]: {"pull": declared["pull"], **deployment}
-        for deployment in declared["deployments"]
-    }
+    return {entry["name"]: {"pull": declared["pull"], **entry} for entry in declared["deployments"]}
 
 
 def ensure_deployment(name: str) -> "DeploymentResponse":
@@ -166,21 +166,6 @@ def _load_flow(name: str) -> Any:
     return getattr(import_module(file.removesuffix(".py").replace("/", ".")), function)
 
 
-@contextmanager
-def _watching(server: PrefectServer, on_lost: Callable[[ServiceError], None]) -> Iterator[None]:
-    is_done = threading.Event()
-
-    def stopped() -> None:
-        if not is_done.is_set():
-            on_lost(ServiceError(_STOPPED))
-
-    when_stopped(server, stopped)
-    try:
-        yield
-    finally:
-        is_done.set()
-
-
 def _require_answer(server: PrefectServer) -> None:
     from prefect import get_client
     from prefect.settings import temporary_settings
@@ -197,9 +182,7 @@ def _require_answer(server: PrefectServer) -> None:
         ) from error
 
 
-def _health_check(
-    server: PrefectServer, on_lost: Callable[[ServiceError], None]
-) -> Callable[[], None]:
+def _health_check(server: PrefectServer, report_loss: Callable[[], None]) -> Callable[[], None]:
     misses = 0
 
     def check() -> None:
@@ -210,7 +193,7 @@ def _health_check(
         except ServiceError:
             misses += 1
         if misses == _MAX_MISSES:
-            on_lost(ServiceError(_STOPPED))
+            report_loss()
 
     return check
 

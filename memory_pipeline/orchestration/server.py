@@ -16,15 +16,8 @@ from typing import TypeVar
 
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.domain.errors import InputError, ServiceError, disk_faults
-from memory_pipeline.orchestration.address import (
-    HOST,
-    PrefectServer,
-    announcing_up,
-    named_server,
-    own_server,
-    port_of,
-    up_server,
-)
+from memory_pipeline.orchestration import address
+from memory_pipeline.orchestration.address import PrefectServer, named_server, own_server, up_server
 from memory_pipeline.orchestration.environment import client_environment
 from memory_pipeline.system.files import locked, make_private_folder, private_opener
 from memory_pipeline.system.http.client import fetch
@@ -82,19 +75,15 @@ def serve(
             services.append(process)
         ready = home / "prefect" / "runner.ready"
         ready.unlink(missing_ok=True)
-        module = [
-            "memory_pipeline.orchestration.deployment_runner",
-            str(ready),
-            "own" if server.is_ours else "any",
-        ]
-        runner = started.enter_context(
-            service("runner", module, home, client_environment(home, server))
-        )
+        module = "memory_pipeline.orchestration.deployment_runner"
+        command = [module, str(ready), "own" if server.is_ours else "any"]
+        env = client_environment(home, server)
+        runner = started.enter_context(service("runner", command, home, env))
         runner.wait_until(ready.exists)
         outcome = json.loads(ready.read_bytes())
         if "refusal" in outcome:
             raise InputError(outcome["refusal"])
-        with announcing_up(home, server):
+        with address.announcing_up(home, server):
             on_ready(server, outcome["warnings"])
             while True:
                 time.sleep(0.5)
@@ -112,10 +101,8 @@ def require_not_up(home: Path) -> None:
 def server_for_flow(
     home: Path, *, prefer_up: bool, ui_port: int | None = None
 ) -> Iterator[PrefectServer]:
-    """Yield a server for a flow: `PREFECT_API_URL`, `poimen up`'s, or one started for the block.
-
-    A workflow may keep the home's server for hours. A second flow then gets a temporary one.
-    """
+    """Yield a server for a flow: `PREFECT_API_URL`, `poimen up`'s, or one started for the block."""
+    # A workflow may keep the home's server for hours. A second flow then gets a temporary one.
     if chosen := (prefer_up and up_server(home)) or named_server(home):
         yield chosen
         return
@@ -167,14 +154,10 @@ def service(
 ) -> Iterator[Service]:
     """Run a Python module in a child process for the duration of the block."""
     path = make_private_folder(home / "prefect") / f"{name}.log"
+    command, env = [sys.executable, "-m", *module], {**os.environ, **env}
     with (
         open(path, "wb", opener=private_opener) as output,
-        run_with_watchdog(
-            [sys.executable, "-m", *module],
-            env={**os.environ, **env},
-            cwd=project_root(),
-            output=output,
-        ) as process,
+        run_with_watchdog(command, env=env, cwd=project_root(), output=output) as process,
     ):
         yield Service(name, process, path)
 
@@ -192,9 +175,8 @@ def _wait_for_previous_server(home: Path) -> None:
 
 
 def _answers(server: PrefectServer) -> bool:
-    url = f"http://{HOST}:{port_of(server)}/api/health"
     try:
-        return fetch("GET", url, headers={}, timeout=5).status == 200
+        return fetch("GET", f"{server.api}/health", headers={}, timeout=5).status == 200
     except ConnectionError:
         return False
 

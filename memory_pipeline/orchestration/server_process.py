@@ -19,12 +19,8 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from memory_pipeline.orchestration.address import (
-    HOST,
-    SIGN_IN_PATH,
-    PrefectServer,
-    announcing_server,
-)
+from memory_pipeline.orchestration import address
+from memory_pipeline.orchestration.address import HOST, SIGN_IN_PATH, PrefectServer
 from memory_pipeline.orchestration.environment import SERVER_AUTH, bind_clients
 
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
@@ -47,7 +43,7 @@ def main(folder: str, wanted_port: int) -> None:
             link_key=secrets.token_urlsafe(24),
             folder=folder,
         )
-        with announcing_server(server):
+        with address.announcing_server(server):
             _serve(server, listener.dup())  # Uvicorn closes its socket early in its shutdown.
 
 

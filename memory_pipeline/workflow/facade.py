@@ -11,12 +11,7 @@ from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.system.yaml_files import dump_yaml, from_python
-from memory_pipeline.workflow.definition.loader import (
-    VERSION,
-    canonical,
-    read_definition,
-    stage_named,
-)
+from memory_pipeline.workflow.definition import loader
 from memory_pipeline.workflow.definition.schema import Definition
 from memory_pipeline.workflow.engine import Ports, Verifier
 from memory_pipeline.workflow.engine.context import Engine
@@ -39,7 +34,7 @@ class Workflow:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return cls(read_definition(Path(path)), is_foreign=is_foreign(Path(path)))
+        return cls(loader.read_definition(Path(path)), is_foreign=is_foreign(Path(path)))
 
     @staticmethod
     def builder() -> "Builder":
@@ -69,13 +64,10 @@ class Workflow:
     ) -> RunStatus:
         """Start a run in a repository, and return its status once it has ended or paused."""
         folder = None if repo is None else os.fspath(repo)
-        options = RunOptions(
-            self._definition, folder, phase=phase, parallel=parallel, memory=bool(memory)
-        )
-        options = options._replace(is_foreign=self._is_foreign)
-        with own_new_run(
-            find_home(home), project, options, _ports(providers, verifiers, judge)
-        ) as engine:
+        options = RunOptions(self._definition, folder, phase=phase, is_foreign=self._is_foreign)
+        options = options._replace(parallel=parallel, memory=bool(memory))
+        ports = _ports(providers or {}, verifiers, judge)
+        with own_new_run(find_home(home), project, options, ports) as engine:
             return _run_to_end(engine)
 
     @staticmethod
@@ -90,9 +82,8 @@ class Workflow:
     ) -> RunStatus:
         """Continue a stored run, and return its status. `retry` also reopens its failed steps."""
         found = find_run(folder := find_home(home), find_project(home=folder), run)
-        with own_resumed_run(
-            found, retry=retry, ports=_ports(providers, verifiers, judge)
-        ) as engine:
+        ports = _ports(providers or {}, verifiers, judge)
+        with own_resumed_run(found, retry=retry, ports=ports) as engine:
             return _run_to_end(engine)
 
 
@@ -104,22 +95,17 @@ def _run_to_end(engine: Engine) -> RunStatus:
 
 
 def _ports(
-    providers: Mapping[str, ModelProvider] | None,
-    verifiers: Sequence[Verifier],
-    judge: Judge | None,
+    providers: Mapping[str, ModelProvider], verifiers: Sequence[Verifier], judge: Judge | None
 ) -> Ports:
-    return Ports(
-        {stage_named(role): provider for role, provider in (providers or {}).items()},
-        tuple(verifiers),
-        judge,
-    )
+    by_stage = {loader.stage_named(role): provider for role, provider in providers.items()}
+    return Ports(by_stage, tuple(verifiers), judge)
 
 
 class Builder:
     """Builds a workflow. Each method sets the `workflow.yaml` key of the same name."""
 
     def __init__(self) -> None:
-        self._data: dict[str, Any] = {"version": VERSION, "phases": []}
+        self._data: dict[str, Any] = {"version": loader.VERSION, "phases": []}
         self._transitions: list[tuple[str, str]] = []
 
     def name(self, name: str) -> Self:
@@ -184,7 +170,7 @@ class Builder:
                 problem = f"{earlier} leads to {later!r}, which is no step."
                 raise InputError(f"{problem} {suggestion(str(later), steps)}")
             steps[later]["after"].append(earlier)
-        return Workflow(canonical(document, Path.cwd()))
+        return Workflow(loader.canonical(document, Path.cwd()))
 
     def _set(self, **keys: object) -> Self:
         self._data |= keys

@@ -91,9 +91,8 @@ def fork(run: Run, at: int) -> Run:
     state, child = fold(events), Run.new(run.home, run.project)
     _require_files(run, state)
     with child.owned():
-        child.inherit(
-            entries, e.RunForked(run.name, at), *_pause_events(state, f"Forked from {run.name}.")
-        )
+        paused = _pause_events(state, f"Forked from {run.name}.")
+        child.inherit(entries, e.RunForked(run.name, at), *paused)
         _move_files(child)
     return child
 
@@ -187,10 +186,8 @@ def _move_files(run: Run) -> None:
     checkouts, state = Checkouts(run), run.state
     checkouts.take_over()
     checkouts.move_branch()
-    ended = {step.id for step in state.at(*APPROVED_STAGES)}
-    wanted = {
-        id: saved for id, saved in state.worktrees.items() if id in state.steps and id not in ended
-    }
+    unfinished = {id for id, step in state.steps.items() if step.stage not in APPROVED_STAGES}
+    wanted = {id: saved for id, saved in state.worktrees.items() if id in unfinished}
     for name in checkouts.names():
         if name not in wanted:
             checkouts.restore(checkouts.at(name, state.head))  # This saves its files first.

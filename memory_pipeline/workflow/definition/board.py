@@ -219,9 +219,8 @@ def _table_row(number: int, cells: dict[str, str]) -> _Row:
         ids = ids or ([] if re.match(r"\W*[A-Z]+-?\d", cells[rest[0]] if rest else "") else ["#"])
     marks = [cells[head] for head in states]
     is_ticked = cells.get("done", cells.get("done?", "")).lower() in ("x", "y", "yes", "true")
-    marks += ["done"] * is_ticked + [
-        word for mark in marks for word in re.findall(r"\w+", mark)[:1]
-    ]
+    first_words = [word for mark in marks for word in re.findall(r"\w+", mark)[:1]]
+    marks += ["done"] * is_ticked + first_words
     box = next((found[0] for mark in marks if (found := re.match(r"\[.\]", mark))), "")
     text = " ".join(cells[head] for head in (*ids[:1], *rest))
     return _Row(number, text, bool(ids or box), box, marks, " ".join(cells[head] for head in waits))
@@ -233,10 +232,8 @@ def _cells(line: str) -> list[str]:
 
 
 def _dependencies(waits: Mapping[str, str], open_: Set[str], origin: str) -> dict[str, set[str]]:
-    """Return the ids that each open task waits for.
-
-    Prose may follow "after", so only a word that is shaped like an id must be on the board.
-    """
+    """Return the ids that each open task waits for."""
+    # Prose may follow "after", so only a word that is shaped like an id must be on the board.
     ids = list(waits)
     places = {id.lower(): at for at, id in enumerate(ids)}
     forms = {_id_shape(id) for id in places if not id[0].isdigit()}
@@ -245,9 +242,8 @@ def _dependencies(waits: Mapping[str, str], open_: Set[str], origin: str) -> dic
         words = list(_words(waits[id].lower(), places))
         for word in words:
             if word not in places and _id_shape(word) in forms:
-                raise InputError(
-                    f"{origin}: {id} waits for {word.upper()}, which is not on the board."
-                )
+                problem = f"{id} waits for {word.upper()}, which is not on the board."
+                raise InputError(f"{origin}: {problem}")
         for first, last in _ranges(words, places):
             if (count := count + last - first + 1) > _MAX_DEPENDENCIES:
                 raise InputError(f"{origin} has over {_MAX_DEPENDENCIES:,} dependencies.")

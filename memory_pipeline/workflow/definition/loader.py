@@ -17,15 +17,8 @@ from memory_pipeline.skills.stages import CUSTOM, STAGES
 from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.system.text import read_text
 from memory_pipeline.system.yaml_files import KeyPath, YamlDocument
-from memory_pipeline.workflow.definition.schema import (
-    Check,
-    Criterion,
-    Definition,
-    Phase,
-    Prompts,
-    Rubric,
-    Step,
-)
+from memory_pipeline.workflow.definition import schema
+from memory_pipeline.workflow.definition.schema import Check, Definition, Phase, Prompts, Step
 
 VERSION = 1
 
@@ -124,13 +117,9 @@ def _phase(document: YamlDocument, folder: Path, phase: Phase, number: int) -> P
     def step(written: Step, place: KeyPath) -> Step:
         if not written.goal.strip():
             raise document.error((*place, "goal"), "`goal` must be some text.")
-        return Step(
-            written.id,
-            written.goal.strip(),
-            tuple(sorted(set(written.after))),
-            written.budget,
-            tuple(_checks(document, folder, written.verify, (*place, "verify"))),
-        )
+        verify = tuple(_checks(document, folder, written.verify, (*place, "verify")))
+        after = tuple(sorted(set(written.after)))
+        return replace(written, goal=written.goal.strip(), after=after, verify=verify)
 
     steps = (step(written, ("phases", number, "steps", n)) for n, written in enumerate(phase.steps))
     return Phase(phase.id, tuple(steps))
@@ -178,7 +167,7 @@ def _checks(
             raise document.error(here, "A verifier has either `run` or `rubric`.")
         if check.run:
             yield replace(check, run=_command(document, here, check.run))
-        elif isinstance(check.rubric, Rubric):
+        elif isinstance(check.rubric, schema.Rubric):
             _check_criteria(document, check.rubric.criteria, (*here, "rubric"))
             yield check
         else:
@@ -186,16 +175,16 @@ def _checks(
                 rubric_file = _rubric_file(Path(document.origin), folder / str(check.rubric))
             except InputError as error:
                 raise document.error((*here, "rubric"), str(error)) from error
-            rubric_file.respell(Rubric)
-            _check_criteria(rubric_file, (rubric := rubric_file.convert(Rubric)).criteria, ())
+            rubric_file.respell(schema.Rubric)
+            _check_criteria(
+                rubric_file, (rubric := rubric_file.convert(schema.Rubric)).criteria, ()
+            )
             yield replace(check, rubric=rubric)
 
 
 def _rubric_file(workflow: Path, path: Path) -> YamlDocument:
-    """Read a rubric's file. A foreign workflow may name only a file inside its repository.
-
-    Otherwise it could have any of the user's files read into a prompt.
-    """
+    """Read a rubric's file. A foreign workflow may name only a file inside its repository."""
+    # Otherwise it could have any of the user's files read into a prompt.
     repository = enclosing_repository(workflow.absolute().parent.resolve())
     is_outside = repository and not Path(os.path.realpath(path)).is_relative_to(repository.top)
     if is_outside and workflow.is_file() and is_foreign(workflow):
@@ -203,20 +192,16 @@ def _rubric_file(workflow: Path, path: Path) -> YamlDocument:
     return YamlDocument.parse(str(path), read_text(path))
 
 
-def _check_criteria(document: YamlDocument, criteria: Sequence[Criterion], place: KeyPath) -> None:
+def _check_criteria(
+    document: YamlDocument, criteria: Sequence[schema.Criterion], place: KeyPath
+) -> None:
     if not any(criterion.weight for criterion in criteria):
         raise document.error((*place, "criteria"), "One of the criteria must have a weight.")
     seen: set[str] = set()
     for number, criterion in enumerate(criteria):
         here = (*place, "criteria", number)
-        if (
-            sum(
-                map(
-                    bool, (criterion.run, criterion.pattern, criterion.question, criterion.criteria)
-                )
-            )
-            != 1
-        ):
+        kinds = criterion.run, criterion.pattern, criterion.question, criterion.criteria
+        if sum(map(bool, kinds)) != 1:
             problem = "must have one of `run`, `pattern`, `question` and `criteria`"
             raise document.error(here, f"{criterion.id!r} {problem}.")
         if (criterion.files or criterion.absent) and not criterion.pattern:

@@ -139,11 +139,8 @@ def _written(value: Any) -> Any:
         case Struct():
             config, fields = value.__struct_config__, msgspec.structs.fields(value)
             values = {field.name: getattr(value, field.name) for field in fields}
-            changed = {
-                field.name: values[field.name]
-                for field in fields
-                if values[field.name] != field.default
-            }
+            defaults = {field.name: field.default for field in fields}
+            changed = {name: item for name, item in values.items() if item != defaults[name]}
             tag = {config.tag_field: config.tag} if config.tag else {}
             return tag | {name: _written(item) for name, item in changed.items() if item != {}}
         case dict():

@@ -27,17 +27,15 @@ from memory_pipeline.workflow.state.run_state import StepState, step_budget
 
 BACKOFF = (1.0, 2.0, 4.0)
 _MAX_CANDIDATES = 3
-_RUBRIC_INSTRUCTIONS = (
+_RUBRIC_PROMPT = (
     "Answer this one question about the change, and judge nothing else. Report success for yes and "
     "failure for no, with your reason.\n\n"
 )
 
 
 def start_attempt(engine: Engine, step: StepState) -> None:
-    """Wait out the backoff, and record the start of a step's next attempt.
-
-    A revision keeps the files and their base. A retry starts again from the run's branch.
-    """
+    """Wait out the backoff, and record the start of a step's next attempt."""
+    # A revision keeps the files and their base. A retry starts again from the run's branch.
     last = step.attempts[-1] if step.attempts else None
     if earlier := len(step.attempts) - step.forgiven:
         engine.stop.wait(BACKOFF[min(earlier, len(BACKOFF)) - 1])
@@ -105,10 +103,8 @@ def _implement(engine: Engine, step: StepState) -> None:
 
 
 def _verify_and_review(engine: Engine, step: StepState) -> None:
-    """Take the candidate through the verifiers, and the quality and governance gates.
-
-    A Skill that edits the files makes a new candidate, which starts again at the verifiers.
-    """
+    """Take the candidate through the verifiers, and the quality and governance gates."""
+    # A Skill that edits the files makes a new candidate, which starts again at the verifiers.
     while (stage := step.stage) == "governance" or (stage == "quality" and _verify(engine, step)):
         result = _run_gates(engine, step, stage)
         if result == "superseded" and len(step.attempt.candidates) < _MAX_CANDIDATES:
@@ -131,9 +127,8 @@ def _commit_candidate(engine: Engine, step: StepState) -> None:
     if (tree := engine.state.worktrees[step.id].tree) != engine.git.tree_of(base):
         commit = engine.git.commit(tree, _commit_message(engine, step), base)
         engine.checkouts.keep(step.id, commit)
-    engine.record(
-        e.CandidateCommitted(step.id, commit, tree), e.Checkpointed(step.id, commit, tree)
-    )
+    committed = e.CandidateCommitted(step.id, commit, tree)
+    engine.record(committed, e.Checkpointed(step.id, commit, tree))
     engine.checkouts[step.id].check_out(commit)
 
 
@@ -181,16 +176,12 @@ def _ask_rubric_question(engine: Engine, step: StepState, question: str, text: s
         name, "quality", "judge", worktree, budget, step=step.id, attempt=number, saves=False
     )
     variables = briefing.variables(engine, step)
-    return agent.run(
-        "judge", stage="quality", instructions=_RUBRIC_INSTRUCTIONS + text, **variables
-    )
+    return agent.run("judge", stage="quality", instructions=_RUBRIC_PROMPT + text, **variables)
 
 
 def _judge_and_merge(engine: Engine, step: StepState) -> None:
-    """Record the verdict, merging an approved candidate into the run's branch first.
-
-    Steps merge one at a time, and the branch moves only to a commit that was verified.
-    """
+    """Record the verdict, merging an approved candidate into the run's branch first."""
+    # Steps merge one at a time, and the branch moves only to a commit that was verified.
     if (ruling := _decide(engine, step))[0] != "approve":
         _record_verdict(engine, step, ruling)
         return

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import msgspec
+from msgspec.json import decode, encode
 
 from memory_pipeline.agents.recall import EMPTY_CONTEXT
 from memory_pipeline.memory.lessons.context import lesson_item
@@ -48,7 +48,7 @@ def brief(engine: Engine, step: StepState, failures: Sequence[Checked]) -> Attem
     return AttemptBriefed(
         step.id,
         tuple(failures),
-        blobs.put(f"{step.attempt.name}/context", msgspec.json.encode(context)),
+        blobs.put(f"{step.attempt.name}/context", encode(context)),
         tuple(Carried(item.id, item.project, command) for item, command in lessons.values()),
     )
 
@@ -57,7 +57,7 @@ def memory_of(engine: Engine, attempt: AttemptState) -> Context:
     """Load the memory that was recalled for an attempt."""
     if not attempt.brief:
         return EMPTY_CONTEXT
-    return msgspec.json.decode(engine.run.blobs.text(attempt.brief.context), type=Context)
+    return decode(engine.run.blobs.text(attempt.brief.context), type=Context)
 
 
 def variables(engine: Engine, step: StepState) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def variables(engine: Engine, step: StepState) -> dict[str, Any]:
         "goal": step.step.goal,
         "feedback": "\n\n".join(_feedback(engine, step)),
         "plan": "\n\n".join(_plans(engine.state, attempt)),
-        "checks": [check.run or _rubric_text(check) for check in checks],
+        "checks": [check.run or f"A rubric: {encode(check.rubric).decode()}" for check in checks],
         "remarks": remarks,
     }
     if not attempt.candidate:
@@ -81,10 +81,8 @@ def variables(engine: Engine, step: StepState) -> dict[str, Any]:
         files = engine.git.diff(attempt.started.base, attempt.candidate, "--stat=120,90,300")
         remarks.append(f"The diff below is cut. `git show` has all of it. It changes:\n{files}")
     results = attempt.verified.results if attempt.verified else ()
-    return known | {
-        "diff": diff,
-        "test_logs": "\n".join(_log(engine, result) for result in results),
-    }
+    test_logs = "\n".join(_log(engine, result) for result in results)
+    return known | {"diff": diff, "test_logs": test_logs}
 
 
 def change_in(engine: Engine, step: StepState, commit: str) -> dict[str, str]:
@@ -128,17 +126,10 @@ def _plans(state: RunState, attempt: AttemptState) -> Iterator[str]:
     for occurrence in attempt.occurrences:
         if occurrence.pinned.requirement.trigger == "plan.enter" and occurrence.result:
             agents = map(occurrence.agent, occurrence.pinned.requirement.of_mode("blocking"))
-            yield from (
-                decision.summary
-                for decision in map(state.decision_of, agents)
-                if decision and decision.summary
-            )
+            decisions = filter(None, map(state.decision_of, agents))
+            yield from (decision.summary for decision in decisions if decision.summary)
 
 
 def _log(engine: Engine, result: Checked) -> str:
     printed = engine.run.blobs.text(result.log).rstrip("\n")
     return f"$ {result.name}\n{printed}\n{result.summary}"
-
-
-def _rubric_text(check: Check) -> str:
-    return f"A rubric: {msgspec.json.encode(check.rubric).decode()}"

@@ -17,7 +17,7 @@ from memory_pipeline.workflow.state.events import AttemptJudged, Checkpointed
 from memory_pipeline.workflow.state.run_log import Run
 
 # The folders of hooks come too, since a hook whose script is missing may block every tool.
-_SETTINGS_PATTERNS = (
+_SETTINGS_GLOBS = (
     *(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks/**/*", ".mcp.json"),
     *(".codex/hooks.json", ".codex/config.toml", ".codex/hooks/**/*"),
     *(".cursor/hooks.json", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/hooks/**/*"),
@@ -45,9 +45,8 @@ class Checkouts:
         self.git = Git(top.parent)
 
     def __getitem__(self, name: str) -> Worktree:
-        return Worktree(
-            self.git, self.folder / name, self._run.state.definition.copy, self._sandbox
-        )
+        copies = self._run.state.definition.copy
+        return Worktree(self.git, self.folder / name, copies, self._sandbox)
 
     def take_over(self) -> None:
         """Clean up the processes, locks and lent settings that a killed owner left."""
@@ -145,18 +144,13 @@ class Checkouts:
         known = (saved.tree, self.git.tree_of(worktree.set_up_for() or saved.commit))
         if tree not in known and not self.git.has_kept(ref, tree):
             self.git.keep(ref, tree, saved.commit)
-            _WARN(
-                "%s had files newer than its checkpoint. `git show -m %s` has them.",
-                saved.worktree,
-                ref,
-            )
+            message = "%s had files newer than its checkpoint. `git show -m %s` has them."
+            _WARN(message, saved.worktree, ref)
 
     def _was_head(self, commit: str) -> bool:
         """Return whether a commit was ever the run's head, even before a rewind."""
-        return any(
-            isinstance(event, AttemptJudged) and event.head == commit
-            for event in self._run.events()
-        )
+        events = self._run.events()
+        return any(isinstance(event, AttemptJudged) and event.head == commit for event in events)
 
     def _ref(self, name: str) -> str:
         return f"refs/poimen/{self._run.name}/{name}"
@@ -202,10 +196,8 @@ class AgentSettings:
     def _uncommitted(self) -> list[str]:
         """Return the settings that differ from `HEAD`. `git status` misses `skip-worktree`."""
         top, ask = self._repository.top, self._repository.ask
-        found = (
-            path for pattern in _SETTINGS_PATTERNS for path in top.glob(pattern) if path.is_file()
-        )
-        names = {str(path.relative_to(top)) for path in found}
+        found = (path for pattern in _SETTINGS_GLOBS for path in top.glob(pattern))
+        names = {str(path.relative_to(top)) for path in found if path.is_file()}
         if not names:
             return []
         roots = {Path(name).parts[0] for name in names}

@@ -18,7 +18,7 @@ from memory_pipeline.agents.shell import Shell
 from memory_pipeline.agents.tools.toolbox import SkillQueue
 from memory_pipeline.agents.transcript import AgentTranscript
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.domain import agent_events
+from memory_pipeline.domain import agent_events as calls
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.log import START
 from memory_pipeline.prompts.registry import open_registry
@@ -39,20 +39,9 @@ from memory_pipeline.workflow.state.run_log import Run
 from memory_pipeline.workflow.state.run_state import RunState
 
 _WRITING_TOOLS = ("run_command", "write_file", "edit_file")
-_RECEIPTS = (
-    agent_events.CallAnswered,
-    agent_events.CallFailed,
-    agent_events.CallStopped,
-    e.Checkpointed,
-)
-_START_EVENTS = (
-    agent_events.AgentStarted,
-    agent_events.CallIntended,
-    e.StepDispatched,
-    e.AttemptStarted,
-    e.RunEnded,
-)
-_MAX_DEGRADED, _BACKGROUND_THREADS_PER_STEP = 20, 4
+_RECEIPTS = (calls.CallAnswered, calls.CallFailed, calls.CallStopped, e.Checkpointed)
+_STARTS = (calls.AgentStarted, calls.CallIntended, e.StepDispatched, e.AttemptStarted, e.RunEnded)
+_MAX_DEGRADED, _THREADS_PER_STEP = 20, 4
 
 
 class Engine:
@@ -71,9 +60,7 @@ class Engine:
         self._providers: dict[Model, ModelProvider] = {}
         self._halts = run.state.halts
         self._background: dict[str, Future[Any]] = {}
-        self._pool = ThreadPoolExecutor(
-            _BACKGROUND_THREADS_PER_STEP * run.state.parallel, "background"
-        )
+        self._pool = ThreadPoolExecutor(_THREADS_PER_STEP * run.state.parallel, "background")
 
     @property
     def state(self) -> RunState:
@@ -82,11 +69,9 @@ class Engine:
     def skills(self) -> list[Skill]:
         """Return the Skills that apply, and limit the run to any token that saved one of them."""
         skills = effective_skills(self.library.read().skills.values(), self.settings.node_name())
-        ours = (skill for skill in skills if skill.trigger not in (CUSTOM, NODE_START))
+        ids = (skill.id for skill in skills if skill.trigger not in (CUSTOM, NODE_START))
         with self.run.writing() if self.run.position != START else nullcontext():
-            is_narrower = self.confinement.narrow(
-                self.library.token_access_of(skill.id) for skill in ours
-            )
+            is_narrower = self.confinement.narrow(map(self.library.token_access_of, ids))
             if is_narrower and self.recall.stores:
                 wider, self.recall.stores = self.recall.stores, self.confinement.open_stores()
                 for store in wider:
@@ -151,7 +136,7 @@ class Engine:
         with self.run.writing():
             if self.is_halted() and not all(isinstance(event, _RECEIPTS) for event in events):
                 is_pause = self.state.status == "paused" and not self.stop.is_set()
-                if not is_pause or any(isinstance(event, _START_EVENTS) for event in events):
+                if not is_pause or any(isinstance(event, _STARTS) for event in events):
                     raise Stopped
             self.run.record(*events)
 
@@ -186,13 +171,13 @@ class Engine:
         provider = self.provider(stage)
         is_writing = False
 
-        def record(event: agent_events.CallEvent) -> None:
+        def record(event: calls.CallEvent) -> None:
             nonlocal is_writing
-            if isinstance(event, agent_events.CallIntended):
+            if isinstance(event, calls.CallIntended):
                 self.require_admitted(name, worktree)
                 is_writing = event.tool in _WRITING_TOOLS or not provider.max_tokens
-            has_written = is_writing and isinstance(event, agent_events.CallAnswered)
-            is_due = saves and (has_written or isinstance(event, agent_events.AgentEnded))
+            has_written = is_writing and isinstance(event, calls.CallAnswered)
+            is_due = saves and (has_written or isinstance(event, calls.AgentEnded))
             self.record(*(self.checkouts.checkpoint(worktree.path.name) if is_due else ()), event)
 
         past = self.state.calls_of([name])

@@ -17,13 +17,9 @@ from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.engine.worktree_setup import SetupError, prepare_worktree
 from memory_pipeline.workflow.git.repository import GitError
 from memory_pipeline.workflow.git.worktree import Worktree
+from memory_pipeline.workflow.state import run_state
 from memory_pipeline.workflow.state.events import Gate, GateClosed, SkillsPinned
-from memory_pipeline.workflow.state.run_state import (
-    StepState,
-    TriggerFiring,
-    budget_for,
-    step_budget,
-)
+from memory_pipeline.workflow.state.run_state import StepState, TriggerFiring
 
 _ALWAYS_RECORDED = [f"{stage}.enter" for stage in ATTEMPT_STAGES]
 
@@ -35,23 +31,23 @@ def run_attempt_gate(engine: Engine, step: StepState, trigger: str) -> Gate:
     name, commit = f"{attempt.name}/{trigger}{again}", attempt.candidate
     if not commit and name not in engine.state.occurrences:
         commit = _files_so_far(engine, step, trigger)
-    if not (occurrence := _fire(engine, step, name, trigger, commit or "")):
+    if not (firing := _fire(engine, step, name, trigger, commit or "")):
         return "passed"
 
     def work(skill: PinnedSkill) -> Decision:
-        budget = step_budget(engine.state, step, engine.stop)
+        budget = run_state.step_budget(engine.state, step, engine.stop)
         memory = briefing.memory_of(engine, attempt)
         variables = briefing.variables(engine, step)
         if trigger == "implement.exit":
-            variables |= briefing.change_in(engine, step, occurrence.pinned.commit)
-        return _run_skill(engine, occurrence, skill, worktree, budget, memory, variables)
+            variables |= briefing.change_in(engine, step, firing.pinned.commit)
+        return _run_skill(engine, firing, skill, worktree, budget, memory, variables)
 
     def is_superseded() -> bool:
         files = engine.state.worktrees[step.id].tree
         return bool(attempt.candidates) and files != attempt.candidates[-1].tree
 
     admitted = partial(engine.require_admitted, attempt.name, worktree)
-    return _run_blocking_skills(engine, occurrence, work, is_superseded, admitted)
+    return _run_blocking_skills(engine, firing, work, is_superseded, admitted)
 
 
 def run_step_gate(engine: Engine, step: StepState, trigger: str, *, again: bool = False) -> str:
@@ -59,41 +55,33 @@ def run_step_gate(engine: Engine, step: StepState, trigger: str, *, again: bool 
 
     With `again`, a gate that held the step before is run again.
     """
-    number, occurrences = 1, engine.state.occurrences
-    while (
-        again
-        and (old := occurrences.get(_firing_name(step, trigger, number)))
-        and old.result == "held"
-    ):
+    number, firings = 1, engine.state.occurrences
+    held = {name for name, firing in list(firings.items()) if firing.result == "held"}
+    while again and _firing_name(step, trigger, number) in held:
         number += 1
     is_past = stage_of(trigger) not in ("backlog", "todo")
     commit = (is_past and step.attempts and step.attempt.candidate) or engine.state.head
     try:
-        occurrence = _fire(engine, step, _firing_name(step, trigger, number), trigger, commit)
+        firing = _fire(engine, step, _firing_name(step, trigger, number), trigger, commit)
     except InputError as error:
         return str(error)
-    if not occurrence:
+    if not firing:
         return ""
-    if (
-        _run_blocking_skills(engine, occurrence, partial(_run_in_own_worktree, engine, occurrence))
-        == "passed"
-    ):
+    work = partial(_run_in_own_worktree, engine, firing)
+    if _run_blocking_skills(engine, firing, work) == "passed":
         return ""
-    skills = occurrence.pinned.requirement.of_mode("blocking")
-    decisions = ((skill, engine.state.decision_of(occurrence.agent(skill))) for skill in skills)
-    skill, decision = next(
-        (skill, decision)
-        for skill, decision in decisions
-        if decision and decision.outcome != "success"
-    )
-    return f"The {skill.id} agent holds it at {trigger}: {decision.summary}".rstrip(": ")
+    for skill in firing.pinned.requirement.of_mode("blocking"):
+        decision = engine.state.decision_of(firing.agent(skill))
+        if decision and decision.outcome != "success":
+            return f"The {skill.id} agent holds it at {trigger}: {decision.summary}".rstrip(": ")
+    raise AssertionError("A gate holds a step only on a Skill's decision.")
 
 
-def start_background(engine: Engine, occurrence: TriggerFiring) -> None:
+def start_background(engine: Engine, firing: TriggerFiring) -> None:
     """Start the unfinished background Skills of a trigger's firing."""
-    for skill in occurrence.pinned.requirement.of_mode("background"):
-        if not engine.state.decision_of(name := occurrence.agent(skill)):
-            engine.in_background(name, partial(_run_in_own_worktree, engine, occurrence, skill))
+    for skill in firing.pinned.requirement.of_mode("background"):
+        if not engine.state.decision_of(name := firing.agent(skill)):
+            engine.in_background(name, partial(_run_in_own_worktree, engine, firing, skill))
 
 
 def facts_of(engine: Engine, step: StepState, trigger: str, commit: str) -> dict[str, Value]:
@@ -142,43 +130,43 @@ def _fire(
         if not has_agents and trigger not in _ALWAYS_RECORDED:
             return None
         engine.record(SkillsPinned(step.id, name, commit, requirement, requirement.hash()))
-    start_background(engine, occurrence := engine.state.occurrences[name])
-    return occurrence
+    start_background(engine, firing := engine.state.occurrences[name])
+    return firing
 
 
 def _run_blocking_skills(
     engine: Engine,
-    occurrence: TriggerFiring,
+    firing: TriggerFiring,
     work: Callable[[PinnedSkill], Decision],
     is_superseded: Callable[[], bool] = lambda: False,
     require_admitted: Callable[[], None] = lambda: None,
 ) -> Gate:
     """Run a firing's blocking Skills in order, and record and return the gate's result."""
     require_admitted()  # A recorded result is reused only for the attempt that it belongs to.
-    if occurrence.result:
-        return occurrence.result
+    if firing.result:
+        return firing.result
     result: Gate = "passed"
-    skills, checked_by = occurrence.pinned.requirement.of_mode("blocking"), []
+    skills, checked_by = firing.pinned.requirement.of_mode("blocking"), []
     for skill, following in zip(skills, [*skills[1:], None], strict=False):
         checked_by.append(skill.id)
-        decision = engine.state.decision_of(occurrence.agent(skill)) or work(skill)
+        decision = engine.state.decision_of(firing.agent(skill)) or work(skill)
         require_admitted()
         if decision.outcome != "success":
             result = "held"
             break
         # On a resume, the edits may be those of the next Skill, which has begun already.
-        has_next_begun = following and occurrence.agent(following) in engine.state.agents
+        has_next_begun = following and firing.agent(following) in engine.state.agents
         if is_superseded() and not has_next_begun:
             result = "superseded"
             break
-    pinned = occurrence.pinned
+    pinned = firing.pinned
     engine.record(GateClosed(pinned.step, pinned.occurrence, result, tuple(checked_by)))
     return result
 
 
-def _run_in_own_worktree(engine: Engine, occurrence: TriggerFiring, skill: PinnedSkill) -> Decision:
+def _run_in_own_worktree(engine: Engine, firing: TriggerFiring, skill: PinnedSkill) -> Decision:
     """Run a Skill with its own budget and worktree, whose files never become the candidate."""
-    pinned, name = occurrence.pinned, occurrence.agent(skill)
+    pinned, name = firing.pinned, firing.agent(skill)
     step, place = engine.state.steps[pinned.step], name.replace("/", "+")
     limits = step.step.budget.over(engine.state.definition.budget)
     variables: dict[str, Any] = {"goal": step.step.goal}
@@ -190,8 +178,8 @@ def _run_in_own_worktree(engine: Engine, occurrence: TriggerFiring, skill: Pinne
             engine.record(engine.checkouts.at(place, pinned.commit))
         worktree = prepare_worktree(engine, engine.state.worktrees[place], pinned.commit)
         variables |= briefing.change_in(engine, step, pinned.commit)
-        budget = budget_for(limits, engine.state, [name], engine.stop)
-        decision = _run_skill(engine, occurrence, skill, worktree, budget, EMPTY_CONTEXT, variables)
+        budget = run_state.budget_for(limits, engine.state, [name], engine.stop)
+        decision = _run_skill(engine, firing, skill, worktree, budget, EMPTY_CONTEXT, variables)
     except (InputError, GitError, SetupError) as error:
         decision = Decision("error", str(error), fault="rejected")
         engine.record(AgentEnded(name, decision))
@@ -201,21 +189,18 @@ def _run_in_own_worktree(engine: Engine, occurrence: TriggerFiring, skill: Pinne
 
 def _run_skill(
     engine: Engine,
-    occurrence: TriggerFiring,
+    firing: TriggerFiring,
     skill: PinnedSkill,
     worktree: Worktree,
     budget: Budget,
     memory: Context,
     variables: dict[str, Any],
 ) -> Decision:
-    requirement, name = occurrence.pinned.requirement, occurrence.agent(skill)
-    stage, number = stage_of(requirement.trigger), name.split("/")[1]
-    step, attempt = occurrence.pinned.step, int(number) if number.isdigit() else 0
-    agent = engine.agent(
-        name, stage, requirement.contract, worktree, budget, step=step, attempt=attempt
-    )
-    merged = skill_variables(requirement, skill) | variables
-    return agent.run(requirement.contract, memory, stage=stage, **merged)
+    requirement, name = firing.pinned.requirement, firing.agent(skill)
+    role, stage, number = requirement.contract, stage_of(requirement.trigger), name.split("/")[1]
+    step, attempt = firing.pinned.step, int(number) if number.isdigit() else 0
+    agent = engine.agent(name, stage, role, worktree, budget, step=step, attempt=attempt)
+    return agent.run(role, memory, stage=stage, **skill_variables(requirement, skill) | variables)
 
 
 def skill_variables(requirement: Requirement, skill: PinnedSkill) -> dict[str, Any]:

@@ -6,14 +6,10 @@ from collections.abc import Iterator
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.domain.agent_events import CallAnswered
 from memory_pipeline.domain.lessons import Outcome
+from memory_pipeline.memory.capture import lesson_extraction as extraction
 from memory_pipeline.memory.capture.diffs import ChangeSet
 from memory_pipeline.memory.capture.fix_outcomes import applies_fix
-from memory_pipeline.memory.capture.lesson_extraction import (
-    FailedCommit,
-    commit_run_id,
-    edits_between,
-    learn_from_commits,
-)
+from memory_pipeline.memory.capture.lesson_extraction import FailedCommit
 from memory_pipeline.memory.facade import memory_from_stores, sync_lessons
 from memory_pipeline.memory.lessons.index_access import writing_lessons_of
 from memory_pipeline.memory.lessons.writer import record_outcome
@@ -24,7 +20,7 @@ from memory_pipeline.workflow.state import judge_policy
 from memory_pipeline.workflow.state.events import AttemptLearned
 from memory_pipeline.workflow.state.run_state import AttemptState, StepState
 
-_MAX_NOTE_LENGTH = 1500
+_MAX_NOTE = 1500
 
 
 def learn_skills_registry(engine: Engine) -> None:
@@ -52,23 +48,18 @@ def learn_from_attempt(engine: Engine, step: StepState) -> None:
 
 
 def _record_outcomes(engine: Engine, attempt: AttemptState) -> Iterator[tuple[str, bool]]:
-    """Record an outcome for each lesson that the attempt applied, and yield (id, worked).
-
-    A lesson has failed if its error is still there, and has worked if the attempt was approved.
-    """
+    """Record an outcome for each lesson that the attempt applied, and yield (id, worked)."""
+    # A lesson has failed if its error is still there, and has worked if the attempt was approved.
     if not (attempt.brief and attempt.verified and attempt.judged):
         return
     blobs, commit, stores = engine.run.blobs, attempt.verified.commit, engine.recall.stores
     failures = [result for result in attempt.verified.results if not result.passed]
-    remaining = {
-        fix.id
-        for failure in failures
-        for fix in engine.recall.fixes(blobs.text(failure.evidence or failure.log))
-    }
+    outputs = (blobs.text(failure.evidence or failure.log) for failure in failures)
+    remaining = {fix.id for output in outputs for fix in engine.recall.fixes(output)}
     calls = engine.state.calls_of(attempt.agents)
     # Capture has already counted the lessons that the agent got with a failing command.
     counted = {id for call in calls if isinstance(call, CallAnswered) for id in call.lessons}
-    edits = edits_between(stores[0], engine.git.top, attempt.started.base, commit)
+    edits = extraction.edits_between(stores[0], engine.git.top, attempt.started.base, commit)
     for lesson in attempt.brief.lessons:
         worked = lesson.id not in remaining
         if not lesson.command or (worked and attempt.judged.verdict != "approve"):
@@ -80,44 +71,39 @@ def _record_outcomes(engine: Engine, attempt: AttemptState) -> Iterator[tuple[st
             if not (signed and applies_fix(ChangeSet((), tuple(edits)), signed)):
                 continue
             if lesson.id not in counted:
-                run = commit_run_id(commit, lesson.command)
+                run = extraction.commit_run_id(commit, lesson.command)
                 command = redact(lesson.command).text if store in stores else ""
                 record_outcome(store, index, Outcome(lesson.id, worked, run, command, time.time()))
         yield lesson.id, worked
 
 
 def _learn_fixes(engine: Engine, attempt: AttemptState) -> Iterator[str]:
-    """Learn lessons from the failures that an approved candidate fixed, and yield their ids.
-
-    Approval is required, since a change that merely passes may have cheated.
-    """
+    """Learn lessons from the failures that an approved candidate fixed, and yield their ids."""
+    # Approval is required, since a change that merely passes may have cheated.
     by_command: dict[str, list[FailedCommit]] = {}
     for failure in attempt.brief.failures if attempt.brief else ():
         if failure.evidence and failure.status:
             output = engine.run.blobs.text(failure.evidence)
-            by_command.setdefault(failure.name, []).append(
-                FailedCommit(failure.commit, failure.status, output)
-            )
-    stores = engine.recall.writable_stores()
+            failed = FailedCommit(failure.commit, failure.status, output)
+            by_command.setdefault(failure.name, []).append(failed)
+    stores, top = engine.recall.writable_stores(), engine.git.top
     passed, since = str(attempt.candidate), attempt.started.time
     for command, failures in by_command.items():
-        lessons = learn_from_commits(stores, engine.git.top, command, failures, passed, since)
+        lessons = extraction.learn_from_commits(stores, top, command, failures, passed, since)
         yield from (lesson.id for lesson in lessons)
 
 
 def _write_note(engine: Engine, step: StepState) -> None:
     """Add a note on what worked or failed, for later steps with a similar goal."""
-    attempt, goal = step.attempt, step.step.goal[:_MAX_NOTE_LENGTH]
+    attempt, goal = step.attempt, step.step.goal[:_MAX_NOTE]
     evidence = judge_policy.evidence_of(engine.state, step)
     if step.stage == "review":
         summary = " ".join(judge_policy.implementers_summaries(evidence))
         changed = engine.git.diff(attempt.started.base, str(attempt.candidate), "--name-only")
         files = ", ".join(filter(None, changed.split("\n")[:20]))
-        body = f"What worked: {summary[:_MAX_NOTE_LENGTH]}\nFiles: {files}"
+        body = f"What worked: {summary[:_MAX_NOTE]}\nFiles: {files}"
     elif step.stage == "failed" and evidence.verdict == "revise":
-        body = (
-            f"It failed after {len(step.attempts)} attempts. {evidence.reason[:_MAX_NOTE_LENGTH]}"
-        )
+        body = f"It failed after {len(step.attempts)} attempts. {evidence.reason[:_MAX_NOTE]}"
     else:
         return
     note = {

@@ -56,20 +56,13 @@ def own_new_run(
     if options.workflow is None and (git.top / WORKFLOW_FILE).exists():
         options = options._replace(workflow=str(git.top / WORKFLOW_FILE))
     definition, board = _definition(options, git)
-    file = options.workflow if isinstance(options.workflow, str) else None
     require_copies(definition, git)
-    parallel, top = _parallel(options.parallel), str(git.top)
+    parallel, file = _parallel(options.parallel), options.workflow
+    foreign = is_foreign(Path(file)) if isinstance(file, str) else options.is_foreign
     started = e.RunStarted(
-        definition,
-        definition.hash(),
-        top,
-        git.head(),
-        parallel,
-        options.memory,
-        board,
-        ports.names(),
+        definition, definition.hash(), str(git.top), git.head(), parallel, options.memory, board
     )
-    started = replace(started, is_foreign=is_foreign(Path(file)) if file else options.is_foreign)
+    started = replace(started, ports=ports.names(), is_foreign=foreign)
     run = Run.new(home, find_project(project, git.top, home=home), kind)
     run.state = RunState(started)
     engine = Engine(run, ports)
@@ -147,9 +140,9 @@ def _definition(options: RunOptions, git: Git) -> tuple[Definition, str]:
     workflow, board = options.workflow, ""
     if options.goal is not None and options.board:
         raise InputError("Give a goal or the board, not both.")
-    definition = (
-        read_definition(Path(workflow)) if isinstance(workflow, str) else workflow or Definition(1)
-    )
+    if isinstance(workflow, str):
+        workflow = read_definition(Path(workflow))
+    definition = workflow or Definition(1)
     if options.board:
         board, phases, left_out = read_board(git.top)
         if left_out:
@@ -160,9 +153,8 @@ def _definition(options: RunOptions, git: Git) -> tuple[Definition, str]:
             raise InputError("The goal must be some text, of up to 200,000 characters.")
         definition = replace(definition, phases=(Phase("main", (Step("goal", goal),)),))
     if not definition.phases:
-        what = (
-            "The workflow has no steps" if workflow else f"There is no {WORKFLOW_FILE} in {git.top}"
-        )
+        no_file = f"There is no {WORKFLOW_FILE} in {git.top}"
+        what = "The workflow has no steps" if workflow else no_file
         raise InputError(f"{what}. Give --goal or --board, or see `poimen init`.")
     if options.phase is not None:
         definition = definition.narrowed(options.phase)

@@ -16,13 +16,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memory_pipeline.agents.providers.model_config import (
-    AnthropicModel,
-    CommandModel,
-    ReplayModel,
-    is_loopback,
-    is_trusted_url,
-)
+from memory_pipeline.agents.providers import model_config
+from memory_pipeline.agents.providers.model_config import AnthropicModel, is_trusted_url
 from memory_pipeline.agents.sandbox import environment
 from memory_pipeline.agents.sandbox.allow_list import needed_by
 from memory_pipeline.agents.sandbox.environment import requested_variables
@@ -91,12 +86,13 @@ class Trust:
         top = self._git.top
         for model in definition.models.values():
             match model:
-                case CommandModel():
+                case model_config.CommandModel():
                     line = shlex.join(model.command_line())
                     yield Permission(f"run {line!r} unconfined, with your environment")
                 case AnthropicModel(base_url=str(url)) if not is_trusted_url(url, self._settings):
-                    yield Permission(f"send prompts and memory to {url!r}", not is_loopback(url))
-                case ReplayModel(receipts) if not _real(receipts).is_relative_to(top):
+                    is_remote = not model_config.is_loopback(url)
+                    yield Permission(f"send prompts and memory to {url!r}", is_remote)
+                case model_config.ReplayModel(receipts) if not _real(receipts).is_relative_to(top):
                     yield Permission(f"read {str(_real(receipts))!r}")
         for path in definition.copy:
             yield Permission(f"copy {str(_real(top / path))!r} into each worktree")
@@ -159,9 +155,8 @@ class Confinement:
             self._is_wanted |= for_a_model
             if not (self._is_wanted or self.reach or not self.is_trusted):
                 return Sandbox()
-            self._sandbox = self._sandbox or self._proven_sandbox().widened(
-                reads=[*self._programs()]
-            )
+            if not self._sandbox:
+                self._sandbox = self._proven_sandbox().widened(reads=[*self._programs()])
             return self._sandbox
 
     def open_stores(self) -> list[Store]:
@@ -188,10 +183,8 @@ class Confinement:
                 f"ANTHROPIC_API_KEY is not sent to {url}, which only the workflow names. If that "
                 "server needs it, add the address to the setting `api_key_urls`."
             )
-        withheld = environment.withheld_variables(self._definition.env) - {
-            *self._settings.sandbox_env
-        }
-        for name in sorted(withheld):
+        withheld = environment.withheld_variables(self._definition.env)
+        for name in sorted(withheld - {*self._settings.sandbox_env}):
             yield f"Commands do not get {name}. To allow it, add it to the setting `sandbox_env`."
         if not self.is_trusted:
             yield (

@@ -10,14 +10,9 @@ from msgspec.structs import replace
 from memory_pipeline.skills.stages import APPROVED_STAGES
 from memory_pipeline.system.processes import Deadline, Stopped
 from memory_pipeline.workflow.definition.schema import Phase
-from memory_pipeline.workflow.engine import gates, scheduler
+from memory_pipeline.workflow.engine import gates, scheduler, verifiers
 from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.engine.memory_feedback import learn_skills_registry
-from memory_pipeline.workflow.engine.verifiers import (
-    criteria_of,
-    distinct_commands,
-    verify_in_scratch_worktree,
-)
 from memory_pipeline.workflow.engine.worktree_setup import SetupError, failure_excerpt
 from memory_pipeline.workflow.git.repository import GitError
 from memory_pipeline.workflow.reports import statistics
@@ -88,15 +83,14 @@ def _check_base(engine: Engine) -> None:
     definition, base = engine.state.definition, engine.state.started.base
     in_rubrics = (
         replace(check, run=criterion.run, rubric=None)
-        for check, criterion in criteria_of(definition)
+        for check, criterion in verifiers.criteria_of(definition)
     )
-    commands = distinct_commands([*in_rubrics, *definition.checks()])
+    commands = verifiers.distinct_commands([*in_rubrics, *definition.checks()])
     results: tuple[e.Checked, ...] = ()
     if commands or definition.setup:
+        deadline = Deadline(math.inf, engine.stop)
         try:
-            results = verify_in_scratch_worktree(
-                engine, commands, base, base, Deadline(math.inf, engine.stop)
-            )
+            results = verifiers.verify_in_scratch_worktree(engine, commands, base, base, deadline)
         except GitError as error:
             raise SetupError(str(error)) from error
     sandbox = engine.confinement.sandbox()
@@ -105,18 +99,13 @@ def _check_base(engine: Engine) -> None:
             f"A verifier fails before any work, in the sandbox: {sandbox.describe()}. If it passes "
             "outside, stop and give it what it lacks by `sandbox_reads` or `sandbox_network`."
         )
-    for verified in results:
-        if verified.status not in _CANNOT_RUN:
-            continue
-        output = engine.run.blobs.text(verified.evidence)
-        # A step's own verifier may be a script that the step is to write.
-        if "command not found" in output or verified.name in (
-            check.run for check in definition.verify
-        ):
+    # A step's own verifier may be a script that the step is to write.
+    required = {check.run for check in definition.verify}
+    for result in (result for result in results if result.status in _CANNOT_RUN):
+        output = engine.run.blobs.text(result.evidence)
+        if "command not found" in output or result.name in required:
             excerpt = failure_excerpt(engine, output)
-            raise SetupError(
-                f"The verifier `{verified.name}` cannot run. {verified.summary} {excerpt}"
-            )
+            raise SetupError(f"The verifier `{result.name}` cannot run. {result.summary} {excerpt}")
     engine.record(e.BaseChecked(results))
 
 

@@ -49,9 +49,8 @@ class PlannerChoice(NamedTuple):
         if self.decision.outcome != "success":
             return f"The planner failed: {self.decision.summary or 'It gave no reason.'}"
         if self.refused and not self.tasks:
-            return (
-                f"The planner chose only what is unknown or not ready: {', '.join(self.refused)}."
-            )
+            refused = ", ".join(self.refused)
+            return f"The planner chose only what is unknown or not ready: {refused}."
         return ""
 
 
@@ -97,11 +96,9 @@ def admit_to_backlog(engine: Engine) -> None:
 
 
 def has_work(engine: Engine, phase: Phase) -> bool:
-    steps = (engine.state.steps[step.id] for step in phase.steps)
-    return any(
-        is_under_way(step) or (step.stage in ("backlog", "todo") and engine.state.is_ready(step))
-        for step in steps
-    )
+    steps = [engine.state.steps[step.id] for step in phase.steps]
+    ready = (step for step in steps if engine.state.is_ready(step))
+    return any(map(is_under_way, steps)) or any(step.stage in ("backlog", "todo") for step in ready)
 
 
 def is_under_way(step: StepState) -> bool:
@@ -122,9 +119,7 @@ def consult_planner(
     worktree = engine.checkouts.restore(engine.checkouts.at(PLANNER, state.head))
     budget = budget_for(limits, state, [name], engine.stop)
     agent = engine.agent(name, "planner", "planner", worktree, budget, saves=False)
-    memory = _planner_memory(
-        engine, [state.steps[id].step.goal[:_MAX_GOAL_LENGTH] for id in ready], problem
-    )
+    memory = _planner_memory(engine, ready, problem)
     chosen, decision = roles.plan(agent, _board_text(state, ready), phase, memory, problem)
     wanted = {task.id: task for task in (map(Dispatch, ready) if chosen is None else chosen)}
     tasks = tuple(task for id, task in wanted.items() if id in ready)
@@ -148,9 +143,8 @@ def plan_only(engine: Engine, *, retry: bool) -> PlannerChoice:
     with engine.recall.reporting_errors():
         if first.problem() and not plan.problem() and engine.recall.stores:
             fix = f"Then it dispatched {[task.id for task in plan.tasks]}. {plan.decision.summary}"
-            memory_from_stores(engine.recall.stores).teach(
-                first.problem(), fix[:2000], by_agent=True
-            )
+            memory = memory_from_stores(engine.recall.stores)
+            memory.teach(first.problem(), fix[:2000], by_agent=True)
     return plan
 
 
@@ -206,31 +200,27 @@ class _Scheduler:
             if not (plan.tasks or self._running):
                 if problem := plan.problem():
                     raise PlanningError(redact(problem).text)
-                engine.record(
-                    RunPaused(f"The planner chose nothing. {plan.decision.summary}".strip())
-                )
+                reason = f"The planner chose nothing. {plan.decision.summary}"
+                engine.record(RunPaused(reason.strip()))
         return [id for id in state.chosen if id in ready]
 
     def _dispatch(self, id: str) -> None:
         limits = self._steps[id].step.budget.over(self._state.definition.budget)
         if (chosen := self._state.chosen.get(id)) and chosen.timeout_override_ms:
-            limits = replace(
-                limits, minutes=min(chosen.timeout_override_ms, 24 * 3_600_000) / 60_000
-            )
+            minutes = min(chosen.timeout_override_ms / 60_000, 24 * 60.0)
+            limits = replace(limits, minutes=minutes)
         self._engine.record(StepDispatched(id, limits.over(self._from_history)))
 
     def _has_room(self) -> bool:
         return len(self._running) < self._state.parallel
 
 
-def _planner_memory(engine: Engine, goals: list[str], problem: str) -> Context:
+def _planner_memory(engine: Engine, ready: Sequence[str], problem: str) -> Context:
+    goals = [engine.state.steps[id].step.goal[:_MAX_GOAL_LENGTH] for id in ready]
     found = engine.recall.context("\n".join([problem, *goals]), CONTEXT_TOKENS) or EMPTY_CONTEXT
-    fixes = (
-        lesson_item(match, brief=True) for match in engine.recall.fixes(problem, or_hints=True)
-    )
-    lessons = {
-        item.id: item for item in (*engine.recall.brief(engine.git.top), *found.tier_1, *fixes)
-    }
+    fixes = (lesson_item(fix, brief=True) for fix in engine.recall.fixes(problem, or_hints=True))
+    brief = engine.recall.brief(engine.git.top)
+    lessons = {item.id: item for item in (*brief, *found.tier_1, *fixes)}
     return Context([*lessons.values()], found.tier_2, found.tier_3, 0, "", [])
 
 
@@ -244,11 +234,8 @@ def _board_text(state: RunState, ready: Sequence[str]) -> str:
             standing = f"waiting for {', '.join(step.step.after) or 'its phase'}"
         lines.append(f"- {id} [{standing}] {' '.join(step.step.goal.split())[:_MAX_GOAL_LENGTH]}")
     if state.started.board:
-        lines += [
-            "",
-            "The list above is up to date. The run began with this file:",
-            state.started.board,
-        ]
+        lines.append("\nThe list above is up to date. The run began with this file:")
+        lines.append(state.started.board)
     return "\n".join(lines)
 
 

@@ -32,7 +32,7 @@ _PATTERN_SECONDS = 5.0
 Ask = Callable[[str, str], Decision]
 """Asks an agent a question, given a stable name for the question and its text."""
 
-_SCRATCH_WORKTREE = "_base"
+_SCRATCH = "_base"
 """The worktree in which a commit of no step is verified."""
 
 
@@ -44,17 +44,12 @@ class _UnansweredError(Exception):
 class _CriterionResult(NamedTuple):
     name: str
     criterion: Criterion
-    score: float
     passed: bool
     detail: str
 
-
-class _RubricScore(NamedTuple):
-    passed: bool
-    score: float
-    summary: str
-    categories: tuple[str, ...]
-    report: str
+    def __str__(self) -> str:
+        detail = f": {self.detail}" if self.detail else ""
+        return f"Passed {self.name}" if self.passed else f"FAILED {self.name}{detail}"
 
 
 def distinct_commands(checks: Iterable[Check]) -> list[Check]:
@@ -73,12 +68,10 @@ def verify_in_scratch_worktree(
 ) -> tuple[Checked, ...]:
     """Set up and verify a commit that is no step's candidate, in a temporary worktree."""
     try:
-        worktree = prepare_worktree(engine, engine.checkouts.at(_SCRATCH_WORKTREE, commit), commit)
-        return Verification(engine, worktree, _SCRATCH_WORKTREE, base, commit, deadline).run(
-            commands
-        )
+        worktree = prepare_worktree(engine, engine.checkouts.at(_SCRATCH, commit), commit)
+        return Verification(engine, worktree, _SCRATCH, base, commit, deadline).run(commands)
     finally:
-        engine.checkouts.discard(_SCRATCH_WORKTREE)
+        engine.checkouts.discard(_SCRATCH)
 
 
 class Verification:
@@ -106,50 +99,47 @@ class Verification:
             return (self._result("submodules", False, summary, ""),)
         if not (checks or ports):
             return ()
-        self._clear()
+        self._checkout.check_out(self.commit)
+        self._checkout.scrub()
+        self._checkout.copy_in()
         results = []
-        every: list[Check | Verifier] = [*checks, *ports]
-        for number, check in enumerate(every):
-            results.append(
-                self._run_check(number, check)
-                if isinstance(check, Check)
-                else self._run_port(check)
-            )
+        for number, check in enumerate(checks):
+            results.append(self._run_check(number, check))
+            self._checkout.reset(self.commit)
+        for port in ports:
+            results.append(self._run_port(port))
             self._checkout.reset(self.commit)
         self._checkout.check_out(self.commit)
         return tuple(results)
 
-    def _clear(self) -> None:
-        self._checkout.check_out(self.commit)
-        self._checkout.scrub()
-        self._checkout.copy_in()
-
     def _run_check(self, number: int, check: Check) -> Checked:
         if isinstance(check.rubric, Rubric):
-            return self._run_rubric(
-                check.rubric, _CriterionChecker(self, number, check.timeout_seconds)
-            )
+            checker = _RubricChecker(self, number, check.timeout_seconds)
+            return self._run_rubric(check.rubric, checker)
         ran, seconds = self.command(str(check.run), check.timeout_seconds)
         result = self._result(str(check.run), ran.status == 0, ran.ending(seconds), ran.shown)
-        evidence = (
-            ""
-            if result.passed
-            else self._keep("evidence", replace_surrogates(ran.condensed).encode())
-        )
+        evidence = "" if result.passed else self._keep("evidence", ran.condensed)
         return replace(result, status=ran.status, evidence=evidence)
 
-    def _run_rubric(self, rubric: Rubric, checker: "_CriterionChecker") -> Checked:
+    def _run_rubric(self, rubric: Rubric, checker: "_RubricChecker") -> Checked:
+        """Pass a rubric at its threshold, unless a required criterion fails at any depth."""
+        marks: list[_CriterionResult] = []
         try:
-            scored = _score_rubric(rubric, checker)
+            total = _weighted_score(rubric.criteria, "", checker, marks)
         except _UnansweredError as error:
             summary = f"A question has no answer: {error.decision.summary}"
             is_lasting = error.decision.fault in PERMANENT_FAULTS
             result = self._result(rubric.name, False, summary, "")
             return replace(result, fault="lasting" if is_lasting else "passing")
-        except SlowPatternError as error:
+        except SlowPatternError as error:  # A search that timed out proves nothing either way.
             return replace(self._result(rubric.name, False, str(error), ""), fault="lasting")
-        result = self._result(rubric.name, scored.passed, scored.summary, scored.report)
-        return replace(result, score=scored.score, categories=scored.categories)
+        failed = [mark for mark in marks if not mark.passed]
+        required = [mark.name for mark in failed if mark.criterion.required]
+        categories = tuple(sorted({mark.criterion.category for mark in failed} - {""}))
+        passed = total + _ROUNDING >= rubric.threshold and not required
+        summary = _summarize(rubric, total, required, categories)
+        result = self._result(rubric.name, passed, summary, "\n".join([summary, *map(str, marks)]))
+        return replace(result, score=round(total, 6), categories=categories)
 
     def _run_port(self, verifier: Verifier) -> Checked:
         try:
@@ -174,29 +164,28 @@ class Verification:
 
     def texts(self, files: str | None) -> Iterator[tuple[str, str]]:
         """Yield (path, text) for the files that match a glob, or with none for the added lines."""
-        for named in self._texts(files):
-            self._deadline.raise_if_stopped()
-            yield named
-
-    def _texts(self, files: str | None) -> Iterator[tuple[str, str]]:
         git = self._engine.git
         if files is None:
-            yield from added_lines(git.diff(self.base, self.commit)).items()
+            for added in added_lines(git.diff(self.base, self.commit)).items():
+                self._deadline.raise_if_stopped()
+                yield added
             return
         paths = git.ask("ls-tree", "-r", "-z", "--name-only", self.commit).split("\0")
         for path in ignore_spec([files]).match_files(filter(None, paths)):
+            self._deadline.raise_if_stopped()
             if (file := self.worktree / path).is_file() and not file.is_symlink():
                 yield path, decode_output(file.read_bytes())
 
     def _result(self, name: str, passed: bool, summary: str, log: str) -> Checked:
-        kept = self._keep("log", replace_surrogates(log).encode())
+        kept = self._keep("log", log)
         return Checked(name, self.commit, passed, replace_surrogates(summary), kept)
 
-    def _keep(self, kind: str, content: bytes) -> str:
+    def _keep(self, kind: str, text: str) -> str:
+        content = replace_surrogates(text).encode()
         return self._engine.run.blobs.put(f"{self._name}/verify/{kind}", content)
 
 
-class _CriterionChecker:
+class _RubricChecker:
     """Checks the criteria of one rubric, within its time limit."""
 
     def __init__(self, verification: Verification, number: int, seconds: float) -> None:
@@ -215,32 +204,16 @@ class _CriterionChecker:
         return decision.outcome == "success", decision.summary
 
 
-def _score_rubric(rubric: Rubric, checker: _CriterionChecker) -> _RubricScore:
-    """Score a rubric. It passes at its threshold, unless a required criterion fails at any depth.
-
-    Raise `SlowPatternError` if a search times out, since that proves nothing either way.
-    """
-    results: list[_CriterionResult] = []
-    total = _weighted_score(rubric.criteria, "", checker, results)
-    failed = [result for result in results if not result.passed]
-    required = [result.name for result in failed if result.criterion.required]
-    summary = f"_RubricScore {total:.2f}, and needs {rubric.threshold:.2f}."
+def _summarize(rubric: Rubric, total: float, required: list[str], categories: Sequence[str]) -> str:
+    summary = f"Scored {total:.2f}, and needs {rubric.threshold:.2f}."
     summary += f" Required, and failed: {', '.join(required)}." if required else ""
-    categories = tuple(sorted({result.criterion.category for result in failed} - {""}))
-    summary += f" Kinds of failure: {', '.join(categories)}." if categories else ""
-    lines = (
-        f"{'Passed' if result.passed else 'FAILED'} {result.name}"
-        + ("" if result.passed or not result.detail else f": {result.detail}")
-        for result in results
-    )
-    passed = total + _ROUNDING >= rubric.threshold and not required
-    return _RubricScore(passed, round(total, 6), summary, categories, "\n".join([summary, *lines]))
+    return summary + (f" Kinds of failure: {', '.join(categories)}." if categories else "")
 
 
 def _weighted_score(
     criteria: Sequence[Criterion],
     path: str,
-    checker: _CriterionChecker,
+    checker: _RubricChecker,
     results: list[_CriterionResult],
 ) -> float:
     points = 0.0
@@ -248,36 +221,29 @@ def _weighted_score(
         name = path + criterion.id
         if criterion.criteria:
             value = _weighted_score(criterion.criteria, f"{name}/", checker, results)
-            passed, detail = (
-                value + _ROUNDING >= (1 if criterion.threshold is None else criterion.threshold),
-                "",
-            )
+            threshold = 1 if criterion.threshold is None else criterion.threshold
+            passed, detail = value + _ROUNDING >= threshold, ""
             value = value if passed or criterion.threshold is None else 0
         else:
             passed, detail = _check_criterion(criterion, name, checker)
             value = float(passed)
-        results.append(_CriterionResult(name, criterion, value, passed, detail))
+        results.append(_CriterionResult(name, criterion, passed, detail))
         points += criterion.weight * value
     return points / sum(criterion.weight for criterion in criteria)
 
 
-def _check_criterion(
-    criterion: Criterion, name: str, checker: _CriterionChecker
-) -> tuple[bool, str]:
+def _check_criterion(criterion: Criterion, name: str, checker: _RubricChecker) -> tuple[bool, str]:
     if criterion.run:
         return checker.command(criterion.run)
     if criterion.question:
         return checker.question(name, criterion.question)
     pattern = BoundedPattern(criterion.pattern or "", _PATTERN_SECONDS, re.M)
-    place = next(
-        (path for path, text in checker.texts(criterion.files) if pattern.search(text)), None
-    )
+    texts = checker.texts(criterion.files)
+    place = next((path for path, text in texts if pattern.search(text)), None)
     if criterion.absent:
         return place is None, f"/{criterion.pattern}/ must not be in {place}."
-    return (
-        place is not None,
-        f"/{criterion.pattern}/ is not in {criterion.files or 'the added lines'}.",
-    )
+    searched = criterion.files or "the added lines"
+    return place is not None, f"/{criterion.pattern}/ is not in {searched}."
 
 
 def _leaf_criteria(criteria: Sequence[Criterion]) -> Iterator[Criterion]:

@@ -45,11 +45,8 @@ def run_uncaptured(
 
 def failure_excerpt(engine: Engine, output: str) -> str:
     """Return the last lines of a command's output and any known fix, for an error message."""
-    fixes = (
-        line
-        for match in engine.recall.fixes(output)[:1]
-        for line in format_match(match, brief=True)
-    )
+    matches = engine.recall.fixes(output)[:1]
+    fixes = (line for match in matches for line in format_match(match, brief=True))
     return replace_surrogates("\n".join([*output.strip()[-600:].splitlines()[-5:], *fixes]))
 
 

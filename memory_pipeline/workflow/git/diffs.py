@@ -35,10 +35,8 @@ def truncate(diff: str) -> tuple[str, bool]:
     if len(diff) <= MAX_DIFF_CHARACTERS:
         return diff, True
     kept = diff[: diff.rfind("\n", 0, MAX_DIFF_CHARACTERS) + 1]
-    return (
-        f"{kept}[The diff is cut here: {len(diff) - len(kept):,} characters are left out.]",
-        False,
-    )
+    note = f"[The diff is cut here: {len(diff) - len(kept):,} characters are left out.]"
+    return kept + note, False
 
 
 def added_lines(diff: str) -> dict[str, str]:

@@ -9,7 +9,7 @@ import re
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ _SETTINGS = (
     *("core.fsync=loose-object,reference", "gc.auto=0", "maintenance.auto=false"),
 )
 # Set in a git hook, these would point git at another repository or index.
-_REDIRECTING_VARIABLES = word_set(
+_REDIRECTS = word_set(
     "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_PREFIX GIT_NAMESPACE"
 )
 
@@ -49,23 +49,18 @@ def git(
 ) -> tuple[int, bytes]:
     """Run git with hooks off, and return its status and output. Raise on a status not `allowed`."""
     sandbox = sandbox or Sandbox()
-    variables = {
-        name: value for name, value in os.environ.items() if name not in _REDIRECTING_VARIABLES
-    }
+    variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
     variables = scrubbed_environment() if sandbox.is_on else variables
     variables |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
     # A relative entry would find a program of the agent's in the worktree.
     variables["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
     settings = (word for setting in _SETTINGS for word in ("-c", setting))
     try:
-        with sandbox.confine(["git", *settings, *arguments], folder, variables) as (
-            argv,
-            variables,
-        ):
+        with sandbox.confine(["git", *settings, *arguments], folder, variables) as (argv, env):
             done = subprocess.run(
                 argv,
                 cwd=folder,
-                env=variables,
+                env=env,
                 input=stdin,
                 capture_output=True,
                 start_new_session=True,  # Or Ctrl-C would kill git, and look like its failure.
@@ -133,9 +128,8 @@ class Git:
 
     def is_checked_out(self, branch: str) -> bool:
         with self.listing_worktrees():
-            return bool(
-                self.ask("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
-            )
+            path = self.ask("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
+        return bool(path)
 
     def exclusions(self) -> bytes:
         """Return the content of the user's global gitignore file."""
@@ -204,12 +198,7 @@ class Git:
     @cached_property
     def _identity(self) -> dict[str, str]:
         """Variables that make Poimen the author or committer, if the user has configured none."""
-        missing = (
-            who
-            for who in ("AUTHOR", "COMMITTER")
-            if not self.ask(
-                "-c", "user.useConfigOnly=true", "var", f"GIT_{who}_IDENT", allowed=(0, 128)
-            )
-        )
+        configured = partial(self.ask, "-c", "user.useConfigOnly=true", "var", allowed=(0, 128))
+        missing = (who for who in ("AUTHOR", "COMMITTER") if not configured(f"GIT_{who}_IDENT"))
         fields = {"NAME": "Poimen", "EMAIL": "poimen@localhost"}
         return {f"GIT_{who}_{name}": value for who in missing for name, value in fields.items()}

@@ -22,9 +22,7 @@ from memory_pipeline.system.files import make_private_folder, write_atomically
 from memory_pipeline.workflow.git.repository import Git, GitError, git, names_in
 
 # Tools leave these behind, and a repository does not always ignore them.
-_ALWAYS_IGNORED = (
-    b"__pycache__/\n*.py[co]\n.*_cache/\n.coverage\nnode_modules/\n.venv/\n.DS_Store\n"
-)
+_JUNK = b"__pycache__/\n*.py[co]\n.*_cache/\n.coverage\nnode_modules/\n.venv/\n.DS_Store\n"
 _CHANGE = re.compile(rb":(\d+) (\d+) (\w+) \w+ \w\0([^\0]*)\0")
 _SUBMODULE = b"160000"
 _IGNORED = "/"
@@ -147,24 +145,19 @@ class Worktree:
         ignored folders and Python environments are listed as a whole.
         """
         files = self._untracked("--exclude-standard")
-        whole = tuple(
-            path.removesuffix("pyvenv.cfg") for path in files if path.endswith("/pyvenv.cfg")
-        )
+        markers = (path for path in files if path.endswith("/pyvenv.cfg"))
+        whole = tuple(path.removesuffix("pyvenv.cfg") for path in markers)
         made = [*whole, *(path for path in files if not path.startswith(whole))]
         ignored = self._untracked("--exclude-standard", "--ignored", "--directory")
         made += (_IGNORED + path for path in ignored)
         made += self._dirty_submodules() if (self.path / ".gitmodules").exists() else []
-        write_atomically(
-            self._private / "set-up", os.fsencode("\0".join([commit, *made])), durable=False
-        )
+        self._write_private("set-up", os.fsencode("\0".join([commit, *made])))
         PrivateHome(self.path).mark_set_up()
 
     def scrub(self) -> None:
         """Delete files that neither the commit nor the setup made, which could sway a verifier."""
-        kept = {
-            PurePosixPath(path.removeprefix(_IGNORED))
-            for path in (*self._setup()[1:], *self._copies)
-        }
+        listed = (*self._setup()[1:], *self._copies)
+        kept = {PurePosixPath(path.removeprefix(_IGNORED)) for path in listed}
         holders = {parent for path in kept for parent in path.parents}
         with disk_faults():
             for leftover in PrivateHome(self.path).leftovers():
@@ -183,10 +176,8 @@ class Worktree:
 
     def remove(self) -> None:
         with disk_faults(), self._repository.listing_worktrees():
-            git_dir = self._git_dir() if (self._private / "git-dir").exists() else None
-            for path in filter(
-                None, (self._private / "git-dir", self.path, git_dir, self._private)
-            ):
+            git_dir = self._git_dir() if (pointer := self._private / "git-dir").exists() else None
+            for path in filter(None, (pointer, self.path, git_dir, self._private)):
                 _delete(path)
 
     def _create(self, commit: str) -> None:
@@ -199,19 +190,16 @@ class Worktree:
             options = ("--force", "--force", "--detach", "--no-checkout")
             git(self._repository.top, "worktree", "add", *options, str(self.path), commit)
         # This file replaces the user's global gitignore, so it includes its rules.
-        write_atomically(
-            self._private / "exclude",
-            _ALWAYS_IGNORED + self._repository.exclusions(),
-            durable=False,
-        )
+        self._write_private("exclude", _JUNK + self._repository.exclusions())
         git_dir = git(self.path, "rev-parse", "--absolute-git-dir")[1].rstrip(b"\n")
-        write_atomically(self._private / "git-dir", git_dir, durable=False)
+        self._write_private("git-dir", git_dir)
+
+    def _write_private(self, name: str, content: bytes) -> None:
+        write_atomically(self._private / name, content, durable=False)
 
     def _new_files(self, commit: str) -> list[str]:
-        """Return the untracked files to save, including those in nested repositories.
-
-        Git looks into a nested repository only once the index has an entry inside it.
-        """
+        """Return the untracked files to save, including those in nested repositories."""
+        # Git looks into a nested repository only once the index has an entry inside it.
         placeholders: list[str] = []
         while True:
             files = self._without_setup_files(self._untracked("--exclude-standard"))
@@ -243,9 +231,8 @@ class Worktree:
     def _dirty_submodules(self) -> list[str]:
         if not (paths := [f":(literal){path}" for path in self._submodules()]):
             return []
-        sandbox = self._sandbox().widened(
-            reads=[self._private / "index", self._private / "exclude"]
-        )
+        reads = [self._private / "index", self._private / "exclude"]
+        sandbox = self._sandbox().widened(reads=reads)
         ask = ("diff-files", "--ignore-submodules=none", "-z", "--", *paths)
         changes = _CHANGE.findall(self._git(*ask, sandbox=sandbox))
         return [os.fsdecode(path) for old, _, _, path in changes if old == _SUBMODULE]
@@ -268,9 +255,8 @@ class Worktree:
 
     def _stage(self, paths: Sequence[str], *options: str) -> None:
         if paths:
-            self._git(
-                "update-index", *options, "-z", "--stdin", stdin=os.fsencode("\0".join(paths))
-            )
+            names = os.fsencode("\0".join(paths))
+            self._git("update-index", *options, "-z", "--stdin", stdin=names)
 
     def _git_dir(self) -> Path:
         return Path(os.fsdecode((self._private / "git-dir").read_bytes()))

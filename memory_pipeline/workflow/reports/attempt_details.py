@@ -13,15 +13,9 @@ from memory_pipeline.workflow.git import diffs
 from memory_pipeline.workflow.git.repository import Git, GitError
 from memory_pipeline.workflow.reports.skill_history import SkillInvocation, displayable, invocations
 from memory_pipeline.workflow.state import events as e
+from memory_pipeline.workflow.state import run_state
 from memory_pipeline.workflow.state.run_log import Damage, Run, read_or_damage
-from memory_pipeline.workflow.state.run_state import (
-    DEFAULT_LIMITS,
-    AttemptState,
-    RunState,
-    StepState,
-    spent_by,
-    step_budget,
-)
+from memory_pipeline.workflow.state.run_state import AttemptState, RunState, StepState
 
 
 class BudgetUse(NamedTuple):
@@ -63,16 +57,16 @@ class AttemptDetails(NamedTuple):
 
 def spending(state: RunState, step: StepState) -> Spending:
     """Return how much of its attempts, tokens and minutes a step has used."""
-    budget, limits = step_budget(state, step), (step.budget or DEFAULT_LIMITS).over(DEFAULT_LIMITS)
+    budget, used = run_state.step_budget(state, step), len(step.attempts) - step.forgiven
     return Spending(
-        BudgetUse(len(step.attempts) - step.forgiven, limits.attempts or 0),
+        BudgetUse(used, used + run_state.attempts_left(step)),
         BudgetUse(budget.spent_tokens, budget.tokens),
         BudgetUse(budget.spent_seconds / 60, budget.seconds / 60),
     )
 
 
 def attempt_details_of(run: Run, attempt: AttemptState) -> AttemptDetails:
-    spent = spent_by([attempt], run.state)
+    spent = run_state.spent_by([attempt], run.state)
     found = read_or_damage(run, lambda _: _memory(run, attempt))
     memory, faults = (None, [found.reason]) if isinstance(found, Damage) else (found, [])
     ended = attempt.judged or attempt.fault
@@ -124,11 +118,8 @@ def _output(run: Run, reference: str) -> str:
 
 
 def _checks(run: Run, attempt: AttemptState) -> Iterator[CheckOutput]:
-    for verified in (
-        event for event in (attempt.verified, attempt.merge) if isinstance(event, e.Verified)
-    ):
-        for result in verified.results:
+    for verified in (attempt.verified, attempt.merge):
+        for result in verified.results if isinstance(verified, e.Verified) else ():
             texts = displayable(result.summary), _output(run, result.log)
-            yield CheckOutput(
-                displayable(result.name), result.passed, *texts, is_of_merge=bool(verified.onto)
-            )
+            is_of_merge = verified is attempt.merge
+            yield CheckOutput(displayable(result.name), result.passed, *texts, is_of_merge)

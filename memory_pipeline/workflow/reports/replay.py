@@ -42,15 +42,12 @@ def replay(run: Run) -> Replayed:
         for name, agent in run.state.agents.items()
         if agent.decision and isinstance(agent.events[0], AgentStarted)
     }
-    problems = [
-        problem
-        for name, agent in ended.items()
-        for problem in _decide_again(run, name, agent, prompts)
-    ]
+    problems: list[str] = []
+    for name, agent in ended.items():
+        problems += _decide_again(run, name, agent, prompts)
     verdicts = sum(isinstance(event, e.AttemptJudged) for event in events)
-    return Replayed(
-        len(ended), verdicts, [*problems, *_judge_again(events), *_check_git(run, events)]
-    )
+    problems += [*_judge_again(events), *_check_git(run, events)]
+    return Replayed(len(ended), verdicts, problems)
 
 
 def _decide_again(run: Run, name: str, agent: AgentState, prompts: PromptRegistry) -> Iterator[str]:

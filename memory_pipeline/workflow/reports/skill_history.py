@@ -19,21 +19,12 @@ from memory_pipeline.redaction import redact
 from memory_pipeline.skills.pinning import PinnedSkill
 from memory_pipeline.skills.skill import Mode, Value
 from memory_pipeline.system.text import replace_surrogates
+from memory_pipeline.workflow.state import run_log
 from memory_pipeline.workflow.state.events import Gate, Wait
-from memory_pipeline.workflow.state.run_log import (
-    SKILL_RUNS,
-    Damage,
-    Run,
-    all_runs,
-    find_run,
-    read_each,
-    read_or_damage,
-)
+from memory_pipeline.workflow.state.run_log import SKILL_RUNS, Damage, Run, all_runs, find_run
 from memory_pipeline.workflow.state.run_state import RunState
 
-InvocationStatus = Literal[
-    "queued", "waiting", "running", "interrupted", "done", "failed", "cancelled"
-]
+_Status = Literal["queued", "waiting", "running", "interrupted", "done", "failed", "cancelled"]
 
 
 class SkillInvocation(Struct, frozen=True, kw_only=True):
@@ -42,7 +33,7 @@ class SkillInvocation(Struct, frozen=True, kw_only=True):
     trigger: str
     mode: Mode
     parameters: dict[str, Value]
-    status: InvocationStatus
+    status: _Status
     outcome: agent_events.AgentOutcome | None
     summary: str
     agent: str
@@ -75,21 +66,12 @@ class SkillHistory(Struct, frozen=True):
 
 def history(home: Path, project: str, skill: str = "", limit: int = 200) -> SkillHistory:
     """Return a project's Skill invocations, standalone and in workflows, newest first."""
-    runs = sorted(
-        [*all_runs(home, project), *all_runs(home, project, SKILL_RUNS)], key=lambda run: run.name
-    )
+    runs = [*all_runs(home, project), *all_runs(home, project, SKILL_RUNS)]
+    runs.sort(key=lambda run: run.name)
     damaged: list[Damage] = []
-    found = (
-        invocation
-        for in_run in read_each(reversed(runs), invocations, damaged)
-        for invocation in in_run[::-1]
-    )
-    return SkillHistory(
-        list(
-            islice((invocation for invocation in found if skill in ("", invocation.skill)), limit)
-        ),
-        damaged,
-    )
+    by_run = run_log.read_each(reversed(runs), invocations, damaged)
+    matching = (found for in_run in by_run for found in in_run[::-1] if skill in ("", found.skill))
+    return SkillHistory(list(islice(matching, limit)), damaged)
 
 
 def find_skill_run(home: Path, project: str, name: str, *, anywhere: bool = True) -> Run:
@@ -133,16 +115,13 @@ def invocations(run: Run) -> list[SkillInvocation]:
 
 def report(run: Run, skill: str = "", *, created: bool = False) -> SkillRunReport:
     """Return a run's last invocation with its transcript. `skill` is an id or an agent's name."""
-    if not (
-        fitting := [found for found in invocations(run) if skill in ("", found.skill, found.agent)]
-    ):
+    fitting = [found for found in invocations(run) if skill in ("", found.skill, found.agent)]
+    if not fitting:
         raise UnknownIdError(
             f"No such Skill has run in {run.name}. `poimen skills runs` lists them."
         )
-    latest = fitting[-1]
-    return SkillRunReport(
-        **asdict(latest), transcript=list(transcript(run, latest.agent)), created=created
-    )
+    lines = list(transcript(run, fitting[-1].agent))
+    return SkillRunReport(**asdict(fitting[-1]), transcript=lines, created=created)
 
 
 def transcript(run: Run, agent: str) -> Iterator[TranscriptLine]:
@@ -155,12 +134,10 @@ def transcript(run: Run, agent: str) -> Iterator[TranscriptLine]:
             case agent_events.CallFailed(reason=reason):
                 yield TranscriptLine(agent, "fault", redact(reason).text)
             case agent_events.CallAnswered(receipt=receipt):
-                lines = read_or_damage(run, partial(_answer_lines, agent, receipt, is_tool))
-                yield from (
-                    [TranscriptLine(agent, "fault", lines.reason)]
-                    if isinstance(lines, Damage)
-                    else lines
-                )
+                lines = run_log.read_or_damage(run, partial(_answer_lines, agent, receipt, is_tool))
+                if isinstance(lines, Damage):
+                    lines = [TranscriptLine(agent, "fault", lines.reason)]
+                yield from lines
 
 
 def _answer_lines(agent: str, receipt: str, is_tool: bool, run: Run) -> list[TranscriptLine]:
@@ -176,9 +153,8 @@ def _answer_lines(agent: str, receipt: str, is_tool: bool, run: Run) -> list[Tra
     for use in reply.uses:
         inputs = use.input if isinstance(use.input, dict) else {"input": use.input}
         arguments = (f"{name}: {value}" for name, value in inputs.items())
-        lines.append(
-            TranscriptLine(agent, "called", displayable("\n".join([use.name, *arguments])))
-        )
+        call = "\n".join([use.name, *arguments])
+        lines.append(TranscriptLine(agent, "called", displayable(call)))
     return lines
 
 
@@ -187,7 +163,7 @@ def _common(
 ) -> dict[str, Any]:
     decision = state.decision_of(agent)
     has_begun = agent in state.agents or (is_owned and state.queued)
-    status: InvocationStatus = ("running" if is_owned else "interrupted") if has_begun else "queued"
+    status: _Status = ("running" if is_owned else "interrupted") if has_begun else "queued"
     if decision and (state.status != "running" or not state.queued):
         status = "done" if decision.outcome == "success" else "failed"
     elif state.waits_for and is_owned:

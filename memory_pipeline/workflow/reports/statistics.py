@@ -16,14 +16,9 @@ from memory_pipeline.domain.errors import disk_faults
 from memory_pipeline.log import START
 from memory_pipeline.system.files import atomic_writer, locked, write_atomically
 from memory_pipeline.workflow.definition.schema import BudgetLimits
+from memory_pipeline.workflow.state import run_state
 from memory_pipeline.workflow.state.run_log import PLANS, RUNS, Damage, Run, all_runs, read_each
-from memory_pipeline.workflow.state.run_state import (
-    DEFAULT_LIMITS,
-    AttemptState,
-    RunState,
-    budget_for,
-    spent_by,
-)
+from memory_pipeline.workflow.state.run_state import AttemptState, RunState
 
 if TYPE_CHECKING:
     import polars as pl
@@ -69,10 +64,8 @@ def take_snapshot(run: Run) -> Path:
         if _is_current(folder, position.chain):
             return folder
         Snapshot(folder).write_events(run.log.read(START, position))
-        for name, rows, kind in (
-            ("attempts", attempts, _AttemptRow),
-            ("agents", agents, _AgentRow),
-        ):
+        tables = {"attempts": (attempts, _AttemptRow), "agents": (agents, _AgentRow)}
+        for name, (rows, kind) in tables.items():
             content = pl.DataFrame(rows, get_type_hints(kind), orient="row")
             with atomic_writer(folder / f"{name}.parquet", durable=False) as file:
                 content.write_parquet(file)
@@ -101,9 +94,8 @@ def suggested_limits(run: Run, *, planner: bool = False) -> BudgetLimits:
         return min(max(_MARGIN * (values.quantile(0.9, "higher") or 0), bounds[0]), bounds[1])
 
     tokens = bounded(steps.filter(pl.col("tokens") > 0)["tokens"], _TOKEN_BOUNDS)
-    return BudgetLimits(
-        None, int(tokens) if tokens else None, bounded(steps["seconds"] / 60, _MINUTE_BOUNDS)
-    )
+    minutes = bounded(steps["seconds"] / 60, _MINUTE_BOUNDS)
+    return BudgetLimits(None, int(tokens) if tokens else None, minutes)
 
 
 def project_statistics(home: Path, project: str) -> dict[str, Any]:
@@ -175,18 +167,15 @@ def _own_attempts(state: RunState) -> Iterator[AttemptState]:
 
 def _attempt_rows(run: str, state: RunState) -> Iterator[_AttemptRow]:
     for attempt in _own_attempts(state):
-        calls, spent = state.calls_of(attempt.agents), spent_by([attempt], state)
+        calls, spent = state.calls_of(attempt.agents), run_state.spent_by([attempt], state)
         verdict = attempt.judged.verdict if attempt.judged else ""
         handed = {id for call in calls if isinstance(call, CallAnswered) for id in call.lessons}
-        helped = {
-            *(attempt.learned.worked if attempt.learned else ()),
-            *(handed if verdict == "approve" else ()),
-        }
+        helped = set(attempt.learned.worked if attempt.learned else ())
+        helped |= handed if verdict == "approve" else set()
         is_scripted = any(getattr(call, "model", "") == ReplayProvider.name for call in calls)
         place = run, attempt.started.step, attempt.started.attempt
-        yield _AttemptRow(
-            *place, verdict, spent.spent_tokens, spent.spent_seconds, len(helped), is_scripted
-        )
+        cost = spent.spent_tokens, spent.spent_seconds
+        yield _AttemptRow(*place, verdict, *cost, len(helped), is_scripted)
 
 
 def _agent_rows(run: str, state: RunState) -> Iterator[_AgentRow]:
@@ -199,7 +188,6 @@ def _agent_rows(run: str, state: RunState) -> Iterator[_AgentRow]:
         number = int(second) if second.isdigit() else 0
         judged = attempts[name].judged if name in attempts else None
         verdict = judged.verdict if judged else ""
-        spent = budget_for(DEFAULT_LIMITS, state, [name])
-        yield _AgentRow(
-            run, step, number, verdict, started.model, spent.spent_tokens, spent.spent_seconds
-        )
+        spent = run_state.budget_for(BudgetLimits(), state, [name])
+        cost = spent.spent_tokens, spent.spent_seconds
+        yield _AgentRow(run, step, number, verdict, started.model, *cost)

@@ -121,9 +121,8 @@ def describe_event(event: e.Event) -> str:
         case e.StepDispatched(step, own):
             return f"{step}: {own.attempts} attempts, {own.tokens:,} tokens, {own.minutes:g} min"
         case e.SkillsPinned(_, occurrence, _, requirement):
-            return (
-                f"{occurrence}: {', '.join(skill.id for skill in requirement.skills) or 'no Skill'}"
-            )
+            ids = ", ".join(skill.id for skill in requirement.skills)
+            return f"{occurrence}: {ids or 'no Skill'}"
         case e.GateClosed(_, occurrence, result, checked_by):
             return f"{occurrence}: {result}{'' if checked_by else '; no agent checked'}"
         case agent_events.AgentStarted(agent, _, model):
@@ -132,9 +131,8 @@ def describe_event(event: e.Event) -> str:
             return f"{event.agent}: {event.seconds:.1f} s, {event.tokens:,} tokens"
         case agent_events.AgentEnded():
             return f"{activity(event)}. {event.decision.summary}"
-    subject = (
-        headline(event) or activity(event) or getattr(event, "step", getattr(event, "agent", ""))
-    )
+    actor = getattr(event, "step", getattr(event, "agent", ""))
+    subject = headline(event) or activity(event) or actor
     return ". ".join(filter(None, [subject, getattr(event, "reason", "")]))
 
 

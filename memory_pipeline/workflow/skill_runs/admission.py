@@ -59,9 +59,8 @@ class Admitted(NamedTuple):
 
 def admit(library: SkillLibrary, request: SkillRequest) -> Admitted:
     """Create a run with the Skill and its parameters pinned. A known request id returns its run."""
-    if len(request.request_id) > _MAX_ID_LENGTH or request.request_id != replace_surrogates(
-        request.request_id
-    ):
+    id = request.request_id
+    if len(id) > _MAX_ID_LENGTH or id != replace_surrogates(id):
         raise InputError(f"`request_id` must be text of up to {_MAX_ID_LENGTH} characters.")
     parameters = {
         replace_surrogates(name): replace_surrogates(value) if isinstance(value, str) else value
@@ -71,9 +70,7 @@ def admit(library: SkillLibrary, request: SkillRequest) -> Admitted:
         run = Run.new(library.home, library.project, SKILL_RUNS)
         if known := shelf.requests.get((request.skill, request.request_id)):
             if _as_strings(known.parameters) != _as_strings(parameters):
-                raise ConflictError(
-                    f"The request {request.request_id!r} was made with other parameters."
-                )
+                raise ConflictError(f"The request {id!r} was made with other parameters.")
             run = Run(run.home, run.project, known.run, SKILL_RUNS).refresh()
             if run.position != START:  # Otherwise a crash came between the two appends below.
                 return Admitted(run, is_new=False)
@@ -113,25 +110,20 @@ def start_node(home: Path, start: str) -> Iterator[str]:
     Yield the reason for each one that could not be launched.
     """
     node = load_settings(home).node_name()
+    request_id = f"{node} {start}"[-_MAX_ID_LENGTH:]
     for project in all_projects(home):
         try:
-            skills = effective_skills(
-                (library := SkillLibrary(home, project)).read().skills.values(), node
-            )
+            library = SkillLibrary(home, project)
+            skills = effective_skills(library.read().skills.values(), node)
             yield from (damage.reason for damage in _launch_unfinished(library))
         except PoimenError as error:
             yield f"The Skills of {project} cannot be read: {error}"
             continue
-        for skill in (
-            skill for skill in skills if skill.trigger == NODE_START and skill.mode != "context"
-        ):
+        for skill in skills:
+            if skill.trigger != NODE_START or skill.mode == "context":
+                continue
             try:
-                queue(
-                    library,
-                    SkillRequest(
-                        skill.id, {}, f"{node} {start}"[-_MAX_ID_LENGTH:], trigger=NODE_START
-                    ),
-                )
+                queue(library, SkillRequest(skill.id, {}, request_id, trigger=NODE_START))
             except PoimenError as error:
                 yield f"The start Skill {skill.id} of {project} was not launched: {error}"
 
@@ -145,9 +137,8 @@ def resume(library: SkillLibrary) -> None:
 def _launch_unfinished(library: SkillLibrary) -> list[Damage]:
     """Launch each unfinished Skill run, and return those that are too damaged to launch."""
     damaged: list[Damage] = []
-    for run in read_each(
-        all_runs(library.home, library.project, SKILL_RUNS), _require_readable, damaged
-    ):
+    runs = all_runs(library.home, library.project, SKILL_RUNS)
+    for run in read_each(runs, _require_readable, damaged):
         launch_worker(run)
     return damaged
 
@@ -158,24 +149,15 @@ def _require_readable(run: Run) -> Run:
 
 
 def launch_worker(run: Run) -> None:
-    """Execute a run in a detached process, which outlives this one and any agent's.
-
-    A second launch is harmless, since that worker finds the run owned.
-    """
+    """Execute a run in a detached process, which outlives this one and any agent's."""
+    # A second launch is harmless, since that worker finds the run owned.
     if run.state.status != "running" or run.is_owned():
         return
     env = users_environment(WORKTREE_VARIABLE, "POIMEN_ROLE", "POIMEN_STEP", "POIMEN_ATTEMPT")
-    worker = [
-        sys.executable,
-        "-P",
-        "-m",
-        "memory_pipeline.orchestration.skill_worker",
-        run.project,
-        run.name,
-    ]
+    worker = [sys.executable, "-P", "-m", "memory_pipeline.orchestration.skill_worker"]
     with disk_faults(), open(run.home / "skills.log", "ab", opener=private_opener) as log:
         subprocess.run(
-            ["/bin/sh", "-c", '"$@" &', "sh", *worker],
+            ["/bin/sh", "-c", '"$@" &', "sh", *worker, run.project, run.name],
             env=env | {"POIMEN_HOME": str(run.home)},
             cwd=run.home,
             stdin=subprocess.DEVNULL,
@@ -197,15 +179,12 @@ def _first_events(
     base = git.head()
     facts = dict(zip(FACTS, (request.trigger, base, run.name, run.project, node), strict=True))
     requirement = pin(skills, request.trigger, facts, request.parameters)
-    definition = (
-        read_definition(git.top / WORKFLOW_FILE)
-        if (git.top / WORKFLOW_FILE).exists()
-        else Definition(1)
-    )
+    file = git.top / WORKFLOW_FILE
+    definition = read_definition(file) if file.exists() else Definition(1)
     definition = replace(definition, name=request.skill, phases=(), verify=(), planner=False)
     require_copies(definition, git)
     started = RunStarted(definition, definition.hash(), str(git.top), base, 1, memory=True)
-    started = replace(started, is_foreign=is_foreign(git.top / WORKFLOW_FILE))
+    started = replace(started, is_foreign=is_foreign(file))
     run.state = RunState(started)
     run.state.reach = reach
     Engine(run).require_models([CUSTOM])
@@ -214,10 +193,8 @@ def _first_events(
 
 
 def _noted_repository(run: Run, shelf: SkillCatalog, reach: TokenAccess | None) -> str:
-    """Return the repository in which the Skills were saved, unless a token may not use it.
-
-    The user may have saved this project's Skills while in another project's repository.
-    """
+    """Return the repository in which the Skills were saved, unless a token may not use it."""
+    # The user may have saved this project's Skills while in another project's repository.
     if reach and shelf.repository:
         others = set(all_projects(run.home)) - {run.project, GLOBAL}
         owner = ProjectRegistry(run.home, for_reading=True).project_of(Path(shelf.repository))
@@ -238,10 +215,8 @@ def _runnable(shelf: SkillCatalog, request: SkillRequest, node: str) -> list[Ski
         )
     if skill.mode == "context":
         raise InputError(f"The Skill {skill.id!r} is context, and starts no agent.")
-    return [
-        skill,
-        *(other for other in here if (other.trigger, other.mode) == (NODE_START, "context")),
-    ]
+    at_start = (other for other in here if other.trigger == NODE_START)
+    return [skill, *(other for other in at_start if other.mode == "context")]
 
 
 def _repository(run: Run, path: str) -> Git:

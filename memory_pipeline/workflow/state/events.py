@@ -237,37 +237,11 @@ class AttemptLearned(_Event, frozen=True):
     failed: tuple[str, ...] = ()
 
 
-StepEvent = (
-    StepMoved
-    | StepDispatched
-    | SkillsPinned
-    | GateClosed
-    | AttemptStarted
-    | AttemptBriefed
-    | CandidateCommitted
-    | Verified
-    | MergeConflicted
-    | AttemptFaulted
-    | AttemptJudged
-    | AttemptLearned
-)
-Event = (
-    RunStarted
-    | RunForked
-    | RunRewound
-    | RunResumed
-    | RunPaused
-    | RunCancelled
-    | RunEnded
-    | RunAccepted
-    | SkillQueued
-    | SkillWaited
-    | SkillFinished
-    | MemoryDegraded
-    | RunLimited
-    | BaseChecked
-    | Planned
-    | Checkpointed
-    | StepEvent
-    | CallEvent
-)
+_ProgressEvent = StepMoved | StepDispatched | SkillsPinned | GateClosed
+_AttemptEvent = AttemptStarted | AttemptBriefed | AttemptFaulted | AttemptJudged | AttemptLearned
+StepEvent = _ProgressEvent | _AttemptEvent | CandidateCommitted | Verified | MergeConflicted
+
+_ControlEvent = RunForked | RunRewound | RunResumed | RunPaused | RunCancelled | RunAccepted
+_RunEvent = RunStarted | RunLimited | MemoryDegraded | BaseChecked | Planned | RunEnded
+_SkillRunEvent = SkillQueued | SkillWaited | SkillFinished
+Event = _RunEvent | _ControlEvent | _SkillRunEvent | Checkpointed | StepEvent | CallEvent

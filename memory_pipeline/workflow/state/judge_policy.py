@@ -5,14 +5,9 @@ from typing import NamedTuple, Protocol, get_args
 
 from memory_pipeline.domain.agent_events import Decision
 from memory_pipeline.domain.errors import first_line
+from memory_pipeline.workflow.state import run_state
 from memory_pipeline.workflow.state.events import Checked, MergeConflicted, Verdict
-from memory_pipeline.workflow.state.run_state import (
-    AttemptState,
-    RunState,
-    StepState,
-    attempts_left,
-    step_budget,
-)
+from memory_pipeline.workflow.state.run_state import AttemptState, RunState, StepState
 
 Ruling = tuple[Verdict, str]
 
@@ -54,15 +49,15 @@ def decide(state: RunState, step: StepState, judge: Judge | None = None) -> Ruli
 def evidence_of(state: RunState, step: StepState) -> Evidence:
     attempt = step.attempt
     agents = (
-        occurrence.agent(skill)
-        for occurrence in attempt.occurrences
-        for skill in occurrence.pinned.requirement.of_mode("blocking")
+        firing.agent(skill)
+        for firing in attempt.occurrences
+        for skill in firing.pinned.requirement.of_mode("blocking")
     )
     decisions = {name: decision for name in agents if (decision := state.decision_of(name))}
     return Evidence(
         step.id,
         attempt.started.attempt,
-        attempts_left(step),
+        run_state.attempts_left(step),
         attempt.candidate,
         attempt.last_checks,
         decisions,
@@ -71,11 +66,11 @@ def evidence_of(state: RunState, step: StepState) -> Evidence:
 
 
 def implementers_summaries(evidence: Evidence) -> list[str]:
-    return [
-        decision.summary
-        for name, decision in evidence.decisions.items()
-        if "/implement.enter/" in name
-    ]
+    return _summaries(evidence.decisions, "/implement.enter/")
+
+
+def _summaries(decisions: Mapping[str, Decision], trigger: str) -> list[str]:
+    return [decision.summary for name, decision in decisions.items() if trigger in name]
 
 
 def _ruling(attempt: AttemptState, decisions: dict[str, Decision]) -> Ruling:
@@ -97,9 +92,7 @@ def _ruling(attempt: AttemptState, decisions: dict[str, Decision]) -> Ruling:
         return "revise", f"Verification failed. {found}"
     if not (attempt.verified and attempt.cleared >= _REQUIRED_GATES):
         return "revise", "The gates kept changing the candidate, so that none passed them all."
-    summaries = [
-        decision.summary for name, decision in decisions.items() if "/governance.enter" in name
-    ]
+    summaries = _summaries(decisions, "/governance.enter")
     return "approve", (summaries[-1] or "Passed.") if summaries else "No agent judged it."
 
 
@@ -124,8 +117,8 @@ def _ask_judge(judge: Judge, evidence: Evidence) -> Ruling:
 
 
 def _exhausted_budget(state: RunState, step: StepState) -> str:
-    budget = step_budget(state, step)
-    if attempts_left(step) <= 0:
+    budget = run_state.step_budget(state, step)
+    if run_state.attempts_left(step) <= 0:
         return "No attempt is left."
     if budget.spent_tokens >= budget.tokens:
         return "No tokens are left."

@@ -19,14 +19,9 @@ from typing import IO, TypeVar
 from msgspec import Struct
 
 from memory_pipeline.config.locations import all_projects
+from memory_pipeline.domain import errors
 from memory_pipeline.domain.codec import Codec
-from memory_pipeline.domain.errors import (
-    InputError,
-    StoreError,
-    UnknownIdError,
-    disk_faults,
-    first_line,
-)
+from memory_pipeline.domain.errors import InputError, StoreError, UnknownIdError, disk_faults
 from memory_pipeline.log import START, LogEntry
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.file_log import FileLog
@@ -82,9 +77,8 @@ class Run:
         """Name a new run, to be stored with its first event. Names sort by time, to the ms."""
         now = time.time()
         stamp = time.strftime(_STAMP, time.gmtime(now))
-        return cls(
-            home, project, f"{stamp}-{int(now % 1 * 4096):03x}{os.urandom(2).hex()[:3]}", kind
-        )
+        suffix = f"{int(now % 1 * 4096):03x}{os.urandom(2).hex()[:3]}"
+        return cls(home, project, f"{stamp}-{suffix}", kind)
 
     def folder(self, area: str) -> Path:
         """Return the run's folder within an area of the home, such as "log" or "blobs"."""
@@ -161,10 +155,8 @@ class Run:
 
     @contextmanager
     def owned(self, patience: float = 1) -> Iterator[None]:
-        """Hold the run's owner lock for the block, waiting up to `patience` seconds for it.
-
-        Some wait is always needed, since `is_owned` takes the lock for a moment.
-        """
+        """Hold the run's owner lock for the block, waiting up to `patience` seconds for it."""
+        # Some wait is always needed, since `is_owned` takes the lock for a moment.
         with ExitStack() as stack:
             end = time.monotonic() + patience
             while not try_lock(stack, self._owner_lock):
@@ -256,10 +248,8 @@ def stamp_of(home: Path, project: str, name: str) -> str:
 
 @contextmanager
 def reporting_damage(name: str) -> Iterator[None]:
-    """Turn a failure to read in the block into a `DamagedRunError` for the named run.
-
-    Corrupt data can make a fold or a decoder raise any kind of error.
-    """
+    """Turn a failure to read in the block into a `DamagedRunError` for the named run."""
+    # Corrupt data can make a fold or a decoder raise any kind of error.
     try:
         yield
     except (InputError, DamagedRunError):
@@ -267,7 +257,8 @@ def reporting_damage(name: str) -> Iterator[None]:
     except Exception as error:
         cause = str(error)
         if not isinstance(error, StoreError):
-            cause = f"{type(error).__name__}: {first_line(error):.200}. Restore it from a backup."
+            line = errors.first_line(error)
+            cause = f"{type(error).__name__}: {line:.200}. Restore it from a backup."
         raise DamagedRunError(f"The run {name} is damaged. {redact(cause).text}") from error
 
 

@@ -13,15 +13,10 @@ from memory_pipeline.agents.budget import Budget
 from memory_pipeline.domain import agent_events
 from memory_pipeline.domain.agent_events import CallEvent, Decision, Dispatch
 from memory_pipeline.domain.errors import StoreError
+from memory_pipeline.skills import stages as stage_table
 from memory_pipeline.skills.pinning import PinnedSkill
 from memory_pipeline.skills.provenance import TokenAccess
-from memory_pipeline.skills.stages import (
-    APPROVED_STAGES,
-    ATTEMPT_STAGES,
-    TRANSITIONS,
-    Stage,
-    stage_of,
-)
+from memory_pipeline.skills.stages import ATTEMPT_STAGES, TRANSITIONS, Stage, stage_of
 from memory_pipeline.workflow.definition.schema import BudgetLimits, Step
 from memory_pipeline.workflow.state import events as e
 
@@ -187,7 +182,7 @@ class RunState:
 
     def is_ready(self, step: StepState) -> bool:
         """Return whether every step that this step waits for has been approved."""
-        return all(self.steps[id].stage in APPROVED_STAGES for id in step.step.after)
+        return all(self.steps[id].stage in stage_table.APPROVED_STAGES for id in step.step.after)
 
     def has_planner(self) -> bool:
         return bool(self.definition.planner or self.started.board)
@@ -201,9 +196,8 @@ class RunState:
         return self.agents[agent].decision if agent in self.agents else None
 
     def calls_of(self, agents: Iterable[str]) -> list[CallEvent]:
-        return [
-            event for name in agents if name in self.agents for event in self.agents[name].events
-        ]
+        known = (self.agents[name] for name in agents if name in self.agents)
+        return [event for agent in known for event in agent.events]
 
     def _apply_to_agent(self, event: CallEvent) -> None:
         agent = self.agents.setdefault(event.agent, AgentState())
@@ -224,17 +218,16 @@ class RunState:
                 step.budget = event.budget
                 self.chosen.pop(event.step, None)
             case e.SkillsPinned():
-                occurrence = self.occurrences[event.occurrence] = TriggerFiring(event)
-                self._background.update(
-                    map(occurrence.agent, event.requirement.of_mode("background"))
-                )
+                firing = self.occurrences[event.occurrence] = TriggerFiring(event)
+                background = event.requirement.of_mode("background")
+                self._background.update(map(firing.agent, background))
                 if stage_of(event.requirement.trigger) in ATTEMPT_STAGES:
-                    step.attempt.occurrences.append(occurrence)
+                    step.attempt.occurrences.append(firing)
             case e.GateClosed():
-                occurrence = self.occurrences[event.occurrence]
-                occurrence.result = event.result
+                firing = self.occurrences[event.occurrence]
+                firing.result = event.result
                 if event.result == "passed" and step.stage in ATTEMPT_STAGES:
-                    step.attempt.cleared.add(occurrence.pinned.requirement.trigger)
+                    step.attempt.cleared.add(firing.pinned.requirement.trigger)
             case e.AttemptStarted():
                 step.move("plan")
                 step.attempts.append(AttemptState(event))
