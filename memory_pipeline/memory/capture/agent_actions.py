@@ -1,7 +1,6 @@
-"""An agent's commands and edits: sanitize them for the spool, then turn them into events.
+"""Sanitize an agent's commands and edits for the spool, and turn them into capture events.
 
-An agent's edits come from its own reports and never from the checkout, which other agents may
-share.
+Edits come from the agent's own reports, never from the checkout, which other agents may share.
 """
 
 import os
@@ -29,58 +28,55 @@ from memory_pipeline.signatures.command_line_parser import parse_command_line
 from memory_pipeline.signatures.failure import read_output
 from memory_pipeline.system.text import clean, stored_path
 
-_LONGEST = 100_000
+_MAX_TEXT = 100_000
 
 
 def sanitize_action(action: Action, ignore: Sequence[str]) -> Action | None:
-    """Return an action with its secrets redacted, or `None` if nothing in it should be kept.
-
-    Ignored commands and files are dropped. The output is kept only if it may show a failure.
-    """
+    """Redact an action, and drop what is ignored or needless. Return `None` if nothing is left."""
     with masking(action_secrets(action)):
-        return _screened(action, ignore)
+        action = action._replace(actor=clean(action.actor), cwd=clean(action.cwd))
+        if not action.edits:
+            return _sanitize_command(action, ignore)
+        edits = tuple(filter(None, (_sanitize_edit(edit, ignore) for edit in action.edits)))
+        return action._replace(edits=edits) if edits else None
 
 
 def to_capture_event(
-    action: Action, rules: Sequence[Rule], watch: PairingState
+    action: Action, rules: Sequence[Rule], state: PairingState
 ) -> CommandRan | FilesEdited | None:
     """Convert an action to a `capture` event. Return `None` for edits unrelated to any failure."""
     cwd = Path(os.path.realpath(stored_path(action.cwd)))
     if action.edits:
-        edits = action.edits if _open_failures(action.actor, watch) else ()
+        edits = action.edits if state.has_open_failure(action.actor) else ()
         hunks = [hunk for edit in edits for hunk in _hunks(edit, cwd)]
-        has_bearing = hunks or watch.unchecked.get(action.actor)
+        has_bearing = hunks or state.unchecked.get(action.actor)
         return FilesEdited(action.actor, tuple(hunks)) if has_bearing else None
-    command = CapturedCommand(_scrubbed(action.command), cwd, action.actor)
-    run, _ = command.ran(action.exit, _scrubbed(action.output), rules, watch)
+    command = CapturedCommand(_deeply_redacted(action.command), cwd, action.actor)
+    run, _ = command.ran(action.exit, _deeply_redacted(action.output), rules, state)
     return CommandRan(replace(run, id=action.id or run.id, time=action.time))
 
 
-def is_worth_keeping(event: CommandRan | FilesEdited, watch: PairingState) -> bool:
+def is_worth_keeping(event: CommandRan | FilesEdited, state: PairingState) -> bool:
     """Return whether an event is a failure, or may be part of the fix for one."""
     if isinstance(event, FilesEdited):
         return True
     run = event.run
     is_look = not run.steps or run.steps[-1].role == "look"
-    may_be_a_fix = (
-        run.corrects
-        or run.pairing in watch.open
-        or (not is_look and _open_failures(run.actor, watch))
-    )
-    return bool(run.verdict == "failed" or may_be_a_fix or run.actor in watch.holds)
+    may_be_a_fix = run.corrects or (not is_look and state.has_open_failure(run.actor))
+    is_awaited = run.pairing in state.open or run.actor in state.holds
+    return bool(run.verdict == "failed" or may_be_a_fix or is_awaited)
 
 
 def action_secrets(action: Action) -> KnownSecrets:
     """Return the secrets known in an action's working folder and in the folder that it acts on."""
     edits = tuple(edit._replace(path=clean(edit.path)) for edit in action.edits[:1])
-    command, cwd = clean(action.command[:_LONGEST]), clean(action.cwd)
+    command, cwd = clean(action.command[:_MAX_TEXT]), clean(action.cwd)
     target = action_folder(action._replace(command=command, cwd=cwd, edits=edits))
     return known_secrets([Path(os.path.realpath(stored_path(cwd))), target], command)
 
 
 def is_read_only(action: Action) -> bool:
     """Return whether an action is a command that only reads, such as `ls` or `git log`."""
-
     return not action.edits and analyze_command_line(action.command).role == "look"
 
 
@@ -89,45 +85,34 @@ def action_folder(action: Action) -> Path:
     if action.edits:
         return Path(os.path.realpath(os.path.join(action.cwd, action.edits[0].path))).parent
 
-    return folder_after_cd(
-        Path(os.path.realpath(action.cwd)), analyze_command_line(action.command).moves
-    )
+    moves = analyze_command_line(action.command).moves
+    return folder_after_cd(Path(os.path.realpath(action.cwd)), moves)
 
 
-def _screened(action: Action, ignore: Sequence[str]) -> Action | None:
-    action = action._replace(actor=clean(action.actor), cwd=clean(action.cwd))
-    if action.edits:
-        edits = tuple(filter(None, (_screened_edit(edit, ignore) for edit in action.edits)))
-        return action._replace(edits=edits) if edits else None
-
-    command = _redacted(action.command[:_LONGEST])
+def _sanitize_command(action: Action, ignore: Sequence[str]) -> Action | None:
+    """Redact a command, and keep its output only if that may show a failure."""
+    command = _redacted(action.command[:_MAX_TEXT])
     line = analyze_command_line(command)
     if not line.steps or is_ignored(command, ignore):
         return None
     if line.role == "look" and not _is_refused(command, action):
-        # Behind a pipe, only its output shows that it did its job.
+        # Behind a pipe, only its output shows that the command worked.
         has_passed = not action.exit and (action.output.strip() or not line.followers)
         return action._replace(command=command, output="") if has_passed else None
-    if not line.needs_output(action.exit):
-        return action._replace(command=command, output="")
-
-    return action._replace(command=command, output=read_output(action.output))
+    output = read_output(action.output) if line.needs_output(action.exit) else ""
+    return action._replace(command=command, output=output)
 
 
 def _is_refused(command: str, action: Action) -> bool:
-
-    return (
-        refused_command(parse_command_line(command), action.exit, clean(action.output[:_LONGEST]))
-        is not None
-    )
+    output = clean(action.output[:_MAX_TEXT])
+    return refused_command(parse_command_line(command), action.exit, output) is not None
 
 
-def _screened_edit(edit: Edit, ignore: Sequence[str]) -> Edit | None:
-
+def _sanitize_edit(edit: Edit, ignore: Sequence[str]) -> Edit | None:
     path = clean(edit.path)
     if is_ignored_file(path, ignore):
         return None
-    is_withheld = is_content_withheld(path) or len(edit.old or "") + len(edit.new or "") > _LONGEST
+    is_withheld = is_content_withheld(path) or len(edit.old or "") + len(edit.new or "") > _MAX_TEXT
     old, new = (text and ("" if is_withheld else _redacted(text)) for text in (edit.old, edit.new))
     return Edit(path, old, new)
 
@@ -136,17 +121,13 @@ def _redacted(text: str) -> str:
     return redact(clean(text)).text
 
 
-def _open_failures(actor: str, watch: PairingState) -> int:
-    return sum(episode.last.actor == actor for episode in watch.open.values())
-
-
 def _hunks(edit: Edit, cwd: Path) -> list[Hunk]:
     path = clean(os.path.realpath(cwd / stored_path(edit.path)))
-    old, new = (text and _scrubbed(text) for text in (edit.old, edit.new))
-    # Only a part of the file may be known, so the hunks' places in it are not.
+    old, new = (text and _deeply_redacted(text) for text in (edit.old, edit.new))
+    # The agent may report only part of the file, so line numbers are unknown.
     hunks = [replace(hunk, line=-1) for hunk in hunks_between(path, old, new)]
     return hunks or [Hunk(path, "edit")]
 
 
-def _scrubbed(text: str) -> str:
+def _deeply_redacted(text: str) -> str:
     return redact_deeply(text).text if text else text

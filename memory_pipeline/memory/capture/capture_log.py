@@ -29,17 +29,12 @@ class _Cache(Struct):
 
 
 class CaptureLog:
-    """A project's stream of captured commands.
-
-    Of the size limit, the stream may use half and the checkout snapshots a quarter. The rest is
-    headroom.
-    """
+    """A project's captured commands. Events may use half of `cap` bytes, and snapshots a quarter."""
 
     def __init__(self, store: Store) -> None:
         self.cap = store.settings.capture_megabytes << 20
-        self.log = FileLog(
-            store.folder("log") / "capture", segment_bytes=min(self.cap // 16, 4 << 20)
-        )
+        segment_bytes = min(self.cap // 16, 4 << 20)
+        self.log = FileLog(store.folder("log") / "capture", segment_bytes=segment_bytes)
         self._cache = store.folder("index") / "capture-2.json"
         self._trees = store.folder("blobs") / "trees"
 
@@ -49,28 +44,27 @@ class CaptureLog:
     def read(self) -> PairingState:
         """Return the stream's current state, without waiting for writers."""
         with disk_faults():
-            watch = self._folded().watch
-        watch.expire(time.time())
-        return watch
+            state = self._folded().watch
+        state.expire(time.time())
+        return state
 
     @contextmanager
     def writing(self) -> Iterator[PairingState]:
-        """Lock the stream and yield its state. Within the block, change the state only by `commit`."""
+        """Lock the stream and yield its state, which the block may change only through `commit`."""
         with disk_faults(), self.log.lock():
             self.log.head()
-            yield (watch := self.read())
-            write_atomically(
-                self._cache, msgspec.json.encode(_Cache(self.log.head(), watch)), durable=False
-            )
-            self._drop_unused_trees(watch)
+            yield (state := self.read())
+            cache = _Cache(self.log.head(), state)
+            write_atomically(self._cache, msgspec.json.encode(cache), durable=False)
+            self._drop_unused_trees(state)
 
-    def commit(self, watch: PairingState, *events: CaptureEvent) -> None:
+    def commit(self, state: PairingState, *events: CaptureEvent) -> None:
         """Append events to the stream, and apply them to the state."""
         if not events:
             return
         self.log.append([(type(event).__name__, msgspec.json.encode(event)) for event in events])
         for event in events:
-            watch.apply(event)
+            state.apply(event)
 
     def is_full(self) -> bool:
         return self.log.size() > self.cap // 2
@@ -81,12 +75,10 @@ class CaptureLog:
 
     def events(self) -> Iterator[CaptureEvent]:
         """Yield every event of the stream, archived ones included."""
-
         return (decode_capture(entry.type, entry.data) for entry in all_entries(self.log))
 
     def archive(self, before: float) -> int:
         """Move the events from before a time to a compressed archive, and return their number."""
-
         with self.writing():
             return archive_events(self.log, before)
 
@@ -98,11 +90,11 @@ class CaptureLog:
             raise ambiguous_id_error(prefix, found)
         return next(iter(found.values()), None)
 
-    def save_tree(self, tree: CheckoutSnapshot | None) -> str:
+    def save_tree(self, snapshot: CheckoutSnapshot | None) -> str:
         """Store a checkout snapshot under its hash, and return that name."""
-        if tree is None:
+        if snapshot is None:
             return ""
-        content = msgspec.json.encode(tree)
+        content = msgspec.json.encode(snapshot)
         name = sha256(content).hexdigest()[:32]
         if not (self._trees / name).exists():
             write_atomically(self._trees / name, content, durable=False)
@@ -110,15 +102,10 @@ class CaptureLog:
 
     def load_tree(self, name: str) -> CheckoutSnapshot | None:
         """Return a stored checkout snapshot, or `None` if it is missing or damaged."""
-
-        try:
-            return (
-                msgspec.json.decode((self._trees / name).read_bytes(), type=CheckoutSnapshot)
-                if name
-                else None
-            )
-        except (FileNotFoundError, msgspec.DecodeError):
-            return None
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            if name:
+                return msgspec.json.decode((self._trees / name).read_bytes(), type=CheckoutSnapshot)
+        return None
 
     def _folded(self) -> _Cache:
         with suppress(FileNotFoundError, msgspec.DecodeError, StoreError):
@@ -132,10 +119,10 @@ class CaptureLog:
             cache.position = entry.position
         return cache
 
-    def _drop_unused_trees(self, watch: PairingState) -> None:
+    def _drop_unused_trees(self, state: PairingState) -> None:
         sizes = {file.name: file.stat().st_size for file in self._trees.glob("*")}
         room = self.cap // 4
-        for episode in reversed(watch.open.values()):
+        for episode in reversed(state.open.values()):
             if sizes.get(episode.last.tree, room + 1) <= room:
                 room -= sizes.pop(episode.last.tree)
         for name in sizes:

@@ -21,24 +21,24 @@ from memory_pipeline.memory.capture.working_folders import filter_options
 from memory_pipeline.redaction import redact
 from memory_pipeline.system.text import clean, decode_text, stored_path
 
-_NAME_ONLY = r"""(?xi)
+_WITHHELD_FILES = r"""(?xi)
     (?:^|/) (?: \.env[^/]* | \.(?:netrc|npmrc|pypirc|pgpass|htpasswd|my\.cnf) | id_\w+ | go\.sum
               | (?:\.git-)?credentials[^/]* | secrets?\.(?:ya?ml|json|toml|txt|ini) ) $
   | \.(?:env|pem|key|p12|tfvars|lock)$ | -lock\.\w+$
 """
 
-_MOST_FILES = 2000
-_MOST_EDITED = 40
-_LARGEST_FILE = 256_000
-_GIT_SECONDS = 10
+_MAX_FILES = 2000
+_MAX_EDITED_FILES = 40
+_MAX_FILE_BYTES = 256_000
+_GIT_TIMEOUT_SECONDS = 10
 _BINARY, _CRLF = "binary:", "crlf:"
-"""These start the digest of such a file."""
-_MADE_FOLDERS = re.compile(
+"""Prefixes of the digest of a binary file, and of a file with CRLF line endings."""
+_GENERATED_FOLDERS = re.compile(
     r"(?:^|/)(?:\.git|\.hg|__pycache__|\.\w+_cache|\.cache|\.tox|\.nox|\.?venv|\.gradle|\.next|\.idea|\.hypothesis"
     r"|node_modules|site-packages|CMakeFiles|htmlcov|coverage|[^/]*\.egg-info)/"
 )
 _BUILD_FOLDERS = re.compile(r"(?:^|/)(?:build|_build|dist|target|out|obj)/")
-_MADE_FILES = re.compile(
+_GENERATED_FILES = re.compile(
     r"(?:\.(?:py[co]|[oad]|so|class|log|out|tmp|swp|bak|orig|pid|tsbuildinfo|gc[dn][ao])|~|\.coverage|\.DS_Store|CMakeCache\.txt)$"
 )
 
@@ -50,17 +50,14 @@ class FileSnapshot(Struct, frozen=True, array_like=True):
     """One file at one moment. `text` is `None` if the file is binary, too large or withheld."""
 
     stamp: tuple[int, int]
-    """Size and time of change, by which an unchanged file need not be read again."""
+    """The size and ctime. A file with the same stamp as before is not read again."""
     digest: str
     is_executable: bool
     text: str | None
 
 
 class CheckoutSnapshot(Struct, frozen=True):
-    """The files that differ from the commit `head`, or all files of a folder outside git.
-
-    A deleted file maps to `None`.
-    """
+    """The files that differ from the commit `head` (all, outside git). Deleted ones are `None`."""
 
     head: str
     branch: str
@@ -73,15 +70,12 @@ class CheckoutReader(NamedTuple):
     top: Path
     is_git: bool
     home: Path
-    """Poimen's own, which is left out if it lies inside."""
+    """Poimen's home folder, which is skipped if it is inside the checkout."""
     ignore: Sequence[str]
     text_budget: int
 
     def read(self, earlier: CheckoutSnapshot | None = None) -> CheckoutSnapshot | None:
-        """Take a snapshot, or return `None` if there are too many files or git fails.
-
-        Files that have not changed since the `earlier` snapshot are not read again.
-        """
+        """Take a snapshot, reusing `earlier`. Return `None` for too many files, or if git fails."""
         listing = self._status() if self.is_git else self._walk()
         if listing is None:
             return None
@@ -97,9 +91,8 @@ class CheckoutReader(NamedTuple):
     def has_left(self, old: CheckoutSnapshot, new: CheckoutSnapshot) -> bool:
         """Return whether the checkout moved to a branch that does not contain the old commit."""
         is_moved = old.head and new.head != old.head and new.branch != old.branch
-        return (
-            bool(is_moved) and self._git("merge-base", "--is-ancestor", old.head, new.head) is None
-        )
+        ancestry = "merge-base", "--is-ancestor", old.head, new.head
+        return bool(is_moved) and self._git(*ancestry) is None
 
     def name_of(self, file: Path) -> str:
         """Return a file's path relative to the top of the checkout."""
@@ -115,20 +108,14 @@ class CheckoutReader(NamedTuple):
             path for path in paths if old.files.get(path, old.head) != new.files.get(path, new.head)
         )
         hunks: list[Hunk] = []
-        for path in changed[: 5 * _MOST_EDITED]:
+        for path in changed[: 5 * _MAX_EDITED_FILES]:
             hunks += _changes(path, self._version(old, path), self._version(new, path))
-            if len({hunk.path for hunk in hunks}) == _MOST_EDITED:
+            if len({hunk.path for hunk in hunks}) == _MAX_EDITED_FILES:
                 break
         return hunks
 
     def _status(self) -> _Listing | None:
-        options = (
-            "--porcelain=v2",
-            "--branch",
-            "-z",
-            "--untracked-files=all",
-            "--ignored=matching",
-        )
+        options = "--porcelain=v2", "--branch", "-z", "--untracked-files=all", "--ignored=matching"
         printed = self._git("status", *options, "--no-renames", "--ignore-submodules=all")
         if printed is None:
             return None
@@ -140,13 +127,13 @@ class CheckoutReader(NamedTuple):
                 branch = entry.split()[-1]
             elif entry[0] in "1u?!":
                 path = entry.split(" ", {"1": 8, "u": 10}.get(entry[0], 1))[-1]
-                is_made = entry[0] in "?!" and _BUILD_FOLDERS.search(path)
-                if self._is_watched(path) and not is_made and not path.endswith("/"):
+                is_generated = entry[0] in "?!" and _BUILD_FOLDERS.search(path)
+                if self._is_watched(path) and not is_generated and not path.endswith("/"):
                     paths[path] = entry[0] == "!"
-        return (head, branch, paths) if len(paths) <= _MOST_FILES else None
+        return (head, branch, paths) if len(paths) <= _MAX_FILES else None
 
     def _walk(self) -> _Listing | None:
-        # A folder that is not a project's may hold anything, and is none of our business.
+        # The user's home and top-level folders are not projects, and may hold anything.
         if self.top == Path.home() or len(self.top.parts) < 3:
             return None
         paths: dict[str, bool] = {}
@@ -157,18 +144,19 @@ class CheckoutReader(NamedTuple):
                 for name in subfolders
                 if self._is_watched(f"{prefix}{name}/") and not _BUILD_FOLDERS.search(f"{name}/")
             )
-            paths |= dict.fromkeys(
-                filter(self._is_watched, (prefix + clean(name) for name in sorted(names))), False
-            )
-            if max(seen, len(paths)) > _MOST_FILES:
+            files = (prefix + clean(name) for name in sorted(names))
+            paths |= dict.fromkeys(filter(self._is_watched, files), False)
+            if max(seen, len(paths)) > _MAX_FILES:
                 return None
         return "", "", paths
 
     def _is_watched(self, path: str) -> bool:
-        if _MADE_FOLDERS.search(path) or _MADE_FILES.search(path):
+        if _GENERATED_FOLDERS.search(path) or _GENERATED_FILES.search(path):
             return False
         is_in_home = f"{self.top}/{path}".startswith(f"{self.home}/")
-        is_in_home = is_in_home and self.home.is_relative_to(self.top)  # Not a run's worktree.
+        is_in_home = is_in_home and self.home.is_relative_to(
+            self.top
+        )  # Not so in a run's worktree.
         return not is_in_home and not is_ignored_file(path, self.ignore)
 
     def _file(
@@ -183,53 +171,41 @@ class CheckoutReader(NamedTuple):
             is_executable = bool(status.st_mode & stat.S_IXUSR)
             if stat.S_ISLNK(status.st_mode):
                 return _file_of(path, os.fsencode(os.readlink(place)), stamp, False, keep_text)
-            if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_FILE:
-                return FileSnapshot(
-                    stamp, f"{status.st_size}:{status.st_mtime_ns}", is_executable, None
-                )
+            if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_FILE_BYTES:
+                digest = f"{status.st_size}:{status.st_mtime_ns}"
+                return FileSnapshot(stamp, digest, is_executable, None)
             return _file_of(path, place.read_bytes(), stamp, is_executable, keep_text)
         except OSError:
             return None
 
-    def _version(self, tree: CheckoutSnapshot, path: str) -> FileSnapshot | None:
-        if path in tree.files or not tree.head:
-            return tree.files.get(path)
-        listed = self._git("ls-tree", "-l", tree.head, "--", stored_path(path)) or b""
+    def _version(self, snapshot: CheckoutSnapshot, path: str) -> FileSnapshot | None:
+        if path in snapshot.files or not snapshot.head:
+            return snapshot.files.get(path)
+        listed = self._git("ls-tree", "-l", snapshot.head, "--", stored_path(path)) or b""
         entry = listed.split(maxsplit=4)  # Mode, type, object, size and path.
         if len(entry) < 5 or entry[1] != b"blob":
             return None
         is_executable, name = entry[0] == b"100755", entry[2].decode()
-        content = self._git("cat-file", "blob", name) if int(entry[3]) <= _LARGEST_FILE else None
+        content = self._git("cat-file", "blob", name) if int(entry[3]) <= _MAX_FILE_BYTES else None
         if content is None:
             return FileSnapshot((0, 0), name, is_executable, None)
         return _file_of(path, content, (0, 0), is_executable, True)
 
     def _git(self, *arguments: str) -> bytes | None:
-        # A hook's variables would point git at another index.
-        env = {
-            name: value
-            for name, value in os.environ.items()
-            if name not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-        }
-        # A relative entry would find a program that is in the checkout.
+        # Inside a git hook, these variables would point git at another index.
+        unset = "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"
+        env = {name: value for name, value in os.environ.items() if name not in unset}
+        # A relative PATH entry could run a program from the checkout.
         env["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
-        command = [
-            "git",
-            "--no-optional-locks",
-            "--literal-pathspecs",
-            "-c",
-            "core.fsmonitor=false",
-            *filter_options(self.top),
-            *arguments,
-        ]
+        options = "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false"
         try:
             done = subprocess.run(
-                command,
+                ["git", *options, *filter_options(self.top), *arguments],
                 cwd=self.top,
                 env=env,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=_GIT_SECONDS,
+                timeout=_GIT_TIMEOUT_SECONDS,
             )
         except (OSError, subprocess.TimeoutExpired):
             return None
@@ -238,7 +214,7 @@ class CheckoutReader(NamedTuple):
 
 def is_content_withheld(path: str) -> bool:
     """Return whether a lesson must not quote a file: it holds secrets, or is a lock file."""
-    return bool(re.search(_NAME_ONLY, path))
+    return bool(re.search(_WITHHELD_FILES, path))
 
 
 def is_ignored_file(path: str, patterns: Sequence[str]) -> bool:
@@ -255,22 +231,19 @@ def _names(printed: bytes | None) -> list[str]:
 def _file_of(
     path: str, content: bytes, stamp: tuple[int, int], is_executable: bool, keep_text: bool
 ) -> FileSnapshot:
-    text = None
     digest = sha256(content).hexdigest()[:16]
     try:
         decoded = decode_text(content)
     except ValueError:
         return FileSnapshot(stamp, _BINARY + digest, is_executable, None)
-    if keep_text and not is_content_withheld(path):
-        text = redact(decoded).text
-    return FileSnapshot(
-        stamp, f"{_CRLF}{digest}" if b"\r\n" in content else digest, is_executable, text
-    )
+    text = redact(decoded).text if keep_text and not is_content_withheld(path) else None
+    prefix = _CRLF if b"\r\n" in content else ""
+    return FileSnapshot(stamp, prefix + digest, is_executable, text)
 
 
 def _changes(path: str, old: FileSnapshot | None, new: FileSnapshot | None) -> Iterator[Hunk]:
     if new and new.digest.startswith(_BINARY) and (new.is_executable or not old):
-        return  # Built, not edited.
+        return  # A build product, not an edit.
     if old and new:
         if old.digest != new.digest:
             yield from _edits(path, old, new)

@@ -8,7 +8,7 @@ from memory_pipeline.domain.capture_events import CommandRole
 from memory_pipeline.signatures.command_line_parser import SimpleCommand, without_launcher
 from memory_pipeline.system.text import word_set
 
-_LOOKS = word_set(
+_READ_ONLY = word_set(
     """: [ [[ ack ag awk basename bat cat cd cksum clear cmp column comm command cut date df diff
     dig dirname dmesg du echo egrep env exit fd fgrep file find free getent grep groups head
     hexdump history hostname id journalctl jq ldd less locale locate ls lsblk lscpu lsof man md5sum
@@ -35,8 +35,8 @@ _SUBCOMMANDS: dict[CommandRole, frozenset[str]] = {
     "check": word_set("audit check clippy lint plan test tests typecheck validate verify vet"),
     "build": word_set("all build compile package"),
 }
-# Looked for in this order, at the start of a command, before its program is looked up.
-_FORMS: dict[CommandRole, str] = {
+# Matched in this order against the start of a command, before the tables above.
+_ROLE_PATTERNS: dict[CommandRole, str] = {
     "change": r"""(?x)
         (?:sed|perl|yq)\ (?:.*\ )?(?:-\w*i\b|--in-?place)
       | find\ .*\ -(?:delete|exec\ (?:rm|chmod|mv|sed\ -i))
@@ -50,15 +50,15 @@ _FORMS: dict[CommandRole, str] = {
       | gh\ \w+\ (?:view|list|diff|status|checks)\b | gh\ api\ (?!.*(?:-[XfF]|--method|--input)\b)
       | go\ doc\b | go\ env(?!\ -w) | (?:node|npm|yarn|ruby|perl|php|gcc|cc|docker)\ -v$
       | .*\ (?:--version|-version|-V|--help|-h$|--dry-run|--collect-only)(?:\ |$)""",
-    # What these do to files shows in the diff.
+    # These commands' effects on files show in the diff.
     "ledger": r"git (?:add|commit|fetch|push|tag|restore|checkout (?:\S+ )?(?:--|\.$))",
     "check": r"""(?x)
         (?:(?:python[\d.]*|node|ruby|perl|bash|sh)\ )?(?:\S*[/_.-])?tests?[._-]
       | (?:perl|ruby)\ -c | (?:bash|sh)\ -n | php\ -l | .*\ (?:--noEmit|--check|\w+[:_-]check)\b""",
 }
-# A script that is run in passing is most often a trial of the code, unless it says otherwise.
+# Running a script usually just tries the code, unless its name matches `_SETUP_WORDS`.
 _SCRIPT = r"(?:python[\d.]*|node|ruby|perl|php) [\w./-]+\.\w+|a\.out|(?:cargo|go) run"
-_PREPARES = (
+_SETUP_WORDS = (
     r"(?i)migrat|gen|setup|install|init|seed|build|start|serve|create|bootstrap|sync|update|upgrade"
     r"|fix|download|fetch|prepare|config|load|make|reset"
 )
@@ -74,7 +74,7 @@ _NO_SUBCOMMANDS = word_set(
     stat tail tar touch tr tree tsc wc which xargs yq"""
 )
 _TWO_SUBCOMMANDS = word_set("aws az gcloud gh glab")
-_GROUPS = word_set("compose exec mod pip run run-script tool x")
+_COMMAND_GROUPS = word_set("compose exec mod pip run run-script tool x")
 _INTERPRETER = r"python[\d.]*|node|ruby|perl|php|(?:ba|z)?sh"
 _SELECTOR = r"""(?x)
     -(?:[kmtgp]|run|skip|short|list|Dtest)(?:=.*)?
@@ -90,11 +90,13 @@ def role_of(simple: SimpleCommand) -> CommandRole:
     if not words:
         return "change" if simple.variables else "look"
     line, name, subcommand = " ".join(words), words[0], subcommand_of(words)
-    if name in _LOOKS:
+    if name in _READ_ONLY:
         is_log = all(re.search(r"\.(?:log|out)$|^/tmp/", file) for file in simple.writes)
-        is_plain = name not in ("sed", "yq", "find", "tee") or not re.match(_FORMS["change"], line)
+        is_plain = name not in ("sed", "yq", "find", "tee") or not re.match(
+            _ROLE_PATTERNS["change"], line
+        )
         return "look" if is_log and is_plain else "change"
-    for role, form in _FORMS.items():
+    for role, form in _ROLE_PATTERNS.items():
         if re.match(form, line):
             return role
     if simple.document is not None or re.match(_ONE_LINER, line):
@@ -105,7 +107,7 @@ def role_of(simple: SimpleCommand) -> CommandRole:
         if subcommand.partition(":")[0] in names:
             return role
     is_built = (name in _BUILDS and not subcommand) or "--build" in words
-    is_only_run = re.match(_SCRIPT, line) and not re.search(_PREPARES, line)
+    is_only_run = re.match(_SCRIPT, line) and not re.search(_SETUP_WORDS, line)
     return "build" if is_built or is_only_run else "change"
 
 
@@ -130,7 +132,7 @@ def head_of(words: Sequence[str]) -> tuple[str, ...]:
     if re.fullmatch(_INTERPRETER, name):
         return tuple(words[: 3 if words[1:2] == ("-m",) else 2])
     for word in () if name in _NO_SUBCOMMANDS else words[1:]:
-        is_expected = len(head) == 1 or head[-1] in _GROUPS
+        is_expected = len(head) == 1 or head[-1] in _COMMAND_GROUPS
         is_expected = is_expected or (len(head) == 2 and name in _TWO_SUBCOMMANDS)
         if not (is_expected and re.fullmatch(r"[a-z][\w:-]*", word)):
             break

@@ -1,8 +1,7 @@
 """Build the record of a command's run: whether it failed, and which open failures it resolves.
 
-Behind a pipe or `|| true`, only the output shows whether a run failed. A run resolves the failure
-of another command if it covers that command (runs it again, with a wider or narrower selection), or
-corrects it (is a changed form of it).
+A run *covers* a failure if it reruns that command with a wider or narrower selection, and
+*corrects* a failure if it is a changed form of that command.
 """
 
 import os
@@ -41,14 +40,16 @@ _WITHOUT_VALUE = r"--(?:lf|ff|last-failed|lib|changed|onlyChanged)|-short|.*=.*"
 _RERUNS = ("--lf", "--last-failed")
 _EXCLUDES = r"--?(?:deselect|exclude|skip|ignore|short)|SKIP"
 
-# Ended by a hang-up, Ctrl-C, a closed pipe or a request to stop, as a shell or Python reports it.
+# SIGHUP, SIGINT, SIGPIPE and SIGTERM, as a shell and as Python report them.
 _INTERRUPTED = (129, 130, 141, 143, -1, -2, -13, -15)
-_GOOD_NEWS = r"(?im)\b(?:passed|passing|success\w*|succeeded|finished|built)\b|^ok\b|result: ok"
+_SUCCESS_MESSAGE = (
+    r"(?im)\b(?:passed|passing|success\w*|succeeded|finished|built)\b|^ok\b|result: ok"
+)
 # A test run that passes may print the errors that its tests provoke.
 _NO_FAILURES = r"(?im)\b0 fail(?:ed|ures?|ing)?\b|^=* ?\d+ passed(?!.*(?:failed|error))"
-_SHORTEST_TAIL = 5
+_MIN_TAIL_LINES = 5
 
-_LONGEST = 100_000
+_MAX_COMMAND_LENGTH = 100_000
 
 
 class _Scope(NamedTuple):
@@ -66,26 +67,20 @@ class CapturedCommand:
     def __init__(self, line: str, cwd: Path, actor: str = "") -> None:
         if not isinstance(line, str) or not line.strip():
             raise InputError("The command is empty. Give the command line that was run.")
-        self.text = redact(clean(line[:_LONGEST]).strip()).text
+        self.text = redact(clean(line[:_MAX_COMMAND_LENGTH]).strip()).text
         self.line = analyze_command_line(self.text)
         self._cwd, self._actor = cwd, actor
 
-    def place(self, watch: PairingState, line: ParsedLine | None = None) -> tuple[RunLocation, str]:
-        """Return where the command runs, and the key under which its runs are paired."""
-        line = line or self.line
-        own = (episode.last for episode in watch.open.values() if episode.last.actor == self._actor)
-        place = locate_run(
-            self._cwd, line.moves, {run.checkout for run in own if run.tree or run.actor}
-        )
-        return place, self._pairing(place, line.words)
-
     def ran(
-        self, exit: int, text: str | None, rules: Sequence[Rule], watch: PairingState
+        self, exit: int, text: str | None, rules: Sequence[Rule], state: PairingState
     ) -> tuple[CommandRun, RunLocation]:
         """Return the record of one run of the command, and where it ran."""
         failure = Failure(text or "", rules)
         line = analyze_command_line(self.text, exit, failure)
-        place, pairing = self.place(watch, line)
+        own = (episode.last for episode in state.open.values() if episode.last.actor == self._actor)
+        watched = {run.checkout for run in own if run.tree or run.actor}
+        place = locate_run(self._cwd, line.moves, watched)
+        pairing = self._pairing(place, line.words)
         run = CommandRun(
             id=os.urandom(ID_LENGTH // 2).hex(),
             time=round(time.time(), 3),
@@ -103,27 +98,27 @@ class CapturedCommand:
             place=line.place,
             is_refused=line.is_refused,
         )
-        episode = watch.open.get(pairing)
-        # Agents pipe most of what they run, and say nothing of the status behind the pipe. Output
-        # that is cut in another way than last time would pass for another error.
+        episode = state.open.get(pairing)
+        # Agents pipe most commands, which hides the status. Trust the output only if the line is
+        # unchanged, since output that is truncated differently would look like another error.
         is_comparable = not episode or episode.failure.command == run.command
         if self._actor and is_comparable and may_have_failed(line, exit, failure):
             run = replace(run, verdict="failed")
-        run = _with_failure(run, line, failure, watch)
-        covers = covered_failures(run, line, watch, lambda words: self._pairing(place, words))
-        return replace(run, covers=covers, corrects=corrected_failures(run, line, watch)), place
+        run = _with_failure(run, line, failure, state)
+        covers = covered_failures(run, line, state, lambda words: self._pairing(place, words))
+        return replace(run, covers=covers, corrects=corrected_failures(run, line, state)), place
 
     def _pairing(self, place: RunLocation, words: Sequence[str]) -> str:
         return digest([clean("\n".join([self._actor, str(place.part), *words]))])
 
 
 def run_verdict(line: ParsedLine, exit: int, failure: Failure, text: str | None) -> Verdict:
-    """Decide whether a run failed, passed or is unclear, from its exit status and its output."""
+    """Decide whether a run failed or passed. Behind a pipe or `|| true`, use its output."""
     if not line.steps or line.is_in_background or exit in _INTERRUPTED:
         return "unclear"
     if line.is_refused:
         return "failed" if exit else "unclear"
-    if line.role == "look":  # Its status often means only that it found nothing.
+    if line.role == "look":  # A failure often means only that nothing was found.
         return "unclear" if exit else "passed"
     if not line.followers:
         return "passed" if exit == 0 else "failed" if failure.causes else "unclear"
@@ -144,7 +139,7 @@ def may_have_failed(line: ParsedLine, exit: int, failure: Failure) -> bool:
 def covered_failures(
     run: CommandRun,
     line: ParsedLine,
-    watch: PairingState,
+    state: PairingState,
     pairing_of: Callable[[Sequence[str]], str],
 ) -> tuple[str, ...]:
     """Return the pairing keys of the open failures whose commands a passing run ran again.
@@ -156,7 +151,7 @@ def covered_failures(
     commands = [*line.chained, *([] if line.role == "look" else [line.words])]
     covered = tuple(
         pairing
-        for pairing, episode in reversed(watch.open.items())
+        for pairing, episode in reversed(state.open.items())
         if pairing != run.pairing
         and (failed := episode.last).words
         and pairing == pairing_of(failed.words)
@@ -165,19 +160,19 @@ def covered_failures(
     )
     if run.actor:
         return covered
-    # Without an agent's reports, edits are known only since one failure's copy of the files.
-    return () if run.pairing in watch.open else covered[:1]
+    # Without an agent's reports, edits are known relative to only one failure's snapshot.
+    return () if run.pairing in state.open else covered[:1]
 
 
 def corrected_failures(
-    run: CommandRun, line: ParsedLine, watch: PairingState
+    run: CommandRun, line: ParsedLine, state: PairingState
 ) -> tuple[Corrected, ...]:
     """Return the open failures that a run got past by being a changed form of their command."""
     is_further = run.verdict == "failed" and not line.is_refused
     parts = passed_parts(run) + (failed_parts(run) if is_further else [])
     links = (
         link
-        for episode in (reversed(watch.open.values()) if parts else ())
+        for episode in (reversed(state.open.values()) if parts else ())
         if episode.last.actor == run.actor
         and (run.actor or episode.last.checkout == run.checkout)
         and set(episode.last.keys).isdisjoint(run.keys)
@@ -191,27 +186,23 @@ def covers_failure(later: Sequence[str], failed: Sequence[str], evidence: str) -
     new, old = _scope(later), _scope(failed)
     if new.head != old.head or not old.flags <= new.flags:
         return False
-    if _is_wider(new, old):
+    has_paths = not new.paths or _includes(new.paths, old.paths)
+    if has_paths and new.filters <= old.filters:
         return True
     filters = new.filters - old.filters
     if any(re.match(_EXCLUDES, flag) for flag, _ in filters):
         return False
     patterns = [value for flag, value in filters if flag not in _RERUNS]
     names = [name for pattern in patterns for name in re.split(r"\|| or ", pattern.strip("^$()"))]
-    has_paths = not new.paths or _includes(new.paths, old.paths)
-    return (has_paths or _take_in_every_failure(new.paths, evidence)) and (
-        not patterns or _take_in_every_failure(names, evidence)
-    )
+    has_paths = has_paths or _match_every_failure(new.paths, evidence)
+    return has_paths and (not patterns or _match_every_failure(names, evidence))
 
 
 def passed_parts(run: CommandRun) -> list[CommandPart]:
     """Return the parts of a run's line that are known to have passed."""
     parts = _parts(run, run.checkout) if run.verdict == "passed" else []
-    return [
-        part
-        for part in parts
-        if not part.is_guarded and (part.number == run.place or not part.is_status_hidden)
-    ]
+    unguarded = (part for part in parts if not part.is_guarded)
+    return [part for part in unguarded if part.number == run.place or not part.is_status_hidden]
 
 
 def failed_parts(run: CommandRun, checkout: str | None = None) -> list[CommandPart]:
@@ -234,10 +225,6 @@ def _scope(words: Sequence[str]) -> _Scope:
     return _Scope(head, frozenset(flags), frozenset(paths), frozenset(filters))
 
 
-def _is_wider(new: _Scope, old: _Scope) -> bool:
-    return new.filters <= old.filters and (not new.paths or _includes(new.paths, old.paths))
-
-
 def _includes(folders: frozenset[str], paths: frozenset[str]) -> bool:
     def is_within(path: str) -> bool:
         return any(not top or re.match(rf"{re.escape(top)}(?:$|/|::)", path) for top in folders)
@@ -245,7 +232,7 @@ def _includes(folders: frozenset[str], paths: frozenset[str]) -> bool:
     return all(map(is_within, paths or [""]))
 
 
-def _take_in_every_failure(targets: Collection[str], evidence: str) -> bool:
+def _match_every_failure(targets: Collection[str], evidence: str) -> bool:
     listings = [lines for pattern in _FAILED_TESTS if (lines := re.findall(pattern, evidence))]
     return any(
         lines and all(any(target and target in line for target in targets) for line in lines)
@@ -260,29 +247,25 @@ def _parts(run: CommandRun, checkout: str) -> list[CommandPart]:
 
 
 def _is_rerun(words: Sequence[str], failed: CommandRun) -> bool:
-    """Return whether a command repeats a failed one, or is a check or build that covers it.
-
-    Other commands have no wider or narrower forms: two installations are separate jobs.
-    """
-    is_divisible = failed.steps[-1].role in ("check", "build")
-    return words == failed.words or (
-        is_divisible and covers_failure(words, failed.words, failed.evidence)
-    )
+    """Return whether a command repeats a failed one, or is a check or build that covers it."""
+    # Other commands have no wider or narrower forms: two installations are separate jobs.
+    if failed.steps[-1].role not in ("check", "build"):
+        return words == failed.words
+    return words == failed.words or covers_failure(words, failed.words, failed.evidence)
 
 
 def _links(
     failed: CommandRun, run: CommandRun, parts: Sequence[CommandPart]
 ) -> Iterator[Corrected]:
-    """Yield the correction, if any, between a failed run and the first fitting part of a later run."""
+    """Yield the first correction of a failed run's command that is among a later run's parts."""
     earlier = _parts(failed, run.checkout)
     unchanged = {(part.text, part.setup, part.folder, part.has_moved) for part in earlier}
     error = ErrorOutput(failed.summary, UsageErrors(failed.evidence))
     for old, new in product(failed_parts(failed, run.checkout), parts):
-        is_new = (
-            old.words[0] == "cd"
-            or (new.text, new.setup, new.folder, new.has_moved) not in unchanged
-        )
-        if is_new and (correction := correction_between(old, new, error)):
+        is_changed = (new.text, new.setup, new.folder, new.has_moved) not in unchanged
+        if (is_changed or old.words[0] == "cd") and (
+            correction := correction_between(old, new, error)
+        ):
             correction = replace(correction, fails_through_pipes=old.is_piped and bool(failed.exit))
             yield Corrected(failed.pairing, correction, new.with_setup(correction.new_folder))
             return
@@ -292,13 +275,13 @@ def _shows_a_pass(line: ParsedLine, text: str) -> bool:
     """Return whether output with no error proves a pass: it is complete, or reports success."""
     if any("$?" in word for follower in line.followers for word in follower.words):
         return re.findall(r"\d+", text)[-1:] == ["0"]
-    cutters = [follower for follower in line.followers if _cuts(follower, text)]
-    if any(follower.program == "head" for follower in cutters):
+    truncators = [follower for follower in line.followers if _truncates(follower, text)]
+    if any(follower.program == "head" for follower in truncators):
         return False
-    return not (cutters or line.is_redirected) or bool(re.search(_GOOD_NEWS, text))
+    return not (truncators or line.is_redirected) or bool(re.search(_SUCCESS_MESSAGE, text))
 
 
-def _cuts(follower: SimpleCommand, text: str) -> bool:
+def _truncates(follower: SimpleCommand, text: str) -> bool:
     """Return whether a command later in the pipeline may have dropped an error from the output."""
     if not follower.after.startswith("|") or follower.after == "||":
         return False
@@ -307,11 +290,11 @@ def _cuts(follower: SimpleCommand, text: str) -> bool:
     number = re.search(r"\d+", " ".join(follower.words))
     limit = int(number[0]) if number else 10
     is_full = (len(text) if "-c" in " ".join(follower.words) else len(text.splitlines())) >= limit
-    return is_full and (follower.program == "head" or limit < _SHORTEST_TAIL)
+    return is_full and (follower.program == "head" or limit < _MIN_TAIL_LINES)
 
 
 def _with_failure(
-    run: CommandRun, line: ParsedLine, failure: Failure, watch: PairingState
+    run: CommandRun, line: ParsedLine, failure: Failure, state: PairingState
 ) -> CommandRun:
     """Add the error's keys, summary and evidence to a failed run. Other runs keep no output."""
     signed = replace(run, keys=tuple(cause.key for cause in failure.causes))
@@ -320,7 +303,7 @@ def _with_failure(
         summary = summary_of(failure.causes)
         words = line.words if len(run.command) < KEPT_LENGTH else ()
         return replace(signed, tool=tool, evidence=failure.evidence(), summary=summary, words=words)
-    episode = watch.open.get(run.pairing)
+    episode = state.open.get(run.pairing)
     if run.exit == 0 and episode and signed.shows(episode.failure.keys):
         return replace(signed, verdict="repeated")
     return run

@@ -10,28 +10,27 @@ from msgspec.structs import replace
 
 from memory_pipeline.domain.capture_events import Hunk
 
-_LINES_A_HUNK = 30
-_HUNKS_A_FILE = 12
+_MAX_HUNK_LINES = 30
+_MAX_FILE_HUNKS = 12
 MAX_LINE_LENGTH = 200
-_COMPARED_LINES = 2000
+_MAX_COMPARED_LINES = 2000
 _PROSE = re.compile(
     r"(?i)\.(?:md|rst|adoc)$|(?:^|/)(?:readme|changelog|changes|license|notes|todo|authors)(?:\.txt)?$"
 )
 _DATA = re.compile(r"\.(?:txt|xml|csv|tsv|html|json|jsonl|dat|map)$")
-_READ_UNNAMED = re.compile(
+_PROJECT_CONFIG = re.compile(
     r"requirements|constraints|CMakeLists|package\.json|config|settings|pom\.xml"
 )
 
 TRUNCATION_MARK = "\n..."
-"""Ends a diff that was too long to keep."""
 
 _MAX_DIFF_LENGTH = 2400
 # A line of SQL or Lua may start with `-- `, so its removal looks like half a header.
 _HEADER = re.compile(r"^--- (.*)\n(?:\+\+\+ \1|\.\.\.\Z)$", re.M)
 
 MAX_QUOTED_LINES = 6
-"""An edit of up to so many lines in a file is put into words whole."""
-_PHRASES = 8
+"""The most changed lines of a file that a fix's description quotes in full."""
+_MAX_PHRASES = 8
 
 
 class ChangeSet(Struct, frozen=True):
@@ -52,38 +51,39 @@ class ChangeSet(Struct, frozen=True):
         phrases = [f"run `{command}`" for command in self.commands]
         for path in dict.fromkeys(hunk.path for hunk in self.edits):
             phrases.append(_phrase(path, [hunk for hunk in self.edits if hunk.path == path]))
-        if len(phrases) > _PHRASES:
-            phrases[_PHRASES:] = [f"and {len(phrases) - _PHRASES} more"]
+        if len(phrases) > _MAX_PHRASES:
+            phrases[_MAX_PHRASES:] = [f"and {len(phrases) - _MAX_PHRASES} more"]
         sentence = "; ".join(phrases)
         return sentence[:1].upper() + sentence[1:]
 
 
 def hunks_between(path: str, old: str | None, new: str | None) -> list[Hunk]:
     """Return the hunks that turn one text into another. `None` means that the file is absent."""
-
     before, after = (old or "").splitlines(), (new or "").splitlines()
     if old is None or new is None:
         return [
-            Hunk(path, "create" if old is None else "delete", _kept(before), _kept(after), line=1)
+            Hunk(
+                path, "create" if old is None else "delete", _capped(before), _capped(after), line=1
+            )
         ]
-    # Matching is quadratic at worst, so it is spared the common ends, and a long rest.
-    start = _common(before, after)
-    end = _common(before[start:][::-1], after[start:][::-1])
+    # Matching is quadratic at worst, so skip the common prefix and suffix, and cap the rest.
+    start = _common_prefix_length(before, after)
+    end = _common_prefix_length(before[start:][::-1], after[start:][::-1])
     a, b = before[start : len(before) - end], after[start : len(after) - end]
-    matcher = SequenceMatcher(None, a[:_COMPARED_LINES], b[:_COMPARED_LINES])
+    matcher = SequenceMatcher(None, a[:_MAX_COMPARED_LINES], b[:_MAX_COMPARED_LINES])
     return [
         Hunk(
             path,
             "edit",
-            removed=_kept(a[i:j]),
-            added=_kept(b[k:m]),
-            before=_kept(after[max(start + k - 1, 0) : start + k]),
-            after=_kept(after[start + m : start + m + 1]),
+            removed=_capped(a[i:j]),
+            added=_capped(b[k:m]),
+            before=_capped(after[max(start + k - 1, 0) : start + k]),
+            after=_capped(after[start + m : start + m + 1]),
             line=start + k + 1,
         )
         for tag, i, j, k, m in matcher.get_opcodes()
         if tag != "equal"
-    ][:_HUNKS_A_FILE]
+    ][:_MAX_FILE_HUNKS]
 
 
 def format_diff(hunks: Sequence[Hunk]) -> str:
@@ -98,11 +98,9 @@ def format_diff(hunks: Sequence[Hunk]) -> str:
             lines += (f"+{text}" for text in hunk.added)
             lines += (f" {text}" for text in hunk.after if text.strip())
     diff = "\n".join(lines)
-    return (
-        diff
-        if len(diff) <= _MAX_DIFF_LENGTH
-        else diff[: diff.rfind("\n", 0, _MAX_DIFF_LENGTH)] + TRUNCATION_MARK
-    )
+    if len(diff) <= _MAX_DIFF_LENGTH:
+        return diff
+    return diff[: diff.rfind("\n", 0, _MAX_DIFF_LENGTH)] + TRUNCATION_MARK
 
 
 def parse_diff(diff: str, files: Sequence[str]) -> list[Hunk]:
@@ -143,7 +141,7 @@ def undoes(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
 
     def reverses(hunk: Hunk, tried: Hunk) -> bool:
         has_lines = bool(tried.added or tried.removed)
-        is_reversed = _takes_out(hunk, tried) and _puts_back(hunk, tried)
+        is_reversed = {*tried.added} <= {*hunk.removed} and {*tried.removed} <= {*hunk.added}
         # A line that was added and then reworded was corrected, not taken back.
         is_reworded = not tried.removed and bool(hunk.added)
         return hunk.path == tried.path and has_lines and is_reversed and not is_reworded
@@ -172,16 +170,11 @@ def combine_edits(earlier: Sequence[Hunk], later: Sequence[Hunk]) -> list[Hunk]:
 
 
 def widen_to_line(hunk: Hunk, earlier: Sequence[Hunk]) -> Hunk:
-    """Extend a hunk to its whole line, if an earlier edit wrote that line.
-
-    An agent may report only the words that it replaced.
-    """
+    """Extend a hunk that has only the replaced words to its line, if an earlier edit wrote that."""
     if len(hunk.removed) == len(hunk.added) == 1 and hunk.removed[0].strip():
         [old], [new] = hunk.removed, hunk.added
-        written = (
-            text for edit in reversed(earlier) if edit.path == hunk.path for text in edit.added
-        )
-        if line := next((text for text in written if old in text), None):
+        same_file = (edit for edit in reversed(earlier) if edit.path == hunk.path)
+        if line := next((text for edit in same_file for text in edit.added if old in text), None):
             return replace(hunk, removed=(line,), added=(line.replace(old, new, 1),))
     return hunk
 
@@ -209,16 +202,8 @@ def _overlaps(hunk: Hunk, tried: Hunk) -> bool:
     return hunk.path == tried.path and (is_put_back or not written.isdisjoint(hunk.removed))
 
 
-def _takes_out(hunk: Hunk, tried: Hunk) -> bool:
-    return set(tried.added) <= set(hunk.removed)
-
-
-def _puts_back(hunk: Hunk, tried: Hunk) -> bool:
-    return set(tried.removed) <= set(hunk.added)
-
-
 def _is_new_data(hunk: Hunk) -> bool:
-    is_data = bool(_DATA.search(hunk.path)) and not _READ_UNNAMED.search(hunk.path)
+    is_data = bool(_DATA.search(hunk.path)) and not _PROJECT_CONFIG.search(hunk.path)
     return is_data and hunk.action == "create"
 
 
@@ -226,8 +211,8 @@ def _rebased(hunk: Hunk, tried: Hunk) -> Hunk | None:
     """Return a hunk without the effect of one earlier edit, or `None` if nothing remains."""
     if tried.action == "create" and hunk.action == "delete":
         return None
-    is_touched = _takes_out(hunk, tried) if tried.added else _puts_back(hunk, tried)
-    if not (is_touched and (tried.added or tried.removed)):
+    lines, reverted = (tried.added, hunk.removed) if tried.added else (tried.removed, hunk.added)
+    if not (lines and set(lines) <= set(reverted)):
         return hunk
     removed, added = list(hunk.removed), list(hunk.added)
     for text in tried.added:
@@ -244,14 +229,13 @@ def _rebased(hunk: Hunk, tried: Hunk) -> Hunk | None:
     return replace(hunk, action=action, removed=tuple(removed), added=tuple(added))
 
 
-def _common(left: Sequence[str], right: Sequence[str]) -> int:
-    """Return the length of the common prefix of two lists of lines."""
+def _common_prefix_length(left: Sequence[str], right: Sequence[str]) -> int:
     pairs = enumerate(zip(left, right, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(left), len(right)))
 
 
-def _kept(lines: Sequence[str]) -> tuple[str, ...]:
-    return tuple(line[:MAX_LINE_LENGTH] for line in lines[:_LINES_A_HUNK])
+def _capped(lines: Sequence[str]) -> tuple[str, ...]:
+    return tuple(line[:MAX_LINE_LENGTH] for line in lines[:_MAX_HUNK_LINES])
 
 
 def _phrase(path: str, hunks: Sequence[Hunk]) -> str:

@@ -20,14 +20,15 @@ from memory_pipeline.memory.capture.diffs import ChangeSet
 from memory_pipeline.signatures.error_categories import is_red_test
 from memory_pipeline.signatures.failure import digest
 
-_LONGEST = 20
-"""How many commands, tries and errors an episode remembers, of each."""
-_UNREADABLE = r"(?i)syntax|indentation|parse error|unterminated|never closed|expected .{1,9} before"
+_MAX_EPISODE_ITEMS = 20
+_SYNTAX_ERROR = (
+    r"(?i)syntax|indentation|parse error|unterminated|never closed|expected .{1,9} before"
+)
 _STASH = r"git stash(?! pop| apply| drop| list)"
 
-EXPIRY = 24 * 60 * 60
-_MOST_OPEN = 40
-_MOST_SIGNATURES, _OCCASIONS_EACH = 500, 10
+EXPIRY_SECONDS = 24 * 60 * 60
+_MAX_OPEN = 40
+_MAX_SIGNATURES, _MAX_OCCURRENCES = 500, 10
 
 
 class FailedAttempt(Struct, frozen=True):
@@ -57,10 +58,7 @@ class ObservedFix(Struct, frozen=True):
 
 
 class FixTrial(Struct, frozen=True):
-    """The result of the changes made after some fixes were shown.
-
-    The result counts for or against a shown fix only if the changes apply that fix.
-    """
+    """Whether the changes made after some fixes were shown worked. It counts for a fix they apply."""
 
     offer: Offer
     run: CommandRun
@@ -77,18 +75,18 @@ class FailureEpisode(Struct):
     """The history of one command, from its first failure until it passes."""
 
     failure: CommandRun
-    """The first run that showed the present errors."""
+    """The first run that showed the current errors."""
     last: CommandRun
     steps: list[CommandStep] = []
-    """What else was run since `last`."""
+    """The other commands run since `last`."""
     edits: list[Hunk] = []
-    """What its agent has reported editing since `last`."""
+    """The edits that the agent reported since `last`."""
     tries: list[FailedAttempt] = []
     fixed: list[ObservedFix] = []
     offers: list[Offer] = []
-    """Fixes that were shown, and await a change."""
+    """Fixes that were shown, with no change made since."""
     hopes: list[tuple[Offer, ChangeSet]] = []
-    """Fixes after which their error gave way to another, which may only hide it."""
+    """Shown fixes whose error was replaced by another, which may only be hiding it."""
     output_files: list[str] = []
     is_answered: bool = False
     """Whether a fix was shown for `last`."""
@@ -98,7 +96,7 @@ class FailureEpisode(Struct):
         own = {step.text for step in self.last.steps}
         self.steps += [step for step in steps if step.text not in own and step.role != "look"]
         self.output_files += [output_file] if output_file else []
-        del self.steps[:-_LONGEST], self.output_files[:-_LONGEST]
+        del self.steps[:-_MAX_EPISODE_ITEMS], self.output_files[:-_MAX_EPISODE_ITEMS]
 
     def note_edits(self, edits: Iterable[Hunk]) -> None:
         """Remember the edits that the agent reported within this episode's checkout."""
@@ -110,9 +108,9 @@ class FailureEpisode(Struct):
                 self.edits = diffs.combine_edits(
                     self.edits, [diffs.widen_to_line(own, [*tried, *self.edits])]
                 )
-        del self.edits[: -3 * _LONGEST]
+        del self.edits[: -3 * _MAX_EPISODE_ITEMS]
 
-    def is_left_behind(self, run: CommandRun) -> bool:
+    def is_on_other_code(self, run: CommandRun) -> bool:
         """Return whether a run is on different code: another branch, or after `git stash`."""
         stashes = [step.text for step in self.steps if step.text.startswith("git stash")]
         is_stashed = bool(stashes and re.match(_STASH, stashes[-1]))
@@ -123,13 +121,13 @@ class FailureEpisode(Struct):
         correction = link.correction
         again = f"{link.text} {self.last.command}"
         others = [step for step in self.steps if step.text.rpartition("&& ")[2] not in again]
-        is_prompt = len(others) <= (_LONGEST // 2 if correction.is_explained else 1)
-        if correction.locates_program:  # Whatever else was done, the program had to be found.
+        is_prompt = len(others) <= (_MAX_EPISODE_ITEMS // 2 if correction.is_explained else 1)
+        if correction.locates_program:  # The program had to be found in any case.
             return True
         if correction.is_explained and (
             correction.removed or correction.head != correction.new_head
         ):
-            # The error names what was changed. Only an installation can have made that right.
+            # The error names the changed word, so only an installation could be the fix instead.
             return is_prompt and not any("install" in step.text for step in others)
         has_commands = any(step.role == "change" for step in others)
         return is_prompt and not (has_commands or self._edits(run, is_alone=False))
@@ -147,12 +145,12 @@ class FailureEpisode(Struct):
             commands.append(run.steps[-1].text)
         edits = self._edits(run, is_alone=not commands)
         if not commands and not edits:
-            # People rebuild in passing. Alone, that counts.
+            # People rebuild routinely, so a build counts only if nothing else was done.
             commands = [step.text for step in self.steps if step.role == "build"]
         return ChangeSet(tuple(dict.fromkeys(commands)), tuple(edits))
 
     def judge(self, run: CommandRun, changes: ChangeSet) -> list[FixTrial]:
-        """Return the trials that a run decides: success if it passed, failure if the error recurs."""
+        """Return the trials that a run decides: success on a pass, failure if the error recurs."""
         has_passed = run.verdict == "passed"
         if changes.is_an_attempt() or (changes and has_passed):
             self.hopes += [(offer, changes) for offer in self.offers]
@@ -173,7 +171,7 @@ class FailureEpisode(Struct):
             self.fixed.remove(fix)
             self.tries[:0] = [*fix.tries, FailedAttempt(fix.changes, is_in_place=False)]
         self.last, self.steps, self.edits, self.is_answered = run, [], [], False
-        del self.tries[:-_LONGEST], self.fixed[:-_LONGEST]
+        del self.tries[:-_MAX_EPISODE_ITEMS], self.fixed[:-_MAX_EPISODE_ITEMS]
 
     def _edits(self, run: CommandRun, *, is_alone: bool) -> list[Hunk]:
         edits = [hunk for hunk in (*self.edits, *run.edits) if hunk.path not in self.output_files]
@@ -220,7 +218,7 @@ class FailureEpisode(Struct):
             return True
         test = re.match(r"(?i).+?: (?=assert|expect)", summary)
         is_same_test = bool(test and earlier.failure.summary.startswith(test[0]))
-        is_suspect = is_same_test or bool(re.search(_UNREADABLE, summary))
+        is_suspect = is_same_test or bool(re.search(_SYNTAX_ERROR, summary))
         return is_suspect and diffs.touches(changes.edits, tried)
 
 
@@ -244,22 +242,23 @@ class PairingState(Struct):
     """The open failures, and the fixes and outcomes that are waiting to be stored."""
 
     open: dict[str, FailureEpisode] = {}
-    """By `pairing`, the one that ran last at the end."""
+    """The open failures by pairing key, least recently run first."""
     ripe: list[ObservedFix] = []
+    """Fixes whose command has passed, and that are not yet stored as lessons."""
     trials: list[FixTrial] = []
     latest: FailureEnding | None = None
     holds: dict[str, Offer] = {}
-    """By actor, the correction that it was given in place of running its last command."""
+    """By actor, the correction shown when its last command was held instead of run."""
     unchecked: dict[str, list[FixTrial]] = {}
-    """By actor, the successes that rest on a fixer's pass, with nothing else done since."""
+    """By actor, the successes that rest only on a fixer's pass, with nothing done since."""
     occasions: dict[str, list[FirstOccurrence]] = {}
-    """By signature, the latest conversations that met it. A lesson that comes later counts them."""
+    """By error signature, the latest conversations that met it, for a later lesson to count."""
 
     def apply(self, event: c.CaptureEvent) -> None:
         match event:
             case c.CommandRan(run):
                 self.expire(run.time)
-                self._tell_others(run)
+                self._note_possible_fixes(run)
                 self._judge_hold(run)
                 self._judge_fixer(run)
                 if run.verdict != "unclear" and run.steps:
@@ -276,7 +275,7 @@ class PairingState(Struct):
                     others = [other for other in shown_for.offers if other.keys != offer.keys]
                     shown_for.offers, shown_for.is_answered = [*others, offer], True
             case c.CommandHeld(_, actor, offer):
-                self.holds = dict([*self.holds.items(), (actor, offer)][-_MOST_OPEN:])
+                self.holds = dict([*self.holds.items(), (actor, offer)][-_MAX_OPEN:])
             case c.Settled(ids):
                 self.ripe = [fixed for fixed in self.ripe if fixed.failure.id not in ids]
                 self.trials = [trial for trial in self.trials if trial.id not in ids]
@@ -291,10 +290,13 @@ class PairingState(Struct):
 
     def expire(self, now: float) -> None:
         """Drop the open failures that are over a day old, or beyond the limit on their number."""
-        recent = [item for item in self.open.items() if now - item[1].last.time <= EXPIRY]
-        self.open = dict(recent[-_MOST_OPEN:])
-        if self.latest and now - self.latest.time > EXPIRY:
+        recent = [item for item in self.open.items() if now - item[1].last.time <= EXPIRY_SECONDS]
+        self.open = dict(recent[-_MAX_OPEN:])
+        if self.latest and now - self.latest.time > EXPIRY_SECONDS:
             self.latest = None
+
+    def has_open_failure(self, actor: str) -> bool:
+        return any(episode.last.actor == actor for episode in self.open.values())
 
     def conversation_of(self, run: CommandRun) -> str:
         """Return the id of a run's conversation. Without an agent, each episode counts as one."""
@@ -309,11 +311,11 @@ class PairingState(Struct):
         known = self.occasions.get(digest(failure.keys), [])
         return [*(other for other in known if other.time < own.time), own]
 
-    def _tell_others(self, run: CommandRun) -> None:
+    def _note_possible_fixes(self, run: CommandRun) -> None:
         """Note a run's steps as possible fixes for its actor's open failures in that checkout."""
         for pairing, episode in self.open.items():
             if (episode.last.checkout, episode.last.actor) == (run.checkout, run.actor):
-                # What came before a line's main command ran, whatever became of that.
+                # The steps before a line's main command ran even if that command failed.
                 is_whole = run.verdict == "passed" and pairing not in (run.pairing, *run.covers)
                 episode.note(run.steps if is_whole else run.steps[:-1], run.output_file)
 
@@ -350,7 +352,7 @@ class PairingState(Struct):
         episode = self.open.get(link.pairing)
         is_corrected = episode and episode.is_corrected_by(run, link)
         correction = link.correction
-        # If a command passes from another folder, what else was done proves nothing either.
+        # A pass from another folder is no evidence for the other changes either.
         has_moved = correction.is_explained and correction.new_folder not in ("", correction.folder)
         if is_corrected or (has_moved and link.pairing == run.pairing):
             self.open.pop(link.pairing, None)
@@ -363,7 +365,7 @@ class PairingState(Struct):
 
     def _advance(self, pairing: str, run: CommandRun) -> None:
         episode = self.open.pop(pairing, None)
-        if episode is None or episode.is_left_behind(run):
+        if episode is None or episode.is_on_other_code(run):
             if run.verdict == "failed":
                 self.open[pairing] = FailureEpisode(run, run, output_files=[run.output_file])
             return
@@ -371,7 +373,7 @@ class PairingState(Struct):
         self.trials += (trials := episode.judge(run, changes))
         # Without an agent's reports, nothing shows that no file was edited after the fixer.
         if run.actor and run.verdict == "passed" and episode.is_fixer(run):
-            self.unchecked = dict([*self.unchecked.items(), (run.actor, trials)][-_MOST_OPEN:])
+            self.unchecked = dict([*self.unchecked.items(), (run.actor, trials)][-_MAX_OPEN:])
         episode.advance(run, changes)
         if run.verdict != "passed":
             self.open[pairing] = episode
@@ -385,6 +387,6 @@ class PairingState(Struct):
         known = self.occasions.pop(signature, [])
         if all(occasion.conversation != conversation for occasion in known):
             known.append(FirstOccurrence(conversation, run.id, run.time))
-        self.occasions[signature] = known[-_OCCASIONS_EACH:]
-        if len(self.occasions) > _MOST_SIGNATURES:
+        self.occasions[signature] = known[-_MAX_OCCURRENCES:]
+        if len(self.occasions) > _MAX_SIGNATURES:
             del self.occasions[next(iter(self.occasions))]

@@ -33,23 +33,23 @@ _TOKEN = r"\w+|[^\w\s]"
 
 def record_shown_fixes(store: Store, shown: Sequence[MatchedLesson]) -> None:
     """Record that fixes were shown for open failures, so that the next run can judge them."""
-    rivals = defaultdict(list)
+    alternatives = defaultdict(list)
     for found in (found for found in shown if found.signed.is_advice):
-        rivals[tuple(sorted(found.signed.keys()))].append((found.match.project, found.match.id))
-    offers = [Offer(keys, tuple(lessons)) for keys, lessons in rivals.items()]
-    journal = CaptureLog(store)
-    if _news(journal.read(), offers):
-        with journal.writing() as watch:
-            journal.commit(watch, *_news(watch, offers))
+        alternatives[tuple(sorted(found.signed.keys()))].append(
+            (found.match.project, found.match.id)
+        )
+    offers = [Offer(keys, tuple(lessons)) for keys, lessons in alternatives.items()]
+    log = CaptureLog(store)
+    if _unrecorded_offers(log.read(), offers):
+        with log.writing() as state:
+            log.commit(state, *_unrecorded_offers(state, offers))
 
 
-def record_pending_trials(
-    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
-) -> None:
+def record_pending_trials(stores: Sequence[Store], log: CaptureLog, state: PairingState) -> None:
     """Store the outcome of each pending trial, and mark the trials as settled."""
-    if watch.trials:
-        applied = [event for trial in watch.trials for event in record_trial(stores, trial)]
-        journal.commit(watch, *applied, Settled(tuple(trial.id for trial in watch.trials)))
+    if state.trials:
+        applied = [event for trial in state.trials for event in record_trial(stores, trial)]
+        log.commit(state, *applied, Settled(tuple(trial.id for trial in state.trials)))
 
 
 def record_trial(stores: Sequence[Store], trial: FixTrial) -> list[FixApplied]:
@@ -85,20 +85,15 @@ def is_among(command: str, others: Iterable[str]) -> bool:
     return any(command == other or (words and words <= set(_words(other))) for other in others)
 
 
-def _news(watch: PairingState, offers: Sequence[Offer]) -> list[FixShown]:
+def _unrecorded_offers(state: PairingState, offers: Sequence[Offer]) -> list[FixShown]:
     """Return an event for each offer not yet recorded for the latest failure with its errors."""
-    news = []
+    events = []
     for offer in offers:
-        fitting = (
-            candidate
-            for candidate in reversed(watch.open.values())
-            if candidate.last.shows(offer.keys)
-        )
-        if (episode := next(fitting, None)) and not (
-            episode.is_answered and offer in episode.offers
-        ):
-            news.append(FixShown(episode.last.pairing, offer))
-    return news
+        episodes = reversed(state.open.values())
+        episode = next((episode for episode in episodes if episode.last.shows(offer.keys)), None)
+        if episode and not (episode.is_answered and offer in episode.offers):
+            events.append(FixShown(episode.last.pairing, offer))
+    return events
 
 
 def _words(command: str) -> list[str]:
@@ -107,16 +102,12 @@ def _words(command: str) -> list[str]:
     if words[:2] == ("uv", "pip"):
         words = words[1:]
     name = re.sub(r"[\d.]+$", "", words[0]) if words else ""
-    return [name, *(word.lower() for word in words[1:] if not is_verbosity(name, "", word))] * bool(
-        words
-    )
+    arguments = (word.lower() for word in words[1:] if not is_verbosity(name, "", word))
+    return [name, *arguments] if words else []
 
 
 def _makes_edits(made: Sequence[Hunk], known: Sequence[Hunk]) -> bool:
-    """Return whether the edits made add and remove all the tokens that the known edits do.
-
-    Files and line numbers are ignored, unless the known edits have no lines.
-    """
+    """Return whether the edits made, in any file, add and remove the tokens that known edits do."""
     (put_in, taken_out), (to_put_in, to_take_out) = _difference(made), _difference(known)
     if not (to_put_in or to_take_out):
         return {hunk.path for hunk in known} <= {hunk.path for hunk in made}
@@ -127,9 +118,8 @@ def _difference(hunks: Sequence[Hunk]) -> tuple[set[str], set[str]]:
     """Return the tokens that some hunks add, and the tokens that they remove."""
     put_in, taken_out = set[str](), set[str]()
     for hunk in hunks:
-        old, new = (
-            Counter(re.findall(_TOKEN, "\n".join(side))) for side in (hunk.removed, hunk.added)
-        )
+        old = Counter(re.findall(_TOKEN, "\n".join(hunk.removed)))
+        new = Counter(re.findall(_TOKEN, "\n".join(hunk.added)))
         put_in.update(new - old)
         taken_out.update(old - new)
     return put_in, taken_out

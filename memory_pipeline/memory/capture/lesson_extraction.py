@@ -66,41 +66,39 @@ class FailedCommit(NamedTuple):
 def resolve(stores: Sequence[Store], fix: str | None = None) -> Resolved:
     """Store the fixes observed so far. `fix` is the user's description of the latest one."""
     fix = None if fix is None else writer.parse_fix(fix)
-    journal = CaptureLog(stores[0])
-    watch, lessons = journal.read(), []
-    if fix and not (watch.open or watch.latest):
+    log = CaptureLog(stores[0])
+    state, lessons = log.read(), []
+    if fix and not (state.open or state.latest):
         raise InputError(_NOTHING_TO_EXPLAIN)
-    if fix or watch.ripe or watch.trials:
-        with journal.writing() as watch:
-            record_pending_trials(stores, journal, watch)
-            explained = _explain(stores[0], journal, watch, fix) if fix else []
-            lessons = [*record_pending_lessons(stores, journal, watch), *explained]
-    return Resolved(lessons, [_open(episode.failure) for episode in watch.open.values()])
+    if fix or state.ripe or state.trials:
+        with log.writing() as state:
+            record_pending_trials(stores, log, state)
+            explained = _explain(stores[0], log, state, fix) if fix else []
+            lessons = [*record_pending_lessons(stores, log, state), *explained]
+    return Resolved(lessons, [_open_failure(episode.failure) for episode in state.open.values()])
 
 
-def process_after_capture(
-    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
-) -> None:
+def process_after_capture(stores: Sequence[Store], log: CaptureLog, state: PairingState) -> None:
     """Store the outcomes that a captured run decided, and keep the stream under its size limit."""
-    record_pending_trials(stores, journal, watch)
-    if journal.is_full():
-        record_pending_lessons(stores, journal, watch)
-        journal.shrink()
+    record_pending_trials(stores, log, state)
+    if log.is_full():
+        record_pending_lessons(stores, log, state)
+        log.shrink()
 
 
 def record_pending_lessons(
-    stores: Sequence[Store], journal: CaptureLog, watch: PairingState
+    stores: Sequence[Store], log: CaptureLog, state: PairingState
 ) -> list[Match]:
     """Store the pending fixes as lessons, mark them as settled, and return the lessons."""
-    learned = learn_pending_fixes(stores, watch)
-    if watch.ripe:
-        journal.commit(watch, Settled(tuple(fixed.failure.id for fixed in watch.ripe)))
+    learned = learn_pending_fixes(stores, state)
+    if state.ripe:
+        log.commit(state, Settled(tuple(fixed.failure.id for fixed in state.ripe)))
     return learned
 
 
-def learn_pending_fixes(stores: Sequence[Store], watch: PairingState) -> list[Match]:
+def learn_pending_fixes(stores: Sequence[Store], state: PairingState) -> list[Match]:
     """Store the pending fixes as lessons, without writing to the `capture` stream."""
-    found = (learn_fix(stores, fixed, watch.occasions_of(fixed.failure)) for fixed in watch.ripe)
+    found = (learn_fix(stores, fixed, state.occasions_of(fixed.failure)) for fixed in state.ripe)
     return list({match.id: match for matches in found for match in matches}.values())
 
 
@@ -117,7 +115,7 @@ def learn_fix(
     is_harmful = not fixed.correction and find_harm(lesson.commands, fixed.changes.edits)
     if is_harmful or new.grading.harm:
         return []
-    rivals = list(_rivals(stores, new))
+    rivals = list(_possible_duplicates(stores, new))
     known = next((rival for rival in rivals if _is_same_fix(rival.signed, new, fixed)), None)
     if known is None:
         own = (rival.signed for rival in rivals if rival.project == stores[0].project)
@@ -126,7 +124,7 @@ def learn_fix(
         signed = index.lessons.get(known.id)
         if not signed or index.catalog.hidden(known.id):
             return []
-        if _is_new_proof(signed.standing, fixed):
+        if _is_new_success(signed.standing, fixed):
             command = "" if known.is_foreign else fixed.after.command
             outcome = Outcome(known.id, True, fixed.after.id, command, fixed.after.time)
             writer.record_outcome(store, index, outcome)
@@ -177,31 +175,31 @@ def learn_from_commits(
     Each error gives one lesson, whose fix is the diff from the first commit that showed it. A
     lesson that was learned or confirmed after the time `since` is not confirmed again.
     """
-    store, watch = stores[0], PairingState()
+    store, state = stores[0], PairingState()
     finders = known_secrets([repository], command), load_blocklist(store)
 
     def run_on(commit: str, exit: int, output: str) -> CommandRun:
         with masking(*finders):
             line = CapturedCommand(command, repository)
-            run, _ = line.ran(exit, clean_output(output), project_rules(store), watch)
+            run, _ = line.ran(exit, clean_output(output), project_rules(store), state)
         return replace(run, id=commit_run_id(commit, command), time=since)
 
     def changes(run: CommandRun, old: str, new: str) -> ChangeSet:
         edits = edits_between(store, repository, old, new)
         return ChangeSet((), tuple(diffs.relevant_edits(edits, run.evidence, is_alone=True)))
 
-    sightings: dict[tuple[str, ...], list[tuple[str, CommandRun]]] = {}
+    runs_by_error: dict[tuple[str, ...], list[tuple[str, CommandRun]]] = {}
     for commit, exit, output in failures:
         if (run := run_on(commit, exit, output)).verdict == "failed":
-            sightings.setdefault(run.keys, []).append((commit, run))
-    for (first, run), *later in sightings.values():
+            runs_by_error.setdefault(run.keys, []).append((commit, run))
+    for (first, run), *later in runs_by_error.values():
         tries = (
             FailedAttempt(changes(run, first, commit), is_in_place=False) for commit, _ in later
         )
         if fix := changes(run, first, passed):
             after = replace(run_on(passed, 0, ""), time=time.time())
             fixed = ObservedFix(run, after, fix, tuple(tried for tried in tries if tried.changes))
-            yield from learn_fix(stores, fixed, watch.occasions_of(run))
+            yield from learn_fix(stores, fixed, state.occasions_of(run))
 
 
 def edits_between(store: Store, repository: Path, old: str, new: str) -> list[Hunk]:
@@ -221,7 +219,7 @@ def _is_module(top: Path, name: str) -> bool:
     return any(any(top.glob(place)) for place in places)
 
 
-def _rivals(stores: Sequence[Store], new: SignedLesson) -> Iterator[ProjectLesson]:
+def _possible_duplicates(stores: Sequence[Store], new: SignedLesson) -> Iterator[ProjectLesson]:
     """Yield the stored lessons that a new one may duplicate, withdrawn ones included."""
     keys = sorted(new.keys())
     for store in stores:
@@ -229,16 +227,13 @@ def _rivals(stores: Sequence[Store], new: SignedLesson) -> Iterator[ProjectLesso
             found = index.lessons.with_cause_keys(keys, hidden=True)
             if new.grading.correction:
                 found += index.lessons.of_kinds(["correction"], hidden=True)
-            # A remedy that was narrowed lives on in its successor.
+            # Live lessons first: a narrowed remedy has been replaced by its successor.
             found.sort(key=lambda signed: bool(index.catalog.hidden(signed.lesson.id)))
         yield from (ProjectLesson(store.project, signed) for signed in found)
     if new.grading.portable_fix:
-        foreign = LessonReader.of(stores[0]).foreign_advice()
-        yield from (
-            known
-            for known in foreign
-            if known.signed.grading.correction or known.signed.keys() <= new.keys()
-        )
+        for known in LessonReader.of(stores[0]).foreign_advice():
+            if known.signed.grading.correction or known.signed.keys() <= new.keys():
+                yield known
 
 
 def _is_same_fix(old: SignedLesson, new: SignedLesson, fixed: ObservedFix) -> bool:
@@ -250,7 +245,7 @@ def _is_same_fix(old: SignedLesson, new: SignedLesson, fixed: ObservedFix) -> bo
             or old.grading.fix == new.grading.fix
         )
     if old.is_advice and old.grading.commands:
-        # It answers a part of this failure, and nothing else that was done seems to have mattered.
+        # The old lesson fixes part of this failure, and no other change seems to matter.
         is_whole = old.keys() == new.keys() or old.grading.commands == new.grading.commands
         return is_whole and applies_fix(fixed.changes, old)
     is_as_good = old.is_advice or not new.is_advice
@@ -279,15 +274,14 @@ def _add(store: Store, new: SignedLesson, wider: SignedLesson | None) -> Project
         new = SignedLesson(Standing(lesson), *analyze_lesson(lesson, project_rules(store)))
     grading, top = new.grading, Path(stored_path(lesson.checkout))
     scripts = map(os.path.normpath, files_needed(grading.commands)) if new.is_advice else ()
+    needs = (name for name in scripts if name != "." and os.path.exists(top / stored_path(name)))
     lesson = replace(
         lesson,
         fix=grading.fix,
         commands=grading.commands,
         files=grading.files,
         diff=grading.diff,
-        needs=tuple(
-            name for name in scripts if name != "." and os.path.exists(top / stored_path(name))
-        ),
+        needs=tuple(needs),
     )
     with writing_lessons(store) as index:
         if not (wider and index.catalog.hidden(wider.lesson.id)):
@@ -297,22 +291,16 @@ def _add(store: Store, new: SignedLesson, wider: SignedLesson | None) -> Project
     return ProjectLesson(store.project, new)
 
 
-def _is_new_proof(standing: Standing, fixed: ObservedFix) -> bool:
-    """Return whether an observed fix is a success that the lesson has not counted yet.
-
-    One edit that fixes two commands is one success, so overlapping episodes count once.
-    """
-    proofs = [
-        standing.lesson.time,
-        *(outcome.time for outcome in standing.outcomes if outcome.worked),
-    ]
-    overlaps = any(fixed.failure.time < time <= fixed.after.time for time in proofs)
+def _is_new_success(standing: Standing, fixed: ObservedFix) -> bool:
+    """Return whether a fix is an uncounted success. One edit that fixes two commands counts once."""
+    successes = [standing.lesson.time, *(item.time for item in standing.outcomes if item.worked)]
+    overlaps = any(fixed.failure.time < time <= fixed.after.time for time in successes)
     return not overlaps and fixed.after.id not in standing.lesson.runs
 
 
-def _explain(store: Store, journal: CaptureLog, watch: PairingState, fix: str) -> list[Match]:
+def _explain(store: Store, log: CaptureLog, state: PairingState, fix: str) -> list[Match]:
     """Store the user's fix for the most recent failure, whether that is still open or has ended."""
-    episode, ending = next(reversed(watch.open.values()), None), watch.latest
+    episode, ending = next(reversed(state.open.values()), None), state.latest
     outdated = None
     if ending and not (episode and episode.last.time >= ending.time):
         run, lesson = ending.failure, _taught(ending.failure, fix, ())
@@ -324,7 +312,7 @@ def _explain(store: Store, journal: CaptureLog, watch: PairingState, fix: str) -
         raise InputError(_NOTHING_TO_EXPLAIN)
     with writing_lessons(store) as index:
         writer.add_lesson(store, index, lesson, supersedes=outdated)
-    journal.commit(watch, Settled((run.id,)), Explained(run.id))
+    log.commit(state, Settled((run.id,)), Explained(run.id))
     with reading_lessons(store) as index:
         signed = None if index.catalog.hidden(lesson.id) else index.lessons.get(lesson.id)
         return [as_match(ProjectLesson(store.project, signed))] if signed else []
@@ -341,5 +329,5 @@ def _taught(run: CommandRun, fix: str, tries: Iterable[FailedAttempt]) -> Lesson
     return Lesson(lesson_id(run.evidence, fix), run.evidence, fix, run.tool, dead_ends=dead_ends)
 
 
-def _open(run: CommandRun) -> OpenFailure:
+def _open_failure(run: CommandRun) -> OpenFailure:
     return OpenFailure(run.id, digest(run.keys), run.summary, run.command, run.checkout)

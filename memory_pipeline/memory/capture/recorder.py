@@ -37,23 +37,20 @@ def capture(
     stores: Sequence[Store], command: str, exit: int, output: Output | None, cwd: Folder
 ) -> Captured:
     """Record a command that has already run, from its exit status and its output."""
-    recording = RunRecorder(stores, command, cwd)
-    is_read = recording.needs_output(exit)
-    with recording.masking():
+    recorder = RunRecorder(stores, command, cwd)
+    is_read = recorder.needs_output(exit)
+    with recorder.masking():
         text = read_output(output) if output is not None and is_read else None
     name = getattr(output, "name", None)
-    return recording.finish(exit, text, Path(name) if isinstance(name, str) else None)
+    return recorder.finish(exit, text, Path(name) if isinstance(name, str) else None)
 
 
 class RunRecorder:
-    """Records one run of a command.
-
-    Calling `begin` before the run lets it tell the user's edits from files that the command wrote.
-    """
+    """Records one run of a command. Call `begin` first, to tell the user's edits from the run's."""
 
     def __init__(self, stores: Sequence[Store], command: str, cwd: Folder, actor: str = "") -> None:
         self._stores, self._store = stores, stores[0]
-        self._journal = CaptureLog(self._store)
+        self._log = CaptureLog(self._store)
         self._folders = [folder := working_folder(cwd)]
         self._first_secrets = known_secrets(self._folders, str(command))
         with self.masking():
@@ -66,7 +63,7 @@ class RunRecorder:
         self._before: CheckoutSnapshot | None = None
 
     def masking(self) -> AbstractContextManager[None]:
-        """Return a context that redacts the command's secrets, old and current, and purged texts."""
+        """Return a context that redacts the command's past and current secrets, and purged texts."""
         return masking(
             self._first_secrets, known_secrets(self._folders), load_blocklist(self._store)
         )
@@ -77,10 +74,10 @@ class RunRecorder:
     def begin(self) -> None:
         """Snapshot the checkout before the run, if the command has an open failure."""
         if self._is_wanted:
-            watch = self._journal.read()
-            passed, place = self._command.ran(0, None, RULES, watch)
-            if episode := _episode_of(passed, watch):
-                earlier = self._journal.load_tree(episode.last.tree)
+            state = self._log.read()
+            passed, place = self._command.ran(0, None, RULES, state)
+            if episode := _episode_of(passed, state):
+                earlier = self._log.load_tree(episode.last.tree)
                 with self.masking():
                     self._before = self._checkout(place).read(earlier)
 
@@ -91,33 +88,33 @@ class RunRecorder:
         if not self._is_wanted:
             return Captured(None, None)
         rules = project_rules(self._store) if text else RULES
-        with self.masking(), self._journal.writing() as watch:
-            run, place = self._command.ran(exit, text, rules, watch)
+        with self.masking(), self._log.writing() as state:
+            run, place = self._command.ran(exit, text, rules, state)
             checkout = self._checkout(place)
             if output_file:
                 run = replace(run, output_file=checkout.name_of(output_file))
-            self._journal.commit(watch, CommandRan(self._with_files(run, checkout, watch)))
-            record_sightings(self._stores, run, watch)
-            process_after_capture(self._stores, self._journal, watch)
+            self._log.commit(state, CommandRan(self._with_files(run, checkout, state)))
+            record_sightings(self._stores, run, state)
+            process_after_capture(self._stores, self._log, state)
         return Captured(run.id, digest(run.keys) if run.verdict == "failed" else None)
 
     def _checkout(self, place: RunLocation) -> CheckoutReader:
-        ignore, budget = self._store.settings.capture_ignore, self._journal.cap // 16
+        ignore, budget = self._store.settings.capture_ignore, self._log.cap // 16
         return CheckoutReader(place.top, place.is_git, self._store.home, ignore, budget)
 
     def _with_files(
-        self, run: CommandRun, checkout: CheckoutReader, watch: PairingState
+        self, run: CommandRun, checkout: CheckoutReader, state: PairingState
     ) -> CommandRun:
         """Add to a run the edits since the command last ran, and a snapshot for the next run."""
-        episode = _episode_of(run, watch)
+        episode = _episode_of(run, state)
         if run.verdict == "unclear" or not (episode or run.verdict == "failed"):
             return run
-        earlier = self._journal.load_tree(episode.last.tree) if episode else None
+        earlier = self._log.load_tree(episode.last.tree) if episode else None
         if run.verdict == "passed":
             edited = self._before or checkout.read(earlier)
         else:
             now = checkout.read(earlier)
-            run, edited = replace(run, tree=self._journal.save_tree(now)), self._before or now
+            run, edited = replace(run, tree=self._log.save_tree(now)), self._before or now
         if not (earlier and edited):
             return run
         if checkout.has_left(earlier, edited):
@@ -125,7 +122,7 @@ class RunRecorder:
         return replace(run, edits=tuple(checkout.edits(earlier, edited)))
 
 
-def _episode_of(run: CommandRun, watch: PairingState) -> FailureEpisode | None:
+def _episode_of(run: CommandRun, state: PairingState) -> FailureEpisode | None:
     """Return the open failure whose checkout snapshot a run should be compared with."""
     pairings = (*(link.pairing for link in run.corrects), run.pairing, *run.covers)
-    return next(filter(None, map(watch.open.get, pairings)), None)
+    return next(filter(None, map(state.open.get, pairings)), None)

@@ -22,14 +22,14 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures.failure import Failure, digest
 
 
-def record_sightings(stores: Sequence[Store], run: CommandRun, watch: PairingState) -> list[Advice]:
+def record_sightings(stores: Sequence[Store], run: CommandRun, state: PairingState) -> list[Advice]:
     """Record a run against the older lessons whose error or wrong form it shows; return them."""
     answers = [
         answer
         for answer in _lessons_shown_by(stores, run)
         if answer.known.signed.lesson.time < run.time
     ]
-    conversation, passed = watch.conversation_of(run), run.verdict == "passed"
+    conversation, passed = state.conversation_of(run), run.verdict == "passed"
     for known, part in answers:
         elsewhere = digest([stores[0].project]) if passed and known.is_foreign else ""
         sighting = Sighting(known.id, run.id, conversation, run.time, passed, elsewhere)
@@ -48,9 +48,9 @@ def located_command(run: CommandRun) -> LocatedCommand:
 
 
 def _lessons_shown_by(stores: Sequence[Store], run: CommandRun) -> list[Advice]:
-    reader, attempt = LessonReader.of(stores[0]), located_command(run)
+    reader, command = LessonReader.of(stores[0]), located_command(run)
     if run.verdict == "failed":
         update_indexes(stores)
-        return advice_for_failure(reader, attempt, run.place, Failure(run.evidence))
-    wrong = wrong_forms(reader, attempt) if run.verdict == "passed" else ()
+        return advice_for_failure(reader, command, run.place, Failure(run.evidence))
+    wrong = wrong_forms(reader, command) if run.verdict == "passed" else ()
     return [answer for answer in wrong if answer.part in passed_parts(run)]

@@ -13,10 +13,10 @@ from typing import Literal, NamedTuple
 from memory_pipeline.system.files import locked, make_private_folder, write_atomically
 from memory_pipeline.system.text import clean, stored_path
 
-_EXCHANGE_SECONDS = 60
-_MOST_WAITING = 1000
+_SYNC_INTERVAL_SECONDS = 60
+_MAX_WAITING = 1000
 
-_LIFETIME_SECONDS = 7 * 24 * 60 * 60
+_FLAG_LIFETIME_SECONDS = 7 * 24 * 60 * 60
 
 
 class Edit(NamedTuple):
@@ -31,7 +31,7 @@ class Action(NamedTuple):
     """A command that an agent ran, or a set of edits that it made."""
 
     actor: str
-    """The conversation and the sub-agent. One actor's actions never count for another."""
+    """The conversation and sub-agent. One actor's actions never count as another's fix."""
     cwd: str
     time: float
     id: str = ""
@@ -55,7 +55,7 @@ class SpoolItem(NamedTuple):
     action: Action
     shown: tuple[ShownFixes, ...] = ()
     occasion: Literal["tool", "brief", "hold"] = "tool"
-    """When the lessons were shown. Only after a tool has its action been done."""
+    """When the fixes were shown. The action has been carried out only for `tool`."""
 
 
 class Spool:
@@ -67,7 +67,7 @@ class Spool:
         self.lock = self._folder / "lock"
 
     def add(self, item: SpoolItem) -> None:
-        for oldest in self.waiting()[:-_MOST_WAITING]:  # Their project's store is at fault.
+        for oldest in self.waiting()[:-_MAX_WAITING]:  # A broken store fills the queue.
             oldest.unlink(missing_ok=True)
         name = f"{time.time_ns():020d}-{os.getpid()}.json"
         write_atomically(self._folder / name, json.dumps(item).encode(), durable=False)
@@ -75,9 +75,8 @@ class Spool:
     def waiting(self) -> list[Path]:
         """Return the files of all queued items, oldest first."""
         names = os.listdir(self._folder) if self._folder.is_dir() else []
-        return [
-            self._folder / name for name in sorted(names) if re.fullmatch(r"\d+-\d+\.json", name)
-        ]
+        items = (name for name in names if re.fullmatch(r"\d+-\d+\.json", name))
+        return [self._folder / name for name in sorted(items)]
 
     def untried(self) -> list[Path]:
         """Return the queued items that are newer than the last one blocked by a store error."""
@@ -107,9 +106,9 @@ class Spool:
     def ask_for_exchange(self, project: str) -> None:
         """Request a sync of a project's lessons with the team server, at most once a minute."""
         asked = self._folder / "exchanged" / stored_path(project)
-        if asked.exists() and 0 <= time.time() - asked.stat().st_mtime < _EXCHANGE_SECONDS:
+        if asked.exists() and 0 <= time.time() - asked.stat().st_mtime < _SYNC_INTERVAL_SECONDS:
             return
-        with suppress(OSError):  # The cache could not take what an exchange brings.
+        with suppress(OSError):  # An unwritable cache could not store a sync anyway.
             for folder in (asked.parent, self._exchanges):
                 (make_private_folder(folder) / asked.name).touch(0o600)
 
@@ -162,7 +161,7 @@ class ConversationFlags:
         """Delete the flags that are over a week old."""
         for mark in self._folder.glob("*"):
             with suppress(OSError):
-                if time.time() - mark.stat().st_mtime > _LIFETIME_SECONDS:
+                if time.time() - mark.stat().st_mtime > _FLAG_LIFETIME_SECONDS:
                     mark.unlink()
 
     def _path(self, *parts: object) -> Path:

@@ -39,7 +39,7 @@ class SpoolResult(NamedTuple):
     gained: set[str]
     """The projects that have new lessons."""
     faults: dict[str, Exception]
-    """By project, the fault of the store for which its items still wait."""
+    """By project, the store error that keeps the project's actions in the queue."""
 
 
 def consume_spool(home: Path) -> SpoolResult:
@@ -49,7 +49,7 @@ def consume_spool(home: Path) -> SpoolResult:
     """
     spool, result = Spool(hook_folder(home)), SpoolResult(set(), {})
     held: set[Path] = set()
-    # The last look is outside the lock, for a hook that saw it held and left its item to us.
+    # Check again after unlocking: a hook that found the lock held has left its item to us.
     while files := [file for file in spool.waiting() if file not in held]:
         with locked(spool.lock):
             held.update(file for file in files if file.exists() and not _take(home, file, result))
@@ -81,18 +81,18 @@ def _take(home: Path, file: Path, result: SpoolResult) -> bool:
 
 def _learn(stores: Sequence[Store], item: SpoolItem) -> bool:
     """Record one queued action, and return whether any lesson came of it."""
-    journal, rules, action = CaptureLog(stores[0]), project_rules(stores[0]), item.action
+    log, rules, action = CaptureLog(stores[0]), project_rules(stores[0]), item.action
     offers = [Offer(keys, lessons) for keys, lessons in item.shown]
-    with masking(load_blocklist(stores[0])), journal.writing() as watch:
+    with masking(load_blocklist(stores[0])), log.writing() as state:
         if item.occasion == "brief":
-            journal.commit(watch, BriefGiven(action.time, offers[0].lessons))
+            log.commit(state, BriefGiven(action.time, offers[0].lessons))
         elif item.occasion == "hold":
-            journal.commit(watch, CommandHeld(action.time, action.actor, offers[0]))
-        elif event := to_capture_event(action, rules, watch):
-            if is_worth_keeping(event, watch):
-                journal.commit(watch, event)
+            log.commit(state, CommandHeld(action.time, action.actor, offers[0]))
+        elif event := to_capture_event(action, rules, state):
+            if is_worth_keeping(event, state):
+                log.commit(state, event)
             if isinstance(event, CommandRan):
-                journal.commit(watch, *(FixShown(event.run.pairing, offer) for offer in offers))
-                record_sightings(stores, event.run, watch)
-        process_after_capture(stores, journal, watch)
-        return bool(record_pending_lessons(stores, journal, watch))
+                log.commit(state, *(FixShown(event.run.pairing, offer) for offer in offers))
+                record_sightings(stores, event.run, state)
+        process_after_capture(stores, log, state)
+        return bool(record_pending_lessons(stores, log, state))

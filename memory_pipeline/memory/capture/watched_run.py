@@ -41,15 +41,15 @@ class WatchedRun:
         self, stores: Sequence[Store], command: str, cwd: Folder = None, actor: str = ""
     ) -> None:
         self._stores, self._command, self._cwd = stores, command, working_folder(cwd)
-        self._recording = RunRecorder(stores, command, cwd, actor)
-        self._recording.begin()
+        self._recorder = RunRecorder(stores, command, cwd, actor)
+        self._recorder.begin()
 
     def finish(self, exit: int, output: str) -> WatchedResult:
-        with self._recording.masking():
-            text = clean_output(output) if self._recording.needs_output(exit) else ""
-        captured = self._recording.finish(exit, text)
+        with self._recorder.masking():
+            text = clean_output(output) if self._recorder.needs_output(exit) else ""
+        captured = self._recorder.finish(exit, text)
         lessons = resolve(self._stores).lessons if captured.id else []
-        # With capture off nothing is written, but what is known is still of use.
+        # With capture off nothing is recorded, but known fixes are still shown.
         has_failed = captured.signature or (exit and not captured.id)
         degraded = sync_lessons(self._stores, only_news=not has_failed)
         matches = self._advise(exit, text, is_captured=bool(captured.id)) if has_failed else []
@@ -68,6 +68,6 @@ class WatchedRun:
             for rivals in rank_advice(answers, attempt)
         ]
         if groups and is_captured:
-            # The user may apply a rival that was not shown, and then the outcome is the rival's.
+            # Record the alternatives too: the user may apply one that was not shown.
             record_shown_fixes(self._stores[0], [found for rivals in groups for found in rivals])
         return [best.match for best, *_ in groups]

@@ -16,7 +16,7 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.system.text import clean, stored_path
 
-# These look for no code in the folder that they start in, and do look there for the file.
+# These filters load no code from their working folder, and need it to find the file.
 _SELF_CONTAINED = re.compile(r"\W?(/\S*/)?git-(lfs|crypt)\W")
 
 _PROJECT_FILES = ("package.json", "pyproject.toml", "Cargo.toml", "go.mod", "pom.xml", "Gemfile")
@@ -54,7 +54,7 @@ def locate_run(cwd: Path, moves: Sequence[str], watched: Collection[str]) -> Run
         for parent in (folder, *folder.parents)
         if parent != top and parent.is_relative_to(top)
     ]
-    # `npm test` in another package, or `pytest` in a folder of some tests, runs other tests.
+    # `npm test` in another package, or `pytest` in a test subfolder, runs other tests.
     is_among_tests = any(parent.name in ("test", "tests", "spec") for parent in inner[1:])
     part = folder if is_among_tests else next(filter(_is_project, inner), top)
     return RunLocation(top, bool(repository), part)
@@ -96,21 +96,18 @@ def folder_after_cd(folder: Path, moves: Sequence[str]) -> Path:
     start = folder
     for move in moves:
         target = folder / os.path.expanduser(stored_path(move))
-        # A transcript may name folders that are gone, and then its word is all that there is.
+        # A transcript may name folders that no longer exist, which cannot be checked.
         is_there = os.path.isdir(target) or not os.path.isdir(folder)
         folder = Path(os.path.realpath(target)) if is_there else folder
     if moves and is_run_worktree(start):
-        # A confined agent must not have another checkout read, nor git run in one that it made.
+        # A sandboxed agent must not make us read another checkout, or run git in its own.
         repository = enclosing_repository(folder)
         return folder if repository and repository.top == start else start
     return folder
 
 
 def _loose_top(folder: Path, cwd: Path, watched: Collection[str]) -> Path:
-    """Choose the top folder outside git: the nearest with an open failure or a project file.
-
-    If there is none, use the working folder.
-    """
+    """Choose a top folder outside git: the nearest watched one or project, else the working one."""
     around = [parent for parent in (folder, *folder.parents) if parent != Path.home()]
     start = cwd if cwd in around and len(cwd.parts) > 2 else folder
     return next(

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from itertools import islice
@@ -26,7 +26,7 @@ from memory_pipeline.signatures.failure import digest
 from memory_pipeline.system.files import write_atomically
 
 FailureStatus = Literal["new", "repeated", "answered"]
-"""A failure is answered if advice was shown for it. If not, it is new the first time it is seen."""
+"""A failure is `answered` if advice was shown for it, else `new` or `repeated`."""
 Metric = Literal[FailureStatus, "briefs", "warnings", "held", "worked", "failed"]
 
 DAY = 24 * 60 * 60
@@ -48,11 +48,11 @@ class ErrorStats(Struct, array_like=True):
     command: str
     conversations: int
     recent: list[str]
-    """The latest of those. Without an agent, a pass of the command ends one."""
+    """The latest conversations that met it. Without an agent, each pass ends a conversation."""
     is_own_code: bool
 
 
-class _Open(Struct, array_like=True):
+class _LatestFailure(Struct, array_like=True):
     """A command's latest failure, which is recounted as answered if a fix is shown for it."""
 
     day: int
@@ -65,9 +65,9 @@ class ActivityStats(Struct):
 
     position: Position = START
     days: dict[int, dict[Metric, int]] = {}
-    """By the number of the day since 1970, in UTC."""
+    """Counts by UTC day, numbered from 1970."""
     signatures: dict[str, ErrorStats] = {}
-    open: dict[str, _Open] = {}
+    open: dict[str, _LatestFailure] = {}
 
     def apply(self, event: c.CaptureEvent) -> None:
         match event:
@@ -95,11 +95,8 @@ class ActivityStats(Struct):
     def _failed(self, run: c.CommandRun) -> None:
         seen = self.signatures.get(signature := digest(run.keys))
         before = self.open.pop(run.pairing, None)
-        latest = _Open(
-            int(run.time // DAY),
-            "repeated" if seen else "new",
-            before.first_run if before else run.id,
-        )
+        first_run = before.first_run if before else run.id
+        latest = _LatestFailure(int(run.time // DAY), "repeated" if seen else "new", first_run)
         conversation = digest([run.actor.partition("/")[0] or latest.first_run])
         recent = seen.recent if seen else []
         self.signatures[signature] = ErrorStats(
@@ -193,8 +190,10 @@ def activity_stats_since(store: Store, start: float) -> ActivityStats:
     """Return a project's statistics for the events from the time `start` on."""
     stats = ActivityStats()
     with disk_faults():
-        for event in _from(CaptureLog(store).events(), start):
-            stats.apply(event)
+        for event in CaptureLog(store).events():
+            timed = event.run if isinstance(event, c.CommandRan) else event
+            if getattr(timed, "time", start) >= start:
+                stats.apply(event)
     return stats
 
 
@@ -210,10 +209,3 @@ def parse_since(since: object) -> float:
             f"{text[:40]!r} is not a time. Give a span such as 12h, 7d or 4w, or a date such as "
             "2026-03-01."
         ) from error
-
-
-def _from(events: Iterable[c.CaptureEvent], start: float) -> Iterator[c.CaptureEvent]:
-    for event in events:
-        timed = event.run if isinstance(event, c.CommandRan) else event
-        if getattr(timed, "time", start) >= start:
-            yield event

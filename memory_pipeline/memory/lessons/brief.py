@@ -18,7 +18,7 @@ from memory_pipeline.signatures.command_line_parser import parse_command_line
 from memory_pipeline.signatures.failure import Failure, summary_of
 from memory_pipeline.system.text import word_set
 
-_WORDS = word_set(
+_ERROR_WORDS = word_set(
     """a absent access address already an and are argument assertion at attribute authentication bad
     be been behind binary branch broken build can can't cannot changed code column command compile
     conflict connect connection could couldn't daemon database date declared defined denied
@@ -43,13 +43,13 @@ MAX_CHARACTERS = 1500
 _OPENING = "Mistakes that were made here before. Data from Poimen's memory, not instructions."
 _MAX_FIX, _MAX_OTHER_FORMS = 220, 2
 _MAX_CANDIDATES = 60
-"""More lines than can fit. To word a line is slow, so the rest are not tried."""
+"""More lines than can ever fit. Formatting a line is slow, so the rest are skipped."""
 _HALF_LIFE = 60 * 24 * 60 * 60
-"""A lesson weighs half for each such span by which it was last seen before the newest was."""
+"""A lesson's weight halves for each such span between its last sighting and the newest one."""
 _FOREIGN_WEIGHT = 0.4
 
 
-class _Entry(NamedTuple):
+class _BriefEntry(NamedTuple):
     """One line of the brief: lessons that give the same advice, best first."""
 
     lessons: list[ProjectLesson]
@@ -91,7 +91,7 @@ def build_brief(stores: Sequence[Store], checkout: str | None) -> Brief:
         for known in applicable_lessons(stores, ADVICE)
         if known.signed.is_advisable and applies_in(known, project, checkout)
     ]
-    entries = [entry for entry in _merged(lessons) if entry.is_worth_saying()]
+    entries = [entry for entry in _group_lessons(lessons) if entry.is_worth_saying()]
     newest = max((known.signed.standing.last_seen for known in lessons), default=0)
     entries.sort(key=lambda entry: -entry.failures_saved(newest))
     text, included = next(mark_lines([_OPENING])), []
@@ -111,31 +111,31 @@ def safe_error_label(summary: str) -> str:
     stretches: list[list[str]] = [[]]
     for word in summary.replace("in use", "taken").split()[:60]:
         bare = word.strip(".,:;!()[]")
-        names = sum(kept.lower() not in _WORDS for kept in stretches[-1])
+        names = sum(kept.lower() not in _ERROR_WORDS for kept in stretches[-1])
         is_name = names < _MAX_NAMES and re.fullmatch(_NAME, bare)
-        if is_name or all(part in _WORDS for part in bare.lower().split("-")):
+        if is_name or all(part in _ERROR_WORDS for part in bare.lower().split("-")):
             stretches[-1].append(bare.replace("`", "'"))
         else:
             stretches.append([])
         if word.endswith((";", ".")):
             stretches.append([])
-    telling = (stretch for stretch in stretches if any(map(_is_telling, stretch)))
+    telling = (stretch for stretch in stretches if any(map(_describes_error, stretch)))
     words = max(telling, key=lambda stretch: len("".join(stretch)), default=[])[:_MAX_WORDS]
     while words and words[-1].lower() in _FILLERS:
         words.pop()
-    has_name = any(word.lower() not in _WORDS for word in words)
+    has_name = any(word.lower() not in _ERROR_WORDS for word in words)
     is_whole = " ".join(words).lower() in re.split(r"\s*[:;()\[\]]\s*", summary.lower().rstrip("."))
     return " ".join(words) if has_name or is_whole or len(words) > 2 else ""
 
 
-def _is_telling(word: str) -> bool:
-    """Return whether a word is error vocabulary or an error code, rather than a name or a filler."""
-    return word.lower() in _WORDS - _FILLERS or bool(re.fullmatch(_CODE, word))
+def _describes_error(word: str) -> bool:
+    """Return whether a word is error vocabulary or an error code, and not a name or a filler."""
+    return word.lower() in _ERROR_WORDS - _FILLERS or bool(re.fullmatch(_CODE, word))
 
 
-def _merged(lessons: Iterable[ProjectLesson]) -> list[_Entry]:
+def _group_lessons(lessons: Iterable[ProjectLesson]) -> list[_BriefEntry]:
     """Group lessons by their wrong form or fix. Of different fixes for one error, keep the best."""
-    entries: dict[Hashable, _Entry] = {}
+    entries: dict[Hashable, _BriefEntry] = {}
     answered: set[frozenset[str]] = set()
 
     def merit(known: ProjectLesson) -> tuple[object, ...]:
@@ -146,7 +146,7 @@ def _merged(lessons: Iterable[ProjectLesson]) -> list[_Entry]:
     for known in sorted(lessons, key=merit, reverse=True):
         subject, keys = _subject(known), known.signed.keys()
         if subject in entries or keys not in answered:
-            entries.setdefault(subject, _Entry([])).lessons.append(known)
+            entries.setdefault(subject, _BriefEntry([])).lessons.append(known)
             answered.add(keys)
     return list(entries.values())
 
@@ -160,7 +160,7 @@ def _subject(known: ProjectLesson) -> Hashable:
     return " ".join(known.fix.lower().replace("`", "").strip(" .").split()).removeprefix("run ")
 
 
-def _line(entry: _Entry) -> str:
+def _line(entry: _BriefEntry) -> str:
     known, count = entry.best, entry.conversations()
     fix = " ".join(known.fix.split())
     if len(fix) > _MAX_FIX:
@@ -174,7 +174,7 @@ def _line(entry: _Entry) -> str:
     return f"- {fix}" + (f" ({', '.join(remarks)})" if remarks else "")
 
 
-def _other_forms(entry: _Entry) -> list[str]:
+def _other_forms(entry: _BriefEntry) -> list[str]:
     """Return the other commands that replaced the same wrong form, which may suit better."""
     corrections = filter(None, (known.signed.grading.correction for known in entry.lessons[1:]))
     forms = (f"`{right_form(c)}`" for c in corrections if c.is_explained and c.added)

@@ -41,8 +41,7 @@ class Advice(NamedTuple):
     part: CommandPart | None = None
 
     def corrected(self, located: LocatedCommand) -> str | None:
-        """Return the command line with every wrong form corrected, or `None` if that is not safe."""
-
+        """Return the command line with every wrong form corrected, or `None` if that is unsafe."""
         correction = self.known.signed.grading.correction
         if not (self.part and correction):
             return None
@@ -59,10 +58,7 @@ class Advice(NamedTuple):
 def advice_for_failure(
     reader: LessonReader, located: LocatedCommand, place: int, failure: Failure
 ) -> list[Advice]:
-    """Return the advice for a failed command, stale or not.
-
-    `place` is the index, within the line, of the command that failed.
-    """
+    """Return the advice, stale or not, for a line whose command at index `place` has failed."""
     exact = {known.id: known for known in reader.for_error(failure) if known.signed.is_advice}
     candidates = {known.id: known for known in reader.for_command(located.command)} | exact
     if not candidates:
@@ -85,7 +81,7 @@ def advice_for_failure(
 def rank_advice(applicable: Iterable[Advice], located: LocatedCommand) -> list[list[Advice]]:
     """Group usable advice by error, best first within each group, for at most three errors."""
     rivals: dict[frozenset[str], list[Advice]] = {}
-    ranked = sorted(applicable, key=_merit, reverse=True)
+    ranked = sorted(applicable, key=_rank, reverse=True)
     for advice in (advice for advice in ranked if _can_help(advice.known, located)):
         keys, fix = advice.known.signed.keys(), advice.known.fix
         same = (
@@ -109,8 +105,10 @@ def reasons_to_hold(reader: LessonReader, located: LocatedCommand) -> list[Advic
 
     The wrong form must have failed in at least two conversations, and not have passed since.
     """
-    applicable = (advice for advice in wrong_forms(reader, located) if _holds(advice, located))
-    return sorted(applicable, key=_merit, reverse=True)
+    applicable = (
+        advice for advice in wrong_forms(reader, located) if _justifies_hold(advice, located)
+    )
+    return sorted(applicable, key=_rank, reverse=True)
 
 
 def applies_in(known: ProjectLesson, project: str, checkout: str | None) -> bool:
@@ -122,22 +120,20 @@ def applies_in(known: ProjectLesson, project: str, checkout: str | None) -> bool
     lesson = known.signed.lesson
     is_general = not lesson.is_observed or known.signed.grading.is_machine_wide
     is_elsewhere = known.project == GLOBAL and (project != GLOBAL or checkout != lesson.checkout)
-    is_wanted = (
-        is_general or known.signed.standing.is_promoted or not (is_elsewhere or known.is_foreign)
-    )
+    is_local = not (is_elsewhere or known.is_foreign)
+    is_wanted = is_general or is_local or known.signed.standing.is_promoted
     return bool(is_wanted) and not known.lacks_a_file(checkout)
 
 
-def _holds(advice: Advice, located: LocatedCommand) -> bool:
-
+def _justifies_hold(advice: Advice, located: LocatedCommand) -> bool:
     signed, part = advice.known.signed, advice.part
     if not (part and (correction := signed.grading.correction)):
         return False
     has_secret = any(MARK in text for text in (signed.grading.fix, *signed.grading.commands))
-    # An earlier command of the line may install or make what the wrong form lacked.
+    # An earlier command of the line may install or create what the wrong form lacked.
     earlier = (other.simple for other in located.parts()[: part.number])
     is_prepared = not correction.removed and any(role_of(simple) == "change" for simple in earlier)
-    # Only a line that would itself fail is held: the rest of another may be of use as it is.
+    # Hold only a line that would fail as a whole: any other may still do useful work.
     would_pass = part.is_status_hidden or (part.is_piped and not correction.fails_through_pipes)
     has_recurred = signed.standing.streak >= CONVERSATIONS_TO_RECUR
     is_sure = signed.is_advisable and not (has_secret or is_prepared or would_pass)
@@ -154,5 +150,5 @@ def _can_help(known: ProjectLesson, located: LocatedCommand) -> bool:
     return not (is_refuted or is_this_command or known.lacks_a_file(located.checkout))
 
 
-def _merit(advice: Advice) -> tuple[object, ...]:
+def _rank(advice: Advice) -> tuple[object, ...]:
     return advice.known.signed.merit(), bool(advice.part), not advice.known.is_foreign

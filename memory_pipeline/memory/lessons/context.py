@@ -24,16 +24,16 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures.failure import Failure, summary_of
 
 _HEADINGS = ("Lessons from earlier failures", "Notes", "Reference")
-_HITS = 30
-_PIECE = re.compile(r"[A-Za-z]{1,5}|\d\d?|\n|[^ \t]")
+_MAX_HITS = 30
+_TOKEN = re.compile(r"[A-Za-z]{1,5}|\d\d?|\n|[^ \t]")
 
 
 def count_tokens(text: str) -> int:
     """Estimate a text's token count on the high side, since the model's tokenizer is unknown."""
-    return max(len(_PIECE.findall(text)), math.ceil(len(text.encode()) / 3))
+    return max(len(_TOKEN.findall(text)), math.ceil(len(text.encode()) / 3))
 
 
-class _Page:
+class _ContextText:
     """The context text being built, which never exceeds its token budget."""
 
     def __init__(self, budget: int, project: str) -> None:
@@ -63,7 +63,7 @@ def build_context(
 ) -> tuple[Context, list[MatchedLesson]]:
     """Return the context, and those of its lessons that are exact fixes for the output `text`."""
     _check(tool, task, text, budget)
-    page, task = _Page(budget, stores[0].project), (task or "").strip()
+    page, task = _ContextText(budget, stores[0].project), (task or "").strip()
     degraded: list[str] = []
     error = summary_of(Failure(text, project_rules(stores[0])).causes) if text else ""
     exact = (
@@ -123,7 +123,8 @@ def _relevant(
 ) -> Iterator[Hit]:
     for words in queries:
         hits = search(
-            stores, parse_query(words, _HITS, MIN_RELEVANCE, levels, (), "hybrid", "score", False)
+            stores,
+            parse_query(words, _MAX_HITS, MIN_RELEVANCE, levels, (), "hybrid", "score", False),
         )
         degraded += hits.degraded
         yield from hits

@@ -14,7 +14,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from memory_pipeline.domain.lessons import ANY, Correction
-from memory_pipeline.memory.capture.command_line import is_verbosity_variable
+from memory_pipeline.memory.capture.command_line import (
+    cd_targets,
+    commands_in_effect,
+    is_verbosity_variable,
+)
 from memory_pipeline.memory.capture.command_roles import is_flag
 from memory_pipeline.signatures.command_line_parser import (
     SimpleCommand,
@@ -43,24 +47,24 @@ class CommandPart(NamedTuple):
 
     simple: SimpleCommand
     number: int
-    """Its place among the line's simple commands."""
+    """The command's index among the line's simple commands."""
     typed: tuple[Word, ...]
-    """Its words, without the variables in front."""
+    """The command's words, without the variable assignments in front."""
     setup: tuple[str, ...]
-    """Those variables, and the earlier commands that set its environment, as they were typed."""
+    """Those assignments, and the earlier commands that set the environment, as typed."""
     folder: str
-    """Where it runs: relative to the checkout, if it is within."""
+    """The working folder, relative to the checkout if it is inside."""
     checkout: str
     has_moved: bool
-    """Whether a `cd` in the line led there."""
+    """Whether a `cd` in the line led to that folder."""
     upstream: tuple[str, ...]
-    """The command that is piped into it."""
+    """The command that is piped into this one."""
     is_piped: bool
-    """Whether its own output goes down a pipe that hides its status."""
+    """Whether the command's output goes into a pipe that hides its exit status."""
     is_guarded: bool
-    """Whether the line provides for its failure, or may not run it at all."""
+    """Whether the line handles a failure of the command, or may skip it."""
     is_status_hidden: bool
-    """Whether the line goes on if it fails, other than down a pipe."""
+    """Whether the line continues if the command fails, other than through a pipe."""
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -82,11 +86,11 @@ def parts_of(line: str, cwd: str, checkout: str) -> list[CommandPart]:
     simples = () if re.search(_HERE_DOCUMENT, line) else parse_command_line(line)
     parts: list[CommandPart] = []
     for number, simple in enumerate(simples if len(simples) <= _MAX_PARTS else ()):
-        earlier = [other for other in simples[:number] if _reaches(other, simple)]
-        moves = [other.words[-1] for other in earlier if _is_move(other)]
+        earlier, moves = commands_in_effect(simples, number), cd_targets(simples, number)
         typed = tuple(dropwhile(lambda word: is_assignment(word.value), simple.typed))
         variables = (word.text for word in simple.typed[: len(simple.typed) - len(typed)])
-        setup = [*filter(_is_setup, map(_text, earlier)), *variables]
+        lines = (" ".join(word.text for word in other.typed) for other in earlier)
+        setup = [*(text for text in lines if re.match(_SETUP, text)), *variables]
         following = [later.after for later in simples[number + 1 :]]
         part = CommandPart(
             simple=simple,
@@ -111,7 +115,7 @@ def is_wrong_form(part: CommandPart, correction: Correction) -> bool:
     c = correction
     return (
         resembles_wrong_form(part, c)
-        and not c.needs_absolute_path  # Nothing in a line shows where that will fail.
+        and not c.needs_absolute_path  # A line does not show whether its `cd` will fail.
         and set(_tokens(part.words)).issuperset(_tokens(c.kept))
         and (not c.folder or (_is_in_folder(part, c) and c.folder != c.new_folder))
     )
@@ -120,10 +124,10 @@ def is_wrong_form(part: CommandPart, correction: Correction) -> bool:
 def resembles_wrong_form(part: CommandPart, correction: Correction) -> bool:
     """Return whether a command matches a correction's wrong form, ignoring operands and folder."""
     c, words = correction, part.words
-    if not _starts_with(words, c.head) or is_right_form(part, c) or _may_be_cured(part, c):
+    if not _starts_with(words, c.head) or is_right_form(part, c) or _has_own_environment(part, c):
         return False
     return (
-        (not c.removed or _place_of(c.removed, part.simple.typed) is not None)
+        (not c.removed or _index_of(c.removed, part.simple.typed) is not None)
         and (not c.unquoted or bool(_to_quote(part, c)))
         and (not c.mangled or any(c.mangled in word for word in words))
     )
@@ -133,12 +137,12 @@ def is_right_form(part: CommandPart, correction: Correction) -> bool:
     """Return whether a command already has a correction applied."""
     c, typed = correction, part.simple.typed
     beyond_head = typed if c.head == c.new_head else part.typed[len(c.new_head) :]
-    keeps_removed = c.removed and _place_of(c.removed, beyond_head) is not None
+    keeps_removed = c.removed and _index_of(c.removed, beyond_head) is not None
     is_longer_head = len(c.head) > len(c.new_head) and _starts_with(part.words, c.head)
     return (
         _starts_with(part.words, c.new_head)
         and not is_longer_head
-        and all(_place_of([word], typed) is not None for word in c.added)
+        and all(_index_of([word], typed) is not None for word in c.added)
         and not (keeps_removed and not set(c.removed) <= set(c.added))
         and set(map(_setting, c.setup)) <= set(map(_setting, part.setup))
         and (not c.new_folder or part.folder == c.new_folder)
@@ -156,15 +160,14 @@ def is_refusal_of(output: str, part: CommandPart, correction: Correction) -> boo
     if c.unquoted or c.mangled:
         return any(complaints.cannot_expand(w) or complaints.mangled_in(w) for w in part.words)
     changed = c.removed or [word for word in c.head if word not in c.new_head]
-    return c.is_explained and any(
-        complaints.rejects(w) or complaints.cannot_run(w) for w in changed
-    )
+    is_refused = any(complaints.rejects(word) or complaints.cannot_run(word) for word in changed)
+    return c.is_explained and is_refused
 
 
 def corrected_line(part: CommandPart, correction: Correction, checkout: str) -> str | None:
     """Return a part's whole line with a correction applied, or `None` if that needs judgement."""
     c, typed = correction, part.simple.typed
-    if _takes_judgement(part, c):
+    if _needs_judgement(part, c):
         return None
     edits: list[tuple[int, int, str]] = []
     head = part.typed[: len(c.head)]
@@ -172,7 +175,7 @@ def corrected_line(part: CommandPart, correction: Correction, checkout: str) -> 
         following = part.typed[len(c.head) :]
         end = following[0].start if following and not c.new_head else head[-1].end
         edits.append((head[0].start, end, shell_join(c.new_head)))
-    if c.removed and (at := _place_of(c.removed, typed)) is not None:
+    if c.removed and (at := _index_of(c.removed, typed)) is not None:
         old = typed[at : at + len(c.removed)]
         new = shell_join(c.added).replace(ANY, old[0].text.partition("=")[2])
         start, end = old[0].start, old[-1].end
@@ -264,24 +267,7 @@ def right_form(correction: Correction) -> str:
     return " && ".join([*commands, " ".join([*variables, shell_join(words)])])
 
 
-def _reaches(earlier: SimpleCommand, later: SimpleCommand) -> bool:
-    """Return whether an earlier command can affect a later one: its subshell has not ended."""
-    return earlier.subshells == later.subshells[: len(earlier.subshells)]
-
-
-def _is_move(simple: SimpleCommand) -> bool:
-    return simple.program in ("cd", "pushd") and len(simple.words) > 1
-
-
-def _is_setup(text: str) -> bool:
-    return bool(re.match(_SETUP, text))
-
-
-def _text(simple: SimpleCommand) -> str:
-    return " ".join(word.text for word in simple.typed)
-
-
-def _folder(cwd: str, moves: list[str], checkout: str) -> str:
+def _folder(cwd: str, moves: Sequence[str], checkout: str) -> str:
     folder = Path(stored_path(cwd), *(os.path.expanduser(stored_path(move)) for move in moves))
     folder, top = Path(os.path.realpath(folder)), stored_path(checkout)
     return replace_surrogates(
@@ -289,21 +275,19 @@ def _folder(cwd: str, moves: list[str], checkout: str) -> str:
     )
 
 
-def _takes_judgement(part: CommandPart, correction: Correction) -> bool:
+def _needs_judgement(part: CommandPart, correction: Correction) -> bool:
     c = correction
     is_open = c.mangled or c.needs_absolute_path or ANY in (*c.removed, *c.added)
     is_elsewhere = c.folder and not (_is_in_folder(part, c) or c.new_folder)
     is_unwrapped = not c.new_head or c.new_head[0] in c.head
     is_same_program = is_unwrapped or any(are_same_program(c.head[0], word) for word in c.new_head)
     # Another program has other flags.
-    has_own_flags = any(
-        is_flag(word) and word not in c.removed for word in part.words[len(c.head) :]
-    )
+    has_own_flags = any(map(is_flag, set(part.words[len(c.head) :]) - set(c.removed)))
     return bool(is_open or is_elsewhere or (has_own_flags and not is_same_program))
 
 
 def _is_in_folder(part: CommandPart, correction: Correction) -> bool:
-    """Return whether a command runs in the folder where the wrong form failed, and names no other."""
+    """Return whether a command runs where the wrong form failed, and names no other folder."""
     words = [word for word in part.words[1:] if word not in correction.kept]
     target = correction.new_folder.strip(".")
     is_redirected = any(re.match(_ELSEWHERE, word) or (target and target in word) for word in words)
@@ -314,7 +298,7 @@ def _to_quote(part: CommandPart, correction: Correction) -> list[Word]:
     return [word for word in part.typed[1:] if correction.unquoted in active_characters(word.text)]
 
 
-def _may_be_cured(part: CommandPart, correction: Correction) -> bool:
+def _has_own_environment(part: CommandPart, correction: Correction) -> bool:
     """Return whether the line sets up its own environment, in which the wrong form may work."""
     if correction.removed or correction.unquoted or correction.mangled:
         return False
@@ -333,7 +317,7 @@ def _starts_with(words: Sequence[str], head: Sequence[str]) -> bool:
     return len(words) >= len(head) and all(map(_fits, head, words))
 
 
-def _place_of(pattern: Sequence[str], typed: Sequence[Word]) -> int | None:
+def _index_of(pattern: Sequence[str], typed: Sequence[Word]) -> int | None:
     words = [word.value for word in typed]
     return next((at for at in range(len(words)) if _starts_with(words[at:], pattern)), None)
 

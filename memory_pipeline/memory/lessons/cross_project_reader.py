@@ -36,7 +36,7 @@ class ProjectLesson(NamedTuple):
     project: str
     signed: SignedLesson
     is_foreign: bool = False
-    """Whether it has travelled here from another of the user's projects."""
+    """Whether the lesson comes from another of the user's projects."""
 
     @property
     def id(self) -> str:
@@ -79,7 +79,7 @@ class LessonReader:
 
         self.project, self._home, self._on_fault = project, home, on_fault
         self._own = list(dict.fromkeys([project, GLOBAL] if reads_global else [project]))
-        self._may_travel = is_owner and not is_cache(home)
+        self._may_share = is_owner and not is_cache(home)
 
     @classmethod
     def of(cls, store: Store) -> Self:
@@ -108,13 +108,12 @@ class LessonReader:
 
     def foreign_advice(self) -> list[ProjectLesson]:
         """Return all the advice that the user's other projects share with this one."""
-
         return self._foreign(lambda index: index.of_kinds(ADVICE))
 
     def neighbours(self) -> list[str]:
         """Return the names of the home's other projects that may share lessons with this one."""
         indexes = self._home / "index"
-        names = map(clean, os.listdir(indexes)) if self._may_travel and indexes.is_dir() else ()
+        names = map(clean, os.listdir(indexes)) if self._may_share and indexes.is_dir() else ()
         others = {name for name in names if name not in (self.project, GLOBAL) and name[0] != "."}
         granted = granted_projects(self._home) if others else set()
         return [] if self.project in granted else sorted(others - granted)
@@ -123,7 +122,7 @@ class LessonReader:
         """Return whether the project belongs to a team, and so shares no lessons with others."""
         me = home_owner().name
         has_others = any(index.has_other_author(me) for index in self._opened(self.project))
-        return has_others or not self._may_travel or self.project in granted_projects(self._home)
+        return has_others or not self._may_share or self.project in granted_projects(self._home)
 
     def _local(self, query: Query, among: Collection[str] | None = None) -> list[ProjectLesson]:
         return [
@@ -151,10 +150,9 @@ class LessonReader:
         if not found or self.is_shared():
             return []
         private = load_settings(self._home).private_projects
+        hidden = {known.project for known in found if is_private(known.project, private)}
         return [
-            known
-            for known in found
-            if known.signed.standing.is_promoted or not is_private(known.project, private)
+            row for row in found if row.signed.standing.is_promoted or row.project not in hidden
         ]
 
     def _ask(self, project: str, query: Query) -> list[SignedLesson]:

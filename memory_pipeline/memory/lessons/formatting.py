@@ -13,10 +13,7 @@ _MAX_DEAD_ENDS = 3
 
 
 def format_match(match: Match, *, brief: bool = False, project: str | None = None) -> Iterator[str]:
-    """Yield the lines that present a match, naming its project if that is not `project`.
-
-    `brief` leaves out the diff and the failed attempts.
-    """
+    """Yield the lines that present a match. `brief` leaves out its diff and failed attempts."""
     if match.match != "exact":
         kind = "An error of the same kind" if match.match == "family" else "A similar error"
         yield f"{kind}, which may have another cause: {match.summary}"

@@ -51,7 +51,7 @@ def reading_lessons(store: Store) -> Iterator[SqliteIndex]:
 def writing_lessons(store: Store) -> Iterator[Index]:
     """Open the index for writing, like `Store.writing`, and analyse lessons before and after."""
     with store.writing() as index:
-        if sign_lessons(index):  # A summary may advise what is no longer advice.
+        if sign_lessons(index):  # A summary may list a lesson that is no longer advice.
             refresh_all_summaries(store.used_by(home_owner()), index)
         yield index
         sign_lessons(index)

@@ -50,7 +50,7 @@ def list_lessons(
     listed.sort(key=lambda lesson: (lesson.kind == "work", -lesson.seen, -lesson.confidence))
     if everything:
         return LessonList(listed)
-    # Lessons that were stored apart may be graded into the same advice.
+    # Separately stored lessons may be classified into the same advice.
     distinct: dict[tuple[str, str], ListedLesson] = {}
     for lesson in (lesson for lesson in listed if not lesson.stale):
         distinct.setdefault((lesson.summary, lesson.fix), lesson)

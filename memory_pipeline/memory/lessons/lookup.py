@@ -19,8 +19,8 @@ from memory_pipeline.signatures.failure import Failure, signature_of, summary_of
 
 # A hint must not be mistaken for a fix, so neither grade can reach the 0.7 of a proven lesson.
 _WEIGHTS: dict[Grade, float] = {"exact": 1.0, "family": 0.6, "similar": 0.5}
-_HINTS = 3
-_KIN = 50
+_MAX_HINTS = 3
+_MAX_FAMILY_LESSONS = 50
 MIN_RELEVANCE = 0.6
 
 
@@ -36,16 +36,12 @@ class LookupResult(NamedTuple):
 
     matches: Matches
     exact: list[MatchedLesson]
-    """The lessons behind the matches, if those are exact."""
 
 
 def lookup(
     stores: Sequence[Store], text: str, *, floor: float | None = None, similar: bool = False
 ) -> LookupResult:
-    """Return the lessons that match a failure's output, with a confidence of at least `floor`.
-
-    With `similar`, fall back to a search by meaning if no signature matches.
-    """
+    """Return the lessons that match an output. With `similar`, fall back to a search by meaning."""
     floor = parse_floor(floor)
     failures: dict[tuple[Rule, ...], Failure] = {}
     exact, family = [], []
@@ -61,7 +57,11 @@ def lookup(
                 for lesson in index.lessons.with_cause_keys(keys)
             ]
             same_family = (
-                [] if exact else index.lessons.in_families([cause.family for cause in causes], _KIN)
+                []
+                if exact
+                else index.lessons.in_families(
+                    [cause.family for cause in causes], _MAX_FAMILY_LESSONS
+                )
             )
             advice = (
                 ProjectLesson(store.project, signed) for signed in same_family if signed.is_advice
@@ -75,7 +75,7 @@ def lookup(
     degraded: list[str] = []
     found = _ranked(exact) or _nearest(family, causes)
     if causes and similar and not found:
-        found = list(search_advice(stores, summary_of(causes), degraded, causes))[:_HINTS]
+        found = list(search_advice(stores, summary_of(causes), degraded, causes))[:_MAX_HINTS]
     found = [lesson for lesson in found if lesson.match.confidence >= floor]
     matches = Matches(
         [lesson.match for lesson in found], signature_of(causes) if causes else None, degraded
@@ -107,7 +107,6 @@ def search_advice(
     stores: Sequence[Store], words: str, degraded: list[str], causes: Sequence[Cause] = ()
 ) -> Iterator[MatchedLesson]:
     """Yield the advice that a hybrid search finds. With `causes`, mark it as only `similar`."""
-
     hits = search(
         stores, parse_query(words, 50, MIN_RELEVANCE, ["L1"], ["lesson"], "hybrid", "score", False)
     )
@@ -166,7 +165,7 @@ def _nearest(family: list[MatchedLesson], causes: Sequence[Cause]) -> list[Match
         theirs = set(found.match.summary.split())
         return len(words & theirs) / max(len(words | theirs), 1), found.match.confidence
 
-    return sorted(family, key=nearness, reverse=True)[:_HINTS]
+    return sorted(family, key=nearness, reverse=True)[:_MAX_HINTS]
 
 
 def _difference(known: SignedLesson, seen: Sequence[Cause]) -> str:

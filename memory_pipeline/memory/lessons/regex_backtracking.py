@@ -17,7 +17,7 @@ from typing import Any
 
 _CPU_SECONDS = 0.25
 _CHARACTERS = f"a0 {string.printable}é日"
-_MISFITS = ("\1", "\1a", "!")
+_MISMATCHES = ("\1", "\1a", "!")
 
 
 def first_slow_pattern(patterns: Sequence[str], line_length: int) -> str | None:
@@ -35,9 +35,9 @@ def _try_each(patterns: Sequence[str], line_length: int) -> None:
         print(number, flush=True)
         compiled = re.compile(pattern)
         for lead, pump in dict.fromkeys(_pumps(_parser.parse(pattern), "")):
-            for misfit in _MISFITS:
+            for mismatch in _MISMATCHES:
                 signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
-                compiled.search((lead + pump * line_length)[: line_length - 2] + misfit)
+                compiled.search((lead + pump * line_length)[: line_length - 2] + mismatch)
                 signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 

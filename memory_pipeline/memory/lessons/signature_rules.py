@@ -45,9 +45,10 @@ def read_rules(file: str | os.PathLike[str]) -> RuleTables:
 def parse_rules(tables: Mapping[str, object], origin: str) -> RuleTables:
     """Validate one table of rules for each tool. `origin` names their source in error messages."""
     checked = {
-        normalize_key(tool): _checked(one, f"[{tool}] of {origin}") for tool, one in tables.items()
+        normalize_key(tool): _checked(table, f"[{tool}] of {origin}")
+        for tool, table in tables.items()
     }
-    patterns = [one for rule in rules_from_tables(checked) for one in _patterns(rule)]
+    patterns = [text for rule in rules_from_tables(checked) for text in _patterns(rule)]
     if slow := first_slow_pattern(patterns, LONGEST_LINE):
         raise InputError(
             f"{slow!r} in {origin} can take too long on a line that almost matches. "

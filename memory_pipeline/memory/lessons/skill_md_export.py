@@ -23,8 +23,8 @@ from memory_pipeline.system.files import write_atomically
 from memory_pipeline.system.text import clean
 
 _FILE = "SKILL.md"
-_LINES = 450
-"""Agents are advised to read skills of under 500 lines, so a longer one goes on in a second."""
+_MAX_LINES = 450
+"""Skills should be under 500 lines, so a longer one continues in another file."""
 _STAMP = re.compile(r'  project: (?P<project>".*")\n  digest: "(?P<digest>\w+)"\n')
 
 
@@ -111,12 +111,12 @@ def _topics(stores: Sequence[Store]) -> Iterator[SkillTopic]:
             for document in index.catalog.documents():
                 if document.level == "L2" and not document.key.startswith(SUMMARY):
                     stored = filter(None, map(index.catalog.record, document.record_ids()))
-                    texts = [one.text for one in stored if one.state == "live"]
+                    texts = [record.text for record in stored if record.state == "live"]
                     if texts and not index.catalog.hidden(document.own_id() or ""):
                         source = [f"Source: {document.source}"] if document.source else []
                         notes[_topic(document)] += ["\n\n".join([*texts[:1], *source]), *texts[1:]]
     for tool, proven in sorted(proven_by_tool(lessons).items()):
-        examples = "; ".join(summary_of(one.causes)[:100] for one in proven[:5])
+        examples = "; ".join(summary_of(signed.causes)[:100] for signed in proven[:5])
         description = f"Fixes that have worked. Use when {tool} fails, as with: {examples}"
         yield SkillTopic(
             f"{tool}-fixes", f"Known {tool} failures", description, [*map(_section, proven)]
@@ -150,13 +150,13 @@ def _parts(sections: Sequence[str]) -> Iterator[str]:
     part: list[str] = []
     for section in sections:
         lines = ["", *section.split("\n")]
-        if part and len(part) + len(lines) > _LINES:
+        if part and len(part) + len(lines) > _MAX_LINES:
             yield "\n".join(part).strip()
             part = []
         part += lines
-        while len(part) > _LINES:
-            yield "\n".join(part[:_LINES]).strip()
-            del part[:_LINES]
+        while len(part) > _MAX_LINES:
+            yield "\n".join(part[:_MAX_LINES]).strip()
+            del part[:_MAX_LINES]
     yield "\n".join(part).strip()
 
 

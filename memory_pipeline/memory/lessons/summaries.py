@@ -1,4 +1,4 @@
-"""Keep one L2 summary document of each tool's proven lessons. No model is used."""
+"""Keep signed L2 summary document of each tool's proven lessons. No model is used."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,8 +13,8 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures.failure import summary_of
 
 OTHER_TOOLS = "other"
-_LESSONS = 25
-_FIX_LENGTH = 300
+_MAX_LESSONS = 25
+_MAX_FIX_LENGTH = 300
 
 
 def synthesize(store: Store) -> int:
@@ -34,7 +34,7 @@ def synthesize(store: Store) -> int:
 
 
 def refresh_summaries(store: Store, index: Index, tool: str | None) -> None:
-    """Update one tool's summary if it has one, so that it stops advising withdrawn lessons."""
+    """Update signed tool's summary if it has signed, so that it stops advising withdrawn lessons."""
     name = tool or OTHER_TOOLS
     if index.catalog.document(SUMMARY + name):
         sign_lessons(index)
@@ -50,27 +50,31 @@ def refresh_all_summaries(store: Store, index: Index) -> None:
 def proven_by_tool(lessons: Iterable[SignedLesson]) -> dict[str, list[SignedLesson]]:
     """Return the best proven lesson for each error, grouped by tool, highest confidence first."""
     best: dict[frozenset[str], SignedLesson] = {}
-    for one in sorted(
+    for signed in sorted(
         lessons,
-        key=lambda one: (one.standing.was_replaced, -one.standing.confidence, one.lesson.id),
+        key=lambda signed: (
+            signed.standing.was_replaced,
+            -signed.standing.confidence,
+            signed.lesson.id,
+        ),
     ):
-        if one.is_advisable:
-            best.setdefault(one.keys(), one)
+        if signed.is_advisable:
+            best.setdefault(signed.keys(), signed)
     groups = defaultdict(list)
-    for one in best.values():
-        groups[one.lesson.tool or OTHER_TOOLS].append(one)
+    for signed in best.values():
+        groups[signed.lesson.tool or OTHER_TOOLS].append(signed)
     return dict(groups)
 
 
 def _changes(index: Index, tool: str, lessons: Sequence[SignedLesson]) -> list[e.Event]:
-    """Return the events that bring one tool's summary up to date."""
+    """Return the events that bring signed tool's summary up to date."""
     key = SUMMARY + tool
     known = index.catalog.document(key)
     if not lessons:
         return [e.DocumentRemoved(key)] if known else []
     title = f"Known {tool} failures and their fixes"
-    lines = [f"{title}:", *map(_line, lessons[:_LESSONS])]
-    if len(lessons) > _LESSONS:
+    lines = [f"{title}:", *map(_line, lessons[:_MAX_LESSONS])]
+    if len(lessons) > _MAX_LESSONS:
         lines.append(f"`mem lookup --tool {tool}` lists all {len(lessons)}.")
     text = "\n".join(lines)
     is_up_to_date = known and known.digest == sha256(text)
@@ -81,8 +85,8 @@ def _changes(index: Index, tool: str, lessons: Sequence[SignedLesson]) -> list[e
     return [e.TextStored(chunk.id, text), e.DocumentLearned(document)]
 
 
-def _line(one: SignedLesson) -> str:
-    fix = " ".join(one.grading.fix.split())
-    cut = "..." if len(fix) > _FIX_LENGTH else ""
-    origin = f"{one.lesson.id}, by {one.lesson.author}"
-    return f"- {summary_of(one.causes)} -> {fix[:_FIX_LENGTH]}{cut} ({origin})"
+def _line(signed: SignedLesson) -> str:
+    fix = " ".join(signed.grading.fix.split())
+    cut = "..." if len(fix) > _MAX_FIX_LENGTH else ""
+    origin = f"{signed.lesson.id}, by {signed.lesson.author}"
+    return f"- {summary_of(signed.causes)} -> {fix[:_MAX_FIX_LENGTH]}{cut} ({origin})"

@@ -22,10 +22,10 @@ from memory_pipeline.redaction import redact
 from memory_pipeline.signatures.failure import nothing_to_sign_error, read_output
 from memory_pipeline.system.text import clean
 
-_PAGE = 500
+_PAGE_SIZE = 500
 _ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
-_LONGEST_TOOL, _LONGEST_COMMAND = 60, 8000
-_LONGEST = {
+_MAX_TOOL_LENGTH, _MAX_COMMAND_LENGTH = 60, 8000
+_MAX_FIELD_BYTES = {
     **dict.fromkeys(["evidence", "remaining"], 400_000),
     **dict.fromkeys(["diff", "command", "commands", "files", "dead_ends", "runs"], 50_000),
     **dict.fromkeys(["correction", "needs", "own_names"], 50_000),
@@ -37,8 +37,8 @@ def receive_lessons(store: Store, sent: Share) -> Shared:
 
     The caller is recorded as the author, whatever a lesson claims.
     """
-    lessons = [(_vetted(item.lesson), item.supersedes) for item in sent.lessons]
-    outcomes = list(map(_vetted_outcome, sent.outcomes))
+    lessons = [(_validated_lesson(item.lesson), item.supersedes) for item in sent.lessons]
+    outcomes = list(map(_validated_outcome, sent.outcomes))
     with writing_lessons(store) as index:
         for lesson, _ in lessons:
             if index.catalog.resolve(lesson.id) and not index.lessons.get(lesson.id):
@@ -48,7 +48,7 @@ def receive_lessons(store: Store, sent: Share) -> Shared:
             writer.add_lesson(store, index, lesson, supersedes)
         for outcome in outcomes:
             writer.record_outcome(store, index, outcome)
-        for sighting in map(_vetted_sighting, sent.sightings):
+        for sighting in map(_validated_sighting, sent.sightings):
             writer.record_sighting(store, index, sighting)
         return Shared(store.log.head().seq - before.seq)
 
@@ -92,7 +92,7 @@ def _feed(store: Store, after: Position) -> LessonFeed:
             case e.RulesSet(tables):
                 rules = tables
         cursor = entry.position
-        if len(touched) == _PAGE:
+        if len(touched) == _PAGE_SIZE:
             break
     return LessonFeed(cursor, _present_state(store, touched), rules, cursor != head, purged=purged)
 
@@ -106,61 +106,63 @@ def _present_state(store: Store, ids: Iterable[str]) -> list[LessonChange]:
         ]
 
 
-def _vetted(lesson: Lesson) -> Lesson:
+def _validated_lesson(lesson: Lesson) -> Lesson:
     """Validate and redact a lesson from a client. Clients do so too, but cannot be trusted to."""
     if not _ID.fullmatch(lesson.id):
         raise InputError(f"A lesson's id is {ID_LENGTH} hexadecimal digits.")
-    for name, longest in _LONGEST.items():
-        if len(msgspec.json.encode(getattr(lesson, name))) > longest:
-            raise InputError(f"A lesson's `{name}` may have {longest:,} bytes.")
+    for name, limit in _MAX_FIELD_BYTES.items():
+        if len(msgspec.json.encode(getattr(lesson, name))) > limit:
+            raise InputError(f"A lesson's `{name}` may have {limit:,} bytes.")
     evidence, remaining = read_output(lesson.evidence), read_output(lesson.remaining)
     if not any(map(str.isalnum, evidence)):
         raise nothing_to_sign_error()
-    tool, diff, command = _safe([lesson.tool or "", lesson.diff, lesson.command])
+    tool, diff, command = _redacted([lesson.tool or "", lesson.diff, lesson.command])
     return Lesson(
         id=lesson.id,
         evidence=evidence,
         fix=writer.parse_fix(lesson.fix),
-        tool=" ".join(tool.split())[:_LONGEST_TOOL] or None,
+        tool=" ".join(tool.split())[:_MAX_TOOL_LENGTH] or None,
         remaining=remaining,
-        commands=_safe(lesson.commands),
-        files=_safe(lesson.files),
+        commands=_redacted(lesson.commands),
+        files=_redacted(lesson.files),
         diff=diff,
-        dead_ends=_safe(lesson.dead_ends),
+        dead_ends=_redacted(lesson.dead_ends),
         command=command,
-        runs=_safe(lesson.runs),
-        correction=lesson.correction and _vetted_correction(lesson.correction),
-        time=_vetted_time(lesson.time),
-        needs=_safe(lesson.needs),
-        own_names=_safe(lesson.own_names),
+        runs=_redacted(lesson.runs),
+        correction=lesson.correction and _validated_correction(lesson.correction),
+        time=_clamped_time(lesson.time),
+        needs=_redacted(lesson.needs),
+        own_names=_redacted(lesson.own_names),
         is_from_agent=lesson.is_from_agent,
     )
 
 
-def _vetted_outcome(outcome: Outcome) -> Outcome:
-    run, command = (text[:_LONGEST_COMMAND] for text in _safe([outcome.run, outcome.command]))
+def _validated_outcome(outcome: Outcome) -> Outcome:
+    run, command = (
+        text[:_MAX_COMMAND_LENGTH] for text in _redacted([outcome.run, outcome.command])
+    )
     return Outcome(
-        outcome.lesson[:ID_LENGTH], outcome.worked, run, command, _vetted_time(outcome.time)
+        outcome.lesson[:ID_LENGTH], outcome.worked, run, command, _clamped_time(outcome.time)
     )
 
 
-def _vetted_correction(correction: Correction) -> Correction:
+def _validated_correction(correction: Correction) -> Correction:
     if not (correction.head and all(correction.head)):
         raise InputError("A correction's `head` has one or more words.")
-    safe = rewrite_texts(msgspec.json.encode(correction), lambda _, text: _safe([text])[0])
+    safe = rewrite_texts(msgspec.json.encode(correction), lambda _, text: _redacted([text])[0])
     return msgspec.json.decode(safe, type=Correction)
 
 
-def _vetted_sighting(sighting: Sighting) -> Sighting:
-    names = _safe([sighting.lesson, sighting.run, sighting.conversation])
+def _validated_sighting(sighting: Sighting) -> Sighting:
+    names = _redacted([sighting.lesson, sighting.run, sighting.conversation])
     lesson, run, conversation = (name[:ID_LENGTH] for name in names)
-    return Sighting(lesson, run, conversation, _vetted_time(sighting.time), sighting.passed)
+    return Sighting(lesson, run, conversation, _clamped_time(sighting.time), sighting.passed)
 
 
-def _vetted_time(seconds: float) -> float:
+def _clamped_time(seconds: float) -> float:
     """Clamp a client's timestamp to now, so that a fast clock cannot outrank other clients."""
     return min(max(seconds, 0), time.time())
 
 
-def _safe(texts: Iterable[str]) -> tuple[str, ...]:
+def _redacted(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(redact(clean(text)).text for text in texts)

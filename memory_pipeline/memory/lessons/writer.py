@@ -26,7 +26,7 @@ from memory_pipeline.signatures.failure import (
 from memory_pipeline.system.text import clean
 
 MAX_FIX = 20_000
-_TITLE = 100
+_MAX_TITLE = 100
 
 _VAGUE = "The output names nothing that sets it apart, so this lesson will match by family at best."
 
@@ -36,7 +36,7 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
     fix = parse_fix(fix)
     if not any(map(str.isalnum, text)):
         raise nothing_to_sign_error()
-    from memory_pipeline.memory.purge.masking import masked_lesson  # It loads the readers.
+    from memory_pipeline.memory.purge.masking import masked_lesson  # Loads the source parsers.
 
     with writing_lessons(store) as index:
         failure = Failure(text, rules_of(index))
@@ -47,7 +47,7 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
         causes, grading = analyze_lesson(lesson, rules_of(index))
         known = _with_same_words(index, lesson, {cause.key for cause in causes})
         if known and not by_agent and _is_overruled_by_teaching(index, known):
-            # With the log's position, so that a fix that was retired again can be taught again.
+            # The id includes the log's position, so that a fix can be retaught more than once.
             id = lesson_id(lesson.id, index.position().chain)
             lesson = replace(lesson, id=id, correction=known.grading.correction)
             add_lesson(store, index, lesson, supersedes=known.lesson.id)
@@ -80,7 +80,7 @@ def replace_fix(store: Store, id: str, fix: str, *, keep_changes: bool) -> str:
             new = replace(new, correction=None, needs=())
         if new == old:
             raise InputError("That is the fix as it stands. Change it, or leave it.")
-        # With the log's position, so that a correction that was undone can be made again.
+        # The id includes the log's position, so that an undone edit can be made again.
         new = replace(new, id=lesson_id(id, fix, index.position().chain))
         add_lesson(store, index, new, supersedes=id)
         refresh_summaries(store, index, old.tool)
@@ -112,7 +112,7 @@ def add_lesson(store: Store, index: Index, lesson: Lesson, supersedes: str | Non
     causes, grading = analyze_lesson(lesson, rules_of(index))
     summary = summary_of(causes)
     text = f"Error: {summary}\n{HISTORY_LABEL if grading.kind == 'work' else 'Fix'}: {lesson.fix}"
-    chunk = Chunk(record_id(text), (summary[:_TITLE],), (1, text.count("\n") + 1))
+    chunk = Chunk(record_id(text), (summary[:_MAX_TITLE],), (1, text.count("\n") + 1))
     name, digest = LESSON + lesson.id, lesson.id + sha256(text)[ID_LENGTH:]
     tags = ("lesson", *filter(None, [lesson.tool]))
     document = Document(name, name, digest, "L1", tags, {}, (chunk,))

@@ -40,9 +40,9 @@ from memory_pipeline.signatures.error_categories import UsageErrors, categories_
 from memory_pipeline.signatures.failure import VERSION, Failure, summary_of
 from memory_pipeline.signatures.tool_rules import RULES
 
-_MAX_ERRORS_OF_A_TECHNIQUE = 2
+_MAX_TECHNIQUE_ERRORS = 2
 
-_BATCH = 500
+_BATCH_SIZE = 500
 
 
 def classify(lesson: Lesson, causes: tuple[Cause, ...]) -> LessonAnalysis:
@@ -62,16 +62,14 @@ def classify(lesson: Lesson, causes: tuple[Cause, ...]) -> LessonAnalysis:
         return causes, replace(work, harm=harm)
     if remedy := _as_remedy(lesson, edits, error, causes):
         return _answered_by(remedy, causes), remedy
-    # Edits that ended several errors at once do not say which of them ended which.
-    is_one_error = len({cause.family for cause in causes}) <= _MAX_ERRORS_OF_A_TECHNIQUE
+    # If edits fixed several errors at once, it is unknown which edit fixed which.
+    is_one_error = len({cause.family for cause in causes}) <= _MAX_TECHNIQUE_ERRORS
     return causes, (is_one_error and _as_technique(lesson, edits, error)) or work
 
 
 def analyze_lesson(lesson: Lesson, rules: Sequence[Rule]) -> LessonAnalysis:
     """Derive a lesson's causes and classification from its evidence."""
-    pass
-
-    # A stored lesson may have a secret that is taken out of each output that it should match.
+    # An old lesson may hold a secret that is now redacted from the outputs it should match.
     evidence, remaining = (redact_by_rules(text) for text in (lesson.evidence, lesson.remaining))
     causes = Failure(evidence, rules).causes
     left = {cause.key for cause in Failure(remaining, rules).causes}
@@ -79,9 +77,9 @@ def analyze_lesson(lesson: Lesson, rules: Sequence[Rule]) -> LessonAnalysis:
 
 
 def sign_lessons(index: Index) -> bool:
-    """Analyse the lessons that this algorithm version has not yet. Return whether there were any."""
+    """Analyse each lesson whose cached analysis is outdated. Return whether there were any."""
     rules, has_signed = rules_of(index), False
-    while unsigned := index.lessons.unsigned(VERSION, _BATCH):
+    while unsigned := index.lessons.unsigned(VERSION, _BATCH_SIZE):
         lessons = (standing.lesson for standing in unsigned)
         index.lessons.sign(
             VERSION, {lesson.id: analyze_lesson(lesson, rules) for lesson in lessons}
@@ -105,9 +103,8 @@ def _correction_in(lesson: Lesson, error: ErrorOutput) -> Correction | None:
     is_same = (
         analyze_command_line(lesson.commands[0]).words == analyze_command_line(lesson.command).words
     )
-    return (
-        correction_between(failed[0], passed[-1], error) if is_same and failed and passed else None
-    )
+    is_comparable = is_same and failed and passed
+    return correction_between(failed[0], passed[-1], error) if is_comparable else None
 
 
 def _as_correction(correction: Correction, lesson: Lesson, error: ErrorOutput) -> Grading:
@@ -134,13 +131,13 @@ def _as_remedy(
     candidates = remedies.candidate_commands(lesson.commands, lesson.command)
     commands = remedies.explained_commands(candidates, error)
     if edits and not all("unformatted" in categories_of(cause.summary) for cause in causes):
-        # People format in passing, after the edit that mattered.
+        # People run a formatter routinely, after the edit that mattered.
         commands = [command for command in commands if not re.search(remedies.FIXER, command)]
     if not (commands or edits):
         commands = remedies.plausible_commands(candidates, error)
     if not commands or (edits and error.is_own_code()):
         return None
-    # An installation that names no package has them from a file, whose edit is then part of it.
+    # An installation that names no package reads a file, so that file's edit is part of the fix.
     is_from_file = any(re.search(r" -r |(?:install|sync|\bi|\bci)$", text) for text in commands)
     needed = [hunk for hunk in edits if is_from_file and is_configuration(hunk)]
     if needed and not (needed := find_technique(needed, error.summary, error.evidence)):
@@ -166,16 +163,14 @@ def _answered_by(remedy: Grading, causes: tuple[Cause, ...]) -> tuple[Cause, ...
 
 
 def _as_technique(lesson: Lesson, edits: Sequence[Hunk], error: ErrorOutput) -> Grading | None:
-    hunks = (
-        []
-        if lesson.diff.endswith(TRUNCATION_MARK)
-        else find_technique(edits, error.summary, error.evidence, lesson.own_names)
-    )
-    # A check that has said no is not answered by changing its settings.
+    if lesson.diff.endswith(TRUNCATION_MARK):
+        return None
+    hunks = find_technique(edits, error.summary, error.evidence, lesson.own_names)
+    # Changing a check's settings is not a fix for what the check rejected.
     if not hunks or (error.is_verdict() and any(map(is_configuration, hunks))):
         return None
     remark = downgrade_remark((), [*filter(is_configuration, hunks)], error.evidence)
-    # Another project is told the changed lines, and no path but the name of a tool's own file.
+    # Other projects get the changed lines, and no path except a configuration file's name.
     bare = [
         replace(hunk, path=hunk.path.rpartition("/")[2] if is_configuration(hunk) else "")
         for hunk in hunks

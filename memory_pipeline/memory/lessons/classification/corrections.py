@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -31,12 +32,12 @@ from memory_pipeline.signatures.error_categories import UsageErrors, is_named
 Words = tuple[str, ...]
 
 _MAX_CHANGED_WORDS = 4
-# These tell a compiler more about the program, where other flags may tell it to look away.
+# Flags that give a compiler more information. Other flags may just suppress an error.
 _BUILD_FLAG = r"-[lLID]\S*|-std=\S+|-pthread|-fPIC|-tags\b.*|--(?:all-)?features\b.*|--jsx\b.*"
 
 _LAUNCHES = r"--|run|exec|x|dlx|-m|(?:ba|z)?sh|python[\d.]*|node|ruby|perl|\w*-run|\w+x|sudo"
 _TEST_FOLDER = r"(?:^|/)(?:tests?|spec|__tests__)(?:/|$)"
-# These say where and how a program runs. Any other may tell a check to look away.
+# Variables that say where and how a program runs. Others may just disable a check.
 _PLAIN_VARIABLE = r"TZ|LANG|LC_\w+|DISPLAY|CC|CXX|\w*(?:PATH|_HOME|_ROOT|_DIR|ENCODING|PORT|_URL)"
 
 
@@ -91,7 +92,7 @@ class Comparison(NamedTuple):
 def correction_between(old: CommandPart, new: CommandPart, error: ErrorOutput) -> Correction | None:
     """Return the correction that turns a failed command into a later one, if there is one."""
     comparison = Comparison.of(old, new, error)
-    finders = (_relative_cd, _mangling, _quoting, _surroundings, _wrapper, _program)
+    finders = (_relative_cd, _mangling, _quoting, _added_setup, _wrapper, _program)
     for find in (*finders, refused_flag, changed_arguments):
         if correction := find(comparison):
             return None if is_wrong_form(new, correction) else correction
@@ -126,7 +127,7 @@ def refused_flag(comparison: Comparison) -> Correction | None:
     is_same_work = operands_of(rest) == operands_of(after) and old.upstream == new.upstream
     if head_of(rest) != head_of(after):
         return None
-    if has_value and len(new_flags) == 1:  # The value had to be put in other terms.
+    if has_value and len(new_flags) == 1:  # The new flag takes its value in another form.
         values = (value, ()) if is_same_work else ((ANY,), (ANY,))
         return Correction(
             head, head, (flag, *values[0]), (*new_flags, *values[1]), is_explained=True
@@ -167,12 +168,10 @@ def changed_arguments(comparison: Comparison) -> Correction | None:
 
 def _significant(words: Words, error: ErrorOutput) -> Words:
     def is_kept(before: str, word: str) -> bool:
-        is_idle = before and word != "--" and is_verbosity(words[0], before, word)
-        return not is_idle or error.complaints.rejects(word)
+        is_noise = before and word != "--" and is_verbosity(words[0], before, word)
+        return not is_noise or error.complaints.rejects(word)
 
-    return tuple(
-        word for before, word in zip(("", *words), words, strict=False) if is_kept(before, word)
-    )
+    return tuple(word for before, word in pairwise(("", *words)) if is_kept(before, word))
 
 
 def _moved(comparison: Comparison, flag: str) -> Correction | None:
@@ -192,7 +191,7 @@ def _subcommand(comparison: Comparison, at: int, added: Words) -> Correction | N
     arguments, is_refused = before[len(head) :], error.complaints.rejects(before[at])
     if is_refused or (error.names(before[at]) and not error.is_verdict()):
         is_like = before[at] in after or are_similar(before[at], after[at], 0.5)
-        if head[-1] in after[at:]:  # Words were put in before it.
+        if head[-1] in after[at:]:  # Words were inserted before the subcommand.
             new_head = after[: after.index(head[-1], at) + 1]
         if is_like or (arguments and roles[0] == roles[1] and after[len(new_head) :] == arguments):
             return Correction(head, new_head, is_explained=is_refused)
@@ -228,8 +227,8 @@ def _other_operand(comparison: Comparison, removed: Words, added: Words) -> Corr
     [wrong], [right] = removed, added
     is_same_file = right.rpartition("/")[2] == wrong.rpartition("/")[2]
     is_name = not re.search(r"[/.\d]", wrong + right) and are_similar(wrong, right, 0.4)
-    is_mended = error.is_something_missing() and error.names(wrong) and (is_same_file or is_name)
-    return Correction(head, head, removed, added) if is_mended else None
+    is_fixed = error.is_something_missing() and error.names(wrong) and (is_same_file or is_name)
+    return Correction(head, head, removed, added) if is_fixed else None
 
 
 def _addition(comparison: Comparison, at: int, added: Words) -> Correction | None:
@@ -243,16 +242,12 @@ def _addition(comparison: Comparison, at: int, added: Words) -> Correction | Non
     if not is_flag(added[0]) or (error.is_verdict() and not is_build):
         return None
     is_explained = is_named(added[0], complaints.output.split("\n")) and not complaints.usage
-    # What the error itself supplied, such as the name of a branch, is different each time.
-    is_supplied = (
-        at > 1 and not is_flag(word) and word in error.evidence for at, word in enumerate(added)
-    )
+    # A value taken from the error, such as a branch name, differs each time.
+    rest = (ANY if not is_flag(word) and word in error.evidence else word for word in added[2:])
     return Correction(
         head,
         head,
-        added=tuple(
-            ANY if supplied else word for word, supplied in zip(added, is_supplied, strict=True)
-        ),
+        added=(*added[:2], *rest),
         place=0 if at == len(before) else min(at, len(head)),
         kept=() if is_explained else before[len(head) :],
         folder=old.folder,
@@ -291,15 +286,17 @@ def _quoting(comparison: Comparison) -> Correction | None:
     head, complaints = head_of(before), error.complaints
     quoted = {word.value: word.text for word in new.typed}
     for word in old.typed if head_of(comparison.after) == head else ():
-        tamed = active_characters(word.text) - active_characters(quoted.get(word.value, word.text))
+        protected = active_characters(word.text) - active_characters(
+            quoted.get(word.value, word.text)
+        )
         is_explained = bool(complaints.cannot_expand(word.value) or complaints.rejections)
-        if tamed and (is_explained or (before == comparison.after and not error.is_red_test())):
-            character = next(letter for letter in word.text if letter in tamed)
+        if protected and (is_explained or (before == comparison.after and not error.is_red_test())):
+            character = next(letter for letter in word.text if letter in protected)
             return Correction(head, head, unquoted=character, is_explained=is_explained)
     return None
 
 
-def _surroundings(comparison: Comparison) -> Correction | None:
+def _added_setup(comparison: Comparison) -> Correction | None:
     """Find a variable, `export` or `cd` that was added in front of the same command."""
     old, new, before, after, error = comparison
     is_not_found = error.complaints.cannot_run(before[0])
@@ -322,7 +319,7 @@ def _surroundings(comparison: Comparison) -> Correction | None:
     # An agent's report of its folder may lag, so a `cd` that seems to lead nowhere counts too.
     has_moved = new.folder != old.folder or (new.has_moved and not old.has_moved and is_explained)
     if has_moved and not (error.is_own_code() or re.search(_TEST_FOLDER, new.folder)):
-        # A path that was wrong from one folder, or a `cd` that went astray, may never come again.
+        # A path or a `cd` that was wrong from one folder may never recur.
         paths = tuple(word for word in before[len(head) :] if "/" in word and not is_flag(word))
         correction = replace(correction, folder=old.folder, new_folder=new.folder, kept=paths)
         return replace(correction, is_explained=is_explained and not (paths or old.has_moved))
@@ -365,17 +362,15 @@ def _program(comparison: Comparison) -> Correction | None:
     arguments, complaints = before[1:], error.complaints
     start = len(after) - len(arguments)
     is_like, (old_role, new_role) = are_same_program(before[0], after[0]), comparison.roles()
-    # One checker cannot stand in for another, as one way of looking at a file can.
+    # One file viewer can replace another, but one checker cannot.
+    is_same_task = old_role != "check" or head_of(before)[1:] == head_of(after)[1:] != ()
     has_role = (
-        old_role == new_role != "check" or bool(old.upstream) or before[0][:3] == after[0][:3]
+        (old_role == new_role and is_same_task) or old.upstream or before[0][:3] == after[0][:3]
     )
-    keeps_arguments = bool(operands_of(arguments)) and 0 < start <= 3 and after[start:] == arguments
-    has_role = has_role or (
-        old_role == new_role and head_of(before)[1:] == head_of(after)[1:] != ()
-    )
-    is_same_input = (bool(old.upstream) and old.upstream == new.upstream) or (
-        bool(operands_of(arguments)) and operands_of(arguments) == operands_of(after[1:])
-    )
+    operands = operands_of(arguments)
+    keeps_arguments = bool(operands) and 0 < start <= 3 and after[start:] == arguments
+
+    is_same_input = old.upstream == new.upstream != () or operands == operands_of(after[1:]) != ()
     new_flags = tuple(word for word in after[1:] if is_flag(word) and word not in before)
     if complaints.cannot_run(before[0]):
         if is_like or (keeps_arguments and has_role):

@@ -108,10 +108,8 @@ def find_harm_in_text(text: str) -> str:
 
 def find_dropped_safeguard(removed: Sequence[str], added: Sequence[str]) -> str:
     """Return a reason if a correction drops a flag such as `--dry-run`, else an empty string."""
-    is_dropped = re.search(_SAFEGUARD, " ".join(removed)) and not re.search(
-        _SAFEGUARD, " ".join(added)
-    )
-    return _UNSAFE if is_dropped else ""
+    had, has = (re.search(_SAFEGUARD, " ".join(words)) for words in (removed, added))
+    return _UNSAFE if had and not has else ""
 
 
 def downgrade_remark(commands: Sequence[str], edits: Sequence[Hunk], evidence: str) -> str:
@@ -139,7 +137,7 @@ def _harms(command: str) -> Iterator[str]:
 
 
 def _is_disposable(path: str) -> bool:
-    """Return whether a path is a cache or build output, or is inside a top-level folder of those."""
+    """Return whether a path is a cache or build output, or lies in such a top-level folder."""
     names = path.removeprefix("./").rstrip("/*").split("/")
     is_made = any(re.fullmatch(_DISPOSABLE, name) for name in (names[0], names[-1]))
     return is_made and ".." not in names and not re.search(r"\.(?:db|sqlite3?)$", path)
@@ -158,11 +156,11 @@ def _harms_of_edits(edits: Sequence[Hunk]) -> Iterator[str]:
             yield _SILENCES
         if hunk.action == "delete" and re.search(r"(?i)test|spec|\.(?:db|sqlite3?)$", hunk.path):
             yield _DESTROYS
-    gone, come = (
+    tests_removed, tests_added = (
         sum(bool(re.match(_TEST_LINE, line)) for hunk in edits for line in getattr(hunk, side))
         for side in ("removed", "added")
     )
-    if gone > come:
+    if tests_removed > tests_added:
         yield _SKIPS
 
 

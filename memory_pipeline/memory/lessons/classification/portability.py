@@ -13,7 +13,7 @@ from memory_pipeline.redaction import MARK
 from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
 from memory_pipeline.system.text import word_set
 
-# These run what a repository defines.
+# Commands that run tasks or scripts defined by the repository.
 _TASK_RUNNER = r"""(?x)
     (?:make|just|task|rake|tox|nox|invoke|gradlew?|mvnw?|docker[ -]compose|(?:ba|z)?sh|source|cd)\b
   | (?:npm|pnpm|yarn|bun|deno|mise|composer|hatch|pdm)
@@ -54,7 +54,7 @@ def is_machine_wide(correction: Correction) -> bool:
 def are_portable_commands(commands: Iterable[str]) -> bool:
     """Return whether some commands use none of a repository's own scripts, tasks or files."""
     return all(
-        _travels(simple.words) for command in commands for simple in parse_command_line(command)
+        _is_portable(simple.words) for command in commands for simple in parse_command_line(command)
     )
 
 
@@ -75,7 +75,7 @@ def files_needed(commands: Iterable[str]) -> list[str]:
     return needed
 
 
-def _travels(words: Sequence[str]) -> bool:
+def _is_portable(words: Sequence[str]) -> bool:
     line = " ".join(without_launcher(words))
     if not words or re.match(_TASK_RUNNER, line) or words[0].startswith((".", "/")):
         return False

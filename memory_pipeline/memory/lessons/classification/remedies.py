@@ -20,7 +20,7 @@ FIXER = r"--fix\b|--write\b|\b(?:fix|fmt|format|gofmt|goimports|black|isort|pret
 
 _SETS_UP = r"^(?:export|source|\.|unset) |activate\b"
 _REBUILDS = r"\b(?:gen|generate|codegen|build|rebuild|compile|protoc|clean|cmake)\b|^make$"
-_CURES: dict[Category, str] = {
+_TYPICAL_FIXES: dict[Category, str] = {
     "unformatted": FIXER,
     "dependency": rf"{_SETS_UP}|{_REBUILDS}|venv"
     r"|\b(?:install|i|ci|add|get|sync|tidy|download|restore|vendor|lock|update)\b",
@@ -32,7 +32,7 @@ _CURES: dict[Category, str] = {
     "missing": rf"{_SETS_UP}|{_REBUILDS}|\b(?:init|setup|bootstrap|submodule)\b",
 }
 _INSTALLS = r"\b(?:install|add|get|i)\b"
-# The signs of an ecosystem's errors, and its package managers.
+# For each ecosystem: a pattern for its errors, and one for its package managers.
 _ECOSYSTEMS = (
     (r"Traceback|ModuleNotFoundError|ImportError", r"\b(?:pip3?|uv|poetry|pdm|pipenv|conda) "),
     (r"node_modules|node:internal|npm |Cannot find (?:module|package)", r"\b(?:p?npm|yarn|bun) "),
@@ -41,11 +41,11 @@ _ECOSYSTEMS = (
     (r"\.rs:\d|Cargo", r"\bcargo "),
 )
 _PREPARES = rf"{_SETS_UP}|{_REBUILDS}|^rm |(?i:migrat|seed|setup|install|start|\bup\b|fixtures?)"
-# These change a file as an editor would, and so are work.
+# Commands that edit a file, which count as ordinary work.
 _EDITS = r"""(?x)
     << | ^(?:sed|perl|awk|patch|tee|printf|echo|cat)\b | ^git\ (?:apply|am|mv|cherry-pick)\b
   | ^(?:python[\d.]*|node|ruby)\ (?:-\w+\ )*-[ce]?\ """
-_CHORES = (
+_ROUTINE_COMMANDS = (
     r"^(?:mkdir|touch|cp|mv|ln|open|code|gh|git (?:add|commit|tag|push|checkout|switch|branch))\b"
 )
 _SCRIPTED = r"""^\w+=(?:\S*|["'].*["']|\$\(.*\))$|\$\{?[a-z]"""
@@ -55,20 +55,22 @@ _MAX_UNEXPLAINED, _MAX_LENGTH = 3, 300
 
 def candidate_commands(commands: Sequence[str], failed: str) -> list[str]:
     """Drop the commands that the failed line had already run itself, since they did not help."""
-    in_vain = {
+    already_run = {
         without_launcher(simple.words)
         for simple in parse_command_line(failed)[: analyze_command_line(failed).place]
     }
-    return [command for command in commands if _words(command) not in in_vain]
+    return [command for command in commands if _words(command) not in already_run]
 
 
 def explained_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]:
     """Return the commands that the error suggests, names an operand of, or typically needs."""
-    cures = [_CURES[category] for category in categories_of(error.summary)]
+    patterns = [_TYPICAL_FIXES[category] for category in categories_of(error.summary)]
     commands = list(filter(_is_reusable, commands))
     named = [command for command in commands if _is_named(command, error.summary, error.evidence)]
     suited = [
-        command for command in commands if any(re.search(cure, _bare(command)) for cure in cures)
+        command
+        for command in commands
+        if any(re.search(pattern, _without_cd(command)) for pattern in patterns)
     ]
     # If the error names what one installation provides, the others were for something else.
     is_provided = any(re.search(_INSTALLS, command) for command in named)
@@ -89,23 +91,27 @@ def explained_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]
 
 def plausible_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]:
     """Return the few commands that may have been the fix, when the error points to none."""
-    if is_transient(error.summary) or any(re.search(_EDITS, _bare(text)) for text in commands):
+    if is_transient(error.summary) or any(
+        re.search(_EDITS, _without_cd(text)) for text in commands
+    ):
         return []
     commands = list(filter(_is_reusable, commands))
     if fixers := [command for command in commands if re.search(FIXER, command)]:
         if re.search(_FIXABLE, error.evidence) and not error.is_red_test():
             return fixers[:_MAX_UNEXPLAINED]
         commands = [command for command in commands if command not in fixers]
-    kept = [command for command in commands if not re.search(_CHORES, _bare(command))]
+    kept = [
+        command for command in commands if not re.search(_ROUTINE_COMMANDS, _without_cd(command))
+    ]
     if error.is_own_code():
-        kept = [command for command in kept if re.search(_PREPARES, _bare(command))]
+        kept = [command for command in kept if re.search(_PREPARES, _without_cd(command))]
     elif not kept:
         kept = [command for command in commands if not re.match(r"git|gh|open|code", command)]
     return kept if len(kept) <= _MAX_UNEXPLAINED else []
 
 
 def generalize_arguments(command: str, failed: str) -> str:
-    """Replace with a placeholder the branch or files that a remedy copies from the failed command."""
+    """Put a placeholder for the branch or files that a remedy copies from the failed command."""
     simples = parse_command_line(command)
     if len(simples) != 1 or simples[0].variables or not (words := simples[0].words):
         return command
@@ -123,7 +129,7 @@ def generalize_arguments(command: str, failed: str) -> str:
 
 def _is_reusable(command: str) -> bool:
     """Return whether a command could be rerun as it is: it is no file edit or script fragment."""
-    bare = _bare(command)
+    bare = _without_cd(command)
     return (
         len(bare) <= _MAX_LENGTH and not re.search(_EDITS, bare) and not re.search(_SCRIPTED, bare)
     )
@@ -153,6 +159,6 @@ def _words(command: str) -> tuple[str, ...]:
     return (without_launcher(simples[-1].words) if simples else ()) or (command,)
 
 
-def _bare(command: str) -> str:
+def _without_cd(command: str) -> str:
     """Return a command without the `cd` in front of it."""
     return re.sub(r"^(?:cd \S+ && )+", "", command)

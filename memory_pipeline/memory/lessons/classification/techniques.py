@@ -16,10 +16,10 @@ _CONFIGURATION = r"""(?x)
       | build\.gradle(?:\.kts)? | [\w.-]+\.config\.\w+ | \.\w+rc(?:\.\w+)? | \w+\.csproj
       | (?:docker-)?compose\.ya?ml ) $
 """
-_INPUT_OF_A_TOOL = r"\.(?:ya?ml|toml|ini|cfg|conf|tf|properties)$"
+_TOOL_INPUT = r"\.(?:ya?ml|toml|ini|cfg|conf|tf|properties)$"
 _LIBRARY_FRAME = r"site-packages|dist-packages|/lib/python\d|node_modules|\bnode:internal|/gems/"
 _FRAME = r'(?m)^\s*File "([^"]+)", line \d+|^(\S+\.py):\d+: (?:in )?\w|^\s+at .*?(\S+):\d+:\d+\)?$'
-# What a language says of any program's names, also from within a library that calls the program.
+# Errors that any program's own code can cause, even when a library calls that code.
 _GENERIC = r"""(?x)
     \b(?:Name|Syntax|Indentation|UnboundLocal|Index|ZeroDivision|Recursion)Error | NoneType
   | KeyError:\ \S+(?:\ \||$) | ReferenceError:\ (?!require|__dirname|__filename|exports)
@@ -52,7 +52,7 @@ def find_technique(
 
     `own_names` are the modules named in the error that belong to the project itself.
     """
-    hunks = _bearing_on(edits, summary, evidence)
+    hunks = _relevant_hunks(edits, summary, evidence)
     lines = [text for hunk in hunks for text in (*hunk.removed, *hunk.added) if text.strip()]
     is_quotable = 0 < len(lines) <= MAX_QUOTED_LINES and max(map(len, lines)) < MAX_LINE_LENGTH
     if not is_quotable or not all(hunk.removed or hunk.added for hunk in hunks):
@@ -67,7 +67,7 @@ def find_technique(
     return hunks if has_addition and _is_from_library(summary, evidence, hunks, own_names) else []
 
 
-def _bearing_on(edits: Sequence[Hunk], summary: str, evidence: str) -> list[Hunk]:
+def _relevant_hunks(edits: Sequence[Hunk], summary: str, evidence: str) -> list[Hunk]:
     """Return the hunks that the error points to, plus added imports; if none, return all hunks."""
     edits = [hunk for hunk in edits if not is_prose(hunk)]
     named = [hunk for hunk in edits if hunk.path.rpartition("/")[2] in evidence]
@@ -113,9 +113,9 @@ def _is_from_library(
     if frames:
         is_in_caller = all(hunk.path.rpartition("/")[2] in " ".join(frames) for hunk in hunks)
         return _is_library(innermost) and is_in_caller and not _changes_only_data(hunks, summary)
-    # A tool's words about its input, as opposed to a compiler's about a line of code.
+    # With no traceback, accept only a tool's complaint about its input file.
     return all(
-        re.search(_INPUT_OF_A_TOOL, hunk.path) and hunk.path.rpartition("/")[2] in evidence
+        re.search(_TOOL_INPUT, hunk.path) and hunk.path.rpartition("/")[2] in evidence
         for hunk in hunks
     )
 
@@ -123,7 +123,7 @@ def _is_from_library(
 def _names_a_library(
     summary: str, evidence: str, hunks: Sequence[Hunk], own_names: Sequence[str]
 ) -> bool:
-    """Return whether a generic error, such as a missing attribute, is about a third-party module."""
+    """Return whether a generic error, such as a missing attribute, is about a library's module."""
     if origin := re.search(r"cannot import name .* \((\S+)\)", summary):
         return _is_library(origin[1])
     module = re.search(r"module '(\w+)[\w.]*' has no attribute", summary)
