@@ -15,8 +15,7 @@ import msgspec
 
 import memory_pipeline
 from memory_pipeline.agents.providers.model_config import PRESETS
-from memory_pipeline.cli.mem_commands import group as mem
-from memory_pipeline.cli.poimen import group as poimen
+from memory_pipeline.cli.programs import MEM, POIMEN
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.capture_events import CaptureEvent
 from memory_pipeline.domain.events import Event as LearnEvent
@@ -54,10 +53,10 @@ def pages() -> dict[Path, str]:
 def command_page() -> Iterator[str]:
     yield "# Commands"
     yield "Every command also takes these options:"
-    context = click.Context(mem)
-    common = cast(click.Command, mem.get_command(context, "status")).params
+    context = click.Context(MEM)
+    common = cast(click.Command, MEM.get_command(context, "status")).params
     yield option_table(common, context)
-    for program in (mem, poimen):
+    for program in (MEM, POIMEN):
         yield from describe_command(program, str(program.name))
 
 

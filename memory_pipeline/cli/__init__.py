@@ -1,1 +1,1 @@
-"""The commands `mem` and `poimen`. They parse, call and print."""
+"""The command-line programs `mem` and `poimen`, which parse arguments and print results."""

@@ -1,54 +1,19 @@
-"""What every command shares: lazy loading, common options, and errors of usage."""
+"""The decorators that declare a command, and the options that every command has."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
-from keyword import iskeyword
-from typing import Any
+from collections.abc import Callable
 
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.domain.errors import suggestion
 
+CommandFunction = Callable[..., object]
 
-class LazyGroup(click.Group):
-    """Imports only the module of the command that is run."""
-
-    def __init__(self, name: str, modules: Mapping[str, str], **options: Any) -> None:
-        settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
-        super().__init__(name, context_settings=settings, **options)
-        self._modules = modules
-        click.version_option(package_name="poimen", prog_name=name)(self)
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self._modules)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self._modules:
-            ctx.fail(f"No such command {cmd_name!r}. {suggestion(cmd_name, self._modules)}")
-        module = import_module(f"{__package__}.{self._modules[cmd_name]}")
-        found: click.Command = getattr(module, cmd_name + "_" * iskeyword(cmd_name))
-        return found
-
-    def status(self, arguments: Sequence[str]) -> int:
-        """Run a command line, and return its exit status."""
-        try:
-            with self.make_context(self.name, list(arguments)) as context:
-                return int(self.invoke(context) or 0)
-        except click.exceptions.Exit as done:
-            return done.exit_code
-        except click.exceptions.NoArgsIsHelpError as error:
-            error.show()
-            return error.exit_code
-        except click.UsageError as error:
-            output.mode["json"] = "--json" in arguments
-            path = error.ctx.command_path if error.ctx else self.name
-            return output.error(f"{error.format_message()}\nSee `{path} --help`.", error.exit_code)
+_PROJECT_HELP = "The project to use. Default: POIMEN_PROJECT, else this repository's, else global."
 
 
 class CliCommand(click.Command):
+    """A click command whose usage errors point to its own `--help`."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
@@ -76,47 +41,68 @@ class TextCommand(CliCommand):
             return rest
 
     def is_text(self, argument: str) -> bool:
+        """Return whether an argument that looks like an unknown option is the command's text."""
         return " " in argument
 
 
 class SearchCommand(TextCommand):
-    """One may search for a flag, as in `mem query --legacy-peer-deps`."""
+    """A command whose text may be a single flag, as in `mem query --legacy-peer-deps`."""
 
     def is_text(self, argument: str) -> bool:
         return bool(argument)
 
 
-def read_text_argument(words: tuple[str, ...]) -> str:
-    """A `TextCommand`'s text: its words, or stdin for `-`."""
-    if words != ("-",):
-        return " ".join(words)
-    from memory_pipeline.cli.inputs import read_input_text
-
-    return read_input_text("-")
-
-
 def command(
     example: str, kind: type[CliCommand] = CliCommand
-) -> Callable[[Callable[..., object]], click.Command]:
-    """A command with the common options. Its function takes `project`, and returns a status."""
+) -> Callable[[CommandFunction], click.Command]:
+    """Declare a command, named after the decorated function, with the options that all share.
 
-    def decorate(function: Callable[..., object]) -> click.Command:
-        name = function.__name__.strip("_").replace("_", "-")
-        built = click.command(name, cls=kind, epilog=f"\b\nExample:\n  {example}")(function)
+    The function receives `--project` as `project`, and returns an exit status or `None` for 0.
+    """
+
+    def decorate(function: CommandFunction) -> click.Command:
+        name = command_name(function.__name__)
+        built = click.command(name, cls=kind, epilog=example_epilog(example))(function)
         built.params += [
-            click.Option(["--project"], metavar="NAME", help="Default: this git repository's."),
-            _mode("json", "Print one JSON object."),
-            _mode("debug", "Show a traceback on an error."),
+            click.Option(["--project"], metavar="NAME", help=_PROJECT_HELP),
+            _output_flag("json", "Print the result as one JSON object."),
+            _output_flag("debug", "Show a traceback on an error."),
         ]
         return built
 
     return decorate
 
 
-def _mode(name: str, help: str) -> click.Option:
-    def remember(context: click.Context, option: click.Parameter, value: bool) -> None:
+def command_group(example: str) -> Callable[[CommandFunction], click.Group]:
+    """Declare a command that only holds subcommands, such as `poimen skills`."""
+    return click.group(epilog=example_epilog(example))
+
+
+def subcommand(group: click.Group, example: str) -> Callable[[CommandFunction], click.Command]:
+    """Declare a command as `command` does, and add it to a group."""
+
+    def decorate(function: CommandFunction) -> click.Command:
+        group.add_command(built := command(example)(function))
+        return built
+
+    return decorate
+
+
+def command_name(function_name: str) -> str:
+    """Return the command's name for a function: `import_` gives `import`, `a_b` gives `a-b`."""
+    return function_name.strip("_").replace("_", "-")
+
+
+def example_epilog(example: str) -> str:
+    return f"\b\nExample:\n  {example}"
+
+
+def _output_flag(name: str, help: str) -> click.Option:
+    """Return a flag that sets `output.mode[name]` instead of being passed to the command."""
+
+    def set_mode(context: click.Context, option: click.Parameter, value: bool) -> None:
         output.mode[name] = value
 
     return click.Option(
-        [f"--{name}"], is_flag=True, expose_value=False, callback=remember, help=help
+        [f"--{name}"], is_flag=True, expose_value=False, callback=set_mode, help=help
     )

@@ -1,7 +1,8 @@
-"""Read what the user hands over, in a file or on stdin, and never without end."""
+"""Read a command's input from a file or stdin, up to a size limit."""
 
 import io
 import os
+import select
 import stat
 import sys
 from collections.abc import Iterator, Mapping
@@ -13,14 +14,14 @@ from memory_pipeline.domain.errors import InputError
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_PIPED_BYTES = 256 << 20
-"""Of a command's output from a pipe or a device. A regular file has an end, and no limit."""
+"""The most bytes of output read from a pipe or a device. A regular file has no limit."""
 
-_PATIENCE_SECONDS = 0.5
-_sent: ContextVar[Mapping[str, bytes] | None] = ContextVar("sent", default=None)
+_IDLE_STDIN_SECONDS = 0.5
+_client_inputs: ContextVar[Mapping[str, bytes] | None] = ContextVar("client_inputs", default=None)
 
 
 class InputNotSent(BaseException):
-    """The command reads a file, or stdin, that its thin client has yet to send."""
+    """Raised in the resident process when a command needs a file that its client has not sent."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -28,33 +29,38 @@ class InputNotSent(BaseException):
 
 @contextmanager
 def using_client_inputs(inputs: Mapping[str, bytes]) -> Iterator[None]:
-    """Have commands read what a thin client has sent, in place of this process's files."""
-    token = _sent.set(inputs)
+    """Within the block, read the inputs that a thin client sent instead of real files."""
+    token = _client_inputs.set(inputs)
     try:
         yield
     finally:
-        _sent.reset(token)
+        _client_inputs.reset(token)
 
 
 @contextmanager
-def open_command_output(file: str | None, *, patient: bool = True) -> Iterator[IO[bytes] | None]:
-    """A file, or else stdin unless that is a terminal or empty.
+def open_command_output(
+    file: str | None, *, wait_for_stdin: bool = True
+) -> Iterator[IO[bytes] | None]:
+    """Open a failed command's output: `file`, or else stdin. Yield `None` if there is none.
 
-    Agents leave stdin open as a silent socket. Unless `patient`, that is no input.
+    A terminal or an empty stdin counts as none. So does a silent socket, unless `wait_for_stdin` is
+    set: agents leave stdin open as one.
     """
     if file is None and (sys.stdin is None or sys.stdin.isatty()):
         yield None
         return
-    if (content := _sent_input("-" if file is None else file)) is not None:
+    if (content := _client_input("-" if file is None else file)) is not None:
         yield io.BytesIO(content) if file or content else None
         return
-    if file is None and not patient and _is_idle():
+    if file is None and not wait_for_stdin and _is_stdin_idle():
         yield None
         return
-    with _opened("-" if file is None else file) as raw:
+    with _open("-" if file is None else file) as raw:
         is_regular = stat.S_ISREG(os.fstat(raw.fileno()).st_mode)
         remedy = "Save it to a file, which may have any size."
-        stream = io.BufferedReader(raw if is_regular else _Limited(raw, MAX_PIPED_BYTES, remedy))
+        stream = io.BufferedReader(
+            raw if is_regular else _LimitedStream(raw, MAX_PIPED_BYTES, remedy)
+        )
         yield stream if file or stream.peek(1) else None
 
 
@@ -65,27 +71,33 @@ def read_input_text(file: str, limit: int = MAX_TEXT_BYTES) -> str:
     try:
         return decode_text(read_input_bytes(file, limit))
     except ValueError as error:
-        raise InputError(f"Cannot read {_name(file)}: {error}.") from error
+        raise InputError(f"Cannot read {_display_name(file)}: {error}.") from error
+
+
+def read_text_argument(words: tuple[str, ...]) -> str:
+    """Return a command's TEXT argument: its words joined, or stdin if it is `-`."""
+    return read_input_text("-") if words == ("-",) else " ".join(words)
 
 
 def read_input_bytes(file: str, limit: int) -> bytes:
-    if (content := _sent_input(file)) is not None:
+    """Return the bytes of a file, or of stdin for `-`. Raise `InputError` if over `limit`."""
+    if (content := _client_input(file)) is not None:
         return content
-    with _opened(file) as raw:
-        return _Limited(raw, limit, "Give less.").readall()
+    with _open(file) as raw:
+        return _LimitedStream(raw, limit, "Give less.").readall()
 
 
 def limit_stdin_lines() -> None:
     """Make `sys.stdin` refuse an overlong line, and leave child processes an empty stdin."""
-    with _opened("-") as stdin, open(os.devnull, "rb") as nothing:
+    with _open("-") as stdin, open(os.devnull, "rb") as nothing:
         raw = io.FileIO(os.dup(stdin.fileno()))
         os.dup2(nothing.fileno(), stdin.fileno())
     lines = _LimitedLines(raw, MAX_PIPED_BYTES, "Send one message a line.")
     sys.stdin = io.TextIOWrapper(io.BufferedReader(lines), "utf-8")
 
 
-class _Limited(io.RawIOBase):
-    """A stream that raises `InputError` as soon as it passes a limit."""
+class _LimitedStream(io.RawIOBase):
+    """A stream that raises `InputError` once more than `limit` bytes have been read."""
 
     def __init__(self, raw: io.FileIO, limit: int, remedy: str) -> None:
         self._raw, self._limit, self._remedy, self._count = raw, limit, remedy, 0
@@ -105,7 +117,9 @@ class _Limited(io.RawIOBase):
         return size
 
 
-class _LimitedLines(_Limited):
+class _LimitedLines(_LimitedStream):
+    """A stream that applies the limit to each line rather than to the whole."""
+
     def readinto(self, buffer: Any) -> int:
         size = super().readinto(buffer)
         if b"\n" in bytes(buffer[:size]):
@@ -113,30 +127,28 @@ class _LimitedLines(_Limited):
         return size
 
 
-def _sent_input(file: str) -> bytes | None:
-    """Return an input that the thin client has sent, or `None` if the command has no client."""
-    if (inputs := _sent.get()) is None:
+def _client_input(file: str) -> bytes | None:
+    """Return an input that the thin client sent, or `None` outside the resident process."""
+    if (inputs := _client_inputs.get()) is None:
         return None
     if file not in inputs:
         raise InputNotSent(file)
     return inputs[file]
 
 
-def _opened(file: str) -> io.FileIO:
+def _open(file: str) -> io.FileIO:
     if file == "-" and sys.stdin is None:
         raise InputError("Cannot read stdin: it is closed.")
     try:
         return io.FileIO(sys.stdin.fileno(), closefd=False) if file == "-" else io.FileIO(file)
     except OSError as error:
-        raise InputError(f"Cannot read {_name(file)}: {error.strerror}.") from error
+        raise InputError(f"Cannot read {_display_name(file)}: {error.strerror}.") from error
 
 
-def _name(file: str) -> str:
+def _display_name(file: str) -> str:
     return "stdin" if file == "-" else file
 
 
-def _is_idle() -> bool:
-    import select
-
+def _is_stdin_idle() -> bool:
     is_socket = stat.S_ISSOCK(os.fstat(sys.stdin.fileno()).st_mode)
-    return is_socket and not select.select([sys.stdin], [], [], _PATIENCE_SECONDS)[0]
+    return is_socket and not select.select([sys.stdin], [], [], _IDLE_STDIN_SECONDS)[0]

@@ -1,5 +1,6 @@
-"""Print results for people or as JSON. Everything else goes to stderr."""
+"""Print results to stdout, as text or JSON, and notes, warnings and errors to stderr."""
 
+import json
 import os
 import re
 import sys
@@ -7,64 +8,80 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO, TypeVar
 
+import click
+
+from memory_pipeline.config.projects.names import GLOBAL
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.records import CORRECTION
 from memory_pipeline.system import progress
 
 T = TypeVar("T")
 
 mode = {"json": False, "debug": False}
+"""Whether the running command was given `--json` and `--debug`."""
 
-# Stored text must not be able to steer the terminal.
+# Stored text must not be able to send escape sequences to the terminal.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _STYLE = r"\x1b\[[\d;]*m"
 
 
 def result(value: T, describe: Callable[[T], Iterable[str]]) -> None:
-    """Print a result: its fields as JSON, or the lines that describe it."""
+    """Print a result as JSON under `--json`, and otherwise as the lines from `describe`."""
     if mode["json"]:
-        import json
-
-        print(json.dumps(value, default=_fields), flush=True)
+        print(json.dumps(value, default=_json_fields), flush=True)
     else:
         for line in describe(value):
             _echo(line, sys.stdout)
 
 
 def say(line: str = "") -> None:
-    """Print a line of commentary, which `--json` moves to stderr."""
+    """Print a line of commentary to stdout, or to stderr under `--json`."""
     _echo(line, sys.stderr if mode["json"] else sys.stdout)
 
 
 def note(message: str) -> None:
+    """Print a message to stderr."""
     _echo(plain(message), sys.stderr)
 
 
 def warn(messages: Iterable[str], label: str = "Warning") -> None:
+    """Print each message to stderr, after a coloured label."""
     for message in messages:
         _echo(f"{styled(f'{label}:', fg='yellow')} {plain(message)}", sys.stderr)
 
 
 def error(message: str, status: int) -> int:
+    """Print an error message, also as JSON under `--json`, and return `status`."""
     _echo(f"{styled('Error:', fg='red')} {plain(message)}", sys.stderr)
     result({"error": message}, lambda _: ())
     return status
 
 
+def confirm(question: str, *, default: bool = False) -> None:
+    """Ask a yes-or-no question on stderr, and raise `InputError` unless the answer is yes."""
+    try:
+        click.confirm(question, default=default, abort=True, err=True)
+    except click.Abort:
+        raise InputError("Nothing was changed.") from None
+
+
 def plain(text: str) -> str:
+    """Return the text with its control characters replaced, so that it is safe to print."""
     return _CONTROL.sub("\ufffd", text)
 
 
 def styled(text: str, **style: Any) -> str:
-    import click
-
+    """Return `plain(text)` with `click.style`'s colour codes around it."""
     return click.style(plain(text), **style)
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun in singular or plural, such as `1,200 files`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    """A table whose first row is its head."""
+    """Yield the rows as lines of aligned columns. The first row is the header, in bold."""
     cells = [[plain(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for number, row in enumerate(cells):
@@ -73,16 +90,13 @@ def columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
 
 
 def location(source: str, lines: tuple[int, int]) -> str:
-    """Return `source:first-last`. A correction names its file, in which it has no lines."""
-    from memory_pipeline.domain.records import CORRECTION
-
+    """Return `source:first-last`, or just the source if it has no lines, as for a correction."""
     has_lines = source and not source.startswith(CORRECTION)
     return f"{source}:{lines[0]}-{lines[1]}" if has_lines else source
 
 
 def nothing_found(project: str, known: Iterable[str], verdict: str = "Nothing found") -> str:
-    from memory_pipeline.config.projects.names import GLOBAL
-
+    """Return the message for an empty result, naming the projects searched and the others."""
     others = [name for name in known if name not in (project, GLOBAL)]
     searched = project if project == GLOBAL else f"{project} or {GLOBAL}"
     elsewhere = (
@@ -93,10 +107,11 @@ def nothing_found(project: str, known: Iterable[str], verdict: str = "Nothing fo
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
-    """Show the stages' progress, if stderr is a terminal."""
+    """Within the block, show a progress bar for each stage if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield
         return
+    # Imported late: rich is slow to load, and only a terminal needs it.
     from rich.console import Console
     from rich.progress import Progress, TaskID
 
@@ -112,7 +127,7 @@ def progress_bars() -> Iterator[None]:
         yield
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def _json_fields(value: Any) -> dict[str, Any]:
     names = getattr(value, "__struct_fields__", None)
     return {name: getattr(value, name) for name in names} if names else vars(value)
 

@@ -1,10 +1,11 @@
-"""What a command does around running in its own process, for want of a resident one."""
+"""Run `hook`, `lookup`, `brief` or `query` in the caller's process when no resident answers."""
 
 import os
 import select
 from contextlib import suppress
 from pathlib import Path
 
+from memory_pipeline.cli.programs import MEM
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.integrations.hook import followups
@@ -12,32 +13,40 @@ from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.resident.client import wake_resident
 from memory_pipeline.resident.lifecycle import find_resident, start_resident
 
-_PATIENCE_SECONDS = 2.5
+_FORK_WAIT_SECONDS = 2.5
 
 
-def catch_up() -> None:
-    """Learn what a resident process left in the spool when it died, so the answer has it."""
+def run_without_resident(arguments: list[str]) -> int:
+    """Run a `mem` command in this process, and start a resident process for the next one."""
+    _learn_leftovers()
+    status = MEM.run(arguments)
+    _hand_over_to_resident()
+    return status
+
+
+def _learn_leftovers() -> None:
+    """Learn from actions that a dead resident process left in the spool, before answering."""
     with suppress(PoimenError, OSError):
         if followups.has_lessons_to_learn(home := find_home()) and not find_resident(home):
-            _follow_up(home)
+            _follow_up_in_fork(home)
 
 
-def hand_over_to_resident() -> None:
-    """Start the process for the next command, and give it the hooks' follow-up work or do that."""
+def _hand_over_to_resident() -> None:
+    """Start the resident process, and give it the hooks' follow-up work, or else do that work."""
     with suppress(PoimenError, OSError):
         has_resident = start_resident(home := find_home())
         if followups.is_waiting(home):
             is_taken = has_resident and wake_resident()
             if not is_taken or followups.is_overdue(home):
-                _follow_up(home)
+                _follow_up_in_fork(home)
 
 
-def _follow_up(home: Path) -> None:
-    """Do the work in a fork, and wait a moment for it.
+def _follow_up_in_fork(home: Path) -> None:
+    """Do the hooks' follow-up work in a forked process, and wait briefly for it to finish.
 
-    No signal can cut native code short, so work that takes longer ends after this process has.
+    A signal cannot interrupt native code, so slow work must be able to outlive this process.
     """
-    ended, ending = os.pipe()
+    reader, writer = os.pipe()
     if os.fork() == 0:
         try:
             os.setsid()
@@ -48,6 +57,6 @@ def _follow_up(home: Path) -> None:
             log_fault(fault)
         finally:
             os._exit(0)
-    os.close(ending)
-    select.select([ended], [], [], _PATIENCE_SECONDS)
-    os.close(ended)
+    os.close(writer)
+    select.select([reader], [], [], _FORK_WAIT_SECONDS)
+    os.close(reader)

@@ -1,7 +1,8 @@
-"""The resident process's loop: one request at a time, and between them the hooks' follow-up work.
+"""The resident process, which runs `mem` commands for the thin clients of `resident.client`.
 
-With no threads, each request and job has the process's variables and folder to itself. While one
-takes long, other clients run their commands themselves.
+It answers one request at a time, and does the hooks' follow-up work between requests. With no
+threads, each request or job has the process's environment and working directory to itself. While
+one takes long, other clients run their commands themselves.
 """
 
 import io
@@ -21,10 +22,9 @@ from hmac import compare_digest
 from pathlib import Path
 from typing import NamedTuple
 
-from memory_pipeline.cli import inputs as given
 from memory_pipeline.cli import output
-from memory_pipeline.cli.mem_commands import group
-from memory_pipeline.cli.programs import run_reporting_errors
+from memory_pipeline.cli.inputs import InputNotSent, using_client_inputs
+from memory_pipeline.cli.programs import MEM, run_reporting_errors
 from memory_pipeline.config.locations import find_home, hook_folder
 from memory_pipeline.config.settings import Settings, load_settings
 from memory_pipeline.domain.errors import PoimenError
@@ -36,91 +36,7 @@ from memory_pipeline.resident.client import DECLINED, DONE, NEEDS_INPUT, READY
 from memory_pipeline.resident.lifecycle import remove_socket
 from memory_pipeline.resident.record import FILE_NAME, read_record
 
-_PACKAGE = __name__.partition(".")[0]
-
-
-class LoadedCode:
-    """Watches the package's loaded modules, and the folder that libraries are installed in."""
-
-    def __init__(self) -> None:
-        self._stamps = {(folder := sysconfig.get_path("purelib")): _stamp(folder)}
-        self._module_count = 0
-        self._watch_new_modules()
-
-    def has_changed(self) -> bool:
-        self._watch_new_modules()
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
-
-    def _watch_new_modules(self) -> None:
-        if self._module_count == len(sys.modules):
-            return
-        self._module_count = len(sys.modules)
-        for name, module in list(sys.modules.items()):
-            if name.partition(".")[0] == _PACKAGE and module.__file__:
-                self._stamps.setdefault(module.__file__, _stamp(module.__file__))
-
-
-def _stamp(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns
-
-
 Reply = tuple[str | int, ...]
-
-
-@dataclass(frozen=True)
-class ClientRequest:
-    arguments: list[str]
-    cwd: str
-    variables: dict[str, str] = field(repr=False)
-    terminals: list[bool]
-    """Whether each of the client's stdin, stdout and stderr is a terminal."""
-    inputs: dict[str, bytes] = field(repr=False)
-    """The files that the client has read, by the names that its command gives them."""
-
-    @contextmanager
-    def in_place_of_client(self) -> Iterator[None]:
-        """Take the client's variables and folder. The variables stay until the next request."""
-        _set_environment(self.variables)
-        with chdir(self.cwd):
-            yield
-
-    def run(self) -> Reply:
-        """Run the command, and return what it printed or the input that it lacks."""
-        streams = [_Stream(is_terminal) for is_terminal in self.terminals]
-        output.mode.update(json=False, debug=False)
-        sys.stdin, sys.stdout, sys.stderr = streams
-        try:
-            with given.using_client_inputs(self.inputs):
-                status = run_reporting_errors(lambda: group.status(self.arguments))
-        except given.InputNotSent as missing:
-            return NEEDS_INPUT, missing.name
-        except Exception:  # noqa: BLE001 - with --debug; the client's own process shows the traceback
-            return (DECLINED,)
-        finally:
-            sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__
-        return DONE, status, streams[1].getvalue(), streams[2].getvalue()
-
-
-class _Stream(io.StringIO):
-    def __init__(self, is_terminal: bool) -> None:
-        super().__init__()
-        self._is_terminal = is_terminal
-
-    def isatty(self) -> bool:
-        return self._is_terminal
-
-
-def _set_environment(variables: Mapping[str, str]) -> None:
-    present = dict(os.environ)
-    for name in present.keys() - variables.keys():
-        del os.environ[name]
-    os.environ.update(variables.items() - present.items())
-
-
 _COMPILE_RULES = "from memory_pipeline.redaction import scanner; scanner.compile_rules()"
 _POLL_SECONDS = 1.0
 _RECEIVE_SECONDS = 1.0
@@ -129,8 +45,47 @@ _LEARN_PAUSE, _LEARN_DELAY = 0.1, 0.3
 _EMBED_PAUSE, _EMBED_DELAY = 2.0, 60.0
 
 
+@dataclass(frozen=True)
+class ClientRequest:
+    """A thin client's command line, with the environment and the input needed to run it."""
+
+    arguments: list[str]
+    cwd: str
+    variables: dict[str, str] = field(repr=False)
+    terminals: list[bool]
+    """Whether each of the client's stdin, stdout and stderr is a terminal."""
+    inputs: dict[str, bytes] = field(repr=False)
+    """The contents of the files that the client has read, by path; `-` is stdin."""
+
+    @contextmanager
+    def as_client(self) -> Iterator[None]:
+        """Switch to the client's working directory for the block, and to its environment variables.
+
+        The variables stay set until the next request.
+        """
+        _set_environment(self.variables)
+        with chdir(self.cwd):
+            yield
+
+    def run(self) -> Reply:
+        """Run the command, and return its status and output, or the name of an input it needs."""
+        streams = [_CapturedStream(is_terminal) for is_terminal in self.terminals]
+        output.mode.update(json=False, debug=False)
+        sys.stdin, sys.stdout, sys.stderr = streams
+        try:
+            with using_client_inputs(self.inputs):
+                status = run_reporting_errors(lambda: MEM.run(self.arguments))
+        except InputNotSent as missing:
+            return NEEDS_INPUT, missing.name
+        except Exception:  # noqa: BLE001 - with --debug; the client's own process shows the traceback
+            return (DECLINED,)
+        finally:
+            sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__
+        return DONE, status, streams[1].getvalue(), streams[2].getvalue()
+
+
 class DeferredJob(NamedTuple):
-    """Work that is done in a client's place, after a pause in requests or else at a deadline."""
+    """Work to run in a client's environment after a pause in requests, or at a deadline."""
 
     request: ClientRequest
     work: Callable[[], object]
@@ -139,6 +94,8 @@ class DeferredJob(NamedTuple):
 
 
 class ResidentServer:
+    """The loop that answers the requests on one home's socket and runs the deferred jobs."""
+
     def __init__(self, home: Path, listener: socket.socket, record_lock: int) -> None:
         self._home, self._listener, self._record_lock = home, listener, record_lock
         self._address: str = listener.getsockname()
@@ -146,7 +103,7 @@ class ResidentServer:
         self._jobs: dict[object, DeferredJob] = {}
         self._last_request = time.monotonic()
         self._idle_seconds = Settings().resident_idle_seconds
-        # Learning needs the scanner's rules. To compile them here would hold up every hook.
+        # Learning needs the secret scanner's rules. Compiling them in-process would block hooks.
         self._compiler = subprocess.Popen([sys.executable, "-P", "-c", _COMPILE_RULES])
 
     def serve(self) -> None:
@@ -156,7 +113,7 @@ class ResidentServer:
                 self._idle_seconds = load_settings(self._home).resident_idle_seconds
             while self._jobs or time.monotonic() < self._last_request + self._idle_seconds:
                 has_client = select.select([self._listener], [], [], self._seconds_to_wait())[0]
-                if not self._is_wanted() or self._code.has_changed():
+                if not self._is_reachable() or self._code.has_changed():
                     return
                 if has_client:
                     self._answer_client()
@@ -168,7 +125,8 @@ class ResidentServer:
             if self._owns_record():
                 (self._home / FILE_NAME).unlink(missing_ok=True)
 
-    def _is_wanted(self) -> bool:
+    def _is_reachable(self) -> bool:
+        """Return whether clients can still find this process: its record and its socket exist."""
         return self._owns_record() and os.path.exists(self._address)
 
     def _owns_record(self) -> bool:
@@ -186,6 +144,9 @@ class ResidentServer:
                 connection.sendall(marshal.dumps(self._reply_to(request)))
 
     def _receive(self, connection: socket.socket) -> ClientRequest | None:
+        """Read a request from the connection. Return `None` if it is malformed or has the wrong
+        key.
+        """
         message = bytearray()
         with suppress(ConnectionResetError):
             while chunk := connection.recv(1 << 16):
@@ -197,31 +158,31 @@ class ResidentServer:
         return None
 
     def _reply_to(self, request: ClientRequest) -> Reply:
-        """Run a request. Bad settings or a bad folder are left for the client to report."""
-        with suppress(PoimenError, OSError, ValueError), request.in_place_of_client():
+        """Run a request, or decline it. The client reports bad settings or a bad folder itself."""
+        with suppress(PoimenError, OSError, ValueError), request.as_client():
             settings = load_settings(self._home)
-            if find_home() == self._home and _is_for_resident(request.arguments, settings):
+            if find_home() == self._home and _should_serve(request.arguments, settings):
                 if request.arguments[0] != "hook" and followups.has_lessons_to_learn(self._home):
-                    self._plan_learning(request, delay=0)
+                    self._schedule_learning(request, delay=0)
                     self._run_due_jobs()
-                with request.in_place_of_client():  # A job may have taken another client's place.
+                with request.as_client():  # A job may have switched to another client's variables.
                     reply = request.run()
                 if followups.is_waiting(self._home):
-                    self._plan_learning(request)
+                    self._schedule_learning(request)
                 self._last_request = time.monotonic()
                 self._idle_seconds = settings.resident_idle_seconds
                 return reply
         return (DECLINED,)
 
-    def _plan_learning(self, request: ClientRequest, delay: float = _LEARN_DELAY) -> None:
+    def _schedule_learning(self, request: ClientRequest, delay: float = _LEARN_DELAY) -> None:
         def learn() -> None:
             for project in followups.learn_and_exchange(self._home):
                 embed = partial(followups.embed, self._home, project)
-                self._plan(project, request, embed, _EMBED_PAUSE, _EMBED_DELAY)
+                self._schedule(project, request, embed, _EMBED_PAUSE, _EMBED_DELAY)
 
-        self._plan(hook_folder(self._home), request, learn, _LEARN_PAUSE, delay)
+        self._schedule(hook_folder(self._home), request, learn, _LEARN_PAUSE, delay)
 
-    def _plan(
+    def _schedule(
         self,
         key: object,
         request: ClientRequest,
@@ -229,6 +190,7 @@ class ResidentServer:
         pause: float,
         delay: float,
     ) -> None:
+        """Add a job, replacing any with the same key but keeping the earlier deadline."""
         deadline = time.monotonic() + delay
         if key in self._jobs:
             deadline = min(deadline, self._jobs[key].deadline)
@@ -249,17 +211,74 @@ class ResidentServer:
         now = time.monotonic()
         for key in [key for key, job in self._jobs.items() if self._due_time(job) <= now]:
             job = self._jobs.pop(key)
-            with job.request.in_place_of_client():
+            with job.request.as_client():
                 try:
                     job.work()
                 except Exception as fault:  # noqa: BLE001
                     log_fault(fault)
 
 
-def _is_for_resident(arguments: list[str], settings: Settings) -> bool:
-    """Whether to run a command here. Downloads and torch's models would hold up every hook."""
+class LoadedCode:
+    """Detects that Poimen or a library was upgraded or edited while this process was running.
+
+    It watches the files of Poimen's loaded modules, and the `site-packages` folder.
+    """
+
+    def __init__(self) -> None:
+        self._versions = {(folder := sysconfig.get_path("purelib")): _file_version(folder)}
+        self._module_count = 0
+        self._watch_new_modules()
+
+    def has_changed(self) -> bool:
+        self._watch_new_modules()
+        return any(_file_version(path) != version for path, version in self._versions.items())
+
+    def _watch_new_modules(self) -> None:
+        if self._module_count == len(sys.modules):
+            return
+        self._module_count = len(sys.modules)
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in ("memory_pipeline", "__main__") and module.__file__:
+                self._versions.setdefault(module.__file__, _file_version(module.__file__))
+
+
+class _CapturedStream(io.StringIO):
+    def __init__(self, is_terminal: bool) -> None:
+        super().__init__()
+        self._is_terminal = is_terminal
+
+    def isatty(self) -> bool:
+        return self._is_terminal
+
+
+def _should_serve(arguments: list[str], settings: Settings) -> bool:
+    """Return whether to run a command here. A download or a torch model would block every hook."""
     searches = arguments[0] == "query" or "--similar" in arguments
     is_light = is_downloaded_default(settings) if searches and not settings.url else True
     return (
         settings.resident and arguments[0] in COMMANDS and is_light and "--rerank" not in arguments
     )
+
+
+def _file_version(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def _set_environment(variables: Mapping[str, str]) -> None:
+    present = dict(os.environ)
+    for name in present.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables.items() - present.items())
+
+
+if __name__ == "__main__":
+    # `start_resident` passes the home, and descriptors of the socket and of the locked record.
+    _home, _listener, _record = sys.argv[1:]
+    os.set_inheritable(int(_listener), False)
+    os.set_inheritable(int(_record), False)
+    ResidentServer(Path(_home), socket.socket(fileno=int(_listener)), int(_record)).serve()
+    os._exit(0)  # Skip the interpreter's cleanup: the next process waits for the record's lock.

@@ -1,11 +1,11 @@
-"""The thin client, which has the resident process run a command.
+"""The thin client, which sends a command line to the resident process and prints the reply.
 
 On each connection the process sends `READY`, the client sends its key and one request, and the
-process replies and closes. A client that waits in vain for `READY` has sent nothing, so it can run
-the command itself without its being run twice.
+process replies and closes. A client that times out waiting for `READY` has sent nothing, so it can
+run the command itself without the command running twice.
 """
 
-import _socket  # `socket` adds enums to this, and takes as long to import as the rest of a hook.
+import _socket  # Importing `socket` would take as long as all the rest of a hook.
 import marshal
 import os
 import select
@@ -18,79 +18,23 @@ from memory_pipeline.resident.record import ResidentRecord, read_record, this_in
 
 STDIN = "-"
 
-# A larger or slower input is read by the command in its own process, where it holds up no other.
-_MAX_BYTES = 1 << 20
-_MAX_SECONDS = 0.25
+# A command with a larger or slower input runs in its own process, so it blocks no other client.
+_MAX_INPUT_BYTES = 1 << 20
+_MAX_INPUT_SECONDS = 0.25
 
-
-class ClientInputs:
-    def __init__(self) -> None:
-        self.contents: dict[str, bytes] = {}
-        self._taken_from_stdin = bytearray()
-
-    def read(self, name: str) -> bool:
-        """Add a file, or stdin, to `contents`. Return whether all of it could be read."""
-        content = self._taken_from_stdin if name == STDIN else bytearray()
-        try:
-            if name == STDIN:
-                is_whole = _read_to_end(0, content)
-            elif is_whole := stat.S_ISREG(os.stat(name).st_mode):
-                with open(name, "rb", buffering=0) as file:
-                    is_whole = _read_to_end(file.fileno(), content)
-        except (OSError, ValueError):
-            return False
-        self.contents[name] = bytes(content)
-        return is_whole
-
-    def restore_stdin(self) -> None:
-        """Make stdin give again what was taken from it, and then the rest."""
-        if not (taken := bytes(self._taken_from_stdin)):
-            return
-        if stat.S_ISREG(os.fstat(0).st_mode):
-            os.lseek(0, -len(taken), os.SEEK_CUR)
-            return
-        from threading import Thread
-
-        rest, (reader, writer) = os.dup(0), os.pipe()
-        os.dup2(reader, 0)
-        os.close(reader)
-        Thread(target=_relay, args=(taken, rest, writer), daemon=True).start()
-
-
-def _read_to_end(descriptor: int, content: bytearray) -> bool:
-    deadline = time.monotonic() + _MAX_SECONDS
-    while len(content) <= _MAX_BYTES:
-        if not select.select([descriptor], [], [], max(0, deadline - time.monotonic()))[0]:
-            return False
-        if not (chunk := os.read(descriptor, 1 << 16)):
-            return True
-        content += chunk
-    return False
-
-
-def _relay(chunk: bytes, source: int, sink: int) -> None:
-    with open(sink, "wb") as pipe:
-        while chunk:
-            pipe.write(chunk)
-            pipe.flush()
-            chunk = os.read(source, 1 << 16)
-
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Any
 
 READY = b"+"
 DONE, NEEDS_INPUT, DECLINED = "done", "needs input", "declined"
-
 _READY_SECONDS = 0.5
 _REPLY_SECONDS = 10.0
 _HOOK_REPLY_SECONDS = 3.5  # Just over the hook's own deadline.
 
 
 def run_in_resident(arguments: list[str]) -> int | None:
-    """Print a command's output, and return its status. `None` if it must run in this process."""
+    """Run a command in the resident process, print its output, and return its exit status.
+
+    Return `None` if the caller must run the command itself.
+    """
     if not (record := _usable_record()):
         return None
     inputs, is_hook = ClientInputs(), arguments[0] == "hook"
@@ -111,7 +55,10 @@ def run_in_resident(arguments: list[str]) -> int | None:
 
 
 def wake_resident() -> bool:
-    """Send an empty hook event without waiting, so that the process does what hooks have left."""
+    """Make the resident process look at the spool, by sending it an empty hook event.
+
+    Return whether the event was sent. This does not wait for a reply.
+    """
     if not (record := _usable_record()):
         return False
     connection = _socket.socket(_socket.AF_UNIX)
@@ -126,18 +73,10 @@ def wake_resident() -> bool:
     return True
 
 
-def _usable_record() -> ResidentRecord | None:
-    record = read_record(default_home())
-    has_streams = sys.stdin and sys.stdout and sys.stderr
-    if record and has_streams and record.installation == this_installation() and record.is_own():
-        return record
-    return None
-
-
 def send_request(
     record: ResidentRecord, arguments: list[str], inputs: dict[str, bytes]
 ) -> "tuple[str, Sequence[Any]]":
-    """Return the kind of the process's reply, and the rest of it."""
+    """Send one request, and return the reply: `DONE`, `NEEDS_INPUT` or `DECLINED`, and its data."""
     connection = _socket.socket(_socket.AF_UNIX)
     is_hook, is_sent = arguments[0] == "hook", False
     try:
@@ -151,7 +90,7 @@ def send_request(
         is_sent = True
         kind, *detail = marshal.loads(b"".join(iter(lambda: connection.recv(1 << 16), b"")))
     except TimeoutError:
-        # An agent that has waited this long for its hook is not kept for a second try.
+        # The agent has waited long enough for its hook, so do not run it again.
         return (DONE, (0, "", "")) if is_hook and is_sent else (DECLINED, ())
     except (OSError, EOFError, ValueError):
         return DECLINED, ()
@@ -160,14 +99,86 @@ def send_request(
     return kind, detail
 
 
+class ClientInputs:
+    """The files and stdin that a thin client reads for a command, with the caller's permissions."""
+
+    def __init__(self) -> None:
+        self.contents: dict[str, bytes] = {}
+        self._taken_from_stdin = bytearray()
+
+    def read(self, name: str) -> bool:
+        """Read a file, or stdin, into `contents`. Return whether all of it could be read."""
+        content = self._taken_from_stdin if name == STDIN else bytearray()
+        try:
+            if name == STDIN:
+                is_whole = _read_to_end(0, content)
+            elif is_whole := stat.S_ISREG(os.stat(name).st_mode):
+                with open(name, "rb", buffering=0) as file:
+                    is_whole = _read_to_end(file.fileno(), content)
+        except (OSError, ValueError):
+            return False
+        self.contents[name] = bytes(content)
+        return is_whole
+
+    def restore_stdin(self) -> None:
+        """Put back what was read from stdin, so that the command can read it in this process."""
+        if not (taken := bytes(self._taken_from_stdin)):
+            return
+        if stat.S_ISREG(os.fstat(0).st_mode):
+            os.lseek(0, -len(taken), os.SEEK_CUR)
+            return
+        # Imported late: the usual path of the thin client does not need it.
+        from threading import Thread
+
+        rest, (reader, writer) = os.dup(0), os.pipe()
+        os.dup2(reader, 0)
+        os.close(reader)
+        Thread(target=_relay, args=(taken, rest, writer), daemon=True).start()
+
+
+def _read_to_end(descriptor: int, content: bytearray) -> bool:
+    """Append a descriptor's data to `content`. Return `False` if it is too large or too slow."""
+    deadline = time.monotonic() + _MAX_INPUT_SECONDS
+    while len(content) <= _MAX_INPUT_BYTES:
+        if not select.select([descriptor], [], [], max(0, deadline - time.monotonic()))[0]:
+            return False
+        if not (chunk := os.read(descriptor, 1 << 16)):
+            return True
+        content += chunk
+    return False
+
+
+def _relay(chunk: bytes, source: int, sink: int) -> None:
+    """Write `chunk` to `sink`, and then copy the rest of `source` to it."""
+    with open(sink, "wb") as pipe:
+        while chunk:
+            pipe.write(chunk)
+            pipe.flush()
+            chunk = os.read(source, 1 << 16)
+
+
+TYPE_CHECKING = False  # `typing` is as slow to import.
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+
+def _usable_record() -> ResidentRecord | None:
+    record = read_record(default_home())
+    has_streams = sys.stdin and sys.stdout and sys.stderr
+    if record and has_streams and record.installation == this_installation() and record.is_own():
+        return record
+    return None
+
+
 def _request(arguments: list[str], inputs: dict[str, bytes]) -> bytes:
     terminals = [os.isatty(descriptor) for descriptor in (0, 1, 2)]
     return marshal.dumps((arguments, os.getcwd(), dict(os.environ), terminals, inputs))
 
 
-def _print_result(status: int, printed: str, complaints: str) -> int:
+def _print_result(status: int, stdout: str, stderr: str) -> int:
     try:
-        for stream, text in ((sys.stderr, complaints), (sys.stdout, printed)):
+        for stream, text in ((sys.stderr, stderr), (sys.stdout, stdout)):
             stream.buffer.write(text.encode(stream.encoding, "backslashreplace"))
             stream.buffer.flush()
     except BrokenPipeError:

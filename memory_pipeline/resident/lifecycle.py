@@ -24,7 +24,7 @@ from memory_pipeline.resident.record import (
 )
 from memory_pipeline.system.files import make_private_folder, private_opener
 
-_MODULE = "memory_pipeline.cli.resident"
+_MODULE = "memory_pipeline.cli.resident_server"
 _STOP_SECONDS = 3
 
 
@@ -36,15 +36,15 @@ class ResidentStatus:
 
 
 def start_resident(home: Path) -> bool:
-    """Start the process unless it runs, and return whether there now is one.
+    """Start the home's resident process unless it is running. Return whether one now runs.
 
-    The socket is bound here, so clients can queue at once. Of many that try this at the same time,
-    one gets the lock, which the process inherits.
+    The socket is bound here, so clients can queue at once. Of several concurrent callers, one gets
+    the record's lock, which the new process inherits.
     """
     try:
         settings = load_settings(home)
         if settings.resident and settings.url:
-            make_private_folder(home)  # A client that has only asked questions has no home yet.
+            make_private_folder(home)  # A team server's client may have no home yet.
         if not settings.resident or home.stat().st_uid != os.geteuid():
             return False
         with open(home / FILE_NAME, "a+b", buffering=0, opener=private_opener) as file:
@@ -59,7 +59,7 @@ def start_resident(home: Path) -> bool:
 
 
 def find_resident(home: Path) -> ResidentStatus | None:
-    """Describe the home's process, if it has one."""
+    """Return the pid, memory use and socket of the home's resident process, if it is running."""
     with suppress(psutil.Error):
         if (record := read_record(str(home))) and (process := _process_of(record, home)):
             return ResidentStatus(process.pid, process.memory_info().rss >> 20, record.address)
@@ -67,25 +67,26 @@ def find_resident(home: Path) -> ResidentStatus | None:
 
 
 def stop_resident(home: Path) -> bool:
-    """End the home's process, wait until it is gone, and return whether there was one.
+    """Stop the home's resident process and wait for it to exit. Return whether one was running.
 
-    The process ends by itself once its record is deleted, also where no signal could reach it.
+    The process exits by itself once its record is deleted, even where no signal could reach it.
     """
     record = read_record(str(home))
     with suppress(FileNotFoundError), open(home / FILE_NAME, "rb") as file:
         was_running = _is_locked(file)
         (home / FILE_NAME).unlink()
         if was_running and record:
-            _is_listening(record)  # A connection makes it look at its record.
-            if not _is_released(file) and (process := _process_of(record, home)):
+            _is_listening(record)  # A connection wakes the process, which then checks its record.
+            if not _wait_for_unlock(file) and (process := _process_of(record, home)):
                 process.kill()
-                _is_released(file)
+                _wait_for_unlock(file)
         _remove_stale_socket(record)
         return was_running
     return False
 
 
 def remove_socket(address: str) -> None:
+    """Delete a socket file and its private folder, ignoring errors."""
     with suppress(OSError):
         os.unlink(address)
     with suppress(OSError):
@@ -124,7 +125,7 @@ def _write_record(file: BinaryIO, record: ResidentRecord) -> None:
 
 
 def _process_of(record: ResidentRecord, home: Path) -> psutil.Process | None:
-    """Return the recorded process, unless its id has passed to another."""
+    """Return the process that the record names, unless another process has reused its pid."""
     with suppress(psutil.Error):
         if (process := psutil.Process(record.pid)).cmdline()[3:5] == [_MODULE, str(home)]:
             return process
@@ -132,7 +133,7 @@ def _process_of(record: ResidentRecord, home: Path) -> psutil.Process | None:
 
 
 def _remove_stale_socket(record: ResidentRecord | None) -> None:
-    """Remove a socket that a killed process left. A copied home's record names a live one."""
+    """Delete the socket of a killed process. A live one stays: a copied home's record names it."""
     if record and record.is_own() and not _is_listening(record):
         remove_socket(record.address)
 
@@ -151,7 +152,7 @@ def _is_locked(file: BinaryIO) -> bool:
     return False
 
 
-def _is_released(file: BinaryIO) -> bool:
+def _wait_for_unlock(file: BinaryIO) -> bool:
     deadline = time.monotonic() + _STOP_SECONDS
     while (is_locked := _is_locked(file)) and time.monotonic() < deadline:
         time.sleep(0.01)

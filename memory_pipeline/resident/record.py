@@ -1,4 +1,7 @@
-"""The file in a home that says how to reach its resident process, which keeps the file locked."""
+"""The `.resident` file in a home, which tells clients how to reach the resident process.
+
+The process keeps the file locked while it runs.
+"""
 
 import marshal
 import os
@@ -8,9 +11,10 @@ FILE_NAME = ".resident"
 
 
 class ResidentRecord:
-    """The socket is in a private folder of `/tmp`, since a home's path may be too long for one.
+    """A resident process's pid, socket address, secret key and installation.
 
-    A client sends `key` to show that it may open the home, which a sandboxed command may not.
+    The socket is in a private folder under `/tmp`, since a home's path may be too long for one. A
+    client sends `key` to prove that it can open the home, which a sandboxed command cannot.
     """
 
     def __init__(self, pid: int, address: str, key: bytes, installation: tuple[str, ...]) -> None:
@@ -20,7 +24,7 @@ class ResidentRecord:
         return marshal.dumps((self.pid, self.address, self.key, self.installation))
 
     def is_own(self) -> bool:
-        """Whether the socket's folder is this user's. Anyone may take its name after a restart."""
+        """Return whether this user owns the socket's folder. After a reboot, anyone can create it."""
         try:
             return os.lstat(os.path.dirname(self.address)).st_uid == os.geteuid()
         except OSError:
@@ -28,7 +32,7 @@ class ResidentRecord:
 
 
 def read_record(home: str) -> ResidentRecord | None:
-    """Return a home's record, if there is a whole one and this process may write to it."""
+    """Return a home's record, or `None` if it is missing, damaged or not writable by this user."""
     try:
         with open(os.path.join(home, FILE_NAME), "r+b") as file:
             return ResidentRecord(*marshal.loads(file.read()))
@@ -37,9 +41,9 @@ def read_record(home: str) -> ResidentRecord | None:
 
 
 def this_installation() -> tuple[str, ...]:
-    """Return what two processes must share for one to stand in for the other.
+    """Return the facts that a client and the resident process must share to be interchangeable.
 
-    That is the code, the encoding of file names, and the files and network that they can see.
+    These are the code, the encoding of file names, and the mount and network namespaces.
     """
     links = ("/proc/self/ns/mnt", "/proc/self/ns/net")
     namespaces = (os.readlink(link) for link in links if os.path.islink(link))

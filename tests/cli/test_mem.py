@@ -8,8 +8,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from memory_pipeline.cli import mem_commands as mem_cli
-from memory_pipeline.cli import poimen as poimen_cli
+from memory_pipeline.cli.programs import MEM, POIMEN
 from tests.support import BIN, mem, run, write
 
 
@@ -40,9 +39,7 @@ def test_every_command_answers_with_its_promised_fields(notes):
     assert mem("unlearn", notes)["superseded"] == 1
 
 
-@pytest.mark.parametrize(
-    ("program", "group"), [("mem", mem_cli.group), ("poimen", poimen_cli.group)]
-)
+@pytest.mark.parametrize(("program", "group"), [("mem", MEM), ("poimen", POIMEN)])
 def test_every_command_has_an_example_and_the_common_options(program, group):
     for words in command_lines(group, [program]):
         help = CliRunner().invoke(group, [*words[1:], "--help"], prog_name=program).stdout

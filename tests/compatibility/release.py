@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from memory_pipeline import Memory
-from memory_pipeline.cli import mem_commands, poimen
+from memory_pipeline.cli.programs import MEM, POIMEN
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.memory.lessons.summaries import synthesize
@@ -25,7 +25,7 @@ from tests.support.failure_outputs import missing
 from tests.support.shop import Shop
 
 RELEASES = Path(__file__).with_name("releases")
-PROGRAMS = {"mem": mem_commands.group, "poimen": poimen.group}
+PROGRAMS = {"mem": MEM, "poimen": POIMEN}
 
 
 def fill_memory(memory: Memory, folder: Path) -> list[str]:

@@ -9,7 +9,7 @@ import click
 import pytest
 
 import memory_pipeline
-from memory_pipeline.cli.poimen.quickstart import stop_a_mistake
+from memory_pipeline.cli.poimen.quickstart import demo_held_command
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.workflow.definition.board import read_board
 from memory_pipeline.workflow.definition.starter import copy_sample
@@ -91,7 +91,7 @@ def test_the_example_settings_are_accepted(home):
 @pytest.mark.slow
 def test_the_readme_s_story_is_what_the_quickstart_prints():
     printed = []
-    stop_a_mistake(lambda lines: printed.extend(map(click.unstyle, lines)))
+    demo_held_command(lambda lines: printed.extend(map(click.unstyle, lines)))
     [story] = blocks("README.md", "console")
     assert story.splitlines() == [line for line in printed if not line.startswith("[mem] Fix (")]
 

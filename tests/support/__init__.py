@@ -65,7 +65,7 @@ def residents_under(folder):
     return [
         process
         for process in psutil.process_iter(["cmdline"])
-        if (words := process.info["cmdline"] or [])[3:4] == ["memory_pipeline.cli.resident"]
+        if (words := process.info["cmdline"] or [])[3:4] == ["memory_pipeline.cli.resident_server"]
         if Path(words[4]).is_relative_to(folder.resolve())
     ]
 

@@ -1,4 +1,7 @@
-"""`mem`. The commands that agents call most go to the resident process, if there is one."""
+"""The `mem` program: its entry point, and a module for each command or family of commands.
+
+This module is part of the thin client, so at the top it imports nothing else: see `resident`.
+"""
 
 import os
 import sys
@@ -8,31 +11,25 @@ from memory_pipeline.resident.client import run_in_resident
 
 
 def main() -> None:
+    """Run the command line in the resident process if possible, and otherwise in this one."""
     arguments = sys.argv[1:]
     is_served = bool(arguments) and arguments[0] in COMMANDS
     if is_served and (status := run_in_resident(arguments)) is not None:
-        os._exit(status)  # All is printed, and nothing is open.
-    from memory_pipeline.cli import programs
-
+        os._exit(status)  # The output is flushed, so skip the interpreter's cleanup.
     try:
-        programs.run_and_exit(lambda: _run_here(arguments, is_served))
+        from memory_pipeline.cli.programs import run_and_exit
+
+        run_and_exit(lambda: _run_in_this_process(arguments, is_served))
     finally:
         if arguments[:1] == ["hook"]:
             os._exit(0)  # Any other status is an error to the agent, and may block it.
 
 
-def _run_here(arguments: list[str], is_served: bool) -> int:
-    from memory_pipeline.cli.mem_commands import group
+def _run_in_this_process(arguments: list[str], is_served: bool) -> int:
+    from memory_pipeline.cli.programs import MEM
 
     if not is_served or {"-h", "--help"} & set(arguments):
-        return group.status(arguments)
-    from memory_pipeline.cli.resident_fallback import catch_up, hand_over_to_resident
+        return MEM.run(arguments)
+    from memory_pipeline.cli.resident_fallback import run_without_resident
 
-    catch_up()
-    status = group.status(arguments)
-    hand_over_to_resident()
-    return status
-
-
-if __name__ == "__main__":
-    main()
+    return run_without_resident(arguments)

@@ -1,4 +1,4 @@
-"""`mem context` and `mem materialize`."""
+"""`mem brief` and `mem context`: show what memory tells an agent before it starts work."""
 
 import click
 
@@ -11,22 +11,39 @@ from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import DEFAULT_BUDGET
 
 
+@command(example="mem brief")
+def brief(project: str | None) -> None:
+    """Show what a new conversation in this folder is told."""
+    with Memory(project=project) as memory:
+        found = memory.brief()
+    if not found.text:
+        output.note(f"Project {memory.project} has nothing worth telling a new conversation yet.")
+    output.result(found, lambda _: map(plain, found.text.splitlines()))
+
+
 @command(example='mem context --tool cargo --task "fix the release build" --budget 2000')
 @click.option("--tool", help="The tool that is about to be used, or that failed.")
-@click.option("--task", metavar="TEXT", help="What is to be done.")
+@click.option("--task", metavar="TEXT", help="A description of the task.")
 @file_option
 @click.option(
-    "--budget", default=DEFAULT_BUDGET, show_default=True, metavar="TOKENS", help="A hard cap."
+    "--budget",
+    default=DEFAULT_BUDGET,
+    show_default=True,
+    metavar="TOKENS",
+    help="The maximum length of the answer.",
 )
 def context(
     tool: str | None, task: str | None, file: str | None, budget: int, project: str | None
 ) -> None:
-    """What an agent should know now: lessons, then notes, then reference."""
+    """Show what an agent should know for a task, tool or failure.
+
+    Lessons come first, then notes, then reference material, within a budget of tokens.
+    """
     with (
         Memory(project=project) as memory,
-        open_command_output(file, patient=not (tool or task)) as given,
+        open_command_output(file, wait_for_stdin=not (tool or task)) as command_output,
     ):
-        found = memory.context(tool=tool, task=task, output=given, budget=budget)
+        found = memory.context(tool=tool, task=task, output=command_output, budget=budget)
     output.warn(found.degraded, "Degraded")
     if not found.text:
         output.note(
@@ -37,13 +54,3 @@ def context(
             )
         )
     output.result(found, lambda _: plain(found.text).splitlines())
-
-
-@command(example="mem brief")
-def brief(project: str | None) -> None:
-    """Show what a new conversation in this folder is told."""
-    with Memory(project=project) as memory:
-        given = memory.brief()
-    if not given.text:
-        output.note(f"Project {memory.project} has nothing worth telling a new conversation yet.")
-    output.result(given, lambda _: map(plain, given.text.splitlines()))

@@ -1,4 +1,4 @@
-"""`mem hook`."""
+"""`mem hook`: the command that coding agents run around each tool call."""
 
 import click
 
@@ -9,7 +9,7 @@ from memory_pipeline.integrations.hook.dispatch import HookOptions, dispatch, ho
 
 
 class HookCommand(CliCommand):
-    """A command that takes no mistake in its options amiss, since status 2 blocks an agent."""
+    """A command that ignores bad options, since exit status 2 would block the agent."""
 
     ignore_unknown_options = allow_extra_args = True
 
@@ -19,14 +19,29 @@ class HookCommand(CliCommand):
 
 
 @command(example="mem hook --agent claude < event.json", kind=HookCommand)
-@click.option("--agent", metavar="AGENT", help="Whose event it is. Default: told from the event.")
-@click.option("--plugin", is_flag=True, help="Do nothing if the hook of `mem install` will answer.")
-@click.option("--user", is_flag=True, help="Do nothing if the project's own hook will answer.")
+@click.option(
+    "--agent",
+    metavar="AGENT",
+    help="The agent that this hook was installed for. Default: detected from the event.",
+)
+@click.option(
+    "--plugin",
+    is_flag=True,
+    help="Mark this as the plugin's hook, which stays silent if a hook from `mem install` will "
+    "answer.",
+)
+@click.option(
+    "--user",
+    is_flag=True,
+    help="Mark this as the user-wide hook, which stays silent if the project's own hook will "
+    "answer.",
+)
 def hook(agent: str | None, plugin: bool, user: bool, project: str | None) -> None:
-    """Take an agent's event from stdin, and answer with the brief, a hold or a known fix.
+    """Answer a coding agent's hook event, read from stdin.
 
-    Agents call this, once `mem install` has told them to. It always exits 0.
+    The answer is the brief, a held command, a known fix, or nothing. Agents call this once `mem
+    install` has set them up. It always exits 0.
     """
     with hook_guard():
-        given = read_input_bytes("-", MAX_PIPED_BYTES)
-        dispatch(find_home(), given, HookOptions(agent, user, plugin), project)
+        payload = read_input_bytes("-", MAX_PIPED_BYTES)
+        dispatch(find_home(), payload, HookOptions(agent, user, plugin), project)

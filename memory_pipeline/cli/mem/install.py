@@ -1,4 +1,4 @@
-"""`mem install` and `mem uninstall`."""
+"""`mem install` and `mem uninstall`: add Poimen to one coding agent's settings, or remove it."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -21,60 +21,70 @@ from memory_pipeline.integrations.installer import (
 from memory_pipeline.redaction.secret_detection import compile_rules
 from memory_pipeline.system import progress
 
-_NAMES = click.Choice(list(AGENTS), case_sensitive=False)
-_user = click.option("--user", is_flag=True, help="For all your projects, rather than this one.")
+_AGENT_NAMES = click.Choice(list(AGENTS), case_sensitive=False)
+_user = click.option(
+    "--user",
+    is_flag=True,
+    help="Edit your user settings, which apply to all projects, rather than this project's.",
+)
 _dry_run = click.option("--dry-run", is_flag=True, help="Say what would change, and write nothing.")
 
 
 @command(example="mem install claude --user")
-@click.argument("agent", type=_NAMES)
+@click.argument("agent", type=_AGENT_NAMES)
 @_user
 @_dry_run
 def install(agent: str, user: bool, dry_run: bool, project: str | None) -> None:
-    """Add the hook and the MCP server to an agent's settings. All else in them is kept."""
+    """Add the hook and the MCP server to an agent's settings.
+
+    Everything else in the settings files is kept, comments included.
+    """
     done = installer.install(agent, user=user, dry_run=dry_run, project=project)
-    output.warn(as_a_client(project, dry_run))
+    output.warn(prepare_client(project, dry_run))
     if not dry_run:
         prepare_hooks()
     output.result(done, _describe_installed)
 
 
 @command(example="mem uninstall claude --user")
-@click.argument("agent", type=_NAMES, required=False)
+@click.argument("agent", type=_AGENT_NAMES, required=False)
 @_user
 @_dry_run
 def uninstall(agent: str | None, user: bool, dry_run: bool, project: str | None) -> int:
-    """Take the hook and the MCP server out of an agent's settings. Memory is kept.
+    """Remove the hook and the MCP server from an agent's settings.
 
-    With no agent, this undoes `mem setup`: it edits your own settings of all agents.
+    Memory is kept. With no agent, this undoes `mem setup`: it edits your user settings of every
+    agent.
     """
     if agent is None:
         changes = uninstall_all(dry_run=dry_run)
         done = {"dry_run": dry_run, "agents": changes}
         output.result(done, lambda _: _describe_removed(changes, dry_run))
-        return refusals_status(changes)
+        return report_skipped_agents(changes)
     output.result(installer.uninstall(agent, user=user, dry_run=dry_run), _describe_installed)
     if not user and is_installed_for_user(agent):
         output.note(f"It is also installed for all projects: `mem uninstall {agent} --user`.")
     return 0
 
 
-def refusals_status(changes: Iterable[AgentChange]) -> int:
-    """Name the settings that could not be edited, and return the exit status."""
-    errors = [f"{c.error.rstrip('.')}. Mend it, and try again." for c in changes if c.error]
+def report_skipped_agents(changes: Iterable[AgentChange]) -> int:
+    """Warn of each agent whose settings could not be edited, and return the exit status."""
+    errors = [
+        f"{change.error.rstrip('.')}. Mend it, and try again." for change in changes if change.error
+    ]
     output.warn(errors, "Skipped")
     return InputError.exit_status if errors else 0
 
 
 def prepare_hooks() -> None:
-    """Do now what would keep the first lesson waiting."""
+    """Compile the secret scanner's rules now, so that the first lesson does not wait for them."""
     with output.progress_bars():
         progress.report("Compiling the rules for secrets", 0, 1)
         compile_rules()
 
 
-def as_a_client(project: str | None, dry_run: bool) -> Iterator[str]:
-    """Fill the cache, so that the very first hook knows the team's lessons."""
+def prepare_client(project: str | None, dry_run: bool) -> Iterator[str]:
+    """Fetch the team server's lessons for the first hook, if there is a server. Yield warnings."""
     home = find_home()
     if os.environ.get("POIMEN_URL"):
         yield (

@@ -1,4 +1,4 @@
-"""`mem learn` and `mem unlearn`."""
+"""`mem learn` and `mem unlearn`: add files and folders to memory, or take them out."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -14,17 +14,35 @@ from memory_pipeline.cli.command import command
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.errors import InputError, ServiceError
+from memory_pipeline.memory.admin.project_selection import group_by_project
 from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.ingest.roots import parse_roots
 from memory_pipeline.memory.results import Learned, Preview
+from memory_pipeline.sources.locations import STDIN
 
 
 @command(example="mem learn docs/ NOTES.md")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--dry-run", is_flag=True, help="Show the chunks, and write nothing.")
-@click.option("--chunk-size", type=int, metavar="CHARS", help="The most characters in a chunk.")
-@click.option("--level", metavar="LEVEL", help="L0, L1, L2 or R, in place of the front matter's.")
-@click.option("--code", is_flag=True, help="Take a folder's Rust, Python and Go doc comments too.")
-@click.option("--name", help="For `-`: a later text of this name supersedes this one.")
+@click.option(
+    "--chunk-size",
+    type=int,
+    metavar="CHARS",
+    help="The maximum length of a chunk. Default: the setting `chunk_size`.",
+)
+@click.option(
+    "--level",
+    metavar="LEVEL",
+    help="The level of the notes: L0, L1, L2 or R. It overrides their front matter.",
+)
+@click.option(
+    "--code",
+    is_flag=True,
+    help="Also learn the doc comments of a folder's Rust, Python and Go files.",
+)
+@click.option(
+    "--name", help="A name for the text on stdin. A later text with the same name supersedes it."
+)
 @click.option("--watch", is_flag=True, help="Learn again after each change, until Ctrl-C.")
 @click.option("--force", is_flag=True, help="Let an older checkout supersede newer notes.")
 @flows.flow_option
@@ -38,25 +56,24 @@ def learn(
     project: str | None,
     **options: Any,
 ) -> int:
-    """Learn notes, skills registries, doc comments, JSON Lines records or an Obsidian vault.
+    """Learn notes and other documents from files or folders.
 
-    A PATH is a file, a folder, the URL of Obsidian's Local REST API, or `-` for stdin. Learning
-    again adds only what changed, and supersedes what was edited or deleted.
+    It reads Markdown and text, skills registries, doc comments, JSON Lines records and Obsidian
+    vaults. A PATH is a file, a folder, the URL of Obsidian's Local REST API, or `-` for stdin.
+    Learning again adds only what changed, and supersedes what was edited or deleted.
     """
-    from memory_pipeline.memory.admin.project_selection import group_by_project
-    from memory_pipeline.memory.ingest.roots import parse_roots
-    from memory_pipeline.sources.locations import STDIN
-
     if name is not None and "-" not in paths:
         raise InputError("--name is for text on stdin, as in `mem learn - --name notes.md`.")
-    given = [STDIN + (name or "") if path == "-" else path for path in paths]
-    places = [place for place, _ in parse_roots(given, **options)]  # Before a server is started.
+    sources = [STDIN + (name or "") if path == "-" else path for path in paths]
+    places = [
+        place for place, _ in parse_roots(sources, **options)
+    ]  # Checked before a server starts.
     if watch and (dry_run or not all(place.is_on_disk for place in places)):
         raise InputError("--watch is for files and folders: not for stdin, a URL or a dry run.")
     has_folder = any(place.is_remote or os.path.isdir(place.location) for place in places)
-    as_flow = not dry_run and flows.is_wanted(flow, by_default=has_folder and not watch)
+    as_flow = not dry_run and flows.should_use_flow(flow, by_default=has_folder and not watch)
     server = flows.prefect_server(asked=bool(flow)) if as_flow else nullcontext()
-    groups = group_by_project(given, project, dry_run=dry_run)
+    groups = group_by_project(sources, project, dry_run=dry_run)
     with ExitStack() as opened:
         memories = {name: opened.enter_context(Memory(project=name)) for name in groups}
         opened.enter_context(server)
@@ -69,15 +86,17 @@ def learn(
         def learn_once(paths: Sequence[str]) -> Learned:
             wanted = {name: [path for path in groups[name] if path in paths] for name in groups}
             with output.progress_bars():
-                return _total([learn_into(name, some) for name, some in wanted.items() if some])
+                return _combine(
+                    [learn_into(name, group) for name, group in wanted.items() if group]
+                )
 
         if watch:
-            # `--code` stays with a folder, so one below the watched ones may have it.
+            # A folder remembers `--code`, so a subfolder of a watched one may have it set.
             roots = (root for memory in memories.values() for root in memory._roots())
             code = options["code"] or any(root.code for root in roots)
-            watched = {path: place.path for path, place in zip(given, places, strict=True)}
-            _keep_learning(watched, learn_once, code=code)
-        learned = learn_once(given)
+            watched = {path: place.path for path, place in zip(sources, places, strict=True)}
+            _watch_and_learn(watched, learn_once, code=code)
+        learned = learn_once(sources)
     if learned.project != (here := find_project(project, for_reading=True)):
         output.note(f"These notes belong to {learned.project}. For {here}, pass --project {here}.")
     _report(learned)
@@ -87,70 +106,72 @@ def learn(
 @command(example="mem unlearn old-notes/")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 def unlearn(paths: tuple[str, ...], project: str | None) -> None:
-    """Take files or folders out of memory, until they are learned again."""
-    from memory_pipeline.memory.admin.project_selection import group_by_project
+    """Take learned files or folders out of memory.
 
+    They stay out, also of the nightly reindex, until you learn them again.
+    """
     results = []
     for name, group in group_by_project(paths, project, only_held=True).items():
         with Memory(project=name) as memory:
             results.append(memory.unlearn(group))
-    removed = _total(results)
-    warn_of(removed)
+    removed = _combine(results)
+    warn_of_problems(removed)
     files, records = count(removed.files, "file"), count(removed.superseded, "record")
     output.result(removed, lambda _: [f"Took {files} and {records} out of {removed.project}."])
 
 
-def _total(results: Sequence[Learned]) -> Learned:
-    """Return the first project's result with the problems of all, and report the others' counts."""
+def _combine(results: Sequence[Learned]) -> Learned:
+    """Return the first project's result with every project's problems. Print the others' counts."""
     first, *others = results
     for other in others:
         output.note(f"Also in {other.project}: {other.added:,} added, {other.superseded:,} gone.")
     return replace(
         first,
-        skipped=list(dict.fromkeys(item for result in results for item in result.skipped)),
-        warnings=list(dict.fromkeys(item for result in results for item in result.warnings)),
-        degraded=list(dict.fromkeys(item for result in results for item in result.degraded)),
+        skipped=list(dict.fromkeys(entry for result in results for entry in result.skipped)),
+        warnings=list(dict.fromkeys(entry for result in results for entry in result.warnings)),
+        degraded=list(dict.fromkeys(entry for result in results for entry in result.degraded)),
     )
 
 
-def _keep_learning(
+def _watch_and_learn(
     roots: dict[str, Path], learn_once: Callable[[Sequence[str]], Learned], *, code: bool
 ) -> None:
-    """Until a signal ends the process. A round that has no news says nothing."""
+    """Learn again after each change, until interrupted. Report only rounds with something new."""
+    # Imported late: only --watch needs the file watcher.
     from memory_pipeline.sources.watcher import watch_for_changes
 
-    said: object = None
+    last_problems: object = None
     with closing(
         watch_for_changes([*roots.values()], home=find_home().resolve(), code=code)
     ) as rounds:
         for _ in rounds:
-            # If all are gone, learning them is refused in words that say so.
-            present = [given for given, path in roots.items() if os.path.exists(path)] or [*roots]
+            # If every path is gone, pass them all, so that the error names them.
+            present = [name for name, path in roots.items() if os.path.exists(path)] or [*roots]
             try:
                 learned = learn_once(present)
             except (InputError, ServiceError) as error:
                 output.warn([str(error)])
                 continue
             problems = (learned.skipped, learned.warnings, learned.degraded)
-            if learned.added or learned.superseded or problems != said:
+            if learned.added or learned.superseded or problems != last_problems:
                 _report(learned)
-            if said is None:
+            if last_problems is None:
                 output.note("Watching for changes. Ctrl-C ends it.")
-            said = problems
+            last_problems = problems
 
 
 def _report(learned: Learned) -> None:
-    warn_of(learned)
-    output.result(learned, describe)
+    warn_of_problems(learned)
+    output.result(learned, describe_learned)
 
 
-def warn_of(learned: Learned) -> None:
+def warn_of_problems(learned: Learned) -> None:
     output.warn((f"{file.path} {file.reason}." for file in learned.skipped), "Skipped")
     output.warn(f"{file.path}: {file.reason.rstrip('.')}." for file in learned.warnings)
     output.warn(learned.degraded, "Degraded")
 
 
-def describe(learned: Learned) -> Iterator[str]:
+def describe_learned(learned: Learned) -> Iterator[str]:
     verb = "Learned"
     if isinstance(learned, Preview):
         verb = "Would learn"

@@ -1,4 +1,4 @@
-"""`mem brief`, `mem lessons`, `mem promote` and `mem report`."""
+"""`mem lessons`, `mem promote` and `mem report`: review lessons and what they achieved."""
 
 from collections.abc import Iterable, Iterator
 from textwrap import shorten
@@ -16,10 +16,17 @@ _NO_REPEAT = "\nNo mistake has repeated in watched commands. Mined ones are in `
 
 
 @command(example="mem lessons --kind correction")
-@click.option("--kind", type=click.Choice(KINDS, case_sensitive=False), help="Only this kind.")
-@click.option("--all", "everything", is_flag=True, help="Also work, and stale or retired advice.")
+@click.option(
+    "--kind", type=click.Choice(KINDS, case_sensitive=False), help="List only lessons of this kind."
+)
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Include lessons of the kind `work`, and stale or retired ones.",
+)
 def lessons(kind: str | None, everything: bool, project: str | None) -> None:
-    """List the advice that applies here, the most often needed first."""
+    """List the lessons that apply here, most often needed first."""
     with Memory(project=project) as memory:
         listed = memory.lessons(kind=kind, all=everything)
     if not listed.lessons:
@@ -30,9 +37,12 @@ def lessons(kind: str | None, everything: bool, project: str | None) -> None:
 
 @command(example="mem promote 7fa2ee61")
 @click.argument("id")
-@click.option("--undo", is_flag=True, help="Take a promotion back.")
+@click.option("--undo", is_flag=True, help="Undo the lesson's promotion.")
 def promote(id: str, undo: bool, project: str | None) -> None:
-    """Make a lesson apply in all of your projects."""
+    """Make a lesson apply in all of your projects.
+
+    ID is the lesson's id, as `mem lessons` shows it.
+    """
     with Memory(project=project) as memory:
         lesson = memory.promote(id, undo=undo)
     reach = "all of your projects" if lesson.scope == "global" else f"project {lesson.project} only"
@@ -42,9 +52,16 @@ def promote(id: str, undo: bool, project: str | None) -> None:
 
 
 @command(example="mem report --since 7d")
-@click.option("--since", metavar="WHEN", help="A span such as 12h, 7d or 4w, or a date.")
+@click.option(
+    "--since",
+    metavar="WHEN",
+    help="Count only from a date, or over the last span such as 12h, 7d or 4w.",
+)
 def report(since: str | None, project: str | None) -> None:
-    """Show what memory did on this machine, and which mistakes still repeat."""
+    """Show what memory did, and which mistakes still repeat.
+
+    It counts only what happened on this machine.
+    """
     with Memory(project=project) as memory:
         output.result(memory.report(since=since), _describe_report)
 
@@ -64,8 +81,8 @@ def describe_lessons(listed: Iterable[ListedLesson], project: str) -> Iterator[s
         ]
         title = styled(f"{lesson.id}  {lesson.kind}", bold=True)
         yield f"{title}  {', '.join(filter(None, facts))}"
-        yield plain(f"  {_cut(lesson.summary)}")
-        yield plain(f"  {'then' if lesson.kind == 'work' else '->'} {_cut(lesson.fix)}")
+        yield plain(f"  {_shorten(lesson.summary)}")
+        yield plain(f"  {'then' if lesson.kind == 'work' else '->'} {_shorten(lesson.fix)}")
 
 
 def _describe_report(done: Report) -> Iterator[str]:
@@ -78,10 +95,10 @@ def _describe_report(done: Report) -> Iterator[str]:
     for error in done.repeating:
         advice = f"lesson {error.lesson}" if error.lesson else "no advice yet"
         yield plain(
-            f"  {count(error.conversations, 'conversation')}, {advice}: {_cut(error.summary)}"
+            f"  {count(error.conversations, 'conversation')}, {advice}: {_shorten(error.summary)}"
         )
-        yield plain(f"    $ {_cut(error.command)}")
+        yield plain(f"    $ {_shorten(error.command)}")
 
 
-def _cut(text: str) -> str:
+def _shorten(text: str) -> str:
     return shorten(text, 200, placeholder=" ...")

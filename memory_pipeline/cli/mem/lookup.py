@@ -1,5 +1,6 @@
-"""`mem sig`, `mem teach`, `mem lookup` and `mem rules`."""
+"""`mem lookup`, `mem teach`, `mem sig` and `mem rules`: find or store the fix for a failure."""
 
+import json
 from collections.abc import Iterable, Iterator
 
 import click
@@ -15,53 +16,39 @@ from memory_pipeline.memory.lessons.formatting import format_match, mark_lines
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.signatures.failure import Signature, nothing_to_sign_error
 
-tool_option = click.option("--tool", help="What printed it. Default: told from the output.")
-file_option = click.option(
-    "--file", metavar="PATH", help="The failed command's output. Default: stdin."
+tool_option = click.option(
+    "--tool", help="The tool that printed the output. Default: detected from the output."
 )
-
-
-@command(example="mem sig --file build.log")
-@tool_option
-@file_option
-def sig(tool: str | None, file: str | None, project: str | None) -> None:
-    """Show the signature of a failure: its root cause, without what changes from run to run."""
-    with Memory(project=project) as memory, open_command_output(file) as given:
-        signed = memory.signature(given, tool=tool) if given else None
-    if signed is None:
-        raise nothing_to_sign_error()
-    output.result(signed._asdict(), lambda _: _describe_signature(signed))
-
-
-@command(example='mem teach --fix "pip install pyyaml" --file failure.log')
-@click.option("--fix", required=True, metavar="TEXT", help="What makes the error go away.")
-@tool_option
-@file_option
-def teach(fix: str, tool: str | None, file: str | None, project: str | None) -> None:
-    """Store the fix for a failure."""
-    with Memory(project=project) as memory, open_command_output(file) as given:
-        taught = memory.teach(given or "", fix=fix, tool=tool)
-    output.warn(taught.warnings)
-    output.result(
-        taught, lambda _: [plain(f"Lesson {taught.id} of {memory.project}: {taught.summary}")]
-    )
+file_option = click.option(
+    "--file", metavar="PATH", help="A file with the failed command's output. Default: stdin."
+)
 
 
 @command(example="mem lookup --floor 0.7 < failure.log")
 @tool_option
 @file_option
-@click.option("--floor", type=float, help="The least confidence. Only an exact match can pass 0.7.")
-@click.option("--similar", is_flag=True, help="Failing all else, search the lessons by meaning.")
+@click.option(
+    "--floor",
+    type=float,
+    help="The minimum confidence, from 0 to 1. Only an exact match can exceed 0.7.",
+)
+@click.option(
+    "--similar", is_flag=True, help="If no signature matches, search the lessons by meaning."
+)
 def lookup(
     tool: str | None, file: str | None, floor: float | None, similar: bool, project: str | None
 ) -> int:
-    """Find the fix for a failure. With --tool and no output, list that tool's proven lessons.
+    """Find the fix for a failure.
 
-    Exits 1 if there is none.
+    The failure is given by the failed command's output, in --file or on stdin. With --tool and no
+    output, this lists that tool's proven lessons. Exits 1 if there is no fix.
     """
-    with Memory(project=project) as memory, open_command_output(file, patient=not tool) as given:
-        is_listing = given is None and tool
-        failure = None if is_listing else given or ""
+    with (
+        Memory(project=project) as memory,
+        open_command_output(file, wait_for_stdin=not tool) as command_output,
+    ):
+        is_listing = command_output is None and tool
+        failure = None if is_listing else command_output or ""
         matches = memory.lookup(failure, tool=tool, floor=floor, similar=similar)
     output.warn(matches.degraded, "Degraded")
     if not (matches.signature or is_listing):
@@ -75,6 +62,55 @@ def lookup(
     return 0 if matches else CheckFailedError.exit_status
 
 
+@command(example='mem teach --fix "pip install pyyaml" --file failure.log')
+@click.option("--fix", required=True, metavar="TEXT", help="What makes the error go away.")
+@tool_option
+@file_option
+def teach(fix: str, tool: str | None, file: str | None, project: str | None) -> None:
+    """Store the fix for a failure.
+
+    The failure is given by the failed command's output, in --file or on stdin.
+    """
+    with Memory(project=project) as memory, open_command_output(file) as command_output:
+        taught = memory.teach(command_output or "", fix=fix, tool=tool)
+    output.warn(taught.warnings)
+    output.result(
+        taught, lambda _: [plain(f"Lesson {taught.id} of {memory.project}: {taught.summary}")]
+    )
+
+
+@command(example="mem sig --file build.log")
+@tool_option
+@file_option
+def sig(tool: str | None, file: str | None, project: str | None) -> None:
+    """Show the signature of a failure.
+
+    The signature identifies the failure's root cause, and ignores what changes from run to run.
+    """
+    with Memory(project=project) as memory, open_command_output(file) as command_output:
+        signed = memory.signature(command_output, tool=tool) if command_output else None
+    if signed is None:
+        raise nothing_to_sign_error()
+    output.result(signed._asdict(), lambda _: _describe_signature(signed))
+
+
+@command(example="mem rules poimen-rules.toml")
+@click.argument("file", required=False)
+def rules(file: str | None, project: str | None) -> None:
+    """Show or replace this project's own signature rules.
+
+    With FILE, the rules in that TOML file replace the project's.
+    """
+    with Memory(project=project) as memory:
+        project_rules = memory.rules(file)
+    if not project_rules:
+        output.note(f"Project {memory.project} has no rules of its own.")
+    output.result(
+        {"rules": [rule._asdict() for rule in project_rules]},
+        lambda _: _describe_rules(project_rules),
+    )
+
+
 def describe_matches(matches: Iterable[Match], project: str) -> Iterator[str]:
     for match in matches:
         lines = [
@@ -84,27 +120,14 @@ def describe_matches(matches: Iterable[Match], project: str) -> Iterator[str]:
         yield from map(output.plain, mark_lines(lines))
 
 
-@command(example="mem rules poimen-rules.toml")
-@click.argument("file", required=False)
-def rules(file: str | None, project: str | None) -> None:
-    """Show this project's own signature rules, or replace them with those of a TOML file."""
-    with Memory(project=project) as memory:
-        own = memory.rules(file)
-    if not own:
-        output.note(f"Project {memory.project} has no rules of its own.")
-    output.result({"rules": [rule._asdict() for rule in own]}, lambda _: _describe_rules(own))
-
-
 def _describe_signature(signed: Signature) -> Iterator[str]:
     for name in ("signature", "family", "tool", "summary"):
         yield f"{styled(f'{name:10}', bold=True)}{plain(getattr(signed, name) or 'unknown')}"
     yield f"\n{plain(signed.excerpt)}"
 
 
-def _describe_rules(own: Iterable[Rule]) -> Iterator[str]:
-    import json
-
-    for rule in own:
+def _describe_rules(project_rules: Iterable[Rule]) -> Iterator[str]:
+    for rule in project_rules:
         yield plain(f"[{json.dumps(rule.tool, ensure_ascii=False)}]")
         for key in rule._fields[1:]:
             if values := getattr(rule, key):

@@ -1,4 +1,4 @@
-"""`mem mcp`."""
+"""`mem mcp`: the MCP server that coding agents start."""
 
 import os
 import sys
@@ -13,12 +13,15 @@ from memory_pipeline.integrations.mcp.workspace import WorkspaceMemory
 
 @command(example="mem mcp --project shop")
 def mcp(project: str | None) -> None:
-    """Serve memory to an agent over MCP, on stdin and stdout, until the agent goes away."""
+    """Serve memory to an agent over MCP, on stdin and stdout.
+
+    It runs until the agent closes stdin.
+    """
     limit_stdin_lines()
     with (
         closing(WorkspaceMemory(project)) as memory,
         suppress(BrokenPipeError),
         open(os.dup(sys.stdout.fileno()), "wb") as replies,
     ):
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What a library prints is no message.
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Keep stray prints out of the protocol.
         StdioServer(RpcPeer(sys.stdin.buffer, replies), memory).serve()

@@ -1,4 +1,4 @@
-"""`mem mine`."""
+"""`mem mine`: learn lessons from the histories that coding agents keep."""
 
 from collections.abc import Iterator
 
@@ -12,15 +12,17 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.histories import miner
 from memory_pipeline.integrations.histories.miner import Mined
 
-_MOST_NAMED = 5
+_MAX_LISTED = 5
 
 
 @command(example="mem mine ~/.claude/projects ~/.codex/sessions")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 def mine(paths: tuple[str, ...], project: str | None) -> None:
-    """Learn from the histories of Claude Code, Codex, Gemini CLI and OpenCode.
+    """Learn from the histories of coding agents.
 
-    What was said is kept as evidence (L0). Mining again adds only what is new.
+    A PATH is a history file of Claude Code, Codex, Gemini CLI or OpenCode, or a folder of them.
+    Each command counts for the project in whose folder it ran, unless --project is given. Messages
+    are kept as evidence (level L0). Mining again adds only what is new.
     """
     with output.progress_bars():
         mined = miner.mine(paths, project)
@@ -34,15 +36,18 @@ def mine(paths: tuple[str, ...], project: str | None) -> None:
 
 
 def warn_of_problems(mined: Mined) -> None:
-    _warn([f"{file.path} {file.reason}." for file in mined.skipped], "Skipped")
+    _warn_first_few([f"{file.path} {file.reason}." for file in mined.skipped], "Skipped")
     output.warn(f"{file.path}: {file.reason}." for file in mined.warnings)
     gone = mined.vanished.items()
-    _warn([f"{folder} is gone, so its steps went to project {to}." for folder, to in gone], "Note")
+    _warn_first_few(
+        [f"{folder} is gone, so its steps went to project {project}." for folder, project in gone],
+        "Note",
+    )
     output.warn(mined.degraded, "Degraded")
 
 
 def describe_counts(mined: Mined) -> Iterator[str]:
-    is_few = 0 < len(mined.projects) <= _MOST_NAMED
+    is_few = 0 < len(mined.projects) <= _MAX_LISTED
     projects = ", ".join(mined.projects) if is_few else count(len(mined.projects), "project")
     yield plain(
         f"Read {count(mined.transcripts, 'transcript')} into {projects}: "
@@ -55,13 +60,14 @@ def describe_counts(mined: Mined) -> Iterator[str]:
 
 
 def describe_top(mined: Mined) -> Iterator[str]:
+    """Yield the lines that list the most frequent mistakes that mining found."""
     if mined.top:
         only_project = mined.projects[0] if len(mined.projects) == 1 else ""
         yield "\nThe mistakes that came most often (`mem lessons` has them all):"
         yield from describe_lessons(mined.top, only_project)
 
 
-def _warn(messages: list[str], label: str) -> None:
-    output.warn(messages[:_MOST_NAMED], label)
-    if rest := messages[_MOST_NAMED:]:
+def _warn_first_few(messages: list[str], label: str) -> None:
+    output.warn(messages[:_MAX_LISTED], label)
+    if rest := messages[_MAX_LISTED:]:
         output.warn([f"and {len(rest):,} more, which `--json` lists."], label)

@@ -1,4 +1,4 @@
-"""`mem purge`, `mem export` and `mem import`."""
+"""`mem purge`: permanently erase a leaked secret."""
 
 import sys
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.purge.secret import MIN_SECRET_LENGTH
 from memory_pipeline.memory.results import Purged
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 _MAX_SECRET_BYTES = 1 << 20
 
 
@@ -23,24 +23,29 @@ _MAX_SECRET_BYTES = 1 << 20
 @click.option(
     "--matching",
     metavar="FILE",
-    help="A file with the secret, or one on each line; `-` is stdin. It covers every project.",
+    help="A file with the secret, or with one on each line; `-` is stdin. It is erased from every "
+    "project.",
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would be erased.")
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 def purge(
     ids: tuple[str, ...], matching: str | None, dry_run: bool, yes: bool, project: str | None
 ) -> None:
-    """Erase a leaked secret from every file of the home, for good."""
-    text = None if matching is None else _secret_in(matching)
+    """Permanently erase a leaked secret from the home's files.
+
+    Give the IDs of the records that hold it, or the secret itself with --matching. This cannot be
+    undone, so it shows what it would erase and asks first.
+    """
+    text = None if matching is None else _read_secret(matching)
     with Memory(project=project) as memory, output.progress_bars():
         report = None if yes and not dry_run else memory.purge(ids, matching=text, dry_run=True)
         if report and not dry_run:
-            _ask(report)
+            _confirm_purge(report)
         report = report if report and dry_run else memory.purge(ids, matching=text)
     output.result(report, _describe_purged)
 
 
-def _secret_in(file: str) -> str:
+def _read_secret(file: str) -> str:
     text = read_input_text(file, _MAX_SECRET_BYTES)
     lines = text.strip().split("\n")
     if len(lines) > 1 and any(0 < len(line.strip()) < MIN_SECRET_LENGTH for line in lines):
@@ -50,15 +55,12 @@ def _secret_in(file: str) -> str:
     return text
 
 
-def _ask(preview: Purged) -> None:
+def _confirm_purge(preview: Purged) -> None:
     for line in _describe_purged(preview):
         output.note(line)
     if not sys.stdin.isatty():
         raise InputError("A purge cannot be undone, and nothing was changed. To go on, add --yes.")
-    try:
-        click.confirm("Erase for good?", abort=True, err=True)
-    except click.Abort:
-        raise InputError("Nothing was changed.") from None
+    output.confirm("Erase for good?")
 
 
 def _describe_purged(report: Purged) -> Iterator[str]:
@@ -73,7 +75,7 @@ def _describe_purged(report: Purged) -> Iterator[str]:
         yield "No event or blob holds it."
     for title, names in (("Records", report.records), ("Runs that cannot go on", report.runs)):
         if names:
-            yield f"{title}: {' '.join(names[:_MOST_LISTED])}{' ...' * (len(names) > _MOST_LISTED)}"
+            yield f"{title}: {' '.join(names[:_MAX_LISTED])}{' ...' * (len(names) > _MAX_LISTED)}"
     yield "Out of reach:"
-    yield from (plain(f"  {one.path}: {one.reason}.") for one in report.unreachable)
+    yield from (plain(f"  {place.path}: {place.reason}.") for place in report.unreachable)
     yield "  Backups, exports, git's history, and whatever agents were shown. Revoke the secret."

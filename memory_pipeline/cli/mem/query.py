@@ -1,4 +1,4 @@
-"""`mem query`."""
+"""`mem query`: search notes and lessons."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import SearchCommand, command, read_text_argument
+from memory_pipeline.cli.command import SearchCommand, command
+from memory_pipeline.cli.inputs import read_text_argument
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.config.locations import find_home, find_project, server_url
 from memory_pipeline.memory.facade import Memory
@@ -15,29 +16,47 @@ from memory_pipeline.memory.results import Hit
 
 @command(example='mem query "port already in use" --tag ci --floor 0.6', kind=SearchCommand)
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
-@click.option("--limit", default=10, show_default=True, help="The most results.")
-@click.option("--floor", type=float, help="The least score, from 0 to 1; 0.6 drops the off-topic.")
+@click.option("--limit", default=10, show_default=True, help="The maximum number of results.")
 @click.option(
-    "--level", "levels", multiple=True, metavar="LEVEL", help="Any of these. Default: all but L0."
+    "--floor", type=float, help="The minimum score, from 0 to 1. 0.6 drops off-topic results."
 )
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help="All of these.")
+@click.option(
+    "--level",
+    "levels",
+    multiple=True,
+    metavar="LEVEL",
+    help="Search only this level: L0, L1, L2 or R. Repeatable. Default: all but L0.",
+)
+@click.option(
+    "--tag",
+    "tags",
+    multiple=True,
+    metavar="TAG",
+    help="Return only results that have this tag. Repeatable: all must match.",
+)
 @click.option(
     "--mode",
     type=click.Choice(["hybrid", "semantic", "lexical"]),
     default="hybrid",
-    help="By meaning, by words, or both.",
+    help="Search by meaning (semantic), by words (lexical), or both. Default: hybrid.",
 )
 @click.option(
     "--fusion",
     type=click.Choice(["score", "rrf"]),
     default="score",
-    help="How a hybrid search orders.",
+    help="How a hybrid search combines its two rankings: by their scores, or by reciprocal rank. "
+    "Default: score.",
 )
 @click.option(
-    "--rerank", is_flag=True, help="Reorder the top 20 with a cross-encoder (extra `torch`)."
+    "--rerank",
+    is_flag=True,
+    help="Reorder the top 20 with a cross-encoder. Needs the extra `torch`.",
 )
 def query(words: tuple[str, ...], project: str | None, **options: Any) -> None:
-    """Search this project and `global`. TEXT `-` is read from stdin."""
+    """Search this project and `global`.
+
+    If TEXT is `-`, it is read from stdin.
+    """
     text = read_text_argument(words)
     with Memory(project=_project_to_read(project)) as memory:
         hits = memory.query(text, **options)
@@ -45,15 +64,15 @@ def query(words: tuple[str, ...], project: str | None, **options: Any) -> None:
         if not hits:
             output.note(output.nothing_found(memory.project, memory.projects()))
     answer = {"project": memory.project, "results": hits.results, "degraded": hits.degraded}
-    output.result(answer, lambda _: describe(hits, memory.project))
+    output.result(answer, lambda _: describe_hits(hits, memory.project))
 
 
-def _project_to_read(given: str | None) -> str | None:
-    """Name the project without registering it. A client first agrees on it with its server."""
-    return given if server_url(find_home()) else find_project(given, for_reading=True)
+def _project_to_read(project: str | None) -> str | None:
+    """Return the project's name without registering it. A team server's client resolves it later."""
+    return project if server_url(find_home()) else find_project(project, for_reading=True)
 
 
-def describe(hits: Sequence[Hit], project: str) -> Iterator[str]:
+def describe_hits(hits: Sequence[Hit], project: str) -> Iterator[str]:
     for number, hit in enumerate(hits, 1):
         labels = [f"score {hit.score:.2f}", hit.level, *(f"#{tag}" for tag in hit.tags), hit.id]
         if hit.project != project:

@@ -1,3 +1,5 @@
+"""`mem rebuild`: build a project's index again from its log."""
+
 from collections.abc import Iterator
 
 import click
@@ -16,17 +18,20 @@ from memory_pipeline.memory.results import Rebuilt
     "--dry-run", is_flag=True, help="Build and check the new index, and keep the live one."
 )
 @click.option(
-    "--verify-parity", is_flag=True, help="In a dry run, fail if the live index differs too."
+    "--verify-parity",
+    is_flag=True,
+    help="In a dry run, also fail if the live index differs from the log.",
 )
 @flows.flow_option
 def rebuild(dry_run: bool, verify_parity: bool, flow: bool | None, project: str | None) -> int:
-    """Make the index anew from the log, and swap it in if it matches.
+    """Rebuild the index from the log, and swap it in if it matches.
 
-    Queries and writes go on meanwhile. This is also how a project changes model.
+    Queries and writes go on meanwhile. This is also how a project changes its embedding model.
+    Exits 1 if the new index does not match the log.
     """
     with Memory(project=project) as memory, output.progress_bars():
         require_stored(project, memory)
-        if flows.is_wanted(flow):
+        if flows.should_use_flow(flow):
             with flows.prefect_server(asked=bool(flow)):
                 report = flows.run_rebuild(
                     memory.project, dry_run=dry_run, verify_parity=verify_parity

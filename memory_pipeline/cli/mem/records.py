@@ -1,4 +1,4 @@
-"""`mem add`, `mem show` and `mem forget`."""
+"""`mem add`, `mem show` and `mem forget`: add, inspect or withdraw a single record."""
 
 import shlex
 import textwrap
@@ -8,27 +8,42 @@ from typing import Any
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import TextCommand, command, read_text_argument
+from memory_pipeline.cli.command import TextCommand, command
+from memory_pipeline.cli.inputs import read_text_argument
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.results import Added, AuthorForgotten, Forgotten, Shown, ShownLesson
+from memory_pipeline.redaction import redact_deeply
 
-_GIST = 160
+_MAX_GIST_LENGTH = 160
 
 
 @command(example='mem add "Port 8080 is taken in CI; use 8081." --tag ci', kind=TextCommand)
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
-@click.option("--source", help="Where it came from.")
-@click.option("--title", help="Searched along with the text.")
-@click.option("--level", metavar="LEVEL", help="L0, L1, L2 or R. Default: L1.")
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help="For filtering. Repeatable.")
+@click.option("--source", help="Where the note came from, such as a URL.")
+@click.option("--title", help="A title, which is searched along with the text.")
+@click.option("--level", metavar="LEVEL", help="The note's level: L0, L1, L2 or R. Default: L1.")
 @click.option(
-    "--meta", "pairs", multiple=True, metavar="K=V", help="Kept, not searched. Repeatable."
+    "--tag",
+    "tags",
+    multiple=True,
+    metavar="TAG",
+    help="A tag that searches can filter by. Repeatable.",
+)
+@click.option(
+    "--meta",
+    "pairs",
+    multiple=True,
+    metavar="K=V",
+    help="Metadata, which is stored but not searched. Repeatable.",
 )
 @click.option("--supersedes", metavar="ID", help="The record that this one replaces.")
 def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **labels: Any) -> None:
-    """Remember a note. TEXT `-` is read from stdin."""
+    """Remember a note.
+
+    If TEXT is `-`, it is read from stdin.
+    """
     if not all(pair.find("=") > 0 for pair in pairs):
         raise InputError("--meta takes KEY=VALUE, as in --meta ticket=42.")
     meta = dict(pair.split("=", 1) for pair in pairs)
@@ -44,13 +59,13 @@ def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **l
     if labels["supersedes"]:
         output.note(f"It supersedes {labels['supersedes']}.")
     for similar in added.similar:
-        gist = textwrap.shorten(similar.text, _GIST, placeholder="...")
+        gist = textwrap.shorten(similar.text, _MAX_GIST_LENGTH, placeholder="...")
         if similar.file:
             output.note(
                 f"Similar to {similar.id}: {gist}\nIf that is outdated, edit {similar.file}."
             )
             continue
-        again = _command_line(words, pairs, project, labels | {"supersedes": similar.id})
+        again = _add_command_line(words, pairs, project, labels | {"supersedes": similar.id})
         stdin = ", with the same text on stdin" if words == ("-",) else ""
         output.note(f"Similar to {similar.id}: {gist}\nTo supersede it{stdin}:\n  {again}")
 
@@ -58,17 +73,25 @@ def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **l
 @command(example="mem show 3f2a9c")
 @click.argument("id")
 def show(id: str, project: str | None) -> None:
-    """Show a record or a lesson, its evidence and its history. The start of an id is enough."""
+    """Show a record or a lesson, with its evidence and history.
+
+    The first four or more characters of ID are enough.
+    """
     with Memory(project=project) as memory:
         output.result(memory.show(id), _describe_record)
 
 
 @command(example="mem forget 3f2a9c")
 @click.argument("id", required=False)
-@click.option("--author", metavar="NAME", help="In place of ID: all that this author wrote.")
-@click.option("--undo", is_flag=True, help="Bring a forgotten, superseded or retired record back.")
+@click.option(
+    "--author", metavar="NAME", help="Instead of one ID, forget everything that this author wrote."
+)
+@click.option("--undo", is_flag=True, help="Restore a forgotten, superseded or retired record.")
 def forget(id: str | None, author: str | None, undo: bool, project: str | None) -> None:
-    """Keep a record out of search, even if it is learned again. The log keeps its text."""
+    """Keep a record out of search, even if it is learned again.
+
+    The log keeps its text; `mem purge` erases it.
+    """
     with Memory(project=project) as memory:
         if id is not None and author is None:
             output.result(memory.forget(id, undo=undo), _describe_forgotten)
@@ -78,17 +101,15 @@ def forget(id: str | None, author: str | None, undo: bool, project: str | None) 
             raise InputError("Give a record's id, or else --author NAME.")
 
 
-def _command_line(
+def _add_command_line(
     words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, labels: dict[str, Any]
 ) -> str:
-    """An `add` as the shell takes it. Its secrets are redacted, as they are in the record."""
-    from memory_pipeline.redaction import redact_deeply
-
+    """Return a shell command line that repeats an `add`, with secrets redacted."""
     options = [("project", project), *(("meta", pair) for pair in pairs)]
     options += [("tag", tag) for tag in labels["tags"]]
     options += [(name, labels[name]) for name in ("source", "title", "level", "supersedes")]
-    given = [word for name, value in options if value for word in (f"--{name}", value)]
-    arguments = [redact_deeply(word).text for word in (*given, "--", " ".join(words))]
+    flags = [word for name, value in options if value for word in (f"--{name}", value)]
+    arguments = [redact_deeply(word).text for word in (*flags, "--", " ".join(words))]
     return shlex.join(["mem", "add", *arguments])
 
 
@@ -133,7 +154,7 @@ def _describe_record(record: Shown) -> Iterator[str]:
 
 def _describe_lesson(lesson: ShownLesson) -> Iterator[str]:
     yield (
-        f"Kind {lesson.kind}, seen in {output.count(lesson.seen, 'conversation')}, "
+        f"Kind {lesson.kind}, seen in {count(lesson.seen, 'conversation')}, "
         f"confidence {lesson.confidence:.2f}, signature {lesson.signature}"
     )
     if lesson.harm:

@@ -1,4 +1,4 @@
-"""`mem run`, `mem capture` and `mem resolve`."""
+"""`mem run`, `mem capture` and `mem resolve`: record commands, and learn from their failures."""
 
 import errno
 import os
@@ -21,6 +21,8 @@ from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.formatting import mark_lines
 from memory_pipeline.memory.lessons.results import Captured, Match, Resolved
 from memory_pipeline.memory.store_factory import open_stores
+from memory_pipeline.signatures.condenser import Condenser
+from memory_pipeline.system.output_relay import relay
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 
@@ -28,16 +30,16 @@ _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 @command(example="mem run -- pytest -q")
 @click.argument("words", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(words: tuple[str, ...], project: str | None) -> int:
-    """Run a command, and learn from it. If it fails in a known way, show the fix.
+    """Run a command, learn from it, and show any known fix.
 
-    Exits as the command did, whatever becomes of the memory.
+    Exits with the command's status, even if memory fails.
     """
     from memory_pipeline.memory.capture.watched_run import WatchedRun
 
     watcher = None
-    with _never_fatal():
+    with _reporting_memory_errors():
         watcher = WatchedRun(stores := open_stores(project=project), shlex.join(words))
-    status, text = _relayed(words)
+    status, text = _run_and_relay(words)
     report: dict[str, object] = {
         "exit": status,
         "id": None,
@@ -46,16 +48,16 @@ def run(words: tuple[str, ...], project: str | None) -> int:
         "lessons": [],
         "degraded": [],
     }
-    with _never_fatal():
+    with _reporting_memory_errors():
         if watcher:
             seen = watcher.finish(status, text)
-            _tell(
+            _note_lines(
                 [
                     *describe_matches(seen.matches, stores[0].project),
-                    *mark_lines(map(_learned, seen.lessons)),
+                    *mark_lines(map(_describe_lesson, seen.lessons)),
                 ]
             )
-            _tell(mark_lines(seen.degraded))
+            _note_lines(mark_lines(seen.degraded))
             report |= seen._asdict()
     output.result(report, lambda _: ())
     return status
@@ -66,25 +68,37 @@ run.allow_interspersed_args = False
 
 @command(example='mem capture --cmd "pytest -q" --exit 1 --output-file pytest.log')
 @click.option("--cmd", required=True, metavar="CMD", help="The command line that was run.")
-@click.option("--exit", "status", required=True, type=int, metavar="N", help="Its exit status.")
-@click.option("--output-file", metavar="PATH", help="What it printed; `-` is stdin.")
-@click.option("--cwd", metavar="DIR", help="Where it ran. Default: here.")
+@click.option(
+    "--exit", "status", required=True, type=int, metavar="N", help="The command's exit status."
+)
+@click.option(
+    "--output-file", metavar="PATH", help="A file with the command's output; `-` is stdin."
+)
+@click.option(
+    "--cwd", metavar="DIR", help="The folder in which the command ran. Default: the current one."
+)
 def capture(
     cmd: str, status: int, output_file: str | None, cwd: str | None, project: str | None
 ) -> None:
-    """Record a command that has run. `mem resolve` draws the lessons."""
+    """Record a command that has already run.
+
+    `mem resolve` then learns lessons from the recorded commands.
+    """
     with (
         Memory(project=project) as memory,
-        open_command_output(output_file) if output_file else nullcontext() as given,
+        open_command_output(output_file) if output_file else nullcontext() as command_output,
     ):
-        captured = memory.capture(cmd, exit=status, output=given, cwd=cwd)
+        captured = memory.capture(cmd, exit=status, output=command_output, cwd=cwd)
     output.result(captured, _describe_captured)
 
 
 @command(example="mem resolve")
-@click.option("--fix", metavar="TEXT", help="Say in your own words what the latest failure needed.")
+@click.option("--fix", metavar="TEXT", help="The fix for the latest failure, in your own words.")
 def resolve(fix: str | None, project: str | None) -> None:
-    """Learn a lesson from each captured failure that has been fixed, and list those still open."""
+    """Learn lessons from captured failures that have been fixed.
+
+    Also lists the failures that are still open.
+    """
     if Spool(hook_folder(home := find_home())).waiting():
         from memory_pipeline.memory.capture.spool_consumer import consume_spool
 
@@ -95,29 +109,28 @@ def resolve(fix: str | None, project: str | None) -> None:
     output.result(resolved, _describe_resolved)
 
 
-def _relayed(words: tuple[str, ...]) -> tuple[int, str]:
-    from memory_pipeline.signatures.condenser import Condenser
-    from memory_pipeline.system.output_relay import relay
-
-    heard = Condenser()
+def _run_and_relay(words: tuple[str, ...]) -> tuple[int, str]:
+    """Run a command with its output passed through. Return its status and condensed output."""
+    condenser = Condenser()
     env = users_environment()
     try:
-        status = relay(words, heard.feed_bytes, env=env, stdout=2 if output.mode["json"] else 1)
+        status = relay(words, condenser.feed_bytes, env=env, stdout=2 if output.mode["json"] else 1)
     except OSError as error:
         is_missing = error.errno == errno.ENOENT
         reason = "command not found" if is_missing else error.strerror
         if is_missing and "/" in words[0]:
             reason = "bad interpreter" if os.path.exists(words[0]) else error.strerror
-        complaint = f"{words[0]}: {reason}"
-        output.note(complaint)
+        message = f"{words[0]}: {reason}"
+        output.note(message)
         if is_missing and " " in words[0]:
-            _tell(mark_lines(["For a line of shell, use `mem run -- sh -c '...'`."]))
-        return _NOT_FOUND if is_missing else _NOT_EXECUTABLE, complaint
-    return status, heard.text()
+            _note_lines(mark_lines(["For a line of shell, use `mem run -- sh -c '...'`."]))
+        return _NOT_FOUND if is_missing else _NOT_EXECUTABLE, message
+    return status, condenser.text()
 
 
 @contextmanager
-def _never_fatal() -> Iterator[None]:
+def _reporting_memory_errors() -> Iterator[None]:
+    """Print an exception as a note instead of raising it, unless `--debug` was given."""
     try:
         yield
     except Exception as error:
@@ -128,15 +141,15 @@ def _never_fatal() -> Iterator[None]:
             if isinstance(error, PoimenError)
             else f"{type(error).__name__}: {first_line(error)}."
         )
-        _tell(mark_lines(f"This run is not remembered. {cause}".splitlines()))
+        _note_lines(mark_lines(f"This run is not remembered. {cause}".splitlines()))
 
 
-def _tell(lines: Iterable[str]) -> None:
+def _note_lines(lines: Iterable[str]) -> None:
     for line in lines:
         output.note(line)
 
 
-def _learned(lesson: Match) -> str:
+def _describe_lesson(lesson: Match) -> str:
     return f"Lesson {lesson.id} ({lesson.kind}): {lesson.summary} -> {' '.join(lesson.fix.split())}"
 
 
@@ -150,8 +163,9 @@ def _describe_captured(captured: Captured) -> Iterator[str]:
 
 
 def _describe_resolved(resolved: Resolved) -> Iterator[str]:
-    yield from (plain(_learned(lesson)) for lesson in resolved.lessons)
+    yield from (plain(_describe_lesson(lesson)) for lesson in resolved.lessons)
     yield from (
-        plain(f"Open: `{one.command}` in {one.checkout}: {one.summary}") for one in resolved.open
+        plain(f"Open: `{failure.command}` in {failure.checkout}: {failure.summary}")
+        for failure in resolved.open
     )
     yield f"{count(len(resolved.lessons), 'lesson')}, {count(len(resolved.open), 'open failure')}."

@@ -1,4 +1,4 @@
-"""`mem serve`."""
+"""`mem serve` and `mem token`: serve memory over HTTP, and control who may call it."""
 
 import logging
 import re
@@ -20,12 +20,23 @@ from memory_pipeline.server.auth.grants import author_name, parse_grant, widest_
 from memory_pipeline.server.auth.tokens import StoredToken, TokenStore
 from memory_pipeline.system.text import clean
 
+_SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
 
 @command(example="mem serve --host 0.0.0.0 --port 8080")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), help="Default: 8080. 0 takes a free one.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="The port to listen on; 0 picks a free one. Default: the setting `serve_port`, which is "
+    "8080.",
+)
 def serve(host: str, port: int | None, project: str | None) -> None:
-    """Serve every project of this home over HTTP, until Ctrl-C. `mem token` lets callers in."""
+    """Serve every project of this home over HTTP, until Ctrl-C.
+
+    Callers need a token, which `mem token` issues.
+    """
+    # Imported late: `mem token` does not need FastAPI.
     from memory_pipeline.server.runner import listen, serving
 
     home = find_home()
@@ -46,40 +57,34 @@ def serve(host: str, port: int | None, project: str | None) -> None:
             server.require_running()
 
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-class _Shown(msgspec.Struct):
-    id: str
-    name: str
-    grants: dict[str, Scope]
-    issued: str
-    expires: str | None
-    expired: bool
-
-
 @command(example="mem token --project shop --name ci --grant global:read --ttl 90d")
 @click.option(
     "--scope",
     type=click.Choice(SCOPES, case_sensitive=False),
-    help="What it may do in the project. Default: write.",
+    help="What the token may do in the project. Default: write.",
 )
 @click.option(
     "--ttl",
     default="30d",
     metavar="TIME",
-    help="Seconds, or such as 90s, 30m, 12h, 30d, or never. Default: 30d.",
+    help="The token's lifetime: seconds, a time such as 90s, 30m, 12h or 30d, or never. Default: "
+    "30d.",
 )
-@click.option("--name", metavar="NAME", help="The author of what it writes. Default: your login.")
+@click.option(
+    "--name",
+    metavar="NAME",
+    help="The author recorded for what the token writes. Default: your login name.",
+)
 @click.option(
     "--grant",
     "grants",
     multiple=True,
     metavar="PROJECT:SCOPE",
-    help="Such as global:read or '*:admin'. Repeatable. Alone, these are all its grants.",
+    help="A further grant, such as global:read or '*:admin'. Repeatable. Without --project or "
+    "--scope, the token has only these grants.",
 )
 @click.option("--list", "listing", is_flag=True, help="List the tokens of every project.")
-@click.option("--revoke", metavar="ID", help="End a token, given by its id or itself.")
+@click.option("--revoke", metavar="ID", help="Revoke a token, given its id or the token itself.")
 def token(
     scope: Scope | None,
     ttl: str,
@@ -89,16 +94,17 @@ def token(
     revoke: str | None,
     project: str | None,
 ) -> None:
-    """Issue, list or revoke the tokens that `mem serve` accepts on this home.
+    """Issue, list or revoke the tokens that `mem serve` accepts.
 
-    A new token is printed once, and only its hash is kept. POIMEN_URL plays no part.
+    A new token is printed once, and only its hash is kept. This always acts on the local home, even
+    if POIMEN_URL is set.
     """
-    _refuse_a_mix()
+    _refuse_conflicting_options()
     home = find_home()
     tokens = TokenStore(home)
     if listing:
-        listed = [_shown(kept) for kept in tokens.listed()]
-        output.result({"tokens": listed}, lambda _: _table(listed))
+        listed = [_token_info(kept) for kept in tokens.listed()]
+        output.result({"tokens": listed}, lambda _: _describe_tokens(listed))
     elif revoke is not None:
         id = tokens.revoke(revoke)
         output.result({"revoked": id}, lambda _: [f"Revoked token {id}."])
@@ -107,53 +113,68 @@ def token(
         first = [(find_project(project), scope or "write")] if has_first else []
         granted = widest_scopes([*first, *map(parse_grant, grants)])
         author = author_name(home_owner().name) if name is None else clean(name).strip()
-        issued = tokens.issue(author, granted, _seconds(ttl))
-        shown = _shown(issued.kept)
+        issued = tokens.issue(author, granted, _parse_ttl(ttl))
+        shown = _token_info(issued.kept)
         fields = {"token": issued.token, **msgspec.structs.asdict(shown)}
         output.result(fields, lambda _: [issued.token])
         output.note(
-            f"Issued token {shown.id} to {shown.name} for {_grants(shown)}, "
+            f"Issued token {shown.id} to {shown.name} for {_describe_grants(shown)}, "
             f"until {shown.expires or 'it is revoked'}.\nThe server of {home} accepts it."
         )
 
 
-def _refuse_a_mix() -> None:
+class _TokenInfo(msgspec.Struct):
+    id: str
+    name: str
+    grants: dict[str, Scope]
+    issued: str
+    expires: str | None
+    expired: bool
+
+
+def _refuse_conflicting_options() -> None:
     context = click.get_current_context()
-    given = [
+    flags = [
         option.opts[0]
         for option in context.command.params
         if option.name in context.params.keys() - {"project"}
         and context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
     ]
-    if len(given) > 1 and {"--list", "--revoke"} & set(given):
-        context.fail(f"{' and '.join(given)} do not go together.")
+    if len(flags) > 1 and {"--list", "--revoke"} & set(flags):
+        context.fail(f"{' and '.join(flags)} do not go together.")
 
 
-def _seconds(ttl: str) -> float | None:
+def _parse_ttl(ttl: str) -> float | None:
+    """Return a lifetime such as `30d` in seconds, or `None` for `never`."""
     text = ttl.strip().lower()
     if text == "never":
         return None
     if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd]?)", text):
-        return float(match[1]) * _UNITS[match[2]]
+        return float(match[1]) * _SECONDS_PER_UNIT[match[2]]
     raise InputError("--ttl takes seconds, a time such as 90s, 30m, 12h or 30d, or never.")
 
 
-def _shown(kept: StoredToken) -> _Shown:
-    issued = kept.issued.isoformat(timespec="seconds")
-    expires = kept.expires.isoformat(timespec="seconds") if kept.expires else None
-    return _Shown(kept.id, kept.name, kept.grants, issued, expires, kept.expired)
+def _token_info(stored: StoredToken) -> _TokenInfo:
+    issued = stored.issued.isoformat(timespec="seconds")
+    expires = stored.expires.isoformat(timespec="seconds") if stored.expires else None
+    return _TokenInfo(stored.id, stored.name, stored.grants, issued, expires, stored.expired)
 
 
-def _grants(shown: _Shown) -> str:
+def _describe_grants(shown: _TokenInfo) -> str:
     return ", ".join(f"{project}:{scope}" for project, scope in shown.grants.items())
 
 
-def _table(listed: list[_Shown]) -> Iterator[str]:
+def _describe_tokens(listed: list[_TokenInfo]) -> Iterator[str]:
     if not listed:
         yield "This home has no tokens. `mem token` issues one."
         return
     rows = [("ID", "NAME", "EXPIRES", "GRANTS")] + [
-        (one.id, one.name, "expired" if one.expired else one.expires or "never", _grants(one))
-        for one in listed
+        (
+            info.id,
+            info.name,
+            "expired" if info.expired else info.expires or "never",
+            _describe_grants(info),
+        )
+        for info in listed
     ]
     yield from output.columns(rows)

@@ -1,4 +1,4 @@
-"""`mem setup`."""
+"""`mem setup`: install into every coding agent that the user has, and mine their histories."""
 
 import sys
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.command import command
-from memory_pipeline.cli.mem.install import as_a_client, prepare_hooks, refusals_status
+from memory_pipeline.cli.mem.install import prepare_client, prepare_hooks, report_skipped_agents
 from memory_pipeline.cli.mem.mine import describe_counts, describe_top, warn_of_problems
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.config.locations import find_home, named_project, server_url
@@ -27,7 +27,9 @@ from memory_pipeline.memory.lessons.results import Brief
 
 
 @dataclass(frozen=True)
-class SetUp:
+class SetupResult:
+    """What `mem setup` did or, in a dry run, would do."""
+
     dry_run: bool
     agents: list[AgentChange]
     histories: list[HistoryLocation]
@@ -36,29 +38,31 @@ class SetUp:
 
 
 @command(example="mem setup --yes")
-@click.option("--yes", "-y", is_flag=True, help="Ask nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
-@click.option("--no-mine", is_flag=True, help="Install, but read no histories.")
+@click.option("--no-mine", is_flag=True, help="Install, but do not read the agents' histories.")
 def setup(yes: bool, dry_run: bool, no_mine: bool, project: str | None) -> int:
-    """Find your coding agents, install into each, and learn from their histories.
+    """Install into your coding agents, and learn from their past.
 
-    Running it again adds only what is new. `mem uninstall` takes it out of the agents.
+    This finds your agents, adds the hook and the MCP server to your user settings of each, and
+    mines their histories. Running it again adds only what is new. `mem uninstall` takes Poimen out
+    of the agents.
     """
     plan = _plan(project, with_histories=not no_mine)
     for line in _describe_plan(plan, named_project(project)):
         output.say(line)
     if dry_run or not plan.agents:
         output.result(replace(plan, dry_run=dry_run), lambda _: ())
-        return refusals_status(plan.agents)
+        return report_skipped_agents(plan.agents)
     if not yes and (plan.histories or any(change.edited_paths for change in plan.agents)):
-        _ask()
-    done = _carry_out(plan, project)
+        _confirm_setup()
+    done = _apply(plan, project)
     output.result(done, _describe_done)
-    return refusals_status(done.agents)
+    return report_skipped_agents(done.agents)
 
 
-def _plan(project: str | None, *, with_histories: bool) -> SetUp:
-    named_project(project)  # A bad name is the user's mistake, and no fault of one agent's.
+def _plan(project: str | None, *, with_histories: bool) -> SetupResult:
+    named_project(project)  # Refuse a bad name here, or it is reported for each agent.
     url, agents = server_url(find_home()), present_agents()
     histories = find_histories(agents) if with_histories else []
     if url and histories:
@@ -66,24 +70,24 @@ def _plan(project: str | None, *, with_histories: bool) -> SetUp:
             f"No history is read, since all that was said in it would go to {url}. "
             "To share one, give it to `mem mine`."
         )
-    return SetUp(True, install_all(agents, dry_run=True, project=project), [] if url else histories)
+    return SetupResult(
+        True, install_all(agents, dry_run=True, project=project), [] if url else histories
+    )
 
 
-def _ask() -> None:
+def _confirm_setup() -> None:
     if not (sys.stdin and sys.stdin.isatty()):
         raise InputError("There is no terminal to ask in, so nothing was changed. Add --yes.")
-    try:
-        click.confirm("\nGo on?", default=True, abort=True, err=True)
-    except click.Abort:
-        raise InputError("Nothing was changed.") from None
+    output.confirm("\nGo on?", default=True)
 
 
-def _carry_out(plan: SetUp, project: str | None) -> SetUp:
-    """Mining may take minutes, so the agents are ready before it, and stay so if it is stopped."""
+def _apply(plan: SetupResult, project: str | None) -> SetupResult:
+    """Install into the plan's agents, mine its histories, and return the result."""
+    # Install first: mining may take minutes, and the user may interrupt it.
     changes = install_all([change.agent for change in plan.agents], dry_run=False, project=project)
     for line in _describe_installed(changes):
         output.say(line)
-    output.warn(as_a_client(project, dry_run=False))
+    output.warn(prepare_client(project, dry_run=False))
     prepare_hooks()
     mined = None
     if plan.histories:
@@ -91,10 +95,10 @@ def _carry_out(plan: SetUp, project: str | None) -> SetUp:
             mined = mine([history.path for history in plan.histories], project, adopt=False)
         warn_of_problems(mined)
     with Memory(project=project) as memory:
-        return SetUp(False, changes, plan.histories, mined, memory.brief())
+        return SetupResult(False, changes, plan.histories, mined, memory.brief())
 
 
-def _describe_plan(plan: SetUp, project: str | None) -> Iterator[str]:
+def _describe_plan(plan: SetupResult, project: str | None) -> Iterator[str]:
     if not plan.agents:
         yield f"Found none of {', '.join(agent.title for agent in AGENTS.values())}."
         yield "Start your agent once and try again, or name it: `mem install AGENT --user`."
@@ -119,7 +123,7 @@ def _describe_installed(changes: list[AgentChange]) -> Iterator[str]:
         yield plain(f"Installed into {agent.title}. {change.obstacle or agent.afterwards}")
 
 
-def _describe_done(done: SetUp) -> Iterator[str]:
+def _describe_done(done: SetupResult) -> Iterator[str]:
     if done.mined:
         yield from describe_counts(done.mined)
     if done.brief and done.brief.text:

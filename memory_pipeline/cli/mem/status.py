@@ -1,4 +1,4 @@
-"""`mem status`, `mem verify`, `mem rebuild` and `mem vault`."""
+"""`mem status`, `mem stop` and `mem project`: this folder's project, and the resident process."""
 
 from collections.abc import Iterator
 
@@ -36,6 +36,44 @@ def status(project: str | None) -> None:
     output.result(vars(found) | {"resident": resident}, lambda _: _describe_status(found, resident))
 
 
+@command(example="mem stop")
+def stop(project: str | None) -> None:
+    """Stop the resident process.
+
+    The next hook, lookup, brief or query starts another.
+    """
+    was_running = stop_resident(home := find_home())
+    if followups.is_waiting(home):
+        followups.learn_and_exchange(home)
+    message = "Stopped the resident process." if was_running else "No resident process was running."
+    output.result({"stopped": was_running}, lambda _: [message])
+
+
+@command(example="mem project acme-shop")
+@click.argument("name", required=False)
+def project(name: str | None, project: str | None) -> None:
+    """Show or set the project that this repository belongs to.
+
+    Without NAME, this shows the project and its checkouts. With NAME, it puts the repository, and
+    every clone of its origin that uses this home, into that project. Nothing that is stored is
+    moved.
+    """
+    registry = ProjectRegistry(find_home(), for_reading=name is None)
+    shown = (
+        find_project(project, for_reading=True)
+        if name is None
+        else _assign_repository(registry, name)
+    )
+    checkouts = [
+        clean(checkout["top"])
+        for repository in registry.repositories(shown)
+        for checkout in repository["checkouts"]
+        if on_disk(checkout)
+    ]
+    answer = {"project": shown, "checkouts": checkouts}
+    output.result(answer, lambda _: _describe_project(shown, checkouts))
+
+
 def _describe_status(found: Status, resident: ResidentStatus | None) -> Iterator[str]:
     rows = {
         "Project": found.project,
@@ -64,26 +102,7 @@ def _describe_lag(found: Status) -> str:
     return f"at least {lag}" if found.index_lag else "not known how far behind the log"
 
 
-@command(example="mem project acme-shop")
-@click.argument("name", required=False)
-def project(name: str | None, project: str | None) -> None:
-    """Show this repository's project and its checkouts, or put the repository into project NAME.
-
-    The choice holds for the clones of its origin in this home. Nothing that is stored is moved.
-    """
-    registry = ProjectRegistry(find_home(), for_reading=name is None)
-    shown = find_project(project, for_reading=True) if name is None else _assign(registry, name)
-    checkouts = [
-        clean(checkout["top"])
-        for repository in registry.repositories(shown)
-        for checkout in repository["checkouts"]
-        if on_disk(checkout)
-    ]
-    answer = {"project": shown, "checkouts": checkouts}
-    output.result(answer, lambda _: _describe_project(shown, checkouts))
-
-
-def _assign(registry: ProjectRegistry, name: str) -> str:
+def _assign_repository(registry: ProjectRegistry, name: str) -> str:
     name, folder = parse_project(name), working_directory()
     repository = enclosing_repository(folder) if folder else None
     if repository is None:
@@ -101,13 +120,3 @@ def _assign(registry: ProjectRegistry, name: str) -> str:
 def _describe_project(name: str, checkouts: list[str]) -> Iterator[str]:
     yield name
     yield from (f"  {plain(checkout)}" for checkout in checkouts)
-
-
-@command(example="mem stop")
-def stop(project: str | None) -> None:
-    """Stop the resident process. The next hook, lookup, brief or query starts another."""
-    was_running = stop_resident(home := find_home())
-    if followups.is_waiting(home):
-        followups.learn_and_exchange(home)
-    said = "Stopped the resident process." if was_running else "No resident process was running."
-    output.result({"stopped": was_running}, lambda _: [said])

@@ -1,3 +1,5 @@
+"""`mem export` and `mem import`: move a project between homes as an archive."""
+
 import os
 from collections.abc import Iterator
 
@@ -16,7 +18,10 @@ from memory_pipeline.memory.transfer.archive import Archive, open_archive
 @command(example="mem export shop.zip")
 @click.argument("file")
 def export(file: str, project: str | None) -> None:
-    """Write the whole project to one archive: knowledge, commands, Skills and runs."""
+    """Write the whole project to the archive FILE.
+
+    It holds the project's knowledge, captured commands, Skills and runs.
+    """
     with Memory(project=project) as memory, output.progress_bars():
         output.result(memory.export(file), _describe_exported)
 
@@ -24,7 +29,10 @@ def export(file: str, project: str | None) -> None:
 @command(example="mem import shop.zip")
 @click.argument("file")
 def import_(file: str, project: str | None) -> None:
-    """Merge an archive into this project. Outside a repository, that is the archive's own."""
+    """Merge the archive FILE into this project.
+
+    Outside a repository, the default project is the one that the archive was exported from.
+    """
     if project is None and not os.environ.get("POIMEN_PROJECT") and find_project() == GLOBAL:
         with open_archive(file) as opened:
             project = Archive(opened).manifest.project

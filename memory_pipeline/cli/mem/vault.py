@@ -1,3 +1,5 @@
+"""`mem vault` and `mem materialize`: write memory out as Markdown files."""
+
 from collections.abc import Iterator
 
 import click
@@ -10,12 +12,27 @@ from memory_pipeline.memory.lessons.results import Materialized
 from memory_pipeline.memory.results import Vault
 
 
+@command(example="mem vault")
+def vault(project: str | None) -> None:
+    """Write the live knowledge as a folder of Markdown pages.
+
+    It updates the folder in Poimen's home, and prints its path.
+    """
+    with Memory(project=project) as memory:
+        output.result(memory.vault(), _describe_vault)
+
+
 @command(example="mem materialize --out .agents/skills")
 @click.option(
-    "--out", metavar="DIR", help="Where the skills' folders go. Default: in Poimen's home."
+    "--out",
+    metavar="DIR",
+    help="The folder to write the skills' folders in. Default: one in Poimen's home.",
 )
 def materialize(out: str | None, project: str | None) -> None:
-    """Write proven lessons and L2 knowledge as SKILL.md folders, and withdraw outdated ones."""
+    """Write proven lessons and L2 knowledge as SKILL.md folders.
+
+    Outdated folders that it wrote earlier are removed, unless they were edited.
+    """
     with Memory(project=project) as memory:
         done = memory.materialize(out)
     output.warn(
@@ -28,13 +45,6 @@ def _describe_materialized(done: Materialized) -> Iterator[str]:
     yield from (plain(f"Wrote {path}") for path in done.written)
     yield from (plain(f"Removed {path}") for path in done.removed)
     yield plain(f"{count(len(done.written) + len(done.unchanged), 'skill')} in {done.folder}.")
-
-
-@command(example="mem vault")
-def vault(project: str | None) -> None:
-    """Bring the Markdown view of the live knowledge up to date."""
-    with Memory(project=project) as memory:
-        output.result(memory.vault(), _describe_vault)
 
 
 def _describe_vault(found: Vault) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""`poimen pause`, `cancel`, `accept`, `fork` and `rewind`. Each answers as `status` does."""
+"""`poimen pause`, `cancel`, `accept`, `fork` and `rewind`: change a run, and print its status."""
 
 from pathlib import Path
 
@@ -19,7 +19,10 @@ from memory_pipeline.workflow.reports.status import status_of
 @command(example=f"poimen pause {EXAMPLE_RUN}")
 @run_argument
 def pause(name: str, project: str | None) -> None:
-    """Let the calls that are under way end, and begin nothing more."""
+    """Pause a run once the calls in progress have ended.
+
+    `poimen resume` continues it.
+    """
     actions.pause(run := find_named_run(name, project))
     output.result(status_of(run), describe_run)
 
@@ -27,7 +30,10 @@ def pause(name: str, project: str | None) -> None:
 @command(example=f"poimen cancel {EXAMPLE_RUN}")
 @run_argument
 def cancel(name: str, project: str | None) -> None:
-    """End a run at once, and for good. Its branch and its unfinished work are kept."""
+    """Cancel a run at once and permanently.
+
+    Its branch and its unfinished work are kept.
+    """
     actions.cancel(run := find_named_run(name, project))
     output.result(status_of(run), describe_run)
 
@@ -35,7 +41,10 @@ def cancel(name: str, project: str | None) -> None:
 @command(example=f"poimen accept {EXAMPLE_RUN}")
 @run_argument
 def accept(name: str, project: str | None) -> None:
-    """Bring a run's reviewed steps into your branch. Your uncommitted edits are not touched."""
+    """Bring a run's reviewed steps into your branch.
+
+    Your uncommitted edits are not touched.
+    """
     branch = actions.accept(run := find_named_run(name, project), Path.cwd())
     output.note(f"The work is on {branch}.")
     output.result(status_of(run), describe_run)
@@ -43,16 +52,23 @@ def accept(name: str, project: str | None) -> None:
 
 @command(example=f"poimen fork {EXAMPLE_RUN} --at 42")
 @run_argument
-@click.option("--at", required=True, type=int, metavar="SEQ", help="An event of `poimen log`.")
+@click.option(
+    "--at", required=True, type=int, metavar="SEQ", help="The event's number in `poimen log`."
+)
 def fork(name: str, at: int, project: str | None) -> None:
-    """Make a new run that is as this one was after an event, with its files."""
+    """Copy a run, with its files, as it was after an event."""
     output.result(status_of(actions.fork(find_named_run(name, project), at)), describe_run)
 
 
 @command(example=f"poimen rewind {EXAMPLE_RUN} --to 42")
 @run_argument
-@click.option("--to", required=True, type=int, metavar="SEQ", help="An event of `poimen log`.")
+@click.option(
+    "--to", required=True, type=int, metavar="SEQ", help="The event's number in `poimen log`."
+)
 def rewind(name: str, to: int, project: str | None) -> None:
-    """Put a run and its files back as they were after an event. No history is erased."""
+    """Put a run and its files back as they were after an event.
+
+    No history is erased.
+    """
     actions.rewind(run := find_named_run(name, project), to)
     output.result(status_of(run), describe_run)

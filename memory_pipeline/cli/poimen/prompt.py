@@ -1,4 +1,4 @@
-"""`poimen prompt list`, `render` and `check`."""
+"""`poimen prompt list`, `render` and `check`: inspect the prompts that agents are sent."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command_group, subcommand
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.config.settings import load_settings
@@ -23,17 +23,16 @@ from memory_pipeline.prompts.registry import (
 )
 from memory_pipeline.prompts.request import as_text
 
-prompt = click.Group(
-    "prompt",
-    help="List, render and check the agents' prompts.",
-    epilog="\b\nExample:\n  poimen prompt render judge",
-)
+
+@command_group(example="poimen prompt render judge")
+def prompt() -> None:
+    """List, render and check the agents' prompts."""
 
 
-@command(example="poimen prompt list")
-def list_roles(project: str | None) -> None:
-    """List the roles, with each one's document and variables."""
-    registry = _registry()
+@subcommand(prompt, example="poimen prompt list")
+def list_(project: str | None) -> None:
+    """List the roles, with each one's prompt file and variables."""
+    registry = _open_registry()
     prompts = [
         {
             "role": role,
@@ -49,16 +48,28 @@ def list_roles(project: str | None) -> None:
     output.result(report, _describe_roles)
 
 
-@command(example="poimen prompt render judge --vars change.json --json")
+@subcommand(prompt, example="poimen prompt render judge --vars change.json --json")
 @click.argument("role")
-@click.option("--vars", "given", metavar="FILE.json", help="Values in place of the samples.")
-@click.option("--system", default="", metavar="TEXT", help="Put this before the system prompt.")
-@click.option("--raw", metavar="FILE", help="A Jinja template in place of the messages.")
-def render(role: str, given: str | None, system: str, raw: str | None, project: str | None) -> None:
-    """Show what a role's model is sent. With --json, as the request to the Messages API."""
-    registry, role = _registry(), resolve_role(role)
+@click.option(
+    "--vars",
+    "vars_file",
+    metavar="FILE.json",
+    help="A JSON object of variables that override the sample values.",
+)
+@click.option("--system", default="", metavar="TEXT", help="Text to put before the system prompt.")
+@click.option(
+    "--raw", metavar="FILE", help="A Jinja template to render instead of the role's messages."
+)
+def render(
+    role: str, vars_file: str | None, system: str, raw: str | None, project: str | None
+) -> None:
+    """Show the prompt that the model of ROLE is sent.
+
+    It is rendered with sample values. With --json, it is printed as a request to the Messages API.
+    """
+    registry, role = _open_registry(), resolve_role(role)
     samples = registry.samples(role)
-    values = {} if given is None else json_object(read_prompt_file(Path(given)))
+    values = {} if vars_file is None else json_object(read_prompt_file(Path(vars_file)))
     template = None if raw is None else read_prompt_file(Path(raw))
     request = registry.render(role, samples | values, system=system, raw=template)
     texts = [file.text for file in (*registry.overrides.values(), template) if file]
@@ -73,13 +84,16 @@ def render(role: str, given: str | None, system: str, raw: str | None, project: 
     )
 
 
-@command(example="poimen prompt check")
+@subcommand(prompt, example="poimen prompt check")
 def check(project: str | None) -> int:
-    """Render every role, and look for the mistakes that POML does not report."""
+    """Render every prompt, and report mistakes that POML ignores.
+
+    Exits 1 if there is one.
+    """
     from memory_pipeline.agents.tools.definitions import tool_mismatches
     from memory_pipeline.prompts.lint import check_prompts
 
-    problems = check_prompts(_registry(), tool_mismatches)
+    problems = check_prompts(_open_registry(), tool_mismatches)
     verdict = f"{count(len(ROLES), 'prompt')}, {count(len(problems), 'problem')}."
     output.result(
         {"ok": not problems, "problems": problems}, lambda _: [*map(plain, problems), verdict]
@@ -87,19 +101,14 @@ def check(project: str | None) -> int:
     return 1 if problems else 0
 
 
-prompt.add_command(list_roles, "list")
-prompt.add_command(render)
-prompt.add_command(check)
-
-
-def _registry() -> PromptRegistry:
+def _open_registry() -> PromptRegistry:
     home = find_home()
     return open_registry(home, load_settings(home))
 
 
 def _describe_roles(report: dict[str, Any]) -> Iterator[str]:
-    for one in report["prompts"]:
-        yield f"{output.styled(one['role'], bold=True)}: {one['purpose']}"
-        yield plain(f"  {one['file']}{' (yours)' if one['overridden'] else ''}")
-        yield plain(f"  Variables: {', '.join(one['variables'])}")
+    for entry in report["prompts"]:
+        yield f"{output.styled(entry['role'], bold=True)}: {entry['purpose']}"
+        yield plain(f"  {entry['file']}{' (yours)' if entry['overridden'] else ''}")
+        yield plain(f"  Variables: {', '.join(entry['variables'])}")
     yield plain(f"Overrides in {report['folder']}: {', '.join(report['overrides']) or 'none'}")

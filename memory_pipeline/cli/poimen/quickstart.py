@@ -1,4 +1,4 @@
-"""`poimen quickstart`."""
+"""`poimen quickstart`: a guided tour, with two demonstrations that run `mem` in a scratch home."""
 
 import json
 import os
@@ -22,6 +22,9 @@ from memory_pipeline.cli.output import plain, styled
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.domain.errors import CheckFailedError, InputError
 from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.ingest.discovery import discover
+from memory_pipeline.memory.ingest.pipeline import read_files
+from memory_pipeline.memory.ingest.roots import parse_roots
 from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.signatures.output_cleanup import OWN_MARK
 
@@ -29,27 +32,71 @@ _NEXT_COMMAND = "pytest tests/test_orders.py -x"
 _PROGRAM = 'import tomllib\n\nfile = open("{name}.toml")\nprint(tomllib.load(file)["port"])\n'
 _MISTAKE, _FIX = '.toml")', '.toml", "rb")'
 
-Show = Callable[[Iterable[str]], None]
+LinePrinter = Callable[[Iterable[str]], None]
 
 
-def stop_a_mistake(show: Show) -> dict[str, str]:
-    """Mine the sample history, show its brief, and have a command held. Returns both texts."""
+_STARTER_QUESTION = "my server says the address is already in use after a restart"
+
+
+@command(example="poimen quickstart ~/notes")
+@click.argument("folder", required=False)
+def quickstart(folder: str | None, project: str | None) -> int:
+    """Take a tour of Poimen, from a prevented mistake to a search.
+
+    In a scratch home, it shows a mistake being stopped and a fix being recalled. Then it learns
+    FOLDER, or the starter notes, into your own home, searches them, rebuilds the index, and exits.
+    """
+    flows.require_own_home()
+    notes = folder or str(project_root() / "data" / "knowledge")
+    with Memory(project=project) as memory:
+        question = _first_note_title(notes, memory.project) if folder else _STARTER_QUESTION
+        _step("1. Mining a sample history, in a scratch home")
+        warned = demo_held_command(_show)
+
+        _step("2. Carrying a fix from one repository to another")
+        recalled = demo_shared_fix(_show)
+
+        _step("3. Starting a Prefect server")
+        with flows.prefect_server():
+            _step(f"4. Learning {notes} with the ingest flow")
+            with output.progress_bars():
+                learned = flows.run_ingest(memory.project, [notes])
+            learn.warn_of_problems(learned)
+            _show(learn.describe_learned(learned))
+
+            _step(f"5. Searching for {question!r}")
+            hits = memory.query(question, limit=3)
+            _show(query.describe_hits(hits, memory.project))
+
+            _step("6. Rebuilding the index from the log with the rebuild flow")
+            with output.progress_bars():
+                rebuilt = flows.run_rebuild(memory.project)
+            _show(describe_rebuilt(rebuilt))
+    _step("Try next")
+    _show(_next_steps(question, project, starter_notes=None if folder else notes))
+    done = {"learn": learned, "query": question, "results": hits.results, "rebuild": rebuilt}
+    output.result({**warned, "recalled": recalled, **done}, lambda _: ())
+    return 0 if rebuilt.parity.ok else CheckFailedError.exit_status
+
+
+def demo_held_command(show: LinePrinter) -> dict[str, str]:
+    """Mine the sample history, and show its brief and a held command. Return those two texts."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        shop = _repository(Path(scratch, "shop"))
+        shop = _init_repository(Path(scratch, "shop"))
         mined = _mem(shop, "mine", str(project_root() / "data" / "history")).stdout
-        _play(show, "shop$ mem mine data/history", mined.splitlines()[:2])
-        _play(show, "shop$ mem brief", (brief := _mem(shop, "brief").stdout).splitlines())
+        _show_session(show, "shop$ mem mine data/history", mined.splitlines()[:2])
+        _show_session(show, "shop$ mem brief", (brief := _mem(shop, "brief").stdout).splitlines())
         event = {"hook_event_name": "PreToolUse", "session_id": "new", "cwd": str(shop)}
         call = {"tool_name": "Bash", "tool_input": {"command": _NEXT_COMMAND}}
         if not (reply := _mem(shop, "hook", stdin=json.dumps(event | call)).stdout):
             raise CheckFailedError("The mistake was not stopped. The lines above may say why.")
         held = json.loads(reply)["hookSpecificOutput"]["permissionDecisionReason"]
-        _play(show, f"agent> {_NEXT_COMMAND}", held.splitlines())
+        _show_session(show, f"agent> {_NEXT_COMMAND}", held.splitlines())
     return {"brief": brief.rstrip(), "held": held}
 
 
-def carry_a_fix(show: Show) -> dict[str, Any]:
-    """Fix a program in one repository, and meet its error in another. Returns what was recalled."""
+def demo_shared_fix(show: LinePrinter) -> dict[str, Any]:
+    """Fix an error in one repository, and hit it again in another. Return the recalled match."""
     with tempfile.TemporaryDirectory() as scratch:
         shop, blog = (
             _write_program(Path(scratch, "shop"), "app"),
@@ -66,21 +113,21 @@ def carry_a_fix(show: Show) -> dict[str, Any]:
     return dict(matches[0])
 
 
-def _repository(folder: Path) -> Path:
+def _init_repository(folder: Path) -> Path:
     subprocess.run(["git", "init", "--quiet", folder], check=True, capture_output=True)
     return folder
 
 
 def _write_program(folder: Path, name: str) -> Path:
-    (_repository(folder) / f"{name}.toml").write_text("port = 8081\n")
+    (_init_repository(folder) / f"{name}.toml").write_text("port = 8081\n")
     (script := folder / f"{name}.py").write_text(_PROGRAM.format(name=name))
     return script
 
 
-def _mem_run(script: Path, show: Show) -> Any:
+def _mem_run(script: Path, show: LinePrinter) -> Any:
     done = _mem(script.parent, "run", "--json", "--", sys.executable, script.name)
     lines = (line for line in done.stderr.splitlines() if not line.startswith((" ", "Traceback")))
-    _play(show, f"{script.parent.name}$ mem run -- python {script.name}", lines)
+    _show_session(show, f"{script.parent.name}$ mem run -- python {script.name}", lines)
     return json.loads(done.stdout)
 
 
@@ -97,57 +144,13 @@ def _mem(folder: Path, *arguments: str, stdin: str = "") -> subprocess.Completed
     )
 
 
-def _play(show: Show, prompt: str, lines: Iterable[str]) -> None:
+def _show_session(show: LinePrinter, prompt: str, lines: Iterable[str]) -> None:
     show([styled(prompt, fg="cyan")])
     show(styled(line, fg="green") if OWN_MARK in line else plain(line) for line in lines)
 
 
-_STARTER_QUESTION = "my server says the address is already in use after a restart"
-
-
-@command(example="poimen quickstart ~/notes")
-@click.argument("folder", required=False)
-def quickstart(folder: str | None, project: str | None) -> int:
-    """Watch a mistake be stopped; learn FOLDER or the starter notes, search, rebuild, and exit."""
-    flows.require_own_home()
-    notes = folder or str(project_root() / "data" / "knowledge")
-    with Memory(project=project) as memory:
-        question = _question_about(notes, memory.project) if folder else _STARTER_QUESTION
-        _step("1. Mining a sample history, in a scratch home")
-        warned = stop_a_mistake(_show)
-
-        _step("2. Carrying a fix from one repository to another")
-        recalled = carry_a_fix(_show)
-
-        _step("3. Starting a Prefect server")
-        with flows.prefect_server():
-            _step(f"4. Learning {notes} with the ingest flow")
-            with output.progress_bars():
-                learned = flows.run_ingest(memory.project, [notes])
-            learn.warn_of(learned)
-            _show(learn.describe(learned))
-
-            _step(f"5. Searching for {question!r}")
-            hits = memory.query(question, limit=3)
-            _show(query.describe(hits, memory.project))
-
-            _step("6. Rebuilding the index from the log with the rebuild flow")
-            with output.progress_bars():
-                rebuilt = flows.run_rebuild(memory.project)
-            _show(describe_rebuilt(rebuilt))
-    _step("Try next")
-    _show(_next_steps(question, project, starter_notes=None if folder else notes))
-    done = {"learn": learned, "query": question, "results": hits.results, "rebuild": rebuilt}
-    output.result({**warned, "recalled": recalled, **done}, lambda _: ())
-    return 0 if rebuilt.parity.ok else CheckFailedError.exit_status
-
-
-def _question_about(folder: str, project: str) -> str:
-    """Something that the user's own notes can answer: the first title in them."""
-    from memory_pipeline.memory.ingest.discovery import discover
-    from memory_pipeline.memory.ingest.pipeline import read_files
-    from memory_pipeline.memory.ingest.roots import parse_roots
-
+def _first_note_title(folder: str, project: str) -> str:
+    """Return the first title in a folder's notes, as a query that they are sure to answer."""
     with closing(open_store(project=project)) as store:
         survey = discover(store, parse_roots([folder], None, None), touch=False)
         for reading in read_files(store, survey, afresh=True):
@@ -159,21 +162,21 @@ def _question_about(folder: str, project: str) -> str:
 def _next_steps(question: str, project: str | None, starter_notes: str | None) -> list[str]:
     option = f" --project {project}" if project else ""
     steps = {
-        f"{_program('mem')} setup": "Put it in your agents, and mine their histories:",
-        f"{_program('mem')} run{option} -- make test": "Let it watch your own commands:",
-        f"{_program('mem')} query {shlex.quote(question)}{option}": "Search:",
-        f"{_program('mem')} learn path/to/your/notes{option}": "Learn more notes:",
-        f"{_program('mem')} add 'Port 8080 is taken in CI; use 8081.'{option}": "Remember a fact:",
-        f"{_program('poimen')} up": "See the runs in Prefect's UI, and reindex nightly:",
+        f"{_program_path('mem')} setup": "Put it in your agents, and mine their histories:",
+        f"{_program_path('mem')} run{option} -- make test": "Let it watch your own commands:",
+        f"{_program_path('mem')} query {shlex.quote(question)}{option}": "Search:",
+        f"{_program_path('mem')} learn path/to/your/notes{option}": "Learn more notes:",
+        f"{_program_path('mem')} add 'Port 8080 is taken in CI; use 8081.'{option}": "Remember a fact:",
+        f"{_program_path('poimen')} up": "See the runs in Prefect's UI, and reindex nightly:",
     }
     if starter_notes:
-        unlearn = f"{_program('mem')} unlearn {shlex.quote(starter_notes)}{option}"
+        unlearn = f"{_program_path('mem')} unlearn {shlex.quote(starter_notes)}{option}"
         steps[unlearn] = "Take the starter notes out again:"
     return [line for step, why in steps.items() for line in (why, f"  {styled(step, fg='cyan')}")]
 
 
-def _program(name: str) -> str:
-    """How to call a command from here: its environment need not be activated."""
+def _program_path(name: str) -> str:
+    """Return how to invoke `mem` or `poimen` from here, even if its virtualenv is not active."""
     script = Path(sys.executable).with_name(name)
     if shutil.which(name) or not script.exists():
         return name

@@ -1,4 +1,4 @@
-"""`poimen init`, `demo`, `plan`, `run` and `resume`."""
+"""`poimen run`, `resume`, `plan`, `init` and `demo`: set up a workflow and execute it."""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,11 +10,17 @@ import click
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.command import command
-from memory_pipeline.cli.flows import abandon, point_to_ui
-from memory_pipeline.cli.poimen.status import describe_run, show_progress
-from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.cli.flows import exit_immediately, show_ui_address
+from memory_pipeline.cli.poimen.status import (
+    describe_run,
+    find_named_run,
+    run_argument,
+    show_progress,
+)
+from memory_pipeline.config.locations import find_home
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import ServiceError
+from memory_pipeline.orchestration.flow_launcher import connected, run_as_flow
 from memory_pipeline.redaction import redact
 from memory_pipeline.workflow.definition import starter
 from memory_pipeline.workflow.engine.context import Engine
@@ -26,47 +32,90 @@ from memory_pipeline.workflow.engine.ownership import (
 )
 from memory_pipeline.workflow.engine.runner import run_workflow
 from memory_pipeline.workflow.reports.status import status_of
-from memory_pipeline.workflow.state.run_log import PLANS, Run, find_run
+from memory_pipeline.workflow.state.run_log import PLANS, Run
 
 _PARALLEL = click.IntRange(1, MAX_PARALLEL)
-_repo = click.option("--repo", metavar="DIR", help="Default: the repository around here.")
-_phase = click.option("--phase", metavar="ID", help="Only this phase.")
+repo_option = click.option(
+    "--repo",
+    metavar="DIR",
+    help="The git repository. Default: the one that holds the current folder.",
+)
+_phase = click.option("--phase", metavar="ID", help="Limit the work to the phase with this id.")
 _board = click.option("--board", is_flag=True, help="Take the steps from tasks/INDEX.md.")
-flow_option = click.option("--flow/--no-flow", default=True, help="Run on Prefect, as by default.")
+flow_option = click.option(
+    "--flow/--no-flow", default=True, help="Run as a Prefect flow, or directly. Default: as a flow."
+)
 
 
-@command(example="poimen init")
-@_repo
-def init(repo: str | None, project: str | None) -> None:
-    """Write a commented workflow.yaml for this repository."""
-    path = starter.write_workflow(Path(repo) if repo else Path.cwd())
-    lines = [output.plain(f"Wrote {path}. Put your goals in it, then `poimen run`.")]
-    output.result({"file": str(path)}, lambda _: lines)
-
-
-@command(example="poimen demo")
-@click.argument("folder", required=False)
+@command(example='poimen run --goal "Accept an empty price."')
+@click.argument("file", required=False)
+@click.option(
+    "--goal", metavar="TEXT", help="Run one step with this goal, instead of the file's steps."
+)
+@_board
+@repo_option
+@_phase
+@click.option(
+    "--parallel",
+    type=_PARALLEL,
+    default=1,
+    metavar="N",
+    help="How many steps may run at once. Default: 1.",
+)
+@click.option("--no-memory", is_flag=True, help="Do not consult memory, and store no lessons.")
 @flow_option
-def demo(folder: str | None, flow: bool, project: str | None) -> int:
-    """Watch a run on a sample repository, with scripted replies in place of a model.
+def run(
+    file: str | None,
+    repo: str | None,
+    no_memory: bool,
+    flow: bool,
+    project: str | None,
+    **rest: Any,
+) -> int:
+    """Run a workflow, taking its steps to reviewed commits.
 
-    The repository is made in FOLDER, or in a temporary one. It needs no key.
+    The commits go on a branch of their own. FILE is the repository's workflow.yaml by default.
+    Ctrl-C pauses the run.
     """
-    top = starter.copy_sample(Path(folder or tempfile.mkdtemp(prefix="poimen-demo-")))
-    output.note(f"The sample repository is {top}.")
-    output.note("SCRIPTED: no model is called. The replies are written out in its replies.json.")
     with own_new_run(
-        find_home(), project or "poimen-demo", RunOptions(repository=str(top))
+        find_home(), project, RunOptions(file, repo, memory=not no_memory, **rest)
     ) as engine:
-        return _conducted(engine, flow)
+        if engine.git.has_edits():
+            output.warn(["Your uncommitted edits are not part of the run, which starts from HEAD."])
+        return _execute_and_report(engine, flow)
+
+
+@command(example="poimen resume 20261225-101500-3f9c2a --retry")
+@run_argument
+@click.option("--retry", is_flag=True, help="Try the failed steps again, each with a new budget.")
+@click.option(
+    "--parallel",
+    type=_PARALLEL,
+    metavar="N",
+    help="How many steps may run at once. Default: as before.",
+)
+@flow_option
+def resume(name: str, retry: bool, parallel: int | None, flow: bool, project: str | None) -> int:
+    """Continue a run that was paused or killed.
+
+    Model calls and commands that already finished are not made again.
+    """
+    found = find_named_run(name, project)
+    with own_resumed_run(found, retry=retry, parallel=parallel) as engine:
+        return _execute_and_report(engine, flow)
 
 
 @command(example="poimen plan workflow.yaml --phase T1")
 @click.argument("file", required=False)
 @_phase
 @_board
-@_repo
-@click.option("--retry-with-memory", "retry", is_flag=True, help="Try a failed plan again.")
+@repo_option
+@click.option(
+    "--retry-with-memory",
+    "retry",
+    is_flag=True,
+    help="If planning fails, try it again with what memory knows of the failure.",
+)
 def plan(
     file: str | None,
     phase: str | None,
@@ -75,7 +124,10 @@ def plan(
     retry: bool,
     project: str | None,
 ) -> int:
-    """Run only the planner, and print what it would start."""
+    """Run only the planner, and print the steps it would start.
+
+    FILE is the repository's workflow.yaml by default.
+    """
     from memory_pipeline.workflow.engine.scheduler import plan_only
     from memory_pipeline.workflow.reports.statistics import take_snapshot
 
@@ -97,55 +149,39 @@ def plan(
     return 1 if found.problem() else 0
 
 
-@command(example='poimen run --goal "Accept an empty price."')
-@click.argument("file", required=False)
-@click.option("--goal", metavar="TEXT", help="One step with this goal, in place of the file's.")
-@_board
-@_repo
-@_phase
-@click.option(
-    "--parallel", type=_PARALLEL, default=1, metavar="N", help="Steps at once. Default: 1."
-)
-@click.option("--no-memory", is_flag=True, help="Neither ask memory nor teach it.")
-@flow_option
-def run(
-    file: str | None,
-    repo: str | None,
-    no_memory: bool,
-    flow: bool,
-    project: str | None,
-    **rest: Any,
-) -> int:
-    """Take a workflow's steps to reviewed commits, on a branch of their own.
+@command(example="poimen init")
+@repo_option
+def init(repo: str | None, project: str | None) -> None:
+    """Write a commented workflow.yaml for this repository."""
+    path = starter.write_workflow(Path(repo) if repo else Path.cwd())
+    lines = [output.plain(f"Wrote {path}. Put your goals in it, then `poimen run`.")]
+    output.result({"file": str(path)}, lambda _: lines)
 
-    FILE is the repository's workflow.yaml by default. Ctrl-C pauses the run.
+
+@command(example="poimen demo")
+@click.argument("folder", required=False)
+@flow_option
+def demo(folder: str | None, flow: bool, project: str | None) -> int:
+    """Watch a scripted run on a sample repository.
+
+    Scripted replies stand in for a model, so it needs no API key. The repository is made in FOLDER,
+    or in a temporary folder.
     """
+    top = starter.copy_sample(Path(folder or tempfile.mkdtemp(prefix="poimen-demo-")))
+    output.note(f"The sample repository is {top}.")
+    output.note("SCRIPTED: no model is called. The replies are written out in its replies.json.")
     with own_new_run(
-        find_home(), project, RunOptions(file, repo, memory=not no_memory, **rest)
+        find_home(), project or "poimen-demo", RunOptions(repository=str(top))
     ) as engine:
-        if engine.git.has_edits():
-            output.warn(["Your uncommitted edits are not part of the run, which starts from HEAD."])
-        return _conducted(engine, flow)
+        return _execute_and_report(engine, flow)
 
 
-@command(example="poimen resume 20261225-101500-3f9c2a --retry")
-@click.argument("name", metavar="RUN")
-@click.option("--retry", is_flag=True, help="Try the failed steps again, each with a new budget.")
-@click.option("--parallel", type=_PARALLEL, metavar="N", help="Steps at once. Default: as before.")
-@flow_option
-def resume(name: str, retry: bool, parallel: int | None, flow: bool, project: str | None) -> int:
-    """Go on with a run that was paused or killed. No call that has a receipt is made again."""
-    found = find_run(find_home(), find_project(project), name)
-    with own_resumed_run(found, retry=retry, parallel=parallel) as engine:
-        return _conducted(engine, flow)
-
-
-def _conducted(engine: Engine, as_flow: bool) -> int:
+def _execute_and_report(engine: Engine, as_flow: bool) -> int:
     output.warn(engine.confinement.warnings())
     try:
         if engine.state.status == "running":
             output.note(f"Run {engine.run.name}")
-            _conduct(engine, as_flow)
+            _execute(engine, as_flow)
     except BaseException:
         output.note(f"Nothing is lost. Go on with `poimen resume {engine.run.name}`.")
         raise
@@ -153,26 +189,26 @@ def _conducted(engine: Engine, as_flow: bool) -> int:
     return 0 if status.has_succeeded() else 1
 
 
-def _conduct(engine: Engine, as_flow: bool) -> None:
+def _execute(engine: Engine, as_flow: bool) -> None:
     if not as_flow:
         with show_progress(engine.run):
             return run_workflow(engine)
-    from memory_pipeline.orchestration.flow_launcher import run_as_flow
-
     with prefect_for(engine.run, f"poimen resume {engine.run.name}"), show_progress(engine.run):
         return run_as_flow(engine)
 
 
 @contextmanager
 def prefect_for(run: Run, remedy: str) -> Iterator[None]:
-    from memory_pipeline.orchestration.flow_launcher import connected
+    """Connect to a Prefect server for a run. If it stops, exit and suggest the command `remedy`."""
 
     def lost(_: ServiceError) -> None:
-        abandon(ServiceError(f"The Prefect server stopped. Nothing is lost: run `{remedy}`."))
+        exit_immediately(
+            ServiceError(f"The Prefect server stopped. Nothing is lost: run `{remedy}`.")
+        )
 
     output.note("Waiting for Prefect; --no-flow does without it.")
     port = load_settings(run.home).prefect_port
-    with connected(run.home, prefer_up=False, on_lost=lost, ui_port=port, on_ready=point_to_ui):
+    with connected(run.home, prefer_up=False, on_lost=lost, ui_port=port, on_ready=show_ui_address):
         yield
 
 

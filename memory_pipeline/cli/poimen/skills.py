@@ -1,4 +1,4 @@
-"""`poimen skills`: write Skills, and see them."""
+"""`poimen skills`: edit a project's Skills, run Custom Skills, and inspect their runs."""
 
 import io
 import os
@@ -10,14 +10,15 @@ from pathlib import Path
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command_group, subcommand
 from memory_pipeline.cli.output import columns, count, plain
-from memory_pipeline.cli.poimen.run import flow_option, prefect_for
+from memory_pipeline.cli.poimen.run import flow_option, prefect_for, repo_option
 from memory_pipeline.cli.poimen.status import EXAMPLE_RUN, run_argument
 from memory_pipeline.config.locations import find_home, find_project, home_owner
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import InputError, UnknownIdError, suggestion
+from memory_pipeline.orchestration.flow_launcher import run_skill_as_flow
 from memory_pipeline.skills import importer, listing
 from memory_pipeline.skills.library import SkillLibrary
 from memory_pipeline.skills.pinning import effective_skills
@@ -33,32 +34,177 @@ from memory_pipeline.workflow.skill_runs import admission, runner
 from memory_pipeline.workflow.state.events import Event
 from memory_pipeline.workflow.state.run_log import SKILL_RUNS, Run, find_run
 
+_revision = click.option(
+    "--revision",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Fail unless the Skill is still at this revision.",
+)
 
-@command(example="poimen skills trigger release-notes --param since=v1.4.0")
+
+@command_group(example="poimen skills save no-new-dependencies.md")
+def skills() -> None:
+    """Manage and run Skills, the instructions that agents are given."""
+
+
+@subcommand(skills, example="poimen skills list")
+def list_(project: str | None) -> None:
+    """List the project's Skills, by trigger."""
+    library = _open_library(project)
+    found = listing.skill_list(library.read(), library.project, _node_name())
+    applying = effective_skills(found.skills, found.node)
+
+    def row(listed: Skill) -> tuple[object, ...]:
+        state = "on" if listed in applying else "not here" if listed.enabled else "off"
+        return (
+            listed.id,
+            listed.trigger,
+            listed.mode,
+            listed.scope,
+            state,
+            listed.revision,
+            listed.name,
+        )
+
+    heads = ("Id", "Trigger", "Mode", "Scope", "State", "Revision", "Name")
+    lines = list(columns([heads, *map(row, found.skills)]))
+    lines += [
+        plain(f"{skill.id} is confined to this project: the token of {reach.author} changed it.")
+        for skill in found.skills
+        if (reach := library.token_access_of(skill.id))
+    ]
+    if found.repository:
+        lines.append(plain(f"Skills with no repository at hand run in {found.repository}."))
+    if found.paused:
+        lines.append("Launches are paused.")
+    output.result(found, lambda _: lines)
+
+
+@subcommand(skills, example="poimen skills show governance > governance.md")
 @click.argument("id")
-@click.option("--param", "given", multiple=True, metavar="K=V", help="A parameter's value.")
-@click.option("--request-id", default="", metavar="TEXT", help="The same one launches once only.")
-@click.option("--repo", metavar="DIR", help="Default: the repository around here.")
-@click.option("--no-wait", is_flag=True, help="Queue it, and exit.")
+def show(id: str, project: str | None) -> None:
+    """Print a Skill as a Markdown file that can be edited and saved.
+
+    With --json, its history is included.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # It is a file, whatever the locale.
+    shown = listing.show(_open_library(project).read(), id, _node_name())
+    output.warn(shown.warnings)
+    if shown.removed:
+        output.warn(["This Skill was removed."])
+    output.result(
+        shown,
+        lambda _: [plain(format_skill(shown)) if sys.stdout.isatty() else format_skill(shown)],
+    )
+
+
+@subcommand(skills, example="poimen skills save no-new-dependencies.md")
+@click.argument("file")
+@click.option(
+    "--revision",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The revision to replace. Saving fails if the Skill has changed since.",
+)
+def save(file: str, revision: int | None, project: str | None) -> None:
+    """Save a Skill from the Markdown file FILE.
+
+    If a Skill with its id exists, give that Skill's revision, in the file or with --revision.
+    """
+    skill, library = parse_skill(file, read_text(Path(file))), _open_library(project)
+    saved = library.save(skill, revision)
+    _note_repository(library)
+    _report_saved("Saved", library, saved)
+
+
+@subcommand(skills, example="poimen skills clone governance security")
+@click.argument("id")
+@click.argument("new")
+def clone(id: str, new: str, project: str | None) -> None:
+    """Copy the Skill ID to a new, independent Skill named NEW."""
+    library = _open_library(project)
+    _report_saved("Saved", library, library.clone(id, new))
+
+
+@subcommand(skills, example="poimen skills enable quality")
+@click.argument("id")
+@_revision
+def enable(id: str, revision: int | None, project: str | None) -> None:
+    """Enable a Skill."""
+    library = _open_library(project)
+    _report_saved("Enabled", library, library.switch(id, enabled=True, revision=revision))
+
+
+@subcommand(skills, example="poimen skills disable quality")
+@click.argument("id")
+@_revision
+def disable(id: str, revision: int | None, project: str | None) -> None:
+    """Disable a Skill.
+
+    Runs that have already pinned it are not affected.
+    """
+    library = _open_library(project)
+    _report_saved("Disabled", library, library.switch(id, enabled=False, revision=revision))
+
+
+@subcommand(skills, example="poimen skills remove security")
+@click.argument("id")
+@_revision
+def remove(id: str, revision: int | None, project: str | None) -> None:
+    """Remove a Skill from its trigger.
+
+    Its history is kept.
+    """
+    library = _open_library(project)
+    _report_saved("Removed", library, library.remove(id, revision))
+
+
+@subcommand(skills, example="poimen skills triggers")
+def triggers(project: str | None) -> None:
+    """List the triggers, with the Skills that apply on this node."""
+    found = listing.triggers(_open_library(project).read(), _node_name())
+    rows = [(entry.trigger, entry.contract, ", ".join(entry.skills)) for entry in found.triggers]
+    output.result(found, lambda _: columns([("Trigger", "Contract", "Skills"), *rows]))
+
+
+@subcommand(skills, example="poimen skills trigger release-notes --param since=v1.4.0")
+@click.argument("id")
+@click.option(
+    "--param",
+    "pairs",
+    multiple=True,
+    metavar="K=V",
+    help="The value of one of the Skill's parameters. Repeatable.",
+)
+@click.option(
+    "--request-id",
+    default="",
+    metavar="TEXT",
+    help="An idempotency key: requests with the same key start only one run.",
+)
+@repo_option
+@click.option("--no-wait", is_flag=True, help="Queue the run and exit, without waiting for it.")
 @flow_option
 def trigger(
     id: str,
-    given: tuple[str, ...],
+    pairs: tuple[str, ...],
     request_id: str,
     repo: str | None,
     no_wait: bool,
     flow: bool,
     project: str | None,
 ) -> int:
-    """Run a Custom Skill, alone and in a checkout of its own.
+    """Run a Custom Skill by itself, in a checkout of its own.
 
-    Called by a Skill that is running on its own, this queues and exits.
+    When called from inside a running Custom Skill, this queues the run and exits. Exits 1 if the
+    run fails or is cancelled.
     """
-    if wrong := [one for one in given if "=" not in one]:
+    if wrong := [pair for pair in pairs if "=" not in pair]:
         raise InputError(f"--param takes NAME=VALUE, not {wrong[0]!r:.80}.")
     folder = os.path.abspath(repo) if repo else _repository_here()
     request = admission.SkillRequest(
-        id, dict(one.split("=", 1) for one in given), request_id, folder
+        id, dict(pair.split("=", 1) for pair in pairs), request_id, folder
     )
     library = SkillLibrary(find_home(), find_project(project, Path(folder) if folder else None))
     if parent := _calling_run():
@@ -72,26 +218,34 @@ def trigger(
     return 1 if report.status in ("failed", "cancelled") else 0
 
 
-@command(example="poimen skills runs")
-@click.option("--skill", default="", metavar="ID", help="Only this Skill's.")
+@subcommand(skills, example="poimen skills runs")
+@click.option("--skill", default="", metavar="ID", help="List only the runs of this Skill.")
 @click.option(
-    "--limit", type=click.IntRange(1, 10**6), default=200, metavar="N", help="Default: 200."
+    "--limit",
+    type=click.IntRange(1, 10**6),
+    default=200,
+    metavar="N",
+    help="The maximum number of runs. Default: 200.",
 )
 def runs(skill: str, limit: int, project: str | None) -> None:
-    """List every Skill that ran, newest first: on its own, or in a workflow beside its gate."""
+    """List every run of a Skill, newest first.
+
+    It covers Skills that ran by themselves, and those that ran in a workflow, with their gate's
+    result.
+    """
     found = skill_history.history(find_home(), project := find_project(project), skill, limit)
     output.warn(damage.reason for damage in found.damaged)
     rows = [
         (
-            one.run,
-            one.skill,
-            one.trigger,
-            one.step or "",
-            (one.waiting and f"waiting: {one.waiting}") or one.status,
-            one.gate or "",
-            " ".join(one.summary.split())[:100],
+            entry.run,
+            entry.skill,
+            entry.trigger,
+            entry.step or "",
+            (entry.waiting and f"waiting: {entry.waiting}") or entry.status,
+            entry.gate or "",
+            " ".join(entry.summary.split())[:100],
         )
-        for one in found.runs
+        for entry in found.runs
     ]
     heads = ("Run", "Skill", "Trigger", "Step", "Status", "Gate", "Summary")
     output.result(
@@ -100,53 +254,91 @@ def runs(skill: str, limit: int, project: str | None) -> None:
     )
 
 
-@command(example=f"poimen skills status {EXAMPLE_RUN}")
+@subcommand(skills, example=f"poimen skills status {EXAMPLE_RUN}")
 @run_argument
-@click.option("--skill", default="", metavar="ID", help="Or an `agent` of `runs --json`.")
+@click.option(
+    "--skill",
+    default="",
+    metavar="ID",
+    help="The Skill to show from a workflow's run: its id, or an `agent` value from `poimen "
+    "skills runs --json`.",
+)
 def status(name: str, skill: str, project: str | None) -> None:
-    """Show a Skill's run, with its transcript. Of a workflow's run, the last Skill that ran."""
-    report = skill_history.report(_named(name, project), skill)
+    """Show a Skill's run, with its transcript.
+
+    If RUN is a workflow's run, this shows the last Skill that ran in it.
+    """
+    report = skill_history.report(_find_skill_run(name, project), skill)
     lines = (plain(f"[{line.kind}] {line.text.rstrip()}") for line in report.transcript)
     output.result(report, lambda _: [*lines, *_describe_skill_run(report)])
 
 
-@command(example=f"poimen skills cancel {EXAMPLE_RUN}")
+@subcommand(skills, example=f"poimen skills cancel {EXAMPLE_RUN}")
 @run_argument
 def cancel(name: str, project: str | None) -> None:
-    """End a Skill's run, whether it waits or works."""
-    runner.cancel(run := _named(name, project))
+    """Cancel a Skill's run, whether it is queued or running."""
+    runner.cancel(run := _find_skill_run(name, project))
     output.result(skill_history.report(run), _describe_skill_run)
 
 
-@command(example="poimen skills pause")
+@subcommand(skills, example="poimen skills pause")
 def pause(project: str | None) -> None:
-    """Have the project's Custom and start Skills wait. Those that have begun go on."""
+    """Hold back new runs of the project's Custom and start Skills.
+
+    Runs that have begun go on.
+    """
     SkillLibrary(find_home(), find_project(project)).pause(paused=True)
     output.result({"paused": True}, lambda _: ["Launches are paused."])
 
 
-@command(example="poimen skills resume")
+@subcommand(skills, example="poimen skills resume")
 def resume(project: str | None) -> None:
-    """End a pause, and go on with the Skills' runs that were interrupted."""
+    """End a pause, and continue the interrupted runs of Skills."""
     admission.resume(SkillLibrary(find_home(), find_project(project)))
     output.result({"paused": False}, lambda _: ["Launches go on."])
 
 
-COMMANDS = (trigger, runs, status, cancel, pause, resume)
+@subcommand(skills, example="poimen skills import AGENTS.md .cursor/rules")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option(
+    "--trigger",
+    "at",
+    multiple=True,
+    metavar="TRIGGER",
+    help="The trigger at which the Skills apply. Repeatable. Default: implement.enter.",
+)
+def import_(paths: tuple[str, ...], at: tuple[str, ...], project: str | None) -> int:
+    """Import other agents' instruction files as context Skills.
+
+    A PATH is an AGENTS.md, a CLAUDE.md, Cursor rules or a SKILL.md folder. The files are left as
+    they are, and importing them again stores only what has changed.
+    """
+    for wrong in set(at) - set(TRIGGERS):
+        raise InputError(f"`trigger` cannot be {wrong!r}. {suggestion(wrong, TRIGGERS)}")
+    report = importer.import_paths(library := _open_library(project), paths, at)
+    _note_repository(library)
+    output.warn((f"{problem.path}: {problem.reason}" for problem in report.skipped), "Skipped")
+    output.result(report, _describe_import)
+    return 0 if report.skills or report.unchanged else 2
 
 
-def _named(name: str, project: str | None) -> Run:
+def _find_skill_run(name: str, project: str | None) -> Run:
     return skill_history.find_skill_run(find_home(), find_project(project), name)
 
 
 def _repository_here() -> str:
-    """A run's worktree may be gone by the time that the Skill starts."""
+    """Return the enclosing repository's folder, or an empty string if there is none.
+
+    Inside a run's worktree, return the main checkout: the worktree may be gone when the Skill
+    starts.
+    """
     if not (here := enclosing_repository(Path.cwd())):
         return ""
     return str(here.main_folder() if here.top.is_relative_to(find_home()) else here.top)
 
 
 def _calling_run() -> Run | None:
+    """Return the run of the Custom Skill that started this command, if any."""
     with suppress(UnknownIdError):
         if os.environ.get("POIMEN_ROLE") == "custom":
             return find_run(
@@ -156,7 +348,10 @@ def _calling_run() -> Run | None:
 
 
 def _run_here(run: Run, as_flow: bool) -> None:
-    """Or wait for the process that has it. Ctrl-C cancels it, so that it does not come back."""
+    """Execute a Skill's run in this process, or wait for the process that owns it.
+
+    Ctrl-C cancels the run, so that it is not resumed later.
+    """
 
     def listen(event: Event) -> None:
         if line := WAIT_MESSAGES.get(getattr(event, "reason", "")) or activity(event):
@@ -170,8 +365,6 @@ def _run_here(run: Run, as_flow: bool) -> None:
         output.warn(runner.warnings_of(run))
         try:
             if as_flow:
-                from memory_pipeline.orchestration.flow_launcher import run_skill_as_flow
-
                 with prefect_for(run, "poimen skills resume"):
                     run_skill_as_flow(run)
             else:
@@ -190,151 +383,23 @@ def _describe_skill_run(report: skill_history.SkillRunReport) -> Iterator[str]:
         yield f"Its changes are on the branch {report.branch}."
 
 
-skills = click.Group(
-    "skills",
-    help="Write the agents' instructions, and run them.",
-    epilog="\b\nExample:\n  poimen skills save no-new-dependencies.md",
-)
-_revision = click.option(
-    "--revision", type=click.IntRange(0), metavar="N", help="Only if it is still at this revision."
-)
-
-
-@command(example="poimen skills list")
-def list_skills(project: str | None) -> None:
-    """List the project's Skills, by trigger."""
-    library = _library(project)
-    found = listing.skill_list(library.read(), library.project, _node())
-    applying = effective_skills(found.skills, found.node)
-
-    def row(one: Skill) -> tuple[object, ...]:
-        state = "on" if one in applying else "not here" if one.enabled else "off"
-        return one.id, one.trigger, one.mode, one.scope, state, one.revision, one.name
-
-    heads = ("Id", "Trigger", "Mode", "Scope", "State", "Revision", "Name")
-    lines = list(columns([heads, *map(row, found.skills)]))
-    lines += [
-        plain(f"{skill.id} is confined to this project: the token of {reach.author} changed it.")
-        for skill in found.skills
-        if (reach := library.token_access_of(skill.id))
-    ]
-    if found.repository:
-        lines.append(plain(f"Skills with no repository at hand run in {found.repository}."))
-    if found.paused:
-        lines.append("Launches are paused.")
-    output.result(found, lambda _: lines)
-
-
-@command(example="poimen skills show governance > governance.md")
-@click.argument("id")
-def show(id: str, project: str | None) -> None:
-    """Print a Skill as its file, which can be edited and saved. --json adds its history."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8")  # It is a file, whatever the locale.
-    shown = listing.show(_library(project).read(), id, _node())
-    output.warn(shown.warnings)
-    if shown.removed:
-        output.warn(["This Skill was removed."])
-    output.result(
-        shown,
-        lambda _: [plain(format_skill(shown)) if sys.stdout.isatty() else format_skill(shown)],
-    )
-
-
-@command(example="poimen skills save no-new-dependencies.md")
-@click.argument("file")
-@click.option("--revision", type=click.IntRange(0), metavar="N", help="The one that you last saw.")
-def save(file: str, revision: int | None, project: str | None) -> None:
-    """Save a Skill from a Markdown file. To replace another's, give its revision too."""
-    skill, library = parse_skill(file, read_text(Path(file))), _library(project)
-    saved = library.save(skill, revision)
-    _note_repository(library)
-    _answer("Saved", library, saved)
-
-
-@command(example="poimen skills clone governance security")
-@click.argument("id")
-@click.argument("new")
-def clone(id: str, new: str, project: str | None) -> None:
-    """Copy a Skill under a new id. The two are independent."""
-    library = _library(project)
-    _answer("Saved", library, library.clone(id, new))
-
-
-@command(example="poimen skills enable quality")
-@click.argument("id")
-@_revision
-def enable(id: str, revision: int | None, project: str | None) -> None:
-    """Switch a Skill on."""
-    library = _library(project)
-    _answer("Enabled", library, library.switch(id, enabled=True, revision=revision))
-
-
-@command(example="poimen skills disable quality")
-@click.argument("id")
-@_revision
-def disable(id: str, revision: int | None, project: str | None) -> None:
-    """Switch a Skill off. What has pinned it already is not affected."""
-    library = _library(project)
-    _answer("Disabled", library, library.switch(id, enabled=False, revision=revision))
-
-
-@command(example="poimen skills remove security")
-@click.argument("id")
-@_revision
-def remove(id: str, revision: int | None, project: str | None) -> None:
-    """Remove a Skill from its trigger. Its history is kept."""
-    library = _library(project)
-    _answer("Removed", library, library.remove(id, revision))
-
-
-@command(example="poimen skills triggers")
-def triggers(project: str | None) -> None:
-    """List the triggers, each with the Skills that apply on this node."""
-    found = listing.triggers(_library(project).read(), _node())
-    rows = [(one.trigger, one.contract, ", ".join(one.skills)) for one in found.triggers]
-    output.result(found, lambda _: columns([("Trigger", "Contract", "Skills"), *rows]))
-
-
-@command(example="poimen skills import AGENTS.md .cursor/rules")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option("--trigger", "at", multiple=True, metavar="TRIGGER", help="Default: implement.enter.")
-def import_skills(paths: tuple[str, ...], at: tuple[str, ...], project: str | None) -> int:
-    """Turn AGENTS.md, CLAUDE.md, Cursor rules and SKILL.md folders into context Skills.
-
-    The files are left as they are, and importing them again stores only what has changed.
-    """
-    for wrong in set(at) - set(TRIGGERS):
-        raise InputError(f"`trigger` cannot be {wrong!r}. {suggestion(wrong, TRIGGERS)}")
-    report = importer.import_paths(library := _library(project), paths, at)
-    _note_repository(library)
-    output.warn((f"{one.path}: {one.reason}" for one in report.skipped), "Skipped")
-    output.result(report, _describe_import)
-    return 0 if report.skills or report.unchanged else 2
-
-
-skills.add_command(list_skills, "list")
-for one in (show, save, clone, enable, disable, remove, triggers, *COMMANDS):
-    skills.add_command(one)
-skills.add_command(import_skills, "import")
-
-
-def _library(project: str | None) -> SkillLibrary:
+def _open_library(project: str | None) -> SkillLibrary:
     return SkillLibrary(find_home(), find_project(project), author=home_owner().name)
 
 
-def _node() -> str:
+def _node_name() -> str:
     return load_settings(find_home()).node_name()
 
 
 def _note_repository(library: SkillLibrary) -> None:
+    """Record the enclosing repository as the default one for the project's Skills."""
     if found := enclosing_repository(Path.cwd()):
         is_own = ProjectRegistry(library.home).project_of(found.top) == library.project
         library.note_repository(found.main_folder(), is_own=is_own)
 
 
-def _answer(verb: str, library: SkillLibrary, skill: Skill) -> None:
-    shown = listing.describe(library.read(), skill, _node())
+def _report_saved(verb: str, library: SkillLibrary, skill: Skill) -> None:
+    shown = listing.describe(library.read(), skill, _node_name())
     output.warn(shown.warnings)
     line = f"{verb} {skill.id}, revision {skill.revision}: {skill.mode} at {skill.trigger}."
     output.result(shown, lambda _: [line])
@@ -342,8 +407,8 @@ def _answer(verb: str, library: SkillLibrary, skill: Skill) -> None:
 
 def _describe_import(report: importer.SkillImportReport) -> Iterator[str]:
     yield from (
-        f"{one.id}: {one.mode} at {one.trigger}{'' if one.enabled else ', off'}"
-        for one in report.skills
+        f"{skill.id}: {skill.mode} at {skill.trigger}{'' if skill.enabled else ', off'}"
+        for skill in report.skills
     )
     yield from (f"{id}: removed" for id in report.removed)
     yield f"Imported {count(len(report.skills), 'Skill')}; {len(report.unchanged)} unchanged."

@@ -1,4 +1,4 @@
-"""`poimen up`."""
+"""`poimen up` and `poimen prefect`: start this machine's servers, and reach its Prefect server."""
 
 import os
 import signal
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from logging import Handler
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from urllib.parse import urlsplit
 from uuid import uuid4
@@ -31,19 +32,23 @@ from memory_pipeline.orchestration.environment import client_environment
 from memory_pipeline.system.files import make_private_folder
 from memory_pipeline.system.text import normalize_key, read_toml
 
-_LOG_BYTES = 10 << 20
+_MAX_LOG_BYTES = 10 << 20
 
 
 @command(example="poimen up --port 4200")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), help="Prefect's port. Default: 4200, or a free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="The port of the Prefect server. Default: the setting `prefect_port` (4200), or a free "
+    "one if that is taken.",
 )
 def up(port: int | None, project: str | None) -> None:
-    """Serve the console, the memory API, and Prefect with its deployments, until Ctrl-C.
+    """Serve the console, the memory API and Prefect, until Ctrl-C.
 
     Meanwhile `mem learn FOLDER` and `mem rebuild` run as flows, and every project is reindexed
-    nightly. This is the start of a node, so its `node.start` Skills are launched.
+    nightly. This starts a node, so its `node.start` Skills are launched.
     """
+    # Imported late: `poimen prefect` needs neither the engine nor FastAPI.
     from memory_pipeline.orchestration.flow_launcher import declared_deployments
     from memory_pipeline.orchestration.server import require_not_up, serve
     from memory_pipeline.server.runner import listen, serving
@@ -60,8 +65,8 @@ def up(port: int | None, project: str | None) -> None:
         urls = {"console": link, "ui": prefect.ui, "ui_link": prefect.link()}
         urls |= {"api": prefect.public_api, "memory": memory.url}
         if prefect.is_ours:
-            output.warn(_moved("Prefect", prefect_port, prefect.ui))
-        output.warn(_moved("Memory", settings.serve_port, memory.url))
+            output.warn(_port_taken_warning("Prefect", prefect_port, prefect.ui))
+        output.warn(_port_taken_warning("Memory", settings.serve_port, memory.url))
         output.warn([*warnings, *start_node(home, uuid4().hex)])
         output.result({**urls, "home_id": memory.home_id, "deployments": names}, lambda _: lines)
 
@@ -74,37 +79,22 @@ def up(port: int | None, project: str | None) -> None:
     remedy = "Stop the server that is there, or choose another `serve_port`."
     with (
         suppress(KeyboardInterrupt),
-        listen(HOST, settings.serve_port, or_any=not _names_port(home), remedy=remedy) as listener,
+        listen(
+            HOST, settings.serve_port, or_any=not _is_serve_port_set(home), remedy=remedy
+        ) as listener,
         serving(home, settings, listener, _log_file(home)) as memory,
     ):
         output.note("Starting Prefect...")
         serve(home, prefect_port, announce, memory.require_running)
 
 
-def _names_port(home: Path) -> bool:
-    """Whether the user chose `serve_port`. Clients then go there, whoever is listening."""
-    path = home / "poimen.toml"
-    keys = map(normalize_key, read_toml(path)) if os.path.exists(path) else ()
-    return bool(os.environ.get("POIMEN_SERVE_PORT")) or "serve_port" in keys
-
-
-def _moved(service: str, wanted_port: int, url: str) -> Iterator[str]:
-    if wanted_port not in (0, urlsplit(url).port):
-        yield f"What answers on port {wanted_port} is another server. {service} is at {url}."
-
-
-def _log_file(home: Path) -> Handler:
-    from logging.handlers import RotatingFileHandler
-
-    with disk_faults():
-        path = make_private_folder(home) / "serve.log"
-        return RotatingFileHandler(path, maxBytes=_LOG_BYTES, backupCount=1, encoding="utf-8")
-
-
 @command(example="poimen prefect deployment ls")
 @click.argument("words", metavar="[ARGUMENT]...", nargs=-1, type=click.UNPROCESSED)
 def prefect(words: tuple[str, ...], project: str | None) -> int:
-    """Run the `prefect` command on this home's server, or print a link that signs in to its UI."""
+    """Run the `prefect` command against this home's server.
+
+    With no arguments, this prints a link that signs in to Prefect's UI.
+    """
     home = find_home()
     if not (server := up_server(home) or own_server(home) or named_server(home)):
         raise ServiceError("No Prefect server is running for this home. Start `poimen up`.")
@@ -116,9 +106,9 @@ def prefect(words: tuple[str, ...], project: str | None) -> int:
     env = os.environ | client_environment(home, server)
     with subprocess.Popen([sys.executable, "-P", "-m", "prefect", *words], env=env) as process:
         when_stopped(server, process.kill)
-        for ending in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(ending, lambda number, _: process.send_signal(number))
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it to both.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda received, _: process.send_signal(received))
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it to the child too.
         status = process.wait()
     if server.is_ours and status == -signal.SIGKILL and own_server(home) != server:
         raise ServiceError("The Prefect server stopped. Start `poimen up` again.")
@@ -126,3 +116,21 @@ def prefect(words: tuple[str, ...], project: str | None) -> int:
 
 
 prefect.allow_interspersed_args = False
+
+
+def _is_serve_port_set(home: Path) -> bool:
+    """Return whether the user set `serve_port`. If so, clients expect it and no other will do."""
+    path = home / "poimen.toml"
+    keys = map(normalize_key, read_toml(path)) if os.path.exists(path) else ()
+    return bool(os.environ.get("POIMEN_SERVE_PORT")) or "serve_port" in keys
+
+
+def _port_taken_warning(service: str, wanted_port: int, url: str) -> Iterator[str]:
+    if wanted_port not in (0, urlsplit(url).port):
+        yield f"What answers on port {wanted_port} is another server. {service} is at {url}."
+
+
+def _log_file(home: Path) -> Handler:
+    with disk_faults():
+        path = make_private_folder(home) / "serve.log"
+        return RotatingFileHandler(path, maxBytes=_MAX_LOG_BYTES, backupCount=1, encoding="utf-8")

@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from memory_pipeline.cli.mem_commands import group
+from memory_pipeline.cli.programs import MEM
 from tests.support import ROOT, every_file, mem, run, texts, write
 from tests.support.speed import first_is_quick
 
@@ -93,7 +93,7 @@ def test_our_own_registry_loads_whole_and_names_real_commands_and_options(memory
     assert (learned.added, learned.skipped, learned.warnings) == (len(entries), [], [])
     for entry in entries:
         for name, rest in re.findall(r"`mem (\w+)([^`]*)`", entry["content"]):
-            options = {o for p in group.get_command(None, name).params for o in p.opts}
+            options = {o for p in MEM.get_command(None, name).params for o in p.opts}
             assert set(re.findall(r"--[a-z-]+", rest)) <= options
     assert memory.context(tool="mem rebuild").tier_2[0].source == "skills:///rebuild"
 

@@ -1,1 +1,0 @@
-"""The resident process, which runs commands for thin clients. `resident` has the clients' side."""
