@@ -4,20 +4,25 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
 import pytest
+import yaml
 
 from memory_pipeline.orchestration.environment import client_environment
 from memory_pipeline.orchestration.server import local_server
 from tests.flows.test_flows import poimen_up
-from tests.support import ROOT, eventually, write
+from tests.support import ROOT, eventually, run, write
 from tests.support.prefect_api import PASSWORD, api
+from tests.support.shop import Shop
 
 pytestmark = pytest.mark.slow
 
+PULL = yaml.safe_load((ROOT / "prefect.yaml").read_text())["pull"]
+FIRST_RELEASES_PULL = [{"memory_pipeline.launcher.pull.installed_project": {}}]
 FLOW = '''
 from prefect import flow
 
@@ -99,7 +104,7 @@ def release(server, tmp_path):
             | {"schedules": [{"cron": cron}]}
             for name in names
         ]
-        files["prefect.yaml"] = json.dumps({"pull": [], "deployments": declared})
+        files["prefect.yaml"] = json.dumps({"pull": PULL, "deployments": declared})
         command = [sys.executable, "-c", REGISTER, write(tmp_path / file, files)]
         env = os.environ | client_environment(server_home(server), server)
         return subprocess.check_output(command, env=env, cwd=ROOT, text=True)
@@ -134,6 +139,34 @@ def test_a_new_version_brings_its_code_and_the_defaults_that_nobody_changed(serv
     edit(server, "edited", parameters={"days": ["monday"]})
     assert release(["edited"], parameters="days: list[str] = []", **new) == ""
     assert deployment(server, "edited")["enforce_parameter_schema"]
+
+
+@contextmanager
+def replacing_only_the_pull_step(server, name):
+    """Store an outdated pull step beside a user's edits, and check the result of the block."""
+    own_schedule = [{"schedule": {"cron": "0 9 * * *"}}]
+    edit(server, name, paused=True, schedules=own_schedule, concurrency_limit=3)
+    edit(server, name, pull_steps=FIRST_RELEASES_PULL)
+    assert deployment(server, name)["pull_steps"] == FIRST_RELEASES_PULL
+    yield
+    found = deployment(server, name)
+    assert (found["pull_steps"], found["paused"]) == (PULL, True)
+    assert (crons(server, name), found["global_concurrency_limit"]["limit"]) == (["0 9 * * *"], 3)
+
+
+def test_registering_replaces_an_outdated_pull_step(server, release):
+    release(["upgraded"])
+    with replacing_only_the_pull_step(server, "upgraded"):
+        release(["upgraded"])
+
+
+def test_a_command_that_runs_a_flow_replaces_an_outdated_pull_step(server, tmp_path):
+    flow = api(server, "flows/", {"name": "workflow"})
+    api(server, "deployments/", {"name": "workflow", "flow_id": flow["id"]})
+    shop = Shop(tmp_path, server_home(server)).without_reviewers()
+    env = {"POIMEN_HOME": str(shop.home), "PREFECT_API_URL": server.api}
+    with replacing_only_the_pull_step(server, "workflow"):
+        run("poimen", "run", shop.file, "--no-memory", cwd=shop.top, env=env)
 
 
 def test_the_pause_of_a_runner_that_kept_no_record_is_undone_once(server, release):

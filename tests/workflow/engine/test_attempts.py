@@ -261,7 +261,7 @@ def test_a_rubrics_pattern_is_found_in_a_file_from_windows(shop, tmp_path, encod
     assert shop.events("Verified")[0].results[0].score == 1
 
 
-class Own:
+class VerifierAndJudge:
     name = "mine"
 
     def __init__(self, ruling=None):
@@ -277,10 +277,12 @@ class Own:
 
 def test_a_program_brings_its_own_verifier_and_the_run_cannot_go_on_without(shop):
     shop.define({"A.2.implement": "told 'must be B' && echo B > A.txt"}, budget={"attempts": 1})
-    status = shop.run(verifiers=[Own()])
+    status = shop.run(verifiers=[VerifierAndJudge()])
     with pytest.raises(InputError, match="with its verifier mine"):
         Workflow.resume(status.run, retry=True)
-    assert Workflow.resume(status.run, retry=True, verifiers=[Own()]).status == "review"
+    assert (
+        Workflow.resume(status.run, retry=True, verifiers=[VerifierAndJudge()]).status == "review"
+    )
 
 
 @pytest.mark.parametrize(
@@ -294,7 +296,9 @@ def test_a_program_brings_its_own_verifier_and_the_run_cannot_go_on_without(shop
     ],
 )
 def test_a_programs_judge_may_be_stricter_and_never_laxer(shop, ruling, verifier, verdicts):
-    shop.define(verify=[verifier], budget={"attempts": 2}).run(judge=(judge := Own(ruling)))
+    shop.define(verify=[verifier], budget={"attempts": 2}).run(
+        judge=(judge := VerifierAndJudge(ruling))
+    )
     assert (shop.verdicts(), judge.seen[0].checks[0].name) == (verdicts, verifier)
 
 

@@ -22,7 +22,7 @@ AGENT = {
 }
 
 
-def faulty(folder, home, name):
+def faulty_shop(folder, home, name):
     code = f'import tomllib\n\n# The {name}\nfile = open("{name}.toml")\ntomllib.load(file)\n'
     shop = Shop(folder / name, home, {f"{name}.py": code, f"{name}.toml": ""})
     steps = [{"id": "A", "goal": f"Get the {name} to start."}]
@@ -33,7 +33,7 @@ def faulty(folder, home, name):
 def test_a_second_run_on_another_repository_is_given_the_fix_and_needs_fewer_attempts(
     tmp_path, home
 ):
-    first, second = (faulty(tmp_path, home, name) for name in ("shop", "blog"))
+    first, second = (faulty_shop(tmp_path, home, name) for name in ("shop", "blog"))
     assert stages(first.run(memory=True)) == {"A": ("review", 2)}
     assert stages(second.run(memory=False)) == {"A": ("review", 2)}
     assert "Known errors" not in second.prompt("A.1.implement")
@@ -55,7 +55,7 @@ def test_a_second_run_on_another_repository_is_given_the_fix_and_needs_fewer_att
 
 
 def test_a_lesson_that_does_not_help_is_told_so_and_a_rejected_fix_is_not_learned(tmp_path, home):
-    shop = faulty(tmp_path, home, "shop").skill("governance", "governance.enter")
+    shop = faulty_shop(tmp_path, home, "shop").skill("governance", "governance.enter")
     error = run(sys.executable, "shop.py", "--debug", cwd=shop.top, status=1).stderr
     with Memory(home, "shop") as memory:
         memory.teach(error, "Reinstall Python.")
@@ -103,7 +103,7 @@ def test_the_first_run_learns_the_registry_and_prompts_get_the_verifiers_skills(
 
 @pytest.mark.parametrize("how", ["damaged", "away"])
 def test_memory_being_down_degrades_a_run_and_never_stops_it(tmp_path, home, monkeypatch, how):
-    shop = faulty(tmp_path, home, "shop")
+    shop = faulty_shop(tmp_path, home, "shop")
     if how == "damaged":
         write(home, {"log/shop/learn/latest.jsonl": "damage\nmore\n"})
     else:
