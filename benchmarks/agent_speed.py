@@ -19,9 +19,9 @@ import click
 from mcp import Client, StdioServerParameters
 
 from benchmarks.failure_speed import ERROR, TRACEBACK
-from benchmarks.programs import MEM, Run, mem, run
 from benchmarks.scale import Corpus
-from benchmarks.serving import join, serving
+from benchmarks.team_server import make_client_home, serving
+from benchmarks.timed_commands import MEM, TimedRun, mem, run
 from memory_pipeline import Memory
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.resident.client import DONE, STDIN, send_request
@@ -54,7 +54,7 @@ def failed(conversation: str, output: str, command: str = "pytest -q") -> Event:
     return event("PostToolUseFailure", conversation, command, error=f"Exit code 1\n{output}")
 
 
-def hook(given: Event) -> Run:
+def hook(given: Event) -> TimedRun:
     return run([MEM, "hook", "--agent", "claude"], given)
 
 
@@ -72,7 +72,7 @@ def fill_memory(corpus: Corpus) -> None:
 
 def report_commands(queries: list[str]) -> None:
     (log := Path("failure.log")).write_text(KNOWN)
-    commands: dict[str, Callable[[int], Run]] = {
+    commands: dict[str, Callable[[int], TimedRun]] = {
         "Hook before a command": lambda n: hook(before(f"a{n}", RIGHT)),
         "Hook that holds a command": lambda n: hook(before(f"b{n}", WRONG)),
         "Hook after a pass": lambda n: hook(passed(f"c{n}")),
@@ -96,7 +96,7 @@ def report_commands(queries: list[str]) -> None:
         )
 
 
-def seconds_until_told(number: int) -> float:
+def seconds_until_advised(number: int) -> float:
     """Teach a correction by hooks, and fail in new conversations until it is told."""
     wrong, right = (f"tool{number} build {flag}" for flag in ("--fast", "--quick"))
     refusal = f"tool{number}: error: unrecognized arguments: --fast"
@@ -123,7 +123,7 @@ def all_cores_busy() -> Iterator[None]:
 
 def report_delay() -> None:
     with all_cores_busy():
-        delays = [seconds_until_told(number) for number in range(TAUGHT)]
+        delays = [seconds_until_advised(number) for number in range(TAUGHT)]
     print(
         f"From the pass to the lesson's being told, with all cores busy: "
         f"median {median(delays):.2f} s, longest {max(delays):.2f} s of {TAUGHT}"
@@ -199,7 +199,7 @@ def main(client: bool, filled: Path | None) -> None:
         report_delay()
         report_growth(queries[0])
         if client:
-            home = join(stack.enter_context(serving(home)), Path(folder, "client"))
+            home = make_client_home(stack.enter_context(serving(home)), Path(folder, "client"))
             os.environ["POIMEN_HOME"] = str(home)
             stack.callback(stop_resident, home)
             Memory().status()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import click
 
-from scripts.scratch import Urls, running, scratch
+from scripts.scratch_database import Urls, running_servers, scratch_database
 from scripts.services import VARIABLES
 
 
@@ -16,7 +16,7 @@ def use_embedded() -> None:
 
 
 def servers() -> Urls:
-    if urls := running():
+    if urls := running_servers():
         return urls
     raise click.ClickException("This needs PostgreSQL and OpenSearch. Run `make services`.")
 
@@ -24,7 +24,7 @@ def servers() -> Urls:
 @contextmanager
 def on_servers(shared: Urls) -> Iterator[None]:
     """What is opened within this uses a scratch database."""
-    with scratch(shared) as urls:
+    with scratch_database(shared) as urls:
         os.environ.update(urls.variables())
         try:
             yield

@@ -17,7 +17,7 @@ import msgspec
 
 from benchmarks.back_ends import use_embedded
 from benchmarks.scale import PROJECT, Corpus, load_embedded, seconds
-from benchmarks.serving import serving
+from benchmarks.team_server import serving
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.capture_events import CommandRan, CommandRun
 from memory_pipeline.domain.lessons import Lesson

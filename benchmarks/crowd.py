@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks.serving import join, serving
+from benchmarks.team_server import make_client_home, serving
 from memory_pipeline import Memory, PoimenError
 from memory_pipeline.config.locations import project_root
 
@@ -78,7 +78,9 @@ def main(clients: int, seconds: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, tally, killed = Path(name), Tally(), threading.Event()
         with serving(folder / "server") as served, ThreadPoolExecutor(clients) as threads:
-            homes = [join(served, folder / f"client-{number}") for number in range(clients)]
+            homes = [
+                make_client_home(served, folder / f"client-{number}") for number in range(clients)
+            ]
             memories = [Memory(home, PROJECTS[n % 2]) for n, home in enumerate(homes)]
             memories[0].add("The model is warm.")
             backend = memories[0].status().backend
@@ -93,7 +95,9 @@ def main(clients: int, seconds: int) -> None:
         lines = map(json.loads, served.log.read_text().splitlines())
         statuses = Counter(line["status"] for line in lines if "status" in line)
         with serving(folder / "server") as served:
-            after = {name: Memory(join(served, folder / "after"), name) for name in PROJECTS}
+            after = {
+                name: Memory(make_client_home(served, folder / "after"), name) for name in PROJECTS
+            }
             lost = sum(not is_present(after[project], id) for project, id in tally.acknowledged)
             is_sound = all(memory.verify().ok for memory in after.values())
     print(f"{clients} clients for {seconds} s on {backend}: {statuses.total():,} requests")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import click
 from msgspec import Struct, convert
 
-from benchmarks.programs import BIN, MEM
+from benchmarks.timed_commands import BIN, MEM
 
 COMMIT = "git init -q -b main && git add -A && git commit -q -m Start"
 BY_PRODUCTS = ("__pycache__", ".pytest_cache", "CMakeFiles")
@@ -175,7 +175,7 @@ def advice(match: dict[str, Any]) -> str:
     return "\n".join([match["fix"], *match["commands"], *match["files"], *changed])
 
 
-def holds(match: dict[str, Any], lesson: Lesson) -> bool:
+def contains_fix(match: dict[str, Any], lesson: Lesson) -> bool:
     return all(mark in advice(match) for mark in lesson.fix)
 
 
@@ -185,8 +185,12 @@ def score(
     """The score of one lesson, and what fell short."""
     # Where the output shows several errors, the lessons of the others are rightly returned too.
     shown = [other for other in episode.lessons if other.error in output]
-    own = [m for m in matches if holds(m, lesson) or not any(holds(m, other) for other in shown)]
-    found = any(holds(match, lesson) for match in own)
+    own = [
+        m
+        for m in matches
+        if contains_fix(m, lesson) or not any(contains_fix(m, other) for other in shown)
+    ]
+    found = any(contains_fix(match, lesson) for match in own)
     fixes = {mark for other in episode.lessons for mark in other.fix}
     wrong = {*BY_PRODUCTS, *episode.noise, *fixes} - set(lesson.fix)
     extras = sorted(mark for mark in wrong if any(mark in advice(match) for match in own))

@@ -8,7 +8,7 @@ from random import Random
 
 import click
 
-from benchmarks.programs import mem
+from benchmarks.timed_commands import mem
 
 ERROR = "ModuleNotFoundError: No module named 'package_{}'\n"
 TRACEBACK = 'Traceback (most recent call last):\n  File "/srv/shop/app.py", line 3, in <module>\n'

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.programs import BIN, mem, run
+from benchmarks.timed_commands import BIN, mem, run
 
 PROJECT = "history"
 """The project that the replay learns into."""

@@ -47,7 +47,7 @@ class Result:
         return not (self.lost or self.halves or self.problems)
 
 
-class WatchedLog(FileLog):
+class ReportingLog(FileLog):
     """Says when it starts to write, since most writers are only waiting at most moments."""
 
     def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
@@ -64,7 +64,7 @@ class WatchedLog(FileLog):
 
 def open_memory(home: Path, say: Callable[[str], None] = lambda _: None) -> Memory:
     store = open_store(home, "shop", HashEmbedder())
-    store.log = WatchedLog(store.log.folder, say)
+    store.log = ReportingLog(store.log.folder, say)
     return memory_from_stores([store])
 
 
@@ -86,7 +86,7 @@ def pair(life: int, number: int) -> list[str]:
     return [f"Note {number} of writer {life}, {half} half." for half in ("first", "second")]
 
 
-class Crew:
+class WriterPool:
     """The living writers, and what all that ever lived have said."""
 
     def __init__(self, home: Path) -> None:
@@ -143,7 +143,7 @@ def run(home: Path, kills: int, seed: int) -> Result:
     dice = random.Random(seed)
     with open_memory(home.with_name("warm")) as warm:  # Each fork then starts with its imports.
         warm.add("Warm.")
-    with closing(Crew(home)) as crew:
+    with closing(WriterPool(home)) as crew:
         for _ in range(kills):
             while len(crew.living) < WRITERS:
                 crew.start_one()
@@ -154,7 +154,7 @@ def run(home: Path, kills: int, seed: int) -> Result:
     return examine(home, crew)
 
 
-def examine(home: Path, crew: Crew) -> Result:
+def examine(home: Path, crew: WriterPool) -> Result:
     with open_memory(home) as memory:
         problems = [*crew.problems, *memory.verify().problems]
         found = {key: sum(is_live(memory, text) for text in pair(*key)) for key in crew.said}

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import click
 
-from benchmarks.programs import Run, mem, run
+from benchmarks.timed_commands import TimedRun, mem, run
 from memory_pipeline.embedding.onnx import WEIGHTS, model_file
 
 COMPARED_QUERIES = 50
 
 
-def bare(texts: list[str]) -> Run:
+def bare(texts: list[str]) -> TimedRun:
     files = (model_file("tokenizer.json"), model_file(WEIGHTS["int8"]))
     script = Path(__file__).with_name("bare_embedding.py")
     return run([sys.executable, str(script), *map(str, files)], texts)

@@ -40,7 +40,7 @@ from memory_pipeline.workflow.definition.loader import canonical
 
 FACTOR = 8
 TOO_STEEP = 16
-PATIENCE_SECONDS = 5
+TIMEOUT_SECONDS = 5
 NOISE_SECONDS = 0.002
 """A shorter time counts as this long, so that no ratio is one of two tiny numbers."""
 REFUSALS = (InputError, UnreadableError)
@@ -152,7 +152,7 @@ def grown(shape: str, size: int) -> str:
 def seconds(parser: Parser, text: str) -> float:
     """By the thread's clock: while a timer is set, that of the process moves only in ticks."""
     start = time.thread_time()
-    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE_SECONDS)
+    signal.setitimer(signal.ITIMER_VIRTUAL, TIMEOUT_SECONDS)
     try:
         with suppress(TimeoutError, *REFUSALS):
             parser(text)
@@ -171,7 +171,7 @@ def growth(parser: Parser, shape: str, size: int) -> Growth:
     for _ in range(3):
         small, large = min(small, seconds(parser, texts[0])), min(large, seconds(parser, texts[1]))
         ratio = large / max(small, NOISE_SECONDS)
-        if large >= PATIENCE_SECONDS:
+        if large >= TIMEOUT_SECONDS:
             return Growth(float("inf"), large, shape, size)
         if not FACTOR * 1.25 < ratio < FACTOR * 4:
             break

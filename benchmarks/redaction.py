@@ -19,7 +19,7 @@ from msgspec import Struct, convert
 from memory_pipeline.redaction import redact
 
 _ALPHANUMERIC = string.ascii_letters + string.digits
-_TELLING = 8
+_MIN_LEAK = 8
 """A secret has leaked if so many of its characters are left in a row."""
 
 SHAPES: dict[str, Callable[[Random], str]] = {
@@ -44,8 +44,8 @@ class Planted(NamedTuple):
     secret: str
 
     def leaks_into(self, text: str) -> bool:
-        starts = range(len(self.secret) - _TELLING + 1)
-        return any(self.secret[start : start + _TELLING] in text for start in starts)
+        starts = range(len(self.secret) - _MIN_LEAK + 1)
+        return any(self.secret[start : start + _MIN_LEAK] in text for start in starts)
 
 
 BATCHES = convert(

@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from benchmarks.back_ends import on_servers, servers, use_embedded
-from benchmarks.sets import Question, RetrievalSet, read_sets
+from benchmarks.retrieval_sets import Question, RetrievalSet, read_sets
 from memory_pipeline import Memory
-from scripts.scratch import Urls
+from scripts.scratch_database import Urls
 
 FLOOR = 0.6
 DOMAINS = {"locomo": "chat", "scifact": "science"}

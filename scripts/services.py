@@ -72,14 +72,14 @@ class Server:
         def is_settled() -> bool:
             return self.answers() or bool(self._process and self._process.poll() is not None)
 
-        if not (_comes_true(is_settled, _START_SECONDS) and self.answers()):
+        if not (_wait_until(is_settled, _START_SECONDS) and self.answers()):
             sys.exit(f"{type(self).__name__} did not start. See {self.folder / 'log'}.")
 
     def stop(self) -> None:
         for ending in (self.stop_signal, signal.SIGKILL):
             if pid := self.pid():
                 os.kill(pid, ending)
-                _comes_true(lambda: not self.pid(), 60)
+                _wait_until(lambda: not self.pid(), 60)
 
     def _spawn(self, *command: str | Path, **variables: str) -> None:
         with open(self.folder / "log", "ab") as log:
@@ -95,7 +95,7 @@ class Server:
 
     def _own_folder(self, name: str) -> Path:
         (folder := self.folder / name).mkdir(0o700, parents=True, exist_ok=True)
-        return _handed_over(folder)
+        return _chown_to_nobody(folder)
 
 
 class PostgreSQL(Server):
@@ -218,7 +218,7 @@ def _base() -> Path:
     return BASE
 
 
-def _handed_over(path: Path) -> Path:
+def _chown_to_nobody(path: Path) -> Path:
     if _IS_ROOT:
         os.chown(path, _NOBODY, _NOBODY)
     return path
@@ -235,7 +235,7 @@ def _free_ports(count: int) -> list[int]:
         return [one.getsockname()[1] for one in sockets]
 
 
-def _comes_true(condition: Callable[[], bool], seconds: float) -> bool:
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         if condition():

@@ -11,7 +11,7 @@ from memory_pipeline import Memory, ModelUnavailableError
 from memory_pipeline.embedding.onnx import OnnxEmbedder
 from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.resident.lifecycle import stop_resident
-from scripts.scratch import running
+from scripts.scratch_database import running_servers
 from tests.support import needs_torch, residents_under
 from tests.support.index_servers import isolated, skip_or_fail
 from tests.support.messages_api import KEY, serving_messages
@@ -63,7 +63,7 @@ def with_resident(monkeypatch):
 
 @pytest.fixture(scope="session")
 def shared_servers():
-    return running() or skip_or_fail("needs PostgreSQL and OpenSearch: make services")
+    return running_servers() or skip_or_fail("needs PostgreSQL and OpenSearch: make services")
 
 
 @pytest.fixture

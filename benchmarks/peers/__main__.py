@@ -12,7 +12,7 @@ from benchmarks.peers.bench import Bench, Figure
 from benchmarks.peers.failures import failures
 from benchmarks.peers.growth import growth
 from benchmarks.peers.quality import quality, rerank
-from benchmarks.peers.results import describe, keep_result, read_results
+from benchmarks.peers.results import describe, read_results, save_result
 from benchmarks.peers.speed import fresh, ingest, warm
 from benchmarks.peers.systems import CHECKOUT
 
@@ -39,7 +39,7 @@ def main(data: Path, only: tuple[str, ...], trial: bool) -> None:
             figures = list(MEASURES[name](bench))
             click.echo("\n".join(map(describe, figures)))
             if not trial:
-                keep_result(file, name, figures)
+                save_result(file, name, figures)
     known = {one.name: one for result in read_results(file).values() for one in result.figures}
     if not trial and known.keys() >= chart.PANELS.keys():
         CHART.write_text(chart.draw(known))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import click
 
+from benchmarks.peers.embedding_cache import CachedEmbedder
 from benchmarks.peers.systems import POIMEN, System, peer, poimen
-from benchmarks.peers.vectors import KeptEmbedder
-from benchmarks.sets import RetrievalSet, read_sets
+from benchmarks.retrieval_sets import RetrievalSet, read_sets
 
 
 class Figure(NamedTuple):
@@ -37,8 +37,8 @@ class Bench:
     def systems(self, *names: str) -> list[System]:
         return [poimen(self.scratch) if one == POIMEN else peer(one, self.work) for one in names]
 
-    def embedder(self, precision: str) -> KeptEmbedder:
-        return KeptEmbedder(precision, self.work)
+    def embedder(self, precision: str) -> CachedEmbedder:
+        return CachedEmbedder(precision, self.work)
 
     def scaled(self, count: int) -> int:
         return max(round(count * self.share), 2)

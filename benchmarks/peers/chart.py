@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from html import escape
 
 from benchmarks.peers.bench import Figure
-from benchmarks.peers.results import shown
+from benchmarks.peers.results import format_value
 from benchmarks.peers.systems import POIMEN
 
 PANELS = {
@@ -64,4 +64,4 @@ def _panel(figure: Figure) -> Iterator[str]:
         kind = "own" if system.startswith(POIMEN) else "peer"
         yield f'<text y="{y + 12}">{escape(system)}</text>'
         yield f'<rect class="{kind}" x="{_LABEL}" y="{y}" width="{width}" height="15" rx="2"/>'
-        yield f'<text x="{_LABEL + width + 6}" y="{y + 12}">{shown(value, figure.unit)}</text>'
+        yield f'<text x="{_LABEL + width + 6}" y="{y + 12}">{format_value(value, figure.unit)}</text>'

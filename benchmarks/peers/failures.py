@@ -5,7 +5,7 @@ from statistics import median
 
 from benchmarks.peers.bench import Bench, Figure
 from benchmarks.peers.drivers.poimen import PROJECT
-from benchmarks.peers.speed import in_turns
+from benchmarks.peers.speed import interleave
 from benchmarks.peers.systems import FIXCACHE, POIMEN
 from benchmarks.recurrences import read_failures, recall_and_wrong, taught_and_asked
 
@@ -40,6 +40,6 @@ def failures(bench: Bench) -> Iterator[Figure]:
         command = ["--db", folder / FIXCACHE / "fixcache.db", "darwin", "classify", "--json", "-"]
         return peer.run("fixcache", *command, stdin=taught[turn]["output"]).seconds
 
-    times = in_turns({POIMEN: mem, FIXCACHE: fixcache}, min(bench.scaled(LOOKUPS), len(taught)))
+    times = interleave({POIMEN: mem, FIXCACHE: fixcache}, min(bench.scaled(LOOKUPS), len(taught)))
     medians = {name: 1000 * median(seconds) for name, seconds in times.items()}
     yield Figure("Look-up from a fresh process", "ms", medians)

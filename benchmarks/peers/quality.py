@@ -6,7 +6,7 @@ from statistics import mean
 
 from benchmarks.peers.bench import Bench, Figure
 from benchmarks.peers.systems import CHROMA, MEM0, POIMEN, System
-from benchmarks.sets import DEPTH, RetrievalSet
+from benchmarks.retrieval_sets import DEPTH, RetrievalSet
 from memory_pipeline import Memory
 from memory_pipeline.config.settings import Settings
 

@@ -21,14 +21,14 @@ def read_results(file: Path) -> dict[str, Result]:
     return msgspec.json.decode(file.read_bytes(), type=dict[str, Result]) if file.exists() else {}
 
 
-def keep_result(file: Path, measure: str, figures: list[Figure]) -> None:
+def save_result(file: Path, measure: str, figures: list[Figure]) -> None:
     """Replace one measure's figures. The others' stay."""
     result = Result(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), _machine(), figures)
     content = msgspec.json.encode(read_results(file) | {measure: result})
     file.write_bytes(msgspec.json.format(content))
 
 
-def shown(value: float, unit: str) -> str:
+def format_value(value: float, unit: str) -> str:
     """A figure with no unit is a score from 0 to 1."""
     if not unit:
         return f"{value:.3f}"
@@ -36,7 +36,9 @@ def shown(value: float, unit: str) -> str:
 
 
 def describe(figure: Figure) -> str:
-    values = (f"{name}: {shown(value, figure.unit)}" for name, value in figure.values.items())
+    values = (
+        f"{name}: {format_value(value, figure.unit)}" for name, value in figure.values.items()
+    )
     return f"{figure.name:38}{'   '.join(values)}"
 
 

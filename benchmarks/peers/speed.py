@@ -13,7 +13,7 @@ from benchmarks.peers.bench import Bench, Figure
 from benchmarks.peers.drivers import Notes
 from benchmarks.peers.drivers.poimen import PROJECT
 from benchmarks.peers.systems import CHROMA, MEM0, POIMEN, System
-from benchmarks.serving import serving
+from benchmarks.team_server import serving
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.embedding import Embedder
 
@@ -47,7 +47,7 @@ def fresh(bench: Bench) -> Iterator[Figure]:
             CLIENT: partial(mem, {"POIMEN_HOME": str(bench.scratch / "client"), **client}),
             **{system.name: partial(script, system) for system in peers},
         }
-        times = in_turns(ways, len(queries))
+        times = interleave(ways, len(queries))
     medians = {name: 1000 * median(seconds[1:]) for name, seconds in times.items()}
     yield Figure("Search from a fresh process", "ms", medians)
 
@@ -66,7 +66,7 @@ def warm(bench: Bench) -> Iterator[Figure]:
         ways = {x.name: partial(search, x, stores[x.name]) for x in bench.systems(*SEARCHERS)}
         times = {
             system: [one for turn in turns for one in turn]
-            for system, turns in in_turns(ways, ROUNDS).items()
+            for system, turns in interleave(ways, ROUNDS).items()
         }
         name = f"Warm search, {count:,} records"
         yield Figure(name, "ms", {system: median(some) for system, some in times.items()})
@@ -84,11 +84,11 @@ def ingest(bench: Bench) -> Iterator[Figure]:
         seconds: float = system.drive(store, "ingest", first=dict([first]), notes=dict(rest)).answer
         return count / seconds
 
-    rates = in_turns({one.name: partial(rate, one) for one in bench.systems(*SEARCHERS)}, ROUNDS)
+    rates = interleave({one.name: partial(rate, one) for one in bench.systems(*SEARCHERS)}, ROUNDS)
     yield Figure("Ingest", "records/s", {system: median(some) for system, some in rates.items()})
 
 
-def in_turns(ways: Mapping[str, Callable[[int], T]], turns: int) -> dict[str, list[T]]:
+def interleave(ways: Mapping[str, Callable[[int], T]], turns: int) -> dict[str, list[T]]:
     results = defaultdict(list)
     for turn in range(turns):
         for name, way in ways.items():

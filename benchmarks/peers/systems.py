@@ -31,7 +31,7 @@ QUIET = {
 }
 
 
-class Ran(NamedTuple):
+class TimedOutput(NamedTuple):
     answer: Any
     seconds: float
 
@@ -44,7 +44,9 @@ class System:
     stores: Path
     """Where its filled stores are."""
 
-    def run(self, program: str, *arguments: object, stdin: str = "", **variables: str) -> Ran:
+    def run(
+        self, program: str, *arguments: object, stdin: str = "", **variables: str
+    ) -> TimedOutput:
         """A fresh process that prints JSON."""
         command = [str(self.programs / program), *map(str, arguments)]
         env = self.environment | variables
@@ -55,9 +57,9 @@ class System:
         seconds = time.perf_counter() - started
         if done.returncode:
             raise click.ClickException(f"{self.name} failed:\n{done.stderr[-3000:]}")
-        return Ran(json.loads(done.stdout), seconds)
+        return TimedOutput(json.loads(done.stdout), seconds)
 
-    def drive(self, store: Path, task: str, **arguments: object) -> Ran:
+    def drive(self, store: Path, task: str, **arguments: object) -> TimedOutput:
         """A task of `drivers/__main__.py`."""
         store.mkdir(parents=True, exist_ok=True)
         driver = ["-m", "benchmarks.peers.drivers", self.name.lower(), store, task]

@@ -20,7 +20,7 @@ from typing import Any
 import click
 import msgspec
 
-from benchmarks.recipes import surroundings as around
+from benchmarks.recipes import output_noise as around
 
 COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]|\x1b\(B")
 # Tools see only this, PATH and an empty home, and none of them may go online.

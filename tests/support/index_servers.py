@@ -7,7 +7,7 @@ import pytest
 
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.index.servers.replica import Replica, ReplicaSource, connect_servers
-from scripts.scratch import scratch
+from scripts.scratch_database import scratch_database
 
 
 def skip_or_fail(reason):
@@ -17,7 +17,7 @@ def skip_or_fail(reason):
 @contextmanager
 def isolated(shared, monkeypatch):
     """A new database, named in the environment."""
-    with scratch(shared) as urls:
+    with scratch_database(shared) as urls:
         for variable, url in urls.variables().items():
             monkeypatch.setenv(variable, url)
         yield urls

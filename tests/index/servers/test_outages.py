@@ -18,7 +18,7 @@ from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.index.servers.postgres_client import Connection
 from memory_pipeline.memory.admin.health import probe_services
-from scripts.scratch import Urls
+from scripts.scratch_database import Urls
 from scripts.services import INSTALLED, Services
 from tests.support import eventually, mem, run, texts, write
 from tests.support.index_servers import isolated, skip_or_fail
@@ -154,13 +154,13 @@ def test_a_rebuild_without_opensearch_fails_before_it_begins(memory, services, h
 def test_a_takeover_while_opensearch_is_away_clears_it_later(
     memory, services, servers, tmp_path, embedder
 ):
-    [old] = servers.word_indexes()
+    [old] = servers.opensearch_indexes()
     servers.sql("UPDATE poimen.indexes SET role = NULL")
     with Memory(tmp_path / "second", "other", embedder=embedder) as second:
         with hanging(services.opensearch):
             assert second.add("Second home.").degraded
         eventually(lambda: not second.query("home").degraded)
-    assert old not in servers.word_indexes()
+    assert old not in servers.opensearch_indexes()
 
 
 @pytest.mark.parametrize("block", ["read_only_allow_delete", "write"])

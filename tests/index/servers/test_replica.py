@@ -78,7 +78,7 @@ def test_both_back_ends_give_the_same_answers(filled, laptop):
 def test_a_write_is_in_both_servers_when_it_is_acknowledged(memory, servers):
     for number, text in enumerate(["Port 8080 is taken.", "Port 8081 is free."], 1):
         memory.add(text)
-        [(schema,)], [index] = schemas(servers), servers.word_indexes()
+        [(schema,)], [index] = schemas(servers), servers.opensearch_indexes()
         assert servers.sql(f"SELECT count(*) FROM {schema}.vectors") == [(number,)]
         query = {"query": {"match": {"terms": "port"}}}
         assert servers.client().count(index=index, body=query)["count"] == number
@@ -92,7 +92,7 @@ def test_a_rebuild_moves_between_back_ends_and_embeds_nothing(memory, laptop, se
         assert report.embedded == 0
         there.add(f"Written at {len(embedder.embedded)}.")
     assert answers(memory) == answers(laptop)
-    assert (len(schemas(servers)), len(servers.word_indexes())) == (1, 1)
+    assert (len(schemas(servers)), len(servers.opensearch_indexes())) == (1, 1)
 
 
 def test_the_servers_catch_up_with_what_was_written_without_them(filled, laptop, notes, tmp_path):
@@ -115,7 +115,7 @@ def test_lost_data_comes_back_without_embedding(filled, servers, home, embedder,
         for name in ("index", "snapshots"):
             shutil.rmtree(home / name)
     if lost in ("opensearch", "database"):
-        servers.client().indices.delete(index=servers.word_indexes())
+        servers.client().indices.delete(index=servers.opensearch_indexes())
     if lost in ("tables", "database"):
         servers.sql(f"DROP SCHEMA {schemas(servers)[0][0]} CASCADE")
     if lost == "database":
@@ -144,7 +144,9 @@ def test_drift_in_either_server_is_named_and_repaired(filled, servers, store, ha
         tamper(servers, harm)
     else:
         query = {"query": {"match": {"terms": "port"}}}
-        servers.client().delete_by_query(index=servers.word_indexes(), body=query, refresh=True)
+        servers.client().delete_by_query(
+            index=servers.opensearch_indexes(), body=query, refresh=True
+        )
     assert named in filled.verify().problems[0]
     assert needs_repair(store)
     report = filled.rebuild()
@@ -155,7 +157,7 @@ def test_drift_in_either_server_is_named_and_repaired(filled, servers, store, ha
 def test_only_its_alias_says_what_an_index_is_for(memory, servers):
     memory.add("Port 8080 is taken.")
     memory.rebuild()
-    [name] = servers.word_indexes()
+    [name] = servers.opensearch_indexes()
     [alias] = servers.client().indices.get_alias(index=name)[name]["aliases"]
     assert ("draft" in name, alias.endswith("-live")) == (False, True)
 
@@ -163,18 +165,18 @@ def test_only_its_alias_says_what_an_index_is_for(memory, servers):
 @pytest.mark.parametrize("role", ["live", "draft"])
 def test_the_index_of_a_load_that_was_cut_off_is_deleted(memory, servers, role):
     memory.add("Port 8080 is taken.")
-    [name], indices = servers.word_indexes(), servers.client().indices
+    [name], indices = servers.opensearch_indexes(), servers.client().indices
     stem = name.rpartition("-")[0]
     indices.delete_alias(index=name, name=f"{stem}-live")
     indices.put_alias(index=name, name=f"{stem}-{role}-loading")
     memory.rebuild()
-    assert [left == name for left in servers.word_indexes()] == [False]
+    assert [left == name for left in servers.opensearch_indexes()] == [False]
 
 
 def test_a_dry_run_leaves_the_servers_as_they_were(filled, servers):
-    before = schemas(servers), servers.word_indexes()
+    before = schemas(servers), servers.opensearch_indexes()
     assert filled.rebuild(dry_run=True, verify_parity=True).parity.ok
-    assert (schemas(servers), servers.word_indexes()) == before
+    assert (schemas(servers), servers.opensearch_indexes()) == before
 
 
 def test_a_changed_model_is_refused_until_a_rebuild(filled, monkeypatch):
@@ -188,7 +190,7 @@ def test_a_changed_model_is_refused_until_a_rebuild(filled, monkeypatch):
 
 @pytest.mark.parametrize("project", ["shop", "unwritten"])
 def test_a_second_home_is_refused(filled, servers, tmp_path, embedder, monkeypatch, project):
-    before = answers(filled), schemas(servers), servers.word_indexes()
+    before = answers(filled), schemas(servers), servers.opensearch_indexes()
 
     def assert_refused():
         with Memory(tmp_path / "second", project, embedder=embedder) as second:
@@ -206,7 +208,7 @@ def test_a_second_home_is_refused(filled, servers, tmp_path, embedder, monkeypat
         with Memory(tmp_path / "second", project, embedder=embedder) as second:
             second.add("A private port.")
     assert_refused()
-    assert (answers(filled), schemas(servers), servers.word_indexes()) == before
+    assert (answers(filled), schemas(servers), servers.opensearch_indexes()) == before
 
 
 def test_the_home_may_move_or_be_restored_from_its_logs(filled, home, tmp_path, embedder):
@@ -253,14 +255,14 @@ def test_an_administrator_can_hand_the_servers_to_another_home(memory, servers, 
     memory.add("First home.")
     with Memory(project="other", embedder=embedder) as other:
         other.add("First home.")
-    old = servers.word_indexes()
+    old = servers.opensearch_indexes()
     assert len(old) == 2
     servers.sql("UPDATE poimen.indexes SET role = NULL")
     with Memory(tmp_path / "second", "shop", embedder=embedder) as second:
         second.add("Second home.")
         assert texts(second.query("home")) == ["Second home."]
     assert len(schemas(servers)) == 1
-    assert [name in old for name in servers.word_indexes()] == [False]
+    assert [name in old for name in servers.opensearch_indexes()] == [False]
 
 
 def test_migrations_run_in_order_and_a_newer_schema_is_refused(memory, servers, monkeypatch):

@@ -397,7 +397,7 @@ def dump_of(servers):
     rows = [servers.sql(f"SELECT t::text FROM {row[0]}.{row[1]} t") for row in servers.sql(tables)]
     client = servers.client()
     client.indices.refresh()
-    return repr([rows, *(client.search(index=name) for name in servers.word_indexes())])
+    return repr([rows, *(client.search(index=name) for name in servers.opensearch_indexes())])
 
 
 def test_the_servers_no_longer_hold_the_secret(servers, memory, home):

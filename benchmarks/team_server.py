@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from benchmarks.programs import MEM
+from benchmarks.timed_commands import MEM
 from memory_pipeline.server.api.rate_limits import Kind
 from memory_pipeline.server.auth.tokens import TokenStore
 
 
-class Served(NamedTuple):
+class RunningServer(NamedTuple):
     process: subprocess.Popen[bytes]
     url: str
     token: str
@@ -21,7 +21,7 @@ class Served(NamedTuple):
 
 
 @contextmanager
-def serving(home: Path, port: int = 0) -> Iterator[Served]:
+def serving(home: Path, port: int = 0) -> Iterator[RunningServer]:
     token = TokenStore(home).issue("benchmark", {"*": "admin"}, None).token
     limits = {f"POIMEN_LIMIT_{kind.upper()}": str(10**9) for kind in get_args(Kind)}
     env = os.environ | limits | {"POIMEN_HOME": str(home)}
@@ -32,12 +32,12 @@ def serving(home: Path, port: int = 0) -> Iterator[Served]:
     ):
         try:
             assert process.stdout
-            yield Served(process, json.loads(process.stdout.readline())["url"], token, log)
+            yield RunningServer(process, json.loads(process.stdout.readline())["url"], token, log)
         finally:
             process.terminate()
 
 
-def join(served: Served, home: Path) -> Path:
+def make_client_home(served: RunningServer, home: Path) -> Path:
     """Make a home a client of the server."""
     home.mkdir(exist_ok=True)
     (home / "poimen.toml").write_text(f'url = "{served.url}"\ntoken = "{served.token}"\n')

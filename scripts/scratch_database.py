@@ -29,14 +29,14 @@ class Urls(NamedTuple):
     def client(self) -> OpenSearch:
         return OpenSearch([self.opensearch], timeout=60)
 
-    def word_indexes(self) -> list[str]:
+    def opensearch_indexes(self) -> list[str]:
         """The names of the OpenSearch indexes that belong to this database."""
         [(is_set_up,)] = self.sql("SELECT to_regclass('poimen.installation') IS NOT NULL")
         ids = self.sql("SELECT id FROM poimen.installation") if is_set_up else []
         return [name for (id,) in ids for name in self.client().indices.get(index=f"poimen-{id}-*")]
 
 
-def running() -> Urls | None:
+def running_servers() -> Urls | None:
     """The servers that `make services` has named, if they answer."""
     with suppress(FileNotFoundError, psycopg.OperationalError):
         values = dict(word.split("=", 1) for word in shlex.split(URLS.read_text()) if "=" in word)
@@ -46,7 +46,7 @@ def running() -> Urls | None:
 
 
 @contextmanager
-def scratch(shared: Urls) -> Iterator[Urls]:
+def scratch_database(shared: Urls) -> Iterator[Urls]:
     """A new database. Its indexes in OpenSearch go with it."""
     name = f"poimen_scratch_{os.urandom(6).hex()}"
     shared.sql(f"CREATE DATABASE {name}")
@@ -54,6 +54,6 @@ def scratch(shared: Urls) -> Iterator[Urls]:
     try:
         yield own
     finally:
-        for index in own.word_indexes():
+        for index in own.opensearch_indexes():
             own.client().indices.delete(index=index)
         shared.sql(f"DROP DATABASE {name} WITH (FORCE)")

@@ -15,13 +15,13 @@ BIN = Path(sys.executable).parent
 MEM = str(BIN / "mem")
 
 
-class Run(NamedTuple):
+class TimedRun(NamedTuple):
     answer: Any
     seconds: float
     megabytes: float
 
 
-def run(command: list[str], stdin: object = None) -> Run:
+def run(command: list[str], stdin: object = None) -> TimedRun:
     """A fresh process: its JSON output, its time, and its peak memory."""
     with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile() as printed:
         json.dump(stdin, given)
@@ -34,8 +34,8 @@ def run(command: list[str], stdin: object = None) -> Run:
             raise click.ClickException(f"{command[:2]} failed.")
         printed.seek(0)
         unit = 2**20 if sys.platform == "darwin" else 2**10
-        return Run(json.loads(printed.read() or "null"), seconds, usage.ru_maxrss / unit)
+        return TimedRun(json.loads(printed.read() or "null"), seconds, usage.ru_maxrss / unit)
 
 
-def mem(*arguments: str) -> Run:
+def mem(*arguments: str) -> TimedRun:
     return run([MEM, *arguments, "--json"])

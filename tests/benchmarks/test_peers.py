@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks.peers import chart
 from benchmarks.peers.bench import Figure
-from benchmarks.peers.results import keep_result, read_results
+from benchmarks.peers.embedding_cache import CachedEmbedder
+from benchmarks.peers.results import read_results, save_result
 from benchmarks.peers.systems import poimen
-from benchmarks.peers.vectors import KeptEmbedder
-from benchmarks.sets import Question
+from benchmarks.retrieval_sets import Question
 
 
 def test_a_document_is_ranked_by_its_best_chunk():
@@ -21,8 +21,8 @@ def test_a_document_is_ranked_by_its_best_chunk():
 
 def test_a_kept_vector_is_the_models_own(tmp_path, model):
     texts = ["Use port 8081.", "Backups run at night."]
-    KeptEmbedder("int8", tmp_path).embed(texts[:1])
-    assert np.array_equal(KeptEmbedder("int8", tmp_path).embed(texts), model.embed(texts))
+    CachedEmbedder("int8", tmp_path).embed(texts[:1])
+    assert np.array_equal(CachedEmbedder("int8", tmp_path).embed(texts), model.embed(texts))
 
 
 def test_a_driver_finds_what_its_store_was_filled_with(tmp_path, model):
@@ -36,7 +36,7 @@ def test_a_driver_finds_what_its_store_was_filled_with(tmp_path, model):
 def test_a_measure_replaces_only_its_own_figures(tmp_path):
     file = tmp_path / "results.json"
     for measure, value in (("warm", 1), ("ingest", 2), ("warm", 3)):
-        keep_result(file, measure, [Figure(measure, "ms", {"Poimen": value})])
+        save_result(file, measure, [Figure(measure, "ms", {"Poimen": value})])
     kept = {name: one.figures[0].values["Poimen"] for name, one in read_results(file).items()}
     assert kept == {"warm": 3, "ingest": 2}
 

@@ -13,7 +13,7 @@ from memory_pipeline.embedding.onnx import REVISION, OnnxEmbedder
 from memory_pipeline.system.progress import batched
 
 
-class KeptEmbedder(OnnxEmbedder):
+class CachedEmbedder(OnnxEmbedder):
     """The default model, whose vector of a text depends on nothing else and so can be kept."""
 
     def __init__(self, precision: str, folder: Path) -> None:
