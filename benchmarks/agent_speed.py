@@ -1,4 +1,4 @@
-"""The commands that agents call, in a full memory, against a bare interpreter."""
+"""Time the commands that agents call, in a full memory, against a bare interpreter."""
 
 import asyncio
 import json
@@ -54,8 +54,8 @@ def failed(conversation: str, output: str, command: str = "pytest -q") -> Event:
     return event("PostToolUseFailure", conversation, command, error=f"Exit code 1\n{output}")
 
 
-def hook(given: Event) -> TimedRun:
-    return run([MEM, "hook", "--agent", "claude"], given)
+def hook(payload: Event) -> TimedRun:
+    return run([MEM, "hook", "--agent", "claude"], payload)
 
 
 def fill_memory(corpus: Corpus) -> None:
@@ -97,7 +97,7 @@ def report_commands(queries: list[str]) -> None:
 
 
 def seconds_until_advised(number: int) -> float:
-    """Teach a correction by hooks, and fail in new conversations until it is told."""
+    """Teach a correction through hooks, and time how soon a new conversation gets it."""
     wrong, right = (f"tool{number} build {flag}" for flag in ("--fast", "--quick"))
     refusal = f"tool{number}: error: unrecognized arguments: --fast"
     hook(failed(f"teacher{number}", refusal, wrong))
@@ -146,8 +146,8 @@ def report_growth(query: str) -> None:
     record = read_record(str(home))
     assert record
     for number in range(HOOKS // 100):
-        for given in conversation_events(number):
-            send = partial(send_request, record, ["hook"], {STDIN: json.dumps(given).encode()})
+        for payload in conversation_events(number):
+            send = partial(send_request, record, ["hook"], {STDIN: json.dumps(payload).encode()})
             if not any(send()[0] == DONE for _ in range(10)):
                 raise click.ClickException("The resident process does not answer.")
         if (number + 1) % 50 == 0:

@@ -1,4 +1,4 @@
-"""Open one home on either back end, whatever the environment names."""
+"""Selection of the embedded index or the servers for a benchmark, overriding the environment."""
 
 import os
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def servers() -> Urls:
 
 @contextmanager
 def on_servers(shared: Urls) -> Iterator[None]:
-    """What is opened within this uses a scratch database."""
+    """Point the environment at a scratch database on the servers."""
     with scratch_database(shared) as urls:
         os.environ.update(urls.variables())
         try:

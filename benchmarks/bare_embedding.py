@@ -1,6 +1,6 @@
-"""The yardstick: embed a JSON list of texts from stdin with ONNX Runtime, and do nothing else.
+"""The baseline for learning: embed a JSON list of texts from stdin with ONNX Runtime alone.
 
-Usage: bare_embedding.py TOKENIZER WEIGHTS. It uses the fastest arrangement that is known to us.
+Usage: bare_embedding.py TOKENIZER WEIGHTS. It uses the fastest configuration that we know.
 """
 
 import json

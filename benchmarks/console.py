@@ -33,7 +33,7 @@ REPEATS = 9
 def fill(store: Store, corpus: Corpus) -> None:
     now, captures = time.time(), CaptureLog(store).log
     for rows in batched(range(len(corpus.texts)), 2000):
-        events = [one for row in rows for one in corpus.events(row)]
+        events = [event for row in rows for event in corpus.events(row)]
         events += [
             e.LessonLearned(Lesson(f"{row:016x}", f"KeyError: 'key_{row}'", "Set it.", "python"))
             for row in rows[::10]
@@ -46,7 +46,7 @@ def fill(store: Store, corpus: Corpus) -> None:
             for row in rows
         )
         captures.append([("CommandRan", msgspec.json.encode(CommandRan(run))) for run in failed])
-    corpus.name = store.embedder.name  # So that the real model's queries are taken.
+    corpus.name = store.embedder.name  # So that the index accepts the real model's queries.
     load_embedded(store, corpus)
     with store.writing() as index:
         sign_lessons(index)

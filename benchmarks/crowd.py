@@ -30,13 +30,13 @@ class Tally:
 
 def work(memory: Memory, seed: int, killed: threading.Event, tally: Tally) -> None:
     notes = sorted((project_root() / "data/knowledge").glob("*.md"))
-    words, dice = " ".join(note.read_text() for note in notes).split(), random.Random(seed)
+    words, rng = " ".join(note.read_text() for note in notes).split(), random.Random(seed)
 
     def text(length: int) -> str:
-        return " ".join(dice.choices(words, k=length))
+        return " ".join(rng.choices(words, k=length))
 
     def error() -> str:
-        return f"KeyError: 'field_{dice.randrange(500)}_name'"
+        return f"KeyError: 'field_{rng.randrange(500)}_name'"
 
     def add() -> None:
         tally.acknowledged.append((memory.project, memory.add(text(40)).id))
@@ -54,7 +54,7 @@ def work(memory: Memory, seed: int, killed: threading.Event, tally: Tally) -> No
         "context": (5, lambda: memory.context(task=text(6))),
     }
     while not killed.is_set():
-        [name] = dice.choices(list(mix), [share for share, _ in mix.values()])
+        [name] = rng.choices(list(mix), [share for share, _ in mix.values()])
         started = time.perf_counter()
         try:
             mix[name][1]()
@@ -85,13 +85,13 @@ def main(clients: int, seconds: int) -> None:
             memories[0].add("The model is warm.")
             backend = memories[0].status().backend
             running = [
-                threads.submit(work, one, n, killed, tally) for n, one in enumerate(memories)
+                threads.submit(work, client, n, killed, tally) for n, client in enumerate(memories)
             ]
             time.sleep(seconds)
             killed.set()
             served.process.kill()
-            for one in running:
-                one.result()
+            for future in running:
+                future.result()
         lines = map(json.loads, served.log.read_text().splitlines())
         statuses = Counter(line["status"] for line in lines if "status" in line)
         with serving(folder / "server") as served:

@@ -1,4 +1,4 @@
-"""What the engine adds to a step, in runs of 5 and of 50 steps whose agents do nearly nothing."""
+"""Time the workflow engine's overhead for a step, in runs of 5 and 50 steps with trivial agents."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def poimen(*arguments: str) -> Any:
 
 
 def overhead(steps: int, parallel: int) -> float:
-    """Seconds a step. Each step waits for two of the row before it, in rows of four."""
+    """Return the engine's seconds for a step. Steps form rows of four; each needs two above it."""
     builder = Workflow.builder().model("default", provider="command", argv=["sh", "-c", AGENT])
     for n in range(steps):
         row = n - n % LANES - LANES
@@ -41,12 +41,12 @@ def overhead(steps: int, parallel: int) -> float:
         repository = str(copy_sample(Path(folder, "shop")))
         status = poimen("run", str(file), "--repo", repository, "--parallel", str(parallel))
         events = poimen("log", status["run"])["events"]
-    times = {one["type"]: datetime.fromisoformat(one["time"]).timestamp() for one in events}
-    working = sum(one["data"].get("seconds", 0) for one in events) / parallel
-    each = (times["AttemptLearned"] - times["BaseChecked"] - working) / steps
+    times = {event["type"]: datetime.fromisoformat(event["time"]).timestamp() for event in events}
+    working = sum(event["data"].get("seconds", 0) for event in events) / parallel
+    per_step = (times["AttemptLearned"] - times["BaseChecked"] - working) / steps
     reviewed = sum(step["stage"] == "review" for step in status["steps"])
-    print(f"{steps} steps, --parallel {parallel}: {reviewed} in review, {each:.2f} s a step")
-    return each
+    print(f"{steps} steps, --parallel {parallel}: {reviewed} in review, {per_step:.2f} s a step")
+    return per_step
 
 
 def rendering() -> float:

@@ -79,7 +79,7 @@ def total(scores: Iterable[Score]) -> Score:
 
 
 class Player:
-    """One episode in a folder of its own, watched through `mem run`, `mem capture` or neither."""
+    """Plays one episode in its own folder, through `mem run`, `mem capture` or neither."""
 
     def __init__(self, episode: Episode, scratch: Path, mode: str) -> None:
         self.episode, self.scratch, self.mode = episode, scratch, mode
@@ -144,7 +144,7 @@ class Player:
         return output
 
     def play(self) -> dict[str, str]:
-        """For the error of each lesson, the output of the first failing run that showed it."""
+        """Play the episode. Map each lesson's error to the first failing output that had it."""
         for name, text in self.episode.files.items():
             self.edit(name, "", text)
         self.shell(Step(run=COMMIT if self.episode.git else ""))
@@ -170,7 +170,7 @@ class Player:
 
 
 def advice(match: dict[str, Any]) -> str:
-    """All that a match offers as the fix. The context lines of its diff are no part of that."""
+    """Return all the text that a match offers as the fix, without its diff's context lines."""
     changed = [line for line in match["diff"].splitlines() if line.startswith(("+", "-"))]
     return "\n".join([match["fix"], *match["commands"], *match["files"], *changed])
 
@@ -182,7 +182,7 @@ def contains_fix(match: dict[str, Any], lesson: Lesson) -> bool:
 def score(
     episode: Episode, lesson: Lesson, output: str, matches: list[dict[str, Any]]
 ) -> tuple[Score, list[str]]:
-    """The score of one lesson, and what fell short."""
+    """Return the score of one lesson, and a description of each shortfall."""
     # Where the output shows several errors, the lessons of the others are rightly returned too.
     shown = [other for other in episode.lessons if other.error in output]
     own = [

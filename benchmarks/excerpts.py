@@ -26,12 +26,12 @@ def main(file: Path) -> None:
     logs = [json.loads(line) for line in file.read_bytes().splitlines()]
     excerpts = {
         "The excerpt": [
-            signed.excerpt if (signed := signature(one["log"])) else "" for one in logs
+            signed.excerpt if (signed := signature(row["log"])) else "" for row in logs
         ],
-        "The last 2,000 characters": [one["log"][-2000:] for one in logs],
+        "The last 2,000 characters": [row["log"][-2000:] for row in logs],
     }
     for label, texts in excerpts.items():
-        found = sum(finds(text, one["chunk"]) for text, one in zip(texts, logs, strict=True))
+        found = sum(finds(text, row["chunk"]) for text, row in zip(texts, logs, strict=True))
         longest = max(map(len, texts))
         print(
             f"{label}: {found} of {len(logs)} ({found / len(logs):.1%}); at most {longest:,} long"

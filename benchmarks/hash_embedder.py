@@ -1,4 +1,4 @@
-"""An embedder for runs that are about the store, where the model's time would be in the way."""
+"""A fake embedder, for measuring the store without the model's time."""
 
 from collections.abc import Sequence
 from hashlib import shake_128
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 class HashEmbedder:
-    """Vectors that mean nothing and cost nothing."""
+    """An embedder whose vectors are hashes of the text: instant, and meaningless."""
 
     name = "hash"
 

@@ -35,9 +35,9 @@ class Result:
     acknowledged: int
     lost: int
     halves: int
-    """Batches of which only a part is there."""
+    """Batches that were only partly stored."""
     unacknowledged: int
-    """Batches that are there whole, though their writers were killed before they said so."""
+    """Batches that were fully stored, but whose writers were killed before acknowledging."""
     torn: int
     segments: int
     problems: list[str]
@@ -48,117 +48,117 @@ class Result:
 
 
 class ReportingLog(FileLog):
-    """Says when it starts to write, since most writers are only waiting at most moments."""
+    """A log that reports when a write starts, so that kills can be aimed at writes."""
 
-    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, report: Callable[[str], None]) -> None:
         super().__init__(folder, segment_bytes=32 << 10)
-        self._say = say
+        self._report = report
 
     def _write(self, batch: bytes) -> None:
-        """In two parts, because a kill never lands inside one small `write`."""
-        self._say("writing")
+        """Write in two parts, because a kill never lands inside one small `write`."""
+        self._report("writing")
         cut = random.randrange(1, len(batch))
         super()._write(batch[:cut])
         super()._write(batch[cut:])
 
 
-def open_memory(home: Path, say: Callable[[str], None] = lambda _: None) -> Memory:
+def open_memory(home: Path, report: Callable[[str], None] = lambda _: None) -> Memory:
     store = open_store(home, "shop", HashEmbedder())
-    store.log = ReportingLog(store.log.folder, say)
+    store.log = ReportingLog(store.log.folder, report)
     return memory_from_stores([store])
 
 
-def write_forever(home: Path, life: int, pipe: int) -> None:
-    """Add notes in pairs, and say how far each pair has got."""
+def write_forever(home: Path, writer_id: int, pipe: int) -> None:
+    """Add notes in pairs, and report each pair's progress through a pipe."""
 
-    def say(word: str) -> None:
-        os.write(pipe, f"{word} {life} {number}\n".encode())
+    def report(word: str) -> None:
+        os.write(pipe, f"{word} {writer_id} {number}\n".encode())
 
-    random.seed(life)
+    random.seed(writer_id)
     logging.disable(logging.WARNING)
-    memory = open_memory(home, say)
+    memory = open_memory(home, report)
     for number in count():
-        memory.add_many({"text": text} for text in pair(life, number))
-        say("acknowledged")
+        memory.add_many({"text": text} for text in pair(writer_id, number))
+        report("acknowledged")
 
 
-def pair(life: int, number: int) -> list[str]:
-    return [f"Note {number} of writer {life}, {half} half." for half in ("first", "second")]
+def pair(writer_id: int, number: int) -> list[str]:
+    return [f"Note {number} of writer {writer_id}, {half} half." for half in ("first", "second")]
 
 
 class WriterPool:
-    """The living writers, and what all that ever lived have said."""
+    """The running writer processes, and the progress that every writer has reported."""
 
     def __init__(self, home: Path) -> None:
-        self.living: dict[int, BaseProcess] = {}
-        self.said: dict[tuple[int, int], str] = {}
+        self.running: dict[int, BaseProcess] = {}
+        self.progress: dict[tuple[int, int], str] = {}
         self.problems: list[str] = []
-        self._home, self._lives = home, count()
-        self._heard, self._pipe = os.pipe()
+        self._home, self._writer_ids = home, count()
+        self._read_end, self._write_end = os.pipe()
 
     def start_one(self) -> None:
-        life = next(self._lives)
-        self.living[life] = multiprocessing.get_context("fork").Process(
-            target=write_forever, args=(self._home, life, self._pipe), daemon=True
+        writer_id = next(self._writer_ids)
+        self.running[writer_id] = multiprocessing.get_context("fork").Process(
+            target=write_forever, args=(self._home, writer_id, self._write_end), daemon=True
         )
-        self.living[life].start()
+        self.running[writer_id].start()
 
-    def kill(self, life: int) -> None:
-        writer = self.living.pop(life)
+    def kill(self, writer_id: int) -> None:
+        writer = self.running.pop(writer_id)
         writer.kill()
         writer.join()
         if writer.exitcode != -signal.SIGKILL:
-            self.problems.append(f"Writer {life} failed by itself.")
+            self.problems.append(f"Writer {writer_id} failed by itself.")
         writer.close()
 
     def next_to_write(self) -> int:
-        """Wait for a living writer to start a write, or to fail."""
+        """Wait for a writer to start a write or to fail, and return its id."""
         self.listen()
         while True:
-            ends = {writer.sentinel: life for life, writer in self.living.items()}
-            ready, _, _ = select.select([self._heard, *ends], [], [])
-            if lives := [*self.listen(), *(ends[one] for one in ready if one in ends)]:
-                return lives[-1]
+            ends = {writer.sentinel: writer_id for writer_id, writer in self.running.items()}
+            ready, _, _ = select.select([self._read_end, *ends], [], [])
+            if writer_ids := [*self.listen(), *(ends[fd] for fd in ready if fd in ends)]:
+                return writer_ids[-1]
 
     def listen(self) -> list[int]:
-        """Note what has been said since the last time. Returns who has started a write."""
+        """Read new progress reports, and return the ids of the writers that started a write."""
         writing = []
-        while select.select([self._heard], [], [], 0)[0]:
-            for line in os.read(self._heard, 1 << 20).decode().splitlines():
-                word, life, number = line.split()
-                self.said[int(life), int(number)] = word
-                writing += [int(life)] if word == "writing" else []
+        while select.select([self._read_end], [], [], 0)[0]:
+            for line in os.read(self._read_end, 1 << 20).decode().splitlines():
+                word, writer_id, number = line.split()
+                self.progress[int(writer_id), int(number)] = word
+                writing += [int(writer_id)] if word == "writing" else []
         return writing
 
     def close(self) -> None:
-        for life in [*self.living]:
-            self.kill(life)
+        for writer_id in [*self.running]:
+            self.kill(writer_id)
         self.listen()
-        os.close(self._heard)
-        os.close(self._pipe)
+        os.close(self._read_end)
+        os.close(self._write_end)
 
 
 def run(home: Path, kills: int, seed: int) -> Result:
-    """Two kills in three are of the writer that has just started to write. The third is of any."""
-    dice = random.Random(seed)
+    """Kill writers repeatedly: the one that is writing two times in three, else a random one."""
+    rng = random.Random(seed)
     with open_memory(home.with_name("warm")) as warm:  # Each fork then starts with its imports.
         warm.add("Warm.")
-    with closing(WriterPool(home)) as crew:
+    with closing(WriterPool(home)) as pool:
         for _ in range(kills):
-            while len(crew.living) < WRITERS:
-                crew.start_one()
-            for _ in range(dice.randint(1, 3)):
-                writing = crew.next_to_write()
-            time.sleep(dice.choice([0, 0.001, 0.005]) * dice.random())
-            crew.kill(writing if dice.random() < 2 / 3 else dice.choice([*crew.living]))
-    return examine(home, crew)
+            while len(pool.running) < WRITERS:
+                pool.start_one()
+            for _ in range(rng.randint(1, 3)):
+                writing = pool.next_to_write()
+            time.sleep(rng.choice([0, 0.001, 0.005]) * rng.random())
+            pool.kill(writing if rng.random() < 2 / 3 else rng.choice([*pool.running]))
+    return examine(home, pool)
 
 
-def examine(home: Path, crew: WriterPool) -> Result:
+def examine(home: Path, pool: WriterPool) -> Result:
     with open_memory(home) as memory:
-        problems = [*crew.problems, *memory.verify().problems]
-        found = {key: sum(is_live(memory, text) for text in pair(*key)) for key in crew.said}
-    acknowledged = {key for key, word in crew.said.items() if word == "acknowledged"}
+        problems = [*pool.problems, *memory.verify().problems]
+        found = {key: sum(is_live(memory, text) for text in pair(*key)) for key in pool.progress}
+    acknowledged = {key for key, word in pool.progress.items() if word == "acknowledged"}
     log = FileLog(home / "log/shop/learn")
     return Result(
         acknowledged=len(acknowledged),

@@ -42,7 +42,7 @@ FACTOR = 8
 TOO_STEEP = 16
 TIMEOUT_SECONDS = 5
 NOISE_SECONDS = 0.002
-"""A shorter time counts as this long, so that no ratio is one of two tiny numbers."""
+"""Shorter times are rounded up to this, so that no ratio divides two tiny numbers."""
 REFUSALS = (InputError, UnreadableError)
 
 Parser = Callable[[str], object]
@@ -84,7 +84,7 @@ def learn(kind: FileType, text: str) -> object:
 
 
 def board(text: str) -> object:
-    """What follows a form feed is the file of the task T1."""
+    """Parse a text as a task board. Whatever follows a form feed is the file of task T1."""
     with tempfile.TemporaryDirectory() as top:
         (index := Path(top, INDEX)).parent.mkdir()
         for path, part in zip((index, index.with_name("T1.md")), text.split("\f"), strict=False):
@@ -93,7 +93,7 @@ def board(text: str) -> object:
 
 
 def hook_payload(text: str) -> object:
-    """As a command's output in the forms that agents parse, and as a patch."""
+    """Parse a text as each agent's hook payload: as a command's output, and as a patch."""
     make, patch = {"command": "make"}, {"command": f"*** Begin Patch\n{text}"}
     uses: list[tuple[str, str, str, object, dict[str, object]]] = [
         ("claude", "PostToolUseFailure", "Bash", make, {"error": text}),
@@ -110,9 +110,11 @@ def hook_payload(text: str) -> object:
     ]
     return [
         AGENTS[agent].read(
-            JsonFields({"hook_event_name": event, "tool_name": tool, "tool_input": given, **result})
+            JsonFields(
+                {"hook_event_name": event, "tool_name": tool, "tool_input": tool_input, **result}
+            )
         )
-        for agent, event, tool, given, result in uses
+        for agent, event, tool, tool_input, result in uses
     ]
 
 
@@ -138,7 +140,7 @@ FAMILIES = convert(
 
 
 def grown(shape: str, size: int) -> str:
-    """A text of about `size` characters. All its runs have the same number of repetitions."""
+    """Expand a shape to about `size` characters, repeating each `«run»` equally often."""
     times = size // sum(len(unit) + 3 * unit.count("§") for unit in re.findall("«([^»]*)»", shape))
 
     def run(unit: re.Match[str]) -> str:
@@ -150,7 +152,7 @@ def grown(shape: str, size: int) -> str:
 
 
 def seconds(parser: Parser, text: str) -> float:
-    """By the thread's clock: while a timer is set, that of the process moves only in ticks."""
+    """Return a parser's CPU time, by the thread's clock: a timer makes the process's coarse."""
     start = time.thread_time()
     signal.setitimer(signal.ITIMER_VIRTUAL, TIMEOUT_SECONDS)
     try:
@@ -162,9 +164,10 @@ def seconds(parser: Parser, text: str) -> float:
 
 
 def growth(parser: Parser, shape: str, size: int) -> Growth:
-    """A ratio that looks steep is measured up to three times, and the least times count.
+    """Measure how a parser's time grows on one shape.
 
-    One that is steep only between times too short to trust is measured on longer inputs.
+    A steep ratio is measured up to three times, and the shortest times count. If those are too
+    short to trust, it is measured again on longer inputs.
     """
     texts = grown(shape, size), grown(shape, size * FACTOR)
     small = large = float("inf")
@@ -197,16 +200,16 @@ def main(names: tuple[str, ...], size: int, tries: int, seed: int) -> None:
         family, parser = FAMILIES[name], PARSERS[name]
         shapes = [family.at_random(rng) for _ in range(tries)] or list(family.listed())
         sizes = {size, family.longest_line // FACTOR or size}
-        seconds(parser, grown(shapes[0], size))  # What loads on first use would hide growth.
-        found = [growth(parser, shape, one) for one in sizes for shape in shapes]
+        seconds(parser, grown(shapes[0], size))  # Warm up: lazy loading would hide growth.
+        found = [growth(parser, shape, length) for length in sizes for shape in shapes]
         print(
             f"{name}: {len(shapes)} shapes, steepest ratio {max(found).ratio:.1f}, "
-            f"slowest {max(one.seconds for one in found) * 1000:.0f} ms",
+            f"slowest {max(result.seconds for result in found) * 1000:.0f} ms",
             flush=True,
         )
-        for one in (one for one in found if one.ratio > TOO_STEEP):
+        for ratio, taken, shape, length in (result for result in found if result.ratio > TOO_STEEP):
             is_steep = True
-            print(f"  {one.ratio:.0f} times from {one.size}, {one.seconds:.2f} s: {one.shape!r}")
+            print(f"  {ratio:.0f} times from {length}, {taken:.2f} s: {shape!r}")
     raise SystemExit(is_steep)
 
 

@@ -17,35 +17,35 @@ Failed = dict[str, Any]
 
 
 def read_failures(file: Path) -> list[Failed]:
-    return [one for one in map(json.loads, file.read_bytes().splitlines()) if one["exit"]]
+    return [run for run in map(json.loads, file.read_bytes().splitlines()) if run["exit"]]
 
 
 def taught_and_asked(failures: list[Failed]) -> tuple[list[Failed], list[Failed]]:
-    return [one for one in failures if one["stored"]], [one for one in failures if one["run"] != 1]
+    return [run for run in failures if run["stored"]], [run for run in failures if run["run"] != 1]
 
 
 def recall_and_wrong(asked: list[Failed], answers: list[str | None]) -> tuple[float, float]:
-    """Of the look-ups that have a right answer, and of all."""
-    pairs = [(answer, one["expect"]) for answer, one in zip(answers, asked, strict=True)]
+    """Return recall among look-ups that have a right answer, and wrong fixes among all."""
+    pairs = [(answer, run["expect"]) for answer, run in zip(answers, asked, strict=True)]
     recall = mean(answer == right for answer, right in pairs if right)
     return recall, mean(answer not in (None, right) for answer, right in pairs)
 
 
 def score(failures: list[Failed], show_misses: bool) -> str:
-    """An answer is the first exact match. Each fix is taught as the name of its fault."""
+    """Teach each fault's name as its fix, and score the first exact match of each look-up."""
     (taught, asked), answers = taught_and_asked(failures), []
     with tempfile.TemporaryDirectory() as home, Memory(home, "benchmark") as memory:
-        for one in taught:
-            memory.teach(one["output"], fix=one["fault"], tool=one["tool"])
-        for one in asked:
-            matches = memory.lookup(one["output"], tool=one["tool"])
+        for run in taught:
+            memory.teach(run["output"], fix=run["fault"], tool=run["tool"])
+        for run in asked:
+            matches = memory.lookup(run["output"], tool=run["tool"])
             answers.append(next((match.fix for match in matches if match.match == "exact"), None))
-            if show_misses and answers[-1] != one["expect"]:
-                print(f"  {one['id']}: expected {one['expect']}, got {answers[-1]}")
+            if show_misses and answers[-1] != run["expect"]:
+                print(f"  {run['id']}: expected {run['expect']}, got {answers[-1]}")
         named = [
-            bool(signed and str(one["cause"]) in signed.summary)
-            for one in failures
-            for signed in [memory.signature(one["output"], tool=one["tool"])]
+            bool(signed and str(run["cause"]) in signed.summary)
+            for run in failures
+            for signed in [memory.signature(run["output"], tool=run["tool"])]
         ]
     recall, wrong = recall_and_wrong(asked, answers)
     return (

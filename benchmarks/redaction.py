@@ -20,7 +20,7 @@ from memory_pipeline.redaction import redact
 
 _ALPHANUMERIC = string.ascii_letters + string.digits
 _MIN_LEAK = 8
-"""A secret has leaked if so many of its characters are left in a row."""
+"""A secret has leaked if this many consecutive characters of it remain."""
 
 SHAPES: dict[str, Callable[[Random], str]] = {
     "password": lambda rng: "".join(rng.choices(_ALPHANUMERIC, k=14)),
@@ -35,7 +35,7 @@ SHAPES: dict[str, Callable[[Random], str]] = {
 
 class Batch(Struct):
     secrets: list[str]
-    """Each has one shape's name between `«` and `»`, where its secret stands."""
+    """Templates, each with a shape's name between `«` and `»` where the secret goes."""
     harmless: list[str]
 
 

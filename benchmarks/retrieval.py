@@ -40,7 +40,7 @@ def load(data: RetrievalSet, home: Path) -> Corpus:
 def report_ranking(corpora: list[Corpus], label: str, options: dict[str, Any]) -> float:
     scores = defaultdict[str, list[float]](list)
     for corpus in corpora:
-        scores[corpus.name] += [one.ndcg_in(corpus.memory, **options) for one in corpus.queries]
+        scores[corpus.name] += [query.ndcg_in(corpus.memory, **options) for query in corpus.queries]
     means = {name: mean(values) for name, values in scores.items()}
     sets = "  ".join(f"{name} {value:.3f}" for name, value in means.items())
     print(f"nDCG@10 {label:9} mean {mean(means.values()):.3f}  {sets}")
@@ -50,9 +50,10 @@ def report_ranking(corpora: list[Corpus], label: str, options: dict[str, Any]) -
 def compare_back_ends(corpora: list[Corpus], home: Path, shared: Urls) -> None:
     embedded = report_ranking(corpora, "embedded", {})
     with on_servers(shared):
-        moved = [replace(one, memory=Memory(home, one.memory.project)) for one in corpora]
-        reports = [one.memory.rebuild() for one in moved]
-        swapped, anew = sum(one.swapped for one in reports), sum(one.embedded for one in reports)
+        moved = [replace(corpus, memory=Memory(home, corpus.memory.project)) for corpus in corpora]
+        reports = [corpus.memory.rebuild() for corpus in moved]
+        swapped = sum(report.swapped for report in reports)
+        anew = sum(report.embedded for report in reports)
         print(f"Moved {swapped} of {len(reports)} projects to the servers, embedding {anew} anew")
         print(f"Servers less embedded: {report_ranking(moved, 'servers', {}) - embedded:+.4f}")
 

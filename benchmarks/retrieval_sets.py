@@ -1,4 +1,4 @@
-"""Retrieval sets in the BEIR layout, and the measure of a ranking."""
+"""Retrieval sets in the BEIR layout, and nDCG to score a ranking."""
 
 import json
 import math
@@ -21,7 +21,7 @@ class Document(NamedTuple):
     text: str
 
     def whole(self) -> str:
-        """For a system that has no field for a title."""
+        """Return the title and the text together, for systems that have no title field."""
         return f"{self.title}\n{self.text}".strip()
 
 
@@ -30,7 +30,7 @@ class Question(NamedTuple):
     gains: dict[str, int]
 
     def ndcg(self, sources: Iterable[str]) -> float:
-        """nDCG@10. A document that is named again, for another chunk, keeps its first place."""
+        """Return nDCG@10. A document with several chunks counts once, at its best rank."""
         found = [self.gains.get(source, 0) for source in dict.fromkeys(sources)]
         return _gain(found) / _gain(sorted(self.gains.values(), reverse=True))
 
@@ -48,11 +48,11 @@ class RetrievalSet(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Folders whose names differ only by a number, as LoCoMo's do, are pooled by query."""
+        """The folder's name without a trailing number, so that LoCoMo's parts are pooled."""
         return self.folder.rstrip("-0123456789")
 
     def add_to(self, memory: Memory) -> None:
-        memory.add_many(one._asdict() for one in self.documents)
+        memory.add_many(document._asdict() for document in self.documents)
 
 
 def read_sets(folder: Path) -> list[RetrievalSet]:
@@ -69,8 +69,8 @@ def _read_set(folder: Path) -> RetrievalSet:
     corpus, queries = (map(json.loads, lines(f"{name}.jsonl")) for name in ("corpus", "queries"))
     return RetrievalSet(
         folder.name,
-        [Document(one["_id"], one["title"], one["text"]) for one in corpus if one["text"].strip()],
-        [Question(one["text"], gains[one["_id"]]) for one in queries],
+        [Document(row["_id"], row["title"], row["text"]) for row in corpus if row["text"].strip()],
+        [Question(row["text"], gains[row["_id"]]) for row in queries],
     )
 
 

@@ -38,7 +38,7 @@ FILTERS = {
 
 
 class Corpus:
-    """Records and queries from one distribution. It stands in for the embedding model too."""
+    """Synthetic records and queries from one distribution. It also acts as the embedder."""
 
     name = "synthetic"
 
@@ -86,12 +86,12 @@ class Corpus:
         return [self.texts[row] for row in best if scores[row] > -np.inf]
 
     def _directions(self, count: int) -> NDArray[np.float32]:
-        """As in a model's vectors, some dimensions vary far more than others."""
+        """Return random unit vectors in which, as in a model's, a few dimensions dominate."""
         spread = (np.arange(DIMENSION, dtype=np.float32) + 10) ** -0.5
         return _unit(self._random.standard_normal((count, DIMENSION), np.float32) * spread)
 
     def _texts(self, subtopics: NDArray[np.int64]) -> list[str]:
-        """Half of a text's words are everyone's, and half are its subtopic's favourites."""
+        """Return texts whose words are half common to all, and half specific to the subtopic."""
         weights = 1 / np.arange(30, VOCABULARY + 30)
         ranks = self._random.choice(VOCABULARY, (len(subtopics), WORDS), p=weights / weights.sum())
         ranks[:, ::2] = (ranks[:, ::2] % 200 + subtopics[:, None] * 997) % VOCABULARY
@@ -140,7 +140,7 @@ def measure(home: Path, corpus: Corpus) -> dict[str, float]:
             shares = []
             for vector in list(corpus.queries.values())[:100]:
                 found = index.finder.nearest(vector, Filter(("L1",), tags), DEPTH)
-                texts, exact = {one.text for one in found}, corpus.exact(vector, tags)
+                texts, exact = {hit.text for hit in found}, corpus.exact(vector, tags)
                 shares.append([np.mean([text in texts for text in exact[:k]]) for k in (10, DEPTH)])
             for k, recall in zip((10, DEPTH), np.mean(shares, axis=0), strict=True):
                 figures[f"Recall of the best {k}, {label}"] = recall
@@ -158,7 +158,7 @@ def main(records: int, queries: int) -> None:
         with closing(open_store(home, PROJECT, corpus)) as store:
             for rows in batched(range(records), 2000):
                 store.log.append(
-                    [e.encode_event(one) for row in rows for one in corpus.events(row)]
+                    [e.encode_event(event) for row in rows for event in corpus.events(row)]
                 )
             folding = seconds(load_embedded, store, corpus)
         embedded = {"Load in s": folding, **measure(home, corpus)}

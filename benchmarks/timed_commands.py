@@ -22,12 +22,12 @@ class TimedRun(NamedTuple):
 
 
 def run(command: list[str], stdin: object = None) -> TimedRun:
-    """A fresh process: its JSON output, its time, and its peak memory."""
-    with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile() as printed:
-        json.dump(stdin, given)
-        given.seek(0)
+    """Run a command in a new process, and return its JSON output, time and peak memory."""
+    with tempfile.TemporaryFile("w+") as input_file, tempfile.TemporaryFile() as printed:
+        json.dump(stdin, input_file)
+        input_file.seek(0)
         started = time.perf_counter()
-        process = subprocess.Popen(command, stdin=given, stdout=printed)
+        process = subprocess.Popen(command, stdin=input_file, stdout=printed)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         if status:

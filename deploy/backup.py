@@ -20,24 +20,27 @@ RUN_FOLDERS = ("runs", "plans", "skill-runs")
 
 
 def kept_files(home: Path) -> Iterator[File]:
-    """The log comes after `server/`, so that no idempotency key stands for a write it lacks."""
+    """Yield the files to back up.
+
+    The log is read after `server/`, so that no idempotency key refers to a write that is missing.
+    """
     yield from files_under(home / "poimen.toml")
     yield from files_under(home / "prompts")
     yield from files_under(home / "server")
     log = home / "log"
     yield from files_under(log / ".repositories.json")
-    # A link to a volume that is gone is a fault, and not a home that has yet to be written to.
+    # A dangling symlink to the log must fail the backup, not pass for a home with no log yet.
     for project in folders_in(log) if log in home.iterdir() else []:
         for stream in folders_in(project):
-            for one in folders_in(stream) if stream.name in RUN_FOLDERS else [stream]:
-                yield from stream_files(one)
+            for folder in folders_in(stream) if stream.name in RUN_FOLDERS else [stream]:
+                yield from stream_files(folder)
     for fingerprints in filter(Path.is_file, sorted(log.glob("purged-*.json"))):
         yield from files_under(fingerprints)
     yield from files_under(home / "blobs")
 
 
 def folders_in(folder: Path) -> list[Path]:
-    """A glob would pass over a folder that may not be read, and leave the backup short."""
+    """List a folder's subfolders. Unlike a glob, this fails if the folder is unreadable."""
     return sorted(path for path in folder.iterdir() if path.is_dir())
 
 
@@ -51,10 +54,11 @@ def files_under(path: Path) -> Iterator[File]:
 
 
 def stream_files(stream: Path) -> Iterator[File]:
-    """A stream at one moment. Without the lock, a segment that is sealed meanwhile is missed.
+    """Yield a consistent copy of a stream's files, taken under its lock.
 
-    Writers wait only while what may change is read. A sealed segment of `learn` is at most
-    replaced, by a purge, so it is enough to have opened it.
+    Without the lock, a segment that is sealed meanwhile would be missed. Writers wait only while
+    mutable files are read: a sealed segment of `learn` can only be replaced, by a purge, so it is
+    enough to open it under the lock.
     """
     with ExitStack() as opened:
         with open(os.open(stream / "lock", os.O_RDONLY | os.O_CREAT, 0o600)) as lock:
@@ -86,15 +90,15 @@ def member(name: Path, kind: bytes, mode: int, size: int = 0) -> tarfile.TarInfo
 
 
 def main() -> str | None:
-    """Returns what went wrong."""
+    """Write the backup, and return an error message if that fails."""
     if len(sys.argv) > 1 or sys.stdout.isatty() or not os.environ.get("POIMEN_HOME"):
         return "Usage: POIMEN_HOME=FOLDER poimen-backup > backup.tar.gz"
     home = Path(os.environ["POIMEN_HOME"]).expanduser()
     if not os.path.isdir(home):
         return f"The backup failed: there is no home at {home}. Check POIMEN_HOME."
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):  # Each sealed segment of a stream is held open.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     try:
         write_archive(home)
     except OSError as error:

@@ -1,1 +1,1 @@
-"""Programs for those who work on Poimen."""
+"""Scripts for developing Poimen."""

@@ -1,4 +1,4 @@
-"""Room in the servers of `make services` for one test or benchmark, which is cleared after it."""
+"""A temporary database on the servers of `make services`, for one test or benchmark."""
 
 import os
 import shlex
@@ -21,7 +21,7 @@ class Urls(NamedTuple):
         return dict(zip(VARIABLES, self, strict=True))
 
     def sql(self, statements: str) -> list[Any]:
-        """The rows of the first statement, if it has any."""
+        """Run SQL, and return the first statement's rows, if any."""
         with psycopg.connect(self.postgres, autocommit=True, connect_timeout=10) as connection:
             cursor = connection.execute(statements)
             return cursor.fetchall() if cursor.description else []
@@ -30,14 +30,14 @@ class Urls(NamedTuple):
         return OpenSearch([self.opensearch], timeout=60)
 
     def opensearch_indexes(self) -> list[str]:
-        """The names of the OpenSearch indexes that belong to this database."""
+        """Return the names of the OpenSearch indexes that belong to this database."""
         [(is_set_up,)] = self.sql("SELECT to_regclass('poimen.installation') IS NOT NULL")
         ids = self.sql("SELECT id FROM poimen.installation") if is_set_up else []
         return [name for (id,) in ids for name in self.client().indices.get(index=f"poimen-{id}-*")]
 
 
 def running_servers() -> Urls | None:
-    """The servers that `make services` has named, if they answer."""
+    """Return the URLs that `make services` wrote, or `None` unless both servers answer."""
     with suppress(FileNotFoundError, psycopg.OperationalError):
         values = dict(word.split("=", 1) for word in shlex.split(URLS.read_text()) if "=" in word)
         urls = Urls(*(values[name] for name in VARIABLES))
@@ -47,7 +47,7 @@ def running_servers() -> Urls | None:
 
 @contextmanager
 def scratch_database(shared: Urls) -> Iterator[Urls]:
-    """A new database. Its indexes in OpenSearch go with it."""
+    """Create a database, and afterwards drop it with its OpenSearch indexes."""
     name = f"poimen_scratch_{os.urandom(6).hex()}"
     shared.sql(f"CREATE DATABASE {name}")
     own = shared._replace(postgres=urlsplit(shared.postgres)._replace(path=f"/{name}").geturl())

@@ -53,7 +53,7 @@ class Server:
         raise NotImplementedError
 
     def pid(self) -> int | None:
-        """The recorded process, if it still is this server."""
+        """Return the recorded process id, if that process is still this server."""
         if self._process:
             self._process.poll()
         with suppress(FileNotFoundError):
@@ -232,7 +232,7 @@ def _write_private(path: Path, text: str) -> None:
 def _free_ports(count: int) -> list[int]:
     with ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [one.getsockname()[1] for one in sockets]
+        return [listener.getsockname()[1] for listener in sockets]
 
 
 def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:

@@ -40,7 +40,9 @@ def main(data: Path, only: tuple[str, ...], trial: bool) -> None:
             click.echo("\n".join(map(describe, figures)))
             if not trial:
                 save_result(file, name, figures)
-    known = {one.name: one for result in read_results(file).values() for one in result.figures}
+    known = {
+        figure.name: figure for result in read_results(file).values() for figure in result.figures
+    }
     if not trial and known.keys() >= chart.PANELS.keys():
         CHART.write_text(chart.draw(known))
         click.echo(f"Wrote {file} and {CHART}")

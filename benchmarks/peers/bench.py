@@ -1,4 +1,4 @@
-"""What every measure is given, and what it gives."""
+"""The input (`Bench`) and the output (`Figure`) of each side-by-side measurement."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,17 +16,17 @@ class Figure(NamedTuple):
     name: str
     unit: str
     values: dict[str, float]
-    """By system, or by the number of records."""
+    """The figure's values, keyed by system or by number of records."""
 
 
 @dataclass
 class Bench:
     data: Path
     work: Path
-    """Kept between runs."""
+    """The folder that is kept between runs."""
     scratch: Path
     share: float
-    """Of the usual numbers of records and runs."""
+    """The fraction of the usual numbers of records and runs to use."""
 
     @cached_property
     def sets(self) -> list[RetrievalSet]:
@@ -35,7 +35,7 @@ class Bench:
         raise click.ClickException(f"{self.data / 'retrieval'} has no sets in the BEIR layout.")
 
     def systems(self, *names: str) -> list[System]:
-        return [poimen(self.scratch) if one == POIMEN else peer(one, self.work) for one in names]
+        return [poimen(self.scratch) if name == POIMEN else peer(name, self.work) for name in names]
 
     def embedder(self, precision: str) -> CachedEmbedder:
         return CachedEmbedder(precision, self.work)

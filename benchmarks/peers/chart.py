@@ -64,4 +64,5 @@ def _panel(figure: Figure) -> Iterator[str]:
         kind = "own" if system.startswith(POIMEN) else "peer"
         yield f'<text y="{y + 12}">{escape(system)}</text>'
         yield f'<rect class="{kind}" x="{_LABEL}" y="{y}" width="{width}" height="15" rx="2"/>'
-        yield f'<text x="{_LABEL + width + 6}" y="{y + 12}">{format_value(value, figure.unit)}</text>'
+        label = format_value(value, figure.unit)
+        yield f'<text x="{_LABEL + width + 6}" y="{y + 12}">{label}</text>'

@@ -1,4 +1,4 @@
-"""Recognising a failure that recurs, as `benchmarks.recurrences` scores it, and how soon."""
+"""Accuracy and speed in recognising a recurring failure, scored as in `benchmarks.recurrences`."""
 
 from collections.abc import Iterator
 from statistics import median
@@ -22,8 +22,8 @@ def failures(bench: Bench) -> Iterator[Figure]:
         answers = system.drive(
             folder / system.name,
             "recall",
-            lessons=[(one["output"], one["tool"], one["fault"]) for one in taught],
-            failures=[(one["output"], one["tool"]) for one in later],
+            lessons=[(run["output"], run["tool"], run["fault"]) for run in taught],
+            failures=[(run["output"], run["tool"]) for run in later],
         ).answer
         recall[system.name], wrong[system.name] = (
             100 * share for share in recall_and_wrong(later, answers)

@@ -27,7 +27,7 @@ from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.system.progress import batched
 
 SIZES = (100, 10_000, 25_000, 100_000)
-"""The first shows what any size costs, such as imports. From the third, `add` scans no vectors."""
+"""The first size shows fixed costs, such as imports. From the third, `add` scans no vectors."""
 RECORDS_A_LESSON = 100
 CALLS = 100
 
@@ -78,7 +78,7 @@ def _failure(number: int) -> str:
 
 
 def _measured(operation: Operation, home: Path, texts: list[str]) -> tuple[float, float]:
-    """Seconds, and the process's peak of memory in megabytes."""
+    """Return an operation's seconds, and the process's peak memory in megabytes."""
     taken, unit = operation(home, texts), 2**20 if sys.platform == "darwin" else 2**10
     return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
 

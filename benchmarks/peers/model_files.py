@@ -45,7 +45,7 @@ def _copy_model(folder: Path) -> None:
 
 
 def _as_downloaded(cache: Path, repository: str) -> Path:
-    """A repository's folder in the layout of the Hugging Face cache."""
+    """Create a repository's folder in the layout of the Hugging Face cache."""
     folder = cache / f"models--{repository.replace('/', '--')}"
     (snapshot := folder / "snapshots" / REVISION).mkdir(parents=True)
     (folder / "refs").mkdir()

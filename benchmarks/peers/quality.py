@@ -20,11 +20,13 @@ def quality(bench: Bench) -> Iterator[Figure]:
         for system in bench.systems(MEM0, CHROMA):
             scores[data.name][system.name] += _peer_scores(bench, data, system)
     figures = [
-        Figure(f"nDCG@10, {name}", "", {system: mean(some) for system, some in systems.items()})
+        Figure(f"nDCG@10, {name}", "", {system: mean(values) for system, values in systems.items()})
         for name, systems in scores.items()
     ]
     yield from figures
-    means = {system: mean(one.values[system] for one in figures) for system in figures[0].values}
+    means = {
+        system: mean(figure.values[system] for figure in figures) for system in figures[0].values
+    }
     yield Figure("nDCG@10, mean", "", means)
 
 
@@ -38,11 +40,11 @@ def _own_scores(bench: Bench, data: RetrievalSet, *, rerank: bool) -> Iterator[f
     embedder = bench.embedder(Settings().precision)
     with Memory(bench.scratch / "quality", data.folder, embedder=embedder) as memory:
         data.add_to(memory)
-        yield from (one.ndcg_in(memory, rerank=rerank) for one in data.questions)
+        yield from (question.ndcg_in(memory, rerank=rerank) for question in data.questions)
 
 
 def _peer_scores(bench: Bench, data: RetrievalSet, system: System) -> Iterator[float]:
-    notes = {one.source: one.whole() for one in data.documents}
+    notes = {document.source: document.whole() for document in data.documents}
     store = system.filled(notes, bench.embedder("fp32").embed(list(notes.values())))
     queries = [question.text for question in data.questions]
     answers = system.drive(store, "search", queries=queries, limit=DEPTH).answer

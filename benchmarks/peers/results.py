@@ -22,14 +22,14 @@ def read_results(file: Path) -> dict[str, Result]:
 
 
 def save_result(file: Path, measure: str, figures: list[Figure]) -> None:
-    """Replace one measure's figures. The others' stay."""
+    """Replace one measurement's figures in the results file, keeping the others."""
     result = Result(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), _machine(), figures)
     content = msgspec.json.encode(read_results(file) | {measure: result})
     file.write_bytes(msgspec.json.format(content))
 
 
 def format_value(value: float, unit: str) -> str:
-    """A figure with no unit is a score from 0 to 1."""
+    """Format a value with its unit. Without a unit, it is a score from 0 to 1."""
     if not unit:
         return f"{value:.3f}"
     return f"{value:,.{0 if value >= 100 else 1}f}{'' if unit == '%' else ' '}{unit}"

@@ -1,4 +1,4 @@
-"""Search and ingest, timed. The systems take turns, so that a slow minute falls on all of them."""
+"""The speed of search and ingest. The systems take turns, so that noise affects all alike."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -27,7 +27,7 @@ LIMIT = 10
 
 
 def fresh(bench: Bench) -> Iterator[Figure]:
-    """From the start of a process to its end. A peer runs its driver, and Poimen its command."""
+    """Time a search from process start to exit. A peer runs its driver, and Poimen `mem query`."""
     own, *peers = bench.systems(*SEARCHERS)
     stores = _filled(bench, FEW)
     queries = _queries(bench, bench.scaled(FRESH_RUNS) + 1)
@@ -53,7 +53,7 @@ def fresh(bench: Bench) -> Iterator[Figure]:
 
 
 def warm(bench: Bench) -> Iterator[Figure]:
-    """In a process that has searched before. No process is asked the same query twice."""
+    """Time searches in a warm process. No process is asked the same query twice."""
     queries = _queries(bench, WARM_UP + bench.scaled(WARM_QUERIES))
 
     def search(system: System, store: Path, turn: int) -> list[float]:
@@ -65,17 +65,17 @@ def warm(bench: Bench) -> Iterator[Figure]:
         stores = _filled(bench, count)
         ways = {x.name: partial(search, x, stores[x.name]) for x in bench.systems(*SEARCHERS)}
         times = {
-            system: [one for turn in turns for one in turn]
+            system: [ms for turn in turns for ms in turn]
             for system, turns in interleave(ways, ROUNDS).items()
         }
         name = f"Warm search, {count:,} records"
-        yield Figure(name, "ms", {system: median(some) for system, some in times.items()})
-        slow = {system: quantiles(some, n=10)[-1] for system, some in times.items()}
+        yield Figure(name, "ms", {system: median(values) for system, values in times.items()})
+        slow = {system: quantiles(values, n=10)[-1] for system, values in times.items()}
         yield Figure(f"{name}, p90", "ms", slow)
 
 
 def ingest(bench: Bench) -> Iterator[Figure]:
-    """One batch into a new store. Each system runs its own model."""
+    """Time the ingest of one batch into a new store. Each system runs its own model."""
     count = bench.scaled(INGESTED)
     first, *rest = _cut(_documents(bench, count + 1), bench).items()
 
@@ -84,8 +84,12 @@ def ingest(bench: Bench) -> Iterator[Figure]:
         seconds: float = system.drive(store, "ingest", first=dict([first]), notes=dict(rest)).answer
         return count / seconds
 
-    rates = interleave({one.name: partial(rate, one) for one in bench.systems(*SEARCHERS)}, ROUNDS)
-    yield Figure("Ingest", "records/s", {system: median(some) for system, some in rates.items()})
+    rates = interleave(
+        {system.name: partial(rate, system) for system in bench.systems(*SEARCHERS)}, ROUNDS
+    )
+    yield Figure(
+        "Ingest", "records/s", {system: median(values) for system, values in rates.items()}
+    )
 
 
 def interleave(ways: Mapping[str, Callable[[int], T]], turns: int) -> dict[str, list[T]]:
@@ -97,14 +101,17 @@ def interleave(ways: Mapping[str, Callable[[int], T]], turns: int) -> dict[str, 
 
 
 def _filled(bench: Bench, count: int) -> dict[str, Path]:
-    """A document's vector serves for its beginning, since the model reads no further."""
+    """Return a filled store for each system.
+
+    A whole document's vector is used for its truncated text, since the model reads no further.
+    """
     documents = _documents(bench, count)
     notes, vectors = _cut(documents, bench), bench.embedder("fp32").embed(list(documents.values()))
     return {system.name: system.filled(notes, vectors) for system in bench.systems(*SEARCHERS)}
 
 
 def _documents(bench: Bench, count: int) -> Notes:
-    texts = dict.fromkeys(one.whole() for data in bench.sets for one in data.documents)
+    texts = dict.fromkeys(document.whole() for data in bench.sets for document in data.documents)
     return {f"note-{n}": text for n, text in enumerate(Random(0).sample(list(texts), count))}
 
 
@@ -114,7 +121,7 @@ def _cut(documents: Notes, bench: Bench) -> Notes:
 
 
 def _beginning(text: str, embedder: Embedder) -> str:
-    """As many words as fit the model's window, so that every system makes one record of them."""
+    """Truncate a text to the model's window, so that every system stores it as one record."""
     words = text[: Settings().chunk_size].split()
     tokens = accumulate(map(embedder.count_tokens, words))
     window = embedder.window()
@@ -122,7 +129,7 @@ def _beginning(text: str, embedder: Embedder) -> str:
 
 
 def _queries(bench: Bench, count: int) -> list[str]:
-    """As many from each set: short questions, and pasted errors and bug reports."""
+    """Sample queries evenly from the sets: short questions, pasted errors and bug reports."""
     random, pools = Random(0), defaultdict[str, list[str]](list)
     for data in bench.sets:
         pools[data.name] += [question.text for question in data.questions]

@@ -42,12 +42,12 @@ class System:
     programs: Path
     environment: dict[str, str]
     stores: Path
-    """Where its filled stores are."""
+    """The folder of the system's filled stores."""
 
     def run(
         self, program: str, *arguments: object, stdin: str = "", **variables: str
     ) -> TimedOutput:
-        """A fresh process that prints JSON."""
+        """Run one of the system's programs, and return its JSON output and its time."""
         command = [str(self.programs / program), *map(str, arguments)]
         env = self.environment | variables
         started = time.perf_counter()
@@ -60,13 +60,13 @@ class System:
         return TimedOutput(json.loads(done.stdout), seconds)
 
     def drive(self, store: Path, task: str, **arguments: object) -> TimedOutput:
-        """A task of `drivers/__main__.py`."""
+        """Run a task of `drivers/__main__.py` on a store."""
         store.mkdir(parents=True, exist_ok=True)
         driver = ["-m", "benchmarks.peers.drivers", self.name.lower(), store, task]
         return self.run("python", *driver, stdin=json.dumps(arguments))
 
     def filled(self, notes: Notes, vectors: NDArray[np.float32]) -> Path:
-        """A store that holds these notes. It is filled only once by the same driver and model."""
+        """Return a store with these notes, reusing one filled by the same driver and model."""
         driver = Path(__file__).with_name("drivers") / f"{self.name.lower()}.py"
         store = self.stores / sha256(json.dumps([notes, driver.read_text(), REVISION]))[:12]
         if not (done := store.with_suffix(".filled")).exists():
@@ -79,12 +79,12 @@ class System:
 
 
 def poimen(scratch: Path) -> System:
-    """The checkout's own. Its code may have changed, so no store of an earlier run is used."""
+    """Return this checkout's Poimen. Its code may have changed, so no earlier store is reused."""
     return System(POIMEN, Path(sys.executable).parent, dict(os.environ), scratch / "stores")
 
 
 def peer(name: str, work: Path) -> System:
-    """Installed on first use. It has a home of its own, and sees none of the user's variables."""
+    """Return a peer, installed on first use, with its own home and none of the user's variables."""
     requirements = Path(__file__).with_name("requirements") / f"{name.lower()}.txt"
     folder = work / f"{name.lower()}-{sha256(requirements.read_text())[:8]}"
     home, programs = folder / "home", folder / "bin"

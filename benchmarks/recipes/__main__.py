@@ -20,7 +20,7 @@ from typing import Any
 import click
 import msgspec
 
-from benchmarks.recipes import output_noise as around
+from benchmarks.recipes import output_noise
 
 COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]|\x1b\(B")
 # Tools see only this, PATH and an empty home, and none of them may go online.
@@ -97,10 +97,10 @@ def families(batch: Path) -> Iterator[tuple[str, str, Recipe]]:
 
 def draw_marks(recipe: Recipe, name: str, rng: Random) -> dict[str, str]:
     usual = Random(name)  # Half of the runs keep the fault's usual names.
-    comments = rng.choices(around.COMMENTS, k=rng.randint(1, 40))
+    comments = rng.choices(output_noise.COMMENTS, k=rng.randint(1, 40))
     marks = {
-        "project": rng.choice([usual, rng]).choice(around.PROJECTS),
-        "file": rng.choice([Random(name + "/file"), rng]).choice(around.FILES),
+        "project": rng.choice([usual, rng]).choice(output_noise.PROJECTS),
+        "file": rng.choice([Random(name + "/file"), rng]).choice(output_noise.FILES),
         "n": str(rng.randrange(100, 9000)),
         "pad": "\n".join(recipe.comment and f"{recipe.comment} {line}" for line in comments),
         "flags": rng.choice(["", *recipe.flags]),
@@ -139,7 +139,9 @@ def shell(command: str, folder: Path, home: Path, within: str = "") -> tuple[int
 def run(recipe: Recipe, name: str, variant: str, home: Path, rng: Random) -> dict[str, Any]:
     with TemporaryDirectory() as root, loopback(int(name) if name.isdigit() else 404) as ports:
         marks = draw_marks(recipe, name, rng) | ports
-        project = Path(root, rng.choice(around.FOLDERS).format(n=marks["n"]), marks["project"])
+        project = Path(
+            root, rng.choice(output_noise.FOLDERS).format(n=marks["n"]), marks["project"]
+        )
         project.mkdir(parents=True)
         for file, text in recipe.files.items():
             path = project / fill(file, marks)
@@ -151,7 +153,7 @@ def run(recipe: Recipe, name: str, variant: str, home: Path, rng: Random) -> dic
         command = fill(recipe.cmd, marks)
         kind, _, detail = variant.partition(":")
         if kind == "wrapped":
-            command = around.wrap(detail, command, project)
+            command = output_noise.wrap(detail, command, project)
         line = f"script -qec {shlex.quote(command)} /dev/null" if kind == "terminal" else command
         status, output = shell(line, project, home, fill(recipe.within, marks))
     if status in (0, 124):
@@ -159,9 +161,9 @@ def run(recipe: Recipe, name: str, variant: str, home: Path, rng: Random) -> dic
     if str(recipe.faults[name][0]) not in COLOUR.sub("", output):
         raise RefusedError(f"its cause is not in the output ({variant}):\n{output}")
     if kind == "noisy" or (kind in ("ci", "wrapped") and rng.random() < 0.5):
-        output = around.with_chatter(output, rng)
+        output = output_noise.with_chatter(output, rng)
     if kind == "ci":
-        output = around.in_ci(detail, output, status, marks["project"], rng)
+        output = output_noise.in_ci(detail, output, status, marks["project"], rng)
     return {"cmd": command, "exit": status, "variant": variant, "output": output}
 
 
@@ -175,7 +177,7 @@ def record(tool: str, family: str, recipe: Recipe, name: str, home: Path) -> lis
         "terminal",
         "noisy",
         f"wrapped:{wrapper}",
-        f"ci:{rng.choice([*around.CI])}",
+        f"ci:{rng.choice([*output_noise.CI])}",
     ]
     cause, fix = recipe.faults[name][:2]
     return [

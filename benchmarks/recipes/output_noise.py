@@ -1,4 +1,4 @@
-"""What differs between two runs of one fault. Log chatter and CI prefixes are invented."""
+"""Noise that varies between runs of one fault. The log chatter and CI prefixes are invented."""
 
 import json
 import shlex
@@ -44,7 +44,7 @@ CI = {
 
 
 def wrap(kind: str, command: str, project: Path) -> str:
-    """The command as started through a real wrapper, whose files go beside the project."""
+    """Wrap a command in make, npm or sh, writing the wrapper's files beside the project."""
     script = f"cd {project.name} && {command}"
     if kind == "make":
         (project.parent / "Makefile").write_text(f"check:\n\t{script.replace('$', '$$')}\n")
@@ -57,8 +57,8 @@ def wrap(kind: str, command: str, project: Path) -> str:
 
 
 def with_chatter(output: str, rng: Random) -> str:
-    def lines(most: int) -> str:
-        chosen = rng.sample(CHATTER, rng.randint(1, most))
+    def lines(max_lines: int) -> str:
+        chosen = rng.sample(CHATTER, rng.randint(1, max_lines))
         return "".join(line.format(n=rng.randrange(10, 90_000)) + "\n" for line in chosen)
 
     return lines(6) + output.removesuffix("\n") + "\n" + lines(3)

@@ -25,6 +25,7 @@ def test_a_kept_vector_is_the_models_own(tmp_path, model):
     assert np.array_equal(CachedEmbedder("int8", tmp_path).embed(texts), model.embed(texts))
 
 
+@pytest.mark.slow
 def test_a_driver_finds_what_its_store_was_filled_with(tmp_path, model):
     notes = {"ports": "Use port 8081.", "backups": "Backups run at night."}
     system = poimen(tmp_path)
@@ -37,7 +38,7 @@ def test_a_measure_replaces_only_its_own_figures(tmp_path):
     file = tmp_path / "results.json"
     for measure, value in (("warm", 1), ("ingest", 2), ("warm", 3)):
         save_result(file, measure, [Figure(measure, "ms", {"Poimen": value})])
-    kept = {name: one.figures[0].values["Poimen"] for name, one in read_results(file).items()}
+    kept = {name: result.figures[0].values["Poimen"] for name, result in read_results(file).items()}
     assert kept == {"warm": 3, "ingest": 2}
 
 

@@ -135,6 +135,7 @@ def accepts(function, shown):
     """Return whether a function has the shown parameters, with the positional ones in order."""
     before, _, after = re.sub(r"=[^,]*|\*\*\w+", "", shown).partition("*")
     positional, keywords = re.findall(r"\w+", before), re.findall(r"\w+", after)
+    function = function.__init__ if inspect.isclass(function) else function
     actual = dict(inspect.signature(function).parameters)
     actual.pop("self", None)
     by_position = [name for name, value in actual.items() if value.kind != value.KEYWORD_ONLY]

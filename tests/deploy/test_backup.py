@@ -86,6 +86,7 @@ def test_the_restore_script_leaves_every_project_usable(request, home, embedder,
     ]
 
 
+@pytest.mark.slow
 def test_a_backup_during_writes_holds_all_that_was_acknowledged_before_it(home, tmp_path):
     # Segments this small are sealed all the time, which is what breaks a plain copy.
     log = FileLog(home / "log/shop/learn", segment_bytes=1)
@@ -128,6 +129,7 @@ def test_a_missing_home_is_no_backup():
     assert "Usage" in run("python", BACKUP, env={"POIMEN_HOME": ""}, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_restored_home_has_its_runs(home, tmp_path):
     name = Shop(tmp_path, home).without_reviewers().run().run
     env = {"POIMEN_HOME": str(restore(back_up(), tmp_path / "restored"))}

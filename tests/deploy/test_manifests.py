@@ -1,4 +1,4 @@
-"""What `deploy/` says of Poimen is true of it."""
+"""The manifests in `deploy/` agree with Poimen's commands, settings and package."""
 
 import json
 import re
@@ -16,28 +16,28 @@ DEPLOY = ROOT / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 OBJECTS = [
-    one
+    manifest
     for file in DEPLOY.glob("kubernetes/*/*.yaml")
-    for one in yaml.safe_load_all(file.read_text())
+    for manifest in yaml.safe_load_all(file.read_text())
 ]
 PODS = {
-    one["metadata"]["name"]: one["spec"]["template"]
-    for one in OBJECTS
-    if one["kind"] in ("Deployment", "StatefulSet")
+    manifest["metadata"]["name"]: manifest["spec"]["template"]
+    for manifest in OBJECTS
+    if manifest["kind"] in ("Deployment", "StatefulSet")
 }
 CONTAINERS = [container for pod in PODS.values() for container in pod["spec"]["containers"]]
 SCRIPTS = dict(re.findall(r"install -m 755 (\S+) \S+/bin/(\S+)", DOCKERFILE))
 
 
 def commands():
-    ours = [one for one in (*CONTAINERS, *SERVICES.values()) if one["image"] == "poimen"]
-    found = [one["command"] for one in ours if "command" in one]
+    ours = [spec for spec in (*CONTAINERS, *SERVICES.values()) if spec["image"] == "poimen"]
+    found = [spec["command"] for spec in ours if "command" in spec]
     found.append(json.loads(re.search(r"^CMD (.*)", DOCKERFILE, re.M)[1]))
     found.append(shlex.split(re.search(r"exec poimen (.*)", (DEPLOY / "worker.sh").read_text())[1]))
     return [
-        pytest.param(one, id=" ".join(one), marks=[needs_dask] if one[0] == "dask" else [])
-        for one in sorted(set(map(tuple, found)))
-        if one[0] not in SCRIPTS.values()
+        pytest.param(words, id=" ".join(words), marks=[needs_dask] if words[0] == "dask" else [])
+        for words in sorted(set(map(tuple, found)))
+        if words[0] not in SCRIPTS.values()
     ]
 
 
@@ -51,6 +51,7 @@ def test_every_variable_is_a_setting():
     assert {"home", "postgres_url"} <= named <= {"home", "project", *Settings.__struct_fields__}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", commands())
 def test_every_command_exists_with_its_options(command):
     words = [word for word in command[:3] if word.isalpha()]
@@ -71,9 +72,9 @@ def test_the_build_context_has_all_that_the_image_needs():
 
 def test_secrets_are_given_by_reference_only():
     secret = re.compile("PASSWORD|AUTH_STRING|TOKEN|SECRET")
-    assert "Secret" not in {one["kind"] for one in OBJECTS}
-    variables = [one for container in CONTAINERS for one in container.get("env", [])]
-    assert {*(key for one in variables if secret.search(one["name"]) for key in one)} == {
+    assert "Secret" not in {manifest["kind"] for manifest in OBJECTS}
+    variables = [entry for container in CONTAINERS for entry in container.get("env", [])]
+    assert {*(key for entry in variables if secret.search(entry["name"]) for key in entry)} == {
         "name",
         "valueFrom",
     }
@@ -86,22 +87,24 @@ def test_secrets_are_given_by_reference_only():
 
 def test_one_pod_holds_the_log_for_the_server_and_the_worker():
     [poimen] = [
-        one["spec"]
-        for one in OBJECTS
-        if one["kind"] == "Deployment" and one["metadata"]["name"] == "poimen"
+        manifest["spec"]
+        for manifest in OBJECTS
+        if manifest["kind"] == "Deployment" and manifest["metadata"]["name"] == "poimen"
     ]
     assert (poimen["replicas"], poimen["strategy"]) == (1, {"type": "Recreate"})
     pod, home = poimen["template"]["spec"], re.search(r"POIMEN_HOME=(\S+)", DOCKERFILE)[1]
     assert pod["enableServiceLinks"] is False
     for container in pod["containers"]:
-        [mount] = [one for one in container["volumeMounts"] if one["name"] == "home"]
+        [mount] = [volume for volume in container["volumeMounts"] if volume["name"] == "home"]
         assert home.startswith(mount["mountPath"] + "/")
 
 
 def test_every_service_leads_to_a_port_of_one_kind_of_pod():
-    for service in (one["spec"] for one in OBJECTS if one["kind"] == "Service"):
+    for service in (manifest["spec"] for manifest in OBJECTS if manifest["kind"] == "Service"):
         selector = service["selector"].items()
-        [pod] = [one for one in PODS.values() if selector <= one["metadata"]["labels"].items()]
-        ports = {port["name"] for one in pod["spec"]["containers"] for port in one.get("ports", [])}
+        [pod] = [pod for pod in PODS.values() if selector <= pod["metadata"]["labels"].items()]
+        ports = {
+            port["name"] for spec in pod["spec"]["containers"] for port in spec.get("ports", [])
+        }
         assert {port["targetPort"] for port in service["ports"]} <= ports
         assert "type" not in service

@@ -1,4 +1,4 @@
-"""What every `Index` does."""
+"""The contract of the `Index` port, run against each adapter."""
 
 import random
 
@@ -22,7 +22,7 @@ ANY = Filter(LEVELS)
 
 @pytest.fixture(params=["embedded", "servers"])
 def connect(request, tmp_path):
-    """Opens one more connection to the index under test."""
+    """A function that opens another connection to the index under test."""
     folder = IndexFolder(tmp_path / "index")
     opened = [folder.create_live()]
     if request.param == "servers":
@@ -64,13 +64,15 @@ def found(passages):
     return [passage.text for passage in passages]
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_any_history_leaves_the_records_that_the_fold_does(index, logged, seed):
+@pytest.mark.parametrize(
+    ("seed", "steps"), [(0, 20), *(pytest.param(n, 120, marks=pytest.mark.slow) for n in range(5))]
+)
+def test_any_history_leaves_the_records_that_the_fold_does(index, logged, seed, steps):
     pick, history = random.Random(seed), []
     words = [f"word{n}" for n in range(8)]
     history += learned("all", *words)
     index.apply(logged(history))
-    for _ in range(120):
+    for _ in range(steps):
         key, id = pick.choice(["a", "b", "c", "all"]), record_id(pick.choice(words))
         events = pick.choice(
             [
@@ -107,6 +109,7 @@ def test_text_is_searchable_at_once_and_vectors_follow(index, logged):
     assert found(index.finder.nearest(vector("red apple"), ANY, 1)) == ["red apple"]
 
 
+@pytest.mark.slow
 def test_the_nearest_are_those_of_an_exact_scan(index, logged):
     texts = [f"text {n}" for n in range(700)]
     index.apply(logged(learned("a", *texts)))
@@ -157,7 +160,7 @@ def test_files_within_a_folder_are_not_those_of_a_similar_name(index, logged):
 
 def test_lessons_are_found_by_their_causes_once_they_are_signed(index, logged):
     def ids(found):
-        return [one.lesson.id for one in found]
+        return [signed.lesson.id for signed in found]
 
     a, b = Cause("a", "letters", "A", False), Cause("b", "letters", "B", False)
     events = [e.LessonLearned(Lesson(id, "evidence", "fix", "go")) for id in ("a", "ab", "old")]

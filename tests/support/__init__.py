@@ -1,4 +1,4 @@
-"""Real files, repositories and processes for the tests."""
+"""Helpers and stand-in servers that the tests share. This module has files, git and processes."""
 
 import json
 import os
@@ -61,7 +61,7 @@ def mem(command, *arguments, **options):
 
 
 def residents_under(folder):
-    """The live resident processes of the homes in a folder."""
+    """Return the running resident processes of the homes in a folder."""
     return [
         process
         for process in psutil.process_iter(["cmdline"])

@@ -1,4 +1,4 @@
-"""Time that a test can skip, and calls that are made at the same moment."""
+"""A fake clock, and concurrent calls."""
 
 import threading
 import time
@@ -23,7 +23,7 @@ class Clock:
 
 
 def at_once(work, times=THREADS):
-    """What each call returned, or the error of Poimen's that it raised."""
+    """Call `work` from many threads at once, and return each result or `PoimenError`."""
     start = threading.Barrier(THREADS)
 
     def attempt(_):

@@ -37,13 +37,13 @@ class Cluster:
         return workers
 
     def tasks_done(self):
-        """By each worker."""
+        """Return how many tasks each worker has run."""
         return list(self.client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
     def _start(self, role, *options, **env):
         command = [sys.executable, "-m", "dask", role, *options, "--host=127.0.0.1"]
         command += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-        # Neither a home nor a precision of their own may matter to them.
+        # Invalid values, to prove that workers ignore their own home and precision.
         env = os.environ | {"POIMEN_HOME": os.devnull, "POIMEN_PRECISION": "neither"} | env
         with open(self._folder / f"{role}.log", "ab") as log:
             process = subprocess.Popen(command, cwd=self._folder, env=env, stdout=log, stderr=log)

@@ -7,12 +7,12 @@ class Sample(NamedTuple):
     tool: str
     template: str
     detail: str
-    """What decides the fix, and is in the summary."""
+    """The text that determines the fix, and must appear in the summary."""
     other: str
-    """Another detail in its place, which needs another fix."""
+    """An alternative detail, which needs a different fix."""
 
     def text(self, dir="/home/ada/shop", line=12, detail=None):
-        marks = {"{dir}": dir, "{line}": str(line), "{it}": detail or self.detail}
+        marks = {"{dir}": dir, "{line}": str(line), "{detail}": detail or self.detail}
         text = self.template
         for mark, value in marks.items():
             text = text.replace(mark, value)
@@ -32,7 +32,7 @@ SAMPLES = {
         """Traceback (most recent call last):
   File "{dir}/app/settings.py", line {line}, in load
     return os.environ[name]
-KeyError: '{it}'
+KeyError: '{detail}'
 
 The above exception was the direct cause of the following exception:
 
@@ -48,7 +48,7 @@ RuntimeError: cannot start
         "python",
         """Traceback (most recent call last):
   File "{dir}/main.py", line {line}, in first
-    return {it}[0]
+    return {detail}[0]
 TypeError: 'NoneType' object is not subscriptable
 """,
         "cursor.fetchone()",
@@ -59,7 +59,7 @@ TypeError: 'NoneType' object is not subscriptable
         """==== test session starts ====
 rootdir: {dir}
 ==== FAILURES ====
-____ {it} ____
+____ {detail} ____
 
     def test():
 >       assert total() == 3
@@ -79,7 +79,7 @@ error[E0308]: mismatched types
  --> src/main.rs:{line}:18
   |
 {line} |     let n: u8 = read();
-  |            --   ^^^^^^ expected `u8`, found `{it}`
+  |            --   ^^^^^^ expected `u8`, found `{detail}`
 
 error: could not compile `shop` (bin "shop") due to 1 previous error
 """,
@@ -89,7 +89,7 @@ error: could not compile `shop` (bin "shop") due to 1 previous error
     "linker": Sample(
         "gcc",
         """/usr/bin/ld: /tmp/cc{line}Xq.o: in function `main':
-{dir}/main.c:{line}: undefined reference to `{it}'
+{dir}/main.c:{line}: undefined reference to `{detail}'
 collect2: error: ld returned 1 exit status
 make: *** [Makefile:{line}: shop] Error 1
 """,
@@ -98,7 +98,7 @@ make: *** [Makefile:{line}: shop] Error 1
     ),
     "header": Sample(
         "gcc",
-        "{dir}/tls.c:{line}:10: fatal error: {it}: No such file or directory\n",
+        "{dir}/tls.c:{line}:10: fatal error: {detail}: No such file or directory\n",
         "openssl/ssl.h",
         "mbedtls/ssl.h",
     ),
@@ -107,7 +107,7 @@ make: *** [Makefile:{line}: shop] Error 1
         """{dir}/App.java:{line}: error: cannot find symbol
     var all = make();
               ^
-  symbol:   class {it}
+  symbol:   class {detail}
   location: class App
 1 error
 """,
@@ -118,7 +118,7 @@ make: *** [Makefile:{line}: shop] Error 1
         "java",
         """Exception in thread "main" java.lang.IllegalStateException: Cannot start
 \tat App.main(App.java:{line})
-Caused by: java.lang.ClassNotFoundException: {it}
+Caused by: java.lang.ClassNotFoundException: {detail}
 \t... 2 more
 """,
         "org.h2.Driver",
@@ -129,7 +129,7 @@ Caused by: java.lang.ClassNotFoundException: {it}
         """node:internal/process/task_queues:{line}
 TypeError: fetch failed
     at async main ({dir}/index.js:{line}:3) {
-  [cause]: Error: connect ECONNREFUSED 127.0.0.1:{it}
+  [cause]: Error: connect ECONNREFUSED 127.0.0.1:{detail}
 }
 
 Node.js v22.{line}.0
@@ -140,7 +140,7 @@ Node.js v22.{line}.0
     "go": Sample(
         "go",
         """=== RUN   TestTotal
-    cart_test.go:{line}: got {it}, want "12.00"
+    cart_test.go:{line}: got {detail}, want "12.00"
 --- FAIL: TestTotal (0.{line}s)
 FAIL
 FAIL\texample.test/shop\t0.{line}s
@@ -156,7 +156,7 @@ FAIL\texample.test/shop\t0.{line}s
     expect(received).toBe(expected)
 
     Expected: 1200
-    Received: {it}
+    Received: {detail}
 
       at Object.toBe (cart.test.js:{line}:19)
 
@@ -167,14 +167,14 @@ Test Suites: 1 failed, 1 total
     ),
     "npm": Sample(
         "npm",
-        """npm error Missing script: "{it}"
+        """npm error Missing script: "{detail}"
 npm error
 npm error A complete log of this run can be found in: {dir}/.npm/{line}-debug-0.log
 """,
         "deploy",
         "serve",
     ),
-    "curl": Sample("curl", "curl: (22) The requested URL returned error: {it}\n", "403", "502"),
+    "curl": Sample("curl", "curl: (22) The requested URL returned error: {detail}\n", "403", "502"),
     "terraform": Sample(
         "terraform",
         """╷
@@ -183,7 +183,7 @@ npm error A complete log of this run can be found in: {dir}/.npm/{line}-debug-0.
 │   on main.tf line {line}, in resource "aws_instance" "web":
 │   {line}: resource "aws_instance" "web" {
 │
-│ The argument "{it}" is required, but no definition was found.
+│ The argument "{detail}" is required, but no definition was found.
 ╵
 """,
         "ami",
@@ -192,15 +192,15 @@ npm error A complete log of this run can be found in: {dir}/.npm/{line}-debug-0.
     "shell": Sample(
         "bash",
         "rm: cannot remove 'old-{line}': No such file or directory\n"
-        "{dir}/deploy.sh: line {line}: {it}: command not found\n",
+        "{dir}/deploy.sh: line {line}: {detail}: command not found\n",
         "jq",
         "yq",
     ),
-    "route": Sample(None, "gateway: GET {it} failed with 500\n", "/api/users", "/api/orders"),
-    "index": Sample(None, "error: no such index [{it}]\n", "orders", "users"),
+    "route": Sample(None, "gateway: GET {detail} failed with 500\n", "/api/users", "/api/orders"),
+    "index": Sample(None, "error: no such index [{detail}]\n", "orders", "users"),
     "unknown tool": Sample(
         None,
-        "Loading {dir}/site.frob\nfrob: cannot use plugin '{it}' (pid {line}, 0x7ffd{line}a0)\n"
+        "Loading {dir}/site.frob\nfrob: cannot use plugin '{detail}' (pid {line}, 0x7ffd{line}a0)\n"
         "frob: exiting with status 3\n",
         "sass",
         "less",

@@ -1,4 +1,4 @@
-"""The real PostgreSQL and OpenSearch of `make services`, with data of one test's own."""
+"""The real PostgreSQL and OpenSearch of `make services`, with a separate database for each test."""
 
 import os
 from contextlib import closing, contextmanager
@@ -16,7 +16,7 @@ def skip_or_fail(reason):
 
 @contextmanager
 def isolated(shared, monkeypatch):
-    """A new database, named in the environment."""
+    """Create a scratch database, and point the environment at it."""
     with scratch_database(shared) as urls:
         for variable, url in urls.variables().items():
             monkeypatch.setenv(variable, url)
@@ -24,7 +24,7 @@ def isolated(shared, monkeypatch):
 
 
 def replica_of(indexes, urls, folder):
-    """The servers' copy of an embedded index that belongs to no home."""
+    """Return a replica on the servers of an embedded index that belongs to no home."""
     servers = connect_servers(Settings(postgres_url=urls.postgres, opensearch_url=urls.opensearch))
 
     def opened():

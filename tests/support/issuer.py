@@ -42,13 +42,13 @@ class Key:
 class Issuer:
     def __init__(self, tls=None):
         self.keys = [Key()]
-        """Those that are published. The last one signs."""
+        """The published keys. The last one signs new tokens."""
         self.asked = []
         """The path of every request."""
         self.answers = {}
-        """By path, a status and a body to give in place of the real ones."""
+        """A status and a body to answer with instead of the usual ones, keyed by path."""
         self.accounts = {CLIENT_SECRET: ("ak-poimen-client_credentials", ["shop:write"])}
-        """By client secret, a service account's name and grants."""
+        """Each service account's name and grants, keyed by client secret."""
         self.lifetime = 300
         self.awake = threading.Event()
         """While this is cleared, requests hang."""
@@ -58,7 +58,7 @@ class Issuer:
         self.url, self.token_url = self.origin + APPLICATION, self.origin + TOKEN
 
     def start(self):
-        """After `stop`, this comes back on the same port."""
+        """Start serving. After `stop`, the same port is used again."""
         self.awake.set()
         self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
         if self._tls:
@@ -81,7 +81,7 @@ class Issuer:
         self.keys = [*(self.keys if keep_old else []), Key(algorithm)]
 
     def mint(self, user="developer", *, key=None, headers=None, **claims):
-        """An access token with these claims besides the usual ones. `None` leaves a claim out."""
+        """Return an access token with extra claims. A claim set to `None` is left out."""
         key, now = key or self.keys[-1], int(time.time())
         usual = {
             "iss": self.url,
@@ -161,7 +161,7 @@ def running_issuer(tls=None):
 
 
 def variables(settings):
-    """Settings as the environment of a process."""
+    """Return settings as environment variables."""
     return {f"POIMEN_{key.upper()}": str(value) for key, value in settings.items()}
 
 

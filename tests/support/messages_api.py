@@ -60,7 +60,7 @@ def report(outcome="success", summary="Done.", **more):
 
 
 def last_result(request):
-    """What the model was last told."""
+    """Return the last tool result or user text in a request."""
     block = request["messages"][-1]["content"][-1]
     return block.get("content") or block["text"]
 
@@ -108,7 +108,7 @@ def events(reply, message_id="msg_1"):
         kind, name, blank, whole = {
             "text": ("text_delta", "text", {"text": ""}, block.get("text")),
             "thinking": ("thinking_delta", "thinking", _NO_THOUGHT, block.get("thinking")),
-            "tool_use": ("input_json_delta", "partial_json", {"input": {}}, _spelled(block)),
+            "tool_use": ("input_json_delta", "partial_json", {"input": {}}, _arguments_json(block)),
         }[block["type"]]
         yield {"type": "content_block_start", "index": index, "content_block": block | blank}
         deltas = [{"type": kind, name: half} for half in (whole[:7], whole[7:])]
@@ -128,8 +128,8 @@ def events(reply, message_id="msg_1"):
 _NO_THOUGHT = {"thinking": "", "signature": ""}
 
 
-def _spelled(block):
-    """Arguments given as text are sent as they are, so that they can be unfinished."""
+def _arguments_json(block):
+    """Return a tool call's arguments as JSON. A string is sent as is, so it can be cut off."""
     arguments = block.get("input")
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 

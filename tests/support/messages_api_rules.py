@@ -54,18 +54,18 @@ class Signatures:
 
 def _bindings(request, turns):
     """Yield each thinking block with a digest of its prefix, and the thinking block before it."""
-    prefix = sha256(_spelled([request.get("system"), request.get("tools")]))
+    prefix = sha256(_canonical([request.get("system"), request.get("tools")]))
     before = None
     for turn in turns:
         for block in turn["content"]:
             if block["type"] in THINKING:
-                yield _spelled(block), prefix.hexdigest(), before
-                before = _spelled(block)
+                yield _canonical(block), prefix.hexdigest(), before
+                before = _canonical(block)
             elif block["type"] != "text" or block["text"].strip():
-                prefix.update(_spelled([turn["role"], block]))
+                prefix.update(_canonical([turn["role"], block]))
 
 
-def _spelled(value):
+def _canonical(value):
     return json.dumps(value, sort_keys=True).encode()
 
 
@@ -74,7 +74,7 @@ def of_type(blocks, *kinds):
 
 
 def violations(request):
-    """Yield what every model refuses."""
+    """Yield the errors that the API gives for a request, whatever the model."""
     yield from (f"{name}: unknown" for name in request.keys() - FIELDS - OPTIONS)
     if not request.get("stream"):
         yield "a long request must stream"
@@ -94,7 +94,7 @@ def violations(request):
 
 
 def unsupported(request, modes):
-    """Yield what a model refuses that has only these modes of thinking."""
+    """Yield the errors from a model that supports only these thinking modes."""
     mode = request.get("thinking", {}).get("type")
     effort = request.get("output_config", {}).get("effort")
     if mode == "adaptive" and mode not in modes:

@@ -1,4 +1,4 @@
-"""Ask a real Prefect server what it knows."""
+"""Requests to a real Prefect server's API."""
 
 import base64
 import json

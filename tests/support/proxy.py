@@ -1,4 +1,4 @@
-"""A recording proxy that speaks HTTP, SOCKS4 and SOCKS5. It leads every name to loopback."""
+"""A recording proxy that speaks HTTP, SOCKS4 and SOCKS5, and resolves every host to loopback."""
 
 import asyncio
 import socket
@@ -30,7 +30,7 @@ def write_certificate(path):
 
 
 class ProxyNetwork:
-    """The proxy, and TLS in front of any of a test's servers."""
+    """The proxy, and TLS termination in front of a test's plain servers."""
 
     def __init__(self, loop, certificate):
         self._loop, self._tls = loop, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -125,7 +125,7 @@ async def _join(reader, writer, port, early, seen):
 @contextmanager
 def running_proxy(certificate):
     async def stop():
-        for server in office.servers:
+        for server in network.servers:
             server.close()
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
         for task in tasks:
@@ -134,9 +134,9 @@ def running_proxy(certificate):
 
     loop = asyncio.new_event_loop()
     (thread := threading.Thread(target=loop.run_forever, daemon=True)).start()
-    office = ProxyNetwork(loop, certificate)
+    network = ProxyNetwork(loop, certificate)
     try:
-        yield office
+        yield network
     finally:
         asyncio.run_coroutine_threadsafe(stop(), loop).result()
         loop.call_soon_threadsafe(loop.stop)

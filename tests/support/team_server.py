@@ -24,7 +24,7 @@ class Server:
         self.env = env | {"POIMEN_HOME": str(self.home)}
 
     def start(self):
-        """After `stop`, this comes back on the same port."""
+        """Start the server. After `stop`, the same port is used again."""
         ours = {name: value for name, value in os.environ.items() if "POIMEN_" not in name}
         with open(self.log, "ab") as log:
             self.process = subprocess.Popen(

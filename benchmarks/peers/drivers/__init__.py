@@ -1,4 +1,4 @@
-"""Each system's way of use. A driver runs in that system's environment, and imports little else."""
+"""A driver for each system. It runs in that system's environment, and imports little else."""
 
 from typing import Protocol
 
@@ -7,10 +7,10 @@ Notes = dict[str, str]
 
 
 class Store(Protocol):
-    """A driver's class `Store`, which is made from a folder."""
+    """The interface of each driver's `Store` class, whose constructor takes a folder."""
 
     def add(self, notes: Notes, vectors: list[list[float]] | None) -> None:
-        """With `vectors`, the system's own model does not run."""
+        """Store notes. If `vectors` are given, the system's own model does not run."""
 
     def search(self, text: str, limit: int) -> list[str]:
-        """The sources of the best notes."""
+        """Return the sources of the best notes."""

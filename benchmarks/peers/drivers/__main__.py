@@ -16,7 +16,7 @@ def fill(store: Store, notes: Notes, vectors: str) -> None:
 
 
 def ingest(store: Store, first: Notes, notes: Notes) -> float:
-    """The seconds that `notes` take, once `first` has made the system load all that it needs."""
+    """Return the seconds taken to add `notes`, after warming up with `first`."""
     store.add(first, None)
     started = time.perf_counter()
     store.add(notes, None)
@@ -24,7 +24,7 @@ def ingest(store: Store, first: Notes, notes: Notes) -> float:
 
 
 def search(store: Store, queries: list[str], limit: int) -> list[tuple[list[str], float]]:
-    """Each query's sources, and its seconds."""
+    """Return each query's sources, and the seconds that it took."""
     answers = []
     for text in queries:
         started = time.perf_counter()

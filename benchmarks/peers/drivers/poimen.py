@@ -21,8 +21,8 @@ class Store:
     def add(self, notes: Notes, vectors: list[list[float]] | None) -> None:
         memory = self._memory
         if vectors:
-            given = _Given(dict(zip(notes.values(), vectors, strict=True)))
-            memory = Memory(self._folder, PROJECT, embedder=given)
+            embedder = _PrecomputedEmbedder(dict(zip(notes.values(), vectors, strict=True)))
+            memory = Memory(self._folder, PROJECT, embedder=embedder)
         added = memory.add_many({"source": name, "text": text} for name, text in notes.items())
         assert not added[0].degraded, added[0].degraded
 
@@ -36,10 +36,10 @@ class Store:
 
     def lookup(self, output: str, tool: str) -> str | None:
         matches = self._memory.lookup(output, tool=tool)
-        return next((one.fix for one in matches if one.match == "exact"), None)
+        return next((match.fix for match in matches if match.match == "exact"), None)
 
 
-class _Given(OnnxEmbedder):
+class _PrecomputedEmbedder(OnnxEmbedder):
     """Runs the model only for a text that redaction has changed."""
 
     def __init__(self, vectors: dict[str, list[float]]) -> None:
@@ -48,4 +48,6 @@ class _Given(OnnxEmbedder):
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         compute = super().embed
-        return np.array([self._vectors.get(one) or compute([one])[0] for one in texts], np.float32)
+        return np.array(
+            [self._vectors.get(text) or compute([text])[0] for text in texts], np.float32
+        )

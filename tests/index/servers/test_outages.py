@@ -65,7 +65,7 @@ def stopped(server):
 
 @contextmanager
 def hanging(server):
-    """Each of PostgreSQL's connections is a process of its own."""
+    """Freeze a server and its children, since each PostgreSQL connection is a process."""
 
     def send(number):
         os.kill(main, number)
@@ -83,7 +83,7 @@ def hanging(server):
 
 @contextmanager
 def blocked(servers, block="read_only_allow_delete"):
-    """By default, as OpenSearch leaves its indexes on a full disk."""
+    """Block writes to OpenSearch, by default as a full disk would."""
 
     def put(value):
         body = {f"index.blocks.{block}": value}
@@ -100,7 +100,7 @@ def blocked(servers, block="read_only_allow_delete"):
 
 
 def write_in_every_way(memory, notes):
-    """Returns what `add` and `learn` said was degraded."""
+    """Make each kind of write, and return the `degraded` notes of `add` and `learn`."""
     added = memory.add("Port 8080 is taken.")
     memory.add_many([{"text": "Port 8081 is free."}])
     learned = memory.learn(write(notes, {"a.md": "Port 9090 is for metrics."}))
@@ -132,7 +132,7 @@ def test_without_opensearch_search_goes_by_meaning(memory, services, notes, home
             hits = memory.query("automobile fuel", mode=mode)
             assert (hits[0].text, hits[0].score) == ("The automobile needs petrol.", score)
             assert "OpenSearch" in hits.degraded[0]
-        assert ["OpenSearch" in one for one in write_in_every_way(memory, notes)] == [True, True]
+        assert ["OpenSearch" in note for note in write_in_every_way(memory, notes)] == [True, True]
         assert memory.query("car fuel", mode="semantic").degraded == []
         fresh = mem("query", "which port is for metrics?")
         assert fresh["results"][0]["text"] == "Port 9090 is for metrics."
@@ -177,7 +177,7 @@ def test_only_the_first_write_is_sent_to_an_opensearch_that_refuses_them(
     with blocked(servers, block):
         assert "refuses" in probe_services(load_settings(home))["opensearch"]
         assert memory.query("petrol").degraded == []
-        assert ["refuses" in one for one in write_in_every_way(memory, notes)] == [True, True]
+        assert ["refuses" in note for note in write_in_every_way(memory, notes)] == [True, True]
         with ThreadPoolExecutor(8) as crowd:
             for hits in crowd.map(memory.query, ["which port is for metrics?"] * 8):
                 assert hits[0].text == "Port 9090 is for metrics."
@@ -209,16 +209,16 @@ def test_without_postgres_writes_go_on_and_reads_fail(
     memory, services, servers, notes, user_home, outage
 ):
     with outage(services.postgres):
-        assert ["PostgreSQL" in one for one in write_in_every_way(memory, notes)] == [True, True]
+        assert ["PostgreSQL" in note for note in write_in_every_way(memory, notes)] == [True, True]
         for read in (memory.query, memory.lookup, lambda _: memory.rebuild()):
             with pytest.raises(ServiceError, match="Cannot use PostgreSQL"):
                 read("port")
         assert mem("add", "From a fresh process.")["created"]
-        said = run("mem", "query", "port", status=3).stderr
-        assert (said.count("\n"), "PostgreSQL" in said) == (1, True)
+        printed = run("mem", "query", "port", status=3).stderr
+        assert (printed.count("\n"), "PostgreSQL" in printed) == (1, True)
         report = run("mem", "doctor", status=1).stdout
         assert "Cannot use PostgreSQL" in report
-        assert urlsplit(servers.postgres).password not in said + report
+        assert urlsplit(servers.postgres).password not in printed + report
     assert_caught_up(memory)
     assert texts(memory.query("fresh", mode="lexical")) == ["From a fresh process."]
 
@@ -241,7 +241,7 @@ def test_only_the_first_request_waits_for_a_hanging_server(
     callers, real = [], getattr(client, call)
 
     def watched(*arguments, **options):
-        callers.append(threading.current_thread().daemon)  # Only a probe's thread is one.
+        callers.append(threading.current_thread().daemon)  # Only a probe runs in a daemon.
         return real(*arguments, **options)
 
     def use():
@@ -277,6 +277,6 @@ def test_a_hook_gives_a_known_fix_while_both_servers_hang(memory, services, tmp_
         "error": f"Exit code 1\n{NO_YAML}",
     }
     with hanging(services.postgres), hanging(services.opensearch):
-        said = run("mem", "hook", input=json.dumps(event).encode()).stdout
+        printed = run("mem", "hook", input=json.dumps(event).encode()).stdout
         ran = run("mem", "run", "--", "sh", "build.sh", status=1).stderr
-    assert ("pip install pyyaml" in said, "pip install pyyaml" in ran) == (True, True)
+    assert ("pip install pyyaml" in printed, "pip install pyyaml" in ran) == (True, True)
