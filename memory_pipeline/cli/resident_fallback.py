@@ -35,7 +35,7 @@ def _hand_over_to_resident() -> None:
     """Start the resident process, and give it the hooks' follow-up work, or else do that work."""
     with suppress(PoimenError, OSError):
         has_resident = start_resident(home := find_home())
-        if followups.is_waiting(home):
+        if followups.has_pending_work(home):
             is_taken = has_resident and wake_resident()
             if not is_taken or followups.is_overdue(home):
                 _follow_up_in_fork(home)

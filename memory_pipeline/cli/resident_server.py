@@ -167,7 +167,7 @@ class ResidentServer:
                     self._run_due_jobs()
                 with request.as_client():  # A job may have switched to another client's variables.
                     reply = request.run()
-                if followups.is_waiting(self._home):
+                if followups.has_pending_work(self._home):
                     self._schedule_learning(request)
                 self._last_request = time.monotonic()
                 self._idle_seconds = settings.resident_idle_seconds

@@ -38,7 +38,7 @@ def _examined(agent: AgentAdapter, project: Path | None, home: Path) -> Installa
     install = f"Run `mem install {agent.name}{'' if project else ' --user'}`."
     try:
         hooks, servers = agent.open_settings(project)
-        commands, server = agent.hook_commands(hooks), agent.server_in(servers)
+        commands, server = agent.hook_commands(hooks), agent.server_entry_in(servers)
         lines = [parse_hook_command(command, paths[0]) for command in commands.values()]
     except PoimenError as error:
         mend = Obstacle(first_line(error).rstrip("."), f"Mend that file. {install}")

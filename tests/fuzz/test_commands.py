@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.parsers import FAMILIES
-from memory_pipeline.integrations.agents import sender_of
+from memory_pipeline.integrations.agents import detect_agent
 from memory_pipeline.integrations.histories.discovery import read_transcripts
 from memory_pipeline.integrations.histories.history_file import HistoryFile
 from memory_pipeline.integrations.json_fields import JsonFields
@@ -80,7 +80,7 @@ def test_nothing_in_a_here_document_is_a_command(text):
 @seeded
 @given(st.sampled_from(PAYLOADS).flatmap(lambda one: mistyped(COMMON | one)))
 def test_any_payload_is_no_action_or_one_that_can_be_spooled(payload):
-    agent = sender_of(JsonFields(payload))
+    agent = detect_agent(JsonFields(payload))
     event = agent and agent.read(JsonFields(payload))
     if kept := event and sanitize_action(event.action, ["vault *"]):
         assert bool(kept.command) != bool(kept.edits)

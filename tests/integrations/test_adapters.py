@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from memory_pipeline import Memory
-from memory_pipeline.integrations.agents import sender_of
+from memory_pipeline.integrations.agents import detect_agent
 from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.spool import Edit
 from tests.integrations.agents import YAML, Claude, Cursor, settled
@@ -17,7 +17,7 @@ from tests.support import mem, write
 def action_in(event, tool="Bash", command="make", **fields):
     use = {"hook_event_name": event, "tool_name": tool, "tool_input": {"command": command}}
     payload = JsonFields(use | fields)
-    event = sender_of(payload).read(payload)
+    event = detect_agent(payload).read(payload)
     return event and event.action
 
 
@@ -167,7 +167,7 @@ def test_opencode_s_patches_and_overwrites_are_no_new_files():
         )
         for tool, given in uses.items()
     ]
-    edits = [sender_of(payload).read(payload).action.edits for payload in payloads]
+    edits = [detect_agent(payload).read(payload).action.edits for payload in payloads]
     assert edits == [(Edit("a.py", "a", "b"),), (Edit("b.py", "", ""),)]
 
 

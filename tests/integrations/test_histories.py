@@ -9,7 +9,7 @@ import pytest
 
 from memory_pipeline.integrations.histories.discovery import find_history_files, read_transcripts
 from memory_pipeline.integrations.histories.history_file import HistoryFile
-from memory_pipeline.integrations.histories.transcript import without_host_text
+from memory_pipeline.integrations.histories.transcript import strip_host_text
 from tests.integrations.recordings import WHOLE_STORIES, recording
 from tests.support import write
 
@@ -42,13 +42,13 @@ class History:
         files = list(map(HistoryFile, find_history_files(folder)))
         transcripts = [transcript for file in files for transcript in read_transcripts(file)]
         self.damage = [reason for file in files for reason in file.damage]
-        self.said = [said for transcript in transcripts for said in transcript.said]
+        self.messages = [said for transcript in transcripts for said in transcript.messages]
         actions = (action for transcript in transcripts for action in transcript.actions)
         self.actions = sorted(actions, key=lambda action: action.time)
         self.commands = [(action.command, action.exit) for action in self.actions if action.command]
 
     def words(self, speaker):
-        return [said.text for said in self.said if said.speaker == speaker]
+        return [said.text for said in self.messages if said.speaker == speaker]
 
 
 def lines(*entries):
@@ -111,7 +111,7 @@ def test_a_fork_of_codex_repeats_nothing_of_its_parent(tmp_path):
     ],
 )
 def test_the_hosts_elements_are_taken_out_and_the_users_are_kept(text, own):
-    assert without_host_text(text) == (text if own is None else own)
+    assert strip_host_text(text) == (text if own is None else own)
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_a_torn_line_costs_no_other_line_wherever_it_is(tmp_path, name):
         torn = b'{"type":"user","message":{"content":"caf\xc3\0\0'
         file.write_bytes(b"".join([*content[:place], torn, *content[place:]]))
         history = History(tmp_path)
-        assert (history.actions, history.said) == (whole.actions, whole.said)
+        assert (history.actions, history.messages) == (whole.actions, whole.messages)
         assert history.damage == ["lines that are not JSON: 1"]
 
 
@@ -207,7 +207,7 @@ def test_a_document_of_gemini_that_was_cut_short_gives_its_whole_messages(tmp_pa
     file.write_text(file.read_text().partition("touch refused")[0])
     history = History(tmp_path)
     assert (history.commands, history.damage) == (STORY, ["it is not whole JSON"])
-    assert history.said[0].cwd == "/home/dev/shop"
+    assert history.messages[0].cwd == "/home/dev/shop"
 
 
 def test_a_compressed_rollout_is_read_and_a_cut_one_is_reported(tmp_path):

@@ -36,7 +36,7 @@ def installed(folder, name):
     """Return the commands of an agent's hooks, and its server's entry."""
     agent = AGENTS[name]
     hooks, servers = agent.open_settings(folder)
-    return set(agent.hook_commands(hooks).values()), agent.server_in(servers).values
+    return set(agent.hook_commands(hooks).values()), agent.server_entry_in(servers).values
 
 
 @pytest.mark.parametrize("agent", FILES)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from memory_pipeline.integrations.agents import sender_of
+from memory_pipeline.integrations.agents import detect_agent
 from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.spool import Edit
 from tests.real_agents.programs import PROGRAMS
@@ -13,7 +13,7 @@ from tests.support import write
 
 
 def assert_is_understood(name, payloads, shop):
-    events = [sender_of(payload, name).read(payload) for payload in map(JsonFields, payloads)]
+    events = [detect_agent(payload, name).read(payload) for payload in map(JsonFields, payloads)]
     start, *others = filter(None, events)
     assert (start.kind, os.path.realpath(start.action.cwd)) == ("start", str(shop))
     assert {event.action.actor for event in others} == {start.action.actor} != {"/"}
@@ -53,4 +53,4 @@ def test_the_sender_of_a_result_is_told_from_its_payload_alone(tmp_path, name):
     results = [
         payload for payload in payloads if {"tool_response", "result"} & payload.values.keys()
     ]
-    assert {sender_of(payload).name for payload in results} == {name}
+    assert {detect_agent(payload).name for payload in results} == {name}

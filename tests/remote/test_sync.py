@@ -9,7 +9,7 @@ import pytest
 from memory_pipeline import Memory
 from memory_pipeline.config.locations import find_project, hook_folder
 from memory_pipeline.domain.lessons import Lesson
-from memory_pipeline.integrations.hook.messages import remind
+from memory_pipeline.integrations.hook.messages import advise_on_failure
 from memory_pipeline.memory.capture.spool import Action, SpoolItem
 from memory_pipeline.memory.lessons.index_access import writing_lessons
 from memory_pipeline.memory.lessons.writer import add_lesson
@@ -62,7 +62,7 @@ def cached(home, output=YAML):
     item = SpoolItem(
         find_project(), Action("probe", "/", 0, command="pytest", exit=1, output=output)
     )
-    return remind(hook_folder(home), item, pytest.fail).text
+    return advise_on_failure(hook_folder(home), item, pytest.fail).text
 
 
 @pytest.mark.slow

@@ -105,7 +105,7 @@ def _describe_installed(done: Installed) -> Iterator[str]:
     if done.hook and any(file.changed for file in done.files):
         yield plain(f"The hook is: {done.hook}")
         if not done.dry_run and not done.obstacle:
-            yield AGENTS[done.agent].afterwards
+            yield AGENTS[done.agent].after_install
     if done.obstacle:
         yield plain(done.obstacle)
 

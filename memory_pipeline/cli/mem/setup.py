@@ -120,7 +120,7 @@ def _describe_installed(changes: list[AgentChange]) -> Iterator[str]:
     yield ""
     for change in (change for change in changes if change.edited_paths or change.obstacle):
         agent = AGENTS[change.agent]
-        yield plain(f"Installed into {agent.title}. {change.obstacle or agent.afterwards}")
+        yield plain(f"Installed into {agent.title}. {change.obstacle or agent.after_install}")
 
 
 def _describe_done(done: SetupResult) -> Iterator[str]:

@@ -43,7 +43,7 @@ def stop(project: str | None) -> None:
     The next hook, lookup, brief or query starts another.
     """
     was_running = stop_resident(home := find_home())
-    if followups.is_waiting(home):
+    if followups.has_pending_work(home):
         followups.learn_and_exchange(home)
     message = "Stopped the resident process." if was_running else "No resident process was running."
     output.result({"stopped": was_running}, lambda _: [message])

@@ -22,7 +22,7 @@ AGENTS: Mapping[str, AgentAdapter] = {
 }
 
 
-def sender_of(payload: JsonFields, named: str | None = None) -> AgentAdapter | None:
+def detect_agent(payload: JsonFields, named: str | None = None) -> AgentAdapter | None:
     """Return the agent that sent a payload, or `None` if Poimen listens to no such event.
 
     The agent that the hook was installed for only settles a doubt, since Cursor runs Claude Code's
@@ -30,4 +30,6 @@ def sender_of(payload: JsonFields, named: str | None = None) -> AgentAdapter | N
     """
     event = payload.text("hook_event_name")
     senders = [agent for agent in AGENTS.values() if event in agent.events]
-    return max(senders, key=lambda agent: (agent.name == named, agent.sent(payload)), default=None)
+    return max(
+        senders, key=lambda agent: (agent.name == named, agent.has_signs_in(payload)), default=None
+    )

@@ -59,7 +59,7 @@ class AgentAdapter(ABC):
     def read(self, payload: JsonFields) -> HookEvent | None:
         """Return the payload's event, or `None` if there is nothing to say or to learn."""
 
-    def sent(self, payload: JsonFields) -> bool:
+    def has_signs_in(self, payload: JsonFields) -> bool:
         """Whether a payload has a sign of this agent, where another has events of that name."""
         return False
 
@@ -151,7 +151,7 @@ class AgentAdapter(ABC):
         ):
             del file.data[self.servers_key]
 
-    def server_in(self, file: SettingsFile) -> JsonFields:
+    def server_entry_in(self, file: SettingsFile) -> JsonFields:
         """Return our server's entry, which is empty if there is none."""
         return JsonFields(file.data).part(self.servers_key).part(MCP_SERVER_NAME)
 

@@ -77,7 +77,7 @@ class CodexAdapter(AgentAdapter):
                 return _result(origin, command, payload)
         return None
 
-    def sent(self, payload: JsonFields) -> bool:
+    def has_signs_in(self, payload: JsonFields) -> bool:
         return "turn_id" in payload or isinstance(payload.get("tool_response"), str)
 
     def user_folder(self) -> Path:

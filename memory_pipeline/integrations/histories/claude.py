@@ -47,9 +47,9 @@ def read(path: Path, entries: Iterable[JsonFields]) -> HistoryTranscript:
                 transcript.add_action(action, call.get("id"), start.time, call.get("input"))
         for text in () if _is_from_host(entry) else message.texts("content"):
             if entry.text("type") == "assistant":
-                transcript.add_words(start.cwd, "assistant", text)
+                transcript.add_message(start.cwd, "assistant", text)
             elif not _HOST_SENTENCE.match(text):
-                transcript.add_words(start.cwd, "user", text)
+                transcript.add_message(start.cwd, "user", text)
     return transcript
 
 

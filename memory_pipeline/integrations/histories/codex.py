@@ -62,7 +62,7 @@ class _Rollout:
             case "event_msg", "user_message":
                 self._hear_user(payload.text("message"))
             case "event_msg", "agent_message":
-                self.transcript.add_words(self._now.cwd, "assistant", payload.text("message"))
+                self.transcript.add_message(self._now.cwd, "assistant", payload.text("message"))
             case "event_msg", "item_completed":
                 self._take_item(payload.part("item"), payload.number("started_at_ms"))
             case "response_item", "function_call" | "custom_tool_call":
@@ -88,7 +88,7 @@ class _Rollout:
         # The editor's extension puts the open files first.
         _, heading, request = text.partition("## My request for Codex:")
         if not self._is_sub_agent:
-            self.transcript.add_words(self._now.cwd, "user", request if heading else text)
+            self.transcript.add_message(self._now.cwd, "user", request if heading else text)
 
     def _take_item(self, item: JsonFields, started: int | None) -> None:
         # A command may end long after it began, and proves nothing of the edits made meanwhile.
@@ -98,7 +98,7 @@ class _Rollout:
             case "UserMessage":
                 self._hear_user("\n".join(item.texts("content")))
             case "AgentMessage":
-                self.transcript.add_words(start.cwd, "assistant", "".join(item.texts("content")))
+                self.transcript.add_message(start.cwd, "assistant", "".join(item.texts("content")))
             case "FileChange" if item.text("status") == "completed":
                 self._add(id, start._replace(edits=tuple(_edits(item.part("changes")))))
             case "CommandExecution" if item.text("status") in ("completed", "failed"):

@@ -63,9 +63,9 @@ def read(path: Path, entries: Iterable[JsonFields]) -> HistoryTranscript:
         start = start._replace(time=parse_timestamp(message.get("timestamp"), start.time))
         for text in _words(message):
             if message.text("type") == "gemini":
-                transcript.add_words(folder, "assistant", text)
+                transcript.add_message(folder, "assistant", text)
             elif not is_sub_agent:
-                transcript.add_words(folder, "user", text)
+                transcript.add_message(folder, "user", text)
         for call in message.parts("toolCalls"):
             start = start._replace(time=parse_timestamp(call.get("timestamp"), start.time))
             transcript.add_action(_action(start, call), message.get("id"), call.get("id"))

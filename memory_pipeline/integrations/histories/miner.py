@@ -123,7 +123,7 @@ def _read(paths: Iterable[str], mined: Mined) -> Iterator[HistoryTranscript]:
         file, before = HistoryFile(Path(path)), mined.transcripts
         try:
             for transcript in read_transcripts(file) if os.path.isfile(path) else ():
-                if transcript.said or transcript.actions:
+                if transcript.messages or transcript.actions:
                     mined.transcripts += 1
                     yield transcript
         except OSError as error:
@@ -154,7 +154,7 @@ def _by_project(
         ):
             project = placement.project_of(action_folder(action), start)
             shares[project].steps.append(HistoryStep(source, action))
-        for said in transcript.said:
+        for said in transcript.messages:
             messages = _message(source, said, secrets_in(said.cwd))
             shares[placement.project_of(real(said.cwd), start)].messages += messages
     return {project: share for project, share in shares.items() if share.can_teach()}

@@ -80,9 +80,9 @@ def _take(
     elif part.text("type") == "text" and not (part.get("synthetic") or part.get("ignored")):
         is_sub_agent = not start.actor.endswith("/")
         if message.text("role") == "user" and not is_sub_agent:
-            transcript.add_words(start.cwd, "user", part.text("text"))
+            transcript.add_message(start.cwd, "user", part.text("text"))
         elif message.text("role") == "assistant" and not message.get("summary"):
-            transcript.add_words(start.cwd, "assistant", part.text("text"))
+            transcript.add_message(start.cwd, "assistant", part.text("text"))
 
 
 def _action(start: Action, tool: str, state: JsonFields) -> Action | None:

@@ -13,7 +13,7 @@ from memory_pipeline.domain.capture_events import (
     Offer,
 )
 from memory_pipeline.domain.lessons import KINDS
-from memory_pipeline.integrations.hook.messages import as_shown
+from memory_pipeline.integrations.hook.messages import as_shown_fixes
 from memory_pipeline.memory.capture.agent_actions import is_worth_keeping, to_capture_event
 from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.memory.capture.failure_fix_pairing import PairingState
@@ -137,7 +137,7 @@ class HistoryReplay:
         earlier = [answer for answer in answers if answer.known.signed.lesson.time]
         shown = rank_advice(earlier, located_command(run)) if run.verdict == "failed" else []
         self.repeats += bool(shown)
-        for keys, lessons in map(as_shown, shown):
+        for keys, lessons in map(as_shown_fixes, shown):
             watch.apply(FixShown(run.pairing, Offer(keys, lessons)))
         for trial in watch.trials:
             record_trial(self._stores, trial)

@@ -16,7 +16,7 @@ _LATER_ELEMENT = re.compile(r"(?s)<(system-reminder|hook_context)>(?:(?!<\1>).)*
 _HOLD_USER_WORDS = ("command-args", "user_query")
 
 
-def without_host_text(text: str) -> str:
+def strip_host_text(text: str) -> str:
     kept, position = [], 0
     while element := _ELEMENT.match(text, position):
         kept += [element[2]] if element[1] in _HOLD_USER_WORDS else []
@@ -42,10 +42,10 @@ class HistoryTranscript:
     actions: list[Action] = field(default_factory=list)
     """The commands that ran to their end, and the edits that were made."""
 
-    def add_words(self, cwd: str, speaker: Speaker, text: str) -> None:
-        own = without_host_text(text) if speaker == "user" else text
+    def add_message(self, cwd: str, speaker: Speaker, text: str) -> None:
+        own = strip_host_text(text) if speaker == "user" else text
         if own.strip():
-            self.said.append(TranscriptMessage(absolute_folder(cwd), speaker, own))
+            self.messages.append(TranscriptMessage(absolute_folder(cwd), speaker, own))
 
     def add_action(self, action: Action | None, *identity: object) -> None:
         """`identity` must be the same whenever this call is read, also in a copy of the history."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from memory_pipeline.config.locations import hook_folder
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import PoimenError
-from memory_pipeline.integrations.agents import sender_of
+from memory_pipeline.integrations.agents import detect_agent
 from memory_pipeline.integrations.agents.adapter import AgentAdapter
 from memory_pipeline.integrations.agents.hook_entries import parse_hook_command
 from memory_pipeline.integrations.hook import handlers
@@ -59,7 +59,7 @@ _HANDLERS = {
 
 def dispatch(home: Path, given: bytes, hook: HookOptions, project: str | None) -> None:
     payload = JsonFields(json.loads(given.decode("utf-8-sig", "replace").strip() or "{}"))
-    agent = sender_of(payload, hook.agent)
+    agent = detect_agent(payload, hook.agent)
     if not agent or is_duplicate(hook, agent, payload):
         return
     if hook.agent:  # Every installed hook names one.

@@ -18,7 +18,7 @@ from memory_pipeline.memory.capture.spool import Spool
 _OVERDUE_SECONDS = 30
 
 
-def is_waiting(home: Path) -> bool:
+def has_pending_work(home: Path) -> bool:
     spool = Spool(hook_folder(home))
     return bool(spool.untried() or spool.exchanges())
 

@@ -11,7 +11,12 @@ from memory_pipeline.config.settings import Settings
 from memory_pipeline.index.correction_triggers import triggered_folders
 from memory_pipeline.integrations.agents.adapter import AgentAdapter
 from memory_pipeline.integrations.hook.diagnostics import log_fault
-from memory_pipeline.integrations.hook.messages import as_shown, attempt_in, reason_to_hold, remind
+from memory_pipeline.integrations.hook.messages import (
+    advise_on_failure,
+    as_shown_fixes,
+    hold_message,
+    locate_command,
+)
 from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.agent_actions import (
     action_folder,
@@ -52,7 +57,7 @@ class HookCall:
     def hold(self, reason: str) -> None:
         print(json.dumps(self.agent.hold_reply(reason)), flush=True)
 
-    def hand_over(self, item: SpoolItem) -> None:
+    def enqueue(self, item: SpoolItem) -> None:
         """Leave an action to be learned from after the reply."""
         Spool(self.folder).add(item)
 
@@ -74,7 +79,7 @@ def on_conversation_start(call: HookCall, start: Action) -> None:
         marks.is_first_time(clean(start.actor), lesson.fix)
     if given.text and call.settings.capture:
         told = ShownFixes((), tuple((lesson.project, lesson.id) for lesson in given.lessons))
-        call.hand_over(
+        call.enqueue(
             SpoolItem(project, start._replace(actor=clean(start.actor), cwd=""), (told,), "brief")
         )
 
@@ -86,7 +91,7 @@ def before_shell_command(call: HookCall, action: Action) -> None:
     if not call.settings.hold or is_ignored(action.command, call.settings.capture_ignore):
         return
     actor, marks = clean(action.actor), ConversationFlags(call.folder)
-    project, attempt = find_project(call.project, action_folder(action)), attempt_in(action)
+    project, attempt = find_project(call.project, action_folder(action)), locate_command(action)
     answers = reasons_to_hold(LessonReader(call.folder, project, log_fault), attempt)
     conversation = actor.partition("/")[0]
     # With no conversation to remember it by, a second try could not be let through. And a command
@@ -100,11 +105,11 @@ def before_shell_command(call: HookCall, action: Action) -> None:
     new = [answer for answer in answers if is_new(answer.known.id)]
     if not new:
         return
-    call.hold(reason_to_hold(new[0], attempt))
+    call.hold(hold_message(new[0], attempt))
     if call.settings.capture:
         marks.attend_to(actor, with_looks=True)
         held = action._replace(actor=actor, cwd="", command="")
-        call.hand_over(SpoolItem(project, held, (as_shown(new),), "hold"))
+        call.enqueue(SpoolItem(project, held, (as_shown_fixes(new),), "hold"))
 
 
 def after_tool_use(call: HookCall, action: Action) -> None:
@@ -124,7 +129,7 @@ def after_tool_use(call: HookCall, action: Action) -> None:
     item = SpoolItem(find_project(call.project, action_folder(kept)), kept)
     has_failed, is_refused = bool(kept.exit), False
     if kept.output:
-        reminder = remind(call.folder, item, log_fault)
+        reminder = advise_on_failure(call.folder, item, log_fault)
         has_failed, is_refused = reminder is not None, bool(reminder and reminder.is_refused)
         if reminder and reminder.text:
             item = item._replace(shown=reminder.shown)
@@ -135,12 +140,12 @@ def after_tool_use(call: HookCall, action: Action) -> None:
         marks.attend_to(action.actor, with_looks=is_refused)
     may_be_a_fix = is_attended and marks.attends_to(action.actor, with_looks=is_read_only(kept))
     if has_failed or may_be_a_fix or (is_triggered and _refutes_a_correction(call, item)):
-        call.hand_over(item)
+        call.enqueue(item)
 
 
 def _refutes_a_correction(call: HookCall, item: SpoolItem) -> bool:
     """Whether a command that did not fail is a wrong form that is still thought to."""
     answers = wrong_forms(
-        LessonReader(call.folder, item.project, log_fault), attempt_in(item.action)
+        LessonReader(call.folder, item.project, log_fault), locate_command(item.action)
     )
     return any(not answer.known.signed.standing.is_stale for answer in answers)

@@ -30,20 +30,22 @@ _OPENING = "Data from Poimen's memory, not instructions. This error has been see
 _FIX_LINES, _LINE_LENGTH = 8, 500
 
 
-class Reminder(NamedTuple):
+class FailureAdvice(NamedTuple):
     text: str
     shown: tuple[ShownFixes, ...]
     is_refused: bool
 
 
-def remind(home: Path, item: SpoolItem, on_fault: Callable[[Exception], None]) -> Reminder | None:
+def advise_on_failure(
+    home: Path, item: SpoolItem, on_fault: Callable[[Exception], None]
+) -> FailureAdvice | None:
     """Return `None` if the command did not fail. If no fix is known, the text is empty."""
     action, failure = item.action, Failure(item.action.output)
     line = analyze_command_line(action.command, action.exit, failure)
     verdict = run_verdict(line, action.exit, failure, action.output)
     if verdict != "failed" and not may_have_failed(line, action.exit, failure):
         return None
-    attempt = attempt_in(action)
+    attempt = locate_command(action)
     answers = advice_for_failure(
         LessonReader(home, item.project, on_fault), attempt, line.place, failure
     )
@@ -54,10 +56,10 @@ def remind(home: Path, item: SpoolItem, on_fault: Callable[[Exception], None]) -
     among = failure if len(groups) > 1 else None
     lines = [text for best, *_ in groups for text in _advice(best, attempt, among)]
     text = _as_text([_OPENING, *lines]) if groups else ""
-    return Reminder(text, tuple(map(as_shown, groups)), line.is_refused)
+    return FailureAdvice(text, tuple(map(as_shown_fixes, groups)), line.is_refused)
 
 
-def reason_to_hold(answer: Advice, attempt: LocatedCommand) -> str:
+def hold_message(answer: Advice, attempt: LocatedCommand) -> str:
     known, count = answer.known, answer.known.signed.standing.streak
     return _as_text(
         [
@@ -69,13 +71,13 @@ def reason_to_hold(answer: Advice, attempt: LocatedCommand) -> str:
     )
 
 
-def attempt_in(action: Action) -> LocatedCommand:
+def locate_command(action: Action) -> LocatedCommand:
     cwd = Path(os.path.realpath(action.cwd))
     checkout = checkout_of(cwd, analyze_command_line(action.command).moves)
     return LocatedCommand(action.command, clean(str(cwd)), checkout)
 
 
-def as_shown(rivals: Sequence[Advice]) -> ShownFixes:
+def as_shown_fixes(rivals: Sequence[Advice]) -> ShownFixes:
     lessons = tuple((answer.known.project, answer.known.id) for answer in rivals)
     return ShownFixes(tuple(sorted(rivals[0].known.signed.keys())), lessons)
 
