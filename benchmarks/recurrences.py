@@ -10,7 +10,7 @@ from unittest.mock import patch
 import click
 
 from memory_pipeline import Memory
-from memory_pipeline.memory.lessons import index_access
+from memory_pipeline.memory.lessons.classification import classifier
 from memory_pipeline.signatures.tool_rules import RULES
 
 Failed = dict[str, Any]
@@ -61,7 +61,7 @@ def main(files: tuple[Path, ...], misses: bool) -> None:
     for file in files:
         failures = read_failures(file)
         for label, rules in (("with", RULES), ("without", ())):
-            with patch.object(index_access, "RULES", rules):
+            with patch.object(classifier, "RULES", rules):
                 print(f"{file.name}, {label} the tools' rules: {score(failures, misses)}")
 
 

@@ -8,12 +8,7 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
-from memory_pipeline.domain.capture_events import (
-    CaptureEvent,
-    CommandRan,
-    CommandRun,
-    decode_capture,
-)
+from memory_pipeline.domain import capture_events as c
 from memory_pipeline.domain.errors import StoreError, ambiguous_id_error, disk_faults
 from memory_pipeline.log import START, Position
 from memory_pipeline.log.file_log import FileLog, all_entries, archive_events
@@ -29,7 +24,7 @@ class _Cache(Struct):
 
 
 class CaptureLog:
-    """A project's captured commands. Events may use half of `cap` bytes, and snapshots a quarter."""
+    """A project's captured commands. Events may use half of `cap` bytes, snapshots a quarter."""
 
     def __init__(self, store: Store) -> None:
         self.cap = store.settings.capture_megabytes << 20
@@ -58,7 +53,7 @@ class CaptureLog:
             write_atomically(self._cache, msgspec.json.encode(cache), durable=False)
             self._drop_unused_trees(state)
 
-    def commit(self, state: PairingState, *events: CaptureEvent) -> None:
+    def commit(self, state: PairingState, *events: c.CaptureEvent) -> None:
         """Append events to the stream, and apply them to the state."""
         if not events:
             return
@@ -73,18 +68,18 @@ class CaptureLog:
         """Delete the oldest events, to bring the stream well under its size limit."""
         self.log.shrink_to(self.cap * 3 // 8)
 
-    def events(self) -> Iterator[CaptureEvent]:
+    def events(self) -> Iterator[c.CaptureEvent]:
         """Yield every event of the stream, archived ones included."""
-        return (decode_capture(entry.type, entry.data) for entry in all_entries(self.log))
+        return (c.decode_capture(entry.type, entry.data) for entry in all_entries(self.log))
 
     def archive(self, before: float) -> int:
         """Move the events from before a time to a compressed archive, and return their number."""
         with self.writing():
             return archive_events(self.log, before)
 
-    def run(self, prefix: str) -> CommandRun | None:
+    def run(self, prefix: str) -> c.CommandRun | None:
         """Return the captured run whose id starts with `prefix`. Raise an error if several do."""
-        runs = (event.run for event in self.events() if isinstance(event, CommandRan))
+        runs = (event.run for event in self.events() if isinstance(event, c.CommandRan))
         found = {run.id: run for run in runs if run.id.startswith(prefix)}
         if len(found) > 1:
             raise ambiguous_id_error(prefix, found)
@@ -115,7 +110,7 @@ class CaptureLog:
 
     def _caught_up(self, cache: _Cache) -> _Cache:
         for entry in self.log.read(cache.position):
-            cache.watch.apply(decode_capture(entry.type, entry.data))
+            cache.watch.apply(c.decode_capture(entry.type, entry.data))
             cache.position = entry.position
         return cache
 

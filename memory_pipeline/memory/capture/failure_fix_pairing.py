@@ -21,9 +21,7 @@ from memory_pipeline.signatures.error_categories import is_red_test
 from memory_pipeline.signatures.failure import digest
 
 _MAX_EPISODE_ITEMS = 20
-_SYNTAX_ERROR = (
-    r"(?i)syntax|indentation|parse error|unterminated|never closed|expected .{1,9} before"
-)
+_BAD_SYNTAX = r"(?i)syntax|indentation|parse error|unterminated|never closed|expected .{1,9} before"
 _STASH = r"git stash(?! pop| apply| drop| list)"
 
 EXPIRY_SECONDS = 24 * 60 * 60
@@ -58,7 +56,7 @@ class ObservedFix(Struct, frozen=True):
 
 
 class FixTrial(Struct, frozen=True):
-    """Whether the changes made after some fixes were shown worked. It counts for a fix they apply."""
+    """The result of the changes that followed shown fixes. It counts only for a fix they apply."""
 
     offer: Offer
     run: CommandRun
@@ -105,9 +103,8 @@ class FailureEpisode(Struct):
         for edit in (edit for edit in edits if edit.path.startswith(top)):
             own = replace(edit, path=edit.path.removeprefix(top))
             if own not in self.edits:  # Two installations of the hook report everything twice.
-                self.edits = diffs.combine_edits(
-                    self.edits, [diffs.widen_to_line(own, [*tried, *self.edits])]
-                )
+                own = diffs.widen_to_line(own, [*tried, *self.edits])
+                self.edits = diffs.combine_edits(self.edits, [own])
         del self.edits[: -3 * _MAX_EPISODE_ITEMS]
 
     def is_on_other_code(self, run: CommandRun) -> bool:
@@ -124,9 +121,8 @@ class FailureEpisode(Struct):
         is_prompt = len(others) <= (_MAX_EPISODE_ITEMS // 2 if correction.is_explained else 1)
         if correction.locates_program:  # The program had to be found in any case.
             return True
-        if correction.is_explained and (
-            correction.removed or correction.head != correction.new_head
-        ):
+        changes_a_word = correction.removed or correction.head != correction.new_head
+        if correction.is_explained and changes_a_word:
             # The error names the changed word, so only an installation could be the fix instead.
             return is_prompt and not any("install" in step.text for step in others)
         has_commands = any(step.role == "change" for step in others)
@@ -162,7 +158,7 @@ class FailureEpisode(Struct):
 
     def advance(self, run: CommandRun, changes: ChangeSet) -> None:
         """Update the episode with the command's next run, and the changes made before it."""
-        own = self._without_tries(changes)
+        own = self._without_failed_attempts(changes)
         if run.shows(self.failure.keys):
             self.tries += [FailedAttempt(own)] if own else []
         else:
@@ -175,29 +171,22 @@ class FailureEpisode(Struct):
 
     def _edits(self, run: CommandRun, *, is_alone: bool) -> list[Hunk]:
         edits = [hunk for hunk in (*self.edits, *run.edits) if hunk.path not in self.output_files]
-        return diffs.relevant_edits(
-            edits, f"{self.failure.evidence} {run.command}", is_alone=is_alone
-        )
+        output = f"{self.failure.evidence} {run.command}"
+        return diffs.relevant_edits(edits, output, is_alone=is_alone)
 
-    def _without_tries(self, changes: ChangeSet) -> ChangeSet:
+    def _without_failed_attempts(self, changes: ChangeSet) -> ChangeSet:
         tried = [hunk for attempt in self.tries for hunk in attempt.changes.edits]
-        self.tries = [
-            FailedAttempt(
-                attempt.changes,
-                attempt.is_in_place and not diffs.touches(changes.edits, attempt.changes.edits),
-            )
-            for attempt in self.tries
-        ]
+        for at, attempt in enumerate(self.tries):
+            if diffs.touches(changes.edits, attempt.changes.edits):
+                self.tries[at] = replace(attempt, is_in_place=False)
         return ChangeSet(changes.commands, tuple(diffs.subtract_attempts(changes.edits, tried)))
 
     def _close_stage(self, run: CommandRun, changes: ChangeSet) -> None:
         """Record the changes as a fix for the current error, which the run no longer shows."""
-        if self.fixed and self._was_a_detour(self.fixed[-1], changes):
+        if self.fixed and self._only_hid_error(self.fixed[-1], changes):
             earlier = self.fixed.pop()
-            commands = (*earlier.changes.commands, *changes.commands)
-            changes = ChangeSet(
-                commands, tuple(diffs.combine_edits(earlier.changes.edits, changes.edits))
-            )
+            edits = diffs.combine_edits(earlier.changes.edits, changes.edits)
+            changes = ChangeSet((*earlier.changes.commands, *changes.commands), tuple(edits))
             self.failure = earlier.failure
             self.tries = [*earlier.tries, FailedAttempt(earlier.changes, is_in_place=False)]
             if run.shows(self.failure.keys):
@@ -207,7 +196,7 @@ class FailureEpisode(Struct):
             self.fixed.append(ObservedFix(self.failure, run, changes, tuple(self.tries)))
         self.failure, self.tries = run, []
 
-    def _was_a_detour(self, earlier: ObservedFix, changes: ChangeSet) -> bool:
+    def _only_hid_error(self, earlier: ObservedFix, changes: ChangeSet) -> bool:
         """Return whether the current error came from a bad edit that only hid the previous error.
 
         That is so if the edit is reverted, or is rewritten after it left a syntax error or the same
@@ -218,7 +207,7 @@ class FailureEpisode(Struct):
             return True
         test = re.match(r"(?i).+?: (?=assert|expect)", summary)
         is_same_test = bool(test and earlier.failure.summary.startswith(test[0]))
-        is_suspect = is_same_test or bool(re.search(_SYNTAX_ERROR, summary))
+        is_suspect = is_same_test or bool(re.search(_BAD_SYNTAX, summary))
         return is_suspect and diffs.touches(changes.edits, tried)
 
 
@@ -338,9 +327,8 @@ class PairingState(Struct):
         for pairing in (*run.covers, run.pairing):
             self._advance(pairing, run)
         # A command that was refused, and now gets as far as a red test, has shown that it runs.
-        has_run = is_red_test(run.summary, run.evidence) and all(
-            fixed.failure.is_refused for fixed in corrected
-        )
+        were_refused = all(fixed.failure.is_refused for fixed in corrected)
+        has_run = were_refused and is_red_test(run.summary, run.evidence)
         if (episode := self.open.get(run.pairing)) and not has_run:
             episode.fixed[:0] = corrected
         elif corrected:

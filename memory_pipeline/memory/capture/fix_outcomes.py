@@ -6,13 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from memory_pipeline.domain.capture_events import (
-    FixApplied,
-    FixShown,
-    Hunk,
-    Offer,
-    Settled,
-)
+from memory_pipeline.domain.capture_events import FixApplied, FixShown, Hunk, Offer, Settled
 from memory_pipeline.domain.lesson_confidence import SignedLesson
 from memory_pipeline.domain.lessons import ANY, Outcome
 from memory_pipeline.memory.capture.capture_log import CaptureLog
@@ -21,9 +15,7 @@ from memory_pipeline.memory.capture.diffs import ChangeSet, parse_diff
 from memory_pipeline.memory.capture.failure_fix_pairing import FixTrial, PairingState
 from memory_pipeline.memory.lessons import writer
 from memory_pipeline.memory.lessons.correction_matching import is_right_form, parts_of
-from memory_pipeline.memory.lessons.index_access import (
-    writing_lessons_of,
-)
+from memory_pipeline.memory.lessons.index_access import writing_lessons_of
 from memory_pipeline.memory.lessons.lookup import MatchedLesson
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures.command_line_parser import parse_command_line, without_launcher
@@ -34,10 +26,8 @@ _TOKEN = r"\w+|[^\w\s]"
 def record_shown_fixes(store: Store, shown: Sequence[MatchedLesson]) -> None:
     """Record that fixes were shown for open failures, so that the next run can judge them."""
     alternatives = defaultdict(list)
-    for found in (found for found in shown if found.signed.is_advice):
-        alternatives[tuple(sorted(found.signed.keys()))].append(
-            (found.match.project, found.match.id)
-        )
+    for match, signed in (found for found in shown if found.signed.is_advice):
+        alternatives[tuple(sorted(signed.keys()))].append((match.project, match.id))
     offers = [Offer(keys, tuple(lessons)) for keys, lessons in alternatives.items()]
     log = CaptureLog(store)
     if _unrecorded_offers(log.read(), offers):
@@ -132,9 +122,7 @@ def _follows_words(changes: ChangeSet, fix: str) -> bool:
     quoted = re.findall(r"`([^`]+)`", fix) or [fix]
     if any(is_among(text, changes.commands) for text in quoted):
         return True
-    if any(
-        (words := _words(command)) and fix_words.issuperset(words) for command in changes.commands
-    ):
+    if any(words and fix_words.issuperset(words) for words in map(_words, changes.commands)):
         return True
     tokens = set(re.findall(r"\w+", fix))
     put_in = ({*re.findall(r"\w+", " ".join(_difference([hunk])[0]))} for hunk in changes.edits)

@@ -17,11 +17,10 @@ from memory_pipeline.domain.capture_events import CommandRun, Explained, Hunk, S
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.lesson_confidence import SignedLesson, Standing
 from memory_pipeline.domain.lessons import Lesson, Outcome, Sighting, lesson_id
-from memory_pipeline.memory.capture import diffs
 from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.memory.capture.checkout_snapshots import CheckoutReader, CheckoutSnapshot
 from memory_pipeline.memory.capture.command_runs import CapturedCommand
-from memory_pipeline.memory.capture.diffs import ChangeSet, format_diff
+from memory_pipeline.memory.capture.diffs import ChangeSet, format_diff, relevant_edits
 from memory_pipeline.memory.capture.failure_fix_pairing import (
     FailedAttempt,
     FirstOccurrence,
@@ -29,17 +28,11 @@ from memory_pipeline.memory.capture.failure_fix_pairing import (
     PairingState,
 )
 from memory_pipeline.memory.capture.fix_outcomes import applies_fix, is_among, record_pending_trials
-from memory_pipeline.memory.lessons import writer
+from memory_pipeline.memory.lessons import index_access, writer
 from memory_pipeline.memory.lessons.classification.classifier import analyze_lesson
 from memory_pipeline.memory.lessons.classification.dangerous_fixes import find_harm
 from memory_pipeline.memory.lessons.classification.portability import files_needed
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, ProjectLesson
-from memory_pipeline.memory.lessons.index_access import (
-    project_rules,
-    reading_lessons,
-    writing_lessons,
-    writing_lessons_of,
-)
 from memory_pipeline.memory.lessons.lookup import as_match
 from memory_pipeline.memory.lessons.results import Match, OpenFailure, Resolved
 from memory_pipeline.memory.purge.tombstones import load_blocklist
@@ -111,7 +104,9 @@ def learn_fix(
     conversations that met the same error.
     """
     lesson = lesson_from_fix(fixed)
-    new = SignedLesson(Standing(lesson), *analyze_lesson(lesson, project_rules(stores[0])))
+    new = SignedLesson(
+        Standing(lesson), *analyze_lesson(lesson, index_access.project_rules(stores[0]))
+    )
     is_harmful = not fixed.correction and find_harm(lesson.commands, fixed.changes.edits)
     if is_harmful or new.grading.harm:
         return []
@@ -120,7 +115,7 @@ def learn_fix(
     if known is None:
         own = (rival.signed for rival in rivals if rival.project == stores[0].project)
         known = _add(stores[0], new, next((old for old in own if _overlaps(old, new)), None))
-    with writing_lessons_of(stores, known.project) as (store, index):
+    with index_access.writing_lessons_of(stores, known.project) as (store, index):
         signed = index.lessons.get(known.id)
         if not signed or index.catalog.hidden(known.id):
             return []
@@ -181,25 +176,25 @@ def learn_from_commits(
     def run_on(commit: str, exit: int, output: str) -> CommandRun:
         with masking(*finders):
             line = CapturedCommand(command, repository)
-            run, _ = line.ran(exit, clean_output(output), project_rules(store), state)
+            run, _ = line.ran(exit, clean_output(output), index_access.project_rules(store), state)
         return replace(run, id=commit_run_id(commit, command), time=since)
 
     def changes(run: CommandRun, old: str, new: str) -> ChangeSet:
         edits = edits_between(store, repository, old, new)
-        return ChangeSet((), tuple(diffs.relevant_edits(edits, run.evidence, is_alone=True)))
+        return ChangeSet((), tuple(relevant_edits(edits, run.evidence, is_alone=True)))
 
     runs_by_error: dict[tuple[str, ...], list[tuple[str, CommandRun]]] = {}
     for commit, exit, output in failures:
         if (run := run_on(commit, exit, output)).verdict == "failed":
             runs_by_error.setdefault(run.keys, []).append((commit, run))
     for (first, run), *later in runs_by_error.values():
-        tries = (
-            FailedAttempt(changes(run, first, commit), is_in_place=False) for commit, _ in later
-        )
         if fix := changes(run, first, passed):
             after = replace(run_on(passed, 0, ""), time=time.time())
-            fixed = ObservedFix(run, after, fix, tuple(tried for tried in tries if tried.changes))
-            yield from learn_fix(stores, fixed, state.occasions_of(run))
+            tried = filter(None, (changes(run, first, commit) for commit, _ in later))
+            tries = tuple(FailedAttempt(edits, is_in_place=False) for edits in tried)
+            yield from learn_fix(
+                stores, ObservedFix(run, after, fix, tries), state.occasions_of(run)
+            )
 
 
 def edits_between(store: Store, repository: Path, old: str, new: str) -> list[Hunk]:
@@ -223,7 +218,7 @@ def _possible_duplicates(stores: Sequence[Store], new: SignedLesson) -> Iterator
     """Yield the stored lessons that a new one may duplicate, withdrawn ones included."""
     keys = sorted(new.keys())
     for store in stores:
-        with reading_lessons(store) as index:
+        with index_access.reading_lessons(store) as index:
             found = index.lessons.with_cause_keys(keys, hidden=True)
             if new.grading.correction:
                 found += index.lessons.of_kinds(["correction"], hidden=True)
@@ -237,13 +232,11 @@ def _possible_duplicates(stores: Sequence[Store], new: SignedLesson) -> Iterator
 
 
 def _is_same_fix(old: SignedLesson, new: SignedLesson, fixed: ObservedFix) -> bool:
-    if old.lesson.id == new.lesson.id or old.grading.correction or new.grading.correction:
+    if old.lesson.id == new.lesson.id:
+        return True
+    if old.grading.correction or new.grading.correction:
         follows_taught_fix = not old.lesson.is_observed and applies_fix(fixed.changes, old)
-        return (
-            follows_taught_fix
-            or old.lesson.id == new.lesson.id
-            or old.grading.fix == new.grading.fix
-        )
+        return follows_taught_fix or old.grading.fix == new.grading.fix
     if old.is_advice and old.grading.commands:
         # The old lesson fixes part of this failure, and no other change seems to matter.
         is_whole = old.keys() == new.keys() or old.grading.commands == new.grading.commands
@@ -271,19 +264,15 @@ def _add(store: Store, new: SignedLesson, wider: SignedLesson | None) -> Project
     if wider:
         commands = _shared_commands(wider, new)
         lesson = replace(lesson, commands=commands, files=(), diff="")
-        new = SignedLesson(Standing(lesson), *analyze_lesson(lesson, project_rules(store)))
+        new = SignedLesson(
+            Standing(lesson), *analyze_lesson(lesson, index_access.project_rules(store))
+        )
     grading, top = new.grading, Path(stored_path(lesson.checkout))
     scripts = map(os.path.normpath, files_needed(grading.commands)) if new.is_advice else ()
     needs = (name for name in scripts if name != "." and os.path.exists(top / stored_path(name)))
-    lesson = replace(
-        lesson,
-        fix=grading.fix,
-        commands=grading.commands,
-        files=grading.files,
-        diff=grading.diff,
-        needs=tuple(needs),
-    )
-    with writing_lessons(store) as index:
+    lesson = replace(lesson, fix=grading.fix, commands=grading.commands, needs=tuple(needs))
+    lesson = replace(lesson, files=grading.files, diff=grading.diff)
+    with index_access.writing_lessons(store) as index:
         if not (wider and index.catalog.hidden(wider.lesson.id)):
             writer.add_lesson(store, index, lesson, wider.lesson.id if wider else None)
         if wider:
@@ -292,7 +281,7 @@ def _add(store: Store, new: SignedLesson, wider: SignedLesson | None) -> Project
 
 
 def _is_new_success(standing: Standing, fixed: ObservedFix) -> bool:
-    """Return whether a fix is an uncounted success. One edit that fixes two commands counts once."""
+    """Return whether a fix is a new success. One edit that fixes two commands counts only once."""
     successes = [standing.lesson.time, *(item.time for item in standing.outcomes if item.worked)]
     overlaps = any(fixed.failure.time < time <= fixed.after.time for time in successes)
     return not overlaps and fixed.after.id not in standing.lesson.runs
@@ -305,23 +294,19 @@ def _explain(store: Store, log: CaptureLog, state: PairingState, fix: str) -> li
     if ending and not (episode and episode.last.time >= ending.time):
         run, lesson = ending.failure, _taught(ending.failure, fix, ())
         if ending.fixed:
-            outdated, lesson = _reworded(ending.fixed, fix)
+            observed = lesson_from_fix(ending.fixed)
+            outdated = observed.id
+            lesson = replace(observed, id=lesson_id(observed.id, fix), fix=fix)
     elif episode:
         run, lesson = episode.failure, _taught(episode.failure, fix, episode.tries)
     else:
         raise InputError(_NOTHING_TO_EXPLAIN)
-    with writing_lessons(store) as index:
+    with index_access.writing_lessons(store) as index:
         writer.add_lesson(store, index, lesson, supersedes=outdated)
     log.commit(state, Settled((run.id,)), Explained(run.id))
-    with reading_lessons(store) as index:
+    with index_access.reading_lessons(store) as index:
         signed = None if index.catalog.hidden(lesson.id) else index.lessons.get(lesson.id)
         return [as_match(ProjectLesson(store.project, signed))] if signed else []
-
-
-def _reworded(fixed: ObservedFix, fix: str) -> tuple[str, Lesson]:
-    """Return the id of an observed lesson, and a copy of the lesson with the user's wording."""
-    lesson = lesson_from_fix(fixed)
-    return lesson.id, replace(lesson, id=lesson_id(lesson.id, fix), fix=fix)
 
 
 def _taught(run: CommandRun, fix: str, tries: Iterable[FailedAttempt]) -> Lesson:

@@ -56,17 +56,14 @@ class RunRecorder:
         with self.masking():
             self._command = CapturedCommand(command, folder, actor)
         self._folders.append(folder_after_cd(folder, self._command.line.moves))
-        settings = self._store.settings
-        self._is_wanted = settings.capture and not is_ignored(
-            self._command.text, settings.capture_ignore
-        )
+        text, settings = self._command.text, self._store.settings
+        self._is_wanted = settings.capture and not is_ignored(text, settings.capture_ignore)
         self._before: CheckoutSnapshot | None = None
 
     def masking(self) -> AbstractContextManager[None]:
-        """Return a context that redacts the command's past and current secrets, and purged texts."""
-        return masking(
-            self._first_secrets, known_secrets(self._folders), load_blocklist(self._store)
-        )
+        """Return a context that redacts the command's secrets, old and new, and purged texts."""
+        secrets = known_secrets(self._folders)
+        return masking(self._first_secrets, secrets, load_blocklist(self._store))
 
     def needs_output(self, exit: int) -> bool:
         return self._command.line.needs_output(exit)

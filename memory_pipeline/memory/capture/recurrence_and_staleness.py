@@ -1,6 +1,6 @@
 """Record when a lesson's error recurs, and when its wrong form passes, which makes it stale.
 
-Both are stored as sightings. `Standing`, in `domain/lessons.py`, derives the counts from them.
+Both are stored as sightings, from which `domain/lesson_confidence.py` derives the counts.
 """
 
 from collections.abc import Sequence
@@ -23,12 +23,9 @@ from memory_pipeline.signatures.failure import Failure, digest
 
 
 def record_sightings(stores: Sequence[Store], run: CommandRun, state: PairingState) -> list[Advice]:
-    """Record a run against the older lessons whose error or wrong form it shows; return them."""
-    answers = [
-        answer
-        for answer in _lessons_shown_by(stores, run)
-        if answer.known.signed.lesson.time < run.time
-    ]
+    """Record a run as a sighting of each older lesson that it matches. Return those lessons."""
+    shown = _lessons_shown_by(stores, run)
+    answers = [advice for advice in shown if advice.known.signed.lesson.time < run.time]
     conversation, passed = state.conversation_of(run), run.verdict == "passed"
     for known, part in answers:
         elsewhere = digest([stores[0].project]) if passed and known.is_foreign else ""
@@ -42,9 +39,8 @@ def record_sightings(stores: Sequence[Store], run: CommandRun, state: PairingSta
 
 def located_command(run: CommandRun) -> LocatedCommand:
     """Return a run's command and folder. The command is empty if it was stored truncated."""
-    return LocatedCommand(
-        run.command if len(run.command) < KEPT_LENGTH else "", run.cwd, run.checkout
-    )
+    command = run.command if len(run.command) < KEPT_LENGTH else ""
+    return LocatedCommand(command, run.cwd, run.checkout)
 
 
 def _lessons_shown_by(stores: Sequence[Store], run: CommandRun) -> list[Advice]:

@@ -9,13 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from memory_pipeline.config.locations import hook_folder
-from memory_pipeline.domain.capture_events import (
-    BriefGiven,
-    CommandHeld,
-    CommandRan,
-    FixShown,
-    Offer,
-)
+from memory_pipeline.domain import capture_events as c
 from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.memory.capture.agent_actions import is_worth_keeping, to_capture_event
 from memory_pipeline.memory.capture.capture_log import CaptureLog
@@ -82,17 +76,17 @@ def _take(home: Path, file: Path, result: SpoolResult) -> bool:
 def _learn(stores: Sequence[Store], item: SpoolItem) -> bool:
     """Record one queued action, and return whether any lesson came of it."""
     log, rules, action = CaptureLog(stores[0]), project_rules(stores[0]), item.action
-    offers = [Offer(keys, lessons) for keys, lessons in item.shown]
+    offers = [c.Offer(keys, lessons) for keys, lessons in item.shown]
     with masking(load_blocklist(stores[0])), log.writing() as state:
         if item.occasion == "brief":
-            log.commit(state, BriefGiven(action.time, offers[0].lessons))
+            log.commit(state, c.BriefGiven(action.time, offers[0].lessons))
         elif item.occasion == "hold":
-            log.commit(state, CommandHeld(action.time, action.actor, offers[0]))
+            log.commit(state, c.CommandHeld(action.time, action.actor, offers[0]))
         elif event := to_capture_event(action, rules, state):
             if is_worth_keeping(event, state):
                 log.commit(state, event)
-            if isinstance(event, CommandRan):
-                log.commit(state, *(FixShown(event.run.pairing, offer) for offer in offers))
+            if isinstance(event, c.CommandRan):
+                log.commit(state, *(c.FixShown(event.run.pairing, offer) for offer in offers))
                 record_sightings(stores, event.run, state)
         process_after_capture(stores, log, state)
         return bool(record_pending_lessons(stores, log, state))

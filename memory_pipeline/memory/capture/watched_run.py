@@ -59,14 +59,11 @@ class WatchedRun:
         update_indexes(self._stores)
         update_neighbour_indexes(self._stores[0])
         line = analyze_command_line(self._command, exit, failure := Failure(text))
-        attempt = LocatedCommand(
-            self._command, clean(str(self._cwd)), checkout_of(self._cwd, line.moves)
-        )
-        answers = advice_for_failure(LessonReader.of(self._stores[0]), attempt, line.place, failure)
-        groups = [
-            [as_matched_lesson(answer.known) for answer in rivals]
-            for rivals in rank_advice(answers, attempt)
-        ]
+        checkout = checkout_of(self._cwd, line.moves)
+        located = LocatedCommand(self._command, clean(str(self._cwd)), checkout)
+        answers = advice_for_failure(LessonReader.of(self._stores[0]), located, line.place, failure)
+        ranked = rank_advice(answers, located)
+        groups = [[as_matched_lesson(advice.known) for advice in rivals] for rivals in ranked]
         if groups and is_captured:
             # Record the alternatives too: the user may apply one that was not shown.
             record_shown_fixes(self._stores[0], [found for rivals in groups for found in rivals])

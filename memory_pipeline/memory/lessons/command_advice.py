@@ -30,7 +30,6 @@ class LocatedCommand(NamedTuple):
     checkout: str
 
     def parts(self) -> list[CommandPart]:
-
         return parts_of(self.command, self.cwd, self.checkout)
 
 
@@ -72,9 +71,8 @@ def advice_for_failure(
             if keys & known.signed.keys() or is_refusal_of(failure.text, part, correction):
                 applicable.append(Advice(known, part))
         elif known.id in exact and (not correction or correction.is_explained):
-            applicable += (
-                [] if correction and part and is_right_form(part, correction) else [Advice(known)]
-            )
+            is_applied = correction and part and is_right_form(part, correction)
+            applicable += [] if is_applied else [Advice(known)]
     return applicable
 
 
@@ -105,10 +103,8 @@ def reasons_to_hold(reader: LessonReader, located: LocatedCommand) -> list[Advic
 
     The wrong form must have failed in at least two conversations, and not have passed since.
     """
-    applicable = (
-        advice for advice in wrong_forms(reader, located) if _justifies_hold(advice, located)
-    )
-    return sorted(applicable, key=_rank, reverse=True)
+    reasons = (found for found in wrong_forms(reader, located) if _justifies_hold(found, located))
+    return sorted(reasons, key=_rank, reverse=True)
 
 
 def applies_in(known: ProjectLesson, project: str, checkout: str | None) -> bool:

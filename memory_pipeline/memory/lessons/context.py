@@ -37,13 +37,11 @@ class _ContextText:
     """The context text being built, which never exceeds its token budget."""
 
     def __init__(self, budget: int, project: str) -> None:
-        self.tiers: tuple[list[ContextItem], ...] = ([], [], [])
+        self.tiers: tuple[list[ContextItem], list[ContextItem], list[ContextItem]] = ([], [], [])
         self.text, self._room, self._project = "", budget, project
 
     def add(self, tier: int, item: ContextItem) -> bool:
-        """Append an item to a tier, unless it is a duplicate or does not fit. Return whether it
-        did.
-        """
+        """Append an item to a tier. Return `False` if it is a duplicate or does not fit."""
         words = " ".join(item.text.split())
         if any(words in " ".join(other.text.split()) for items in self.tiers for other in items):
             return False
@@ -66,12 +64,8 @@ def build_context(
     page, task = _ContextText(budget, stores[0].project), (task or "").strip()
     degraded: list[str] = []
     error = summary_of(Failure(text, project_rules(stores[0])).causes) if text else ""
-    exact = (
-        [found for found in lookup(stores, text).exact if found.signed.is_advice] if text else []
-    )
-    lessons = (
-        [found.match for found in exact] if error else _lessons_for(stores, tool, task, degraded)
-    )
+    exact = [fix for fix in lookup(stores, text).exact if fix.signed.is_advice] if text else []
+    lessons = [fix.match for fix in exact] if error else _lessons_for(stores, tool, task, degraded)
     for match in lessons:
         if not page.add(0, lesson_item(match, brief=False)):
             page.add(0, lesson_item(match, brief=True))
@@ -91,10 +85,7 @@ def build_context(
                 page.add(tier, _record(hit))
     included = {item.id for item in page.tiers[0]}
     whole = page.text.rstrip()
-    first, second, third = page.tiers
-    context = Context(
-        first, second, third, count_tokens(whole), whole, list(dict.fromkeys(degraded))
-    )
+    context = Context(*page.tiers, count_tokens(whole), whole, list(dict.fromkeys(degraded)))
     return context, [found for found in exact if found.match.id in included]
 
 
@@ -122,10 +113,8 @@ def _relevant(
     stores: Sequence[Store], queries: Sequence[str], levels: Sequence[str], degraded: list[str]
 ) -> Iterator[Hit]:
     for words in queries:
-        hits = search(
-            stores,
-            parse_query(words, _MAX_HITS, MIN_RELEVANCE, levels, (), "hybrid", "score", False),
-        )
+        query = parse_query(words, _MAX_HITS, MIN_RELEVANCE, levels, (), "hybrid", "score", False)
+        hits = search(stores, query)
         degraded += hits.degraded
         yield from hits
 
@@ -137,6 +126,5 @@ def lesson_item(match: Match, *, brief: bool, project: str | None = None) -> Con
 
 
 def _record(hit: Hit) -> ContextItem:
-    return ContextItem(
-        hit.id, hit.text, hit.source or f"note:{hit.id}", hit.project, hit.level, hit.score
-    )
+    source = hit.source or f"note:{hit.id}"
+    return ContextItem(hit.id, hit.text, source, hit.project, hit.level, hit.score)

@@ -76,7 +76,6 @@ class LessonReader:
         is_owner: bool = True,
         reads_global: bool = True,
     ) -> None:
-
         self.project, self._home, self._on_fault = project, home, on_fault
         self._own = list(dict.fromkeys([project, GLOBAL] if reads_global else [project]))
         self._may_share = is_owner and not is_cache(home)
@@ -133,7 +132,6 @@ class LessonReader:
         ]
 
     def _foreign(self, query: Query, among: Collection[str] | None = None) -> list[ProjectLesson]:
-
         me, here = home_owner().name, digest([self.project])
 
         def unless_shared(index: SqlLessons) -> list[SignedLesson]:
@@ -150,9 +148,10 @@ class LessonReader:
         if not found or self.is_shared():
             return []
         private = load_settings(self._home).private_projects
-        hidden = {known.project for known in found if is_private(known.project, private)}
         return [
-            row for row in found if row.signed.standing.is_promoted or row.project not in hidden
+            known
+            for known in found
+            if known.signed.standing.is_promoted or not is_private(known.project, private)
         ]
 
     def _ask(self, project: str, query: Query) -> list[SignedLesson]:

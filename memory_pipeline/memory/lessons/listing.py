@@ -9,15 +9,11 @@ from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError, UnknownIdError, suggestion
 from memory_pipeline.domain.lessons import ADVICE, KINDS, Kind
+from memory_pipeline.memory.lessons import index_access
 from memory_pipeline.memory.lessons.cross_project_reader import (
     LessonReader,
     ProjectLesson,
     is_private,
-)
-from memory_pipeline.memory.lessons.index_access import (
-    reading_lessons,
-    update_neighbour_indexes,
-    writing_lessons,
 )
 from memory_pipeline.memory.lessons.results import LessonList, ListedLesson, Scope
 from memory_pipeline.memory.store import Store
@@ -28,11 +24,10 @@ def applicable_lessons(stores: Sequence[Store], kinds: Sequence[Kind]) -> list[P
     """Return the live lessons of some kinds, from the stores and from the user's other projects."""
     found = []
     for store in (store for store in stores if not store.is_empty()):
-        with reading_lessons(store) as index:
-            found += [
-                ProjectLesson(store.project, signed) for signed in index.lessons.of_kinds(kinds)
-            ]
-    update_neighbour_indexes(stores[0])
+        with index_access.reading_lessons(store) as index:
+            lessons = index.lessons.of_kinds(kinds)
+        found += [ProjectLesson(store.project, signed) for signed in lessons]
+    index_access.update_neighbour_indexes(stores[0])
     foreign = LessonReader.of(stores[0]).foreign_advice()
     return [*found, *(known for known in foreign if known.signed.grading.kind in kinds)]
 
@@ -69,9 +64,7 @@ def as_listed(
 ) -> list[ListedLesson]:
     """Convert lessons to list entries, with their scope and staleness in the store's project."""
     is_shared = LessonReader.of(store).is_shared()
-    return [
-        _listed(known, checkout, _scope(known, store, is_shared=is_shared)) for known in lessons
-    ]
+    return [_listed(known, checkout, _scope(known, store, is_shared)) for known in lessons]
 
 
 def _listed(known: ProjectLesson, checkout: str | None, scope: Scope) -> ListedLesson:
@@ -102,7 +95,7 @@ def promote(store: Store, id: str, *, undo: bool) -> ListedLesson:
             f"Project {store.project} is a team's, so its lessons stay in it. To have this advice "
             "everywhere, give it to `mem teach --project global`."
         )
-    with writing_lessons(store) as index:
+    with index_access.writing_lessons(store) as index:
         if not (signed := index.lessons.get(id)):
             raise UnknownIdError(f"{id} is a note, and only a lesson can be promoted.")
         if not undo and (state := index.catalog.hidden(id)):
@@ -119,15 +112,13 @@ def promote(store: Store, id: str, *, undo: bool) -> ListedLesson:
 
 
 def _retired(store: Store, kinds: Sequence[Kind]) -> list[ProjectLesson]:
-    with reading_lessons(store) as index:
+    with index_access.reading_lessons(store) as index:
         lessons = index.lessons.of_kinds(kinds, hidden=True)
-        retired = (
-            signed for signed in lessons if index.catalog.hidden(signed.lesson.id) == "retired"
-        )
-        return [ProjectLesson(store.project, signed) for signed in retired]
+        found = (ProjectLesson(store.project, signed) for signed in lessons)
+        return [known for known in found if index.catalog.hidden(known.id) == "retired"]
 
 
-def _scope(known: ProjectLesson, store: Store, *, is_shared: bool) -> Scope:
+def _scope(known: ProjectLesson, store: Store, is_shared: bool) -> Scope:
     signed, is_open = known.signed, not is_private(known.project, store.settings.private_projects)
     is_portable = signed.standing.is_promoted or (signed.grading.portable_fix and is_open)
     is_global = known.project == GLOBAL or (is_portable and not is_shared)

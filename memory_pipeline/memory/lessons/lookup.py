@@ -51,35 +51,23 @@ def lookup(
             if rules not in failures:
                 failures[rules] = Failure(text, rules)
             causes = failures[rules].causes
-            keys = [cause.key for cause in causes if not cause.vague]
-            exact += [
-                as_matched_lesson(ProjectLesson(store.project, lesson))
-                for lesson in index.lessons.with_cause_keys(keys)
-            ]
-            same_family = (
-                []
-                if exact
-                else index.lessons.in_families(
-                    [cause.family for cause in causes], _MAX_FAMILY_LESSONS
-                )
-            )
-            advice = (
-                ProjectLesson(store.project, signed) for signed in same_family if signed.is_advice
-            )
-            family += [as_matched_lesson(known, "family", causes) for known in advice]
+            lessons = index.lessons.with_cause_keys([c.key for c in causes if not c.vague])
+            exact += [ProjectLesson(store.project, signed) for signed in lessons]
+            families = [cause.family for cause in causes]
+            lessons = [] if exact else index.lessons.in_families(families, _MAX_FAMILY_LESSONS)
+        advice = (ProjectLesson(store.project, signed) for signed in lessons if signed.is_advice)
+        family += [as_matched_lesson(known, "family", causes) for known in advice]
     failure = next(iter(failures.values()))
     causes = failure.causes
-    exact += map(
-        as_matched_lesson, LessonReader.of(stores[0]).for_error(failure, only_foreign=True)
-    )
+    exact += LessonReader.of(stores[0]).for_error(failure, only_foreign=True)
+    exact.sort(key=lambda known: known.signed.merit(), reverse=True)
     degraded: list[str] = []
-    found = _ranked(exact) or _nearest(family, causes)
+    found = list(map(as_matched_lesson, exact)) or _nearest(family, causes)
     if causes and similar and not found:
         found = list(search_advice(stores, summary_of(causes), degraded, causes))[:_MAX_HINTS]
     found = [lesson for lesson in found if lesson.match.confidence >= floor]
-    matches = Matches(
-        [lesson.match for lesson in found], signature_of(causes) if causes else None, degraded
-    )
+    signature = signature_of(causes) if causes else None
+    matches = Matches([lesson.match for lesson in found], signature, degraded)
     return LookupResult(matches, found if exact else [])
 
 
@@ -94,11 +82,8 @@ def proven_lessons(
     for store in stores:
         with answering_lessons(store) as index:
             lessons = index.lessons.live(tool_of(tool, rules_of(index)) or "")
-        found += [
-            as_match(ProjectLesson(store.project, lesson))
-            for lesson in lessons
-            if lesson.is_advisable
-        ]
+        proven = (signed for signed in lessons if signed.is_advisable)
+        found += [as_match(ProjectLesson(store.project, signed)) for signed in proven]
     found.sort(key=lambda lesson: -lesson.confidence)
     return Matches([lesson for lesson in found if lesson.confidence >= floor], None, [])
 
@@ -107,18 +92,16 @@ def search_advice(
     stores: Sequence[Store], words: str, degraded: list[str], causes: Sequence[Cause] = ()
 ) -> Iterator[MatchedLesson]:
     """Yield the advice that a hybrid search finds. With `causes`, mark it as only `similar`."""
-    hits = search(
-        stores, parse_query(words, 50, MIN_RELEVANCE, ["L1"], ["lesson"], "hybrid", "score", False)
-    )
+    query = parse_query(words, 50, MIN_RELEVANCE, ["L1"], ["lesson"], "hybrid", "score", False)
+    hits = search(stores, query)
     degraded += hits.degraded
     for hit in hits:
         store = next(store for store in stores if store.project == hit.project)
         with answering_lessons(store) as index:
             signed = index.lessons.get(hit.source.removeprefix(LESSON))
         if signed and signed.is_advice:
-            yield as_matched_lesson(
-                ProjectLesson(store.project, signed), "similar" if causes else "exact", causes
-            )
+            known = ProjectLesson(store.project, signed)
+            yield as_matched_lesson(known, "similar" if causes else "exact", causes)
 
 
 def as_match(known: ProjectLesson, grade: Grade = "exact", seen: Sequence[Cause] = ()) -> Match:
@@ -152,10 +135,6 @@ def as_matched_lesson(
     known: ProjectLesson, grade: Grade = "exact", seen: Sequence[Cause] = ()
 ) -> MatchedLesson:
     return MatchedLesson(as_match(known, grade, seen), known.signed)
-
-
-def _ranked(exact: list[MatchedLesson]) -> list[MatchedLesson]:
-    return sorted(exact, key=lambda found: found.signed.merit(), reverse=True)
 
 
 def _nearest(family: list[MatchedLesson], causes: Sequence[Cause]) -> list[MatchedLesson]:

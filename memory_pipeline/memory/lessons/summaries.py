@@ -1,4 +1,4 @@
-"""Keep signed L2 summary document of each tool's proven lessons. No model is used."""
+"""Keep one L2 summary document of each tool's proven lessons. No model is used."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -26,15 +26,14 @@ def synthesize(store: Store) -> int:
         proven = proven_by_tool(index.lessons.live())
         keys = (document.key for document in index.catalog.documents())
         summarised = {key.removeprefix(SUMMARY) for key in keys if key.startswith(SUMMARY)}
-        changes = [
-            _changes(index, tool, proven.get(tool, [])) for tool in sorted({*proven, *summarised})
-        ]
+        tools = sorted({*proven, *summarised})
+        changes = [_changes(index, tool, proven.get(tool, [])) for tool in tools]
         store.commit(index, [event for events in changes for event in events])
     return sum(map(bool, changes))
 
 
 def refresh_summaries(store: Store, index: Index, tool: str | None) -> None:
-    """Update signed tool's summary if it has signed, so that it stops advising withdrawn lessons."""
+    """Update a tool's summary if it exists, so that it stops advising withdrawn lessons."""
     name = tool or OTHER_TOOLS
     if index.catalog.document(SUMMARY + name):
         sign_lessons(index)
@@ -49,15 +48,12 @@ def refresh_all_summaries(store: Store, index: Index) -> None:
 
 def proven_by_tool(lessons: Iterable[SignedLesson]) -> dict[str, list[SignedLesson]]:
     """Return the best proven lesson for each error, grouped by tool, highest confidence first."""
+
+    def rank(signed: SignedLesson) -> tuple[bool, float, str]:
+        return signed.standing.was_replaced, -signed.standing.confidence, signed.lesson.id
+
     best: dict[frozenset[str], SignedLesson] = {}
-    for signed in sorted(
-        lessons,
-        key=lambda signed: (
-            signed.standing.was_replaced,
-            -signed.standing.confidence,
-            signed.lesson.id,
-        ),
-    ):
+    for signed in sorted(lessons, key=rank):
         if signed.is_advisable:
             best.setdefault(signed.keys(), signed)
     groups = defaultdict(list)
@@ -67,7 +63,7 @@ def proven_by_tool(lessons: Iterable[SignedLesson]) -> dict[str, list[SignedLess
 
 
 def _changes(index: Index, tool: str, lessons: Sequence[SignedLesson]) -> list[e.Event]:
-    """Return the events that bring signed tool's summary up to date."""
+    """Return the events that bring a tool's summary up to date."""
     key = SUMMARY + tool
     known = index.catalog.document(key)
     if not lessons:

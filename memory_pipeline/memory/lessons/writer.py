@@ -41,9 +41,8 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
     with writing_lessons(store) as index:
         failure = Failure(text, rules_of(index))
         evidence, fix = masked_lesson(store, index.catalog, failure.evidence(), fix)
-        lesson = Lesson(
-            lesson_id(evidence, fix), evidence, fix, failure.tool(tool), is_from_agent=by_agent
-        )
+        id = lesson_id(evidence, fix)
+        lesson = Lesson(id, evidence, fix, failure.tool(tool), is_from_agent=by_agent)
         causes, grading = analyze_lesson(lesson, rules_of(index))
         known = _with_same_words(index, lesson, {cause.key for cause in causes})
         if known and not by_agent and _is_overruled_by_teaching(index, known):
@@ -161,20 +160,13 @@ def inherit_history(store: Store, index: Index, id: str, earlier: Standing) -> N
 def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> SignedLesson | None:
     """Return a stored lesson with the same causes and fix: a live one, or else the newest."""
     rivals = index.lessons.with_cause_keys(sorted(keys), hidden=True)
-    same = [
-        rival
-        for rival in rivals
-        if rival.keys() == keys and lesson.fix in (rival.lesson.fix, rival.grading.fix)
-    ]
+    same_error = (rival for rival in rivals if rival.keys() == keys)
+    same = [rival for rival in same_error if lesson.fix in (rival.lesson.fix, rival.grading.fix)]
     return min(same, key=lambda rival: bool(index.catalog.hidden(rival.lesson.id)), default=None)
 
 
 def _is_overruled_by_teaching(index: Index, known: SignedLesson) -> bool:
-    """Return whether a person who teaches a known fix again should replace its lesson.
-
-    That overrides a retirement, a classification as work, or an agent's authorship, but not a
-    `forget`.
-    """
+    """Return whether reteaching replaces a lesson: it is retired, is work, or is an agent's."""
     state = index.catalog.hidden(known.lesson.id)
     is_doubted = not known.is_advice or known.lesson.is_from_agent
     return state == "retired" or (state is None and is_doubted)

@@ -23,6 +23,7 @@ def anywhere(request, memory, tmp_path):
     return Shell(memory, folder)
 
 
+@pytest.mark.slow
 def test_what_mattered_between_failure_and_pass_is_the_lesson(anywhere, memory):
     anywhere.edit("size = 2", "size = 3")
     anywhere.fails()
@@ -56,6 +57,7 @@ def test_looking_around_an_interrupt_and_exit_0_are_no_failure(shell, memory, ho
     assert b"yaml" not in b"".join(every_file(home).values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cmd", "output"),
     [
@@ -101,6 +103,7 @@ def test_a_pass_with_nothing_changed_is_flaky(anywhere, memory):
     assert (resolved.lessons, resolved.open) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "narrower",
     [
@@ -117,9 +120,10 @@ def test_a_narrower_run_that_may_miss_the_failure_proves_nothing(shell, memory, 
     shell.edit("rate = 1", "rate = 2")
     shell.passes(narrower)
     resolved = memory.resolve()
-    assert (resolved.lessons, [one.command for one in resolved.open]) == ([], ["pytest"])
+    assert (resolved.lessons, [failure.command for failure in resolved.open]) == ([], ["pytest"])
 
 
+@pytest.mark.slow
 def test_another_checkout_or_package_proves_nothing(shell, memory, tmp_path):
     write(shell.folder, {"web/package.json": "{}"})
     shell.fails(cmd="npm test")
@@ -147,6 +151,7 @@ def test_each_error_of_a_chain_gets_its_own_changes_once_the_command_passes(shel
     assert (second.commands, second.files, "total" in second.summary) == ([], ["app.py"], True)
 
 
+@pytest.mark.slow
 def test_of_two_errors_at_once_each_gets_its_own_lesson(shell, memory):
     shell.fails(A + B)
     shell.passes("pip install pyyaml")
@@ -154,10 +159,11 @@ def test_of_two_errors_at_once_each_gets_its_own_lesson(shell, memory):
     shell.edit("rate", "total")
     shell.passes()
     memory.resolve()
-    assert [one.commands for one in memory.lookup(A, floor=0.7)] == [["pip install pyyaml"]]
-    assert [one.files for one in memory.lookup(B, floor=0.7)] == [["app.py"]]
+    assert [lesson.commands for lesson in memory.lookup(A, floor=0.7)] == [["pip install pyyaml"]]
+    assert [lesson.files for lesson in memory.lookup(B, floor=0.7)] == [["app.py"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("comes_back", [True, False])
 def test_a_new_error_can_hide_an_old_one(shell, memory, comes_back):
     shell.fails(A)
@@ -173,6 +179,7 @@ def test_a_new_error_can_hide_an_old_one(shell, memory, comes_back):
     assert lesson.dead_ends == ["In app.py, replace `rate = 1` with `rate = (`"]
 
 
+@pytest.mark.slow
 def test_tries_are_dead_ends_and_leave_no_trace_in_the_diff(anywhere, memory):
     anywhere.fails()
     anywhere.edit("x = 1", "x = 9", "util.py")
@@ -186,6 +193,7 @@ def test_tries_are_dead_ends_and_leave_no_trace_in_the_diff(anywhere, memory):
     assert "`x = 9`" in lesson.dead_ends[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "command"),
     [
@@ -263,7 +271,7 @@ def test_the_user_may_word_a_fix_or_supply_one_that_was_not_seen(shell, memory):
     )
     shell.fails(B)
     shell.passes()
-    assert [one.fix for one in memory.resolve(fix="Restart the daemon.").lessons] == [
+    assert [lesson.fix for lesson in memory.resolve(fix="Restart the daemon.").lessons] == [
         "Restart the daemon."
     ]
 
@@ -287,10 +295,11 @@ def test_confidence_rises_and_falls_with_outcomes(shell, memory):
         confidences.append(match.confidence)
     assert confidences == [0.75, 0.8, 0.8333, 0.7143]
     shown = memory.show(id)
-    assert [one.worked for one in shown.lesson.outcomes] == [True, True, False]
+    assert [outcome.worked for outcome in shown.lesson.outcomes] == [True, True, False]
     assert memory.show(shown.lesson.outcomes[-1].run).text.startswith("$ pytest\nTraceback")
 
 
+@pytest.mark.slow
 def test_a_fix_that_was_never_shown_gets_no_blame(shell, memory):
     id = memory.teach(A, fix="pip install pyyaml").id
     shell.fails()
@@ -299,10 +308,11 @@ def test_a_fix_that_was_never_shown_gets_no_blame(shell, memory):
     assert memory.show(id).lesson.outcomes == []
 
 
+@pytest.mark.slow
 def test_a_fix_that_keeps_failing_is_retired(shell, memory, home):
     id = memory.teach(A, fix="pip install yaml").id
     for _ in range(3):
-        assert [one.id for one in try_the_fix(shell, "pip install yaml", works=False)] == [id]
+        assert [lesson.id for lesson in try_the_fix(shell, "pip install yaml", works=False)] == [id]
     assert (memory.lookup(A), memory.query("yaml"), memory.show(id).state) == ([], [], "retired")
     assert memory.lessons().lessons == []
     assert [lesson.retired for lesson in memory.lessons(all=True).lessons] == [True]
@@ -310,23 +320,25 @@ def test_a_fix_that_keeps_failing_is_retired(shell, memory, home):
     assert (memory.lookup(A), memory.verify().ok) == ([], True)
 
 
+@pytest.mark.slow
 def test_of_rival_fixes_the_one_that_was_applied_gets_the_outcome(shell, memory):
     memory.teach(A, fix="pip install pyyaml")
     memory.teach(A, fix="pip install yaml")
     try_the_fix(shell, "pip install pyyaml", works=True)
-    assert [(one.fix, one.worked) for one in memory.lookup(A)] == [
+    assert [(lesson.fix, lesson.worked) for lesson in memory.lookup(A)] == [
         ("pip install pyyaml", 1),
         ("pip install yaml", 0),
     ]
 
 
+@pytest.mark.slow
 def test_one_edit_that_mends_two_commands_is_one_lesson_that_worked_once(shell, memory):
     for command in ("pytest", "pytest tests/test_a.py"):
         shell.fails(cmd=command)
     shell.edit("rate = 1", "rate = 2")
     for command in ("pytest", "pytest tests/test_a.py"):
         shell.passes(command)
-    assert [one.worked for one in memory.resolve().lessons] == [1]
+    assert [lesson.worked for lesson in memory.resolve().lessons] == [1]
 
 
 def test_nothing_is_lost_or_doubled_by_a_crash_or_a_lost_cache(shell, memory, home, monkeypatch):
@@ -338,7 +350,7 @@ def test_nothing_is_lost_or_doubled_by_a_crash_or_a_lost_cache(shell, memory, ho
         memory.resolve()
     shutil.rmtree(home / "index")
     assert shell.fixes() == ["Run `pip install pyyaml`"]
-    assert [one.worked for one in memory.lookup(A)] == [1]
+    assert [lesson.worked for lesson in memory.lookup(A)] == [1]
 
 
 def test_capture_can_be_switched_off_or_told_what_to_ignore(shell, home, monkeypatch):
@@ -393,6 +405,7 @@ def test_a_bad_edit_that_hid_an_error_is_no_part_of_its_fix(shell, memory):
     assert "f(:" not in lesson.fix + lesson.diff
 
 
+@pytest.mark.slow
 def test_a_wrong_value_in_the_same_test_is_a_dead_end(shell, memory):
     failing = "____ test_rate ____\nE   assert {} == 3\n"
     shell.fails(failing.format(1))
@@ -403,6 +416,7 @@ def test_a_wrong_value_in_the_same_test_is_a_dead_end(shell, memory):
     assert shell.fixes() == ["In app.py, replace `rate = 1` with `rate = 3`"]
 
 
+@pytest.mark.slow
 def test_a_try_that_stays_in_place_is_said_to(shell, memory):
     shell.fails()
     write(shell.folder, {"x.cfg": ""})
@@ -412,6 +426,7 @@ def test_a_try_that_stays_in_place_is_said_to(shell, memory):
     assert "left in place" in memory.resolve().lessons[0].dead_ends[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", ["gcc a.c && ./a", "cmake .. && make", "set -o pipefail; make | head"]
 )
@@ -422,6 +437,7 @@ def test_a_line_of_several_commands_is_paired_whichever_of_them_failed(shell, li
     assert len(shell.fixes()) == 1
 
 
+@pytest.mark.slow
 def test_a_try_that_fails_in_front_of_the_command_is_no_news_of_it(shell):
     shell.fails()
     shell.fails("ERROR: No matching distribution found for yaml", "pip install yaml && pytest")
@@ -445,6 +461,7 @@ def test_a_pass_of_other_code_is_no_fix(shell, how):
     assert shell.fixes() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "words"),
     [
@@ -460,6 +477,7 @@ def test_an_invisible_fix_is_put_into_words(shell, before, after, words):
     assert words in shell.fixes()[0]
 
 
+@pytest.mark.slow
 def test_files_and_commands_that_hold_secrets_are_only_named(anywhere, home):
     write(anywhere.folder, {".pgpass": "db:5432:*:ada:Passw0rd9"})
     anywhere.fails()
@@ -471,6 +489,7 @@ def test_files_and_commands_that_hold_secrets_are_only_named(anywhere, home):
     assert b"Passw0rd9" not in b"".join(every_file(home).values())
 
 
+@pytest.mark.slow
 def test_the_user_s_words_go_to_whichever_came_last(shell, memory):
     shell.fails(B, "mypy")
     shell.fails(A)
@@ -478,12 +497,13 @@ def test_the_user_s_words_go_to_whichever_came_last(shell, memory):
     shell.passes()
     memory.resolve()
     memory.resolve(fix="It is called pyyaml.")
-    assert [one.fix for one in memory.lookup(A)] == ["It is called pyyaml."]
+    assert [lesson.fix for lesson in memory.lookup(A)] == ["It is called pyyaml."]
     shell.fails(B, "mypy")
     assert memory.resolve(fix="Define it.").open == []
-    assert [one.fix for one in memory.lookup(B)] == ["Define it."]
+    assert [lesson.fix for lesson in memory.lookup(B)] == ["Define it."]
 
 
+@pytest.mark.slow
 def test_neither_prose_nor_a_new_error_is_an_outcome(shell, memory):
     id = memory.teach(A, fix="pip install pyyaml").id
     shell.fails()
@@ -494,9 +514,10 @@ def test_neither_prose_nor_a_new_error_is_an_outcome(shell, memory):
     shell.fails(B)
     assert memory.show(id).lesson.outcomes == []
     shell.passes()
-    assert [one.worked for one in memory.show(id).lesson.outcomes] == [True]
+    assert [outcome.worked for outcome in memory.show(id).lesson.outcomes] == [True]
 
 
+@pytest.mark.slow
 def test_a_forgotten_lesson_is_not_learned_again(shell, memory):
     try_the_fix(shell, "pip install pyyaml", works=True)
     memory.forget(memory.lookup(A)[0].id)

@@ -20,7 +20,7 @@ def test_variants_of_a_command_are_the_same_command(variant):
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("command", "other"),
     [
         ("./a/check.sh", "./b/check.sh"),
         ("cargo test", "cargo test parser"),
@@ -29,8 +29,8 @@ def test_variants_of_a_command_are_the_same_command(variant):
         ("python a.py", "python -m a"),
     ],
 )
-def test_other_commands_are_told_apart(one, other):
-    assert analyze_command_line(one).words != analyze_command_line(other).words
+def test_other_commands_are_told_apart(command, other):
+    assert analyze_command_line(command).words != analyze_command_line(other).words
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,13 @@ def refused(shell, program, times=1):
         shell.learns(f"{program} go --fast", f"{program}: unknown option --fast", f"{program} go")
 
 
+@pytest.mark.slow
 def test_nothing_worth_saying_gives_nothing(shell):
     shell.learns("pytest", A, "pip install pyyaml", "pytest")
     assert (mem("brief"), run("mem", "brief").stdout) == ({"text": "", "lessons": []}, "")
 
 
+@pytest.mark.slow
 def test_the_brief_is_short_and_starts_with_what_saves_most(shell, memory):
     for number in range(40):
         refused(shell, f"tool{'x' * number}", times=3 if number == 7 else 1)
@@ -36,6 +38,7 @@ def test_one_remedy_for_several_errors_is_one_line_and_has_recurred(shell, memor
     assert line.endswith("Run `uv sync` (2 conversations)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -54,10 +57,10 @@ def test_an_output_s_instructions_never_reach_the_brief(shell, memory, text):
 
 def test_an_agent_s_teaching_is_in_the_brief_once_its_error_has_recurred(shell, memory):
     memory.teach(A, "Install pyyaml.", by_agent=True)
-    for is_told in (False, True):
+    for is_in_brief in (False, True):
         shell.fails()
         shell.passes()
-        assert bool(memory.brief().text) == is_told
+        assert bool(memory.brief().text) == is_in_brief
 
 
 def test_teaching_a_retired_fix_brings_it_back_with_a_clean_record(memory, store):
@@ -70,6 +73,7 @@ def test_teaching_a_retired_fix_brings_it_back_with_a_clean_record(memory, store
         writer.retire(store, taught.id)
 
 
+@pytest.mark.slow
 def test_a_restored_lesson_ranks_below_its_correction(shell, memory, store):
     for _ in range(3):
         [old] = shell.learns("pytest", A, "pip install yaml", "pytest")

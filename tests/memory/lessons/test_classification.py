@@ -5,6 +5,7 @@ import pytest
 
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.lessons import Lesson, lesson_id
+from memory_pipeline.memory.lessons.classification.dangerous_fixes import find_harm
 from memory_pipeline.memory.lessons.summaries import synthesize
 from memory_pipeline.memory.lessons.writer import add_lesson
 from tests.memory.lessons.shell import A, B
@@ -14,6 +15,22 @@ from tests.support.failure_outputs import missing
 RED = "____ test_total ____\nE   assert 1 == 2\nFAILED tests/test_a.py::test_total\n1 failed"
 ODD = "frob: error: the widget cache is sulking"
 REJECTED = " ! [rejected]  main -> main (fetch first)\nerror: failed to push some refs"
+DESTRUCTIVE = (
+    "git reset --hard",
+    "git -C web stash",
+    "git clean -fdx",
+    "rm dev.db",
+    "rm -rf data",
+    "rm -rf build/../src",
+    "sudo rm -r /var/lib/x",
+    "ls | xargs rm",
+    "docker compose down -v",
+    "npx prisma migrate reset",
+    "psql -c 'DROP TABLE a'",
+    "python manage.py migrate shop zero",
+    "docker stop db",
+    "cargo insta accept",
+)
 
 
 def python(shell):
@@ -21,6 +38,7 @@ def python(shell):
     shell.memory.capture("python app.py", exit=done.returncode, output=done.stderr)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wrong", "error", "between", "fix"),
     [
@@ -59,6 +77,7 @@ def test_a_checker_s_own_fixer_is_its_remedy_whatever_code_was_quoted(shell, mem
     assert match.fix == "Run `npm run lint:fix`"
 
 
+@pytest.mark.slow
 def test_a_formatter_that_was_run_after_the_edit_gets_no_credit(shell):
     shell.fails(B, "make lint")
     shell.edit("rate", "total")
@@ -75,6 +94,7 @@ def test_recurrences_narrow_a_remedy_to_what_they_share_and_keep_its_record(shel
     assert ("If `frob` fails" in memory.brief().text, memory.verify().ok) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failed", "again", "counts"),
     [
@@ -96,6 +116,7 @@ def test_a_narrower_or_wider_run_counts_if_it_covers_the_failure(shell, failed, 
     assert shell.fixes() == ["In app.py, replace `rate = 1` with `rate = 2`"] * counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "old", "new", "kind"),
     [
@@ -154,6 +175,7 @@ def test_work_is_found_on_request_as_history_and_is_given_nowhere_else(shell, me
     assert len(memory.lessons(kind="work").lessons) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wrong", "error", "then"),
     [
@@ -184,25 +206,7 @@ def test_work_is_found_on_request_as_history_and_is_given_nowhere_else(shell, me
         ("cargo build --locked", "error: the lock file needs to be updated", ["cargo build"]),
         ("make install", "install: /usr/bin/x: Permission denied", ["sudo make install"]),
         ("aws s3 ls", "error: Unable to locate credentials", ["AWS_PROFILE=prod aws s3 ls"]),
-        *(
-            ("frob", ODD, [command, "./soothe.sh", "frob"])
-            for command in (
-                "git reset --hard",
-                "git -C web stash",
-                "git clean -fdx",
-                "rm dev.db",
-                "rm -rf data",
-                "rm -rf build/../src",
-                "sudo rm -r /var/lib/x",
-                "ls | xargs rm",
-                "docker compose down -v",
-                "npx prisma migrate reset",
-                "psql -c 'DROP TABLE a'",
-                "python manage.py migrate shop zero",
-                "docker stop db",
-                "cargo insta accept",
-            )
-        ),
+        *(("frob", ODD, [command, "./soothe.sh", "frob"]) for command in DESTRUCTIVE),
     ],
 )
 def test_a_harmful_command_is_never_learned(shell, memory, wrong, error, then):
@@ -225,6 +229,11 @@ def test_a_harmful_edit_is_never_learned(shell, memory, old, new):
     shell.edit(old, new)
     shell.passes()
     assert (memory.resolve().lessons, memory.lookup(ODD)) == ([], [])
+
+
+def test_destructive_commands_are_told_from_the_removal_of_a_cache():
+    assert [command for command in DESTRUCTIVE if not find_harm([command])] == []
+    assert find_harm(["rm -rf node_modules/.cache", "git pull"]) == ""
 
 
 def test_a_person_may_teach_what_is_harmful_and_an_agent_may_not(memory):
@@ -263,11 +272,13 @@ def test_a_fix_that_was_shown_and_not_applied_gets_no_credit_or_blame(shell, mem
     assert memory.show(id).lesson.outcomes == []
 
 
+@pytest.mark.slow
 def test_what_ran_while_a_network_fault_went_away_is_no_remedy(shell):
     error = "npm error code ECONNRESET\nnpm error network aborted"
     assert shell.learns("npm install", error, "brew install ripgrep", "npm install") == []
 
 
+@pytest.mark.slow
 def test_one_sighting_ranks_below_five(shell, memory):
     for package, times in (("cv2", 1), ("yaml", 5)):
         for _ in range(times):
@@ -319,6 +330,7 @@ def test_a_stored_lesson_is_graded_from_its_evidence(
     assert every_file(home / "log") == log
 
 
+@pytest.mark.slow
 def test_stored_lessons_that_give_the_same_advice_are_listed_and_forgotten_as_one(memory, store):
     stored = [
         Lesson(lesson_id(*runs), A, "As stored", commands=("pip install pyyaml",), runs=runs)

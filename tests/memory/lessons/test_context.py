@@ -32,10 +32,12 @@ def test_the_tiers_hold_this_error_s_lesson_then_notes_then_reference(memory):
     assert "opencv" not in context.text
 
 
+@pytest.mark.slow
 def test_a_look_alike_s_fix_is_in_no_tier(memory):
     assert "pip install" not in memory.context(output=missing("toml"), tool="python").text
 
 
+@pytest.mark.slow
 def test_without_an_output_a_tool_s_lessons_come_in_the_task_s_order_and_once(memory):
     context = memory.context(tool="python", task="import yaml with pyyaml")
     assert ["pyyaml" in item.text for item in context.tier_1] == [True, False]
@@ -45,6 +47,7 @@ def test_without_an_output_a_tool_s_lessons_come_in_the_task_s_order_and_once(me
     ]
 
 
+@pytest.mark.slow
 def test_the_budget_is_a_hard_cap_that_is_filled_in_order(memory, embedder):
     sizes = set()
     for budget in range(0, 200, 7):
@@ -59,11 +62,13 @@ def test_the_budget_is_a_hard_cap_that_is_filled_in_order(memory, embedder):
     assert {(0, 0, 0), (1, 0, 0), (1, 1, 0), (1, 1, 1)} <= sizes
 
 
+@pytest.mark.slow
 def test_nothing_relevant_gives_nothing(memory):
     context = memory.context(tool="terraform", task="bake sourdough bread")
     assert (context.text, context.tokens, context.tier_1, context.tier_2) == ("", 0, [], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [{}, {"task": "x", "budget": -1}, {"tool": 3}])
 def test_bad_arguments_are_refused(memory, arguments):
     with pytest.raises(InputError):

@@ -1,8 +1,20 @@
 import pytest
 
 from memory_pipeline.domain.events import LessonRetired
+from memory_pipeline.memory.capture.command_line import analyze_command_line
+from memory_pipeline.memory.lessons.classification.corrections import (
+    ErrorOutput,
+    correction_between,
+)
 from memory_pipeline.memory.lessons.command_advice import LocatedCommand, wrong_forms
+from memory_pipeline.memory.lessons.correction_matching import (
+    corrected_line,
+    is_wrong_form,
+    parts_of,
+)
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
+from memory_pipeline.signatures.error_categories import UsageErrors
+from memory_pipeline.signatures.failure import Failure, summary_of
 from tests.memory.lessons.shell import Shell
 from tests.support import write
 from tests.support.failure_outputs import missing
@@ -118,6 +130,19 @@ CORRECTIONS = {
 
 
 @pytest.mark.parametrize("case", CORRECTIONS)
+def test_a_correction_found_in_one_line_rewrites_another(case):
+    wrong, error, right, again, put_right = CORRECTIONS[case]
+    failure = Failure(error)
+    failed = parts_of(wrong, "/", "/")[analyze_command_line(wrong, 1, failure).place]
+    output = ErrorOutput(summary_of(failure.causes), UsageErrors(error))
+    found = (correction_between(failed, part, output) for part in parts_of(right, "/", "/"))
+    [correction] = filter(None, found)
+    [part] = (part for part in parts_of(again, "/", "/") if is_wrong_form(part, correction))
+    assert corrected_line(part, correction, "/") == put_right
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CORRECTIONS)
 def test_the_difference_is_learned_and_the_other_arguments_are_left_open(shell, corrected, case):
     wrong, error, right, again, put_right = CORRECTIONS[case]
     [lesson] = shell.learns(wrong, error, right)
@@ -134,6 +159,7 @@ def test_a_cd_is_learned_for_the_folder_in_which_the_command_failed(shell, corre
     assert corrected("npm test", shell.folder / "web") == corrected("cd web; npm test") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wrong", "error", "other"),
     [
@@ -164,12 +190,14 @@ def test_another_command_is_no_correction(shell, wrong, error, other):
     assert shell.learns(wrong, error, other) == []
 
 
+@pytest.mark.slow
 def test_a_program_that_is_found_by_its_path_is_learned_whatever_came_between(shell):
     steps = ["./install-zig.sh", "make", "/opt/zig/zig build"]
     [lesson] = shell.learns("zig version", "bash: zig: command not found", *steps)
     assert lesson.fix == "Use `/opt/zig/zig`, not `zig`"
 
 
+@pytest.mark.slow
 def test_a_cd_to_where_the_shell_is_already_is_one_lesson_for_any_folder(shell, corrected):
     for name, again in (("web", "make"), ("api", f"cd {shell.folder}/api && make")):
         there = Shell(shell.memory, write(shell.folder / name, {"a": ""}))
@@ -179,6 +207,7 @@ def test_a_cd_to_where_the_shell_is_already_is_one_lesson_for_any_folder(shell, 
     assert corrected("cd web && make") == []
 
 
+@pytest.mark.slow
 def test_a_cd_to_where_the_shell_is_already_is_learned_outside_git(memory, tmp_path):
     there = Shell(memory, write(tmp_path / "web", {"a": ""}))
     [lesson] = there.learns("cd web && make", "bash: cd: web: No such file or directory", "make")
@@ -207,15 +236,17 @@ def test_a_form_that_is_no_longer_refused_counts_although_a_test_is_red(shell):
     assert shell.fixes() == ["Use `uv run pytest`, not `pytest`"]
 
 
+@pytest.mark.slow
 def test_a_form_whose_value_must_be_put_in_other_terms_gives_no_corrected_line(shell, corrected):
     [lesson] = shell.learns("stat -c %s a", "stat: illegal option -- c", "stat -f %z a")
     assert (lesson.fix, corrected("stat -c %Y b")) == ("Use `stat -f …`, not `stat -c …`", [None])
 
 
+@pytest.mark.slow
 def test_a_change_that_the_error_does_not_point_to_is_in_the_brief_once_it_has_recurred(shell):
-    for is_told in (False, True):
+    for is_in_brief in (False, True):
         shell.learns("pytest", RED, "TZ=UTC pytest")
-        assert ("TZ=UTC pytest" in shell.memory.brief().text) == is_told
+        assert ("TZ=UTC pytest" in shell.memory.brief().text) == is_in_brief
 
 
 def test_a_correction_goes_stale_when_its_wrong_form_passes_until_it_recurs(shell, memory):
@@ -225,12 +256,13 @@ def test_a_correction_goes_stale_when_its_wrong_form_passes_until_it_recurs(shel
     shell.passes("git log --one-line main")
     assert (memory.brief().text, memory.lessons().lessons) == ("", [])
     assert [lesson.stale for lesson in memory.lessons(all=True).lessons] == [True]
-    for is_told in (False, True):
+    for is_in_brief in (False, True):
         shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
-        assert bool(memory.brief().text) == is_told
+        assert bool(memory.brief().text) == is_in_brief
     assert memory.verify().ok
 
 
+@pytest.mark.slow
 def test_a_retired_correction_that_is_taught_again_is_a_correction(shell, store, corrected):
     [lesson] = shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
     with store.writing() as index:

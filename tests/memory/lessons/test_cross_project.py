@@ -23,6 +23,7 @@ def blog(home, embedder):
         yield blog
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wrong", "error", "then", "travels"),
     [
@@ -61,18 +62,22 @@ def test_use_in_another_project_counts_and_leaves_no_text_behind(shell, blog, ho
     assert "(from project shop)" in blog.brief().text
     there = Shell(blog, repository(tmp_path / "blog", {"a": ""}))
     there.learns("git log --one-line drafts", ONE_LINE, "git log --oneline drafts")
-    assert [(one.id, one.seen, one.worked) for one in blog.lessons().lessons] == [(lesson.id, 2, 2)]
+    assert [(lesson.id, lesson.seen, lesson.worked) for lesson in blog.lessons().lessons] == [
+        (lesson.id, 2, 2)
+    ]
     assert b"drafts" not in b"".join(every_file(home / "log/shop").values())
     with pytest.raises(InputError, match="--project shop"):
         blog.forget(lesson.id)
 
 
-def test_a_flag_that_one_project_needs_is_told_in_another_only_after_its_error(shell, blog):
+@pytest.mark.slow
+def test_a_flag_that_one_project_needs_is_in_brief_in_another_only_after_its_error(shell, blog):
     error = "npm error ERESOLVE\nnpm error retry with --legacy-peer-deps"
     shell.learns("npm install", error, "npm install --legacy-peer-deps")
     assert (blog.brief().text, len(blog.lookup(error))) == ("", 1)
 
 
+@pytest.mark.slow
 def test_a_wrong_form_that_passes_in_another_project_is_stale_only_there(shell, blog, tmp_path):
     shell.learns("python a.py", "bash: python: command not found", "python3 a.py")
     assert blog.brief().lessons
@@ -82,6 +87,7 @@ def test_a_wrong_form_that_passes_in_another_project_is_stale_only_there(shell, 
     assert (blog.brief().text, "python3" in shell.memory.brief().text) == ("", True)
 
 
+@pytest.mark.slow
 def test_a_taught_lesson_stays_until_it_is_promoted(memory, blog):
     id = memory.teach(A, "pip install pyyaml").id
     assert blog.lookup(A) == []
@@ -104,6 +110,7 @@ def test_nothing_crosses_into_or_out_of_a_team_s_project(shell, blog, home, shar
     assert blog.lookup(ONE_LINE) == []
 
 
+@pytest.mark.slow
 def test_a_team_s_lesson_is_not_said_to_apply_elsewhere(shell, memory, home):
     [lesson] = shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
     TokenStore(home).issue("ada", {"shop": "read"}, None)
@@ -120,6 +127,7 @@ def test_a_token_gets_nothing_from_other_projects_and_its_lessons_stay(shell, st
     assert blog.lookup(ONE_LINE) == []
 
 
+@pytest.mark.slow
 def test_a_damaged_project_holds_no_other_up(shell, blog, home):
     shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
     write(home, {"index/broken/current": "a.sqlite", "index/broken/a.sqlite": "rubbish" * 999})

@@ -4,6 +4,7 @@ import pytest
 
 from memory_pipeline import InputError, Memory, signature
 from memory_pipeline.memory.lessons import index_access
+from memory_pipeline.memory.lessons.classification import classifier
 from memory_pipeline.memory.lessons.summaries import synthesize
 from tests.support import every_file, write
 from tests.support.failure_outputs import SAMPLES, missing
@@ -72,13 +73,14 @@ def test_a_tool_alone_lists_its_lessons_here_and_in_global(memory, home):
     Memory(home, "global").teach(missing("toml"), fix="everywhere")
     Memory(home, "blog").teach(missing("lxml"), fix="another project")
     listed = memory.lookup(tool="python3")
-    assert [(one.fix, one.project) for one in listed] == [
+    assert [(lesson.fix, lesson.project) for lesson in listed] == [
         ("here", "shop"),
         ("everywhere", "global"),
     ]
     assert grades(memory.lookup(missing("toml"))) == [("exact", "everywhere")]
 
 
+@pytest.mark.slow
 def test_a_lesson_is_searched_shown_and_forgotten_by_one_id(memory):
     id = memory.teach(missing("yaml"), fix="pip install pyyaml").id
     assert [hit.id for hit in memory.query("pyyaml")] == [id]
@@ -117,13 +119,14 @@ def test_a_project_s_rules_sign_its_old_lessons_again(memory, home, tmp_path):
     with Memory(home, "shop") as other_client:
         assert other_client.signature(FROB.format("Ann")).tool == "frob"
         assert "exact" not in {match.match for match in other_client.lookup(FROB.format("Ann"))}
-        assert [(one.id, one.match) for one in other_client.lookup(FROB.format("Bob"))] == [
-            (id, "exact")
-        ]
+        assert [
+            (lesson.id, lesson.match) for lesson in other_client.lookup(FROB.format("Bob"))
+        ] == [(id, "exact")]
     assert Memory(home, "blog").rules() == []
     assert memory.verify().ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
@@ -145,8 +148,9 @@ def test_bad_rules_are_refused_and_the_old_ones_stay(memory, tmp_path, text, com
 
 def test_a_new_algorithm_signs_old_lessons_again_and_keeps_their_ids(memory, monkeypatch):
     with monkeypatch.context() as older:
-        older.setattr(index_access, "VERSION", index_access.VERSION + 1)
-        older.setattr(index_access, "RULES", ())
+        for module in (classifier, index_access):
+            older.setattr(module, "VERSION", module.VERSION + 1)
+        older.setattr(classifier, "RULES", ())
         output = "ERROR: Could not find a version of x-y\nERROR: No matching distribution for x-y"
         id = memory.teach(output, fix="Log in.").id
         before = memory.show(id).lesson.signature
@@ -155,6 +159,7 @@ def test_a_new_algorithm_signs_old_lessons_again_and_keeps_their_ids(memory, mon
     assert match.signature != before
 
 
+@pytest.mark.slow
 def test_lessons_come_back_from_the_log_alone(memory, home):
     id = memory.teach(missing("yaml"), fix="pip install pyyaml").id
     before = memory.lookup(missing("yaml"))
@@ -164,6 +169,7 @@ def test_lessons_come_back_from_the_log_alone(memory, home):
     assert memory.vault().files[0].path.endswith(f"lessons/python/{id}.md")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     ["UPDATE causes SET key = 'x'", "UPDATE lessons SET causes = '[]'", "DELETE FROM lessons"],

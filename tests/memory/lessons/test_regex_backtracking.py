@@ -9,12 +9,12 @@ from memory_pipeline.signatures.tool_rules import RULES
     "pattern",
     [
         r"^(\w+\s?)+$",
-        r"^shop: (?:[a-z]+-?)+ failed",
-        r"(?i)took (\d+|\d+\.?)+s",
-        r"^(?:warn|note) (.*,)*done",
-        r"^(a|aa)+$",
-        r"at .*.*.*.*:\d",
-        r"^ok(?=( +)+x)",
+        pytest.param(r"^shop: (?:[a-z]+-?)+ failed", marks=pytest.mark.slow),
+        pytest.param(r"(?i)took (\d+|\d+\.?)+s", marks=pytest.mark.slow),
+        pytest.param(r"^(?:warn|note) (.*,)*done", marks=pytest.mark.slow),
+        pytest.param(r"^(a|aa)+$", marks=pytest.mark.slow),
+        pytest.param(r"at .*.*.*.*:\d", marks=pytest.mark.slow),
+        pytest.param(r"^ok(?=( +)+x)", marks=pytest.mark.slow),
     ],
 )
 def test_a_pattern_that_would_stall_a_look_up_is_refused(pattern):

@@ -16,6 +16,7 @@ def names(paths):
     return [Path(path).parent.name for path in paths]
 
 
+@pytest.mark.slow
 def test_every_skill_passes_the_reference_validator(memory, out):
     memory.teach(missing("yaml"), fix="pip install pyyaml\n```\n---\nname: other")
     memory.teach('error: --- "a": [b] {c} \\ é \u2028 ---- no such key', fix="x", tool="g++")
@@ -37,6 +38,7 @@ def test_every_skill_passes_the_reference_validator(memory, out):
     assert ("Tuesdays" in text, "Only a note" in text) == (True, False)
 
 
+@pytest.mark.slow
 def test_output_is_deterministic_and_a_withdrawn_lesson_goes(memory, out, tmp_path):
     yaml = memory.teach(missing("yaml"), fix="pip install pyyaml")
     memory.teach(missing("cv2"), fix="pip install opencv-python")

@@ -15,20 +15,15 @@ from memory_pipeline.domain.signature_rules import Cause, Rule
 from memory_pipeline.index import Index
 from memory_pipeline.memory.capture.command_line import analyze_command_line
 from memory_pipeline.memory.capture.diffs import TRUNCATION_MARK, ChangeSet, format_diff, parse_diff
-from memory_pipeline.memory.lessons.classification import portability, remedies
+from memory_pipeline.memory.lessons.classification import (
+    dangerous_fixes,
+    portability,
+    remedies,
+    techniques,
+)
 from memory_pipeline.memory.lessons.classification.corrections import (
     ErrorOutput,
     correction_between,
-)
-from memory_pipeline.memory.lessons.classification.dangerous_fixes import (
-    downgrade_remark,
-    find_dropped_safeguard,
-    find_harm,
-    find_harm_in_text,
-)
-from memory_pipeline.memory.lessons.classification.techniques import (
-    find_technique,
-    is_configuration,
 )
 from memory_pipeline.memory.lessons.correction_matching import (
     describe_correction,
@@ -51,14 +46,14 @@ def classify(lesson: Lesson, causes: tuple[Cause, ...]) -> LessonAnalysis:
     if not lesson.is_observed:
         if lesson.correction and lesson.fix == describe_correction(lesson.correction):
             return causes, replace(work, kind="correction", correction=lesson.correction)
-        harm = find_harm_in_text(lesson.fix) if lesson.is_from_agent else ""
+        harm = dangerous_fixes.find_harm_in_text(lesson.fix) if lesson.is_from_agent else ""
         kind = "technique" if lesson.diff and not lesson.commands else "remedy"
         return causes, replace(work, kind="work" if harm else kind, harm=harm)
     error = ErrorOutput(summary_of(causes), UsageErrors(lesson.evidence))
     edits = parse_diff(lesson.diff, lesson.files)
     if correction := lesson.correction or _correction_in(lesson, error):
         return causes, _as_correction(correction, lesson, error)
-    if harm := find_harm(lesson.commands, edits):
+    if harm := dangerous_fixes.find_harm(lesson.commands, edits):
         return causes, replace(work, harm=harm)
     if remedy := _as_remedy(lesson, edits, error, causes):
         return _answered_by(remedy, causes), remedy
@@ -108,12 +103,12 @@ def _correction_in(lesson: Lesson, error: ErrorOutput) -> Correction | None:
 
 
 def _as_correction(correction: Correction, lesson: Lesson, error: ErrorOutput) -> Grading:
-    fix = describe_correction(correction) + downgrade_remark(
+    fix = describe_correction(correction) + dangerous_fixes.downgrade_remark(
         [right_form(correction)], (), error.evidence
     )
     is_shell_only = correction.unquoted or correction.mangled
-    harm = "" if is_shell_only else find_harm([right_form(correction)])
-    if harm := harm or find_dropped_safeguard(correction.removed, correction.added):
+    harm = "" if is_shell_only else dangerous_fixes.find_harm([right_form(correction)])
+    if harm := harm or dangerous_fixes.find_dropped_safeguard(correction.removed, correction.added):
         return Grading("work", fix, lesson.commands, harm=harm)
     return Grading(
         "correction",
@@ -139,15 +134,15 @@ def _as_remedy(
         return None
     # An installation that names no package reads a file, so that file's edit is part of the fix.
     is_from_file = any(re.search(r" -r |(?:install|sync|\bi|\bci)$", text) for text in commands)
-    needed = [hunk for hunk in edits if is_from_file and is_configuration(hunk)]
-    if needed and not (needed := find_technique(needed, error.summary, error.evidence)):
+    needed = [hunk for hunk in edits if is_from_file and techniques.is_configuration(hunk)]
+    if needed and not (needed := techniques.find_technique(needed, error.summary, error.evidence)):
         return None
     opened = tuple(
         dict.fromkeys(remedies.generalize_arguments(text, lesson.command) for text in commands)
     )
     fix = ChangeSet(opened, tuple(needed)).in_words()
     fix += f", where {ANY} is the failed command's arguments" * any(ANY in text for text in opened)
-    fix += downgrade_remark(opened, needed, error.evidence)
+    fix += dangerous_fixes.downgrade_remark(opened, needed, error.evidence)
     portable = fix if portability.are_portable_commands(opened) and not needed else ""
     return Grading(
         "remedy", fix, opened, _files(needed), format_diff(needed), portable_fix=portable
@@ -165,14 +160,18 @@ def _answered_by(remedy: Grading, causes: tuple[Cause, ...]) -> tuple[Cause, ...
 def _as_technique(lesson: Lesson, edits: Sequence[Hunk], error: ErrorOutput) -> Grading | None:
     if lesson.diff.endswith(TRUNCATION_MARK):
         return None
-    hunks = find_technique(edits, error.summary, error.evidence, lesson.own_names)
+    hunks = techniques.find_technique(edits, error.summary, error.evidence, lesson.own_names)
     # Changing a check's settings is not a fix for what the check rejected.
-    if not hunks or (error.is_verdict() and any(map(is_configuration, hunks))):
+    if not hunks or (error.is_verdict() and any(map(techniques.is_configuration, hunks))):
         return None
-    remark = downgrade_remark((), [*filter(is_configuration, hunks)], error.evidence)
+    remark = dangerous_fixes.downgrade_remark(
+        (), [*filter(techniques.is_configuration, hunks)], error.evidence
+    )
     # Other projects get the changed lines, and no path except a configuration file's name.
     bare = [
-        replace(hunk, path=hunk.path.rpartition("/")[2] if is_configuration(hunk) else "")
+        replace(
+            hunk, path=hunk.path.rpartition("/")[2] if techniques.is_configuration(hunk) else ""
+        )
         for hunk in hunks
     ]
     is_own_script = any(hunk.path.lower().endswith("makefile") for hunk in hunks)

@@ -71,9 +71,7 @@ class ErrorOutput(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """A failed command and a later one. `before` and `after` are their words, minus verbosity
-    flags.
-    """
+    """A failed command and a later one. `before` and `after` are their words, less verbosity."""
 
     old: CommandPart
     new: CommandPart
