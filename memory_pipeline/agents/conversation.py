@@ -26,8 +26,6 @@ _DROPPED_NOTICE = (
     "look again at what you need."
 )
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
-
-
 _RETRY_DELAYS = (1.0, 2.0, 4.0)
 
 
@@ -45,9 +43,8 @@ class Conversation:
         self._dropped = 0
 
     def add(self, reply: list[Block], response: list[Block]) -> None:
-        self._exchanges.append(
-            ({"role": "assistant", "content": reply}, {"role": "user", "content": response})
-        )
+        turn = ModelMessage(role="assistant", content=reply)
+        self._exchanges.append((turn, ModelMessage(role="user", content=response)))
 
     def make_room(self, reason: str) -> None:
         """Drop the older half of the exchanges, keeping each tool call with its result."""
@@ -138,15 +135,9 @@ class ModelCaller:
                 receipt = dict(self._provider.complete(call))
         except PoimenError as raised:
             error = _as_call_error(raised)
-            event = CallFailed(
-                *place,
-                error.fault,
-                str(error),
-                error.is_transient,
-                error.retry_after,
-                deadline.elapsed(),
-                reserved if error.is_billed else 0,
-            )
+            cause = error.fault, str(error), error.is_transient, error.retry_after
+            billed = reserved if error.is_billed else 0
+            event = CallFailed(*place, *cause, deadline.elapsed(), billed)
         else:
             kept = transcript.save_blob("reply", json.dumps(receipt).encode())
             usage = usage_of(receipt)

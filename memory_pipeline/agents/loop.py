@@ -40,11 +40,11 @@ class AgentLoop:
         toolbox: Toolbox,
         transcript: AgentTranscript,
         heartbeat: Heartbeat,
-        *,
-        is_planner: bool,
+        role: str,
     ) -> None:
         self._conversation, self._caller, self._toolbox = Conversation(prompt), caller, toolbox
-        self._transcript, self._heartbeat, self._is_planner = transcript, heartbeat, is_planner
+        self._transcript, self._heartbeat = transcript, heartbeat
+        self._is_planner = role == "planner"
         self._stuck = _StuckDetector()
 
     def run(self) -> Decision:
@@ -64,18 +64,16 @@ class AgentLoop:
             case "end_turn" | "stop_sequence" | "tool_use":
                 if all(use.name == REPORT for use in reply.uses):
                     return self._read_report(reply.uses)
-                self._conversation.add(
-                    reply.content, [self._tool_result(use) for use in reply.uses]
-                )
+                results = [self._tool_result(use) for use in reply.uses]
+                self._conversation.add(reply.content, results)
             case "max_tokens" | "schema_enforcement_failed":
                 self._stuck.failed(reply.stop_reason, f"A reply ended in {reply.stop_reason}")
                 self._decline(reply, _UNFINISHED[reply.stop_reason])
             case "pause_turn" if reply.uses:
                 self._decline(reply, "Your turn was paused, so no tool was run. Go on.")
             case "pause_turn":
-                self._stuck.failed(
-                    json.dumps(reply.content), "The turn was paused at the same point"
-                )
+                content = json.dumps(reply.content)
+                self._stuck.failed(content, "The turn was paused at the same point")
                 self._continue_paused(reply)
             case "model_context_window_exceeded":
                 self._conversation.make_room("The model's context window is full.")
@@ -85,10 +83,8 @@ class AgentLoop:
                 return replies.decision_from_command(reply, is_planner=self._is_planner)
             case "timed_out":
                 raise AgentError("budget", "Time ran out, and the agent's command was ended.")
-            case unknown:
-                raise AgentError(
-                    "unreadable", f"The reply has an unknown stop reason, {unknown!r}."
-                )
+            case other:
+                raise AgentError("unreadable", f"The reply has an unknown stop reason, {other!r}.")
         return None
 
     def _read_report(self, reports: list[ToolUse]) -> Decision:
@@ -161,9 +157,7 @@ class _StuckDetector:
             self._successes.add(call)
             self._failures.clear()
 
-    def failed(self, call: str, description: str) -> None:
+    def failed(self, call: str, failure: str) -> None:
         self._failures[call] += 1
         if self._failures[call] >= _MAX_FAILURES:
-            raise AgentError(
-                "stuck", f"{description} {_MAX_FAILURES} times, with nothing new between."
-            )
+            raise AgentError("stuck", f"{failure} {_MAX_FAILURES} times, with nothing new between.")

@@ -53,9 +53,8 @@ class Recall:
         with self.reporting_errors():
             if self.stores and (text := memory_from_stores(self.stores).brief(cwd=checkout).text):
                 lines = (line.removeprefix(f"{OWN_MARK} ") for line in text.splitlines()[1:])
-                return [
-                    ContextItem("brief", "\n".join(lines), "brief", self.stores[0].project, "L1", 1)
-                ]
+                project = self.stores[0].project
+                return [ContextItem("brief", "\n".join(lines), "brief", project, "L1", 1)]
         return []
 
     def context(self, task: str, budget: int, output: str | None = None) -> Context | None:

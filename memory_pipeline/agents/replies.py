@@ -61,11 +61,8 @@ def read_reply(receipt: object) -> Reply:
     """Parse a provider's raw reply, or raise `AgentError` if it is not a message."""
     try:
         raw = msgspec.convert(receipt, _Receipt)
-        uses = [
-            msgspec.convert(block, ToolUse)
-            for block in raw.content
-            if block.get("type") == "tool_use"
-        ]
+        calls = [block for block in raw.content if block.get("type") == "tool_use"]
+        uses = [msgspec.convert(block, ToolUse) for block in calls]
         texts = [block.get("text") for block in raw.content if block.get("type") == "text"]
         text = "".join(msgspec.convert(texts, list[str]))
     except msgspec.ValidationError as error:
@@ -116,10 +113,8 @@ def decision_from_command(reply: Reply, *, is_planner: bool) -> Decision:
     else:
         if not reply.exit or decision.outcome != "success":
             return decision
-    output_tail = " ".join((reply.stderr.strip() or reply.text).split())[-300:]
-    raise AgentError(
-        "provider", f"The agent's command exited with {reply.exit}. {output_tail}".strip()
-    )
+    tail = " ".join((reply.stderr.strip() or reply.text).split())[-300:]
+    raise AgentError("provider", f"The agent's command exited with {reply.exit}. {tail}".strip())
 
 
 def _with_object_input(block: Block) -> Block:

@@ -59,11 +59,7 @@ class WorkflowAgent:
         )
         caller = ModelCaller(self.provider, self.transcript, call)
         toolbox = Toolbox(self.shell, self.transcript, self.queue)
-        is_planner = role == "planner"
-        loop = AgentLoop(
-            prompt, caller, toolbox, self.transcript, self.heartbeat, is_planner=is_planner
-        )
-        return loop.run()
+        return AgentLoop(prompt, caller, toolbox, self.transcript, self.heartbeat, role).run()
 
 
 class PlannerResult(NamedTuple):
@@ -106,9 +102,8 @@ def judge(
 ) -> Judgement:
     """Run the judge on a diff and test logs. Any decision other than a valid success is a fail."""
     decision = agent.run("judge", memory, diff=diff, test_logs=test_logs)
-    return Judgement(
-        "pass" if decision.outcome == "success" else "fail", decision.summary, decision
-    )
+    is_pass = decision.outcome == "success"
+    return Judgement("pass" if is_pass else "fail", decision.summary, decision)
 
 
 def _memory_variables(memory: Context) -> dict[str, list[dict[str, str]]]:

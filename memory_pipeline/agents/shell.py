@@ -68,11 +68,8 @@ class Shell(NamedTuple):
         """Run a program to its end without recording it in memory."""
         with disk_faults(), tempfile.SpooledTemporaryFile(1 << 20) as spool:
             output = _OutputBuffer(spool)
-            variables = {
-                **self.defaults,
-                **scrubbed_environment(self.env),
-                WORKTREE_VARIABLE: str(self.worktree),
-            }
+            variables = {**self.defaults, **scrubbed_environment(self.env)}
+            variables[WORKTREE_VARIABLE] = str(self.worktree)
             with (
                 self.sandbox.confine(argv, self.worktree, variables) as (words, env),
                 masked_sink(output.write, known_secrets([self.worktree])) as sink,
@@ -105,11 +102,8 @@ class _OutputBuffer:
         self._spool.seek(0)
         head, tail = self._spool.read(_HEAD_BYTES), self._tail[_HEAD_BYTES:]
         self._spool.seek(0)
-        kept = (
-            "The whole is"
-            if self._size <= _MAX_SAVED_BYTES
-            else f"The first {_MAX_SAVED_BYTES >> 20} MB are"
-        )
+        is_whole = self._size <= _MAX_SAVED_BYTES
+        kept = "The whole is" if is_whole else f"The first {_MAX_SAVED_BYTES >> 20} MB are"
         pointer = f"{kept} in {OUTPUT_SCHEME}{save_blob('output', self._spool)}"
         gap = f"\n[{self._size - MAX_SHOWN_BYTES:,} bytes are left out here. {pointer} ]\n"
         return head.decode(errors="replace") + gap + tail.decode(errors="replace")

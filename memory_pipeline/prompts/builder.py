@@ -140,9 +140,8 @@ def _as_json(value: object, subject: str) -> Any:
     """Return a JSON-compatible deep copy, so that the caller cannot change a validated value."""
     try:
         plain = dict(value) if isinstance(value, Mapping) else value
-        return json.loads(
-            replace_surrogates(json.dumps(plain, ensure_ascii=False, allow_nan=False))
-        )
+        text = json.dumps(plain, ensure_ascii=False, allow_nan=False)
+        return json.loads(replace_surrogates(text))
     except (TypeError, ValueError) as error:
         raise InputError(f"{subject} cannot be written as JSON: {error}.") from error
 

@@ -21,8 +21,6 @@ _FRAGILE_CHARACTERS = [
     *(0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000, 0xFEFF),
 ]
 _LOOSE_SPACE = re.compile(r"(?<![^ ]) | (?![^ ])")
-
-
 _TIMEOUT_SECONDS = 120
 _ERROR_LINE = re.compile(r"^\[?\w*Error: (.+)", re.M)
 _UNDEFINED = re.compile(r"([\w$]+) is not defined")
@@ -48,6 +46,7 @@ def render(
     name: str, files: Mapping[str, PromptFile], variables: Mapping[str, Any]
 ) -> ModelRequest:
     """Render the document `name` among `files`, which are named by their relative paths."""
+    origin = files[name].origin
     escaper = WhitespaceEscaper(dict(variables), [file.text for file in files.values()])
     with tempfile.TemporaryDirectory(prefix="poimen-prompt-") as scratch:
         folder, context = Path(scratch).resolve() / "files", Path(scratch, "variables.json")
@@ -58,18 +57,16 @@ def render(
         try:
             output = NODE_RENDERER.render(folder / name, context, _TIMEOUT_SECONDS)
         except TimeoutError as error:
-            raise InputError(
-                f"{files[name].origin} took over {_TIMEOUT_SECONDS} s to render."
-            ) from error
+            raise InputError(f"{origin} took over {_TIMEOUT_SECONDS} s to render.") from error
     if not output.ok:
         stderr = escaper.unescape(output.stderr.decode(errors="replace")).replace(f"{folder}/", "")
         raise InputError(_describe_poml_error(stderr, name, files, variables))
     try:
         return from_poml(escaper.unescape(json.loads(output.stdout)))
     except InputError as error:
-        raise InputError(f"{files[name].origin}: {error}") from error
+        raise InputError(f"{origin}: {error}") from error
     except ValueError as error:
-        raise InputError(f"{files[name].origin}: An expression printed something.") from error
+        raise InputError(f"{origin}: An expression printed something.") from error
 
 
 def render_raw(template: PromptFile, variables: Mapping[str, Any]) -> str:
@@ -87,9 +84,8 @@ def render_raw(template: PromptFile, variables: Mapping[str, Any]) -> str:
         problem = "A raw template cannot read other files."
         raise InputError(f"{_jinja_error_location(template, error)}: {problem}") from error
     except Exception as error:  # An expression can raise anything.
-        raise InputError(
-            f"{_jinja_error_location(template, error)}: {_describe_jinja_error(error, variables)}"
-        ) from error
+        place = _jinja_error_location(template, error)
+        raise InputError(f"{place}: {_describe_jinja_error(error, variables)}") from error
     if not text.strip():
         raise InputError(f"{template.origin} renders as nothing.")
     return text
@@ -139,9 +135,7 @@ def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:
         case str():
             return change(value)
         case dict():
-            return {
-                _map_strings(key, change): _map_strings(item, change) for key, item in value.items()
-            }
+            return dict(_map_strings(list(value.items()), change))
         case list() | tuple():
             return [_map_strings(item, change) for item in value]
     return value

@@ -152,9 +152,8 @@ def _tools(definitions: list[Mapping[str, Any]]) -> list[ToolDefinition]:
         name, schema = definition["name"], definition.get("parameters")
         if name in tools or not TOOL_NAME.fullmatch(name):
             raise InputError(f"Each tool needs a plain name of its own, and {name!r} is not.")
-        tools[name] = ToolDefinition(
-            name, definition.get("description") or "", require_object_schema(name, schema)
-        )
+        schema = require_object_schema(name, schema)
+        tools[name] = ToolDefinition(name, definition.get("description") or "", schema)
     return list(tools.values())
 
 

@@ -70,16 +70,13 @@ def import_paths(
 ) -> SkillImportReport:
     """Import the given files, and the instruction files found under the given folders."""
     found = {file: Path(path) for path in paths for file in _find_files(Path(path))}
-    escaping = sorted(file for file, argument in found.items() if _leads_outside(file, argument))
-    files = {Path(os.path.realpath(file)) for file in found if file not in escaping}
+    links = sorted(file for file, argument in found.items() if _leads_outside(file, argument))
+    files = {Path(os.path.realpath(file)) for file in found if file not in links}
     if not found:
-        raise InputError(
-            f"There is no AGENTS.md, CLAUDE.md, Cursor rule or SKILL.md in {paths[0]}."
-        )
+        kinds = "AGENTS.md, CLAUDE.md, Cursor rule or SKILL.md"
+        raise InputError(f"There is no {kinds} in {paths[0]}.")
     readable = []
-    skipped = [
-        NotImported(clean(str(file)), "It is a link to a file outside.") for file in escaping
-    ]
+    skipped = [NotImported(clean(str(link)), "It is a link to a file outside.") for link in links]
     for file in sorted(files, key=lambda file: (len(file.parts), file)):
         try:
             readable.append(_read(file, ProjectRegistry(library.home)))
@@ -103,14 +100,9 @@ def import_files(
 
 def is_instruction_file(path: PurePosixPath) -> bool:
     name, folders = path.name.lower(), path.parent.as_posix()
-    is_rule = bool(re.search(r"(^|/)\.(cursor|claude)/rules(/|$)", folders)) and name.endswith(
-        ".md"
-    )
-    return (
-        is_rule
-        or name.endswith(".mdc")
-        or name in ("agents.md", "claude.md", "skill.md", ".cursorrules")
-    )
+    if name.endswith(".md") and re.search(r"(^|/)\.(cursor|claude)/rules(/|$)", folders):
+        return True
+    return name.endswith(".mdc") or name in ("agents.md", "claude.md", "skill.md", ".cursorrules")
 
 
 def parse_instruction_file(
@@ -208,14 +200,11 @@ def _import_file(
         last = catalog.imports.get(original.source) or SkillsImported(original.source, "", {})
         now = SkillsImported(original.source, digest, {}, triggers or last.triggers)
         try:
-            skills = parse_instruction_file(
-                original.path, trim_lines(decode_text(original.content)), now.triggers
-            )
+            text = trim_lines(decode_text(original.content))
+            skills = parse_instruction_file(original.path, text, now.triggers)
             skills = [_disarm(skill) if original.is_foreign else skill for skill in skills]
-            skills = [
-                require_override_target(catalog, _assign_id(catalog, skill, last))
-                for skill in skills
-            ]
+            skills = [_assign_id(catalog, skill, last) for skill in skills]
+            skills = [require_override_target(catalog, skill) for skill in skills]
         except ValueError as error:
             report.skipped.append(NotImported(original.source, f"{str(error).rstrip('.')}."))
         else:
@@ -256,9 +245,7 @@ def _changes(
     A Skill that the user has edited or removed since its last import is left alone.
     """
     revisions = dict(last.skills)
-    edited = {
-        id for id, revision in revisions.items() if catalog.history[id][-1].revision != revision
-    }
+    edited = {id for id in revisions if catalog.history[id][-1].revision != revisions[id]}
     for skill in skills:
         old = catalog.skills.get(skill.id)
         is_same = old and replace(skill, revision=old.revision) == old
@@ -329,9 +316,8 @@ def _applicability(
 
 
 def _is_enabled(fields: dict[str, Any]) -> bool:
-    off = (
-        _text(fields.get(key)).lower() in _YES for key in ("disabled", "disable-model-invocation")
-    )
+    switches = ("disabled", "disable-model-invocation")
+    off = (_text(fields.get(key)).lower() in _YES for key in switches)
     return _text(fields.get("enabled")).lower() not in _NO and not any(off)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self, assert_never
+from typing import Self, assert_never
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from memory_pipeline.config.settings import load_settings
@@ -40,7 +41,7 @@ from memory_pipeline.system.text import stored_path
 CODEC: Codec[SkillEvent] = Codec(SkillEvent)
 
 
-class SkillChange(NamedTuple):
+class Revision(Struct, frozen=True):
     revision: int
     time: str
     author: str
@@ -53,7 +54,7 @@ class SkillCatalog:
     """The current state of a project's Skills, built by applying the stream's events in order."""
 
     skills: dict[str, Skill]
-    history: dict[str, list[SkillChange]] = field(default_factory=dict)
+    history: dict[str, list[Revision]] = field(default_factory=dict)
     imports: dict[str, SkillsImported] = field(default_factory=dict)
     requests: dict[tuple[str, str], RunRequested] = field(default_factory=dict)
     repository: str = ""
@@ -63,12 +64,11 @@ class SkillCatalog:
         match event:
             case SkillSaved(skill):
                 self.skills[skill.id] = skill
-                self.history.setdefault(skill.id, []).append(
-                    SkillChange(skill.revision, time, author, skill)
-                )
+                saved = Revision(skill.revision, time, author, skill)
+                self.history.setdefault(skill.id, []).append(saved)
             case SkillRemoved(id, revision):
                 self.skills.pop(id, None)
-                self.history.setdefault(id, []).append(SkillChange(revision, time, author, None))
+                self.history.setdefault(id, []).append(Revision(revision, time, author, None))
             case SkillsImported(source):
                 self.imports[source] = event
             case RepositoryNoted(path):
@@ -85,9 +85,8 @@ class SkillCatalog:
         if not (skill := self.skills.get(id)):
             if id in self.history:
                 raise UnknownIdError(f"The Skill {id!r} was removed.")
-            raise UnknownIdError(
-                f"There is no Skill {id!r:.80}. {suggestion(id[:80], self.skills)}"
-            )
+            hint = suggestion(id[:80], self.skills)
+            raise UnknownIdError(f"There is no Skill {id!r:.80}. {hint}")
         if revision is not None and revision != skill.revision:
             raise ConflictError(
                 f"The Skill {id!r} is at revision {skill.revision}, not {revision}, so nothing was "
@@ -169,9 +168,8 @@ class SkillLibrary:
                 raise ConflictError(
                     f"The Skill {skill.id!r} is not there at revision {seen}. Save it with none."
                 )
-            return self._clear_mark_if_owner(
-                self._store(catalog, require_override_target(catalog, skill))
-            )
+            saved = self._store(catalog, require_override_target(catalog, skill))
+            return self._clear_mark_if_owner(saved)
 
     def clone(self, id: str, new: str) -> Skill:
         with self.writing() as catalog:
@@ -202,8 +200,7 @@ class SkillLibrary:
     def note_repository(self, path: Path, *, is_own: bool = True) -> None:
         """Record the repository in which the project's Skills run by default.
 
-        `is_own` says that the project is named after it. Any other is recorded only if no existing
-        one is.
+        `is_own` says that the project is named after it. Any other is only a fallback.
         """
         with self.writing() as catalog:
             is_wanted = is_own or not (catalog.repository and Path(catalog.repository).is_dir())
@@ -229,9 +226,8 @@ class SkillLibrary:
 def require_override_target(catalog: SkillCatalog, skill: Skill) -> Skill:
     """Return the Skill, or raise `InputError` if it overrides no project Skill of its trigger."""
     original = catalog.skills.get(skill.overrides)
-    if skill.overrides and (
-        not original or (original.scope, original.trigger) != (PROJECT, skill.trigger)
-    ):
+    is_valid = original and (original.scope, original.trigger) == (PROJECT, skill.trigger)
+    if skill.overrides and not is_valid:
         raise InputError(
             f"`overrides` names {skill.overrides!r}: no Skill of the project at {skill.trigger}."
         )

@@ -3,17 +3,10 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from memory_pipeline.skills.library import SkillCatalog
+from memory_pipeline.skills.library import Revision, SkillCatalog
 from memory_pipeline.skills.pinning import NEEDS_AN_AGENT, effective_skills
 from memory_pipeline.skills.skill import PROJECT, Skill
 from memory_pipeline.skills.stages import CUSTOM, NODE_START, STAGES, TRANSITIONS, TRIGGERS, role_at
-
-
-class Revision(Struct, frozen=True):
-    revision: int
-    time: str
-    author: str
-    skill: Skill | None
 
 
 class ShownSkill(Skill, frozen=True):
@@ -51,28 +44,22 @@ def show(catalog: SkillCatalog, id: str, node: str) -> ShownSkill:
 
 def describe(catalog: SkillCatalog, skill: Skill, node: str) -> ShownSkill:
     """Return a Skill with its history, and warnings about how it is configured."""
-    history = tuple(Revision(*change) for change in catalog.history.get(skill.id, ()))
+    history = tuple(catalog.history.get(skill.id, ()))
     warnings = _warnings(catalog, skill, node)
-    return ShownSkill(
-        **asdict(skill), removed=skill.id not in catalog.skills, history=history, warnings=warnings
-    )
+    is_removed = skill.id not in catalog.skills
+    return ShownSkill(**asdict(skill), removed=is_removed, history=history, warnings=warnings)
 
 
 def skill_list(catalog: SkillCatalog, project: str, node: str) -> SkillList:
-    skills = sorted(
-        catalog.skills.values(), key=lambda s: (TRIGGERS.index(s.trigger), s.order, s.id)
-    )
+    skills = list(catalog.skills.values())
+    skills.sort(key=lambda skill: (TRIGGERS.index(skill.trigger), skill.order, skill.id))
     return SkillList(project, node, catalog.repository, catalog.is_paused, skills)
 
 
 def triggers(catalog: SkillCatalog, node: str) -> Triggers:
     here = effective_skills(catalog.skills.values(), node)
-    return Triggers(
-        [
-            Trigger(name, role_at(name), [s.id for s in here if s.trigger == name])
-            for name in TRIGGERS
-        ]
-    )
+    ids = {name: [skill.id for skill in here if skill.trigger == name] for name in TRIGGERS}
+    return Triggers([Trigger(name, role_at(name), ids[name]) for name in TRIGGERS])
 
 
 def _warnings(catalog: SkillCatalog, skill: Skill, node: str) -> tuple[str, ...]:
@@ -94,7 +81,6 @@ def _warnings(catalog: SkillCatalog, skill: Skill, node: str) -> tuple[str, ...]
         lacking += ["goal.id", "goal.text", "event.attempt"]
     unset = [p.name for p in skill.parameters if p.default is None and p.source in lacking]
     if unset and skill.trigger != CUSTOM:
-        found.append(
-            f"Nothing gives these a value, so give a `default` or a `source`: {', '.join(unset)}."
-        )
+        names = ", ".join(unset)
+        found.append(f"Nothing gives these a value, so give a `default` or a `source`: {names}.")
     return tuple(found)

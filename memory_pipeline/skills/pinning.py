@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from functools import partial
 from hashlib import sha256
 
 import msgspec
@@ -29,10 +30,8 @@ class PinnedSkill(Struct, frozen=True, omit_defaults=True):
 
         A context Skill has no prompt of its own in which its parameters could appear.
         """
-        values = (
-            f"{name}: {json.dumps(value, ensure_ascii=False)}"
-            for name, value in self.parameters.items()
-        )
+        dump = partial(json.dumps, ensure_ascii=False)
+        values = (f"{name}: {dump(value)}" for name, value in self.parameters.items())
         return "\n".join([self.instructions, *values])
 
 
@@ -59,9 +58,7 @@ def effective_skills(skills: Iterable[Skill], node: str) -> list[Skill]:
     # An id becomes a folder's name, and ids from an imported archive were never validated.
     here = [skill for skill in skills if skill.scope in (PROJECT, node) and is_id(skill.id)]
     replaced = {(skill.overrides, skill.trigger) for skill in here}
-    applying = (
-        skill for skill in here if skill.enabled and (skill.id, skill.trigger) not in replaced
-    )
+    applying = (s for s in here if s.enabled and (s.id, s.trigger) not in replaced)
     return sorted(applying, key=lambda skill: (skill.order, skill.id))
 
 

@@ -66,9 +66,8 @@ class TokenMarks:
     def add(self, name: str, reach: TokenAccess) -> None:
         """Mark a Skill or a run, before it is stored. An existing mark can only become narrower."""
         with disk_faults():
-            write_atomically(
-                self._file(name), msgspec.json.encode(narrowest([reach, self.get(name)]))
-            )
+            narrowed = narrowest([reach, self.get(name)])
+            write_atomically(self._file(name), msgspec.json.encode(narrowed))
 
     def clear(self, name: str) -> None:
         with disk_faults():
@@ -122,15 +121,13 @@ def _versions(top: Path, commits: set[str], path: str) -> dict[str, str]:
 
 def _git(top: Path, *arguments: str, stdin: str = "") -> list[str]:
     env = {name: value for name, value in os.environ.items() if not _redirects_git(name)}
-    command = ["git", "-c", "log.showSignature=false", "-C", str(top), *arguments]
+    argv = ["git", "-c", "log.showSignature=false", "-C", str(top), *arguments]
     try:
-        done = subprocess.run(
-            command, env=env, input=stdin.encode(), capture_output=True, check=True
-        )
+        git = subprocess.run(argv, env=env, input=stdin.encode(), capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         reason = os.fsdecode(getattr(error, "stderr", b"")).strip() or error
         raise InputError(f"Cannot read the history of {top}: {reason}") from error
-    return os.fsdecode(done.stdout).split("\n")[:-1]
+    return os.fsdecode(git.stdout).split("\n")[:-1]
 
 
 def _redirects_git(variable: str) -> bool:

@@ -13,17 +13,13 @@ PROJECT = "project"
 
 Mode = Literal["blocking", "background", "context"]
 Value = str | int | float | bool
-
-
 PARAMETER_SOURCES = (
     *("event.trigger", "event.attempt", "event.commit", "goal.id", "goal.text"),
     *("system.run", "system.project", "system.node"),
 )
 MAX_PARAMETER_CHARS = 20_000
 
-_BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(
-    ("false", "no", "off"), False
-)
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Parameter(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -109,9 +105,8 @@ def resolve_parameters(
     values, missing = {}, []
     for parameter in skill.parameters:
         mapped = facts.get(parameter.source, parameter.default)
-        value = explicit.get(
-            parameter.name, mapped[:MAX_PARAMETER_CHARS] if isinstance(mapped, str) else mapped
-        )
+        mapped = mapped[:MAX_PARAMETER_CHARS] if isinstance(mapped, str) else mapped
+        value = explicit.get(parameter.name, mapped)
         try:
             if value is None:
                 missing.append(parameter.name)

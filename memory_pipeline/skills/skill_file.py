@@ -64,10 +64,8 @@ def skill_of(document: YamlDocument) -> Skill:
     )
     for place, problem in _problems(skill):
         raise document.error(place, problem)
-    parameters = (
-        _validate_parameter(document, spec, ("parameters", n))
-        for n, spec in enumerate(skill.parameters)
-    )
+    numbered = enumerate(skill.parameters)
+    parameters = (_validate_parameter(document, spec, ("parameters", n)) for n, spec in numbered)
     return replace(skill, parameters=tuple(parameters))
 
 
@@ -103,9 +101,8 @@ def _require_one_trigger(document: YamlDocument) -> None:
     ):
         raise document.error((key,), "`trigger` must be exactly one. Clone the Skill for another.")
     if normalize_key(trigger) not in TRIGGERS:
-        raise document.error(
-            (key,), f"`trigger` cannot be {trigger!r:.80}. {suggestion(trigger[:80], TRIGGERS)}"
-        )
+        hint = suggestion(trigger[:80], TRIGGERS)
+        raise document.error((key,), f"`trigger` cannot be {trigger!r:.80}. {hint}")
 
 
 def _problems(skill: Skill) -> Iterator[tuple[KeyPath, str]]:
@@ -133,9 +130,8 @@ def _problems(skill: Skill) -> Iterator[tuple[KeyPath, str]]:
 
 def _validate_parameter(document: YamlDocument, parameter: Parameter, place: KeyPath) -> Parameter:
     def refuse(field: str, problem: str) -> InputError:
-        return document.error(
-            (*place, field), f"`{field}` of the parameter {parameter.name!r:.80} {problem}"
-        )
+        subject = f"`{field}` of the parameter {parameter.name!r:.80}"
+        return document.error((*place, field), f"{subject} {problem}")
 
     if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", parameter.name, re.ASCII):
         raise refuse("name", "must be up to 64 letters, digits, '_' and '-'.")
@@ -148,10 +144,8 @@ def _validate_parameter(document: YamlDocument, parameter: Parameter, place: Key
         if size > 10 * MAX_NAME_CHARS:
             raise refuse(field, f"may have {10 * MAX_NAME_CHARS:,} characters at most.")
     if parameter.source and parameter.source not in PARAMETER_SOURCES:
-        raise refuse(
-            "source",
-            f"cannot be {parameter.source!r:.80}. {suggestion(parameter.source[:80], PARAMETER_SOURCES)}",
-        )
+        hint = suggestion(parameter.source[:80], PARAMETER_SOURCES)
+        raise refuse("source", f"cannot be {parameter.source!r:.80}. {hint}")
     try:
         return (
             parameter

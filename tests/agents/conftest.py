@@ -12,7 +12,7 @@ def worktree(tmp_path):
 
 
 @pytest.fixture
-def bench(worktree, home, api, user_home):
+def harness(worktree, home, api, user_home):
     return AgentHarness(worktree, home, api, PromptRegistry())
 
 

@@ -1,4 +1,4 @@
-"""An agent on a real repository, whose events a test can see."""
+"""An agent on a real repository, whose events a test can inspect."""
 
 import json
 import os
@@ -27,7 +27,7 @@ class AgentHarness:
         self.events.append(event)
 
     def agent(self, **more):
-        """It goes on from `events`, as after a restart."""
+        """Return an agent that resumes from `events`, as after a restart."""
         self.budget = Budget(**self.limits)
         for event in self.events:
             self.budget.apply(event)
@@ -42,12 +42,12 @@ class AgentHarness:
         )
 
     def play(self, *script):
-        """The implementer's decision, when the model follows the script."""
+        """Run the implementer with the model following the script, and return its decision."""
         self.api.script += script
         return implement(self.agent(), "Mend the shop.").decision
 
     def results(self, *calls):
-        """What the model is told after each of its replies."""
+        """Run each tool call in turn, and return the result that the model gets for each."""
         self.events.clear()
         assert self.play(*calls, report()).outcome == "success"
         return [last_result(request) for request in self.api.requests[-len(calls) :]]
@@ -64,6 +64,6 @@ class AgentHarness:
 
 
 def is_alive(pid_file):
-    """A process that has ended, and that nobody has reaped, does not count."""
+    """Return whether the process in a PID file is running. A zombie counts as ended."""
     with os.popen(f"ps -o stat= -p {int(pid_file.read_text())}") as listing:
         return listing.read().strip()[:1] not in ("", "Z")

@@ -13,24 +13,26 @@ TASK = "Create the file hello.txt with the one word hello in it. Then report."
 
 
 @pytest.mark.skipif(not LLAMA, reason="opt-in: set TEST_LLAMA_URL")
-def test_a_local_model_calls_a_tool_and_is_sent_its_result(bench):
+def test_a_local_model_calls_a_tool_and_is_sent_its_result(harness):
     """A small model proves the protocol, and need not get the work right."""
-    bench.model = AnthropicModel("local", base_url=LLAMA, max_tokens=400, stall_seconds=1200)
-    bench.limits = {"tokens": 30_000, "seconds": 1800}
-    decision = implement(bench.agent(), TASK).decision
-    tools = [one.tool for one in bench.of(CallIntended) if one.tool]
-    replies = [one for one in bench.of(CallAnswered) if one.usage]
+    harness.model = AnthropicModel("local", base_url=LLAMA, max_tokens=400, stall_seconds=1200)
+    harness.limits = {"tokens": 30_000, "seconds": 1800}
+    decision = implement(harness.agent(), TASK).decision
+    tools = [event.tool for event in harness.of(CallIntended) if event.tool]
+    replies = [event for event in harness.of(CallAnswered) if event.usage]
     print(decision, tools, [one.usage for one in replies])
-    assert (bench.of(CallFailed), bool(tools), len(replies) > 1) == ([], True, True)
+    assert (harness.of(CallFailed), bool(tools), len(replies) > 1) == ([], True, True)
 
 
 @pytest.mark.skipif(not KEY, reason="opt-in, and costs money: set TEST_ANTHROPIC_KEY")
-def test_claude_does_a_small_task(bench, monkeypatch):
+def test_claude_does_a_small_task(harness, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.delenv("ANTHROPIC_BASE_URL")
-    bench.model = AnthropicModel(effort="low", thinking="adaptive")
-    bench.limits = {"tokens": 60_000, "seconds": 300}
-    done = implement(bench.agent(), TASK)
+    harness.model = AnthropicModel(effort="low", thinking="adaptive")
+    harness.limits = {"tokens": 60_000, "seconds": 300}
+    done = implement(harness.agent(), TASK)
     assert done.success, done.changes
-    assert (bench.worktree / "hello.txt").read_text().strip() == "hello"
-    assert any(one.usage.cache_read_input_tokens for one in bench.of(CallAnswered) if one.usage)
+    assert (harness.worktree / "hello.txt").read_text().strip() == "hello"
+    assert any(
+        event.usage.cache_read_input_tokens for event in harness.of(CallAnswered) if event.usage
+    )

@@ -22,20 +22,20 @@ EDIT = {"path": "config.py", "old": "'app.toml'", "new": "'app.toml', 'rb'"}
 
 
 @pytest.fixture
-def remembering(bench, home, embedder):
-    bench.faults = []
-    bench.recall = Recall(open_stores(home, "shop", embedder), bench.faults.append)
-    write(bench.worktree, SHOP)
-    git(bench.worktree, "add", ".")
-    git(bench.worktree, "commit", "-m", "Add a failing test")
-    yield bench
-    for store in bench.recall.stores:
+def remembering(harness, home, embedder):
+    harness.faults = []
+    harness.recall = Recall(open_stores(home, "shop", embedder), harness.faults.append)
+    write(harness.worktree, SHOP)
+    git(harness.worktree, "add", ".")
+    git(harness.worktree, "commit", "-m", "Add a failing test")
+    yield harness
+    for store in harness.recall.stores:
         store.close()
 
 
 def test_the_implementer_meets_a_failure_is_handed_the_lesson_and_passes(remembering, memory):
-    bench, fix = remembering, "Open the file with 'rb'."
-    lesson = memory.teach(bench.result(shell(TEST)), fix)
+    harness, fix = remembering, "Open the file with 'rb'."
+    lesson = memory.teach(harness.result(shell(TEST)), fix)
 
     def follow_the_lesson(request):
         is_told = "[mem] Fix (" in last_result(request) and fix in last_result(request)
@@ -45,20 +45,23 @@ def test_the_implementer_meets_a_failure_is_handed_the_lesson_and_passes(remembe
         has_passed = last_result(request).startswith("Exit status 0.")
         return report("success" if has_passed else "failure", "Opened it as bytes.")
 
-    bench.events.clear()
-    bench.api.script += [shell(TEST), follow_the_lesson, shell(TEST), conclude]
-    done = implement(bench.agent(), "Make the test pass.")
+    harness.events.clear()
+    harness.api.script += [shell(TEST), follow_the_lesson, shell(TEST), conclude]
+    done = implement(harness.agent(), "Make the test pass.")
     assert (done.success, done.changes) == (True, "Opened it as bytes.")
-    assert git(bench.worktree, "status", "--porcelain") == " M config.py\n"
-    assert [one.lessons for one in bench.of(CallAnswered) if one.lessons] == [(lesson.id,)]
-    assert (memory.lookup(tool="python")[0].worked, bench.faults) == (1, [])
+    assert git(harness.worktree, "status", "--porcelain") == " M config.py\n"
+    assert [event.lessons for event in harness.of(CallAnswered) if event.lessons] == [(lesson.id,)]
+    assert (memory.lookup(tool="python")[0].worked, harness.faults) == (1, [])
 
 
+@pytest.mark.slow
 def test_a_fix_that_the_agent_finds_is_known_the_next_time(remembering):
-    bench = remembering
-    first, _, _ = bench.results(shell(TEST), call("edit_file", **EDIT), shell(TEST))
-    git(bench.worktree, "checkout", ".")
-    again, found = bench.results(shell(TEST), call("search_memory", query="binary mode TypeError"))
+    harness = remembering
+    first, _, _ = harness.results(shell(TEST), call("edit_file", **EDIT), shell(TEST))
+    git(harness.worktree, "checkout", ".")
+    again, found = harness.results(
+        shell(TEST), call("search_memory", query="binary mode TypeError")
+    )
     assert "[mem]" not in first
     assert ["'app.toml', 'rb'" in result for result in (again, found)] == [True, True]
 
@@ -83,11 +86,13 @@ def test_a_broken_memory_is_reported_and_the_work_goes_on(remembering, home):
     assert remembering.faults
 
 
-def test_the_planner_dispatches_from_the_board(bench):
-    bench.api.script.append(report(tasks=[{"id": "T2"}, {"id": "T1", "timeout_override_ms": 9000}]))
-    planned = plan(bench.agent(system="We ship on Friday."), "- T1\n- T2", "Milestone 7")
+def test_the_planner_dispatches_from_the_board(harness):
+    harness.api.script.append(
+        report(tasks=[{"id": "T2"}, {"id": "T1", "timeout_override_ms": 9000}])
+    )
+    planned = plan(harness.agent(system="We ship on Friday."), "- T1\n- T2", "Milestone 7")
     assert planned.dispatches == (Dispatch("T2"), Dispatch("T1", 9000))
-    [request] = bench.api.requests
+    [request] = harness.api.requests
     assert request["system"].startswith("We ship on Friday.")
     assert ["- T1\n- T2" in last_result(request), "Milestone 7" in last_result(request)] == [1, 1]
 
@@ -95,9 +100,9 @@ def test_the_planner_dispatches_from_the_board(bench):
 @pytest.mark.parametrize(
     "reply", [report(tasks=[{"id": "T1", "timeout_override_ms": -1}]), report("failure", tasks=[])]
 )
-def test_a_planner_that_did_not_succeed_dispatches_nothing(bench, reply):
-    bench.api.script.append(reply)
-    assert plan(bench.agent(), "- T1", "").dispatches == ()
+def test_a_planner_that_did_not_succeed_dispatches_nothing(harness, reply):
+    harness.api.script.append(reply)
+    assert plan(harness.agent(), "- T1", "").dispatches == ()
 
 
 @pytest.mark.parametrize(
@@ -110,9 +115,9 @@ def test_a_planner_that_did_not_succeed_dispatches_nothing(bench, reply):
         (Refuse(401), "fail", "401"),
     ],
 )
-def test_the_judge_passes_only_on_a_readable_success(bench, reply, verdict, critique):
-    bench.api.script.append(reply)
+def test_the_judge_passes_only_on_a_readable_success(harness, reply, verdict, critique):
+    harness.api.script.append(reply)
     diff, logs = " context\n-\told  \r\n+    new\n\n", "\x1b[31mE   assert 1 < 2\x1b[0m\n"
-    judged = judge(bench.agent(), diff, logs)
+    judged = judge(harness.agent(), diff, logs)
     assert (judged.verdict, critique in judged.critique) == (verdict, True)
-    assert [part in last_result(bench.api.requests[0]) for part in (diff, logs)] == [True, True]
+    assert [part in last_result(harness.api.requests[0]) for part in (diff, logs)] == [True, True]

@@ -33,7 +33,7 @@ def weather():
 
 def test_a_chain_of_calls_renders_with_the_real_renderer_and_as_a_request():
     prompt = weather().role("A forecaster.")
-    first, second = (prompt.tool_request("weather", {"city": one}) for one in ("Oslo", "Rome"))
+    first, second = (prompt.tool_request("weather", {"city": city}) for city in ("Oslo", "Rome"))
     prompt.tool_response(first, {"c": 3}).tool_response(second, "Timed out.", is_error=True)
     prompt.tool_call("weather", {"city": "Rome"}, "").assistant("No.").user("Thanks.")
     assert poml.poml(prompt.dump(), format="dict")["tools"][0]["parameters"] == CITY
@@ -44,7 +44,7 @@ def test_a_chain_of_calls_renders_with_the_real_renderer_and_as_a_request():
     ]
     turns = request["messages"]
     assert [turn["role"] for turn in turns] == ["user", "assistant"] * 3 + ["user"]
-    assert [(one["id"], one["input"]["city"]) for one in turns[1]["content"]] == [
+    assert [(block["id"], block["input"]["city"]) for block in turns[1]["content"]] == [
         (first, "Oslo"),
         (second, "Rome"),
     ]
@@ -67,7 +67,7 @@ def assert_exact(texts):
         prompt.tool_call(f"t{number}", {"city": text}, text).assistant(text)
     request = prompt.system(texts[0]).render()
     blocks = [block for message in request["messages"] for block in message["content"]]
-    said = [one.get("text") or one.get("content") or one["input"]["city"] for one in blocks]
+    said = [block.get("text") or block.get("content") or block["input"]["city"] for block in blocks]
     assert (said, request["system"]) == ([text for text in texts for _ in range(4)], texts[0])
     tools = [
         (tool["description"], tool["input_schema"]["description"]) for tool in request["tools"]
@@ -79,6 +79,7 @@ def test_text_stays_text():
     assert_exact(TRICKY)
 
 
+@pytest.mark.slow
 @settings(max_examples=5, deadline=None, derandomize=True)
 @given(st.lists(st.text(min_size=1).filter(str.strip), min_size=30, max_size=40))
 def test_any_text_stays_text(texts):

@@ -54,6 +54,7 @@ def test_a_silent_mistake_is_found_with_its_line(home, part, cause):
     assert cause in problem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["<p>a", "</p>", "<p if=>a</p>", "<p>{{ 1 + }}</p>", "<p>a < b"])
 def test_a_syntax_error_is_reported_with_its_file(home, part):
     registry = PromptRegistry(write(home, {"parts/step.poml": f"<poml>\n{part}\n</poml>"}))
@@ -75,6 +76,7 @@ def test_the_packaged_prompts_pass():
     assert json.loads(run("poimen", "prompt", "check", "--json").stdout)["ok"]
 
 
+@pytest.mark.slow
 def test_the_command_holds_overrides_to_the_tools_and_finds_unused_files(home):
     tools = json.loads((ROOT / "poml/tools.json").read_text())
     tools["edit_file"]["schema"]["properties"]["line"] = {"type": "integer"}

@@ -46,6 +46,7 @@ def has_ended(pid):
         return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["planner", "implementer", "judge"])
 def test_the_output_is_that_of_pomls_own_command(role, tmp_path):
     registry, document = PromptRegistry(), ROOT / f"poml/{role}.poml"
@@ -85,6 +86,7 @@ def test_a_file_is_read_anew_even_if_its_time_is_the_same(tmp_path):
         assert rendered(f"<document src='{tmp_path}/b.txt'/>") == word
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "trace"),
     [
@@ -100,6 +102,7 @@ def test_a_node_that_a_document_has_changed_is_not_used_again(change, trace):
     assert rendered(f"{{{{ typeof {trace} }}}}") == "undefined"
 
 
+@pytest.mark.slow
 def test_a_document_sees_the_present_folder_and_path(notes, monkeypatch):
     rendered(PID)
     monkeypatch.chdir(notes)
@@ -115,11 +118,13 @@ def echo(_):
     return pid
 
 
+@pytest.mark.slow
 def test_threads_share_one_node_and_each_gets_its_own_answer():
     with ThreadPoolExecutor(8) as threads:
         assert len(set(threads.map(echo, range(32)))) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_a_fork_in_the_middle_of_a_render_has_its_own_node_and_leaves_its_parents(tmp_path):
     note, go = tmp_path / "pid", tmp_path / "go"
@@ -142,6 +147,7 @@ def test_a_fork_in_the_middle_of_a_render_has_its_own_node_and_leaves_its_parent
     assert int(rendered(PID)) == ours
 
 
+@pytest.mark.slow
 def test_an_endless_document_is_ended_at_the_deadline(tmp_path, monkeypatch):
     pid = rendered(PID)
     with monkeypatch.context() as patch:
@@ -152,6 +158,7 @@ def test_an_endless_document_is_ended_at_the_deadline(tmp_path, monkeypatch):
     assert rendered("Next.") == "Next."
 
 
+@pytest.mark.slow
 def test_a_node_that_has_died_is_replaced():
     os.kill(int(pid := rendered(PID)), signal.SIGKILL)
     assert rendered(PID) != pid
@@ -160,6 +167,7 @@ def test_a_node_that_has_died_is_replaced():
     assert rendered("Next.") == "Next."
 
 
+@pytest.mark.slow
 def test_an_idle_node_ends_and_another_takes_the_next_render(tmp_path):
     write(tmp_path, {"a.poml": f"<poml>{PID}</poml>", "context.json": "{}"})
     node_renderer = NodeRenderer(idle_seconds=0.1)
@@ -174,6 +182,7 @@ def test_an_idle_node_ends_and_another_takes_the_next_render(tmp_path):
     node_renderer.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_a_busy_node_ends_with_its_parent(tmp_path, home, ending):
     write(home, {"prompts/plan.poml": f"<poml>{endless(tmp_path / 'pid')}</poml>"})

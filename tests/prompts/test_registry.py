@@ -22,9 +22,9 @@ def test_every_value_reaches_the_model_byte_for_byte():
     text = "\n".join(["\n\t start", *TRICKY, "```", "x" * 1_000_000, "end  \n"])
     item = [{"source": "s", "text": text[:500]}]
     variables = {"diff": text, "test_logs": text[:400], "goal": text[:300], "lessons": item}
-    said = as_text(PromptRegistry().render("judge", variables))
-    assert f"````\n{text}\n````" in said
-    assert [said.count(text[:size]) for size in (300, 400, 500)] == [4, 3, 2]
+    prompt_text = as_text(PromptRegistry().render("judge", variables))
+    assert f"````\n{text}\n````" in prompt_text
+    assert [prompt_text.count(text[:size]) for size in (300, 400, 500)] == [4, 3, 2]
 
 
 def test_an_override_needs_no_care_to_keep_a_diff_exact(home):
@@ -57,8 +57,8 @@ def test_a_document_is_given_no_keys(home, monkeypatch):
     registry = PromptRegistry(
         write(home, {"plan.poml": document("{{ JSON.stringify(process.env) }}")})
     )
-    said = as_text(registry.render("plan", {}))
-    assert ("PATH" in said, "hunter2" in said) == (True, False)
+    prompt_text = as_text(registry.render("plan", {}))
+    assert ("PATH" in prompt_text, "hunter2" in prompt_text) == (True, False)
 
 
 def test_a_raw_override_replaces_the_messages_and_keeps_the_tools_and_the_contract():
@@ -84,15 +84,21 @@ def test_a_raw_override_is_sandboxed_and_strict(template, cause):
         PromptRegistry().render("judge", {}, raw=PromptFile("raw.j2", template.encode()))
 
 
+@pytest.mark.slow
 def test_the_command_renders_the_request_with_samples_for_what_is_not_given(tmp_path):
     write(tmp_path, {"v.json": json.dumps({"diff": "+  é\n", "dif": ""}).encode("utf-16")})
     done = prompt("render", "judge", "--vars", "v.json", "--json")
     request = json.loads(done.stdout)
     assert list(request) == ["system", "messages", "tools"]
-    said = request["messages"][-1]["content"][-1]["text"]
-    assert ("+  é\n" in said, "4 passed" in said, "Did you mean 'diff'" in done.stderr) == (1, 1, 1)
+    prompt_text = request["messages"][-1]["content"][-1]["text"]
+    assert (
+        "+  é\n" in prompt_text,
+        "4 passed" in prompt_text,
+        "Did you mean 'diff'" in done.stderr,
+    ) == (1, 1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("role", "variables", "cause"),
     [
@@ -114,5 +120,5 @@ def test_bad_input_to_the_command_is_one_line(tmp_path, role, variables, cause):
 def test_the_list_shows_which_prompts_are_overridden(home):
     write(home, {"prompts/judge.poml": document("Judge.")})
     listed = json.loads(prompt("list", "--json").stdout)["prompts"]
-    assert [one["role"] for one in listed if one["overridden"]] == ["judge"]
-    assert {"planner", "implementer", "custom"} < {one["role"] for one in listed}
+    assert [prompt["role"] for prompt in listed if prompt["overridden"]] == ["judge"]
+    assert {"planner", "implementer", "custom"} < {prompt["role"] for prompt in listed}

@@ -23,7 +23,7 @@ def shop(shop):
     shop.file = shop.top / "workflow.yaml"
     yield shop.define(WAITING).skill("quick", "custom").skill("slow", "custom", "Wait.")
     write(shop.out, {"go": ""})
-    eventually(lambda: not {"running", "waiting"} & {one.status for one in runs(shop)})
+    eventually(lambda: not {"running", "waiting"} & {record.status for record in runs(shop)})
 
 
 def skills(shop, *arguments, **options):
@@ -40,7 +40,9 @@ def runs(shop):
 
 def status_becomes(shop, name, status):
     return eventually(
-        lambda: next((one for one in runs(shop) if (one.run, one.status) == (name, status)), None)
+        lambda: next(
+            (record for record in runs(shop) if (record.run, record.status) == (name, status)), None
+        )
     )
 
 
@@ -82,6 +84,7 @@ def test_its_changes_go_to_a_branch_and_the_next_run_starts_clean(shop):
     assert ((shop.top / "app.txt").read_text(), shop.prompt("setups")) == ("one\n", "once\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -105,11 +108,14 @@ def test_what_cannot_run_is_refused_before_any_launch(shop, arguments, cause):
 def test_a_request_id_launches_once_only(shop):
     with ThreadPoolExecutor() as pool:
         answers = list(pool.map(lambda _: trigger(shop, "quick", "--request-id", "r1"), range(3)))
-    assert ({one["status"] for one in answers}, len({one["run"] for one in answers})) == (
+    assert (
+        {answer["status"] for answer in answers},
+        len({answer["run"] for answer in answers}),
+    ) == (
         {"done"},
         1,
     )
-    assert (sum(one["created"] for one in answers), len(shop.calls())) == (1, 1)
+    assert (sum(answer["created"] for answer in answers), len(shop.calls())) == (1, 1)
     assert trigger(shop, "quick", "--request-id", "r2")["created"]
 
 
@@ -119,7 +125,7 @@ def test_a_waiting_run_says_why_and_has_no_checkout(shop, monkeypatch):
     trigger(shop, "slow", "--no-wait")
     eventually((shop.out / "up").exists)
     same, other = (trigger(shop, id, "--no-wait")["run"] for id in ("slow", "quick"))
-    assert [status_becomes(shop, one, "waiting").waiting for one in (same, other)] == [
+    assert [status_becomes(shop, name, "waiting").waiting for name in (same, other)] == [
         "checkout",
         "capacity",
     ]
@@ -134,6 +140,7 @@ def test_a_waiting_run_says_why_and_has_no_checkout(shop, monkeypatch):
     assert (len(shop.calls()), "Edited since." in shop.prompt(f"{other}.1.custom")) == (2, False)
 
 
+@pytest.mark.slow
 def test_a_cancel_ends_its_agent(shop):
     name = trigger(shop, "slow", "--no-wait")["run"]
     eventually((shop.out / "up").exists)
@@ -171,7 +178,7 @@ def test_a_nodes_start_launches_once_and_a_start_skill_queues_another_and_exits(
         assert "broken of shop was not launched" in problem
     eventually(
         lambda: (
-            [(one.skill, one.status) for one in runs(shop)]
+            [(record.skill, record.status) for record in runs(shop)]
             == [("quick", "done"), ("begin", "done")]
         )
     )
@@ -195,14 +202,16 @@ def test_a_model_queues_by_a_tool_and_its_transcript_is_shown_redacted(shop, api
     ]
     name = trigger(shop.define(models={}), "slow")["run"]
     skills(shop, "resume")
-    lines = [f"{one['kind']} {one['text']}" for one in skills(shop, "status", name)["transcript"]]
+    lines = [
+        f"{line['kind']} {line['text']}" for line in skills(shop, "status", name)["transcript"]
+    ]
     assert [line.split()[0] for line in lines] == ["called", "result"] * 3 + ["called"]
     assert ("ghp_" in "".join(lines), "no Skill 'nope'" in lines[3], "Queued as" in lines[5]) == (
         False,
         True,
         True,
     )
-    eventually(lambda: [one.status for one in runs(shop)] == ["done", "done"])
+    eventually(lambda: [record.status for record in runs(shop)] == ["done", "done"])
 
 
 @pytest.mark.slow
@@ -241,9 +250,10 @@ def test_a_skill_that_a_workflow_queues_outlives_the_callers_worktree(shop):
 def test_a_parent_that_asks_twice_launches_once(shop):
     ask = f"{BIN}/poimen skills trigger quick >&2"
     trigger(shop.define({"*.custom": f"told Wait. && {ask} && {ask}"}), "slow")
-    eventually(lambda: [one.status for one in runs(shop)] == ["done", "done"])
+    eventually(lambda: [record.status for record in runs(shop)] == ["done", "done"])
 
 
+@pytest.mark.slow
 def test_saving_from_another_repository_does_not_move_a_projects_skills(shop, tmp_path):
     blog = repository(tmp_path / "blog", {"a.md": "---\nid: a\ntrigger: custom\n---\nGo."})
     for folder in (blog, shop.top, blog):

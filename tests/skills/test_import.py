@@ -41,7 +41,7 @@ def library(home):
 
 
 def imported(library):
-    return {id: one for id, one in library.read().skills.items() if one.mode == "context"}
+    return {id: skill for id, skill in library.read().skills.items() if skill.mode == "context"}
 
 
 def test_what_people_have_becomes_context_with_its_applicability_and_state(shop, library):
@@ -51,7 +51,7 @@ def test_what_people_have_becomes_context_with_its_applicability_and_state(shop,
     report = json.loads(run("poimen", "skills", "import", ".", "--json", cwd=shop.top).stdout)
     found = imported(library)
     [renamed] = (id for id in found if id.startswith("plan-"))
-    assert {id: one.instructions for id, one in found.items() if id != renamed} == {
+    assert {id: skill.instructions for id, skill in found.items() if id != renamed} == {
         "agents": "# Rules\n\nUse tabs {{ always }}.",
         "web-claude": "This applies only to the files under web/.\n\nUse npm.",
         "cursorrules": "Be brief.",
@@ -61,13 +61,13 @@ def test_what_people_have_becomes_context_with_its_applicability_and_state(shop,
         "ship": "When this applies: For releases.\n\n"
         "The files that it names are in .claude/skills/ship/.\n\nTag it.",
     }
-    assert [id for id, one in found.items() if not one.enabled] == ["ship"]
-    assert [one["path"] for one in report["skipped"]] == [
+    assert [id for id, skill in found.items() if not skill.enabled] == ["ship"]
+    assert [entry["path"] for entry in report["skipped"]] == [
         "shop/binary/AGENTS.md",
         "shop/empty/AGENTS.md",
     ]
     assert (every_file(shop.top), library.read().skills["plan"].mode) == (before, "blocking")
-    archived = {Path(one).name: Path(one).read_bytes() for one in report["archived"]}
+    archived = {Path(path).name: Path(path).read_bytes() for path in report["archived"]}
     assert archived[sha256(FILES["AGENTS.md"]).hexdigest()] == FILES["AGENTS.md"]
     shop.run()
     assert [
@@ -86,15 +86,15 @@ def test_several_triggers_become_one_skill_each_and_overrides_follow(library, tm
     override = SEVERAL.replace("id: care", "id: ci\noverrides: care\nscope: ci")
     write(tmp_path, {"z.md": SEVERAL, "a.md": override})
     import_paths(library, ["a.md", "z.md"])
-    assert {id: (one.trigger, one.overrides) for id, one in imported(library).items()} == {
+    assert {id: (skill.trigger, skill.overrides) for id, skill in imported(library).items()} == {
         "care-plan-enter": ("plan.enter", ""),
         "care-governance-exit": ("governance.exit", ""),
         "ci-plan-enter": ("plan.enter", "care-plan-enter"),
         "ci-governance-exit": ("governance.exit", "care-governance-exit"),
     }
     kept = {
-        (one.order, one.enabled, one.parameters[0].default, one.instructions)
-        for one in imported(library).values()
+        (skill.order, skill.enabled, skill.parameters[0].default, skill.instructions)
+        for skill in imported(library).values()
     }
     assert kept == {(3, False, 2, "Take care.")}
 
@@ -108,8 +108,8 @@ def test_importing_again_stores_what_changed_and_keeps_what_the_user_did(library
     assert (import_paths(library, ["in"]).unchanged, library.log.head()) == (["a", "b", "c"], head)
     write(tmp_path / "in", {f"{name}.mdc": "New." for name in "abc"})
     report = import_paths(library, ["in"])
-    assert ([one.id for one in report.skills], len(report.skipped)) == (["c"], 2)
-    assert {id: one.instructions for id, one in imported(library).items()} == {
+    assert ([skill.id for skill in report.skills], len(report.skipped)) == (["c"], 2)
+    assert {id: skill.instructions for id, skill in imported(library).items()} == {
         "a": "a",
         "c": "New.",
     }
@@ -127,7 +127,7 @@ def test_an_interrupted_import_has_archived_first_and_is_finished_by_the_next(
             import_paths(library, ["in"])
     assert len(list(library.home.glob("blobs/shop/imported/*"))) == done + 1
     import_paths(library, ["in"])
-    assert [one.revision for one in imported(library).values()] == [1] * 4
+    assert [skill.revision for skill in imported(library).values()] == [1] * 4
 
 
 def interrupt(*_):
@@ -143,7 +143,9 @@ def test_nothing_is_imported_if_the_original_cannot_be_archived(library, tmp_pat
 def test_an_older_copy_in_a_nested_worktree_is_passed_over(shop, library):
     shop.git("worktree", "add", ".claude/worktrees/x")
     write(shop.top, {"AGENTS.md": "New.", ".claude/worktrees/x/AGENTS.md": "Old."})
-    assert [one.instructions for one in import_paths(library, [str(shop.top)]).skills] == ["New."]
+    assert [skill.instructions for skill in import_paths(library, [str(shop.top)]).skills] == [
+        "New."
+    ]
 
 
 def test_chosen_triggers_are_kept_and_an_id_comes_back(library, tmp_path):

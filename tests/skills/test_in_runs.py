@@ -15,7 +15,10 @@ from tests.support.shop import stages
 
 
 def ran(shop):
-    return {one.skill: (one.outcome, one.gate) for one in history(shop.home, shop.project).runs}
+    return {
+        record.skill: (record.outcome, record.gate)
+        for record in history(shop.home, shop.project).runs
+    }
 
 
 def test_blocking_skills_gate_the_stage_in_their_order(shop):
@@ -35,6 +38,7 @@ def test_blocking_skills_gate_the_stage_in_their_order(shop):
     ]
 
 
+@pytest.mark.slow
 def test_a_background_skill_is_recorded_beside_the_gate_and_cannot_veto_or_edit_or_delay(shop):
     cases = {"*.quality": "told Grumble. && { touch stray; await judged; say failure Bad.; }"}
     shop.define(cases | {"*.governance": "touch $out/judged"})
@@ -58,6 +62,7 @@ def test_plan_and_implement_need_an_enabled_blocking_skill(shop, stage, change):
         shop.skill(stage, f"{stage}.enter", **change).run()
 
 
+@pytest.mark.slow
 def test_without_reviewers_the_verifiers_still_gate_and_history_says_so(shop):
     status = (
         shop.define(steps=["A", "B"], verify=["! ls B.txt"], budget={"attempts": 1})
@@ -65,7 +70,7 @@ def test_without_reviewers_the_verifiers_still_gate_and_history_says_so(shop):
         .run()
     )
     assert stages(status) == {"A": ("review", 1), "B": ("failed", 1)}
-    assert [one.occurrence for one in shop.events("GateClosed") if not one.checked_by] == [
+    assert [event.occurrence for event in shop.events("GateClosed") if not event.checked_by] == [
         "A/1/quality.enter",
         "A/1/governance.enter",
     ]
@@ -78,9 +83,12 @@ def test_missing_parameters_stop_a_run_before_any_launch(shop):
     assert shop.calls() == []
 
 
+@pytest.mark.slow
 def test_the_engine_attaches_identity_and_a_success_with_findings_is_a_success(shop):
-    said = '{"outcome": "success", "summary": "FAILED: 2 faults.", "step": "B", "candidate": "f0"}'
-    status = shop.define({"*.governance": f"echo '{said}'; exit"}).run()
+    printed = (
+        '{"outcome": "success", "summary": "FAILED: 2 faults.", "step": "B", "candidate": "f0"}'
+    )
+    status = shop.define({"*.governance": f"echo '{printed}'; exit"}).run()
     [judged] = shop.events("AttemptJudged")
     assert (judged.step, judged.verdict, judged.candidate) == (
         "A",
@@ -89,6 +97,7 @@ def test_the_engine_attaches_identity_and_a_success_with_findings_is_a_success(s
     )
 
 
+@pytest.mark.slow
 def test_the_trigger_supplies_the_contract(shop):
     shop.skill("same", "plan.enter", "Same.", order=1).skill(
         "same2", "governance.enter", "Same.", order=1
@@ -97,6 +106,7 @@ def test_the_trigger_supplies_the_contract(shop):
     assert "must not be merged" in shop.prompt("A.1.governance")
 
 
+@pytest.mark.slow
 def test_an_exit_skills_finding_sends_the_step_back_with_its_files(shop):
     cases = {"A.1.implement": "told Leaving. && say failure 'Add docs.'; touch first"}
     status = shop.define(cases).skill("docs", "implement.exit", "Leaving.").run()
@@ -104,6 +114,7 @@ def test_an_exit_skills_finding_sends_the_step_back_with_its_files(shop):
     assert "Add docs." in shop.prompt("A.2.plan")
 
 
+@pytest.mark.slow
 def test_an_edit_in_the_middle_of_a_run_affects_only_later_occurrences(shop):
     shop.skill("later", "governance.enter", "Old rule.", order=1)
     shop.define({"A.1.governance": "touch $out/up; await go"}, ["A", {"id": "B", "after": ["A"]}])
@@ -118,7 +129,7 @@ def test_an_edit_in_the_middle_of_a_run_affects_only_later_occurrences(shop):
         "Old rule." in shop.prompt("A.1.governance"),
         "New rule." in shop.prompt("B.1.governance"),
     ) == (1, 1)
-    hashes = {one.occurrence: one.hash for one in shop.events("SkillsPinned")}
+    hashes = {event.occurrence: event.hash for event in shop.events("SkillsPinned")}
     assert hashes["A/1/quality.enter"] == hashes["B/1/quality.enter"]
     assert hashes["A/1/governance.enter"] != hashes["B/1/governance.enter"]
 
@@ -139,6 +150,7 @@ class Late:
         }
 
 
+@pytest.mark.slow
 def test_a_completion_after_a_cancellation_changes_nothing(shop):
     status = shop.run(providers={"judge": Late(shop)})
     assert (stages(status), shop.verdicts()) == ({"A": ("cancelled", 1)}, [])
@@ -146,6 +158,7 @@ def test_a_completion_after_a_cancellation_changes_nothing(shop):
     assert type(shop.latest().events()[-1]).__name__ == "CallAnswered"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["rm .git", "echo gitdir: {top}/.git > .git", 'rm -rf "$PWD"'])
 def test_a_result_from_a_checkout_that_is_no_longer_the_runs_is_not_accepted(shop, harm):
     status = shop.define({"A.1.governance": harm.format(top=shop.top)}).run()
@@ -154,6 +167,7 @@ def test_a_result_from_a_checkout_that_is_no_longer_the_runs_is_not_accepted(sho
     assert shop.files(status.branch).keys() == {"A.txt", "app.txt"}
 
 
+@pytest.mark.slow
 def test_backlog_and_todo_skills_have_their_own_checkout_which_is_never_the_candidate(shop):
     for trigger in ("backlog.enter", "backlog.exit", "todo.enter", "todo.exit"):
         shop.skill(trigger, trigger)
@@ -171,7 +185,7 @@ def test_disabled_queued_and_context_skills_create_no_checkout(shop):
     shop.skill("off", "todo.enter", enabled=False).skill("text", "backlog.enter", mode="context")
     shop.skill("waits", "todo.exit")
     shop.define({"A.0.todo": "say failure 'Not now.'"}, ["A", {"id": "B", "after": ["A"]}]).run()
-    assert {one.worktree for one in shop.events("Checkpointed")} == {"A+todo.exit+waits"}
+    assert {event.worktree for event in shop.events("Checkpointed")} == {"A+todo.exit+waits"}
 
 
 @pytest.mark.slow
@@ -203,6 +217,7 @@ def test_skills_fire_when_a_step_fails_is_reopened_is_accepted_or_is_cancelled(s
     assert shop.calls()[-1] == "A.0.cancelled"
 
 
+@pytest.mark.slow
 def test_a_nodes_override_runs_in_place_of_the_projects_skill(shop, monkeypatch):
     shop.skill("on-ci", "plan.enter", "On CI.", scope="ci", overrides="plan")
     monkeypatch.setenv("POIMEN_NODE", "ci")
@@ -212,6 +227,7 @@ def test_a_nodes_override_runs_in_place_of_the_projects_skill(shop, monkeypatch)
     assert "on-ci" in ran(shop)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["blocking", "background"])
 def test_a_skill_at_implements_exit_sees_the_implementers_work(shop, mode):
     cases = {"*.implement": "told Look. && told +A && say success $(cat A.txt); echo A > A.txt"}
@@ -221,11 +237,13 @@ def test_a_skill_at_implements_exit_sees_the_implementers_work(shop, mode):
     assert '"summary": "A"' in shown["transcript"][0]["text"]
 
 
+@pytest.mark.slow
 def test_a_background_skill_that_cannot_start_holds_nothing_up(shop):
     shop.skill("odd", "quality.enter", mode="background", parameters=(Parameter("a"),))
     assert (shop.run().status, ran(shop)["odd"]) == ("review", ("error", "passed"))
 
 
+@pytest.mark.slow
 def test_a_run_says_that_a_skill_holds_it_in_review(shop):
     shop.define({"*.review": "say failure No."}).skill("last", "review.enter")
     assert "holds A" in shop.without_reviewers().run().reason

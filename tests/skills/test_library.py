@@ -32,8 +32,9 @@ def library(home):
     return SkillLibrary(home, "global")
 
 
+@pytest.mark.slow
 def test_four_editable_defaults_block_at_the_entry_of_their_stages(tmp_path):
-    listed = [(one["id"], one["trigger"], one["mode"]) for one in skills("list")["skills"]]
+    listed = [(found["id"], found["trigger"], found["mode"]) for found in skills("list")["skills"]]
     stages = ("plan", "implement", "quality", "governance")
     assert listed == [(stage, f"{stage}.enter", "blocking") for stage in stages]
     write(tmp_path, {"g.md": run("poimen", "skills", "show", "governance").stdout + "\nBe brief."})
@@ -42,9 +43,9 @@ def test_four_editable_defaults_block_at_the_entry_of_their_stages(tmp_path):
 
 
 def test_the_triggers_are_both_sides_of_ten_stages_a_start_and_custom():
-    listed = [one["trigger"] for one in skills("triggers")["triggers"]]
+    listed = [entry["trigger"] for entry in skills("triggers")["triggers"]]
     assert (len(listed), listed[-2:]) == (22, ["node.start", "custom"])
-    assert [skill(trigger=one).trigger for one in TRIGGERS] == listed
+    assert [skill(trigger=trigger).trigger for trigger in TRIGGERS] == listed
 
 
 @pytest.mark.parametrize(
@@ -91,15 +92,19 @@ def test_a_skill_comes_back_from_its_file_as_it_was():
         body, name="'a: #b'", enabled="off", order=-2, scope="node:ci", parameters=parameters
     )
     assert (own.instructions, own.name, own.enabled, own.scope) == (body, "a: #b", False, "ci")
-    assert [one.default for one in own.parameters] == [None, 1.5, "no", False]
+    assert [parameter.default for parameter in own.parameters] == [None, 1.5, "no", False]
     assert parse_skill("again.md", format_skill(own)) == own
 
 
 def test_the_examples_are_valid():
     examples = [
-        parse_skill(one.name, one.read_text()) for one in ROOT.glob("data/example-skills/*")
+        parse_skill(path.name, path.read_text()) for path in ROOT.glob("data/example-skills/*")
     ]
-    assert {one.trigger for one in examples} == {"governance.enter", "implement.enter", "custom"}
+    assert {found.trigger for found in examples} == {
+        "governance.enter",
+        "implement.enter",
+        "custom",
+    }
 
 
 @pytest.mark.parametrize("seen", [None, 0, 1, 3])
@@ -121,12 +126,13 @@ def test_of_processes_that_race_to_save_one_wins(library, tmp_path):
         racers = [subprocess.Popen([*command, f"{n}.md"]) for n in range(4)]
         with pytest.raises(subprocess.TimeoutExpired):
             racers[0].wait(4)
-    statuses = [one.wait() for one in racers]
+    statuses = [racer.wait() for racer in racers]
     assert sorted(statuses) == [0, 2, 2, 2]
     saved = skills("show", "rule")
     assert (saved["revision"], saved["instructions"]) == (2, f"From {statuses.index(0)}.")
 
 
+@pytest.mark.slow
 def test_a_clone_is_independent(library):
     library.save(skill("One."))
     assert skills("clone", "rule", "copy")["revision"] == 1
@@ -141,13 +147,14 @@ def test_a_clone_is_independent(library):
     assert skills("enable", "copy")["enabled"]
 
 
+@pytest.mark.slow
 def test_removing_takes_a_skill_off_its_trigger_and_keeps_its_history(library):
     library.save(skill("One."))
     skills("remove", "rule", "--revision", "7", status=2)
     skills("remove", "rule")
     assert "rule" not in json.dumps(skills("triggers"))
     shown = skills("show", "rule")
-    assert (shown["removed"], [bool(one["skill"]) for one in shown["history"]]) == (
+    assert (shown["removed"], [bool(revision["skill"]) for revision in shown["history"]]) == (
         True,
         [True, False],
     )
@@ -164,15 +171,15 @@ def test_a_nodes_skill_applies_only_there_and_may_override_the_projects():
         skill(id="d", scope="laptop", overrides="a", enabled="false"),
     ]
     applying = [
-        [one.id for one in effective_skills(own, node)] for node in ("other", "ci", "laptop")
+        [found.id for found in effective_skills(own, node)] for node in ("other", "ci", "laptop")
     ]
     assert applying == [["b", "a"], ["a", "c"], ["b"]]
 
 
 def test_a_parameter_is_explicit_else_mapped_else_its_default():
     own = skill(parameters="[{name: n, type: number, source: event.attempt, default: 1}]")
-    given = [({"event.attempt": 2}, {"n": "3"}), ({"event.attempt": 2}, {}), ({}, {})]
-    assert [pin([own], own.trigger, *one).skills[0].parameters["n"] for one in given] == [3, 2, 1]
+    cases = [({"event.attempt": 2}, {"n": "3"}), ({"event.attempt": 2}, {}), ({}, {})]
+    assert [pin([own], own.trigger, *case).skills[0].parameters["n"] for case in cases] == [3, 2, 1]
 
 
 def test_all_that_is_missing_or_wrong_is_reported_together():

@@ -29,8 +29,6 @@ _FALLBACK_MODES: dict[str | None, tuple[str, ...]] = {
     "adaptive": ("adaptive", "enabled"),
     "enabled": ("enabled", "adaptive"),
 }
-
-
 _KEY_VARIABLE = "ANTHROPIC_API_KEY"
 _TOO_LONG = re.compile(r"too long|exceed\w*\b.{0,30}\bcontext|context (window|length|limit)", re.I)
 _ABOUT_THINKING = re.compile(r"\bthinking\b|between_tools|budget_tokens", re.I)
@@ -146,7 +144,7 @@ class AnthropicProvider:
         return message.receipt()
 
     def _call_error(self, error: APIStatusError) -> CallError:
-        """Classify an API error by its status, or by its type if it came mid-stream (status 200)."""
+        """Classify an API error by its status, or by its type if it came mid-stream as 200."""
         status, body = error.status_code, error.body
         detail = body.get("error") if isinstance(body, dict) else None
         detail = detail if isinstance(detail, dict) else {"message": error.message}
@@ -162,9 +160,8 @@ class AnthropicProvider:
         if status in (408, 409, 429) or status >= 500:
             delay = _parse_retry_after(error.response.headers.get("retry-after", ""))
             return CallError("provider", reason, is_transient=True, retry_after=delay)
-        return CallError(
-            "rejected", f"{reason} Check {_KEY_VARIABLE}." if status in (401, 403) else reason
-        )
+        advice = f" Check {_KEY_VARIABLE}." if status in (401, 403) else ""
+        return CallError("rejected", reason + advice)
 
 
 class _MessageAssembler:

@@ -11,17 +11,12 @@ from memory_pipeline.config.settings import Settings
 
 _ANTHROPIC = "https://api.anthropic.com"
 _LOOPBACK = re.compile(r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?(/.*)?")
-
-
 Preset = Literal["claude", "claude-read-only", "codex", "codex-read-only"]
 
 # Claude Code's names for our MCP server, as added by `mem install` and by the plugin.
 _SERVERS = ("mcp__poimen", "mcp__plugin_poimen_poimen")
-_READING_TOOLS = [
-    f"{server}__{tool}"
-    for server in _SERVERS
-    for tool in ("brief", "search", "context", "lookup_error")
-]
+_TOOLS = ("brief", "search", "context", "lookup_error")
+_READING_TOOLS = [f"{server}__{tool}" for server in _SERVERS for tool in _TOOLS]
 
 # Each preset keeps the agent's own permission checks on, and reads the prompt on stdin.
 # Codex needs no list of tools, since it uses their annotations. It also needs no `--trust`, which
@@ -35,11 +30,10 @@ PRESETS: Mapping[Preset, tuple[str, ...]] = {
     "codex": ("codex", "exec", "--sandbox", "workspace-write"),
     "codex-read-only": ("codex", "exec", "--sandbox", "read-only"),
 }
-
-
 MIN_THINKING_TOKENS = 1024
 
 _Text = Annotated[str, Meta(min_length=1)]
+_ThinkingMode = Literal["adaptive", "disabled", "between_tools"]
 
 
 class _Model(Struct, frozen=True, tag_field="provider", forbid_unknown_fields=True):
@@ -51,11 +45,7 @@ class AnthropicModel(_Model, frozen=True, tag="anthropic"):
 
     model: _Text = "claude-sonnet-5-6"
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
-    thinking: (
-        Literal["adaptive", "disabled", "between_tools"]
-        | Annotated[int, Meta(ge=MIN_THINKING_TOKENS)]
-        | None
-    ) = None
+    thinking: _ThinkingMode | Annotated[int, Meta(ge=MIN_THINKING_TOKENS)] | None = None
     max_tokens: Annotated[int, Meta(ge=1)] = 16_000
     base_url: Annotated[str, Meta(pattern=r"^https?://[^\s/@]+(/\S*)?$")] | None = None
     stall_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 300.0

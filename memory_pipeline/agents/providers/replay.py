@@ -29,12 +29,9 @@ class ReplayProvider:
             raise InputError(f"{path} must give each agent a list of replies: {error}.") from error
 
     def complete(self, call: ModelCall) -> Receipt:
-        fitting = (
-            replies for key, replies in self._receipts.items() if fnmatchcase(call.agent, key)
-        )
+        fitting = (self._receipts[key] for key in self._receipts if fnmatchcase(call.agent, key))
         replies = next(fitting, ())
         if call.turn >= len(replies):
-            raise CallError(
-                "rejected", f"The script has no reply {call.turn + 1} for {call.agent}."
-            )
+            reason = f"The script has no reply {call.turn + 1} for {call.agent}."
+            raise CallError("rejected", reason)
         return {**replies[call.turn], "usage": {}}

@@ -23,7 +23,6 @@ _CREDENTIALS = ("ANTHROPIC_*", "POIMEN_*", "PREFECT_*")
 _NOT_CREDENTIALS = {"POIMEN_HOME", "POIMEN_PROJECT"}
 _UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
 
-
 # Without the user's index, a package manager would look up a private package in the public one.
 _PACKAGE_VARIABLES = word_set("""
     http_proxy https_proxy all_proxy no_proxy pip_index_url pip_extra_index_url pip_trusted_host
@@ -54,9 +53,7 @@ def withheld_variables(patterns: Iterable[str]) -> set[str]:
 
 def package_variables(*, with_logins: bool) -> dict[str, str]:
     """Return the user's proxy and package-index variables, with or without logins in URLs."""
-    named = {
-        name: value for name, value in os.environ.items() if name.lower() in _PACKAGE_VARIABLES
-    }
+    named = {name: os.environ[name] for name in os.environ if name.lower() in _PACKAGE_VARIABLES}
     return named if with_logins else {name: _strip_login(value) for name, value in named.items()}
 
 

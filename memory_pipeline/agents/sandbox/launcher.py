@@ -70,9 +70,8 @@ def _enter_namespaces(has_network: bool) -> None:
         with open(f"/proc/self/{name}", "w") as file:
             file.write(text)
     if not has_network:  # Bring up a loopback of its own: SIOCSIFFLAGS, with IFF_UP.
-        fcntl.ioctl(
-            _call("socket", 2, 2 | os.O_CLOEXEC, 0), 0x8914, struct.pack("16sH22x", b"lo", 1)
-        )
+        inet_socket = _call("socket", 2, 2 | os.O_CLOEXEC, 0)
+        fcntl.ioctl(inet_socket, 0x8914, struct.pack("16sH22x", b"lo", 1))
 
 
 def _build_root(plan: SimpleNamespace) -> None:

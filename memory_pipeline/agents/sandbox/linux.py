@@ -30,7 +30,6 @@ _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _X32, _SOCKET_TYPE = 0x40000000, 0xF
 
-
 # The first Landlock ABI version that restricts each of these.
 _TRUNCATION, _ABSTRACT_SOCKETS, _NAMED_SOCKETS = 3, 6, 9
 _NETLINK = 16
@@ -44,9 +43,8 @@ class Landlock(NamedTuple):
 
     def wrapper(self, policy: SandboxPolicy, scratch: Path) -> list[str]:
 
-        calls = seccomp_filter(
-            os.uname().machine, self._families(policy.network), has_own_ipc=self.has_namespaces
-        )
+        families = self._families(policy.network)
+        calls = seccomp_filter(os.uname().machine, families, has_own_ipc=self.has_namespaces)
         plan = policy._asdict() | self._asdict() | {"seccomp": calls.hex()}
         plan["stand_ins"], plan["root"] = list(policy.stand_ins.items()), scratch / "root"
         (scratch / "plan.json").write_text(json.dumps(plan, default=os.fspath))
@@ -89,29 +87,25 @@ def seccomp_filter(machine: str, families: Iterable[int], *, has_own_ipc: bool) 
     Landlock does not cover these.
     """
     column, families = list(ARCHITECTURES).index(machine), list(families)
-    allow, refuse = _instruction(_RETURN, _ALLOW), _instruction(_RETURN, _FAIL | errno.EACCES)
-    missing = _instruction(_RETURN, _FAIL | errno.ENOSYS)
-    steps = [
-        _instruction(_LOAD, _ARCHITECTURE),
-        _instruction(_IF_EQUAL, ARCHITECTURES[machine], 1, 0),
-        missing,
-    ]
-    steps += [_instruction(_LOAD, _NUMBER), _instruction(_IF_AT_LEAST, _X32, 0, 1), missing]
+    allow, refuse = _bpf(_RETURN, _ALLOW), _bpf(_RETURN, _FAIL | errno.EACCES)
+    missing = _bpf(_RETURN, _FAIL | errno.ENOSYS)
+    steps = [_bpf(_LOAD, _ARCHITECTURE), _bpf(_IF_EQUAL, ARCHITECTURES[machine], 1, 0), missing]
+    steps += [_bpf(_LOAD, _NUMBER), _bpf(_IF_AT_LEAST, _X32, 0, 1), missing]
     for numbers in (_ALWAYS_REFUSED | ({} if has_own_ipc else _SYSTEM_V)).values():
         steps += _if_equal(numbers[column], [missing])
     by_family = [step for family in families for step in _if_equal(family, [allow])]
-    steps += _if_equal(_SOCKET[column], [_instruction(_LOAD, _FIRST_ARGUMENT), *by_family, refuse])
+    steps += _if_equal(_SOCKET[column], [_bpf(_LOAD, _FIRST_ARGUMENT), *by_family, refuse])
     if socket.AF_UNIX not in families:  # A datagram socketpair could send to any Unix socket.
         kinds = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
         by_kind = [step for kind in kinds for step in _if_equal(kind, [allow])]
-        kind = [_instruction(_LOAD, _SECOND_ARGUMENT), _instruction(_AND, _SOCKET_TYPE)]
+        kind = [_bpf(_LOAD, _SECOND_ARGUMENT), _bpf(_AND, _SOCKET_TYPE)]
         steps += _if_equal(_SOCKETPAIR[column], [*kind, *by_kind, refuse])
     return b"".join([*steps, allow])
 
 
 def _if_equal(value: int, steps: list[bytes]) -> list[bytes]:
-    return [_instruction(_IF_EQUAL, value, 0, len(steps)), *steps]
+    return [_bpf(_IF_EQUAL, value, 0, len(steps)), *steps]
 
 
-def _instruction(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+def _bpf(code: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
     return struct.pack("HBBI", code, skip_if_true, skip_if_false, value)

@@ -17,10 +17,7 @@ class PrivateHome:
     def __init__(self, worktree: Path) -> None:
         self._folder = worktree.with_name(f".{worktree.name}") / "sandbox"
         self.path, self.git_settings = self._folder / "home", self._folder / "gitconfig"
-        self._own_stores, self._setup_manifest = (
-            self._folder / "own-stores",
-            self._folder / "set-up",
-        )
+        self._own_stores, self._manifest = self._folder / "own-stores", self._folder / "set-up"
 
     def is_used(self) -> bool:
         """Return whether a sandboxed command has run in the worktree."""
@@ -38,13 +35,11 @@ class PrivateHome:
         """Record the files that the setup command created here, so that `leftovers` skips them."""
         if self.is_used():
             made = (path for path in self._top_entries() if not path.is_symlink())
-            self._setup_manifest.write_bytes(b"\0".join(map(os.fsencode, made)))
+            self._manifest.write_bytes(b"\0".join(map(os.fsencode, made)))
 
     def leftovers(self) -> list[Path]:
         """Return the symlinks here, and whatever was created after the setup command."""
-        kept = (
-            self._setup_manifest.read_bytes().split(b"\0") if self._setup_manifest.exists() else []
-        )
+        kept = self._manifest.read_bytes().split(b"\0") if self._manifest.exists() else []
         entries = self._top_entries()
         return [path for path in entries if path.is_symlink() or os.fsencode(path) not in kept]
 

@@ -11,15 +11,9 @@ from copy import copy
 from pathlib import Path
 from typing import Self
 
-from memory_pipeline.agents.sandbox import (
-    Mechanism,
-    SandboxPolicy,
-    allow_list,
-    environment,
-    git_files,
-    linux,
-    macos,
-)
+from memory_pipeline.agents.sandbox import Mechanism, SandboxPolicy, allow_list, git_files, linux
+from memory_pipeline.agents.sandbox.environment import package_config_files, scrubbed_environment
+from memory_pipeline.agents.sandbox.macos import Seatbelt
 from memory_pipeline.agents.sandbox.private_home import PrivateHome
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import InputError, disk_faults
@@ -27,7 +21,6 @@ from memory_pipeline.system.git import enclosing_repository
 
 Confine = Callable[[Sequence[str], Path], AbstractContextManager[tuple[list[str], dict[str, str]]]]
 
-_PROBE_SECONDS = 60
 _PROBE_SCRIPT = """
 import _socket, sys
 def can(attempt):
@@ -43,8 +36,6 @@ if can(lambda: open(sys.argv[2]).read()):
 if can(lambda: _socket.socket().connect(("127.0.0.1", int(sys.argv[3])))):
     sys.exit("a command could reach a server outside it")
 """
-
-
 _MAX_SYMLINKS = 40
 
 
@@ -115,7 +106,7 @@ class Sandbox:
         ):
             with disk_faults():
                 home.link_readable_paths([*self._programs, *self._reads, *self._writes])
-                for setting, content in environment.package_config_files() if self._fetches else ():
+                for setting, content in package_config_files() if self._fetches else ():
                     home.add(setting, content)
                 home.git_settings.write_bytes(self._git_settings)
                 policy = self._policy(top, home, scratch := Path(name).resolve())
@@ -129,11 +120,8 @@ class Sandbox:
         git_dirs = git_files.object_folders(repository.git_dir) if repository else []
         named = {path.resolve() for path in (*self._reads, *self._writes)}
         configs = git_files.configs_with_credentials(repository.git_dir) if repository else []
-        stand_ins = {
-            path: scratch / f"config-{number}"
-            for number, path in enumerate(configs)
-            if path not in named
-        }
+        unnamed = (path for path in configs if path not in named)
+        stand_ins = {path: scratch / f"config-{number}" for number, path in enumerate(unnamed)}
         for path, stand_in in stand_ins.items():
             stand_in.write_bytes(git_files.harmless_settings("--file", str(path)))
         # A path in a hidden folder is granted if the settings name it, but never by default.
@@ -141,9 +129,8 @@ class Sandbox:
         usual = {path.resolve() for path in self._usual}
         usual = {path for path in usual if hidden.isdisjoint(path.parents)}
         readable = {*usual, *(path.resolve() for path in self._reads), *git_dirs}
-        links = {
-            link for path in (*self._usual, *self._reads, *self._writes) for link in _symlinks(path)
-        }
+        granted = (*self._usual, *self._reads, *self._writes)
+        links = {link for path in granted for link in _symlinks(path)}
         writable = allow_list.excluding((path.resolve() for path in self._writes), hidden)
         (scratch / "tmp").mkdir()
         return SandboxPolicy(
@@ -159,9 +146,7 @@ class Sandbox:
         fault = "this system has neither Landlock nor sandbox-exec"
         for mechanism in mechanisms():
             self.mechanism = mechanism
-            fault = probe_sandbox(
-                lambda argv, top: self.confine(argv, top, environment.scrubbed_environment())
-            )
+            fault = probe_sandbox(lambda argv, top: self.confine(argv, top, scrubbed_environment()))
             if not fault:
                 return
         raise NoSandboxError(fault)
@@ -171,7 +156,7 @@ def mechanisms() -> Sequence[Mechanism]:
     """Return the sandbox mechanisms that this operating system may support, best first."""
     system = os.uname().sysname
     if system == "Darwin":
-        return [macos.Seatbelt()]
+        return [Seatbelt()]
     return linux.mechanisms() if system == "Linux" else []
 
 
@@ -192,9 +177,7 @@ def probe_sandbox(confine: Confine) -> str:
         trial = [str(Path(sys.executable).resolve()), "-I", "-S", "-c", _PROBE_SCRIPT, *places]
         try:
             with confine(trial, worktree) as (argv, env):
-                done = subprocess.run(
-                    argv, cwd=worktree, env=env, capture_output=True, timeout=_PROBE_SECONDS
-                )
+                done = subprocess.run(argv, cwd=worktree, env=env, capture_output=True, timeout=60)
         except (OSError, subprocess.TimeoutExpired) as error:
             return f"it does not start ({type(error).__name__})"
         if written.exists():

@@ -13,7 +13,7 @@ from memory_pipeline.agents.shell import MAX_SHOWN_BYTES
 from memory_pipeline.domain.errors import InputError
 
 _MAX_LINE_BYTES = 4000
-_MAX_EDIT_BYTES = 16 << 20
+_MAX_EDIT_MB = 16
 
 
 def resolve_path(worktree: Path, path: str) -> Path:
@@ -34,11 +34,8 @@ def read(worktree: Path, path: str, start: int, count: int) -> str:
     """Return numbered lines of a text file, or of a folder's listing."""
     with _os_errors_as_input(path):
         if (real := resolve_path(worktree, path)).is_dir():
-            names = (
-                child.name + "/" * child.is_dir()
-                for child in real.iterdir()
-                if child.name != ".git"
-            )
+            children = (child for child in real.iterdir() if child.name != ".git")
+            names = (child.name + "/" * child.is_dir() for child in children)
             return numbered_lines(BytesIO(os.fsencode("\n".join(sorted(names)))), start, count)
         with open(_require_regular(real, path), "rb", opener=_opener(worktree)) as file:
             if b"\0" in file.peek(8000)[:8000]:
@@ -59,10 +56,8 @@ def edit(worktree: Path, path: str, old: str, new: str, *, everywhere: bool) -> 
     """Replace `old` with `new` in a file, as bytes, so that its encoding and line ends are kept."""
     with _os_errors_as_input(path):
         real = _require_regular(resolve_path(worktree, path), path)
-        if real.stat().st_size > _MAX_EDIT_BYTES:
-            raise InputError(
-                f"{path} is over {_MAX_EDIT_BYTES >> 20} MB. Change it with a command."
-            )
+        if real.stat().st_size > _MAX_EDIT_MB << 20:
+            raise InputError(f"{path} is over {_MAX_EDIT_MB} MB. Change it with a command.")
         with open(real, "rb", opener=_opener(worktree)) as file:
             content = file.read()
         before, after = old.encode(), new.encode()

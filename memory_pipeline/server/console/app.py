@@ -33,8 +33,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-
-
 PAGES = PageRoutes([*memory.PAGES, *lessons.PAGES, *runs.PAGES, *skills.PAGES])
 
 

@@ -35,7 +35,6 @@ _FAILURE_KINDS: tuple[FailureStatus, ...] = get_args(FailureStatus)
 PERIODS = {"month": (30, 1), "year": (52, 7)}
 """For each period of the chart, the number of bars and the days in each bar."""
 
-
 PAGES = PageRoutes()
 
 
@@ -47,11 +46,8 @@ def lessons(page: ConsolePage) -> Response:
     )
     found = records.browse_lessons(page.store, page["tool"], kinds, page.cursor(), live=is_live)
     foreign = LessonReader.of(page.store).foreign_advice() if is_live and not found.previous else []
-    travelled = [
-        match
-        for match in map(as_match, foreign)
-        if match.kind in kinds and page["tool"] in ("", match.tool)
-    ]
+    matches = (match for match in map(as_match, foreign) if match.kind in kinds)
+    travelled = [match for match in matches if page["tool"] in ("", match.tool)]
     tools = records.lesson_tools(page.store)
     return page.show("lessons", found=found, travelled=travelled[:PAGE_SIZE], tools=tools)
 
@@ -71,11 +67,8 @@ def failures(page: ConsolePage) -> Response:
 @PAGES.get("/report")
 def show_report(page: ConsolePage) -> Response:
     stores = page.visit.stores
-    return page.show(
-        "report",
-        report=build_report(stores, page["since"] or None),
-        brief=build_brief(stores, None),
-    )
+    report = build_report(stores, page["since"] or None)
+    return page.show("report", report=report, brief=build_brief(stores, None))
 
 
 @PAGES.get("/look-up")
@@ -104,9 +97,8 @@ def lesson(page: ConsolePage, id: str) -> Response:
         raise UnknownIdError(f"There is no lesson {id} in project {page.project}.")
     summary = shown.text.partition("\n")[0].removeprefix("Error: ")
     is_owner = page.store.caller.id == home_owner().id
-    return page.show(
-        "lesson", record=shown, lesson=shown.lesson, summary=summary, is_owner=is_owner
-    )
+    values = {"record": shown, "lesson": shown.lesson, "summary": summary, "is_owner": is_owner}
+    return page.show("lesson", **values)
 
 
 @PAGES.post("/lessons/{id}/correct", "write")

@@ -31,9 +31,8 @@ def search(page: ConsolePage) -> Response:
         limit = min(page.number("after") + PAGE_SIZE + 1, _MAX_HITS)
         hits = page.visit.memory.query(page["q"], limit=limit, levels=levels, tags=tags, mode=mode)
         return page.show("memory", found=page.paged(hits), is_search=True, degraded=hits.degraded)
-    found = records.live_records(
-        store, Filter((*levels,) or ("L1", "L2", "R"), tags), page.cursor()
-    )
+    wanted = Filter((*levels,) or ("L1", "L2", "R"), tags)
+    found = records.live_records(store, wanted, page.cursor())
     return page.show("memory", found=found, is_search=False, degraded=[])
 
 
@@ -49,9 +48,8 @@ def record(page: ConsolePage, id: str) -> Response:
         kind = "lessons" if shown.lesson else "records"
         return RedirectResponse(url("p", shown.project, kind, shown.id))
     # A record is also superseded when its source drops it, and that cannot be undone from here.
-    acts = [
-        entry.event for entry in shown.history if entry.event in (*get_args(Hidden), "restored")
-    ]
+    by_hand = (*get_args(Hidden), "restored")
+    acts = [entry.event for entry in shown.history if entry.event in by_hand]
     return page.show("record", record=shown, can_be_restored=acts[-1:] not in ([], ["restored"]))
 
 
@@ -88,9 +86,8 @@ def restore(page: ConsolePage, id: str) -> Response:
 
 @PAGES.get("/vault")
 def vault_pages(page: ConsolePage) -> Response:
-    return page.show(
-        "vault", found=vault.listed_pages(page.store, page["q"].strip(), page.cursor())
-    )
+    found = vault.listed_pages(page.store, page["q"].strip(), page.cursor())
+    return page.show("vault", found=found)
 
 
 @PAGES.get("/vault/page")
@@ -98,9 +95,8 @@ def vault_page(page: ConsolePage) -> Response:
     note = vault.get_page(page.store, page["key"])
     part = page.paged(range(len(note.chunks())), _CHUNKS_PER_PAGE)
     shown = slice(part.items[0], part.items[-1] + 1)
-    return page.show(
-        "vault_page", note=note, part=part, text=note.markdown(shown), chunks=note.chunks()[shown]
-    )
+    text, chunks = note.markdown(shown), note.chunks()[shown]
+    return page.show("vault_page", note=note, part=part, text=text, chunks=chunks)
 
 
 def own_record(page: ConsolePage, id: str) -> Shown:

@@ -148,11 +148,8 @@ async def signed_in(host: Host, http: Request) -> Caller:
 
 
 async def fields_of(http: Request, max_bytes: int = request_body.MAX_BODY_BYTES) -> QueryParams:
-    sent = (
-        await request_body.read_body(http, max_bytes)
-        if http.method == "POST"
-        else http.url.query.encode()
-    )
+    is_form = http.method == "POST"
+    sent = await request_body.read_body(http, max_bytes) if is_form else http.url.query.encode()
     if sent.count(b"&") > _MAX_FIELDS:
         raise InputError(f"A form may have {_MAX_FIELDS:,} fields at most.")
     pairs = QueryParams(sent.decode(errors="replace")).multi_items()

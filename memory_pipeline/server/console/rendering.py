@@ -81,12 +81,7 @@ _NAV_LINKS = (
     _NavLink("skills", "skills", "Skills"),
     _NavLink("skills", "skill-runs", "History"),
 )
-_DIFF_LINES = (
-    ("file", ("diff ",)),
-    ("place", ("@@",)),
-    ("added", ("+",)),
-    ("removed", ("-",)),
-)
+_DIFF_LINES = (("file", ("diff ",)), ("place", ("@@",)), ("added", ("+",)), ("removed", ("-",)))
 
 
 def url(*path: object, **query: object) -> str:
@@ -133,11 +128,10 @@ def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
 
 def _when(moment: str | float) -> Markup:
     """Return a `<time>` element in UTC, which the page's script converts to local time."""
-    time = (
-        datetime.fromisoformat(moment)
-        if isinstance(moment, str)
-        else datetime.fromtimestamp(moment, UTC)
-    )
+    if isinstance(moment, str):
+        time = datetime.fromisoformat(moment)
+    else:
+        time = datetime.fromtimestamp(moment, UTC)
     return Markup('<time datetime="{}">{:%Y-%m-%d %H:%M} UTC</time>').format(time.isoformat(), time)
 
 

@@ -17,27 +17,16 @@ from memory_pipeline.server.console.pages import ConsolePage, PageHandler, PageR
 from memory_pipeline.server.console.skills import library, show_over_list, startable
 from memory_pipeline.skills.stages import STAGES
 from memory_pipeline.workflow.control import actions
-from memory_pipeline.workflow.reports import attempt_details, skill_history, status
-from memory_pipeline.workflow.reports.skill_history import find_skill_run
-from memory_pipeline.workflow.reports.status import status_of
+from memory_pipeline.workflow.reports import attempt_details, skill_history
+from memory_pipeline.workflow.reports.status import WAIT_MESSAGES, status_of
 from memory_pipeline.workflow.skill_runs import admission, runner
-from memory_pipeline.workflow.state.run_log import (
-    Damage,
-    DamagedRunError,
-    Run,
-    all_runs,
-    find_run,
-    read_or_damage,
-    reporting_damage,
-    stamp_of,
-)
+from memory_pipeline.workflow.state import run_log
+from memory_pipeline.workflow.state.run_log import Damage, DamagedRunError, Run, read_or_damage
 
 PAGES = PageRoutes()
 
 _UNCHANGED = 204
 _LAST_LINES = 40
-
-
 _VALUE_PREFIX = "value."
 _LINES_PER_PAGE = 100
 
@@ -48,7 +37,7 @@ def _shows_damage(listing: str) -> Callable[[PageHandler], PageHandler]:
     def decorate(handler: PageHandler) -> PageHandler:
         def show(page: ConsolePage, name: str) -> Response:
             try:
-                with reporting_damage(name):
+                with run_log.reporting_damage(name):
                     return handler(page, name)
             except DamagedRunError as error:
                 return page.show("damaged", here=listing, name=name, reason=str(error))
@@ -63,8 +52,8 @@ def _refuses_damage(handler: PageHandler) -> PageHandler:
 
     def act(page: ConsolePage, name: str) -> Response:
         try:
-            with reporting_damage(name):
-                status_of(find_skill_run(page.store.home, page.project, name, anywhere=False))
+            with run_log.reporting_damage(name):
+                status_of(_find_skill_run(page, name))
         except DamagedRunError as error:
             raise ConflictError(str(error)) from error
         return handler(page, name)
@@ -74,7 +63,7 @@ def _refuses_damage(handler: PageHandler) -> PageHandler:
 
 @PAGES.get("/runs")
 def runs(page: ConsolePage) -> Response:
-    found = page.paged(all_runs(page.store.home, page.project))
+    found = page.paged(run_log.all_runs(page.store.home, page.project))
     stamp = "+" + "".join(_stamp(page, run.name) for run in found.items)
     if page.has_seen(stamp):
         return Response(status_code=_UNCHANGED)
@@ -137,7 +126,7 @@ def accept(page: ConsolePage, name: str) -> Response:
         branch = actions.accept(run, run.repository(), page.store.caller)
     except CheckFailedError as error:  # A conflict, not a server error.
         raise ConflictError(str(error)) from error
-    return page.done(page.url("runs", name), f"Accepted. The handler is on {branch}.")
+    return page.done(page.url("runs", name), f"Accepted. The work is on {branch}.")
 
 
 @PAGES.get("/skills/{id}/start", "admin")
@@ -152,13 +141,9 @@ def start_form(page: ConsolePage, id: str) -> Response:
 @PAGES.post("/skills/{id}/start", "admin")
 def start(page: ConsolePage, id: str) -> Response:
     """Queue a Custom Skill. The form's request id makes a double click or a retry start one run."""
-    sent = {
-        name[len(_VALUE_PREFIX) :]: page[name]
-        for name in page.fields
-        if name.startswith(_VALUE_PREFIX)
-    }
-    filled = {name: value for name, value in sent.items() if value}
-    run, _ = admission.queue(library(page), admission.SkillRequest(id, filled, page["request_id"]))
+    names = (name for name in page.fields if name.startswith(_VALUE_PREFIX))
+    sent = {name.removeprefix(_VALUE_PREFIX): page[name] for name in names if page[name]}
+    run, _ = admission.queue(library(page), admission.SkillRequest(id, sent, page["request_id"]))
     return page.done(page.url("skill-runs", run.name))
 
 
@@ -182,7 +167,7 @@ def follow(page: ConsolePage, name: str) -> Response:
         lines=page.paged(report.transcript, _LINES_PER_PAGE, last=True),
         prompt="" if isinstance(prompt, Damage) else prompt,
         faults=[prompt.reason] if isinstance(prompt, Damage) else [],
-        waits=status.WAIT_MESSAGES,
+        waits=WAIT_MESSAGES,
         stamp=stamp,
     )
 
@@ -196,13 +181,13 @@ def stop(page: ConsolePage, name: str) -> Response:
 
 def _stamp(page: ConsolePage, name: str) -> str:
     try:
-        return stamp_of(page.store.home, page.project, name)
+        return run_log.stamp_of(page.store.home, page.project, name)
     except StoreError:  # The page gives the reason when it reads the run.
         return "damaged"
 
 
 def _find_run(page: ConsolePage, name: str) -> Run:
-    return find_run(page.store.home, page.project, name, anywhere=False)
+    return run_log.find_run(page.store.home, page.project, name, anywhere=False)
 
 
 def _find_skill_run(page: ConsolePage, name: str) -> Run:

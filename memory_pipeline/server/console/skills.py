@@ -17,20 +17,8 @@ from memory_pipeline.skills.skill_file import format_skill, skill_of
 from memory_pipeline.skills.stages import CUSTOM, TRIGGERS
 from memory_pipeline.system.yaml_files import KeyPath, YamlDocument
 
-_SKILL_FIELDS = (
-    "id",
-    "name",
-    "trigger",
-    "instructions",
-    "mode",
-    "enabled",
-    "scope",
-    "overrides",
-    "order",
-)
+_FIELDS = [name for name in Skill.__struct_fields__ if name not in ("parameters", "revision")]
 _PARAMETER_FIELDS = ("name", "type", "description", "choices", "source", "default", "optional")
-
-
 PAGES = PageRoutes()
 
 _BLANK = Skill("", "", CUSTOM, "")
@@ -113,9 +101,8 @@ def show_over_list(
     """Render a template that has the list of Skills as its background."""
     listed = listing.skill_list(catalog, page.project, _node(page))
     found = page.paged(listed.skills, 50)
-    return page.show(
-        template, listed=listed, found=found, startable=startable(page, catalog), **values
-    )
+    values |= {"listed": listed, "found": found, "startable": startable(page, catalog)}
+    return page.show(template, **values)
 
 
 class _FormDocument(YamlDocument):
@@ -131,7 +118,7 @@ class _FormDocument(YamlDocument):
 
 
 def _skill_from_form(form: QueryParams) -> Skill:
-    data: dict[str, Any] = {name: form.get(name, "") for name in _SKILL_FIELDS}
+    data: dict[str, Any] = {name: form.get(name, "") for name in _FIELDS}
     for name in ("id", "overrides", "order"):
         data[name] = data[name].strip()
     data["order"], data["name"] = data["order"] or 0, data["name"] or data["id"]
@@ -164,9 +151,8 @@ def _conflict(page: ConsolePage, draft: Skill) -> Response:
     """Show a diff between the stored Skill and the draft that could not be saved."""
     catalog = library(page).read()
     theirs, changes = catalog.skills.get(draft.id), catalog.history.get(draft.id, [])
-    old, new = (
-        format_skill(replace(skill, revision=0)).split("\n") for skill in (theirs or draft, draft)
-    )
+    versions = (replace(skill, revision=0) for skill in (theirs or draft, draft))
+    old, new = (format_skill(skill).split("\n") for skill in versions)
     diff = "\n".join(unified_diff(old, new, "saved", "your draft", lineterm=""))
     author = changes[-1].author if changes else ""
     return page.show("conflict", 409, theirs=theirs, author=author, diff=diff)

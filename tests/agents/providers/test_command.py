@@ -18,23 +18,24 @@ def prints(output, status=0):
     return CommandModel((sys.executable, "-c", code))
 
 
-def test_it_runs_in_the_worktree_with_the_prompt_and_the_users_environment(bench, monkeypatch):
+def test_it_runs_in_the_worktree_with_the_prompt_and_the_users_environment(harness, monkeypatch):
     monkeypatch.setenv("MY_LOGIN", "kept")
     names = "$POIMEN_ROLE $POIMEN_STEP $POIMEN_ATTEMPT $MY_LOGIN"
-    bench.model = CommandModel(("sh", "-c", f"cat > prompt; echo {names} > env; echo '{PASS}'"))
+    harness.model = CommandModel(("sh", "-c", f"cat > prompt; echo {names} > env; echo '{PASS}'"))
     diff = "+\tindented  {{ twice }}\r\n" * 20_000
-    assert judge(bench.agent(attempt=2), diff, "").verdict == "pass"
-    prompt = (bench.worktree / "prompt").read_bytes().decode()
+    assert judge(harness.agent(attempt=2), diff, "").verdict == "pass"
+    prompt = (harness.worktree / "prompt").read_bytes().decode()
     assert (diff in prompt, "JSON object" in prompt, "report tool" in prompt) == (True, True, False)
-    assert (bench.worktree / "env").read_text() == "governance T1 2 kept\n"
-    assert bench.budget.spent_tokens == 0
+    assert (harness.worktree / "env").read_text() == "governance T1 2 kept\n"
+    assert harness.budget.spent_tokens == 0
 
 
-def test_the_token_budget_does_not_bind_it(bench):
-    bench.model, bench.limits = prints(PASS), {"tokens": 1}
-    assert bench.play().outcome == "success"
+def test_the_token_budget_does_not_bind_it(harness):
+    harness.model, harness.limits = prints(PASS), {"tokens": 1}
+    assert harness.play().outcome == "success"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("output", "status", "outcome", "fault"),
     [
@@ -69,40 +70,42 @@ def test_the_token_budget_does_not_bind_it(bench):
     ],
     ids=range(18),
 )
-def test_the_last_json_object_is_the_decision(bench, output, status, outcome, fault):
-    bench.model = prints(output, status)
-    decision = bench.play()
+def test_the_last_json_object_is_the_decision(harness, output, status, outcome, fault):
+    harness.model = prints(output, status)
+    decision = harness.play()
     assert (decision.outcome, decision.fault) == (outcome, fault)
-    assert bench.blob(decision.receipt)["content"][0]["text"] == output + "\n"
+    assert harness.blob(decision.receipt)["content"][0]["text"] == output + "\n"
     assert fault != "provider" or f"exited with {status}. Oops" in decision.summary
 
 
-def test_a_program_that_echoes_its_prompt_passes_nothing(bench):
-    bench.model = CommandModel(("cat",))
-    assert judge(bench.agent(), f"+{PASS}", PASS).decision.fault == "unreadable"
+def test_a_program_that_echoes_its_prompt_passes_nothing(harness):
+    harness.model = CommandModel(("cat",))
+    assert judge(harness.agent(), f"+{PASS}", PASS).decision.fault == "unreadable"
 
 
 @pytest.mark.parametrize(("tasks", "ids"), [(None, None), ([], []), ([{"id": "T2"}], ["T2"])])
-def test_a_planner_may_state_no_choice(bench, tasks, ids):
-    bench.model = prints(json.dumps({"outcome": "success", "tasks": tasks}))
-    dispatches = plan(bench.agent(), "- T2", "").dispatches
-    assert (None if dispatches is None else [one.id for one in dispatches]) == ids
+def test_a_planner_may_state_no_choice(harness, tasks, ids):
+    harness.model = prints(json.dumps({"outcome": "success", "tasks": tasks}))
+    dispatches = plan(harness.agent(), "- T2", "").dispatches
+    assert (None if dispatches is None else [dispatch.id for dispatch in dispatches]) == ids
 
 
-def test_a_decision_is_found_after_100_mb(bench):
-    bench.model = CommandModel(("sh", "-c", f"yes | head -c 100000000; echo '{PASS}'"))
-    assert bench.play().outcome == "success"
+@pytest.mark.slow
+def test_a_decision_is_found_after_100_mb(harness):
+    harness.model = CommandModel(("sh", "-c", f"yes | head -c 100000000; echo '{PASS}'"))
+    assert harness.play().outcome == "success"
 
 
-def test_time_ends_it_and_its_children_whatever_it_has_printed(bench):
-    bench.model = CommandModel(("sh", "-c", f"echo '{PASS}'; sleep 600 & echo $! > pid; wait"))
-    bench.limits = {"seconds": 2}
-    assert bench.play().fault == "budget"
-    eventually(lambda: not is_alive(bench.worktree / "pid"))
+@pytest.mark.slow
+def test_time_ends_it_and_its_children_whatever_it_has_printed(harness):
+    harness.model = CommandModel(("sh", "-c", f"echo '{PASS}'; sleep 600 & echo $! > pid; wait"))
+    harness.limits = {"seconds": 2}
+    assert harness.play().fault == "budget"
+    eventually(lambda: not is_alive(harness.worktree / "pid"))
 
 
-def test_a_missing_program_is_named(bench):
+def test_a_missing_program_is_named(harness):
     with pytest.raises(InputError, match="no program 'no-such-agent'"):
         open_provider(CommandModel(("no-such-agent",)))
-    bench.model = CommandModel(("./app.py",))
-    assert bench.play().summary == "Cannot run ./app.py: Permission denied."
+    harness.model = CommandModel(("./app.py",))
+    assert harness.play().summary == "Cannot run ./app.py: Permission denied."

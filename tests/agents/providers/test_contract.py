@@ -29,28 +29,28 @@ class Own:
 
 
 @pytest.fixture(params=["anthropic", "command", "replay", "own"])
-def provider(request, bench, tmp_path):
-    bench.api.script.append(report(**DECISION))
+def provider(request, harness, tmp_path):
+    harness.api.script.append(report(**DECISION))
     script = write(tmp_path, {"script.json": json.dumps({"T1/*": [RECEIPT]})}) / "script.json"
     models = {
-        "anthropic": bench.model,
+        "anthropic": harness.model,
         "command": CommandModel(("printf", "%s", json.dumps(DECISION))),
         "replay": ReplayModel(str(script)),
     }
     return open_provider(models[request.param]) if request.param in models else Own(RECEIPT)
 
 
-def test_its_reply_is_kept_under_its_name_and_read_as_a_decision(bench, provider):
-    bench.provider = provider
-    decision = bench.play()
+def test_its_reply_is_kept_under_its_name_and_read_as_a_decision(harness, provider):
+    harness.provider = provider
+    decision = harness.play()
     assert (decision.outcome, decision.summary) == tuple(DECISION.values())
-    assert bench.blob(decision.receipt).keys() >= {"content", "stop_reason"}
-    assert bench.of(AgentStarted)[0].model == provider.name
+    assert harness.blob(decision.receipt).keys() >= {"content", "stop_reason"}
+    assert harness.of(AgentStarted)[0].model == provider.name
 
 
-def test_a_service_error_is_tried_again_and_no_other_is(bench, waits):
-    bench.provider = Own(ServiceError("Busy."), InputError("Wrong."), RECEIPT)
-    decision = bench.play()
+def test_a_service_error_is_tried_again_and_no_other_is(harness, waits):
+    harness.provider = Own(ServiceError("Busy."), InputError("Wrong."), RECEIPT)
+    decision = harness.play()
     assert (decision.fault, decision.summary, waits) == ("rejected", "Wrong.", [1])
 
 
@@ -58,12 +58,12 @@ def test_a_service_error_is_tried_again_and_no_other_is(bench, waits):
     "receipt",
     [{}, {"content": "Hi", "usage": 3}, {"content": [{"type": "text"}], "stop_reason": "end_turn"}],
 )
-def test_a_receipt_is_stored_before_it_is_found_to_be_nonsense(bench, receipt):
-    bench.provider = Own(receipt)
-    decision = bench.play()
-    assert (decision.fault, bench.blob(decision.receipt)) == ("unreadable", receipt)
+def test_a_receipt_is_stored_before_it_is_found_to_be_nonsense(harness, receipt):
+    harness.provider = Own(receipt)
+    decision = harness.play()
+    assert (decision.fault, harness.blob(decision.receipt)) == ("unreadable", receipt)
 
 
-def test_a_script_that_runs_out_says_so(bench, tmp_path):
-    bench.model = ReplayModel(str(write(tmp_path, {"s.json": '{"T2/*": []}'}) / "s.json"))
-    assert bench.play().summary == "The script has no reply 1 for T1/1/agent."
+def test_a_script_that_runs_out_says_so(harness, tmp_path):
+    harness.model = ReplayModel(str(write(tmp_path, {"s.json": '{"T2/*": []}'}) / "s.json"))
+    assert harness.play().summary == "The script has no reply 1 for T1/1/agent."

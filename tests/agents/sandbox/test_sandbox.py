@@ -106,6 +106,7 @@ def test_reads_are_an_allow_list(confined, user_home, home, tmp_path, worktree, 
     assert (DECOY in shown, shown.count("shared\n")) == (False, 7), shown
 
 
+@pytest.mark.slow
 @both_ways
 def test_the_home_stays_hidden_inside_a_folder_that_may_be_read(confined, home, tmp_path):
     write(tmp_path, {"home/log/blog/learn": DECOY, "open": "shared"})
@@ -113,6 +114,7 @@ def test_the_home_stays_hidden_inside_a_folder_that_may_be_read(confined, home, 
     assert (DECOY in shown.shown, "shared" in shown.shown) == (False, True)
 
 
+@pytest.mark.slow
 @both_ways
 def test_system_settings_that_are_private_or_hold_a_secret_are_hidden(
     confined, tmp_path, monkeypatch
@@ -126,6 +128,7 @@ def test_system_settings_that_are_private_or_hold_a_secret_are_hidden(
     assert (DECOY in shown, "shared" in shown) == (False, True)
 
 
+@pytest.mark.slow
 @every_kernel
 def test_the_environment_of_another_process_is_hidden(confined):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"KEY": DECOY}) as other:
@@ -133,6 +136,7 @@ def test_the_environment_of_another_process_is_hidden(confined):
     assert (DECOY in shown, "PATH=" in shown) == (False, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", KERNELS[:3], ids=str)
 def test_another_process_cannot_be_signalled(confined, kernel):
     if not kernel[1] and linux.landlock_version() < 6:
@@ -142,6 +146,7 @@ def test_another_process_cannot_be_signalled(confined, kernel):
         assert other.poll() is None
 
 
+@pytest.mark.slow
 @every_kernel
 @pytest.mark.parametrize("is_open", [False, True])
 def test_the_network_follows_its_setting(confined, is_open):
@@ -160,6 +165,7 @@ def has_input(server):
     return bool(select.select([server], [], [], 0)[0])
 
 
+@pytest.mark.slow
 @every_kernel
 @pytest.mark.parametrize("is_open", [False, True])
 def test_no_socket_of_another_program_is_reached(confined, tmp_path_factory, is_open):
@@ -178,6 +184,7 @@ def test_no_socket_of_another_program_is_reached(confined, tmp_path_factory, is_
         assert (shown.count("Traceback"), any(map(has_input, (first, second, third)))) == (3, False)
 
 
+@pytest.mark.slow
 @with_namespaces
 def test_pytest_has_a_loopback_a_terminal_and_shared_memory_of_its_own(confined, tree):
     tests = """
@@ -194,6 +201,7 @@ def test_all(tmp_path):
     assert "1 passed" in ran.shown, ran.shown
 
 
+@pytest.mark.slow
 @every_kernel
 def test_git_reads_the_worktree_and_its_pointer_stays(confined, tree):
     pointer = (tree / ".git").read_text()
@@ -217,6 +225,7 @@ def test_git_reads_the_worktree_and_its_pointer_stays(confined, tree):
         assert ((tree / ".git").read_text(), (tree / ".git").is_symlink()) == (pointer, False)
 
 
+@pytest.mark.slow
 @both_ways
 def test_a_token_in_the_settings_of_git_is_hidden(
     confined, worktree, kernel, monkeypatch, tmp_path
@@ -229,12 +238,14 @@ def test_a_token_in_the_settings_of_git_is_hidden(
     assert not kernel[1] or (ran.status, "user.name=Ann" in ran.shown) == (0, True)
 
 
-def test_the_tools_work_inside(bench, home, tree):
-    bench.worktree, bench.sandbox = tree, Sandbox(home, Settings())
-    results = bench.results(shell("echo 1 >> app.py"), call("search_files", pattern="^1"))
+@pytest.mark.slow
+def test_the_tools_work_inside(harness, home, tree):
+    harness.worktree, harness.sandbox = tree, Sandbox(home, Settings())
+    results = harness.results(shell("echo 1 >> app.py"), call("search_files", pattern="^1"))
     assert results == ["Exit status 0.", "app.py:2:1"]
 
 
+@pytest.mark.slow
 @both_ways
 def test_a_compiler_builds(confined, tree):
     needs("gcc")
@@ -276,6 +287,7 @@ def test_npm_installs_and_tests(confined, tree, user_home):
     assert (ran.status, ran.shown.endswith("installed\n")) == (0, True), ran.shown
 
 
+@pytest.mark.slow
 @both_ways
 @pytest.mark.parametrize("rest", ["true", "trap '' TERM; sleep 600"])
 def test_a_daemon_that_leaves_the_session_ends_too(confined, tree, rest):
@@ -287,6 +299,7 @@ def test_a_daemon_that_leaves_the_session_ends_too(confined, tree, rest):
         eventually(lambda: pipe.read(9) == b"", 30)  # Nothing holds its other end.
 
 
+@pytest.mark.slow
 @both_ways
 def test_a_command_ends_as_it_would_outside(confined):
     ran = confined("yes | head -1; echo ${PIPESTATUS[0]} > /dev/stderr; kill -TERM $$")

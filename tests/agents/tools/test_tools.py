@@ -13,13 +13,15 @@ from tests.support.messages_api import call, last_result, report, shell
 
 
 def test_the_definitions_in_poml_are_those_of_the_implementations():
-    registry, told = PromptRegistry(), {}
+    registry, declared = PromptRegistry(), {}
     for role in ROLES:
         request = registry.render(role, registry.samples(role))
         assert not list(tool_mismatches(request))
-        told |= {tool.name: tool.input_schema for tool in request.tools if tool.name not in told}
-    assert told.keys() == TOOLS.keys()
-    for name, schema in told.items():
+        declared |= {
+            tool.name: tool.input_schema for tool in request.tools if tool.name not in declared
+        }
+    assert declared.keys() == TOOLS.keys()
+    for name, schema in declared.items():
         assert schema["properties"].keys() == implemented_schema(name)["properties"].keys()
         for field in structs.fields(TOOLS[name]):
             if isinstance(field.default, int):
@@ -27,15 +29,15 @@ def test_the_definitions_in_poml_are_those_of_the_implementations():
                 assert described.endswith(f"Default: {str(field.default).lower()}.")
 
 
-def test_the_model_gets_the_tools_of_its_document_and_no_others(bench):
-    bench.api.script += [call("write_file", path="a", content=""), report()]
-    judge(bench.agent(), "", "")
-    assert "write_file" not in [tool["name"] for tool in bench.api.requests[0]["tools"]]
-    assert "no tool 'write_file'" in last_result(bench.api.requests[1])
-    assert not (bench.worktree / "a").exists()
+def test_the_model_gets_the_tools_of_its_document_and_no_others(harness):
+    harness.api.script += [call("write_file", path="a", content=""), report()]
+    judge(harness.agent(), "", "")
+    assert "write_file" not in [tool["name"] for tool in harness.api.requests[0]["tools"]]
+    assert "no tool 'write_file'" in last_result(harness.api.requests[1])
+    assert not (harness.worktree / "a").exists()
 
 
-def test_bad_arguments_go_back_to_the_model(bench):
+def test_bad_arguments_go_back_to_the_model(harness):
     cases = {
         "'command' is a required": call("run_command"),
         "timeout_seconds: 'soon'": shell("true", timeout_seconds="soon"),
@@ -53,23 +55,23 @@ def test_bad_arguments_go_back_to_the_model(bench):
         "There is no output://": call("read_file", path="output://output-1"),
         "There is no output://a": call("read_file", path=f"output://{'a' * 5000}/output-1"),
     }
-    for expected, result in zip(cases, bench.results(*cases.values()), strict=True):
+    for expected, result in zip(cases, harness.results(*cases.values()), strict=True):
         assert result.startswith("Error: ")
         assert expected in result
-    assert bench.api.requests[-1]["messages"][-1]["content"][0]["is_error"]
+    assert harness.api.requests[-1]["messages"][-1]["content"][0]["is_error"]
 
 
-def test_a_deleted_worktree_is_told_to_the_model(bench):
-    assert "has been deleted" in bench.results(shell('rm -rf "$PWD"'), shell("true"))[1]
+def test_a_deleted_worktree_is_told_to_the_model(harness):
+    assert "has been deleted" in harness.results(shell('rm -rf "$PWD"'), shell("true"))[1]
 
 
-def test_files_are_written_edited_read_and_searched(bench):
-    write(bench.worktree, {"debug.log": "two\n"})
-    assert bench.results(
+def test_files_are_written_edited_read_and_searched(harness):
+    write(harness.worktree, {"debug.log": "two\n"})
+    assert harness.results(
         call("write_file", path="pkg/é b.py", content="one\ntwo\ntwo\n"),
         call("edit_file", path="pkg/é b.py", old="two", new="2"),
         call("edit_file", path="pkg/é b.py", old="one", new="\\1 $(x)"),
-        call("read_file", path=str(bench.worktree / "pkg/é b.py"), lines=2),
+        call("read_file", path=str(harness.worktree / "pkg/é b.py"), lines=2),
         call("read_file", path="."),
         call("search_files", pattern="tw?o|--x"),
         call("search_files", pattern="--x|shop", path="*.py"),
@@ -89,15 +91,15 @@ def test_files_are_written_edited_read_and_searched(bench):
     ]
 
 
-def test_an_edit_keeps_line_ends_encoding_and_mode(bench):
-    file = write(bench.worktree, {"run.bat": b"caf\xe9\r\none\r\ntwo\r\n"}) / "run.bat"
+def test_an_edit_keeps_line_ends_encoding_and_mode(harness):
+    file = write(harness.worktree, {"run.bat": b"caf\xe9\r\none\r\ntwo\r\n"}) / "run.bat"
     file.chmod(0o755)
-    bench.result(call("edit_file", path="run.bat", old="one\ntwo", new="1\n2\n3"))
+    harness.result(call("edit_file", path="run.bat", old="one\ntwo", new="1\n2\n3"))
     assert (file.read_bytes(), os.access(file, os.X_OK)) == (b"caf\xe9\r\n1\r\n2\r\n3\r\n", True)
 
 
-def test_file_tools_stay_inside_the_worktree(bench, tmp_path):
-    top, outside = bench.worktree, write(tmp_path / "shop-outside", {"secret": "hunter2"})
+def test_file_tools_stay_inside_the_worktree(harness, tmp_path):
+    top, outside = harness.worktree, write(tmp_path / "shop-outside", {"secret": "hunter2"})
     links = {"file": outside / "secret", "folder": outside, "dangling": outside / "new"}
     for name, target in (links | {"loop": "loop", "git": ".git"}).items():
         (top / name).symlink_to(target)
@@ -107,28 +109,29 @@ def test_file_tools_stay_inside_the_worktree(bench, tmp_path):
         *("../shop-outside/secret", str(outside / "secret"), "file", "folder/secret", "dangling"),
         *("loop/../file", "none/../folder/new", ".git/config", "git/config", "a/.GIT/x", "pipe"),
     ]:
-        results = bench.results(
+        results = harness.results(
             call("read_file", path=path),
             call("write_file", path=path, content="x"),
             call("edit_file", path=path, old="hunter2", new="x"),
         )
         assert all(result.startswith("Error: ") for result in results), path
-    searches = [call("search_files", pattern="hunter2", path=one) for one in ("", "folder", "..")]
-    assert "hunter2" not in "".join(bench.results(*searches))
+    searches = [call("search_files", pattern="hunter2", path=path) for path in ("", "folder", "..")]
+    assert "hunter2" not in "".join(harness.results(*searches))
     assert [(file.name, file.read_text()) for file in outside.iterdir()] == [("secret", "hunter2")]
     assert (top / ".git/config").read_text() == config
 
 
-def test_a_command_gets_no_keys_no_input_and_no_terminal(bench, monkeypatch):
+def test_a_command_gets_no_keys_no_input_and_no_terminal(harness, monkeypatch):
     for name in ("POIMEN_TOKEN", "AWS_SECRET_ACCESS_KEY", "ANY_OTHER", "DATABASE_URL"):
         monkeypatch.setenv(name, "declared" if name == "DATABASE_URL" else "hunter2")
-    bench.env = ["DATABASE_URL"]
-    env, waiting = bench.results(shell("env"), shell("read answer || read answer < /dev/tty"))
+    harness.env = ["DATABASE_URL"]
+    env, waiting = harness.results(shell("env"), shell("read answer || read answer < /dev/tty"))
     assert ("hunter2" in env, "ANTHROPIC" in env) == (False, False)
     assert ("DATABASE_URL=declared" in env, "\nPATH=" in env) == (True, True)
     assert waiting.startswith("Error: Exit status 1.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "ending"),
     [
@@ -137,27 +140,28 @@ def test_a_command_gets_no_keys_no_input_and_no_terminal(bench, monkeypatch):
         ("sleep 600 & echo $! > pid; echo up", "Exit status 0."),
     ],
 )
-def test_a_commands_children_end_with_it(bench, command, ending):
-    first, output = bench.result(shell(command, timeout_seconds=2)).splitlines()
+def test_a_commands_children_end_with_it(harness, command, ending):
+    first, output = harness.result(shell(command, timeout_seconds=2)).splitlines()
     assert (ending in first, output) == (True, "up")
-    eventually(lambda: not is_alive(bench.worktree / "pid"))
+    eventually(lambda: not is_alive(harness.worktree / "pid"))
 
 
-def test_100_mb_of_output_is_a_blob_with_head_tail_and_a_pointer(bench):
+@pytest.mark.slow
+def test_100_mb_of_output_is_a_blob_with_head_tail_and_a_pointer(harness):
     command = "echo first; yes 123456789 | head -c 100000000; echo last"
-    result = bench.result(shell(command))
+    result = harness.result(shell(command))
     assert (len(result) < 31_000, "\nfirst\n" in result, result[-5:]) == (True, True, "\nlast")
     pointer = re.search(r"output://\S+", result)[0]
-    with bench.blobs.open(pointer.removeprefix("output://")) as whole:
+    with harness.blobs.open(pointer.removeprefix("output://")) as whole:
         assert whole.seek(0, os.SEEK_END) == 100_000_011
-    part = bench.result(call("read_file", path=pointer, start_line=50_000, lines=1))
+    part = harness.result(call("read_file", path=pointer, start_line=50_000, lines=1))
     assert part == "50000\t123456789\n[There is more, from line 50001.]"
-    assert not git(bench.worktree, "status", "--porcelain")
+    assert not git(harness.worktree, "status", "--porcelain")
 
 
-def test_a_huge_line_or_a_binary_file_does_not_flood_the_model(bench):
-    write(bench.worktree, {"min.js": "x" * 5_000_000 + "\nend", "a.bin": b"\0\1"})
-    long, binary, raw = bench.results(
+def test_a_huge_line_or_a_binary_file_does_not_flood_the_model(harness):
+    write(harness.worktree, {"min.js": "x" * 5_000_000 + "\nend", "a.bin": b"\0\1"})
+    long, binary, raw = harness.results(
         call("read_file", path="min.js"), call("read_file", path="a.bin"), shell(r"printf '\377'")
     )
     assert long.endswith("x[4,996,000 more bytes]\n2\tend")

@@ -31,9 +31,13 @@ class Console:
         page.set_default_timeout(60_000)
         page.on("pageerror", self.faults.append)
         page.on(
-            "console", lambda said: "Content Security" in said.text and self.faults.append(said)
+            "console",
+            lambda message: "Content Security" in message.text and self.faults.append(message),
         )
-        page.on("request", lambda one: one.url.startswith(server.url) or self.faults.append(one))
+        page.on(
+            "request",
+            lambda request: request.url.startswith(server.url) or self.faults.append(request),
+        )
         page.on("dialog", lambda dialog: dialog.accept())
 
     def sign_in(self, scope="admin", name="dev", **grants):

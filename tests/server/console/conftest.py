@@ -35,9 +35,9 @@ def visitor(browser, project):
         return opened[-1]
 
     yield visit
-    for one in opened:
-        one.page.context.close()
-        assert not one.faults
+    for console in opened:
+        console.page.context.close()
+        assert not console.faults
 
 
 @pytest.fixture

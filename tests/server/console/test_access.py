@@ -45,6 +45,7 @@ def test_the_cookie_is_hidden_from_scripts_and_is_no_token(console, server):
     assert console.open("memory").status == 401
 
 
+@pytest.mark.slow
 def test_the_cookie_is_worthless_to_another_user_of_the_machine(server, project):
     if sys.platform != "linux" or os.geteuid():
         pytest.skip("needs root on Linux, to act as another user")
@@ -151,6 +152,7 @@ def test_the_policy_stops_a_script_that_got_into_a_page(console):
         assert not re.search(r"unsafe|\*|http|data:", policy)
 
 
+@pytest.mark.slow
 def test_the_host_is_checked_and_the_limit_is_the_consoles_own(tmp_path):
     env = {"CONSOLE_HOSTS": "Memory.example.com", "LIMIT_CONSOLE": "3", "LIMIT_QUERY": "1"}
     with serving(tmp_path, **{f"POIMEN_{key}": value for key, value in env.items()}) as server:
@@ -170,5 +172,5 @@ def test_the_host_is_checked_and_the_limit_is_the_consoles_own(tmp_path):
         assert "; Secure" in answer.headers["Set-Cookie"]
         http = signed_in(server, {"shop": "read"})
         answers = [http.get("/console/p/shop/memory?q=port") for _ in range(4)]
-        assert [one.status_code for one in answers] == [200, 200, 200, 429]
+        assert [answer.status_code for answer in answers] == [200, 200, 200, 429]
         assert "limit_console" in answers[-1].text

@@ -114,14 +114,16 @@ def test_a_damaged_log_is_named_beside_the_other_runs(shop, http, damage):
     )
     for damaged in (victim, skill_victim):
         LOG_DAMAGE[damage](damaged)
-    said, skill_said = (f"The run {run.name} is damaged" for run in (victim, skill_victim))
+    message, skill_message = (f"The run {run.name} is damaged" for run in (victim, skill_victim))
 
-    assert all(text in page(http, "runs") for text in (said, other.name))
-    assert all(text in page(http, "skill-runs") for text in (said, skill_said, skill_other.name))
+    assert all(text in page(http, "runs") for text in (message, other.name))
+    assert all(
+        text in page(http, "skill-runs") for text in (message, skill_message, skill_other.name)
+    )
     for path in ("runs/{}", "runs/{}/step?id=A", "skill-runs/{}"):
-        assert said in page(http, path.format(victim.name))
+        assert message in page(http, path.format(victim.name))
         assert "damaged" not in page(http, path.format(other.name))
-    assert skill_said in page(http, f"skill-runs/{skill_victim.name}")
+    assert skill_message in page(http, f"skill-runs/{skill_victim.name}")
     for path in (f"runs/{victim.name}/cancel", f"skill-runs/{skill_victim.name}/stop"):
         assert http.post(f"/console/p/shop/{path}").status_code == 409
     for path in ("skills", "report", "failures", "memory"):
@@ -131,7 +133,7 @@ def test_a_damaged_log_is_named_beside_the_other_runs(shop, http, damage):
     assert {found["run"] for found in listed["runs"]} == {other.name, skill_other.name}
     assert {found["run"] for found in listed["damaged"]} == {victim.name, skill_victim.name}
     [warning] = start_node(shop.home, "a start")
-    assert skill_said in warning
+    assert skill_message in warning
 
 
 @pytest.mark.parametrize("damage", ["altered", "log is a folder", "stray event"])

@@ -30,7 +30,7 @@ def test_a_pasted_error_shows_its_signature_and_matches(console, memory):
     console.field("Its fix").fill("pip install toml")
     console.press("Teach this fix")
     console.sees("Dead ends")
-    assert [(one.fix, one.author) for one in memory.lookup(missing("toml"))] == [
+    assert [(match.fix, match.author) for match in memory.lookup(missing("toml"))] == [
         ("pip install toml", "dev")
     ]
 
@@ -50,7 +50,7 @@ def test_a_lesson_shows_its_fix_diff_dead_ends_and_outcomes(console, memory, tmp
 
 def test_a_lesson_is_corrected_retired_and_restored(console, memory, tmp_path):
     def advice():
-        return [(one.fix, bool(one.diff)) for one in memory.lookup(missing("yaml"))]
+        return [(match.fix, bool(match.diff)) for match in memory.lookup(missing("yaml"))]
 
     def correct(fix, keep=False):
         console.press("Correct")
@@ -106,7 +106,7 @@ def test_the_chart_counts_failures_and_the_unfixed_lead_to_teaching(console, mem
     ]
     console.follow("A year")
     expect(totals()).to_have_text(["3", "2", "3", "1", "0"])
-    unfixed = [re.compile(one, re.S) for one in ("toml.*2 times", "old.*1 time")]
+    unfixed = [re.compile(pattern, re.S) for pattern in ("toml.*2 times", "old.*1 time")]
     expect(console.rows()).to_have_text(unfixed)
     console.follow("toml")
     console.sees("Only a hint")

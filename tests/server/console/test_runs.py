@@ -2,6 +2,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import expect
 
 from memory_pipeline.workflow.reports.attempt_details import attempt_details_of
@@ -98,6 +99,7 @@ def test_a_step_shows_each_attempt_whole_as_text_and_redacted(console, shop, mem
     console.sees("The repository is gone", "#diff")
 
 
+@pytest.mark.slow
 def test_a_key_across_the_cut_of_a_diff_is_redacted(shop, monkeypatch):
     shop.without_reviewers().define({"*.implement": f"echo {SECRET} > key.txt"}).run()
     monkeypatch.setattr(
