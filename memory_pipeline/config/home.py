@@ -1,4 +1,8 @@
-"""Where Poimen's home is. The thin client needs this, so it imports only what Python has loaded."""
+"""The default location of Poimen's home, the folder that holds all its data.
+
+The resident process's thin client imports this module, so it imports only what Python has loaded at
+start-up.
+"""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Where data lives, and which project is meant."""
+"""The paths in Poimen's home, and the choice of the current home and project."""
 
 import os
 import pwd
@@ -14,8 +14,9 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.system.text import clean
 
 
-def find_home(given: str | os.PathLike[str] | None = None) -> Path:
-    chosen = given or default_home()
+def find_home(path: str | os.PathLike[str] | None = None) -> Path:
+    """Return the real path of the home folder: the one passed in, or else the default."""
+    chosen = path or default_home()
     if not isinstance(chosen, str | os.PathLike):
         raise InputError(f"Poimen's home is a path, not {type(chosen).__name__}.")
     home = Path(os.path.realpath(os.path.expanduser(chosen)))
@@ -25,14 +26,14 @@ def find_home(given: str | os.PathLike[str] | None = None) -> Path:
 
 
 def find_project(
-    given: str | None = None,
+    project: str | None = None,
     folder: Path | None = None,
     *,
     home: Path | None = None,
     for_reading: bool = False,
 ) -> str:
-    """Return the named project, else that of the folder's run or repository, else `global`."""
-    if (name := named_project(given)) is not None:
+    """Return the project named by argument or environment, else the folder's, else `global`."""
+    if (name := named_project(project)) is not None:
         return name
     if not (here := folder or working_directory()):
         return GLOBAL
@@ -41,41 +42,50 @@ def find_project(
 
 
 def _project_of_run(folder: Path, home: Path) -> str | None:
-    """Return the project of the run whose worktree holds a folder. It may have been named."""
+    """Return the project of the workflow run whose worktree contains a folder, if any.
+
+    A run can be started in any named project, so its repository does not tell.
+    """
     worktrees = home / "worktrees"
     return clean(folder.relative_to(worktrees).parts[0]) if worktrees in folder.parents else None
 
 
-def named_project(given: str | None) -> str | None:
-    name = given if given is not None else os.environ.get("POIMEN_PROJECT") or None
+def named_project(project: str | None) -> str | None:
+    """Return the project named by the argument or by `POIMEN_PROJECT`, if any."""
+    name = project if project is not None else os.environ.get("POIMEN_PROJECT") or None
     return None if name is None else parse_project(name)
 
 
 def working_directory() -> Path | None:
+    """Return the current directory, or `None` if it has been deleted."""
     try:
         return Path.cwd()
-    except FileNotFoundError:  # It was deleted.
+    except FileNotFoundError:
         return None
 
 
 def project_root() -> Path:
-    """The folder of `prefect.yaml`: package data in a wheel, and otherwise the checkout."""
+    """Return the folder of `prefect.yaml`: package data in a wheel, or else the checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / "_project" if (package / "_project").is_dir() else package.parent
 
 
 def known_projects(home: Path) -> list[str]:
+    """Return the names of the projects that have a memory log in a home."""
     return sorted({clean(folder.parent.name) for folder in stream_folders(home, "log/*/*")})
 
 
 def stream_folders(top: Path, pattern: str) -> set[Path]:
-    """One whose events are all gone still counts, so that its loss is reported."""
+    """Return the event streams' folders that match a glob pattern.
+
+    A stream whose event files are all gone still counts, so that the loss is reported.
+    """
     files = (top.glob(f"{pattern}/{name}") for name in ("*.jsonl", "acknowledged"))
-    return {file.parent for some in files for file in some}
+    return {file.parent for matches in files for file in matches}
 
 
 def all_projects(home: Path) -> list[str]:
-    """With those that have had runs, and have nothing in memory."""
+    """Return the names of all projects in a home, even those with only workflow runs."""
     return sorted(clean(folder.name) for folder in home.glob("log/*") if folder.is_dir())
 
 
@@ -88,12 +98,15 @@ def server_url(home: Path) -> str:
 
 
 def cache_folder(home: Path, url: str) -> Path:
-    """What a client keeps for one server. Apart, so that nothing is ever sent to another."""
+    """Return the folder where a client caches one team server's data.
+
+    Each server has its own folder, so that queued events are never sent to another server.
+    """
     return home / "team" / sha256(url.rstrip("/").encode(errors="replace")).hexdigest()[:12]
 
 
 def cache_folders(home: Path) -> list[Path]:
-    """Each is laid out as a home."""
+    """Return a client's cache folders, one for each server. Each is laid out like a home."""
     return sorted(home.glob(f"team/{'[0-9a-f]' * 12}"))
 
 
@@ -102,14 +115,14 @@ def is_cache(folder: Path) -> bool:
 
 
 def hook_folder(home: Path) -> Path:
-    """Where the spool and the hooks' indexes are: in the home, or in a client's cache."""
+    """Return the folder of the hooks' spool and indexes: the home, or a client's cache."""
     return cache_folder(home, url) if (url := server_url(home)) else home
 
 
 def home_owner() -> Caller:
-    """Whoever can open the home's files."""
+    """Return the local user as a caller, with admin scope on every project."""
     try:
         login = clean(pwd.getpwuid(os.getuid()).pw_name)
-    except KeyError:  # As in a container that was given a bare number.
+    except KeyError:  # A container's user may have no passwd entry.
         login = f"uid-{os.getuid()}"
     return Caller("owner", login, {EVERY_PROJECT: "admin"})

@@ -1,6 +1,7 @@
-"""The options that a user may set."""
+"""The user's settings, loaded from `poimen.toml` and from `POIMEN_*` environment variables."""
 
 import os
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -133,7 +134,7 @@ class Settings(msgspec.Struct, frozen=True):
         return self.node or os.uname().nodename
 
     def uses_servers(self) -> bool:
-        """Whether PostgreSQL and OpenSearch hold the indexes. Half a choice is an oversight."""
+        """Return whether PostgreSQL and OpenSearch hold the indexes. Refuse only one URL."""
         if bool(self.postgres_url) != bool(self.opensearch_url):
             raise InputError(
                 "The server index needs both POIMEN_POSTGRES_URL and POIMEN_OPENSEARCH_URL (or "
@@ -143,24 +144,25 @@ class Settings(msgspec.Struct, frozen=True):
 
 
 def load_settings(home: Path) -> Settings:
+    """Read and validate a home's settings. Environment variables override the file."""
     path = home / "poimen.toml"
     values = {}
     for key, value in read_toml(path).items() if os.path.exists(path) else ():
         if normalize_key(key) in values:
             raise InputError(f"The setting {key!r} is given twice in {path}.")
-        values[normalize_key(key)] = _checked(normalize_key(key), value, str(path))
+        values[normalize_key(key)] = _validate(normalize_key(key), value, str(path))
     for variable, value in os.environ.items():
         key = variable.removeprefix("POIMEN_").lower()
         if not variable.startswith("POIMEN_") or not value or key in ("home", "project"):
             continue
         if key in Settings.__struct_fields__:
-            values[key] = _checked(key, value, variable)
+            values[key] = _validate(key, value, variable)
         else:
             _refuse_misspelling(variable, key)
     return msgspec.convert(values, Settings, strict=False)
 
 
-def _checked(key: str, value: object, origin: str) -> object:
+def _validate(key: str, value: object, origin: str) -> object:
     if key not in Settings.__struct_fields__:
         hint = suggestion(key, Settings.__struct_fields__)
         raise InputError(f"Unknown setting {key!r} in {origin}. {hint}")
@@ -175,7 +177,7 @@ def _checked(key: str, value: object, origin: str) -> object:
 
 
 def _from_text(key: str, text: str) -> object:
-    """A variable can hold only text, so a switch and a list each have a spelling."""
+    """Parse a setting written as a string: on/off as a boolean, and commas as a list."""
     default = getattr(Settings(), key)
     if isinstance(default, bool):
         return {"on": True, "yes": True, "off": False, "no": False}.get(text.lower(), text)
@@ -185,9 +187,10 @@ def _from_text(key: str, text: str) -> object:
 
 
 def _refuse_misspelling(variable: str, key: str) -> None:
-    """The environment is shared with other programs, so only a near miss is an error."""
-    from difflib import get_close_matches
+    """Raise an error if an unknown `POIMEN_*` variable is close to a setting's name.
 
+    Other unknown variables are ignored, since other programs share the environment.
+    """
     keys = ["home", "project", *Settings.__struct_fields__]
     if nearest := get_close_matches(key, keys, n=1, cutoff=0.75):
         raise InputError(f"Unknown variable {variable}. Did you mean POIMEN_{nearest[0].upper()}?")

@@ -1,1 +1,1 @@
-"""The types that every floor shares: text, knowledge, events and their fold."""
+"""The types and pure rules that every layer shares: records, lessons, events and errors. No I/O."""

@@ -1,6 +1,7 @@
-"""The events of one agent's work. Their type names and fields are a stored format.
+"""The events that record one agent's model and tool calls.
 
-`agent` names the agent within its stream, and `call` counts its calls from 0.
+Their class names and fields are a stored format. `agent` names the agent within its stream, and
+`call` numbers its calls from 0.
 """
 
 from typing import Annotated, Literal
@@ -17,14 +18,14 @@ class Dispatch(Struct, frozen=True):
 
 
 class Decision(Struct, frozen=True, omit_defaults=True):
-    """What an agent reported. With a `fault`, it reported nothing, and the summary says why."""
+    """An agent's final report. If `fault` is set, it made none, and `summary` says why."""
 
     outcome: AgentOutcome
     summary: str = ""
     tasks: tuple[Dispatch, ...] | None = None
     fault: Fault | None = None
     receipt: str = ""
-    """The blob of the last reply."""
+    """The reference of the blob that holds the last reply."""
 
 
 class AgentStarted(Struct, frozen=True):
@@ -36,12 +37,14 @@ class AgentStarted(Struct, frozen=True):
 
 
 class CallIntended(Struct, frozen=True):
+    """A model or tool call is about to be made."""
+
     agent: str
     call: int
     tool: str | None
     """`None` for a call to the model."""
     tokens: int = 0
-    """What is set aside for it, and counts as spent until it ends."""
+    """The tokens reserved for the call, which count as spent until it ends."""
 
 
 class Usage(Struct, frozen=True):
@@ -51,7 +54,7 @@ class Usage(Struct, frozen=True):
     cache_read_input_tokens: int = 0
 
     def total(self) -> int:
-        """A token read from the cache counts as a tenth of one, as it does on the bill."""
+        """Return the tokens to charge. A cache read counts as a tenth, as it does on the bill."""
         new = self.input_tokens + self.output_tokens + self.cache_creation_input_tokens
         return new + self.cache_read_input_tokens // 10
 
@@ -64,7 +67,7 @@ class CallAnswered(Struct, frozen=True, omit_defaults=True):
     tokens: int = 0
     usage: Usage | None = None
     lessons: tuple[str, ...] = ()
-    """The known fixes that a command's result carried."""
+    """The ids of the lessons that were appended to a command's result."""
 
 
 class CallFailed(Struct, frozen=True):
@@ -79,7 +82,7 @@ class CallFailed(Struct, frozen=True):
 
 
 class CallStopped(Struct, frozen=True):
-    """It was ended from outside. Its time is spent, and so are the tokens that were set aside."""
+    """A call was stopped from outside. Its time and its reserved tokens count as spent."""
 
     agent: str
     call: int

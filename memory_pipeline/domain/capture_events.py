@@ -1,4 +1,7 @@
-"""The events of the `capture` stream. Their type names and fields are a stored format."""
+"""The events of the `capture` stream, which records the commands that were run.
+
+Their class names and fields are a stored format.
+"""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -9,26 +12,26 @@ from memory_pipeline.domain.codec import Codec
 from memory_pipeline.domain.lessons import Correction
 
 CommandRole = Literal["look", "check", "ledger", "build", "change"]
-"""What a command may do to the outcome of another: `ledger` is git's own bookkeeping."""
+"""How a command may affect another's outcome. `look` only reads; `ledger` is git bookkeeping."""
 
 
 class CommandStep(NamedTuple):
-    """One program of a command line."""
+    """One simple command of a command line, with its role."""
 
     text: str
     role: CommandRole
 
 
 KEPT_LENGTH = 1000
-"""How much of a command line is stored."""
+"""The most characters of a command line that are stored."""
 
 Verdict = Literal["failed", "passed", "repeated", "unclear"]
-"""Where a pipe hid a run's status, it is `repeated` if it shows an open failure again. It is
-`unclear` if its output looks bad in another way, or if it was interrupted."""
+"""A run's result. If a pipe hid the exit status, `repeated` means that the output shows an
+unresolved failure again. `unclear` means other bad-looking output, or an interrupted run."""
 
 
 class Hunk(Struct, frozen=True, omit_defaults=True):
-    """One redacted change to a file. It has no lines if they are not text, or not to be kept."""
+    """One redacted change to a file, without lines if the file is binary or must not be stored."""
 
     path: str
     action: Literal["edit", "create", "delete", "chmod"]
@@ -37,19 +40,21 @@ class Hunk(Struct, frozen=True, omit_defaults=True):
     before: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
     line: int = 0
-    """Where it starts: 0 if it is not shown in a diff, and -1 if that is not known."""
+    """The first line's number: 0 if the hunk is not shown in a diff, and -1 if it is unknown."""
 
 
 class Corrected(Struct, frozen=True):
-    """An open failure that a run is a changed form of."""
+    """A link from a run to the unresolved failure whose command it corrects."""
 
     pairing: str
     correction: Correction
     text: str
-    """The changed part of the run's line."""
+    """The changed part of the command line."""
 
 
 class CommandRun(Struct, frozen=True, omit_defaults=True):
+    """One execution of a command line, with its result and the edits that preceded it."""
+
     id: str
     time: float
     command: str
@@ -57,45 +62,46 @@ class CommandRun(Struct, frozen=True, omit_defaults=True):
     verdict: Verdict
     checkout: str
     pairing: str
-    """Equal for the runs of one normalised command in one part of a checkout."""
+    """A hash shared by the runs of one normalized command in one part of a checkout."""
     program: str
     """The main program, with its subcommand if it has one."""
     steps: tuple[CommandStep, ...] = ()
-    """The line's other programs, then its main one."""
+    """The line's other simple commands, followed by its main one."""
     options: tuple[str, ...] = ()
-    """Variables and flags that may cure a failure without making it another command."""
+    """Variables and flags that may fix a failure without making this a different command."""
     launcher: str = ""
     tool: str | None = None
     evidence: str = ""
     keys: tuple[str, ...] = ()
-    """The keys of its causes, when it was captured. They pair runs within a day, and no more."""
+    """The root-cause keys at the time of capture. They only pair runs within one day."""
     summary: str = ""
     tree: str = ""
     """The blob that holds the checkout's files after the run."""
     edits: tuple[Hunk, ...] = ()
-    """What was edited since the last run with this `pairing`."""
+    """The edits since the last run with the same `pairing`."""
     is_elsewhere: bool = False
-    """The checkout is on another line of history than at that run."""
+    """Whether the checkout has moved to another line of git history since that last run."""
     output_file: str = ""
     actor: str = ""
-    """The agent that ran it, if it was reported by one: its conversation, a slash and its name."""
+    """The agent that reported the run, if any, as `conversation/name`."""
     cwd: str = ""
     place: int = 0
-    """Where its main command is among the line's simple commands."""
+    """The index of the main command among the line's simple commands."""
     is_refused: bool = False
-    """Whether that command could not start, or refused its arguments."""
+    """Whether the main command could not start, or rejected its arguments."""
     words: tuple[str, ...] = ()
     """The main command of a failed run, normalised."""
     covers: tuple[str, ...] = ()
-    """The pairings of other open failures that its pass shows to be gone."""
+    """The pairings of the other unresolved failures that this passing run shows to be fixed."""
     corrects: tuple[Corrected, ...] = ()
 
     def shows(self, keys: Iterable[str]) -> bool:
+        """Return whether the run's output has all of these root-cause keys."""
         return set(keys) <= set(self.keys)
 
 
 class Offer(Struct, frozen=True):
-    """Rival fixes for the same causes, best first, each as its project and its id."""
+    """The candidate fixes for one set of root causes, best first, as (project, lesson id)."""
 
     keys: tuple[str, ...]
     lessons: tuple[tuple[str, str], ...]
@@ -106,23 +112,29 @@ class CommandRan(Struct, frozen=True):
 
 
 class FilesEdited(Struct, frozen=True):
-    """An agent's own report. The paths are absolute."""
+    """An agent reported editing files. The paths are absolute."""
 
     actor: str
     edits: tuple[Hunk, ...]
 
 
 class FixShown(Struct, frozen=True):
+    """Known fixes were shown for a failed command."""
+
     pairing: str
     offer: Offer
 
 
 class BriefGiven(Struct, frozen=True):
+    """These lessons were shown in a brief at the start of a conversation."""
+
     time: float
     lessons: tuple[tuple[str, str], ...]
 
 
 class CommandHeld(Struct, frozen=True):
+    """A command was blocked before it ran, and its correction was shown instead."""
+
     time: float
     actor: str
     offer: Offer
@@ -135,7 +147,7 @@ class FixApplied(Struct, frozen=True):
     lesson: str
     worked: bool
     was_credited: bool = False
-    """Whether this takes back a success that was counted for the same run."""
+    """Whether this event retracts a success that was counted for the same run."""
 
 
 class Settled(Struct, frozen=True):
@@ -145,7 +157,7 @@ class Settled(Struct, frozen=True):
 
 
 class Explained(Struct, frozen=True):
-    """The user has said what this failure needed."""
+    """The user has taught the fix for this failed run."""
 
     id: str
 

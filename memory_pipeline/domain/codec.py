@@ -1,4 +1,4 @@
-"""Events as the log holds them: the name of a struct, and its fields as JSON."""
+"""Conversion between event structs and the form in the log: a type name and JSON data."""
 
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar, get_args
@@ -8,6 +8,11 @@ import msgspec
 from memory_pipeline.domain.errors import StoreError
 
 E = TypeVar("E")
+
+TextRewriter = Callable[[str, str], str]
+"""Maps a field's name and a string in it to a new string. In user-keyed data the name is empty."""
+
+_USER_KEYED_FIELDS = frozenset(["meta", "parameters", "variables", "rules"])
 
 
 class StoredEvent(Protocol):
@@ -21,6 +26,8 @@ class StoredEvent(Protocol):
 
 
 class Codec(Generic[E]):
+    """The encoder and decoder for a union of event structs, each tagged by its class name."""
+
     def __init__(self, union: Any) -> None:
         self._types = {kind.__name__: kind for kind in get_args(union)}
 
@@ -41,21 +48,18 @@ class Codec(Generic[E]):
         return event
 
 
-TextRewriter = Callable[[str, str], str]
-"""From a field's name and a text in it, to the new text. What users have named has no field."""
-
-_USERS_OWN = frozenset(["meta", "parameters", "variables", "rules"])
-
-
 def rewrite_texts(data: bytes, change: TextRewriter) -> bytes:
-    """The very same bytes, if no text changes."""
+    """Apply a function to every string in an event's JSON, and keep its structure.
+
+    If no string changes, the original bytes are returned.
+    """
     old = msgspec.json.decode(data)
     new = _rewrite_value("event", old, change)
     return data if new == old else msgspec.json.encode(new)
 
 
 def _rewrite_value(field: str, value: Any, change: TextRewriter) -> Any:
-    if isinstance(value, dict) and (not field or field in _USERS_OWN):
+    if isinstance(value, dict) and (not field or field in _USER_KEYED_FIELDS):
         return {change("", key): _rewrite_value("", item, change) for key, item in value.items()}
     if isinstance(value, dict):
         return {key: _rewrite_value(key, item, change) for key, item in value.items()}

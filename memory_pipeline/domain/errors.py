@@ -1,7 +1,8 @@
-"""What can go wrong. Each message names the cause and, where there is one, the remedy."""
+"""Poimen's exceptions. Each message names the cause and, where there is one, the remedy."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 
 
 class PoimenError(Exception):
@@ -11,7 +12,7 @@ class PoimenError(Exception):
 
 
 class CheckFailedError(PoimenError):
-    """Data failed a check, and was not put to use."""
+    """Data failed a validation, and so was not used."""
 
     exit_status = 1
 
@@ -23,7 +24,7 @@ class InputError(PoimenError, ValueError):
 
 
 class UnknownIdError(InputError):
-    """No record has the id."""
+    """No record has the requested id."""
 
 
 class TooLargeError(InputError):
@@ -31,7 +32,7 @@ class TooLargeError(InputError):
 
 
 class AccessError(PoimenError):
-    """The caller's token does not allow this."""
+    """The caller's token does not allow the operation."""
 
     exit_status = 2
 
@@ -45,7 +46,7 @@ class StoreError(PoimenError):
 
 
 class DiskError(StoreError):
-    """The disk refuses: it is full, read-only or failing, or permission is missing."""
+    """The disk is full, read-only or failing, or a permission is missing."""
 
 
 class ModelUnavailableError(PoimenError):
@@ -70,7 +71,7 @@ class ConflictError(InputError):
 
 @contextmanager
 def disk_faults() -> Iterator[None]:
-    """Report the operating system's errors, such as a full disk, as faults of the store."""
+    """Convert each `OSError` in the block, such as a full disk, to a `DiskError`."""
     try:
         yield
     except OSError as error:
@@ -86,9 +87,7 @@ def ambiguous_id_error(prefix: str, ids: Iterable[str]) -> InputError:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice nearest to a wrong word, or else all of them."""
-    from difflib import get_close_matches
-
+    """Return a "Did you mean" sentence for a misspelt word, or else list all the choices."""
     known = sorted(choices)
     spellings = {choice.lower(): choice for choice in known}
     nearest = get_close_matches(word.lower(), spellings, n=1)
@@ -100,5 +99,5 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of another library's error, for use inside one of ours."""
+    """Return the first line of another library's error, for quoting in a message."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")

@@ -1,4 +1,7 @@
-"""The events of the `learn` stream. Their type names and fields are a stored format."""
+"""The events of the `learn` stream, which records notes and lessons.
+
+Their class names and fields are a stored format.
+"""
 
 import msgspec
 from msgspec import Struct
@@ -26,10 +29,10 @@ class DocumentRemoved(Struct, frozen=True):
 
 
 class FileDated(Struct, frozen=True):
-    """The version of a file that memory now reflects. It may be the file's deletion."""
+    """Memory now reflects this version of a file, which may be its deletion."""
 
     file: str
-    """See `versions.file_id`."""
+    """See `file_versions.file_id`."""
     version: Version
 
 
@@ -44,7 +47,7 @@ class RootRemoved(Struct, frozen=True):
 class RecordForgotten(Struct, frozen=True):
     id: str
     all_of: str | None = None
-    """Here and on a document's events: the author, if all that they wrote is being forgotten."""
+    """The author whose writes are all being forgotten, if any. Likewise on document events."""
 
 
 class RecordSuperseded(Struct, frozen=True):
@@ -78,24 +81,24 @@ class LessonRetired(Struct, frozen=True):
 
 
 class RulesSet(Struct, frozen=True):
-    """All of the project's own rules, in place of those before."""
+    """The project's own signature rules were replaced with these."""
 
     rules: RuleTables
 
 
 class Purged(Struct, frozen=True):
-    """The audit of a purge. Its records and lessons stay out until they are restored."""
+    """The audit record of a purge. Its records and lessons stay hidden until they are restored."""
 
     ids: list[str]
     parts: dict[str, list[str]] = {}
-    """By a lesson's or a long note's id, its records, which are restored with it."""
+    """The record ids of each purged lesson or long note, which are restored along with it."""
     lines: dict[str, list[str]] = {}
-    """By stream, the new digests of the lines that were amended."""
+    """The new digests of the amended lines, by stream."""
     blobs: list[str] = []
 
 
 class Erased(Struct, frozen=True):
-    """What an event of any type is read as, once a purge has taken all its data."""
+    """The stand-in for an event of any type whose data was entirely removed by a purge."""
 
 
 ERASED = b"{}"
@@ -128,10 +131,10 @@ class _Authored(Struct):
 
 
 def encode_event(event: Event, author: str = "") -> tuple[str, bytes]:
-    """The data is the event's fields, and then `author`. What is not given is left out."""
+    """Return an event's type name and JSON, with the author added and `None` fields omitted."""
     fields = msgspec.structs.asdict(event) | {"author": author or None}
-    given = {name: value for name, value in fields.items() if value is not None}
-    return type(event).__name__, msgspec.json.encode(given)
+    present = {name: value for name, value in fields.items() if value is not None}
+    return type(event).__name__, msgspec.json.encode(present)
 
 
 def author_of(data: bytes) -> str:

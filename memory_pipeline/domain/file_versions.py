@@ -1,4 +1,4 @@
-"""How new a checkout's copy of a file is, so that an older one never supersedes it."""
+"""The ordering of a file's versions across checkouts, so that an old copy replaces no new one."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ COMMIT_DIGITS = 12
 
 
 class Version(Struct, frozen=True, omit_defaults=True):
-    """A file in one checkout, or its absence there."""
+    """The git state of a file in one checkout, where the file may also be absent."""
 
     checkout: str = ""
     sender: str = ""
@@ -19,11 +19,11 @@ class Version(Struct, frozen=True, omit_defaults=True):
     commit: str = ""
     """The last commit that changed the file, if any did."""
     time: int = 0
-    """The latest time among the commits that changed it, which no wrong clock can turn back."""
+    """The latest time of any commit that changed the file, so a wrong clock cannot lower it."""
     changes: int = 0
-    """How many they are. This orders two commits of one second."""
+    """The number of commits that changed the file. It orders two commits made in one second."""
     edited: int = 0
-    """If it differs from that commit, when it was last written, in nanoseconds."""
+    """The file's modification time in nanoseconds if it has uncommitted changes, or else 0."""
     is_shallow: bool = False
     """Whether the clone's history ends at that commit, so that the file may be older."""
 
@@ -32,27 +32,27 @@ class Version(Struct, frozen=True, omit_defaults=True):
 
 
 class History(Struct, frozen=True, omit_defaults=True):
-    """What one checkout knows of the files that are being learned from it."""
+    """One checkout's git history, as it concerns the files that are being learned."""
 
     key: str
-    """What their keys start with."""
+    """The prefix of the files' document keys."""
     checkout: str = ""
     sender: str = ""
     head_time: int = 0
     is_shallow: bool = False
     first_commit: str = ""
     versions: dict[str, Version] = {}
-    """By `file_id`, for the files that are there and those that once were."""
+    """The version of each present or deleted file, by `file_id`."""
     deleted: list[str] = []
-    """The ids of the notes among the latter."""
+    """The `file_id` of each deleted note."""
     commits: frozenset[str] = frozenset()
-    """Those that the checkout is based on."""
+    """The commits that the checkout is based on."""
     unmerged: frozenset[str] = frozenset()
-    """Those of them that the main branch lacks."""
+    """The checkout's commits that the main branch lacks."""
     undone: frozenset[str] = frozenset()
-    """Those that a reset, an amendment or a rebase has taken out of the checkout."""
+    """The commits that a reset, an amend or a rebase has removed from the checkout."""
     on_other_branches: dict[str, int] = {}
-    """By `file_id`, when another local branch last changed a file."""
+    """The time at which another local branch last changed each file, by `file_id`."""
 
     def version_of(self, file: str) -> Version:
         version = self.versions.get(file) or Version(is_shallow=self.is_shallow)
@@ -61,7 +61,7 @@ class History(Struct, frozen=True, omit_defaults=True):
         )
 
     def may_supersede(self, file: str, known: Version) -> bool:
-        """Whether this checkout's copy of a file is at least as new as the one that memory has."""
+        """Return whether this checkout's copy of a file is at least as new as the stored one."""
         ours = self.version_of(file)
         is_same_checkout = (ours.checkout, ours.sender) == (known.checkout, known.sender)
         if known.commit == ours.commit and not (ours.is_shallow and not ours.commit):
@@ -72,8 +72,8 @@ class History(Struct, frozen=True, omit_defaults=True):
             return bool(ours.commit) or is_same_checkout
         if known.commit in self.commits or (is_same_checkout and known.commit in self.undone):
             return True
-        # It is behind or has diverged, unless the main branch took the change by a squash or a
-        # rebase, or its history is too short to show it.
+        # This checkout is behind or has diverged, unless the main branch squashed or rebased the
+        # change, or the history is too shallow to contain it.
         if ours.commit in self.unmerged:
             return False
         if ours.is_shallow or known.is_shallow:
@@ -85,5 +85,8 @@ class History(Struct, frozen=True, omit_defaults=True):
 
 
 def file_id(key: str) -> str:
-    """Return what a file's version is stored under. Its name would outlast a purge."""
+    """Return the hash under which a file's version is stored.
+
+    The file's name is not stored, because it would survive a purge.
+    """
     return record_id(key)

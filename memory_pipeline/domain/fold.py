@@ -1,4 +1,4 @@
-"""What the `learn` stream means: the pure fold that every index is held to."""
+"""The pure fold of the `learn` stream into its current state, against which indexes are checked."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from memory_pipeline.domain.signature_rules import Rule, rules_from_tables
 
 
 class Record(Struct, frozen=True):
-    """A live text with all its occurrences, sorted."""
+    """A searchable text with all its occurrences, sorted."""
 
     id: str
     text: str
@@ -23,6 +23,8 @@ class Record(Struct, frozen=True):
 
 
 class Knowledge(Struct):
+    """The state of a project's memory after a sequence of events."""
+
     texts: dict[str, str] = {}
     documents: dict[str, Document] = {}
     roots: dict[str, Root] = {}
@@ -84,7 +86,7 @@ class Knowledge(Struct):
                 self.documents[key] = note.correcting(min(corrected))
 
     def live_records(self) -> dict[str, Record]:
-        """The records that occur in some document, and were not taken out of search."""
+        """Return the records that occur in some document and are not hidden from search."""
         found: defaultdict[str, list[Occurrence]] = defaultdict(list)
         for document in self.documents.values():
             if document.own_id() in self.hidden:

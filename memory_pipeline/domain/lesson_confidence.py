@@ -1,3 +1,5 @@
+"""A lesson's confidence, recurrence and staleness, computed from its outcomes and sightings."""
+
 import math
 from itertools import takewhile
 
@@ -14,38 +16,42 @@ FAILURES_TO_RETIRE = 3
 
 
 class Standing(Struct, frozen=True, omit_defaults=True):
-    """A lesson with all that has happened to it."""
+    """A lesson with its track record: outcomes, sightings, promotion and replacement."""
 
     lesson: Lesson
     outcomes: tuple[Outcome, ...] = ()
     sightings: tuple[Sighting, ...] = ()
-    """In the order of their times."""
+    """Sorted by time."""
     passed_in: tuple[str, ...] = ()
-    """The hashes of the other projects in which its wrong form has passed."""
+    """The hashes of the other projects in which the wrong command has succeeded."""
     is_promoted: bool = False
     was_replaced: bool = False
-    """Whether another lesson has taken its place. That stays so if it is restored."""
+    """Whether another lesson has superseded this one. Restoring it does not clear this flag."""
 
-    def after(self, news: Outcome | Sighting) -> "Standing":
-        if isinstance(news, Outcome):
-            others = (outcome for outcome in self.outcomes if outcome.run != news.run)
-            return replace(self, outcomes=(*others, news))
-        if news.elsewhere:
-            return replace(self, passed_in=(*self.passed_in, news.elsewhere))
-        sightings = sorted((*self.sightings, news), key=lambda sighting: sighting.time)
+    def after(self, update: Outcome | Sighting) -> "Standing":
+        """Return the standing with one more outcome or sighting added."""
+        if isinstance(update, Outcome):
+            others = (outcome for outcome in self.outcomes if outcome.run != update.run)
+            return replace(self, outcomes=(*others, update))
+        if update.elsewhere:
+            return replace(self, passed_in=(*self.passed_in, update.elsewhere))
+        sightings = sorted((*self.sightings, update), key=lambda sighting: sighting.time)
         return replace(self, sightings=tuple(sightings))
 
-    def has(self, news: Outcome | Sighting) -> bool:
-        """Whether this is counted already. A run's success may still turn out to be a failure."""
-        if isinstance(news, Outcome):
-            same = (outcome for outcome in self.outcomes if outcome.run == news.run)
-            return any(news.worked or not outcome.worked for outcome in same)
-        if news.elsewhere:
-            return news.elsewhere in self.passed_in
-        return any(sighting.run == news.run for sighting in self.sightings)
+    def has(self, update: Outcome | Sighting) -> bool:
+        """Return whether an outcome or a sighting is already counted.
+
+        A failure is new even if the same run was first counted as a success.
+        """
+        if isinstance(update, Outcome):
+            same = (outcome for outcome in self.outcomes if outcome.run == update.run)
+            return any(update.worked or not outcome.worked for outcome in same)
+        if update.elsewhere:
+            return update.elsewhere in self.passed_in
+        return any(sighting.run == update.run for sighting in self.sightings)
 
     def is_news(self, sighting: Sighting) -> bool:
-        """Whether a sighting adds a conversation to the streak of its time, or ends that streak."""
+        """Return whether a sighting would extend or end the streak at its time."""
         if self.has(sighting) or sighting.elsewhere:
             return not self.has(sighting)
         earlier = [seen for seen in self.sightings if seen.time <= sighting.time]
@@ -55,7 +61,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
 
     @property
     def worked(self) -> int:
-        """A lesson that was observed has worked once by the time it is learned."""
+        """How many times the fix has worked, including the run in which it was observed."""
         return bool(self.lesson.runs) + sum(outcome.worked for outcome in self.outcomes)
 
     @property
@@ -64,7 +70,10 @@ class Standing(Struct, frozen=True, omit_defaults=True):
 
     @property
     def seen(self) -> int:
-        """In how many conversations its error was met. A success without a time stands for one."""
+        """The number of conversations in which the error occurred.
+
+        A successful outcome without a time counts as one conversation.
+        """
         conversations = {seen.conversation for seen in self.sightings if not seen.passed}
         undated = sum(outcome.worked and not outcome.time for outcome in self.outcomes)
         runs, sighted = self.lesson.runs, {seen.run for seen in self.sightings}
@@ -73,11 +82,11 @@ class Standing(Struct, frozen=True, omit_defaults=True):
 
     @property
     def streak(self) -> int:
-        """In how many conversations its error was met since its wrong form last passed."""
+        """The number of conversations with the error since the wrong command last succeeded."""
         return len(self.unbroken()) if self.has_passed else self.seen
 
     def unbroken(self, until: float = math.inf) -> set[str]:
-        """Return the conversations that met its error since its wrong form last passed."""
+        """Return the conversations with the error since the wrong command last succeeded."""
         earlier = (sighting for sighting in reversed(self.sightings) if sighting.time <= until)
         return {seen.conversation for seen in takewhile(lambda seen: not seen.passed, earlier)}
 
@@ -87,6 +96,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_stale(self) -> bool:
+        """Whether the wrong command has succeeded, and has not failed since."""
         return self.has_passed and not self.streak
 
     @property
@@ -95,7 +105,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
 
     @property
     def confidence(self) -> float:
-        """The share of successes, where being taught or first observed counts as three in four."""
+        """The fix's success rate, smoothed with a prior of three successes in four."""
         successes = len(self.outcomes) - self.failed
         return round((successes + 3) / (len(self.outcomes) + 4), 4)
 
@@ -110,6 +120,8 @@ class Standing(Struct, frozen=True, omit_defaults=True):
 
 
 class SignedLesson(Struct, frozen=True):
+    """A lesson's standing, with the root causes and the grading derived from its evidence."""
+
     standing: Standing
     causes: tuple[Cause, ...]
     grading: Grading
@@ -124,12 +136,15 @@ class SignedLesson(Struct, frozen=True):
 
     @property
     def confidence(self) -> float:
-        """What is harmful must not pass for a fix with a program that goes by this alone."""
+        """The standing's confidence, halved if the fix is harmful.
+
+        A program that checks only this number must not accept a harmful fix.
+        """
         return round(self.standing.confidence / (2 if self.grading.harm else 1), 4)
 
     @property
     def is_advisable(self) -> bool:
-        """Whether it may be given as a fix with no output at hand."""
+        """Whether the lesson may be offered without a failure's output to match it against."""
         is_telling = not all(cause.vague for cause in self.causes) or self.grading.correction
         standing = self.standing
         return self.is_advice and standing.is_proven and not standing.is_stale and bool(is_telling)
@@ -138,7 +153,10 @@ class SignedLesson(Struct, frozen=True):
         return frozenset(cause.key for cause in self.causes)
 
     def merit(self) -> tuple[bool, bool, bool, int, float, int]:
-        """Rank rivals: advice that stands and is proven, then by errors covered, then by trust."""
+        """Return the sort key among lessons for one error: higher is better.
+
+        Current, proven advice comes first, then the number of causes covered, then confidence.
+        """
         standing = self.standing
         return (
             self.is_advice,

@@ -1,7 +1,7 @@
-"""Lessons, and how far their outcomes let them be trusted.
+"""Lessons, which pair a failure with its fix, and the facts that are recorded about them.
 
-A lesson stores the output that it was learned from, never its signature or its kind: those are
-derived.
+A lesson stores the output that it was learned from. Its signature and its kind are derived from
+that output. The fields here are a stored format.
 """
 
 from typing import Literal, get_args
@@ -11,26 +11,40 @@ from msgspec import Struct
 from memory_pipeline.domain.records import ID_LENGTH, sha256
 from memory_pipeline.domain.signature_rules import Cause
 
+Kind = Literal["correction", "remedy", "technique", "work"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+ADVICE = tuple(kind for kind in KINDS if kind != "work")
+
+"""A lesson is proven while its confidence is above this."""
+
+LESSON = "lesson:"
+"""The prefix of the key and the source of the document that makes a lesson searchable."""
+SUMMARY = "lessons:"
+"""The prefix of the key and the source of the summary of a tool's lessons."""
+
 ANY = "…"
-"""Stands for an argument that may have any value."""
+"""The wildcard in a correction, for an argument that may have any value."""
 
 
 class Correction(Struct, frozen=True, omit_defaults=True):
-    """The arguments that it does not name are left open."""
+    """The difference between a command that failed and a form of it that passed.
+
+    Arguments that the correction does not mention may have any value.
+    """
 
     head: tuple[str, ...]
-    """The words that the wrong form starts with."""
+    """The words that the failing command starts with."""
     new_head: tuple[str, ...]
     removed: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
     place: int = 0
-    """Before which word of the head, or after all of it, an addition goes. 0 is the line's end."""
+    """The index in `head` at which `added` is inserted. 0 means the end of the line."""
     kept: tuple[str, ...] = ()
-    """Arguments without which the wrong form may well be right."""
+    """Arguments that must be present for the correction to apply."""
     setup: tuple[str, ...] = ()
-    """What goes in front: variables, and commands such as `export` and `source`."""
+    """What to put before the command: variables, and commands such as `export` and `source`."""
     folder: str = ""
-    """Where the wrong form failed, if that matters: relative to the checkout, if it is within."""
+    """The folder where the command failed, if it matters. Inside the checkout, it is relative."""
     new_folder: str = ""
     unquoted: str = ""
     """A character that the shell acts on unless its argument is quoted."""
@@ -39,7 +53,7 @@ class Correction(Struct, frozen=True, omit_defaults=True):
     needs_absolute_path: bool = False
     """Whether a relative path failed, as the shell had kept its folder from an earlier command."""
     fails_through_pipes: bool = False
-    """Whether the wrong form was seen to fail a line, although it was not last in its pipeline."""
+    """Whether the failing command has failed a whole line without being last in its pipeline."""
     is_explained: bool = False
     """Whether the error itself points to what was changed."""
 
@@ -49,25 +63,15 @@ class Correction(Struct, frozen=True, omit_defaults=True):
 
     @property
     def locates_program(self) -> bool:
-        """Whether it says where a program is that the shell could not find."""
+        """Whether the correction supplies the path of a program that the shell could not find."""
         has_path = any(text.removeprefix("export ").startswith("PATH=") for text in self.setup)
         is_by_path = "".join(self.new_head[:1]).endswith(f"/{self.head[0]}")
         return self.is_explained and len(self.head) == 1 and (has_path or is_by_path)
 
 
-Kind = Literal["correction", "remedy", "technique", "work"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
-ADVICE = tuple(kind for kind in KINDS if kind != "work")
-
-"""A lesson is proven while its confidence is above this."""
-
-LESSON = "lesson:"
-"""Starts the key and the source of the document that makes a lesson searchable."""
-SUMMARY = "lessons:"
-"""Starts the key and the source of a tool's summary."""
-
-
 class Lesson(Struct, frozen=True, omit_defaults=True):
+    """A failure's output (`evidence`) and the fix that resolved it."""
+
     id: str
     evidence: str
     fix: str
@@ -79,7 +83,7 @@ class Lesson(Struct, frozen=True, omit_defaults=True):
     diff: str = ""
     dead_ends: tuple[str, ...] = ()
     command: str = ""
-    """What failed, and passed in the end. A lesson that was taught has none."""
+    """The command that failed and later passed. It is empty for a taught lesson."""
     runs: tuple[str, ...] = ()
     """The ids of the captured runs before and after the fix."""
     author: str = ""
@@ -90,13 +94,13 @@ class Lesson(Struct, frozen=True, omit_defaults=True):
     needs: tuple[str, ...] = ()
     """The files of that checkout that the fix runs or reads."""
     own_names: tuple[str, ...] = ()
-    """The words of its error and its edits that name a Python module of that checkout."""
+    """The words in the error and the edits that name one of the checkout's Python modules."""
     is_from_agent: bool = False
-    """Whether an agent taught it. Its words then have no more weight than what was observed."""
+    """Whether an agent taught it. Such a lesson is trusted no more than an observed one."""
 
     @property
     def is_observed(self) -> bool:
-        """Whether its fix is what was seen, and not somebody's words."""
+        """Whether the fix was inferred from captured runs, rather than written by someone."""
         return bool(self.runs) and self.id == lesson_id(*self.runs)
 
     @property
@@ -105,7 +109,7 @@ class Lesson(Struct, frozen=True, omit_defaults=True):
 
 
 class Outcome(Struct, frozen=True):
-    """What came of applying a lesson's fix."""
+    """The result of one application of a lesson's fix."""
 
     lesson: str
     worked: bool
@@ -115,7 +119,7 @@ class Outcome(Struct, frozen=True):
 
 
 class Sighting(Struct, frozen=True, omit_defaults=True):
-    """A conversation has met a lesson's error or, if `passed`, has seen its wrong form pass."""
+    """A lesson's error recurred in a conversation or, if `passed`, its wrong command succeeded."""
 
     lesson: str
     run: str
@@ -123,29 +127,29 @@ class Sighting(Struct, frozen=True, omit_defaults=True):
     time: float
     passed: bool = False
     elsewhere: str = ""
-    """For a pass in another project than the lesson's, the hash of that project's name."""
+    """The hash of the project's name, if the command passed outside the lesson's project."""
 
 
 class Grading(Struct, frozen=True, omit_defaults=True):
-    """What a lesson amounts to. Like its causes, this is derived from its evidence."""
+    """A lesson's kind and the usable part of its fix, derived from its evidence."""
 
     kind: Kind
     fix: str
-    """Without the bystanders."""
+    """The fix without the commands and edits that played no part in it."""
     commands: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     diff: str = ""
     correction: Correction | None = None
     harm: str = ""
-    """Why it must not be advised, as in "skips a test"."""
+    """Why the fix must not be advised, such as "skips a test". It is empty for a safe fix."""
     portable_fix: str = ""
-    """The fix as other projects get it, if it is about a tool, a library or the machine."""
+    """The fix as shown in other projects, if it concerns a tool, a library or the machine."""
     is_machine_wide: bool = False
-    """Whether its wrong form would fail in any project."""
+    """Whether the failing command would fail in any project on this machine."""
 
 
 LessonAnalysis = tuple[tuple[Cause, ...], Grading]
-"""All that is derived from a lesson's evidence."""
+"""The root causes and the grading that are derived from a lesson's evidence."""
 
 
 def lesson_id(*parts: str) -> str:

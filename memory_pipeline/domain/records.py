@@ -1,6 +1,6 @@
-"""Records and their occurrences.
+"""Records, documents and occurrences: the units in which notes are stored.
 
-A record is a text, stored once and named by its hash. A document, which is a file or an added
+A record is a text, stored once and identified by its hash. A document, which is a file or an added
 note, lists the records that occur in it.
 """
 
@@ -18,25 +18,25 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 DEFAULT_LEVEL: Level = "L1"
 
 Hidden = Literal["forgotten", "superseded", "retired", "purged"]
-"""Why a record, a long note or a lesson is out of search. Of a purged one, only the id is left."""
+"""Why a record, a long note or a lesson is hidden from search. A purge leaves only the id."""
 KEPT_OUT: tuple[Hidden, ...] = ("forgotten", "purged")
-"""These stay out when they are learned again."""
+"""A record that is hidden for these reasons stays hidden when it is learned again."""
 
 ID_LENGTH = 16
 TITLE_SEPARATOR = " > "
 NOTE = "note:"
-"""How the key of a note that was added starts."""
+"""The prefix of an added note's key."""
 REGISTRY_SCHEME = "skills:///"
-"""How the source of a registry's entry starts."""
+"""The prefix of a skill registry entry's source."""
 CORRECTION = "correction of "
-"""How the source starts of a note that supersedes a passage of a file."""
+"""The prefix of the source of a note that supersedes a passage of a file."""
 ENTRY = "/./"
-"""In the key of one entry of a file, what follows the file's key. No path has it."""
+"""The separator between a file's key and the id of an entry in it. No real path contains it."""
 _MAX_CONTEXT = 200
 
 
 class Chunk(Struct, frozen=True):
-    """The place of a record in a document.
+    """The position of a record in a document.
 
     `headings` starts with the document's title. Lines count from 1 and include both ends.
     """
@@ -47,7 +47,10 @@ class Chunk(Struct, frozen=True):
 
 
 class Document(Struct, frozen=True):
-    """One version of a file, an entry of one, or a note. The next with its `key` replaces it."""
+    """One version of a file, of an entry in a file, or of a note.
+
+    A later document with the same `key` replaces it.
+    """
 
     key: str
     source: str
@@ -59,7 +62,10 @@ class Document(Struct, frozen=True):
     path: str | None = None
 
     def own_id(self) -> str | None:
-        """The id of a note that was cut into chunks. Hiding it leaves them in other documents."""
+        """Return the id of a note that was split into chunks, or else `None`.
+
+        Hiding that id hides the note, and leaves its chunks in other documents.
+        """
         id = self.digest[:ID_LENGTH]
         return id if self.path is None and id not in self.record_ids() else None
 
@@ -70,7 +76,7 @@ class Document(Struct, frozen=True):
         return replace(self, chunks=tuple(chunk for chunk in self.chunks if chunk.id not in ids))
 
     def correcting(self, source: str) -> "Document":
-        """Return this note as the correction of a file's passage, or of another correction."""
+        """Return a copy of this note, labelled as the correction of a source."""
         label = CORRECTION + source.removeprefix(CORRECTION)
         own = {} if self.source in ("", source, label) else {"source": self.source}
         return replace(self, source=label, meta=own | self.meta)
@@ -94,7 +100,7 @@ class Document(Struct, frozen=True):
 
 
 class Occurrence(Struct, frozen=True, order=True):
-    """One appearance of a record. Filters apply to these."""
+    """One appearance of a record in a document. Search filters apply to occurrences."""
 
     record: str
     document: str
@@ -106,28 +112,28 @@ class Occurrence(Struct, frozen=True, order=True):
 
 
 class Root(Struct, frozen=True):
-    """A file or folder that was named to `learn`, with the options given for it."""
+    """A file or folder that was passed to `learn`, with the options used for it."""
 
     key: str
     path: str
     level: Level | None = None
     chunk_size: int | None = None
     checkouts: tuple[str, ...] = ()
-    """Where else it was learned, latest first. They stand in when `path` is gone."""
+    """Other paths that it was learned from, latest first. They are used when `path` is gone."""
     code: bool = False
-    """Whether the folder gives the doc comments of its source files too."""
+    """Whether the doc comments of the folder's source files are learned too."""
     uploaded: bool = False
-    """Whether a client sent it. Its path is then that machine's, and is never opened here."""
+    """Whether a client uploaded it. The path is then the client's, and is never opened here."""
     first_commit: str = ""
-    """That of its repository, if the project is that repository's own."""
+    """The root commit of its repository, if it was learned into that repository's project."""
 
     def paths(self) -> tuple[str, ...]:
-        """Where to look for it on this machine."""
+        """Return the paths on this machine at which to look for the root, best first."""
         return () if self.uploaded else (self.path, *self.checkouts)
 
 
 def file_key(key: str) -> str:
-    """The key of the file that a document is, or is an entry of."""
+    """Return the key of the file that a document comes from, without any entry suffix."""
     return key.partition(ENTRY)[0]
 
 
@@ -140,7 +146,7 @@ def record_id(text: str) -> str:
 
 
 def passage(title: str, text: str) -> str:
-    """What is embedded for a record: its text, after the part of its title that it lacks."""
+    """Return the text to embed for a record: the title parts it lacks, and then its text."""
     opening = text.partition("\n")[0]
     missing = [part for part in title.split(TITLE_SEPARATOR) if part not in opening]
     context = TITLE_SEPARATOR.join(missing)[:_MAX_CONTEXT]
@@ -155,6 +161,7 @@ def parse_level(name: object) -> Level:
 
 
 def parse_floor(floor: object) -> float:
+    """Validate a minimum search score, from 0 to 1. `None` means 0."""
     if floor is None:
         return 0.0
     if not (isinstance(floor, int | float) and 0 <= floor <= 1):
@@ -163,6 +170,6 @@ def parse_floor(floor: object) -> float:
 
 
 def parse_tags(tags: Iterable[str]) -> tuple[str, ...]:
-    """Tags in their stored form: lower case, without a leading `#`, each once."""
+    """Normalize tags: lower case, no leading `#`, and no duplicates."""
     names = (tag.strip().lstrip("#").lower() for tag in tags)
     return tuple(dict.fromkeys(name for name in names if name))

@@ -1,33 +1,33 @@
-"""What is known about one tool's output, and what signing finds in an output.
-
-These are tuples and not structs, because a hook has no time to load msgspec.
-"""
+"""The types for signing a failure: a tool's rules, and the root causes that are found."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 RuleTables = dict[str, dict[str, tuple[str, ...]]]
-"""A project's own rules as they are written and stored: by tool, the other fields of a rule."""
+"""A project's own rules in their stored form: for each tool, the other fields of its `Rule`."""
 
 
 class Rule(NamedTuple):
-    """`noise`, `cause` and `volatile` are regular expressions, searched for in each line."""
+    """How to recognize one tool's output, and which of its lines matter.
+
+    `noise`, `cause` and `volatile` are regular expressions, searched for in each line.
+    """
 
     tool: str
     commands: tuple[str, ...] = ()
-    """Other programs that are this tool."""
+    """Other program names for this tool."""
     marks: tuple[str, ...] = ()
-    """Texts that show an output to be this tool's. With none, the patterns apply to all output."""
+    """Strings that identify this tool's output. With none, the patterns apply to all output."""
     noise: tuple[str, ...] = ()
     """Lines that are never the cause."""
     cause: tuple[str, ...] = ()
     """Lines that are a cause, whatever they look like."""
     volatile: tuple[str, ...] = ()
-    """Parts of a message that do not decide its fix: the first group, or else the match."""
+    """Parts of a message to remove before hashing: the first group, or else the whole match."""
 
 
 class Cause(NamedTuple):
-    """One root error of an output. A vague one says too little for an exact match."""
+    """One root error in an output. A `vague` cause says too little to allow an exact match."""
 
     key: str
     family: str

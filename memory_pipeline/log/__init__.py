@@ -1,4 +1,4 @@
-"""Two ports: `EventLog`, a chained stream of events, and `BlobStore`, for what they point to."""
+"""Storage ports: `EventLog`, a hash-chained event stream, and `BlobStore`, for large content."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -6,7 +6,7 @@ from typing import IO, NamedTuple, Protocol
 
 
 class Position(NamedTuple):
-    """A point in one particular log: no other history has the same chain."""
+    """A point in one particular log. The chain hash differs in any other history."""
 
     seq: int
     chain: str
@@ -16,6 +16,8 @@ START = Position(0, "")
 
 
 class LogEntry(NamedTuple):
+    """One stored event, with its sequence number and its hashes."""
+
     seq: int
     time: str
     type: str
@@ -33,28 +35,32 @@ class LogEntry(NamedTuple):
 
 
 class EventLog(Protocol):
+    """An append-only stream of events, each chained to the previous one by a hash."""
+
     def lock(self) -> AbstractContextManager[None]:
-        """Keep other writers out, so that a decision and its append are one step. Reentrant."""
+        """Take the reentrant writer lock, so that a read and an append can be one step."""
 
     def head(self) -> Position:
-        """The durable end of the log. Waits for writers, and sets an unfinished write aside."""
+        """Return the durable end of the log. Wait for writers, and set any torn write aside."""
 
     def peek(self) -> Position | None:
-        """The end of the log, without waiting or writing; `None` while a write is unfinished."""
+        """Return the end of the log without locking, or `None` during an unfinished write."""
 
     def append(self, events: Sequence[tuple[str, bytes]]) -> list[LogEntry]:
-        """Store a batch of (type, JSON data), all or nothing. Returns once it is on the disk."""
+        """Store a batch of (type, JSON data) atomically, and return once it is on the disk."""
 
     def read(self, after: Position = START, until: Position | None = None) -> Iterator[LogEntry]:
-        """The entries of finished batches, checked. Raises `StoreError` at any damage."""
+        """Yield the verified entries of complete batches. Raise `StoreError` on corruption."""
 
 
 class BlobStore(Protocol):
-    def put(self, name: str, content: bytes | IO[bytes]) -> str:
-        """Store content durably, and never over other content. Returns a reference to it.
+    """Write-once storage for content that events refer to."""
 
-        The name is a relative path that says what the content is, and the reference starts with it.
+    def put(self, name: str, content: bytes | IO[bytes]) -> str:
+        """Store content durably under a new reference, and return that reference.
+
+        `name` is a relative path that describes the content. The reference starts with it.
         """
 
     def open(self, reference: str) -> AbstractContextManager[IO[bytes]]:
-        """Read the exact content. Raises `StoreError` if it is missing or damaged."""
+        """Open a blob for reading. Raise `StoreError` if it is missing or corrupt."""

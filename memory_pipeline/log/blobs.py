@@ -1,4 +1,4 @@
-"""Blobs as gzip files in a folder. Old ones are gathered into zip files, one folder down."""
+"""Blob storage: one gzip file for each blob, and zip archives of old blobs."""
 
 import gzip
 import os
@@ -19,6 +19,8 @@ _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
 class FileBlobs:
+    """A `BlobStore` in a folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -37,8 +39,8 @@ class FileBlobs:
     def open(self, reference: str) -> Iterator[IO[bytes]]:
         path = self._path(reference)
         try:
-            with self._stored(path) as packed:
-                if not packed.read(1):  # To gzip, an empty file is valid.
+            with self._open_packed(path) as packed:
+                if not packed.read(1):  # gzip would accept an empty file.
                     raise EOFError
                 packed.seek(0)
                 with gzip.open(packed) as file:
@@ -46,10 +48,10 @@ class FileBlobs:
         except FileNotFoundError as error:
             raise StoreError(f"{path} is missing. Restore it from a backup.") from error
         except (gzip.BadGzipFile, BadZipFile, EOFError, zlib.error) as error:
-            raise _damaged(path) from error
+            raise _corruption_error(path) from error
 
     def archive(self, before: float) -> int:
-        """Gather the blobs that were written before a time. Returns how many there were."""
+        """Move the blobs written before a time into zip files, and return how many moved."""
         count = 0
         with disk_faults():
             for group in filter(Path.is_dir, self.folder.glob("*")):
@@ -68,12 +70,15 @@ class FileBlobs:
                     archive.write(path, path.relative_to(self.folder))
         for path in old:
             path.unlink()
-            with suppress(OSError):  # It stops at the first folder that holds something.
+            with suppress(OSError):  # Stops at the first folder that is not empty.
                 os.removedirs(path.parent)
         return len(old)
 
-    def _stored(self, path: Path) -> IO[bytes]:
-        """An archive is whole before its blobs are deleted, so one of the two is always there."""
+    def _open_packed(self, path: Path) -> IO[bytes]:
+        """Open a blob's gzip bytes, from its own file or else from a zip archive.
+
+        An archive is complete before its blobs are deleted, so one of the two always exists.
+        """
         with suppress(FileNotFoundError):
             return open(path, "rb")
         name, damaged = path.relative_to(self.folder), None
@@ -83,12 +88,46 @@ class FileBlobs:
                     return _member(file, name.as_posix())
             except (BadZipFile, RuntimeError, ValueError):
                 damaged = file  # Another archive may be the one that has it.
-        raise _damaged(damaged) if damaged else FileNotFoundError(path)
+        raise _corruption_error(damaged) if damaged else FileNotFoundError(path)
 
     def _path(self, reference: str) -> Path:
         if not _NAME.fullmatch(reference):
             raise InputError(f"{reference!r} cannot name a blob.")
         return self.folder / f"{reference}.gz"
+
+
+def blob_files(folder: Path) -> list[Path]:
+    """Return the gzip files and zip archives that hold a folder's blobs."""
+    return sorted([*folder.glob("*/**/*.gz"), *folder.glob("*/archive-*.zip")])
+
+
+def read_blobs(file: Path, folder: Path) -> dict[str, bytes]:
+    """Return the content of each blob in a gzip file or a zip archive, by reference."""
+    try:
+        if file.suffix == ".gz":
+            packed = {file.relative_to(folder).as_posix(): file.read_bytes()}
+        else:
+            with ZipFile(file) as archive:
+                packed = {name: archive.read(name) for name in archive.namelist()}
+        if not (packed and all(packed.values())):  # gzip and zip accept empty input.
+            raise EOFError
+        return {
+            name.removesuffix(".gz"): gzip.decompress(member) for name, member in packed.items()
+        }
+    except (gzip.BadGzipFile, BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
+        raise StoreError(f"{file} is damaged. Restore it from a backup.") from error
+
+
+def pack_blobs(file: Path, blobs: Mapping[str, bytes]) -> bytes:
+    """Return the bytes of a gzip file or a zip archive, by `file`'s suffix, with these blobs."""
+    members = {f"{name}.gz": gzip.compress(blob, 3, mtime=0) for name, blob in blobs.items()}
+    if file.suffix == ".gz":
+        [only] = members.values()
+        return only
+    with ZipFile(content := BytesIO(), "w") as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()
 
 
 def _member(file: Path, name: str) -> IO[bytes]:
@@ -99,36 +138,5 @@ def _member(file: Path, name: str) -> IO[bytes]:
         return archive.open(member)
 
 
-def _damaged(path: Path) -> StoreError:
+def _corruption_error(path: Path) -> StoreError:
     return StoreError(f"{path} is damaged. Restore it from a backup.")
-
-
-def blob_files(folder: Path) -> list[Path]:
-    return sorted([*folder.glob("*/**/*.gz"), *folder.glob("*/archive-*.zip")])
-
-
-def read_blobs(file: Path, folder: Path) -> dict[str, bytes]:
-    """By their references."""
-    try:
-        if file.suffix == ".gz":
-            packed = {file.relative_to(folder).as_posix(): file.read_bytes()}
-        else:
-            with ZipFile(file) as archive:
-                packed = {name: archive.read(name) for name in archive.namelist()}
-        if not (packed and all(packed.values())):  # To gzip and zip, nothing at all is valid.
-            raise EOFError
-        return {name.removesuffix(".gz"): gzip.decompress(one) for name, one in packed.items()}
-    except (gzip.BadGzipFile, BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
-        raise StoreError(f"{file} is damaged. Restore it from a backup.") from error
-
-
-def pack_blobs(file: Path, blobs: Mapping[str, bytes]) -> bytes:
-    """The bytes of a file of that kind that holds these blobs."""
-    members = {f"{name}.gz": gzip.compress(one, 3, mtime=0) for name, one in blobs.items()}
-    if file.suffix == ".gz":
-        [only] = members.values()
-        return only
-    with ZipFile(content := BytesIO(), "w") as archive:
-        for name, member in members.items():
-            archive.writestr(name, member)
-    return content.getvalue()

@@ -1,6 +1,7 @@
-"""The log as files in a folder, safe for many processes."""
+"""The event log as JSON Lines files in a folder, with its gzip archive of old events."""
 
 import gzip
+import logging
 import os
 import time
 import zlib
@@ -30,10 +31,15 @@ from memory_pipeline.system.files import (
 )
 
 SEGMENT_BYTES = 8 << 20
-_START = "start"
+_START_FILE = "start"
+
+_ARCHIVE_GLOB = "*-*.jsonl.gz"
+_logger = logging.getLogger("poimen")
 
 
 class FileLog:
+    """An `EventLog` in a folder, which many processes may read and write at once."""
+
     def __init__(self, folder: Path, *, segment_bytes: int = SEGMENT_BYTES) -> None:
         self.folder = folder
         self._latest = folder / segments.LATEST
@@ -53,9 +59,9 @@ class FileLog:
             return acknowledged if self._end() == acknowledged else self._recover(acknowledged.seq)
 
     def accept_loss(self) -> str | None:
-        """Go on from what is left of a log that has lost its end, and say what is gone.
+        """Continue a truncated log from its present end, and return a description of the loss.
 
-        Other damage is still refused.
+        Return `None` if nothing was lost. Other corruption still raises an error.
         """
         with self.lock():
             try:
@@ -65,7 +71,7 @@ class FileLog:
                 (self.folder / ACKNOWLEDGED).unlink()
                 first = self.head().seq + 1
                 loss = f"The log in {self.folder} goes on without its events {first} to {last}."
-                _warn(loss)  # Now, since the caller may fail before it can tell.
+                _logger.warning(loss)  # The caller may fail before it can report this.
                 return loss
             return None
 
@@ -77,7 +83,7 @@ class FileLog:
             return self.adopt([new_entry(now, kind, data) for kind, data in events])
 
     def adopt(self, events: Sequence[LogEntry]) -> list[LogEntry]:
-        """`append`, for events that have their times and digests already."""
+        """Append entries that already have their times and digests, as one batch."""
         if not events:
             return []
         with self.lock():
@@ -94,7 +100,7 @@ class FileLog:
     def read(self, after: Position = START, until: Position | None = None) -> Iterator[LogEntry]:
         if after == until:
             return
-        for entry in self._read_on(after):
+        for entry in self._read_with_retry(after):
             yield entry
             if entry.position == until:
                 return
@@ -102,28 +108,28 @@ class FileLog:
             raise StoreError(f"The log in {self.folder} ends before its event {until.seq}.")
 
     def origin(self) -> str:
-        """The chain of the first line, which names a log for life. Empty if there is none."""
+        """Return the first line's chain hash, which identifies the log, or "" if it is empty."""
         # Read before the listing: if it is sealed in between, it shows up there.
-        latest = _first(self._latest)
+        latest = _first_position(self._latest)
         sealed = segments.sealed_segments(self.folder)
-        return (_first(sealed[0].path) if sealed else latest).chain
+        return (_first_position(sealed[0].path) if sealed else latest).chain
 
     def start(self) -> Position:
-        """Where reading can begin: after the last event that was dropped."""
+        """Return the position where reading can begin: after the last dropped event."""
         try:
-            seq, chain = (self.folder / _START).read_text("ascii").split()
+            seq, chain = (self.folder / _START_FILE).read_text("ascii").split()
             return Position(int(seq), chain)
         except FileNotFoundError:
             return START
         except ValueError as error:
             raise StoreError(
-                f"{self.folder / _START} is damaged. Restore it from a backup."
+                f"{self.folder / _START_FILE} is damaged. Restore it from a backup."
             ) from error
 
     def shrink_to(self, size: int, last: float = float("inf")) -> None:
-        """Drop the oldest sealed segments, up to the event `last`.
+        """Delete the oldest sealed segments until the log fits a size, but none past event `last`.
 
-        The newest one stays, since the next goes on from it.
+        The newest sealed segment is kept, because the chain continues from it.
         """
         with self.lock():
             for segment in segments.sealed_segments(self.folder)[:-1]:
@@ -131,25 +137,28 @@ class FileLog:
                     return
                 if not (end := segments.end_of(segment.path)):
                     return
-                write_atomically(self.folder / _START, f"{end.seq} {end.chain}\n".encode())
+                write_atomically(self.folder / _START_FILE, f"{end.seq} {end.chain}\n".encode())
                 segment.path.unlink()
 
     def size(self) -> int:
         return sum(file.stat().st_size for file in self.folder.glob("*.jsonl"))
 
     def torn_writes(self) -> list[Path]:
-        """The unfinished writes that were set aside."""
+        """Return the files in which unfinished writes were set aside."""
         return sorted(self.folder.glob("torn-*"))
 
     def _end(self) -> Position | None:
-        """By the last line alone."""
+        """Return the log's end according to its last line, without verifying the chain."""
         with suppress(FileNotFoundError):
             if self._latest.stat().st_size:
                 return segments.end_of(self._latest)
         return segments.sealed_end(self.folder)
 
-    def _read_on(self, after: Position) -> Iterator[LogEntry]:
-        """A writer may replace a torn end while it is read. Real damage is there both times."""
+    def _read_with_retry(self, after: Position) -> Iterator[LogEntry]:
+        """Read the stream, and retry once on an error.
+
+        A writer may replace a torn end during the read, whereas real corruption fails both times.
+        """
         try:
             for entry in segments.read_stream(self.folder, after):
                 after = entry.position
@@ -159,7 +168,7 @@ class FileLog:
 
     def _write(self, batch: bytes) -> None:
         if not self._latest.exists():
-            sync(self.folder)  # The name is not used again until its last file is safely sealed.
+            sync(self.folder)  # Make the last seal durable before its old name is reused.
         with open(self._latest, "ab", buffering=0, opener=private_opener) as file:
             size = file.tell()
             try:
@@ -177,13 +186,13 @@ class FileLog:
 
     def _seal_if_full(self, head: Position) -> None:
         if self._latest.exists() and self._latest.stat().st_size >= self._segment_bytes:
-            # By its own first line, so that its name is right even while a segment is missing.
-            first = _first(self._latest).seq or segments.sealed_end(self.folder).seq + 1
+            # Named by its own first line, so that the name is right even if a segment is missing.
+            first = _first_position(self._latest).seq or segments.sealed_end(self.folder).seq + 1
             sealed = self._latest.rename(self.folder / segments.sealed_name(first, head.seq))
             sealed.chmod(0o400)
 
     def _recover(self, acknowledged: int) -> Position:
-        """After a writer that did not finish: keep its batch if that is whole, and sync it."""
+        """Repair the log after a crashed writer: keep its batch if complete, and fsync."""
         head, kept = segments.sealed_end(self.folder), 0
         with suppress(FileNotFoundError), open(self._latest, "rb") as file:
             for entry in segments.read_segment(file, head.seq + 1, head, acknowledged):
@@ -203,71 +212,42 @@ class FileLog:
                 aside = self.folder / f"torn-after-{head.seq}-{os.urandom(3).hex()}"
                 write_atomically(aside, torn)
                 file.truncate(kept)
-                _warn(f"An unfinished write was set aside in {aside}.")
-
-
-def _warn(message: str) -> None:
-    import logging
-
-    logging.getLogger("poimen").warning(message)
-
-
-def _first(path: Path) -> Position:
-    """Of a file's first line. It has no number and no chain if that cannot be read."""
-    with suppress(FileNotFoundError, BadLineError), open(path, "rb") as file:
-        return decode_line(file.readline()).position
-    return Position(0, "")
-
-
-def timestamp(moment: float) -> str:
-    """A time as the log writes it. Such times sort as text."""
-    seconds, milliseconds = divmod(int(moment * 1000), 1000)
-    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds:03d}Z", time.gmtime(seconds))
-
-
-_PATTERN = "*-*.jsonl.gz"
+                _logger.warning(f"An unfinished write was set aside in {aside}.")
 
 
 def all_entries(log: FileLog) -> Iterator[LogEntry]:
-    """With those that are only in its archive by now."""
+    """Return all of a log's entries, including those that remain only in its archive."""
     return chain(archived_entries(log), log.read(log.start()))
 
 
 def archive_events(log: FileLog, before: float) -> int:
-    """Copy the events from before a time, and drop the segments that hold no others."""
+    """Copy the events older than a time to a gzip file, and return how many were copied.
+
+    Segments that hold only archived events are deleted.
+    """
     with log.lock():
-        last = max(map(_last_of, log.folder.glob(_PATTERN)), default=0)
-        old = takewhile(lambda one: one.time < timestamp(before), log.read(log.start()))
+        last = max(map(_last_seq_of, log.folder.glob(_ARCHIVE_GLOB)), default=0)
+        old = takewhile(lambda entry: entry.time < timestamp(before), log.read(log.start()))
         if new := [entry for entry in old if entry.seq > last]:
             last, content = new[-1].seq, gzip.compress(b"".join(map(encode_line, new)))
             write_atomically(log.folder / f"{segments.sealed_name(new[0].seq, last)}.gz", content)
-        sync(log.folder)  # The last to archive may have died before its file's name was safe.
+        sync(log.folder)  # An earlier archiver may have died before syncing the folder.
         log.shrink_to(0, last)
         return len(new)
 
 
 def archived_entries(log: FileLog) -> Iterator[LogEntry]:
-    """Those that the stream itself no longer has."""
+    """Yield the archived entries that the live stream has dropped."""
     start = log.start().seq
-    for file in sorted(log.folder.glob(_PATTERN)):
-        yield from takewhile(lambda one: one.seq <= start, _entries(file))
-
-
-def _entries(file: Path) -> list[LogEntry]:
-    """All at once, because gzip's checksum comes last."""
-    with suppress(gzip.BadGzipFile, EOFError, zlib.error, BadLineError):
-        entries = list(map(decode_line, BytesIO(gzip.decompress(file.read_bytes()))))
-        if entries and entries[-1].seq == _last_of(file):
-            return entries
-    raise StoreError(f"{file} is damaged. Restore it from a backup.")
-
-
-def _last_of(file: Path) -> int:
-    return int(file.name[13:25])
+    for file in sorted(log.folder.glob(_ARCHIVE_GLOB)):
+        yield from takewhile(lambda entry: entry.seq <= start, _read_archive(file))
 
 
 def amend_log(log: FileLog, entries: Iterable[LogEntry]) -> None:
-    """Can be repeated. The newest file goes first, so that no event outlives what it refers to."""
+    """Replace lines with their amended entries, in every segment and archive. Idempotent.
+
+    The newest file is rewritten first, so that no event outlives what it refers to.
+    """
     lines = {entry.chain: encode_line(entry) for entry in entries}
     with log.lock():
         log.head()
@@ -278,3 +258,29 @@ def amend_log(log: FileLog, entries: Iterable[LogEntry]) -> None:
             if new != old:
                 write_atomically(path, gzip.compress(new) if is_packed else new)
                 path.chmod(mode)
+
+
+def timestamp(moment: float) -> str:
+    """Format a Unix time as the log's ISO 8601 UTC timestamp, which sorts as text."""
+    seconds, milliseconds = divmod(int(moment * 1000), 1000)
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds:03d}Z", time.gmtime(seconds))
+
+
+def _first_position(path: Path) -> Position:
+    """Return the position of a file's first line, or `START` if that line is unreadable."""
+    with suppress(FileNotFoundError, BadLineError), open(path, "rb") as file:
+        return decode_line(file.readline()).position
+    return START
+
+
+def _read_archive(file: Path) -> list[LogEntry]:
+    """Read a whole archive file at once, because gzip's checksum comes last."""
+    with suppress(gzip.BadGzipFile, EOFError, zlib.error, BadLineError):
+        entries = list(map(decode_line, BytesIO(gzip.decompress(file.read_bytes()))))
+        if entries and entries[-1].seq == _last_seq_of(file):
+            return entries
+    raise StoreError(f"{file} is damaged. Restore it from a backup.")
+
+
+def _last_seq_of(file: Path) -> int:
+    return int(file.name[13:25])

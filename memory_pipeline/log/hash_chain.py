@@ -1,4 +1,4 @@
-"""One line of the log: its bytes, and the hashes that cover them.
+"""The log's line format, and the computation and verification of its hash chain.
 
     {"v":1,"seq":7,"time":"...","type":"...","left":0,"digest":"...","chain":"...","salt":"...","data":{...}}
 
@@ -24,7 +24,7 @@ _LINE = re.compile(
 
 
 class BadLineError(Exception):
-    """Says what is wrong with a line. The reader adds where the line is."""
+    """A log line is malformed or fails its hash check. The caller adds the line's location."""
 
 
 class NewerFormatError(BadLineError):
@@ -32,19 +32,22 @@ class NewerFormatError(BadLineError):
 
 
 def new_entry(time: str, kind: str, data: bytes) -> LogEntry:
-    """An event that has no place in a log yet."""
+    """Return a salted and hashed entry that is not yet linked into a log."""
     salt = new_salt()
     return LogEntry(0, time, kind, 0, digest_of(salt, data), "", salt, data)
 
 
 def link_entry(entry: LogEntry, previous: Position, left: int) -> LogEntry:
-    """The same event at another place. Its digest stays, and tells it from all others."""
+    """Return an entry chained after a position. Its digest, which identifies it, is unchanged."""
     entry = entry._replace(seq=previous.seq + 1, left=left)
     return entry._replace(chain=chain_of(previous.chain, entry))
 
 
 def amend_entry(entry: LogEntry, data: bytes) -> LogEntry:
-    """The same link of the chain, with other data. Without its salt, the old hash tells nothing."""
+    """Return an entry with its data replaced and its place in the chain unchanged.
+
+    The old salt is discarded, so the old digest reveals nothing about the old data.
+    """
     salt = new_salt()
     return entry._replace(salt=salt, data=data, amended=digest_of(salt, data))
 
@@ -60,7 +63,7 @@ def encode_line(entry: LogEntry) -> bytes:
 
 
 def decode_line(line: bytes, previous: Position | None = None) -> LogEntry:
-    """Parse and check a line; with `previous`, also its place in the chain."""
+    """Parse a line and verify its digest. With `previous`, verify the hash chain too."""
     fields = _LINE.fullmatch(line)
     if not fields:
         version = _VERSION.match(line)

@@ -1,4 +1,9 @@
-"""Read the files of a stream: sealed segments, then `latest.jsonl`."""
+"""Reading and verification of a stream's files: its sealed segments, then `latest.jsonl`.
+
+The file `acknowledged` records how far writes were confirmed, which distinguishes a truncated log
+from an unfinished write. It is written after the events are synced, and is not synced itself. So
+after a power cut it may be behind or missing, but never ahead.
+"""
 
 import os
 import re
@@ -14,44 +19,19 @@ from memory_pipeline.log import START, LogEntry, Position
 from memory_pipeline.log.hash_chain import BadLineError, NewerFormatError, decode_line
 from memory_pipeline.system.files import private_opener
 
+LATEST = "latest.jsonl"
+
 ACKNOWLEDGED = "acknowledged"
 
-_NOTE = re.compile(rb"(\d{12}) ([0-9a-f]{64}) ")
-
-
-def last_acknowledged(folder: Path) -> Position:
-    """A position that the stream must reach."""
-    with suppress(FileNotFoundError):
-        content = (folder / ACKNOWLEDGED).read_bytes()
-        if fields := _NOTE.match(content):
-            position = Position(int(fields[1]), fields[2].decode())
-            return position if content == _encode_acknowledged(position) else START
-    return START
-
-
-def write_acknowledged(folder: Path, position: Position) -> None:
-    """The events are safe already, so a fault here must not fail their write."""
-    with suppress(OSError):
-        descriptor = private_opener(str(folder / ACKNOWLEDGED), os.O_WRONLY | os.O_CREAT)
-        try:
-            os.ftruncate(descriptor, os.pwrite(descriptor, _encode_acknowledged(position), 0))
-        finally:
-            os.close(descriptor)
-
-
-def _encode_acknowledged(position: Position) -> bytes:
-    """With a checksum, because readers take no lock and the file is written in place."""
-    fields = f"{position.seq:012d} {position.chain}".encode()
-    return b"%s %08x\n" % (fields, crc32(fields))
-
-
-LATEST = "latest.jsonl"
+_ACKNOWLEDGED_FIELDS = re.compile(rb"(\d{12}) ([0-9a-f]{64}) ")
 
 _SEALED = re.compile(r"(\d{12})-(\d{12})\.jsonl")
 _ENDS_A_BATCH = b',"left":0,"digest":'
 
 
 class SealedSegment(NamedTuple):
+    """A full, read-only file of the log, with its first and last sequence numbers."""
+
     first: int
     last: int
     path: Path
@@ -76,8 +56,8 @@ def sealed_segments(folder: Path) -> list[SealedSegment]:
 
 
 def read_stream(folder: Path, after: Position) -> Iterator[LogEntry]:
-    """The finished batches after a position. Takes no lock."""
-    acknowledged = last_acknowledged(folder).seq  # Before the events, which writers may add to.
+    """Yield the entries of the complete batches after a position, without taking a lock."""
+    acknowledged = last_acknowledged(folder).seq  # Read first, as writers may append meanwhile.
     with ExitStack() as files:
         # Opened before the listing: if it is sealed in between, it shows up there as well.
         latest = None
@@ -100,30 +80,30 @@ def read_stream(folder: Path, after: Position) -> Iterator[LogEntry]:
                 position = entry.position
                 yield entry
         elif position.seq >= first:
-            raise _foreign(folder, position)
+            raise _foreign_position_error(folder, position)
         require_acknowledged(folder, position, acknowledged)
 
 
 def read_segment(
     file: BinaryIO, first: int, after: Position, acknowledged: int = 0
 ) -> Iterator[LogEntry]:
-    """The finished batches of a file whose first line is event `first`.
+    """Yield the entries of the complete batches in a file whose first event is `first`.
 
-    What follows the event `acknowledged` may be a write that was never finished.
+    Anything after the event `acknowledged` may be a torn write.
     """
     lines = enumerate(file, 1)
     if after.seq >= first:
         number, line = next(islice(lines, after.seq - first, None), (0, b""))
         if not line.endswith(b"\n") or _decode(file, number, line, None).position != after:
-            raise _foreign(Path(file.name).parent, after)
+            raise _foreign_position_error(Path(file.name).parent, after)
     batch: list[LogEntry] = []
     for number, line in lines:
         may_be_torn = after.seq >= acknowledged
         if may_be_torn and b"\0" in line and _is_one_batch(batch, [line, *file]):
-            return  # A power cut can leave zeros for any part of a write.
+            return  # A power cut can leave zeros in any part of a write.
         if not line.endswith(b"\n"):
             if _is_whole(line[:-1]) or (_is_whole(line) and not may_be_torn):
-                raise _damaged(file.name, number, "it lacks its line end")
+                raise _corruption_error(file.name, number, "it lacks its line end")
             return
         batch.append(_decode(file, number, line, after))
         after = batch[-1].position
@@ -133,10 +113,11 @@ def read_segment(
 
 
 def require_acknowledged(folder: Path, end: Position, acknowledged: int) -> None:
+    """Raise `LostEventsError` if a log ends before its last acknowledged event."""
     if end.seq < acknowledged:
         line = end.seq - sealed_end(folder).seq + 1
         remedy = f"delete {folder / ACKNOWLEDGED}"
-        if folder.name == "learn":  # Its index has to let go of the events too.
+        if folder.name == "learn":  # The index must drop the lost events too.
             remedy = f"run `mem rebuild --project {folder.parent.name}`"
         raise LostEventsError(
             f"The log has lost events at {folder / LATEST}, line {line}: it ends after event "
@@ -147,7 +128,7 @@ def require_acknowledged(folder: Path, end: Position, acknowledged: int) -> None
 
 
 def end_of(path: Path) -> Position | None:
-    """Where a file ends, from its last line alone. `None` unless that line finishes a batch."""
+    """Return the position in a file's last line, or `None` unless that line ends a batch."""
     with suppress(BadLineError):
         entry = decode_line(_last_line(path))
         return entry.position if entry.left == 0 else None
@@ -155,13 +136,39 @@ def end_of(path: Path) -> Position | None:
 
 
 def sealed_end(folder: Path) -> Position:
-    """The position that `latest.jsonl` goes on from."""
+    """Return the end of the last sealed segment, where `latest.jsonl` continues."""
     sealed = sealed_segments(folder)
     if not sealed:
         return START
     end = end_of(sealed[-1].path) or START
     _require_whole(sealed[-1], end)
     return end
+
+
+def last_acknowledged(folder: Path) -> Position:
+    """Return the last position whose write was confirmed, or `START` if that is unknown."""
+    with suppress(FileNotFoundError):
+        content = (folder / ACKNOWLEDGED).read_bytes()
+        if fields := _ACKNOWLEDGED_FIELDS.match(content):
+            position = Position(int(fields[1]), fields[2].decode())
+            return position if content == _encode_acknowledged(position) else START
+    return START
+
+
+def write_acknowledged(folder: Path, position: Position) -> None:
+    """Record a confirmed position. Errors are ignored, as the events are already durable."""
+    with suppress(OSError):
+        descriptor = private_opener(str(folder / ACKNOWLEDGED), os.O_WRONLY | os.O_CREAT)
+        try:
+            os.ftruncate(descriptor, os.pwrite(descriptor, _encode_acknowledged(position), 0))
+        finally:
+            os.close(descriptor)
+
+
+def _encode_acknowledged(position: Position) -> bytes:
+    """Encode a position with a checksum, since readers may see a half-written file."""
+    fields = f"{position.seq:012d} {position.chain}".encode()
+    return b"%s %08x\n" % (fields, crc32(fields))
 
 
 def _last_line(path: Path) -> bytes:
@@ -177,7 +184,7 @@ def _last_line(path: Path) -> bytes:
 
 
 def _is_one_batch(begun: list[LogEntry], lines: list[bytes]) -> bool:
-    """No line but the last may end a batch, and all that can be read must agree on its end."""
+    """Return whether the readable entries and lines all belong to a single batch."""
     ends = {entry.seq + entry.left for entry in begun}
     for line in lines:
         with suppress(BadLineError):
@@ -186,7 +193,7 @@ def _is_one_batch(begun: list[LogEntry], lines: list[bytes]) -> bool:
 
 
 def _is_whole(text: bytes) -> bool:
-    """Whether a line end is all that a line lacks."""
+    """Return whether some bytes are a valid log line except for the missing newline."""
     with suppress(BadLineError):
         return bool(decode_line(text + b"\n"))
     return False
@@ -200,23 +207,25 @@ def _decode(file: BinaryIO, number: int, line: bytes, previous: Position | None)
             f"{file.name}, line {number}, was written by a newer Poimen: {error}. Upgrade Poimen."
         ) from error
     except BadLineError as error:
-        raise _damaged(file.name, number, str(error)) from error
+        raise _corruption_error(file.name, number, str(error)) from error
 
 
 def _require_whole(segment: SealedSegment, reached: Position) -> None:
     if reached.seq != segment.last:
         line = max(reached.seq - segment.first + 2, 1)
-        raise _damaged(str(segment.path), line, f"the file should run to event {segment.last}")
+        raise _corruption_error(
+            str(segment.path), line, f"the file should run to event {segment.last}"
+        )
 
 
-def _damaged(path: str, line: int, reason: str) -> StoreError:
+def _corruption_error(path: str, line: int, reason: str) -> StoreError:
     advice = "Restore that line from a backup, and repeat any purge made since."
     if Path(path).name == LATEST:
         advice += " With no backup, copy the home, delete the lines from there on, and verify."
     return StoreError(f"The log is damaged at {path}, line {line}: {reason}.\n{advice}")
 
 
-def _foreign(folder: Path, position: Position) -> ForeignPositionError:
+def _foreign_position_error(folder: Path, position: Position) -> ForeignPositionError:
     return ForeignPositionError(
         f"The log in {folder} lacks event {position.seq} as it was once read: "
         "it is another log, or it has lost events."

@@ -1,4 +1,4 @@
-"""Take secrets out of text before it reaches the disk."""
+"""Redaction: secrets in a text are replaced with `[REDACTED]` before the text is stored."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,34 +10,36 @@ from memory_pipeline.redaction.secret_detection import Span, scanned_spans, secr
 MARK = "[REDACTED]"
 
 Finder = Callable[[str], Iterable[Span]]
-"""Says where a text has secrets that no rule need know."""
+"""Returns the spans of secrets in a text that the built-in rules may not know."""
 
 _FINDERS: ContextVar[tuple[Finder, ...]] = ContextVar("finders", default=())
 
 
 class Redacted(NamedTuple):
+    """A redacted text, and the number of secrets that were removed from it."""
+
     text: str
     secrets: int
 
 
 def redact(text: str) -> Redacted:
-    """Apply the rules, which are fast enough for every write."""
+    """Redact by the built-in rules and the active `masking` finders. Fast enough for every write."""
     return mask_spans(text, _spans(text))
 
 
 def redact_deeply(text: str) -> Redacted:
-    """Apply the Kingfisher scanner as well, which takes half a second to start."""
+    """Redact as `redact` does, and also with Kingfisher, which takes 0.5 s to start."""
     return mask_spans(text, [*_spans(text), *scanned_spans(text)])
 
 
 def redact_by_rules(text: str) -> str:
-    """Apply the rules alone, so that the result is the same in every process."""
+    """Redact by the built-in rules alone, so that the result is the same in every process."""
     return mask_spans(text, secret_spans(text)).text
 
 
 @contextmanager
 def masking(*finders: Finder) -> Iterator[None]:
-    """Within the block, all redaction in this thread also takes out what the finders find."""
+    """Add secret finders to every redaction that this thread performs within the block."""
     token = _FINDERS.set((*_FINDERS.get(), *finders))
     try:
         yield
@@ -46,7 +48,7 @@ def masking(*finders: Finder) -> Iterator[None]:
 
 
 def mask_spans(text: str, spans: Iterable[Span]) -> Redacted:
-    """Replace the spans. Their line ends stay, so that line numbers still match the source."""
+    """Replace spans of a text with the mark, keeping newlines so that line numbers hold."""
     pieces, done, secrets = [], 0, 0
     for start, end in sorted(spans):
         if start >= done:

@@ -1,6 +1,7 @@
-"""Find the secrets that a command is given: in its environment, and in its checkout's `.env` files.
+"""Secrets in a command's environment variables and `.env` files, masked by their exact values.
 
-They are only held in memory, and never go into a pattern, since compiled patterns are cached.
+The values are only held in memory. They never go into a regex, because compiled patterns are
+cached.
 """
 
 import codecs
@@ -20,21 +21,23 @@ from memory_pipeline.redaction.secret_values import SecretRank, is_trivial, rank
 
 Variable = tuple[str, str]
 
-_LARGEST_FILE, _LONGEST_COMMAND = 1 << 20, 100_000
+Sink = Callable[[bytes], object]
+
+_MAX_FILE_SIZE, _MAX_COMMAND = 1 << 20, 100_000
 _ENV_FILE = r"\.env(?:\..+|rc)?"
 _EXAMPLE_FILE = r".*\.(?:example|sample|template|dist|defaults?)(?:\..*)?"
 _ASSIGNMENT = r"""(?mx) ^[ \t]*+(?:export[ \t]++)?([\w.-]++)[ \t]*+[=:][ \t]*+
     (?: "((?:\\.|[^"\\])*+)" | '([^']*+)' | (.*) )"""
-_SHORTEST, _SHORTEST_WORD, _LONG, _SHORTEST_LINE = 6, 8, 12, 16
-# Services come with these as their passwords, and they are common words in any output.
-_DEFAULTS = """
+_MIN_LENGTH, _MIN_WORD, _LONG, _MIN_LINE = 6, 8, 12, 16
+# Default passwords of services, which are also common words in any output.
+_DEFAULT_PASSWORDS = """
     postgres postgresql development production localhost rabbitmq minioadmin keycloak wordpress
     administrator database anonymous internal external insecure testing staging
 """
 
 
 class KnownSecrets:
-    """Exact values, which are masked wherever they stand."""
+    """A finder of exact secret values, in any of their common escaped forms."""
 
     def __init__(self, values: Iterable[str]) -> None:
         self._spellings = {spelling for value in values for spelling in _spellings(value)}
@@ -57,9 +60,9 @@ class KnownSecrets:
 def known_secrets(
     folders: Sequence[Path] | None = None, command: str = "", env: Mapping[str, str] = os.environ
 ) -> KnownSecrets:
-    """Return the secrets of a command that runs in some folders, with those on its own line.
+    """Collect the secrets in an environment, in the folders' `.env` files and in a command line.
 
-    Without folders, it runs where this process does.
+    `folders` defaults to the current directory.
     """
     folders = _working_folder() if folders is None else folders
     variables, examples = list(env.items()), set[Variable]()
@@ -70,84 +73,18 @@ def known_secrets(
     # A password that is also the user's or the database's name would mask those everywhere.
     public = {value for name, value in variables if min_rank_for_name(name) == SecretRank.NEVER}
     public.update(value for _, value in examples)
-    public.update(_DEFAULTS.split(), *(folder.parts for folder in folders))
+    public.update(_DEFAULT_PASSWORDS.split(), *(folder.parts for folder in folders))
     values = {secret for variable in variables for secret in _secrets_of(*variable)}
-    values.update(command[start:end] for start, end in secret_spans(command[:_LONGEST_COMMAND]))
+    values.update(command[start:end] for start, end in secret_spans(command[:_MAX_COMMAND]))
     return KnownSecrets(value for value in values if _is_worth_masking(value, value in public))
-
-
-def _working_folder() -> list[Path]:
-    with suppress(FileNotFoundError):
-        return [Path.cwd()]
-    return []
-
-
-def _secrets_of(name: str, value: str) -> Iterator[str]:
-    """Yield the whole value if its name says so, and the parts that the rules know, as in a URL."""
-    if os.path.isabs(value) and os.path.exists(value):
-        return
-    if _is_secret(min_rank_for_name(name), value):
-        yield value
-        yield from (
-            part for part in re.split(r"[\s:/,]", value) if rank_value(part) >= SecretRank.PASSWORD
-        )
-    if "\n" in value or "@" in value or "=" in value or '"' in value or "://" in value:
-        for start, end in secret_spans(value):
-            yield from (value[start:end], unquote(value[start:end]))
-
-
-def _is_secret(least: SecretRank, value: str) -> bool:
-    """A variable's name is better evidence than a name in a text, so a long value counts too."""
-    if least <= SecretRank.WORD or (least <= SecretRank.PASSWORD and len(value) >= _LONG):
-        return True
-    return rank_value(value) >= (
-        SecretRank.ODD if least <= SecretRank.HASH and len(value) >= _LONG else least
-    )
-
-
-def _is_worth_masking(value: str, is_public: bool) -> bool:
-    if is_public:
-        return rank_value(value) >= SecretRank.UUID
-    shortest = _SHORTEST if rank_value(value) >= SecretRank.ODD else _SHORTEST_WORD
-    return len(value) >= shortest and not is_trivial(value)
-
-
-def _spellings(value: str) -> set[str]:
-    """As it is, as JSON, Python, a URL and a shell write it, and each long line on its own."""
-    escaped = json.dumps(value)[1:-1], repr(value)[1:-1], shlex.quote(value).strip("'")
-    lines = (line.strip() for line in value.splitlines() if not line.startswith("-----"))
-    in_a_url = quote(value, safe="", errors="replace")
-    return {value, *escaped, in_a_url, *(line for line in lines if len(line) >= _SHORTEST_LINE)}
-
-
-def _env_files(folder: Path) -> Iterator[Path]:
-    """Yield those of a folder, and of each above it up to the top of its checkout."""
-    folders = [folder, *folder.parents]
-    tops = (depth for depth, above in enumerate(folders) if os.path.exists(above / ".git"))
-    for above in folders[: next(tops, 0) + 1]:
-        with suppress(OSError, ValueError):
-            yield from (above / name for name in os.listdir(above) if re.fullmatch(_ENV_FILE, name))
-
-
-def _variables_in(file: Path) -> Iterator[Variable]:
-    # A `.env` may be a virtual environment, or a password manager's pipe that waits for its user.
-    with suppress(OSError):
-        if not os.path.isfile(file):
-            return
-        with open(file, encoding="utf-8-sig", errors="replace") as opened:
-            text = opened.read(_LARGEST_FILE)
-        for name, double, single, bare in re.findall(_ASSIGNMENT, text):
-            unescaped = re.sub(r"\\(.)", lambda pair: "\n" if pair[1] == "n" else pair[1], double)
-            values = double, unescaped, single, re.split(r"\s#", bare)[0].strip()
-            yield from ((name, value) for value in {*values} if value)
-
-
-Sink = Callable[[bytes], object]
 
 
 @contextmanager
 def masked_sink(sink: Sink, secrets: KnownSecrets) -> Iterator[Sink]:
-    """Give a sink that passes all bytes on but the secrets. The last come when the block ends."""
+    """Wrap a byte sink so that it masks secrets, even one that is split across two writes.
+
+    The last bytes are held back until the block ends.
+    """
     decoder, held = codecs.getincrementaldecoder("utf-8")("surrogateescape"), ""
 
     def write(block: bytes, *, is_last: bool = False) -> None:
@@ -163,3 +100,72 @@ def masked_sink(sink: Sink, secrets: KnownSecrets) -> Iterator[Sink]:
 
     yield write
     write(b"", is_last=True)
+
+
+def _working_folder() -> list[Path]:
+    with suppress(FileNotFoundError):
+        return [Path.cwd()]
+    return []
+
+
+def _secrets_of(name: str, value: str) -> Iterator[str]:
+    """Yield a variable's value if its name suggests a secret, and any secrets inside the value."""
+    if os.path.isabs(value) and os.path.exists(value):
+        return
+    if _is_secret(min_rank_for_name(name), value):
+        yield value
+        yield from (
+            part for part in re.split(r"[\s:/,]", value) if rank_value(part) >= SecretRank.PASSWORD
+        )
+    if "\n" in value or "@" in value or "=" in value or '"' in value or "://" in value:
+        for start, end in secret_spans(value):
+            yield from (value[start:end], unquote(value[start:end]))
+
+
+def _is_secret(min_rank: SecretRank, value: str) -> bool:
+    """Return whether a variable's value is a secret, given the minimum rank for its name.
+
+    A variable's name is better evidence than a name in free text, so a long value counts too.
+    """
+    if min_rank <= SecretRank.WORD or (min_rank <= SecretRank.PASSWORD and len(value) >= _LONG):
+        return True
+    return rank_value(value) >= (
+        SecretRank.ODD if min_rank <= SecretRank.HASH and len(value) >= _LONG else min_rank
+    )
+
+
+def _is_worth_masking(value: str, is_public: bool) -> bool:
+    if is_public:
+        return rank_value(value) >= SecretRank.UUID
+    shortest = _MIN_LENGTH if rank_value(value) >= SecretRank.ODD else _MIN_WORD
+    return len(value) >= shortest and not is_trivial(value)
+
+
+def _spellings(value: str) -> set[str]:
+    """Return a value, its JSON, Python, URL and shell escapes, and each of its long lines."""
+    escaped = json.dumps(value)[1:-1], repr(value)[1:-1], shlex.quote(value).strip("'")
+    lines = (line.strip() for line in value.splitlines() if not line.startswith("-----"))
+    in_a_url = quote(value, safe="", errors="replace")
+    return {value, *escaped, in_a_url, *(line for line in lines if len(line) >= _MIN_LINE)}
+
+
+def _env_files(folder: Path) -> Iterator[Path]:
+    """Yield the `.env` files of a folder and of its parents, up to the top of the checkout."""
+    folders = [folder, *folder.parents]
+    tops = (depth for depth, above in enumerate(folders) if os.path.exists(above / ".git"))
+    for above in folders[: next(tops, 0) + 1]:
+        with suppress(OSError, ValueError):
+            yield from (above / name for name in os.listdir(above) if re.fullmatch(_ENV_FILE, name))
+
+
+def _variables_in(file: Path) -> Iterator[Variable]:
+    # A `.env` may be a virtual environment, or a password manager's pipe that waits for its user.
+    with suppress(OSError):
+        if not os.path.isfile(file):
+            return
+        with open(file, encoding="utf-8-sig", errors="replace") as opened:
+            text = opened.read(_MAX_FILE_SIZE)
+        for name, double, single, bare in re.findall(_ASSIGNMENT, text):
+            unescaped = re.sub(r"\\(.)", lambda pair: "\n" if pair[1] == "n" else pair[1], double)
+            values = double, unescaped, single, re.split(r"\s#", bare)[0].strip()
+            yield from ((name, value) for value in {*values} if value)

@@ -1,6 +1,7 @@
-"""The tables of the places where secrets stand, each with the lowest rank that a value needs there.
+"""The redaction rules: tables of the contexts in which secrets appear.
 
-Every pattern bounds its repetitions, so that time grows with the text's length and no faster.
+Each rule has the lowest `SecretRank` that a value needs in its context. A pattern's group `secret`
+is what gets replaced. Every pattern bounds its repetitions, so that matching takes linear time.
 """
 
 from typing import NamedTuple
@@ -30,27 +31,29 @@ LINE_END = r"""(?=[ \t\r]{0,80}(?:\n|\Z)|[ \t]{1,40}#)"""
 
 
 class SecretRule(NamedTuple):
+    """A pattern for a secret in a known format or context, such as a URL or a header."""
+
     keywords: str
-    """Separated by `|`. The pattern is compiled and run only if the text has one, in any case."""
+    """Separated by `|`. The pattern runs only if the text contains one, ignoring case."""
     pattern: str
-    least: SecretRank = SecretRank.LABEL
+    min_rank: SecretRank = SecretRank.LABEL
     each: str = ""
-    """If given, the pattern's group `block` is searched with this one."""
+    """An optional second pattern, which finds the secrets within the first one's group `block`."""
 
 
 class ValueForm(NamedTuple):
-    """A way in which a value follows its name."""
+    """A syntax in which a value follows a secret's name, such as `name=value`."""
 
     pattern: str
-    least: SecretRank
-    least_if_ambiguous: SecretRank = SecretRank.HASH
-    """For a name such as `key` or `session`, which is often of something else."""
+    min_rank: SecretRank
+    min_rank_if_ambiguous: SecretRank = SecretRank.HASH
+    """The minimum under a name such as `key` or `session`, which often labels something else."""
     before: str = ""
-    """What the text must end with where the name starts."""
+    """A pattern that must match immediately before the name."""
 
 
 class Vicinity(NamedTuple):
-    """A stretch of text around a cue, in which words of some ranks are secrets."""
+    """A stretch of text around a cue word, in which words of certain ranks count as secrets."""
 
     reach: str
     """Matches the stretch that follows the cue."""
@@ -58,7 +61,7 @@ class Vicinity(NamedTuple):
     ranks: tuple[SecretRank, ...]
     weakest_name: SecretRank = SecretRank.HASH
     cue: str = ""
-    """In lower case. Without it, the cues are the names that ask for `weakest_name` or less."""
+    """A lower-case pattern. Without it, the cues are names with a minimum up to `weakest_name`."""
     before: int = 0
     """How many characters before the cue count too, within its line."""
 
@@ -214,7 +217,7 @@ _PASSWORD_FLAGS = {
     "curl|http |https |lftp": rf"(?:-[uUa]|--(?:proxy-)?user|--auth){_USER}[:,]",
     "smbclient|rpcclient": rf"(?:-U|--user){_USER}%",
 }
-"""By how the names of programs start, what stands right before their password."""
+"""The flag that precedes the password, by the prefix of the program's name."""
 
 _PASSWORD_ARGUMENTS = (
     r"htpasswd -\w{0,4}b\w{0,4} (?:-\w \d{1,2} )?\S{1,200}(?: \S{1,80})?(?= \S{1,200}$)",
@@ -427,10 +430,10 @@ PUBLIC_LABEL = r"""(?x)
       | [a-z]I[dD]s? )
     (?:\ is)? (?:[^\w})]|_){0,6} \Z
 """
-"""What stands before a random text that is no secret."""
+"""A label that marks the random-looking value after it as public, such as `commit` or `id`."""
 
 PUBLIC_PREFIX = (
     r"(?:sha\d{1,3}|req|msg|toolu|call|chatcmpl|run|cus|pk|pi|ch|sub|evt|price|prod|acct|user|org"
     r"|dpl|prj|tmp|ssh)[_.-]|AAAA[BCE]|SHA256:"
 )
-"""How such a text starts."""
+"""The prefixes of random-looking values that are public ids."""

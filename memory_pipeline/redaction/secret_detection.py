@@ -1,4 +1,4 @@
-"""Apply the rules to a text, and say where its secrets are."""
+"""Detection of secrets in a text, by the built-in rules or by the Kingfisher scanner."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -25,7 +25,11 @@ from memory_pipeline.redaction.secret_values import (
 
 Span = tuple[int, int]
 
-_WIDEST = 1000
+_KEYED_RULES = [(rule.keywords.split("|"), rule) for rule in RULES]
+_LOOK_BACK = 40
+_BRACKETS = {")": "(", "]": "[", "}": "{", ">": "<"}
+
+_MAX_ROW = 1000
 _CELLS = {
     r"\|": r"[^|]+",
     "\u2502": r"[^\u2502]+",
@@ -33,59 +37,16 @@ _CELLS = {
     "  ": r"\S+(?: \S+)*",
     r"^(?!.*, )(?=.*,).*[^,]$": r"[^,]+",
 }
-"""By what a header has in it, the pattern of one cell. Commas with blanks are a list in code."""
+"""The pattern of one cell, by the header's separator. A comma and a space mean code, not CSV."""
 _HEADING = r"[A-Za-z_][\w .()/-]{0,40}"
 _PADDING = " \t\r\"'`*"
 
 
-def column_spans(text: str, names: Iterable[SecretName]) -> Iterator[Span]:
-    """A table runs from a line of headings to the next blank line."""
-    ends: dict[int, int] = {}
-    for name in names:
-        start = text.rfind("\n", max(name.start - _WIDEST, 0), name.start) + 1
-        end = text.find("\n", name.end, start + _WIDEST)
-        if end < 0 or not (pattern := _cell_pattern(text[start:end])):
-            continue
-        headings = _cells(text, pattern, start, end)
-        own = [number for number, (_, last) in enumerate(headings) if last == name.end]
-        is_header = all(re.fullmatch(_HEADING, text[first:last]) for first, last in headings)
-        # Each column is read once, however many of its cells look like a heading.
-        if not (own and is_header) or ends.get(own[0], 0) > end:
-            continue
-        least, indent = max(name.least, SecretRank.ODD), headings[own[0]][0] - start
-        for row in re.compile(r"\n(.*)").finditer(text, end):
-            if not row[1].strip():
-                break
-            ends[own[0]] = row.end()
-            cells = _cells(text, pattern, row.start(1), min(row.end(), row.start() + _WIDEST))
-            aligned = [cell for cell in cells if cell[0] - row.start(1) == indent]
-            for first, last in [cells[own[0]]] if len(cells) == len(headings) else aligned:
-                if rank_value(text[first:last]) >= least:
-                    yield first, last
-
-
-def _cell_pattern(line: str) -> str | None:
-    header = line.strip()
-    return next((cell for sign, cell in _CELLS.items() if re.search(sign, header)), None)
-
-
-def _cells(text: str, pattern: str, start: int, end: int) -> list[Span]:
-    """Return the cells without their padding. The margins outside a table's frame are none."""
-    cells = []
-    for cell in re.compile(pattern).finditer(text, start, end):
-        first = cell.end() - len(cell[0].lstrip(_PADDING))
-        if first < cell.end() or start < cell.start() < cell.end() < end:
-            cells.append((first, first + len(cell[0].strip(_PADDING))))
-    return cells
-
-
-_KEYED_RULES = [(rule.keywords.split("|"), rule) for rule in RULES]
-_LOOK_BACK = 40
-_BRACKETS = {")": "(", "]": "[", "}": "{", ">": "<"}
-
-
 def secret_spans(text: str) -> Iterator[Span]:
-    """The rules read only the start of a long value. The rest of each is read once, here."""
+    """Yield the start and end of each secret that the built-in rules find in a text.
+
+    The rules read only the start of a long value, so its span is extended here, in linear time.
+    """
     reach = 0
     for start, end in sorted(_candidates(text)):
         if end - start == JUDGED_LENGTH and end > reach:
@@ -94,22 +55,40 @@ def secret_spans(text: str) -> Iterator[Span]:
         yield start, end
 
 
+def scanned_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each provider's key that Kingfisher finds in a text."""
+    content = text.encode()
+    findings = [finding for finding in _scanner().scan(content) if finding.visible]
+    offset = characters = 0
+    for finding in sorted(findings, key=lambda finding: finding.location["start_offset"]):
+        start, end = finding.location["start_offset"], finding.location["end_offset"]
+        characters += _length(content[offset:start])
+        offset = start
+        if not is_placeholder(finding.secret):
+            yield characters, characters + _length(content[start:end])
+
+
+def compile_rules() -> None:
+    """Fill Kingfisher's cache on disk, which takes some ten seconds the first time."""
+    _scanner()
+
+
 def _candidates(text: str) -> Iterator[Span]:
-    # Some letters get longer in lower case, which would shift every place after them.
+    # Some letters get longer in lower case, which would shift every later offset.
     lowered = text.encode("ascii", "replace").lower().decode()
     for keywords, rule in _KEYED_RULES:
         if any(map(lowered.__contains__, keywords)):
             yield from _by_rule(rule, text)
     names = list(find_secret_names(text, lowered))
     yield from _by_name(text, names)
-    yield from column_spans(text, names)
+    yield from _column_spans(text, names)
     yield from _nearby(text, lowered, names)
 
 
 def _by_rule(rule: SecretRule, text: str) -> Iterator[Span]:
     for match in re.finditer(rule.pattern, text):
         inner = re.compile(rule.each).finditer(text, *match.span("block")) if rule.each else [match]
-        yield from filter(None, (_judged(found, rule.least) for found in inner))
+        yield from filter(None, (_span_if_secret(found, rule.min_rank) for found in inner))
 
 
 def _by_name(text: str, names: list[SecretName]) -> Iterator[Span]:
@@ -122,35 +101,39 @@ def _by_name(text: str, names: list[SecretName]) -> Iterator[Span]:
             match = pattern.match(text, name.end)
             if not match or (form.before and not _follows(form.before, text, name)):
                 continue
-            least = form.least_if_ambiguous if name.least >= SecretRank.HASH else form.least
-            if span := _judged(
-                match, max(least, name.least), is_named=name.least < SecretRank.RANDOM
+            min_rank = (
+                form.min_rank_if_ambiguous if name.min_rank >= SecretRank.HASH else form.min_rank
+            )
+            if span := _span_if_secret(
+                match, max(min_rank, name.min_rank), is_named=name.min_rank < SecretRank.RANDOM
             ):
                 yield (taken := span)
                 break
 
 
 def _follows(pattern: str, text: str, name: SecretName) -> bool:
-    """Return whether a pattern matches right before a name, whose first character it may see."""
+    """Return whether a pattern matches right before a name. It may look one character ahead."""
     before = text[max(name.start - _LOOK_BACK, 0) : name.start + 1]
     return re.search(rf"(?:{pattern})(?s:.)\Z", before) is not None
 
 
-def _judged(match: re.Match[str], least: SecretRank, *, is_named: bool = False) -> Span | None:
-    """Return the place of a match's value, if that is a secret."""
+def _span_if_secret(
+    match: re.Match[str], min_rank: SecretRank, *, is_named: bool = False
+) -> Span | None:
+    """Return the span of a match's `secret` group if its value ranks as a secret."""
     text, (start, end) = match.string, match.span("secret")
-    if least == SecretRank.HARMLESS:
+    if min_rank == SecretRank.HARMLESS:
         return None if is_placeholder(match["secret"]) else (start, end)
     if not match.groupdict().get("quote") and end - start != JUDGED_LENGTH:
         end = start + len(_without_punctuation(text[start:end]))
-    if rank_value(text[start:end]) < least:
+    if rank_value(text[start:end]) < min_rank:
         return None
-    is_in_doubt = least >= SecretRank.PASSWORD and not is_named
+    is_in_doubt = min_rank >= SecretRank.PASSWORD and not is_named
     return None if is_in_doubt and _is_public(text, start) else (start, end)
 
 
 def _without_punctuation(value: str) -> str:
-    """Return a bare value without what closes the sentence or the brackets around it."""
+    """Strip sentence punctuation and unmatched closing brackets from the end of a value."""
     for _ in range(4):
         last = value[-1:]
         is_unopened = last in _BRACKETS and value.count(last) > value.count(_BRACKETS[last])
@@ -165,12 +148,14 @@ def _is_public(text: str, start: int) -> bool:
 
 
 def _nearby(text: str, lowered: str, names: list[SecretName]) -> Iterator[Span]:
-    """Near a secret's name, what looks like a secret is taken for it, in whatever syntax."""
+    """Yield the secret-looking words near a secret's name or a cue, whatever the syntax."""
     for vicinity in VICINITIES:
         if vicinity.cue:
             cues = [cue.span() for cue in re.finditer(vicinity.cue, lowered)]
         else:
-            cues = [(name.start, name.end) for name in names if name.least <= vicinity.weakest_name]
+            cues = [
+                (name.start, name.end) for name in names if name.min_rank <= vicinity.weakest_name
+            ]
         done = 0
         for start, end in cues:
             if reach := re.compile(vicinity.reach).match(text, end):
@@ -181,7 +166,7 @@ def _nearby(text: str, lowered: str, names: list[SecretName]) -> Iterator[Span]:
 
 
 def _words_within(text: str, start: int, end: int, vicinity: Vicinity) -> Iterator[Span]:
-    """Yield the secrets that start in a part of a text. The last may reach beyond it."""
+    """Yield the secrets that start within a range of a text. The last may extend beyond it."""
     pattern = re.compile(vicinity.word)
     for found in pattern.finditer(text, start, end + _LOOK_BACK) if start < end else ():
         word = pattern.match(text, found.start())
@@ -191,26 +176,53 @@ def _words_within(text: str, start: int, end: int, vicinity: Vicinity) -> Iterat
                 yield word.start("secret"), word.start("secret") + len(value)
 
 
-def scanned_spans(text: str) -> Iterator[tuple[int, int]]:
-    content = text.encode()
-    findings = [finding for finding in _scanner().scan(content) if finding.visible]
-    offset = characters = 0
-    for finding in sorted(findings, key=lambda finding: finding.location["start_offset"]):
-        start, end = finding.location["start_offset"], finding.location["end_offset"]
-        characters += _length(content[offset:start])
-        offset = start
-        if not is_placeholder(finding.secret):
-            yield characters, characters + _length(content[start:end])
+def _column_spans(text: str, names: Iterable[SecretName]) -> Iterator[Span]:
+    """Yield the secrets in printed tables: the cells of a column with a secret's name.
+
+    A table runs from its header line to the next blank line.
+    """
+    ends: dict[int, int] = {}
+    for name in names:
+        start = text.rfind("\n", max(name.start - _MAX_ROW, 0), name.start) + 1
+        end = text.find("\n", name.end, start + _MAX_ROW)
+        if end < 0 or not (pattern := _cell_pattern(text[start:end])):
+            continue
+        headings = _cells(text, pattern, start, end)
+        own = [number for number, (_, last) in enumerate(headings) if last == name.end]
+        is_header = all(re.fullmatch(_HEADING, text[first:last]) for first, last in headings)
+        # Each column is read once, however many of its cells look like a heading.
+        if not (own and is_header) or ends.get(own[0], 0) > end:
+            continue
+        min_rank, indent = max(name.min_rank, SecretRank.ODD), headings[own[0]][0] - start
+        for row in re.compile(r"\n(.*)").finditer(text, end):
+            if not row[1].strip():
+                break
+            ends[own[0]] = row.end()
+            cells = _cells(text, pattern, row.start(1), min(row.end(), row.start() + _MAX_ROW))
+            aligned = [cell for cell in cells if cell[0] - row.start(1) == indent]
+            for first, last in [cells[own[0]]] if len(cells) == len(headings) else aligned:
+                if rank_value(text[first:last]) >= min_rank:
+                    yield first, last
+
+
+def _cell_pattern(line: str) -> str | None:
+    header = line.strip()
+    return next((cell for sign, cell in _CELLS.items() if re.search(sign, header)), None)
+
+
+def _cells(text: str, pattern: str, start: int, end: int) -> list[Span]:
+    """Return the spans of a row's cells, without padding or the margins outside the frame."""
+    cells = []
+    for cell in re.compile(pattern).finditer(text, start, end):
+        first = cell.end() - len(cell[0].lstrip(_PADDING))
+        if first < cell.end() or start < cell.start() < cell.end() < end:
+            cells.append((first, first + len(cell[0].strip(_PADDING))))
+    return cells
 
 
 def _length(content: bytes) -> int:
-    """Kingfisher counts bytes, and Python characters."""
+    """Count the characters in UTF-8 bytes, since Kingfisher reports byte offsets."""
     return sum(byte & 0xC0 != 0x80 for byte in content) if not content.isascii() else len(content)
-
-
-def compile_rules() -> None:
-    """Fill Kingfisher's cache on disk, which takes some ten seconds the first time."""
-    _scanner()
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Find the names that secrets are given, in any spelling: `DB_PW`, `clientSecret`, `API key`."""
+"""Detection of the names that label secrets, such as `DB_PW`, `clientSecret` or `API key`."""
 
 import re
 from collections.abc import Iterator
@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from memory_pipeline.redaction.secret_values import SecretRank
 
-_LONGEST = 80
+_MAX_NAME = 80
 
-_REST_OF_A_NAME = rf"(?:[\w.-]|\\_){{0,{_LONGEST}}}(?: (?i:content|value|string)(?= {{0,40}}[:=]))?"
+_REST_OF_A_NAME = (
+    rf"(?:[\w.-]|\\_){{0,{_MAX_NAME}}}(?: (?i:content|value|string)(?= {{0,40}}[:=]))?"
+)
 _STEMS = (
     r"pass|pw|secret|token|cred|key|auth|salt|pepper|cookie|sess|jwt|bearer|psk|hmac|mnemonic"
     r"|licen[cs]e|webhook|community|dockerc|login"
@@ -17,7 +19,7 @@ _STEMS = (
     r"|signature|contrase|(?:sid|sig|pin|otp|pat|seed)(?![a-z])"
 )
 
-# The last word of a name says what the name is of. Each pattern matches such a word.
+# A name's last word decides what it labels. Each of these patterns matches such a word.
 _PASSWORD = (
     r"\w*(?:pass(?:wo?rd|wd|phrase|code|wort)s?|pwd)|contrase\w*|mnemonic|\w*psk"
     r"|(?!by|com|sur|over|under|multi|tres|encom|sub|low|high|band|ask|get)[a-z]{0,12}pass"
@@ -39,12 +41,12 @@ _PHRASES = {
     r"(?:device|auth|authorization|access|activation|recovery|backup|invite) code": SecretRank.HASH,
     r"key content": SecretRank.ODD,
 }
-# At the end of a name, these leave its sense as it is.
+# Suffixes that do not change a name's meaning, as in `token_v2`.
 _NEUTRAL = (
     r"\d+|v|prod|production|dev|staging|test|live|local|old|new|value|val|string|str|text|plain|raw"
     r"|plaintext|data|b|base|hex|encoded|binary|bytes|phrase"
 )
-# After a secret's word, these make it the name of a fact about the secret.
+# Suffixes that make a name label metadata and not the secret, as in `password_file`.
 _ABOUT = (
     r"(?:file|path|dir|ur[li]|endpoint|host|name|id|arn|ref|type|kind|header|field|param|prefix|env"
     r"|var|ttl|time|timeout|lifetime|len|length|size|limit|count|version|format|method|mode|provider"
@@ -53,7 +55,7 @@ _ABOUT = (
     r"|validator|encoder|class|alias|issuer|audience)s?"
     r"|exp\w*|alg\w*"
 )
-# Before a word, these give it another sense.
+# Qualifiers that give a word a harmless meaning, as in `cache_key`.
 _OTHER_SENSES = {
     "token": r"pad|[be]os|unk|sep|cls|mask|max|min|num"
     r"|next|page|continuation|cancellation|last|current|per|start|end|stop",
@@ -65,26 +67,29 @@ _OTHER_SENSES = {
     "secret": r"existing|pull|tls",
     "pass": r"first|second|next|last|render|compiler|one|single|two|must|should|will|tests?|all",
 }
-# A parser says these of a piece of code, and a server of a secret.
+# "Invalid token" may be a parser's message about code, or a server's about a secret.
 _REFUSED = r"unexpected|unrecogni[sz]ed|unknown|invalid|illegal|bad|near"
-# The working folder, the type in an Amazon resource name, and what a checksum is of.
+# Not names of secrets: `PWD=/...`, the type in an Amazon resource name, and a checksum's subject.
 _NO_NAME = r"(?:OLD)?PWD=/|(?<=:\d{12}:)secret:|(?<=checksum/)"
 
 
 class SecretName(NamedTuple):
+    """The position in a text of a name that may label a secret."""
+
     start: int
     end: int
-    least: SecretRank
+    min_rank: SecretRank
     """The lowest rank at which its value is a secret."""
 
 
 def find_secret_names(text: str, lowered: str) -> Iterator[SecretName]:
+    """Yield the names in a text that may label a secret. `lowered` is the text in lower case."""
     before, after = re.compile(r"(?:_\\|[\w.-])*"), re.compile(_REST_OF_A_NAME)
     end = 0
     for stem in re.finditer(_STEMS, lowered):
         if stem.start() < end:
             continue
-        backwards = text[max(stem.start() - _LONGEST, 0) : stem.start()][::-1]
+        backwards = text[max(stem.start() - _MAX_NAME, 0) : stem.start()][::-1]
         start = stem.start() - _matched_length(before, backwards, 0)
         end = stem.start() + _matched_length(after, text, stem.start())
         name = text[start:end].rstrip(".-")
@@ -94,33 +99,36 @@ def find_secret_names(text: str, lowered: str) -> Iterator[SecretName]:
             continue
         is_a_verdict = name == "PASS" and not text.startswith("=", end)
         if (
-            least := SecretRank.RANDOM if is_a_verdict else min_rank_for_name(name, previous)
+            min_rank := SecretRank.RANDOM if is_a_verdict else min_rank_for_name(name, previous)
         ) < SecretRank.NEVER:
-            yield SecretName(start, start + len(name), least)
+            yield SecretName(start, start + len(name), min_rank)
 
 
 @lru_cache(maxsize=4096)
 def min_rank_for_name(name: str, previous: str = "") -> SecretRank:
-    """Return the lowest rank of a secret under a name. `previous` is the word before the name."""
+    """Return the lowest rank at which a value under this name is a secret.
+
+    `previous` is the word before the name.
+    """
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
     while len(words) > 1 and re.fullmatch(_NEUTRAL, words[-1]):
         words.pop()
     if not words or words[:2] == ["public", "key"]:
         return SecretRank.NEVER
     qualifier = words[-2] if len(words) > 1 else (re.findall("[a-z]+$", previous) or [""])[0]
-    if (least := _of_last_word(words[-1], qualifier)) is not None:
-        if least == SecretRank.HASH and words[-1] == "key" and len(words) > 1 and name.isupper():
+    if (min_rank := _min_rank_for_word(words[-1], qualifier)) is not None:
+        if min_rank == SecretRank.HASH and words[-1] == "key" and len(words) > 1 and name.isupper():
             return SecretRank.PASSWORD
         is_bare = len(words) == 1 and not name.isupper() and re.fullmatch(_TOKEN, words[-1])
-        return max(least, SecretRank.WORD) if is_bare or name == "PASS" else least
-    for phrase, least in _PHRASES.items():
+        return max(min_rank, SecretRank.WORD) if is_bare or name == "PASS" else min_rank
+    for phrase, min_rank in _PHRASES.items():
         if re.search(rf"\b(?:{phrase})$", " ".join(words)):
-            return least
+            return min_rank
     if re.fullmatch(_ABOUT, words[-1]):
         return SecretRank.NEVER
-    inner = map(_of_last_word, words[:-1], ["", *words])
+    inner = map(_min_rank_for_word, words[:-1], ["", *words])
     if (
-        best := min((least for least in inner if least), default=SecretRank.NEVER)
+        best := min((min_rank for min_rank in inner if min_rank), default=SecretRank.NEVER)
     ) > SecretRank.WORD:
         return (
             SecretRank.RANDOM
@@ -130,7 +138,7 @@ def min_rank_for_name(name: str, previous: str = "") -> SecretRank:
     return SecretRank.ODD if name.isupper() else SecretRank.HASH
 
 
-def _of_last_word(word: str, qualifier: str) -> SecretRank | None:
+def _min_rank_for_word(word: str, qualifier: str) -> SecretRank | None:
     if word in _OTHER_SENSES and re.fullmatch(_OTHER_SENSES[word], qualifier):
         return SecretRank.NEVER
     if word == "token" and re.fullmatch(_REFUSED, qualifier):

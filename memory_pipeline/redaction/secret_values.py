@@ -1,4 +1,4 @@
-"""Rank a value by how much it looks like a secret, whatever stands around it."""
+"""The ranking of a value by how much it looks like a secret, regardless of its context."""
 
 import re
 from enum import IntEnum
@@ -7,7 +7,7 @@ from itertools import pairwise
 
 
 class SecretRank(IntEnum):
-    """The surer a place is to hold a secret, the lower the rank that it asks of a value."""
+    """How much a value looks like a secret. Likelier contexts accept lower ranks."""
 
     HARMLESS = 0
     """A placeholder, a path, a quantity, a call or a sentence."""
@@ -27,6 +27,7 @@ class SecretRank(IntEnum):
 
 
 JUDGED_LENGTH = 256
+"""Only this many characters of a value are ranked."""
 
 _PLACEHOLDER = r"""(?ix)
     \\?\$\( | .*\$\{\w | \$\{ | \$(?-i:[a-z]+_[a-z\d_]+)$
@@ -40,7 +41,7 @@ _PLACEHOLDER = r"""(?ix)
   | (?:my|example|dummy|fake|sample|some)[_-][a-z_-]+$ | [a-z_-]+[_-]here$ | change[_-]?(?:me|it)$
   | (?:process\.env|import\.meta|os\.environ|secrets\.|env[.:]|vault:|op://|arn:|ref\+|ENC\[)
 """
-_PLACE = r"""(?x)
+_LOCATION = r"""(?x)
     /[a-z]{2,12}$ | --[a-z][a-z-]*$
   | (?:~|\.{1,2}|/[a-z]{1,12}|/(?:Users|Library|Volumes|Applications))(?:/[\w.@+*-]*)+$
   | [A-Za-z]:\\ | (?:[a-z]{3,9}:)?//[\w.:-]+(?:/[\w.{}-]*)*$ | (?:file|classpath|unix):
@@ -81,7 +82,7 @@ _SPELLED_AS_A_PASSWORD = r"""(?x) (?=.{8}) (?:
   | (?=.*[A-Z]) [A-Za-z]+\d+[a-z]+\d[A-Za-z\d]* | [A-Z][a-z]{4,}\d{2,4} ) $
 """
 
-# The words that stand where a secret would, and say what state or type it has.
+# Words that appear in place of a secret, and give its state or its type.
 _STATES = """
     true false yes no on off null none nil undefined empty unset set str string text int bool
     boolean bytes number any object varchar required optional include omit same-origin inherit
@@ -101,9 +102,9 @@ _FOLLOWERS = """
     u:abcefilmnprst v:aei w:aehinor x:ceipt y:pst z:e
 """
 _USUAL_PAIRS = frozenset(row[0] + letter for row in _FOLLOWERS.split() for letter in row[2:])
-_SAMPLE, _FEWEST_PAIRS, _FEWEST_WITHOUT_DIGITS = 48, 9, 12
+_SAMPLE, _MIN_PAIRS, _MIN_PAIRS_WITHOUT_DIGITS = 48, 9, 12
 # Of the pairs in a random text, a fifth are usual; of those in an identifier, two thirds or more.
-_MOST_USUAL = 0.54
+_MAX_USUAL_SHARE = 0.54
 
 
 @lru_cache(maxsize=64)
@@ -144,11 +145,11 @@ def is_trivial(value: str) -> bool:
     value = value[:JUDGED_LENGTH]
     if is_placeholder(value):
         return not _is_jumbled(value)
-    return any(re.match(kind, value) for kind in (_PLACE, _QUANTITY, _REGEX))
+    return any(re.match(kind, value) for kind in (_LOCATION, _QUANTITY, _REGEX))
 
 
 def is_placeholder(value: str) -> bool:
-    """Return whether a value says where to get a secret, or what state it is in."""
+    """Return whether a value stands in for a secret, as `$TOKEN`, `<key>` or `expired` do."""
     word = value.lower().strip("*_.,;:!?")
     return not value or word in _STATE_WORDS or re.match(_PLACEHOLDER, value) is not None
 
@@ -156,17 +157,20 @@ def is_placeholder(value: str) -> bool:
 def _is_random(value: str) -> bool:
     runs = re.findall(r"[A-Za-z\d]+", value, re.ASCII)
     pairs = sum(len(run) - 1 for run in runs)
-    fewest = _FEWEST_PAIRS if any(map(str.isdigit, value)) else _FEWEST_WITHOUT_DIGITS
+    fewest = _MIN_PAIRS if any(map(str.isdigit, value)) else _MIN_PAIRS_WITHOUT_DIGITS
     if pairs < fewest or max(map(len, runs)) < 4:
         return False
     if _is_mostly_words(value):
         return False
     usual = sum(_usualness(a + b, run.isupper()) for run in runs for a, b in pairwise(run))
-    return usual <= _MOST_USUAL * pairs
+    return usual <= _MAX_USUAL_SHARE * pairs
 
 
 def _is_jumbled(value: str) -> bool:
-    """A generated password may have brackets or start with `$`, and yet has no words in it."""
+    """Return whether a value has mixed case and no words, like a generated password.
+
+    Such a password may contain brackets or start with `$`, and so resemble code.
+    """
     if not re.match(_MAY_BE_GENERATED, sample := value[:_SAMPLE]):
         return False
     runs = re.findall(r"[A-Za-z]+", sample)

@@ -1,4 +1,4 @@
-"""Parse a shell command line into its simple commands. Nothing is expanded or run."""
+"""Parsing of a shell command line into its simple commands. Nothing is expanded or run."""
 
 from __future__ import annotations
 
@@ -38,10 +38,10 @@ _RUNNER_OPTIONS = word_set("--with --python --extra --group --package --project 
 
 
 class Word(NamedTuple):
-    """One word of a command. `start` and `end` count bytes of the command's `source`."""
+    """One word of a command. `start` and `end` are byte offsets in the command's `source`."""
 
     value: str
-    """Without its quotes."""
+    """The word with its quotes and escapes removed."""
     text: str
     start: int
     end: int
@@ -51,16 +51,16 @@ class SimpleCommand(NamedTuple):
     """One program with its arguments."""
 
     words: tuple[str, ...]
-    """Without the assignments and the prefixes, such as `time`, in front of it."""
+    """The program and its arguments, without leading assignments or prefixes such as `time`."""
     variables: tuple[str, ...] = ()
     typed: tuple[Word, ...] = ()
-    """Every word as it was typed, those in front included."""
+    """Every word as it was typed, including the leading assignments and prefixes."""
     source: str = ""
-    """The line that it is in: the whole, or the script of `bash -c`."""
+    """The text that contains the command: the whole line, or the script of `bash -c`."""
     writes: tuple[str, ...] = ()
     """The files that its output is sent to."""
     after: str = ""
-    """The operator between it and the one before."""
+    """The operator between this command and the previous one."""
     appends: bool = False
     document: str | None = None
     """The text of its here-document."""
@@ -68,7 +68,7 @@ class SimpleCommand(NamedTuple):
     is_conditional: bool = False
     """Whether it is in a loop or a branch, or is negated."""
     subshells: tuple[int, ...] = ()
-    """Where each of the outermost brackets around it opens."""
+    """The offset of each enclosing subshell's opening bracket, outermost first."""
 
     @property
     def program(self) -> str:
@@ -101,7 +101,7 @@ def without_launcher(words: Sequence[str]) -> tuple[str, ...]:
         at, last = at + len(runner), runner
         while at < len(words) and words[at].startswith("-"):
             at += 2 if words[at] in _RUNNER_OPTIONS else 1
-    rest = _called(words[at:]) or last
+    rest = _with_program_name(words[at:]) or last
     if len(rest) > 2 and re.fullmatch(r"(?:python|pypy)[\d.]*", rest[0]) and rest[1] == "-m":
         return rest[2:]
     return rest
@@ -112,24 +112,27 @@ def is_assignment(word: str) -> bool:
 
 
 def _runner_at(words: Sequence[str], at: int) -> tuple[str, ...] | None:
-    opening = _called(words[at : at + 2])
+    opening = _with_program_name(words[at : at + 2])
     return next((runner for runner in _RUNNERS if opening[: len(runner)] == runner), None)
 
 
-def _called(words: Sequence[str]) -> tuple[str, ...]:
+def _with_program_name(words: Sequence[str]) -> tuple[str, ...]:
     """Return the words with the program's name in place of its path."""
     return (words[0].rpartition("/")[2], *words[1:]) if words else ()
 
 
 class _SyntaxTreeReader:
-    """Flattens tree-sitter's syntax tree, without recursion: a long chain is a deep tree."""
+    """A walker that flattens tree-sitter's syntax tree into simple commands.
+
+    It uses no recursion, because a long chain of commands is a deep tree.
+    """
 
     def __init__(self, source: str) -> None:
         self._source, self._operator = source, ""
         self._simples: list[SimpleCommand] = []
 
     def read(self) -> list[SimpleCommand]:
-        import tree_sitter
+        import tree_sitter  # Slow to import, and signing an output needs no parser.
         import tree_sitter_bash
 
         parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
@@ -147,7 +150,7 @@ class _SyntaxTreeReader:
         return [_split_off_prefixes(simple) for simple in self._simples]
 
     def _visit(self, node: Node, context: SimpleCommand) -> list[Node]:
-        """Take in one node, and return those below it that are still to be read."""
+        """Process one node, and return the children that still need a visit."""
         if node.type in _OPERATORS:
             self._operator = node.type
             if node.type == "&":

@@ -1,4 +1,4 @@
-"""Cut output of any size down to what could explain a failure, in one pass and bounded memory."""
+"""Reduction of a large output to what could explain a failure, in one pass and bounded memory."""
 
 import codecs
 from typing import IO
@@ -8,8 +8,8 @@ from memory_pipeline.system.text import encoding_of
 BLOCK = 1 << 20
 _HEAD, _TAIL = 32_000, 160_000
 _BEFORE, _AFTER = 1000, 1500
-_WINDOWS_A_MARKER = 12
-_LOOKS_A_BLOCK = 1500
+_WINDOWS_PER_MARKER = 12
+_SEARCHES_PER_BLOCK = 1500
 # The surer markers have quotas of their own, which a flood of the vaguer ones cannot use up.
 _MARKERS = (
     *("error:", "error[", "error]", "exception:", "traceback (", "panic", "fatal", "--- fail"),
@@ -19,7 +19,7 @@ _NO_DIGITS = str.maketrans("", "", "0123456789abcdef")
 
 
 class Condenser:
-    """Keeps the head, the tail, and a window around each of the first alarming lines between."""
+    """A filter that keeps a stream's head, its tail, and the text around its first errors."""
 
     def __init__(self) -> None:
         self._decoder: codecs.IncrementalDecoder | None = None
@@ -65,8 +65,8 @@ class Condenser:
         lowered = text.encode("ascii", "replace").lower().decode()
         windows = []
         for marker, shapes in self._shapes.items():
-            at, looks = 0, _LOOKS_A_BLOCK
-            while looks and len(shapes) < _WINDOWS_A_MARKER:
+            at, searches = 0, _SEARCHES_PER_BLOCK
+            while searches and len(shapes) < _WINDOWS_PER_MARKER:
                 at = lowered.find(marker, at, end + len(marker))
                 if at < 0:
                     break
@@ -75,11 +75,12 @@ class Condenser:
                 if (key := shape.translate(_NO_DIGITS)) not in shapes:
                     shapes.add(key)
                     windows.append((max(at - _BEFORE, 0), _line_end(text, at + _AFTER)))
-                at, looks = first + len(shape), looks - 1
+                at, searches = first + len(shape), searches - 1
         return windows
 
 
 def condense(output: str | bytes | IO[bytes]) -> str:
+    """Decode an output and return its head, its tail, and the text around its first errors."""
     condenser = Condenser()
     if isinstance(output, str):
         for start in range(0, len(output), BLOCK):
@@ -94,7 +95,7 @@ def condense(output: str | bytes | IO[bytes]) -> str:
 
 
 def _line_start(text: str, at: int) -> int:
-    """The start of the line that holds an offset, if that is near."""
+    """Return the start of the line that contains an offset, or the offset if that is far."""
     found = text.rfind("\n", max(at - _BEFORE, 0), at)
     return found + 1 if found >= 0 else at
 

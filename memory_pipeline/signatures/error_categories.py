@@ -1,4 +1,4 @@
-"""Broad categories of error, which tell the surroundings' faults from those of a project's code."""
+"""Classification of errors: environment problems, faults in the code, and command usage errors."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ UNFORMATTED = r"""(?ix)
   | (?:not|un-?|incorrectly)\ ?(?:(?:properly|correctly)\ )?(?:formatted|`?gofmt)
   | imports?\b.{0,30}(?:not|un-?|incorrectly)\ ?sorted | needs?\ formatting
 """
-"""A formatter's complaint. It has one fix, whatever code it goes on to quote."""
+"""A formatter's message. Its fix is the same whatever code it goes on to quote."""
 
 _PATTERNS: dict[Category, str] = {
     "unformatted": rf"{UNFORMATTED} | \[\*\] | ^diff\ in\  | prettier/prettier",
@@ -62,23 +62,24 @@ _TRANSIENT = r"""(?ix)
 
 
 def categories_of(summary: str) -> set[Category]:
+    """Return the kinds of environment problem that an error's summary suggests."""
     return {name for name, pattern in _PATTERNS.items() if re.search(pattern, summary)}
 
 
 def is_red_test(summary: str, evidence: str) -> bool:
-    """Whether a test has failed, with no sign that its surroundings are to blame."""
+    """Return whether a test failed, with no sign that the environment is to blame."""
     has_failed = re.search(_TEST_RUN, evidence) or re.search(r"(?i)\bassert", summary)
     return bool(has_failed) and (is_assertion(summary) or not categories_of(summary))
 
 
 def is_verdict(evidence: str) -> bool:
-    """Whether an output is a check's or a policy's refusal of the work."""
-    said = (line for line in evidence.split("\n") if not re.match(r"\s*(?:\[\S+\] )?[$>] ", line))
-    return any(re.search(_VERDICT, line) for line in said)
+    """Return whether an output is a rejection by a linter, a hook or a policy."""
+    lines = (line for line in evidence.split("\n") if not re.match(r"\s*(?:\[\S+\] )?[$>] ", line))
+    return any(re.search(_VERDICT, line) for line in lines)
 
 
 def is_transient(summary: str) -> bool:
-    """Whether an error may well go away by itself."""
+    """Return whether an error may go away on a retry, as a timeout may."""
     return bool(re.search(_TRANSIENT, summary))
 
 
@@ -87,7 +88,7 @@ def is_assertion(summary: str) -> bool:
 
 
 def is_about_own_code(summary: str, evidence: str) -> bool:
-    """Whether an error is a red test, a slip, or a compiler's or a linter's word on a line."""
+    """Return whether an error is a failed test, a coding slip, or a compiler or lint message."""
     is_diagnostic = re.search(_DIAGNOSTIC, evidence) or re.search(_SLIP, summary)
     return is_red_test(summary, evidence) or bool(is_diagnostic and not categories_of(summary))
 
@@ -116,7 +117,7 @@ _USAGE = r"(?i)\s*usage:"
 
 
 class UsageErrors:
-    """The lines in which a shell or a program refuses a command, before doing any work."""
+    """The lines of an output in which a shell or a program rejects the command as typed."""
 
     def __init__(self, output: str) -> None:
         self.output = output
@@ -132,7 +133,7 @@ class UsageErrors:
         self.usage = [line for line in lines if re.match(_USAGE, line)]
 
     def rejects(self, word: str) -> bool:
-        """Whether a flag or a subcommand is named as unknown."""
+        """Return whether the output names a flag or a subcommand as unknown."""
         return is_named(word, self.rejections)
 
     def cannot_run(self, program: str) -> bool:
@@ -142,7 +143,7 @@ class UsageErrors:
         return any(word in line for line in self.shell_syntax) and not word.isalnum()
 
     def mangled_in(self, word: str) -> str:
-        """Return an operator of an argument that the error quotes with a backslash before it."""
+        """Return the `!` operator of an argument, if the error shows it escaped by a backslash."""
         operators = dict.fromkeys(re.findall(r"(?<![\\!=])!=*", word))
         return next((text for text in operators if f"\\{text}" in self.output), "")
 
@@ -151,7 +152,7 @@ class UsageErrors:
 
 
 def is_named(word: str, lines: Iterable[str]) -> bool:
-    """Whether a line has the word whole. A flag may be there without its dashes or its value."""
+    """Return whether any line has a whole word. A flag also matches without dashes or value."""
     forms = [re.escape(word)] if word.strip("-") else []
     if forms and word.startswith("-"):
         name = word.partition("=")[0]

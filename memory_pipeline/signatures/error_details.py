@@ -1,4 +1,4 @@
-"""What the lines around an error add to it, where its own words are not enough."""
+"""Extraction of the details around an error line, for when its message alone is not specific."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,8 @@ from itertools import pairwise
 from memory_pipeline.signatures.line_ranking import LineRank, OutputLine
 from memory_pipeline.signatures.masks import masked, names_something
 
-_REACH = 24
-_PIECES = 4
+_LINES_BELOW = 24
+_MAX_DETAILS = 4
 _LABELLED = re.compile(
     r"(?i)[-+ ]*(?:symbol|left|right|expected|actual|received|found|required|got|want|but was"
     r"|reason|cause|what\(\))(?: \w+)? ?: +\S"
@@ -23,22 +23,24 @@ _CALL = (
     r"[\w./$]+\.(?:\(\*?\w+\)\.)?(?P<name>[\w$]+)\("
 )
 _LIBRARY = r"site-packages|dist-packages|/lib/python\d|node_modules|^<|^node:"
-_ABOUT_NOTHING = re.compile(
+_NULL_ERROR = re.compile(
     r"NoneType|of (?:undefined|null)|\bnil\b|on null|NullPointer|null pointer|`None`"
 )
 
 
 def details(lines: Sequence[OutputLine], at: int, message: str) -> list[str]:
-    """The rest of the message at a line, its labelled values, and the code that it is about."""
+    """Return an error's continuation lines, its labelled values, and the code it points to."""
     line, below = lines[at], list(_below(lines, at))
     is_count = line.rank == LineRank.EXCEPTION and re.search(r": \d+ (?:\w+ )?errors? ", message)
     found = list(_items(below) if is_count else _continuation(line, message, below))
     labelled = [
-        one.message for one in below if _LABELLED.match(one.message) and one.message not in found
+        after.message
+        for after in below
+        if _LABELLED.match(after.message) and after.message not in found
     ]
-    found += labelled[:_PIECES]
+    found += labelled[:_MAX_DETAILS]
     whole = masked(" ".join([message, *found]))
-    if names_something(whole) and not _ABOUT_NOTHING.search(whole):
+    if names_something(whole) and not _NULL_ERROR.search(whole):
         return found
     # Linters and test runners quote the code only in some of their formats.
     may_lack_code = re.match(r"[A-Z]+\d{3}|(?:AssertionError: )?assert |.* \[[a-z-]+\]$", message)
@@ -47,16 +49,16 @@ def details(lines: Sequence[OutputLine], at: int, message: str) -> list[str]:
     extra = (
         _caret_label(below)
         or code
-        or (_function(below) if is_bare or _ABOUT_NOTHING.search(whole) else "")
+        or (_function(below) if is_bare or _NULL_ERROR.search(whole) else "")
     )
     name = _explanation(line, below)
     return [*found, *filter(None, [extra, name * (name.strip('"') not in extra)])]
 
 
 def _below(lines: Sequence[OutputLine], at: int) -> Iterator[OutputLine]:
-    """The lines after an error, up to the next one or a warning."""
+    """Yield the lines after an error, up to the next error or warning."""
     margin = lines[at].margin
-    for line in lines[at + 1 : at + _REACH]:
+    for line in lines[at + 1 : at + _LINES_BELOW]:
         is_same = margin and line.margin == margin
         is_value = line.indent and _LABELLED.match(line.message)
         is_remark = line.rank == LineRank.NOISE and not line.indent and line.message != line.text
@@ -70,10 +72,10 @@ def _below(lines: Sequence[OutputLine], at: int) -> Iterator[OutputLine]:
 
 
 def _continuation(line: OutputLine, message: str, below: Sequence[OutputLine]) -> Iterator[str]:
-    """The lines that finish a message which ends in a colon, or which runs down a margin."""
-    said, taken = message, 0
+    """Yield the lines that continue a message after a colon, or under a repeated prefix."""
+    so_far, taken = message, 0
     for after in below:
-        is_open = said.endswith(":") or said in ("", "Failure", "|-")
+        is_open = so_far.endswith(":") or so_far in ("", "Failure", "|-")
         is_filler = not after.message.strip("|- ") or (
             not after.message and after.text.endswith(":")
         )
@@ -84,20 +86,20 @@ def _continuation(line: OutputLine, message: str, below: Sequence[OutputLine]) -
         elaborates = (
             line.located and not taken and after.indent and after.rank == LineRank.COMPLAINT
         )
-        if not (is_open or (is_inside and (elaborates or not names_something(masked(said))))):
+        if not (is_open or (is_inside and (elaborates or not names_something(masked(so_far))))):
             return
         is_prose = after.message and not re.match(_GUTTER, after.message.lstrip("> "))
         if after.rank > LineRank.CLOSING and is_prose and not _LABELLED.match(after.message):
             yield after.message
-            said, taken = f"{said} {after.message}", taken + 1
+            so_far, taken = f"{so_far} {after.message}", taken + 1
         elif not in_margin:
             return
-        if taken == _PIECES:
+        if taken == _MAX_DETAILS:
             return
 
 
 def _items(below: Sequence[OutputLine]) -> Iterator[str]:
-    """The list below a count of errors: a name, and its complaint indented under it."""
+    """Yield the items listed below a count of errors, each as a name and its message."""
     for name, complaint in pairwise(below):
         if name.text and not name.indent and complaint.indent:
             yield f"{name.message}: {re.sub(r', input_value=.*', ']', complaint.message)}"
@@ -111,7 +113,7 @@ def _caret_label(below: Sequence[OutputLine]) -> str:
 
 
 def _statement(lines: Sequence[OutputLine], at: int, below: Sequence[OutputLine]) -> str:
-    """The line of the user's own code that an error points to."""
+    """Return the line of the user's own code that an error points to."""
     above = [line.text for line in lines[max(at - 200, 0) : at]]
     if statement := _statement_above(above, is_exception=lines[at].rank == LineRank.EXCEPTION):
         return statement
@@ -133,7 +135,7 @@ def _statement_above(above: list[str], *, is_exception: bool) -> str:
             if not re.search(_LIBRARY, frame["file"]) and not re.match(_FRAME, code):
                 return re.sub(rf"^(?:{_GUTTER})", "", code).strip()
         elif distance < 3 and number > 1 and re.match(_CARET, text):
-            place = next((one for one in above[number - 2 :: -1][:2] if one), "")
+            place = next((earlier for earlier in above[number - 2 :: -1][:2] if earlier), "")
             if re.fullmatch(r"\S+:\d+(?::\d+:)?", place) and not re.search(_LIBRARY, place):
                 return re.sub(_GUTTER, "", above[number - 1], count=1).strip()
         elif is_exception and re.match(r"\S+:\d+: in \w", text) and not re.search(_LIBRARY, text):
@@ -146,13 +148,13 @@ def _statement_above(above: list[str], *, is_exception: bool) -> str:
 
 
 def _function(below: Sequence[OutputLine]) -> str:
-    """The innermost function of a stack trace that is not the runtime's."""
+    """Return the innermost function of a stack trace that is not part of the runtime."""
     calls = (re.match(_CALL, line.text) for line in below)
     return next((f"in {call['name']}" for call in calls if call), "")
 
 
 def _explanation(line: OutputLine, below: Sequence[OutputLine]) -> str:
-    """The first name in a sentence that is set apart below a quoted piece of a file."""
+    """Return the first quoted name in the sentence that follows a source excerpt."""
     has_quoted = False
     for before, after in pairwise(below):
         has_quoted = has_quoted or bool(re.match(_GUTTER, before.text))

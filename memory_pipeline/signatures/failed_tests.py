@@ -1,4 +1,4 @@
-"""Find the part of a test runner's output that belongs to each failed test."""
+"""Detection of the section of a test runner's output that belongs to each failed test."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 ASSERTION = r"(?i)assert|expect|\bgot\b|\bwant|should|^Failed:|mismatch"
 
 _SIGNS = "__ ", "---", "FAIL", "ERROR", "RUN", "●", "✖", "not ok", "1)", "panicked"
-"""An output without any of these has no heading, and is spared the pattern."""
+"""An output with none of these has no test heading, so the slower pattern is skipped."""
 _HEADING = (
     r"\s*(?:_{2,} (?:ERROR (?:at \w+ of |collecting \S+))?(?P<ruled>.*?) _{2,}$"
     r"|-{4} (?P<captured>\S+) std(?:out|err) -{4}$"
@@ -25,6 +25,8 @@ _END = r"={3,} .* ={3,}$|-{3,} Captured |failures:$|(?:\[\w+\] )?Results:|Tests?
 
 
 class FailedTest(NamedTuple):
+    """A failed test's name, and the range of output lines that belongs to it."""
+
     name: str
     start: int
     end: int
@@ -48,19 +50,19 @@ def failed_tests(lines: Sequence[str]) -> list[FailedTest]:
 
 
 def parse_summary_line(line: str) -> tuple[str, str] | None:
-    """The test and the message of a line that sums a failure up, often cut short."""
+    """Return the test name and the message in a pytest `FAILED` or `ERROR` summary line."""
     found = line.startswith(("FAILED ", "ERROR ")) and re.match(_RECAP, line)
     return (short_name(found["name"] or ""), found["message"] or "") if found else None
 
 
 def short_name(title: str) -> str:
-    """A test's own name, without its file, class or suite, which change when it moves."""
+    """Return a test's name without its file, class or suite, which change when it moves."""
     name = re.split(" [>›] ", title)[-1].strip(" :")
     return name if " " in name else re.sub(r"^[\w./$]*(?:::|[.#])(?=\w{4})|\(\)$", "", name)
 
 
 def _title(first: str, following: Sequence[str]) -> str:
-    """Some runners put each suite on a line of its own, and the test last, with a colon."""
+    """Return a test's title, also where a runner prints each enclosing suite on its own line."""
     for line in following:
         if not re.fullmatch(r" {6,}\w[^:]*:?|\w+#\w+.*:", line):
             break

@@ -1,4 +1,4 @@
-"""Recognise a failure: condense > clean > rank lines > find the root causes > mask > hash."""
+"""A failed command's output, with its root causes, its signature hash and its excerpt."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
@@ -21,19 +21,21 @@ from memory_pipeline.signatures.root_causes import root_causes
 from memory_pipeline.signatures.tool_rules import RULES, WRAPPERS, rules_for, tool_named
 
 VERSION = 3
-"""Raise this when a lesson may get other causes or another kind: each index then signs it again."""
+"""Increase this when a lesson's causes or kind may change. Each index then signs lessons again."""
 
 EXCERPT = 2000
-_SUMMARY, _SUMMARISED = 400, 4
-_EVIDENCE = (8000, 64_000)
+_MAX_SUMMARY, _SUMMARY_CAUSES = 400, 4
+_EVIDENCE_LIMITS = (8000, 64_000)
 _GAP = "..."
-_LONGEST_LINE = 500
+_MAX_EXCERPT_LINE = 500
 _SHOWN_CAUSES = 3
 
 Output = str | bytes | IO[bytes]
 
 
 class Signature(NamedTuple):
+    """A failure's identity: the hash of its exact causes, and the looser hash of their family."""
+
     signature: str
     family: str
     tool: str | None
@@ -42,19 +44,21 @@ class Signature(NamedTuple):
 
 
 class Failure:
-    """One output, read under one set of rules. `causes` is empty if there is nothing to sign."""
+    """A command's output, analysed under a set of rules. With no text, `causes` is empty."""
 
     def __init__(self, text: str, rules: Sequence[Rule] = RULES) -> None:
-        """`text` comes from `read_output`, or is the evidence of an earlier failure."""
+        """Analyse text that comes from `read_output`, or that is a stored failure's evidence."""
         self.text, self._rules = text, rules
         texts = plain_lines(text)
-        self._at_hand = rules_for("\n".join(["", *texts, ""]), rules)
-        self._lines = read_lines(texts, self._at_hand)
-        found = root_causes(self._lines, self._at_hand) if any(map(str.isalnum, text)) else []
-        self._places = [cause.line for cause in found]
+        self._tool_rules = rules_for("\n".join(["", *texts, ""]), rules)
+        self._lines = read_lines(texts, self._tool_rules)
+        found = root_causes(self._lines, self._tool_rules) if any(map(str.isalnum, text)) else []
+        self._cause_lines = [cause.line for cause in found]
         self.causes = tuple(
-            Cause(digest([one.key]), digest([one.family]), one.summary[:_SUMMARY], one.vague)
-            for one in found
+            Cause(
+                digest([root.key]), digest([root.family]), root.summary[:_MAX_SUMMARY], root.vague
+            )
+            for root in found
         )
 
     def signed(self, tool: str | None = None) -> Signature:
@@ -63,27 +67,29 @@ class Failure:
             family=digest(cause.family for cause in self.causes),
             tool=self.tool(tool),
             summary=summary_of(self.causes),
-            excerpt=excerpt(self._lines, self._places, EXCERPT),
+            excerpt=excerpt(self._lines, self._cause_lines, EXCERPT),
         )
 
-    def tool(self, given: str | None = None) -> str | None:
-        """The tool that was named, else the one whose marks the output has."""
-        if given and (named := tool_of(given, self._rules)):
+    def tool(self, name: str | None = None) -> str | None:
+        """Return the usual name of the named tool, or else the tool recognized in the output."""
+        if name and (named := tool_of(name, self._rules)):
             return named
-        return next((rule.tool for rule in self._at_hand if rule.marks), None)
+        return next((rule.tool for rule in self._tool_rules if rule.marks), None)
 
     def tool_behind(self, program: str) -> str | None:
-        """The tool that a program is or, for `make` and its like, the one in the output."""
+        """Return the tool that a program is or, for a wrapper such as `make`, the tool it ran."""
         named = tool_named(program, self._rules)
         is_known = any(rule.tool == named for rule in self._rules)
         return named if is_known and named not in WRAPPERS else self.tool() or named
 
     def evidence(self) -> str:
-        """Enough of the output to sign it again."""
+        """Return a bounded part of the output that yields the same causes when signed again."""
         keys = {cause.key for cause in self.causes}
-        for limit in _EVIDENCE:
+        for limit in _EVIDENCE_LIMITS:
             part = (
-                self.text if len(self.text) <= limit else excerpt(self._lines, self._places, limit)
+                self.text
+                if len(self.text) <= limit
+                else excerpt(self._lines, self._cause_lines, limit)
             )
             if (
                 part is self.text
@@ -93,31 +99,32 @@ class Failure:
         return part
 
     def shows_an_error(self) -> bool:
-        """Whether a line is plainly an error, and names something."""
-        causes = zip(self.causes, self._places, strict=True)
+        """Return whether some root cause is a definite error with a specific message."""
+        causes = zip(self.causes, self._cause_lines, strict=True)
         return any(
             not cause.vague and self._lines[at].rank >= LineRank.ERROR for cause, at in causes
         )
 
     def is_alarming(self) -> bool:
-        """Whether the output shows a failure, for when the exit status cannot be trusted."""
+        """Return whether the output suggests a failure, for when the exit status is unreliable."""
         return any(line.rank >= LineRank.COMPLAINT or reports_failure(line) for line in self._lines)
 
 
 def read_output(output: Output) -> str:
-    """Output of any size and encoding as bounded text, without colour or secrets."""
+    """Return output of any size and encoding as bounded text, without colour or secrets."""
     if not isinstance(output, str | bytes) and not hasattr(output, "read"):
         raise InputError(f"A command's output is text or bytes, not {type(output).__name__}.")
     with masking(known_secrets()):
         return clean_output(condense(output))
 
 
-def tool_of(given: str, rules: Sequence[Rule] = RULES) -> str | None:
-    """The usual name of a tool, also from a command: `python3 -m pytest` is `pytest`."""
-    if not isinstance(given, str):
-        raise InputError(f"A tool's name is a string, not {type(given).__name__}.")
+def tool_of(command: str, rules: Sequence[Rule] = RULES) -> str | None:
+    """Return the usual name of the tool in a command: `python3 -m pytest` gives `pytest`."""
+    if not isinstance(command, str):
+        raise InputError(f"A tool's name is a string, not {type(command).__name__}.")
     programs = (
-        without_launcher(simple.words) for simple in parse_command_line(clean_output(given[:1000]))
+        without_launcher(simple.words)
+        for simple in parse_command_line(clean_output(command[:1000]))
     )
     return next((tool_named(words[0], rules)[:60] for words in programs if words), None) or None
 
@@ -127,9 +134,9 @@ def signature_of(causes: Iterable[Cause]) -> str:
 
 
 def summary_of(causes: Sequence[Cause]) -> str:
-    """One line, shared between the first few causes."""
-    shown = [cause.summary for cause in causes[:_SUMMARISED]]
-    while sum(map(len, shown)) > _SUMMARY and len(shown) > 1:
+    """Return a one-line summary of the first few causes."""
+    shown = [cause.summary for cause in causes[:_SUMMARY_CAUSES]]
+    while sum(map(len, shown)) > _MAX_SUMMARY and len(shown) > 1:
         longest = shown.index(max(shown, key=len))
         shown[longest] = f"{shown[longest][:-13]}..."
     more = len(causes) - len(shown)
@@ -137,6 +144,7 @@ def summary_of(causes: Sequence[Cause]) -> str:
 
 
 def digest(parts: Iterable[str]) -> str:
+    """Return a 16-digit hash of a set of strings, which ignores their order and duplicates."""
     return sha256("\n".join(sorted(set(parts))).encode()).hexdigest()[:16]
 
 
@@ -147,13 +155,13 @@ def nothing_to_sign_error() -> InputError:
 
 
 def excerpt(lines: Sequence[OutputLine], causes: Sequence[int], limit: int) -> str:
-    """As many lines as fit the limit, the most telling first, in the order of the output."""
+    """Return the most informative lines that fit a length limit, in their original order."""
     chosen: dict[int, str] = {}
     room = limit
     for at in _by_interest(lines, causes):
         if at in chosen or not 0 <= at < len(lines) or not lines[at].text:
             continue
-        text = lines[at].text[: max(_LONGEST_LINE, limit // 4)]
+        text = lines[at].text[: max(_MAX_EXCERPT_LINE, limit // 4)]
         cost = len(text) + 1 + (0 if at - 1 in chosen or at + 1 in chosen else len(_GAP) + 1)
         if cost <= room:
             chosen[at], room = text, room - cost
@@ -170,11 +178,11 @@ def excerpt(lines: Sequence[OutputLine], causes: Sequence[int], limit: int) -> s
 
 
 def _by_interest(lines: Sequence[OutputLine], causes: Sequence[int]) -> Iterator[int]:
-    """A long log's last errors are the likeliest to have ended it."""
+    """Yield line numbers, most informative first. Later errors likelier ended the run."""
 
-    def latest(least: LineRank, most: LineRank = LineRank.EXCEPTION) -> list[int]:
+    def latest(lowest: LineRank, highest: LineRank = LineRank.EXCEPTION) -> list[int]:
         distinct = {
-            lines[at].message: at for at in range(len(lines)) if least <= lines[at].rank <= most
+            lines[at].message: at for at in range(len(lines)) if lowest <= lines[at].rank <= highest
         }
         return sorted(distinct.values(), reverse=True)
 
@@ -183,7 +191,7 @@ def _by_interest(lines: Sequence[OutputLine], causes: Sequence[int]) -> Iterator
     yield from shown
     yield from errors[:2]
     yield from (at + step for step in (1, -1, 2) for at in shown[:2])
-    # What comes just before the news of a failure may explain it without an alarming word.
+    # The lines just before "build failed" may explain it without any alarming word.
     yield from (at - step for step in range(3) for at in closings[:3])
     yield from latest(LineRank.WARNING, LineRank.COMPLAINT)[:3]
     yield from errors[:8]

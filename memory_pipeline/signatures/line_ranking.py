@@ -1,6 +1,7 @@
-"""Read one line of output: how sure a sign of a failure's cause is it, and what does it say?
+"""The ranking of each output line by how likely it is to state the cause of a failure.
 
-The patterns here describe habits that many tools share. What only one tool does is in `tools`.
+The patterns here cover conventions that many tools share. Those of a single tool are in
+`tool_rules.py`.
 """
 
 import re
@@ -17,6 +18,8 @@ from memory_pipeline.system.text import word_set
 
 
 class LineRank(IntEnum):
+    """How likely a line is to state the cause of a failure, from least to most."""
+
     NOISE = 0
     """Blank, source code, a stack frame, a note, or good news."""
     CLOSING = 1
@@ -33,10 +36,12 @@ class LineRank(IntEnum):
 
 
 class OutputLine(NamedTuple):
+    """One line of output, with its rank and its message."""
+
     text: str
     rank: LineRank
     message: str = ""
-    """The text after its program, place and level."""
+    """The text after the program's name, the location and the level."""
     margin: str = ""
     """A level that a tool repeats down the lines of one message, such as `npm error`."""
     located: bool = False
@@ -46,7 +51,7 @@ class OutputLine(NamedTuple):
         return len(self.text) - len(self.text.lstrip())
 
 
-_PLACE = re.compile(
+_LOCATION = re.compile(
     r"""(?x)
     (?: (?:[\w/]+:(?://)?)? (?=[^\s:'"(]*?[./\\])
         [^\s:'"(]* [A-Za-z] (?:[^\WA-Za-z]|\+)*+                            # A file,
@@ -93,7 +98,7 @@ _ANNOUNCES = r"""(?x)
   | thread\ .*\ panicked\ at | Caused\ by: | .*\blevel\W{1,3}(?:error|fatal)\b
   | (?:\S+\ ){0,3} \S*\b(?:ERROR|FATAL|[Ff]atal|Error)[:\]]\s                # After an odd head
     """
-_PLACE_AT_END = r" (?:at|in) \S+ (?:on )?line \d+[.,]?(?: |$)"
+_LOCATION_AT_END = r" (?:at|in) \S+ (?:on )?line \d+[.,]?(?: |$)"
 _NOISE = re.compile(
     r"""(?x)
     \s+ (?: at\  | from\ \S+:\d | \d+:\ +(?:0x|\w+::|<) | \.\.\.\ \d+\ more | File\ " )  # Frames
@@ -156,7 +161,7 @@ _HARMLESS = (
     r"|(?:\.\.\.|[:-]) (?:ok|passed|yes|done|skipped|ignored)$"
     r"|\b(?:level|severity)\W{1,3}(?:info|debug|trace|warn)"
 )
-# Progress is told by what is being done, or by a measurement.
+# A progress line starts with an -ing verb, or has a duration or a size.
 _PROGRESS = (
     r"(?:\S+: )?(?!missing|nothing|something|string|warning)[a-z]{2,}ing |.*\d ?(?:m?s|[kmg]i?b)\b"
 )
@@ -168,9 +173,9 @@ _VERDICT = (
 
 
 def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[OutputLine]:
-    """Rank each line by the habits of all tools, and then by the rules of those at hand."""
+    """Rank each line by the general patterns, and then by the rules of the recognized tools."""
     lines = [read_line(text) for text in texts]
-    for at, rank in _ranks_by_neighbours(texts):
+    for at, rank in _ranks_from_context(texts):
         if lines[at].rank < LineRank.ERROR and (lines[at].rank, rank) != (
             LineRank.CLOSING,
             LineRank.EXCEPTION,
@@ -186,8 +191,8 @@ def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[OutputLine]:
     return lines
 
 
-def _ranks_by_neighbours(texts: Sequence[str]) -> Iterator[tuple[int, LineRank]]:
-    """What a caret or a Python frame points at is code, and what ends a traceback is raised."""
+def _ranks_from_context(texts: Sequence[str]) -> Iterator[tuple[int, LineRank]]:
+    """Yield the ranks that nearby lines decide: quoted code, and a traceback's exception."""
     in_traceback = False
     for at, (text, after) in enumerate(pairwise(texts)):
         if is_caret(after):
@@ -207,12 +212,12 @@ def read_line(text: str) -> OutputLine:
 
 
 def _split(text: str) -> tuple[str, str, str, bool]:
-    """The message, and what came before it: a level, a margin, and whether there was a place."""
+    """Split a line into its message, its log level, its margin, and whether it had a location."""
     start, level, margin, located = 0, "", "", False
     for _ in range(8):
         at = start
-        for _ in range(3):  # Programs are passed over only on the way to a place or a level.
-            place, found = _PLACE.match(text, at), _level(text, at, located)
+        for _ in range(3):  # Skip program names only to reach a location or a level.
+            place, found = _LOCATION.match(text, at), _level(text, at, located)
             if place or found or not (program := _PROGRAM.match(text, at)):
                 break
             at = program.end()
@@ -236,7 +241,7 @@ def _split(text: str) -> tuple[str, str, str, bool]:
 
 
 def _level(text: str, at: int, located: bool) -> re.Match[str] | None:
-    """A level, unless it is only the first word of a sentence."""
+    """Match a log level such as `error:`, unless the word merely starts a sentence."""
     found = _LEVEL.match(text, at)
     if found and found["end"] == "" and not located:
         word = found["error"] or found["other"]
@@ -266,7 +271,7 @@ def _rank(text: str, message: str, level: str, located: bool) -> LineRank:
     if is_bland(message) and lowered != message.upper():
         return LineRank.CLOSING
     rank = LineRank.COMPLAINT if of_the_system else _rank_by_words(lowered)
-    if " line " in message and re.search(_PLACE_AT_END, message):
+    if " line " in message and re.search(_LOCATION_AT_END, message):
         return LineRank.ERROR if rank > LineRank.PLAIN else LineRank.WARNING
     if rank < LineRank.COMPLAINT and text[0] not in " \t" and _is_progress(lowered):
         return LineRank.NOISE
@@ -285,7 +290,7 @@ def _is_progress(lowered: str) -> bool:
 
 
 def _is_closing(lowered: str) -> bool:
-    """A closing phrase does not count where it only follows a complaint or a whole sentence."""
+    """Return whether a message only announces failure, with no specific complaint before that."""
     closing = _CLOSING.search(lowered)
     before = lowered[: closing.start()] if closing else ""
     complaints = set(re.findall(r"[\w']+", before)) & _COMPLAINTS - {"fail", "failed", "failure"}
@@ -304,7 +309,7 @@ def is_caret(text: str) -> bool:
 
 
 def exception_message(line: OutputLine) -> str:
-    """An exception's class and text, without the words, or the other exceptions, before it."""
+    """Return an exception's class and text, without any prefix or wrapping exceptions."""
     if "Exception: " in line.message or "Error: " in line.message:
         inner = re.match(
             r"[^'\"`]*: ((?:\w+\.)*\w+(?:Error|Exception): .*|(?:\w+\.)+Exception: .*)",
@@ -317,10 +322,10 @@ def exception_message(line: OutputLine) -> str:
 
 
 def names_its_program(message: str) -> bool:
-    """As in `cp: cannot stat`."""
+    """Return whether a message starts with a program's name, as `cp: cannot stat` does."""
     return bool(re.match(r"[a-z]\S*: ", message))
 
 
 def reports_failure(line: OutputLine) -> bool:
-    """Whether a line that names no cause still says that the run failed."""
+    """Return whether a line says that the run failed, even if it names no cause."""
     return bool(re.search(_VERDICT, line.text))

@@ -1,4 +1,4 @@
-"""What is volatile in a message, and what decides its fix."""
+"""Masking of the parts of an error message that vary between runs, such as paths, times and ids."""
 
 import re
 from collections.abc import Sequence
@@ -7,78 +7,12 @@ from typing import NamedTuple
 from memory_pipeline.signatures.tool_rules import RulePattern
 from memory_pipeline.system.text import word_set
 
-_URL = r"""\b(?!file:)[a-z][a-z+]{1,9}://(?:[^\s/@]*@)?([^\s/'"`)]*)([^\s?#'"`)]*)[^\s'"`)]*"""
-_PATH = r"""(?x)
-    (?P<before> \b(?:[Ii]n|from|at|on|of|by|under|parsing|decode|processing|compiling|executing)
-        (?:\ (?:the\ )?(?:file|directory|folder))? :?\ + )?
-    (?<![\w.@/\\~+-]) (?P<quote>['"`‘]?) (?:file://)?
-    (?P<path> (?:[A-Z]:(?=[\\/]))?
-        (?: [\w.@~+-]*+ (?:[/\\]++[\w.@~+%-]++)++ [/\\]?
-          | [\w+-]++(?:\.[\w-]+)*\.[A-Za-z]\w{0,9}\b ) )
-    (?P<line> ['"`’]? (?::\d+|\ \d+:\d+|\(\d+[,:)]|:\[\d+,|,?\ (?:on\ |at\ )?line\ \d+)
-        [\d:,.\])-]* )?
-"""
-_ABOUT_A_FILE = (
-    r"no such|not? (?:be )?found|exist|denied|(?:a|empty) directory|missing|no rule|enoent|eacces"
-    r"|\b404\b|(?:not|n't|unable to|failed to|error) "
-    r"(?:find|open|stat|read|load|locat|resolv|creat|access|writ|remov)"
-)
-_FILE_ENDINGS = word_set(
-    """awk c cc cfg cjs cmake conf cpp crt cs css csv cxx dart db diff ex exs f f90 go gradle gz h
-    hpp hs html ini jar java js json jsx key kt l less lock log lua md mjs mk ninja o patch pem php
-    pl proto py rb rs scala scss sh sql sqlite swift tar tcl tf tgz toml ts tsx txt vue war whl xml
-    y yaml yml zip"""
-)
-_IMPORTED_ENDINGS = "h", "hh", "hpp", "pm", "proto"
-_SYSTEM_ROOTS = word_set("bin dev etc lib lib64 proc run sbin sys usr")
-_WORK_ROOTS = word_set(
-    """__w app build builds code data github home mnt opt private project repo root src srv tmp
-    Users var work workspace workspaces"""
-)
-
-
-def mask_paths(message: str) -> str:
-    if not re.search(r"[/\\]|\w\.\w", message):
-        return message
-    about_a_file = bool(re.search(_ABOUT_A_FILE, message.lower()))
-    if "://" in message:
-        # What was not found is told by a URL's path. Any other fault is its host's.
-        message = re.sub(
-            _URL, lambda url: url[1] + url[2].replace("/", " ") * about_a_file, message
-        )
-    return re.sub(_PATH, lambda path: _mask_path(path, about_a_file), message)
-
-
-def _mask_path(found: re.Match[str], about_a_file: bool) -> str:
-    path = found["path"].replace("\\", "/").rstrip("./")
-    root, *rest = path.split("/")
-    name = rest[-1] if rest else root
-    ending = name.rpartition(".")[2] if "." in name else ""
-    is_absolute = bool(rest) and (root in ("", "~") or root.endswith(":"))
-    is_on_disk = is_absolute and (root or ending or len(rest) > 3 or rest[0] in _WORK_ROOTS)
-    is_label = found.string.startswith(": ", found.end()) and not about_a_file
-    if not (
-        is_on_disk
-        or (is_label and rest and ending)
-        or ending in _FILE_ENDINGS
-        or "line" in (found["line"] or "")
-    ):
-        # A dotted name, a host, a route, or what was imported.
-        return found[0].replace(found["path"], name) if rest and ending else found[0]
-    is_folder = not (ending or about_a_file or (is_absolute and rest[0] in _SYSTEM_ROOTS))
-    # The same complaint about another file has the same fix, unless the file is what is lacking.
-    is_any_file = ending in _FILE_ENDINGS and not about_a_file and (rest or not found["quote"])
-    if found["line"] or found["before"] or is_label or is_folder or is_any_file:
-        return ""
-    if not is_absolute and re.search(r"(?i)module|import|require|resolve", found.string):
-        return found["quote"] + path.lstrip("./")  # A module is named by its whole path.
-    name = re.sub(r"[-_]\d{6,}(?=\.[a-z])", "", name)  # A build's number, or a date.
-    return found["quote"] + (path if ending in _IMPORTED_ENDINGS and not is_absolute else name)
-
 
 class Mask(NamedTuple):
+    """A regex substitution that removes one kind of volatile text."""
+
     keywords: tuple[str, ...]
-    """The pattern is compiled and run only if the message has one of these, in any case."""
+    """The pattern runs only if the message contains one of these, ignoring case."""
     pattern: str
     replacement: str = ""
 
@@ -87,7 +21,7 @@ _DIGITS = tuple("0123456789")
 _EPHEMERAL_PORT = r"(?!33060|5005[01]|5432\d|61616)(?:3[2-9]|[45]\d|6[0-5])\d{3}\b"
 _PRIVATE_NETWORK = r"(?:10\.\d+|172\.(?:1[6-9]|2\d|3[01])|192\.168)"
 _UNIT = "(?:[nuµm]?s|secs?|seconds?|milliseconds?|mins?|minutes?|[kKMGT]i?B|bytes)"
-_PLACE = "(?:lines?|col(?:umn)?|pos(?:ition)?|offset|char(?:acter)?|byte|row)"
+_POSITION = "(?:lines?|col(?:umn)?|pos(?:ition)?|offset|char(?:acter)?|byte|row)"
 _COUNTED = (
     "pid",
     "process",
@@ -127,7 +61,7 @@ _BEFORE_PATHS = (
 _AFTER_PATHS = (
     Mask(
         ("line", "col", "pos", "offset", "char", "byte", "row"),
-        rf"(?i)(?:\b(?:at|on|near|in) )?\b{_PLACE}[:=]? ?\d+(?:[-:.]\d+)*",
+        rf"(?i)(?:\b(?:at|on|near|in) )?\b{_POSITION}[:=]? ?\d+(?:[-:.]\d+)*",
     ),
     Mask(("out of range", "out of bounds", "out-of-bounds"), r"(?<![\w$])-?\d+\b"),
     Mask(("too long", "too large", "too many", "too big"), r"\(\d+ ?[>/] ?(\d+)", r"(\1"),
@@ -198,16 +132,45 @@ _BLAND = word_set(
     went were what with wrong zero"""
 )
 
+_URL = r"""\b(?!file:)[a-z][a-z+]{1,9}://(?:[^\s/@]*@)?([^\s/'"`)]*)([^\s?#'"`)]*)[^\s'"`)]*"""
+_PATH = r"""(?x)
+    (?P<before> \b(?:[Ii]n|from|at|on|of|by|under|parsing|decode|processing|compiling|executing)
+        (?:\ (?:the\ )?(?:file|directory|folder))? :?\ + )?
+    (?<![\w.@/\\~+-]) (?P<quote>['"`‘]?) (?:file://)?
+    (?P<path> (?:[A-Z]:(?=[\\/]))?
+        (?: [\w.@~+-]*+ (?:[/\\]++[\w.@~+%-]++)++ [/\\]?
+          | [\w+-]++(?:\.[\w-]+)*\.[A-Za-z]\w{0,9}\b ) )
+    (?P<line> ['"`’]? (?::\d+|\ \d+:\d+|\(\d+[,:)]|:\[\d+,|,?\ (?:on\ |at\ )?line\ \d+)
+        [\d:,.\])-]* )?
+"""
+_ABOUT_A_FILE = (
+    r"no such|not? (?:be )?found|exist|denied|(?:a|empty) directory|missing|no rule|enoent|eacces"
+    r"|\b404\b|(?:not|n't|unable to|failed to|error) "
+    r"(?:find|open|stat|read|load|locat|resolv|creat|access|writ|remov)"
+)
+_FILE_ENDINGS = word_set(
+    """awk c cc cfg cjs cmake conf cpp crt cs css csv cxx dart db diff ex exs f f90 go gradle gz h
+    hpp hs html ini jar java js json jsx key kt l less lock log lua md mjs mk ninja o patch pem php
+    pl proto py rb rs scala scss sh sql sqlite swift tar tcl tf tgz toml ts tsx txt vue war whl xml
+    y yaml yml zip"""
+)
+_IMPORTED_ENDINGS = "h", "hh", "hpp", "pm", "proto"
+_SYSTEM_ROOTS = word_set("bin dev etc lib lib64 proc run sbin sys usr")
+_WORK_ROOTS = word_set(
+    """__w app build builds code data github home mnt opt private project repo root src srv tmp
+    Users var work workspace workspaces"""
+)
+
 
 def masked(message: str, volatile: Sequence[RulePattern] = ()) -> str:
-    """A message without what changes from run to run. `volatile` has a tool's own patterns."""
+    """Remove what changes between runs from a message. `volatile` adds a tool's own patterns."""
     for pattern in volatile:
         message = pattern.sub(_without_first_group, message)
-    return _apply(_AFTER_PATHS, mask_paths(_apply(_BEFORE_PATHS, message)))
+    return _apply(_AFTER_PATHS, _mask_paths(_apply(_BEFORE_PATHS, message)))
 
 
 def without_data(message: str) -> str:
-    """A masked message without its large numbers, but for statuses, ports, codes and versions."""
+    """Remove large numbers from a message, except statuses, ports, codes and versions."""
     return (
         re.sub(_NUMBER, lambda found: found["kept"] or "", message)
         if re.search(r"\d{3}", message)
@@ -216,32 +179,75 @@ def without_data(message: str) -> str:
 
 
 def key(message: str) -> str:
-    """A masked message without its quoting, punctuation and spacing, which tools vary."""
+    """Remove the quotes, punctuation and spaces from a masked message, since tools vary them."""
     return "".join(_TOKEN.findall(message))
 
 
 def family(message: str) -> str:
-    """A masked message without its names and values either."""
+    """Reduce a masked message to its kind of error, by also removing names and values."""
     return key(_SPECIFIC.sub(lambda found: found["kind"] or "", _SUBJECT.sub("", message)))
 
 
 def names_something(message: str) -> bool:
-    """Whether a masked message has a name or a value in it, apart from the kind of its error."""
+    """Return whether a masked message contains a name or a value besides its error type."""
     return bool(_SUBJECT.search(message)) or any(
         not found["kind"] and not is_bland(found[0]) for found in _SPECIFIC.finditer(message)
     )
 
 
 def is_bland(message: str) -> bool:
-    """Whether a message could be said of any failure. Numbers below 256 may be exit statuses."""
+    """Return whether a message is generic enough to describe any failure.
+
+    Numbers below 256 count as generic, since they may be exit statuses.
+    """
     words = re.findall(r"[^\W_]+", message.lower())
     return not re.search(r"""['"`]\w""", message.replace("‘", "'")) and all(
         word in _BLAND or (len(word) < 4 and word.isdecimal() and int(word) < 256) for word in words
     )
 
 
+def _mask_paths(message: str) -> str:
+    """Remove the paths that only locate an error, and shorten those that the error is about."""
+    if not re.search(r"[/\\]|\w\.\w", message):
+        return message
+    about_a_file = bool(re.search(_ABOUT_A_FILE, message.lower()))
+    if "://" in message:
+        # A URL's path matters only if something was not found. Otherwise the host is enough.
+        message = re.sub(
+            _URL, lambda url: url[1] + url[2].replace("/", " ") * about_a_file, message
+        )
+    return re.sub(_PATH, lambda path: _mask_path(path, about_a_file), message)
+
+
+def _mask_path(found: re.Match[str], about_a_file: bool) -> str:
+    path = found["path"].replace("\\", "/").rstrip("./")
+    root, *rest = path.split("/")
+    name = rest[-1] if rest else root
+    ending = name.rpartition(".")[2] if "." in name else ""
+    is_absolute = bool(rest) and (root in ("", "~") or root.endswith(":"))
+    is_on_disk = is_absolute and (root or ending or len(rest) > 3 or rest[0] in _WORK_ROOTS)
+    is_label = found.string.startswith(": ", found.end()) and not about_a_file
+    if not (
+        is_on_disk
+        or (is_label and rest and ending)
+        or ending in _FILE_ENDINGS
+        or "line" in (found["line"] or "")
+    ):
+        # A dotted name, a host, a route, or what was imported.
+        return found[0].replace(found["path"], name) if rest and ending else found[0]
+    is_folder = not (ending or about_a_file or (is_absolute and rest[0] in _SYSTEM_ROOTS))
+    # The same complaint about another file has the same fix, unless the file is what is lacking.
+    is_any_file = ending in _FILE_ENDINGS and not about_a_file and (rest or not found["quote"])
+    if found["line"] or found["before"] or is_label or is_folder or is_any_file:
+        return ""
+    if not is_absolute and re.search(r"(?i)module|import|require|resolve", found.string):
+        return found["quote"] + path.lstrip("./")  # A module is named by its whole path.
+    name = re.sub(r"[-_]\d{6,}(?=\.[a-z])", "", name)  # A build's number, or a date.
+    return found["quote"] + (path if ending in _IMPORTED_ENDINGS and not is_absolute else name)
+
+
 def _without_first_group(found: re.Match[str]) -> str:
-    """Of a pattern with no group, the whole match goes."""
+    """Return a match's text without its first group, or "" if it has no group."""
     start, end = found.span(1) if found.lastindex and found[1] is not None else found.span()
     return found.string[found.start() : start] + found.string[end : found.end()]
 

@@ -1,4 +1,4 @@
-"""Reduce each error to what decides its fix."""
+"""Extraction of an output's root causes: its errors, each reduced to what determines the fix."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,9 +24,9 @@ from memory_pipeline.signatures.line_ranking import (
 from memory_pipeline.signatures.tool_rules import RulePattern, rule_pattern
 from memory_pipeline.system.text import word_set
 
-_MOST = 400
+_MAX_ERRORS = 400
 _WRAPPERS_KEPT = 3
-_LINKS = "The above exception was the direct cause", "During handling of the above exception"
+_CHAIN_LINKS = "The above exception was the direct cause", "During handling of the above exception"
 _POINTED = r"""^\S(?:.*[^\w=:])?['"`‘]\S|^['"`‘]|^[A-Z].*[a-z][.:!]$"""
 """A line that quotes something, or is a whole sentence."""
 _INNER = "Caused by", "[cause]", "├─▶", "╰─▶"
@@ -35,9 +35,27 @@ _UTILITIES = word_set(
     "cat chmod chown cp du find grep kill ln ls mkdir mv pkill rm rmdir stty tput"
 )
 
+_MIN_QUOTED_LENGTH = 25
+_BARE_ASSERTION = r"[\w.]*Assertion(?:Failed)?Error:?|assert (?:False|0)"
+# With no code to go by, these could have come from any line of any program.
+_GENERIC_ERROR = (
+    r"(?:^[\w.$]*(?:Error|Exception):?|'NoneType' object is not \w+"
+    r"|on a `None` value|nil pointer dereference)\s*$"
+)
+
+
+class RootCause(NamedTuple):
+    """One root cause, before its keys are hashed."""
+
+    key: str
+    family: str
+    summary: str
+    line: int
+    vague: bool
+
 
 class Finding(NamedTuple):
-    """One error, in the words of the output."""
+    """One error, as worded in the output."""
 
     line: int
     message: str
@@ -46,22 +64,69 @@ class Finding(NamedTuple):
     is_certain: bool = True
 
 
+def root_causes(lines: Sequence[OutputLine], rules: Sequence[Rule]) -> list[RootCause]:
+    """Return each distinct cause in output order. A vague cause is kept only if it is alone."""
+    volatile = [rule_pattern(pattern) for rule in rules for pattern in rule.volatile]
+    causes: dict[str, RootCause] = {}
+    for finding in find_errors(lines):
+        cause = _cause(finding, volatile)
+        causes.setdefault(cause.key, cause)
+    telling = [cause for cause in causes.values() if not cause.vague]
+    # A wrapper, or a tool's verbose mode, repeats an error inside a longer message.
+    quoted = [cause.key for cause in telling if len(cause.key) >= _MIN_QUOTED_LENGTH]
+    original = [cause for cause in telling if not any(key in cause.key[1:] for key in quoted)]
+    return original or list(causes.values())[-1:]
+
+
+def _cause(finding: Finding, volatile: Sequence[RulePattern]) -> RootCause:
+    parts = [masks.masked(part, volatile) for part in (finding.message, *finding.details)]
+    message = " ".join(parts).removeprefix("AssertionError: ")
+    is_assertion = re.search(ASSERTION, " ".join(parts))
+    is_bare = bool(re.search(_GENERIC_ERROR, message)) or masks.is_bland(message)
+    # Two tests may fail one comparison for different reasons. Other errors speak for themselves.
+    needs_test = finding.test and (is_bare or is_assertion or not masks.names_something(message))
+    is_vague = is_bare and not needs_test
+    if re.fullmatch(_BARE_ASSERTION, parts[0]):
+        # A test's name is not enough, and nor is a line of code; the two together are.
+        is_vague = not finding.test or masks.is_bland(" ".join(parts[1:]).replace("raise", ""))
+    is_about_values = needs_test or "assert" in parts[0].lower()
+    message = message if is_about_values else masks.without_data(message)
+    kind = next((part for part in parts if part and not part.endswith(":")), parts[0])
+    return RootCause(
+        key=masks.key(f"{masks.masked(finding.test)} {message}" if needs_test else message),
+        family=masks.family(kind),
+        summary=_summary(finding),
+        line=finding.line,
+        vague=not finding.is_certain or is_vague,
+    )
+
+
+def _summary(finding: Finding) -> str:
+    summary = f"{finding.test}: {finding.message}" if finding.test else finding.message
+    for detail in finding.details:
+        summary += f" {detail}" if summary.endswith((":", " ")) else f" | {detail}"
+    return " ".join(summary.split())
+
+
 def find_errors(lines: Sequence[OutputLine]) -> list[Finding]:
+    """Return the errors of failed tests, or else other definite errors, or else a guess."""
     return _in_tests(lines) or _outside_tests(lines) or _best_guess(lines)
 
 
 def _outside_tests(lines: Sequence[OutputLine]) -> list[Finding]:
     # A line that ends in a colon and was not continued is the heading of other errors.
     errors = [
-        one for one in _errors(lines, 0, len(lines)) if one.details or one.message[-1:] != ":"
+        error
+        for error in _errors(lines, 0, len(lines))
+        if error.details or error.message[-1:] != ":"
     ]
-    errors = _unsurvived(errors)
+    errors = _without_survived_errors(errors)
     is_raised = any(lines[error.line].rank == LineRank.EXCEPTION for error in errors)
     if not errors or is_raised or any(map(_names_something, errors)):
         return errors
     if all(masks.is_bland(masks.masked(error.message)) for error in errors):
         complaints = (at for at, line in enumerate(lines) if line.rank == LineRank.COMPLAINT)
-        return [*(_finding(lines, at) for at in islice(complaints, _MOST)), *errors]
+        return [*(_finding(lines, at) for at in islice(complaints, _MAX_ERRORS)), *errors]
     # Errors that name nothing may only be the verdict on a complaint just above them.
     above = errors[0].line - 1
     is_complaint = (
@@ -76,40 +141,44 @@ def _names_something(error: Finding) -> bool:
 
 
 def _in_tests(lines: Sequence[OutputLine]) -> list[Finding]:
-    """The first error of each failed test. What else a test run prints is beside the point."""
+    """Return the main error of each failed test, and ignore the rest of the test run's output."""
     findings: list[Finding] = []
-    for test in failed_tests([line.text for line in lines])[:_MOST]:
+    for test in failed_tests([line.text for line in lines])[:_MAX_ERRORS]:
         # A runner may name a test again in its summary, above lines that are not about it.
         is_again = any(found.test == test.name for found in findings)
         found = _in_test(lines, test)
         if found and (not is_again or lines[found.line].rank >= LineRank.ERROR):
             findings.append(found)
-    return findings or _by_recaps(lines)
+    return findings or _in_summary_lines(lines)
 
 
-def _by_recaps(lines: Sequence[OutputLine]) -> list[Finding]:
-    """A terse run has no headings, and names its failed tests only in a summary."""
+def _in_summary_lines(lines: Sequence[OutputLine]) -> list[Finding]:
+    """Return the errors of a terse test run, which names its failed tests only in a summary."""
     recaps = [
         (at, found) for at, line in enumerate(lines) if (found := parse_summary_line(line.text))
-    ][:_MOST]
+    ][:_MAX_ERRORS]
     raised = (
-        [one for one in _errors(lines, 0, len(lines)) if lines[one.line].rank == LineRank.EXCEPTION]
+        [
+            error
+            for error in _errors(lines, 0, len(lines))
+            if lines[error.line].rank == LineRank.EXCEPTION
+        ]
         if recaps
         else []
     )
     if not raised:
         return [
-            Finding(at, _uncut(message), test=test)
+            Finding(at, _reliable_part(message), test=test)
             for at, (test, message) in recaps
             if test or message
         ]
     if len(raised) != len(recaps):
         return []
-    return [one._replace(test=test) for one, (_, (test, _)) in zip(raised, recaps, strict=True)]
+    return [error._replace(test=test) for error, (_, (test, _)) in zip(raised, recaps, strict=True)]
 
 
-def _uncut(message: str) -> str:
-    """A summary cuts its message to the screen, so only the first word is sure to be there."""
+def _reliable_part(message: str) -> str:
+    """Keep only the first word of a summary message that was truncated to the screen's width."""
     return message.partition(" ")[0] if message.endswith("...") else message
 
 
@@ -129,7 +198,7 @@ def _in_test(lines: Sequence[OutputLine], test: FailedTest) -> Finding | None:
 
 
 def _errors(lines: Sequence[OutputLine], start: int, end: int) -> list[Finding]:
-    """The errors in a range of lines. A chain of exceptions is one, named for its root."""
+    """Return the errors in a range of lines. A chain of exceptions counts once, as its root."""
     chains: list[list[Finding]] = []
     handled: set[int] = set()
     link = ""
@@ -140,22 +209,22 @@ def _errors(lines: Sequence[OutputLine], start: int, end: int) -> list[Finding]:
         found = _finding(lines, at)
         if chains and link:
             chains[-1].append(found)
-            handled |= {at} if _LINKS[1] in link else set()
+            handled |= {at} if _CHAIN_LINKS[1] in link else set()
         elif chains and _is_inner(lines[at]):
             chains[-1][:0] = [found] if found.message else []
-        elif len(chains) < _MOST:
+        elif len(chains) < _MAX_ERRORS:
             chains.append([found])
         link = ""
     return [_root(chain, handled) for chain in chains]
 
 
 def _error_lines(lines: Sequence[OutputLine], start: int, end: int) -> Iterator[int]:
-    """The first line of each error, and the lines that link exceptions."""
+    """Yield the index of each error's first line, and of each line that chains exceptions."""
     margin = ""
     for at in range(start, min(end, len(lines))):
         line = lines[at]
         margin = margin if line.margin == margin else ""
-        if line.text.lstrip("E ").startswith(_LINKS):
+        if line.text.lstrip("E ").startswith(_CHAIN_LINKS):
             yield at
         elif line.rank >= LineRank.ERROR and (line.message or not line.margin):
             if not margin or _is_inner(line):
@@ -182,22 +251,25 @@ def _finding(lines: Sequence[OutputLine], at: int) -> Finding:
 
 
 def _root(chain: Sequence[Finding], handled: set[int]) -> Finding:
-    """The root of a chain, with the wrappers that say what it does not.
+    """Return the root of an exception chain, with the outer messages that add information.
 
-    An exception that was raised while another was handled may be a fault of its own, so it counts.
+    An exception raised while another was being handled may be a separate fault, so its message is
+    kept.
     """
     root, *outers = chain
     kept: list[str] = []
     for outer in outers:
-        said = masks.masked(" ".join([root.message, *kept]))
-        if not masks.names_something(re.sub(r"\S+\.(?:toml|json|xml)\b", "", said)):
+        masked_text = masks.masked(" ".join([root.message, *kept]))
+        if not masks.names_something(re.sub(r"\S+\.(?:toml|json|xml)\b", "", masked_text)):
             kept = [*kept, outer.message][-_WRAPPERS_KEPT:]
     if outers and outers[-1].line in handled:
         kept.append(outers[-1].message)
     return root._replace(details=tuple(dict.fromkeys([*root.details, *kept])))
 
 
-def _unsurvived(errors: list[Finding]) -> list[Finding]:
+def _without_survived_errors(errors: list[Finding]) -> list[Finding]:
+    """Drop the errors of utilities such as `rm` if the script went on to fail elsewhere."""
+
     def program(error: Finding) -> str:
         return error.message.partition(": ")[0]
 
@@ -210,85 +282,30 @@ def _unsurvived(errors: list[Finding]) -> list[Finding]:
 
 
 def _best_guess(lines: Sequence[OutputLine]) -> list[Finding]:
-    """Without a plain error: the most alarming lines, or else all that the output says."""
+    """Return the most alarming lines of an output with no definite error, or else all its text."""
     rank = max(line.rank for line in lines)
-    best = [at for at, line in enumerate(lines) if line.rank == rank and line.message][-_MOST:]
+    best = [at for at, line in enumerate(lines) if line.rank == rank and line.message][
+        -_MAX_ERRORS:
+    ]
     if rank > LineRank.DOUBT:
         return [_finding(lines, at) for at in best]
-    said = [at for at, line in enumerate(lines) if line.rank >= LineRank.PLAIN and line.message]
-    # Faint signs prove little one by one, so all that sounds like a message makes one cause.
+    worded = [at for at, line in enumerate(lines) if line.rank >= LineRank.PLAIN and line.message]
+    # Weak signs prove little singly, so all the message-like lines together form one cause.
     authored = [
-        at for at in said if lines[at].rank == LineRank.DOUBT and names_its_program(lines[at].text)
+        at
+        for at in worded
+        if lines[at].rank == LineRank.DOUBT and names_its_program(lines[at].text)
     ]
     pointed = [
-        at for at in said if lines[at].rank == LineRank.DOUBT or re.search(_POINTED, lines[at].text)
+        at
+        for at in worded
+        if lines[at].rank == LineRank.DOUBT or re.search(_POINTED, lines[at].text)
     ]
-    if chosen := (authored or pointed or said)[-_MOST:]:
+    if chosen := (authored or pointed or worded)[-_MAX_ERRORS:]:
         found = [_finding(lines, at) for at in sorted(chosen, key=lambda at: -lines[at].rank)]
-        first, *rest = dict.fromkeys(part for one in found for part in (one.message, *one.details))
+        first, *rest = dict.fromkeys(
+            part for finding in found for part in (finding.message, *finding.details)
+        )
         return [Finding(found[0].line, first, tuple(rest))]
     best = best or [at for at, line in enumerate(lines) if line.text][::-1] or [0]
     return [Finding(best[0], lines[best[0]].message, is_certain=False)]
-
-
-_TELLING_LENGTH = 25
-_BARE_ASSERTION = r"[\w.]*Assertion(?:Failed)?Error:?|assert (?:False|0)"
-# With no code to go by, these could have come from any line of any program.
-_ANYWHERE = (
-    r"(?:^[\w.$]*(?:Error|Exception):?|'NoneType' object is not \w+"
-    r"|on a `None` value|nil pointer dereference)\s*$"
-)
-
-
-class RootCause(NamedTuple):
-    """One root cause, before its keys are hashed."""
-
-    key: str
-    family: str
-    summary: str
-    line: int
-    vague: bool
-
-
-def root_causes(lines: Sequence[OutputLine], rules: Sequence[Rule]) -> list[RootCause]:
-    """Each distinct cause once, in the order of the output. A vague one only if it is alone."""
-    volatile = [rule_pattern(pattern) for rule in rules for pattern in rule.volatile]
-    causes: dict[str, RootCause] = {}
-    for finding in find_errors(lines):
-        cause = _cause(finding, volatile)
-        causes.setdefault(cause.key, cause)
-    telling = [cause for cause in causes.values() if not cause.vague]
-    # What wraps a tool, or its verbose mode, quotes an error inside a longer one.
-    quoted = [cause.key for cause in telling if len(cause.key) >= _TELLING_LENGTH]
-    original = [one for one in telling if not any(key in one.key[1:] for key in quoted)]
-    return original or list(causes.values())[-1:]
-
-
-def _cause(finding: Finding, volatile: Sequence[RulePattern]) -> RootCause:
-    parts = [masks.masked(part, volatile) for part in (finding.message, *finding.details)]
-    said = " ".join(parts).removeprefix("AssertionError: ")
-    is_assertion = re.search(ASSERTION, " ".join(parts))
-    is_bare = bool(re.search(_ANYWHERE, said)) or masks.is_bland(said)
-    # Two tests may fail one comparison for different reasons. Other errors speak for themselves.
-    needs_test = finding.test and (is_bare or is_assertion or not masks.names_something(said))
-    is_vague = is_bare and not needs_test
-    if re.fullmatch(_BARE_ASSERTION, parts[0]):
-        # A test's name is not enough, and nor is a line of code; the two together are.
-        is_vague = not finding.test or masks.is_bland(" ".join(parts[1:]).replace("raise", ""))
-    is_about_values = needs_test or "assert" in parts[0].lower()
-    said = said if is_about_values else masks.without_data(said)
-    kind = next((part for part in parts if part and not part.endswith(":")), parts[0])
-    return RootCause(
-        key=masks.key(f"{masks.masked(finding.test)} {said}" if needs_test else said),
-        family=masks.family(kind),
-        summary=_summary(finding),
-        line=finding.line,
-        vague=not finding.is_certain or is_vague,
-    )
-
-
-def _summary(finding: Finding) -> str:
-    summary = f"{finding.test}: {finding.message}" if finding.test else finding.message
-    for detail in finding.details:
-        summary += f" {detail}" if summary.endswith((":", " ")) else f" | {detail}"
-    return " ".join(summary.split())

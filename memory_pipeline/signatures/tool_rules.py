@@ -1,11 +1,16 @@
-"""One entry a tool. Where an output has the marks of several, the earlier entry names it."""
+"""The built-in signature rules, one for each tool, and the matching of their patterns.
 
+If an output has the marks of several tools, the earliest rule names it.
+"""
+
+import logging
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.signature_rules import Rule
+from memory_pipeline.system.bounded_regex import BoundedPattern
 
 RULES = (
     # Test runners and package managers come before the languages whose errors they pass on.
@@ -173,14 +178,20 @@ RULES = (
 )
 WRAPPERS = ("bash", "docker", "make", "npm", "pnpm", "poetry", "uv", "yarn")
 
+_PATTERN_SECONDS = 0.5
+_BUILT_IN = {pattern for rule in RULES for pattern in (*rule.noise, *rule.cause, *rule.volatile)}
+
 
 def rules_for(text: str, rules: Sequence[Rule]) -> list[Rule]:
-    """The rules whose marks an output has. The caller's word for the tool plays no part in this."""
+    """Return the rules whose marks appear in an output, and those that have no marks.
+
+    The tool that the caller named plays no part, so it cannot change the signature.
+    """
     return [rule for rule in rules if not rule.marks or any(mark in text for mark in rule.marks)]
 
 
 def tool_named(name: str, rules: Sequence[Rule]) -> str:
-    """The usual name of a program: `python3.12` is `python`."""
+    """Return the usual name of a program: `python3.12` gives `python`."""
     name = name.rpartition("/")[2].lower().removesuffix(".exe")
     for candidate in (name, name.rstrip("0123456789.-")):
         for rule in rules:
@@ -189,20 +200,15 @@ def tool_named(name: str, rules: Sequence[Rule]) -> str:
     return name
 
 
-_SECONDS = 0.5
-_BUILT_IN = {pattern for rule in RULES for pattern in (*rule.noise, *rule.cause, *rule.volatile)}
-
-
 class ProjectPattern:
-    """A project's own pattern. Once it has used up its time, it matches nothing more.
+    """A project's own regex, which stops matching once it exceeds its time limit.
 
-    To fail would lock the project's lessons, since even a change of rules first signs them.
+    Raising an error instead would lock the project's lessons, since even a change of rules first
+    signs them.
     """
 
     def __init__(self, pattern: str) -> None:
-        from memory_pipeline.system.bounded_regex import BoundedPattern
-
-        self._pattern: BoundedPattern | None = BoundedPattern(pattern, _SECONDS)
+        self._pattern: BoundedPattern | None = BoundedPattern(pattern, _PATTERN_SECONDS)
 
     def search(self, text: str) -> Any:
         return self._attempt(lambda pattern: pattern.search(text), None)
@@ -214,8 +220,6 @@ class ProjectPattern:
         try:
             return apply(self._pattern) if self._pattern else unmatched
         except InputError as error:
-            import logging
-
             self._pattern = None
             warning = "A signature rule is passed over for this output. %s See `mem rules`."
             logging.getLogger(__name__).warning(warning, error)
@@ -226,4 +230,5 @@ RulePattern = re.Pattern[str] | ProjectPattern
 
 
 def rule_pattern(pattern: str) -> RulePattern:
+    """Compile a rule's pattern, with a time limit unless the pattern is built in."""
     return re.compile(pattern) if pattern in _BUILT_IN else ProjectPattern(pattern)

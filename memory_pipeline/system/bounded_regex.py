@@ -1,7 +1,7 @@
-"""Patterns that users write, with a limit on the time that they can take.
+"""Users' regular expressions and globs, matched under a CPU time limit.
 
-A search by `re` cannot be ended, and stops every other thread meanwhile. One by `regex` can, and
-does not.
+A search by `re` cannot be interrupted and blocks every other thread, so the `regex` package runs
+these.
 """
 
 from __future__ import annotations
@@ -19,17 +19,17 @@ from memory_pipeline.domain.errors import InputError
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_SECONDS_A_CHARACTER = 1e-6
+_SECONDS_PER_CHARACTER = 1e-6
 _EXCLUSIVE_SECONDS = 0.005
 _MAX_UNROLLED = 100_000
 _GLOB_SECONDS = 2.0
 _MAX_HARMLESS_STARS = 2
-# An escape, a set, or a brace that is no count.
+# An escape, a character set, or a brace that does not start a repeat count.
 _TOKEN = r"\\N\{[^}]*\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{(?!\d*+,?\d*+\})"
 
 
 class SlowPatternError(InputError):
-    """A pattern has used up its time."""
+    """A pattern has exceeded its time limit."""
 
     def __init__(self, written: str) -> None:
         super().__init__(
@@ -39,13 +39,13 @@ class SlowPatternError(InputError):
 
 
 class BoundedPattern:
-    """A Python regular expression that has so many seconds of the processor.
+    """A Python regular expression with a budget of CPU seconds for all its searches.
 
-    It earns time back by the text that it reads, so only a slow pattern runs out.
+    The budget is refilled in proportion to the text searched, so only a slow pattern exhausts it.
     """
 
     def __init__(self, pattern: str, seconds: float, flags: int = 0, written: str = "") -> None:
-        """`written` is what the user wrote, if the pattern was made from that."""
+        """`written` is the user's own spelling for error messages, such as the original glob."""
         self.pattern, self._flags, self._written = pattern, flags, written or pattern
         self._seconds = self._left = seconds
 
@@ -58,11 +58,11 @@ class BoundedPattern:
     def _call(self, method: str, text: str, *before: object) -> Any:
         if not (compiled := _compiled(self.pattern, self._flags)):
             raise SlowPatternError(self._written)
-        self._left = min(self._left + len(text) * _SECONDS_A_CHARACTER, self._seconds)
+        self._left = min(self._left + len(text) * _SECONDS_PER_CHARACTER, self._seconds)
         start = time.thread_time()
         call, left = partial(getattr(compiled, method), *before, text), max(self._left, 0)
         try:
-            # To give up the interpreter's lock for every short line would slow a busy server.
+            # Releasing the GIL for every short line would slow a busy server.
             with suppress(TimeoutError):
                 return call(timeout=min(left, _EXCLUSIVE_SECONDS), concurrent=False)
             return call(timeout=left, concurrent=True)
@@ -73,8 +73,8 @@ class BoundedPattern:
 
 
 def ignore_spec(lines: Iterable[str]) -> GitIgnoreSpec:
-    """Return the matcher of patterns as in `.gitignore`. It may raise `SlowPatternError`."""
-    from pathspec import GitIgnoreSpec
+    """Compile `.gitignore` patterns. Matching with the result may raise `SlowPatternError`."""
+    from pathspec import GitIgnoreSpec  # Slow to import, and most commands match no glob.
 
     spec = GitIgnoreSpec.from_lines(lines, backend="simple")
     for glob in spec.patterns:
@@ -87,26 +87,26 @@ def ignore_spec(lines: Iterable[str]) -> GitIgnoreSpec:
 
 @lru_cache(maxsize=512)
 def _compiled(pattern: str, flags: int) -> Any:
-    """Return `None` for a pattern that would take too long even to compile."""
-    import regex
+    """Compile a pattern with `regex`, or return `None` if even that would take too long."""
+    import regex  # Slow to import, and most projects have no patterns of their own.
 
     if _unrolled_size(_parser.parse(pattern, flags)) > _MAX_UNROLLED:
         return None
-    return regex.compile(re.sub(_TOKEN, _as_re_reads_it, pattern, flags=re.S), int(flags))
+    return regex.compile(re.sub(_TOKEN, _escape_for_regex, pattern, flags=re.S), int(flags))
 
 
-def _as_re_reads_it(token: re.Match[str]) -> str:
-    """`regex` would take `{e}` for fuzzy matching, and `[:alpha:]` within a set for a class."""
+def _escape_for_regex(token: re.Match[str]) -> str:
+    """Escape what `regex` reads differently from `re`: `{e}`, and `[:alpha:]` within a set."""
     if token[0].startswith("["):
         return "[" + re.sub(r"(\\.)|\[", lambda part: part[1] or r"\[", token[0][1:], flags=re.S)
     return r"\{" if token[0] == "{" else token[0]
 
 
 def _unrolled_size(node: Any) -> int:
-    """Return the size of a parsed pattern in `regex`, which writes out each least count."""
+    """Return a parsed pattern's size once `regex` has unrolled each minimum repeat count."""
     if not isinstance(node, _parser.SubPattern | list | tuple):
         return 0
     if isinstance(node, tuple) and len(node) == 2 and "REPEAT" in getattr(node[0], "name", ""):
-        least, _, repeated = node[1]
-        return int(max(least, 1) * _unrolled_size(repeated))
+        minimum, _, repeated = node[1]
+        return int(max(minimum, 1) * _unrolled_size(repeated))
     return sum(map(_unrolled_size, node)) or 1

@@ -1,4 +1,4 @@
-"""Private folders, durable writes and locks: what Poimen needs from the file system."""
+"""File system primitives: private folders, fsync, atomic writes and file locks."""
 
 import fcntl
 import os
@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 
 def make_private_folder(folder: Path) -> Path:
-    """Create a folder and its missing parents, durably and for their owner alone."""
+    """Durably create a folder and its missing parents, with access for the owner only."""
     if not folder.is_dir():
         make_private_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -19,12 +19,12 @@ def make_private_folder(folder: Path) -> Path:
 
 
 def private_opener(path: str, flags: int) -> int:
-    """An `opener` for `open` that creates files for their owner alone."""
+    """Open a file, creating it with mode 0600. Pass this to `open` as its `opener`."""
     return os.open(path, flags, 0o600)
 
 
 def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
+    """Fsync a file or a folder by its path."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         flush(descriptor)
@@ -33,7 +33,7 @@ def sync(path: Path) -> None:
 
 
 def flush(descriptor: int) -> None:
-    """Wait until an open file is on the disk. On macOS, `fsync` leaves it in the drive's cache."""
+    """Fsync an open file. On macOS, use `F_FULLFSYNC` to flush the drive's cache too."""
     if hasattr(fcntl, "F_FULLFSYNC"):
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     else:
@@ -41,9 +41,9 @@ def flush(descriptor: int) -> None:
 
 
 def sync_name(path: Path) -> None:
-    """Wait until a file can be found after a power cut: its name, and those of the folders above.
+    """Fsync a file's folder and its private parents, so that the path survives a power cut.
 
-    A folder that exists may not be on the disk yet, if whoever made it died before syncing it.
+    An existing folder may not be durable yet, if the process that made it died before syncing it.
     """
     sync(folder := path.parent)
     for parent in folder.parents:
@@ -53,7 +53,7 @@ def sync_name(path: Path) -> None:
 
 
 def sync_folders(top: Path) -> None:
-    """Wait until no file that was deleted or replaced in a tree can come back after a power cut."""
+    """Fsync every folder in a tree, so that no deleted file reappears after a power cut."""
     for folder, _, _ in os.walk(top):
         with suppress(FileNotFoundError):
             sync(Path(folder))
@@ -66,7 +66,7 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
 
 @contextmanager
 def atomic_writer(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """Replace a file, so that readers see the old content or the new and never a part."""
+    """Yield a temporary file that atomically replaces `path` when the block succeeds."""
     draft = make_private_folder(path.parent) / f".{os.urandom(6).hex()}.tmp"
     try:
         with open(draft, "wb", opener=private_opener) as file:
@@ -82,9 +82,9 @@ def atomic_writer(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 
 @contextmanager
 def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
-    """Hold a lock that the kernel releases if its holder dies.
+    """Hold a file lock, which the kernel releases if its holder dies.
 
-    Without `wait`, raises `BlockingIOError` when someone else has it.
+    Without `wait`, raise `BlockingIOError` if the lock is already held.
     """
     make_private_folder(path.parent)
     mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
@@ -94,7 +94,7 @@ def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[N
 
 
 class ReentrantLock:
-    """`locked`, for a lock that the thread which holds it may take again."""
+    """A file lock that the thread which holds it may acquire again."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

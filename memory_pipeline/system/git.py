@@ -1,19 +1,20 @@
-"""Which repository a folder belongs to.
+"""Discovery of the git repository that contains a folder, and of its name and remotes.
 
-Every command asks, so the answer is read from git's own files and starts no process.
+Every command needs these, so they are read from git's own files, without starting a process.
 """
 
 from __future__ import annotations
 
 import os
 import re
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 _REMOTE_URL = r'(?mi)^\s*\[remote\s+"([^"]*)"\][^\[]*?^\s*url\s*=\s*"?([^"\r\n]+)'
 _NETWORK_URL = r"(?!file://)(?:[\w+]+://(?:[^/]*@)?([^/:]*)[^/]*/|(?:[^/:]*@)?([^/:]+):)(.+)"
 _SUBMODULE_PATH = r'(?mi)^\s*path\s*=\s*"?([^"\r\n]+)'
-_CLONES_OF_CLONES = 8
+_MAX_CLONE_DEPTH = 8
 
 
 class Repository(NamedTuple):
@@ -23,7 +24,7 @@ class Repository(NamedTuple):
     git_dir: Path
 
     def main_folder(self) -> Path:
-        """Return the checkout that the worktrees come from, and that outlasts them."""
+        """Return the main checkout, which outlasts the linked worktrees."""
         return self.git_dir.parent if self.git_dir.name == ".git" else self.top
 
     def addresses(self) -> list[str]:
@@ -33,7 +34,7 @@ class Repository(NamedTuple):
     def source(self) -> Repository:
         """Return the local repository that this one was cloned from, or else itself."""
         repository = self
-        for _ in range(_CLONES_OF_CLONES):
+        for _ in range(_MAX_CLONE_DEPTH):
             url = repository._remote_urls().get("origin")
             if not url or _address(url):
                 break
@@ -69,15 +70,13 @@ class Repository(NamedTuple):
         return outer.outermost() if outer else self
 
     def first_commit(self) -> str:
-        """Return the first digits of the commit that its history starts with, if it has any."""
+        """Return the abbreviated hash of the root commit, or "" if there are no commits."""
         commits = (self.query("rev-list", "--max-parents=0", "HEAD", "--") or "").split()
         return commits[-1][:12] if commits else ""
 
     def query(self, *arguments: str, stdin: str = "") -> str | None:
         """Run a git command that only reads. Return its output, or `None` if it fails."""
-        import subprocess
-
-        # A hook of git's own may have started us, with variables that name another repository.
+        # A git hook may have started us, with variables that name another repository.
         env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
         env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_LITERAL_PATHSPECS": "1"}
         has_worktree = os.path.exists(self.top / ".git")

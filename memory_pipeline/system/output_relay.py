@@ -1,4 +1,4 @@
-"""Run a command as if we were not there, while listening to what it prints."""
+"""Transparent running of a command for `mem run`, with a copy of its output sent to a listener."""
 
 import os
 import select
@@ -13,15 +13,15 @@ from contextlib import contextmanager, suppress
 
 from memory_pipeline.system import supervisor
 
-_KEYS: set[int] = {signal.SIGINT, signal.SIGQUIT}
+_KEYBOARD_SIGNALS: set[int] = {signal.SIGINT, signal.SIGQUIT}
 _SI_KERNEL = 0x80
 _CHUNK = 1 << 16
 _DRAIN_CHUNKS = 32
-"""More than a pipe holds. What comes later is from a process that the command left behind."""
+"""More than a pipe can hold. Any later output comes from the command's background jobs."""
 
 
 class _Channel:
-    """Carries one of the command's streams to ours. A terminal stays a terminal."""
+    """A pipe that forwards one of the command's streams, or a pty if the target is a terminal."""
 
     def __init__(self, target: int, listen: Callable[[bytes], None]) -> None:
         self._target, self._listen, self._partial = target, listen, b""
@@ -38,15 +38,15 @@ class _Channel:
         return self.ours
 
     def pump(self) -> bool:
-        """Pass one chunk on. False once either end has closed."""
+        """Forward one chunk. Return `False` once either end has closed."""
         try:
             chunk = os.read(self.ours, _CHUNK)
             # Whole lines only, so that two streams do not meet in the middle of one.
-            heard = self._partial + chunk
-            end = heard.rfind(b"\n") + 1 if len(heard) < 2 * _CHUNK else len(heard)
-            self._partial = heard[end:]
+            pending = self._partial + chunk
+            end = pending.rfind(b"\n") + 1 if len(pending) < 2 * _CHUNK else len(pending)
+            self._partial = pending[end:]
             if end:
-                self._listen(heard[:end])
+                self._listen(pending[:end])
             rest = memoryview(chunk)
             while rest:
                 select.select([], [self._target], [])
@@ -56,7 +56,7 @@ class _Channel:
         return bool(chunk)
 
     def hand_off(self) -> None:
-        """A process that the command left behind would die of writing to a pipe with no reader."""
+        """Leave `cat` draining the pipe, so that the command's background jobs get no SIGPIPE."""
         quiet = subprocess.DEVNULL
         with suppress(OSError):
             subprocess.Popen(
@@ -72,63 +72,69 @@ class _Channel:
 def relay(
     command: Sequence[str], listen: Callable[[bytes], None], *, env: Mapping[str, str], stdout: int
 ) -> int:
-    """The command's exit status, as a shell gives it. Raises `OSError` if it cannot start."""
-    is_one = os.path.sameopenfile(stdout, 2)
-    channels = [_Channel(target, listen) for target in ([2] if is_one else [stdout, 2])]
-    line, far_end = socket.socketpair()
+    """Run a command, forwarding its output and our signals, and return its shell-style status.
+
+    Raise `OSError` if the command cannot start.
+    """
+    is_same_file = os.path.sameopenfile(stdout, 2)
+    channels = [_Channel(target, listen) for target in ([2] if is_same_file else [stdout, 2])]
+    control, far_end = socket.socketpair()
     try:
-        with _forwarding_signals(line):
+        with _forwarding_signals(control):
             try:
-                process = _supervised(
+                process = _start_supervisor(
                     command, env, far_end, channels[0].theirs, channels[-1].theirs
                 )
             finally:
                 far_end.close()
                 for channel in channels:
                     os.close(channel.theirs)
-            _carry(channels, line)
-            fault = _report(line)
+            _forward_output(channels, control)
+            fault = _wait_for_exit(control)
         with suppress(OSError):
-            line.send(supervisor.RELEASE)
-        _carry(channels, line)  # Until the supervisor is gone: descendants may have last words.
+            control.send(supervisor.RELEASE)
+        _forward_output(channels, control)  # Descendants may print until the supervisor exits.
         status = process.wait()
         if fault:
             raise OSError(fault, os.strerror(fault))
         for channel in channels:
             channel.hand_off()
     finally:
-        line.close()
+        control.close()
         for channel in channels:
             channel.close()
     return 128 - status if status < 0 else status
 
 
-def _supervised(
-    command: Sequence[str], env: Mapping[str, str], line: socket.socket, stdout: int, stderr: int
+def _start_supervisor(
+    command: Sequence[str], env: Mapping[str, str], control: socket.socket, stdout: int, stderr: int
 ) -> subprocess.Popen[bytes]:
-    """The supervisor inherits a mask, so that no signal ends it before it ends the command."""
-    line.set_inheritable(True)
-    argv = [sys.executable, "-I", supervisor.__file__, str(line.fileno()), *command]
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, supervisor.ENDINGS)
+    """Start the command under the supervisor script.
+
+    The supervisor inherits blocked signals, so that none kills it before it has ended the command.
+    """
+    control.set_inheritable(True)
+    argv = [sys.executable, "-I", supervisor.__file__, str(control.fileno()), *command]
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, supervisor.EXIT_SIGNALS)
     try:
         return subprocess.Popen(argv, stdout=stdout, stderr=stderr, env=env, close_fds=False)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _report(line: socket.socket) -> int:
+def _wait_for_exit(control: socket.socket) -> int:
     """Wait until the command has exited, and return the errno if it never started."""
     with suppress(ConnectionResetError):
-        return int.from_bytes(line.recv(1))
+        return int.from_bytes(control.recv(1))
     return 0
 
 
-def _carry(channels: list[_Channel], line: socket.socket) -> None:
-    """Pass output on until the line speaks or closes. Open channels stay in the list."""
+def _forward_output(channels: list[_Channel], control: socket.socket) -> None:
+    """Forward output until the control socket is readable. Closed channels leave the list."""
     last_chunks = _DRAIN_CHUNKS
     while channels and last_chunks:
-        sources: list[_Channel | socket.socket] = [*channels, line]
-        has_ended = line in select.select(sources, [], [])[0]
+        sources: list[_Channel | socket.socket] = [*channels, control]
+        has_ended = control in select.select(sources, [], [])[0]
         ready = select.select(channels, [], [], 0)[0]
         for channel in (channel for channel in ready if not channel.pump()):
             channels.remove(channel)
@@ -138,20 +144,20 @@ def _carry(channels: list[_Channel], line: socket.socket) -> None:
 
 
 @contextmanager
-def _forwarding_signals(line: socket.socket) -> Iterator[None]:
-    """Pass each signal that would end us to the supervisor, unless it is a key that was pressed."""
+def _forwarding_signals(control: socket.socket) -> Iterator[None]:
+    """Forward terminating signals to the supervisor, except those from the keyboard."""
 
     def forward(number: int) -> None:
         with suppress(OSError):
-            line.send(bytes([number]))
+            control.send(bytes([number]))
 
     def handle(number: int, frame: object) -> None:
-        if number not in _KEYS or not _is_in_foreground():
+        if number not in _KEYBOARD_SIGNALS or not _is_in_foreground():
             forward(number)
 
-    earlier = {number: signal.signal(number, handle) for number in supervisor.heeded_endings()}
+    earlier = {number: signal.signal(number, handle) for number in supervisor.active_exit_signals()}
     try:
-        with _telling_keys_apart(_KEYS & earlier.keys(), forward):
+        with _forwarding_sent_signals(_KEYBOARD_SIGNALS & earlier.keys(), forward):
             yield
     finally:
         for number, handler in earlier.items():
@@ -159,8 +165,8 @@ def _forwarding_signals(line: socket.socket) -> Iterator[None]:
 
 
 @contextmanager
-def _telling_keys_apart(numbers: set[int], forward: Callable[[int], None]) -> Iterator[None]:
-    """Linux says who sent a signal, so that `kill -INT` is not taken for Ctrl-C."""
+def _forwarding_sent_signals(numbers: set[int], forward: Callable[[int], None]) -> Iterator[None]:
+    """On Linux, forward signals sent by a process, so that `kill -INT` differs from Ctrl-C."""
     if sys.platform != "linux" or not numbers:
         yield
         return
@@ -181,7 +187,7 @@ def _telling_keys_apart(numbers: set[int], forward: Callable[[int], None]) -> It
 
 
 def _is_in_foreground() -> bool:
-    """There, the terminal sends Ctrl-C to the command itself."""
+    """Return whether we are the terminal's foreground job, whose command gets Ctrl-C directly."""
     with suppress(OSError), open("/dev/tty", "rb") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False

@@ -1,7 +1,6 @@
-"""Run a long-lived program that cannot outlive us, even if we are killed.
+"""Subprocesses that end at a deadline, and that die with this process even if it is killed.
 
-The program runs under this file, as a script in a process group of its own. The script waits on a
-pipe from us; when that closes, for whatever reason, it ends the whole group.
+This file also runs as a script: the watchdog of `run_with_watchdog`.
 """
 
 import os
@@ -17,63 +16,24 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
-import psutil
-
-_GRACE_SECONDS = 15
-
-
-@contextmanager
-def run_with_watchdog(
-    command: Sequence[str], *, env: Mapping[str, str], cwd: Path, output: BinaryIO
-) -> Iterator[subprocess.Popen[bytes]]:
-    """Run a command for the length of the block. The process ends when the command does."""
-    with subprocess.Popen(
-        [sys.executable, "-I", __file__, *command],
-        env=env,
-        cwd=cwd,
-        stdin=subprocess.PIPE,
-        stdout=output,
-        stderr=output,
-        start_new_session=True,
-    ) as process:
-        yield process
-
-
-def _watch(command: Sequence[str]) -> None:
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-
-    def end_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        child.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(_GRACE_SECONDS)
-        child.kill()
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    child.wait()
-    os.killpg(0, signal.SIGKILL)
-
-
-if __name__ == "__main__":
-    _watch(sys.argv[1:])
-
-
 Sink = Callable[[bytes], object]
 
 WORKTREE_VARIABLE = "POIMEN_WORKTREE"
-"""The variable by which a process that was started for a worktree can be found again."""
+"""The environment variable that marks a process as started for a worktree."""
 
-_GLANCE, _GRACE, _LAST_WORDS = 0.05, 2.0, 0.5
-# Its input closes when we die, however we die.
-_TETHER = 'read group && { read never; kill -s KILL -- "-$group"; }'
+_POLL_SECONDS, _GRACE_SECONDS, _DRAIN_SECONDS = 0.05, 2.0, 0.5
+# This shell script's stdin closes when we die, even by SIGKILL.
+_GROUP_KILLER = 'read group && { read never; kill -s KILL -- "-$group"; }'
+
+_WATCHDOG_GRACE_SECONDS = 15
 
 
 class Stopped(BaseException):
-    """The work was stopped from outside. Like Ctrl-C, this is not a fault to be handled."""
+    """The work was stopped from outside. Like `KeyboardInterrupt`, it is not an `Exception`."""
 
 
 class Deadline:
-    """When work must end: after so many seconds, or as soon as `stop` is set."""
+    """A time limit for some work, which also expires as soon as the `stop` event is set."""
 
     def __init__(self, seconds: float, stop: threading.Event | None = None) -> None:
         self.seconds, self.stop = seconds, stop or threading.Event()
@@ -86,6 +46,7 @@ class Deadline:
         return max(self.seconds - self.elapsed(), 0)
 
     def within(self, seconds: float) -> "Deadline":
+        """Return a deadline that expires after some seconds, or with this one if that is sooner."""
         return Deadline(min(seconds, self.left()), self.stop)
 
     def has_passed(self) -> bool:
@@ -106,22 +67,22 @@ def run_until(
     stderr: Sink | None = None,
     stdin: bytes = b"",
 ) -> int | None:
-    """The exit status as a shell gives it, or `None` if the deadline came first.
+    """Run a command and return its shell-style exit status, or `None` on a timeout.
 
-    The command has no terminal, and its session ends with it. Without `stderr`, both streams
-    go to `stdout`.
+    The command has no terminal, and its whole session is killed when it ends. Without `stderr`,
+    both streams go to `stdout`.
     """
     with ExitStack() as stack:
-        given = stack.enter_context(tempfile.TemporaryFile(buffering=0)) if stdin else None
-        if given:
-            given.write(stdin)
-            given.seek(0)
-        with _tether() as hold:
+        input_file = stack.enter_context(tempfile.TemporaryFile(buffering=0)) if stdin else None
+        if input_file:
+            input_file.write(stdin)
+            input_file.seek(0)
+        with _group_killer() as watch_group:
             process = subprocess.Popen(
                 argv,
                 cwd=cwd,
                 env=env,
-                stdin=given or subprocess.DEVNULL,
+                stdin=input_file or subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE if stderr else subprocess.STDOUT,
                 start_new_session=True,
@@ -130,25 +91,48 @@ def run_until(
             pairs = ((process.stdout, stdout), (process.stderr, stderr))
             pipes = {pipe: sink for pipe, sink in pairs if pipe and sink}
             try:
-                hold(process.pid)
-                status = _follow(process, pipes, deadline)
+                watch_group(process.pid)
+                status = _wait(process, pipes, deadline)
                 if status is None:
                     _signal(process, signal.SIGTERM)
-                    _follow(process, pipes, Deadline(_GRACE))
+                    _wait(process, pipes, Deadline(_GRACE_SECONDS))
             finally:
                 _signal(process, signal.SIGKILL)
         # A process that has left the group may hold the pipes for ever.
-        last_words = Deadline(_LAST_WORDS)
-        while pipes and not last_words.has_passed():
+        drain = Deadline(_DRAIN_SECONDS)
+        while pipes and not drain.has_passed():
             _pump(pipes)
     if status is None:
         deadline.raise_if_stopped()
     return 128 - status if status and status < 0 else status
 
 
+@contextmanager
+def run_with_watchdog(
+    command: Sequence[str], *, env: Mapping[str, str], cwd: Path, output: BinaryIO
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run a long-lived command for the duration of the block, and yield its watchdog.
+
+    The watchdog leads a process group, and exits when the command does. It kills the group when its
+    pipe from this process closes, for whatever reason.
+    """
+    with subprocess.Popen(
+        [sys.executable, "-I", __file__, *command],
+        env=env,
+        cwd=cwd,
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    ) as process:
+        yield process
+
+
 def kill_orphans(folder: Path) -> None:
-    """End what was started for the worktrees in a folder, even if it has left its group."""
-    ours = {os.getpid(), *(one.pid for one in psutil.Process().parents())}
+    """Kill the processes started for a folder's worktrees, even outside their process group."""
+    import psutil  # The watchdog script runs isolated, and may be unable to import packages.
+
+    ours = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
     orphans = [
         process
         for process in psutil.process_iter(["environ"])
@@ -160,7 +144,7 @@ def kill_orphans(folder: Path) -> None:
             process.kill()
 
 
-def _follow(
+def _wait(
     process: subprocess.Popen[bytes], pipes: dict[IO[bytes], Sink], deadline: Deadline
 ) -> int | None:
     while process.poll() is None and not deadline.has_passed():
@@ -168,7 +152,7 @@ def _follow(
             _pump(pipes)
         else:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(_GLANCE)
+                process.wait(_POLL_SECONDS)
     return process.returncode
 
 
@@ -176,7 +160,7 @@ def _pump(pipes: dict[IO[bytes], Sink]) -> None:
     poller = select.poll()
     for pipe in pipes:
         poller.register(pipe, select.POLLIN)
-    ready = dict(poller.poll(_GLANCE * 1000))
+    ready = dict(poller.poll(_POLL_SECONDS * 1000))
     for pipe in [pipe for pipe in pipes if pipe.fileno() in ready]:
         if block := os.read(pipe.fileno(), 1 << 20):
             pipes[pipe](block)
@@ -185,7 +169,9 @@ def _pump(pipes: dict[IO[bytes], Sink]) -> None:
 
 
 def _signal(process: subprocess.Popen[bytes], number: int) -> None:
-    """To its whole session, since `timeout` and shells start process groups of their own."""
+    """Signal a process's whole session, since `timeout` and shells start their own groups."""
+    import psutil  # See `kill_orphans`.
+
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, number)
     for pid in psutil.pids():
@@ -195,10 +181,10 @@ def _signal(process: subprocess.Popen[bytes], number: int) -> None:
 
 
 @contextmanager
-def _tether() -> Iterator[Callable[[int], object]]:
-    """Gives a function that names a process group, to be ended if we are killed in the block."""
+def _group_killer() -> Iterator[Callable[[int], object]]:
+    """Yield a function that registers a process group, to be killed if we die in the block."""
     with subprocess.Popen(
-        ["/bin/sh", "-c", _TETHER],
+        ["/bin/sh", "-c", _GROUP_KILLER],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -211,3 +197,22 @@ def _tether() -> Iterator[Callable[[int], object]]:
             yield lambda group: os.write(pipe.fileno(), b"%d\n" % group)
         finally:
             watcher.kill()
+
+
+def _run_watchdog(command: Sequence[str]) -> None:
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+
+    def end_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_WATCHDOG_GRACE_SECONDS)
+        child.kill()
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    child.wait()
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _run_watchdog(sys.argv[1:])

@@ -1,5 +1,6 @@
-"""Long stages say how far they are; a terminal or a flow may listen."""
+"""Progress reports from long-running stages, to listeners such as a terminal or a flow."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +17,7 @@ _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=(
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """Send the progress reports made within the block to a listener."""
     token = _listeners.set((*_listeners.get(), listener))
     try:
         yield
@@ -29,33 +31,31 @@ def report(stage: str, done: int, total: int) -> None:
 
 
 def tracked(stage: str, items: Sequence[T]) -> Iterator[T]:
-    """The items, each reported once the caller has dealt with it."""
+    """Yield each item, and report progress once the caller has processed it."""
     for done, item in enumerate(items, 1):
         yield item
         report(stage, done, len(items))
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Work in steps of bounded size. (`itertools.batched` needs Python 3.12.)"""
+    """Yield lists of up to `size` items, as `itertools.batched` does from Python 3.12."""
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
 
 
 @contextmanager
-def repeating(look: Callable[[], object], seconds: float) -> Iterator[None]:
-    """Call a function now and then from another thread, while the block runs."""
-    import threading
-
+def repeating(callback: Callable[[], object], seconds: float) -> Iterator[None]:
+    """Call a function periodically in a background thread while the block runs."""
     finished = threading.Event()
 
     def watch() -> None:
         while not finished.wait(seconds):
-            look()
+            callback()
 
     (thread := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield
     finally:
         finished.set()
-        thread.join(5)  # One that is in native code when Python exits aborts the process.
+        thread.join(5)  # A thread still in native code at exit would abort the process.

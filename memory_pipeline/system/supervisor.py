@@ -1,11 +1,12 @@
-"""The parent of the command of `mem run`, which ends it and its descendants if `mem` is ended.
+"""The script between `mem run` and its command, which kills the command's tree if `mem` dies.
 
 The command stays in the process group of `mem`, so that the terminal treats it as it would without
-`mem`. No signal to a group can then end it alone, and nothing in `mem` runs after a KILL. So this
-file runs as a script between the two, and listens on a socket. A byte on it is a signal to pass
-on, and its closing means KILL. The script writes one byte: an errno if the command cannot start,
-or 0 when it has exited. It leaves the descendants alone only if it is answered with `RELEASE`,
-since what ended the command may have been sent to `mem` too.
+`mem`. No group signal can then reach it alone, and `mem` cannot clean up after a SIGKILL. So this
+script is the command's parent, and listens on a control socket.
+
+A byte received is a signal to forward, and a closed socket means SIGKILL. The script sends one
+byte: an errno if the command cannot start, or 0 when it has exited. It spares the descendants only
+if the reply is `RELEASE`, since the signal that ended the command may have been sent to `mem` too.
 """
 
 import errno
@@ -20,7 +21,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-ENDINGS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
+EXIT_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
 GRACE_SECONDS = 5
 RELEASE = b"\0"
 
@@ -28,77 +29,80 @@ _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-def heeded_endings() -> list[signal.Signals]:
-    """Return the signals that end us. One that is ignored, as under `nohup`, stays ignored."""
-    return [number for number in ENDINGS if signal.getsignal(number) != signal.SIG_IGN]
+def active_exit_signals() -> list[signal.Signals]:
+    """Return the terminating signals, except those that are ignored, as under `nohup`."""
+    return [number for number in EXIT_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
 
 
-def _supervise(line: int, command: Sequence[str]) -> int:
-    """Return the command's exit status, as a shell gives it."""
-    os.set_inheritable(line, False)
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # A descendant that loses its parent stays ours.
+def _supervise(control: int, command: Sequence[str]) -> int:
+    """Run a command under supervision, and return its shell-style exit status."""
+    os.set_inheritable(control, False)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # Orphaned descendants are reparented to us.
     try:
-        child = _started(command)
+        child = _start(command)
     except OSError as error:
-        os.write(line, bytes([error.errno or errno.ENOEXEC]))
+        os.write(control, bytes([error.errno or errno.ENOEXEC]))
         return 1
     os.setsid()  # Out of reach of a KILL to the group.
     has_exited = threading.Event()
 
-    def end_on_order() -> None:
-        if number := _next_order(line):
-            _end_descendants(number, line, has_exited)
+    def end_on_signal() -> None:
+        if number := _next_signal(control):
+            _end_descendants(number, control, has_exited)
 
-    for number in signal.sigpending() & {*ENDINGS}:  # It came before the command was there.
+    for number in signal.sigpending() & {*EXIT_SIGNALS}:  # It came before the command was there.
         os.kill(child.pid, number)
-    (ending := threading.Thread(target=end_on_order, daemon=True)).start()
+    (ending := threading.Thread(target=end_on_signal, daemon=True)).start()
     while (reaped := os.wait())[0] != child.pid:
         pass
     child.returncode = status = os.waitstatus_to_exitcode(reaped[1])
     has_exited.set()
     with suppress(OSError):
-        os.write(line, b"\0")
+        os.write(control, b"\0")
     ending.join()
     return 128 - status if status < 0 else status
 
 
-def _started(command: Sequence[str]) -> subprocess.Popen[bytes]:
-    """With our other descriptors, as a shell would start it."""
+def _start(command: Sequence[str]) -> subprocess.Popen[bytes]:
+    """Start a command as a shell would, with our other file descriptors inherited."""
 
     def prepare() -> None:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDINGS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, EXIT_SIGNALS)
 
     try:
         return subprocess.Popen(command, close_fds=False, preexec_fn=prepare)
     except OSError as error:
         if error.errno != errno.ENOEXEC:
             raise
-    return _started(["sh", "-c", '"$@"', "sh", *command])  # It has no `#!`.
+    return _start(["sh", "-c", '"$@"', "sh", *command])  # A script without a shebang.
 
 
-def _end_descendants(number: int, line: int, has_exited: threading.Event) -> None:
-    """Send each the signal, and kill those that are left when the grace is over."""
+def _end_descendants(number: int, control: int, has_exited: threading.Event) -> None:
+    """Signal every descendant, and kill those that outlive the grace period."""
     known: set[Any] = set()
     deadline, has_warned = time.monotonic() + GRACE_SECONDS, number == signal.SIGTERM
     _signal_all(known, number)
     while _signal_all(known, signal.SIGKILL if time.monotonic() > deadline else 0):
         if has_exited.is_set() and not has_warned:  # A shell's background jobs ignore INT.
             has_warned = _signal_all(known, signal.SIGTERM)
-        if select.select([line], [], [], _POLL_SECONDS)[0]:
-            _signal_all(known, _next_order(line))
+        if select.select([control], [], [], _POLL_SECONDS)[0]:
+            _signal_all(known, _next_signal(control))
 
 
-def _next_order(line: int) -> int:
+def _next_signal(control: int) -> int:
     with suppress(ConnectionResetError):
-        if order := os.read(line, 1):
+        if order := os.read(control, 1):
             return order[0]
     return signal.SIGKILL
 
 
 def _signal_all(known: set[Any], number: int) -> bool:
-    """Return whether any took it. `known` keeps those that are orphaned where we cannot adopt."""
-    import psutil
+    """Signal each live descendant, and return whether there was any.
+
+    `known` remembers earlier descendants, for platforms where orphans are not reparented to us.
+    """
+    import psutil  # Only needed after a signal, and this script starts for every command.
 
     known.update(psutil.Process().children(recursive=True))
     has_reached = False

@@ -2,13 +2,14 @@
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from benchmarks.parsers import FAMILIES
 from memory_pipeline.system.text import clean
 
-seeded = settings(
+_SETTINGS = settings(
     max_examples=int(os.environ.get("FUZZ_EXAMPLES", "60")),
     derandomize=True,
     database=None,
@@ -17,11 +18,16 @@ seeded = settings(
 )
 
 
-def soup(words, most=30):
+def seeded(test):
+    """Run a property test on the same examples each time, among the slow tests."""
+    return pytest.mark.slow(_SETTINGS(test))
+
+
+def soup(words, max_words=30):
     """A text of a parser's own words, with a few other characters among them."""
     word = st.sampled_from([*(word.replace("§", "1") for word in words), None])
-    pieces = word.flatmap(lambda one: st.text(max_size=3) if one is None else st.just(one))
-    return st.lists(pieces, min_size=1, max_size=most).map("".join).map(clean)
+    pieces = word.flatmap(lambda piece: st.text(max_size=3) if piece is None else st.just(piece))
+    return st.lists(pieces, min_size=1, max_size=max_words).map("".join).map(clean)
 
 
 def texts_for(parser):

@@ -64,7 +64,7 @@ TRANSCRIPT = [
 def test_quoted_words_come_back_as_they_were(first, second, operator, is_in_a_shell):
     line = f"{shlex.join(['make', *first])} {operator} {shlex.join(['go', *second])}"
     parsed = parse_command_line(shlex.join(["bash", "-c", line]) if is_in_a_shell else line)
-    assert [(one.after, one.words) for one in parsed] == [
+    assert [(simple.after, simple.words) for simple in parsed] == [
         ("", ("make", *first)),
         (operator, ("go", *second)),
     ]
@@ -78,7 +78,7 @@ def test_nothing_in_a_here_document_is_a_command(text):
 
 
 @seeded
-@given(st.sampled_from(PAYLOADS).flatmap(lambda one: mistyped(COMMON | one)))
+@given(st.sampled_from(PAYLOADS).flatmap(lambda payload: mistyped(COMMON | payload)))
 def test_any_payload_is_no_action_or_one_that_can_be_spooled(payload):
     agent = detect_agent(JsonFields(payload))
     event = agent and agent.read(JsonFields(payload))

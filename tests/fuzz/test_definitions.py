@@ -62,9 +62,9 @@ def or_refused(message):
     try:
         yield
     except InputError as error:
-        said = str(error)
-        assert message in said
-        assert said.encode()
+        reported = str(error)
+        assert message in reported
+        assert reported.encode()
 
 
 def read(text):

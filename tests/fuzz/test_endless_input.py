@@ -31,9 +31,9 @@ def fed_without_end(*arguments, status=2):
     ("line", "complaint"),
     [
         ("add -", "16 MiB"),
-        ("query -", "16 MiB"),
-        ("purge --yes --matching -", "1 MiB"),
-        ("purge --yes --matching /dev/zero", "1 MiB"),
+        pytest.param("query -", "16 MiB", marks=pytest.mark.slow),
+        pytest.param("purge --yes --matching -", "1 MiB", marks=pytest.mark.slow),
+        pytest.param("purge --yes --matching /dev/zero", "1 MiB", marks=pytest.mark.slow),
         ("import /dev/zero", "device"),
         ("rules /dev/stdin", "4 MB"),
         *(
@@ -56,12 +56,14 @@ def test_mcp_refuses_a_line_that_never_ends():
         assert "256 MiB" in run("mem", "mcp", stdin=zeros, status=2, timeout=120).stderr
 
 
+@pytest.mark.slow
 def test_a_hook_gives_up_on_an_endless_event(home):
     mem("teach", "--fix", "Install it.", input=b"frob: command not found")
     fed_without_end("hook", status=0)
     assert "256 MiB" in (home / "hook.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_rule_that_runs_away_on_an_empty_line_is_refused():
     with pytest.raises(InputError, match="too long"):
         parse_rules({"shop": {"noise": ["(?:a?|b?){60}(?!)"]}}, "rules.toml")
@@ -78,6 +80,7 @@ def test_a_gitignore_of_many_stars_is_obeyed(memory, notes):
     ]
 
 
+@pytest.mark.slow
 def test_the_pattern_of_a_tools_argument_is_checked_in_bounded_time():
     tool = ToolDefinition("t", "", {"type": "object", "properties": {"x": {"pattern": RUNAWAY}}})
     assert (argument_error(tool, {"x": "a"}), argument_error(tool, {"x": 1})) == (None, None)
@@ -103,9 +106,7 @@ def test_a_rubric_whose_pattern_runs_away_passes_nothing_and_says_why(shop):
 @pytest.mark.slow
 def test_a_run_can_be_cancelled_during_a_search(shop, monkeypatch):
     is_searching, search = threading.Event(), BoundedPattern.search
-    monkeypatch.setattr(
-        BoundedPattern, "search", lambda *given: is_searching.set() or search(*given)
-    )
+    monkeypatch.setattr(BoundedPattern, "search", lambda *args: is_searching.set() or search(*args))
 
     def cancel():
         assert is_searching.wait(120)

@@ -25,7 +25,7 @@ def cut(text, size, **options):
     return chunk(text, ChunkLimits(size, 10_000, estimate_tokens), **options)
 
 
-def ink(texts):
+def without_spaces(texts):
     return "".join("".join(texts).split())
 
 
@@ -33,7 +33,7 @@ def ink(texts):
 @given(soup(MARKDOWN, 60), sizes)
 def test_plain_chunks_are_the_text_in_order_at_the_lines_that_they_name(text, size):
     pieces, lines = cut(text, size, markdown=False), text.split("\n")
-    assert ink(piece.text for piece in pieces) == ink(text)
+    assert without_spaces(piece.text for piece in pieces) == without_spaces(text)
     for piece in pieces:
         assert 0 < len(piece.text) <= size
         assert piece.text in "\n".join(lines[piece.lines[0] - 1 : piece.lines[1]])
@@ -43,10 +43,10 @@ def test_plain_chunks_are_the_text_in_order_at_the_lines_that_they_name(text, si
 @given(soup(MARKDOWN, 60), sizes)
 def test_markdown_chunks_keep_all_but_headings_which_go_into_their_paths(text, size):
     pieces, sections = cut(text, size), markdown_sections(text)
-    kept = iter(ink(piece.text for piece in pieces))
-    assert all(letter in kept for one in sections for letter in ink(text[body(one)]))
+    kept = iter(without_spaces(piece.text for piece in pieces))
+    assert all(letter in kept for part in sections for letter in without_spaces(text[body(part)]))
     named = {heading for piece in pieces for heading in piece.headings}
-    assert named == {heading for one in sections for heading in one.headings} - {""}
+    assert named == {heading for part in sections for heading in part.headings} - {""}
     assert all(0 < len(piece.text) <= size for piece in pieces)
 
 
@@ -94,7 +94,7 @@ def test_redaction_keeps_the_lines_and_adds_only_its_mark(text):
     assert redacted.count("\n") == text.count("\n")
     assert secrets or redacted == text
     rest = iter(text)
-    assert all(letter in rest for letter in ink(redacted.split(MARK)))
+    assert all(letter in rest for letter in without_spaces(redacted.split(MARK)))
 
 
 @seeded

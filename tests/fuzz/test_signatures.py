@@ -109,5 +109,10 @@ def test_anything_gets_a_signature_or_none(output):
 
 
 def test_a_script_on_a_windows_drive():
-    said = "rm: cannot remove 'old': No such file\n{}/deploy.sh: line 3: jq: command not found\n"
-    assert signature(said.format("C:/work")).signature == signature(said.format("/srv")).signature
+    template = (
+        "rm: cannot remove 'old': No such file\n{}/deploy.sh: line 3: jq: command not found\n"
+    )
+    assert (
+        signature(template.format("C:/work")).signature
+        == signature(template.format("/srv")).signature
+    )

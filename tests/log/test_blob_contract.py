@@ -22,7 +22,7 @@ def content_of(blobs, reference):
 @pytest.mark.parametrize("content", [b"", b"\0\xff\r\n", os.urandom(3 << 20)], ids=len)
 def test_content_comes_back_exact(blobs, content):
     references = [blobs.put("run/reply", content), blobs.put("run/reply", BytesIO(content))]
-    assert [content_of(blobs, one) for one in references] == [content, content]
+    assert [content_of(blobs, reference) for reference in references] == [content, content]
 
 
 def test_a_name_used_twice_keeps_both(blobs):

@@ -118,8 +118,8 @@ def test_the_hook_masks_them_and_those_of_the_command_line(top, home):
 
 @pytest.mark.slow
 def test_mining_masks_them_in_what_was_said(top, home, tmp_path):
-    said = {"role": "user", "content": f"The host refused {OWN} and {FILED} today."}
-    line = {"type": "user", "cwd": str(top), "sessionId": "a", "message": said}
+    message = {"role": "user", "content": f"The host refused {OWN} and {FILED} today."}
+    line = {"type": "user", "cwd": str(top), "sessionId": "a", "message": message}
     mem("mine", write(tmp_path, {"a.jsonl": json.dumps(line)}) / "a.jsonl", cwd=tmp_path)
     assert_kept_out(home)
 

@@ -45,7 +45,7 @@ def test_the_tool_is_told_from_the_output_and_changes_no_signature(sample):
 
 
 @pytest.mark.parametrize(
-    ("given", "tool"),
+    ("command", "tool"),
     [
         ("python3.12", "python"),
         ("/usr/bin/clang++", "g++"),
@@ -54,8 +54,8 @@ def test_the_tool_is_told_from_the_output_and_changes_no_signature(sample):
         ("Frob", "frob"),
     ],
 )
-def test_a_tool_may_be_given_as_a_command(given, tool):
-    assert signature("error: no such thing", tool=given).tool == tool
+def test_a_tool_may_be_given_as_a_command(command, tool):
+    assert signature("error: no such thing", tool=command).tool == tool
 
 
 @pytest.mark.parametrize(
@@ -146,6 +146,7 @@ def test_secrets_are_in_neither_the_summary_nor_the_signature():
 
 
 @pytest.mark.parametrize("filler", ["compiled part {} of the shop\n", "checked {}: 0 errors\n"])
+@pytest.mark.slow
 def test_an_error_in_the_middle_of_a_huge_log_is_found_in_bounded_memory(filler):
     half = "".join(map(filler.format, range(300_000))).encode()
     stream = io.BytesIO(half + missing("yaml").encode() + half)
@@ -160,12 +161,13 @@ def test_an_error_in_the_middle_of_a_huge_log_is_found_in_bounded_memory(filler)
 
 
 @pytest.mark.parametrize("filler", ["x", "a/", "'", " ", "[", "a.b:", "\x1b[", "0", "error "])
+@pytest.mark.slow
 def test_one_huge_line_is_signed(filler):
     assert len(signature(f"{filler * 2_000_000} KeyError: 'x'").excerpt) <= 2000
 
 
 @pytest.mark.parametrize(
-    ("form", "one", "other"),
+    ("form", "first", "second"),
     [
         ("Error: Cannot find module '{}/package.json'", "@babel/core", "vuex"),
         ("ValueError: cannot reshape into ({})", "1,23", "12,3"),
@@ -176,8 +178,8 @@ def test_one_huge_line_is_signed(filler):
         ("ORA-{}: statement refused", "00942", "01017"),
     ],
 )
-def test_details_that_look_volatile_are_kept(form, one, other):
-    assert signature(form.format(one)).signature != signature(form.format(other)).signature
+def test_details_that_look_volatile_are_kept(form, first, second):
+    assert signature(form.format(first)).signature != signature(form.format(second)).signature
 
 
 def test_a_folder_may_have_a_space_and_a_test_run_may_be_terse():

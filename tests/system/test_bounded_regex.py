@@ -47,7 +47,8 @@ def test_a_glob_of_many_stars_is_answered():
 
 
 @pytest.mark.parametrize("key", ["noise", "cause", "volatile"])
-def test_a_stored_rule_that_runs_away_is_passed_over_with_a_warning(caplog, key):
+def test_a_stored_rule_that_runs_away_is_passed_over_with_a_warning(caplog, monkeypatch, key):
+    monkeypatch.setattr("memory_pipeline.signatures.tool_rules._PATTERN_SECONDS", 0.05)
     output = "".join(f"error: no widget {word} {ALMOST}\n" for word in ("north", "south"))
     ruled = Failure(output, [Rule("shop", **{key: (RUNAWAY,)}), *RULES])
     assert ruled.causes == Failure(output).causes

@@ -45,7 +45,7 @@ def workflow(path):
 def rubric(path):
     write(path.parent, {"w.yaml": f"version: 1\nverify: [rubric: {path.name}]"})
     read = read_definition(path.parent / "w.yaml").verify[0].rubric
-    return read.threshold, [(one.id, one.pattern, one.absent) for one in read.criteria]
+    return read.threshold, [(item.id, item.pattern, item.absent) for item in read.criteria]
 
 
 def board(path):
@@ -195,6 +195,7 @@ SAVED = {
     "trailing spaces": lambda text: text.replace("\n", " \t \n").encode(),
     "padded to 80": lambda text: "\n".join(line.ljust(80) for line in text.split("\n")).encode(),
 }
+QUICK = {"clean", "UTF-16", "Windows-1252", "trailing spaces"}
 TYPED = {
     "capitals": lambda text: re.sub("<(.*?)>", lambda word: word[1].upper(), text),
     "title case": lambda text: re.sub("<(.*?)>", lambda word: word[1].title(), text),
@@ -218,7 +219,13 @@ each_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 
 
 @each_kind
-@pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
+@pytest.mark.parametrize(
+    "saved",
+    [
+        pytest.param(save, id=name, marks=() if name in QUICK else pytest.mark.slow)
+        for name, save in SAVED.items()
+    ],
+)
 def test_however_it_is_saved(read, kind, saved):
     assert read(kind, saved(plain(kind.text))) == kind.right
 
@@ -264,6 +271,7 @@ def test_what_cannot_be_read_is_refused_with_its_cause(read, kind, right, wrong,
 
 
 @pytest.mark.parametrize("saved", ["UTF-16", "Windows-1252"])
+@pytest.mark.slow
 def test_a_log_on_stdin_is_signed_like_a_file(tmp_path, saved):
     content = SAVED[saved](LOG)
     file = write(tmp_path, {"build.log": content}) / "build.log"

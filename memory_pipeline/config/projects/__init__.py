@@ -1,1 +1,1 @@
-"""Which project each git repository belongs to, whatever it is called today."""
+"""The mapping from git repositories to projects, which survives renames, moves and new clones."""

@@ -1,4 +1,7 @@
-"""The facts by which a clone is known again."""
+"""The stored records of known repositories, and the fingerprints that identify their clones.
+
+The fields of the typed dicts are a stored format.
+"""
 
 import os
 from contextlib import suppress
@@ -7,28 +10,34 @@ from typing import NotRequired, TypedDict
 
 from memory_pipeline.system.git import Repository
 
+_WRITTEN_ONCE = ("description", "hooks", "info")
+"""Git creates these with a repository, and never modifies them afterwards."""
+_MAIN_BRANCHES = ("refs/heads/main", "refs/heads/master")
+
 
 class KnownCheckout(TypedDict):
-    """One clone, as it was last seen."""
+    """One clone of a repository, as it was when last seen."""
 
     top: str
     git_dir: str
     birth: str
-    """Tells this clone from every other, also after a move."""
+    """The clone's unique id. See `birth_of`."""
     stamp: str
-    """Differs once its remotes or its branches have changed."""
+    """Changes with the clone's remotes and branches. See `stamp_of`."""
     address: str
-    """`host/path` of its origin in lower case. A local clone has that of its source."""
+    """The origin's `host/path` in lower case. A local clone has its source's address."""
     tip: str
     """The latest commit of its main branch."""
 
 
 class KnownRepository(TypedDict):
+    """A repository that a home has seen, with its project and its clones."""
+
     project: str
     name: str
-    """What the sources of its files start with."""
+    """The prefix of its files' displayed sources."""
     key: str
-    """What the keys of its files start with."""
+    """The prefix of its files' document keys."""
     addresses: list[str]
     """Each `host/path` that it has had, in lower case."""
     short_names: list[str]
@@ -39,7 +48,7 @@ class KnownRepository(TypedDict):
 
 
 class Split(TypedDict):
-    """A checkout that belongs to `project`, and whose name had once led it to `source`."""
+    """A checkout that belongs to `project`, but once stored data under the project `source`."""
 
     source: str
     project: str
@@ -48,21 +57,19 @@ class Split(TypedDict):
 
 
 class RegistryState(TypedDict):
+    """The content of a home's `.repositories.json`."""
+
     version: int
     since: float
-    """When the first repository was met. Until then, a repository's name alone was its project."""
+    """When the registry was created. Until then, a repository's name alone was its project."""
     earlier_projects: list[str]
-    """The projects that were stored by then."""
+    """The projects that existed before the registry."""
     known: list[KnownRepository]
     splits: list[Split]
 
 
-_WRITTEN_ONCE = ("description", "hooks", "info")
-"""Git makes these with a repository, and does not touch them again."""
-_MAIN_BRANCHES = ("refs/heads/main", "refs/heads/master")
-
-
 def describe(repository: Repository) -> KnownCheckout:
+    """Return the record of a clone's present state."""
     tips = repository.query("for-each-ref", "--format=%(objectname)", *_MAIN_BRANCHES)
     tips = tips or repository.query("rev-parse", "--verify", "--quiet", "HEAD") or ""
     return KnownCheckout(
@@ -76,21 +83,23 @@ def describe(repository: Repository) -> KnownCheckout:
 
 
 def address_of(repository: Repository) -> str:
+    """Return a clone's origin as lower-case `host/path`, or "" if it has none."""
     return repository.source().origin().lower()
 
 
 def birth_of(repository: Repository) -> str:
-    """Return a mark that a move keeps, and that no copy or later clone at the same path has."""
-    status = _creation(repository)
+    """Return an id for a clone that survives a move, but differs for any copy or re-clone."""
+    status = _creation_stat(repository)
     return f"{status.st_ino}:{status.st_mtime_ns}" if status else str(repository.git_dir)
 
 
 def created_at(repository: Repository) -> float:
-    status = _creation(repository)
+    status = _creation_stat(repository)
     return status.st_mtime if status else 0.0
 
 
 def stamp_of(repository: Repository) -> str:
+    """Return a string that changes whenever a clone's remotes or branches change."""
     times = []
     for name in ("config", "refs/heads"):
         with suppress(OSError):
@@ -99,13 +108,13 @@ def stamp_of(repository: Repository) -> str:
 
 
 def on_disk(checkout: KnownCheckout) -> Repository | None:
-    """Return a clone that was seen, if it is still where it was."""
+    """Return the repository of a recorded clone, or `None` if the clone has moved or is gone."""
     repository = Repository(Path(checkout["top"]), Path(checkout["git_dir"]))
     is_there = repository.git_dir.is_dir() and birth_of(repository) == checkout["birth"]
     return repository if is_there else None
 
 
-def _creation(repository: Repository) -> os.stat_result | None:
+def _creation_stat(repository: Repository) -> os.stat_result | None:
     for name in _WRITTEN_ONCE:
         with suppress(OSError):
             return os.stat(repository.git_dir / name)

@@ -1,7 +1,7 @@
-"""Whether a clone that is new to a home is one of a repository that it knows.
+"""Heuristics that decide whether a newly seen clone belongs to a known repository.
 
-Shared commits alone do not say so, since unrelated projects start from one template. In doubt the
-two stay apart: `mem project` can join them later, and nothing could separate them.
+Shared commits alone are not enough, since unrelated projects start from one template. In doubt the
+two stay apart: `mem project` can join them later, but nothing could separate them.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from memory_pipeline.system.git import Repository
 
 
 def find_match(clone: Repository, known: Sequence[KnownRepository]) -> KnownRepository | None:
+    """Return the known repository that a new clone belongs to, by origin or by history."""
     address = address_of(clone)
     for entry in known if address else ():
         present = [*filter(None, map(on_disk, entry["checkouts"]))]
@@ -36,7 +37,7 @@ def find_match(clone: Repository, known: Sequence[KnownRepository]) -> KnownRepo
 
 
 def with_commits_in(clone: Repository, known: Sequence[KnownRepository]) -> list[KnownRepository]:
-    """Return the repositories whose latest commits, as last seen, a clone has."""
+    """Return the known repositories whose last recorded tip commit exists in a clone."""
     tips = "\n".join(seen["tip"] for entry in known for seen in entry["checkouts"] if seen["tip"])
     answer = tips and clone.query("cat-file", "--batch-check", stdin=tips)
     held = {line.split()[0] for line in (answer or "").splitlines() if " commit " in line}
@@ -44,13 +45,15 @@ def with_commits_in(clone: Repository, known: Sequence[KnownRepository]) -> list
 
 
 def short_name(clone: Repository) -> str:
+    """Return a repository's name in lower case, without its host or owner."""
     return _last_part(address_of(clone)) or clone.name().lower()
 
 
 def has_left(clone: Repository, entry: KnownRepository) -> bool:
-    """Whether a known clone's new origin makes it a project of its own.
+    """Return whether a known clone's changed origin makes it a separate repository.
 
-    One new name is a rename. Once two clones have each taken another, they shared a template.
+    One new name is a rename. If two clones have each taken a different name, they only shared a
+    template.
     """
     birth, name = birth_of(clone), short_name(clone)
     [before] = (seen["address"] for seen in entry["checkouts"] if seen["birth"] == birth)
@@ -66,7 +69,7 @@ def _last_part(address: str) -> str:
 
 
 def _is_template_clone(clone: Repository, present: list[Repository]) -> bool:
-    """Whether a new clone of a repository's former address has none of its latest work."""
+    """Return whether a clone of a repository's former address lacks its latest commits."""
     if not present or short_name(clone) in map(short_name, present):
         return False
     is_older = all(
@@ -79,7 +82,7 @@ def _is_template_clone(clone: Repository, present: list[Repository]) -> bool:
 def _is_same(clone: Repository, entry: KnownRepository) -> bool:
     ours, checkouts = describe(clone), entry["checkouts"]
     if short_name(clone) not in entry["short_names"]:
-        # It was renamed, unless the one with the old name is still here: then this is a copy.
+        # A rename, unless a clone with the old name still exists: then this one is a copy.
         if any(map(on_disk, checkouts)):
             return False
     elif _is_fork(clone, entry) or _is_mirror(clone, entry):
@@ -88,7 +91,7 @@ def _is_same(clone: Repository, entry: KnownRepository) -> bool:
 
 
 def _is_fork(clone: Repository, entry: KnownRepository) -> bool:
-    """Whether one has the other as a further remote, such as `upstream`."""
+    """Return whether either the clone or the repository lists the other as a remote."""
     present = filter(None, map(on_disk, entry["checkouts"]))
     theirs = {address.lower() for other in present for address in other.addresses()}
     ours = {address.lower() for address in clone.addresses()}
@@ -96,7 +99,7 @@ def _is_fork(clone: Repository, entry: KnownRepository) -> bool:
 
 
 def _is_mirror(clone: Repository, entry: KnownRepository) -> bool:
-    """Whether the same path on another host, or under an SSH alias, has the same first commit."""
+    """Return whether a clone has a repository's path, on any host, and its first commit."""
     paths = {address.partition("/")[2] for address in entry["addresses"]}
     if address_of(clone).partition("/")[2] not in paths:
         return False
@@ -105,7 +108,7 @@ def _is_mirror(clone: Repository, entry: KnownRepository) -> bool:
 
 
 def _has_one_history(clone: Repository, ours: KnownCheckout, theirs: KnownCheckout) -> bool:
-    """Whether one main branch continues the other."""
+    """Return whether either clone's main branch is an ancestor of the other's."""
     other = on_disk(theirs)
     tip = describe(other)["tip"] if other else theirs["tip"]
     if not (tip and ours["tip"]):

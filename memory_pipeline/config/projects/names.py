@@ -1,4 +1,4 @@
-"""The names that projects may have, and those that a repository is offered."""
+"""Validation of project names, and the names that are derived from a repository."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,10 +12,11 @@ GLOBAL = "global"
 
 _PROJECT_NAME = r"\w[\w.-]*"
 _MAX_BYTES = 120
-_ROOM_FOR_A_NUMBER = 6
+_SUFFIX_BYTES = 6
 
 
 def parse_project(name: object) -> str:
+    """Return a valid project name, or raise `InputError`."""
     if not isinstance(name, str):
         raise InputError(f"A project's name is a string, not {type(name).__name__}.")
     name = clean(name.replace("\0", " "))
@@ -28,16 +29,16 @@ def parse_project(name: object) -> str:
 
 
 def default_project_name(repository: Repository) -> str:
-    """Return the project that a repository gets, unless another has it."""
+    """Return the project name that a repository gets unless the name is taken."""
     return to_project_name(repository.name()) or "repository"
 
 
 def alternative_names(repository: Repository) -> Iterator[str]:
-    """Yield ever more specific names, for a repository whose usual one is taken."""
+    """Yield ever more specific names, for a repository whose default name is taken."""
     source = repository.source()
     parts = source.origin().split("/") if source.origin() else source.main_folder().parts[-2:]
     yield from suffix_names(parts)
-    stem = to_project_name(default_project_name(repository), _MAX_BYTES - _ROOM_FOR_A_NUMBER)
+    stem = to_project_name(default_project_name(repository), _MAX_BYTES - _SUFFIX_BYTES)
     yield from (f"{stem}-{number}" for number in count(2))
 
 
@@ -47,6 +48,7 @@ def suffix_names(parts: Sequence[str]) -> list[str]:
     return list(filter(None, names))
 
 
-def to_project_name(text: str, most_bytes: int = _MAX_BYTES) -> str:
+def to_project_name(text: str, max_bytes: int = _MAX_BYTES) -> str:
+    """Turn any text into a valid project name, which may be empty."""
     name = re.sub(r"[^\w.-]+", "-", clean(text)).lstrip(".-")
-    return name.encode()[:most_bytes].decode(errors="ignore")
+    return name.encode()[:max_bytes].decode(errors="ignore")

@@ -1,4 +1,8 @@
-"""Give a clone its place among the known repositories: a known one's, or a new project."""
+"""Registration of a clone in the project registry, under a known repository or a new project.
+
+Projects that were stored before the registry existed are traced to their repositories by searching
+their logs.
+"""
 
 import json
 import os
@@ -18,57 +22,16 @@ from memory_pipeline.config.projects.names import (
 from memory_pipeline.system.git import Repository, enclosing_repository
 from memory_pipeline.system.text import clean, stored_path
 
+_MAX_CHECKOUTS = 32
+
 _STRING = rb'"(?:[^"\\]|\\.)*"'
 _ROOT = rb'"root":\{"key":(%b),"path":(%b)' % (_STRING, _STRING)
-_PLACE = rb'"(?:checkout|repository|root":\{"key":%b,"path)":(%b)' % (_STRING, _STRING)
-"""Where a command ran, where a run worked, or what was named to `learn`."""
-
-
-def was_named_after(clone: Repository, project: str, logs: Path) -> bool:
-    """Whether a project has a former name of a clone, from before a rename or a new remote."""
-    if project == to_project_name(clone.main_folder().name) and clone in repositories_in(logs):
-        return True
-    for name, commit, path in _roots_in(logs):
-        if to_project_name(name) != project:
-            continue
-        if enclosing_repository(path) == clone or (commit and commit == clone.first_commit()):
-            return True
-    return False
-
-
-def _roots_in(logs: Path) -> set[tuple[str, str, Path]]:
-    """Return the name and the first commit in each root's key, and its path."""
-    roots = set()
-    for segment in logs.glob("learn/*.jsonl"):
-        with suppress(OSError, ValueError):
-            for key, path in re.findall(_ROOT, segment.read_bytes()):
-                name, _, commit = json.loads(key).partition("/")[0].partition("@")
-                roots.add((name, commit, Path(stored_path(json.loads(path)))))
-    return roots
-
-
-def repositories_in(logs: Path) -> list[Repository]:
-    """Return the repositories on this disk that a project's logs name.
-
-    The logs are searched as text: a hook may be the first to ask, and has no time to fold them.
-    """
-    places: dict[bytes, None] = {}
-    for segment in sorted(logs.rglob("*.jsonl"), key=lambda path: path.parent.name != "learn"):
-        with suppress(OSError):
-            places |= dict.fromkeys(re.findall(_PLACE, segment.read_bytes()))
-    repositories = []
-    for place in places:
-        with suppress(ValueError):  # A damaged line is reported by whoever folds it.
-            path = Path(stored_path(json.loads(place)))
-            repositories += [enclosing_repository(path)] if path.is_absolute() else []
-    return list(dict.fromkeys(filter(None, repositories)))
-
-
-_MOST_CHECKOUTS = 32
+_LOGGED_PATH = rb'"(?:checkout|repository|root":\{"key":%b,"path)":(%b)' % (_STRING, _STRING)
+"""Matches a logged path: of a captured command, a workflow run, or a learned root."""
 
 
 def entry_of(clone: Repository, state: RegistryState) -> KnownRepository | None:
-    """Return the repository that has this very clone, wherever it has been moved."""
+    """Return the known repository that lists this clone, even if the clone has moved."""
     birth = checkouts.birth_of(clone)
     for entry in state["known"]:
         if any(checkout["birth"] == birth for checkout in entry["checkouts"]):
@@ -77,16 +40,16 @@ def entry_of(clone: Repository, state: RegistryState) -> KnownRepository | None:
 
 
 def admit(clone: Repository, state: RegistryState, logs: Path) -> KnownRepository:
-    """Record a clone as it is now, and return its repository. `logs` has the stored projects."""
+    """Record a clone's present state and return its repository. `logs` is the home's log folder."""
     if not entry_of(clone, state):
         _admit_earlier_users(default_project_name(clone), state, logs)
     return _admit(clone, state, logs)
 
 
 def move(entry: KnownRepository, clone: Repository, project: str, state: RegistryState) -> None:
-    """Give a clone another project, with the clones that share its origin.
+    """Move a clone, and the clones that share its origin, to another project.
 
-    If that project has a repository with the same history, they become one.
+    If that project has a repository with the same history, the two entries are merged.
     """
     address = checkouts.address_of(clone)
     moving = [seen for seen in entry["checkouts"] if seen["address"] == address]
@@ -106,7 +69,10 @@ def move(entry: KnownRepository, clone: Repository, project: str, state: Registr
 
 
 def _admit_earlier_users(name: str, state: RegistryState, logs: Path) -> None:
-    """A project that was stored under a bare name belongs to the first repository that used it."""
+    """Register first the repositories that wrote to a project before the registry existed.
+
+    The earliest of them then keeps the project's name.
+    """
     if name in state["earlier_projects"] and not _is_taken(name, state):
         for user in repositories_in(logs / stored_path(name)):
             if default_project_name(user) == name:
@@ -122,7 +88,9 @@ def _admit(clone: Repository, state: RegistryState, logs: Path) -> KnownReposito
         birth = checkouts.birth_of(clone)
         entry["checkouts"] = [seen for seen in entry["checkouts"] if seen["birth"] != birth]
     stored_in = _earlier_projects_of(clone, state, logs)
-    entry = _match(clone, state, logs) or _add(clone, state, _name(clone, stored_in, state, logs))
+    entry = _match(clone, state, logs) or _add(
+        clone, state, _choose_name(clone, stored_in, state, logs)
+    )
     _refresh(entry, clone, state)
     outer = clone.outermost()
     project = (entry if outer == clone else admit(outer, state, logs))["project"]
@@ -143,7 +111,7 @@ def _match(clone: Repository, state: RegistryState, logs: Path) -> KnownReposito
 
 
 def _earlier_projects_of(clone: Repository, state: RegistryState, logs: Path) -> list[str]:
-    """Return the projects that a clone's present or former names had led it to."""
+    """Return the projects older than the registry that a clone may have written to."""
     if checkouts.created_at(clone) >= state["since"]:
         return []
     earlier = [name for name in state["earlier_projects"] if name != GLOBAL]
@@ -152,7 +120,7 @@ def _earlier_projects_of(clone: Repository, state: RegistryState, logs: Path) ->
     return list(dict.fromkeys([*present, *former]))
 
 
-def _name(clone: Repository, stored_in: list[str], state: RegistryState, logs: Path) -> str:
+def _choose_name(clone: Repository, stored_in: list[str], state: RegistryState, logs: Path) -> str:
     unused = (
         name for name in alternative_names(clone) if not os.path.exists(logs / stored_path(name))
     )
@@ -174,16 +142,56 @@ def _add(clone: Repository, state: RegistryState, project: str) -> KnownReposito
 
 
 def _is_taken(name: str, state: RegistryState) -> bool:
-    """Case is ignored, as some file systems do."""
+    """Return whether a project name is in use, ignoring case as some file systems do."""
     return name.lower() in (GLOBAL, *(entry["project"].lower() for entry in state["known"]))
 
 
 def _refresh(entry: KnownRepository, clone: Repository, state: RegistryState) -> None:
     now, address = checkouts.describe(clone), checkouts.address_of(clone)
     others = [checkout for checkout in entry["checkouts"] if checkout["birth"] != now["birth"]]
-    if len(others) >= _MOST_CHECKOUTS:
+    if len(others) >= _MAX_CHECKOUTS:
         others = [*filter(checkouts.on_disk, others)]
     entry["checkouts"] = [now, *others]
     if address and not any(address in other["addresses"] for other in state["known"]):
         entry["addresses"].append(address)
     entry["short_names"] = sorted({*entry["short_names"], matching.short_name(clone)})
+
+
+def was_named_after(clone: Repository, project: str, logs: Path) -> bool:
+    """Return whether a project bears a name that a clone had before a rename or a new remote."""
+    if project == to_project_name(clone.main_folder().name) and clone in repositories_in(logs):
+        return True
+    for name, commit, path in _roots_in(logs):
+        if to_project_name(name) != project:
+            continue
+        if enclosing_repository(path) == clone or (commit and commit == clone.first_commit()):
+            return True
+    return False
+
+
+def _roots_in(logs: Path) -> set[tuple[str, str, Path]]:
+    """Return the repository name, first commit and path of each learned root in a log."""
+    roots = set()
+    for segment in logs.glob("learn/*.jsonl"):
+        with suppress(OSError, ValueError):
+            for key, path in re.findall(_ROOT, segment.read_bytes()):
+                name, _, commit = json.loads(key).partition("/")[0].partition("@")
+                roots.add((name, commit, Path(stored_path(json.loads(path)))))
+    return roots
+
+
+def repositories_in(logs: Path) -> list[Repository]:
+    """Return the repositories on this disk that a project's logs mention.
+
+    The logs are searched as text, because the caller may be a hook that has no time to decode them.
+    """
+    places: dict[bytes, None] = {}
+    for segment in sorted(logs.rglob("*.jsonl"), key=lambda path: path.parent.name != "learn"):
+        with suppress(OSError):
+            places |= dict.fromkeys(re.findall(_LOGGED_PATH, segment.read_bytes()))
+    repositories = []
+    for place in places:
+        with suppress(ValueError):  # The log's readers report a corrupt line.
+            path = Path(stored_path(json.loads(place)))
+            repositories += [enclosing_repository(path)] if path.is_absolute() else []
+    return list(dict.fromkeys(filter(None, repositories)))

@@ -1,6 +1,4 @@
-"""The file in which a home keeps its repositories, each with its project."""
-
-from __future__ import annotations
+"""The registry file in which a home records its repositories and their projects."""
 
 import json
 import os
@@ -17,52 +15,23 @@ from memory_pipeline.config.projects.checkouts import (
     stamp_of,
 )
 from memory_pipeline.config.projects.names import GLOBAL
+from memory_pipeline.config.projects.registration import admit, move
 from memory_pipeline.domain.errors import StoreError, disk_faults
+from memory_pipeline.system.files import locked, write_atomically
 from memory_pipeline.system.git import Repository, enclosing_repository
 from memory_pipeline.system.text import clean
-
-
-def is_ambiguous(address: str) -> bool:
-    return len(_path(address)) > 2
-
-
-def claim_project(
-    project: str, addresses: list[str], state: RegistryState, *, may_write: bool
-) -> bool:
-    """Whether a project is for the repository that has had these addresses. The first takes it."""
-    holders = [entry for entry in state["known"] if entry["project"] == project]
-    held = [address for entry in holders for address in entry["addresses"]]
-    if may_write and not holders:
-        state["known"].append(
-            KnownRepository(
-                project=project,
-                name=project,
-                key=project,
-                addresses=addresses,
-                short_names=[],
-                checkouts=[],
-            )
-        )
-    return not held or any(_is_one_path(ours, theirs) for ours in addresses for theirs in held)
-
-
-def _is_one_path(first: str, second: str) -> bool:
-    """Members reach one host by several aliases, and by paths such as `scm/…` for HTTPS alone."""
-    return all(a == b for a, b in zip(_path(first)[::-1], _path(second)[::-1], strict=False))
-
-
-def _path(address: str) -> list[str]:
-    return address.lower().split("/")[1:]
-
 
 VERSION = 1
 
 
 class ProjectRegistry:
-    """Answers for a clone that has not changed without a lock or a process."""
+    """The lookup from a repository to its project.
+
+    For a clone that has not changed, it takes no lock and runs no git process.
+    """
 
     def __init__(self, home: Path, *, for_reading: bool = False) -> None:
-        """`for_reading` starts no home, and does not record that a known clone has moved on."""
+        """With `for_reading`, never create a home or record changes to a known clone."""
         self.home, self._for_reading = home, for_reading
         self._logs = home / "log"
         self._file = self._logs / ".repositories.json"
@@ -74,11 +43,11 @@ class ProjectRegistry:
         if repository is None:
             return GLOBAL
         if (outer := repository.outermost()) != repository:
-            self.identify(repository)  # What it has stored under its own name is then copied.
+            self.identify(repository)  # So that data under its own name gets copied.
         return self.identify(outer)["project"]
 
     def former_project_of(self, folder: Path) -> str | None:
-        """Return the project of a folder that is gone, if a known clone was there."""
+        """Return the project of a deleted folder, if a known clone used to contain it."""
         tops = {
             Path(checkout["top"]): entry["project"]
             for entry in self._read()["known"]
@@ -88,26 +57,22 @@ class ProjectRegistry:
         return next((tops[path] for path in gone if path in tops), None)
 
     def identify(self, clone: Repository) -> KnownRepository:
-        """Return the repository that a clone is of. One that is new gets a project."""
+        """Return the known repository of a clone, and register the clone if it is new."""
         seen = (birth_of(clone), str(clone.git_dir))
         for entry in self._read()["known"]:
             for checkout in entry["checkouts"]:
                 is_fresh = self._for_reading or checkout["stamp"] == stamp_of(clone)
                 if (checkout["birth"], checkout["git_dir"]) == seen and is_fresh:
                     return entry
-        from memory_pipeline.config.projects.registration import admit
-
         if not self._for_reading or self._logs.is_dir():
-            # A disk that takes no write must stop no read.
+            # A read-only or full disk must not prevent reads.
             with suppress(OSError), self._editing() as state:
                 return admit(clone, state, self._logs)
         self._unsaved = self._read()
         return admit(clone, self._unsaved, self._logs)
 
     def assign(self, clone: Repository, project: str) -> None:
-        """Put a repository, with all its clones, into a project that a person has chosen."""
-        from memory_pipeline.config.projects.registration import admit, move
-
+        """Move a repository, with all its clones, to the project that the user chose."""
         with disk_faults(), self._editing() as state:
             entry = admit(clone, state, self._logs)
             settled = {entry["project"], project}
@@ -119,27 +84,22 @@ class ProjectRegistry:
             move(entry, clone, project, state)
 
     def settle(self, clone: Repository, project: str) -> None:
-        """Give a repository the project that a team's server has for it."""
-        from memory_pipeline.config.projects.registration import admit
-
+        """Record the project that a team's server has confirmed for a repository."""
         with disk_faults(), self._editing() as state:
             entry = admit(clone, state, self._logs)
             entry["project"], entry["is_settled"] = project, True
-            if entry["key"].startswith(f"{clone.name()}@"):  # Every member must have one key.
+            if entry["key"].startswith(f"{clone.name()}@"):  # All members need the same key.
                 entry["key"] = entry["name"] = clean(clone.name())
 
     def adopt_key(self, clone: Repository, key: str) -> None:
-        """Name a repository's files as its project knows them, unless those are another's."""
-        from memory_pipeline.config.projects.registration import admit
-
+        """Set the key prefix of a repository's files, unless another repository has it."""
         with disk_faults(), self._editing() as state:
             entry = admit(clone, state, self._logs)
             if all(other["key"] != key for other in state["known"]):
                 entry["key"], entry["name"] = key, key.partition("@")[0]
 
     def claim(self, project: str, addresses: list[str], *, may_write: bool) -> bool:
-        """As a team's server, say whether a project is for the repository at these addresses."""
-        pass
+        """On a team's server, run `claim_project` under the registry's lock."""
 
         with disk_faults(), self._editing() as state:
             return claim_project(project, addresses, state, may_write=may_write)
@@ -151,17 +111,17 @@ class ProjectRegistry:
         return self._read()["splits"]
 
     def since(self) -> float:
+        """Return the Unix time at which the registry was created."""
         return self._read()["since"]
 
     def note_copied(self, done: Split) -> None:
+        """Record that a split's data has been copied to its new project."""
         with disk_faults(), self._editing() as state:
             for split in state["splits"]:
                 split["is_copied"] |= split == done
 
     @contextmanager
     def _editing(self) -> Iterator[RegistryState]:
-        from memory_pipeline.system.files import locked, write_atomically
-
         with locked(self._file.with_suffix(".lock")):
             self._unsaved = None
             yield (state := self._read())
@@ -191,3 +151,46 @@ class ProjectRegistry:
         return RegistryState(
             version=VERSION, since=time.time(), earlier_projects=stored, known=[], splits=[]
         )
+
+
+def is_ambiguous(address: str) -> bool:
+    """Return whether repositories in different groups could share an address's project name.
+
+    The default name uses only the last two parts of the path.
+    """
+    return len(_path(address)) > 2
+
+
+def claim_project(
+    project: str, addresses: list[str], state: RegistryState, *, may_write: bool
+) -> bool:
+    """Return whether a project belongs to the repository at these addresses.
+
+    With `may_write`, an unclaimed project is first assigned to that repository.
+    """
+    holders = [entry for entry in state["known"] if entry["project"] == project]
+    held = [address for entry in holders for address in entry["addresses"]]
+    if may_write and not holders:
+        state["known"].append(
+            KnownRepository(
+                project=project,
+                name=project,
+                key=project,
+                addresses=addresses,
+                short_names=[],
+                checkouts=[],
+            )
+        )
+    return not held or any(_is_same_path(ours, theirs) for ours in addresses for theirs in held)
+
+
+def _is_same_path(first: str, second: str) -> bool:
+    """Return whether one address's path ends with the other's, whatever the hosts.
+
+    Members reach one host by several aliases, and HTTPS may add a prefix such as `scm/`.
+    """
+    return all(a == b for a, b in zip(_path(first)[::-1], _path(second)[::-1], strict=False))
+
+
+def _path(address: str) -> list[str]:
+    return address.lower().split("/")[1:]

@@ -12,6 +12,7 @@ def found(folder):
 
 @pytest.mark.parametrize("first", ["inside", "outside"])
 @pytest.mark.parametrize("then", ["inside", "outside", "other"])
+@pytest.mark.slow
 def test_notes_stay_in_their_repositorys_project_wherever_they_are_learned_from(
     tmp_path, first, then
 ):
@@ -32,6 +33,7 @@ def test_a_copy_in_global_is_kept_up_to_date(tmp_path):
     assert found(tmp_path) == [("global", "The port is 7422.")]
 
 
+@pytest.mark.slow
 def test_new_notes_from_elsewhere_go_to_the_repository_that_asks_for_them(tmp_path):
     shop, docs = repository(tmp_path / "shop", {"a": "A"}), repository(tmp_path / "docs", OLD)
     assert mem("learn", docs, cwd=shop)["project"] == "shop"
@@ -40,6 +42,7 @@ def test_new_notes_from_elsewhere_go_to_the_repository_that_asks_for_them(tmp_pa
 
 
 @pytest.mark.parametrize("command", ["verify", "doctor", "rebuild"])
+@pytest.mark.slow
 def test_a_mistyped_project_is_bad_usage(command):
     mem("teach", "--fix", "Wait", "--project", "Acme-Shop", input=b"KeyError: 'region'")
     hint = "There is no project 'acme-shpo'. Did you mean 'Acme-Shop'?"

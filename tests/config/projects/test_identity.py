@@ -74,6 +74,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@pytest.mark.slow
 def test_lessons_and_notes_survive_what_people_do_to_a_repository(tmp_path, change):
     top = repository(tmp_path / "shop", {"port.md": "The port is 7311."})
     mem("teach", "--fix", "Ask Ada", input=missing("yaml").encode(), cwd=top)
@@ -140,12 +141,14 @@ def test_a_submodule_has_its_superprojects_project_and_a_nested_clone_its_own(tm
     assert [*map(project, folders)] == ["product", "parts", "scratch"]
 
 
+@pytest.mark.slow
 def test_a_query_and_a_dry_run_start_no_home(tmp_path, home):
     top = new(tmp_path / "api")
     mem("query", "anything", cwd=top), mem("learn", ".", "--dry-run", cwd=top)
     assert not home.exists()
 
 
+@pytest.mark.slow
 def test_namesakes_that_are_first_used_at_once_get_a_project_each(tmp_path):
     tops = [new(tmp_path / group / "api") for group in "abcd"]
     with ThreadPoolExecutor() as threads:
@@ -173,6 +176,7 @@ def test_a_person_can_take_one_checkout_out_of_a_project(tmp_path):
     assert (project(top), project(fork)) == ("acme-shop", "mine")
 
 
+@pytest.mark.slow
 def test_an_archive_knows_the_files_of_a_repository_under_another_name(tmp_path, home):
     top = repository(tmp_path / "shop", {"port.md": "It is 7311."}, f"{HOST}/acme/shop")
     mem("learn", "port.md", cwd=top), mem("export", tmp_path / "shop.zip", cwd=top)
@@ -182,6 +186,7 @@ def test_an_archive_knows_the_files_of_a_repository_under_another_name(tmp_path,
     assert mem("learn", "port.md", cwd=renamed)["superseded"] == 1
 
 
+@pytest.mark.slow
 def test_a_person_can_join_two_repositories(tmp_path):
     top = repository(tmp_path / "shop", {"port.md": "It is 7311."}, f"{HOST}/acme/shop")
     mem("learn", "port.md", cwd=top)

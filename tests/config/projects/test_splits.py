@@ -30,6 +30,7 @@ def ports(top):
     ]
 
 
+@pytest.mark.slow
 def test_two_that_were_mixed_keep_what_they_stored_and_are_apart_from_then_on(tmp_path, stored_as):
     alder = repository(tmp_path / "alder/api", {"notes.md": "The port is 7311."})
     birch = repository(tmp_path / "birch/api", {"notes.md": "The port is 7422."})
@@ -58,6 +59,7 @@ def test_a_namesake_that_was_cloned_later_gets_nothing(tmp_path, stored_as):
     assert (status["project"], status["records"], status["warnings"]) == ("birch-api", 0, [])
 
 
+@pytest.mark.slow
 def test_what_a_submodule_stored_under_its_own_name_is_still_found_in_it(tmp_path, stored_as):
     parts = repository(tmp_path / "parts", {"notes.md": "The port is 7311."})
     top = repository(tmp_path / "product", {"a.md": "A."})
@@ -68,6 +70,7 @@ def test_what_a_submodule_stored_under_its_own_name_is_still_found_in_it(tmp_pat
 
 
 @pytest.mark.parametrize("change", ["a remote", "a rename"])
+@pytest.mark.slow
 def test_a_repository_that_had_changed_its_name_gets_its_project_back(tmp_path, stored_as, change):
     top = repository(tmp_path / "shop", {"notes.md": "The port is 7311."})
     stored_as("shop", top, "yaml")
