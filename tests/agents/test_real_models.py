@@ -20,7 +20,7 @@ def test_a_local_model_calls_a_tool_and_is_sent_its_result(harness):
     decision = implement(harness.agent(), TASK).decision
     tools = [event.tool for event in harness.of(CallIntended) if event.tool]
     replies = [event for event in harness.of(CallAnswered) if event.usage]
-    print(decision, tools, [one.usage for one in replies])
+    print(decision, tools, [reply.usage for reply in replies])
     assert (harness.of(CallFailed), bool(tools), len(replies) > 1) == ([], True, True)
 
 

@@ -67,8 +67,8 @@ def assert_exact(texts):
         prompt.tool_call(f"t{number}", {"city": text}, text).assistant(text)
     request = prompt.system(texts[0]).render()
     blocks = [block for message in request["messages"] for block in message["content"]]
-    said = [block.get("text") or block.get("content") or block["input"]["city"] for block in blocks]
-    assert (said, request["system"]) == ([text for text in texts for _ in range(4)], texts[0])
+    contents = [block.get("text") or block.get("content") or block["input"]["city"] for block in blocks]
+    assert (contents, request["system"]) == ([text for text in texts for _ in range(4)], texts[0])
     tools = [
         (tool["description"], tool["input_schema"]["description"]) for tool in request["tools"]
     ]
