@@ -22,7 +22,7 @@ from memory_pipeline.domain.errors import (
 from memory_pipeline.domain.events import author_of
 from memory_pipeline.log.file_log import FileLog
 from memory_pipeline.prompts.registry import PromptRegistry, open_registry
-from memory_pipeline.skills.provenance import TokenAccess, TokenMarks
+from memory_pipeline.skills.provenance import TokenMarks, TokenReach
 from memory_pipeline.skills.skill import (
     PROJECT,
     LaunchesPaused,
@@ -109,7 +109,7 @@ class SkillLibrary:
         project: str,
         prompts: PromptRegistry | None = None,
         author: str = "",
-        reach: TokenAccess | None = None,
+        reach: TokenReach | None = None,
     ) -> None:
         """`reach` is that of the server token on whose behalf the library is used, if any."""
         self.reach, self._marks = reach, TokenMarks(home, project, "skills")
@@ -119,9 +119,9 @@ class SkillLibrary:
 
     @classmethod
     def used_by(cls, caller: Caller, home: Path, project: str) -> Self:
-        return cls(home, project, author=caller.name, reach=TokenAccess.of(caller))
+        return cls(home, project, author=caller.name, reach=TokenReach.of(caller))
 
-    def token_access_of(self, id: str) -> TokenAccess | None:
+    def reach_of(self, id: str) -> TokenReach | None:
         """Return the reach of the token that saved a Skill, unless the owner has saved it since."""
         return self._marks.get(id)
 
@@ -175,7 +175,7 @@ class SkillLibrary:
         with self.writing() as catalog:
             if require_id(new) in catalog.skills:
                 raise ConflictError(f"There is a Skill {new!r} already.")
-            if reach := self.token_access_of(id):
+            if reach := self.reach_of(id):
                 self._marks.add(new, reach)
             return self._store(catalog, replace(catalog.get(id), id=new, overrides=""))
 

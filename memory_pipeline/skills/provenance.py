@@ -21,7 +21,7 @@ from memory_pipeline.system.text import stored_path
 _AGENTS_COMMIT = "^Poimen-Run: "
 
 
-class TokenAccess(Struct, frozen=True):
+class TokenReach(Struct, frozen=True):
     """What the agents started by a token may read: its project, and perhaps `global`.
 
     The fields are a stored format.
@@ -40,7 +40,7 @@ class TokenAccess(Struct, frozen=True):
         return cls(caller.name, caller.may("read", GLOBAL))
 
 
-def narrowest(reaches: Iterable[TokenAccess | None]) -> TokenAccess | None:
+def narrowest(reaches: Iterable[TokenReach | None]) -> TokenReach | None:
     """Return the most restrictive of the reaches, or `None` if none is limited."""
     return min(filter(None, reaches), key=lambda reach: reach.reads_global, default=None)
 
@@ -54,16 +54,16 @@ class TokenMarks:
     def __init__(self, home: Path, project: str, kind: Literal["skills", "runs"]) -> None:
         self._folder = home / "server" / "from-tokens" / stored_path(project) / kind
 
-    def get(self, name: str) -> TokenAccess | None:
+    def get(self, name: str) -> TokenReach | None:
         with disk_faults():
             try:
-                return msgspec.json.decode(self._file(name).read_bytes(), type=TokenAccess)
+                return msgspec.json.decode(self._file(name).read_bytes(), type=TokenReach)
             except FileNotFoundError:
                 return None
             except msgspec.DecodeError as error:
                 raise StoreError(f"{self._file(name)} is damaged. Restore it.") from error
 
-    def add(self, name: str, reach: TokenAccess) -> None:
+    def add(self, name: str, reach: TokenReach) -> None:
         """Mark a Skill or a run, before it is stored. An existing mark can only become narrower."""
         with disk_faults():
             narrowed = narrowest([reach, self.get(name)])

@@ -7,7 +7,7 @@ import pytest
 from memory_pipeline import Memory
 from memory_pipeline.skills.importer import import_paths
 from memory_pipeline.skills.library import SkillLibrary
-from memory_pipeline.skills.provenance import TokenAccess
+from memory_pipeline.skills.provenance import TokenReach
 from tests.support import every_file, git, repository, run, write
 
 FILES = {
@@ -188,11 +188,11 @@ def test_a_rule_is_one_skill_from_any_clone_and_under_any_name(tmp_path, home):
 
 
 def test_a_tokens_limit_travels_with_its_skill(memory, home, tmp_path, embedder):
-    reach = TokenAccess("ada", reads_global=False)
+    reach = TokenReach("ada", reads_global=False)
     rule = write(tmp_path, {"AGENTS.md": "Use tabs."}) / "AGENTS.md"
     import_paths(SkillLibrary(home, "shop", reach=reach), [str(rule)])
     assert "agents is confined" in run("poimen", "skills", "list", "--project", "shop").stdout
     memory.export("shop.zip")
     with Memory(tmp_path / "new", "shop", embedder=embedder) as moved:
         moved.import_("shop.zip")
-    assert SkillLibrary(tmp_path / "new", "shop").token_access_of("agents") == reach
+    assert SkillLibrary(tmp_path / "new", "shop").reach_of("agents") == reach

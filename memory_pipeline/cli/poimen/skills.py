@@ -71,7 +71,7 @@ def list_(project: str | None) -> None:
     lines += [
         plain(f"{skill.id} is confined to this project: the token of {reach.author} changed it.")
         for skill in found.skills
-        if (reach := library.token_access_of(skill.id))
+        if (reach := library.reach_of(skill.id))
     ]
     if found.repository:
         lines.append(plain(f"Skills with no repository at hand run in {found.repository}."))

@@ -18,7 +18,7 @@ from memory_pipeline.server.endpoints import Routes
 from memory_pipeline.server.host import ProjectView
 from memory_pipeline.skills import importer, listing
 from memory_pipeline.skills.library import SkillLibrary
-from memory_pipeline.skills.provenance import TokenAccess, TokenMarks
+from memory_pipeline.skills.provenance import TokenMarks, TokenReach
 from memory_pipeline.skills.skill import Skill, Value
 from memory_pipeline.skills.skill_file import parse_skill, skill_of
 from memory_pipeline.system.text import clean
@@ -236,7 +236,7 @@ def _run(visit: ProjectView, name: str) -> Run:
 
 
 def mark_contents(store: Store, content: bytes) -> None:
-    if not (reach := TokenAccess.of(store.caller)):
+    if not (reach := TokenReach.of(store.caller)):
         return
     (archive := Archive(BytesIO(content))).check()
     skills, runs = (TokenMarks(store.home, store.project, kind) for kind in ("skills", "runs"))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import AccessError, CheckFailedError, InputError
-from memory_pipeline.skills.provenance import TokenAccess
+from memory_pipeline.skills.provenance import TokenReach
 from memory_pipeline.skills.stages import APPROVED_STAGES
 from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.system.processes import Deadline, Stopped
@@ -56,7 +56,7 @@ def accept(run: Run, folder: Path, caller: Caller | None = None) -> str:
     The checkout is the one that contains `folder`, or else the one that the run started in.
     """
     with run.owned():
-        if run.state.reach and caller and TokenAccess.of(caller):
+        if run.state.reach and caller and TokenReach.of(caller):
             # What is on the user's branch counts as the user's own, and a setup runs it unconfined.
             raise AccessError(
                 f"A token's Skill has worked on {run.name}, so only the owner can accept it."

@@ -71,7 +71,7 @@ class Engine:
         skills = effective_skills(self.library.read().skills.values(), self.settings.node_name())
         ids = (skill.id for skill in skills if skill.trigger not in (CUSTOM, NODE_START))
         with self.run.writing() if self.run.position != START else nullcontext():
-            is_narrower = self.confinement.narrow(map(self.library.token_access_of, ids))
+            is_narrower = self.confinement.narrow(map(self.library.reach_of, ids))
             if is_narrower and self.recall.stores:
                 wider, self.recall.stores = self.recall.stores, self.confinement.open_stores()
                 for store in wider:

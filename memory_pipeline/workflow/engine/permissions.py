@@ -31,7 +31,7 @@ from memory_pipeline.domain.errors import InputError, disk_faults
 from memory_pipeline.embedding import open_embedder
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.store_factory import open_stores
-from memory_pipeline.skills.provenance import TokenAccess, narrowest
+from memory_pipeline.skills.provenance import TokenReach, narrowest
 from memory_pipeline.system.files import write_atomically
 from memory_pipeline.workflow.definition.schema import Definition
 from memory_pipeline.workflow.git.repository import Git
@@ -137,7 +137,7 @@ class Confinement:
         if self._trust:
             self._trust.require(self._definition)
 
-    def narrow(self, reaches: Iterable[TokenAccess | None]) -> bool:
+    def narrow(self, reaches: Iterable[TokenReach | None]) -> bool:
         """Limit the run to some tokens' permissions, and return whether that changed anything."""
         with self._lock:
             before, self.reach = self.reach, narrowest([self.reach, *reaches])

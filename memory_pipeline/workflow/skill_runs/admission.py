@@ -18,7 +18,7 @@ from memory_pipeline.domain.errors import ConflictError, InputError, PoimenError
 from memory_pipeline.log import START
 from memory_pipeline.skills.library import SkillCatalog, SkillLibrary
 from memory_pipeline.skills.pinning import effective_skills, pin
-from memory_pipeline.skills.provenance import TokenAccess, is_foreign, narrowest
+from memory_pipeline.skills.provenance import TokenReach, is_foreign, narrowest
 from memory_pipeline.skills.skill import RunRequested, Skill, Value
 from memory_pipeline.skills.stages import CUSTOM, NODE_START
 from memory_pipeline.system.files import locked, make_private_folder, private_opener
@@ -48,7 +48,7 @@ class SkillRequest(NamedTuple):
     """Default: the repository in which the project's Skills were last saved."""
     trigger: str = CUSTOM
     depth: int = 0
-    reach: TokenAccess | None = None
+    reach: TokenReach | None = None
     """The token permissions that limit the run which queues this one."""
 
 
@@ -174,7 +174,7 @@ def _first_events(
     node = load_settings(run.home).node_name()
     skills = _runnable(shelf, request, node)
     used = (skill.id for skill in skills if skill.trigger == request.trigger)
-    reach = narrowest([library.reach, request.reach, *map(library.token_access_of, used)])
+    reach = narrowest([library.reach, request.reach, *map(library.reach_of, used)])
     git = _repository(run, request.repository or _noted_repository(run, shelf, reach))
     base = git.head()
     facts = dict(zip(FACTS, (request.trigger, base, run.name, run.project, node), strict=True))
@@ -192,7 +192,7 @@ def _first_events(
     return [started, queued, *([RunLimited(reach)] if reach else [])]
 
 
-def _noted_repository(run: Run, shelf: SkillCatalog, reach: TokenAccess | None) -> str:
+def _noted_repository(run: Run, shelf: SkillCatalog, reach: TokenReach | None) -> str:
     """Return the repository in which the Skills were saved, unless a token may not use it."""
     # The user may have saved this project's Skills while in another project's repository.
     if reach and shelf.repository:

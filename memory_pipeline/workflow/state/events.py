@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from memory_pipeline.domain.agent_events import CallEvent, Dispatch
 from memory_pipeline.skills.pinning import Requirement
-from memory_pipeline.skills.provenance import TokenAccess
+from memory_pipeline.skills.provenance import TokenReach
 from memory_pipeline.skills.stages import Stage
 from memory_pipeline.workflow.definition.schema import BudgetLimits, Definition
 
@@ -66,7 +66,7 @@ class RunStarted(_Event, frozen=True):
 class RunLimited(_Event, frozen=True):
     """The run is from now on limited to the permissions of a token that contributed to it."""
 
-    reach: TokenAccess
+    reach: TokenReach
 
 
 class RunForked(_Event, frozen=True):

@@ -15,7 +15,7 @@ from memory_pipeline.domain.agent_events import CallEvent, Decision, Dispatch
 from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.skills import stages as stage_table
 from memory_pipeline.skills.pinning import PinnedSkill
-from memory_pipeline.skills.provenance import TokenAccess
+from memory_pipeline.skills.provenance import TokenReach
 from memory_pipeline.skills.stages import ATTEMPT_STAGES, TRANSITIONS, Stage, stage_of
 from memory_pipeline.workflow.definition.schema import BudgetLimits, Step
 from memory_pipeline.workflow.state import events as e
@@ -123,7 +123,7 @@ class RunState:
         self.inherited: set[str] = set()
         """The attempts that ended in the run that this one was forked from."""
         self.degraded: list[str] = []
-        self.reach: TokenAccess | None = None
+        self.reach: TokenReach | None = None
         self.retrying: set[str] = set()
         self.queued: e.SkillQueued | None = None
         self.waits_for: e.Wait | None = None

@@ -10,7 +10,7 @@ import pytest
 from memory_pipeline import Memory
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.skills.library import SkillLibrary
-from memory_pipeline.skills.provenance import TokenAccess
+from memory_pipeline.skills.provenance import TokenReach
 from memory_pipeline.skills.skill import Skill
 from memory_pipeline.workflow.engine.checkouts import AgentSettings
 from memory_pipeline.workflow.git.repository import Git
@@ -64,7 +64,7 @@ def test_a_confined_model_never_has_them(shop):
 
 
 def test_an_agent_command_that_runs_a_tokens_skill_never_has_them(shop):
-    library = SkillLibrary(shop.home, shop.project, reach=TokenAccess("ada", reads_global=False))
+    library = SkillLibrary(shop.home, shop.project, reach=TokenReach("ada", reads_global=False))
     library.save(Skill("style", "Style", "implement.enter", "Be brief.", mode="context"))
     [step] = shop.define({"*.implement": f"{SHOW} > seen"}).run().steps
     assert shop.files(step.commit)["seen"] == "shared\n"
