@@ -82,7 +82,7 @@ def draft_file(
         return
     for parsed in READERS[file.kind](text, name):
         if isinstance(parsed, InvalidEntry):
-            yield InvalidEntry(parsed.line, _without_secrets(parsed.reason))
+            yield InvalidEntry(parsed.line, redact_deeply(parsed.reason).text)
             continue
         entry, secrets = _redact_entry(parsed)
         key, digest = (
@@ -144,10 +144,6 @@ def _names_a_secret(name: str, value: object) -> bool:
     return redact(f'{name}: "{value}"').secrets > redact(f"{name}. {value}").secrets
 
 
-def _without_secrets(text: str) -> str:
-    return redact_deeply(text).text
-
-
 def _redact_entry(entry: ParsedEntry) -> tuple[ParsedEntry, int]:
     redactor = _Redactor()
     parts = [
@@ -160,7 +156,7 @@ def _redact_entry(entry: ParsedEntry) -> tuple[ParsedEntry, int]:
         tags=[*map(redactor.text, entry.tags)],
         meta=redactor.value(entry.meta),
         source=redactor.text(entry.source),
-        warnings=[*map(_without_secrets, entry.warnings)],
+        warnings=[redact_deeply(warning).text for warning in entry.warnings],
     )
     return redacted, redactor.secrets
 

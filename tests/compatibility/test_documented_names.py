@@ -84,9 +84,10 @@ def has_command(line):
         if word.startswith("--"):
             return word in own_flags(command)
         if isinstance(command, click.Group):
-            command = command.get_command(click.Context(command), word)
-            if command is None:
+            context = click.Context(command)
+            if word not in command.list_commands(context):
                 return False
+            command = command.get_command(context, word)
     return True
 
 

@@ -1,6 +1,7 @@
 """Paginated lists of records, documents and lessons. Paging by key keeps late pages cheap."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from memory_pipeline.index import Filter
@@ -13,6 +14,7 @@ U = TypeVar("U")
 PAGE_SIZE = 25
 
 _MAX_PATTERN = 1000
+_first = itemgetter(0)
 _IS_LIVE = "record NOT IN (SELECT id FROM hidden)"
 
 
@@ -106,7 +108,3 @@ def _case_insensitive_glob(words: str) -> str:
         return f"[{''.join(cases)}]" if len(cases) > 1 or letter in "*?[" else letter
 
     return f"*{''.join(map(character_class, words[:_MAX_PATTERN]))}*"
-
-
-def _first(row: tuple[str]) -> str:
-    return row[0]

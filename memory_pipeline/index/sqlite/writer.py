@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.lesson_confidence import Standing
 from memory_pipeline.domain.lessons import (
-    Correction,
     Grading,
     Lesson,
     LessonAnalysis,
@@ -101,7 +100,8 @@ class SqliteLessons(SqlLessons):
         run = self._database.run
         if self._database.path:
             corrections = filter(None, (grading.correction for _, grading in readings.values()))
-            add_triggers(self._database.path.parent, [*map(_trigger_words, corrections)])
+            wrong_forms = [" ".join([*fix.head, *fix.removed]) for fix in corrections]
+            add_triggers(self._database.path.parent, wrong_forms)
         with self._database.transaction():
             for id, (causes, grading) in readings.items():
                 [(row,)] = run(
@@ -138,10 +138,6 @@ class SqliteLessons(SqlLessons):
     def _store(self, standing: Standing) -> None:
         statement = "UPDATE lessons SET standing = ? WHERE id = ?"
         self._database.run(statement, encode(standing), standing.lesson.id)
-
-
-def _trigger_words(correction: Correction) -> str:
-    return " ".join([*correction.head, *correction.removed])
 
 
 def _replace_document(database: Database, entry: LogEntry, key: str, new: Document | None) -> None:

@@ -107,12 +107,9 @@ def _python_parameters(arguments: ast.arguments) -> str:
     """Format parameters without the strings in their defaults, which may be passwords."""
     for default in filter(None, [*arguments.defaults, *arguments.kw_defaults]):
         for node in ast.walk(default):
-            if (
-                isinstance(node, ast.Constant)
-                and isinstance(node.value, str | bytes)
-                and node.value
-            ):
-                node.value = ...
+            match node:
+                case ast.Constant(str() | bytes() as value) if value:
+                    node.value = ...
     return ast.unparse(arguments)
 
 

@@ -18,7 +18,6 @@ MAX_ITEM = 2000
 _BLOCK = re.compile(r"\A\s*---[ \t]*\n(?P<yaml>.*?)^(?:---|\.\.\.)[ \t]*$", re.S | re.M)
 _RULED_SECTION = re.compile(r"[ \t]*\n\s*#{1,6} ")
 _OPENING = re.compile(r"\A---[ \t]*\n\w+:")
-
 _INLINE_DATA = re.compile(r"(data:[\w.+/-]{1,80};base64,)[\w+/=]{200,}")
 
 
@@ -36,9 +35,8 @@ class FrontMatter:
 def read_markdown(text: str, name: str) -> Iterator[ParsedEntry]:
     matter = read_front_matter(text)
     part = TextPart(without_inline_data(matter.body), matter.title)
-    yield ParsedEntry(
-        [part], matter.level or DEFAULT_LEVEL, matter.tags, matter.meta, matter.warnings
-    )
+    level = matter.level or DEFAULT_LEVEL
+    yield ParsedEntry([part], level, matter.tags, matter.meta, matter.warnings)
 
 
 def read_plain(text: str, name: str) -> Iterator[ParsedEntry]:
@@ -54,9 +52,8 @@ def read_front_matter(text: str) -> FrontMatter:
     """Split off a text's YAML front matter. An invalid block stays text, with a warning."""
     block = _BLOCK.match(text)
     if not block:
-        return (
-            _as_text(text, "it has no closing ---") if _OPENING.match(text) else FrontMatter(text)
-        )
+        is_unclosed = _OPENING.match(text)
+        return _as_text(text, "it has no closing ---") if is_unclosed else FrontMatter(text)
     if _RULED_SECTION.match(block["yaml"]):  # Two rules with a heading between them.
         return FrontMatter(text)
     if len(block["yaml"]) > MAX_CHARACTERS:
@@ -83,7 +80,7 @@ def read_front_matter(text: str) -> FrontMatter:
 
 
 def _texts(node: Node) -> str | list[str] | None:
-    """Every value stays a string, so that the tag `no` and the title `1.10` survive."""
+    """Return a scalar or a flat list as strings, so that `no` and `1.10` stay as written."""
     if isinstance(node, ScalarNode):
         return clean(scalar(node))
     is_flat = all(isinstance(item, ScalarNode) for item in node.value)

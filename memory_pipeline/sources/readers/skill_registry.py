@@ -1,4 +1,4 @@
-"""A skills registry: YAML with a list of entries under the key `skills`."""
+"""The reader of skill registries: YAML files with a list of entries under the key `skills`."""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _Fields = dict[str, Node]
 
 
 def read_yaml(text: str, name: str) -> Iterator[ParsedEntry | InvalidEntry]:
-    """A registry's entries. Any other YAML is plain text."""
+    """Read a skill registry's entries, or any other YAML as plain text."""
     items = _items(text)
     if items is None:
         yield from read_plain(text, name)
@@ -43,7 +43,7 @@ def read_yaml(text: str, name: str) -> Iterator[ParsedEntry | InvalidEntry]:
 
 
 def is_registry(text: str) -> bool:
-    """One that does not parse counts, so that it is reported and keeps its records."""
+    """Return whether YAML is a registry. A broken one counts, so that it keeps its records."""
     try:
         return bool(_items(text))
     except UnreadableError:
@@ -51,7 +51,7 @@ def is_registry(text: str) -> bool:
 
 
 def _items(text: str) -> list[Node] | None:
-    """Nodes know their lines, and keep an id such as `1.10` or `no` as it was written."""
+    """Return the entries as YAML nodes, which keep lines and ids such as `1.10`; else `None`."""
     if not _KEY.search(text):
         return None
     try:
@@ -74,7 +74,7 @@ def _items(text: str) -> list[Node] | None:
 
 
 def _is_entry(item: Node) -> bool:
-    """A résumé or a game has `skills` too."""
+    """Return whether an item looks like a registry's, since other YAML has `skills` keys too."""
     with suppress(InputError):
         names = _fields(item).keys()
         return "content" in names or {"id", "title", "category"} <= names
@@ -96,10 +96,8 @@ def _entry(item: Node, line: int) -> ParsedEntry:
         for name in fields
         if name not in _FIELDS
     ]
-    part = TextPart(note.text, note.title)
-    return ParsedEntry(
-        [part], note.level, note.tags, note.meta, warnings, note.source, f"skill:{id}"
-    )
+    parts, key = [TextPart(note.text, note.title)], f"skill:{id}"
+    return ParsedEntry(parts, note.level, note.tags, note.meta, warnings, note.source, key)
 
 
 def _fields(item: Node) -> _Fields:

@@ -368,6 +368,7 @@ def test_one_server_without_the_other_is_refused(monkeypatch, variable):
         Memory()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "urls",
     [
