@@ -1,1 +1,1 @@
-"""Ways in for the agents that people already use: hooks, MCP and transcripts."""
+"""Integration with coding agents: their settings, the hook, the MCP server and their histories."""

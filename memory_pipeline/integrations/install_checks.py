@@ -1,4 +1,4 @@
-"""Find out, for `mem doctor`, whether what `mem install` wrote will work."""
+"""Check, for `mem doctor`, that the hooks and servers that `mem install` wrote will work."""
 
 import os
 import re
@@ -17,23 +17,25 @@ from memory_pipeline.integrations.installer import project_folder
 
 @dataclass(frozen=True)
 class Installation:
+    """Poimen as installed in one agent's user or project settings, and its fault if it has one."""
+
     agent: AgentAdapter
     path: Path
-    """Its file of hooks."""
+    """The settings file that holds the hooks."""
     fault: Obstacle | None
     last_fired: float | None = None
     """When the agent last ran the hook, in any project of the hook's home."""
 
 
 def check_installations(home: Path) -> Iterator[Installation]:
-    """Yield those for this project, and those for the user."""
+    """Yield each agent's installation for this project and for the user, where there is one."""
     for agent in AGENTS.values():
-        # In the user's home folder, the project's file of hooks is the user's.
+        # In the user's home folder, the project's hooks file is the user's own.
         scopes = {agent.settings_paths(scope)[0]: scope for scope in (project_folder(), None)}
-        yield from filter(None, (_examined(agent, scope, home) for scope in scopes.values()))
+        yield from filter(None, (_check_scope(agent, scope, home) for scope in scopes.values()))
 
 
-def _examined(agent: AgentAdapter, project: Path | None, home: Path) -> Installation | None:
+def _check_scope(agent: AgentAdapter, project: Path | None, home: Path) -> Installation | None:
     paths = agent.settings_paths(project)
     install = f"Run `mem install {agent.name}{'' if project else ' --user'}`."
     try:
@@ -42,8 +44,8 @@ def _examined(agent: AgentAdapter, project: Path | None, home: Path) -> Installa
         lines = [parse_hook_command(command, paths[0]) for command in commands.values()]
     except PoimenError as error:
         mend = Obstacle(first_line(error).rstrip("."), f"Mend that file. {install}")
-        return Installation(agent, paths[0], mend) if any(map(_mentions_us, paths)) else None
-    # A file that is written whole would now be written otherwise.
+        return Installation(agent, paths[0], mend) if any(map(_mentions_poimen, paths)) else None
+    # OpenCode's plugin is generated whole, and differs if an older version wrote it.
     is_outdated = hooks.changed_text() is not None
     if not (commands or server.values or is_outdated):
         return None
@@ -62,6 +64,6 @@ def _examined(agent: AgentAdapter, project: Path | None, home: Path) -> Installa
     return Installation(agent, paths[0], fault, last_fired(own_home, agent.name))
 
 
-def _mentions_us(path: Path) -> bool:
+def _mentions_poimen(path: Path) -> bool:
     is_readable = path.is_file() and os.access(path, os.R_OK)
     return is_readable and bool(re.search(rb"poimen|mem'? hook", path.read_bytes()))

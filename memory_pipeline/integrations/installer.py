@@ -1,4 +1,4 @@
-"""Add Poimen's hook and MCP server to an agent's settings, or take them out."""
+"""Add Poimen's hook and MCP server to coding agents' settings, or remove them."""
 
 import os
 import shlex
@@ -17,7 +17,7 @@ from memory_pipeline.integrations.histories.discovery import find_history_files,
 from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.system.git import enclosing_repository
 
-_TRIES = 5
+_MAX_EDIT_TRIES = 5
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class EditedFile:
 
 @dataclass(frozen=True)
 class Installed:
+    """The result of installing into one agent's settings, or of uninstalling from them."""
+
     agent: str
     dry_run: bool
     files: list[EditedFile]
@@ -37,25 +39,45 @@ class Installed:
     """Why the agent will not run it yet, and what the user must do."""
 
 
-def project_folder() -> Path:
-    repository = enclosing_repository(Path.cwd())
-    return repository.top if repository else Path.cwd()
+@dataclass(frozen=True)
+class AgentChange:
+    """What `mem setup` or `mem uninstall` did, or would do, to one agent's user settings."""
+
+    agent: str
+    files: list[EditedFile] = field(default_factory=list)
+    hook: str | None = None
+    obstacle: str | None = None
+    error: str | None = None
+    """Why this agent's settings cannot be edited. That does not stop the other agents' edits."""
+
+    @property
+    def edited_paths(self) -> list[str]:
+        return [file.path for file in self.files if file.changed]
+
+
+@dataclass(frozen=True)
+class HistoryLocation:
+    """A folder or database in which an agent keeps its history, and its number of files."""
+
+    agent: str
+    path: str
+    files: int
 
 
 def install(name: str, *, user: bool, dry_run: bool, project: str | None) -> Installed:
-    """With `dry_run`, the result says what would change, and nothing is written."""
+    """Add the hook and the MCP server to the named agent's project settings, or `user` settings."""
     agent, folder = AGENTS[name], None if user else project_folder()
-    # An agent's environment need not be this shell's, so what was chosen here is written out.
+    # The agent may not have this shell's environment, so the home and the project are spelled out.
     is_moved = os.environ.get("POIMEN_HOME") or os.environ.get("XDG_DATA_HOME")
     home = str(find_home()) if is_moved else None
     chosen = ["--project", find_project(project)] if project is not None else []
     setting = ["env", f"POIMEN_HOME={home}"] if home else []
     scope = ["--user"] if user and not agent.merges_equal_hooks else []
-    command = shlex.join([*setting, *_mem(), "hook", "--agent", name, *scope, *chosen])
+    command = shlex.join([*setting, *_mem_command(), "hook", "--agent", name, *scope, *chosen])
 
     def add(hooks: SettingsFile, servers: SettingsFile) -> None:
         agent.add_hooks(hooks, command)
-        agent.add_server(servers, McpServerLaunch([*_mem(), "mcp", *chosen], home))
+        agent.add_server(servers, McpServerLaunch([*_mem_command(), "mcp", *chosen], home))
 
     hooks, files = _edit(agent, folder, add, dry_run)
     obstacle = agent.obstacle(hooks, folder)
@@ -74,8 +96,42 @@ def uninstall(name: str, *, user: bool, dry_run: bool) -> Installed:
     return Installed(name, dry_run, files)
 
 
-def _mem() -> list[str]:
-    """Name the command by its whole path, since the agent may have another PATH."""
+def install_all(agents: list[str], *, dry_run: bool, project: str | None) -> list[AgentChange]:
+    edit = partial(install, user=True, dry_run=dry_run, project=project)
+    return [_change(agent, edit) for agent in agents]
+
+
+def uninstall_all(*, dry_run: bool) -> list[AgentChange]:
+    edit = partial(uninstall, user=True, dry_run=dry_run)
+    return [_change(agent, edit) for agent in AGENTS]
+
+
+def is_installed_for_user(agent: str) -> bool:
+    return bool(_change(agent, partial(uninstall, user=True, dry_run=True)).edited_paths)
+
+
+def present_agents() -> list[str]:
+    """Return the names of the agents whose program, settings or history this user has."""
+    return [name for name, agent in AGENTS.items() if agent.is_present() or history_paths(name)]
+
+
+def find_histories(agents: list[str]) -> list[HistoryLocation]:
+    places = ((agent, place) for agent in agents for place in history_paths(agent))
+    found = (
+        HistoryLocation(agent, str(place), len(find_history_files(place)))
+        for agent, place in places
+    )
+    return [history for history in found if history.files]
+
+
+def project_folder() -> Path:
+    """Return the top of the enclosing repository, or else the working directory."""
+    repository = enclosing_repository(Path.cwd())
+    return repository.top if repository else Path.cwd()
+
+
+def _mem_command() -> list[str]:
+    """Return the command line of `mem`, by absolute path since the agent's PATH may differ."""
     script = Path(sys.executable).with_name("mem")
     return (
         [str(script)]
@@ -90,18 +146,18 @@ def _edit(
     change: Callable[[SettingsFile, SettingsFile], None],
     dry_run: bool,
 ) -> tuple[SettingsFile, list[EditedFile]]:
-    """Change an agent's settings, and start again if the agent writes them meanwhile."""
-    for _ in range(_TRIES):
+    """Apply a change to an agent's settings, retrying if the agent writes them meanwhile."""
+    for _ in range(_MAX_EDIT_TRIES):
         hooks, servers = agent.open_settings(project)
         change(hooks, servers)
         texts = {file: file.changed_text() for file in dict.fromkeys((hooks, servers))}
         if dry_run or _save({file: text for file, text in texts.items() if text is not None}):
-            return hooks, [EditedFile(str(f.path), text is not None) for f, text in texts.items()]
+            return hooks, [EditedFile(str(file.path), texts[file] is not None) for file in texts]
     raise InputError(f"{agent.title} keeps writing its settings. Close it, and try again.")
 
 
 def _save(texts: Mapping[SettingsFile, str]) -> bool:
-    """Replace all the files, or none if one cannot be written or is stale."""
+    """Write all the files or none. Return `False` if one has changed since it was read."""
     with ExitStack() as drafts:
         commits = [drafts.enter_context(file.staged(text)) for file, text in texts.items()]
         if any(file.is_stale() for file in texts):
@@ -109,56 +165,6 @@ def _save(texts: Mapping[SettingsFile, str]) -> bool:
         for commit in commits:
             commit()
     return True
-
-
-@dataclass(frozen=True)
-class AgentChange:
-    """What was done, or would be, to the user's settings of one agent."""
-
-    agent: str
-    files: list[EditedFile] = field(default_factory=list)
-    hook: str | None = None
-    obstacle: str | None = None
-    error: str | None = None
-    """Why its settings cannot be edited. The other agents' are edited all the same."""
-
-    @property
-    def edited_paths(self) -> list[str]:
-        return [file.path for file in self.files if file.changed]
-
-
-@dataclass(frozen=True)
-class HistoryLocation:
-    agent: str
-    path: str
-    files: int
-
-
-def present_agents() -> list[str]:
-    return [name for name, agent in AGENTS.items() if agent.is_present() or history_paths(name)]
-
-
-def find_histories(agents: list[str]) -> list[HistoryLocation]:
-    places = ((agent, place) for agent in agents for place in history_paths(agent))
-    found = (
-        HistoryLocation(agent, str(place), len(find_history_files(place)))
-        for agent, place in places
-    )
-    return [history for history in found if history.files]
-
-
-def install_all(agents: list[str], *, dry_run: bool, project: str | None) -> list[AgentChange]:
-    edit = partial(install, user=True, dry_run=dry_run, project=project)
-    return [_change(agent, edit) for agent in agents]
-
-
-def uninstall_all(*, dry_run: bool) -> list[AgentChange]:
-    edit = partial(uninstall, user=True, dry_run=dry_run)
-    return [_change(agent, edit) for agent in AGENTS]
-
-
-def is_installed_for_user(agent: str) -> bool:
-    return bool(_change(agent, partial(uninstall, user=True, dry_run=True)).edited_paths)
 
 
 def _change(agent: str, edit: Callable[[str], Installed]) -> AgentChange:

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
-# The first branch of each skips, in one match, all the text up to what its group looks for.
+# In each pattern, the first branch skips all text up to the next thing that the group captures.
 _COMMENT = re.compile(rf'(?:[^"/]++|{_STRING})++|(//[^\r\n]*|/\*[\s\S]*?\*/)')
 _TRAILING_COMMA = re.compile(rf'(?:[^",\[{{]++|{_STRING}|[\[{{,]\s*,|[\[{{]|,(?!\s*[\]}}]))++|(,)')
 _SPACE = re.compile(r"\s*")
@@ -17,7 +17,7 @@ Path = tuple[str | int, ...]
 
 
 class _Member(NamedTuple):
-    """An entry of an object or an item of a list, and where it is in the text."""
+    """An entry of an object or an item of a list, with its offsets in the text."""
 
     key: str | int
     start: int
@@ -34,31 +34,31 @@ class _Container(NamedTuple):
 
 def parse(text: str) -> Any:
     """Return the value in `text`. A text with only comments is an empty object."""
-    plain = _plain(text)
+    plain = _to_strict_json(text)
     return json.loads(plain) if plain.strip() else {}
 
 
 def is_plain(text: str) -> bool:
-    """Whether a text has neither a comment nor a trailing comma."""
-    return _plain(text) == text
+    """Return whether a text is strict JSON, with no comment and no trailing comma."""
+    return _to_strict_json(text) == text
 
 
 def edit_json(text: str, wanted: Any, newline: str) -> str:
-    """Return `text` changed to hold `wanted`. Removing what was added gives the text back."""
-    if not _plain(text).strip():
+    """Return `text` edited to hold `wanted`. Undoing an addition restores the original text."""
+    if not _to_strict_json(text).strip():
         text += f"{newline if text and not text.endswith(newline) else ''}{{}}{newline}"
     document = _Document(text, newline)
     document.update((), parse(text), wanted)
     return document.text
 
 
-def _blanked(pattern: re.Pattern[str], text: str) -> str:
-    """Put spaces for the pattern's group, so that all else keeps its line and column."""
+def _blank_out(pattern: re.Pattern[str], text: str) -> str:
+    """Replace what the pattern's group captures with spaces, so that offsets do not change."""
     return pattern.sub(lambda found: re.sub(".", " ", found[0]) if found[1] else found[0], text)
 
 
-def _plain(text: str) -> str:
-    return _blanked(_TRAILING_COMMA, _blanked(_COMMENT, text))
+def _to_strict_json(text: str) -> str:
+    return _blank_out(_TRAILING_COMMA, _blank_out(_COMMENT, text))
 
 
 def _comments(text: str) -> list[str]:
@@ -71,13 +71,15 @@ def _after_space(text: str, position: int) -> int:
 
 
 def _is_section(value: Any) -> bool:
-    """Whether a value only holds entries, so that it means nothing once it is empty."""
+    """Return whether a value is a list, or an object that holds only objects and lists."""
     if isinstance(value, dict):
         return all(isinstance(entry, dict | list) for entry in value.values())
     return isinstance(value, list)
 
 
 class _Document:
+    """JSON text that is edited in place, one member at a time."""
+
     def __init__(self, text: str, newline: str) -> None:
         self.text, self._newline = text, newline
         indent = re.search(r'\n([ \t]+)"', text)
@@ -93,7 +95,7 @@ class _Document:
             self._update_list(path, old, new)
         else:
             member = self._member(path)
-            written = self._written(new, self._margin(member.start))
+            written = self._serialize(new, self._margin(member.start))
             self._splice(member.value_start, member.end, written)
 
     def _update_object(self, path: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
@@ -108,7 +110,7 @@ class _Document:
                 self.update((*path, key), old[key], type(old[key])())
                 continue
             while any(member.key == key for member in self._container(path).members):
-                self._remove((*path, key))  # A key that was written twice goes twice.
+                self._remove((*path, key))  # Loops, since a key may be duplicated.
 
     def _update_list(self, path: Path, old: list[Any], new: list[Any]) -> None:
         before, after = (
@@ -130,7 +132,7 @@ class _Document:
         container = self._container(path)
         last = container.members[-1] if container.members else None
         end = len(self.text[: container.closer].rstrip())
-        label = "" if key is None else f"{self._written(key, None)}: "
+        label = "" if key is None else f"{self._serialize(key, None)}: "
         comma = "," if last and last.comma is not None else ""
         has_own_line = "\n" in self.text[end : container.closer]
         if has_own_line or end == container.closer == container.start + 1:
@@ -139,15 +141,17 @@ class _Document:
             if last and "\n" in self.text[container.start : last.start]:
                 margin = self._margin(last.start)
             closing = "" if has_own_line else self._newline + outer
-            added = f"{self._newline}{margin}{label}{self._written(value, margin)}{comma}{closing}"
+            added = (
+                f"{self._newline}{margin}{label}{self._serialize(value, margin)}{comma}{closing}"
+            )
         else:
-            added = f" {label}{self._written(value, None)}{comma}"
+            added = f" {label}{self._serialize(value, None)}{comma}"
         self._splice(end, end, added)
         if last and last.comma is None:
             self._splice(last.end, last.end, ",")
 
     def _remove(self, path: Path) -> None:
-        """Take a member out, with the space before it and one comma. Comments in it stay."""
+        """Remove a member, with the space before it and one comma. Comments inside it stay."""
         container, member = self._container(path[:-1]), self._member(path)
         start = len(self.text[: member.start].rstrip())
         end = member.end if member.comma is None else member.comma + 1
@@ -169,11 +173,11 @@ class _Document:
         return {member.key: member for member in self._container(path[:-1]).members}[path[-1]]
 
     def _container(self, path: Path) -> _Container:
-        bare = _blanked(_COMMENT, self.text)
-        plain = _blanked(_TRAILING_COMMA, bare)
+        bare = _blank_out(_COMMENT, self.text)
+        plain = _blank_out(_TRAILING_COMMA, bare)
         start = _after_space(plain, 0)
         for key in path:
-            start = {each.key: each.value_start for each in _members(bare, plain, start)}[key]
+            start = {member.key: member.value_start for member in _members(bare, plain, start)}[key]
         closer = _DECODER.raw_decode(plain, start)[1] - 1
         return _Container(start, list(_members(bare, plain, start)), closer)
 
@@ -181,8 +185,8 @@ class _Document:
         line = self.text[self.text.rfind("\n", 0, position) + 1 : position]
         return line[: len(line) - len(line.lstrip(" \t"))]
 
-    def _written(self, value: Any, margin: str | None) -> str:
-        """Return a value as text: over several lines at `margin`, or else on one."""
+    def _serialize(self, value: Any, margin: str | None) -> str:
+        """Return a value as JSON: indented at `margin`, or on one line if that is `None`."""
         indent = None if margin is None else self._indent
         text = json.dumps(value, indent=indent, ensure_ascii=self._escapes, allow_nan=False)
         text = text.encode(errors="backslashreplace").decode()
@@ -193,7 +197,10 @@ class _Document:
 
 
 def _members(bare: str, plain: str, start: int) -> Iterator[_Member]:
-    """`bare` is the text without comments, and `plain` is that without trailing commas."""
+    """Yield the members of the object or list that begins at `start`.
+
+    `bare` is the text with comments blanked out, and `plain` has trailing commas blanked out too.
+    """
     position, index = _after_space(bare, start + 1), 0
     while bare[position] not in "]}":
         key, value_start = index, position

@@ -1,4 +1,4 @@
-"""Edit another program's settings, keeping all that is not ours as it was."""
+"""Edit another program's JSON or TOML settings file, preserving everything else in it."""
 
 import codecs
 import os
@@ -17,9 +17,9 @@ _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class SettingsFile:
-    """A TOML or JSON file, which need not exist. `data` may be changed in place.
+    """A TOML or JSON file, which need not exist. Edit it by changing `data` in place.
 
-    Comments, trailing commas, line endings and the encoding stay as they are.
+    Comments, trailing commas, line endings and the encoding are preserved.
     """
 
     def __init__(self, path: Path) -> None:
@@ -29,11 +29,11 @@ class SettingsFile:
             raise self.refusal("it is not a regular file")
         try:
             self._content = content = self._read()
-            # TOML is UTF-8 by definition. In JSON, a stray byte is carried through unread.
+            # TOML is UTF-8 by definition. In JSON, an invalid byte is preserved as it is.
             self._encoding = "utf-8" if self._is_toml else _UTF_16.get(content[:2], "utf-8")
             text = content.decode(self._encoding, "strict" if self._is_toml else "surrogateescape")
-            self._mark = "\ufeff" if text.startswith("\ufeff") else ""
-            self._text = text.removeprefix(self._mark)
+            self._bom = "\ufeff" if text.startswith("\ufeff") else ""
+            self._text = text.removeprefix(self._bom)
             self.data, self._original = self._parsed(self._text), self._parsed(self._text)
         except UnicodeDecodeError as error:
             raise self.refusal("it is not saved as UTF-8") from error
@@ -48,7 +48,7 @@ class SettingsFile:
         )
 
     def section(self, parent: MutableMapping[str, Any], key: str, empty: Any) -> Any:
-        """A table or a list of the file, made if it is not there."""
+        """Return the table or list at `parent[key]`, first setting it to `empty` if missing."""
         if key not in parent:
             parent[key] = empty
         if not isinstance(parent[key], type(empty)):
@@ -59,17 +59,17 @@ class SettingsFile:
         return json_edits.is_plain(self._text)
 
     def is_stale(self) -> bool:
-        """Whether another program has written the file since it was read."""
+        """Return whether another program has changed the file since it was read."""
         return self._read() != self._content
 
     def changed_text(self) -> str | None:
-        """Return the file with the changes, or `None` if it is the same."""
-        return text if (text := self.text()) != self._mark + self._text else None
+        """Return the file's edited text, or `None` if nothing changed."""
+        return text if (text := self.text()) != self._bom + self._text else None
 
     def text(self) -> str:
-        """The file with the changes, in the layout that it had."""
+        """Return the file's text with the edits to `data` applied, in its original layout."""
         if self.data == self._original:
-            return self._mark + self._text
+            return self._bom + self._text
         edited = toml_edits.edit_toml if self._is_toml else json_edits.edit_json
         try:
             text = edited(self._text, self.data, "\r\n" if "\r\n" in self._text else "\n")
@@ -78,13 +78,14 @@ class SettingsFile:
             text.encode(self._encoding, "strict" if self._is_toml else "surrogateescape")
         except (ValueError, RecursionError) as error:
             raise self.refusal(f"it could not be written back as it is ({error})") from error
-        return self._mark + text
+        return self._bom + text
 
     @contextmanager
     def staged(self, text: str) -> Iterator[Callable[[], object]]:
-        """Write a draft, and yield what puts it in place, with the file's mode and any link to it.
+        """Write `text` to a temporary file, and yield a function that replaces the real one.
 
-        An emptied file is deleted. A new one is private, since settings come to hold tokens.
+        The file's mode and any symlink to it are kept. An emptied file is deleted. A new file is
+        private, since settings may come to hold tokens.
         """
         target = self.path.resolve()
         draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
@@ -112,7 +113,7 @@ class SettingsFile:
 
 
 def _without_empty_sections(value: Any) -> Any:
-    """An emptied section may stay in a file, for the comments in it."""
+    """Drop empty tables and lists, which an edit may leave in a file for their comments."""
     if not isinstance(value, dict):
         return value
     entries = {key: _without_empty_sections(entry) for key, entry in value.items()}

@@ -18,13 +18,13 @@ Path = tuple[str, ...]
 class _Statement(NamedTuple):
     text: str
     kind: Literal["header", "value", "comment"]
-    """A blank line is a comment."""
+    """A blank line counts as a comment."""
     table: Path
     key: Path = ()
 
 
 def edit_toml(text: str, wanted: Mapping[str, Any], newline: str) -> str:
-    """Return `text` changed to hold `wanted`. New tables go at the end."""
+    """Return `text` edited to hold `wanted`. New tables go at the end."""
     is_unended = bool(text) and not text.endswith("\n")
     statements = list(_statements(text + newline if is_unended else text))
     statements = _updated(statements, tomllib.loads(text), wanted)
@@ -36,7 +36,7 @@ def edit_toml(text: str, wanted: Mapping[str, Any], newline: str) -> str:
 
 
 def _statements(text: str) -> Iterator[_Statement]:
-    """A statement is the fewest lines that are TOML by themselves."""
+    """Split TOML into statements, each the shortest run of lines that parses by itself."""
     table: Path = ()
     lines = ""
     for line in re.findall(".*\n", text):
@@ -68,7 +68,7 @@ def _only_path(value: Any) -> Path:
 
 
 def _at(value: Any, path: Path) -> Any:
-    """Return the value at a path, or `None`. A list of tables is one value, however deep."""
+    """Return the value at a key path, or `None`. A path into a list of tables gives the whole list."""
     for key in path:
         if isinstance(value, list):
             break
@@ -79,16 +79,16 @@ def _at(value: Any, path: Path) -> Any:
 def _updated(
     statements: list[_Statement], old: Mapping[str, Any], new: Mapping[str, Any]
 ) -> list[_Statement]:
-    """Rewrite the statements whose values have changed, and leave out those that have gone."""
+    """Rewrite the statements whose values have changed, and drop those whose keys were removed."""
     filled = {statement.table for statement in statements if statement.kind == "value"}
     kept: list[_Statement] = []
-    has_lost_its_top = False
+    removed_first_header = False
     for statement in statements:
         path = (*statement.table, *statement.key)
         before, after = _at(old, path), _at(new, path)
         is_listed = isinstance(_at(old, statement.table), list)
         if statement.kind == "comment" or before == after:
-            if kept or statement.text.strip() or not has_lost_its_top:
+            if kept or statement.text.strip() or not removed_first_header:
                 kept.append(statement)
         elif statement.kind == "value":
             if after is not None and not is_listed:
@@ -98,7 +98,7 @@ def _updated(
         elif kept and not kept[-1].text.strip():
             kept.pop()
         else:
-            has_lost_its_top = not kept
+            removed_first_header = not kept
     return kept
 
 
@@ -139,7 +139,7 @@ def _missing(
 
 
 def _add(statements: list[_Statement], table: Path, key: str, value: Any, newline: str) -> None:
-    """Put a plain value after the others of its table, and anything else at the end."""
+    """Insert a new key: a scalar after the other values of its table, and a table at the end."""
     places = [
         (index + 1, statement.table)
         for index, statement in enumerate(statements)

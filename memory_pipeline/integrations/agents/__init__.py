@@ -1,4 +1,4 @@
-"""The coding agents that Poimen works in. An adapter has all that is particular to one."""
+"""An adapter for each supported coding agent, holding its event format and its settings files."""
 
 from collections.abc import Mapping
 
@@ -23,9 +23,9 @@ AGENTS: Mapping[str, AgentAdapter] = {
 
 
 def detect_agent(payload: JsonFields, named: str | None = None) -> AgentAdapter | None:
-    """Return the agent that sent a payload, or `None` if Poimen listens to no such event.
+    """Return the agent that sent a hook payload, or `None` if Poimen ignores that event.
 
-    The agent that the hook was installed for only settles a doubt, since Cursor runs Claude Code's
+    `named`, the agent that the hook was installed for, only breaks a tie: Cursor runs Claude Code's
     hooks as well as its own.
     """
     event = payload.text("hook_event_name")

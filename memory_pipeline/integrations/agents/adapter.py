@@ -1,4 +1,4 @@
-"""What Poimen must know of an agent. The defaults are Claude Code's ways, which others follow."""
+"""The base class of the agent adapters. Its defaults suit Claude Code, which others imitate."""
 
 import os
 import shutil
@@ -24,7 +24,7 @@ HookReply = Mapping[str, object]
 
 @dataclass(frozen=True)
 class McpServerLaunch:
-    """How an agent starts the MCP server. `home` is given unless it is the usual one."""
+    """The command that starts the MCP server, and Poimen's home if it is not the default."""
 
     command: list[str]
     home: str | None
@@ -32,24 +32,27 @@ class McpServerLaunch:
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Why an agent skips hooks that are installed, and what its user can do about that."""
+    """The reason why an agent skips installed hooks, and what the user can do about it."""
 
     cause: str
     remedy: str
 
 
 class AgentAdapter(ABC):
-    """An adapter. A `project` of `None` stands for the user's own settings."""
+    """One coding agent's hook events, replies and settings files.
+
+    Wherever a method takes `project`, `None` means the user's own settings.
+    """
 
     name: ClassVar[str]
     title: ClassVar[str]
     programs: ClassVar[tuple[str, ...]]
     events: ClassVar[Mapping[str, str | None]]
-    """Each event that the hook listens to, with a pattern of the tools that it is about."""
-    afterwards: ClassVar[str]
-    """What the user does after installing."""
+    """The events that the hook listens to, each with a regex of tool names or `None` for all."""
+    after_install: ClassVar[str]
+    """The instruction that the user is shown after installing."""
     merges_equal_hooks: ClassVar[bool] = False
-    """Whether it runs a command once that both the user's and the project's settings have."""
+    """Whether the agent runs a hook only once if both user and project settings list it."""
     servers_key: ClassVar[str] = "mcpServers"
     variables_key: ClassVar[str] = "env"
 
@@ -57,10 +60,10 @@ class AgentAdapter(ABC):
 
     @abstractmethod
     def read(self, payload: JsonFields) -> HookEvent | None:
-        """Return the payload's event, or `None` if there is nothing to say or to learn."""
+        """Convert a hook payload to an event, or return `None` if it needs no handling."""
 
     def has_signs_in(self, payload: JsonFields) -> bool:
-        """Whether a payload has a sign of this agent, where another has events of that name."""
+        """Return whether a payload looks like this agent's, if event names are shared."""
         return False
 
     def project_of(self, payload: JsonFields) -> Path:
@@ -74,11 +77,11 @@ class AgentAdapter(ABC):
         return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
 
     def hold_reply(self, reason: str) -> HookReply:
-        """Return the reply that refuses a command. To allow one would skip the user's prompt."""
+        """Return the reply that denies a command. None allows one: that skips the user's prompt."""
         decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
-    # Where its settings are
+    # The agent's settings files
 
     @abstractmethod
     def user_folder(self) -> Path:
@@ -86,14 +89,14 @@ class AgentAdapter(ABC):
 
     @abstractmethod
     def settings_paths(self, project: Path | None) -> tuple[Path, Path]:
-        """Return its file of hooks and its file of servers, which may be the same."""
+        """Return the paths of the hooks file and the MCP servers file, which may be the same."""
 
     def is_present(self) -> bool:
-        """Whether this user has the agent: its settings, or its program on the `PATH`."""
+        """Return whether this user has the agent's settings folder, or its program on `PATH`."""
         return os.path.isdir(self.user_folder()) or any(map(shutil.which, self.programs))
 
     def hook_paths(self, project: Path | None) -> list[Path]:
-        """Return every file from which it takes hooks in that scope."""
+        """Return every file from which the agent loads hooks, for a project or for the user."""
         return [self.settings_paths(project)[0]]
 
     def open_hooks(self, path: Path) -> SettingsFile:
@@ -105,10 +108,10 @@ class AgentAdapter(ABC):
         return file, file if servers == hooks else SettingsFile(servers)
 
     def obstacle(self, hooks: SettingsFile, project: Path | None) -> Obstacle | None:
-        """Return what keeps the agent from running our hooks in a file, if its settings show it."""
+        """Return what keeps the agent from running Poimen's hooks, if its settings show it."""
         return None
 
-    # Our hooks in them
+    # Poimen's hooks in the settings
 
     def hook_entry(self, command: str, tools: str | None) -> dict[str, Any]:
         hook = {"type": "command", "command": command, "timeout": TIMEOUT_SECONDS}
@@ -122,13 +125,13 @@ class AgentAdapter(ABC):
         hook_entries.remove(file)
 
     def hook_commands(self, file: SettingsFile) -> dict[str, str]:
-        """Return the command of our hook for each event that has it."""
+        """Return the command of Poimen's hook for each event that has one in the file."""
         return {hook.event: hook.fields.text("command") for hook in hook_entries.poimen_hooks(file)}
 
-    # Our server in them
+    # Poimen's MCP server in the settings
 
     def server_entry(self, command: list[str], present: JsonFields) -> dict[str, Any]:
-        """Return the fields to set in the server's entry, where the user may have set others."""
+        """Return the fields to set in the MCP server's entry. `present` is the existing entry."""
         return {"command": command[0], "args": command[1:]}
 
     def add_server(self, file: SettingsFile, server: McpServerLaunch) -> None:
@@ -152,30 +155,30 @@ class AgentAdapter(ABC):
             del file.data[self.servers_key]
 
     def server_entry_in(self, file: SettingsFile) -> JsonFields:
-        """Return our server's entry, which is empty if there is none."""
+        """Return the entry of Poimen's MCP server, which is empty if there is none."""
         return JsonFields(file.data).part(self.servers_key).part(MCP_SERVER_NAME)
 
     def server_program(self, entry: JsonFields) -> str:
         return entry.text("command")
 
     def is_server_current(self, entry: JsonFields) -> bool:
-        """Whether an entry has all that installing gives it today."""
+        """Return whether an MCP server entry has everything that `mem install` now writes."""
         return bool(entry.values)
 
 
 def strict_json_obstacle(agent: AgentAdapter, file: SettingsFile) -> Obstacle | None:
-    """Return the obstacle for an agent that ignores a file which is not strictly JSON."""
+    """Return an obstacle if the file is not strict JSON, for an agent that would ignore it."""
     cause = f"{agent.title} cannot read {file.path}, which has a comment or a trailing comma"
     return None if file.is_plain_json() else Obstacle(cause, "Remove that.")
 
 
 def folder_from_env(variable: str, default: str) -> Path:
-    """Return the folder that a variable names, or else the default."""
+    """Return the folder that an environment variable names, or else the default."""
     return Path(os.path.expanduser(os.environ.get(variable) or default))
 
 
 def read_agent_settings(path: Path) -> JsonFields:
-    """Return what another file of the agent's says, or nothing if it cannot be read."""
+    """Return the contents of an agent's settings file, or an empty object if it is unreadable."""
     try:
         return JsonFields(SettingsFile(path).data)
     except InputError:

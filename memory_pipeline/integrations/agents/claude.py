@@ -1,4 +1,4 @@
-"""Claude Code."""
+"""The adapter for Claude Code."""
 
 import os
 import re
@@ -19,11 +19,11 @@ from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.memory.capture.spool import Edit
 
-_STATUS = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})(?:\r?\n|$)")
+EXIT_STATUS = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})(?:\r?\n|$)")
 _NOT_RUN = re.compile(r"<tool_use_error>|The user |Permission to use")
 _CUT_SHORT = re.compile(r"(?m)^(?:Command timed out|\[Request interrupted)")
 # A command that timed out is moved to the background, and reported as a success.
-_UNFINISHED = ("interrupted", "backgroundTaskId", "timedOutAfterMs")
+UNFINISHED_FIELDS = ("interrupted", "backgroundTaskId", "timedOutAfterMs")
 
 
 class ClaudeCodeAdapter(AgentAdapter):
@@ -35,25 +35,25 @@ class ClaudeCodeAdapter(AgentAdapter):
         "PostToolUse": "Bash|Edit|MultiEdit|Write|NotebookEdit",
         "PostToolUseFailure": "Bash",
     }
-    afterwards = "Start a new conversation, and approve the server `poimen` if asked."
+    after_install = "Start a new conversation, and approve the server `poimen` if asked."
     merges_equal_hooks = True
 
     def read(self, payload: JsonFields) -> HookEvent | None:
         origin = EventOrigin(
             payload.text("session_id"), payload.text("agent_id"), payload.text("cwd")
         )
-        given, response = payload.part("tool_input"), payload.part("tool_response")
+        tool_input, response = payload.part("tool_input"), payload.part("tool_response")
         match payload.text("hook_event_name"), payload.text("tool_name"):
             case "SessionStart" | "SubagentStart", _:
                 return origin.started()
             case "PreToolUse", "Bash":
-                return origin.will_run(given.text("command"))
-            case "PostToolUse", "Bash" if not given.get("run_in_background"):
-                return _success(origin, given.text("command"), response)
+                return origin.will_run(tool_input.text("command"))
+            case "PostToolUse", "Bash" if not tool_input.get("run_in_background"):
+                return _success(origin, tool_input.text("command"), response)
             case "PostToolUseFailure", "Bash" if not payload.get("is_interrupt"):
-                return _failure(origin, given.text("command"), payload.text("error"))
+                return _failure(origin, tool_input.text("command"), payload.text("error"))
             case "PostToolUse", tool:
-                return origin.edited(edits_of(tool, given, response))
+                return origin.edited(edits_of(tool, tool_input, response))
         return None
 
     def project_of(self, payload: JsonFields) -> Path:
@@ -86,9 +86,9 @@ class ClaudeCodeAdapter(AgentAdapter):
 
 
 def _success(origin: EventOrigin, command: str, response: JsonFields) -> HookEvent | None:
-    if any(map(response.get, _UNFINISHED)):
+    if any(map(response.get, UNFINISHED_FIELDS)):
         return None
-    # It reports as a success the status 1 of `grep`, `diff` and the like, with its meaning.
+    # Status 1 of `grep`, `diff` and the like is reported as a success, with an interpretation.
     exit = 1 if response.text("returnCodeInterpretation") else 0
     output = "\n".join(filter(None, map(response.text, ("stdout", "stderr"))))
     path = response.text("persistedOutputPath")
@@ -99,19 +99,20 @@ def _success(origin: EventOrigin, command: str, response: JsonFields) -> HookEve
 def _failure(origin: EventOrigin, command: str, error: str) -> HookEvent | None:
     if _NOT_RUN.match(error) or _CUT_SHORT.search(error):
         return None
-    if status := _STATUS.match(error):
+    if status := EXIT_STATUS.match(error):
         return origin.ran(command, int(status[1]), error[status.end() :])
     return origin.ran(command, 1, error)
 
 
-def edits_of(tool: str, given: JsonFields, response: JsonFields) -> Iterator[Edit]:
-    path, old = given.text("file_path", "notebook_path"), response.get("originalFile")
+def edits_of(tool: str, tool_input: JsonFields, response: JsonFields) -> Iterator[Edit]:
+    """Yield the file edits made by one call of a Claude Code tool."""
+    path, old = tool_input.text("file_path", "notebook_path"), response.get("originalFile")
     if tool in ("Edit", "MultiEdit"):
-        for change in given.parts("edits") or [given]:
+        for change in tool_input.parts("edits") or [tool_input]:
             yield Edit(path, change.text("old_string"), change.text("new_string"))
     elif tool == "Write" and isinstance(old, str):
-        yield Edit(path, old, given.text("content"))
+        yield Edit(path, old, tool_input.text("content"))
     elif tool == "Write" and response.text("type") != "update":
-        yield Edit(path, None, given.text("content"))
+        yield Edit(path, None, tool_input.text("content"))
     elif tool in ("Write", "NotebookEdit"):
         yield unknown_edit(path)

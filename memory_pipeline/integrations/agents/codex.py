@@ -1,4 +1,4 @@
-"""Codex."""
+"""The adapter for Codex."""
 
 import json
 import os
@@ -33,10 +33,10 @@ _HEADER = re.compile(
 _TIMED_OUT = 124
 _TRANSCRIPT_TAIL_BYTES = 4 << 20
 _TRANSCRIPT_LAG_SECONDS = 0.3  # Codex writes its transcript on another thread.
-_USUAL_TIMEOUT_SECONDS = 600
+_DEFAULT_TIMEOUT_SECONDS = 600
 
-# A hook has all of Codex's variables, and a server only those that its entry names. These decide
-# the home, the project, the store, the model and the way to them.
+# A hook inherits all of Codex's environment, but an MCP server only the variables that its entry
+# names. These choose the home, the project, the store, the model and the proxies.
 _SETTINGS = "home project model precision postgres_url opensearch_url private_projects node"
 _CLIENT_SETTINGS = "url token token_url client_id client_secret client_scope"
 _PROXIES = "http_proxy https_proxy all_proxy no_proxy"
@@ -55,15 +55,15 @@ class CodexAdapter(AgentAdapter):
         "PreToolUse": "Bash",
         "PostToolUse": None,
     }
-    afterwards = "Restart Codex."
+    after_install = "Restart Codex."
     servers_key = "mcp_servers"
 
     def read(self, payload: JsonFields) -> HookEvent | None:
-        given, tool = payload.part("tool_input"), payload.text("tool_name")
+        tool_input, tool = payload.part("tool_input"), payload.text("tool_name")
         origin = EventOrigin(
             payload.text("session_id"), payload.text("agent_id"), payload.text("cwd")
         )
-        origin, command = origin.within(given.text("workdir")), _command(given)
+        origin, command = origin.within(tool_input.text("workdir")), _command(tool_input)
         match payload.text("hook_event_name"):
             case "SessionStart" | "SubagentStart":
                 return origin.started()
@@ -89,7 +89,7 @@ class CodexAdapter(AgentAdapter):
         return _main_checkout(project) / ".codex/hooks.json", project / ".codex/config.toml"
 
     def obstacle(self, hooks: SettingsFile, project: Path | None) -> Obstacle | None:
-        """Codex skips a hook, without a word, until the user has trusted it as it now is."""
+        """Check Codex's switches and trust. It silently skips a new or changed hook until trusted."""
         if unreadable := strict_json_obstacle(self, hooks):
             return unreadable
         own = self.user_folder() / "config.toml"
@@ -103,17 +103,17 @@ class CodexAdapter(AgentAdapter):
             )
         states = settings.part("hooks").part("state")
         for hook in hook_entries.poimen_hooks(hooks):
-            state = _state_of(hook, hooks.path, states)
+            state = _trust_state(hook, hooks.path, states)
             if state.get("enabled") is False:
                 cause = f"Codex has the {hook.event} hook in {hooks.path} switched off"
                 return Obstacle(cause, "Start `codex`, and switch it on in `/hooks`.")
-            if state.text("trusted_hash") != _hash_of(hook):
+            if state.text("trusted_hash") != _trust_hash(hook):
                 cause = f"Codex skips the hooks in {hooks.path} until you trust them"
                 return Obstacle(cause, "Start `codex`, and trust them when it asks or in `/hooks`.")
         return None
 
     def remove_hooks(self, file: SettingsFile) -> None:
-        """Codex trusts a hook by its position, so those after ours must not move."""
+        """Remove Poimen's hooks without moving later ones, which Codex trusts by position."""
         hook_entries.remove(file, keep_positions=True)
 
     def server_entry(self, command: list[str], present: JsonFields) -> dict[str, Any]:
@@ -125,22 +125,23 @@ class CodexAdapter(AgentAdapter):
         return "XDG_DATA_HOME" in _forwarded_by(entry)
 
 
-def _command(given: JsonFields) -> str:
-    match given.get("command"):
+def _command(tool_input: JsonFields) -> str:
+    match tool_input.get("command"):
         case [str(), "-c" | "-lc", str(line)]:
             return line
         case list(words):
             return shlex.join(map(str, words))
-    return given.text("command", "cmd")
+    return tool_input.text("command", "cmd")
 
 
 def _result(origin: EventOrigin, command: str, payload: JsonFields) -> HookEvent | None:
-    """The payload has no status, and of a long command only the last output. The transcript has.
+    """Return a finished command's event, taking its status and full output from the transcript.
 
-    Without one, as under `--ephemeral`, a plain error is a failure and nothing is a pass.
+    The payload has no status, and only the end of a long output. With no transcript, as under
+    `--ephemeral`, a visible error counts as a failure and nothing counts as a pass.
     """
     output = payload.text("tool_response")
-    item = _item_of(payload.text("tool_use_id"), payload.text("transcript_path"))
+    item = _transcript_item(payload.text("tool_use_id"), payload.text("transcript_path"))
     if item.values:
         exit, output = item.number("exit_code"), item.text("aggregated_output") or output
     elif header := _HEADER.match(output):
@@ -152,8 +153,8 @@ def _result(origin: EventOrigin, command: str, payload: JsonFields) -> HookEvent
     return origin.ran(command, exit, output)
 
 
-def _item_of(call: str, transcript: str) -> JsonFields:
-    """Return the transcript's item for a call that has just ended. It is empty if there is none."""
+def _transcript_item(call: str, transcript: str) -> JsonFields:
+    """Wait briefly for a finished call's item in the transcript. Return it, or an empty object."""
     deadline = time.monotonic() + _TRANSCRIPT_LAG_SECONDS
     with suppress(OSError):
         while call and os.path.isfile(transcript):
@@ -181,7 +182,7 @@ def _forwarded_by(entry: JsonFields) -> list[object]:
 
 
 def _main_checkout(project: Path) -> Path:
-    """A worktree has the hooks, and the trust, of the checkout that it comes from."""
+    """Return a worktree's main checkout, from which Codex takes its hooks and its trust."""
     repository = enclosing_repository(project)
     return repository.main_folder() if repository else project
 
@@ -195,9 +196,9 @@ def _is_trusted(project: Path, settings: JsonFields) -> bool:
     return next(filter(None, map(levels.get, map(os.path.realpath, folders))), "") == "trusted"
 
 
-def _state_of(hook: hook_entries.HookEntry, path: Path, states: JsonFields) -> JsonFields:
-    """A hook's key is its file, its event and its position there."""
-    ending = ":{}:{}:{}".format(_label(hook.event), *hook.position)
+def _trust_state(hook: hook_entries.HookEntry, path: Path, states: JsonFields) -> JsonFields:
+    """Return Codex's stored state for a hook, which is keyed by file, event and position."""
+    ending = ":{}:{}:{}".format(_snake_case(hook.event), *hook.position)
     for key in states.values:
         file = key.removesuffix(ending)
         if file != key and os.path.realpath(file) == os.path.realpath(path):
@@ -205,14 +206,14 @@ def _state_of(hook: hook_entries.HookEntry, path: Path, states: JsonFields) -> J
     return JsonFields(None)
 
 
-def _hash_of(hook: hook_entries.HookEntry) -> str:
-    """Return the hash by which Codex trusts a hook: that of its settings, with their defaults."""
-    handler = {"async": False, "timeout": _USUAL_TIMEOUT_SECONDS, **hook.fields.values}
+def _trust_hash(hook: hook_entries.HookEntry) -> str:
+    """Return the hash by which Codex trusts a hook: of its settings, with defaults filled in."""
+    handler = {"async": False, "timeout": _DEFAULT_TIMEOUT_SECONDS, **hook.fields.values}
     matcher = {"matcher": hook.matcher} if hook.matcher else {}
-    identity = {"event_name": _label(hook.event), "hooks": [handler], **matcher}
+    identity = {"event_name": _snake_case(hook.event), "hooks": [handler], **matcher}
     text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return f"sha256:{sha256(text.encode(errors='replace')).hexdigest()}"
 
 
-def _label(event: str) -> str:
+def _snake_case(event: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", event).lower()

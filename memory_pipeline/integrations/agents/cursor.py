@@ -1,4 +1,4 @@
-"""Cursor. This adapter is written from its documentation: the program has never been run."""
+"""The adapter for Cursor. It follows Cursor's documentation, and is untested with Cursor itself."""
 
 import re
 from pathlib import Path
@@ -15,28 +15,28 @@ _STATUS = re.compile(r"(?:Command failed with exit|Exit) code:? (-?\d{1,10})(?:\
 
 class CursorAdapter(AgentAdapter):
     name, title, programs = "cursor", "Cursor", ("cursor", "cursor-agent")
-    # No command is held. Cursor wants a verdict from every such hook, and ours never allows.
+    # No hook runs before a command: Cursor needs "allow" or "deny", and Poimen never says "allow".
     events: ClassVar = dict.fromkeys(
         ("sessionStart", "postToolUse", "postToolUseFailure", "afterFileEdit")
     )
-    afterwards = "Restart Cursor, and enable the server `poimen` if asked."
+    after_install = "Restart Cursor, and enable the server `poimen` if asked."
 
     def read(self, payload: JsonFields) -> HookEvent | None:
-        origin, given = _origin(payload), payload.part("tool_input")
-        path = given.text("file_path", "path")
+        origin, tool_input = _origin(payload), payload.part("tool_input")
+        path = tool_input.text("file_path", "path")
         match payload.text("hook_event_name"), payload.text("tool_name"):
             case "sessionStart", _:
                 return origin.started()
             case "afterFileEdit", _:
                 return origin.edited(_edits(payload.text("file_path"), payload.parts("edits")))
             case "postToolUse", "Shell":
-                return _result(origin, given, payload)
+                return _result(origin, tool_input, payload)
             case "postToolUseFailure", "Shell":
-                return _failure(origin, given, payload)
+                return _failure(origin, tool_input, payload)
             case "postToolUse", "Delete":
                 return origin.edited([Edit(path, "", None)])
-            case "postToolUse", _ if "new_string" in given:
-                return origin.edited(_edits(path, [given]))
+            case "postToolUse", _ if "new_string" in tool_input:
+                return origin.edited(_edits(path, [tool_input]))
             case "postToolUse", "Write":
                 # Any edit comes as a write of the whole file. `afterFileEdit` says what changed.
                 return origin.edited([unknown_edit(path)])
@@ -75,31 +75,31 @@ def _root(payload: JsonFields) -> str:
 
 
 def _origin(payload: JsonFields) -> EventOrigin:
-    root, given = _root(payload), payload.part("tool_input")
+    root, tool_input = _root(payload), payload.part("tool_input")
     origin = EventOrigin(
         payload.text("conversation_id", "session_id"), "", payload.text("cwd") or root
     )
-    return origin.within(given.text("working_directory", "cwd"))
+    return origin.within(tool_input.text("working_directory", "cwd"))
 
 
-def _result(origin: EventOrigin, given: JsonFields, payload: JsonFields) -> HookEvent | None:
-    """A command that still runs in the background has no status."""
+def _result(origin: EventOrigin, tool_input: JsonFields, payload: JsonFields) -> HookEvent | None:
+    """Return a finished command's event, or `None` for a background one, which has no status."""
     text = payload.text("tool_output")
     result = JsonFields.parse(text) if text else payload.part("tool_output")
     if (exit := result.number("exitCode")) is None:
         return None
     output = "\n".join(filter(None, map(result.text, ("output", "stdout", "stderr"))))
-    return origin.ran(given.text("command"), exit, output)
+    return origin.ran(tool_input.text("command"), exit, output)
 
 
-def _failure(origin: EventOrigin, given: JsonFields, payload: JsonFields) -> HookEvent | None:
+def _failure(origin: EventOrigin, tool_input: JsonFields, payload: JsonFields) -> HookEvent | None:
     is_cut_short = payload.text("failure_type") in ("timeout", "permission_denied")
     if is_cut_short or payload.get("is_interrupt"):
         return None
     message = payload.text("error_message")
     if status := _STATUS.match(message):
-        return origin.ran(given.text("command"), int(status[1]), message[status.end() :])
-    return origin.ran(given.text("command"), 1, message)
+        return origin.ran(tool_input.text("command"), int(status[1]), message[status.end() :])
+    return origin.ran(tool_input.text("command"), 1, message)
 
 
 def _edits(path: str, changes: list[JsonFields]) -> list[Edit]:

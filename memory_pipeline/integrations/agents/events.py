@@ -1,4 +1,4 @@
-"""What an agent tells the hook, in terms that are the same for every agent."""
+"""Hook events in a form that is the same for every coding agent."""
 
 import os
 import time
@@ -11,7 +11,7 @@ from memory_pipeline.memory.capture.spool import Action, Edit
 
 @dataclass(frozen=True)
 class HookEvent:
-    """A conversation starts, a command is about to run, or a command or an edit has been done."""
+    """The start of a conversation, a command about to run, or a finished command or edit."""
 
     kind: Literal["start", "before_command", "after_tool"]
     action: Action
@@ -19,7 +19,10 @@ class HookEvent:
 
 @dataclass(frozen=True)
 class EventOrigin:
-    """Who acts, and where. Its methods make that actor's events, or `None` of an empty one."""
+    """The conversation, sub-agent and folder of an event, with methods that build each kind.
+
+    The methods return `None` for an empty command or an empty list of edits.
+    """
 
     conversation: str
     sub_agent: str
@@ -36,7 +39,7 @@ class EventOrigin:
         return HookEvent("before_command", action) if command.strip() else None
 
     def ran(self, command: str, exit: int, output: str) -> HookEvent | None:
-        """The command must have ended by itself. One that was cut short has no result."""
+        """Return the event of a command that ran to its end, not one that was interrupted."""
         action = self._action()._replace(command=command, exit=exit, output=output)
         return HookEvent("after_tool", action) if command.strip() else None
 
@@ -49,5 +52,5 @@ class EventOrigin:
 
 
 def unknown_edit(path: str) -> Edit:
-    """Return an edit of which the agent does not say what it changed."""
+    """Return the edit of a file for which the agent did not report what changed."""
     return Edit(path, "", "")

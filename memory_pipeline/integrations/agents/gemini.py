@@ -1,4 +1,4 @@
-"""Gemini CLI."""
+"""The adapter for Gemini CLI."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from memory_pipeline.memory.capture.spool import Edit
 _SHELL = "run_shell_command"
 _OPENING = re.compile(r"(?:<untrusted_context[^>\n]*>\n)?Output: ")
 _CLOSING = "\n</untrusted_context>"
-_TRAILERS = ("Process Group PGID", "Background PIDs", "Signal", "Exit Code")  # The last first.
+_TRAILERS = ("Process Group PGID", "Background PIDs", "Signal", "Exit Code")  # From the bottom.
 
 
 class GeminiAdapter(AgentAdapter):
@@ -32,23 +32,23 @@ class GeminiAdapter(AgentAdapter):
         "BeforeTool": _SHELL,
         "AfterTool": f"^({_SHELL}|replace|write_file)$",
     }
-    afterwards = "Restart Gemini CLI. It runs hooks and servers only in folders that you trust."
+    after_install = "Restart Gemini CLI. It runs hooks and servers only in folders that you trust."
     merges_equal_hooks = True
 
     def read(self, payload: JsonFields) -> HookEvent | None:
-        given, response = payload.part("tool_input"), payload.part("tool_response")
+        tool_input, response = payload.part("tool_input"), payload.part("tool_response")
         origin = EventOrigin(payload.text("session_id"), "", payload.text("cwd"))
-        origin = origin.within(given.text("dir_path"))
+        origin = origin.within(tool_input.text("dir_path"))
         match payload.text("hook_event_name"), payload.text("tool_name") == _SHELL:
             case "SessionStart", _:
                 return origin.started()
             case "BeforeTool", True:
-                return origin.will_run(given.text("command"))
+                return origin.will_run(tool_input.text("command"))
             case "AfterTool", True if not response.get("error"):
-                return _result(origin, given.text("command"), response)
+                return _result(origin, tool_input.text("command"), response)
             case "AfterTool", False if not response.get("error"):
                 change = response.part("returnDisplay")
-                return origin.edited(edits_of(payload.text("tool_name"), given, change))
+                return origin.edited(edits_of(payload.text("tool_name"), tool_input, change))
         return None
 
     def hold_reply(self, reason: str) -> HookReply:
@@ -85,7 +85,7 @@ class GeminiAdapter(AgentAdapter):
         return None
 
     def _is_trusted(self, project: Path) -> bool:
-        """Of the rules for a folder and those above it, the one with the longest path decides."""
+        """Return whether Gemini CLI trusts a folder. The rule with the longest path decides."""
         if decided := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE"):
             return decided == "true"
         moved = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
@@ -100,15 +100,15 @@ class GeminiAdapter(AgentAdapter):
 
 
 def _result(origin: EventOrigin, command: str, response: JsonFields) -> HookEvent | None:
-    """The model is given `Output:`, and then a line for each of `_TRAILERS` that applies.
+    """Return a finished command's event, parsed from `Output:` and the `_TRAILERS` after it.
 
-    It is given other words about a command that timed out or went to the background.
+    A command that timed out or went to the background has a different text, and gives `None`.
     """
     text = response.text("llmContent")
     if not (opening := _OPENING.match(text)):
         return None
     text, shown = text[opening.end() :].removesuffix(_CLOSING), response.text("returnDisplay")
-    # What the user is shown has no trailers, so a line of it that looks like one is the command's.
+    # `returnDisplay` has no trailers, so a line in it that looks like one is the command's output.
     output = shown if text.startswith(shown) else ""
     rest, trailers = text.removeprefix(output), {}
     for name in _TRAILERS:
@@ -119,14 +119,15 @@ def _result(origin: EventOrigin, command: str, response: JsonFields) -> HookEven
     return origin.ran(command, exit, "" if rest == "(empty)" else output + rest)
 
 
-def edits_of(tool: str, given: JsonFields, change: JsonFields) -> Iterator[Edit]:
-    path = given.text("file_path")
+def edits_of(tool: str, tool_input: JsonFields, change: JsonFields) -> Iterator[Edit]:
+    """Yield the file edits made by one call of a Gemini CLI tool."""
+    path = tool_input.text("file_path")
     if tool not in ("replace", "write_file"):
         return
     if change.get("isNewFile"):
         yield Edit(path, None, change.text("newContent"))
     elif tool == "replace":
-        yield Edit(path, given.text("old_string"), given.text("new_string"))
+        yield Edit(path, tool_input.text("old_string"), tool_input.text("new_string"))
     elif "originalContent" in change:
         yield Edit(path, change.text("originalContent"), change.text("newContent"))
     else:

@@ -1,6 +1,6 @@
-"""Poimen's entries in a settings file's `hooks`, which has a list for each event.
+"""Find, add and remove Poimen's entries under `hooks` in an agent's settings file.
 
-An entry is a hook, or a group that has a `matcher` and a list of `hooks`.
+`hooks` has a list for each event. An entry is a hook, or a group with a `matcher` and `hooks`.
 """
 
 import re
@@ -13,13 +13,13 @@ from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.integrations.settings_file import SettingsFile
 
-_OUR_COMMAND = re.compile(r"\bmem'? hook --agent [a-z]+(?: --user)?(?: --project \S+)?$")
+_POIMEN_COMMAND = re.compile(r"\bmem'? hook --agent [a-z]+(?: --user)?(?: --project \S+)?$")
 
 
 class HookEntry(NamedTuple):
     event: str
     position: tuple[int, int]
-    """Of its group among the event's, and of itself in the group."""
+    """The index of the hook's group in the event's list, and of the hook in that group."""
     matcher: str
     fields: JsonFields
 
@@ -29,12 +29,12 @@ def poimen_hooks(file: SettingsFile) -> Iterator[HookEntry]:
     for event in events.values:
         for group, entry in enumerate(events.parts(event)):
             for index, hook in enumerate(_hooks(entry.values)):
-                if _is_ours(hook):
+                if _is_poimen_hook(hook):
                     yield HookEntry(event, (group, index), entry.text("matcher"), JsonFields(hook))
 
 
 def add(file: SettingsFile, command: str, entries: Mapping[str, object]) -> None:
-    """Give each event its entry. One that has the command already stays as the user has it."""
+    """Install `command` for each event in `entries`, leaving alone any that already has it."""
     installed = {
         hook.event for hook in poimen_hooks(file) if hook.fields.text("command") == command
     }
@@ -42,7 +42,7 @@ def add(file: SettingsFile, command: str, entries: Mapping[str, object]) -> None
         groups, group = file.data["hooks"][hook.event], hook.position[0]
         is_alone = len(_hooks(groups[group])) == 1
         if is_alone and hook.event in entries and hook.event not in installed:
-            groups[group] = entries[hook.event]  # In its place, since Codex trusts by position.
+            groups[group] = entries[hook.event]  # In place: Codex trusts hooks by position.
             installed.add(hook.event)
     remove(file, keep=command)
     for event, entry in entries.items():
@@ -51,18 +51,20 @@ def add(file: SettingsFile, command: str, entries: Mapping[str, object]) -> None
 
 
 def remove(file: SettingsFile, keep: str | None = None, *, keep_positions: bool = False) -> None:
-    """Take our hooks out, but for those with one command, and with them what they alone filled.
+    """Remove Poimen's hooks, except those whose command is `keep`, and any section left empty.
 
     With `keep_positions`, an emptied group stays if another follows it.
     """
 
-    def goes(hook: Any) -> bool:
-        return _is_ours(hook) and hook["command"] != keep
+    def should_remove(hook: Any) -> bool:
+        return _is_poimen_hook(hook) and hook["command"] != keep
 
-    for event in {hook.event for hook in poimen_hooks(file) if goes(hook.fields.values)}:
+    for event in {hook.event for hook in poimen_hooks(file) if should_remove(hook.fields.values)}:
         entries = file.data["hooks"][event]
-        for entry in [entry for entry in reversed(entries) if any(map(goes, _hooks(entry)))]:
-            others = [hook for hook in _hooks(entry) if not goes(hook)]
+        for entry in [
+            entry for entry in reversed(entries) if any(map(should_remove, _hooks(entry)))
+        ]:
+            others = [hook for hook in _hooks(entry) if not should_remove(hook)]
             if others or (keep_positions and "hooks" in entry and entry is not entries[-1]):
                 entry["hooks"] = others
             else:
@@ -73,17 +75,8 @@ def remove(file: SettingsFile, keep: str | None = None, *, keep_positions: bool 
             del file.data["hooks"]
 
 
-def _hooks(entry: Any) -> list[Any]:
-    inner = entry.get("hooks") if isinstance(entry, dict) else None
-    return inner if isinstance(inner, list) else [entry]
-
-
-def _is_ours(hook: Any) -> bool:
-    return bool(_OUR_COMMAND.search(JsonFields(hook).text("command")))
-
-
 def parse_hook_command(command: str, path: Path) -> tuple[str, str]:
-    """Return the program that a hook's command runs, and the home that it names, if any."""
+    """Return the program that a hook's command runs, and the `POIMEN_HOME` that it sets, if any."""
     try:
         words = shlex.split(command)
     except ValueError as error:
@@ -91,3 +84,12 @@ def parse_hook_command(command: str, path: Path) -> tuple[str, str]:
     program = next(word for word in words if word != "env" and not re.match(r"\w+=", word))
     homes = (word.partition("=")[2] for word in words if word.startswith("POIMEN_HOME="))
     return program, next(homes, "")
+
+
+def _hooks(entry: Any) -> list[Any]:
+    inner = entry.get("hooks") if isinstance(entry, dict) else None
+    return inner if isinstance(inner, list) else [entry]
+
+
+def _is_poimen_hook(hook: Any) -> bool:
+    return bool(_POIMEN_COMMAND.search(JsonFields(hook).text("command")))

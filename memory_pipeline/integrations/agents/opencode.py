@@ -1,4 +1,4 @@
-"""OpenCode. It has plugins in place of hooks, so a small one passes its events to `mem hook`."""
+"""The adapter for OpenCode, which has no hooks: a small plugin passes its events to `mem hook`."""
 
 import json
 import os
@@ -27,24 +27,24 @@ _HOOK_LINE = re.compile(r"(?m)^const POIMEN_HOOK = (\{.*\});\r?$")
 class OpenCodeAdapter(AgentAdapter):
     name, title, programs = "opencode", "OpenCode", ("opencode",)
     events: ClassVar = dict.fromkeys(("session.start", "tool.execute.before", "tool.execute.after"))
-    afterwards = "Restart OpenCode."
+    after_install = "Restart OpenCode."
     servers_key, variables_key = "mcp", "environment"
 
     def read(self, payload: JsonFields) -> HookEvent | None:
-        given, result = payload.part("args"), payload.part("result")
+        tool_input, result = payload.part("args"), payload.part("result")
         origin = EventOrigin(
             payload.text("session_id"), payload.text("agent_id"), payload.text("cwd")
         )
-        origin = origin.within(given.text("workdir"))
+        origin = origin.within(tool_input.text("workdir"))
         match payload.text("hook_event_name"), payload.text("tool"):
             case "session.start", _:
                 return origin.started()
             case "tool.execute.before", "bash":
-                return origin.will_run(given.text("command"))
+                return origin.will_run(tool_input.text("command"))
             case "tool.execute.after", "bash":
-                return _result(origin, given.text("command"), result)
+                return _result(origin, tool_input.text("command"), result)
             case "tool.execute.after", tool:
-                return origin.edited(edits_of(tool, given, result.part("metadata")))
+                return origin.edited(edits_of(tool, tool_input, result.part("metadata")))
         return None
 
     def context_reply(self, payload: JsonFields, text: str) -> HookReply:
@@ -84,14 +84,14 @@ class OpenCodeAdapter(AgentAdapter):
 
 
 class _PluginFile(SettingsFile):
-    """The plugin, which is written whole. Its data is how it runs the hook."""
+    """The generated plugin file, whose `data` is the hook's command and timeout."""
 
     def text(self) -> str:
         line = f"const POIMEN_HOOK = {json.dumps(self.data)};"
         return _HOOK_LINE.sub(lambda _: line, _PLUGIN.read_text("utf-8")) if self.data else ""
 
     def _parsed(self, text: str) -> Any:
-        if "POIMEN_HOOK" in text:  # If a formatter has been over it, it is ours to write anew.
+        if "POIMEN_HOOK" in text:  # Still Poimen's to rewrite, even if it was reformatted.
             line = _HOOK_LINE.search(text)
             return JsonFields.parse(line[1] if line else "").values
         if text.strip():
@@ -100,7 +100,7 @@ class _PluginFile(SettingsFile):
 
 
 def _configuration_in(folder: Path) -> Path:
-    """OpenCode reads both names. Return the file that has our server, or else one that exists."""
+    """Return `opencode.jsonc` or `opencode.json`: the one with Poimen's server, or that exists."""
     usual = folder / "opencode.json"
     present = list(filter(os.path.exists, (usual.with_suffix(".jsonc"), usual)))
     for path in present:
@@ -111,7 +111,7 @@ def _configuration_in(folder: Path) -> Path:
 
 
 def _result(origin: EventOrigin, command: str, result: JsonFields) -> HookEvent | None:
-    """A command that timed out or was aborted has no status."""
+    """Return a finished command's event, or `None` if it timed out or was aborted."""
     details, output = result.part("metadata"), result.text("output")
     if (exit := details.number("exit")) is None:
         return None
@@ -120,12 +120,13 @@ def _result(origin: EventOrigin, command: str, result: JsonFields) -> HookEvent 
     return None if whole is None else origin.ran(command, exit, whole)
 
 
-def edits_of(tool: str, given: JsonFields, details: JsonFields) -> Iterator[Edit]:
-    path = given.text("filePath")
+def edits_of(tool: str, tool_input: JsonFields, details: JsonFields) -> Iterator[Edit]:
+    """Yield the file edits made by one call of an OpenCode tool."""
+    path = tool_input.text("filePath")
     if tool == "edit":
-        yield Edit(path, given.text("oldString"), given.text("newString"))
+        yield Edit(path, tool_input.text("oldString"), tool_input.text("newString"))
     elif tool == "write":
         is_new = details.get("exists") is False
-        yield Edit(path, None, given.text("content")) if is_new else unknown_edit(path)
+        yield Edit(path, None, tool_input.text("content")) if is_new else unknown_edit(path)
     elif tool == "apply_patch":
-        yield from edits_in_patch(given.text("patchText"))
+        yield from edits_in_patch(tool_input.text("patchText"))

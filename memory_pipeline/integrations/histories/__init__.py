@@ -1,1 +1,1 @@
-"""`mem mine`: read the histories that agents keep, and learn from them."""
+"""Mining: read the histories that coding agents keep, and learn lessons from them."""

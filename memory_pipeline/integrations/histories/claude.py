@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from memory_pipeline.integrations.agents.claude import edits_of
+from memory_pipeline.integrations.agents.claude import EXIT_STATUS, UNFINISHED_FIELDS, edits_of
 from memory_pipeline.integrations.agents.tool_results import read_full_output
 from memory_pipeline.integrations.histories.transcript import HistoryTranscript, parse_timestamp
 from memory_pipeline.integrations.json_fields import JsonFields
@@ -15,10 +15,9 @@ _HOST_FLAGS = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly", "isApi
 _HOST_SENTENCE = re.compile(
     r"\[Request interrupted|This session is being continued from|Caveat: The messages below"
 )
-_STATUS = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})(?:\r?\n|$)")
 _ALWAYS_GIVES_STATUS = re.compile(r"(?![01]\.|2\.0\.)\d+\.")
-"""The versions from 2.1 on. In them, an error without a status is not the command's."""
-# Transcripts from before `toolDenialKind` and `backgroundTaskId` have only these words.
+"""Matches versions from 2.1 on, in which an error with no status means the command never ran."""
+# Transcripts older than the fields `toolDenialKind` and `backgroundTaskId` have only these texts.
 _NOT_RUN = re.compile(
     r"<tool_use_error>|The user |Permission (?:to|for) |Claude requested permissions|\w+:Bash hook"
     r"|.{0,300}(?:requires? approval|was blocked)"
@@ -37,7 +36,7 @@ def read(path: Path, entries: Iterable[JsonFields]) -> HistoryTranscript:
     transcript, start = HistoryTranscript(clean(path.stem)), Action("", "", 0.0)
     calls: dict[str, JsonFields] = {}
     for entry in filter(is_entry, entries):
-        start, message = _start(entry, start, path), entry.part("message")
+        start, message = _base_action(entry, start, path), entry.part("message")
         transcript.folder = transcript.folder or start.cwd
         for block in message.parts("content"):
             if block.text("type") == "tool_use":
@@ -53,8 +52,8 @@ def read(path: Path, entries: Iterable[JsonFields]) -> HistoryTranscript:
     return transcript
 
 
-def _start(entry: JsonFields, previous: Action, path: Path) -> Action:
-    """Return who, where and when. What a line leaves out is as it was on the line before."""
+def _base_action(entry: JsonFields, previous: Action, path: Path) -> Action:
+    """Return an empty action with an entry's actor, folder and time, defaulting to `previous`."""
     agent = entry.text("agentId") or ("side" if entry.get("isSidechain") else "")
     return Action(
         actor=f"{entry.text('sessionId') or path.stem}/{agent}",
@@ -64,7 +63,7 @@ def _start(entry: JsonFields, previous: Action, path: Path) -> Action:
 
 
 def _is_from_host(entry: JsonFields) -> bool:
-    """Whether a message is neither a person's nor the model's. No person talks to a sub-agent."""
+    """Return whether a message is from neither a person nor the model, as a sub-agent's task is."""
     if any(map(entry.get, _HOST_FLAGS)):
         return True
     if entry.text("type") == "assistant":
@@ -79,31 +78,30 @@ def _is_from_host(entry: JsonFields) -> bool:
 def _action(
     start: Action, call: JsonFields, result: JsonFields, entry: JsonFields, path: Path
 ) -> Action | None:
-    given, details = call.part("input"), entry.part("toolUseResult")
+    tool_input, details = call.part("input"), entry.part("toolUseResult")
     if entry.get("toolDenialKind") or entry.part("permissionDecision").get("decision") == "reject":
         return None
     if call.text("name") != "Bash":
-        edits = () if result.get("is_error") else edits_of(call.text("name"), given, details)
+        edits = () if result.get("is_error") else edits_of(call.text("name"), tool_input, details)
         return start._replace(edits=tuple(edits))
     text = "\n".join(result.texts("content"))
-    unfinished = ("interrupted", "backgroundTaskId", "timedOutAfterMs")
-    if given.get("run_in_background") or any(map(details.get, unfinished)):
+    if tool_input.get("run_in_background") or any(map(details.get, UNFINISHED_FIELDS)):
         return None
-    ran = start._replace(command=given.text("command"))
+    ran = start._replace(command=tool_input.text("command"))
     if not result.get("is_error"):
         output = None if _NOT_ENDED.match(text) else _output(ran, text, details, path)
         exit = 1 if details.text("returnCodeInterpretation") else 0  # As when `grep` finds nothing.
         return None if output is None else ran._replace(exit=exit, output=output)
     if _NOT_ENDED.search(text):
         return None
-    if status := _STATUS.match(text):
+    if status := EXIT_STATUS.match(text):
         return ran._replace(exit=int(status[1]), output=text[status.end() :])
     never_ran = _ALWAYS_GIVES_STATUS.match(entry.text("version")) or _NOT_RUN.match(text)
     return None if never_ran else ran._replace(exit=1, output=text)
 
 
 def _output(ran: Action, text: str, details: JsonFields, transcript: Path) -> str | None:
-    """A transcript has only the head of a long output. All is in the conversation's own folder."""
+    """Return a command's output. A long one is read from the conversation's `tool-results`."""
     if not (name := Path(details.text("persistedOutputPath")).name):
         return text
     is_sub_agent = transcript.parent.name == "subagents"

@@ -1,8 +1,8 @@
-"""Read a rollout of Codex: JSON Lines, one file a thread.
+"""Read a Codex rollout: JSON Lines, one file for each thread.
 
-A rollout has the thread twice: as the model saw it, and as the events that the user was shown.
-Words come from the events, which have none of the host's. Commands come from the events too, but
-older rollouts have them only as the model's calls and their outputs.
+A rollout holds the thread twice: as the model saw it, and as the events that the user was shown.
+Messages are taken from the events, which contain no text injected by Codex. So are commands, except
+in older rollouts, which have them only as the model's calls and their outputs.
 """
 
 import os
@@ -33,25 +33,27 @@ def is_entry(entry: JsonFields) -> bool:
 def read(path: Path, entries: Iterable[JsonFields]) -> HistoryTranscript:
     rollout = _Rollout(clean(path.name.partition(".jsonl")[0]))
     for entry in filter(is_entry, entries):
-        rollout.take(entry)
+        rollout.read_entry(entry)
     return rollout.transcript
 
 
 class _Rollout:
+    """A parser that builds a transcript from a rollout's entries, one at a time."""
+
     def __init__(self, name: str) -> None:
         self.transcript = HistoryTranscript(name)
         self._now = Action(f"{name[-_THREAD_ID_LENGTH:]}/", "", 0.0)
         self._origin = ""
-        """The thread that this one was forked from at first, or else itself."""
+        """The id of the thread that this one was originally forked from, or else its own."""
         self._is_sub_agent = False
         self._calls: dict[str, Action] = {}
-        """By id, the calls that have no result yet, each with the output so far."""
+        """The calls that have no result yet, by id, each with its output so far."""
         self._running: dict[str, str] = {}
-        """By the id of a process that outlived its call, the id of that call."""
+        """Maps the id of a process that outlived its call to the id of that call."""
         self._polls: dict[str, str] = {}
-        """By the id of a call that waits for such a process, the id of the call that began it."""
+        """Maps the id of a call that polls such a process to the id of the call that started it."""
 
-    def take(self, entry: JsonFields) -> None:
+    def read_entry(self, entry: JsonFields) -> None:
         payload = entry.part("payload")
         self._now = self._now._replace(time=parse_timestamp(entry.get("timestamp"), self._now.time))
         match entry.text("type"), payload.text("type"):
@@ -60,18 +62,18 @@ class _Rollout:
             case "turn_context", _:
                 self._move_to(payload.text("cwd"))
             case "event_msg", "user_message":
-                self._hear_user(payload.text("message"))
+                self._add_user_message(payload.text("message"))
             case "event_msg", "agent_message":
                 self.transcript.add_message(self._now.cwd, "assistant", payload.text("message"))
             case "event_msg", "item_completed":
-                self._take_item(payload.part("item"), payload.number("started_at_ms"))
+                self._read_item(payload.part("item"), payload.number("started_at_ms"))
             case "response_item", "function_call" | "custom_tool_call":
-                self._take_call(payload)
+                self._read_call(payload)
             case "response_item", "function_call_output" | "custom_tool_call_output":
-                self._take_output(payload.text("call_id"), "".join(payload.texts("output")))
+                self._read_output(payload.text("call_id"), "".join(payload.texts("output")))
 
     def _begin(self, meta: JsonFields) -> None:
-        """A fork starts with its own line, and goes on with a copy of its parent's rollout."""
+        """Read a `session_meta` line. A fork has its own first, then a copy of its parent's."""
         if not self._origin and (thread := meta.text("id")):
             self._is_sub_agent = "subagent" in meta.part("source")
             conversation = meta.text("session_id") or thread
@@ -84,19 +86,19 @@ class _Rollout:
         self._now = self._now._replace(cwd=folder or self._now.cwd)
         self.transcript.folder = self.transcript.folder or folder
 
-    def _hear_user(self, text: str) -> None:
+    def _add_user_message(self, text: str) -> None:
         # The editor's extension puts the open files first.
         _, heading, request = text.partition("## My request for Codex:")
         if not self._is_sub_agent:
             self.transcript.add_message(self._now.cwd, "user", request if heading else text)
 
-    def _take_item(self, item: JsonFields, started: int | None) -> None:
+    def _read_item(self, item: JsonFields, started: int | None) -> None:
         # A command may end long after it began, and proves nothing of the edits made meanwhile.
         start = self._now._replace(time=started / 1000) if started else self._now
         self._calls.pop(id := item.text("id"), None)
         match item.text("type"):
             case "UserMessage":
-                self._hear_user("\n".join(item.texts("content")))
+                self._add_user_message("\n".join(item.texts("content")))
             case "AgentMessage":
                 self.transcript.add_message(start.cwd, "assistant", "".join(item.texts("content")))
             case "FileChange" if item.text("status") == "completed":
@@ -107,21 +109,21 @@ class _Rollout:
                 if item.text("source") not in ("user_shell", "unified_exec_interaction"):
                     self._end(id, ran, item.number("exit_code"), item.text("aggregated_output"))
 
-    def _take_call(self, call: JsonFields) -> None:
+    def _read_call(self, call: JsonFields) -> None:
         id, tool = call.text("call_id"), call.text("name")
-        given = JsonFields.parse(call.text("arguments"))
-        start = self._now._replace(cwd=os.path.join(self._now.cwd, given.text("workdir")))
-        command = _command_line(given) if tool in _SHELL_TOOLS else ""
+        arguments = JsonFields.parse(call.text("arguments"))
+        start = self._now._replace(cwd=os.path.join(self._now.cwd, arguments.text("workdir")))
+        command = _command_line(arguments) if tool in _SHELL_TOOLS else ""
         if tool == "apply_patch" or command.startswith("apply_patch"):
-            patch = command or call.text("input") or given.text("input")
+            patch = command or call.text("input") or arguments.text("input")
             self._calls[id] = start._replace(edits=tuple(edits_in_patch(patch)))
         elif command:
             self._calls[id] = start._replace(command=command)
         elif tool == "write_stdin":
-            self._polls[id] = self._running.get(str(given.get("session_id")), "")
+            self._polls[id] = self._running.get(str(arguments.get("session_id")), "")
 
-    def _take_output(self, id: str, text: str) -> None:
-        """An output without a status is Codex's word on a call that it did not run."""
+    def _read_output(self, id: str, text: str) -> None:
+        """Finish the call that an output answers. With no status in it, the call never ran."""
         if not (call := self._calls.pop(id := self._polls.pop(id, id), None)):
             return
         if "metadata" in (result := JsonFields.parse(text)):

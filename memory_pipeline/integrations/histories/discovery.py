@@ -1,4 +1,4 @@
-"""Find the files of agents' histories, and give each to its reader."""
+"""Find the files of agents' histories, and pick the reader for each."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ _FILE_NAMES = ("*.jsonl", "*.jsonl.zst", "session-*.json", "opencode*.db")
 
 
 def history_paths(agent: str) -> list[Path]:
-    """Return the folders and files in which this user has an agent's history."""
+    """Return the default folders and files of an agent's history that exist for this user."""
     folder, data = AGENTS[agent].user_folder(), folder_from_env("XDG_DATA_HOME", "~/.local/share")
     places = {
         "claude": [folder / "projects"],
@@ -28,7 +28,7 @@ def history_paths(agent: str) -> list[Path]:
 
 
 def find_history_files(path: Path, on_error: Callable[[OSError], None] | None = None) -> list[Path]:
-    """Return a file itself, or those files under a folder that may be histories."""
+    """Return the files under a folder whose names suggest a history, or a given file itself."""
     if not path.is_dir():
         return [path]
     return sorted(
@@ -40,7 +40,7 @@ def find_history_files(path: Path, on_error: Callable[[OSError], None] | None = 
 
 
 def read_transcripts(file: HistoryFile) -> Iterator[HistoryTranscript]:
-    """Yield a file's conversations. Its content tells which agent wrote it."""
+    """Yield the conversations in a file, detecting from its content which agent wrote it."""
     if opencode.is_database(file.path):
         yield from opencode.read(file)
         return

@@ -1,7 +1,7 @@
-"""Read a chat of Gemini CLI: JSON Lines, or one JSON document from older versions.
+"""Read a Gemini CLI chat: JSON Lines, or one JSON document in older versions.
 
-A message is written again each time that it changes. Lines that rewind or compress the chat are
-passed over, since what they take from the model's sight has still happened.
+A message is written again each time it changes. Lines that rewind or compress the chat are ignored,
+since the turns that they hide from the model still happened.
 """
 
 import json
@@ -36,7 +36,7 @@ def is_entry(entry: JsonFields) -> bool:
 
 
 def entries_of_document(file: HistoryFile) -> list[JsonFields]:
-    """Return a document as the lines of a newer chat. Of a damaged one, return what is whole."""
+    """Return an old one-document chat as a list of entries, salvaging what it can if damaged."""
     text = "".join(file.lines())
     if (document := JsonFields.parse(text)).values:
         return [document, *document.parts("messages")]
@@ -61,7 +61,7 @@ def read(path: Path, entries: Iterable[JsonFields]) -> HistoryTranscript:
     transcript, start = HistoryTranscript(clean(path.stem), folder), Action(actor, folder, 0.0)
     for message in messages.values():
         start = start._replace(time=parse_timestamp(message.get("timestamp"), start.time))
-        for text in _words(message):
+        for text in _message_texts(message):
             if message.text("type") == "gemini":
                 transcript.add_message(folder, "assistant", text)
             elif not is_sub_agent:
@@ -77,7 +77,7 @@ def _is_message(entry: JsonFields) -> bool:
 
 
 def _project_folder(path: Path, project_hash: str, messages: Iterable[JsonFields]) -> str:
-    """A chat has only the hash of its folder. The name is beside it, or in a path that it shows."""
+    """Return a chat's folder, from `.project_root` or from a quoted path with the chat's hash."""
     for folder in path.parents[1:3]:
         if os.path.isfile(marker := folder / ".project_root"):
             with suppress(OSError):
@@ -90,7 +90,7 @@ def _project_folder(path: Path, project_hash: str, messages: Iterable[JsonFields
     return f"/unknown-{project_hash[:8]}".rstrip("-")
 
 
-def _words(message: JsonFields) -> Iterator[str]:
+def _message_texts(message: JsonFields) -> Iterator[str]:
     if any("functionResponse" in part for part in message.parts("content")):
         return
     parts = [part.text("text") for part in message.parts("content") if not part.get("thought")]
@@ -103,18 +103,18 @@ def _words(message: JsonFields) -> Iterator[str]:
 
 
 def _action(start: Action, call: JsonFields) -> Action | None:
-    """The status of a call is `success` whenever its tool ran, whatever became of a command."""
-    given = call.part("args")
+    """Return the command or edits of a tool call. `success` only means that the tool ran."""
+    tool_input = call.part("args")
     if call.text("status") != "success":
         return None
     if (tool := call.text("name")) != "run_shell_command":
-        return start._replace(edits=tuple(edits_of(tool, given, call.part("resultDisplay"))))
-    folder = os.path.join(start.cwd, given.text("dir_path", "directory"))
-    return _ran(start._replace(cwd=folder, command=given.text("command")), call)
+        return start._replace(edits=tuple(edits_of(tool, tool_input, call.part("resultDisplay"))))
+    folder = os.path.join(start.cwd, tool_input.text("dir_path", "directory"))
+    return _command_action(start._replace(cwd=folder, command=tool_input.text("command")), call)
 
 
-def _ran(start: Action, call: JsonFields) -> Action | None:
-    """A command that was cancelled, or went to the background, has a sentence for a result."""
+def _command_action(start: Action, call: JsonFields) -> Action | None:
+    """Return a shell call's result, or `None` if it was cancelled or went to the background."""
     responses = (part.part("functionResponse") for part in call.parts("result"))
     own = (response for response in responses if response.text("id") in ("", call.text("id")))
     text = next(filter(None, (response.part("response").text("output") for response in own)), "")

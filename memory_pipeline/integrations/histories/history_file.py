@@ -1,4 +1,4 @@
-"""One file of an agent's history, and the damage that was found in it."""
+"""Read the lines of a history file that may be compressed or damaged."""
 
 import io
 import json
@@ -13,10 +13,12 @@ from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.system.text import encoding_of
 
 _SAMPLE_BYTES = 4096
-_MOST_TRIES = 1000
+_MAX_PARSE_TRIES = 1000
 
 
 class HistoryFile:
+    """A history file, with a list of the `damage` found while reading it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.damage: list[str] = []
@@ -45,15 +47,15 @@ class HistoryFile:
     def _open(self) -> BinaryIO:
         if self.path.suffix != ".zst":
             return self.path.open("rb")
-        import pyarrow
+        import pyarrow  # Imported late: it is slow to load, and only this format needs it.
 
         return cast(BinaryIO, pyarrow.CompressedInputStream(self.path.open("rb"), "zstd"))
 
 
 def _appended_entry(line: str) -> JsonFields:
-    """Return the whole entry that an agent wrote onto the end of a torn line, if there is one."""
+    """Return the complete JSON object that was appended to a half-written line, if any."""
     decoder, line = json.JSONDecoder(), line.rstrip()
-    for start in islice(re.finditer(r'\{"', line), _MOST_TRIES):
+    for start in islice(re.finditer(r'\{"', line), _MAX_PARSE_TRIES):
         with suppress(ValueError, RecursionError):
             value, end = decoder.raw_decode(line, start.start())
             if end == len(line):

@@ -1,4 +1,4 @@
-"""`mem mine`: replay transcripts in order, as if the hook had been there all along."""
+"""`mem mine`: group transcripts by project, and learn from them as the hook would have."""
 
 import os
 from collections import defaultdict
@@ -36,14 +36,14 @@ from memory_pipeline.sources.note_validation import Note
 from memory_pipeline.system import progress
 from memory_pipeline.system.text import clean, stored_path
 
-_LONGEST_MESSAGE = 20_000
-_TOP = 5
-_ONE_PROJECT_SHARE = 0.9  # Of the conversations. A few clones have names of their own.
+_MAX_MESSAGE_LENGTH = 20_000
+_TOP_LESSON_COUNT = 5
+_ONE_PROJECT_SHARE = 0.9  # A share of conversations. Below 1, since clones may be named apart.
 
 
 @dataclass
 class Mined:
-    """`failures` and `repeats` count all that was read; `lessons` and `evidence` what is new."""
+    """The result of mining. `lessons` and `evidence` count only what is new; the rest count all."""
 
     transcripts: int = 0
     failures: int = 0
@@ -51,18 +51,18 @@ class Mined:
     lessons: int = 0
     evidence: int = 0
     top: list[ListedLesson] = field(default_factory=list)
-    """The advice of these projects whose errors came most often."""
+    """The lessons of the mined projects whose errors occurred most often."""
     projects: list[str] = field(default_factory=list)
     vanished: dict[str, str] = field(default_factory=dict)
-    """The folders that are gone, each with the project that was named after it."""
+    """The deleted folders, each with the project that was named after it."""
     skipped: list[FileProblem] = field(default_factory=list)
     warnings: list[FileProblem] = field(default_factory=list)
     degraded: list[str] = field(default_factory=list)
 
 
 @dataclass
-class _Share:
-    """What the histories hold for one project."""
+class _ProjectHistory:
+    """The steps and messages of all transcripts that belong to one project."""
 
     steps: list[HistoryStep] = field(default_factory=list)
     messages: list[Note] = field(default_factory=list)
@@ -75,33 +75,35 @@ class _Share:
 
 
 def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mined:
-    """Learn from histories. Each step goes to the named project, or else to that of its folder.
+    """Learn from history files. Each step goes to `project`, or else to its folder's project.
 
-    With `adopt`, one project's history from another machine goes to the current project.
+    With `adopt`, a single project's history from another machine goes to the current project.
     """
     home, mined = find_home(), Mined()
     settings = load_settings(home)
-    placement = ProjectResolver(home, settings, project)
-    shares = _by_project(_read(paths, mined), placement, settings.capture_ignore)
-    if adopt and not placement.has_known_folder and _is_one_project(shares):
-        current = placement.project_of(here := working_directory() or Path.home(), here)
-        shares, placement.vanished = {current: _joined(shares.values())}, {}
-    gone = placement.vanished.items()
-    mined.vanished = {clean(folder): name for folder, name in gone if name in shares}
-    if shares:
-        consume_spool(home)  # What hooks have seen must be on record, to be recognised.
-    for name, share in sorted(shares.items()):
+    resolver = ProjectResolver(home, settings, project)
+    histories = _by_project(_read(paths, mined), resolver, settings.capture_ignore)
+    if adopt and not resolver.has_known_folder and _is_one_project(histories):
+        current = resolver.project_of(here := working_directory() or Path.home(), here)
+        histories, resolver.vanished = {current: _merge_histories(histories.values())}, {}
+    gone = resolver.vanished.items()
+    mined.vanished = {clean(folder): name for folder, name in gone if name in histories}
+    if histories:
+        consume_spool(home)  # So that the hook's actions are recognised.
+    for name, history in sorted(histories.items()):
         try:
             with ExitStack() as opened:
-                stores = [opened.enter_context(closing(each)) for each in open_stores(home, name)]
-                _learn(stores, share, mined)
+                stores = [opened.enter_context(closing(store)) for store in open_stores(home, name)]
+                _learn(stores, history, mined)
         except AccessError as refusal:
-            if isinstance(refusal, AuthenticationError) or len(shares) == 1:
+            if isinstance(refusal, AuthenticationError) or len(histories) == 1:
                 raise
             mined.skipped.append(
                 FileProblem(f"project {name}", f"is refused: {refusal}".strip("."))
             )
-    mined.top = _without_repeats(sorted(mined.top, key=lambda lesson: -lesson.seen))[:_TOP]
+    mined.top = _without_repeats(sorted(mined.top, key=lambda lesson: -lesson.seen))[
+        :_TOP_LESSON_COUNT
+    ]
     return mined
 
 
@@ -137,55 +139,55 @@ def _read(paths: Iterable[str], mined: Mined) -> Iterator[HistoryTranscript]:
 
 
 def _by_project(
-    transcripts: Iterable[HistoryTranscript], placement: ProjectResolver, ignore: Sequence[str]
-) -> dict[str, _Share]:
-    """Steps are screened as they are read, so that the outputs which do not matter are not held."""
+    transcripts: Iterable[HistoryTranscript], resolver: ProjectResolver, ignore: Sequence[str]
+) -> dict[str, _ProjectHistory]:
+    """Group steps and messages by project, dropping unneeded output early to save memory."""
 
     @cache
     def real(folder: str) -> Path:
         return Path(os.path.realpath(stored_path(folder)))
 
     secrets_in = cache(lambda folder: known_secrets([real(folder)]))
-    shares: defaultdict[str, _Share] = defaultdict(_Share)
+    histories: defaultdict[str, _ProjectHistory] = defaultdict(_ProjectHistory)
     for transcript in transcripts:
         start, source = real(absolute_folder(transcript.folder)), f"transcript:{transcript.name}"
         for action in filter(
             None, (sanitize_action(action, ignore) for action in transcript.actions)
         ):
-            project = placement.project_of(action_folder(action), start)
-            shares[project].steps.append(HistoryStep(source, action))
-        for said in transcript.messages:
-            messages = _message(source, said, secrets_in(said.cwd))
-            shares[placement.project_of(real(said.cwd), start)].messages += messages
-    return {project: share for project, share in shares.items() if share.can_teach()}
+            project = resolver.project_of(action_folder(action), start)
+            histories[project].steps.append(HistoryStep(source, action))
+        for message in transcript.messages:
+            messages = _message(source, message, secrets_in(message.cwd))
+            histories[resolver.project_of(real(message.cwd), start)].messages += messages
+    return {project: history for project, history in histories.items() if history.can_teach()}
 
 
-def _is_one_project(shares: Mapping[str, _Share]) -> bool:
-    counts = [len(share.conversations()) for share in shares.values()]
+def _is_one_project(histories: Mapping[str, _ProjectHistory]) -> bool:
+    counts = [len(history.conversations()) for history in histories.values()]
     return bool(counts) and max(counts) >= _ONE_PROJECT_SHARE * sum(counts)
 
 
-def _joined(shares: Iterable[_Share]) -> _Share:
-    whole = _Share()
-    for share in shares:
-        whole.steps += share.steps
-        whole.messages += share.messages
+def _merge_histories(histories: Iterable[_ProjectHistory]) -> _ProjectHistory:
+    whole = _ProjectHistory()
+    for history in histories:
+        whole.steps += history.steps
+        whole.messages += history.messages
     return whole
 
 
-def _message(source: str, said: TranscriptMessage, secrets: KnownSecrets) -> list[Note]:
-    masked = mask_spans(said.text, secrets(said.text)).text
-    text = strip_marked_lines(clean(masked[:_LONGEST_MESSAGE])).strip()
-    return [Note(text, "", source, "L0", ["transcript", said.speaker], {})] if text else []
+def _message(source: str, message: TranscriptMessage, secrets: KnownSecrets) -> list[Note]:
+    masked = mask_spans(message.text, secrets(message.text)).text
+    text = strip_marked_lines(clean(masked[:_MAX_MESSAGE_LENGTH])).strip()
+    return [Note(text, "", source, "L0", ["transcript", message.speaker], {})] if text else []
 
 
-def _learn(stores: Sequence[Store], share: _Share, mined: Mined) -> None:
+def _learn(stores: Sequence[Store], history: _ProjectHistory, mined: Mined) -> None:
     project = stores[0].project
     sync_lessons(stores)
     before, replay = _count_lessons(stores[0]), HistoryReplay(stores)
     with masking(load_blocklist(stores[0])):
-        replay.play(share.steps)
-    evidence = [*share.messages, *replay.failures]
+        replay.play(history.steps)
+    evidence = [*history.messages, *replay.failures]
     added = memory_from_stores(stores).add_many(note._asdict() for note in evidence)
     sync_lessons(stores, only_news=True)
     advice = list_lessons(stores, None, None, everything=False).lessons
@@ -204,7 +206,7 @@ def _count_lessons(store: Store) -> int:
 
 
 def _without_repeats(lessons: Iterable[ListedLesson]) -> list[ListedLesson]:
-    """Keep the first lesson with each fix."""
+    """Return the lessons, keeping only the first of those that have the same fix."""
     first: dict[str, ListedLesson] = {}
     for lesson in lessons:
         first.setdefault(lesson.fix, lesson)

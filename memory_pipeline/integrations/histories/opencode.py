@@ -29,10 +29,10 @@ def is_database(path: Path) -> bool:
 
 
 def read(file: HistoryFile) -> Iterator[HistoryTranscript]:
-    """Yield each session. The database is only read, also while OpenCode has it open."""
+    """Yield a transcript of each session. The database is opened read-only, so OpenCode may run."""
     with closing(sqlite3.connect(f"{file.path.as_uri()}?mode=ro", uri=True)) as database:
         database.text_factory = decode_output
-        # Without this, SQLite gives nothing of a file that was cut short.
+        # Without this, SQLite refuses to read any of a truncated file.
         database.execute("PRAGMA writable_schema = ON")
         sessions = list(_rows(database, file, _SESSIONS))
         parents = {id: parent for id, parent, _ in sessions if parent}
@@ -43,7 +43,7 @@ def read(file: HistoryFile) -> Iterator[HistoryTranscript]:
             for row in _rows(database, file, _PARTS, id):
                 message, part = map(JsonFields.parse, row)
                 torn += not (message.values and part.values)
-                _take(transcript, Action(actor, folder, 0.0), message, part)
+                _read_part(transcript, Action(actor, folder, 0.0), message, part)
             yield transcript
         if torn:
             file.damage.append(f"rows that are not JSON: {torn}")
@@ -52,7 +52,7 @@ def read(file: HistoryFile) -> Iterator[HistoryTranscript]:
 def _rows(
     database: sqlite3.Connection, file: HistoryFile, query: str, *values: str
 ) -> Iterator[list[str]]:
-    """Yield the rows of a query, up to any that is damaged."""
+    """Yield the rows of a query, stopping at a damaged one and noting that in `file.damage`."""
     try:
         for row in database.execute(query, values):
             yield [value or "" for value in row]
@@ -62,14 +62,14 @@ def _rows(
 
 
 def _first_ancestor(id: str, parents: dict[str, str]) -> str:
-    for _ in parents:  # Bounded, since damage may have made a circle.
+    for _ in parents:  # Bounded, since a damaged database may contain a cycle.
         if id not in parents:
             break
         id = parents[id]
     return id
 
 
-def _take(
+def _read_part(
     transcript: HistoryTranscript, start: Action, message: JsonFields, part: JsonFields
 ) -> None:
     if part.text("type") == "tool":
@@ -86,17 +86,17 @@ def _take(
 
 
 def _action(start: Action, tool: str, state: JsonFields) -> Action | None:
-    """A call that was refused is an `error`, and a command that was stopped has no `exit`."""
-    given, metadata = state.part("input"), state.part("metadata")
+    """Return the command or edits of a tool call, or `None` if it was refused or stopped."""
+    tool_input, metadata = state.part("input"), state.part("metadata")
     if state.text("status") != "completed":
         return None
     if tool != "bash":
-        return start._replace(edits=tuple(edits_of(tool, given, metadata)))
+        return start._replace(edits=tuple(edits_of(tool, tool_input, metadata)))
     if (exit := metadata.number("exit")) is None:
         return None
     return start._replace(
-        cwd=os.path.join(start.cwd, given.text("workdir")),
-        command=given.text("command"),
+        cwd=os.path.join(start.cwd, tool_input.text("workdir")),
+        command=tool_input.text("command"),
         exit=exit,
         output=state.text("output").removeprefix("(no output)"),
     )

@@ -1,4 +1,4 @@
-"""Which project each step of a history belongs to."""
+"""Decide which project each step of a mined history belongs to."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _WORKTREES = re.compile(r"/\.(?:claude/)?worktrees/")
 
 
 class ProjectResolver:
-    """Places steps by the folders in which they ran."""
+    """Finds a step's project from the folder in which it ran, even if that was deleted."""
 
     def __init__(self, home: Path, settings: Settings, project: str | None) -> None:
         self._named, self._settings = named_project(project), settings
@@ -22,10 +22,10 @@ class ProjectResolver:
         self.has_known_folder = bool(self._named)
         self._known: dict[tuple[Path, Path], str] = {}
         self.vanished: dict[str, str] = {}
-        """The folders that are gone and were no known repository, each with its project."""
+        """The deleted folders that were not known repositories, each with its project."""
 
     def project_of(self, folder: Path, start: Path) -> str:
-        """`folder` is where the step took effect, and `start` where its conversation began."""
+        """Return the project of a step in `folder`, whose conversation began in `start`."""
         if (folder, start) not in self._known:
             self._known[folder, start] = self._named or self._find(folder, start)
         return self._known[folder, start]
@@ -52,6 +52,7 @@ class ProjectResolver:
     def _project_at(self, folder: Path) -> str:
         self.has_known_folder = True
         if self._settings.url:
+            # Imported late: only a team server's client needs the HTTP library.
             from memory_pipeline.remote.project_names import agree_on_names
 
             agree_on_names(self._registry.home, self._settings, self._registry.project_of(folder))

@@ -1,4 +1,4 @@
-"""Learn from one project's steps as the hook would have, without writing its capture stream."""
+"""Replay a project's mined steps as the hook would have, without writing its capture stream."""
 
 import math
 from collections import defaultdict
@@ -34,14 +34,68 @@ from memory_pipeline.sources.note_validation import Note
 from memory_pipeline.system import progress
 
 _CLOCK_GAP_SECONDS = 60
-"""By how much an agent's time for a command may differ from the hook's."""
+"""How far an agent's timestamp for a command may differ from the hook's."""
 
 _Run = CommandRun | Action
 
 
+class HistoryStep(NamedTuple):
+    source: str
+    action: Action
+
+
+class HistoryReplay:
+    """Learns lessons from mined steps in time order, and collects their failures."""
+
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self._stores, self._watch = stores, PairingState()
+        self.failures: list[Note] = []
+        self.repeats = 0
+        """How many failures a lesson learned earlier would have answered."""
+
+    def play(self, steps: Iterable[HistoryStep]) -> None:
+        in_order = sorted(steps, key=lambda step: step.action.time)
+        hook_records = HookRecords(self._stores, [step.action for step in in_order])
+        rules, played = project_rules(self._stores[0]), set()
+        for source, action in progress.tracked(f"Learning {self._stores[0].project}", in_order):
+            if action.id in played:  # A resumed conversation starts with a copy of the one before.
+                continue
+            played.add(action.id)
+            event = to_capture_event(
+                action._replace(id=hook_records.id_of(action)), rules, self._watch
+            )
+            if isinstance(event, CommandRan) and event.run.verdict == "failed":
+                self.failures.append(_as_evidence(source, event.run))
+            if event is None or hook_records.was_dropped(action):
+                continue
+            if is_worth_keeping(event, self._watch):
+                self._watch.apply(event)
+            if isinstance(event, CommandRan):
+                self._learn_from(event.run)
+
+    def _learn_from(self, run: CommandRun) -> None:
+        answers, watch = record_sightings(self._stores, run, self._watch), self._watch
+        # A taught lesson has no time, so only observed lessons can count as earlier.
+        earlier = [answer for answer in answers if answer.known.signed.lesson.time]
+        shown = rank_advice(earlier, located_command(run)) if run.verdict == "failed" else []
+        self.repeats += bool(shown)
+        for keys, lessons in map(as_shown_fixes, shown):
+            watch.apply(FixShown(run.pairing, Offer(keys, lessons)))
+        for trial in watch.trials:
+            record_trial(self._stores, trial)
+        learn_pending_fixes(self._stores, watch)
+        watch.trials, watch.ripe = [], []
+
+
 class HookRecords:
+    """Matches a history's commands with those that the hook has already learned from.
+
+    The two give a command different ids. Lessons and their counts are kept by id, so a command that
+    is replayed under the hook's id is not counted twice.
+    """
+
     def __init__(self, stores: Sequence[Store], actions: Sequence[Action]) -> None:
-        """`actions` are screened, and in the order of their times."""
+        """Match `actions`, which must be sanitized and sorted by time."""
         events = CaptureLog(stores[0]).events()
         runs = [event.run for event in events if isinstance(event, CommandRan)]
         self._ids = dict(_hook_ids([run for run in runs if run.actor], actions))
@@ -56,27 +110,28 @@ class HookRecords:
                     self._dropped_from[seen.conversation] = min(earliest, seen.time)
 
     def id_of(self, action: Action) -> str:
+        """Return the hook's id for an action if it recorded one, or else the action's own."""
         return self._ids.get(action.id, action.id)
 
     def was_dropped(self, action: Action) -> bool:
-        """Whether the hook was watching by then, though its record of the command is gone."""
+        """Return whether the hook saw an action whose record the capture stream has since dropped."""
         start = self._dropped_from.get(_conversation(action.actor), math.inf) - _CLOCK_GAP_SECONDS
         return action.id not in self._ids and start <= action.time < self._kept_from
 
 
 def _hook_ids(runs: Sequence[CommandRun], actions: Sequence[Action]) -> Iterator[tuple[str, str]]:
-    """Yield the ids of actions, each with that of the same run as the hook recorded it."""
+    """Yield pairs of an action's id and the id under which the hook recorded the same run."""
     recorded = defaultdict(list)
     for run in runs:
         recorded[_conversation(run.actor), run.command].append(run)
     conversations = {conversation for conversation, _ in recorded}
-    told: defaultdict[tuple[str, str], dict[str, Action]] = defaultdict(dict)
+    mined: defaultdict[tuple[str, str], dict[str, Action]] = defaultdict(dict)
     for action in actions:
         if action.command and (conversation := _conversation(action.actor)) in conversations:
             command = redact_deeply(action.command).text.strip()[:KEPT_LENGTH]
-            told[conversation, command][action.id] = action
-    for key, same in told.items():
-        # The hook keeps only the runs that may matter, but has each twice if it is installed twice.
+            mined[conversation, command][action.id] = action
+    for key, same in mined.items():
+        # The hook drops unimportant runs, but records each run twice if it is installed twice.
         if len(same) <= len(recorded[key]):
             yield from _paired(list(same.values()), recorded[key])
         else:
@@ -84,7 +139,7 @@ def _hook_ids(runs: Sequence[CommandRun], actions: Sequence[Action]) -> Iterator
 
 
 def _paired(fewer: Sequence[_Run], more: Sequence[_Run]) -> Iterator[tuple[str, str]]:
-    """Pair the ids in two accounts of one command's runs, each with its nearest, and in order."""
+    """Pair each run in `fewer` with the closest in `more`, keeping their order. Yield the ids."""
     first = 0
     for number, run in enumerate(fewer):
         last = len(more) - (len(fewer) - number)
@@ -99,50 +154,6 @@ def _distance(run: _Run, other: _Run) -> tuple[bool, float]:
 
 def _conversation(actor: str) -> str:
     return digest([actor.partition("/")[0]])
-
-
-class HistoryStep(NamedTuple):
-    source: str
-    action: Action
-
-
-class HistoryReplay:
-    def __init__(self, stores: Sequence[Store]) -> None:
-        self._stores, self._watch = stores, PairingState()
-        self.failures: list[Note] = []
-        self.repeats = 0
-        """How many of the failures earlier advice would have answered."""
-
-    def play(self, steps: Iterable[HistoryStep]) -> None:
-        in_order = sorted(steps, key=lambda step: step.action.time)
-        watched = HookRecords(self._stores, [step.action for step in in_order])
-        rules, played = project_rules(self._stores[0]), set()
-        for source, action in progress.tracked(f"Learning {self._stores[0].project}", in_order):
-            if action.id in played:  # A resumed conversation starts with a copy of the one before.
-                continue
-            played.add(action.id)
-            event = to_capture_event(action._replace(id=watched.id_of(action)), rules, self._watch)
-            if isinstance(event, CommandRan) and event.run.verdict == "failed":
-                self.failures.append(_as_evidence(source, event.run))
-            if event is None or watched.was_dropped(action):
-                continue
-            if is_worth_keeping(event, self._watch):
-                self._watch.apply(event)
-            if isinstance(event, CommandRan):
-                self._learn_from(event.run)
-
-    def _learn_from(self, run: CommandRun) -> None:
-        answers, watch = record_sightings(self._stores, run, self._watch), self._watch
-        # When a lesson was taught is not known, so only those that were observed count as earlier.
-        earlier = [answer for answer in answers if answer.known.signed.lesson.time]
-        shown = rank_advice(earlier, located_command(run)) if run.verdict == "failed" else []
-        self.repeats += bool(shown)
-        for keys, lessons in map(as_shown_fixes, shown):
-            watch.apply(FixShown(run.pairing, Offer(keys, lessons)))
-        for trial in watch.trials:
-            record_trial(self._stores, trial)
-        learn_pending_fixes(self._stores, watch)
-        watch.trials, watch.ripe = [], []
 
 
 def _as_evidence(source: str, run: CommandRun) -> Note:

@@ -1,4 +1,4 @@
-"""A conversation as every reader gives it, whichever agent recorded it."""
+"""A mined conversation, in the form that every agent's reader produces."""
 
 import re
 from contextlib import suppress
@@ -13,15 +13,7 @@ from memory_pipeline.system.text import clean
 
 _ELEMENT = re.compile(r"(?s)\s*<([a-z]+(?:[-_][a-z]+)+)(?:\s[^<>]*)?>(.*?)</\1>")
 _LATER_ELEMENT = re.compile(r"(?s)<(system-reminder|hook_context)>(?:(?!<\1>).)*?</\1>")
-_HOLD_USER_WORDS = ("command-args", "user_query")
-
-
-def strip_host_text(text: str) -> str:
-    kept, position = [], 0
-    while element := _ELEMENT.match(text, position):
-        kept += [element[2]] if element[1] in _HOLD_USER_WORDS else []
-        position = element.end()
-    return _LATER_ELEMENT.sub("", "".join([*kept, text[position:]])).strip()
+_ELEMENTS_WITH_USER_TEXT = ("command-args", "user_query")
 
 
 Speaker = Literal["user", "assistant"]
@@ -37,8 +29,8 @@ class TranscriptMessage(NamedTuple):
 class HistoryTranscript:
     name: str
     folder: str = ""
-    """Where the conversation started."""
-    said: list[TranscriptMessage] = field(default_factory=list)
+    """The folder in which the conversation started."""
+    messages: list[TranscriptMessage] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     """The commands that ran to their end, and the edits that were made."""
 
@@ -48,14 +40,30 @@ class HistoryTranscript:
             self.messages.append(TranscriptMessage(absolute_folder(cwd), speaker, own))
 
     def add_action(self, action: Action | None, *identity: object) -> None:
-        """`identity` must be the same whenever this call is read, also in a copy of the history."""
+        """Add an action unless it is empty, with an id hashed from `identity`.
+
+        `identity` must be the same each time the call is read, even from a copy of the history.
+        """
         if action and (any(edit.path for edit in action.edits) or action.command.strip()):
             id = record_id(clean(" ".join(map(str, identity))))
             self.actions.append(action._replace(id=id, cwd=absolute_folder(action.cwd)))
 
 
+def strip_host_text(text: str) -> str:
+    """Remove the text that an agent's program injected into a user's message.
+
+    Such text is in an element with a multi-word name, like `<system-reminder>` or
+    `<environment_context>`, at the start of the message or of one of its parts.
+    """
+    kept, position = [], 0
+    while element := _ELEMENT.match(text, position):
+        kept += [element[2]] if element[1] in _ELEMENTS_WITH_USER_TEXT else []
+        position = element.end()
+    return _LATER_ELEMENT.sub("", "".join([*kept, text[position:]])).strip()
+
+
 def absolute_folder(recorded: str) -> str:
-    """Return a recorded folder as a path that cannot be taken for one under the current folder."""
+    """Return a recorded folder as an absolute POSIX path, even if it was relative or Windows'."""
     if (recorded := clean(recorded)).startswith("/"):
         return recorded
     parts = (part for part in PureWindowsPath(recorded).parts if part != "..")
@@ -63,6 +71,7 @@ def absolute_folder(recorded: str) -> str:
 
 
 def parse_timestamp(timestamp: object, default: float) -> float:
+    """Return an ISO timestamp as seconds since the epoch, or `default` if it is invalid."""
     with suppress(ValueError, OverflowError, OSError):
         return datetime.fromisoformat(str(timestamp)).timestamp()
     return default

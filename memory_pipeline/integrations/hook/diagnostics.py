@@ -1,4 +1,4 @@
-"""The log of the hook's faults, which it may show to no one."""
+"""What the hook leaves for `mem doctor`: its fault log, and when each agent last ran it."""
 
 import time
 from contextlib import suppress
@@ -7,51 +7,29 @@ from pathlib import Path
 from memory_pipeline.config.locations import find_home, hook_folder, hook_log
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.capture.spool import Spool
+from memory_pipeline.redaction import masking, redact
+from memory_pipeline.redaction.environment_secrets import known_secrets
 from memory_pipeline.system.files import make_private_folder, private_opener
 
-_LOG_BYTES, _JUDGED = 256_000, 20_000
+_MAX_LOG_BYTES, _MAX_REDACTED_LENGTH = 256_000, 20_000
 _RECENT_SECONDS, _STUCK_SECONDS = 24 * 60 * 60, 120
 
 
+_LAST_FIRED_FOLDER = "last-fired"
+
+
 def log_fault(fault: BaseException) -> None:
+    """Append an exception, redacted, to the hook's log. The hook must not show it to the agent."""
     try:
         log = hook_log(make_private_folder(find_home()))
-        is_full = log.exists() and log.stat().st_size > _LOG_BYTES
-        with open(
-            log, "w" if is_full else "a", encoding="utf-8", errors="replace", opener=private_opener
-        ) as file:
-            cause = " ".join(_without_secrets(str(fault)[:_JUDGED]).split())[:500]
-            print(
-                time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-                f"{type(fault).__name__}: {cause}",
-                file=file,
-            )
+        is_full = log.exists() and log.stat().st_size > _MAX_LOG_BYTES
+        with masking(known_secrets()):  # A fault may quote a command or its output.
+            cause = " ".join(redact(str(fault)[:_MAX_REDACTED_LENGTH]).text.split())[:500]
+        now, mode = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), "w" if is_full else "a"
+        with open(log, mode, encoding="utf-8", errors="replace", opener=private_opener) as file:
+            print(now, f"{type(fault).__name__}: {cause}", file=file)
     except (OSError, ValueError):
-        pass  # There is nowhere left to say it.
-
-
-def _without_secrets(message: str) -> str:
-    """A fault may quote the command or the output that it was about."""
-    from memory_pipeline.redaction import masking, redact
-    from memory_pipeline.redaction.environment_secrets import known_secrets
-
-    with masking(known_secrets()):
-        return redact(message).text
-
-
-_FOLDER = "last-fired"
-
-
-def record_fired(home: Path, agent: str) -> None:
-    with suppress(OSError):  # The hook answers on a full or read-only disk too.
-        (make_private_folder(home / _FOLDER) / agent).touch(0o600)
-
-
-def last_fired(home: Path, agent: str) -> float | None:
-    try:
-        return (home / _FOLDER / agent).stat().st_mtime
-    except OSError:
-        return None
+        pass  # There is nowhere else to report it.
 
 
 def recent_fault(home: Path) -> str | None:
@@ -69,3 +47,17 @@ def count_stuck_actions(home: Path) -> int:
         if waiting and time.time() - int(waiting[0].name.partition("-")[0]) / 1e9 > _STUCK_SECONDS:
             return len(waiting)
     return 0
+
+
+def record_fired(home: Path, agent: str) -> None:
+    """Record that an agent ran the hook just now, which proves that its installation works."""
+    with suppress(OSError):  # The hook answers on a full or read-only disk too.
+        (make_private_folder(home / _LAST_FIRED_FOLDER) / agent).touch(0o600)
+
+
+def last_fired(home: Path, agent: str) -> float | None:
+    """Return the time at which an agent last ran the hook, or `None` if it never has."""
+    try:
+        return (home / _LAST_FIRED_FOLDER / agent).stat().st_mtime
+    except OSError:
+        return None

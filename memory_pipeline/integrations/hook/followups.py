@@ -1,6 +1,6 @@
-"""The work that follows a hook's reply: learning from actions, and exchanging lessons.
+"""The work that follows a hook's reply: learning from actions, and syncing with a team server.
 
-A hook only leaves it in the spool. The resident process does it, or else the hook's own process.
+A hook only puts work in the spool. The resident process does it, or else the hook's own process.
 """
 
 import logging
@@ -14,6 +14,7 @@ from memory_pipeline.domain.errors import AccessError, AuthenticationError
 from memory_pipeline.embedding import is_downloaded_default
 from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.memory.capture.spool import Spool
+from memory_pipeline.memory.store_factory import open_store
 
 _OVERDUE_SECONDS = 30
 
@@ -24,20 +25,21 @@ def has_pending_work(home: Path) -> bool:
 
 
 def has_lessons_to_learn(home: Path) -> bool:
-    """Whether actions wait that can be learned from with no network."""
+    """Return whether the spool has actions that can be learned from without the network."""
     return not load_settings(home).url and bool(Spool(home).untried())
 
 
 def is_overdue(home: Path) -> bool:
-    """Whether an action has waited so long that the resident process must be stuck."""
+    """Return whether an action has waited so long that the resident process must be stuck."""
     return Spool(hook_folder(home)).seconds_waited() > _OVERDUE_SECONDS
 
 
 def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
-    """Do what hooks have left, and return the projects whose new lessons need vectors.
+    """Do the work in the spool, and return the projects whose new lessons need vectors.
 
-    Without `wait`, the work is left to a process that is already at it.
+    Unless `wait` is set, return at once if another process is already doing it.
     """
+    # Imported late, here and below: a hook with no resident process answers without these.
     from memory_pipeline.memory.capture.spool_consumer import consume_spool
 
     spool = Spool(hook_folder(home))
@@ -54,9 +56,8 @@ def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
 
 
 def embed(home: Path, project: str) -> None:
-    """Give new lessons their vectors, if that needs no download. A search would otherwise."""
+    """Embed a project's new lessons now if the model is downloaded, so no search waits for it."""
     from memory_pipeline.memory.ingest.vectors import MAX_INLINE_EMBEDS, embed_pending
-    from memory_pipeline.memory.store_factory import open_store
 
     with closing(open_store(home, project)) as store:
         if is_downloaded_default(store.settings):
@@ -64,7 +65,7 @@ def embed(home: Path, project: str) -> None:
 
 
 def _exchange(home: Path, projects: Iterable[str]) -> None:
-    """To be offline is no fault, nor is to work in a project that the team does not share."""
+    """Sync each project's lessons with the team server, skipping those that it refuses."""
     from memory_pipeline.remote.backend import RemoteMemory
     from memory_pipeline.remote.project_names import agree_on_names
 
@@ -87,6 +88,7 @@ class _FaultHandler(logging.Handler):
 
 @contextmanager
 def _warnings_as_faults() -> Iterator[None]:
+    """Within the block, write Poimen's logged warnings to the hook's fault log."""
     logger = logging.getLogger("poimen")
     logger.addHandler(handler := _FaultHandler())
     try:

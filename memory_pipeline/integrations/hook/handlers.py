@@ -1,4 +1,4 @@
-"""One call of the hook: what it was given, how it replies, and what it leaves for later."""
+"""What the hook does when a conversation starts, before a command, and after a tool call."""
 
 import json
 import os
@@ -43,6 +43,8 @@ from memory_pipeline.system.text import clean
 
 @dataclass(frozen=True)
 class HookCall:
+    """One invocation of the hook: its settings and payload, and the ways to reply."""
+
     home: Path
     folder: Path
     """Where the spool and the indexes are: the home, or a client's cache."""
@@ -58,33 +60,35 @@ class HookCall:
         print(json.dumps(self.agent.hold_reply(reason)), flush=True)
 
     def enqueue(self, item: SpoolItem) -> None:
-        """Leave an action to be learned from after the reply."""
+        """Put an action in the spool, to be learned from after the reply."""
         Spool(self.folder).add(item)
 
     def exchange_if_due(self, project: str) -> None:
-        """As a client, exchange lessons with the server now and then."""
+        """Request a sync of lessons with the team server, unless there was one recently."""
         Spool(self.folder).ask_for_exchange(project)
 
 
 def on_conversation_start(call: HookCall, start: Action) -> None:
+    """Give the brief to a new conversation or sub-agent."""
     cwd = Path(os.path.realpath(start.cwd))
     project = find_project(call.project, cwd)
     if call.folder != call.home:
         call.exchange_if_due(project)
-    given = build_brief(open_stores(call.home, project), checkout_of(cwd))
-    if given.text:
-        call.add_context(given.text)
+    brief = build_brief(open_stores(call.home, project), checkout_of(cwd))
+    if brief.text:
+        call.add_context(brief.text)
     (marks := ConversationFlags(call.folder)).drop_lapsed()
-    for lesson in given.lessons:
+    for lesson in brief.lessons:
         marks.is_first_time(clean(start.actor), lesson.fix)
-    if given.text and call.settings.capture:
-        told = ShownFixes((), tuple((lesson.project, lesson.id) for lesson in given.lessons))
+    if brief.text and call.settings.capture:
+        shown = ShownFixes((), tuple((lesson.project, lesson.id) for lesson in brief.lessons))
         call.enqueue(
-            SpoolItem(project, start._replace(actor=clean(start.actor), cwd=""), (told,), "brief")
+            SpoolItem(project, start._replace(actor=clean(start.actor), cwd=""), (shown,), "brief")
         )
 
 
 def before_shell_command(call: HookCall, action: Action) -> None:
+    """Hold a command, once per conversation, if commands of its shape keep failing."""
     # Nearly every command ends here, neither parsed nor looked up in an index.
     if not triggered_folders(call.folder / "index", action.command):
         return
@@ -94,12 +98,11 @@ def before_shell_command(call: HookCall, action: Action) -> None:
     project, attempt = find_project(call.project, action_folder(action)), locate_command(action)
     answers = reasons_to_hold(LessonReader(call.folder, project, log_fault), attempt)
     conversation = actor.partition("/")[0]
-    # With no conversation to remember it by, a second try could not be let through. And a command
-    # with a secret cannot be quoted back.
+    # Without a conversation id, a second try could not be recognised and let through.
     if not (answers and conversation):
         return
     with masking(action_secrets(action)):
-        if redact(action.command).secrets:
+        if redact(action.command).secrets:  # The reply would quote the secret.
             return
     is_new = partial(marks.is_first_time, conversation, if_unknown=False)
     new = [answer for answer in answers if is_new(answer.known.id)]
@@ -113,11 +116,12 @@ def before_shell_command(call: HookCall, action: Action) -> None:
 
 
 def after_tool_use(call: HookCall, action: Action) -> None:
+    """Show the known fix if a command failed, and spool the action if it may teach a lesson."""
     marks = ConversationFlags(call.folder)
     if call.folder != call.home:
         call.exchange_if_due(find_project(call.project, Path(os.path.realpath(action.cwd))))
     is_attended = marks.attends_to(action.actor)
-    may_hide_a_failure = action.output and any(c in action.command for c in "|;\n")
+    may_hide_a_failure = action.output and any(sign in action.command for sign in "|;\n")
     is_triggered = action.command and triggered_folders(call.folder / "index", action.command)
     if not (is_attended or action.exit or may_hide_a_failure or is_triggered):
         return
@@ -144,7 +148,7 @@ def after_tool_use(call: HookCall, action: Action) -> None:
 
 
 def _refutes_a_correction(call: HookCall, item: SpoolItem) -> bool:
-    """Whether a command that did not fail is a wrong form that is still thought to."""
+    """Return whether a command that passed is one that a current correction says will fail."""
     answers = wrong_forms(
         LessonReader(call.folder, item.project, log_fault), locate_command(item.action)
     )

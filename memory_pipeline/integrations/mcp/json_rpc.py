@@ -28,7 +28,7 @@ class RpcMessage(msgspec.Struct, frozen=True):
 
 
 class RpcError(Exception):
-    """A request that gets an error in place of a result."""
+    """An error to send as the response to a request."""
 
     def __init__(self, code: int, message: str, data: Json | None = None) -> None:
         super().__init__(message)
@@ -36,16 +36,16 @@ class RpcError(Exception):
 
 
 class RpcPeer:
-    """The other end of a pair of streams. One thread reads it, and any thread may write."""
+    """A JSON-RPC connection over two streams. One thread reads, and any thread may write."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming, self._outgoing = incoming, outgoing
         self._lock, self._ids = threading.Lock(), itertools.count(1)
         self._awaited: dict[Id | None, Future[Json | None]] = {}
-        self._has_left = False
+        self._is_closed = False
 
     def messages(self) -> Iterator[RpcMessage]:
-        """Yield requests and notifications until the peer leaves. Responses go to `ask`."""
+        """Yield requests and notifications until the stream ends. Responses are passed to `ask`."""
         try:
             for line in self._incoming:
                 if not (line.strip() and (message := self._parse(line))):
@@ -55,17 +55,17 @@ class RpcPeer:
                 elif awaited := self._awaited.pop(message.id, None):
                     awaited.set_result(message.result)
         finally:
-            self._has_left = True
+            self._is_closed = True
             for id in list(self._awaited):
                 if awaited := self._awaited.pop(id, None):
                     awaited.set_result(None)
 
     def ask(self, method: str, seconds: float) -> Json | None:
-        """Return the result of a request, or `None` if the peer refuses, is late or has left."""
+        """Send a request, and return its result, or `None` on an error, a timeout or a disconnect."""
         id = f"poimen-{next(self._ids)}"
         awaited = self._awaited[id] = Future[Json | None]()
         try:
-            if self._has_left:
+            if self._is_closed:
                 return None
             self._send({"id": id, "method": method})
             return awaited.result(seconds)
@@ -82,7 +82,7 @@ class RpcPeer:
 
     def _parse(self, line: bytes) -> RpcMessage | None:
         try:
-            # msgspec's own parser refuses half a surrogate pair, as in an output that was cut.
+            # msgspec's parser rejects a lone surrogate, which a truncated output may contain.
             parsed = json.loads(line.decode("utf-8-sig", "replace"))
         except (ValueError, RecursionError) as error:
             self.refuse(None, RpcError(PARSE_ERROR, f"This line is not JSON: {error}."))
@@ -97,6 +97,6 @@ class RpcPeer:
 
     def _send(self, fields: Json) -> None:
         line = json.dumps({"jsonrpc": "2.0", **fields}, separators=(",", ":")).encode() + b"\n"
-        with self._lock, suppress(BrokenPipeError):  # The reader then finds that the peer has left.
+        with self._lock, suppress(BrokenPipeError):  # The reading thread notices the disconnect.
             self._outgoing.write(line)
             self._outgoing.flush()

@@ -1,7 +1,7 @@
-"""The MCP server on a pair of streams.
+"""The MCP server on stdin and stdout.
 
-An agent waits for it in every conversation, and the SDK takes over a second to import. So the few
-methods that a server of tools needs are answered here, and tested with the SDK's client.
+An agent waits for it in every conversation, and the MCP SDK takes over a second to import. So the
+few methods that a tool server needs are implemented here, and tested with the SDK's client.
 """
 
 import logging
@@ -20,12 +20,12 @@ T = TypeVar("T")
 
 HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS_REVISIONS = ("2026-07-28",)
-"""These have no `initialize`: each request says who the client is, in its `_meta`."""
+"""The revisions with no `initialize`, in which each request describes the client in `_meta`."""
 
 _META = "io.modelcontextprotocol/"
 _UNSUPPORTED_REVISION = -32022
 _ROOTS_SECONDS = 5
-_OFFER = {"capabilities": {"tools": {"listChanged": False}}, "instructions": tools.INSTRUCTIONS}
+_FEATURES = {"capabilities": {"tools": {"listChanged": False}}, "instructions": tools.INSTRUCTIONS}
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 
@@ -54,7 +54,7 @@ class _Roots(msgspec.Struct, frozen=True):
 
 
 class StdioServer:
-    """Tools run in the order of their calls, on one thread, while this one goes on reading."""
+    """An MCP server that runs tool calls in order on a worker thread, and keeps reading."""
 
     def __init__(self, peer: RpcPeer, memory: WorkspaceMemory) -> None:
         self._peer, self._memory = peer, memory
@@ -64,22 +64,22 @@ class StdioServer:
         self._calls: dict[Id, Future[None]] = {}
 
     def serve(self) -> None:
-        """Answer until the client leaves, and then finish the calls that it has made."""
+        """Answer requests until the client disconnects, and then finish the pending calls."""
         with self._worker:
             for message in self._peer.messages():
                 if message.id is None:
-                    self._notice(message)
+                    self._handle_notification(message)
                 elif message.method == "tools/call":
                     self._calls = {id: call for id, call in self._calls.items() if not call.done()}
                     self._calls[message.id] = self._worker.submit(self._reply, message.id, message)
                 else:
                     self._reply(message.id, message)
 
-    def _notice(self, message: RpcMessage) -> None:
+    def _handle_notification(self, message: RpcMessage) -> None:
         id = (message.params or {}).get("requestId")
         is_cancellation = message.method == "notifications/cancelled"
         if is_cancellation and isinstance(id, int | str) and (call := self._calls.get(id)):
-            call.cancel()  # One that has started runs to its end.
+            call.cancel()  # This has no effect on a call that has started.
 
     def _reply(self, id: Id, request: RpcMessage) -> None:
         method, params = request.method, request.params or {}
@@ -102,7 +102,7 @@ class StdioServer:
                 self._has_roots = client.capabilities.get("roots") is not None
                 is_known = client.protocol_version in HANDSHAKE_REVISIONS
                 revision = client.protocol_version if is_known else HANDSHAKE_REVISIONS[-1]
-                return {"protocolVersion": revision, "serverInfo": self._identity, **_OFFER}
+                return {"protocolVersion": revision, "serverInfo": self._identity, **_FEATURES}
             case "ping":
                 return {}
             case "tools/list":
@@ -111,7 +111,7 @@ class StdioServer:
                 call = _parsed(params, _Call)
                 if not self._has_roots:
                     return self._run(call, None)
-                # Asked each time, since not every client tells of a change.
+                # Ask each time, since not every client sends a notification when its roots change.
                 return self._run(call, _uris(self._peer.ask("roots/list", _ROOTS_SECONDS)))
         raise _no_such_method(method)
 
@@ -122,7 +122,7 @@ class StdioServer:
         done = {"resultType": "complete", "_meta": {f"{_META}serverInfo": self._identity}}
         match method:
             case "server/discover":
-                return {**done, "supportedVersions": STATELESS_REVISIONS, **_OFFER, **_UNCACHED}
+                return {**done, "supportedVersions": STATELESS_REVISIONS, **_FEATURES, **_UNCACHED}
             case "tools/list":
                 return {**done, "tools": tools.tool_list(), **_UNCACHED}
             case "tools/call":
@@ -156,7 +156,7 @@ def _parsed(params: object, shape: type[T]) -> T:
 
 
 def _uris(answer: Any) -> list[str]:
-    """Return the roots in a client's answer. A refusal, or anything else, has none."""
+    """Return the URIs in a client's answer to `roots/list`, or none if the answer is invalid."""
     try:
         return [root.uri for root in msgspec.convert(answer, _Roots).roots]
     except ValueError:

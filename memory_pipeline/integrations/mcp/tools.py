@@ -22,7 +22,7 @@ INSTRUCTIONS = (
 
 
 class ToolTarget(NamedTuple):
-    """The memory that one call acts on."""
+    """The memory and the checkout that a tool call acts on."""
 
     memory: Memory
     stores: Sequence[Store]
@@ -31,13 +31,13 @@ class ToolTarget(NamedTuple):
 
 
 class McpTool(msgspec.Struct, frozen=True):
-    """A call of a tool. A subclass declares the tool, with its arguments as fields."""
+    """The base class of the tools. A subclass's fields are its arguments, and an instance a call."""
 
     name: ClassVar[str]
     title: ClassVar[str]
     effect: ClassVar[Literal["reads", "adds", "withdraws"]]
     limit_kind: ClassVar[Literal["query", "context", "lookup", "ingest", "lessons"]]
-    """Which of a server's rate limits counts it."""
+    """The server's rate limit that a call of this tool counts against."""
 
     def run(self, target: ToolTarget) -> Iterable[str]:
         """Return the lines of the answer."""
@@ -91,7 +91,7 @@ class ContextTool(McpTool, frozen=True):
     def run(self, target: ToolTarget) -> Iterable[str]:
         found = target.memory.context(tool=self.tool or None, task=self.task, budget=self.budget)
         lines = list(mark_lines(filter(None, found.text.splitlines())))
-        while count_tokens("\n".join(lines)) > self.budget:  # The marks take room too.
+        while count_tokens("\n".join(lines)) > self.budget:  # The line markers use tokens too.
             lines.pop()
         return lines or [f"Nothing relevant in project {target.memory.project}."]
 
@@ -126,12 +126,12 @@ class RememberTool(McpTool, frozen=True):
     supersedes: str = ""
 
     def run(self, target: ToolTarget) -> Iterable[str]:
-        text, replaced = _own_words(self.text), self.supersedes or None
+        text, replaced = _strip_recalled_text(self.text), self.supersedes or None
         added = target.memory.add(text, source="mcp", supersedes=replaced)
         if added.forgotten:
             yield "Not stored: this text was forgotten on purpose."
             return
-        yield f"{'Stored' if added.created else 'Known already,'} as {added.id}, {_where(target)}."
+        yield f"{'Stored' if added.created else 'Known already,'} as {added.id}, {_describe_project(target)}."
         if replaced:
             yield f"It has replaced {replaced}."
         for near in added.similar:
@@ -152,8 +152,8 @@ class TeachFixTool(McpTool, frozen=True):
     fix: str
 
     def run(self, target: ToolTarget) -> Iterable[str]:
-        taught = target.memory.teach(self.output, fix=_own_words(self.fix), by_agent=True)
-        return [f"Stored as lesson {taught.id}, {_where(target)}.", *taught.warnings]
+        taught = target.memory.teach(self.output, fix=_strip_recalled_text(self.fix), by_agent=True)
+        return [f"Stored as lesson {taught.id}, {_describe_project(target)}.", *taught.warnings]
 
 
 class ForgetTool(McpTool, frozen=True):
@@ -182,7 +182,7 @@ TOOLS: Mapping[str, type[McpTool]] = {
 
 
 def tool_list() -> list[dict[str, Any]]:
-    """Return the tools as `tools/list` gives them."""
+    """Return the tools' declarations, in the format of `tools/list`."""
     _, schemas = msgspec.json.schema_components(TOOLS.values())
     return [
         {
@@ -204,27 +204,28 @@ def tool_list() -> list[dict[str, Any]]:
 
 
 def parse_call(name: str, arguments: Mapping[str, Any] | None) -> McpTool:
-    """Check a call. Models send `null` for an argument that they leave out, and "5" for 5."""
+    """Validate a tool call, tolerating `null` for an omitted argument and "5" for 5."""
     if name not in TOOLS:
         raise InputError(f"There is no tool {name!r:.100}. The tools are {', '.join(TOOLS)}.")
-    given = {key: value for key, value in (arguments or {}).items() if value is not None}
+    present = {key: value for key, value in (arguments or {}).items() if value is not None}
     try:
-        return msgspec.convert(given, TOOLS[name], strict=False)
+        return msgspec.convert(present, TOOLS[name], strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"The arguments of {name} are wrong: {error}.") from error
 
 
 def tool_result(lines: Iterable[str], *, is_error: bool = False) -> dict[str, Any]:
-    """Return an answer as `tools/call` gives it."""
+    """Return the lines of an answer in the format of a `tools/call` result."""
     return {"content": [{"type": "text", "text": "\n".join(lines)}], "isError": is_error}
 
 
-def _where(target: ToolTarget) -> str:
+def _describe_project(target: ToolTarget) -> str:
     project = target.memory.project
     return f"in project {project}{', which every project reads' if project == GLOBAL else ''}"
 
 
-def _own_words(text: str) -> str:
+def _strip_recalled_text(text: str) -> str:
+    """Remove the lines that came from memory, and raise `InputError` if nothing else is left."""
     kept = strip_marked_lines(text)
     if text.strip() and not kept.strip():
         raise InputError("This text came from memory, so there is nothing new to store.")

@@ -1,4 +1,4 @@
-"""Which folder a client works in, and the memory of that folder."""
+"""Find the folder that an MCP client works in, and run tools on that folder's project."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -28,16 +28,16 @@ _REMEDY = "Open one project's folder, or start the server with `mem mcp --projec
 class Workspace(NamedTuple):
     folder: Path | None
     doubt: str = ""
-    """Why nothing may be stored: it could land in a project that it is not about."""
+    """Why the project is uncertain, if it is. Writes are then refused."""
 
 
 def find_workspace(start: Path | None, roots: Sequence[str] | None) -> Workspace:
-    """Choose among the client's roots, else take the folder that the server was started in.
+    """Choose the client's folder among its `roots`, or else take the server's `start` folder.
 
-    `roots` is `None` for a client that does not have them.
+    `roots` is `None` for a client that does not support them.
     """
     if folders := [folder for folder in _local_folders(roots or ()) if _is_workspace(folder)]:
-        # The others are then folders that were added to the conversation.
+        # If the server started in a root, the other roots are extra folders of the conversation.
         if start in folders:
             return Workspace(start)
         repositories = [folder for folder in folders if _is_in_project(folder)] or folders
@@ -50,15 +50,14 @@ def find_workspace(start: Path | None, roots: Sequence[str] | None) -> Workspace
 
 
 class WorkspaceMemory:
-    """Runs tools as `mem` would run in the client's workspace.
+    """Runs MCP tools as `mem` would run in the client's workspace, one call at a time.
 
-    It moves the process there, since the folder also decides which `.env` files hold secrets. So
-    it takes one call at a time.
+    It changes the process's working directory, which also decides which `.env` files hold secrets.
     """
 
     def __init__(self, project: str | None) -> None:
         self._named, self._start = named_project(project), working_directory()
-        if os.environ.get("POIMEN_HOME"):  # A relative one must not move with the process.
+        if os.environ.get("POIMEN_HOME"):  # A relative path would break after `chdir`.
             os.environ["POIMEN_HOME"] = str(find_home())
         load_settings(find_home())  # Bad settings are refused at the start.
         self._target: ToolTarget | None = None
@@ -67,7 +66,7 @@ class WorkspaceMemory:
         """Yield the lines of a tool's answer."""
         workspace = find_workspace(self._start, roots)
         if workspace.folder and workspace.folder != self._start:
-            self._start = None  # The client has moved on, so that is nothing to fall back on.
+            self._start = None  # The client has left the start folder, so never fall back on it.
         doubt = "" if self._named else workspace.doubt
         if doubt and tool.effect != "reads":
             raise InputError(f"{doubt}, so memory was not changed. {_REMEDY}")
@@ -102,7 +101,7 @@ def _local_folders(uris: Sequence[str]) -> Iterator[Path]:
             # Not every client escapes its paths.
             unescaped = uri.removeprefix("file://")
             paths = (os.fsdecode(unquote_to_bytes(parts.path)), unescaped)
-            found = next((p for p in paths if os.path.isabs(p) and os.path.exists(p)), None)
+            found = next(filter(os.path.exists, filter(os.path.isabs, paths)), None)
         except ValueError:
             continue
         if found:
@@ -111,7 +110,7 @@ def _local_folders(uris: Sequence[str]) -> Iterator[Path]:
 
 
 def _is_workspace(folder: Path) -> bool:
-    """Whether a person may be working here, and it is not just where a program was started."""
+    """Return whether a folder could be someone's project, unlike `/`, `~` or a hidden folder."""
     home = Path.home().resolve()
     if home.is_relative_to(folder) or not os.path.isdir(folder):
         return False
@@ -122,6 +121,6 @@ def _is_workspace(folder: Path) -> bool:
 
 
 def _is_in_project(folder: Path) -> bool:
-    """Whether a repository holds the folder, other than one of the whole home's dotfiles."""
+    """Return whether a folder is in a git repository, other than one of the whole home folder."""
     repository = enclosing_repository(folder)
     return bool(repository and repository.top != Path.home().resolve())
