@@ -21,7 +21,7 @@ _OVERDUE_SECONDS = 30
 
 def has_pending_work(home: Path) -> bool:
     spool = Spool(hook_folder(home))
-    return bool(spool.untried() or spool.exchanges())
+    return bool(spool.untried() or spool.sync_requests())
 
 
 def has_lessons_to_learn(home: Path) -> bool:
@@ -43,7 +43,7 @@ def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
     from memory_pipeline.memory.capture.spool_consumer import consume_spool
 
     spool = Spool(hook_folder(home))
-    if not wait and spool.is_being_drained():
+    if not wait and spool.is_being_consumed():
         return set()
     with _warnings_as_faults():
         drained = consume_spool(home)
@@ -51,7 +51,7 @@ def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
             log_fault(fault)
         if not load_settings(home).url:
             return drained.gained
-        _exchange(home, {*spool.take_exchanges(), *drained.gained})
+        _exchange(home, {*spool.take_sync_requests(), *drained.gained})
     return set()
 
 

@@ -65,7 +65,7 @@ class HookCall:
 
     def exchange_if_due(self, project: str) -> None:
         """Request a sync of lessons with the team server, unless there was one recently."""
-        Spool(self.folder).ask_for_exchange(project)
+        Spool(self.folder).request_sync(project)
 
 
 def on_conversation_start(call: HookCall, start: Action) -> None:
@@ -77,7 +77,7 @@ def on_conversation_start(call: HookCall, start: Action) -> None:
     brief = build_brief(open_stores(call.home, project), checkout_of(cwd))
     if brief.text:
         call.add_context(brief.text)
-    (marks := ConversationFlags(call.folder)).drop_lapsed()
+    (marks := ConversationFlags(call.folder)).drop_expired()
     for lesson in brief.lessons:
         marks.is_first_time(clean(start.actor), lesson.fix)
     if brief.text and call.settings.capture:
@@ -110,7 +110,7 @@ def before_shell_command(call: HookCall, action: Action) -> None:
         return
     call.hold(hold_message(new[0], attempt))
     if call.settings.capture:
-        marks.attend_to(actor, with_looks=True)
+        marks.start_capturing(actor, with_looks=True)
         held = action._replace(actor=actor, cwd="", command="")
         call.enqueue(SpoolItem(project, held, (as_shown_fixes(new),), "hold"))
 
@@ -120,7 +120,7 @@ def after_tool_use(call: HookCall, action: Action) -> None:
     marks = ConversationFlags(call.folder)
     if call.folder != call.home:
         call.exchange_if_due(find_project(call.project, Path(os.path.realpath(action.cwd))))
-    is_attended = marks.attends_to(action.actor)
+    is_attended = marks.is_capturing(action.actor)
     may_hide_a_failure = action.output and any(sign in action.command for sign in "|;\n")
     is_triggered = action.command and triggered_folders(call.folder / "index", action.command)
     if not (is_attended or action.exit or may_hide_a_failure or is_triggered):
@@ -141,8 +141,8 @@ def after_tool_use(call: HookCall, action: Action) -> None:
     if not call.settings.capture:
         return
     if has_failed:
-        marks.attend_to(action.actor, with_looks=is_refused)
-    may_be_a_fix = is_attended and marks.attends_to(action.actor, with_looks=is_read_only(kept))
+        marks.start_capturing(action.actor, with_looks=is_refused)
+    may_be_a_fix = is_attended and marks.is_capturing(action.actor, with_looks=is_read_only(kept))
     if has_failed or may_be_a_fix or (is_triggered and _refutes_a_correction(call, item)):
         call.enqueue(item)
 

@@ -52,7 +52,7 @@ def to_capture_event(
         has_bearing = hunks or state.unchecked.get(action.actor)
         return FilesEdited(action.actor, tuple(hunks)) if has_bearing else None
     command = CapturedCommand(_deeply_redacted(action.command), cwd, action.actor)
-    run, _ = command.ran(action.exit, _deeply_redacted(action.output), rules, state)
+    run, _ = command.build_run(action.exit, _deeply_redacted(action.output), rules, state)
     return CommandRan(replace(run, id=action.id or run.id, time=action.time))
 
 

@@ -85,7 +85,7 @@ class CaptureLog:
             raise ambiguous_id_error(prefix, found)
         return next(iter(found.values()), None)
 
-    def save_tree(self, snapshot: CheckoutSnapshot | None) -> str:
+    def save_snapshot(self, snapshot: CheckoutSnapshot | None) -> str:
         """Store a checkout snapshot under its hash, and return that name."""
         if snapshot is None:
             return ""
@@ -95,7 +95,7 @@ class CaptureLog:
             write_atomically(self._trees / name, content, durable=False)
         return name
 
-    def load_tree(self, name: str) -> CheckoutSnapshot | None:
+    def load_snapshot(self, name: str) -> CheckoutSnapshot | None:
         """Return a stored checkout snapshot, or `None` if it is missing or damaged."""
         with suppress(FileNotFoundError, msgspec.DecodeError):
             if name:

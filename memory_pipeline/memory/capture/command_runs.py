@@ -71,7 +71,7 @@ class CapturedCommand:
         self.line = analyze_command_line(self.text)
         self._cwd, self._actor = cwd, actor
 
-    def ran(
+    def build_run(
         self, exit: int, text: str | None, rules: Sequence[Rule], state: PairingState
     ) -> tuple[CommandRun, RunLocation]:
         """Return the record of one run of the command, and where it ran."""

@@ -46,7 +46,7 @@ class ChangeSet(Struct, frozen=True):
         """Return whether these changes could be an attempt at a fix, unlike a README edit."""
         return bool(self.commands) or not all(map(is_prose, self.edits))
 
-    def in_words(self) -> str:
+    def describe(self) -> str:
         """Describe the changes in one sentence, such as "Run `make`; edit app.py"."""
         phrases = [f"run `{command}`" for command in self.commands]
         for path in dict.fromkeys(hunk.path for hunk in self.edits):

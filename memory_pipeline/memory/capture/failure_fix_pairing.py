@@ -35,10 +35,10 @@ class FailedAttempt(Struct, frozen=True):
     changes: ChangeSet
     is_in_place: bool = True
 
-    def in_words(self) -> str:
+    def describe(self) -> str:
         stays = self.is_in_place and self.changes.edits and self.changes.is_an_attempt()
         remark = " (left in place, so it may be needed as well)" if stays else ""
-        return self.changes.in_words() + remark
+        return self.changes.describe() + remark
 
 
 class ObservedFix(Struct, frozen=True):

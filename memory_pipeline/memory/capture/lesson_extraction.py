@@ -136,12 +136,12 @@ def lesson_from_fix(fixed: ObservedFix) -> Lesson:
     commands = (*fixed.changes.commands, *(f"chmod {mode.added[0]} {mode.path}" for mode in modes))
     edits = tuple(hunk for hunk in fixed.changes.edits if hunk not in modes)
     changes = ChangeSet(tuple(dict.fromkeys(commands)), edits)
-    dead_ends = (tried.in_words() for tried in fixed.tries if tried.changes != fixed.changes)
+    dead_ends = (tried.describe() for tried in fixed.tries if tried.changes != fixed.changes)
     quoted = re.findall(r"(?:module '|\b)(\w+)(?:'|\.\w+\()", failure.evidence[-2000:])
     return Lesson(
         id=lesson_id(failure.id, fixed.after.id),
         evidence=failure.evidence,
-        fix=changes.in_words(),
+        fix=changes.describe(),
         tool=failure.tool,
         remaining=fixed.after.evidence if set(fixed.after.keys) & set(failure.keys) else "",
         commands=changes.commands,
@@ -176,7 +176,9 @@ def learn_from_commits(
     def run_on(commit: str, exit: int, output: str) -> CommandRun:
         with masking(*finders):
             line = CapturedCommand(command, repository)
-            run, _ = line.ran(exit, clean_output(output), index_access.project_rules(store), state)
+            run, _ = line.build_run(
+                exit, clean_output(output), index_access.project_rules(store), state
+            )
         return replace(run, id=commit_run_id(commit, command), time=since)
 
     def changes(run: CommandRun, old: str, new: str) -> ChangeSet:
@@ -310,7 +312,7 @@ def _explain(store: Store, log: CaptureLog, state: PairingState, fix: str) -> li
 
 
 def _taught(run: CommandRun, fix: str, tries: Iterable[FailedAttempt]) -> Lesson:
-    dead_ends = tuple(tried.in_words() for tried in tries)
+    dead_ends = tuple(tried.describe() for tried in tries)
     return Lesson(lesson_id(run.evidence, fix), run.evidence, fix, run.tool, dead_ends=dead_ends)
 
 

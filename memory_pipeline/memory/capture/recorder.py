@@ -72,9 +72,9 @@ class RunRecorder:
         """Snapshot the checkout before the run, if the command has an open failure."""
         if self._is_wanted:
             state = self._log.read()
-            passed, place = self._command.ran(0, None, RULES, state)
+            passed, place = self._command.build_run(0, None, RULES, state)
             if episode := _episode_of(passed, state):
-                earlier = self._log.load_tree(episode.last.tree)
+                earlier = self._log.load_snapshot(episode.last.tree)
                 with self.masking():
                     self._before = self._checkout(place).read(earlier)
 
@@ -86,7 +86,7 @@ class RunRecorder:
             return Captured(None, None)
         rules = project_rules(self._store) if text else RULES
         with self.masking(), self._log.writing() as state:
-            run, place = self._command.ran(exit, text, rules, state)
+            run, place = self._command.build_run(exit, text, rules, state)
             checkout = self._checkout(place)
             if output_file:
                 run = replace(run, output_file=checkout.name_of(output_file))
@@ -106,12 +106,12 @@ class RunRecorder:
         episode = _episode_of(run, state)
         if run.verdict == "unclear" or not (episode or run.verdict == "failed"):
             return run
-        earlier = self._log.load_tree(episode.last.tree) if episode else None
+        earlier = self._log.load_snapshot(episode.last.tree) if episode else None
         if run.verdict == "passed":
             edited = self._before or checkout.read(earlier)
         else:
             now = checkout.read(earlier)
-            run, edited = replace(run, tree=self._log.save_tree(now)), self._before or now
+            run, edited = replace(run, tree=self._log.save_snapshot(now)), self._before or now
         if not (earlier and edited):
             return run
         if checkout.has_left(earlier, edited):

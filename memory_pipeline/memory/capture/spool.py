@@ -85,7 +85,7 @@ class Spool:
         held = self._held.read_text("ascii", "ignore") if self._held.exists() else ""
         return [file for file in waiting if file.name > held]
 
-    def note_held(self, files: Collection[Path]) -> None:
+    def mark_blocked(self, files: Collection[Path]) -> None:
         """Mark items as blocked by a store error, so that they wait until a new item arrives."""
         if files:
             write_atomically(self._held, max(files).name.encode(), durable=False)
@@ -95,7 +95,7 @@ class Spool:
         ages = (time.time() - int(file.name.partition("-")[0]) / 1e9 for file in self.untried())
         return max(ages, default=0)
 
-    def is_being_drained(self) -> bool:
+    def is_being_consumed(self) -> bool:
         """Return whether a process holds the lock for consuming the queue."""
         try:
             with locked(self.lock, wait=False):
@@ -103,7 +103,7 @@ class Spool:
         except BlockingIOError:
             return True
 
-    def ask_for_exchange(self, project: str) -> None:
+    def request_sync(self, project: str) -> None:
         """Request a sync of a project's lessons with the team server, at most once a minute."""
         asked = self._folder / "exchanged" / stored_path(project)
         if asked.exists() and 0 <= time.time() - asked.stat().st_mtime < _SYNC_INTERVAL_SECONDS:
@@ -112,13 +112,13 @@ class Spool:
             for folder in (asked.parent, self._exchanges):
                 (make_private_folder(folder) / asked.name).touch(0o600)
 
-    def exchanges(self) -> list[Path]:
+    def sync_requests(self) -> list[Path]:
         """Return the files that stand for pending sync requests."""
         return list(self._exchanges.glob("*"))
 
-    def take_exchanges(self) -> list[str]:
+    def take_sync_requests(self) -> list[str]:
         """Return the projects with a pending sync request, and clear the requests."""
-        for mark in (marks := self.exchanges()):
+        for mark in (marks := self.sync_requests()):
             mark.unlink(missing_ok=True)
         return [clean(mark.name) for mark in marks]
 
@@ -129,7 +129,7 @@ class ConversationFlags:
     def __init__(self, home: Path) -> None:
         self._folder = home / "marks"
 
-    def attend_to(self, actor: str, *, with_looks: bool) -> None:
+    def start_capturing(self, actor: str, *, with_looks: bool) -> None:
         """Start capturing an actor's actions, because it has had a failure that they may fix.
 
         `with_looks` includes read-only commands, which can be a fix only after a command was
@@ -139,7 +139,7 @@ class ConversationFlags:
         for looks in {False, with_looks}:
             self._path("attended", actor, looks).touch(0o600)
 
-    def attends_to(self, actor: str, *, with_looks: bool = False) -> bool:
+    def is_capturing(self, actor: str, *, with_looks: bool = False) -> bool:
         """Return whether an actor's actions are being captured."""
         return self._path("attended", actor, with_looks).exists()
 
@@ -157,7 +157,7 @@ class ConversationFlags:
             return if_unknown
         return True
 
-    def drop_lapsed(self) -> None:
+    def drop_expired(self) -> None:
         """Delete the flags that are over a week old."""
         for mark in self._folder.glob("*"):
             with suppress(OSError):

@@ -48,8 +48,8 @@ def consume_spool(home: Path) -> SpoolResult:
         with locked(spool.lock):
             held.update(file for file in files if file.exists() and not _take(home, file, result))
     with suppress(OSError):
-        spool.note_held(held)
-    ConversationFlags(hook_folder(home)).drop_lapsed()
+        spool.mark_blocked(held)
+    ConversationFlags(hook_folder(home)).drop_expired()
     return result
 
 

@@ -140,7 +140,7 @@ def _as_remedy(
     opened = tuple(
         dict.fromkeys(remedies.generalize_arguments(text, lesson.command) for text in commands)
     )
-    fix = ChangeSet(opened, tuple(needed)).in_words()
+    fix = ChangeSet(opened, tuple(needed)).describe()
     fix += f", where {ANY} is the failed command's arguments" * any(ANY in text for text in opened)
     fix += dangerous_fixes.downgrade_remark(opened, needed, error.evidence)
     portable = fix if portability.are_portable_commands(opened) and not needed else ""
@@ -175,8 +175,8 @@ def _as_technique(lesson: Lesson, edits: Sequence[Hunk], error: ErrorOutput) -> 
         for hunk in hunks
     ]
     is_own_script = any(hunk.path.lower().endswith("makefile") for hunk in hunks)
-    portable = "" if is_own_script else ChangeSet((), tuple(bare)).in_words() + remark
-    fix = ChangeSet((), tuple(hunks)).in_words() + remark
+    portable = "" if is_own_script else ChangeSet((), tuple(bare)).describe() + remark
+    fix = ChangeSet((), tuple(hunks)).describe() + remark
     return Grading("technique", fix, (), _files(hunks), format_diff(hunks), portable_fix=portable)
 
 
