@@ -11,6 +11,7 @@ from typing import Any
 
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations import json_edits, toml_edits
+from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.system.files import private_opener
 
 _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
@@ -118,3 +119,11 @@ def _without_empty_sections(value: Any) -> Any:
         return value
     entries = {key: _without_empty_sections(entry) for key, entry in value.items()}
     return {key: entry for key, entry in entries.items() if entry not in ({}, [])}
+
+
+def read_agent_settings(path: Path) -> JsonFields:
+    """Return the contents of an agent's settings file, or an empty object if it is unreadable."""
+    try:
+        return JsonFields(SettingsFile(path).data)
+    except InputError:
+        return JsonFields(None)

@@ -17,7 +17,7 @@ from memory_pipeline.cli.poimen.status import EXAMPLE_RUN, run_argument
 from memory_pipeline.config.locations import find_home, find_project, home_owner
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.domain.errors import InputError, UnknownIdError, suggestion
+from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.orchestration.flow_launcher import run_skill_as_flow
 from memory_pipeline.skills import importer, listing
 from memory_pipeline.skills.library import SkillLibrary
@@ -31,8 +31,9 @@ from memory_pipeline.workflow.control.actions import mark_cancelled
 from memory_pipeline.workflow.reports import skill_history
 from memory_pipeline.workflow.reports.status import WAIT_MESSAGES, activity
 from memory_pipeline.workflow.skill_runs import admission, runner
+from memory_pipeline.workflow.skill_runs.admission import calling_skill_run, current_repository
 from memory_pipeline.workflow.state.events import Event
-from memory_pipeline.workflow.state.run_log import SKILL_RUNS, Run, find_run
+from memory_pipeline.workflow.state.run_log import Run
 
 _revision = click.option(
     "--revision",
@@ -202,12 +203,12 @@ def trigger(
     """
     if wrong := [pair for pair in pairs if "=" not in pair]:
         raise InputError(f"--param takes NAME=VALUE, not {wrong[0]!r:.80}.")
-    folder = os.path.abspath(repo) if repo else _repository_here()
+    folder = os.path.abspath(repo) if repo else current_repository()
     request = admission.SkillRequest(
         id, dict(pair.split("=", 1) for pair in pairs), request_id, folder
     )
     library = SkillLibrary(find_home(), find_project(project, Path(folder) if folder else None))
-    if parent := _calling_run():
+    if parent := calling_skill_run():
         run, is_new = admission.queue_from(parent, request)
     elif no_wait:
         run, is_new = admission.queue(library, request)
@@ -324,27 +325,6 @@ def import_(paths: tuple[str, ...], at: tuple[str, ...], project: str | None) ->
 
 def _find_skill_run(name: str, project: str | None) -> Run:
     return skill_history.find_skill_run(find_home(), find_project(project), name)
-
-
-def _repository_here() -> str:
-    """Return the enclosing repository's folder, or an empty string if there is none.
-
-    Inside a run's worktree, return the main checkout: the worktree may be gone when the Skill
-    starts.
-    """
-    if not (here := enclosing_repository(Path.cwd())):
-        return ""
-    return str(here.main_folder() if here.top.is_relative_to(find_home()) else here.top)
-
-
-def _calling_run() -> Run | None:
-    """Return the run of the Custom Skill that started this command, if any."""
-    with suppress(UnknownIdError):
-        if os.environ.get("POIMEN_ROLE") == "custom":
-            return find_run(
-                find_home(), find_project(), os.environ.get("POIMEN_STEP", ""), SKILL_RUNS
-            )
-    return None
 
 
 def _run_here(run: Run, as_flow: bool) -> None:

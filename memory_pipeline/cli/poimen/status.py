@@ -1,6 +1,5 @@
 """`poimen runs`, `status`, `log`, `stats` and `replay`: inspect runs without changing them."""
 
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +22,8 @@ from memory_pipeline.workflow.reports.status import (
     activity,
     describe_event,
     headline,
+    redact_blob,
+    redact_json,
     status_of,
 )
 from memory_pipeline.workflow.state.events import Event
@@ -85,7 +86,7 @@ def log(name: str, blob: str | None, project: str | None) -> None:
     """
     run = find_named_run(name, project)
     if blob:
-        text = _redact_blob(run.blobs.text(blob))
+        text = redact_blob(run.blobs.text(blob))
         output.result({"run": run.name, "blob": blob, "text": text}, lambda _: [plain(text)])
         return
     entries = list(run.log.read())
@@ -94,7 +95,7 @@ def log(name: str, blob: str | None, project: str | None) -> None:
             "seq": logged.seq,
             "time": logged.time,
             "type": logged.type,
-            "data": _redact_json(msgspec.json.decode(logged.data)),
+            "data": redact_json(msgspec.json.decode(logged.data)),
         }
         for logged in entries
     ]
@@ -206,25 +207,6 @@ def _summarize_run(run: Run) -> dict[str, Any]:
         "steps": len(found.steps),
         "reviewed": reviewed,
     }
-
-
-def _redact_json(value: Any) -> Any:
-    match value:
-        case str():
-            return redact(value).text
-        case dict():
-            return {key: _redact_json(entry) for key, entry in value.items()}
-        case list():
-            return [_redact_json(entry) for entry in value]
-    return value
-
-
-def _redact_blob(blob: str) -> str:
-    """Return a blob with secrets redacted. JSON is decoded first, since escapes could hide one."""
-    try:
-        return json.dumps(_redact_json(json.loads(blob)), indent=2, ensure_ascii=False)
-    except (ValueError, RecursionError):
-        return redact(blob).text
 
 
 def _describe_entry(entry: LogEntry) -> str:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations.agents import hook_entries
 from memory_pipeline.integrations.agents.events import HookEvent
 from memory_pipeline.integrations.json_fields import JsonFields
@@ -175,11 +174,3 @@ def strict_json_obstacle(agent: AgentAdapter, file: SettingsFile) -> Obstacle | 
 def folder_from_env(variable: str, default: str) -> Path:
     """Return the folder that an environment variable names, or else the default."""
     return Path(os.path.expanduser(os.environ.get(variable) or default))
-
-
-def read_agent_settings(path: Path) -> JsonFields:
-    """Return the contents of an agent's settings file, or an empty object if it is unreadable."""
-    try:
-        return JsonFields(SettingsFile(path).data)
-    except InputError:
-        return JsonFields(None)

@@ -10,13 +10,12 @@ from memory_pipeline.integrations.agents.adapter import (
     AgentAdapter,
     Obstacle,
     folder_from_env,
-    read_agent_settings,
     strict_json_obstacle,
 )
 from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent, unknown_edit
 from memory_pipeline.integrations.agents.tool_results import read_full_output
 from memory_pipeline.integrations.json_fields import JsonFields
-from memory_pipeline.integrations.settings_file import SettingsFile
+from memory_pipeline.integrations.settings_file import SettingsFile, read_agent_settings
 from memory_pipeline.memory.capture.spool import Edit
 
 EXIT_STATUS = re.compile(r"(?:Error: )?Exit code (-?\d{1,10})(?:\r?\n|$)")

@@ -15,13 +15,12 @@ from memory_pipeline.integrations.agents.adapter import (
     AgentAdapter,
     Obstacle,
     folder_from_env,
-    read_agent_settings,
     strict_json_obstacle,
 )
 from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent
 from memory_pipeline.integrations.agents.tool_results import edits_in_patch
 from memory_pipeline.integrations.json_fields import JsonFields
-from memory_pipeline.integrations.settings_file import SettingsFile
+from memory_pipeline.integrations.settings_file import SettingsFile, read_agent_settings
 from memory_pipeline.signatures.failure import Failure, read_output
 from memory_pipeline.system.git import enclosing_repository
 

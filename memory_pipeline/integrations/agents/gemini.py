@@ -12,11 +12,10 @@ from memory_pipeline.integrations.agents.adapter import (
     HookReply,
     Obstacle,
     folder_from_env,
-    read_agent_settings,
 )
 from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent, unknown_edit
 from memory_pipeline.integrations.json_fields import JsonFields
-from memory_pipeline.integrations.settings_file import SettingsFile
+from memory_pipeline.integrations.settings_file import SettingsFile, read_agent_settings
 from memory_pipeline.memory.capture.spool import Edit
 
 _SHELL = "run_shell_command"

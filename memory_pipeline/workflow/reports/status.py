@@ -1,5 +1,8 @@
 """Report a run's progress: its status, and a line of text for each event."""
 
+import json
+from typing import Any
+
 from msgspec import Struct
 
 from memory_pipeline.agents.tools.definitions import TOOLS
@@ -151,3 +154,22 @@ def _step_status(run: Run, state: RunState, step: StepState) -> StepStatus:
 
 def _tool_label(tool: str) -> str:
     return tool if tool in TOOLS else "an unknown tool"
+
+
+def redact_json(value: Any) -> Any:
+    match value:
+        case str():
+            return redact(value).text
+        case dict():
+            return {key: redact_json(entry) for key, entry in value.items()}
+        case list():
+            return [redact_json(entry) for entry in value]
+    return value
+
+
+def redact_blob(blob: str) -> str:
+    """Return a blob with secrets redacted. JSON is decoded first, since escapes could hide one."""
+    try:
+        return json.dumps(redact_json(json.loads(blob)), indent=2, ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return redact(blob).text

@@ -1,8 +1,10 @@
 """Create and launch standalone Skill runs, on request or when a node starts."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -10,11 +12,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from memory_pipeline import users_environment
-from memory_pipeline.config.locations import all_projects
+from memory_pipeline.config.locations import all_projects, find_home, find_project
 from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.domain.errors import ConflictError, InputError, PoimenError, disk_faults
+from memory_pipeline.domain.errors import (
+    ConflictError,
+    InputError,
+    PoimenError,
+    UnknownIdError,
+    disk_faults,
+)
 from memory_pipeline.log import START
 from memory_pipeline.skills.library import SkillCatalog, SkillLibrary
 from memory_pipeline.skills.pinning import effective_skills, pin
@@ -22,6 +30,7 @@ from memory_pipeline.skills.provenance import TokenReach, is_foreign, narrowest
 from memory_pipeline.skills.skill import RunRequested, Skill, Value
 from memory_pipeline.skills.stages import CUSTOM, NODE_START
 from memory_pipeline.system.files import locked, make_private_folder, private_opener
+from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.system.processes import WORKTREE_VARIABLE
 from memory_pipeline.system.text import replace_surrogates
 from memory_pipeline.workflow.definition.loader import WORKFLOW_FILE, read_definition
@@ -31,7 +40,14 @@ from memory_pipeline.workflow.engine.ownership import require_copies
 from memory_pipeline.workflow.git.repository import Git
 from memory_pipeline.workflow.reports.skill_history import invocations
 from memory_pipeline.workflow.state.events import Event, RunLimited, RunStarted, SkillQueued
-from memory_pipeline.workflow.state.run_log import SKILL_RUNS, Damage, Run, all_runs, read_each
+from memory_pipeline.workflow.state.run_log import (
+    SKILL_RUNS,
+    Damage,
+    Run,
+    all_runs,
+    find_run,
+    read_each,
+)
 from memory_pipeline.workflow.state.run_state import RunState
 
 FACTS = ("event.trigger", "event.commit", "system.run", "system.project", "system.node")
@@ -235,3 +251,24 @@ def _as_strings(parameters: Mapping[str, Value]) -> dict[str, str]:
         name: str(value).lower() if isinstance(value, bool) else str(value)
         for name, value in parameters.items()
     }
+
+
+def current_repository() -> str:
+    """Return the enclosing repository's folder, or an empty string if there is none.
+
+    Inside a run's worktree, return the main checkout: the worktree may be gone when the Skill
+    starts.
+    """
+    if not (here := enclosing_repository(Path.cwd())):
+        return ""
+    return str(here.main_folder() if here.top.is_relative_to(find_home()) else here.top)
+
+
+def calling_skill_run() -> Run | None:
+    """Return the run of the Custom Skill that started this command, if any."""
+    with suppress(UnknownIdError):
+        if os.environ.get("POIMEN_ROLE") == "custom":
+            return find_run(
+                find_home(), find_project(), os.environ.get("POIMEN_STEP", ""), SKILL_RUNS
+            )
+    return None
