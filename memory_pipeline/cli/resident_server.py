@@ -37,7 +37,7 @@ from memory_pipeline.resident.lifecycle import remove_socket
 from memory_pipeline.resident.record import FILE_NAME, read_record
 
 Reply = tuple[str | int, ...]
-_COMPILE_RULES = "from memory_pipeline.redaction import scanner; scanner.compile_rules()"
+_COMPILE_RULES = "import memory_pipeline.redaction.secret_detection as s; s.compile_rules()"
 _POLL_SECONDS = 1.0
 _RECEIVE_SECONDS = 1.0
 # Hooks come in bursts, as when one command ends and the next starts. A job waits for a pause.

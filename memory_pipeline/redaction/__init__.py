@@ -23,7 +23,7 @@ class Redacted(NamedTuple):
 
 
 def redact(text: str) -> Redacted:
-    """Redact by the built-in rules and the active `masking` finders. Fast enough for every write."""
+    """Redact by the built-in rules and the active `masking` finders. Cheap enough for any write."""
     return mask_spans(text, _spans(text))
 
 
