@@ -1,12 +1,14 @@
 """The decorators that declare a command, and the options that every command has."""
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
 from memory_pipeline.cli import output
 
 CommandFunction = Callable[..., object]
+F = TypeVar("F", bound=CommandFunction)
 
 _PROJECT_HELP = "The project to use. Default: POIMEN_PROJECT, else this repository's, else global."
 
@@ -86,6 +88,17 @@ def subcommand(group: click.Group, example: str) -> Callable[[CommandFunction], 
         return built
 
     return decorate
+
+
+def option(usage: str, help: str, name: str = "", **settings: Any) -> Callable[[F], F]:
+    """Declare an option from its usage, such as `--file PATH`. `name` renames its parameter."""
+    spelling, _, metavar = usage.partition(" ")
+    return click.option(spelling, *name.split(), metavar=metavar or None, help=help, **settings)
+
+
+def flag(spellings: str, help: str, name: str = "") -> Callable[[F], F]:
+    """Declare an option that takes no value, such as `--yes -y`."""
+    return click.option(*spellings.split(), *name.split(), is_flag=True, help=help)
 
 
 def command_name(function_name: str) -> str:

@@ -5,19 +5,18 @@ import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-import click
-
 from memory_pipeline.cli import output
+from memory_pipeline.cli.command import option
 from memory_pipeline.config.locations import find_home, server_url
 from memory_pipeline.domain.errors import InputError, ServiceError
 from memory_pipeline.memory.results import Learned, Rebuilt
 from memory_pipeline.orchestration.address import PrefectServer, own_server, running_api
 
-flow_option = click.option(
+flow_option = option(
     "--flow/--no-flow",
+    "Run as a Prefect flow, or directly. Default: as a flow while `poimen up` is running, but "
+    "`learn` only for a folder or a URL, and without --watch.",
     default=None,
-    help="Run as a Prefect flow, or directly. Default: as a flow while `poimen up` is running, "
-    "but `learn` only for a folder or a URL, and without --watch.",
 )
 
 

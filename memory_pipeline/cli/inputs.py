@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import IO, Any
 
 from memory_pipeline.domain.errors import InputError
+from memory_pipeline.system.text import decode_text
 
 MAX_TEXT_BYTES = 16 << 20
 MAX_PIPED_BYTES = 256 << 20
@@ -66,8 +67,6 @@ def open_command_output(
 
 def read_input_text(file: str, limit: int = MAX_TEXT_BYTES) -> str:
     """Return the text of a file, or of stdin for `-`."""
-    from memory_pipeline.system.text import decode_text
-
     try:
         return decode_text(read_input_bytes(file, limit))
     except ValueError as error:

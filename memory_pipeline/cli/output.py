@@ -34,14 +34,16 @@ def result(value: T, describe: Callable[[T], Iterable[str]]) -> None:
             _echo(line, sys.stdout)
 
 
-def say(line: str = "") -> None:
-    """Print a line of commentary to stdout, or to stderr under `--json`."""
-    _echo(line, sys.stderr if mode["json"] else sys.stdout)
+def say(*lines: str) -> None:
+    """Print lines of commentary to stdout, or to stderr under `--json`."""
+    for line in lines:
+        _echo(line, sys.stderr if mode["json"] else sys.stdout)
 
 
-def note(message: str) -> None:
-    """Print a message to stderr."""
-    _echo(plain(message), sys.stderr)
+def note(*messages: str) -> None:
+    """Print each message to stderr."""
+    for message in messages:
+        _echo(plain(message), sys.stderr)
 
 
 def warn(messages: Iterable[str], label: str = "Warning") -> None:

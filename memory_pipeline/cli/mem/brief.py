@@ -1,9 +1,7 @@
 """`mem brief` and `mem context`: show what memory tells an agent before it starts work."""
 
-import click
-
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, option
 from memory_pipeline.cli.inputs import open_command_output
 from memory_pipeline.cli.mem.lookup import file_option
 from memory_pipeline.cli.output import count, plain
@@ -22,15 +20,14 @@ def brief(project: str | None) -> None:
 
 
 @command(example='mem context --tool cargo --task "fix the release build" --budget 2000')
-@click.option("--tool", help="The tool that is about to be used, or that failed.")
-@click.option("--task", metavar="TEXT", help="A description of the task.")
+@option("--tool", "The tool that is about to be used, or that failed.")
+@option("--task TEXT", "A description of the task.")
 @file_option
-@click.option(
-    "--budget",
+@option(
+    "--budget TOKENS",
+    "The maximum length of the answer.",
     default=DEFAULT_BUDGET,
     show_default=True,
-    metavar="TOKENS",
-    help="The maximum length of the answer.",
 )
 def context(
     tool: str | None, task: str | None, file: str | None, budget: int, project: str | None
@@ -41,16 +38,11 @@ def context(
     """
     with (
         Memory(project=project) as memory,
-        open_command_output(file, wait_for_stdin=not (tool or task)) as command_output,
+        open_command_output(file, wait_for_stdin=not (tool or task)) as stream,
     ):
-        found = memory.context(tool=tool, task=task, output=command_output, budget=budget)
+        found = memory.context(tool=tool, task=task, output=stream, budget=budget)
     output.warn(found.degraded, "Degraded")
     if not found.text:
-        output.note(
-            output.nothing_found(
-                memory.project,
-                memory.projects(),
-                f"Nothing relevant that fits {count(budget, 'token')}",
-            )
-        )
+        verdict = f"Nothing relevant that fits {count(budget, 'token')}"
+        output.note(output.nothing_found(memory.project, memory.projects(), verdict))
     output.result(found, lambda _: plain(found.text).splitlines())

@@ -1,9 +1,9 @@
 """`mem doctor` and `mem verify`: check an installation and its data, and suggest remedies."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -50,9 +50,8 @@ def doctor(project: str | None) -> int:
     try:
         stores = open_stores(project=project)
     except PoimenError as error:
-        checks = [
-            DoctorCheck("settings", False, str(error), "Correct that, and run `mem doctor` again.")
-        ]
+        remedy = "Correct that, and run `mem doctor` again."
+        checks = [DoctorCheck("settings", False, str(error), remedy)]
     else:
         if _can_be_mistyped(project, stores):
             require_stored(project, memory_from_stores(stores))
@@ -78,15 +77,17 @@ def verify(project: str | None) -> int:
     return 0 if verified.ok else CheckFailedError.exit_status
 
 
+def _passed(name: str, detail: str) -> DoctorCheck:
+    return DoctorCheck(name, True, detail)
+
+
 def _check_sandbox(store: Store) -> DoctorCheck:
     """Report which sandbox works. Having none passes, since only workflows need one."""
     settings = replace(store.settings, sandbox_reads=(), sandbox_caches=())
     try:
-        return DoctorCheck("sandbox", True, Sandbox(store.home, settings).describe())
+        return _passed("sandbox", Sandbox(store.home, settings).describe())
     except NoSandboxError as error:
-        return DoctorCheck(
-            "sandbox", True, f"none works, so `poimen run` is refused: {error.fault}"
-        )
+        return _passed("sandbox", f"none works, so `poimen run` is refused: {error.fault}")
 
 
 def _can_be_mistyped(project: str | None, stores: list[Store]) -> bool:
@@ -102,8 +103,7 @@ def _check_local_home(stores: list[Store]) -> list[DoctorCheck]:
     servers = list(_check_servers(stores[0]))
     checks = [_run_probe("model", remedy, _probe_model, stores[0]), *servers]
     checks += [
-        DoctorCheck("project", True, f"{split.path}: {split.reason}.")
-        for split in split_warnings(stores[0])
+        _passed("project", f"{split.path}: {split.reason}.") for split in split_warnings(stores[0])
     ]
     for store in stores:
         rebuild = f"Run `mem rebuild --project {store.project}`."
@@ -177,9 +177,7 @@ def _check_servers(store: Store) -> Iterator[DoctorCheck]:
 
 def _check_prefect(home: Path) -> DoctorCheck:
     if not (server := named_server(home) or up_server(home)):
-        return DoctorCheck(
-            "services", True, "Prefect is not needed, and `poimen up` is not running"
-        )
+        return _passed("services", "Prefect is not needed, and `poimen up` is not running")
     # Imported late: it loads Prefect.
     from memory_pipeline.orchestration.flow_launcher import connect
 
@@ -190,23 +188,21 @@ def _check_prefect(home: Path) -> DoctorCheck:
         if os.environ.get("PREFECT_API_URL"):
             remedy = "Start that server, check its credential, or unset PREFECT_API_URL."
         return DoctorCheck("services", False, first_line(error), remedy)
-    return DoctorCheck("services", True, f"Prefect answers at {server.ui}")
+    return _passed("services", f"Prefect answers at {server.ui}")
 
 
 def _check_hooks(home: Path) -> list[DoctorCheck]:
     hint = "none is installed here; `mem install AGENT` adds one"
-    return list(map(_check_hook, check_installations(home))) or [DoctorCheck("hooks", True, hint)]
+    return list(map(_check_hook, check_installations(home))) or [_passed("hooks", hint)]
 
 
 def _check_hook(found: Installation) -> DoctorCheck:
     fired = "it has not fired yet"
     if found.last_fired is not None:
-        fired = time.strftime(
-            "it last fired at %Y-%m-%d %H:%M:%S UTC", time.gmtime(found.last_fired)
-        )
+        fired = f"it last fired at {datetime.fromtimestamp(found.last_fired, UTC):%F %T} UTC"
     if found.fault:
         return DoctorCheck("hooks", False, f"{found.fault.cause}; {fired}", found.fault.remedy)
-    return DoctorCheck("hooks", True, f"{found.agent.title}, in {found.path}; {fired}")
+    return _passed("hooks", f"{found.agent.title}, in {found.path}; {fired}")
 
 
 def _check_hook_faults(home: Path) -> Iterator[DoctorCheck]:

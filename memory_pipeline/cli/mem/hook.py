@@ -2,7 +2,7 @@
 
 import click
 
-from memory_pipeline.cli.command import CliCommand, command
+from memory_pipeline.cli.command import CliCommand, command, flag, option
 from memory_pipeline.cli.inputs import MAX_PIPED_BYTES, read_input_bytes
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.integrations.hook.dispatch import HookOptions, dispatch, hook_guard
@@ -19,22 +19,16 @@ class HookCommand(CliCommand):
 
 
 @command(example="mem hook --agent claude < event.json", kind=HookCommand)
-@click.option(
-    "--agent",
-    metavar="AGENT",
-    help="The agent that this hook was installed for. Default: detected from the event.",
+@option(
+    "--agent AGENT", "The agent that this hook was installed for. Default: detected from the event."
 )
-@click.option(
+@flag(
     "--plugin",
-    is_flag=True,
-    help="Mark this as the plugin's hook, which stays silent if a hook from `mem install` will "
-    "answer.",
+    "Mark this as the plugin's hook, which stays silent if a hook from `mem install` will answer.",
 )
-@click.option(
+@flag(
     "--user",
-    is_flag=True,
-    help="Mark this as the user-wide hook, which stays silent if the project's own hook will "
-    "answer.",
+    "Mark this as the user-wide hook, which stays silent if the project's own hook will answer.",
 )
 def hook(agent: str | None, plugin: bool, user: bool, project: str | None) -> None:
     """Answer a coding agent's hook event, read from stdin.

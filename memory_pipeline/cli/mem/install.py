@@ -6,28 +6,23 @@ from collections.abc import Iterable, Iterator
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, flag
 from memory_pipeline.cli.output import plain
 from memory_pipeline.config.locations import find_home, server_url
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.integrations import installer
 from memory_pipeline.integrations.agents import AGENTS
-from memory_pipeline.integrations.installer import (
-    AgentChange,
-    Installed,
-    is_installed_for_user,
-    uninstall_all,
-)
+from memory_pipeline.integrations.installer import AgentChange, Installed
+from memory_pipeline.memory.facade import sync_lessons
+from memory_pipeline.memory.store_factory import open_stores
 from memory_pipeline.redaction.secret_detection import compile_rules
 from memory_pipeline.system import progress
 
 _AGENT_NAMES = click.Choice(list(AGENTS), case_sensitive=False)
-_user = click.option(
-    "--user",
-    is_flag=True,
-    help="Edit your user settings, which apply to all projects, rather than this project's.",
+_user = flag(
+    "--user", "Edit your user settings, which apply to all projects, rather than this project's."
 )
-_dry_run = click.option("--dry-run", is_flag=True, help="Say what would change, and write nothing.")
+_dry_run = flag("--dry-run", "Say what would change, and write nothing.")
 
 
 @command(example="mem install claude --user")
@@ -57,22 +52,20 @@ def uninstall(agent: str | None, user: bool, dry_run: bool, project: str | None)
     agent.
     """
     if agent is None:
-        changes = uninstall_all(dry_run=dry_run)
+        changes = installer.uninstall_all(dry_run=dry_run)
         done = {"dry_run": dry_run, "agents": changes}
         output.result(done, lambda _: _describe_removed(changes, dry_run))
         return report_skipped_agents(changes)
     output.result(installer.uninstall(agent, user=user, dry_run=dry_run), _describe_installed)
-    if not user and is_installed_for_user(agent):
+    if not user and installer.is_installed_for_user(agent):
         output.note(f"It is also installed for all projects: `mem uninstall {agent} --user`.")
     return 0
 
 
 def report_skipped_agents(changes: Iterable[AgentChange]) -> int:
     """Warn of each agent whose settings could not be edited, and return the exit status."""
-    errors = [
-        f"{change.error.rstrip('.')}. Mend it, and try again." for change in changes if change.error
-    ]
-    output.warn(errors, "Skipped")
+    errors = [change.error.rstrip(".") for change in changes if change.error]
+    output.warn((f"{error}. Mend it, and try again." for error in errors), "Skipped")
     return InputError.exit_status if errors else 0
 
 
@@ -92,9 +85,6 @@ def prepare_client(project: str | None, dry_run: bool) -> Iterator[str]:
             f"Put them in {home / 'poimen.toml'}."
         )
     if server_url(home) and not dry_run:
-        from memory_pipeline.memory.facade import sync_lessons
-        from memory_pipeline.memory.store_factory import open_stores
-
         yield from sync_lessons(open_stores(home, project))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from memory_pipeline.cli import flows, output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, flag, option
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.errors import InputError, ServiceError
@@ -23,28 +23,19 @@ from memory_pipeline.sources.locations import STDIN
 
 @command(example="mem learn docs/ NOTES.md")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option("--dry-run", is_flag=True, help="Show the chunks, and write nothing.")
-@click.option(
-    "--chunk-size",
+@flag("--dry-run", "Show the chunks, and write nothing.")
+@option(
+    "--chunk-size CHARS",
+    "The maximum length of a chunk. Default: the setting `chunk_size`.",
     type=int,
-    metavar="CHARS",
-    help="The maximum length of a chunk. Default: the setting `chunk_size`.",
 )
-@click.option(
-    "--level",
-    metavar="LEVEL",
-    help="The level of the notes: L0, L1, L2 or R. It overrides their front matter.",
+@option(
+    "--level LEVEL", "The level of the notes: L0, L1, L2 or R. It overrides their front matter."
 )
-@click.option(
-    "--code",
-    is_flag=True,
-    help="Also learn the doc comments of a folder's Rust, Python and Go files.",
-)
-@click.option(
-    "--name", help="A name for the text on stdin. A later text with the same name supersedes it."
-)
-@click.option("--watch", is_flag=True, help="Learn again after each change, until Ctrl-C.")
-@click.option("--force", is_flag=True, help="Let an older checkout supersede newer notes.")
+@flag("--code", "Also learn the doc comments of a folder's Rust, Python and Go files.")
+@option("--name", "A name for the text on stdin. A later text with the same name supersedes it.")
+@flag("--watch", "Learn again after each change, until Ctrl-C.")
+@flag("--force", "Let an older checkout supersede newer notes.")
 @flows.flow_option
 def learn(
     paths: tuple[str, ...],

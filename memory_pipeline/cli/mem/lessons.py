@@ -6,7 +6,7 @@ from textwrap import shorten
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, flag, option
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.domain.lessons import KINDS
 from memory_pipeline.memory.facade import Memory
@@ -16,15 +16,8 @@ _NO_REPEAT = "\nNo mistake has repeated in watched commands. Mined ones are in `
 
 
 @command(example="mem lessons --kind correction")
-@click.option(
-    "--kind", type=click.Choice(KINDS, case_sensitive=False), help="List only lessons of this kind."
-)
-@click.option(
-    "--all",
-    "everything",
-    is_flag=True,
-    help="Include lessons of the kind `work`, and stale or retired ones.",
-)
+@option("--kind", "List only lessons of this kind.", type=click.Choice(KINDS, case_sensitive=False))
+@flag("--all", "Include lessons of the kind `work`, and stale or retired ones.", "everything")
 def lessons(kind: str | None, everything: bool, project: str | None) -> None:
     """List the lessons that apply here, most often needed first."""
     with Memory(project=project) as memory:
@@ -37,7 +30,7 @@ def lessons(kind: str | None, everything: bool, project: str | None) -> None:
 
 @command(example="mem promote 7fa2ee61")
 @click.argument("id")
-@click.option("--undo", is_flag=True, help="Undo the lesson's promotion.")
+@flag("--undo", "Undo the lesson's promotion.")
 def promote(id: str, undo: bool, project: str | None) -> None:
     """Make a lesson apply in all of your projects.
 
@@ -52,11 +45,7 @@ def promote(id: str, undo: bool, project: str | None) -> None:
 
 
 @command(example="mem report --since 7d")
-@click.option(
-    "--since",
-    metavar="WHEN",
-    help="Count only from a date, or over the last span such as 12h, 7d or 4w.",
-)
+@option("--since WHEN", "Count only from a date, or over the last span such as 12h, 7d or 4w.")
 def report(since: str | None, project: str | None) -> None:
     """Show what memory did, and which mistakes still repeat.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, flag, option
 from memory_pipeline.cli.inputs import open_command_output
 from memory_pipeline.cli.output import plain, styled
 from memory_pipeline.domain.errors import CheckFailedError
@@ -16,25 +16,21 @@ from memory_pipeline.memory.lessons.formatting import format_match, mark_lines
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.signatures.failure import Signature, nothing_to_sign_error
 
-tool_option = click.option(
-    "--tool", help="The tool that printed the output. Default: detected from the output."
+tool_option = option(
+    "--tool", "The tool that printed the output. Default: detected from the output."
 )
-file_option = click.option(
-    "--file", metavar="PATH", help="A file with the failed command's output. Default: stdin."
-)
+file_option = option("--file PATH", "A file with the failed command's output. Default: stdin.")
 
 
 @command(example="mem lookup --floor 0.7 < failure.log")
 @tool_option
 @file_option
-@click.option(
+@option(
     "--floor",
+    "The minimum confidence, from 0 to 1. Only an exact match can exceed 0.7.",
     type=float,
-    help="The minimum confidence, from 0 to 1. Only an exact match can exceed 0.7.",
 )
-@click.option(
-    "--similar", is_flag=True, help="If no signature matches, search the lessons by meaning."
-)
+@flag("--similar", "If no signature matches, search the lessons by meaning.")
 def lookup(
     tool: str | None, file: str | None, floor: float | None, similar: bool, project: str | None
 ) -> int:
@@ -45,25 +41,24 @@ def lookup(
     """
     with (
         Memory(project=project) as memory,
-        open_command_output(file, wait_for_stdin=not tool) as command_output,
+        open_command_output(file, wait_for_stdin=not tool) as stream,
     ):
-        is_listing = command_output is None and tool
-        failure = None if is_listing else command_output or ""
+        is_listing = stream is None and tool
+        failure = None if is_listing else stream or ""
         matches = memory.lookup(failure, tool=tool, floor=floor, similar=similar)
     output.warn(matches.degraded, "Degraded")
     if not (matches.signature or is_listing):
         output.note(str(nothing_to_sign_error()))
     elif not matches:
-        output.note(
-            *mark_lines([output.nothing_found(memory.project, memory.projects(), "No known fix")])
-        )
+        message = output.nothing_found(memory.project, memory.projects(), "No known fix")
+        output.note(*mark_lines([message]))
     answer = {name: getattr(matches, name) for name in ("signature", "matches", "degraded")}
     output.result(answer, lambda _: describe_matches(matches, memory.project))
     return 0 if matches else CheckFailedError.exit_status
 
 
 @command(example='mem teach --fix "pip install pyyaml" --file failure.log')
-@click.option("--fix", required=True, metavar="TEXT", help="What makes the error go away.")
+@option("--fix TEXT", "What makes the error go away.", required=True)
 @tool_option
 @file_option
 def teach(fix: str, tool: str | None, file: str | None, project: str | None) -> None:
@@ -71,12 +66,11 @@ def teach(fix: str, tool: str | None, file: str | None, project: str | None) -> 
 
     The failure is given by the failed command's output, in --file or on stdin.
     """
-    with Memory(project=project) as memory, open_command_output(file) as command_output:
-        taught = memory.teach(command_output or "", fix=fix, tool=tool)
+    with Memory(project=project) as memory, open_command_output(file) as stream:
+        taught = memory.teach(stream or "", fix=fix, tool=tool)
     output.warn(taught.warnings)
-    output.result(
-        taught, lambda _: [plain(f"Lesson {taught.id} of {memory.project}: {taught.summary}")]
-    )
+    line = plain(f"Lesson {taught.id} of {memory.project}: {taught.summary}")
+    output.result(taught, lambda _: [line])
 
 
 @command(example="mem sig --file build.log")
@@ -87,8 +81,8 @@ def sig(tool: str | None, file: str | None, project: str | None) -> None:
 
     The signature identifies the failure's root cause, and ignores what changes from run to run.
     """
-    with Memory(project=project) as memory, open_command_output(file) as command_output:
-        signed = memory.signature(command_output, tool=tool) if command_output else None
+    with Memory(project=project) as memory, open_command_output(file) as stream:
+        signed = memory.signature(stream, tool=tool) if stream else None
     if signed is None:
         raise nothing_to_sign_error()
     output.result(signed._asdict(), lambda _: _describe_signature(signed))
@@ -105,19 +99,14 @@ def rules(file: str | None, project: str | None) -> None:
         project_rules = memory.rules(file)
     if not project_rules:
         output.note(f"Project {memory.project} has no rules of its own.")
-    output.result(
-        {"rules": [rule._asdict() for rule in project_rules]},
-        lambda _: _describe_rules(project_rules),
-    )
+    answer = {"rules": [rule._asdict() for rule in project_rules]}
+    output.result(answer, lambda _: _describe_rules(project_rules))
 
 
 def describe_matches(matches: Iterable[Match], project: str) -> Iterator[str]:
     for match in matches:
-        lines = [
-            *format_match(match, project=project),
-            f"Evidence: mem show {match.id} --project {match.project}",
-        ]
-        yield from map(output.plain, mark_lines(lines))
+        evidence = f"Evidence: mem show {match.id} --project {match.project}"
+        yield from map(plain, mark_lines([*format_match(match, project=project), evidence]))
 
 
 def _describe_signature(signed: Signature) -> Iterator[str]:

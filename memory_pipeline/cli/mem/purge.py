@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, flag, option
 from memory_pipeline.cli.inputs import read_input_text
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.domain.errors import InputError
@@ -20,14 +20,13 @@ _MAX_SECRET_BYTES = 1 << 20
 
 @command(example="mem purge --matching leaked.txt")
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@click.option(
-    "--matching",
-    metavar="FILE",
-    help="A file with the secret, or with one on each line; `-` is stdin. It is erased from every "
+@option(
+    "--matching FILE",
+    "A file with the secret, or with one on each line; `-` is stdin. It is erased from every "
     "project.",
 )
-@click.option("--dry-run", is_flag=True, help="Only say what would be erased.")
-@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
+@flag("--dry-run", "Only say what would be erased.")
+@flag("--yes", "Do not ask for confirmation.")
 def purge(
     ids: tuple[str, ...], matching: str | None, dry_run: bool, yes: bool, project: str | None
 ) -> None:
@@ -56,8 +55,7 @@ def _read_secret(file: str) -> str:
 
 
 def _confirm_purge(preview: Purged) -> None:
-    for line in _describe_purged(preview):
-        output.note(line)
+    output.note(*_describe_purged(preview))
     if not sys.stdin.isatty():
         raise InputError("A purge cannot be undone, and nothing was changed. To go on, add --yes.")
     output.confirm("Erase for good?")

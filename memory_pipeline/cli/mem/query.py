@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import SearchCommand, command
+from memory_pipeline.cli.command import SearchCommand, command, flag, option
 from memory_pipeline.cli.inputs import read_text_argument
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.config.locations import find_home, find_project, server_url
@@ -16,47 +16,36 @@ from memory_pipeline.memory.results import Hit
 
 @command(example='mem query "port already in use" --tag ci --floor 0.6', kind=SearchCommand)
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
-@click.option("--limit", default=10, show_default=True, help="The maximum number of results.")
-@click.option(
-    "--floor", type=float, help="The minimum score, from 0 to 1. 0.6 drops off-topic results."
-)
-@click.option(
-    "--level",
+@option("--limit", "The maximum number of results.", default=10, show_default=True)
+@option("--floor", "The minimum score, from 0 to 1. 0.6 drops off-topic results.", type=float)
+@option(
+    "--level LEVEL",
+    "Search only this level: L0, L1, L2 or R. Repeatable. Default: all but L0.",
     "levels",
     multiple=True,
-    metavar="LEVEL",
-    help="Search only this level: L0, L1, L2 or R. Repeatable. Default: all but L0.",
 )
-@click.option(
-    "--tag",
+@option(
+    "--tag TAG",
+    "Return only results that have this tag. Repeatable: all must match.",
     "tags",
     multiple=True,
-    metavar="TAG",
-    help="Return only results that have this tag. Repeatable: all must match.",
 )
-@click.option(
+@option(
     "--mode",
+    "Search by meaning (semantic), by words (lexical), or both. Default: hybrid.",
     type=click.Choice(["hybrid", "semantic", "lexical"]),
     default="hybrid",
-    help="Search by meaning (semantic), by words (lexical), or both. Default: hybrid.",
 )
-@click.option(
+@option(
     "--fusion",
+    "How a hybrid search combines its two rankings: by their scores, or by reciprocal rank. "
+    "Default: score.",
     type=click.Choice(["score", "rrf"]),
     default="score",
-    help="How a hybrid search combines its two rankings: by their scores, or by reciprocal rank. "
-    "Default: score.",
 )
-@click.option(
-    "--rerank",
-    is_flag=True,
-    help="Reorder the top 20 with a cross-encoder. Needs the extra `torch`.",
-)
+@flag("--rerank", "Reorder the top 20 with a cross-encoder. Needs the extra `torch`.")
 def query(words: tuple[str, ...], project: str | None, **options: Any) -> None:
-    """Search this project and `global`.
-
-    If TEXT is `-`, it is read from stdin.
-    """
+    """Search this project and `global`. If TEXT is `-`, it is read from stdin."""
     text = read_text_argument(words)
     with Memory(project=_project_to_read(project)) as memory:
         hits = memory.query(text, **options)

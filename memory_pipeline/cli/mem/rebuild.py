@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-import click
-
 from memory_pipeline.cli import flows, output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, flag
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.domain.errors import CheckFailedError
 from memory_pipeline.memory.admin.project_selection import require_stored
@@ -14,14 +12,8 @@ from memory_pipeline.memory.results import Rebuilt
 
 
 @command(example="mem rebuild --dry-run --verify-parity")
-@click.option(
-    "--dry-run", is_flag=True, help="Build and check the new index, and keep the live one."
-)
-@click.option(
-    "--verify-parity",
-    is_flag=True,
-    help="In a dry run, also fail if the live index differs from the log.",
-)
+@flag("--dry-run", "Build and check the new index, and keep the live one.")
+@flag("--verify-parity", "In a dry run, also fail if the live index differs from the log.")
 @flows.flow_option
 def rebuild(dry_run: bool, verify_parity: bool, flow: bool | None, project: str | None) -> int:
     """Rebuild the index from the log, and swap it in if it matches.

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import TextCommand, command
+from memory_pipeline.cli.command import TextCommand, command, flag, option
 from memory_pipeline.cli.inputs import read_text_argument
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.domain.errors import InputError
@@ -21,29 +21,16 @@ _MAX_GIST_LENGTH = 160
 
 @command(example='mem add "Port 8080 is taken in CI; use 8081." --tag ci', kind=TextCommand)
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
-@click.option("--source", help="Where the note came from, such as a URL.")
-@click.option("--title", help="A title, which is searched along with the text.")
-@click.option("--level", metavar="LEVEL", help="The note's level: L0, L1, L2 or R. Default: L1.")
-@click.option(
-    "--tag",
-    "tags",
-    multiple=True,
-    metavar="TAG",
-    help="A tag that searches can filter by. Repeatable.",
+@option("--source", "Where the note came from, such as a URL.")
+@option("--title", "A title, which is searched along with the text.")
+@option("--level LEVEL", "The note's level: L0, L1, L2 or R. Default: L1.")
+@option("--tag TAG", "A tag that searches can filter by. Repeatable.", "tags", multiple=True)
+@option(
+    "--meta K=V", "Metadata, which is stored but not searched. Repeatable.", "pairs", multiple=True
 )
-@click.option(
-    "--meta",
-    "pairs",
-    multiple=True,
-    metavar="K=V",
-    help="Metadata, which is stored but not searched. Repeatable.",
-)
-@click.option("--supersedes", metavar="ID", help="The record that this one replaces.")
+@option("--supersedes ID", "The record that this one replaces.")
 def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **labels: Any) -> None:
-    """Remember a note.
-
-    If TEXT is `-`, it is read from stdin.
-    """
+    """Remember a note. If TEXT is `-`, it is read from stdin."""
     if not all(pair.find("=") > 0 for pair in pairs):
         raise InputError("--meta takes KEY=VALUE, as in --meta ticket=42.")
     meta = dict(pair.split("=", 1) for pair in pairs)
@@ -83,10 +70,8 @@ def show(id: str, project: str | None) -> None:
 
 @command(example="mem forget 3f2a9c")
 @click.argument("id", required=False)
-@click.option(
-    "--author", metavar="NAME", help="Instead of one ID, forget everything that this author wrote."
-)
-@click.option("--undo", is_flag=True, help="Restore a forgotten, superseded or retired record.")
+@option("--author NAME", "Instead of one ID, forget everything that this author wrote.")
+@flag("--undo", "Restore a forgotten, superseded or retired record.")
 def forget(id: str | None, author: str | None, undo: bool, project: str | None) -> None:
     """Keep a record out of search, even if it is learned again.
 

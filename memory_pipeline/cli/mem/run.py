@@ -3,20 +3,22 @@
 import errno
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import click
 
 from memory_pipeline import users_environment
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, option
 from memory_pipeline.cli.inputs import open_command_output
 from memory_pipeline.cli.mem.lookup import describe_matches
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.config.locations import find_home, hook_folder
 from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.memory.capture.spool import Spool
+from memory_pipeline.memory.capture.spool_consumer import consume_spool
+from memory_pipeline.memory.capture.watched_run import WatchedRun
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.formatting import mark_lines
 from memory_pipeline.memory.lessons.results import Captured, Match, Resolved
@@ -34,30 +36,17 @@ def run(words: tuple[str, ...], project: str | None) -> int:
 
     Exits with the command's status, even if memory fails.
     """
-    from memory_pipeline.memory.capture.watched_run import WatchedRun
-
     watcher = None
     with _reporting_memory_errors():
         watcher = WatchedRun(stores := open_stores(project=project), shlex.join(words))
     status, text = _run_and_relay(words)
-    report: dict[str, object] = {
-        "exit": status,
-        "id": None,
-        "signature": None,
-        "matches": [],
-        "lessons": [],
-        "degraded": [],
-    }
+    report: dict[str, object] = {"exit": status, "id": None, "signature": None}
+    report |= {"matches": [], "lessons": [], "degraded": []}
     with _reporting_memory_errors():
         if watcher:
             seen = watcher.finish(status, text)
-            _note_lines(
-                [
-                    *describe_matches(seen.matches, stores[0].project),
-                    *mark_lines(map(_describe_lesson, seen.lessons)),
-                ]
-            )
-            _note_lines(mark_lines(seen.degraded))
+            output.note(*describe_matches(seen.matches, stores[0].project))
+            output.note(*mark_lines([*map(_describe_lesson, seen.lessons), *seen.degraded]))
             report |= seen._asdict()
     output.result(report, lambda _: ())
     return status
@@ -67,16 +56,10 @@ run.allow_interspersed_args = False
 
 
 @command(example='mem capture --cmd "pytest -q" --exit 1 --output-file pytest.log')
-@click.option("--cmd", required=True, metavar="CMD", help="The command line that was run.")
-@click.option(
-    "--exit", "status", required=True, type=int, metavar="N", help="The command's exit status."
-)
-@click.option(
-    "--output-file", metavar="PATH", help="A file with the command's output; `-` is stdin."
-)
-@click.option(
-    "--cwd", metavar="DIR", help="The folder in which the command ran. Default: the current one."
-)
+@option("--cmd CMD", "The command line that was run.", required=True)
+@option("--exit N", "The command's exit status.", "status", required=True, type=int)
+@option("--output-file PATH", "A file with the command's output; `-` is stdin.")
+@option("--cwd DIR", "The folder in which the command ran. Default: the current one.")
 def capture(
     cmd: str, status: int, output_file: str | None, cwd: str | None, project: str | None
 ) -> None:
@@ -93,15 +76,13 @@ def capture(
 
 
 @command(example="mem resolve")
-@click.option("--fix", metavar="TEXT", help="The fix for the latest failure, in your own words.")
+@option("--fix TEXT", "The fix for the latest failure, in your own words.")
 def resolve(fix: str | None, project: str | None) -> None:
     """Learn lessons from captured failures that have been fixed.
 
     Also lists the failures that are still open.
     """
     if Spool(hook_folder(home := find_home())).waiting():
-        from memory_pipeline.memory.capture.spool_consumer import consume_spool
-
         output.warn(map(str, consume_spool(home).faults.values()))
     with Memory(project=project) as memory:
         resolved = memory.resolve(fix=fix)
@@ -111,8 +92,7 @@ def resolve(fix: str | None, project: str | None) -> None:
 
 def _run_and_relay(words: tuple[str, ...]) -> tuple[int, str]:
     """Run a command with its output passed through. Return its status and condensed output."""
-    condenser = Condenser()
-    env = users_environment()
+    condenser, env = Condenser(), users_environment()
     try:
         status = relay(words, condenser.feed_bytes, env=env, stdout=2 if output.mode["json"] else 1)
     except OSError as error:
@@ -123,7 +103,7 @@ def _run_and_relay(words: tuple[str, ...]) -> tuple[int, str]:
         message = f"{words[0]}: {reason}"
         output.note(message)
         if is_missing and " " in words[0]:
-            _note_lines(mark_lines(["For a line of shell, use `mem run -- sh -c '...'`."]))
+            output.note(*mark_lines(["For a line of shell, use `mem run -- sh -c '...'`."]))
         return _NOT_FOUND if is_missing else _NOT_EXECUTABLE, message
     return status, condenser.text()
 
@@ -136,17 +116,9 @@ def _reporting_memory_errors() -> Iterator[None]:
     except Exception as error:
         if output.mode["debug"]:
             raise
-        cause = (
-            str(error)
-            if isinstance(error, PoimenError)
-            else f"{type(error).__name__}: {first_line(error)}."
-        )
-        _note_lines(mark_lines(f"This run is not remembered. {cause}".splitlines()))
-
-
-def _note_lines(lines: Iterable[str]) -> None:
-    for line in lines:
-        output.note(line)
+        is_ours = isinstance(error, PoimenError)
+        cause = str(error) if is_ours else f"{type(error).__name__}: {first_line(error)}."
+        output.note(*mark_lines(f"This run is not remembered. {cause}".splitlines()))
 
 
 def _describe_lesson(lesson: Match) -> str:
@@ -164,8 +136,6 @@ def _describe_captured(captured: Captured) -> Iterator[str]:
 
 def _describe_resolved(resolved: Resolved) -> Iterator[str]:
     yield from (plain(_describe_lesson(lesson)) for lesson in resolved.lessons)
-    yield from (
-        plain(f"Open: `{failure.command}` in {failure.checkout}: {failure.summary}")
-        for failure in resolved.open
-    )
+    for failure in resolved.open:
+        yield plain(f"Open: `{failure.command}` in {failure.checkout}: {failure.summary}")
     yield f"{count(len(resolved.lessons), 'lesson')}, {count(len(resolved.open), 'open failure')}."

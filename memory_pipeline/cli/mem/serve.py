@@ -11,7 +11,7 @@ import msgspec
 from click.core import ParameterSource
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, flag, option
 from memory_pipeline.config.locations import find_home, find_project, home_owner
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.access import SCOPES, Scope
@@ -24,12 +24,11 @@ _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @command(example="mem serve --host 0.0.0.0 --port 8080")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
+@option("--host", "The address to listen on.", default="127.0.0.1", show_default=True)
+@option(
     "--port",
+    "The port to listen on; 0 picks a free one. Default: the setting `serve_port`, which is 8080.",
     type=click.IntRange(0, 65535),
-    help="The port to listen on; 0 picks a free one. Default: the setting `serve_port`, which is "
-    "8080.",
 )
 def serve(host: str, port: int | None, project: str | None) -> None:
     """Serve every project of this home over HTTP, until Ctrl-C.
@@ -58,33 +57,26 @@ def serve(host: str, port: int | None, project: str | None) -> None:
 
 
 @command(example="mem token --project shop --name ci --grant global:read --ttl 90d")
-@click.option(
+@option(
     "--scope",
+    "What the token may do in the project. Default: write.",
     type=click.Choice(SCOPES, case_sensitive=False),
-    help="What the token may do in the project. Default: write.",
 )
-@click.option(
-    "--ttl",
+@option(
+    "--ttl TIME",
+    "The token's lifetime: seconds, a time such as 90s, 30m, 12h or 30d, or never. Default: 30d.",
     default="30d",
-    metavar="TIME",
-    help="The token's lifetime: seconds, a time such as 90s, 30m, 12h or 30d, or never. Default: "
-    "30d.",
 )
-@click.option(
-    "--name",
-    metavar="NAME",
-    help="The author recorded for what the token writes. Default: your login name.",
-)
-@click.option(
-    "--grant",
+@option("--name NAME", "The author recorded for what the token writes. Default: your login name.")
+@option(
+    "--grant PROJECT:SCOPE",
+    "A further grant, such as global:read or '*:admin'. Repeatable. Without --project or --scope, "
+    "the token has only these grants.",
     "grants",
     multiple=True,
-    metavar="PROJECT:SCOPE",
-    help="A further grant, such as global:read or '*:admin'. Repeatable. Without --project or "
-    "--scope, the token has only these grants.",
 )
-@click.option("--list", "listing", is_flag=True, help="List the tokens of every project.")
-@click.option("--revoke", metavar="ID", help="Revoke a token, given its id or the token itself.")
+@flag("--list", "List the tokens of every project.", "listing")
+@option("--revoke ID", "Revoke a token, given its id or the token itself.")
 def token(
     scope: Scope | None,
     ttl: str,

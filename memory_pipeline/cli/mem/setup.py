@@ -4,24 +4,17 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import click
-
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, flag
 from memory_pipeline.cli.mem.install import prepare_client, prepare_hooks, report_skipped_agents
 from memory_pipeline.cli.mem.mine import describe_counts, describe_top, warn_of_problems
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.config.locations import find_home, named_project, server_url
 from memory_pipeline.domain.errors import InputError
+from memory_pipeline.integrations import installer
 from memory_pipeline.integrations.agents import AGENTS
 from memory_pipeline.integrations.histories.miner import Mined, mine
-from memory_pipeline.integrations.installer import (
-    AgentChange,
-    HistoryLocation,
-    find_histories,
-    install_all,
-    present_agents,
-)
+from memory_pipeline.integrations.installer import AgentChange, HistoryLocation
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import Brief
 
@@ -38,9 +31,9 @@ class SetupResult:
 
 
 @command(example="mem setup --yes")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
-@click.option("--dry-run", is_flag=True, help="Say what would be done, and write nothing.")
-@click.option("--no-mine", is_flag=True, help="Install, but do not read the agents' histories.")
+@flag("--yes -y", "Do not ask for confirmation.")
+@flag("--dry-run", "Say what would be done, and write nothing.")
+@flag("--no-mine", "Install, but do not read the agents' histories.")
 def setup(yes: bool, dry_run: bool, no_mine: bool, project: str | None) -> int:
     """Install into your coding agents, and learn from their past.
 
@@ -49,8 +42,7 @@ def setup(yes: bool, dry_run: bool, no_mine: bool, project: str | None) -> int:
     of the agents.
     """
     plan = _plan(project, with_histories=not no_mine)
-    for line in _describe_plan(plan, named_project(project)):
-        output.say(line)
+    output.say(*_describe_plan(plan, named_project(project)))
     if dry_run or not plan.agents:
         output.result(replace(plan, dry_run=dry_run), lambda _: ())
         return report_skipped_agents(plan.agents)
@@ -63,16 +55,15 @@ def setup(yes: bool, dry_run: bool, no_mine: bool, project: str | None) -> int:
 
 def _plan(project: str | None, *, with_histories: bool) -> SetupResult:
     named_project(project)  # Refuse a bad name here, or it is reported for each agent.
-    url, agents = server_url(find_home()), present_agents()
-    histories = find_histories(agents) if with_histories else []
+    url, agents = server_url(find_home()), installer.present_agents()
+    histories = installer.find_histories(agents) if with_histories else []
     if url and histories:
         output.note(
             f"No history is read, since all that was said in it would go to {url}. "
             "To share one, give it to `mem mine`."
         )
-    return SetupResult(
-        True, install_all(agents, dry_run=True, project=project), [] if url else histories
-    )
+    changes = installer.install_all(agents, dry_run=True, project=project)
+    return SetupResult(True, changes, [] if url else histories)
 
 
 def _confirm_setup() -> None:
@@ -84,9 +75,9 @@ def _confirm_setup() -> None:
 def _apply(plan: SetupResult, project: str | None) -> SetupResult:
     """Install into the plan's agents, mine its histories, and return the result."""
     # Install first: mining may take minutes, and the user may interrupt it.
-    changes = install_all([change.agent for change in plan.agents], dry_run=False, project=project)
-    for line in _describe_installed(changes):
-        output.say(line)
+    names = [change.agent for change in plan.agents]
+    changes = installer.install_all(names, dry_run=False, project=project)
+    output.say(*_describe_installed(changes))
     output.warn(prepare_client(project, dry_run=False))
     prepare_hooks()
     mined = None

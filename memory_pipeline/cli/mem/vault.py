@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-import click
-
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, option
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import Materialized
@@ -23,11 +21,7 @@ def vault(project: str | None) -> None:
 
 
 @command(example="mem materialize --out .agents/skills")
-@click.option(
-    "--out",
-    metavar="DIR",
-    help="The folder to write the skills' folders in. Default: one in Poimen's home.",
-)
+@option("--out DIR", "The folder to write the skills' folders in. Default: one in Poimen's home.")
 def materialize(out: str | None, project: str | None) -> None:
     """Write proven lessons and L2 knowledge as SKILL.md folders.
 

@@ -7,12 +7,14 @@ from typing import Any
 import click
 import msgspec
 
+from memory_pipeline.agents.tools.definitions import tool_mismatches
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command_group, subcommand
+from memory_pipeline.cli.command import command_group, option, subcommand
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import suggestion
+from memory_pipeline.prompts.lint import check_prompts
 from memory_pipeline.prompts.registry import (
     ROLES,
     PromptRegistry,
@@ -50,16 +52,11 @@ def list_(project: str | None) -> None:
 
 @subcommand(prompt, example="poimen prompt render judge --vars change.json --json")
 @click.argument("role")
-@click.option(
-    "--vars",
-    "vars_file",
-    metavar="FILE.json",
-    help="A JSON object of variables that override the sample values.",
+@option(
+    "--vars FILE.json", "A JSON object of variables that override the sample values.", "vars_file"
 )
-@click.option("--system", default="", metavar="TEXT", help="Text to put before the system prompt.")
-@click.option(
-    "--raw", metavar="FILE", help="A Jinja template to render instead of the role's messages."
-)
+@option("--system TEXT", "Text to put before the system prompt.", default="")
+@option("--raw FILE", "A Jinja template to render instead of the role's messages.")
 def render(
     role: str, vars_file: str | None, system: str, raw: str | None, project: str | None
 ) -> None:
@@ -86,13 +83,7 @@ def render(
 
 @subcommand(prompt, example="poimen prompt check")
 def check(project: str | None) -> int:
-    """Render every prompt, and report mistakes that POML ignores.
-
-    Exits 1 if there is one.
-    """
-    from memory_pipeline.agents.tools.definitions import tool_mismatches
-    from memory_pipeline.prompts.lint import check_prompts
-
+    """Render every prompt, and report mistakes that POML ignores. Exits 1 if there is one."""
     problems = check_prompts(_open_registry(), tool_mismatches)
     verdict = f"{count(len(ROLES), 'prompt')}, {count(len(problems), 'problem')}."
     output.result(

@@ -189,5 +189,4 @@ def _step(title: str) -> None:
 
 
 def _show(lines: Iterable[str]) -> None:
-    for line in lines:
-        output.say(f"   {line}".rstrip())
+    output.say(*(f"   {line}".rstrip() for line in lines))

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, flag, option
 from memory_pipeline.cli.flows import exit_immediately, show_ui_address
 from memory_pipeline.cli.poimen.status import (
     describe_run,
@@ -31,38 +31,30 @@ from memory_pipeline.workflow.engine.ownership import (
     own_resumed_run,
 )
 from memory_pipeline.workflow.engine.runner import run_workflow
+from memory_pipeline.workflow.engine.scheduler import plan_only
+from memory_pipeline.workflow.reports.statistics import take_snapshot
 from memory_pipeline.workflow.reports.status import status_of
 from memory_pipeline.workflow.state.run_log import PLANS, Run
 
 _PARALLEL = click.IntRange(1, MAX_PARALLEL)
-repo_option = click.option(
-    "--repo",
-    metavar="DIR",
-    help="The git repository. Default: the one that holds the current folder.",
+repo_option = option(
+    "--repo DIR", "The git repository. Default: the one that holds the current folder."
 )
-_phase = click.option("--phase", metavar="ID", help="Limit the work to the phase with this id.")
-_board = click.option("--board", is_flag=True, help="Take the steps from tasks/INDEX.md.")
-flow_option = click.option(
-    "--flow/--no-flow", default=True, help="Run as a Prefect flow, or directly. Default: as a flow."
+_phase = option("--phase ID", "Limit the work to the phase with this id.")
+_board = flag("--board", "Take the steps from tasks/INDEX.md.")
+flow_option = option(
+    "--flow/--no-flow", "Run as a Prefect flow, or directly. Default: as a flow.", default=True
 )
 
 
 @command(example='poimen run --goal "Accept an empty price."')
 @click.argument("file", required=False)
-@click.option(
-    "--goal", metavar="TEXT", help="Run one step with this goal, instead of the file's steps."
-)
+@option("--goal TEXT", "Run one step with this goal, instead of the file's steps.")
 @_board
 @repo_option
 @_phase
-@click.option(
-    "--parallel",
-    type=_PARALLEL,
-    default=1,
-    metavar="N",
-    help="How many steps may run at once. Default: 1.",
-)
-@click.option("--no-memory", is_flag=True, help="Do not consult memory, and store no lessons.")
+@option("--parallel N", "How many steps may run at once. Default: 1.", type=_PARALLEL, default=1)
+@flag("--no-memory", "Do not consult memory, and store no lessons.")
 @flow_option
 def run(
     file: str | None,
@@ -77,9 +69,8 @@ def run(
     The commits go on a branch of their own. FILE is the repository's workflow.yaml by default.
     Ctrl-C pauses the run.
     """
-    with own_new_run(
-        find_home(), project, RunOptions(file, repo, memory=not no_memory, **rest)
-    ) as engine:
+    options = RunOptions(file, repo, memory=not no_memory, **rest)
+    with own_new_run(find_home(), project, options) as engine:
         if engine.git.has_edits():
             output.warn(["Your uncommitted edits are not part of the run, which starts from HEAD."])
         return _execute_and_report(engine, flow)
@@ -87,13 +78,8 @@ def run(
 
 @command(example="poimen resume 20261225-101500-3f9c2a --retry")
 @run_argument
-@click.option("--retry", is_flag=True, help="Try the failed steps again, each with a new budget.")
-@click.option(
-    "--parallel",
-    type=_PARALLEL,
-    metavar="N",
-    help="How many steps may run at once. Default: as before.",
-)
+@flag("--retry", "Try the failed steps again, each with a new budget.")
+@option("--parallel N", "How many steps may run at once. Default: as before.", type=_PARALLEL)
 @flow_option
 def resume(name: str, retry: bool, parallel: int | None, flow: bool, project: str | None) -> int:
     """Continue a run that was paused or killed.
@@ -110,11 +96,10 @@ def resume(name: str, retry: bool, parallel: int | None, flow: bool, project: st
 @_phase
 @_board
 @repo_option
-@click.option(
+@flag(
     "--retry-with-memory",
+    "If planning fails, try it again with what memory knows of the failure.",
     "retry",
-    is_flag=True,
-    help="If planning fails, try it again with what memory knows of the failure.",
 )
 def plan(
     file: str | None,
@@ -128,11 +113,8 @@ def plan(
 
     FILE is the repository's workflow.yaml by default.
     """
-    from memory_pipeline.workflow.engine.scheduler import plan_only
-    from memory_pipeline.workflow.reports.statistics import take_snapshot
-
-    order = RunOptions(file, repo, board=board, phase=phase)
-    with own_new_run(find_home(), project, order, kind=PLANS) as engine, engine.working():
+    options = RunOptions(file, repo, board=board, phase=phase)
+    with own_new_run(find_home(), project, options, kind=PLANS) as engine, engine.working():
         output.warn(engine.confinement.warnings())
         found = plan_only(engine, retry=retry)
         take_snapshot(engine.run)
@@ -170,9 +152,8 @@ def demo(folder: str | None, flow: bool, project: str | None) -> int:
     top = starter.copy_sample(Path(folder or tempfile.mkdtemp(prefix="poimen-demo-")))
     output.note(f"The sample repository is {top}.")
     output.note("SCRIPTED: no model is called. The replies are written out in its replies.json.")
-    with own_new_run(
-        find_home(), project or "poimen-demo", RunOptions(repository=str(top))
-    ) as engine:
+    options = RunOptions(repository=str(top))
+    with own_new_run(find_home(), project or "poimen-demo", options) as engine:
         return _execute_and_report(engine, flow)
 
 
@@ -202,9 +183,8 @@ def prefect_for(run: Run, remedy: str) -> Iterator[None]:
     """Connect to a Prefect server for a run. If it stops, exit and suggest the command `remedy`."""
 
     def lost(_: ServiceError) -> None:
-        exit_immediately(
-            ServiceError(f"The Prefect server stopped. Nothing is lost: run `{remedy}`.")
-        )
+        message = f"The Prefect server stopped. Nothing is lost: run `{remedy}`."
+        exit_immediately(ServiceError(message))
 
     output.note("Waiting for Prefect; --no-flow does without it.")
     port = load_settings(run.home).prefect_port

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command_group, subcommand
+from memory_pipeline.cli.command import command_group, flag, option, subcommand
 from memory_pipeline.cli.output import columns, count, plain
 from memory_pipeline.cli.poimen.run import flow_option, prefect_for, repo_option
 from memory_pipeline.cli.poimen.status import EXAMPLE_RUN, run_argument
@@ -35,11 +35,8 @@ from memory_pipeline.workflow.skill_runs.admission import calling_skill_run, cur
 from memory_pipeline.workflow.state.events import Event
 from memory_pipeline.workflow.state.run_log import Run
 
-_revision = click.option(
-    "--revision",
-    type=click.IntRange(0),
-    metavar="N",
-    help="Fail unless the Skill is still at this revision.",
+_revision = option(
+    "--revision N", "Fail unless the Skill is still at this revision.", type=click.IntRange(0)
 )
 
 
@@ -102,11 +99,10 @@ def show(id: str, project: str | None) -> None:
 
 @subcommand(skills, example="poimen skills save no-new-dependencies.md")
 @click.argument("file")
-@click.option(
-    "--revision",
+@option(
+    "--revision N",
+    "The revision to replace. Saving fails if the Skill has changed since.",
     type=click.IntRange(0),
-    metavar="N",
-    help="The revision to replace. Saving fails if the Skill has changed since.",
 )
 def save(file: str, revision: int | None, project: str | None) -> None:
     """Save a Skill from the Markdown file FILE.
@@ -141,10 +137,7 @@ def enable(id: str, revision: int | None, project: str | None) -> None:
 @click.argument("id")
 @_revision
 def disable(id: str, revision: int | None, project: str | None) -> None:
-    """Disable a Skill.
-
-    Runs that have already pinned it are not affected.
-    """
+    """Disable a Skill. Runs that have already pinned it are not affected."""
     library = _open_library(project)
     _report_saved("Disabled", library, library.switch(id, enabled=False, revision=revision))
 
@@ -153,10 +146,7 @@ def disable(id: str, revision: int | None, project: str | None) -> None:
 @click.argument("id")
 @_revision
 def remove(id: str, revision: int | None, project: str | None) -> None:
-    """Remove a Skill from its trigger.
-
-    Its history is kept.
-    """
+    """Remove a Skill from its trigger. Its history is kept."""
     library = _open_library(project)
     _report_saved("Removed", library, library.remove(id, revision))
 
@@ -171,21 +161,16 @@ def triggers(project: str | None) -> None:
 
 @subcommand(skills, example="poimen skills trigger release-notes --param since=v1.4.0")
 @click.argument("id")
-@click.option(
-    "--param",
-    "pairs",
-    multiple=True,
-    metavar="K=V",
-    help="The value of one of the Skill's parameters. Repeatable.",
+@option(
+    "--param K=V", "The value of one of the Skill's parameters. Repeatable.", "pairs", multiple=True
 )
-@click.option(
-    "--request-id",
+@option(
+    "--request-id TEXT",
+    "An idempotency key: requests with the same key start only one run.",
     default="",
-    metavar="TEXT",
-    help="An idempotency key: requests with the same key start only one run.",
 )
 @repo_option
-@click.option("--no-wait", is_flag=True, help="Queue the run and exit, without waiting for it.")
+@flag("--no-wait", "Queue the run and exit, without waiting for it.")
 @flow_option
 def trigger(
     id: str,
@@ -220,13 +205,12 @@ def trigger(
 
 
 @subcommand(skills, example="poimen skills runs")
-@click.option("--skill", default="", metavar="ID", help="List only the runs of this Skill.")
-@click.option(
-    "--limit",
+@option("--skill ID", "List only the runs of this Skill.", default="")
+@option(
+    "--limit N",
+    "The maximum number of runs. Default: 200.",
     type=click.IntRange(1, 10**6),
     default=200,
-    metavar="N",
-    help="The maximum number of runs. Default: 200.",
 )
 def runs(skill: str, limit: int, project: str | None) -> None:
     """List every run of a Skill, newest first.
@@ -257,12 +241,11 @@ def runs(skill: str, limit: int, project: str | None) -> None:
 
 @subcommand(skills, example=f"poimen skills status {EXAMPLE_RUN}")
 @run_argument
-@click.option(
-    "--skill",
+@option(
+    "--skill ID",
+    "The Skill to show from a workflow's run: its id, or an `agent` value from `poimen skills "
+    "runs --json`.",
     default="",
-    metavar="ID",
-    help="The Skill to show from a workflow's run: its id, or an `agent` value from `poimen "
-    "skills runs --json`.",
 )
 def status(name: str, skill: str, project: str | None) -> None:
     """Show a Skill's run, with its transcript.
@@ -284,10 +267,7 @@ def cancel(name: str, project: str | None) -> None:
 
 @subcommand(skills, example="poimen skills pause")
 def pause(project: str | None) -> None:
-    """Hold back new runs of the project's Custom and start Skills.
-
-    Runs that have begun go on.
-    """
+    """Hold back new runs of the project's Custom and start Skills. Runs that have begun go on."""
     SkillLibrary(find_home(), find_project(project)).pause(paused=True)
     output.result({"paused": True}, lambda _: ["Launches are paused."])
 
@@ -301,12 +281,11 @@ def resume(project: str | None) -> None:
 
 @subcommand(skills, example="poimen skills import AGENTS.md .cursor/rules")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option(
-    "--trigger",
+@option(
+    "--trigger TRIGGER",
+    "The trigger at which the Skills apply. Repeatable. Default: implement.enter.",
     "at",
     multiple=True,
-    metavar="TRIGGER",
-    help="The trigger at which the Skills apply. Repeatable. Default: implement.enter.",
 )
 def import_(paths: tuple[str, ...], at: tuple[str, ...], project: str | None) -> int:
     """Import other agents' instruction files as context Skills.

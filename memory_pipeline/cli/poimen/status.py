@@ -9,13 +9,14 @@ import click
 import msgspec
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, option
 from memory_pipeline.cli.output import columns, count, plain
 from memory_pipeline.config.locations import all_projects, find_home, find_project
 from memory_pipeline.log import LogEntry
 from memory_pipeline.redaction import redact
 from memory_pipeline.skills.stages import APPROVED_STAGES, ATTEMPT_STAGES
 from memory_pipeline.workflow.reports import statistics
+from memory_pipeline.workflow.reports.replay import replay as replay_run
 from memory_pipeline.workflow.reports.status import (
     RunStatus,
     StepStatus,
@@ -74,10 +75,9 @@ def status(name: str, project: str | None) -> None:
 
 @command(example=f"poimen log {EXAMPLE_RUN}")
 @run_argument
-@click.option(
-    "--blob",
-    metavar="REFERENCE",
-    help="Instead of the events, show the stored prompt, reply or output with this reference.",
+@option(
+    "--blob REFERENCE",
+    "Instead of the events, show the stored prompt, reply or output with this reference.",
 )
 def log(name: str, blob: str | None, project: str | None) -> None:
     """Show a run's events, with secrets redacted.
@@ -91,13 +91,9 @@ def log(name: str, blob: str | None, project: str | None) -> None:
         return
     entries = list(run.log.read())
     events = [
-        {
-            "seq": logged.seq,
-            "time": logged.time,
-            "type": logged.type,
-            "data": redact_json(msgspec.json.decode(logged.data)),
-        }
-        for logged in entries
+        {"seq": entry.seq, "time": entry.time, "type": entry.type}
+        | {"data": redact_json(msgspec.json.decode(entry.data))}
+        for entry in entries
     ]
     lines = (plain(_describe_entry(entry)) for entry in entries)
     output.result({"run": run.name, "events": events}, lambda _: lines)
@@ -121,8 +117,6 @@ def replay(name: str, project: str | None) -> int:
 
     It uses the stored replies, and calls no model. Exits 1 if a decision or a verdict differs.
     """
-    from memory_pipeline.workflow.reports.replay import replay as replay_run
-
     found = replay_run(run := find_named_run(name, project))
     standing = status_of(run)
     report = msgspec.structs.asdict(standing) | {"ok": not found.problems, **found._asdict()}
@@ -200,13 +194,8 @@ def _summarize_run(run: Run) -> dict[str, Any]:
         output.warn([found.reason])
         return {"run": run.name, "status": "damaged", "name": "", "steps": 0, "reviewed": 0}
     reviewed = sum(step.stage in APPROVED_STAGES for step in found.steps)
-    return {
-        "run": run.name,
-        "status": found.status,
-        "name": found.name,
-        "steps": len(found.steps),
-        "reviewed": reviewed,
-    }
+    counts = {"steps": len(found.steps), "reviewed": reviewed}
+    return {"run": run.name, "status": found.status, "name": found.name, **counts}
 
 
 def _describe_entry(entry: LogEntry) -> str:
@@ -229,7 +218,5 @@ def _describe_stats(report: dict[str, Any]) -> Iterator[str]:
             )
             for row in report[f"{key}s"]
         ]
-        yield from [
-            "",
-            *columns([(key.capitalize(), "Attempts", "Approved", "Tokens", "Seconds"), *rows]),
-        ]
+        yield ""
+        yield from columns([(key.capitalize(), "Attempts", "Approved", "Tokens", "Seconds"), *rows])

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, flag
 from memory_pipeline.cli.poimen.run import repo_option
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.config.settings import load_settings
@@ -17,9 +17,7 @@ from memory_pipeline.workflow.engine.permissions import Trust
 @command(example="poimen trust")
 @click.argument("file", required=False)
 @repo_option
-@click.option(
-    "--revoke", is_flag=True, help="Withdraw every permission granted to this repository."
-)
+@flag("--revoke", "Withdraw every permission granted to this repository.")
 def trust(file: str | None, repo: str | None, revoke: bool, project: str | None) -> None:
     """Grant the permissions that someone else's workflow asks for.
 

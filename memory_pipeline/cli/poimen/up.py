@@ -15,7 +15,7 @@ from uuid import uuid4
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
+from memory_pipeline.cli.command import command, option
 from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import load_settings
@@ -36,11 +36,11 @@ _MAX_LOG_BYTES = 10 << 20
 
 
 @command(example="poimen up --port 4200")
-@click.option(
+@option(
     "--port",
+    "The port of the Prefect server. Default: the setting `prefect_port` (4200), or a free one if "
+    "that is taken.",
     type=click.IntRange(0, 65535),
-    help="The port of the Prefect server. Default: the setting `prefect_port` (4200), or a free "
-    "one if that is taken.",
 )
 def up(port: int | None, project: str | None) -> None:
     """Serve the console, the memory API and Prefect, until Ctrl-C.

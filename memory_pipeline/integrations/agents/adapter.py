@@ -110,6 +110,11 @@ class AgentAdapter(ABC):
         """Return what keeps the agent from running Poimen's hooks, if its settings show it."""
         return None
 
+    def _strict_json_obstacle(self, file: SettingsFile) -> Obstacle | None:
+        """Return an obstacle if the file is not strict JSON, for an agent that would ignore it."""
+        cause = f"{self.title} cannot read {file.path}, which has a comment or a trailing comma"
+        return None if file.is_plain_json() else Obstacle(cause, "Remove that.")
+
     # Poimen's hooks in the settings
 
     def hook_entry(self, command: str, tools: str | None) -> dict[str, Any]:
@@ -163,12 +168,6 @@ class AgentAdapter(ABC):
     def is_server_current(self, entry: JsonFields) -> bool:
         """Return whether an MCP server entry has everything that `mem install` now writes."""
         return bool(entry.values)
-
-
-def strict_json_obstacle(agent: AgentAdapter, file: SettingsFile) -> Obstacle | None:
-    """Return an obstacle if the file is not strict JSON, for an agent that would ignore it."""
-    cause = f"{agent.title} cannot read {file.path}, which has a comment or a trailing comma"
-    return None if file.is_plain_json() else Obstacle(cause, "Remove that.")
 
 
 def folder_from_env(variable: str, default: str) -> Path:

@@ -6,12 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from memory_pipeline.integrations.agents.adapter import (
-    AgentAdapter,
-    Obstacle,
-    folder_from_env,
-    strict_json_obstacle,
-)
+from memory_pipeline.integrations.agents.adapter import AgentAdapter, Obstacle, folder_from_env
 from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent, unknown_edit
 from memory_pipeline.integrations.agents.tool_results import read_full_output
 from memory_pipeline.integrations.json_fields import JsonFields
@@ -72,7 +67,7 @@ class ClaudeCodeAdapter(AgentAdapter):
         return [shared, shared.with_name("settings.local.json")] if project else [shared]
 
     def obstacle(self, hooks: SettingsFile, project: Path | None) -> Obstacle | None:
-        if unreadable := strict_json_obstacle(self, hooks):
+        if unreadable := self._strict_json_obstacle(hooks):
             return unreadable
         nearest_first = [hooks.path, self.user_folder() / "settings.json"]
         if project:

@@ -11,12 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from memory_pipeline.integrations.agents import hook_entries
-from memory_pipeline.integrations.agents.adapter import (
-    AgentAdapter,
-    Obstacle,
-    folder_from_env,
-    strict_json_obstacle,
-)
+from memory_pipeline.integrations.agents.adapter import AgentAdapter, Obstacle, folder_from_env
 from memory_pipeline.integrations.agents.events import EventOrigin, HookEvent
 from memory_pipeline.integrations.agents.tool_results import edits_in_patch
 from memory_pipeline.integrations.json_fields import JsonFields
@@ -89,7 +84,7 @@ class CodexAdapter(AgentAdapter):
 
     def obstacle(self, hooks: SettingsFile, project: Path | None) -> Obstacle | None:
         """Check Codex's switches and trust. It silently skips a new or changed hook until trusted."""
-        if unreadable := strict_json_obstacle(self, hooks):
+        if unreadable := self._strict_json_obstacle(hooks):
             return unreadable
         own = self.user_folder() / "config.toml"
         settings = read_agent_settings(own)
