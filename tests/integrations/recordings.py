@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-_RECORDED = Path(__file__).with_name("histories")
+_RECORDED = Path(__file__).with_name("recorded_histories")
 WHOLE_STORIES = [
     "claude-2.1.358",
     "codex-0.177.3",
