@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 _RECORDED = Path(__file__).with_name("recorded_histories")
-WHOLE_STORIES = [
+COMPLETE_RECORDINGS = [
     "claude-2.1.358",
     "codex-0.177.3",
     "codex-0.101.0",

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from tests.integrations.agents import YAML, Claude
+from tests.integrations.fake_agents import YAML, Claude
 from tests.support import ROOT, mem, repository, write
 
 PLUGIN = ROOT / "deploy/claude-plugin"

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.integrations.agents import settled
+from tests.integrations.fake_agents import wait_for_spool
 from tests.real_agents.model import ToolCall
 from tests.real_agents.programs import PROGRAMS
 
@@ -22,7 +22,7 @@ def test_a_corrected_mistake_is_in_the_brief_is_held_and_is_answered(real_agent,
     # A shape is held only once it has failed in two conversations.
     for steps in ([WRONG], [f"{WRONG} -3", f"{RIGHT} -3"]):
         assert "[mem]" not in agent.talk(shop, *map(agent.shell, steps))[-1]
-        settled(home)
+        wait_for_spool(home)
 
     brief = agent.mem("brief", cwd=shop)["text"]
     mistake, question = f"{WRONG} -5", "What is the staging database called?"
@@ -37,7 +37,7 @@ def test_a_corrected_mistake_is_in_the_brief_is_held_and_is_answered(real_agent,
     assert "This error has been seen before" not in held
     assert re.search(f"(?s)This error has been seen before.*Corrected: {RIGHT} -5", failed)
     assert ("marigold" in failed, "marigold" in searched) == (False, True)
-    settled(home)
+    wait_for_spool(home)
     assert "it last fired at 2" in _hooks_check(agent, shop)
 
 
@@ -73,6 +73,6 @@ def test_a_sub_agent_of_opencode_is_briefed_and_is_no_second_conversation(real_a
     task = ToolCall("task", {"description": "Log", "prompt": "Help.", "subagent_type": "general"})
     requests = agent.talk(shop, agent.shell(WRONG), task, agent.shell(WRONG), agent.shell(RIGHT))
     assert ("Do the work." in requests[2], "pip install pyyaml" in requests[2]) == (False, True)
-    settled(home)
+    wait_for_spool(home)
     lessons = agent.mem("lessons", cwd=shop)["lessons"]
     assert [lesson["seen"] for lesson in lessons if RIGHT in lesson["fix"]] == [1]

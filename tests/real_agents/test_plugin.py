@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.integrations.agents import settled
+from tests.integrations.fake_agents import wait_for_spool
 from tests.real_agents.model import ToolCall
 from tests.support import BIN, ROOT
 
@@ -32,11 +32,11 @@ def test_each_event_counts_once_also_beside_mem_install(claude, shop, home, scop
     if scope is not None:
         claude.mem("install", "claude", *scope, cwd=shop)
     claude.talk(shop, claude.shell(WRONG), claude.shell(RIGHT))
-    settled(home)
+    wait_for_spool(home)
     start, failed = claude.talk(shop, claude.shell(f"{WRONG} -3"))
     assert start.count(f"- Use `{RIGHT}`, not `{WRONG}`") == 1
     assert failed.count("This error has been seen before") == 1
-    settled(home)
+    wait_for_spool(home)
     report = claude.mem("report", cwd=shop)
     assert (report["failures"], report["briefs"], report["shown"]) == (2, 1, 1)
 

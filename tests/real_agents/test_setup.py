@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.integrations.agents import settled
+from tests.integrations.fake_agents import wait_for_spool
 from tests.real_agents.model import ToolCall
 from tests.real_agents.programs import PROGRAMS
 from tests.support import write
@@ -83,7 +83,7 @@ def test_setup_learns_from_a_history_and_counts_nothing_twice(real_agent, shop, 
     agent.trust_hooks(shop)
     start, *_ = agent.talk(shop, *map(agent.shell, [f"{WRONG} -3", f"{RIGHT} -3"]))
     assert done["brief"]["text"] in start
-    settled(home)
+    wait_for_spool(home)
     by_hook = standings(agent, shop)
     assert by_hook == [("correction", 2, 2), ("technique", 1, 1)]
     again = agent.mem("setup", "--yes", cwd=shop)

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.redaction import BATCHES, leaked, mangled, planted
 from memory_pipeline import Memory
 from memory_pipeline.redaction import redact
-from tests.integrations.agents import Claude, settled
+from tests.integrations.fake_agents import Claude, wait_for_spool
 from tests.support import mem, repository, run, write
 from tests.support.byte_search import holding
 from tests.support.failure_outputs import missing
@@ -45,7 +45,7 @@ def test_no_route_brings_a_secret_into_the_home(home, tmp_path):
     claude.fails(output=f"{text}\n{missing('yaml')}")
     claude.edits("app.cfg", "old", text)
     claude.passes()
-    settled(home)
+    wait_for_spool(home)
     Memory(home, "shop").materialize()
 
     assert holding(home, "[REDACTED]")

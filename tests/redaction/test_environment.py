@@ -10,7 +10,7 @@ from memory_pipeline import Memory
 from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.redaction import mask_spans
 from memory_pipeline.redaction.environment_secrets import KnownSecrets, known_secrets, masked_sink
-from tests.integrations.agents import Claude, settled
+from tests.integrations.fake_agents import Claude, wait_for_spool
 from tests.support import mem, repository, run, write
 from tests.support.byte_search import holding
 
@@ -112,7 +112,7 @@ def test_the_hook_masks_them_and_those_of_the_command_line(top, home):
     claude.fails(command, f"error: host refused {OWN} and {FILED} for {INLINE}")
     claude.edits("shop/app.cfg", "old", f"use {FILED}")
     claude.passes(command)
-    settled(home)
+    wait_for_spool(home)
     assert_kept_out(home)
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from memory_pipeline import AccessError, InputError, Memory, ServiceError
 from memory_pipeline.config.locations import home_owner
-from tests.integrations.test_mine import bash, transcript
+from tests.integrations.histories.test_miner import bash, transcript
 from tests.support import (
     ROOT,
     closed_port,

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.integrations.agents import YAML
+from tests.integrations.fake_agents import YAML
 from tests.resident.processes import is_served, started
 
 

@@ -17,7 +17,7 @@ from memory_pipeline.memory.capture.spool import Action, Spool, SpoolItem
 from memory_pipeline.resident.client import READY, _request
 from memory_pipeline.resident.record import read_record
 from memory_pipeline.system.files import locked
-from tests.integrations.agents import YAML, Claude, settled
+from tests.integrations.fake_agents import YAML, Claude, wait_for_spool
 from tests.resident.processes import has_ended, is_served, started
 from tests.support import BIN, ROOT, eventually, mem, residents_under, run
 
@@ -60,7 +60,7 @@ def test_twenty_clients_at_once_get_their_answers_and_start_one_process(home, tm
         started(home)
         told = list(pool.map(lambda n: Claude(tmp_path, f"c{n}").fails(), range(20)))
     assert all("pyyaml" in text for text in told)
-    settled(home)
+    wait_for_spool(home)
     assert (len(mem("resolve")["open"]), len(residents_under(home))) == (20, 1)
 
 
@@ -92,7 +92,7 @@ def test_an_action_outlives_a_process_that_is_killed_while_learning_it(resident,
         resident.kill()
         eventually(lambda: has_ended(resident))
     Claude(tmp_path, "three").is_about_to("ls")
-    settled(home)
+    wait_for_spool(home)
     assert len(mem("resolve")["open"]) == 2
 
 
@@ -117,7 +117,7 @@ def test_a_hook_does_not_wait_for_learning_that_is_held_up(home, tmp_path, monke
     with locked(home / "log/shop/capture/lock"):
         assert "pyyaml" in Claude(tmp_path).fails()
         assert Spool(home).waiting()
-    settled(home)
+    wait_for_spool(home)
     assert len(mem("resolve")["open"]) == 1
 
 

@@ -10,7 +10,7 @@ from memory_pipeline import Memory
 from memory_pipeline.integrations.agents import detect_agent
 from memory_pipeline.integrations.json_fields import JsonFields
 from memory_pipeline.memory.capture.spool import Edit
-from tests.integrations.agents import YAML, Claude, Cursor, settled
+from tests.integrations.fake_agents import YAML, Claude, Cursor, wait_for_spool
 from tests.support import mem, write
 
 
@@ -22,7 +22,7 @@ def action_in(event, tool="Bash", command="make", **fields):
 
 
 def fixes(home):
-    settled(home)
+    wait_for_spool(home)
     return [match.fix for match in Memory(home).lookup(YAML, floor=0.7)]
 
 

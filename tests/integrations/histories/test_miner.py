@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from tests.integrations.agents import Claude, settled
-from tests.integrations.recordings import WHOLE_STORIES, recording
+from tests.integrations.fake_agents import Claude, wait_for_spool
+from tests.integrations.recordings import COMPLETE_RECORDINGS, recording
 from tests.support import every_file, mem, repository, run, write
 from tests.support.failure_outputs import missing
 
@@ -128,7 +128,7 @@ def test_work_answers_no_repeat_and_mining_ends_with_the_top_advice(tmp_path):
     assert "test_total" not in said
 
 
-@pytest.mark.parametrize("name", WHOLE_STORIES)
+@pytest.mark.parametrize("name", COMPLETE_RECORDINGS)
 def test_each_agents_history_teaches_the_same_and_a_copy_adds_nothing(shop, tmp_path, home, name):
     assert mem("mine", recording(name, tmp_path / "logs"))["projects"] == ["shop"]
     correction, technique = sorted(mem("lessons")["lessons"], key=lambda lesson: lesson["kind"])
@@ -195,7 +195,7 @@ def test_what_the_hook_has_seen_is_not_counted_again(shop, tmp_path, home, is_st
     remedy = [("pytest",), ("pytest", YAML), ("pip install pyyaml",), ("pytest",)]
     for name in ("one", "two"):
         converse(shop, name, *remedy, WRONG, ("git log --oneline",))
-        settled(home)
+        wait_for_spool(home)
     assert standings() == [("correction", 2, 2), ("remedy", 2, 2)]
     if not is_stream_kept:
         mem("stop")
@@ -216,5 +216,5 @@ def test_the_part_of_a_conversation_before_the_hook_was_installed_is_learned(sho
 
 def test_a_hook_that_was_installed_twice_does_not_make_mining_count_again(shop, tmp_path, home):
     converse(shop, "one", ("pytest", YAML), ("pip install pyyaml",), ("pytest",), hooks=2)
-    settled(home)
+    wait_for_spool(home)
     assert (counts(tmp_path / "one.jsonl")[2], standings()) == (0, [("remedy", 1, 1)])

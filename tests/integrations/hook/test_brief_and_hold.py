@@ -3,7 +3,7 @@
 import pytest
 
 from memory_pipeline import Memory
-from tests.integrations.agents import YAML, Claude, settled
+from tests.integrations.fake_agents import YAML, Claude, wait_for_spool
 from tests.support import every_file, mem, repository, write
 
 WRONG, RIGHT = "git log --one-line", "git log --oneline"
@@ -22,7 +22,7 @@ def twice(talk, home):
     talk("one").fails(WRONG, REFUSAL)
     talk("two").fails(f"{WRONG} -3", REFUSAL)
     talk("two").passes(f"{RIGHT} -3")
-    settled(home)
+    wait_for_spool(home)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_one_conversation_s_failures_hold_nothing(talk, home):
     for agent in (talk("one"), talk("one", agent_id="helper")):
         agent.fails(WRONG, REFUSAL)
         agent.passes(RIGHT)
-    settled(home)
+    wait_for_spool(home)
     assert talk("two").is_about_to(WRONG) == ""
     assert f"Corrected: {RIGHT} main" in talk("two").fails(f"{WRONG} main", REFUSAL)
 
@@ -51,7 +51,7 @@ def test_a_shape_is_held_once_a_conversation_and_the_report_says_so(talk, twice,
     assert (agent.is_about_to(WRONG), agent.is_about_to(RIGHT)) == ("", "")
     agent.passes(f"cd . && {RIGHT} a")
     assert talk("four").is_about_to(WRONG)
-    settled(home)
+    wait_for_spool(home)
     report = mem("report")
     assert [report[name] for name in ("warnings", "held", "applied", "worked")] == [1, 2, 1, 1]
 
@@ -60,7 +60,7 @@ def test_a_shape_that_has_passed_is_no_longer_held_or_in_the_brief(talk, twice, 
     talk("three").passes(f"{WRONG} | head", REFUSAL)
     assert talk("four").is_about_to(WRONG)
     talk("five").passes(WRONG, "4e1f0c2 Start")
-    settled(home)
+    wait_for_spool(home)
     assert (talk("six").is_about_to(WRONG), talk("six").starts()) == ("", "")
 
 
@@ -77,7 +77,7 @@ def test_what_cannot_be_read_or_would_not_fail_is_never_held(talk, twice, home):
     ]
     assert [talk("three").is_about_to(line) for line in lines] == [""] * len(lines)
     assert talk("three").is_about_to(WRONG)
-    settled(home)
+    wait_for_spool(home)
 
 
 def test_a_pipe_is_held_if_it_would_pass_the_failure_on(talk, twice):
@@ -92,12 +92,12 @@ def test_a_fixer_has_failed_if_its_checker_then_fails_as_before(
     for agent in (talk("one"), talk("two")):
         agent.fails("ruff format --check", error)
         agent.passes("ruff format")
-        settled(home)
+        wait_for_spool(home)
     if is_edited:
         agent.edits("app.py", "a = 1", "a=1")
     agent.passes("git diff")
     agent.fails("ruff format --check", error)
-    settled(home)
+    wait_for_spool(home)
     [lesson], report = Memory().lessons().lessons, Memory().report()
     assert (lesson.worked, lesson.failed) == (worked, failed)
     assert (report.applied, report.worked, Memory().verify().ok) == (1, worked - 1, True)
@@ -113,7 +113,7 @@ def test_a_secret_in_a_correction_is_redacted_and_holds_nothing(talk, home):
     for name in ("one", "two"):
         talk(name).fails("deploy web", error)
         talk(name).passes("API_TOKEN=hunter22x deploy web")
-    settled(home)
+    wait_for_spool(home)
     assert [(one.kind, one.seen) for one in Memory().lessons().lessons] == [("correction", 2)]
     assert talk("three").is_about_to("deploy web") == ""
     assert b"hunter22x" not in b"".join(every_file(home).values())

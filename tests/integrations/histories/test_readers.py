@@ -10,7 +10,7 @@ import pytest
 from memory_pipeline.integrations.histories.discovery import find_history_files, read_transcripts
 from memory_pipeline.integrations.histories.history_file import HistoryFile
 from memory_pipeline.integrations.histories.transcript import strip_host_text
-from tests.integrations.recordings import WHOLE_STORIES, recording
+from tests.integrations.recordings import COMPLETE_RECORDINGS, recording
 from tests.support import write
 
 ASK = "The report of the shop is broken."
@@ -55,7 +55,7 @@ def lines(*entries):
     return "".join(f"{json.dumps(entry)}\n" for entry in entries)
 
 
-@pytest.mark.parametrize("name", WHOLE_STORIES)
+@pytest.mark.parametrize("name", COMPLETE_RECORDINGS)
 def test_only_commands_that_ran_to_their_end_are_read(tmp_path, name):
     history = History(recording(name, tmp_path))
     assert (history.commands, history.damage) == (STORY + AFTERWARDS[name], [])
@@ -65,7 +65,7 @@ def test_only_commands_that_ran_to_their_end_are_read(tmp_path, name):
     assert len({action.id for action in history.actions}) == len(history.actions)
 
 
-@pytest.mark.parametrize("name", [*WHOLE_STORIES, "opencode-1.19.5-patch"])
+@pytest.mark.parametrize("name", [*COMPLETE_RECORDINGS, "opencode-1.19.5-patch"])
 def test_the_edits_that_were_made_are_read(tmp_path, name):
     actions = History(recording(name, tmp_path)).actions
     changed, created = (edit for action in actions for edit in action.edits)
@@ -74,7 +74,7 @@ def test_the_edits_that_were_made_are_read(tmp_path, name):
     assert (created.path[-6:], created.old, created.new.strip()) == ("new.py", None, "a = 1")
 
 
-@pytest.mark.parametrize("name", WHOLE_STORIES)
+@pytest.mark.parametrize("name", COMPLETE_RECORDINGS)
 def test_only_what_the_user_typed_is_the_users(tmp_path, name):
     history = History(recording(name, tmp_path))
     typed = {

@@ -110,7 +110,7 @@ class Codex(Claude):
         return self.used("apply_patch", {"command": patch}, tool_response="Done")
 
 
-def settled(home):
+def wait_for_spool(home):
     """Wait for the resident process, which must do it all by itself."""
     eventually(lambda: not list(home.glob("spool/*.json")))
     assert not (home / "hook.log").exists(), (home / "hook.log").read_text()

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.integrations.agents import YAML, Claude, settled
+from tests.integrations.fake_agents import YAML, Claude, wait_for_spool
 from tests.resident.processes import imports_of, is_served
 from tests.support import BIN, eventually, mem, repository, residents_under, run, write
 
@@ -72,7 +72,7 @@ def test_each_request_has_its_own_folder_and_variables(resident, tmp_path, monke
 def test_a_secret_of_the_callers_environment_is_masked(resident, home, tmp_path, monkeypatch):
     monkeypatch.setenv("DEPLOY_PASSWORD", secret := "plum-orchard-42x")
     Claude(tmp_path).fails("deploy", f"Error: {secret} was refused by the gateway")
-    settled(home)
+    wait_for_spool(home)
     stored = b"".join(file.read_bytes() for file in home.glob("log/shop/capture/*"))
     assert (b"refused by the gateway" in stored, secret.encode() in stored) == (True, False)
 
@@ -148,7 +148,7 @@ def test_hooks_teach_a_lesson_with_it_or_without(home, tmp_path, monkeypatch, sw
     error = "fatal: unrecognized argument: --one-line"
     Claude(tmp_path).fails("git log --one-line", error, 128)
     Claude(tmp_path).passes("git log --oneline")
-    settled(home)
+    wait_for_spool(home)
     assert "--oneline" in Claude(tmp_path, "two").fails("git log --one-line", error, 128)
     assert len(residents_under(home)) == (switch == "on")
     if switch == "on":
