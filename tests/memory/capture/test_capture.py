@@ -94,6 +94,7 @@ def test_a_try_is_a_dead_end_even_if_a_pipe_hid_the_status(shell, memory):
     )
 
 
+@pytest.mark.slow
 def test_a_pass_with_nothing_changed_is_flaky(anywhere, memory):
     anywhere.fails()
     anywhere.passes("ls")
@@ -393,6 +394,7 @@ def test_verify_reads_the_capture_stream(shell, memory, home):
     assert "capture/latest.jsonl, line 1" in memory.verify().problems[0]
 
 
+@pytest.mark.slow
 def test_a_bad_edit_that_hid_an_error_is_no_part_of_its_fix(shell, memory):
     shell.fails(A)
     shell.edit("size = 2", "size = 2\ndef f(:\n    pass")

@@ -85,6 +85,7 @@ def test_a_formatter_that_was_run_after_the_edit_gets_no_credit(shell):
     assert [lesson.kind for lesson in shell.memory.resolve().lessons] == ["work"]
 
 
+@pytest.mark.slow
 def test_recurrences_narrow_a_remedy_to_what_they_share_and_keep_its_record(shell, memory):
     shell.learns("frob", ODD, "./a.sh", "./soothe.sh", "frob")
     assert memory.brief().text == ""

@@ -221,6 +221,7 @@ def test_a_variable_is_no_correction_if_an_edit_may_be_what_mattered(shell):
     assert [lesson.kind for lesson in shell.memory.resolve().lessons] == ["work"]
 
 
+@pytest.mark.slow
 def test_a_form_that_gets_past_the_error_counts_once_it_passes(shell):
     shell.fails(missing("shop"))
     shell.fails(RED, "PYTHONPATH=src pytest")
@@ -230,6 +231,7 @@ def test_a_form_that_gets_past_the_error_counts_once_it_passes(shell):
     assert [lesson.kind for lesson in shell.memory.resolve().lessons] == ["correction", "work"]
 
 
+@pytest.mark.slow
 def test_a_form_that_is_no_longer_refused_counts_although_a_test_is_red(shell):
     shell.fails("bash: pytest: command not found", "pytest", 127)
     shell.fails(RED, "uv run pytest")
