@@ -4,57 +4,34 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
-from memory_pipeline.config.locations import find_home, server_url
-from memory_pipeline.domain.errors import DiskError, InputError
+from msgspec.structs import astuple
+
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.records import Root
+from memory_pipeline.domain.signature_rules import Rule, rules_from_tables
 from memory_pipeline.embedding import Embedder
-from memory_pipeline.memory.lessons.results import DEFAULT_BUDGET
-from memory_pipeline.memory.store import Store
+from memory_pipeline.memory import results
+from memory_pipeline.memory.backend import backend_for
+from memory_pipeline.memory.lessons import results as lesson_results
+from memory_pipeline.memory.operations import Stores, admin, files, lessons, records
+from memory_pipeline.memory.search.query import Fusion, Mode, parse_query
 from memory_pipeline.memory.store_factory import PathLike, open_stores
+from memory_pipeline.sources.note_validation import Note, parse_note
 
 if TYPE_CHECKING:
-    from memory_pipeline.domain.records import Root
-    from memory_pipeline.domain.signature_rules import Rule
-    from memory_pipeline.memory import results
-    from memory_pipeline.memory.lessons import results as answers
-    from memory_pipeline.memory.lessons.lookup import MatchedLesson
-    from memory_pipeline.memory.results import Hits
-    from memory_pipeline.memory.search.query import Fusion, Mode, SearchQuery
     from memory_pipeline.signatures.failure import Output, Signature
-    from memory_pipeline.sources.note_validation import Note
-
-
-def memory_from_stores(stores: Sequence[Store]) -> Memory:
-    """A `Memory` on stores that are open already."""
-    memory = object.__new__(_remote() if stores[0].settings.url else Memory)
-    memory._attach(stores)
-    return memory
-
-
-def sync_lessons(stores: Sequence[Store], *, only_news: bool = False) -> list[str]:
-    """As a client, exchange lessons with the server, or do so only if some wait to be sent.
-
-    Returns why that could not be done.
-    """
-    return memory_from_stores(stores)._try_exchange(only_news=only_news)
 
 
 class Memory:
     """One project's memory. Reads cover the project `global` as well.
 
-    Many threads and processes may use one home at once. If the settings name a server, this is
-    a client of it.
+    The home, the project and the settings are found as the commands find them. An instance may be
+    shared between threads, and many processes may use one home. Its methods never run as flows.
+    With the setting `url` it is a client of that server, and `embedder` is not used.
     """
-
-    # Each method imports its own stages, so that a query does not wait for a Markdown parser.
-
-    def __new__(cls, home: PathLike | None = None, *_: object, **__: object) -> Self:
-        if cls is Memory and server_url(find_home(home)):
-            return cast(Self, object.__new__(_remote()))
-        return object.__new__(cls)
 
     def __init__(
         self,
@@ -63,18 +40,16 @@ class Memory:
         *,
         embedder: Embedder | None = None,
     ) -> None:
-        stores = open_stores(home, project, embedder)
-        if stores[0].settings.url and not isinstance(self, _remote()):
-            raise InputError("A subclass of Memory cannot be a client. Unset POIMEN_URL.")
-        self._attach(stores)
+        self._attach(open_stores(home, project, embedder))
 
     @property
     def project(self) -> str:
+        """The project's name."""
         return self._store.project
 
     def projects(self) -> list[str]:
-        """The projects that hold something, and that may be read."""
-        return self._store.projects()
+        """Return the names of the projects that hold something and may be read."""
+        return self._backend.projects()
 
     def learn(
         self,
@@ -86,25 +61,17 @@ class Memory:
         code: bool = False,
         force: bool = False,
     ) -> results.Learned:
-        """Learn files and folders. What was edited or deleted since the last time is superseded.
+        """Learn files and folders, superseding what was edited or deleted since the last time.
 
-        A checkout that is older than what memory holds supersedes that only with `force`.
+        The path `-` or `stdin:///NAME` reads stdin. A checkout that is older than what memory
+        holds supersedes that only with `force`. A dry run stores nothing, and adds `chunks`.
         """
-        from memory_pipeline.memory.ingest.discovery import discover
-        from memory_pipeline.memory.ingest.pipeline import learn, preview
-        from memory_pipeline.memory.ingest.roots import parse_roots
-
-        registry = self._store.registry(for_reading=dry_run)
-        roots = parse_roots(listed_paths(paths), level, chunk_size, code, registry)
-        survey = discover(self._store, roots, touch=not dry_run, force=bool(force))
-        return (preview if dry_run else learn)(self._store, survey)
+        options = level, chunk_size, bool(code), bool(dry_run), bool(force)
+        return self._call(files.LearnPaths(self.project, listed_paths(paths), *options))
 
     def unlearn(self, paths: PathLike | Iterable[PathLike]) -> results.Learned:
         """Take files and folders out of memory, until they are learned again."""
-        from memory_pipeline.memory.ingest.pipeline import unlearn
-        from memory_pipeline.memory.ingest.roots import parse_places
-
-        return unlearn(self._store, parse_places(listed_paths(paths), self._store.registry()))
+        return self._call(files.UnlearnPaths(self.project, listed_paths(paths)))
 
     def add(
         self,
@@ -117,17 +84,20 @@ class Memory:
         meta: Mapping[str, object] | None = None,
         supersedes: str | None = None,
     ) -> results.Added:
-        """Remember one note. A long one is chunked, and its id stands for all its chunks."""
-        from memory_pipeline.sources.note_validation import parse_note
-
+        """Store one note. A long note is chunked, and its id stands for all of its chunks."""
         labels = {"source": source, "title": title, "level": level, "tags": tags, "meta": meta}
-        return self._add(parse_note({"text": text, **labels}), supersedes)
+        note = _sent_note(parse_note({"text": text, **labels}))
+        return self._call(records.AddNote(self.project, *astuple(note), supersedes=supersedes))
 
     def add_many(self, notes: Iterable[Mapping[str, object]]) -> list[results.Added]:
-        """Remember several notes, all or none. Each has `add`'s arguments, but for `supersedes`."""
+        """Store several notes: all of them or, if one is invalid, none.
+
+        Each note is a mapping of `add`'s arguments, except `supersedes`. `similar` stays empty.
+        """
         from memory_pipeline.memory.ingest.notes import parse_notes
 
-        return self._add_all(parse_notes(notes))
+        checked = [_sent_note(note) for note in parse_notes(notes)]
+        return self._call(records.AddNotes(self.project, checked)).results
 
     def query(
         self,
@@ -140,28 +110,43 @@ class Memory:
         mode: Mode = "hybrid",
         fusion: Fusion = "score",
         rerank: bool = False,
-    ) -> Hits:
-        """Search by meaning and by words. A hit has any of the levels and all of the tags."""
-        from memory_pipeline.memory.search.query import parse_query
+    ) -> results.Hits:
+        """Search by meaning and by words. A hit has one of the `levels` and all of the `tags`."""
+        query = parse_query(text, limit, floor, levels, tags, mode, fusion, rerank)
+        options = query.limit, query.floor, *query.only, mode, fusion, bool(rerank)
+        response = self._call(records.Search(self.project, query.text, *options))
+        return results.Hits(response.results, response.degraded)
 
-        return self._search(parse_query(text, limit, floor, levels, tags, mode, fusion, rerank))
+    def show(self, id: str) -> results.Shown:
+        """Return a record, a lesson or a captured run with its history, even if it is not live."""
+        return self._call(records.Show(self.project, id))
+
+    def forget(self, id: str, *, undo: bool = False) -> results.Forgotten:
+        """Keep a record out of search, even if it is learned again, until this is undone."""
+        return self._call(records.Forget(self.project, id, bool(undo)))
+
+    def forget_author(self, author: str, *, undo: bool = False) -> results.AuthorForgotten:
+        """Forget every record and lesson that one author brought into this project."""
+        return self._call(records.ForgetAuthor(self.project, author, bool(undo)))
 
     def signature(self, output: Output, *, tool: str | None = None) -> Signature | None:
-        """Sign an output, by this project's rules too. `None` if there is nothing to sign."""
-        from memory_pipeline.memory.lessons.index_access import project_rules
-        from memory_pipeline.signatures.failure import Failure, read_output
+        """Return a failure's signature under this project's rules, or `None` if it has no error.
 
-        failure = Failure(read_output(output), project_rules(self._store))
-        return failure.signed(tool) if failure.causes else None
+        Here and below, an output is text, bytes, or a file opened for reading bytes.
+        """
+        from memory_pipeline.signatures.failure import Signature
+
+        response = self._call(lessons.Sign(self.project, output, tool))
+        return None if response is None else Signature(*astuple(response))
 
     def teach(
         self, output: Output, fix: str, *, tool: str | None = None, by_agent: bool = False
-    ) -> answers.Taught:
-        """Store the fix for a failure. An agent's is in the brief once its error has recurred."""
-        from memory_pipeline.memory.lessons.writer import teach
-        from memory_pipeline.signatures.failure import read_output
+    ) -> lesson_results.Taught:
+        """Store the fix for a failure.
 
-        return teach(self._store, read_output(output), fix, tool, by_agent=bool(by_agent))
+        Set `by_agent` if a model wrote the fix: it then enters the brief only once its error recurs.
+        """
+        return self._call(lessons.Teach(self.project, output, fix, tool, bool(by_agent)))
 
     def lookup(
         self,
@@ -170,30 +155,10 @@ class Memory:
         tool: str | None = None,
         floor: float | None = None,
         similar: bool = False,
-    ) -> answers.Matches:
-        """The lessons for a failure, best first. Without an output, a tool's proven lessons."""
-        from memory_pipeline.memory.lessons.lookup import lookup, proven_lessons
-        from memory_pipeline.signatures.failure import read_output
-
-        if output is None:
-            return proven_lessons(self._readable, tool, floor)
-        matches, exact = lookup(self._readable, read_output(output), floor=floor, similar=similar)
-        self._note_shown(exact)
-        return matches
-
-    def capture(
-        self, cmd: str, *, exit: int, output: Output | None = None, cwd: PathLike | None = None
-    ) -> answers.Captured:
-        """Record a command that has run."""
-        from memory_pipeline.memory.capture.recorder import capture
-
-        return capture(self._readable, cmd, exit, output, cwd)
-
-    def resolve(self, *, fix: str | None = None) -> answers.Resolved:
-        """Learn from the captured failures that were fixed. `fix` words the latest one's lesson."""
-        from memory_pipeline.memory.capture.lesson_extraction import resolve
-
-        return resolve(self._readable, fix)
+    ) -> lesson_results.Matches:
+        """Return the lessons for a failure, best first, or without one a tool's proven lessons."""
+        response = self._call(lessons.Lookup(self.project, output, tool, floor, bool(similar)))
+        return lesson_results.Matches(response.matches, response.signature, response.degraded)
 
     def context(
         self,
@@ -201,126 +166,95 @@ class Memory:
         tool: str | None = None,
         task: str | None = None,
         output: Output | None = None,
-        budget: int = DEFAULT_BUDGET,
-    ) -> answers.Context:
-        """Lessons, then notes, then reference, in at most `budget` tokens."""
-        from memory_pipeline.memory.lessons.context import build_context
-        from memory_pipeline.signatures.failure import read_output
+        budget: int = lesson_results.DEFAULT_BUDGET,
+    ) -> lesson_results.Context:
+        """Gather lessons, then notes, then reference, in at most `budget` tokens."""
+        return self._call(lessons.BuildContext(self.project, tool, task, budget, output))
 
-        text = None if output is None else read_output(output)
-        context, exact = build_context(self._readable, tool, task, text, budget)
-        self._note_shown(exact)
-        return context
+    def capture(
+        self, cmd: str, *, exit: int, output: Output | None = None, cwd: PathLike | None = None
+    ) -> lesson_results.Captured:
+        """Record a command that has run, with its exit status and output."""
+        return self._call(lessons.Capture(self.project, cmd, exit, output, cwd))
 
-    def brief(self, *, cwd: PathLike | None = None) -> answers.Brief:
-        """What a new conversation in a folder is told: the lessons likeliest to save a failure."""
-        from memory_pipeline.memory.lessons.brief import build_brief
+    def resolve(self, *, fix: str | None = None) -> lesson_results.Resolved:
+        """Learn from the captured failures that were fixed. `fix` describes the latest fix."""
+        return self._call(lessons.Resolve(self.project, fix))
 
-        self._try_exchange()
-        return build_brief(self._readable, _checkout(cwd))
+    def brief(self, *, cwd: PathLike | None = None) -> lesson_results.Brief:
+        """Return what a new conversation in a folder is told: the lessons most likely to help."""
+        return self._call(lessons.BuildBrief(self.project, cwd))
 
-    def lessons(self, *, kind: str | None = None, all: bool = False) -> answers.LessonList:
-        """The advice that applies here, or one kind of lesson. `all` adds work and stale ones."""
-        from memory_pipeline.memory.lessons.listing import list_lessons
+    def lessons(self, *, kind: str | None = None, all: bool = False) -> lesson_results.LessonList:
+        """List the advice that applies here, or one `kind`. `all` adds work and stale lessons."""
+        return self._call(lessons.ListLessons(self.project, kind, bool(all)))
 
-        self._try_exchange()
-        return list_lessons(self._readable, kind, _checkout(None), everything=bool(all))
-
-    def promote(self, id: str, *, undo: bool = False) -> answers.ListedLesson:
+    def promote(self, id: str, *, undo: bool = False) -> lesson_results.ListedLesson:
         """Make a lesson apply in all of the user's projects, until this is undone."""
-        from memory_pipeline.memory.lessons.listing import promote
-        from memory_pipeline.memory.search.records import resolve
+        return self._call(lessons.Promote(self.project, id, bool(undo)))
 
-        target = resolve(self._readable, id)
-        return promote(target.store, target.id, undo=bool(undo))
+    def report(self, *, since: str | None = None) -> lesson_results.Report:
+        """Summarize what memory did on this machine since a date, or in a span such as `7d`."""
+        return self._call(lessons.BuildReport(self.project, since))
 
-    def report(self, *, since: str | None = None) -> answers.Report:
-        """What memory did on this machine since a date, or within a span such as `7d`."""
-        from memory_pipeline.memory.lessons.activity_report import build_report
-
-        return build_report(self._readable, since)
-
-    def materialize(self, out: PathLike | None = None) -> answers.Materialized:
+    def materialize(self, out: PathLike | None = None) -> lesson_results.Materialized:
         """Write proven lessons and L2 knowledge as SKILL.md folders."""
         from memory_pipeline.memory.lessons.skill_md_export import materialize
 
         if out == "":
             raise InputError("The folder for the skills has an empty name.")
         folder = self._store.folder("materialized") if out is None else Path(listed_paths([out])[0])
-        return materialize(self._skills(), folder, self.project)
+        skills = self._call(lessons.CompileSkills(self.project)).pages
+        return materialize(skills, folder, self.project)
 
     def rules(self, file: PathLike | None = None) -> list[Rule]:
-        """This project's own signature rules, after those of a TOML file have replaced them."""
-        from memory_pipeline.memory.lessons.signature_rules import own_rules, read_rules, set_rules
+        """Return this project's own signature rules, first replacing them from a TOML `file`."""
+        from memory_pipeline.memory.lessons.signature_rules import read_rules
 
         if file is not None:
-            set_rules(self._store, read_rules(listed_paths([file])[0]))
-        return own_rules(self._store)
-
-    def show(self, id: str) -> results.Shown:
-        """A record, a lesson or a captured run with its history, also if it is no longer live."""
-        from memory_pipeline.memory.search.records import show
-
-        return show(self._readable, id)
-
-    def forget(self, id: str, *, undo: bool = False) -> results.Forgotten:
-        """Keep a record out of search, even if it is learned again, until this is undone."""
-        from memory_pipeline.memory.admin.forget import forget_record
-        from memory_pipeline.memory.search.records import resolve
-
-        return forget_record(resolve(self._readable, id), undo=undo)
-
-    def forget_author(self, author: str, *, undo: bool = False) -> results.AuthorForgotten:
-        """Forget every record and lesson that one author brought into this project."""
-        from memory_pipeline.memory.admin.forget import forget_author
-
-        return forget_author(self._store, author, undo=undo)
+            self._call(lessons.SetRules(self.project, read_rules(listed_paths([file])[0])))
+        return list(rules_from_tables(self._call(lessons.GetRules(self.project)).rules))
 
     def purge(
         self, ids: str | Iterable[str] = (), *, matching: str | None = None, dry_run: bool = False
     ) -> results.Purged:
-        """Erase records by their ids, or all that holds a text, from every file of the home."""
-        return self._purge(_listed_ids(ids), matching, bool(dry_run))
+        """Erase records by id, or everything that contains the text `matching`, from the home."""
+        listed = [str(id) for id in _listed(ids)]
+        return self._call(admin.Purge(self.project, listed, matching, bool(dry_run)))
 
     def export(self, file: PathLike) -> results.Exported:
         """Write the whole project to one archive."""
         from memory_pipeline.memory.transfer.archive import create_archive
 
         with create_archive(listed_paths([file])[0]) as (path, opened):
-            return self._export(opened, str(path))
+            return self._call(admin.ExportToFile(self.project, opened, str(path)))
 
     def import_(self, file: PathLike) -> results.Imported:
-        """Merge an archive into this project. To do so again adds nothing."""
+        """Merge an archive into this project. Importing it again adds nothing."""
         from memory_pipeline.memory.transfer.archive import open_archive
 
         with open_archive(listed_paths([file])[0]) as opened:
-            return self._import(opened)
+            return self._call(admin.ImportFromFile(self.project, opened))
 
     def rebuild(self, *, dry_run: bool = False, verify_parity: bool = False) -> results.Rebuilt:
-        """Make the index anew from the log, and swap it in if it matches."""
-        from memory_pipeline.memory.admin.rebuild import rebuild
-
-        return rebuild(self._store, dry_run=dry_run, verify_parity=verify_parity)
+        """Build a new index from the log, and swap it in if it matches the log."""
+        return self._call(admin.Rebuild(self.project, bool(dry_run), bool(verify_parity)))
 
     def vault(self) -> results.Vault:
-        """Bring the Markdown view of the live knowledge up to date."""
-        from memory_pipeline.memory.admin.vault import write_vault
-
-        return write_vault(self._store)
+        """Update the Markdown view of the live records."""
+        return self._call(admin.WriteVault(self.project))
 
     def verify(self) -> results.Verified:
         """Check the logs' hashes, and the indexes against the logs."""
-        from memory_pipeline.memory.admin.health import verify
-
-        return verify(self._readable)
+        return self._call(admin.Verify(self.project))
 
     def status(self) -> results.Status:
-        from memory_pipeline.memory.admin.health import status
-
-        return status(self._store)
+        """Describe what the project holds, and whether its index is current."""
+        return self._call(admin.GetStatus(self.project))
 
     def close(self) -> None:
-        for store in self._readable:
+        """Release the open files. Leaving a `with` block does the same."""
+        for store in self._stores:
             store.close()
 
     def __enter__(self) -> Self:
@@ -329,81 +263,43 @@ class Memory:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _attach(self, stores: Sequence[Store]) -> None:
-        self._readable, self._store = stores, stores[0]
-
-    def _roots(self) -> list[Root]:
-        with self._store.reading() as index:
-            return index.catalog.roots()
-
-    def _add(self, note: Note, supersedes: str | None) -> results.Added:
-        from memory_pipeline.memory.ingest.notes import add_note
-
-        return add_note(self._store, note, supersedes)
-
-    def _add_all(self, notes: Sequence[Note]) -> list[results.Added]:
-        from memory_pipeline.memory.ingest.notes import add_notes
-
-        return add_notes(self._store, notes)
-
-    def _search(self, query: SearchQuery) -> Hits:
-        from memory_pipeline.memory.search.query import search
-
-        return search(self._readable, query)
-
-    def _purge(self, ids: list[str], matching: str | None, dry_run: bool) -> results.Purged:
-        from memory_pipeline.memory.purge.pipeline import purge
-
-        return purge(self._readable, ids, matching, dry_run=dry_run)
-
-    def _export(self, file: BinaryIO, name: str) -> results.Exported:
-        from memory_pipeline.memory.transfer.exporter import export
-
-        return export(self._store, file, name)
-
-    def _import(self, file: BinaryIO) -> results.Imported:
-        from memory_pipeline.memory.transfer.importer import import_archive
-
-        return import_archive(self._store, file)
-
-    def _skills(self) -> Mapping[str, str]:
-        from memory_pipeline.memory.lessons.skill_md_export import compile_skills
-
-        return compile_skills(self._readable)
-
-    def _try_exchange(self, *, only_news: bool = False) -> list[str]:
-        return []
-
-    def _note_shown(self, fixes: Sequence[MatchedLesson]) -> None:
-        store = self._store
-        if fixes and store.settings.capture and (store.folder("log") / "capture").exists():
-            from memory_pipeline.memory.capture.fix_outcomes import record_shown_fixes
-
-            with suppress(DiskError):  # The answer matters more than its record.
-                record_shown_fixes(store, fixes)
+    def _attach(self, stores: Stores) -> None:
+        self._stores, self._store = stores, stores[0]
+        self._backend = backend_for(stores)
+        self._call = self._backend.call
 
 
-def _checkout(cwd: PathLike | None) -> str:
-    from memory_pipeline.memory.capture.working_folders import checkout_of, working_folder
+def memory_from_stores(stores: Stores) -> Memory:
+    """Return a `Memory` over stores that are already open."""
+    memory = object.__new__(Memory)
+    memory._attach(stores)
+    return memory
 
-    return checkout_of(working_folder(cwd))
+
+def sync_lessons(stores: Stores, *, only_pending: bool = False) -> list[str]:
+    """Exchange lessons with the server if this is a client, and return why that failed."""
+    return backend_for(stores).try_sync(only_pending=only_pending)
 
 
-def _remote() -> type[Memory]:
-    from memory_pipeline.remote.backend import RemoteMemory
-
-    return RemoteMemory
+def learned_roots(memory: Memory) -> list[Root]:
+    """Return the files and folders that were learned into a project."""
+    return memory._call(files.ListRoots(memory.project)).roots
 
 
 def listed_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
-    is_many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
-    listed: list[Any] = list(paths) if is_many else [paths]  # type: ignore[arg-type]
+    """Return one path or several as a list, refusing anything else."""
+    listed = _listed(paths)
     for path in listed:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise InputError(f"{path!r} is not a path.")
     return listed
 
 
-def _listed_ids(ids: object) -> list[str]:
-    is_many = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
-    return [str(id) for id in ids] if is_many else [str(ids)]  # type: ignore[attr-defined]
+def _listed(value: object) -> list[Any]:
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return list(value)
+    return [value]
+
+
+def _sent_note(note: Note) -> records.SentNote:
+    return records.SentNote(note.text, note.source, note.title, note.level, note.tags, note.meta)

@@ -1,3 +1,5 @@
+"""Open a project's stores: those of the home itself, or a client's caches."""
+
 import os
 from contextlib import suppress
 
@@ -14,21 +16,22 @@ PathLike = str | os.PathLike[str]
 def open_store(
     home: PathLike | None = None, project: str | None = None, embedder: Embedder | None = None
 ) -> Store:
-    """A store of the home itself, whatever server the settings name."""
+    """Open a project's store in the home itself, even if the settings name a server."""
     folder = find_home(home)
     settings = load_settings(folder)
     name = find_project(project, home=folder)
-    return with_inheritance(Store(folder, name, settings, embedder or open_embedder(settings)))
+    return _copy_pending_splits(Store(folder, name, settings, embedder or open_embedder(settings)))
 
 
 def open_stores(
     home: PathLike | None = None, project: str | None = None, embedder: Embedder | None = None
 ) -> list[Store]:
-    """What a project reads: its own store, and then that of `global`. A client's are caches."""
+    """Open a project's store and that of `global`. For a client, these are its caches."""
     folder = find_home(home)
     settings = load_settings(folder)
     own = find_project(project, home=folder)
     if settings.url and named_project(project) is None:
+        # Imported here, so that only a client loads the HTTP client.
         from memory_pipeline.remote.project_names import agree_on_names
 
         agree_on_names(folder, settings, own)
@@ -40,15 +43,15 @@ def open_stores(
         return [ClientCache(folder, name, settings) for name in names]
     embedder = embedder or open_embedder(settings)
     stores = [Store(folder, name, settings, embedder) for name in names]
-    return [with_inheritance(stores[0]), *stores[1:]]
+    return [_copy_pending_splits(stores[0]), *stores[1:]]
 
 
-def with_inheritance(store: Store) -> Store:
-    """Give a project what its repositories had stored elsewhere, if that has yet to be done."""
+def _copy_pending_splits(store: Store) -> Store:
+    """Copy into a store what its repositories had stored under another project's name."""
     for split in store.registry().splits():
         if split["project"] == store.project and not split["is_copied"]:
             from memory_pipeline.memory.admin.splits import copy_split
 
-            with suppress(StoreError):  # A later command tries again, and `status` tells.
+            with suppress(StoreError):  # A later command tries again, and `status` warns.
                 copy_split(store, split)
     return store

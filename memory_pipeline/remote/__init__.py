@@ -1,1 +1,1 @@
-"""Be a client of a running server."""
+"""Memory's operations over HTTP, for the client of a team's server, with its offline cache."""

@@ -1,6 +1,6 @@
-"""A client's own store of a project: the team's lessons, and what it has yet to send.
+"""A client's offline cache of a project: the team's lessons, and those not yet sent.
 
-It is an ordinary log and index, so hooks and capture work on it as they do without a server.
+The cache is an ordinary log and index, so hooks and capture use it as they would a local store.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,12 +20,12 @@ from memory_pipeline.domain.records import Hidden
 from memory_pipeline.index import Index
 from memory_pipeline.log import START, LogEntry, Position
 from memory_pipeline.memory.lessons.index_access import writing_lessons
-from memory_pipeline.memory.operations.lessons import LessonChange, LessonFeed, SentLesson
+from memory_pipeline.memory.operations.payloads import LessonChange, LessonFeed, SentLesson
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.files import write_atomically
 from memory_pipeline.system.text import stored_path
 
-_HIDING: dict[Hidden | None, Callable[[str], e.Event]] = {
+_VISIBILITY_EVENTS: dict[Hidden | None, Callable[[str], e.Event]] = {
     None: e.RecordRestored,
     "forgotten": e.RecordForgotten,
     "superseded": lambda id: e.RecordSuperseded(id, ""),
@@ -35,93 +35,95 @@ _HIDING: dict[Hidden | None, Callable[[str], e.Event]] = {
 
 
 class SyncState(Struct, frozen=True):
-    """To lose this costs only time: sending and receiving twice add nothing."""
+    """How far a cache has synchronized. Losing this is harmless, since syncing is idempotent."""
 
     sent: Position = START
-    """In the cache's log."""
+    """The last position of the cache's log that was sent."""
     received: Position = START
-    """In the server's log."""
+    """The last position of the server's log that was received."""
     refused: tuple[SentLesson, ...] = ()
-    """From before `sent`. They are offered again, since the server may change its mind."""
+    """Lessons that the server refused. They are offered again, in case it later accepts them."""
     stalled: float = 0
-    """When the server last took long to fail."""
+    """When a request to the server last failed slowly."""
     author: str = ""
     projects: tuple[str, ...] = ()
 
 
 class ClientCache(Store):
-    """Events that came from the server have no author. All others are for it."""
+    """A client's store. Its own events have an author; those from the server have none."""
 
     def __init__(self, home: Path, project: str, settings: Settings) -> None:
-        self._top = cache_folder(home, settings.url)
+        self._root = cache_folder(home, settings.url)
         embedded = replace(settings, postgres_url="", opensearch_url="")
         super().__init__(home, project, embedded, _NoModel())
-        self._progress = self.folder("log") / "progress.json"
-        self._take_name(self.progress())
+        self._state_file = self.folder("log") / "progress.json"
+        self._adopt_author(self.sync_state())
 
     def folder(self, kind: str) -> Path:
-        return self._top / kind / stored_path(self.project)
+        return self._root / kind / stored_path(self.project)
 
     def projects(self) -> list[str]:
-        return list(self.progress().projects)
+        return list(self.sync_state().projects)
 
-    def progress(self) -> SyncState:
+    def sync_state(self) -> SyncState:
         try:
-            return msgspec.json.decode(self._progress.read_bytes(), type=SyncState)
+            return msgspec.json.decode(self._state_file.read_bytes(), type=SyncState)
         except (OSError, msgspec.DecodeError):
             return SyncState()
 
-    def note(self, **news: object) -> None:
-        if (known := self.progress()) != replace(known, **news):
+    def update_sync_state(self, **changes: object) -> None:
+        if (known := self.sync_state()) != replace(known, **changes):
             with disk_faults(), self.log.lock():
-                progress = replace(self.progress(), **news)
-                write_atomically(self._progress, msgspec.json.encode(progress), durable=False)
-            self._take_name(progress)
+                state = replace(self.sync_state(), **changes)
+                write_atomically(self._state_file, msgspec.json.encode(state), durable=False)
+            self._adopt_author(state)
 
     def unsent(self) -> tuple[list[LogEntry], Position]:
-        """The events that were written here since the last were sent, and the end of the log."""
+        """Return the client's own events that have not been sent, and the end of the log."""
         with disk_faults():
-            sent = START if self.is_empty() else self.progress().sent
+            sent = START if self.is_empty() else self.sync_state().sent
             if self.log.peek() == sent:
                 return [], sent
             head = self.log.head()
-            return [one for one in self.log.read(sent, head) if e.author_of(one.data)], head
+            return [entry for entry in self.log.read(sent, head) if e.author_of(entry.data)], head
 
-    def receive(self, feed: LessonFeed) -> None:
+    def apply_feed(self, feed: LessonFeed) -> None:
+        """Write the server's changes to the cache's log, and advance the cursor."""
         if not (feed.lessons or feed.purged or feed.afresh or feed.rules is not None):
-            self.note(received=feed.cursor)
+            self.update_sync_state(received=feed.cursor)
             return
-        nameless = self.used_by(self.caller._replace(name=""))
-        with writing_lessons(nameless) as index:
+        anonymous = self.used_by(self.caller._replace(name=""))
+        with writing_lessons(anonymous) as index:
             if feed.afresh:
-                nameless.commit(index, [e.RulesSet({}), *self._withdrawals(index)])
+                anonymous.commit(index, [e.RulesSet({}), *self._forget_all_but_pending(index)])
             events: list[e.Event] = [] if feed.rules is None else [e.RulesSet(feed.rules)]
             events += (e.RecordForgotten(id) for id in feed.purged if _is_live(index, id))
-            nameless.commit(index, events)
-            nameless.commit(
-                index, [event for one in feed.lessons for event in _updates(index, one)]
+            anonymous.commit(index, events)
+            anonymous.commit(
+                index,
+                [event for change in feed.lessons for event in _events_to_match(index, change)],
             )
-            self.note(received=feed.cursor)
+            self.update_sync_state(received=feed.cursor)
 
-    def _withdrawals(self, index: Index) -> Iterator[e.Event]:
-        """Of every lesson but those that wait to be sent. The feed restores what still holds."""
-        unsent = (e.decode_event(one.type, one.data) for one in self.unsent()[0])
+    def _forget_all_but_pending(self, index: Index) -> Iterator[e.Event]:
+        """Forget every lesson that is not waiting to be sent. The feed restores valid ones."""
+        unsent = (e.decode_event(entry.type, entry.data) for entry in self.unsent()[0])
         waiting = {event.lesson.id for event in unsent if isinstance(event, e.LessonLearned)}
-        waiting |= {one.lesson.id for one in self.progress().refused}
-        ids = (one.lesson.id for one in index.lessons.live())
+        waiting |= {sent.lesson.id for sent in self.sync_state().refused}
+        ids = (stored.lesson.id for stored in index.lessons.live())
         return (e.RecordForgotten(id) for id in ids if id not in waiting)
 
-    def _take_name(self, progress: SyncState) -> None:
-        """A lesson that is learned here names its author as the server will."""
-        self.caller = self.caller._replace(name=progress.author or self.caller.name)
+    def _adopt_author(self, state: SyncState) -> None:
+        """Use the author's name that the server gives this client's token."""
+        self.caller = self.caller._replace(name=state.author or self.caller.name)
 
 
 def _is_live(index: Index, id: str) -> bool:
     return bool(index.lessons.get(id)) and not index.catalog.hidden(id)
 
 
-def _updates(index: Index, theirs: LessonChange) -> Iterator[e.Event]:
-    """What makes the cached lesson like the server's."""
+def _events_to_match(index: Index, theirs: LessonChange) -> Iterator[e.Event]:
+    """Yield the events that bring a cached lesson to the state that the server has."""
     lesson, outcomes = theirs.standing.lesson, theirs.standing.outcomes
     if index.catalog.hidden(lesson.id) == "purged":
         return
@@ -132,13 +134,15 @@ def _updates(index: Index, theirs: LessonChange) -> Iterator[e.Event]:
     yield from (e.OutcomeRecorded(outcome) for outcome in outcomes if not known.has(outcome))
     yield from (e.MistakeSighted(seen) for seen in theirs.standing.sightings if not known.has(seen))
     if theirs.standing.was_replaced and not known.was_replaced:
-        yield _HIDING["superseded"](lesson.id)
-        yield _HIDING[theirs.hidden](lesson.id)
+        yield _VISIBILITY_EVENTS["superseded"](lesson.id)
+        yield _VISIBILITY_EVENTS[theirs.hidden](lesson.id)
     elif theirs.hidden != index.catalog.hidden(lesson.id):
-        yield _HIDING[theirs.hidden](lesson.id)
+        yield _VISIBILITY_EVENTS[theirs.hidden](lesson.id)
 
 
 class _NoModel:
+    """The embedder of a client, which leaves all embedding to its server."""
+
     name = "none"
 
     def window(self) -> NoReturn:

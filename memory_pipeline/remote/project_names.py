@@ -1,4 +1,4 @@
-"""Agree with a team's server on a repository's project, where its name could be another's."""
+"""Agree with a team's server on a repository's project name, which another repository may have."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,12 +8,15 @@ from memory_pipeline.config.projects.names import default_project_name, suffix_n
 from memory_pipeline.config.projects.registry import ProjectRegistry, is_ambiguous
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import AccessError, AuthenticationError, PoimenError
-from memory_pipeline.memory.operations.projects import Claim, Claimed
+from memory_pipeline.memory.operations.team import ClaimProject
 from memory_pipeline.remote.connection import SHORT_TIMEOUT, ServerConnection
 
 
 def agree_on_names(home: Path, settings: Settings, project: str) -> None:
-    """Settle each repository of a project, once. While the server is away, its name here serves."""
+    """Claim a name for each of a project's repositories that has not yet been given one.
+
+    While the server is unreachable, the local name stays in use.
+    """
     registry = ProjectRegistry(home)
     for entry in registry.repositories(project):
         clone = next(filter(None, map(on_disk, entry["checkouts"])), None)
@@ -29,12 +32,12 @@ def agree_on_names(home: Path, settings: Settings, project: str) -> None:
 def _first_free(server: ServerConnection, names: list[str], addresses: list[str]) -> str | None:
     """Return the first name that the token grants and that is not another repository's.
 
-    If it grants only another's, that is what its issuer wanted.
+    If the token grants only another repository's name, return that: its issuer chose so.
     """
     taken = []
     for name in dict.fromkeys(names):
         try:
-            if server.call(Claim(name, addresses), Claimed, wait=SHORT_TIMEOUT).is_ours:
+            if server.send(ClaimProject(name, addresses), timeout=SHORT_TIMEOUT).is_ours:
                 return name
             taken.append(name)
         except AuthenticationError:

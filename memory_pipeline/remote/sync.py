@@ -1,4 +1,4 @@
-"""Keep a client's caches and the server in step: send lessons and outcomes, then receive."""
+"""Synchronize a client's caches with its server: send lessons and outcomes, then fetch changes."""
 
 import time
 from collections.abc import Sequence
@@ -9,89 +9,97 @@ from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import AccessError, AuthenticationError, InputError, ServiceError
 from memory_pipeline.domain.lessons import Outcome, Sighting
 from memory_pipeline.log import START, LogEntry
-from memory_pipeline.memory.operations import lessons as p
+from memory_pipeline.memory.operations.payloads import LessonFeed, SentLesson
+from memory_pipeline.memory.operations.team import GetLessonChanges, ShareLessons
 from memory_pipeline.remote.cache import ClientCache
 from memory_pipeline.remote.connection import SHORT_TIMEOUT, ServerConnection
 from memory_pipeline.system.progress import batched
 
-News = p.SentLesson | Outcome | Sighting
+Update = SentLesson | Outcome | Sighting
 
-_BATCH = 20
-"""Few enough that the server answers briefly."""
-_LONG_SECONDS, _LEFT_ALONE_SECONDS = 2, 20
+_BATCH_SIZE = 20  # Small enough for the server to answer within the short timeout.
+_SLOW_FAILURE_SECONDS = 2
+_BACKOFF_SECONDS = 20
 
 
-def exchange(caches: Sequence[ClientCache], server: ServerConnection, *, patient: bool) -> None:
-    """Unless `patient`, a server that has just kept us waiting is left alone for a while."""
+def sync_caches(caches: Sequence[ClientCache], server: ServerConnection, *, force: bool) -> None:
+    """Send each cache's pending updates, and then apply the server's changes.
+
+    After a slow failure the server is not contacted for a while, except with `force`.
+    """
     own, started = caches[0], time.time()
-    if not patient and 0 <= started - own.progress().stalled < _LEFT_ALONE_SECONDS:
+    if not force and 0 <= started - own.sync_state().stalled < _BACKOFF_SECONDS:
         raise ServiceError(f"The server {server.url} did not answer a moment ago.")
     try:
         for cache in caches:
-            _send(cache, server)
-        while _receive(caches, server):
+            _send_pending(cache, server)
+        while _fetch_changes(caches, server):
             pass
     except ServiceError:
-        if time.time() - started > _LONG_SECONDS:
-            own.note(stalled=time.time())
+        if time.time() - started > _SLOW_FAILURE_SECONDS:
+            own.update_sync_state(stalled=time.time())
         raise
-    own.note(stalled=0)
+    own.update_sync_state(stalled=0)
 
 
-def pending_updates(cache: ClientCache) -> list[News]:
-    return [*cache.progress().refused, *_news(cache.unsent()[0])]
+def pending_updates(cache: ClientCache) -> list[Update]:
+    """Return the lessons, outcomes and sightings that the server has yet to accept."""
+    return [*cache.sync_state().refused, *_updates_in(cache.unsent()[0])]
 
 
-def _news(entries: Sequence[LogEntry]) -> list[News]:
+def _updates_in(entries: Sequence[LogEntry]) -> list[Update]:
     events = [e.decode_event(entry.type, entry.data) for entry in entries]
     replaced = {event.by: event.id for event in events if isinstance(event, e.RecordSuperseded)}
-    news: list[News] = []
+    updates: list[Update] = []
     for event in events:
         match event:
             case e.LessonLearned(lesson):
-                news.append(p.SentLesson(replace(lesson, checkout=""), replaced.get(lesson.id)))
+                updates.append(SentLesson(replace(lesson, checkout=""), replaced.get(lesson.id)))
             case e.OutcomeRecorded(evidence) | e.MistakeSighted(evidence):
-                news.append(evidence)
-    return news
+                updates.append(evidence)
+    return updates
 
 
-def _send(cache: ClientCache, server: ServerConnection) -> None:
-    """Lessons wait for a token that may write. Outcomes alone are not worth that."""
+def _send_pending(cache: ClientCache, server: ServerConnection) -> None:
+    """Send a cache's updates. If the token may not write, lessons wait but lone outcomes do not."""
     entries, head = cache.unsent()
-    news, refused = [*cache.progress().refused, *_news(entries)], []
+    updates, refused = [*cache.sync_state().refused, *_updates_in(entries)], []
     try:
-        for batch in batched(news, _BATCH):
-            refused += _share(cache.project, batch, server)
+        for batch in batched(updates, _BATCH_SIZE):
+            refused += _send_batch(cache.project, batch, server)
     except AuthenticationError:
         raise
     except AccessError:
-        if any(isinstance(one, p.SentLesson) for one in news):
+        if any(isinstance(update, SentLesson) for update in updates):
             return
-    cache.note(sent=head, refused=tuple(refused))
+    cache.update_sync_state(sent=head, refused=tuple(refused))
 
 
-def _share(project: str, news: Sequence[News], server: ServerConnection) -> list[p.SentLesson]:
-    """Returns the lessons that the server does not accept, which must not hold up the others."""
-    lessons = [one for one in news if isinstance(one, p.SentLesson)]
-    outcomes = [one for one in news if isinstance(one, Outcome)]
-    sightings = [one for one in news if isinstance(one, Sighting)]
+def _send_batch(
+    project: str, batch: Sequence[Update], server: ServerConnection
+) -> list[SentLesson]:
+    """Send updates, and return the lessons that the server refused.
+
+    A refused batch is sent again one update at a time, so that a bad lesson blocks no others.
+    """
+    lessons = [update for update in batch if isinstance(update, SentLesson)]
+    outcomes = [update for update in batch if isinstance(update, Outcome)]
+    sightings = [update for update in batch if isinstance(update, Sighting)]
     try:
-        server.call(p.Share(project, lessons, outcomes, sightings), p.Shared, wait=SHORT_TIMEOUT)
+        server.send(ShareLessons(project, lessons, outcomes, sightings), timeout=SHORT_TIMEOUT)
     except InputError:
-        if len(news) == 1:
+        if len(batch) == 1:
             return lessons
-        return [lesson for one in news for lesson in _share(project, [one], server)]
+        return [lesson for update in batch for lesson in _send_batch(project, [update], server)]
     return []
 
 
-def _receive(caches: Sequence[ClientCache], server: ServerConnection) -> bool:
-    """Whether there is more."""
-    cursors = {cache.project: cache.progress().received for cache in caches}
-    changes = server.call(
-        p.GetChanges(caches[0].project, {**cursors}), p.Changes, wait=SHORT_TIMEOUT
-    )
+def _fetch_changes(caches: Sequence[ClientCache], server: ServerConnection) -> bool:
+    """Apply one page of the server's changes, and return whether more remain."""
+    cursors = {cache.project: cache.sync_state().received for cache in caches}
+    changes = server.send(GetLessonChanges(caches[0].project, {**cursors}), timeout=SHORT_TIMEOUT)
     for cache in caches:
-        unreadable = p.LessonFeed(afresh=cursors[cache.project] != START)
-        cache.receive(changes.feeds.get(cache.project, unreadable))
-        cache.note(author=changes.caller, projects=tuple(changes.projects))
+        no_access = LessonFeed(afresh=cursors[cache.project] != START)
+        cache.apply_feed(changes.feeds.get(cache.project, no_access))
+        cache.update_sync_state(author=changes.caller, projects=tuple(changes.projects))
     return any(feed.more for feed in changes.feeds.values())

@@ -1,4 +1,4 @@
-"""Put the FastAPI application together."""
+"""The FastAPI application: the API, MCP, the probes and the console."""
 
 import threading
 from collections.abc import AsyncIterator
@@ -11,23 +11,19 @@ from starlette.responses import RedirectResponse
 from starlette.routing import Mount, Route
 
 from memory_pipeline.domain.errors import PoimenError
-from memory_pipeline.server.api import routes, skills
+from memory_pipeline.server.api import routes
 from memory_pipeline.server.api.health import probes
 from memory_pipeline.server.api.mcp import McpEndpoint
 from memory_pipeline.server.api.problems import answer_error
 from memory_pipeline.server.auth import resource_metadata
 from memory_pipeline.server.console.app import console
 from memory_pipeline.server.console.rendering import ROOT, url
-from memory_pipeline.server.endpoints import endpoint
 from memory_pipeline.server.host import Host
 from memory_pipeline.server.observability import Metrics, ObservabilityMiddleware
-from memory_pipeline.server.openapi import Description
-
-ROUTES = [*routes.ROUTES, *skills.ROUTES]
 
 
 def create_app(host: Host) -> FastAPI:
-    mcp, metrics, description = McpEndpoint(host), Metrics(), Description(ROUTES)
+    mcp, metrics = McpEndpoint(host), Metrics()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -45,20 +41,14 @@ def create_app(host: Host) -> FastAPI:
         redirect_slashes=False,
         exception_handlers={PoimenError: answer_error, HTTPException: answer_error},
     )
-    app.state.settings = host.settings
+    app.state.host = host
     app.include_router(probes(host, metrics))
-    for route in ROUTES:
-        app.add_api_route(
-            route.request.route,
-            endpoint(host, route),
-            methods=[route.request.method],
-            openapi_extra=description.operation(route),
-        )
+    app.include_router(routes.operations_router(host))
     app.routes.append(Route("/mcp", mcp, methods=["POST"]))
     app.routes.extend(resource_metadata.routes(host))
     app.routes.extend(Route(path, RedirectResponse(url())) for path in ("/", ROOT))
     app.routes.append(Mount(ROOT, console(host)))
-    app.openapi()["components"] = description.components()
+    app.openapi()["components"]["schemas"] = routes.SCHEMAS
     paths = frozenset([*app.openapi()["paths"], "/mcp", "/openapi.json", *resource_metadata.PATHS])
     app.add_middleware(ObservabilityMiddleware, metrics=metrics, routes=paths)
     return app

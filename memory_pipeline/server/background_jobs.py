@@ -1,55 +1,57 @@
-"""Do long work in a process of its own, where it holds neither the interpreter nor memory."""
+"""Run long operations in a child process, so that they hold neither the GIL nor the server's memory."""
 
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable
+from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import PoimenError, RateLimitError, ServiceError
 from memory_pipeline.embedding import open_embedder
-from memory_pipeline.memory.facade import Memory, memory_from_stores
+from memory_pipeline.memory.operations import Operation, Stores
 from memory_pipeline.memory.store import Store
-from memory_pipeline.server.host import ProjectView
 
-T = TypeVar("T")
+MAX_RUNNING_JOBS = 2
+MAX_QUEUED_JOBS = 6  # Each queued job holds a request thread.
 
-_RUNNING, _ADMITTED = threading.Semaphore(2), threading.Semaphore(8)
-"""One that waits for its turn holds a thread that other requests need."""
+_running = threading.Semaphore(MAX_RUNNING_JOBS)
+_admitted = threading.Semaphore(MAX_RUNNING_JOBS + MAX_QUEUED_JOBS)
 
 
-class _Order(NamedTuple):
+class _Job(NamedTuple):
+    operation: Operation[Any]
     home: Path
     projects: list[str]
     settings: Settings
     caller: Caller
 
 
-def apart(visit: ProjectView, chore: Callable[[Memory], T]) -> T:
-    if not _ADMITTED.acquire(blocking=False):
+def run_in_background(operation: Operation[Any], stores: Stores) -> object:
+    """Wait for a free slot, serve an operation in a child process, and return its result."""
+    if not _admitted.acquire(blocking=False):
         raise RateLimitError("Too many long tasks are waiting. Try again in 30 s.", 30)
+    own, projects = stores[0], [store.project for store in stores]
     try:
-        with _RUNNING:
-            return _in_a_process(visit, chore)
+        with _running:
+            return _spawn(_Job(operation, own.home, projects, own.settings, own.caller))
     finally:
-        _ADMITTED.release()
+        _admitted.release()
 
 
-def _in_a_process(visit: ProjectView, chore: Callable[[Memory], T]) -> T:
-    store, spawning = visit.store, multiprocessing.get_context("spawn")
-    order = _Order(store.home, [one.project for one in visit.stores], store.settings, store.caller)
-    ours, theirs = spawning.Pipe()
-    process = spawning.Process(target=_work, args=(order, chore, theirs), daemon=True)
-    with ours:
-        with theirs:
+def _spawn(job: _Job) -> object:
+    context = multiprocessing.get_context("spawn")
+    parent_end, child_end = context.Pipe()
+    process = context.Process(target=_run_job, args=(job, child_end), daemon=True)
+    with parent_end:
+        with child_end:
             process.start()
         try:
-            outcome: T | PoimenError = ours.recv()
+            outcome = parent_end.recv()
         except EOFError:
             raise ServiceError("The work was cut short, and lost nothing. Try again.") from None
         finally:
@@ -59,21 +61,22 @@ def _in_a_process(visit: ProjectView, chore: Callable[[Memory], T]) -> T:
     return outcome
 
 
-def _work(order: _Order, chore: Callable[[Memory], object], server: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which lets this end.
-    threading.Thread(target=_end_with, args=(server,), daemon=True).start()
+def _run_job(job: _Job, server: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the server lets its jobs finish.
+    threading.Thread(target=_exit_with_server, args=(server,), daemon=True).start()
     os.nice(10)
-    embedder = open_embedder(order.settings)
-    stores = [Store(order.home, name, order.settings, embedder) for name in order.projects]
+    embedder = open_embedder(job.settings)
+    stores = [Store(job.home, name, job.settings, embedder) for name in job.projects]
     try:
-        with memory_from_stores([store.used_by(order.caller) for store in stores]) as memory:
-            outcome = chore(memory)
+        with ExitStack() as opened:
+            views = [opened.enter_context(closing(store.used_by(job.caller))) for store in stores]
+            outcome = job.operation.serve(views)
     except PoimenError as error:
         outcome = error
     server.send(outcome)
 
 
-def _end_with(server: Connection) -> None:
-    """The server sends nothing, so there is something to read only once it is gone."""
+def _exit_with_server(server: Connection) -> None:
+    # The server sends nothing, so the pipe becomes readable only when the server has gone.
     server.poll(None)
     os._exit(1)

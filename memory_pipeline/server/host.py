@@ -3,8 +3,10 @@
 import logging
 import threading
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from fastapi import Depends, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from msgspec.structs import replace
 
 from memory_pipeline.config.locations import find_project
@@ -14,12 +16,15 @@ from memory_pipeline.domain.access import Caller, Scope
 from memory_pipeline.domain.errors import ModelUnavailableError, disk_faults
 from memory_pipeline.embedding import open_embedder
 from memory_pipeline.memory.facade import Memory, memory_from_stores
+from memory_pipeline.memory.operations import RateLimit
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact_deeply
 from memory_pipeline.server.api.idempotency import IdempotencyKeys
-from memory_pipeline.server.api.rate_limits import Kind, RateLimits
+from memory_pipeline.server.api.rate_limits import RateLimits
 from memory_pipeline.server.auth.authenticator import Authenticator
 from memory_pipeline.server.auth.sessions import Sessions
+
+BEARER = HTTPBearer(scheme_name="bearer", auto_error=False)
 
 
 class ProjectView(NamedTuple):
@@ -49,7 +54,7 @@ class Host:
         self._embedder = open_embedder(settings)
         self._stores: dict[str, Store] = {}
 
-    def admit(self, caller: Caller, project: str, scope: Scope, limit: Kind) -> ProjectView:
+    def admit(self, caller: Caller, project: str, scope: Scope, limit: RateLimit) -> ProjectView:
         """The only way to a store."""
         project = find_project(project)
         caller.require(scope, project)
@@ -84,3 +89,13 @@ class Host:
         store = Store(self.home, project, self.settings, self._embedder)
         with disk_faults():
             return store if store.is_empty() else self._stores.setdefault(project, store)
+
+
+def authenticate(
+    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(BEARER)]
+) -> Caller:
+    """Return the caller that a request's bearer token stands for. A FastAPI dependency."""
+    host: Host = request.app.state.host
+    caller = host.authenticator.caller(bearer.credentials.strip() if bearer else "")
+    request.state.caller = caller.name
+    return caller

@@ -189,7 +189,7 @@ def _learn(stores: Sequence[Store], history: _ProjectHistory, mined: Mined) -> N
         replay.play(history.steps)
     evidence = [*history.messages, *replay.failures]
     added = memory_from_stores(stores).add_many(note._asdict() for note in evidence)
-    sync_lessons(stores, only_news=True)
+    sync_lessons(stores, only_pending=True)
     advice = list_lessons(stores, None, None, everything=False).lessons
     mined.projects.append(project)
     mined.failures += len(replay.failures)

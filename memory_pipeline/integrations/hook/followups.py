@@ -3,18 +3,21 @@
 A hook only puts work in the spool. The resident process does it, or else the hook's own process.
 """
 
-import logging
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
-
+from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import ExitStack
+from contextlib import closing
+from contextlib import contextmanager
 from memory_pipeline.config.locations import hook_folder
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.domain.errors import AccessError, AuthenticationError
+from memory_pipeline.domain.errors import AccessError
+from memory_pipeline.domain.errors import AuthenticationError
 from memory_pipeline.embedding import is_downloaded_default
 from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.store_factory import open_store
+from pathlib import Path
+import logging
 
 _OVERDUE_SECONDS = 30
 
@@ -66,14 +69,16 @@ def embed(home: Path, project: str) -> None:
 
 def _exchange(home: Path, projects: Iterable[str]) -> None:
     """Sync each project's lessons with the team server, skipping those that it refuses."""
-    from memory_pipeline.remote.backend import RemoteMemory
+    from memory_pipeline.memory.store_factory import open_stores
+    from memory_pipeline.remote.backend import RemoteBackend
     from memory_pipeline.remote.project_names import agree_on_names
 
     for project in projects:
         agree_on_names(home, load_settings(home), project)
-        with RemoteMemory(home, project) as memory:
+        with ExitStack() as opened:
+            caches = [opened.enter_context(closing(cache)) for cache in open_stores(home, project)]
             try:
-                memory.exchange(patient=True)
+                RemoteBackend(caches).sync(force=True)
             except AuthenticationError:
                 raise
             except AccessError:

@@ -22,7 +22,7 @@ from memory_pipeline.domain.errors import (
     suggestion,
 )
 from memory_pipeline.domain.records import Root
-from memory_pipeline.memory.facade import Memory
+from memory_pipeline.memory.facade import Memory, learned_roots
 from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.sources.locations import SourceLocation, is_within, locate_all
 
@@ -57,7 +57,7 @@ def group_by_project(
 def _roots_of(project: str) -> list[Root]:
     try:
         with Memory(project=project) as memory:
-            return memory._roots()
+            return learned_roots(memory)
     except AccessError:  # A client's token may not grant access to this project.
         return []
 

@@ -51,7 +51,7 @@ class WatchedRun:
         lessons = resolve(self._stores).lessons if captured.id else []
         # With capture off nothing is recorded, but known fixes are still shown.
         has_failed = captured.signature or (exit and not captured.id)
-        degraded = sync_lessons(self._stores, only_news=not has_failed)
+        degraded = sync_lessons(self._stores, only_pending=not has_failed)
         matches = self._advise(exit, text, is_captured=bool(captured.id)) if has_failed else []
         return WatchedResult(captured.id, captured.signature, matches, lessons, degraded)
 

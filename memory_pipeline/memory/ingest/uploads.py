@@ -3,14 +3,18 @@
 The paths in a request are the client's, so this module must never open one.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.file_versions import History
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
-from memory_pipeline.domain.records import ENTRY, NOTE, Root
+from memory_pipeline.domain.records import ENTRY, NOTE, Level, Root
 from memory_pipeline.memory.ingest import pipeline
 from memory_pipeline.memory.ingest.discovery import build_survey
-from memory_pipeline.memory.operations.files import Learn, SentPath, SentRoot, Unlearn
+from memory_pipeline.memory.operations.payloads import SentPath, SentRoot, UnwantedPath
 from memory_pipeline.memory.results import Learned
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
@@ -22,9 +26,23 @@ from memory_pipeline.sources.scan import RootScan
 from memory_pipeline.system.text import clean
 
 
-def learn(store: Store, request: Learn) -> Learned:
-    sightings = [_sighting(sent, request) for sent in request.roots]
-    files = {_place(file.name): file for sent in request.roots for file in sent.files}
+class UploadOptions(NamedTuple):
+    level: Level | None
+    chunk_size: int | None
+    code: bool
+
+
+def learn(
+    store: Store,
+    roots: Sequence[SentRoot],
+    options: UploadOptions,
+    histories: Sequence[History],
+    *,
+    dry_run: bool,
+    force: bool,
+) -> Learned:
+    scans = [_root_scan(sent, options) for sent in roots]
+    files = {_place(file.name): file for sent in roots for file in sent.files}
 
     def read(place: SourceLocation, kind: FileType) -> FileContent:
         file = files[place]
@@ -34,24 +52,24 @@ def learn(store: Store, request: Learn) -> Learned:
             raise UnreadableError(file.unreadable)
         return FileContent(clean(file.text), file.doubts)
 
-    survey = build_survey(store, sightings, touch=not request.dry_run)
-    histories = [replace(history, sender=store.caller.name) for history in request.histories]
-    survey = replace(survey, histories=histories, force=request.force)
-    return (pipeline.preview if request.dry_run else pipeline.learn)(store, survey, read)
+    survey = build_survey(store, scans, touch=not dry_run)
+    histories = [replace(history, sender=store.caller.name) for history in histories]
+    survey = replace(survey, histories=histories, force=force)
+    return (pipeline.preview if dry_run else pipeline.learn)(store, survey, read)
 
 
-def unlearn(store: Store, request: Unlearn) -> Learned:
-    return pipeline.unlearn(store, {_place(place.name): place.exists for place in request.places})
+def unlearn(store: Store, places: Sequence[UnwantedPath]) -> Learned:
+    return pipeline.unlearn(store, {_place(place.name): place.exists for place in places})
 
 
-def _sighting(sent: SentRoot, request: Learn) -> RootScan:
+def _root_scan(sent: SentRoot, options: UploadOptions) -> RootScan:
     top = _place(sent.name)
     if _has_secret(sent.name):
         raise InputError(f"The path {redact(top.shown).text} has a secret in it. Rename it.")
     for name in (file.name for file in sent.files):
         if name.key.startswith((NOTE, LESSON, SUMMARY)) or ENTRY in name.key:
             raise InputError(f"A file cannot have the key {name.key[:80]!r}.")
-    root = Root(top.key, top.shown, request.level, request.chunk_size, code=request.code)
+    root = Root(top.key, top.shown, options.level, options.chunk_size, code=options.code)
     return RootScan(
         root=replace(root, uploaded=True, first_commit=sent.first_commit),
         scopes=[top, *map(_place, sent.repositories)],

@@ -1,26 +1,32 @@
 """The team server's side of lesson sync: accept a client's lessons, and report what has changed."""
 
-import re
-import time
 from collections.abc import Iterable
-
-import msgspec
-from msgspec.structs import replace
-
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.codec import rewrite_texts
-from memory_pipeline.domain.errors import InputError, disk_faults
-from memory_pipeline.domain.lessons import Correction, Lesson, Outcome, Sighting
+from memory_pipeline.domain.errors import InputError
+from memory_pipeline.domain.errors import disk_faults
+from memory_pipeline.domain.lessons import Correction
+from memory_pipeline.domain.lessons import Lesson
+from memory_pipeline.domain.lessons import Outcome
+from memory_pipeline.domain.lessons import Sighting
 from memory_pipeline.domain.records import ID_LENGTH
-from memory_pipeline.log import START, Position
+from memory_pipeline.log import Position
+from memory_pipeline.log import START
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.memory.lessons import writer
 from memory_pipeline.memory.lessons.index_access import writing_lessons
-from memory_pipeline.memory.operations.lessons import LessonChange, LessonFeed, Share, Shared
+from memory_pipeline.memory.operations.payloads import LessonChange
+from memory_pipeline.memory.operations.payloads import LessonFeed
+from memory_pipeline.memory.operations.payloads import SentLesson
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
-from memory_pipeline.signatures.failure import nothing_to_sign_error, read_output
+from memory_pipeline.signatures.failure import nothing_to_sign_error
+from memory_pipeline.signatures.failure import read_output
 from memory_pipeline.system.text import clean
+from msgspec.structs import replace
+import msgspec
+import re
+import time
 
 _PAGE_SIZE = 500
 _ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
@@ -32,13 +38,18 @@ _MAX_FIELD_BYTES = {
 }
 
 
-def receive_lessons(store: Store, sent: Share) -> Shared:
-    """Store a client's lessons, outcomes and sightings, after validating all of them.
+def receive_lessons(
+    store: Store,
+    sent: Iterable[SentLesson],
+    outcomes: Iterable[Outcome],
+    sightings: Iterable[Sighting],
+) -> int:
+    """Store a client's lessons, outcomes and sightings, and return how many events were new.
 
-    The caller is recorded as the author, whatever a lesson claims.
+    All are validated before any is written. The caller is recorded as the author, whatever a lesson claims.
     """
-    lessons = [(_validated_lesson(item.lesson), item.supersedes) for item in sent.lessons]
-    outcomes = list(map(_validated_outcome, sent.outcomes))
+    lessons = [(_validated_lesson(item.lesson), item.supersedes) for item in sent]
+    outcomes = list(map(_validated_outcome, outcomes))
     with writing_lessons(store) as index:
         for lesson, _ in lessons:
             if index.catalog.resolve(lesson.id) and not index.lessons.get(lesson.id):
@@ -48,9 +59,9 @@ def receive_lessons(store: Store, sent: Share) -> Shared:
             writer.add_lesson(store, index, lesson, supersedes)
         for outcome in outcomes:
             writer.record_outcome(store, index, outcome)
-        for sighting in map(_validated_sighting, sent.sightings):
+        for sighting in map(_validated_sighting, sightings):
             writer.record_sighting(store, index, sighting)
-        return Shared(store.log.head().seq - before.seq)
+        return store.log.head().seq - before.seq
 
 
 def changes_since(store: Store, after: Position) -> LessonFeed:

@@ -1,44 +1,66 @@
-"""What a client and a server say to each other. These fields are the HTTP API."""
+"""One declaration of each thing that memory can do: its request, result, scope and function.
 
-from typing import ClassVar, Literal
+An operation is a frozen struct. Its fields are the request, `run` is the function, `run`'s return
+type is the result, and `route` gives the scope. From that, `Memory` runs it in its own process,
+the server serves it and describes it in OpenAPI, and a client sends it.
+
+Each `run` imports its own implementation, so that a query does not load the Markdown parser, nor a
+team's client the stages that only its server runs.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar, get_type_hints
 
 from msgspec import Struct
 
-from memory_pipeline.domain import errors
+from memory_pipeline.domain.access import Scope
+from memory_pipeline.memory.store import Store
+
+R = TypeVar("R")
+
+Stores = Sequence[Store]
+"""The stores that a caller may read: the project's own first, then that of `global`."""
+
+RateLimit = Literal["ingest", "query", "context", "lookup", "lessons", "upkeep", "console"]
+"""The hourly limit that a request counts towards. Each has a setting `limit_*`."""
 
 
-class Strict(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A misspelt field is refused. Defaults are not sent, so a new field breaks no old server."""
+class Route(NamedTuple):
+    """How a server offers an operation."""
+
+    method: Literal["GET", "POST"]
+    path: str
+    scope: Scope
+    limit: RateLimit
+    is_bulk: bool = False
+    """Whether the body may be as large as the setting `request_megabytes`."""
+    creates: bool = False
+    """Whether the status is 201 if the result's `created` is true."""
+    in_background: bool = False
+    """Whether the server runs it in a separate process."""
 
 
-class Request(Strict, frozen=True):
-    method: ClassVar[Literal["GET", "POST"]] = "POST"
-    route: ClassVar[str]
+class Operation(Struct, Generic[R], frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A request to one project.
+
+    Unknown fields are refused. Defaults are not sent, so a new field breaks no older server.
+    """
+
+    route: ClassVar[Route | None] = None
+    """`None` for an operation that needs the caller's own files, and so is never served."""
 
     project: str
 
+    def run(self, stores: Stores) -> R:
+        """Perform the operation."""
+        raise NotImplementedError
 
-class Problem(Struct, frozen=True):
-    """An RFC 9457 problem document."""
+    def serve(self, stores: Stores) -> object:
+        """Perform the operation for a remote caller, who may be trusted or told less."""
+        return self.run(stores)
 
-    type: str
-    title: str
-    status: int
-    detail: str
-
-
-PROBLEM = "urn:poimen:problem:"
-PROBLEMS: dict[str, tuple[type[errors.PoimenError], int]] = {
-    "authentication": (errors.AuthenticationError, 401),
-    "access": (errors.AccessError, 403),
-    "unknown-id": (errors.UnknownIdError, 404),
-    "repeated": (errors.ConflictError, 409),
-    "too-large": (errors.TooLargeError, 413),
-    "input": (errors.InputError, 422),
-    "rate-limit": (errors.RateLimitError, 429),
-    "service": (errors.ServiceError, 503),
-    "model": (errors.ModelUnavailableError, 503),
-    "check": (errors.CheckFailedError, 500),
-    "store": (errors.StoreError, 500),
-}
-"""By the end of a problem's `type`, its error and its status. A subclass is before its base."""
+    @classmethod
+    def response_type(cls) -> object:
+        """Return the type of the HTTP response's body."""
+        function = cls.run if cls.serve is Operation.serve else cls.serve
+        return get_type_hints(function)["return"]

@@ -1,5 +1,6 @@
-"""Requests that learn files. The client reads them: to the server, a path is only a name."""
+"""Operations that learn and unlearn files, from this machine's disk or from a client's upload."""
 
+import os
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -7,51 +8,36 @@ from msgspec import Meta, Struct
 from memory_pipeline.config.settings import MIN_CHUNK_SIZE
 from memory_pipeline.domain.file_versions import History
 from memory_pipeline.domain.records import Level, Root
-from memory_pipeline.memory.operations import Request, Strict
-from memory_pipeline.sources.file_types import FileType
-from memory_pipeline.sources.locations import SourceLocation
-
-_Name = Annotated[str, Meta(min_length=1, max_length=4096)]
+from memory_pipeline.memory.operations import Operation, Route, Stores
+from memory_pipeline.memory.operations.payloads import SentRoot, UnwantedPath
+from memory_pipeline.memory.results import Learned
 
 
-class SentPath(Strict, frozen=True):
-    path: _Name
-    key: _Name
-    source: _Name
+class LearnPaths(Operation[Learned], frozen=True):
+    """Learn files and folders of this machine. A client turns this into `LearnUploads`."""
 
-    @classmethod
-    def of(cls, place: SourceLocation) -> "SentPath":
-        return cls(place.shown, place.key, place.source)
+    paths: list[str | os.PathLike[str]]
+    level: str | None
+    chunk_size: int | None
+    code: bool
+    dry_run: bool
+    force: bool
 
+    def run(self, stores: Stores) -> Learned:
+        from memory_pipeline.memory.ingest.discovery import discover
+        from memory_pipeline.memory.ingest.pipeline import learn, preview
+        from memory_pipeline.memory.ingest.roots import parse_roots
 
-class SentFile(Strict, frozen=True):
-    name: SentPath
-    kind: FileType
-    text: str = ""
-    doubts: list[str] = []
-    unreadable: str | None = None
-
-
-class SkippedPath(Strict, frozen=True):
-    name: SentPath
-    reason: str
+        registry = stores[0].registry(for_reading=self.dry_run)
+        roots = parse_roots(self.paths, self.level, self.chunk_size, self.code, registry)
+        survey = discover(stores[0], roots, touch=not self.dry_run, force=self.force)
+        return (preview if self.dry_run else learn)(stores[0], survey)
 
 
-class SentRoot(Strict, frozen=True):
-    """A `Sighting`, with the texts of its files."""
+class LearnUploads(Operation[Learned], frozen=True):
+    """Learn the files in the body, as a client's `mem learn` does. A dry run adds `chunks`."""
 
-    name: SentPath
-    files: list[SentFile]
-    is_folder: bool = False
-    repositories: list[SentPath] = []
-    skipped: list[SkippedPath] = []
-    broken_registries: list[SentPath] = []
-    passed_over: list[str] = []
-    first_commit: Annotated[str, Meta(pattern="^[0-9a-f]{0,64}$")] = ""
-
-
-class Learn(Request, frozen=True):
-    route = "/memory/learn"
+    route = Route("POST", "/memory/learn", "write", "ingest", is_bulk=True)
 
     roots: list[SentRoot]
     level: Level | None = None
@@ -61,21 +47,49 @@ class Learn(Request, frozen=True):
     force: bool = False
     histories: list[History] = []
 
+    def run(self, stores: Stores) -> Learned:
+        from memory_pipeline.memory.ingest import uploads
 
-class UnwantedPath(Strict, frozen=True):
-    name: SentPath
-    exists: bool = False
+        options = uploads.UploadOptions(self.level, self.chunk_size, self.code)
+        return uploads.learn(
+            stores[0], self.roots, options, self.histories, dry_run=self.dry_run, force=self.force
+        )
 
 
-class Unlearn(Request, frozen=True):
-    route = "/memory/unlearn"
+class UnlearnPaths(Operation[Learned], frozen=True):
+    """Unlearn files and folders of this machine. A client turns this into `UnlearnUploads`."""
+
+    paths: list[str | os.PathLike[str]]
+
+    def run(self, stores: Stores) -> Learned:
+        from memory_pipeline.memory.ingest.pipeline import unlearn
+        from memory_pipeline.memory.ingest.roots import parse_places
+
+        return unlearn(stores[0], parse_places(self.paths, stores[0].registry()))
+
+
+class UnlearnUploads(Operation[Learned], frozen=True):
+    """Take files and folders out of memory, as a client's `mem unlearn` does."""
+
+    route = Route("POST", "/memory/unlearn", "write", "ingest")
 
     places: list[UnwantedPath]
 
+    def run(self, stores: Stores) -> Learned:
+        from memory_pipeline.memory.ingest import uploads
 
-class GetRoots(Request, frozen=True):
-    method, route = "GET", "/memory/roots"
+        return uploads.unlearn(stores[0], self.places)
 
 
-class KnownRoots(Struct, frozen=True):
+class RootList(Struct, frozen=True):
     roots: list[Root]
+
+
+class ListRoots(Operation[RootList], frozen=True):
+    """List the files and folders that were learned, with their options."""
+
+    route = Route("GET", "/memory/roots", "read", "lookup")
+
+    def run(self, stores: Stores) -> RootList:
+        with stores[0].reading() as index:
+            return RootList(index.catalog.roots())

@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -12,10 +12,8 @@ from memory_pipeline.domain.errors import ServiceError
 from memory_pipeline.log.file_log import timestamp
 from memory_pipeline.memory.admin.health import probe_services
 from memory_pipeline.orchestration.address import home_id
-from memory_pipeline.server.endpoints import authenticate
-from memory_pipeline.server.host import Host
+from memory_pipeline.server.host import BEARER, Host, authenticate
 from memory_pipeline.server.observability import Metrics
-from memory_pipeline.server.openapi import BEARER
 
 _FRESH_SECONDS = 1
 
@@ -41,7 +39,7 @@ def probes(host: Host, metrics: Metrics) -> APIRouter:
         A token is optional. With one, another home's server on the same port answers 401.
         """
         if http.headers.get("Authorization", "").lower().startswith("bearer"):
-            await authenticate(host, http)
+            await asyncio.to_thread(authenticate, http, await BEARER(http))
         if not host.is_warm.is_set():
             raise ServiceError("The model is still loading.")
         away = await faults.now()
@@ -54,11 +52,10 @@ def probes(host: Host, metrics: Metrics) -> APIRouter:
         "/metrics",
         response_class=PlainTextResponse,
         responses={401: {"description": "The token is missing or not valid."}},
-        openapi_extra=BEARER,
+        dependencies=[Depends(authenticate)],
     )
-    async def prometheus(http: Request) -> Any:
+    async def prometheus() -> Any:
         """Prometheus metrics, for any valid token."""
-        await authenticate(host, http)
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     return router

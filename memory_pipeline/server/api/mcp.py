@@ -16,8 +16,7 @@ from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain.access import EVERY_PROJECT, Caller
 from memory_pipeline.domain.errors import InputError, PoimenError
 from memory_pipeline.integrations.mcp import tools
-from memory_pipeline.server.endpoints import authenticate
-from memory_pipeline.server.host import Host
+from memory_pipeline.server.host import BEARER, Host, authenticate
 from memory_pipeline.server.origins import require_own_origin
 
 _asking: ContextVar[tuple[Caller, str]] = ContextVar("asking")
@@ -47,7 +46,7 @@ class McpEndpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         http = Request(scope)
         require_own_origin(http, self._host.settings.console_hosts)
-        caller = await authenticate(self._host, http)
+        caller = await to_thread.run_sync(authenticate, http, await BEARER(http))
         project = find_project(http.query_params.get("project") or _own_project(caller))
         caller.require("read", project)
         http.state.project = project

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from memory_pipeline.domain.errors import AuthenticationError, RateLimitError
-from memory_pipeline.memory.operations import PROBLEM, PROBLEMS, Problem
+from memory_pipeline.memory.operations.payloads import PROBLEM_PREFIX, PROBLEM_TYPES, Problem
 from memory_pipeline.redaction import redact
 from memory_pipeline.server.auth.resource_metadata import challenge
 
@@ -21,7 +21,7 @@ async def answer_error(request: Request, error: Exception) -> Response:
     problem = problem_of(request, error)
     headers = dict(headers_for(error))
     if isinstance(error, AuthenticationError):
-        headers["WWW-Authenticate"] = challenge(request, request.app.state.settings)
+        headers["WWW-Authenticate"] = challenge(request, request.app.state.host.settings)
     return Response(msgspec.json.encode(problem), problem.status, headers, MEDIA_TYPE)
 
 
@@ -30,11 +30,11 @@ def problem_of(request: Request, error: Exception) -> Problem:
     if isinstance(error, HTTPException):
         detail = f"{error.detail}. /openapi.json lists the routes."
         return _problem("about:blank", error.status_code, detail)
-    for name, (kind, status) in PROBLEMS.items():
+    for name, (kind, status) in PROBLEM_TYPES.items():
         if isinstance(error, kind):
             if status >= HTTPStatus.INTERNAL_SERVER_ERROR and request.scope["path"] != "/ready":
                 logging.getLogger("poimen").error(str(error))
-            return _problem(PROBLEM + name, status, str(error))
+            return _problem(PROBLEM_PREFIX + name, status, str(error))
     logging.getLogger("poimen").error("A request failed.", exc_info=error)
     return _problem("about:blank", 500, "The server failed. Its log says why.")
 

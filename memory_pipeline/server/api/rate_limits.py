@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import OrderedDict
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from limits import RateLimitItemPerHour
 from limits.storage import MemoryStorage
@@ -13,8 +13,7 @@ from limits.strategies import MovingWindowRateLimiter, RateLimiter, SlidingWindo
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import RateLimitError
-
-Kind = Literal["ingest", "query", "context", "lookup", "lessons", "upkeep", "console"]
+from memory_pipeline.memory.operations import RateLimit
 
 HOUR = 3600
 MAX_EXACT_LIMIT = 100_000
@@ -32,9 +31,9 @@ class RateLimits:
         self._lock = threading.Lock()
         # A storage sweeps all of its keys after every request and drops none. So each window has
         # its own, and they are kept in the order of their last use.
-        self._windows: OrderedDict[tuple[str, str, Kind], _Window] = OrderedDict()
+        self._windows: OrderedDict[tuple[str, str, RateLimit], _Window] = OrderedDict()
 
-    def count(self, caller: Caller, project: str, kind: Kind) -> None:
+    def count(self, caller: Caller, project: str, kind: RateLimit) -> None:
         """Count one request, or raise `RateLimitError`. One that is refused does not count."""
         limit = RateLimitItemPerHour(getattr(self._settings, f"limit_{kind}"))
         with self._lock:
@@ -50,7 +49,7 @@ class RateLimits:
             wait,
         )
 
-    def _limiter(self, key: tuple[str, str, Kind], limit: int) -> RateLimiter:
+    def _limiter(self, key: tuple[str, str, RateLimit], limit: int) -> RateLimiter:
         now, windows = time.time(), self._windows
         while windows and next(iter(windows.values())).used < now - HOUR:
             windows.popitem(last=False)

@@ -147,9 +147,9 @@ async def signed_in(host: Host, http: Request) -> Caller:
     return caller
 
 
-async def fields_of(http: Request, max_bytes: int = request_body.MAX_BODY_BYTES) -> QueryParams:
+async def fields_of(http: Request, max_bytes: int = request_body.MAX_BYTES) -> QueryParams:
     is_form = http.method == "POST"
-    sent = await request_body.read_body(http, max_bytes) if is_form else http.url.query.encode()
+    sent = await request_body.read(http, max_bytes) if is_form else http.url.query.encode()
     if sent.count(b"&") > _MAX_FIELDS:
         raise InputError(f"A form may have {_MAX_FIELDS:,} fields at most.")
     pairs = QueryParams(sent.decode(errors="replace")).multi_items()

@@ -39,7 +39,7 @@ def learn_from_attempt(engine: Engine, step: StepState) -> None:
         with engine.recall.reporting_errors():
             outcomes = dict(_record_outcomes(engine, attempt))
             learned = list(_learn_fixes(engine, attempt)) if step.stage == "review" else []
-            sync_lessons(engine.recall.stores, only_news=True)
+            sync_lessons(engine.recall.stores, only_pending=True)
         with engine.recall.reporting_errors():
             _write_note(engine, step)
     worked = tuple(id for id, has_worked in outcomes.items() if has_worked)

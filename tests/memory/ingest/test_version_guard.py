@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from memory_pipeline import Memory
+from memory_pipeline.memory.facade import learned_roots
 from tests.support import git, repository, write
 
 
@@ -37,7 +38,7 @@ def test_an_old_clone_reverts_no_edit_addition_or_deletion(memory, new, old):
         assert (learned.added, learned.superseded) == (0, 0)
         assert "newer version of a.md, b.md, d.md, which" in learned.warnings[0].reason
     assert texts(memory) == ["Port 11.", "Port 3.", "Port 4."]
-    assert [root.path for root in memory._roots()] == [str(new)]
+    assert [root.path for root in learned_roots(memory)] == [str(new)]
     memory.learn(old, force=True)
     assert texts(memory) == ["Port 1.", "Port 2.", "Port 3."]
     assert not memory.learn(new).warnings

@@ -11,7 +11,7 @@ from memory_pipeline import Memory
 from memory_pipeline.memory.ingest.discovery import discover_known
 from memory_pipeline.memory.store_factory import open_store
 from memory_pipeline.orchestration.address import home_id
-from memory_pipeline.server.app import ROUTES
+from memory_pipeline.server.api.routes import OPERATIONS
 from tests.support import every_file, run, write
 from tests.support.issuer import Key, running_issuer, variables
 from tests.support.team_server import Caller, checked, new_project, serving
@@ -44,7 +44,7 @@ def dev(server, project):
     return server.caller(project)
 
 
-def ask(http, route, project, **fields):
+def ask(http, operation, project, **fields):
     """A well-formed request to any route."""
     samples = {
         **dict.fromkeys(["text", "query", "output", "fix", "author", "new", "run"], "some words"),
@@ -55,11 +55,11 @@ def ask(http, route, project, **fields):
         "archive": "UEs=",
         "project": project,
     }
-    names = route.request.__struct_fields__
+    names = operation.__struct_fields__
     fields = {name: value for name, value in samples.items() if name in names} | fields
-    if route.request.method == "GET":
-        return http.get(route.request.route, params=fields)
-    return http.post(route.request.route, json=fields)
+    if operation.route.method == "GET":
+        return http.get(operation.route.path, params=fields)
+    return http.post(operation.route.path, json=fields)
 
 
 def test_the_probes_need_no_token(server):
@@ -103,7 +103,7 @@ def test_every_route_refuses_a_missing_or_bad_token(server, issuer, project):
         issuer.mint(poimen=grants, key=forged),
     ]
     for http in map(server.http, tokens):
-        answers = [ask(http, route, project) for route in ROUTES]
+        answers = [ask(http, operation, project) for operation in OPERATIONS]
         for answer in (*answers, http.get("/metrics"), http.post("/mcp", json={})):
             checked(answer, 401)
             assert answer.headers["WWW-Authenticate"].startswith("Bearer ")
@@ -128,18 +128,18 @@ def test_the_issuers_token_grants_and_names_an_author(server, issuer, project):
 @pytest.mark.parametrize(
     ("scope", "refused"),
     [
-        ("read", "ingest ingest_batch learn unlearn forget teach share_lessons"),
+        ("read", "AddNote AddNotes LearnUploads UnlearnUploads Forget Teach ShareLessons"),
         ("write", ""),
     ],
 )
 def test_each_scope_opens_its_routes_and_no_more(server, project, scope, refused):
     http = server.http(server.token({project: scope}))
-    found = {one.work.__name__ for one in ROUTES if ask(http, one, project).status_code == 403}
+    found = {kind.__name__ for kind in OPERATIONS if ask(http, kind, project).status_code == 403}
     skills = {
-        f"{verb}_skill" for verb in ("save", "clone", "enable", "disable", "remove", "trigger")
+        f"{verb}Skill" for verb in ("Save", "Clone", "Enable", "Disable", "Remove", "Trigger")
     }
-    skills |= {"import_skills", "pause_skills", "cancel_skill_run"}
-    upkeep = {"rebuild", "set_rules", "forget_author", "purge", "export_project", "import_project"}
+    skills |= {"ImportSkills", "PauseSkills", "CancelSkillRun"}
+    upkeep = {"Rebuild", "SetRules", "ForgetAuthor", "Purge", "DownloadArchive", "UploadArchive"}
     assert found == {*refused.split(), *skills, *upkeep}
 
 
@@ -151,10 +151,10 @@ def test_a_token_cannot_read_or_detect_another_project(server, project):
         ids.append(other.post("ingest", 201, text=f"The launch of {name} is in May.")["id"])
         ids.append(other.post("teach", output=ERROR, fix=f"The launch needs {name}.")["id"])
     outsider = server.caller(project, "admin")
-    for route in ROUTES:
-        there, nowhere = (ask(outsider.http, route, name) for name in (secret, unborn))
+    for operation in OPERATIONS:
+        there, nowhere = (ask(outsider.http, operation, name) for name in (secret, unborn))
         assert checked(there, 403) == json.loads(nowhere.text.replace(unborn, secret))
-        checked(ask(outsider.http, route, "global"), 403)
+        checked(ask(outsider.http, operation, "global"), 403)
     told = [
         outsider.post("rebuild", 422),
         outsider.post("ingest", 201, text=f"The launch of {'global'} is in May.".upper()),
@@ -181,8 +181,8 @@ def test_a_token_cannot_read_or_detect_another_project(server, project):
 
 def test_reading_a_project_that_does_not_exist_creates_nothing(server, project):
     http = server.http(server.token({project: "read"}))
-    for route in ROUTES:
-        assert ask(http, route, project).status_code < 500
+    for operation in OPERATIONS:
+        assert ask(http, operation, project).status_code < 500
     assert not list(server.home.rglob(f"*{project}*"))
 
 

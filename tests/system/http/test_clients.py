@@ -17,7 +17,7 @@ from memory_pipeline.agents.providers.model_config import AnthropicModel
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.embedding import loading, onnx
 from memory_pipeline.index.servers.opensearch_client import OpenSearch
-from memory_pipeline.memory.operations.lessons import GetChanges
+from memory_pipeline.memory.operations.team import GetLessonChanges
 from memory_pipeline.remote.connection import ServerConnection
 from memory_pipeline.remote.credentials import request_token
 from memory_pipeline.sources import obsidian_api
@@ -83,7 +83,7 @@ class Clients:
 
     def team(self, url):
         server = ServerConnection(self._folder, Settings(url=url, token=SECRET))
-        assert server.call(GetChanges("shop", {}), dict) == json.loads(ANSWER)
+        assert server.send(GetLessonChanges("shop"), response_type=dict) == json.loads(ANSWER)
 
     def issuer(self, url):
         settings = Settings(token_url=f"{url}/token", client_id="a", client_secret=SECRET)

@@ -1,0 +1,46 @@
+"""Where operations run: on this home's stores, or on a team's server."""
+
+from typing import Protocol
+
+from memory_pipeline.memory.operations import Operation, R, Stores
+
+
+class Backend(Protocol):
+    """What `Memory` sends its operations to."""
+
+    def call(self, operation: Operation[R]) -> R:
+        """Perform an operation, and return its result."""
+
+    def projects(self) -> list[str]:
+        """Return the projects that hold something and may be read."""
+
+    def try_sync(self, *, only_pending: bool = False) -> list[str]:
+        """Exchange lessons with the server, if there is one, and return why that failed.
+
+        With `only_pending`, do so only if some lessons or outcomes are waiting to be sent.
+        """
+
+
+class LocalBackend:
+    """The back end that runs operations in this process."""
+
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+
+    def call(self, operation: Operation[R]) -> R:
+        return operation.run(self._stores)
+
+    def projects(self) -> list[str]:
+        return self._stores[0].projects()
+
+    def try_sync(self, *, only_pending: bool = False) -> list[str]:
+        return []
+
+
+def backend_for(stores: Stores) -> Backend:
+    """Return the remote back end if the settings name a server, and otherwise the local one."""
+    if not stores[0].settings.url:
+        return LocalBackend(stores)
+    from memory_pipeline.remote.backend import RemoteBackend  # Only a client loads the HTTP client.
+
+    return RemoteBackend(stores)
