@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from benchmarks.timed_commands import MEM
-from memory_pipeline.server.api.rate_limits import Kind
+from memory_pipeline.memory.operations import RateLimit
 from memory_pipeline.server.auth.tokens import TokenStore
 
 
@@ -23,7 +23,7 @@ class RunningServer(NamedTuple):
 @contextmanager
 def serving(home: Path, port: int = 0) -> Iterator[RunningServer]:
     token = TokenStore(home).issue("benchmark", {"*": "admin"}, None).token
-    limits = {f"POIMEN_LIMIT_{kind.upper()}": str(10**9) for kind in get_args(Kind)}
+    limits = {f"POIMEN_LIMIT_{kind.upper()}": str(10**9) for kind in get_args(RateLimit)}
     env = os.environ | limits | {"POIMEN_HOME": str(home)}
     command = [MEM, "serve", "--port", str(port), "--json"]
     with (

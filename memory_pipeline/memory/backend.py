@@ -28,7 +28,7 @@ class LocalBackend:
         self._stores = stores
 
     def call(self, operation: Operation[R]) -> R:
-        return operation.run(self._stores)
+        return operation.execute(self._stores)
 
     def projects(self) -> list[str]:
         return self._stores[0].projects()

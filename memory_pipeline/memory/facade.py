@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.records import Root
@@ -87,7 +87,7 @@ class Memory:
         """Store one note. A long note is chunked, and its id stands for all of its chunks."""
         labels = {"source": source, "title": title, "level": level, "tags": tags, "meta": meta}
         note = _sent_note(parse_note({"text": text, **labels}))
-        return self._call(records.AddNote(self.project, *astuple(note), supersedes=supersedes))
+        return self._call(records.AddNote(self.project, **asdict(note), supersedes=supersedes))
 
     def add_many(self, notes: Iterable[Mapping[str, object]]) -> list[results.Added]:
         """Store several notes: all of them or, if one is invalid, none.

@@ -76,9 +76,9 @@ class RemoteBackend:
         match operation:
             case lessons.Sign() | lessons.BuildBrief() | lessons.ListLessons():
                 self.try_sync()
-                return operation.run(self._caches)
+                return operation.execute(self._caches)
             case lessons.Capture():
-                captured = operation.run(self._caches)
+                captured = operation.execute(self._caches)
                 self.try_sync(only_pending=True)
                 return captured
             case lessons.Resolve():
@@ -122,9 +122,9 @@ class RemoteBackend:
                 return self._export(operation)
             case admin.ImportFromFile(project, file):
                 return self._change_lessons(admin.UploadArchive(project, file.read()))
-        return self._server.send(operation) if operation.route else operation.run(self._caches)
+        return self._server.send(operation) if operation.route else operation.execute(self._caches)
 
-    def _change_lessons(self, operation: Operation[R]) -> R:
+    def _change_lessons(self, operation: Operation[Any]) -> object:
         """Send an operation that may change lessons, with a sync before and after it."""
         self.try_sync(only_pending=True)
         result = self._server.send(operation)
@@ -134,7 +134,7 @@ class RemoteBackend:
     def _resolve(self, operation: lessons.Resolve) -> Resolved:
         # Sync first, so that a fix that the team knows is confirmed and not learned a second time.
         warnings = self.try_sync()
-        resolved = operation.run(self._caches)
+        resolved = operation.execute(self._caches)
         return replace(resolved, degraded=warnings or self.try_sync(only_pending=True))
 
     def _teach(self, operation: lessons.Teach) -> Taught:
@@ -147,7 +147,7 @@ class RemoteBackend:
         try:
             taught = self._server.send(operation, timeout=SHORT_TIMEOUT)
         except (ServiceError, StoreError) as error:
-            taught = operation.run(self._caches)
+            taught = operation.execute(self._caches)
             warning = f"{error} The lesson is in use here, and is sent later."
             return replace(taught, warnings=[*taught.warnings, warning])
         self.try_sync(force=True)
@@ -158,7 +158,7 @@ class RemoteBackend:
         if operation.similar:
             operation = replace(operation, output=_read(operation.output))
         warnings = self.sync()
-        cached = replace(operation, similar=False).run(self._caches)
+        cached = replace(operation, similar=False).execute(self._caches)
         if operation.similar and operation.output and not cached.matches and not warnings:
             return self._server.send(operation)
         return replace(cached, degraded=[*cached.degraded, *warnings])
@@ -180,7 +180,7 @@ class RemoteBackend:
             return self._server.send(operation)
         except (UnknownIdError, ServiceError):
             with suppress(InputError):  # It may be a captured run, or a lesson not yet sent.
-                return operation.run(self._caches)
+                return operation.execute(self._caches)
             raise
 
     def _status(self, operation: admin.GetStatus) -> results.Status:

@@ -1,4 +1,4 @@
-"""What lives as long as the server: the open stores, the warm model, and the checks on callers."""
+"""The state that lasts as long as the server: open stores, the loaded model and the access checks."""
 
 import logging
 import threading
@@ -28,7 +28,7 @@ BEARER = HTTPBearer(scheme_name="bearer", auto_error=False)
 
 
 class ProjectView(NamedTuple):
-    """One caller's view of one project: its store, and that of `global` if they may read it."""
+    """The stores that one caller may read: the project's own, and that of `global` if granted."""
 
     stores: list[Store]
 
@@ -42,9 +42,11 @@ class ProjectView(NamedTuple):
 
 
 class Host:
+    """The server's shared state. Every request reaches a store through `admit`."""
+
     def __init__(self, home: Path, settings: Settings) -> None:
         self.home = home
-        # A server is nobody's client, and its callers' look-ups are not this machine's runs.
+        # A server is never a client, and must not capture its callers' look-ups as local runs.
         self.settings = replace(settings, url="", capture=False)
         self.authenticator = Authenticator(home, settings)
         self.sessions = Sessions(home, self.authenticator)
@@ -55,7 +57,7 @@ class Host:
         self._stores: dict[str, Store] = {}
 
     def admit(self, caller: Caller, project: str, scope: Scope, limit: RateLimit) -> ProjectView:
-        """The only way to a store."""
+        """Check a caller's scope and rate limit, and return the stores that the caller may read."""
         project = find_project(project)
         caller.require(scope, project)
         self._limits.count(caller, project, limit)
@@ -63,6 +65,7 @@ class Host:
         return ProjectView([self._store(name).used_by(caller) for name in readable])
 
     def warm_up(self) -> None:
+        """Load the redaction rules and the model, so that the first request does not wait for them."""
         try:
             redact_deeply("warm")
             if fault := self.model_fault():
@@ -71,6 +74,7 @@ class Host:
             self.is_warm.set()
 
     def model_fault(self) -> str | None:
+        """Return why the embedding model cannot be used, or `None` if it works."""
         try:
             self._embedder.count_tokens("warm")
             self._embedder.embed(["warm"])
@@ -83,7 +87,9 @@ class Host:
             store.close()
 
     def _store(self, project: str) -> Store:
-        """Only a project that exists is kept open: a caller can make up any number of names."""
+        """Return a project's store. Only existing projects are cached, since callers can invent
+        names.
+        """
         if store := self._stores.get(project):
             return store
         store = Store(self.home, project, self.settings, self._embedder)

@@ -1,4 +1,4 @@
-"""Logs as lines of JSON, and Prometheus metrics. Neither holds what a caller sent."""
+"""The server's JSON logs and Prometheus metrics. Neither contains what a caller sent."""
 
 import json
 import logging
@@ -14,8 +14,8 @@ from memory_pipeline.server.api.problems import answer_error
 from memory_pipeline.server.console.rendering import ROOT
 
 _METHODS = ("GET", "POST")
-_UNEVENTFUL = (("/health", 200), ("/ready", 200), (ROOT, 204), (ROOT, 304))
-"""Probes that pass, and a page that asks for news and gets none."""
+_UNLOGGED = (("/health", 200), ("/ready", 200), (ROOT, 204), (ROOT, 304))
+"""Routes and statuses that are not logged: passing probes, and console polls with no change."""
 
 
 class JsonLogFormatter(logging.Formatter):
@@ -33,7 +33,7 @@ class JsonLogFormatter(logging.Formatter):
 
 
 def log_to(handler: logging.Handler) -> None:
-    """Libraries get a say only about faults: their chatter may quote a request."""
+    """Send JSON logs to a handler. Libraries log only errors, since they may quote requests."""
     handler.setFormatter(JsonLogFormatter())
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     logging.captureWarnings(True)
@@ -41,7 +41,7 @@ def log_to(handler: logging.Handler) -> None:
 
 
 class Metrics:
-    """No label names a project or a caller, so any token may read these."""
+    """The Prometheus metrics. No label names a project or a caller, so any token may read them."""
 
     def __init__(self) -> None:
         self._registry = registry = prometheus.CollectorRegistry()
@@ -61,7 +61,7 @@ class Metrics:
 
 
 class ObservabilityMiddleware:
-    """Counts and logs each request. One that fails unforeseen still gets a problem document."""
+    """Counts and logs each request, and answers an unexpected exception with a problem document."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics, routes: frozenset[str]) -> None:
         self._app, self._metrics, self._routes = app, metrics, routes
@@ -71,27 +71,29 @@ class ObservabilityMiddleware:
             return await self._app(scope, receive, send)
         start, status = time.perf_counter(), 0
 
-        async def noting(message: Message) -> None:
+        async def send_and_record_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
             with self._metrics.running.track_inprogress():
-                await self._app(scope, receive, noting)
+                await self._app(scope, receive, send_and_record_status)
         except Exception as error:
             if status:
                 raise
-            await (await answer_error(Request(scope), error))(scope, receive, noting)
+            await (await answer_error(Request(scope), error))(
+                scope, receive, send_and_record_status
+            )
         finally:
-            self._note(scope, status, time.perf_counter() - start)
+            self._record(scope, status, time.perf_counter() - start)
 
-    def _note(self, scope: Scope, status: int, seconds: float) -> None:
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
         path = ROOT if scope["path"].startswith(f"{ROOT}/") else scope["path"]
         route = path if path in (*self._routes, ROOT) else "other"
         self._metrics.requests.labels(route, status).inc()
         self._metrics.seconds.labels(route).observe(seconds)
-        if (route, status) not in _UNEVENTFUL:
+        if (route, status) not in _UNLOGGED:
             method = scope["method"] if scope["method"] in _METHODS else "other"
             fields = {"method": method, "route": route, "status": status}
             who = {name: redact(value).text for name, value in scope.get("state", {}).items()}

@@ -1,4 +1,4 @@
-"""The names by which the server is rightly reached, and the address that a caller used."""
+"""Checks of the Host and Origin headers, and the server's public address behind a proxy."""
 
 import re
 from collections.abc import Sequence
@@ -15,14 +15,17 @@ _AUTHORITY = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?", re.ASCII | re.IG
 
 
 def name_in(host: str) -> str:
-    """Return the host name of an address or of a `Host` header, or nothing if it has none."""
+    """Return the host name in a URL or a `Host` header, or an empty string."""
     with suppress(ValueError):
         return (urlsplit(host if "://" in host else f"//{host}").hostname or "").rstrip(".")
     return ""
 
 
 def is_own_name(name: str, hosts: Sequence[str]) -> bool:
-    """Another site can point a name of its own at this server, but never an address."""
+    """Return whether a host name is this server's: an IP address, localhost, or one of `hosts`.
+
+    Any IP address is safe to accept, because DNS rebinding needs a name.
+    """
     with suppress(ValueError):
         return bool(ip_address(name))
     return name in {"localhost", *map(name_in, hosts)} - {""}
@@ -42,9 +45,9 @@ def require_own_origin(http: Request, hosts: Sequence[str]) -> None:
 
 
 def public_origin(http: Request, hosts: Sequence[str]) -> str:
-    """Return the scheme, host and port by which the caller reached us, through any proxy.
+    """Return the scheme, host and port that the caller used, even through a reverse proxy.
 
-    A caller who forges the proxy's headers misleads only itself, since no answer is cached.
+    Forged proxy headers mislead only their sender, since no response is cached.
     """
     authority = _forwarded(http, "host")
     authority = authority if _AUTHORITY.fullmatch(authority) else _authority(http)
@@ -55,7 +58,7 @@ def public_origin(http: Request, hosts: Sequence[str]) -> str:
 
 
 def _unreported_scheme(authority: str, hosts: Sequence[str]) -> str:
-    """A proxy that adds TLS may not say so. A name without a port is taken for such a proxy's."""
+    """Guess the scheme when no proxy reports it: a host name without a port implies TLS."""
     name = name_in(authority)
     for scheme in _SCHEMES:
         if any(host.lower().startswith(f"{scheme}://") and name_in(host) == name for host in hosts):
@@ -65,7 +68,7 @@ def _unreported_scheme(authority: str, hosts: Sequence[str]) -> str:
 
 
 def _authority(http: Request) -> str:
-    """The `Host` header, unless it is missing or malformed."""
+    """Return the `Host` header or, if it is missing or malformed, the socket's address."""
     if _AUTHORITY.fullmatch(host := http.headers.get("Host", "")):
         return host.lower()
     address, port = http.scope["server"]
@@ -73,7 +76,7 @@ def _authority(http: Request) -> str:
 
 
 def _forwarded(http: Request, field: str) -> str:
-    """Return what the first proxy reports, in the header of RFC 7239 or in the customary one."""
+    """Return a field of the first proxy's `Forwarded` or `X-Forwarded-*` header."""
     first_hop = http.headers.get("Forwarded", "").partition(",")[0]
     standard = re.search(rf'(?i)(?:^|;)\s*{field}="?([^";]+)', first_hop)
     customary = http.headers.get(f"X-Forwarded-{field}", "").partition(",")[0]

@@ -1,4 +1,4 @@
-"""Run the server beside the main thread, which keeps the signals."""
+"""Run uvicorn in a thread, so that the main thread keeps handling signals."""
 
 import errno
 import logging
@@ -32,7 +32,7 @@ class RunningServer(NamedTuple):
         return self.url + url()
 
     def link(self, project: str) -> str:
-        """Whoever opens this is signed in to the console as the home's owner."""
+        """Return a URL that signs its visitor in to the console as the home's owner."""
         return self.url + url("enter", key=self.link_key, project=project)
 
     def require_running(self) -> None:
@@ -44,7 +44,7 @@ class RunningServer(NamedTuple):
 def serving(
     home: Path, settings: Settings, listener: socket.socket, log: logging.Handler
 ) -> Iterator[RunningServer]:
-    """When the block ends, no more requests are taken, and those under way may finish."""
+    """Serve for the duration of the block, then let the requests in progress finish."""
     app = create_app(host := Host(home, settings))
     log_to(log)
     config = uvicorn.Config(
@@ -82,7 +82,7 @@ def serving(
 def listen(
     host: str, port: int, *, or_any: bool = False, remedy: str = "Choose another --host or --port."
 ) -> socket.socket:
-    """With `or_any`, a port that is taken gives way to a free one."""
+    """Return a listening socket. With `or_any`, use a free port if the given one is taken."""
     try:
         family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
         listener = socket.create_server((host, port), family=family)

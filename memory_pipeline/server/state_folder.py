@@ -1,4 +1,4 @@
-"""The folder `server/` of the home: what a server keeps besides the log."""
+"""The home's `server/` folder, which holds tokens, sessions and idempotency keys."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ VERSION = 1
 
 
 class StateFolder:
-    """One folder below `server/`. Nothing is created until something is stored."""
+    """A subfolder of `server/`, which is created on the first write."""
 
     def __init__(self, home: Path, name: str) -> None:
         self.path = home / "server" / name
@@ -17,13 +17,13 @@ class StateFolder:
         self._check_version()
 
     def prepared(self) -> Path:
-        """The folder, ready to be written to."""
+        """Create the folder and the format marker if needed, and return the folder."""
         if not self._check_version():
             write_atomically(self._marker, b"%d\n" % VERSION)
         return make_private_folder(self.path)
 
     def _check_version(self) -> bool:
-        """Whether there is one yet."""
+        """Return whether the format marker exists. A damaged or newer one raises."""
         with disk_faults():
             if not self._marker.exists():
                 return False

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from memory_pipeline import AccessError, InputError, Memory, ServiceError
+from memory_pipeline import AccessError, Memory, ServiceError
 from memory_pipeline.config.locations import home_owner
 from tests.integrations.histories.test_miner import bash, transcript
 from tests.support import (
@@ -219,9 +219,11 @@ def test_what_is_not_a_sound_server_is_not_believed(answer, words, monkeypatch, 
     assert not (tmp_path / "x").exists()
 
 
-def test_a_subclass_does_not_silently_write_to_the_cache():
-    with pytest.raises(InputError, match="subclass"):
-        type("Mine", (Memory,), {})()
+def test_a_subclass_is_a_client_too():
+    with type("Mine", (Memory,), {})() as memory:
+        added = memory.add("Port 8080 is taken in CI.")
+        assert memory.status().server
+    assert [hit.id for hit in Memory().query("port 8080")] == [added.id]
 
 
 def test_doctor_checks_the_server_and_the_cache_in_place_of_the_model(user_home):

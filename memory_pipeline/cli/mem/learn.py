@@ -1,35 +1,24 @@
 """`mem learn` and `mem unlearn`: add files and folders to memory, or take them out."""
 
-from collections.abc import Callable
-from collections.abc import Iterator
-from collections.abc import Sequence
-from contextlib import ExitStack
-from contextlib import closing
-from contextlib import nullcontext
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
-from memory_pipeline.cli import flows
-from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command
-from memory_pipeline.cli.command import flag
-from memory_pipeline.cli.command import option
-from memory_pipeline.cli.output import count
-from memory_pipeline.cli.output import plain
-from memory_pipeline.cli.output import styled
-from memory_pipeline.config.locations import find_home
-from memory_pipeline.config.locations import find_project
-from memory_pipeline.domain.errors import InputError
-from memory_pipeline.domain.errors import ServiceError
-from memory_pipeline.memory.admin.project_selection import group_by_project
-from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.facade import learned_roots
-from memory_pipeline.memory.ingest.roots import parse_roots
-from memory_pipeline.memory.results import Learned
-from memory_pipeline.memory.results import Preview
-from memory_pipeline.sources.locations import STDIN
 from pathlib import Path
 from typing import Any
+
 import click
-import os
+
+from memory_pipeline.cli import flows, output
+from memory_pipeline.cli.command import command, flag, option
+from memory_pipeline.cli.output import count, plain, styled
+from memory_pipeline.config.locations import find_home, find_project
+from memory_pipeline.domain.errors import InputError, ServiceError
+from memory_pipeline.memory.admin.project_selection import group_by_project
+from memory_pipeline.memory.facade import Memory, learned_roots
+from memory_pipeline.memory.ingest.roots import parse_roots
+from memory_pipeline.memory.results import Learned, Preview
+from memory_pipeline.sources.locations import STDIN
 
 
 @command(example="mem learn docs/ NOTES.md")

@@ -3,21 +3,18 @@
 A hook only puts work in the spool. The resident process does it, or else the hook's own process.
 """
 
-from collections.abc import Iterable
-from collections.abc import Iterator
-from contextlib import ExitStack
-from contextlib import closing
-from contextlib import contextmanager
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
 from memory_pipeline.config.locations import hook_folder
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.domain.errors import AccessError
-from memory_pipeline.domain.errors import AuthenticationError
+from memory_pipeline.domain.errors import AccessError, AuthenticationError
 from memory_pipeline.embedding import is_downloaded_default
 from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.store_factory import open_store
-from pathlib import Path
-import logging
 
 _OVERDUE_SECONDS = 30
 

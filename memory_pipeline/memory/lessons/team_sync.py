@@ -1,32 +1,26 @@
 """The team server's side of lesson sync: accept a client's lessons, and report what has changed."""
 
+import re
+import time
 from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.codec import rewrite_texts
-from memory_pipeline.domain.errors import InputError
-from memory_pipeline.domain.errors import disk_faults
-from memory_pipeline.domain.lessons import Correction
-from memory_pipeline.domain.lessons import Lesson
-from memory_pipeline.domain.lessons import Outcome
-from memory_pipeline.domain.lessons import Sighting
+from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.domain.lessons import Correction, Lesson, Outcome, Sighting
 from memory_pipeline.domain.records import ID_LENGTH
-from memory_pipeline.log import Position
-from memory_pipeline.log import START
+from memory_pipeline.log import START, Position
 from memory_pipeline.log.segments import ForeignPositionError
 from memory_pipeline.memory.lessons import writer
 from memory_pipeline.memory.lessons.index_access import writing_lessons
-from memory_pipeline.memory.operations.payloads import LessonChange
-from memory_pipeline.memory.operations.payloads import LessonFeed
-from memory_pipeline.memory.operations.payloads import SentLesson
+from memory_pipeline.memory.operations.payloads import LessonChange, LessonFeed, SentLesson
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
-from memory_pipeline.signatures.failure import nothing_to_sign_error
-from memory_pipeline.signatures.failure import read_output
+from memory_pipeline.signatures.failure import nothing_to_sign_error, read_output
 from memory_pipeline.system.text import clean
-from msgspec.structs import replace
-import msgspec
-import re
-import time
 
 _PAGE_SIZE = 500
 _ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")

@@ -1,11 +1,11 @@
 """One declaration of each thing that memory can do: its request, result, scope and function.
 
-An operation is a frozen struct. Its fields are the request, `run` is the function, `run`'s return
-type is the result, and `route` gives the scope. From that, `Memory` runs it in its own process,
-the server serves it and describes it in OpenAPI, and a client sends it.
+An operation is a frozen struct. Its fields are the request, `execute` is the function, whose return
+type is the result, and `route` gives the scope. From that declaration `Memory` runs it in its own
+process, the server serves it and describes it in OpenAPI, and a client sends it.
 
-Each `run` imports its own implementation, so that a query does not load the Markdown parser, nor a
-team's client the stages that only its server runs.
+Each `execute` imports its own implementation, so that a query does not load the Markdown parser,
+nor a team's client the stages that only its server runs.
 """
 
 from collections.abc import Sequence
@@ -51,16 +51,16 @@ class Operation(Struct, Generic[R], frozen=True, forbid_unknown_fields=True, omi
 
     project: str
 
-    def run(self, stores: Stores) -> R:
+    def execute(self, stores: Stores) -> R:
         """Perform the operation."""
         raise NotImplementedError
 
     def serve(self, stores: Stores) -> object:
         """Perform the operation for a remote caller, who may be trusted or told less."""
-        return self.run(stores)
+        return self.execute(stores)
 
     @classmethod
     def response_type(cls) -> object:
         """Return the type of the HTTP response's body."""
-        function = cls.run if cls.serve is Operation.serve else cls.serve
+        function = cls.execute if cls.serve is Operation.serve else cls.serve
         return get_type_hints(function)["return"]

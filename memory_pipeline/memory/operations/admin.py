@@ -16,14 +16,14 @@ class GetStatus(Operation[results.Status], frozen=True):
 
     route = Route("GET", "/memory/status", "read", "lookup")
 
-    def run(self, stores: Stores) -> results.Status:
+    def execute(self, stores: Stores) -> results.Status:
         from memory_pipeline.memory.admin.health import status
 
         return status(stores[0])
 
     def serve(self, stores: Stores) -> results.Status:
         """Leave out the log of the hooks on the server's own machine."""
-        return replace(self.run(stores), hook_log=None)
+        return replace(self.execute(stores), hook_log=None)
 
 
 class Verify(Operation[results.Verified], frozen=True):
@@ -31,7 +31,7 @@ class Verify(Operation[results.Verified], frozen=True):
 
     route = Route("POST", "/memory/verify", "read", "upkeep", in_background=True)
 
-    def run(self, stores: Stores) -> results.Verified:
+    def execute(self, stores: Stores) -> results.Verified:
         from memory_pipeline.memory.admin.health import verify
 
         return verify(stores)
@@ -41,7 +41,7 @@ class Verify(Operation[results.Verified], frozen=True):
         from memory_pipeline.memory.admin.health import require_visible
 
         require_visible(stores[0])
-        return self.run(stores)
+        return self.execute(stores)
 
 
 class Rebuild(Operation[results.Rebuilt], frozen=True):
@@ -52,7 +52,7 @@ class Rebuild(Operation[results.Rebuilt], frozen=True):
     dry_run: bool = False
     verify_parity: bool = False
 
-    def run(self, stores: Stores) -> results.Rebuilt:
+    def execute(self, stores: Stores) -> results.Rebuilt:
         from memory_pipeline.memory.admin.rebuild import rebuild
 
         return rebuild(stores[0], dry_run=self.dry_run, verify_parity=self.verify_parity)
@@ -63,7 +63,7 @@ class WriteVault(Operation[results.Vault], frozen=True):
 
     route = Route("GET", "/memory/vault", "read", "query")
 
-    def run(self, stores: Stores) -> results.Vault:
+    def execute(self, stores: Stores) -> results.Vault:
         from memory_pipeline.memory.admin.vault import write_vault
 
         return write_vault(stores[0])
@@ -74,7 +74,7 @@ class GetVaultPages(Operation[Pages], frozen=True):
 
     route = Route("GET", "/memory/vault/pages", "read", "query")
 
-    def run(self, stores: Stores) -> Pages:
+    def execute(self, stores: Stores) -> Pages:
         from memory_pipeline.memory.admin.vault import vault_pages
 
         return Pages(dict(vault_pages(stores[0])))
@@ -92,7 +92,7 @@ class Purge(Operation[results.Purged], frozen=True):
     matching: str | None = None
     dry_run: bool = False
 
-    def run(self, stores: Stores) -> results.Purged:
+    def execute(self, stores: Stores) -> results.Purged:
         from memory_pipeline.memory.purge.pipeline import purge
 
         return purge(stores, self.ids, self.matching, dry_run=self.dry_run)
@@ -104,7 +104,7 @@ class ExportToFile(Operation[results.Exported], frozen=True):
     file: BinaryIO
     name: str
 
-    def run(self, stores: Stores) -> results.Exported:
+    def execute(self, stores: Stores) -> results.Exported:
         from memory_pipeline.memory.transfer.exporter import export
 
         return export(stores[0], self.file, self.name)
@@ -120,8 +120,8 @@ class DownloadArchive(Operation[ArchiveResponse], frozen=True):
 
     route = Route("GET", "/memory/export", "admin", "upkeep", in_background=True)
 
-    def run(self, stores: Stores) -> ArchiveResponse:
-        report = ExportToFile(self.project, archive := BytesIO(), "").run(stores)
+    def execute(self, stores: Stores) -> ArchiveResponse:
+        report = ExportToFile(self.project, archive := BytesIO(), "").execute(stores)
         return ArchiveResponse(report, archive.getvalue())
 
 
@@ -130,7 +130,7 @@ class ImportFromFile(Operation[results.Imported], frozen=True):
 
     file: BinaryIO
 
-    def run(self, stores: Stores) -> results.Imported:
+    def execute(self, stores: Stores) -> results.Imported:
         from memory_pipeline.memory.transfer.importer import import_archive
 
         return import_archive(stores[0], self.file)
@@ -143,5 +143,5 @@ class UploadArchive(Operation[results.Imported], frozen=True):
 
     archive: bytes
 
-    def run(self, stores: Stores) -> results.Imported:
-        return ImportFromFile(self.project, BytesIO(self.archive)).run(stores)
+    def execute(self, stores: Stores) -> results.Imported:
+        return ImportFromFile(self.project, BytesIO(self.archive)).execute(stores)

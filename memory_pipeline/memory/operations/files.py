@@ -23,7 +23,7 @@ class LearnPaths(Operation[Learned], frozen=True):
     dry_run: bool
     force: bool
 
-    def run(self, stores: Stores) -> Learned:
+    def execute(self, stores: Stores) -> Learned:
         from memory_pipeline.memory.ingest.discovery import discover
         from memory_pipeline.memory.ingest.pipeline import learn, preview
         from memory_pipeline.memory.ingest.roots import parse_roots
@@ -47,7 +47,7 @@ class LearnUploads(Operation[Learned], frozen=True):
     force: bool = False
     histories: list[History] = []
 
-    def run(self, stores: Stores) -> Learned:
+    def execute(self, stores: Stores) -> Learned:
         from memory_pipeline.memory.ingest import uploads
 
         options = uploads.UploadOptions(self.level, self.chunk_size, self.code)
@@ -61,7 +61,7 @@ class UnlearnPaths(Operation[Learned], frozen=True):
 
     paths: list[str | os.PathLike[str]]
 
-    def run(self, stores: Stores) -> Learned:
+    def execute(self, stores: Stores) -> Learned:
         from memory_pipeline.memory.ingest.pipeline import unlearn
         from memory_pipeline.memory.ingest.roots import parse_places
 
@@ -75,7 +75,7 @@ class UnlearnUploads(Operation[Learned], frozen=True):
 
     places: list[UnwantedPath]
 
-    def run(self, stores: Stores) -> Learned:
+    def execute(self, stores: Stores) -> Learned:
         from memory_pipeline.memory.ingest import uploads
 
         return uploads.unlearn(stores[0], self.places)
@@ -90,6 +90,6 @@ class ListRoots(Operation[RootList], frozen=True):
 
     route = Route("GET", "/memory/roots", "read", "lookup")
 
-    def run(self, stores: Stores) -> RootList:
+    def execute(self, stores: Stores) -> RootList:
         with stores[0].reading() as index:
             return RootList(index.catalog.roots())

@@ -37,7 +37,7 @@ class Sign(Operation[SignatureResponse | None], frozen=True):
     output: Output
     tool: str | None = None
 
-    def run(self, stores: Stores) -> SignatureResponse | None:
+    def execute(self, stores: Stores) -> SignatureResponse | None:
         from memory_pipeline.memory.lessons.index_access import project_rules
         from memory_pipeline.signatures.failure import Failure, read_output
 
@@ -48,7 +48,7 @@ class Sign(Operation[SignatureResponse | None], frozen=True):
         """Refuse an output that has nothing to sign."""
         from memory_pipeline.signatures.failure import nothing_to_sign_error
 
-        if signature := self.run(stores):
+        if signature := self.execute(stores):
             return signature
         raise nothing_to_sign_error()
 
@@ -63,7 +63,7 @@ class Teach(Operation[results.Taught], frozen=True):
     tool: str | None = None
     by_agent: bool = False
 
-    def run(self, stores: Stores) -> results.Taught:
+    def execute(self, stores: Stores) -> results.Taught:
         from memory_pipeline.memory.lessons.writer import teach
         from memory_pipeline.signatures.failure import read_output
 
@@ -87,7 +87,7 @@ class Lookup(Operation[LookupResponse], frozen=True):
     floor: float | None = None
     similar: bool = False
 
-    def run(self, stores: Stores) -> LookupResponse:
+    def execute(self, stores: Stores) -> LookupResponse:
         from memory_pipeline.memory.lessons.lookup import lookup, proven_lessons
         from memory_pipeline.signatures.failure import read_output
 
@@ -110,7 +110,7 @@ class BuildContext(Operation[results.Context], frozen=True):
     budget: int = results.DEFAULT_BUDGET
     output: Output | None = None
 
-    def run(self, stores: Stores) -> results.Context:
+    def execute(self, stores: Stores) -> results.Context:
         from memory_pipeline.memory.lessons.context import build_context
         from memory_pipeline.signatures.failure import read_output
 
@@ -128,7 +128,7 @@ class Capture(Operation[results.Captured], frozen=True):
     output: Output | None
     cwd: str | os.PathLike[str] | None
 
-    def run(self, stores: Stores) -> results.Captured:
+    def execute(self, stores: Stores) -> results.Captured:
         from memory_pipeline.memory.capture.recorder import capture
 
         return capture(stores, self.command, self.exit, self.output, self.cwd)
@@ -139,7 +139,7 @@ class Resolve(Operation[results.Resolved], frozen=True):
 
     fix: str | None
 
-    def run(self, stores: Stores) -> results.Resolved:
+    def execute(self, stores: Stores) -> results.Resolved:
         from memory_pipeline.memory.capture.lesson_extraction import resolve
 
         return resolve(stores, self.fix)
@@ -150,7 +150,7 @@ class BuildBrief(Operation[results.Brief], frozen=True):
 
     cwd: str | os.PathLike[str] | None
 
-    def run(self, stores: Stores) -> results.Brief:
+    def execute(self, stores: Stores) -> results.Brief:
         from memory_pipeline.memory.lessons.brief import build_brief
 
         return build_brief(stores, _checkout(self.cwd))
@@ -162,7 +162,7 @@ class ListLessons(Operation[results.LessonList], frozen=True):
     kind: str | None
     everything: bool
 
-    def run(self, stores: Stores) -> results.LessonList:
+    def execute(self, stores: Stores) -> results.LessonList:
         from memory_pipeline.memory.lessons.listing import list_lessons
 
         return list_lessons(stores, self.kind, _checkout(None), everything=self.everything)
@@ -174,7 +174,7 @@ class Promote(Operation[results.ListedLesson], frozen=True):
     id: str
     undo: bool
 
-    def run(self, stores: Stores) -> results.ListedLesson:
+    def execute(self, stores: Stores) -> results.ListedLesson:
         from memory_pipeline.memory.lessons.listing import promote
         from memory_pipeline.memory.search.records import resolve
 
@@ -187,7 +187,7 @@ class BuildReport(Operation[results.Report], frozen=True):
 
     since: str | None
 
-    def run(self, stores: Stores) -> results.Report:
+    def execute(self, stores: Stores) -> results.Report:
         from memory_pipeline.memory.lessons.activity_report import build_report
 
         return build_report(stores, self.since)
@@ -198,7 +198,7 @@ class CompileSkills(Operation[Pages], frozen=True):
 
     route = Route("GET", "/memory/materialize", "read", "query")
 
-    def run(self, stores: Stores) -> Pages:
+    def execute(self, stores: Stores) -> Pages:
         from memory_pipeline.memory.lessons.skill_md_export import compile_skills
 
         return Pages(compile_skills(stores))
@@ -213,7 +213,7 @@ class GetRules(Operation[RuleSet], frozen=True):
 
     route = Route("GET", "/memory/rules", "read", "lookup")
 
-    def run(self, stores: Stores) -> RuleSet:
+    def execute(self, stores: Stores) -> RuleSet:
         from memory_pipeline.memory.lessons.signature_rules import as_tables, own_rules
 
         return RuleSet(as_tables(own_rules(stores[0])))
@@ -229,7 +229,7 @@ class SetRules(Operation[RuleSet], frozen=True):
 
     rules: RuleTables
 
-    def run(self, stores: Stores) -> RuleSet:
+    def execute(self, stores: Stores) -> RuleSet:
         from memory_pipeline.memory.lessons.signature_rules import set_rules
 
         set_rules(stores[0], self.rules)
@@ -239,7 +239,7 @@ class SetRules(Operation[RuleSet], frozen=True):
         """Validate the patterns first. A local caller's were validated when its file was read."""
         from memory_pipeline.memory.lessons.signature_rules import parse_rules
 
-        return SetRules(self.project, parse_rules(self.rules, "`rules`")).run(stores)
+        return SetRules(self.project, parse_rules(self.rules, "`rules`")).execute(stores)
 
 
 def record_shown(store: Store, fixes: Sequence["MatchedLesson"]) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from memory_pipeline.domain.records import Level
 from memory_pipeline.memory.operations import Operation, Route, Stores
@@ -37,7 +38,7 @@ class AddNote(Operation[Added], frozen=True):
     metadata: dict[str, Any] | None = None
     supersedes: str | None = None
 
-    def run(self, stores: Stores) -> Added:
+    def execute(self, stores: Stores) -> Added:
         from memory_pipeline.memory.ingest.notes import add_note
 
         return add_note(stores[0], parse_note(_note_fields(self)), self.supersedes)
@@ -54,7 +55,7 @@ class AddNotes(Operation[AddedNotes], frozen=True):
 
     notes: list[SentNote]
 
-    def run(self, stores: Stores) -> AddedNotes:
+    def execute(self, stores: Stores) -> AddedNotes:
         from memory_pipeline.memory.ingest.notes import add_notes, parse_notes
 
         return AddedNotes(add_notes(stores[0], parse_notes(map(_note_fields, self.notes))))
@@ -80,9 +81,9 @@ class Search(Operation[SearchResponse], frozen=True):
     fusion: Fusion = "score"
     rerank: bool = False
 
-    def run(self, stores: Stores) -> SearchResponse:
-        filters, ranking = (self.levels, self.tags), (self.mode, self.fusion, self.rerank)
-        hits = search(stores, parse_query(self.query, self.limit, self.floor, *filters, *ranking))
+    def execute(self, stores: Stores) -> SearchResponse:
+        _, *arguments = astuple(self)  # The fields after `project` are those of `parse_query`.
+        hits = search(stores, parse_query(*arguments))
         return SearchResponse(self.project, hits.results, hits.degraded)
 
 
@@ -93,7 +94,7 @@ class Show(Operation[Shown], frozen=True):
 
     id: str
 
-    def run(self, stores: Stores) -> Shown:
+    def execute(self, stores: Stores) -> Shown:
         from memory_pipeline.memory.search.records import show
 
         return show(stores, self.id)
@@ -116,7 +117,7 @@ class Forget(Operation[Forgotten], frozen=True):
     id: str
     undo: bool = False
 
-    def run(self, stores: Stores) -> Forgotten:
+    def execute(self, stores: Stores) -> Forgotten:
         from memory_pipeline.memory.admin.forget import forget_record
         from memory_pipeline.memory.search.records import resolve
 
@@ -131,7 +132,7 @@ class ForgetAuthor(Operation[AuthorForgotten], frozen=True):
     author: str
     undo: bool = False
 
-    def run(self, stores: Stores) -> AuthorForgotten:
+    def execute(self, stores: Stores) -> AuthorForgotten:
         from memory_pipeline.memory.admin.forget import forget_author
 
         return forget_author(stores[0], self.author, undo=self.undo)

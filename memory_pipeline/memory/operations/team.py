@@ -29,7 +29,7 @@ class ShareLessons(Operation[ShareResponse], frozen=True):
     outcomes: Annotated[list[Outcome], _BATCH] = []
     sightings: Annotated[list[Sighting], _BATCH] = []
 
-    def run(self, stores: Stores) -> ShareResponse:
+    def execute(self, stores: Stores) -> ShareResponse:
         from memory_pipeline.memory.lessons.team_sync import receive_lessons
 
         events = receive_lessons(stores[0], self.lessons, self.outcomes, self.sightings)
@@ -50,7 +50,7 @@ class GetLessonChanges(Operation[LessonFeeds], frozen=True):
 
     after: dict[str, _LogPosition] = {}
 
-    def run(self, stores: Stores) -> LessonFeeds:
+    def execute(self, stores: Stores) -> LessonFeeds:
         from memory_pipeline.memory.lessons.team_sync import changes_since
 
         feeds = {
@@ -75,7 +75,7 @@ class ClaimProject(Operation[ClaimResponse], frozen=True):
     addresses: Annotated[list[_Address], Meta(min_length=1, max_length=100)]
     """Each `host/path` that the repository's origin has had."""
 
-    def run(self, stores: Stores) -> ClaimResponse:
+    def execute(self, stores: Stores) -> ClaimResponse:
         store = stores[0]
         may_write = store.caller.may("write", store.project)
         addresses = [clean(address).lower() for address in self.addresses]

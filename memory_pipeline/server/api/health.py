@@ -1,4 +1,4 @@
-"""The routes for those who run the server: is it alive, is it ready, and how is it doing?"""
+"""The operational routes: /health, /ready and /metrics."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ def probes(host: Host, metrics: Metrics) -> APIRouter:
 
     @router.get("/health", response_model=None)
     async def health() -> dict[str, str]:
-        """The process is alive."""
+        """Report that the process is alive."""
         return {"status": "ok", "timestamp": timestamp(time.time())}
 
     @router.get(
@@ -34,7 +34,7 @@ def probes(host: Host, metrics: Metrics) -> APIRouter:
         },
     )
     async def ready(http: Request) -> JSONResponse:
-        """Reads can be answered. `degraded` names the parts that they have to do without.
+        """Report whether reads can be answered. `degraded` names the parts that are unavailable.
 
         A token is optional. With one, another home's server on the same port answers 401.
         """
@@ -42,11 +42,11 @@ def probes(host: Host, metrics: Metrics) -> APIRouter:
             await asyncio.to_thread(authenticate, http, await BEARER(http))
         if not host.is_warm.is_set():
             raise ServiceError("The model is still loading.")
-        away = await faults.now()
-        if "postgres" in away:
+        down = await faults.now()
+        if "postgres" in down:
             raise ServiceError("PostgreSQL does not answer. Writes reach the log; reads fail.")
-        status = "degraded" if away else "ok"
-        return JSONResponse({"status": status, "degraded": away, "home_id": home_id(host.home)})
+        status = "degraded" if down else "ok"
+        return JSONResponse({"status": status, "degraded": down, "home_id": home_id(host.home)})
 
     @router.get(
         "/metrics",
@@ -55,14 +55,14 @@ def probes(host: Host, metrics: Metrics) -> APIRouter:
         dependencies=[Depends(authenticate)],
     )
     async def prometheus() -> Any:
-        """Prometheus metrics, for any valid token."""
+        """Return the Prometheus metrics. Any valid token may read them."""
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     return router
 
 
 class _Faults:
-    """Anyone may ask, so an answer is shared for a moment, and has only the parts' names."""
+    """The names of the parts that are down, cached for a second because anyone may ask."""
 
     def __init__(self, host: Host) -> None:
         self._host, self._lock = host, asyncio.Lock()
@@ -71,10 +71,10 @@ class _Faults:
     async def now(self) -> list[str]:
         async with self._lock:
             if not self._latest or time.monotonic() - self._latest[0] > _FRESH_SECONDS:
-                away = await asyncio.to_thread(self._look)  # Not in line behind the requests.
-                self._latest = (time.monotonic(), away)
+                down = await asyncio.to_thread(self._probe)  # Bypasses the requests' thread pool.
+                self._latest = (time.monotonic(), down)
             return self._latest[1]
 
-    def _look(self) -> list[str]:
+    def _probe(self) -> list[str]:
         found = {"model": self._host.model_fault(), **probe_services(self._host.settings)}
         return [name for name, fault in found.items() if fault]

@@ -1,7 +1,7 @@
-"""Do a write once, however often its request is sent.
+"""The Idempotency-Key header: perform a write once, however often its request is sent.
 
-A key has one file. Its lock is held while the write runs, and the time goes into it only when the
-write is done. The kernel releases the lock of a killed process, which leaves the key unused.
+Each key has a file, which is locked while the write runs and gets a timestamp when it succeeds. The
+kernel releases the lock of a killed process, which leaves the key unused.
 """
 
 import fcntl
@@ -32,10 +32,10 @@ class IdempotencyKeys:
 
     @contextmanager
     def once(self, caller: Caller, project: str, key: str) -> Iterator[None]:
-        """Run the block, or raise `ConflictError` if one with this key has run to its end.
+        """Run the block, or raise `ConflictError` if a block with this key has already succeeded.
 
-        While another is running, this waits for the outcome: to refuse at once would tell the
-        caller of a write that may yet fail.
+        If another is still running, wait for its outcome. Refusing at once would report a write
+        that may yet fail.
         """
         if not key.strip() or len(key) > MAX_KEY:
             raise InputError(f"An Idempotency-Key has 1 to {MAX_KEY} characters. Use a UUID.")
@@ -64,6 +64,7 @@ class IdempotencyKeys:
                 sync(path.parent)
 
     def _prune(self) -> None:
+        """Delete the files of expired keys, at most once an hour."""
         now = time.time()
         if now - self._pruned < _PRUNE_EVERY:
             return
@@ -77,7 +78,7 @@ class IdempotencyKeys:
 
 
 def _lock(path: Path, *, wait: bool = True) -> FileIO:
-    """Open and lock the file that is at this path now: whoever had the lock may have removed it."""
+    """Open and lock a file, trying again if the previous holder deleted it meanwhile."""
     while True:
         file = FileIO(path, "a+", opener=private_opener)
         try:

@@ -19,11 +19,11 @@ from memory_pipeline.integrations.mcp import tools
 from memory_pipeline.server.host import BEARER, Host, authenticate
 from memory_pipeline.server.origins import require_own_origin
 
-_asking: ContextVar[tuple[Caller, str]] = ContextVar("asking")
+_current_request: ContextVar[tuple[Caller, str]] = ContextVar("asking")
 
 
 class McpEndpoint:
-    """Keeps no sessions, so that every request stands on its own token."""
+    """The ASGI app for /mcp. It is stateless, so every request is checked against its own token."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -50,11 +50,11 @@ class McpEndpoint:
         project = find_project(http.query_params.get("project") or _own_project(caller))
         caller.require("read", project)
         http.state.project = project
-        mark = _asking.set((caller, project))
+        token = _current_request.set((caller, project))
         try:
             await self._server.session_manager.handle_request(scope, receive, send)
         finally:
-            _asking.reset(mark)
+            _current_request.reset(token)
 
     async def _list_tools(
         self, context: ServerRequestContext[object], params: types.PaginatedRequestParams | None
@@ -69,15 +69,18 @@ class McpEndpoint:
     def _run(self, params: types.CallToolRequestParams) -> dict[str, object]:
         try:
             tool = tools.parse_call(params.name, params.arguments)
-            visit = self._host.admit(
-                *_asking.get(), "read" if tool.effect == "reads" else "write", tool.limit_kind
+            view = self._host.admit(
+                *_current_request.get(),
+                "read" if tool.effect == "reads" else "write",
+                tool.limit_kind,
             )
-            return tools.tool_result(tool.run(tools.ToolTarget(visit.memory, visit.stores, None)))
+            return tools.tool_result(tool.run(tools.ToolTarget(view.memory, view.stores, None)))
         except PoimenError as error:
             return tools.tool_result([str(error)], is_error=True)
 
 
 def _own_project(caller: Caller) -> str:
+    """Return the single project that a caller's token grants."""
     named = set(caller.grants) - {GLOBAL} or set(caller.grants)
     if len(named) != 1 or EVERY_PROJECT in named:
         raise InputError("Name the project in the URL, as in /mcp?project=shop.")

@@ -1,4 +1,4 @@
-"""Every error, as an RFC 9457 problem document."""
+"""Turn exceptions into RFC 9457 problem documents."""
 
 import logging
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ async def answer_error(request: Request, error: Exception) -> Response:
 
 
 def problem_of(request: Request, error: Exception) -> Problem:
-    """A fault of the server's own is logged too."""
+    """Return the problem document for an error, and log the error if the server is at fault."""
     if isinstance(error, HTTPException):
         detail = f"{error.detail}. /openapi.json lists the routes."
         return _problem("about:blank", error.status_code, detail)

@@ -1,4 +1,4 @@
-"""How many requests of each kind a caller may make to a project in an hour."""
+"""Hourly rate limits, counted by caller, project and kind of request."""
 
 import math
 import threading
@@ -34,14 +34,14 @@ class RateLimits:
         self._windows: OrderedDict[tuple[str, str, RateLimit], _Window] = OrderedDict()
 
     def count(self, caller: Caller, project: str, kind: RateLimit) -> None:
-        """Count one request, or raise `RateLimitError`. One that is refused does not count."""
+        """Count one request, or raise `RateLimitError`. Refused requests are not counted."""
         limit = RateLimitItemPerHour(getattr(self._settings, f"limit_{kind}"))
         with self._lock:
             limiter = self._limiter((caller.id, project, kind), limit.amount)
             if limiter.hit(limit):
                 return
             reset, remaining = limiter.get_window_stats(limit)
-        # A place may have come free between the two questions.
+        # A slot may have come free between the two calls.
         wait = 1 if remaining else max(math.ceil(reset - time.time()), 1)
         raise RateLimitError(
             f"The {kind} limit of {limit.amount:,} an hour is used up for project {project}. "

@@ -3,35 +3,28 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.memory.admin.streams import SKILLS
-from memory_pipeline.memory.admin.streams import stream
-from memory_pipeline.memory.operations import Operation
-from memory_pipeline.memory.operations import Route
-from memory_pipeline.memory.operations import Stores
+from memory_pipeline.memory.admin.streams import SKILLS, stream
+from memory_pipeline.memory.operations import Operation, Route, Stores
 from memory_pipeline.memory.operations.payloads import Payload
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.transfer.archive import Archive
-from memory_pipeline.skills import importer
-from memory_pipeline.skills import listing
+from memory_pipeline.skills import importer, listing
 from memory_pipeline.skills.library import SkillLibrary
-from memory_pipeline.skills.provenance import TokenMarks
-from memory_pipeline.skills.provenance import TokenReach
-from memory_pipeline.skills.skill import Skill
-from memory_pipeline.skills.skill import Value
-from memory_pipeline.skills.skill_file import parse_skill
-from memory_pipeline.skills.skill_file import skill_of
+from memory_pipeline.skills.provenance import TokenMarks, TokenReach
+from memory_pipeline.skills.skill import Skill, Value
+from memory_pipeline.skills.skill_file import parse_skill, skill_of
 from memory_pipeline.system.text import clean
 from memory_pipeline.system.yaml_files import YamlDocument
 from memory_pipeline.workflow.reports import skill_history
-from memory_pipeline.workflow.skill_runs import admission
-from memory_pipeline.workflow.skill_runs import runner
+from memory_pipeline.workflow.skill_runs import admission, runner
 from memory_pipeline.workflow.state.run_log import Run
-from msgspec import Meta
-from pathlib import PurePosixPath
-from typing import Annotated
-from typing import Any
-import msgspec
 
 _Revision = Annotated[int, Meta(ge=0, le=10**9)] | None
 
@@ -46,7 +39,7 @@ class ListSkills(Operation[listing.SkillList], frozen=True):
 
     route = Route("GET", "/skills", "read", "lookup")
 
-    def run(self, stores: Stores) -> listing.SkillList:
+    def execute(self, stores: Stores) -> listing.SkillList:
         return listing.skill_list(_library(stores).read(), stores[0].project, _node(stores))
 
 
@@ -55,7 +48,7 @@ class ListTriggers(Operation[listing.Triggers], frozen=True):
 
     route = Route("GET", "/skills/triggers", "read", "lookup")
 
-    def run(self, stores: Stores) -> listing.Triggers:
+    def execute(self, stores: Stores) -> listing.Triggers:
         return listing.triggers(_library(stores).read(), _node(stores))
 
 
@@ -66,7 +59,7 @@ class ShowSkill(Operation[listing.ShownSkill], frozen=True):
 
     id: str
 
-    def run(self, stores: Stores) -> listing.ShownSkill:
+    def execute(self, stores: Stores) -> listing.ShownSkill:
         return listing.show(_library(stores).read(), self.id, _node(stores))
 
 
@@ -82,7 +75,7 @@ class SaveSkill(Operation[listing.ShownSkill], frozen=True):
     text: str | None = None
     revision: _Revision = None
 
-    def run(self, stores: Stores) -> listing.ShownSkill:
+    def execute(self, stores: Stores) -> listing.ShownSkill:
         if (self.skill is None) == (self.text is None):
             raise InputError("Give either `skill` or `text`.")
         skill = (
@@ -101,7 +94,7 @@ class CloneSkill(Operation[listing.ShownSkill], frozen=True):
     id: str
     new: str
 
-    def run(self, stores: Stores) -> listing.ShownSkill:
+    def execute(self, stores: Stores) -> listing.ShownSkill:
         return _shown(stores, _library(stores).clone(self.id, self.new))
 
 
@@ -113,7 +106,7 @@ class EnableSkill(Operation[listing.ShownSkill], frozen=True):
     id: str
     revision: _Revision = None
 
-    def run(self, stores: Stores) -> listing.ShownSkill:
+    def execute(self, stores: Stores) -> listing.ShownSkill:
         return _shown(
             stores, _library(stores).switch(self.id, enabled=True, revision=self.revision)
         )
@@ -127,7 +120,7 @@ class DisableSkill(Operation[listing.ShownSkill], frozen=True):
     id: str
     revision: _Revision = None
 
-    def run(self, stores: Stores) -> listing.ShownSkill:
+    def execute(self, stores: Stores) -> listing.ShownSkill:
         return _shown(
             stores, _library(stores).switch(self.id, enabled=False, revision=self.revision)
         )
@@ -141,7 +134,7 @@ class RemoveSkill(Operation[listing.ShownSkill], frozen=True):
     id: str
     revision: _Revision = None
 
-    def run(self, stores: Stores) -> listing.ShownSkill:
+    def execute(self, stores: Stores) -> listing.ShownSkill:
         return _shown(stores, _library(stores).remove(self.id, self.revision))
 
 
@@ -152,7 +145,7 @@ class ImportSkills(Operation[importer.SkillImportReport], frozen=True):
 
     files: Annotated[list[SentSkillFile], Meta(max_length=200)]
 
-    def run(self, stores: Stores) -> importer.SkillImportReport:
+    def execute(self, stores: Stores) -> importer.SkillImportReport:
         sent = (
             importer.InstructionFile(file.path, PurePosixPath(file.path), file.text.encode())
             for file in self.files
@@ -169,7 +162,7 @@ class TriggerSkill(Operation[skill_history.SkillRunReport], frozen=True):
     parameters: dict[str, Value] = {}
     request_id: str = ""
 
-    def run(self, stores: Stores) -> skill_history.SkillRunReport:
+    def execute(self, stores: Stores) -> skill_history.SkillRunReport:
         request = admission.SkillRequest(self.id, self.parameters, self.request_id)
         run, is_new = admission.queue(_library(stores), request)
         return skill_history.report(run, created=is_new)
@@ -182,7 +175,7 @@ class ListSkillRuns(Operation[skill_history.SkillHistory], frozen=True):
 
     skill: str = ""
 
-    def run(self, stores: Stores) -> skill_history.SkillHistory:
+    def execute(self, stores: Stores) -> skill_history.SkillHistory:
         return skill_history.history(stores[0].home, stores[0].project, self.skill)
 
 
@@ -194,7 +187,7 @@ class ShowSkillRun(Operation[skill_history.SkillRunReport], frozen=True):
     run: str
     skill: str = ""
 
-    def run(self, stores: Stores) -> skill_history.SkillRunReport:
+    def execute(self, stores: Stores) -> skill_history.SkillRunReport:
         return skill_history.report(_run(stores, self.run), self.skill)
 
 
@@ -205,7 +198,7 @@ class CancelSkillRun(Operation[skill_history.SkillRunReport], frozen=True):
 
     run: str
 
-    def run(self, stores: Stores) -> skill_history.SkillRunReport:
+    def execute(self, stores: Stores) -> skill_history.SkillRunReport:
         runner.cancel(run := _run(stores, self.run))
         return skill_history.report(run)
 
@@ -217,7 +210,7 @@ class PauseSkills(Operation[listing.SkillList], frozen=True):
 
     paused: bool = True
 
-    def run(self, stores: Stores) -> listing.SkillList:
+    def execute(self, stores: Stores) -> listing.SkillList:
         library = _library(stores)
         if self.paused:
             library.pause(paused=True)

@@ -1,4 +1,4 @@
-"""Tell who a bearer token stands for."""
+"""Identify the caller that a bearer token stands for."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ _MAX_LENGTH = 1 << 16
 
 
 class Authenticator:
-    """Accepts the tokens of `mem token`, and those of the issuer if there is one."""
+    """Accepts the tokens of `mem token` and, if one is configured, those of an OIDC issuer."""
 
     def __init__(self, home: Path, settings: Settings) -> None:
         self._own = TokenStore(home)
@@ -23,7 +23,10 @@ class Authenticator:
         return self._oidc.issuer() if self._oidc else None
 
     def caller(self, token: str) -> Caller:
-        """Raises `AuthenticationError`, or `ServiceError` if the issuer's keys cannot be had."""
+        """Return a token's caller, or raise `AuthenticationError`.
+
+        Raises `ServiceError` if the issuer's keys cannot be fetched.
+        """
         if not token:
             raise AuthenticationError("A token is needed. Send `Authorization: Bearer TOKEN`.")
         if len(token) > _MAX_LENGTH or not token.isascii():

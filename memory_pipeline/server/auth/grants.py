@@ -1,4 +1,4 @@
-"""How grants and authors' names are spelled, whichever kind of token carries them."""
+"""Parse the grants and the author's name that a token carries."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ Grant = tuple[str, Scope]
 
 
 def parse_grant(text: str) -> Grant:
-    """Read `PROJECT:SCOPE`."""
+    """Parse a grant of the form `PROJECT:SCOPE`."""
     project, _, word = text.strip().rpartition(":")
     if not project:
         raise InputError("A grant is PROJECT:SCOPE, such as global:read or '*:admin'.")
@@ -24,12 +24,12 @@ def parse_grant(text: str) -> Grant:
 
 
 def widest_scopes(grants: Iterable[Grant]) -> dict[str, Scope]:
-    """The widest scope that is given for each project."""
+    """Return the widest scope that is granted for each project."""
     return dict(sorted(grants, key=lambda grant: (grant[0], SCOPES.index(grant[1]))))
 
 
 def author_name(text: str) -> str:
-    """One short printable line, since it goes into the log and before agents. It may be empty."""
+    """Reduce a name to one short printable line, fit for the log and for prompts. It may be empty."""
     words = unicodedata.normalize("NFC", text).split()
     shown = ("".join(filter(str.isprintable, word)) for word in words)
     return " ".join(filter(None, shown))[:MAX_NAME].rstrip()

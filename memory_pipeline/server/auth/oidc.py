@@ -1,4 +1,4 @@
-"""Bearer tokens that an OpenID Connect issuer has signed."""
+"""Verify the bearer tokens of an OpenID Connect issuer, against its cached signing keys."""
 
 import logging
 import threading
@@ -26,13 +26,13 @@ from memory_pipeline.system.http.identity_provider import (
 from memory_pipeline.system.text import word_set
 
 FRESH_SECONDS = 60.0
-"""For this many seconds, keys are believed without asking again."""
+"""How long cached keys are used without fetching them again."""
 STALE_SECONDS = 3600.0
-"""For this many, they are believed if the issuer does not answer."""
+"""How long cached keys are used while the issuer is unreachable."""
 SHORT_WAIT_SECONDS = 0.5
-"""The wait for a fetch that the caller can do without, or that is likely to fail."""
+"""How long to wait for a fetch that is optional, or likely to fail."""
 BURST, PAUSE = 5, 2.0
-"""After this many fetches in a row, each further one is this many seconds away."""
+"""The rate limit on fetches: a burst of this many, then one every so many seconds."""
 
 T = TypeVar("T")
 KeyName = tuple[str | None, str]
@@ -43,12 +43,18 @@ _log = logging.getLogger("poimen")
 
 class PublishedKeys(NamedTuple):
     issuer: str
-    """As the issuer spells itself, which may differ from the setting by a final slash."""
+    """The issuer's own spelling, which may differ from the setting by a final slash."""
     keys: Mapping[KeyName, PyJWK]
     fetched: float
 
 
 class IssuerKeys:
+    """A cache of the issuer's signing keys, refreshed in a background thread.
+
+    PyJWT's own client fetches under a lock that every caller needs, and drops expired keys. One
+    slow response would stall the server, and an outage would lock everyone out.
+    """
+
     def __init__(self, issuer: str, algorithms: Sequence[str]) -> None:
         self._issuer, self._algorithms = issuer, algorithms
         self._published = PublishedKeys(issuer, {}, -inf)
@@ -58,14 +64,14 @@ class IssuerKeys:
         self._started = self._next_turn = -inf
 
     def published(self, wanted: KeyName) -> PublishedKeys:
-        """The issuer's keys, fetched again if they are old or lack the one that is wanted."""
+        """Return the issuer's keys, fetching them again if they are old or lack the wanted one."""
         known = self._published
         age = monotonic() - known.fetched
-        is_at_hand = wanted in known.keys and age < STALE_SECONDS
-        if is_at_hand and age < FRESH_SECONDS:
+        is_cached = wanted in known.keys and age < STALE_SECONDS
+        if is_cached and age < FRESH_SECONDS:
             return known
         self._refresh(
-            known, patience=SHORT_WAIT_SECONDS if is_at_hand or self._fault else 2 * TIMEOUT
+            known, timeout=SHORT_WAIT_SECONDS if is_cached or self._fault else 2 * TIMEOUT
         )
         if monotonic() - self._published.fetched >= STALE_SECONDS:
             cause = self._fault or "The identity provider is slow to answer."
@@ -73,13 +79,13 @@ class IssuerKeys:
         return self._published
 
     def issuer(self) -> str:
-        """The issuer as it spells itself, or as the setting does until it has answered."""
+        """Return the issuer's own spelling of its URL, or the setting's until it has answered."""
         if not (known := self._published).keys:
-            self._refresh(known, patience=SHORT_WAIT_SECONDS if self._fault else 2 * TIMEOUT)
+            self._refresh(known, timeout=SHORT_WAIT_SECONDS if self._fault else 2 * TIMEOUT)
         return self._published.issuer
 
-    def _refresh(self, known: PublishedKeys, patience: float) -> None:
-        """Callers share one fetch, and their patience runs from its start."""
+    def _refresh(self, known: PublishedKeys, timeout: float) -> None:
+        """Start a fetch or join the running one, and wait until `timeout` seconds after its start."""
         with self._lock:
             now = monotonic()
             if not self._fetch.is_alive() and self._published is known and now >= self._next_turn:
@@ -87,7 +93,7 @@ class IssuerKeys:
                 self._fetch = threading.Thread(target=self._update, name="jwks", daemon=True)
                 self._fetch.start()
                 self._started = now
-            fetch, deadline = self._fetch, self._started + patience
+            fetch, deadline = self._fetch, self._started + timeout
         fetch.join(max(deadline - now, 0))
 
     def _update(self) -> None:
@@ -117,14 +123,16 @@ def _discover(issuer: str, algorithms: Sequence[str]) -> PublishedKeys:
     if not is_safe(found.jwks_uri):
         raise ServiceError(f"The issuer's jwks_uri must be {SAFE_URL}.")
     listed = _document(found.jwks_uri, _KeySet).keys
-    keys = {name: key for entry in listed for name, key in _readings(entry, algorithms)}
+    keys = {name: key for entry in listed for name, key in _keys_by_algorithm(entry, algorithms)}
     if len(listed) == 1:  # A token need not name the only key.
         keys |= {(None, algorithm): key for (_, algorithm), key in keys.items()}
     return PublishedKeys(found.issuer, keys, monotonic())
 
 
-def _readings(entry: dict[str, Any], algorithms: Sequence[str]) -> Iterator[tuple[KeyName, PyJWK]]:
-    """A signing key under each allowed algorithm that it serves. It need not name one."""
+def _keys_by_algorithm(
+    entry: dict[str, Any], algorithms: Sequence[str]
+) -> Iterator[tuple[KeyName, PyJWK]]:
+    """Yield a signing key once for each allowed algorithm that it supports."""
     for algorithm in algorithms:
         is_meant = entry.get("use", "sig") == "sig" and entry.get("alg", algorithm) == algorithm
         if is_meant and isinstance(entry.get("kid"), str | None):
@@ -175,7 +183,9 @@ class OidcTokens:
             reason = _REFUSALS.get(type(error), "is malformed. Check that it was copied whole")
             raise AuthenticationError(f"This token {reason}.") from None
         names = (claims.get("preferred_username"), claims["sub"])
-        name = next(filter(None, (author_name(one) for one in names if isinstance(one, str))), "")
+        name = next(
+            filter(None, (author_name(claim) for claim in names if isinstance(claim, str))), ""
+        )
         if not (name and claims["sub"]):
             raise AuthenticationError("This token names nobody in its claim sub.")
         grants = widest_scopes(_grants(claims, self._settings.oidc_claim))
@@ -205,7 +215,7 @@ class OidcTokens:
 
 
 def _grants(claims: dict[str, Any], claim: str) -> Iterator[Grant]:
-    """Entries that are not grants are passed over, for other applications may share the claim."""
+    """Yield the grants in a token's claim. Other entries are skipped: applications share claims."""
     value = claims.get(claim)
     entries = value.split() if isinstance(value, str) else value
     if not isinstance(entries, list):

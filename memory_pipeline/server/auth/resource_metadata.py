@@ -12,7 +12,7 @@ from memory_pipeline.server.origins import public_origin
 
 _WELL_KNOWN, _MCP = "/.well-known/oauth-protected-resource", "/mcp"
 PATHS = _WELL_KNOWN, _WELL_KNOWN + _MCP
-"""Of the two resources: the API as a whole, and `/mcp`."""
+"""The metadata's paths for the two resources: the whole API, and `/mcp`."""
 
 
 def routes(host: Host) -> list[Route]:
@@ -44,6 +44,6 @@ def challenge(http: Request, settings: Settings) -> str:
 
 
 def _query(http: Request, path: str) -> str:
-    """A client discards metadata whose `resource` is not the very address that it called."""
+    """Return the query string to keep in `resource`, which must equal the URL that was called."""
     project = http.query_params.get("project") if path == _MCP else None
     return f"?{urlencode({'project': project})}" if project else ""

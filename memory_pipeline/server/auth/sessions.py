@@ -1,8 +1,8 @@
-"""Sign-ins to the console. The cookie is a key, and the home holds the token that it unlocks.
+"""The console's sign-in sessions. The cookie is the key to a token that is stored encrypted.
 
-A browser sends a cookie to every port of its host, so the token itself must not be one, and a
-sign-in is bound to the local user who made it. The token is checked again on each request, so its
-expiry and its revocation end the sign-in too.
+A browser sends a cookie to every port of its host, so the cookie must not be the token itself, and
+a session is bound to the local user who opened it. The token is checked on each request, so its
+expiry or revocation ends the session.
 """
 
 import hmac
@@ -23,22 +23,23 @@ from memory_pipeline.server.state_folder import StateFolder
 from memory_pipeline.system.files import locked, write_atomically
 
 LIFETIME = 7 * 24 * 60 * 60
-_MOST_A_CALLER = 20
+_MAX_SESSIONS_PER_CALLER = 20
 _OWNER = ""
-"""In place of a token, for whoever was given the link."""
+"""Stored in place of a token, for a session that was opened by the link."""
 
 
 class SignedOutError(AuthenticationError):
-    """There is no sign-in, or it has run its time."""
+    """The request has no session, or its session has expired."""
 
 
 class Sessions:
     def __init__(self, home: Path, authenticator: Authenticator) -> None:
         self._folder, self._authenticator = StateFolder(home, "sessions"), authenticator
         self.link_key = secrets.token_urlsafe(24)
-        """Signs the home's owner in, for as long as this process lives. It is stored nowhere."""
+        """The secret of the owner's sign-in link. It is never stored, and ends with the process."""
 
     def open_by_link(self, key: str, user: str = "") -> str:
+        """Open a session for the home's owner from the printed link's key, and return its cookie."""
         if not hmac.compare_digest(key.encode(), self.link_key.encode()):
             raise AuthenticationError(
                 "This link is out of date. Use the one that was last printed."
@@ -46,11 +47,13 @@ class Sessions:
         return self._open(home_owner(), _OWNER, user)
 
     def open_by_token(self, token: str, user: str = "") -> str:
+        """Open a session for a token's caller, and return its cookie."""
         if not token:
             raise AuthenticationError("Paste a token. `mem token` makes one.")
         return self._open(self._authenticator.caller(token), token, user)
 
     def caller(self, cookie: str, user: str = "") -> Caller:
+        """Return the caller of a cookie's session, or raise `SignedOutError`."""
         with disk_faults():
             try:
                 key = Fernet(cookie.partition(".")[2] + "=")
@@ -75,9 +78,13 @@ class Sessions:
         return cookie
 
     def _drop_old(self, prefix: str) -> None:
+        """Delete all expired sessions, and one caller's oldest beyond the limit."""
         ages = {file: time.time() - file.stat().st_mtime for file in self._folder.path.glob("*-*")}
         own = sorted((file for file in ages if file.name.startswith(prefix)), key=ages.__getitem__)
-        for file in {*own[_MOST_A_CALLER - 1 :], *(file for file in ages if ages[file] > LIFETIME)}:
+        for file in {
+            *own[_MAX_SESSIONS_PER_CALLER - 1 :],
+            *(file for file in ages if ages[file] > LIFETIME),
+        }:
             file.unlink(missing_ok=True)
 
     def _path(self, cookie: str) -> Path:
@@ -93,7 +100,7 @@ _LOOPBACK = ("127.0.0.1", "::1")
 
 
 def local_user(http: Request) -> str:
-    """Return the user id of a client on loopback, or "" where Linux does not tell it."""
+    """Return the user id of a client on loopback, or "" if the system does not reveal it."""
     client, server = http.client, http.scope.get("server")
     # With that header, the client's address is whatever the request says.
     if not (client and server) or client.host not in _LOOPBACK or "X-Forwarded-For" in http.headers:

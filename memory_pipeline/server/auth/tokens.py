@@ -1,7 +1,7 @@
-"""Revocable tokens, for a server with no identity provider.
+"""The revocable tokens of `mem token`, for a server with no identity provider.
 
-Each has a file with its hash, which is read on every request. So nothing has to tell a running
-server that one was issued or revoked.
+Each token has a file with its hash, which is read on every request. So a running server needs no
+notice that a token was issued or revoked.
 """
 
 import hashlib
@@ -31,7 +31,7 @@ _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class StoredToken(msgspec.Struct, frozen=True):
-    """What is kept of a token."""
+    """A token's stored form: its hash, never the token itself."""
 
     sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
     name: str
@@ -63,7 +63,7 @@ class TokenStore:
         self._folder = StateFolder(home, "tokens")
 
     def issue(self, name: str, grants: Mapping[str, Scope], ttl: float | None) -> IssuedToken:
-        """A new token that lasts `ttl` seconds, or else until it is revoked."""
+        """Create a token that lasts `ttl` seconds or, without `ttl`, until it is revoked."""
         if not name or author_name(name) != name:
             raise InputError(f"A token's name is one printable line of 1 to {MAX_NAME} characters.")
         if ttl is not None and not 0 < ttl <= _LONGEST.total_seconds():
@@ -86,15 +86,15 @@ class TokenStore:
         return Caller(f"token:{kept.id}", kept.name, kept.grants)
 
     def listed(self) -> list[StoredToken]:
-        """All that were not revoked, oldest first."""
+        """Return the tokens that have not been revoked, oldest first."""
         with disk_faults():
             ids = [path.stem for path in self._folder.path.glob("?" * _ID_DIGITS + ".json")]
         return sorted(filter(None, map(self._read, ids)), key=lambda kept: kept.issued)
 
     def revoke(self, token_or_id: str) -> str:
-        """End a token for good, and give its id."""
-        given = token_or_id.strip()
-        id = _hash(given)[:_ID_DIGITS] if given.startswith(PREFIX) else given.lower()
+        """Revoke a token permanently, and return its id."""
+        text = token_or_id.strip()
+        id = _hash(text)[:_ID_DIGITS] if text.startswith(PREFIX) else text.lower()
         with disk_faults():
             if not (re.fullmatch(f"[0-9a-f]{{{_ID_DIGITS}}}", id) and self._path(id).exists()):
                 raise InputError("This home has no such token. See `mem token --list`.")
@@ -118,5 +118,5 @@ class TokenStore:
 
 
 def _hash(token: str) -> str:
-    """A token has 192 random bits, so a slow or salted hash would add nothing."""
+    """Hash a token. Its 192 random bits make a slow or salted hash unnecessary."""
     return hashlib.sha256(token.encode(errors="surrogatepass")).hexdigest()

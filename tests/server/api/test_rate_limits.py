@@ -8,8 +8,9 @@ from limits.storage.memory import Entry, MemoryStorage
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import RateLimitError
+from memory_pipeline.memory.operations import RateLimit
 from memory_pipeline.server.api import rate_limits as module
-from memory_pipeline.server.api.rate_limits import Kind, RateLimits
+from memory_pipeline.server.api.rate_limits import RateLimits
 from tests.support import eventually
 from tests.support.clock import Clock, at_once
 
@@ -35,7 +36,7 @@ def alive(kind):
     return sum(type(one) is kind for one in gc.get_objects())
 
 
-@pytest.mark.parametrize("kind", get_args(Kind))
+@pytest.mark.parametrize("kind", get_args(RateLimit))
 def test_each_kind_has_its_setting_which_the_refusal_names(kind):
     limits = RateLimits(Settings(**{f"limit_{kind}": 2}))
     assert [wait_for(limits, kind=kind) for _ in range(3)] == [0, 0, 3600]
