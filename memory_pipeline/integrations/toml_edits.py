@@ -68,7 +68,7 @@ def _only_path(value: Any) -> Path:
 
 
 def _at(value: Any, path: Path) -> Any:
-    """Return the value at a key path, or `None`. A path into a list of tables gives the whole list."""
+    """Return the value at a key path, or `None`. A list of tables is returned whole."""
     for key in path:
         if isinstance(value, list):
             break

@@ -7,7 +7,7 @@ context variable. Prefect is imported inside functions, since it reads its setti
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from importlib import import_module
@@ -18,9 +18,12 @@ from ruamel.yaml import YAML
 
 from memory_pipeline.config.locations import project_root
 from memory_pipeline.domain.errors import CheckFailedError, ServiceError, first_line
+from memory_pipeline.memory.ingest.roots import parse_roots
+from memory_pipeline.memory.results import Learned, Rebuilt
 from memory_pipeline.orchestration.address import PrefectServer, when_stopped
 from memory_pipeline.orchestration.environment import client_environment, restore_users_environment
 from memory_pipeline.orchestration.server import server_for_flow
+from memory_pipeline.sources.locations import is_url
 from memory_pipeline.system.progress import repeating
 from memory_pipeline.workflow.engine.context import Engine
 from memory_pipeline.workflow.state.run_log import Run
@@ -205,3 +208,39 @@ def _flush() -> None:
 
     EventsWorker.drain_all(timeout=30)
     APILogWorker.drain_all(timeout=30)
+
+
+def run_ingest(
+    project: str,
+    paths: Sequence[str],
+    level: str | None = None,
+    chunk_size: int | None = None,
+    code: bool = False,
+    force: bool = False,
+) -> Learned:
+    """Learn paths through the `ingest` flow, and return what `Memory.learn` would."""
+    pass
+    roots = [root for _, root in parse_roots(paths, level, chunk_size)]
+    # A URL is stored decoded, and must not be decoded twice.
+    flow_paths = [
+        path if is_url(path) else root.path for path, root in zip(paths, roots, strict=True)
+    ]
+    options = {"project": project, "level": roots[0].level, "chunk_size": chunk_size, "code": code}
+    learned: Learned = run_flow("ingest", paths=flow_paths, force=force, **options)
+    return learned
+
+
+def run_rebuild(project: str, *, dry_run: bool = False, verify_parity: bool = False) -> Rebuilt:
+    """Rebuild the index through the `rebuild` flow, and return what `Memory.rebuild` would."""
+    # Imported late: rebuilding loads pyarrow, which a workflow does not need.
+    from memory_pipeline.memory.admin.rebuild import ParityError
+
+    pass
+
+    try:
+        report: Rebuilt = run_flow(
+            "rebuild", project=project, dry_run=dry_run, verify_parity=verify_parity
+        )
+    except ParityError as error:
+        return error.report
+    return report

@@ -24,7 +24,7 @@ class ResidentRecord:
         return marshal.dumps((self.pid, self.address, self.key, self.installation))
 
     def is_own(self) -> bool:
-        """Return whether this user owns the socket's folder. After a reboot, anyone can create it."""
+        """Return whether this user owns the socket's folder, which anyone could recreate."""
         try:
             return os.lstat(os.path.dirname(self.address)).st_uid == os.geteuid()
         except OSError:

@@ -1,4 +1,4 @@
-"""Agents as the real `mem hook` sees them: their payloads, and their reading of its replies."""
+"""Fake coding agents, which send payloads to the real `mem hook` and read its replies."""
 
 import json
 
@@ -111,6 +111,6 @@ class Codex(Claude):
 
 
 def wait_for_spool(home):
-    """Wait for the resident process, which must do it all by itself."""
+    """Wait until the resident process has emptied the spool, and require that it logged no fault."""
     eventually(lambda: not list(home.glob("spool/*.json")))
     assert not (home / "hook.log").exists(), (home / "hook.log").read_text()

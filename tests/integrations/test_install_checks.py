@@ -43,6 +43,7 @@ def test_only_an_agent_s_own_event_counts_as_its_hook_firing(home, tmp_path):
     assert (before - 1 < claude.last_fired <= time.time(), cursor.last_fired) == (True, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "file", "text", "said"),
     [
@@ -147,6 +148,7 @@ def test_neither_file_is_written_if_one_cannot_be(user_home):
     assert not (user_home / ".codex/hooks.json").exists()
 
 
+@pytest.mark.slow
 def test_cursor_is_answered_by_claude_codes_hook_only_if_it_has_none(user_home, shop):
     mem(
         "teach", "--fix", "pip install pyyaml", input=b"ModuleNotFoundError: No module named 'yaml'"
@@ -158,6 +160,7 @@ def test_cursor_is_answered_by_claude_codes_hook_only_if_it_has_none(user_home, 
     assert ask().stdout == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stdout", [">&-", ">/dev/full"])
 def test_a_hook_that_cannot_reply_exits_0(stdout, monkeypatch):
     monkeypatch.setenv("POIMEN_RESIDENT", "off")

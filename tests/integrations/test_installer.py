@@ -39,6 +39,7 @@ def installed(folder, name):
     return set(agent.hook_commands(hooks).values()), agent.server_entry_in(servers).values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", FILES)
 def test_what_is_installed_runs_with_no_path_and_goes_without_a_trace(shop, agent, home):
     before = every_file(shop)
@@ -102,6 +103,7 @@ def test_settings_that_do_not_parse_are_left_as_they_are(shop, agent, name, text
     assert every_file(shop) == before
 
 
+@pytest.mark.slow
 def test_a_user_s_settings_are_in_their_home_or_where_they_moved_them(shop, user_home):
     mem("install", "claude", "--user")
     mem("install", "codex", "--user", env={"CODEX_HOME": str(user_home / "moved")})
@@ -155,6 +157,7 @@ def test_doctor_finds_each_fault_and_its_remedy_mends_it(shop, home):
     assert [check["name"] for check in faults()] == ["log", "hooks"]
 
 
+@pytest.mark.slow
 def test_installing_again_moves_the_hook_and_the_server_alike(shop, monkeypatch):
     mem("install", "codex")
     config = shop / FILES["codex"][1]

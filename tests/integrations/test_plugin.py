@@ -34,6 +34,7 @@ def test_it_has_this_version_and_the_hooks_that_mem_install_writes(shop):
     assert json.loads((PLUGIN / ".claude-plugin/plugin.json").read_text())["version"] == version
 
 
+@pytest.mark.slow
 def test_it_leaves_an_event_only_to_a_hook_that_can_answer_it(shop):
     mem("teach", "--fix", "pip install pyyaml", input=YAML.encode())
     assert "pyyaml" in Plugin(shop).fails()

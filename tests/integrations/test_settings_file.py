@@ -125,6 +125,7 @@ VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(K
 OBJECTS = st.dictionaries(KEYS, VALUES)
 
 
+@pytest.mark.slow
 @settings(deadline=None, derandomize=True)
 @given(OBJECTS, OBJECTS, st.sampled_from([None, 0, 2]))
 def test_any_json_object_can_be_edited_into_any_other(old, new, indent):

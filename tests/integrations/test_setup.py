@@ -60,8 +60,8 @@ def changed(done):
 
 def test_it_installs_and_mines_once_and_uninstall_gives_back_every_byte(user, home):
     before = every_file(with_histories(write(user, SETTINGS)))
-    said = run("mem", "setup", "--yes").stdout
-    brief, top = said.partition("is told:")[2].split("The mistakes that came most often")
+    printed = run("mem", "setup", "--yes").stdout
+    brief, top = printed.partition("is told:")[2].split("The mistakes that came most often")
     assert "Use `git log --oneline`, not `git log --one-line` (4 conversations)" in brief
     assert "seen in 4 conversations" in top
     for name, comment in zip(SETTINGS, ["dark", "# for now", "// My theme", "/* My"], strict=True):
@@ -80,6 +80,7 @@ def test_it_installs_and_mines_once_and_uninstall_gives_back_every_byte(user, ho
     assert (every_file(user), mem("brief")["text"]) == (before, again["brief"]["text"])
 
 
+@pytest.mark.slow
 def test_it_shows_its_plan_and_changes_nothing_without_consent(user, home):
     before = every_file(with_histories(user, ".claude/projects/shop"))
     refusal = run("mem", "setup", input=b"y\n", status=2)
@@ -96,6 +97,7 @@ def test_it_shows_its_plan_and_changes_nothing_without_consent(user, home):
     assert changed(mem("setup", "--no-mine", input=b"")) == []
 
 
+@pytest.mark.slow
 def test_an_agent_is_found_by_its_program_and_none_is_no_fault(user, tmp_path):
     assert "Found none of Claude Code" in run("mem", "setup", input=b"").stdout
     assert (mem("setup", "--yes")["agents"], every_file(user)) == ([], {})
@@ -103,6 +105,7 @@ def test_an_agent_is_found_by_its_program_and_none_is_no_fault(user, tmp_path):
     assert changed(mem("setup", "--yes")) == ["gemini"]
 
 
+@pytest.mark.slow
 def test_settings_that_do_not_parse_stop_no_other_agent(user):
     write(user, SETTINGS | {".claude/settings.json": '{"theme": '})
     for command in (["setup", "--yes"], ["uninstall"]):
@@ -120,6 +123,7 @@ def test_it_follows_the_variables_that_move_an_agents_history(user, tmp_path):
     assert [history["agent"] for history in histories] == ["codex", "opencode"]
 
 
+@pytest.mark.slow
 def test_a_client_sends_no_history_to_its_team(user):
     with_histories(user, ".claude/projects/shop")
     url = f"http://127.0.0.1:{closed_port()}"

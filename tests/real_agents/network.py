@@ -41,7 +41,9 @@ class Network:
     def processes(self):
         """Return all that were started in this network and still run, detached ones included."""
         own = _network_of(self.keeper)
-        return [each for each in psutil.process_iter() if own and _network_of(each.pid) == own]
+        return [
+            process for process in psutil.process_iter() if own and _network_of(process.pid) == own
+        ]
 
 
 @contextmanager

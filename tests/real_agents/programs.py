@@ -178,9 +178,9 @@ class Codex(Program):
     def patch(self, changes):
         return self.tool("apply_patch", f"*** Begin Patch\n{changes}\n*** End Patch")
 
-    def tool(self, name, given):
+    def tool(self, name, tool_input):
         """Codex's default model calls its tools from JavaScript."""
-        return ToolCall("exec", f"text(await tools.{name}({json.dumps(given)}))")
+        return ToolCall("exec", f"text(await tools.{name}({json.dumps(tool_input)}))")
 
     def trust_hooks(self, folder):
         """Trust the project, and then each hook by the hash that Codex gives for it."""

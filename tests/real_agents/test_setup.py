@@ -77,8 +77,10 @@ def test_setup_learns_from_a_history_and_counts_nothing_twice(real_agent, shop, 
     assert (mined["projects"], mined["failures"], mined["warnings"]) == (["shop"], 3, [])
     assert f"Use `{RIGHT}`, not `{WRONG}`" in done["brief"]["text"]
     assert standings(agent, shop) == [("correction", 1, 1), ("technique", 1, 1)]
-    said = agent.mem("query", "shop quokka", "--level", "L0", "--tag", "user", cwd=shop)["results"]
-    assert [hit["text"].strip('"') for hit in said] == [ASK]
+    messages = agent.mem("query", "shop quokka", "--level", "L0", "--tag", "user", cwd=shop)[
+        "results"
+    ]
+    assert [hit["text"].strip('"') for hit in messages] == [ASK]
 
     agent.trust_hooks(shop)
     start, *_ = agent.talk(shop, *map(agent.shell, [f"{WRONG} -3", f"{RIGHT} -3"]))

@@ -14,7 +14,7 @@ from memory_pipeline.memory.capture.spool import Action, SpoolItem
 from memory_pipeline.memory.lessons.index_access import writing_lessons
 from memory_pipeline.memory.lessons.writer import add_lesson
 from memory_pipeline.memory.store_factory import open_stores
-from tests.integrations.hook.test_after_tool_use import Claude
+from tests.integrations.fake_agents import Claude
 from tests.support import eventually, every_file, mem, repository, run, write
 from tests.support.failure_outputs import missing
 from tests.support.team_server import new_project, serving

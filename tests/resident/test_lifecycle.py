@@ -40,6 +40,7 @@ def test_status_shows_it_and_stop_ends_it(resident, home):
     assert (address.parent.exists(), mem("status")["resident"]) == (False, None)
 
 
+@pytest.mark.slow
 def test_it_ends_when_idle(home, monkeypatch):
     monkeypatch.setenv("POIMEN_RESIDENT_IDLE_SECONDS", "2")
     run("mem", "brief")
@@ -53,17 +54,19 @@ def test_reading_a_home_that_does_not_exist_starts_nothing(tmp_path):
     assert ((tmp_path / "none").exists(), residents_under(tmp_path)) == (False, [])
 
 
+@pytest.mark.slow
 def test_twenty_clients_at_once_get_their_answers_and_start_one_process(home, tmp_path):
     with ThreadPoolExecutor(20) as pool:
         answers = list(pool.map(lambda _: mem("lookup", input=YAML.encode()), range(20)))
         assert {answer["matches"][0]["fix"] for answer in answers} == {"pip install pyyaml"}
         started(home)
-        told = list(pool.map(lambda n: Claude(tmp_path, f"c{n}").fails(), range(20)))
-    assert all("pyyaml" in text for text in told)
+        replies = list(pool.map(lambda n: Claude(tmp_path, f"c{n}").fails(), range(20)))
+    assert all("pyyaml" in text for text in replies)
     wait_for_spool(home)
     assert (len(mem("resolve")["open"]), len(residents_under(home))) == (20, 1)
 
 
+@pytest.mark.slow
 def test_a_killed_one_is_replaced_and_its_socket_removed(resident, home):
     stale = socket_of(home)
     resident.kill()
@@ -73,6 +76,7 @@ def test_a_killed_one_is_replaced_and_its_socket_removed(resident, home):
     assert (started(home).pid != resident.pid, stale.parent.exists()) == (True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/locks")
 def test_a_client_whose_request_is_cut_short_runs_it_itself(resident, home):
     shutil.rmtree(home / "index")  # The look-up must wait for the log's lock, to make it anew.
@@ -83,6 +87,7 @@ def test_a_client_whose_request_is_cut_short_runs_it_itself(resident, home):
     assert answer.result()["matches"][0]["fix"] == "pip install pyyaml"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/locks")
 def test_an_action_outlives_a_process_that_is_killed_while_learning_it(resident, home, tmp_path):
     with locked(home / "log/shop/capture/lock"):
@@ -96,6 +101,7 @@ def test_an_action_outlives_a_process_that_is_killed_while_learning_it(resident,
     assert len(mem("resolve")["open"]) == 2
 
 
+@pytest.mark.slow
 def test_a_lesson_that_a_killed_one_had_yet_to_learn_is_in_the_next_answer(
     resident, home, tmp_path
 ):
@@ -111,6 +117,7 @@ def test_a_lesson_that_a_killed_one_had_yet_to_learn_is_in_the_next_answer(
     assert "--oneline" in run("mem", "brief").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switch", ["on", "off"])
 def test_a_hook_does_not_wait_for_learning_that_is_held_up(home, tmp_path, monkeypatch, switch):
     monkeypatch.setenv("POIMEN_RESIDENT", switch)
@@ -121,6 +128,7 @@ def test_a_hook_does_not_wait_for_learning_that_is_held_up(home, tmp_path, monke
     assert len(mem("resolve")["open"]) == 1
 
 
+@pytest.mark.slow
 def test_a_frozen_one_is_worked_around_and_can_be_stopped(resident, home, tmp_path):
     resident.suspend()
     assert "marigold" in run("mem", "query", "staging").stdout
@@ -132,6 +140,7 @@ def test_a_frozen_one_is_worked_around_and_can_be_stopped(resident, home, tmp_pa
     eventually(lambda: has_ended(resident))
 
 
+@pytest.mark.slow
 def test_it_ends_with_its_home_and_a_new_home_there_starts_empty(resident, home):
     address = socket_of(home)
     shutil.rmtree(home)
@@ -140,6 +149,7 @@ def test_it_ends_with_its_home_and_a_new_home_there_starts_empty(resident, home)
     assert (home.exists(), address.parent.exists()) == (False, False)
 
 
+@pytest.mark.slow
 def test_it_is_replaced_when_its_socket_is_cleaned_away(resident, home):
     shutil.rmtree(socket_of(home).parent)
     assert "marigold" in run("mem", "query", "staging").stdout
@@ -147,6 +157,7 @@ def test_it_is_replaced_when_its_socket_is_cleaned_away(resident, home):
     assert started(home).pid != resident.pid
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_home_gets_a_process_of_its_own(resident, home, tmp_path, monkeypatch):
     copy = shutil.copytree(home, tmp_path / ("a long name " * 20) / "copy")
     with Memory(copy) as memory:
@@ -159,6 +170,7 @@ def test_a_copy_of_the_home_gets_a_process_of_its_own(resident, home, tmp_path, 
     assert (is_served("query", "queue"), has_ended(resident)) == (True, False)
 
 
+@pytest.mark.slow
 def test_an_upgrade_under_it_is_seen_at_once(home, tmp_path, monkeypatch):
     package = shutil.copytree(ROOT / "memory_pipeline", tmp_path / "site/memory_pipeline")
     monkeypatch.setenv("PYTHONPATH", str(package.parent))
@@ -174,6 +186,7 @@ def test_an_upgrade_under_it_is_seen_at_once(home, tmp_path, monkeypatch):
     assert "Nothing found" in run("mem", *search).stderr
 
 
+@pytest.mark.slow
 def test_a_purge_ends_it(resident, shop):
     assert is_served("query", "staging")
     shop.purge(matching="marigold")
@@ -181,6 +194,7 @@ def test_a_purge_ends_it(resident, shop):
     assert "marigold" not in run("mem", "query", "staging").stdout
 
 
+@pytest.mark.slow
 def test_only_its_owner_can_open_the_socket(resident, home):
     address = socket_of(home)
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (address.parent, address)]
@@ -191,6 +205,7 @@ def test_only_its_owner_can_open_the_socket(resident, home):
         assert b"PermissionError" in subprocess.run(command, capture_output=True).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_key", [True, False])
 def test_only_a_client_that_can_open_the_home_is_answered(resident, home, has_key):
     record = read_record(str(home))
@@ -202,6 +217,7 @@ def test_only_a_client_that_can_open_the_home_is_answered(resident, home, has_ke
         assert (b"marigold" in client.makefile("rb").read()) == has_key
 
 
+@pytest.mark.slow
 def test_a_client_that_sends_nothing_or_rubbish_harms_no_other(resident, home):
     record = read_record(str(home))
     for message in (b"", record.key, record.key + b"rubbish", record.key + b"[\x01\x00\x00\x00N"):
@@ -212,6 +228,7 @@ def test_a_client_that_sends_nothing_or_rubbish_harms_no_other(resident, home):
     assert (is_served("brief"), has_ended(resident)) == (True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", [b"", b"rubbish", b"\xe9\x01\x00\x00\x00"])
 def test_a_damaged_record_is_replaced(home, content):
     (home / ".resident").write_bytes(content)

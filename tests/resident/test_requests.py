@@ -23,6 +23,7 @@ FAILURE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "stdin", "status"),
     [
@@ -69,6 +70,7 @@ def test_each_request_has_its_own_folder_and_variables(resident, tmp_path, monke
     ]
 
 
+@pytest.mark.slow
 def test_a_secret_of_the_callers_environment_is_masked(resident, home, tmp_path, monkeypatch):
     monkeypatch.setenv("DEPLOY_PASSWORD", secret := "plum-orchard-42x")
     Claude(tmp_path).fails("deploy", f"Error: {secret} was refused by the gateway")
@@ -77,6 +79,7 @@ def test_a_secret_of_the_callers_environment_is_masked(resident, home, tmp_path,
     assert (b"refused by the gateway" in stored, secret.encode() in stored) == (True, False)
 
 
+@pytest.mark.slow
 def test_changed_settings_apply_to_the_next_request(resident, home, tmp_path):
     write(home, {"poimen.toml": "capture = false"})
     assert "pyyaml" in Claude(tmp_path).fails()
@@ -87,6 +90,7 @@ def test_changed_settings_apply_to_the_next_request(resident, home, tmp_path):
     assert not is_served("brief")
 
 
+@pytest.mark.slow
 def test_what_another_process_writes_or_rebuilds_is_seen_at_once(resident, shop):
     assert len(mem("query", "queue")["results"]) == 2
     shop.add("The queue is called foxglove.")
@@ -96,6 +100,7 @@ def test_what_another_process_writes_or_rebuilds_is_seen_at_once(resident, shop)
     assert "foxglove" not in run("mem", "query", "queue").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["pipe", "file", "named file"])
 def test_a_large_input_is_read_whole_by_the_commands_own_process(resident, tmp_path, source):
     for content in (YAML + "compiling a part\n" * 200_000, "compiling a part\n" * 200_000 + YAML):
@@ -105,6 +110,7 @@ def test_a_large_input_is_read_whole_by_the_commands_own_process(resident, tmp_p
             assert "pyyaml" in run("mem", "lookup", *named, **stdin).stdout
 
 
+@pytest.mark.slow
 def test_a_slow_pipe_holds_up_no_other_client_and_loses_nothing(resident):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([BIN / "mem", "lookup"], **pipes) as slow:
@@ -114,6 +120,7 @@ def test_a_slow_pipe_holds_up_no_other_client_and_loses_nothing(resident):
         assert b"pyyaml" in slow.communicate(YAML[-9:].encode())[0]
 
 
+@pytest.mark.slow
 def test_a_silent_socket_is_no_input(resident):
     ours, theirs = socket.socketpair()
     with ours, theirs:
@@ -121,10 +128,12 @@ def test_a_silent_socket_is_no_input(resident):
     assert "No known fix" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_missing_file_is_named(resident):
     assert "Cannot read gone.log" in run("mem", "lookup", "--file", "gone.log", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_colour_and_a_closed_pipe_ends_quietly(resident, monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     ours, theirs = pty.openpty()
@@ -136,12 +145,14 @@ def test_a_terminal_gets_colour_and_a_closed_pipe_ends_quietly(resident, monkeyp
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.slow
 def test_a_query_that_needs_a_download_is_left_to_its_own_process(resident, tmp_path):
     offline = {"HF_HUB_CACHE": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
     assert "cannot be loaded" in mem("query", "staging", env=offline)["degraded"][0]
     assert mem("query", "staging")["degraded"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switch", ["on", "off"])
 def test_hooks_teach_a_lesson_with_it_or_without(home, tmp_path, monkeypatch, switch):
     monkeypatch.setenv("POIMEN_RESIDENT", switch)

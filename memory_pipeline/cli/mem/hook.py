@@ -19,16 +19,14 @@ class HookCommand(CliCommand):
 
 
 @command(example="mem hook --agent claude < event.json", kind=HookCommand)
-@option(
-    "--agent AGENT", "The agent that this hook was installed for. Default: detected from the event."
-)
+@option("--agent AGENT", "The agent that it was installed for. Default: detected from the event.")
 @flag(
     "--plugin",
-    "Mark this as the plugin's hook, which stays silent if a hook from `mem install` will answer.",
+    "Run as the plugin's hook: be silent if one from `mem install` will answer.",
 )
 @flag(
     "--user",
-    "Mark this as the user-wide hook, which stays silent if the project's own hook will answer.",
+    "Run as the user-wide hook: be silent if the project's own will answer.",
 )
 def hook(agent: str | None, plugin: bool, user: bool, project: str | None) -> None:
     """Answer a coding agent's hook event, read from stdin.

@@ -19,9 +19,7 @@ from memory_pipeline.redaction.secret_detection import compile_rules
 from memory_pipeline.system import progress
 
 _AGENT_NAMES = click.Choice(list(AGENTS), case_sensitive=False)
-_user = flag(
-    "--user", "Edit your user settings, which apply to all projects, rather than this project's."
-)
+_user = flag("--user", "Edit your settings for all projects, rather than this project's.")
 _dry_run = flag("--dry-run", "Say what would change, and write nothing.")
 
 

@@ -26,12 +26,10 @@ from memory_pipeline.sources.locations import STDIN
 @flag("--dry-run", "Show the chunks, and write nothing.")
 @option(
     "--chunk-size CHARS",
-    "The maximum length of a chunk. Default: the setting `chunk_size`.",
+    "The most characters in a chunk. Default: `chunk_size`.",
     type=int,
 )
-@option(
-    "--level LEVEL", "The level of the notes: L0, L1, L2 or R. It overrides their front matter."
-)
+@option("--level LEVEL", "The notes' level: L0, L1, L2 or R. It overrides their front matter.")
 @flag("--code", "Also learn the doc comments of a folder's Rust, Python and Go files.")
 @option("--name", "A name for the text on stdin. A later text with the same name supersedes it.")
 @flag("--watch", "Learn again after each change, until Ctrl-C.")
@@ -71,7 +69,9 @@ def learn(
 
         def learn_into(name: str, paths: Sequence[str]) -> Learned:
             if as_flow:
-                return flows.run_ingest(name, paths, force=force, **options)
+                from memory_pipeline.orchestration.flow_launcher import run_ingest  # Loads httpx2.
+
+                return run_ingest(name, paths, force=force, **options)
             return memories[name].learn(paths, dry_run=dry_run, force=force, **options)
 
         def learn_once(paths: Sequence[str]) -> Learned:

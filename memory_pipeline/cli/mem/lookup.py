@@ -16,9 +16,7 @@ from memory_pipeline.memory.lessons.formatting import format_match, mark_lines
 from memory_pipeline.memory.lessons.results import Match
 from memory_pipeline.signatures.failure import Signature, nothing_to_sign_error
 
-tool_option = option(
-    "--tool", "The tool that printed the output. Default: detected from the output."
-)
+tool_option = option("--tool", "The tool that failed. Default: detected from its output.")
 file_option = option("--file PATH", "A file with the failed command's output. Default: stdin.")
 
 
@@ -27,7 +25,7 @@ file_option = option("--file PATH", "A file with the failed command's output. De
 @file_option
 @option(
     "--floor",
-    "The minimum confidence, from 0 to 1. Only an exact match can exceed 0.7.",
+    "The minimum confidence. Only an exact match can exceed 0.7.",
     type=float,
 )
 @flag("--similar", "If no signature matches, search the lessons by meaning.")

@@ -20,13 +20,13 @@ from memory_pipeline.memory.results import Hit
 @option("--floor", "The minimum score, from 0 to 1. 0.6 drops off-topic results.", type=float)
 @option(
     "--level LEVEL",
-    "Search only this level: L0, L1, L2 or R. Repeatable. Default: all but L0.",
+    "Search only this level. Repeatable. Default: all but L0.",
     "levels",
     multiple=True,
 )
 @option(
     "--tag TAG",
-    "Return only results that have this tag. Repeatable: all must match.",
+    "Require this tag. Repeatable.",
     "tags",
     multiple=True,
 )
@@ -57,7 +57,7 @@ def query(words: tuple[str, ...], project: str | None, **options: Any) -> None:
 
 
 def _project_to_read(project: str | None) -> str | None:
-    """Return the project's name without registering it. A team server's client resolves it later."""
+    """Return the project's name without registering it, or leave that to a team server."""
     return project if server_url(find_home()) else find_project(project, for_reading=True)
 
 

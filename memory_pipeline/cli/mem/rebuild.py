@@ -24,10 +24,10 @@ def rebuild(dry_run: bool, verify_parity: bool, flow: bool | None, project: str 
     with Memory(project=project) as memory, output.progress_bars():
         require_stored(project, memory)
         if flows.should_use_flow(flow):
+            from memory_pipeline.orchestration.flow_launcher import run_rebuild  # Loads httpx2.
+
             with flows.prefect_server(asked=bool(flow)):
-                report = flows.run_rebuild(
-                    memory.project, dry_run=dry_run, verify_parity=verify_parity
-                )
+                report = run_rebuild(memory.project, dry_run=dry_run, verify_parity=verify_parity)
         else:
             report = memory.rebuild(dry_run=dry_run, verify_parity=verify_parity)
     output.warn(report.degraded, "Degraded")

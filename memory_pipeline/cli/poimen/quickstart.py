@@ -26,6 +26,7 @@ from memory_pipeline.memory.ingest.discovery import discover
 from memory_pipeline.memory.ingest.pipeline import read_files
 from memory_pipeline.memory.ingest.roots import parse_roots
 from memory_pipeline.memory.store_factory import open_store
+from memory_pipeline.orchestration.flow_launcher import run_ingest, run_rebuild
 from memory_pipeline.signatures.output_cleanup import OWN_MARK
 
 _NEXT_COMMAND = "pytest tests/test_orders.py -x"
@@ -60,7 +61,7 @@ def quickstart(folder: str | None, project: str | None) -> int:
         with flows.prefect_server():
             _step(f"4. Learning {notes} with the ingest flow")
             with output.progress_bars():
-                learned = flows.run_ingest(memory.project, [notes])
+                learned = run_ingest(memory.project, [notes])
             learn.warn_of_problems(learned)
             _show(learn.describe_learned(learned))
 
@@ -70,7 +71,7 @@ def quickstart(folder: str | None, project: str | None) -> int:
 
             _step("6. Rebuilding the index from the log with the rebuild flow")
             with output.progress_bars():
-                rebuilt = flows.run_rebuild(memory.project)
+                rebuilt = run_rebuild(memory.project)
             _show(describe_rebuilt(rebuilt))
     _step("Try next")
     _show(_next_steps(question, project, starter_notes=None if folder else notes))
@@ -176,7 +177,7 @@ def _next_steps(question: str, project: str | None, starter_notes: str | None) -
 
 
 def _program_path(name: str) -> str:
-    """Return how to invoke `mem` or `poimen` from here, even if its virtualenv is not active."""
+    """Return how to invoke `mem` or `poimen` here, even outside its virtualenv."""
     script = Path(sys.executable).with_name(name)
     if shutil.which(name) or not script.exists():
         return name

@@ -17,10 +17,10 @@ from memory_pipeline.cli.poimen.status import (
     run_argument,
     show_progress,
 )
+from memory_pipeline.cli.poimen.trust import repo_option
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import ServiceError
-from memory_pipeline.orchestration.flow_launcher import connected, run_as_flow
 from memory_pipeline.redaction import redact
 from memory_pipeline.workflow.definition import starter
 from memory_pipeline.workflow.engine.context import Engine
@@ -37,13 +37,10 @@ from memory_pipeline.workflow.reports.status import status_of
 from memory_pipeline.workflow.state.run_log import PLANS, Run
 
 _PARALLEL = click.IntRange(1, MAX_PARALLEL)
-repo_option = option(
-    "--repo DIR", "The git repository. Default: the one that holds the current folder."
-)
 _phase = option("--phase ID", "Limit the work to the phase with this id.")
 _board = flag("--board", "Take the steps from tasks/INDEX.md.")
 flow_option = option(
-    "--flow/--no-flow", "Run as a Prefect flow, or directly. Default: as a flow.", default=True
+    "--flow/--no-flow", "Run as a Prefect flow (the default) or not.", default=True
 )
 
 
@@ -98,7 +95,7 @@ def resume(name: str, retry: bool, parallel: int | None, flow: bool, project: st
 @repo_option
 @flag(
     "--retry-with-memory",
-    "If planning fails, try it again with what memory knows of the failure.",
+    "Retry a failed plan, with memory's advice on the failure.",
     "retry",
 )
 def plan(
@@ -174,6 +171,8 @@ def _execute(engine: Engine, as_flow: bool) -> None:
     if not as_flow:
         with show_progress(engine.run):
             return run_workflow(engine)
+    from memory_pipeline.orchestration.flow_launcher import run_as_flow  # Loads httpx2.
+
     with prefect_for(engine.run, f"poimen resume {engine.run.name}"), show_progress(engine.run):
         return run_as_flow(engine)
 
@@ -181,6 +180,7 @@ def _execute(engine: Engine, as_flow: bool) -> None:
 @contextmanager
 def prefect_for(run: Run, remedy: str) -> Iterator[None]:
     """Connect to a Prefect server for a run. If it stops, exit and suggest the command `remedy`."""
+    from memory_pipeline.orchestration.flow_launcher import connected  # Loads httpx2.
 
     def lost(_: ServiceError) -> None:
         message = f"The Prefect server stopped. Nothing is lost: run `{remedy}`."

@@ -12,13 +12,13 @@ import click
 from memory_pipeline.cli import output
 from memory_pipeline.cli.command import command_group, flag, option, subcommand
 from memory_pipeline.cli.output import columns, count, plain
-from memory_pipeline.cli.poimen.run import flow_option, prefect_for, repo_option
+from memory_pipeline.cli.poimen.run import flow_option, prefect_for
 from memory_pipeline.cli.poimen.status import EXAMPLE_RUN, run_argument
+from memory_pipeline.cli.poimen.trust import repo_option
 from memory_pipeline.config.locations import find_home, find_project, home_owner
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import InputError, suggestion
-from memory_pipeline.orchestration.flow_launcher import run_skill_as_flow
 from memory_pipeline.skills import importer, listing
 from memory_pipeline.skills.library import SkillLibrary
 from memory_pipeline.skills.pinning import effective_skills
@@ -107,7 +107,7 @@ def show(id: str, project: str | None) -> None:
 def save(file: str, revision: int | None, project: str | None) -> None:
     """Save a Skill from the Markdown file FILE.
 
-    If a Skill with its id exists, give that Skill's revision, in the file or with --revision.
+    To replace a Skill that someone else saved, give its revision, in the file or with --revision.
     """
     skill, library = parse_skill(file, read_text(Path(file))), _open_library(project)
     saved = library.save(skill, revision)
@@ -324,6 +324,9 @@ def _run_here(run: Run, as_flow: bool) -> None:
         output.warn(runner.warnings_of(run))
         try:
             if as_flow:
+                # Imported late: it loads httpx2, which the other subcommands do not need.
+                from memory_pipeline.orchestration.flow_launcher import run_skill_as_flow
+
                 with prefect_for(run, "poimen skills resume"):
                     run_skill_as_flow(run)
             else:

@@ -77,7 +77,7 @@ def status(name: str, project: str | None) -> None:
 @run_argument
 @option(
     "--blob REFERENCE",
-    "Instead of the events, show the stored prompt, reply or output with this reference.",
+    "Show this stored prompt, reply or output instead of the events.",
 )
 def log(name: str, blob: str | None, project: str | None) -> None:
     """Show a run's events, with secrets redacted.

@@ -5,13 +5,14 @@ from pathlib import Path
 import click
 
 from memory_pipeline.cli import output
-from memory_pipeline.cli.command import command, flag
-from memory_pipeline.cli.poimen.run import repo_option
+from memory_pipeline.cli.command import command, flag, option
 from memory_pipeline.config.locations import find_home
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.workflow.definition.loader import WORKFLOW_FILE, read_definition
 from memory_pipeline.workflow.engine.ownership import RunOptions, repository_of
 from memory_pipeline.workflow.engine.permissions import Trust
+
+repo_option = option("--repo DIR", "The git repository. Default: the enclosing one.")
 
 
 @command(example="poimen trust")

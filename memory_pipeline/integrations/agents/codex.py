@@ -83,7 +83,7 @@ class CodexAdapter(AgentAdapter):
         return _main_checkout(project) / ".codex/hooks.json", project / ".codex/config.toml"
 
     def obstacle(self, hooks: SettingsFile, project: Path | None) -> Obstacle | None:
-        """Check Codex's switches and trust. It silently skips a new or changed hook until trusted."""
+        """Check Codex's switches and trust: it silently skips a hook until that is trusted."""
         if unreadable := self._strict_json_obstacle(hooks):
             return unreadable
         own = self.user_folder() / "config.toml"

@@ -114,7 +114,7 @@ class HookRecords:
         return self._ids.get(action.id, action.id)
 
     def was_dropped(self, action: Action) -> bool:
-        """Return whether the hook saw an action whose record the capture stream has since dropped."""
+        """Return whether the hook saw an action that the capture stream has since dropped."""
         start = self._dropped_from.get(_conversation(action.actor), math.inf) - _CLOCK_GAP_SECONDS
         return action.id not in self._ids and start <= action.time < self._kept_from
 

@@ -61,7 +61,7 @@ class RpcPeer:
                     awaited.set_result(None)
 
     def ask(self, method: str, seconds: float) -> Json | None:
-        """Send a request, and return its result, or `None` on an error, a timeout or a disconnect."""
+        """Send a request and return its result, or `None` on error, timeout or disconnect."""
         id = f"poimen-{next(self._ids)}"
         awaited = self._awaited[id] = Future[Json | None]()
         try:

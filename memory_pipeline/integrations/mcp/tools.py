@@ -31,7 +31,7 @@ class ToolTarget(NamedTuple):
 
 
 class McpTool(msgspec.Struct, frozen=True):
-    """The base class of the tools. A subclass's fields are its arguments, and an instance a call."""
+    """The base class of the tools. Fields are a tool's arguments, and an instance is a call."""
 
     name: ClassVar[str]
     title: ClassVar[str]

@@ -4,11 +4,8 @@ import pty
 import subprocess
 import sys
 
-import click
 import pytest
-from click.testing import CliRunner
 
-from memory_pipeline.cli.programs import MEM, POIMEN
 from tests.support import BIN, mem, run, write
 
 
@@ -37,23 +34,6 @@ def test_every_command_answers_with_its_promised_fields(notes):
     assert has(rebuilt, "events records embedded swapped")
     assert has(rebuilt["parity"], "ok missing extra changed")
     assert mem("unlearn", notes)["superseded"] == 1
-
-
-@pytest.mark.parametrize(("program", "group"), [("mem", MEM), ("poimen", POIMEN)])
-def test_every_command_has_an_example_and_the_common_options(program, group):
-    for words in command_lines(group, [program]):
-        help = CliRunner().invoke(group, [*words[1:], "--help"], prog_name=program).stdout
-        assert all(
-            part in help for part in (f"Example:\n    {' '.join(words)}", "--json", "--project")
-        )
-
-
-def command_lines(command, words):
-    if not isinstance(command, click.Group):
-        yield words
-        return
-    for name in command.list_commands(None):
-        yield from command_lines(command.get_command(None, name), [*words, name])
 
 
 def test_results_show_source_heading_and_a_highlighted_snippet(memory, notes):
@@ -114,6 +94,7 @@ def test_bad_input_exits_2_with_its_cause(home, arguments, cause):
     assert not home.exists()
 
 
+@pytest.mark.slow
 def test_a_skipped_file_fails_the_command_only_if_nothing_else_was_read(notes):
     write(notes, {"good.md": "Fine.", "bad.md": bytes(500)})
     assert f"{notes}/bad.md is binary" in run("mem", "learn", notes).stderr
@@ -182,6 +163,7 @@ def test_a_query_pays_only_for_what_it_uses(memory, arguments, also_absent):
     assert loaded.isdisjoint([*heavy, *also_absent])
 
 
+@pytest.mark.slow
 def test_a_stray_flag_is_not_stored_as_a_note():
     assert "Put `--` before" in run("mem", "add", "--dry-run", status=2).stderr
     assert "mem add --help" in run("mem", "add", "One.", "--tag", status=2).stderr

@@ -73,6 +73,7 @@ def test_run_gives_its_command_a_terminal_if_it_has_one():
     os.close(ours), os.close(theirs)
 
 
+@pytest.mark.slow
 def test_run_neither_waits_for_a_process_left_behind_nor_outlives_a_closed_pipe():
     left = int(mem_run("sh", "-c", "sleep 600 & echo $!", timeout=120).stdout)
     os.kill(left, signal.SIGKILL)

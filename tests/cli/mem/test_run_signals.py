@@ -57,6 +57,7 @@ def running(*command, processes=0, before=()):
                 process.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("temper", "number", "send", "status"),
     [
@@ -66,7 +67,7 @@ def running(*command, processes=0, before=()):
         ("meek", signal.SIGTERM, os.killpg, 143),
         ("stubborn", signal.SIGKILL, os.kill, -9),
         ("stubborn", signal.SIGKILL, os.killpg, -9),
-        pytest.param("stubborn", signal.SIGTERM, os.kill, 137, marks=pytest.mark.slow),
+        ("stubborn", signal.SIGTERM, os.kill, 137),
     ],
 )
 def test_killing_run_ends_every_descendant(temper, number, send, status):

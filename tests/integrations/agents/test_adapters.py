@@ -53,6 +53,7 @@ def test_a_command_that_has_not_ended_by_itself_has_no_result(event, tool, field
     assert action_in(event, tool, **fields) is None
 
 
+@pytest.mark.slow
 def test_a_run_that_timed_out_does_not_prove_a_fix(home, tmp_path):
     claude, unfinished = Claude(tmp_path), {"stdout": "", "timedOutAfterMs": 120_000}
     claude.fails()
@@ -63,6 +64,7 @@ def test_a_run_that_timed_out_does_not_prove_a_fix(home, tmp_path):
     assert fixes(home) == ["Run `pip install pyyaml`"]
 
 
+@pytest.mark.slow
 def test_an_error_past_the_cut_is_answered_and_is_no_pass(home, tmp_path):
     head = "collecting the tests\n" * 1500
     write(tmp_path, {"whole.txt": head + YAML})
@@ -171,6 +173,7 @@ def test_opencode_s_patches_and_overwrites_are_no_new_files():
     assert edits == [(Edit("a.py", "a", "b"),), (Edit("b.py", "", ""),)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reports", "fix"),
     [

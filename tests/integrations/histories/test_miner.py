@@ -25,8 +25,8 @@ def transcript(day, *steps, cwd="/gone/shop"):
         if isinstance(step, str):
             lines.append(where | {"type": "user", "message": {"content": step}})
             continue
-        name, given, *error = step
-        use = {"type": "tool_use", "id": f"t{number}", "name": name, "input": given}
+        name, tool_input, *error = step
+        use = {"type": "tool_use", "id": f"t{number}", "name": name, "input": tool_input}
         content = f"Exit code 1\n{error[0]}" if error else [{"type": "text", "text": "Fine."}]
         result = {
             "type": "tool_result",
@@ -90,6 +90,7 @@ def test_transcripts_are_replayed_in_order_and_only_what_is_new_is_added(tmp_pat
     assert counts(folder) == [4, 1, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_torn_line_odd_lines_and_other_files_are_tolerated(tmp_path):
     odd = '[1]\n{"type": "user", "message": 3}\n{"type": "user", "message": {"content": [4, {}]}}\n'
     write(
@@ -103,6 +104,7 @@ def test_a_torn_line_odd_lines_and_other_files_are_tolerated(tmp_path):
     assert "no file or folder" in run("mem", "mine", "absent", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_transcript_goes_to_the_project_where_it_took_place(tmp_path):
     blog = repository(tmp_path / "blog", {"a": ""})
     write(tmp_path, {"a.jsonl": transcript(1, *FIXED, cwd=str(blog))})
@@ -110,10 +112,13 @@ def test_a_transcript_goes_to_the_project_where_it_took_place(tmp_path):
     assert mem("mine", "a.jsonl", "--project", "named")["projects"] == ["named"]
 
 
+@pytest.mark.slow
 def test_a_fix_that_worked_in_two_transcripts_has_worked_twice_however_often_it_is_mined(shop):
     write(shop / "logs", {f"{day}.jsonl": transcript(day, *FIXED) for day in (1, 2)})
     assert (counts("logs")[:3], counts("logs")[:3]) == ([4, 2, 1], [4, 2, 0])
-    assert [one["worked"] for one in mem("lookup", input=YAML.encode())["matches"]] == [2]
+    assert [
+        lesson_match["worked"] for lesson_match in mem("lookup", input=YAML.encode())["matches"]
+    ] == [2]
 
 
 def test_work_answers_no_repeat_and_mining_ends_with_the_top_advice(tmp_path):
@@ -123,11 +128,12 @@ def test_work_answers_no_repeat_and_mining_ends_with_the_top_advice(tmp_path):
     steps = (red, edit, bash("pytest"), wrong, bash("git log --oneline"))
     write(tmp_path / "logs", {f"{day}.jsonl": transcript(day, *steps) for day in (1, 2, 3)})
     assert counts("logs")[:3] == [6, 2, 2]
-    said = run("mem", "mine", "logs").stdout
-    assert ("seen in 3 conversations" in said, "--oneline" in said) == (True, True)
-    assert "test_total" not in said
+    printed = run("mem", "mine", "logs").stdout
+    assert ("seen in 3 conversations" in printed, "--oneline" in printed) == (True, True)
+    assert "test_total" not in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMPLETE_RECORDINGS)
 def test_each_agents_history_teaches_the_same_and_a_copy_adds_nothing(shop, tmp_path, home, name):
     assert mem("mine", recording(name, tmp_path / "logs"))["projects"] == ["shop"]
@@ -148,6 +154,7 @@ def mine_folders(logs, *folders):
     return mined["projects"], mined["vanished"]
 
 
+@pytest.mark.slow
 def test_projects_whose_folders_are_gone_are_kept_out_of_the_current_one(tmp_path, monkeypatch):
     monkeypatch.chdir(blog := repository(tmp_path / "blog", {"a": ""}))
     old = repository(tmp_path / "old", {"b": ""}, origin="https://example.com/acme/till.git")
@@ -161,6 +168,7 @@ def test_projects_whose_folders_are_gone_are_kept_out_of_the_current_one(tmp_pat
     assert mine(f"{blog}/deleted") == (["blog"], {})
 
 
+@pytest.mark.slow
 def test_one_projects_history_from_another_machine_goes_to_the_current_one(tmp_path, monkeypatch):
     monkeypatch.chdir(repository(tmp_path / "blog", {"a": ""}))
     clones = [f"/Users/dev{number}/site" for number in range(8)]
@@ -190,6 +198,7 @@ def standings():
     return sorted((lesson["kind"], lesson["seen"], lesson["worked"]) for lesson in lessons)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_stream_kept", [True, False])
 def test_what_the_hook_has_seen_is_not_counted_again(shop, tmp_path, home, is_stream_kept):
     remedy = [("pytest",), ("pytest", YAML), ("pip install pyyaml",), ("pytest",)]
@@ -207,6 +216,7 @@ def test_what_the_hook_has_seen_is_not_counted_again(shop, tmp_path, home, is_st
         assert standings() == [("correction", 2, 2), ("remedy", 3, 3)]
 
 
+@pytest.mark.slow
 def test_the_part_of_a_conversation_before_the_hook_was_installed_is_learned(shop, tmp_path):
     converse(shop, "one", WRONG, ("git log --oneline",), hooks=0)
     converse(shop, "one", ("pytest", YAML), ("pip install pyyaml",), ("pytest",))
@@ -214,6 +224,7 @@ def test_the_part_of_a_conversation_before_the_hook_was_installed_is_learned(sho
     assert standings() == [("correction", 1, 1), ("remedy", 1, 1)]
 
 
+@pytest.mark.slow
 def test_a_hook_that_was_installed_twice_does_not_make_mining_count_again(shop, tmp_path, home):
     converse(shop, "one", ("pytest", YAML), ("pip install pyyaml",), ("pytest",), hooks=2)
     wait_for_spool(home)

@@ -42,13 +42,13 @@ class History:
         files = list(map(HistoryFile, find_history_files(folder)))
         transcripts = [transcript for file in files for transcript in read_transcripts(file)]
         self.damage = [reason for file in files for reason in file.damage]
-        self.messages = [said for transcript in transcripts for said in transcript.messages]
+        self.messages = [message for transcript in transcripts for message in transcript.messages]
         actions = (action for transcript in transcripts for action in transcript.actions)
         self.actions = sorted(actions, key=lambda action: action.time)
         self.commands = [(action.command, action.exit) for action in self.actions if action.command]
 
     def words(self, speaker):
-        return [said.text for said in self.messages if said.speaker == speaker]
+        return [message.text for message in self.messages if message.speaker == speaker]
 
 
 def lines(*entries):

@@ -28,7 +28,7 @@ def test_a_fix_is_learned_from_payloads_alone_and_given_in_a_new_conversation(
 ):
     origin = "https://example.com/acme/shop"
     first = agent(repository(tmp_path / "a", {"app.py": ""}, origin))
-    said = [
+    replies = [
         first.fails(),
         first.passes("cat requirements.txt", "flask"),
         first.passes("pip install yaml"),
@@ -38,7 +38,7 @@ def test_a_fix_is_learned_from_payloads_alone_and_given_in_a_new_conversation(
         first.passes("pip install -r requirements.txt"),
         first.passes("pytest -q"),
     ]
-    assert set(said) == {""}
+    assert set(replies) == {""}
     wait_for_spool(home)
     later = agent(repository(tmp_path / "b", {"app.py": ""}, origin), "two")
     opening, fix, dead_end = later.fails("python app.py", missing("yaml", "/else")).splitlines()
@@ -67,9 +67,10 @@ def test_parallel_agents_do_not_mix(claude, home):
     assert len(mem("resolve")["open"]) == 2
 
 
+@pytest.mark.slow
 def test_looking_around_and_an_interrupt_are_no_failure(claude, home):
     mem("teach", "--fix", "pip install pyyaml", input=YAML.encode())
-    said = [
+    replies = [
         claude.fails("grep -r yaml ."),
         claude.fails("diff a b"),
         claude.passes("cat build.log | tail", YAML),
@@ -77,9 +78,10 @@ def test_looking_around_and_an_interrupt_are_no_failure(claude, home):
         claude.fails(exit=130),
         claude.passes("pytest", YAML),
     ]
-    assert (set(said), (home / "spool").exists()) == ({""}, False)
+    assert (set(replies), (home / "spool").exists()) == ({""}, False)
 
 
+@pytest.mark.slow
 def test_a_failed_build_through_head_is_no_fix_but_is_answered(claude, home):
     claude.fails("make")
     claude.edits("app.py", "a", "b")
@@ -102,6 +104,7 @@ def test_failures_that_are_only_seen_through_a_pipe_are_learned(claude, home):
     ]
 
 
+@pytest.mark.slow
 def test_a_flaky_or_a_narrower_pass_proves_nothing(claude, home):
     claude.fails("make")
     claude.passes("make")
@@ -111,6 +114,7 @@ def test_a_flaky_or_a_narrower_pass_proves_nothing(claude, home):
     assert fixes(home) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", [missing("toml"), "AssertionError"])
 def test_with_no_exact_fix_the_hook_prints_nothing(claude, output):
     for known in (YAML, "AssertionError"):
@@ -118,6 +122,7 @@ def test_with_no_exact_fix_the_hook_prints_nothing(claude, output):
     assert claude.fails(output=output) == ""
 
 
+@pytest.mark.slow
 def test_what_was_injected_is_not_learned_again(claude, home):
     mem("teach", "--fix", "error: unique words", input=YAML.encode())
     injected = claude.fails()
@@ -145,12 +150,14 @@ def test_secrets_and_ignored_commands_never_reach_the_spool(claude, home):
     assert len(mem("resolve")["open"]) == 1
 
 
+@pytest.mark.slow
 def test_with_capture_off_the_hook_only_recalls(claude, home, monkeypatch):
     mem("teach", "--fix", "pip install pyyaml", input=YAML.encode())
     monkeypatch.setenv("POIMEN_CAPTURE", "off")
     assert ("pyyaml" in claude.fails(), (home / "spool").exists()) == (True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [
@@ -172,12 +179,14 @@ def test_a_fault_goes_to_a_log_that_status_points_to(home):
     assert "JSONDecodeError" in (home / "hook.log").read_text()
 
 
+@pytest.mark.slow
 def test_an_open_stdin_ends_at_the_deadline(home):
     with subprocess.Popen([BIN / "mem", "hook"], stdin=subprocess.PIPE) as process:
         assert process.wait(120) == 0
     assert "no answer within" in (home / "hook.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_locked_store_holds_nothing_up_and_loses_nothing(claude, home):
     mem("teach", "--fix", "pip install pyyaml", input=YAML.encode())
     writer = sqlite3.connect(next(home.glob("index/global/*.sqlite")), isolation_level=None)
@@ -189,6 +198,7 @@ def test_a_locked_store_holds_nothing_up_and_loses_nothing(claude, home):
     assert len(mem("resolve")["open"]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damaged", ["index/global/*.sqlite", "log/global/learn/latest.jsonl", "poimen.toml"]
 )
@@ -205,6 +215,7 @@ def test_an_unwritable_home_is_no_fault(claude, monkeypatch):
     assert claude.fails() == ""
 
 
+@pytest.mark.slow
 def test_shell_that_only_looks_around_is_no_part_of_a_fix(claude, home):
     claude.fails()
     claude.passes("find . -name '*.py' | xargs grep -n yaml")
@@ -218,6 +229,7 @@ def test_shell_that_only_looks_around_is_no_part_of_a_fix(claude, home):
     assert "PORT=8081\nPLAIN=[REDACTED]\n" in fix
 
 
+@pytest.mark.slow
 def test_an_edit_of_a_few_words_mends_the_try_before_it_and_counts_once(claude, home):
     claude.fails()
     claude.edits("m.c", "", "#include <stdlib.h>")
@@ -247,6 +259,7 @@ def test_a_command_s_own_timeout_is_a_failure(claude):
     assert "tunnel" in Cursor(claude.folder).fails("psql -f a.sql", error)
 
 
+@pytest.mark.slow
 def test_a_lesson_goes_to_the_project_that_cd_leads_to_past_a_damaged_one(claude, home, tmp_path):
     blog = repository(tmp_path / "blog", {"app.py": ""})
     write(home, {"log/broken/learn/latest.jsonl": "rubbish\n" * 2})

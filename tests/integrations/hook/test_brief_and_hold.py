@@ -35,6 +35,7 @@ def test_a_conversation_starts_with_the_brief_if_there_is_one(talk, event, more)
     assert talk("one").starts(event, **more) == mem("brief")["text"] != ""
 
 
+@pytest.mark.slow
 def test_one_conversation_s_failures_hold_nothing(talk, home):
     for agent in (talk("one"), talk("one", agent_id="helper")):
         agent.fails(WRONG, REFUSAL)
@@ -56,6 +57,7 @@ def test_a_shape_is_held_once_a_conversation_and_the_report_says_so(talk, twice,
     assert [report[name] for name in ("warnings", "held", "applied", "worked")] == [1, 2, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_shape_that_has_passed_is_no_longer_held_or_in_the_brief(talk, twice, home):
     talk("three").passes(f"{WRONG} | head", REFUSAL)
     assert talk("four").is_about_to(WRONG)
@@ -64,6 +66,7 @@ def test_a_shape_that_has_passed_is_no_longer_held_or_in_the_brief(talk, twice, 
     assert (talk("six").is_about_to(WRONG), talk("six").starts()) == ("", "")
 
 
+@pytest.mark.slow
 def test_what_cannot_be_read_or_would_not_fail_is_never_held(talk, twice, home):
     lines = [
         f"{WRONG} <<EOF\na\nEOF",
@@ -80,10 +83,12 @@ def test_what_cannot_be_read_or_would_not_fail_is_never_held(talk, twice, home):
     wait_for_spool(home)
 
 
+@pytest.mark.slow
 def test_a_pipe_is_held_if_it_would_pass_the_failure_on(talk, twice):
     assert talk("three").is_about_to(f"set -o pipefail; {WRONG} | head").endswith(f"{RIGHT} | head")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("is_edited", "worked", "failed"), [(False, 1, 1), (True, 2, 0)])
 def test_a_fixer_has_failed_if_its_checker_then_fails_as_before(
     talk, home, is_edited, worked, failed
@@ -103,22 +108,27 @@ def test_a_fixer_has_failed_if_its_checker_then_fails_as_before(
     assert (report.applied, report.worked, Memory().verify().ok) == (1, worked - 1, True)
 
 
+@pytest.mark.slow
 def test_holding_can_be_switched_off(talk, twice, home):
     write(home, {"poimen.toml": "hold = false"})
     assert (talk("three").is_about_to(WRONG), bool(talk("three").starts())) == ("", True)
 
 
+@pytest.mark.slow
 def test_a_secret_in_a_correction_is_redacted_and_holds_nothing(talk, home):
     error = "deploy: error: the environment variable API_TOKEN is not set"
     for name in ("one", "two"):
         talk(name).fails("deploy web", error)
         talk(name).passes("API_TOKEN=hunter22x deploy web")
     wait_for_spool(home)
-    assert [(one.kind, one.seen) for one in Memory().lessons().lessons] == [("correction", 2)]
+    assert [(listed.kind, listed.seen) for listed in Memory().lessons().lessons] == [
+        ("correction", 2)
+    ]
     assert talk("three").is_about_to("deploy web") == ""
     assert b"hunter22x" not in b"".join(every_file(home).values())
 
 
+@pytest.mark.slow
 def test_a_command_that_exits_0_is_not_interrupted_for_what_was_told_already(talk, twice):
     hidden = (f"{WRONG} 2>&1 | head", REFUSAL)
     assert [bool(talk("three").passes(*hidden)) for _ in range(2)] == [True, False]

@@ -78,8 +78,8 @@ def test_every_tool_works_on_both_revisions(mode, revision):
         assert ("9090" in found, "8081" in found) == (True, False)
         weak = await call("search", query="sourdough bread")
         assert ("weak" in found, "all weak matches" in weak, "9090" in weak) == (False, True, True)
-        for given in (found, weak, await call("context", task="which port to use in CI")):
-            assert "came from memory" in await call("remember", text=given, fails=True)
+        for stdin_bytes in (found, weak, await call("context", task="which port to use in CI")):
+            assert "came from memory" in await call("remember", text=stdin_bytes, fails=True)
 
         lesson = id_in(await call("teach_fix", output=missing("yaml"), fix="pip install pyyaml"))
         assert "pip install pyyaml" in await call("lookup_error", output=missing("yaml", "/b"))
@@ -286,13 +286,15 @@ def hello(revision="2025-11-25", **capabilities):
 
 
 def replies_to(*lines, **options):
-    given = "".join(f"{line}\r\n" for line in lines).encode()
-    return list(map(json.loads, run("mem", "mcp", input=given, **options).stdout.splitlines()))
+    stdin_bytes = "".join(f"{line}\r\n" for line in lines).encode()
+    return list(
+        map(json.loads, run("mem", "mcp", input=stdin_bytes, **options).stdout.splitlines())
+    )
 
 
 def test_it_is_ready_without_the_sdk_the_model_or_a_home(home):
-    given = f"{hello()}\n{request(1, 'tools/list')}\n".encode()
-    done = run("mem", "mcp", input=given, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    stdin_bytes = f"{hello()}\n{request(1, 'tools/list')}\n".encode()
+    done = run("mem", "mcp", input=stdin_bytes, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = set(re.findall(r"\| +(\w+)", done.stderr))
     assert ("msgspec" in imported, "lookup_error" in done.stdout) == (True, True)
     assert not imported & {"mcp", "pydantic", "onnxruntime"}
@@ -340,7 +342,9 @@ def test_calls_that_were_made_before_the_client_left_are_answered_in_order():
         ("search", {"query": "ledger", "limit": "few"}, "`$.limit`"),
         ("find", {}, "There is no tool 'find'"),
     ]
-    lines = (request(1, "tools/call", name=name, arguments=given) for name, given, _ in calls)
+    lines = (
+        request(1, "tools/call", name=name, arguments=stdin_bytes) for name, stdin_bytes, _ in calls
+    )
     _, *replies = replies_to(hello(), *lines)
     for reply, (_, _, expected) in zip(replies, calls, strict=True):
         assert expected in reply["result"]["content"][0]["text"]
