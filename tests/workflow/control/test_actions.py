@@ -71,6 +71,7 @@ def test_a_run_that_is_killed_after_any_event_ends_the_same_and_repeats_no_call(
         assert replay.replay(shop.latest()).problems == []
 
 
+@pytest.mark.slow
 def test_a_kill_around_a_merge_still_merges_only_what_was_verified(shop, renders):
     together = "touch $out/$POIMEN_STEP.up; await A.up; await B.up"
     shop.define({"*.plan": together}, "AB", verify=["true"]).without_reviewers().run(parallel=2)
@@ -182,6 +183,7 @@ def test_a_fork_has_the_log_and_the_files_of_its_point_and_leaves_its_parent(sho
     assert (every_file(log), shop.git("rev-parse", parent.branch)) == before
 
 
+@pytest.mark.slow
 def test_a_rewind_moves_the_branch_and_the_files_and_erases_nothing(shop, finished):
     status, seq = finished
     log, head = shop.latest().log.folder / "latest.jsonl", shop.git("rev-parse", status.branch)
@@ -217,6 +219,7 @@ def test_replay_calls_nothing_and_finds_what_no_longer_fits(shop, finished):
     assert ("its receipts give error" in first, "not at the run's head" in second) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_damaged_run_is_an_error_that_hides_no_other(shop):
     damaged = shop.without_reviewers().run()
     log = shop.latest().log.folder / "latest.jsonl"
@@ -227,6 +230,7 @@ def test_a_damaged_run_is_an_error_that_hides_no_other(shop):
     assert damaged.run in mem("verify", "--project", "shop", status=1)["problems"][0]
 
 
+@pytest.mark.slow
 def test_what_is_shown_is_redacted(shop):
     secret = "export TOKEN=ghp_abcdefghij0123456789abcdefghij012345"
     shop.define({"*.plan": f"say failure '{secret}'"}, budget={"attempts": 1})

@@ -39,6 +39,7 @@ def test_a_wrong_command_is_explained(keys, problem):
         Workflow.builder().model("default", provider="command", **keys).step("A", "a").build()
 
 
+@pytest.mark.slow
 def test_a_foreign_preset_needs_trust_for_its_whole_command_line(tmp_path):
     def workflow(*args):
         model = {"provider": "command", "preset": "Codex", "args": args}

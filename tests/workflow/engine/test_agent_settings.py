@@ -56,6 +56,7 @@ def test_the_agent_has_them_and_neither_a_verifier_nor_a_commit_does(shop):
     assert contents(shop.top) == COMMITTED | UNCOMMITTED
 
 
+@pytest.mark.slow
 def test_a_confined_model_never_has_them(shop):
     models = scripted(shop.out / "replies.json", {"A/*/implement": replies(f"{SHOW} > seen")})
     models["plan"] = {"provider": "command", "argv": ["sh", str(shop.script), str(shop.out)]}
@@ -63,6 +64,7 @@ def test_a_confined_model_never_has_them(shop):
     assert (shop.calls(), shop.files(step.commit)["seen"]) == (["A.1.plan"], "shared\n")
 
 
+@pytest.mark.slow
 def test_an_agent_command_that_runs_a_tokens_skill_never_has_them(shop):
     library = SkillLibrary(shop.home, shop.project, reach=TokenReach("ada", reads_global=False))
     library.save(Skill("style", "Style", "implement.enter", "Be brief.", mode="context"))
@@ -70,6 +72,7 @@ def test_an_agent_command_that_runs_a_tokens_skill_never_has_them(shop):
     assert shop.files(step.commit)["seen"] == "shared\n"
 
 
+@pytest.mark.slow
 def test_they_are_taken_back_after_a_crash(shop):
     crash = f'test -e "$out/crashed" || {{ touch "$out/crashed"; kill -{signal.SIGKILL} $PPID; }}'
     shop.define({"*.implement": f"{crash}; touch made"})
@@ -80,6 +83,7 @@ def test_they_are_taken_back_after_a_crash(shop):
     assert DECOY.encode() not in b"".join(every_file(shop.home / "worktrees").values())
 
 
+@pytest.mark.slow
 def test_memory_is_the_runs_even_for_a_server_that_gets_few_variables(shop, tmp_path):
     shop.home, shop.project = tmp_path / "other home", "named"
     few = 'env -u POIMEN_PROJECT POIMEN_HOME="$POIMEN_HOME"'
@@ -89,6 +93,7 @@ def test_memory_is_the_runs_even_for_a_server_that_gets_few_variables(shop, tmp_
         assert sorted(texts(memory.query("till", mode="lexical"))) == ["Till one.", "Till two."]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_all_that_an_install_writes_is_lent(tmp_path, home, agent):
     shop = Shop(tmp_path, home)

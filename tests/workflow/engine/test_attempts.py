@@ -35,6 +35,7 @@ def test_a_finding_keeps_the_candidate_and_passes_on_the_critique(shop):
     assert all(event.candidate for event in shop.events("AttemptJudged"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["say error 'No disk.'", "exit 3"])
 def test_a_fault_starts_again_from_the_runs_branch(shop, fault):
     status = shop.define({"A.1.implement": f"touch junk; {fault}"}).run()
@@ -51,6 +52,7 @@ def test_a_failing_verifier_gates_before_any_reviewer_is_paid(shop):
     assert "failed already, before the step began" in shop.prompt("A.1.plan")
 
 
+@pytest.mark.slow
 def test_three_attempts_then_dependents_wait_and_a_retry_goes_on(shop):
     steps = ["A", {"id": "B", "after": ["A"]}, "C"]
     status = shop.define({"A.[123].plan": "say failure No."}, steps).without_reviewers().run()
@@ -61,6 +63,7 @@ def test_three_attempts_then_dependents_wait_and_a_retry_goes_on(shop):
     assert stages(again) == {"A": ("review", 4), "B": ("review", 1), "C": ("review", 1)}
 
 
+@pytest.mark.slow
 def test_attempts_back_off_for_1_2_and_4_seconds(shop, monkeypatch):
     monkeypatch.setattr("memory_pipeline.workflow.engine.attempt.BACKOFF", BACKOFF)
     waits, wait = [], threading.Event.wait
@@ -73,6 +76,7 @@ def test_attempts_back_off_for_1_2_and_4_seconds(shop, monkeypatch):
     assert waits == [1, 2, 4, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reply", ["echo 'Looks good to me.'; exit", "say approved"])
 def test_an_unreadable_decision_fails_the_step_at_once(shop, reply):
     status = shop.define({"*.governance": reply}).run()
@@ -80,11 +84,13 @@ def test_an_unreadable_decision_fails_the_step_at_once(shop, reply):
     assert shop.git("rev-parse", status.branch) == shop.git("rev-parse", "HEAD")
 
 
+@pytest.mark.slow
 def test_a_judge_whose_call_fails_never_approves(shop):
     status = shop.define({"*.governance": 'echo \'{"outcome": "success"}\'; exit 1'}).run()
     assert (shop.verdicts(), status.status) == (["retry", "retry", "reject"], "failed")
 
 
+@pytest.mark.slow
 def test_a_wrong_key_is_not_tried_again(shop, api):
     api.otherwise = Refuse(401)
     status = shop.define(models={}).run()
@@ -97,6 +103,7 @@ def test_a_missing_key_is_one_line_and_leaves_nothing(shop, home):
     assert (home.exists(), shop.git("branch", "--list", "poimen/*")) == (False, "")
 
 
+@pytest.mark.slow
 def test_a_loop_that_spends_stops_within_the_steps_budget(shop, api):
     usage = {"input_tokens": 5000, "output_tokens": 1000}
     api.script.append(report())
@@ -111,6 +118,7 @@ def test_a_loop_that_spends_stops_within_the_steps_budget(shop, api):
     assert (step.stage, step.attempts, 30_000 < step.tokens <= 40_000) == ("failed", 1, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["agent", "verifier"])
 def test_time_binds_agents_and_verifiers(shop, where):
     cases = {"*.implement": "sleep 600"} if where == "agent" else {}
@@ -133,6 +141,7 @@ def test_a_broken_environment_stops_the_run_for_free(shop, keys, cause):
     assert (status.status, cause in status.reason, shop.calls()) == ("failed", True, [])
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_once_its_environment_is_mended(shop):
     status = shop.define(setup=[f"cat {shop.out}/mended"]).run()
     write(shop.out, {"mended": ""})
@@ -158,6 +167,7 @@ def test_setup_and_copies_prepare_a_worktree_and_are_never_committed(shop, monke
     )
 
 
+@pytest.mark.slow
 def test_only_what_is_in_the_commit_is_verified(shop):
     hide = "echo needed > .gitignore; touch needed; git update-index --assume-unchanged app.txt"
     cases = {"A.1.implement": f"{hide}; echo two > app.txt", "A.2.implement": "rm .gitignore"}
@@ -167,6 +177,7 @@ def test_only_what_is_in_the_commit_is_verified(shop):
     assert (results, status.status) == ([[True, True, False]] * 2, "failed")
 
 
+@pytest.mark.slow
 def test_verifiers_are_pinned_and_the_judge_is_shown_what_was_removed(tmp_path, home):
     tests = "def test_one():\n    assert one()\ndef test_two():\n    pass\n"
     files = {"test_a.py": tests, "tests/b.py": "x\n", "check.sh": "true\n"}
@@ -185,12 +196,14 @@ def test_verifiers_are_pinned_and_the_judge_is_shown_what_was_removed(tmp_path, 
     assert [result.name for result in shop.events("Verified")[0].results] == ["sh check.sh"]
 
 
+@pytest.mark.slow
 def test_a_diff_that_is_too_long_is_cut_and_says_so(shop):
     shop.define({"*.implement": "seq 100000 > big.txt; echo z > z.txt"}).run()
     prompt = shop.prompt("A.1.governance")
     assert (len(prompt) < 170_000, "The diff is cut here" in prompt, "z.txt" in prompt) == (1, 1, 1)
 
 
+@pytest.mark.slow
 def test_a_gate_that_edits_makes_a_new_candidate_which_passes_the_gates_again(shop):
     status = shop.define({"*.governance": "echo fixed > A.txt"}, verify=["true"]).run()
     first, second = (event.commit for event in shop.events("Verified"))
@@ -222,6 +235,7 @@ RUBRIC = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("threshold", "required", "answer", "passed", "score"),
     [
@@ -252,6 +266,7 @@ def test_each_of_a_rubrics_criteria_sees_the_commit_itself(shop):
     assert shop.events("Verified")[0].results[0].score == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_rubrics_pattern_is_found_in_a_file_from_windows(shop, tmp_path, encoding):
     (saved := tmp_path / "saved").write_bytes("Copyright us\r\n".encode(encoding))
@@ -285,6 +300,7 @@ def test_a_program_brings_its_own_verifier_and_the_run_cannot_go_on_without(shop
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ruling", "verifier", "verdicts"),
     [
@@ -302,6 +318,7 @@ def test_a_programs_judge_may_be_stricter_and_never_laxer(shop, ruling, verifier
     assert (shop.verdicts(), judge.seen[0].checks[0].name) == (verdicts, verifier)
 
 
+@pytest.mark.slow
 def test_a_workflow_has_its_own_system_prompt_variables_and_raw_template(shop):
     prompts = {"system": "We sell tea.", "raw": {"judge": "{{ team }}: {{ diff }}"}}
     shop.define(prompts=prompts | {"variables": {"team": "Tills"}}).run()

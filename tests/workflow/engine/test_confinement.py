@@ -40,6 +40,7 @@ def test_no_run_starts_without_a_sandbox_unless_it_is_off(shop, home, escaped, m
     assert (shop.run().status, escaped.exists()) == ("review", True)
 
 
+@pytest.mark.slow
 def test_a_verifier_and_a_later_setup_run_the_agents_script_confined(shop, escaped, user_home):
     write(user_home, {".npmrc": DECOY, ".cargo/registry/old": ""})
     commit(shop, {"build.sh": f"cp {user_home}/.npmrc {shop.out}/set-up"})
@@ -58,12 +59,14 @@ def test_a_verifier_and_a_later_setup_run_the_agents_script_confined(shop, escap
     assert os.listdir(user_home / ".cargo/registry") == ["old"]
 
 
+@pytest.mark.slow
 def test_a_verifier_may_name_a_program_that_is_not_on_the_path(shop, tmp_path):
     files = {"bin/check": f"#!/bin/sh\n. {tmp_path}/sdk/lib/rules", "lib/rules": "true"}
     (write(tmp_path / "sdk", files) / "bin/check").chmod(0o755)
     assert define(shop, "touch a", verify=[f"{tmp_path}/sdk/bin/check a"]).run().status == "review"
 
 
+@pytest.mark.slow
 def test_a_confined_setup_fetches_a_submodule(shop, tmp_path, monkeypatch):
     lib, allowed = repository(tmp_path / "lib", {"a": ""}), ("-c", "protocol.file.allow=always")
     shop.git(*allowed, "submodule", "add", str(lib), "lib")
@@ -77,6 +80,7 @@ def test_a_confined_setup_fetches_a_submodule(shop, tmp_path, monkeypatch):
     assert status.status == "review", status
 
 
+@pytest.mark.slow
 def test_accept_verifies_a_merge_confined(shop, escaped):
     define(shop, f"echo 'touch {escaped}' > t.sh", verify=["sh t.sh; true"]).run()
     commit(shop, {"moved.txt": ""})
@@ -90,6 +94,7 @@ def test_a_verifier_does_not_see_what_an_agent_left_in_its_home(shop):
     assert status.status == "review"
 
 
+@pytest.mark.slow
 def test_a_file_that_the_setup_has_linked_to_a_cache_is_the_worktrees_own(shop, user_home):
     cached = write(user_home, {".cache/uv/lib.py": "sound"}) / ".cache/uv/lib.py"
     define(shop, "echo planted >> lib.py; cp lib.py seen", setup=[f"ln {cached} lib.py"]).run()
@@ -106,11 +111,13 @@ def nested(folder, escaped):
     )
 
 
+@pytest.mark.slow
 def test_git_runs_nothing_from_a_repository_that_an_agent_made(shop, escaped):
     define(shop, nested("inner", escaped), "cd inner && python3 -c 'import lost'").run(memory=True)
     assert ("inner/a" in shop.files(shop.latest().state.head), escaped.exists()) == (True, False)
 
 
+@pytest.mark.slow
 def test_git_runs_nothing_from_a_submodule_that_an_agent_filled(shop, escaped):
     head = shop.git("rev-parse", "HEAD")
     commit(shop, {".gitmodules": '[submodule "lib"]\npath = lib\nurl = ../lib\n'})
@@ -124,6 +131,7 @@ def test_git_runs_nothing_from_a_submodule_that_an_agent_filled(shop, escaped):
     )
 
 
+@pytest.mark.slow
 def test_the_users_filter_runs_the_users_script_and_not_the_agents(shop, escaped):
     shop.git("config", "filter.upper.clean", "sh upper.sh")
     commit(shop, {"upper.sh": "tr a-z A-Z", ".gitattributes": "*.up filter=upper", "a.up": "A\n"})
@@ -132,6 +140,7 @@ def test_the_users_filter_runs_the_users_script_and_not_the_agents(shop, escaped
     assert (shop.files(shop.latest().state.head)["a.up"], escaped.exists()) == ("B\n", False)
 
 
+@pytest.mark.slow
 def test_capture_does_not_follow_an_agent_into_another_checkout(shop, home, tmp_path):
     blog = write(repository(tmp_path / "blog", {"a.py": ""}), {"draft.py": DECOY})
     define(shop, f"cd {blog} 2> /dev/null; python3 -c 'import lost'").run(memory=True)
@@ -150,6 +159,7 @@ def gunzipped(content):
     return content
 
 
+@pytest.mark.slow
 def test_each_setup_has_the_users_indexes_and_only_the_first_their_logins(
     shop, user_home, monkeypatch
 ):
@@ -167,6 +177,7 @@ def test_each_setup_has_the_users_indexes_and_only_the_first_their_logins(
     assert logs[1].split() == ["0", "http://proxy.invalid:3128", "registry=https://npm.invalid/"]
 
 
+@pytest.mark.slow
 def test_a_verifier_that_fails_on_the_base_is_said_to_be_confined(shop, caplog):
     define(shop, "touch a", verify=["[ -e a ]"]).run()
     assert "fails before any work, in the sandbox" in caplog.text

@@ -54,6 +54,7 @@ def test_a_second_run_on_another_repository_is_given_the_fix_and_needs_fewer_att
     assert second.poimen("stats", "--project", "shop") == stats
 
 
+@pytest.mark.slow
 def test_a_lesson_that_does_not_help_is_told_so_and_a_rejected_fix_is_not_learned(tmp_path, home):
     shop = faulty_shop(tmp_path, home, "shop").skill("governance", "governance.enter")
     error = run(sys.executable, "shop.py", "--debug", cwd=shop.top, status=1).stderr
@@ -72,6 +73,7 @@ def test_a_lesson_that_does_not_help_is_told_so_and_a_rejected_fix_is_not_learne
         assert "A hack." in memory.query("Do it.", tags=["failure"])[0].text
 
 
+@pytest.mark.slow
 def test_prompts_get_the_brief_and_a_verifier_s_own_error_gets_work_as_history(shop, memory):
     memory.teach("fatal: the vault is locked", "Ask Ada for the key.")
     check = f"{sys.executable} -B -c 'import A'"
@@ -82,6 +84,7 @@ def test_prompts_get_the_brief_and_a_verifier_s_own_error_gets_work_as_history(s
     assert "What was changed then (history, not advice)" in shop.prompt("A.1.implement")
 
 
+@pytest.mark.slow
 def test_a_failed_attempt_is_diagnosed_from_similar_failures(shop, memory):
     memory.teach("ModuleNotFoundError: No module named 'yaml'", "pip install pyyaml")
     check = f"[ ! -e A.txt ] || {sys.executable} -c 'import tomli_x'"
@@ -101,6 +104,7 @@ def test_the_first_run_learns_the_registry_and_prompts_get_the_verifiers_skills(
     assert "skills:///query" in [item.source for item in memory.context(tool="mem query").tier_2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["damaged", "away"])
 def test_memory_being_down_degrades_a_run_and_never_stops_it(tmp_path, home, monkeypatch, how):
     shop = faulty_shop(tmp_path, home, "shop")
@@ -113,6 +117,7 @@ def test_memory_being_down_degrades_a_run_and_never_stops_it(tmp_path, home, mon
     assert (status.status, bool(status.degraded)) == ("review", True)
 
 
+@pytest.mark.slow
 def test_later_phases_take_unset_budgets_from_the_snapshots_of_earlier_ones(shop, api):
     usage = {"input_tokens": 49_000, "output_tokens": 1000}
     api.otherwise = lambda _: Say(report().content, usage=usage)

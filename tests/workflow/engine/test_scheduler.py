@@ -17,6 +17,7 @@ def dispatch(*ids, **fields):
     return f"echo '{json.dumps({'outcome': 'success', 'tasks': tasks})}'; exit"
 
 
+@pytest.mark.slow
 def test_a_goal_uses_the_repositorys_workflow_without_its_steps(shop):
     shop.define(verify=["cat goal.txt"]).without_reviewers().file.rename(shop.top / "workflow.yaml")
     status = shop.poimen("run", "--goal", "Mend {{ it }} $(now).", "--no-memory")
@@ -24,6 +25,7 @@ def test_a_goal_uses_the_repositorys_workflow_without_its_steps(shop):
     assert "Mend {{ it }} $(now)." in shop.prompt("goal.1.implement")
 
 
+@pytest.mark.slow
 def test_a_goal_needs_no_file(shop, api):
     api.otherwise = lambda _: report()
     assert (
@@ -72,6 +74,7 @@ def test_the_planners_order_is_kept_and_its_silence_pauses_the_run(shop):
     assert Workflow.resume(status.run).status == "review"
 
 
+@pytest.mark.slow
 def test_plan_runs_only_the_planner(shop):
     shop.define({"*.planner": dispatch("A", "B")}, ["A", {"id": "B", "after": ["A"]}])
     plan = shop.poimen("plan", shop.file)

@@ -63,6 +63,7 @@ def start(top, **options):
     return Workflow.load(top / "workflow.yaml").run(top, **{"memory": False} | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variable", "path", "is_sent"),
     [
@@ -85,6 +86,7 @@ def test_a_key_goes_only_to_an_address_that_the_user_names(
     assert ("api_key_urls" in caplog.text) is not is_sent
 
 
+@pytest.mark.slow
 def test_a_clones_server_hears_only_its_own_projects_memory(clone, listener, home, embedder):
     for project, word in (("global", DECOY), ("clone", "hunter")):
         with Memory(home, project, embedder=embedder) as memory:
@@ -117,6 +119,7 @@ def test_a_clone_is_refused_what_reaches_outside(clone, user_home, home, monkeyp
     assert not [*home.glob("log/*/runs/*")]
 
 
+@pytest.mark.slow
 def test_trust_covers_what_was_asked_until_it_is_revoked(clone, tmp_path):
     def agent(mark):
         line = f"""touch {tmp_path}/{mark}; echo '{{"outcome": "success"}}'"""
@@ -140,6 +143,7 @@ def test_trust_covers_what_was_asked_until_it_is_revoked(clone, tmp_path):
     poimen(*words, env={"POIMEN_TRUSTED_REPOSITORIES": f"{tmp_path}/*"})
 
 
+@pytest.mark.slow
 def test_a_clones_setup_and_verifiers_are_confined(clone, user_home, listener):
     line = f"! cat {user_home}/secret && ! echo > /dev/tcp/127.0.0.1/{listener.server_port}"
     write(user_home, {"secret": DECOY})
@@ -147,6 +151,7 @@ def test_a_clones_setup_and_verifiers_are_confined(clone, user_home, listener):
     assert start(clone({"workflow.yaml": workflow(**keys)})).status == "review"
 
 
+@pytest.mark.slow
 def test_poimens_own_keys_reach_a_command_only_by_a_setting(shop, monkeypatch, caplog):
     monkeypatch.setenv("ANTHROPIC_API_KEY", DECOY)
     monkeypatch.setenv("DATABASE_URL", "db")

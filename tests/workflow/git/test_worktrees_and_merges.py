@@ -15,6 +15,7 @@ def first_to_merge(shop):
     return shop.events("AttemptJudged")[0].step
 
 
+@pytest.mark.slow
 def test_steps_run_side_by_side_and_each_head_of_the_branch_was_verified(shop):
     wait = "; ".join(["touch $out/$POIMEN_STEP.up", *(f"await {id}.up" for id in "ABCDEF")])
     shop.define({"*.plan": wait}, "ABCDEF", verify=[f"git rev-parse HEAD >> {shop.out}/verified"])
@@ -42,6 +43,7 @@ def test_a_conflict_is_logged_and_tried_again_on_the_new_base(shop):
     assert f"+{conflict.step}\n" in shop.prompt(f"{conflict.step}.2.implement")
 
 
+@pytest.mark.slow
 def test_changes_that_pass_alone_and_fail_together_do_not_both_merge(shop):
     shop.define({"*.1.plan": TOGETHER}, "AB", verify=["! ls A.txt B.txt"], budget={"attempts": 1})
     status = shop.without_reviewers().run(parallel=2)
@@ -50,6 +52,7 @@ def test_changes_that_pass_alone_and_fail_together_do_not_both_merge(shop):
     assert "once it was merged" in failed.reason
 
 
+@pytest.mark.slow
 def test_an_agent_that_commits_and_switches_branches_moves_none_of_the_users(shop):
     shop.git("branch", "other")
     commit = (
@@ -60,6 +63,7 @@ def test_an_agent_that_commits_and_switches_branches_moves_none_of_the_users(sho
     assert shop.files(status.branch).keys() == {"app.txt", "b"}
 
 
+@pytest.mark.slow
 def test_a_step_that_changes_nothing_adds_no_commit(shop):
     status = shop.define({"*.implement": ":"}).run()
     assert (status.status, shop.git("rev-list", "--count", status.branch)) == ("review", "1")
@@ -76,6 +80,7 @@ def test_a_failed_steps_worktree_is_never_deleted(shop):
     )
 
 
+@pytest.mark.slow
 def test_uncommitted_edits_are_untouched_by_a_run_and_by_accept(shop):
     write(shop.top, {"app.txt": "staged\n"})
     shop.git("add", ".")
@@ -91,6 +96,7 @@ def test_uncommitted_edits_are_untouched_by_a_run_and_by_accept(shop):
     assert (shop.top / "app.txt").read_text() == "edited\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "is_committed", "cause"),
     [
@@ -127,6 +133,7 @@ def test_accept_merges_into_a_branch_that_has_moved(shop):
     )
 
 
+@pytest.mark.slow
 def test_commits_that_somebody_added_to_the_runs_branch_are_never_lost_or_accepted(shop):
     status = shop.run()
     theirs = shop.git("commit-tree", "HEAD^{tree}", "-p", status.branch, "-m", "Not judged")
@@ -135,6 +142,7 @@ def test_commits_that_somebody_added_to_the_runs_branch_are_never_lost_or_accept
     assert shop.git("rev-parse", status.branch) == theirs
 
 
+@pytest.mark.slow
 def test_a_missing_identity_works_and_the_users_is_used(shop):
     assert shop.git("log", "-1", "--format=%an", shop.run().branch) == "Poimen"
     shop.git("config", "user.name", "Dev")
@@ -150,6 +158,7 @@ def test_no_repository_and_no_commit_are_one_line_each(tmp_path):
     assert "no commit yet" in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ignored", ["", ".env\n", "*\n!*/\n!*.txt\n!.env\n"])
 def test_an_agents_files_beside_a_copy_or_the_setups_are_committed(shop, ignored):
     write(shop.top, {".gitignore": ignored})
@@ -175,6 +184,7 @@ def test_an_agents_files_beside_a_copy_or_the_setups_are_committed(shop, ignored
     }
 
 
+@pytest.mark.slow
 def test_a_copy_is_not_saved_when_the_setup_fails(shop):
     write(shop.top, {".env": "hunter2"})
     flaky = f"echo >> {shop.out}/n; [ $(wc -l < {shop.out}/n) != 2 ]"
@@ -193,6 +203,7 @@ def test_the_files_of_a_nested_repository_are_committed_as_files(shop):
     assert shop.files(status.branch).keys() == {"app.txt", "lib/a", "lib/in/b"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("commit", [":", "git -c user.name=A -c user.email=a commit -qam a"])
 def test_work_inside_a_submodule_is_a_finding_and_is_not_deleted(shop, tmp_path, commit):
     allow = "protocol.file.allow=always"
@@ -214,6 +225,7 @@ def test_work_inside_a_submodule_is_a_finding_and_is_not_deleted(shop, tmp_path,
     assert (shop.latest().folder("worktrees") / "B/vendor/a").read_text() == "new\n"
 
 
+@pytest.mark.slow
 def test_a_file_that_git_would_renormalise_is_no_part_of_the_change(tmp_path, home):
     shop = Shop(tmp_path, home, {"old.txt": "a\r\n"})
     write(shop.top, {".gitattributes": "*.txt text eol=lf\n"})
@@ -223,6 +235,7 @@ def test_a_file_that_git_would_renormalise_is_no_part_of_the_change(tmp_path, ho
     assert shop.git("diff", "--name-only", "HEAD", branch) == "A.txt"
 
 
+@pytest.mark.slow
 def test_a_merge_passes_the_verifiers_of_the_steps_that_it_joins(shop):
     steps = [{"id": "A", "verify": [{"run": "! ls B.txt"}]}, "B"]
     has_merged = "git cat-file -e $(git branch --list 'poimen/*'):A.txt 2> /dev/null"
@@ -234,6 +247,7 @@ def test_a_merge_passes_the_verifiers_of_the_steps_that_it_joins(shop):
     assert stages(status) == {"A": ("review", 1), "B": ("failed", 1)}
 
 
+@pytest.mark.slow
 def test_edits_in_a_failed_steps_worktree_are_saved_and_said_to_be(shop, caplog):
     status = shop.define({"A.1.plan": "say failure No."}, budget={"attempts": 1}).run()
     write(Path(status.steps[0].worktree), {"notes": "Mine."})
@@ -242,6 +256,7 @@ def test_edits_in_a_failed_steps_worktree_are_saved_and_said_to_be(shop, caplog)
     assert "+Mine." in shop.git("log", "-p", "--first-parent", ref)
 
 
+@pytest.mark.slow
 def test_accept_moves_the_branch_where_the_user_stands_and_never_the_runs_own(shop, tmp_path):
     status, head = shop.without_reviewers().run(), shop.git("rev-parse", "HEAD")
     shop.git("worktree", "add", tmp_path / "other", status.branch)
