@@ -42,10 +42,8 @@ def find_project(
 
 
 def _project_of_run(folder: Path, home: Path) -> str | None:
-    """Return the project of the workflow run whose worktree contains a folder, if any.
-
-    A run can be started in any named project, so its repository does not tell.
-    """
+    """Return the project of the workflow run whose worktree contains a folder, if any."""
+    # A run can be started in any named project, so its repository does not tell.
     worktrees = home / "worktrees"
     return clean(folder.relative_to(worktrees).parts[0]) if worktrees in folder.parents else None
 
@@ -76,10 +74,8 @@ def known_projects(home: Path) -> list[str]:
 
 
 def stream_folders(top: Path, pattern: str) -> set[Path]:
-    """Return the event streams' folders that match a glob pattern.
-
-    A stream whose event files are all gone still counts, so that the loss is reported.
-    """
+    """Return the event streams' folders that match a glob pattern."""
+    # A stream whose event files are all gone still counts, so that the loss is reported.
     files = (top.glob(f"{pattern}/{name}") for name in ("*.jsonl", "acknowledged"))
     return {file.parent for matches in files for file in matches}
 
@@ -98,10 +94,8 @@ def server_url(home: Path) -> str:
 
 
 def cache_folder(home: Path, url: str) -> Path:
-    """Return the folder where a client caches one team server's data.
-
-    Each server has its own folder, so that queued events are never sent to another server.
-    """
+    """Return the folder where a client caches one team server's data."""
+    # Each server has its own folder, so that queued events are never sent to another server.
     return home / "team" / sha256(url.rstrip("/").encode(errors="replace")).hexdigest()[:12]
 
 

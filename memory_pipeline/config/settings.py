@@ -187,10 +187,8 @@ def _from_text(key: str, text: str) -> object:
 
 
 def _refuse_misspelling(variable: str, key: str) -> None:
-    """Raise an error if an unknown `POIMEN_*` variable is close to a setting's name.
-
-    Other unknown variables are ignored, since other programs share the environment.
-    """
+    """Raise an error if an unknown `POIMEN_*` variable is close to a setting's name."""
+    # Other unknown variables are ignored, since other programs share the environment.
     keys = ["home", "project", *Settings.__struct_fields__]
     if nearest := get_close_matches(key, keys, n=1, cutoff=0.75):
         raise InputError(f"Unknown variable {variable}. Did you mean POIMEN_{nearest[0].upper()}?")

@@ -26,10 +26,8 @@ class Caller(NamedTuple):
         return any(SCOPES.index(granted) >= SCOPES.index(scope) for granted in held)
 
     def require(self, scope: Scope, project: str) -> None:
-        """Raise `AccessError` unless the caller has a scope in a project.
-
-        The message does not reveal whether the project exists.
-        """
+        """Raise `AccessError` unless the caller has a scope in a project."""
+        # The message does not reveal whether the project exists.
         if not self.may(scope, project):
             raise AccessError(
                 f"This token lacks the {scope} scope for project {project}. Ask for one with it."

@@ -1,7 +1,4 @@
-"""The events of the `capture` stream, which records the commands that were run.
-
-Their class names and fields are a stored format.
-"""
+"""The events of the `capture` stream (commands run). Names and fields are a stored format."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple

@@ -49,10 +49,7 @@ class Codec(Generic[E]):
 
 
 def rewrite_texts(data: bytes, change: TextRewriter) -> bytes:
-    """Apply a function to every string in an event's JSON, and keep its structure.
-
-    If no string changes, the original bytes are returned.
-    """
+    """Apply a function to each string in an event's JSON. Unchanged data keeps its bytes."""
     old = msgspec.json.decode(data)
     new = _rewrite_value("event", old, change)
     return data if new == old else msgspec.json.encode(new)

@@ -90,12 +90,9 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     """Return a "Did you mean" sentence for a misspelt word, or else list all the choices."""
     known = sorted(choices)
     spellings = {choice.lower(): choice for choice in known}
-    nearest = get_close_matches(word.lower(), spellings, n=1)
-    return (
-        f"Did you mean {spellings[nearest[0]]!r}?"
-        if nearest
-        else f"Choose from: {', '.join(known)}."
-    )
+    if nearest := get_close_matches(word.lower(), spellings, n=1):
+        return f"Did you mean {spellings[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(known)}."
 
 
 def first_line(error: BaseException) -> str:

@@ -1,7 +1,4 @@
-"""The events of the `learn` stream, which records notes and lessons.
-
-Their class names and fields are a stored format.
-"""
+"""The events of the `learn` stream (notes and lessons). Names and fields are a stored format."""
 
 import msgspec
 from msgspec import Struct

@@ -85,8 +85,6 @@ class History(Struct, frozen=True, omit_defaults=True):
 
 
 def file_id(key: str) -> str:
-    """Return the hash under which a file's version is stored.
-
-    The file's name is not stored, because it would survive a purge.
-    """
+    """Return the hash under which a file's version is stored."""
+    # The file's name is not stored, because it would survive a purge.
     return record_id(key)

@@ -39,10 +39,8 @@ class Standing(Struct, frozen=True, omit_defaults=True):
         return replace(self, sightings=tuple(sightings))
 
     def has(self, update: Outcome | Sighting) -> bool:
-        """Return whether an outcome or a sighting is already counted.
-
-        A failure is new even if the same run was first counted as a success.
-        """
+        """Return whether an outcome or a sighting is already counted."""
+        # A failure is new even if the same run was first counted as a success.
         if isinstance(update, Outcome):
             same = (outcome for outcome in self.outcomes if outcome.run == update.run)
             return any(update.worked or not outcome.worked for outcome in same)
@@ -70,10 +68,8 @@ class Standing(Struct, frozen=True, omit_defaults=True):
 
     @property
     def seen(self) -> int:
-        """The number of conversations in which the error occurred.
-
-        A successful outcome without a time counts as one conversation.
-        """
+        """The number of conversations in which the error occurred."""
+        # A successful outcome without a time counts as one conversation.
         conversations = {seen.conversation for seen in self.sightings if not seen.passed}
         undated = sum(outcome.worked and not outcome.time for outcome in self.outcomes)
         runs, sighted = self.lesson.runs, {seen.run for seen in self.sightings}
@@ -136,10 +132,8 @@ class SignedLesson(Struct, frozen=True):
 
     @property
     def confidence(self) -> float:
-        """The standing's confidence, halved if the fix is harmful.
-
-        A program that checks only this number must not accept a harmful fix.
-        """
+        """The standing's confidence, halved if the fix is harmful."""
+        # A program that checks only this number must not accept a harmful fix.
         return round(self.standing.confidence / (2 if self.grading.harm else 1), 4)
 
     @property
@@ -153,10 +147,7 @@ class SignedLesson(Struct, frozen=True):
         return frozenset(cause.key for cause in self.causes)
 
     def merit(self) -> tuple[bool, bool, bool, int, float, int]:
-        """Return the sort key among lessons for one error: higher is better.
-
-        Current, proven advice comes first, then the number of causes covered, then confidence.
-        """
+        """Return a sort key: current and proven advice first, then by causes, then confidence."""
         standing = self.standing
         return (
             self.is_advice,

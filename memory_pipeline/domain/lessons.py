@@ -27,10 +27,7 @@ ANY = "…"
 
 
 class Correction(Struct, frozen=True, omit_defaults=True):
-    """The difference between a command that failed and a form of it that passed.
-
-    Arguments that the correction does not mention may have any value.
-    """
+    """The change that made a failing command pass. Unmentioned arguments may be anything."""
 
     head: tuple[str, ...]
     """The words that the failing command starts with."""

@@ -47,10 +47,7 @@ class Chunk(Struct, frozen=True):
 
 
 class Document(Struct, frozen=True):
-    """One version of a file, of an entry in a file, or of a note.
-
-    A later document with the same `key` replaces it.
-    """
+    """A version of a file, a file's entry or a note. A later one with its `key` replaces it."""
 
     key: str
     source: str

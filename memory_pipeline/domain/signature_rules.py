@@ -8,10 +8,7 @@ RuleTables = dict[str, dict[str, tuple[str, ...]]]
 
 
 class Rule(NamedTuple):
-    """How to recognize one tool's output, and which of its lines matter.
-
-    `noise`, `cause` and `volatile` are regular expressions, searched for in each line.
-    """
+    """How to read one tool's output. `noise`, `cause` and `volatile` are per-line regexes."""
 
     tool: str
     commands: tuple[str, ...] = ()

@@ -75,10 +75,8 @@ class FileBlobs:
         return len(old)
 
     def _open_packed(self, path: Path) -> IO[bytes]:
-        """Open a blob's gzip bytes, from its own file or else from a zip archive.
-
-        An archive is complete before its blobs are deleted, so one of the two always exists.
-        """
+        """Open a blob's gzip bytes, from its own file or else from a zip archive."""
+        # An archive is complete before its blobs are deleted, so one of the two always exists.
         with suppress(FileNotFoundError):
             return open(path, "rb")
         name, damaged = path.relative_to(self.folder), None

@@ -155,10 +155,8 @@ class FileLog:
         return segments.sealed_end(self.folder)
 
     def _read_with_retry(self, after: Position) -> Iterator[LogEntry]:
-        """Read the stream, and retry once on an error.
-
-        A writer may replace a torn end during the read, whereas real corruption fails both times.
-        """
+        """Read the stream, and retry once on an error."""
+        # A writer may replace a torn end during the read, whereas real corruption fails both times.
         try:
             for entry in segments.read_stream(self.folder, after):
                 after = entry.position
@@ -221,10 +219,7 @@ def all_entries(log: FileLog) -> Iterator[LogEntry]:
 
 
 def archive_events(log: FileLog, before: float) -> int:
-    """Copy the events older than a time to a gzip file, and return how many were copied.
-
-    Segments that hold only archived events are deleted.
-    """
+    """Gzip the events older than a time, drop the segments they fill, and return the count."""
     with log.lock():
         last = max(map(_last_seq_of, log.folder.glob(_ARCHIVE_GLOB)), default=0)
         old = takewhile(lambda entry: entry.time < timestamp(before), log.read(log.start()))
@@ -244,10 +239,8 @@ def archived_entries(log: FileLog) -> Iterator[LogEntry]:
 
 
 def amend_log(log: FileLog, entries: Iterable[LogEntry]) -> None:
-    """Replace lines with their amended entries, in every segment and archive. Idempotent.
-
-    The newest file is rewritten first, so that no event outlives what it refers to.
-    """
+    """Replace lines with their amended entries, in every segment and archive. Idempotent."""
+    # The newest file is rewritten first, so that no event outlives what it refers to.
     lines = {entry.chain: encode_line(entry) for entry in entries}
     with log.lock():
         log.head()

@@ -44,10 +44,8 @@ def link_entry(entry: LogEntry, previous: Position, left: int) -> LogEntry:
 
 
 def amend_entry(entry: LogEntry, data: bytes) -> LogEntry:
-    """Return an entry with its data replaced and its place in the chain unchanged.
-
-    The old salt is discarded, so the old digest reveals nothing about the old data.
-    """
+    """Return an entry with its data replaced and its place in the chain unchanged."""
+    # The old salt is discarded, so the old digest reveals nothing about the old data.
     salt = new_salt()
     return entry._replace(salt=salt, data=data, amended=digest_of(salt, data))
 

@@ -87,10 +87,7 @@ def read_stream(folder: Path, after: Position) -> Iterator[LogEntry]:
 def read_segment(
     file: BinaryIO, first: int, after: Position, acknowledged: int = 0
 ) -> Iterator[LogEntry]:
-    """Yield the entries of the complete batches in a file whose first event is `first`.
-
-    Anything after the event `acknowledged` may be a torn write.
-    """
+    """Yield a file's complete batches from event `first`, allowing a tear past `acknowledged`."""
     lines = enumerate(file, 1)
     if after.seq >= first:
         number, line = next(islice(lines, after.seq - first, None), (0, b""))

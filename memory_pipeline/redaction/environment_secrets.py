@@ -64,7 +64,9 @@ def known_secrets(
 
     `folders` defaults to the current directory.
     """
-    folders = _working_folder() if folders is None else folders
+    with suppress(FileNotFoundError):  # The current directory may have been deleted.
+        folders = [Path.cwd()] if folders is None else folders
+    folders = folders or []
     variables, examples = list(env.items()), set[Variable]()
     for file in {file for folder in folders for file in _env_files(folder)}:
         found = list(_variables_in(file))
@@ -81,10 +83,7 @@ def known_secrets(
 
 @contextmanager
 def masked_sink(sink: Sink, secrets: KnownSecrets) -> Iterator[Sink]:
-    """Wrap a byte sink so that it masks secrets, even one that is split across two writes.
-
-    The last bytes are held back until the block ends.
-    """
+    """Wrap a byte sink to mask secrets, even across writes. The tail is flushed on exit."""
     decoder, held = codecs.getincrementaldecoder("utf-8")("surrogateescape"), ""
 
     def write(block: bytes, *, is_last: bool = False) -> None:
@@ -102,12 +101,6 @@ def masked_sink(sink: Sink, secrets: KnownSecrets) -> Iterator[Sink]:
     write(b"", is_last=True)
 
 
-def _working_folder() -> list[Path]:
-    with suppress(FileNotFoundError):
-        return [Path.cwd()]
-    return []
-
-
 def _secrets_of(name: str, value: str) -> Iterator[str]:
     """Yield a variable's value if its name suggests a secret, and any secrets inside the value."""
     if os.path.isabs(value) and os.path.exists(value):
@@ -123,10 +116,8 @@ def _secrets_of(name: str, value: str) -> Iterator[str]:
 
 
 def _is_secret(min_rank: SecretRank, value: str) -> bool:
-    """Return whether a variable's value is a secret, given the minimum rank for its name.
-
-    A variable's name is better evidence than a name in free text, so a long value counts too.
-    """
+    """Return whether a variable's value is a secret, given the minimum rank for its name."""
+    # A variable's name is better evidence than a name in free text, so a long value counts too.
     if min_rank <= SecretRank.WORD or (min_rank <= SecretRank.PASSWORD and len(value) >= _LONG):
         return True
     return rank_value(value) >= (

@@ -43,10 +43,8 @@ _PADDING = " \t\r\"'`*"
 
 
 def secret_spans(text: str) -> Iterator[Span]:
-    """Yield the start and end of each secret that the built-in rules find in a text.
-
-    The rules read only the start of a long value, so its span is extended here, in linear time.
-    """
+    """Yield the start and end of each secret that the built-in rules find in a text."""
+    # The rules read only the start of a long value, so its span is extended here, in linear time.
     reach = 0
     for start, end in sorted(_candidates(text)):
         if end - start == JUDGED_LENGTH and end > reach:
@@ -88,7 +86,7 @@ def _candidates(text: str) -> Iterator[Span]:
 def _by_rule(rule: SecretRule, text: str) -> Iterator[Span]:
     for match in re.finditer(rule.pattern, text):
         inner = re.compile(rule.each).finditer(text, *match.span("block")) if rule.each else [match]
-        yield from filter(None, (_span_if_secret(found, rule.min_rank) for found in inner))
+        yield from filter(None, (_span_if_secret(found, rule.min_rank, False) for found in inner))
 
 
 def _by_name(text: str, names: list[SecretName]) -> Iterator[Span]:
@@ -101,12 +99,9 @@ def _by_name(text: str, names: list[SecretName]) -> Iterator[Span]:
             match = pattern.match(text, name.end)
             if not match or (form.before and not _follows(form.before, text, name)):
                 continue
-            min_rank = (
-                form.min_rank_if_ambiguous if name.min_rank >= SecretRank.HASH else form.min_rank
-            )
-            if span := _span_if_secret(
-                match, max(min_rank, name.min_rank), is_named=name.min_rank < SecretRank.RANDOM
-            ):
+            is_weak = name.min_rank >= SecretRank.HASH
+            needed = max(name.min_rank, form.min_rank_if_ambiguous if is_weak else form.min_rank)
+            if span := _span_if_secret(match, needed, name.min_rank < SecretRank.RANDOM):
                 yield (taken := span)
                 break
 
@@ -117,9 +112,7 @@ def _follows(pattern: str, text: str, name: SecretName) -> bool:
     return re.search(rf"(?:{pattern})(?s:.)\Z", before) is not None
 
 
-def _span_if_secret(
-    match: re.Match[str], min_rank: SecretRank, *, is_named: bool = False
-) -> Span | None:
+def _span_if_secret(match: re.Match[str], min_rank: SecretRank, is_named: bool) -> Span | None:
     """Return the span of a match's `secret` group if its value ranks as a secret."""
     text, (start, end) = match.string, match.span("secret")
     if min_rank == SecretRank.HARMLESS:
@@ -177,10 +170,8 @@ def _words_within(text: str, start: int, end: int, vicinity: Vicinity) -> Iterat
 
 
 def _column_spans(text: str, names: Iterable[SecretName]) -> Iterator[Span]:
-    """Yield the secrets in printed tables: the cells of a column with a secret's name.
-
-    A table runs from its header line to the next blank line.
-    """
+    """Yield the secrets in printed tables: the cells of a column with a secret's name."""
+    # A table runs from its header line to the next blank line.
     ends: dict[int, int] = {}
     for name in names:
         start = text.rfind("\n", max(name.start - _MAX_ROW, 0), name.start) + 1

@@ -98,18 +98,14 @@ def find_secret_names(text: str, lowered: str) -> Iterator[SecretName]:
         if re.compile(_NO_NAME).match(text, start):
             continue
         is_a_verdict = name == "PASS" and not text.startswith("=", end)
-        if (
-            min_rank := SecretRank.RANDOM if is_a_verdict else min_rank_for_name(name, previous)
-        ) < SecretRank.NEVER:
+        min_rank = SecretRank.RANDOM if is_a_verdict else min_rank_for_name(name, previous)
+        if min_rank < SecretRank.NEVER:
             yield SecretName(start, start + len(name), min_rank)
 
 
 @lru_cache(maxsize=4096)
 def min_rank_for_name(name: str, previous: str = "") -> SecretRank:
-    """Return the lowest rank at which a value under this name is a secret.
-
-    `previous` is the word before the name.
-    """
+    """Return the lowest rank of a secret under a name. `previous` is the word before the name."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
     while len(words) > 1 and re.fullmatch(_NEUTRAL, words[-1]):
         words.pop()
@@ -127,14 +123,10 @@ def min_rank_for_name(name: str, previous: str = "") -> SecretRank:
     if re.fullmatch(_ABOUT, words[-1]):
         return SecretRank.NEVER
     inner = map(_min_rank_for_word, words[:-1], ["", *words])
-    if (
-        best := min((min_rank for min_rank in inner if min_rank), default=SecretRank.NEVER)
-    ) > SecretRank.WORD:
-        return (
-            SecretRank.RANDOM
-            if best < SecretRank.NEVER or re.search(_STEMS, words[-1])
-            else SecretRank.NEVER
-        )
+    best = min(filter(None, inner), default=SecretRank.NEVER)
+    if best > SecretRank.WORD:
+        is_suggestive = best < SecretRank.NEVER or re.search(_STEMS, words[-1])
+        return SecretRank.RANDOM if is_suggestive else SecretRank.NEVER
     return SecretRank.ODD if name.isupper() else SecretRank.HASH
 
 

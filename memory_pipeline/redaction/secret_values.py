@@ -167,10 +167,8 @@ def _is_random(value: str) -> bool:
 
 
 def _is_jumbled(value: str) -> bool:
-    """Return whether a value has mixed case and no words, like a generated password.
-
-    Such a password may contain brackets or start with `$`, and so resemble code.
-    """
+    """Return whether a value has mixed case and no words, like a generated password."""
+    # Such a password may contain brackets or start with `$`, and so resemble code.
     if not re.match(_MAY_BE_GENERATED, sample := value[:_SAMPLE]):
         return False
     runs = re.findall(r"[A-Za-z]+", sample)

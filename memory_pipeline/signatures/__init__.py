@@ -8,9 +8,6 @@ from memory_pipeline.signatures.failure import Failure, Signature, read_output
 
 
 def signature(output: str | bytes, tool: str | None = None) -> Signature | None:
-    """Return the signature of a failed command's output, or `None` if it has no text.
-
-    Only the built-in rules are used.
-    """
+    """Sign a failed command's output by the built-in rules. Return `None` if it has no text."""
     failure = Failure(read_output(output))
     return failure.signed(tool) if failure.causes else None

@@ -122,10 +122,7 @@ def _with_program_name(words: Sequence[str]) -> tuple[str, ...]:
 
 
 class _SyntaxTreeReader:
-    """A walker that flattens tree-sitter's syntax tree into simple commands.
-
-    It uses no recursion, because a long chain of commands is a deep tree.
-    """
+    """Flattens a syntax tree into simple commands, without recursion: long chains are deep."""
 
     def __init__(self, source: str) -> None:
         self._source, self._operator = source, ""

@@ -55,10 +55,8 @@ class Failure:
         found = root_causes(self._lines, self._tool_rules) if any(map(str.isalnum, text)) else []
         self._cause_lines = [cause.line for cause in found]
         self.causes = tuple(
-            Cause(
-                digest([root.key]), digest([root.family]), root.summary[:_MAX_SUMMARY], root.vague
-            )
-            for root in found
+            Cause(digest([key]), digest([family]), summary[:_MAX_SUMMARY], vague)
+            for key, family, summary, _, vague in found
         )
 
     def signed(self, tool: str | None = None) -> Signature:
@@ -86,15 +84,10 @@ class Failure:
         """Return a bounded part of the output that yields the same causes when signed again."""
         keys = {cause.key for cause in self.causes}
         for limit in _EVIDENCE_LIMITS:
-            part = (
-                self.text
-                if len(self.text) <= limit
-                else excerpt(self._lines, self._cause_lines, limit)
-            )
-            if (
-                part is self.text
-                or {cause.key for cause in Failure(part, self._rules).causes} == keys
-            ):
+            if len(self.text) <= limit:
+                return self.text
+            part = excerpt(self._lines, self._cause_lines, limit)
+            if {cause.key for cause in Failure(part, self._rules).causes} == keys:
                 break
         return part
 
@@ -102,7 +95,7 @@ class Failure:
         """Return whether some root cause is a definite error with a specific message."""
         causes = zip(self.causes, self._cause_lines, strict=True)
         return any(
-            not cause.vague and self._lines[at].rank >= LineRank.ERROR for cause, at in causes
+            self._lines[at].rank >= LineRank.ERROR for cause, at in causes if not cause.vague
         )
 
     def is_alarming(self) -> bool:
@@ -122,10 +115,8 @@ def tool_of(command: str, rules: Sequence[Rule] = RULES) -> str | None:
     """Return the usual name of the tool in a command: `python3 -m pytest` gives `pytest`."""
     if not isinstance(command, str):
         raise InputError(f"A tool's name is a string, not {type(command).__name__}.")
-    programs = (
-        without_launcher(simple.words)
-        for simple in parse_command_line(clean_output(command[:1000]))
-    )
+    commands = parse_command_line(clean_output(command[:1000]))
+    programs = (without_launcher(simple.words) for simple in commands)
     return next((tool_named(words[0], rules)[:60] for words in programs if words), None) or None
 
 

@@ -176,10 +176,8 @@ def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[OutputLine]:
     """Rank each line by the general patterns, and then by the rules of the recognized tools."""
     lines = [read_line(text) for text in texts]
     for at, rank in _ranks_from_context(texts):
-        if lines[at].rank < LineRank.ERROR and (lines[at].rank, rank) != (
-            LineRank.CLOSING,
-            LineRank.EXCEPTION,
-        ):
+        stays_closing = (lines[at].rank, rank) == (LineRank.CLOSING, LineRank.EXCEPTION)
+        if lines[at].rank < LineRank.ERROR and not stays_closing:
             lines[at] = lines[at]._replace(rank=rank)
     for rule in rules:
         for patterns, rank in ((rule.noise, LineRank.NOISE), (rule.cause, LineRank.ERROR)):
@@ -278,11 +276,8 @@ def _rank(text: str, message: str, level: str, located: bool) -> LineRank:
     # A complaint is an error if a program puts its name to it, unless it is part of a trace.
     has_author = of_the_system or level == "shell" or names_its_program(message)
     rank = LineRank.COMPLAINT if has_author and " not " in lowered else rank
-    return (
-        LineRank.ERROR
-        if rank == LineRank.COMPLAINT and has_author and text[0] not in " \t*<-"
-        else rank
-    )
+    is_error = rank == LineRank.COMPLAINT and has_author and text[0] not in " \t*<-"
+    return LineRank.ERROR if is_error else rank
 
 
 def _is_progress(lowered: str) -> bool:

@@ -171,11 +171,9 @@ def masked(message: str, volatile: Sequence[RulePattern] = ()) -> str:
 
 def without_data(message: str) -> str:
     """Remove large numbers from a message, except statuses, ports, codes and versions."""
-    return (
-        re.sub(_NUMBER, lambda found: found["kept"] or "", message)
-        if re.search(r"\d{3}", message)
-        else message
-    )
+    if not re.search(r"\d{3}", message):
+        return message
+    return re.sub(_NUMBER, lambda found: found["kept"] or "", message)
 
 
 def key(message: str) -> str:
@@ -196,10 +194,8 @@ def names_something(message: str) -> bool:
 
 
 def is_bland(message: str) -> bool:
-    """Return whether a message is generic enough to describe any failure.
-
-    Numbers below 256 count as generic, since they may be exit statuses.
-    """
+    """Return whether a message is generic enough to describe any failure."""
+    # Numbers below 256 count as generic, since they may be exit statuses.
     words = re.findall(r"[^\W_]+", message.lower())
     return not re.search(r"""['"`]\w""", message.replace("‘", "'")) and all(
         word in _BLAND or (len(word) < 4 and word.isdecimal() and int(word) < 256) for word in words

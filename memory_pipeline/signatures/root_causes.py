@@ -129,11 +129,10 @@ def _outside_tests(lines: Sequence[OutputLine]) -> list[Finding]:
         return [*(_finding(lines, at) for at in islice(complaints, _MAX_ERRORS)), *errors]
     # Errors that name nothing may only be the verdict on a complaint just above them.
     above = errors[0].line - 1
-    is_complaint = (
-        above >= 0 and lines[above].rank == LineRank.COMPLAINT and not lines[above].indent
-    )
+    if above < 0 or lines[above].rank != LineRank.COMPLAINT or lines[above].indent:
+        return errors
     complaint = Finding(above, lines[above].message)
-    return [complaint, *errors] if is_complaint and _names_something(complaint) else errors
+    return [complaint, *errors] if _names_something(complaint) else errors
 
 
 def _names_something(error: Finding) -> bool:
@@ -154,18 +153,10 @@ def _in_tests(lines: Sequence[OutputLine]) -> list[Finding]:
 
 def _in_summary_lines(lines: Sequence[OutputLine]) -> list[Finding]:
     """Return the errors of a terse test run, which names its failed tests only in a summary."""
-    recaps = [
-        (at, found) for at, line in enumerate(lines) if (found := parse_summary_line(line.text))
-    ][:_MAX_ERRORS]
-    raised = (
-        [
-            error
-            for error in _errors(lines, 0, len(lines))
-            if lines[error.line].rank == LineRank.EXCEPTION
-        ]
-        if recaps
-        else []
-    )
+    parsed = enumerate(parse_summary_line(line.text) for line in lines)
+    recaps = [(at, found) for at, found in parsed if found][:_MAX_ERRORS]
+    errors = _errors(lines, 0, len(lines)) if recaps else []
+    raised = [error for error in errors if lines[error.line].rank == LineRank.EXCEPTION]
     if not raised:
         return [
             Finding(at, _reliable_part(message), test=test)
@@ -243,19 +234,14 @@ def _finding(lines: Sequence[OutputLine], at: int) -> Finding:
     if re.search(UNFORMATTED, message):
         return Finding(at, message.rstrip(":"))
     more = details(lines, at, message)
-    return (
-        Finding(at, message, tuple(more))
-        if message or not more
-        else Finding(at, more[0], tuple(more[1:]))
-    )
+    if more and not message:
+        message, *more = more
+    return Finding(at, message, tuple(more))
 
 
 def _root(chain: Sequence[Finding], handled: set[int]) -> Finding:
-    """Return the root of an exception chain, with the outer messages that add information.
-
-    An exception raised while another was being handled may be a separate fault, so its message is
-    kept.
-    """
+    """Return the root of an exception chain, with the outer messages that add information."""
+    # An exception raised while another was being handled may be a separate fault, so it is kept.
     root, *outers = chain
     kept: list[str] = []
     for outer in outers:

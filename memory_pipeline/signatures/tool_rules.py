@@ -183,10 +183,8 @@ _BUILT_IN = {pattern for rule in RULES for pattern in (*rule.noise, *rule.cause,
 
 
 def rules_for(text: str, rules: Sequence[Rule]) -> list[Rule]:
-    """Return the rules whose marks appear in an output, and those that have no marks.
-
-    The tool that the caller named plays no part, so it cannot change the signature.
-    """
+    """Return the rules whose marks appear in an output, and those that have no marks."""
+    # The tool that the caller named plays no part, so it cannot change the signature.
     return [rule for rule in rules if not rule.marks or any(mark in text for mark in rule.marks)]
 
 

@@ -41,10 +41,8 @@ def flush(descriptor: int) -> None:
 
 
 def sync_name(path: Path) -> None:
-    """Fsync a file's folder and its private parents, so that the path survives a power cut.
-
-    An existing folder may not be durable yet, if the process that made it died before syncing it.
-    """
+    """Fsync a file's folder and its private parents, so that the path survives a power cut."""
+    # An existing folder may not be durable yet, if the process that made it died before syncing it.
     sync(folder := path.parent)
     for parent in folder.parents:
         if folder.stat().st_mode & 0o077 or not os.access(parent, os.R_OK | os.W_OK):
@@ -82,10 +80,7 @@ def atomic_writer(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 
 @contextmanager
 def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
-    """Hold a file lock, which the kernel releases if its holder dies.
-
-    Without `wait`, raise `BlockingIOError` if the lock is already held.
-    """
+    """Hold a `flock`. Without `wait`, raise `BlockingIOError` if another holder has it."""
     make_private_folder(path.parent)
     mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
     with open(path, "a+b", opener=private_opener) as file:

@@ -72,10 +72,7 @@ class _Channel:
 def relay(
     command: Sequence[str], listen: Callable[[bytes], None], *, env: Mapping[str, str], stdout: int
 ) -> int:
-    """Run a command, forwarding its output and our signals, and return its shell-style status.
-
-    Raise `OSError` if the command cannot start.
-    """
+    """Run a command, forwarding output and signals. Return its status, or raise `OSError`."""
     is_same_file = os.path.sameopenfile(stdout, 2)
     channels = [_Channel(target, listen) for target in ([2] if is_same_file else [stdout, 2])]
     control, far_end = socket.socketpair()
@@ -109,10 +106,9 @@ def relay(
 def _start_supervisor(
     command: Sequence[str], env: Mapping[str, str], control: socket.socket, stdout: int, stderr: int
 ) -> subprocess.Popen[bytes]:
-    """Start the command under the supervisor script.
-
-    The supervisor inherits blocked signals, so that none kills it before it has ended the command.
-    """
+    """Start the command under the supervisor script."""
+    # The supervisor inherits blocked signals, so that none kills it before it has ended the
+    # command.
     control.set_inheritable(True)
     argv = [sys.executable, "-I", supervisor.__file__, str(control.fileno()), *command]
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, supervisor.EXIT_SIGNALS)

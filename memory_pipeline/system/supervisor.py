@@ -98,10 +98,8 @@ def _next_signal(control: int) -> int:
 
 
 def _signal_all(known: set[Any], number: int) -> bool:
-    """Signal each live descendant, and return whether there was any.
-
-    `known` remembers earlier descendants, for platforms where orphans are not reparented to us.
-    """
+    """Signal each live descendant, and return whether there was any."""
+    # `known` remembers earlier descendants, for platforms where orphans are not reparented to us.
     import psutil  # Only needed after a signal, and this script starts for every command.
 
     known.update(psutil.Process().children(recursive=True))

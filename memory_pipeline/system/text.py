@@ -76,10 +76,8 @@ def decode_output(content: bytes) -> str:
 
 
 def encoding_of(content: bytes) -> str:
-    """Return the name of the codec for some bytes: UTF-16 or UTF-32, or else "utf-8".
-
-    Windows-1252 counts as UTF-8 with stray bytes, which `clean` recovers one by one.
-    """
+    """Return the name of the codec for some bytes: UTF-16 or UTF-32, or else "utf-8"."""
+    # Windows-1252 counts as UTF-8 with stray bytes, which `clean` recovers one by one.
     sample = content[: min(len(content), _SAMPLE_SIZE) // 4 * 4 or 2]
     # Left to guess among all encodings, charset_normalizer reads short coloured output, or UTF-8
     # with one broken byte, as UTF-16. So it only gets bytes with a mark or with many lone NULs.
@@ -134,10 +132,8 @@ def stored_path(text: str) -> str:
 
 
 def _decode_escaped_bytes(escaped: re.Match[str]) -> str:
-    """Decode a run of surrogate-escaped bytes as UTF-8, or else as Windows-1252.
-
-    Python also escapes valid UTF-8, in arguments and file names under `LC_ALL=C`.
-    """
+    """Decode a run of surrogate-escaped bytes as UTF-8, or else as Windows-1252."""
+    # Python also escapes valid UTF-8, in arguments and file names under `LC_ALL=C`.
     content = escaped[0].encode("ascii", "surrogateescape")
     try:
         return content.decode()

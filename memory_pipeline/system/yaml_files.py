@@ -144,7 +144,7 @@ class YamlDocument:
             if node.flow_style and key.end_mark.index == value.start_mark.index:
                 problem = f"{name!r:.80} has no value. Put a text that has a comma in quotes."
                 raise self._error_at(key, problem)
-            if not value.tag.endswith(":null"):  # A key with no value counts as left out.
+            if not str(value.tag).endswith(":null"):  # A key with no value counts as left out.
                 yield name, self._load(value, child, text)
 
     def _error_at(self, node: Node, problem: str) -> InputError:
@@ -170,10 +170,7 @@ def dump_yaml(data: dict[str, Any]) -> str:
 
 
 def compose(text: str) -> list[Node]:
-    """Parse each document of a text into nodes, or raise `YamlError`.
-
-    A text that is too deep, or that its aliases would blow up, is refused.
-    """
+    """Parse each document into nodes. Raise `YamlError` on bad syntax, depth or an alias bomb."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Scanner = _Scanner
     yaml.composer.warn_double_anchors = False

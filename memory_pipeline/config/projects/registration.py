@@ -47,10 +47,7 @@ def admit(clone: Repository, state: RegistryState, logs: Path) -> KnownRepositor
 
 
 def move(entry: KnownRepository, clone: Repository, project: str, state: RegistryState) -> None:
-    """Move a clone, and the clones that share its origin, to another project.
-
-    If that project has a repository with the same history, the two entries are merged.
-    """
+    """Move a clone and its origin's other clones to a project, merging with a shared history."""
     address = checkouts.address_of(clone)
     moving = [seen for seen in entry["checkouts"] if seen["address"] == address]
     if staying := [seen for seen in entry["checkouts"] if seen not in moving]:
@@ -69,10 +66,8 @@ def move(entry: KnownRepository, clone: Repository, project: str, state: Registr
 
 
 def _admit_earlier_users(name: str, state: RegistryState, logs: Path) -> None:
-    """Register first the repositories that wrote to a project before the registry existed.
-
-    The earliest of them then keeps the project's name.
-    """
+    """Register first the repositories that wrote to a project before the registry existed."""
+    # The earliest of them then keeps the project's name.
     if name in state["earlier_projects"] and not _is_taken(name, state):
         for user in repositories_in(logs / stored_path(name)):
             if default_project_name(user) == name:
@@ -121,9 +116,8 @@ def _earlier_projects_of(clone: Repository, state: RegistryState, logs: Path) ->
 
 
 def _choose_name(clone: Repository, stored_in: list[str], state: RegistryState, logs: Path) -> str:
-    unused = (
-        name for name in alternative_names(clone) if not os.path.exists(logs / stored_path(name))
-    )
+    others = alternative_names(clone)
+    unused = (name for name in others if not os.path.exists(logs / stored_path(name)))
     names = chain(stored_in, [default_project_name(clone)], unused)
     return next(name for name in names if not _is_taken(name, state))
 
@@ -181,10 +175,9 @@ def _roots_in(logs: Path) -> set[tuple[str, str, Path]]:
 
 
 def repositories_in(logs: Path) -> list[Repository]:
-    """Return the repositories on this disk that a project's logs mention.
-
-    The logs are searched as text, because the caller may be a hook that has no time to decode them.
-    """
+    """Return the repositories on this disk that a project's logs mention."""
+    # The logs are searched as text, because the caller may be a hook that has no time to decode
+    # them.
     places: dict[bytes, None] = {}
     for segment in sorted(logs.rglob("*.jsonl"), key=lambda path: path.parent.name != "learn"):
         with suppress(OSError):

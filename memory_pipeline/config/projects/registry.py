@@ -25,10 +25,7 @@ VERSION = 1
 
 
 class ProjectRegistry:
-    """The lookup from a repository to its project.
-
-    For a clone that has not changed, it takes no lock and runs no git process.
-    """
+    """The lookup from repository to project. An unchanged clone needs no lock or git process."""
 
     def __init__(self, home: Path, *, for_reading: bool = False) -> None:
         """With `for_reading`, never create a home or record changes to a known clone."""
@@ -154,20 +151,15 @@ class ProjectRegistry:
 
 
 def is_ambiguous(address: str) -> bool:
-    """Return whether repositories in different groups could share an address's project name.
-
-    The default name uses only the last two parts of the path.
-    """
+    """Return whether repositories in different groups could share an address's project name."""
+    # The default name uses only the last two parts of the path.
     return len(_path(address)) > 2
 
 
 def claim_project(
     project: str, addresses: list[str], state: RegistryState, *, may_write: bool
 ) -> bool:
-    """Return whether a project belongs to the repository at these addresses.
-
-    With `may_write`, an unclaimed project is first assigned to that repository.
-    """
+    """Return whether a project is this repository's. With `may_write`, claim it if it is free."""
     holders = [entry for entry in state["known"] if entry["project"] == project]
     held = [address for entry in holders for address in entry["addresses"]]
     if may_write and not holders:
@@ -185,10 +177,8 @@ def claim_project(
 
 
 def _is_same_path(first: str, second: str) -> bool:
-    """Return whether one address's path ends with the other's, whatever the hosts.
-
-    Members reach one host by several aliases, and HTTPS may add a prefix such as `scm/`.
-    """
+    """Return whether one address's path ends with the other's, whatever the hosts."""
+    # Members reach one host by several aliases, and HTTPS may add a prefix such as `scm/`.
     return all(a == b for a, b in zip(_path(first)[::-1], _path(second)[::-1], strict=False))
 
 
