@@ -1,6 +1,6 @@
 """Poimen's memory: fixes and notes in an immutable log, recalled by signature and by search."""
 
-import os
+from memory_pipeline.config.telemetry import disable_telemetry
 
 TYPE_CHECKING = False  # `typing` would take as long to import as the rest of a hook.
 if TYPE_CHECKING:
@@ -59,26 +59,11 @@ _MODULES = {
     "signature": "signatures",
 } | {name: "domain.errors" for name in __all__ if name.endswith("Error")}
 
-# Several dependencies report usage by default, and read these switches when first imported.
-_SWITCHES = {
-    "DO_NOT_TRACK": "1",
-    "GX_ANALYTICS_ENABLED": "false",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-}
-_SWITCHED = {name: off for name, off in _SWITCHES.items() if name not in os.environ}
-os.environ.update(_SWITCHED)
-
-
-def users_environment(*without: str) -> dict[str, str]:
-    """For the user's own commands, which get no switch that the user did not set."""
-    left_out = {*_SWITCHED, *without}
-    return {name: value for name, value in os.environ.items() if name not in left_out}
+disable_telemetry()  # The dependencies read their variables when they are first imported.
 
 
 def __getattr__(name: str) -> object:
-    """Import an export on first use, so that a command pays only for what it needs."""
+    """Import an export on first use, so that a command loads only what it needs."""
     from importlib import import_module
 
     if name not in _MODULES:

@@ -144,7 +144,7 @@ class Memory:
     ) -> lesson_results.Taught:
         """Store the fix for a failure.
 
-        Set `by_agent` if a model wrote the fix: it then enters the brief only once its error recurs.
+        Set `by_agent` if a model wrote the fix: the brief then has it only after a recurrence.
         """
         return self._call(lessons.Teach(self.project, output, fix, tool, bool(by_agent)))
 

@@ -1,4 +1,4 @@
-"""Run long operations in a child process, so that they hold neither the GIL nor the server's memory."""
+"""Run long operations in a child process, to spare the server's GIL and memory."""
 
 import multiprocessing
 import os

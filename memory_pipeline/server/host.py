@@ -1,4 +1,4 @@
-"""The state that lasts as long as the server: open stores, the loaded model and the access checks."""
+"""The server's long-lived state: open stores, the loaded model and the access checks."""
 
 import logging
 import threading
@@ -65,7 +65,7 @@ class Host:
         return ProjectView([self._store(name).used_by(caller) for name in readable])
 
     def warm_up(self) -> None:
-        """Load the redaction rules and the model, so that the first request does not wait for them."""
+        """Load the redaction rules and the model, so that no request waits for them."""
         try:
             redact_deeply("warm")
             if fault := self.model_fault():

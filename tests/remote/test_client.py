@@ -104,6 +104,7 @@ def test_a_client_gets_the_results_of_a_local_memory(home, notes, tmp_path, monk
         assert theirs == ours
 
 
+@pytest.mark.slow
 def test_the_commands_load_no_model_and_a_folder_is_one_upload(server, project, notes):
     write(notes, {f"{number}.md": f"# Port {number}\n\nIt is taken." for number in range(40)})
     commands = [
@@ -147,6 +148,7 @@ def test_an_empty_answer_names_only_the_projects_that_the_token_may_read(server,
     assert f"Other projects: {seen}." in run("mem", "query", "anything", env=token).stderr
 
 
+@pytest.mark.slow
 def test_refusals_and_bad_settings_say_what_to_do(server, project, notes):
     reader = {"POIMEN_TOKEN": server.token({project: "read"})}
     write(notes, {"big.md": "word " * 300_000})
@@ -183,6 +185,7 @@ def test_a_client_gets_a_token_by_its_credentials_and_renews_it(issuer, project,
         Memory().rebuild()
 
 
+@pytest.mark.slow
 def test_mining_sends_its_lessons_and_its_evidence(tmp_path):
     steps = [bash("pytest", YAML), bash("pip install pyyaml"), bash("pytest")]
     write(tmp_path, {"old.jsonl": transcript(1, *steps)})
@@ -226,6 +229,7 @@ def test_a_subclass_is_a_client_too():
     assert [hit.id for hit in Memory().query("port 8080")] == [added.id]
 
 
+@pytest.mark.slow
 def test_doctor_checks_the_server_and_the_cache_in_place_of_the_model(user_home):
     Memory().teach(YAML, fix="pip install pyyaml")
     checks = mem("doctor")["checks"]
@@ -243,6 +247,7 @@ def test_install_fills_the_cache_and_writes_no_token(server, project, user_home,
     assert not any(b"pmn_" in data for data in every_file(tmp_path).values())
 
 
+@pytest.mark.slow
 def test_a_members_old_clone_reverts_nothing(tmp_path):
     new = repository(tmp_path / "shop", {"a.md": "Port 1."}, "git@example.invalid:acme/shop")
     git(tmp_path, "clone", "--quiet", new, "old")
@@ -263,6 +268,7 @@ def test_two_members_folders_at_one_path_do_not_replace_each_other(server, proje
     assert mem("learn", notes)["superseded"] == 1
 
 
+@pytest.mark.slow
 def test_members_agree_on_which_of_two_namesakes_has_the_project(server, tmp_path, monkeypatch):
     monkeypatch.delenv("POIMEN_PROJECT")
     monkeypatch.setenv("POIMEN_TOKEN", server.token({"*": "write"}))

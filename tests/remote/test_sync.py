@@ -19,6 +19,8 @@ from tests.support import eventually, every_file, mem, repository, run, write
 from tests.support.failure_outputs import missing
 from tests.support.team_server import new_project, serving
 
+pytestmark = pytest.mark.slow
+
 YAML, TOML = missing("yaml"), missing("toml")
 
 

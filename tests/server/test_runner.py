@@ -16,6 +16,8 @@ from scripts.services import VARIABLES
 from tests.support import closed_port, eventually, run
 from tests.support.team_server import NO_LIMITS, checked, serving
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server(tmp_path):
@@ -52,9 +54,9 @@ def test_a_kill_loses_no_acknowledged_write_and_no_idempotency_key(server):
 
     with ThreadPoolExecutor(8) as pool:
         workers = [pool.submit(work) for _ in range(8)]
-        eventually(lambda: len(acknowledged) > 40 or any(one.done() for one in workers))
+        eventually(lambda: len(acknowledged) > 40 or any(worker.done() for worker in workers))
         with server.away(signal.SIGKILL):
-            assert [one.result() for one in workers] == [None] * 8
+            assert [worker.result() for worker in workers] == [None] * 8
     assert {dev.get("show", id=id)["state"] for id in acknowledged} == {"live"}
     assert dev.post("verify")["ok"]
     dev.post("ingest", 409, {"Idempotency-Key": "first"}, text="Another note.")

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgspec
 
-from memory_pipeline import users_environment
 from memory_pipeline.agents.providers import CallError, ModelCall, Receipt
 from memory_pipeline.agents.sandbox.allow_list import needed_by
 from memory_pipeline.agents.sandbox.environment import scrubbed_environment
 from memory_pipeline.agents.sandbox.sandbox import Sandbox
+from memory_pipeline.config.telemetry import users_environment
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.prompts.request import ModelRequest, as_text, text_block
 from memory_pipeline.system.processes import WORKTREE_VARIABLE, run_until

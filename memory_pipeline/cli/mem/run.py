@@ -8,13 +8,13 @@ from contextlib import contextmanager, nullcontext
 
 import click
 
-from memory_pipeline import users_environment
 from memory_pipeline.cli import output
 from memory_pipeline.cli.command import command, option
 from memory_pipeline.cli.inputs import open_command_output
 from memory_pipeline.cli.mem.lookup import describe_matches
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.config.locations import find_home, hook_folder
+from memory_pipeline.config.telemetry import users_environment
 from memory_pipeline.domain.errors import PoimenError, first_line
 from memory_pipeline.memory.capture.spool import Spool
 from memory_pipeline.memory.capture.spool_consumer import consume_spool

@@ -40,7 +40,7 @@ def receive_lessons(
 ) -> int:
     """Store a client's lessons, outcomes and sightings, and return how many events were new.
 
-    All are validated before any is written. The caller is recorded as the author, whatever a lesson claims.
+    All are validated before any is written. The author is the caller, whatever a lesson claims.
     """
     lessons = [(_validated_lesson(item.lesson), item.supersedes) for item in sent]
     outcomes = list(map(_validated_outcome, outcomes))

@@ -78,7 +78,10 @@ class LookupResponse(Struct, frozen=True):
 
 
 class Lookup(Operation[LookupResponse], frozen=True):
-    """Find the lessons for a failure or, without `output`, a tool's proven ones, as `mem lookup`."""
+    """Find the lessons for a failure, as `mem lookup`.
+
+    Without `output`, list a tool's proven lessons.
+    """
 
     route = Route("POST", "/memory/lookup", "read", "lookup")
 

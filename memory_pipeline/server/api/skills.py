@@ -139,7 +139,7 @@ class RemoveSkill(Operation[listing.ShownSkill], frozen=True):
 
 
 class ImportSkills(Operation[importer.SkillImportReport], frozen=True):
-    """Turn the files in the body into context Skills. A path is only a name, and is never opened."""
+    """Turn the files in the body into context Skills. Their paths are never opened."""
 
     route = Route("POST", "/skills/import", "admin", "upkeep", is_bulk=True)
 

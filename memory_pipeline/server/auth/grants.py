@@ -29,7 +29,7 @@ def widest_scopes(grants: Iterable[Grant]) -> dict[str, Scope]:
 
 
 def author_name(text: str) -> str:
-    """Reduce a name to one short printable line, fit for the log and for prompts. It may be empty."""
+    """Reduce a name to one short printable line, fit for the log and for prompts."""
     words = unicodedata.normalize("NFC", text).split()
     shown = ("".join(filter(str.isprintable, word)) for word in words)
     return " ".join(filter(None, shown))[:MAX_NAME].rstrip()

@@ -85,7 +85,7 @@ class IssuerKeys:
         return self._published.issuer
 
     def _refresh(self, known: PublishedKeys, timeout: float) -> None:
-        """Start a fetch or join the running one, and wait until `timeout` seconds after its start."""
+        """Start a fetch or join the running one, waiting until `timeout` after its start."""
         with self._lock:
             now = monotonic()
             if not self._fetch.is_alive() and self._published is known and now >= self._next_turn:

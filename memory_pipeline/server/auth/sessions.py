@@ -39,7 +39,7 @@ class Sessions:
         """The secret of the owner's sign-in link. It is never stored, and ends with the process."""
 
     def open_by_link(self, key: str, user: str = "") -> str:
-        """Open a session for the home's owner from the printed link's key, and return its cookie."""
+        """Open a session for the home's owner from a link's key, and return its cookie."""
         if not hmac.compare_digest(key.encode(), self.link_key.encode()):
             raise AuthenticationError(
                 "This link is out of date. Use the one that was last printed."

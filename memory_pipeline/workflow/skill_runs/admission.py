@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memory_pipeline import users_environment
 from memory_pipeline.config.locations import all_projects, find_home, find_project
 from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.projects.registry import ProjectRegistry
 from memory_pipeline.config.settings import load_settings
+from memory_pipeline.config.telemetry import users_environment
 from memory_pipeline.domain.errors import (
     ConflictError,
     InputError,

@@ -52,12 +52,14 @@ def runs(keys, key="key", caller=CALLER, project="shop"):
 @contextmanager
 def other_server_in_a_block(home):
     command = [sys.executable, "-c", OTHER_SERVER, home]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as one:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as holder:
         try:
-            assert one.stdout.readline() == b"inside\n"
-            yield one
+            assert holder.stdout.readline() == b"inside\n"
+            yield holder
         finally:
-            one.kill()
+            holder.kill()
 
 
 def test_a_key_belongs_to_a_name_and_a_project(keys):

@@ -10,6 +10,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.team_server import checked, new_project, serving
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):

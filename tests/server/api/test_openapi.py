@@ -24,7 +24,9 @@ def test_generated_requests_get_no_5xx_and_the_answers_that_are_described(tmp_pa
         for model in schema["components"]["schemas"].values():
             if model.get("additionalProperties") is False and "project" in model["properties"]:
                 model["properties"]["project"] = {"enum": ["shop"]}
-        for operation in (one for path in schema["paths"].values() for one in path.values()):
+        for operation in (
+            operation for path in schema["paths"].values() for operation in path.values()
+        ):
             for parameter in operation.get("parameters", ()):
                 parameter["schema"] |= {"enum": ["shop"]} if parameter["name"] == "project" else {}
         (tmp_path / "openapi.json").write_text(json.dumps(schema))

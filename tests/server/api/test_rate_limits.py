@@ -33,7 +33,7 @@ def wait_for(limits, caller=CALLER, project="shop", kind="ingest"):
 
 def alive(kind):
     gc.collect()
-    return sum(type(one) is kind for one in gc.get_objects())
+    return sum(type(instance) is kind for instance in gc.get_objects())
 
 
 @pytest.mark.parametrize("kind", get_args(RateLimit))
@@ -70,12 +70,14 @@ def test_the_count_is_exact_under_concurrency(monkeypatch, remembered):
     assert max(waits) <= 3600
 
 
+@pytest.mark.slow
 def test_a_huge_limit_keeps_nothing_for_each_request():
     limits, before = RateLimits(Settings(limit_ingest=10**9)), alive(Entry)
     assert not any(wait_for(limits) for _ in range(5000))
     assert alive(Entry) <= before
 
 
+@pytest.mark.slow
 def test_idle_windows_are_dropped(clock):
     limits, before = RateLimits(Settings()), alive(MemoryStorage)
     for number in range(200):

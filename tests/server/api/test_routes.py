@@ -87,7 +87,7 @@ def test_a_batch_is_all_or_nothing(dev):
     assert "Note 2" in refusal["detail"]
     assert dev.get("status")["records"] == 0
     results = dev.post("ingest/batch", notes=[{"text": NOTE}, {"text": "Use tabs."}])["results"]
-    assert [one["created"] for one in results] == [True, True]
+    assert [entry["created"] for entry in results] == [True, True]
 
 
 def test_every_route_refuses_a_missing_or_bad_token(server, issuer, project):
@@ -143,6 +143,7 @@ def test_each_scope_opens_its_routes_and_no_more(server, project, scope, refused
     assert found == {*refused.split(), *skills, *upkeep}
 
 
+@pytest.mark.slow
 def test_a_token_cannot_read_or_detect_another_project(server, project):
     secret, unborn = new_project(), new_project()
     ids = []
@@ -179,6 +180,7 @@ def test_a_token_cannot_read_or_detect_another_project(server, project):
     server.caller("global", "admin").post("forget/author", author="insider")
 
 
+@pytest.mark.slow
 def test_reading_a_project_that_does_not_exist_creates_nothing(server, project):
     http = server.http(server.token({project: "read"}))
     for operation in OPERATIONS:
@@ -199,7 +201,9 @@ def test_an_admin_forgets_one_authors_records_and_can_undo_it(server, project):
     assert admin.post("forget/author", author="careless")["changed"] == [wrong, lesson]
     assert honest.texts("port in CI, import yaml") == [NOTE]
     assert not honest.post("lookup", output=ERROR)["matches"]
-    history = [(one["event"], one["author"]) for one in honest.get("show", id=wrong)["history"]]
+    history = [
+        (entry["event"], entry["author"]) for entry in honest.get("show", id=wrong)["history"]
+    ]
     assert history == [("learned", "careless"), ("forgotten", "admin")]
 
     assert admin.post("forget/author", author="careless", undo=True)["changed"] == [wrong, lesson]
@@ -219,7 +223,7 @@ def test_forgetting_an_author_takes_their_labels_off_the_texts_of_others(server,
 
     def labels():
         return sorted(
-            (one["source"], one["level"]) for one in admin.get("show", id=id)["occurrences"]
+            (entry["source"], entry["level"]) for entry in admin.get("show", id=id)["occurrences"]
         )
 
     for _ in range(2):
@@ -396,7 +400,9 @@ def test_requests_are_counted_and_logged_without_what_was_sent(server, project):
     assert 'poimen_requests_total{route="/memory/ingest",status="201"}' in metrics
     assert 'poimen_request_seconds_bucket{le="0.1",route="/memory/ingest"}' in metrics
     [line] = [
-        one for one in server.lines() if (one.get("caller"), one.get("status")) == ("logged", 201)
+        entry
+        for entry in server.lines()
+        if (entry.get("caller"), entry.get("status")) == ("logged", 201)
     ]
     assert (line["route"], line["project"], line["level"]) == ("/memory/ingest", project, "info")
     assert not [

@@ -102,6 +102,7 @@ def test_a_skill_over_http_reaches_only_its_project(server, tmp_path, embedder):
         ({"*": "admin"}, {"*": "admin"}, ["blog", "global"]),
     ],
 )
+@pytest.mark.slow
 def test_a_run_reaches_no_further_than_who_saved_or_started_it(
     tmp_path, home, user_home, embedder, saver, starter, found
 ):
@@ -120,6 +121,7 @@ def test_a_run_reaches_no_further_than_who_saved_or_started_it(
     assert (f"{DECOY}-safe" in seen, run.state.degraded) == ("blog" in found, [])
 
 
+@pytest.mark.slow
 def test_a_tokens_skill_confines_the_owners_workflow_until_the_owner_saves_it(
     tmp_path, home, user_home, embedder, caplog
 ):

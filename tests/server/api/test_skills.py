@@ -36,7 +36,7 @@ def test_a_skill_is_saved_edited_triggered_and_followed(tmp_path, user_home):
         assert [post(verb, id="copy")["enabled"] for verb in ("disable", "enable")] == [False, True]
         assert post("remove", id="copy")["removed"]
         post("import", files=[{"path": "/etc/AGENTS.md", "text": "Use tabs."}])
-        assert {one["id"] for one in get().json()["skills"]} > {"notes", "etc-agents"}
+        assert {entry["id"] for entry in get().json()["skills"]} > {"notes", "etc-agents"}
 
         assert "need a value: n" in post("trigger", 422, id="notes")["detail"]
         request = {"id": "notes", "request_id": "r1", "parameters": {"n": 2}}
@@ -50,5 +50,5 @@ def test_a_skill_is_saved_edited_triggered_and_followed(tmp_path, user_home):
         assert post("pause")["paused"]
         waiting = post("trigger", 201, id="notes", parameters={"n": 1})["run"]
         assert post("cancel", run=waiting)["status"] == "cancelled"
-        assert [one["run"] for one in get("/runs").json()["runs"]] == [waiting, name]
+        assert [entry["run"] for entry in get("/runs").json()["runs"]] == [waiting, name]
         assert get("/status", run=waiting).json()["transcript"] == []

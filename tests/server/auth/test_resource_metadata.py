@@ -23,6 +23,7 @@ def server(tmp_path_factory):
         yield server
 
 
+@pytest.mark.slow
 def test_mcp_answers_programs_and_its_own_pages_only(server):
     http = server.http(server.token({"shop": "read"}))
 
@@ -81,6 +82,7 @@ class NoStorage:
     get_tokens = set_tokens = get_client_info = set_client_info = _nothing
 
 
+@pytest.mark.slow
 def test_the_sdks_client_finds_the_issuer_and_gets_in(tmp_path):
     async def tool_names(url):
         auth = ClientCredentialsOAuthProvider(

@@ -67,7 +67,7 @@ def test_a_token_is_redacted_wherever_it_stands(tokens):
 
 def test_tokens_issued_at_once_are_all_kept(tokens, check):
     issued = at_once(lambda: tokens.issue("builder", {}, None))
-    assert len({check(one.token).id for one in issued}) == len(tokens.listed()) == 40
+    assert len({check(issue.token).id for issue in issued}) == len(tokens.listed()) == 40
 
 
 @pytest.mark.parametrize(

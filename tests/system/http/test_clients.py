@@ -153,6 +153,7 @@ def test_socks4_is_given_an_address_where_the_name_resolves(clients, office, mon
 
 @each_client
 @pytest.mark.parametrize("prefix", ["http://", "socks5://", "nonsense://"])
+@pytest.mark.slow
 def test_loopback_goes_through_no_proxy(clients, office, monkeypatch, client, prefix):
     for variable in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"):
         monkeypatch.setenv(variable, office.proxy(prefix))
@@ -197,6 +198,7 @@ def test_a_public_download_in_plain_http_takes_the_proxy(clients, office, monkey
 
 @each_client
 @pytest.mark.parametrize("fault", ["http://", "socks5://", "away", "misspelt"])
+@pytest.mark.slow
 def test_a_proxys_fault_is_named_without_its_password(clients, office, monkeypatch, client, fault):
     office.refuses = True
     value = {"away": f"me:hunter2@127.0.0.1:{closed_port()}", "misspelt": "htp://me:hunter2@a"}
@@ -210,6 +212,7 @@ def test_a_proxys_fault_is_named_without_its_password(clients, office, monkeypat
 
 @each_client
 @pytest.mark.parametrize("prefix", ["http://", "https://", "socks5://"])
+@pytest.mark.slow
 def test_a_certificate_is_checked_through_a_proxy(clients, office, monkeypatch, client, prefix):
     monkeypatch.setenv("HTTPS_PROXY", office.proxy(prefix))
     with pytest.raises(PoimenError, match=r"(?i)certificate|TLS"):
