@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from memory_pipeline import Workflow
+from memory_pipeline.config.locations import home_owner
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.workflow.definition.board import read_board
 from memory_pipeline.workflow.definition.starter import copy_sample
@@ -60,6 +61,9 @@ OUTPUTS = {
     "0.1.0/workflows/05.python": "review [",
 }
 """Text that a page's shell commands, or a program, must print."""
+
+NEEDS_A_RECORD = {"0.1.0/servers", "0.1.0/team"}
+"""Pages whose reader has stored something already."""
 
 EXAMPLES = sorted(path for path in RELEASES.glob("*/examples/**/*") if path.is_file())
 
@@ -146,7 +150,10 @@ def test_every_release_has_examples_and_each_is_of_a_known_kind():
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_shell_commands_of_a_page_run(page, project):
-    assert OUTPUTS.get(name_of(page), "") in shell(page_script(page), project)
+    if name_of(page) in NEEDS_A_RECORD:
+        shell("mem teach --fix 'Retry.' <<END\nKeyError: 'port'\nEND", project)
+    script = page_script(page).replace("--author dev", f"--author {home_owner().name}")
+    assert OUTPUTS.get(name_of(page), "") in shell(script, project)
 
 
 @pytest.mark.slow
