@@ -79,8 +79,8 @@ def encoding_of(content: bytes) -> str:
     """Return the name of the codec for some bytes: UTF-16 or UTF-32, or else "utf-8"."""
     # Windows-1252 counts as UTF-8 with stray bytes, which `clean` recovers one by one.
     sample = content[: min(len(content), _SAMPLE_SIZE) // 4 * 4 or 2]
-    # Left to guess among all encodings, charset_normalizer reads short coloured output, or UTF-8
-    # with one broken byte, as UTF-16. So it only gets bytes with a mark or with many lone NULs.
+    # Left to choose among all encodings, charset_normalizer garbles about one UTF-8 note in twenty
+    # that has any non-ASCII text. So it only gets bytes with a mark or with many lone NULs.
     lone_nuls = sample.replace(b"\0\0", b"").count(0)
     if not sample.startswith(_BYTE_ORDER_MARKS) and lone_nuls <= len(sample) / 4:
         return "utf-8"
