@@ -4,9 +4,12 @@ import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from copy import deepcopy
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast, get_args
 
 import click
@@ -20,6 +23,8 @@ from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.capture_events import CaptureEvent
 from memory_pipeline.domain.events import Event as LearnEvent
 from memory_pipeline.integrations.mcp.tools import tool_list
+from memory_pipeline.server.app import create_app
+from memory_pipeline.server.host import Host
 from memory_pipeline.skills.skill import SkillEvent
 from memory_pipeline.workflow.definition.schema import Definition
 from memory_pipeline.workflow.state.events import Event as RunEvent
@@ -127,7 +132,40 @@ def python_page() -> Iterator[str]:
 
 
 def http_page() -> Iterator[str]:
+    with TemporaryDirectory() as home, closing(Host(Path(home), Settings())) as host:
+        document = create_app(host).openapi()
+    schemas = {
+        name: with_descriptions(deepcopy(schema))
+        for name, schema in sorted(document["components"]["schemas"].items())
+    }
     yield "# HTTP API"
+    yield (
+        "A GET takes its fields in the query, and a POST in a JSON body. Reads cover `global` "
+        "only if the token grants it. [Call from programs](../guides/call-from-programs.md#http) "
+        "explains errors, rate limits, idempotency and `/mcp`."
+    )
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            yield f"## {method.upper()} {path}"
+            yield from describe_operation(operation, schemas)
+    requests = {
+        operation["operationId"]
+        for methods in document["paths"].values()
+        for operation in methods.values()
+    }
+    yield from describe_schemas({name: schemas[name] for name in schemas if name not in requests})
+
+
+def describe_operation(operation: Schema, schemas: dict[str, Schema]) -> Iterator[str]:
+    """Describe a route. An operation's id is also the name of its request's schema."""
+    if request := schemas.get(operation["operationId"]):
+        yield operation["summary"]
+    yield operation["description"]
+    if request:
+        yield schema_table(request)
+        statuses = " or ".join(status for status in operation["responses"] if status < "300")
+        result = operation["responses"]["200"]["content"]["application/json"]["schema"]
+        yield f"Returns {schema_type(result)}, with the status {statuses}."
 
 
 def mcp_page() -> Iterator[str]:
@@ -149,11 +187,12 @@ def schemas_of(structs: Iterable[type]) -> dict[str, Schema]:
 
 def with_descriptions(schema: Schema) -> Schema:
     """Add the docstrings of a class's attributes to its schema, since msgspec cannot see them."""
-    for source in classes_in(library()):
-        if source.name == schema.get("title"):
-            for name, field in schema.get("properties", {}).items():
-                if name in source.all_members:
-                    field.setdefault("description", docstring(source[name]))
+    fields = schema.get("properties", {})
+    namesakes = [source for source in classes_in(library()) if source.name == schema["title"]]
+    # An event and a result may share a name, as `Purged` does.
+    source = max(namesakes, key=lambda namesake: len(fields.keys() & namesake.all_members))
+    for name in fields.keys() & source.all_members:
+        fields[name].setdefault("description", docstring(source[name]))
     return schema
 
 

@@ -47,8 +47,11 @@ class AnthropicModel(_Model, frozen=True, tag="anthropic"):
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     thinking: _ThinkingMode | Annotated[int, Meta(ge=MIN_THINKING_TOKENS)] | None = None
     max_tokens: Annotated[int, Meta(ge=1)] = 16_000
+    """The maximum length of a reply."""
     base_url: Annotated[str, Meta(pattern=r"^https?://[^\s/@]+(/\S*)?$")] | None = None
+    """Another server that speaks the Messages API. With one, the API key is optional."""
     stall_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 300.0
+    """How long the server may send nothing before the call is retried."""
 
     def __post_init__(self) -> None:
         if isinstance(self.thinking, int) and self.thinking >= self.max_tokens:
@@ -61,6 +64,7 @@ class CommandModel(_Model, frozen=True, tag="command", omit_defaults=True):
     argv: Annotated[tuple[str, ...], Meta(min_length=1)] = ()
     preset: Preset | None = None
     args: tuple[str, ...] = ()
+    """Arguments to append to the preset's command line."""
 
     def __post_init__(self) -> None:
         if bool(self.argv) == bool(self.preset):

@@ -41,21 +41,32 @@ class Criterion(_Part, frozen=True):
 
     id: Text
     weight: Annotated[float, Meta(ge=0, le=1e6)] = 1.0
+    """The criterion's weight in its group's mean score."""
     required: bool = False
+    """Whether a failure fails the whole rubric, whatever the score."""
     category: str = ""
+    """A name for this kind of failure."""
     run: Text | None = None
+    """A command that must pass."""
     pattern: Text | None = None
+    """A Python regular expression that must match. A search of over 5 s rejects the attempt."""
     files: Text | None = None
+    """A gitignore-style pattern of the files to search. Default: the lines the change adds."""
     absent: bool = False
+    """Whether `pattern` must not match instead."""
     question: Text | None = None
+    """A question that the `quality` model must answer with yes."""
     criteria: tuple["Criterion", ...] = ()
+    """A nested group, which scores the weighted mean of its criteria."""
     threshold: Fraction | None = None
+    """The score below which a nested group scores 0."""
 
 
 class Rubric(_Part, frozen=True):
     criteria: Annotated[tuple[Criterion, ...], Meta(min_length=1)]
     name: Text = "rubric"
     threshold: Fraction = 1.0
+    """The score, from 0 to 1, that the rubric needs to pass."""
 
 
 class Setup(_Part, frozen=True):
@@ -75,8 +86,11 @@ class Step(_Part, frozen=True):
     id: str
     goal: Text
     after: tuple[str, ...] = ()
+    """The steps that must be approved before this one starts."""
     budget: BudgetLimits = BudgetLimits()
+    """Overrides the workflow's budget for this step."""
     verify: tuple[Check, ...] = ()
+    """Verifiers that run after the workflow's own."""
 
 
 class Phase(_Part, frozen=True):
@@ -86,8 +100,11 @@ class Phase(_Part, frozen=True):
 
 class Prompts(_Part, frozen=True):
     system: str = ""
+    """A prefix to every system prompt."""
     raw: dict[str, Text] = {}
+    """Jinja templates, by role, that replace that role's messages."""
     variables: dict[str, Any] = {}
+    """Extra variables for the prompts."""
 
 
 class Definition(_Part, frozen=True):
@@ -96,14 +113,21 @@ class Definition(_Part, frozen=True):
     version: Literal[1]
     name: Text = "workflow"
     models: dict[str, Model] = {}
+    """The models by role: `default`, `planner`, `custom`, or a stage such as `implement`."""
     prompts: Prompts | None = None
     budget: BudgetLimits = BudgetLimits()
     planner: bool = False
+    """Whether a planner chooses among the ready steps. If it chooses none, the run pauses."""
     copy: tuple[Text, ...] = ()
+    """Untracked files and folders that each worktree gets. They are never committed."""
     env: tuple[Text, ...] = ()
+    """Variables that the setup, verifiers and agents' commands get. `*` is a wildcard."""
     setup: tuple[Setup, ...] = ()
+    """Commands that prepare each worktree. Their changes are never committed."""
     verify: tuple[Check, ...] = ()
+    """The verifiers that every step must pass."""
     phases: tuple[Phase, ...] = ()
+    """The groups of steps, which run in order."""
 
     def hash(self) -> str:
         return sha256(msgspec.json.encode(self.written(), order="sorted")).hexdigest()
