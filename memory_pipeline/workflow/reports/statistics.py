@@ -64,9 +64,10 @@ def take_snapshot(run: Run) -> Path:
         if _is_current(folder, position.chain):
             return folder
         Snapshot(folder).write_events(run.log.read(START, position))
-        tables = {"attempts": (attempts, _AttemptRow), "agents": (agents, _AgentRow)}
-        for name, (rows, kind) in tables.items():
-            content = pl.DataFrame(rows, get_type_hints(kind), orient="row")
+        for name, content in {
+            "attempts": pl.DataFrame(attempts, get_type_hints(_AttemptRow), orient="row"),
+            "agents": pl.DataFrame(agents, get_type_hints(_AgentRow), orient="row"),
+        }.items():
             with atomic_writer(folder / f"{name}.parquet", durable=False) as file:
                 content.write_parquet(file)
         write_atomically(folder / "chain", position.chain.encode(), durable=False)
