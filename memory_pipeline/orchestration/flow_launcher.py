@@ -219,7 +219,6 @@ def run_ingest(
     force: bool = False,
 ) -> Learned:
     """Learn paths through the `ingest` flow, and return what `Memory.learn` would."""
-    pass
     roots = [root for _, root in parse_roots(paths, level, chunk_size)]
     # A URL is stored decoded, and must not be decoded twice.
     flow_paths = [
@@ -234,8 +233,6 @@ def run_rebuild(project: str, *, dry_run: bool = False, verify_parity: bool = Fa
     """Rebuild the index through the `rebuild` flow, and return what `Memory.rebuild` would."""
     # Imported late: rebuilding loads pyarrow, which a workflow does not need.
     from memory_pipeline.memory.admin.rebuild import ParityError
-
-    pass
 
     try:
         report: Rebuilt = run_flow(

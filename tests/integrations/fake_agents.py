@@ -23,16 +23,16 @@ class Claude:
 
     def context_in(self, reply, payload):
         assert reply["hookSpecificOutput"]["hookEventName"] == payload["hook_event_name"]
-        said = reply["hookSpecificOutput"]
+        specific = reply["hookSpecificOutput"]
         if payload["hook_event_name"] == "PreToolUse":
-            assert said.keys() == {
+            assert specific.keys() == {
                 "hookEventName",
                 "permissionDecision",
                 "permissionDecisionReason",
             }
-            assert said["permissionDecision"] == "deny"
-            return said["permissionDecisionReason"]
-        return said["additionalContext"]
+            assert specific["permissionDecision"] == "deny"
+            return specific["permissionDecisionReason"]
+        return specific["additionalContext"]
 
     def starts(self, event="SessionStart", **more):
         who = {"session_id": self.conversation, "cwd": str(self.folder)}
@@ -41,10 +41,10 @@ class Claude:
     def is_about_to(self, command):
         return self.used("Bash", {"command": command}, "PreToolUse")
 
-    def used(self, tool, given, event="PostToolUse", **more):
+    def used(self, tool, tool_input, event="PostToolUse", **more):
         who = {"session_id": self.conversation, "cwd": str(self.folder), "of_next_year": [{}]}
         return self.send(
-            who | {"hook_event_name": event, "tool_name": tool, "tool_input": given} | more
+            who | {"hook_event_name": event, "tool_name": tool, "tool_input": tool_input} | more
         )
 
     def fails(self, command="pytest", output=YAML, exit=1, **more):
@@ -67,14 +67,14 @@ class Cursor(Claude):
     def context_in(self, reply, payload):
         return reply["additional_context"]
 
-    def used(self, tool, given, event="postToolUse", **more):
+    def used(self, tool, tool_input, event="postToolUse", **more):
         who = {
             "conversation_id": self.conversation,
             "cwd": "",
             "workspace_roots": [str(self.folder)],
         }
         return self.send(
-            who | {"hook_event_name": event, "tool_name": tool, "tool_input": given} | more
+            who | {"hook_event_name": event, "tool_name": tool, "tool_input": tool_input} | more
         )
 
     def fails(self, command="pytest", output=YAML):
@@ -111,6 +111,6 @@ class Codex(Claude):
 
 
 def wait_for_spool(home):
-    """Wait until the resident process has emptied the spool, and require that it logged no fault."""
+    """Wait until the resident process has emptied the spool, with no fault logged."""
     eventually(lambda: not list(home.glob("spool/*.json")))
     assert not (home / "hook.log").exists(), (home / "hook.log").read_text()

@@ -161,17 +161,18 @@ def _first_note_title(folder: str, project: str) -> str:
 
 
 def _next_steps(question: str, project: str | None, starter_notes: str | None) -> list[str]:
+    mem = _program_path("mem")
     option = f" --project {project}" if project else ""
     steps = {
-        f"{_program_path('mem')} setup": "Put it in your agents, and mine their histories:",
-        f"{_program_path('mem')} run{option} -- make test": "Let it watch your own commands:",
-        f"{_program_path('mem')} query {shlex.quote(question)}{option}": "Search:",
-        f"{_program_path('mem')} learn path/to/your/notes{option}": "Learn more notes:",
-        f"{_program_path('mem')} add 'Port 8080 is taken in CI; use 8081.'{option}": "Remember a fact:",
+        f"{mem} setup": "Put it in your agents, and mine their histories:",
+        f"{mem} run{option} -- make test": "Let it watch your own commands:",
+        f"{mem} query {shlex.quote(question)}{option}": "Search:",
+        f"{mem} learn path/to/your/notes{option}": "Learn more notes:",
+        f"{mem} add 'Port 8080 is taken in CI; use 8081.'{option}": "Remember a fact:",
         f"{_program_path('poimen')} up": "See the runs in Prefect's UI, and reindex nightly:",
     }
     if starter_notes:
-        unlearn = f"{_program_path('mem')} unlearn {shlex.quote(starter_notes)}{option}"
+        unlearn = f"{mem} unlearn {shlex.quote(starter_notes)}{option}"
         steps[unlearn] = "Take the starter notes out again:"
     return [line for step, why in steps.items() for line in (why, f"  {styled(step, fg='cyan')}")]
 

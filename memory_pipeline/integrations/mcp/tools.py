@@ -131,7 +131,8 @@ class RememberTool(McpTool, frozen=True):
         if added.forgotten:
             yield "Not stored: this text was forgotten on purpose."
             return
-        yield f"{'Stored' if added.created else 'Known already,'} as {added.id}, {_describe_project(target)}."
+        verb = "Stored" if added.created else "Known already,"
+        yield f"{verb} as {added.id}, {_in_project(target)}."
         if replaced:
             yield f"It has replaced {replaced}."
         for near in added.similar:
@@ -153,7 +154,7 @@ class TeachFixTool(McpTool, frozen=True):
 
     def run(self, target: ToolTarget) -> Iterable[str]:
         taught = target.memory.teach(self.output, fix=_strip_recalled_text(self.fix), by_agent=True)
-        return [f"Stored as lesson {taught.id}, {_describe_project(target)}.", *taught.warnings]
+        return [f"Stored as lesson {taught.id}, {_in_project(target)}.", *taught.warnings]
 
 
 class ForgetTool(McpTool, frozen=True):
@@ -219,7 +220,7 @@ def tool_result(lines: Iterable[str], *, is_error: bool = False) -> dict[str, An
     return {"content": [{"type": "text", "text": "\n".join(lines)}], "isError": is_error}
 
 
-def _describe_project(target: ToolTarget) -> str:
+def _in_project(target: ToolTarget) -> str:
     project = target.memory.project
     return f"in project {project}{', which every project reads' if project == GLOBAL else ''}"
 
