@@ -32,9 +32,7 @@ class TokenReach(Struct, frozen=True):
 
     @classmethod
     def of(cls, caller: Caller) -> Self | None:
-        """Return a caller's reach, or `None` for an administrator of all projects, who has no
-        limit.
-        """
+        """Return a caller's reach, or `None` for an unrestricted administrator of all projects."""
         if caller.may("admin", EVERY_PROJECT):
             return None
         return cls(caller.name, caller.may("read", GLOBAL))

@@ -243,6 +243,6 @@ def _parse_retry_after(retry_after: str) -> float | None:
 
 
 def _custom_header_names() -> list[str]:
-    """Return the names of the headers that the SDK adds from the environment, as for a gateway."""
+    """Return the names of the headers that the SDK adds from ANTHROPIC_CUSTOM_HEADERS."""
     lines = os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n")
     return [line.partition(":")[0].strip() for line in lines if ":" in line]

@@ -79,7 +79,7 @@ class CommandModel(_Model, frozen=True, tag="command", omit_defaults=True):
 
 
 class ReplayModel(_Model, frozen=True, tag="replay"):
-    """Replies from a JSON file, which lists each agent's under its name."""
+    """Replies from a JSON file, which maps each agent's name to a list of replies."""
 
     receipts: _Text
 
