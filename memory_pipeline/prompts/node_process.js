@@ -42,16 +42,16 @@ function globalState() {
 /** Convert an element or a text of POML's syntax tree to a `PomlNode` of `node_process.py`. */
 function outline(poml, { name, text, position, syntax, attributes, subElements, textContents }) {
   if (!name) return { line: position.startLine, text: text ?? "" };
-  const allowed = (tag) => poml.findComponentByAliasOrUndefined(tag)?.parameters() ?? [];
-  // Every component takes the attributes of <p> and <span>, but not each one lists them.
-  const parameters = allowed(name).length ? [name, "p", "span"].flatMap(allowed) : [];
+  const listed = (tag) => poml.findComponentByAliasOrUndefined(tag)?.parameters().map((p) => p.name);
+  // A component also takes the attributes of those that it is built on, without listing them all.
+  const bases = listed(name)?.includes("caption") ? ["p", "span", "cp"] : ["p", "span"];
   return {
     line: position.startLine,
     tag: name,
     end_tag: syntax.isSelfClosing ? name : syntax.closeName?.image,
     end_line: syntax.closeName?.startLine,
     attributes: Object.fromEntries(attributes.map(({ key, value }) => [key, value ?? ""])),
-    allowed_attributes: parameters.map((parameter) => parameter.name),
+    allowed_attributes: listed(name)?.length ? [name, ...bases].flatMap(listed) : [],
     children: [...subElements, ...textContents]
       .sort((a, b) => a.position.startOffset - b.position.startOffset)
       .map((child) => outline(poml, child)),

@@ -66,6 +66,7 @@ def test_a_syntax_error_is_reported_with_its_file(home, part):
 def test_what_is_right_is_left_alone(home):
     part = """<!-- &amp; {{ nothing }} --><let name="n" value="{{ lessons.length }}"/>
     <p if="n && diff" white-space="pre">{{ diff.toLowerCase().length }} #amp; {{ Math.abs(n) }}</p>
+    <hint captionEnding="colon">a</hint>
     <list listStyle="decimal"><item for="x in notes">{{ loop.index }} {{ x.text }}</item></list>
     <p>{{ notes.map(note => note.text).join('a.b') }}</p>
     <p if="typeof team == 'string'">{{ /a.b/.test(goal) + JSON.stringify({k: 'x.trim()'}) }}</p>"""
