@@ -11,6 +11,8 @@ from memory_pipeline.domain.signature_rules import RuleTables
 
 
 class TextStored(Struct, frozen=True):
+    """A record's text was stored. It is stored once, however many documents contain it."""
+
     id: str
     text: str
 
@@ -42,17 +44,23 @@ class RootRemoved(Struct, frozen=True):
 
 
 class RecordForgotten(Struct, frozen=True):
+    """A record or a long note was hidden, wherever it occurs."""
+
     id: str
     all_of: str | None = None
     """The author whose writes are all being forgotten, if any. Likewise on document events."""
 
 
 class RecordSuperseded(Struct, frozen=True):
+    """A record was hidden, and replaced by the record `by`."""
+
     id: str
     by: str
 
 
 class RecordRestored(Struct, frozen=True):
+    """A forgotten, superseded, retired or purged id is no longer hidden."""
+
     id: str
 
 
@@ -61,6 +69,8 @@ class LessonLearned(Struct, frozen=True):
 
 
 class OutcomeRecorded(Struct, frozen=True):
+    """A lesson's fix worked or failed. A failure replaces a success of the same `run`."""
+
     outcome: Outcome
 
 
@@ -69,11 +79,15 @@ class MistakeSighted(Struct, frozen=True):
 
 
 class LessonPromoted(Struct, frozen=True):
+    """A lesson now applies in all of the user's projects, or no longer does."""
+
     id: str
     is_promoted: bool
 
 
 class LessonRetired(Struct, frozen=True):
+    """A lesson was hidden because its fix kept failing."""
+
     id: str
 
 

@@ -52,11 +52,13 @@ class Document(Struct, frozen=True):
     key: str
     source: str
     digest: str
+    """The SHA-256 of a note's text, or of a file's redacted text and its options."""
     level: Level
     tags: tuple[str, ...]
     meta: dict[str, Any]
     chunks: tuple[Chunk, ...]
     path: str | None = None
+    """`None` for an added note."""
 
     def own_id(self) -> str | None:
         """Return the id of a note that was split into chunks, or else `None`.

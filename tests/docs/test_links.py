@@ -40,3 +40,13 @@ def test_every_link_leads_to_a_file_and_its_heading(page):
 
 def test_the_readme_lists_every_page():
     assert {*ROOT.glob("docs/**/*.md")} <= {file for file, _ in links(ROOT / "README.md")}
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_source_paths_that_a_page_names_exist(page):
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", prose(ROOT / page))
+    library = ROOT / "memory_pipeline"
+    assert paths
+    assert [
+        path for path in paths if not ((ROOT / path).exists() or (library / path).exists())
+    ] == []

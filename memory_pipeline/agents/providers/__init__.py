@@ -33,6 +33,8 @@ class ModelCall(NamedTuple):
 
 
 class ModelProvider(Protocol):
+    """A model that answers an agent's prompts. Pass one to `Workflow.run` for each role."""
+
     @property
     def name(self) -> str:
         """The model's name in a run's history and statistics."""

@@ -64,7 +64,8 @@ class Matches(list[Match]):
 
     def __init__(self, matches: list[Match], signature: str | None, degraded: list[str]) -> None:
         super().__init__(matches)
-        self.signature, self.degraded = signature, degraded
+        self.signature: str | None = signature
+        self.degraded: list[str] = degraded
 
     @property
     def matches(self) -> list[Match]:

@@ -32,14 +32,19 @@ class StepStatus(Struct, frozen=True):
 
 
 class RunStatus(Struct, frozen=True):
+    """The state of a run and of each of its steps."""
+
     run: str
     status: str
+    """`running`, `pausing`, `paused`, `interrupted`, `review`, `failed`, `cancelled` or `done`."""
     branch: str
     steps: list[StepStatus]
     name: str
     project: str
     reason: str
+    """Why the run stopped."""
     degraded: list[str]
+    """The faults of memory during the run."""
 
     def has_succeeded(self) -> bool:
         return all(step.stage in APPROVED_STAGES for step in self.steps)
