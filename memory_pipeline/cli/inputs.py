@@ -59,9 +59,8 @@ def open_command_output(
     with _open("-" if file is None else file) as raw:
         is_regular = stat.S_ISREG(os.fstat(raw.fileno()).st_mode)
         remedy = "Save it to a file, which may have any size."
-        stream = io.BufferedReader(
-            raw if is_regular else _LimitedStream(raw, MAX_PIPED_BYTES, remedy)
-        )
+        source = raw if is_regular else _LimitedStream(raw, MAX_PIPED_BYTES, remedy)
+        stream = io.BufferedReader(source)
         yield stream if file or stream.peek(1) else None
 
 

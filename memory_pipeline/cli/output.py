@@ -101,10 +101,8 @@ def nothing_found(project: str, known: Iterable[str], verdict: str = "Nothing fo
     """Return the message for an empty result, naming the projects searched and the others."""
     others = [name for name in known if name not in (project, GLOBAL)]
     searched = project if project == GLOBAL else f"{project} or {GLOBAL}"
-    elsewhere = (
-        f"Other projects: {', '.join(others)}." if others else "There are no other projects."
-    )
-    return f"{verdict} in project {searched}. {elsewhere}"
+    found = f"Other projects: {', '.join(others)}." if others else "There are no other projects."
+    return f"{verdict} in project {searched}. {found}"
 
 
 @contextmanager

@@ -255,9 +255,8 @@ def _should_serve(arguments: list[str], settings: Settings) -> bool:
     """Return whether to run a command here. A download or a torch model would block every hook."""
     searches = arguments[0] == "query" or "--similar" in arguments
     is_light = is_downloaded_default(settings) if searches and not settings.url else True
-    return (
-        settings.resident and arguments[0] in COMMANDS and is_light and "--rerank" not in arguments
-    )
+    is_served = settings.resident and arguments[0] in COMMANDS
+    return is_served and is_light and "--rerank" not in arguments
 
 
 def _file_version(path: str) -> tuple[int, int] | None:

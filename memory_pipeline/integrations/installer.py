@@ -117,11 +117,8 @@ def present_agents() -> list[str]:
 
 def find_histories(agents: list[str]) -> list[HistoryLocation]:
     places = ((agent, place) for agent in agents for place in history_paths(agent))
-    found = (
-        HistoryLocation(agent, str(place), len(find_history_files(place)))
-        for agent, place in places
-    )
-    return [history for history in found if history.files]
+    counts = ((agent, str(place), len(find_history_files(place))) for agent, place in places)
+    return [HistoryLocation(agent, path, files) for agent, path, files in counts if files]
 
 
 def project_folder() -> Path:
@@ -132,12 +129,9 @@ def project_folder() -> Path:
 
 def _mem_command() -> list[str]:
     """Return the command line of `mem`, by absolute path since the agent's PATH may differ."""
-    script = Path(sys.executable).with_name("mem")
-    return (
-        [str(script)]
-        if script.is_file()
-        else [sys.executable, "-P", "-m", "memory_pipeline.cli.mem"]
-    )
+    if (script := Path(sys.executable).with_name("mem")).is_file():
+        return [str(script)]
+    return [sys.executable, "-P", "-m", "memory_pipeline.cli.mem"]
 
 
 def _edit(

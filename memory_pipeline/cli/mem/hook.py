@@ -20,14 +20,8 @@ class HookCommand(CliCommand):
 
 @command(example="mem hook --agent claude < event.json", kind=HookCommand)
 @option("--agent AGENT", "The agent that it was installed for. Default: detected from the event.")
-@flag(
-    "--plugin",
-    "Run as the plugin's hook: be silent if one from `mem install` will answer.",
-)
-@flag(
-    "--user",
-    "Run as the user-wide hook: be silent if the project's own will answer.",
-)
+@flag("--plugin", "Run as the plugin's hook: be silent if one from `mem install` will answer.")
+@flag("--user", "Run as the user-wide hook: be silent if the project's own will answer.")
 def hook(agent: str | None, plugin: bool, user: bool, project: str | None) -> None:
     """Answer a coding agent's hook event, read from stdin.
 

@@ -24,11 +24,7 @@ from memory_pipeline.sources.locations import STDIN
 @command(example="mem learn docs/ NOTES.md")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @flag("--dry-run", "Show the chunks, and write nothing.")
-@option(
-    "--chunk-size CHARS",
-    "The most characters in a chunk. Default: `chunk_size`.",
-    type=int,
-)
+@option("--chunk-size CHARS", "The most characters in a chunk. Default: `chunk_size`.", type=int)
 @option("--level LEVEL", "The notes' level: L0, L1, L2 or R. It overrides their front matter.")
 @flag("--code", "Also learn the doc comments of a folder's Rust, Python and Go files.")
 @option("--name", "A name for the text on stdin. A later text with the same name supersedes it.")
@@ -54,9 +50,8 @@ def learn(
     if name is not None and "-" not in paths:
         raise InputError("--name is for text on stdin, as in `mem learn - --name notes.md`.")
     sources = [STDIN + (name or "") if path == "-" else path for path in paths]
-    places = [
-        place for place, _ in parse_roots(sources, **options)
-    ]  # Checked before a server starts.
+    # Parsed now, so that bad input is refused before a server is started.
+    places = [place for place, _ in parse_roots(sources, **options)]
     if watch and (dry_run or not all(place.is_on_disk for place in places)):
         raise InputError("--watch is for files and folders: not for stdin, a URL or a dry run.")
     has_folder = any(place.is_remote or os.path.isdir(place.location) for place in places)
@@ -77,9 +72,7 @@ def learn(
         def learn_once(paths: Sequence[str]) -> Learned:
             wanted = {name: [path for path in groups[name] if path in paths] for name in groups}
             with output.progress_bars():
-                return _combine(
-                    [learn_into(name, group) for name, group in wanted.items() if group]
-                )
+                return _combine([learn_into(name, wanted[name]) for name in wanted if wanted[name]])
 
         if watch:
             # A folder remembers `--code`, so a subfolder of a watched one may have it set.
@@ -132,9 +125,8 @@ def _watch_and_learn(
     from memory_pipeline.sources.watcher import watch_for_changes
 
     last_problems: object = None
-    with closing(
-        watch_for_changes([*roots.values()], home=find_home().resolve(), code=code)
-    ) as rounds:
+    changes = watch_for_changes([*roots.values()], home=find_home().resolve(), code=code)
+    with closing(changes) as rounds:
         for _ in rounds:
             # If every path is gone, pass them all, so that the error names them.
             present = [name for name, path in roots.items() if os.path.exists(path)] or [*roots]

@@ -23,11 +23,7 @@ file_option = option("--file PATH", "A file with the failed command's output. De
 @command(example="mem lookup --floor 0.7 < failure.log")
 @tool_option
 @file_option
-@option(
-    "--floor",
-    "The minimum confidence. Only an exact match can exceed 0.7.",
-    type=float,
-)
+@option("--floor", "The minimum confidence. Only an exact match can exceed 0.7.", type=float)
 @flag("--similar", "If no signature matches, search the lessons by meaning.")
 def lookup(
     tool: str | None, file: str | None, floor: float | None, similar: bool, project: str | None

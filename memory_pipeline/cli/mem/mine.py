@@ -38,11 +38,9 @@ def mine(paths: tuple[str, ...], project: str | None) -> None:
 def warn_of_problems(mined: Mined) -> None:
     _warn_first_few([f"{file.path} {file.reason}." for file in mined.skipped], "Skipped")
     output.warn(f"{file.path}: {file.reason}." for file in mined.warnings)
-    gone = mined.vanished.items()
-    _warn_first_few(
-        [f"{folder} is gone, so its steps went to project {project}." for folder, project in gone],
-        "Note",
-    )
+    gone = mined.vanished
+    notes = [f"{folder} is gone, so its steps went to project {gone[folder]}." for folder in gone]
+    _warn_first_few(notes, "Note")
     output.warn(mined.degraded, "Degraded")
 
 

@@ -24,12 +24,7 @@ from memory_pipeline.memory.results import Hit
     "levels",
     multiple=True,
 )
-@option(
-    "--tag TAG",
-    "Require this tag. Repeatable.",
-    "tags",
-    multiple=True,
-)
+@option("--tag TAG", "Require this tag. Repeatable.", "tags", multiple=True)
 @option(
     "--mode",
     "Search by meaning (semantic), by words (lexical), or both. Default: hybrid.",
@@ -80,9 +75,7 @@ def describe_hits(hits: Sequence[Hit], project: str) -> Iterator[str]:
 def _highlighted(hit: Hit) -> str:
     pieces, done = [], 0
     for start, end in hit.highlights:
-        pieces += [
-            plain(hit.snippet[done:start]),
-            styled(hit.snippet[start:end], fg="yellow", bold=True),
-        ]
+        match = styled(hit.snippet[start:end], fg="yellow", bold=True)
+        pieces += [plain(hit.snippet[done:start]), match]
         done = end
     return "".join([*pieces, plain(hit.snippet[done:])])

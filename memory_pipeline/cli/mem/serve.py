@@ -95,7 +95,7 @@ def token(
     home = find_home()
     tokens = TokenStore(home)
     if listing:
-        listed = [_token_info(kept) for kept in tokens.listed()]
+        listed = [_token_info(stored) for stored in tokens.listed()]
         output.result({"tokens": listed}, lambda _: _describe_tokens(listed))
     elif revoke is not None:
         id = tokens.revoke(revoke)
@@ -160,13 +160,8 @@ def _describe_tokens(listed: list[_TokenInfo]) -> Iterator[str]:
     if not listed:
         yield "This home has no tokens. `mem token` issues one."
         return
-    rows = [("ID", "NAME", "EXPIRES", "GRANTS")] + [
-        (
-            info.id,
-            info.name,
-            "expired" if info.expired else info.expires or "never",
-            _describe_grants(info),
-        )
-        for info in listed
-    ]
+    rows = [("ID", "NAME", "EXPIRES", "GRANTS")]
+    for info in listed:
+        expires = "expired" if info.expired else info.expires or "never"
+        rows.append((info.id, info.name, expires, _describe_grants(info)))
     yield from output.columns(rows)

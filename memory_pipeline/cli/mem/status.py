@@ -56,11 +56,10 @@ def project(name: str | None, project: str | None) -> None:
     moved.
     """
     registry = ProjectRegistry(find_home(), for_reading=name is None)
-    shown = (
-        find_project(project, for_reading=True)
-        if name is None
-        else _assign_repository(registry, name)
-    )
+    if name is None:
+        shown = find_project(project, for_reading=True)
+    else:
+        shown = _assign_repository(registry, name)
     checkouts = [
         clean(checkout["top"])
         for repository in registry.repositories(shown)

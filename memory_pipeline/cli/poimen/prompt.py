@@ -76,9 +76,8 @@ def render(
         if name not in samples and not any(name in text for text in texts)
     )
     tools = ", ".join(tool.name for tool in request.tools)
-    output.result(
-        msgspec.to_builtins(request), lambda _: [plain(as_text(request)), f"Tools: {tools}"]
-    )
+    lines = [plain(as_text(request)), f"Tools: {tools}"]
+    output.result(msgspec.to_builtins(request), lambda _: lines)
 
 
 @subcommand(prompt, example="poimen prompt check")
@@ -86,9 +85,8 @@ def check(project: str | None) -> int:
     """Render every prompt, and report mistakes that POML ignores. Exits 1 if there is one."""
     problems = check_prompts(_open_registry(), tool_mismatches)
     verdict = f"{count(len(ROLES), 'prompt')}, {count(len(problems), 'problem')}."
-    output.result(
-        {"ok": not problems, "problems": problems}, lambda _: [*map(plain, problems), verdict]
-    )
+    lines = [*map(plain, problems), verdict]
+    output.result({"ok": not problems, "problems": problems}, lambda _: lines)
     return 1 if problems else 0
 
 

@@ -99,10 +99,8 @@ def demo_held_command(show: LinePrinter) -> dict[str, str]:
 def demo_shared_fix(show: LinePrinter) -> dict[str, Any]:
     """Fix an error in one repository, and hit it again in another. Return the recalled match."""
     with tempfile.TemporaryDirectory() as scratch:
-        shop, blog = (
-            _write_program(Path(scratch, "shop"), "app"),
-            _write_program(Path(scratch, "blog"), "feed"),
-        )
+        shop = _write_program(Path(scratch, "shop"), "app")
+        blog = _write_program(Path(scratch, "blog"), "feed")
         _mem_run(shop, show)
         show(["", f'We edit {shop.name} to open its file with "rb", and run it again.'])
         shop.write_text(shop.read_text().replace(_MISTAKE, _FIX))

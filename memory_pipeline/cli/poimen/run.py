@@ -93,11 +93,7 @@ def resume(name: str, retry: bool, parallel: int | None, flow: bool, project: st
 @_phase
 @_board
 @repo_option
-@flag(
-    "--retry-with-memory",
-    "Retry a failed plan, with memory's advice on the failure.",
-    "retry",
-)
+@flag("--retry-with-memory", "Retry a failed plan, with memory's advice on the failure.", "retry")
 def plan(
     file: str | None,
     phase: str | None,

@@ -52,17 +52,9 @@ def list_(project: str | None) -> None:
     found = listing.skill_list(library.read(), library.project, _node_name())
     applying = effective_skills(found.skills, found.node)
 
-    def row(listed: Skill) -> tuple[object, ...]:
-        state = "on" if listed in applying else "not here" if listed.enabled else "off"
-        return (
-            listed.id,
-            listed.trigger,
-            listed.mode,
-            listed.scope,
-            state,
-            listed.revision,
-            listed.name,
-        )
+    def row(skill: Skill) -> tuple[object, ...]:
+        state = "on" if skill in applying else "not here" if skill.enabled else "off"
+        return skill.id, skill.trigger, skill.mode, skill.scope, state, skill.revision, skill.name
 
     heads = ("Id", "Trigger", "Mode", "Scope", "State", "Revision", "Name")
     lines = list(columns([heads, *map(row, found.skills)]))
@@ -91,10 +83,8 @@ def show(id: str, project: str | None) -> None:
     output.warn(shown.warnings)
     if shown.removed:
         output.warn(["This Skill was removed."])
-    output.result(
-        shown,
-        lambda _: [plain(format_skill(shown)) if sys.stdout.isatty() else format_skill(shown)],
-    )
+    text = format_skill(shown)
+    output.result(shown, lambda _: [plain(text) if sys.stdout.isatty() else text])
 
 
 @subcommand(skills, example="poimen skills save no-new-dependencies.md")
@@ -189,9 +179,8 @@ def trigger(
     if wrong := [pair for pair in pairs if "=" not in pair]:
         raise InputError(f"--param takes NAME=VALUE, not {wrong[0]!r:.80}.")
     folder = os.path.abspath(repo) if repo else current_repository()
-    request = admission.SkillRequest(
-        id, dict(pair.split("=", 1) for pair in pairs), request_id, folder
-    )
+    parameters = dict(pair.split("=", 1) for pair in pairs)
+    request = admission.SkillRequest(id, parameters, request_id, folder)
     library = SkillLibrary(find_home(), find_project(project, Path(folder) if folder else None))
     if parent := calling_skill_run():
         run, is_new = admission.queue_from(parent, request)
@@ -233,10 +222,8 @@ def runs(skill: str, limit: int, project: str | None) -> None:
         for entry in found.runs
     ]
     heads = ("Run", "Skill", "Trigger", "Step", "Status", "Gate", "Summary")
-    output.result(
-        found,
-        lambda _: columns([heads, *rows]) if rows else [f"No Skill has run in project {project}."],
-    )
+    lines = columns([heads, *rows]) if rows else [f"No Skill has run in project {project}."]
+    output.result(found, lambda _: lines)
 
 
 @subcommand(skills, example=f"poimen skills status {EXAMPLE_RUN}")

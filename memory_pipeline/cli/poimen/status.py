@@ -58,10 +58,8 @@ def runs(project: str | None) -> None:
     others = [name for name in all_projects(home) if name != project and all_runs(home, name)]
     elsewhere = f" Other projects with runs: {', '.join(others)}." if others else ""
     rows = [("Run", "Status", "Steps", "Workflow")]
-    rows += [
-        (row["run"], row["status"], f"{row['reviewed']}/{row['steps']}", row["name"])
-        for row in listed
-    ]
+    for row in listed:
+        rows.append((row["run"], row["status"], f"{row['reviewed']}/{row['steps']}", row["name"]))
     lines = columns(rows) if listed else [plain(f"No runs in project {project}.{elsewhere}")]
     output.result({"runs": listed, "project": project}, lambda _: lines)
 
@@ -75,10 +73,7 @@ def status(name: str, project: str | None) -> None:
 
 @command(example=f"poimen log {EXAMPLE_RUN}")
 @run_argument
-@option(
-    "--blob REFERENCE",
-    "Show this stored prompt, reply or output instead of the events.",
-)
+@option("--blob REFERENCE", "Show this stored prompt, reply or output instead of the events.")
 def log(name: str, blob: str | None, project: str | None) -> None:
     """Show a run's events, with secrets redacted.
 
@@ -174,9 +169,8 @@ def show_progress(run: Run) -> Iterator[None]:
             shown.caption = f"and {len(steps) - room} more"
         for step in steps[:room]:
             now = doing.get(step.id, "") if step.stage in ATTEMPT_STAGES else ""
-            shown.add_row(
-                *(Text(plain(str(cell)), no_wrap=True) for cell in (*_step_row(step), now))
-            )
+            cells = (*_step_row(step), now)
+            shown.add_row(*(Text(plain(str(cell)), no_wrap=True) for cell in cells))
         return shown
 
     console = Console(stderr=True)

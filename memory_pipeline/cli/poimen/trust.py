@@ -34,6 +34,5 @@ def trust(file: str | None, repo: str | None, revoke: bool, project: str | None)
         grants.grant(definition := read_definition(Path(file) if file else git.top / WORKFLOW_FILE))
         allowed = [permission.text for permission in grants.asked(definition)]
         lines = [f"It may {text}." for text in allowed] or ["It asks for nothing that needs trust."]
-    output.result(
-        {"repository": str(git.top), "allowed": allowed}, lambda _: map(output.plain, lines)
-    )
+    report = {"repository": str(git.top), "allowed": allowed}
+    output.result(report, lambda _: map(output.plain, lines))

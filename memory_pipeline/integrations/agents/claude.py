@@ -33,9 +33,7 @@ class ClaudeCodeAdapter(AgentAdapter):
     merges_equal_hooks = True
 
     def read(self, payload: JsonFields) -> HookEvent | None:
-        origin = EventOrigin(
-            payload.text("session_id"), payload.text("agent_id"), payload.text("cwd")
-        )
+        origin = EventOrigin(*map(payload.text, ("session_id", "agent_id", "cwd")))
         tool_input, response = payload.part("tool_input"), payload.part("tool_response")
         match payload.text("hook_event_name"), payload.text("tool_name"):
             case "SessionStart" | "SubagentStart", _:

@@ -54,9 +54,7 @@ class CodexAdapter(AgentAdapter):
 
     def read(self, payload: JsonFields) -> HookEvent | None:
         tool_input, tool = payload.part("tool_input"), payload.text("tool_name")
-        origin = EventOrigin(
-            payload.text("session_id"), payload.text("agent_id"), payload.text("cwd")
-        )
+        origin = EventOrigin(*map(payload.text, ("session_id", "agent_id", "cwd")))
         origin, command = origin.within(tool_input.text("workdir")), _command(tool_input)
         match payload.text("hook_event_name"):
             case "SessionStart" | "SubagentStart":
@@ -154,9 +152,8 @@ def _transcript_item(call: str, transcript: str) -> JsonFields:
         while call and os.path.isfile(transcript):
             for line in reversed(_last_lines(transcript)):
                 if call.encode(errors="replace") in line:
-                    item = (
-                        JsonFields.parse(line.decode(errors="replace")).part("payload").part("item")
-                    )
+                    entry = JsonFields.parse(line.decode(errors="replace"))
+                    item = entry.part("payload").part("item")
                     if item.text("id") == call and item.text("status") != "in_progress":
                         return item
             if time.monotonic() > deadline:

@@ -76,9 +76,8 @@ def _root(payload: JsonFields) -> str:
 
 def _origin(payload: JsonFields) -> EventOrigin:
     root, tool_input = _root(payload), payload.part("tool_input")
-    origin = EventOrigin(
-        payload.text("conversation_id", "session_id"), "", payload.text("cwd") or root
-    )
+    conversation = payload.text("conversation_id", "session_id")
+    origin = EventOrigin(conversation, "", payload.text("cwd") or root)
     return origin.within(tool_input.text("working_directory", "cwd"))
 
 

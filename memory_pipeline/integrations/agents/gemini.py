@@ -72,10 +72,8 @@ class GeminiAdapter(AgentAdapter):
             names = switches.get("disabled")
             if switches.get("enabled") is False or (isinstance(names, list) and "poimen" in names):
                 return Obstacle(f"{path} switches the hooks off", "See `hooksConfig` in it.")
-        is_asked = (
-            read_agent_settings(own).part("security").part("folderTrust").get("enabled")
-            is not False
-        )
+        folder_trust = read_agent_settings(own).part("security").part("folderTrust")
+        is_asked = folder_trust.get("enabled") is not False
         if project and is_asked and not self._is_trusted(project):
             return Obstacle(
                 f"Gemini CLI ignores the settings in {project} until you trust it",
@@ -88,9 +86,7 @@ class GeminiAdapter(AgentAdapter):
         if decided := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE"):
             return decided == "true"
         moved = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
-        rules = read_agent_settings(
-            Path(moved) if moved else self.user_folder() / "trustedFolders.json"
-        )
+        rules = read_agent_settings(Path(moved or self.user_folder() / "trustedFolders.json"))
         for path in sorted(rules.values, key=len, reverse=True):
             folder = os.path.dirname(path) if rules.text(path) == "TRUST_PARENT" else path
             if project.resolve().is_relative_to(os.path.realpath(folder)):

@@ -32,9 +32,7 @@ class OpenCodeAdapter(AgentAdapter):
 
     def read(self, payload: JsonFields) -> HookEvent | None:
         tool_input, result = payload.part("args"), payload.part("result")
-        origin = EventOrigin(
-            payload.text("session_id"), payload.text("agent_id"), payload.text("cwd")
-        )
+        origin = EventOrigin(*map(payload.text, ("session_id", "agent_id", "cwd")))
         origin = origin.within(tool_input.text("workdir"))
         match payload.text("hook_event_name"), payload.text("tool"):
             case "session.start", _:

@@ -106,6 +106,5 @@ def _output(ran: Action, text: str, details: JsonFields, transcript: Path) -> st
         return text
     is_sub_agent = transcript.parent.name == "subagents"
     folder = transcript.parent.parent if is_sub_agent else transcript.with_suffix("")
-    return read_full_output(
-        str(folder / "tool-results" / name), details.text("stdout"), ran.command
-    )
+    saved = folder / "tool-results" / name
+    return read_full_output(str(saved), details.text("stdout"), ran.command)

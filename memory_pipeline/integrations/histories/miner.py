@@ -98,12 +98,10 @@ def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mi
         except AccessError as refusal:
             if isinstance(refusal, AuthenticationError) or len(histories) == 1:
                 raise
-            mined.skipped.append(
-                FileProblem(f"project {name}", f"is refused: {refusal}".strip("."))
-            )
-    mined.top = _without_repeats(sorted(mined.top, key=lambda lesson: -lesson.seen))[
-        :_TOP_LESSON_COUNT
-    ]
+            reason = f"is refused: {refusal}".strip(".")
+            mined.skipped.append(FileProblem(f"project {name}", reason))
+    mined.top.sort(key=lambda lesson: -lesson.seen)
+    mined.top = _without_repeats(mined.top)[:_TOP_LESSON_COUNT]
     return mined
 
 

@@ -61,9 +61,8 @@ class HistoryReplay:
             if action.id in played:  # A resumed conversation starts with a copy of the one before.
                 continue
             played.add(action.id)
-            event = to_capture_event(
-                action._replace(id=hook_records.id_of(action)), rules, self._watch
-            )
+            with_hook_id = action._replace(id=hook_records.id_of(action))
+            event = to_capture_event(with_hook_id, rules, self._watch)
             if isinstance(event, CommandRan) and event.run.verdict == "failed":
                 self.failures.append(_as_evidence(source, event.run))
             if event is None or hook_records.was_dropped(action):

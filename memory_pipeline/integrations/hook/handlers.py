@@ -82,9 +82,8 @@ def on_conversation_start(call: HookCall, start: Action) -> None:
         marks.is_first_time(clean(start.actor), lesson.fix)
     if brief.text and call.settings.capture:
         shown = ShownFixes((), tuple((lesson.project, lesson.id) for lesson in brief.lessons))
-        call.enqueue(
-            SpoolItem(project, start._replace(actor=clean(start.actor), cwd=""), (shown,), "brief")
-        )
+        action = start._replace(actor=clean(start.actor), cwd="")
+        call.enqueue(SpoolItem(project, action, (shown,), "brief"))
 
 
 def before_shell_command(call: HookCall, action: Action) -> None:
@@ -125,9 +124,8 @@ def after_tool_use(call: HookCall, action: Action) -> None:
     is_triggered = action.command and triggered_folders(call.folder / "index", action.command)
     if not (is_attended or action.exit or may_hide_a_failure or is_triggered):
         return
-    kept = sanitize_action(
-        action._replace(cwd=os.path.abspath(action.cwd)), call.settings.capture_ignore
-    )
+    absolute = action._replace(cwd=os.path.abspath(action.cwd))
+    kept = sanitize_action(absolute, call.settings.capture_ignore)
     if kept is None:
         return
     item = SpoolItem(find_project(call.project, action_folder(kept)), kept)
@@ -149,7 +147,6 @@ def after_tool_use(call: HookCall, action: Action) -> None:
 
 def _refutes_a_correction(call: HookCall, item: SpoolItem) -> bool:
     """Return whether a command that passed is one that a current correction says will fail."""
-    answers = wrong_forms(
-        LessonReader(call.folder, item.project, log_fault), locate_command(item.action)
-    )
+    reader = LessonReader(call.folder, item.project, log_fault)
+    answers = wrong_forms(reader, locate_command(item.action))
     return any(not answer.known.signed.standing.is_stale for answer in answers)

@@ -44,9 +44,8 @@ def advise_on_failure(
     if verdict != "failed" and not may_have_failed(line, action.exit, failure):
         return None
     attempt = locate_command(action)
-    answers = advice_for_failure(
-        LessonReader(home, item.project, on_fault), attempt, line.place, failure
-    )
+    reader = LessonReader(home, item.project, on_fault)
+    answers = advice_for_failure(reader, attempt, line.place, failure)
     groups = rank_advice(answers, attempt)
     # After exit status 0, show only the fixes that this agent has not been shown yet.
     news = [_is_news(group, action.actor, ConversationFlags(home)) for group in groups]

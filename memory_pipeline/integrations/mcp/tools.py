@@ -136,9 +136,8 @@ class RememberTool(McpTool, frozen=True):
         if replaced:
             yield f"It has replaced {replaced}."
         for near in added.similar:
-            yield from mark_lines(
-                [f"It is close to {near.id}: {' '.join(near.text.split())[:300]}"]
-            )
+            gist = " ".join(near.text.split())[:300]
+            yield from mark_lines([f"It is close to {near.id}: {gist}"])
             remedy = f"edit {near.file}" if near.file else f"call again with supersedes={near.id!r}"
             yield f"If that is outdated, {remedy}."
 
