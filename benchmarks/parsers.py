@@ -31,9 +31,9 @@ from memory_pipeline.skills.skill_file import parse_skill
 from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
 from memory_pipeline.sources.documents import SourceFile, draft_file
 from memory_pipeline.sources.file_content import FileContent
-from memory_pipeline.sources.file_types import READERS, FileType
+from memory_pipeline.sources.file_types import READERS
 from memory_pipeline.sources.locations import STDIN, virtual_location
-from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.sources.readers import FileType, UnreadableError
 from memory_pipeline.system.yaml_files import YamlDocument
 from memory_pipeline.workflow.definition.board import INDEX, read_board
 from memory_pipeline.workflow.definition.loader import canonical

@@ -27,10 +27,10 @@ from memory_pipeline.sources.file_content import (
     FileContent,
     read_text,
 )
-from memory_pipeline.sources.file_types import READERS, FileType
+from memory_pipeline.sources.file_types import READERS
 from memory_pipeline.sources.locations import STDIN, SourceLocation, virtual_location
 from memory_pipeline.sources.note_validation import MAX_LABEL, Note
-from memory_pipeline.sources.readers import InvalidEntry, ParsedEntry, TextPart
+from memory_pipeline.sources.readers import FileType, InvalidEntry, ParsedEntry, TextPart
 from memory_pipeline.system.text import clean
 
 _MAX_NAME_TAIL = 200

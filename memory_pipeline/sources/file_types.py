@@ -3,17 +3,14 @@
 import os
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from memory_pipeline.sources.locations import SourceLocation
-from memory_pipeline.sources.readers import Reader
+from memory_pipeline.sources.readers import FileType, Reader
 from memory_pipeline.sources.readers.doc_comments import read_go, read_python, read_rust
 from memory_pipeline.sources.readers.json_lines import read_json_lines
 from memory_pipeline.sources.readers.markdown import read_markdown, read_plain
 from memory_pipeline.sources.readers.obsidian import read_obsidian
 from memory_pipeline.sources.readers.skill_registry import read_yaml
-
-FileType = Literal["markdown", "plain", "obsidian", "yaml", "records", "python", "rust", "go"]
 
 READERS: dict[FileType, Reader] = {
     "markdown": read_markdown,

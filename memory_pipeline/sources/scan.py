@@ -23,13 +23,12 @@ from memory_pipeline.sources.file_types import (
     CODE_SUFFIXES,
     NOTE_SUFFIXES,
     YAML_SUFFIXES,
-    FileType,
     detect_file_types,
 )
 from memory_pipeline.sources.git_history import read_histories
 from memory_pipeline.sources.locations import SourceLocation, is_within, locate, path_and_parents
 from memory_pipeline.sources.obsidian_api import list_folder
-from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.sources.readers import FileType, UnreadableError
 from memory_pipeline.sources.readers.skill_registry import is_registry
 from memory_pipeline.system.bounded_regex import ignore_spec
 from memory_pipeline.system.git import enclosing_repository

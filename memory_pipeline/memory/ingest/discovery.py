@@ -14,8 +14,9 @@ from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
 from memory_pipeline.sources.documents import Draft, SourceFile
-from memory_pipeline.sources.file_types import NOTE_SUFFIXES, FileType
+from memory_pipeline.sources.file_types import NOTE_SUFFIXES
 from memory_pipeline.sources.locations import SourceLocation, path_and_parents
+from memory_pipeline.sources.readers import FileType
 from memory_pipeline.sources.scan import RootLookup, RootScan, git_histories, scan_roots
 
 _BROKEN_REGISTRY = "was a skills registry, and cannot be read as one; its entries stay"

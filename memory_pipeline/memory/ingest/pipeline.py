@@ -23,9 +23,8 @@ from memory_pipeline.memory.store import Store
 from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
 from memory_pipeline.sources.documents import Draft, SourceFile, draft_file, read_content
 from memory_pipeline.sources.file_content import FileContent
-from memory_pipeline.sources.file_types import FileType
 from memory_pipeline.sources.locations import SourceLocation, is_within
-from memory_pipeline.sources.readers import InvalidEntry, UnreadableError
+from memory_pipeline.sources.readers import FileType, InvalidEntry, UnreadableError
 from memory_pipeline.system import progress
 
 SNAPSHOT_THRESHOLD = 64

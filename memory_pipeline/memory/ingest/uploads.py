@@ -19,9 +19,8 @@ from memory_pipeline.memory.results import Learned
 from memory_pipeline.memory.store import Store
 from memory_pipeline.redaction import redact
 from memory_pipeline.sources.file_content import FileContent
-from memory_pipeline.sources.file_types import FileType
 from memory_pipeline.sources.locations import SourceLocation
-from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.sources.readers import FileType, UnreadableError
 from memory_pipeline.sources.scan import RootScan
 from memory_pipeline.system.text import clean
 

@@ -10,7 +10,7 @@ from memory_pipeline.domain.lessons import Lesson
 from memory_pipeline.domain.records import Hidden
 from memory_pipeline.domain.signature_rules import RuleTables
 from memory_pipeline.log import START, Position
-from memory_pipeline.sources.file_types import FileType
+from memory_pipeline.sources.readers import FileType
 
 _Name = Annotated[str, Meta(min_length=1, max_length=4096)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from memory_pipeline.domain.records import DEFAULT_LEVEL, Level
 
@@ -47,3 +47,6 @@ class InvalidEntry(NamedTuple):
 
 Reader = Callable[[str, str], Iterable[ParsedEntry | InvalidEntry]]
 """Parses a file, given its text and its name. Raises `UnreadableError` if nothing is usable."""
+
+
+FileType = Literal["markdown", "plain", "obsidian", "yaml", "records", "python", "rust", "go"]
