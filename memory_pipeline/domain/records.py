@@ -60,12 +60,16 @@ class Document(Struct, frozen=True):
     path: str | None = None
     """`None` for an added note."""
 
+    def note_id(self) -> str:
+        """Return the id that names this document if it is a note: the start of its digest."""
+        return self.digest[:ID_LENGTH]
+
     def own_id(self) -> str | None:
         """Return the id of a note that was split into chunks, or else `None`.
 
         Hiding that id hides the note, and leaves its chunks in other documents.
         """
-        id = self.digest[:ID_LENGTH]
+        id = self.note_id()
         return id if self.path is None and id not in self.record_ids() else None
 
     def record_ids(self) -> list[str]:

@@ -100,10 +100,7 @@ class Store:
         return [name for name in known_projects(self.home) if self.caller.may("read", name)]
 
     def served_projects(self) -> list[str]:
-        """Return the projects on the index servers that the caller may read.
-
-        After a restore from backup, the home may have no log for some of them.
-        """
+        """Return the readable projects on the index servers, even those with no log here."""
         with suppress(ServiceError):
             if replica := self.replica():
                 return [name for name in replica.projects() if self.caller.may("read", name)]
@@ -154,10 +151,7 @@ class Store:
 
     @contextmanager
     def without_writing(self, *, in_memory: bool = False) -> Iterator[SqliteIndex]:
-        """Open an up-to-date index without writing, for a disk that is full or read-only.
-
-        If the stored index is behind the log, it is copied into memory and updated there.
-        """
+        """Open an up-to-date index on a full or read-only disk, updating it in memory if needed."""
         index = self.indexes.open_read_only()
         if index and (in_memory or index.position() != self.log.peek()):
             with closing(index) as stored:
@@ -262,13 +256,10 @@ class Store:
         return index
 
     def _acquire(self) -> SqliteIndex | None:
-        """Take a connection to the live index from the pool, or open one.
-
-        Pooled connections to an index that a rebuild has replaced are closed.
-        """
+        """Take a connection to the live index from the pool, or open one."""
         live = self.indexes.live_path()
         with suppress(IndexError):
-            while (index := self._pool.pop()).path != live:
+            while (index := self._pool.pop()).path != live:  # A rebuild has replaced that index.
                 index.close()
             return index
         return self.indexes.open_live()

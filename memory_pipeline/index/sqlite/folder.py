@@ -47,6 +47,13 @@ class IndexFolder:
                 break
         return None
 
+    def open_for_reading(self, *, wait: float = BUSY_SECONDS) -> SqliteIndex | None:
+        """Open the live index, if there is one, even on a read-only or full disk."""
+        try:
+            return self.open_live(wait=wait)
+        except DiskError:
+            return self.open_read_only()
+
     def open_read_only(self) -> SqliteIndex | None:
         """Open the live index on a read-only or full disk, or return `None` if that fails."""
         with suppress(DiskError):

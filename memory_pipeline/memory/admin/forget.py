@@ -11,10 +11,7 @@ from memory_pipeline.index import Catalog, Index
 from memory_pipeline.log import LogEntry
 from memory_pipeline.memory.lessons.summaries import refresh_summaries
 from memory_pipeline.memory.purge.tombstones import purged_parts
-from memory_pipeline.memory.results import (
-    AuthorForgotten,
-    Forgotten,
-)
+from memory_pipeline.memory.results import AuthorForgotten, Forgotten
 from memory_pipeline.memory.search.records import ResolvedId, record_state
 from memory_pipeline.memory.store import Store
 
@@ -49,25 +46,22 @@ def forget_author(store: Store, author: str, *, undo: bool) -> AuthorForgotten:
     if store.is_empty():
         raise _unknown_author(store, author, set())
     with store.writing() as index:
-        written, hidden = Authorship(store.log.read()), index.catalog.hidden
-        if author not in (authors := written.authors()):
+        authorship, hidden = Authorship(store.log.read()), index.catalog.hidden
+        if author not in (authors := authorship.authors()):
             raise _unknown_author(store, author, authors)
-        ids = [id for id, name in written.first.items() if name == author]
+        ids = [id for id, name in authorship.first.items() if name == author]
         events: list[e.Event]
         if undo:
-            ids = [
-                id
-                for id in ids
-                if hidden(id) == "forgotten" and written.forgotten_with[id] == author
-            ]
+            forgotten = (id for id in ids if hidden(id) == "forgotten")
+            ids = [id for id in forgotten if authorship.forgotten_with[id] == author]
             events = [e.RecordRestored(id) for id in ids]
         else:
             ids = [id for id in ids if not hidden(id)]
             events = [e.RecordForgotten(id, author) for id in ids]
-        relabelled = list(_relabel_events(written, author, index.catalog, undo=undo))
+        relabelled = list(_relabel_events(authorship, author, index.catalog, undo=undo))
         store.commit(index, [*events, *relabelled])
-        for tool in {found.lesson.tool for found in map(index.lessons.get, ids) if found}:
-            refresh_summaries(store, index, tool)
+        lessons = filter(None, map(index.lessons.get, ids))
+        refresh_summaries(store, index, *{found.lesson.tool for found in lessons})
     state = "restored" if undo else "forgotten"
     return AuthorForgotten(author, store.project, state, ids, len(relabelled))
 
@@ -85,7 +79,20 @@ class Authorship:
         """For each forgotten id, the author named to `forget_author`, or `None` if by `forget`."""
         self.versions: defaultdict[str, list[tuple[str, Document | None]]] = defaultdict(list)
         for entry in entries:
-            self._apply(e.decode_event(entry.type, entry.data), e.author_of(entry.data))
+            author = e.author_of(entry.data)
+            match e.decode_event(entry.type, entry.data):
+                case e.DocumentLearned(document) if document.key.startswith((LESSON, SUMMARY)):
+                    pass  # A lesson's author comes from `LessonLearned`, and a summary has none.
+                case e.DocumentLearned(document, None):
+                    self.versions[document.key].append((author, document))
+                    for id in document.record_ids():
+                        self.first.setdefault(id, author)
+                case e.DocumentRemoved(key, None):
+                    self.versions[key].append((author, None))
+                case e.LessonLearned(lesson):
+                    self.first.setdefault(lesson.id, author)
+                case e.RecordForgotten(id, all_of):
+                    self.forgotten_with[id] = all_of
 
     def authors(self) -> set[str]:
         versions = (version for history in self.versions.values() for version in history)
@@ -103,34 +110,15 @@ class Authorship:
                 others = (document for name, document in reversed(versions) if name != author)
                 yield latest, next(others, None)
 
-    def _apply(self, event: e.Event, author: str) -> None:
-        match event:
-            case e.DocumentLearned(document) if document.key.startswith((LESSON, SUMMARY)):
-                pass  # A lesson's author comes from `LessonLearned`, and a summary has none.
-            case e.DocumentLearned(document, None):
-                self.versions[document.key].append((author, document))
-                for id in document.record_ids():
-                    self.first.setdefault(id, author)
-            case e.DocumentRemoved(key, None):
-                self.versions[key].append((author, None))
-            case e.LessonLearned(lesson):
-                self.first.setdefault(lesson.id, author)
-            case e.RecordForgotten(id, all_of):
-                self.forgotten_with[id] = all_of
-
 
 def _relabel_events(
-    written: Authorship, author: str, catalog: Catalog, *, undo: bool
+    authorship: Authorship, author: str, catalog: Catalog, *, undo: bool
 ) -> Iterator[e.Event]:
     """Yield the events that revert an author's labels on others' texts, or reapply them."""
-    for theirs, before in written.relabelled_by(author):
+    for theirs, before in authorship.relabelled_by(author):
         wanted = theirs if undo else before
-        if catalog.document(theirs.key) != wanted:
-            yield (
-                e.DocumentLearned(wanted, author)
-                if wanted
-                else e.DocumentRemoved(theirs.key, author)
-            )
+        if catalog.document(key := theirs.key) != wanted:
+            yield e.DocumentLearned(wanted, author) if wanted else e.DocumentRemoved(key, author)
 
 
 def _unknown_author(store: Store, author: str, known: set[str]) -> InputError:

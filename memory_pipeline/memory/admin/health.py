@@ -19,18 +19,12 @@ from memory_pipeline.domain.errors import (
     suggestion,
 )
 from memory_pipeline.domain.records import LEVELS
-from memory_pipeline.index import Filter, Index, LexicalSearchError
+from memory_pipeline.index import Filter, LexicalSearchError
 from memory_pipeline.log import START
 from memory_pipeline.log.blobs import FileBlobs, blob_files, read_blobs
+from memory_pipeline.memory.admin import streams
 from memory_pipeline.memory.admin.parity import check_drift
 from memory_pipeline.memory.admin.splits import split_warnings
-from memory_pipeline.memory.admin.streams import (
-    SKILLS,
-    blob_folders,
-    imported_files,
-    run_names,
-    stream,
-)
 from memory_pipeline.memory.capture.capture_log import CaptureLog
 from memory_pipeline.memory.ingest.roots import missing_roots
 from memory_pipeline.memory.ingest.vectors import pending_warning, require_same_model
@@ -54,7 +48,8 @@ def verify(stores: Sequence[Store]) -> Verified:
                 for path in store.log.torn_writes()
             ]
         with _collect_errors(problems):
-            _check_other_streams(store)
+            for name in (streams.SKILLS, *streams.run_names(store)):
+                deque(streams.stream(store, name).read(), maxlen=0)  # Reading checks the hashes.
         with _collect_errors(problems):
             _check_blobs(store)
     return Verified(not problems, events, problems, warnings)
@@ -71,7 +66,12 @@ def status(store: Store) -> Status:
             require_same_model(store, index)
         except StoreError as error:
             degraded.append(str(error).replace("\n", " "))
-        no_words = _word_search_fault(index)
+        is_lag_known = True
+        try:
+            index.finder.matching([], Filter(LEVELS), 1)
+        except LexicalSearchError as error:
+            degraded.append(str(error))
+            is_lag_known = False
         return Status(
             project=store.project,
             home=str(store.home),
@@ -85,8 +85,8 @@ def status(store: Store) -> Status:
             projects=sorted({*store.projects(), *store.served_projects()}),
             hook_log=str(log) if (log := hook_log(store.home)).exists() else None,
             warnings=[*missing_roots(index.catalog), *split_warnings(store)],
-            degraded=[*degraded, no_words] if no_words else degraded,
-            is_lag_known=not no_words,
+            degraded=degraded,
+            is_lag_known=is_lag_known,
         )
 
 
@@ -105,10 +105,7 @@ def probe_services(settings: Settings) -> dict[str, str | None]:
 
 
 def check_log(store: Store) -> int:
-    """Check the `learn` and `capture` streams, and return their number of events.
-
-    Raises `StoreError` if either is damaged.
-    """
+    """Verify the `learn` and `capture` streams and count their events. Raise if damaged."""
     captured = sum(1 for _ in CaptureLog(store).events())
     if store.is_empty():
         return captured
@@ -126,13 +123,10 @@ def check_log(store: Store) -> int:
 
 
 def require_visible(store: Store) -> None:
-    """Raise `InputError` if a server's caller names a project that does not exist.
-
-    A project that the caller's token names explicitly passes, since its name is not a typo.
-    """
+    """Raise `InputError` if a server's caller names a project that does not exist."""
     known = {name for name in all_projects(store.home) if store.caller.may("read", name)}
     known.update(store.served_projects())
-    if store.project not in (GLOBAL, *known, *store.caller.grants):
+    if store.project not in (GLOBAL, *known, *store.caller.grants):  # A granted name is no typo.
         hint = suggestion(store.project, {GLOBAL, *known})
         raise InputError(f"There is no project {store.project!r}. {hint}")
 
@@ -164,15 +158,9 @@ def _check_index(store: Store) -> None:
         )
 
 
-def _check_other_streams(store: Store) -> None:
-    """Check the hashes of the Skill and run streams, without decoding their events."""
-    for name in (SKILLS, *run_names(store)):
-        deque(stream(store, name).read(), maxlen=0)
-
-
 def _check_blobs(store: Store) -> None:
     """Read every blob, and check that each blob which a run refers to exists."""
-    for kind, folder in blob_folders(store).items():
+    for kind, folder in streams.blob_folders(store).items():
         read: set[str] = set()
         for file in blob_files(folder):
             with suppress(FileNotFoundError):  # The file has just been archived.
@@ -180,25 +168,17 @@ def _check_blobs(store: Store) -> None:
         for reference in sorted(set(_references(store, kind)) - read):
             with FileBlobs(folder).open(reference):
                 pass  # Raises unless the blob was written or archived during the check.
-    deque(imported_files(store), maxlen=0)
+    deque(streams.imported_files(store), maxlen=0)
 
 
 def _references(store: Store, kind: str) -> Iterator[str]:
     """Yield the blob references found in the logs of one kind of run."""
-    for name in run_names(store):
+    for name in streams.run_names(store):
         if name.startswith(f"{kind}/"):
             run = re.escape(name.removeprefix(f"{kind}/"))
             reference = re.compile(rf'"({run}/[\w./-]+-[0-9a-f]{{8}})"')
-            for entry in stream(store, name).read():
+            for entry in streams.stream(store, name).read():
                 yield from reference.findall(entry.data.decode())
-
-
-def _word_search_fault(index: Index) -> str | None:
-    try:
-        index.finder.matching([], Filter(LEVELS), 1)
-    except LexicalSearchError as error:
-        return str(error)
-    return None
 
 
 def _fault_of(probe: Callable[[], None]) -> str | None:
@@ -216,14 +196,7 @@ def _lag(store: Store) -> int:
     head, applied = store.log.peek() or store.log.head(), START
     if replica := store.replica():
         applied = replica.position() or START
-    elif live := _live_index(store):
+    elif live := store.indexes.open_for_reading():
         with closing(live):
             applied = live.position()
     return max(head.seq - applied.seq, 0)
-
-
-def _live_index(store: Store) -> Index | None:
-    try:
-        return store.indexes.open_live()
-    except DiskError:
-        return store.indexes.open_read_only()

@@ -45,10 +45,7 @@ def check_parity(store: Store, index: Index, snapshot: Snapshot | None = None) -
 
 
 def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
-    """Compare the live index with the log. An unreadable index, or another log's, fails.
-
-    The servers' replica is checked only if the embedded index, which it is copied from, passes.
-    """
+    """Compare the live index with the log. An unreadable index, or another log's, fails."""
     try:
         drift = Parity()
         if live := store.indexes.open_live():
@@ -57,6 +54,7 @@ def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
                     store.catch_up(live)
                 drift = check_parity(store, live, snapshot)
         replica, served = store.replica(), store.server_index()
+        # The servers' replica is a copy of the embedded index, so check it only if that passes.
         if drift.ok and replica and served and replica.exists():
             return check_parity(store, served, snapshot)
         return drift
@@ -65,15 +63,12 @@ def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
 
 
 def needs_repair(store: Store) -> bool:
-    """Return whether the index should be rebuilt automatically.
-
-    Raises if the log has lost events, because only a person may accept that loss.
-    """
+    """Return whether the index should be rebuilt automatically. Raise if the log lost events."""
     store.log.head()  # Raises at lost events, which an unreadable index would hide.
     try:
         with store.answering():
             pass
-    except ForeignPositionError:
+    except ForeignPositionError:  # Only a person may accept the loss of events.
         raise
     except StoreError:
         return True
@@ -96,10 +91,8 @@ def _actual_contents(index: Index) -> Iterator[tuple[str, object]]:
     yield from ((document.key, document) for document in index.catalog.documents())
     yield from ((f"root:{root.key}", root) for root in index.catalog.roots())
     for stored in index.lessons.all():
-        yield (
-            f"standing:{stored.lesson.id}",
-            (stored.standing, index.catalog.hidden(stored.lesson.id)),
-        )
+        id = stored.lesson.id
+        yield f"standing:{id}", (stored.standing, index.catalog.hidden(id))
     yield "rules", index.lessons.rules()
 
 

@@ -63,19 +63,13 @@ def _roots_of(project: str) -> list[Root]:
 
 
 def _holds(roots: Sequence[Root], place: SourceLocation) -> bool:
-    return any(
-        is_within(place.key, root.key) or is_within(place.shown, root.path) for root in roots
-    )
+    return any(is_within(place.key, top.key) or is_within(place.shown, top.path) for top in roots)
 
 
 def require_stored(project: str | None, memory: Memory) -> None:
-    """Raise `InputError` if an explicitly named project does not exist.
-
-    Checking such a project would pass and prove nothing. A project that was not named is the
-    working directory's own, which may be new but cannot be a typo.
-    """
+    """Raise `InputError` if a named project does not exist, since checking it proves nothing."""
     name = named_project(project)
-    if name in (None, GLOBAL):
+    if name in (None, GLOBAL):  # The working directory's project may be new, but is not a typo.
         return
     if server_url(find_home()):
         _require_on_server(memory)

@@ -16,14 +16,8 @@ from memory_pipeline.domain.errors import (
 )
 from memory_pipeline.domain.events import Purged, encode_event
 from memory_pipeline.index import Index
+from memory_pipeline.memory.admin import snapshots
 from memory_pipeline.memory.admin.parity import check_drift, check_parity
-from memory_pipeline.memory.admin.snapshots import (
-    live_vectors,
-    publish,
-    snapshot_log,
-    snapshot_vectors,
-    workspace,
-)
 from memory_pipeline.memory.admin.streams import LEARN
 from memory_pipeline.memory.ingest.vectors import embed_pending, no_model_warning
 from memory_pipeline.memory.lessons.classification.classifier import sign_lessons
@@ -55,7 +49,7 @@ def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
 
     with rebuild_workspace(store) as folder:
         loss = None if dry_run else accept_loss(store)
-        snapshot = snapshot_log(store, folder)
+        snapshot = snapshots.snapshot_log(store, folder)
         embedded = embed_snapshot(store, snapshot)
         require_met(check(snapshot))
         build_index(store, snapshot)
@@ -67,10 +61,7 @@ def rebuild(store: Store, *, dry_run: bool, verify_parity: bool) -> Rebuilt:
 
 @contextmanager
 def rebuild_workspace(store: Store) -> Iterator[Path]:
-    """Take the project's rebuild lock and yield a temporary folder.
-
-    On exit, a draft index that was not swapped in is discarded.
-    """
+    """Take the rebuild lock and yield a temporary folder. Discard any draft index on exit."""
     live, draft = store.replica(), store.replica(draft=True)
     with disk_faults():
         if live:
@@ -80,7 +71,7 @@ def rebuild_workspace(store: Store) -> Iterator[Path]:
         if not (is_known or (live and live.exists())):
             others = ", ".join(store.projects()) or "none"
             raise InputError(f"Project {store.project} has nothing to rebuild. Projects: {others}.")
-    with workspace(store) as folder, store.indexes.draft_lock():
+    with snapshots.workspace(store) as folder, store.indexes.draft_lock():
         try:
             yield folder
         finally:
@@ -91,25 +82,20 @@ def rebuild_workspace(store: Store) -> Iterator[Path]:
 
 
 def accept_loss(store: Store) -> str | None:
-    """Accept a log that has lost its last events, and return a description of the loss.
-
-    If a purge's audit event was among them, a replacement is appended.
-    """
+    """Accept a log that has lost its last events, and return a description of the loss."""
     with store.log.lock():
         if (loss := store.log.accept_loss()) and (lines := unaudited_lines(store.log)):
+            # A purge's audit event was among the lost ones, so append a replacement.
             audit = Purged([], lines={LEARN: list(lines)})
             store.log.append([encode_event(audit, store.caller.name)])
     return loss
 
 
 def embed_snapshot(store: Store, snapshot: Snapshot) -> EmbeddingResult:
-    """Add vectors to a snapshot, computing those that are not stored anywhere.
-
-    Raises if the configured model is unavailable and differs from the live index's, so that a
-    working index is not replaced by one without vectors.
-    """
-    count, fault = snapshot_vectors(store, snapshot, embed=True)
+    """Add vectors to a snapshot, computing those that are not stored anywhere."""
+    count, fault = snapshots.snapshot_vectors(store, snapshot, embed=True)
     if fault and _live_model(store) not in (None, store.embedder.name):
+        # A working index of another model must not be replaced by one without vectors.
         raise ModelUnavailableError(f"{fault} The index was left as it is.") from fault
     return EmbeddingResult(count, [no_model_warning(fault)] if fault else [])
 
@@ -157,7 +143,7 @@ def compare(
 
 def swap(store: Store, snapshot: Snapshot, report: Rebuilt) -> Rebuilt:
     """Update the draft index and make it the live one. Only the last step blocks writers."""
-    publish(store, snapshot)
+    snapshots.publish(store, snapshot)
     with _open_draft(store) as draft:
         _catch_up(store, draft)
     live, new = store.replica(), store.replica(draft=True)
@@ -181,7 +167,7 @@ def _open_draft(store: Store) -> AbstractContextManager[Index]:
 def _catch_up(store: Store, draft: Index) -> None:
     """Give the draft the events and vectors that were written since the snapshot."""
     store.catch_up(draft)
-    for vectors in live_vectors(store, list(draft.pending(draft.size().pending))):
+    for vectors in snapshots.live_vectors(store, list(draft.pending(draft.size().pending))):
         draft.add_vectors(store.embedder.name, vectors)
 
 

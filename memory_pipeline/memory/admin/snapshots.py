@@ -19,30 +19,27 @@ from memory_pipeline.snapshots.snapshot import Snapshot, SnapshotManifest, valid
 from memory_pipeline.system import progress
 from memory_pipeline.system.files import locked, make_private_folder
 
+_WORK, _WORK_LOCK = "work", "work.lock"
+
 
 @contextmanager
 def workspace(store: Store) -> Iterator[Path]:
     """Yield a temporary folder in the home, after deleting any that killed processes left."""
-    work, lock = _work_folder_and_lock(store)
+    folder = store.folder("snapshots")
     with disk_faults():
         with suppress(BlockingIOError):
             clear_workspaces(store, wait=False)
         with (
-            locked(lock, shared=True),
-            tempfile.TemporaryDirectory(dir=make_private_folder(work)) as own,
+            locked(folder / _WORK_LOCK, shared=True),
+            tempfile.TemporaryDirectory(dir=make_private_folder(folder / _WORK)) as own,
         ):
             yield Path(own)
 
 
 def clear_workspaces(store: Store, *, wait: bool) -> None:
     """Delete all temporary folders. If one is in use, wait or raise `BlockingIOError`."""
-    work, lock = _work_folder_and_lock(store)
-    with locked(lock, wait=wait):
-        shutil.rmtree(work, ignore_errors=True)
-
-
-def _work_folder_and_lock(store: Store) -> tuple[Path, Path]:
-    return store.folder("snapshots") / "work", store.folder("snapshots") / "work.lock"
+    with locked(store.folder("snapshots") / _WORK_LOCK, wait=wait):
+        shutil.rmtree(store.folder("snapshots") / _WORK, ignore_errors=True)
 
 
 def refresh_snapshot(store: Store) -> None:
@@ -91,7 +88,9 @@ def snapshot_vectors(
         nonlocal computed, fault
         yield from store.snapshot().read_vectors(model)
         yield from live_vectors(store, list(missing))
-        yield from _served_vectors(store, list(missing))
+        if replica := store.replica():
+            for keys in progress.batched(list(missing), 1024):
+                yield valid_vectors(replica.vectors(model, keys))
         total, size = len(missing), batch_size(store.embedder)
         try:
             for keys in progress.batched(list(missing) if embed else [], size):
@@ -120,20 +119,11 @@ def publish(store: Store, snapshot: Snapshot) -> None:
 
 
 def live_vectors(store: Store, keys: list[str]) -> Iterator[dict[str, bytes]]:
-    """Yield batches of the live index's valid vectors for these keys.
-
-    Errors are ignored, because a damaged index must not block its own rebuild.
-    """
-    with suppress(StoreError):
+    """Yield batches of the live index's valid vectors for these keys."""
+    with suppress(StoreError):  # A damaged index must not block its own rebuild.
         if keys and (live := store.indexes.open_live()):
             with closing(live):
                 if (held := live.model()) and held[0] == store.embedder.name:
                     for batch in progress.batched(keys, 1024):
                         vectors = valid_vectors(live.vectors(batch))
                         yield {key: v for key, v in vectors.items() if len(v) == 4 * held[1]}
-
-
-def _served_vectors(store: Store, keys: list[str]) -> Iterator[dict[str, bytes]]:
-    if replica := store.replica():
-        for batch in progress.batched(keys, 1024):
-            yield valid_vectors(replica.vectors(store.embedder.name, batch))

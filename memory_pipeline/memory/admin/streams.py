@@ -43,10 +43,7 @@ def skill_limits(store: Store) -> Path:
 
 
 def imported_files(store: Store) -> Iterator[tuple[str, bytes]]:
-    """Yield the SHA-256 and content of each file that Skills were imported from.
-
-    Raises `StoreError` if a file does not match its hash.
-    """
+    """Yield the SHA-256 and verified content of each file that Skills were imported from."""
     for file in store.folder("blobs").glob("imported/[0-9a-f]*"):
         if sha256(content := file.read_bytes()).hexdigest() != file.name:
             raise StoreError(f"{file} is damaged. Restore it from a backup, or delete it.")

@@ -69,8 +69,16 @@ def write_vault(store: Store) -> Vault:
 
 def vault_pages(store: Store) -> Iterator[tuple[str, str]]:
     """Yield the relative path and the text of each page."""
+    taken: set[str] = set()
     with store.answering() as index:
-        yield from _pages(index.catalog)
+        catalog, roots = index.catalog, _roots(index.catalog)
+        pages = (_page_of(document, catalog, roots) for document in catalog.documents())
+        for page in filter(None, pages):
+            name = page.name
+            if name.casefold() in taken:
+                name += f"-{sha256(page.document.key)[:12]}"
+            taken.add(name.casefold())
+            yield f"{name}.md", f"{_front_matter(page)}{page.markdown()}\n"
 
 
 def write_pages(folder: Path, pages: Iterable[tuple[str, str]]) -> Vault:
@@ -108,19 +116,6 @@ def _live_page(catalog: Catalog, key: str, roots: list[str]) -> VaultPage:
     return page
 
 
-def _pages(catalog: Catalog) -> Iterator[tuple[str, str]]:
-    roots = _roots(catalog)
-    taken: set[str] = set()
-    for page in filter(
-        None, (_page_of(document, catalog, roots) for document in catalog.documents())
-    ):
-        name = page.name
-        if name.casefold() in taken:
-            name += f"-{sha256(page.document.key)[:12]}"
-        taken.add(name.casefold())
-        yield f"{name}.md", f"{_front_matter(page)}{page.markdown()}\n"
-
-
 def _roots(catalog: Catalog) -> list[str]:
     return sorted((root.path for root in catalog.roots()), key=len)
 
@@ -148,17 +143,14 @@ def _name(document: Document, text: str, roots: list[str]) -> str:
         root = next((root for root in roots if is_within(source, root)), source)
         source = source.removeprefix(root.rpartition("/")[0])
     *folders, file = [name for name in source.split("/") if name] or [""]
-    names = [
-        *(_safe_name(name.replace(".md", "_md")) for name in folders),
-        _safe_name(Path(file).stem),
-    ]
+    names = [_safe_name(name.replace(".md", "_md")) for name in folders]
+    names.append(_safe_name(Path(file).stem))
     while len("/".join(names).encode()) > _MAX_PATH_BYTES:
         del names[0]
     return "/".join(names)
 
 
 def _safe_name(name: str) -> str:
-    """Turn a text into a short, safe file name."""
     short = re.sub(r"[^\w .,()+-]+", "-", name).encode()[:120].decode(errors="ignore")
     return short.strip(" .-") or "note"
 
@@ -172,13 +164,10 @@ def _front_matter(page: VaultPage) -> str:
 
 def _remove_others(folder: Path, pages: set[Path]) -> None:
     """Delete empty folders and generated pages that are not in `pages`. Keep other files."""
+    header = _HEADER.encode()
     for path in sorted(folder.rglob("*"), reverse=True):
         if path.is_dir():
             with suppress(OSError):
                 path.rmdir()
-        elif path not in pages and path.suffix == ".md" and _is_generated(path):
+        elif path not in pages and path.suffix == ".md" and path.read_bytes().startswith(header):
             path.unlink()
-
-
-def _is_generated(page: Path) -> bool:
-    return page.read_bytes().startswith(_HEADER.encode())

@@ -75,9 +75,9 @@ def discover(
     known = [root for root in roots if not root.uploaded]
     registry = store.registry(for_reading=not touch)
     named = with_known_keys(named, roots, registry, store.project)
-    sightings = scan_roots(named, known, registry, strict=strict)
-    survey = build_survey(store, sightings, touch=touch)
-    return replace(survey, histories=git_histories(sightings, known), force=force)
+    scans = scan_roots(named, known, registry, strict=strict)
+    survey = build_survey(store, scans, touch=touch)
+    return replace(survey, histories=git_histories(scans, known), force=force)
 
 
 def discover_known(store: Store) -> Survey:
@@ -87,28 +87,27 @@ def discover_known(store: Store) -> Survey:
     return discover(store, present_roots(roots, store.registry()), strict=False)
 
 
-def build_survey(store: Store, sightings: Sequence[RootScan], *, touch: bool = True) -> Survey:
+def build_survey(store: Store, scans: Sequence[RootScan], *, touch: bool = True) -> Survey:
     """Compare scans of folders, made here or by a client, with what the project has stored."""
     with store.reading(touch=touch) as index:
         require_same_model(store, index)
-        roots = RootLookup(index.catalog.roots(), [seen.root for seen in sightings])
-        sightings = [_with_broken_registries(seen, index.catalog) for seen in sightings]
-        gone = {key for seen in sightings for key in _unseen(seen, index.catalog)}
-    skipped = [file_problem(place, reason) for seen in sightings for place, reason in seen.skipped]
+        roots = RootLookup(index.catalog.roots(), [scan.root for scan in scans])
+        scans = [_with_broken_registries(scan, index.catalog) for scan in scans]
+        gone = {key for scan in scans for key in _unseen(scan, index.catalog)}
+    skipped = [file_problem(place, reason) for scan in scans for place, reason in scan.skipped]
     files: dict[str, SourceFile] = {}
-    for place, kind in (file for seen in sightings for file in seen.files):
+    for place, kind in (file for scan in scans for file in scan.files):
         first = files.setdefault(place.key, _with_options(place, kind, roots.above(place), store))
         if first.place != place:
             skipped.append(file_problem(place, f"is a second checkout of {first.place.shown}"))
+    folders = [scan for scan in scans if scan.is_folder]
     return Survey(
-        roots=[seen.root for seen in sightings if not seen.scopes[0].is_stdin],
+        roots=[scan.root for scan in scans if not scan.scopes[0].is_stdin],
         files=list(files.values()),
         gone=sorted(key for key in gone if file_key(key) not in files),
         skipped=list(dict.fromkeys(skipped)),
-        warnings=[
-            file_problem(s.scopes[0], _NO_NOTES) for s in sightings if s.is_folder and not s.files
-        ],
-        has_folder=any(seen.is_folder for seen in sightings),
+        warnings=[file_problem(scan.scopes[0], _NO_NOTES) for scan in folders if not scan.files],
+        has_folder=bool(folders),
     )
 
 
@@ -117,36 +116,29 @@ def file_problem(place: SourceLocation, reason: str) -> FileProblem:
     return FileProblem(redact(place.shown).text, reason)
 
 
-def _with_broken_registries(seen: RootScan, catalog: Catalog) -> RootScan:
+def _with_broken_registries(scan: RootScan, catalog: Catalog) -> RootScan:
     """Mark as skipped the unreadable skills registries that were learned before."""
-    known = (
-        place for place in seen.broken_registries if catalog.files_within(place.key, place.shown)
-    )
-    return seen._replace(skipped=[*seen.skipped, *((place, _BROKEN_REGISTRY) for place in known)])
+    known = (file for file in scan.broken_registries if catalog.files_within(file.key, file.shown))
+    return scan._replace(skipped=[*scan.skipped, *((place, _BROKEN_REGISTRY) for place in known)])
 
 
-def _unseen(seen: RootScan, catalog: Catalog) -> set[str]:
+def _unseen(scan: RootScan, catalog: Catalog) -> set[str]:
     """Return the keys of the stored files that a scan covered but did not find."""
-    if seen.scopes[0].is_stdin:
+    if scan.scopes[0].is_stdin:
         return set()
-    known = {key for scope in seen.scopes for key in catalog.files_within(scope.key, scope.shown)}
-    found = {place.key for place, _ in seen.files}
+    known = {key for scope in scan.scopes for key in catalog.files_within(scope.key, scope.shown)}
+    found = {place.key for place, _ in scan.files}
     # An unreadable path is not gone, and neither is a hidden or ignored one that was named.
-    spared = {*(place.key for place, _ in seen.skipped), *seen.passed_over}
-    return {
-        key
-        for key in known
-        if file_key(key) not in found and spared.isdisjoint(path_and_parents(key))
-    }
+    spared = {*(place.key for place, _ in scan.skipped), *scan.passed_over}
+    absent = (key for key in known if file_key(key) not in found)
+    return {key for key in absent if spared.isdisjoint(path_and_parents(key))}
 
 
 def _with_options(
     place: SourceLocation, kind: FileType, above: list[Root], store: Store
 ) -> SourceFile:
-    """Return a file with the level and chunk size of the nearest root that sets each.
-
-    Nested roots therefore agree on a file's options, whichever of them is being learned.
-    """
+    """Return a file with the level and chunk size of the nearest root that sets each."""
+    # Nested roots therefore agree on a file's options, whichever of them is being learned.
     level = next((root.level for root in above if root.level), None)
     size = next((root.chunk_size for root in above if root.chunk_size), None)
     return SourceFile(place, kind, level, size or store.settings.chunk_size)

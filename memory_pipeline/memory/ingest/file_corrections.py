@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from memory_pipeline.domain import events as e
-from memory_pipeline.domain.records import CORRECTION, ID_LENGTH, Document
+from memory_pipeline.domain.records import CORRECTION, Document
 from memory_pipeline.index.sql_queries import SqlCatalog
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.memory.results import FileProblem
@@ -14,10 +14,7 @@ from memory_pipeline.memory.store import Store
 def settle_corrections(
     store: Store, index: SqliteIndex, changed: Sequence[Document]
 ) -> list[FileProblem]:
-    """End each correction whose file no longer has the wrong text. Return warnings about them.
-
-    Call this inside `Store.writing`.
-    """
+    """Inside `Store.writing`, end each correction whose file is fixed, and return warnings."""
     catalog, warnings = index.catalog, []
     for id in catalog.superseded():
         passage = catalog.record(id)
@@ -25,7 +22,7 @@ def settle_corrections(
             continue
         history = catalog.history(id)
         source = next((step.detail for step in reversed(history) if step.event == "removed"), "")
-        note_id = notes[0].digest[:ID_LENGTH]
+        note_id = notes[0].note_id()
         file = [document for document in changed if document.source == source]
         if not file and catalog.has_file(source):
             continue
@@ -52,13 +49,11 @@ def _live_correction(id: str, catalog: SqlCatalog) -> list[Document]:
 
 
 def _end_events(id: str, notes: Sequence[Document], catalog: SqlCatalog) -> list[e.Event]:
-    """Return the events that end a correction.
-
-    If the file now has the correction's exact text, the two share a record. Only the notes are
-    removed then, because superseding the record would hide the file's passage too.
-    """
+    """Return the events that end a correction."""
     record, own = catalog.record(id), {note.key for note in notes}
     if record and any(place.document not in own for place in record.occurrences):
+        # The file now has the correction's exact text, so the two share a record. Superseding
+        # that record would hide the file's passage too.
         return [e.DocumentRemoved(key) for key in sorted(own)]
     return [e.RecordSuperseded(id, "")]
 
@@ -69,10 +64,9 @@ def _is_still_wrong(passage: str, correction: str, file: str) -> bool:
     For a line that the correction reworded, the dropped words count as wrong. If the correction
     reworded no line, any line that it does not repeat counts as wrong.
     """
-    kept, present = {*_words(correction)}, {*_words(file)}
-    lines = [
-        words for line in passage.splitlines() if (words := {*_words(line)}) and line[0] != "#"
-    ]
+    kept, present = _words(correction), _words(file)
+    body = (line for line in passage.splitlines() if not line.startswith("#"))
+    lines = [words for line in body if (words := _words(line))]
     reworded = [words - kept for words in lines if len(words & kept) * 2 >= len(words)]
     wrong = [*filter(None, reworded)] or [words for words in lines if not words <= kept] or lines
     return any(words <= present for words in wrong)
@@ -83,5 +77,5 @@ def _text_of(documents: Iterable[Document], catalog: SqlCatalog) -> str:
     return "\n".join(record.text for record in records if record)
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+(?:[.\-/]\w+)*", text.lower())
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+(?:[.\-/]\w+)*", text.lower()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from heapq import nlargest
 from itertools import accumulate
 
 import numpy as np
@@ -11,20 +12,10 @@ from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import InputError, UnknownIdError
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
-from memory_pipeline.domain.records import ID_LENGTH, KEPT_OUT, passage, sha256
+from memory_pipeline.domain.records import KEPT_OUT, passage, sha256
 from memory_pipeline.index import Catalog, Filter, Index, Passage
 from memory_pipeline.index.bm25_terms import passage_terms
-from memory_pipeline.memory.ingest.pipeline import (
-    SNAPSHOT_THRESHOLD,
-    chunk_limits,
-    new_events,
-    take_snapshot,
-)
-from memory_pipeline.memory.ingest.vectors import (
-    MAX_INLINE_EMBEDS,
-    embed_pending,
-    require_same_model,
-)
+from memory_pipeline.memory.ingest import pipeline, vectors
 from memory_pipeline.memory.purge.masking import draft_filter
 from memory_pipeline.memory.results import Added, Similar
 from memory_pipeline.memory.search.records import resolve
@@ -79,43 +70,38 @@ def parse_notes(mappings: Iterable[Mapping[str, object]]) -> list[Note]:
 
 def _drafts(store: Store, notes: Sequence[Note]) -> list[Draft]:
     with store.reading() as index:
-        require_same_model(store, index)
-    limits = chunk_limits(store, store.settings.chunk_size)
+        vectors.require_same_model(store, index)
+    limits = pipeline.chunk_limits(store, store.settings.chunk_size)
     mask_purged = draft_filter(store)
     with masking(known_secrets()):
-        return [
-            mask_purged(draft_note(note, limits)) for note in progress.tracked("Reading", notes)
-        ]
+        drafts = (draft_note(note, limits) for note in progress.tracked("Reading", notes))
+        return list(map(mask_purged, drafts))
 
 
 def _store_drafts(store: Store, drafts: Sequence[Draft], outdated: str | None) -> list[Added]:
     """Log and embed drafted notes. The first one supersedes the record `outdated`, if given."""
     with store.writing() as index:
-        ids = dict.fromkeys(id for draft in drafts for id in (_note_id(draft), *draft.texts))
-        states = {id: _state(index.catalog, id) for id in ids}
-        events = new_events(drafts, index.catalog)
+        ids = (id for draft in drafts for id in (draft.document.note_id(), *draft.texts))
+        states = {id: _state(index.catalog, id) for id in dict.fromkeys(ids)}
+        events = pipeline.new_events(drafts, index.catalog)
         # Adding a superseded text again restores it. A forgotten text needs `--undo`.
         events += [e.RecordRestored(id) for id, state in states.items() if state == "superseded"]
         if outdated:
             events += _supersession(outdated, drafts[0], index.catalog)
         store.commit(index, events)
     passages = sum(len(draft.document.chunks) for draft in drafts)
-    degraded = embed_pending(store, passages + MAX_INLINE_EMBEDS)
+    degraded = vectors.embed_pending(store, passages + vectors.MAX_INLINE_EMBEDS)
     new = {id for id, state in states.items() if state not in ("live", *KEPT_OUT)}
-    if len(new) >= SNAPSHOT_THRESHOLD:
-        take_snapshot(store)
+    if len(new) >= pipeline.SNAPSHOT_THRESHOLD:
+        pipeline.take_snapshot(store)
     results = []
     for draft in drafts:
-        forgotten = states[_note_id(draft)] in KEPT_OUT
+        id, digest = draft.document.note_id(), draft.document.digest
+        forgotten = states[id] in KEPT_OUT
         created = not (forgotten or new.isdisjoint(draft.texts))
-        digest = draft.document.digest
-        results.append(Added(_note_id(draft), digest, created, forgotten, draft.secrets, degraded))
+        results.append(Added(id, digest, created, forgotten, draft.secrets, degraded))
         new.difference_update(draft.texts)
     return results
-
-
-def _note_id(note: Draft) -> str:
-    return note.document.digest[:ID_LENGTH]
 
 
 def _state(catalog: Catalog, id: str) -> str | None:
@@ -134,7 +120,7 @@ def _resolve_here(store: Store, id: str) -> str:
 
 def _supersession(outdated: str, successor: Draft, catalog: Catalog) -> list[e.Event]:
     """Return the event by which a note supersedes a record, unless the note contains it."""
-    id = _note_id(successor)
+    id = successor.document.note_id()
     if outdated == id:
         raise InputError("A note cannot supersede itself: its text is the same.")
     if (why := catalog.hidden(id)) in KEPT_OUT:
@@ -144,10 +130,7 @@ def _supersession(outdated: str, successor: Draft, catalog: Catalog) -> list[e.E
 
 
 def near_duplicates(note: Draft, index: Index) -> list[Similar]:
-    """Return the stored notes most similar to a new one, nearest first.
-
-    The comparison uses the new note's stored vectors, so nothing is found if it has none yet.
-    """
+    """Return the stored notes nearest to a new note. None are found if it has no vectors yet."""
     places = note.document.occurrences()
     if len(places) > _MAX_CHUNKS:
         return []
@@ -165,17 +148,18 @@ def near_duplicates(note: Draft, index: Index) -> list[Similar]:
                 # One similar chunk does not make a long note a duplicate.
                 best[id] = max(best.get(id, 0), cosine / max(len(parts), len(places)))
         scores |= {id: scores.get(id, 0) + share for id, share in best.items()}
-    scores.pop(note.document.digest[:ID_LENGTH], None)
-    return [
-        Similar(
-            id,
-            _joined_text(records[id], index.catalog),
-            round(score, 4),
-            _source_file(id, index.catalog),
-        )
-        for id, score in sorted(scores.items(), key=lambda pair: -pair[1])[:_MAX_SIMILAR]
-        if score >= _MIN_COSINE
-    ]
+    scores.pop(note.document.note_id(), None)
+    nearest = nlargest(_MAX_SIMILAR, scores, key=scores.__getitem__)
+    close = (id for id in nearest if scores[id] >= _MIN_COSINE)
+    return [_similar(id, records[id], scores[id], index.catalog) for id in close]
+
+
+def _similar(id: str, records: list[str], score: float, catalog: Catalog) -> Similar:
+    text = "\n\n".join(part.text for part in map(catalog.record, records) if part)
+    places = stored.occurrences if (stored := catalog.record(id)) else ()
+    documents = (catalog.document(place.document) for place in places)
+    file = next((document.path for document in documents if document and document.path), None)
+    return Similar(id, text, round(score, 4), file)
 
 
 def _neighbours(text: str, vector: NDArray[np.float32], index: Index) -> list[Passage]:
@@ -199,15 +183,3 @@ def _supersedable(record: str, catalog: Catalog) -> Iterator[tuple[str, list[str
                 yield id, document.record_ids()
             else:
                 yield record, [record]
-
-
-def _joined_text(records: list[str], catalog: Catalog) -> str:
-    return "\n\n".join(stored.text for stored in map(catalog.record, records) if stored)
-
-
-def _source_file(id: str, catalog: Catalog) -> str | None:
-    stored = catalog.record(id)
-    documents = (
-        catalog.document(place.document) for place in (stored.occurrences if stored else ())
-    )
-    return next((document.path for document in documents if document and document.path), None)

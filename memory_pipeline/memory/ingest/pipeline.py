@@ -106,14 +106,11 @@ def read_files(
 
 
 def append(store: Store, survey: Survey, results: Iterable[ReadResult]) -> Learned:
-    """Log the changed and removed documents, and index their text.
-
-    The log's lock is taken once per batch, and a document is never split between batches.
-    """
+    """Log the changed and removed documents, and index their text."""
     survey = structs.replace(survey, roots=masked_roots(store, survey.roots))
     tally, guard = Tally(survey), VersionGuard(survey)
     changed: list[Document] = []
-    for batch in _batches(results):
+    for batch in _batches(results):  # One lock per batch. No document is split between two.
         with store.writing() as index:
             admitted = list(guard.admitted(batch, index))
             for result in admitted:
@@ -224,9 +221,8 @@ class Tally:
         if key not in self._read and catalog.document(key):
             held.add(key)
         if key in self._named and end.is_sound and not end.has_text:
-            self._warnings.append(
-                file_problem(end.place, "it has no text, records or doc comments")
-            )
+            reason = "it has no text, records or doc comments"
+            self._warnings.append(file_problem(end.place, reason))
         missing = held - self._read
         if end.is_sound:
             self.gone += sorted(missing)
@@ -281,9 +277,8 @@ def _read_file(
             yield ReadResult(draft, [file_problem(place, warning) for warning in draft.warnings])
     if len(flaws) > _MAX_FLAWS:
         flaws[_MAX_FLAWS:] = [f"at {len(flaws) - _MAX_FLAWS:,} more lines"]
-    yield ReadResult(
-        None, [file_problem(place, flaw) for flaw in flaws], FileEnd(place, not flaws, has_text)
-    )
+    end = FileEnd(place, not flaws, has_text)
+    yield ReadResult(None, [file_problem(place, flaw) for flaw in flaws], end)
 
 
 def _batches(results: Iterable[ReadResult]) -> Iterator[list[ReadResult]]:

@@ -79,7 +79,8 @@ def with_known_keys(
         if entry["project"] != project or not (first := repository.first_commit()):
             return ""
         keys = {root.key.partition("/")[0]: root for root in known}
-        same = [key for key, root in keys.items() if first in (root.first_commit, _commit_in(key))]
+        # The key of a repository without a remote ends with its first commit.
+        same = [key for key in keys if first in (keys[key].first_commit, key.rpartition("@")[2])]
         if same and entry["key"] not in keys:
             registry.adopt_key(repository, same[0])
         return first
@@ -119,14 +120,12 @@ def missing_roots(catalog: Catalog) -> list[FileProblem]:
 
 
 def root_events(roots: list[Root], known: list[Root]) -> list[e.Event]:
-    """Return the events that record newly learned roots and remove those whose key changed.
-
-    A folder's key changes when it becomes a repository, or when its repository gets a remote. A
-    root uploaded by a client never replaces a local one, because a reindex would then skip it.
-    """
+    """Return the events that record newly learned roots and remove those whose key changed."""
+    # A root uploaded by a client never replaces a local one, because a reindex would then skip it.
     own = {name for root in known if not root.uploaded for name in (root.key, root.path)}
     roots = [root for root in roots if not root.uploaded or own.isdisjoint((root.key, root.path))]
     latest, paths = {root.key: root for root in roots}, {root.path for root in roots}
+    # A folder's key changes when it becomes a repository, or when its repository gets a remote.
     renamed = [e.RootRemoved(r.key) for r in known if r.path in paths and r.key not in latest]
     for earlier in known:
         if root := latest.get(earlier.key):
@@ -137,8 +136,3 @@ def root_events(roots: list[Root], known: list[Root]) -> list[e.Event]:
 
 def _existing(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(path for path in paths if is_url(path) or os.path.exists(stored_path(path)))
-
-
-def _commit_in(key: str) -> str:
-    """Return the first commit with which the key of a repository without a remote ends."""
-    return key.rpartition("@")[2]

@@ -15,11 +15,7 @@ _BATCH_SIZE = 128
 
 
 def embed_pending(store: Store, limit: int | None = None) -> list[str]:
-    """Embed pending passages, newest first, up to `limit`. Return warnings about what is left.
-
-    The model runs outside the log's lock, and each batch is stored as soon as it is done. The index
-    servers get all the vectors at the end, so that they can load them in bulk.
-    """
+    """Embed pending passages, newest first, up to `limit`. Return warnings about what is left."""
     with store.reading() as index:
         pending = index.size().pending
     total = pending if limit is None else min(pending, limit)
@@ -31,7 +27,7 @@ def embed_pending(store: Store, limit: int | None = None) -> list[str]:
     except ModelUnavailableError as error:
         return [no_model_warning(error), *store.sync_servers()]
     left = [pending_warning(store, pending - total)] if pending > total else []
-    return [*left, *store.sync_servers()]
+    return [*left, *store.sync_servers()]  # Only at the end, so that the servers load in bulk.
 
 
 def batch_size(embedder: Embedder) -> int:
@@ -75,7 +71,7 @@ def _embed_batch(store: Store, size: int) -> None:
     if replica := store.replica():
         vectors |= replica.vectors(store.embedder.name, list(passages))
     missing = {key: text for key, text in passages.items() if key not in vectors}
-    vectors |= compute_vectors(store.embedder, missing)
+    vectors |= compute_vectors(store.embedder, missing)  # Slow, so outside the log's lock.
     for rows in progress.batched(vectors.items(), _BATCH_SIZE):  # Hold the lock only briefly.
         with store.embedded().writing() as index:
             index.add_vectors(store.embedder.name, dict(rows))

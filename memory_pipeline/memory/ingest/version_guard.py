@@ -67,11 +67,8 @@ class VersionGuard:
     def current_roots(self, known: Iterable[Root]) -> list[Root]:
         """Return the named roots, except stored ones of which this is an outdated checkout."""
         keys = {root.key for root in known}
-        return [
-            root
-            for root in self._survey.roots
-            if root.key not in keys or not self._rejected_in(root)
-        ]
+        roots = self._survey.roots
+        return [root for root in roots if root.key not in keys or not self._rejected_in(root)]
 
     def warnings(self) -> list[FileProblem]:
         return [
@@ -81,10 +78,8 @@ class VersionGuard:
         ]
 
     def _rejected_in(self, root: Root) -> list[str]:
-        """Return the keys of the rejected files below a root.
-
-        Files of a nested repository are below no root's key, and count for the first root.
-        """
+        """Return the keys of the rejected files below a root."""
+        # Files of a nested repository are below no root's key, and count for the first root.
         roots = self._survey.roots
         return sorted(
             key
@@ -104,7 +99,7 @@ class VersionGuard:
             if known.edited and not known.sender and _has_vanished(file, index):
                 known = replace(known, edited=0)
             is_new_enough = history.may_supersede(id, known)
-        else:
+        else:  # With no recorded version, fall back on the times of the log's events.
             is_in_doubt = differs and self._predates(history, key, index)
             is_new_enough = not (is_in_doubt or file in self._rejected)
         if is_new_enough or self._survey.force:
@@ -115,16 +110,12 @@ class VersionGuard:
         return False
 
     def _predates(self, history: History, key: str, index: SqliteIndex) -> bool:
-        """Return whether another clone stored a document after this copy last changed.
-
-        This is the fallback for a file that has no recorded version.
-        """
+        """Return whether another clone stored a document after this copy last changed."""
         known = index.catalog.document(key)
         if not known or any(is_within(known.path or "", root.path) for root in self._survey.roots):
             return False
-        other = (
-            None if history.sender else enclosing_repository(Path(stored_path(known.path or "")))
-        )
+        path = Path(stored_path(known.path or ""))
+        other = None if history.sender else enclosing_repository(path)
         if other and other.first_commit() != history.first_commit:
             return False  # The document came from another repository of the same name.
         version = history.version_of(file_id(file_key(key)))

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 from memory_pipeline.config.locations import home_owner, is_cache
 from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import load_settings
-from memory_pipeline.domain.errors import DiskError, StoreError
+from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.domain.lesson_confidence import SignedLesson
 from memory_pipeline.domain.lessons import ADVICE
 from memory_pipeline.index.correction_triggers import triggered_folders
@@ -165,11 +165,7 @@ class LessonReader:
     def _opened(self, project: str) -> Iterator[SqlLessons]:
         """Yield a project's lesson index, or nothing if it has none in the current format."""
         folder = IndexFolder(self._home / "index" / stored_path(project))
-        try:
-            index = folder.open_live(wait=_BUSY_SECONDS)
-        except DiskError:
-            index = folder.open_read_only()
-        if index:
+        if index := folder.open_for_reading(wait=_BUSY_SECONDS):
             with closing(index):
                 yield index.lessons
 

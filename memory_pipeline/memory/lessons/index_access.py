@@ -10,7 +10,7 @@ from memory_pipeline.index import Index
 from memory_pipeline.index.sqlite.index import SqliteIndex
 from memory_pipeline.memory.lessons.classification.classifier import rules_of, sign_lessons
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
-from memory_pipeline.memory.lessons.summaries import refresh_all_summaries
+from memory_pipeline.memory.lessons.summaries import refresh_summaries
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures.failure import VERSION
 
@@ -52,7 +52,8 @@ def writing_lessons(store: Store) -> Iterator[Index]:
     """Open the index for writing, like `Store.writing`, and analyse lessons before and after."""
     with store.writing() as index:
         if sign_lessons(index):  # A summary may list a lesson that is no longer advice.
-            refresh_all_summaries(store.used_by(home_owner()), index)
+            tools = {signed.lesson.tool for signed in index.lessons.live()}
+            refresh_summaries(store.used_by(home_owner()), index, *tools)
         yield index
         sign_lessons(index)
 

@@ -24,26 +24,26 @@ def synthesize(store: Store) -> int:
     with store.writing() as index:
         sign_lessons(index)
         proven = proven_by_tool(index.lessons.live())
-        keys = (document.key for document in index.catalog.documents())
-        summarised = {key.removeprefix(SUMMARY) for key in keys if key.startswith(SUMMARY)}
-        tools = sorted({*proven, *summarised})
+        tools = sorted({*proven, *summarised_tools(index)})
         changes = [_changes(index, tool, proven.get(tool, [])) for tool in tools]
         store.commit(index, [event for events in changes for event in events])
     return sum(map(bool, changes))
 
 
-def refresh_summaries(store: Store, index: Index, tool: str | None) -> None:
-    """Update a tool's summary if it exists, so that it stops advising withdrawn lessons."""
-    name = tool or OTHER_TOOLS
-    if index.catalog.document(SUMMARY + name):
-        sign_lessons(index)
-        proven = proven_by_tool(index.lessons.live(tool))
-        store.commit(index, _changes(index, name, proven.get(name, [])))
+def refresh_summaries(store: Store, index: Index, *tools: str | None) -> None:
+    """Update these tools' summaries, if they exist, so that none advises a withdrawn lesson."""
+    for tool in tools:
+        name = tool or OTHER_TOOLS
+        if index.catalog.document(SUMMARY + name):
+            sign_lessons(index)
+            proven = proven_by_tool(index.lessons.live(tool))
+            store.commit(index, _changes(index, name, proven.get(name, [])))
 
 
-def refresh_all_summaries(store: Store, index: Index) -> None:
-    for tool in {signed.lesson.tool for signed in index.lessons.live()}:
-        refresh_summaries(store, index, tool)
+def summarised_tools(index: Index) -> list[str]:
+    """Return the names of the tools that have a summary."""
+    keys = (document.key for document in index.catalog.documents())
+    return [key.removeprefix(SUMMARY) for key in keys if key.startswith(SUMMARY)]
 
 
 def proven_by_tool(lessons: Iterable[SignedLesson]) -> dict[str, list[SignedLesson]]:

@@ -21,14 +21,13 @@ from memory_pipeline.config.locations import all_projects, home_owner, is_cache
 from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain import events as e
 from memory_pipeline.domain.errors import CheckFailedError, ServiceError, disk_faults
-from memory_pipeline.domain.lessons import SUMMARY
 from memory_pipeline.log import LogEntry
 from memory_pipeline.log.blobs import pack_blobs, read_blobs
 from memory_pipeline.log.file_log import amend_log
 from memory_pipeline.memory.admin.streams import CAPTURE, LEARN, stream
 from memory_pipeline.memory.admin.vault import write_vault
+from memory_pipeline.memory.lessons import summaries
 from memory_pipeline.memory.lessons.skill_md_export import compile_skills, materialize
-from memory_pipeline.memory.lessons.summaries import OTHER_TOOLS, refresh_summaries
 from memory_pipeline.memory.purge.plan import PurgePlan
 from memory_pipeline.memory.purge.secret import Secret
 from memory_pipeline.memory.purge.tombstones import purge_events
@@ -65,10 +64,7 @@ def purge_lock(store: Store) -> AbstractContextManager[None]:
 
 
 def commit(store: Store, plan: PurgePlan) -> None:
-    """Stage a plan's changes and append its audit event.
-
-    The caller must have held the log's lock since the plan was made.
-    """
+    """Stage a plan and append its audit event. Hold the log's lock from planning to here."""
     stage, blobs = _staging_folder(store), store.folder("blobs")
     for number, (file, folder) in enumerate(plan.blobs.items()):
         masked = {name: plan.secret.masked(blob) for name, blob in read_blobs(file, folder).items()}
@@ -134,10 +130,7 @@ def _staging_folder(store: Store) -> Path:
 
 
 def drop_caches(store: Store, streams: Iterable[str]) -> None:
-    """Delete the caches of amended streams.
-
-    An amendment keeps the hash chain intact, so these caches would still look current.
-    """
+    """Delete amended streams' caches, which look current since the hash chain is intact."""
     for name in streams:
         if name == CAPTURE:
             with stream(store, CAPTURE).lock():
@@ -169,26 +162,15 @@ def refresh_pages(store: Store) -> None:
     """Regenerate the lesson summaries, the vault and the materialized skills."""
     if is_cache(store.home):
         return
-    _refresh_summaries(store.used_by(home_owner()))
+    # Erasing the latest summary exposes an earlier one, which may hold advice that was withdrawn.
+    with (owned := store.used_by(home_owner())).writing() as index:
+        names = summaries.summarised_tools(index)
+        tools = (None if name == summaries.OTHER_TOOLS else name for name in names)
+        summaries.refresh_summaries(owned, index, *tools)
     if store.folder("vault").exists():
         write_vault(store)
     for project in {store.project, *(all_projects(store.home) if store.project == GLOBAL else ())}:
         _materialize(store, project)
-
-
-def _refresh_summaries(store: Store) -> None:
-    """Regenerate each tool's summary of lessons.
-
-    Erasing the latest summary exposes an earlier one, which may hold advice that was withdrawn.
-    """
-    with store.writing() as index:
-        keys = [
-            document.key
-            for document in index.catalog.documents()
-            if document.key.startswith(SUMMARY)
-        ]
-        for tool in (key.removeprefix(SUMMARY) for key in keys):
-            refresh_summaries(store, index, None if tool == OTHER_TOOLS else tool)
 
 
 def _materialize(store: Store, project: str) -> None:
@@ -209,11 +191,9 @@ def delete_copies(store: Store, secret: Secret) -> None:
 
 
 def overwrite_log_files(home: Path, secret: Secret) -> None:
-    """Overwrite the secret with asterisks in the home's diagnostic logs and spool files.
-
-    The files are edited in place, because a running process may be appending to them.
-    """
+    """Overwrite the secret with asterisks in the home's diagnostic logs and spool files."""
     for path in _containing(_glob(home, _LOG_FILES), secret):
+        # Edit in place, because a running process may be appending to the file.
         with suppress(FileNotFoundError), open(path, "r+b") as file:
             content = secret.starred(file.read())
             file.seek(0)

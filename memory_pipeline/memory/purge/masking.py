@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from memory_pipeline.domain.codec import TextRewriter, rewrite_texts
 from memory_pipeline.domain.lessons import lesson_id
-from memory_pipeline.domain.records import ID_LENGTH, NOTE, Document, Root, record_id, sha256
+from memory_pipeline.domain.records import NOTE, Document, Root, record_id, sha256
 from memory_pipeline.index import Catalog
 from memory_pipeline.memory.purge.secret import PURGE_MARK, Secret, strings_in
 from memory_pipeline.memory.purge.tombstones import Blocklist, load_blocklist
@@ -43,30 +43,23 @@ def masked_roots(store: Store, roots: list[Root]) -> list[Root]:
 
 
 def masked_lesson(store: Store, catalog: Catalog, evidence: str, fix: str) -> tuple[str, str]:
-    """Return a lesson's evidence and fix with purged texts masked.
-
-    A lesson that was itself purged is returned unchanged, so that it keeps the id under which it is
-    blocked or restored.
-    """
+    """Return a lesson's evidence and fix with purged texts masked."""
     purged, id = load_blocklist(store), lesson_id(evidence, fix)
     if id in purged.records or catalog.hidden(id) == "purged":
-        return evidence, fix
+        return evidence, fix  # A purged lesson keeps the id under which it is blocked or restored.
     secret = Secret(purged.texts_in([evidence, fix]))
     return secret.masked_text(evidence), secret.masked_text(fix)
 
 
 def label_mask(secret: Secret, purged: Blocklist) -> TextRewriter:
-    """Return a function that masks a secret in one field of a document or root.
-
-    In a key the mask gets a stable tag, so that files whose names differ only in a secret stay
-    distinct, and each keeps its key when it is learned again.
-    """
+    """Return a function that masks a secret in one field of a document or root."""
 
     def tagged(found: bytes) -> str:
         return PURGE_MARK + purged.tag(found.decode(errors="replace"))
 
     def masked(field: str, text: str) -> str:
         if field == "key":
+            # A stable tag keeps apart files whose names differ only in a secret, at every `learn`.
             return secret.masked_text(text, tagged)
         return text if field in ("id", "digest") else secret.masked_text(text)
 
@@ -78,25 +71,23 @@ def _texts_of(draft: Draft) -> Iterator[str]:
     yield from {*strings_in(msgspec.json.encode(draft.document))}
     yield from draft.texts.values()
     for first, second in pairwise(draft.texts.values()):
-        yield from (
-            first[-_BOUNDARY_CHARACTERS:] + joint + second[:_BOUNDARY_CHARACTERS]
-            for joint in ("", " ")
-        )
+        end, start = first[-_BOUNDARY_CHARACTERS:], second[:_BOUNDARY_CHARACTERS]
+        yield from (end + start, f"{end} {start}")
 
 
 def _masked_draft(draft: Draft, secret: Secret, purged: Blocklist, catalog: Catalog) -> Draft:
     """Return a draft with purged records dropped and the secret masked in the rest."""
     document = _with_masked_labels(draft.document, secret, purged)
-    note_id = "" if document.path else document.digest[:ID_LENGTH]
+    note_id = "" if document.path else document.note_id()
     if note_id in purged.records or catalog.hidden(note_id) == "purged":
         return replace(draft, document=document)  # The note is blocked by its id, or was restored.
-    new_texts = _masked_texts(draft.texts, secret)
+    pieces = secret.masked_pieces([secret.masked_text(text) for text in draft.texts.values()])
+    new_texts = dict(zip(draft.texts, pieces, strict=True))
     chunks, texts, warnings = [], {}, list(draft.warnings)
     for chunk in document.chunks:
         if catalog.hidden(chunk.id) == "purged":
-            warnings.append(
-                f"the text at line {chunk.lines[0]} was purged; take it out of the file too"
-            )
+            line = chunk.lines[0]
+            warnings.append(f"the text at line {line} was purged; take it out of the file too")
         elif chunk.id in draft.texts:
             text = (draft.texts if chunk.id in purged.records else new_texts)[chunk.id]
             texts[record_id(text)] = text
@@ -107,11 +98,6 @@ def _masked_draft(draft: Draft, secret: Secret, purged: Blocklist, catalog: Cata
     if note_id and not catalog.document(document.key):
         document = _renamed_note(document, texts if texts != draft.texts else None)
     return Draft(document, texts, draft.secrets + len(secret.texts), warnings)
-
-
-def _masked_texts(texts: dict[str, str], secret: Secret) -> dict[str, str]:
-    pieces = [secret.masked_text(text) for text in texts.values()]
-    return dict(zip(texts, secret.masked_pieces(pieces), strict=True))
 
 
 def _renamed_note(note: Document, new_texts: dict[str, str] | None) -> Document:

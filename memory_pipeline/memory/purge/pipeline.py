@@ -86,13 +86,12 @@ def _scan_for_leftovers(
     """Mask the secret in log files, and add every file that still holds it to `report`."""
     for home in (own.home, *cache_folders(own.home)):
         erasure.overwrite_log_files(home, secret)
-    folders: list[Path] = [store.folder(area) for store in stores for area in _AREAS]
-    for file in erasure.files_with_secret(
-        [own.home] if own.caller.may("admin", EVERY_PROJECT) else folders, secret
-    ):
-        report.unreachable.append(
-            FileProblem(_masked_path(file, secret), "it still holds the text")
-        )
+    folders = [store.folder(area) for store in stores for area in _AREAS]
+    if own.caller.may("admin", EVERY_PROJECT):
+        folders = [own.home]
+    for file in erasure.files_with_secret(folders, secret):
+        path = _masked_path(file, secret)
+        report.unreachable.append(FileProblem(path, "it still holds the text"))
 
 
 def finish_purges(store: Store) -> list[str]:
@@ -128,7 +127,7 @@ def _plans(stores: Iterable[Store], requests: Iterable[PurgeRequest]) -> list[Pu
 
 def _report(store: Store, plan: PurgePlan) -> Purged:
     """Describe one project's purge, including the places outside the home that it cannot reach."""
-    runs = [name.rpartition("/")[2] for name in plan.runs()]
+    runs = [name.rpartition("/")[2] for name in plan.lines if "/" in name]
     files = (_masked_path(file, plan.secret) for file in sorted(plan.sources))
     elsewhere = dict.fromkeys(files, "it was learned from this file")
     elsewhere |= {f"poimen/{run}": "this branch, or its refs, may hold it" for run in runs}
@@ -147,7 +146,6 @@ def _report(store: Store, plan: PurgePlan) -> Purged:
 
 
 def _masked_path(file: Path | str, secret: Secret) -> str:
-    """Return a path for display, with the secret masked."""
     return secret.masked_text(clean(str(file)))
 
 

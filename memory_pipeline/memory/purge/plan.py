@@ -19,19 +19,13 @@ from memory_pipeline.domain.capture_events import CommandRan, CommandRun, decode
 from memory_pipeline.domain.codec import rewrite_texts
 from memory_pipeline.domain.errors import ConflictError, InputError
 from memory_pipeline.domain.lessons import LESSON, SUMMARY, Lesson
-from memory_pipeline.domain.records import ID_LENGTH, Document
+from memory_pipeline.domain.records import Document
 from memory_pipeline.log import LogEntry
 from memory_pipeline.log.blobs import blob_files, read_blobs
 from memory_pipeline.log.file_log import all_entries
 from memory_pipeline.log.hash_chain import amend_entry
-from memory_pipeline.memory.admin.streams import (
-    CAPTURE,
-    LEARN,
-    SKILLS,
-    blob_folders,
-    run_names,
-    stream,
-)
+from memory_pipeline.memory.admin import streams
+from memory_pipeline.memory.admin.streams import CAPTURE, LEARN, SKILLS, stream
 from memory_pipeline.memory.purge.secret import PURGE_MARK, Secret, distinctive_texts, strings_in
 from memory_pipeline.memory.store import Store
 from memory_pipeline.system.files import locked
@@ -73,10 +67,6 @@ class PurgePlan(NamedTuple):
     blocked_texts: set[str]
     """The texts to add to the blocklist."""
 
-    def runs(self) -> list[str]:
-        """Return the stream names of the runs that the purge changes."""
-        return [name for name in self.lines if "/" in name]
-
 
 def make_plan(store: Store, request: PurgeRequest) -> PurgePlan:
     """Return the amended log lines and the affected blobs for a request."""
@@ -91,13 +81,13 @@ def make_plan(store: Store, request: PurgeRequest) -> PurgePlan:
     blobs = list(_blobs_holding(store, secret))
     references = [msgspec.json.encode(reference) for _, _, reference in blobs]
     erase = partial(erase_from_event, ids, request.matching)
+    blank = partial(_blank_command, captured)
+    runs = streams.run_names(store)
     lines = {
         LEARN: _amended(store.log.read(), request.matching, erase),
-        CAPTURE: _amended(
-            all_entries(stream(store, CAPTURE)), secret, partial(_blank_command, captured)
-        ),
+        CAPTURE: _amended(all_entries(stream(store, CAPTURE)), secret, blank),
         SKILLS: _amended(stream(store, SKILLS).read(), secret),
-        **{name: _amended_run(store, name, secret, references) for name in run_names(store)},
+        **{name: _amended_run(store, name, secret, references) for name in runs},
     }
     return PurgePlan(
         ids=sorted(ids),
@@ -142,24 +132,19 @@ class KnowledgeHistory:
         that cite an erased lesson.
         """
         ids, notes = set(named), [document for document in self.documents if document.path is None]
-        ids.update(
-            _note_id(note) for note in notes if _is_lesson(note) and ids & {*note.record_ids()}
-        )
-        owned = {id for note in notes if _note_id(note) in ids for id in note.record_ids()}
-        shared = (
-            document
-            for document in self.documents
-            if document.path or _note_id(document) not in ids
-        )
-        ids |= owned.difference(*(document.record_ids() for document in shared))
+        lessons = (note for note in notes if note.key.startswith(LESSON))
+        ids.update(lesson.note_id() for lesson in lessons if ids & {*lesson.record_ids()})
+        owned = {id for note in notes if note.note_id() in ids for id in note.record_ids()}
+        staying = (doc for doc in self.documents if doc.path or doc.note_id() not in ids)
+        ids |= owned.difference(*(document.record_ids() for document in staying))
         cited = ids & self.lessons.keys()
         for note in notes:
             if note.key.startswith(SUMMARY):
-                if any(id in self.texts.get(_note_id(note), "") for id in cited):
-                    ids.add(_note_id(note))
+                if any(id in self.texts.get(note.note_id(), "") for id in cited):
+                    ids.add(note.note_id())
             elif note.chunks and ids.issuperset(note.record_ids()):
-                ids.add(_note_id(note))
-        return ids & {*self.texts, *self.lessons, *map(_note_id, notes)}
+                ids.add(note.note_id())
+        return ids & {*self.texts, *self.lessons, *map(Document.note_id, notes)}
 
     def parts_of(self, ids: set[str]) -> dict[str, list[str]]:
         """Return the erased records of each erased long note or lesson, by its id."""
@@ -197,7 +182,7 @@ def erase_from_event(ids: Collection[str], secret: Secret, entry: LogEntry) -> b
             return e.ERASED
         case e.OutcomeRecorded(news) | e.MistakeSighted(news) if news.lesson in ids:
             return e.ERASED
-        case e.DocumentLearned(document) if document.path is None and _note_id(document) in ids:
+        case e.DocumentLearned(document) if document.path is None and document.note_id() in ids:
             return e.ERASED
         case e.DocumentLearned(document) if (rest := document.without(ids)) != document:
             return e.encode_event(replace(event, document=rest), e.author_of(entry.data))[1]
@@ -210,22 +195,12 @@ def erase_from_event(ids: Collection[str], secret: Secret, entry: LogEntry) -> b
 def _without_patterns(
     table: dict[str, tuple[str, ...]], secret: Secret
 ) -> dict[str, tuple[str, ...]]:
-    """Drop the signature patterns that contain the secret.
-
-    Masking would not do: as a regular expression, `[PURGED]` matches any of its letters.
-    """
+    """Drop the signature patterns that contain the secret."""
+    # Masking would not do: as a regular expression, `[PURGED]` matches any of its letters.
     return table | {
         field: tuple(pattern for pattern in table[field] if not secret.is_in(pattern.encode()))
         for field in table.keys() & {"noise", "cause", "volatile"}
     }
-
-
-def _note_id(note: Document) -> str:
-    return note.digest[:ID_LENGTH]
-
-
-def _is_lesson(note: Document) -> bool:
-    return note.key.startswith(LESSON)
 
 
 def _amended(
@@ -256,15 +231,13 @@ def _amended(
 
 
 def _amended_run(store: Store, name: str, secret: Secret, blobs: list[bytes]) -> list[LogEntry]:
-    """Return the amended lines of a run, or raise `ConflictError` if it is in progress.
-
-    The first line of an affected run is always amended, which marks the run as not resumable.
-    """
+    """Return the amended lines of a run, or raise `ConflictError` if it is in progress."""
     entries = list((log := stream(store, name)).read())
     changed = _amended(entries, secret)
     if not changed and not any(blob in entry.data for entry in entries for blob in blobs):
         return []
     with suppress(BlockingIOError), locked(log.folder / "owner", wait=False, shared=True):
+        # Always amend the first line, which marks the run as not resumable.
         is_marked = changed and changed[0].seq == 1
         return changed if is_marked else [amend_entry(entries[0], entries[0].data), *changed]
     raise ConflictError(
@@ -275,7 +248,7 @@ def _amended_run(store: Store, name: str, secret: Secret, blobs: list[bytes]) ->
 
 def _blobs_holding(store: Store, secret: Secret) -> Iterator[tuple[Path, Path, str]]:
     """Yield the file, folder and reference of each blob that contains the secret."""
-    for folder in blob_folders(store).values():
+    for folder in streams.blob_folders(store).values():
         for file in blob_files(folder):
             blobs = read_blobs(file, folder)
             yield from ((file, folder, name) for name in blobs if secret.is_in(blobs[name]))

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import groupby, takewhile
 from operator import eq
-from typing import NamedTuple
 from unicodedata import normalize
 
 from memory_pipeline.domain.codec import rewrite_texts
@@ -108,12 +107,9 @@ class Secret:
         return self.masked(content, lambda found: "*" * len(found))
 
     def spread_over(self, pieces: list[str]) -> Iterator[int]:
-        """Yield the index of each of a text's consecutive chunks that holds part of a match.
-
-        A boundary between chunks is treated as a line wrap.
-        """
+        """Yield the index of each of a text's consecutive chunks that holds part of a match."""
         encoded = [piece.encode() for piece in pieces]
-        for first, last in self._spans(b"\n".join(encoded)):
+        for first, last in self._spans(b"\n".join(encoded)):  # A boundary counts as a line wrap.
             start = 0
             for number, piece in enumerate(encoded):
                 if start < last and first < start + len(piece):
@@ -122,10 +118,11 @@ class Secret:
 
     def _spans(self, content: bytes) -> Iterator[Span]:
         if self._matchers:
-            prepared = SearchableBytes.of(content)
-            yield from (
-                span for matcher in self._matchers.values() for span in matcher.spans(prepared)
-            )
+            lowered = content.lower()
+            # Drop the blanks, escapes and colour codes that may interrupt a word.
+            squeezed = _FILLER.sub(b"", lowered).translate(None, b" \t\r\n\\\0")
+            for matcher in self._matchers.values():
+                yield from matcher.spans(lowered, squeezed)
 
 
 def distinctive_texts(texts: Iterable[str]) -> list[str]:
@@ -145,28 +142,12 @@ def strings_in(data: bytes) -> list[str]:
     return found
 
 
-class SearchableBytes(NamedTuple):
-    """Content that is normalized once, to be searched for any number of texts."""
-
-    lowered: bytes
-    squeezed: bytes
-    """The content without the blanks, escapes and colour codes that may interrupt a word."""
-
-    @classmethod
-    def of(cls, content: bytes) -> "SearchableBytes":
-        lowered = content.lower()
-        return cls(lowered, _FILLER.sub(b"", lowered).translate(None, b" \t\r\n\\\0"))
-
-
 class TextMatcher:
-    """A matcher for one text in all the forms that storage may give it.
-
-    It ignores letter case, because tags and file names do not keep it.
-    """
+    """A matcher for one text in all the forms that storage may give it."""
 
     def __init__(self, text: str) -> None:
         text = normalize("NFC", text)
-        self._plain = text.encode().lower()
+        self._plain = text.encode().lower()  # Tags and file names do not keep letter case.
         self._is_token = len(text.split()) == 1
         self._units = list(_UNIT.finditer(text))
         words = re.findall(rb"[a-z0-9]+", re.sub(rb"\\[rnt]", b" ", self._plain))
@@ -176,12 +157,13 @@ class TextMatcher:
         """Return the length in characters, counting a run of blanks or backslashes as one."""
         return len(self._units)
 
-    def spans(self, content: SearchableBytes) -> Iterator[Span]:
-        if all(word in content.squeezed or word in content.lowered for word in self._words):
-            finds = self._pattern.finditer(content.lowered)
+    def spans(self, lowered: bytes, squeezed: bytes) -> Iterator[Span]:
+        """Yield the text's matches in lower-case content. `squeezed` is a quick pre-check."""
+        if all(word in squeezed or word in lowered for word in self._words):
+            finds = self._pattern.finditer(lowered)
             yield from (found.span() for found in finds if not _is_within_hash(found))
         if self._is_token:
-            yield from self._truncated(content.lowered)
+            yield from self._truncated(lowered)
 
     @cached_property
     def _pattern(self) -> re.Pattern[bytes]:
@@ -191,14 +173,12 @@ class TextMatcher:
         return re.compile(pattern.removeprefix(_ESCAPES) if self._plain[:1].isalnum() else pattern)
 
     def _truncated(self, lowered: bytes) -> Iterator[Span]:
-        """Yield the places where a start of the text is followed by `...`.
-
-        A start that ends in a separator is skipped: `https://host/hooks/...` is only a placeholder.
-        """
+        """Yield the places where a start of the text is followed by `...`."""
         start = -1
         while (start := lowered.find(self._plain[:_MIN_PREFIX], start + 1)) >= 0:
             agreeing = map(eq, self._plain, memoryview(lowered)[start:])
             kept = self._plain[: sum(takewhile(bool, agreeing))].rstrip(b".")
+            # Skip a start that ends in a separator: `https://host/hooks/...` is only a placeholder.
             if lowered.startswith(b"...", start + len(kept)) and kept[-1:].isalnum():
                 yield start, start + len(kept)
 
@@ -220,10 +200,8 @@ def _forms(unit: re.Match[str]) -> bytes:
     cases = {unit[0], unit[0].lower(), unit[0].upper()}
     chars = cases | {normalize("NFD", variant) for variant in cases}
     forms = sorted({form.lower() for variant in chars for form in _escapings(variant)}, key=len)
-    patterns = (
-        _ESCAPES.join(map(re.escape, variant.lstrip(b"\\").split(b"\\"))) for variant in forms
-    )
-    return _ESCAPES + b"(?:" + b"|".join(reversed([*patterns])) + b")"
+    patterns = [_ESCAPES.join(map(re.escape, form.lstrip(b"\\").split(b"\\"))) for form in forms]
+    return _ESCAPES + b"(?:" + b"|".join(reversed(patterns)) + b")"
 
 
 def _escapings(char: str) -> Iterator[bytes]:

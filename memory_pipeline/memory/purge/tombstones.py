@@ -78,7 +78,7 @@ class Blocklist:
             for found in re.finditer(window, lowered):
                 for known in sieves.get(_sieve(found[1], salt), ()):
                     start, end = found.start(), found.start() + known.length
-                    if _slow_hash(lowered[start:end], salt) == known.scrypt:
+                    if _scrypt(lowered[start:end], salt) == known.scrypt:
                         yield start, end
 
     def texts_in(self, texts: Iterable[str]) -> set[str]:
@@ -87,7 +87,7 @@ class Blocklist:
 
     def tag(self, text: str) -> str:
         """Return a short, stable identifier for a purged text that does not reveal it."""
-        return _slow_hash(text, self._salt)[:6]
+        return _scrypt(text, self._salt)[:6]
 
 
 def load_blocklist(store: Store) -> Blocklist:
@@ -152,11 +152,8 @@ def unerased_ids(log: EventLog) -> list[str]:
 
 
 def _own_entries(store: Store) -> list[BlocklistEntry]:
-    return [
-        entry
-        for entry in _entries(store.home)
-        if entry.is_for_every_project or entry.project == store.project
-    ]
+    entries = _entries(store.home)
+    return [own for own in entries if own.is_for_every_project or own.project == store.project]
 
 
 def _entries(home: Path) -> list[BlocklistEntry]:
@@ -177,7 +174,7 @@ def _read(file: Path) -> BlocklistEntry:
 def _fingerprint(text: str, salt: str) -> Fingerprint:
     start = text[:_MAX_SIEVE_LENGTH]
     alphabet = next(name for name in _ALPHABETS if re.fullmatch(f"{_ALPHABETS[name]}+", start))
-    return Fingerprint(len(text), alphabet, _sieve(start, salt), _slow_hash(text, salt))
+    return Fingerprint(len(text), alphabet, _sieve(start, salt), _scrypt(text, salt))
 
 
 def _window(length: int, alphabet: str) -> str:
@@ -195,11 +192,8 @@ def _sieve(start: str, salt: str) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _slow_hash(text: str, salt: str) -> str:
-    """Return a text's scrypt hash.
-
-    A long text gets a lower cost: it cannot be guessed, and one purge may have thousands.
-    """
+def _scrypt(text: str, salt: str) -> str:
+    # A long text gets a lower cost: it cannot be guessed, and one purge may have thousands.
     cost = 1 << (14 if len(text) <= _MAX_SIEVE_LENGTH else 10)
     return hashlib.scrypt(text.encode(errors="replace"), salt=salt.encode(), n=cost, r=8, p=1).hex()
 

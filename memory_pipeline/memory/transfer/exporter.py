@@ -13,17 +13,9 @@ from memory_pipeline.log import LogEntry, Position
 from memory_pipeline.log.blobs import blob_files, read_blobs
 from memory_pipeline.log.file_log import all_entries
 from memory_pipeline.log.hash_chain import amend_entry, encode_line
+from memory_pipeline.memory.admin import streams
 from memory_pipeline.memory.admin.snapshots import refresh_snapshot
-from memory_pipeline.memory.admin.streams import (
-    CAPTURE,
-    LEARN,
-    SKILLS,
-    blob_folders,
-    imported_files,
-    run_names,
-    skill_limits,
-    stream,
-)
+from memory_pipeline.memory.admin.streams import CAPTURE, LEARN, SKILLS, stream
 from memory_pipeline.memory.purge.pipeline import finish_purges
 from memory_pipeline.memory.results import Exported
 from memory_pipeline.memory.store import Store
@@ -38,25 +30,22 @@ from memory_pipeline.redaction import redact
 
 
 def export(store: Store, file: BinaryIO, name: str) -> Exported:
-    """Write a project to an archive without blocking writers.
-
-    The events and blobs of runs, which a home stores verbatim, are redacted on the way.
-    """
+    """Write a project to an archive without blocking writers. Runs are redacted on the way."""
     with disk_faults(), ZipFile(file, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
         finish_purges(store)
-        writer, runs = _Writer(archive), run_names(store)
+        writer, runs = _Writer(archive), streams.run_names(store)
         for stream_name in (CAPTURE, LEARN, SKILLS):
             writer.add_stream(stream_name, all_entries(stream(store, stream_name)))
-        for run in runs:
+        for run in runs:  # A home stores the events and blobs of runs verbatim.
             writer.add_stream(run, writer.as_history(stream(store, run).read()))
         if not writer.streams:
             others = ", ".join(store.projects()) or "none"
             raise InputError(f"Project {store.project} has nothing to export. Projects: {others}.")
-        for kind, folder in blob_folders(store).items():
+        for kind, folder in streams.blob_folders(store).items():
             for blobs in (read_blobs(path, folder) for path in blob_files(folder)):
                 for reference, content in blobs.items():
                     writer.add_file(f"blobs/{kind}/{reference}", writer.redacted(content))
-        for digest, content in imported_files(store):
+        for digest, content in streams.imported_files(store):
             writer.add_file(f"imported/{digest}", content)
         if LEARN in writer.streams:
             refresh_snapshot(store)
@@ -64,7 +53,7 @@ def export(store: Store, file: BinaryIO, name: str) -> Exported:
         model, files = store.embedder.name, sorted(writer.files)
         limits = {
             mark.name: msgspec.json.decode(mark.read_bytes(), type=SkillLimit)
-            for mark in skill_limits(store).glob("[0-9a-f]*")
+            for mark in streams.skill_limits(store).glob("[0-9a-f]*")
         }
         manifest = ArchiveManifest(FORMAT, store.project, model, writer.streams, files, limits)
         archive.writestr(MANIFEST, msgspec.json.encode(manifest))
@@ -93,10 +82,8 @@ class _Writer:
             self._archive.writestr(name, content)
 
     def as_history(self, entries: Iterable[LogEntry]) -> Iterator[LogEntry]:
-        """Redact a run's entries, and amend the first one to mark the run as not resumable.
-
-        A run cannot continue away from its worktrees.
-        """
+        """Redact a run's entries, and amend the first one to mark the run as not resumable."""
+        # A run cannot continue away from its worktrees.
         for entry in entries:
             data = self.redacted(entry.data)
             yield amend_entry(entry, data) if data != entry.data or entry.seq == 1 else entry

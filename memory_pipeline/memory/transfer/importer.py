@@ -89,12 +89,9 @@ def merge_knowledge(
         merge = KnowledgeMerge(store.log.read(), theirs, is_local=is_local)
         count = _adopt(store.log, merge.new_entries(entries))
         store.catch_up(index)
-        for tool in {standing.lesson.tool for standing in theirs.lessons.values()} if count else ():
-            refresh_summaries(store, index, tool)
-    ours, added = (
-        signature_rules.as_tables(merge.ours.rules),
-        signature_rules.as_tables(theirs.rules),
-    )
+        if count:
+            refresh_summaries(store, index, *{own.lesson.tool for own in theirs.lessons.values()})
+    ours, added = map(signature_rules.as_tables, (merge.ours.rules, theirs.rules))
     if added.keys() - ours.keys():
         signature_rules.set_rules(store, added | ours)
         count += 1
@@ -112,43 +109,39 @@ def merge_knowledge(
 
 
 def _merge_captures(store: Store, archive: Archive, warnings: list[str]) -> int:
-    """Append the archive's captured commands, if they continue the project's own.
-
-    Two machines' commands are never interleaved, because a pass on one could look like the fix for
-    a failure on the other.
-    """
+    """Append the archive's captured commands, if they continue the project's own."""
     theirs = list(archive.entries(CAPTURE))
     if not theirs:
         return 0
     # The outcome of a fix that was shown is later written to the project that holds its lesson.
     events = (decode_capture(entry.type, entry.data) for entry in theirs)
-    offered = (
-        pair for event in events if isinstance(event, FixShown) for pair in event.offer.lessons
-    )
-    if not all(store.caller.may("write", project) for project, _ in offered):
+    offers = (event.offer for event in events if isinstance(event, FixShown))
+    if not all(
+        store.caller.may("write", project) for offer in offers for project, _ in offer.lessons
+    ):
         warnings.append("Its captured commands use other projects' lessons, and are left out.")
         return 0
     with (log := stream(store, CAPTURE)).lock():
         ours = list(all_entries(log))
         known, last = digests_of(ours), ours[-1].digest if ours else None
+        # Never interleave two machines: a pass on one could look like the fix for the other.
         if last is None or last in digests_of(theirs):
-            return _adopt(log, (new for new in _after(last, theirs) if new.digest not in known))
+            start = next((at for at, entry in enumerate(theirs, 1) if entry.digest == last), 0)
+            return _adopt(log, (new for new in theirs[start:] if new.digest not in known))
     if theirs[-1].digest not in known:
         warnings.append("The project has captured commands of its own, and takes in no others.")
     return 0
 
 
 def _merge_skills(store: Store, archive: Archive, warnings: list[str]) -> int:
-    """Append the archive's Skill events, except for Skills that were also edited here.
-
-    Revision numbers are valid only within one history.
-    """
+    """Append the archive's Skill events, except for Skills that were also edited here."""
     theirs = [entry for entry in archive.entries(SKILLS) if entry.type not in _MACHINE_LOCAL_EVENTS]
     if not theirs:
         return 0
     with (log := stream(store, SKILLS)).lock():
         ours = list(log.read())
         known, shared = digests_of(ours), digests_of(theirs)
+        # Revision numbers are valid only within one history.
         edited = {_skill_of(entry) for entry in ours if entry.digest not in shared} - {None}
         new = [entry for entry in theirs if entry.digest not in known]
         warnings += [
@@ -176,15 +169,12 @@ def _copy_limits(store: Store, archive: Archive, skills: Iterable[str]) -> None:
 
 
 def _merge_run(store: Store, archive: Archive, name: str) -> int:
-    """Add a run or extend an earlier import of it, and return the number of new events.
-
-    A run that was started in this home is left unchanged.
-    """
+    """Add a run or extend an earlier import of it, and return the number of new events."""
     with (log := stream(store, name)).lock():
         ours, theirs = list(log.read()), list(archive.entries(name))
         earlier = {entry.chain for entry in theirs[:-1]}
         if ours and not (ours[0].amended and ours[-1].chain in earlier):
-            return 0
+            return 0  # The run was started in this home, or the archive has nothing to add to it.
         for blob in (file for file in archive.manifest.files if file.startswith(f"blobs/{name}/")):
             path = store.folder("blobs") / f"{blob.removeprefix('blobs/')}.gz"
             if not path.exists():
@@ -206,7 +196,7 @@ def _embed(store: Store, archive: Archive) -> list[str]:
             with open((theirs := Snapshot(folder)).vectors(model), "wb") as table:
                 shutil.copyfileobj(archive.open(VECTORS), table)
             with store.writing() as index:
-                pending = {*index.pending(index.size().pending)}
+                pending = index.pending_keys()
                 for vectors in theirs.read_vectors(model):
                     wanted = {key: vectors[key] for key in vectors.keys() & pending}
                     index.add_vectors(model, wanted)
@@ -267,12 +257,6 @@ def _batches(entries: Iterable[LogEntry], size: int) -> Iterator[list[LogEntry]]
             yield batch
             batch = []
     yield batch
-
-
-def _after(digest: str | None, entries: list[LogEntry]) -> list[LogEntry]:
-    """Return the entries after the one with this digest, or all of them if none has it."""
-    places = (number for number, entry in enumerate(entries, 1) if entry.digest == digest)
-    return entries[next(places, 0) :]
 
 
 def _skill_of(entry: LogEntry) -> str | None:

@@ -14,7 +14,7 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.file_versions import file_id
 from memory_pipeline.domain.fold import Knowledge
 from memory_pipeline.domain.lessons import Lesson
-from memory_pipeline.domain.records import ID_LENGTH, Document, Root, file_key, record_id
+from memory_pipeline.domain.records import Document, Root, file_key, record_id
 from memory_pipeline.log import LogEntry
 from memory_pipeline.log.hash_chain import digest_of
 
@@ -68,38 +68,34 @@ class KnowledgeMerge:
             theirs = e.decode_event(entry.type, entry.data)
             if self._is_outdated(theirs, entry.time) or not (event := self._adapted(theirs)):
                 continue
-            data = (
-                entry.data if event == theirs else e.encode_event(event, e.author_of(entry.data))[1]
-            )
+            data = entry.data
+            if event != theirs:
+                _, data = e.encode_event(event, e.author_of(entry.data))
             if (digest := digest_of(entry.salt, data)) not in self._known:
                 self.ours.apply(event)
                 yield entry._replace(data=data, digest=digest, amended="")
 
     def _is_outdated(self, event: e.Event, time: str) -> bool:
-        """Return whether the project has a later change to the same thing as an event.
-
-        Git versions take precedence over event times, because an old clone may be learned late.
-        """
+        """Return whether the project has a later change to the same thing as an event."""
         kind, name = subject = _subject(event) or ("", "")
         file = file_id(file_key(name)) if kind == "document" else name
         ours, theirs = self._versions.get(file), self._theirs.versions.get(file)
+        # Git versions take precedence over event times, because an old clone may be learned late.
         if kind in ("document", "version") and ours and theirs and ours.rank() != theirs.rank():
             return ours.rank() > theirs.rank()
         return self._changed.get(subject, "") > time
 
     def _adapted(self, event: e.Event) -> e.Event | None:
         """Return an event adapted to this project, or `None` if it does not apply."""
-        ours = self.ours
+        ours, texts = self.ours, self.ours.texts
         match event:
             case e.TextStored(id) | e.LessonLearned(Lesson(id)):
-                is_new = not (id in ours.texts or id in ours.lessons or id in self._purged)
+                is_new = not (id in texts or id in ours.lessons or id in self._purged)
                 return event if is_new else None
             case e.DocumentLearned(document):
-                rest = document.without(
-                    {id for id in document.record_ids() if id not in ours.texts}
-                )
-                is_gone = document.path is None and document.digest[:ID_LENGTH] in self._purged
-                is_gone |= document.path is None and not rest.chunks
+                rest = document.without({id for id in document.record_ids() if id not in texts})
+                is_purged = document.note_id() in self._purged
+                is_gone = document.path is None and (is_purged or not rest.chunks)
                 held = ours.documents.get(document.key)
                 is_same = held and held.digest == document.digest  # A purge keeps the digest.
                 return None if is_gone or is_same else replace(event, document=rest)
