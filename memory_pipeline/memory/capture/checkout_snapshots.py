@@ -94,10 +94,6 @@ class CheckoutReader(NamedTuple):
         ancestry = "merge-base", "--is-ancestor", old.head, new.head
         return bool(is_moved) and self._git(*ancestry) is None
 
-    def name_of(self, file: Path) -> str:
-        """Return a file's path relative to the top of the checkout."""
-        return clean(os.path.relpath(file.resolve(), self.top))
-
     def edits(self, old: CheckoutSnapshot, new: CheckoutSnapshot) -> list[Hunk]:
         """Return the hunks that turn the old snapshot into the new one."""
         paths = {*old.files, *new.files}
@@ -153,10 +149,8 @@ class CheckoutReader(NamedTuple):
     def _is_watched(self, path: str) -> bool:
         if _GENERATED_FOLDERS.search(path) or _GENERATED_FILES.search(path):
             return False
-        is_in_home = f"{self.top}/{path}".startswith(f"{self.home}/")
-        is_in_home = is_in_home and self.home.is_relative_to(
-            self.top
-        )  # Not so in a run's worktree.
+        holds_home = self.home.is_relative_to(self.top)  # False for a run's worktree, in the home.
+        is_in_home = holds_home and f"{self.top}/{path}".startswith(f"{self.home}/")
         return not is_in_home and not is_ignored_file(path, self.ignore)
 
     def _file(

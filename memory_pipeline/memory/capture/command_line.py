@@ -25,6 +25,7 @@ from memory_pipeline.signatures.command_line_parser import (
 from memory_pipeline.signatures.error_categories import UsageErrors, is_named
 from memory_pipeline.signatures.failure import Failure, tool_of
 
+PIPES = ("|", "|&")
 _OPENING_LINES = 3
 _ERROR_LINE = r"(?im)^.{0,200}\b(?:error|fatal|failed)\b.{0,200}"
 
@@ -86,27 +87,21 @@ class ParsedLine(NamedTuple):
 
 
 def analyze_command_line(command: str, exit: int = 0, failure: Failure | None = None) -> ParsedLine:
-    """Parse a line and pick its main command: the one that the error blames, else the last step.
-
-    Steps are the commands that do real work, as opposed to reading or filtering.
-    """
+    """Parse a line and pick its main command: the one that the error blames, else the last step."""
     simples = parse_command_line(command) or (SimpleCommand(()),)
     roles = [role_of(simple) for simple in simples]
-    working = [
-        at for at, role in enumerate(roles) if role != "look" and not _is_filter(simples, roles, at)
-    ]
+    working = [at for at in range(len(simples)) if _is_step(simples, roles, at)]
     refused = blamed = None
     if failure and failure.causes:
         refused = blamed = refused_command(simples, exit, failure.text)
         if exit and refused is None and len(working) > 1:
             blamed = failed_step({at: simples[at] for at in working}, failure)
-    at = blamed if blamed is not None else working[-1] if working else _last_pipeline(simples)
+    pipelines = [at for at, simple in enumerate(simples) if not at or simple.after not in PIPES]
+    at = (working or pipelines)[-1] if blamed is None else blamed
     main, rest = simples[at], simples[at + 1 :]
     whole = without_launcher(main.words) or ("",)
     words, fixes = _normalised(main)
-    variables = [
-        text for text in main.variables if not (is_selector(text) or is_verbosity_variable(text))
-    ]
+    variables = [v for v in main.variables if not (is_selector(v) or is_verbosity_variable(v))]
     steps = [*(step for step in working if step < at), at][-_MAX_ITEMS:] if main.typed else []
     return ParsedLine(
         words=words,
@@ -133,10 +128,8 @@ def analyze_command_line(command: str, exit: int = 0, failure: Failure | None = 
 
 
 def refused_command(simples: Sequence[SimpleCommand], exit: int, output: str) -> int | None:
-    """Return the index of the command that could not start, or that rejected its arguments.
-
-    With exit status 0 the output may be any file's text, so only its first lines count.
-    """
+    """Return the index of the command that could not start, or that rejected its arguments."""
+    # With exit status 0 the output may be any file's text, so only its first lines count.
     opening = "\n".join(output.split("\n", _OPENING_LINES)[:_OPENING_LINES])
     complaints = UsageErrors(output if exit else opening)
     scores = [_refusal_score(simple, complaints) for simple in simples]
@@ -216,24 +209,18 @@ def _refusal_score(simple: SimpleCommand, complaints: UsageErrors) -> int:
     return 2 * is_sure + bool(has_complained or is_down)
 
 
-def _last_pipeline(simples: Sequence[SimpleCommand]) -> int:
-    """Return the index of the first command of a line's last pipeline."""
-    return max(at for at, simple in enumerate(simples) if not at or simple.after not in ("|", "|&"))
-
-
-def _is_filter(simples: Sequence[SimpleCommand], roles: Sequence[CommandRole], at: int) -> bool:
-    """Return whether the command at index `at` only filters the output of a step."""
-    while at and simples[at].after in ("|", "|&"):
-        at -= 1
-        if roles[at] != "look":
-            return True
-    return False
+def _is_step(simples: Sequence[SimpleCommand], roles: Sequence[CommandRole], at: int) -> bool:
+    """Return whether the command at index `at` does real work, and is not just another's filter."""
+    start = at
+    while start and simples[start].after in PIPES:
+        start -= 1
+    return roles[at] != "look" and all(role == "look" for role in roles[start:at])
 
 
 def _hides_status(before: Sequence[SimpleCommand], after: Sequence[SimpleCommand]) -> bool:
     """Return whether the commands after the main one replace its exit status with their own."""
     has_pipefail = any(simple.program == "set" and "pipefail" in simple.words for simple in before)
-    preserving = ("&&", "|", "|&") if has_pipefail else ("&&",)
+    preserving = ("&&", *PIPES) if has_pipefail else ("&&",)
     return any(simple.after not in preserving for simple in after)
 
 

@@ -92,10 +92,9 @@ def role_of(simple: SimpleCommand) -> CommandRole:
     line, name, subcommand = " ".join(words), words[0], subcommand_of(words)
     if name in _READ_ONLY:
         is_log = all(re.search(r"\.(?:log|out)$|^/tmp/", file) for file in simple.writes)
-        is_plain = name not in ("sed", "yq", "find", "tee") or not re.match(
-            _ROLE_PATTERNS["change"], line
-        )
-        return "look" if is_log and is_plain else "change"
+        may_write = name in ("sed", "yq", "find", "tee")
+        is_write = may_write and re.match(_ROLE_PATTERNS["change"], line)
+        return "look" if is_log and not is_write else "change"
     for role, form in _ROLE_PATTERNS.items():
         if re.match(form, line):
             return role

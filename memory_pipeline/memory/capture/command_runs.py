@@ -176,7 +176,7 @@ def corrected_failures(
         if episode.last.actor == run.actor
         and (run.actor or episode.last.checkout == run.checkout)
         and set(episode.last.keys).isdisjoint(run.keys)
-        for link in _links(episode.failure, run, parts)
+        for link in _corrections(episode.failure, run, parts)
     )
     return tuple(link for link in links if link.correction.is_explained or not is_further)
 
@@ -186,7 +186,7 @@ def covers_failure(later: Sequence[str], failed: Sequence[str], evidence: str) -
     new, old = _scope(later), _scope(failed)
     if new.head != old.head or not old.flags <= new.flags:
         return False
-    has_paths = not new.paths or _includes(new.paths, old.paths)
+    has_paths = not new.paths or all(_is_within(path, new.paths) for path in old.paths or [""])
     if has_paths and new.filters <= old.filters:
         return True
     filters = new.filters - old.filters
@@ -225,11 +225,8 @@ def _scope(words: Sequence[str]) -> _Scope:
     return _Scope(head, frozenset(flags), frozenset(paths), frozenset(filters))
 
 
-def _includes(folders: frozenset[str], paths: frozenset[str]) -> bool:
-    def is_within(path: str) -> bool:
-        return any(not top or re.match(rf"{re.escape(top)}(?:$|/|::)", path) for top in folders)
-
-    return all(map(is_within, paths or [""]))
+def _is_within(path: str, folders: frozenset[str]) -> bool:
+    return any(not top or re.match(rf"{re.escape(top)}(?:$|/|::)", path) for top in folders)
 
 
 def _match_every_failure(targets: Collection[str], evidence: str) -> bool:
@@ -249,12 +246,12 @@ def _parts(run: CommandRun, checkout: str) -> list[CommandPart]:
 def _is_rerun(words: Sequence[str], failed: CommandRun) -> bool:
     """Return whether a command repeats a failed one, or is a check or build that covers it."""
     # Other commands have no wider or narrower forms: two installations are separate jobs.
-    if failed.steps[-1].role not in ("check", "build"):
-        return words == failed.words
-    return words == failed.words or covers_failure(words, failed.words, failed.evidence)
+    has_scope = failed.steps[-1].role in ("check", "build")
+    is_same = words == failed.words
+    return is_same or (has_scope and covers_failure(words, failed.words, failed.evidence))
 
 
-def _links(
+def _corrections(
     failed: CommandRun, run: CommandRun, parts: Sequence[CommandPart]
 ) -> Iterator[Corrected]:
     """Yield the first correction of a failed run's command that is among a later run's parts."""
@@ -263,9 +260,8 @@ def _links(
     error = ErrorOutput(failed.summary, UsageErrors(failed.evidence))
     for old, new in product(failed_parts(failed, run.checkout), parts):
         is_changed = (new.text, new.setup, new.folder, new.has_moved) not in unchanged
-        if (is_changed or old.words[0] == "cd") and (
-            correction := correction_between(old, new, error)
-        ):
+        may_correct = is_changed or old.words[0] == "cd"
+        if may_correct and (correction := correction_between(old, new, error)):
             correction = replace(correction, fails_through_pipes=old.is_piped and bool(failed.exit))
             yield Corrected(failed.pairing, correction, new.with_setup(correction.new_folder))
             return

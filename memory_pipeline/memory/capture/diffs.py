@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -61,11 +62,8 @@ def hunks_between(path: str, old: str | None, new: str | None) -> list[Hunk]:
     """Return the hunks that turn one text into another. `None` means that the file is absent."""
     before, after = (old or "").splitlines(), (new or "").splitlines()
     if old is None or new is None:
-        return [
-            Hunk(
-                path, "create" if old is None else "delete", _capped(before), _capped(after), line=1
-            )
-        ]
+        action: Literal["create", "delete"] = "create" if old is None else "delete"
+        return [Hunk(path, action, _capped(before), _capped(after), line=1)]
     # Matching is quadratic at worst, so skip the common prefix and suffix, and cap the rest.
     start = _common_prefix_length(before, after)
     end = _common_prefix_length(before[start:][::-1], after[start:][::-1])

@@ -88,12 +88,11 @@ def _unrecorded_offers(state: PairingState, offers: Sequence[Offer]) -> list[Fix
 
 def _words(command: str) -> list[str]:
     simples = parse_command_line(command)
-    words = without_launcher(simples[-1].words) if simples else ()
-    if words[:2] == ("uv", "pip"):
-        words = words[1:]
-    name = re.sub(r"[\d.]+$", "", words[0]) if words else ""
-    arguments = (word.lower() for word in words[1:] if not is_verbosity(name, "", word))
-    return [name, *arguments] if words else []
+    if not (words := without_launcher(simples[-1].words) if simples else ()):
+        return []
+    program, *arguments = words[1:] if words[:2] == ("uv", "pip") else words
+    name = re.sub(r"[\d.]+$", "", program)
+    return [name, *(word.lower() for word in arguments if not is_verbosity(name, "", word))]
 
 
 def _makes_edits(made: Sequence[Hunk], known: Sequence[Hunk]) -> bool:

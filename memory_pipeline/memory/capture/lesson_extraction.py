@@ -68,7 +68,9 @@ def resolve(stores: Sequence[Store], fix: str | None = None) -> Resolved:
             record_pending_trials(stores, log, state)
             explained = _explain(stores[0], log, state, fix) if fix else []
             lessons = [*record_pending_lessons(stores, log, state), *explained]
-    return Resolved(lessons, [_open_failure(episode.failure) for episode in state.open.values()])
+    runs = (episode.failure for episode in state.open.values())
+    still_open = [OpenFailure(r.id, digest(r.keys), r.summary, r.command, r.checkout) for r in runs]
+    return Resolved(lessons, still_open)
 
 
 def process_after_capture(stores: Sequence[Store], log: CaptureLog, state: PairingState) -> None:
@@ -104,9 +106,7 @@ def learn_fix(
     conversations that met the same error.
     """
     lesson = lesson_from_fix(fixed)
-    new = SignedLesson(
-        Standing(lesson), *analyze_lesson(lesson, index_access.project_rules(stores[0]))
-    )
+    new = _analyzed(stores[0], lesson)
     is_harmful = not fixed.correction and find_harm(lesson.commands, fixed.changes.edits)
     if is_harmful or new.grading.harm:
         return []
@@ -176,9 +176,8 @@ def learn_from_commits(
     def run_on(commit: str, exit: int, output: str) -> CommandRun:
         with masking(*finders):
             line = CapturedCommand(command, repository)
-            run, _ = line.build_run(
-                exit, clean_output(output), index_access.project_rules(store), state
-            )
+            rules = index_access.project_rules(store)
+            run, _ = line.build_run(exit, clean_output(output), rules, state)
         return replace(run, id=commit_run_id(commit, command), time=since)
 
     def changes(run: CommandRun, old: str, new: str) -> ChangeSet:
@@ -194,9 +193,8 @@ def learn_from_commits(
             after = replace(run_on(passed, 0, ""), time=time.time())
             tried = filter(None, (changes(run, first, commit) for commit, _ in later))
             tries = tuple(FailedAttempt(edits, is_in_place=False) for edits in tried)
-            yield from learn_fix(
-                stores, ObservedFix(run, after, fix, tries), state.occasions_of(run)
-            )
+            fixed = ObservedFix(run, after, fix, tries)
+            yield from learn_fix(stores, fixed, state.occasions_of(run))
 
 
 def edits_between(store: Store, repository: Path, old: str, new: str) -> list[Hunk]:
@@ -209,6 +207,11 @@ def edits_between(store: Store, repository: Path, old: str, new: str) -> list[Hu
 def commit_run_id(commit: str, command: str) -> str:
     """Return a stable id for the run of a command on a commit, so that the run counts once."""
     return lesson_id(commit, command)
+
+
+def _analyzed(store: Store, lesson: Lesson) -> SignedLesson:
+    rules = index_access.project_rules(store)
+    return SignedLesson(Standing(lesson), *analyze_lesson(lesson, rules))
 
 
 def _is_module(top: Path, name: str) -> bool:
@@ -265,10 +268,7 @@ def _add(store: Store, new: SignedLesson, wider: SignedLesson | None) -> Project
     lesson = new.lesson
     if wider:
         commands = _shared_commands(wider, new)
-        lesson = replace(lesson, commands=commands, files=(), diff="")
-        new = SignedLesson(
-            Standing(lesson), *analyze_lesson(lesson, index_access.project_rules(store))
-        )
+        new = _analyzed(store, lesson := replace(lesson, commands=commands, files=(), diff=""))
     grading, top = new.grading, Path(stored_path(lesson.checkout))
     scripts = map(os.path.normpath, files_needed(grading.commands)) if new.is_advice else ()
     needs = (name for name in scripts if name != "." and os.path.exists(top / stored_path(name)))
@@ -314,7 +314,3 @@ def _explain(store: Store, log: CaptureLog, state: PairingState, fix: str) -> li
 def _taught(run: CommandRun, fix: str, tries: Iterable[FailedAttempt]) -> Lesson:
     dead_ends = tuple(tried.describe() for tried in tries)
     return Lesson(lesson_id(run.evidence, fix), run.evidence, fix, run.tool, dead_ends=dead_ends)
-
-
-def _open_failure(run: CommandRun) -> OpenFailure:
-    return OpenFailure(run.id, digest(run.keys), run.summary, run.command, run.checkout)

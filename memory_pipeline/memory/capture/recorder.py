@@ -29,6 +29,7 @@ from memory_pipeline.redaction import masking
 from memory_pipeline.redaction.environment_secrets import known_secrets
 from memory_pipeline.signatures.failure import Output, digest, read_output
 from memory_pipeline.signatures.tool_rules import RULES
+from memory_pipeline.system.text import clean
 
 Folder = str | os.PathLike[str] | None
 
@@ -89,7 +90,8 @@ class RunRecorder:
             run, place = self._command.build_run(exit, text, rules, state)
             checkout = self._checkout(place)
             if output_file:
-                run = replace(run, output_file=checkout.name_of(output_file))
+                name = clean(os.path.relpath(output_file.resolve(), checkout.top))
+                run = replace(run, output_file=name)
             self._log.commit(state, CommandRan(self._with_files(run, checkout, state)))
             record_sightings(self._stores, run, state)
             process_after_capture(self._stores, self._log, state)

@@ -130,30 +130,23 @@ class ConversationFlags:
         self._folder = home / "marks"
 
     def start_capturing(self, actor: str, *, with_looks: bool) -> None:
-        """Start capturing an actor's actions, because it has had a failure that they may fix.
-
-        `with_looks` includes read-only commands, which can be a fix only after a command was
-        refused.
-        """
+        """Start capturing an actor's actions after a failure. `with_looks` adds read-only ones."""
+        # A read-only command can be a fix only after a command was refused.
         make_private_folder(self._folder)
         for looks in {False, with_looks}:
             self._path("attended", actor, looks).touch(0o600)
 
     def is_capturing(self, actor: str, *, with_looks: bool = False) -> bool:
-        """Return whether an actor's actions are being captured."""
         return self._path("attended", actor, with_looks).exists()
 
     def is_first_time(self, listener: str, message: str, *, if_unknown: bool = True) -> bool:
-        """Return whether a message is new to a conversation or actor, and mark it as given.
-
-        Return `if_unknown` if the flag cannot be written.
-        """
+        """Mark a message as given, and return whether it is new to a conversation or actor."""
         try:
             make_private_folder(self._folder)
             self._path("told", listener, message).touch(0o600, exist_ok=False)
         except FileExistsError:
             return False
-        except OSError:
+        except OSError:  # The flag cannot be written.
             return if_unknown
         return True
 

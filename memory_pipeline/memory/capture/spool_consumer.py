@@ -37,10 +37,7 @@ class SpoolResult(NamedTuple):
 
 
 def consume_spool(home: Path) -> SpoolResult:
-    """Learn from the queued actions in order. Drop, with a warning, any that is malformed.
-
-    If a project's store fails, that project's actions stay in the queue.
-    """
+    """Learn from the queued actions in order. Drop, with a warning, any that is malformed."""
     spool, result = Spool(hook_folder(home)), SpoolResult(set(), {})
     held: set[Path] = set()
     # Check again after unlocking: a hook that found the lock held has left its item to us.
@@ -64,7 +61,7 @@ def _take(home: Path, file: Path, result: SpoolResult) -> bool:
             stores = [opened.enter_context(closing(store)) for store in open_stores(home, project)]
             if _learn(stores, item):
                 result.gained.add(project)
-    except (PoimenError, OSError) as fault:
+    except (PoimenError, OSError) as fault:  # The project's actions wait until its store works.
         result.faults[project] = fault
         return False
     except Exception:

@@ -49,11 +49,7 @@ def locate_run(cwd: Path, moves: Sequence[str], watched: Collection[str]) -> Run
     folder = folder_after_cd(cwd, moves)
     repository = enclosing_repository(folder)
     top = repository.top if repository else _loose_top(folder, cwd, watched)
-    inner = [
-        parent
-        for parent in (folder, *folder.parents)
-        if parent != top and parent.is_relative_to(top)
-    ]
+    inner = [parent for parent in (folder, *folder.parents) if top in parent.parents]
     # `npm test` in another package, or `pytest` in a test subfolder, runs other tests.
     is_among_tests = any(parent.name in ("test", "tests", "spec") for parent in inner[1:])
     part = folder if is_among_tests else next(filter(_is_project, inner), top)
@@ -71,10 +67,8 @@ def is_run_worktree(folder: Path) -> bool:
 
 
 def filter_options(worktree: Path) -> list[str]:
-    """Return git options that run the user's clean and smudge filters in the main checkout.
-
-    In the worktree, a filter such as `python -m nbstripout` would run a file written by the agent.
-    """
+    """Return git options that run the user's clean and smudge filters in the main checkout."""
+    # In the worktree, a filter such as `python -m nbstripout` would run the agent's own file.
     if not (is_run_worktree(worktree) and (repository := enclosing_repository(worktree))):
         return []
     names = r"^filter\..*\.(clean|smudge|process)$"
@@ -110,9 +104,8 @@ def _loose_top(folder: Path, cwd: Path, watched: Collection[str]) -> Path:
     """Choose a top folder outside git: the nearest watched one or project, else the working one."""
     around = [parent for parent in (folder, *folder.parents) if parent != Path.home()]
     start = cwd if cwd in around and len(cwd.parts) > 2 else folder
-    return next(
-        (parent for parent in around if clean(str(parent)) in watched or _is_project(parent)), start
-    )
+    tops = (parent for parent in around if clean(str(parent)) in watched or _is_project(parent))
+    return next(tops, start)
 
 
 def _is_project(folder: Path) -> bool:

@@ -86,11 +86,8 @@ class _BriefEntry(NamedTuple):
 def build_brief(stores: Sequence[Store], checkout: str | None) -> Brief:
     """Return the brief for a conversation in a checkout. It is empty if no lesson qualifies."""
     project = stores[0].project
-    lessons = [
-        known
-        for known in applicable_lessons(stores, ADVICE)
-        if known.signed.is_advisable and applies_in(known, project, checkout)
-    ]
+    advisable = (known for known in applicable_lessons(stores, ADVICE) if known.signed.is_advisable)
+    lessons = [known for known in advisable if applies_in(known, project, checkout)]
     entries = [entry for entry in _group_lessons(lessons) if entry.is_worth_saying()]
     newest = max((known.signed.standing.last_seen for known in lessons), default=0)
     entries.sort(key=lambda entry: -entry.failures_saved(newest))

@@ -82,9 +82,7 @@ def rank_advice(applicable: Iterable[Advice], located: LocatedCommand) -> list[l
     ranked = sorted(applicable, key=_rank, reverse=True)
     for advice in (advice for advice in ranked if _can_help(advice.known, located)):
         keys, fix = advice.known.signed.keys(), advice.known.fix
-        same = (
-            other for other, [best, *_] in rivals.items() if other & keys or best.known.fix == fix
-        )
+        same = (key for key, [best, *_] in rivals.items() if key & keys or best.known.fix == fix)
         rivals.setdefault(next(same, keys), []).append(advice)
     return list(rivals.values())[:_MAX_ERRORS]
 
@@ -99,10 +97,7 @@ def wrong_forms(reader: LessonReader, located: LocatedCommand) -> Iterator[Advic
 
 
 def reasons_to_hold(reader: LessonReader, located: LocatedCommand) -> list[Advice]:
-    """Return the corrections that justify blocking a command before it runs, best first.
-
-    The wrong form must have failed in at least two conversations, and not have passed since.
-    """
+    """Return the corrections, best first, that justify blocking a command before it runs."""
     reasons = (found for found in wrong_forms(reader, located) if _justifies_hold(found, located))
     return sorted(reasons, key=_rank, reverse=True)
 
@@ -131,6 +126,7 @@ def _justifies_hold(advice: Advice, located: LocatedCommand) -> bool:
     is_prepared = not correction.removed and any(role_of(simple) == "change" for simple in earlier)
     # Hold only a line that would fail as a whole: any other may still do useful work.
     would_pass = part.is_status_hidden or (part.is_piped and not correction.fails_through_pipes)
+    # The wrong form must have failed in several conversations, and not have passed since.
     has_recurred = signed.standing.streak >= CONVERSATIONS_TO_RECUR
     is_sure = signed.is_advisable and not (has_secret or is_prepared or would_pass)
     return has_recurred and is_sure and advice.corrected(located) is not None

@@ -82,7 +82,9 @@ def build_context(
             # Another error's fix could be taken for this one's, and a summary repeats tier 1.
             is_lesson = hit.source.startswith(LESSON)
             if not (is_lesson or (hit.source.startswith(SUMMARY) and (error or lessons))):
-                page.add(tier, _record(hit))
+                source = hit.source or f"note:{hit.id}"
+                item = ContextItem(hit.id, hit.text, source, hit.project, hit.level, hit.score)
+                page.add(tier, item)
     included = {item.id for item in page.tiers[0]}
     whole = page.text.rstrip()
     context = Context(*page.tiers, count_tokens(whole), whole, list(dict.fromkeys(degraded)))
@@ -113,8 +115,7 @@ def _relevant(
     stores: Sequence[Store], queries: Sequence[str], levels: Sequence[str], degraded: list[str]
 ) -> Iterator[Hit]:
     for words in queries:
-        query = parse_query(words, _MAX_HITS, MIN_RELEVANCE, levels, (), "hybrid", "score", False)
-        hits = search(stores, query)
+        hits = search(stores, parse_query(words, _MAX_HITS, MIN_RELEVANCE, levels))
         degraded += hits.degraded
         yield from hits
 
@@ -123,8 +124,3 @@ def lesson_item(match: Match, *, brief: bool, project: str | None = None) -> Con
     """Format a lesson as a context item. `brief` leaves out its diff and failed attempts."""
     text = "\n".join(format_match(match, brief=brief, project=project))
     return ContextItem(match.id, text, LESSON + match.id, match.project, "L1", match.confidence)
-
-
-def _record(hit: Hit) -> ContextItem:
-    source = hit.source or f"note:{hit.id}"
-    return ContextItem(hit.id, hit.text, source, hit.project, hit.level, hit.score)

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from memory_pipeline.domain.lessons import ANY, Correction
 from memory_pipeline.memory.capture.command_line import (
+    PIPES,
     cd_targets,
     commands_in_effect,
     is_verbosity_variable,
@@ -30,7 +31,6 @@ from memory_pipeline.signatures.error_categories import UsageErrors
 from memory_pipeline.system.text import replace_surrogates, stored_path
 
 _MAX_PARTS = 40
-_PIPES = ("|", "|&")
 _HERE_DOCUMENT = r"(?<!<)<<(?!<)"
 _SETUP = r"(?:export|source|\.|unset) |eval .*\$\(|\S+ activate\b|(?:nvm|fnm|sdk|rvm) use\b"
 
@@ -100,11 +100,11 @@ def parts_of(line: str, cwd: str, checkout: str) -> list[CommandPart]:
             folder=_folder(cwd, moves, checkout),
             checkout=checkout,
             has_moved=bool(moves),
-            upstream=simples[number - 1].words if number and simple.after in _PIPES else (),
+            upstream=simples[number - 1].words if number and simple.after in PIPES else (),
             is_piped=not any("pipefail" in other.words for other in earlier)
-            and any(operator in _PIPES for operator in following[:1]),
+            and any(operator in PIPES for operator in following[:1]),
             is_guarded=simple.is_conditional or "||" in {simple.after, *following},
-            is_status_hidden=not {"&&", *_PIPES}.issuperset(following),
+            is_status_hidden=not {"&&", *PIPES}.issuperset(following),
         )
         parts += [part] if typed else []
     return parts
@@ -208,16 +208,14 @@ def are_same_program(program: str, other: str) -> bool:
 
 def shell_join(words: Sequence[str]) -> str:
     """Join words into a command line, quoting as needed. Variables, globs and `~` stay active."""
-    return " ".join(
-        word if re.fullmatch(r"[^\s'\"<>|&;()`]+", word) else shlex.quote(word) for word in words
-    )
+    plain = r"[^\s'\"<>|&;()`]+"
+    return " ".join(word if re.fullmatch(plain, word) else shlex.quote(word) for word in words)
 
 
 def active_characters(text: str) -> set[str]:
     """Return the special characters in a word that its quoting does not protect from the shell."""
-    without_single = re.sub(
-        rf"({_DOUBLE_QUOTED})|{_SINGLE_QUOTED}|\\.", lambda quoted: quoted[1] or "", text
-    )
+    quoting = rf"({_DOUBLE_QUOTED})|{_SINGLE_QUOTED}|\\."
+    without_single = re.sub(quoting, r"\1", text)
     bare = re.sub(_DOUBLE_QUOTED, "", without_single)
     return set(bare) & set("?*[{#^~") | set(re.sub(r"\\.", "", without_single)) & set("$`!")
 
@@ -270,9 +268,8 @@ def right_form(correction: Correction) -> str:
 def _folder(cwd: str, moves: Sequence[str], checkout: str) -> str:
     folder = Path(stored_path(cwd), *(os.path.expanduser(stored_path(move)) for move in moves))
     folder, top = Path(os.path.realpath(folder)), stored_path(checkout)
-    return replace_surrogates(
-        str(folder.relative_to(top) if folder.is_relative_to(top) else folder)
-    )
+    shown = folder.relative_to(top) if folder.is_relative_to(top) else folder
+    return replace_surrogates(str(shown))
 
 
 def _needs_judgement(part: CommandPart, correction: Correction) -> bool:

@@ -25,7 +25,7 @@ def format_match(match: Match, *, brief: bool = False, project: str | None = Non
         yield from _labelled(f"{HISTORY_LABEL} ({remark}):", match.fix)
     else:
         yield f"Known error: {match.summary}"
-        yield from _labelled(f"Fix ({_record(match, project)}):", match.fix)
+        yield from _labelled(f"Fix ({_track_record(match, project)}):", match.fix)
     if not brief:
         yield from (f"  {line}" for line in match.diff.splitlines())
         for dead_end in match.dead_ends:
@@ -34,10 +34,8 @@ def format_match(match: Match, *, brief: bool = False, project: str | None = Non
 
 def informative_dead_ends(dead_ends: Iterable[str]) -> list[str]:
     """Return the last few failed attempts that say what was tried, unlike a bare "edit FILE"."""
-    informative = [
-        text for text in dead_ends if not re.search(r"(?i)(?:^|; )(?:edit|create|delete) ", text)
-    ]
-    return informative[-_MAX_DEAD_ENDS:]
+    bare = re.compile(r"(?i)(?:^|; )(?:edit|create|delete) ")
+    return [text for text in dead_ends if not bare.search(text)][-_MAX_DEAD_ENDS:]
 
 
 def mark_lines(lines: Iterable[str]) -> Iterator[str]:
@@ -50,12 +48,9 @@ def strip_marked_lines(text: str) -> str:
     return "\n".join(line for line in text.splitlines() if not line.lstrip().startswith(OWN_MARK))
 
 
-def _record(match: Match, project: str | None) -> str:
-    counts = [
-        f"{name} {count}x"
-        for name, count in (("worked", match.worked), ("failed", match.failed))
-        if count
-    ]
+def _track_record(match: Match, project: str | None) -> str:
+    outcomes = {"worked": match.worked, "failed": match.failed}
+    counts = [f"{name} {count}x" for name, count in outcomes.items() if count]
     is_foreign = project and match.project not in (project, GLOBAL)
     origin = f"from project {match.project}" if is_foreign else f"by {match.author}"
     return ", ".join([f"confidence {match.confidence:.2f}", *counts, origin])

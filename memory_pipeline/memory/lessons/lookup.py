@@ -92,8 +92,7 @@ def search_advice(
     stores: Sequence[Store], words: str, degraded: list[str], causes: Sequence[Cause] = ()
 ) -> Iterator[MatchedLesson]:
     """Yield the advice that a hybrid search finds. With `causes`, mark it as only `similar`."""
-    query = parse_query(words, 50, MIN_RELEVANCE, ["L1"], ["lesson"], "hybrid", "score", False)
-    hits = search(stores, query)
+    hits = search(stores, parse_query(words, 50, MIN_RELEVANCE, ["L1"], ["lesson"]))
     degraded += hits.degraded
     for hit in hits:
         store = next(store for store in stores if store.project == hit.project)

@@ -1,6 +1,7 @@
 """Export proven lessons and L2 knowledge as SKILL.md folders, one for each tool or topic."""
 
 import json
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -37,7 +38,21 @@ class SkillTopic(NamedTuple):
 
 def compile_skills(stores: Sequence[Store]) -> dict[str, str]:
     """Return the text of each SKILL.md file, keyed by the name of its folder."""
-    return dict(_skills(stores, stores[0].project))
+    project = stores[0].project
+    skills: dict[str, str] = {}
+    for topic in _topics(stores):
+        for number, body in enumerate(_split_into_files(topic.sections), 1):
+            name = f"{_slug(project, 24)}-{_slug(topic.name, 26)}"
+            if number > 1:
+                name += f"-{number}"
+            if name in skills:
+                name += f"-{sha256(topic.title)[:6]}"
+            head = f"---\nname: {name}\ndescription: {_quoted(topic.description[:900])}\n"
+            head += 'metadata:\n  generated-by: "poimen"\n'
+            rest = f"---\n\n# {topic.title}\n\n{body}\n"
+            stamp = f'  project: {_quoted(project)}\n  digest: "{sha256(head + rest)[:16]}"\n'
+            skills[name] = head + stamp + rest
+    return skills
 
 
 def materialize(skills: Mapping[str, str], out: Path, project: str) -> Materialized:
@@ -49,16 +64,14 @@ def materialize(skills: Mapping[str, str], out: Path, project: str) -> Materiali
     paths: defaultdict[str | None, list[str]] = defaultdict(list)
     with disk_faults():
         for path in sorted({*wanted, *folder.glob(f"*/{_FILE}")}):
-            paths[_update(path, wanted.get(path), project)].append(clean(str(path)))
+            paths[_write_or_remove(path, wanted.get(path), project)].append(clean(str(path)))
     outcomes = ("written", "unchanged", "removed", "skipped")
     return Materialized(clean(str(folder)), *(paths[outcome] for outcome in outcomes))
 
 
-def _update(path: Path, text: str | None, project: str) -> str | None:
+def _write_or_remove(path: Path, text: str | None, project: str) -> str | None:
     """Write one SKILL.md, or remove it if `text` is `None`. Return what was done."""
-    is_taken = (
-        path.is_symlink() or path.exists() or path.parent.is_symlink() or path.parent.is_file()
-    )
+    is_taken = os.path.lexists(path) or path.parent.is_symlink() or path.parent.is_file()
     if is_taken and not _is_ours(path, project):
         return "skipped" if text else None
     if text is None:
@@ -85,23 +98,6 @@ def _is_ours(path: Path, project: str) -> bool:
     return stamp["digest"] == sha256(text.replace(stamp[0], "", 1))[:16]
 
 
-def _skills(stores: Sequence[Store], project: str) -> Iterator[tuple[str, str]]:
-    taken: set[str] = set()
-    for topic in _topics(stores):
-        for number, body in enumerate(_parts(topic.sections), 1):
-            name = f"{_slug(project, 24)}-{_slug(topic.name, 26)}"
-            if number > 1:
-                name += f"-{number}"
-            if name in taken:
-                name += f"-{sha256(topic.title)[:6]}"
-            taken.add(name)
-            head = f"---\nname: {name}\ndescription: {_quoted(topic.description[:900])}\n"
-            head += 'metadata:\n  generated-by: "poimen"\n'
-            rest = f"---\n\n# {topic.title}\n\n{body}\n"
-            stamp = f'  project: {_quoted(project)}\n  digest: "{sha256(head + rest)[:16]}"\n'
-            yield name, head + stamp + rest
-
-
 def _topics(stores: Sequence[Store]) -> Iterator[SkillTopic]:
     lessons: list[SignedLesson] = []
     notes: defaultdict[str, list[str]] = defaultdict(list)
@@ -118,9 +114,8 @@ def _topics(stores: Sequence[Store]) -> Iterator[SkillTopic]:
     for tool, proven in sorted(proven_by_tool(lessons).items()):
         examples = "; ".join(summary_of(signed.causes)[:100] for signed in proven[:5])
         description = f"Fixes that have worked. Use when {tool} fails, as with: {examples}"
-        yield SkillTopic(
-            f"{tool}-fixes", f"Known {tool} failures", description, [*map(_section, proven)]
-        )
+        sections = [_section(signed) for signed in proven]
+        yield SkillTopic(f"{tool}-fixes", f"Known {tool} failures", description, sections)
     for topic, sections in sorted(notes.items()):
         description = f"What this project knows about {topic}. Use when a task involves {topic}."
         yield SkillTopic(topic, topic, description, list(dict.fromkeys(sections)))
@@ -133,11 +128,8 @@ def _topic(document: Document) -> str:
 
 def _section(signed: SignedLesson) -> str:
     lesson = signed.lesson
-    parts = [
-        f"## Lesson {lesson.id}, by {lesson.author}",
-        "Applies only to this error:",
-        _fenced(summary_of(signed.causes)),
-    ]
+    parts = [f"## Lesson {lesson.id}, by {lesson.author}"]
+    parts += ["Applies only to this error:", _fenced(summary_of(signed.causes))]
     parts += ["Fix:", _fenced(signed.grading.fix)]
     if signed.grading.diff:
         parts.append(_fenced(signed.grading.diff, "diff"))
@@ -146,7 +138,7 @@ def _section(signed: SignedLesson) -> str:
     return "\n\n".join(parts)
 
 
-def _parts(sections: Sequence[str]) -> Iterator[str]:
+def _split_into_files(sections: Sequence[str]) -> Iterator[str]:
     part: list[str] = []
     for section in sections:
         lines = ["", *section.split("\n")]
@@ -172,9 +164,7 @@ def _slug(text: str, length: int) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Quote a text as a YAML string, shortening any `---`.
-
-    The reference validator ends the front matter at any `---`, even within quotes.
-    """
+    """Quote a text as a YAML string, shortening any `---`."""
+    # The reference validator ends the front matter at any `---`, even within quotes.
     printable = "".join(char if char.isprintable() else " " for char in text)
     return json.dumps(re.sub("-{3,}", "--", printable), ensure_ascii=False)

@@ -59,14 +59,11 @@ def receive_lessons(
 
 
 def changes_since(store: Store, after: Position) -> LessonFeed:
-    """Return a page of the lessons that changed after a log position.
-
-    If the position belongs to another log, start from the beginning and set `afresh`.
-    """
+    """Return a page of the lessons that changed after a log position."""
     try:
         with disk_faults():
             return _feed(store, after if after.seq else START)
-    except ForeignPositionError:
+    except ForeignPositionError:  # The position belongs to another log, so start again.
         if not after.seq:
             raise
         return replace(changes_since(store, START), afresh=True)
@@ -99,16 +96,10 @@ def _feed(store: Store, after: Position) -> LessonFeed:
         cursor = entry.position
         if len(touched) == _PAGE_SIZE:
             break
-    return LessonFeed(cursor, _present_state(store, touched), rules, cursor != head, purged=purged)
-
-
-def _present_state(store: Store, ids: Iterable[str]) -> list[LessonChange]:
     with store.reading() as index:
-        lessons = filter(None, map(index.lessons.get, ids))
-        return [
-            LessonChange(signed.standing, index.catalog.hidden(signed.lesson.id))
-            for signed in lessons
-        ]
+        lessons = filter(None, map(index.lessons.get, touched))
+        changes = [LessonChange(s.standing, index.catalog.hidden(s.lesson.id)) for s in lessons]
+    return LessonFeed(cursor, changes, rules, cursor != head, purged=purged)
 
 
 def _validated_lesson(lesson: Lesson) -> Lesson:
@@ -143,12 +134,10 @@ def _validated_lesson(lesson: Lesson) -> Lesson:
 
 
 def _validated_outcome(outcome: Outcome) -> Outcome:
-    run, command = (
-        text[:_MAX_COMMAND_LENGTH] for text in _redacted([outcome.run, outcome.command])
-    )
-    return Outcome(
-        outcome.lesson[:ID_LENGTH], outcome.worked, run, command, _clamped_time(outcome.time)
-    )
+    texts = _redacted([outcome.run, outcome.command])
+    run, command = (text[:_MAX_COMMAND_LENGTH] for text in texts)
+    lesson = outcome.lesson[:ID_LENGTH]
+    return Outcome(lesson, outcome.worked, run, command, _clamped_time(outcome.time))
 
 
 def _validated_correction(correction: Correction) -> Correction:

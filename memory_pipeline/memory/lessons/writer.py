@@ -59,9 +59,8 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
     if state:
         warnings.append(f"This lesson was {state}. `mem forget {lesson.id} --undo` brings it back.")
     elif grading.harm:
-        warnings.append(
-            f"This fix {grading.harm}, so it is not advised unless a person teaches it."
-        )
+        warning = f"This fix {grading.harm}, so it is not advised unless a person teaches it."
+        warnings.append(warning)
     return Taught(lesson.id, signature_of(causes), summary_of(causes), state or "live", warnings)
 
 

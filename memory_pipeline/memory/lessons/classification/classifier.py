@@ -76,9 +76,8 @@ def sign_lessons(index: Index) -> bool:
     rules, has_signed = rules_of(index), False
     while unsigned := index.lessons.unsigned(VERSION, _BATCH_SIZE):
         lessons = (standing.lesson for standing in unsigned)
-        index.lessons.sign(
-            VERSION, {lesson.id: analyze_lesson(lesson, rules) for lesson in lessons}
-        )
+        analyses = {lesson.id: analyze_lesson(lesson, rules) for lesson in lessons}
+        index.lessons.sign(VERSION, analyses)
         has_signed = True
     return has_signed
 
@@ -92,22 +91,19 @@ def _correction_in(lesson: Lesson, error: ErrorOutput) -> Correction | None:
     """Find a correction in a lesson that stores it only as a command to run."""
     if len(lesson.commands) != 1 or lesson.files:
         return None
-    place = analyze_command_line(lesson.command).place
-    failed = [part for part in parts_of(lesson.command, "/", "/") if part.number == place]
+    old, new = analyze_command_line(lesson.command), analyze_command_line(lesson.commands[0])
+    failed = [part for part in parts_of(lesson.command, "/", "/") if part.number == old.place]
     passed = parts_of(lesson.commands[0], "/", "/")
-    is_same = (
-        analyze_command_line(lesson.commands[0]).words == analyze_command_line(lesson.command).words
-    )
-    is_comparable = is_same and failed and passed
+    is_comparable = old.words == new.words and failed and passed
     return correction_between(failed[0], passed[-1], error) if is_comparable else None
 
 
 def _as_correction(correction: Correction, lesson: Lesson, error: ErrorOutput) -> Grading:
-    fix = describe_correction(correction) + dangerous_fixes.downgrade_remark(
-        [right_form(correction)], (), error.evidence
-    )
+    right = [right_form(correction)]
+    remark = dangerous_fixes.downgrade_remark(right, (), error.evidence)
+    fix = describe_correction(correction) + remark
     is_shell_only = correction.unquoted or correction.mangled
-    harm = "" if is_shell_only else dangerous_fixes.find_harm([right_form(correction)])
+    harm = "" if is_shell_only else dangerous_fixes.find_harm(right)
     if harm := harm or dangerous_fixes.find_dropped_safeguard(correction.removed, correction.added):
         return Grading("work", fix, lesson.commands, harm=harm)
     return Grading(
@@ -137,16 +133,13 @@ def _as_remedy(
     needed = [hunk for hunk in edits if is_from_file and techniques.is_configuration(hunk)]
     if needed and not (needed := techniques.find_technique(needed, error.summary, error.evidence)):
         return None
-    opened = tuple(
-        dict.fromkeys(remedies.generalize_arguments(text, lesson.command) for text in commands)
-    )
-    fix = ChangeSet(opened, tuple(needed)).describe()
-    fix += f", where {ANY} is the failed command's arguments" * any(ANY in text for text in opened)
-    fix += dangerous_fixes.downgrade_remark(opened, needed, error.evidence)
-    portable = fix if portability.are_portable_commands(opened) and not needed else ""
-    return Grading(
-        "remedy", fix, opened, _files(needed), format_diff(needed), portable_fix=portable
-    )
+    general = (remedies.generalize_arguments(text, lesson.command) for text in commands)
+    steps = tuple(dict.fromkeys(general))
+    fix = ChangeSet(steps, tuple(needed)).describe()
+    fix += f", where {ANY} is the failed command's arguments" * any(ANY in text for text in steps)
+    fix += dangerous_fixes.downgrade_remark(steps, needed, error.evidence)
+    portable = fix if portability.are_portable_commands(steps) and not needed else ""
+    return Grading("remedy", fix, steps, _files(needed), format_diff(needed), portable_fix=portable)
 
 
 def _answered_by(remedy: Grading, causes: tuple[Cause, ...]) -> tuple[Cause, ...]:
@@ -161,19 +154,14 @@ def _as_technique(lesson: Lesson, edits: Sequence[Hunk], error: ErrorOutput) -> 
     if lesson.diff.endswith(TRUNCATION_MARK):
         return None
     hunks = techniques.find_technique(edits, error.summary, error.evidence, lesson.own_names)
+    settings = [*filter(techniques.is_configuration, hunks)]
     # Changing a check's settings is not a fix for what the check rejected.
-    if not hunks or (error.is_verdict() and any(map(techniques.is_configuration, hunks))):
+    if not hunks or (error.is_verdict() and settings):
         return None
-    remark = dangerous_fixes.downgrade_remark(
-        (), [*filter(techniques.is_configuration, hunks)], error.evidence
-    )
+    remark = dangerous_fixes.downgrade_remark((), settings, error.evidence)
     # Other projects get the changed lines, and no path except a configuration file's name.
-    bare = [
-        replace(
-            hunk, path=hunk.path.rpartition("/")[2] if techniques.is_configuration(hunk) else ""
-        )
-        for hunk in hunks
-    ]
+    names = {hunk.path: hunk.path.rpartition("/")[2] for hunk in settings}
+    bare = [replace(hunk, path=names.get(hunk.path, "")) for hunk in hunks]
     is_own_script = any(hunk.path.lower().endswith("makefile") for hunk in hunks)
     portable = "" if is_own_script else ChangeSet((), tuple(bare)).describe() + remark
     fix = ChangeSet((), tuple(hunks)).describe() + remark

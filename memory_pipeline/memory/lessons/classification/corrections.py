@@ -79,17 +79,14 @@ class Comparison(NamedTuple):
     after: Words
     error: ErrorOutput
 
-    @classmethod
-    def of(cls, old: CommandPart, new: CommandPart, error: ErrorOutput) -> "Comparison":
-        return cls(old, new, _significant(old.words, error), _significant(new.words, error), error)
-
     def roles(self) -> tuple[CommandRole, CommandRole]:
         return role_of(self.old.simple), role_of(self.new.simple)
 
 
 def correction_between(old: CommandPart, new: CommandPart, error: ErrorOutput) -> Correction | None:
     """Return the correction that turns a failed command into a later one, if there is one."""
-    comparison = Comparison.of(old, new, error)
+    before, after = _significant(old.words, error), _significant(new.words, error)
+    comparison = Comparison(old, new, before, after, error)
     finders = (_relative_cd, _mangling, _quoting, _added_setup, _wrapper, _program)
     for find in (*finders, refused_flag, changed_arguments):
         if correction := find(comparison):
@@ -127,9 +124,8 @@ def refused_flag(comparison: Comparison) -> Correction | None:
         return None
     if has_value and len(new_flags) == 1:  # The new flag takes its value in another form.
         values = (value, ()) if is_same_work else ((ANY,), (ANY,))
-        return Correction(
-            head, head, (flag, *values[0]), (*new_flags, *values[1]), is_explained=True
-        )
+        removed, added = (flag, *values[0]), (*new_flags, *values[1])
+        return Correction(head, head, removed, added, is_explained=True)
     if not (added or is_same_work or len(head_of(rest)) > 1):
         return None
     added = added or (new_flags if is_same_work and len(new_flags) == 1 else ())
@@ -284,9 +280,8 @@ def _quoting(comparison: Comparison) -> Correction | None:
     head, complaints = head_of(before), error.complaints
     quoted = {word.value: word.text for word in new.typed}
     for word in old.typed if head_of(comparison.after) == head else ():
-        protected = active_characters(word.text) - active_characters(
-            quoted.get(word.value, word.text)
-        )
+        later = quoted.get(word.value, word.text)
+        protected = active_characters(word.text) - active_characters(later)
         is_explained = bool(complaints.cannot_expand(word.value) or complaints.rejections)
         if protected and (is_explained or (before == comparison.after and not error.is_red_test())):
             character = next(letter for letter in word.text if letter in protected)
@@ -362,9 +357,8 @@ def _program(comparison: Comparison) -> Correction | None:
     is_like, (old_role, new_role) = are_same_program(before[0], after[0]), comparison.roles()
     # One file viewer can replace another, but one checker cannot.
     is_same_task = old_role != "check" or head_of(before)[1:] == head_of(after)[1:] != ()
-    has_role = (
-        (old_role == new_role and is_same_task) or old.upstream or before[0][:3] == after[0][:3]
-    )
+    has_same_stem = before[0][:3] == after[0][:3]
+    has_role = (old_role == new_role and is_same_task) or old.upstream or has_same_stem
     operands = operands_of(arguments)
     keeps_arguments = bool(operands) and 0 < start <= 3 and after[start:] == arguments
 

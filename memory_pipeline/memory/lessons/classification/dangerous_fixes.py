@@ -126,9 +126,8 @@ def downgrade_remark(commands: Sequence[str], edits: Sequence[Hunk], evidence: s
 
 def _harms(command: str) -> Iterator[str]:
     yield from _matching(_COMMANDS, command)
-    removals = [
-        simple.words for simple in parse_command_line(command) if {"rm", "rimraf"} & {*simple.words}
-    ]
+    simples = parse_command_line(command)
+    removals = [simple.words for simple in simples if {"rm", "rimraf"} & {*simple.words}]
     for words in removals or re.findall(r"\brm ", command):
         start = next((at for at, word in enumerate(words) if word in ("rm", "rimraf")), len(words))
         targets = [word for word in words[start + 1 :] if not word.startswith("-")]
@@ -156,11 +155,9 @@ def _harms_of_edits(edits: Sequence[Hunk]) -> Iterator[str]:
             yield _SILENCES
         if hunk.action == "delete" and re.search(r"(?i)test|spec|\.(?:db|sqlite3?)$", hunk.path):
             yield _DESTROYS
-    tests_removed, tests_added = (
-        sum(bool(re.match(_TEST_LINE, line)) for hunk in edits for line in getattr(hunk, side))
-        for side in ("removed", "added")
-    )
-    if tests_removed > tests_added:
+    tests_removed = [line for hunk in edits for line in hunk.removed if re.match(_TEST_LINE, line)]
+    tests_added = [line for hunk in edits for line in hunk.added if re.match(_TEST_LINE, line)]
+    if len(tests_removed) > len(tests_added):
         yield _SKIPS
 
 

@@ -53,9 +53,8 @@ def is_machine_wide(correction: Correction) -> bool:
 
 def are_portable_commands(commands: Iterable[str]) -> bool:
     """Return whether some commands use none of a repository's own scripts, tasks or files."""
-    return all(
-        _is_portable(simple.words) for command in commands for simple in parse_command_line(command)
-    )
+    simples = (simple for command in commands for simple in parse_command_line(command))
+    return all(_is_portable(simple.words) for simple in simples)
 
 
 def files_needed(commands: Iterable[str]) -> list[str]:
@@ -66,12 +65,11 @@ def files_needed(commands: Iterable[str]) -> list[str]:
         for words in (simple.words for simple in parse_command_line(command) if simple.words):
             if words[0] == "cd":
                 needed.append(folder := words[-1])
-                continue
-            options = pairwise(words)
-            inputs = [value for flag, value in options if flag in ("-r", "-f", "source", ".")]
-            script = head_of(without_launcher(words))[1:] if words[0] != "rm" else ()
-            names = [words[0], *script, *inputs] if words[0] != "rm" else []
-            needed += (f"{folder}/{name}" for name in names if re.search(r"[/.]", name))
+            elif words[0] != "rm":
+                options = pairwise(words)
+                inputs = [value for flag, value in options if flag in ("-r", "-f", "source", ".")]
+                names = [words[0], *head_of(without_launcher(words))[1:], *inputs]
+                needed += (f"{folder}/{name}" for name in names if re.search(r"[/.]", name))
     return needed
 
 

@@ -55,10 +55,8 @@ _MAX_UNEXPLAINED, _MAX_LENGTH = 3, 300
 
 def candidate_commands(commands: Sequence[str], failed: str) -> list[str]:
     """Drop the commands that the failed line had already run itself, since they did not help."""
-    already_run = {
-        without_launcher(simple.words)
-        for simple in parse_command_line(failed)[: analyze_command_line(failed).place]
-    }
+    earlier = parse_command_line(failed)[: analyze_command_line(failed).place]
+    already_run = {without_launcher(simple.words) for simple in earlier}
     return [command for command in commands if _words(command) not in already_run]
 
 
@@ -67,44 +65,29 @@ def explained_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]
     patterns = [_TYPICAL_FIXES[category] for category in categories_of(error.summary)]
     commands = list(filter(_is_reusable, commands))
     named = [command for command in commands if _is_named(command, error.summary, error.evidence)]
-    suited = [
-        command
-        for command in commands
-        if any(re.search(pattern, _without_cd(command)) for pattern in patterns)
-    ]
+    suited = [text for text in commands if any(_matches(pattern, text) for pattern in patterns)]
     # If the error names what one installation provides, the others were for something else.
     is_provided = any(re.search(_INSTALLS, command) for command in named)
-    ecosystems = [tools for signs, tools in _ECOSYSTEMS if re.search(signs, error.evidence)]
-
-    def is_for_something_else(command: str) -> bool:
-        is_foreign = ecosystems and any(
-            re.search(tools, command) for _, tools in _ECOSYSTEMS if tools not in ecosystems
-        )
-        return bool(is_foreign or (is_provided and re.search(_INSTALLS, command)))
-
-    return [
-        command
-        for command in commands
-        if command in named or (command in suited and not is_for_something_else(command))
-    ]
+    # So were another ecosystem's package managers, if the error shows its own ecosystem.
+    others = [tools for signs, tools in _ECOSYSTEMS if not re.search(signs, error.evidence)]
+    unrelated = others if len(others) < len(_ECOSYSTEMS) else []
+    unrelated += [_INSTALLS] if is_provided else []
+    suited = [text for text in suited if not any(re.search(tools, text) for tools in unrelated)]
+    return [command for command in commands if command in named or command in suited]
 
 
 def plausible_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]:
     """Return the few commands that may have been the fix, when the error points to none."""
-    if is_transient(error.summary) or any(
-        re.search(_EDITS, _without_cd(text)) for text in commands
-    ):
+    if is_transient(error.summary) or any(_matches(_EDITS, command) for command in commands):
         return []
     commands = list(filter(_is_reusable, commands))
     if fixers := [command for command in commands if re.search(FIXER, command)]:
         if re.search(_FIXABLE, error.evidence) and not error.is_red_test():
             return fixers[:_MAX_UNEXPLAINED]
         commands = [command for command in commands if command not in fixers]
-    kept = [
-        command for command in commands if not re.search(_ROUTINE_COMMANDS, _without_cd(command))
-    ]
+    kept = [command for command in commands if not _matches(_ROUTINE_COMMANDS, command)]
     if error.is_own_code():
-        kept = [command for command in kept if re.search(_PREPARES, _without_cd(command))]
+        kept = [command for command in kept if _matches(_PREPARES, command)]
     elif not kept:
         kept = [command for command in commands if not re.match(r"git|gh|open|code", command)]
     return kept if len(kept) <= _MAX_UNEXPLAINED else []
@@ -117,9 +100,7 @@ def generalize_arguments(command: str, failed: str) -> str:
         return command
     if words[0] != "git" and not re.search(FIXER, command):
         return command
-    same_program = (
-        simple.words for simple in parse_command_line(failed) if simple.words[:1] == words[:1]
-    )
+    same_program = (s.words for s in parse_command_line(failed) if s.words[:1] == words[:1])
     shared = {word for other in same_program for word in operands_of(other[len(head_of(other)) :])}
     end = len(words)
     while end > len(head_of(words)) and words[end - 1] in shared:
@@ -129,10 +110,8 @@ def generalize_arguments(command: str, failed: str) -> str:
 
 def _is_reusable(command: str) -> bool:
     """Return whether a command could be rerun as it is: it is no file edit or script fragment."""
-    bare = _without_cd(command)
-    return (
-        len(bare) <= _MAX_LENGTH and not re.search(_EDITS, bare) and not re.search(_SCRIPTED, bare)
-    )
+    is_short = len(_without_cd(command)) <= _MAX_LENGTH
+    return is_short and not (_matches(_EDITS, command) or _matches(_SCRIPTED, command))
 
 
 def _is_named(command: str, summary: str, evidence: str) -> bool:
@@ -142,9 +121,8 @@ def _is_named(command: str, summary: str, evidence: str) -> bool:
         return not re.search(rf"(?m)^\W*(?:\[\S+\] )?[$>+] .*{re.escape(' '.join(head))}", evidence)
     if re.match(r"git (?:add|commit|push|checkout)|gh ", " ".join(words)):
         return False
-    names = (
-        re.sub(r"(?<=\w)[=<>@\[].*|/$|^\./", "", word) for word in operands_of(words[len(head) :])
-    )
+    operands = operands_of(words[len(head) :])
+    names = (re.sub(r"(?<=\w)[=<>@\[].*|/$|^\./", "", word) for word in operands)
     parts = set(re.findall(r"[\w.-]+", summary))
     quoted = [name.lower() for name in re.findall(r"['\"`](\w{3,})[\w.]*['\"`]", summary)]
     return any(
@@ -159,6 +137,9 @@ def _words(command: str) -> tuple[str, ...]:
     return (without_launcher(simples[-1].words) if simples else ()) or (command,)
 
 
+def _matches(pattern: str, command: str) -> bool:
+    return bool(re.search(pattern, _without_cd(command)))
+
+
 def _without_cd(command: str) -> str:
-    """Return a command without the `cd` in front of it."""
     return re.sub(r"^(?:cd \S+ && )+", "", command)

@@ -106,13 +106,14 @@ def _is_from_library(
     frames = ["".join(groups) for groups in re.findall(_FRAME, evidence)]
     is_javascript = bool(re.search(r"(?m)^\s+at .*:\d+:\d+", evidence))
     innermost = frames[0 if is_javascript else -1] if frames else ""
+    is_in_library = bool(re.search(_LIBRARY_FRAME, innermost))
     if re.search(_GUIDANCE, summary):
-        return not re.search(r"(?m)^[\s>]*(?:raise|throw) ", evidence) or _is_library(innermost)
+        return not re.search(r"(?m)^[\s>]*(?:raise|throw) ", evidence) or is_in_library
     if re.search(_GENERIC, summary):
         return _names_a_library(summary, evidence, hunks, own_names)
     if frames:
         is_in_caller = all(hunk.path.rpartition("/")[2] in " ".join(frames) for hunk in hunks)
-        return _is_library(innermost) and is_in_caller and not _changes_only_data(hunks, summary)
+        return is_in_library and is_in_caller and not _changes_only_data(hunks, summary)
     # With no traceback, accept only a tool's complaint about its input file.
     return all(
         re.search(_TOOL_INPUT, hunk.path) and hunk.path.rpartition("/")[2] in evidence
@@ -125,7 +126,7 @@ def _names_a_library(
 ) -> bool:
     """Return whether a generic error, such as a missing attribute, is about a library's module."""
     if origin := re.search(r"cannot import name .* \((\S+)\)", summary):
-        return _is_library(origin[1])
+        return bool(re.search(_LIBRARY_FRAME, origin[1]))
     module = re.search(r"module '(\w+)[\w.]*' has no attribute", summary)
     function = re.search(r"TypeError: (\w+)\(\) (?:missing|got|takes)", summary)
     removed = " ".join(text for hunk in hunks for text in hunk.removed)
@@ -138,16 +139,9 @@ def _names_a_library(
 
 def _changes_only_data(hunks: Sequence[Hunk], summary: str) -> bool:
     """Return whether an edit changes only literal values, none of them suggested by the error."""
-    old, new = (
-        "\n".join(line for hunk in hunks for line in getattr(hunk, side))
-        for side in ("removed", "added")
-    )
+    old = "\n".join(line for hunk in hunks for line in hunk.removed)
+    new = "\n".join(line for hunk in hunks for line in hunk.added)
     values = set(re.findall(_LITERAL, new)) - set(re.findall(_LITERAL, old))
-    is_suggested = any(
-        re.search(rf"['\"`]{re.escape(value[1:-1])}['\"`]", summary) for value in values
-    )
+    quoted = (rf"['\"`]{re.escape(value[1:-1])}['\"`]" for value in values)
+    is_suggested = any(re.search(pattern, summary) for pattern in quoted)
     return re.sub(_LITERAL, "", old) == re.sub(_LITERAL, "", new) and not is_suggested
-
-
-def _is_library(path: str) -> bool:
-    return bool(re.search(_LIBRARY_FRAME, path))
