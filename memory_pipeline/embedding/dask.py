@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -62,10 +62,17 @@ class DaskEmbedder:
         return self._local.count_tokens(text)
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        with self._explaining_faults():
-            client = self._client = self._client or _connect(self._settings.dask_address)
+        address = self._settings.dask_address
+        try:
+            client = self._client = self._client or _connect(address)
             tasks = [self._submit(client, part) for part in batched(texts, _TEXTS_PER_TASK)]
-            return np.concatenate([_result(client, task) for task in tasks])
+            return np.concatenate([_wait_for(client, task) for task in tasks])
+        except Exception as error:
+            self.close()
+            raise ServiceError(
+                f"Cannot embed on the Dask cluster at {address}: {_describe_error(error)}.\n"
+                "Nothing is lost. Mend the cluster or unset dask_address, and run this again."
+            ) from error
 
     def close(self) -> None:
         client, self._client = self._client, None
@@ -84,19 +91,6 @@ class DaskEmbedder:
         # scheduler too, and a worker without Poimen would fail outside any task.
         return client.submit(pipe, __name__, import_module, call, key=f"embed-{uuid4().hex}")
 
-    @contextmanager
-    def _explaining_faults(self) -> Iterator[None]:
-        """Turn any error into a `ServiceError` that names the cause, and disconnect."""
-        try:
-            yield
-        except Exception as error:
-            self.close()
-            raise ServiceError(
-                f"Cannot embed on the Dask cluster at {self._settings.dask_address}: "
-                f"{_cause(error)}.\n"
-                "Nothing is lost. Mend the cluster or unset dask_address, and run this again."
-            ) from error
-
 
 def embed_on_worker(
     poimen: str, model: str, precision: Any, texts: list[str]
@@ -112,15 +106,12 @@ def embed_on_worker(
 def _connect(address: str) -> Client:
     from distributed import Client
 
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # `_cause` reports errors.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # `embed` reports errors.
     return Client(address, timeout=_SCHEDULER_SECONDS, set_as_default=False, name="poimen")
 
 
-def _result(client: Client, task: Future[Any]) -> Any:
-    """Wait for a task's result, with timeouts for the task and for a cluster without workers.
-
-    Dask reassigns a dead worker's tasks, but would wait forever for a worker to take them.
-    """
+def _wait_for(client: Client, task: Future[Any]) -> Any:
+    """Wait for a task's result, with timeouts for the task and for a cluster without workers."""
     started = had_workers = time.monotonic()
     while not task.done():
         with suppress(TimeoutError):
@@ -128,6 +119,7 @@ def _result(client: Client, task: Future[Any]) -> Any:
             break
         if client.sync(client.scheduler.ncores, callback_timeout=_SCHEDULER_SECONDS):
             had_workers = time.monotonic()
+        # Dask reassigns a dead worker's tasks, but would wait forever for a worker to take them.
         if time.monotonic() - had_workers > _WORKERLESS_SECONDS:
             raise ServiceError(f"it has had no workers for {_WORKERLESS_SECONDS:.0f} seconds")
         if time.monotonic() - started > _TASK_SECONDS:
@@ -135,8 +127,7 @@ def _result(client: Client, task: Future[Any]) -> Any:
     return task.result(timeout=_TASK_SECONDS)
 
 
-def _cause(error: Exception) -> str:
-    """Describe an error from the cluster for the user."""
+def _describe_error(error: Exception) -> str:
     from distributed import KilledWorker
 
     match error:

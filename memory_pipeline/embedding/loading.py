@@ -6,19 +6,18 @@ from collections.abc import Callable
 from functools import cache
 from textwrap import shorten
 from typing import Generic, TypeVar
+from urllib.request import getproxies
 
 from memory_pipeline.domain.errors import ModelUnavailableError, PoimenError, first_line
 
 T = TypeVar("T")
 
 _HUB_SECONDS = 10.0
-_RETRY_SECONDS = 60.0
+_RETRY_SECONDS = 60.0  # A failure is cached, so that offline work does not retry each download.
 
 
 def route_hub() -> None:
     """Give the Hub client Poimen's HTTP transport if a proxy is set. Call before downloading."""
-    from urllib.request import getproxies  # Like the Hub client, needed only to download.
-
     if getproxies():
         _replace_hub_client()
 
@@ -51,10 +50,7 @@ def require_hub(repository: str, file: str, revision: str | None = None) -> None
 
 
 class Lazy(Generic[T]):
-    """A thread-safe loader that loads a model on the first call.
-
-    A failure is cached for a minute, so that offline work does not retry the download each time.
-    """
+    """A thread-safe loader that loads a model on the first call."""
 
     def __init__(self, name: str, load: Callable[[], T]) -> None:
         self._name = name

@@ -28,10 +28,7 @@ _MAX_THREADS = 8
 
 
 class OnnxEmbedder:
-    """The default embedder. It runs texts in parallel, each alone on one thread.
-
-    On a CPU this is faster than batching, and an int8 vector does not depend on the other texts.
-    """
+    """The default embedder. It runs texts in parallel, each alone on one thread."""
 
     def __init__(self, precision: str, threads: int | None = None) -> None:
         self.name = f"{DEFAULT_MODEL}@{precision}"
@@ -55,6 +52,7 @@ class OnnxEmbedder:
 
         if len(texts) == 1:
             return self._embed_one(texts[0])[np.newaxis]
+        # On a CPU this is faster than batching, and an int8 vector does not depend on other texts.
         with ThreadPoolExecutor(self._threads) as pool:
             return np.stack(list(pool.map(self._embed_one, texts)))
 

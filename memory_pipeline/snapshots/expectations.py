@@ -1,6 +1,6 @@
 """Great Expectations checks that a snapshot must pass before an index is built from it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import great_expectations as gx
@@ -36,11 +36,7 @@ class ExpectationResult:
 def check(snapshot: Snapshot) -> list[ExpectationResult]:
     """Run every check on a snapshot's events, records and vectors."""
     manifest = snapshot.manifest()
-    tables: dict[str, Callable[[Snapshot, SnapshotManifest], tuple[pl.DataFrame, Suite]]] = {
-        "events": _events,
-        "records": _records,
-        "vectors": _vectors,
-    }
+    tables = {"events": _events, "records": _records, "vectors": _vectors}
     outcomes: list[ExpectationResult] = []
     for table, describe in tables.items():
         try:
@@ -54,11 +50,8 @@ def check(snapshot: Snapshot) -> list[ExpectationResult]:
 
 def require_met(outcomes: list[ExpectationResult]) -> None:
     """Raise `CheckFailedError` that lists the failed checks, if there are any."""
-    if failed := [
-        f"{result.table}: {result.expectation} ({result.observed})"
-        for result in outcomes
-        if not result.met
-    ]:
+    unmet = (result for result in outcomes if not result.met)
+    if failed := [f"{result.table}: {result.expectation} ({result.observed})" for result in unmet]:
         raise CheckFailedError(
             f"The snapshot failed its expectations, and was not used: {'; '.join(failed)}.\n"
             "The live index is unchanged. Run `mem verify`, then try again."
@@ -81,8 +74,8 @@ def _events(snapshot: Snapshot, manifest: SnapshotManifest) -> tuple[pl.DataFram
     return frame, {
         "row count": expect.ExpectTableRowCountToEqual(value=manifest.position.seq),
         "unbroken sequence": _equal("seq", "row"),
-        "data matches its hash": _always("hashed"),
-        "unbroken chain": _always("chained"),
+        "data matches its hash": _always("hashed", True),
+        "unbroken chain": _always("chained", True),
     }
 
 
@@ -106,9 +99,7 @@ def _vectors(snapshot: Snapshot, manifest: SnapshotManifest) -> tuple[pl.DataFra
     return frame.fill_nan(0), {
         "row count": expect.ExpectTableRowCountToEqual(value=manifest.vectors),
         "unique ids": expect.ExpectColumnValuesToBeUnique(column="key"),
-        "vector dimension": expect.ExpectColumnValuesToBeInSet(
-            column="dimension", value_set=[manifest.dimension]
-        ),
+        "vector dimension": _always("dimension", manifest.dimension),
         "vector norm": expect.ExpectColumnValuesToBeBetween(
             column="norm", min_value=1 - NORM_TOLERANCE, max_value=1 + NORM_TOLERANCE
         ),
@@ -119,8 +110,8 @@ def _equal(column: str, other: str) -> Expectation:
     return expect.ExpectColumnPairValuesToBeEqual(column_A=column, column_B=other)
 
 
-def _always(column: str) -> Expectation:
-    return expect.ExpectColumnValuesToBeInSet(column=column, value_set=[True])
+def _always(column: str, value: bool | int) -> Expectation:
+    return expect.ExpectColumnValuesToBeInSet(column=column, value_set=[value])
 
 
 def _validate(table: str, frame: pl.DataFrame, suite: Suite) -> Iterator[ExpectationResult]:

@@ -58,10 +58,7 @@ class Snapshot:
         self._manifest = folder / "manifest.json"
 
     def vectors(self, model: str) -> Path:
-        """Return the path of a model's vector table.
-
-        Each model has its own table, so that switching back to a model embeds nothing.
-        """
+        """Return the path of a model's own vector table, so that switching back embeds nothing."""
         readable = re.sub(r"[^A-Za-z0-9.]+", "-", model.rpartition("/")[2])[:60]
         return self.folder / f"vectors-{readable}-{sha256(model)[:8]}.parquet"
 
@@ -133,7 +130,6 @@ def valid_vectors(vectors: Mapping[str, bytes]) -> dict[str, bytes]:
 
 
 def write_table(path: Path, schema: pa.Schema, rows: Iterable[Sequence[Any]]) -> None:
-    """Stream rows to a Parquet file in batches."""
     with (
         open(path, "wb", opener=private_opener) as file,
         pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer,
@@ -162,10 +158,8 @@ T = TypeVar("T")
 
 
 def write_handoff(path: Path, results: Iterable[object]) -> Path:
-    """Write a task's results to a Parquet file for the next task, and return its path.
-
-    Prefect stores the values that tasks pass each other unencrypted, so tasks pass only paths.
-    """
+    """Write a task's results to a Parquet file for the next task, and return its path."""
+    # Prefect stores the values that tasks pass each other unencrypted, so tasks pass only paths.
     rows = ([msgspec.json.encode(result)] for result in results)
     write_table(path, pa.schema({"item": pa.string()}), rows)
     return path

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import cache
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from memory_pipeline.domain.errors import (
@@ -48,6 +48,7 @@ MAX_LIMIT = 10_000
 _QUERY_END = 8000
 """A very long query, such as a pasted log, is cut to this many characters from each end."""
 
+_DIGITS = 4
 _MAX_RERANKED = 20
 _reranker = cache(Reranker)
 
@@ -82,15 +83,12 @@ def parse_query(
             f"The limit must be a whole number from 1 to {MAX_LIMIT:,}, not {limit!r}."
         )
     for name, value, choices in (("mode", mode, Mode), ("fusion", fusion, Fusion)):
-        if value not in get_args(choices):
-            raise InputError(
-                f"Unknown {name} {value!r}. {suggestion(str(value), get_args(choices))}"
-            )
+        if value not in (known := get_args(choices)):
+            raise InputError(f"Unknown {name} {value!r}. {suggestion(str(value), known)}")
     if len(text) > 2 * _QUERY_END:
         text = f"{text[:_QUERY_END]}\n{text[-_QUERY_END:]}"
-    only = Filter(
-        tuple(map(parse_level, _listed(levels))) or ("L1", "L2", "R"), parse_tags(_listed(tags))
-    )
+    chosen = tuple(map(parse_level, _listed(levels))) or ("L1", "L2", "R")
+    only = Filter(chosen, parse_tags(_listed(tags)))
     return SearchQuery(clean(text), limit, parse_floor(floor), only, mode, fusion, rerank)
 
 
@@ -187,7 +185,7 @@ def _ranked(
     seen = set()
     for candidate in _best_first(candidates, fused):
         record = candidate.passage.record
-        if record not in seen and _rounded(candidate.scores.relevance()) >= query.floor:
+        if record not in seen and round(candidate.scores.relevance(), _DIGITS) >= query.floor:
             seen.add(record)
             yield candidate
 
@@ -196,14 +194,11 @@ def _best_first(candidates: list[Candidate], fused: list[float]) -> Iterator[Can
     """Yield candidates by fused score. Break ties lazily, and the same way on every back end."""
     order = sorted(range(len(fused)), key=fused.__getitem__, reverse=True)
     for _, tied in groupby(order, lambda number: round(fused[number], 9)):
-        yield from sorted(
-            (candidates[number] for number in sorted(tied)),
-            key=lambda candidate: (
-                -candidate.scores.relevance(),
-                candidate.passage.record,
-                candidate.passage.title,
-            ),
-        )
+        yield from sorted((candidates[number] for number in sorted(tied)), key=_tie_breaker)
+
+
+def _tie_breaker(candidate: Candidate) -> tuple[float, str, str]:
+    return -candidate.scores.relevance(), candidate.passage.record, candidate.passage.title
 
 
 def _reranked(
@@ -229,23 +224,14 @@ def _hit(
     stored = {project: index.catalog.record(found.record) for project, index in indexes.items()}
     if (own := next(iter(stored.values()))) and own.hidden:
         return None
-    places = {
-        project: record.occurrences
-        for project, record in stored.items()
-        if record and not record.hidden
-    }
+    places = {name: held.occurrences for name, held in stored.items() if held and not held.hidden}
     if best.project not in places:  # Servers that missed a purge can still match the record.
         return None
     place = next(p for p in places[best.project] if p.title == found.title and query.only.admits(p))
-    sources = [
-        place.source,
-        *(other.source for occurrences in places.values() for other in occurrences),
-    ]
+    sources = [place.source, *(other.source for other in chain(*places.values()))]
     line, highlights = snippet(found.text, found.title, terms)
     return Hit(
-        id=place.document.removeprefix(LESSON)
-        if place.document.startswith(LESSON)
-        else found.record,
+        id=public_id(found.record, place.document),
         text=found.text,
         title=found.title,
         source=place.source,
@@ -254,12 +240,17 @@ def _hit(
         project=best.project,
         level=place.level,
         tags=list(place.tags),
-        score=_rounded(scores.relevance()),
-        semantic=None if scores.semantic is None else _rounded(scores.semantic),
-        lexical=_rounded(scores.lexical),
+        score=round(scores.relevance(), _DIGITS),
+        semantic=None if scores.semantic is None else round(scores.semantic, _DIGITS),
+        lexical=round(scores.lexical, _DIGITS),
         snippet=line,
         highlights=highlights,
     )
+
+
+def public_id(record: str, document: str) -> str:
+    """Return the id that users see for a record: that of its lesson, if it belongs to one."""
+    return document.removeprefix(LESSON) if document.startswith(LESSON) else record
 
 
 def snippet(text: str, title: str, terms: Iterable[str]) -> tuple[str, list[tuple[int, int]]]:
@@ -303,7 +294,3 @@ def _listed(names: Sequence[str] | None) -> list[str]:
     if names is not None and not isinstance(names, Iterable):
         raise InputError(f"Levels and tags are lists of strings, not {type(names).__name__}.")
     return [clean(str(name)) for name in ([names] if isinstance(names, str) else names or ())]
-
-
-def _rounded(score: float) -> float:
-    return round(score, 4)

@@ -45,10 +45,8 @@ class Scores(NamedTuple):
     """The share of the query's terms that were found, weighted by their rarity."""
 
     def relevance(self) -> float:
-        """Return a score from 0 to 1 that is comparable across queries. Above 0.6 is on topic.
-
-        Without a vector, the term coverage is used in place of the cosine.
-        """
+        """Return a score from 0 to 1 that is comparable across queries. Above 0.6 is on topic."""
+        # Without a vector, the term coverage stands in for the cosine.
         semantic = self.coverage * 0.6 if self.semantic is None else self.semantic
         return 1 / (1 + math.exp(-5 * (semantic + self.coverage / 2 - 0.52)))
 
@@ -60,10 +58,7 @@ class Candidate(NamedTuple):
 
 
 class Candidates:
-    """The best passages of each project by words and by meaning, with their scores.
-
-    Term statistics are pooled over all the projects, so that their scores are comparable.
-    """
+    """The best passages of each project by words and by meaning, with their scores."""
 
     def __init__(
         self, indexes: Mapping[str, Index], terms: list[str], only: Filter, limit: int
@@ -71,6 +66,7 @@ class Candidates:
         self._indexes, self._only, self._depth = indexes, only, max(_MIN_CANDIDATES, limit)
         distinct = list(dict.fromkeys(terms))
         self._frequencies = {name: indexes[name].finder.frequencies(distinct) for name in indexes}
+        # Pool the term statistics, so that the scores of different projects are comparable.
         pooled = sum(map(Counter, self._frequencies.values()), Counter[str]())
         sizes = [index.size() for index in indexes.values()]
         corpus = sum(size.passages for size in sizes), sum(size.terms for size in sizes)

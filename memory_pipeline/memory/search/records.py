@@ -11,15 +11,8 @@ from memory_pipeline.domain.errors import (
     ambiguous_id_error,
     disk_faults,
 )
-from memory_pipeline.domain.lessons import LESSON, Kind
-from memory_pipeline.domain.records import (
-    ENTRY,
-    ID_LENGTH,
-    Document,
-    Level,
-    Occurrence,
-    sha256,
-)
+from memory_pipeline.domain.lessons import Kind
+from memory_pipeline.domain.records import ENTRY, ID_LENGTH, Document, Level, Occurrence, sha256
 from memory_pipeline.index import Catalog, Filter, StoredRecord
 from memory_pipeline.index.sqlite.pagination import Listing, PageCursor, Paginator
 from memory_pipeline.log.file_log import timestamp
@@ -28,13 +21,8 @@ from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, Pr
 from memory_pipeline.memory.lessons.index_access import answering_lessons, reading_lessons
 from memory_pipeline.memory.lessons.lookup import as_match
 from memory_pipeline.memory.lessons.results import ContextItem, Match
-from memory_pipeline.memory.results import (
-    HistoryEntry,
-    Shown,
-    ShownLesson,
-    ShownOccurrence,
-)
-from memory_pipeline.memory.search.query import snippet
+from memory_pipeline.memory.results import HistoryEntry, Shown, ShownLesson, ShownOccurrence
+from memory_pipeline.memory.search.query import public_id, snippet
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures.failure import signature_of
 from memory_pipeline.system.text import clean
@@ -82,8 +70,8 @@ def resolve(stores: Sequence[Store], id: str) -> ResolvedId:
             raise ambiguous_id_error(prefix, (digest[:ID_LENGTH] for digest in found))
         for digest, records in found.items():
             return ResolvedId(store, digest[:ID_LENGTH], records, digest)
-    travelled = LessonReader.of(stores[0]).foreign_advice()
-    if origin := next((known.project for known in travelled if known.id.startswith(prefix)), None):
+    foreign = LessonReader.of(stores[0]).foreign_advice()
+    if origin := next((known.project for known in foreign if known.id.startswith(prefix)), None):
         raise UnknownIdError(f"Lesson {prefix} is of project {origin}. Add `--project {origin}`.")
     projects = " or ".join(store.project for store in stores)
     raise UnknownIdError(f"There is no record {prefix} in project {projects}.")
@@ -146,15 +134,10 @@ def live_records(store: Store, only: Filter, cursor: PageCursor) -> Listing[List
         id, key, line = row
         stored = index.catalog.record(id)
         assert stored
-        place = next(
-            occurrence
-            for occurrence in stored.occurrences
-            if (occurrence.document, occurrence.lines[0]) == (key, line)
-        )
-        name = key.removeprefix(LESSON) if key.startswith(LESSON) else id
+        place = next(at for at in stored.occurrences if (at.document, at.lines[0]) == (key, line))
         opening = snippet(stored.text, place.title, ())[0]
         labels = (place.title, place.source, place.level, [*place.tags])
-        return ListedRecord(name, *labels, opening, "live")
+        return ListedRecord(public_id(id, key), *labels, opening, "live")
 
     with store.reading() as index:
         return Paginator(index.database).occurrences(only, cursor).map(listed)
@@ -166,9 +149,8 @@ def hidden_records(store: Store, cursor: PageCursor) -> Listing[ListedRecord]:
     def listed(id: str) -> ListedRecord:
         shown = show_record(resolve([store.embedded()], id))
         opening = snippet(shown.text, shown.title, ())[0]
-        return ListedRecord(
-            id, shown.title, shown.source, shown.level, shown.tags, opening, shown.state
-        )
+        labels = (shown.title, shown.source, shown.level, shown.tags)
+        return ListedRecord(id, *labels, opening, shown.state)
 
     with store.reading() as index:
         ids = Paginator(index.database).hidden_records(cursor)
@@ -197,10 +179,8 @@ def lesson_tools(store: Store) -> list[str]:
 
 
 def skills_for(stores: Sequence[Store], tool: str) -> Iterator[ContextItem]:
-    """Yield the skills registry entries that list a tool.
-
-    They are matched by name and not by search, so none is missed and no model is needed.
-    """
+    """Yield the skills registry entries that list a tool."""
+    # Matching by name, and not by search, misses none and needs no model.
     name = _normalized(clean(tool))
     for store in stores:
         with stores[0].answering() as own, store.answering() as index:
@@ -230,7 +210,6 @@ def _show_run(store: Store, prefix: str) -> Shown | None:
 
 
 def _lesson_details(target: ResolvedId) -> ShownLesson | None:
-    """Return the lesson-specific details of a target, or `None` if it is not a lesson."""
     with answering_lessons(target.store) as index:
         found = index.lessons.get(target.id)
     if found is None:
@@ -269,9 +248,8 @@ def _shown_occurrence(place: Occurrence, document: Document | None) -> ShownOccu
 
 def _skills(catalog: Catalog) -> list[Document]:
     keys = (key for key in catalog.files_within("stdin:", "/") if f"{ENTRY}skill:" in key)
-    return sorted(
-        filter(None, map(catalog.document, keys)), key=lambda skill: (skill.source, skill.key)
-    )
+    skills = filter(None, map(catalog.document, keys))
+    return sorted(skills, key=lambda skill: (skill.source, skill.key))
 
 
 def _normalized(name: str) -> str:
