@@ -65,7 +65,7 @@ def test_the_mem_commands_run(page, user_home):
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
-        ("docs/getting-started.md", "Use `PYTHONPATH=src python3 -m shop`"),
+        ("docs/getting-started.md", "Use `env PYTHONPATH=src python3 -m shop`"),
         (guide("manage-projects"), "acme-shop"),
     ],
 )
