@@ -3,6 +3,7 @@
 Only the Markdown is read, never the code, so a name that is not documented is not promised.
 """
 
+import ast
 import builtins
 import re
 from collections.abc import Iterator
@@ -20,8 +21,12 @@ _PYTHON_IMPORT = re.compile(r"^from memory_pipeline import (.+)", re.M)
 _CLASS = re.compile(r"[A-Z][a-z]\w*(?:\.\w+)?(?:\(.*\))?")
 _MEMBER = re.compile(r"[a-z]\w*(?:\(.*\))?")
 
-_NOT_PROMISED = {"flag --all", "python Status"}
-"""Text in code font that looks like a name of Poimen's, and is not one."""
+_NOT_PROMISED = {
+    *(f"flag --{name}" for name in ("all", "draws", "ephemeral", "no-verify", "servers")),
+    *("flag --one-line", "flag --oneline"),
+    *(f"python {name}" for name in ("Forwarded", "Origin", "RunStatus", "Status")),
+}
+"""Text in code font that looks like one of Poimen's flags or Python exports, and is not."""
 
 
 def examples(page: str) -> dict[str, str]:
@@ -41,6 +46,7 @@ def shown_names(path: str, page: str) -> set[str]:
         *(f"route {route[0]}" for span in spans if (route := _ROUTE.match(span))),
         *_settings(path, prose),
         *_mcp_tools(prose),
+        *(_reference_names(path, page) if path.startswith("reference/") else ()),
         *_python_names(_PYTHON_IMPORT.findall(page), prose),
     }
     return names - _NOT_PROMISED
@@ -73,7 +79,7 @@ def _abbreviated_commands(prose: str) -> Iterator[str]:
                 yield from (f"{header[0].strip('`')} {span}" for span in spans)
             elif header[0].startswith("Command") and spans and _COMMAND.match(spans[0]):
                 program = spans[0].split()[0]
-                yield from (f"{program} {span}" for span in spans if not span.startswith(program))
+                yield from (f"{program} {span}" for span in spans if not _COMMAND.match(span))
 
 
 def _settings(path: str, prose: str) -> Iterator[str]:
@@ -81,7 +87,7 @@ def _settings(path: str, prose: str) -> Iterator[str]:
     for section in re.split(r"(?m)^(?=#+ )", prose):
         if "settings" in f"{path} {section.splitlines()[:1]}".lower():
             for header, rows in _tables(section):
-                if header[0] in ("Key", "Setting"):
+                if header[0] in ("Key", "Field"):
                     yield from (f"setting {key}" for row in rows for key in _SPAN.findall(row[0]))
 
 
@@ -109,3 +115,27 @@ def _python_names(imports: list[str], prose: str) -> Iterator[str]:
                     owner, cell = f"{owner}.builder()", row[1]
                 members = filter(_MEMBER.fullmatch, _SPAN.findall(cell))
                 yield from (f"python {owner}.{member}" for member in members)
+
+
+def _reference_names(path: str, page: str) -> Iterator[str]:
+    """Yield the names on a generated reference page, which has a heading for each."""
+    exports = re.findall(r"\[(\w+)\]", "".join(re.findall(r"(?m)^Import these .*", page)))
+    yield from (f"python {name}" for name in exports)
+    for heading, body in re.findall(r"(?ms)^##+ ([^\n]+)\n(.*?)(?=^##+ |\Z)", page):
+        cells = " ".join(row[0] for _, rows in _tables(body) for row in rows)
+        if _COMMAND.match(heading):
+            yield from _commands([f"{heading} {' '.join(_FLAG.findall(cells))}"])
+        elif route := _ROUTE.match(heading):
+            yield f"route {route[0]}"
+        elif path == "reference/mcp":
+            yield " ".join(["tool", heading, *_SPAN.findall(cells)])
+        elif heading.partition(".")[0] in exports and (block := _BLOCK.match(body.lstrip())):
+            yield f"python {heading}({_parameter_names(block[2])})"
+
+
+def _parameter_names(signature: str) -> str:
+    """Reduce `add(text: str, *, tags: list[str] = [])` to `text, *, tags`."""
+    arguments = ast.parse(f"def {signature.strip()}: ...").body[0].args
+    keywords = [argument.arg for argument in arguments.kwonlyargs]
+    positional = [argument.arg for argument in arguments.args]
+    return ", ".join([*positional, "*", *keywords] if keywords else positional)

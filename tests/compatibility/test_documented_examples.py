@@ -153,6 +153,8 @@ def test_the_shell_commands_of_a_page_run(page, project):
     if name_of(page) in NEEDS_A_RECORD:
         shell("mem teach --fix 'Retry.' <<END\nKeyError: 'port'\nEND", project)
     script = page_script(page).replace("--author dev", f"--author {home_owner().name}")
+    # A deliberate change since 0.1.0: doctor exits with 1 until the user trusts the hooks in Codex.
+    script = re.sub(r"(mem install codex.*\nmem doctor)", r"\1 | grep 'until you trust'", script)
     assert OUTPUTS.get(name_of(page), "") in shell(script, project)
 
 

@@ -15,6 +15,7 @@ from memory_pipeline.server.app import create_app
 from memory_pipeline.server.host import Host
 from tests.compatibility.manual import shown_names
 from tests.compatibility.release import PROGRAMS, RELEASES
+from tests.support import ROOT
 
 SHOWN = {line for file in RELEASES.glob("*/names.txt") for line in file.read_text().splitlines()}
 
@@ -73,6 +74,15 @@ from memory_pipeline import Memory
         *("command mem query", "command mem query --mode", "flag --json", "route POST /mcp"),
         *("command poimen runs", "command poimen log", "setting model"),
         *("python Memory", "python InputError", "python Memory.add(text, *, tags)"),
+    }
+
+
+def test_names_are_taken_from_the_generated_reference():
+    pages = {path.stem: path.read_text() for path in (ROOT / "docs/reference").glob("*.md")}
+    names = set().union(*(shown_names(f"reference/{name}", pages[name]) for name in pages))
+    assert names >= {
+        *("command mem query --floor", "setting chunk_size", "tool search query limit"),
+        *("python InputError", "python Memory.forget(id, *, undo)"),
     }
 
 
