@@ -134,10 +134,11 @@ class ModelCaller:
             with transcript.timing(deadline):
                 receipt = dict(self._provider.complete(call))
         except PoimenError as raised:
-            error = _as_call_error(raised)
-            cause = error.fault, str(error), error.is_transient, error.retry_after
-            billed = reserved if error.is_billed else 0
-            event = CallFailed(*place, *cause, deadline.elapsed(), billed)
+            error, reason = _as_call_error(raised), str(raised)
+            seconds, billed = deadline.elapsed(), reserved if error.is_billed else 0
+            event = CallFailed(
+                *place, error.fault, reason, error.is_transient, error.retry_after, seconds, billed
+            )
         else:
             kept = transcript.save_blob("reply", json.dumps(receipt).encode())
             usage = usage_of(receipt)
