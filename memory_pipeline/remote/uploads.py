@@ -13,7 +13,7 @@ from memory_pipeline.memory.operations.payloads import (
 from memory_pipeline.memory.results import Learned, Preview
 from memory_pipeline.memory.store import Store
 from memory_pipeline.remote.connection import ServerConnection
-from memory_pipeline.sources.documents import read_content
+from memory_pipeline.sources.file_content import read_content
 from memory_pipeline.sources.git_history import last_written
 from memory_pipeline.sources.locations import SourceLocation
 from memory_pipeline.sources.readers import FileType, UnreadableError

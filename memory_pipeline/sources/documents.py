@@ -22,10 +22,7 @@ from memory_pipeline.domain.records import (
 from memory_pipeline.redaction import MARK, redact, redact_deeply
 from memory_pipeline.sources.chunker import ChunkLimits, TextChunk, chunk, heading_path
 from memory_pipeline.sources.file_content import (
-    MAX_FILE_BYTES,
-    MAX_RECORDS_BYTES,
     FileContent,
-    read_text,
 )
 from memory_pipeline.sources.file_types import READERS
 from memory_pipeline.sources.locations import STDIN, SourceLocation, virtual_location
@@ -53,10 +50,6 @@ class Draft(Struct, frozen=True):
     texts: dict[str, str] = {}
     secrets: int = 0
     warnings: list[str] = []
-
-
-def read_content(place: SourceLocation, kind: FileType) -> FileContent:
-    return read_text(place, MAX_RECORDS_BYTES if kind == "records" else MAX_FILE_BYTES)
 
 
 def draft_file(

@@ -9,7 +9,10 @@ from memory_pipeline.domain.errors import PoimenError
 from memory_pipeline.redaction import redact
 from memory_pipeline.sources.locations import SourceLocation
 from memory_pipeline.sources.obsidian_api import fetch
-from memory_pipeline.sources.readers import UnreadableError
+from memory_pipeline.sources.readers import (
+    FileType,
+    UnreadableError,
+)
 from memory_pipeline.system.text import decode_text, has_unknown_encoding, trim_lines
 
 MAX_FILE_BYTES = 16 << 20
@@ -68,3 +71,7 @@ def _read_bytes(place: SourceLocation, limit: int) -> bytes:
 def _require_within(size: int, limit: int) -> None:
     if size > limit:
         raise UnreadableError(f"is over the limit of {limit >> 20} MiB for a file")
+
+
+def read_content(place: SourceLocation, kind: FileType) -> FileContent:
+    return read_text(place, MAX_RECORDS_BYTES if kind == "records" else MAX_FILE_BYTES)

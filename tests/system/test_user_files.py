@@ -16,7 +16,8 @@ from memory_pipeline.skills.importer import import_paths
 from memory_pipeline.skills.library import SkillLibrary
 from memory_pipeline.skills.skill_file import parse_skill
 from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
-from memory_pipeline.sources.documents import SourceFile, draft_file, read_content
+from memory_pipeline.sources.documents import SourceFile, draft_file
+from memory_pipeline.sources.file_content import read_content
 from memory_pipeline.sources.file_types import detect_file_types
 from memory_pipeline.sources.locations import locate
 from memory_pipeline.sources.readers import UnreadableError

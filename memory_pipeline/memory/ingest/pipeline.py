@@ -21,8 +21,8 @@ from memory_pipeline.memory.purge.tombstones import without_purged
 from memory_pipeline.memory.results import FileProblem, Learned, PlannedChunk, Preview
 from memory_pipeline.memory.store import Store
 from memory_pipeline.sources.chunker import ChunkLimits, estimate_tokens
-from memory_pipeline.sources.documents import Draft, SourceFile, draft_file, read_content
-from memory_pipeline.sources.file_content import FileContent
+from memory_pipeline.sources.documents import Draft, SourceFile, draft_file
+from memory_pipeline.sources.file_content import FileContent, read_content
 from memory_pipeline.sources.locations import SourceLocation, is_within
 from memory_pipeline.sources.readers import FileType, InvalidEntry, UnreadableError
 from memory_pipeline.system import progress
