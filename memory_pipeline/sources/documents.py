@@ -21,9 +21,7 @@ from memory_pipeline.domain.records import (
 )
 from memory_pipeline.redaction import MARK, redact, redact_deeply
 from memory_pipeline.sources.chunker import ChunkLimits, TextChunk, chunk, heading_path
-from memory_pipeline.sources.file_content import (
-    FileContent,
-)
+from memory_pipeline.sources.file_content import FileContent
 from memory_pipeline.sources.file_types import READERS
 from memory_pipeline.sources.locations import STDIN, SourceLocation, virtual_location
 from memory_pipeline.sources.note_validation import MAX_LABEL, Note

@@ -26,6 +26,10 @@ class FileContent(NamedTuple):
     doubts: list[str]
 
 
+def read_content(place: SourceLocation, kind: FileType) -> FileContent:
+    return read_text(place, MAX_RECORDS_BYTES if kind == "records" else MAX_FILE_BYTES)
+
+
 def read_text(place: SourceLocation, limit: int = MAX_FILE_BYTES) -> FileContent:
     """Read and decode a source of at most `limit` bytes, or raise `UnreadableError`."""
     if redact(place.shown).secrets:
@@ -71,7 +75,3 @@ def _read_bytes(place: SourceLocation, limit: int) -> bytes:
 def _require_within(size: int, limit: int) -> None:
     if size > limit:
         raise UnreadableError(f"is over the limit of {limit >> 20} MiB for a file")
-
-
-def read_content(place: SourceLocation, kind: FileType) -> FileContent:
-    return read_text(place, MAX_RECORDS_BYTES if kind == "records" else MAX_FILE_BYTES)

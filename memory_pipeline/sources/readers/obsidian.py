@@ -8,12 +8,7 @@ from pathlib import PurePosixPath
 from memory_pipeline.redaction import redact
 from memory_pipeline.sources.chunker import code_lines
 from memory_pipeline.sources.note_validation import MAX_TAGS
-from memory_pipeline.sources.readers import ParsedEntry, TextPart
-from memory_pipeline.sources.readers.markdown import (
-    FrontMatter,
-    read_front_matter,
-    without_inline_data,
-)
+from memory_pipeline.sources.readers import ParsedEntry, TextPart, markdown
 
 _MAX_LINKS = 1000
 _CODE_SPAN = re.compile(r"(?<![`\\])(`+)(?!`)(?:[^\n]|\n(?![ \t]*\n)){1,2000}?(?<!`)\1(?!`)")
@@ -26,7 +21,7 @@ _IMAGE_SIZE = re.compile(r"\d+(x\d+)?")
 
 
 def read_obsidian(text: str, name: str) -> Iterator[ParsedEntry]:
-    matter = read_front_matter(_replace_outside_code(_COMMENT, _blank, text))
+    matter = markdown.read_front_matter(_replace_outside_code(_COMMENT, _blank, text))
     prose = _mask_code(matter.body)
     links = [_target(matter.body[slice(*link.span(1))]) for link in _LINK.finditer(prose)]
     tags = _with_parents([*matter.tags, *_TAG.findall(_LINK.sub("link", prose))])
@@ -38,11 +33,11 @@ def read_obsidian(text: str, name: str) -> Iterator[ParsedEntry]:
     if (shown := redact(body)).secrets:  # A secret in a bare link name would escape redaction.
         notes = [note for note in notes if note in shown.text or note not in body]
     meta = matter.meta | ({"links": notes} if notes else {})
-    part = TextPart(without_inline_data(body), _title(matter, name))
+    part = TextPart(markdown.without_inline_data(body), _title(matter, name))
     yield ParsedEntry([part], matter.level or "R", tags[:MAX_TAGS], meta, matter.warnings)
 
 
-def _title(matter: FrontMatter, name: str) -> str:
+def _title(matter: markdown.FrontMatter, name: str) -> str:
     """Return a note's title or file name, with its aliases, so that search finds it by any."""
     aliases = matter.meta.get("aliases") or matter.meta.get("alias") or []
     listed = aliases if isinstance(aliases, str) else ", ".join(filter(None, aliases))
