@@ -239,6 +239,7 @@ def test_the_same_failing_call_again_and_again_is_stuck(harness, cycle):
     assert (decision.outcome, decision.fault) == ("error", "stuck")
 
 
+@pytest.mark.slow
 def test_a_failing_test_between_new_edits_is_not_stuck(harness):
     rounds = [(call("write_file", path="a", content=str(n)), shell("false")) for n in range(6)]
     assert (

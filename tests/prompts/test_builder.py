@@ -67,8 +67,10 @@ def assert_exact(texts):
         prompt.tool_call(f"t{number}", {"city": text}, text).assistant(text)
     request = prompt.system(texts[0]).render()
     blocks = [block for message in request["messages"] for block in message["content"]]
-    contents = [block.get("text") or block.get("content") or block["input"]["city"] for block in blocks]
-    assert (contents, request["system"]) == ([text for text in texts for _ in range(4)], texts[0])
+    shown = [
+        block.get("text") or block.get("content") or block["input"]["city"] for block in blocks
+    ]
+    assert (shown, request["system"]) == ([text for text in texts for _ in range(4)], texts[0])
     tools = [
         (tool["description"], tool["input_schema"]["description"]) for tool in request["tools"]
     ]

@@ -44,6 +44,7 @@ def imported(library):
     return {id: skill for id, skill in library.read().skills.items() if skill.mode == "context"}
 
 
+@pytest.mark.slow
 def test_what_people_have_becomes_context_with_its_applicability_and_state(shop, library):
     write(shop.top, FILES)
     (shop.top / "CLAUDE.md").symlink_to("AGENTS.md")

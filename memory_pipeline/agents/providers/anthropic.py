@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from anthropic import APIStatusError
 
 _THINKING_OFF = ("disabled", "between_tools")
+# For each configured thinking mode, the modes to try, closest first.
 _FALLBACK_MODES: dict[str | None, tuple[str, ...]] = {
     None: (),
     "disabled": ("disabled", "between_tools", "adaptive"),
@@ -58,8 +59,8 @@ class AnthropicProvider:
         Behind a gateway a model's name does not reveal its modes, so they are found by trying. A
         rejected request is not billed.
         """
-        body = self._body(call.request)
-        for mode in _modes_to_try(self._model):
+        body, thinking = self._body(call.request), self._model.thinking
+        for mode in _FALLBACK_MODES["enabled" if isinstance(thinking, int) else thinking]:
             if mode in self._refused_modes:
                 continue
             try:
@@ -201,11 +202,6 @@ class _MessageAssembler:
                     json.dumps(parsed, allow_nan=False)  # NaN could not be sent back.
                     block["input"] = parsed
         return self._message | {"content": list(self._blocks.values())}
-
-
-def _modes_to_try(model: AnthropicModel) -> tuple[str, ...]:
-    """Return the configured thinking mode followed by its fallbacks, closest first."""
-    return _FALLBACK_MODES["enabled" if isinstance(model.thinking, int) else model.thinking]
 
 
 def _with_thinking(body: dict[str, Any], model: AnthropicModel, mode: str | None) -> dict[str, Any]:
