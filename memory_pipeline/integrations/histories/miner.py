@@ -42,6 +42,61 @@ from memory_pipeline.system.text import clean, stored_path
 _WORKTREES = re.compile(r"/\.(?:claude/)?worktrees/")
 
 
+_MAX_MESSAGE_LENGTH = 20_000
+_TOP_LESSON_COUNT = 5
+_ONE_PROJECT_SHARE = 0.9  # A share of conversations. Below 1, since clones may be named apart.
+
+
+@dataclass
+class Mined:
+    """The result of mining. `lessons` and `evidence` count only what is new; the rest count all."""
+
+    transcripts: int = 0
+    failures: int = 0
+    repeats: int = 0
+    lessons: int = 0
+    evidence: int = 0
+    top: list[ListedLesson] = field(default_factory=list)
+    """The lessons of the mined projects whose errors occurred most often."""
+    projects: list[str] = field(default_factory=list)
+    vanished: dict[str, str] = field(default_factory=dict)
+    """The deleted folders, each with the project that was named after it."""
+    skipped: list[FileProblem] = field(default_factory=list)
+    warnings: list[FileProblem] = field(default_factory=list)
+    degraded: list[str] = field(default_factory=list)
+
+
+def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mined:
+    """Learn from history files. Each step goes to `project`, or else to its folder's project.
+
+    With `adopt`, a single project's history from another machine goes to the current project.
+    """
+    home, mined = find_home(), Mined()
+    settings = load_settings(home)
+    resolver = ProjectResolver(home, settings, project)
+    histories = _by_project(_read(paths, mined), resolver, settings.capture_ignore)
+    if adopt and not resolver.has_known_folder and _is_one_project(histories):
+        current = resolver.project_of(here := working_directory() or Path.home(), here)
+        histories, resolver.vanished = {current: _merge_histories(histories.values())}, {}
+    gone = resolver.vanished.items()
+    mined.vanished = {clean(folder): name for folder, name in gone if name in histories}
+    if histories:
+        consume_spool(home)  # So that the hook's actions are recognised.
+    for name, history in sorted(histories.items()):
+        try:
+            with ExitStack() as opened:
+                stores = [opened.enter_context(closing(store)) for store in open_stores(home, name)]
+                _learn(stores, history, mined)
+        except AccessError as refusal:
+            if isinstance(refusal, AuthenticationError) or len(histories) == 1:
+                raise
+            reason = f"is refused: {refusal}".strip(".")
+            mined.skipped.append(FileProblem(f"project {name}", reason))
+    mined.top.sort(key=lambda lesson: -lesson.seen)
+    mined.top = _without_repeats(mined.top)[:_TOP_LESSON_COUNT]
+    return mined
+
+
 class ProjectResolver:
     """Finds a step's project from the folder in which it ran, even if that was deleted."""
 
@@ -88,30 +143,6 @@ class ProjectResolver:
         return self._registry.project_of(folder)
 
 
-_MAX_MESSAGE_LENGTH = 20_000
-_TOP_LESSON_COUNT = 5
-_ONE_PROJECT_SHARE = 0.9  # A share of conversations. Below 1, since clones may be named apart.
-
-
-@dataclass
-class Mined:
-    """The result of mining. `lessons` and `evidence` count only what is new; the rest count all."""
-
-    transcripts: int = 0
-    failures: int = 0
-    repeats: int = 0
-    lessons: int = 0
-    evidence: int = 0
-    top: list[ListedLesson] = field(default_factory=list)
-    """The lessons of the mined projects whose errors occurred most often."""
-    projects: list[str] = field(default_factory=list)
-    vanished: dict[str, str] = field(default_factory=dict)
-    """The deleted folders, each with the project that was named after it."""
-    skipped: list[FileProblem] = field(default_factory=list)
-    warnings: list[FileProblem] = field(default_factory=list)
-    degraded: list[str] = field(default_factory=list)
-
-
 @dataclass
 class _ProjectHistory:
     """The steps and messages of all transcripts that belong to one project."""
@@ -124,37 +155,6 @@ class _ProjectHistory:
 
     def can_teach(self) -> bool:
         return bool(self.messages) or any(step.action.command for step in self.steps)
-
-
-def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mined:
-    """Learn from history files. Each step goes to `project`, or else to its folder's project.
-
-    With `adopt`, a single project's history from another machine goes to the current project.
-    """
-    home, mined = find_home(), Mined()
-    settings = load_settings(home)
-    resolver = ProjectResolver(home, settings, project)
-    histories = _by_project(_read(paths, mined), resolver, settings.capture_ignore)
-    if adopt and not resolver.has_known_folder and _is_one_project(histories):
-        current = resolver.project_of(here := working_directory() or Path.home(), here)
-        histories, resolver.vanished = {current: _merge_histories(histories.values())}, {}
-    gone = resolver.vanished.items()
-    mined.vanished = {clean(folder): name for folder, name in gone if name in histories}
-    if histories:
-        consume_spool(home)  # So that the hook's actions are recognised.
-    for name, history in sorted(histories.items()):
-        try:
-            with ExitStack() as opened:
-                stores = [opened.enter_context(closing(store)) for store in open_stores(home, name)]
-                _learn(stores, history, mined)
-        except AccessError as refusal:
-            if isinstance(refusal, AuthenticationError) or len(histories) == 1:
-                raise
-            reason = f"is refused: {refusal}".strip(".")
-            mined.skipped.append(FileProblem(f"project {name}", reason))
-    mined.top.sort(key=lambda lesson: -lesson.seen)
-    mined.top = _without_repeats(mined.top)[:_TOP_LESSON_COUNT]
-    return mined
 
 
 def _read(paths: Iterable[str], mined: Mined) -> Iterator[HistoryTranscript]:
