@@ -119,11 +119,11 @@ class Memory:
 
     def show(self, id: str) -> results.Shown:
         """Return a record, a lesson or a captured run with its history, even if it is not live."""
-        return self._call(records.Show(self.project, id))
+        return self._call(records.Show(self.project, str(id)))
 
     def forget(self, id: str, *, undo: bool = False) -> results.Forgotten:
         """Keep a record out of search, even if it is learned again, until this is undone."""
-        return self._call(records.Forget(self.project, id, bool(undo)))
+        return self._call(records.Forget(self.project, str(id), bool(undo)))
 
     def forget_author(self, author: str, *, undo: bool = False) -> results.AuthorForgotten:
         """Forget every record and lesson that one author brought into this project."""
