@@ -4,7 +4,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -18,25 +18,24 @@ from memory_pipeline.domain.errors import (
     UnknownIdError,
 )
 from memory_pipeline.memory import results
+from memory_pipeline.memory.admin.vault import write_pages
+from memory_pipeline.memory.lessons.lookup import lookup
 from memory_pipeline.memory.lessons.results import Context, Resolved, Taught
+from memory_pipeline.memory.lessons.writer import parse_fix
 from memory_pipeline.memory.operations import Operation, R, Stores, admin, files, lessons, records
 from memory_pipeline.memory.operations.payloads import Pages
 from memory_pipeline.memory.store_factory import open_store
+from memory_pipeline.remote import uploads
 from memory_pipeline.remote.cache import ClientCache
 from memory_pipeline.remote.connection import LONG_TIMEOUT, SHORT_TIMEOUT, ServerConnection
 from memory_pipeline.remote.sync import pending_updates, sync_caches
-
-if TYPE_CHECKING:
-    from memory_pipeline.signatures.failure import Output
+from memory_pipeline.signatures.failure import read_output
 
 _USING_CACHE = "The lessons are those that were cached here, and new ones are sent later."
 
 
 class RemoteBackend:
-    """Sends operations to a team's server. Failures are signed and captured on the local cache.
-
-    By default an operation with a route goes to the server, and one without runs on the cache.
-    """
+    """Sends operations to a team's server, but signs and captures failures on the local cache."""
 
     def __init__(self, stores: Stores) -> None:
         self._caches = cast(Sequence[ClientCache], stores)
@@ -55,7 +54,7 @@ class RemoteBackend:
     def sync(self, *, force: bool = False) -> list[str]:
         """Exchange lessons with the server, and return why the cache may be out of date.
 
-        A refused token raises. With `force`, even a server that has just hung is tried again.
+        A refused token raises an error. `force` skips the back-off after a slow failure.
         """
         self._has_synced = True
         try:
@@ -105,13 +104,9 @@ class RemoteBackend:
             case records.Show():
                 return self._show(operation)
             case files.LearnPaths():
-                from memory_pipeline.remote.uploads import learn
-
-                return learn(operation, self._cache, self._server)
+                return uploads.learn(operation, self._cache, self._server)
             case files.UnlearnPaths():
-                from memory_pipeline.remote.uploads import unlearn
-
-                return unlearn(operation, self._cache, self._server)
+                return uploads.unlearn(operation, self._cache, self._server)
             case admin.GetStatus():
                 return self._status(operation)
             case admin.WriteVault():
@@ -122,6 +117,7 @@ class RemoteBackend:
                 return self._export(operation)
             case admin.ImportFromFile(project, file):
                 return self._change_lessons(admin.UploadArchive(project, file.read()))
+        # Any other operation goes to the server if it has a route, or else runs on the cache.
         return self._server.send(operation) if operation.route else operation.execute(self._caches)
 
     def _change_lessons(self, operation: Operation[Any]) -> object:
@@ -139,9 +135,6 @@ class RemoteBackend:
 
     def _teach(self, operation: lessons.Teach) -> Taught:
         """Teach on the server or, if it is down, in the cache until the next sync."""
-        from memory_pipeline.memory.lessons.writer import parse_fix
-        from memory_pipeline.signatures.failure import read_output
-
         output, fix = read_output(operation.output), parse_fix(operation.fix)
         operation = replace(operation, output=output, fix=fix)
         try:
@@ -155,8 +148,8 @@ class RemoteBackend:
 
     def _lookup(self, operation: lessons.Lookup) -> lessons.LookupResponse:
         """Look in the cache. Only similar failures need the server, which has the model."""
-        if operation.similar:
-            operation = replace(operation, output=_read(operation.output))
+        if operation.similar and operation.output is not None:
+            operation = replace(operation, output=read_output(operation.output))
         warnings = self.sync()
         cached = replace(operation, similar=False).execute(self._caches)
         if operation.similar and operation.output and not cached.matches and not warnings:
@@ -165,9 +158,7 @@ class RemoteBackend:
 
     def _build_context(self, operation: lessons.BuildContext) -> Context:
         """Build the context on the server, and record here which fixes it showed."""
-        from memory_pipeline.memory.lessons.lookup import lookup
-
-        output = _read(operation.output)
+        output = None if operation.output is None else read_output(operation.output)
         self.try_sync(only_pending=output is None)
         context = self._server.send(replace(operation, output=output))
         if output and (shown := {item.id for item in context.tier_1}):
@@ -198,13 +189,12 @@ class RemoteBackend:
         return dataclasses.replace(status, server=self._server.url, hook_log=log, degraded=degraded)
 
     def _write_vault(self) -> results.Vault:
-        from memory_pipeline.memory.admin.vault import write_pages
-
         pages = self._server.send(admin.GetVaultPages(self._cache.project), timeout=LONG_TIMEOUT)
         return write_pages(self._cache.folder("vault"), _require_relative(pages).pages.items())
 
     def _purge(self, operation: admin.Purge) -> results.Purged:
         """Purge on the server, and then in this machine's caches and runs."""
+        # Only a purge needs these stages, which are slow to import.
         from memory_pipeline.memory.purge.pipeline import merge_reports, parse_request, purge_home
         from memory_pipeline.memory.purge.secret import Secret, distinctive_texts
 
@@ -232,13 +222,6 @@ class RemoteBackend:
         response = self._server.send(admin.DownloadArchive(operation.project))
         operation.file.write(response.archive)
         return dataclasses.replace(response.report, file=operation.name)
-
-
-def _read(output: "Output | None") -> str | None:
-    """Return an output as redacted text of bounded size, fit to be sent."""
-    from memory_pipeline.signatures.failure import read_output
-
-    return None if output is None else read_output(output)
 
 
 def _require_relative(response: Pages) -> Pages:

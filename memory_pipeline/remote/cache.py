@@ -99,10 +99,8 @@ class ClientCache(Store):
             events: list[e.Event] = [] if feed.rules is None else [e.RulesSet(feed.rules)]
             events += (e.RecordForgotten(id) for id in feed.purged if _is_live(index, id))
             anonymous.commit(index, events)
-            anonymous.commit(
-                index,
-                [event for change in feed.lessons for event in _events_to_match(index, change)],
-            )
+            events = [event for change in feed.lessons for event in _events_to_match(index, change)]
+            anonymous.commit(index, events)
             self.update_sync_state(received=feed.cursor)
 
     def _forget_all_but_pending(self, index: Index) -> Iterator[e.Event]:
@@ -114,7 +112,7 @@ class ClientCache(Store):
         return (e.RecordForgotten(id) for id in ids if id not in waiting)
 
     def _adopt_author(self, state: SyncState) -> None:
-        """Use the author's name that the server gives this client's token."""
+        """Attribute this client's events to the name that the server has for its token."""
         self.caller = self.caller._replace(name=state.author or self.caller.name)
 
 

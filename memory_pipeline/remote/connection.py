@@ -33,7 +33,7 @@ _CONNECT_TIMEOUT = 3
 
 
 class ServerConnection:
-    """A client's way to its server. Each request opens its own socket, so threads may share it."""
+    """A client of one server. Each request opens its own socket, so threads may share a client."""
 
     def __init__(self, home: Path, settings: Settings) -> None:
         self.url = _parse_url(settings.url)
@@ -94,11 +94,9 @@ class ServerConnection:
         if error_type is RateLimitError:
             seconds = response.headers.get("Retry-After", "")
             return RateLimitError(problem.detail, int(seconds) if seconds.isdecimal() else 1)
-        if error_type is None:
-            return ServiceError(
-                f"The server {self.url} answered {response.status}: {problem.detail}"
-            )
-        return error_type(problem.detail)
+        if error_type:
+            return error_type(problem.detail)
+        return ServiceError(f"The server {self.url} answered {response.status}: {problem.detail}")
 
 
 def _encode(operation: Operation[Any], route: Route) -> tuple[str, bytes | None]:

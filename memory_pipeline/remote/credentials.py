@@ -1,6 +1,5 @@
 """The bearer token that a client sends: a fixed one, or one from the client-credentials grant."""
 
-import hashlib
 import json
 import threading
 import time
@@ -12,6 +11,7 @@ import msgspec
 
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.errors import AuthenticationError, ServiceError
+from memory_pipeline.domain.records import sha256
 from memory_pipeline.system.files import write_atomically
 from memory_pipeline.system.http.client import HttpResponse
 from memory_pipeline.system.http.identity_provider import SAFE_URL, is_safe, request_provider
@@ -32,57 +32,30 @@ _REMEDIES = {
 }
 
 
-class Credentials:
-    """The source of a client's token: the setting `token`, or else the provider at `token_url`."""
-
-    def __init__(self, home: Path, settings: Settings) -> None:
-        self._fixed_token = settings.token
-        uses_provider = settings.token_url and not settings.token
-        self._cache = _TokenCache(home, settings) if uses_provider else None
-
-    def token(self) -> str:
-        if self._cache:
-            return self._cache.token()
-        if not self._fixed_token:
-            raise AuthenticationError(
-                "The server needs a token. Set POIMEN_TOKEN to one from `mem token` on the server, "
-                "or set token_url, client_id and client_secret."
-            )
-        token = self._fixed_token.strip().removeprefix("Bearer ")
-        if not (token and token.isascii() and token.isprintable()) or " " in token:
-            raise AuthenticationError(
-                "The setting token (POIMEN_TOKEN) has a space or a character that no token has. "
-                "Copy it again."
-            )
-        return token
-
-    def discard(self) -> bool:
-        """Drop a token that the server refused, and return whether a new one can be requested."""
-        if self._cache:
-            self._cache.discard()
-        return self._cache is not None
-
-
 class _CachedToken(msgspec.Struct, frozen=True):
     token: str = ""
     renew: float = 0
     expires: float = 0
 
 
-class _TokenCache:
-    """The provider's latest token, stored in the home so that short commands share it."""
+class Credentials:
+    """The source of a client's token: the setting `token`, or else the provider at `token_url`."""
 
     def __init__(self, home: Path, settings: Settings) -> None:
-        client = settings.token_url, settings.client_id, settings.client_secret
-        digest = hashlib.sha256(json.dumps([*client, settings.client_scope]).encode()).hexdigest()
-        self._path = home / "credentials" / f"{digest[:16]}.json"
         self._settings = settings
+        self._uses_provider = bool(settings.token_url) and not settings.token
+        # The provider's latest token is cached in the home, so that short commands share it.
+        client = settings.token_url, settings.client_id, settings.client_secret
+        digest = sha256(json.dumps([*client, settings.client_scope]))
+        self._path = home / "credentials" / f"{digest[:16]}.json"
         self._current = _CachedToken()
         self._lock = threading.Lock()
         self._failure: ServiceError | AuthenticationError | None = None
 
     def token(self) -> str:
-        """Return a valid token, renewing it if it is due."""
+        """Return the token to send, first renewing the provider's token if that is due."""
+        if not self._uses_provider:
+            return _parse_fixed_token(self._settings.token)
         earlier_failure = self._failure
         with self._lock:
             # Threads that waited behind a failed request fail with it, and do not each retry.
@@ -98,11 +71,13 @@ class _TokenCache:
                     raise
             return self._current.token
 
-    def discard(self) -> None:
-        with self._lock:
-            self._current = _CachedToken()
-            with suppress(OSError):
+    def discard(self) -> bool:
+        """Drop a token that the server refused, and return whether a new one can be requested."""
+        if self._uses_provider:
+            with self._lock, suppress(OSError):
+                self._current = _CachedToken()
                 self._path.unlink()
+        return self._uses_provider
 
     def _renew(self) -> _CachedToken:
         old, started = self._current, time.time()
@@ -126,6 +101,21 @@ class _TokenCache:
         self._current = cached
         with suppress(OSError):  # With a read-only home, each process requests its own token.
             write_atomically(self._path, msgspec.json.encode(cached), durable=False)
+
+
+def _parse_fixed_token(setting: str) -> str:
+    if not setting:
+        raise AuthenticationError(
+            "The server needs a token. Set POIMEN_TOKEN to one from `mem token` on the server, "
+            "or set token_url, client_id and client_secret."
+        )
+    token = setting.strip().removeprefix("Bearer ")
+    if not (token and token.isascii() and token.isprintable()) or " " in token:
+        raise AuthenticationError(
+            "The setting token (POIMEN_TOKEN) has a space or a character that no token has. "
+            "Copy it again."
+        )
+    return token
 
 
 class _TokenResponse(msgspec.Struct):

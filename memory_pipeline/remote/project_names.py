@@ -13,10 +13,7 @@ from memory_pipeline.remote.connection import SHORT_TIMEOUT, ServerConnection
 
 
 def agree_on_names(home: Path, settings: Settings, project: str) -> None:
-    """Claim a name for each of a project's repositories that has not yet been given one.
-
-    While the server is unreachable, the local name stays in use.
-    """
+    """Claim a name on the server for each of a project's repositories that has none there yet."""
     registry = ProjectRegistry(home)
     for entry in registry.repositories(project):
         clone = next(filter(None, map(on_disk, entry["checkouts"])), None)
@@ -24,16 +21,13 @@ def agree_on_names(home: Path, settings: Settings, project: str) -> None:
             continue
         offered = [default_project_name(clone), *suffix_names(clone.source().origin().split("/"))]
         names = offered if project in offered else [project, *offered]
-        with suppress(PoimenError):
+        with suppress(PoimenError):  # While the server is unreachable, the local name stays in use.
             if name := _first_free(ServerConnection(home, settings), names, entry["addresses"]):
                 registry.settle(clone, name)
 
 
 def _first_free(server: ServerConnection, names: list[str], addresses: list[str]) -> str | None:
-    """Return the first name that the token grants and that is not another repository's.
-
-    If the token grants only another repository's name, return that: its issuer chose so.
-    """
+    """Return the first name that the token grants and that no other repository has claimed."""
     taken = []
     for name in dict.fromkeys(names):
         try:
@@ -44,4 +38,5 @@ def _first_free(server: ServerConnection, names: list[str], addresses: list[str]
             raise
         except AccessError:
             continue
+    # If the token grants only a claimed name, its issuer meant the repositories to share that.
     return next(iter(taken), None)

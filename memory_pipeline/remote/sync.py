@@ -19,14 +19,11 @@ Update = SentLesson | Outcome | Sighting
 
 _BATCH_SIZE = 20  # Small enough for the server to answer within the short timeout.
 _SLOW_FAILURE_SECONDS = 2
-_BACKOFF_SECONDS = 20
+_BACKOFF_SECONDS = 20  # How long the server is left alone after a slow failure.
 
 
 def sync_caches(caches: Sequence[ClientCache], server: ServerConnection, *, force: bool) -> None:
-    """Send each cache's pending updates, and then apply the server's changes.
-
-    After a slow failure the server is not contacted for a while, except with `force`.
-    """
+    """Send the caches' pending updates, then fetch changes. `force` skips the back-off."""
     own, started = caches[0], time.time()
     if not force and 0 <= started - own.sync_state().stalled < _BACKOFF_SECONDS:
         raise ServiceError(f"The server {server.url} did not answer a moment ago.")
@@ -61,7 +58,7 @@ def _updates_in(entries: Sequence[LogEntry]) -> list[Update]:
 
 
 def _send_pending(cache: ClientCache, server: ServerConnection) -> None:
-    """Send a cache's updates. If the token may not write, lessons wait but lone outcomes do not."""
+    """Send a cache's updates, and mark them as sent."""
     entries, head = cache.unsent()
     updates, refused = [*cache.sync_state().refused, *_updates_in(entries)], []
     try:
@@ -69,7 +66,7 @@ def _send_pending(cache: ClientCache, server: ServerConnection) -> None:
             refused += _send_batch(cache.project, batch, server)
     except AuthenticationError:
         raise
-    except AccessError:
+    except AccessError:  # Without the write scope, lessons wait, but outcomes alone are dropped.
         if any(isinstance(update, SentLesson) for update in updates):
             return
     cache.update_sync_state(sent=head, refused=tuple(refused))
@@ -78,16 +75,13 @@ def _send_pending(cache: ClientCache, server: ServerConnection) -> None:
 def _send_batch(
     project: str, batch: Sequence[Update], server: ServerConnection
 ) -> list[SentLesson]:
-    """Send updates, and return the lessons that the server refused.
-
-    A refused batch is sent again one update at a time, so that a bad lesson blocks no others.
-    """
+    """Send updates, and return the lessons that the server refused."""
     lessons = [update for update in batch if isinstance(update, SentLesson)]
     outcomes = [update for update in batch if isinstance(update, Outcome)]
     sightings = [update for update in batch if isinstance(update, Sighting)]
     try:
         server.send(ShareLessons(project, lessons, outcomes, sightings), timeout=SHORT_TIMEOUT)
-    except InputError:
+    except InputError:  # Retry them singly, so that a bad lesson blocks no others.
         if len(batch) == 1:
             return lessons
         return [lesson for update in batch for lesson in _send_batch(project, [update], server)]

@@ -21,7 +21,6 @@ from memory_pipeline.sources.scan import RootScan, git_histories, scan_roots
 
 
 def learn(request: files.LearnPaths, cache: Store, server: ServerConnection) -> Learned:
-    """Read the named files and folders, and have the server learn them."""
     registry = cache.registry(for_reading=request.dry_run)
     roots = parse_roots(request.paths, request.level, request.chunk_size, request.code, registry)
     known = server.send(files.ListRoots(request.project)).roots
@@ -42,17 +41,14 @@ def learn(request: files.LearnPaths, cache: Store, server: ServerConnection) -> 
 
 
 def unlearn(request: files.UnlearnPaths, cache: Store, server: ServerConnection) -> Learned:
-    """Have the server unlearn the named files and folders."""
     places = parse_places(request.paths, cache.registry())
     unwanted = [UnwantedPath(_sent_path(place), exists) for place, exists in places.items()]
     return server.send(files.UnlearnUploads(request.project, unwanted))
 
 
 def _histories_outside_git(scan: RootScan) -> list[History]:
-    """Return the modification times of a folder's files, if no repository holds the folder.
-
-    Another member may have a folder at the same path, whose files must not replace these.
-    """
+    """Return the modification times of a folder's files, if no repository holds the folder."""
+    # Another member may have a folder at the same path, whose files must not replace these.
     if not scan.scopes[0].key.startswith("/"):
         return []
     places = (place for place, _ in scan.files if place.key.startswith("/"))

@@ -1,4 +1,4 @@
-"""Operations on failures and their lessons."""
+"""Operations on failures and their lessons. Those without a route are documented on `Memory`."""
 
 import os
 from collections.abc import Sequence
@@ -124,8 +124,6 @@ class BuildContext(Operation[results.Context], frozen=True):
 
 
 class Capture(Operation[results.Captured], frozen=True):
-    """Record a command that has run."""
-
     command: str
     exit: int
     output: Output | None
@@ -138,8 +136,6 @@ class Capture(Operation[results.Captured], frozen=True):
 
 
 class Resolve(Operation[results.Resolved], frozen=True):
-    """Learn lessons from the captured failures that have been fixed."""
-
     fix: str | None
 
     def execute(self, stores: Stores) -> results.Resolved:
@@ -149,8 +145,6 @@ class Resolve(Operation[results.Resolved], frozen=True):
 
 
 class BuildBrief(Operation[results.Brief], frozen=True):
-    """Choose the lessons that a new conversation in a folder is told."""
-
     cwd: str | os.PathLike[str] | None
 
     def execute(self, stores: Stores) -> results.Brief:
@@ -160,8 +154,6 @@ class BuildBrief(Operation[results.Brief], frozen=True):
 
 
 class ListLessons(Operation[results.LessonList], frozen=True):
-    """List the lessons that apply in the working directory."""
-
     kind: str | None
     everything: bool
 
@@ -172,8 +164,6 @@ class ListLessons(Operation[results.LessonList], frozen=True):
 
 
 class Promote(Operation[results.ListedLesson], frozen=True):
-    """Make a lesson apply in all of the user's projects."""
-
     id: str
     undo: bool
 
@@ -186,8 +176,6 @@ class Promote(Operation[results.ListedLesson], frozen=True):
 
 
 class BuildReport(Operation[results.Report], frozen=True):
-    """Summarize what memory did on this machine."""
-
     since: str | None
 
     def execute(self, stores: Stores) -> results.Report:
