@@ -1,1 +1,1 @@
-"""`mem serve`: one home's memory over HTTP, for callers who prove who they are."""
+"""The server of `mem serve`, which offers one home's memory to authenticated HTTP callers."""

@@ -87,9 +87,7 @@ class Host:
             store.close()
 
     def _store(self, project: str) -> Store:
-        """Return a project's store. Only existing projects are cached, since callers can invent
-        names.
-        """
+        """Return a project's store, cached only if the project exists: callers can invent names."""
         if store := self._stores.get(project):
             return store
         store = Store(self.home, project, self.settings, self._embedder)

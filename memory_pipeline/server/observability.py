@@ -82,9 +82,8 @@ class ObservabilityMiddleware:
         except Exception as error:
             if status:
                 raise
-            await (await answer_error(Request(scope), error))(
-                scope, receive, send_and_record_status
-            )
+            response = await answer_error(Request(scope), error)
+            await response(scope, receive, send_and_record_status)
         finally:
             self._record(scope, status, time.perf_counter() - start)
 

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 
 from memory_pipeline.domain.errors import AccessError
+from memory_pipeline.system.http import proxies
 
 _SCHEMES = {"http": ":80", "https": ":443"}
 _AUTHORITY = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?", re.ASCII | re.IGNORECASE)
@@ -22,11 +23,8 @@ def name_in(host: str) -> str:
 
 
 def is_own_name(name: str, hosts: Sequence[str]) -> bool:
-    """Return whether a host name is this server's: an IP address, localhost, or one of `hosts`.
-
-    Any IP address is safe to accept, because DNS rebinding needs a name.
-    """
-    with suppress(ValueError):
+    """Return whether a host name is this server's: an IP address, localhost, or one of `hosts`."""
+    with suppress(ValueError):  # Any IP address is safe, because DNS rebinding needs a name.
         return bool(ip_address(name))
     return name in {"localhost", *map(name_in, hosts)} - {""}
 
@@ -45,10 +43,8 @@ def require_own_origin(http: Request, hosts: Sequence[str]) -> None:
 
 
 def public_origin(http: Request, hosts: Sequence[str]) -> str:
-    """Return the scheme, host and port that the caller used, even through a reverse proxy.
-
-    Forged proxy headers mislead only their sender, since no response is cached.
-    """
+    """Return the scheme, host and port that the caller used, even through a reverse proxy."""
+    # Forged proxy headers mislead only their sender, since no response is cached.
     authority = _forwarded(http, "host")
     authority = authority if _AUTHORITY.fullmatch(authority) else _authority(http)
     scheme = _forwarded(http, "proto")
@@ -71,8 +67,7 @@ def _authority(http: Request) -> str:
     """Return the `Host` header or, if it is missing or malformed, the socket's address."""
     if _AUTHORITY.fullmatch(host := http.headers.get("Host", "")):
         return host.lower()
-    address, port = http.scope["server"]
-    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+    return proxies.authority(*http.scope["server"])
 
 
 def _forwarded(http: Request, field: str) -> str:

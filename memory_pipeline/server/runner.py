@@ -18,6 +18,7 @@ from memory_pipeline.server.app import create_app
 from memory_pipeline.server.console.rendering import url
 from memory_pipeline.server.host import Host
 from memory_pipeline.server.observability import log_to
+from memory_pipeline.system.http.proxies import authority
 
 GRACE_SECONDS = 30
 
@@ -65,7 +66,8 @@ def serving(
             stopped.set()
 
     thread = threading.Thread(target=run, daemon=True)
-    running = RunningServer(_url(listener), thread, host.sessions.link_key, home_id(home))
+    address = f"http://{authority(*listener.getsockname()[:2])}"
+    running = RunningServer(address, thread, host.sessions.link_key, home_id(home))
     running.thread.start()
     try:
         while not server.started:
@@ -94,8 +96,3 @@ def listen(
     # Inherited by each connection. Without it, an answer's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def _url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

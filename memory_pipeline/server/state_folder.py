@@ -23,7 +23,7 @@ class StateFolder:
         return make_private_folder(self.path)
 
     def _check_version(self) -> bool:
-        """Return whether the format marker exists. A damaged or newer one raises."""
+        """Return whether the format marker exists. Raise an error if it is damaged or too new."""
         with disk_faults():
             if not self._marker.exists():
                 return False

@@ -19,7 +19,7 @@ _FRESH_SECONDS = 1
 
 
 def probes(host: Host, metrics: Metrics) -> APIRouter:
-    router, faults = APIRouter(), _Faults(host)
+    router, outages = APIRouter(), _OutageCache(host)
 
     @router.get("/health", response_model=None)
     async def health() -> dict[str, str]:
@@ -42,7 +42,7 @@ def probes(host: Host, metrics: Metrics) -> APIRouter:
             await asyncio.to_thread(authenticate, http, await BEARER(http))
         if not host.is_warm.is_set():
             raise ServiceError("The model is still loading.")
-        down = await faults.now()
+        down = await outages.current()
         if "postgres" in down:
             raise ServiceError("PostgreSQL does not answer. Writes reach the log; reads fail.")
         status = "degraded" if down else "ok"
@@ -61,14 +61,14 @@ def probes(host: Host, metrics: Metrics) -> APIRouter:
     return router
 
 
-class _Faults:
+class _OutageCache:
     """The names of the parts that are down, cached for a second because anyone may ask."""
 
     def __init__(self, host: Host) -> None:
         self._host, self._lock = host, asyncio.Lock()
         self._latest: tuple[float, list[str]] | None = None
 
-    async def now(self) -> list[str]:
+    async def current(self) -> list[str]:
         async with self._lock:
             if not self._latest or time.monotonic() - self._latest[0] > _FRESH_SECONDS:
                 down = await asyncio.to_thread(self._probe)  # Bypasses the requests' thread pool.

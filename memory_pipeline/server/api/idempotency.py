@@ -5,17 +5,17 @@ kernel releases the lock of a killed process, which leaves the key unused.
 """
 
 import fcntl
-import hashlib
 import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
 from memory_pipeline.domain.access import Caller
 from memory_pipeline.domain.errors import ConflictError, InputError, disk_faults
+from memory_pipeline.domain.records import sha256
 from memory_pipeline.server.state_folder import StateFolder
 from memory_pipeline.system.files import private_opener, sync
 
@@ -32,17 +32,14 @@ class IdempotencyKeys:
 
     @contextmanager
     def once(self, caller: Caller, project: str, key: str) -> Iterator[None]:
-        """Run the block, or raise `ConflictError` if a block with this key has already succeeded.
-
-        If another is still running, wait for its outcome. Refusing at once would report a write
-        that may yet fail.
-        """
+        """Run the block, or raise `ConflictError` if one with this key has already succeeded."""
         if not key.strip() or len(key) > MAX_KEY:
             raise InputError(f"An Idempotency-Key has 1 to {MAX_KEY} characters. Use a UUID.")
-        name = hashlib.sha256(json.dumps([caller.name, project, key]).encode()).hexdigest()
+        name = sha256(json.dumps([caller.name, project, key]))
         with disk_faults():
             path = self._folder.prepared() / name
             self._prune()
+            # Wait for a running request with this key: a 409 would report a write that may fail.
             file = _lock(path)
         with file:
             with disk_faults():
@@ -80,15 +77,12 @@ class IdempotencyKeys:
 def _lock(path: Path, *, wait: bool = True) -> FileIO:
     """Open and lock a file, trying again if the previous holder deleted it meanwhile."""
     while True:
-        file = FileIO(path, "a+", opener=private_opener)
-        try:
+        with ExitStack() as cleanup:
+            file = cleanup.enter_context(FileIO(path, "a+", opener=private_opener))
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             if os.fstat(file.fileno()).st_nlink:
+                cleanup.pop_all()
                 return file
-        except BaseException:
-            file.close()
-            raise
-        file.close()
 
 
 def _is_used(file: FileIO) -> bool:

@@ -1,8 +1,8 @@
 """MCP over HTTP: the tools of `mem mcp`, under the API's tokens, scopes and limits."""
 
 from contextlib import AbstractAsyncContextManager
-from contextvars import ContextVar
 from importlib.metadata import version
+from typing import cast
 
 from anyio import to_thread
 from mcp import types
@@ -13,13 +13,11 @@ from starlette.types import Receive, Scope, Send
 
 from memory_pipeline.config.locations import find_project
 from memory_pipeline.config.projects.names import GLOBAL
-from memory_pipeline.domain.access import EVERY_PROJECT, Caller
+from memory_pipeline.domain import access
 from memory_pipeline.domain.errors import InputError, PoimenError
 from memory_pipeline.integrations.mcp import tools
 from memory_pipeline.server.host import BEARER, Host, authenticate
 from memory_pipeline.server.origins import require_own_origin
-
-_current_request: ContextVar[tuple[Caller, str]] = ContextVar("asking")
 
 
 class McpEndpoint:
@@ -50,11 +48,8 @@ class McpEndpoint:
         project = find_project(http.query_params.get("project") or _own_project(caller))
         caller.require("read", project)
         http.state.project = project
-        token = _current_request.set((caller, project))
-        try:
-            await self._server.session_manager.handle_request(scope, receive, send)
-        finally:
-            _current_request.reset(token)
+        scope["caller"] = caller  # Not in `http.state`, all of which is logged.
+        await self._server.session_manager.handle_request(scope, receive, send)
 
     async def _list_tools(
         self, context: ServerRequestContext[object], params: types.PaginatedRequestParams | None
@@ -64,24 +59,22 @@ class McpEndpoint:
     async def _call_tool(
         self, context: ServerRequestContext[object], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        return types.CallToolResult.model_validate(await to_thread.run_sync(self._run, params))
+        result = await to_thread.run_sync(self._run, cast(Request, context.request), params)
+        return types.CallToolResult.model_validate(result)
 
-    def _run(self, params: types.CallToolRequestParams) -> dict[str, object]:
+    def _run(self, http: Request, params: types.CallToolRequestParams) -> dict[str, object]:
         try:
             tool = tools.parse_call(params.name, params.arguments)
-            view = self._host.admit(
-                *_current_request.get(),
-                "read" if tool.effect == "reads" else "write",
-                tool.limit_kind,
-            )
+            needed: access.Scope = "read" if tool.effect == "reads" else "write"
+            view = self._host.admit(http["caller"], http.state.project, needed, tool.limit_kind)
             return tools.tool_result(tool.run(tools.ToolTarget(view.memory, view.stores, None)))
         except PoimenError as error:
             return tools.tool_result([str(error)], is_error=True)
 
 
-def _own_project(caller: Caller) -> str:
+def _own_project(caller: access.Caller) -> str:
     """Return the single project that a caller's token grants."""
     named = set(caller.grants) - {GLOBAL} or set(caller.grants)
-    if len(named) != 1 or EVERY_PROJECT in named:
+    if len(named) != 1 or access.EVERY_PROJECT in named:
         raise InputError("Name the project in the URL, as in /mcp?project=shop.")
     return named.pop()

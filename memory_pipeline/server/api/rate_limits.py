@@ -17,7 +17,7 @@ from memory_pipeline.memory.operations import RateLimit
 
 HOUR = 3600
 MAX_EXACT_LIMIT = 100_000
-"""Up to this limit, the time of each request is kept. Above it, two hourly counters stand in."""
+"""Up to this limit, the time of each request is kept. Above it, two counters estimate the rate."""
 
 
 class _Window(NamedTuple):
@@ -29,8 +29,8 @@ class RateLimits:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        # A storage sweeps all of its keys after every request and drops none. So each window has
-        # its own, and they are kept in the order of their last use.
+        # A shared `MemoryStorage` would scan all its keys after every request, and never drop one.
+        # So each window has its own storage, and the least recently used window comes first.
         self._windows: OrderedDict[tuple[str, str, RateLimit], _Window] = OrderedDict()
 
     def count(self, caller: Caller, project: str, kind: RateLimit) -> None:
@@ -53,12 +53,8 @@ class RateLimits:
         now, windows = time.time(), self._windows
         while windows and next(iter(windows.values())).used < now - HOUR:
             windows.popitem(last=False)
-        limiter = windows.pop(key).limiter if key in windows else _new_limiter(limit)
+        is_exact = limit <= MAX_EXACT_LIMIT
+        strategy = MovingWindowRateLimiter if is_exact else SlidingWindowCounterRateLimiter
+        limiter = windows.pop(key).limiter if key in windows else strategy(MemoryStorage())
         windows[key] = _Window(limiter, now)
         return limiter
-
-
-def _new_limiter(limit: int) -> RateLimiter:
-    if limit <= MAX_EXACT_LIMIT:
-        return MovingWindowRateLimiter(MemoryStorage())
-    return SlidingWindowCounterRateLimiter(MemoryStorage())

@@ -76,11 +76,10 @@ def _endpoint(host: Host, kind: type[Operation[Any]], route: Route) -> Callable[
         with nullcontext() if key is None else host.keys.once(caller, project, key):
             if isinstance(operation, admin.UploadArchive):
                 skills.mark_archive_contents(stores[0], operation.archive)
-            result: Any = (
-                run_in_background(operation, stores)
-                if route.in_background
-                else operation.serve(stores)
-            )
+            if route.in_background:
+                result: Any = run_in_background(operation, stores)
+            else:
+                result = operation.serve(stores)
         status = 201 if route.creates and result.created else 200
         return Response(msgspec.json.encode(result), status, media_type="application/json")
 

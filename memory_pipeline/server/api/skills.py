@@ -78,11 +78,10 @@ class SaveSkill(Operation[listing.ShownSkill], frozen=True):
     def execute(self, stores: Stores) -> listing.ShownSkill:
         if (self.skill is None) == (self.text is None):
             raise InputError("Give either `skill` or `text`.")
-        skill = (
-            skill_of(YamlDocument("`skill`", self.skill))
-            if self.text is None
-            else parse_skill("`text`", clean(self.text))
-        )
+        if self.text is None:
+            skill = skill_of(YamlDocument("`skill`", self.skill))
+        else:
+            skill = parse_skill("`text`", clean(self.text))
         return _shown(stores, _library(stores).save(skill, self.revision))
 
 
@@ -107,9 +106,8 @@ class EnableSkill(Operation[listing.ShownSkill], frozen=True):
     revision: _Revision = None
 
     def execute(self, stores: Stores) -> listing.ShownSkill:
-        return _shown(
-            stores, _library(stores).switch(self.id, enabled=True, revision=self.revision)
-        )
+        skill = _library(stores).switch(self.id, enabled=True, revision=self.revision)
+        return _shown(stores, skill)
 
 
 class DisableSkill(Operation[listing.ShownSkill], frozen=True):
@@ -121,9 +119,8 @@ class DisableSkill(Operation[listing.ShownSkill], frozen=True):
     revision: _Revision = None
 
     def execute(self, stores: Stores) -> listing.ShownSkill:
-        return _shown(
-            stores, _library(stores).switch(self.id, enabled=False, revision=self.revision)
-        )
+        skill = _library(stores).switch(self.id, enabled=False, revision=self.revision)
+        return _shown(stores, skill)
 
 
 class RemoveSkill(Operation[listing.ShownSkill], frozen=True):
@@ -236,11 +233,8 @@ def _run(stores: Stores, name: str) -> Run:
 
 
 def mark_archive_contents(store: Store, content: bytes) -> None:
-    """Before an import, record the archive's Skills and runs as coming from the caller's token.
-
-    An archive can name any repository and hold any Skill, so its contents get no more trust than
-    the token that sent it.
-    """
+    """Before an import, record the archive's Skills and runs as coming from the caller's token."""
+    # An archive can name any repository and hold any Skill, so it is trusted only as its sender is.
     if not (access := TokenReach.of(store.caller)):
         return
     (archive := Archive(BytesIO(content))).check()

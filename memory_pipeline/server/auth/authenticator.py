@@ -20,13 +20,10 @@ class Authenticator:
 
     def issuer(self) -> str | None:
         """Return the identifier of the issuer whose tokens are accepted, if there is one."""
-        return self._oidc.issuer() if self._oidc else None
+        return self._oidc.keys.issuer() if self._oidc else None
 
     def caller(self, token: str) -> Caller:
-        """Return a token's caller, or raise `AuthenticationError`.
-
-        Raises `ServiceError` if the issuer's keys cannot be fetched.
-        """
+        """Return a token's caller. Raise `AuthenticationError`, or `ServiceError` in an outage."""
         if not token:
             raise AuthenticationError("A token is needed. Send `Authorization: Bearer TOKEN`.")
         if len(token) > _MAX_LENGTH or not token.isascii():

@@ -24,7 +24,6 @@ def parse_grant(text: str) -> Grant:
 
 
 def widest_scopes(grants: Iterable[Grant]) -> dict[str, Scope]:
-    """Return the widest scope that is granted for each project."""
     return dict(sorted(grants, key=lambda grant: (grant[0], SCOPES.index(grant[1]))))
 
 

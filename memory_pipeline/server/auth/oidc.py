@@ -117,12 +117,12 @@ class _KeySet(msgspec.Struct):
 
 def _discover(issuer: str, algorithms: Sequence[str]) -> PublishedKeys:
     base = issuer.rstrip("/")
-    found = _document(f"{base}/.well-known/openid-configuration", _Configuration)
+    found = _fetch_json(f"{base}/.well-known/openid-configuration", _Configuration)
     if found.issuer.rstrip("/") != base:
         raise ServiceError(f"The issuer calls itself {found.issuer[:200]!r}. Check oidc_issuer.")
     if not is_safe(found.jwks_uri):
         raise ServiceError(f"The issuer's jwks_uri must be {SAFE_URL}.")
-    listed = _document(found.jwks_uri, _KeySet).keys
+    listed = _fetch_json(found.jwks_uri, _KeySet).keys
     keys = {name: key for entry in listed for name, key in _keys_by_algorithm(entry, algorithms)}
     if len(listed) == 1:  # A token need not name the only key.
         keys |= {(None, algorithm): key for (_, algorithm), key in keys.items()}
@@ -140,7 +140,7 @@ def _keys_by_algorithm(
                 yield (entry.get("kid"), algorithm), PyJWK(entry, algorithm)
 
 
-def _document(url: str, shape: type[T]) -> T:
+def _fetch_json(url: str, shape: type[T]) -> T:
     status, _, body = request_provider(url)
     if status != 200:
         raise ServiceError(f"{url} answered with the status {status}.")
@@ -169,12 +169,9 @@ _REFUSALS: dict[type[Exception], str] = {
 
 class OidcTokens:
     def __init__(self, settings: Settings) -> None:
-        _check(settings)
+        _validate_settings(settings)
         self._settings = settings
-        self._keys = IssuerKeys(settings.oidc_issuer, settings.oidc_algorithms)
-
-    def issuer(self) -> str:
-        return self._keys.issuer()
+        self.keys = IssuerKeys(settings.oidc_issuer, settings.oidc_algorithms)
 
     def caller(self, token: str) -> Caller:
         try:
@@ -182,10 +179,8 @@ class OidcTokens:
         except jwt.PyJWTError as error:
             reason = _REFUSALS.get(type(error), "is malformed. Check that it was copied whole")
             raise AuthenticationError(f"This token {reason}.") from None
-        names = (claims.get("preferred_username"), claims["sub"])
-        name = next(
-            filter(None, (author_name(claim) for claim in names if isinstance(claim, str))), ""
-        )
+        username = claims.get("preferred_username")
+        name = (isinstance(username, str) and author_name(username)) or author_name(claims["sub"])
         if not (name and claims["sub"]):
             raise AuthenticationError("This token names nobody in its claim sub.")
         grants = widest_scopes(_grants(claims, self._settings.oidc_claim))
@@ -196,7 +191,7 @@ class OidcTokens:
         if header.get("alg") not in self._settings.oidc_algorithms:
             raise jwt.InvalidAlgorithmError
         wanted = header.get("kid"), header["alg"]
-        published = self._keys.published(wanted)
+        published = self.keys.published(wanted)
         if wanted not in published.keys:
             raise jwt.InvalidSignatureError
         claims = jwt.decode(
@@ -229,7 +224,7 @@ def _grants(claims: dict[str, Any], claim: str) -> Iterator[Grant]:
                 yield parse_grant(entry.removeprefix(GROUP_PREFIX) if is_prefixed else entry)
 
 
-def _check(settings: Settings) -> None:
+def _validate_settings(settings: Settings) -> None:
     if not is_safe(settings.oidc_issuer) or {"?", "#"} & set(settings.oidc_issuer):
         raise InputError(f"oidc_issuer must be {SAFE_URL}, with no query.")
     if "/.well-known/" in settings.oidc_issuer:

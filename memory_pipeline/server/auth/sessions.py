@@ -81,10 +81,8 @@ class Sessions:
         """Delete all expired sessions, and one caller's oldest beyond the limit."""
         ages = {file: time.time() - file.stat().st_mtime for file in self._folder.path.glob("*-*")}
         own = sorted((file for file in ages if file.name.startswith(prefix)), key=ages.__getitem__)
-        for file in {
-            *own[_MAX_SESSIONS_PER_CALLER - 1 :],
-            *(file for file in ages if ages[file] > LIFETIME),
-        }:
+        expired = [file for file in ages if ages[file] > LIFETIME]
+        for file in expired + own[_MAX_SESSIONS_PER_CALLER - 1 :]:
             file.unlink(missing_ok=True)
 
     def _path(self, cookie: str) -> Path:

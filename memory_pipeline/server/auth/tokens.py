@@ -53,10 +53,6 @@ class IssuedToken:
     token: str = field(repr=False)
     kept: StoredToken
 
-    @property
-    def id(self) -> str:
-        return self.kept.id
-
 
 class TokenStore:
     def __init__(self, home: Path) -> None:

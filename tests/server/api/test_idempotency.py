@@ -20,7 +20,7 @@ OTHER_SERVER = """
 import sys
 from pathlib import Path
 from memory_pipeline.access import Caller
-from memory_pipeline.server.idempotency import IdempotencyKeys
+from memory_pipeline.server.api.idempotency import IdempotencyKeys
 
 with IdempotencyKeys(Path(sys.argv[1])).once(Caller("two", "builder", {}), "shop", "key"):
     print("inside", flush=True)

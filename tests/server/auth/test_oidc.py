@@ -74,7 +74,7 @@ def test_a_token_gives_its_subject_name_and_grants(issuer, check, algorithm):
 
 def test_both_kinds_of_token_work_side_by_side(home, issuer, check):
     issued = TokenStore(home).issue("builder", {"shop": "read"}, None)
-    own, foreign = check(issued.token), check(issuer.mint("builder", sub=f"token:{issued.id}"))
+    own, foreign = check(issued.token), check(issuer.mint("builder", sub=f"token:{issued.kept.id}"))
     assert own.name == foreign.name
     assert own.id != foreign.id
 

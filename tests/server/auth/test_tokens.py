@@ -24,11 +24,11 @@ def check(home):
 
 def test_a_running_server_sees_issue_and_revocation_at_once(tokens, check):
     first, second = (tokens.issue("builder", {"shop": "write"}, 3600) for _ in range(2))
-    assert check(first.token) == (f"token:{first.id}", "builder", {"shop": "write"})
-    tokens.revoke(first.id)
+    assert check(first.token) == (f"token:{first.kept.id}", "builder", {"shop": "write"})
+    tokens.revoke(first.kept.id)
     with pytest.raises(AuthenticationError, match="revoked"):
         check(first.token)
-    assert check(second.token).id == f"token:{second.id}"
+    assert check(second.token).id == f"token:{second.kept.id}"
 
 
 def test_a_token_expires(tokens, check):
@@ -44,8 +44,10 @@ def test_only_a_hash_is_kept_and_only_for_the_owner(home, tokens):
 
 def test_the_whole_hash_must_match(home, tokens, check):
     issued = tokens.issue("builder", {}, None)
-    path = home / f"server/tokens/{issued.id}.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"sha256": issued.id + "0" * 52}))
+    path = home / f"server/tokens/{issued.kept.id}.json"
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"sha256": issued.kept.id + "0" * 52})
+    )
     with pytest.raises(AuthenticationError, match="unknown"):
         check(issued.token)
 
@@ -89,12 +91,12 @@ def test_bad_input_issues_nothing(home, tokens, name, grants, ttl):
 
 def test_a_damaged_file_admits_nobody_and_can_be_revoked(home, tokens, check):
     damaged, whole = (tokens.issue("builder", {}, None) for _ in range(2))
-    (home / f"server/tokens/{damaged.id}.json").write_bytes(b'{"name": "\xff')
-    with pytest.raises(StoreError, match=f"--revoke {damaged.id}"):
+    (home / f"server/tokens/{damaged.kept.id}.json").write_bytes(b'{"name": "\xff')
+    with pytest.raises(StoreError, match=f"--revoke {damaged.kept.id}"):
         check(damaged.token)
     assert check(whole.token).name == "builder"
-    tokens.revoke(damaged.id)
-    assert [kept.id for kept in tokens.listed()] == [whole.id]
+    tokens.revoke(damaged.kept.id)
+    assert [kept.id for kept in tokens.listed()] == [whole.kept.id]
 
 
 @pytest.mark.parametrize("part", [TokenStore, IdempotencyKeys])
