@@ -82,6 +82,10 @@ def disk_faults() -> Iterator[None]:
         ) from error
 
 
+def damaged_file_error(path: object) -> StoreError:
+    return StoreError(f"{path} is damaged. Restore it from a backup.")
+
+
 def ambiguous_id_error(prefix: str, ids: Iterable[str]) -> InputError:
     return InputError(f"Several ids start with {prefix}: {', '.join(ids)}. Give more of it.")
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from memory_pipeline.domain.lessons import Grading, Lesson, Outcome, Sighting
 from memory_pipeline.domain.signature_rules import Cause
 
-PROVEN = 0.7
+PROVEN = 0.7  # A lesson is proven while its confidence is above this.
 
 
 FAILURES_TO_RETIRE = 3

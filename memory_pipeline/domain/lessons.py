@@ -15,7 +15,6 @@ Kind = Literal["correction", "remedy", "technique", "work"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 ADVICE = tuple(kind for kind in KINDS if kind != "work")
 
-"""A lesson is proven while its confidence is above this."""
 
 LESSON = "lesson:"
 """The prefix of the key and the source of the document that makes a lesson searchable."""

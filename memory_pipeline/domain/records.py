@@ -4,14 +4,15 @@ A record is a text, stored once and identified by its hash. A document, which is
 note, lists the records that occur in it.
 """
 
-import hashlib
-from collections.abc import Container, Iterable
-from typing import Any, Literal, get_args
-
+from collections.abc import Container
+from collections.abc import Iterable
+from memory_pipeline.domain.errors import InputError
 from msgspec import Struct
 from msgspec.structs import replace
-
-from memory_pipeline.domain.errors import InputError
+from typing import Any
+from typing import Literal
+from typing import get_args
+import hashlib
 
 Level = Literal["L0", "L1", "L2", "R"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -36,14 +37,11 @@ _MAX_CONTEXT = 200
 
 
 class Chunk(Struct, frozen=True):
-    """The position of a record in a document.
-
-    `headings` starts with the document's title. Lines count from 1 and include both ends.
-    """
+    """A record's place in a document: its headings from the title on, and its 1-based lines."""
 
     id: str
     headings: tuple[str, ...]
-    lines: tuple[int, int]
+    lines: tuple[int, int]  # Both ends are included.
 
 
 class Document(Struct, frozen=True):
@@ -65,10 +63,8 @@ class Document(Struct, frozen=True):
         return self.digest[:ID_LENGTH]
 
     def own_id(self) -> str | None:
-        """Return the id of a note that was split into chunks, or else `None`.
-
-        Hiding that id hides the note, and leaves its chunks in other documents.
-        """
+        """Return the id of a note that was split into chunks, or else `None`."""
+        # Hiding this id hides the note, and leaves its chunks in other documents.
         id = self.note_id()
         return id if self.path is None and id not in self.record_ids() else None
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, cast
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
-from memory_pipeline.domain.errors import InputError, StoreError, disk_faults
+from memory_pipeline.domain.errors import InputError, StoreError, damaged_file_error, disk_faults
 from memory_pipeline.system.files import atomic_writer, locked
 
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
@@ -48,7 +48,7 @@ class FileBlobs:
         except FileNotFoundError as error:
             raise StoreError(f"{path} is missing. Restore it from a backup.") from error
         except (gzip.BadGzipFile, BadZipFile, EOFError, zlib.error) as error:
-            raise _corruption_error(path) from error
+            raise damaged_file_error(path) from error
 
     def archive(self, before: float) -> int:
         """Move the blobs written before a time into zip files, and return how many moved."""
@@ -86,7 +86,7 @@ class FileBlobs:
                     return _member(file, name.as_posix())
             except (BadZipFile, RuntimeError, ValueError):
                 damaged = file  # Another archive may be the one that has it.
-        raise _corruption_error(damaged) if damaged else FileNotFoundError(path)
+        raise damaged_file_error(damaged) if damaged else FileNotFoundError(path)
 
     def _path(self, reference: str) -> Path:
         if not _NAME.fullmatch(reference):
@@ -113,7 +113,7 @@ def read_blobs(file: Path, folder: Path) -> dict[str, bytes]:
             name.removesuffix(".gz"): gzip.decompress(member) for name, member in packed.items()
         }
     except (gzip.BadGzipFile, BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
-        raise StoreError(f"{file} is damaged. Restore it from a backup.") from error
+        raise damaged_file_error(file) from error
 
 
 def pack_blobs(file: Path, blobs: Mapping[str, bytes]) -> bytes:
@@ -134,7 +134,3 @@ def _member(file: Path, name: str) -> IO[bytes]:
         if member.compress_type != ZIP_STORED or member.header_offset < 0:
             raise BadZipFile
         return archive.open(member)
-
-
-def _corruption_error(path: Path) -> StoreError:
-    return StoreError(f"{path} is damaged. Restore it from a backup.")

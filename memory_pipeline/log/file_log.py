@@ -8,10 +8,10 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from io import BytesIO
-from itertools import chain, takewhile
+from itertools import takewhile
 from pathlib import Path
 
-from memory_pipeline.domain.errors import StoreError
+from memory_pipeline.domain.errors import StoreError, damaged_file_error
 from memory_pipeline.log import START, LogEntry, Position, segments
 from memory_pipeline.log.hash_chain import (
     BadLineError,
@@ -59,10 +59,7 @@ class FileLog:
             return acknowledged if self._end() == acknowledged else self._recover(acknowledged.seq)
 
     def accept_loss(self) -> str | None:
-        """Continue a truncated log from its present end, and return a description of the loss.
-
-        Return `None` if nothing was lost. Other corruption still raises an error.
-        """
+        """If the log was truncated, continue it from its present end and describe the loss."""
         with self.lock():
             try:
                 self.head()
@@ -122,15 +119,11 @@ class FileLog:
         except FileNotFoundError:
             return START
         except ValueError as error:
-            raise StoreError(
-                f"{self.folder / _START_FILE} is damaged. Restore it from a backup."
-            ) from error
+            raise damaged_file_error(self.folder / _START_FILE) from error
 
     def shrink_to(self, size: int, last: float = float("inf")) -> None:
-        """Delete the oldest sealed segments until the log fits a size, but none past event `last`.
-
-        The newest sealed segment is kept, because the chain continues from it.
-        """
+        """Delete the oldest sealed segments, up to event `last`, until the log fits a size."""
+        # The newest sealed segment is kept, because the chain continues from it.
         with self.lock():
             for segment in segments.sealed_segments(self.folder)[:-1]:
                 if self.size() <= size or segment.last > last:
@@ -215,7 +208,10 @@ class FileLog:
 
 def all_entries(log: FileLog) -> Iterator[LogEntry]:
     """Return all of a log's entries, including those that remain only in its archive."""
-    return chain(archived_entries(log), log.read(log.start()))
+    start = log.start()
+    for file in sorted(log.folder.glob(_ARCHIVE_GLOB)):
+        yield from takewhile(lambda entry: entry.seq <= start.seq, _read_archive(file))
+    yield from log.read(start)
 
 
 def archive_events(log: FileLog, before: float) -> int:
@@ -229,13 +225,6 @@ def archive_events(log: FileLog, before: float) -> int:
         sync(log.folder)  # An earlier archiver may have died before syncing the folder.
         log.shrink_to(0, last)
         return len(new)
-
-
-def archived_entries(log: FileLog) -> Iterator[LogEntry]:
-    """Yield the archived entries that the live stream has dropped."""
-    start = log.start().seq
-    for file in sorted(log.folder.glob(_ARCHIVE_GLOB)):
-        yield from takewhile(lambda entry: entry.seq <= start, _read_archive(file))
 
 
 def amend_log(log: FileLog, entries: Iterable[LogEntry]) -> None:
@@ -272,7 +261,7 @@ def _read_archive(file: Path) -> list[LogEntry]:
         entries = list(map(decode_line, BytesIO(gzip.decompress(file.read_bytes()))))
         if entries and entries[-1].seq == _last_seq_of(file):
             return entries
-    raise StoreError(f"{file} is damaged. Restore it from a backup.")
+    raise damaged_file_error(file)
 
 
 def _last_seq_of(file: Path) -> int:

@@ -7,9 +7,9 @@ to and including `digest`, so the data can be replaced without breaking the chai
 was replaced has `amended` after `chain`: the digest of its new salt and data.
 """
 
-import os
 import re
 from hashlib import sha256
+from secrets import token_hex
 
 from memory_pipeline.log import LogEntry, Position
 
@@ -33,7 +33,7 @@ class NewerFormatError(BadLineError):
 
 def new_entry(time: str, kind: str, data: bytes) -> LogEntry:
     """Return a salted and hashed entry that is not yet linked into a log."""
-    salt = new_salt()
+    salt = token_hex(16)
     return LogEntry(0, time, kind, 0, digest_of(salt, data), "", salt, data)
 
 
@@ -46,12 +46,8 @@ def link_entry(entry: LogEntry, previous: Position, left: int) -> LogEntry:
 def amend_entry(entry: LogEntry, data: bytes) -> LogEntry:
     """Return an entry with its data replaced and its place in the chain unchanged."""
     # The old salt is discarded, so the old digest reveals nothing about the old data.
-    salt = new_salt()
+    salt = token_hex(16)
     return entry._replace(salt=salt, data=data, amended=digest_of(salt, data))
-
-
-def new_salt() -> str:
-    return os.urandom(16).hex()
 
 
 def encode_line(entry: LogEntry) -> bytes:

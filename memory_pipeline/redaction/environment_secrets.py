@@ -60,10 +60,7 @@ class KnownSecrets:
 def known_secrets(
     folders: Sequence[Path] | None = None, command: str = "", env: Mapping[str, str] = os.environ
 ) -> KnownSecrets:
-    """Collect the secrets in an environment, in the folders' `.env` files and in a command line.
-
-    `folders` defaults to the current directory.
-    """
+    """Collect the secrets in an environment, in the folders' `.env` files and in a command line."""
     with suppress(FileNotFoundError):  # The current directory may have been deleted.
         folders = [Path.cwd()] if folders is None else folders
     folders = folders or []

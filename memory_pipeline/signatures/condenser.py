@@ -1,6 +1,7 @@
 """Reduction of a large output to what could explain a failure, in one pass and bounded memory."""
 
 import codecs
+from io import BytesIO
 from typing import IO
 
 from memory_pipeline.system.text import encoding_of
@@ -85,11 +86,9 @@ def condense(output: str | bytes | IO[bytes]) -> str:
     if isinstance(output, str):
         for start in range(0, len(output), BLOCK):
             condenser.feed(output[start : start + BLOCK])
-    elif isinstance(output, bytes):
-        for start in range(0, len(output), BLOCK):
-            condenser.feed_bytes(output[start : start + BLOCK])
     else:
-        while block := output.read(BLOCK):
+        stream = BytesIO(output) if isinstance(output, bytes) else output
+        while block := stream.read(BLOCK):
             condenser.feed_bytes(block)
     return condenser.text()
 

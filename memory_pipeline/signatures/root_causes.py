@@ -68,7 +68,7 @@ def root_causes(lines: Sequence[OutputLine], rules: Sequence[Rule]) -> list[Root
     """Return each distinct cause in output order. A vague cause is kept only if it is alone."""
     volatile = [rule_pattern(pattern) for rule in rules for pattern in rule.volatile]
     causes: dict[str, RootCause] = {}
-    for finding in find_errors(lines):
+    for finding in _in_tests(lines) or _outside_tests(lines) or _best_guess(lines):
         cause = _cause(finding, volatile)
         causes.setdefault(cause.key, cause)
     telling = [cause for cause in causes.values() if not cause.vague]
@@ -108,18 +108,10 @@ def _summary(finding: Finding) -> str:
     return " ".join(summary.split())
 
 
-def find_errors(lines: Sequence[OutputLine]) -> list[Finding]:
-    """Return the errors of failed tests, or else other definite errors, or else a guess."""
-    return _in_tests(lines) or _outside_tests(lines) or _best_guess(lines)
-
-
 def _outside_tests(lines: Sequence[OutputLine]) -> list[Finding]:
     # A line that ends in a colon and was not continued is the heading of other errors.
-    errors = [
-        error
-        for error in _errors(lines, 0, len(lines))
-        if error.details or error.message[-1:] != ":"
-    ]
+    found = _errors(lines, 0, len(lines))
+    errors = [error for error in found if error.details or not error.message.endswith(":")]
     errors = _without_survived_errors(errors)
     is_raised = any(lines[error.line].rank == LineRank.EXCEPTION for error in errors)
     if not errors or is_raised or any(map(_names_something, errors)):
@@ -270,23 +262,15 @@ def _without_survived_errors(errors: list[Finding]) -> list[Finding]:
 def _best_guess(lines: Sequence[OutputLine]) -> list[Finding]:
     """Return the most alarming lines of an output with no definite error, or else all its text."""
     rank = max(line.rank for line in lines)
-    best = [at for at, line in enumerate(lines) if line.rank == rank and line.message][
-        -_MAX_ERRORS:
-    ]
+    highest = [at for at, line in enumerate(lines) if line.rank == rank and line.message]
+    best = highest[-_MAX_ERRORS:]
     if rank > LineRank.DOUBT:
         return [_finding(lines, at) for at in best]
     worded = [at for at, line in enumerate(lines) if line.rank >= LineRank.PLAIN and line.message]
     # Weak signs prove little singly, so all the message-like lines together form one cause.
-    authored = [
-        at
-        for at in worded
-        if lines[at].rank == LineRank.DOUBT and names_its_program(lines[at].text)
-    ]
-    pointed = [
-        at
-        for at in worded
-        if lines[at].rank == LineRank.DOUBT or re.search(_POINTED, lines[at].text)
-    ]
+    doubtful = {at for at in worded if lines[at].rank == LineRank.DOUBT}
+    authored = [at for at in worded if at in doubtful and names_its_program(lines[at].text)]
+    pointed = [at for at in worded if at in doubtful or re.search(_POINTED, lines[at].text)]
     if chosen := (authored or pointed or worded)[-_MAX_ERRORS:]:
         found = [_finding(lines, at) for at in sorted(chosen, key=lambda at: -lines[at].rank)]
         first, *rest = dict.fromkeys(

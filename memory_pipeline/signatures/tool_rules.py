@@ -199,11 +199,7 @@ def tool_named(name: str, rules: Sequence[Rule]) -> str:
 
 
 class ProjectPattern:
-    """A project's own regex, which stops matching once it exceeds its time limit.
-
-    Raising an error instead would lock the project's lessons, since even a change of rules first
-    signs them.
-    """
+    """A project's own regex, which stops matching once it exceeds its time limit."""
 
     def __init__(self, pattern: str) -> None:
         self._pattern: BoundedPattern | None = BoundedPattern(pattern, _PATTERN_SECONDS)
@@ -218,6 +214,7 @@ class ProjectPattern:
         try:
             return apply(self._pattern) if self._pattern else unmatched
         except InputError as error:
+            # Raising would lock the project's lessons: even a change of rules first signs them.
             self._pattern = None
             warning = "A signature rule is passed over for this output. %s See `mem rules`."
             logging.getLogger(__name__).warning(warning, error)

@@ -4,20 +4,18 @@ A search by `re` cannot be interrupted and blocks every other thread, so the `re
 these.
 """
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from re import _parser  # type: ignore[attr-defined]
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import regex
+from pathspec import GitIgnoreSpec
 
 from memory_pipeline.domain.errors import InputError
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 _SECONDS_PER_CHARACTER = 1e-6
 _EXCLUSIVE_SECONDS = 0.005
@@ -39,10 +37,7 @@ class SlowPatternError(InputError):
 
 
 class BoundedPattern:
-    """A Python regular expression with a budget of CPU seconds for all its searches.
-
-    The budget is refilled in proportion to the text searched, so only a slow pattern exhausts it.
-    """
+    """A Python regular expression with a budget of CPU seconds for all its searches."""
 
     def __init__(self, pattern: str, seconds: float, flags: int = 0, written: str = "") -> None:
         """`written` is the user's own spelling for error messages, such as the original glob."""
@@ -58,6 +53,7 @@ class BoundedPattern:
     def _call(self, method: str, text: str, *before: object) -> Any:
         if not (compiled := _compiled(self.pattern, self._flags)):
             raise SlowPatternError(self._written)
+        # The budget is refilled in proportion to the text, so only a slow pattern exhausts it.
         self._left = min(self._left + len(text) * _SECONDS_PER_CHARACTER, self._seconds)
         start = time.thread_time()
         call, left = partial(getattr(compiled, method), *before, text), max(self._left, 0)
@@ -74,8 +70,6 @@ class BoundedPattern:
 
 def ignore_spec(lines: Iterable[str]) -> GitIgnoreSpec:
     """Compile `.gitignore` patterns. Matching with the result may raise `SlowPatternError`."""
-    from pathspec import GitIgnoreSpec  # Slow to import, and most commands match no glob.
-
     spec = GitIgnoreSpec.from_lines(lines, backend="simple")
     for glob in spec.patterns:
         written = str(glob.pattern)
@@ -88,8 +82,6 @@ def ignore_spec(lines: Iterable[str]) -> GitIgnoreSpec:
 @lru_cache(maxsize=512)
 def _compiled(pattern: str, flags: int) -> Any:
     """Compile a pattern with `regex`, or return `None` if even that would take too long."""
-    import regex  # Slow to import, and most projects have no patterns of their own.
-
     if _unrolled_size(_parser.parse(pattern, flags)) > _MAX_UNROLLED:
         return None
     return regex.compile(re.sub(_TOKEN, _escape_for_regex, pattern, flags=re.S), int(flags))

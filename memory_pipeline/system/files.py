@@ -46,7 +46,7 @@ def sync_name(path: Path) -> None:
     sync(folder := path.parent)
     for parent in folder.parents:
         if folder.stat().st_mode & 0o077 or not os.access(parent, os.R_OK | os.W_OK):
-            return  # `make_private` did not make it.
+            return  # `make_private_folder` did not make it.
         sync(folder := parent)
 
 

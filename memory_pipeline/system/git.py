@@ -1,7 +1,4 @@
-"""Discovery of the git repository that contains a folder, and of its name and remotes.
-
-Every command needs these, so they are read from git's own files, without starting a process.
-"""
+"""A folder's git repository, its name and its remotes, read from git's files for speed."""
 
 from __future__ import annotations
 

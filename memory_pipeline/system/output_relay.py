@@ -106,11 +106,9 @@ def relay(
 def _start_supervisor(
     command: Sequence[str], env: Mapping[str, str], control: socket.socket, stdout: int, stderr: int
 ) -> subprocess.Popen[bytes]:
-    """Start the command under the supervisor script."""
-    # The supervisor inherits blocked signals, so that none kills it before it has ended the
-    # command.
     control.set_inheritable(True)
     argv = [sys.executable, "-I", supervisor.__file__, str(control.fileno()), *command]
+    # The supervisor inherits this mask, so that no signal kills it before it ends the command.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, supervisor.EXIT_SIGNALS)
     try:
         return subprocess.Popen(argv, stdout=stdout, stderr=stderr, env=env, close_fds=False)

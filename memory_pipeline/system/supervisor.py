@@ -9,6 +9,7 @@ byte: an errno if the command cannot start, or 0 when it has exited. It spares t
 if the reply is `RELEASE`, since the signal that ended the command may have been sent to `mem` too.
 """
 
+import ctypes
 import errno
 import os
 import select
@@ -114,8 +115,6 @@ def _signal_all(known: set[Any], number: int) -> bool:
 
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        import ctypes
-
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 

@@ -7,7 +7,7 @@ import time
 from benchmarks.hash_embedder import HashEmbedder
 from memory_pipeline import Memory
 from memory_pipeline.log.blobs import FileBlobs
-from memory_pipeline.log.file_log import FileLog, archive_events, archived_entries
+from memory_pipeline.log.file_log import FileLog, all_entries, archive_events
 from tests.support import every_file, write
 
 ERROR = "ModuleNotFoundError: No module named 'yaml'"
@@ -45,7 +45,7 @@ class FirstAppend(Operation):
                 self.append("new", "in", "one", "batch")
 
     def state(self):
-        entries = [*archived_entries(self.log), *self.log.read(self.log.start())]
+        entries = list(all_entries(self.log))
         assert self.log.head().seq == len(entries)
         return [entry.data for entry in entries]
 

@@ -10,7 +10,7 @@ import pytest
 from memory_pipeline import StoreError
 from memory_pipeline.domain.records import sha256
 from memory_pipeline.log.blobs import FileBlobs
-from memory_pipeline.log.file_log import FileLog, archive_events, archived_entries
+from memory_pipeline.log.file_log import FileLog, all_entries, archive_events
 from memory_pipeline.log.hash_chain import amend_entry, decode_line, encode_line
 from tests.support import write
 
@@ -169,7 +169,7 @@ def require_same_or_refused(path, harm, read):
 def test_damage_to_archived_events_is_an_error(log, name, harm):
     archive_events(log, time.time() + 60)
     [path] = log.folder.glob(name)
-    require_same_or_refused(path, harm, lambda: [*archived_entries(log), *log.read(log.start())])
+    require_same_or_refused(path, harm, lambda: list(all_entries(log)))
 
 
 @each_harm

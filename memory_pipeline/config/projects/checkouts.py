@@ -1,7 +1,4 @@
-"""The stored records of known repositories, and the fingerprints that identify their clones.
-
-The fields of the typed dicts are a stored format.
-"""
+"""The registry's stored format for repositories, and the fingerprints of their clones."""
 
 import os
 from contextlib import suppress

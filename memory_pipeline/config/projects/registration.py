@@ -47,7 +47,7 @@ def admit(clone: Repository, state: RegistryState, logs: Path) -> KnownRepositor
 
 
 def move(entry: KnownRepository, clone: Repository, project: str, state: RegistryState) -> None:
-    """Move a clone and its origin's other clones to a project, merging with a shared history."""
+    """Move a clone, and all with its origin, to a project. Join a related repository there."""
     address = checkouts.address_of(clone)
     moving = [seen for seen in entry["checkouts"] if seen["address"] == address]
     if staying := [seen for seen in entry["checkouts"] if seen not in moving]:
@@ -128,6 +128,10 @@ def _add(clone: Repository, state: RegistryState, project: str) -> KnownReposito
         key += f"@{clone.first_commit() or clean(str(clone.git_dir))}"
     if any(entry["key"] == key for entry in state["known"]):
         key, name = f"{key}@{project}", project
+    return add_entry(state, project, name=name, key=key)
+
+
+def add_entry(state: RegistryState, project: str, *, name: str, key: str) -> KnownRepository:
     entry = KnownRepository(
         project=project, name=name, key=key, addresses=[], short_names=[], checkouts=[]
     )

@@ -15,7 +15,7 @@ from memory_pipeline.config.projects.checkouts import (
     stamp_of,
 )
 from memory_pipeline.config.projects.names import GLOBAL
-from memory_pipeline.config.projects.registration import admit, move
+from memory_pipeline.config.projects.registration import add_entry, admit, move
 from memory_pipeline.domain.errors import StoreError, disk_faults
 from memory_pipeline.system.files import locked, write_atomically
 from memory_pipeline.system.git import Repository, enclosing_repository
@@ -96,10 +96,13 @@ class ProjectRegistry:
                 entry["key"], entry["name"] = key, key.partition("@")[0]
 
     def claim(self, project: str, addresses: list[str], *, may_write: bool) -> bool:
-        """On a team's server, run `claim_project` under the registry's lock."""
-
+        """Return whether a project is free or has these addresses. `may_write` takes a free one."""
         with disk_faults(), self._editing() as state:
-            return claim_project(project, addresses, state, may_write=may_write)
+            holders = [entry for entry in state["known"] if entry["project"] == project]
+            held = [address for entry in holders for address in entry["addresses"]]
+            if may_write and not holders:
+                add_entry(state, project, name=project, key=project)["addresses"] = addresses
+        return not held or any(_is_same_path(ours, theirs) for ours in addresses for theirs in held)
 
     def repositories(self, project: str) -> list[KnownRepository]:
         return [entry for entry in self._read()["known"] if entry["project"] == project]
@@ -154,26 +157,6 @@ def is_ambiguous(address: str) -> bool:
     """Return whether repositories in different groups could share an address's project name."""
     # The default name uses only the last two parts of the path.
     return len(_path(address)) > 2
-
-
-def claim_project(
-    project: str, addresses: list[str], state: RegistryState, *, may_write: bool
-) -> bool:
-    """Return whether a project is this repository's. With `may_write`, claim it if it is free."""
-    holders = [entry for entry in state["known"] if entry["project"] == project]
-    held = [address for entry in holders for address in entry["addresses"]]
-    if may_write and not holders:
-        state["known"].append(
-            KnownRepository(
-                project=project,
-                name=project,
-                key=project,
-                addresses=addresses,
-                short_names=[],
-                checkouts=[],
-            )
-        )
-    return not held or any(_is_same_path(ours, theirs) for ours in addresses for theirs in held)
 
 
 def _is_same_path(first: str, second: str) -> bool:

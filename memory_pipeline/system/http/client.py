@@ -109,7 +109,7 @@ def _open_pool(transport_type: Any, socks_backend: Any, scheme: str, proxy: Prox
     verify: bool | ssl.SSLContext = scheme == "https"
     if verify and os.environ.get("SSL_CERT_FILE"):
         verify = ssl.create_default_context()  # Unlike httpx2, this keeps the system's authorities.
-    if proxy and not proxy.is_socks:
+    if proxy and not proxy.scheme.startswith("socks"):
         login = (proxy.user, proxy.password) if proxy.user or proxy.password else None
         return transport_type(verify, proxy=httpx2.Proxy(str(proxy), auth=login))
     transport = transport_type(verify)

@@ -1,5 +1,6 @@
 """Requests to an OAuth or OpenID Connect identity provider, for the server and its clients."""
 
+from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import urlencode, urlsplit
 
@@ -14,14 +15,14 @@ _MAX_BYTES = 1 << 20
 
 def is_safe(url: str) -> bool:
     """Return whether secrets may be sent to a URL, and signing keys from it trusted."""
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         is_plain = url.isascii() and url.isprintable() and " " not in url
-        if not (is_plain and parts.hostname) or "@" in parts.netloc or parts.port == 0:
-            return False
-    except ValueError:
-        return False
-    return parts.scheme == "https" or (parts.scheme == "http" and _is_loopback(url))
+        if is_plain and parts.hostname and "@" not in parts.netloc and parts.port != 0:
+            if parts.scheme == "http":
+                return parts.hostname == "localhost" or ip_address(parts.hostname).is_loopback
+            return parts.scheme == "https"
+    return False
 
 
 def request_provider(url: str, form: dict[str, str] | None = None) -> HttpResponse:
@@ -38,11 +39,3 @@ def request_provider(url: str, form: dict[str, str] | None = None) -> HttpRespon
         raise ServiceError(
             f"Cannot reach the identity provider at {urlsplit(url).netloc}: {error}."
         ) from error
-
-
-def _is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -25,20 +25,14 @@ class Proxy(NamedTuple):
     user: str
     password: str
 
-    @property
-    def is_socks(self) -> bool:
-        return self.scheme.startswith("socks")
-
     def __repr__(self) -> str:
         """Return the proxy's URL without the user and password."""
         return f"{self.scheme}://{authority(self.host, self.port)}"
 
 
 def proxy_for(url: str, *, is_private: bool = True) -> Proxy | None:
-    """Return the proxy for a URL, or `None` to connect directly.
-
-    A proxy can read plain HTTP, so a private request uses one only for HTTPS.
-    """
+    """Return the proxy for a URL, or `None` to connect directly."""
+    # A proxy can read plain HTTP, so a private request uses one only for HTTPS.
     parts = urlsplit(url)
     host = (parts.hostname or "").rstrip(".")
     if (is_private and parts.scheme != "https") or _is_this_machine(host):
