@@ -19,7 +19,7 @@ CALLER = Caller("one", "builder", {})
 OTHER_SERVER = """
 import sys
 from pathlib import Path
-from memory_pipeline.access import Caller
+from memory_pipeline.domain.access import Caller
 from memory_pipeline.server.api.idempotency import IdempotencyKeys
 
 with IdempotencyKeys(Path(sys.argv[1])).once(Caller("two", "builder", {}), "shop", "key"):
