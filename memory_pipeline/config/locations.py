@@ -49,7 +49,6 @@ def _project_of_run(folder: Path, home: Path) -> str | None:
 
 
 def named_project(project: str | None) -> str | None:
-    """Return the project named by the argument or by `POIMEN_PROJECT`, if any."""
     name = project if project is not None else os.environ.get("POIMEN_PROJECT") or None
     return None if name is None else parse_project(name)
 

@@ -4,15 +4,14 @@ A record is a text, stored once and identified by its hash. A document, which is
 note, lists the records that occur in it.
 """
 
-from collections.abc import Container
-from collections.abc import Iterable
-from memory_pipeline.domain.errors import InputError
+import hashlib
+from collections.abc import Container, Iterable
+from typing import Any, Literal, get_args
+
 from msgspec import Struct
 from msgspec.structs import replace
-from typing import Any
-from typing import Literal
-from typing import get_args
-import hashlib
+
+from memory_pipeline.domain.errors import InputError
 
 Level = Literal["L0", "L1", "L2", "R"]
 LEVELS: tuple[Level, ...] = get_args(Level)

@@ -109,9 +109,7 @@ def read_blobs(file: Path, folder: Path) -> dict[str, bytes]:
                 packed = {name: archive.read(name) for name in archive.namelist()}
         if not (packed and all(packed.values())):  # gzip and zip accept empty input.
             raise EOFError
-        return {
-            name.removesuffix(".gz"): gzip.decompress(member) for name, member in packed.items()
-        }
+        return {name.removesuffix(".gz"): gzip.decompress(blob) for name, blob in packed.items()}
     except (gzip.BadGzipFile, BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
         raise damaged_file_error(file) from error
 

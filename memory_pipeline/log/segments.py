@@ -210,12 +210,10 @@ def _decode(file: BinaryIO, number: int, line: bytes, previous: Position | None)
 def _require_whole(segment: SealedSegment, reached: Position) -> None:
     if reached.seq != segment.last:
         line = max(reached.seq - segment.first + 2, 1)
-        raise _corruption_error(
-            str(segment.path), line, f"the file should run to event {segment.last}"
-        )
+        raise _corruption_error(segment.path, line, f"the file should run to event {segment.last}")
 
 
-def _corruption_error(path: str, line: int, reason: str) -> StoreError:
+def _corruption_error(path: str | Path, line: int, reason: str) -> StoreError:
     advice = "Restore that line from a backup, and repeat any purge made since."
     if Path(path).name == LATEST:
         advice += " With no backup, copy the home, delete the lines from there on, and verify."

@@ -270,7 +270,6 @@ class Memory:
 
 
 def memory_from_stores(stores: Stores) -> Memory:
-    """Return a `Memory` over stores that are already open."""
     memory = object.__new__(Memory)
     memory._attach(stores)
     return memory

@@ -104,9 +104,8 @@ def _secrets_of(name: str, value: str) -> Iterator[str]:
         return
     if _is_secret(min_rank_for_name(name), value):
         yield value
-        yield from (
-            part for part in re.split(r"[\s:/,]", value) if rank_value(part) >= SecretRank.PASSWORD
-        )
+        parts = re.split(r"[\s:/,]", value)
+        yield from (part for part in parts if rank_value(part) >= SecretRank.PASSWORD)
     if "\n" in value or "@" in value or "=" in value or '"' in value or "://" in value:
         for start, end in secret_spans(value):
             yield from (value[start:end], unquote(value[start:end]))
@@ -117,9 +116,8 @@ def _is_secret(min_rank: SecretRank, value: str) -> bool:
     # A variable's name is better evidence than a name in free text, so a long value counts too.
     if min_rank <= SecretRank.WORD or (min_rank <= SecretRank.PASSWORD and len(value) >= _LONG):
         return True
-    return rank_value(value) >= (
-        SecretRank.ODD if min_rank <= SecretRank.HASH and len(value) >= _LONG else min_rank
-    )
+    needed = SecretRank.ODD if min_rank <= SecretRank.HASH and len(value) >= _LONG else min_rank
+    return rank_value(value) >= needed
 
 
 def _is_worth_masking(value: str, is_public: bool) -> bool:

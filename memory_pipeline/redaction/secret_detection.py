@@ -53,7 +53,7 @@ def secret_spans(text: str) -> Iterator[Span]:
         yield start, end
 
 
-def scanned_spans(text: str) -> Iterator[tuple[int, int]]:
+def scanned_spans(text: str) -> Iterator[Span]:
     """Yield the start and end of each provider's key that Kingfisher finds in a text."""
     content = text.encode()
     findings = [finding for finding in _scanner().scan(content) if finding.visible]
@@ -146,9 +146,8 @@ def _nearby(text: str, lowered: str, names: list[SecretName]) -> Iterator[Span]:
         if vicinity.cue:
             cues = [cue.span() for cue in re.finditer(vicinity.cue, lowered)]
         else:
-            cues = [
-                (name.start, name.end) for name in names if name.min_rank <= vicinity.weakest_name
-            ]
+            strong = (name for name in names if name.min_rank <= vicinity.weakest_name)
+            cues = [(name.start, name.end) for name in strong]
         done = 0
         for start, end in cues:
             if reach := re.compile(vicinity.reach).match(text, end):

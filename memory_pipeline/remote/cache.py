@@ -1,7 +1,4 @@
-"""A client's offline cache of a project: the team's lessons, and those not yet sent.
-
-The cache is an ordinary log and index, so hooks and capture use it as they would a local store.
-"""
+"""A client's offline cache of the team's lessons and its own unsent ones: an ordinary store."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path

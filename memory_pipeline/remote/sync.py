@@ -58,7 +58,6 @@ def _updates_in(entries: Sequence[LogEntry]) -> list[Update]:
 
 
 def _send_pending(cache: ClientCache, server: ServerConnection) -> None:
-    """Send a cache's updates, and mark them as sent."""
     entries, head = cache.unsent()
     updates, refused = [*cache.sync_state().refused, *_updates_in(entries)], []
     try:

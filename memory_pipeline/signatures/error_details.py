@@ -33,12 +33,8 @@ def details(lines: Sequence[OutputLine], at: int, message: str) -> list[str]:
     line, below = lines[at], list(_below(lines, at))
     is_count = line.rank == LineRank.EXCEPTION and re.search(r": \d+ (?:\w+ )?errors? ", message)
     found = list(_items(below) if is_count else _continuation(line, message, below))
-    labelled = [
-        after.message
-        for after in below
-        if _LABELLED.match(after.message) and after.message not in found
-    ]
-    found += labelled[:_MAX_DETAILS]
+    labelled = (after.message for after in below if _LABELLED.match(after.message))
+    found += [text for text in labelled if text not in found][:_MAX_DETAILS]
     whole = masked(" ".join([message, *found]))
     if names_something(whole) and not _NULL_ERROR.search(whole):
         return found
@@ -46,11 +42,8 @@ def details(lines: Sequence[OutputLine], at: int, message: str) -> list[str]:
     may_lack_code = re.match(r"[A-Z]+\d{3}|(?:AssertionError: )?assert |.* \[[a-z-]+\]$", message)
     code = "" if may_lack_code else re.sub(r"\b\d{3,}\b", "N", _statement(lines, at, below))
     is_bare = line.rank == LineRank.EXCEPTION and " " not in message
-    extra = (
-        _caret_label(below)
-        or code
-        or (_function(below) if is_bare or _NULL_ERROR.search(whole) else "")
-    )
+    needs_function = is_bare or _NULL_ERROR.search(whole)
+    extra = _caret_label(below) or code or (_function(below) if needs_function else "")
     name = _explanation(line, below)
     return [*found, *filter(None, [extra, name * (name.strip('"') not in extra)])]
 
@@ -64,9 +57,8 @@ def _below(lines: Sequence[OutputLine], at: int) -> Iterator[OutputLine]:
         is_remark = line.rank == LineRank.NOISE and not line.indent and line.message != line.text
         if line.text.startswith("Traceback"):
             return
-        if not (is_same or is_value) and (
-            line.rank >= LineRank.ERROR or line.rank == LineRank.WARNING or is_remark
-        ):
+        is_new_message = line.rank >= LineRank.ERROR or line.rank == LineRank.WARNING or is_remark
+        if is_new_message and not (is_same or is_value):
             return
         yield line
 
@@ -76,10 +68,7 @@ def _continuation(line: OutputLine, message: str, below: Sequence[OutputLine]) -
     so_far, taken = message, 0
     for after in below:
         is_open = so_far.endswith(":") or so_far in ("", "Failure", "|-")
-        is_filler = not after.message.strip("|- ") or (
-            not after.message and after.text.endswith(":")
-        )
-        if is_filler and is_open:
+        if is_open and not after.message.strip("|- "):
             continue
         in_margin = bool(line.margin) and after.margin == line.margin
         is_inside = in_margin or (after.indent > line.indent and after.rank >= LineRank.PLAIN)

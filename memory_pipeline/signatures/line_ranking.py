@@ -1,8 +1,4 @@
-"""The ranking of each output line by how likely it is to state the cause of a failure.
-
-The patterns here cover conventions that many tools share. Those of a single tool are in
-`tool_rules.py`.
-"""
+"""The ranking of output lines as likely causes of a failure, by conventions that tools share."""
 
 import re
 from collections.abc import Iterator, Sequence

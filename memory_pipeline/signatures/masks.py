@@ -223,12 +223,8 @@ def _mask_path(found: re.Match[str], about_a_file: bool) -> str:
     is_absolute = bool(rest) and (root in ("", "~") or root.endswith(":"))
     is_on_disk = is_absolute and (root or ending or len(rest) > 3 or rest[0] in _WORK_ROOTS)
     is_label = found.string.startswith(": ", found.end()) and not about_a_file
-    if not (
-        is_on_disk
-        or (is_label and rest and ending)
-        or ending in _FILE_ENDINGS
-        or "line" in (found["line"] or "")
-    ):
+    is_file = (is_label and rest and ending) or ending in _FILE_ENDINGS
+    if not (is_on_disk or is_file or "line" in (found["line"] or "")):
         # A dotted name, a host, a route, or what was imported.
         return found[0].replace(found["path"], name) if rest and ending else found[0]
     is_folder = not (ending or about_a_file or (is_absolute and rest[0] in _SYSTEM_ROOTS))

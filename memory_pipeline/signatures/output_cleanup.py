@@ -90,9 +90,8 @@ def _unpadded(text: str) -> str:
 def _starts_message(text: str) -> bool:
     """Return whether a line clearly starts a message: with a prefix, a location or a level."""
     line = read_line(text[:LONGEST_LINE])
-    has_head = (
-        line.located or (line.margin and not line.margin.islower()) or line.margin[:3] == "npm"
-    )
+    has_level = (line.margin and not line.margin.islower()) or line.margin.startswith("npm")
+    has_head = line.located or has_level
     is_frame = re.match(
         r"\s\s+at |\t| *\d+ \| |(?:[a-z]{2,9}|Error|ERROR): (?:[a-z]+ [a-z]|-|[A-Z])", text
     )
@@ -133,7 +132,7 @@ def _shortened(line: str) -> str:
 
 
 def _join_hard_wraps(lines: list[str]) -> list[str]:
-    """Join the lines that a terminal hard-wrapped at its last column."""
+    """Join the lines that a terminal cut at its last column."""
     width = max(map(len, lines))
     if not _MIN_WIDTH <= width <= _MAX_WIDTH:
         return lines

@@ -252,11 +252,8 @@ def _without_survived_errors(errors: list[Finding]) -> list[Finding]:
         return error.message.partition(": ")[0]
 
     last = next((error for error in reversed(errors) if not masks.is_bland(error.message)), None)
-    return [
-        error
-        for error in errors
-        if not last or program(error) not in _UTILITIES or program(error) == program(last)
-    ]
+    survived = _UTILITIES - {program(last)} if last else frozenset()
+    return [error for error in errors if program(error) not in survived]
 
 
 def _best_guess(lines: Sequence[OutputLine]) -> list[Finding]:

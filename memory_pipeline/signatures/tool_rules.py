@@ -1,7 +1,4 @@
-"""The built-in signature rules, one for each tool, and the matching of their patterns.
-
-If an output has the marks of several tools, the earliest rule names it.
-"""
+"""The built-in signature rules, one for each tool, and the matching of their patterns."""
 
 import logging
 import re
@@ -12,6 +9,7 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.signature_rules import Rule
 from memory_pipeline.system.bounded_regex import BoundedPattern
 
+# If an output has the marks of several tools, the earliest rule names it.
 RULES = (
     # Test runners and package managers come before the languages whose errors they pass on.
     Rule("pytest", ("py.test",), ("test session starts", "short test summary", "\nE   ")),

@@ -1,8 +1,4 @@
-"""Users' regular expressions and globs, matched under a CPU time limit.
-
-A search by `re` cannot be interrupted and blocks every other thread, so the `regex` package runs
-these.
-"""
+"""Users' regexes and globs, matched under a CPU time limit by the `regex` package."""
 
 import re
 import time
@@ -12,7 +8,7 @@ from functools import lru_cache, partial
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-import regex
+import regex  # A search by `re` cannot be interrupted, and blocks every other thread.
 from pathspec import GitIgnoreSpec
 
 from memory_pipeline.domain.errors import InputError

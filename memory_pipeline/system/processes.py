@@ -1,7 +1,4 @@
-"""Subprocesses that end at a deadline, and that die with this process even if it is killed.
-
-This file also runs as a script: the watchdog of `run_with_watchdog`.
-"""
+"""Subprocesses that end at a deadline, and that die with this process even if it is killed."""
 
 import os
 import select
@@ -214,5 +211,5 @@ def _run_watchdog(command: Sequence[str]) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__":  # `run_with_watchdog` runs this file as a script.
     _run_watchdog(sys.argv[1:])

@@ -118,7 +118,6 @@ def replace_surrogates(text: str) -> str:
 
 
 def normalize_key(word: str) -> str:
-    """Return a key or a keyword in lower case, without surrounding white space."""
     return word.strip().lower()
 
 

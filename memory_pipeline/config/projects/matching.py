@@ -51,8 +51,7 @@ def short_name(clone: Repository) -> str:
 
 def has_left(clone: Repository, entry: KnownRepository) -> bool:
     """Return whether a known clone's changed origin makes it a separate repository."""
-    # One new name is a rename. If two clones have each taken a different name, they only shared a
-    # template.
+    # One new name is a rename. Two clones with different new names only shared a template.
     birth, name = birth_of(clone), short_name(clone)
     [before] = (seen["address"] for seen in entry["checkouts"] if seen["birth"] == birth)
     if address_of(clone) in (before, "") or name == _last_part(before):

@@ -16,7 +16,6 @@ _SUFFIX_BYTES = 6
 
 
 def parse_project(name: object) -> str:
-    """Return a valid project name, or raise `InputError`."""
     if not isinstance(name, str):
         raise InputError(f"A project's name is a string, not {type(name).__name__}.")
     name = clean(name.replace("\0", " "))

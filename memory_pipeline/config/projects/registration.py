@@ -1,8 +1,4 @@
-"""Registration of a clone in the project registry, under a known repository or a new project.
-
-Projects that were stored before the registry existed are traced to their repositories by searching
-their logs.
-"""
+"""Registration of a clone in the project registry, under a known repository or a new project."""
 
 import json
 import os
@@ -106,7 +102,7 @@ def _match(clone: Repository, state: RegistryState, logs: Path) -> KnownReposito
 
 
 def _earlier_projects_of(clone: Repository, state: RegistryState, logs: Path) -> list[str]:
-    """Return the projects older than the registry that a clone may have written to."""
+    """Search the logs for the projects older than the registry that a clone may have used."""
     if checkouts.created_at(clone) >= state["since"]:
         return []
     earlier = [name for name in state["earlier_projects"] if name != GLOBAL]
@@ -180,8 +176,7 @@ def _roots_in(logs: Path) -> set[tuple[str, str, Path]]:
 
 def repositories_in(logs: Path) -> list[Repository]:
     """Return the repositories on this disk that a project's logs mention."""
-    # The logs are searched as text, because the caller may be a hook that has no time to decode
-    # them.
+    # The logs are searched as text, because a hook has no time to decode them.
     places: dict[bytes, None] = {}
     for segment in sorted(logs.rglob("*.jsonl"), key=lambda path: path.parent.name != "learn"):
         with suppress(OSError):

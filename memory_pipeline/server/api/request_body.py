@@ -48,9 +48,8 @@ def parse(struct_type: type[S], request: Request, body: bytes) -> S:
     except msgspec.ValidationError as error:
         reason, _, place = redact(str(error)).text.rpartition(" - at ")
         if reason:
-            raise InputError(
-                f"Bad field {place.replace('$.', '')[:200]}: {reason[:200]}."
-            ) from None
+            field = place.replace("$.", "")
+            raise InputError(f"Bad field {field[:200]}: {reason[:200]}.") from None
         unknown = re.search("unknown field `(.*)`", place)
         hint = f" {suggestion(unknown[1][:80], struct_type.__struct_fields__)}" if unknown else ""
         raise InputError(f"Bad request: {place[:200]}.{hint}") from None

@@ -90,13 +90,9 @@ def _request_schema(operation: type[Operation[Any]], route: Route) -> Json:
     access = {"x-scope": route.scope, "x-rate-limit": route.limit}
     if route.method == "POST":
         return access | {"requestBody": {"required": True, **_content(operation)}}
+    text_in_query = {"in": "query", "schema": {"type": "string"}}
     parameters = [
-        {
-            "name": field.name,
-            "required": field.required,
-            "in": "query",
-            "schema": {"type": "string"},
-        }
+        {"name": field.name, "required": field.required, **text_in_query}
         for field in msgspec.structs.fields(operation)
     ]
     return access | {"parameters": parameters}

@@ -70,9 +70,7 @@ class IssuerKeys:
         is_cached = wanted in known.keys and age < STALE_SECONDS
         if is_cached and age < FRESH_SECONDS:
             return known
-        self._refresh(
-            known, timeout=SHORT_WAIT_SECONDS if is_cached or self._fault else 2 * TIMEOUT
-        )
+        self._refresh(known, is_optional=is_cached)
         if monotonic() - self._published.fetched >= STALE_SECONDS:
             cause = self._fault or "The identity provider is slow to answer."
             raise ServiceError(f"Tokens cannot be checked just now. {cause}")
@@ -81,11 +79,12 @@ class IssuerKeys:
     def issuer(self) -> str:
         """Return the issuer's own spelling of its URL, or the setting's until it has answered."""
         if not (known := self._published).keys:
-            self._refresh(known, timeout=SHORT_WAIT_SECONDS if self._fault else 2 * TIMEOUT)
+            self._refresh(known, is_optional=False)
         return self._published.issuer
 
-    def _refresh(self, known: PublishedKeys, timeout: float) -> None:
-        """Start a fetch or join the running one, waiting until `timeout` after its start."""
+    def _refresh(self, known: PublishedKeys, *, is_optional: bool) -> None:
+        """Start a fetch or join the running one, and wait a limited time from its start."""
+        timeout = SHORT_WAIT_SECONDS if is_optional or self._fault else 2 * TIMEOUT
         with self._lock:
             now = monotonic()
             if not self._fetch.is_alive() and self._published is known and now >= self._next_turn:
