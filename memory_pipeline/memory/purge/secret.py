@@ -158,7 +158,7 @@ class TextMatcher:
         return len(self._units)
 
     def spans(self, lowered: bytes, squeezed: bytes) -> Iterator[Span]:
-        """Yield the text's matches in lower-case content. `squeezed` is a quick pre-check."""
+        """Yield the matches in lower-case content. `squeezed` rules out most content quickly."""
         if all(word in squeezed or word in lowered for word in self._words):
             finds = self._pattern.finditer(lowered)
             yield from (found.span() for found in finds if not _is_within_hash(found))

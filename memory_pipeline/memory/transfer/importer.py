@@ -116,9 +116,8 @@ def _merge_captures(store: Store, archive: Archive, warnings: list[str]) -> int:
     # The outcome of a fix that was shown is later written to the project that holds its lesson.
     events = (decode_capture(entry.type, entry.data) for entry in theirs)
     offers = (event.offer for event in events if isinstance(event, FixShown))
-    if not all(
-        store.caller.may("write", project) for offer in offers for project, _ in offer.lessons
-    ):
+    projects = {project for offer in offers for project, _ in offer.lessons}
+    if not all(store.caller.may("write", project) for project in projects):
         warnings.append("Its captured commands use other projects' lessons, and are left out.")
         return 0
     with (log := stream(store, CAPTURE)).lock():

@@ -8,6 +8,7 @@ from memory_pipeline import InputError, Memory, StoreError
 from memory_pipeline.domain import events as e
 from memory_pipeline.log.blobs import FileBlobs
 from memory_pipeline.log.file_log import FileLog
+from memory_pipeline.memory.facade import learned_roots
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader
 from memory_pipeline.memory.transfer import importer
 from memory_pipeline.signatures.failure import Failure
@@ -183,9 +184,9 @@ def test_an_import_hides_no_long_note_that_the_other_side_has_purged(memory, the
 def test_another_machines_folders_are_never_read(memory, there, move, notes):
     memory.learn(write(notes, {"a.md": "Alpha."}))
     move(memory, there)
-    assert [root.paths() for root in there._roots()] == [()]
+    assert [root.paths() for root in learned_roots(there)] == [()]
     there.learn(notes)
-    assert [root.paths() for root in there._roots()] == [(str(notes),)]
+    assert [root.paths() for root in learned_roots(there)] == [(str(notes),)]
 
 
 def test_an_import_that_was_cut_short_is_finished_by_the_next(memory, there, move, monkeypatch):

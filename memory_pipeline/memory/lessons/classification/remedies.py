@@ -66,12 +66,12 @@ def explained_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]
     commands = list(filter(_is_reusable, commands))
     named = [command for command in commands if _is_named(command, error.summary, error.evidence)]
     suited = [text for text in commands if any(_matches(pattern, text) for pattern in patterns)]
-    # If the error names what one installation provides, the others were for something else.
-    is_provided = any(re.search(_INSTALLS, command) for command in named)
-    # So were another ecosystem's package managers, if the error shows its own ecosystem.
+    # If the error shows its ecosystem, the package managers of the others were for something else.
     others = [tools for signs, tools in _ECOSYSTEMS if not re.search(signs, error.evidence)]
     unrelated = others if len(others) < len(_ECOSYSTEMS) else []
-    unrelated += [_INSTALLS] if is_provided else []
+    # If the error names what one installation provides, the other installations are unrelated too.
+    if any(re.search(_INSTALLS, command) for command in named):
+        unrelated.append(_INSTALLS)
     suited = [text for text in suited if not any(re.search(tools, text) for tools in unrelated)]
     return [command for command in commands if command in named or command in suited]
 
