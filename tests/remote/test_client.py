@@ -291,3 +291,12 @@ def test_the_server_does_not_verify_a_mistyped_project(server, project):
     everywhere = server.http(server.token({"*": "read"}))
     answer = everywhere.post("/memory/verify", json={"project": f"{project}x"})
     assert (answer.status_code, f"Did you mean '{project}'?" in answer.text) == (422, True)
+
+
+@pytest.mark.slow
+def test_an_id_need_not_be_a_string():
+    with Memory() as memory:
+        id = memory.add("Use port 8081 in CI.").id
+        assert memory.show(Path(id)).id == id
+        memory.forget(Path(id))
+        assert memory.show(id).state == "forgotten"
