@@ -91,10 +91,7 @@ class ModelCaller:
         """The blob reference of the latest reply."""
 
     def ask(self, conversation: Conversation) -> object:
-        """Return the model's next raw reply, retrying transient failures with backoff.
-
-        A reply that the transcript has already recorded is returned without calling the model.
-        """
+        """Return the model's next raw reply: the recorded one, or else a new one, with retries."""
         delays, delay = list(_RETRY_DELAYS), 0.0
         while True:
             match self._transcript.advance() or self._call(conversation, delay):

@@ -13,7 +13,7 @@ from memory_pipeline.agents.replies import Reply, ToolUse, read_reply
 from memory_pipeline.agents.tools.definitions import REPORT
 from memory_pipeline.agents.tools.toolbox import Toolbox, ToolResult
 from memory_pipeline.agents.transcript import AgentTranscript
-from memory_pipeline.domain.agent_events import CallAnswered, CallIntended, Decision
+from memory_pipeline.domain.agent_events import AgentEnded, CallAnswered, CallIntended, Decision
 from memory_pipeline.prompts.request import Block, ModelRequest, result_block, text_block
 
 Heartbeat = Callable[[str], object]
@@ -54,7 +54,9 @@ class AgentLoop:
                 decision = self._act_on(read_reply(self._caller.ask(self._conversation)))
         except AgentError as error:
             decision = Decision("error", str(error), fault=error.fault)
-        return self._transcript.end(replace(decision, receipt=self._caller.receipt))
+        decision = replace(decision, receipt=self._caller.receipt)
+        self._transcript.record(AgentEnded(self._transcript.agent, decision))
+        return decision
 
     def _act_on(self, reply: Reply) -> Decision | None:
         """Handle one reply, and return the agent's decision if the reply has one."""
@@ -74,7 +76,12 @@ class AgentLoop:
             case "pause_turn":
                 content = json.dumps(reply.content)
                 self._stuck.failed(content, "The turn was paused at the same point")
-                self._continue_paused(reply)
+                # The API rejects a request that ends with an assistant turn, and a turn that ends
+                # with a thinking block.
+                if reply.content and reply.content[-1].get("type") in THINKING_BLOCKS:
+                    self._decline(reply, _PAUSED)
+                else:
+                    self._conversation.add(reply.content, [text_block(_PAUSED)])
             case "model_context_window_exceeded":
                 self._conversation.make_room("The model's context window is full.")
             case "refusal":
@@ -93,23 +100,10 @@ class AgentLoop:
         return replies.decision_from_report(reports[0].input, is_planner=self._is_planner)
 
     def _decline(self, reply: Reply, reason: str) -> None:
-        """Answer an unfinished reply with `reason`, keeping only its text blocks.
-
-        The model could mistake a partial tool call in its history for a complete one.
-        """
+        """Answer an unfinished reply with `reason`, keeping only its text blocks."""
+        # The model could mistake a partial tool call in its history for a complete one.
         texts = [block for block in reply.content if block.get("type") == "text"]
         self._conversation.add(texts, [text_block(reason)])
-
-    def _continue_paused(self, reply: Reply) -> None:
-        """Ask the model to continue a paused turn.
-
-        The API rejects a request that ends with an assistant turn, and a turn that ends with a
-        thinking block.
-        """
-        if reply.content and reply.content[-1].get("type") in THINKING_BLOCKS:
-            self._decline(reply, _PAUSED)
-        else:
-            self._conversation.add(reply.content, [text_block(_PAUSED)])
 
     def _tool_result(self, use: ToolUse) -> Block:
         """Return a tool call's result block, running the tool unless a result is recorded."""

@@ -28,11 +28,7 @@ class Recall:
         return [store for store in self.stores if store.caller.may("write", store.project)]
 
     def watch(self, command: str, folder: Path) -> Callable[[int, str], list[Match]]:
-        """Start capturing a command that is about to run.
-
-        Call the returned function with the exit status and the output, to record them and get the
-        known fixes.
-        """
+        """Start capturing a command. Return a function from its status and output to its fixes."""
         watcher, actor = None, f"poimen-{digest([str(folder)])}"  # One actor per worktree.
         with self.reporting_errors():  # A lesson's use is counted in the store that holds it.
             stores = self.writable_stores()
@@ -74,10 +70,7 @@ class Recall:
         return None
 
     def fixes(self, output: str, *, or_hints: bool = False) -> list[Match]:
-        """Return the known fixes for exactly this error, or with `or_hints` for similar ones too.
-
-        Lessons of the kind `work` are included.
-        """
+        """Return the fixes of every kind for this error, and with `or_hints` for similar ones."""
         with self.reporting_errors():
             if self.stores and output.strip():
                 matches = memory_from_stores(self.stores).lookup(output, similar=or_hints)

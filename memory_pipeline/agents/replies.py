@@ -91,10 +91,8 @@ def decision_from_report(report: Any, *, is_planner: bool) -> Decision:
 
 
 def decision_from_text(reply: Reply, *, is_planner: bool) -> Decision:
-    """Parse a reply without tool calls, whose whole text must be a JSON decision.
-
-    An object inside prose is not accepted, because the model might only be quoting it.
-    """
+    """Parse a reply without tool calls, whose whole text must be a JSON decision."""
+    # An object inside prose is not accepted, because the model might only be quoting it.
     text = reply.text.strip()
     try:
         report = json.loads(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
@@ -134,11 +132,7 @@ def _is_sendable(block: Block) -> bool:
 
 
 def _last_object(text: str) -> Any:
-    """Return the last JSON object in a text.
-
-    If the last decision is malformed, raise `AgentError` rather than use an earlier or quoted
-    object.
-    """
+    """Return a text's last JSON object. Raise `AgentError` if a malformed decision follows it."""
     last, start, end, position, is_broken = None, 0, 0, 0, False
     while opening := _OBJECT_START.search(text, position):
         try:

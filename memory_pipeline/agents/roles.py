@@ -1,9 +1,9 @@
-"""Run an agent in a role, with typed functions for the planner, the implementer and the judge."""
+"""Run an agent in a role, such as planner, implementer or judge."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from memory_pipeline.agents.conversation import ModelCaller
 from memory_pipeline.agents.loop import AgentLoop, Heartbeat
@@ -35,14 +35,14 @@ class WorkflowAgent:
     queue: SkillQueue | None = None
 
     def run(
-        self, role: str, memory: Context = EMPTY_CONTEXT, *, stage: str = "", **own: Any
+        self, role: str, memory: Context = EMPTY_CONTEXT, *, stage: str = "", **role_variables: Any
     ) -> Decision:
         """Run the agent until it reports a decision, resuming after any logged calls."""
         if self.transcript.decision:
             return self.transcript.decision
         role, has_own_tools = resolve_role(role), not self.provider.max_tokens
         place = {"step": self.step, "attempt": self.attempt, "own_tools": has_own_tools}
-        variables = {**self.variables, **place, **_memory_variables(memory), **own}
+        variables = {**self.variables, **place, **_memory_variables(memory), **role_variables}
         prompt = self.transcript.begin(
             lambda: self.prompts.render(role, variables, system=self.system, raw=self.raw),
             role,
@@ -64,19 +64,7 @@ class WorkflowAgent:
 
 class PlannerResult(NamedTuple):
     dispatches: Sequence[Dispatch] | None
-    """The steps to start, or `None` if the planner's report did not list any choice."""
-    decision: Decision
-
-
-class Implementation(NamedTuple):
-    success: bool
-    changes: str
-    decision: Decision
-
-
-class Judgement(NamedTuple):
-    verdict: Literal["pass", "fail"]
-    critique: str
+    """The steps to start, or `None` if the planner's report has no `tasks`."""
     decision: Decision
 
 
@@ -90,20 +78,6 @@ def plan(
     """Run the planner, which chooses the ready steps of the board to start."""
     decision = agent.run("planner", memory, board=board, milestone=milestone, feedback=feedback)
     return PlannerResult(decision.tasks if decision.outcome == "success" else (), decision)
-
-
-def implement(agent: WorkflowAgent, task: str, memory: Context = EMPTY_CONTEXT) -> Implementation:
-    decision = agent.run("implementer", memory, goal=task)
-    return Implementation(decision.outcome == "success", decision.summary, decision)
-
-
-def judge(
-    agent: WorkflowAgent, diff: str, test_logs: str, memory: Context = EMPTY_CONTEXT
-) -> Judgement:
-    """Run the judge on a diff and test logs. Any decision other than a valid success is a fail."""
-    decision = agent.run("judge", memory, diff=diff, test_logs=test_logs)
-    is_pass = decision.outcome == "success"
-    return Judgement("pass" if is_pass else "fail", decision.summary, decision)
 
 
 def _memory_variables(memory: Context) -> dict[str, list[dict[str, str]]]:

@@ -85,10 +85,6 @@ class AgentTranscript:
             self.record(CallStopped(self.agent, self.call, deadline.elapsed()))
             raise
 
-    def end(self, decision: Decision) -> Decision:
-        self.record(AgentEnded(self.agent, decision))
-        return decision
-
     def record(self, event: CallEvent) -> None:
         self._record(event)
         self.budget.apply(event)

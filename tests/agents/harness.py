@@ -7,7 +7,7 @@ from memory_pipeline.agents.budget import Budget
 from memory_pipeline.agents.providers.factory import open_provider
 from memory_pipeline.agents.providers.model_config import AnthropicModel
 from memory_pipeline.agents.recall import Recall
-from memory_pipeline.agents.roles import WorkflowAgent, implement
+from memory_pipeline.agents.roles import WorkflowAgent
 from memory_pipeline.agents.sandbox.sandbox import Sandbox
 from memory_pipeline.agents.shell import Shell
 from memory_pipeline.agents.transcript import AgentTranscript
@@ -44,7 +44,7 @@ class AgentHarness:
     def play(self, *script):
         """Run the implementer with the model following the script, and return its decision."""
         self.api.script += script
-        return implement(self.agent(), "Mend the shop.").decision
+        return self.agent().run("implementer", goal="Mend the shop.")
 
     def results(self, *calls):
         """Run each tool call in turn, and return the result that the model gets for each."""

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from memory_pipeline.agents.recall import Recall
-from memory_pipeline.agents.roles import implement, judge, plan
+from memory_pipeline.agents.roles import plan
 from memory_pipeline.domain.agent_events import CallAnswered, Dispatch
 from memory_pipeline.memory.store_factory import open_stores
 from tests.support import git, write
@@ -47,8 +47,8 @@ def test_the_implementer_meets_a_failure_is_handed_the_lesson_and_passes(remembe
 
     harness.events.clear()
     harness.api.script += [shell(TEST), follow_the_lesson, shell(TEST), conclude]
-    done = implement(harness.agent(), "Make the test pass.")
-    assert (done.success, done.changes) == (True, "Opened it as bytes.")
+    done = harness.agent().run("implementer", goal="Make the test pass.")
+    assert (done.outcome, done.summary) == ("success", "Opened it as bytes.")
     assert git(harness.worktree, "status", "--porcelain") == " M config.py\n"
     assert [event.lessons for event in harness.of(CallAnswered) if event.lessons] == [(lesson.id,)]
     assert (memory.lookup(tool="python")[0].worked, harness.faults) == (1, [])
@@ -72,7 +72,7 @@ def test_memory_is_searched_and_its_three_tiers_reach_the_prompt(remembering, me
     memory.add("A config port is a number from 1 to 65535.", level="R")
     context = remembering.recall.context("the port in the shop's config", 2000)
     remembering.api.script += [call("search_memory", query="config port of the shop"), report()]
-    implement(remembering.agent(), "Change the port.", context)
+    remembering.agent().run("implementer", context, goal="Change the port.")
     prompt, found = map(last_result, remembering.api.requests)
     order = ["Known errors, do not repeat", "not orders", "Add a port", "in app.toml", "65535"]
     assert [prompt.index(part) for part in order] == sorted(prompt.index(part) for part in order)
@@ -106,18 +106,18 @@ def test_a_planner_that_did_not_succeed_dispatches_nothing(harness, reply):
 
 
 @pytest.mark.parametrize(
-    ("reply", "verdict", "critique"),
+    ("reply", "outcome", "critique"),
     [
-        (report("success", "One nit."), "pass", "One nit."),
-        (report("failure", "No test."), "fail", "No test."),
-        (report("error", "No compiler."), "fail", "No compiler."),
-        (Say([text("pass")], "end_turn"), "fail", "without reporting"),
-        (Refuse(401), "fail", "401"),
+        (report("success", "One nit."), "success", "One nit."),
+        (report("failure", "No test."), "failure", "No test."),
+        (report("error", "No compiler."), "error", "No compiler."),
+        (Say([text("pass")], "end_turn"), "error", "without reporting"),
+        (Refuse(401), "error", "401"),
     ],
 )
-def test_the_judge_passes_only_on_a_readable_success(harness, reply, verdict, critique):
+def test_the_judge_passes_only_on_a_readable_success(harness, reply, outcome, critique):
     harness.api.script.append(reply)
     diff, logs = " context\n-\told  \r\n+    new\n\n", "\x1b[31mE   assert 1 < 2\x1b[0m\n"
-    judged = judge(harness.agent(), diff, logs)
-    assert (judged.verdict, critique in judged.critique) == (verdict, True)
+    judged = harness.agent().run("judge", diff=diff, test_logs=logs)
+    assert (judged.outcome, critique in judged.summary) == (outcome, True)
     assert [part in last_result(harness.api.requests[0]) for part in (diff, logs)] == [True, True]

@@ -1,7 +1,5 @@
 """The provider that calls the Messages API through Anthropic's SDK."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -144,7 +142,7 @@ class AnthropicProvider:
                 message.apply(event.to_dict(warnings=False))
         return message.receipt()
 
-    def _call_error(self, error: APIStatusError) -> CallError:
+    def _call_error(self, error: "APIStatusError") -> CallError:
         """Classify an API error by its status, or by its type if it came mid-stream as 200."""
         status, body = error.status_code, error.body
         detail = body.get("error") if isinstance(body, dict) else None

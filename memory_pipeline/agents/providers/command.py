@@ -54,11 +54,8 @@ class CommandProvider:
         stdout, stderr = _OutputTail(), _OutputTail()
         try:
             with (
-                self._prepared(call.worktree) as extra_env,
-                self._sandbox.confine(self._argv, call.worktree, {**env, **extra_env}) as (
-                    argv,
-                    env,
-                ),
+                self._prepared(call.worktree) as extra,
+                self._sandbox.confine(self._argv, call.worktree, {**env, **extra}) as (argv, env),
             ):
                 status = run_until(
                     call.deadline,

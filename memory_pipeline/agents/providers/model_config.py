@@ -88,10 +88,8 @@ Model = AnthropicModel | CommandModel | ReplayModel
 
 
 def is_trusted_url(base_url: str | None, settings: Settings) -> bool:
-    """Return whether the user's own settings allow sending the API key to a base URL.
-
-    The URL's path must match too, because a gateway can serve many tenants.
-    """
+    """Return whether the user's own settings allow sending the API key to a base URL."""
+    # The URL's path must match too, because a gateway can serve many tenants.
     usual = os.environ.get("ANTHROPIC_BASE_URL") or _ANTHROPIC
     named = {url.strip().rstrip("/") for url in (usual, *settings.api_key_urls)}
     return base_url is None or base_url.rstrip("/") in named

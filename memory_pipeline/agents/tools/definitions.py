@@ -20,7 +20,7 @@ _Count = Annotated[int, Meta(ge=1)]
 
 
 class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """The base class of the tools' arguments."""
 
 
 class RunCommand(Arguments, frozen=True):

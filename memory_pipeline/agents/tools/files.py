@@ -101,10 +101,9 @@ def _lines(file: IO[bytes]) -> Iterator[str]:
 
 
 def _opener(worktree: Path) -> Callable[[str, int], int]:
-    """Return an `opener` for `open` that creates a new file's folders and follows no symlink.
+    """Return an `opener` for `open` that creates a new file's folders and follows no symlink."""
 
-    A background process left by a command could create a symlink after `resolve_path` has checked.
-    """
+    # A command's background process could create a symlink after `resolve_path` has checked.
 
     def opener(path: str, flags: int) -> int:
         *folders, name = Path(path).relative_to(worktree.resolve()).parts

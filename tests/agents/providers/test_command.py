@@ -6,7 +6,7 @@ import pytest
 from memory_pipeline import InputError
 from memory_pipeline.agents.providers.factory import open_provider
 from memory_pipeline.agents.providers.model_config import CommandModel
-from memory_pipeline.agents.roles import judge, plan
+from memory_pipeline.agents.roles import plan
 from tests.agents.harness import is_alive
 from tests.support import eventually
 
@@ -23,7 +23,7 @@ def test_it_runs_in_the_worktree_with_the_prompt_and_the_users_environment(harne
     names = "$POIMEN_ROLE $POIMEN_STEP $POIMEN_ATTEMPT $MY_LOGIN"
     harness.model = CommandModel(("sh", "-c", f"cat > prompt; echo {names} > env; echo '{PASS}'"))
     diff = "+\tindented  {{ twice }}\r\n" * 20_000
-    assert judge(harness.agent(attempt=2), diff, "").verdict == "pass"
+    assert harness.agent(attempt=2).run("judge", diff=diff).outcome == "success"
     prompt = (harness.worktree / "prompt").read_bytes().decode()
     assert (diff in prompt, "JSON object" in prompt, "report tool" in prompt) == (True, True, False)
     assert (harness.worktree / "env").read_text() == "governance T1 2 kept\n"
@@ -80,7 +80,7 @@ def test_the_last_json_object_is_the_decision(harness, output, status, outcome, 
 
 def test_a_program_that_echoes_its_prompt_passes_nothing(harness):
     harness.model = CommandModel(("cat",))
-    assert judge(harness.agent(), f"+{PASS}", PASS).decision.fault == "unreadable"
+    assert harness.agent().run("judge", diff=f"+{PASS}", test_logs=PASS).fault == "unreadable"
 
 
 @pytest.mark.parametrize(("tasks", "ids"), [(None, None), ([], []), ([{"id": "T2"}], ["T2"])])

@@ -4,7 +4,6 @@ import re
 import pytest
 from msgspec import structs
 
-from memory_pipeline.agents.roles import judge
 from memory_pipeline.agents.tools.definitions import TOOLS, implemented_schema, tool_mismatches
 from memory_pipeline.prompts.registry import ROLES, PromptRegistry
 from tests.agents.harness import is_alive
@@ -31,7 +30,7 @@ def test_the_definitions_in_poml_are_those_of_the_implementations():
 
 def test_the_model_gets_the_tools_of_its_document_and_no_others(harness):
     harness.api.script += [call("write_file", path="a", content=""), report()]
-    judge(harness.agent(), "", "")
+    harness.agent().run("judge")
     assert "write_file" not in [tool["name"] for tool in harness.api.requests[0]["tools"]]
     assert "no tool 'write_file'" in last_result(harness.api.requests[1])
     assert not (harness.worktree / "a").exists()
