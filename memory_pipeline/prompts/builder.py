@@ -159,10 +159,8 @@ def _paragraph(text: object) -> str:
 
 
 def _inline(text: str) -> str:
-    """Return POML source for a literal text, as a JavaScript string if it needs escaping.
-
-    POML's own escapes cannot express every text.
-    """
+    """Return POML source for a literal text, as a JavaScript string if it needs escaping."""
+    # POML's own escapes cannot express every text.
     return text if _PLAIN.fullmatch(text) else f"{{{{ {_js_string(text)} }}}}"
 
 

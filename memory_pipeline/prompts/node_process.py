@@ -18,6 +18,8 @@ from typing import IO, NamedTuple
 
 import msgspec
 
+from memory_pipeline.config.locations import working_directory
+
 _PARSE_SECONDS = 120
 
 
@@ -52,12 +54,9 @@ class NodeRenderer:
         self._node: _NodeProcess | None = None
 
     def render(self, document: Path, context: Path, seconds: float) -> NodeOutput:
-        """Render a document with the variables in the JSON file `context`.
-
-        Raises `TimeoutError` after `seconds`, not counting the wait for other threads.
-        """
-        request = {"file": str(document), "contextFile": str(context), "cwd": _working_folder()}
-        return self._send(request, seconds)
+        """Render a document with the JSON variables in `context`. May raise `TimeoutError`."""
+        cwd = str(working_directory() or "/")
+        return self._send({"file": str(document), "contextFile": str(context), "cwd": cwd}, seconds)
 
     def parse(self, text: str) -> PomlNode | None:
         """Return a document's root element, or `None` if POML cannot parse the document."""
@@ -91,7 +90,8 @@ class NodeRenderer:
         answer: dict[str, bool] = {}
         try:
             answer = node.ask(request, seconds)
-            return NodeOutput(answer.get("ok", False), *node.take_output()), bool(answer)
+            stdout, stderr = _read_and_truncate(node.stdout), _read_and_truncate(node.stderr)
+            return NodeOutput(answer.get("ok", False), stdout, stderr), bool(answer)
         finally:
             if not answer.get("clean"):
                 self.close()
@@ -106,29 +106,26 @@ class _NodeProcess:
         with child_socket, ExitStack() as held:
             held.enter_context(self._socket)
             # Files and not pipes, which would have to be read while Node writes.
-            self._stdout = held.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
-            self._stderr = held.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
+            self.stdout = held.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
+            self.stderr = held.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
             self._process = subprocess.Popen(
                 [program, script, bundle, str(os.getpid()), str(idle_seconds)],
                 env=self.env,
                 cwd="/",
                 stdin=child_socket.fileno(),
-                stdout=self._stdout,
-                stderr=self._stderr,
+                stdout=self.stdout,
+                stderr=self.stderr,
                 start_new_session=True,
             )
             self._held = held.pop_all()
 
     def ask(self, request: dict[str, str], seconds: float) -> dict[str, bool]:
         """Send a request and return Node's status reply, which is empty if Node has exited."""
-        self._socket.settimeout(seconds)
+        self._socket.settimeout(seconds)  # The wait for other threads' renders does not count.
         with suppress(ConnectionError):
             self._socket.sendall(json.dumps(request).encode() + b"\n")
             return dict(json.loads(self._socket.recv(1024) or b"{}"))
         return {}
-
-    def take_output(self) -> tuple[bytes, bytes]:
-        return _read_and_truncate(self._stdout), _read_and_truncate(self._stderr)
 
     def end(self) -> None:
         """Kill Node, and any process that a document has started."""
@@ -158,13 +155,6 @@ def _environment() -> dict[str, str]:
         # POML is 16 MB of JavaScript. Caching the compiled code saves a third of start-up time.
         "NODE_COMPILE_CACHE": os.path.abspath(os.path.join(caches, "poimen/node")),
     }
-
-
-def _working_folder() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return "/"
 
 
 def _package_folder(name: str) -> Path:

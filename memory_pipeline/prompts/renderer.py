@@ -36,11 +36,6 @@ class PromptFile(NamedTuple):
     def text(self) -> str:
         return self.content.decode(errors="replace")
 
-    def place(self, offset: int) -> str:
-        """Return `origin:line` for a character offset in the file."""
-        line = self.text.count("\n", 0, offset) + 1
-        return f"{self.origin}:{line}"
-
 
 def render(
     name: str, files: Mapping[str, PromptFile], variables: Mapping[str, Any]
@@ -80,19 +75,23 @@ def render_raw(template: PromptFile, variables: Mapping[str, Any]) -> str:
         text = jinja.from_string(template.text).render(variables)
     except jinja2.TemplateSyntaxError as error:
         raise InputError(f"{template.origin}:{error.lineno}: {first_line(error)}.") from error
-    except jinja2.TemplateNotFound as error:
-        problem = "A raw template cannot read other files."
-        raise InputError(f"{_jinja_error_location(template, error)}: {problem}") from error
     except Exception as error:  # An expression can raise anything.
-        place = _jinja_error_location(template, error)
-        raise InputError(f"{place}: {_describe_jinja_error(error, variables)}") from error
+        problem = f"{first_line(error)}."
+        if isinstance(error, jinja2.TemplateNotFound):
+            problem = "A raw template cannot read other files."
+        elif missing := re.fullmatch(r"'(\w+)' is undefined", str(error)):
+            problem = no_such_variable(missing[1], variables)
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
+        place = f"{template.origin}:{lines[-1]}" if lines else template.origin
+        raise InputError(f"{place}: {problem}") from error
     if not text.strip():
         raise InputError(f"{template.origin} renders as nothing.")
     return text
 
 
 def no_such_variable(name: str, variables: Mapping[str, Any]) -> str:
-    """Return the message for an undefined variable, suggesting a similar name."""
+
     hint = suggestion(name, variables) if variables else ""
     return f"There is no variable {name!r}. {hint}".rstrip()
 
@@ -150,20 +149,9 @@ def _describe_poml_error(
     place = file.origin
     if start := re.search(r"startIndex: (\d+)", stderr):
         before = file.text.encode("utf-16-le")[: 2 * int(start[1])]
-        place = file.place(len(before.decode("utf-16-le", "ignore")))
+        line = before.decode("utf-16-le", "ignore").count("\n") + 1
+        place = f"{file.origin}:{line}"
     cause = found[1].rstrip(". ") if (found := _ERROR_LINE.search(stderr)) else "POML failed"
     if missing := _UNDEFINED.search(cause):
         return f"{place}: {no_such_variable(missing[1], variables)}"
     return f"{place}: {cause[:300]}."
-
-
-def _jinja_error_location(template: PromptFile, error: Exception) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == "<template>"]
-    return f"{template.origin}:{lines[-1]}" if lines else template.origin
-
-
-def _describe_jinja_error(error: Exception, variables: Mapping[str, Any]) -> str:
-    if missing := re.fullmatch(r"'(\w+)' is undefined", str(error)):
-        return no_such_variable(missing[1], variables)
-    return f"{first_line(error)}."

@@ -128,16 +128,9 @@ def parse_instruction_file(
     }
     id = _slug(_text(fields.get("id")) or title)
     chosen = list(dict.fromkeys(ours or triggers or [_DEFAULT_TRIGGER]))
-    return [
-        skill_of(
-            YamlDocument(
-                str(path),
-                data
-                | {"trigger": trigger, "id": id + _trigger_suffix(trigger) * (len(chosen) > 1)},
-            )
-        )
-        for trigger in chosen
-    ]
+    ids = {trigger: id + _trigger_suffix(trigger) if len(chosen) > 1 else id for trigger in chosen}
+    specs = (data | {"trigger": trigger, "id": ids[trigger]} for trigger in chosen)
+    return [skill_of(YamlDocument(str(path), spec)) for spec in specs]
 
 
 def _find_files(path: Path) -> Iterator[Path]:
@@ -154,10 +147,7 @@ def _find_files(path: Path) -> Iterator[Path]:
 
 
 def _leads_outside(file: Path, argument: Path) -> bool:
-    """Return whether a file is a symlink out of its folder that the user may not have made.
-
-    Following such a link could import one of the user's private files.
-    """
+    """Return whether someone else's symlink leads out of the folder, maybe to a private file."""
     repository = enclosing_repository(file.absolute().parent.resolve())
     top = repository.top if repository else argument.resolve()
     is_outside = not Path(os.path.realpath(file)).is_relative_to(top)
@@ -218,11 +208,7 @@ def _disarm(skill: Skill) -> Skill:
 
 
 def _assign_id(catalog: SkillCatalog, skill: Skill, last: SkillsImported) -> Skill:
-    """Give a Skill an id that no other source uses, and resolve its `overrides` by trigger.
-
-    A file with several triggers becomes one Skill for each, and an override targets the matching
-    one.
-    """
+    """Give a Skill an id of its own, and point `overrides` at the Skill with the same trigger."""
     other = f"{skill.id}-{sha256(last.source.encode()).hexdigest()[:6]}"
     is_taken = skill.id in (*catalog.skills, *catalog.history) and skill.id not in last.skills
     part = skill.overrides + _trigger_suffix(skill.trigger)
@@ -240,10 +226,7 @@ def _changes(
     skills: list[Skill],
     report: SkillImportReport,
 ) -> Iterator[SkillEvent]:
-    """Yield the events that bring a file's Skills up to date, and add them to the report.
-
-    A Skill that the user has edited or removed since its last import is left alone.
-    """
+    """Yield and report the events that update a file's Skills, except those the user changed."""
     revisions = dict(last.skills)
     edited = {id for id in revisions if catalog.history[id][-1].revision != revisions[id]}
     for skill in skills:
@@ -258,9 +241,8 @@ def _changes(
             yield (saved := catalog.saved(skill))
             revisions[skill.id] = saved.skill.revision
             report.skills.append(saved.skill)
-    for id in sorted(
-        last.skills.keys() & catalog.skills.keys() - edited - {kept.id for kept in skills}
-    ):
+    kept = edited | {skill.id for skill in skills}
+    for id in sorted((last.skills.keys() & catalog.skills.keys()) - kept):
         revisions[id] += 1
         yield SkillRemoved(id, revisions[id])
         report.removed.append(id)

@@ -198,10 +198,7 @@ class SkillLibrary:
                 self.commit(LaunchesPaused(paused))
 
     def note_repository(self, path: Path, *, is_own: bool = True) -> None:
-        """Record the repository in which the project's Skills run by default.
-
-        `is_own` says that the project is named after it. Any other is only a fallback.
-        """
+        """Record the Skills' default repository. Unless `is_own`, only if they have none yet."""
         with self.writing() as catalog:
             is_wanted = is_own or not (catalog.repository and Path(catalog.repository).is_dir())
             if is_wanted and catalog.repository != str(path):

@@ -26,10 +26,7 @@ class PinnedSkill(Struct, frozen=True, omit_defaults=True):
     """Why a background Skill cannot start. It is not raised, so that the other Skills still run."""
 
     def as_text(self) -> str:
-        """Return the instructions followed by the parameter values, for a context Skill.
-
-        A context Skill has no prompt of its own in which its parameters could appear.
-        """
+        """Return the instructions and parameter values of a context Skill, which has no prompt."""
         dump = partial(json.dumps, ensure_ascii=False)
         values = (f"{name}: {dump(value)}" for name, value in self.parameters.items())
         return "\n".join([self.instructions, *values])

@@ -1,6 +1,7 @@
 """Where a Skill or a file came from: the owner, a server token, a git remote or an agent."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable
 from hashlib import sha256
@@ -19,13 +20,11 @@ from memory_pipeline.system.git import enclosing_repository
 from memory_pipeline.system.text import stored_path
 
 _AGENTS_COMMIT = "^Poimen-Run: "
+_REDIRECTS_GIT = re.compile(r"GIT_DIR|GIT_WORK_TREE|.*_PATHSPECS")
 
 
 class TokenReach(Struct, frozen=True):
-    """What the agents started by a token may read: its project, and perhaps `global`.
-
-    The fields are a stored format.
-    """
+    """The stored record of what a token's agents may read: its project, and perhaps `global`."""
 
     author: str
     reads_global: bool
@@ -118,7 +117,7 @@ def _versions(top: Path, commits: set[str], path: str) -> dict[str, str]:
 
 
 def _git(top: Path, *arguments: str, stdin: str = "") -> list[str]:
-    env = {name: value for name, value in os.environ.items() if not _redirects_git(name)}
+    env = {name: value for name, value in os.environ.items() if not _REDIRECTS_GIT.fullmatch(name)}
     argv = ["git", "-c", "log.showSignature=false", "-C", str(top), *arguments]
     try:
         git = subprocess.run(argv, env=env, input=stdin.encode(), capture_output=True, check=True)
@@ -126,7 +125,3 @@ def _git(top: Path, *arguments: str, stdin: str = "") -> list[str]:
         reason = os.fsdecode(getattr(error, "stderr", b"")).strip() or error
         raise InputError(f"Cannot read the history of {top}: {reason}") from error
     return os.fsdecode(git.stdout).split("\n")[:-1]
-
-
-def _redirects_git(variable: str) -> bool:
-    return variable in ("GIT_DIR", "GIT_WORK_TREE") or variable.endswith("_PATHSPECS")

@@ -92,10 +92,7 @@ SkillEvent = (
 def resolve_parameters(
     skill: Skill, facts: Mapping[str, Value], explicit: Mapping[str, Value]
 ) -> dict[str, Value]:
-    """Return each parameter's value: the explicit one, else its source's, else its default.
-
-    Raises `InputError` that lists every missing or invalid value.
-    """
+    """Return each parameter's value: the explicit one, else its source's, else its default."""
     known = [parameter.name for parameter in skill.parameters]
     problems = [
         f"There is no parameter {name!r}. {suggestion(name, known) if known else ''}".rstrip()

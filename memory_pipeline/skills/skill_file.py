@@ -75,8 +75,7 @@ def format_skill(skill: Skill) -> str:
     fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(skill))
     own = {name: fields[name] for name, usual in defaults.items() if getattr(skill, name) != usual}
     del own["instructions"]
-    matter = dump_yaml(own)
-    return f"---\n{matter}---\n{skill.instructions}"
+    return f"---\n{dump_yaml(own)}---\n{skill.instructions}"
 
 
 def is_id(text: str) -> bool:
@@ -94,11 +93,8 @@ def _require_one_trigger(document: YamlDocument) -> None:
     trigger = document.data.get(key)
     if not trigger:
         raise document.error((), "`trigger` is missing. `poimen skills triggers` lists them.")
-    if (
-        key == "triggers"
-        or not isinstance(trigger, str)
-        or len(re.split(r"[,\s]+", trigger.strip())) > 1
-    ):
+    is_one_word = isinstance(trigger, str) and not re.search(r"[,\s]", trigger.strip())
+    if key == "triggers" or not is_one_word:
         raise document.error((key,), "`trigger` must be exactly one. Clone the Skill for another.")
     if normalize_key(trigger) not in TRIGGERS:
         hint = suggestion(trigger[:80], TRIGGERS)
@@ -137,20 +133,16 @@ def _validate_parameter(document: YamlDocument, parameter: Parameter, place: Key
         raise refuse("name", "must be up to 64 letters, digits, '_' and '-'.")
     if bool(parameter.choices) != (parameter.type == "choice"):
         raise refuse("choices", "goes with `type: choice`, which needs it.")
-    for field, size in (
-        ("description", len(parameter.description)),
-        ("choices", len("".join(parameter.choices))),
-    ):
+    sizes = {"description": len(parameter.description), "choices": len("".join(parameter.choices))}
+    for field, size in sizes.items():
         if size > 10 * MAX_NAME_CHARS:
             raise refuse(field, f"may have {10 * MAX_NAME_CHARS:,} characters at most.")
     if parameter.source and parameter.source not in PARAMETER_SOURCES:
         hint = suggestion(parameter.source[:80], PARAMETER_SOURCES)
         raise refuse("source", f"cannot be {parameter.source!r:.80}. {hint}")
+    if parameter.default is None:
+        return parameter
     try:
-        return (
-            parameter
-            if parameter.default is None
-            else replace(parameter, default=convert_value(parameter, parameter.default))
-        )
+        return replace(parameter, default=convert_value(parameter, parameter.default))
     except ValueError as error:
         raise refuse("default", f"{error}.") from error
