@@ -19,13 +19,11 @@ flow_option = option(
 
 
 def should_use_flow(choice: bool | None, *, by_default: bool = True) -> bool:
-    """Return whether to run as a flow: as `--flow` chose, or else if `poimen up` is running.
-
-    A client of a team server never does so by default, since the server does its work.
-    """
+    """Return whether to run as a flow: as `--flow` chose, or else if `poimen up` is running."""
     if choice is not None:
         return choice
     home = find_home()
+    # A team server does its clients' work.
     return by_default and not server_url(home) and running_api(home) is not None
 
 

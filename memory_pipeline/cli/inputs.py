@@ -22,10 +22,7 @@ _client_inputs: ContextVar[Mapping[str, bytes] | None] = ContextVar("client_inpu
 
 
 class InputNotSent(BaseException):
-    """Raised in the resident process when a command needs a file that its client has not sent."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
+    """Raised in the resident process with the name of a file that the client has yet to send."""
 
 
 @contextmanager
@@ -47,21 +44,20 @@ def open_command_output(
     A terminal or an empty stdin counts as none. So does a silent socket, unless `wait_for_stdin` is
     set: agents leave stdin open as one.
     """
+    name = "-" if file is None else file
     if file is None and (sys.stdin is None or sys.stdin.isatty()):
         yield None
-        return
-    if (content := _client_input("-" if file is None else file)) is not None:
+    elif (content := _client_input(name)) is not None:
         yield io.BytesIO(content) if file or content else None
-        return
-    if file is None and not wait_for_stdin and _is_stdin_idle():
+    elif file is None and not wait_for_stdin and _is_stdin_idle():
         yield None
-        return
-    with _open("-" if file is None else file) as raw:
-        is_regular = stat.S_ISREG(os.fstat(raw.fileno()).st_mode)
-        remedy = "Save it to a file, which may have any size."
-        source = raw if is_regular else _LimitedStream(raw, MAX_PIPED_BYTES, remedy)
-        stream = io.BufferedReader(source)
-        yield stream if file or stream.peek(1) else None
+    else:
+        with _open(name) as raw:
+            is_regular = stat.S_ISREG(os.fstat(raw.fileno()).st_mode)
+            remedy = "Save it to a file, which may have any size."
+            source = raw if is_regular else _LimitedStream(raw, MAX_PIPED_BYTES, remedy)
+            stream = io.BufferedReader(source)
+            yield stream if file or stream.peek(1) else None
 
 
 def read_input_text(file: str, limit: int = MAX_TEXT_BYTES) -> str:

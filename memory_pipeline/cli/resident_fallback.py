@@ -18,34 +18,22 @@ _FORK_WAIT_SECONDS = 2.5
 
 def run_without_resident(arguments: list[str]) -> int:
     """Run a `mem` command in this process, and start a resident process for the next one."""
-    _learn_leftovers()
-    status = MEM.run(arguments)
-    _hand_over_to_resident()
-    return status
-
-
-def _learn_leftovers() -> None:
-    """Learn from actions that a dead resident process left in the spool, before answering."""
-    with suppress(PoimenError, OSError):
+    with suppress(PoimenError, OSError):  # First learn what a dead process left in the spool.
         if followups.has_lessons_to_learn(home := find_home()) and not find_resident(home):
             _follow_up_in_fork(home)
-
-
-def _hand_over_to_resident() -> None:
-    """Start the resident process, and give it the hooks' follow-up work, or else do that work."""
+    status = MEM.run(arguments)
     with suppress(PoimenError, OSError):
         has_resident = start_resident(home := find_home())
         if followups.has_pending_work(home):
-            is_taken = has_resident and wake_resident()
-            if not is_taken or followups.is_overdue(home):
+            is_handed_over = has_resident and wake_resident()
+            if not is_handed_over or followups.is_overdue(home):
                 _follow_up_in_fork(home)
+    return status
 
 
 def _follow_up_in_fork(home: Path) -> None:
-    """Do the hooks' follow-up work in a forked process, and wait briefly for it to finish.
-
-    A signal cannot interrupt native code, so slow work must be able to outlive this process.
-    """
+    """Do the hooks' follow-up work in a forked process, and wait briefly for it to finish."""
+    # A signal cannot interrupt native code, so slow work must be able to outlive this process.
     reader, writer = os.pipe()
     if os.fork() == 0:
         try:

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -59,11 +59,11 @@ class ClientRequest:
 
     @contextmanager
     def as_client(self) -> Iterator[None]:
-        """Switch to the client's working directory for the block, and to its environment variables.
-
-        The variables stay set until the next request.
-        """
-        _set_environment(self.variables)
+        """Use the client's folder within the block, and its variables until the next request."""
+        present = dict(os.environ)
+        for name in present.keys() - self.variables.keys():
+            del os.environ[name]
+        os.environ.update(self.variables.items() - present.items())
         with chdir(self.cwd):
             yield
 
@@ -76,7 +76,7 @@ class ClientRequest:
             with using_client_inputs(self.inputs):
                 status = run_reporting_errors(lambda: MEM.run(self.arguments))
         except InputNotSent as missing:
-            return NEEDS_INPUT, missing.name
+            return NEEDS_INPUT, missing.args[0]
         except Exception:  # noqa: BLE001 - with --debug; the client's own process shows the traceback
             return (DECLINED,)
         finally:
@@ -113,7 +113,8 @@ class ResidentServer:
                 self._idle_seconds = load_settings(self._home).resident_idle_seconds
             while self._jobs or time.monotonic() < self._last_request + self._idle_seconds:
                 has_client = select.select([self._listener], [], [], self._seconds_to_wait())[0]
-                if not self._is_reachable() or self._code.has_changed():
+                is_reachable = self._owns_record() and os.path.exists(self._address)
+                if not is_reachable or self._code.has_changed():
                     return
                 if has_client:
                     self._answer_client()
@@ -124,10 +125,6 @@ class ResidentServer:
             remove_socket(self._address)
             if self._owns_record():
                 (self._home / FILE_NAME).unlink(missing_ok=True)
-
-    def _is_reachable(self) -> bool:
-        """Return whether clients can still find this process: its record and its socket exist."""
-        return self._owns_record() and os.path.exists(self._address)
 
     def _owns_record(self) -> bool:
         try:
@@ -144,9 +141,7 @@ class ResidentServer:
                 connection.sendall(marshal.dumps(self._reply_to(request)))
 
     def _receive(self, connection: socket.socket) -> ClientRequest | None:
-        """Read a request from the connection. Return `None` if it is malformed or has the wrong
-        key.
-        """
+        """Read a request. Return `None` if it is malformed or has the wrong key."""
         message = bytearray()
         with suppress(ConnectionResetError):
             while chunk := connection.recv(1 << 16):
@@ -219,23 +214,18 @@ class ResidentServer:
 
 
 class LoadedCode:
-    """Detects that Poimen or a library was upgraded or edited while this process was running.
-
-    It watches the files of Poimen's loaded modules, and the `site-packages` folder.
-    """
+    """Detects an upgrade or edit, by watching Poimen's loaded modules and `site-packages`."""
 
     def __init__(self) -> None:
         self._versions = {(folder := sysconfig.get_path("purelib")): _file_version(folder)}
-        self._module_count = 0
         self._watch_new_modules()
 
     def has_changed(self) -> bool:
-        self._watch_new_modules()
+        if self._module_count != len(sys.modules):
+            self._watch_new_modules()
         return any(_file_version(path) != version for path, version in self._versions.items())
 
     def _watch_new_modules(self) -> None:
-        if self._module_count == len(sys.modules):
-            return
         self._module_count = len(sys.modules)
         for name, module in list(sys.modules.items()):
             if name.partition(".")[0] in ("memory_pipeline", "__main__") and module.__file__:
@@ -265,13 +255,6 @@ def _file_version(path: str) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_ino, status.st_mtime_ns
-
-
-def _set_environment(variables: Mapping[str, str]) -> None:
-    present = dict(os.environ)
-    for name in present.keys() - variables.keys():
-        del os.environ[name]
-    os.environ.update(variables.items() - present.items())
 
 
 if __name__ == "__main__":

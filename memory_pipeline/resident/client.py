@@ -31,10 +31,7 @@ _HOOK_REPLY_SECONDS = 3.5  # Just over the hook's own deadline.
 
 
 def run_in_resident(arguments: list[str]) -> int | None:
-    """Run a command in the resident process, print its output, and return its exit status.
-
-    Return `None` if the caller must run the command itself.
-    """
+    """Run a command in the resident process. Return its status, or `None` if it was not run."""
     if not (record := _usable_record()):
         return None
     inputs, is_hook = ClientInputs(), arguments[0] == "hook"
@@ -55,10 +52,7 @@ def run_in_resident(arguments: list[str]) -> int | None:
 
 
 def wake_resident() -> bool:
-    """Make the resident process look at the spool, by sending it an empty hook event.
-
-    Return whether the event was sent. This does not wait for a reply.
-    """
+    """Send an empty hook event so that the process reads the spool. Return whether it was sent."""
     if not (record := _usable_record()):
         return False
     connection = _socket.socket(_socket.AF_UNIX)

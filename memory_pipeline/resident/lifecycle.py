@@ -67,14 +67,11 @@ def find_resident(home: Path) -> ResidentStatus | None:
 
 
 def stop_resident(home: Path) -> bool:
-    """Stop the home's resident process and wait for it to exit. Return whether one was running.
-
-    The process exits by itself once its record is deleted, even where no signal could reach it.
-    """
+    """Stop the home's resident process and wait for it to exit. Return whether one was running."""
     record = read_record(str(home))
     with suppress(FileNotFoundError), open(home / FILE_NAME, "rb") as file:
         was_running = _is_locked(file)
-        (home / FILE_NAME).unlink()
+        (home / FILE_NAME).unlink()  # The process then exits, even where no signal could reach it.
         if was_running and record:
             _is_listening(record)  # A connection wakes the process, which then checks its record.
             if not _wait_for_unlock(file) and (process := _process_of(record, home)):

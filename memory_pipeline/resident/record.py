@@ -41,10 +41,7 @@ def read_record(home: str) -> ResidentRecord | None:
 
 
 def this_installation() -> tuple[str, ...]:
-    """Return the facts that a client and the resident process must share to be interchangeable.
-
-    These are the code, the encoding of file names, and the mount and network namespaces.
-    """
+    """Return the code, file-name encoding and namespaces that client and process must share."""
     links = ("/proc/self/ns/mnt", "/proc/self/ns/net")
     namespaces = (os.readlink(link) for link in links if os.path.islink(link))
     return sys.prefix, sys.version, __file__, sys.getfilesystemencoding(), *namespaces

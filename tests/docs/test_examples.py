@@ -4,11 +4,12 @@ import os
 import re
 import shutil
 import subprocess
+from textwrap import dedent
 
-import click
 import pytest
 
 import memory_pipeline
+from memory_pipeline.cli import output
 from memory_pipeline.cli.poimen.quickstart import demo_held_command
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.workflow.definition.board import read_board
@@ -89,9 +90,10 @@ def test_the_example_settings_are_accepted(home):
 
 
 @pytest.mark.slow
-def test_the_readme_s_story_is_what_the_quickstart_prints():
-    printed = []
-    demo_held_command(lambda lines: printed.extend(map(click.unstyle, lines)))
+def test_the_readme_s_story_is_what_the_quickstart_prints(capsys, monkeypatch):
+    monkeypatch.setitem(output.mode, "json", False)
+    demo_held_command()
+    printed = dedent(capsys.readouterr().out).splitlines()
     [story] = blocks("README.md", "console")
     assert story.splitlines() == [line for line in printed if not line.startswith("[mem] Fix (")]
 

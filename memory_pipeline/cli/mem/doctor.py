@@ -32,8 +32,6 @@ _SERVERS = {"postgres": "PostgreSQL", "opensearch": "OpenSearch"}
 
 @dataclass(frozen=True)
 class DoctorCheck:
-    """The outcome of one check of `mem doctor`, with a remedy if it failed."""
-
     name: str
     ok: bool
     detail: str
@@ -53,8 +51,10 @@ def doctor(project: str | None) -> int:
         remedy = "Correct that, and run `mem doctor` again."
         checks = [DoctorCheck("settings", False, str(error), remedy)]
     else:
-        if _can_be_mistyped(project, stores):
-            require_stored(project, memory_from_stores(stores))
+        memory = memory_from_stores(stores)
+        # In a home with no project yet, POIMEN_PROJECT may name the first one.
+        if project is not None or memory.projects():
+            require_stored(project, memory)
         checks = _check_client(stores) if stores[0].settings.url else _check_local_home(stores)
         checks.append(_check_sandbox(stores[0]))
     checks += [_check_prefect(home), *_check_hooks(home), *_check_hook_faults(home)]
@@ -90,28 +90,17 @@ def _check_sandbox(store: Store) -> DoctorCheck:
         return _passed("sandbox", f"none works, so `poimen run` is refused: {error.fault}")
 
 
-def _can_be_mistyped(project: str | None, stores: list[Store]) -> bool:
-    """Return whether an unknown project name is an error.
-
-    In a home with no project yet, POIMEN_PROJECT may name the first one.
-    """
-    return project is not None or bool(memory_from_stores(stores).projects())
-
-
 def _check_local_home(stores: list[Store]) -> list[DoctorCheck]:
     remedy = "Check the network or HF_HOME, and the `model` setting."
     servers = list(_check_servers(stores[0]))
     checks = [_run_probe("model", remedy, _probe_model, stores[0]), *servers]
-    checks += [
-        _passed("project", f"{split.path}: {split.reason}.") for split in split_warnings(stores[0])
-    ]
+    for split in split_warnings(stores[0]):
+        checks.append(_passed("project", f"{split.path}: {split.reason}."))
     for store in stores:
         rebuild = f"Run `mem rebuild --project {store.project}`."
         indexed = store if all(check.ok for check in servers) else store.embedded()
-        checks.append(
-            _run_probe("log", "Restore the damaged line from a backup.", _probe_log, store)
-        )
-        checks += [_run_probe("index", rebuild, _probe_index, indexed)] if checks[-1].ok else []
+        log = _run_probe("log", "Restore the damaged line from a backup.", _probe_log, store)
+        checks += [log, _run_probe("index", rebuild, _probe_index, indexed)] if log.ok else [log]
     return checks
 
 

@@ -163,16 +163,10 @@ def describe_learned(learned: Learned) -> Iterator[str]:
             yield f"{styled(chunk.title, bold=True)}  {styled(place, dim=True)}"
             yield from (f"    {plain(line)}".rstrip() for line in chunk.text.split("\n"))
             yield ""
-    extras = [
-        f", {count(number, noun)} {done}"
-        for number, noun, done in (
-            (learned.redacted, "secret", "redacted"),
-            (len(learned.skipped), "item", "skipped"),
-        )
-        if number
-    ]
+    redacted = f", {count(learned.redacted, 'secret')} redacted" if learned.redacted else ""
+    skipped = f", {count(len(learned.skipped), 'item')} skipped" if learned.skipped else ""
     yield (
         f"{verb} {count(learned.files, 'file')} into {learned.project}: "
         f"{count(learned.added, 'record')} added, {learned.unchanged:,} unchanged, "
-        f"{learned.superseded:,} superseded{''.join(extras)}."
+        f"{learned.superseded:,} superseded{redacted}{skipped}."
     )

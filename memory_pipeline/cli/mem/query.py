@@ -42,18 +42,15 @@ from memory_pipeline.memory.results import Hit
 def query(words: tuple[str, ...], project: str | None, **options: Any) -> None:
     """Search this project and `global`. If TEXT is `-`, it is read from stdin."""
     text = read_text_argument(words)
-    with Memory(project=_project_to_read(project)) as memory:
+    if not server_url(find_home()):  # A team server names the project itself.
+        project = find_project(project, for_reading=True)  # A search registers no repository.
+    with Memory(project=project) as memory:
         hits = memory.query(text, **options)
         output.warn(hits.degraded, "Degraded")
         if not hits:
             output.note(output.nothing_found(memory.project, memory.projects()))
     answer = {"project": memory.project, "results": hits.results, "degraded": hits.degraded}
     output.result(answer, lambda _: describe_hits(hits, memory.project))
-
-
-def _project_to_read(project: str | None) -> str | None:
-    """Return the project's name without registering it, or leave that to a team server."""
-    return project if server_url(find_home()) else find_project(project, for_reading=True)
 
 
 def describe_hits(hits: Sequence[Hit], project: str) -> Iterator[str]:

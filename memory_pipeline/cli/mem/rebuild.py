@@ -40,9 +40,8 @@ def describe_rebuilt(report: Rebuilt) -> Iterator[str]:
         f"Built an index of {count(report.records, 'record')} from {count(report.events, 'event')} "
         f"of {report.project}, embedding {count(report.embedded, 'passage')} anew."
     )
-    yield (
-        "Parity holds." if report.parity.ok else plain(f"Parity failed: {report.parity.describe()}")
-    )
-    if not report.drift.ok and report.drift != report.parity:
+    parity = report.parity
+    yield "Parity holds." if parity.ok else plain(f"Parity failed: {parity.describe()}")
+    if not report.drift.ok and report.drift != parity:
         yield plain(f"The live index had drifted: {report.drift.describe()}")
     yield "The new index is live." if report.swapped else "The live index was left as it is."

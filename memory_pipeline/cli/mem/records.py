@@ -48,13 +48,12 @@ def add(words: tuple[str, ...], pairs: tuple[str, ...], project: str | None, **l
     for similar in added.similar:
         gist = textwrap.shorten(similar.text, _MAX_GIST_LENGTH, placeholder="...")
         if similar.file:
-            output.note(
-                f"Similar to {similar.id}: {gist}\nIf that is outdated, edit {similar.file}."
-            )
-            continue
-        again = _add_command_line(words, pairs, project, labels | {"supersedes": similar.id})
-        stdin = ", with the same text on stdin" if words == ("-",) else ""
-        output.note(f"Similar to {similar.id}: {gist}\nTo supersede it{stdin}:\n  {again}")
+            advice = f"If that is outdated, edit {similar.file}."
+        else:
+            again = _add_command_line(words, pairs, project, labels | {"supersedes": similar.id})
+            stdin = ", with the same text on stdin" if words == ("-",) else ""
+            advice = f"To supersede it{stdin}:\n  {again}"
+        output.note(f"Similar to {similar.id}: {gist}\n{advice}")
 
 
 @command(example="mem show 3f2a9c")
@@ -114,9 +113,8 @@ def _describe_forgotten(record: Forgotten) -> Iterator[str]:
 
 def _describe_author(done: AuthorForgotten) -> Iterator[str]:
     records = count(len(done.changed), "record")
-    labels = (
-        f", and their labels in {count(done.relabelled, 'document')}" if done.relabelled else ""
-    )
+    documents = count(done.relabelled, "document")
+    labels = f", and their labels in {documents}" if done.relabelled else ""
     yield plain(f"{done.state.capitalize()} in {done.project}: {records} by {done.author}{labels}.")
 
 

@@ -47,7 +47,9 @@ def setup(yes: bool, dry_run: bool, no_mine: bool, project: str | None) -> int:
         output.result(replace(plan, dry_run=dry_run), lambda _: ())
         return report_skipped_agents(plan.agents)
     if not yes and (plan.histories or any(change.edited_paths for change in plan.agents)):
-        _confirm_setup()
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise InputError("There is no terminal to ask in, so nothing was changed. Add --yes.")
+        output.confirm("\nGo on?", default=True)
     done = _apply(plan, project)
     output.result(done, _describe_done)
     return report_skipped_agents(done.agents)
@@ -66,14 +68,8 @@ def _plan(project: str | None, *, with_histories: bool) -> SetupResult:
     return SetupResult(True, changes, [] if url else histories)
 
 
-def _confirm_setup() -> None:
-    if not (sys.stdin and sys.stdin.isatty()):
-        raise InputError("There is no terminal to ask in, so nothing was changed. Add --yes.")
-    output.confirm("\nGo on?", default=True)
-
-
 def _apply(plan: SetupResult, project: str | None) -> SetupResult:
-    """Install into the plan's agents, mine its histories, and return the result."""
+
     # Install first: mining may take minutes, and the user may interrupt it.
     names = [change.agent for change in plan.agents]
     changes = installer.install_all(names, dry_run=False, project=project)

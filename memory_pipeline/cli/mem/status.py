@@ -66,8 +66,8 @@ def project(name: str | None, project: str | None) -> None:
         for checkout in repository["checkouts"]
         if on_disk(checkout)
     ]
-    answer = {"project": shown, "checkouts": checkouts}
-    output.result(answer, lambda _: _describe_project(shown, checkouts))
+    lines = [shown, *(f"  {plain(checkout)}" for checkout in checkouts)]
+    output.result({"project": shown, "checkouts": checkouts}, lambda _: lines)
 
 
 def _describe_status(found: Status, resident: ResidentStatus | None) -> Iterator[str]:
@@ -78,12 +78,10 @@ def _describe_status(found: Status, resident: ResidentStatus | None) -> Iterator
         "Index": f"{found.backend}, {_describe_lag(found)}",
         "Home": found.home,
         "Projects": ", ".join(found.projects) or "none yet; try `mem learn FOLDER`",
+        "Resident": "not running",
     }
-    rows["Resident"] = (
-        f"process {resident.pid}, {resident.megabytes} MB; `mem stop` ends it"
-        if resident
-        else "not running"
-    )
+    if resident:
+        rows["Resident"] = f"process {resident.pid}, {resident.megabytes} MB; `mem stop` ends it"
     if found.server:
         rows["Server"] = found.server
     if found.hook_log:
@@ -111,8 +109,3 @@ def _assign_repository(registry: ProjectRegistry, name: str) -> str:
             f"`mem export FILE --project {before}`, then `mem import FILE`."
         )
     return name
-
-
-def _describe_project(name: str, checkouts: list[str]) -> Iterator[str]:
-    yield name
-    yield from (f"  {plain(checkout)}" for checkout in checkouts)

@@ -7,7 +7,6 @@ from memory_pipeline.cli.command import command, option
 from memory_pipeline.cli.output import count, plain
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.lessons.results import Materialized
-from memory_pipeline.memory.results import Vault
 
 
 @command(example="mem vault")
@@ -17,7 +16,8 @@ def vault(project: str | None) -> None:
     It updates the folder in Poimen's home, and prints its path.
     """
     with Memory(project=project) as memory:
-        output.result(memory.vault(), _describe_vault)
+        found = memory.vault()
+    output.result(found, lambda _: [f"{count(len(found.files), 'page')} in {plain(found.folder)}"])
 
 
 @command(example="mem materialize --out .agents/skills")
@@ -39,7 +39,3 @@ def _describe_materialized(done: Materialized) -> Iterator[str]:
     yield from (plain(f"Wrote {path}") for path in done.written)
     yield from (plain(f"Removed {path}") for path in done.removed)
     yield plain(f"{count(len(done.written) + len(done.unchanged), 'skill')} in {done.folder}.")
-
-
-def _describe_vault(found: Vault) -> Iterator[str]:
-    yield f"{count(len(found.files), 'page')} in {plain(found.folder)}"

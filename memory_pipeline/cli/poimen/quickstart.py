@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -33,8 +33,6 @@ _NEXT_COMMAND = "pytest tests/test_orders.py -x"
 _PROGRAM = 'import tomllib\n\nfile = open("{name}.toml")\nprint(tomllib.load(file)["port"])\n'
 _MISTAKE, _FIX = '.toml")', '.toml", "rb")'
 
-LinePrinter = Callable[[Iterable[str]], None]
-
 
 _STARTER_QUESTION = "my server says the address is already in use after a restart"
 
@@ -52,10 +50,10 @@ def quickstart(folder: str | None, project: str | None) -> int:
     with Memory(project=project) as memory:
         question = _first_note_title(notes, memory.project) if folder else _STARTER_QUESTION
         _step("1. Mining a sample history, in a scratch home")
-        warned = demo_held_command(_show)
+        warned = demo_held_command()
 
         _step("2. Carrying a fix from one repository to another")
-        recalled = demo_shared_fix(_show)
+        recalled = demo_shared_fix()
 
         _step("3. Starting a Prefect server")
         with flows.prefect_server():
@@ -80,33 +78,33 @@ def quickstart(folder: str | None, project: str | None) -> int:
     return 0 if rebuilt.parity.ok else CheckFailedError.exit_status
 
 
-def demo_held_command(show: LinePrinter) -> dict[str, str]:
+def demo_held_command() -> dict[str, str]:
     """Mine the sample history, and show its brief and a held command. Return those two texts."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         shop = _init_repository(Path(scratch, "shop"))
         mined = _mem(shop, "mine", str(project_root() / "data" / "history")).stdout
-        _show_session(show, "shop$ mem mine data/history", mined.splitlines()[:2])
-        _show_session(show, "shop$ mem brief", (brief := _mem(shop, "brief").stdout).splitlines())
+        _show_session("shop$ mem mine data/history", mined.splitlines()[:2])
+        _show_session("shop$ mem brief", (brief := _mem(shop, "brief").stdout).splitlines())
         event = {"hook_event_name": "PreToolUse", "session_id": "new", "cwd": str(shop)}
         call = {"tool_name": "Bash", "tool_input": {"command": _NEXT_COMMAND}}
         if not (reply := _mem(shop, "hook", stdin=json.dumps(event | call)).stdout):
             raise CheckFailedError("The mistake was not stopped. The lines above may say why.")
         held = json.loads(reply)["hookSpecificOutput"]["permissionDecisionReason"]
-        _show_session(show, f"agent> {_NEXT_COMMAND}", held.splitlines())
+        _show_session(f"agent> {_NEXT_COMMAND}", held.splitlines())
     return {"brief": brief.rstrip(), "held": held}
 
 
-def demo_shared_fix(show: LinePrinter) -> dict[str, Any]:
+def demo_shared_fix() -> dict[str, Any]:
     """Fix an error in one repository, and hit it again in another. Return the recalled match."""
     with tempfile.TemporaryDirectory() as scratch:
         shop = _write_program(Path(scratch, "shop"), "app")
         blog = _write_program(Path(scratch, "blog"), "feed")
-        _mem_run(shop, show)
-        show(["", f'We edit {shop.name} to open its file with "rb", and run it again.'])
+        _mem_run(shop)
+        _show(["", f'We edit {shop.name} to open its file with "rb", and run it again.'])
         shop.write_text(shop.read_text().replace(_MISTAKE, _FIX))
-        _mem_run(shop, show)
-        show(["", "Later, in another repository and another file:"])
-        matches = _mem_run(blog, show)["matches"]
+        _mem_run(shop)
+        _show(["", "Later, in another repository and another file:"])
+        matches = _mem_run(blog)["matches"]
     if not matches:
         raise CheckFailedError("The fix was not recalled. The lines above may say why.")
     return dict(matches[0])
@@ -123,10 +121,10 @@ def _write_program(folder: Path, name: str) -> Path:
     return script
 
 
-def _mem_run(script: Path, show: LinePrinter) -> Any:
+def _mem_run(script: Path) -> Any:
     done = _mem(script.parent, "run", "--json", "--", sys.executable, script.name)
     lines = (line for line in done.stderr.splitlines() if not line.startswith((" ", "Traceback")))
-    _show_session(show, f"{script.parent.name}$ mem run -- python {script.name}", lines)
+    _show_session(f"{script.parent.name}$ mem run -- python {script.name}", lines)
     return json.loads(done.stdout)
 
 
@@ -143,9 +141,9 @@ def _mem(folder: Path, *arguments: str, stdin: str = "") -> subprocess.Completed
     )
 
 
-def _show_session(show: LinePrinter, prompt: str, lines: Iterable[str]) -> None:
-    show([styled(prompt, fg="cyan")])
-    show(styled(line, fg="green") if OWN_MARK in line else plain(line) for line in lines)
+def _show_session(prompt: str, lines: Iterable[str]) -> None:
+    _show([styled(prompt, fg="cyan")])
+    _show(styled(line, fg="green") if OWN_MARK in line else plain(line) for line in lines)
 
 
 def _first_note_title(folder: str, project: str) -> str:

@@ -58,11 +58,10 @@ def list_(project: str | None) -> None:
 
     heads = ("Id", "Trigger", "Mode", "Scope", "State", "Revision", "Name")
     lines = list(columns([heads, *map(row, found.skills)]))
-    lines += [
-        plain(f"{skill.id} is confined to this project: the token of {reach.author} changed it.")
-        for skill in found.skills
-        if (reach := library.reach_of(skill.id))
-    ]
+    for skill in found.skills:
+        if reach := library.reach_of(skill.id):
+            cause = f"the token of {reach.author} changed it"
+            lines.append(plain(f"{skill.id} is confined to this project: {cause}."))
     if found.repository:
         lines.append(plain(f"Skills with no repository at hand run in {found.repository}."))
     if found.paused:
@@ -209,20 +208,12 @@ def runs(skill: str, limit: int, project: str | None) -> None:
     """
     found = skill_history.history(find_home(), project := find_project(project), skill, limit)
     output.warn(damage.reason for damage in found.damaged)
-    rows = [
-        (
-            entry.run,
-            entry.skill,
-            entry.trigger,
-            entry.step or "",
-            (entry.waiting and f"waiting: {entry.waiting}") or entry.status,
-            entry.gate or "",
-            " ".join(entry.summary.split())[:100],
-        )
-        for entry in found.runs
-    ]
-    heads = ("Run", "Skill", "Trigger", "Step", "Status", "Gate", "Summary")
-    lines = columns([heads, *rows]) if rows else [f"No Skill has run in project {project}."]
+    rows = [("Run", "Skill", "Trigger", "Step", "Status", "Gate", "Summary")]
+    for run in found.runs:
+        state = f"waiting: {run.waiting}" if run.waiting else run.status
+        gist = " ".join(run.summary.split())[:100]
+        rows.append((run.run, run.skill, run.trigger, run.step or "", state, run.gate or "", gist))
+    lines = columns(rows) if found.runs else [f"No Skill has run in project {project}."]
     output.result(found, lambda _: lines)
 
 
@@ -294,10 +285,7 @@ def _find_skill_run(name: str, project: str | None) -> Run:
 
 
 def _run_here(run: Run, as_flow: bool) -> None:
-    """Execute a Skill's run in this process, or wait for the process that owns it.
-
-    Ctrl-C cancels the run, so that it is not resumed later.
-    """
+    """Execute a Skill's run in this process, or wait for the process that owns it."""
 
     def listen(event: Event) -> None:
         if line := WAIT_MESSAGES.get(getattr(event, "reason", "")) or activity(event):
@@ -318,7 +306,7 @@ def _run_here(run: Run, as_flow: bool) -> None:
                     run_skill_as_flow(run)
             else:
                 runner.execute_skill_run(run)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt:  # Cancel the run, so that it is not resumed later.
             with suppress(InputError):
                 mark_cancelled(run, "Interrupted.")
             raise
@@ -355,9 +343,7 @@ def _report_saved(verb: str, library: SkillLibrary, skill: Skill) -> None:
 
 
 def _describe_import(report: importer.SkillImportReport) -> Iterator[str]:
-    yield from (
-        f"{skill.id}: {skill.mode} at {skill.trigger}{'' if skill.enabled else ', off'}"
-        for skill in report.skills
-    )
+    for skill in report.skills:
+        yield f"{skill.id}: {skill.mode} at {skill.trigger}{'' if skill.enabled else ', off'}"
     yield from (f"{id}: removed" for id in report.removed)
     yield f"Imported {count(len(report.skills), 'Skill')}; {len(report.unchanged)} unchanged."

@@ -202,15 +202,10 @@ def _describe_stats(report: dict[str, Any]) -> Iterator[str]:
     saved = f"Memory cut {count(report['cut_short'], 'failure')} short."
     yield plain(f"{report['project']}: {totals}. {saved}")
     for key in ("step", "model") if report["runs"] else ():
-        rows = [
-            (
-                row[key],
-                row["attempts"],
-                "" if row["success"] is None else f"{row['success']:.0%}",
-                f"{row['tokens']:,}",
-                f"{row['seconds']:,.0f}",
-            )
-            for row in report[f"{key}s"]
-        ]
+        rows = [(key.capitalize(), "Attempts", "Approved", "Tokens", "Seconds")]
+        for row in report[f"{key}s"]:
+            approved = "" if row["success"] is None else f"{row['success']:.0%}"
+            tokens, seconds = f"{row['tokens']:,}", f"{row['seconds']:,.0f}"
+            rows.append((row[key], row["attempts"], approved, tokens, seconds))
         yield ""
-        yield from columns([(key.capitalize(), "Attempts", "Approved", "Tokens", "Seconds"), *rows])
+        yield from columns(rows)
