@@ -51,12 +51,11 @@ def _check_scope(agent: AgentAdapter, project: Path | None, home: Path) -> Insta
         return None
     programs = [program for program, _ in lines]
     programs += [agent.server_program(server)] if server.values else []
+    lacks_events = agent.events.keys() - commands.keys()
     fault: Obstacle | None
     if lost := [program for program in programs if not shutil.which(program)]:
         fault = Obstacle(f"{agent.title} runs {lost[0]}, which is not there", install)
-    elif (
-        is_outdated or agent.events.keys() - commands.keys() or not agent.is_server_current(server)
-    ):
+    elif is_outdated or lacks_events or not agent.is_server_current(server):
         fault = Obstacle(f"{agent.title} has only a part of the set-up", install)
     else:
         fault = agent.obstacle(hooks, project)

@@ -12,7 +12,7 @@ from pathlib import Path
 from memory_pipeline.config.locations import find_home, find_project
 from memory_pipeline.domain.errors import InputError, first_line
 from memory_pipeline.integrations.agents import AGENTS
-from memory_pipeline.integrations.agents.adapter import AgentAdapter, McpServerLaunch
+from memory_pipeline.integrations.agents.adapter import AgentAdapter
 from memory_pipeline.integrations.histories.discovery import find_history_files, history_paths
 from memory_pipeline.integrations.settings_file import SettingsFile
 from memory_pipeline.system.git import enclosing_repository
@@ -77,7 +77,7 @@ def install(name: str, *, user: bool, dry_run: bool, project: str | None) -> Ins
 
     def add(hooks: SettingsFile, servers: SettingsFile) -> None:
         agent.add_hooks(hooks, command)
-        agent.add_server(servers, McpServerLaunch([*_mem_command(), "mcp", *chosen], home))
+        agent.add_server(servers, [*_mem_command(), "mcp", *chosen], home)
 
     hooks, files = _edit(agent, folder, add, dry_run)
     obstacle = agent.obstacle(hooks, folder)

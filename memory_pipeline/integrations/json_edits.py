@@ -34,18 +34,18 @@ class _Container(NamedTuple):
 
 def parse(text: str) -> Any:
     """Return the value in `text`. A text with only comments is an empty object."""
-    plain = _to_strict_json(text)
+    plain = to_strict_json(text)
     return json.loads(plain) if plain.strip() else {}
 
 
-def is_plain(text: str) -> bool:
-    """Return whether a text is strict JSON, with no comment and no trailing comma."""
-    return _to_strict_json(text) == text
+def to_strict_json(text: str) -> str:
+    """Return the text with its comments and trailing commas replaced by spaces."""
+    return _blank_out(_TRAILING_COMMA, _blank_out(_COMMENT, text))
 
 
 def edit_json(text: str, wanted: Any, newline: str) -> str:
     """Return `text` edited to hold `wanted`. Undoing an addition restores the original text."""
-    if not _to_strict_json(text).strip():
+    if not to_strict_json(text).strip():
         text += f"{newline if text and not text.endswith(newline) else ''}{{}}{newline}"
     document = _Document(text, newline)
     document.update((), parse(text), wanted)
@@ -55,10 +55,6 @@ def edit_json(text: str, wanted: Any, newline: str) -> str:
 def _blank_out(pattern: re.Pattern[str], text: str) -> str:
     """Replace what the pattern's group captures with spaces, so that offsets do not change."""
     return pattern.sub(lambda found: re.sub(".", " ", found[0]) if found[1] else found[0], text)
-
-
-def _to_strict_json(text: str) -> str:
-    return _blank_out(_TRAILING_COMMA, _blank_out(_COMMENT, text))
 
 
 def _comments(text: str) -> list[str]:
@@ -113,9 +109,8 @@ class _Document:
                 self._remove((*path, key))  # Loops, since a key may be duplicated.
 
     def _update_list(self, path: Path, old: list[Any], new: list[Any]) -> None:
-        before, after = (
-            [json.dumps(item, sort_keys=True) for item in items] for items in (old, new)
-        )
+        before = [json.dumps(item, sort_keys=True) for item in old]
+        after = [json.dumps(item, sort_keys=True) for item in new]
         changes = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
         if any(to - at > end - start and end < len(old) for _, start, end, at, to in changes):
             changes = [("replace", 0, len(old), 0, len(new))]  # Items are only added at the end.
@@ -141,9 +136,8 @@ class _Document:
             if last and "\n" in self.text[container.start : last.start]:
                 margin = self._margin(last.start)
             closing = "" if has_own_line else self._newline + outer
-            added = (
-                f"{self._newline}{margin}{label}{self._serialize(value, margin)}{comma}{closing}"
-            )
+            entry = f"{label}{self._serialize(value, margin)}{comma}"
+            added = f"{self._newline}{margin}{entry}{closing}"
         else:
             added = f" {label}{self._serialize(value, None)}{comma}"
         self._splice(end, end, added)

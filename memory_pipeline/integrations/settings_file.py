@@ -18,10 +18,7 @@ _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class SettingsFile:
-    """A TOML or JSON file, which need not exist. Edit it by changing `data` in place.
-
-    Comments, trailing commas, line endings and the encoding are preserved.
-    """
+    """A TOML or JSON file, which need not exist. Changes to `data` keep its comments and layout."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -57,7 +54,7 @@ class SettingsFile:
         return parent[key]
 
     def is_plain_json(self) -> bool:
-        return json_edits.is_plain(self._text)
+        return json_edits.to_strict_json(self._text) == self._text
 
     def is_stale(self) -> bool:
         """Return whether another program has changed the file since it was read."""

@@ -10,16 +10,8 @@ from memory_pipeline.integrations.agents.gemini import GeminiAdapter
 from memory_pipeline.integrations.agents.opencode import OpenCodeAdapter
 from memory_pipeline.integrations.json_fields import JsonFields
 
-AGENTS: Mapping[str, AgentAdapter] = {
-    agent.name: agent
-    for agent in (
-        ClaudeCodeAdapter(),
-        CursorAdapter(),
-        CodexAdapter(),
-        GeminiAdapter(),
-        OpenCodeAdapter(),
-    )
-}
+_ADAPTERS = (ClaudeCodeAdapter, CursorAdapter, CodexAdapter, GeminiAdapter, OpenCodeAdapter)
+AGENTS: Mapping[str, AgentAdapter] = {adapter.name: adapter() for adapter in _ADAPTERS}
 
 
 def detect_agent(payload: JsonFields, named: str | None = None) -> AgentAdapter | None:
@@ -31,5 +23,5 @@ def detect_agent(payload: JsonFields, named: str | None = None) -> AgentAdapter 
     event = payload.text("hook_event_name")
     senders = [agent for agent in AGENTS.values() if event in agent.events]
     return max(
-        senders, key=lambda agent: (agent.name == named, agent.has_signs_in(payload)), default=None
+        senders, key=lambda agent: (agent.name == named, agent.recognizes(payload)), default=None
     )

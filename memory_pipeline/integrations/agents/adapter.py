@@ -22,14 +22,6 @@ HookReply = Mapping[str, object]
 
 
 @dataclass(frozen=True)
-class McpServerLaunch:
-    """The command that starts the MCP server, and Poimen's home if it is not the default."""
-
-    command: list[str]
-    home: str | None
-
-
-@dataclass(frozen=True)
 class Obstacle:
     """The reason why an agent skips installed hooks, and what the user can do about it."""
 
@@ -61,7 +53,7 @@ class AgentAdapter(ABC):
     def read(self, payload: JsonFields) -> HookEvent | None:
         """Convert a hook payload to an event, or return `None` if it needs no handling."""
 
-    def has_signs_in(self, payload: JsonFields) -> bool:
+    def recognizes(self, payload: JsonFields) -> bool:
         """Return whether a payload looks like this agent's, if event names are shared."""
         return False
 
@@ -76,7 +68,7 @@ class AgentAdapter(ABC):
         return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
 
     def hold_reply(self, reason: str) -> HookReply:
-        """Return the reply that denies a command. None allows one: that skips the user's prompt."""
+        """Return the reply that denies a command. Poimen never allows: that skips the prompt."""
         decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
@@ -138,24 +130,21 @@ class AgentAdapter(ABC):
         """Return the fields to set in the MCP server's entry. `present` is the existing entry."""
         return {"command": command[0], "args": command[1:]}
 
-    def add_server(self, file: SettingsFile, server: McpServerLaunch) -> None:
+    def add_server(self, file: SettingsFile, command: list[str], home: str | None) -> None:
+        """Write the MCP server's entry. `home` is Poimen's home, if that is not the default."""
         entry = file.section(file.section(file.data, self.servers_key, {}), MCP_SERVER_NAME, {})
-        entry |= self.server_entry(server.command, JsonFields(entry))
+        entry |= self.server_entry(command, JsonFields(entry))
         variables = file.section(entry, self.variables_key, {})
-        if server.home:
-            variables["POIMEN_HOME"] = server.home
+        if home:
+            variables["POIMEN_HOME"] = home
         else:
             variables.pop("POIMEN_HOME", None)
         if not variables:
             del entry[self.variables_key]
 
     def remove_server(self, file: SettingsFile) -> None:
-        servers = file.data.get(self.servers_key)
-        if (
-            isinstance(servers, dict)
-            and servers.pop(MCP_SERVER_NAME, None) is not None
-            and not servers
-        ):
+        servers = JsonFields(file.data).part(self.servers_key).values
+        if servers.pop(MCP_SERVER_NAME, None) is not None and not servers:
             del file.data[self.servers_key]
 
     def server_entry_in(self, file: SettingsFile) -> JsonFields:

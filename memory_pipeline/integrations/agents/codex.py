@@ -69,7 +69,7 @@ class CodexAdapter(AgentAdapter):
                 return _result(origin, command, payload)
         return None
 
-    def has_signs_in(self, payload: JsonFields) -> bool:
+    def recognizes(self, payload: JsonFields) -> bool:
         return "turn_id" in payload or isinstance(payload.get("tool_response"), str)
 
     def user_folder(self) -> Path:
@@ -150,7 +150,10 @@ def _transcript_item(call: str, transcript: str) -> JsonFields:
     deadline = time.monotonic() + _TRANSCRIPT_LAG_SECONDS
     with suppress(OSError):
         while call and os.path.isfile(transcript):
-            for line in reversed(_last_lines(transcript)):
+            with open(transcript, "rb") as file:
+                file.seek(max(0, os.fstat(file.fileno()).st_size - _TRANSCRIPT_TAIL_BYTES))
+                tail = file.read(_TRANSCRIPT_TAIL_BYTES)
+            for line in reversed(tail.split(b"\n")):
                 if call.encode(errors="replace") in line:
                     entry = JsonFields.parse(line.decode(errors="replace"))
                     item = entry.part("payload").part("item")
@@ -160,12 +163,6 @@ def _transcript_item(call: str, transcript: str) -> JsonFields:
                 break
             time.sleep(0.02)
     return JsonFields(None)
-
-
-def _last_lines(path: str) -> list[bytes]:
-    with open(path, "rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - _TRANSCRIPT_TAIL_BYTES))
-        return file.read(_TRANSCRIPT_TAIL_BYTES).split(b"\n")
 
 
 def _forwarded_by(entry: JsonFields) -> list[object]:

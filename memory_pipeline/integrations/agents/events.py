@@ -19,10 +19,7 @@ class HookEvent:
 
 @dataclass(frozen=True)
 class EventOrigin:
-    """The conversation, sub-agent and folder of an event, with methods that build each kind.
-
-    The methods return `None` for an empty command or an empty list of edits.
-    """
+    """An event's conversation, sub-agent and folder. Its methods build non-empty events."""
 
     conversation: str
     sub_agent: str

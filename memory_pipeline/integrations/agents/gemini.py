@@ -95,12 +95,9 @@ class GeminiAdapter(AgentAdapter):
 
 
 def _result(origin: EventOrigin, command: str, response: JsonFields) -> HookEvent | None:
-    """Return a finished command's event, parsed from `Output:` and the `_TRAILERS` after it.
-
-    A command that timed out or went to the background has a different text, and gives `None`.
-    """
+    """Return a finished command's event, parsed from `Output:` and the `_TRAILERS` after it."""
     text = response.text("llmContent")
-    if not (opening := _OPENING.match(text)):
+    if not (opening := _OPENING.match(text)):  # It timed out, or went to the background.
         return None
     text, shown = text[opening.end() :].removesuffix(_CLOSING), response.text("returnDisplay")
     # `returnDisplay` has no trailers, so a line in it that looks like one is the command's output.

@@ -35,10 +35,9 @@ def poimen_hooks(file: SettingsFile) -> Iterator[HookEntry]:
 
 def add(file: SettingsFile, command: str, entries: Mapping[str, object]) -> None:
     """Install `command` for each event in `entries`, leaving alone any that already has it."""
-    installed = {
-        hook.event for hook in poimen_hooks(file) if hook.fields.text("command") == command
-    }
-    for hook in list(poimen_hooks(file)):
+    hooks = list(poimen_hooks(file))
+    installed = {hook.event for hook in hooks if hook.fields.text("command") == command}
+    for hook in hooks:
         groups, group = file.data["hooks"][hook.event], hook.position[0]
         is_alone = len(_hooks(groups[group])) == 1
         if is_alone and hook.event in entries and hook.event not in installed:
@@ -61,9 +60,8 @@ def remove(file: SettingsFile, keep: str | None = None, *, keep_positions: bool 
 
     for event in {hook.event for hook in poimen_hooks(file) if should_remove(hook.fields.values)}:
         entries = file.data["hooks"][event]
-        for entry in [
-            entry for entry in reversed(entries) if any(map(should_remove, _hooks(entry)))
-        ]:
+        affected = [entry for entry in entries if any(map(should_remove, _hooks(entry)))]
+        for entry in reversed(affected):
             others = [hook for hook in _hooks(entry) if not should_remove(hook)]
             if others or (keep_positions and "hooks" in entry and entry is not entries[-1]):
                 entry["hooks"] = others

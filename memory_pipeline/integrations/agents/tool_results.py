@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from memory_pipeline.memory.capture.command_line import analyze_command_line
 from memory_pipeline.memory.capture.spool import Edit
@@ -21,11 +22,9 @@ def read_full_output(path: str, part: str, command: str) -> str | None:
     Return `None` if the file is gone and the command's status is hidden, as behind a pipe: the
     missing text may be the only sign of a failure.
     """
-    try:
+    with suppress(OSError):
         if os.path.isfile(path):
             return condense(_read_head_and_tail(path))
-    except OSError:
-        pass
     return None if analyze_command_line(command).followers else part
 
 
@@ -40,9 +39,8 @@ def edits_in_patch(patch: str) -> Iterator[Edit]:
 def split_diff(hunks: str) -> tuple[str, str]:
     """Return the old text and the new text of a diff's hunks."""
     lines = hunks.splitlines()
-    old, new = (
-        "\n".join(line[1:] for line in lines if line.startswith((sign, " "))) for sign in "-+"
-    )
+    old = "\n".join(line[1:] for line in lines if line.startswith(("-", " ")))
+    new = "\n".join(line[1:] for line in lines if line.startswith(("+", " ")))
     return old, new
 
 

@@ -19,7 +19,6 @@ from memory_pipeline.integrations.histories.history_file import HistoryFile
 from memory_pipeline.integrations.histories.replay import HistoryReplay, HistoryStep
 from memory_pipeline.integrations.histories.transcript import (
     HistoryTranscript,
-    TranscriptMessage,
     absolute_folder,
 )
 from memory_pipeline.memory.capture.agent_actions import action_folder, sanitize_action
@@ -33,7 +32,7 @@ from memory_pipeline.memory.results import FileProblem
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.store_factory import open_stores
 from memory_pipeline.redaction import mask_spans, masking
-from memory_pipeline.redaction.environment_secrets import KnownSecrets, known_secrets
+from memory_pipeline.redaction.environment_secrets import known_secrets
 from memory_pipeline.sources.note_validation import Note
 from memory_pipeline.system import progress
 from memory_pipeline.system.git import enclosing_repository
@@ -77,7 +76,9 @@ def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mi
     histories = _by_project(_read(paths, mined), resolver, settings.capture_ignore)
     if adopt and not resolver.has_known_folder and _is_one_project(histories):
         current = resolver.project_of(here := working_directory() or Path.home(), here)
-        histories, resolver.vanished = {current: _merge_histories(histories.values())}, {}
+        steps = [step for history in histories.values() for step in history.steps]
+        messages = [note for history in histories.values() for note in history.messages]
+        histories, resolver.vanished = {current: _ProjectHistory(steps, messages)}, {}
     gone = resolver.vanished.items()
     mined.vanished = {clean(folder): name for folder, name in gone if name in histories}
     if histories:
@@ -92,8 +93,10 @@ def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mi
                 raise
             reason = f"is refused: {refusal}".strip(".")
             mined.skipped.append(FileProblem(f"project {name}", reason))
-    mined.top.sort(key=lambda lesson: -lesson.seen)
-    mined.top = _without_repeats(mined.top)[:_TOP_LESSON_COUNT]
+    best_by_fix: dict[str, ListedLesson] = {}
+    for lesson in sorted(mined.top, key=lambda lesson: -lesson.seen):
+        best_by_fix.setdefault(lesson.fix, lesson)
+    mined.top = list(best_by_fix.values())[:_TOP_LESSON_COUNT]
     return mined
 
 
@@ -145,16 +148,11 @@ class ProjectResolver:
 
 @dataclass
 class _ProjectHistory:
-    """The steps and messages of all transcripts that belong to one project."""
-
     steps: list[HistoryStep] = field(default_factory=list)
     messages: list[Note] = field(default_factory=list)
 
     def conversations(self) -> set[str]:
         return {step.source for step in self.steps} | {note.source for note in self.messages}
-
-    def can_teach(self) -> bool:
-        return bool(self.messages) or any(step.action.command for step in self.steps)
 
 
 def _read(paths: Iterable[str], mined: Mined) -> Iterator[HistoryTranscript]:
@@ -169,9 +167,8 @@ def _read(paths: Iterable[str], mined: Mined) -> Iterator[HistoryTranscript]:
         if not os.path.exists(path):
             raise InputError(f"There is no file or folder {path!r}.")
         files += find_history_files(Path(path), skip_folder)
-    for path in progress.tracked(
-        "Reading histories", [*dict.fromkeys(map(os.path.realpath, files))]
-    ):
+    real_paths = list(dict.fromkeys(map(os.path.realpath, files)))
+    for path in progress.tracked("Reading histories", real_paths):
         file, before = HistoryFile(Path(path)), mined.transcripts
         try:
             for transcript in read_transcripts(file) if os.path.isfile(path) else ():
@@ -201,34 +198,25 @@ def _by_project(
     histories: defaultdict[str, _ProjectHistory] = defaultdict(_ProjectHistory)
     for transcript in transcripts:
         start, source = real(absolute_folder(transcript.folder)), f"transcript:{transcript.name}"
-        for action in filter(
-            None, (sanitize_action(action, ignore) for action in transcript.actions)
-        ):
+        sanitized = (sanitize_action(action, ignore) for action in transcript.actions)
+        for action in filter(None, sanitized):
             project = resolver.project_of(action_folder(action), start)
             histories[project].steps.append(HistoryStep(source, action))
-        for message in transcript.messages:
-            messages = _message(source, message, secrets_in(message.cwd))
-            histories[resolver.project_of(real(message.cwd), start)].messages += messages
-    return {project: history for project, history in histories.items() if history.can_teach()}
+        for cwd, speaker, text in transcript.messages:
+            history = histories[resolver.project_of(real(cwd), start)]
+            masked = mask_spans(text, secrets_in(cwd)(text)).text
+            if kept := strip_marked_lines(clean(masked[:_MAX_MESSAGE_LENGTH])).strip():
+                history.messages.append(Note(kept, "", source, "L0", ["transcript", speaker], {}))
+    return {
+        project: history
+        for project, history in histories.items()
+        if history.messages or any(step.action.command for step in history.steps)
+    }
 
 
 def _is_one_project(histories: Mapping[str, _ProjectHistory]) -> bool:
     counts = [len(history.conversations()) for history in histories.values()]
     return bool(counts) and max(counts) >= _ONE_PROJECT_SHARE * sum(counts)
-
-
-def _merge_histories(histories: Iterable[_ProjectHistory]) -> _ProjectHistory:
-    whole = _ProjectHistory()
-    for history in histories:
-        whole.steps += history.steps
-        whole.messages += history.messages
-    return whole
-
-
-def _message(source: str, message: TranscriptMessage, secrets: KnownSecrets) -> list[Note]:
-    masked = mask_spans(message.text, secrets(message.text)).text
-    text = strip_marked_lines(clean(masked[:_MAX_MESSAGE_LENGTH])).strip()
-    return [Note(text, "", source, "L0", ["transcript", message.speaker], {})] if text else []
 
 
 def _learn(stores: Sequence[Store], history: _ProjectHistory, mined: Mined) -> None:
@@ -253,11 +241,3 @@ def _learn(stores: Sequence[Store], history: _ProjectHistory, mined: Mined) -> N
 def _count_lessons(store: Store) -> int:
     with store.reading() as index:
         return sum(1 for _ in index.lessons.all())
-
-
-def _without_repeats(lessons: Iterable[ListedLesson]) -> list[ListedLesson]:
-    """Return the lessons, keeping only the first of those that have the same fix."""
-    first: dict[str, ListedLesson] = {}
-    for lesson in lessons:
-        first.setdefault(lesson.fix, lesson)
-    return list(first.values())

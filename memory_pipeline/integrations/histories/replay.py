@@ -48,7 +48,7 @@ class HistoryReplay:
     """Learns lessons from mined steps in time order, and collects their failures."""
 
     def __init__(self, stores: Sequence[Store]) -> None:
-        self._stores, self._watch = stores, PairingState()
+        self._stores, self._pairing = stores, PairingState()
         self.failures: list[Note] = []
         self.repeats = 0
         """How many failures a lesson learned earlier would have answered."""
@@ -62,28 +62,28 @@ class HistoryReplay:
                 continue
             played.add(action.id)
             with_hook_id = action._replace(id=hook_records.id_of(action))
-            event = to_capture_event(with_hook_id, rules, self._watch)
+            event = to_capture_event(with_hook_id, rules, self._pairing)
             if isinstance(event, CommandRan) and event.run.verdict == "failed":
                 self.failures.append(_as_evidence(source, event.run))
             if event is None or hook_records.was_dropped(action):
                 continue
-            if is_worth_keeping(event, self._watch):
-                self._watch.apply(event)
+            if is_worth_keeping(event, self._pairing):
+                self._pairing.apply(event)
             if isinstance(event, CommandRan):
                 self._learn_from(event.run)
 
     def _learn_from(self, run: CommandRun) -> None:
-        answers, watch = record_sightings(self._stores, run, self._watch), self._watch
+        answers, pairing = record_sightings(self._stores, run, self._pairing), self._pairing
         # A taught lesson has no time, so only observed lessons can count as earlier.
         earlier = [answer for answer in answers if answer.known.signed.lesson.time]
         shown = rank_advice(earlier, located_command(run)) if run.verdict == "failed" else []
         self.repeats += bool(shown)
         for keys, lessons in map(as_shown_fixes, shown):
-            watch.apply(FixShown(run.pairing, Offer(keys, lessons)))
-        for trial in watch.trials:
+            pairing.apply(FixShown(run.pairing, Offer(keys, lessons)))
+        for trial in pairing.trials:
             record_trial(self._stores, trial)
-        learn_pending_fixes(self._stores, watch)
-        watch.trials, watch.ripe = [], []
+        learn_pending_fixes(self._stores, pairing)
+        pairing.trials, pairing.ripe = [], []
 
 
 class HookRecords:
@@ -109,7 +109,7 @@ class HookRecords:
                     self._dropped_from[seen.conversation] = min(earliest, seen.time)
 
     def id_of(self, action: Action) -> str:
-        """Return the hook's id for an action if it recorded one, or else the action's own."""
+        """Return the id under which the hook recorded an action, or else the action's own."""
         return self._ids.get(action.id, action.id)
 
     def was_dropped(self, action: Action) -> bool:

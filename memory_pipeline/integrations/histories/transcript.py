@@ -40,10 +40,7 @@ class HistoryTranscript:
             self.messages.append(TranscriptMessage(absolute_folder(cwd), speaker, own))
 
     def add_action(self, action: Action | None, *identity: object) -> None:
-        """Add an action unless it is empty, with an id hashed from `identity`.
-
-        `identity` must be the same each time the call is read, even from a copy of the history.
-        """
+        """Add a non-empty action. Its id hashes `identity`, which must be equal in every copy."""
         if action and (any(edit.path for edit in action.edits) or action.command.strip()):
             id = record_id(clean(" ".join(map(str, identity))))
             self.actions.append(action._replace(id=id, cwd=absolute_folder(action.cwd)))

@@ -20,7 +20,7 @@ _LAST_FIRED_FOLDER = "last-fired"
 
 def log_fault(fault: BaseException) -> None:
     """Append an exception, redacted, to the hook's log. The hook must not show it to the agent."""
-    try:
+    with suppress(OSError, ValueError):  # There is nowhere else to report these.
         log = hook_log(make_private_folder(find_home()))
         is_full = log.exists() and log.stat().st_size > _MAX_LOG_BYTES
         with masking(known_secrets()):  # A fault may quote a command or its output.
@@ -28,8 +28,6 @@ def log_fault(fault: BaseException) -> None:
         now, mode = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), "w" if is_full else "a"
         with open(log, mode, encoding="utf-8", errors="replace", opener=private_opener) as file:
             print(now, f"{type(fault).__name__}: {cause}", file=file)
-    except (OSError, ValueError):
-        pass  # There is nowhere else to report it.
 
 
 def recent_fault(home: Path) -> str | None:

@@ -14,7 +14,7 @@ from memory_pipeline.domain.errors import AccessError, AuthenticationError
 from memory_pipeline.embedding import is_downloaded_default
 from memory_pipeline.integrations.hook.diagnostics import log_fault
 from memory_pipeline.memory.capture.spool import Spool
-from memory_pipeline.memory.store_factory import open_store
+from memory_pipeline.memory.store_factory import open_store, open_stores
 
 _OVERDUE_SECONDS = 30
 
@@ -35,15 +35,12 @@ def is_overdue(home: Path) -> bool:
 
 
 def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
-    """Do the work in the spool, and return the projects whose new lessons need vectors.
-
-    Unless `wait` is set, return at once if another process is already doing it.
-    """
+    """Do the work in the spool, and return the projects whose new lessons need vectors."""
     # Imported late, here and below: a hook with no resident process answers without these.
     from memory_pipeline.memory.capture.spool_consumer import consume_spool
 
     spool = Spool(hook_folder(home))
-    if not wait and spool.is_being_consumed():
+    if not wait and spool.is_being_consumed():  # Another process is doing the work.
         return set()
     with _warnings_as_faults():
         drained = consume_spool(home)
@@ -51,7 +48,7 @@ def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
             log_fault(fault)
         if not load_settings(home).url:
             return drained.gained
-        _exchange(home, {*spool.take_sync_requests(), *drained.gained})
+        _sync_with_server(home, {*spool.take_sync_requests(), *drained.gained})
     return set()
 
 
@@ -64,9 +61,8 @@ def embed(home: Path, project: str) -> None:
             embed_pending(store, MAX_INLINE_EMBEDS)
 
 
-def _exchange(home: Path, projects: Iterable[str]) -> None:
+def _sync_with_server(home: Path, projects: Iterable[str]) -> None:
     """Sync each project's lessons with the team server, skipping those that it refuses."""
-    from memory_pipeline.memory.store_factory import open_stores
     from memory_pipeline.remote.backend import RemoteBackend
     from memory_pipeline.remote.project_names import agree_on_names
 

@@ -59,31 +59,23 @@ class HookCall:
     def hold(self, reason: str) -> None:
         print(json.dumps(self.agent.hold_reply(reason)), flush=True)
 
-    def enqueue(self, item: SpoolItem) -> None:
-        """Put an action in the spool, to be learned from after the reply."""
-        Spool(self.folder).add(item)
-
-    def exchange_if_due(self, project: str) -> None:
-        """Request a sync of lessons with the team server, unless there was one recently."""
-        Spool(self.folder).request_sync(project)
-
 
 def on_conversation_start(call: HookCall, start: Action) -> None:
     """Give the brief to a new conversation or sub-agent."""
     cwd = Path(os.path.realpath(start.cwd))
     project = find_project(call.project, cwd)
     if call.folder != call.home:
-        call.exchange_if_due(project)
+        Spool(call.folder).request_sync(project)
     brief = build_brief(open_stores(call.home, project), checkout_of(cwd))
     if brief.text:
         call.add_context(brief.text)
-    (marks := ConversationFlags(call.folder)).drop_expired()
+    (flags := ConversationFlags(call.folder)).drop_expired()
     for lesson in brief.lessons:
-        marks.is_first_time(clean(start.actor), lesson.fix)
+        flags.is_first_time(clean(start.actor), lesson.fix)
     if brief.text and call.settings.capture:
         shown = ShownFixes((), tuple((lesson.project, lesson.id) for lesson in brief.lessons))
         action = start._replace(actor=clean(start.actor), cwd="")
-        call.enqueue(SpoolItem(project, action, (shown,), "brief"))
+        Spool(call.folder).add(SpoolItem(project, action, (shown,), "brief"))
 
 
 def before_shell_command(call: HookCall, action: Action) -> None:
@@ -93,7 +85,7 @@ def before_shell_command(call: HookCall, action: Action) -> None:
         return
     if not call.settings.hold or is_ignored(action.command, call.settings.capture_ignore):
         return
-    actor, marks = clean(action.actor), ConversationFlags(call.folder)
+    actor, flags = clean(action.actor), ConversationFlags(call.folder)
     project, attempt = find_project(call.project, action_folder(action)), locate_command(action)
     answers = reasons_to_hold(LessonReader(call.folder, project, log_fault), attempt)
     conversation = actor.partition("/")[0]
@@ -103,26 +95,28 @@ def before_shell_command(call: HookCall, action: Action) -> None:
     with masking(action_secrets(action)):
         if redact(action.command).secrets:  # The reply would quote the secret.
             return
-    is_new = partial(marks.is_first_time, conversation, if_unknown=False)
+    is_new = partial(flags.is_first_time, conversation, if_unknown=False)
     new = [answer for answer in answers if is_new(answer.known.id)]
     if not new:
         return
     call.hold(hold_message(new[0], attempt))
     if call.settings.capture:
-        marks.start_capturing(actor, with_looks=True)
+        flags.start_capturing(actor, with_looks=True)
         held = action._replace(actor=actor, cwd="", command="")
-        call.enqueue(SpoolItem(project, held, (as_shown_fixes(new),), "hold"))
+        Spool(call.folder).add(SpoolItem(project, held, (as_shown_fixes(new),), "hold"))
 
 
 def after_tool_use(call: HookCall, action: Action) -> None:
     """Show the known fix if a command failed, and spool the action if it may teach a lesson."""
-    marks = ConversationFlags(call.folder)
+    flags = ConversationFlags(call.folder)
     if call.folder != call.home:
-        call.exchange_if_due(find_project(call.project, Path(os.path.realpath(action.cwd))))
-    is_attended = marks.is_capturing(action.actor)
+        Spool(call.folder).request_sync(
+            find_project(call.project, Path(os.path.realpath(action.cwd)))
+        )
+    is_capturing = flags.is_capturing(action.actor)
     may_hide_a_failure = action.output and any(sign in action.command for sign in "|;\n")
     is_triggered = action.command and triggered_folders(call.folder / "index", action.command)
-    if not (is_attended or action.exit or may_hide_a_failure or is_triggered):
+    if not (is_capturing or action.exit or may_hide_a_failure or is_triggered):
         return
     absolute = action._replace(cwd=os.path.abspath(action.cwd))
     kept = sanitize_action(absolute, call.settings.capture_ignore)
@@ -139,10 +133,10 @@ def after_tool_use(call: HookCall, action: Action) -> None:
     if not call.settings.capture:
         return
     if has_failed:
-        marks.start_capturing(action.actor, with_looks=is_refused)
-    may_be_a_fix = is_attended and marks.is_capturing(action.actor, with_looks=is_read_only(kept))
+        flags.start_capturing(action.actor, with_looks=is_refused)
+    may_be_a_fix = is_capturing and flags.is_capturing(action.actor, with_looks=is_read_only(kept))
     if has_failed or may_be_a_fix or (is_triggered and _refutes_a_correction(call, item)):
-        call.enqueue(item)
+        Spool(call.folder).add(item)
 
 
 def _refutes_a_correction(call: HookCall, item: SpoolItem) -> bool:

@@ -58,14 +58,11 @@ def advise_on_failure(
 
 def hold_message(answer: Advice, attempt: LocatedCommand) -> str:
     known, count = answer.known, answer.known.signed.standing.streak
-    return _as_text(
-        [
-            f"Poimen held this command: its form failed in {count} conversations, and has not "
-            "passed since. To run it as it is, send it again.",
-            *_fix_lines(known),
-            *_corrected(answer, attempt),
-        ]
+    opening = (
+        f"Poimen held this command: its form failed in {count} conversations, and has not passed "
+        "since. To run it as it is, send it again."
     )
+    return _as_text([opening, *_fix_lines(known), *_corrected(answer, attempt)])
 
 
 def locate_command(action: Action) -> LocatedCommand:
@@ -80,9 +77,9 @@ def as_shown_fixes(group: Sequence[Advice]) -> ShownFixes:
     return ShownFixes(tuple(sorted(group[0].known.signed.keys())), lessons)
 
 
-def _is_news(group: Sequence[Advice], actor: str, marks: ConversationFlags) -> bool:
+def _is_news(group: Sequence[Advice], actor: str, flags: ConversationFlags) -> bool:
     """Mark a group's fixes as shown to the actor, and return whether all of them were new."""
-    firsts = [marks.is_first_time(actor, fix) for fix in {answer.known.fix for answer in group}]
+    firsts = [flags.is_first_time(actor, fix) for fix in {answer.known.fix for answer in group}]
     return all(firsts)
 
 
@@ -94,10 +91,9 @@ def _advice_lines(answer: Advice, attempt: LocatedCommand, among: Failure | None
         yield from [f"Error: {'; '.join(summaries)}"] if summaries else []
     yield from _fix_lines(known)
     yield from _corrected(answer, attempt)
-    for dead_end in (
-        [] if known.is_foreign else informative_dead_ends(known.signed.lesson.dead_ends)
-    ):
-        yield f"Did not help: {' '.join(dead_end.split())}"
+    if not known.is_foreign:
+        for dead_end in informative_dead_ends(known.signed.lesson.dead_ends):
+            yield f"Did not help: {' '.join(dead_end.split())}"
 
 
 def _fix_lines(known: ProjectLesson) -> Iterator[str]:

@@ -106,11 +106,9 @@ class LookupErrorTool(McpTool, frozen=True):
 
     def run(self, target: ToolTarget) -> Iterable[str]:
         matches = target.memory.lookup(self.output)
-        lines = [
-            line
-            for match in matches
-            for line in (*format_match(match, project=target.memory.project), f"Lesson {match.id}")
-        ]
+        lines = []
+        for match in matches:
+            lines += [*format_match(match, project=target.memory.project), f"Lesson {match.id}"]
         return mark_lines([*(lines or ["No known fix."]), *matches.degraded])
 
 
@@ -167,18 +165,7 @@ class ForgetTool(McpTool, frozen=True):
         return [f"{target.memory.forget(self.id).id} is forgotten."]
 
 
-TOOLS: Mapping[str, type[McpTool]] = {
-    tool.name: tool
-    for tool in (
-        BriefTool,
-        SearchTool,
-        ContextTool,
-        LookupErrorTool,
-        RememberTool,
-        TeachFixTool,
-        ForgetTool,
-    )
-}
+TOOLS: Mapping[str, type[McpTool]] = {tool.name: tool for tool in McpTool.__subclasses__()}
 
 
 def tool_list() -> list[dict[str, Any]]:

@@ -32,10 +32,7 @@ class Workspace(NamedTuple):
 
 
 def find_workspace(start: Path | None, roots: Sequence[str] | None) -> Workspace:
-    """Choose the client's folder among its `roots`, or else take the server's `start` folder.
-
-    `roots` is `None` for a client that does not support them.
-    """
+    """Choose a folder among the client's `roots` (`None` if unsupported), or else `start`."""
     if folders := [folder for folder in _local_folders(roots or ()) if _is_workspace(folder)]:
         # If the server started in a root, the other roots are extra folders of the conversation.
         if start in folders:
