@@ -90,10 +90,7 @@ class SecurityMiddleware:
 
 
 def _is_same_origin(headers: Headers) -> bool:
-    """Return whether a request came from the console, by Sec-Fetch-Site or else by Origin.
-
-    No page can forge either header. Browsers send Sec-Fetch-Site only over TLS and on loopback.
-    """
-    if site := headers.get("Sec-Fetch-Site"):
+    """Return whether a request came from the console, by headers that no page can forge."""
+    if site := headers.get("Sec-Fetch-Site"):  # Browsers send it only over TLS and on loopback.
         return site == "same-origin"
     return headers.get("Origin", "").partition("://")[2] == headers["Host"]

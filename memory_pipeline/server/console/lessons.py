@@ -41,26 +41,25 @@ PAGES = PageRoutes()
 @PAGES.get("/lessons")
 def lessons(page: ConsolePage) -> Response:
     kind, is_live = page["kind"], not page["withdrawn"]
-    kinds = (
-        [parse_kind(kind)] if kind not in ("", "all") else ADVICE if is_live and not kind else KINDS
-    )
+    usual = ADVICE if is_live and not kind else KINDS
+    kinds = usual if kind in ("", "all") else [parse_kind(kind)]
     found = records.browse_lessons(page.store, page["tool"], kinds, page.cursor(), live=is_live)
     foreign = LessonReader.of(page.store).foreign_advice() if is_live and not found.previous else []
     matches = (match for match in map(as_match, foreign) if match.kind in kinds)
-    travelled = [match for match in matches if page["tool"] in ("", match.tool)]
+    foreign_matches = [match for match in matches if page["tool"] in ("", match.tool)]
     tools = records.lesson_tools(page.store)
-    return page.show("lessons", found=found, travelled=travelled[:PAGE_SIZE], tools=tools)
+    return page.show("lessons", found=found, travelled=foreign_matches[:PAGE_SIZE], tools=tools)
 
 
 @PAGES.get("/failures")
 def failures(page: ConsolePage) -> Response:
-    folded = activity_stats(page.store)
-    unfixed = (error for error, known in errors_with_advice(page.visit.stores, folded) if not known)
+    stats = activity_stats(page.store)
+    unfixed = (error for error, known in errors_with_advice(page.visit.stores, stats) if not known)
     return page.show(
         "failures",
-        chart=chart(folded.days, int(time.time() // DAY), page["period"]),
+        chart=chart(stats.days, int(time.time() // DAY), page["period"]),
         unfixed=page.paged(list(islice(unfixed, page.number("after") + PAGE_SIZE + 1))),
-        has_any=bool(folded.signatures),
+        has_any=bool(stats.signatures),
     )
 
 
@@ -153,12 +152,8 @@ class Chart(NamedTuple):
 def chart(days: Mapping[int, Mapping[Metric, int]], today: int, period: str) -> Chart:
     """Group daily counts into the bars of a period that ends today. Days count from 1970."""
     count, width = PERIODS.get(period, PERIODS["month"])
-    return Chart(
-        [
-            Bar(
-                date(1970, 1, 1) + timedelta(first),
-                sum((Counter(days.get(first + n, {})) for n in range(width)), Counter()),
-            )
-            for first in range(today - count * width + 1, today + 1, width)
-        ]
-    )
+    bars = []
+    for first in range(today - count * width + 1, today + 1, width):
+        counts = sum((Counter(days.get(first + n, {})) for n in range(width)), Counter[Metric]())
+        bars.append(Bar(date(1970, 1, 1) + timedelta(first), counts))
+    return Chart(bars)

@@ -76,22 +76,17 @@ class ConsolePage:
         """Return the requested page of an in-memory list. With `last`, default to the last one."""
         end = max(len(items) - size, 0)
         start = min(self.number("after", end if last else 0), max(len(items) - 1, 0))
-        return Listing(
-            list(items[start : start + size]),
-            PageCursor(str(max(start - size, 0))) if start else None,
-            PageCursor("" if last and start + size >= end else str(start + size))
-            if start < end
-            else None,
-        )
+        previous = PageCursor(str(max(start - size, 0))) if start else None
+        following = PageCursor("" if last and start + size >= end else str(start + size))
+        shown = list(items[start : start + size])
+        return Listing(shown, previous, following if start < end else None)
 
     def projects(self) -> list[str]:
         return sorted({*projects_of(self.host, self.store.caller), self.project})
 
     def prefect_url(self) -> str:
-        """Return the URL of Prefect's UI, with its credential only for the home's owner.
-
-        Anyone who is signed in to Prefect can run code.
-        """
+        """Return the URL of Prefect's UI, with its credential only for the home's owner."""
+        # Anyone who is signed in to Prefect can run code.
         server = up_server(self.host.home) or named_server(self.host.home)
         ui = PrefectServer(os.environ.get("PREFECT_UI_URL") or (server.api if server else "")).ui
         if not ui.startswith(("http://", "https://")):
@@ -99,7 +94,7 @@ class ConsolePage:
         return server.link(ui) if server and self.store.caller == home_owner() else ui
 
     def show(self, template: str, status: int = 200, /, **values: object) -> Response:
-        """Render a template as the response."""
+
         return html(template, status, page=self, **values)
 
     def done(self, location: str, notice: str = "") -> Response:

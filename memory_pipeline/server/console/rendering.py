@@ -30,13 +30,10 @@ def is_plain(source: str, level: str | None) -> bool:
 
 
 def render_markdown(text: str, title: str = "") -> Markup:
-    """Convert a user's Markdown to HTML that has no raw tags and loads no images.
-
-    An opening heading that only repeats the end of `title` is left out.
-    """
+    """Convert a user's Markdown to HTML that has no raw tags and loads no images."""
     tokens = _PARSER.parse(text)
     if len(tokens) > 3 and tokens[0].type == "heading_open" and title.endswith(tokens[1].content):
-        del tokens[:3]
+        del tokens[:3]  # The opening heading only repeats the page's title.
     for token in tokens:
         token.attrs.pop("style", None)  # The CSP forbids inline styles, such as column alignment.
         if token.type.startswith("heading"):  # The page has the one `h1`.
@@ -113,11 +110,8 @@ def _with_code(message: str) -> Markup:
 
 
 def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """Yield each line of a diff with its CSS class.
-
-    A removed `-- comment` looks like a file header, so `---` counts as one only directly before
-    `+++`.
-    """
+    """Yield each line of a diff with its CSS class."""
+    # A removed `-- comment` looks like a file header, so `---` is one only directly before `+++`.
     lines = diff.rstrip("\n").split("\n")
     pairs = enumerate(pairwise(line[:4] for line in lines))
     names = {at for first, pair in pairs if pair == ("--- ", "+++ ") for at in (first, first + 1)}

@@ -31,14 +31,16 @@ _VALUE_PREFIX = "value."
 _LINES_PER_PAGE = 100
 
 
-def _shows_damage(listing: str) -> Callable[[PageHandler], PageHandler]:
-    """Decorate a run's page so that a damaged run shows the cause and a link to `listing`."""
+def _run_page(listing: str) -> Callable[[PageHandler], PageHandler]:
+    """Decorate a run's page: answer 204 if it is unchanged, and link to `listing` if damaged."""
 
     def decorate(handler: PageHandler) -> PageHandler:
         def show(page: ConsolePage, name: str) -> Response:
             try:
                 with run_log.reporting_damage(name):
-                    return handler(page, name)
+                    if page.has_seen(stamp := _stamp(page, name)):
+                        return Response(status_code=_UNCHANGED)
+                    return handler(page, name, stamp)
             except DamagedRunError as error:
                 return page.show("damaged", here=listing, name=name, reason=str(error))
 
@@ -72,20 +74,16 @@ def runs(page: ConsolePage) -> Response:
 
 
 @PAGES.get("/runs/{name}")
-@_shows_damage("runs")
-def board(page: ConsolePage, name: str) -> Response:
-    if page.has_seen(stamp := _stamp(page, name)):
-        return Response(status_code=_UNCHANGED)
+@_run_page("runs")
+def board(page: ConsolePage, name: str, stamp: str) -> Response:
     status = status_of(run := _find_run(page, name))
     columns = {stage: [step for step in status.steps if step.stage == stage] for stage in STAGES}
     return page.show("run", run=status, state=run.state, columns=columns, stamp=stamp)
 
 
 @PAGES.get("/runs/{name}/step")
-@_shows_damage("runs")
-def step(page: ConsolePage, name: str) -> Response:
-    if page.has_seen(stamp := _stamp(page, name)):
-        return Response(status_code=_UNCHANGED)
+@_run_page("runs")
+def step(page: ConsolePage, name: str, stamp: str) -> Response:
     status = status_of(run := _find_run(page, name))
     if not (step := run.state.steps.get(page["id"])):
         raise UnknownIdError(f"The run {run.name} has no step {page['id']!r:.80}.")
@@ -155,10 +153,8 @@ def history(page: ConsolePage) -> Response:
 
 
 @PAGES.get("/skill-runs/{name}")
-@_shows_damage("skill-runs")
-def follow(page: ConsolePage, name: str) -> Response:
-    if page.has_seen(stamp := _stamp(page, name)):
-        return Response(status_code=_UNCHANGED)
+@_run_page("skill-runs")
+def follow(page: ConsolePage, name: str, stamp: str) -> Response:
     report = skill_history.report(run := _find_skill_run(page, name), page["agent"])
     prompt = read_or_damage(run, lambda _: attempt_details.prompt_of(run, report.agent))
     return page.show(
