@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from memory_pipeline.agents.conversation import ModelCaller
 from memory_pipeline.agents.loop import AgentLoop, Heartbeat
@@ -62,22 +62,16 @@ class WorkflowAgent:
         return AgentLoop(prompt, caller, toolbox, self.transcript, self.heartbeat, role).run()
 
 
-class PlannerResult(NamedTuple):
-    dispatches: Sequence[Dispatch] | None
-    """The steps to start, or `None` if the planner's report has no `tasks`."""
-    decision: Decision
-
-
 def plan(
     agent: WorkflowAgent,
     board: str,
     milestone: str,
     memory: Context = EMPTY_CONTEXT,
     feedback: str = "",
-) -> PlannerResult:
-    """Run the planner, which chooses the ready steps of the board to start."""
+) -> tuple[Sequence[Dispatch] | None, Decision]:
+    """Run the planner. Return its chosen steps (`None` if it omits `tasks`) and its decision."""
     decision = agent.run("planner", memory, board=board, milestone=milestone, feedback=feedback)
-    return PlannerResult(decision.tasks if decision.outcome == "success" else (), decision)
+    return decision.tasks if decision.outcome == "success" else (), decision
 
 
 def _memory_variables(memory: Context) -> dict[str, list[dict[str, str]]]:

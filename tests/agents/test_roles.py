@@ -90,8 +90,8 @@ def test_the_planner_dispatches_from_the_board(harness):
     harness.api.script.append(
         report(tasks=[{"id": "T2"}, {"id": "T1", "timeout_override_ms": 9000}])
     )
-    planned = plan(harness.agent(system="We ship on Friday."), "- T1\n- T2", "Milestone 7")
-    assert planned.dispatches == (Dispatch("T2"), Dispatch("T1", 9000))
+    dispatches, _ = plan(harness.agent(system="We ship on Friday."), "- T1\n- T2", "Milestone 7")
+    assert dispatches == (Dispatch("T2"), Dispatch("T1", 9000))
     [request] = harness.api.requests
     assert request["system"].startswith("We ship on Friday.")
     assert ["- T1\n- T2" in last_result(request), "Milestone 7" in last_result(request)] == [1, 1]
@@ -102,7 +102,7 @@ def test_the_planner_dispatches_from_the_board(harness):
 )
 def test_a_planner_that_did_not_succeed_dispatches_nothing(harness, reply):
     harness.api.script.append(reply)
-    assert plan(harness.agent(), "- T1", "").dispatches == ()
+    assert plan(harness.agent(), "- T1", "")[0] == ()
 
 
 @pytest.mark.parametrize(

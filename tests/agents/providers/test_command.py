@@ -86,7 +86,7 @@ def test_a_program_that_echoes_its_prompt_passes_nothing(harness):
 @pytest.mark.parametrize(("tasks", "ids"), [(None, None), ([], []), ([{"id": "T2"}], ["T2"])])
 def test_a_planner_may_state_no_choice(harness, tasks, ids):
     harness.model = prints(json.dumps({"outcome": "success", "tasks": tasks}))
-    dispatches = plan(harness.agent(), "- T2", "").dispatches
+    dispatches, _ = plan(harness.agent(), "- T2", "")
     assert (None if dispatches is None else [dispatch.id for dispatch in dispatches]) == ids
 
 
