@@ -54,16 +54,13 @@ class Recall:
         return []
 
     def context(self, task: str, budget: int, output: str | None = None) -> Context | None:
-        """Return memory's context for a task, or `None` if memory is unavailable.
-
-        The fixes in it are those for the error in `output`, or else those relevant to the task.
-        """
+        """Return memory's context for a task and an error's `output`, or `None` if memory fails."""
         with self.reporting_errors():
             if not self.stores:
                 return EMPTY_CONTEXT
             memory = memory_from_stores(self.stores)
             context = memory.context(task=task, output=output, budget=budget)
-            if output and not context.tier_1:
+            if output and not context.tier_1:  # No fix fits the error, so use the task's.
                 context = memory.context(task=task, budget=budget)
             self._report_degraded(context.degraded)
             return context

@@ -167,13 +167,15 @@ class _Document:
         return {member.key: member for member in self._container(path[:-1]).members}[path[-1]]
 
     def _container(self, path: Path) -> _Container:
-        bare = _blank_out(_COMMENT, self.text)
-        plain = _blank_out(_TRAILING_COMMA, bare)
-        start = _after_space(plain, 0)
+        uncommented = _blank_out(_COMMENT, self.text)
+        strict = _blank_out(_TRAILING_COMMA, uncommented)
+        start = _after_space(strict, 0)
         for key in path:
-            start = {member.key: member.value_start for member in _members(bare, plain, start)}[key]
-        closer = _DECODER.raw_decode(plain, start)[1] - 1
-        return _Container(start, list(_members(bare, plain, start)), closer)
+            start = {
+                member.key: member.value_start for member in _members(uncommented, strict, start)
+            }[key]
+        closer = _DECODER.raw_decode(strict, start)[1] - 1
+        return _Container(start, list(_members(uncommented, strict, start)), closer)
 
     def _margin(self, position: int) -> str:
         line = self.text[self.text.rfind("\n", 0, position) + 1 : position]
@@ -190,19 +192,19 @@ class _Document:
         self.text = self.text[:start] + text + self.text[end:]
 
 
-def _members(bare: str, plain: str, start: int) -> Iterator[_Member]:
-    """Yield the members of the object or list that begins at `start`.
-
-    `bare` is the text with comments blanked out, and `plain` has trailing commas blanked out too.
-    """
-    position, index = _after_space(bare, start + 1), 0
-    while bare[position] not in "]}":
+def _members(uncommented: str, strict: str, start: int) -> Iterator[_Member]:
+    """Yield the members of the object or list at `start`. Both texts have the same offsets."""
+    position, index = _after_space(uncommented, start + 1), 0
+    while uncommented[position] not in "]}":
         key, value_start = index, position
-        if bare[start] == "{":
-            key, after_key = _DECODER.raw_decode(plain, position)
-            value_start = _after_space(bare, bare.index(":", after_key) + 1)
-        end = _DECODER.raw_decode(plain, value_start)[1]
-        after = _after_space(bare, end)
-        comma = after if bare[after] == "," else None
+        if uncommented[start] == "{":
+            key, after_key = _DECODER.raw_decode(strict, position)
+            value_start = _after_space(uncommented, uncommented.index(":", after_key) + 1)
+        end = _DECODER.raw_decode(strict, value_start)[1]
+        after = _after_space(uncommented, end)
+        comma = after if uncommented[after] == "," else None
         yield _Member(key, position, value_start, end, comma)
-        position, index = after if comma is None else _after_space(bare, after + 1), index + 1
+        position, index = (
+            after if comma is None else _after_space(uncommented, after + 1),
+            index + 1,
+        )

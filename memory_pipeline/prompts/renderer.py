@@ -118,14 +118,12 @@ class WhitespaceEscaper:
         self._unescapes[ord(self._space)] = " "
 
     def escape(self, value: Any) -> Any:
-        return _map_strings(value, self._escape_text)
+        """Escape all whitespace except single spaces between words, which POML preserves."""
+        value = _map_strings(value, lambda text: replace_surrogates(text).translate(self._escapes))
+        return _map_strings(value, lambda text: _LOOSE_SPACE.sub(self._space, text))
 
     def unescape(self, value: Any) -> Any:
         return _map_strings(value, lambda text: text.translate(self._unescapes))
-
-    def _escape_text(self, text: str) -> str:
-        """Escape all whitespace except single spaces between words, which POML preserves."""
-        return _LOOSE_SPACE.sub(self._space, replace_surrogates(text).translate(self._escapes))
 
 
 def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:

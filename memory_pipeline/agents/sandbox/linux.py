@@ -82,10 +82,8 @@ def landlock_version() -> int:
 
 
 def seccomp_filter(machine: str, families: Iterable[int], *, has_own_ipc: bool) -> bytes:
-    """Return a BPF program that blocks keyrings, io_uring and sockets outside `families`.
-
-    Landlock does not cover these.
-    """
+    """Return a BPF program to block keyrings, io_uring and sockets outside `families`."""
+    # Landlock covers none of these.
     column, families = list(ARCHITECTURES).index(machine), list(families)
     allow, refuse = _bpf(_RETURN, _ALLOW), _bpf(_RETURN, _FAIL | errno.EACCES)
     missing = _bpf(_RETURN, _FAIL | errno.ENOSYS)

@@ -161,10 +161,7 @@ def mechanisms() -> Sequence[Mechanism]:
 
 
 def probe_sandbox(confine: Confine) -> str:
-    """Run a command that tries to escape a sandbox with no network, and return what went wrong.
-
-    The result is empty if the sandbox held.
-    """
+    """Try to escape a sandbox with no network. Return what went wrong, or "" if it held."""
     with (
         tempfile.TemporaryDirectory(prefix="poimen-probe-") as name,
         socket.create_server(("127.0.0.1", 0)) as server,

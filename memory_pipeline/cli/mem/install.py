@@ -33,9 +33,7 @@ def install(agent: str, user: bool, dry_run: bool, project: str | None) -> None:
     Everything else in the settings files is kept, comments included.
     """
     done = installer.install(agent, user=user, dry_run=dry_run, project=project)
-    output.warn(prepare_client(project, dry_run))
-    if not dry_run:
-        prepare_hooks()
+    prepare_first_hook(project, dry_run=dry_run)
     output.result(done, _describe_installed)
 
 
@@ -67,23 +65,19 @@ def report_skipped_agents(changes: Iterable[AgentChange]) -> int:
     return InputError.exit_status if errors else 0
 
 
-def prepare_hooks() -> None:
-    """Compile the secret scanner's rules now, so that the first lesson does not wait for them."""
+def prepare_first_hook(project: str | None, *, dry_run: bool) -> None:
+    """Fetch a team server's lessons and compile the secret rules, so that no hook waits on them."""
+    home = find_home()
+    if os.environ.get("POIMEN_URL"):
+        cause = "An agent that is not started from this shell will lack POIMEN_URL and the token."
+        output.warn([f"{cause} Put them in {home / 'poimen.toml'}."])
+    if dry_run:
+        return
+    if server_url(home):
+        output.warn(sync_lessons(open_stores(home, project)))
     with output.progress_bars():
         progress.report("Compiling the rules for secrets", 0, 1)
         compile_rules()
-
-
-def prepare_client(project: str | None, dry_run: bool) -> Iterator[str]:
-    """Fetch the team server's lessons for the first hook, if there is a server. Yield warnings."""
-    home = find_home()
-    if os.environ.get("POIMEN_URL"):
-        yield (
-            "An agent that is not started from this shell will lack POIMEN_URL and the token. "
-            f"Put them in {home / 'poimen.toml'}."
-        )
-    if server_url(home) and not dry_run:
-        yield from sync_lessons(open_stores(home, project))
 
 
 def _describe_installed(done: Installed) -> Iterator[str]:

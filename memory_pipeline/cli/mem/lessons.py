@@ -83,9 +83,8 @@ def _describe_report(done: Report) -> Iterator[str]:
     yield styled("\nStill repeating", bold=True) if done.repeating else _NO_REPEAT
     for error in done.repeating:
         advice = f"lesson {error.lesson}" if error.lesson else "no advice yet"
-        yield plain(
-            f"  {count(error.conversations, 'conversation')}, {advice}: {_shorten(error.summary)}"
-        )
+        seen = count(error.conversations, "conversation")
+        yield plain(f"  {seen}, {advice}: {_shorten(error.summary)}")
         yield plain(f"    $ {_shorten(error.command)}")
 
 

@@ -58,7 +58,7 @@ def describe_counts(mined: Mined) -> Iterator[str]:
 
 
 def describe_top(mined: Mined) -> Iterator[str]:
-    """Yield the lines that list the most frequent mistakes that mining found."""
+
     if mined.top:
         only_project = mined.projects[0] if len(mined.projects) == 1 else ""
         yield "\nThe mistakes that came most often (`mem lessons` has them all):"

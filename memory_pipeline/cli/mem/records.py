@@ -13,7 +13,7 @@ from memory_pipeline.cli.inputs import read_text_argument
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.facade import Memory
-from memory_pipeline.memory.results import Added, AuthorForgotten, Forgotten, Shown, ShownLesson
+from memory_pipeline.memory.results import Added, AuthorForgotten, Shown, ShownLesson
 from memory_pipeline.redaction import redact_deeply
 
 _MAX_GIST_LENGTH = 160
@@ -78,7 +78,9 @@ def forget(id: str | None, author: str | None, undo: bool, project: str | None) 
     """
     with Memory(project=project) as memory:
         if id is not None and author is None:
-            output.result(memory.forget(id, undo=undo), _describe_forgotten)
+            record = memory.forget(id, undo=undo)
+            state = f"{'now' if record.changed else 'already'} {record.state}"
+            output.result(record, lambda _: [f"Record {record.id} of {record.project} is {state}."])
         elif author is not None and id is None:
             output.result(memory.forget_author(author, undo=undo), _describe_author)
         else:
@@ -104,11 +106,6 @@ def _describe_added(added: Added, project: str, is_labelled: bool) -> str:
         outcome = f"{project} has {added.id} already{labels}"
     secrets = f", with {count(added.redacted, 'secret')} redacted" if added.redacted else ""
     return f"{outcome}{secrets}."
-
-
-def _describe_forgotten(record: Forgotten) -> Iterator[str]:
-    when = "now" if record.changed else "already"
-    yield f"Record {record.id} of {record.project} is {when} {record.state}."
 
 
 def _describe_author(done: AuthorForgotten) -> Iterator[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from memory_pipeline.cli import output
 from memory_pipeline.cli.command import command, flag
-from memory_pipeline.cli.mem.install import prepare_client, prepare_hooks, report_skipped_agents
+from memory_pipeline.cli.mem.install import prepare_first_hook, report_skipped_agents
 from memory_pipeline.cli.mem.mine import describe_counts, describe_top, warn_of_problems
 from memory_pipeline.cli.output import count, plain, styled
 from memory_pipeline.config.locations import find_home, named_project, server_url
@@ -74,8 +74,7 @@ def _apply(plan: SetupResult, project: str | None) -> SetupResult:
     names = [change.agent for change in plan.agents]
     changes = installer.install_all(names, dry_run=False, project=project)
     output.say(*_describe_installed(changes))
-    output.warn(prepare_client(project, dry_run=False))
-    prepare_hooks()
+    prepare_first_hook(project, dry_run=False)
     mined = None
     if plan.histories:
         with output.progress_bars():

@@ -30,10 +30,7 @@ class Obstacle:
 
 
 class AgentAdapter(ABC):
-    """One coding agent's hook events, replies and settings files.
-
-    Wherever a method takes `project`, `None` means the user's own settings.
-    """
+    """One agent's hook events, replies and settings. A `project` of `None` means the user's."""
 
     name: ClassVar[str]
     title: ClassVar[str]

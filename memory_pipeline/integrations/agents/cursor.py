@@ -22,7 +22,9 @@ class CursorAdapter(AgentAdapter):
     after_install = "Restart Cursor, and enable the server `poimen` if asked."
 
     def read(self, payload: JsonFields) -> HookEvent | None:
-        origin, tool_input = _origin(payload), payload.part("tool_input")
+        tool_input, cwd = payload.part("tool_input"), payload.text("cwd") or _root(payload)
+        origin = EventOrigin(payload.text("conversation_id", "session_id"), "", cwd)
+        origin = origin.within(tool_input.text("working_directory", "cwd"))
         path = tool_input.text("file_path", "path")
         match payload.text("hook_event_name"), payload.text("tool_name"):
             case "sessionStart", _:
@@ -72,13 +74,6 @@ class CursorAdapter(AgentAdapter):
 def _root(payload: JsonFields) -> str:
     roots = payload.get("workspace_roots")
     return str(roots[0]) if isinstance(roots, list) and roots else ""
-
-
-def _origin(payload: JsonFields) -> EventOrigin:
-    root, tool_input = _root(payload), payload.part("tool_input")
-    conversation = payload.text("conversation_id", "session_id")
-    origin = EventOrigin(conversation, "", payload.text("cwd") or root)
-    return origin.within(tool_input.text("working_directory", "cwd"))
 
 
 def _result(origin: EventOrigin, tool_input: JsonFields, payload: JsonFields) -> HookEvent | None:

@@ -50,10 +50,7 @@ def add(file: SettingsFile, command: str, entries: Mapping[str, object]) -> None
 
 
 def remove(file: SettingsFile, keep: str | None = None, *, keep_positions: bool = False) -> None:
-    """Remove Poimen's hooks, except those whose command is `keep`, and any section left empty.
-
-    With `keep_positions`, an emptied group stays if another follows it.
-    """
+    """Remove Poimen's hooks, except those whose command is `keep`, and any section left empty."""
 
     def should_remove(hook: Any) -> bool:
         return _is_poimen_hook(hook) and hook["command"] != keep
@@ -63,6 +60,7 @@ def remove(file: SettingsFile, keep: str | None = None, *, keep_positions: bool 
         affected = [entry for entry in entries if any(map(should_remove, _hooks(entry)))]
         for entry in reversed(affected):
             others = [hook for hook in _hooks(entry) if not should_remove(hook)]
+            # With `keep_positions`, an emptied group stays if another follows it.
             if others or (keep_positions and "hooks" in entry and entry is not entries[-1]):
                 entry["hooks"] = others
             else:

@@ -107,17 +107,14 @@ class ProjectResolver:
         self._named, self._settings = named_project(project), settings
         self._registry = ProjectRegistry(home)
         self.has_known_folder = bool(self._named)
-        self._known: dict[tuple[Path, Path], str] = {}
+        self.project_of = cache(self._find)
         self.vanished: dict[str, str] = {}
         """The deleted folders that were not known repositories, each with its project."""
 
-    def project_of(self, folder: Path, start: Path) -> str:
-        """Return the project of a step in `folder`, whose conversation began in `start`."""
-        if (folder, start) not in self._known:
-            self._known[folder, start] = self._named or self._find(folder, start)
-        return self._known[folder, start]
-
     def _find(self, folder: Path, start: Path) -> str:
+        """Return the project of a step in `folder`, whose conversation began in `start`."""
+        if self._named:
+            return self._named
         if os.path.isdir(folder):
             return self._project_at(folder)
         if project := self._registry.former_project_of(folder):

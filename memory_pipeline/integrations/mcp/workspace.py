@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes, urlsplit
@@ -47,10 +48,7 @@ def find_workspace(start: Path | None, roots: Sequence[str] | None) -> Workspace
 
 
 class WorkspaceMemory:
-    """Runs MCP tools as `mem` would run in the client's workspace, one call at a time.
-
-    It changes the process's working directory, which also decides which `.env` files hold secrets.
-    """
+    """Runs MCP tools as `mem` would run in the client's workspace, one call at a time."""
 
     def __init__(self, project: str | None) -> None:
         self._named, self._start = named_project(project), working_directory()
@@ -80,7 +78,7 @@ class WorkspaceMemory:
 
     def _open(self, folder: Path | None) -> ToolTarget:
         with disk_faults():
-            os.chdir(folder or os.sep)
+            os.chdir(folder or os.sep)  # This also decides which `.env` files hold secrets.
         named = self._named or (None if folder else GLOBAL)
         if not self._target or self._target.memory.project != find_project(named):
             self.close()
@@ -91,19 +89,15 @@ class WorkspaceMemory:
 
 def _local_folders(uris: Sequence[str]) -> Iterator[Path]:
     for uri in uris:
-        try:
+        with suppress(ValueError):
             parts = urlsplit(uri)
             if parts.scheme not in ("file", "") or parts.netloc not in ("", "localhost"):
                 continue
             # Not every client escapes its paths.
-            unescaped = uri.removeprefix("file://")
-            paths = (os.fsdecode(unquote_to_bytes(parts.path)), unescaped)
-            found = next(filter(os.path.exists, filter(os.path.isabs, paths)), None)
-        except ValueError:
-            continue
-        if found:
-            path = Path(os.path.realpath(found))
-            yield path if path.is_dir() else path.parent
+            paths = (os.fsdecode(unquote_to_bytes(parts.path)), uri.removeprefix("file://"))
+            if found := next(filter(os.path.exists, filter(os.path.isabs, paths)), None):
+                path = Path(os.path.realpath(found))
+                yield path if path.is_dir() else path.parent
 
 
 def _is_workspace(folder: Path) -> bool:
