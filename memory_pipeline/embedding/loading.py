@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import cache
 from textwrap import shorten
 from typing import Generic, TypeVar
-from urllib.request import getproxies
 
 from memory_pipeline.domain.errors import ModelUnavailableError, PoimenError, first_line
 
@@ -18,6 +17,8 @@ _RETRY_SECONDS = 60.0  # A failure is cached, so that offline work does not retr
 
 def route_hub() -> None:
     """Give the Hub client Poimen's HTTP transport if a proxy is set. Call before downloading."""
+    from urllib.request import getproxies  # Slow to import, and most commands download nothing.
+
     if getproxies():
         _replace_hub_client()
 

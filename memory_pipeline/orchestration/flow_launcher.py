@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _SECONDS_BETWEEN_CHECKS = 2
 _MAX_MISSES = 3
+_MOVED_PULL_STEP = "memory_pipeline.launcher.pull.installed_project"  # As 0.1.0 stored it.
 UNSERVED = "Holds the runs that were started from a terminal. `poimen up` serves it."
 _STOPPED = "The Prefect server stopped. Nothing is lost: run the command again."
 
@@ -126,16 +127,12 @@ def declared_deployments() -> dict[str, dict[str, Any]]:
 
 
 def ensure_deployment(name: str) -> "DeploymentResponse":
-    """Return a deployment, creating it if the server has none, with this version's pull step.
-
-    An earlier version's pull step may name a module that is gone. No other field is changed.
-    """
+    """Return a deployment, creating it if needed, and with a pull step that works."""
     from prefect import get_client
     from prefect.client.schemas.actions import DeploymentUpdate
     from prefect.exceptions import ObjectNotFound
 
-    # With no pull step, each run would copy the whole checkout.
-    pull_steps = declared_deployments()[name]["pull"]
+    [ours] = declared_deployments()[name]["pull"]
     with get_client(sync_client=True) as client:
         try:
             deployment = client.read_deployment_by_name(f"{name}/{name}")
@@ -143,6 +140,9 @@ def ensure_deployment(name: str) -> "DeploymentResponse":
             flow_id = client.create_flow_from_name(name)
             id = client.create_deployment(flow_id, name, description=UNSERVED)
             deployment = client.read_deployment(id)
+        # With no pull step, each run would copy the whole checkout. A user's own steps are kept.
+        stored = deployment.pull_steps or [ours]
+        pull_steps = [ours if _MOVED_PULL_STEP in step else step for step in stored]
         if deployment.pull_steps != pull_steps:
             client.update_deployment(deployment.id, DeploymentUpdate(pull_steps=pull_steps))
     return deployment

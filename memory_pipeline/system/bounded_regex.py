@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from re import _parser  # type: ignore[attr-defined]
-from typing import Any
-
-import regex  # A search by `re` cannot be interrupted, and blocks every other thread.
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING, Any
 
 from memory_pipeline.domain.errors import InputError
+
+if TYPE_CHECKING:  # Both libraries are slow to import, and a hook seldom needs them.
+    from pathspec import GitIgnoreSpec
 
 _SECONDS_PER_CHARACTER = 1e-6
 _EXCLUSIVE_SECONDS = 0.005
@@ -64,8 +64,10 @@ class BoundedPattern:
             self._left -= time.thread_time() - start
 
 
-def ignore_spec(lines: Iterable[str]) -> GitIgnoreSpec:
+def ignore_spec(lines: Iterable[str]) -> "GitIgnoreSpec":
     """Compile `.gitignore` patterns. Matching with the result may raise `SlowPatternError`."""
+    from pathspec import GitIgnoreSpec
+
     spec = GitIgnoreSpec.from_lines(lines, backend="simple")
     for glob in spec.patterns:
         written = str(glob.pattern)
@@ -78,6 +80,8 @@ def ignore_spec(lines: Iterable[str]) -> GitIgnoreSpec:
 @lru_cache(maxsize=512)
 def _compiled(pattern: str, flags: int) -> Any:
     """Compile a pattern with `regex`, or return `None` if even that would take too long."""
+    import regex  # A search by `re` cannot be interrupted, and blocks every other thread.
+
     if _unrolled_size(_parser.parse(pattern, flags)) > _MAX_UNROLLED:
         return None
     return regex.compile(re.sub(_TOKEN, _escape_for_regex, pattern, flags=re.S), int(flags))

@@ -146,11 +146,12 @@ def replacing_only_the_pull_step(server, name):
     """Store an outdated pull step beside a user's edits, and check the result of the block."""
     own_schedule = [{"schedule": {"cron": "0 9 * * *"}}]
     edit(server, name, paused=True, schedules=own_schedule, concurrency_limit=3)
-    edit(server, name, pull_steps=FIRST_RELEASES_PULL)
-    assert deployment(server, name)["pull_steps"] == FIRST_RELEASES_PULL
+    own = [{"prefect.deployments.steps.run_shell_script": {"script": "true"}}]
+    edit(server, name, pull_steps=FIRST_RELEASES_PULL + own)
+    assert deployment(server, name)["pull_steps"] == FIRST_RELEASES_PULL + own
     yield
     found = deployment(server, name)
-    assert (found["pull_steps"], found["paused"]) == (PULL, True)
+    assert (found["pull_steps"], found["paused"]) == (PULL + own, True)
     assert (crons(server, name), found["global_concurrency_limit"]["limit"]) == (["0 9 * * *"], 3)
 
 

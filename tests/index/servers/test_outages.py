@@ -11,11 +11,11 @@ from contextlib import contextmanager, nullcontext, suppress
 from urllib.parse import urlsplit
 
 import pytest
-from opensearchpy import Urllib3HttpConnection
 
 from memory_pipeline import Memory
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import ServiceError
+from memory_pipeline.index.servers.opensearch_client import _HttpxConnection
 from memory_pipeline.index.servers.postgres_client import Connection
 from memory_pipeline.memory.admin.health import probe_services
 from scripts.scratch_database import Urls
@@ -167,13 +167,13 @@ def test_a_takeover_while_opensearch_is_away_clears_it_later(
 def test_only_the_first_write_is_sent_to_an_opensearch_that_refuses_them(
     memory, servers, notes, home, monkeypatch, block
 ):
-    sent, real = [], Urllib3HttpConnection.perform_request
+    sent, real = [], _HttpxConnection.perform_request
 
     def watched(connection, method, url, *arguments, **options):
         sent.append(url.rpartition("/")[2])
         return real(connection, method, url, *arguments, **options)
 
-    monkeypatch.setattr(Urllib3HttpConnection, "perform_request", watched)
+    monkeypatch.setattr(_HttpxConnection, "perform_request", watched)
     with blocked(servers, block):
         assert "refuses" in probe_services(load_settings(home))["opensearch"]
         assert memory.query("petrol").degraded == []
@@ -233,7 +233,7 @@ def test_the_first_request_after_a_restart_succeeds(memory, services):
 
 @pytest.mark.parametrize(
     ("name", "client", "call"),
-    [("opensearch", Urllib3HttpConnection, "perform_request"), ("postgres", Connection, "connect")],
+    [("opensearch", _HttpxConnection, "perform_request"), ("postgres", Connection, "connect")],
 )
 def test_only_the_first_request_waits_for_a_hanging_server(
     memory, services, monkeypatch, name, client, call
