@@ -30,8 +30,8 @@ from memory_pipeline.workflow.engine.ownership import (
     own_new_run,
     own_resumed_run,
 )
+from memory_pipeline.workflow.engine.planner import plan_only
 from memory_pipeline.workflow.engine.runner import run_workflow
-from memory_pipeline.workflow.engine.scheduler import plan_only
 from memory_pipeline.workflow.reports.statistics import take_snapshot
 from memory_pipeline.workflow.reports.status import status_of
 from memory_pipeline.workflow.state.run_log import PLANS, Run

@@ -10,7 +10,7 @@ from memory_pipeline.config.locations import find_home
 from memory_pipeline.config.settings import load_settings
 from memory_pipeline.workflow.definition.loader import WORKFLOW_FILE, read_definition
 from memory_pipeline.workflow.engine.ownership import RunOptions, repository_of
-from memory_pipeline.workflow.engine.permissions import Trust
+from memory_pipeline.workflow.engine.trust import Trust
 
 repo_option = option("--repo DIR", "The git repository. Default: the enclosing one.")
 

@@ -32,7 +32,7 @@ from memory_pipeline.system.progress import repeating
 from memory_pipeline.workflow.definition.schema import Prompts
 from memory_pipeline.workflow.engine import Ports
 from memory_pipeline.workflow.engine.checkouts import AgentSettings, Checkouts
-from memory_pipeline.workflow.engine.permissions import Confinement
+from memory_pipeline.workflow.engine.confinement import Confinement
 from memory_pipeline.workflow.git.worktree import Worktree
 from memory_pipeline.workflow.state import events as e
 from memory_pipeline.workflow.state.run_log import Run

@@ -5,108 +5,30 @@ needs `poimen trust`. Trust is stored in the home, where no repository can write
 """
 
 import os
-import shlex
 import threading
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from memory_pipeline.agents.providers import model_config
 from memory_pipeline.agents.providers.model_config import AnthropicModel, is_trusted_url
 from memory_pipeline.agents.sandbox import environment
 from memory_pipeline.agents.sandbox.allow_list import needed_by
-from memory_pipeline.agents.sandbox.environment import requested_variables
 from memory_pipeline.agents.sandbox.sandbox import NoSandboxError, Sandbox
 from memory_pipeline.config.locations import home_owner
 from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.config.settings import Settings
 from memory_pipeline.domain.access import Caller, Scope
 from memory_pipeline.domain.agent_events import AgentStarted
-from memory_pipeline.domain.errors import InputError, disk_faults
+from memory_pipeline.domain.errors import InputError
 from memory_pipeline.embedding import open_embedder
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.store_factory import open_stores
 from memory_pipeline.skills.provenance import TokenReach, narrowest
-from memory_pipeline.system.files import write_atomically
-from memory_pipeline.workflow.definition.schema import Definition
+from memory_pipeline.workflow.engine.trust import Trust
 from memory_pipeline.workflow.git.repository import Git
 from memory_pipeline.workflow.state.run_log import Run
-
-
-class Permission(NamedTuple):
-    """One thing that a workflow asks to do on the user's machine."""
-
-    text: str
-    is_needed: bool = True
-    """Whether a run is refused without it. Otherwise it runs, more narrowly confined."""
-
-
-class Trust:
-    """The permissions that the user has granted to one repository's foreign workflows."""
-
-    def __init__(self, home: Path, settings: Settings, git: Git) -> None:
-        self._folder, self._settings, self._git = home / "trust", settings, git
-
-    def asked(self, definition: Definition) -> list[Permission]:
-        """Return all that a workflow asks for beyond a confined command in a worktree."""
-        return list(dict.fromkeys(self._permissions(definition)))
-
-    def missing(self, definition: Definition) -> list[Permission]:
-        """Return the permissions that a workflow asks for and the user has not granted."""
-        patterns = map(os.path.expanduser, self._settings.trusted_repositories)
-        if any(fnmatchcase(str(self._git.top), pattern.rstrip("/")) for pattern in patterns):
-            return []
-        return [asked for asked in self.asked(definition) if not self._file(asked).exists()]
-
-    def require(self, definition: Definition) -> None:
-        """Raise if a workflow cannot run without a permission that the user has not granted."""
-        if needed := [asked.text for asked in self.missing(definition) if asked.is_needed]:
-            raise InputError(
-                f"This workflow has a commit from a remote or an agent, and asks to: "
-                f"{'; '.join(needed):.2000}. Nothing was run. Read it, and if you agree, run "
-                f"`poimen trust` in {self._git.top}."
-            )
-
-    def grant(self, definition: Definition) -> None:
-        with disk_faults():
-            for asked in self.asked(definition):
-                write_atomically(self._file(asked), b"")
-
-    def revoke(self) -> None:
-        with disk_faults():
-            for file in self._own_folder().glob("*"):
-                file.unlink()
-
-    def _permissions(self, definition: Definition) -> Iterator[Permission]:
-        top = self._git.top
-        for model in definition.models.values():
-            match model:
-                case model_config.CommandModel():
-                    line = shlex.join(model.command_line())
-                    yield Permission(f"run {line!r} unconfined, with your environment")
-                case AnthropicModel(base_url=str(url)) if not is_trusted_url(url, self._settings):
-                    is_remote = not model_config.is_loopback(url)
-                    yield Permission(f"send prompts and memory to {url!r}", is_remote)
-                case model_config.ReplayModel(receipts) if not _real(receipts).is_relative_to(top):
-                    yield Permission(f"read {str(_real(receipts))!r}")
-        for path in definition.copy:
-            yield Permission(f"copy {str(_real(top / path))!r} into each worktree")
-        allowed = requested_variables(self._settings.sandbox_env)
-        for name in sorted(requested_variables(definition.env) - allowed):
-            yield Permission(f"pass the variable {name} to its commands")
-        for setup in definition.setup:
-            yield Permission(f"run the setup {setup.run!r} unconfined", is_needed=False)
-
-    def _own_folder(self) -> Path:
-        return self._folder / _digest(str(self._git.git_dir))
-
-    def _file(self, permission: Permission) -> Path:
-        return self._own_folder() / _digest(permission.text)
 
 
 class Confinement:
@@ -226,11 +148,3 @@ class Confinement:
         models = self._definition.models.values()
         urls = {model.base_url for model in models if isinstance(model, AnthropicModel)}
         return sorted(url for url in urls if url and not is_trusted_url(url, self._settings))
-
-
-def _real(path: str | Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="surrogatepass")).hexdigest()
