@@ -1,8 +1,4 @@
-"""What a run may do: the trust that a foreign workflow needs, and the run's confinement.
-
-A workflow that the user wrote gets all that it asks for. A foreign one, written by somebody else,
-needs `poimen trust`. Trust is stored in the home, where no repository can write.
-"""
+"""What a run may reach: its sandbox, its environment and the projects' memory."""
 
 import os
 import threading

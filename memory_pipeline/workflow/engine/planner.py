@@ -1,3 +1,5 @@
+"""Ask the planner agent which of the ready steps to start."""
+
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Schedule a phase's steps: admit the ready ones, ask the planner, and run them in parallel."""
+"""Schedule a phase's steps: admit the ready ones, and run those that the planner chooses."""
 
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait

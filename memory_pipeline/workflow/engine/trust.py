@@ -1,3 +1,9 @@
+"""The trust that a foreign workflow needs: `poimen trust`.
+
+A workflow that the user wrote gets all that it asks for. A foreign one, written by somebody else,
+needs the user's consent, which is stored in the home, where no repository can write.
+"""
+
 import os
 import shlex
 from collections.abc import Iterator
