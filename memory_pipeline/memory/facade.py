@@ -13,15 +13,16 @@ from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.records import Root
 from memory_pipeline.domain.signature_rules import Rule, rules_from_tables
 from memory_pipeline.embedding import Embedder
-from memory_pipeline.memory import results
+from memory_pipeline.memory import operations
 from memory_pipeline.memory.backend import backend_for
 from memory_pipeline.memory.lessons import results as lesson_results
-from memory_pipeline.memory.operations import Stores, admin, files, lessons, records
-from memory_pipeline.memory.search.query import Fusion, Mode, parse_query
+from memory_pipeline.memory.operations import Stores
 from memory_pipeline.memory.store_factory import PathLike, open_stores
 from memory_pipeline.sources.note_validation import Note, parse_note
 
 if TYPE_CHECKING:
+    from memory_pipeline.memory import results
+    from memory_pipeline.memory.search.query import Fusion, Mode
     from memory_pipeline.signatures.failure import Output, Signature
 
 
@@ -67,11 +68,11 @@ class Memory:
         holds supersedes that only with `force`. A dry run stores nothing, and adds `chunks`.
         """
         options = level, chunk_size, bool(code), bool(dry_run), bool(force)
-        return self._call(files.LearnPaths(self.project, listed_paths(paths), *options))
+        return self._call(operations.files.LearnPaths(self.project, listed_paths(paths), *options))
 
     def unlearn(self, paths: PathLike | Iterable[PathLike]) -> results.Learned:
         """Take files and folders out of memory, until they are learned again."""
-        return self._call(files.UnlearnPaths(self.project, listed_paths(paths)))
+        return self._call(operations.files.UnlearnPaths(self.project, listed_paths(paths)))
 
     def add(
         self,
@@ -87,7 +88,9 @@ class Memory:
         """Store one note. A long note is chunked, and its id stands for all of its chunks."""
         labels = {"source": source, "title": title, "level": level, "tags": tags, "meta": meta}
         note = _sent_note(parse_note({"text": text, **labels}))
-        return self._call(records.AddNote(self.project, **asdict(note), supersedes=supersedes))
+        return self._call(
+            operations.records.AddNote(self.project, **asdict(note), supersedes=supersedes)
+        )
 
     def add_many(self, notes: Iterable[Mapping[str, object]]) -> list[results.Added]:
         """Store several notes: all of them or, if one is invalid, none.
@@ -97,7 +100,7 @@ class Memory:
         from memory_pipeline.memory.ingest.notes import parse_notes
 
         checked = [_sent_note(note) for note in parse_notes(notes)]
-        return self._call(records.AddNotes(self.project, checked)).results
+        return self._call(operations.records.AddNotes(self.project, checked)).results
 
     def query(
         self,
@@ -112,22 +115,25 @@ class Memory:
         rerank: bool = False,
     ) -> results.Hits:
         """Search by meaning and by words. A hit has one of the `levels` and all of the `tags`."""
+        from memory_pipeline.memory.results import Hits
+        from memory_pipeline.memory.search.query import parse_query
+
         query = parse_query(text, limit, floor, levels, tags, mode, fusion, rerank)
         options = query.limit, query.floor, *query.only, mode, fusion, bool(rerank)
-        response = self._call(records.Search(self.project, query.text, *options))
-        return results.Hits(response.results, response.degraded)
+        response = self._call(operations.records.Search(self.project, query.text, *options))
+        return Hits(response.results, response.degraded)
 
     def show(self, id: str) -> results.Shown:
         """Return a record, a lesson or a captured run with its history, even if it is not live."""
-        return self._call(records.Show(self.project, str(id)))
+        return self._call(operations.records.Show(self.project, str(id)))
 
     def forget(self, id: str, *, undo: bool = False) -> results.Forgotten:
         """Keep a record out of search, even if it is learned again, until this is undone."""
-        return self._call(records.Forget(self.project, str(id), bool(undo)))
+        return self._call(operations.records.Forget(self.project, str(id), bool(undo)))
 
     def forget_author(self, author: str, *, undo: bool = False) -> results.AuthorForgotten:
         """Forget every record and lesson that one author brought into this project."""
-        return self._call(records.ForgetAuthor(self.project, author, bool(undo)))
+        return self._call(operations.records.ForgetAuthor(self.project, author, bool(undo)))
 
     def signature(self, output: Output, *, tool: str | None = None) -> Signature | None:
         """Return a failure's signature under this project's rules, or `None` if it has no error.
@@ -136,7 +142,7 @@ class Memory:
         """
         from memory_pipeline.signatures.failure import Signature
 
-        response = self._call(lessons.Sign(self.project, output, tool))
+        response = self._call(operations.lessons.Sign(self.project, output, tool))
         return None if response is None else Signature(*astuple(response))
 
     def teach(
@@ -146,7 +152,7 @@ class Memory:
 
         Set `by_agent` if a model wrote the fix: the brief then has it only after a recurrence.
         """
-        return self._call(lessons.Teach(self.project, output, fix, tool, bool(by_agent)))
+        return self._call(operations.lessons.Teach(self.project, output, fix, tool, bool(by_agent)))
 
     def lookup(
         self,
@@ -157,7 +163,9 @@ class Memory:
         similar: bool = False,
     ) -> lesson_results.Matches:
         """Return the lessons for a failure, best first, or without one a tool's proven lessons."""
-        response = self._call(lessons.Lookup(self.project, output, tool, floor, bool(similar)))
+        response = self._call(
+            operations.lessons.Lookup(self.project, output, tool, floor, bool(similar))
+        )
         return lesson_results.Matches(response.matches, response.signature, response.degraded)
 
     def context(
@@ -169,33 +177,33 @@ class Memory:
         budget: int = lesson_results.DEFAULT_BUDGET,
     ) -> lesson_results.Context:
         """Gather lessons, then notes, then reference, in at most `budget` tokens."""
-        return self._call(lessons.BuildContext(self.project, tool, task, budget, output))
+        return self._call(operations.lessons.BuildContext(self.project, tool, task, budget, output))
 
     def capture(
         self, cmd: str, *, exit: int, output: Output | None = None, cwd: PathLike | None = None
     ) -> lesson_results.Captured:
         """Record a command that has run, with its exit status and output."""
-        return self._call(lessons.Capture(self.project, cmd, exit, output, cwd))
+        return self._call(operations.lessons.Capture(self.project, cmd, exit, output, cwd))
 
     def resolve(self, *, fix: str | None = None) -> lesson_results.Resolved:
         """Learn from the captured failures that were fixed. `fix` describes the latest fix."""
-        return self._call(lessons.Resolve(self.project, fix))
+        return self._call(operations.lessons.Resolve(self.project, fix))
 
     def brief(self, *, cwd: PathLike | None = None) -> lesson_results.Brief:
         """Return what a new conversation in a folder is told: the lessons most likely to help."""
-        return self._call(lessons.BuildBrief(self.project, cwd))
+        return self._call(operations.lessons.BuildBrief(self.project, cwd))
 
     def lessons(self, *, kind: str | None = None, all: bool = False) -> lesson_results.LessonList:
         """List the advice that applies here, or one `kind`. `all` adds work and stale lessons."""
-        return self._call(lessons.ListLessons(self.project, kind, bool(all)))
+        return self._call(operations.lessons.ListLessons(self.project, kind, bool(all)))
 
     def promote(self, id: str, *, undo: bool = False) -> lesson_results.ListedLesson:
         """Make a lesson apply in all of the user's projects, until this is undone."""
-        return self._call(lessons.Promote(self.project, id, bool(undo)))
+        return self._call(operations.lessons.Promote(self.project, id, bool(undo)))
 
     def report(self, *, since: str | None = None) -> lesson_results.Report:
         """Summarize what memory did on this machine since a date, or in a span such as `7d`."""
-        return self._call(lessons.BuildReport(self.project, since))
+        return self._call(operations.lessons.BuildReport(self.project, since))
 
     def materialize(self, out: PathLike | None = None) -> lesson_results.Materialized:
         """Write proven lessons and L2 knowledge as SKILL.md folders."""
@@ -204,7 +212,7 @@ class Memory:
         if out == "":
             raise InputError("The folder for the skills has an empty name.")
         folder = self._store.folder("materialized") if out is None else Path(listed_paths([out])[0])
-        skills = self._call(lessons.CompileSkills(self.project)).pages
+        skills = self._call(operations.lessons.CompileSkills(self.project)).pages
         return materialize(skills, folder, self.project)
 
     def rules(self, file: PathLike | None = None) -> list[Rule]:
@@ -212,45 +220,49 @@ class Memory:
         from memory_pipeline.memory.lessons.signature_rules import read_rules
 
         if file is not None:
-            self._call(lessons.SetRules(self.project, read_rules(listed_paths([file])[0])))
-        return list(rules_from_tables(self._call(lessons.GetRules(self.project)).rules))
+            self._call(
+                operations.lessons.SetRules(self.project, read_rules(listed_paths([file])[0]))
+            )
+        return list(rules_from_tables(self._call(operations.lessons.GetRules(self.project)).rules))
 
     def purge(
         self, ids: str | Iterable[str] = (), *, matching: str | None = None, dry_run: bool = False
     ) -> results.Purged:
         """Erase records by id, or everything that contains the text `matching`, from the home."""
         listed = [str(id) for id in _listed(ids)]
-        return self._call(admin.Purge(self.project, listed, matching, bool(dry_run)))
+        return self._call(operations.admin.Purge(self.project, listed, matching, bool(dry_run)))
 
     def export(self, file: PathLike) -> results.Exported:
         """Write the whole project to one archive."""
         from memory_pipeline.memory.transfer.archive import create_archive
 
         with create_archive(listed_paths([file])[0]) as (path, opened):
-            return self._call(admin.ExportToFile(self.project, opened, str(path)))
+            return self._call(operations.admin.ExportToFile(self.project, opened, str(path)))
 
     def import_(self, file: PathLike) -> results.Imported:
         """Merge an archive into this project. Importing it again adds nothing."""
         from memory_pipeline.memory.transfer.archive import open_archive
 
         with open_archive(listed_paths([file])[0]) as opened:
-            return self._call(admin.ImportFromFile(self.project, opened))
+            return self._call(operations.admin.ImportFromFile(self.project, opened))
 
     def rebuild(self, *, dry_run: bool = False, verify_parity: bool = False) -> results.Rebuilt:
         """Build a new index from the log, and swap it in if it matches the log."""
-        return self._call(admin.Rebuild(self.project, bool(dry_run), bool(verify_parity)))
+        return self._call(
+            operations.admin.Rebuild(self.project, bool(dry_run), bool(verify_parity))
+        )
 
     def vault(self) -> results.Vault:
         """Update the Markdown view of the live records."""
-        return self._call(admin.WriteVault(self.project))
+        return self._call(operations.admin.WriteVault(self.project))
 
     def verify(self) -> results.Verified:
         """Check the logs' hashes, and the indexes against the logs."""
-        return self._call(admin.Verify(self.project))
+        return self._call(operations.admin.Verify(self.project))
 
     def status(self) -> results.Status:
         """Describe what the project holds, and whether its index is current."""
-        return self._call(admin.GetStatus(self.project))
+        return self._call(operations.admin.GetStatus(self.project))
 
     def close(self) -> None:
         """Release the open files. Leaving a `with` block does the same."""
@@ -282,7 +294,7 @@ def sync_lessons(stores: Stores, *, only_pending: bool = False) -> list[str]:
 
 def learned_roots(memory: Memory) -> list[Root]:
     """Return the files and folders that were learned into a project."""
-    return memory._call(files.ListRoots(memory.project)).roots
+    return memory._call(operations.files.ListRoots(memory.project)).roots
 
 
 def listed_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
@@ -300,5 +312,7 @@ def _listed(value: object) -> list[Any]:
     return [value]
 
 
-def _sent_note(note: Note) -> records.SentNote:
-    return records.SentNote(note.text, note.source, note.title, note.level, note.tags, note.meta)
+def _sent_note(note: Note) -> operations.records.SentNote:
+    return operations.records.SentNote(
+        note.text, note.source, note.title, note.level, note.tags, note.meta
+    )

@@ -13,7 +13,6 @@ from memory_pipeline.memory.lessons.classification.classifier import rules_of
 from memory_pipeline.memory.lessons.cross_project_reader import LessonReader, ProjectLesson
 from memory_pipeline.memory.lessons.index_access import answering_lessons
 from memory_pipeline.memory.lessons.results import Grade, Match, Matches
-from memory_pipeline.memory.search.query import parse_query, search
 from memory_pipeline.memory.store import Store
 from memory_pipeline.signatures.failure import Failure, signature_of, summary_of, tool_of
 
@@ -92,6 +91,8 @@ def search_advice(
     stores: Sequence[Store], words: str, degraded: list[str], causes: Sequence[Cause] = ()
 ) -> Iterator[MatchedLesson]:
     """Yield the advice that a hybrid search finds. With `causes`, mark it as only `similar`."""
+    from memory_pipeline.memory.search.query import parse_query, search  # No hook needs this.
+
     hits = search(stores, parse_query(words, 50, MIN_RELEVANCE, ["L1"], ["lesson"]))
     degraded += hits.degraded
     for hit in hits:

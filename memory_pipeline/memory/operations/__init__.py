@@ -9,12 +9,19 @@ nor a team's client the stages that only its server runs.
 """
 
 from collections.abc import Sequence
-from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar, get_type_hints
+from importlib import import_module
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_type_hints
 
 from msgspec import Struct
 
 from memory_pipeline.domain.access import Scope
 from memory_pipeline.memory.store import Store
+
+if TYPE_CHECKING:
+    from memory_pipeline.memory.operations import admin as admin
+    from memory_pipeline.memory.operations import files as files
+    from memory_pipeline.memory.operations import lessons as lessons
+    from memory_pipeline.memory.operations import records as records
 
 R = TypeVar("R")
 
@@ -64,3 +71,10 @@ class Operation(Struct, Generic[R], frozen=True, forbid_unknown_fields=True, omi
         """Return the type of the HTTP response's body."""
         function = cls.execute if cls.serve is Operation.serve else cls.serve
         return get_type_hints(function)["return"]
+
+
+def __getattr__(name: str) -> object:
+    """Import a module of operations on first use, as in `operations.admin.Verify`."""
+    if name not in ("admin", "files", "lessons", "records"):
+        raise AttributeError(name)
+    return import_module(f"{__name__}.{name}")
