@@ -9,8 +9,12 @@ from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.facade import Memory, sync_lessons
 from memory_pipeline.memory.lessons.brief import build_brief
-from memory_pipeline.memory.lessons.context import count_tokens
-from memory_pipeline.memory.lessons.formatting import format_match, mark_lines, strip_marked_lines
+from memory_pipeline.memory.lessons.formatting import (
+    count_tokens,
+    format_match,
+    mark_lines,
+    strip_marked_lines,
+)
 from memory_pipeline.memory.lessons.lookup import MIN_RELEVANCE
 from memory_pipeline.memory.store import Store
 

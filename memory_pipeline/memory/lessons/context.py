@@ -1,13 +1,11 @@
 """Build context for a task within a token budget: lessons, then notes, then reference material."""
 
-import math
-import re
 from collections.abc import Iterator, Sequence
 
 from memory_pipeline.config.projects.names import GLOBAL
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.domain.lessons import LESSON, SUMMARY
-from memory_pipeline.memory.lessons.formatting import format_match
+from memory_pipeline.memory.lessons.formatting import count_tokens, format_match
 from memory_pipeline.memory.lessons.index_access import project_rules
 from memory_pipeline.memory.lessons.lookup import (
     MIN_RELEVANCE,
@@ -25,12 +23,6 @@ from memory_pipeline.signatures.failure import Failure, summary_of
 
 _HEADINGS = ("Lessons from earlier failures", "Notes", "Reference")
 _MAX_HITS = 30
-_TOKEN = re.compile(r"[A-Za-z]{1,5}|\d\d?|\n|[^ \t]")
-
-
-def count_tokens(text: str) -> int:
-    """Estimate a text's token count on the high side, since the model's tokenizer is unknown."""
-    return max(len(_TOKEN.findall(text)), math.ceil(len(text.encode()) / 3))
 
 
 class _ContextText:

@@ -1,5 +1,6 @@
 """Format lessons as text for a person or an agent. Only an exact match is presented as the fix."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 
@@ -60,3 +61,11 @@ def _labelled(label: str, text: str) -> Iterator[str]:
     first, *rest = text.splitlines() or [""]
     yield f"{label} {first}"
     yield from (f"  {line}" for line in rest)
+
+
+_TOKEN = re.compile(r"[A-Za-z]{1,5}|\d\d?|\n|[^ \t]")
+
+
+def count_tokens(text: str) -> int:
+    """Estimate a text's token count on the high side, since the model's tokenizer is unknown."""
+    return max(len(_TOKEN.findall(text)), math.ceil(len(text.encode()) / 3))

@@ -1,7 +1,7 @@
 import pytest
 
 from memory_pipeline import InputError
-from memory_pipeline.memory.lessons.context import count_tokens
+from memory_pipeline.memory.lessons.formatting import count_tokens
 from memory_pipeline.memory.lessons.summaries import synthesize
 from tests.support.failure_outputs import SAMPLES, missing
 
