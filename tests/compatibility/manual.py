@@ -23,8 +23,8 @@ _MEMBER = re.compile(r"[a-z]\w*(?:\(.*\))?")
 
 _NOT_PROMISED = {
     *(f"flag --{name}" for name in ("all", "draws", "ephemeral", "no-verify", "servers")),
-    *("flag --one-line", "flag --oneline"),
-    *(f"python {name}" for name in ("Forwarded", "Origin", "RunStatus", "Status")),
+    *("flag --one-line", "flag --oneline", "flag --show"),
+    *(f"python {name}" for name in ("Forwarded", "Host", "Origin", "RunStatus", "Status")),
 }
 """Text in code font that looks like one of Poimen's flags or Python exports, and is not."""
 
@@ -129,8 +129,13 @@ def _reference_names(path: str, page: str) -> Iterator[str]:
             yield f"route {route[0]}"
         elif path == "reference/mcp":
             yield " ".join(["tool", heading, *_SPAN.findall(cells)])
-        elif heading.partition(".")[0] in exports and (block := _BLOCK.match(body.lstrip())):
-            yield f"python {heading}({_parameter_names(block[2])})"
+        elif heading in exports and not _BLOCK.match(body.lstrip()):
+            yield from (f"python {heading}.{field}" for field in _SPAN.findall(cells))
+        elif block := _BLOCK.match(body.lstrip()):
+            # `Builder` is not exported, so users reach its methods through `Workflow`.
+            name = re.sub(r"^Builder\.", "Workflow.builder().", heading)
+            if name.partition(".")[0] in exports:
+                yield f"python {name}({_parameter_names(block[2])})"
 
 
 def _parameter_names(signature: str) -> str:

@@ -14,7 +14,7 @@ from memory_pipeline.integrations.mcp.tools import tool_list
 from memory_pipeline.server.app import create_app
 from memory_pipeline.server.host import Host
 from tests.compatibility.manual import shown_names
-from tests.compatibility.release import PROGRAMS, RELEASES
+from tests.compatibility.release import PROGRAMS, RELEASES, store_manual
 from tests.support import ROOT
 
 SHOWN = {line for file in RELEASES.glob("*/names.txt") for line in file.read_text().splitlines()}
@@ -29,8 +29,15 @@ NEVER_EXISTED = {
 }
 
 
+@pytest.fixture(scope="module")
+def shown_today(tmp_path_factory):
+    """The names that would be stored if this checkout were released."""
+    store_manual(ROOT, target := tmp_path_factory.mktemp("manual") / "next")
+    return set((target / "names.txt").read_text().splitlines())
+
+
 @pytest.mark.parametrize("kind", NEVER_EXISTED)
-def test_every_name_that_was_shown_still_exists(kind, home):
+def test_every_name_that_was_or_is_shown_exists(kind, home, shown_today):
     exists = {
         "command": has_command,
         "flag": lambda flag: any(flag in all_flags(group) for group in PROGRAMS.values()),
@@ -39,7 +46,8 @@ def test_every_name_that_was_shown_still_exists(kind, home):
         "tool": has_tool,
         "python": has_python_name,
     }[kind]
-    names = sorted(line.partition(" ")[2] for line in SHOWN if line.startswith(f"{kind} "))
+    shown = SHOWN | shown_today
+    names = sorted(line.partition(" ")[2] for line in shown if line.startswith(f"{kind} "))
     assert names
     assert [name for name in names if not exists(name)] == []
     assert [name for name in NEVER_EXISTED[kind] if exists(name)] == []
@@ -83,6 +91,7 @@ def test_names_are_taken_from_the_generated_reference():
     assert names >= {
         *("command mem query --floor", "setting chunk_size", "tool search query limit"),
         *("python InputError", "python Memory.forget(id, *, undo)"),
+        *("python Workflow.builder().phase(id)", "python Embedder.name"),
     }
 
 
