@@ -66,6 +66,7 @@ def test_a_fix_that_the_agent_finds_is_known_the_next_time(remembering):
     assert ["'app.toml', 'rb'" in result for result in (again, found)] == [True, True]
 
 
+@pytest.mark.slow
 def test_memory_is_searched_and_its_three_tiers_reach_the_prompt(remembering, memory):
     memory.teach("KeyError: 'port' in the shop's config", "Add a port to the config.")
     memory.add("The shop's config has its port in app.toml.")

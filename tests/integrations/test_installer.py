@@ -66,6 +66,7 @@ def test_what_is_installed_runs_with_no_path_and_goes_without_a_trace(shop, agen
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
+@pytest.mark.slow
 def test_all_else_in_the_settings_is_kept(shop, agent, tmp_path):
     write(shop, THEIRS)
     link = shop / FILES[agent][1]
@@ -97,6 +98,7 @@ def test_all_else_in_the_settings_is_kept(shop, agent, tmp_path):
         ("codex", ".codex/config.toml", b"\xff\xfe"),
     ],
 )
+@pytest.mark.slow
 def test_settings_that_do_not_parse_are_left_as_they_are(shop, agent, name, text):
     before = every_file(write(shop, {name: text}))
     assert f"Cannot edit {shop / name}" in run("mem", "install", agent, status=2).stderr

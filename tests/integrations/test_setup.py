@@ -58,6 +58,7 @@ def changed(done):
     ]
 
 
+@pytest.mark.slow
 def test_it_installs_and_mines_once_and_uninstall_gives_back_every_byte(user, home):
     before = every_file(with_histories(write(user, SETTINGS)))
     printed = run("mem", "setup", "--yes").stdout

@@ -126,6 +126,7 @@ def test_the_commands_load_no_model_and_a_folder_is_one_upload(server, project, 
     assert mem("learn", "-", "--name", "piped.md", input=b"From a pipe.")["added"] == 1
 
 
+@pytest.mark.slow
 def test_a_client_that_has_no_home_yet_gets_a_resident_process(project, with_resident, tmp_path):
     mem("query", "port", env={"POIMEN_HOME": str(tmp_path / "new")})
     assert len(residents_under(tmp_path / "new")) == 1
@@ -196,6 +197,7 @@ def test_mining_sends_its_lessons_and_its_evidence(tmp_path):
     assert mem("mine", "old.jsonl", env={"POIMEN_HOME": str(tmp_path / "third")})["lessons"] == 0
 
 
+@pytest.mark.slow
 def test_mining_skips_a_project_that_the_token_does_not_grant(tmp_path, project):
     talks = {f"logs/{name}.jsonl": transcript(1, "Hi.", cwd=f"/{name}") for name in (project, "a")}
     mined = mem("mine", write(tmp_path, talks) / "logs", env={"POIMEN_PROJECT": ""})
@@ -260,6 +262,7 @@ def test_a_members_old_clone_reverts_nothing(tmp_path):
     assert mem("learn", "old", "--force")["superseded"] == 2
 
 
+@pytest.mark.slow
 def test_two_members_folders_at_one_path_do_not_replace_each_other(server, project, notes):
     mem("learn", write(notes, {"mine.md": "Port 1."}))
     (notes / "mine.md").unlink()

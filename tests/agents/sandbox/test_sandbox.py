@@ -88,6 +88,7 @@ def test_only_the_worktree_and_declared_caches_are_written(
 
 
 @every_kernel
+@pytest.mark.slow
 def test_reads_are_an_allow_list(confined, user_home, home, tmp_path, worktree, monkeypatch):
     names = ".ssh/id .npmrc .cargo/credentials.toml .config/pip/pip.conf .m2/settings.xml"
     names += " .gradle/gradle.properties .cache/huggingface/token .local/share/keyrings/login"

@@ -97,6 +97,7 @@ def test_an_edit_keeps_line_ends_encoding_and_mode(harness):
     assert (file.read_bytes(), os.access(file, os.X_OK)) == (b"caf\xe9\r\n1\r\n2\r\n3\r\n", True)
 
 
+@pytest.mark.slow
 def test_file_tools_stay_inside_the_worktree(harness, tmp_path):
     top, outside = harness.worktree, write(tmp_path / "shop-outside", {"secret": "hunter2"})
     links = {"file": outside / "secret", "folder": outside, "dangling": outside / "new"}

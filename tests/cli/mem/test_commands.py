@@ -13,6 +13,7 @@ def has(answer, fields):
     return set(fields.split()) <= answer.keys()
 
 
+@pytest.mark.slow
 def test_every_command_answers_with_its_promised_fields(notes):
     write(notes, {"a.md": "# Ports\n\nUse 8081."})
     assert has(mem("learn", notes, "--dry-run")["chunks"][0], "source title text sha256")
@@ -101,6 +102,7 @@ def test_a_skipped_file_fails_the_command_only_if_nothing_else_was_read(notes):
     assert mem("learn", notes / "bad.md", status=2)["skipped"][0]["path"] == f"{notes}/bad.md"
 
 
+@pytest.mark.slow
 def test_damage_fails_verify_with_1_and_other_commands_with_3(home):
     mem("add", "Use 8081.")
     latest = home / "log/global/learn/latest.jsonl"

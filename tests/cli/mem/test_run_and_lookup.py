@@ -105,6 +105,7 @@ def test_with_capture_off_run_writes_nothing_but_still_recalls(home):
     assert ("Install it." in done.stderr, every_file(home / "log")) == (True, before)
 
 
+@pytest.mark.slow
 def test_capture_and_resolve_leave_the_output_files_out(tmp_path):
     folder = repository(tmp_path / "shop", {"app.py": "a = 1\n"})
 
@@ -126,6 +127,7 @@ def test_capture_and_resolve_leave_the_output_files_out(tmp_path):
     assert (lesson["fix"], lesson["signature"]) == ("Run `pip install pyyaml`", failed["signature"])
 
 
+@pytest.mark.slow
 def test_only_an_exact_match_is_worded_as_the_fix():
     assert mem("lookup", input=YAML, status=1)["matches"] == []
     mem("teach", "--fix", "pip install pyyaml", input=YAML)
@@ -139,6 +141,7 @@ def test_only_an_exact_match_is_worded_as_the_fix():
     assert len(mem("materialize", "--out", "skills")["written"]) == 1
 
 
+@pytest.mark.slow
 def test_a_tool_with_no_input_lists_its_lessons():
     mem("teach", "--fix", "pip install pyyaml", input=YAML)
     ours, silent = socket.socketpair()
@@ -184,6 +187,7 @@ def test_the_rules_that_are_shown_can_be_set_again(tmp_path):
         ["capture", "--cmd", "x", "--exit", "1", "--output-file", "-"],
     ],
 )
+@pytest.mark.slow
 def test_the_fast_commands_load_nothing_heavy(arguments):
     mem("teach", "--fix", "pip install pyyaml", input=YAML)
     imports = run("mem", *arguments, input=YAML, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr

@@ -90,6 +90,7 @@ def test_a_token_is_revoked_by_its_id_or_itself(check, field):
         (["--list", "--ttl", "1d"], "do not go together"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_explained_and_issues_nothing(home, arguments, reason):
     done = run("mem", "token", *arguments, status=2)
     assert reason in done.stderr

@@ -25,6 +25,7 @@ def test_notes_stay_in_their_repositorys_project_wherever_they_are_learned_from(
     assert found(shop) == []
 
 
+@pytest.mark.slow
 def test_a_copy_in_global_is_kept_up_to_date(tmp_path):
     shop = repository(tmp_path / "shop", OLD)
     mem("learn", shop / "notes", "--project", "global")

@@ -93,6 +93,7 @@ def test_a_failed_build_through_head_is_no_fix_but_is_answered(claude, home):
     assert "pyyaml" in Claude(claude.folder, "two").passes("make 2>&1 | head", YAML)
 
 
+@pytest.mark.slow
 def test_failures_that_are_only_seen_through_a_pipe_are_learned(claude, home):
     for output, package in ((YAML, "pyyaml"), (missing("cv2"), "opencv-python")):
         claude.passes("pytest 2>&1 | tail -20", output)
@@ -246,6 +247,7 @@ def test_an_edit_of_a_few_words_mends_the_try_before_it_and_counts_once(claude, 
 @pytest.mark.parametrize(
     "response", [YAML, f"{YAML}Exit code: 1", f"Took 1 s\nExit code: 1\n{YAML}"]
 )
+@pytest.mark.slow
 def test_a_failure_is_known_wherever_its_status_is_told_if_at_all(claude, response):
     mem("teach", "--fix", "pip install pyyaml", input=YAML.encode())
     assert "pyyaml" in Codex(claude.folder).used(

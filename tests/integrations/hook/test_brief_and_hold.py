@@ -29,6 +29,7 @@ def twice(talk, home):
     ("event", "more"),
     [("SessionStart", {"source": "compact"}), ("SubagentStart", {"agent_id": "helper"})],
 )
+@pytest.mark.slow
 def test_a_conversation_starts_with_the_brief_if_there_is_one(talk, event, more):
     assert talk("one").starts(event, **more) == ""
     mem("teach", "--fix", "pip install pyyaml", input=YAML.encode())

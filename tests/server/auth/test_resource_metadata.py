@@ -45,6 +45,7 @@ def test_mcp_answers_programs_and_its_own_pages_only(server):
     ("path", "resource"),
     [("/mcp", "/mcp"), ("/mcp?project=shop", "/mcp?project=shop"), ("/memory/query", "")],
 )
+@pytest.mark.slow
 def test_a_401_leads_to_the_metadata_of_the_resource(server, path, resource):
     url = extract_resource_metadata_from_www_auth(server.http().post(path))
     assert url == server.url + WELL_KNOWN + resource

@@ -168,6 +168,7 @@ def finished(shop):
     return status, [event["seq"] for event in events if event["type"] == "Checkpointed"][1]
 
 
+@pytest.mark.slow
 def test_a_fork_has_the_log_and_the_files_of_its_point_and_leaves_its_parent(shop, finished):
     parent, seq = finished
     shop.git("gc", "--prune=now", "--quiet")

@@ -92,6 +92,7 @@ def test_a_failed_attempt_is_diagnosed_from_similar_failures(shop, memory):
     assert "What helped there" in shop.prompt("A.2.implement")
 
 
+@pytest.mark.slow
 def test_the_first_run_learns_the_registry_and_prompts_get_the_verifiers_skills(
     shop, memory, notes
 ):
