@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memory_pipeline.config.settings import DEFAULT_MODEL
-from memory_pipeline.embedding.loading import Lazy, require_hub, route_hub
+from memory_pipeline.embedding.model_loader import Lazy, require_hub, route_hub
 
 if TYPE_CHECKING:  # Imported on use, since hooks and lexical queries load no model.
     import numpy as np

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.embedding.loading import Lazy, require_hub, route_hub
+from memory_pipeline.embedding.model_loader import Lazy, require_hub, route_hub
 
 if TYPE_CHECKING:
     import numpy as np

@@ -227,7 +227,7 @@ class Memory:
 
     def purge(
         self, ids: str | Iterable[str] = (), *, matching: str | None = None, dry_run: bool = False
-    ) -> results.Purged:
+    ) -> results.PurgeReport:
         """Erase records by id, or everything that contains the text `matching`, from the home."""
         listed = [str(id) for id in _listed(ids)]
         return self._call(operations.admin.Purge(self.project, listed, matching, bool(dry_run)))
@@ -256,7 +256,7 @@ class Memory:
         """Update the Markdown view of the live records."""
         return self._call(operations.admin.WriteVault(self.project))
 
-    def verify(self) -> results.Verified:
+    def verify(self) -> results.VerifyReport:
         """Check the logs' hashes, and the indexes against the logs."""
         return self._call(operations.admin.Verify(self.project))
 

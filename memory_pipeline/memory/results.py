@@ -250,7 +250,7 @@ class AuthorForgotten:
 
 
 @dataclass
-class Purged:
+class PurgeReport:
     """The result of `purge`: what was erased or, in a dry run, would be."""
 
     dry_run: bool = False
@@ -345,7 +345,7 @@ class Rebuilt:
 
 
 @dataclass(frozen=True)
-class Verified:
+class VerifyReport:
     """The result of `verify`."""
 
     ok: bool

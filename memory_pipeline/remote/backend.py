@@ -192,7 +192,7 @@ class RemoteBackend:
         pages = self._server.send(admin.GetVaultPages(self._cache.project), timeout=LONG_TIMEOUT)
         return write_pages(self._cache.folder("vault"), _require_relative(pages).pages.items())
 
-    def _purge(self, operation: admin.Purge) -> results.Purged:
+    def _purge(self, operation: admin.Purge) -> results.PurgeReport:
         """Purge on the server, and then in this machine's caches and runs."""
         # Only a purge needs these stages, which are slow to import.
         from memory_pipeline.memory.purge.pipeline import merge_reports, parse_request, purge_home
@@ -201,7 +201,7 @@ class RemoteBackend:
         self.try_sync(force=True)
         secret = parse_request(operation.ids, operation.matching)
         targets = [self._show(records.Show(operation.project, id)) for id in operation.ids]
-        report, ids_by_project = results.Purged(operation.dry_run), defaultdict(set)
+        report, ids_by_project = results.PurgeReport(operation.dry_run), defaultdict(set)
         for target in targets:
             ids_by_project[target.project].add(target.id)
         server_ids = [target.id for target in targets if target.state != "captured"]

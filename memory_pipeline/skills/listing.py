@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from memory_pipeline.skills.library import Revision, SkillCatalog
-from memory_pipeline.skills.pinning import NEEDS_AN_AGENT, effective_skills
+from memory_pipeline.skills.pinned_skills import NEEDS_AN_AGENT, effective_skills
 from memory_pipeline.skills.skill import PROJECT, Skill
 from memory_pipeline.skills.stages import CUSTOM, NODE_START, STAGES, TRANSITIONS, TRIGGERS, role_at
 

@@ -7,7 +7,7 @@ import pytest
 
 from memory_pipeline import InputError
 from memory_pipeline.skills.library import SkillLibrary
-from memory_pipeline.skills.pinning import effective_skills, pin
+from memory_pipeline.skills.pinned_skills import effective_skills, pin
 from memory_pipeline.skills.skill_file import format_skill, parse_skill
 from memory_pipeline.skills.stages import TRIGGERS
 from tests.support import BIN, ROOT, run, write

@@ -22,7 +22,7 @@ from memory_pipeline.memory.admin.project_selection import require_stored
 from memory_pipeline.memory.admin.splits import split_warnings
 from memory_pipeline.memory.facade import Memory, memory_from_stores
 from memory_pipeline.memory.ingest.vectors import require_same_model
-from memory_pipeline.memory.results import Verified
+from memory_pipeline.memory.results import VerifyReport
 from memory_pipeline.memory.store import Store
 from memory_pipeline.memory.store_factory import open_stores
 from memory_pipeline.orchestration.address import named_server, up_server
@@ -212,7 +212,7 @@ def _describe_checks(checks: list[DoctorCheck]) -> Iterator[str]:
             yield f"{'':15}{plain(check.remedy)}"
 
 
-def _describe_verified(verified: Verified) -> Iterator[str]:
+def _describe_verified(verified: VerifyReport) -> Iterator[str]:
     yield from map(plain, verified.problems)
     if verified.ok:
         yield f"Checked {count(verified.events, 'event')}: the log is whole and the index matches."

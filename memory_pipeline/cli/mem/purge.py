@@ -12,7 +12,7 @@ from memory_pipeline.cli.output import count, plain
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.facade import Memory
 from memory_pipeline.memory.purge.secret import MIN_SECRET_LENGTH
-from memory_pipeline.memory.results import Purged
+from memory_pipeline.memory.results import PurgeReport
 
 _MAX_LISTED = 20
 _MAX_SECRET_BYTES = 1 << 20
@@ -54,14 +54,14 @@ def _read_secret(file: str) -> str:
     return text
 
 
-def _confirm_purge(preview: Purged) -> None:
+def _confirm_purge(preview: PurgeReport) -> None:
     output.note(*_describe_purged(preview))
     if not sys.stdin.isatty():
         raise InputError("A purge cannot be undone, and nothing was changed. To go on, add --yes.")
     output.confirm("Erase for good?")
 
 
-def _describe_purged(report: Purged) -> Iterator[str]:
+def _describe_purged(report: PurgeReport) -> Iterator[str]:
     if report.projects:
         erases, changes = ("Would erase", "change") if report.dry_run else ("Erased", "changed")
         yield plain(

@@ -21,7 +21,7 @@ from memory_pipeline.config.settings import load_settings
 from memory_pipeline.domain.errors import InputError, suggestion
 from memory_pipeline.skills import importer, listing
 from memory_pipeline.skills.library import SkillLibrary
-from memory_pipeline.skills.pinning import effective_skills
+from memory_pipeline.skills.pinned_skills import effective_skills
 from memory_pipeline.skills.skill import Skill
 from memory_pipeline.skills.skill_file import format_skill, parse_skill
 from memory_pipeline.skills.stages import TRIGGERS

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from memory_pipeline.config.projects import checkouts, matching
+from memory_pipeline.config.projects import checkouts, clone_identity
 from memory_pipeline.config.projects.checkouts import KnownRepository, RegistryState, Split
 from memory_pipeline.config.projects.names import (
     GLOBAL,
@@ -54,7 +54,7 @@ def move(entry: KnownRepository, clone: Repository, project: str, state: Registr
         _refresh(entry, clone, state)
     entry["project"], entry["is_settled"] = project, True
     others = [other for other in state["known"] if other["project"] == project and other != entry]
-    for other in matching.with_commits_in(clone, others)[:1]:
+    for other in clone_identity.with_commits_in(clone, others)[:1]:
         other["addresses"] += entry["addresses"]
         other["short_names"] += entry["short_names"]
         other["checkouts"] += entry["checkouts"]
@@ -72,7 +72,7 @@ def _admit_earlier_users(name: str, state: RegistryState, logs: Path) -> None:
 
 def _admit(clone: Repository, state: RegistryState, logs: Path) -> KnownRepository:
     entry = entry_of(clone, state)
-    if entry and not matching.has_left(clone, entry):
+    if entry and not clone_identity.has_left(clone, entry):
         _refresh(entry, clone, state)
         return entry
     if entry:
@@ -98,7 +98,7 @@ def _match(clone: Repository, state: RegistryState, logs: Path) -> KnownReposito
     source = clone.source()
     if source != clone and source.source() == source and source.git_dir.is_dir():
         return _admit(source, state, logs)
-    return matching.find_match(clone, state["known"])
+    return clone_identity.find_match(clone, state["known"])
 
 
 def _earlier_projects_of(clone: Repository, state: RegistryState, logs: Path) -> list[str]:
@@ -148,7 +148,7 @@ def _refresh(entry: KnownRepository, clone: Repository, state: RegistryState) ->
     entry["checkouts"] = [now, *others]
     if address and not any(address in other["addresses"] for other in state["known"]):
         entry["addresses"].append(address)
-    entry["short_names"] = sorted({*entry["short_names"], matching.short_name(clone)})
+    entry["short_names"] = sorted({*entry["short_names"], clone_identity.short_name(clone)})
 
 
 def was_named_after(clone: Repository, project: str, logs: Path) -> bool:

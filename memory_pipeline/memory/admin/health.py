@@ -30,11 +30,11 @@ from memory_pipeline.memory.ingest.roots import missing_roots
 from memory_pipeline.memory.ingest.vectors import pending_warning, require_same_model
 from memory_pipeline.memory.purge.pipeline import finish_purges
 from memory_pipeline.memory.purge.tombstones import unaudited_lines, unerased_ids
-from memory_pipeline.memory.results import Status, Verified
+from memory_pipeline.memory.results import Status, VerifyReport
 from memory_pipeline.memory.store import Store
 
 
-def verify(stores: Sequence[Store]) -> Verified:
+def verify(stores: Sequence[Store]) -> VerifyReport:
     """Check every log line and blob of the projects, and each index against an intact log."""
     events, problems = 0, list[str]()
     warnings = [f"{split.path}: {split.reason}." for split in split_warnings(stores[0])]
@@ -52,7 +52,7 @@ def verify(stores: Sequence[Store]) -> Verified:
                 deque(streams.stream(store, name).read(), maxlen=0)  # Reading checks the hashes.
         with _collect_errors(problems):
             _check_blobs(store)
-    return Verified(not problems, events, problems, warnings)
+    return VerifyReport(not problems, events, problems, warnings)
 
 
 def status(store: Store) -> Status:

@@ -16,7 +16,7 @@ from memory_pipeline.domain.records import KEPT_OUT, passage, sha256
 from memory_pipeline.index import Catalog, Filter, Index, Passage
 from memory_pipeline.index.bm25_terms import passage_terms
 from memory_pipeline.memory.ingest import pipeline, vectors
-from memory_pipeline.memory.purge.masking import draft_filter
+from memory_pipeline.memory.purge.blocklist_filter import draft_filter
 from memory_pipeline.memory.results import Added, Similar
 from memory_pipeline.memory.search.records import resolve
 from memory_pipeline.memory.store import Store

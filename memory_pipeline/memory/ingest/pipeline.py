@@ -16,7 +16,7 @@ from memory_pipeline.memory.ingest.file_corrections import settle_corrections
 from memory_pipeline.memory.ingest.roots import missing_roots, root_events
 from memory_pipeline.memory.ingest.vectors import embed_pending
 from memory_pipeline.memory.ingest.version_guard import VersionGuard
-from memory_pipeline.memory.purge.masking import draft_filter, masked_roots
+from memory_pipeline.memory.purge.blocklist_filter import draft_filter, masked_roots
 from memory_pipeline.memory.purge.tombstones import without_purged
 from memory_pipeline.memory.results import FileProblem, Learned, PlannedChunk, Preview
 from memory_pipeline.memory.store import Store

@@ -36,7 +36,9 @@ def teach(store: Store, text: str, fix: str, tool: str | None, *, by_agent: bool
     fix = parse_fix(fix)
     if not any(map(str.isalnum, text)):
         raise nothing_to_sign_error()
-    from memory_pipeline.memory.purge.masking import masked_lesson  # Loads the source parsers.
+    from memory_pipeline.memory.purge.blocklist_filter import (
+        masked_lesson,  # Loads the source parsers.
+    )
 
     with writing_lessons(store) as index:
         failure = Failure(text, rules_of(index))

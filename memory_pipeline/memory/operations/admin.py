@@ -26,17 +26,17 @@ class GetStatus(Operation[results.Status], frozen=True):
         return replace(self.execute(stores), hook_log=None)
 
 
-class Verify(Operation[results.Verified], frozen=True):
+class Verify(Operation[results.VerifyReport], frozen=True):
     """Check the logs' hashes, and the indexes against the logs, as `mem verify`."""
 
     route = Route("POST", "/memory/verify", "read", "upkeep", in_background=True)
 
-    def execute(self, stores: Stores) -> results.Verified:
+    def execute(self, stores: Stores) -> results.VerifyReport:
         from memory_pipeline.memory.admin.health import verify
 
         return verify(stores)
 
-    def serve(self, stores: Stores) -> results.Verified:
+    def serve(self, stores: Stores) -> results.VerifyReport:
         """Refuse a project that does not exist, for which the check would prove nothing."""
         from memory_pipeline.memory.admin.health import require_visible
 
@@ -80,7 +80,7 @@ class GetVaultPages(Operation[Pages], frozen=True):
         return Pages(dict(vault_pages(stores[0])))
 
 
-class Purge(Operation[results.Purged], frozen=True):
+class Purge(Operation[results.PurgeReport], frozen=True):
     """Erase records by id, or the text `matching` from every project that the caller administers.
 
     This is `mem purge`.
@@ -92,7 +92,7 @@ class Purge(Operation[results.Purged], frozen=True):
     matching: str | None = None
     dry_run: bool = False
 
-    def execute(self, stores: Stores) -> results.Purged:
+    def execute(self, stores: Stores) -> results.PurgeReport:
         from memory_pipeline.memory.purge.pipeline import purge
 
         return purge(stores, self.ids, self.matching, dry_run=self.dry_run)

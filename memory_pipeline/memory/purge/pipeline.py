@@ -13,7 +13,7 @@ from memory_pipeline.memory.purge import erasure
 from memory_pipeline.memory.purge.plan import PurgePlan, PurgeRequest, make_plan
 from memory_pipeline.memory.purge.secret import Secret
 from memory_pipeline.memory.purge.tombstones import add_to_blocklist
-from memory_pipeline.memory.results import FileProblem, Purged
+from memory_pipeline.memory.results import FileProblem, PurgeReport
 from memory_pipeline.memory.search.records import resolve
 from memory_pipeline.memory.store import Store
 from memory_pipeline.resident.lifecycle import stop_resident
@@ -25,7 +25,7 @@ _NOTHING = Secret([])
 
 def purge(
     stores: Sequence[Store], ids: Sequence[str], matching: str | None, *, dry_run: bool
-) -> Purged:
+) -> PurgeReport:
     """Erase ids from their projects, and a text from every project that the caller administers."""
     secret = parse_request(ids, matching)
     stores[0].caller.require("admin", stores[0].project)
@@ -36,12 +36,12 @@ def purge(
 
 def purge_home(
     own: Store, named: dict[str, set[str]], matching: Secret, quoted: Secret, *, dry_run: bool
-) -> Purged:
+) -> PurgeReport:
     """Purge each affected project of a home, then report the files that still hold the secret.
 
     `named` has the ids to erase by project. `matching` and `quoted` are as in `PurgeRequest`.
     """
-    report, secret = Purged(dry_run), matching | quoted
+    report, secret = PurgeReport(dry_run), matching | quoted
     with disk_faults(), ExitStack() as opened:
         stores = (opened.enter_context(closing(store)) for store in _stores(own))
         chosen = [store for store in stores if matching.texts or store.project in named]
@@ -59,7 +59,7 @@ def purge_home(
     return report
 
 
-def _purge_project(store: Store, request: PurgeRequest, report: Purged) -> PurgePlan:
+def _purge_project(store: Store, request: PurgeRequest, report: PurgeReport) -> PurgePlan:
     """Plan, commit and finish the purge of one project. Add unreachable servers to `report`."""
     with erasure.purge_lock(store):
         waiting = erasure.finish(store)
@@ -81,7 +81,7 @@ def _purge_project(store: Store, request: PurgeRequest, report: Purged) -> Purge
 
 
 def _scan_for_leftovers(
-    own: Store, stores: Iterable[Store], secret: Secret, report: Purged
+    own: Store, stores: Iterable[Store], secret: Secret, report: PurgeReport
 ) -> None:
     """Mask the secret in log files, and add every file that still holds it to `report`."""
     for home in (own.home, *cache_folders(own.home)):
@@ -110,7 +110,7 @@ def parse_request(ids: Sequence[str], matching: str | None) -> Secret:
     return _NOTHING if matching is None else Secret.parse(matching)
 
 
-def merge_reports(report: Purged, more: Purged) -> None:
+def merge_reports(report: PurgeReport, more: PurgeReport) -> None:
     """Add the counts and lists of `more` to `report`."""
     for name in ("projects", "records", "runs", "unreachable"):
         setattr(report, name, list(dict.fromkeys([*getattr(report, name), *getattr(more, name)])))
@@ -125,7 +125,7 @@ def _plans(stores: Iterable[Store], requests: Iterable[PurgeRequest]) -> list[Pu
         raise StoreError(f"Nothing was purged, in any project. {error}") from error
 
 
-def _report(store: Store, plan: PurgePlan) -> Purged:
+def _report(store: Store, plan: PurgePlan) -> PurgeReport:
     """Describe one project's purge, including the places outside the home that it cannot reach."""
     runs = [name.rpartition("/")[2] for name in plan.lines if "/" in name]
     files = (_masked_path(file, plan.secret) for file in sorted(plan.sources))
@@ -135,7 +135,7 @@ def _report(store: Store, plan: PurgePlan) -> Purged:
         elsewhere["PostgreSQL"] = "its write-ahead log and its backups keep dropped tables"
     if (store.home / "server" / "tokens").exists():
         elsewhere["Clients"] = "each keeps lessons and commands of its own; purge there too"
-    return Purged(
+    return PurgeReport(
         projects=[store.project],
         records=plan.ids,
         events=sum(map(len, plan.lines.values())),

@@ -22,7 +22,7 @@ from memory_pipeline.memory.ingest.vectors import embed_pending, require_same_mo
 from memory_pipeline.memory.lessons import signature_rules
 from memory_pipeline.memory.lessons.index_access import writing_lessons
 from memory_pipeline.memory.lessons.summaries import refresh_summaries
-from memory_pipeline.memory.purge.masking import label_mask
+from memory_pipeline.memory.purge.blocklist_filter import label_mask
 from memory_pipeline.memory.purge.pipeline import finish_purges
 from memory_pipeline.memory.purge.plan import KnowledgeHistory, erase_from_event
 from memory_pipeline.memory.purge.secret import Secret, strings_in

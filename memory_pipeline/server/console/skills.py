@@ -11,7 +11,7 @@ from memory_pipeline.domain.errors import ConflictError, InputError
 from memory_pipeline.server.console.pages import ConsolePage, PageRoutes
 from memory_pipeline.skills import listing
 from memory_pipeline.skills.library import SkillCatalog, SkillLibrary
-from memory_pipeline.skills.pinning import effective_skills
+from memory_pipeline.skills.pinned_skills import effective_skills
 from memory_pipeline.skills.skill import PARAMETER_SOURCES, Parameter, Skill
 from memory_pipeline.skills.skill_file import format_skill, skill_of
 from memory_pipeline.skills.stages import CUSTOM, TRIGGERS

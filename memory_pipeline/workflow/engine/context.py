@@ -24,7 +24,7 @@ from memory_pipeline.log import START
 from memory_pipeline.prompts.registry import open_registry
 from memory_pipeline.prompts.renderer import PromptFile
 from memory_pipeline.skills.library import SkillLibrary
-from memory_pipeline.skills.pinning import effective_skills
+from memory_pipeline.skills.pinned_skills import effective_skills
 from memory_pipeline.skills.skill import Skill
 from memory_pipeline.skills.stages import ATTEMPT_STAGES, CUSTOM, NODE_START
 from memory_pipeline.system.processes import Stopped

@@ -9,7 +9,7 @@ from memory_pipeline.agents.recall import EMPTY_CONTEXT
 from memory_pipeline.domain.agent_events import AgentEnded, Decision
 from memory_pipeline.domain.errors import InputError
 from memory_pipeline.memory.lessons.results import Context
-from memory_pipeline.skills.pinning import PinnedSkill, Requirement, pin
+from memory_pipeline.skills.pinned_skills import PinnedSkill, Requirement, pin
 from memory_pipeline.skills.skill import Value
 from memory_pipeline.skills.stages import ATTEMPT_STAGES, stage_of
 from memory_pipeline.workflow.engine import briefing

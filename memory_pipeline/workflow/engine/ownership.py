@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from memory_pipeline.config.locations import find_project
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.skills.pinning import pin
+from memory_pipeline.skills.pinned_skills import pin
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.skills.stages import CUSTOM, NODE_START, TRIGGERS, stage_of
 from memory_pipeline.system.text import clean

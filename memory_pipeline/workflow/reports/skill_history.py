@@ -16,7 +16,7 @@ from memory_pipeline.agents.replies import read_reply
 from memory_pipeline.domain import agent_events
 from memory_pipeline.domain.errors import UnknownIdError
 from memory_pipeline.redaction import redact
-from memory_pipeline.skills.pinning import PinnedSkill
+from memory_pipeline.skills.pinned_skills import PinnedSkill
 from memory_pipeline.skills.skill import Mode, Value
 from memory_pipeline.system.text import replace_surrogates
 from memory_pipeline.workflow.state import run_log

@@ -25,7 +25,7 @@ from memory_pipeline.domain.errors import (
 )
 from memory_pipeline.log import START
 from memory_pipeline.skills.library import SkillCatalog, SkillLibrary
-from memory_pipeline.skills.pinning import effective_skills, pin
+from memory_pipeline.skills.pinned_skills import effective_skills, pin
 from memory_pipeline.skills.provenance import TokenReach, is_foreign, narrowest
 from memory_pipeline.skills.skill import RunRequested, Skill, Value
 from memory_pipeline.skills.stages import CUSTOM, NODE_START

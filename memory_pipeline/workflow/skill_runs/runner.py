@@ -8,7 +8,7 @@ from pathlib import Path
 
 from memory_pipeline.domain.agent_events import AgentEnded, Decision
 from memory_pipeline.domain.errors import InputError
-from memory_pipeline.skills.pinning import PinnedSkill
+from memory_pipeline.skills.pinned_skills import PinnedSkill
 from memory_pipeline.skills.skill import Value
 from memory_pipeline.skills.stages import CUSTOM
 from memory_pipeline.system.processes import Stopped

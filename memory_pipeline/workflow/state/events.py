@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from memory_pipeline.domain.agent_events import CallEvent, Dispatch
-from memory_pipeline.skills.pinning import Requirement
+from memory_pipeline.skills.pinned_skills import Requirement
 from memory_pipeline.skills.provenance import TokenReach
 from memory_pipeline.skills.stages import Stage
 from memory_pipeline.workflow.definition.schema import BudgetLimits, Definition

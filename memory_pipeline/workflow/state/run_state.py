@@ -14,7 +14,7 @@ from memory_pipeline.domain import agent_events
 from memory_pipeline.domain.agent_events import CallEvent, Decision, Dispatch
 from memory_pipeline.domain.errors import StoreError
 from memory_pipeline.skills import stages as stage_table
-from memory_pipeline.skills.pinning import PinnedSkill
+from memory_pipeline.skills.pinned_skills import PinnedSkill
 from memory_pipeline.skills.provenance import TokenReach
 from memory_pipeline.skills.stages import ATTEMPT_STAGES, TRANSITIONS, Stage, stage_of
 from memory_pipeline.workflow.definition.schema import BudgetLimits, Step

@@ -15,7 +15,7 @@ from memory_pipeline.agents.providers import ModelCall
 from memory_pipeline.agents.providers.factory import open_provider
 from memory_pipeline.agents.providers.model_config import AnthropicModel
 from memory_pipeline.config.settings import Settings
-from memory_pipeline.embedding import loading, onnx
+from memory_pipeline.embedding import model_loader, onnx
 from memory_pipeline.index.servers.opensearch_client import OpenSearch
 from memory_pipeline.memory.operations.team import GetLessonChanges
 from memory_pipeline.remote.connection import ServerConnection
@@ -106,14 +106,17 @@ class Clients:
         patch.setattr(constants, "HF_HUB_DISABLE_XET", False)
         patch.setenv("HF_TOKEN", SECRET)
         patch.setenv("HF_HUB_CACHE", str(self._folder / urlsplit(url).scheme))
-        assert loading.Lazy("m", lambda: onnx.model_file("tokenizer.json"))().read_text() == ANSWER
+        assert (
+            model_loader.Lazy("m", lambda: onnx.model_file("tokenizer.json"))().read_text()
+            == ANSWER
+        )
 
 
 @pytest.fixture
 def clients(tmp_path, monkeypatch):
     with messages_api.serving_messages() as api, serving() as url:
         yield Clients(tmp_path, monkeypatch, api, url)
-    loading._replace_hub_client.cache_clear()
+    model_loader._replace_hub_client.cache_clear()
     huggingface_hub.set_client_factory(default_client_factory)
 
 
