@@ -19,7 +19,7 @@ flow_option = option(
 
 
 def should_use_flow(choice: bool | None, *, by_default: bool = True) -> bool:
-    """Return whether to run as a flow: as `--flow` chose, or else if `poimen up` is running."""
+    """Return whether to run as a flow: `choice`, or else `by_default` if `poimen up` is running."""
     if choice is not None:
         return choice
     home = find_home()
@@ -28,7 +28,7 @@ def should_use_flow(choice: bool | None, *, by_default: bool = True) -> bool:
 
 
 def require_own_home() -> None:
-    """Raise `InputError` if this home is a client of a team server, and so cannot run flows."""
+    """Raise `InputError` if a team server is configured, since its clients cannot run flows."""
     if server_url(find_home()):
         raise InputError("A flow works on this machine's home, not on a server. Unset POIMEN_URL.")
 

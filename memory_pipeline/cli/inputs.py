@@ -27,7 +27,7 @@ class InputNotSent(BaseException):
 
 @contextmanager
 def using_client_inputs(inputs: Mapping[str, bytes]) -> Iterator[None]:
-    """Within the block, read the inputs that a thin client sent instead of real files."""
+    """Within the block, read files and stdin from `inputs`, which the resident's client sent."""
     token = _client_inputs.set(inputs)
     try:
         yield

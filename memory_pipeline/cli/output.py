@@ -68,7 +68,7 @@ def confirm(question: str, *, default: bool = False) -> None:
 
 
 def plain(text: str) -> str:
-    """Return the text with its control characters replaced, so that it is safe to print."""
+    """Return the text with control characters other than tab and newline replaced by U+FFFD."""
     return _CONTROL.sub("\ufffd", text)
 
 
@@ -92,7 +92,7 @@ def columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
 
 
 def location(source: str, lines: tuple[int, int]) -> str:
-    """Return `source:first-last`, or just the source if it has no lines, as for a correction."""
+    """Return `source:first-last`, or just `source` if it is empty or names a correction."""
     has_lines = source and not source.startswith(CORRECTION)
     return f"{source}:{lines[0]}-{lines[1]}" if has_lines else source
 

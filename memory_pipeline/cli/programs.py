@@ -106,7 +106,7 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
 
 
 def run_reporting_errors(command: Callable[[], int]) -> int:
-    """Run a command and return its exit status, printing any exception as an error message."""
+    """Run a command and return its exit status. Print an exception, or under --debug raise it."""
     try:
         status = command()
         sys.stdout.flush()

@@ -17,7 +17,7 @@ _FORK_WAIT_SECONDS = 2.5
 
 
 def run_without_resident(arguments: list[str]) -> int:
-    """Run a `mem` command in this process, and start a resident process for the next one."""
+    """Run a `mem` command here and return its status. Then try to start a resident process."""
     with suppress(PoimenError, OSError):  # First learn what a dead process left in the spool.
         if followups.has_lessons_to_learn(home := find_home()) and not find_resident(home):
             _follow_up_in_fork(home)
@@ -32,7 +32,7 @@ def run_without_resident(arguments: list[str]) -> int:
 
 
 def _follow_up_in_fork(home: Path) -> None:
-    """Do the hooks' follow-up work in a forked process, and wait briefly for it to finish."""
+    """Learn from the hooks' queued actions in a forked process, and wait briefly for it."""
     # A signal cannot interrupt native code, so slow work must be able to outlive this process.
     reader, writer = os.pipe()
     if os.fork() == 0:

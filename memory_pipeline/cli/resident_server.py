@@ -153,7 +153,10 @@ class ResidentServer:
         return None
 
     def _reply_to(self, request: ClientRequest) -> Reply:
-        """Run a request, or decline it. The client reports bad settings or a bad folder itself."""
+        """Run a request and return its reply. On bad settings or a bad folder, reply `DECLINED`.
+
+        The client then runs the command, and reports the error itself.
+        """
         with suppress(PoimenError, OSError, ValueError), request.as_client():
             settings = load_settings(self._home)
             if find_home() == self._home and _should_serve(request.arguments, settings):

@@ -151,7 +151,7 @@ def _edit(
 
 
 def _save(texts: Mapping[SettingsFile, str]) -> bool:
-    """Write all the files or none. Return `False` if one has changed since it was read."""
+    """Stage all the files, then replace each. If one changed since it was read, return `False`."""
     with ExitStack() as drafts:
         commits = [drafts.enter_context(file.staged(text)) for file, text in texts.items()]
         if any(file.is_stale() for file in texts):

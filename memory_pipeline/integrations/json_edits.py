@@ -44,7 +44,7 @@ def to_strict_json(text: str) -> str:
 
 
 def edit_json(text: str, wanted: Any, newline: str) -> str:
-    """Return `text` edited to hold `wanted`. Undoing an addition restores the original text."""
+    """Return JSON `text` edited to hold `wanted`, keeping the comments and layout of the rest."""
     if not to_strict_json(text).strip():
         text += f"{newline if text and not text.endswith(newline) else ''}{{}}{newline}"
     document = _Document(text, newline)

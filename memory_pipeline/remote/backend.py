@@ -35,7 +35,7 @@ _USING_CACHE = "The lessons are those that were cached here, and new ones are se
 
 
 class RemoteBackend:
-    """Sends operations to a team's server, but signs and captures failures on the local cache."""
+    """Sends operations to a team's server, but captures and looks up failures in a local cache."""
 
     def __init__(self, stores: Stores) -> None:
         self._caches = cast(Sequence[ClientCache], stores)
@@ -147,7 +147,7 @@ class RemoteBackend:
         return taught
 
     def _lookup(self, operation: lessons.Lookup) -> lessons.LookupResponse:
-        """Look in the cache. Only similar failures need the server, which has the model."""
+        """Sync, then look up a failure in the cache. Ask the server only for similar failures."""
         if operation.similar and operation.output is not None:
             operation = replace(operation, output=read_output(operation.output))
         warnings = self.sync()
@@ -175,7 +175,7 @@ class RemoteBackend:
             raise
 
     def _status(self, operation: admin.GetStatus) -> results.Status:
-        """Return the server's status, with this machine's hook log and unsent lessons."""
+        """Return the server's status, plus the local hook log's path and unsent update counts."""
         self.try_sync(force=True)
         status = self._server.send(operation)
         unsent = [

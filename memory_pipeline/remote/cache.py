@@ -101,7 +101,7 @@ class ClientCache(Store):
             self.update_sync_state(received=feed.cursor)
 
     def _forget_all_but_pending(self, index: Index) -> Iterator[e.Event]:
-        """Forget every lesson that is not waiting to be sent. The feed restores valid ones."""
+        """Yield events that forget all lessons but unsent ones. The server resends valid ones."""
         unsent = (e.decode_event(entry.type, entry.data) for entry in self.unsent()[0])
         waiting = {event.lesson.id for event in unsent if isinstance(event, e.LessonLearned)}
         waiting |= {sent.lesson.id for sent in self.sync_state().refused}

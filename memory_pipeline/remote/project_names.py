@@ -13,7 +13,7 @@ from memory_pipeline.remote.connection import SHORT_TIMEOUT, ServerConnection
 
 
 def agree_on_names(home: Path, settings: Settings, project: str) -> None:
-    """Claim a name on the server for each of a project's repositories that has none there yet."""
+    """Claim a name on the server for each of a project's repositories whose name might clash."""
     registry = ProjectRegistry(home)
     for entry in registry.repositories(project):
         clone = next(filter(None, map(on_disk, entry["checkouts"])), None)
@@ -27,7 +27,7 @@ def agree_on_names(home: Path, settings: Settings, project: str) -> None:
 
 
 def _first_free(server: ServerConnection, names: list[str], addresses: list[str]) -> str | None:
-    """Return the first name that the token grants and that no other repository has claimed."""
+    """Claim and return the first permitted, free name; else a permitted, taken one; else `None`."""
     taken = []
     for name in dict.fromkeys(names):
         try:

@@ -40,7 +40,7 @@ def sync_caches(caches: Sequence[ClientCache], server: ServerConnection, *, forc
 
 
 def pending_updates(cache: ClientCache) -> list[Update]:
-    """Return the lessons, outcomes and sightings that the server has yet to accept."""
+    """Return the lessons, fix outcomes and repeated mistakes that the server has yet to accept."""
     return [*cache.sync_state().refused, *_updates_in(cache.unsent()[0])]
 
 

@@ -52,7 +52,7 @@ def run_in_resident(arguments: list[str]) -> int | None:
 
 
 def wake_resident() -> bool:
-    """Send an empty hook event so that the process reads the spool. Return whether it was sent."""
+    """Prompt the resident process to do the hooks' queued work. Return whether it was reached."""
     if not (record := _usable_record()):
         return False
     connection = _socket.socket(_socket.AF_UNIX)

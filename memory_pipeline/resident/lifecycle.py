@@ -122,7 +122,7 @@ def _write_record(file: BinaryIO, record: ResidentRecord) -> None:
 
 
 def _process_of(record: ResidentRecord, home: Path) -> psutil.Process | None:
-    """Return the process that the record names, unless another process has reused its pid."""
+    """Return the resident process with the record's pid, or `None` if that is gone or reused."""
     with suppress(psutil.Error):
         if (process := psutil.Process(record.pid)).cmdline()[3:5] == [_MODULE, str(home)]:
             return process

@@ -32,7 +32,7 @@ class ResidentRecord:
 
 
 def read_record(home: str) -> ResidentRecord | None:
-    """Return a home's record, or `None` if it is missing, damaged or not writable by this user."""
+    """Parse a home's `.resident` file. Return `None` if it is missing, damaged or not writable."""
     try:
         with open(os.path.join(home, FILE_NAME), "r+b") as file:
             return ResidentRecord(*marshal.loads(file.read()))

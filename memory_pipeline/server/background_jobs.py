@@ -32,7 +32,7 @@ class _Job(NamedTuple):
 
 
 def run_in_background(operation: Operation[Any], stores: Stores) -> object:
-    """Wait for a free slot, serve an operation in a child process, and return its result."""
+    """Run an operation in a child process and wait for its result. Refuse if the queue is full."""
     if not _admitted.acquire(blocking=False):
         raise RateLimitError("Too many long tasks are waiting. Try again in 30 s.", 30)
     own, projects = stores[0], [store.project for store in stores]

@@ -1,4 +1,4 @@
-"""The server's JSON logs and Prometheus metrics. Neither contains what a caller sent."""
+"""The server's redacted JSON logs and its Prometheus metrics. Request bodies are not logged."""
 
 import json
 import logging

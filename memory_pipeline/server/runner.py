@@ -45,7 +45,7 @@ class RunningServer(NamedTuple):
 def serving(
     home: Path, settings: Settings, listener: socket.socket, log: logging.Handler
 ) -> Iterator[RunningServer]:
-    """Serve for the duration of the block, then let the requests in progress finish."""
+    """Serve HTTP during the block, then give requests in progress `GRACE_SECONDS` to finish."""
     app = create_app(host := Host(home, settings))
     log_to(log)
     config = uvicorn.Config(

@@ -105,7 +105,7 @@ def _check_local_home(stores: list[Store]) -> list[DoctorCheck]:
 
 
 def _check_client(caches: list[Store]) -> list[DoctorCheck]:
-    """Check a team server's client: the connection and the caches. It has no model to check."""
+    """Return the checks of a team server's client: its connection and caches, but no model."""
 
     def server(cache: Store) -> str:
         status = memory_from_stores(caches).status()

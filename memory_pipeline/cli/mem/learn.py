@@ -120,7 +120,7 @@ def _combine(results: Sequence[Learned]) -> Learned:
 def _watch_and_learn(
     roots: dict[str, Path], learn_once: Callable[[Sequence[str]], Learned], *, code: bool
 ) -> None:
-    """Learn again after each change, until interrupted. Report only rounds with something new."""
+    """Learn the paths after each change, until interrupted. Print only new records or problems."""
     # Imported late: only --watch needs the file watcher.
     from memory_pipeline.sources.watcher import watch_for_changes
 

@@ -79,7 +79,7 @@ def quickstart(folder: str | None, project: str | None) -> int:
 
 
 def demo_held_command() -> dict[str, str]:
-    """Mine the sample history, and show its brief and a held command. Return those two texts."""
+    """Mine the sample history. Show and return its brief, and why the hook blocks a command."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         shop = _init_repository(Path(scratch, "shop"))
         mined = _mem(shop, "mine", str(project_root() / "data" / "history")).stdout
@@ -147,7 +147,7 @@ def _show_session(prompt: str, lines: Iterable[str]) -> None:
 
 
 def _first_note_title(folder: str, project: str) -> str:
-    """Return the first title in a folder's notes, as a query that they are sure to answer."""
+    """Return the first title in a folder's notes, to search for. Raise `InputError` if none."""
     with closing(open_store(project=project)) as store:
         survey = discover(store, parse_roots([folder], None, None), touch=False)
         for reading in read_files(store, survey, afresh=True):

@@ -329,7 +329,7 @@ def _node_name() -> str:
 
 
 def _note_repository(library: SkillLibrary) -> None:
-    """Record the enclosing repository as the default one for the project's Skills."""
+    """Make the current repository the Skills' default if it is the project's, or they have none."""
     if found := enclosing_repository(Path.cwd()):
         is_own = ProjectRegistry(library.home).project_of(found.top) == library.project
         library.note_repository(found.main_folder(), is_own=is_own)

@@ -119,7 +119,7 @@ prefect.allow_interspersed_args = False
 
 
 def _is_serve_port_set(home: Path) -> bool:
-    """Return whether the user set `serve_port`. If so, clients expect it and no other will do."""
+    """Return whether the user set `serve_port`, which rules out falling back to a free port."""
     path = home / "poimen.toml"
     keys = map(normalize_key, read_toml(path)) if os.path.exists(path) else ()
     return bool(os.environ.get("POIMEN_SERVE_PORT")) or "serve_port" in keys

@@ -30,7 +30,7 @@ class Obstacle:
 
 
 class AgentAdapter(ABC):
-    """One agent's hook events, replies and settings. A `project` of `None` means the user's."""
+    """One agent's hook events, replies and settings. `project=None` selects user-wide settings."""
 
     name: ClassVar[str]
     title: ClassVar[str]
@@ -51,7 +51,7 @@ class AgentAdapter(ABC):
         """Convert a hook payload to an event, or return `None` if it needs no handling."""
 
     def recognizes(self, payload: JsonFields) -> bool:
-        """Return whether a payload looks like this agent's, if event names are shared."""
+        """Return whether a payload looks like this agent's, for event names that agents share."""
         return False
 
     def project_of(self, payload: JsonFields) -> Path:
@@ -65,7 +65,7 @@ class AgentAdapter(ABC):
         return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
 
     def hold_reply(self, reason: str) -> HookReply:
-        """Return the reply that denies a command. Poimen never allows: that skips the prompt."""
+        """Return the reply that denies a command. (An "allow" would skip the permission prompt.)"""
         decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
@@ -152,7 +152,7 @@ class AgentAdapter(ABC):
         return entry.text("command")
 
     def is_server_current(self, entry: JsonFields) -> bool:
-        """Return whether an MCP server entry has everything that `mem install` now writes."""
+        """Return whether Poimen's MCP server entry needs no reinstall: by default, if it exists."""
         return bool(entry.values)
 
 

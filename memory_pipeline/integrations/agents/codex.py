@@ -81,7 +81,7 @@ class CodexAdapter(AgentAdapter):
         return _main_checkout(project) / ".codex/hooks.json", project / ".codex/config.toml"
 
     def obstacle(self, hooks: SettingsFile, project: Path | None) -> Obstacle | None:
-        """Check Codex's switches and trust: it silently skips a hook until that is trusted."""
+        """Return why Codex skips Poimen's hooks (bad JSON, disabled or untrusted), or `None`."""
         if unreadable := self._strict_json_obstacle(hooks):
             return unreadable
         own = self.user_folder() / "config.toml"
@@ -127,10 +127,11 @@ def _command(tool_input: JsonFields) -> str:
 
 
 def _result(origin: EventOrigin, command: str, payload: JsonFields) -> HookEvent | None:
-    """Return a finished command's event, taking its status and full output from the transcript.
+    """Return a finished command's event, or `None` if it was stopped or has no known status.
 
-    The payload has no status, and only the end of a long output. With no transcript, as under
-    `--ephemeral`, a visible error counts as a failure and nothing counts as a pass.
+    The payload has no status and only the end of a long output, so both come from the transcript.
+    With none, as under `--ephemeral`, and no status header, a visible error counts as a failure and
+    nothing counts as a pass.
     """
     output = payload.text("tool_response")
     item = _transcript_item(payload.text("tool_use_id"), payload.text("transcript_path"))

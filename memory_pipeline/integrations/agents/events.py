@@ -19,7 +19,7 @@ class HookEvent:
 
 @dataclass(frozen=True)
 class EventOrigin:
-    """An event's conversation, sub-agent and folder. Its methods build non-empty events."""
+    """An event's conversation, sub-agent and folder. Builds events, or `None` for empty ones."""
 
     conversation: str
     sub_agent: str
@@ -36,7 +36,7 @@ class EventOrigin:
         return HookEvent("before_command", action) if command.strip() else None
 
     def ran(self, command: str, exit: int, output: str) -> HookEvent | None:
-        """Return the event of a command that ran to its end, not one that was interrupted."""
+        """Return the event of a command that ran to its end, or `None` if the command is blank."""
         action = self._action()._replace(command=command, exit=exit, output=output)
         return HookEvent("after_tool", action) if command.strip() else None
 

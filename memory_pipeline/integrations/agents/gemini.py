@@ -95,7 +95,7 @@ class GeminiAdapter(AgentAdapter):
 
 
 def _result(origin: EventOrigin, command: str, response: JsonFields) -> HookEvent | None:
-    """Return a finished command's event, parsed from `Output:` and the `_TRAILERS` after it."""
+    """Parse a shell tool's response into an event, or return `None` if the command did not end."""
     text = response.text("llmContent")
     if not (opening := _OPENING.match(text)):  # It timed out, or went to the background.
         return None

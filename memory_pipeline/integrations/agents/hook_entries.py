@@ -34,7 +34,7 @@ def poimen_hooks(file: SettingsFile) -> Iterator[HookEntry]:
 
 
 def add(file: SettingsFile, command: str, entries: Mapping[str, object]) -> None:
-    """Install `command` for each event in `entries`, leaving alone any that already has it."""
+    """Make `command` Poimen's only hook command in the file, and add any missing `entries`."""
     hooks = list(poimen_hooks(file))
     installed = {hook.event for hook in hooks if hook.fields.text("command") == command}
     for hook in hooks:

@@ -17,7 +17,7 @@ _PATCH_FILE_HEADER = r"(?m)^\*\*\* (Add|Update|Delete) File: (.+)$"
 
 
 def read_full_output(path: str, part: str, command: str) -> str | None:
-    """Return the output that an agent saved at `path`, or else the truncated `part` that it sent.
+    """Return the output saved at `path`, condensed, or else the truncated `part` the agent sent.
 
     Return `None` if the file is gone and the command's status is hidden, as behind a pipe: the
     missing text may be the only sign of a failure.

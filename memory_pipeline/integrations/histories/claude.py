@@ -63,7 +63,7 @@ def _base_action(entry: JsonFields, previous: Action, path: Path) -> Action:
 
 
 def _is_from_host(entry: JsonFields) -> bool:
-    """Return whether a message is from neither a person nor the model, as a sub-agent's task is."""
+    """Return whether Claude Code or a parent agent wrote a message, not the user or the model."""
     if any(map(entry.get, _HOST_FLAGS)):
         return True
     if entry.text("type") == "assistant":

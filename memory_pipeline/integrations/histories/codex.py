@@ -123,7 +123,7 @@ class _Rollout:
             self._polls[id] = self._running.get(str(arguments.get("session_id")), "")
 
     def _read_output(self, id: str, text: str) -> None:
-        """Finish the call that an output answers. With no status in it, the call never ran."""
+        """Match an output to its pending call, and record the call if it has an exit status."""
         if not (call := self._calls.pop(id := self._polls.pop(id, id), None)):
             return
         if "metadata" in (result := JsonFields.parse(text)):

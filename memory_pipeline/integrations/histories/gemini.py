@@ -77,7 +77,7 @@ def _is_message(entry: JsonFields) -> bool:
 
 
 def _project_folder(path: Path, project_hash: str, messages: Iterable[JsonFields]) -> str:
-    """Return a chat's folder, from `.project_root` or from a quoted path with the chat's hash."""
+    """Return a chat's folder: from `.project_root`, or a quoted path with its hash, or a dummy."""
     for folder in path.parents[1:3]:
         if os.path.isfile(marker := folder / ".project_root"):
             with suppress(OSError):

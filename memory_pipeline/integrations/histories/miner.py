@@ -66,7 +66,7 @@ class Mined:
 
 
 def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mined:
-    """Learn from history files. Each step goes to `project`, or else to its folder's project.
+    """Learn lessons from history files, into `project` or else each command's folder's project.
 
     With `adopt`, a single project's history from another machine goes to the current project.
     """
@@ -101,7 +101,7 @@ def mine(paths: Iterable[str], project: str | None, *, adopt: bool = True) -> Mi
 
 
 class ProjectResolver:
-    """Finds a step's project from the folder in which it ran, even if that was deleted."""
+    """Finds the project of a mined command or edit from its folder, even if that was deleted."""
 
     def __init__(self, home: Path, settings: Settings, project: str | None) -> None:
         self._named, self._settings = named_project(project), settings
@@ -112,7 +112,7 @@ class ProjectResolver:
         """The deleted folders that were not known repositories, each with its project."""
 
     def _find(self, folder: Path, start: Path) -> str:
-        """Return the project of a step in `folder`, whose conversation began in `start`."""
+        """Return the project of work done in `folder`, by a conversation that began in `start`."""
         if self._named:
             return self._named
         if os.path.isdir(folder):
@@ -185,7 +185,7 @@ def _read(paths: Iterable[str], mined: Mined) -> Iterator[HistoryTranscript]:
 def _by_project(
     transcripts: Iterable[HistoryTranscript], resolver: ProjectResolver, ignore: Sequence[str]
 ) -> dict[str, _ProjectHistory]:
-    """Group steps and messages by project, dropping unneeded output early to save memory."""
+    """Group commands, edits and messages by project, dropping unneeded output to save memory."""
 
     @cache
     def real(folder: str) -> Path:

@@ -1,4 +1,4 @@
-"""Replay a project's mined steps as the hook would have, without writing its capture stream."""
+"""Learn from mined commands and edits as the hook would, without writing the capture log."""
 
 import math
 from collections import defaultdict
@@ -45,7 +45,7 @@ class HistoryStep(NamedTuple):
 
 
 class HistoryReplay:
-    """Learns lessons from mined steps in time order, and collects their failures."""
+    """Learns lessons from mined commands and edits in time order, and collects the failures."""
 
     def __init__(self, stores: Sequence[Store]) -> None:
         self._stores, self._pairing = stores, PairingState()
@@ -113,7 +113,7 @@ class HookRecords:
         return self._ids.get(action.id, action.id)
 
     def was_dropped(self, action: Action) -> bool:
-        """Return whether the hook saw an action that the capture stream has since dropped."""
+        """Return whether the hook probably saw an action that the capture log has since dropped."""
         start = self._dropped_from.get(_conversation(action.actor), math.inf) - _CLOCK_GAP_SECONDS
         return action.id not in self._ids and start <= action.time < self._kept_from
 
@@ -138,7 +138,7 @@ def _hook_ids(runs: Sequence[CommandRun], actions: Sequence[Action]) -> Iterator
 
 
 def _paired(fewer: Sequence[_Run], more: Sequence[_Run]) -> Iterator[tuple[str, str]]:
-    """Pair each run in `fewer` with the closest in `more`, keeping their order. Yield the ids."""
+    """Pair each command in `fewer` with the closest in `more`, in order. Yield the id pairs."""
     first = 0
     for number, run in enumerate(fewer):
         last = len(more) - (len(fewer) - number)

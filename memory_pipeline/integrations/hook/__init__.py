@@ -1,1 +1,1 @@
-"""`mem hook`, which agents run around each tool call. It never fails or stalls the agent."""
+"""`mem hook`, which agents run around tool calls. It has a deadline, and exits 0 even on errors."""

@@ -39,7 +39,7 @@ def recent_fault(home: Path) -> str | None:
 
 
 def count_stuck_actions(home: Path) -> int:
-    """Return how many actions are in the spool if the oldest has waited too long, or else 0."""
+    """Return how many commands and edits are queued if the oldest is over 2 minutes old, else 0."""
     with suppress(InputError):  # `mem doctor` reports bad settings separately.
         waiting = Spool(hook_folder(home)).waiting()
         if waiting and time.time() - int(waiting[0].name.partition("-")[0]) / 1e9 > _STUCK_SECONDS:

@@ -1,6 +1,6 @@
 """The work that follows a hook's reply: learning from actions, and syncing with a team server.
 
-A hook only puts work in the spool. The resident process does it, or else the hook's own process.
+A hook only queues work in the spool, a folder. The resident process does it, or else a fork.
 """
 
 import logging
@@ -25,17 +25,17 @@ def has_pending_work(home: Path) -> bool:
 
 
 def has_lessons_to_learn(home: Path) -> bool:
-    """Return whether the spool has actions that can be learned from without the network."""
+    """Return whether this home has queued commands or edits to learn from, and no team server."""
     return not load_settings(home).url and bool(Spool(home).untried())
 
 
 def is_overdue(home: Path) -> bool:
-    """Return whether an action has waited so long that the resident process must be stuck."""
+    """Return whether queued work has waited so long that the resident process seems stuck."""
     return Spool(hook_folder(home)).seconds_waited() > _OVERDUE_SECONDS
 
 
 def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
-    """Do the work in the spool, and return the projects whose new lessons need vectors."""
+    """Learn from queued actions, and sync with any team server. Return the projects to embed."""
     # Imported late, here and below: a hook with no resident process answers without these.
     from memory_pipeline.memory.capture.spool_consumer import consume_spool
 
@@ -53,7 +53,7 @@ def learn_and_exchange(home: Path, *, wait: bool = True) -> set[str]:
 
 
 def embed(home: Path, project: str) -> None:
-    """Embed a project's new lessons now if the model is downloaded, so no search waits for it."""
+    """Embed a few of a project's new passages now, if it uses the downloaded default model."""
     from memory_pipeline.memory.ingest.vectors import MAX_INLINE_EMBEDS, embed_pending
 
     with closing(open_store(home, project)) as store:

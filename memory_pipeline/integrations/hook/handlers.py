@@ -61,7 +61,7 @@ class HookCall:
 
 
 def on_conversation_start(call: HookCall, start: Action) -> None:
-    """Give the brief to a new conversation or sub-agent."""
+    """Show a new conversation or sub-agent the brief: the project's most repeated mistakes."""
     cwd = Path(os.path.realpath(start.cwd))
     project = find_project(call.project, cwd)
     if call.folder != call.home:
@@ -79,7 +79,7 @@ def on_conversation_start(call: HookCall, start: Action) -> None:
 
 
 def before_shell_command(call: HookCall, action: Action) -> None:
-    """Hold a command, once per conversation, if commands of its shape keep failing."""
+    """Deny a command whose form keeps failing, at most once for each lesson and conversation."""
     # Nearly every command ends here, neither parsed nor looked up in an index.
     if not triggered_folders(call.folder / "index", action.command):
         return
@@ -107,7 +107,7 @@ def before_shell_command(call: HookCall, action: Action) -> None:
 
 
 def after_tool_use(call: HookCall, action: Action) -> None:
-    """Show the known fix if a command failed, and spool the action if it may teach a lesson."""
+    """Show the known fix if a command failed, and queue the command or edit if it may teach one."""
     flags = ConversationFlags(call.folder)
     if call.folder != call.home:
         Spool(call.folder).request_sync(
@@ -140,7 +140,7 @@ def after_tool_use(call: HookCall, action: Action) -> None:
 
 
 def _refutes_a_correction(call: HookCall, item: SpoolItem) -> bool:
-    """Return whether a command that passed is one that a current correction says will fail."""
+    """Return whether a command that passed has a form that a non-stale lesson says is wrong."""
     reader = LessonReader(call.folder, item.project, log_fault)
     answers = wrong_forms(reader, locate_command(item.action))
     return any(not answer.known.signed.standing.is_stale for answer in answers)

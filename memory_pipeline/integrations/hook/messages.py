@@ -1,4 +1,4 @@
-"""The texts that the hook shows an agent: the fix for a failure, or why a command was held."""
+"""The texts that the hook shows an agent: the fix for a failure, or why a command was denied."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -109,7 +109,7 @@ def _fix_lines(known: ProjectLesson) -> Iterator[str]:
 
 
 def _corrected(answer: Advice, attempt: LocatedCommand) -> list[str]:
-    """Return a line with the corrected command, unless it is too long: truncating it is unsafe."""
+    """Return a line with the corrected command, or none if it would have to be truncated."""
     line = answer.corrected(attempt)
     fits = line and len(line) < _MAX_LINE_LENGTH - 20 and "\n" not in line
     return [f"Corrected: {line}"] if fits else []

@@ -33,7 +33,7 @@ class Workspace(NamedTuple):
 
 
 def find_workspace(start: Path | None, roots: Sequence[str] | None) -> Workspace:
-    """Choose a folder among the client's `roots` (`None` if unsupported), or else `start`."""
+    """Choose the MCP client's folder from its `roots` (`None` if unsupported), `start`, or none."""
     if folders := [folder for folder in _local_folders(roots or ()) if _is_workspace(folder)]:
         # If the server started in a root, the other roots are extra folders of the conversation.
         if start in folders:

@@ -1,4 +1,4 @@
-"""The Idempotency-Key header: perform a write once, however often its request is sent.
+"""The Idempotency-Key header: refuse a repeat of a write that succeeded in the last 24 hours.
 
 Each key has a file, which is locked while the write runs and gets a timestamp when it succeeds. The
 kernel releases the lock of a killed process, which leaves the key unused.
@@ -32,7 +32,7 @@ class IdempotencyKeys:
 
     @contextmanager
     def once(self, caller: Caller, project: str, key: str) -> Iterator[None]:
-        """Run the block, or raise `ConflictError` if one with this key has already succeeded."""
+        """Run the block, or raise `ConflictError` if this key succeeded in the last 24 hours."""
         if not key.strip() or len(key) > MAX_KEY:
             raise InputError(f"An Idempotency-Key has 1 to {MAX_KEY} characters. Use a UUID.")
         name = sha256(json.dumps([caller.name, project, key]))

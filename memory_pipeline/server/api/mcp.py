@@ -73,7 +73,7 @@ class McpEndpoint:
 
 
 def _own_project(caller: access.Caller) -> str:
-    """Return the single project that a caller's token grants."""
+    """Return the token's only project, preferring one to `global`, or raise `InputError`."""
     named = set(caller.grants) - {GLOBAL} or set(caller.grants)
     if len(named) != 1 or access.EVERY_PROJECT in named:
         raise InputError("Name the project in the URL, as in /mcp?project=shop.")

@@ -1,8 +1,8 @@
 """The console's sign-in sessions. The cookie is the key to a token that is stored encrypted.
 
 A browser sends a cookie to every port of its host, so the cookie must not be the token itself, and
-a session is bound to the local user who opened it. The token is checked on each request, so its
-expiry or revocation ends the session.
+a session is bound to the local user who opened it, if the system reveals that. The token is checked
+on each request, so its expiry or revocation ends the session.
 """
 
 import hmac
@@ -98,7 +98,7 @@ _LOOPBACK = ("127.0.0.1", "::1")
 
 
 def local_user(http: Request) -> str:
-    """Return the user id of a client on loopback, or "" if the system does not reveal it."""
+    """Return the Unix uid of a client on loopback, or "" if the system does not reveal it."""
     client, server = http.client, http.scope.get("server")
     # With that header, the client's address is whatever the request says.
     if not (client and server) or client.host not in _LOOPBACK or "X-Forwarded-For" in http.headers:

@@ -90,7 +90,7 @@ def library(page: ConsolePage) -> SkillLibrary:
 
 
 def startable(page: ConsolePage, catalog: SkillCatalog) -> list[Skill]:
-    """Return the enabled Custom Skills of this node, if the user may start them."""
+    """Return the runnable Custom Skills that apply on this machine, or none for a non-admin."""
     here = effective_skills(catalog.skills.values(), _node(page)) if page.may("admin") else []
     return [skill for skill in here if skill.trigger == CUSTOM and skill.mode != "context"]
 
