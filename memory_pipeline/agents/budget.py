@@ -41,7 +41,7 @@ class Budget:
         return deadline
 
     def max_reply_tokens(self, prompt_tokens: int, wanted: int) -> int:
-        """Return the largest reply, up to `wanted`, that the budget covers after the prompt."""
+        """Return the reply tokens affordable, up to `wanted`. Raise `AgentError` if too few."""
         left = self.tokens - self.spent_tokens
         if left - prompt_tokens < min(wanted, _MIN_REPLY_TOKENS):
             raise AgentError(

@@ -47,7 +47,7 @@ class Conversation:
         self._exchanges.append((turn, ModelMessage(role="user", content=response)))
 
     def make_room(self, reason: str) -> None:
-        """Drop the older half of the exchanges, keeping each tool call with its result."""
+        """Drop the older half of the exchanges and all thinking. Raise if there are under two."""
         if not (count := len(self._exchanges) // 2):
             raise AgentError("context", f"{reason} Nothing is left that could be dropped.")
         del self._exchanges[:count]
@@ -91,7 +91,7 @@ class ModelCaller:
         """The blob reference of the latest reply."""
 
     def ask(self, conversation: Conversation) -> object:
-        """Return the model's next raw reply: the recorded one, or else a new one, with retries."""
+        """Return the model's next raw reply: the one logged before a restart, or a new one."""
         delays, delay = list(_RETRY_DELAYS), 0.0
         while True:
             match self._transcript.advance() or self._call(conversation, delay):

@@ -59,7 +59,7 @@ class AgentLoop:
         return decision
 
     def _act_on(self, reply: Reply) -> Decision | None:
-        """Handle one reply, and return the agent's decision if the reply has one."""
+        """Run a reply's tool calls or ask the model to go on, or return the reply's decision."""
         match reply.stop_reason:
             case "end_turn" | "stop_sequence" | "tool_use" if not reply.uses:
                 return replies.decision_from_text(reply, is_planner=self._is_planner)

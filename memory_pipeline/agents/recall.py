@@ -28,7 +28,7 @@ class Recall:
         return [store for store in self.stores if store.caller.may("write", store.project)]
 
     def watch(self, command: str, folder: Path) -> Callable[[int, str], list[Match]]:
-        """Start capturing a command. Return a function from its status and output to its fixes."""
+        """Start recording a command. Return a callback that takes its result and finds fixes."""
         watcher, actor = None, f"poimen-{digest([str(folder)])}"  # One actor per worktree.
         with self.reporting_errors():  # A lesson's use is counted in the store that holds it.
             stores = self.writable_stores()
@@ -45,7 +45,7 @@ class Recall:
         return finish
 
     def brief(self, checkout: Path) -> list[ContextItem]:
-        """Return the project's brief as a list of one prompt item, or no item if it is empty."""
+        """Return the summary of memory that a session starts with, as one prompt item or none."""
         with self.reporting_errors():
             if self.stores and (text := memory_from_stores(self.stores).brief(cwd=checkout).text):
                 lines = (line.removeprefix(f"{OWN_MARK} ") for line in text.splitlines()[1:])
@@ -67,7 +67,7 @@ class Recall:
         return None
 
     def fixes(self, output: str, *, or_hints: bool = False) -> list[Match]:
-        """Return the fixes of every kind for this error, and with `or_hints` for similar ones."""
+        """Return up to five safe fixes for an error, or with `or_hints` for similar ones."""
         with self.reporting_errors():
             if self.stores and output.strip():
                 matches = memory_from_stores(self.stores).lookup(output, similar=or_hints)

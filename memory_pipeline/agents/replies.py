@@ -102,7 +102,7 @@ def decision_from_text(reply: Reply, *, is_planner: bool) -> Decision:
 
 
 def decision_from_command(reply: Reply, *, is_planner: bool) -> Decision:
-    """Parse the decision that an agent command printed. Success also needs exit status 0."""
+    """Parse an agent command's last JSON object as its decision. Success needs exit status 0."""
     try:
         decision = decision_from_report(_last_object(reply.text), is_planner=is_planner)
     except AgentError:

@@ -69,7 +69,10 @@ def plan(
     memory: Context = EMPTY_CONTEXT,
     feedback: str = "",
 ) -> tuple[Sequence[Dispatch] | None, Decision]:
-    """Run the planner. Return its chosen steps (`None` if it omits `tasks`) and its decision."""
+    """Run the planner. Return its chosen steps and its decision.
+
+    The steps are `None` if it omits `tasks`, and empty if it did not succeed.
+    """
     decision = agent.run("planner", memory, board=board, milestone=milestone, feedback=feedback)
     return decision.tasks if decision.outcome == "success" else (), decision
 

@@ -4,5 +4,5 @@ from memory_pipeline.config.locations import project_root
 
 
 def installed_project() -> dict[str, str]:
-    """Point a worker at its own installed flows, so it copies nothing. It is our pull step."""
+    """Return the installed flows' folder, as a Prefect pull step that copies nothing."""
     return {"directory": str(project_root())}

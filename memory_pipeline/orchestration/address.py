@@ -89,7 +89,7 @@ def _wait_for_withdrawal(path: Path, content: Mapping[str, object]) -> None:
 
 
 def home_id(home: Path) -> str:
-    """Return an id that tells this home from others, without revealing its path."""
+    """Return a short hash of the host name and the path of Poimen's home folder."""
     return sha256(os.fsencode(f"{os.uname().nodename}:{home}")).hexdigest()[:12]
 
 
@@ -105,7 +105,7 @@ def announcing_up(home: Path, server: PrefectServer) -> AbstractContextManager[N
 
 
 def own_server(home: Path) -> PrefectServer | None:
-    """Return the server that `poimen up`, a run or a flow has started on this home's data."""
+    """Return the running Prefect server that Poimen started for this home, or `None`."""
     content = _read_announcement(home / "prefect" / "server.json")
     return PrefectServer(**content) if content else None
 

@@ -79,7 +79,7 @@ def _require_no_other_home(known: dict[str, DeploymentResponse]) -> None:
 def _undo_pause_at_shutdown(
     client: SyncPrefectClient, known: dict[str, DeploymentResponse]
 ) -> None:
-    """Resume the deployments that an earlier version's runner paused when it shut down."""
+    """Unpause the deployments if all are paused as an earlier version's runner left them."""
     # That version stored no record of the defaults, which is how it is recognised.
     served = [deployment for deployment in known.values() if deployment.entrypoint]
     if all(
@@ -99,7 +99,7 @@ def _update(
     work_pool: str | None,
     warn: Callable[[str], object],
 ) -> None:
-    """Update a deployment's code fields, and each default that the user has not changed."""
+    """Update a deployment's entry point and schema, and the defaults the user has not edited."""
     flow: Any = load_flow_from_entrypoint(declared["entrypoint"], use_placeholder_flow=False)
     defaults = _defaults(declared, flow.description)
     last: Any = Variable.get(_record_name(deployment)) if deployment.entrypoint else _BARE
@@ -161,7 +161,7 @@ def _editable_fields(deployment: DeploymentResponse) -> Fields:
 
 
 def _record_name(deployment: DeploymentResponse) -> str:
-    """Name the Prefect variable that holds the defaults which were last registered."""
+    """Return the name of the Prefect variable with a deployment's last registered defaults."""
     return f"poimen_defaults_{deployment.name}"
 
 

@@ -127,7 +127,7 @@ def declared_deployments() -> dict[str, dict[str, Any]]:
 
 
 def ensure_deployment(name: str) -> "DeploymentResponse":
-    """Return a deployment, creating it if needed, and with a pull step that works."""
+    """Return a Prefect deployment, creating it and setting its pull step if it needs that."""
     from prefect import get_client
     from prefect.client.schemas.actions import DeploymentUpdate
     from prefect.exceptions import ObjectNotFound

@@ -30,7 +30,7 @@ class ExpressionChecker(NamedTuple):
     report: Callable[[str], None]
 
     def check(self, code: str, *, is_condition: bool = False) -> Any:
-        """Return the expression's sample value, or `UNKNOWN`."""
+        """Report a JavaScript expression's mistakes, and return its sample value or `UNKNOWN`."""
         program = Parser(_JAVASCRIPT).parse(f"({code}\n)".encode()).root_node
         # With `typeof`, the expression may be testing for a variable that is absent.
         scope = {**self.scope, ANY_NAME: UNKNOWN} if "typeof" in code else self.scope

@@ -34,7 +34,7 @@ _LOOP = {"loop": {"index": 0, "length": 1, "first": True, "last": True}}
 
 
 def check_prompts(registry: PromptRegistry, check_request: RequestCheck) -> list[str]:
-    """Return every problem with its file. `check_request` finds more in each rendered request."""
+    """Return the problems found in the roles' prompts. `check_request` checks each render."""
     linter = Linter(registry.files)
     scopes = {f"{role}.poml": registry.context(role, registry.samples(role)) for role in ROLES}
     for name, scope in (scopes | {RAW_DOCUMENT: scopes["custom.poml"] | {"raw": "text"}}).items():
@@ -44,7 +44,7 @@ def check_prompts(registry: PromptRegistry, check_request: RequestCheck) -> list
 
 
 def _render(registry: PromptRegistry, role: str, check_request: RequestCheck) -> Iterator[str]:
-    """Yield the problems of rendering with the samples, then with empty values and no tools."""
+    """Yield the problems of rendering a role with its samples and, if overridden, with blanks."""
     samples, origin = registry.samples(role), registry.files[f"{role}.poml"].origin
     try:
         request = registry.render(role, samples)

@@ -79,7 +79,7 @@ class PromptRegistry:
         return samples
 
     def context(self, role: str, variables: Mapping[str, Any]) -> dict[str, Any]:
-        """Validate `variables`, and return them with the defaults, `role` and `fence` added."""
+        """Validate a prompt's `variables`, and add the defaults, `role` and a safe code `fence`."""
         blanks, samples = self.variables(role), _read_samples(self._packaged[_SAMPLES_FILE], role)
         for name, value in variables.items():
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in ("role", "fence"):

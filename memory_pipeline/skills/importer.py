@@ -202,13 +202,13 @@ def _import_file(
 
 
 def _disarm(skill: Skill) -> Skill:
-    """Disable an untrusted Skill that would start an agent by itself or override the user's."""
+    """Return a Skill disabled if it would run an agent at start-up or override another Skill."""
     is_eager = skill.trigger == NODE_START and skill.mode != "context"
     return replace(skill, enabled=False, overrides="") if is_eager or skill.overrides else skill
 
 
 def _assign_id(catalog: SkillCatalog, skill: Skill, last: SkillsImported) -> Skill:
-    """Give a Skill an id of its own, and point `overrides` at the Skill with the same trigger."""
+    """Return the Skill with a suffix on its id if that is taken, and `overrides` resolved."""
     other = f"{skill.id}-{sha256(last.source.encode()).hexdigest()[:6]}"
     is_taken = skill.id in (*catalog.skills, *catalog.history) and skill.id not in last.skills
     part = skill.overrides + _trigger_suffix(skill.trigger)

@@ -122,11 +122,11 @@ class SkillLibrary:
         return cls(home, project, author=caller.name, reach=TokenReach.of(caller))
 
     def reach_of(self, id: str) -> TokenReach | None:
-        """Return the reach of the token that saved a Skill, unless the owner has saved it since."""
+        """Return the rights of the limited token that saved a Skill, or `None` if the owner's."""
         return self._marks.get(id)
 
     def read(self) -> SkillCatalog:
-        """Return the current Skills. An unsaved default takes its text from its prompt's file."""
+        """Return the current Skills, including each stage's default unless replaced or removed."""
         catalog = SkillCatalog({stage: self._default(stage) for stage in ATTEMPT_STAGES})
         with disk_faults():
             for entry in self.log.read():
@@ -205,7 +205,7 @@ class SkillLibrary:
                 self.commit(RepositoryNoted(str(path)))
 
     def _clear_mark_if_owner(self, skill: Skill) -> Skill:
-        """Remove a Skill's token mark if the owner is saving it, which vouches for its text."""
+        """Return the Skill, lifting a token's limits from it if the owner is saving it."""
         if not self.reach:
             self._marks.clear(skill.id)
         return skill

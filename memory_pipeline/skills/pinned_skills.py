@@ -51,7 +51,10 @@ class Requirement(Struct, frozen=True):
 
 
 def effective_skills(skills: Iterable[Skill], node: str) -> list[Skill]:
-    """Return the enabled Skills of a node in order. Even a disabled override hides its target."""
+    """Return the enabled Skills that apply on the machine named `node`, in running order.
+
+    A Skill that another overrides is left out, even if the override is disabled.
+    """
     # An id becomes a folder's name, and ids from an imported archive were never validated.
     here = [skill for skill in skills if skill.scope in (PROJECT, node) and is_id(skill.id)]
     replaced = {(skill.overrides, skill.trigger) for skill in here}
@@ -65,7 +68,10 @@ def pin(
     facts: Mapping[str, Value],
     explicit: Mapping[str, Value] | None = None,
 ) -> Requirement:
-    """Resolve the parameters of a trigger's Skills, or raise `InputError` with every problem."""
+    """Return a trigger's Skills with their parameter values fixed, or raise `InputError`.
+
+    A background Skill's problem is stored in it instead, unless the Skill runs standalone.
+    """
     pinned, problems = [], []
     for skill in (skill for skill in skills if skill.trigger == trigger):
         try:

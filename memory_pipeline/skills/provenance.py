@@ -31,14 +31,14 @@ class TokenReach(Struct, frozen=True):
 
     @classmethod
     def of(cls, caller: Caller) -> Self | None:
-        """Return a caller's reach, or `None` for an unrestricted administrator of all projects."""
+        """Return the limits on a caller's agents, or `None` for an admin of all projects."""
         if caller.may("admin", EVERY_PROJECT):
             return None
         return cls(caller.name, caller.may("read", GLOBAL))
 
 
 def narrowest(reaches: Iterable[TokenReach | None]) -> TokenReach | None:
-    """Return the most restrictive of the reaches, or `None` if none is limited."""
+    """Return the most restrictive of some tokens' limits, or `None` if there are none."""
     return min(filter(None, reaches), key=lambda reach: reach.reads_global, default=None)
 
 
@@ -61,7 +61,7 @@ class TokenMarks:
                 raise StoreError(f"{self._file(name)} is damaged. Restore it.") from error
 
     def add(self, name: str, reach: TokenReach) -> None:
-        """Mark a Skill or a run, before it is stored. An existing mark can only become narrower."""
+        """Record a token's limits on a Skill or run, before storing it. Limits only tighten."""
         with disk_faults():
             narrowed = narrowest([reach, self.get(name)])
             write_atomically(self._file(name), msgspec.json.encode(narrowed))

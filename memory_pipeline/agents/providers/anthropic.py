@@ -143,7 +143,7 @@ class AnthropicProvider:
         return message.receipt()
 
     def _call_error(self, error: "APIStatusError") -> CallError:
-        """Classify an API error by its status, or by its type if it came mid-stream as 200."""
+        """Convert an API error to a `CallError` by status, or by type if it came mid-stream."""
         status, body = error.status_code, error.body
         detail = body.get("error") if isinstance(body, dict) else None
         detail = detail if isinstance(detail, dict) else {"message": error.message}

@@ -122,7 +122,7 @@ def programs() -> set[Path]:
 
 
 def needed_by(program: str) -> set[Path]:
-    """Return the paths needed to run a program given by absolute path: it and its installation."""
+    """Return a program's file and installation folders, or nothing unless its path is absolute."""
     if not (os.path.isabs(program) and os.path.isfile(program)):
         return set()
     folders = {Path(program).parent, Path(program).resolve().parent}

@@ -42,7 +42,7 @@ def scrubbed_environment(names: Iterable[str] = ()) -> dict[str, str]:
 
 
 def requested_variables(patterns: Iterable[str]) -> set[str]:
-    """Return the extra variables that a workflow's `env` matches, except Poimen's credentials."""
+    """Return the variable names that globs match, except default ones and Poimen's credentials."""
     return _matching(patterns) - _matching(_PASSED) - _credential_names()
 
 
@@ -58,7 +58,7 @@ def package_variables(*, with_logins: bool) -> dict[str, str]:
 
 
 def package_config_files() -> Iterator[tuple[str, bytes]]:
-    """Yield each package manager's config file, without credentials, and its path in a home."""
+    """Yield (path in a home, content without credentials) for the user's package configs."""
     for name in _PACKAGE_FILES:
         with suppress(OSError):
             lines = map(_strip_login, os.fsdecode(in_home(name).read_bytes()).splitlines())

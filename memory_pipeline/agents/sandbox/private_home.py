@@ -24,7 +24,7 @@ class PrivateHome:
         return self._folder.exists()
 
     def use_own_stores(self) -> None:
-        """Unlink the user's read-only package stores, so that a setup command can download."""
+        """Remove the symlinks to the user's package caches, so that a setup can download here."""
         make_private_folder(self.path)
         self._own_stores.touch()
         for link in (self.path / name for name in PACKAGE_STORES):
@@ -38,7 +38,7 @@ class PrivateHome:
             self._manifest.write_bytes(b"\0".join(map(os.fsencode, made)))
 
     def leftovers(self) -> list[Path]:
-        """Return the symlinks here, and whatever was created after the setup command."""
+        """Return the symlinks, and entries that the setup did not make, in the top two levels."""
         kept = self._manifest.read_bytes().split(b"\0") if self._manifest.exists() else []
         entries = self._top_entries()
         return [path for path in entries if path.is_symlink() or os.fsencode(path) not in kept]

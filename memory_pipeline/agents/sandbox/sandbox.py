@@ -94,7 +94,7 @@ class Sandbox:
     def confine(
         self, argv: Sequence[str], worktree: Path, env: Mapping[str, str]
     ) -> Iterator[tuple[list[str], dict[str, str]]]:
-        """Yield the argv and environment with which the block can run a sandboxed command."""
+        """Yield the argv and environment that run a command sandboxed, or unchanged if off."""
         if not self.is_on:
             yield list(argv), dict(env)
             return

@@ -79,7 +79,7 @@ TOOLS: dict[str, type[Arguments]] = {
 
 
 def tool_mismatches(request: ModelRequest) -> Iterator[str]:
-    """Yield each way in which a prompt's tool definitions or examples contradict the real tools."""
+    """Yield a message for each mismatch found between a prompt's tools and the real ones."""
     offered = {tool.name: tool for tool in request.tools}
     if REPORT not in offered:
         yield f"There is no tool {REPORT!r}, so the agent could not report its decision."
@@ -100,7 +100,7 @@ def implemented_schema(name: str) -> dict[str, Any]:
 
 
 def _differences(tool: ToolDefinition) -> Iterator[str]:
-    """Yield the ways in which a definition allows calls that the real tool would reject."""
+    """Yield a message for a tool's unknown name, or an unknown, mistyped or missing argument."""
     if tool.name not in TOOLS:
         yield f"Poimen has no tool {tool.name!r}. {suggestion(tool.name, TOOLS)}"
         return

@@ -81,7 +81,7 @@ class Toolbox:
         return ToolResult.error(text, lessons)
 
     def _read_output(self, reference: str, start: int, count: int) -> str:
-        """Read a command's saved output. Other blobs, such as prompts and replies, are refused."""
+        """Return `count` numbered lines of a command's saved output. Other blobs are refused."""
         if not reference.rpartition("/")[2].startswith("output-"):
             raise InputError(f"{OUTPUT_SCHEME}{reference} is not the output of a command.")
         try:

@@ -25,7 +25,7 @@ _OWNER_WAIT_SECONDS = 60
 
 
 def pause(run: Run) -> None:
-    """Pause a run. Its owner finishes the calls in progress and starts no more."""
+    """Pause a run. The process that executes it finishes its current calls and starts no more."""
     with run.writing():
         if run.state.status == "running":
             run.record(e.RunPaused("Paused on request."))
@@ -34,7 +34,7 @@ def pause(run: Run) -> None:
 
 
 def mark_cancelled(run: Run, reason: str) -> None:
-    """Record a run's cancellation, without waiting for its owner to stop."""
+    """Record a run's cancellation, without waiting for the process that executes it to stop."""
     with run.writing():
         if run.state.status == "done":
             raise InputError(f"The run {run.name} has ended, and cannot be cancelled.")
@@ -85,7 +85,7 @@ def accept(run: Run, folder: Path, caller: Caller | None = None) -> str:
 
 
 def fork(run: Run, at: int) -> Run:
-    """Return a new, paused run with the state and files that `run` had after event `at`."""
+    """Return a new run with `run`'s state and files after event `at`, paused if unfinished."""
     at = _end_of_batch(run, at)
     events, entries = run.events()[:at], list(run.log.read())[:at]
     state, child = fold(events), Run.new(run.home, run.project)
@@ -120,7 +120,7 @@ def _target_checkout(engine: Engine, folder: Path) -> Git:
 
 
 def _verified_merge(engine: Engine, ours: str) -> str:
-    """Return the merge of the run into the commit `ours`, verified if it is a new commit."""
+    """Merge the run into `ours` and return the commit. A new one must pass the command checks."""
     git, state, branch = engine.git, engine.state, engine.run.branch
     if not git.is_ancestor(state.started.base, ours):
         raise InputError(
@@ -166,7 +166,7 @@ def _pause_events(state: RunState, reason: str) -> list[e.Event]:
 
 
 def _end_of_batch(run: Run, seq: int) -> int:
-    """Return the last event written together with event `seq`, such as a call's checkpoint."""
+    """Return the number of the last event that was appended atomically with event `seq`."""
     run.require_exact()
     entries = list(run.log.read())
     if not 1 <= seq <= len(entries):

@@ -89,14 +89,14 @@ class _BoardFiles:
                 self._by_id.setdefault(path.stem[: end.start()].lower(), path)
 
     def of(self, id: str, line: str) -> Path | None:
-        """Return the file named after a task, or else the first that the task's line links to."""
+        """Return the file named after a task, else the one its line first links to, or `None`."""
         link = _LINK.search(line)
         linked = str(self._folder / unquote(link[2])).lower() if link else ""
         return self._by_id.get(id.lower()) or self._by_path.get(linked)
 
 
 def read_board(top: Path) -> Board:
-    """Return the board's open tasks, leaving out held tasks and all that depend on them."""
+    """Read the open tasks as phases, omitting blocked or dropped ones and their dependents."""
     files = _BoardFiles(top)
     index = files.index
     text = _read_inside(index, top)

@@ -126,7 +126,7 @@ def _phase(document: YamlDocument, folder: Path, phase: Phase, number: int) -> P
 
 
 def _check_order(document: YamlDocument, phases: Sequence[Phase]) -> None:
-    """Check that ids are valid and unique, and that `after` has no cycle or forward reference."""
+    """Raise if an id is invalid or repeated, or `after` is unknown, cyclic or in a later phase."""
     places: dict[str, KeyPath] = {}
     seen: set[tuple[str, str]] = set()
     for number, phase in enumerate(phases):

@@ -47,7 +47,7 @@ def start_attempt(engine: Engine, step: StepState) -> None:
 
 
 def run_attempt(engine: Engine, step: StepState) -> None:
-    """Take the step's latest attempt from recall to a recorded verdict."""
+    """Run the remaining stages of the step's latest attempt, and record its verdict."""
     with _judging_faults(engine, step):
         if not step.attempt.fault:
             prepare_worktree(engine, engine.state.worktrees[step.id], step.attempt.started.base)
@@ -60,7 +60,7 @@ def run_attempt(engine: Engine, step: StepState) -> None:
 
 @contextmanager
 def _judging_faults(engine: Engine, step: StepState) -> Iterator[None]:
-    """Record an error in the block as the attempt's fault, followed by a verdict."""
+    """Catch an agent, input, git or setup error, and record it with the attempt's verdict."""
     try:
         yield
     except (AgentError, InputError, GitError, SetupError) as error:
@@ -103,7 +103,7 @@ def _implement(engine: Engine, step: StepState) -> None:
 
 
 def _verify_and_review(engine: Engine, step: StepState) -> None:
-    """Take the candidate through the verifiers, and the quality and governance gates."""
+    """Run the verifiers, then the quality and governance Skills, on the attempt's commit."""
     # A Skill that edits the files makes a new candidate, which starts again at the verifiers.
     while (stage := step.stage) == "governance" or (stage == "quality" and _verify(engine, step)):
         result = _run_gates(engine, step, stage)
@@ -116,13 +116,13 @@ def _verify_and_review(engine: Engine, step: StepState) -> None:
 
 
 def _run_gates(engine: Engine, step: StepState, stage: Stage) -> e.Gate:
-    """Run a stage's `enter` gate, and its `exit` gate if the first one passes."""
+    """Run a stage's `enter` Skills, then its `exit` ones if they pass. Return the last result."""
     result = gates.run_attempt_gate(engine, step, f"{stage}.enter")
     return gates.run_attempt_gate(engine, step, f"{stage}.exit") if result == "passed" else result
 
 
 def _commit_candidate(engine: Engine, step: StepState) -> None:
-    """Record the last checkpoint's files as the candidate: a single commit on the base."""
+    """Commit the last saved files on the attempt's base, as the candidate to be verified."""
     commit = base = step.attempt.started.base
     if (tree := engine.state.worktrees[step.id].tree) != engine.git.tree_of(base):
         commit = engine.git.commit(tree, _commit_message(engine, step), base)
@@ -142,7 +142,7 @@ def _commit_message(engine: Engine, step: StepState) -> str:
 
 
 def _verify(engine: Engine, step: StepState) -> bool:
-    """Run the verifiers on the candidate, once, and return whether they all passed."""
+    """Return whether the attempt's commit passes all verifiers, running them unless recorded."""
     attempt = step.attempt
     if not attempt.verified:
         engine.record(_run_verifiers(engine, step, str(attempt.candidate)))
@@ -150,7 +150,7 @@ def _verify(engine: Engine, step: StepState) -> bool:
 
 
 def _run_verifiers(engine: Engine, step: StepState, commit: str, onto: str = "") -> e.Verified:
-    """Verify a commit. A merge `onto` the branch also faces the checks of newly merged steps."""
+    """Return the event of verifying a commit. A merge also runs newly merged steps' commands."""
     state, base, clock = engine.state, step.attempt.started.base, Deadline(0)
     spent_before = step_budget(state, step).spent_seconds
     checks = briefing.checks_of(state, step)
@@ -168,7 +168,7 @@ def _verification(engine: Engine, step: StepState, base: str, commit: str) -> Ve
 
 
 def _ask_rubric_question(engine: Engine, step: StepState, question: str, text: str) -> Decision:
-    """Ask an agent a rubric's question, once a candidate. The answer also holds for its merge."""
+    """Return an agent's decision on a rubric's question, asked once per candidate commit."""
     attempt, worktree = step.attempt, engine.checkouts[step.id]
     name = f"{attempt.name}/rubric-{len(attempt.candidates)}/{question}"
     budget, number = step_budget(engine.state, step, engine.stop), attempt.started.attempt
@@ -196,7 +196,7 @@ def _judge_and_merge(engine: Engine, step: StepState) -> None:
 
 
 def _try_merge(engine: Engine, step: StepState, onto: str, candidate: str) -> str:
-    """Merge and verify the candidate. Return the resulting commit, or "" on a conflict."""
+    """Merge the candidate, record a new commit's checks, and return it, or "" on a conflict."""
     merged = engine.git.merge(onto, candidate, f"Merge {step.id}\n")
     if not merged.commit:
         engine.record(e.MergeConflicted(step.id, onto, merged.conflicts))

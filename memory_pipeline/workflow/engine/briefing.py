@@ -27,7 +27,7 @@ def checks_of(state: RunState, step: StepState) -> list[Check]:
 
 
 def brief(engine: Engine, step: StepState, failures: Sequence[Checked]) -> AttemptBriefed:
-    """Recall memory for an attempt: first fixes for its failures, then context for its goal."""
+    """Store fixes for an attempt's failures and context for its goal, and return the event."""
     recall, blobs = engine.recall, engine.run.blobs
     lessons: dict[str, tuple[ContextItem, str]] = {}
     is_again = len(step.attempts) > 1
@@ -86,7 +86,10 @@ def variables(engine: Engine, step: StepState) -> dict[str, Any]:
 
 
 def change_in(engine: Engine, step: StepState, commit: str) -> dict[str, str]:
-    """Return a commit's diff as a prompt variable, if one of the step's attempts made it."""
+    """Return {"diff": the truncated diff from its attempt's base to `commit`}.
+
+    Return {} if the commit belongs to none of the step's attempts.
+    """
     for attempt in step.attempts:
         pinned = (firing.pinned.commit for firing in attempt.occurrences)
         if commit in {*pinned, *(candidate.commit for candidate in attempt.candidates)}:
@@ -95,7 +98,7 @@ def change_in(engine: Engine, step: StepState, commit: str) -> dict[str, str]:
 
 
 def _registry_entries(engine: Engine, step: StepState) -> list[ContextItem]:
-    """Return the skills registries' entries for the tools that will verify the step."""
+    """Return up to five of memory's usage notes on the programs that verify the step."""
     tools = (tool_of(check.run) for check in checks_of(engine.state, step) if check.run)
     with engine.recall.reporting_errors():
         stores = engine.recall.stores

@@ -49,7 +49,7 @@ class Checkouts:
         return Worktree(self.git, self.folder / name, copies, self._sandbox)
 
     def take_over(self) -> None:
-        """Clean up the processes, locks and lent settings that a killed owner left."""
+        """Kill the processes, and remove the locks and lent settings, that a crashed run left."""
         if self.folder.exists():
             kill_orphans(self.folder)
         for name in self.names():
@@ -60,7 +60,7 @@ class Checkouts:
         return [path.name for path in sorted(self.folder.glob("[!.]*")) if self[path.name].exists()]
 
     def at(self, name: str, commit: str) -> Checkpointed:
-        """Return the event that puts a worktree at a commit."""
+        """Return an unrecorded checkpoint event for a worktree with exactly a commit's files."""
         return Checkpointed(name, commit, self.git.tree_of(commit))
 
     def restore(self, saved: Checkpointed) -> Worktree:
@@ -117,7 +117,7 @@ class Checkouts:
         self[name].remove()
 
     def move_branch(self) -> None:
-        """Point the run's branch at its head, unless somebody else has committed to it."""
+        """Move the run's branch to its logged head unless checked out. Raise on others' commits."""
         run, ref = self._run, f"refs/heads/{self._run.branch}"
         if (now := self.git.resolve(ref)) == run.state.head:
             return
@@ -134,7 +134,7 @@ class Checkouts:
             self.git.point(ref, run.state.head)
 
     def _rescue(self, saved: Checkpointed) -> None:
-        """Save files that are about to be overwritten, and warn if no checkpoint has them."""
+        """Save a worktree's files under a git ref and warn, unless a checkpoint has them."""
         worktree, ref = self[saved.worktree], self._ref(saved.worktree)
         try:
             tree = worktree.save(saved.commit)

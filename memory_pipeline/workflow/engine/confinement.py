@@ -95,7 +95,7 @@ class Confinement:
         ]
 
     def warnings(self) -> Iterator[str]:
-        """Yield what the run does without, and how the user can allow it."""
+        """Yield warnings on what is withheld from the run, such as a key, and how to allow it."""
         for url in self._unnamed_addresses() if os.environ.get("ANTHROPIC_API_KEY") else ():
             yield (
                 f"ANTHROPIC_API_KEY is not sent to {url}, which only the workflow names. If that "
@@ -133,7 +133,7 @@ class Confinement:
             ) from error
 
     def _programs(self) -> Iterator[Path]:
-        """Yield the paths needed by the programs that the user's commands name by full path."""
+        """Yield the paths that setup and verifier programs need, if the user wrote the workflow."""
         if not self._trust:
             lines = [setup.run for setup in self._definition.setup]
             lines += [check.run for check in self._definition.checks() if check.run]

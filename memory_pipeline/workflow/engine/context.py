@@ -45,7 +45,7 @@ _MAX_DEGRADED, _THREADS_PER_STEP = 20, 4
 
 
 class Engine:
-    """The services that a run's owner executes it with. It wires the ports together."""
+    """The settings, models, memory, sandbox and worktrees with which a process executes a run."""
 
     def __init__(self, run: Run, ports: Ports | None = None, worktrees: Path | None = None) -> None:
         self.run, self.ports = run, ports or Ports()
@@ -213,7 +213,7 @@ class Engine:
 
     @contextmanager
     def _with_hooks(self, worktree: Path) -> Iterator[dict[str, str]]:
-        """Lend an agent command the project's hooks and servers, pointed at this memory."""
+        """Copy the user's agent settings into a worktree, and yield the variables for memory."""
         with AgentSettings(self.git, worktree).lent():
             yield {"POIMEN_HOME": str(self.run.home), "POIMEN_PROJECT": self.run.project}
 

@@ -25,7 +25,7 @@ _ALWAYS_RECORDED = [f"{stage}.enter" for stage in ATTEMPT_STAGES]
 
 
 def run_attempt_gate(engine: Engine, step: StepState, trigger: str) -> Gate:
-    """Run a gate within an attempt, whose blocking Skills use the step's worktree and budget."""
+    """Run a trigger's Skills for the current attempt. Return "passed", "held" or "superseded"."""
     attempt, worktree = step.attempt, engine.checkouts[step.id]
     again = f"-{len(attempt.candidates)}" if len(attempt.candidates) > 1 else ""
     name, commit = f"{attempt.name}/{trigger}{again}", attempt.candidate
@@ -103,7 +103,7 @@ def has_fired(engine: Engine, step: StepState, trigger: str) -> bool:
 
 
 def _files_so_far(engine: Engine, step: StepState, trigger: str) -> str:
-    """Return the commit to pin before a candidate exists, with the edits if a Skill needs them."""
+    """Return the commit that a trigger's Skills see, with the edits so far if they need them."""
     saved, git = engine.state.worktrees[step.id], engine.git
     modes = {skill.mode for skill in engine.skills() if skill.trigger == trigger}
     is_needed = "background" in modes or (modes and trigger == "implement.exit")
@@ -123,7 +123,7 @@ def _firing_name(step: StepState, trigger: str, number: int) -> str:
 def _fire(
     engine: Engine, step: StepState, name: str, trigger: str, commit: str
 ) -> TriggerFiring | None:
-    """Pin a trigger's Skills and start the background ones. Return `None` if none need run."""
+    """Log a trigger's Skills, start background ones, and return the firing. `None` if none run."""
     if name not in engine.state.occurrences:
         requirement = pin(engine.skills(), trigger, facts_of(engine, step, trigger, commit))
         has_agents = any(skill.mode != "context" for skill in requirement.skills)
@@ -165,7 +165,7 @@ def _run_blocking_skills(
 
 
 def _run_in_own_worktree(engine: Engine, firing: TriggerFiring, skill: PinnedSkill) -> Decision:
-    """Run a Skill with its own budget and worktree, whose files never become the candidate."""
+    """Run a Skill with its own budget and worktree, and return its decision. No edit is merged."""
     pinned, name = firing.pinned, firing.agent(skill)
     step, place = engine.state.steps[pinned.step], name.replace("/", "+")
     limits = step.step.budget.over(engine.state.definition.budget)

@@ -51,7 +51,7 @@ def own_new_run(
     ports: Ports | None = None,
     kind: str = RUNS,
 ) -> Iterator[Engine]:
-    """Create a run and own it for the block. Nothing is stored if the run cannot start."""
+    """Create and lock a run, and yield its engine. Nothing is stored if it cannot start."""
     git, ports = repository_of(options), ports or Ports()
     if options.workflow is None and (git.top / WORKFLOW_FILE).exists():
         options = options._replace(workflow=str(git.top / WORKFLOW_FILE))
@@ -78,7 +78,7 @@ def own_new_run(
 def own_resumed_run(
     run: Run, *, retry: bool = False, parallel: int | None = None, ports: Ports | None = None
 ) -> Iterator[Engine]:
-    """Own a stored run for the block, and mark it as resumed if it has work left."""
+    """Lock a stored run and yield its engine, marking the run as resumed if it has work left."""
     with run.owned():
         run.require_exact()
         state, ports = run.state, ports or Ports()
@@ -110,7 +110,7 @@ def _can_go_on(state: RunState, retry: bool) -> bool:
 
 
 def _stages_with_agents(engine: Engine) -> list[str]:
-    """Return the stages in which an agent will run. Raise if a Skill cannot be pinned."""
+    """Return the stages in which an agent will run. Raise if the Skills are misconfigured."""
     state, skills = engine.state, engine.skills()
     step, stages = next(iter(state.steps.values())), []
     for trigger in (trigger for trigger in TRIGGERS if trigger not in (NODE_START, CUSTOM)):

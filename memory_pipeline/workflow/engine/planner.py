@@ -58,7 +58,7 @@ def consult_planner(
 
 
 def plan_only(engine: Engine, *, retry: bool) -> PlannerChoice:
-    """Plan the first phase without running it. With `retry`, replan and learn from a failure."""
+    """Return the planner's choice for the first phase. `retry` asks again and stores the fix."""
     state, phase = engine.state, engine.state.definition.phases[0]
     ready = [step.id for step in phase.steps if state.is_ready(state.steps[step.id])]
     limits = state.definition.budget

@@ -40,7 +40,10 @@ def run_workflow(engine: Engine, run_phase: PhaseRunner | None = None) -> None:
 
 
 def clean_up_cancelled(engine: Engine) -> None:
-    """Fire `cancelled.enter` and remove unchanged worktrees. The engine must not be stopped."""
+    """Run cancelled steps' `cancelled.enter` Skills, and remove their unchanged worktrees.
+
+    The engine must not be stopped.
+    """
     with suppress(Stopped), engine.working():
         for step in engine.state.at("cancelled"):
             gates.run_step_gate(engine, step, "cancelled.enter")
@@ -50,7 +53,7 @@ def clean_up_cancelled(engine: Engine) -> None:
 
 @contextmanager
 def _handling_halts(engine: Engine) -> Iterator[None]:
-    """Record an interrupt in the block as a pause, and clean up after a cancellation."""
+    """Pause the run on Ctrl-C. If the run was cancelled, call `clean_up_cancelled` at the end."""
     try:
         yield
     except BaseException as error:

@@ -59,7 +59,7 @@ def run_phase(engine: Engine, phase: Phase, runner: StepRunner = run_step) -> No
 
 
 def admit_to_backlog(engine: Engine) -> None:
-    """Reopen the failed steps that are being retried, and fire `backlog.enter`."""
+    """Reopen the failed steps being retried, and run backlog steps' `backlog.enter` Skills."""
     for step in engine.state.at("failed"):
         is_due = step.id in engine.state.retrying
         if is_due and not gates.run_step_gate(engine, step, "failed.exit", again=True):
@@ -149,7 +149,7 @@ class _Scheduler:
 
 
 def _pass_or_fail_step(engine: Engine, step: StepState, trigger: str) -> bool:
-    """Run a gate before the first attempt. With nothing to revise, a hold fails the step."""
+    """Run a trigger's Skills before any attempt. Return whether they pass, else fail the step."""
     if reason := gates.run_step_gate(engine, step, trigger):
         engine.record(StepMoved(step.id, "failed", reason))
         gates.run_step_gate(engine, step, "failed.enter")

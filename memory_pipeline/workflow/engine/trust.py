@@ -37,7 +37,7 @@ class Trust:
         self._folder, self._settings, self._git = home / "trust", settings, git
 
     def asked(self, definition: Definition) -> list[Permission]:
-        """Return all that a workflow asks for beyond a confined command in a worktree."""
+        """Return the permissions that a workflow needs beyond sandboxed commands in a worktree."""
         return list(dict.fromkeys(self._permissions(definition)))
 
     def missing(self, definition: Definition) -> list[Permission]:

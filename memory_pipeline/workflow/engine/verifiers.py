@@ -66,7 +66,7 @@ def criteria_of(definition: Definition) -> Iterator[tuple[Check, Criterion]]:
 def verify_in_scratch_worktree(
     engine: Engine, commands: Sequence[Check], base: str, commit: str, deadline: Deadline
 ) -> tuple[Checked, ...]:
-    """Set up and verify a commit that is no step's candidate, in a temporary worktree."""
+    """Run the setup and `commands` on a commit in a temporary worktree, and return the results."""
     try:
         worktree = prepare_worktree(engine, engine.checkouts.at(_SCRATCH, commit), commit)
         return Verification(engine, worktree, _SCRATCH, base, commit, deadline).run(commands)
@@ -122,7 +122,7 @@ class Verification:
         return replace(result, status=ran.status, evidence=evidence)
 
     def _run_rubric(self, rubric: Rubric, checker: "_RubricChecker") -> Checked:
-        """Pass a rubric at its threshold, unless a required criterion fails at any depth."""
+        """Score a rubric. It passes if it reaches its threshold and no required criterion fails."""
         marks: list[_CriterionResult] = []
         try:
             total = _weighted_score(rubric.criteria, "", checker, marks)
@@ -186,7 +186,7 @@ class Verification:
 
 
 class _RubricChecker:
-    """Checks the criteria of one rubric, within its time limit."""
+    """Runs one rubric's commands and questions. The timeout applies to each command alone."""
 
     def __init__(self, verification: Verification, number: int, seconds: float) -> None:
         self._verification, self._number, self._seconds = verification, number, seconds

@@ -51,7 +51,7 @@ def failure_excerpt(engine: Engine, output: str) -> str:
 
 
 def _set_up(engine: Engine, base: str, worktree: Worktree) -> None:
-    """Run the workflow's setup, unconfined only if all the code that it can run is the user's."""
+    """Run the workflow's setup: in the sandbox if that is on, unless all code is trusted."""
     if not engine.state.definition.setup:
         return
     shell, confinement = engine.shell(worktree), engine.confinement

@@ -164,7 +164,7 @@ class Git:
         self.point(ref, self.commit(tree, "Checkpoint", *parents))
 
     def merge(self, onto: str, commit: str, message: str) -> MergeOutcome:
-        """Merge two commits without touching any file, so a conflict leaves nothing behind."""
+        """Return the merge of two commits, or the conflicting paths. No file or ref is changed."""
         for old, new in ((onto, commit), (commit, onto)):
             if self.is_ancestor(old, new):
                 return MergeOutcome(new)

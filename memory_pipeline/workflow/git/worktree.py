@@ -74,7 +74,7 @@ class Worktree:
                         os.replace(shutil.copy2(path, self._private / "copy"), path)
 
     def save(self, commit: str) -> str:
-        """Write the current files as a git tree: those that `commit` tracks, and new ones."""
+        """Store the files that `commit` tracks and new unignored ones, and return the tree's id."""
         self.require_intact()
         self._git("read-tree", "--reset", commit)
         # To add a submodule, git would run in it, under settings that an agent may have written.
@@ -87,7 +87,7 @@ class Worktree:
         return self._git("write-tree").decode().strip()
 
     def unsaved_submodules(self, base: str) -> list[str]:
-        """Return the submodules with changes that no commit can carry. Call after `check_out`."""
+        """Return submodules with uncommitted edits or unpushed commits. Call after `check_out`."""
         if not (self.path / ".gitmodules").exists():
             return []
         moved = (os.fsdecode(path) for _, new, _, path in self._changes(base) if new == _SUBMODULE)

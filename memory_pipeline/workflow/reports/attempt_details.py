@@ -87,7 +87,7 @@ def attempt_details_of(run: Run, attempt: AttemptState) -> AttemptDetails:
 
 
 def prompt_of(run: Run, agent: str) -> str:
-    """Return the prompt that an agent was started with, or "" if it has not started."""
+    """Return the redacted text of an agent's first prompt, or "" if it has not started."""
     for event in run.state.calls_of([agent]):
         if isinstance(event, agent_events.AgentStarted):
             request = msgspec.json.decode(run.blobs.text(event.prompt), type=ModelRequest)

@@ -65,7 +65,7 @@ class SkillHistory(Struct, frozen=True):
 
 
 def history(home: Path, project: str, skill: str = "", limit: int = 200) -> SkillHistory:
-    """Return a project's Skill invocations, standalone and in workflows, newest first."""
+    """Return up to `limit` of a project's Skill invocations, or one Skill's, newest first."""
     runs = [*all_runs(home, project), *all_runs(home, project, SKILL_RUNS)]
     runs.sort(key=lambda run: run.name)
     damaged: list[Damage] = []

@@ -75,7 +75,10 @@ def take_snapshot(run: Run) -> Path:
 
 
 def suggested_limits(run: Run, *, planner: bool = False) -> BudgetLimits:
-    """Suggest a budget: three times the 90th percentile of recent steps' use, within bounds."""
+    """Return token and time limits of three times recent steps' 90th percentile, within bounds.
+
+    A limit with under five samples is unset. `planner` samples the planner's calls instead.
+    """
     project = run.folder("snapshots").parent.parent
     tables = project.glob("*/*/agents.parquet" if planner else f"{RUNS}/*/attempts.parquet")
     if not (files := sorted(tables, key=lambda file: file.parent.name)):

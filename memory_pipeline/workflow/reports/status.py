@@ -75,7 +75,7 @@ def status_of(run: Run, *, is_ours: bool = False) -> RunStatus:
 
 
 def headline(event: e.Event) -> str:
-    """Return a line for an event that marks progress, or "". It never holds a user's text."""
+    """Return a progress line of ids and counts, with no free text, or "" for other events."""
     match event:
         case e.BaseChecked(results):
             failing = sum(not result.passed for result in results)

@@ -1,4 +1,4 @@
-"""Create and launch standalone Skill runs, on request or when a node starts."""
+"""Create and launch standalone Skill runs, on request or when Poimen starts on a machine."""
 
 import os
 import subprocess
@@ -98,7 +98,7 @@ def admit(library: SkillLibrary, request: SkillRequest) -> Admitted:
 
 
 def queue(library: SkillLibrary, request: SkillRequest) -> Admitted:
-    """Admit a Skill's run, and launch it in a worker process."""
+    """Create a standalone Skill's run, or find it by request id, and launch a worker for it."""
     admitted = admit(library, request)
     launch_worker(admitted.run)
     return admitted
@@ -121,7 +121,7 @@ def queue_from(parent: Run, request: SkillRequest) -> Admitted:
 
 
 def start_node(home: Path, start: str) -> Iterator[str]:
-    """Launch unfinished Skill runs, and each start Skill once for each value of `start`.
+    """Launch all projects' unfinished Skill runs, and `node.start` Skills once per `start` id.
 
     Yield the reason for each one that could not be launched.
     """
@@ -165,7 +165,7 @@ def _require_readable(run: Run) -> Run:
 
 
 def launch_worker(run: Run) -> None:
-    """Execute a run in a detached process, which outlives this one and any agent's."""
+    """Start a detached process for a Skill's run, unless it has stopped or already has one."""
     # A second launch is harmless, since that worker finds the run owned.
     if run.state.status != "running" or run.is_owned():
         return
@@ -219,7 +219,7 @@ def _noted_repository(run: Run, shelf: SkillCatalog, reach: TokenReach | None) -
 
 
 def _runnable(shelf: SkillCatalog, request: SkillRequest, node: str) -> list[Skill]:
-    """Return the Skill, or this node's override of it, and the context Skills of a node's start."""
+    """Return the requested Skill or this machine's override, then `node.start` context Skills."""
     named, here = shelf.get(request.skill), effective_skills(shelf.skills.values(), node)
     skill = next((skill for skill in here if named.id in (skill.id, skill.overrides)), None)
     if not skill:

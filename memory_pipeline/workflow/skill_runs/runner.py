@@ -32,7 +32,7 @@ def queued_skill(run: Run) -> tuple[SkillQueued, PinnedSkill]:
 
 
 def execute_skill_run(run: Run) -> None:
-    """Execute a queued Skill, resuming from its last receipt. The caller must own the run."""
+    """Run a queued Skill, resuming after its logged calls. The caller must hold the run's lock."""
     if run.state.status != "running":
         return
     try:
@@ -59,7 +59,7 @@ def cancel(run: Run) -> None:
 
 
 def warnings_of(run: Run) -> list[str]:
-    """Return the warnings about what the run's confinement withholds."""
+    """Return warnings about the keys, variables and rights that are withheld from a run."""
     with suppress(InputError):  # The run itself will raise and record the same error.
         return list(Engine(run).confinement.warnings())
     return []

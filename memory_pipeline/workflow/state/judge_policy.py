@@ -38,7 +38,7 @@ class Judge(Protocol):
 
 
 def decide(state: RunState, step: StepState, judge: Judge | None = None) -> Ruling:
-    """Return an attempt's verdict and reason. With no budget left, a retry becomes a rejection."""
+    """Return an attempt's verdict and reason, rejecting it if no budget is left to try again."""
     evidence = evidence_of(state, step)
     verdict, reason = _ask_judge(judge, evidence) if judge else (evidence.verdict, evidence.reason)
     if verdict in ("revise", "retry") and (spent := _exhausted_budget(state, step)):

@@ -124,7 +124,7 @@ class Run:
             yield
 
     def record(self, *events: Event) -> None:
-        """Append events atomically. They are folded first, so an invalid one is never stored."""
+        """Apply events to the state, which rejects invalid ones, then log them atomically."""
         with self.writing():
             if self._is_broken:
                 raise StoreError(f"An earlier write to the log of {self.name} failed.")
@@ -155,7 +155,7 @@ class Run:
 
     @contextmanager
     def owned(self, patience: float = 1) -> Iterator[None]:
-        """Hold the run's owner lock for the block, waiting up to `patience` seconds for it."""
+        """Lock the run against execution by other processes, waiting up to `patience` seconds."""
         # Some wait is always needed, since `is_owned` takes the lock for a moment.
         with ExitStack() as stack:
             end = time.monotonic() + patience
@@ -167,7 +167,7 @@ class Run:
             yield
 
     def is_exact(self) -> bool:
-        """Return whether the log is unaltered. A purge or an export marks its first line."""
+        """Return whether no purge or export has rewritten the log, as its first entry records."""
         with disk_faults():
             return not any(entry.amended for entry in islice(self.log.read(), 1))
 

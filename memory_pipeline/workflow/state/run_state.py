@@ -31,7 +31,7 @@ class AgentState:
 
 @dataclass
 class TriggerFiring:
-    """One firing of a trigger: the Skills pinned for it, and its gate's result."""
+    """One occurrence of a trigger: the Skills fixed for it, and whether they let the step pass."""
 
     pinned: e.SkillsPinned
     result: e.Gate | None = None
@@ -304,7 +304,7 @@ def budget_for(
 def spent_by(
     attempts: list[AttemptState], state: RunState, limits: BudgetLimits = DEFAULT_LIMITS
 ) -> Budget:
-    """Return a budget charged with the model calls and verifier time of some attempts."""
+    """Return a budget charged with the agents' calls and the verifier time of some attempts."""
     budget = budget_for(limits, state, (name for attempt in attempts for name in attempt.agents))
     budget.spent_seconds += sum(attempt.verifying_seconds for attempt in attempts)
     return budget
