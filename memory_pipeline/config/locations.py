@@ -73,7 +73,7 @@ def known_projects(home: Path) -> list[str]:
 
 
 def stream_folders(top: Path, pattern: str) -> set[Path]:
-    """Return the event streams' folders that match a glob pattern."""
+    """Return the folders under `top` that match a glob and hold an event log."""
     # A stream whose event files are all gone still counts, so that the loss is reported.
     files = (top.glob(f"{pattern}/{name}") for name in ("*.jsonl", "acknowledged"))
     return {file.parent for matches in files for file in matches}

@@ -134,7 +134,7 @@ class Settings(msgspec.Struct, frozen=True):
         return self.node or os.uname().nodename
 
     def uses_servers(self) -> bool:
-        """Return whether PostgreSQL and OpenSearch hold the indexes. Refuse only one URL."""
+        """Return whether PostgreSQL and OpenSearch are configured. Raise if only one of them is."""
         if bool(self.postgres_url) != bool(self.opensearch_url):
             raise InputError(
                 "The server index needs both POIMEN_POSTGRES_URL and POIMEN_OPENSEARCH_URL (or "

@@ -148,7 +148,7 @@ class FixApplied(Struct, frozen=True):
 
 
 class Settled(Struct, frozen=True):
-    """These lessons and outcomes have been written to the `learn` stream."""
+    """These fixed failures and fix trials have been processed, and are no longer pending."""
 
     ids: tuple[str, ...]
 

@@ -24,7 +24,7 @@ class InputError(PoimenError, ValueError):
 
 
 class UnknownIdError(InputError):
-    """No record has the requested id."""
+    """No record, lesson, run, step or Skill has the requested id."""
 
 
 class TooLargeError(InputError):
@@ -66,7 +66,7 @@ class RateLimitError(ServiceError):
 
 
 class ConflictError(InputError):
-    """A request with the same idempotency key was made before."""
+    """A request conflicts with the current state, as a reused idempotency key does."""
 
 
 @contextmanager

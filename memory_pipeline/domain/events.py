@@ -28,7 +28,7 @@ class DocumentRemoved(Struct, frozen=True):
 
 
 class FileDated(Struct, frozen=True):
-    """Memory now reflects this version of a file, which may be its deletion."""
+    """The git version of a file was recorded as the one learned. It may be a deletion."""
 
     file: str
     """See `file_versions.file_id`."""
@@ -109,7 +109,7 @@ class Purged(Struct, frozen=True):
 
 
 class Erased(Struct, frozen=True):
-    """The stand-in for an event of any type whose data was entirely removed by a purge."""
+    """The placeholder for an event of any type whose data was entirely removed by a purge."""
 
 
 ERASED = b"{}"

@@ -23,7 +23,7 @@ class Record(Struct, frozen=True):
 
 
 class Knowledge(Struct):
-    """The state of a project's memory after a sequence of events."""
+    """A project's documents, texts, lessons and rules, as built by replaying its events."""
 
     texts: dict[str, str] = {}
     documents: dict[str, Document] = {}

@@ -29,7 +29,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     """Whether another lesson has superseded this one. Restoring it does not clear this flag."""
 
     def after(self, update: Outcome | Sighting) -> "Standing":
-        """Return the standing with one more outcome or sighting added."""
+        """Return a copy with an outcome or sighting added. An outcome replaces its run's last."""
         if isinstance(update, Outcome):
             others = (outcome for outcome in self.outcomes if outcome.run != update.run)
             return replace(self, outcomes=(*others, update))
@@ -49,7 +49,10 @@ class Standing(Struct, frozen=True, omit_defaults=True):
         return any(sighting.run == update.run for sighting in self.sightings)
 
     def is_news(self, sighting: Sighting) -> bool:
-        """Return whether a sighting would extend or end the streak at its time."""
+        """Return whether a sighting is worth storing: it is new and would change the streak.
+
+        One from another project only has to be new.
+        """
         if self.has(sighting) or sighting.elsewhere:
             return not self.has(sighting)
         earlier = [seen for seen in self.sightings if seen.time <= sighting.time]
@@ -116,7 +119,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
 
 
 class SignedLesson(Struct, frozen=True):
-    """A lesson's standing, with the root causes and the grading derived from its evidence."""
+    """A lesson and its track record, with the root causes and kind derived from its evidence."""
 
     standing: Standing
     causes: tuple[Cause, ...]
@@ -147,7 +150,7 @@ class SignedLesson(Struct, frozen=True):
         return frozenset(cause.key for cause in self.causes)
 
     def merit(self) -> tuple[bool, bool, bool, int, float, int]:
-        """Return a sort key: current and proven advice first, then by causes, then confidence."""
+        """Return a sort key for lessons, highest for proven advice that was never superseded."""
         standing = self.standing
         return (
             self.is_advice,

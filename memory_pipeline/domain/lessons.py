@@ -105,7 +105,7 @@ class Lesson(Struct, frozen=True, omit_defaults=True):
 
 
 class Outcome(Struct, frozen=True):
-    """The result of one application of a lesson's fix."""
+    """Whether a lesson's fix worked or failed on one occasion when it was applied."""
 
     lesson: str
     worked: bool

@@ -62,7 +62,7 @@ class Document(Struct, frozen=True):
         return self.digest[:ID_LENGTH]
 
     def own_id(self) -> str | None:
-        """Return the id of a note that was split into chunks, or else `None`."""
+        """Return the note id of a note that was split into chunks, or else `None`."""
         # Hiding this id hides the note, and leaves its chunks in other documents.
         id = self.note_id()
         return id if self.path is None and id not in self.record_ids() else None
@@ -144,7 +144,7 @@ def record_id(text: str) -> str:
 
 
 def passage(title: str, text: str) -> str:
-    """Return the text to embed for a record: the title parts it lacks, and then its text."""
+    """Return a record's text for embedding, after the headings that its first line lacks."""
     opening = text.partition("\n")[0]
     missing = [part for part in title.split(TITLE_SEPARATOR) if part not in opening]
     context = TITLE_SEPARATOR.join(missing)[:_MAX_CONTEXT]

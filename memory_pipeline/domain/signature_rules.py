@@ -1,4 +1,4 @@
-"""The types for signing a failure: a tool's rules, and the root causes that are found."""
+"""The types behind failure signatures: rules for reading a tool's output, and root causes."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

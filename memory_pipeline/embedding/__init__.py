@@ -40,7 +40,7 @@ class Embedder(Protocol):
 def open_embedder(settings: Settings, *, threads: int | None = None) -> Embedder:
     """Return the embedder that the settings name. Its model is loaded on first use.
 
-    `threads` is how many texts the default model embeds in parallel: by default, one per core.
+    `threads` is how many texts the default model embeds at once: by default one per core, up to 8.
     """
     if settings.model in _DEFAULT_NAMES:
         return OnnxEmbedder(settings.precision, threads)

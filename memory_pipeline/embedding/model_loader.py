@@ -44,7 +44,7 @@ def _replace_hub_client() -> None:
 
 
 def require_hub(repository: str, file: str, revision: str | None = None) -> None:
-    """Raise quickly if the Hub is unreachable, where a download would retry for half a minute."""
+    """Raise at once if a Hugging Face file is unreachable, where a download would keep retrying."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     get_hf_file_metadata(hf_hub_url(repository, file, revision=revision), timeout=_HUB_SECONDS)

@@ -41,7 +41,7 @@ class Filter(NamedTuple):
 
 
 class Passage(NamedTuple):
-    """The unit of search: a live record under one of its titles."""
+    """The unit of search: a record's text under one of its titles, with its terms and vector."""
 
     record: str
     title: str
@@ -94,7 +94,7 @@ class Catalog(Protocol):
     def count_live_records(self) -> int: ...
 
     def resolve(self, prefix: str) -> dict[str, list[str]]:
-        """Map a few SHA-256 digests that start with a prefix to the ids of their records."""
+        """Map the hashes of a few notes and records with an id prefix to their record ids."""
 
     def history(self, id: str) -> list[HistoryRow]: ...
 
@@ -103,7 +103,7 @@ class Catalog(Protocol):
     def documents(self) -> Iterator[Document]: ...
 
     def files_within(self, key: str, path: str) -> set[str]:
-        """Return the keys of the files at or below either this key or this path."""
+        """Return the keys of the file documents at or below either this key or this path."""
 
     def roots(self) -> list[Root]: ...
 
@@ -125,10 +125,10 @@ class Lessons(Protocol):
     """Look-ups of lessons by their causes, which callers compute and store with `sign`."""
 
     def rules(self) -> tuple[Rule, ...]:
-        """Return the project's signature rules. Changing them makes every lesson unsigned."""
+        """Return the project's own rules for extracting root causes from output."""
 
     def unsigned(self, version: int, limit: int) -> list[Standing]:
-        """Return lessons whose causes were not computed by this version of the signer."""
+        """Return up to `limit` lessons whose root causes need computing for this `version`."""
 
     def sign(self, version: int, readings: Mapping[str, LessonAnalysis]) -> None:
         """Store the causes and gradings of lessons, keyed by lesson id."""
@@ -146,7 +146,10 @@ class Lessons(Protocol):
         """Return the lessons of these kinds, newest first. `hidden` includes hidden ones."""
 
     def with_cause_keys(self, keys: Sequence[str], *, hidden: bool = False) -> list[SignedLesson]:
-        """Return the lessons whose every cause has one of these keys, newest first."""
+        """Return the lessons whose root causes are all in `keys`, newest first.
+
+        `hidden` includes hidden lessons.
+        """
 
     def in_families(self, families: Sequence[str], limit: int) -> list[SignedLesson]:
         """Return the newest live lessons that have a cause in one of these families."""
@@ -171,7 +174,7 @@ class Index(Protocol):
         """Return the position of the last log entry that was applied."""
 
     def apply(self, entries: Iterable[LogEntry]) -> None:
-        """Apply the next log entries atomically. Their text is searchable at once."""
+        """Apply the next log entries atomically. New text is at once searchable by words."""
 
     def size(self) -> IndexSize: ...
 
@@ -179,7 +182,7 @@ class Index(Protocol):
         """Return the embedding model's name and dimension, or `None` if there are no vectors."""
 
     def pending(self, limit: int) -> dict[str, str]:
-        """Return the texts that have no vector yet, newest first, keyed by SHA-256."""
+        """Return up to `limit` texts that have no vector yet, newest first, keyed by SHA-256."""
 
     def vectors(self, keys: Sequence[str]) -> dict[str, bytes]: ...
 

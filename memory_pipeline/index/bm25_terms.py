@@ -55,7 +55,7 @@ _stemmers = _Stemmers()
 
 
 def passage_terms(title: str, text: str) -> list[str]:
-    """Return a passage's terms. A stop word is kept only in an identifier, as in `try_from`."""
+    """Return the stemmed BM25 terms of a title and text, with stop words only in identifiers."""
     return list(chain.from_iterable(map(_token_terms, f"{title}\n{text}".split())))
 
 

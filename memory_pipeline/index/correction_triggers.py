@@ -17,7 +17,7 @@ _FILE = "triggers"
 
 
 def add_triggers(folder: Path, wrong_forms: Sequence[str]) -> None:
-    """Append a trigger for each known-wrong command that has none yet."""
+    """Append the word checksums of known-wrong commands to an index's `triggers` file."""
     lines = {" ".join(sorted(_checksums(form))) for form in wrong_forms}
     if new := lines.difference(_read_triggers(str(folder))):
         with open(folder / _FILE, "a", encoding="ascii", opener=private_opener) as file:
@@ -25,7 +25,7 @@ def add_triggers(folder: Path, wrong_forms: Sequence[str]) -> None:
 
 
 def triggered_folders(indexes: Path, command: str) -> set[str]:
-    """Return the names of the index folders that have a trigger for a command."""
+    """Return the index folders' names in which a known-wrong command may match `command`."""
     checksums = _checksums(command)
     return {
         name

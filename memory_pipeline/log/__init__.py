@@ -6,7 +6,7 @@ from typing import IO, NamedTuple, Protocol
 
 
 class Position(NamedTuple):
-    """A point in one particular log. The chain hash differs in any other history."""
+    """A point in a log: an event's sequence number, and the hash of the chain up to it."""
 
     seq: int
     chain: str

@@ -59,7 +59,7 @@ class FileLog:
             return acknowledged if self._end() == acknowledged else self._recover(acknowledged.seq)
 
     def accept_loss(self) -> str | None:
-        """If the log was truncated, continue it from its present end and describe the loss."""
+        """Let a truncated log continue from its end. Return a message on the loss, or `None`."""
         with self.lock():
             try:
                 self.head()
@@ -122,7 +122,7 @@ class FileLog:
             raise damaged_file_error(self.folder / _START_FILE) from error
 
     def shrink_to(self, size: int, last: float = float("inf")) -> None:
-        """Delete the oldest sealed segments, up to event `last`, until the log fits a size."""
+        """Delete the oldest full segments, up to event `last`, to get down to `size` bytes."""
         # The newest sealed segment is kept, because the chain continues from it.
         with self.lock():
             for segment in segments.sealed_segments(self.folder)[:-1]:
@@ -183,7 +183,7 @@ class FileLog:
             sealed.chmod(0o400)
 
     def _recover(self, acknowledged: int) -> Position:
-        """Repair the log after a crashed writer: keep its batch if complete, and fsync."""
+        """Repair the log after a crashed writer, moving any partial batch aside. Return its end."""
         head, kept = segments.sealed_end(self.folder), 0
         with suppress(FileNotFoundError), open(self._latest, "rb") as file:
             for entry in segments.read_segment(file, head.seq + 1, head, acknowledged):
@@ -215,7 +215,7 @@ def all_entries(log: FileLog) -> Iterator[LogEntry]:
 
 
 def archive_events(log: FileLog, before: float) -> int:
-    """Gzip the events older than a time, drop the segments they fill, and return the count."""
+    """Gzip the events older than a time, delete redundant segments, and return the event count."""
     with log.lock():
         last = max(map(_last_seq_of, log.folder.glob(_ARCHIVE_GLOB)), default=0)
         old = takewhile(lambda entry: entry.time < timestamp(before), log.read(log.start()))

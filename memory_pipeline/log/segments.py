@@ -87,7 +87,10 @@ def read_stream(folder: Path, after: Position) -> Iterator[LogEntry]:
 def read_segment(
     file: BinaryIO, first: int, after: Position, acknowledged: int = 0
 ) -> Iterator[LogEntry]:
-    """Yield a file's complete batches from event `first`, allowing a tear past `acknowledged`."""
+    """Yield the entries of a file's complete batches that follow the position `after`.
+
+    `first` is the file's first event. A torn write is tolerated only past event `acknowledged`.
+    """
     lines = enumerate(file, 1)
     if after.seq >= first:
         number, line = next(islice(lines, after.seq - first, None), (0, b""))
@@ -125,7 +128,7 @@ def require_acknowledged(folder: Path, end: Position, acknowledged: int) -> None
 
 
 def end_of(path: Path) -> Position | None:
-    """Return the position in a file's last line, or `None` unless that line ends a batch."""
+    """Return the position of a file's last line, or `None` unless it is valid and ends a batch."""
     with suppress(BadLineError):
         entry = decode_line(_last_line(path))
         return entry.position if entry.left == 0 else None

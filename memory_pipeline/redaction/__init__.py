@@ -23,12 +23,12 @@ class Redacted(NamedTuple):
 
 
 def redact(text: str) -> Redacted:
-    """Redact by the built-in rules and the active `masking` finders. Cheap enough for any write."""
+    """Replace the secrets that the built-in rules and any `masking` finders detect in a text."""
     return mask_spans(text, _spans(text))
 
 
 def redact_deeply(text: str) -> Redacted:
-    """Redact as `redact` does, and also with Kingfisher, which takes 0.5 s to start."""
+    """Redact as `redact` does, and also with the Kingfisher scanner (0.5 s to start)."""
     return mask_spans(text, [*_spans(text), *scanned_spans(text)])
 
 
@@ -48,7 +48,7 @@ def masking(*finders: Finder) -> Iterator[None]:
 
 
 def mask_spans(text: str, spans: Iterable[Span]) -> Redacted:
-    """Replace spans of a text with the mark, keeping newlines so that line numbers hold."""
+    """Replace spans of a text with `[REDACTED]`, keeping newlines so that line numbers hold."""
     pieces, done, secrets = [], 0, 0
     for start, end in sorted(spans):
         if start >= done:

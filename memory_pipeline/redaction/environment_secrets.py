@@ -112,7 +112,7 @@ def _secrets_of(name: str, value: str) -> Iterator[str]:
 
 
 def _is_secret(min_rank: SecretRank, value: str) -> bool:
-    """Return whether a variable's value is a secret, given the minimum rank for its name."""
+    """Return whether a variable's value is a secret, given the `SecretRank` its name requires."""
     # A variable's name is better evidence than a name in free text, so a long value counts too.
     if min_rank <= SecretRank.WORD or (min_rank <= SecretRank.PASSWORD and len(value) >= _LONG):
         return True

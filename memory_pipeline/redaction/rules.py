@@ -1,7 +1,7 @@
 """The redaction rules: tables of the contexts in which secrets appear.
 
 Each rule has the lowest `SecretRank` that a value needs in its context. A pattern's group `secret`
-is what gets replaced. Every pattern bounds its repetitions, so that matching takes linear time.
+is what gets replaced. Repetitions that could backtrack are bounded, to keep matching linear.
 """
 
 from typing import NamedTuple

@@ -54,7 +54,7 @@ def secret_spans(text: str) -> Iterator[Span]:
 
 
 def scanned_spans(text: str) -> Iterator[Span]:
-    """Yield the start and end of each provider's key that Kingfisher finds in a text."""
+    """Yield the start and end of each API key or token that the Kingfisher scanner finds."""
     content = text.encode()
     findings = [finding for finding in _scanner().scan(content) if finding.visible]
     offset = characters = 0
@@ -67,7 +67,7 @@ def scanned_spans(text: str) -> Iterator[Span]:
 
 
 def compile_rules() -> None:
-    """Fill Kingfisher's cache on disk, which takes some ten seconds the first time."""
+    """Compile the Kingfisher scanner's rules into its disk cache: ten seconds the first time."""
     _scanner()
 
 
@@ -113,7 +113,7 @@ def _follows(pattern: str, text: str, name: SecretName) -> bool:
 
 
 def _span_if_secret(match: re.Match[str], min_rank: SecretRank, is_named: bool) -> Span | None:
-    """Return the span of a match's `secret` group if its value ranks as a secret."""
+    """Return the span of a match's `secret` group if it looks like a secret, or else `None`."""
     text, (start, end) = match.string, match.span("secret")
     if min_rank == SecretRank.HARMLESS:
         return None if is_placeholder(match["secret"]) else (start, end)
@@ -141,7 +141,7 @@ def _is_public(text: str, start: int) -> bool:
 
 
 def _nearby(text: str, lowered: str, names: list[SecretName]) -> Iterator[Span]:
-    """Yield the secret-looking words near a secret's name or a cue, whatever the syntax."""
+    """Yield the spans of secret-looking words near a name such as `password`, or a cue word."""
     for vicinity in VICINITIES:
         if vicinity.cue:
             cues = [cue.span() for cue in re.finditer(vicinity.cue, lowered)]

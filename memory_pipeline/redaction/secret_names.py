@@ -105,7 +105,10 @@ def find_secret_names(text: str, lowered: str) -> Iterator[SecretName]:
 
 @lru_cache(maxsize=4096)
 def min_rank_for_name(name: str, previous: str = "") -> SecretRank:
-    """Return the lowest rank of a secret under a name. `previous` is the word before the name."""
+    """Return the lowest `SecretRank` at which a value with this name counts as a secret.
+
+    `previous` is the word before the name.
+    """
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
     while len(words) > 1 and re.fullmatch(_NEUTRAL, words[-1]):
         words.pop()

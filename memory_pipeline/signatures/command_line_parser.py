@@ -77,7 +77,7 @@ class SimpleCommand(NamedTuple):
 
 @lru_cache(maxsize=256)
 def parse_command_line(command: str) -> tuple[SimpleCommand, ...]:
-    """Return a line's simple commands, also from inside `bash -c`; none if it does not parse."""
+    """Return a shell line's simple commands, even in `bash -c`; none if invalid or too long."""
     parsed: list[SimpleCommand] = []
     if len(command) > _MAX_CHARACTERS or sum(map(command.count, "|&;<>()")) > _MAX_OPERATORS:
         return ()

@@ -143,7 +143,7 @@ class UsageErrors:
         return any(word in line for line in self.shell_syntax) and not word.isalnum()
 
     def mangled_in(self, word: str) -> str:
-        """Return the `!` operator of an argument, if the error shows it escaped by a backslash."""
+        """Return an argument's `!` or `!=` if the output shows it after a backslash, or else ""."""
         operators = dict.fromkeys(re.findall(r"(?<![\\!=])!=*", word))
         return next((text for text in operators if f"\\{text}" in self.output), "")
 
@@ -152,7 +152,7 @@ class UsageErrors:
 
 
 def is_named(word: str, lines: Iterable[str]) -> bool:
-    """Return whether any line has a whole word. A flag also matches without dashes or value."""
+    """Return whether a line contains `word` whole. A flag may appear without dashes or value."""
     forms = [re.escape(word)] if word.strip("-") else []
     if forms and word.startswith("-"):
         name = word.partition("=")[0]

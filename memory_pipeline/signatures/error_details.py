@@ -102,7 +102,7 @@ def _caret_label(below: Sequence[OutputLine]) -> str:
 
 
 def _statement(lines: Sequence[OutputLine], at: int, below: Sequence[OutputLine]) -> str:
-    """Return the line of the user's own code that an error points to."""
+    """Return the line of the user's own code that an error points to, or "" if none is shown."""
     above = [line.text for line in lines[max(at - 200, 0) : at]]
     if statement := _statement_above(above, is_exception=lines[at].rank == LineRank.EXCEPTION):
         return statement
@@ -137,7 +137,7 @@ def _statement_above(above: list[str], *, is_exception: bool) -> str:
 
 
 def _function(below: Sequence[OutputLine]) -> str:
-    """Return the innermost function of a stack trace that is not part of the runtime."""
+    """Return `in NAME` for a stack trace's innermost function outside the runtime, or ""."""
     calls = (re.match(_CALL, line.text) for line in below)
     return next((f"in {call['name']}" for call in calls if call), "")
 

@@ -50,7 +50,7 @@ def failed_tests(lines: Sequence[str]) -> list[FailedTest]:
 
 
 def parse_summary_line(line: str) -> tuple[str, str] | None:
-    """Return the test name and the message in a pytest `FAILED` or `ERROR` summary line."""
+    """Return the test and message of a pytest `FAILED` or `ERROR` summary line, or `None`."""
     found = line.startswith(("FAILED ", "ERROR ")) and re.match(_RECAP, line)
     return (short_name(found["name"] or ""), found["message"] or "") if found else None
 

@@ -69,7 +69,7 @@ class Failure:
         )
 
     def tool(self, name: str | None = None) -> str | None:
-        """Return the usual name of the named tool, or else the tool recognized in the output."""
+        """Return the usual name of the tool `name`, else of one seen in the output, else `None`."""
         if name and (named := tool_of(name, self._rules)):
             return named
         return next((rule.tool for rule in self._tool_rules if rule.marks), None)
@@ -81,7 +81,7 @@ class Failure:
         return named if is_known and named not in WRAPPERS else self.tool() or named
 
     def evidence(self) -> str:
-        """Return a bounded part of the output that yields the same causes when signed again."""
+        """Return the output, cut to 8,000 characters, or to 64,000 if that changes its causes."""
         keys = {cause.key for cause in self.causes}
         for limit in _EVIDENCE_LIMITS:
             if len(self.text) <= limit:
@@ -104,7 +104,7 @@ class Failure:
 
 
 def read_output(output: Output) -> str:
-    """Return output of any size and encoding as bounded text, without colour or secrets."""
+    """Return a command's output as condensed text, without colour or detected secrets."""
     if not isinstance(output, str | bytes) and not hasattr(output, "read"):
         raise InputError(f"A command's output is text or bytes, not {type(output).__name__}.")
     with masking(known_secrets()):
@@ -169,13 +169,13 @@ def excerpt(lines: Sequence[OutputLine], causes: Sequence[int], limit: int) -> s
 
 
 def _by_interest(lines: Sequence[OutputLine], causes: Sequence[int]) -> Iterator[int]:
-    """Yield line numbers, most informative first. Later errors likelier ended the run."""
+    """Yield line indexes for an excerpt, best first: causes, errors, then the lines near them."""
 
     def latest(lowest: LineRank, highest: LineRank = LineRank.EXCEPTION) -> list[int]:
         distinct = {
             lines[at].message: at for at in range(len(lines)) if lowest <= lines[at].rank <= highest
         }
-        return sorted(distinct.values(), reverse=True)
+        return sorted(distinct.values(), reverse=True)  # Later errors likelier ended the run.
 
     shown = list(dict.fromkeys([*causes[:1], *causes[: -_SHOWN_CAUSES - 1 : -1]]))
     errors, closings = latest(LineRank.ERROR), latest(LineRank.CLOSING, LineRank.CLOSING)

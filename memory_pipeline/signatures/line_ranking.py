@@ -169,7 +169,7 @@ _VERDICT = (
 
 
 def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[OutputLine]:
-    """Rank each line by the general patterns, and then by the rules of the recognized tools."""
+    """Parse output lines, and rank each as a likely cause by general and tool-specific patterns."""
     lines = [read_line(text) for text in texts]
     for at, rank in _ranks_from_context(texts):
         stays_closing = (lines[at].rank, rank) == (LineRank.CLOSING, LineRank.EXCEPTION)
@@ -186,7 +186,7 @@ def read_lines(texts: Sequence[str], rules: Sequence[Rule]) -> list[OutputLine]:
 
 
 def _ranks_from_context(texts: Sequence[str]) -> Iterator[tuple[int, LineRank]]:
-    """Yield the ranks that nearby lines decide: quoted code, and a traceback's exception."""
+    """Yield (line index, rank) for quoted code and for the exception that ends a traceback."""
     in_traceback = False
     for at, (text, after) in enumerate(pairwise(texts)):
         if is_caret(after):
@@ -206,7 +206,7 @@ def read_line(text: str) -> OutputLine:
 
 
 def _split(text: str) -> tuple[str, str, str, bool]:
-    """Split a line into its message, its log level, its margin, and whether it had a location."""
+    """Return a line's message, log level, repeated level prefix, and whether it has a location."""
     start, level, margin, located = 0, "", "", False
     for _ in range(8):
         at = start

@@ -170,14 +170,14 @@ def masked(message: str, volatile: Sequence[RulePattern] = ()) -> str:
 
 
 def without_data(message: str) -> str:
-    """Remove large numbers from a message, except statuses, ports, codes and versions."""
+    """Remove numbers of three or more digits, except statuses, ports, codes and versions."""
     if not re.search(r"\d{3}", message):
         return message
     return re.sub(_NUMBER, lambda found: found["kept"] or "", message)
 
 
 def key(message: str) -> str:
-    """Remove the quotes, punctuation and spaces from a masked message, since tools vary them."""
+    """Reduce a masked message to its words and operators, since tools vary quotes and spaces."""
     return "".join(_TOKEN.findall(message))
 
 

@@ -57,7 +57,7 @@ _JOINING_WORDS = word_set(
 
 
 def clean_output(output: str) -> str:
-    """Return output as a terminal would show it, without secrets or Poimen's own lines."""
+    """Return output without colour, redrawn text, detected secrets or Poimen's `[mem]` lines."""
     if output.endswith("\r") and "\n" not in output:  # These are line ends, and not redraws.
         output = output.replace("\r", "\n")
     if "[" in output or "\x1b" in output:
@@ -122,7 +122,7 @@ def _without_shared_label(lines: list[str]) -> list[str]:
 
 
 def _shortened(line: str) -> str:
-    """Truncate a very long line to its start, or to the part from its first error on."""
+    """Truncate a very long line, keeping its start, or its first error if that is far in."""
     if len(line) <= LONGEST_LINE:
         return line
     error = re.compile(r"(?:\b[A-Z]\w{0,40})?(?:Error|Exception):|(?i:error|fatal|panic)[:\[]")

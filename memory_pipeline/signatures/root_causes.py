@@ -55,7 +55,7 @@ class RootCause(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """One error, as worded in the output."""
+    """An error found in the output, before masking: its line, message, details and test."""
 
     line: int
     message: str
@@ -65,7 +65,7 @@ class Finding(NamedTuple):
 
 
 def root_causes(lines: Sequence[OutputLine], rules: Sequence[Rule]) -> list[RootCause]:
-    """Return each distinct cause in output order. A vague cause is kept only if it is alone."""
+    """Return an output's distinct root causes, less vague ones. If all are vague, keep the last."""
     volatile = [rule_pattern(pattern) for rule in rules for pattern in rule.volatile]
     causes: dict[str, RootCause] = {}
     for finding in _in_tests(lines) or _outside_tests(lines) or _best_guess(lines):
@@ -257,7 +257,7 @@ def _without_survived_errors(errors: list[Finding]) -> list[Finding]:
 
 
 def _best_guess(lines: Sequence[OutputLine]) -> list[Finding]:
-    """Return the most alarming lines of an output with no definite error, or else all its text."""
+    """Guess the causes of an output with no definite error, from its most alarming lines."""
     rank = max(line.rank for line in lines)
     highest = [at for at, line in enumerate(lines) if line.rank == rank and line.message]
     best = highest[-_MAX_ERRORS:]

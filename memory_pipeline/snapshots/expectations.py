@@ -34,7 +34,7 @@ class ExpectationResult:
 
 
 def check(snapshot: Snapshot) -> list[ExpectationResult]:
-    """Run every check on a snapshot's events, records and vectors."""
+    """Check a snapshot's row counts, hashes and vectors, and return each check's result."""
     manifest = snapshot.manifest()
     tables = {"events": _events, "records": _records, "vectors": _vectors}
     outcomes: list[ExpectationResult] = []

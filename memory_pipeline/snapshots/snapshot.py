@@ -58,7 +58,7 @@ class Snapshot:
         self._manifest = folder / "manifest.json"
 
     def vectors(self, model: str) -> Path:
-        """Return the path of a model's own vector table, so that switching back embeds nothing."""
+        """Return the path of a model's vector table. One per model makes switching back free."""
         readable = re.sub(r"[^A-Za-z0-9.]+", "-", model.rpartition("/")[2])[:60]
         return self.folder / f"vectors-{readable}-{sha256(model)[:8]}.parquet"
 
@@ -119,7 +119,7 @@ class Snapshot:
 
 
 def valid_vectors(vectors: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Return the vectors of unit length. Any other was corrupted after it was computed."""
+    """Return only the float32 vectors of unit length, dropping the rest as corrupt."""
     return {
         key: vector
         for key, vector in vectors.items()

@@ -101,7 +101,7 @@ def chunk(
 
 
 def heading_path(title: str, headings: Sequence[str]) -> tuple[str, ...]:
-    """Return the title followed by the headings, unless the first heading repeats the title."""
+    """Return the headings with the title in front, unless the first heading repeats it."""
     path = tuple(filter(None, headings))
     if not title or (path and _normalized(path[0]) == _normalized(title)):
         return path
@@ -109,7 +109,7 @@ def heading_path(title: str, headings: Sequence[str]) -> tuple[str, ...]:
 
 
 def estimate_tokens(text: str) -> int:
-    """Overestimate a text's token count, for when the model's tokenizer is unavailable."""
+    """Estimate a text's token count on the high side, for when no tokenizer is available."""
     return len(_TOKEN_GUESS.findall(text))
 
 

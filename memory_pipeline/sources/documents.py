@@ -42,7 +42,7 @@ class SourceFile(Struct, frozen=True):
 
 
 class Draft(Struct, frozen=True):
-    """A document that is ready for the log, with the texts of its chunks."""
+    """A redacted, chunked document that is not yet stored, with the texts of its chunks."""
 
     document: Document
     texts: dict[str, str] = {}

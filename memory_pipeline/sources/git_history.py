@@ -26,7 +26,7 @@ _COMMIT_MARK = "/"
 def read_histories(
     scopes: Iterable[SourceLocation], files: Sequence[SourceLocation]
 ) -> list[History]:
-    """Return a history for each git checkout that contains any of the scopes."""
+    """Return the git history of `files` in each checkout that contains a path in `scopes`."""
     checkouts: defaultdict[Repository, list[SourceLocation]] = defaultdict(list)
     for scope in scopes:
         if scope.is_on_disk and (repository := enclosing_repository(scope.path)):
@@ -101,7 +101,7 @@ def _checkout_history(repository: Repository, key: str, folder: str) -> History:
 
 
 def _mainline(repository: Repository) -> list[str]:
-    """Return the main branches of the remotes or, if there are none, the local one."""
+    """Return the tip commits of the remotes' main branches, or else of the local one."""
     for pattern in ("refs/remotes/*/{}", "refs/heads/{}"):
         names = (pattern.format(name) for name in ("HEAD", "main", "master"))
         if tips := repository.query("for-each-ref", "--format=%(objectname)", *names):

@@ -32,7 +32,7 @@ def list_folder(folder: SourceLocation) -> list[str]:
 
 
 def fetch(address: str, max_bytes: int) -> bytes:
-    """Fetch a URL with the API key. Redirects are not followed, so the key cannot leak."""
+    """Return up to `max_bytes` from a vault URL. A redirect fails, as it could leak the key."""
     from memory_pipeline.system.http import client  # Slow to import, and most sources are files.
 
     scheme, _, host, path = address.split("/", 3)

@@ -51,7 +51,7 @@ class RootScan(NamedTuple):
     broken_registries: list[SourceLocation]
     """YAML files that have a `skills` key, but are not valid skill registries."""
     passed_over: list[str]
-    """The keys of known roots below this known that exist, but are hidden or ignored."""
+    """The keys of known roots below this one that exist, but are hidden or ignored."""
 
 
 @dataclass
@@ -67,7 +67,7 @@ class WalkResult:
 
 
 class RootLookup:
-    """The stored roots by key and by path, overridden by those passed to this `learn`."""
+    """A lookup of roots (paths passed to `learn`). Newly passed ones override stored ones."""
 
     def __init__(self, known: Iterable[Root], named: Sequence[Root]) -> None:
         latest = {root.path: root for root in (*known, *named)}
@@ -91,7 +91,7 @@ def scan_roots(
     *,
     strict: bool = True,
 ) -> list[RootScan]:
-    """Scan each named root. Unless `strict`, an unreadable vault is skipped, not an error."""
+    """List the files to learn under each root. Unless `strict`, skip an unreachable vault."""
     roots = RootLookup(known, [root for _, root in named])
     return [
         _root_scan(root, _walk_any(place, roots, registry, strict), roots) for place, root in named

@@ -20,7 +20,7 @@ _SETTINGS = (".gitignore", ".obsidian")
 def watch_for_changes(
     roots: Sequence[Path], *, home: Path, code: bool
 ) -> Generator[None, None, None]:
-    """Yield once the watch has begun, so that no edit is missed, and then after each change."""
+    """Yield once the watch has begun, and then whenever learnable files under `roots` change."""
     suffixes = (*NOTE_SUFFIXES, *YAML_SUFFIXES, *(CODE_SUFFIXES if code else ()))
     is_relevant = partial(_is_relevant, roots, home, suffixes)
     while True:
@@ -70,7 +70,7 @@ def _watch_until_replaced(
 
 
 def _folders(roots: Sequence[Path]) -> tuple[set[Path], set[Path]]:
-    """Return the folders to watch without and with their subfolders.
+    """Return two sets of folders: those to watch non-recursively, and those to watch recursively.
 
     A single file is watched through its folder, because editors save by replacing the file.
     """

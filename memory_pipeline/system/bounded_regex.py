@@ -33,7 +33,7 @@ class SlowPatternError(InputError):
 
 
 class BoundedPattern:
-    """A Python regular expression with a budget of CPU seconds for all its searches."""
+    """A regex that raises `SlowPatternError` once its searches use up a budget of CPU time."""
 
     def __init__(self, pattern: str, seconds: float, flags: int = 0, written: str = "") -> None:
         """`written` is the user's own spelling for error messages, such as the original glob."""

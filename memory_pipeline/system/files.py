@@ -80,7 +80,7 @@ def atomic_writer(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 
 @contextmanager
 def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
-    """Hold a `flock`. Without `wait`, raise `BlockingIOError` if another holder has it."""
+    """Hold a `flock` on a file. Without `wait`, raise `BlockingIOError` if it is taken."""
     make_private_folder(path.parent)
     mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
     with open(path, "a+b", opener=private_opener) as file:

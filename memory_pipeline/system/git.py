@@ -48,11 +48,11 @@ class Repository(NamedTuple):
         return folder.name.removesuffix(".git")
 
     def origin(self) -> str:
-        """Return `host/path` of the remote `origin`, if that is on the network."""
+        """Return `host/path` of the remote `origin`, or "" if it is missing or a local path."""
         return _address(self._remote_urls().get("origin", ""))
 
     def superproject(self) -> Repository | None:
-        """Return the repository that has this one as a submodule."""
+        """Return the repository that has this one as a submodule, or `None`."""
         outer = enclosing_repository(self.top.parent) if self.top != self.top.parent else None
         if outer is None:
             return None
@@ -91,7 +91,7 @@ class Repository(NamedTuple):
 
 
 def enclosing_repository(folder: Path) -> Repository | None:
-    """Return the innermost repository that holds an absolute path."""
+    """Return the innermost git repository that contains an absolute path, or `None`."""
     for top in (folder, *folder.parents):
         if git_dir := _git_dir(top):
             return Repository(top, git_dir)
@@ -107,7 +107,7 @@ def _git_dir(top: Path) -> Path | None:
 
 
 def _address(url: str) -> str:
-    """Return a URL without its scheme, credentials, port and `.git`. A local one has no address."""
+    """Return a remote URL as `host/path`, without login, port or `.git`; "" for a local path."""
     if not (match := re.fullmatch(_NETWORK_URL, url)):
         return ""
     return f"{match[1] or match[2] or ''}/{match[3].strip('/').removesuffix('.git')}"

@@ -56,7 +56,7 @@ class _Channel:
         return bool(chunk)
 
     def hand_off(self) -> None:
-        """Leave `cat` draining the pipe, so that the command's background jobs get no SIGPIPE."""
+        """Leave `cat` discarding later output, so the command's background jobs get no SIGPIPE."""
         quiet = subprocess.DEVNULL
         with suppress(OSError):
             subprocess.Popen(
@@ -117,7 +117,7 @@ def _start_supervisor(
 
 
 def _wait_for_exit(control: socket.socket) -> int:
-    """Wait until the command has exited, and return the errno if it never started."""
+    """Wait until the command has exited. Return 0, or the errno if it could not start."""
     with suppress(ConnectionResetError):
         return int.from_bytes(control.recv(1))
     return 0

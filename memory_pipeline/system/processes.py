@@ -1,4 +1,4 @@
-"""Subprocesses that end at a deadline, and that die with this process even if it is killed."""
+"""Subprocesses that are killed at a deadline, or when this process dies, even by SIGKILL."""
 
 import os
 import select
@@ -126,7 +126,7 @@ def run_with_watchdog(
 
 
 def kill_orphans(folder: Path) -> None:
-    """Kill the processes started for a folder's worktrees, even outside their process group."""
+    """Kill processes whose `POIMEN_WORKTREE` is under a folder, except us and our parents."""
     import psutil  # The watchdog script runs isolated, and may be unable to import packages.
 
     ours = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}

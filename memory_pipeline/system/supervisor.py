@@ -99,7 +99,7 @@ def _next_signal(control: int) -> int:
 
 
 def _signal_all(known: set[Any], number: int) -> bool:
-    """Signal each live descendant, and return whether there was any."""
+    """Send a signal to each live descendant process, and return whether there was any."""
     # `known` remembers earlier descendants, for platforms where orphans are not reparented to us.
     import psutil  # Only needed after a signal, and this script starts for every command.
 

@@ -73,7 +73,7 @@ class YamlDocument:
         return document
 
     def respell(self, kind: type) -> None:
-        """Normalize the case of keys and keywords, and parse numbers and booleans, for a struct."""
+        """Normalize keys, keywords, numbers and booleans in `data` to suit the struct `kind`."""
         self.data = _respell(self.data, _types_of(kind))
 
     def convert(self, kind: type[T], path: KeyPath = ()) -> T:
@@ -89,7 +89,7 @@ class YamlDocument:
             raise self._explain((*path, *inner), problem, types) from error
 
     def error(self, path: KeyPath, problem: str) -> InputError:
-        """Return an error at the line of the value at a path, or else of its nearest parent."""
+        """Return an `InputError` with the line of the value at a key path, or of its parent."""
         path = tuple(normalize_key(step) if isinstance(step, str) else step for step in path)
         lines = (self._lines.get(path[:size]) for size in range(len(path), -1, -1))
         line = next((f":{line}" for line in lines if line), "")
@@ -152,7 +152,7 @@ class YamlDocument:
 
 
 def from_python(origin: str, data: object) -> YamlDocument:
-    """Return a document for data that a program built. Paths in it become strings."""
+    """Wrap Python data as a `YamlDocument` for validation. `Path` values become strings."""
     try:
         return YamlDocument(origin, json.loads(msgspec.json.encode(data, enc_hook=_encode_path)))
     except (TypeError, ValueError) as error:

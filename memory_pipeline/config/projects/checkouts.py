@@ -20,7 +20,7 @@ class KnownCheckout(TypedDict):
     birth: str
     """The clone's unique id. See `birth_of`."""
     stamp: str
-    """Changes with the clone's remotes and branches. See `stamp_of`."""
+    """The mtimes that show a change of remotes or commits. See `stamp_of`."""
     address: str
     """The origin's `host/path` in lower case. A local clone has its source's address."""
     tip: str
@@ -85,7 +85,7 @@ def address_of(repository: Repository) -> str:
 
 
 def birth_of(repository: Repository) -> str:
-    """Return an id for a clone that survives a move, but differs for any copy or re-clone."""
+    """Return a clone's id, from a git file's inode and mtime: a move keeps it, a copy does not."""
     status = _creation_stat(repository)
     return f"{status.st_ino}:{status.st_mtime_ns}" if status else str(repository.git_dir)
 
@@ -96,7 +96,7 @@ def created_at(repository: Repository) -> float:
 
 
 def stamp_of(repository: Repository) -> str:
-    """Return a string that changes whenever a clone's remotes or branches change."""
+    """Return the mtimes of git's `config` and `refs/heads`, to detect new remotes and commits."""
     times = []
     for name in ("config", "refs/heads"):
         with suppress(OSError):

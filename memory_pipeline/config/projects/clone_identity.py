@@ -19,7 +19,7 @@ from memory_pipeline.system.git import Repository
 
 
 def find_match(clone: Repository, known: Sequence[KnownRepository]) -> KnownRepository | None:
-    """Return the known repository that a new clone belongs to, by origin or by history."""
+    """Return the known repository that a new clone belongs to by origin or history, or `None`."""
     address = address_of(clone)
     for entry in known if address else ():
         present = [*filter(None, map(on_disk, entry["checkouts"]))]
@@ -66,7 +66,7 @@ def _last_part(address: str) -> str:
 
 
 def _is_template_clone(clone: Repository, present: list[Repository]) -> bool:
-    """Return whether a clone of a repository's former address lacks its latest commits."""
+    """Return whether a clone of a repository's former URL only shares its starting template."""
     if not present or short_name(clone) in map(short_name, present):
         return False
     is_older = all(

@@ -33,7 +33,7 @@ def default_project_name(repository: Repository) -> str:
 
 
 def alternative_names(repository: Repository) -> Iterator[str]:
-    """Yield ever more specific names, for a repository whose default name is taken."""
+    """Yield fallback project names: longer tails of the repository's path, then `name-2` on."""
     source = repository.source()
     parts = source.origin().split("/") if source.origin() else source.main_folder().parts[-2:]
     yield from suffix_names(parts)
@@ -48,6 +48,6 @@ def suffix_names(parts: Sequence[str]) -> list[str]:
 
 
 def to_project_name(text: str, max_bytes: int = _MAX_BYTES) -> str:
-    """Turn any text into a valid project name, which may be empty."""
+    """Turn any text into a valid project name, or "" if it has no usable characters."""
     name = re.sub(r"[^\w.-]+", "-", clean(text)).lstrip(".-")
     return name.encode()[:max_bytes].decode(errors="ignore")

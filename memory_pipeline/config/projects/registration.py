@@ -36,14 +36,14 @@ def entry_of(clone: Repository, state: RegistryState) -> KnownRepository | None:
 
 
 def admit(clone: Repository, state: RegistryState, logs: Path) -> KnownRepository:
-    """Record a clone's present state and return its repository. `logs` is the home's log folder."""
+    """Add or update a clone in `state`, and return its repository's entry. Nothing is saved."""
     if not entry_of(clone, state):
         _admit_earlier_users(default_project_name(clone), state, logs)
     return _admit(clone, state, logs)
 
 
 def move(entry: KnownRepository, clone: Repository, project: str, state: RegistryState) -> None:
-    """Move a clone, and all with its origin, to a project. Join a related repository there."""
+    """Move clones with this one's origin to a project, merging with a related entry there."""
     address = checkouts.address_of(clone)
     moving = [seen for seen in entry["checkouts"] if seen["address"] == address]
     if staying := [seen for seen in entry["checkouts"] if seen not in moving]:
@@ -102,7 +102,7 @@ def _match(clone: Repository, state: RegistryState, logs: Path) -> KnownReposito
 
 
 def _earlier_projects_of(clone: Repository, state: RegistryState, logs: Path) -> list[str]:
-    """Search the logs for the projects older than the registry that a clone may have used."""
+    """Return the projects from before the registry in which a clone may have stored data."""
     if checkouts.created_at(clone) >= state["since"]:
         return []
     earlier = [name for name in state["earlier_projects"] if name != GLOBAL]

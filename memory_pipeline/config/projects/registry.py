@@ -69,7 +69,7 @@ class ProjectRegistry:
         return admit(clone, self._unsaved, self._logs)
 
     def assign(self, clone: Repository, project: str) -> None:
-        """Move a repository, with all its clones, to the project that the user chose."""
+        """Move a clone, and the others with its origin, to the project that the user chose."""
         with disk_faults(), self._editing() as state:
             entry = admit(clone, state, self._logs)
             settled = {entry["project"], project}
@@ -96,7 +96,11 @@ class ProjectRegistry:
                 entry["key"], entry["name"] = key, key.partition("@")[0]
 
     def claim(self, project: str, addresses: list[str], *, may_write: bool) -> bool:
-        """Return whether a project is free or has these addresses. `may_write` takes a free one."""
+        """Return whether a repository with these remote addresses may use a project.
+
+        It may if the project has no address yet, or a matching one. `may_write` also reserves an
+        unused project for it.
+        """
         with disk_faults(), self._editing() as state:
             holders = [entry for entry in state["known"] if entry["project"] == project]
             held = [address for entry in holders for address in entry["addresses"]]
@@ -115,7 +119,7 @@ class ProjectRegistry:
         return self._read()["since"]
 
     def note_copied(self, done: Split) -> None:
-        """Record that a split's data has been copied to its new project."""
+        """Record that a checkout's data has been copied from its former project to its new one."""
         with disk_faults(), self._editing() as state:
             for split in state["splits"]:
                 split["is_copied"] |= split == done
@@ -154,7 +158,7 @@ class ProjectRegistry:
 
 
 def is_ambiguous(address: str) -> bool:
-    """Return whether repositories in different groups could share an address's project name."""
+    """Return whether a remote's path has over two parts, so its default name may not be unique."""
     # The default name uses only the last two parts of the path.
     return len(_path(address)) > 2
 

@@ -87,7 +87,7 @@ class OpenSearch:
             self.require_writable(alias)
 
     def _refuses_writes(self, index: str) -> bool:
-        """Test for a write block by deleting a document that does not exist."""
+        """Return whether an index refuses writes, by deleting a document that does not exist."""
         try:
             self._client.delete(index=index, id="nothing", request_timeout=PING_SECONDS)
         except _CLIENT_ERRORS as error:

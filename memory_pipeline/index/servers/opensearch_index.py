@@ -74,7 +74,7 @@ class OpenSearchIndex:
             return Position(*state["position"]) if state.get("format") == FORMAT else None
 
     def load(self, local: SqliteIndex) -> None:
-        """Fill a new index, and move the alias to it."""
+        """Copy the embedded index's passages to a new index, and move the alias to it."""
         name = f"{self._project_prefix}-{os.urandom(4).hex()}"
         self.delete(self._indexes(self._loading))
         with self._opensearch.calling() as client:
@@ -150,7 +150,7 @@ class OpenSearchIndex:
             return [hit["_id"] for hit in found.get("hits", {}).get("hits", ())]
 
     def _write(self, alias: str, actions: Iterable[dict[str, Any]], reached: Position) -> None:
-        """Send bulk actions, then the log position, which so never runs ahead of the data."""
+        """Send bulk actions, then store the log position, so that it is not ahead of the data."""
         # A request that timed out may still arrive after a later one, which it must not undo.
         version = {"version": reached.seq, "version_type": "external_gte"}
         target: dict[str, Any] = {"index": alias, "require_alias": True}

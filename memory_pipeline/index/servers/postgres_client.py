@@ -116,7 +116,7 @@ class Session(Sql):
                 copy.write_row([*map(_without_nul, row)])
 
     def extend_timeout(self) -> None:
-        """Allow an hour of silence for the rest of the transaction, as to build an index."""
+        """Raise this transaction's client-side timeout to an hour, for slow work like indexing."""
         self._connection.timeout = 3600
 
 

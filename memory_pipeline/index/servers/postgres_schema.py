@@ -135,7 +135,7 @@ def origins(session: Session) -> list[tuple[str, str]]:
 
 
 def require_same_home(session: Session, origin_of: Callable[[str], str]) -> None:
-    """Refuse a database that indexes another home.
+    """Raise `ForeignPositionError` if the database indexes another Poimen home's logs.
 
     A home is identified by the first events of its logs, which a backup or a move keeps.
     """
@@ -162,7 +162,7 @@ def register(
 
 
 def lock_roles(session: Session) -> list[tuple[str, Role]]:
-    """Return each registered project and role, and block changes until the transaction ends."""
+    """Lock the registry for this transaction, and return each (project, live or draft) in it."""
     session.run(_LOCK)
     return session.run("SELECT project, role FROM poimen.indexes WHERE role IS NOT NULL")
 

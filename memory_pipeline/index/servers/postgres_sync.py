@@ -99,7 +99,7 @@ CREATE INDEX ON passages USING gin (labels jsonb_path_ops) WITH (fastupdate = of
 
 
 def load(session: Session, local: SqliteIndex) -> str:
-    """Copy everything to a new schema, and return its name. Indexing last is far faster."""
+    """Copy the embedded index into a new PostgreSQL schema, and return the schema's name."""
     schema, model = postgres_schema.create_schema(session), local.model()
     use_schema(session, schema)
     columns = {table.name: table.columns for table in _MIRRORED} | _POSTGRES_ONLY
@@ -115,7 +115,7 @@ def load(session: Session, local: SqliteIndex) -> str:
     session.copy("vocabulary", ("text", "int8"), frequencies.items())
     keys = session.run("SELECT DISTINCT key FROM passages WHERE NOT pending")
     _copy_vectors(session, local, [key for (key,) in keys])
-    session.script(_INDEXES)
+    session.script(_INDEXES)  # Indexing last is far faster.
     if model:
         pgvector_search.create_index(session, model[1])
     _write_state(session, local, model)
@@ -171,7 +171,7 @@ def _copy_rows(
 
 
 def _resigned_lessons(session: Session, local: SqliteIndex, *, everything: bool) -> list[str]:
-    """Find the lessons that were signed again, by comparison, since signing logs no event."""
+    """Return the ids of lessons whose causes were recomputed, which no log event records."""
     tally = "SELECT signed, count(*) FROM lessons GROUP BY signed ORDER BY signed"
     if not everything and session.run(tally) == local.database.run(tally):
         return []

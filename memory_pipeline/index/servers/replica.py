@@ -77,7 +77,7 @@ class Replica:
 
     @contextmanager
     def snapshot(self) -> Iterator[PostgresIndex]:
-        """Open a PostgreSQL snapshot that has everything the source had before the call."""
+        """Open a PostgreSQL read transaction, first copying any events that the replica lacks."""
         with self.source.reading() as local:
             wanted, stamp = local.position(), local.stamp()
         has_tried = False
@@ -122,7 +122,7 @@ class Replica:
             return [project for project, _ in postgres_schema.origins(session)]
 
     def position(self) -> Position | None:
-        """Return the log position that both servers have reached. Ignore OpenSearch if down."""
+        """Return the position both servers reached, or `None`. Ignore OpenSearch if it is down."""
         with self._postgres.reading() as session:
             snapshot = self._open(session)
         with suppress(LexicalSearchError):
@@ -203,7 +203,7 @@ class Replica:
                 search_index.require_writable()  # The lock's last holder may have been refused.
                 reached = search_index.position()
                 if not (reached and local.changes.has_passed(reached)):
-                    self._delete_orphans(search_index)
+                    self._delete_orphans(search_index)  # First, so that a failure is retried.
                     search_index.load(local)
                 elif reached != local.position():
                     search_index.update(reached, local)
@@ -211,7 +211,7 @@ class Replica:
             raise LexicalSearchError("OpenSearch is catching up with the log.") from None
 
     def _delete_orphans(self, search_index: OpenSearchIndex) -> None:
-        """Delete a former home's indexes. Call it before a load, so that failures are retried."""
+        """Delete OpenSearch indexes that PostgreSQL does not list, such as a former home's."""
         with self._postgres.writing() as session:
             orphans = search_index.orphans(postgres_schema.lock_roles(session))
         search_index.delete(orphans)

@@ -52,7 +52,7 @@ class ChangeFeed:
         self._database.run("INSERT INTO chains VALUES (?, ?)", *row)
 
     def has_passed(self, position: Position) -> bool:
-        """Return whether the index is at this log position, or has been."""
+        """Return whether the index has applied the log entry at this position."""
         chain = self._database.value("SELECT chain FROM chains WHERE seq = ?", position.seq)
         return position == START or chain == position.chain[:_CHAIN_DIGITS]
 

@@ -48,7 +48,7 @@ class SqliteIndex:
             self.database.run("UPDATE state SET seq = ?, chain = ?", *position)
 
     def stamp(self) -> str:
-        """Return a value that changes after any write, including vectors and signatures."""
+        """Return a summary of the log position, vectors and signed lessons, to detect changes."""
         signed = self.database.run("SELECT signed, count(*) FROM lessons GROUP BY signed")
         return as_json([self.position(), self.size().pending, self.model(), signed])
 

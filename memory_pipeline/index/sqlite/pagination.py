@@ -49,7 +49,7 @@ class Paginator:
         return self._page(rows, "rowid", cursor, as_json(only.levels), *tags)
 
     def hidden_records(self, cursor: PageCursor) -> Listing[str]:
-        """List the ids of forgotten and superseded records, except lessons, latest first."""
+        """List the ids of forgotten, superseded and purged records, not lessons, latest first."""
         rows = "id FROM hidden WHERE id NOT IN (SELECT id FROM lessons)"
         return self._page(rows, "rowid", cursor).map(_first)
 

@@ -74,7 +74,7 @@ class SqliteFinder:
         return (passage for _, passage in self._read("passages AS p", "true"))
 
     def _best(self, ranking: Iterable[int], only: Filter, limit: int) -> list[Passage]:
-        """Read down a ranking until `limit` records pass the filter, however strict it is."""
+        """Return the ranked passages that pass a filter, stopping at `limit` distinct records."""
         self._expire_cache(only)
         chosen: list[Passage] = []
         records: set[str] = set()
@@ -124,7 +124,7 @@ def rank_by_vector(database: Database, query: NDArray[np.float32]) -> Iterator[i
 
 
 def quantize(vector: bytes) -> bytes:
-    """Convert a float32 vector to a slot: a float32 scale, then int8 values."""
+    """Quantize a float32 vector to bytes: a float32 scale, then one int8 for each dimension."""
     import numpy as np
 
     values = np.frombuffer(vector, "<f4")
@@ -149,7 +149,7 @@ def clear_quantized(database: Database, passage: int) -> None:
 
 
 def count_wrong_slots(database: Database) -> int:
-    """Count the slots that differ from the float32 vectors that they were made from."""
+    """Count the stored int8 vectors that do not match the float32 vectors they come from."""
     wrong = 0
     numbers = f"SELECT number FROM blocks UNION SELECT id / {SLOTS} FROM passages WHERE NOT pending"
     for (number,) in database.run(numbers):

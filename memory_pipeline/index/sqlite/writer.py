@@ -175,7 +175,7 @@ def _label_correction(database: Database, entry: LogEntry, id: str, by: str) -> 
 
 
 def _hide(database: Database, entry: LogEntry, id: str, why: Hidden | None, by: str = "") -> None:
-    """Hide a record for a reason, or restore it if `why` is `None`."""
+    """Hide a record, note or lesson from search, or restore it if `why` is `None`."""
     database.run("DELETE FROM hidden WHERE id = ?", id)
     if why:
         database.run("INSERT INTO hidden VALUES (?, ?)", id, why)

@@ -80,7 +80,7 @@ def read_front_matter(text: str) -> FrontMatter:
 
 
 def _texts(node: Node) -> str | list[str] | None:
-    """Return a scalar or a flat list as strings, so that `no` and `1.10` stay as written."""
+    """Return a YAML scalar or flat list as strings, exactly as written, or else `None`."""
     if isinstance(node, ScalarNode):
         return clean(scalar(node))
     is_flat = all(isinstance(item, ScalarNode) for item in node.value)

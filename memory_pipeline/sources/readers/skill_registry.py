@@ -43,7 +43,7 @@ def read_yaml(text: str, name: str) -> Iterator[ParsedEntry | InvalidEntry]:
 
 
 def is_registry(text: str) -> bool:
-    """Return whether YAML is a registry. A broken one counts, so that it keeps its records."""
+    """Return whether YAML is a skill registry. A broken one counts, to keep its records."""
     try:
         return bool(_items(text))
     except UnreadableError:
@@ -51,7 +51,7 @@ def is_registry(text: str) -> bool:
 
 
 def _items(text: str) -> list[Node] | None:
-    """Return the entries as YAML nodes, which keep lines and ids such as `1.10`; else `None`."""
+    """Return a skill registry's entries as YAML nodes, or `None` if the text is not a registry."""
     if not _KEY.search(text):
         return None
     try:

@@ -160,7 +160,7 @@ class _AsyncSocksBackend(httpcore2.AsyncNetworkBackend):
 
 @contextmanager
 def _socks_options(proxy: Proxy, host: str) -> Iterator[dict[str, Any]]:
-    """Yield python-socks' arguments, and raise the block's failures as httpcore's."""
+    """Yield the options for a SOCKS proxy, and turn the block's errors into `ConnectError`."""
     from python_socks import ProxyError, ProxyType
 
     version = ProxyType.SOCKS4 if proxy.scheme.startswith("socks4") else ProxyType.SOCKS5

@@ -14,7 +14,7 @@ _MAX_BYTES = 1 << 20
 
 
 def is_safe(url: str) -> bool:
-    """Return whether secrets may be sent to a URL, and signing keys from it trusted."""
+    """Return whether a URL is fit for secrets: HTTPS or loopback HTTP, with no login in it."""
     with suppress(ValueError):
         parts = urlsplit(url)
         is_plain = url.isascii() and url.isprintable() and " " not in url

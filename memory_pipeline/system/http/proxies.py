@@ -66,7 +66,7 @@ def _is_this_machine(host: str) -> bool:
 
 
 def _address(host: str) -> IPv4Address | IPv6Address | None:
-    """Return the address that a host spells, also in a short form such as `127.1`."""
+    """Parse a host as an IP address, even a short one such as `127.1`, or return `None`."""
     with suppress(ValueError):
         address = ip_address(host)
         return getattr(address, "ipv4_mapped", None) or address
