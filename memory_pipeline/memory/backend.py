@@ -6,7 +6,7 @@ from memory_pipeline.memory.operations import Operation, R, Stores
 
 
 class Backend(Protocol):
-    """What `Memory` sends its operations to."""
+    """The executor of `Memory`'s operations: this process, or a team's server."""
 
     def call(self, operation: Operation[R]) -> R:
         """Perform an operation, and return its result."""
@@ -15,7 +15,7 @@ class Backend(Protocol):
         """Return the projects that hold something and may be read."""
 
     def try_sync(self, *, only_pending: bool = False) -> list[str]:
-        """Exchange lessons with the server, if there is one, and return why that failed.
+        """Exchange lessons with the server, if there is one. Return any failure as a warning.
 
         With `only_pending`, do so only if some lessons or outcomes are waiting to be sent.
         """

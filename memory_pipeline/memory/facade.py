@@ -288,7 +288,7 @@ def memory_from_stores(stores: Stores) -> Memory:
 
 
 def sync_lessons(stores: Stores, *, only_pending: bool = False) -> list[str]:
-    """Exchange lessons with the server if this is a client, and return why that failed."""
+    """Exchange lessons with the server if this is a client. Return any failure as a warning."""
     return backend_for(stores).try_sync(only_pending=only_pending)
 
 

@@ -190,7 +190,7 @@ class ShownLesson:
     """How often the fix did not work."""
     kind: Kind = "remedy"
     seen: int = 0
-    """How often the error was seen."""
+    """The number of conversations that met the error."""
     is_promoted: bool = False
     """Whether `promote` has made the lesson apply in every project."""
     harm: str = ""

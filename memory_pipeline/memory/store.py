@@ -100,7 +100,7 @@ class Store:
         return [name for name in known_projects(self.home) if self.caller.may("read", name)]
 
     def served_projects(self) -> list[str]:
-        """Return the readable projects on the index servers, even those with no log here."""
+        """Return the readable projects on the index servers, or none if those are unreachable."""
         with suppress(ServiceError):
             if replica := self.replica():
                 return [name for name in replica.projects() if self.caller.may("read", name)]

@@ -17,7 +17,7 @@ from memory_pipeline.memory.store import Store
 
 
 def forget_record(target: ResolvedId, *, undo: bool) -> Forgotten:
-    """Hide a record or a lesson from search, or restore it with `undo`."""
+    """Hide a record, or a lesson and its duplicates, from search. With `undo`, restore them."""
     store = target.store
     with store.writing() as index:
         hidden = index.catalog.hidden
@@ -114,7 +114,7 @@ class Authorship:
 def _relabel_events(
     authorship: Authorship, author: str, catalog: Catalog, *, undo: bool
 ) -> Iterator[e.Event]:
-    """Yield the events that revert an author's labels on others' texts, or reapply them."""
+    """Yield events that revert (`undo`: reapply) the tags and level an author gave others' text."""
     for theirs, before in authorship.relabelled_by(author):
         wanted = theirs if undo else before
         if catalog.document(key := theirs.key) != wanted:

@@ -35,7 +35,7 @@ from memory_pipeline.memory.store import Store
 
 
 def verify(stores: Sequence[Store]) -> VerifyReport:
-    """Check every log line and blob of the projects, and each index against an intact log."""
+    """Check projects' logs, blobs and indexes for damage, after finishing interrupted purges."""
     events, problems = 0, list[str]()
     warnings = [f"{split.path}: {split.reason}." for split in split_warnings(stores[0])]
     for store in stores:
@@ -123,7 +123,7 @@ def check_log(store: Store) -> int:
 
 
 def require_visible(store: Store) -> None:
-    """Raise `InputError` if a server's caller names a project that does not exist."""
+    """Raise `InputError` unless the project is `global`, readable, or in the caller's grants."""
     known = {name for name in all_projects(store.home) if store.caller.may("read", name)}
     known.update(store.served_projects())
     if store.project not in (GLOBAL, *known, *store.caller.grants):  # A granted name is no typo.

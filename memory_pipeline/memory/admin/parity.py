@@ -26,7 +26,7 @@ _MIN_COSINE = 0.999
 
 
 def check_parity(store: Store, index: Index, snapshot: Snapshot | None = None) -> Parity:
-    """Compare an index with the log up to the index's position, and with a snapshot's vectors."""
+    """Return how an index differs from the log up to its position, and a snapshot's vectors."""
     with index.view():
         entries = store.log.read(until=index.position())
         knowledge = fold(decode_event(entry.type, entry.data) for entry in entries)
@@ -45,7 +45,7 @@ def check_parity(store: Store, index: Index, snapshot: Snapshot | None = None) -
 
 
 def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
-    """Compare the live index with the log. An unreadable index, or another log's, fails."""
+    """Catch the live index up, and return how it differs from the log, or why it is unreadable."""
     try:
         drift = Parity()
         if live := store.indexes.open_live():
@@ -63,7 +63,7 @@ def check_drift(store: Store, snapshot: Snapshot | None = None) -> Parity:
 
 
 def needs_repair(store: Store) -> bool:
-    """Return whether the index should be rebuilt automatically. Raise if the log lost events."""
+    """Return whether the index is damaged or differs from the log. Raise if the log lost events."""
     store.log.head()  # Raises at lost events, which an unreadable index would hide.
     try:
         with store.answering():
@@ -123,7 +123,7 @@ def _wrong_passages(records: dict[str, Record], index: Index) -> set[str]:
 
 
 def _wrong_causes(index: Index) -> set[str]:
-    """Return the lessons whose stored signature or grading differs from a fresh computation."""
+    """Return the parity names of lessons whose cached causes or classification are wrong."""
     rules = rules_of(index)
     waiting = {stored.lesson.id for stored in index.lessons.unsigned(VERSION, sys.maxsize)}
     signed = (stored for stored in index.lessons.all() if stored.lesson.id not in waiting)

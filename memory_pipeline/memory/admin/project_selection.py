@@ -32,9 +32,9 @@ def group_by_project(
 ) -> dict[str, list[str]]:
     """Return the paths to learn by project, with the working directory's project first.
 
-    Unless a project is named, a path goes to every project that already holds it, so that none
-    keeps its old text. A new path goes to the working directory's project or, outside any
-    repository, to the project of the path's own repository.
+    Unless a project is named, a path goes to each of these that already holds it: the working
+    directory's project, the path's own, and `global` (outside any repository, every project). A new
+    path goes to the working directory's project or, outside any repository, to the path's own.
     """
     if name := named_project(project):
         return {name: list(paths)}

@@ -82,7 +82,7 @@ def rebuild_workspace(store: Store) -> Iterator[Path]:
 
 
 def accept_loss(store: Store) -> str | None:
-    """Accept a log that has lost its last events, and return a description of the loss."""
+    """Let a log that lost its last events continue. Describe the loss, or return `None` if none."""
     with store.log.lock():
         if (loss := store.log.accept_loss()) and (lines := unaudited_lines(store.log)):
             # A purge's audit event was among the lost ones, so append a replacement.

@@ -24,7 +24,7 @@ _WORK, _WORK_LOCK = "work", "work.lock"
 
 @contextmanager
 def workspace(store: Store) -> Iterator[Path]:
-    """Yield a temporary folder in the home, after deleting any that killed processes left."""
+    """Yield a temporary folder in the home. If no other is in use, delete leftover ones first."""
     folder = store.folder("snapshots")
     with disk_faults():
         with suppress(BlockingIOError):
@@ -37,7 +37,7 @@ def workspace(store: Store) -> Iterator[Path]:
 
 
 def clear_workspaces(store: Store, *, wait: bool) -> None:
-    """Delete all temporary folders. If one is in use, wait or raise `BlockingIOError`."""
+    """Delete all `workspace` folders. If one is in use, wait or raise `BlockingIOError`."""
     with locked(store.folder("snapshots") / _WORK_LOCK, wait=wait):
         shutil.rmtree(store.folder("snapshots") / _WORK, ignore_errors=True)
 
@@ -114,7 +114,7 @@ def snapshot_vectors(
 
 
 def publish(store: Store, snapshot: Snapshot) -> None:
-    """Make a snapshot the project's latest."""
+    """Move a finished snapshot into place as the project's latest, replacing the previous one."""
     snapshot.move_to(store.snapshot())
 
 

@@ -26,7 +26,7 @@ from memory_pipeline.system.text import clean, stored_path
 
 
 def copy_split(store: Store, split: Split) -> None:
-    """Copy the other project's earlier knowledge, except what came from another repository."""
+    """Copy a repository's notes and lessons from the project that it used before into its own."""
     registry = store.registry()
 
     @cache

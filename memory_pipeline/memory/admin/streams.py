@@ -26,7 +26,7 @@ def stream(store: Store, name: str) -> FileLog:
 
 
 def run_names(store: Store) -> list[str]:
-    """Return the stream names of all the project's runs, sorted."""
+    """Return the sorted stream names of the project's workflow runs, plans and Skill runs."""
     folder = store.folder("log")
     runs = (run for kind in RUN_KINDS for run in stream_folders(folder, f"{kind}/*"))
     return sorted(run.relative_to(folder).as_posix() for run in runs)

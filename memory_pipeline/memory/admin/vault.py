@@ -31,7 +31,7 @@ _MAX_PATH_BYTES, _MAX_TITLE = 600, 100
 
 
 class VaultPage(NamedTuple):
-    """One document as a page of the vault."""
+    """One learned file, note or lesson, as a Markdown page."""
 
     name: str
     document: Document
@@ -63,7 +63,7 @@ class VaultPage(NamedTuple):
 
 
 def write_vault(store: Store) -> Vault:
-    """Bring the project's vault folder up to date."""
+    """Write the project's live records as Markdown pages in its vault folder, and list them."""
     return write_pages(store.folder("vault"), vault_pages(store))
 
 

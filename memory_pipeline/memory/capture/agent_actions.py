@@ -57,7 +57,7 @@ def to_capture_event(
 
 
 def is_worth_keeping(event: CommandRan | FilesEdited, state: PairingState) -> bool:
-    """Return whether an event is a failure, or may be part of the fix for one."""
+    """Return whether to log an event: it is an edit, a failure, a possible fix, or a retry."""
     if isinstance(event, FilesEdited):
         return True
     run = event.run
@@ -76,7 +76,7 @@ def action_secrets(action: Action) -> KnownSecrets:
 
 
 def is_read_only(action: Action) -> bool:
-    """Return whether an action is a command that only reads, such as `ls` or `git log`."""
+    """Return whether an action is a line whose main command only reads, as `ls` or `git log` do."""
     return not action.edits and analyze_command_line(action.command).role == "look"
 
 

@@ -37,7 +37,7 @@ class CaptureLog:
         return self.log.peek() == START
 
     def read(self) -> PairingState:
-        """Return the stream's current state, without waiting for writers."""
+        """Return the open failures and pending fixes in the stream, without waiting for writers."""
         with disk_faults():
             state = self._folded().watch
         state.expire(time.time())
@@ -78,7 +78,7 @@ class CaptureLog:
             return archive_events(self.log, before)
 
     def run(self, prefix: str) -> c.CommandRun | None:
-        """Return the captured run whose id starts with `prefix`. Raise an error if several do."""
+        """Return the captured run whose id starts with `prefix`, or `None`. Raise if several do."""
         runs = (event.run for event in self.events() if isinstance(event, c.CommandRan))
         found = {run.id: run for run in runs if run.id.startswith(prefix)}
         if len(found) > 1:
@@ -86,7 +86,7 @@ class CaptureLog:
         return next(iter(found.values()), None)
 
     def save_snapshot(self, snapshot: CheckoutSnapshot | None) -> str:
-        """Store a checkout snapshot under its hash, and return that name."""
+        """Store a checkout snapshot under its hash and return the hash, or "" for `None`."""
         if snapshot is None:
             return ""
         content = msgspec.json.encode(snapshot)

@@ -95,7 +95,7 @@ class CheckoutReader(NamedTuple):
         return bool(is_moved) and self._git(*ancestry) is None
 
     def edits(self, old: CheckoutSnapshot, new: CheckoutSnapshot) -> list[Hunk]:
-        """Return the hunks that turn the old snapshot into the new one."""
+        """Return the hunks between two snapshots, for at most 40 files and with long hunks cut."""
         paths = {*old.files, *new.files}
         if old.head and new.head and old.head != new.head:
             moved = self._git("diff-tree", "-r", "--name-only", "-z", old.head, new.head)
@@ -207,7 +207,7 @@ class CheckoutReader(NamedTuple):
 
 
 def is_content_withheld(path: str) -> bool:
-    """Return whether a lesson must not quote a file: it holds secrets, or is a lock file."""
+    """Return whether a path's name marks a secrets or lock file, which lessons must not quote."""
     return bool(re.search(_WITHHELD_FILES, path))
 
 

@@ -128,7 +128,7 @@ def analyze_command_line(command: str, exit: int = 0, failure: Failure | None = 
 
 
 def refused_command(simples: Sequence[SimpleCommand], exit: int, output: str) -> int | None:
-    """Return the index of the command that could not start, or that rejected its arguments."""
+    """Return the index of the command that could not start or rejected its arguments, or `None`."""
     # With exit status 0 the output may be any file's text, so only its first lines count.
     opening = "\n".join(output.split("\n", _OPENING_LINES)[:_OPENING_LINES])
     complaints = UsageErrors(output if exit else opening)
@@ -137,7 +137,7 @@ def refused_command(simples: Sequence[SimpleCommand], exit: int, output: str) ->
 
 
 def failed_step(steps: Mapping[int, SimpleCommand], failure: Failure) -> int | None:
-    """Return the index of the only step that an error names, by its words or else by its tool."""
+    """Return the index of the one step that an error names by word or tool, else `None`."""
     heads = {at: set(head_of(step.words)) for at, step in steps.items() if step.words}
     shared = Counter(word for head in heads.values() for word in head)
     error_lines, tool = re.findall(_ERROR_LINE, failure.text), failure.tool()
@@ -271,5 +271,5 @@ def _standalone_line(simples: Sequence[SimpleCommand], at: int) -> str:
 
 
 def _quoted(word: str) -> str:
-    """Quote a word for the shell, leaving variables and wildcards active."""
+    """Single-quote a word with a space, quote or shell operator. Return any other unchanged."""
     return word if re.fullmatch(r"[^\s'\"<>|&;()]+", word) else shlex.quote(word)

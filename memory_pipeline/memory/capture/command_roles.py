@@ -85,7 +85,10 @@ _SELECTOR = r"""(?x)
 
 
 def role_of(simple: SimpleCommand) -> CommandRole:
-    """Return a command's role. An unknown program is assumed to change something."""
+    """Classify a command as `look` (read-only), `check`, `build`, `ledger` (git) or `change`.
+
+    An unknown program is assumed to change something.
+    """
     words = without_launcher(simple.words)
     if not words:
         return "change" if simple.variables else "look"
@@ -111,7 +114,7 @@ def role_of(simple: SimpleCommand) -> CommandRole:
 
 
 def subcommand_of(words: tuple[str, ...]) -> str:
-    """Return a command's subcommand: `test` for both `cargo test` and `npm run test`."""
+    """Return a known tool's subcommand (`test` for `cargo test` and `npm run test`), else ""."""
     if words[0] not in _WITH_SUBCOMMANDS:
         return ""
     rest = (

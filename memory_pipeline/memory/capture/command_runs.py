@@ -113,7 +113,7 @@ class CapturedCommand:
 
 
 def run_verdict(line: ParsedLine, exit: int, failure: Failure, text: str | None) -> Verdict:
-    """Decide whether a run failed or passed. Behind a pipe or `|| true`, use its output."""
+    """Judge a run `passed`, `failed` or `unclear`. Behind a pipe or `|| true`, use its output."""
     if not line.steps or line.is_in_background or exit in _INTERRUPTED:
         return "unclear"
     if line.is_refused:
@@ -182,7 +182,7 @@ def corrected_failures(
 
 
 def covers_failure(later: Sequence[str], failed: Sequence[str], evidence: str) -> bool:
-    """Return whether a pass of the command `later` proves that the errors of `failed` are gone."""
+    """Return whether the command `later` reruns everything that failed in the command `failed`."""
     new, old = _scope(later), _scope(failed)
     if new.head != old.head or not old.flags <= new.flags:
         return False
@@ -199,7 +199,7 @@ def covers_failure(later: Sequence[str], failed: Sequence[str], evidence: str) -
 
 
 def passed_parts(run: CommandRun) -> list[CommandPart]:
-    """Return the parts of a run's line that are known to have passed."""
+    """Return a passing run's simple commands, less any whose failure `;` or `||` could hide."""
     parts = _parts(run, run.checkout) if run.verdict == "passed" else []
     unguarded = (part for part in parts if not part.is_guarded)
     return [part for part in unguarded if part.number == run.place or not part.is_status_hidden]
@@ -254,7 +254,7 @@ def _is_rerun(words: Sequence[str], failed: CommandRun) -> bool:
 def _corrections(
     failed: CommandRun, run: CommandRun, parts: Sequence[CommandPart]
 ) -> Iterator[Corrected]:
-    """Yield the first correction of a failed run's command that is among a later run's parts."""
+    """Yield the first correction that turns a failed run's command into one of a later run's."""
     earlier = _parts(failed, run.checkout)
     unchanged = {(part.text, part.setup, part.folder, part.has_moved) for part in earlier}
     error = ErrorOutput(failed.summary, UsageErrors(failed.evidence))

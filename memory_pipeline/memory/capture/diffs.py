@@ -59,7 +59,7 @@ class ChangeSet(Struct, frozen=True):
 
 
 def hunks_between(path: str, old: str | None, new: str | None) -> list[Hunk]:
-    """Return the hunks that turn one text into another. `None` means that the file is absent."""
+    """Return the hunks between two texts, capped in number and size. `None` is an absent file."""
     before, after = (old or "").splitlines(), (new or "").splitlines()
     if old is None or new is None:
         action: Literal["create", "delete"] = "create" if old is None else "delete"
@@ -148,12 +148,12 @@ def undoes(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
 
 
 def touches(later: Sequence[Hunk], earlier: Sequence[Hunk]) -> bool:
-    """Return whether the later edits change any line that the earlier ones wrote."""
+    """Return whether later edits change a line that earlier ones wrote, or undo a deletion."""
     return any(_overlaps(hunk, tried) for hunk in later for tried in earlier)
 
 
 def combine_edits(earlier: Sequence[Hunk], later: Sequence[Hunk]) -> list[Hunk]:
-    """Merge two successive sets of edits into one."""
+    """Return the net hunks of two successive sets of edits, without changes that were reverted."""
     kept, rest = [], list(later)
     for tried in earlier:
         overlap = next((hunk for hunk in rest if _overlaps(hunk, tried)), None)

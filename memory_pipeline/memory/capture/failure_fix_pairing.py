@@ -56,7 +56,10 @@ class ObservedFix(Struct, frozen=True):
 
 
 class FixTrial(Struct, frozen=True):
-    """The result of the changes that followed shown fixes. It counts only for a fix they apply."""
+    """The changes made after stored fixes were shown for an error, and whether they worked.
+
+    The result counts only for a shown fix that those changes carry out.
+    """
 
     offer: Offer
     run: CommandRun
@@ -146,7 +149,7 @@ class FailureEpisode(Struct):
         return ChangeSet(tuple(dict.fromkeys(commands)), tuple(edits))
 
     def judge(self, run: CommandRun, changes: ChangeSet) -> list[FixTrial]:
-        """Return the trials that a run decides: success on a pass, failure if the error recurs."""
+        """Return the results of shown fixes: success if a run passes, failure if errors recur."""
         has_passed = run.verdict == "passed"
         if changes.is_an_attempt() or (changes and has_passed):
             self.hopes += [(offer, changes) for offer in self.offers]
@@ -278,7 +281,7 @@ class PairingState(Struct):
                 assert_never(event)
 
     def expire(self, now: float) -> None:
-        """Drop the open failures that are over a day old, or beyond the limit on their number."""
+        """Drop open failures whose command last ran over a day ago, and all but the latest 40."""
         recent = [item for item in self.open.items() if now - item[1].last.time <= EXPIRY_SECONDS]
         self.open = dict(recent[-_MAX_OPEN:])
         if self.latest and now - self.latest.time > EXPIRY_SECONDS:
@@ -309,14 +312,14 @@ class PairingState(Struct):
                 episode.note(run.steps if is_whole else run.steps[:-1], run.output_file)
 
     def _judge_hold(self, run: CommandRun) -> None:
-        """If the actor's last command was held, record whether the run that followed passed."""
+        """If the agent's last command was blocked, record whether the run after it passed."""
         offer = self.holds.pop(run.actor, None)
         if offer and (run.verdict == "passed" or run.shows(offer.keys)):
             changes = ChangeSet((run.command,))
             self.trials.append(FixTrial(offer, run, run.verdict == "passed", changes))
 
     def _judge_fixer(self, run: CommandRun) -> None:
-        """Take back a success credited to a fixer if its checker next fails with the same error."""
+        """Revoke the success of a fixer (`lint:fix`) if its checker then fails the same way."""
         roles = [step.role for step in run.steps if step.role != "look"]
         for trial in self.unchecked.pop(run.actor, ()) if roles else ():
             if len(roles) == 1 and run.pairing == trial.run.pairing and run.shows(trial.offer.keys):
@@ -336,7 +339,7 @@ class PairingState(Struct):
             self.latest = FailureEnding(run.time, corrected[-1].failure, corrected[-1])
 
     def _correct(self, run: CommandRun, link: c.Corrected) -> list[ObservedFix]:
-        """Close a failure that a run has corrected, unless other changes may explain the pass."""
+        """Close a failure that a changed command got past. Return its fixes, or none if unsure."""
         episode = self.open.get(link.pairing)
         is_corrected = episode and episode.is_corrected_by(run, link)
         correction = link.correction

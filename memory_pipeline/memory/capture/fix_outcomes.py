@@ -36,14 +36,14 @@ def record_shown_fixes(store: Store, shown: Sequence[MatchedLesson]) -> None:
 
 
 def record_pending_trials(stores: Sequence[Store], log: CaptureLog, state: PairingState) -> None:
-    """Store the outcome of each pending trial, and mark the trials as settled."""
+    """Store whether each shown fix that was tried has worked, and take it off the pending list."""
     if state.trials:
         applied = [event for trial in state.trials for event in record_trial(stores, trial)]
         log.commit(state, *applied, Settled(tuple(trial.id for trial in state.trials)))
 
 
 def record_trial(stores: Sequence[Store], trial: FixTrial) -> list[FixApplied]:
-    """Store a trial's outcome for the first shown fix that its changes apply, if there is one."""
+    """Store a success or failure for the first shown fix that was applied. Return its event."""
     run, own = trial.run, [store.project for store in stores]
     for project, id in trial.offer.lessons:
         with writing_lessons_of(stores, project) as (store, index):
@@ -76,7 +76,7 @@ def is_among(command: str, others: Iterable[str]) -> bool:
 
 
 def _unrecorded_offers(state: PairingState, offers: Sequence[Offer]) -> list[FixShown]:
-    """Return an event for each offer not yet recorded for the latest failure with its errors."""
+    """Return a `FixShown` for each set of shown fixes that its open failure does not have yet."""
     events = []
     for offer in offers:
         episodes = reversed(state.open.values())

@@ -57,7 +57,10 @@ class FailedCommit(NamedTuple):
 
 
 def resolve(stores: Sequence[Store], fix: str | None = None) -> Resolved:
-    """Store the fixes observed so far. `fix` is the user's description of the latest one."""
+    """Store the observed fixes as lessons, and return them with the failures still open.
+
+    `fix` is the user's description of the fix for the latest failure.
+    """
     fix = None if fix is None else writer.parse_fix(fix)
     log = CaptureLog(stores[0])
     state, lessons = log.read(), []
@@ -74,7 +77,7 @@ def resolve(stores: Sequence[Store], fix: str | None = None) -> Resolved:
 
 
 def process_after_capture(stores: Sequence[Store], log: CaptureLog, state: PairingState) -> None:
-    """Store the outcomes that a captured run decided, and keep the stream under its size limit."""
+    """Store whether tried fixes worked, and shrink the `capture` stream if it is over its limit."""
     record_pending_trials(stores, log, state)
     if log.is_full():
         record_pending_lessons(stores, log, state)
@@ -165,10 +168,10 @@ def learn_from_commits(
     passed: str,
     since: float,
 ) -> Iterator[Match]:
-    """Learn from a command that failed on some commits and passed on a later one.
+    """Yield the lessons learned from a command that failed on some commits and passed on `passed`.
 
-    Each error gives one lesson, whose fix is the diff from the first commit that showed it. A
-    lesson that was learned or confirmed after the time `since` is not confirmed again.
+    Each error gives at most one, whose fix is the relevant edits since the first commit that showed
+    it. A lesson that was learned or confirmed after the time `since` is not confirmed again.
     """
     store, state = stores[0], PairingState()
     finders = known_secrets([repository], command), load_blocklist(store)
@@ -198,7 +201,7 @@ def learn_from_commits(
 
 
 def edits_between(store: Store, repository: Path, old: str, new: str) -> list[Hunk]:
-    """Return the redacted edits between two commits."""
+    """Return the redacted hunks between two commits, capped in size and without ignored files."""
     checkout = CheckoutReader(repository, True, store.home, store.settings.capture_ignore, 0)
     with masking(known_secrets([repository]), load_blocklist(store)):
         return checkout.edits(CheckoutSnapshot(old, "", {}), CheckoutSnapshot(new, "", {}))

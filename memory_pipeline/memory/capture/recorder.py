@@ -80,7 +80,7 @@ class RunRecorder:
                     self._before = self._checkout(place).read(earlier)
 
     def finish(self, exit: int, text: str | None, output_file: Path | None = None) -> Captured:
-        """Record the run's result, unless capture is off or the command is ignored."""
+        """Record the run, unless ignored or capture is off. Return its id and error signature."""
         if not isinstance(exit, int) or isinstance(exit, bool):
             raise InputError(f"An exit status is a whole number, not {exit!r}.")
         if not self._is_wanted:

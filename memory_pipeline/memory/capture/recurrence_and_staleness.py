@@ -23,7 +23,7 @@ from memory_pipeline.signatures.failure import Failure, digest
 
 
 def record_sightings(stores: Sequence[Store], run: CommandRun, state: PairingState) -> list[Advice]:
-    """Record a run as a sighting of each older lesson that it matches. Return those lessons."""
+    """Record that a run met older lessons' errors or passed in their wrong forms; return them."""
     shown = _lessons_shown_by(stores, run)
     answers = [advice for advice in shown if advice.known.signed.lesson.time < run.time]
     conversation, passed = state.conversation_of(run), run.verdict == "passed"

@@ -73,7 +73,7 @@ class Spool:
         write_atomically(self._folder / name, json.dumps(item).encode(), durable=False)
 
     def waiting(self) -> list[Path]:
-        """Return the files of all queued items, oldest first."""
+        """Return the files of all queued actions, oldest first."""
         names = os.listdir(self._folder) if self._folder.is_dir() else []
         items = (name for name in names if re.fullmatch(r"\d+-\d+\.json", name))
         return [self._folder / name for name in sorted(items)]

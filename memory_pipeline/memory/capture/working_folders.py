@@ -57,7 +57,7 @@ def locate_run(cwd: Path, moves: Sequence[str], watched: Collection[str]) -> Run
 
 
 def checkout_of(cwd: Path, moves: Sequence[str] = ()) -> str:
-    """Return the top folder of the checkout in which a command runs."""
+    """Return the root of the git checkout where a command runs or, outside git, of its project."""
     return clean(str(locate_run(cwd, moves, ()).top))
 
 

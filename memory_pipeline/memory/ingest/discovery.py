@@ -68,7 +68,7 @@ def discover(
     strict: bool = True,
     force: bool = False,
 ) -> Survey:
-    """Scan the named files and folders, and compare what is there with what is stored."""
+    """Scan the named files and folders. Return the files to read, and the stored ones now gone."""
     with store.reading(touch=touch) as index:
         roots = index.catalog.roots()
     # An uploaded root has a client's paths, which must not affect a scan of this machine.
@@ -81,14 +81,14 @@ def discover(
 
 
 def discover_known(store: Store) -> Survey:
-    """Discover the files of every root learned so far. A missing root removes nothing."""
+    """Scan every file and folder learned so far. One that is missing from disk removes nothing."""
     with store.reading() as index:
         roots = index.catalog.roots()
     return discover(store, present_roots(roots, store.registry()), strict=False)
 
 
 def build_survey(store: Store, scans: Sequence[RootScan], *, touch: bool = True) -> Survey:
-    """Compare scans of folders, made here or by a client, with what the project has stored."""
+    """Return the files to read and the stored ones now gone, from local or uploaded scans."""
     with store.reading(touch=touch) as index:
         require_same_model(store, index)
         roots = RootLookup(index.catalog.roots(), [scan.root for scan in scans])

@@ -14,7 +14,7 @@ from memory_pipeline.memory.store import Store
 def settle_corrections(
     store: Store, index: SqliteIndex, changed: Sequence[Document]
 ) -> list[FileProblem]:
-    """Inside `Store.writing`, end each correction whose file is fixed, and return warnings."""
+    """Inside `Store.writing`, withdraw correction notes whose file is fixed. Return warnings."""
     catalog, warnings = index.catalog, []
     for id in catalog.superseded():
         passage = catalog.record(id)
@@ -49,7 +49,7 @@ def _live_correction(id: str, catalog: SqlCatalog) -> list[Document]:
 
 
 def _end_events(id: str, notes: Sequence[Document], catalog: SqlCatalog) -> list[e.Event]:
-    """Return the events that end a correction."""
+    """Return the events that withdraw a correction note from search."""
     record, own = catalog.record(id), {note.key for note in notes}
     if record and any(place.document not in own for place in record.occurrences):
         # The file now has the correction's exact text, so the two share a record. Superseding

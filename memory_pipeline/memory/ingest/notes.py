@@ -119,7 +119,7 @@ def _resolve_here(store: Store, id: str) -> str:
 
 
 def _supersession(outdated: str, successor: Draft, catalog: Catalog) -> list[e.Event]:
-    """Return the event by which a note supersedes a record, unless the note contains it."""
+    """Return the event by which a note supersedes a record, unless it is hidden or in the note."""
     id = successor.document.note_id()
     if outdated == id:
         raise InputError("A note cannot supersede itself: its text is the same.")
@@ -130,7 +130,7 @@ def _supersession(outdated: str, successor: Draft, catalog: Catalog) -> list[e.E
 
 
 def near_duplicates(note: Draft, index: Index) -> list[Similar]:
-    """Return the stored notes nearest to a new note. None are found if it has no vectors yet."""
+    """Return up to three stored notes very similar to a new one, or none if it has no vectors."""
     places = note.document.occurrences()
     if len(places) > _MAX_CHUNKS:
         return []

@@ -106,7 +106,7 @@ def read_files(
 
 
 def append(store: Store, survey: Survey, results: Iterable[ReadResult]) -> Learned:
-    """Log the changed and removed documents, and index their text."""
+    """Log and index the changed and removed documents, and return the counts and warnings."""
     survey = structs.replace(survey, roots=masked_roots(store, survey.roots))
     tally, guard = Tally(survey), VersionGuard(survey)
     changed: list[Document] = []

@@ -57,7 +57,7 @@ def parse_roots(
 
 
 def parse_places(paths: Paths, registry: ProjectRegistry) -> dict[SourceLocation, bool]:
-    """Locate the paths given to `unlearn`, and say whether each still exists."""
+    """Return the location of each path given to `unlearn`, with whether it exists on disk."""
     return {place: os.path.exists(place.location) for place in locate_all(paths, registry)}
 
 
@@ -110,7 +110,7 @@ def present_roots(
 
 
 def missing_roots(catalog: Catalog) -> list[FileProblem]:
-    """Return a warning for each root that is gone from disk while its notes are still stored."""
+    """Return a warning for each learned file or folder that is gone but still has stored notes."""
     return [
         FileProblem(root.path, "it is missing; its notes stay until `mem unlearn` removes them")
         for root in catalog.roots()

@@ -31,7 +31,7 @@ def embed_pending(store: Store, limit: int | None = None) -> list[str]:
 
 
 def batch_size(embedder: Embedder) -> int:
-    """Return how many texts to embed per call. A cluster wants more than one machine does."""
+    """Return how many texts to embed per call: the embedder's own `batch_size`, or else 128."""
     return getattr(embedder, "batch_size", _BATCH_SIZE)
 
 

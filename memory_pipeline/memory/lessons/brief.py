@@ -84,7 +84,7 @@ class _BriefEntry(NamedTuple):
 
 
 def build_brief(stores: Sequence[Store], checkout: str | None) -> Brief:
-    """Return the brief for a conversation in a checkout. It is empty if no lesson qualifies."""
+    """Return the text that warns a new conversation of past mistakes. It may be empty."""
     project = stores[0].project
     advisable = (known for known in applicable_lessons(stores, ADVICE) if known.signed.is_advisable)
     lessons = [known for known in advisable if applies_in(known, project, checkout)]
@@ -100,7 +100,7 @@ def build_brief(stores: Sequence[Store], checkout: str | None) -> Brief:
 
 
 def safe_error_label(summary: str) -> str:
-    """Name an error in a few words that cannot be read as an instruction.
+    """Name an error in a few words that are unlikely to read as an instruction, or return "".
 
     Output is untrusted, and a brief is read as advice. So the label is the longest run of words in
     the summary that has only common error vocabulary and at most two short names.

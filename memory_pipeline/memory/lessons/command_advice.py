@@ -1,4 +1,4 @@
-"""Choose the advice for a command: a fix after it fails, or a reason to hold it before it runs."""
+"""Choose the advice for a command: a fix after it fails, or a reason to block it before it runs."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -88,7 +88,7 @@ def rank_advice(applicable: Iterable[Advice], located: LocatedCommand) -> list[l
 
 
 def wrong_forms(reader: LessonReader, located: LocatedCommand) -> Iterator[Advice]:
-    """Yield each stored correction whose wrong form occurs in a command line."""
+    """Yield each applicable correction whose failing command occurs, unguarded, in a line."""
     for known in reader.for_command(located.command):
         correction = known.signed.grading.correction
         if correction and applies_in(known, reader.project, located.checkout):

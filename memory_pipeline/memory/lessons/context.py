@@ -26,7 +26,7 @@ _MAX_HITS = 30
 
 
 class _ContextText:
-    """The context text being built, which never exceeds its token budget."""
+    """The context text being built, which takes an item only if its estimated tokens still fit."""
 
     def __init__(self, budget: int, project: str) -> None:
         self.tiers: tuple[list[ContextItem], list[ContextItem], list[ContextItem]] = ([], [], [])
@@ -51,7 +51,7 @@ class _ContextText:
 def build_context(
     stores: Sequence[Store], tool: str | None, task: str | None, text: str | None, budget: int
 ) -> tuple[Context, list[MatchedLesson]]:
-    """Return the context, and those of its lessons that are exact fixes for the output `text`."""
+    """Return lessons and notes within a token budget, and the exact fixes for `text` among them."""
     _check(tool, task, text, budget)
     page, task = _ContextText(budget, stores[0].project), (task or "").strip()
     degraded: list[str] = []

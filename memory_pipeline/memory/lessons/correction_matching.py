@@ -82,7 +82,7 @@ class CommandPart(NamedTuple):
 
 
 def parts_of(line: str, cwd: str, checkout: str) -> list[CommandPart]:
-    """Split a line into its simple commands. A script, here-document or syntax error gives none."""
+    """Split a line into simple commands: none for a here-document, bad syntax or more than 40."""
     simples = () if re.search(_HERE_DOCUMENT, line) else parse_command_line(line)
     parts: list[CommandPart] = []
     for number, simple in enumerate(simples if len(simples) <= _MAX_PARTS else ()):
@@ -111,7 +111,7 @@ def parts_of(line: str, cwd: str, checkout: str) -> list[CommandPart]:
 
 
 def is_wrong_form(part: CommandPart, correction: Correction) -> bool:
-    """Return whether a command matches a correction's wrong form, operands and folder included."""
+    """Return whether a command is the one that a correction says fails, in operands and folder."""
     c = correction
     return (
         resembles_wrong_form(part, c)
@@ -122,7 +122,10 @@ def is_wrong_form(part: CommandPart, correction: Correction) -> bool:
 
 
 def resembles_wrong_form(part: CommandPart, correction: Correction) -> bool:
-    """Return whether a command matches a correction's wrong form, ignoring operands and folder."""
+    """Return whether a command is like the one a correction says fails, whatever its operands.
+
+    Its folder is ignored too.
+    """
     c, words = correction, part.words
     if not _starts_with(words, c.head) or is_right_form(part, c) or _has_own_environment(part, c):
         return False
@@ -207,7 +210,7 @@ def are_same_program(program: str, other: str) -> bool:
 
 
 def shell_join(words: Sequence[str]) -> str:
-    """Join words into a command line, quoting as needed. Variables, globs and `~` stay active."""
+    """Join words into a line, single-quoting only those with a space, quote or shell operator."""
     plain = r"[^\s'\"<>|&;()`]+"
     return " ".join(word if re.fullmatch(plain, word) else shlex.quote(word) for word in words)
 

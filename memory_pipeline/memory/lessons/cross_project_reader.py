@@ -97,7 +97,7 @@ class LessonReader:
         return [*([] if only_foreign else self._local(exact)), *self._foreign(exact)]
 
     def for_command(self, command: str) -> list[ProjectLesson]:
-        """Return the corrections of each project that may have one for a command line."""
+        """Return all corrections, matching or not, of projects that may have one for a line."""
 
         def corrections(index: SqlLessons) -> list[SignedLesson]:
             return index.of_kinds(["correction"])

@@ -35,7 +35,7 @@ def applicable_lessons(stores: Sequence[Store], kinds: Sequence[Kind]) -> list[P
 def list_lessons(
     stores: Sequence[Store], kind: str | None, checkout: str | None, *, everything: bool
 ) -> LessonList:
-    """List advice, most often seen first. `everything` adds work, stale and retired lessons."""
+    """List lessons, most seen first. `everything` adds stale, retired and non-advice (`work`)."""
     kinds = [parse_kind(kind)] if kind is not None else KINDS if everything else ADVICE
     found = applicable_lessons(stores, kinds)
     listed = as_listed(found, checkout, stores[0])

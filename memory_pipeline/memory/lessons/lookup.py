@@ -73,7 +73,7 @@ def lookup(
 def proven_lessons(
     stores: Sequence[Store], tool: str | None, floor: float | None = None
 ) -> Matches:
-    """Return a tool's proven lessons, highest confidence first, each marked as an exact match."""
+    """Return a tool's current advice with confidence above 0.7, best first, as exact matches."""
     if tool is None:
         raise InputError("Give the output of a failure, or a tool whose lessons to list.")
     floor = parse_floor(floor)

@@ -18,7 +18,7 @@ _MAX_FIX_LENGTH = 300
 
 
 def synthesize(store: Store) -> int:
-    """Update every tool's summary, and return how many were written or removed."""
+    """Update each tool's summary of its proven lessons. Return how many were changed or removed."""
     if store.is_empty():
         return 0
     with store.writing() as index:

@@ -59,7 +59,7 @@ def receive_lessons(
 
 
 def changes_since(store: Store, after: Position) -> LessonFeed:
-    """Return a page of the lessons that changed after a log position."""
+    """Return a page of the lessons changed after a position, or from the start if it is unknown."""
     try:
         with disk_faults():
             return _feed(store, after if after.seq else START)

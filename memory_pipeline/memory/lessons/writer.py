@@ -148,7 +148,7 @@ def record_sighting(store: Store, index: Index, sighting: Sighting) -> None:
 
 
 def inherit_history(store: Store, index: Index, id: str, earlier: Standing) -> None:
-    """Copy the outcomes, sightings and promotion of an earlier lesson to the one replacing it."""
+    """Copy an earlier lesson's successes, failures, recurrences and promotion to its successor."""
     old = earlier.lesson
     for outcome in (Outcome(id, True, old.runs[-1], old.command, old.time), *earlier.outcomes):
         record_outcome(store, index, replace(outcome, lesson=id))
@@ -159,7 +159,7 @@ def inherit_history(store: Store, index: Index, id: str, earlier: Standing) -> N
 
 
 def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> SignedLesson | None:
-    """Return a stored lesson with the same causes and fix: a live one, or else the newest."""
+    """Return the stored lesson with the same causes and fix, preferring a live one, or `None`."""
     rivals = index.lessons.with_cause_keys(sorted(keys), hidden=True)
     same_error = (rival for rival in rivals if rival.keys() == keys)
     same = [rival for rival in same_error if lesson.fix in (rival.lesson.fix, rival.grading.fix)]
@@ -167,7 +167,7 @@ def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> SignedLess
 
 
 def _is_overruled_by_teaching(index: Index, known: SignedLesson) -> bool:
-    """Return whether reteaching replaces a lesson: it is retired, is work, or is an agent's."""
+    """Return whether reteaching replaces a lesson: it is retired, not advice, or an agent's."""
     state = index.catalog.hidden(known.lesson.id)
     is_doubted = not known.is_advice or known.lesson.is_from_agent
     return state == "retired" or (state is None and is_doubted)

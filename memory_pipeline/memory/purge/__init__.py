@@ -1,1 +1,1 @@
-"""Erasing a leaked secret from every file of a home, and keeping it from being stored again."""
+"""Erasing a leaked secret from a home's stored data, and keeping it from being stored again."""

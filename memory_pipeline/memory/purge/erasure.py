@@ -64,7 +64,7 @@ def purge_lock(store: Store) -> AbstractContextManager[None]:
 
 
 def commit(store: Store, plan: PurgePlan) -> None:
-    """Stage a plan and append its audit event. Hold the log's lock from planning to here."""
+    """Stage a purge's changes and log its audit event. Hold the log's lock from planning on."""
     stage, blobs = _staging_folder(store), store.folder("blobs")
     for number, (file, folder) in enumerate(plan.blobs.items()):
         masked = {name: plan.secret.masked(blob) for name, blob in read_blobs(file, folder).items()}

@@ -53,7 +53,7 @@ class PurgeRequest(NamedTuple):
 
 
 class PurgePlan(NamedTuple):
-    """Every change that a purge will make in one project."""
+    """The records, log lines and blobs that erasing a secret or ids will change in one project."""
 
     ids: list[str]
     parts: dict[str, list[str]]
@@ -69,7 +69,7 @@ class PurgePlan(NamedTuple):
 
 
 def make_plan(store: Store, request: PurgeRequest) -> PurgePlan:
-    """Return the amended log lines and the affected blobs for a request."""
+    """Work out which records, log lines and blobs a purge must change, without writing anything."""
     history = KnowledgeHistory(store.log.read())
     named = history.with_dependants(request.ids)
     ids = history.with_dependants(named | history.holding(request.matching))
@@ -117,7 +117,7 @@ class KnowledgeHistory:
                     self.documents.append(document)
 
     def holding(self, secret: Secret) -> set[str]:
-        """Return the ids of the records and lessons that contain any part of a secret."""
+        """Return the ids of records and lessons that hold a secret, even split over chunks."""
         ids = {id for id, text in self.texts.items() if secret.is_in(text.encode())}
         ids |= {id for id in self.lessons if secret.is_in(msgspec.json.encode(self.lessons[id]))}
         for records in (doc.record_ids() for doc in self.documents if len(doc.chunks) > 1):
@@ -231,7 +231,7 @@ def _amended(
 
 
 def _amended_run(store: Store, name: str, secret: Secret, blobs: list[bytes]) -> list[LogEntry]:
-    """Return the amended lines of a run, or raise `ConflictError` if it is in progress."""
+    """Return a run's lines with the secret masked. Raise if an affected run is in progress."""
     entries = list((log := stream(store, name)).read())
     changed = _amended(entries, secret)
     if not changed and not any(blob in entry.data for entry in entries for blob in blobs):

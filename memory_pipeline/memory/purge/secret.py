@@ -126,7 +126,7 @@ class Secret:
 
 
 def distinctive_texts(texts: Iterable[str]) -> list[str]:
-    """Return the texts that would not recur by chance, unlike `restart` or `npm install`."""
+    """Return the texts other than short phrases of plain words, such as `npm install`."""
     return [text for text in texts if not _PLAIN_WORDS.fullmatch(text)]
 
 
@@ -143,7 +143,7 @@ def strings_in(data: bytes) -> list[str]:
 
 
 class TextMatcher:
-    """A matcher for one text in all the forms that storage may give it."""
+    """A case-insensitive matcher for one text, even if escaped, wrapped, coloured or truncated."""
 
     def __init__(self, text: str) -> None:
         text = normalize("NFC", text)

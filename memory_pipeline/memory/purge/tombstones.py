@@ -91,12 +91,12 @@ class Blocklist:
 
 
 def load_blocklist(store: Store) -> Blocklist:
-    """Read the blocklist that applies to a project."""
+    """Read the hashes of the purged texts that a project must not store again."""
     return Blocklist(_own_entries(store), store.project)
 
 
 def add_to_blocklist(store: Store, texts: Iterable[str], records: list[str]) -> None:
-    """Block texts in a project or, if the caller administers every project, in all of them."""
+    """Keep texts from being stored again in a project, or in all if the caller administers all."""
     salt = min((entry.salt for entry in _entries(store.home)), default=os.urandom(16).hex())
     fingerprints = [_fingerprint(text, salt) for text in {*map(_lowered, texts)}]
     known = {fingerprint for entry in _own_entries(store) for fingerprint in entry.fingerprints}

@@ -254,7 +254,7 @@ def public_id(record: str, document: str) -> str:
 
 
 def snippet(text: str, title: str, terms: Iterable[str]) -> tuple[str, list[tuple[int, int]]]:
-    """Return the one-line excerpt in which most query terms occur, and the matches' offsets."""
+    """Return the one-line excerpt with the most distinct query terms, and the matches' offsets."""
     heading = _HEADING.match(text)
     if heading and heading[0].strip(" #\n") in title:
         text = text[heading.end() :]

@@ -86,7 +86,7 @@ class Candidates:
             self._add(project, index.finder.nearest(vector, self._only, self._depth))
 
     def scored(self, vector: NDArray[np.float32] | None) -> list[Candidate]:
-        """Return the candidates with their scores, in project order, which decides ties."""
+        """Return the passages found, with their cosine and BM25 scores, in project order."""
         return [
             Candidate(project, passage, Scores(cosine, *by_words))
             for project, found in self._found.items()

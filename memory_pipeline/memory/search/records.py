@@ -59,7 +59,7 @@ class LessonRow(NamedTuple):
 
 
 def resolve(stores: Sequence[Store], id: str) -> ResolvedId:
-    """Look up an id or id prefix, and return its target in the first store that has it."""
+    """Return what an id prefix names in the first store that has it. Raise if none or several."""
     prefix = str(id).strip().lower()
     if not _ID.fullmatch(prefix):
         raise InputError(f"{str(id)[:70]!r} is not an id. Give 4 or more of its characters.")

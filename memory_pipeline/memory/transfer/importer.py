@@ -109,7 +109,7 @@ def merge_knowledge(
 
 
 def _merge_captures(store: Store, archive: Archive, warnings: list[str]) -> int:
-    """Append the archive's captured commands, if they continue the project's own."""
+    """Append the archive's captured commands if they continue the project's. Return how many."""
     theirs = list(archive.entries(CAPTURE))
     if not theirs:
         return 0
@@ -248,7 +248,7 @@ def _adopt(log: FileLog, entries: Iterable[LogEntry]) -> int:
 
 
 def _batches(entries: Iterable[LogEntry], size: int) -> Iterator[list[LogEntry]]:
-    """Group entries into batches of at least `size`, never splitting an atomic write."""
+    """Group entries into batches of about `size`, never splitting an atomic write."""
     batch: list[LogEntry] = []
     for entry in entries:
         batch.append(entry)

@@ -1,7 +1,7 @@
 """Conflict resolution for imports: which events of another `learn` stream a project accepts.
 
 An event keeps its digest, which identifies it in any log. If both sides changed the same thing, the
-later change wins.
+later change wins or, for a file with git versions on both sides, the newer version.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ from memory_pipeline.log.hash_chain import digest_of
 
 
 def fold_checked(entries: Iterable[LogEntry]) -> Knowledge:
-    """Replay an archive's events, raising `InputError` at one that would break every rebuild."""
+    """Return the state that an archive's events build. Raise `InputError` at a malformed event."""
     knowledge = Knowledge()
     for entry in entries:
         event = e.decode_event(entry.type, entry.data)

@@ -72,7 +72,7 @@ def analyze_lesson(lesson: Lesson, rules: Sequence[Rule]) -> LessonAnalysis:
 
 
 def sign_lessons(index: Index) -> bool:
-    """Analyse each lesson whose cached analysis is outdated. Return whether there were any."""
+    """Recompute and cache lessons' outdated causes and kinds. Return whether there were any."""
     rules, has_signed = rules_of(index), False
     while unsigned := index.lessons.unsigned(VERSION, _BATCH_SIZE):
         lessons = (standing.lesson for standing in unsigned)
@@ -88,7 +88,7 @@ def rules_of(index: Index) -> tuple[Rule, ...]:
 
 
 def _correction_in(lesson: Lesson, error: ErrorOutput) -> Correction | None:
-    """Find a correction in a lesson that stores it only as a command to run."""
+    """Return the change from a lesson's failed command to its one fix command, or `None`."""
     if len(lesson.commands) != 1 or lesson.files:
         return None
     old, new = analyze_command_line(lesson.command), analyze_command_line(lesson.commands[0])

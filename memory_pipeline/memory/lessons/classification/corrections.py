@@ -84,7 +84,7 @@ class Comparison(NamedTuple):
 
 
 def correction_between(old: CommandPart, new: CommandPart, error: ErrorOutput) -> Correction | None:
-    """Return the correction that turns a failed command into a later one, if there is one."""
+    """Return the change, such as a new flag, that made a failed command pass, or `None`."""
     before, after = _significant(old.words, error), _significant(new.words, error)
     comparison = Comparison(old, new, before, after, error)
     finders = (_relative_cd, _mangling, _quoting, _added_setup, _wrapper, _program)
@@ -99,7 +99,7 @@ def are_similar(left: Sequence[str], right: Sequence[str], least: float) -> bool
 
 
 def refused_flag(comparison: Comparison) -> Correction | None:
-    """Find a flag that the program rejected, and that was then moved, dropped or replaced."""
+    """Return the correction that moves, drops or replaces a rejected flag, or `None`."""
     old, new, before, after, error = comparison
     complaints, head = error.complaints, head_of(before)
     flags = [word for word in before[1:] if is_flag(word)]
@@ -136,7 +136,7 @@ def refused_flag(comparison: Comparison) -> Correction | None:
 
 
 def changed_arguments(comparison: Comparison) -> Correction | None:
-    """Find a subcommand or an argument that was replaced, or flags that were added."""
+    """Return the correction that replaces a subcommand or argument or adds flags, or `None`."""
     old, new, before, after, error = comparison
     if before[0] != after[0] or error.is_red_test() or are_checker_and_fixer(before, after):
         return None

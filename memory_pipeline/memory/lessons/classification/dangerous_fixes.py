@@ -1,6 +1,6 @@
 """Recognise dangerous fixes: those that destroy data, silence checks or disable safeguards.
 
-Such a fix is never advised. A fix that downgrades a package is advised, with a warning.
+Such a fix is advised only if a person teaches it. A downgrade is advised, with a warning.
 """
 
 import re
@@ -95,13 +95,13 @@ _PIN = rf"(?:install|add|get|i|use)\b.*?([\w./-]+)['\"]? ?(<=?|==|~=|@[v^~]?|=)(
 
 
 def find_harm(commands: Iterable[str], edits: Sequence[Hunk] = ()) -> str:
-    """Return why some commands or edits are harmful, or an empty string if they are not."""
+    """Return why some commands or edits match a known harmful pattern, or "" if none does."""
     found = (*(harm for command in commands for harm in _harms(command)), *_harms_of_edits(edits))
     return next(iter(found), "")
 
 
 def find_harm_in_text(text: str) -> str:
-    """Return why a fix written in prose is harmful, or an empty string if it is not."""
+    """Return why a fix written in prose matches a known harmful pattern, or "" if it does not."""
     pieces = [piece.strip() for piece in re.split(r"[`\n]|(?=\brm )", text)]
     return find_harm(pieces, [Hunk("", "edit", added=tuple(pieces))])
 

@@ -58,7 +58,7 @@ def are_portable_commands(commands: Iterable[str]) -> bool:
 
 
 def files_needed(commands: Iterable[str]) -> list[str]:
-    """Return the scripts, input files and folders that some commands need in order to run."""
+    """Return the scripts, `cd` targets and `-r`, `-f` or `source` files that some commands name."""
     needed = []
     for command in commands:
         folder = "."

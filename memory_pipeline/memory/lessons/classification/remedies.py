@@ -94,7 +94,7 @@ def plausible_commands(commands: Sequence[str], error: ErrorOutput) -> list[str]
 
 
 def generalize_arguments(command: str, failed: str) -> str:
-    """Put a placeholder for the branch or files that a remedy copies from the failed command."""
+    """Replace a git or formatter fix's last arguments by `ANY` if the failed command had them."""
     simples = parse_command_line(command)
     if len(simples) != 1 or simples[0].variables or not (words := simples[0].words):
         return command

@@ -68,7 +68,7 @@ def find_technique(
 
 
 def _relevant_hunks(edits: Sequence[Hunk], summary: str, evidence: str) -> list[Hunk]:
-    """Return the hunks that the error points to, plus added imports; if none, return all hunks."""
+    """Narrow edits to the files that the error names, then to hunks it points to, plus imports."""
     edits = [hunk for hunk in edits if not is_prose(hunk)]
     named = [hunk for hunk in edits if hunk.path.rpartition("/")[2] in evidence]
     words = set(re.findall(_IDENTIFIER, summary))
