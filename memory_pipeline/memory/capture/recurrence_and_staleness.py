@@ -49,4 +49,6 @@ def _lessons_shown_by(stores: Sequence[Store], run: CommandRun) -> list[Advice]:
         update_indexes(stores)
         return advice_for_failure(reader, command, run.place, Failure(run.evidence))
     wrong = wrong_forms(reader, command) if run.verdict == "passed" else ()
-    return [answer for answer in wrong if answer.part in passed_parts(run)]
+    # Only the main command's output is read, so any other may have failed behind its pipe.
+    passed = [part for part in passed_parts(run) if part.number == run.place or not part.is_piped]
+    return [answer for answer in wrong if answer.part in passed]

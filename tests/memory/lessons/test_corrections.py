@@ -254,6 +254,7 @@ def test_a_change_that_the_error_does_not_point_to_is_in_the_brief_once_it_has_r
 def test_a_correction_goes_stale_when_its_wrong_form_passes_until_it_recurs(shell, memory):
     shell.learns("git log --one-line", ONE_LINE, "git log --oneline")
     shell.passes("git log --one-line main || true")
+    shell.passes("git log --one-line main | head && pytest")
     assert memory.brief().lessons
     shell.passes("git log --one-line main")
     assert (memory.brief().text, memory.lessons().lessons) == ("", [])
