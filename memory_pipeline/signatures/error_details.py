@@ -32,7 +32,7 @@ def details(lines: Sequence[OutputLine], at: int, message: str) -> list[str]:
     """Return an error's continuation lines, its labelled values, and the code it points to."""
     line, below = lines[at], list(_below(lines, at))
     is_count = line.rank == LineRank.EXCEPTION and re.search(r": \d+ (?:\w+ )?errors? ", message)
-    found = list(_items(below) if is_count else _continuation(line, message, below))
+    found = list(_counted_errors(below) if is_count else _continuation(line, message, below))
     labelled = (after.message for after in below if _LABELLED.match(after.message))
     found += [text for text in labelled if text not in found][:_MAX_DETAILS]
     whole = masked(" ".join([message, *found]))
@@ -87,8 +87,8 @@ def _continuation(line: OutputLine, message: str, below: Sequence[OutputLine]) -
             return
 
 
-def _items(below: Sequence[OutputLine]) -> Iterator[str]:
-    """Yield the items listed below a count of errors, each as a name and its message."""
+def _counted_errors(below: Sequence[OutputLine]) -> Iterator[str]:
+    """Yield "field: message" for each error in the lines below a count such as "2 errors"."""
     for name, complaint in pairwise(below):
         if name.text and not name.indent and complaint.indent:
             yield f"{name.message}: {re.sub(r', input_value=.*', ']', complaint.message)}"

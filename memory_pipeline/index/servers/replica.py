@@ -97,7 +97,7 @@ class Replica:
             has_tried = True
 
     def opensearch_index(self, snapshot: PostgresIndex) -> OpenSearchIndex:
-        """Return the OpenSearch index, first updating it if it is behind the snapshot."""
+        """Return the OpenSearch index, first updating it if it is behind PostgreSQL's."""
         search_index = self._search_index(snapshot.installation)
         reached = search_index.position()
         if not (reached and self._has_reached(reached, snapshot.position)):

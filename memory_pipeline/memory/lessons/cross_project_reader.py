@@ -163,7 +163,7 @@ class LessonReader:
             return []
 
     def _opened(self, project: str) -> Iterator[SqlLessons]:
-        """Yield a project's lesson index, or nothing if it has none in the current format."""
+        """Generate a project's open lesson index once, or not at all if it has no current one."""
         folder = IndexFolder(self._home / "index" / stored_path(project))
         if index := folder.open_for_reading(wait=_BUSY_SECONDS):
             with closing(index):

@@ -167,7 +167,11 @@ def _with_same_words(index: Index, lesson: Lesson, keys: set[str]) -> SignedLess
 
 
 def _is_overruled_by_teaching(index: Index, known: SignedLesson) -> bool:
-    """Return whether reteaching replaces a lesson: it is retired, not advice, or an agent's."""
+    """Return whether teaching a lesson again replaces the stored one.
+
+    It does if the stored one is retired, or if it is live but is never shown as advice or was
+    written by an agent.
+    """
     state = index.catalog.hidden(known.lesson.id)
     is_doubted = not known.is_advice or known.lesson.is_from_agent
     return state == "retired" or (state is None and is_doubted)

@@ -96,7 +96,7 @@ class Archive:
                 raise BadLineError("it has a run that no export wrote")
 
     def entries(self, stream: str) -> Iterator[LogEntry]:
-        """Yield the entries of one stream, or none if the archive lacks that stream."""
+        """Yield the archived log entries of one event stream. A missing stream has none."""
         if stream in self.manifest.streams:
             previous = None
             with self._zip.open(f"log/{stream}.jsonl") as lines:
