@@ -62,8 +62,9 @@ def open_command_output(
 
 def read_input_text(file: str, limit: int = MAX_TEXT_BYTES) -> str:
     """Return the text of a file, or of stdin for `-`."""
+    content = read_input_bytes(file, limit)
     try:
-        return decode_text(read_input_bytes(file, limit))
+        return decode_text(content)
     except ValueError as error:
         raise InputError(f"Cannot read {_display_name(file)}: {error}.") from error
 

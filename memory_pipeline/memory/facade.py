@@ -67,8 +67,16 @@ class Memory:
         The path `-` or `stdin:///NAME` reads stdin. A checkout that is older than what memory
         holds supersedes that only with `force`. A dry run stores nothing, and adds `chunks`.
         """
-        options = level, chunk_size, bool(code), bool(dry_run), bool(force)
-        return self._call(operations.files.LearnPaths(self.project, listed_paths(paths), *options))
+        request = operations.files.LearnPaths(
+            self.project,
+            listed_paths(paths),
+            level,
+            chunk_size,
+            code=bool(code),
+            dry_run=bool(dry_run),
+            force=bool(force),
+        )
+        return self._call(request)
 
     def unlearn(self, paths: PathLike | Iterable[PathLike]) -> results.Learned:
         """Take files and folders out of memory, until they are learned again."""
@@ -119,8 +127,11 @@ class Memory:
         from memory_pipeline.memory.search.query import parse_query
 
         query = parse_query(text, limit, floor, levels, tags, mode, fusion, rerank)
-        options = query.limit, query.floor, *query.only, mode, fusion, bool(rerank)
-        response = self._call(operations.records.Search(self.project, query.text, *options))
+        levels, tags = query.only
+        request = operations.records.Search(
+            self.project, query.text, limit, query.floor, levels, tags, mode, fusion, bool(rerank)
+        )
+        response = self._call(request)
         return Hits(response.results, response.degraded)
 
     def show(self, id: str) -> results.Shown:
@@ -248,9 +259,8 @@ class Memory:
 
     def rebuild(self, *, dry_run: bool = False, verify_parity: bool = False) -> results.Rebuilt:
         """Build a new index from the log, and swap it in if it matches the log."""
-        return self._call(
-            operations.admin.Rebuild(self.project, bool(dry_run), bool(verify_parity))
-        )
+        flags = {"dry_run": bool(dry_run), "verify_parity": bool(verify_parity)}
+        return self._call(operations.admin.Rebuild(self.project, **flags))
 
     def vault(self) -> results.Vault:
         """Update the Markdown view of the live records."""

@@ -30,6 +30,7 @@ _DIRECTIVES = {
     "include": ["src"],
     "outputschema": ["parser"],
 } | {tag: ["name", "description", "parser"] for tag in _TOOL_TAGS}
+_ANGLE_IN_ATTRIBUTE = re.compile(r'<[\w-]+(?:\s+[\w-]+="[^"<]*")*\s+[\w-]+="[^"<]*<')
 _LOOP = {"loop": {"index": 0, "length": 1, "first": True, "last": True}}
 
 
@@ -87,7 +88,10 @@ class Linter:
                 remedy = f"#{entity};" if has_escape else "the character itself"
                 line = 1 + text.count("\n", 0, match.start())
                 self._report(line, f"POML drops {match[0]}. Write {remedy}")
-        if root := NODE_RENDERER.parse(text):
+        if stray := _ANGLE_IN_ATTRIBUTE.search(re.sub(r"(?s)<!--.*?-->", _blank_lines, text)):
+            line = 1 + stray.string.count("\n", 0, stray.end())
+            self._report(line, "An attribute cannot hold `<`. Write `b > a` for `a < b`.")
+        elif root := NODE_RENDERER.parse(text):
             self._walk(root, ChainMap(dict(variables)))
         else:
             self._report(1, "POML cannot parse this file.")
@@ -155,6 +159,10 @@ class Linter:
 
     def _report(self, line: int, problem: str) -> None:
         self.problems.append(f"{self._files[self._include_stack[-1]].origin}:{line}: {problem}")
+
+
+def _blank_lines(comment: re.Match[str]) -> str:
+    return "\n" * comment[0].count("\n")
 
 
 def _normalize(name: str) -> str:

@@ -255,6 +255,8 @@ def _measure(node: Node, room: int, known: dict[Node, tuple[int, int] | None]) -
 def _advice(text: str, error: MarkedYAMLError, line: int) -> str:
     if "'\\t'" in str(error.problem):
         return "Replace the tab with spaces."
+    if "undefined alias" in str(error.problem):
+        return "Put text that starts with `*` in quotes."
     # The parser often stops on the line after a typo.
     if hint := typo_hint("\n".join(text.split("\n")[max(line - 2, 0) : line])):
         return hint
@@ -286,7 +288,8 @@ def _parse_scalar(text: str, types: _Types) -> object:
         return text
     if accepted & {inspect.IntType, inspect.FloatType}:
         with suppress(ValueError):
-            return int(word, 0) if re.fullmatch(r"[-+]?\w{1,100}", word) else float(word)
+            base = 10 if word.lstrip("+-").isdecimal() else 0  # Base 0 reads 0x1f, but not 010.
+            return int(word, base) if re.fullmatch(r"[-+]?\w{1,100}", word) else float(word)
     return _SWITCHES.get(word, text) if inspect.BoolType in accepted else text
 
 

@@ -43,6 +43,7 @@ def problems_of(home, part):
         ('<include src="step.poml" iff="plan"/>', "Did you mean 'if'"),
         ('<p if="attempt == 3">{{ fence.open + feedbak }}</p>', "no variable 'feedbak'"),
         ("<p>{{ diff.split('\\n').length }}</p>", "cannot see the line breaks"),
+        ('<p syntax="text" if="attempt < 3 && notes.length">a</p>', "cannot hold `<`"),
         ("<p>a</b>", "</b> closes the <p>"),
         ('<include src="gone.poml"/>', "no gone.poml"),
         ('<include src="change.poml"/>', "includes itself"),
@@ -64,7 +65,7 @@ def test_a_syntax_error_is_reported_with_its_file(home, part):
 
 
 def test_what_is_right_is_left_alone(home):
-    part = """<!-- &amp; {{ nothing }} --><let name="n" value="{{ lessons.length }}"/>
+    part = """<!-- &amp; {{ no }} <p if="a<b"> --><let name="n" value="{{ lessons.length }}"/>
     <p if="n && diff" white-space="pre">{{ diff.toLowerCase().length }} #amp; {{ Math.abs(n) }}</p>
     <hint captionEnding="colon">a</hint>
     <list listStyle="decimal"><item for="x in notes">{{ loop.index }} {{ x.text }}</item></list>

@@ -25,6 +25,7 @@ def read(text):
     ("text", "job"),
     [
         ("id: 1.10\nenabled: no", Job("1.10", False)),
+        ("id: 010\nlimit: 010", Job("010", limit=10)),
         ("ID:\tno\nLimit: None", Job("no")),
         ("id: a\nlimit: 1_000\nenabled:", Job("a", limit=1000)),
         ("id: a\njobs: [&b {id: why?}, {<<: *b}]", Job("a", jobs=(Job("why?"), Job("why?")))),
@@ -46,6 +47,7 @@ DEEP_ALIASES = "".join(f"a{n}: &a{n} [{f'*a{n - 1}' if n else 'x'}]\n" for n in 
         ("id: a\n---\nid: b", "3: .*a second document"),
         ('id: a\nb: "\\U99999999"', "2: .*out of range"),
         ("%YAML 1.3\n---\nid: a", r"\d: .*%YAML version"),
+        ("id: a\njobs: [*.env]", r"2: .*starts with `\*` in quotes"),
         ("a: &a [*a]", "1: .*inside its own anchor"),
         pytest.param("[" * 5000, "1: .*nested too deeply", id="deep"),
         pytest.param(DEEP_ALIASES, "101: .*nested too deeply", id="deep aliases"),

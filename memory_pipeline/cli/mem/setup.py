@@ -116,6 +116,6 @@ def _describe_done(done: SetupResult) -> Iterator[str]:
         yield "\nA new conversation in this folder is told:"
         yield from map(plain, done.brief.text.splitlines())
     else:
-        yield "\nThere is no brief for this folder yet. `mem brief` shows that of any repository."
+        yield "\nThis folder has no brief yet. Run `mem brief` in a repository to see its own."
     if done.mined:
         yield from describe_top(done.mined)

@@ -10,6 +10,7 @@ nor a team's client the stages that only its server runs.
 
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_type_hints
 
 from msgspec import Struct
@@ -36,6 +37,7 @@ class Route(NamedTuple):
     """How a server offers an operation."""
 
     method: Literal["GET", "POST"]
+    """A GET carries the fields in its query string, so they must be scalars."""
     path: str
     scope: Scope
     limit: RateLimit
@@ -75,6 +77,6 @@ class Operation(Struct, Generic[R], frozen=True, forbid_unknown_fields=True, omi
 
 def __getattr__(name: str) -> object:
     """Import a module of operations on first use, as in `operations.admin.Verify`."""
-    if name not in ("admin", "files", "lessons", "records"):
+    if not find_spec(f"{__name__}.{name}"):
         raise AttributeError(name)
     return import_module(f"{__name__}.{name}")

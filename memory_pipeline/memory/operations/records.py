@@ -3,7 +3,6 @@
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from memory_pipeline.domain.records import Level
 from memory_pipeline.memory.operations import Operation, Route, Stores
@@ -82,8 +81,10 @@ class Search(Operation[SearchResponse], frozen=True):
     rerank: bool = False
 
     def execute(self, stores: Stores) -> SearchResponse:
-        _, *arguments = astuple(self)  # The fields after `project` are those of `parse_query`.
-        hits = search(stores, parse_query(*arguments))
+        query = parse_query(
+            self.query, self.limit, self.floor, self.levels, self.tags, self.mode, self.fusion
+        )
+        hits = search(stores, query._replace(rerank=self.rerank))
         return SearchResponse(self.project, hits.results, hits.degraded)
 
 

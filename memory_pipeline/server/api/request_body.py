@@ -41,10 +41,11 @@ async def read(request: Request, max_bytes: int = MAX_BYTES) -> bytes:
 
 
 def parse(struct_type: type[S], request: Request, body: bytes) -> S:
-    """Convert the JSON body of a POST, or the query string of a GET, to a struct."""
-    fields = _decode(body) if request.method == "POST" else _storable(dict(request.query_params))
+    """Convert the JSON body of a POST, or the query string of a GET (scalars only), to a struct."""
+    is_json = request.method == "POST"
+    fields = _decode(body) if is_json else _storable(dict(request.query_params))
     try:
-        return msgspec.convert(fields, struct_type)
+        return msgspec.convert(fields, struct_type, strict=is_json)
     except msgspec.ValidationError as error:
         reason, _, place = redact(str(error)).text.rpartition(" - at ")
         if reason:

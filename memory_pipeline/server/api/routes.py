@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from importlib import import_module
 from inspect import cleandoc
+from pkgutil import iter_modules
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Depends, Header, Request, Response
 
 from memory_pipeline.domain.access import Caller
-from memory_pipeline.memory.operations import Operation, Route, admin, files, lessons, records, team
+from memory_pipeline.memory import operations
+from memory_pipeline.memory.operations import Operation, Route, admin
 from memory_pipeline.memory.operations.payloads import PROBLEM_TYPES, Problem
 from memory_pipeline.server.api import request_body, skills
 from memory_pipeline.server.api.problems import MEDIA_TYPE
@@ -18,9 +21,13 @@ from memory_pipeline.server.host import Host, authenticate
 
 Json = dict[str, Any]
 
+_MODULES = [
+    import_module(module.name)
+    for module in iter_modules(operations.__path__, f"{operations.__name__}.")
+]
 OPERATIONS: dict[type[Operation[Any]], Route] = {
     operation: operation.route
-    for module in (records, lessons, admin, files, team, skills)
+    for module in (*_MODULES, skills)
     for operation in vars(module).values()
     if isinstance(operation, type) and issubclass(operation, Operation) and operation.route
 }
@@ -90,9 +97,9 @@ def _request_schema(operation: type[Operation[Any]], route: Route) -> Json:
     access = {"x-scope": route.scope, "x-rate-limit": route.limit}
     if route.method == "POST":
         return access | {"requestBody": {"required": True, **_content(operation)}}
-    text_in_query = {"in": "query", "schema": {"type": "string"}}
     parameters = [
-        {"name": field.name, "required": field.required, **text_in_query}
+        {"in": "query", "name": field.name, "required": field.required}
+        | {"schema": msgspec.json.schema(field.type)}
         for field in msgspec.structs.fields(operation)
     ]
     return access | {"parameters": parameters}

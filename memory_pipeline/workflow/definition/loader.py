@@ -15,7 +15,7 @@ from memory_pipeline.prompts.registry import STAGE_OF_ROLE, resolve_role
 from memory_pipeline.skills.provenance import is_foreign
 from memory_pipeline.skills.stages import CUSTOM, STAGES
 from memory_pipeline.system.git import enclosing_repository
-from memory_pipeline.system.text import read_text
+from memory_pipeline.system.text import normalize_key, read_text
 from memory_pipeline.system.yaml_files import KeyPath, YamlDocument
 from memory_pipeline.workflow.definition import schema
 from memory_pipeline.workflow.definition.schema import Check, Definition, Phase, Prompts, Step
@@ -74,14 +74,15 @@ def _check_version(document: YamlDocument) -> None:
 
 def _models(document: YamlDocument, folder: Path) -> Iterator[tuple[str, Model]]:
     document.data.setdefault("models", {})
-    for role in (roles := document.convert(dict[str, Any], ("models",))):
+    role_of_stage: dict[str, str] = {}
+    for role in document.convert(dict[str, Any], ("models",)):
         place = ("models", role)
         try:
-            stage = stage_named(role)
+            stage = stage_named(normalize_key(role))
         except InputError as error:
             raise document.error(place, str(error)) from error
-        if STAGE_OF_ROLE.get(role) in roles:
-            raise document.error(place, f"{role!r} and {STAGE_OF_ROLE[role]!r} are the same role.")
+        if (earlier := role_of_stage.setdefault(stage, role)) != role:
+            raise document.error(place, f"{role!r} and {earlier!r} are the same role.")
         model: Model = document.convert(Model, place)  # type: ignore[arg-type]
         if isinstance(model, ReplayModel):
             model = ReplayModel(os.path.normpath(folder / model.receipts))

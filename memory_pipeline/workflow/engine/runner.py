@@ -99,8 +99,8 @@ def _check_base(engine: Engine) -> None:
     sandbox = engine.confinement.sandbox()
     if sandbox.is_on and not all(result.passed for result in results):
         logging.getLogger("poimen").warning(
-            f"A verifier fails before any work, in the sandbox: {sandbox.describe()}. If it passes "
-            "outside, stop and give it what it lacks by `sandbox_reads` or `sandbox_network`."
+            f"A verifier already fails on the base commit, in the sandbox ({sandbox.describe()}). "
+            "If it passes outside the sandbox, stop and set `sandbox_reads` or `sandbox_network`."
         )
     # A step's own verifier may be a script that the step is to write.
     required = {check.run for check in definition.verify}

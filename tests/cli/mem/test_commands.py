@@ -171,3 +171,8 @@ def test_a_stray_flag_is_not_stored_as_a_note():
     assert "mem add --help" in run("mem", "add", "One.", "--tag", status=2).stderr
     assert mem("add", "--force loses commits")["created"]
     assert mem("status")["records"] == 1
+
+
+def test_a_file_that_cannot_be_read_is_named_once():
+    refused = run("mem", "purge", "--matching", "gone.txt", status=2)
+    assert refused.stderr.count("Cannot read gone.txt") == 1

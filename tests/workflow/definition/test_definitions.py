@@ -134,3 +134,10 @@ def test_init_writes_a_workflow_for_the_repository_and_overwrites_none(tmp_path,
     definition = read_definition(top / "workflow.yaml")
     assert (definition.name, [check.run for check in definition.verify]) == ("my: shop", verify)
     assert "exists already" in run("poimen", "init", cwd=top, status=2).stderr
+
+
+def test_a_role_may_be_in_any_case_but_is_given_once(tmp_path):
+    plain = load(tmp_path, PLAIN).dump()
+    assert load(tmp_path, PLAIN.replace("  default:", "  Default:")).dump() == plain
+    with pytest.raises(InputError, match=r"w\.yaml:5: 'implement' and 'Implementer' are the same"):
+        load(tmp_path, PLAIN.replace("  default:", "  Implementer:"))

@@ -180,4 +180,4 @@ def test_each_setup_has_the_users_indexes_and_only_the_first_their_logins(
 @pytest.mark.slow
 def test_a_verifier_that_fails_on_the_base_is_said_to_be_confined(shop, caplog):
     define(shop, "touch a", verify=["[ -e a ]"]).run()
-    assert "fails before any work, in the sandbox" in caplog.text
+    assert "already fails on the base commit, in the sandbox" in caplog.text
