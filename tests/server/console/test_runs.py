@@ -79,6 +79,8 @@ def test_a_step_shows_each_attempt_whole_as_text_and_redacted(console, shop, mem
     console.sees("2 of 5", ".budget")
     console.sees("approve", "#verdict")
     console.sees("Write good into A.txt.", "#prompted")
+    console.sees("The brief", "#prompted")
+    assert "records/brief" not in console.page.content()
     expect(console.page.locator("#diff .added")).to_have_text("+good")
     console.sees("passed", "#verifiers")
 
