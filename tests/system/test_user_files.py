@@ -255,7 +255,7 @@ def test_a_skill_may_start_with_stray_spaces(read, above):
         ("workflow", "planner: ", "planner:\u00a0", r"yaml:\d: .*no-break space"),
         ("workflow", "version", "```yaml\nversion", r"yaml:1: .*Markdown fence"),
         ("workflow", "planner", "Planner: no\nplanner", "Unknown key 'Planner'"),
-        ("workflow", "default", "Default", "Did you mean 'default'"),
+        ("workflow", "default", "defualt", "Did you mean 'default'"),
         ("registry", "    category", "\tcategory", "line 3: .*Replace the tab with spaces"),
         ("skill", "id: tidy", "id: Tidy", r"md:2: .*small letters"),
         ("settings", '"off"', "False", "line 4.*true and false in small letters"),

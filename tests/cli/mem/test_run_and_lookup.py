@@ -166,6 +166,7 @@ def test_a_tool_with_no_input_lists_its_lessons():
         (["rules", "absent.toml"], 2, "No such file"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_gets_a_plain_error(home, arguments, status, complaint):
     assert complaint in run("mem", *arguments, input=b"", status=status).stderr
     assert not home.exists()

@@ -174,6 +174,7 @@ def test_what_is_no_action_is_passed_over(home, given):
     assert (run("mem", "hook", "--no-such-flag", input=given).stdout, home.exists()) == ("", False)
 
 
+@pytest.mark.slow
 def test_a_fault_goes_to_a_log_that_status_points_to(home):
     assert run("mem", "hook", input=b'{"torn').stderr == ""
     assert mem("status")["hook_log"] == str(home / "hook.log")

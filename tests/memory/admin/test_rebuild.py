@@ -35,6 +35,7 @@ def tamper(store, script):
 @pytest.mark.parametrize(
     "deleted", first_is_quick(["index", "snapshots"], ["index"], ["snapshots"])
 )
+@pytest.mark.slow
 def test_derived_data_can_be_deleted(filled, home, embedder, deleted):
     before, records = answers(filled), filled.status().records
     embedder.embedded.clear()

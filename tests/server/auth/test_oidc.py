@@ -193,6 +193,7 @@ def test_a_key_for_encryption_signs_nothing(issuer, check):
      f"{segment(b'[' * 20000)}.e30.AA", f"{segment(bytes([255, 254, 0]))}.e30.AA"],
     ids=range(12),
 )  # fmt: skip
+@pytest.mark.slow
 def test_what_is_no_token_is_refused_without_asking_the_issuer(issuer, check, token):
     assert "token" in refusal(check, token)
     assert issuer.asked == []
@@ -213,6 +214,7 @@ def test_no_signed_claim_raises_another_error(issuer, check, claim, value):
 
 @fuzzed
 @given(st.sampled_from(["kty", "kid", "alg", "use", "n", "e", "crv", "x", "y", "d"]), JSON)
+@pytest.mark.slow
 def test_a_broken_key_does_not_spoil_the_others(issuer, configured, field, value):
     good = issuer.keys[0].public()
     broken = [key | {"kid": "broken", field: value} for key in (good, Key("ES256").public())]
@@ -300,6 +302,7 @@ def test_an_issuer_that_never_answered_bars_only_its_own_tokens(home, issuer, ch
     ],
     ids=range(8),
 )
+@pytest.mark.slow
 def test_an_issuer_that_answers_badly_is_a_fault_of_service(issuer, check, path, answer, reason):
     issuer.answers[path] = answer
     with pytest.raises(ServiceError, match=reason):

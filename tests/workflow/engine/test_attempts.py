@@ -148,6 +148,7 @@ def test_a_run_goes_on_once_its_environment_is_mended(shop):
     assert Workflow.resume(status.run).status == "review"
 
 
+@pytest.mark.slow
 def test_setup_and_copies_prepare_a_worktree_and_are_never_committed(shop, monkeypatch):
     write(shop.top, {"conf/.env.test": "secret"})
     monkeypatch.setenv("DATABASE_URL", "db")
@@ -290,6 +291,7 @@ class VerifierAndJudge:
         return self.ruling
 
 
+@pytest.mark.slow
 def test_a_program_brings_its_own_verifier_and_the_run_cannot_go_on_without(shop):
     shop.define({"A.2.implement": "told 'must be B' && echo B > A.txt"}, budget={"attempts": 1})
     status = shop.run(verifiers=[VerifierAndJudge()])
