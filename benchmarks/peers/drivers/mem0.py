@@ -33,4 +33,4 @@ class Store:
 
     def search(self, text: str, limit: int) -> list[str]:
         found = self._memory.search(text, filters={"user_id": USER}, top_k=limit)
-        return [one["actor_id"] for one in found["results"]]
+        return [hit["actor_id"] for hit in found["results"]]
